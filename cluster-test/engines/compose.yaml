@@ -6,9 +6,6 @@ x-host: &host
   environment: [CLUSTER_CGROUPS, CLUSTER_IMAGES, CLUSTER_RELEASE]
   stop_signal: SIGKILL
   shm_size: 8g
-  # Slurm walks every possible file descriptor, and some engines allow a billion.
-  ulimits:
-    nofile: 131072
   # What Slurm's cgroups and Apptainer's mounts need, short of a privileged container.
   cgroup: private
   cap_add: [SYS_ADMIN, SYS_NICE, SYS_PTRACE]

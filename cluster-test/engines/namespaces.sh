@@ -45,7 +45,10 @@ engine_start() {
     </dev/null &>"$STATE/boot.log" 8>&- &
   echo $! >"$STATE/pid"
   disown
-  for _ in {1..50}; do engine_is_running && break || sleep 0.1; done
+  for _ in {1..50}; do
+    if engine_is_running; then break; fi
+    sleep 0.1
+  done
 }
 
 engine_is_ready() { [[ -e $STATE/shared/srv/cluster/ready ]]; }

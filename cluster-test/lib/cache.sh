@@ -64,6 +64,7 @@ choose_builder() {
     [[ -e /usr/share/keyrings/debian-archive-keyring.gpg ]] || need debian-archive-keyring:debian-archive-keyring
     BUILDER='env'
   elif [[ $ENGINE == docker ]]; then
+    export CHECKOUT CACHE
     BUILDER=$HERE/build/in-container
   else
     die "building the cluster needs Docker, or root on a machine with apt-get"
