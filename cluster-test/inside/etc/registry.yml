@@ -1,6 +1,8 @@
 version: 0.1
 log:
   level: warn
+  accesslog:
+    disabled: true
 storage:
   filesystem:
     rootdirectory: /var/lib/registry
