@@ -19,7 +19,7 @@ make_cgroup() {
   fi
 }
 
-# Lists the groups in $STATE/cgroups, for namespaces-network to put the hosts in.
+# Lists the groups in $STATE/cgroups, for namespaces-host to join.
 make_cgroups() {
   local group host
   : >"$STATE/cgroups"
