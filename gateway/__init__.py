@@ -1,0 +1,36 @@
+"""Container jobs on Slurm.
+
+from gateway import Gateway, JobSpec
+
+job = Gateway().run(JobSpec(name="hello", image="busybox", command="echo hello"))
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gateway.api import Gateway
+    from gateway.errors import GatewayError, InputError, SlurmUnavailableError, WaitTimeoutError
+    from gateway.jobs import Job, JobDetail
+    from gateway.spec.job import JobSpec
+
+__version__ = "0.1.0"
+__all__ = [
+    "Gateway",
+    "GatewayError",
+    "InputError",
+    "Job",
+    "JobDetail",
+    "JobSpec",
+    "SlurmUnavailableError",
+    "WaitTimeoutError",
+]
+
+_MODULES = {"Gateway": "api", "Job": "jobs", "JobDetail": "jobs", "JobSpec": "spec.job"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that `gateway --help` loads none of it."""
+    if name not in __all__:
+        raise AttributeError(f"module 'gateway' has no attribute {name!r}")
+    return getattr(import_module(f"gateway.{_MODULES.get(name, 'errors')}"), name)

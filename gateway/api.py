@@ -1,0 +1,271 @@
+"""`Gateway`: the front of every operation. The command line is a thin layer over it."""
+
+from __future__ import annotations
+
+import builtins
+import codecs
+import functools
+import os
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, ParamSpec, TypeVar, overload
+
+from gateway.errors import InputError, suggest
+from gateway.files import plain_storage_errors
+from gateway.jobs import Job, JobDetail, Preview
+from gateway.lifecycle.states import State
+from gateway.site.config import Config
+from gateway.spec.job import JobSpec
+from gateway.spec.request import RunRequest, Source, read_request
+
+if TYPE_CHECKING:
+    from gateway.operations.context import Context
+
+P = ParamSpec("P")
+T = TypeVar("T")
+StrPath = os.PathLike[str] | str
+JobRef = Job | str
+"""A job, its id, the id's suffix, its Slurm job id, or its name. In a list, also a run id."""
+Overrides = Mapping[str, Any] | None
+
+
+def _plain_errors(method: Callable[P, T]) -> Callable[P, T]:
+    @functools.wraps(method)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        with plain_storage_errors():
+            return method(*args, **kwargs)
+
+    return wrapper
+
+
+class Gateway:
+    """Submits and follows jobs as the current user.
+
+    Methods that take jobs return one for one and a list for a list. Progress goes to the logger "gateway". Each
+    operation is imported when first used, since login nodes import from slow disks.
+    """
+
+    def __init__(self, *, home: StrPath | None = None, site_file: StrPath | None = None) -> None:
+        self._config = Config.load(home, site_file)
+
+    @functools.cached_property
+    def _context(self) -> Context:
+        from gateway.operations.context import Context
+
+        return Context(self._config)
+
+    @staticmethod
+    def schema() -> dict[str, Any]:
+        """The JSON Schema of a job file."""
+        return {"$schema": "https://json-schema.org/draft/2020-12/schema", **JobSpec.model_json_schema()}
+
+    def validate(
+        self, source: Source, *, overrides: Overrides = None, base: StrPath | None = None
+    ) -> builtins.list[JobSpec]:
+        """The jobs with all defaults applied, or an `InputError` with every problem. Needs no Slurm."""
+        from gateway.plan.planner import plan_run
+
+        return [plan.spec for plan in plan_run(_request(source, overrides, base), self._config)]
+
+    def render(self, source: Source, *, overrides: Overrides = None, base: StrPath | None = None) -> str:
+        """The script that `submit` would send. Needs no Slurm."""
+        from gateway.operations.preview import preview_script
+        from gateway.plan.planner import plan_run
+
+        plans = plan_run(_request(source, overrides, base), self._config)
+        return "\n".join(preview_script(plan, self._config) for plan in plans)
+
+    @overload
+    def submit(self, source: JobSpec, *, overrides: Overrides = ..., base: StrPath | None = ...) -> Job: ...
+    @overload
+    def submit(self, source: Any, *, overrides: Overrides = ..., base: StrPath | None = ...) -> builtins.list[Job]: ...
+    @_plain_errors
+    def submit(
+        self, source: Source, *, overrides: Overrides = None, base: StrPath | None = None
+    ) -> Job | builtins.list[Job]:
+        """Submits a spec and returns its job, or a file and returns its jobs.
+
+        A job that Slurm has not confirmed comes back `created`, and any later call completes it.
+        """
+        from gateway.operations.submit import Options, submit
+
+        jobs = self._summaries(submit(self._context, _request(source, overrides, base), Options()))
+        return jobs[0] if isinstance(source, JobSpec) else jobs
+
+    @_plain_errors
+    def dry_run(
+        self, source: Source, *, overrides: Overrides = None, base: StrPath | None = None
+    ) -> builtins.list[Preview]:
+        """Checks a request against the cluster, and says what `submit` would do."""
+        from gateway.operations.preview import preview
+        from gateway.operations.submit import plan_on_cluster
+
+        return [
+            preview(plan, self._config) for plan in plan_on_cluster(self._context, _request(source, overrides, base))
+        ]
+
+    def run(self, source: JobSpec, *, overrides: Overrides = None, base: StrPath | None = None) -> JobDetail:
+        """Submits a job and waits for its end."""
+        return self.wait(self.submit(source, overrides=overrides, base=base))
+
+    @_plain_errors
+    def clone(self, job: JobRef, *, overrides: Overrides = None) -> Job:
+        """Submits a past job again, with the image that it ran."""
+        from gateway.operations.clone import request_like
+        from gateway.operations.submit import Options, submit
+
+        request, pinned = request_like(self._context, self._ids(job)[0], overrides or {})
+        return self._summaries(submit(self._context, request, Options(pinned=pinned)))[0]
+
+    @_plain_errors
+    def list(
+        self,
+        *,
+        state: str | Collection[str] = (),
+        project: str | None = None,
+        name: str | None = None,
+        since: datetime | timedelta | None = None,
+        search: str | None = None,
+        limit: int | None = 50,
+        offset: int = 0,
+    ) -> builtins.list[Job]:
+        """Running jobs, then waiting ones, then those that have ended; the newest first in each."""
+        from gateway.operations.refresh import refresh
+        from gateway.operations.report import summaries
+        from gateway.store.queries import Filter, most_relevant
+
+        wanted = Filter(_states(state), project, name, _epoch(since), search)
+        trouble = refresh(self._context)
+        with self._context.database.transaction() as session:
+            jobs = most_relevant(session, wanted, limit, offset)
+        return summaries(self._context, jobs, trouble)
+
+    @overload
+    def status(self, jobs: JobRef) -> JobDetail: ...  # type: ignore[overload-overlap]
+    @overload
+    def status(self, jobs: Iterable[JobRef]) -> builtins.list[JobDetail]: ...
+    @_plain_errors
+    def status(self, jobs: JobRef | Iterable[JobRef]) -> JobDetail | builtins.list[JobDetail]:
+        from gateway.operations.refresh import Ask, refresh
+        from gateway.operations.report import details
+
+        ids = self._ids(jobs)
+        return _shaped_like(jobs, details(self._context, ids, refresh(self._context, ids, Ask.IF_UNSETTLED)))
+
+    @overload
+    def wait(self, jobs: JobRef, *, timeout: float | None = ...) -> JobDetail: ...  # type: ignore[overload-overlap]
+    @overload
+    def wait(self, jobs: Iterable[JobRef], *, timeout: float | None = ...) -> builtins.list[JobDetail]: ...
+    @_plain_errors
+    def wait(
+        self, jobs: JobRef | Iterable[JobRef], *, timeout: float | None = None
+    ) -> JobDetail | builtins.list[JobDetail]:
+        """Returns once the jobs have ended, well or not. Raises `WaitTimeoutError` after `timeout` seconds."""
+        from gateway.operations.report import details
+        from gateway.operations.wait import settle, watch
+
+        ids = self._ids(jobs)
+        for _ in watch(self._context, ids, timeout):
+            pass
+        settle(self._context, ids)
+        return _shaped_like(jobs, details(self._context, ids, None))
+
+    def logs(
+        self,
+        job: JobRef,
+        *,
+        follow: bool = False,
+        tail: int | None = None,
+        worker: int | None = None,
+        attempt: int | None = None,
+        stderr: bool = False,
+    ) -> Iterator[str]:
+        """The log's text, piece by piece: `"".join(...)` gives it whole."""
+        from gateway.operations.logs import Selection
+        from gateway.operations.stream import stream_logs
+
+        pieces = stream_logs(self._context, self._ids(job)[0], Selection(attempt, worker, stderr, tail), follow=follow)
+        return codecs.iterdecode((chunk for _, chunk in pieces), "utf-8", errors="replace")
+
+    def _copy_logs(self, job: JobRef, out: BinaryIO, err: BinaryIO, *, follow: bool, **selection: Any) -> None:
+        """Byte for byte, for the command line."""
+        from gateway.operations.logs import Selection
+        from gateway.operations.stream import stream_logs
+
+        for file, chunk in stream_logs(self._context, self._ids(job)[0], Selection(**selection), follow=follow):
+            target = err if file.is_stderr else out
+            target.write(chunk)
+            target.flush()
+
+    @overload
+    def cancel(self, jobs: JobRef) -> Job: ...  # type: ignore[overload-overlap]
+    @overload
+    def cancel(self, jobs: Iterable[JobRef]) -> builtins.list[Job]: ...
+    @_plain_errors
+    def cancel(self, jobs: JobRef | Iterable[JobRef]) -> Job | builtins.list[Job]:
+        """A running program gets TERM and time to clean up. A job that has ended is left as it is."""
+        from gateway.operations.control import cancel
+
+        cancel(self._context, ids := self._ids(jobs, one_active=True))
+        return _shaped_like(jobs, self._summaries(ids))
+
+    @overload
+    def hold(self, jobs: JobRef) -> Job: ...  # type: ignore[overload-overlap]
+    @overload
+    def hold(self, jobs: Iterable[JobRef]) -> builtins.list[Job]: ...
+    def hold(self, jobs: JobRef | Iterable[JobRef]) -> Job | builtins.list[Job]:
+        """Keeps waiting jobs from starting."""
+        return self._set_hold(jobs, held=True)
+
+    @overload
+    def release(self, jobs: JobRef) -> Job: ...  # type: ignore[overload-overlap]
+    @overload
+    def release(self, jobs: Iterable[JobRef]) -> builtins.list[Job]: ...
+    def release(self, jobs: JobRef | Iterable[JobRef]) -> Job | builtins.list[Job]:
+        """Lets held jobs start."""
+        return self._set_hold(jobs, held=False)
+
+    @_plain_errors
+    def _set_hold(self, jobs: JobRef | Iterable[JobRef], *, held: bool) -> Job | builtins.list[Job]:
+        from gateway.operations.control import set_hold
+
+        set_hold(self._context, ids := self._ids(jobs), held=held)
+        return _shaped_like(jobs, self._summaries(ids))
+
+    def _ids(self, jobs: JobRef | Iterable[JobRef], *, one_active: bool = False) -> builtins.list[str]:
+        given = [jobs] if isinstance(jobs, JobRef) else jobs
+        ids = self._context.resolve((job.id if isinstance(job, Job) else job for job in given), one_active=one_active)
+        if isinstance(jobs, JobRef) and len(ids) > 1:
+            raise InputError(
+                f'"{jobs}" is a run of {len(ids)} jobs, and one job is needed here. Name one: {ids[0]}, ...'
+            )
+        return ids
+
+    def _summaries(self, job_ids: Iterable[str]) -> builtins.list[Job]:
+        from gateway.operations.report import summaries
+
+        return summaries(self._context, self._context.load(job_ids), None)
+
+
+def _request(source: Source, overrides: Overrides, base: StrPath | None) -> RunRequest:
+    return read_request(source, overrides, Path(base) if base else None)
+
+
+def _shaped_like(asked: object, results: list[T]) -> T | list[T]:
+    return results[0] if isinstance(asked, JobRef) else results
+
+
+def _states(given: str | Collection[str]) -> list[str]:
+    names = [given] if isinstance(given, str) else list(given)
+    for name in names:
+        if name not in tuple(State):
+            raise InputError(f'"{name}" is not a state. {suggest(name, State)}')
+    return names
+
+
+def _epoch(since: datetime | timedelta | None) -> float | None:
+    if isinstance(since, timedelta):
+        return time.time() - since.total_seconds()
+    return since.timestamp() if since else None

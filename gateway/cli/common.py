@@ -1,0 +1,120 @@
+"""What the commands share."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from gateway.api import Gateway
+    from gateway.jobs import Job
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+EXIT_UNCONFIRMED = 75
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def examples(*lines: str) -> str:
+    return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
+
+
+def stacked(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def apply(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def printable(text: str) -> str:
+    """Without the control characters by which a name or a log could take over the terminal."""
+    return re.sub(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "", text)
+
+
+def say(message: str) -> None:
+    click.echo(printable(message), err=True)
+
+
+def open_gateway() -> Gateway:
+    import logging
+
+    from gateway.api import Gateway
+
+    class Teller(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+
+    logger = logging.getLogger("gateway")
+    logger.handlers, logger.propagate = [Teller()], False
+    logger.setLevel(logging.INFO)
+    return Gateway()
+
+
+def print_json(value: Any) -> None:
+    import json
+
+    from gateway.jobs import plain
+
+    data = plain(value)
+    # Indenting takes the slow, pure Python path.
+    click.echo(json.dumps(data, indent=2 if sys.stdout.isatty() or isinstance(data, dict) else None))
+
+
+class Duration(click.ParamType[int]):
+    name = "duration"
+
+    def __init__(self, *, bare_seconds: bool = False) -> None:
+        self._bare_seconds = bare_seconds
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        from gateway.units import parse_duration
+
+        try:
+            return parse_duration(str(value), bare_seconds=self._bare_seconds)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+class Since(click.ParamType[datetime]):
+    name = "when"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
+        from gateway.units import parse_duration
+
+        try:
+            return datetime.fromisoformat(value).astimezone()
+        except (ValueError, OverflowError):
+            pass
+        try:
+            return datetime.now(UTC) - timedelta(seconds=parse_duration(value))
+        except ValueError:
+            self.fail(f'"{value}" is neither a date nor a duration. Write it like 2030-01-31 or 2d.', param, ctx)
+
+
+def describe_state(job: Job) -> str:
+    return f"{job.id} {'is ' if not job.state.ended or job.state == 'lost' else ''}{job.state}." + (
+        f" {job.message}" if job.message else ""
+    )
+
+
+def tell_states(jobs: Iterable[Job]) -> None:
+    for job in jobs:
+        say(describe_state(job))
+
+
+def chosen_jobs(gateway: Gateway, references: Sequence[str], project: str | None) -> list[str]:
+    """The jobs named, and the active jobs of a project."""
+    from gateway.lifecycle.states import ACTIVE
+
+    if project is None and not references:
+        raise click.UsageError("Name at least one JOB, or give --project.")
+    in_project = gateway.list(project=project, state=ACTIVE, limit=None) if project is not None else []
+    return [*references, *(job.id for job in in_project)]

@@ -1,0 +1,46 @@
+"""Shell completion."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from gateway.cli.common import F, examples
+
+
+def complete_jobs(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+    """Reads the database as a file that may be changing, without locks or Slurm: a wrong guess does no harm."""
+    import sqlite3
+    from contextlib import closing
+
+    from gateway.home import gateway_home
+
+    query = "SELECT id FROM job WHERE id >= ? AND id < ? ORDER BY created_at DESC LIMIT 50"
+    try:
+        with closing(sqlite3.connect(f"{(gateway_home() / 'gateway.db').as_uri()}?immutable=1", uri=True)) as database:
+            return [job_id for (job_id,) in database.execute(query, (start, f"{start}~"))]
+    except sqlite3.Error:
+        return []
+
+
+def job_argument(name: str, **settings: Any) -> Callable[[F], F]:
+    return click.argument(
+        name, metavar="JOB..." if "nargs" in settings else "JOB", shell_complete=complete_jobs, **settings
+    )
+
+
+@click.command(epilog=examples("echo 'eval \"$(gateway completion bash)\"' >> ~/.bashrc"))
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]), required=False)
+@click.pass_context
+def completion(context: click.Context, shell: str | None) -> None:
+    """Print the script that completes commands, options and job ids."""
+    from click.shell_completion import get_completion_class
+
+    completer = get_completion_class(shell or os.path.basename(os.environ.get("SHELL", "bash")))
+    if completer is None:
+        raise click.UsageError("Name your shell: bash, zsh or fish.")
+    click.echo(completer(context.find_root().command, {}, "gateway", "_GATEWAY_COMPLETE").source())
+
+
+COMMANDS = (completion,)

@@ -1,0 +1,91 @@
+"""Commands that act on jobs, or wait for them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from gateway.cli.common import (
+    Duration,
+    chosen_jobs,
+    examples,
+    json_option,
+    open_gateway,
+    print_json,
+    say,
+    stacked,
+    tell_states,
+)
+from gateway.cli.completion import job_argument
+from gateway.errors import WaitTimeoutError
+
+if TYPE_CHECKING:
+    from gateway.api import Gateway
+    from gateway.jobs import Job
+
+_choosing_jobs = stacked(
+    job_argument("jobs", nargs=-1),
+    click.option("--project", help="All active jobs of this project."),
+    json_option,
+)
+
+
+@click.command(epilog=examples("gateway wait train", "gateway wait --project nightly --timeout 2h --json"))
+@_choosing_jobs
+@click.option("--timeout", type=Duration(bare_seconds=True), help="Give up after this long, with exit code 124.")
+def wait(jobs: Sequence[str], project: str | None, as_json: bool, timeout: int | None) -> int:
+    """Wait for jobs to end. Exit 1 unless all of them succeeded."""
+    gateway = open_gateway()
+    return wait_for(gateway, chosen_jobs(gateway, jobs, project), timeout, as_json)
+
+
+def wait_for(gateway: Gateway, jobs: Sequence[str], timeout: int | None, as_json: bool) -> int:
+    try:
+        ended = gateway.wait(jobs, timeout=timeout)
+    except WaitTimeoutError:
+        if as_json:
+            print_json(gateway.status(jobs))
+        raise
+    except KeyboardInterrupt:
+        say("\nStopped waiting. The jobs go on.")
+        return 130
+    _report(ended, as_json)
+    return 0 if all(job.state == "succeeded" for job in ended) else 1
+
+
+@click.command(epilog=examples("gateway cancel train-k3f9x2qd", "gateway cancel --project nightly"))
+@_choosing_jobs
+def cancel(jobs: Sequence[str], project: str | None, as_json: bool) -> None:
+    """Cancel jobs. A running program gets TERM and time to clean up."""
+    gateway = open_gateway()
+    _report(gateway.cancel(chosen_jobs(gateway, jobs, project)), as_json)
+
+
+@click.command(epilog=examples("gateway hold train"))
+@_choosing_jobs
+def hold(jobs: Sequence[str], project: str | None, as_json: bool) -> None:
+    """Keep waiting jobs from starting."""
+    gateway = open_gateway()
+    _report(gateway.hold(chosen_jobs(gateway, jobs, project)), as_json)
+
+
+@click.command(epilog=examples("gateway release train"))
+@_choosing_jobs
+def release(jobs: Sequence[str], project: str | None, as_json: bool) -> None:
+    """Let held jobs start."""
+    gateway = open_gateway()
+    _report(gateway.release(chosen_jobs(gateway, jobs, project)), as_json)
+
+
+def _report(jobs: Sequence[Job], as_json: bool) -> None:
+    if as_json:
+        print_json(list(jobs))
+    elif jobs:
+        tell_states(jobs)
+    else:
+        say("There are no active jobs.")
+
+
+COMMANDS = (wait, cancel, hold, release)

@@ -1,0 +1,105 @@
+"""Commands that show jobs."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gateway.cli.common import Since, examples, json_option, open_gateway, print_json, say
+from gateway.cli.completion import job_argument
+
+if TYPE_CHECKING:
+    from gateway.jobs import Job
+
+_WATCH_SECONDS = 5
+
+
+@click.command(
+    "list", epilog=examples("gateway list", "gateway list --state failed --since 2d", "gateway list --all --json")
+)
+@click.option("--all", "everything", is_flag=True, help="Every job, not only the most relevant.")
+@click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True, help="How many to show.")
+@click.option("--state", multiple=True, help="Only jobs in this state. Repeatable, or separated by commas.")
+@click.option("--project", help="Only jobs of this project.")
+@click.option("--name", help="Only jobs with exactly this name.")
+@click.option("--since", type=Since(), help="Only jobs created since then, like 2d or 2030-01-31.")
+@click.option("--search", help="Only jobs with this text in their id, name, image, project or queue.")
+@click.option("--watch", is_flag=True, help="Keep the list up to date until Ctrl-C.")
+@json_option
+def list_jobs(everything: bool, limit: int, state: Sequence[str], watch: bool, as_json: bool, **filters: Any) -> None:
+    """List jobs: running, then waiting, then ended."""
+    gateway = open_gateway()
+    states = [name.strip().lower() for names in state for name in names.split(",")]
+
+    def show() -> None:
+        jobs = gateway.list(state=states, limit=None if everything else limit + 1, **filters)
+        shown = jobs if everything else jobs[:limit]
+        if watch and not as_json:
+            click.clear()
+        _show_list(shown, as_json)
+        if len(jobs) > len(shown) and not as_json:
+            say(f"Showing the {limit} most relevant. --all shows the rest.")
+
+    _repeat(show) if watch else show()
+
+
+def _show_list(jobs: list[Job], as_json: bool) -> None:
+    if as_json:
+        print_json(jobs)
+    elif jobs:
+        from gateway.cli.views import show_jobs
+
+        show_jobs(jobs)
+    else:
+        say('No jobs. "gateway run --help" shows how to start one.')
+    _warn_if_stale(jobs)
+
+
+def _repeat(show: Callable[[], None]) -> None:
+    try:
+        while True:
+            show()
+            time.sleep(_WATCH_SECONDS)
+    except KeyboardInterrupt:
+        return
+
+
+def _warn_if_stale(jobs: Sequence[Job]) -> None:
+    if any(job.stale for job in jobs):
+        say("Warning: Slurm could not be asked about the jobs marked stale. They show the last that is known.")
+
+
+@click.command(epilog=examples("gateway status train", "gateway status k3f9x2qd --json"))
+@job_argument("jobs", nargs=-1, required=True)
+@json_option
+def status(jobs: Sequence[str], as_json: bool) -> None:
+    """Show jobs in full, with why they wait or failed."""
+    found = open_gateway().status(jobs)
+    if as_json:
+        print_json(found)
+    else:
+        from gateway.cli.views import show_details
+
+        show_details(found)
+    _warn_if_stale(found)
+
+
+@click.command(epilog=examples("gateway logs train --follow", "gateway logs train --worker 1 --stderr --tail 50"))
+@job_argument("job")
+@click.option("--follow", "-f", is_flag=True, help="Keep printing until the job ends.")
+@click.option("--tail", "-n", type=click.IntRange(0), metavar="N", help="Only the last N lines of each worker.")
+@click.option("--worker", type=click.IntRange(0), metavar="I", help="Only this worker, counted from 0.")
+@click.option(
+    "--attempt", type=click.IntRange(1), metavar="N", help="This attempt, counted from 1. Default: the latest."
+)
+@click.option("--stderr", "stderr_only", is_flag=True, help="Only standard error. Default: both streams.")
+def logs(job: str, follow: bool, **selection: Any) -> None:
+    """Print a job's output."""
+    open_gateway()._copy_logs(job, sys.stdout.buffer, sys.stdout.buffer, follow=follow, **selection)
+
+
+COMMANDS = (list_jobs, status, logs)

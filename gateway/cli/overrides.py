@@ -1,0 +1,97 @@
+"""The flags that describe a job, alone or over a file."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gateway.cli.common import Duration, stacked
+from gateway.errors import InputError, Problem
+
+if TYPE_CHECKING:
+    from gateway.spec.request import Source
+
+_RESOURCES = ("cpu", "memory", "gpu", "timeout")
+
+job_options = stacked(
+    click.option("--name", help="The job's name."),
+    click.option("--image", help="A Docker name, an Apptainer URI, a .sif path, or none."),
+    click.option("--command", help="Shell text to run in the container."),
+    click.option("--env", "-e", multiple=True, metavar="K=V", help="Set a variable; K alone copies yours. Repeatable."),
+    click.option("--env-file", multiple=True, type=click.Path(), help="Read K=V lines from a file. Repeatable."),
+    click.option("--mount", "mounts", multiple=True, metavar="SOURCE:TARGET[:ro]", help="Mount a path. Repeatable."),
+    click.option("--queue", help="The queue to run in."),
+    click.option("--project", help="The project that the job belongs to."),
+    click.option("--cpu", metavar="N", help="CPUs per worker."),
+    click.option("--memory", metavar="SIZE", help="Memory per worker, like 4G."),
+    click.option("--gpu", metavar="N", help="GPUs per worker."),
+    click.option("--timeout", type=Duration(), help="Time limit, like 90m."),
+    click.option("--workers", metavar="N", help="Nodes, allocated together."),
+    click.option("--set", "settings", multiple=True, metavar="A.B=VALUE", help="Set any field of the job file."),
+)
+
+
+def source_of(file: str | None) -> Source:
+    from gateway.spec.document import parse_document, read_stream
+
+    return parse_document(read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>") if file == "-" else file
+
+
+def overrides_from(flags: dict[str, Any]) -> dict[str, Any]:
+    from gateway.spec.layers import merge
+
+    given = {name: value for name, value in flags.items() if value not in (None, ())}
+    layers = [_setting(text) for text in given.pop("settings", ())]
+    for file in given.pop("env_file", ()):
+        layers.append({"environment": _read_env_file(Path(file))})
+    if pairs := given.pop("env", ()):
+        layers.append({"environment": dict(_variable(pair, "--env") for pair in pairs)})
+    if resources := {name: given.pop(name) for name in _RESOURCES if name in given}:
+        layers.append({"resources": resources})
+    return merge(*layers, {name: list(value) if isinstance(value, tuple) else value for name, value in given.items()})
+
+
+def _variable(text: str, place: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals and name not in os.environ:
+        raise InputError(Problem(place, "", "has no value, and you have no such variable. Write NAME=VALUE."))
+    return name, value if equals else os.environ[name]
+
+
+def _read_env_file(path: Path) -> dict[str, str]:
+    """Values are taken as written, less one pair of quotes around the whole."""
+    from gateway.spec.document import read_text
+
+    variables = {}
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if line.strip() and not line.lstrip().startswith("#"):
+            name, value = _variable(re.sub(r"^\s*(export\s+)?", "", line), f"{path}:{number}")
+            quoted = re.fullmatch(r"""(["'])(.*)\1\s*""", value)
+            variables[name.strip()] = quoted[2] if quoted else value
+    return variables
+
+
+def _setting(text: str) -> dict[str, Any]:
+    from gateway.spec.document import parse_document
+    from gateway.units import parse_duration
+
+    key, equals, raw = text.partition("=")
+    path = key.split(".")
+    if not (equals and all(path)):
+        raise InputError(Problem("--set", "", f'"{text}" is not FIELD=VALUE. Write it like resources.cpu=4.'))
+    value: Any = raw
+    if path[-1] == "timeout" and path[0] in ("timeout", "resources"):
+        try:
+            parse_duration(raw)
+        except ValueError as error:
+            raise InputError(Problem("--set", key, str(error))) from None
+    elif raw.startswith(("[", "{")) and not (path[0] in ("environment", "slurm") and path[1:]):
+        value = parse_document(raw.encode(errors="replace").decode(), f"--set {key}").data
+    for part in reversed(path):
+        value = {part: value}
+    return dict(value)

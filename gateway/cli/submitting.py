@@ -1,0 +1,176 @@
+"""Commands that take a job file."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gateway.cli.common import EXIT_UNCONFIRMED, F, examples, json_option, open_gateway, print_json, say, tell_states
+from gateway.cli.completion import job_argument
+from gateway.cli.controlling import wait_for
+from gateway.cli.overrides import job_options, overrides_from, source_of
+from gateway.errors import GatewayError, InputError
+
+if TYPE_CHECKING:
+    from gateway.api import Gateway
+    from gateway.jobs import Job
+
+EXIT_OWN_FAILURE = 125
+_EXIT_FOR_REASON = {"out_of_memory": 137, "timeout": 124}
+
+wait_option = click.option("--wait", is_flag=True, help="Wait for the end; exit 1 unless every job succeeded.")
+
+
+def _file_argument(*, required: bool) -> Callable[[F], F]:
+    return click.argument("file", required=required, type=click.Path(allow_dash=True, readable=False))
+
+
+@click.command(
+    epilog=examples(
+        "gateway submit train.yaml",
+        "gateway submit train.yaml --gpu 4 --env EPOCHS=10 --set resources.shm=8G",
+        "gateway submit --name hello --image busybox --command 'echo hello' --wait",
+    )
+)
+@_file_argument(required=False)
+@job_options
+@wait_option
+@click.option("--dry-run", is_flag=True, help="Check the request against the cluster, and submit nothing.")
+@json_option
+def submit(file: str | None, wait: bool, dry_run: bool, as_json: bool, **flags: Any) -> int:
+    """Submit a job file, and print one id per job.
+
+    FILE is YAML or JSON, or - for standard input. Flags stand alone, or override the file.
+    """
+    gateway = open_gateway()
+    if dry_run:
+        return _dry_run(gateway, file, flags, as_json)
+    return _announce(gateway, gateway.submit(source_of(file), overrides=overrides_from(flags)), wait, as_json)
+
+
+def _dry_run(gateway: Gateway, file: str | None, flags: dict[str, Any], as_json: bool) -> int:
+    previews = gateway.dry_run(source_of(file), overrides=overrides_from(flags))
+    if as_json:
+        print_json(previews)
+    for preview in () if as_json else previews:
+        click.echo(f"{preview.name}: {preview.summary}")
+    say("Nothing was submitted.")
+    return 0
+
+
+def _announce(gateway: Gateway, jobs: Sequence[Job], wait: bool, as_json: bool) -> int:
+    if not as_json:
+        click.echo("".join(f"{job.id}\n" for job in jobs), nl=False)
+    if wait:
+        return wait_for(gateway, [job.id for job in jobs], None, as_json)
+    if as_json:
+        print_json(list(jobs))
+    unconfirmed = [job for job in jobs if job.state == "created"]
+    tell_states(unconfirmed[:1])
+    if len(unconfirmed) > 1:
+        say(f"The same goes for {len(unconfirmed) - 1} more.")
+    return EXIT_UNCONFIRMED if unconfirmed else 0
+
+
+@click.command(
+    epilog=examples("gateway run train.yaml", "gateway run --name py --image python:3 --command 'python3 -V'")
+)
+@_file_argument(required=False)
+@job_options
+@json_option
+def run(file: str | None, as_json: bool, **flags: Any) -> int:
+    """Submit a job, stream its logs, and exit with its exit code.
+
+    Out of memory gives 137, a timeout 124, a cancel 130, and a failure of the gateway itself 125. Ctrl-C cancels the
+    job. With --json the logs go to standard error.
+    """
+    gateway = open_gateway()
+    jobs: list[Job] = []
+    try:
+        jobs = gateway.submit(source_of(file), overrides=overrides_from(flags))
+        for job in jobs:
+            gateway._copy_logs(job, sys.stderr.buffer if as_json else sys.stdout.buffer, sys.stderr.buffer, follow=True)
+        ended = gateway.wait(jobs)
+    except KeyboardInterrupt:
+        return _interrupted(gateway, jobs)
+    except InputError:
+        raise
+    except GatewayError as error:
+        say(str(error))
+        return EXIT_OWN_FAILURE
+    if as_json:
+        print_json(ended)
+    tell_states(ended)
+    return next(filter(None, map(exit_code_of, ended)), 0)
+
+
+def _interrupted(gateway: Gateway, jobs: Sequence[Job]) -> int:
+    try:
+        if not jobs:
+            say("\nInterrupted. No job was left behind.")
+        for job in gateway.cancel(jobs) if jobs else ():
+            what = "is being cancelled" if job.state == "terminating" else f"is {job.state}"
+            say(f"\nInterrupted. {job.id} {what}.")
+    except (KeyboardInterrupt, GatewayError) as error:
+        say(f'\n{error}\nThe job may still be running. Check with "gateway status {jobs[0].id}".'.replace("\n\n", "\n"))
+    return 130
+
+
+def exit_code_of(job: Job) -> int:
+    if job.state in ("succeeded", "cancelled"):
+        return 0 if job.state == "succeeded" else 130
+    return _EXIT_FOR_REASON.get(job.reason or "") or job.exit_code or EXIT_OWN_FAILURE
+
+
+@click.command(epilog=examples("gateway clone train", "gateway clone train-k3f9x2qd --memory 64G"))
+@job_argument("job")
+@job_options
+@wait_option
+@json_option
+def clone(job: str, wait: bool, as_json: bool, **flags: Any) -> int:
+    """Submit a past job again, with overrides."""
+    gateway = open_gateway()
+    return _announce(gateway, [gateway.clone(job, overrides=overrides_from(flags))], wait, as_json)
+
+
+@click.command(epilog=examples("gateway validate train.yaml", "gateway validate train.yaml --json"))
+@_file_argument(required=True)
+@job_options
+@json_option
+def validate(file: str, as_json: bool, **flags: Any) -> None:
+    """Check a job file, without Slurm.
+
+    With --json, print its jobs with all defaults applied.
+    """
+    specs = open_gateway().validate(source_of(file), overrides=overrides_from(flags))
+    if as_json:
+        print_json([spec.model_dump(mode="json") for spec in specs])
+    say(f"{file} is valid.")
+
+
+@click.command(epilog=examples("gateway render train.yaml", "gateway render train.yaml --workers 4 | less"))
+@_file_argument(required=False)
+@job_options
+@json_option
+def render(file: str | None, as_json: bool, **flags: Any) -> None:
+    """Print the sbatch script of a job file, without Slurm."""
+    script = open_gateway().render(source_of(file), overrides=overrides_from(flags))
+    if as_json:
+        print_json({"script": script})
+    else:
+        sys.stdout.buffer.write(script.encode(errors="surrogateescape"))
+
+
+@click.command(epilog=examples("gateway schema > job.schema.json"))
+@click.option("--json", is_flag=True, expose_value=False, hidden=True)
+def schema() -> None:
+    """Print the JSON Schema of job files, for editors."""
+    from gateway.api import Gateway
+
+    print_json(Gateway.schema())
+
+
+COMMANDS = (submit, run, clone, validate, render, schema)

@@ -1,0 +1,61 @@
+"""Tables and colour for people, and the same text unwrapped for pipes."""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+import click
+
+from gateway.cli.common import printable
+from gateway.units import format_duration
+
+_STATE_COLOURS = {
+    "created": "yellow",
+    "queued": "yellow",
+    "starting": "cyan",
+    "running": "cyan",
+    "terminating": "cyan",
+    "succeeded": "green",
+    "failed": "red",
+    "lost": "magenta",
+}
+
+
+def styled(text: str, colour: str | None = None, *, bold: bool = False, dim: bool = False) -> str:
+    plain = not sys.stdout.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return printable(text) if plain else click.style(printable(text), fg=colour, bold=bold or None, dim=dim or None)
+
+
+def styled_state(state: str, text: str | None = None) -> str:
+    return styled(text or state, _STATE_COLOURS.get(state))
+
+
+def print_table(headings: Sequence[str] | None, rows: Iterable[Sequence[str]], indent: str = "") -> None:
+    """Cells are never cut or wrapped, so that an id can always be copied whole."""
+    lines = [[styled(heading, dim=True) for heading in headings]] if headings else []
+    lines += [list(row) for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    padded = (
+        "  ".join(cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True))
+        for line in lines
+    )
+    click.echo("".join(f"{indent}{line.rstrip()}\n" for line in padded), nl=False)
+
+
+def _width(cell: str) -> int:
+    text = click.unstyle(cell) if "\x1b" in cell else cell
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def ago(moment: datetime) -> str:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    return f"{format_duration(seconds)} ago" if seconds >= 0 else f"in {format_duration(-seconds)}"
+
+
+def local_time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"

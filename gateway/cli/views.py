@@ -1,0 +1,95 @@
+"""Jobs as text."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+import click
+
+from gateway.cli.common import printable
+from gateway.cli.terminal import ago, local_time, print_table, styled, styled_state
+from gateway.jobs import Attempt, Job, JobDetail
+from gateway.units import count_of, format_duration, format_size
+
+
+def show_jobs(jobs: Sequence[Job]) -> None:
+    rows = (
+        (job.id, _state(job), printable(job.queue or "-"), _runtime(job), ago(job.created_at), printable(job.name[:60]))
+        for job in jobs
+    )
+    print_table(("ID", "STATE", "QUEUE", "TIME", "CREATED", "NAME"), rows)
+
+
+def _state(job: Job | Attempt) -> str:
+    notes = [f"exit {job.exit_code}" if job.reason == "exit_code" and job.exit_code else job.reason]
+    notes += ["stale"] if isinstance(job, Job) and job.stale else []
+    detail = ", ".join(note for note in notes if note)
+    return styled_state(job.state, f"{job.state} ({detail})" if detail else job.state)
+
+
+def _runtime(job: Job | Attempt) -> str:
+    if job.started_at is None or job.state in ("lost", "queued"):
+        return "-"
+    return format_duration(((job.ended_at or datetime.now(UTC)) - job.started_at).total_seconds())
+
+
+def show_details(jobs: Sequence[JobDetail]) -> None:
+    for index, job in enumerate(jobs):
+        click.echo(f"{chr(10) if index else ''}{styled(job.id, bold=True)}  {_state(job)}")
+        if job.message:
+            click.echo(printable(job.message))
+        click.echo()
+        print_table(None, ((styled(label, dim=True), printable(value)) for label, value in _facts(job) if value), "  ")
+        if len(job.attempts) > 1:
+            click.echo(styled("\nAttempts", bold=True))
+            rows = (
+                (str(each.number), _state(each), ",".join(each.nodes), _runtime(each), printable(each.message or ""))
+                for each in job.attempts
+            )
+            print_table(None, rows, "  ")
+        if job.log_tail:
+            click.echo(styled("\nLast log lines", bold=True))
+            click.echo("\n".join(f"  {printable(line)}" for line in job.log_tail))
+
+
+def _facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
+    command = job.spec["command"] or ""
+    first, *more = (command if isinstance(command, str) else shlex.join(command)).strip().split("\n")
+    yield "Name", job.name
+    yield "Project", job.project
+    yield "Image", job.image + (f" ({job.image_digest[:19]})" if job.image_digest else "")
+    yield "Command", first[:200] + (" ..." if more or first[200:] else "")
+    yield "Queue", job.queue
+    yield "Resources", _resources(job)
+    yield "Slurm job", job.slurm_job_id and f"{job.slurm_job_id} on {job.cluster}"
+    yield "Nodes", ", ".join(job.nodes)
+    times = {
+        "Created": job.created_at,
+        "Starts about": job.estimated_start,
+        "Started": job.started_at,
+        "Ended": job.ended_at,
+    }
+    yield from ((label, f"{local_time(moment)} ({ago(moment)})") for label, moment in times.items() if moment)
+    yield "Used", _usage(job)
+    yield "Folder", job.folder
+
+
+def _resources(job: JobDetail) -> str:
+    asked = job.spec["resources"]
+    each = [
+        count_of(asked["cpu"] or 1, "CPU"),
+        *(f"{format_size(asked[name])} {name}" for name in ("memory", "shm", "disk") if asked[name]),
+        *([count_of(asked["gpu"], f"{asked['gpu_type'] or ''} GPU".strip())] if asked["gpu"] else []),
+    ]
+    workers = f"{job.spec['workers']} workers, each with " if job.spec["workers"] > 1 else ""
+    return workers + ", ".join(each) + (f"; at most {format_duration(asked['timeout'])}" if asked["timeout"] else "")
+
+
+def _usage(job: JobDetail) -> str:
+    usage = job.usage
+    parts = (
+        usage.elapsed_seconds is not None and f"{format_duration(usage.elapsed_seconds)} elapsed",
+        usage.cpu_seconds is not None and f"{format_duration(usage.cpu_seconds)} of CPU",
+        usage.peak_memory_mb and f"{format_size(usage.peak_memory_mb)} peak memory",
+    )
+    return ", ".join(part for part in parts if isinstance(part, str))

@@ -1,0 +1,68 @@
+"""The errors that users are meant to read. Each carries the exit code of the command line."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+
+class GatewayError(Exception):
+    """Something went wrong, and the message says what to do about it."""
+
+    exit_code = 1
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One fault in the input: where it is, and its cause and cure."""
+
+    place: str
+    field: str
+    message: str
+
+    def __str__(self) -> str:
+        return ": ".join(part for part in (self.place, self.field, self.message) if part)
+
+
+class InputError(GatewayError):
+    """Bad input, or a request that Slurm will never accept. Nothing runs."""
+
+    exit_code = 2
+    _MOST_SHOWN = 100
+
+    def __init__(self, *problems: Problem | str) -> None:
+        unique = dict.fromkeys(Problem("", "", item) if isinstance(item, str) else item for item in problems)
+        self.problems = tuple(unique)
+        lines = [str(problem) for problem in self.problems[: self._MOST_SHOWN]]
+        if len(self.problems) > self._MOST_SHOWN:
+            lines.append(f"... and {len(self.problems) - self._MOST_SHOWN} more.")
+        super().__init__("\n".join(lines))
+
+
+class UnknownJobError(InputError):
+    """No recorded job answers to the given id or name."""
+
+
+class SlurmUnavailableError(GatewayError):
+    """Slurm is not installed, or did not answer."""
+
+    exit_code = 69
+
+
+class StorageError(GatewayError):
+    """The gateway's own records cannot be read or written."""
+
+
+class WaitTimeoutError(GatewayError, TimeoutError):
+    """`wait` ran out of time. The jobs go on."""
+
+    exit_code = 124
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The cure for a name that is not among the choices."""
+    names = sorted(choices)
+    if close := get_close_matches(word[:100].lower(), names, n=1):
+        return f'Did you mean "{close[0]}"?'
+    if not names:
+        return "There are none to choose from."
+    return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."

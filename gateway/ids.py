@@ -1,0 +1,26 @@
+"""Job and run ids: a readable stem and a random suffix. They are also folder, Slurm job and host names."""
+
+import os
+import re
+import unicodedata
+
+_LETTERS = "abcdefghijkmnpqrstuvwxyz"
+_SYMBOLS = _LETTERS + "23456789"
+PLACEHOLDER = "xxxxxxxx"
+JOB_ID = re.compile(r"[a-z0-9][a-z0-9-]{0,39}-[a-z][a-z0-9]{7}")
+
+
+def new_id(name: str, suffix: str | None = None) -> str:
+    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
+    stem = re.sub(r"[^a-z0-9]+", "-", plain).strip("-")[:40].rstrip("-") or "job"
+    return f"{stem}-{suffix or _random_suffix()}"
+
+
+def _random_suffix() -> str:
+    """Starts with a letter, so that it is never taken for a Slurm job id."""
+    first, *rest = os.urandom(8)
+    return _LETTERS[first % len(_LETTERS)] + "".join(_SYMBOLS[byte % len(_SYMBOLS)] for byte in rest)
+
+
+def suffix_of(job_id: str) -> str:
+    return job_id.rpartition("-")[2]

@@ -1,0 +1,1 @@
+"""The only code that runs Apptainer on the login node."""

@@ -1,0 +1,55 @@
+"""What an `image` field names."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+_COMPONENT = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_DOCKER_NAME = re.compile(
+    r"(?:(?P<host>(?:localhost|[\w-]+(?:\.[\w-]+)+)(?::\d+)?|[\w-]+:\d+)/)?"
+    rf"(?P<repository>{_COMPONENT}(?:/{_COMPONENT})*)"
+    r"(?::(?P<tag>\w[\w.-]{0,127}))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?",
+    re.ASCII,
+)
+_REMOTE = re.compile(r"(oras|library|shub|https?|ipfs)://\S+|docker-daemon:\S+")
+_ARCHIVE = re.compile(r"(docker-archive|oci-archive|oci):(?://)?([^:]+)(:.*)?")
+
+
+@dataclass(frozen=True)
+class ImageReference:
+    text: str
+    """As the user wrote it."""
+    uri: str | None = None
+    """What Apptainer pulls. None for a file or sandbox that runs where it lies."""
+    path: Path | None = None
+    """The local file, sandbox or archive."""
+
+
+def parse_image(text: str, base: Path) -> ImageReference:
+    """Raises ValueError with the cause and the cure."""
+    if _REMOTE.fullmatch(text):
+        return ImageReference(text, uri=text)
+    if archive := _ARCHIVE.fullmatch(text):
+        path = _existing(archive[2], base)
+        return ImageReference(text, uri=f"{archive[1]}:{path}{archive[3] or ''}", path=path)
+    looks_local = text.startswith(("/", "./", "../", "~")) or text.endswith((".sif", ".simg", ".sqsh", "/"))
+    if not text.startswith("docker://") and (looks_local or os.path.isdir(base / text / ".singularity.d")):
+        return ImageReference(text, path=_existing(text, base))
+    name = _DOCKER_NAME.fullmatch(text.removeprefix("docker://")[:1000])
+    if not name:
+        raise ValueError(
+            f'"{text[:80]}" is not an image. Write a Docker name in lower case (python:3.12), '
+            "an Apptainer URI, or the path of a .sif file."
+        )
+    version = f"@{name['digest']}" if name["digest"] else f":{name['tag'] or 'latest'}"
+    return ImageReference(
+        text, uri=f"docker://{name['host'] + '/' if name['host'] else ''}{name['repository']}{version}"
+    )
+
+
+def _existing(text: str, base: Path) -> Path:
+    path = Path(os.path.abspath(base / os.path.expanduser(text)))
+    if not os.access(path, os.R_OK):
+        raise ValueError(f"{path} does not exist, or you may not read it. Check the path.")
+    return path

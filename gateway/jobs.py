@@ -1,0 +1,124 @@
+"""What the gateway reports about a job. `to_dict` gives the same as `--json`."""
+
+from dataclasses import dataclass, fields, is_dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from gateway.lifecycle.states import Reason, State
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    number: int
+    state: State
+    reason: Reason | None
+    message: str | None
+    exit_code: int | None
+    worker: int | None
+    """The worker whose failure ended the attempt."""
+    nodes: list[str]
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    time: datetime
+    kind: str
+    attempt: int | None
+    message: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    name: str
+    path: str
+    """On the host."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """Over all attempts."""
+
+    elapsed_seconds: float | None = None
+    cpu_seconds: float | None = None
+    peak_memory_mb: float | None = None
+    gpu_utilization: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cost:
+    spent: float | None = None
+    estimated_total: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """A job as it stood when it was asked about."""
+
+    id: str
+    run_id: str
+    name: str
+    user: str
+    cluster: str
+    project: str | None
+    state: State
+    reason: Reason | None
+    message: str | None
+    exit_code: int | None
+    stale: bool
+    """Slurm could not be asked, so this is the last that is known."""
+    queue: str | None
+    partition: str | None
+    slurm_job_id: str | None
+    slurm_state: str | None
+    image: str
+    image_digest: str | None
+    nodes: list[str]
+    tasks: dict[str, int] | None
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    state_changed_at: datetime
+    estimated_start: datetime | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(plain(self))
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobDetail(Job):
+    """A job in full, from `status` and `wait`."""
+
+    spec: dict[str, Any]
+    attempts: list[Attempt]
+    events: list[Event]
+    outputs: list[Output]
+    usage: Usage
+    cost: Cost
+    folder: str
+    log_tail: list[str]
+    """The last lines of a failed job's log."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preview:
+    """A job as `submit` would send it."""
+
+    name: str
+    queue: str | None
+    summary: str
+    spec: dict[str, Any]
+    script: str
+    cost: Cost
+
+
+def plain(value: Any) -> Any:
+    """Ready for JSON."""
+    if is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    if isinstance(value, datetime):
+        return value.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return value.value if isinstance(value, State | Reason) else value

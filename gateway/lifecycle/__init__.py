@@ -1,0 +1,1 @@
+"""Evidence in, state out. Everything here is pure."""

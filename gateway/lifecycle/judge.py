@@ -1,0 +1,147 @@
+"""The lifecycle function: what was known and the evidence now, to what is true."""
+
+from dataclasses import replace
+
+from gateway.lifecycle import messages
+from gateway.lifecycle.attempts import INTERRUPTIONS, Sources
+from gateway.lifecycle.evidence import Evidence, Missing, Outcome, Verdict
+from gateway.lifecycle.record import AttemptRecord
+from gateway.lifecycle.states import Reason, State, has_ended, meaning_of, pending_reason
+from gateway.slurm.rows import QueueRow
+
+EVIDENCE_GRACE = 60
+"""Seconds that accounting may lag or be down before a job that the controller forgot is called lost."""
+SETTLING_TIME = 600
+"""Seconds after a job's end in which a late source may still add to it."""
+
+
+def judge(known: Verdict, evidence: Evidence) -> Verdict:
+    *earlier, last = _sources(known, evidence)
+    forgotten = evidence.controller is Missing.ABSENT
+    missing_since = (known.missing_since or evidence.now) if forgotten else None if last.live else known.missing_since
+    if last.live:
+        current = _while_listed(last, last.live)
+    else:
+        current = _unlisted(last, evidence.now - missing_since if forgotten and missing_since else None)
+
+    slurm_state = known.slurm_state
+    if row := last.live or (last.account if last.account and (forgotten or has_ended(last.account.state)) else None):
+        slurm_state = row.state
+    estimated_start = known.estimated_start if current.state is State.QUEUED else None
+    if last.live:
+        estimated_start = last.live.start if last.live.state == "PENDING" else None
+    same_attempt = len(known.attempts) == current.number
+    let_go = has_ended(last.live.state) if last.live else forgotten or (known.confirmed and same_attempt)
+    confirmed = current.state.ended and let_go
+    settled = confirmed and ((known.settled and same_attempt) or _complete(last, current))
+    attempts = (*(sources.superseded() for sources in earlier), current)
+    return Verdict(attempts, slurm_state, estimated_start, missing_since, confirmed, settled)
+
+
+def _sources(known: Verdict, evidence: Evidence) -> list[Sources]:
+    """One for each attempt that any source has seen."""
+    live = evidence.controller if isinstance(evidence.controller, QueueRow) else None
+    rows = () if isinstance(evidence.accounting, Missing) else evidence.accounting
+    accounts = [row for row in rows if row.state not in ("RESIZING", "REVOKED")]
+    live_number = live.restarts + 1 if live else 0
+    count = max(len(known.attempts), live_number, len(accounts), *evidence.record)
+    sources = []
+    for number in range(1, count + 1):
+        before = known.attempts[number - 1] if number <= len(known.attempts) else Outcome(number, State.QUEUED)
+        record = evidence.record.get(number) or AttemptRecord()
+        row = live if number == live_number else None
+        if row and row.state == "COMPLETING" and number > 1 and not record.entries and not before.started_at:
+            # A requeue raises the restart count while the nodes still clear up after the attempt before.
+            row = replace(row, state="REQUEUED", nodes=(), start=None)
+        sources.append(
+            Sources(evidence, before, record, row, accounts[number - 1] if number <= len(accounts) else None)
+        )
+    return sources
+
+
+def _while_listed(sources: Sources, live: QueueRow) -> Outcome:
+    if has_ended(live.state):
+        return sources.by_slurm(live)
+    # The record is read after the controller, so it may be ahead of it.
+    if own := _by_record_alone(sources):
+        return own
+    meaning = meaning_of(live.state)
+    if meaning is None:
+        state = State.RUNNING if live.nodes else State.QUEUED
+        return _active(sources, state, None, f"Slurm reports the state {live.state}, which the gateway does not know.")
+    state, reason = meaning
+    if state is State.QUEUED and (reason is Reason.SUSPENDED or not sources.record.entries):
+        reason = reason or pending_reason(live.reason)
+        return _active(sources, state, reason, messages.waiting(reason, live.reason))
+    if state is State.TERMINATING or sources.evidence.cancel_requested:
+        return _active(sources, State.TERMINATING)
+    return _active(sources, _progress(sources.record) or State.STARTING)
+
+
+def _unlisted(sources: Sources, forgotten_for: float | None) -> Outcome:
+    """`forgotten_for` is None when the controller may still have the job."""
+    account, known = sources.account, sources.known
+    meaning = meaning_of(account.state) if account else None
+    if account and meaning and meaning[0].ended and (forgotten_for is not None or meaning[1] not in INTERRUPTIONS):
+        return sources.by_slurm(account)
+    decided = known.state.ended and known.state is not State.LOST
+    if decided and (known.state is State.CANCELLED or known.reason in (Reason.TIMEOUT, *INTERRUPTIONS)):
+        return sources.facts()
+    if own := _by_record_alone(sources):
+        return own
+    if decided:
+        return sources.facts()
+    if forgotten_for is not None:
+        return _forgotten(sources, forgotten_for)
+    progress = _progress(sources.record)
+    if progress is None or known.state in (State.LOST, State.TERMINATING) or known.reason is Reason.SUSPENDED:
+        return sources.facts()
+    return _active(sources, progress)
+
+
+def _by_record_alone(sources: Sources) -> Outcome | None:
+    """An end that no requeue follows."""
+    ended, stopped = sources.record.last("ended"), sources.record.last("stopped")
+    if ended and "next" not in ended.fields:
+        return sources.by_own_record(ended)
+    if stopped and stopped.reason is Reason.TIMEOUT:
+        return sources.close(State.FAILED, Reason.TIMEOUT)
+    if stopped and sources.evidence.cancel_requested:
+        return sources.close(State.CANCELLED, Reason.BY_USER)
+    return None
+
+
+def _forgotten(sources: Sources, forgotten_for: float) -> Outcome:
+    evidence, stopped = sources.evidence, sources.record.last("stopped")
+    if evidence.cancel_requested and (not sources.record.entries or sources.record.last("ended")):
+        return sources.close(State.CANCELLED, Reason.BY_USER)
+    if stopped and stopped.fields.get("reason") == "cancelled":
+        return sources.close(State.CANCELLED, None)
+    if stopped and stopped.reason in INTERRUPTIONS:
+        return sources.close(State.FAILED, stopped.reason)
+    lost = sources.known.state is State.LOST
+    if lost or evidence.accounting is Missing.ABSENT or forgotten_for >= EVIDENCE_GRACE:
+        return replace(sources.facts(), state=State.LOST, reason=None, exit_code=None, message=messages.LOST)
+    return replace(sources.facts(), message=messages.AWAITING_EVIDENCE)
+
+
+def _progress(record: AttemptRecord) -> State | None:
+    if record.last("ended") or record.last("stopped"):
+        return State.TERMINATING
+    if record.last("running"):
+        return State.RUNNING
+    return State.STARTING if record.entries else None
+
+
+def _active(sources: Sources, state: State, reason: Reason | None = None, message: str | None = None) -> Outcome:
+    return replace(sources.facts(), state=state, reason=reason, message=message, exit_code=None, ended_at=None)
+
+
+def _complete(sources: Sources, outcome: Outcome) -> bool:
+    evidence = sources.evidence
+    if outcome.state is State.LOST or evidence.accounting in (Missing.UNASKED, Missing.UNAVAILABLE):
+        return False
+    if evidence.now - (outcome.ended_at or 0) > SETTLING_TIME:
+        return True
+    record_due = outcome.reason is Reason.EXIT_CODE and not sources.record.last("ended")
+    return sources.account is not None and has_ended(sources.account.state) and not record_due

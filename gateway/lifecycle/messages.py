@@ -1,0 +1,75 @@
+"""Each reason in plain words, with what to do next."""
+
+import signal
+
+from gateway.lifecycle.evidence import Outcome
+from gateway.lifecycle.states import Reason, State
+from gateway.units import format_duration, format_size
+
+LOST = (
+    "Slurm no longer knows this job, and neither accounting nor the job's own record says how it ended. "
+    'Check its logs and outputs before you clone it; "gateway sync" corrects this if evidence turns up.'
+)
+AWAITING_EVIDENCE = (
+    "Slurm no longer lists this job. Waiting for accounting or the job's own record to say how it ended."
+)
+
+_FIXED: dict[Reason | None, str] = {
+    Reason.NODE_FAILURE: "A node failed under the job. That is no fault of the job's.",
+    Reason.PREEMPTED: "Preempted by a job of higher priority.",
+    Reason.REQUEUED: "Put back in the queue.",
+    Reason.BY_USER: "Cancelled by you.",
+    Reason.BY_ADMIN: "Cancelled by an administrator. Ask them why before you submit it again.",
+    Reason.DEPENDENCY_FAILED: "Never ran, because a job that it depends on did not end as required.",
+    Reason.DEPENDENCY: "Waiting for the jobs that it depends on.",
+    Reason.RESOURCES: "Waiting for nodes to become free.",
+    Reason.PRIORITY: "Waiting for its turn.",
+    Reason.START_TIME: "Waiting for its earliest start time.",
+    Reason.LIMIT: "Waiting until other jobs end and bring you under a limit.",
+    Reason.HELD: 'Held. Let it go with "gateway release".',
+    Reason.SUSPENDED: "Suspended by Slurm. It keeps its nodes and will go on where it stopped.",
+    Reason.BLOCKED: "It cannot start until a person acts: cancel it and change the request, or ask an administrator.",
+}
+_SELF_EXPLAINED = ("", "Priority", "Resources", "Dependency", "BeginTime", "JobHeldUser")
+
+
+def waiting(reason: Reason, slurm_reason: str) -> str:
+    return _FIXED[reason] + ("" if slurm_reason in _SELF_EXPLAINED else f" Slurm says: {slurm_reason}.")
+
+
+def ending(outcome: Outcome, detail: str = "") -> str | None:
+    """`detail` is what the job itself had to say."""
+    if outcome.state is State.SUCCEEDED:
+        return None
+    return f"{_cause(outcome)} {detail}".strip()
+
+
+def _cause(outcome: Outcome) -> str:
+    several = outcome.worker is not None and len(outcome.nodes) > 1
+    match outcome.reason:
+        case Reason.EXIT_CODE:
+            return f"{f'Worker {outcome.worker}' if several else 'The command'} {_exited(outcome.exit_code)}."
+        case Reason.PREPARE_FAILED:
+            where = f" on worker {outcome.worker}" if several else ""
+            return f"The prepare command {_exited(outcome.exit_code)}{where}, so no worker started."
+        case Reason.OUT_OF_MEMORY:
+            limit = f" (the limit was {format_size(outcome.memory_mb)})" if outcome.memory_mb else ""
+            return (
+                f"{f'Worker {outcome.worker} ran' if several else 'Ran'} out of memory{limit}. Raise resources.memory."
+            )
+        case Reason.TIMEOUT:
+            limit = f" of {format_duration(outcome.time_limit)}" if outcome.time_limit else ""
+            return f"Reached its time limit{limit}. Raise resources.timeout."
+        case Reason.LAUNCH_FAILED:
+            return "The command could not be started."
+        case Reason.MISSING_OUTPUT:
+            return "The command succeeded, but left a required output missing."
+    return _FIXED.get(outcome.reason, "Cancelled outside the gateway.")
+
+
+def _exited(code: int | None) -> str:
+    if code is None:
+        return "failed"
+    hints = {126: " (not executable)", 127: " (command not found)"}
+    hints |= {128 + number: f" (killed by {number.name})" for number in signal.Signals}
+    return f"exited with code {code}{hints.get(code, '')}"

@@ -1,0 +1,22 @@
+"""Submits a past job again."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gateway.images.cache import Image
+from gateway.operations.context import Context
+from gateway.spec.document import Document
+from gateway.spec.request import RunRequest, read_request
+from gateway.store import queries
+
+
+def request_like(context: Context, job_id: str, overrides: Mapping[str, Any]) -> tuple[RunRequest, dict[str, Image]]:
+    """What the job asked for, with the overrides, and the very image that it ran."""
+    with context.database.transaction() as session:
+        (job,) = queries.jobs_by_id(session, [job_id])
+        submission = queries.submissions_of(session, [job_id])[job_id]
+    document = Document({**submission.requested, "image": job.image}, job_id)
+    path = Path(submission.image_path) if submission.image_path else None
+    pinned = {job.image: Image(path, job.image_digest)} if path and path.exists() and "image" not in overrides else {}
+    return read_request(document, overrides, Path(submission.base)), pinned

@@ -1,0 +1,57 @@
+"""What every operation works with."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from gateway.errors import SlurmUnavailableError
+from gateway.site.config import Config
+from gateway.slurm.backend import Slurm
+from gateway.slurm.cluster_name import cluster_name
+from gateway.slurm.commands import CommandsBackend
+from gateway.slurm.tools import SlurmTools
+from gateway.store import queries
+from gateway.store.database import Database
+from gateway.store.tables import JobRow
+
+
+class Context:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.database = Database(config.home)
+        self.tools = SlurmTools(config.site.slurm.bin_dir, config.site.slurm.command_timeout)
+        self._cluster: str | None = None
+
+    def slurm(self, routed_to: str | None = None) -> Slurm:
+        return CommandsBackend(self.tools.on(routed_to))
+
+    @property
+    def cluster(self) -> str:
+        """Raises `SlurmUnavailableError` when that cannot be found out."""
+        if self._cluster is None:
+            self._cluster = cluster_name(self.tools, self.config.home / "hosts")
+        return self._cluster
+
+    @cached_property
+    def cluster_if_known(self) -> str | None:
+        try:
+            return self.cluster
+        except SlurmUnavailableError:
+            return None
+
+    def resolve(self, references: Iterable[str], *, one_active: bool = False) -> list[str]:
+        """The ids of the jobs meant, each once."""
+        references = list(references)
+        cluster = self.cluster_if_known if any(reference.isdecimal() for reference in references) else None
+        with self.database.transaction() as session:
+            exact = {job.id for job in queries.jobs_by_id(session, references)}
+            found = (
+                [each]
+                if each in exact
+                else [job.id for job in queries.resolve(session, each, cluster, one_active=one_active)]
+                for each in references
+            )
+            return list(dict.fromkeys(job_id for ids in found for job_id in ids))
+
+    def load(self, job_ids: Iterable[str]) -> list[JobRow]:
+        with self.database.transaction() as session:
+            return queries.jobs_by_id(session, list(job_ids))

@@ -1,0 +1,86 @@
+"""Cancel, hold and release."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gateway.errors import GatewayError, InputError, SlurmUnavailableError, StorageError
+from gateway.lifecycle.states import ON_NODES, Reason, State
+from gateway.operations.context import Context
+from gateway.operations.dispatch import WATCH_FOR_SPARES
+from gateway.operations.refresh import Ask, refresh
+from gateway.store import history, queries
+from gateway.store.folders import NO_COPY, JobFolder
+from gateway.store.tables import JobRow
+
+
+def cancel(context: Context, job_ids: Sequence[str]) -> None:
+    """The wish is recorded first, so that whichever command next reaches Slurm carries it out."""
+    refresh(context, job_ids, Ask.NEVER)
+    jobs = _active_here(context, job_ids)
+    for job in jobs:
+        with suppress(OSError):
+            JobFolder(Path(job.folder)).mark_cancelled()
+    try:
+        _record_cancel(context, [job.id for job in jobs])
+    except StorageError:
+        # A job that fills the disk must still be possible to stop.
+        for routed_to, slurm_ids in _live_ids(context, jobs).items():
+            context.slurm(routed_to).cancel(slurm_ids)
+        raise
+    if trouble := refresh(context, job_ids, Ask.NOW):
+        if _active_here(context, job_ids):
+            raise SlurmUnavailableError(f'{trouble}\nThe cancel is recorded, and "gateway sync" will carry it out.')
+    else:
+        refresh(context, job_ids, Ask.NOW)
+
+
+def _record_cancel(context: Context, job_ids: Sequence[str]) -> None:
+    with context.database.transaction() as session:
+        for job in queries.jobs_by_id(session, job_ids):
+            if State(job.state).ended or job.cancel_requested:
+                continue
+            job.cancel_requested = True
+            history.note(session, job, "cancel_requested")
+            if job.slurm_job_id is None:
+                folder = JobFolder(Path(job.folder))
+                folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                if folder.claim(NO_COPY) == NO_COPY:
+                    job.watch_until = time.time() + WATCH_FOR_SPARES if job.in_doubt else None
+                    history.end_unrun(session, job, State.CANCELLED, Reason.BY_USER, "Cancelled by you.")
+
+
+def set_hold(context: Context, job_ids: Sequence[str], *, held: bool) -> None:
+    if trouble := refresh(context, job_ids, Ask.NOW):
+        raise SlurmUnavailableError(trouble)
+    active = _active_here(context, job_ids)
+    jobs = [job for job in active if job.state not in ON_NODES and job.reason != Reason.SUSPENDED]
+    if not jobs and (held or not active):
+        states = ", ".join(f"{job.id} is {job.state}" for job in context.load(job_ids[:5]))
+        raise GatewayError(f"Only a waiting job can be {'held' if held else 'released'}: {states}.")
+    for routed_to, slurm_ids in _live_ids(context, jobs).items():
+        slurm = context.slurm(routed_to)
+        (slurm.hold if held else slurm.release)(slurm_ids)
+    with context.database.transaction() as session:
+        for job in queries.jobs_by_id(session, [job.id for job in jobs]):
+            job.hold_requested = held
+            history.note(session, job, "held" if held else "released")
+    refresh(context, job_ids, Ask.NOW)
+
+
+def _active_here(context: Context, job_ids: Sequence[str]) -> list[JobRow]:
+    jobs = [job for job in context.load(job_ids) if not State(job.state).ended]
+    for job in jobs:
+        if context.cluster_if_known not in (None, job.cluster):
+            raise InputError(f'{job.id} is on the cluster "{job.cluster}". Run this on one of its login nodes.')
+    return jobs
+
+
+def _live_ids(context: Context, jobs: Sequence[JobRow]) -> dict[str | None, list[str]]:
+    """By cluster. An id counts only while Slurm lists it under the job's name."""
+    ours = {(job.slurm_job_id, job.id) for job in jobs}
+    return {
+        routed_to: [row.slurm_id for row in context.slurm(routed_to).jobs() if (row.slurm_id, row.name) in ours]
+        for routed_to in {job.routed_to for job in jobs if job.slurm_job_id}
+    }

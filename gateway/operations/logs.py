@@ -1,0 +1,115 @@
+"""Reads a job's logs, in constant memory."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+from typing import BinaryIO
+
+from gateway.store.folders import LogFile, log_files
+
+_BLOCK = 1 << 16
+
+
+@dataclass(frozen=True)
+class Selection:
+    attempt: int | None = None
+    """None for the latest, and when following, for those that come after it."""
+    worker: int | None = None
+    stderr_only: bool = False
+    tail: int | None = None
+
+
+@dataclass
+class LogReader:
+    """Each call of `read` gives what was written since the last."""
+
+    folder: Path
+    selection: Selection
+    labelled: bool = False
+    _offsets: dict[Path, int] = field(default_factory=dict)
+    _first_attempt: int | None = None
+    _open_line: Path | None = None
+
+    def read(self, *, final: bool = True) -> Iterator[tuple[LogFile, bytes]]:
+        """Unless `final`, a labelled line is held back until it is whole."""
+        first_read = self._first_attempt is None
+        for _, group in groupby(self._files(), key=lambda file: (file.attempt, file.worker)):
+            # The streams are kept apart, so the one written to last is shown last.
+            streams = sorted(group, key=lambda file: file.path.stat().st_mtime_ns)
+            if first_read and self.selection.tail is not None:
+                self._skip_to_tail(streams, self.selection.tail)
+            for file in streams:
+                yield from ((file, chunk) for chunk in self._read_on(file, final))
+
+    def _files(self) -> list[LogFile]:
+        wanted, files = self.selection, log_files(self.folder)
+        if self._first_attempt is None:
+            self._first_attempt = wanted.attempt or max((file.attempt for file in files), default=1)
+        return [
+            file
+            for file in files
+            if (file.attempt == wanted.attempt if wanted.attempt else file.attempt >= self._first_attempt)
+            and wanted.worker in (None, file.worker)
+            and (file.is_stderr or not wanted.stderr_only)
+        ]
+
+    def _skip_to_tail(self, streams: Sequence[LogFile], lines: int) -> None:
+        for file in reversed(streams):
+            with file.path.open("rb") as stream:
+                self._offsets[file.path], found = start_of_last_lines(stream, lines)
+            lines -= found
+
+    def _read_on(self, file: LogFile, final: bool) -> Iterator[bytes]:
+        with file.path.open("rb") as stream:
+            size = os.fstat(stream.fileno()).st_size
+            offset = stream.seek(min(self._offsets.get(file.path, 0), size))
+            while offset < size and (chunk := stream.read(min(_BLOCK, size - offset))):
+                if self.labelled and not final and offset + len(chunk) == size and len(chunk) < _BLOCK:
+                    chunk = chunk[: max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1]
+                    size = offset + len(chunk)
+                offset = self._offsets[file.path] = offset + len(chunk)
+                if chunk:
+                    yield self._present(file, chunk)
+
+    def _present(self, file: LogFile, chunk: bytes) -> bytes:
+        label = f"[{file.worker}] ".encode() if self.labelled else b""
+        opening = b"" if self._open_line == file.path else (b"\n" if self._open_line and label else b"") + label
+        self._open_line = None if chunk.endswith(b"\n") else file.path
+        return opening + chunk[:-1].replace(b"\n", b"\n" + label) + chunk[-1:]
+
+
+def start_of_last_lines(stream: BinaryIO, lines: int) -> tuple[int, int]:
+    """Where the last `lines` lines start, and how many there are. Reads from the end."""
+    size = stream.seek(0, os.SEEK_END)
+    if lines <= 0 or size == 0:
+        return size, 0
+    found, end = 0, size - 1  # The last byte belongs to the last line, newline or not.
+    while end > 0:
+        start = stream.seek(max(0, end - _BLOCK))
+        block = stream.read(end - start)
+        position = len(block)
+        while (position := block.rfind(b"\n", 0, position)) >= 0:
+            found += 1
+            if found == lines:
+                return start + position + 1, found
+        end = start
+    return 0, found + 1
+
+
+def last_lines(files: Iterable[Path], count: int) -> list[str]:
+    """For showing with a failure. Reads a bounded amount, however long the lines are."""
+    lines: list[str] = []
+    for path in files:
+        try:
+            with path.open("rb") as stream:
+                stream.seek(max(0, stream.seek(0, os.SEEK_END) - _BLOCK))
+                text = stream.read().decode(errors="replace")
+        except OSError:
+            continue
+        # A progress bar redraws its line, and only its last state was ever seen.
+        lines += [line.rstrip("\r").rpartition("\r")[2][:500] for line in text.rstrip("\n").split("\n") if text][
+            -count:
+        ]
+    return lines[-count:]

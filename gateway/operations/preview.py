@@ -1,0 +1,24 @@
+"""What a submission would be, without Slurm or the database."""
+
+from gateway.ids import PLACEHOLDER, new_id
+from gateway.jobs import Cost, Preview
+from gateway.plan.plan import Plan
+from gateway.plan.resources import describe_request
+from gateway.plan.script import render_script
+from gateway.site.config import Config
+
+
+def preview_script(plan: Plan, config: Config) -> str:
+    """The script that `submit` sends, but for the random part of the job's id."""
+    return render_script(plan, config.jobs_dir / new_id(plan.spec.name, PLACEHOLDER), config.templates_dir)
+
+
+def preview(plan: Plan, config: Config) -> Preview:
+    return Preview(
+        name=plan.spec.name,
+        queue=plan.queue,
+        summary=describe_request(plan),
+        spec=plan.spec.model_dump(mode="json"),
+        script=preview_script(plan, config),
+        cost=Cost(),
+    )

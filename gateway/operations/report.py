@@ -1,0 +1,117 @@
+"""Turns stored rows into what users see."""
+
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from gateway.jobs import Attempt, Cost, Event, Job, JobDetail, Usage
+from gateway.lifecycle.states import Reason, State
+from gateway.operations.context import Context
+from gateway.operations.logs import last_lines
+from gateway.store import queries
+from gateway.store.folders import JobFolder, log_files
+from gateway.store.tables import AttemptRow, EventRow, JobRow, SubmissionRow
+
+_TAIL_LINES = 15
+_COPIED = (
+    *("id", "run_id", "name", "user", "cluster", "project", "message", "exit_code", "queue", "partition"),
+    *("slurm_job_id", "slurm_state", "image", "image_digest", "nodes"),
+)
+_TIMES = ("created_at", "started_at", "ended_at", "state_changed_at", "estimated_start")
+
+
+def summaries(context: Context, jobs: Sequence[JobRow], trouble: str | None) -> list[Job]:
+    return [Job(**_summary(context, job, trouble)) for job in jobs]
+
+
+def details(context: Context, job_ids: Sequence[str], trouble: str | None) -> list[JobDetail]:
+    with context.database.transaction() as session:
+        jobs = queries.jobs_by_id(session, job_ids)
+        submissions = queries.submissions_of(session, job_ids)
+        attempts = queries.rows_of(session, AttemptRow, job_ids)
+        events = queries.rows_of(session, EventRow, job_ids)
+    return [
+        _detail(_summary(context, job, trouble), job, submissions[job.id], attempts[job.id], events[job.id])
+        for job in jobs
+    ]
+
+
+def _summary(context: Context, job: JobRow, trouble: str | None) -> dict[str, Any]:
+    state = State(job.state)
+    unsure = not state.ended and (job.missing_since is not None or job.cluster != context.cluster_if_known)
+    return {
+        **{name: getattr(job, name) for name in _COPIED},
+        **{name: moment(getattr(job, name)) for name in _TIMES},
+        "state": state,
+        "reason": _reason(job.reason),
+        "stale": unsure or (trouble is not None and (not state.ended or state is State.LOST)),
+        "tasks": None,
+    }
+
+
+def _detail(
+    summary: dict[str, Any], job: JobRow, submission: SubmissionRow, attempts: list[AttemptRow], events: list[EventRow]
+) -> JobDetail:
+    return JobDetail(
+        **summary,
+        spec=submission.spec,
+        attempts=[_attempt(row) for row in attempts],
+        events=[
+            Event(time=datetime.fromtimestamp(row.time, UTC), kind=row.kind, attempt=row.attempt, message=row.message)
+            for row in events
+        ],
+        outputs=[],
+        usage=_usage(attempts),
+        cost=Cost(),
+        folder=job.folder,
+        log_tail=_log_tail(job, attempts[-1]) if attempts and job.state in (State.FAILED, State.LOST) else [],
+    )
+
+
+def _attempt(row: AttemptRow) -> Attempt:
+    return Attempt(
+        number=row.number,
+        state=State(row.state),
+        reason=_reason(row.reason),
+        message=row.message,
+        exit_code=row.exit_code,
+        worker=row.worker,
+        nodes=row.nodes,
+        started_at=moment(row.started_at),
+        ended_at=moment(row.ended_at),
+    )
+
+
+def elapsed(attempt: AttemptRow) -> float | None:
+    """Accounting's figure, which leaves out time suspended; else by the clock."""
+    if attempt.elapsed is not None or attempt.started_at is None or attempt.state == State.LOST:
+        return attempt.elapsed
+    return max(0, round((attempt.ended_at or time.time()) - attempt.started_at))
+
+
+def _usage(attempts: Sequence[AttemptRow]) -> Usage:
+    seconds = [spent for attempt in attempts if (spent := elapsed(attempt)) is not None]
+    cpu = [attempt.cpu_seconds for attempt in attempts if attempt.cpu_seconds is not None]
+    return Usage(
+        elapsed_seconds=sum(seconds) if seconds else None,
+        cpu_seconds=round(sum(cpu), 3) if cpu else None,
+        peak_memory_mb=max((attempt.peak_memory_mb for attempt in attempts if attempt.peak_memory_mb), default=None),
+    )
+
+
+def _log_tail(job: JobRow, attempt: AttemptRow) -> list[str]:
+    files = log_files(Path(job.log_dir)) if job.log_dir else []
+    paths = [file.path for file in files if (file.attempt, file.worker) == (attempt.number, attempt.worker or 0)]
+    return last_lines(paths, _TAIL_LINES) or (
+        last_lines([JobFolder(Path(job.folder)).slurm_log], _TAIL_LINES) if job.reason == Reason.LAUNCH_FAILED else []
+    )
+
+
+def moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+def _reason(name: str | None) -> Reason | None:
+    return Reason(name) if name else None

@@ -1,0 +1,176 @@
+"""Checks a request, records it, and hands it to Slurm."""
+
+import hashlib
+import json
+import logging
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from sqlmodel import Session
+
+from gateway.errors import InputError, SlurmUnavailableError, StorageError
+from gateway.files import plain_storage_errors
+from gateway.ids import new_id, suffix_of
+from gateway.images.apptainer import Apptainer
+from gateway.images.cache import Image, ImageCache
+from gateway.lifecycle.states import Reason, State
+from gateway.operations.context import Context
+from gateway.operations.control import cancel
+from gateway.operations.dispatch import Dispatch, catch_up
+from gateway.operations.materialize import materialize
+from gateway.operations.refresh import Ask, refresh
+from gateway.plan.plan import Plan
+from gateway.plan.planner import plan_run
+from gateway.plan.resources import describe_request
+from gateway.plan.script import render_script
+from gateway.programs import user_name
+from gateway.slurm.rows import Partition
+from gateway.spec.request import RunRequest
+from gateway.store import history, queries
+from gateway.store.tables import JobRow, RunRow, SubmissionRow
+
+log = logging.getLogger("gateway")
+
+Recorded = list[tuple[JobRow, SubmissionRow]]
+
+
+@dataclass(frozen=True)
+class Options:
+    pinned: Mapping[str, Image] = field(default_factory=dict)
+    """Images to use as they are, by name, whatever their tag means by now."""
+
+
+def plan_on_cluster(context: Context, request: RunRequest) -> list[Plan]:
+    """With the controller down the queue is taken on trust, so that the job can still be recorded."""
+    partitions: Sequence[Partition] | None = None
+    with suppress(SlurmUnavailableError):
+        partitions = context.slurm().partitions()
+    return plan_run(request, context.config, partitions)
+
+
+def submit(context: Context, request: RunRequest, options: Options) -> list[str]:
+    """Returns the jobs' ids. A job that Slurm has not confirmed is left `created`."""
+    plans = plan_on_cluster(context, request)
+    run = RunRow(
+        id=new_id("run"),
+        name=plans[0].spec.name,
+        cluster=context.cluster,
+        fingerprint=_fingerprint(request),
+        created_at=time.time(),
+    )
+    recorded = _rows(context, run, plans, options)
+    job_ids = [job.id for job, _ in recorded]
+    try:
+        with context.database.lock(run.id):
+            with context.database.transaction() as session:
+                _insert(session, run, recorded)
+            _write_folders(context, run, recorded)
+            obstacle = Dispatch(context, run.id, fresh=True).complete()
+    except KeyboardInterrupt:
+        # Whoever presses Ctrl-C does not expect the next command to finish the submission.
+        if interrupted := [job.id for job in context.load(job_ids)]:
+            log.info("Interrupted. Cancelling %s.", ", ".join(interrupted[:5]) + (", ..." if interrupted[5:] else ""))
+            cancel(context, interrupted)
+        raise
+    jobs = context.load(job_ids)
+    _raise_if_rejected(context, jobs)
+    for job, plan in zip(jobs[:10], plans, strict=False):
+        if job.state != State.CREATED:
+            log.info("Submitted %s as Slurm job %s: %s", job.id, job.slurm_job_id, describe_request(plan))
+    if not obstacle:
+        catch_up(context, held_back=False)
+    return [job.id for job in jobs]
+
+
+def _fingerprint(request: RunRequest) -> str:
+    asked = [(str(job.base), job.data) for job in request.jobs]
+    return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
+
+
+def _rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Options) -> Recorded:
+    config = context.config
+    cache = ImageCache(config.images_dir, Apptainer(config.site.apptainer))
+    config.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    references = dict.fromkeys(plan.image for plan in plans if plan.image)
+    images = {reference: options.pinned.get(reference.text) or cache.obtain(reference) for reference in references}
+    with_disk = _partitions_that_declare_disk(context) if any(plan.spec.resources.disk for plan in plans) else set()
+    run.created_at = time.time()
+    recorded = []
+    for position, plan in enumerate(plans):
+        spec, job_id = plan.spec, new_id(plan.spec.name)
+        folder, image = config.jobs_dir / job_id, images[plan.image] if plan.image else None
+        log_dir = plan.log_dir(folder)
+        job = JobRow(
+            id=job_id,
+            suffix=suffix_of(job_id),
+            run_id=run.id,
+            position=position,
+            name=spec.name,
+            user=user_name(),
+            cluster=run.cluster,
+            project=spec.project,
+            queue=plan.queue,
+            partition=plan.partition,
+            image=str(spec.image),
+            image_digest=image.digest if image else None,
+            folder=str(folder),
+            log_dir=str(log_dir) if log_dir else None,
+            created_at=run.created_at,
+            state_changed_at=run.created_at,
+            reason=Reason.UNCONFIRMED,
+            message="Being handed to Slurm.",
+        )
+        disk = spec.resources.disk
+        submission = SubmissionRow(
+            job_id=job_id,
+            spec=spec.model_dump(mode="json"),
+            requested=plan.requested,
+            base=str(plan.base),
+            script=render_script(plan, folder, config.templates_dir),
+            image_path=str(image.path) if image else None,
+            sbatch_options=[f"--tmp={disk}M"] if disk and plan.partition in with_disk else [],
+        )
+        recorded.append((job, submission))
+    return recorded
+
+
+def _partitions_that_declare_disk(context: Context) -> set[str]:
+    """Elsewhere Slurm refuses `--tmp` outright, and the job's own check on the node stands alone."""
+    try:
+        return {partition for node in context.slurm().nodes() if node.disk_mb for partition in node.partitions}
+    except SlurmUnavailableError:
+        return set()
+
+
+def _insert(session: Session, run: RunRow, recorded: Recorded) -> None:
+    session.add(run)
+    for job, submission in recorded:
+        session.add_all((job, submission))
+        history.note(session, job, "created")
+
+
+def _write_folders(context: Context, run: RunRow, recorded: Recorded) -> None:
+    """All of them or none, so that a full disk leaves no half-made job."""
+    try:
+        with plain_storage_errors():
+            for job, submission in recorded:
+                materialize(run, job, submission)
+    except StorageError:
+        for job, _ in recorded:
+            shutil.rmtree(job.folder, ignore_errors=True)
+        with context.database.transaction() as session:
+            queries.forget(session, [job.id for job, _ in recorded])
+        raise
+
+
+def _raise_if_rejected(context: Context, jobs: Sequence[JobRow]) -> None:
+    rejected = [job for job in jobs if job.reason == Reason.REJECTED]
+    if not rejected:
+        return
+    if any(job.watch_until for job in rejected):
+        refresh(context, ask=Ask.NOW)  # Cancels the held copies.
+    culprits = [job for job in rejected if str(job.message).startswith("Slurm rejected")] or rejected
+    raise InputError(*(f"{job.name}: {job.message}" for job in culprits))

@@ -1,0 +1,63 @@
+"""One look at a cluster: at most one squeue and one sacct, however many jobs there are."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from gateway.errors import SlurmUnavailableError
+from gateway.lifecycle.evidence import Missing
+from gateway.lifecycle.states import has_ended
+from gateway.slurm.backend import Slurm
+from gateway.slurm.commands import IDS_PER_CALL
+from gateway.slurm.rows import AccountingRow, QueueRow
+from gateway.store.tables import JobRow
+
+
+@dataclass
+class Survey:
+    """Empty, it stands for not having asked."""
+
+    listing: dict[str, list[QueueRow]] = field(default_factory=lambda: defaultdict(list))
+    """By name."""
+    unlisted: Missing = Missing.UNASKED
+    trouble: str | None = None
+    _accounts: dict[str, list[AccountingRow] | Missing] = field(default_factory=dict)
+
+    @property
+    def answered(self) -> bool:
+        return self.unlisted is Missing.ABSENT
+
+    def ask_controller(self, slurm: Slurm) -> None:
+        try:
+            rows = slurm.jobs()
+        except SlurmUnavailableError as error:
+            self.unlisted, self.trouble = Missing.UNAVAILABLE, str(error)
+            return
+        self.unlisted = Missing.ABSENT
+        for row in rows:
+            self.listing[row.name].append(row)
+
+    def ask_accounting(self, slurm: Slurm, jobs: Sequence[JobRow]) -> None:
+        """Only about jobs of which an attempt may have ended; those with no known end come first."""
+        wanted = sorted(filter(self._may_have_accounts, jobs), key=lambda job: job.confirmed)[:IDS_PER_CALL]
+        if not wanted:
+            return
+        try:
+            rows = slurm.accounting([str(job.slurm_job_id) for job in wanted])
+        except SlurmUnavailableError:
+            self._accounts = {job.id: Missing.UNAVAILABLE for job in wanted}
+            return
+        grouped = defaultdict(list)
+        for row in sorted(rows, key=lambda row: row.submit or 0):
+            grouped[row.slurm_id, row.name].append(row)
+        self._accounts = {job.id: grouped[str(job.slurm_job_id), job.id] or Missing.ABSENT for job in wanted}
+
+    def controller(self, job: JobRow) -> QueueRow | Missing:
+        return next((row for row in self.listing.get(job.id, ()) if row.slurm_id == job.slurm_job_id), self.unlisted)
+
+    def accounting(self, job: JobRow) -> Sequence[AccountingRow] | Missing:
+        return self._accounts.get(job.id, Missing.UNASKED)
+
+    def _may_have_accounts(self, job: JobRow) -> bool:
+        row = self.controller(job)
+        return job.slurm_job_id is not None and (isinstance(row, Missing) or has_ended(row.state) or row.restarts > 0)

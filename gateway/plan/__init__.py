@@ -1,0 +1,1 @@
+"""Spec and site in, a frozen plan and its script out."""

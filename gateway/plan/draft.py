@@ -1,0 +1,38 @@
+"""A job on its way to a plan, with the problems found so far."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gateway.errors import Problem
+from gateway.site.model import Queue
+from gateway.slurm.rows import Partition
+from gateway.spec.document import KeyPath
+from gateway.spec.job import JobSpec
+from gateway.spec.layers import Layer, blame
+from gateway.spec.request import JobRequest
+
+
+@dataclass
+class Draft:
+    request: JobRequest
+    layers: list[Layer]
+    """Weakest first."""
+    spec: JobSpec = field(init=False)
+    queue_name: str | None = None
+    queue: Queue = field(default_factory=Queue)
+    partition: Partition | None = None
+    """None when Slurm was not asked."""
+    problems: list[Problem] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def base(self) -> Path:
+        return self.request.base
+
+    def refuse(self, path: KeyPath, message: str) -> None:
+        """Says nothing about a field that was set aside as broken, whose own error has been noted."""
+        if not self.is_broken(str(path[0])):
+            self.problems.append(blame(self.layers, path, message, self.request.own))
+
+    def is_broken(self, name: str) -> bool:
+        return any(name in layer.broken for layer in self.layers)

@@ -1,0 +1,39 @@
+"""A job with every question answered."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gateway.images.reference import ImageReference
+from gateway.spec.job import JobSpec, Mount
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Site templates see this as `plan`."""
+
+    spec: JobSpec
+    """With all defaults applied."""
+    requested: dict[str, Any]
+    """As the user gave it, which is what `clone` starts from."""
+    base: Path
+    queue: str | None
+    partition: str | None
+    image: ImageReference | None
+    mounts: tuple[Mount, ...]
+    workdir: str | None
+    """None for the image's own."""
+    log_root: Path | None
+    collect_logs: bool
+    directives: dict[str, Any]
+    """sbatch options for the resources and the queue."""
+    gpu_flag: str | None
+    scratch_root: str | None
+    apptainer: str | None
+    setup: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
+
+    def log_dir(self, folder: Path) -> Path | None:
+        if not self.collect_logs:
+            return None
+        return self.log_root / folder.name if self.log_root else folder

@@ -1,0 +1,89 @@
+"""Turns a request into plans, or into an error that lists everything wrong with it."""
+
+import logging
+from collections.abc import Sequence
+
+from gateway.errors import InputError
+from gateway.images.reference import ImageReference, parse_image
+from gateway.plan import filesystem, queues, resources
+from gateway.plan.draft import Draft
+from gateway.plan.plan import Plan
+from gateway.site.config import Config
+from gateway.slurm.rows import Partition
+from gateway.spec.job import NO_IMAGE, JobSpec
+from gateway.spec.layers import Layer, merge
+from gateway.spec.request import JobRequest, RunRequest
+
+log = logging.getLogger("gateway")
+
+
+def plan_run(request: RunRequest, config: Config, partitions: Sequence[Partition] | None = None) -> list[Plan]:
+    drafts = [_draft(job, config, partitions) for job in request.jobs]
+    plans = [_plan(draft, config) for draft in drafts]
+    if problems := [*request.problems, *(problem for draft in drafts for problem in draft.problems)]:
+        raise InputError(*sorted(problems, key=lambda problem: (len(problem.place), problem.place)))
+    for plan in plans:
+        for warning in plan.warnings:
+            log.warning("%s: %s", plan.spec.name, warning)
+    return plans
+
+
+def _draft(request: JobRequest, config: Config, partitions: Sequence[Partition] | None) -> Draft:
+    draft = Draft(request, [config.personal, *request.layers])
+    draft.problems += [problem for layer in request.layers for problem in layer.problems]
+    asked = merge(config.personal.data, request.data)
+    queues.choose_queue(draft, asked.get("queue"), config.site, partitions)
+    draft.layers.insert(0, _queue_layer(draft, config))
+    data = merge(draft.layers[0].data, asked)
+    for name, example in (("name", "my-job"), ("image", "python:3.12")):
+        if name not in data:
+            draft.refuse((name,), f'is required. Add "{name}: {example}", or pass --{name}.')
+    draft.spec = JobSpec.model_validate({"name": "unnamed", **data})
+    return draft
+
+
+def _queue_layer(draft: Draft, config: Config) -> Layer:
+    queue = draft.queue
+    defaults = queue.defaults.model_dump(exclude_none=True)
+    image = {"image": defaults.pop("image")} if "image" in defaults else {}
+    # A job that names no time would get the partition's, which may be above the queue's limit.
+    implied = {"gpu_type": queue.gpu_type, "timeout": queue.limits.timeout}
+    amounts = {name: value for name, value in implied.items() if value} | defaults
+    return Layer({**image, "resources": amounts}, config.site_document, ("queues", draft.queue_name or "", "defaults"))
+
+
+def _plan(draft: Draft, config: Config) -> Plan:
+    spec, site = draft.spec, config.site
+    queues.check_limits(draft)
+    gpu_flag = {"nvidia": "--nv", "amd": "--rocm"}[draft.queue.gpu_vendor]
+    return Plan(
+        spec=spec,
+        requested=draft.request.data,
+        base=draft.base,
+        queue=draft.queue_name or (draft.partition.name if draft.partition else None),
+        partition=draft.partition.name if draft.partition else draft.queue.partition or draft.queue_name,
+        image=_image(draft),
+        mounts=filesystem.plan_mounts(draft),
+        workdir=filesystem.plan_workdir(draft),
+        log_root=filesystem.plan_log_root(draft),
+        collect_logs=site.logs.collect if spec.logs.collect is None else spec.logs.collect,
+        directives=resources.directives(draft),
+        gpu_flag=gpu_flag if spec.resources.gpu else None,
+        scratch_root=site.paths.scratch,
+        apptainer=site.apptainer.path,
+        setup=tuple(site.apptainer.setup),
+        warnings=tuple(draft.warnings),
+    )
+
+
+def _image(draft: Draft) -> ImageReference | None:
+    image = draft.spec.image
+    if image == NO_IMAGE and draft.spec.command is None:
+        draft.refuse(("command",), 'is required with "image: none", which has no entrypoint. Add one.')
+    if image is None or image == NO_IMAGE:
+        return None
+    try:
+        return parse_image(image, draft.base)
+    except ValueError as error:
+        draft.refuse(("image",), str(error))
+        return None

@@ -1,0 +1,86 @@
+"""Renders a plan as an sbatch script."""
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from gateway.errors import InputError, Problem
+from gateway.plan import quoting
+from gateway.plan.plan import Plan
+from gateway.plan.resources import time_limit
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel carries the templates inside the package; a checkout keeps them beside it.
+TEMPLATES = _PACKAGE / "_templates" if (_PACKAGE / "_templates").is_dir() else _PACKAGE.parent / "templates"
+_BASH_OR_SH = 'if command -v bash >/dev/null; then exec bash -c "$0"; else exec sh -c "$0"; fi'
+
+
+@cache
+def runtime() -> str:
+    """The shell library that each job gets a copy of, so that an upgrade cannot change a queued job."""
+    return "\n".join(file.read_text(encoding="utf-8") for file in sorted((TEMPLATES / "runtime").glob("*.sh")))
+
+
+@cache
+def _environment(site_templates: Path) -> jinja2.Environment:
+    own = jinja2.FileSystemLoader(TEMPLATES)
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader(
+            [jinja2.PrefixLoader({"gateway": own}), jinja2.FileSystemLoader(site_templates), own]
+        ),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+    environment.filters.update(shell=quoting.shell, bind=quoting.bind)
+    environment.globals.update(option=quoting.option)
+    return environment
+
+
+def render_script(plan: Plan, folder: Path, site_templates: Path) -> str:
+    """The job's id is the name of its folder."""
+    if re.search(r"[\x00-\x1f]", str(folder)):
+        raise InputError(f"{str(folder)!r} holds a control character, which sbatch cannot take. Change GATEWAY_HOME.")
+    directives = {"job-name": folder.name, **plan.directives, "chdir": folder}
+    directives |= {"output": "slurm.log", "open-mode": "append", "export": "ALL"}
+    try:
+        template = _environment(site_templates).get_template("job.sh.j2")
+        return template.render(plan=plan, spec=plan.spec, directives=directives, settings=_settings(plan, folder))
+    except jinja2.TemplateSyntaxError as error:
+        raise InputError(
+            Problem(f"{error.filename}:{error.lineno}", "", f"{error.message} Fix the template.")
+        ) from None
+    except (jinja2.TemplateError, RecursionError, TypeError) as error:
+        advice = 'It should start with {% extends "gateway/job.sh.j2" %} and override blocks.'
+        raise InputError(Problem(str(site_templates / "job.sh.j2"), "", f"{error}. {advice}")) from None
+
+
+def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
+    """The shell variables that runtime.sh reads."""
+    spec = plan.spec
+    return {
+        "job_id": folder.name,
+        "job_name": spec.name,
+        "folder": folder,
+        "logs": plan.log_dir(folder),
+        "workers": spec.workers,
+        "processes": 1,
+        "time_limit": time_limit(spec.resources) or 0,
+        "disk_mb": spec.resources.disk or 0,
+        "shm_mb": spec.resources.shm or 0,
+        "scratch_root": plan.scratch_root,
+        "contained": "yes" if plan.image else "",
+        "apptainer": plan.apptainer,
+        "needs": [mount.source for mount in plan.mounts],
+        "workdir": plan.workdir,
+        "variables": [f"{name}={value}" for name, value in spec.environment.items()],
+        "command": _arguments(spec.command),
+    }
+
+
+def _arguments(command: str | list[str] | None) -> list[str]:
+    return ["/bin/sh", "-c", _BASH_OR_SH, command] if isinstance(command, str) else command or []

@@ -1,0 +1,84 @@
+"""Finds and reads the site file and personal defaults, and says where the gateway keeps things."""
+
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from string import Template
+from typing import Self
+
+import platformdirs
+
+from gateway.errors import InputError, suggest
+from gateway.home import gateway_home
+from gateway.programs import user_name
+from gateway.site.model import Site
+from gateway.spec.document import Document, read_document
+from gateway.spec.layers import Layer
+from gateway.spec.validation import validate
+
+DEFAULT_SITE_FILE = Path("/etc/gateway/site.yaml")
+
+
+def expand_path(text: str, base: Path) -> Path:
+    expanded = Template(text).safe_substitute(USER=user_name(), HOME=Path.home())
+    return Path(os.path.abspath(base / os.path.expanduser(expanded)))
+
+
+def read_site(path: Path) -> tuple[Site, Document]:
+    document = read_document(path)
+    document.data = {} if document.data is None else document.data
+    site = validate(Site, document)
+    if site.queues and site.default_queue and site.default_queue not in site.queues:
+        message = f'"{site.default_queue}" is not a queue. {suggest(site.default_queue, site.queues)}'
+        raise InputError(document.problem(("default_queue",), message))
+    return site, document
+
+
+@dataclass(frozen=True)
+class Config:
+    home: Path
+    site: Site = field(default_factory=Site.model_construct)
+    site_file: Path = DEFAULT_SITE_FILE
+    site_document: Document = field(default_factory=lambda: Document(None))
+    personal_file: Path | None = None
+
+    @classmethod
+    def load(cls, home: str | os.PathLike[str] | None = None, site_file: str | os.PathLike[str] | None = None) -> Self:
+        home = gateway_home(home)
+        personal = platformdirs.user_config_path("gateway") / "config.yaml"
+        site_file = site_file or os.environ.get("GATEWAY_SITE_CONFIG")
+        if not site_file and not os.path.exists(DEFAULT_SITE_FILE):
+            return cls(home, personal_file=personal)
+        path = Path(os.path.abspath(site_file or DEFAULT_SITE_FILE))
+        site, document = read_site(path)
+        return cls(home, site, path, document, personal)
+
+    @cached_property
+    def personal(self) -> Layer:
+        """The job fields in the user's own file, at its top or under `defaults`."""
+        if self.personal_file is None or not os.path.exists(self.personal_file):
+            return Layer({})
+        document = read_document(self.personal_file)
+        if isinstance(document.data, dict) and set(document.data) == {"defaults"}:
+            layer = Layer.read(document.data["defaults"] or {}, document, ("defaults",), named=False)
+        else:
+            layer = Layer.read(document.data or {}, document, named=False)
+        if problems := [*document.problems, *layer.problems]:
+            raise InputError(*problems)
+        return layer
+
+    @cached_property
+    def jobs_dir(self) -> Path:
+        return self._site_path(self.site.paths.jobs) or self.home / "jobs"
+
+    @cached_property
+    def images_dir(self) -> Path:
+        return self._site_path(self.site.paths.images) or self.home / "images"
+
+    @cached_property
+    def templates_dir(self) -> Path:
+        return self._site_path(self.site.paths.templates) or self.site_file.parent / "templates"
+
+    def _site_path(self, text: str | None) -> Path | None:
+        return expand_path(text, self.site_file.parent) if text else None

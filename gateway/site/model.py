@@ -1,0 +1,101 @@
+"""The site file. Each field's description feeds the reference page."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from gateway.spec.fields import (
+    Count,
+    Line,
+    Megabytes,
+    Model,
+    OneOrMany,
+    Positive,
+    SiteSeconds,
+    SiteTimeLimit,
+    Text,
+    Word,
+)
+from gateway.spec.job import Resources
+
+
+class QueueDefaults(Resources):
+    """What a job gets when it does not say."""
+
+    timeout: SiteTimeLimit | None = Field(None, description="Time limit, with a unit.")
+    image: Line | None = Field(None, description="The image.")
+
+
+class Limits(Model):
+    """The most that a job may ask for. A request above one is refused, never reduced."""
+
+    cpu: Positive | None = Field(None, description="CPUs per worker.")
+    memory: Megabytes | None = Field(None, description="Memory per worker, `shm` included.")
+    gpu: Count | None = Field(None, description="GPUs per worker.")
+    disk: Megabytes | None = Field(None, description="Scratch space per worker.")
+    workers: Positive | None = Field(None, description="Workers.")
+    timeout: SiteTimeLimit | None = Field(None, description="Time limit, with a unit.")
+
+
+class Queue(Model):
+    """A name that users pick, and what it means to Slurm."""
+
+    partition: Line | None = Field(None, description="The Slurm partition. Default: the queue's name.")
+    description: Line | None = Field(None, description="Shown to users.")
+    gpu_type: Word | None = Field(None, description="The kind of GPU that jobs get.")
+    gpu_vendor: Literal["nvidia", "amd"] = Field("nvidia", description="Chooses Apptainer's `--nv` or `--rocm`.")
+    defaults: QueueDefaults = Field(default_factory=QueueDefaults, description="What a job gets when it does not say.")
+    limits: Limits = Field(default_factory=Limits, description="The most that a job may ask for.")
+
+
+class Paths(Model):
+    """Where things are kept. `$USER`, `$HOME` and `~` are expanded."""
+
+    jobs: Line | None = Field(None, description="Job folders. Default: `jobs` in `$GATEWAY_HOME`.")
+    images: Line | None = Field(None, description="The image cache. Default: `images` in `$GATEWAY_HOME`.")
+    scratch: Line | None = Field(
+        None, description="Node-local space for `/tmp`; variables expand on the node. Default: its `$TMPDIR` or `/tmp`."
+    )
+    templates: Line | None = Field(
+        None,
+        description="A folder whose `job.sh.j2` overrides blocks of the script. Default: `templates` beside this file.",
+    )
+
+
+class SlurmSettings(Model):
+    """How to reach Slurm."""
+
+    bin_dir: Line | None = Field(None, description="Where sbatch and its siblings are. Default: on `PATH`.")
+    command_timeout: SiteTimeLimit = Field(60, description="How long one Slurm call may take.")
+    min_poll_interval: SiteSeconds = Field(
+        0, description="The least time between two refreshes, shared by all of a user's commands."
+    )
+    patience: SiteTimeLimit = Field(
+        600, description="How long `wait` bears with an unreachable Slurm, or with a job that needs a person."
+    )
+
+
+class ApptainerSettings(Model):
+    """How to reach Apptainer."""
+
+    path: Line | None = Field(None, description="The program. Default: `apptainer` on `PATH`.")
+    setup: Annotated[list[Text], OneOrMany] = Field(
+        default_factory=list, description="Shell lines to run first, like `module load apptainer`."
+    )
+
+
+class LogSettings(Model):
+    """What becomes of jobs' output."""
+
+    collect: bool = Field(True, description="Whether output is kept when a job does not say.")
+
+
+class Site(Model):
+    """What a cluster offers. Everything is optional."""
+
+    default_queue: Line | None = Field(None, description="The queue of a job that names none.")
+    queues: dict[Word, Queue] = Field(default_factory=dict, description="Default: one for each partition.")
+    paths: Paths = Field(default_factory=Paths, description="Where things are kept.")
+    logs: LogSettings = Field(default_factory=LogSettings, description="What becomes of jobs' output.")
+    slurm: SlurmSettings = Field(default_factory=SlurmSettings, description="How to reach Slurm.")
+    apptainer: ApptainerSettings = Field(default_factory=ApptainerSettings, description="How to reach Apptainer.")

@@ -1,0 +1,69 @@
+"""The default backend: Slurm's own commands."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from gateway.errors import SlurmUnavailableError
+from gateway.slurm import tables
+from gateway.slurm.rows import AccountingRow, Node, Partition, QueueRow
+from gateway.slurm.tools import SlurmRefusedError, SlurmTools
+
+# Keeps a list of ids within the longest argument that Linux allows.
+IDS_PER_CALL = 10_000
+
+
+class CommandsBackend:
+    def __init__(self, tools: SlurmTools) -> None:
+        self._tools = tools
+
+    def jobs(self) -> list[QueueRow]:
+        mark = _random_mark()
+        columns = ",".join(f"{column}:{mark}" for column in tables.QUEUE_COLUMNS)
+        output = self._tools.ask("squeue", "--all", "--states=all", f"--user={os.getuid()}", f"--Format={columns}")
+        return tables.queue_rows(output, mark)
+
+    def accounting(self, slurm_ids: Sequence[str]) -> list[AccountingRow]:
+        mark = _random_mark()
+        options = ("--parsable2", f"--delimiter={mark}", "--duplicates", "--noconvert")
+        columns = f"--format={','.join(tables.ACCOUNTING_COLUMNS)}"
+        rows = []
+        for batch in _batches(slurm_ids):
+            try:
+                output = self._tools.ask("sacct", *options, columns, f"--jobs={','.join(batch)}")
+            except SlurmUnavailableError as error:
+                if re.search("accounting storage is disabled|sacct is not (on|in) ", str(error), re.IGNORECASE):
+                    return []
+                raise
+            rows += tables.accounting_rows(output, mark, os.getuid())
+        return rows
+
+    def partitions(self) -> list[Partition]:
+        return tables.partitions(self._tools.ask("scontrol", "--all", "--oneliner", "show", "partition"))
+
+    def nodes(self) -> list[Node]:
+        return tables.nodes(self._tools.ask("scontrol", "--all", "--oneliner", "--details", "show", "node"))
+
+    def cancel(self, slurm_ids: Sequence[str]) -> None:
+        for batch in _batches(slurm_ids):
+            try:
+                self._tools.tell("scancel", *batch)
+            except SlurmRefusedError as error:
+                if not re.search("Invalid job id|already (completing|finished)", str(error)):
+                    raise
+
+    def hold(self, slurm_ids: Sequence[str]) -> None:
+        for batch in _batches(slurm_ids):
+            self._tools.tell("scontrol", "uhold", ",".join(batch))
+
+    def release(self, slurm_ids: Sequence[str]) -> None:
+        for batch in _batches(slurm_ids):
+            self._tools.tell("scontrol", "release", ",".join(batch))
+
+
+def _random_mark() -> str:
+    return f"|{os.urandom(4).hex()}|"
+
+
+def _batches(slurm_ids: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (slurm_ids[start : start + IDS_PER_CALL] for start in range(0, len(slurm_ids), IDS_PER_CALL))

@@ -1,0 +1,74 @@
+"""What Slurm says, in types. Times are seconds since the epoch, and what Slurm does not know is None."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class QueueRow:
+    """A job as the controller sees it. For an array, `tasks` holds the indexes that the row stands for."""
+
+    slurm_id: str
+    name: str
+    state: str
+    reason: str = ""
+    restarts: int = 0
+    partition: str | None = None
+    nodes: tuple[str, ...] = ()
+    start: int | None = None
+    end: int | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    tasks: tuple[int, ...] | None = None
+
+    @property
+    def held_by_user(self) -> bool:
+        return self.state == "PENDING" and self.reason == "JobHeldUser"
+
+
+@dataclass(frozen=True, slots=True)
+class AccountingRow:
+    """One attempt of a job in accounting, with its steps folded in."""
+
+    slurm_id: str
+    name: str
+    state: str
+    cancelled_by: int | None = None
+    nodes: tuple[str, ...] = ()
+    submit: int | None = None
+    start: int | None = None
+    end: int | None = None
+    elapsed: int | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    step_out_of_memory: bool = False
+    cpu_seconds: float | None = None
+    peak_memory_mb: float | None = None
+    allocated: dict[str, float] = field(default_factory=dict)
+    tasks: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Partition:
+    name: str
+    default: bool = False
+    state: str = "UP"
+    max_seconds: int | None = None
+    default_seconds: int | None = None
+    max_nodes: int | None = None
+    billing_weights: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    partitions: tuple[str, ...]
+    available: bool
+    cpus: int
+    memory_mb: int
+    disk_mb: int = 0
+    gpus: dict[str, int] = field(default_factory=dict)
+    """By type; "" for GPUs that have none."""
+    used_cpus: int = 0
+    used_memory_mb: int = 0
+    used_gpus: int = 0
+    features: tuple[str, ...] = ()

@@ -1,0 +1,91 @@
+"""Every submission goes through sbatch, so that the site's filters apply. This module reads its answer."""
+
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gateway.errors import SlurmUnavailableError
+from gateway.slurm.tools import PASSING_TROUBLE, SlurmTools, complaint
+
+_JOB_ID = re.compile(r"^(?:Submitted batch job )?([1-9][0-9]*)(?:(?:;| on cluster )(\S+))?\s*$", re.MULTILINE)
+# Size and time violations end in the same sentence as these, so only the limit's own name tells them apart.
+_SUBMIT_LIMIT = re.compile(r"(Max|Grp)Submit\w*|job queue full|MaxJobCount|Unable to create job record", re.IGNORECASE)
+_PLAIN_WORDS = {
+    r"Invalid partition": "the partition does not exist. Choose another queue",
+    r"Invalid account|Invalid qos": "you may not use that account or QOS here. Choose another project or queue",
+    r"Invalid generic resource|Invalid Trackable|Invalid GRES": "no node has such GPUs. Check gpu and gpu_type",
+    r"Invalid feature": "no node has that feature. Check the constraint",
+    r"Memory specification|memory limit": "no node has that much memory. Ask for less",
+    r"Temporary disk": "no node has that much scratch space. Ask for less disk",
+    r"Node count|More processors": "the queue has too few nodes or CPUs. Ask for fewer workers or CPUs",
+    r"node configuration": "no node is that large. Ask for fewer CPUs or GPUs, or less memory",
+    r"MaxWall|time limit is invalid": "the time limit is above what you may use. Lower the timeout",
+    r"violates accounting": "the request is above a limit of your account or QOS. Ask for less",
+    r"(unrecognized|ambiguous) option|option .* (is ambiguous|requires an arg|doesn't allow)": (
+        'sbatch does not take an option under "slurm". Check its name and value'
+    ),
+    r"permission denied|not permitted": "you may not use this queue or option. Choose another",
+}
+
+
+@dataclass(frozen=True)
+class Accepted:
+    slurm_id: str
+    cluster: str | None = None
+    clean: bool = True
+    """False when a wrapper printed more than the id, which makes the id worth checking."""
+
+
+@dataclass(frozen=True)
+class Rejected:
+    message: str
+
+
+@dataclass(frozen=True)
+class Limited:
+    """Too many jobs are queued. The same request will be accepted later."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class Doubtful:
+    """The controller may have the job, or may yet get it."""
+
+    message: str
+
+
+Answer = Accepted | Rejected | Limited | Doubtful
+
+
+def submit_held(tools: SlurmTools, script: Path, options: Sequence[str] = (), *, own_account: bool = False) -> Answer:
+    # Some sites rely on this variable, but it would beat the script's own directive.
+    account = None if own_account else os.environ.get("SBATCH_ACCOUNT")
+    variables = {"SBATCH_ACCOUNT": account} if account else {}
+    try:
+        return read_answer(tools.run("sbatch", "--parsable", "--hold", *options, str(script), variables=variables))
+    except SlurmUnavailableError as error:
+        return Doubtful(str(error).rstrip("."))
+
+
+def read_answer(result: subprocess.CompletedProcess[str]) -> Answer:
+    if result.returncode == 0:
+        ids = set(_JOB_ID.findall(result.stdout))
+        if len(ids) != 1:
+            return Doubtful("sbatch did not print one job id")
+        slurm_id, cluster = ids.pop()
+        return Accepted(slurm_id, cluster or None, clean=result.stdout.strip() == slurm_id)
+    said = complaint("sbatch", result)
+    everything = f"{result.stdout}\n{result.stderr}".strip()
+    # A banner may hold any word, so Slurm's own last sentence counts where there is one.
+    verdict = everything.rpartition("Batch job submission failed")[2]
+    if _SUBMIT_LIMIT.search(everything):
+        return Limited(said)
+    killed = result.returncode < 0 or result.returncode == 124 or 128 < result.returncode < 160
+    if killed or not everything or PASSING_TROUBLE.search(verdict):
+        return Doubtful(said)
+    plain = next((words for sign, words in _PLAIN_WORDS.items() if re.search(sign, everything, re.IGNORECASE)), None)
+    return Rejected(f"{plain}. (sbatch: {said})" if plain else said)

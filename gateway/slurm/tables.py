@@ -1,0 +1,152 @@
+"""The columns that we ask Slurm's commands for, and how their output becomes rows.
+
+`--json` changes shape between releases, so this reads text. A job's name may hold any character, so cells end in a
+random mark. The header carries the mark too, which tells an empty table from output that is no table.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from gateway.errors import SlurmUnavailableError
+from gateway.slurm import values
+from gateway.slurm.rows import AccountingRow, Node, Partition, QueueRow
+
+QUEUE_COLUMNS = (
+    *("ArrayJobID", "ArrayTaskID", "Name", "State", "Reason", "RestartCnt"),
+    *("Partition", "NodeList", "StartTime", "EndTime", "exit_code"),
+)
+ACCOUNTING_COLUMNS = (
+    *("JobID", "UID", "JobName", "State", "NodeList", "Submit", "Start", "End"),
+    *("ElapsedRaw", "ExitCode", "TotalCPU", "MaxRSS", "AllocTRES"),
+)
+_UNUSABLE_NODE = re.compile(r"DOWN|DRAIN|FAIL|NOT_RESPONDING|MAINT|FUTURE|INVAL|UNKNOWN|RESERVED")
+
+
+def _cells(output: str, mark: str, columns: Sequence[str], command: str) -> Iterator[dict[str, str]]:
+    if mark not in output:
+        raise SlurmUnavailableError(f"{command} printed something that is not its table. Try it by hand.")
+    # A line that ends inside a name has too few cells, and is passed over.
+    lines = (line.removesuffix(mark).split(mark) for line in output.split("\n") if mark in line)
+    next(lines)
+    return (dict(zip(columns, map(str.strip, cells), strict=True)) for cells in lines if len(cells) == len(columns))
+
+
+def queue_rows(output: str, mark: str) -> list[QueueRow]:
+    rows = []
+    for cell in _cells(output, mark, QUEUE_COLUMNS, "squeue"):
+        exit_code, signal = values.exit_status(cell["exit_code"])
+        rows.append(
+            QueueRow(
+                slurm_id=cell["ArrayJobID"],
+                name=cell["Name"],
+                state=cell["State"],
+                reason="" if cell["Reason"] == "None" else cell["Reason"],
+                restarts=values.number(cell["RestartCnt"]) or 0,
+                partition=cell["Partition"] or None,
+                nodes=values.hostnames(cell["NodeList"]),
+                start=values.moment(cell["StartTime"]),
+                end=values.moment(cell["EndTime"]),
+                exit_code=exit_code,
+                signal=signal,
+                tasks=values.indexes(cell["ArrayTaskID"]),
+            )
+        )
+    return rows
+
+
+def accounting_rows(output: str, mark: str, uid: int) -> list[AccountingRow]:
+    """The rows of user `uid` alone, since Slurm reuses job ids."""
+    rows: list[AccountingRow] = []
+    current = None
+    for cell in _cells(output, mark, ACCOUNTING_COLUMNS, "sacct"):
+        job, is_step, _ = cell["JobID"].partition(".")
+        if not is_step:
+            current = job if values.number(cell["UID"]) == uid else None
+            if current:
+                rows.append(_accounting_row(cell))
+        elif job == current:
+            rows[-1] = _with_step(rows[-1], cell)
+    return rows
+
+
+def _accounting_row(cell: dict[str, str]) -> AccountingRow:
+    slurm_id, _, tasks = cell["JobID"].partition("_")
+    state, _, by = cell["State"].partition(" by ")
+    exit_code, signal = values.exit_status(cell["ExitCode"])
+    return AccountingRow(
+        slurm_id=slurm_id,
+        name=cell["JobName"],
+        state=state,
+        cancelled_by=values.number(by),
+        nodes=values.hostnames(cell["NodeList"]),
+        submit=values.moment(cell["Submit"]),
+        start=values.moment(cell["Start"]),
+        end=values.moment(cell["End"]),
+        elapsed=values.number(cell["ElapsedRaw"]),
+        exit_code=exit_code,
+        signal=signal,
+        cpu_seconds=values.seconds(cell["TotalCPU"]),
+        allocated=values.resources(cell["AllocTRES"]),
+        tasks=values.indexes(tasks),
+    )
+
+
+def _with_step(row: AccountingRow, cell: dict[str, str]) -> AccountingRow:
+    peak = max(row.peak_memory_mb or 0, values.megabytes(cell["MaxRSS"]) or 0) or None
+    out_of_memory = row.step_out_of_memory or cell["State"].startswith("OUT_OF_ME")
+    return replace(row, peak_memory_mb=peak, step_out_of_memory=out_of_memory)
+
+
+def _records(output: str, first_key: str) -> Iterator[dict[str, str]]:
+    for line in output.splitlines():
+        if line.startswith(f"{first_key}="):
+            # Reversed, so that free text near the end of the line cannot replace a field.
+            yield dict(reversed(re.findall(r"(\w+)=(\S*)", line)))
+
+
+def partitions(output: str) -> list[Partition]:
+    return [
+        Partition(
+            name=record["PartitionName"],
+            default=record.get("Default") == "YES",
+            state=record.get("State", "UP"),
+            max_seconds=int(values.seconds(record.get("MaxTime", "")) or 0) or None,
+            default_seconds=int(values.seconds(record.get("DefaultTime", "")) or 0) or None,
+            max_nodes=values.number(record.get("MaxNodes", "")),
+            billing_weights=values.billing_weights(record.get("TRESBillingWeights", "")),
+        )
+        for record in _records(output, "PartitionName")
+    ]
+
+
+def node_is_usable(state: str) -> bool:
+    return not _UNUSABLE_NODE.search(state)
+
+
+def nodes(output: str) -> list[Node]:
+    return [
+        Node(
+            name=record["NodeName"],
+            partitions=_names(record.get("Partitions", "")),
+            available=node_is_usable(record.get("State", "")),
+            cpus=values.number(record.get("CPUEfctv") or record.get("CPUTot", "")) or 0,
+            memory_mb=values.number(record.get("RealMemory", "")) or 0,
+            disk_mb=values.number(record.get("TmpDisk", "")) or 0,
+            gpus=values.gpus(record.get("Gres", "")),
+            used_cpus=values.number(record.get("CPUAlloc", "")) or 0,
+            used_memory_mb=values.number(record.get("AllocMem", "")) or 0,
+            used_gpus=sum(values.gpus(record.get("GresUsed", "")).values()),
+            features=_names(record.get("AvailableFeatures", "")),
+        )
+        for record in _records(output, "NodeName")
+    ]
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(name for name in text.split(",") if name not in ("", "(null)"))
+
+
+def settings(output: str) -> dict[str, str]:
+    """What `scontrol show config` prints."""
+    return dict(re.findall(r"^(\w+) *= *(.*?) *$", output, re.MULTILINE))

@@ -1,0 +1,84 @@
+"""Runs Slurm's commands."""
+
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+from gateway.errors import GatewayError, SlurmUnavailableError
+from gateway.programs import run_program, search_path, small_environment
+
+# Anything else, such as SBATCH_*, SQUEUE_* or the SLURM_* of an enclosing job, would change a command silently.
+_KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "LD_LIBRARY_PATH", "KRB5CCNAME", "MODULEPATH")
+_READABLE_OUTPUT = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+
+PASSING_TROUBLE = re.compile(
+    r"timed? ?out|unable to contact|connection|communication|zero bytes|temporarily|try again|standby|shutting down"
+    r"|authentication|munge|credential|socket|unexpected (message|missing)|message (send|receive)|i/o error"
+    r"|rpc rate|unable to (resolve|establish)|configuration source|transport endpoint",
+    re.IGNORECASE,
+)
+
+
+class SlurmRefusedError(GatewayError):
+    """Slurm answered, and the answer was no."""
+
+
+@dataclass(frozen=True)
+class SlurmTools:
+    bin_dir: str | None = None
+    timeout: float = 60
+    cluster: str | None = None
+    """Set only for a job that the site routed elsewhere, since `--clusters` depends on slurmdbd."""
+
+    def on(self, cluster: str | None) -> Self:
+        return replace(self, cluster=cluster)
+
+    def locate(self, command: str) -> str:
+        if found := shutil.which(command, path=self.bin_dir or search_path()):
+            return found
+        where = f"in {self.bin_dir}" if self.bin_dir else "on PATH"
+        raise SlurmUnavailableError(
+            f"Slurm's {command} is not {where}. Run this on a login node, or set slurm.bin_dir in the site file."
+        )
+
+    def command_line(self, command: str, *arguments: str) -> list[str]:
+        return [self.locate(command), *([f"--clusters={self.cluster}"] if self.cluster else []), *arguments]
+
+    def environment(self) -> dict[str, str]:
+        return small_environment(_KEPT_VARIABLES, self.bin_dir)
+
+    def run(self, command: str, *arguments: str, variables: Mapping[str, str]) -> subprocess.CompletedProcess[str]:
+        try:
+            return run_program(
+                self.command_line(command, *arguments), {**self.environment(), **variables}, self.timeout
+            )
+        except subprocess.TimeoutExpired:
+            raise SlurmUnavailableError(f"{command} gave no answer within {self.timeout:g} seconds.") from None
+        except OSError as error:
+            raise SlurmUnavailableError(f"{command} could not be started: {error.strerror}.") from None
+
+    def ask(self, command: str, *arguments: str) -> str:
+        """The output of a question. Any failure means that there is no answer."""
+        result = self.run(command, *arguments, variables=_READABLE_OUTPUT)
+        # sacct can lose slurmdbd after printing its header, and still exit 0.
+        errors = "\n".join(line for line in result.stderr.splitlines() if "error:" in line)
+        if result.returncode or PASSING_TROUBLE.search(errors):
+            raise SlurmUnavailableError(f"Slurm did not answer: {complaint(command, result)}")
+        return result.stdout
+
+    def tell(self, command: str, *arguments: str) -> None:
+        result = self.run(command, *arguments, variables={})
+        if result.returncode < 0 or (result.returncode and PASSING_TROUBLE.search(result.stderr)):
+            raise SlurmUnavailableError(f"Slurm did not answer: {complaint(command, result)}")
+        if result.returncode:
+            raise SlurmRefusedError(f"Slurm refused: {complaint(command, result)}")
+
+
+def complaint(command: str, result: subprocess.CompletedProcess[str]) -> str:
+    """What a command said, on one line."""
+    lines = (result.stderr.strip() or result.stdout.strip()).splitlines()
+    said = dict.fromkeys(re.sub(rf"^(\S*{command}: )?(error: )?", "", line).strip() for line in lines[-6:])
+    return "; ".join(filter(None, said))[:600] or f"{command} exited with {result.returncode}"

@@ -1,0 +1,94 @@
+"""Parsers for Slurm's notations. None of them raises on a value it does not know."""
+
+import re
+from itertools import product
+
+_MB_PER_SUFFIX = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
+_MOST_EXPANDED = 4_000_001
+
+
+def number(text: str) -> int | None:
+    return int(text) if re.fullmatch(r"[0-9]{1,20}", text) else None
+
+
+def moment(text: str) -> int | None:
+    return number(text) or None
+
+
+def seconds(text: str) -> float | None:
+    """[DAYS-][HOURS:]MINUTES:SECONDS[.FRACTION]; None for UNLIMITED and the like."""
+    match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)", text)
+    if not match:
+        return None
+    days, hours, minutes, rest = (float(part or 0) for part in match.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + rest
+
+
+def megabytes(text: str, bare: float = 1 / 1024**2) -> float | None:
+    """`bare` is the megabytes that a number with no suffix counts; by default it counts bytes."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGTP]?)", text)
+    return float(match[1]) * _MB_PER_SUFFIX.get(match[2], bare) if match else None
+
+
+def exit_status(text: str) -> tuple[int | None, int | None]:
+    """Exit code and signal, from CODE:SIGNAL or from the raw wait status that older releases print."""
+    if match := re.fullmatch(r"(\d+):(\d+)", text):
+        return int(match[1]), int(match[2]) or None
+    status = number(text)
+    return (None, None) if status is None else (status >> 8 & 0xFF, status & 0x7F or None)
+
+
+def indexes(text: str) -> tuple[int, ...] | None:
+    """The tasks in `3`, `[4-9%2]` or `1,5-11:3`; None for a job that is no array."""
+    found: list[int] = []
+    for part in text.strip("[]").partition("%")[0].split(","):
+        match = re.fullmatch(r"(\d{1,7})(?:-(\d{1,7})(?::([1-9]\d{0,6}))?)?", part)
+        if not match or len(found) > _MOST_EXPANDED:
+            return None
+        found.extend(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
+    return tuple(found)
+
+
+def hostnames(text: str) -> tuple[str, ...]:
+    """Expands `n[01-03,7],gpu1` here, since `scontrol show hostnames` would cost a call per job."""
+    if text in ("", "(null)", "None", "None assigned", "n/a"):
+        return ()
+    names: list[str] = []
+    for pattern in re.findall(r"(?:[^,\[\]]|\[[^\]]*\])+", text):
+        pieces = re.split(r"\[([^\]]*)\]", pattern)
+        choices = [_numbered(piece) if position % 2 else [piece] for position, piece in enumerate(pieces)]
+        names.extend("".join(combination) for combination in product(*choices))
+    return tuple(names)
+
+
+def _numbered(ranges: str) -> list[str]:
+    found: list[str] = []
+    for part in ranges.split(","):
+        if match := re.fullmatch(r"(\d{1,6})-(\d{1,6})", part):
+            found.extend(str(index).zfill(len(match[1])) for index in range(int(match[1]), int(match[2]) + 1))
+        else:
+            found.append(part)
+    return found
+
+
+def resources(text: str) -> dict[str, float]:
+    """A TRES list such as `cpu=2,mem=4G,gres/gpu=1`, with sizes in megabytes."""
+    pairs = (item.partition("=") for item in text.split(","))
+    return {name: amount for name, _, value in pairs if (amount := megabytes(value, bare=1)) is not None}
+
+
+def billing_weights(text: str) -> dict[str, float]:
+    """TRESBillingWeights, with the weight of memory per megabyte: `Mem=0.25G` means 0.25 per gigabyte."""
+    weights = {}
+    for name, weight, suffix in re.findall(r"([^,=]+)=(\d*\.?\d+)([KMGTP]?)", text.upper()):
+        weights[name.lower()] = float(weight) / _MB_PER_SUFFIX.get(suffix, 1)
+    return weights
+
+
+def gpus(text: str) -> dict[str, int]:
+    """The GPUs in a Gres list such as `gpu:a100:2(S:0-1),shard:8`, by type."""
+    counts: dict[str, int] = {}
+    for item in re.sub(r"\([^)]*\)", "", text).split(","):
+        if match := re.fullmatch(r"(?:gres[/:])?gpu(?::([^:]*))?(?::no_consume)?:(\d+)", item):
+            counts[match[1] or ""] = counts.get(match[1] or "", 0) + int(match[2])
+    return counts

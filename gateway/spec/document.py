@@ -1,0 +1,228 @@
+"""Reads YAML or JSON into plain data, with every scalar kept as text and every line remembered."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO, NoReturn
+
+import yaml
+
+from gateway.errors import InputError, Problem
+
+MAX_BYTES = 16 * 1024 * 1024
+MAX_DEPTH = 50
+MAX_VALUES = 500_000
+
+KeyPath = tuple[str | int, ...]
+
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+_SURROGATE_PAIR = re.compile(r"\\\\|\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})", re.IGNORECASE)
+
+
+class Blank(str):
+    """An unquoted empty value or `null`: "not given" for a field, and plain text for a variable."""
+
+
+@dataclass
+class Document:
+    """Data and where it came from."""
+
+    data: Any
+    source: str = ""
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+
+    def line_of(self, path: KeyPath) -> int:
+        """The line of `path`, or of the nearest thing that holds it."""
+        while path and path not in self.lines:
+            path = path[:-1]
+        return self.lines.get(path, 0)
+
+    def problem(self, path: KeyPath, message: str) -> Problem:
+        line = self.line_of(path)
+        return Problem(f"{self.source}:{line}" if line else self.source, format_path(path), message)
+
+
+def format_path(path: KeyPath) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part[:80]}" for part in path).removeprefix(".")
+
+
+def read_document(path: Path) -> Document:
+    return parse_document(read_text(path), str(path))
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as stream:
+            return read_stream(stream, str(path))
+    except OSError as error:
+        raise InputError(Problem(str(path), "", f"cannot be read ({error.strerror}). Check the path.")) from None
+
+
+def read_stream(stream: BinaryIO, source: str) -> str:
+    """Text in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, and with plain newlines."""
+    raw = stream.read(MAX_BYTES + 1)
+    if len(raw) > MAX_BYTES:
+        raise InputError(Problem(source, "", "is larger than 16 MB. Keep data in files of its own, and mount them."))
+    try:
+        text = raw.decode(_encoding_of(raw))
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(Problem(f"{source}:{line}", "", "is not UTF-8 text. Save the file as UTF-8.")) from None
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _encoding_of(raw: bytes) -> str:
+    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if raw[1:2] == b"\0":
+        return "utf-16-le"
+    return "utf-16-be" if raw[:1] == b"\0" else "utf-8"
+
+
+def parse_document(text: str, source: str) -> Document:
+    if text.lstrip().startswith("{"):
+        text = _SURROGATE_PAIR.sub(_as_one_escape, text)
+    try:
+        return _Builder(yaml.parse(text, Loader=_LOADER), source).build()
+    except yaml.MarkedYAMLError as error:
+        raise InputError(_syntax_problem(error, text, source)) from None
+    except yaml.reader.ReaderError as error:
+        line = text.encode()[: error.position].count(b"\n") + 1
+        message = "holds a control character. Remove it, or check that this is a text file."
+        raise InputError(Problem(f"{source}:{line}", "", message)) from None
+
+
+def _as_one_escape(match: re.Match[str]) -> str:
+    """JSON spells an emoji as two escapes, which YAML refuses."""
+    if not match[1]:
+        return match[0]
+    return f"\\U{ord(bytes.fromhex(match[1] + match[2]).decode('utf-16-be')):08x}"
+
+
+def _syntax_problem(error: yaml.MarkedYAMLError, text: str, source: str) -> Problem:
+    lines = text.rstrip("\n").split("\n")
+    # An unclosed quote or bracket is noticed lines after its cause.
+    unclosed = error.context_mark and re.search("quoted|flow|simple key", error.context or "")
+    mark = error.context_mark if unclosed else error.problem_mark
+    index = min(mark.line if mark else 0, len(lines) - 1)
+    if re.match(r" *\t", lines[index]):
+        cure = "Indent with spaces, not tabs."
+    else:
+        cure = 'Check the indentation and brackets, and quote a value that holds ": " or starts with a symbol.'
+    return Problem(f"{source}:{index + 1}", "", f"is not valid YAML ({error.problem}). {cure}")
+
+
+@dataclass
+class _Anchored:
+    value: Any
+    values: int
+    characters: int
+    depth: int
+
+
+class _Builder:
+    """Builds from the parser's events, so that a limit stops the work as soon as it is crossed."""
+
+    def __init__(self, events: Iterator[yaml.Event], source: str) -> None:
+        self._events = events
+        self._document = Document(None, source)
+        self._anchors: dict[str, _Anchored] = {}
+        self._values = self._characters = self._deepest = 0
+
+    def build(self) -> Document:
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent):
+                value = self._node(event, ())
+                if isinstance(value, Blank):
+                    continue
+                if self._document.data is not None:
+                    self._refuse(event, (), 'is a second YAML document. Keep one, and list several jobs under "jobs:".')
+                self._document.data, self._document.lines[()] = value, _line(event)
+        return self._document
+
+    def _node(self, event: yaml.Event, path: KeyPath) -> Any:
+        assert isinstance(event, yaml.NodeEvent)
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event, path)
+        if not event.anchor:
+            return self._value(event, path)
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = 0
+        value = self._value(event, path)
+        depth = self._deepest - len(path)
+        self._anchors[event.anchor] = _Anchored(value, self._values - values, self._characters - characters, depth)
+        self._deepest = max(deepest, self._deepest)
+        return value
+
+    def _value(self, event: yaml.Event, path: KeyPath) -> Any:
+        tag = getattr(event, "tag", None)
+        if tag and tag != "tag:yaml.org,2002:str":
+            self._refuse(event, path, 'starts with "!", which YAML reads as a tag. Put the value in quotes.')
+        if isinstance(event, yaml.ScalarEvent):
+            self._count(event, path, 1, len(event.value), 0)
+            return Blank(event.value) if not (event.style or tag) and event.value in _NULLS else event.value
+        self._count(event, path, 1, 0, 0)
+        return self._mapping(path) if isinstance(event, yaml.MappingStartEvent) else self._sequence(path)
+
+    def _alias(self, event: yaml.AliasEvent, path: KeyPath) -> Any:
+        anchored = self._anchors.get(event.anchor or "")
+        if anchored is None:
+            self._refuse(event, path, f'no anchor "&{event.anchor}" ends above this line. Define it, or quote the "*".')
+        self._count(event, path, anchored.values, anchored.characters, anchored.depth)
+        return anchored.value
+
+    def _sequence(self, path: KeyPath) -> list[Any]:
+        items: list[Any] = []
+        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+            self._document.lines[(*path, len(items))] = _line(event)
+            items.append(self._node(event, (*path, len(items))))
+        return items
+
+    def _mapping(self, path: KeyPath) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        inherited: dict[str, Any] = {}
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            key = self._node(event, (*path, "?"))
+            if not isinstance(key, str):
+                self._refuse(event, path, "has a list or mapping as a key. If this is text, put it in quotes.")
+            here = (*path, str(key))
+            first_line = self._document.lines.get(here)
+            self._document.lines[here] = _line(event)
+            value = self._node(next(self._events), here)
+            if key == "<<":
+                inherited = self._merged(event, here, value) | inherited
+                continue
+            if key in own:
+                message = f"is given twice (also on line {first_line}). Keep one."
+                self._document.problems.append(self._document.problem(here, message))
+            own[str(key)] = value
+        return inherited | own
+
+    def _merged(self, event: yaml.Event, path: KeyPath, value: Any) -> dict[str, Any]:
+        mappings = value if isinstance(value, list) else [value]
+        if not all(isinstance(mapping, dict) for mapping in mappings):
+            self._refuse(event, path, "can only merge mappings. Point it at the anchor of one.")
+        return {key: item for mapping in reversed(mappings) for key, item in mapping.items()}
+
+    def _count(self, event: yaml.Event, path: KeyPath, values: int, characters: int, depth: int) -> None:
+        self._values += values
+        self._characters += characters
+        self._deepest = max(self._deepest, len(path) + depth)
+        if self._deepest > MAX_DEPTH:
+            self._refuse(event, path[:1], f"is nested more than {MAX_DEPTH} levels deep. Flatten it.")
+        if self._values > MAX_VALUES or self._characters > MAX_BYTES:
+            limit = f"{MAX_VALUES:,} values or 16 MB"
+            self._refuse(event, path[:1], f"holds more than {limit} once aliases are expanded. Repeat less.")
+
+    def _refuse(self, event: yaml.Event, path: KeyPath, message: str) -> NoReturn:
+        raise InputError(Problem(f"{self._document.source}:{_line(event)}", format_path(path), message))
+
+
+def _line(event: yaml.Event) -> int:
+    return event.start_mark.line + 1 if event.start_mark else 0

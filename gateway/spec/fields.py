@@ -1,0 +1,128 @@
+"""The base model and the field types that job files and site files share."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from gateway.spec.document import Blank
+from gateway.units import parse_duration, parse_size
+
+# Linux refuses to start a program with a longer argument or variable.
+MAX_ARGUMENT_BYTES = 128_000
+
+
+class Model(BaseModel):
+    """Refuses unknown keys, except `x-*`, and takes a blank value as not given."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+        allow_inf_nan=False,
+        json_schema_extra={"patternProperties": {"^x-": {}}},
+    )
+    shorthand: ClassVar[str | None] = None
+    """The field that a lone value stands for."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            data = {
+                key: value
+                for key, value in data.items()
+                if not (str(key).startswith("x-") or (key in cls.model_fields and _is_blank(value)))
+            }
+        return cls.expand(data)
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        """Rewrites short forms as the full one."""
+        return {cls.shorthand: data} if cls.shorthand and isinstance(data, str | int) else data
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: Any) -> Any:
+        schema = handler(core_schema)
+        full = handler.resolve_ref_schema(schema)
+        if cls.shorthand and "properties" in full:
+            short = full["properties"][cls.shorthand]
+            full["anyOf"] = [{"type": "object"}, {key: short[key] for key in short if key != "default"}]
+            full.pop("type", None)
+        return schema
+
+
+def _is_blank(value: Any) -> bool:
+    return value is None or isinstance(value, Blank)
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float) or hasattr(value, "__fspath__"):
+        return str(value)
+    if not isinstance(value, str):
+        return value
+    if "\0" in value:
+        raise ValueError("holds a NUL character, which no program can receive. Remove it.")
+    try:
+        size = len(value.encode())
+    except UnicodeEncodeError:
+        raise ValueError("is not valid UTF-8. Retype it.") from None
+    if size > MAX_ARGUMENT_BYTES:
+        raise ValueError("is longer than the 128 kB that Linux passes to a program. Put it in a file.")
+    return str(value)
+
+
+def _one_line(text: str) -> str:
+    if not text.strip():
+        raise ValueError("is empty. Give it a value.")
+    if re.search(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]", text):
+        raise ValueError("holds a line break or a control character. Keep it to one line of text.")
+    return text
+
+
+def matching(pattern: str, advice: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f'"{text[:60]}" {advice}')
+        return text
+
+    return AfterValidator(check)
+
+
+def _parsed_with(parse: Callable[[str], int]) -> BeforeValidator:
+    def convert(value: Any) -> Any:
+        return parse(str(value)) if isinstance(value, str | int | float) else value
+
+    return BeforeValidator(convert, json_schema_input_type=str | float)
+
+
+def _limit(seconds: int) -> int:
+    if seconds <= 0:
+        raise ValueError("is zero, which Slurm reads as no limit. Give a time like 30m, or leave it out.")
+    return seconds
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
+Line = Annotated[Text, AfterValidator(_one_line)]
+Word = Annotated[Text, matching(r"\w[\w.+@-]{0,127}", "is not a usable name. Use letters, digits, and . _ - only.")]
+VariableName = Annotated[
+    Text,
+    matching(
+        r"[A-Za-z_][A-Za-z0-9_]*", "is not a variable name. Use letters, digits and _, not starting with a digit."
+    ),
+]
+Count = Annotated[int, Field(ge=0, le=1_000_000)]
+Positive = Annotated[int, Field(ge=1, le=1_000_000)]
+Megabytes = Annotated[int, _parsed_with(parse_size)]
+Seconds = Annotated[int, _parsed_with(lambda text: parse_duration(text, bare_seconds=True))]
+TimeLimit = Annotated[Seconds, AfterValidator(_limit)]
+SiteSeconds = Annotated[int, _parsed_with(parse_duration)]
+SiteTimeLimit = Annotated[SiteSeconds, AfterValidator(_limit)]
+OneOrMany = BeforeValidator(_listed)

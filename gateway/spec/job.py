@@ -1,0 +1,171 @@
+"""The job file. Each field's description feeds the JSON Schema and the reference page."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter
+
+from gateway.spec.fields import (
+    Count,
+    Line,
+    Megabytes,
+    Model,
+    OneOrMany,
+    Positive,
+    Text,
+    TimeLimit,
+    VariableName,
+    Word,
+    matching,
+)
+from gateway.spec.sbatch_options import SbatchOptions
+from gateway.units import parse_duration
+
+NO_IMAGE = "none"
+
+
+def _not_reserved(name: str) -> str:
+    if name.startswith(("GATEWAY_JOB_", "LEPTON_")):
+        raise ValueError("is reserved: the gateway sets GATEWAY_JOB_* and LEPTON_* itself. Choose another name.")
+    return name
+
+
+def _variables(value: Any) -> Any:
+    """Docker Compose's list of NAME=VALUE reads the same as a mapping."""
+    if not (isinstance(value, list) and all(isinstance(item, str) and "=" in item for item in value)):
+        return value
+    pairs = dict(item.split("=", 1) for item in value)
+    if len(pairs) < len(value):
+        raise ValueError("sets a variable twice. Keep one.")
+    return pairs
+
+
+_TEXT = TypeAdapter(Text)
+
+
+def _command(value: Any) -> str | list[str]:
+    words = list(value) if isinstance(value, list | tuple) else [value]
+    if any(isinstance(word, dict | list) or word is None for word in words):
+        raise ValueError('must be text or a list of words. If it holds ": " or starts with a bracket, quote it.')
+    words = [_TEXT.validate_python(word) for word in words]
+    if not words or not words[0].strip():
+        raise ValueError("is empty. Give a command, or leave the field out.")
+    return words if isinstance(value, list | tuple) else str(words[0])
+
+
+def _moment(value: Any) -> datetime:
+    if isinstance(value, datetime):
+        return value.astimezone(UTC)
+    text = str(value).strip()
+    if delay := re.fullmatch(r"(?:now\s*)?\+\s*(.+)|now", text):
+        return datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=parse_duration(delay[1] or "0s"))
+    try:
+        return datetime.fromisoformat(text).astimezone(UTC)
+    except (ValueError, OverflowError):
+        advice = "Write it like 2030-01-31T22:00 (local time), 2030-01-31T22:00Z or now+2h."
+        raise ValueError(f'"{text[:40]}" is not a date and time. {advice}') from None
+
+
+OwnVariable = Annotated[VariableName, AfterValidator(_not_reserved)]
+Environment = Annotated[
+    dict[OwnVariable, Text], BeforeValidator(_variables, json_schema_input_type=dict[str, Text | None] | list[str])
+]
+Command = Annotated[str | list[str], PlainValidator(_command, json_schema_input_type=Text | list[Text])]
+Moment = Annotated[datetime, BeforeValidator(_moment, json_schema_input_type=str)]
+ContainerPath = Annotated[Line, matching(r"/+[^/].*", "is not an absolute path below /. Write it like /data.")]
+Mode = Literal["ro", "rw"]
+
+
+class Mount(Model):
+    """A folder or file of the cluster, seen inside the container."""
+
+    shorthand = "source"
+
+    source: Line = Field(
+        description="Path on the cluster. `~` is your home; a relative path starts at the base folder."
+    )
+    target: ContainerPath = Field(description="Path in the container.")
+    mode: Mode = Field("rw", description="`ro` makes it read-only.")
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        if not isinstance(data, str):
+            return data
+        parts = data.split(":")
+        if len(parts) not in (2, 3):
+            raise ValueError(
+                f'"{data[:60]}" is not SOURCE:TARGET or SOURCE:TARGET:ro. '
+                "For a path with a colon, write {source: ..., target: ...}."
+            )
+        return dict(zip(("source", "target", "mode"), parts, strict=False))
+
+
+class Resources(Model):
+    """What each worker gets."""
+
+    cpu: Positive | None = Field(None, description="CPUs.")
+    memory: Megabytes | None = Field(None, description="Memory, like `4G`. A bare number is MB.")
+    gpu: Count | None = Field(None, description="GPUs.")
+    gpu_type: Word | None = Field(None, description="The kind of GPU, as Slurm names it.")
+    disk: Megabytes | None = Field(None, description="Scratch space guaranteed at `/tmp`.")
+    shm: Megabytes | None = Field(None, description="Space guaranteed at `/dev/shm`. It is added to `memory`.")
+    timeout: TimeLimit | None = Field(
+        None, description="Time limit, like `90m` or `12:00:00`. A bare number is seconds."
+    )
+
+
+class Logs(Model):
+    """What becomes of the job's output."""
+
+    collect: bool | None = Field(None, description="Whether output is kept. The site sets the default.")
+    dir: Line | None = Field(None, description="Keep logs in a folder named after the job, below this one.")
+
+
+class JobSettings(Model):
+    """Everything about a job but its name: what defaults may set."""
+
+    version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)] = Field(
+        1, description="The version of the file format."
+    )
+    image: Line | None = Field(
+        None, description="A Docker name, an Apptainer URI, a `.sif` or sandbox path, or `none` for the bare node."
+    )
+    command: Command | None = Field(
+        None, description="Text runs under bash (or sh); a list meets no shell. Default: the image's entrypoint."
+    )
+    workdir: Line | None = Field(None, description="Where the command starts. Default: the base folder.")
+    base: Literal["live", "none"] = Field(
+        "live", description="`live` mounts the job file's folder at its own path; `none` leaves it out."
+    )
+    environment: Environment = Field(default_factory=dict, description="Variables, which arrive exactly as written.")
+    mounts: Annotated[list[Mount], OneOrMany] = Field(
+        default_factory=list, description="`SOURCE:TARGET[:ro]`, or `{source, target, mode}`."
+    )
+    resources: Resources = Field(default_factory=Resources, description="What each worker gets.")
+    timeout: TimeLimit | None = Field(None, exclude=True, description="The same as `resources.timeout`.")
+    workers: Positive = Field(1, description="Nodes, allocated together.")
+    queue: Line | None = Field(None, description="A queue of the site; without a site file, a partition.")
+    project: Line | None = Field(None, description="Groups jobs.")
+    logs: Logs = Field(default_factory=Logs, description="What becomes of the job's output.")
+    start_at: Moment | None = Field(None, description="Earliest start, like `2030-01-31T22:00` or `now+2h`.")
+    slurm: SbatchOptions = Field(
+        default_factory=dict, description="Extra sbatch options by long name. `true` gives a bare flag."
+    )
+
+    def given(self) -> dict[str, Any]:
+        """The fields that were set, in their full form, ready to merge or to store."""
+        data = self.model_dump(mode="json", exclude_unset=True)
+        if self.timeout:
+            data["resources"] = {**data.get("resources", {}), "timeout": self.timeout}
+        return data
+
+    def model_post_init(self, context: Any) -> None:
+        if self.timeout and self.resources.timeout not in (None, self.timeout):
+            raise ValueError("timeout and resources.timeout differ. Keep one.")
+
+
+class JobSpec(JobSettings):
+    """One container job."""
+
+    name: Annotated[Line, Field(max_length=1000)] = Field(description="Any one line of text.")

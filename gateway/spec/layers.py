@@ -1,0 +1,73 @@
+"""Settings come in layers (flags, the job, defaults), and an error points at the layer that caused it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from gateway.errors import Problem
+from gateway.spec.document import Document, KeyPath, format_path
+from gateway.spec.job import JobSettings, JobSpec
+from gateway.spec.validation import try_validate
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The sound settings of one source, in their full form, and what was wrong with the rest."""
+
+    data: dict[str, Any]
+    document: Document = field(default_factory=lambda: Document(None))
+    at: KeyPath = ()
+    problems: tuple[Problem, ...] = ()
+    broken: frozenset[str] = frozenset()
+
+    @classmethod
+    def read(cls, raw: Any, document: Document, at: KeyPath = (), *, named: bool = True) -> Self:
+        """Sets broken fields aside, so that the rest can still be checked and all errors come at once."""
+        model = JobSpec if named and isinstance(raw, dict) and "name" in raw else JobSettings
+        settings, problems = try_validate(model, raw, document, at)
+        if settings is not None:
+            return cls(settings.given(), document, at)
+        sound: dict[str, Any] = {}
+        broken = set() if isinstance(raw, dict) else set(JobSpec.model_fields)
+        for key, value in raw.items() if isinstance(raw, dict) else ():
+            if alone := _alone(model, key, value, document):
+                sound = merge(sound, alone)
+            else:
+                broken.add(key)
+        return cls(sound, document, at, tuple(problems), frozenset(broken))
+
+    def sets(self, path: KeyPath) -> bool:
+        value: Any = self.data
+        for part in path:
+            if not isinstance(value, dict):
+                break
+            if part not in value:
+                return False
+            value = value[part]
+        return True
+
+
+def _alone(model: type[JobSettings], key: str, value: Any, document: Document) -> dict[str, Any]:
+    if key not in model.model_fields:
+        return {}
+    settings, _ = try_validate(JobSpec if key == "name" else JobSettings, {key: value}, document)
+    return settings.given() if settings else {}
+
+
+def merge(*mappings: dict[str, Any]) -> dict[str, Any]:
+    """Later ones win. Mappings merge; lists replace."""
+    merged: dict[str, Any] = {}
+    for mapping in mappings:
+        for key, value in mapping.items():
+            both_mappings = isinstance(value, dict) and isinstance(merged.get(key), dict)
+            merged[key] = merge(merged[key], value) if both_mappings else value
+    return merged
+
+
+def blame(layers: Sequence[Layer], path: KeyPath, message: str, fallback: Layer) -> Problem:
+    """A problem placed in the strongest layer that sets `path`."""
+    layer = next((layer for layer in reversed(layers) if layer.sets(path)), fallback)
+    if path == ("resources", "timeout") and (*layer.at, "timeout") in layer.document.lines:
+        path = ("timeout",)
+    place = layer.document.problem(layer.at + path, message).place
+    return Problem(place, format_path(fallback.at + path), message)

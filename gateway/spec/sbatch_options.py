@@ -1,0 +1,54 @@
+"""Extra sbatch options: everything Slurm offers, except what the gateway depends on."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from gateway.spec.fields import Text
+
+_RESERVED = {
+    option: cure
+    for cure, options in {
+        "Use name.": "job-name",
+        "Use queue.": "partition clusters cluster",
+        "Use logs.": "output error open-mode input",
+        "Use workdir.": "chdir",
+        "Use command.": "wrap",
+        "Use image.": "container container-id",
+        "Use environment.": "export export-file get-user-env",
+        "Use workers and launcher.": "nodes ntasks ntasks-per-node tasks-per-node ntasks-per-gpu",
+        "Use resources.cpu.": "cpus-per-task cpus-per-gpu",
+        "Use resources.memory.": "mem mem-per-cpu mem-per-gpu",
+        "Use resources.gpu.": "gpus gpus-per-node gpus-per-task gpus-per-socket",
+        "Use resources.disk.": "tmp",
+        "Use resources.timeout.": "time",
+        "Use start_at.": "begin",
+        "Use matrix.": "array",
+        "Use depends_on.": "dependency kill-on-invalid-dep",
+        "Use checkpoint.": "signal",
+        'Use "gateway hold".': "hold",
+        "Leave it out.": "parsable quiet wait test-only uid gid help usage version requeue no-kill ignore-pbs",
+    }.items()
+    for option in options.split()
+}
+
+
+def _check_name(name: str) -> str:
+    name = name.removeprefix("--").replace("_", "-")
+    if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
+        raise ValueError('is not the long name of an sbatch option. Write it like "constraint" or "mail-user".')
+    # sbatch accepts any unambiguous abbreviation.
+    meant = name if name in _RESERVED else next((option for option in _RESERVED if option.startswith(name)), None)
+    if meant:
+        raise ValueError(f"--{meant} is an option that the gateway depends on. {_RESERVED[meant]}")
+    return name
+
+
+def _check_value(value: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f]", value):
+        raise ValueError("holds a line break or a control character, which a directive cannot. Keep it to one line.")
+    return value
+
+
+SbatchOptions = dict[Annotated[Text, AfterValidator(_check_name)], Annotated[Text, AfterValidator(_check_value)]]

@@ -1,0 +1,79 @@
+"""Short transactions on SQLite, safe on a home that several login nodes share."""
+
+import errno
+import fcntl
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from sqlalchemy import Engine, NullPool
+from sqlalchemy.exc import DBAPIError
+from sqlmodel import Session, create_engine
+
+from gateway.errors import StorageError
+from gateway.files import FULL, plain_storage_errors
+from gateway.locks import Lock
+from gateway.store.migrations import bring_up_to_date
+
+
+class Database:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.path = home / "gateway.db"
+
+    def lock(self, name: str, patience: float = 300) -> Lock:
+        return Lock(self.home / "locks" / name, patience)
+
+    @contextmanager
+    def transaction(self) -> Iterator[Session]:
+        """Never call Slurm inside one.
+
+        Readers take the lock too: where file locks stop at the host, a reader would take a live journal for a crashed
+        one and roll it back. The file is opened under the lock, which makes NFS drop what it has cached.
+        """
+        with plain_storage_errors():
+            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            try:
+                with self.lock("database") as lock, Session(self._engine, expire_on_commit=False) as session:
+                    session.connection().exec_driver_sql("BEGIN")
+                    bring_up_to_date(session.connection(), self.path)
+                    yield session
+                    session.flush()
+                    if not lock.held():
+                        raise StorageError(
+                            "This command was suspended for so long that it lost its turn. Run it again."
+                        )
+                    session.commit()
+            except (DBAPIError, sqlite3.Error) as error:
+                raise self._explain(getattr(error, "orig", error)) from error
+
+    @cached_property
+    def _engine(self) -> Engine:
+        os.close(os.open(self.path, os.O_CREAT | os.O_RDONLY, 0o600))
+        uri = self.path.as_uri() + ("" if file_locks_work(self.home) else "?vfs=unix-none")
+        return create_engine(
+            "sqlite://",
+            creator=lambda: sqlite3.connect(uri, uri=True, timeout=60, isolation_level=None),
+            poolclass=NullPool,
+        )
+
+    def _explain(self, error: BaseException) -> StorageError:
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")):
+            return StorageError(f"{self.path} cannot be written ({error}); the disk or your quota may be full. {FULL}")
+        if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")) or "no such" in str(error):
+            return StorageError(f'{self.path} is damaged ({error}). Restore it with "gateway doctor --rebuild".')
+        return StorageError(f"{self.path} cannot be used: {error}. Check its permissions.")
+
+
+def file_locks_work(folder: Path) -> bool:
+    """Lustre mounted without `flock` refuses them outright. Our own lock then stands alone."""
+    with (folder / ".probe").open("a+") as probe:
+        try:
+            fcntl.lockf(probe, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+    return True

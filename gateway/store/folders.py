@@ -1,0 +1,101 @@
+"""A job's folder: all that a compute node needs, and all that it leaves behind."""
+
+import contextlib
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gateway.files import write_whole
+from gateway.lifecycle.record import AttemptRecord, parse_record
+
+FORMAT_VERSION = 1
+NO_COPY = "none"
+"""Claimed for a job that was cancelled or rejected before Slurm confirmed it: no copy may run."""
+
+_LOG_NAME = re.compile(r"(\d+)\.(\d+)\.(out|err)")
+
+
+@dataclass(frozen=True)
+class JobFolder:
+    path: Path
+
+    @property
+    def script(self) -> Path:
+        return self.path / "job.sbatch"
+
+    @property
+    def manifest(self) -> Path:
+        return self.path / "job.json"
+
+    @property
+    def slurm_log(self) -> Path:
+        return self.path / "slurm.log"
+
+    @property
+    def record_file(self) -> Path:
+        return self.path / "record"
+
+    def create(self, manifest: dict[str, Any], script: str, runtime: str, image: str | None) -> None:
+        """The manifest comes last: a folder that has one is whole."""
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_whole(self.script, script, 0o644)
+        write_whole(self.path / "runtime.sh", runtime, 0o644)
+        if image:
+            with contextlib.suppress(FileExistsError):
+                (self.path / "image").symlink_to(image)
+        write_whole(self.manifest, json.dumps({"format": FORMAT_VERSION, **manifest}, indent=1), 0o644)
+
+    def claim(self, slurm_id: str) -> str:
+        """Commits to one copy of the job, for good. Returns the first claim ever made, which may be another's."""
+        with contextlib.suppress(FileExistsError):
+            os.symlink(slurm_id, self.path / "slurm-id")
+        return os.readlink(self.path / "slurm-id")
+
+    def claimed(self) -> str | None:
+        try:
+            return os.readlink(self.path / "slurm-id")
+        except FileNotFoundError:
+            return None
+
+    def mark_cancelled(self) -> None:
+        """The script looks for this before it starts or retries."""
+        with contextlib.suppress(FileNotFoundError):
+            (self.path / "cancelled").touch()
+
+    def record(self) -> dict[int, AttemptRecord]:
+        try:
+            return parse_record(self.record_file.read_text(encoding="utf-8", errors="replace"))
+        except OSError:
+            return {}
+
+
+@dataclass(frozen=True, order=True)
+class LogFile:
+    attempt: int
+    worker: int
+    is_stderr: bool
+    path: Path
+
+
+def log_files(folder: Path) -> list[LogFile]:
+    try:
+        names = os.listdir(folder)
+    except FileNotFoundError:
+        return []
+    matches = filter(None, map(_LOG_NAME.fullmatch, names))
+    return sorted(LogFile(int(match[1]), int(match[2]), match[3] == "err", folder / match[0]) for match in matches)
+
+
+def size_now(path: Path) -> int:
+    """Opening the file makes NFS look again, where a bare stat may be a minute old. -1 if it is not there."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        return -1
+    try:
+        return os.fstat(descriptor).st_size
+    finally:
+        os.close(descriptor)

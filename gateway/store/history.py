@@ -1,0 +1,80 @@
+"""Every change of a job's state goes through here, and leaves an event."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from sqlmodel import Session
+
+from gateway.lifecycle.evidence import Outcome, Verdict
+from gateway.lifecycle.states import Reason, State
+from gateway.store.tables import AttemptRow, EventRow, JobRow
+
+
+def known_verdict(job: JobRow, attempts: Sequence[AttemptRow]) -> Verdict:
+    outcomes = tuple(map(outcome_of, attempts)) or (Outcome(1, State.QUEUED),)
+    return Verdict(outcomes, job.slurm_state, job.estimated_start, job.missing_since, job.confirmed, job.settled)
+
+
+def outcome_of(row: AttemptRow) -> Outcome:
+    fields = {name: getattr(row, name) for name in Outcome.__slots__}
+    typed: dict[str, Any] = {
+        "state": State(row.state),
+        "reason": Reason(row.reason) if row.reason else None,
+        "nodes": tuple(row.nodes),
+    }
+    return Outcome(**fields | typed)
+
+
+def note(session: Session, job: JobRow, kind: str, message: str | None = None) -> None:
+    job.revision += 1
+    session.add(EventRow(job_id=job.id, time=time.time(), kind=kind, message=message))
+
+
+def set_state(job: JobRow, state: State, reason: Reason | None, message: str | None, at: float | None = None) -> None:
+    if job.state != state:
+        job.state_changed_at = max(at or time.time(), job.created_at)
+    job.state, job.reason, job.message = state, reason, message
+    job.revision += 1
+
+
+def end_unrun(session: Session, job: JobRow, state: State, reason: Reason, message: str) -> None:
+    """Ends a job that Slurm never got to start, and never will."""
+    set_state(job, state, reason, message)
+    job.ended_at, job.confirmed, job.settled = job.state_changed_at, True, job.watch_until is None
+    note(session, job, state, message)
+
+
+def apply_verdict(session: Session, job: JobRow, stored: Sequence[AttemptRow], verdict: Verdict) -> None:
+    before = known_verdict(job, stored)
+    for outcome in verdict.attempts:
+        fields: dict[str, Any] = asdict(outcome) | {"nodes": list(outcome.nodes)}
+        if outcome.number <= len(stored):
+            stored[outcome.number - 1].sqlmodel_update(fields)
+        else:
+            session.add(AttemptRow(job_id=job.id, **fields))
+    session.add_all(_events(job, before, verdict))
+    current = verdict.current
+    since = current.ended_at or (current.started_at if current.state in (State.STARTING, State.RUNNING) else None)
+    set_state(job, current.state, current.reason, current.message, since)
+    job.exit_code, job.nodes, job.ended_at = current.exit_code, list(current.nodes), current.ended_at
+    job.started_at = next((attempt.started_at for attempt in verdict.attempts if attempt.started_at), None)
+    job.slurm_state, job.estimated_start = verdict.slurm_state, verdict.estimated_start
+    job.missing_since, job.confirmed, job.settled = verdict.missing_since, verdict.confirmed, verdict.settled
+
+
+def _events(job: JobRow, before: Verdict, after: Verdict) -> Iterator[EventRow]:
+    """What happened between two refreshes, in order, however long nobody looked."""
+    for outcome in after.attempts:
+        earlier = before.attempts[outcome.number - 1] if outcome.number <= len(before.attempts) else None
+        happened: list[tuple[float | None, str, str | None]] = []
+        if outcome.started_at and not (earlier and earlier.started_at):
+            happened.append((outcome.started_at, "started", f"On {', '.join(outcome.nodes[:8])}."))
+        if len(before.attempts) <= outcome.number < len(after.attempts):
+            happened.append((outcome.ended_at, "requeued", outcome.message))
+        elif outcome is after.current and outcome.state.ended and (not earlier or earlier.state is not outcome.state):
+            happened.append((outcome.ended_at, outcome.state, outcome.message))
+        for when, kind, message in happened:
+            when = max(when or time.time(), job.created_at)
+            yield EventRow(job_id=job.id, time=when, kind=kind, attempt=outcome.number, message=message)

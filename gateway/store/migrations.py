@@ -1,0 +1,40 @@
+"""The schema's version, kept in SQLite's `user_version`, and the steps from each version to the next."""
+
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from gateway.errors import StorageError
+from gateway.store.tables import Table
+
+STEPS: list[Sequence[str]] = []
+"""`STEPS[0]` holds the statements that take version 1 to version 2."""
+
+
+def bring_up_to_date(connection: Connection, path: Path) -> None:
+    """Runs inside the caller's transaction, so a migration that fails changes nothing."""
+    current = len(STEPS) + 1
+    found = connection.exec_driver_sql("PRAGMA user_version").scalar_one()
+    if found == current:
+        return
+    if found > current:
+        raise StorageError(
+            f"{path} was written by a newer slurm-gateway (schema {found}; this one knows {current}). Upgrade this one."
+        )
+    if found == 0:
+        Table.metadata.create_all(connection)
+    else:
+        _back_up(path, found)
+        for statement in (statement for step in STEPS[found - 1 :] for statement in step):
+            connection.exec_driver_sql(statement)
+    connection.exec_driver_sql(f"PRAGMA user_version = {current}")
+
+
+def _back_up(path: Path, version: int) -> None:
+    backup = path.with_name(f"{path.name}.v{version}.backup")
+    backup.touch(mode=0o600)
+    with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(backup)) as target:
+        source.backup(target)

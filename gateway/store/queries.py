@@ -1,0 +1,134 @@
+"""Finding jobs in the database."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from sqlalchemy import case, func, or_, text
+from sqlalchemy.orm import class_mapper
+from sqlmodel import Session, col, delete, select
+
+from gateway.errors import InputError, UnknownJobError
+from gateway.lifecycle.states import ACTIVE, ON_NODES
+from gateway.store.tables import AttemptRow, EventRow, JobRow, RunRow, SubmissionRow
+
+T = TypeVar("T")
+Child = TypeVar("Child", AttemptRow, EventRow, SubmissionRow)
+
+_IN_ORDER = (col(JobRow.created_at), col(JobRow.position))
+_NEWEST_FIRST = col(JobRow.created_at).desc()
+
+
+def in_batches(values: Iterable[T]) -> Iterator[list[T]]:
+    """Older SQLite takes at most 999 parameters."""
+    items = list(values)
+    return (items[start : start + 900] for start in range(0, len(items), 900))
+
+
+def jobs_where(session: Session, *conditions: Any) -> list[JobRow]:
+    return list(session.exec(select(JobRow).where(*conditions).order_by(*_IN_ORDER)))
+
+
+def jobs_by_id(session: Session, job_ids: Collection[str]) -> list[JobRow]:
+    """In the order given, without those that do not exist."""
+    found = {job.id: job for batch in in_batches(job_ids) for job in jobs_where(session, col(JobRow.id).in_(batch))}
+    return [found[job_id] for job_id in job_ids if job_id in found]
+
+
+def rows_of(session: Session, table: type[Child], job_ids: Iterable[str]) -> dict[str, list[Child]]:
+    """What `table` holds about each job, in the order of its primary key."""
+    grouped: dict[str, list[Child]] = defaultdict(list)
+    order = class_mapper(table).primary_key
+    for batch in in_batches(job_ids):
+        for row in session.exec(select(table).where(col(table.job_id).in_(batch)).order_by(*order)):
+            grouped[row.job_id].append(row)
+    return grouped
+
+
+def submissions_of(session: Session, job_ids: Iterable[str]) -> dict[str, SubmissionRow]:
+    return {job_id: rows[0] for job_id, rows in rows_of(session, SubmissionRow, job_ids).items()}
+
+
+def unsettled_jobs(session: Session, cluster: str | None) -> list[JobRow]:
+    # Spelled out, or SQLite would not see that the partial index applies.
+    jobs = session.exec(select(JobRow).where(text("settled = 0"), *([JobRow.cluster == cluster] if cluster else [])))
+    return sorted(jobs, key=lambda job: (job.created_at, job.position))
+
+
+def resolve(session: Session, reference: str, cluster: str | None, *, one_active: bool = False) -> list[JobRow]:
+    """The jobs meant by an id, a run id, a suffix, a Slurm job id or a name.
+
+    With `one_active`, a name means its active job, and is refused if there are several.
+    """
+    reference = reference.encode(errors="replace").decode()
+    for column in (JobRow.id, JobRow.run_id, JobRow.suffix):
+        if jobs := jobs_where(session, column == reference):
+            return jobs
+    if latest := _latest(session, JobRow.slurm_job_id == reference, *([JobRow.cluster == cluster] if cluster else [])):
+        return latest
+    if one_active:
+        active = jobs_where(session, JobRow.name == reference, col(JobRow.state).in_(ACTIVE))
+        if len(active) > 1:
+            ids = ", ".join(job.id for job in active[:10])
+            raise InputError(f'{len(active)} active jobs are named "{reference}". Give an id: {ids}.')
+        if active:
+            return active
+    if latest := _latest(session, JobRow.name == reference):
+        return latest
+    raise UnknownJobError(f'No job has the id or name "{reference}". "gateway list --all" shows those that exist.')
+
+
+def _latest(session: Session, *conditions: Any) -> list[JobRow]:
+    return list(session.exec(select(JobRow).where(*conditions).order_by(_NEWEST_FIRST).limit(1)))
+
+
+@dataclass(frozen=True)
+class Filter:
+    states: Collection[str] = ()
+    project: str | None = None
+    name: str | None = None
+    since: float | None = None
+    search: str | None = None
+
+    def conditions(self) -> Iterator[Any]:
+        if self.states:
+            yield col(JobRow.state).in_(self.states)
+        if self.project is not None:
+            yield JobRow.project == self.project
+        if self.name is not None:
+            yield JobRow.name == self.name
+        if self.since is not None:
+            yield JobRow.created_at >= self.since
+        if self.search:
+            columns = (JobRow.id, JobRow.name, JobRow.image, JobRow.project, JobRow.queue, JobRow.slurm_job_id)
+            yield or_(*(col(column).icontains(self.search, autoescape=True) for column in columns))
+
+
+def most_relevant(session: Session, wanted: Filter, limit: int | None, offset: int = 0) -> list[JobRow]:
+    """Running jobs, then waiting ones, then those that have ended; the newest first in each."""
+    matching = select(JobRow).where(*wanted.conditions())
+    is_active = col(JobRow.state).in_(ACTIVE)
+    running_first = case((col(JobRow.state).in_(ON_NODES), 0), else_=1)
+    active = matching.where(is_active).order_by(running_first, _NEWEST_FIRST, col(JobRow.position))
+    jobs = list(session.exec(active.offset(offset).limit(limit)))
+    if limit is None or len(jobs) < limit:
+        skipped = 0 if jobs or not offset else offset - count_jobs(session, wanted, is_active)
+        ended = matching.where(~is_active).order_by(_NEWEST_FIRST, col(JobRow.position))
+        jobs += session.exec(ended.offset(skipped).limit(limit and limit - len(jobs)))
+    return jobs
+
+
+def count_jobs(session: Session, wanted: Filter, *conditions: Any) -> int:
+    return session.exec(select(func.count()).select_from(JobRow).where(*wanted.conditions(), *conditions)).one()
+
+
+def forget(session: Session, job_ids: Iterable[str]) -> None:
+    """Removes the jobs, and each run with its last job."""
+    for batch in in_batches(job_ids):
+        runs = set(session.exec(select(JobRow.run_id).where(col(JobRow.id).in_(batch))))
+        for table in (AttemptRow, EventRow, SubmissionRow):
+            session.exec(delete(table).where(col(table.job_id).in_(batch)))
+        session.exec(delete(JobRow).where(col(JobRow.id).in_(batch)))
+        has_jobs = select(JobRow.id).where(JobRow.run_id == RunRow.id).exists()
+        session.exec(delete(RunRow).where(col(RunRow.id).in_(runs), ~has_jobs))

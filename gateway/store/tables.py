@@ -1,0 +1,138 @@
+"""The database's tables. Times are seconds since the epoch. A change here needs a step in `migrations`."""
+
+from typing import Any
+
+from sqlalchemy import JSON, Index, text
+from sqlalchemy.orm import registry
+from sqlmodel import Field, SQLModel
+
+
+class Table(SQLModel, registry=registry()):
+    """A registry of our own keeps these tables out of a host program's `SQLModel.metadata`."""
+
+
+class RunRow(Table, table=True):
+    """One submission."""
+
+    __tablename__ = "run"
+    __table_args__ = (Index("run_by_key", "cluster", "key", unique=True),)
+
+    id: str = Field(primary_key=True)
+    name: str
+    cluster: str
+    key: str | None = None
+    fingerprint: str
+    """Of what was asked for, so that a repeat can be told from a changed request."""
+    created_at: float
+
+
+class JobRow(Table, table=True):
+    __tablename__ = "job"
+    __table_args__ = (
+        Index("job_by_name", "name", "created_at"),
+        Index("job_by_state", "state", "created_at"),
+        Index("job_unsettled", "cluster", sqlite_where=text("settled = 0")),
+    )
+
+    id: str = Field(primary_key=True)
+    suffix: str = Field(index=True)
+    run_id: str = Field(index=True)
+    position: int = 0
+    """Within its run; parents come first."""
+    name: str
+    user: str
+    cluster: str
+    project: str | None = Field(default=None, index=True)
+    queue: str | None = None
+    partition: str | None = None
+    image: str
+    image_digest: str | None = None
+    folder: str
+    log_dir: str | None = None
+    created_at: float = Field(index=True)
+
+    state: str = "created"
+    reason: str | None = None
+    message: str | None = None
+    exit_code: int | None = None
+    nodes: list[str] = Field(default_factory=list, sa_type=JSON)
+    started_at: float | None = None
+    ended_at: float | None = None
+    state_changed_at: float
+    estimated_start: float | None = None
+
+    slurm_job_id: str | None = Field(default=None, index=True)
+    slurm_state: str | None = None
+    routed_to: str | None = None
+    """Another cluster that the site's sbatch sent the job to."""
+    in_doubt: bool = True
+    """An sbatch may have reached the controller without our knowing."""
+    watch_until: float | None = None
+    """Until then a spare copy may still land, and has to be cancelled."""
+    cancel_requested: bool = False
+    hold_requested: bool = False
+    missing_since: float | None = None
+    confirmed: bool = False
+    settled: bool = False
+    revision: int = 0
+    """Raised by every change, so that a refresh never overwrites what it has not seen."""
+
+
+class SubmissionRow(Table, table=True):
+    """The bulky part of a job, which never changes."""
+
+    __tablename__ = "submission"
+
+    job_id: str = Field(primary_key=True)
+    spec: dict[str, Any] = Field(sa_type=JSON)
+    requested: dict[str, Any] = Field(sa_type=JSON)
+    base: str
+    script: str
+    image_path: str | None = None
+    sbatch_options: list[str] = Field(default_factory=list, sa_type=JSON)
+
+
+class AttemptRow(Table, table=True):
+    """A stored `Outcome`."""
+
+    __tablename__ = "attempt"
+
+    job_id: str = Field(primary_key=True)
+    number: int = Field(primary_key=True)
+    state: str
+    reason: str | None = None
+    message: str | None = None
+    exit_code: int | None = None
+    worker: int | None = None
+    nodes: list[str] = Field(default_factory=list, sa_type=JSON)
+    started_at: float | None = None
+    ended_at: float | None = None
+    cpus: int | None = None
+    memory_mb: int | None = None
+    time_limit: int | None = None
+    elapsed: float | None = None
+    cpu_seconds: float | None = None
+    peak_memory_mb: float | None = None
+
+
+class EventRow(Table, table=True):
+    __tablename__ = "event"
+
+    id: int | None = Field(default=None, primary_key=True)
+    job_id: str = Field(index=True)
+    time: float
+    kind: str
+    attempt: int | None = None
+    message: str | None = None
+
+
+class PollRow(Table, table=True):
+    """The last time that any of this user's commands asked a cluster."""
+
+    __tablename__ = "poll"
+
+    cluster: str = Field(primary_key=True)
+    started_at: float
+    finished_at: float
+    trouble: str | None = None
+    """Why the controller gave no answer."""

@@ -1,0 +1,117 @@
+# The batch script: runs one attempt, and exits with its verdict, because Slurm starts dependents on that.
+
+batch() {
+  # The gateway commits to one copy of a job by linking its Slurm id here. Any other copy must not run.
+  ln -s "$SLURM_JOB_ID" "$folder/slurm-id" 2>/dev/null
+  local committed
+  committed=$(readlink "$folder/slurm-id") || exit 125
+  if [[ ${committed%%;*} != "$SLURM_JOB_ID" ]]; then
+    echo "gateway: job $SLURM_JOB_ID is a spare copy, and does not run." >&2
+    exit 125
+  fi
+
+  stopping='' reason='' words='' failed_worker='' status=0
+  slurm_log_start=$(stat -c %s "$slurm_log" 2>/dev/null) || slurm_log_start=0
+  trap 'stopping=1 interrupted=1' TERM
+  if [[ -e $folder/cancelled ]]; then
+    scancel "$slurm_id"
+    stop
+  fi
+  record started "nodes=$SLURM_JOB_NODELIST" "cpus=$cpus" "memory_mb=$memory_mb" "time_limit=$time_limit" || exit 125
+
+  if mkdir -p "$here/outputs" "$here/checkpoint" ${logs:+"$logs"}; then
+    setup
+    plan_rendezvous
+    record running
+    run_step launch worker
+  else
+    reason=launch_failed words="Its folders could not be made. Check your disk quota."
+  fi
+  rmdir "$here/outputs" "$here/checkpoint" 2>/dev/null
+  finish
+}
+
+# run_step LAUNCHER ROLE: sets status, and on failure reason, failed_worker and words.
+run_step() {
+  [[ -z $stopping ]] || stop
+  "$1" bash "$folder/job.sbatch" "$2" >>"$here/record" &
+  step_pid=$!
+  await "$step_pid"
+  if [[ -n $stopping ]]; then stop; fi
+  if ((status == 0)) && ! slurm_saw_out_of_memory; then return; fi
+
+  # Slurm signals the workers before this script, so their failure may be the first news of a cancel.
+  if [[ -n $(recorded stopped_worker) ]] || ! still_running; then nap 2; fi
+  if [[ -n $stopping ]]; then stop; fi
+  blame_first_failure
+  on_every_node bash "$folder/job.sbatch" clean_up >/dev/null
+  return 1
+}
+
+# The first worker to fail is the cause, and the others are bystanders.
+blame_first_failure() {
+  local failures first
+  failures=$(recorded failed)
+  first=${failures%%$'\n'*}
+  if [[ $failures =~ worker=[0-9]+\ reason=out_of_memory ]]; then
+    first=${BASH_REMATCH[0]}
+  elif slurm_saw_out_of_memory; then
+    first='reason=out_of_memory'
+  fi
+  if [[ -n $first ]]; then
+    reason=$(field reason "$first") failed_worker=$(field worker "$first") words=$(words_of "$first")
+    status=$(field exit "$first")
+  elif ((status > 128)); then
+    reason=exit_code
+  else
+    reason=launch_failed status='' words="srun said: $(slurm_messages | tail -n 1)"
+  fi
+  if [[ $reason == out_of_memory ]]; then status=137; fi
+}
+
+finish() {
+  if [[ -z $reason ]]; then
+    record ended exit=0
+    exit 0
+  fi
+  record ended "reason=$reason" "exit=$status" "worker=$failed_worker" -- "$words"
+  exit $((status ? status : 125))
+}
+
+# Slurm is ending this attempt. The record says why, for when Slurm has forgotten, but claims no exit code.
+stop() {
+  local why
+  case $(slurm_messages) in
+    *'DUE TO TIME LIMIT'*) why=timeout ;;
+    *'DUE TO PREEMPTION'*) why=preempted ;;
+    *'DUE TO NODE FAILURE'*) why=node_failure ;;
+    *'DUE TO JOB REQUEUE'*) why=requeued ;;
+    *'CANCELLED AT'*) why=cancelled ;;
+    *) why=unknown ;;
+  esac
+  record stopped "reason=$why"
+  exit 143
+}
+
+slurm_messages() { tail -c "+$((slurm_log_start + 1))" "$slurm_log" 2>/dev/null; }
+
+# For nodes whose cgroup counter the worker cannot read, or where the worker itself was killed.
+slurm_saw_out_of_memory() { [[ $(slurm_messages) =~ oom[-_]kill\ event|Out\ Of\ Memory|[Ee]xceeded\ job\ memory ]]; }
+
+still_running() {
+  local state
+  state=$(timeout 10 squeue --noheader --states=all --jobs="$slurm_id" --format=%T 2>/dev/null) || return 0
+  [[ $state == *RUNNING* ]]
+}
+
+# A sleep that a signal cuts short.
+nap() {
+  [[ -z $stopping ]] || return 0
+  sleep "$1" &
+  wait $! || kill $! 2>/dev/null
+}
+
+on_every_node() {
+  srun --nodes="$workers" --ntasks="$workers" --ntasks-per-node=1 --cpus-per-task="$cpus" \
+    --mpi=none --kill-on-bad-exit=1 --wait=0 "$@"
+}

@@ -1,0 +1,74 @@
+# What the program sees: its variables, its own folders, and where it starts.
+
+find_apptainer() { printf '%s' "${apptainer:-apptainer}"; }
+
+# Batch scripts are not login shells, so "module" may not be defined yet.
+load_module_system() {
+  # shellcheck disable=SC1091
+  command -v module >/dev/null || source /etc/profile >/dev/null 2>&1
+}
+
+# Replaces this process with the container, running "$@" or else the image's entrypoint.
+become() {
+  local name pair passed=() verb=exec own_mounts=() home=/gateway/home
+  local output_dir=/gateway/output checkpoint_dir=/gateway/checkpoint
+  for name in "${!APPTAINERENV_@}" "${!SINGULARITYENV_@}"; do unset "$name"; done
+  unset {APPTAINER,SINGULARITY}_{BIND,BINDPATH,MOUNT}
+  if [[ -n $contained ]]; then
+    own_mount "$scratch/tmp" /tmp
+    own_mount "$scratch/tmp" /var/tmp
+    own_mount "$scratch/shm" /dev/shm
+    own_mount "$here/outputs" "$output_dir"
+    own_mount "$here/checkpoint" "$checkpoint_dir"
+    if (($# == 0)); then verb=run; fi
+    workdir=${workdir:-$(image_workdir)}
+  else
+    output_dir=$here/outputs checkpoint_dir=$here/checkpoint
+    pass TMPDIR "$scratch/tmp"
+    pass HOME "$scratch/home"
+    cd "${workdir:-$scratch/home}" || exit
+  fi
+  job_variables
+  rank_variables
+  for name in CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES; do
+    if [[ -n ${!name+set} ]]; then pass "$name" "${!name}"; fi
+  done
+  for pair in "${passed[@]}" "${variables[@]}"; do
+    if [[ -n $contained && $pair == HOME=* ]]; then
+      home=${pair#*=}
+    else
+      # The only way in that Apptainer neither splits nor evaluates.
+      export "${contained:+APPTAINERENV_}$pair"
+    fi
+  done
+  container "$@"
+}
+
+pass() { passed+=("$1=$2"); }
+
+own_mount() { own_mounts+=(--mount "type=bind,\"source=${1//\"/\"\"}\",\"destination=${2//\"/\"\"}\""); }
+
+job_variables() {
+  pass PYTHONUNBUFFERED 1
+  pass GATEWAY_JOB_ID "$job_id"
+  pass GATEWAY_JOB_NAME "$job_name"
+  pass GATEWAY_JOB_ATTEMPT "$attempt"
+  pass GATEWAY_JOB_FAILURE_COUNT "${GATEWAY_FAILURES:-0}"
+  pass GATEWAY_JOB_WORKER_INDEX "$worker_index"
+  pass GATEWAY_JOB_TOTAL_WORKERS "$workers"
+  pass GATEWAY_JOB_OUTPUT_DIR "$output_dir"
+  pass GATEWAY_JOB_CHECKPOINT_DIR "$checkpoint_dir"
+}
+
+# Apptainer ignores an image's WORKDIR, but keeps it in the SIF.
+image_workdir() {
+  local program id rest pattern='"WorkingDir": *"(/[^"]*)"'
+  program=$(find_apptainer)
+  while read -r id rest; do
+    if [[ $rest == *JSON* && $("$program" sif dump "$id" "$folder/image") =~ $pattern ]]; then
+      printf '%b' "${BASH_REMATCH[1]}"
+      return
+    fi
+  done < <("$program" sif list "$folder/image")
+  printf /
+} 2>/dev/null

@@ -1,0 +1,18 @@
+# The job's script ends by calling this: with no argument as the batch script, or with a role under srun.
+
+main() {
+  attempt=$((${SLURM_RESTART_COUNT:-0} + 1))
+  here=$folder
+  slurm_id=$SLURM_JOB_ID
+  slurm_log=$folder/slurm.log
+  node=${SLURMD_NODENAME:-$HOSTNAME}
+  worker_index=${SLURM_NODEID:-0}
+  cpus=${SLURM_CPUS_PER_TASK:-1}
+  memory_mb=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * cpus))}
+  locate_scratch
+  case ${1:-batch} in
+    batch) batch ;;
+    worker) worker ;;
+    clean_up) clean_up ;;
+  esac
+}
