@@ -1,0 +1,83 @@
+"""The manual agrees with the code.
+
+A YAML block opens with "```yaml job" or "```yaml site". A plain one that has a top-level `name` is a job file too.
+"""
+
+import re
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from docs import generate
+from gateway.site.config import read_site
+from gateway.spec.document import parse_document
+from gateway.spec.job import JobSpec
+from gateway.spec.validation import validate
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCE = re.compile(r"^```([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def blocks(kind: str) -> list[object]:
+    return [
+        pytest.param(text, id=f"{page.name}-{number}")
+        for page in PAGES
+        for number, (info, text) in enumerate(FENCE.findall(page.read_text(encoding="utf-8")), 1)
+        if info == f"yaml {kind}" or (kind == "job" and info == "yaml" and re.search(r"^name:", text, re.MULTILINE))
+    ]
+
+
+def prose(page: Path) -> str:
+    return FENCE.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page: Path) -> set[str]:
+    headings = re.findall(r"^#+ (.+)$", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_generated_tables_are_current() -> None:
+    result = CliRunner().invoke(generate.main, ["--check"], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+
+
+@pytest.mark.parametrize("name", generate.TABLES)
+def test_every_table_is_on_a_page(name: str) -> None:
+    assert any(f"<!-- generated: {name} -->\n|" in prose(page) for page in PAGES)
+
+
+def test_check_reports_a_stale_page_and_leaves_it(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(generate, "DOCS", tmp_path)
+    page, stale = tmp_path / "page.md", "Before\n<!-- generated: commands -->\nold\n<!-- end -->\nAfter\n"
+    page.write_text(stale)
+    assert CliRunner().invoke(generate.main, ["--check"]).exit_code == 1
+    assert page.read_text() == stale
+    assert CliRunner().invoke(generate.main).exit_code == 0
+    assert page.read_text() == stale.replace("old\n", generate.command_table())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_relative_links_lead_somewhere(page: Path) -> None:
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or target.suffix != ".md" or anchor in anchors(target), link
+
+
+@pytest.mark.parametrize("text", blocks("job"))
+def test_job_files_are_valid(text: str) -> None:
+    validate(JobSpec, parse_document(text, "example"))
+
+
+@pytest.mark.parametrize("text", blocks("site"))
+def test_site_files_are_valid(text: str, tmp_path: Path) -> None:
+    (path := tmp_path / "site.yaml").write_text(text, encoding="utf-8")
+    read_site(path)
+
+
+def test_examples_are_found() -> None:
+    assert blocks("job")
+    assert blocks("site")
