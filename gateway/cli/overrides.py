@@ -78,20 +78,30 @@ def _read_env_file(path: Path) -> dict[str, str]:
 
 def _setting(text: str) -> dict[str, Any]:
     from gateway.spec.document import parse_document
-    from gateway.units import parse_duration
 
     key, equals, raw = text.partition("=")
     path = key.split(".")
     if not (equals and all(path)):
         raise InputError(Problem("--set", "", f'"{text}" is not FIELD=VALUE. Write it like resources.cpu=4.'))
     value: Any = raw
-    if path[-1] == "timeout" and path[0] in ("timeout", "resources"):
-        try:
-            parse_duration(raw)
-        except ValueError as error:
-            raise InputError(Problem("--set", key, str(error))) from None
-    elif raw.startswith(("[", "{")) and not (path[0] in ("environment", "slurm") and path[1:]):
-        value = parse_document(raw.encode(errors="replace").decode(), f"--set {key}").data
+    if raw.startswith(("[", "{")) and not (path[0] in ("environment", "slurm") and path[1:]):
+        document = parse_document(raw.encode(errors="replace").decode(), f"--set {key}")
+        if document.problems:
+            raise InputError(*document.problems)
+        value = document.data
     for part in reversed(path):
         value = {part: value}
+    _require_unit(value, "timeout")
+    _require_unit(value.get("resources"), "resources.timeout")
     return dict(value)
+
+
+def _require_unit(holder: Any, field: str) -> None:
+    """A bare number is seconds only in a job file."""
+    from gateway.units import parse_duration
+
+    if isinstance(holder, dict) and isinstance(timeout := holder.get("timeout"), str):
+        try:
+            parse_duration(timeout)
+        except ValueError as error:
+            raise InputError(Problem("--set", field, str(error))) from None

@@ -13,7 +13,7 @@ from gateway.errors import InputError, suggest
 from gateway.home import gateway_home
 from gateway.programs import user_name
 from gateway.site.model import Site
-from gateway.spec.document import Document, read_document
+from gateway.spec.document import Blank, Document, read_document
 from gateway.spec.layers import Layer
 from gateway.spec.validation import validate
 
@@ -28,11 +28,19 @@ def expand_path(text: str, base: Path) -> Path:
 def read_site(path: Path) -> tuple[Site, Document]:
     document = read_document(path)
     document.data = {} if document.data is None else document.data
-    site = validate(Site, document)
-    if site.queues and site.default_queue and site.default_queue not in site.queues:
-        message = f'"{site.default_queue}" is not a queue. {suggest(site.default_queue, site.queues)}'
-        raise InputError(document.problem(("default_queue",), message))
-    return site, document
+    _check_default_queue(document)
+    return validate(Site, document), document
+
+
+def _check_default_queue(document: Document) -> None:
+    """Looks at the raw data, so that this error comes together with any others."""
+    data = document.data if isinstance(document.data, dict) else {}
+    name, queues = data.get("default_queue"), data.get("queues")
+    if isinstance(name, Blank) or not (isinstance(name, str) and isinstance(queues, dict)):
+        return
+    if queues and name not in queues:
+        message = f'"{name[:80]}" is not a queue. {suggest(name, queues)}'
+        document.problems.append(document.problem(("default_queue",), message))
 
 
 @dataclass(frozen=True)

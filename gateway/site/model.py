@@ -9,12 +9,12 @@ from gateway.spec.fields import (
     Line,
     Megabytes,
     Model,
-    OneOrMany,
     Positive,
     SiteSeconds,
     SiteTimeLimit,
     Text,
     Word,
+    one_or_many,
 )
 from gateway.spec.job import Resources
 
@@ -79,7 +79,7 @@ class ApptainerSettings(Model):
     """How to reach Apptainer."""
 
     path: Line | None = Field(None, description="The program. Default: `apptainer` on `PATH`.")
-    setup: Annotated[list[Text], OneOrMany] = Field(
+    setup: Annotated[list[Text], one_or_many(Text)] = Field(
         default_factory=list, description="Shell lines to run first, like `module load apptainer`."
     )
 

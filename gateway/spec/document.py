@@ -18,6 +18,7 @@ MAX_VALUES = 500_000
 KeyPath = tuple[str | int, ...]
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep. Flatten it."
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _SURROGATE_PAIR = re.compile(r"\\\\|\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})", re.IGNORECASE)
 
@@ -111,8 +112,15 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str, source: str) -> Prob
     unclosed = error.context_mark and re.search("quoted|flow|simple key", error.context or "")
     mark = error.context_mark if unclosed else error.problem_mark
     index = min(mark.line if mark else 0, len(lines) - 1)
+    # Some builds of libyaml have a limit of their own, which their look-ahead reaches before ours.
+    if "nesting depth" in (error.problem or ""):
+        return Problem(f"{source}:{index + 1}", "", _TOO_DEEP)
     if re.match(r" *\t", lines[index]):
         cure = "Indent with spaces, not tabs."
+    elif lines[index].startswith("```"):
+        cure = "Remove the ``` lines, which belong to Markdown."
+    elif pasted := [at for at in range(max(0, index - 1), index + 1) if re.search("(^ *|:)\xa0", lines[at])]:
+        index, cure = pasted[0], "Replace the non-breaking space on this line with a plain one."
     else:
         cure = 'Check the indentation and brackets, and quote a value that holds ": " or starts with a symbol.'
     return Problem(f"{source}:{index + 1}", "", f"is not valid YAML ({error.problem}). {cure}")
@@ -215,7 +223,7 @@ class _Builder:
         self._characters += characters
         self._deepest = max(self._deepest, len(path) + depth)
         if self._deepest > MAX_DEPTH:
-            self._refuse(event, path[:1], f"is nested more than {MAX_DEPTH} levels deep. Flatten it.")
+            self._refuse(event, path[:1], _TOO_DEEP)
         if self._values > MAX_VALUES or self._characters > MAX_BYTES:
             limit = f"{MAX_VALUES:,} values or 16 MB"
             self._refuse(event, path[:1], f"holds more than {limit} once aliases are expanded. Repeat less.")

@@ -29,6 +29,7 @@ class Model(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _tidy(cls, data: Any) -> Any:
+        data = {} if isinstance(data, Blank) else data
         if isinstance(data, dict):
             data = {
                 key: value
@@ -105,8 +106,11 @@ def _limit(seconds: int) -> int:
     return seconds
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+def one_or_many(item: Any) -> BeforeValidator:
+    """For a list of `item`: lone text reads as a list of one."""
+    return BeforeValidator(
+        lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=list[item] | str
+    )
 
 
 Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
@@ -125,4 +129,3 @@ Seconds = Annotated[int, _parsed_with(lambda text: parse_duration(text, bare_sec
 TimeLimit = Annotated[Seconds, AfterValidator(_limit)]
 SiteSeconds = Annotated[int, _parsed_with(parse_duration)]
 SiteTimeLimit = Annotated[SiteSeconds, AfterValidator(_limit)]
-OneOrMany = BeforeValidator(_listed)

@@ -11,13 +11,13 @@ from gateway.spec.fields import (
     Line,
     Megabytes,
     Model,
-    OneOrMany,
     Positive,
     Text,
     TimeLimit,
     VariableName,
     Word,
     matching,
+    one_or_many,
 )
 from gateway.spec.sbatch_options import SbatchOptions
 from gateway.units import parse_duration
@@ -139,7 +139,7 @@ class JobSettings(Model):
         "live", description="`live` mounts the job file's folder at its own path; `none` leaves it out."
     )
     environment: Environment = Field(default_factory=dict, description="Variables, which arrive exactly as written.")
-    mounts: Annotated[list[Mount], OneOrMany] = Field(
+    mounts: Annotated[list[Mount], one_or_many(Mount)] = Field(
         default_factory=list, description="`SOURCE:TARGET[:ro]`, or `{source, target, mode}`."
     )
     resources: Resources = Field(default_factory=Resources, description="What each worker gets.")

@@ -37,10 +37,10 @@ _KNOWN_ELSEWHERE = {
 
 
 def validate(model: type[M], document: Document) -> M:
-    """The document as a model, or an error with all of its problems."""
+    """The document as a model, or an error with all of its problems, in the order of their lines."""
     value, problems = try_validate(model, document.data, document)
     if value is None or document.problems:
-        raise InputError(*document.problems, *problems)
+        raise InputError(*sorted([*document.problems, *problems], key=lambda each: (len(each.place), each.place)))
     return value
 
 
