@@ -1,0 +1,58 @@
+import shlex
+from pathlib import Path
+
+import click
+import pytest
+
+from gateway.cli.overrides import job_options, overrides_from
+from gateway.errors import InputError
+
+
+@click.command()
+@job_options
+def command(**flags):
+    return overrides_from(flags)
+
+
+def parse(line):
+    return command.main(shlex.split(line), standalone_mode=False)
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("", {}),
+        ("--name a --gpu 0 --timeout 2h", {"name": "a", "resources": {"gpu": "0", "timeout": 7200}}),
+        ("--mount a:/a --mount b:/b:ro", {"mounts": ["a:/a", "b:/b:ro"]}),
+        ("-e A=b=c -e B= -e MINE", {"environment": {"A": "b=c", "B": "", "MINE": "007"}}),
+        ("--cpu 2 --set resources.cpu=1 --set resources.shm=1G", {"resources": {"cpu": "2", "shm": "1G"}}),
+        ("--set 'command=[echo, 007]'", {"command": ["echo", "007"]}),
+        ("--set 'environment.A=[1]'", {"environment": {"A": "[1]"}}),
+    ],
+)
+def test_flags(monkeypatch, line, expected):
+    monkeypatch.setenv("MINE", "007")
+    assert parse(line) == expected
+
+
+def test_env_file():
+    Path("vars").write_bytes(b"\xef\xbb\xbf# note\r\n\r\nexport A='x y'\r\nB=$HOME # kept\r\nC=file\r\n")
+    assert parse("-e C=flag --env-file vars") == {"environment": {"A": "x y", "B": "$HOME # kept", "C": "flag"}}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--set workers", '--set: "workers" is not FIELD=VALUE'),
+        ("--set a..b=1", "is not FIELD=VALUE"),
+        ("--timeout 60", '"60" needs a unit'),
+        ("--set timeout=60", '--set: timeout: "60" needs a unit'),
+        ("--set 'resources={timeout: 60}'", '--set: resources.timeout: "60" needs a unit'),
+        ("--set 'resources={cpu: 1, cpu: 2}'", "cpu: is given twice"),
+        ("--env NO_SUCH_VARIABLE", "--env: has no value"),
+        ("--env-file gone", "gone: cannot be read"),
+    ],
+)
+def test_bad_flags(line, message):
+    with pytest.raises((InputError, click.BadParameter), match=message):
+        parse(line)

@@ -1,0 +1,63 @@
+#!/bin/bash
+# Written by slurm-gateway. The rest of this job's logic is in runtime.sh, in its folder.
+#SBATCH --job-name=demo-xxxxxxxx
+#SBATCH --partition=big
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --cpus-per-task=8
+#SBATCH --mem=34816M
+#SBATCH --gres=gpu:a100:2
+#SBATCH --time=1-12:00:00
+#SBATCH --requeue
+#SBATCH --constraint=ib
+#SBATCH --chdir=/test/state/jobs/demo-xxxxxxxx
+#SBATCH --output=slurm.log
+#SBATCH --open-mode=append
+#SBATCH --export=ALL
+
+job_id=demo-xxxxxxxx
+job_name=demo
+folder=/test/state/jobs/demo-xxxxxxxx
+logs=/test/state/jobs/demo-xxxxxxxx
+workers=2
+processes=1
+time_limit=129600
+disk_mb=10240
+shm_mb=2048
+scratch_root=''
+contained=yes
+apptainer=''
+needs=(/test/work)
+workdir=/data
+variables=('TAG=it'"'"'s 007')
+command=(
+  /bin/sh
+  -c
+  'if command -v bash >/dev/null; then exec bash -c "$0"; else exec sh -c "$0"; fi'
+  'python train.py --tag "$TAG"'
+)
+
+# Runs first, on every node.
+setup() {
+  load_module_system
+  module load apptainer
+  :
+}
+
+# Starts the workers. "$@" is this script again, which then calls container.
+launch() {
+  srun --nodes=2 --ntasks=2 --ntasks-per-node=1 --cpus-per-task="$cpus" \
+    --mpi=none --kill-on-bad-exit=1 --wait=0 "$@"
+}
+
+# Becomes the command "$@".
+container() {
+  exec "$(find_apptainer)" --quiet "$verb" \
+    --cleanenv --no-eval --no-mount cwd,tmp,hostfs --nv \
+    --home "$scratch/home:$home" "${own_mounts[@]}" \
+    --mount type=bind,source=/test/work,destination=/data,ro \
+    --pwd "$workdir" "$folder/image" "$@"
+}
+
+source "$folder/runtime.sh" || exit 125
+main "$@"
