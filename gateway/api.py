@@ -22,6 +22,7 @@ from gateway.spec.request import RunRequest, Source, read_request
 
 if TYPE_CHECKING:
     from gateway.operations.context import Context
+    from gateway.store.folders import LogFile
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -183,18 +184,18 @@ class Gateway:
         stderr: bool = False,
     ) -> Iterator[str]:
         """The log's text, piece by piece: `"".join(...)` gives it whole."""
+        pieces = self._log_pieces(job, follow=follow, tail=tail, worker=worker, attempt=attempt, stderr_only=stderr)
+        return codecs.iterdecode((chunk for _, chunk in pieces), "utf-8", errors="replace")
+
+    def _log_pieces(self, job: JobRef, *, follow: bool, **selection: Any) -> Iterator[tuple[LogFile, bytes]]:
         from gateway.operations.logs import Selection
         from gateway.operations.stream import stream_logs
 
-        pieces = stream_logs(self._context, self._ids(job)[0], Selection(attempt, worker, stderr, tail), follow=follow)
-        return codecs.iterdecode((chunk for _, chunk in pieces), "utf-8", errors="replace")
+        return stream_logs(self._context, self._ids(job)[0], Selection(**selection), follow=follow)
 
     def _copy_logs(self, job: JobRef, out: BinaryIO, err: BinaryIO, *, follow: bool, **selection: Any) -> None:
         """Byte for byte, for the command line."""
-        from gateway.operations.logs import Selection
-        from gateway.operations.stream import stream_logs
-
-        for file, chunk in stream_logs(self._context, self._ids(job)[0], Selection(**selection), follow=follow):
+        for file, chunk in self._log_pieces(job, follow=follow, **selection):
             target = err if file.is_stderr else out
             target.write(chunk)
             target.flush()

@@ -1,14 +1,13 @@
 """The `gateway` command, and the edge where errors become one message and an exit code."""
 
 import gc
-import os
 import sys
 
 import click
 
 from gateway import __version__
 from gateway.cli import completion, controlling, inspecting, submitting
-from gateway.cli.common import examples, say
+from gateway.cli.common import examples, say, stop_printing
 from gateway.errors import GatewayError
 
 
@@ -49,8 +48,7 @@ def main() -> None:
         say(str(error))
         status = error.exit_code
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 141
+        status = stop_printing()
     except OSError as error:
         from gateway.files import storage_error
 

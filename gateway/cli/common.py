@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -118,3 +119,9 @@ def chosen_jobs(gateway: Gateway, references: Sequence[str], project: str | None
         raise click.UsageError("Name at least one JOB, or give --project.")
     in_project = gateway.list(project=project, state=ACTIVE, limit=None) if project is not None else []
     return [*references, *(job.id for job in in_project)]
+
+
+def stop_printing() -> int:
+    """For when the reader of a pipe has gone. Returns the exit code."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 141

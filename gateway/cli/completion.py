@@ -26,7 +26,7 @@ def complete_jobs(_context: click.Context, _parameter: click.Parameter, start: s
 
 def job_argument(name: str, **settings: Any) -> Callable[[F], F]:
     return click.argument(
-        name, metavar="JOB..." if "nargs" in settings else "JOB", shell_complete=complete_jobs, **settings
+        name, metavar=("JOB..." if "required" in settings else "[JOB...]") if "nargs" in settings else "JOB", shell_complete=complete_jobs, **settings
     )
 
 

@@ -97,9 +97,24 @@ def status(jobs: Sequence[str], as_json: bool) -> None:
     "--attempt", type=click.IntRange(1), metavar="N", help="This attempt, counted from 1. Default: the latest."
 )
 @click.option("--stderr", "stderr_only", is_flag=True, help="Only standard error. Default: both streams.")
-def logs(job: str, follow: bool, **selection: Any) -> None:
-    """Print a job's output."""
-    open_gateway()._copy_logs(job, sys.stdout.buffer, sys.stdout.buffer, follow=follow, **selection)
+@json_option
+def logs(job: str, follow: bool, as_json: bool, **selection: Any) -> None:
+    """Print a job's output.
+
+    With --json, print an array of pieces, each with its attempt, worker, stream and text.
+    """
+    gateway = open_gateway()
+    if not as_json:
+        gateway._copy_logs(job, sys.stdout.buffer, sys.stdout.buffer, follow=follow, **selection)
+        return
+    import json
+
+    opening = "["
+    for file, chunk in gateway._log_pieces(job, follow=follow, labels=False, **selection):
+        piece = {"attempt": file.attempt, "worker": file.worker, "stream": "stderr" if file.is_stderr else "stdout"}
+        click.echo(opening + json.dumps({**piece, "text": chunk.decode(errors="replace")}))
+        opening = ","
+    click.echo("[]" if opening == "[" else "]")
 
 
 COMMANDS = (list_jobs, status, logs)

@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from gateway.cli.common import EXIT_UNCONFIRMED, F, examples, json_option, open_gateway, print_json, say, tell_states
+from gateway.cli.common import (
+    EXIT_UNCONFIRMED,
+    F,
+    examples,
+    json_option,
+    open_gateway,
+    print_json,
+    say,
+    stop_printing,
+    tell_states,
+)
 from gateway.cli.completion import job_argument
 from gateway.cli.controlling import wait_for
 from gateway.cli.overrides import job_options, overrides_from, source_of
@@ -89,6 +100,7 @@ def run(file: str | None, as_json: bool, **flags: Any) -> int:
     """
     gateway = open_gateway()
     jobs: list[Job] = []
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
         jobs = gateway.submit(source_of(file), overrides=overrides_from(flags))
         for job in jobs:
@@ -96,6 +108,12 @@ def run(file: str | None, as_json: bool, **flags: Any) -> int:
         ended = gateway.wait(jobs)
     except KeyboardInterrupt:
         return _interrupted(gateway, jobs)
+    except (BrokenPipeError, SystemExit) as error:
+        for job in jobs:
+            say(f'Stopped watching. {job.id} goes on; "gateway cancel {job.id}" ends it.')
+        if isinstance(error, SystemExit):
+            raise
+        return stop_printing()
     except InputError:
         raise
     except GatewayError as error:
@@ -110,7 +128,7 @@ def run(file: str | None, as_json: bool, **flags: Any) -> int:
 def _interrupted(gateway: Gateway, jobs: Sequence[Job]) -> int:
     try:
         if not jobs:
-            say("\nInterrupted. No job was left behind.")
+            say('\nInterrupted. "gateway list" shows whether a job was made.')
         for job in gateway.cancel(jobs) if jobs else ():
             what = "is being cancelled" if job.state == "terminating" else f"is {job.state}"
             say(f"\nInterrupted. {job.id} {what}.")

@@ -1,6 +1,5 @@
 """Runs Apptainer on the login node."""
 
-import json
 import logging
 import os
 import re
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.errors import GatewayError, InputError
-from gateway.programs import run_program, search_path, small_environment
+from gateway.programs import search_path, small_environment
 from gateway.site.model import ApptainerSettings
 from gateway.units import format_duration, format_size
 
@@ -55,14 +54,6 @@ class Apptainer:
             output.seek(0)
             if status:
                 raise self._missing() if status == _NOT_FOUND else _pull_error(uri, output.read())
-
-    def labels(self, image: Path) -> dict[str, str]:
-        try:
-            command = self._command_line("inspect", "--json", "--labels", str(image))
-            output = run_program(command, small_environment(_KEPT_VARIABLES), timeout=120).stdout
-            return dict(json.loads(output[output.index("{") :])["data"]["attributes"]["labels"])
-        except (subprocess.TimeoutExpired, ValueError, KeyError, TypeError):
-            return {}
 
     @property
     def _program(self) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import re
 import shutil
 import tempfile
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ log = logging.getLogger("gateway")
 class Image:
     path: Path
     digest: str | None
-    """The registry's where Apptainer records it, else the file's own. None for a sandbox."""
+    """Of the SIF file. None for a sandbox."""
 
 
 class ImageCache:
@@ -57,14 +58,16 @@ class ImageCache:
 
     def _pull(self, uri: str) -> Image:
         log.info("Pulling %s", uri)
-        workspace = Path(tempfile.mkdtemp(prefix="pull-", dir=self._folder))
+        # Apptainer's build splits and evaluates the path of its temporary folder.
+        plain = re.fullmatch(r"[\w@+./-]+", str(self._folder))
+        workspace = Path(tempfile.mkdtemp(prefix="pull-", dir=self._folder if plain else "/var/tmp"))
         try:
             pulled = workspace / "image.sif"
             self._apptainer.pull(uri, pulled)
-            digest = self._apptainer.labels(pulled).get("org.opencontainers.image.base.digest") or _file_digest(pulled)
+            digest = _file_digest(pulled)
             path = self._folder / f"{digest.replace(':', '-')}.sif"
             if not path.exists():
-                pulled.replace(path)
+                Path(shutil.move(pulled, self._folder / f"{workspace.name}.partial")).replace(path)
         finally:
             shutil.rmtree(workspace, ignore_errors=True)
         log.info("Pulled %s (%s)", uri, digest[:19])

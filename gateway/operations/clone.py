@@ -18,5 +18,7 @@ def request_like(context: Context, job_id: str, overrides: Mapping[str, Any]) ->
         submission = queries.submissions_of(session, [job_id])[job_id]
     document = Document({**submission.requested, "image": job.image}, job_id)
     path = Path(submission.image_path) if submission.image_path else None
+    # A file of the user's own may have changed since.
+    path = path if path and path.is_relative_to(context.config.images_dir) else None
     pinned = {job.image: Image(path, job.image_digest)} if path and path.exists() and "image" not in overrides else {}
     return read_request(document, overrides, Path(submission.base)), pinned

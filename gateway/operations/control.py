@@ -18,7 +18,8 @@ from gateway.store.tables import JobRow
 def cancel(context: Context, job_ids: Sequence[str]) -> None:
     """The wish is recorded first, so that whichever command next reaches Slurm carries it out."""
     refresh(context, job_ids, Ask.NEVER)
-    jobs = _active_here(context, job_ids)
+    # A lost job may turn up again.
+    jobs = _active_here(context, job_ids) + [job for job in context.load(job_ids) if job.state == State.LOST]
     for job in jobs:
         with suppress(OSError):
             JobFolder(Path(job.folder)).mark_cancelled()
@@ -39,7 +40,7 @@ def cancel(context: Context, job_ids: Sequence[str]) -> None:
 def _record_cancel(context: Context, job_ids: Sequence[str]) -> None:
     with context.database.transaction() as session:
         for job in queries.jobs_by_id(session, job_ids):
-            if State(job.state).ended or job.cancel_requested:
+            if job.cancel_requested or (State(job.state).ended and job.state != State.LOST):
                 continue
             job.cancel_requested = True
             history.note(session, job, "cancel_requested")

@@ -86,8 +86,8 @@ class Dispatch:
         answer = self._submit(job, folder, submission)
         if isinstance(answer, Accepted):
             return folder.claim(";".join(filter(None, (answer.slurm_id, answer.cluster))))
-        if isinstance(answer, Rejected) and (claim := folder.claim(NO_COPY)) != NO_COPY:
-            return claim
+        if isinstance(answer, Rejected) and (earlier := folder.claim(NO_COPY)) != NO_COPY:
+            return earlier
         return answer
 
     def _submit(self, job: JobRow, folder: JobFolder, submission: SubmissionRow) -> Answer:

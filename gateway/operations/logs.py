@@ -19,6 +19,8 @@ class Selection:
     worker: int | None = None
     stderr_only: bool = False
     tail: int | None = None
+    labels: bool = True
+    """Whether lines start with their worker, where there are several."""
 
 
 @dataclass

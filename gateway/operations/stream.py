@@ -26,7 +26,11 @@ def stream_logs(
         (job,) = queries.jobs_by_id(session, [job_id])
         workers = queries.submissions_of(session, [job_id])[job_id].spec["workers"]
     _check(job, workers, selection, follow)
-    reader = LogReader(Path(job.log_dir or job.folder), selection, labelled=workers > 1 and selection.worker is None)
+    reader = LogReader(
+        Path(job.log_dir or job.folder),
+        selection,
+        labelled=selection.labels and workers > 1 and selection.worker is None,
+    )
     if job.log_dir is None:
         log.warning("%s keeps no logs, because logs.collect is false.", job.id)
     if follow:

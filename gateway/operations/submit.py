@@ -22,12 +22,13 @@ from gateway.operations.control import cancel
 from gateway.operations.dispatch import Dispatch, catch_up
 from gateway.operations.materialize import materialize
 from gateway.operations.refresh import Ask, refresh
+from gateway.plan.fit import ClusterView
 from gateway.plan.plan import Plan
 from gateway.plan.planner import plan_run
 from gateway.plan.resources import describe_request
 from gateway.plan.script import render_script
 from gateway.programs import user_name
-from gateway.slurm.rows import Partition
+from gateway.slurm.rows import Node
 from gateway.spec.request import RunRequest
 from gateway.store import history, queries
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
@@ -45,10 +46,17 @@ class Options:
 
 def plan_on_cluster(context: Context, request: RunRequest) -> list[Plan]:
     """With the controller down the queue is taken on trust, so that the job can still be recorded."""
-    partitions: Sequence[Partition] | None = None
+    slurm = context.slurm()
+
+    def nodes() -> Sequence[Node]:
+        with suppress(SlurmUnavailableError):
+            return slurm.nodes()
+        return ()
+
+    cluster = ClusterView()
     with suppress(SlurmUnavailableError):
-        partitions = context.slurm().partitions()
-    return plan_run(request, context.config, partitions)
+        cluster = ClusterView(slurm.partitions(), nodes)
+    return plan_run(request, context.config, cluster)
 
 
 def submit(context: Context, request: RunRequest, options: Options) -> list[str]:
@@ -69,19 +77,21 @@ def submit(context: Context, request: RunRequest, options: Options) -> list[str]
                 _insert(session, run, recorded)
             _write_folders(context, run, recorded)
             obstacle = Dispatch(context, run.id, fresh=True).complete()
+        if not obstacle:
+            catch_up(context, held_back=False)
     except KeyboardInterrupt:
         # Whoever presses Ctrl-C does not expect the next command to finish the submission.
         if interrupted := [job.id for job in context.load(job_ids)]:
             log.info("Interrupted. Cancelling %s.", ", ".join(interrupted[:5]) + (", ..." if interrupted[5:] else ""))
             cancel(context, interrupted)
+        else:
+            log.info("Interrupted. Nothing was submitted.")
         raise
     jobs = context.load(job_ids)
     _raise_if_rejected(context, jobs)
     for job, plan in zip(jobs[:10], plans, strict=False):
         if job.state != State.CREATED:
             log.info("Submitted %s as Slurm job %s: %s", job.id, job.slurm_job_id, describe_request(plan))
-    if not obstacle:
-        catch_up(context, held_back=False)
     return [job.id for job in jobs]
 
 
@@ -96,7 +106,6 @@ def _rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Options
     config.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     references = dict.fromkeys(plan.image for plan in plans if plan.image)
     images = {reference: options.pinned.get(reference.text) or cache.obtain(reference) for reference in references}
-    with_disk = _partitions_that_declare_disk(context) if any(plan.spec.resources.disk for plan in plans) else set()
     run.created_at = time.time()
     recorded = []
     for position, plan in enumerate(plans):
@@ -123,7 +132,6 @@ def _rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Options
             reason=Reason.UNCONFIRMED,
             message="Being handed to Slurm.",
         )
-        disk = spec.resources.disk
         submission = SubmissionRow(
             job_id=job_id,
             spec=spec.model_dump(mode="json"),
@@ -131,18 +139,10 @@ def _rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Options
             base=str(plan.base),
             script=render_script(plan, folder, config.templates_dir),
             image_path=str(image.path) if image else None,
-            sbatch_options=[f"--tmp={disk}M"] if disk and plan.partition in with_disk else [],
+            sbatch_options=list(plan.cluster_options),
         )
         recorded.append((job, submission))
     return recorded
-
-
-def _partitions_that_declare_disk(context: Context) -> set[str]:
-    """Elsewhere Slurm refuses `--tmp` outright, and the job's own check on the node stands alone."""
-    try:
-        return {partition for node in context.slurm().nodes() if node.disk_mb for partition in node.partitions}
-    except SlurmUnavailableError:
-        return set()
 
 
 def _insert(session: Session, run: RunRow, recorded: Recorded) -> None:

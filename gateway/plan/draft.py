@@ -29,9 +29,13 @@ class Draft:
     def base(self) -> Path:
         return self.request.base
 
+    @property
+    def shown_queue(self) -> str | None:
+        return self.queue_name or (self.partition.name if self.partition else None)
+
     def refuse(self, path: KeyPath, message: str) -> None:
         """Says nothing about a field that was set aside as broken, whose own error has been noted."""
-        if not self.is_broken(str(path[0])):
+        if not self.is_broken(str(path[0])) or (len(path) > 1 and path[0] == "resources"):
             self.problems.append(blame(self.layers, path, message, self.request.own))
 
     def is_broken(self, name: str) -> bool:

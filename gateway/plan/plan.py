@@ -27,6 +27,8 @@ class Plan:
     collect_logs: bool
     directives: dict[str, Any]
     """sbatch options for the resources and the queue."""
+    cluster_options: tuple[str, ...]
+    """Options that depend on what Slurm said. They go on sbatch's command line, so that `render` needs no Slurm."""
     gpu_flag: str | None
     scratch_root: str | None
     apptainer: str | None

@@ -1,15 +1,15 @@
 """Turns a request into plans, or into an error that lists everything wrong with it."""
 
 import logging
-from collections.abc import Sequence
+import re
 
 from gateway.errors import InputError
 from gateway.images.reference import ImageReference, parse_image
 from gateway.plan import filesystem, queues, resources
 from gateway.plan.draft import Draft
+from gateway.plan.fit import ClusterView, check_fit
 from gateway.plan.plan import Plan
 from gateway.site.config import Config
-from gateway.slurm.rows import Partition
 from gateway.spec.job import NO_IMAGE, JobSpec
 from gateway.spec.layers import Layer, merge
 from gateway.spec.request import JobRequest, RunRequest
@@ -17,9 +17,10 @@ from gateway.spec.request import JobRequest, RunRequest
 log = logging.getLogger("gateway")
 
 
-def plan_run(request: RunRequest, config: Config, partitions: Sequence[Partition] | None = None) -> list[Plan]:
-    drafts = [_draft(job, config, partitions) for job in request.jobs]
-    plans = [_plan(draft, config) for draft in drafts]
+def plan_run(request: RunRequest, config: Config, cluster: ClusterView | None = None) -> list[Plan]:
+    cluster = cluster or ClusterView()
+    drafts = [_draft(job, config, cluster) for job in request.jobs]
+    plans = [_plan(draft, config, cluster) for draft in drafts]
     if problems := [*request.problems, *(problem for draft in drafts for problem in draft.problems)]:
         raise InputError(*sorted(problems, key=lambda problem: (len(problem.place), problem.place)))
     for plan in plans:
@@ -28,11 +29,11 @@ def plan_run(request: RunRequest, config: Config, partitions: Sequence[Partition
     return plans
 
 
-def _draft(request: JobRequest, config: Config, partitions: Sequence[Partition] | None) -> Draft:
+def _draft(request: JobRequest, config: Config, cluster: ClusterView) -> Draft:
     draft = Draft(request, [config.personal, *request.layers])
     draft.problems += [problem for layer in request.layers for problem in layer.problems]
     asked = merge(config.personal.data, request.data)
-    queues.choose_queue(draft, asked.get("queue"), config.site, partitions)
+    queues.choose_queue(draft, asked.get("queue"), config.site, cluster.partitions)
     draft.layers.insert(0, _queue_layer(draft, config))
     data = merge(draft.layers[0].data, asked)
     for name, example in (("name", "my-job"), ("image", "python:3.12")):
@@ -52,15 +53,19 @@ def _queue_layer(draft: Draft, config: Config) -> Layer:
     return Layer({**image, "resources": amounts}, config.site_document, ("queues", draft.queue_name or "", "defaults"))
 
 
-def _plan(draft: Draft, config: Config) -> Plan:
+def _plan(draft: Draft, config: Config, cluster: ClusterView) -> Plan:
     spec, site = draft.spec, config.site
     queues.check_limits(draft)
+    nodes = check_fit(draft, cluster)
+    _check_variables(draft)
+    if "gpu_type" in draft.request.data.get("resources", {}) and spec.resources.gpu is None:
+        draft.warnings.append("gpu_type has no effect without gpu, the number of GPUs.")
     gpu_flag = {"nvidia": "--nv", "amd": "--rocm"}[draft.queue.gpu_vendor]
     return Plan(
         spec=spec,
         requested=draft.request.data,
         base=draft.base,
-        queue=draft.queue_name or (draft.partition.name if draft.partition else None),
+        queue=draft.shown_queue,
         partition=draft.partition.name if draft.partition else draft.queue.partition or draft.queue_name,
         image=_image(draft),
         mounts=filesystem.plan_mounts(draft),
@@ -68,12 +73,24 @@ def _plan(draft: Draft, config: Config) -> Plan:
         log_root=filesystem.plan_log_root(draft),
         collect_logs=site.logs.collect if spec.logs.collect is None else spec.logs.collect,
         directives=resources.directives(draft),
+        # Where nodes declare no disk Slurm refuses --tmp outright, and the job's own check on the node stands alone.
+        cluster_options=(f"--tmp={disk}M",)
+        if (disk := spec.resources.disk) and any(node.disk_mb for node in nodes)
+        else (),
         gpu_flag=gpu_flag if spec.resources.gpu else None,
         scratch_root=site.paths.scratch,
         apptainer=site.apptainer.path,
         setup=tuple(site.apptainer.setup),
         warnings=tuple(draft.warnings),
     )
+
+
+def _check_variables(draft: Draft) -> None:
+    for name, value in draft.spec.environment.items():
+        if name in ("UID", "EUID", "GID"):
+            draft.refuse(("environment", name), "is set by the shell and cannot be changed. Choose another name.")
+        if name == "HOME" and draft.spec.image != NO_IMAGE and not re.fullmatch(r"/[^:,]+", value):
+            draft.refuse(("environment", name), "must be an absolute path below /, with no colon or comma. Change it.")
 
 
 def _image(draft: Draft) -> ImageReference | None:

@@ -12,9 +12,9 @@ from gateway.spec.document import KeyPath
 from gateway.units import format_duration, format_size
 
 
-def choose_queue(draft: Draft, name: str | None, site: Site, partitions: Sequence[Partition] | None) -> None:
-    """`partitions` is None when Slurm was not asked; a partition's name is then taken on trust."""
-    known = {partition.name: partition for partition in partitions or ()}
+def choose_queue(draft: Draft, name: str | None, site: Site, partitions: Sequence[Partition]) -> None:
+    """`partitions` is empty when Slurm was not asked; a partition's name is then taken on trust."""
+    known = {partition.name: partition for partition in partitions}
     name = name or site.default_queue or (next(iter(site.queues)) if len(site.queues) == 1 else None)
     draft.queue_name = name
     if not site.queues:
@@ -48,11 +48,12 @@ def check_limits(draft: Draft) -> None:
         (("resources", "timeout"), resources.timeout, most_time, format_duration),
         (("workers",), draft.spec.workers, most_workers, str),
     ]
-    queue = draft.queue_name or (partition and partition.name)
+    queue = draft.shown_queue
     for path, asked, most, show in checks:
         if asked is None or most is None or asked <= most:
             continue
-        amount = show(asked) + (" (with shm)" if path[-1] == "memory" and resources.shm else "")
+        exact = f"{asked}{'s' if path[-1] == 'timeout' else 'M'}" if show(asked) == show(most) else show(asked)
+        amount = exact + (" (with shm)" if path[-1] == "memory" and resources.shm else "")
         scope = "" if path[-1] in ("timeout", "workers") else " per worker"
         cure = f"Ask for at most {show(most)}, or choose another queue."
         if path[-1] == "gpu" and most:

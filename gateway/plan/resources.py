@@ -9,6 +9,16 @@ from gateway.spec.job import Resources
 from gateway.units import MB_PER_GB, count_of, format_duration, format_size
 
 _SHORT_TIMEOUT = 300
+_FLAGS = {
+    "contiguous",
+    "exclusive",
+    "no-requeue",
+    "overcommit",
+    "oversubscribe",
+    "reboot",
+    "spread-job",
+    "use-min-nodes",
+}
 
 
 def total_memory(resources: Resources) -> int | None:
@@ -28,7 +38,7 @@ def directives(draft: Draft) -> dict[str, Any]:
         draft.warnings.append(
             f"the time limit is only {format_duration(seconds)}. A bare number counts seconds; for more, write 2h."
         )
-    extra = {name: _flag(value) for name, value in spec.slurm.items() if _flag(value) is not False}
+    extra = {name: setting for name, value in spec.slurm.items() if (setting := _setting(name, value)) is not False}
     other_gres = extra.pop("gres", None)
     if "gpu" in str(other_gres):
         draft.refuse(("slurm", "gres"), "asks for GPUs behind the gateway's back. Use resources.gpu.")
@@ -48,8 +58,11 @@ def directives(draft: Draft) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value} | extra
 
 
-def _flag(value: str) -> str | bool:
-    return {"": True, "true": True, "yes": True, "false": False}.get(value.lower(), value)
+def _setting(name: str, value: str) -> str | bool:
+    """True for a bare flag, and False for an option to leave out."""
+    if name in _FLAGS:
+        return {"": True, "true": True, "yes": True, "false": False, "no": False}.get(value.lower(), value)
+    return value or False
 
 
 def _clock(seconds: int) -> str:

@@ -76,6 +76,7 @@ def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
         "contained": "yes" if plan.image else "",
         "apptainer": plan.apptainer,
         "needs": [mount.source for mount in plan.mounts],
+        "replaced": [mount.target for mount in plan.mounts if mount.target in ("/tmp", "/var/tmp", "/dev/shm")],
         "workdir": plan.workdir,
         "variables": [f"{name}={value}" for name, value in spec.environment.items()],
         "command": _arguments(spec.command),

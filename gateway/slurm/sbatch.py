@@ -12,7 +12,9 @@ from gateway.slurm.tools import PASSING_TROUBLE, SlurmTools, complaint
 
 _JOB_ID = re.compile(r"^(?:Submitted batch job )?([1-9][0-9]*)(?:(?:;| on cluster )(\S+))?\s*$", re.MULTILINE)
 # Size and time violations end in the same sentence as these, so only the limit's own name tells them apart.
-_SUBMIT_LIMIT = re.compile(r"(Max|Grp)Submit\w*|job queue full|MaxJobCount|Unable to create job record", re.IGNORECASE)
+_SUBMIT_LIMIT = re.compile(
+    r"error: (Assoc|QOS)?(Max|Grp)Submit\w*$|job queue full|Unable to create job record", re.MULTILINE
+)
 _PLAIN_WORDS = {
     r"Invalid partition": "the partition does not exist. Choose another queue",
     r"Invalid account|Invalid qos": "you may not use that account or QOS here. Choose another project or queue",
@@ -82,7 +84,7 @@ def read_answer(result: subprocess.CompletedProcess[str]) -> Answer:
     everything = f"{result.stdout}\n{result.stderr}".strip()
     # A banner may hold any word, so Slurm's own last sentence counts where there is one.
     verdict = everything.rpartition("Batch job submission failed")[2]
-    if _SUBMIT_LIMIT.search(everything):
+    if _SUBMIT_LIMIT.search(everything) and ("accounting/QOS policy" in verdict or _SUBMIT_LIMIT.search(verdict)):
         return Limited(said)
     killed = result.returncode < 0 or result.returncode == 124 or 128 < result.returncode < 160
     if killed or not everything or PASSING_TROUBLE.search(verdict):

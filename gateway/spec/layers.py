@@ -32,8 +32,10 @@ class Layer:
         for key, value in raw.items() if isinstance(raw, dict) else ():
             if alone := _alone(model, key, value, document):
                 sound = merge(sound, alone)
-            else:
-                broken.add(key)
+                continue
+            broken.add(key)
+            for inner, item in value.items() if key == "resources" and isinstance(value, dict) else ():
+                sound = merge(sound, _alone(model, key, {inner: item}, document))
         return cls(sound, document, at, tuple(problems), frozenset(broken))
 
     def sets(self, path: KeyPath) -> bool:

@@ -1,5 +1,8 @@
 # What the program sees: its variables, its own folders, and where it starts.
 
+# Apptainer drops a carriage return from a variable, so it travels as this and is put back inside.
+RETURN_MARK=GATEWAY_CARRIAGE_RETURN
+
 find_apptainer() { printf '%s' "${apptainer:-apptainer}"; }
 
 # Batch scripts are not login shells, so "module" may not be defined yet.
@@ -11,6 +14,7 @@ load_module_system() {
 # Replaces this process with the container, running "$@" or else the image's entrypoint.
 become() {
   local name pair passed=() verb=exec own_mounts=() home=/gateway/home
+  local returns=$scratch/returns.$BASHPID
   local output_dir=/gateway/output checkpoint_dir=/gateway/checkpoint
   for name in "${!APPTAINERENV_@}" "${!SINGULARITYENV_@}"; do unset "$name"; done
   unset {APPTAINER,SINGULARITY}_{BIND,BINDPATH,MOUNT}
@@ -36,17 +40,28 @@ become() {
   for pair in "${passed[@]}" "${variables[@]}"; do
     if [[ -n $contained && $pair == HOME=* ]]; then
       home=${pair#*=}
+    elif [[ -n $contained && $pair == *$'\r'* ]]; then
+      export "APPTAINERENV_${pair//$'\r'/$RETURN_MARK}"
+      printf 'export %s="${%s//%s/$gateway_return}"\n' "${pair%%=*}" "${pair%%=*}" "$RETURN_MARK" >>"$returns"
     else
       # The only way in that Apptainer neither splits nor evaluates.
       export "${contained:+APPTAINERENV_}$pair"
     fi
   done
+  if [[ -s $returns ]]; then
+    printf "gateway_return=\$'\\\\r'\n%s\n" "$(<"$returns")" >"$returns"
+    own_mount "$returns" /.singularity.d/env/99-zz-gateway.sh
+  fi
   container "$@"
 }
 
 pass() { passed+=("$1=$2"); }
 
-own_mount() { own_mounts+=(--mount "type=bind,\"source=${1//\"/\"\"}\",\"destination=${2//\"/\"\"}\""); }
+# Gives way to a mount of the user's at the same place.
+own_mount() {
+  [[ " ${replaced[*]} " != *" $2 "* ]] || return 0
+  own_mounts+=(--mount "type=bind,\"source=${1//\"/\"\"}\",\"destination=${2//\"/\"\"}\"")
+}
 
 job_variables() {
   pass PYTHONUNBUFFERED 1

@@ -1,17 +1,16 @@
 # Slurm signals only the process that it started. These functions carry a signal on to the program.
 
-# Sets family to the processes below $1, parents first, without Apptainer's helpers. Sets name_of and parent_of.
+# Sets family to the processes below $1, parents first, without Apptainer's helpers.
 find_family() {
-  local -A children=()
+  local -A children=() name_of=()
   local file line pid state parent queue=("$1")
-  declare -gA name_of=() parent_of=()
   for file in /proc/[0-9]*/stat; do
     read -r line <"$file" || continue
     pid=${line%% *}
     read -r state parent _ <<<"${line##*) }"
     [[ $state != Z ]] || continue
     line=${line#*(}
-    name_of[$pid]=${line%)*} parent_of[$pid]=$parent
+    name_of[$pid]=${line%)*}
     children[$parent]+=" $pid"
   done
   family=()

@@ -1,33 +1,41 @@
 # One process of the job, as srun starts it on a node.
 
 worker() {
-  local out=/dev/null err=/dev/null
-  if [[ -n $logs ]]; then out=$logs/$attempt.$worker_index.out err=$logs/$attempt.$worker_index.err; fi
   stopping='' program=''
   trap 'stopping=1 interrupted=1; if [[ -n $program ]]; then terminate "$program"; fi' TERM
   trap leave_scratch EXIT
   setup >&2
   check_node
   make_scratch
+  run_program "${command[@]}"
+  [[ -z $reason ]] || fail "$reason" "$status" "$words"
+}
 
+# Runs "$@" in the container to its end. Sets status, and on failure reason and words.
+run_program() {
   local kills_before
   kills_before=$(out_of_memory_kills)
+  reason='' words=''
   if [[ -z $stopping ]]; then
-    # A background process would ignore INT and QUIT.
-    (trap - INT QUIT; become "${command[@]}") >>"$out" 2>>"$err" </dev/null &
+    open_logs
+    set -m # A process group of its own, so that the program's "kill 0" is not taken for Slurm's signal.
+    become "$@" >&"$out_pipe" 2>&"$err_pipe" </dev/null {out_pipe}>&- {err_pipe}>&- &
     program=$!
+    set +m
     await "$program" 2>/dev/null
+    program=''
+    close_logs
   fi
   if [[ -n $stopping ]]; then
     entry stopped_worker "worker=$worker_index"
     exit 143
+  elif (($(out_of_memory_kills) > kills_before)); then
+    reason=out_of_memory status=137
+  elif [[ -n $contained && $status == 255 && $(tail -n 3 "$err_file") =~ FATAL:\ {3}([^$'\n']*) ]]; then
+    reason=launch_failed status='' words="Apptainer said: ${BASH_REMATCH[1]}"
+  elif ((status != 0)); then
+    reason=exit_code
   fi
-  if (($(out_of_memory_kills) > kills_before)); then fail out_of_memory 137; fi
-  ((status != 0)) || exit 0
-  if [[ -n $contained && $status == 255 && $(tail -c 2000 "$err") =~ FATAL:[^\ ]*\ +([^$'\n']*) ]]; then
-    cannot_launch "Apptainer said: ${BASH_REMATCH[1]}"
-  fi
-  fail exit_code "$status"
 }
 
 # fail REASON STATUS [WORDS]

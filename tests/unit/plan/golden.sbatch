@@ -28,6 +28,7 @@ scratch_root=''
 contained=yes
 apptainer=''
 needs=(/test/work)
+replaced=()
 workdir=/data
 variables=('TAG=it'"'"'s 007')
 command=(

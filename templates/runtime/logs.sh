@@ -1,0 +1,29 @@
+# The program writes to pipes, because "echo >/dev/stderr" would empty a file.
+
+open_logs() {
+  if [[ -n $logs ]]; then
+    err_file=$logs/$attempt.$worker_index.err
+    exec {out_pipe}> >(keep "$logs/$attempt.$worker_index.out")
+    copiers=($!)
+    exec {err_pipe}> >(keep "$err_file")
+  else
+    err_file=$scratch/err.$SLURM_LOCALID
+    exec {out_pipe}>/dev/null {err_pipe}> >(exec tail -c 2000 >"$err_file")
+    copiers=()
+  fi
+  copiers+=($!)
+}
+
+# A full disk ends the log, not the program.
+keep() {
+  trap '' TERM USR1
+  exec >/dev/null
+  cat >>"$1" || cat
+}
+
+# Something that the program left running may hold a pipe open for ever.
+close_logs() {
+  local since=$SECONDS
+  exec {out_pipe}>&- {err_pipe}>&-
+  while any_alive "${copiers[@]}" && ((SECONDS - since < 3)); do sleep 0.01; done
+}

@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.cluster.harness import User
+
+
+@pytest.fixture(autouse=True)
+def _inside_the_cluster():
+    if not os.environ.get("GATEWAY_TEST_CLUSTER"):
+        pytest.skip("needs the test cluster: run ./cluster-test/cluster test")
+
+
+@pytest.fixture
+def new_user():
+    users = []
+
+    def make(*arguments, **options):
+        users.append(User(*arguments, **options))
+        return users[-1]
+
+    yield make
+    for user in users:
+        user.cancel_everything()
+
+
+@pytest.fixture
+def alice(new_user):
+    return new_user("alice")
+
+
+@pytest.fixture
+def bob(new_user):
+    return new_user("bob")
+
+
+@pytest.fixture
+def memory_limits():
+    if Path("/etc/cluster/cgroups").read_text().strip() == "none":
+        pytest.skip("this machine gives the cluster no memory cgroup, so limits are not enforced")

@@ -1,0 +1,136 @@
+"""Drives the installed `gateway` command as an ordinary user. The tests themselves run as root on the login host."""
+
+import json
+import os
+import pwd
+import shutil
+import subprocess
+import time
+import uuid
+from pathlib import Path
+
+import yaml
+
+PATH = "/usr/local/bin:/usr/bin:/bin"
+SHARED_IMAGES = "test-images"
+
+
+def eventually(condition, what, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still waiting for {what}"
+        time.sleep(0.3)
+    return value
+
+
+def as_root(*arguments):
+    return subprocess.run(arguments, check=True, capture_output=True, text=True).stdout
+
+
+class User:
+    """One user with a project folder and a GATEWAY_HOME of their own."""
+
+    def __init__(self, name="alice", home_name="state"):
+        self.account = pwd.getpwnam(name)
+        self.root = Path(self.account.pw_dir) / f"test-{uuid.uuid4().hex[:8]}"
+        self.folder = self.root / "project"
+        self.home = self.root / home_name
+        self.bin = self.root / "bin"
+        self.environment = {"PATH": f"{self.bin}:{PATH}", "HOME": self.account.pw_dir, "GATEWAY_HOME": str(self.home)}
+        self.run("mkdir", "-p", self.folder, self.bin, cwd="/")
+
+    def start(self, *arguments, cwd=None, env=None, **options):
+        return subprocess.Popen(
+            [str(argument) for argument in arguments],
+            user=self.account.pw_uid,
+            group=self.account.pw_gid,
+            extra_groups=os.getgrouplist(self.account.pw_name, self.account.pw_gid),
+            cwd=cwd or self.folder,
+            env=self.environment | (env or {}),
+            **{"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options},
+        )
+
+    def run(self, *arguments, expect=0, stdin="", **options):
+        with self.start(*arguments, **options) as process:
+            try:
+                out, err = process.communicate(stdin, timeout=280)
+            except BaseException:
+                process.kill()
+                raise
+        assert 'File "/opt/gateway' not in err, err
+        assert expect is None or process.returncode == expect, f"exit {process.returncode}\n{out}\n{err}"
+        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+
+    def gateway(self, *arguments, **options):
+        return self.run("gateway", *arguments, **options)
+
+    def json(self, *arguments, **options):
+        return json.loads(self.gateway(*arguments, "--json", **options).stdout)
+
+    def write(self, name, content, mode=0o644):
+        path = self.folder / name
+        self.run("mkdir", "-p", path.parent)
+        path.write_text(content if isinstance(content, str) else yaml.safe_dump(content, sort_keys=False))
+        path.chmod(mode)
+        os.chown(path, self.account.pw_uid, self.account.pw_gid)
+        return path
+
+    def site(self, **settings):
+        self.environment["GATEWAY_SITE_CONFIG"] = str(self.write(self.root / "site.yaml", settings))
+
+    def keep_images(self, **settings):
+        """A site file whose image cache outlives the test, for images that are slow to pull."""
+        self.site(paths={"images": f"~/{SHARED_IMAGES}"}, **settings)
+
+    def wrap(self, command, script):
+        """Puts a shell script in front of a Slurm command. `$real` is the command itself."""
+        self.write(self.bin / command, f"#!/bin/bash\nreal={shutil.which(command, path=PATH)}\n{script}\n", 0o755)
+
+    def unwrap(self, command):
+        (self.bin / command).unlink()
+
+    def job_file(self, command=None, file="job.yaml", **fields):
+        return self.write(file, {"name": "job", "image": "busybox", "command": command, **fields})
+
+    def submit(self, command=None, *flags, expect=0, **fields):
+        return self.gateway("submit", self.job_file(command, **fields), *flags, expect=expect).stdout.strip()
+
+    def output_of(self, command=None, **fields):
+        return self.gateway("run", self.job_file(command, **fields)).stdout
+
+    def status(self, job):
+        (found,) = self.json("status", job)
+        return found
+
+    def wait(self, job):
+        (found,) = self.json("wait", job, "--timeout", "240s", expect=None)
+        return found
+
+    def logs(self, job, *flags):
+        return self.gateway("logs", job, *flags).stdout
+
+    def until(self, job, **expected):
+        def reached():
+            found = self.status(job)
+            return found if expected.items() <= found.items() else None
+
+        return eventually(reached, f"{job} to have {expected}")
+
+    def until_file(self, name):
+        path = self.folder / name
+        return eventually(lambda: path.exists() and path.read_text(), f"{name} to be written")
+
+    def slurm_jobs(self):
+        """The id, name and state of each job that Slurm lists from this user's folders."""
+        rows = (line.split("|", 3) for line in as_root("squeue", "-ht", "all", "-o", "%A|%j|%T|%Z").splitlines())
+        return [tuple(row[:3]) for row in rows if row[-1].startswith(str(self.root))]
+
+    def cancel_everything(self):
+        if ids := {
+            slurm_id for slurm_id, _, state in self.slurm_jobs() if state in ("PENDING", "RUNNING", "SUSPENDED")
+        }:
+            subprocess.run(["scancel", *ids], check=False)
+
+
+def outcome(job):
+    return job["state"], job["reason"], job["exit_code"]
