@@ -10,12 +10,12 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, BinaryIO, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
-from gateway.errors import InputError, suggest
+from gateway.errors import InputError, SlurmUnavailableError, suggest
 from gateway.files import plain_storage_errors
 from gateway.jobs import Job, JobDetail, Preview
-from gateway.lifecycle.states import State
+from gateway.lifecycle.states import ACTIVE, State
 from gateway.site.config import Config
 from gateway.spec.job import JobSpec
 from gateway.spec.request import RunRequest, Source, read_request
@@ -30,6 +30,12 @@ StrPath = os.PathLike[str] | str
 JobRef = Job | str
 """A job, its id, the id's suffix, its Slurm job id, or its name. In a list, also a run id."""
 Overrides = Mapping[str, Any] | None
+
+
+class SubmitOptions(TypedDict, total=False):
+    overrides: Overrides
+    base: StrPath | None
+    key: str | None
 
 
 def _plain_errors(method: Callable[P, T]) -> Callable[P, T]:
@@ -54,8 +60,11 @@ class Gateway:
     @functools.cached_property
     def _context(self) -> Context:
         from gateway.operations.context import Context
+        from gateway.operations.rebuild import restore_if_deleted
 
-        return Context(self._config)
+        context = Context(self._config)
+        restore_if_deleted(context)
+        return context
 
     @staticmethod
     def schema() -> dict[str, Any]:
@@ -79,20 +88,21 @@ class Gateway:
         return "\n".join(preview_script(plan, self._config) for plan in plans)
 
     @overload
-    def submit(self, source: JobSpec, *, overrides: Overrides = ..., base: StrPath | None = ...) -> Job: ...
+    def submit(self, source: JobSpec, **options: Unpack[SubmitOptions]) -> Job: ...
     @overload
-    def submit(self, source: Any, *, overrides: Overrides = ..., base: StrPath | None = ...) -> builtins.list[Job]: ...
+    def submit(self, source: Any, **options: Unpack[SubmitOptions]) -> builtins.list[Job]: ...
     @_plain_errors
     def submit(
-        self, source: Source, *, overrides: Overrides = None, base: StrPath | None = None
+        self, source: Source, *, overrides: Overrides = None, base: StrPath | None = None, key: str | None = None
     ) -> Job | builtins.list[Job]:
         """Submits a spec and returns its job, or a file and returns its jobs.
 
-        A job that Slurm has not confirmed comes back `created`, and any later call completes it.
+        A job that Slurm has not confirmed comes back `created`, and any later call completes it. A repeat with the
+        same `key` returns the same jobs.
         """
         from gateway.operations.submit import Options, submit
 
-        jobs = self._summaries(submit(self._context, _request(source, overrides, base), Options()))
+        jobs = self._summaries(submit(self._context, _request(source, overrides, base), Options(key)))
         return jobs[0] if isinstance(source, JobSpec) else jobs
 
     @_plain_errors
@@ -107,9 +117,9 @@ class Gateway:
             preview(plan, self._config) for plan in plan_on_cluster(self._context, _request(source, overrides, base))
         ]
 
-    def run(self, source: JobSpec, *, overrides: Overrides = None, base: StrPath | None = None) -> JobDetail:
+    def run(self, source: JobSpec, **options: Unpack[SubmitOptions]) -> JobDetail:
         """Submits a job and waits for its end."""
-        return self.wait(self.submit(source, overrides=overrides, base=base))
+        return self.wait(self.submit(source, **options))
 
     @_plain_errors
     def clone(self, job: JobRef, *, overrides: Overrides = None) -> Job:
@@ -227,6 +237,39 @@ class Gateway:
     def release(self, jobs: JobRef | Iterable[JobRef]) -> Job | builtins.list[Job]:
         """Lets held jobs start."""
         return self._set_hold(jobs, held=False)
+
+    @_plain_errors
+    def sync(self) -> builtins.list[Job]:
+        """Refreshes every job and submits what was cut short or held back. Returns the active jobs."""
+        from gateway.operations.refresh import Ask, refresh
+        from gateway.operations.report import summaries
+        from gateway.store.queries import Filter, most_relevant
+
+        if trouble := refresh(self._context, ask=Ask.IF_UNSETTLED, held_back=True):
+            raise SlurmUnavailableError(trouble)
+        with self._context.database.transaction() as session:
+            jobs = most_relevant(session, Filter(ACTIVE), None)
+        return summaries(self._context, jobs, None)
+
+    @_plain_errors
+    def prune(self, *, older_than: timedelta, dry_run: bool = False) -> builtins.list[Job]:
+        """Removes the jobs that ended that long ago, with their folders, and returns them."""
+        from gateway.operations.prune import prunable, remove
+        from gateway.operations.report import summaries
+
+        jobs = prunable(self._context, older_than.total_seconds())
+        removed = summaries(self._context, jobs, None)
+        if not dry_run:
+            remove(self._context, jobs)
+        return removed
+
+    @_plain_errors
+    def rebuild(self) -> int:
+        """Restores a deleted or damaged database from the job folders. Returns how many jobs came back."""
+        from gateway.operations.context import Context
+        from gateway.operations.rebuild import rebuild
+
+        return rebuild(Context(self._config))
 
     @_plain_errors
     def _set_hold(self, jobs: JobRef | Iterable[JobRef], *, held: bool) -> Job | builtins.list[Job]:

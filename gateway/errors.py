@@ -52,6 +52,10 @@ class StorageError(GatewayError):
     """The gateway's own records cannot be read or written."""
 
 
+class DamagedDatabaseError(StorageError):
+    """`doctor --rebuild` is the cure."""
+
+
 class WaitTimeoutError(GatewayError, TimeoutError):
     """`wait` ran out of time. The jobs go on."""
 

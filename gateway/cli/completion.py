@@ -25,9 +25,8 @@ def complete_jobs(_context: click.Context, _parameter: click.Parameter, start: s
 
 
 def job_argument(name: str, **settings: Any) -> Callable[[F], F]:
-    return click.argument(
-        name, metavar=("JOB..." if "required" in settings else "[JOB...]") if "nargs" in settings else "JOB", shell_complete=complete_jobs, **settings
-    )
+    shown = "JOB" if "nargs" not in settings else "JOB..." if "required" in settings else "[JOB...]"
+    return click.argument(name, metavar=shown, shell_complete=complete_jobs, **settings)
 
 
 @click.command(epilog=examples("echo 'eval \"$(gateway completion bash)\"' >> ~/.bashrc"))

@@ -22,7 +22,7 @@ def cancel(context: Context, job_ids: Sequence[str]) -> None:
     jobs = _active_here(context, job_ids) + [job for job in context.load(job_ids) if job.state == State.LOST]
     for job in jobs:
         with suppress(OSError):
-            JobFolder(Path(job.folder)).mark_cancelled()
+            JobFolder(Path(job.folder)).mark("cancelled")
     try:
         _record_cancel(context, [job.id for job in jobs])
     except StorageError:
@@ -63,6 +63,8 @@ def set_hold(context: Context, job_ids: Sequence[str], *, held: bool) -> None:
     for routed_to, slurm_ids in _live_ids(context, jobs).items():
         slurm = context.slurm(routed_to)
         (slurm.hold if held else slurm.release)(slurm_ids)
+    for job in jobs:
+        JobFolder(Path(job.folder)).mark("held", wanted=held)
     with context.database.transaction() as session:
         for job in queries.jobs_by_id(session, [job.id for job in jobs]):
             job.hold_requested = held

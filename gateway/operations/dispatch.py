@@ -17,6 +17,7 @@ from gateway.slurm.rows import QueueRow
 from gateway.slurm.sbatch import Accepted, Answer, Doubtful, Limited, Rejected, submit_held
 from gateway.slurm.tools import SlurmRefusedError
 from gateway.store import history, queries
+from gateway.store.archive import save_outcomes
 from gateway.store.folders import NO_COPY, JobFolder
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 
@@ -54,7 +55,7 @@ class Dispatch:
         whole = len(jobs) == len(everyone)
         obstacle: Limited | Doubtful | None = None
         for job in jobs:
-            folder = materialize(run, job, submissions[job.id])
+            folder = materialize(self.context, run, job, submissions[job.id])
             answer = self._claim(job, folder, submissions[job.id], obstacle)
             if isinstance(answer, str):
                 self._claims[job.id] = answer
@@ -157,6 +158,7 @@ class Dispatch:
                     job.slurm_job_id, _, routed_to = claim.partition(";")
                     job.routed_to = routed_to or None
                     history.set_state(job, State.CREATED, Reason.UNCONFIRMED, f"Not yet released. {_NEXT_STEP}")
+        save_outcomes(self.context.database, [job.id for job in rows if job.state != State.CREATED])
         return [job for job in rows if job.state == State.CREATED and job.slurm_job_id]
 
     def _release(self, jobs: list[JobRow]) -> None:
@@ -203,7 +205,8 @@ class Dispatch:
                 message = _rejection(rejection) if own else f'Not run, because Slurm rejected "{culprit.name}".'
                 history.end_unrun(session, job, State.FAILED, Reason.REJECTED, message)
         for job in jobs:
-            JobFolder(Path(job.folder)).mark_cancelled()
+            JobFolder(Path(job.folder)).mark("cancelled")
+        save_outcomes(self.context.database, [job.id for job in jobs])
 
 
 def _rejection(rejection: Rejected) -> str:

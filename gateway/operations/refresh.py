@@ -17,6 +17,7 @@ from gateway.operations.dispatch import catch_up
 from gateway.operations.survey import Survey
 from gateway.slurm.rows import QueueRow
 from gateway.store import history, queries
+from gateway.store.archive import save_outcomes
 from gateway.store.folders import JobFolder
 from gateway.store.tables import AttemptRow, JobRow, PollRow
 
@@ -156,6 +157,9 @@ def _judge_all(context: Context, jobs: Sequence[JobRow], surveys: dict[str | Non
             changes[job.id] = (job, verdict, survey)
     if changes:
         _store(context, changes)
+        save_outcomes(
+            context.database, [key for key, (_, verdict, _) in changes.items() if verdict and verdict.confirmed]
+        )
 
 
 def _judge(job: JobRow, known: Verdict, survey: Survey) -> Verdict | None:

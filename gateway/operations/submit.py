@@ -1,12 +1,10 @@
 """Checks a request, records it, and hands it to Slurm."""
 
-import hashlib
-import json
 import logging
 import shutil
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
 from sqlmodel import Session
@@ -17,6 +15,7 @@ from gateway.ids import new_id, suffix_of
 from gateway.images.apptainer import Apptainer
 from gateway.images.cache import Image, ImageCache
 from gateway.lifecycle.states import Reason, State
+from gateway.operations import repeats
 from gateway.operations.context import Context
 from gateway.operations.control import cancel
 from gateway.operations.dispatch import Dispatch, catch_up
@@ -40,6 +39,7 @@ Recorded = list[tuple[JobRow, SubmissionRow]]
 
 @dataclass(frozen=True)
 class Options:
+    key: str | None = None
     pinned: Mapping[str, Image] = field(default_factory=dict)
     """Images to use as they are, by name, whatever their tag means by now."""
 
@@ -61,12 +61,35 @@ def plan_on_cluster(context: Context, request: RunRequest) -> list[Plan]:
 
 def submit(context: Context, request: RunRequest, options: Options) -> list[str]:
     """Returns the jobs' ids. A job that Slurm has not confirmed is left `created`."""
+    if request.all_problems:
+        plan_on_cluster(context, request)  # Raises them, with any others.
+    with ExitStack() as turn:
+        if options.key is None:
+            earlier = repeats.run_cut_short(context, request) if context.cluster_if_known else None
+        else:
+            turn.enter_context(repeats.turn_for(context, "key", options.key))
+            earlier = repeats.run_with_key(context, options.key, request)
+        jobs = _resume(context, earlier) if earlier else _submit_anew(context, request, options)
+    _raise_if_rejected(context, jobs)
+    return [job.id for job in jobs]
+
+
+def _resume(context: Context, run_id: str) -> list[JobRow]:
+    log.info("This repeats %s, so no new job is made.", run_id)
+    with context.database.lock(run_id, patience=3600):
+        Dispatch(context, run_id).complete()
+    with context.database.transaction() as session:
+        return queries.jobs_where(session, JobRow.run_id == run_id)
+
+
+def _submit_anew(context: Context, request: RunRequest, options: Options) -> list[JobRow]:
     plans = plan_on_cluster(context, request)
     run = RunRow(
         id=new_id("run"),
         name=plans[0].spec.name,
         cluster=context.cluster,
-        fingerprint=_fingerprint(request),
+        key=options.key,
+        fingerprint=repeats.fingerprint(request),
         created_at=time.time(),
     )
     recorded = _rows(context, run, plans, options)
@@ -84,20 +107,12 @@ def submit(context: Context, request: RunRequest, options: Options) -> list[str]
         if interrupted := [job.id for job in context.load(job_ids)]:
             log.info("Interrupted. Cancelling %s.", ", ".join(interrupted[:5]) + (", ..." if interrupted[5:] else ""))
             cancel(context, interrupted)
-        else:
-            log.info("Interrupted. Nothing was submitted.")
         raise
     jobs = context.load(job_ids)
-    _raise_if_rejected(context, jobs)
     for job, plan in zip(jobs[:10], plans, strict=False):
-        if job.state != State.CREATED:
+        if job.slurm_job_id and job.state != State.CREATED:
             log.info("Submitted %s as Slurm job %s: %s", job.id, job.slurm_job_id, describe_request(plan))
-    return [job.id for job in jobs]
-
-
-def _fingerprint(request: RunRequest) -> str:
-    asked = [(str(job.base), job.data) for job in request.jobs]
-    return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
+    return jobs
 
 
 def _rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Options) -> Recorded:
@@ -157,7 +172,7 @@ def _write_folders(context: Context, run: RunRow, recorded: Recorded) -> None:
     try:
         with plain_storage_errors():
             for job, submission in recorded:
-                materialize(run, job, submission)
+                materialize(context, run, job, submission)
     except StorageError:
         for job, _ in recorded:
             shutil.rmtree(job.folder, ignore_errors=True)

@@ -1,6 +1,7 @@
 """A job's resources as sbatch options."""
 
 import math
+from datetime import datetime
 from typing import Any
 
 from gateway.plan.draft import Draft
@@ -51,8 +52,7 @@ def directives(draft: Draft) -> dict[str, Any]:
         "mem": memory and f"{memory}M",
         "gres": ",".join(str(item) for item in (gpus, other_gres) if item),
         "time": seconds and _clock(seconds),
-        # Seconds since the epoch, which no time zone changes.
-        "begin": spec.start_at and f"uts{max(1_000_000_000, int(spec.start_at.timestamp()))}",
+        "begin": spec.start_at and _begin(spec.start_at),
         "requeue": "no-requeue" not in extra,
     }
     return {name: value for name, value in options.items() if value} | extra
@@ -63,6 +63,13 @@ def _setting(name: str, value: str) -> str | bool:
     if name in _FLAGS:
         return {"": True, "true": True, "yes": True, "false": False, "no": False}.get(value.lower(), value)
     return value or False
+
+
+def _begin(start_at: str) -> str:
+    if start_at.startswith("now+"):
+        return start_at.removesuffix("s")
+    # Seconds since the epoch, which no time zone changes.
+    return f"uts{max(1_000_000_000, int(datetime.fromisoformat(start_at).timestamp()))}"
 
 
 def _clock(seconds: int) -> str:

@@ -1,7 +1,7 @@
 """The job file. Each field's description feeds the JSON Schema and the reference page."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter
@@ -54,14 +54,13 @@ def _command(value: Any) -> str | list[str]:
     return words if isinstance(value, list | tuple) else str(words[0])
 
 
-def _moment(value: Any) -> datetime:
-    if isinstance(value, datetime):
-        return value.astimezone(UTC)
+def _moment(value: Any) -> str:
+    """A time in UTC, or `now+SECONDSs`, which stays relative so that a repeated request is the same request."""
     text = str(value).strip()
     if delay := re.fullmatch(r"(?:now\s*)?\+\s*(.+)|now", text):
-        return datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=parse_duration(delay[1] or "0s"))
+        return f"now+{parse_duration(delay[1] or '0s')}s"
     try:
-        return datetime.fromisoformat(text).astimezone(UTC)
+        return datetime.fromisoformat(text).astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     except (ValueError, OverflowError):
         advice = "Write it like 2030-01-31T22:00 (local time), 2030-01-31T22:00Z or now+2h."
         raise ValueError(f'"{text[:40]}" is not a date and time. {advice}') from None
@@ -72,7 +71,7 @@ Environment = Annotated[
     dict[OwnVariable, Text], BeforeValidator(_variables, json_schema_input_type=dict[str, Text | None] | list[str])
 ]
 Command = Annotated[str | list[str], PlainValidator(_command, json_schema_input_type=Text | list[Text])]
-Moment = Annotated[datetime, BeforeValidator(_moment, json_schema_input_type=str)]
+Moment = Annotated[str, BeforeValidator(_moment)]
 ContainerPath = Annotated[Line, matching(r"/+[^/].*", "is not an absolute path below /. Write it like /data.")]
 Mode = Literal["ro", "rw"]
 

@@ -32,6 +32,10 @@ class RunRequest:
     jobs: list[JobRequest]
     problems: list[Problem] = field(default_factory=list)
 
+    @property
+    def all_problems(self) -> list[Problem]:
+        return [*self.problems, *(each for job in self.jobs for layer in job.layers for each in layer.problems)]
+
 
 def read_request(source: Source, overrides: Mapping[str, Any] | None = None, base: Path | None = None) -> RunRequest:
     """`source` is a spec, a parsed document, a file, or None when the overrides stand alone."""

@@ -13,7 +13,7 @@ from sqlalchemy import Engine, NullPool
 from sqlalchemy.exc import DBAPIError
 from sqlmodel import Session, create_engine
 
-from gateway.errors import StorageError
+from gateway.errors import DamagedDatabaseError, StorageError
 from gateway.files import FULL, plain_storage_errors
 from gateway.locks import Lock
 from gateway.store.migrations import bring_up_to_date
@@ -65,7 +65,9 @@ class Database:
         if name.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")):
             return StorageError(f"{self.path} cannot be written ({error}); the disk or your quota may be full. {FULL}")
         if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")) or "no such" in str(error):
-            return StorageError(f'{self.path} is damaged ({error}). Restore it with "gateway doctor --rebuild".')
+            return DamagedDatabaseError(
+                f'{self.path} is damaged ({error}). Restore it with "gateway doctor --rebuild".'
+            )
         return StorageError(f"{self.path} cannot be used: {error}. Check its permissions.")
 
 

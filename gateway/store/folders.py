@@ -6,7 +6,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from gateway.files import write_whole
 from gateway.lifecycle.record import AttemptRecord, parse_record
@@ -14,6 +14,8 @@ from gateway.lifecycle.record import AttemptRecord, parse_record
 FORMAT_VERSION = 1
 NO_COPY = "none"
 """Claimed for a job that was cancelled or rejected before Slurm confirmed it: no copy may run."""
+
+Wish = Literal["cancelled", "held"]
 
 _LOG_NAME = re.compile(r"(\d+)\.(\d+)\.(out|err)")
 
@@ -29,6 +31,10 @@ class JobFolder:
     @property
     def manifest(self) -> Path:
         return self.path / "job.json"
+
+    @property
+    def outcome(self) -> Path:
+        return self.path / "outcome.json"
 
     @property
     def slurm_log(self) -> Path:
@@ -60,10 +66,13 @@ class JobFolder:
         except FileNotFoundError:
             return None
 
-    def mark_cancelled(self) -> None:
-        """The script looks for this before it starts or retries."""
+    def mark(self, wish: Wish, *, wanted: bool = True) -> None:
+        """The script looks for "cancelled" before it starts or retries."""
         with contextlib.suppress(FileNotFoundError):
-            (self.path / "cancelled").touch()
+            (self.path / wish).touch() if wanted else (self.path / wish).unlink()
+
+    def is_marked(self, wish: Wish) -> bool:
+        return (self.path / wish).exists()
 
     def record(self) -> dict[int, AttemptRecord]:
         try:

@@ -56,6 +56,10 @@ def unsettled_jobs(session: Session, cluster: str | None) -> list[JobRow]:
     return sorted(jobs, key=lambda job: (job.created_at, job.position))
 
 
+def run_with_key(session: Session, cluster: str, key: str) -> RunRow | None:
+    return session.exec(select(RunRow).where(RunRow.cluster == cluster, RunRow.key == key)).first()
+
+
 def resolve(session: Session, reference: str, cluster: str | None, *, one_active: bool = False) -> list[JobRow]:
     """The jobs meant by an id, a run id, a suffix, a Slurm job id or a name.
 

@@ -1,5 +1,3 @@
-from datetime import UTC, datetime
-
 import pytest
 
 
@@ -25,7 +23,7 @@ def test_forms_that_mean_the_same(spec_of, short, full):
 
 
 def test_start_at_is_kept_in_utc(spec_of):
-    assert spec_of("start_at: 2030-01-31T22:00+02:00").start_at == datetime(2030, 1, 31, 20, tzinfo=UTC)
+    assert spec_of("start_at: 2030-01-31T22:00+02:00").start_at == "2030-01-31T20:00:00Z"
 
 
 @pytest.mark.parametrize(

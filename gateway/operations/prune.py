@@ -1,0 +1,57 @@
+"""Removes old jobs, with their folders."""
+
+import os
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from sqlmodel import col, func, select
+
+from gateway.errors import StorageError
+from gateway.lifecycle.states import ACTIVE
+from gateway.operations.context import Context
+from gateway.operations.refresh import Ask, refresh
+from gateway.store import queries
+from gateway.store.folders import JobFolder
+from gateway.store.tables import JobRow
+
+
+def prunable(context: Context, older_than: float) -> list[JobRow]:
+    """Jobs that ended at least `older_than` seconds ago, of runs that are wholly over."""
+    # On a full disk the refresh may fail, and that is when pruning matters most.
+    with suppress(StorageError):
+        refresh(context, [job.id for job in _old_jobs(context, older_than)], Ask.IF_UNSETTLED)
+    return _old_jobs(context, older_than)
+
+
+def _old_jobs(context: Context, older_than: float) -> list[JobRow]:
+    with context.database.transaction() as session:
+        active_runs = select(JobRow.run_id).where(col(JobRow.state).in_(ACTIVE))
+        return queries.jobs_where(
+            session,
+            func.coalesce(JobRow.ended_at, JobRow.state_changed_at) <= time.time() - older_than,
+            col(JobRow.run_id).not_in(active_runs),
+            col(JobRow.watch_until).is_(None),
+        )
+
+
+def remove(context: Context, jobs: list[JobRow]) -> None:
+    """Folders go first, which frees the space that the database needs for its journal."""
+    for batch in queries.in_batches(jobs):
+        for job in batch:
+            JobFolder(Path(job.folder)).manifest.unlink(missing_ok=True)
+            remove_tree(Path(job.folder))
+        with context.database.transaction() as session:
+            queries.forget(session, [job.id for job in batch])
+
+
+def remove_tree(folder: Path) -> None:
+    """Also where a job made its own folders read-only."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        for parent, names, _ in os.walk(folder):
+            for path in (Path(parent, name) for name in names):
+                if not path.is_symlink():
+                    path.chmod(0o700)
+        shutil.rmtree(folder)

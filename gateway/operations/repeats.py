@@ -1,0 +1,61 @@
+"""Recognises a request that has been made before, so that trying again never queues a job twice."""
+
+import hashlib
+import json
+import time
+
+from sqlmodel import select
+
+from gateway.errors import InputError
+from gateway.lifecycle.states import Reason, State
+from gateway.locks import Lock
+from gateway.operations.context import Context
+from gateway.spec.request import RunRequest
+from gateway.store import queries
+from gateway.store.tables import JobRow, RunRow
+
+# After this long, an identical request without a key is taken for a new one.
+_RETRY_WINDOW = 3600
+
+
+def fingerprint(request: RunRequest) -> str:
+    return _digest([(str(job.base), job.data) for job in request.jobs])
+
+
+def turn_for(context: Context, *what: str) -> Lock:
+    """Held from the look for an earlier run until this one is recorded, pulls included."""
+    return context.database.lock(f"submit.{_digest([context.cluster, *what])[:24]}", patience=86400)
+
+
+def run_with_key(context: Context, key: str, request: RunRequest) -> str | None:
+    if not key or not key.isprintable():
+        raise InputError("The key is empty or holds a control character. Use text such as nightly-2030-01-31.")
+    with context.database.transaction() as session:
+        run = queries.run_with_key(session, context.cluster, key)
+    if run and run.fingerprint != fingerprint(request):
+        raise InputError(f'The key "{key}" belongs to {run.id}, which asked for something else. Use a new key.')
+    return run.id if run else None
+
+
+def run_cut_short(context: Context, request: RunRequest) -> str | None:
+    """An identical request whose command timed out or was killed. The user is trying again, not asking for two."""
+    with context.database.transaction() as session:
+        unconfirmed = select(RunRow).where(
+            JobRow.state == State.CREATED,
+            JobRow.reason == Reason.UNCONFIRMED,
+            JobRow.cluster == context.cluster,
+            RunRow.id == JobRow.run_id,
+            RunRow.fingerprint == fingerprint(request),
+            RunRow.created_at > time.time() - _RETRY_WINDOW,
+        )
+        run_ids = {run.id for run in session.exec(unconfirmed) if run.key is None}
+    for run_id in sorted(run_ids):
+        lock = context.database.lock(run_id)
+        if lock.try_acquire():  # Otherwise its own command is alive, and this is a second job.
+            lock.release()
+            return run_id
+    return None
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

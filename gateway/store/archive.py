@@ -1,0 +1,101 @@
+"""A job's rows as files in its folder, and back. The database can be rebuilt from these."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gateway.files import write_whole
+from gateway.lifecycle.states import Reason, State
+from gateway.store import queries
+from gateway.store.database import Database
+from gateway.store.folders import FORMAT_VERSION, NO_COPY, JobFolder
+from gateway.store.tables import AttemptRow, EventRow, JobRow, RunRow, SubmissionRow, Table
+
+log = logging.getLogger("gateway")
+
+_FIXED_FIELDS = {
+    *("id", "suffix", "run_id", "position", "name", "user", "cluster", "project", "queue", "partition"),
+    *("image", "image_digest", "folder", "log_dir", "created_at"),
+}
+
+
+def manifest_of(home: Path, run: RunRow, job: JobRow, submission: SubmissionRow) -> dict[str, Any]:
+    return {
+        "home": str(home),
+        "run": run.model_dump(),
+        "job": job.model_dump(include=_FIXED_FIELDS),
+        "submission": submission.model_dump(exclude={"script"}),
+    }
+
+
+def save_outcomes(database: Database, job_ids: Sequence[str]) -> None:
+    """Keeps how jobs ended in their folders, for when Slurm has forgotten and the database is gone."""
+    if not job_ids:
+        return
+    with database.transaction() as session:
+        jobs = [job for job in queries.jobs_by_id(session, job_ids) if State(job.state).ended]
+        attempts = queries.rows_of(session, AttemptRow, (job.id for job in jobs))
+        events = queries.rows_of(session, EventRow, (job.id for job in jobs))
+    for job in jobs:
+        outcome = {
+            "job": job.model_dump(exclude=_FIXED_FIELDS),
+            "attempts": [row.model_dump() for row in attempts[job.id]],
+            "events": [row.model_dump(exclude={"id"}) for row in events[job.id]],
+        }
+        try:
+            write_whole(JobFolder(Path(job.folder)).outcome, json.dumps(outcome), 0o644)
+        except OSError as error:
+            log.debug("The outcome of %s is in the database alone: %s", job.id, error)
+
+
+@dataclass(frozen=True)
+class Restored:
+    home: Path
+    run: RunRow
+    job: JobRow
+    others: list[Table]
+
+
+def read_folder(folder: JobFolder) -> Restored:
+    """Raises OSError, ValueError, KeyError or TypeError for a folder that is damaged."""
+    manifest = json.loads(folder.manifest.read_text())
+    if manifest["format"] > FORMAT_VERSION:
+        raise ValueError("it was written by a newer slurm-gateway")
+    fixed, outcome = dict(manifest["job"]), _outcome(folder)
+    if fixed["log_dir"] == fixed["folder"]:
+        fixed["log_dir"] = str(folder.path)
+    fields = {**fixed, **(outcome.get("job") or _unfinished(folder, fixed)), "folder": str(folder.path)}
+    job = JobRow.model_validate(fields)
+    script = folder.script.read_text(errors="surrogateescape")
+    events = outcome.get("events") or [{"job_id": job.id, "time": job.created_at, "kind": "created"}]
+    others: list[Table] = [
+        SubmissionRow.model_validate({**manifest["submission"], "script": script}),
+        *(AttemptRow.model_validate(row) for row in outcome.get("attempts", ())),
+        *(EventRow.model_validate(row) for row in events),
+    ]
+    return Restored(Path(manifest["home"]), RunRow.model_validate(manifest["run"]), job, others)
+
+
+def _outcome(folder: JobFolder) -> dict[str, Any]:
+    try:
+        return dict(json.loads(folder.outcome.read_text()))
+    except (OSError, ValueError):
+        return {}
+
+
+def _unfinished(folder: JobFolder, fixed: dict[str, Any]) -> dict[str, Any]:
+    """A job of unknown fate starts over as `created`. Its claim keeps it from being submitted twice."""
+    claim = folder.claimed()
+    slurm_id, _, routed_to = (claim or "").partition(";")
+    return {
+        "state": State.CREATED,
+        "reason": Reason.UNCONFIRMED,
+        "state_changed_at": fixed["created_at"],
+        "slurm_job_id": None if claim in (None, NO_COPY) else slurm_id,
+        "routed_to": routed_to or None,
+        "cancel_requested": folder.is_marked("cancelled"),
+        "hold_requested": folder.is_marked("held"),
+    }
