@@ -22,6 +22,11 @@ class Context:
         self._cluster: str | None = None
 
     def slurm(self, routed_to: str | None = None) -> Slurm:
+        # pyslurm reaches only the local cluster.
+        if self.config.site.slurm.backend == "pyslurm" and routed_to is None:
+            from gateway.slurm.pyslurm_backend import PyslurmBackend
+
+            return PyslurmBackend(self.tools)
         return CommandsBackend(self.tools.on(routed_to))
 
     @property

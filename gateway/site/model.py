@@ -66,6 +66,9 @@ class SlurmSettings(Model):
     """How to reach Slurm."""
 
     bin_dir: Line | None = Field(None, description="Where sbatch and its siblings are. Default: on `PATH`.")
+    backend: Literal["commands", "pyslurm"] = Field(
+        "commands", description="What reads and controls jobs: Slurm's commands, or [pyslurm](pyslurm.md)."
+    )
     command_timeout: SiteTimeLimit = Field(60, description="How long one Slurm call may take.")
     min_poll_interval: SiteSeconds = Field(
         0, description="The least time between two refreshes, shared by all of a user's commands."
