@@ -90,12 +90,21 @@ class Sources:
             return self.close(State.FAILED, Reason.OUT_OF_MEMORY)
         if state is State.SUCCEEDED:
             return self.close(state, None, 0)
-        if row.signal == _LAUNCH_ERROR_SIGNAL or (self.live and self.live.reason == "JobLaunchFailure"):
+        if self._never_launched(row):
             outcome = self.close(state, Reason.LAUNCH_FAILED)
             return replace(
                 outcome, message=f"{outcome.message} Check that compute nodes can write to the job's folder."
             )
         return self.close(state, reason, 128 + row.signal if row.signal else row.exit_code or None)
+
+    def _never_launched(self, row: QueueRow | AccountingRow) -> bool:
+        if self.record.entries:
+            return False  # Older releases also say JobLaunchFailure of a script that a signal killed.
+        return (
+            row.signal == _LAUNCH_ERROR_SIGNAL
+            or bool(self.live and self.live.reason == "JobLaunchFailure")
+            or self.known.reason is Reason.LAUNCH_FAILED
+        )
 
     def superseded(self) -> Outcome:
         """For an attempt that a later one followed."""

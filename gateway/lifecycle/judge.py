@@ -5,7 +5,7 @@ from dataclasses import replace
 from gateway.lifecycle import messages
 from gateway.lifecycle.attempts import INTERRUPTIONS, Sources
 from gateway.lifecycle.evidence import Evidence, Missing, Outcome, Verdict
-from gateway.lifecycle.record import AttemptRecord
+from gateway.lifecycle.record import AttemptRecord, Entry
 from gateway.lifecycle.states import Reason, State, has_ended, meaning_of, pending_reason
 from gateway.slurm.rows import QueueRow
 
@@ -85,12 +85,12 @@ def _unlisted(sources: Sources, forgotten_for: float | None) -> Outcome:
     if account and meaning and meaning[0].ended and (forgotten_for is not None or meaning[1] not in INTERRUPTIONS):
         return sources.by_slurm(account)
     decided = known.state.ended and known.state is not State.LOST
-    if decided and (known.state is State.CANCELLED or known.reason in (Reason.TIMEOUT, *INTERRUPTIONS)):
+    cut_short = known.state is State.CANCELLED or known.reason in (Reason.TIMEOUT, *INTERRUPTIONS)
+    # Only the job's own exit is more precise than what Slurm said before.
+    if decided and (cut_short or not _last_exit(sources.record)):
         return sources.facts()
     if own := _by_record_alone(sources):
         return own
-    if decided:
-        return sources.facts()
     if forgotten_for is not None:
         return _forgotten(sources, forgotten_for)
     progress = _progress(sources.record)
@@ -101,14 +101,20 @@ def _unlisted(sources: Sources, forgotten_for: float | None) -> Outcome:
 
 def _by_record_alone(sources: Sources) -> Outcome | None:
     """An end that no requeue follows."""
-    ended, stopped = sources.record.last("ended"), sources.record.last("stopped")
-    if ended and "next" not in ended.fields:
+    if ended := _last_exit(sources.record):
         return sources.by_own_record(ended)
+    stopped = sources.record.last("stopped")
     if stopped and stopped.reason is Reason.TIMEOUT:
         return sources.close(State.FAILED, Reason.TIMEOUT)
     if stopped and sources.evidence.cancel_requested:
         return sources.close(State.CANCELLED, Reason.BY_USER)
     return None
+
+
+def _last_exit(record: AttemptRecord) -> Entry | None:
+    """None also while the job means to go on in another attempt."""
+    ended = record.last("ended")
+    return ended if ended and "next" not in ended.fields else None
 
 
 def _forgotten(sources: Sources, forgotten_for: float) -> Outcome:

@@ -15,6 +15,8 @@ _JOB_ID = re.compile(r"^(?:Submitted batch job )?([1-9][0-9]*)(?:(?:;| on cluste
 _SUBMIT_LIMIT = re.compile(
     r"error: (Assoc|QOS)?(Max|Grp)Submit\w*$|job queue full|Unable to create job record", re.MULTILINE
 )
+# These repeat the option, whose name or value may read like passing trouble: --sockets-per-node, --timeout.
+_BAD_OPTION = re.compile(r"sbatch: (unrecognized option|option '|error: Invalid (numeric value|--))")
 _PLAIN_WORDS = {
     r"Invalid partition": "the partition does not exist. Choose another queue",
     r"Invalid account|Invalid qos": "you may not use that account or QOS here. Choose another project or queue",
@@ -87,7 +89,9 @@ def read_answer(result: subprocess.CompletedProcess[str]) -> Answer:
     if _SUBMIT_LIMIT.search(everything) and ("accounting/QOS policy" in verdict or _SUBMIT_LIMIT.search(verdict)):
         return Limited(said)
     killed = result.returncode < 0 or result.returncode == 124 or 128 < result.returncode < 160
-    if killed or not everything or PASSING_TROUBLE.search(verdict):
+    wrapper_failed_afterwards = _JOB_ID.search(result.stdout) and "sbatch: error" not in everything
+    passing = PASSING_TROUBLE.search(verdict) and not _BAD_OPTION.search(verdict)
+    if killed or not everything or wrapper_failed_afterwards or passing:
         return Doubtful(said)
     plain = next((words for sign, words in _PLAIN_WORDS.items() if re.search(sign, everything, re.IGNORECASE)), None)
     return Rejected(f"{plain}. (sbatch: {said})" if plain else said)

@@ -27,9 +27,10 @@ def _cells(output: str, mark: str, columns: Sequence[str], command: str) -> Iter
     if mark not in output:
         raise SlurmUnavailableError(f"{command} printed something that is not its table. Try it by hand.")
     # A line that ends inside a name has too few cells, and is passed over.
-    lines = (line.removesuffix(mark).split(mark) for line in output.split("\n") if mark in line)
+    lines = (line.split(mark) for line in output.split("\n") if mark in line)
     next(lines)
-    return (dict(zip(columns, map(str.strip, cells), strict=True)) for cells in lines if len(cells) == len(columns))
+    # squeue ends its last cell in a mark too. sacct does not, but its last cell is empty for a job that never ran.
+    return (dict(zip(columns, map(str.strip, cells), strict=False)) for cells in lines if len(cells) >= len(columns))
 
 
 def queue_rows(output: str, mark: str) -> list[QueueRow]:

@@ -27,14 +27,15 @@ def bring_up_to_date(connection: Connection, path: Path) -> None:
     if found == 0:
         Table.metadata.create_all(connection)
     else:
-        _back_up(path, found)
+        _back_up(connection, path, found)
         for statement in (statement for step in STEPS[found - 1 :] for statement in step):
             connection.exec_driver_sql(statement)
     connection.exec_driver_sql(f"PRAGMA user_version = {current}")
 
 
-def _back_up(path: Path, version: int) -> None:
+def _back_up(connection: Connection, path: Path, version: int) -> None:
     backup = path.with_name(f"{path.name}.v{version}.backup")
     backup.touch(mode=0o600)
-    with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(backup)) as target:
-        source.backup(target)
+    # The file system may refuse locks, and the caller's lock covers the backup too.
+    with closing(sqlite3.connect(f"{backup.as_uri()}?vfs=unix-none", uri=True)) as target:
+        connection.connection.backup(target)
