@@ -29,6 +29,8 @@ class Plan:
     """sbatch options for the resources and the queue."""
     cluster_options: tuple[str, ...]
     """Options that depend on what Slurm said. They go on sbatch's command line, so that `render` needs no Slurm."""
+    features: dict[str, Any]
+    """Shell variables that switch on what only some jobs use."""
     gpu_flag: str | None
     scratch_root: str | None
     apptainer: str | None

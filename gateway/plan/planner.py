@@ -9,6 +9,7 @@ from gateway.plan import filesystem, queues, resources
 from gateway.plan.draft import Draft
 from gateway.plan.fit import ClusterView, check_fit
 from gateway.plan.plan import Plan
+from gateway.plan.recovery import recovery_settings
 from gateway.site.config import Config
 from gateway.spec.job import NO_IMAGE, JobSpec
 from gateway.spec.layers import Layer, merge
@@ -77,6 +78,7 @@ def _plan(draft: Draft, config: Config, cluster: ClusterView) -> Plan:
         cluster_options=(f"--tmp={disk}M",)
         if (disk := spec.resources.disk) and any(node.disk_mb for node in nodes)
         else (),
+        features=recovery_settings(draft),
         gpu_flag=gpu_flag if spec.resources.gpu else None,
         scratch_root=site.paths.scratch,
         apptainer=site.apptainer.path,

@@ -79,6 +79,7 @@ def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
         "replaced": [mount.target for mount in plan.mounts if mount.target in ("/tmp", "/var/tmp", "/dev/shm")],
         "workdir": plan.workdir,
         "variables": [f"{name}={value}" for name, value in spec.environment.items()],
+        **plan.features,
         "command": _arguments(spec.command),
     }
 

@@ -19,6 +19,7 @@ from gateway.spec.fields import (
     matching,
     one_or_many,
 )
+from gateway.spec.recovery import Checkpoint, Retries
 from gateway.spec.sbatch_options import SbatchOptions
 from gateway.units import parse_duration
 
@@ -144,6 +145,8 @@ class JobSettings(Model):
     resources: Resources = Field(default_factory=Resources, description="What each worker gets.")
     timeout: TimeLimit | None = Field(None, exclude=True, description="The same as `resources.timeout`.")
     workers: Positive = Field(1, description="Nodes, allocated together.")
+    retries: Retries = Field(default_factory=Retries, description="A number of retries, or the full form.")
+    checkpoint: Checkpoint | None = Field(None, description="Continue past the time limit, in new attempts.")
     queue: Line | None = Field(None, description="A queue of the site; without a site file, a partition.")
     project: Line | None = Field(None, description="Groups jobs.")
     logs: Logs = Field(default_factory=Logs, description="What becomes of the job's output.")

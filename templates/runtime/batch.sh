@@ -10,20 +10,28 @@ batch() {
     exit 125
   fi
 
-  stopping='' reason='' words='' failed_worker='' status=0
+  stopping='' reason='' words='' failed_worker='' out_of_time='' status=0
   slurm_log_start=$(stat -c %s "$slurm_log" 2>/dev/null) || slurm_log_start=0
+  own_kills=$(out_of_memory_kills)
   trap 'stopping=1 interrupted=1' TERM
   if [[ -e $folder/cancelled ]]; then
     scancel "$slurm_id"
     stop
   fi
+  if [[ -n ${warning_signal:-}${time_percent:-} ]]; then read_clock; fi
   record started "nodes=$SLURM_JOB_NODELIST" "cpus=$cpus" "memory_mb=$memory_mb" "time_limit=$time_limit" || exit 125
+
+  GATEWAY_FAILURES=0
+  if ((attempt > 1)); then GATEWAY_FAILURES=$(attempts_followed_by retry); fi
+  export GATEWAY_FAILURES
 
   if mkdir -p "$here/outputs" "$here/checkpoint" ${logs:+"$logs"}; then
     setup
     plan_rendezvous
+    start_clock
     record running
     run_step launch worker
+    stop_clock
   else
     reason=launch_failed words="Its folders could not be made. Check your disk quota."
   fi
@@ -38,13 +46,14 @@ run_step() {
   step_pid=$!
   await "$step_pid"
   if [[ -n $stopping ]]; then stop; fi
-  if ((status == 0)) && ! slurm_saw_out_of_memory; then return; fi
+  if ((status == 0)) && [[ -z $(recorded failed) ]] && ! slurm_saw_out_of_memory; then return; fi
 
   # Slurm signals the workers before this script, so their failure may be the first news of a cancel.
   if [[ -n $(recorded stopped_worker) ]] || ! still_running; then nap 2; fi
   if [[ -n $stopping ]]; then stop; fi
   blame_first_failure
-  on_every_node bash "$folder/job.sbatch" clean_up >/dev/null
+  if [[ -n $out_of_time && $reason != out_of_memory ]]; then reason=timeout status='' failed_worker='' words=''; fi
+  if [[ -z $out_of_time ]]; then (on_every_node bash "$folder/job.sbatch" clean_up >/dev/null); fi
   return 1
 }
 
@@ -74,6 +83,7 @@ finish() {
     record ended exit=0
     exit 0
   fi
+  requeue_if_allowed
   record ended "reason=$reason" "exit=$status" "worker=$failed_worker" -- "$words"
   exit $((status ? status : 125))
 }
@@ -96,7 +106,9 @@ stop() {
 slurm_messages() { tail -c "+$((slurm_log_start + 1))" "$slurm_log" 2>/dev/null; }
 
 # For nodes whose cgroup counter the worker cannot read, or where the worker itself was killed.
-slurm_saw_out_of_memory() { [[ $(slurm_messages) =~ oom[-_]kill\ event|Out\ Of\ Memory|[Ee]xceeded\ job\ memory ]]; }
+slurm_saw_out_of_memory() {
+  (($(out_of_memory_kills) > own_kills)) || [[ $(slurm_messages) =~ oom[-_]kill\ event|Out\ Of\ Memory ]]
+}
 
 still_running() {
   local state
@@ -112,6 +124,6 @@ nap() {
 }
 
 on_every_node() {
-  srun --nodes="$workers" --ntasks="$workers" --ntasks-per-node=1 --cpus-per-task="$cpus" \
+  exec srun --nodes="$workers" --ntasks="$workers" --ntasks-per-node=1 --cpus-per-task="$cpus" \
     --mpi=none --kill-on-bad-exit=1 --wait=0 "$@"
 }

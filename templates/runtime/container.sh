@@ -16,6 +16,8 @@ become() {
   local name pair passed=() verb=exec own_mounts=() home=/gateway/home
   local returns=$scratch/returns.$BASHPID
   local output_dir=/gateway/output checkpoint_dir=/gateway/checkpoint
+  # When memory runs out the kernel should kill the program, not the script that reports it.
+  { echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null
   for name in "${!APPTAINERENV_@}" "${!SINGULARITYENV_@}"; do unset "$name"; done
   unset {APPTAINER,SINGULARITY}_{BIND,BINDPATH,MOUNT}
   if [[ -n $contained ]]; then

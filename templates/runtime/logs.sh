@@ -16,7 +16,7 @@ open_logs() {
 
 # A full disk ends the log, not the program.
 keep() {
-  trap '' TERM USR1
+  trap '' TERM USR1 USR2
   exec >/dev/null
   cat >>"$1" || cat
 }

@@ -1,8 +1,9 @@
 # Slurm signals only the process that it started. These functions carry a signal on to the program.
 
-# Sets family to the processes below $1, parents first, without Apptainer's helpers.
+# Sets family to the processes below $1, parents first, without Apptainer's helpers. Sets name_of and parent_of.
 find_family() {
-  local -A children=() name_of=()
+  local -A children=()
+  declare -gA name_of=() parent_of=()
   local file line pid state parent queue=("$1")
   for file in /proc/[0-9]*/stat; do
     read -r line <"$file" || continue
@@ -10,7 +11,7 @@ find_family() {
     read -r state parent _ <<<"${line##*) }"
     [[ $state != Z ]] || continue
     line=${line#*(}
-    name_of[$pid]=${line%)*}
+    name_of[$pid]=${line%)*} parent_of[$pid]=$parent
     children[$parent]+=" $pid"
   done
   family=()
@@ -33,15 +34,16 @@ any_alive() {
   return 1
 } 2>/dev/null
 
-# Gives every process of the program TERM, and nearly all of Slurm's KillWait. The rest is for clearing up.
+# terminate PID [SECONDS]
+# Gives every process of the program TERM, and by default nearly all of Slurm's KillWait. The rest is for clearing up.
 terminate() {
-  local since=$SECONDS grace=30
+  local since=$SECONDS grace=${2:-30}
   # A shell dies at once, and Apptainer would then unmount the image under the program that is cleaning up.
   if [[ -n $contained ]]; then kill -STOP "$1"; fi
   find_family "$1"
   kill -TERM "${family[@]}"
   nap_briefly
-  if any_alive "${family[@]}" && [[ $(timeout 2 scontrol show config) =~ KillWait\ *=\ *([0-9]+) ]]; then
+  if (($# < 2)) && any_alive "${family[@]}" && [[ $(timeout 2 scontrol show config) =~ KillWait\ *=\ *([0-9]+) ]]; then
     grace=${BASH_REMATCH[1]}
   fi
   while any_alive "${family[@]}" && ((SECONDS - since < grace - 1)); do nap_briefly; done
@@ -51,3 +53,34 @@ terminate() {
 } 2>/dev/null
 
 nap_briefly() { sleep 0.1; }
+
+# deliver SIGNAL PID
+# Signals the processes that handle the signal. It would kill the others, such as the shell of a string command or tee.
+deliver() {
+  local pid handlers=() tries
+  local -A reached
+  # The program may only just have started.
+  for ((tries = 0; tries < 30 && ${#handlers[@]} == 0; tries++)); do
+    ((tries == 0)) || nap_briefly
+    find_family "$2"
+    reached=()
+    for pid in "${family[@]}"; do
+      # A program's forked helpers inherit its handler, and are its own business.
+      if [[ -n ${reached[${parent_of[$pid]}]:-} ]]; then
+        reached[$pid]=1
+      elif handles "$pid" "$1"; then
+        handlers+=("$pid")
+        [[ ${name_of[$pid]} =~ ^(ba|da|a|z)?sh$ ]] || reached[$pid]=1
+      fi
+    done
+  done
+  if ((${#handlers[@]})); then kill "-$1" "${handlers[@]}"; else kill "-$1" "${family[@]}"; fi
+} 2>/dev/null
+
+handles() {
+  local key mask
+  while read -r key mask; do
+    if [[ $key == SigCgt: ]]; then return $((!(16#${mask: -8} >> ($(kill -l "$2") - 1) & 1))); fi
+  done <"/proc/$1/status"
+  return 1
+}

@@ -1,8 +1,10 @@
 # One process of the job, as srun starts it on a node.
 
 worker() {
-  stopping='' program=''
+  stopping='' program='' warned='' out_of_time=''
   trap 'stopping=1 interrupted=1; if [[ -n $program ]]; then terminate "$program"; fi' TERM
+  trap 'interrupted=1; warn_program' USR1
+  trap 'interrupted=1 out_of_time=1; if [[ -n $program ]]; then terminate "$program" 4; fi' USR2
   trap leave_scratch EXIT
   setup >&2
   check_node
@@ -16,7 +18,7 @@ run_program() {
   local kills_before
   kills_before=$(out_of_memory_kills)
   reason='' words=''
-  if [[ -z $stopping ]]; then
+  if [[ -z $stopping$out_of_time ]]; then
     open_logs
     set -m # A process group of its own, so that the program's "kill 0" is not taken for Slurm's signal.
     become "$@" >&"$out_pipe" 2>&"$err_pipe" </dev/null {out_pipe}>&- {err_pipe}>&- &
@@ -31,6 +33,8 @@ run_program() {
     exit 143
   elif (($(out_of_memory_kills) > kills_before)); then
     reason=out_of_memory status=137
+  elif [[ -n $out_of_time ]]; then
+    reason=timeout status=''
   elif [[ -n $contained && $status == 255 && $(tail -n 3 "$err_file") =~ FATAL:\ {3}([^$'\n']*) ]]; then
     reason=launch_failed status='' words="Apptainer said: ${BASH_REMATCH[1]}"
   elif ((status != 0)); then
@@ -41,7 +45,15 @@ run_program() {
 # fail REASON STATUS [WORDS]
 fail() {
   entry failed "worker=$worker_index" "reason=$1" "exit=$2" -- "${3:-}"
+  # srun would kill the other workers, who may still be saving their checkpoints.
+  if [[ -n $warned$out_of_time ]]; then exit 0; fi
   exit "${2:-125}"
+}
+
+warn_program() {
+  [[ -n $program ]] || return 0
+  if [[ -n ${warning_signal:-} ]]; then warned=1 && entry warned "worker=$worker_index"; fi
+  deliver "${warning_signal:-USR1}" "$program"
 }
 
 cannot_launch() { fail launch_failed '' "$1"; }

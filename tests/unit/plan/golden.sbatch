@@ -47,7 +47,7 @@ setup() {
 
 # Starts the workers. "$@" is this script again, which then calls container.
 launch() {
-  srun --nodes=2 --ntasks=2 --ntasks-per-node=1 --cpus-per-task="$cpus" \
+  exec srun --nodes=2 --ntasks=2 --ntasks-per-node=1 --cpus-per-task="$cpus" \
     --mpi=none --kill-on-bad-exit=1 --wait=0 "$@"
 }
 
