@@ -329,7 +329,8 @@ _REQUESTS: dict[str, Callable[..., object]] = {
     "partitions": _partitions,
     "nodes": _nodes,
     "cancel": partial(_control, lambda job: job.cancel(), gone_is_fine=True),
-    "hold": partial(_control, lambda job: job.hold(mode="user")),
+    # hold(mode="user") crashes pyslurm 24.11.0. Slurm takes the owner's plain hold as a user's hold anyway.
+    "hold": partial(_control, lambda job: job.hold()),
     "release": partial(_control, lambda job: job.release()),
 }
 
