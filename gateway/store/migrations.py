@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
 
 from gateway.errors import StorageError
 from gateway.store.tables import Table
@@ -29,7 +30,13 @@ def bring_up_to_date(connection: Connection, path: Path) -> None:
     else:
         _back_up(connection, path, found)
         for statement in (statement for step in STEPS[found - 1 :] for statement in step):
-            connection.exec_driver_sql(statement)
+            try:
+                connection.exec_driver_sql(statement)
+            except DBAPIError as error:
+                advice = "It is unchanged, so the gateway that wrote it still reads it."
+                raise StorageError(
+                    f"{path} could not be migrated from schema {found}: {error.orig}. {advice}"
+                ) from error
     connection.exec_driver_sql(f"PRAGMA user_version = {current}")
 
 
