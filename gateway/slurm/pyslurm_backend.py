@@ -79,9 +79,13 @@ class PyslurmBackend:
         self._control("release", slurm_ids)
 
     def _control(self, action: str, slurm_ids: Sequence[str]) -> None:
-        if not _whole_jobs(slurm_ids):
-            getattr(CommandsBackend(self._tools), action)(slurm_ids)
-        elif slurm_ids and (refusals := self._call(self._deadline(), action, *slurm_ids)):
+        if not slurm_ids:
+            return
+        deadline = self._deadline()
+        refusals = self._call(deadline, action, *slurm_ids) if _whole_jobs(slurm_ids) else None
+        if refusals is None:
+            getattr(CommandsBackend(self._until(deadline)), action)(slurm_ids)
+        elif refusals:
             raise SlurmRefusedError(f"Slurm refused: {'; '.join(refusals[:6])}")
 
     def _deadline(self) -> float:
@@ -146,7 +150,7 @@ def _release(version: str) -> str | None:
     return f"{int(match[1])}.{int(match[2])}" if match else None
 
 
-# The rest runs in the child. None in place of rows leaves the question to the commands backend.
+# The rest runs in the child. None in place of an answer leaves the question to the commands backend.
 
 
 def _jobs(pyslurm: Any) -> list[QueueRow] | None:
@@ -323,14 +327,22 @@ def _control(act: Callable[[Any], None], pyslurm: Any, *slurm_ids: str, gone_is_
     ]
 
 
+def _hold(pyslurm: Any, *slurm_ids: str) -> list[str] | None:
+    """hold(mode="user") crashes pyslurm 24.11.0. A plain hold is the same, unless the user is a Slurm operator."""
+    refusals = _control(lambda job: job.hold(), pyslurm, *slurm_ids)
+    as_admin = {
+        str(job.array_id or job.id) for job in pyslurm.Jobs.load().values() if job.state_reason == "JobHeldAdmin"
+    }
+    return refusals if as_admin.isdisjoint(slurm_ids) else None
+
+
 _REQUESTS: dict[str, Callable[..., object]] = {
     "jobs": _jobs,
     "accounting": _accounting,
     "partitions": _partitions,
     "nodes": _nodes,
     "cancel": partial(_control, lambda job: job.cancel(), gone_is_fine=True),
-    # hold(mode="user") crashes pyslurm 24.11.0. Slurm takes the owner's plain hold as a user's hold anyway.
-    "hold": partial(_control, lambda job: job.hold()),
+    "hold": _hold,
     "release": partial(_control, lambda job: job.release()),
 }
 
