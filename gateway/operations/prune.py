@@ -21,7 +21,8 @@ def prunable(context: Context, older_than: float) -> list[JobRow]:
     """Jobs that ended at least `older_than` seconds ago, of runs that are wholly over."""
     # On a full disk the refresh may fail, and that is when pruning matters most.
     with suppress(StorageError):
-        refresh(context, [job.id for job in _old_jobs(context, older_than)], Ask.IF_UNSETTLED)
+        # Slurm may have requeued a job after its end.
+        refresh(context, [job.id for job in _old_jobs(context, older_than)], Ask.NOW)
     return _old_jobs(context, older_than)
 
 
@@ -39,11 +40,17 @@ def _old_jobs(context: Context, older_than: float) -> list[JobRow]:
 def remove(context: Context, jobs: list[JobRow]) -> None:
     """Folders go first, which frees the space that the database needs for its journal."""
     for batch in queries.in_batches(jobs):
-        for job in batch:
-            JobFolder(Path(job.folder)).manifest.unlink(missing_ok=True)
-            remove_tree(Path(job.folder))
+        for folder in (_own_folder(context, job) for job in batch):
+            JobFolder(folder).manifest.unlink(missing_ok=True)
+            remove_tree(folder)
         with context.database.transaction() as session:
             queries.forget(session, [job.id for job in batch])
+
+
+def _own_folder(context: Context, job: JobRow) -> Path:
+    """In a copy of a home, the rows still point into the original."""
+    local = context.config.home / "jobs" / job.id
+    return local if local.is_dir() else Path(job.folder)
 
 
 def remove_tree(folder: Path) -> None:

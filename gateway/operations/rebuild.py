@@ -14,7 +14,7 @@ from gateway.lifecycle.states import Reason
 from gateway.operations.context import Context
 from gateway.store import queries
 from gateway.store.archive import Restored, read_folder
-from gateway.store.folders import JobFolder
+from gateway.store.folders import JobFolder, size_now
 from gateway.store.tables import JobRow, RunRow
 from gateway.units import count_of
 
@@ -23,7 +23,10 @@ log = logging.getLogger("gateway")
 
 def rebuild(context: Context) -> int:
     """Adds every job that has a folder and no row, and returns how many. A damaged database is set aside first."""
+    context.config.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     with context.database.lock("rebuild", patience=3600):
+        unfinished = _unfinished_mark(context)
+        unfinished.touch()
         known = _sound_job_ids(context)
         folders = [folder for folder in _folders(context) if folder.path.name not in known]
         restored = [job for folder in folders if (job := _read(context, folder))]
@@ -33,13 +36,19 @@ def rebuild(context: Context) -> int:
             with context.database.transaction() as session:
                 for each in batch:
                     _insert(session, each)
+        unfinished.unlink()
         return len(restored)
 
 
 def restore_if_deleted(context: Context) -> None:
     """An empty database would forget running jobs, and let a repeated key submit its run again."""
-    if not context.database.path.exists() and any(_folders(context)) and (count := rebuild(context)):
+    missing = size_now(context.database.path) <= 0 or _unfinished_mark(context).exists()
+    if missing and any(_folders(context)) and (count := rebuild(context)):
         log.warning("%s was missing. Restored %s from their folders.", context.database.path, count_of(count, "job"))
+
+
+def _unfinished_mark(context: Context) -> Path:
+    return context.config.home / "rebuilding"
 
 
 def _sound_job_ids(context: Context) -> set[str]:

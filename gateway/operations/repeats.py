@@ -4,10 +4,10 @@ import hashlib
 import json
 import time
 
-from sqlmodel import select
+from sqlmodel import col, select
 
 from gateway.errors import InputError
-from gateway.lifecycle.states import Reason, State
+from gateway.lifecycle.states import ACTIVE
 from gateway.locks import Lock
 from gateway.operations.context import Context
 from gateway.spec.request import RunRequest
@@ -41,8 +41,9 @@ def run_cut_short(context: Context, request: RunRequest) -> str | None:
     """An identical request whose command timed out or was killed. The user is trying again, not asking for two."""
     with context.database.transaction() as session:
         unconfirmed = select(RunRow).where(
-            JobRow.state == State.CREATED,
-            JobRow.reason == Reason.UNCONFIRMED,
+            col(JobRow.state).in_(ACTIVE),
+            ~col(JobRow.cancel_requested),
+            ~col(RunRow.answered),
             JobRow.cluster == context.cluster,
             RunRow.id == JobRow.run_id,
             RunRow.fingerprint == fingerprint(request),

@@ -28,6 +28,7 @@ from gateway.plan.resources import describe_request
 from gateway.plan.script import render_script
 from gateway.programs import user_name
 from gateway.slurm.rows import Node
+from gateway.slurm.sbatch import Doubtful
 from gateway.spec.request import RunRequest
 from gateway.store import history, queries
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
@@ -77,9 +78,15 @@ def submit(context: Context, request: RunRequest, options: Options) -> list[str]
 def _resume(context: Context, run_id: str) -> list[JobRow]:
     log.info("This repeats %s, so no new job is made.", run_id)
     with context.database.lock(run_id, patience=3600):
-        Dispatch(context, run_id).complete()
+        _note_answer(context, run_id, Dispatch(context, run_id).complete())
     with context.database.transaction() as session:
         return queries.jobs_where(session, JobRow.run_id == run_id)
+
+
+def _note_answer(context: Context, run_id: str, obstacle: object) -> None:
+    with context.database.transaction() as session:
+        if run := session.get(RunRow, run_id):
+            run.answered = run.answered or not isinstance(obstacle, Doubtful)
 
 
 def _submit_anew(context: Context, request: RunRequest, options: Options) -> list[JobRow]:
@@ -100,6 +107,7 @@ def _submit_anew(context: Context, request: RunRequest, options: Options) -> lis
                 _insert(session, run, recorded)
             _write_folders(context, run, recorded)
             obstacle = Dispatch(context, run.id, fresh=True).complete()
+            _note_answer(context, run.id, obstacle)
         if not obstacle:
             catch_up(context, held_back=False)
     except KeyboardInterrupt:

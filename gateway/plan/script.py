@@ -80,9 +80,12 @@ def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
         "workdir": plan.workdir,
         "variables": [f"{name}={value}" for name, value in spec.environment.items()],
         **plan.features,
-        "command": _arguments(spec.command),
+        "command": _arguments(spec.command, pipefail=spec.checkpoint is not None),
     }
 
 
-def _arguments(command: str | list[str] | None) -> list[str]:
+def _arguments(command: str | list[str] | None, *, pipefail: bool = False) -> list[str]:
+    if isinstance(command, str) and pipefail:
+        # Or "train | tee log" would exit 0 at its checkpoint, and pass for finished.
+        command = f"(set -o pipefail) 2>/dev/null && set -o pipefail; {command}"
     return ["/bin/sh", "-c", _BASH_OR_SH, command] if isinstance(command, str) else command or []

@@ -69,14 +69,16 @@ def read_folder(folder: JobFolder) -> Restored:
         fixed["log_dir"] = str(folder.path)
     fields = {**fixed, **(outcome.get("job") or _unfinished(folder, fixed)), "folder": str(folder.path)}
     job = JobRow.model_validate(fields)
-    script = folder.script.read_text(errors="surrogateescape")
+    # Only a job that has yet to be submitted needs its script.
+    needless = not folder.script.exists() and folder.claimed()
+    script = "" if needless else folder.script.read_text(errors="surrogateescape")
     events = outcome.get("events") or [{"job_id": job.id, "time": job.created_at, "kind": "created"}]
     others: list[Table] = [
         SubmissionRow.model_validate({**manifest["submission"], "script": script}),
         *(AttemptRow.model_validate(row) for row in outcome.get("attempts", ())),
         *(EventRow.model_validate(row) for row in events),
     ]
-    return Restored(Path(manifest["home"]), RunRow.model_validate(manifest["run"]), job, others)
+    return Restored(Path(manifest["home"]), RunRow.model_validate({**manifest["run"], "answered": True}), job, others)
 
 
 def _outcome(folder: JobFolder) -> dict[str, Any]:
@@ -87,14 +89,15 @@ def _outcome(folder: JobFolder) -> dict[str, Any]:
 
 
 def _unfinished(folder: JobFolder, fixed: dict[str, Any]) -> dict[str, Any]:
-    """A job of unknown fate starts over as `created`. Its claim keeps it from being submitted twice."""
+    """A job that Slurm has comes back `queued`, not `created`, whose release would undo a hold."""
     claim = folder.claimed()
     slurm_id, _, routed_to = (claim or "").partition(";")
+    submitted = claim not in (None, NO_COPY)
     return {
-        "state": State.CREATED,
-        "reason": Reason.UNCONFIRMED,
+        "state": State.QUEUED if submitted else State.CREATED,
+        "reason": None if submitted else Reason.UNCONFIRMED,
         "state_changed_at": fixed["created_at"],
-        "slurm_job_id": None if claim in (None, NO_COPY) else slurm_id,
+        "slurm_job_id": slurm_id if submitted else None,
         "routed_to": routed_to or None,
         "cancel_requested": folder.is_marked("cancelled"),
         "hold_requested": folder.is_marked("held"),

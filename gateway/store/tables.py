@@ -23,6 +23,8 @@ class RunRow(Table, table=True):
     key: str | None = None
     fingerprint: str
     """Of what was asked for, so that a repeat can be told from a changed request."""
+    answered: bool = False
+    """The command that submitted it lived to hear from Slurm."""
     created_at: float
 
 

@@ -24,7 +24,8 @@ requeue_if_allowed() {
   if [[ -n ${warning_signal:-} && $reason != out_of_memory && ($reason == timeout || -n $(recorded warned)) ]]; then
     reason=timeout status='' failed_worker='' words=''
     if (($(attempts_followed_by continue) < ${continuations:-0})); then
-      requeue continue requeued "It continues from its checkpoint."
+      [[ -n $(recorded warned) ]] || words="Nothing handled SIG$warning_signal, so it ran to its time limit. "
+      requeue continue requeued "${words}It continues in a new attempt."
       return
     fi
     words="It has used its ${continuations:-0} continuations."

@@ -56,6 +56,7 @@ nap_briefly() { sleep 0.1; }
 
 # deliver SIGNAL PID
 # Signals the processes that handle the signal. It would kill the others, such as the shell of a string command or tee.
+# Fails if none does.
 deliver() {
   local pid handlers=() tries
   local -A reached
@@ -74,7 +75,7 @@ deliver() {
       fi
     done
   done
-  if ((${#handlers[@]})); then kill "-$1" "${handlers[@]}"; else kill "-$1" "${family[@]}"; fi
+  ((${#handlers[@]})) && kill "-$1" "${handlers[@]}"
 } 2>/dev/null
 
 handles() {

@@ -52,8 +52,10 @@ fail() {
 
 warn_program() {
   [[ -n $program ]] || return 0
-  if [[ -n ${warning_signal:-} ]]; then warned=1 && entry warned "worker=$worker_index"; fi
-  deliver "${warning_signal:-USR1}" "$program"
+  if deliver "${warning_signal:-USR1}" "$program" && [[ -n ${warning_signal:-} ]]; then
+    warned=1
+    entry warned "worker=$worker_index"
+  fi
 }
 
 cannot_launch() { fail launch_failed '' "$1"; }

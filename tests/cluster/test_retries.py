@@ -86,7 +86,7 @@ def test_the_checkpoint_signal_reaches_a_program_under_a_shell(alice):
         while :; do sleep 0.2; done
     """
     alice.write("train.sh", program)
-    command = "set -o pipefail; sh train.sh | cat"
+    command = "sh train.sh | cat"
     job = alice.wait(alice.submit(command, workers=2, timeout="1m", checkpoint={"signal": "SIGUSR2", "before": "52s"}))
     assert outcomes(job) == [("failed", "requeued", None), ("succeeded", None, 0)]
     assert alice.logs("job") == "[0] state of 0\n[1] state of 1\n"
@@ -100,3 +100,8 @@ def test_continuations_end_at_exit_0_or_at_their_limit(alice, code, expected):
     command = f"trap 'exit {code}' USR1; while :; do sleep 0.2; done"
     job = alice.wait(alice.submit(command, timeout="1m", checkpoint={"before": "54s", "max_continuations": 1}))
     assert outcomes(job) == expected
+
+
+def test_a_program_that_does_not_handle_the_warning_runs_on(alice):
+    job = alice.wait(alice.submit("sleep 12", timeout="1m", checkpoint={"before": "55s"}))
+    assert outcomes(job) == [("succeeded", None, 0)]
