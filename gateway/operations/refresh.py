@@ -7,7 +7,7 @@ from dataclasses import replace
 from enum import Enum, auto
 from pathlib import Path
 
-from gateway.errors import GatewayError, SlurmUnavailableError
+from gateway.errors import GatewayError, SlurmUnavailableError, StorageError
 from gateway.ids import JOB_ID
 from gateway.lifecycle.evidence import Evidence, Verdict
 from gateway.lifecycle.judge import judge
@@ -33,7 +33,7 @@ class Ask(Enum):
     IF_UNSETTLED = auto()
     """Also if only a job's usage, or word of a lost job, is missing."""
     NOW = auto()
-    """Whatever `min_poll_interval` says, since we have just changed something."""
+    """Whatever `min_poll_interval` says, and about settled jobs too, since we are changing something."""
 
 
 def refresh(
@@ -44,11 +44,21 @@ def refresh(
     max_age: float = 0,
     held_back: bool = False,
 ) -> str | None:
-    """Returns why Slurm could not be asked, if so.
+    """Returns why the record is stale, if so.
 
     `focus` names jobs to look at even if they are settled. Another command's answer is reused if it is younger than
     `max_age`. `held_back` also submits what a submit limit stopped.
     """
+    try:
+        return _refresh(context, focus, ask, max_age, held_back=held_back)
+    except StorageError as error:
+        # On a full disk, a command that only looks can still show the record.
+        if held_back or ask in (Ask.NEVER, Ask.NOW):
+            raise
+        return str(error)
+
+
+def _refresh(context: Context, focus: Collection[str], ask: Ask, max_age: float, *, held_back: bool) -> str | None:
     began = time.time()
     try:
         cluster = context.cluster
@@ -64,7 +74,7 @@ def refresh(
         with context.database.transaction() as session:
             poll = session.get(PollRow, cluster)
         interval = max(max_age, context.config.site.slurm.min_poll_interval)
-        if not any(_is_open(job, began) or (not job.settled and _wanted(job, ask, focus)) for job in jobs):
+        if not any(_is_open(job, began) or _wanted(job, ask, focus) for job in jobs):
             _judge_all(context, jobs, {})
             return None
         if poll and ask is not Ask.NOW and _is_recent(poll, began, interval):
@@ -89,6 +99,8 @@ def _is_open(job: JobRow, now: float) -> bool:
 
 
 def _wanted(job: JobRow, ask: Ask, focus: Collection[str]) -> bool:
+    if job.settled:
+        return ask is Ask.NOW and job.id in focus  # It may have been requeued since.
     return ask is not Ask.IF_OPEN and (not focus or job.id in focus)
 
 

@@ -1,0 +1,155 @@
+"""Faults to inject, and ways to count what really happened."""
+
+import re
+import subprocess
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.cluster.harness import as_root, eventually
+
+SLURM_CONF = Path("/etc/slurm/slurm.conf")
+SUCCEEDED = ("succeeded", None, 0)
+IN_AN_HOUR = {"start_at": "now+1h"}
+COUNTED = 'echo "$GATEWAY_JOB_ID" >> starts'
+"""A command that leaves one line for every start."""
+UNTIL_GO = f'{COUNTED}; echo "attempt $GATEWAY_JOB_ATTEMPT"; until [ -e go ]; do sleep 0.2; done'
+TIMED_OUT = "echo 'sbatch: error: Batch job submission failed: Socket timed out on send/recv operation' >&2; exit 1"
+
+
+def bare_job(user, command=COUNTED, **fields):
+    """Without a container, which is quicker where the container plays no part."""
+    return user.job_file(command, image="none", **fields)
+
+
+def submit(user, *flags, command=COUNTED, expect=0, **fields):
+    return user.gateway("submit", bare_job(user, command, **fields), *flags, expect=expect).stdout.strip()
+
+
+def starts(user):
+    path = user.folder / "starts"
+    return path.read_text().split() if path.exists() else []
+
+
+def until_started(user, count=1):
+    eventually(lambda: len(starts(user)) == count, f"start number {count}")
+
+
+def until_slurm_is_done(user):
+    """Without running the gateway, which would learn something."""
+    active = ("PENDING", "RUNNING", "COMPLETING")
+    eventually(lambda: all(state not in active for *_, state in user.slurm_jobs()), "Slurm to finish the jobs")
+
+
+def recorded(user):
+    return sorted(job["id"] for job in user.json("list", "--all"))
+
+
+def copies(user):
+    return sorted(state for *_, state in user.slurm_jobs())
+
+
+class Calls:
+    """Counts a user's calls to Slurm."""
+
+    def __init__(self, user):
+        self._log = user.write("calls", "")
+        for command in ("sbatch", "squeue", "sacct", "scontrol", "scancel", "sinfo"):
+            user.wrap(command, f'echo {command} >> {self._log}; exec "$real" "$@"')
+
+    def take(self):
+        """The calls since the last time."""
+        counts = Counter(self._log.read_text().split())
+        self._log.write_text("")
+        return dict(counts)
+
+
+def edited_conf(**settings):
+    """The text of slurm.conf with some settings replaced, or removed by None."""
+    text = SLURM_CONF.read_text()
+    for name, value in settings.items():
+        text = re.sub(rf"^{name}=.*\n", "", text, flags=re.MULTILINE) + ("" if value is None else f"{name}={value}\n")
+    return text
+
+
+def without_accounting(user):
+    """The real sacct, as it behaves at a site that keeps no accounts."""
+    names = re.findall(r"^(AccountingStor\w+)=", SLURM_CONF.read_text(), re.MULTILINE)
+    conf = user.write("no-accounting.conf", edited_conf(**dict.fromkeys(names)))
+    user.wrap("sacct", f'SLURM_CONF={conf} exec "$real" "$@"')
+
+
+@contextmanager
+def stopped(daemon):
+    try:
+        as_root("clusterctl", "stop", daemon)
+        yield
+    finally:
+        as_root("clusterctl", "start", daemon)
+
+
+@contextmanager
+def killed(node):
+    try:
+        as_root("clusterctl", "kill", node)
+        yield
+    finally:
+        as_root("clusterctl", "start", node)
+
+
+@contextmanager
+def controller_wiped(next_id):
+    """The controller starts again without its jobs, and counts from `next_id`."""
+    original = SLURM_CONF.read_text()
+    try:
+        with stopped("slurmctld"):
+            for path in Path("/var/spool/slurmctld").glob("job_state*"):
+                path.unlink()
+            SLURM_CONF.write_text(edited_conf(FirstJobId=next_id))
+        yield
+    finally:
+        with stopped("slurmctld"):
+            SLURM_CONF.write_text(original)
+
+
+@contextmanager
+def configured(**settings):
+    original = SLURM_CONF.read_text()
+    try:
+        with stopped("slurmctld"):
+            SLURM_CONF.write_text(edited_conf(**settings))
+        yield
+    finally:
+        with stopped("slurmctld"):
+            SLURM_CONF.write_text(original)
+
+
+@contextmanager
+def limited(user, limit, value):
+    def set_to(setting):
+        as_root("sacctmgr", "--immediate", "modify", "user", user.account.pw_name, "set", f"{limit}={setting}")
+
+    set_to(value)
+    try:
+        yield
+    finally:
+        set_to(-1)
+
+
+@contextmanager
+def small_disk(user, folder):
+    """Seen on the login host only. Yields a function that fills it, but for some bytes."""
+    user.run("mkdir", "-p", folder)
+    options = f"size=2m,uid={user.account.pw_uid},gid={user.account.pw_gid},mode=700"
+    as_root("mount", "-t", "tmpfs", "-o", options, "tmpfs", folder)
+
+    def fill(leaving=0):
+        filler = folder / "filler"
+        subprocess.run(["dd", "if=/dev/zero", f"of={filler}", "bs=4k"], capture_output=True, check=False)
+        as_root("truncate", f"--size=-{leaving}", filler)
+        return filler
+
+    try:
+        yield fill
+    finally:
+        as_root("umount", "--lazy", folder)

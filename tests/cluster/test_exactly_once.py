@@ -1,0 +1,255 @@
+"""The user's command starts once, whatever happens to the submission."""
+
+import signal
+
+import pytest
+
+from tests.cluster import faults
+from tests.cluster.faults import (
+    IN_AN_HOUR,
+    SUCCEEDED,
+    TIMED_OUT,
+    UNTIL_GO,
+    Calls,
+    bare_job,
+    copies,
+    recorded,
+    starts,
+    submit,
+)
+from tests.cluster.harness import as_root, outcome
+
+KILL = "kill -KILL $PPID"
+REAL = '"$real" "$@"'
+
+
+def assert_ran_once(user, job_id):
+    assert outcome(user.wait(job_id)) == SUCCEEDED
+    faults.until_slurm_is_done(user)
+    assert starts(user) == recorded(user) == [job_id]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        pytest.param(f"{REAL} >/dev/null; {TIMED_OUT}", id="timeout", marks=pytest.mark.core),
+        pytest.param(f"{REAL} >/dev/null; exec sleep 600", id="hang"),
+        pytest.param(f"{REAL} >/dev/null", id="silence"),
+        pytest.param(rf"{REAL} >/dev/null; printf '\377\000 12 ok?\n'", id="garbage"),
+        pytest.param(f"echo 'Balance: 4711 hours'; echo 42 >&2; {REAL}; echo 'Down on 2030-01-31'", id="banners"),
+        pytest.param(f"echo 'Hours left:'; echo 999999; {REAL} >/dev/null", id="false-id"),
+        pytest.param(f'echo "$({REAL});test"', id="cluster-suffix"),
+        pytest.param(f"{REAL}; echo 'audit log is read-only' >&2; exit 1", id="wrapper-fails-afterwards"),
+    ],
+)
+def test_a_job_is_found_whatever_sbatch_says_after_accepting_it(alice, script):
+    alice.site(slurm={"command_timeout": "5s"})
+    alice.wrap("sbatch", script)
+    job_id = submit(alice)
+    assert_ran_once(alice, job_id)
+    assert copies(alice) == ["COMPLETED"]
+
+
+@pytest.fixture
+def delayed(alice):
+    """A job whose sbatch timed out, and a function that makes that request land."""
+    alice.wrap("sbatch", f"""printf '%q ' {REAL} > {alice.folder}/request; {TIMED_OUT}""")
+    job_id = submit(alice, expect=75)
+    assert outcome(alice.status(job_id)) == ("created", "unconfirmed", None)
+    alice.gateway("sync", expect=75)
+    alice.unwrap("sbatch")
+    return job_id, lambda: alice.run("bash", "request").stdout.strip()
+
+
+def test_a_request_that_lands_late_is_adopted(alice, delayed):
+    job_id, land = delayed
+    slurm_id = land()
+    alice.gateway("sync")
+    assert_ran_once(alice, job_id)
+    assert alice.slurm_jobs() == [(slurm_id, job_id, "COMPLETED")]
+
+
+@pytest.mark.core
+def test_a_request_that_lands_after_its_replacement_is_cancelled(alice, delayed):
+    job_id, land = delayed
+    assert_ran_once(alice, job_id)
+    land()
+    alice.gateway("sync")
+    assert copies(alice) == ["CANCELLED", "COMPLETED"]
+    assert outcome(alice.status(job_id)) == SUCCEEDED
+
+
+def test_a_spare_copy_that_somebody_releases_does_nothing(alice, delayed):
+    job_id, land = delayed
+    assert_ran_once(alice, job_id)
+    alice.run("scontrol", "release", land())
+    faults.until_slurm_is_done(alice)
+    assert_ran_once(alice, job_id)
+
+
+def test_a_cancel_holds_against_a_request_that_lands_later(alice, delayed):
+    job_id, land = delayed
+    alice.gateway("cancel", job_id)
+    land()
+    alice.gateway("sync")
+    assert outcome(alice.status(job_id)) == ("cancelled", "by_user", None)
+    assert (copies(alice), starts(alice)) == (["CANCELLED"], [])
+
+
+def test_a_repeat_without_a_key_completes_an_unconfirmed_job_only(alice):
+    alice.wrap("sbatch", TIMED_OUT)
+    job_id = submit(alice, expect=75)
+    alice.unwrap("sbatch")
+    assert submit(alice) == job_id
+    assert_ran_once(alice, job_id)
+    assert submit(alice) != job_id
+
+
+@pytest.mark.parametrize(
+    ("command", "script", "next_command"),
+    [
+        pytest.param("scontrol", KILL, "key", id="before-the-record"),
+        pytest.param("sbatch", KILL, "sync", id="before-sbatch"),
+        pytest.param("sbatch", f"{REAL}; {KILL}", "key", id="after-sbatch", marks=pytest.mark.core),
+        pytest.param("sbatch", f"{REAL}; {KILL}", "repeat", id="after-sbatch-without-a-key"),
+        pytest.param("scontrol", f'[ "$1" = release ] && {KILL} || {REAL}', "list", id="before-the-release"),
+        pytest.param("scontrol", f'{REAL}; [ "$1" != release ] || {KILL}', "key", id="after-the-release"),
+    ],
+)
+def test_the_next_command_finishes_a_killed_submit(alice, command, script, next_command):
+    flags = ("--key", "once") if next_command == "key" else ()
+    alice.wrap(command, script)
+    submit(alice, *flags, expect=-signal.SIGKILL)
+    alice.unwrap(command)
+    if next_command in ("key", "repeat"):
+        submit(alice, *flags)
+    else:
+        alice.gateway(next_command)
+    faults.until_slurm_is_done(alice)
+    (job_id,) = starts(alice)
+    assert_ran_once(alice, job_id)
+    assert copies(alice) == ["COMPLETED"]
+
+
+@pytest.mark.core
+def test_twenty_submits_with_one_key_make_one_job(alice):
+    file = bare_job(alice)
+    processes = [alice.start("gateway", "submit", file, "--key", "nightly") for _ in range(20)]
+    results = [(process.communicate()[0], process.returncode) for process in processes]
+    (job_id,) = recorded(alice)
+    assert results == [(f"{job_id}\n", 0)] * 20
+    assert_ran_once(alice, job_id)
+    assert copies(alice) == ["COMPLETED"]
+    assert submit(alice, "--key", "nightly") == job_id
+    changed = alice.gateway("submit", file, "--key", "nightly", "--cpu", "2", expect=2)
+    assert "Use a new key" in changed.stderr
+
+
+@pytest.mark.core
+@pytest.mark.disruptive
+def test_with_the_controller_down_the_record_is_stale_and_wishes_are_kept(alice):
+    waiting = submit(alice, name="waiting", **IN_AN_HOUR)
+    alice.site(slurm={"command_timeout": "1s", "patience": "1s"})
+    with faults.stopped("slurmctld"):
+        assert [(job["id"], job["state"], job["stale"]) for job in alice.json("list")] == [(waiting, "queued", True)]
+        assert "Gave up waiting" in alice.gateway("wait", waiting, expect=69).stderr
+        assert "The cancel is recorded" in alice.gateway("cancel", waiting, expect=69).stderr
+        job_id = submit(alice, expect=75)
+        alice.gateway("sync", expect=69)
+    alice.site()
+    alice.gateway("sync")
+    assert outcome(alice.wait(waiting)) == ("cancelled", "by_user", None)
+    job = alice.wait(job_id)
+    assert (outcome(job), job["stale"], starts(alice)) == (SUCCEEDED, False, [job_id])
+
+
+@pytest.mark.core
+@pytest.mark.disruptive
+def test_sync_and_wait_submit_what_a_limit_held_back(bob):
+    with faults.limited(bob, "MaxSubmitJobs", 1):
+        first = submit(bob, command=UNTIL_GO)
+        second, third = (submit(bob, name=name, expect=75) for name in ("second", "third"))
+        assert outcome(bob.status(second)) == ("created", "submit_limit", None)
+        bob.write("go", "")
+        faults.until_slurm_is_done(bob)
+        bob.gateway("sync")
+        assert second in [name for _, name, _ in bob.slurm_jobs()]
+        assert outcome(bob.wait(third)) == SUCCEEDED
+    assert starts(bob) == [first, second, third]
+
+
+@pytest.mark.core
+@pytest.mark.disruptive
+def test_a_limit_that_waiting_cannot_cure_is_a_rejection(bob):
+    as_root("sacctmgr", "--immediate", "modify", "qos", "normal", "set", "Flags=DenyOnLimit")
+    try:
+        with faults.limited(bob, "MaxWall", 10):
+            result = bob.gateway("submit", bare_job(bob, timeout="1h"), "--key", "k", expect=2)
+    finally:
+        as_root("sacctmgr", "--immediate", "modify", "qos", "normal", "set", "Flags-=DenyOnLimit")
+    assert "Lower the timeout" in result.stderr
+    bob.gateway("sync")
+    assert (outcome(bob.status("job")), copies(bob)) == (("failed", "rejected", None), [])
+    assert outcome(bob.wait(submit(bob, "--key", "k", timeout="5m"))) == SUCCEEDED
+
+
+def test_a_refresh_costs_one_squeue_and_one_sacct_and_then_nothing(alice):
+    calls = Calls(alice)
+    waiting = submit(alice, **IN_AN_HOUR)
+    calls.take()
+    alice.gateway("list")
+    assert calls.take() == {"squeue": 1}
+    alice.gateway("cancel", waiting)
+    for _ in range(3):
+        submit(alice)
+    faults.until_slurm_is_done(alice)
+    calls.take()
+    assert sorted(job["state"] for job in alice.json("list")) == ["cancelled", *["succeeded"] * 3]
+    assert calls.take() == {"squeue": 1, "sacct": 1}
+    alice.gateway("list")
+    assert calls.take() == {}
+
+
+def test_commands_share_the_poll_interval(alice):
+    calls = Calls(alice)
+    job_id = submit(alice, **IN_AN_HOUR)
+    alice.site(slurm={"min_poll_interval": "10m"})
+    calls.take()
+    commands = [("list",), ("status", job_id), ("sync",), ("wait", job_id, "--timeout", "3s")]
+    processes = [alice.start("gateway", *command) for command in commands]
+    for process in processes:
+        process.communicate()
+    assert [process.returncode for process in processes] == [0, 0, 0, 124]
+    assert calls.take() == {"squeue": 1}
+
+
+@pytest.mark.core
+def test_the_callers_slurm_variables_change_nothing(alice):
+    alice.environment |= {
+        "SBATCH_PARTITION": "absent",
+        "SBATCH_JOB_NAME": "other",
+        "SBATCH_ARRAY_INX": "1-3",
+        "SBATCH_WAIT": "1",
+        "SBATCH_EXPORT": "NONE",
+        "SQUEUE_PARTITION": "urgent",
+        "SQUEUE_NAMES": "other",
+        "SACCT_FORMAT": "jobid",
+        "SCANCEL_PARTITION": "urgent",
+        "SLURM_CLUSTERS": "absent",
+        "SLURM_NTASKS": "3",
+        "SLURM_TIME_FORMAT": "relative",
+    }
+    job_id = submit(alice)
+    assert_ran_once(alice, job_id)
+    waiting = submit(alice, **IN_AN_HOUR)
+    assert alice.status(waiting)["state"] == "queued"
+    alice.gateway("cancel", waiting)
+    assert copies(alice) == ["CANCELLED", "COMPLETED"]
+
+
+def test_a_job_submitted_from_inside_a_job_inherits_nothing(alice):
+    file = bare_job(alice, f'{faults.COUNTED}; echo "$SLURM_CPUS_PER_TASK ${{CUDA_VISIBLE_DEVICES:-none}}"')
+    outer = ("srun", "--chdir=/", "--cpus-per-task=3", "--mem=1G", "--gres=gpu:1")
+    job_id = alice.run(*outer, "/opt/gateway/bin/gateway", "submit", file, "--cpu", "1").stdout.strip()
+    assert_ran_once(alice, job_id)
+    assert alice.logs(job_id) == "1 none\n"
