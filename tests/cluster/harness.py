@@ -122,7 +122,7 @@ class User:
 
     def slurm_jobs(self):
         """The id, name and state of each job that Slurm lists from this user's folders."""
-        rows = (line.split("|", 3) for line in as_root("squeue", "-ht", "all", "-o", "%A|%j|%T|%Z").splitlines())
+        rows = (line.split("\t", 3) for line in as_root("squeue", "-ht", "all", "-o", "%A\t%j\t%T\t%Z").splitlines())
         return [tuple(row[:3]) for row in rows if row[-1].startswith(str(self.root))]
 
     def cancel_everything(self):
