@@ -50,8 +50,10 @@ def test_accounting_that_was_down_adds_the_usage_later(alice):
 def test_jobs_that_the_controller_forgot(alice):
     with faults.configured(MinJobAge=2):
         ran, never_ran = submit(alice, command="exit 3"), submit(alice, **IN_AN_HOUR)
-        as_root("scancel", f"--name={never_ran}")
+        slurm_id = as_root("squeue", "-ho", "%A", f"--name={never_ran}").strip()
+        as_root("scancel", slurm_id)
         eventually(lambda: not alice.slurm_jobs(), "the controller to forget")
+        eventually(lambda: "CANCELLED" in as_root("sacct", "-aXnj", slurm_id), "its account")
     faults.without_accounting(alice)
     assert outcome(alice.wait(ran)) == ("failed", "exit_code", 3)
     assert outcome(alice.wait(never_ran)) == ("lost", None, None)
