@@ -26,7 +26,7 @@ def sync(as_json: bool) -> int:
     active = open_gateway().sync()
     if as_json:
         print_json(active)
-    unconfirmed = [job for job in active if job.reason == "unconfirmed"]
+    unconfirmed = [job for job in active if job.reason == "unconfirmed" and not job.stale]
     tell_states(unconfirmed[:10])
     return EXIT_UNCONFIRMED if unconfirmed else 0
 

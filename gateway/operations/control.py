@@ -17,7 +17,9 @@ from gateway.store.tables import JobRow
 
 def cancel(context: Context, job_ids: Sequence[str]) -> None:
     """The wish is recorded first, so that whichever command next reaches Slurm carries it out."""
-    refresh(context, job_ids, Ask.NEVER)
+    # Slurm may have requeued a job after its end.
+    any_ended = any(State(job.state).ended for job in context.load(job_ids))
+    refresh(context, job_ids, Ask.NOW if any_ended else Ask.NEVER)
     # A lost job may turn up again.
     jobs = _active_here(context, job_ids) + [job for job in context.load(job_ids) if job.state == State.LOST]
     for job in jobs:

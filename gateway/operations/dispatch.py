@@ -94,7 +94,7 @@ class Dispatch:
     def _submit(self, job: JobRow, folder: JobFolder, submission: SubmissionRow) -> Answer:
         own_account = "\n#SBATCH --account=" in submission.script
         answer = submit_held(self.context.tools, folder.script, submission.sbatch_options, own_account=own_account)
-        if isinstance(answer, Limited) or (isinstance(answer, Accepted) and answer.clean):
+        if isinstance(answer, Limited):
             return answer
         if isinstance(answer, Accepted):
             return self._check_id(job, answer)
@@ -110,11 +110,14 @@ class Dispatch:
 
     def _check_id(self, job: JobRow, answer: Accepted) -> Answer:
         """A number in a wrapper's banner may pass for an id. One look shows whether this wrapper's ids hold."""
-        if self._ids_checked:
+        if self._ids_checked and answer.cluster in (None, job.cluster):
             return Accepted(answer.slurm_id)
         try:
             copy = self._find(job.id, again=True)
         except SlurmUnavailableError as error:
+            if answer.clean:
+                self._ids_checked = True
+                return answer
             self._doubted.add(job.id)
             return Doubtful(str(error).rstrip("."))
         if copy:

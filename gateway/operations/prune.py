@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sqlmodel import col, func, select
 
-from gateway.errors import StorageError
+from gateway.errors import SlurmUnavailableError, StorageError
 from gateway.lifecycle.states import ACTIVE
 from gateway.operations.context import Context
 from gateway.operations.refresh import Ask, refresh
@@ -22,7 +22,9 @@ def prunable(context: Context, older_than: float) -> list[JobRow]:
     # On a full disk the refresh may fail, and that is when pruning matters most.
     with suppress(StorageError):
         # Slurm may have requeued a job after its end.
-        refresh(context, [job.id for job in _old_jobs(context, older_than)], Ask.NOW)
+        old = [job.id for job in _old_jobs(context, older_than)]
+        if old and (trouble := refresh(context, old, Ask.NOW)):
+            raise SlurmUnavailableError(f"{trouble}\nNothing was removed, since a job may be active again.")
     return _old_jobs(context, older_than)
 
 
