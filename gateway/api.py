@@ -19,6 +19,7 @@ from gateway.lifecycle.states import ACTIVE, State
 from gateway.site.config import Config
 from gateway.spec.job import JobSpec
 from gateway.spec.request import RunRequest, Source, read_request
+from gateway.store.secrets import Secrets
 
 if TYPE_CHECKING:
     from gateway.operations.context import Context
@@ -270,6 +271,18 @@ class Gateway:
         from gateway.operations.rebuild import rebuild
 
         return rebuild(Context(self._config))
+
+    @_plain_errors
+    def set_secret(self, name: str, value: str) -> None:
+        Secrets(self._config.home).write(name, value)
+
+    @_plain_errors
+    def list_secrets(self) -> builtins.list[str]:
+        return Secrets(self._config.home).names()
+
+    @_plain_errors
+    def remove_secret(self, name: str) -> None:
+        Secrets(self._config.home).remove(name)
 
     @_plain_errors
     def _set_hold(self, jobs: JobRef | Iterable[JobRef], *, held: bool) -> Job | builtins.list[Job]:

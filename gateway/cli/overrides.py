@@ -24,6 +24,9 @@ job_options = stacked(
     click.option("--command", help="Shell text to run in the container."),
     click.option("--env", "-e", multiple=True, metavar="K=V", help="Set a variable; K alone copies yours. Repeatable."),
     click.option("--env-file", multiple=True, type=click.Path(), help="Read K=V lines from a file. Repeatable."),
+    click.option(
+        "--secret", "secrets", multiple=True, metavar="NAME", help="Pass a secret; V=NAME renames it. Repeatable."
+    ),
     click.option("--mount", "mounts", multiple=True, metavar="SOURCE:TARGET[:ro]", help="Mount a path. Repeatable."),
     click.option("--queue", help="The queue to run in."),
     click.option("--project", help="The project that the job belongs to."),

@@ -123,6 +123,8 @@ class Sources:
 
     def who_cancelled(self) -> Reason | None:
         by = self.account.cancelled_by if self.account else None
+        if self.evidence.doomed and not self.record.last("started"):
+            return Reason.DEPENDENCY_FAILED
         if self.evidence.cancel_requested or by == self.evidence.uid:
             return Reason.BY_USER
         if self.live and self.live.reason == "DependencyNeverSatisfied":

@@ -26,6 +26,8 @@ class Evidence:
     """One row for each attempt, oldest first."""
     record: Mapping[int, AttemptRecord] = field(default_factory=dict)
     cancel_requested: bool = False
+    doomed: bool = False
+    """A parent has ruled it out."""
 
 
 @dataclass(frozen=True, slots=True)

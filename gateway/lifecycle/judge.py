@@ -119,6 +119,8 @@ def _last_exit(record: AttemptRecord) -> Entry | None:
 
 def _forgotten(sources: Sources, forgotten_for: float) -> Outcome:
     evidence, stopped = sources.evidence, sources.record.last("stopped")
+    if evidence.doomed and not sources.record.entries:
+        return sources.close(State.CANCELLED, Reason.DEPENDENCY_FAILED)
     if evidence.cancel_requested and (not sources.record.entries or sources.record.last("ended")):
         return sources.close(State.CANCELLED, Reason.BY_USER)
     if stopped and stopped.fields.get("reason") == "cancelled":

@@ -13,6 +13,7 @@ from gateway.errors import SlurmUnavailableError
 from gateway.lifecycle.states import Reason, State, has_ended
 from gateway.operations.context import Context
 from gateway.operations.materialize import materialize
+from gateway.operations.parents import Doomed, ParentNotReady, Parents, parents_of, slurm_dependency
 from gateway.slurm.rows import QueueRow
 from gateway.slurm.sbatch import Accepted, Answer, Doubtful, Limited, Rejected, submit_held
 from gateway.slurm.tools import SlurmRefusedError
@@ -26,6 +27,8 @@ WATCH_FOR_SPARES = 600
 _SECOND_LOOK_AFTER = 1.5
 _NEXT_STEP = '"gateway sync" completes it, and it will run once.'
 
+Refusal = Rejected | Limited | Doubtful | Doomed | ParentNotReady
+
 
 @dataclass
 class Dispatch:
@@ -34,8 +37,11 @@ class Dispatch:
     fresh: bool = False
     """The caller has just recorded the run, so no sbatch has seen it."""
     _claims: dict[str, str] = field(default_factory=dict)
-    _refusals: dict[str, Rejected | Limited | Doubtful] = field(default_factory=dict)
+    _slurm_ids: dict[str, list[str]] = field(default_factory=dict)
+    _refusals: dict[str, Refusal] = field(default_factory=dict)
     _doubted: set[str] = field(default_factory=set)
+    _parents: dict[str, Parents] = field(default_factory=dict)
+    _kill_on_invalid_dependency: bool = True
     _listing: list[QueueRow] | None = None
     _ids_checked: bool = False
 
@@ -46,6 +52,7 @@ class Dispatch:
             everyone = queries.jobs_where(session, JobRow.run_id == self.run_id)
             jobs = [job for job in everyone if job.state == State.CREATED]
             submissions = queries.submissions_of(session, (job.id for job in jobs))
+            self._parents = parents_of(session, (job.id for job in jobs))
             self._doubted = {job.id for job in jobs if job.in_doubt and not self.fresh}
             for job in jobs:
                 job.in_doubt = True
@@ -59,11 +66,14 @@ class Dispatch:
             answer = self._claim(job, folder, submissions[job.id], obstacle)
             if isinstance(answer, str):
                 self._claims[job.id] = answer
+                self._slurm_ids[job.id] = [] if answer == NO_COPY else [answer.partition(";")[0]]
                 continue
             self._refusals[job.id] = answer
-            if not isinstance(answer, Rejected):
+            if isinstance(answer, Limited | Doubtful):
                 obstacle = answer
-            elif whole:
+            elif isinstance(answer, Doomed):
+                job.state = State.CANCELLED  # For its own children, further down this run.
+            elif isinstance(answer, Rejected) and whole:
                 self._reject_whole(jobs, job, answer)
                 return None
         self._release(self._commit(jobs))
@@ -71,7 +81,7 @@ class Dispatch:
 
     def _claim(
         self, job: JobRow, folder: JobFolder, submission: SubmissionRow, obstacle: Limited | Doubtful | None
-    ) -> str | Rejected | Limited | Doubtful:
+    ) -> str | Refusal:
         if (claim := folder.claimed()) is not None:
             return claim
         if job.cancel_requested:
@@ -84,16 +94,32 @@ class Dispatch:
                 return Doubtful(str(error).rstrip("."))
         if obstacle:
             return obstacle
-        answer = self._submit(job, folder, submission)
+        conditions = slurm_dependency(self._parents[job.id], self._slurm_ids)
+        if isinstance(conditions, Doomed) and (earlier := folder.claim(NO_COPY)) != NO_COPY:
+            return earlier
+        if not isinstance(conditions, list):
+            return conditions
+        answer = self._submit_after(conditions, job, folder, submission)
         if isinstance(answer, Accepted):
             return folder.claim(";".join(filter(None, (answer.slurm_id, answer.cluster))))
         if isinstance(answer, Rejected) and (earlier := folder.claim(NO_COPY)) != NO_COPY:
             return earlier
         return answer
 
-    def _submit(self, job: JobRow, folder: JobFolder, submission: SubmissionRow) -> Answer:
+    def _submit_after(self, conditions: list[str], job: JobRow, folder: JobFolder, submission: SubmissionRow) -> Answer:
+        options = [f"--dependency={','.join(conditions)}"] if conditions else []
+        if options and self._kill_on_invalid_dependency:
+            answer = self._submit(job, folder, submission, [*options, "--kill-on-invalid-dep=yes"])
+            if not isinstance(answer, Rejected):
+                return answer
+            # Some sites forbid the option. A refresh then cancels what can never start.
+            self._kill_on_invalid_dependency = False
+        return self._submit(job, folder, submission, options)
+
+    def _submit(self, job: JobRow, folder: JobFolder, submission: SubmissionRow, options: list[str]) -> Answer:
+        options = [*submission.sbatch_options, *options]
         own_account = "\n#SBATCH --account=" in submission.script
-        answer = submit_held(self.context.tools, folder.script, submission.sbatch_options, own_account=own_account)
+        answer = submit_held(self.context.tools, folder.script, options, own_account=own_account)
         if isinstance(answer, Limited):
             return answer
         if isinstance(answer, Accepted):
@@ -146,6 +172,8 @@ class Dispatch:
                     job.watch_until = time.time() + WATCH_FOR_SPARES
                 if isinstance(refusal, Rejected):
                     history.end_unrun(session, job, State.FAILED, Reason.REJECTED, _rejection(refusal))
+                elif isinstance(refusal, Doomed):
+                    history.end_unrun(session, job, State.CANCELLED, Reason.DEPENDENCY_FAILED, refusal.message)
                 elif refusal:
                     reason, message = _hindrance(refusal)
                     if job.reason != reason:
@@ -216,7 +244,9 @@ def _rejection(rejection: Rejected) -> str:
     return f"Slurm rejected the job: {rejection.message}"
 
 
-def _hindrance(answer: Limited | Doubtful) -> tuple[Reason, str]:
+def _hindrance(answer: Limited | Doubtful | ParentNotReady) -> tuple[Reason, str]:
+    if isinstance(answer, ParentNotReady):
+        return Reason.DEPENDENCY, f'{answer.message} "gateway sync" submits it when it can.'
     if isinstance(answer, Limited):
         advice = '"gateway sync" or "gateway wait" submits it when there is room.'
         return Reason.SUBMIT_LIMIT, f"Slurm takes no more of your jobs for now. {advice} (sbatch: {answer.message})"

@@ -1,25 +1,19 @@
 """Brings the record up to date: gathers evidence, judges it, and stores the verdicts."""
 
-import os
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from enum import Enum, auto
-from pathlib import Path
 
 from gateway.errors import GatewayError, SlurmUnavailableError, StorageError
 from gateway.ids import JOB_ID
-from gateway.lifecycle.evidence import Evidence, Verdict
-from gateway.lifecycle.judge import judge
 from gateway.lifecycle.states import State, has_ended
 from gateway.operations.context import Context
 from gateway.operations.dispatch import catch_up
 from gateway.operations.survey import Survey
+from gateway.operations.verdicts import judge_all
 from gateway.slurm.rows import QueueRow
-from gateway.store import history, queries
-from gateway.store.archive import save_outcomes
-from gateway.store.folders import JobFolder
-from gateway.store.tables import AttemptRow, JobRow, PollRow
+from gateway.store import queries
+from gateway.store.tables import JobRow, PollRow
 
 # For this long every refresh looks for a lost job. After that only `sync` and `status` do.
 _SEARCH_FOR_LOST = 86400
@@ -63,10 +57,10 @@ def _refresh(context: Context, focus: Collection[str], ask: Ask, max_age: float,
     try:
         cluster = context.cluster
     except SlurmUnavailableError as error:
-        _judge_all(context, _jobs_to_judge(context, None, focus), {})
+        judge_all(context, _jobs_to_judge(context, None, focus), {})
         return str(error)
     if ask is Ask.NEVER:
-        _judge_all(context, context.load(focus), {})
+        judge_all(context, context.load(focus), {})
         return None
     # Commands that arrive together take turns, and the later ones use the answer of the first.
     with context.database.lock(f"refresh.{cluster}", patience=3600):
@@ -75,10 +69,10 @@ def _refresh(context: Context, focus: Collection[str], ask: Ask, max_age: float,
             poll = session.get(PollRow, cluster)
         interval = max(max_age, context.config.site.slurm.min_poll_interval)
         if not any(_is_open(job, began) or _wanted(job, ask, focus) for job in jobs):
-            _judge_all(context, jobs, {})
+            judge_all(context, jobs, {})
             return None
         if poll and ask is not Ask.NOW and _is_recent(poll, began, interval):
-            _judge_all(context, jobs, {})
+            judge_all(context, jobs, {})
             trouble = poll.trouble
         else:
             trouble = _poll(context, jobs)
@@ -121,7 +115,12 @@ def _poll(context: Context, jobs: list[JobRow]) -> str | None:
         group = [job for job in jobs if (job.cluster, job.routed_to) == (context.cluster, routed_to)]
         _cancel_unwanted(context, routed_to, survey, group)
         survey.ask_accounting(slurm, [job for job in group if not job.settled])
-    _judge_all(context, jobs, surveys)
+    doomed_before = {job.id for job in jobs if job.doomed}
+    judge_all(context, jobs, surveys)
+    if doomed := [job for job in jobs if job.doomed and job.id not in doomed_before]:
+        for routed_to, survey in surveys.items():
+            _cancel_unwanted(context, routed_to, survey, [job for job in doomed if job.routed_to == routed_to])
+        judge_all(context, context.load(job.id for job in doomed), surveys)
     trouble = next((survey.trouble for survey in surveys.values() if survey.trouble), None)
     with context.database.transaction() as session:
         session.merge(PollRow(cluster=context.cluster, started_at=started, finished_at=time.time(), trouble=trouble))
@@ -147,59 +146,11 @@ def _cancel_unwanted(context: Context, routed_to: str | None, survey: Survey, jo
         context.slurm(routed_to).cancel(sorted(unwanted))
     except GatewayError as error:
         survey.trouble = str(error)
+    else:
+        survey.note_cancelled(unwanted)
 
 
 def _is_unwanted(job: JobRow, row: QueueRow) -> bool:
     if job.slurm_job_id is None:
         return State(job.state).ended  # Otherwise the copy may yet be adopted.
-    return row.slurm_id != job.slurm_job_id or job.cancel_requested
-
-
-def _judge_all(context: Context, jobs: Sequence[JobRow], surveys: dict[str | None, Survey]) -> None:
-    if not jobs:
-        return
-    with context.database.transaction() as session:
-        attempts = queries.rows_of(session, AttemptRow, (job.id for job in jobs))
-    changes: dict[str, tuple[JobRow, Verdict | None, Survey]] = {}
-    for job in jobs:
-        survey = (surveys.get(job.routed_to) if surveys and job.cluster == context.cluster else None) or Survey()
-        known = history.known_verdict(job, attempts[job.id])
-        verdict = _judge(job, known, survey)
-        if verdict not in (None, known) or _watch_is_over(job, survey):
-            changes[job.id] = (job, verdict, survey)
-    if changes:
-        _store(context, changes)
-        save_outcomes(
-            context.database, [key for key, (_, verdict, _) in changes.items() if verdict and verdict.confirmed]
-        )
-
-
-def _judge(job: JobRow, known: Verdict, survey: Survey) -> Verdict | None:
-    """None for a job that is not, or not yet, in Slurm's hands."""
-    if job.slurm_job_id is None:
-        return None
-    controller, record = survey.controller(job), JobFolder(Path(job.folder)).record()
-    if job.state == State.CREATED and not record:
-        return None
-    evidence = Evidence(time.time(), os.getuid(), controller, survey.accounting(job), record, job.cancel_requested)
-    verdict = judge(known, evidence)
-    return replace(verdict, settled=False) if job.watch_until and not _watch_is_over(job, survey) else verdict
-
-
-def _watch_is_over(job: JobRow, survey: Survey) -> bool:
-    return job.watch_until is not None and survey.answered and job.watch_until < time.time()
-
-
-def _store(context: Context, changes: dict[str, tuple[JobRow, Verdict | None, Survey]]) -> None:
-    with context.database.transaction() as session:
-        attempts = queries.rows_of(session, AttemptRow, changes)
-        for job in queries.jobs_by_id(session, changes):
-            seen, verdict, survey = changes[job.id]
-            if job.revision != seen.revision:
-                continue
-            if _watch_is_over(job, survey):
-                job.watch_until, job.settled = None, job.confirmed and job.slurm_job_id is None
-            if verdict:
-                history.apply_verdict(session, job, attempts[job.id], verdict)
-            if isinstance(row := survey.controller(job), QueueRow):
-                job.partition = row.partition
+    return row.slurm_id != job.slurm_job_id or job.cancel_requested or job.doomed is not None

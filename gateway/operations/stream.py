@@ -24,7 +24,9 @@ def stream_logs(
 ) -> Iterator[tuple[LogFile, bytes]]:
     with context.database.transaction() as session:
         (job,) = queries.jobs_by_id(session, [job_id])
-        workers = queries.submissions_of(session, [job_id])[job_id].spec["workers"]
+        spec = queries.submissions_of(session, [job_id])[job_id].spec
+    # Parameter servers are numbered after the workers.
+    workers = spec["workers"] + spec["launcher"]["parameter_servers"]
     _check(job, workers, selection, follow)
     reader = LogReader(
         Path(job.log_dir or job.folder),

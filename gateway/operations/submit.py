@@ -41,6 +41,8 @@ Recorded = list[tuple[JobRow, SubmissionRow]]
 @dataclass(frozen=True)
 class Options:
     key: str | None = None
+    parents: Mapping[int, Sequence[str]] = field(default_factory=dict)
+    """By position in the run: ids of earlier jobs that must succeed first, besides those that the job names."""
     pinned: Mapping[str, Image] = field(default_factory=dict)
     """Images to use as they are, by name, whatever their tag means by now."""
 
@@ -54,9 +56,9 @@ def plan_on_cluster(context: Context, request: RunRequest) -> list[Plan]:
             return slurm.nodes()
         return ()
 
-    cluster = ClusterView()
+    cluster = ClusterView(for_real=True)
     with suppress(SlurmUnavailableError):
-        cluster = ClusterView(slurm.partitions(), nodes)
+        cluster = ClusterView(slurm.partitions(), nodes, for_real=True)
     return plan_run(request, context.config, cluster)
 
 
@@ -162,6 +164,7 @@ def _rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Options
             base=str(plan.base),
             script=render_script(plan, folder, config.templates_dir),
             image_path=str(image.path) if image else None,
+            parents=[[parent, "succeeded"] for parent in options.parents.get(position, ())],
             sbatch_options=list(plan.cluster_options),
         )
         recorded.append((job, submission))
@@ -171,7 +174,7 @@ def _rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Options
 def _insert(session: Session, run: RunRow, recorded: Recorded) -> None:
     session.add(run)
     for job, submission in recorded:
-        session.add_all((job, submission))
+        session.add_all((job, submission, *submission.dependencies()))
         history.note(session, job, "created")
 
 

@@ -1,8 +1,8 @@
 """One look at a cluster: at most one squeue and one sacct, however many jobs there are."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 
 from gateway.errors import SlurmUnavailableError
 from gateway.lifecycle.evidence import Missing
@@ -51,6 +51,13 @@ class Survey:
         for row in sorted(rows, key=lambda row: row.submit or 0):
             grouped[row.slurm_id, row.name].append(row)
         self._accounts = {job.id: grouped[str(job.slurm_job_id), job.id] or Missing.ABSENT for job in wanted}
+
+    def note_cancelled(self, slurm_ids: Collection[str]) -> None:
+        """A waiting job is gone as soon as scancel returns, so there is no need to ask again."""
+        for rows in self.listing.values() if slurm_ids else ():
+            for position, row in enumerate(rows):
+                if row.slurm_id in slurm_ids and row.state == "PENDING" and row.reason.startswith("Dependency"):
+                    rows[position] = replace(row, state="CANCELLED", start=None, end=None)
 
     def controller(self, job: JobRow) -> QueueRow | Missing:
         return next((row for row in self.listing.get(job.id, ()) if row.slurm_id == job.slurm_job_id), self.unlisted)

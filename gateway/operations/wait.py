@@ -23,7 +23,7 @@ def watch(context: Context, job_ids: Sequence[str], timeout: float | None = None
     began = last_poll = time.monotonic()
     patience = _Patience(context)
     trouble = refresh(context, job_ids, held_back=True)
-    early_polls, stamp = _EARLY_POLLS, 0
+    early_polls, failures_polled, stamp = _EARLY_POLLS, 0, 0
     sizes: dict[str, int] = {}
     jobs = context.load(job_ids)
     while True:
@@ -42,12 +42,14 @@ def watch(context: Context, job_ids: Sequence[str], timeout: float | None = None
         changed = [job_id for job_id, size in sizes.items() if size != previous.get(job_id, -1)]
         interval = min(max(waited / 3, _SHORTEST_POLL), _LONGEST_POLL)
         since_poll = time.monotonic() - last_poll
-        # Only Slurm can say what becomes of a job that it is stopping, or whether there is room for another.
-        eager = early_polls > 0 and since_poll > 2 and any(job.state == State.TERMINATING for job in active)
+        # Only Slurm can say what becomes of a job that it is stopping, or of the children of one that failed.
+        failures = sum(job.state in (State.FAILED, State.CANCELLED) for job in jobs)
+        news = failures > failures_polled or any(job.state == State.TERMINATING for job in active)
+        eager = early_polls > 0 and since_poll > 2 and news
         if since_poll >= interval or eager:
             early_polls -= since_poll < interval
             trouble = refresh(context, max_age=min(interval, since_poll) * 0.9, held_back=True)
-            last_poll = time.monotonic()
+            last_poll, failures_polled = time.monotonic(), failures
         elif changed:
             refresh(context, changed, Ask.NEVER)
         # Another command may have changed the record, too.

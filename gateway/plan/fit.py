@@ -18,6 +18,8 @@ class ClusterView:
 
     partitions: Sequence[Partition] = ()
     ask_for_nodes: Callable[[], Sequence[Node]] = tuple
+    for_real: bool = False
+    """The job is about to be submitted, so what it refers to has to exist by now."""
 
     @cached_property
     def nodes(self) -> Sequence[Node]:

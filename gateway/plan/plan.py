@@ -31,11 +31,19 @@ class Plan:
     """Options that depend on what Slurm said. They go on sbatch's command line, so that `render` needs no Slurm."""
     features: dict[str, Any]
     """Shell variables that switch on what only some jobs use."""
+    processes: int
+    """On each node."""
+    mpi: str | None
+    secret_files: dict[str, Path]
     gpu_flag: str | None
     scratch_root: str | None
     apptainer: str | None
     setup: tuple[str, ...]
     warnings: tuple[str, ...] = ()
+
+    @property
+    def overcommitted(self) -> bool:
+        return (self.spec.resources.cpu or self.processes) < self.processes
 
     def log_dir(self, folder: Path) -> Path | None:
         if not self.collect_logs:

@@ -2,18 +2,21 @@
 
 import logging
 import re
+from pathlib import Path
 
 from gateway.errors import InputError
 from gateway.images.reference import ImageReference, parse_image
 from gateway.plan import filesystem, queues, resources
 from gateway.plan.draft import Draft
 from gateway.plan.fit import ClusterView, check_fit
+from gateway.plan.launcher import check_launcher, processes_per_node
 from gateway.plan.plan import Plan
 from gateway.plan.recovery import recovery_settings
 from gateway.site.config import Config
 from gateway.spec.job import NO_IMAGE, JobSpec
 from gateway.spec.layers import Layer, merge
 from gateway.spec.request import JobRequest, RunRequest
+from gateway.store.secrets import Secrets
 
 log = logging.getLogger("gateway")
 
@@ -59,6 +62,7 @@ def _plan(draft: Draft, config: Config, cluster: ClusterView) -> Plan:
     queues.check_limits(draft)
     nodes = check_fit(draft, cluster)
     _check_variables(draft)
+    check_launcher(draft)
     if "gpu_type" in draft.request.data.get("resources", {}) and spec.resources.gpu is None:
         draft.warnings.append("gpu_type has no effect without gpu, the number of GPUs.")
     gpu_flag = {"nvidia": "--nv", "amd": "--rocm"}[draft.queue.gpu_vendor]
@@ -79,6 +83,9 @@ def _plan(draft: Draft, config: Config, cluster: ClusterView) -> Plan:
         if (disk := spec.resources.disk) and any(node.disk_mb for node in nodes)
         else (),
         features=recovery_settings(draft),
+        processes=processes_per_node(spec),
+        mpi=draft.queue.mpi,
+        secret_files=_secret_files(draft, Secrets(config.home), cluster.for_real),
         gpu_flag=gpu_flag if spec.resources.gpu else None,
         scratch_root=site.paths.scratch,
         apptainer=site.apptainer.path,
@@ -93,6 +100,15 @@ def _check_variables(draft: Draft) -> None:
             draft.refuse(("environment", name), "is set by the shell and cannot be changed. Choose another name.")
         if name == "HOME" and draft.spec.image != NO_IMAGE and not re.fullmatch(r"/[^:,]+", value):
             draft.refuse(("environment", name), "must be an absolute path below /, with no colon or comma. Change it.")
+
+
+def _secret_files(draft: Draft, secrets: Secrets, must_exist: bool) -> dict[str, Path]:
+    for variable, name in draft.spec.secrets.items():
+        if variable in draft.spec.environment:
+            draft.refuse(("secrets", variable), "is also set under environment. Keep one.")
+        if must_exist and (missing := secrets.missing(name)):
+            draft.refuse(("secrets", variable), missing)
+    return {variable: secrets.path(name) for variable, name in draft.spec.secrets.items()}
 
 
 def _image(draft: Draft) -> ImageReference | None:

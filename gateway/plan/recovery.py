@@ -17,6 +17,7 @@ def recovery_settings(draft: Draft) -> dict[str, Any]:
     _check(draft)
     settings = {
         "retries": retries.job,
+        "replica_retries": retries.replica,
         "retry_exit_codes": retries.exit_codes,
         "retry_delay": retries.delay,
         "memory_percent": round((retries.memory_factor or 0) * 100),

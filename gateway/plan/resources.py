@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from gateway.plan.draft import Draft
+from gateway.plan.launcher import processes_per_node
 from gateway.plan.plan import Plan
 from gateway.spec.job import Resources
 from gateway.units import MB_PER_GB, count_of, format_duration, format_size
@@ -48,7 +49,7 @@ def directives(draft: Draft) -> dict[str, Any]:
         "partition": draft.queue.partition or draft.queue_name,
         "nodes": spec.workers,
         "ntasks-per-node": 1,
-        "cpus-per-task": resources.cpu or 1,
+        "cpus-per-task": resources.cpu or processes_per_node(spec),
         "mem": memory and f"{memory}M",
         "gres": ",".join(str(item) for item in (gpus, other_gres) if item),
         "time": seconds and _clock(seconds),
@@ -83,7 +84,7 @@ def describe_request(plan: Plan) -> str:
     parts = (
         plan.queue and f"queue {plan.queue}",
         plan.spec.workers > 1 and f"{plan.spec.workers} workers",
-        count_of(resources.cpu or 1, "CPU"),
+        count_of(resources.cpu or plan.processes, "CPU"),
         memory and f"{format_size(memory)} memory",
         resources.gpu and count_of(resources.gpu, "GPU"),
         f"time limit {format_duration(seconds)}" if seconds else "the queue's time limit",

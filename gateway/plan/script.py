@@ -62,24 +62,32 @@ def render_script(plan: Plan, folder: Path, site_templates: Path) -> str:
 def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
     """The shell variables that runtime.sh reads."""
     spec = plan.spec
+    optional = {
+        "gpus": spec.resources.gpu,
+        "gpu_type": spec.resources.gpu and spec.resources.gpu_type,
+        "servers": spec.launcher.parameter_servers,
+        "secrets": [f"{variable}={path}" for variable, path in plan.secret_files.items()],
+        "prepare": _arguments(spec.prepare),
+    }
     return {
         "job_id": folder.name,
         "job_name": spec.name,
         "folder": folder,
         "logs": plan.log_dir(folder),
         "workers": spec.workers,
-        "processes": 1,
+        "processes": plan.processes,
         "time_limit": time_limit(spec.resources) or 0,
         "disk_mb": spec.resources.disk or 0,
         "shm_mb": spec.resources.shm or 0,
         "scratch_root": plan.scratch_root,
         "contained": "yes" if plan.image else "",
         "apptainer": plan.apptainer,
-        "needs": [mount.source for mount in plan.mounts],
+        "needs": [*(mount.source for mount in plan.mounts), *plan.secret_files.values()],
         "replaced": [mount.target for mount in plan.mounts if mount.target in ("/tmp", "/var/tmp", "/dev/shm")],
         "workdir": plan.workdir,
         "variables": [f"{name}={value}" for name, value in spec.environment.items()],
         **plan.features,
+        **{name: value for name, value in optional.items() if value},
         "command": _arguments(spec.command, pipefail=spec.checkpoint is not None),
     }
 

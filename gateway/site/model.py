@@ -44,6 +44,9 @@ class Queue(Model):
     description: Line | None = Field(None, description="Shown to users.")
     gpu_type: Word | None = Field(None, description="The kind of GPU that jobs get.")
     gpu_vendor: Literal["nvidia", "amd"] = Field("nvidia", description="Chooses Apptainer's `--nv` or `--rocm`.")
+    mpi: Word | None = Field(
+        None, description="srun's plugin for MPI jobs. Default: `pmix` if Slurm has it, else `pmi2`."
+    )
     defaults: QueueDefaults = Field(default_factory=QueueDefaults, description="What a job gets when it does not say.")
     limits: Limits = Field(default_factory=Limits, description="The most that a job may ask for.")
 

@@ -19,6 +19,7 @@ from gateway.spec.fields import (
     matching,
     one_or_many,
 )
+from gateway.spec.launcher import Launcher
 from gateway.spec.recovery import Checkpoint, Retries
 from gateway.spec.sbatch_options import SbatchOptions
 from gateway.units import parse_duration
@@ -40,6 +41,13 @@ def _variables(value: Any) -> Any:
     if len(pairs) < len(value):
         raise ValueError("sets a variable twice. Keep one.")
     return pairs
+
+
+def _secrets(value: Any) -> Any:
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        return value
+    return {variable: secret or variable for variable, _, secret in (name.partition("=") for name in names)}
 
 
 _TEXT = TypeAdapter(Text)
@@ -70,6 +78,12 @@ def _moment(value: Any) -> str:
 OwnVariable = Annotated[VariableName, AfterValidator(_not_reserved)]
 Environment = Annotated[
     dict[OwnVariable, Text], BeforeValidator(_variables, json_schema_input_type=dict[str, Text | None] | list[str])
+]
+SecretName = Annotated[
+    Text, matching(r"(?a)\w[\w.-]{0,127}", "is not the name of a secret. Store the value with gateway secret set.")
+]
+SecretVariables = Annotated[
+    dict[OwnVariable, SecretName], BeforeValidator(_secrets, json_schema_input_type=dict[str, str] | list[str] | str)
 ]
 Command = Annotated[str | list[str], PlainValidator(_command, json_schema_input_type=Text | list[Text])]
 Moment = Annotated[str, BeforeValidator(_moment)]
@@ -134,17 +148,24 @@ class JobSettings(Model):
     command: Command | None = Field(
         None, description="Text runs under bash (or sh); a list meets no shell. Default: the image's entrypoint."
     )
+    prepare: Command | None = Field(
+        None, description="Runs once on every node, in the container, before any worker starts."
+    )
     workdir: Line | None = Field(None, description="Where the command starts. Default: the base folder.")
     base: Literal["live", "none"] = Field(
         "live", description="`live` mounts the job file's folder at its own path; `none` leaves it out."
     )
     environment: Environment = Field(default_factory=dict, description="Variables, which arrive exactly as written.")
+    secrets: SecretVariables = Field(
+        default_factory=dict, description="`[NAME]` or `{VARIABLE: secret-name}`, from `gateway secret set`."
+    )
     mounts: Annotated[list[Mount], one_or_many(Mount)] = Field(
         default_factory=list, description="`SOURCE:TARGET[:ro]`, or `{source, target, mode}`."
     )
     resources: Resources = Field(default_factory=Resources, description="What each worker gets.")
     timeout: TimeLimit | None = Field(None, exclude=True, description="The same as `resources.timeout`.")
     workers: Positive = Field(1, description="Nodes, allocated together.")
+    launcher: Launcher = Field(default_factory=Launcher, description="A launcher's name, or the full form.")
     retries: Retries = Field(default_factory=Retries, description="A number of retries, or the full form.")
     checkpoint: Checkpoint | None = Field(None, description="Continue past the time limit, in new attempts.")
     queue: Line | None = Field(None, description="A queue of the site; without a site file, a partition.")

@@ -73,8 +73,10 @@ def read_folder(folder: JobFolder) -> Restored:
     needless = not folder.script.exists() and folder.claimed()
     script = "" if needless else folder.script.read_text(errors="surrogateescape")
     events = outcome.get("events") or [{"job_id": job.id, "time": job.created_at, "kind": "created"}]
+    submission = SubmissionRow.model_validate({**manifest["submission"], "script": script})
     others: list[Table] = [
-        SubmissionRow.model_validate({**manifest["submission"], "script": script}),
+        submission,
+        *submission.dependencies(),
         *(AttemptRow.model_validate(row) for row in outcome.get("attempts", ())),
         *(EventRow.model_validate(row) for row in events),
     ]

@@ -38,7 +38,7 @@ class Database:
             self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
             try:
                 with self.lock("database") as lock, Session(self._engine, expire_on_commit=False) as session:
-                    session.connection().exec_driver_sql("BEGIN")
+                    session.connection().exec_driver_sql("BEGIN IMMEDIATE")
                     bring_up_to_date(session.connection(), self.path)
                     yield session
                     session.flush()

@@ -11,10 +11,10 @@ from sqlmodel import Session, col, delete, select
 
 from gateway.errors import InputError, UnknownJobError
 from gateway.lifecycle.states import ACTIVE, ON_NODES
-from gateway.store.tables import AttemptRow, EventRow, JobRow, RunRow, SubmissionRow
+from gateway.store.tables import AttemptRow, DependencyRow, EventRow, JobRow, RunRow, SubmissionRow
 
 T = TypeVar("T")
-Child = TypeVar("Child", AttemptRow, EventRow, SubmissionRow)
+Child = TypeVar("Child", AttemptRow, DependencyRow, EventRow, SubmissionRow)
 
 _IN_ORDER = (col(JobRow.created_at), col(JobRow.position))
 _NEWEST_FIRST = col(JobRow.created_at).desc()
@@ -131,7 +131,7 @@ def forget(session: Session, job_ids: Iterable[str]) -> None:
     """Removes the jobs, and each run with its last job."""
     for batch in in_batches(job_ids):
         runs = set(session.exec(select(JobRow.run_id).where(col(JobRow.id).in_(batch))))
-        for table in (AttemptRow, EventRow, SubmissionRow):
+        for table in (AttemptRow, DependencyRow, EventRow, SubmissionRow):
             session.exec(delete(table).where(col(table.job_id).in_(batch)))
         session.exec(delete(JobRow).where(col(JobRow.id).in_(batch)))
         has_jobs = select(JobRow.id).where(JobRow.run_id == RunRow.id).exists()

@@ -72,12 +72,18 @@ class JobRow(Table, table=True):
     watch_until: float | None = None
     """Until then a spare copy may still land, and has to be cancelled."""
     cancel_requested: bool = False
+    doomed: str | None = None
+    """Why it can never run, once a parent has ruled it out."""
     hold_requested: bool = False
     missing_since: float | None = None
     confirmed: bool = False
     settled: bool = False
     revision: int = 0
     """Raised by every change, so that a refresh never overwrites what it has not seen."""
+
+    @property
+    def slurm_ids(self) -> list[str]:
+        return [self.slurm_job_id] if self.slurm_job_id else []
 
 
 class SubmissionRow(Table, table=True):
@@ -91,7 +97,20 @@ class SubmissionRow(Table, table=True):
     base: str
     script: str
     image_path: str | None = None
+    parents: list[list[str]] = Field(default_factory=list, sa_type=JSON)
+    """Pairs of a job id and the end to wait for. `DependencyRow` indexes them."""
     sbatch_options: list[str] = Field(default_factory=list, sa_type=JSON)
+
+    def dependencies(self) -> list["DependencyRow"]:
+        return [DependencyRow(job_id=self.job_id, parent_id=parent, when=when) for parent, when in self.parents]
+
+
+class DependencyRow(Table, table=True):
+    __tablename__ = "dependency"
+
+    job_id: str = Field(primary_key=True)
+    parent_id: str = Field(primary_key=True, index=True)
+    when: str = Field(primary_key=True)
 
 
 class AttemptRow(Table, table=True):

@@ -1,5 +1,7 @@
 # The batch script: runs one attempt, and exits with its verdict, because Slurm starts dependents on that.
 
+NO_STEP_YET='Unable to confirm allocation|Unable to create step[^'$'\n'']*(contact|[Cc]onnect|timed out|Zero Bytes)'
+
 batch() {
   # The gateway commits to one copy of a job by linking its Slurm id here. Any other copy must not run.
   ln -s "$SLURM_JOB_ID" "$folder/slurm-id" 2>/dev/null
@@ -29,8 +31,10 @@ batch() {
     setup
     plan_rendezvous
     start_clock
-    record running
-    run_step launch worker
+    if ((${#prepare[@]} == 0)) || run_step on_every_node prepare; then
+      record running
+      run_step launch worker
+    fi
     stop_clock
   else
     reason=launch_failed words="Its folders could not be made. Check your disk quota."
@@ -41,21 +45,45 @@ batch() {
 
 # run_step LAUNCHER ROLE: sets status, and on failure reason, failed_worker and words.
 run_step() {
-  [[ -z $stopping ]] || stop
-  "$1" bash "$folder/job.sbatch" "$2" >>"$here/record" &
-  step_pid=$!
-  await "$step_pid"
-  if [[ -n $stopping ]]; then stop; fi
-  if ((status == 0)) && [[ -z $(recorded failed) ]] && ! slurm_saw_out_of_memory; then return; fi
+  local tries before said
+  for ((tries = 0; tries < 200; tries++)); do
+    [[ -z $stopping ]] || stop
+    before=$(slurm_messages)
+    "$1" bash "$folder/job.sbatch" "$2" >>"$here/record" &
+    step_pid=$!
+    if [[ $2 == worker ]]; then start_servers; fi
+    await "$step_pid"
+    [[ -z $stopping ]] || stop
+    stop_servers
+    # If srun lost the controller before it had a step, nothing has run, and it is safe to try again.
+    ((status != 0)) && said=$(slurm_messages) && [[ ${said:${#before}} =~ $NO_STEP_YET ]] || break
+    nap 3
+  done
+  if step_succeeded; then
+    if [[ $2 == worker && -n ${servers:-} ]]; then clean_up_everywhere; fi
+    return 0
+  fi
 
   # Slurm signals the workers before this script, so their failure may be the first news of a cancel.
   if [[ -n $(recorded stopped_worker) ]] || ! still_running; then nap 2; fi
   if [[ -n $stopping ]]; then stop; fi
   blame_first_failure
   if [[ -n $out_of_time && $reason != out_of_memory ]]; then reason=timeout status='' failed_worker='' words=''; fi
-  if [[ -z $out_of_time ]]; then (on_every_node bash "$folder/job.sbatch" clean_up >/dev/null); fi
+  if [[ -z $out_of_time ]]; then clean_up_everywhere; fi
   return 1
 }
+
+step_succeeded() {
+  [[ -z $(recorded failed) ]] || return 1
+  # Slurm holds an out-of-memory kill against the step, even if a restarted worker got over it.
+  if [[ -n $(recorded restarted) ]]; then
+    (($(recorded finished | wc -l) == workers))
+  else
+    ((status == 0)) && ! slurm_saw_out_of_memory
+  fi
+}
+
+clean_up_everywhere() (on_every_node bash "$folder/job.sbatch" clean_up >/dev/null)
 
 # The first worker to fail is the cause, and the others are bystanders.
 blame_first_failure() {
@@ -64,7 +92,7 @@ blame_first_failure() {
   first=${failures%%$'\n'*}
   if [[ $failures =~ worker=[0-9]+\ reason=out_of_memory ]]; then
     first=${BASH_REMATCH[0]}
-  elif slurm_saw_out_of_memory; then
+  elif [[ -z $first || -z $(recorded restarted) ]] && slurm_saw_out_of_memory; then
     first='reason=out_of_memory'
   fi
   if [[ -n $first ]]; then
@@ -73,7 +101,9 @@ blame_first_failure() {
   elif ((status > 128)); then
     reason=exit_code
   else
-    reason=launch_failed status='' words="srun said: $(slurm_messages | tail -n 1)"
+    reason=launch_failed status='' words=$(slurm_messages)
+    words=${words##*error: }
+    words="srun said: ${words%%$'\n'*}"
   fi
   if [[ $reason == out_of_memory ]]; then status=137; fi
 }

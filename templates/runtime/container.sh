@@ -13,9 +13,8 @@ load_module_system() {
 
 # Replaces this process with the container, running "$@" or else the image's entrypoint.
 become() {
-  local name pair passed=() verb=exec own_mounts=() home=/gateway/home
-  local returns=$scratch/returns.$BASHPID
-  local output_dir=/gateway/output checkpoint_dir=/gateway/checkpoint
+  local name pair value passed=() inside=() verb=exec own_mounts=() home=/gateway/home
+  local output_dir=/gateway/output checkpoint_dir=/gateway/checkpoint own_files=$scratch/own.$BASHPID
   # When memory runs out the kernel should kill the program, not the script that reports it.
   { echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null
   for name in "${!APPTAINERENV_@}" "${!SINGULARITYENV_@}"; do unset "$name"; done
@@ -26,6 +25,8 @@ become() {
     own_mount "$scratch/shm" /dev/shm
     own_mount "$here/outputs" "$output_dir"
     own_mount "$here/checkpoint" "$checkpoint_dir"
+    hosts_table >"$own_files.hosts"
+    own_mount "$own_files.hosts" /etc/hosts
     if (($# == 0)); then verb=run; fi
     workdir=${workdir:-$(image_workdir)}
   else
@@ -39,21 +40,27 @@ become() {
   for name in CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES; do
     if [[ -n ${!name+set} ]]; then pass "$name" "${!name}"; fi
   done
-  for pair in "${passed[@]}" "${variables[@]}"; do
+  lepton_variables
+  if [[ $role != prepare ]]; then launcher_variables; fi
+  passed+=("${variables[@]}")
+  for pair in "${secrets[@]}"; do
+    IFS= read -r -d '' value <"${pair#*=}"
+    pass "${pair%%=*}" "$value"
+  done
+  for pair in "${passed[@]}"; do
     if [[ -n $contained && $pair == HOME=* ]]; then
       home=${pair#*=}
     elif [[ -n $contained && $pair == *$'\r'* ]]; then
       export "APPTAINERENV_${pair//$'\r'/$RETURN_MARK}"
-      printf 'export %s="${%s//%s/$gateway_return}"\n' "${pair%%=*}" "${pair%%=*}" "$RETURN_MARK" >>"$returns"
+      inside+=("gateway_return=\$'\\r'; export ${pair%%=*}=\"\${${pair%%=*}//$RETURN_MARK/\$gateway_return}\"")
     else
       # The only way in that Apptainer neither splits nor evaluates.
       export "${contained:+APPTAINERENV_}$pair"
     fi
   done
-  if [[ -s $returns ]]; then
-    printf "gateway_return=\$'\\\\r'\n%s\n" "$(<"$returns")" >"$returns"
-    own_mount "$returns" /.singularity.d/env/99-zz-gateway.sh
-  fi
+  # Apptainer runs this inside the container, after the image's own set-up.
+  printf '%s\n' "${inside[@]}" >"$own_files.sh"
+  own_mount "$own_files.sh" /.singularity.d/env/99-zz-gateway.sh
   container "$@"
 }
 
@@ -70,7 +77,7 @@ job_variables() {
   pass GATEWAY_JOB_ID "$job_id"
   pass GATEWAY_JOB_NAME "$job_name"
   pass GATEWAY_JOB_ATTEMPT "$attempt"
-  pass GATEWAY_JOB_FAILURE_COUNT "${GATEWAY_FAILURES:-0}"
+  pass GATEWAY_JOB_FAILURE_COUNT "$failures"
   pass GATEWAY_JOB_WORKER_INDEX "$worker_index"
   pass GATEWAY_JOB_TOTAL_WORKERS "$workers"
   pass GATEWAY_JOB_OUTPUT_DIR "$output_dir"

@@ -10,9 +10,11 @@ main() {
   cpus=${SLURM_CPUS_PER_TASK:-1}
   memory_mb=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * cpus))}
   locate_scratch
-  case ${1:-batch} in
+  role=${1:-batch}
+  if [[ $role == server ]]; then worker_index=$((workers + SLURM_PROCID)); fi
+  case $role in
     batch) batch ;;
-    worker) worker ;;
+    worker | prepare | server) worker ;;
     clean_up) clean_up ;;
   esac
 }

@@ -41,6 +41,8 @@ require_space() {
 
 # The last process to leave a node clears up.
 leave_scratch() {
+  # With parameter servers about, the batch script does it, unless Slurm is stopping the job.
+  [[ -z ${servers:-} || -n $stopping ]] || return 0
   : >"$scratch/left.$SLURM_LOCALID"
   local left=("$scratch"/left.*)
   if ((${#left[@]} >= processes)); then clean_up; fi

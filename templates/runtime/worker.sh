@@ -9,8 +9,35 @@ worker() {
   setup >&2
   check_node
   make_scratch
-  run_program "${command[@]}"
-  [[ -z $reason ]] || fail "$reason" "$status" "$words"
+  failures=${GATEWAY_FAILURES:-0}
+  if [[ $role == prepare ]]; then run_prepare; else run_command; fi
+}
+
+run_prepare() {
+  run_program "${prepare[@]}"
+  [[ -z $reason ]] || fail "${reason/exit_code/prepare_failed}" "$status" "$words"
+  trap - EXIT # What it left in /tmp and the home is for the workers.
+}
+
+run_command() {
+  local restarts=0
+  until run_program "${command[@]}" && [[ -z $reason ]]; do
+    if [[ $role == server && -n $out_of_time ]]; then return; fi
+    if [[ -n $warned$out_of_time || $reason == launch_failed ]] || ((restarts++ >= ${replica_retries:-0})); then
+      if lost_a_peer; then nap 3; fi
+      fail "$reason" "$status" "$words"
+    fi
+    entry restarted "worker=$worker_index" "reason=$reason" "exit=$status"
+    ((failures++))
+    nap "${retry_delay:-1}"
+  done
+  if [[ $role == worker ]]; then entry finished "worker=$worker_index"; fi
+}
+
+# Such a failure follows from another worker's, which gets a moment to be heard first.
+lost_a_peer() {
+  ((workers * processes > 1)) && [[ $reason == exit_code ]] &&
+    [[ $(tail -c 4000 "$err_file") =~ [Cc]onnection\ (closed|reset)\ by|remote\ process\ exited|ncclRemoteError ]]
 }
 
 # Runs "$@" in the container to its end. Sets status, and on failure reason and words.

@@ -31,6 +31,8 @@ needs=(/test/work)
 replaced=()
 workdir=/data
 variables=('TAG=it'"'"'s 007')
+gpus=2
+gpu_type=a100
 command=(
   /bin/sh
   -c
@@ -49,6 +51,15 @@ setup() {
 launch() {
   exec srun --nodes=2 --ntasks=2 --ntasks-per-node=1 --cpus-per-task="$cpus" \
     --mpi=none --kill-on-bad-exit=1 --wait=0 "$@"
+}
+
+# What a bare torchrun reads in place of its options.
+launcher_variables() {
+  pass PET_NNODES "$workers"
+  pass PET_NODE_RANK "$worker_index"
+  pass PET_NPROC_PER_NODE 2
+  pass PET_MASTER_ADDR "${GATEWAY_HOSTS%% *}"
+  pass PET_MASTER_PORT "$GATEWAY_PORT"
 }
 
 # Becomes the command "$@".

@@ -1,0 +1,23 @@
+"""When a parent's end lets its child run."""
+
+from typing import Literal
+
+from gateway.lifecycle.states import State
+
+When = Literal["succeeded", "unsuccessful", "ended"]
+
+SLURM_CONDITIONS: dict[str, str] = {"succeeded": "afterok", "unsuccessful": "afternotok", "ended": "afterany"}
+_ENDS_THAT_SATISFY = {
+    "succeeded": (State.SUCCEEDED,),
+    "unsuccessful": (State.FAILED, State.CANCELLED),
+    "ended": (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.LOST),
+}
+
+
+def rules_out(when: str, parent: State) -> bool:
+    return parent.ended and parent not in _ENDS_THAT_SATISFY[when]
+
+
+def never_ran(parent_id: str, parent: State) -> str:
+    ended = {State.CANCELLED: "was cancelled", State.LOST: "is lost"}.get(parent, parent.value)
+    return f"Never ran, because it depends on {parent_id}, which {ended}."

@@ -1,0 +1,63 @@
+"""Dependencies are resolved from the record, since Slurm ignores or refuses one on a job that it has forgotten."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from sqlmodel import Session
+
+from gateway.lifecycle.dependencies import SLURM_CONDITIONS, never_ran, rules_out
+from gateway.lifecycle.states import State
+from gateway.store import queries
+from gateway.store.tables import DependencyRow, JobRow
+
+Parents = list[tuple[JobRow, str]]
+"""Each with the end that its child waits for."""
+
+
+@dataclass(frozen=True)
+class Doomed:
+    """A parent has ended in a way that rules the job out."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class ParentNotReady:
+    """Slurm does not have the parent yet, or has forgotten it before we learnt its end."""
+
+    message: str
+
+
+def parents_of(session: Session, job_ids: Iterable[str]) -> dict[str, Parents]:
+    links = queries.rows_of(session, DependencyRow, job_ids)
+    ids = {link.parent_id for group in links.values() for link in group}
+    rows = {job.id: job for job in queries.jobs_by_id(session, ids)}
+    found: dict[str, Parents] = defaultdict(list)
+    for job_id, group in links.items():
+        found[job_id] = [(rows[link.parent_id], link.when) for link in group if link.parent_id in rows]
+    return found
+
+
+def doom(parents: Parents, newer_states: Mapping[str, State]) -> Doomed | None:
+    for parent, when in parents:
+        state = newer_states.get(parent.id, State(parent.state))
+        if rules_out(when, state):
+            return Doomed(never_ran(parent.id, state))
+    return None
+
+
+def slurm_dependency(parents: Parents, in_slurm: Mapping[str, Sequence[str]]) -> list[str] | Doomed | ParentNotReady:
+    """The conditions for `--dependency`. `in_slurm` has the Slurm ids of parents that the rows do not show yet."""
+    if doomed := doom(parents, {}):
+        return doomed
+    conditions = []
+    for parent, when in parents:
+        if State(parent.state).ended:
+            continue
+        listed = parent.state != State.CREATED and parent.missing_since is None
+        slurm_ids = in_slurm.get(parent.id) or (parent.slurm_ids if listed else ())
+        if not slurm_ids:
+            return ParentNotReady(f"It depends on {parent.id}, which Slurm does not have.")
+        conditions += [f"{SLURM_CONDITIONS[when]}:{slurm_id}" for slurm_id in slurm_ids]
+    return conditions
