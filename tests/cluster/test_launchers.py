@@ -91,12 +91,13 @@ def test_prepare_failed(alice):
 def test_lepton_names_resolve_to_the_workers(alice):
     long = "$LEPTON_JOB_SERVICE_PREFIX-1.$LEPTON_SUBDOMAIN.ws-$LEPTON_WORKSPACE_ID.svc.cluster.local"
     command = f"""if [ $LEPTON_JOB_WORKER_INDEX = 1 ]; then
-          for _ in 1 2; do hostname | nc -l -p $MASTER_PORT; done
+          nc -ll -p $MASTER_PORT -e /bin/hostname &
+          until [ -e done ]; do sleep 0.1; done; kill $!
         else
           for name in {long} $LEPTON_JOB_WORKER_HOSTNAME_PREFIX-1; do
-            until nc $name $MASTER_PORT 2>/dev/null | grep .; do sleep 0.1; done
+            until sleep 1 | nc $name $MASTER_PORT 2>/dev/null | grep .; do sleep 0.1; done
           done
-          echo $LEPTON_JOB_TOTAL_WORKERS $LEPTON_RESOURCE_ACCELERATOR_NUM $LEPTON_VIRTUAL_ENV
+          echo $LEPTON_JOB_TOTAL_WORKERS $LEPTON_RESOURCE_ACCELERATOR_NUM $LEPTON_VIRTUAL_ENV; touch done
         fi"""
     job = alice.wait(alice.submit(command, workers=2, environment={"VIRTUAL_ENV": "/venv"}, timeout="5m"))
     assert alice.logs("job", "--worker", "0").splitlines() == [job["nodes"][1], job["nodes"][1], "2 0 /venv"]
