@@ -103,7 +103,11 @@ def _usage(attempts: Sequence[AttemptRow]) -> Usage:
 
 def _log_tail(job: JobRow, attempt: AttemptRow) -> list[str]:
     files = log_files(Path(job.log_dir)) if job.log_dir else []
-    paths = [file.path for file in files if (file.attempt, file.worker) == (attempt.number, attempt.worker or 0)]
+    record = JobFolder(Path(job.folder)).record().get(attempt.number)
+    failures = (entry for entry in (record.entries if record else ()) if entry.kind == "failed")
+    process = next((entry.number("process") for entry in failures if entry.number("worker") == attempt.worker), 0)
+    culprit = (attempt.number, attempt.worker or 0, process or 0)
+    paths = [file.path for file in files if (file.attempt, file.worker, file.process) == culprit]
     return last_lines(paths, _TAIL_LINES) or (
         last_lines([JobFolder(Path(job.folder)).slurm_log], _TAIL_LINES) if job.reason == Reason.LAUNCH_FAILED else []
     )

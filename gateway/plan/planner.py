@@ -106,6 +106,10 @@ def _secret_files(draft: Draft, secrets: Secrets, must_exist: bool) -> dict[str,
     for variable, name in draft.spec.secrets.items():
         if variable in draft.spec.environment:
             draft.refuse(("secrets", variable), "is also set under environment. Keep one.")
+        if variable == "HOME":
+            draft.refuse(
+                ("secrets", variable), "cannot hold a secret, since it becomes an argument. Choose another name."
+            )
         if must_exist and (missing := secrets.missing(name)):
             draft.refuse(("secrets", variable), missing)
     return {variable: secrets.path(name) for variable, name in draft.spec.secrets.items()}

@@ -17,7 +17,7 @@ NO_COPY = "none"
 
 Wish = Literal["cancelled", "held"]
 
-_LOG_NAME = re.compile(r"(\d+)\.(\d+)\.(out|err)")
+_LOG_NAME = re.compile(r"(\d+)\.(\d+)(?:\.(\d+))?\.(out|err)")
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,8 @@ class JobFolder:
 class LogFile:
     attempt: int
     worker: int
+    process: int
+    """On its worker."""
     is_stderr: bool
     path: Path
 
@@ -95,7 +97,10 @@ def log_files(folder: Path) -> list[LogFile]:
     except FileNotFoundError:
         return []
     matches = filter(None, map(_LOG_NAME.fullmatch, names))
-    return sorted(LogFile(int(match[1]), int(match[2]), match[3] == "err", folder / match[0]) for match in matches)
+    return sorted(
+        LogFile(int(match[1]), int(match[2]), int(match[3] or 0), match[4] == "err", folder / match[0])
+        for match in matches
+    )
 
 
 def size_now(path: Path) -> int:

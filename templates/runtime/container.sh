@@ -1,7 +1,7 @@
 # What the program sees: its variables, its own folders, and where it starts.
 
 # Apptainer drops a carriage return from a variable, so it travels as this and is put back inside.
-RETURN_MARK=GATEWAY_CARRIAGE_RETURN
+RETURN_MARK=$'\x1e\x1f'
 
 find_apptainer() { printf '%s' "${apptainer:-apptainer}"; }
 
@@ -44,6 +44,7 @@ become() {
   if [[ $role != prepare ]]; then launcher_variables; fi
   passed+=("${variables[@]}")
   for pair in "${secrets[@]}"; do
+    value=''
     IFS= read -r -d '' value <"${pair#*=}"
     pass "${pair%%=*}" "$value"
   done

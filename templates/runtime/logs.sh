@@ -1,13 +1,15 @@
 # The program writes to pipes, because "echo >/dev/stderr" would empty a file.
 
 open_logs() {
+  local name=$attempt.$worker_index
+  if ((process_index > 0)); then name+=.$process_index; fi
   if [[ -n $logs ]]; then
-    err_file=$logs/$attempt.$worker_index.err
-    exec {out_pipe}> >(keep "$logs/$attempt.$worker_index.out")
+    err_file=$logs/$name.err
+    exec {out_pipe}> >(keep "$logs/$name.out")
     copiers=($!)
     exec {err_pipe}> >(keep "$err_file")
   else
-    err_file=$scratch/err.$SLURM_LOCALID
+    err_file=$scratch/err.$name
     exec {out_pipe}>/dev/null {err_pipe}> >(exec tail -c 2000 >"$err_file")
     copiers=()
   fi

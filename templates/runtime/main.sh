@@ -11,7 +11,11 @@ main() {
   memory_mb=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * cpus))}
   locate_scratch
   role=${1:-batch}
-  if [[ $role == server ]]; then worker_index=$((workers + SLURM_PROCID)); fi
+  rank=${SLURM_PROCID:-0} process_index=${SLURM_LOCALID:-0}
+  case $role in
+    server) rank=$((workers + rank)) worker_index=$rank process_index=0 ;;
+    prepare) processes=1 ;;
+  esac
   case $role in
     batch) batch ;;
     worker | prepare | server) worker ;;

@@ -40,8 +40,8 @@ rank_variables() {
   pass MASTER_PORT "$GATEWAY_PORT"
   pass WORKER_ADDRS "${others// /,}"
   pass NODE_RANK "$worker_index"
-  pass RANK "$SLURM_PROCID"
-  pass LOCAL_RANK "$SLURM_LOCALID"
+  pass RANK "$rank"
+  pass LOCAL_RANK "$process_index"
   pass LOCAL_WORLD_SIZE "$processes"
   pass WORLD_SIZE $((workers * processes))
 }

@@ -15,8 +15,10 @@ may_retry() {
     timeout) [[ -n ${time_percent:-} ]] && return ;;
     out_of_memory) [[ -n ${memory_percent:-} ]] && return ;;
   esac
-  [[ $reason != timeout && (-z ${retry_exit_codes[*]} || " ${retry_exit_codes[*]} " == *" $status "*) ]]
+  [[ $reason != timeout ]] && exit_code_is_retried
 }
+
+exit_code_is_retried() { [[ -z ${retry_exit_codes[*]} || " ${retry_exit_codes[*]} " == *" $status "* ]]; }
 
 # Exits, unless the failure is final.
 requeue_if_allowed() {

@@ -23,13 +23,17 @@ run_command() {
   local restarts=0
   until run_program "${command[@]}" && [[ -z $reason ]]; do
     if [[ $role == server && -n $out_of_time ]]; then return; fi
-    if [[ -n $warned$out_of_time || $reason == launch_failed ]] || ((restarts++ >= ${replica_retries:-0})); then
+    if [[ -n $warned$out_of_time || $reason == launch_failed ]] || ! exit_code_is_retried ||
+      ((restarts++ >= ${replica_retries:-0})); then
       if lost_a_peer; then nap 3; fi
       fail "$reason" "$status" "$words"
     fi
     entry restarted "worker=$worker_index" "reason=$reason" "exit=$status"
     ((failures++))
+    # What the failed try left running would keep its GPUs and its port.
+    kill -KILL -- "-$process_group" 2>/dev/null
     nap "${retry_delay:-1}"
+    check_node
   done
   if [[ $role == worker ]]; then entry finished "worker=$worker_index"; fi
 }
@@ -49,7 +53,7 @@ run_program() {
     open_logs
     set -m # A process group of its own, so that the program's "kill 0" is not taken for Slurm's signal.
     become "$@" >&"$out_pipe" 2>&"$err_pipe" </dev/null {out_pipe}>&- {err_pipe}>&- &
-    program=$!
+    program=$! process_group=$!
     set +m
     await "$program" 2>/dev/null
     program=''
@@ -71,7 +75,10 @@ run_program() {
 
 # fail REASON STATUS [WORDS]
 fail() {
-  entry failed "worker=$worker_index" "reason=$1" "exit=$2" -- "${3:-}"
+  local who=''
+  if [[ $role == server ]]; then who="It is parameter server $SLURM_PROCID. "; fi
+  if [[ $role == worker ]] && ((processes > 1)); then who="The process was rank $SLURM_PROCID. "; fi
+  entry failed "worker=$worker_index" "reason=$1" "exit=$2" "process=$process_index" -- "$who${3:-}"
   # srun would kill the other workers, who may still be saving their checkpoints.
   if [[ -n $warned$out_of_time ]]; then exit 0; fi
   exit "${2:-125}"
@@ -91,6 +98,9 @@ check_node() {
   local path
   for path in "${needs[@]}"; do
     [[ -e $path ]] || cannot_launch "$path does not exist on $node. Keep it on a file system that compute nodes share."
+  done
+  for path in "${secrets[@]#*=}"; do
+    [[ -r $path && -s $path ]] || cannot_launch "The secret ${path##*/} cannot be read on $node. Set it again."
   done
   [[ -n $contained ]] || return 0
   [[ -e $folder/image ]] || cannot_launch "The image $(readlink "$folder/image") does not exist on $node."

@@ -101,3 +101,14 @@ def test_lepton_names_resolve_to_the_workers(alice):
         fi"""
     job = alice.wait(alice.submit(command, workers=2, environment={"VIRTUAL_ENV": "/venv"}, timeout="5m"))
     assert alice.logs("job", "--worker", "0").splitlines() == [job["nodes"][1], job["nodes"][1], "2 0 /venv"]
+
+
+def test_the_failing_ranks_own_log_is_shown(alice):
+    command = "if [ $RANK = 1 ]; then sleep 1; echo culprit; exit 9; fi; seq 100; sleep 600"
+    job = alice.wait(alice.submit(command, launcher={"type": "torch", "processes_per_node": 3}))
+    assert (job["message"], job["log_tail"]) == ("The command exited with code 9. The process was rank 1.", ["culprit"])
+
+
+def test_a_restart_leaves_nothing_of_the_failed_try_running(alice):
+    command = "if [ $GATEWAY_JOB_FAILURE_COUNT = 0 ]; then sleep 600 & echo $! > pid; exit 1; fi; ! kill -0 $(cat pid)"
+    assert alice.wait(alice.submit(command, image="none", retries={"replica": 1}))["state"] == "succeeded"
