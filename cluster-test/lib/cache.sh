@@ -86,3 +86,13 @@ ensure_everything() {
   wait "$job" || status=1
   return $status
 }
+
+framework_part() {
+  echo "framework-$1-$(key "$HERE"/build/{sandbox,bootstrap.sh,pip.sh} "$HERE/frameworks/$1.sh")"
+}
+
+# ensure_framework NAME: one of the heavy images in frameworks/.
+ensure_framework() {
+  is_built "$(framework_part "$1")" ||
+    { choose_builder && build_part "$(framework_part "$1")" "the $1 image" sandbox "$HERE/frameworks/$1.sh"; }
+}
