@@ -62,6 +62,11 @@ become() {
   # Apptainer runs this inside the container, after the image's own set-up.
   printf '%s\n' "${inside[@]}" >"$own_files.sh"
   own_mount "$own_files.sh" /.singularity.d/env/99-zz-gateway.sh
+  # It lets variables in right after 99-base.sh, which a folder that it did not build itself lacks.
+  if [[ -d $folder/image && ! -e $folder/image/.singularity.d/env/99-base.sh ]]; then
+    : >"$own_files.empty"
+    own_mount "$own_files.empty" /.singularity.d/env/99-base.sh
+  fi
   container "$@"
 }
 
