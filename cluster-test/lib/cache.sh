@@ -5,7 +5,7 @@ key() { cat "$@" | sha256sum | cut -c1-12; }
 
 system_part() { echo "system-$SUITE-$(key "$HERE"/build/{system,packages.txt,add-apptainer,bootstrap.sh}).tar"; }
 
-venv_part() { echo "venv-$SUITE-$(key "$HERE"/build/{venv,wheel-builder.lock} "$CHECKOUT/requirements.lock").tar"; }
+venv_part() { echo "venv-$SUITE-$(key "$HERE"/build/{venv,pip.sh,wheel-builder.lock} "$CHECKOUT/requirements.lock").tar"; }
 
 # image_part RECIPE. A recipe that sources another is rebuilt when that one changes.
 image_part() {

@@ -1,6 +1,6 @@
 # srun starts the ranks, so there is no mpirun. Any image with mpi4py and an MPI that speaks PMIx will do.
 name: all-reduce
-image: mfisherman/openmpi
+image: fenicsproject/test-env:current-openmpi
 command: python3 all_reduce.py
 workers: 2
 launcher: {type: mpi, processes_per_node: 2}

@@ -36,10 +36,10 @@ def submit_example(user, example, image, *flags):
 
 def log_of_success(user, job_id):
     job = user.wait(job_id)
-    log = user.gateway("logs", job_id)
-    assert outcome(job) == SUCCEEDED, log.stdout + log.stderr
+    log = user.logs(job_id)
+    assert outcome(job) == SUCCEEDED, log
     assert len(job["nodes"]) == 2
-    return log.stdout
+    return log
 
 
 def shared_weights(log):
@@ -48,6 +48,10 @@ def shared_weights(log):
     assert [rank[:3] for rank in ranks] == [("0", "0", "2"), ("1", "1", "2")], log
     assert ranks[0][3] == ranks[1][3]
     return ranks[0][3]
+
+
+def lines_with(words, log):
+    return sorted(line for line in log.splitlines() if words in line)
 
 
 def saved_steps(log):
@@ -94,7 +98,7 @@ def test_mpi_all_reduce_over_two_nodes_with_two_ranks_each(alice, torch_mpi):
     if "pmix" not in plugins.stdout + plugins.stderr:
         pytest.skip("this Slurm has no PMIx plugin, which Open MPI 5 needs")
     log = log_of_success(alice, submit_example(alice, "mpi/job.yaml", torch_mpi))
-    assert sorted(log.splitlines()) == [
+    assert lines_with("has the sum", log) == [
         f"[{rank // 2}] rank {rank} of 4 on 2 nodes has the sum {{10}}" for rank in range(4)
     ]
 
@@ -102,4 +106,6 @@ def test_mpi_all_reduce_over_two_nodes_with_two_ranks_each(alice, torch_mpi):
 def test_tensorflow_takes_a_step_on_two_workers(alice, tensorflow):
     log = log_of_success(alice, submit_example(alice, "tensorflow/job.yaml", tensorflow))
     # Alone, the workers would reach 0.5 and 1.
-    assert sorted(log.splitlines()) == [f"[{index}] worker {index} of 2 has the weight 0.75" for index in range(2)]
+    assert lines_with("has the weight", log) == [
+        f"[{index}] worker {index} of 2 has the weight 0.75" for index in range(2)
+    ]
