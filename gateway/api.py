@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, ParamSpec, TypedDict, TypeVar, 
 
 from gateway.errors import InputError, SlurmUnavailableError, suggest
 from gateway.files import plain_storage_errors
-from gateway.jobs import Job, JobDetail, Preview
+from gateway.jobs import CachedImage, Job, JobDetail, Preview
 from gateway.lifecycle.states import ACTIVE, State
 from gateway.site.config import Config
 from gateway.spec.job import JobSpec
@@ -37,6 +37,7 @@ class SubmitOptions(TypedDict, total=False):
     overrides: Overrides
     base: StrPath | None
     key: str | None
+    pull: bool
 
 
 def _plain_errors(method: Callable[P, T]) -> Callable[P, T]:
@@ -94,16 +95,22 @@ class Gateway:
     def submit(self, source: Any, **options: Unpack[SubmitOptions]) -> builtins.list[Job]: ...
     @_plain_errors
     def submit(
-        self, source: Source, *, overrides: Overrides = None, base: StrPath | None = None, key: str | None = None
+        self,
+        source: Source,
+        *,
+        overrides: Overrides = None,
+        base: StrPath | None = None,
+        key: str | None = None,
+        pull: bool = False,
     ) -> Job | builtins.list[Job]:
         """Submits a spec and returns its job, or a file and returns its jobs.
 
         A job that Slurm has not confirmed comes back `created`, and any later call completes it. A repeat with the
-        same `key` returns the same jobs.
+        same `key` returns the same jobs. `pull` refreshes cached tags.
         """
         from gateway.operations.submit import Options, submit
 
-        jobs = self._summaries(submit(self._context, _request(source, overrides, base), Options(key)))
+        jobs = self._summaries(submit(self._context, _request(source, overrides, base), Options(key, pull=pull)))
         return jobs[0] if isinstance(source, JobSpec) else jobs
 
     @_plain_errors
@@ -123,13 +130,13 @@ class Gateway:
         return self.wait(self.submit(source, **options))
 
     @_plain_errors
-    def clone(self, job: JobRef, *, overrides: Overrides = None) -> Job:
-        """Submits a past job again, with the image that it ran."""
+    def clone(self, job: JobRef, *, overrides: Overrides = None, pull: bool = False) -> Job:
+        """Submits a past job again, with the image that it ran, unless `pull` asks for today's."""
         from gateway.operations.clone import request_like
         from gateway.operations.submit import Options, submit
 
         request, pinned = request_like(self._context, self._ids(job)[0], overrides or {})
-        return self._summaries(submit(self._context, request, Options(pinned=pinned)))[0]
+        return self._summaries(submit(self._context, request, Options(pinned=pinned, pull=pull)))[0]
 
     @_plain_errors
     def list(
@@ -271,6 +278,26 @@ class Gateway:
         from gateway.operations.rebuild import rebuild
 
         return rebuild(Context(self._config))
+
+    @_plain_errors
+    def pull_image(self, name: str, *, registry: str | None = None, registry_auth: str | None = None) -> CachedImage:
+        """Pulls an image, or refreshes its tag. Where pulls run as jobs, waits for the job."""
+        from gateway.operations.images import pull_image
+
+        return pull_image(self._context, name, registry, registry_auth)
+
+    @_plain_errors
+    def list_images(self) -> builtins.list[CachedImage]:
+        from gateway.operations.images import list_images
+
+        return list_images(self._context)
+
+    @_plain_errors
+    def prune_images(self, *, older_than: timedelta = timedelta(), dry_run: bool = False) -> builtins.list[CachedImage]:
+        """Removes the user's images that no active job uses, and returns them."""
+        from gateway.operations.images import prune_images
+
+        return prune_images(self._context, older_than.total_seconds(), dry_run=dry_run)
 
     @_plain_errors
     def set_secret(self, name: str, value: str) -> None:

@@ -113,6 +113,20 @@ class Preview:
     cost: Cost
 
 
+@dataclass(frozen=True, kw_only=True)
+class CachedImage:
+    names: list[str]
+    """Empty once its tag has moved on."""
+    digest: str | None
+    source: str | None
+    path: str
+    size_bytes: int
+    shared: bool
+    pulled_at: datetime
+    last_used_at: datetime
+    active_jobs: list[str]
+
+
 def plain(value: Any) -> Any:
     """Ready for JSON."""
     if is_dataclass(value):

@@ -33,6 +33,7 @@ EXIT_OWN_FAILURE = 125
 _EXIT_FOR_REASON = {"out_of_memory": 137, "timeout": 124}
 
 key_option = click.option("--key", help="A repeat with the same key gives the same jobs, and never new ones.")
+pull_option = click.option("--pull", is_flag=True, help="Ask the registry again what the image's tag means.")
 wait_option = click.option("--wait", is_flag=True, help="Wait for the end; exit 1 unless every job succeeded.")
 
 
@@ -51,9 +52,12 @@ def _file_argument(*, required: bool) -> Callable[[F], F]:
 @job_options
 @wait_option
 @key_option
+@pull_option
 @click.option("--dry-run", is_flag=True, help="Check the request against the cluster, and submit nothing.")
 @json_option
-def submit(file: str | None, wait: bool, key: str | None, dry_run: bool, as_json: bool, **flags: Any) -> int:
+def submit(
+    file: str | None, wait: bool, key: str | None, pull: bool, dry_run: bool, as_json: bool, **flags: Any
+) -> int:
     """Submit a job file, and print one id per job.
 
     FILE is YAML or JSON, or - for standard input. Flags stand alone, or override the file.
@@ -61,7 +65,9 @@ def submit(file: str | None, wait: bool, key: str | None, dry_run: bool, as_json
     gateway = open_gateway()
     if dry_run:
         return _dry_run(gateway, file, flags, as_json)
-    return _announce(gateway, gateway.submit(source_of(file), overrides=overrides_from(flags), key=key), wait, as_json)
+    return _announce(
+        gateway, gateway.submit(source_of(file), overrides=overrides_from(flags), key=key, pull=pull), wait, as_json
+    )
 
 
 def _dry_run(gateway: Gateway, file: str | None, flags: dict[str, Any], as_json: bool) -> int:
@@ -94,8 +100,9 @@ def _announce(gateway: Gateway, jobs: Sequence[Job], wait: bool, as_json: bool) 
 @_file_argument(required=False)
 @job_options
 @key_option
+@pull_option
 @json_option
-def run(file: str | None, key: str | None, as_json: bool, **flags: Any) -> int:
+def run(file: str | None, key: str | None, pull: bool, as_json: bool, **flags: Any) -> int:
     """Submit a job, stream its logs, and exit with its exit code.
 
     Out of memory gives 137, a timeout 124, a cancel 130, and a failure of the gateway itself 125. Ctrl-C cancels the
@@ -105,7 +112,7 @@ def run(file: str | None, key: str | None, as_json: bool, **flags: Any) -> int:
     jobs: list[Job] = []
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
-        jobs = gateway.submit(source_of(file), overrides=overrides_from(flags), key=key)
+        jobs = gateway.submit(source_of(file), overrides=overrides_from(flags), key=key, pull=pull)
         for job in jobs:
             gateway._copy_logs(job, sys.stderr.buffer if as_json else sys.stdout.buffer, sys.stderr.buffer, follow=True)
         ended = gateway.wait(jobs)
@@ -150,11 +157,12 @@ def exit_code_of(job: Job) -> int:
 @job_argument("job")
 @job_options
 @wait_option
+@pull_option
 @json_option
-def clone(job: str, wait: bool, as_json: bool, **flags: Any) -> int:
+def clone(job: str, wait: bool, pull: bool, as_json: bool, **flags: Any) -> int:
     """Submit a past job again, with overrides."""
     gateway = open_gateway()
-    return _announce(gateway, [gateway.clone(job, overrides=overrides_from(flags))], wait, as_json)
+    return _announce(gateway, [gateway.clone(job, overrides=overrides_from(flags), pull=pull)], wait, as_json)
 
 
 @click.command(epilog=examples("gateway validate train.yaml", "gateway validate train.yaml --json"))

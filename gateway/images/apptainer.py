@@ -1,15 +1,20 @@
 """Runs Apptainer on the login node."""
 
+import contextlib
 import logging
 import os
 import re
 import shutil
 import subprocess
+import tempfile
 import time
-from dataclasses import dataclass
+import zlib
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from gateway.errors import GatewayError, InputError
+from gateway.errors import GatewayError
+from gateway.images.reference import Source
+from gateway.locks import Lock
 from gateway.programs import search_path, small_environment
 from gateway.site.model import ApptainerSettings
 from gateway.units import format_duration, format_size
@@ -20,54 +25,110 @@ _KEPT_VARIABLES = (
     *("LD_LIBRARY_PATH", "MODULEPATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "XDG_RUNTIME_DIR", "APPTAINER_CONFIGDIR"),
     *("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
     *("APPTAINER_DOCKER_USERNAME", "APPTAINER_DOCKER_PASSWORD", "APPTAINER_NO_HTTPS", "APPTAINER_NOHTTPS"),
+    *("SINGULARITY_DOCKER_USERNAME", "SINGULARITY_DOCKER_PASSWORD", "SINGULARITY_NOHTTPS", "SINGULARITY_CONFIGDIR"),
 )
 _PROGRESS_EVERY = 5
 _NOT_FOUND = 127
+_PARTIAL_ABANDONED_AFTER = 3600
 
 
-class PullError(InputError):
-    """The registry has no such image for this user."""
+class UnreachableError(GatewayError):
+    """The registry gave no answer."""
+
+
+@dataclass(frozen=True)
+class Pull:
+    source: Source
+    digest: str | None
+    target: Path
+    auth_file: Path | None
+    login: str | None = field(repr=False)
+
+    def arguments(self, settings: ApptainerSettings, workspace: Path | None) -> list[str]:
+        """For pull.sh, which reads the password from its file."""
+        uri = self.source.at(self.digest).uri if self.digest else self.source.uri
+        given = (settings.path, uri, self.target, self.digest, self.auth_file, workspace)
+        return [*(str(value or "") for value in given), *(["--no-https"] if self.source.insecure else [])]
+
+
+def pull_script() -> str:
+    from gateway.plan.script import TEMPLATES
+
+    return (TEMPLATES / "pull.sh").read_text(encoding="utf-8")
 
 
 @dataclass(frozen=True)
 class Apptainer:
+    """Or SingularityCE, where there is no `apptainer`."""
+
     settings: ApptainerSettings
 
     def require(self) -> None:
-        if not self.settings.setup and not shutil.which(self._program, path=search_path()):
+        programs = [self.settings.path] if self.settings.path else ["apptainer", "singularity"]
+        if not self.settings.setup and not any(shutil.which(each, path=search_path()) for each in programs):
             raise self._missing()
 
-    def pull(self, uri: str, target: Path) -> None:
-        """Works in the folder of `target`, so that removing that folder removes every trace."""
-        folder = target.parent
-        variables = {"APPTAINER_TMPDIR": str(folder), "APPTAINER_CACHEDIR": str(folder), "TMPDIR": str(folder)}
-        plain_http = ["--no-https"] if re.match(r"\w+://(localhost|127\.0\.0\.1)[:/]", uri) else []
-        with (folder / "pull.log").open("w+", errors="replace") as output:
+    def pull(self, pull: Pull, key: str) -> None:
+        """The caller holds the lock of `key`. The script outlives a kill of this process, to clean up."""
+        root = _workspace_root(pull.target.parent)
+        prefix = _workspace_prefix(pull.target.parent) + key
+        for leftover in root.glob(f"{prefix}-*"):
+            _remove(leftover)
+        workspace = root / f"{prefix}-{os.urandom(6).hex()}"
+        with tempfile.TemporaryFile("w+", errors="replace") as output:
             with subprocess.Popen(
-                self._command_line("pull", "--disable-cache", *plain_http, str(target), uri),
-                env=small_environment(_KEPT_VARIABLES) | variables,
-                stdin=subprocess.DEVNULL,
+                self._command_line("bash", "-c", pull_script(), "pull", *pull.arguments(self.settings, workspace)),
+                env=small_environment(_KEPT_VARIABLES),
+                stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
+                start_new_session=True,
             ) as process:
-                status = _wait_with_progress(process, folder)
+                status = _wait_with_progress(process, workspace)
             output.seek(0)
             if status:
-                raise self._missing() if status == _NOT_FOUND else _pull_error(uri, output.read())
-
-    @property
-    def _program(self) -> str:
-        return self.settings.path or "apptainer"
+                raise self._missing() if status == _NOT_FOUND else _pull_error(pull, output.read())
 
     def _command_line(self, *arguments: str) -> list[str]:
         modules = ["command -v module >/dev/null || source /etc/profile >/dev/null 2>&1"] if self.settings.setup else []
-        return ["bash", "-c", "\n".join([*modules, *self.settings.setup, 'exec "$@"']), "-", self._program, *arguments]
+        setup = ["{ :", *modules, *self.settings.setup, "} </dev/null"]
+        return ["bash", "-c", "\n".join([*setup, 'exec "$@"']), "-", *arguments]
 
     def _missing(self) -> GatewayError:
         return GatewayError(
-            f'Apptainer ("{self._program}") is not installed here. Load its module, '
+            f'Apptainer ("{self.settings.path or "apptainer"}") is not installed here. Load its module, '
             "or set apptainer.path or apptainer.setup in the site file."
         )
+
+
+def remove_leftovers(cache: Path) -> None:
+    """What pulls left when their whole host went down."""
+    prefix = _workspace_prefix(cache)
+    for workspace in _workspace_root(cache).glob(f"{prefix}*"):
+        lock = Lock(cache / f"{workspace.name.removeprefix(prefix).partition('-')[0]}.lock")
+        if lock.try_acquire():
+            _remove(workspace)
+            lock.release()
+    for partial in cache.glob("*.partial"):
+        with contextlib.suppress(FileNotFoundError):
+            if time.time() - partial.stat().st_ctime > _PARTIAL_ABANDONED_AFTER:
+                partial.unlink()
+
+
+def _workspace_root(cache: Path) -> Path:
+    """Apptainer's build splits and evaluates the path of its temporary folder."""
+    return cache if re.fullmatch(r"[\w@+./-]+", str(cache)) else Path("/var/tmp")
+
+
+def _workspace_prefix(cache: Path) -> str:
+    return f"pull-{zlib.crc32(os.fsencode(cache)):08x}-"
+
+
+def _remove(workspace: Path) -> None:
+    """An unpacked image may hold folders that their owner cannot write to."""
+    if not workspace.is_symlink():
+        subprocess.run(["chmod", "-R", "u+rwX", workspace], check=False, capture_output=True, env=small_environment(()))
+        shutil.rmtree(workspace, ignore_errors=True)
 
 
 def _wait_with_progress(process: subprocess.Popen[bytes], folder: Path) -> int:
@@ -90,12 +151,23 @@ def _size_of(folder: Path) -> str:
     return format_size(total / 1024**2)
 
 
-def _pull_error(uri: str, output: str) -> GatewayError:
-    said = " ".join(output.rpartition("FATAL:")[2].split())[-400:]
-    if re.search(r"manifest.unknown|name.unknown|not found|404", output, re.IGNORECASE):
-        return PullError(f"The image {uri} does not exist. Check its name and tag.")
-    if re.search(r"unauthorized|denied|authentication required|401|403", output, re.IGNORECASE):
-        return PullError(f"The image {uri} does not exist, or is private. Check its name.")
-    if re.search(r"no space left|quota exceeded", output, re.IGNORECASE):
-        return GatewayError(f"The image cache ran out of space while pulling {uri}. Free some, or move paths.images.")
-    return GatewayError(f"The image {uri} could not be pulled. Check its name and the network. (Apptainer: {said})")
+def _pull_error(pull: Pull, output: str) -> GatewayError:
+    from gateway.images.registry import NoSuchImageError, wrong_password
+
+    source = pull.source
+    said = " ".join(output.rpartition("FATAL:")[2].split())
+    if re.search(r"no space left|quota exceeded", said, re.IGNORECASE):
+        return GatewayError(
+            f'The image cache ran out of space while pulling {source.uri}. Run "gateway image prune", '
+            "or move paths.images."
+        )
+    if re.search(r"manifest.unknown|name.unknown|404 not found|status(?: code)?:? 404", said, re.IGNORECASE):
+        return NoSuchImageError.missing(source)
+    if re.search(r"unauthorized|access.{,40}denied|denied:|authentication required|forbidden", said, re.IGNORECASE):
+        return wrong_password(source) if pull.login else NoSuchImageError.private(source, None)
+    unreachable = re.search(r"dial tcp|no such host|timeout|connection re|status code 5\d\d", said, re.IGNORECASE)
+    if pull.login:
+        said = said.replace(pull.login.partition(":")[2], "***")
+    return (UnreachableError if unreachable else GatewayError)(
+        f"The image {source.uri} could not be pulled. Check its name and the network. (Apptainer: {said[-400:]})"
+    )

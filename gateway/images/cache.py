@@ -1,86 +1,95 @@
-"""Images are pulled once, on the login node, and kept under their digest."""
+"""A folder of images, and what each name stood for when it was pulled. An image's file never changes."""
 
 import hashlib
 import json
-import logging
-import re
-import shutil
-import tempfile
-from dataclasses import dataclass
+import os
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from gateway.files import write_whole
-from gateway.images.apptainer import Apptainer
-from gateway.images.reference import ImageReference
-from gateway.locks import Lock
-
-log = logging.getLogger("gateway")
+from gateway.images.reference import ImageReference, Source
 
 
 @dataclass(frozen=True)
 class Image:
     path: Path
     digest: str | None
-    """Of the SIF file. None for a sandbox."""
+    """The registry's, or else the file's. None for a sandbox, and for a file that a job has yet to make."""
+    pull_job: str | None = None
+    """The job after which the file exists."""
 
 
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    file: str
+    """Relative to the cache, so that the folder can be copied. Absolute for a user's own file."""
+    digest: str | None
+    time: float
+    refreshed: bool = False
+    pull_job: str | None = None
+
+
+@dataclass(frozen=True)
 class ImageCache:
-    def __init__(self, folder: Path, apptainer: Apptainer) -> None:
-        self._folder = folder
-        self._apptainer = apptainer
+    folder: Path
 
-    def obtain(self, reference: ImageReference) -> Image:
-        self._apptainer.require()
-        if reference.uri is None and reference.path and reference.path.is_dir():
-            return Image(reference.path, None)
-        key = _key(reference)
-        if image := self._look_up(key):
-            return image
-        with Lock(self._folder / f"{key}.lock", patience=86400):
-            if image := self._look_up(key):
-                return image
-            if reference.uri:
-                image = self._pull(reference.uri)
-            else:
-                assert reference.path
-                image = Image(reference.path, _file_digest(reference.path))
-            entry = {"image": reference.uri or str(reference.path), "digest": image.digest}
-            write_whole(self._folder / f"{key}.json", json.dumps({**entry, "path": str(image.path)}), 0o666)
-            return image
+    def file_for(self, digest: str | None) -> Path:
+        return self.folder / f"{digest.replace(':', '-') if digest else 'pulled-' + os.urandom(12).hex()}.sif"
 
-    def _look_up(self, key: str) -> Image | None:
-        try:
-            entry = json.loads((self._folder / f"{key}.json").read_text())
-            image = Image(Path(entry["path"]), entry["digest"])
-        except (OSError, ValueError, KeyError, TypeError):
-            return None
-        return image if image.path.exists() else None
+    def files(self) -> list[Path]:
+        return sorted(self.folder.glob("*.sif"))
 
-    def _pull(self, uri: str) -> Image:
-        log.info("Pulling %s", uri)
-        # Apptainer's build splits and evaluates the path of its temporary folder.
-        plain = re.fullmatch(r"[\w@+./-]+", str(self._folder))
-        workspace = Path(tempfile.mkdtemp(prefix="pull-", dir=self._folder if plain else "/var/tmp"))
-        try:
-            pulled = workspace / "image.sif"
-            self._apptainer.pull(uri, pulled)
-            digest = _file_digest(pulled)
-            path = self._folder / f"{digest.replace(':', '-')}.sif"
-            if not path.exists():
-                Path(shutil.move(pulled, self._folder / f"{workspace.name}.partial")).replace(path)
-        finally:
-            shutil.rmtree(workspace, ignore_errors=True)
-        log.info("Pulled %s (%s)", uri, digest[:19])
-        return Image(path, digest)
+    def look_up(self, reference: ImageReference) -> Entry | None:
+        """An entry answers for its own registry and those that were tried before it. Its file may not exist."""
+        keys = (key_of(reference, reference.sources[: count + 1]) for count in range(len(reference.sources) or 1))
+        return next(filter(None, (_read(self.folder / f"{key}.json") for key in keys)), None)
+
+    def image_of(self, entry: Entry) -> Image | None:
+        path = self.folder / entry.file
+        return Image(path, entry.digest or origin_of(path)[0]) if os.access(path, os.R_OK) else None
+
+    def remember(self, reference: ImageReference, source: Source | None, image: Image, *, refreshed: bool) -> None:
+        file = image.path.name if image.path.parent == self.folder else str(image.path)
+        entry = Entry(source.uri if source else file, file, image.digest, time.time(), refreshed, image.pull_job)
+        tried = reference.sources[: reference.sources.index(source) + 1] if source else ()
+        for key in {key_of(reference, tried), key_of(reference, tried[-1:])}:
+            write_whole(self.folder / f"{key}.json", json.dumps(asdict(entry)), 0o666)
+        for count in range(1, len(tried)):
+            (self.folder / f"{key_of(reference, tried[:count])}.json").unlink(missing_ok=True)
+
+    def entries(self) -> Iterator[tuple[Path, Entry]]:
+        return ((path, entry) for path in self.folder.glob("*.json") if (entry := _read(path)))
+
+    def remove(self, file: Path) -> None:
+        for path, entry in self.entries():
+            if entry.file == file.name:
+                path.unlink(missing_ok=True)
+        file.unlink(missing_ok=True)
+        Path(f"{file}.origin").unlink(missing_ok=True)
 
 
-def _key(reference: ImageReference) -> str:
+def key_of(reference: ImageReference, sources: Sequence[Source]) -> str:
     """A local file that changes gets a new key."""
     status = reference.path.stat() if reference.path else None
     version = f"{reference.path} {status.st_size} {status.st_mtime_ns}" if status else ""
-    return hashlib.sha256(f"{reference.uri} {version}".encode(errors="surrogateescape")).hexdigest()[:24]
+    uris = " ".join(source.uri for source in sources)
+    return hashlib.sha256(f"{uris} {version}".encode(errors="surrogateescape")).hexdigest()[:24]
 
 
-def _file_digest(path: Path) -> str:
-    with path.open("rb") as stream:
-        return f"sha256:{hashlib.file_digest(stream, 'sha256').hexdigest()}"
+def origin_of(file: Path) -> tuple[str | None, str | None]:
+    """The digest and the URI that the pull noted beside the file."""
+    try:
+        digest, _, uri = Path(f"{file}.origin").read_text(errors="replace").strip().partition(" ")
+    except OSError:
+        return None, None
+    return digest, uri
+
+
+def _read(path: Path) -> Entry | None:
+    try:
+        return Entry(**json.loads(path.read_text()))
+    except (OSError, ValueError, TypeError):
+        return None

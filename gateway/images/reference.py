@@ -2,8 +2,9 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple, Self
 
 _COMPONENT = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _DOCKER_NAME = re.compile(
@@ -16,6 +17,38 @@ _REMOTE = re.compile(r"(oras|library|shub|https?|ipfs)://\S+|docker-daemon:\S+")
 _ARCHIVE = re.compile(r"(docker-archive|oci-archive|oci):(?://)?([^:]+)(:.*)?")
 
 
+class RegistryName(NamedTuple):
+    host: str
+    """Empty for a bare name."""
+    repository: str
+    version: str
+    """`:TAG` or `@DIGEST`."""
+
+
+def split_uri(uri: str) -> RegistryName | None:
+    """None for what does not come from a registry."""
+    scheme, _, location = uri.partition("://")
+    name = _DOCKER_NAME.fullmatch(location) if scheme in ("docker", "oras") else None
+    if not name or (scheme == "oras" and not name["host"]):
+        return None
+    version = f"@{name['digest']}" if name["digest"] else f":{name['tag'] or 'latest'}"
+    return RegistryName(name["host"] or "", name["repository"], version)
+
+
+@dataclass(frozen=True)
+class Source:
+    """One place to pull from."""
+
+    uri: str
+    insecure: bool = False
+    auth: str | None = None
+    """The name of a secret."""
+
+    def at(self, digest: str) -> Self:
+        name = split_uri(self.uri)
+        return replace(self, uri=f"{self.uri.removesuffix(name.version)}@{digest}") if name else self
+
+
 @dataclass(frozen=True)
 class ImageReference:
     text: str
@@ -24,6 +57,8 @@ class ImageReference:
     """What Apptainer pulls. None for a file or sandbox that runs where it lies."""
     path: Path | None = None
     """The local file, sandbox or archive."""
+    sources: tuple[Source, ...] = ()
+    """Where to look for `uri`, in order, once the site's registries are known."""
 
 
 def parse_image(text: str, base: Path) -> ImageReference:

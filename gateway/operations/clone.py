@@ -19,6 +19,7 @@ def request_like(context: Context, job_id: str, overrides: Mapping[str, Any]) ->
     document = Document({**submission.requested, "image": job.image}, job_id)
     path = Path(submission.image_path) if submission.image_path else None
     # A file of the user's own may have changed since.
-    path = path if path and path.is_relative_to(context.config.images_dir) else None
-    pinned = {job.image: Image(path, job.image_digest)} if path and path.exists() and "image" not in overrides else {}
+    cached = path and path.parent in (context.config.images_dir, context.config.shared_images_dir)
+    same = not {"image", "registry"} & set(overrides)
+    pinned = {job.image: Image(path, job.image_digest)} if path and cached and same else {}
     return read_request(document, overrides, Path(submission.base)), pinned

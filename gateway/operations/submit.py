@@ -12,13 +12,13 @@ from sqlmodel import Session
 from gateway.errors import InputError, SlurmUnavailableError, StorageError
 from gateway.files import plain_storage_errors
 from gateway.ids import new_id, suffix_of
-from gateway.images.apptainer import Apptainer
-from gateway.images.cache import Image, ImageCache
+from gateway.images.cache import Image
 from gateway.lifecycle.states import Reason, State
 from gateway.operations import repeats
 from gateway.operations.context import Context
 from gateway.operations.control import cancel
 from gateway.operations.dispatch import Dispatch, catch_up
+from gateway.operations.images import images_for, keeping_images
 from gateway.operations.materialize import materialize
 from gateway.operations.refresh import Ask, refresh
 from gateway.plan.fit import ClusterView
@@ -45,6 +45,8 @@ class Options:
     """By position in the run: ids of earlier jobs that must succeed first, besides those that the job names."""
     pinned: Mapping[str, Image] = field(default_factory=dict)
     """Images to use as they are, by name, whatever their tag means by now."""
+    pull: bool = False
+    """Ask the registries again what each tag means."""
 
 
 def plan_on_cluster(context: Context, request: RunRequest) -> list[Plan]:
@@ -72,6 +74,7 @@ def submit(context: Context, request: RunRequest, options: Options) -> list[str]
         else:
             turn.enter_context(repeats.turn_for(context, "key", options.key))
             earlier = repeats.run_with_key(context, options.key, request)
+        turn.enter_context(keeping_images(context))
         jobs = _resume(context, earlier) if earlier else _submit_anew(context, request, options)
     _raise_if_rejected(context, jobs)
     return [job.id for job in jobs]
@@ -127,16 +130,14 @@ def _submit_anew(context: Context, request: RunRequest, options: Options) -> lis
 
 def _rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Options) -> Recorded:
     config = context.config
-    cache = ImageCache(config.images_dir, Apptainer(config.site.apptainer))
-    config.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    references = dict.fromkeys(plan.image for plan in plans if plan.image)
-    images = {reference: options.pinned.get(reference.text) or cache.obtain(reference) for reference in references}
+    images = images_for(context, plans, options.pinned, pull=options.pull)
     run.created_at = time.time()
     recorded = []
     for position, plan in enumerate(plans):
         spec, job_id = plan.spec, new_id(plan.spec.name)
         folder, image = config.jobs_dir / job_id, images[plan.image] if plan.image else None
         log_dir = plan.log_dir(folder)
+        parents = [*options.parents.get(position, ()), *([image.pull_job] if image and image.pull_job else [])]
         job = JobRow(
             id=job_id,
             suffix=suffix_of(job_id),
@@ -164,7 +165,7 @@ def _rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Options
             base=str(plan.base),
             script=render_script(plan, folder, config.templates_dir),
             image_path=str(image.path) if image else None,
-            parents=[[parent, "succeeded"] for parent in options.parents.get(position, ())],
+            parents=[[parent, "succeeded"] for parent in parents],
             sbatch_options=list(plan.cluster_options),
         )
         recorded.append((job, submission))

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gateway.images.cache import origin_of
 from gateway.lifecycle.evidence import Evidence, Verdict
 from gateway.lifecycle.judge import judge
 from gateway.lifecycle.states import Reason, State
@@ -95,6 +96,8 @@ def _store(context: Context, changes: Mapping[str, _Change]) -> None:
             job.doomed = change.seen.doomed
             if _watch_is_over(job, change.survey):
                 job.watch_until, job.settled = None, job.confirmed and job.slurm_job_id is None
+            if job.image_digest is None:  # A pull job may have found it out by now.
+                job.image_digest = origin_of((Path(job.folder) / "image").resolve())[0]
             if change.verdict:
                 history.apply_verdict(session, job, attempts[job.id], change.verdict)
             if isinstance(row := change.survey.controller(job), QueueRow):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gateway.errors import InputError
 from gateway.images.reference import ImageReference, parse_image
+from gateway.images.sources import SourceError
 from gateway.plan import filesystem, queues, resources
 from gateway.plan.draft import Draft
 from gateway.plan.fit import ClusterView, check_fit
@@ -72,7 +73,7 @@ def _plan(draft: Draft, config: Config, cluster: ClusterView) -> Plan:
         base=draft.base,
         queue=draft.shown_queue,
         partition=draft.partition.name if draft.partition else draft.queue.partition or draft.queue_name,
-        image=_image(draft),
+        image=_image(draft, config, cluster.for_real),
         mounts=filesystem.plan_mounts(draft),
         workdir=filesystem.plan_workdir(draft),
         log_root=filesystem.plan_log_root(draft),
@@ -115,14 +116,17 @@ def _secret_files(draft: Draft, secrets: Secrets, must_exist: bool) -> dict[str,
     return {variable: secrets.path(name) for variable, name in draft.spec.secrets.items()}
 
 
-def _image(draft: Draft) -> ImageReference | None:
+def _image(draft: Draft, config: Config, for_real: bool) -> ImageReference | None:
     image = draft.spec.image
     if image == NO_IMAGE and draft.spec.command is None:
         draft.refuse(("command",), 'is required with "image: none", which has no entrypoint. Add one.')
     if image is None or image == NO_IMAGE:
         return None
+    auth = draft.spec.registry_auth
+    if auth and for_real and (missing := Secrets(config.home).missing(auth)):
+        draft.refuse(("registry_auth",), missing)
     try:
-        return parse_image(image, draft.base)
+        return config.registries.locate(parse_image(image, draft.base), draft.spec.registry, auth)
     except ValueError as error:
-        draft.refuse(("image",), str(error))
+        draft.refuse((error.field if isinstance(error, SourceError) else "image",), str(error))
         return None

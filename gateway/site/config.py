@@ -11,8 +11,9 @@ import platformdirs
 
 from gateway.errors import InputError, suggest
 from gateway.home import gateway_home
+from gateway.images.sources import Registries
 from gateway.programs import user_name
-from gateway.site.model import Site
+from gateway.site.model import OwnRegistries, Site
 from gateway.spec.document import Blank, Document, read_document
 from gateway.spec.layers import Layer
 from gateway.spec.validation import validate
@@ -68,6 +69,8 @@ class Config:
         if self.personal_file is None or not os.path.exists(self.personal_file):
             return Layer({})
         document = read_document(self.personal_file)
+        if isinstance(document.data, dict):
+            document.data.pop("registries", None)
         if isinstance(document.data, dict) and set(document.data) == {"defaults"}:
             layer = Layer.read(document.data["defaults"] or {}, document, ("defaults",), named=False)
         else:
@@ -75,6 +78,20 @@ class Config:
         if problems := [*document.problems, *layer.problems]:
             raise InputError(*problems)
         return layer
+
+    @cached_property
+    def registries(self) -> Registries:
+        own = []
+        if self.personal_file and os.path.exists(self.personal_file):
+            document = read_document(self.personal_file)
+            if isinstance(document.data, dict) and "registries" in document.data:
+                document.data = {"registries": document.data["registries"]}
+                own = validate(OwnRegistries, document).registries
+        return Registries(self.site.registries, own, self.site.own_registries)
+
+    @cached_property
+    def shared_images_dir(self) -> Path | None:
+        return self._site_path(self.site.paths.shared_images)
 
     @cached_property
     def jobs_dir(self) -> Path:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from gateway.spec.fields import (
     Count,
@@ -14,9 +14,10 @@ from gateway.spec.fields import (
     SiteTimeLimit,
     Text,
     Word,
+    matching,
     one_or_many,
 )
-from gateway.spec.job import Resources
+from gateway.spec.job import Resources, SecretName
 
 
 class QueueDefaults(Resources):
@@ -56,6 +57,7 @@ class Paths(Model):
 
     jobs: Line | None = Field(None, description="Job folders. Default: `jobs` in `$GATEWAY_HOME`.")
     images: Line | None = Field(None, description="The image cache. Default: `images` in `$GATEWAY_HOME`.")
+    shared_images: Line | None = Field(None, description="A read-only image cache for everyone, consulted first.")
     scratch: Line | None = Field(
         None, description="Node-local space for `/tmp`; variables expand on the node. Default: its `$TMPDIR` or `/tmp`."
     )
@@ -84,10 +86,57 @@ class SlurmSettings(Model):
 class ApptainerSettings(Model):
     """How to reach Apptainer."""
 
-    path: Line | None = Field(None, description="The program. Default: `apptainer` on `PATH`.")
+    path: Line | None = Field(None, description="The program. Default: `apptainer` on `PATH`, or else `singularity`.")
     setup: Annotated[list[Text], one_or_many(Text)] = Field(
         default_factory=list, description="Shell lines to run first, like `module load apptainer`."
     )
+
+
+class Registry(Model):
+    """A place that bare image names are looked up in."""
+
+    name: Word = Field(description="What a job's `registry` says.")
+    host: Annotated[
+        Text,
+        matching(
+            r"(?a)(?:(?:localhost|[\w-]+(?:\.[\w-]+)+)(?::\d+)?|[\w-]+:\d+)(?:/[a-z0-9]+(?:[._-]+[a-z0-9]+)*)*",
+            "is not a host. Write it like registry.example.org:5000, with no scheme.",
+        ),
+    ] = Field(description="`HOST[:PORT][/PREFIX]`.")
+    insecure: bool = Field(False, description="Use plain HTTP.")
+    auth: SecretName | None = Field(None, description="The name of each user's secret that holds `user:password`.")
+
+
+def _distinct_names(registries: list[Registry]) -> list[Registry]:
+    names = [registry.name for registry in registries]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f'two are named "{repeated[0]}". Rename one.')
+    return registries
+
+
+RegistryList = Annotated[list[Registry], AfterValidator(_distinct_names)]
+
+
+class OwnRegistries(Model):
+    """The part of a user's own file that is not job fields."""
+
+    registries: RegistryList = Field(default_factory=list)
+
+
+class PullResources(Model):
+    """What a pull job gets."""
+
+    cpu: Positive | None = Field(None, description="CPUs. Default: the queue's.")
+    memory: Megabytes | None = Field(None, description="Memory. Default: the queue's.")
+    timeout: SiteTimeLimit | None = Field(None, description="Time limit, with a unit. Default: the queue's.")
+
+
+class Pulls(Model):
+    """Where images are pulled."""
+
+    as_job: bool = Field(False, description="Pull in a Slurm job that the real one waits for, not on the login node.")
+    queue: Line | None = Field(None, description="The pull job's queue. Default: `default_queue`.")
+    resources: PullResources = Field(default_factory=PullResources, description="What a pull job gets.")
 
 
 class LogSettings(Model):
@@ -101,6 +150,11 @@ class Site(Model):
 
     default_queue: Line | None = Field(None, description="The queue of a job that names none.")
     queues: dict[Word, Queue] = Field(default_factory=dict, description="Default: one for each partition.")
+    registries: RegistryList = Field(
+        default_factory=list, description="Where a bare image name is looked up, in order. Default: Docker Hub."
+    )
+    own_registries: bool = Field(True, description="Whether users may add registries, or name another host.")
+    pulls: Pulls = Field(default_factory=Pulls, description="Where images are pulled.")
     paths: Paths = Field(default_factory=Paths, description="Where things are kept.")
     logs: LogSettings = Field(default_factory=LogSettings, description="What becomes of jobs' output.")
     slurm: SlurmSettings = Field(default_factory=SlurmSettings, description="How to reach Slurm.")

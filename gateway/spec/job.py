@@ -151,6 +151,8 @@ class JobSettings(Model):
     prepare: Command | None = Field(
         None, description="Runs once on every node, in the container, before any worker starts."
     )
+    registry: Word | None = Field(None, description="The one registry to ask for a bare name. Default: each in order.")
+    registry_auth: SecretName | None = Field(None, description="A secret that holds the registry's `user:password`.")
     workdir: Line | None = Field(None, description="Where the command starts. Default: the base folder.")
     base: Literal["live", "none"] = Field(
         "live", description="`live` mounts the job file's folder at its own path; `none` leaves it out."

@@ -3,7 +3,9 @@
 # Apptainer drops a carriage return from a variable, so it travels as this and is put back inside.
 RETURN_MARK=$'\x1e\x1f'
 
-find_apptainer() { printf '%s' "${apptainer:-apptainer}"; }
+find_apptainer() {
+  command -v "${apptainer:-apptainer}" || command -v "${apptainer:-singularity}" || printf '%s' "${apptainer:-apptainer}"
+}
 
 # Batch scripts are not login shells, so "module" may not be defined yet.
 load_module_system() {
@@ -13,7 +15,7 @@ load_module_system() {
 
 # Replaces this process with the container, running "$@" or else the image's entrypoint.
 become() {
-  local name pair value passed=() inside=() verb=exec own_mounts=() home=/gateway/home
+  local name pair prefix='' value passed=() inside=() verb=exec own_mounts=() home=/gateway/home
   local output_dir=/gateway/output checkpoint_dir=/gateway/checkpoint own_files=$scratch/own.$BASHPID
   # When memory runs out the kernel should kill the program, not the script that reports it.
   { echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null
@@ -29,6 +31,9 @@ become() {
     own_mount "$own_files.hosts" /etc/hosts
     if (($# == 0)); then verb=run; fi
     workdir=${workdir:-$(image_workdir)}
+    prefix=APPTAINERENV_
+    # Apptainer under this name reads SingularityCE's variables too.
+    if [[ $(find_apptainer) =~ singularity[^/]*$ ]]; then prefix=SINGULARITYENV_; fi
   else
     output_dir=$here/outputs checkpoint_dir=$here/checkpoint
     pass TMPDIR "$scratch/tmp"
@@ -52,11 +57,11 @@ become() {
     if [[ -n $contained && $pair == HOME=* ]]; then
       home=${pair#*=}
     elif [[ -n $contained && $pair == *$'\r'* ]]; then
-      export "APPTAINERENV_${pair//$'\r'/$RETURN_MARK}"
+      export "$prefix${pair//$'\r'/$RETURN_MARK}"
       inside+=("gateway_return=\$'\\r'; export ${pair%%=*}=\"\${${pair%%=*}//$RETURN_MARK/\$gateway_return}\"")
     else
       # The only way in that Apptainer neither splits nor evaluates.
-      export "${contained:+APPTAINERENV_}$pair"
+      export "$prefix$pair"
     fi
   done
   # Apptainer runs this inside the container, after the image's own set-up.

@@ -1,0 +1,77 @@
+"""`gateway image`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+import click
+
+from gateway.cli.common import Duration, examples, json_option, open_gateway, print_json, printable, say
+
+if TYPE_CHECKING:
+    from gateway.jobs import CachedImage
+
+
+@click.group(epilog=examples("gateway image pull python:3.12", "gateway image prune --older-than 30d"))
+def image() -> None:
+    """Look after the image cache."""
+
+
+@image.command("pull", epilog=examples("gateway image pull team/app:2 --registry lab --registry-auth lab-login"))
+@click.argument("name")
+@click.option("--registry", help="The one registry to ask.")
+@click.option("--registry-auth", metavar="SECRET", help="A secret that holds user:password.")
+@json_option
+def pull_image(name: str, registry: str | None, registry_auth: str | None, as_json: bool) -> None:
+    """Pull an image, or refresh its tag, and print the path of its file."""
+    pulled = open_gateway().pull_image(name, registry=registry, registry_auth=registry_auth)
+    if as_json:
+        print_json(pulled)
+    else:
+        click.echo(pulled.path)
+
+
+@image.command("list", epilog=examples("gateway image list"))
+@json_option
+def list_images(as_json: bool) -> None:
+    """List your images and the site's."""
+    _show(open_gateway().list_images(), as_json)
+
+
+@image.command("prune", epilog=examples("gateway image prune --older-than 30d --dry-run"))
+@click.option("--older-than", type=Duration(), help="Remove only images last used at least this long ago.")
+@click.option("--dry-run", is_flag=True, help="Print what would go, and remove nothing.")
+@json_option
+def prune_images(older_than: int | None, dry_run: bool, as_json: bool) -> None:
+    """Remove your images that no active job uses."""
+    from gateway.units import count_of
+
+    removed = open_gateway().prune_images(older_than=timedelta(seconds=older_than or 0), dry_run=dry_run)
+    _show(removed, as_json)
+    say(f"{'Would remove' if dry_run else 'Removed'} {count_of(len(removed), 'image')}.")
+
+
+def _show(images: Sequence[CachedImage], as_json: bool) -> None:
+    from gateway.cli.terminal import ago, print_table
+    from gateway.units import format_size
+
+    if as_json:
+        print_json(list(images))
+    elif images:
+        rows = (
+            (
+                (each.digest or "-")[:19],
+                format_size(each.size_bytes / 1024**2),
+                ago(each.last_used_at),
+                str(len(each.active_jobs)),
+                "shared" if each.shared else "own",
+                printable(", ".join(each.names) or f"{(each.source or '').partition('@')[0]} (replaced)"),
+            )
+            for each in images
+        )
+        print_table(("DIGEST", "SIZE", "USED", "JOBS", "CACHE", "NAMES"), rows)
+
+
+COMMANDS = (image,)

@@ -1,0 +1,127 @@
+"""Asks a registry which digest a tag stands for, which Apptainer does not tell."""
+
+import base64
+import http.client
+import json
+import re
+import tomllib
+import urllib.error
+import urllib.parse
+import urllib.request
+from pathlib import Path
+
+from gateway.errors import InputError
+from gateway.images.reference import Source, split_uri
+from gateway.images.sources import DOCKER_HUB
+
+_TIMEOUT = 10
+_MANIFEST_TYPES = (
+    "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, "
+    "application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json"
+)
+_MIRROR_FILES = ("~/.config/containers/registries.conf", "/etc/containers/registries.conf")
+
+
+class NoSuchImageError(InputError):
+    """The registry has no such image for this user. The next one may."""
+
+    @classmethod
+    def missing(cls, source: Source) -> "NoSuchImageError":
+        return cls(f"The image {source.uri} does not exist. Check its name and tag.")
+
+    @classmethod
+    def private(cls, source: Source, login: str | None) -> "NoSuchImageError":
+        if login:
+            return cls(f'The image {source.uri} does not exist, or the user in "{source.auth}" may not read it.')
+        cure = f'store user:password with "gateway secret set {source.auth}"' if source.auth else "set registry_auth"
+        return cls(f"The image {source.uri} does not exist, or is private. Check its name, or {cure}.")
+
+
+def wrong_password(source: Source) -> InputError:
+    return InputError(
+        f'The registry of {source.uri} refused the user name or password in the secret "{source.auth}". '
+        f'Store the right user:password with "gateway secret set {source.auth}".'
+    )
+
+
+def manifest_digest(source: Source, login: str | None) -> str | None:
+    """None when the registry does not say. Apptainer may still get through, with logins and settings of its own."""
+    name = split_uri(source.uri)
+    if name is None or not source.uri.startswith("docker://"):
+        return None
+    if name.version.startswith("@"):
+        return name.version[1:]
+    host, repository, insecure = name.host, name.repository, source.insecure
+    if host == DOCKER_HUB and "/" not in repository:
+        repository = f"library/{repository}"
+    if mirror := _mirror(host):
+        (host, _, prefix), insecure = mirror[0].partition("/"), mirror[1]
+        repository = f"{prefix}/{repository}".lstrip("/")
+    elsewhere = host != name.host
+    address = f"registry-1.{host}" if host == DOCKER_HUB else host
+    url = f"{'http' if insecure else 'https'}://{address}/v2/{repository}/manifests/{name.version[1:]}"
+    try:
+        return _head(url, source, None if elsewhere else login)
+    except urllib.error.HTTPError as error:
+        error.close()
+        if error.code == http.HTTPStatus.NOT_FOUND and not elsewhere:
+            raise NoSuchImageError.missing(source) from None
+        if error.code in (401, 403) and login and not elsewhere:
+            raise NoSuchImageError.private(source, login) from None
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, http.client.HTTPException):
+        pass
+    return None
+
+
+def _head(url: str, source: Source, login: str | None) -> str | None:
+    try:
+        response = _open("HEAD", url, None)
+    except urllib.error.HTTPError as error:
+        if error.code != http.HTTPStatus.UNAUTHORIZED:
+            raise
+        error.close()
+        response = _answer_challenge(url, error.headers.get("WWW-Authenticate", ""), source, login)
+    with response:
+        digest = response.headers.get("Docker-Content-Digest", "")
+    return digest if re.fullmatch(r"sha256:[0-9a-f]{64}", digest) else None
+
+
+def _answer_challenge(url: str, challenge: str, source: Source, login: str | None) -> http.client.HTTPResponse:
+    basic = f"Basic {base64.b64encode(login.encode(errors='surrogateescape')).decode()}" if login else None
+    try:
+        if not challenge.lower().startswith("bearer"):
+            return _open("HEAD", url, basic)
+        fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
+        realm = fields.pop("realm")
+        if not realm.startswith(("https://", url.partition("//")[0] + "//")):
+            raise ValueError("The password would travel less safely than the registry promised.")
+        with _open("GET", f"{realm}{'&' if '?' in realm else '?'}{urllib.parse.urlencode(fields)}", basic) as response:
+            grant = json.load(response)
+    except urllib.error.HTTPError as error:
+        if login and error.code == http.HTTPStatus.UNAUTHORIZED:
+            error.close()
+            raise wrong_password(source) from None
+        raise
+    return _open("HEAD", url, f"Bearer {grant.get('token') or grant['access_token']}")
+
+
+def _open(method: str, url: str, authorization: str | None) -> http.client.HTTPResponse:
+    request = urllib.request.Request(url, method=method, headers={"Accept": _MANIFEST_TYPES})
+    if authorization:
+        request.add_unredirected_header("Authorization", authorization)
+    response: http.client.HTTPResponse = urllib.request.urlopen(request, timeout=_TIMEOUT)
+    return response
+
+
+def _mirror(host: str) -> tuple[str, bool] | None:
+    """Where Apptainer goes first for this host, and whether over plain HTTP."""
+    for file in _MIRROR_FILES:
+        try:
+            for entry in tomllib.loads(Path(file).expanduser().read_text()).get("registry", ()):
+                if entry.get("prefix", entry.get("location")) == host:
+                    first = (entry.get("mirror") or [entry])[0]
+                    return first["location"], bool(first.get("insecure"))
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            continue
+        break
+    return None

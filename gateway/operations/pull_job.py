@@ -1,0 +1,44 @@
+"""Pulls as Slurm jobs, for sites whose login nodes kill big conversions."""
+
+import logging
+from dataclasses import dataclass, replace
+
+from gateway.images.apptainer import Pull, pull_script
+from gateway.lifecycle.states import ACTIVE
+from gateway.operations.context import Context
+from gateway.operations.refresh import refresh
+from gateway.spec.job import NO_IMAGE
+from gateway.spec.request import read_request
+
+log = logging.getLogger("gateway")
+
+
+@dataclass(frozen=True)
+class SlurmPulls:
+    context: Context
+    account: object
+    """That of the job that needs the image."""
+
+    def start(self, pull: Pull) -> str:
+        from gateway.operations.submit import Options, submit
+
+        config = self.context.config
+        settings = config.site.pulls
+        fields = {
+            "name": f"pull {pull.source.uri.rpartition('/')[2][:200]}",
+            "image": NO_IMAGE,
+            "command": ["bash", "-c", pull_script(), "pull", *pull.arguments(config.site.apptainer, workspace=None)],
+            "queue": settings.queue,
+            "resources": settings.resources.model_dump(mode="json", exclude_none=True),
+            "slurm": {"account": self.account} if self.account else {},
+            "logs": {"collect": True},
+        }
+        log.info("Pulling %s in a job", pull.source.uri)
+        # Personal defaults, such as mounts and GPUs, are meant for the user's own programs.
+        impersonal = Context(replace(config, personal_file=None))
+        (job_id,) = submit(impersonal, read_request(None, fields, pull.target.parent), Options())
+        return job_id
+
+    def is_active(self, job_id: str) -> bool:
+        refresh(self.context, [job_id])
+        return any(job.state in ACTIVE and not job.cancel_requested for job in self.context.load([job_id]))

@@ -1,0 +1,227 @@
+"""Each test has a registry of its own on the login host, which it may fill, change and stop."""
+
+import hashlib
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.cluster.harness import as_root, eventually, outcome
+
+PASSWORD = "canary: $7 'x\"9f3b"
+LOGIN = f"ana:{PASSWORD}"
+WHICH = "echo ${GREETER_HOME:-busybox}"
+
+
+class Registry:
+    def __init__(self, folder, private):
+        folder.mkdir()
+        with socket.socket() as probe:
+            probe.bind(("", 0))
+            self.port = probe.getsockname()[1]
+        self.host, self.private = f"registry.test:{self.port}", private
+        storage = {"filesystem": {"rootdirectory": str(folder)}}
+        settings = {"version": "0.1", "storage": storage, "http": {"addr": f":{self.port}"}}
+        if private:
+            (folder / "users").write_text(as_root("htpasswd", "-nbB", "ana", PASSWORD))
+            settings["auth"] = {"htpasswd": {"realm": "test", "path": str(folder / "users")}}
+        (folder / "config.yml").write_text(yaml.safe_dump(settings))
+        with (folder / "log").open("w") as log:
+            self.process = subprocess.Popen(["docker-registry", "serve", folder / "config.yml"], stdout=log, stderr=log)
+        eventually(self._listens, "the registry")
+
+    def _listens(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("localhost", self.port)) == 0
+
+    def entry(self, name="lab", **more):
+        return {"name": name, "host": self.host, "insecure": True, **more}
+
+    def push(self, image, name="app:latest"):
+        """Returns the manifest's digest."""
+        target, login = f"docker://{self.host}/{name}", [f"--dest-creds={LOGIN}"] if self.private else []
+        as_root("skopeo", "copy", "--dest-tls-verify=false", *login, f"docker://registry.test:5000/{image}", target)
+        login = [f"--creds={LOGIN}"] if self.private else []
+        manifest = as_root("skopeo", "inspect", "--raw", "--tls-verify=false", *login, target)
+        return f"sha256:{hashlib.sha256(manifest.encode()).hexdigest()}"
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+
+@pytest.fixture
+def new_registry(tmp_path):
+    started = []
+
+    def start(private=False):
+        started.append(Registry(tmp_path / f"registry{len(started)}", private))
+        return started[-1]
+
+    yield start
+    for registry in started:
+        registry.stop()
+
+
+@pytest.fixture
+def lab(new_registry, alice):
+    registry = new_registry()
+    alice.site(registries=[registry.entry()])
+    return registry
+
+
+def ran(user, job):
+    found = user.wait(job)
+    assert outcome(found) == ("succeeded", None, 0), found
+    return found["image_digest"], user.logs(job)
+
+
+def processes_naming(text):
+    found = []
+    for file in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            found += [line] if text in (line := file.read_text(errors="replace")) else []
+        except OSError:
+            continue
+    return found
+
+
+def submit_eight(user):
+    file = user.job_file(WHICH, image="app")
+    processes = [user.start("gateway", "submit", file) for _ in range(8)]
+    results = [process.communicate(timeout=200) for process in processes]
+    assert [process.returncode for process in processes] == [0] * 8, results
+    assert sum(said.count("Pulling") for _, said in results) == 1
+    return [job.strip() for job, _ in results]
+
+
+def test_a_bare_name_tries_registries_in_order(alice, new_registry):
+    first, second = new_registry(), new_registry()
+    alice.site(registries=[first.entry("first"), second.entry("second")])
+    ours, theirs, only = first.push("busybox"), second.push("greeter"), second.push("greeter", "only:1")
+    assert alice.json("image", "pull", "app", "--registry", "second")["digest"] == theirs
+    assert ran(alice, alice.submit(WHICH, image="app")) == (ours, "busybox\n")
+    assert ran(alice, alice.submit(WHICH, image="only:1")) == (only, "/srv\n")
+    for fields in ({"image": "only:1", "registry": "first"}, {"image": f"{first.host}/only:1"}):
+        said = alice.gateway("submit", alice.job_file("true", **fields), expect=2).stderr
+        assert said == f"The image docker://{first.host}/only:1 does not exist. Check its name and tag.\n"
+
+
+@pytest.mark.parametrize("as_job", [False, True])
+def test_a_private_registry(alice, new_registry, as_job):
+    registry = new_registry(private=True)
+    digest = registry.push("busybox")
+    alice.site(registries=[registry.entry()], pulls={"as_job": as_job})
+    alice.wrap("apptainer", 'echo "$@" >>"$(dirname "$0")/arguments"; exec $real "$@"')
+    if not as_job:
+        assert "or is private" in alice.gateway("submit", alice.job_file("true", image="app"), expect=2).stderr
+    file = alice.job_file(WHICH, image="app", registry_auth="lab")
+    assert 'there is no secret "lab"' in alice.gateway("submit", file, expect=2).stderr
+    alice.gateway("secret", "set", "lab", stdin=f"{LOGIN}-wrong\n")
+    refused = alice.gateway("submit", file, expect=2)
+    assert 'refused the user name or password in the secret "lab"' in refused.stderr
+    alice.gateway("secret", "set", "lab", stdin=f"{LOGIN}\n")
+    accepted = alice.gateway("submit", file)
+    assert ran(alice, accepted.stdout.strip()) == (digest, "busybox\n")
+    assert "canary" not in refused.stderr + accepted.stderr
+    holders = [path for path in alice.root.rglob("*") if path.is_file() and b"canary" in path.read_bytes()]
+    assert [path for path in holders if path.suffix != ".sif" and path.name != "image"] == [alice.home / "secrets/lab"]
+
+
+def test_eight_submits_pull_once(alice, lab):
+    digest = lab.push("busybox")
+    assert [ran(alice, job) for job in submit_eight(alice)] == [(digest, "busybox\n")] * 8
+
+
+def test_a_job_keeps_its_image_when_the_tag_moves(alice, lab):
+    old = lab.push("busybox")
+    command = f"{WHICH}; [ $GATEWAY_JOB_ATTEMPT = 2 ]"
+    queued = alice.submit(WHICH, image="app", start_at="now+1h")
+    retried = alice.submit(f"until [ -e go ]; do sleep 0.2; done; {command}", image="app", retries=1)
+    new = lab.push("greeter")
+    assert ran(alice, alice.submit(WHICH, image="app")) == (old, "busybox\n")
+    assert ran(alice, alice.submit(WHICH, "--pull", image="app")) == (new, "/srv\n")
+    assert [image["digest"] for image in alice.json("image", "prune")] == [new]
+    (kept,) = alice.json("image", "list")
+    assert (kept["digest"], kept["names"], kept["active_jobs"]) == (old, [], sorted([queued, retried]))
+
+    alice.write("go", "")
+    as_root("scontrol", "update", f"job={alice.status(queued)['slurm_job_id']}", "StartTime=now")
+    assert ran(alice, queued) == (old, "busybox\n")
+    slurm_id = alice.until(retried, state="queued")["slurm_job_id"]
+    as_root("scontrol", "update", f"job={slurm_id}", "StartTime=now")
+    assert alice.wait(retried)["image_digest"] == old
+    assert alice.logs(retried, "--attempt", "2") == "busybox\n"
+
+    now = ("--set", "start_at=now+1s")
+    assert ran(alice, alice.gateway("clone", queued, *now).stdout.strip()) == (old, "busybox\n")
+    assert [image["digest"] for image in alice.json("image", "prune")] == [old]
+    assert ran(alice, alice.gateway("clone", queued, *now).stdout.strip()) == (old, "busybox\n")
+    assert ran(alice, alice.gateway("clone", queued, *now, "--pull").stdout.strip()) == (new, "/srv\n")
+
+
+def test_a_cached_tag_needs_no_registry(alice, lab):
+    digest = lab.push("busybox")
+    alice.gateway("image", "pull", "app")
+    lab.stop()
+    assert "could not be pulled" in alice.gateway("image", "pull", "app", expect=1).stderr
+    assert ran(alice, alice.submit(WHICH, image="app")) == (digest, "busybox\n")
+
+
+def test_a_killed_pull_leaves_nothing(alice, lab):
+    lab.push("python:3")
+    cache = alice.home / "images"
+    with alice.start("gateway", "image", "pull", "app") as process:
+        eventually(lambda: list(cache.glob("pull-*/*/rootfs/*")), "the image to be unpacked")
+        assert any("apptainer\0pull" in line for line in processes_naming(str(cache)))
+        process.send_signal(signal.SIGKILL)
+    eventually(lambda: not processes_naming(str(cache)), "the pull to end")
+    assert [path.suffix for path in cache.iterdir()] == [".lock"]
+    digest = lab.push("busybox")
+    assert alice.json("image", "pull", "app")["digest"] == digest
+    assert sorted(path.suffix for path in cache.iterdir()) == [".json", ".origin", ".sif"]
+
+
+def test_the_shared_cache_comes_first(alice, bob, lab):
+    shared = Path("/home") / f"shared-{bob.root.name}"
+    as_root("install", "-d", "-o", "bob", "-m", "755", shared)
+    bob.site(registries=[lab.entry()], paths={"images": str(shared)})
+    alice.site(registries=[lab.entry()], paths={"shared_images": str(shared)})
+    old = lab.push("busybox")
+    bob.gateway("image", "pull", "app")
+    new = lab.push("greeter")
+    assert ran(alice, alice.submit(WHICH, image="app")) == (old, "busybox\n")
+    assert alice.json("image", "prune") == []
+    alice.gateway("image", "pull", "app")
+    assert ran(alice, alice.submit(WHICH, image="app")) == (new, "/srv\n")
+    assert {image["digest"]: image["shared"] for image in alice.json("image", "list")} == {old: True, new: False}
+
+
+def test_eight_submits_share_one_pull_job(alice, lab):
+    digest = lab.push("busybox")
+    setup = f"[ $HOSTNAME != login ] && until [ -e {alice.folder}/go ]; do sleep 0.2; done"
+    alice.site(registries=[lab.entry()], pulls={"as_job": True}, apptainer={"setup": setup})
+    jobs = submit_eight(alice)
+    assert list((alice.home / "images").glob("*.sif")) == []
+    alice.write("go", "")
+    assert [ran(alice, job) for job in jobs] == [(digest, "busybox\n")] * 8
+    assert sorted(job["name"] for job in alice.json("list", "--all")) == ["job"] * 8 + ["pull app:latest"]
+
+
+def test_a_pull_job_supplies_the_digest_that_no_registry_gave(alice):
+    as_root("skopeo", "copy", "docker://registry.test:5000/busybox", f"oci-archive:{alice.folder}/app.tar")
+    alice.site(pulls={"as_job": True, "resources": {"memory": "1G", "timeout": "5m"}})
+    found = ran(alice, alice.submit(WHICH, image="oci-archive:app.tar"))
+    (file,) = (alice.home / "images").glob("*.sif")
+    assert found == (f"sha256:{hashlib.sha256(file.read_bytes()).hexdigest()}", "busybox\n")
+
+
+def test_a_failed_pull_job_ends_the_job_and_is_tried_again(alice, lab):
+    alice.site(registries=[lab.entry()], pulls={"as_job": True})
+    lab.stop()
+    assert alice.wait(alice.submit("true", image="app"))["reason"] == "dependency_failed"
+    assert "The pull did not succeed" in alice.gateway("image", "pull", "app", expect=1).stderr
+    assert len(alice.json("list", "--all")) == 3
