@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gateway.errors import GatewayError, InputError, SlurmUnavailableError, WaitTimeoutError
     from gateway.jobs import Job, JobDetail
     from gateway.spec.job import JobSpec
+    from gateway.spec.pipeline import PipelineSpec
 
 __version__ = "0.1.0"
 __all__ = [
@@ -22,11 +23,18 @@ __all__ = [
     "Job",
     "JobDetail",
     "JobSpec",
+    "PipelineSpec",
     "SlurmUnavailableError",
     "WaitTimeoutError",
 ]
 
-_MODULES = {"Gateway": "api", "Job": "jobs", "JobDetail": "jobs", "JobSpec": "spec.job"}
+_MODULES = {
+    "Gateway": "api",
+    "Job": "jobs",
+    "JobDetail": "jobs",
+    "JobSpec": "spec.job",
+    "PipelineSpec": "spec.pipeline",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, ParamSpec, TypedDict, TypeVar, 
 
 from gateway.errors import InputError, SlurmUnavailableError, suggest
 from gateway.files import plain_storage_errors
-from gateway.jobs import CachedImage, Job, JobDetail, Preview
+from gateway.jobs import CachedImage, Job, JobDetail, Preview, Task
 from gateway.lifecycle.states import ACTIVE, State
 from gateway.site.config import Config
 from gateway.spec.job import JobSpec
@@ -30,6 +30,7 @@ T = TypeVar("T")
 StrPath = os.PathLike[str] | str
 JobRef = Job | str
 """A job, its id, the id's suffix, its Slurm job id, or its name. In a list, also a run id."""
+Progress = Callable[[Mapping[str, int]], None] | None
 Overrides = Mapping[str, Any] | None
 
 
@@ -37,6 +38,7 @@ class SubmitOptions(TypedDict, total=False):
     overrides: Overrides
     base: StrPath | None
     key: str | None
+    no_overlap: bool
     pull: bool
 
 
@@ -70,8 +72,10 @@ class Gateway:
 
     @staticmethod
     def schema() -> dict[str, Any]:
-        """The JSON Schema of a job file."""
-        return {"$schema": "https://json-schema.org/draft/2020-12/schema", **JobSpec.model_json_schema()}
+        """The JSON Schema of a job file or a pipeline file."""
+        from gateway.spec.pipeline import file_schema
+
+        return file_schema()
 
     def validate(
         self, source: Source, *, overrides: Overrides = None, base: StrPath | None = None
@@ -102,16 +106,24 @@ class Gateway:
         base: StrPath | None = None,
         key: str | None = None,
         pull: bool = False,
+        no_overlap: bool = False,
     ) -> Job | builtins.list[Job]:
         """Submits a spec and returns its job, or a file and returns its jobs.
 
         A job that Slurm has not confirmed comes back `created`, and any later call completes it. A repeat with the
-        same `key` returns the same jobs. `pull` refreshes cached tags.
+        same `key` returns the same jobs. `pull` refreshes cached tags. `no_overlap` submits nothing while a run of that
+        name is active: a file then gives no jobs, and a spec the job that is active.
         """
-        from gateway.operations.submit import Options, submit
+        from gateway.operations.rows import Options
+        from gateway.operations.submit import submit
 
-        jobs = self._summaries(submit(self._context, _request(source, overrides, base), Options(key, pull=pull)))
-        return jobs[0] if isinstance(source, JobSpec) else jobs
+        request = _request(source, overrides, base)
+        ids = submit(self._context, request, Options(key, pull=pull, no_overlap=no_overlap))
+        return (
+            self._summaries(ids or self._ids([request.name]))[0]
+            if isinstance(source, JobSpec)
+            else self._summaries(ids)
+        )
 
     @_plain_errors
     def dry_run(
@@ -133,10 +145,33 @@ class Gateway:
     def clone(self, job: JobRef, *, overrides: Overrides = None, pull: bool = False) -> Job:
         """Submits a past job again, with the image that it ran, unless `pull` asks for today's."""
         from gateway.operations.clone import request_like
-        from gateway.operations.submit import Options, submit
+        from gateway.operations.rows import Options
+        from gateway.operations.submit import submit
 
         request, pinned = request_like(self._context, self._ids(job)[0], overrides or {})
         return self._summaries(submit(self._context, request, Options(pinned=pinned, pull=pull)))[0]
+
+    @_plain_errors
+    def retry(self, jobs: JobRef | Iterable[JobRef], *, overrides: Overrides = None) -> builtins.list[Job]:
+        """Runs again what did not succeed in a job, sweep or run. Returns the new jobs, which join the same run."""
+        from gateway.operations.retry import retry
+
+        return self._summaries(retry(self._context, self._ids(_listed(jobs)), overrides or {}))
+
+    @_plain_errors
+    def tasks(self, job: JobRef) -> builtins.list[Task]:
+        """A sweep's tasks, as of the last refresh."""
+        from gateway.operations.report import tasks_of
+
+        return tasks_of(self._context, self._ids(job)[0])
+
+    @_plain_errors
+    def cancel_tasks(self, job: JobRef, tasks: Iterable[int]) -> Job:
+        """Cancels some of a sweep's tasks, and lets the others go on."""
+        from gateway.operations.control import cancel_tasks
+
+        cancel_tasks(self._context, ids := self._ids(job, one_active=True), list(tasks))
+        return self._summaries(ids)[0]
 
     @_plain_errors
     def list(
@@ -174,20 +209,26 @@ class Gateway:
         return _shaped_like(jobs, details(self._context, ids, refresh(self._context, ids, Ask.IF_UNSETTLED)))
 
     @overload
-    def wait(self, jobs: JobRef, *, timeout: float | None = ...) -> JobDetail: ...  # type: ignore[overload-overlap]
+    def wait(self, jobs: JobRef, *, timeout: float | None = ..., progress: Progress = ...) -> JobDetail: ...  # type: ignore[overload-overlap]
     @overload
-    def wait(self, jobs: Iterable[JobRef], *, timeout: float | None = ...) -> builtins.list[JobDetail]: ...
+    def wait(
+        self, jobs: Iterable[JobRef], *, timeout: float | None = ..., progress: Progress = ...
+    ) -> builtins.list[JobDetail]: ...
     @_plain_errors
     def wait(
-        self, jobs: JobRef | Iterable[JobRef], *, timeout: float | None = None
+        self, jobs: JobRef | Iterable[JobRef], *, timeout: float | None = None, progress: Progress = None
     ) -> JobDetail | builtins.list[JobDetail]:
-        """Returns once the jobs have ended, well or not. Raises `WaitTimeoutError` after `timeout` seconds."""
+        """Returns once the jobs have ended, well or not. Raises `WaitTimeoutError` after `timeout` seconds.
+
+        `progress` is called often, with the number of jobs and tasks in each state.
+        """
         from gateway.operations.report import details
-        from gateway.operations.wait import settle, watch
+        from gateway.operations.wait import count_work, settle, watch
 
         ids = self._ids(jobs)
-        for _ in watch(self._context, ids, timeout):
-            pass
+        for rows in watch(self._context, ids, timeout):
+            if progress:
+                progress(count_work(rows))
         settle(self._context, ids)
         return _shaped_like(jobs, details(self._context, ids, None))
 
@@ -198,18 +239,21 @@ class Gateway:
         follow: bool = False,
         tail: int | None = None,
         worker: int | None = None,
+        task: int | None = None,
         attempt: int | None = None,
         stderr: bool = False,
     ) -> Iterator[str]:
         """The log's text, piece by piece: `"".join(...)` gives it whole."""
-        pieces = self._log_pieces(job, follow=follow, tail=tail, worker=worker, attempt=attempt, stderr_only=stderr)
+        pieces = self._log_pieces(
+            job, follow=follow, tail=tail, worker=worker, task=task, attempt=attempt, stderr_only=stderr
+        )
         return codecs.iterdecode((chunk for _, chunk in pieces), "utf-8", errors="replace")
 
     def _log_pieces(self, job: JobRef, *, follow: bool, **selection: Any) -> Iterator[tuple[LogFile, bytes]]:
         from gateway.operations.logs import Selection
         from gateway.operations.stream import stream_logs
 
-        return stream_logs(self._context, self._ids(job)[0], Selection(**selection), follow=follow)
+        return stream_logs(self._context, self._ids([job]), Selection(**selection), follow=follow)
 
     def _copy_logs(self, job: JobRef, out: BinaryIO, err: BinaryIO, *, follow: bool, **selection: Any) -> None:
         """Byte for byte, for the command line."""
@@ -319,7 +363,7 @@ class Gateway:
         return _shaped_like(jobs, self._summaries(ids))
 
     def _ids(self, jobs: JobRef | Iterable[JobRef], *, one_active: bool = False) -> builtins.list[str]:
-        given = [jobs] if isinstance(jobs, JobRef) else jobs
+        given = _listed(jobs)
         ids = self._context.resolve((job.id if isinstance(job, Job) else job for job in given), one_active=one_active)
         if isinstance(jobs, JobRef) and len(ids) > 1:
             raise InputError(
@@ -335,6 +379,10 @@ class Gateway:
 
 def _request(source: Source, overrides: Overrides, base: StrPath | None) -> RunRequest:
     return read_request(source, overrides, Path(base) if base else None)
+
+
+def _listed(jobs: JobRef | Iterable[JobRef]) -> Iterable[JobRef]:
+    return [jobs] if isinstance(jobs, JobRef) else jobs
 
 
 def _shaped_like(asked: object, results: list[T]) -> T | list[T]:

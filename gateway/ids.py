@@ -24,3 +24,12 @@ def _random_suffix() -> str:
 
 def suffix_of(job_id: str) -> str:
     return job_id.rpartition("-")[2]
+
+
+def part_name(job_id: str, number: int) -> str:
+    """The Slurm job name of a job, or of one of a sweep's later arrays."""
+    return f"{job_id}.{number}" if number else job_id
+
+
+def job_of_part(name: str) -> str:
+    return name.partition(".")[0]

@@ -22,6 +22,22 @@ class Attempt:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Task:
+    """One combination of a sweep's values."""
+
+    index: int
+    values: dict[str, str]
+    state: State
+    reason: Reason | None
+    message: str | None
+    exit_code: int | None
+    nodes: list[str]
+    started_at: datetime | None
+    ended_at: datetime | None
+    attempts: list[Attempt]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Event:
     time: datetime
     kind: str
@@ -96,6 +112,8 @@ class JobDetail(Job):
     outputs: list[Output]
     usage: Usage
     cost: Cost
+    parents: list[str]
+    """The ids of the jobs that it depends on, or of their retries."""
     folder: str
     log_tail: list[str]
     """The last lines of a failed job's log."""

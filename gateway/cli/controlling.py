@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 import click
@@ -42,8 +43,11 @@ def wait(jobs: Sequence[str], project: str | None, as_json: bool, timeout: int |
 
 
 def wait_for(gateway: Gateway, jobs: Sequence[str], timeout: int | None, as_json: bool) -> int:
+    from gateway.cli.graph import ProgressBar
+
     try:
-        ended = gateway.wait(jobs, timeout=timeout)
+        with closing(ProgressBar()) as bar:
+            ended = gateway.wait(jobs, timeout=timeout, progress=bar.update)
     except WaitTimeoutError:
         if as_json:
             print_json(gateway.status(jobs))
@@ -57,10 +61,12 @@ def wait_for(gateway: Gateway, jobs: Sequence[str], timeout: int | None, as_json
 
 @click.command(epilog=examples("gateway cancel train-k3f9x2qd", "gateway cancel --project nightly"))
 @_choosing_jobs
-def cancel(jobs: Sequence[str], project: str | None, as_json: bool) -> None:
+@click.option("--task", "tasks", type=click.IntRange(0), multiple=True, metavar="I", help="Only this task. Repeatable.")
+def cancel(jobs: Sequence[str], project: str | None, as_json: bool, tasks: Sequence[int]) -> None:
     """Cancel jobs. A running program gets TERM and time to clean up."""
     gateway = open_gateway()
-    _report(gateway.cancel(chosen_jobs(gateway, jobs, project)), as_json)
+    chosen = chosen_jobs(gateway, jobs, project)
+    _report([gateway.cancel_tasks(job, tasks) for job in chosen] if tasks else gateway.cancel(chosen), as_json)
 
 
 @click.command(epilog=examples("gateway hold train"))

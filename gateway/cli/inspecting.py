@@ -75,16 +75,25 @@ def _warn_if_stale(jobs: Sequence[Job]) -> None:
 
 @click.command(epilog=examples("gateway status train", "gateway status k3f9x2qd --json"))
 @job_argument("jobs", nargs=-1, required=True)
+@click.option("--tasks", is_flag=True, help="Also list a sweep's tasks with their values; in JSON, as task_list.")
 @json_option
-def status(jobs: Sequence[str], as_json: bool) -> None:
-    """Show jobs in full, with why they wait or failed."""
-    found = open_gateway().status(jobs)
+def status(jobs: Sequence[str], tasks: bool, as_json: bool) -> None:
+    """Show jobs in full, with why they wait or failed. A run is drawn as a graph."""
+    gateway = open_gateway()
+    found = gateway.status(jobs)
+    task_lists = {job.id: gateway.tasks(job) for job in found} if tasks else {}
     if as_json:
-        print_json(found)
+        from gateway.jobs import plain
+
+        print_json([job.to_dict() | {"task_list": plain(task_lists[job.id])} for job in found] if tasks else found)
     else:
+        from gateway.cli.graph import show_run, show_tasks
         from gateway.cli.views import show_details
 
-        show_details(found)
+        show_run(found) if len(found) > 1 and {job.run_id for job in found} == {jobs[0]} else show_details(found)
+        for listed in filter(None, task_lists.values()):
+            click.echo()
+            show_tasks(listed)
     _warn_if_stale(found)
 
 
@@ -96,10 +105,11 @@ def status(jobs: Sequence[str], as_json: bool) -> None:
 @click.option(
     "--attempt", type=click.IntRange(1), metavar="N", help="This attempt, counted from 1. Default: the latest."
 )
+@click.option("--task", type=click.IntRange(0), metavar="I", help="Only this task of a sweep, counted from 0.")
 @click.option("--stderr", "stderr_only", is_flag=True, help="Only standard error. Default: both streams.")
 @json_option
 def logs(job: str, follow: bool, as_json: bool, **selection: Any) -> None:
-    """Print a job's output.
+    """Print the output of a job or a run.
 
     With --json, print an array of pieces, each with its attempt, worker, stream and text.
     """

@@ -35,6 +35,7 @@ job_options = stacked(
     click.option("--gpu", metavar="N", help="GPUs per worker."),
     click.option("--timeout", type=Duration(), help="Time limit, like 90m."),
     click.option("--workers", metavar="N", help="Nodes, allocated together."),
+    click.option("--depends-on", multiple=True, metavar="JOB", help="Start after this job has succeeded. Repeatable."),
     click.option("--set", "settings", multiple=True, metavar="A.B=VALUE", help="Set any field of the job file."),
 )
 

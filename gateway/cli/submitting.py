@@ -53,10 +53,18 @@ def _file_argument(*, required: bool) -> Callable[[F], F]:
 @wait_option
 @key_option
 @pull_option
+@click.option("--no-overlap", is_flag=True, help="Submit nothing while a run of this name is active.")
 @click.option("--dry-run", is_flag=True, help="Check the request against the cluster, and submit nothing.")
 @json_option
 def submit(
-    file: str | None, wait: bool, key: str | None, pull: bool, dry_run: bool, as_json: bool, **flags: Any
+    file: str | None,
+    wait: bool,
+    key: str | None,
+    pull: bool,
+    no_overlap: bool,
+    dry_run: bool,
+    as_json: bool,
+    **flags: Any,
 ) -> int:
     """Submit a job file, and print one id per job.
 
@@ -66,7 +74,10 @@ def submit(
     if dry_run:
         return _dry_run(gateway, file, flags, as_json)
     return _announce(
-        gateway, gateway.submit(source_of(file), overrides=overrides_from(flags), key=key, pull=pull), wait, as_json
+        gateway,
+        gateway.submit(source_of(file), overrides=overrides_from(flags), key=key, pull=pull, no_overlap=no_overlap),
+        wait,
+        as_json,
     )
 
 
@@ -83,7 +94,7 @@ def _dry_run(gateway: Gateway, file: str | None, flags: dict[str, Any], as_json:
 def _announce(gateway: Gateway, jobs: Sequence[Job], wait: bool, as_json: bool) -> int:
     if not as_json:
         click.echo("".join(f"{job.id}\n" for job in jobs), nl=False)
-    if wait:
+    if wait and jobs:
         return wait_for(gateway, [job.id for job in jobs], None, as_json)
     if as_json:
         print_json(list(jobs))
@@ -113,8 +124,9 @@ def run(file: str | None, key: str | None, pull: bool, as_json: bool, **flags: A
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
         jobs = gateway.submit(source_of(file), overrides=overrides_from(flags), key=key, pull=pull)
-        for job in jobs:
-            gateway._copy_logs(job, sys.stderr.buffer if as_json else sys.stdout.buffer, sys.stderr.buffer, follow=True)
+        gateway._copy_logs(
+            jobs[0].run_id, sys.stderr.buffer if as_json else sys.stdout.buffer, sys.stderr.buffer, follow=True
+        )
         ended = gateway.wait(jobs)
     except KeyboardInterrupt:
         return _interrupted(gateway, jobs)
@@ -165,6 +177,20 @@ def clone(job: str, wait: bool, pull: bool, as_json: bool, **flags: Any) -> int:
     return _announce(gateway, [gateway.clone(job, overrides=overrides_from(flags), pull=pull)], wait, as_json)
 
 
+@click.command(epilog=examples("gateway retry run-k3f9x2qd", "gateway retry my-sweep --memory 8G --wait"))
+@job_argument("jobs", nargs=-1, required=True)
+@job_options
+@wait_option
+@json_option
+def retry(jobs: Sequence[str], wait: bool, as_json: bool, **flags: Any) -> int:
+    """Run again only what did not succeed in a run or a sweep."""
+    gateway = open_gateway()
+    retried = gateway.retry(jobs, overrides=overrides_from(flags))
+    if not retried:
+        say("There is nothing to retry: each job has succeeded, is still active, or is ruled out by its parents.")
+    return _announce(gateway, retried, wait, as_json)
+
+
 @click.command(epilog=examples("gateway validate train.yaml", "gateway validate train.yaml --json"))
 @_file_argument(required=True)
 @job_options
@@ -202,4 +228,4 @@ def schema() -> None:
     print_json(Gateway.schema())
 
 
-COMMANDS = (submit, run, clone, validate, render, schema)
+COMMANDS = (submit, run, clone, retry, validate, render, schema)

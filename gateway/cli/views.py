@@ -8,26 +8,35 @@ import click
 
 from gateway.cli.common import printable
 from gateway.cli.terminal import ago, local_time, print_table, styled, styled_state
-from gateway.jobs import Attempt, Job, JobDetail
+from gateway.jobs import Attempt, Job, JobDetail, Task
 from gateway.units import count_of, format_duration, format_size
 
 
 def show_jobs(jobs: Sequence[Job]) -> None:
     rows = (
-        (job.id, _state(job), printable(job.queue or "-"), _runtime(job), ago(job.created_at), printable(job.name[:60]))
+        (
+            job.id,
+            state_cell(job),
+            printable(job.queue or "-"),
+            runtime(job),
+            ago(job.created_at),
+            printable(job.name[:60]),
+        )
         for job in jobs
     )
     print_table(("ID", "STATE", "QUEUE", "TIME", "CREATED", "NAME"), rows)
 
 
-def _state(job: Job | Attempt) -> str:
+def state_cell(job: Job | Attempt | Task) -> str:
     notes = [f"exit {job.exit_code}" if job.reason == "exit_code" and job.exit_code else job.reason]
+    if isinstance(job, Job) and job.tasks:
+        notes = [f"{count:,} {state}" for state, count in job.tasks.items()]
     notes += ["stale"] if isinstance(job, Job) and job.stale else []
     detail = ", ".join(note for note in notes if note)
     return styled_state(job.state, f"{job.state} ({detail})" if detail else job.state)
 
 
-def _runtime(job: Job | Attempt) -> str:
+def runtime(job: Job | Attempt | Task) -> str:
     if job.started_at is None or job.state in ("lost", "queued"):
         return "-"
     return format_duration(((job.ended_at or datetime.now(UTC)) - job.started_at).total_seconds())
@@ -35,7 +44,7 @@ def _runtime(job: Job | Attempt) -> str:
 
 def show_details(jobs: Sequence[JobDetail]) -> None:
     for index, job in enumerate(jobs):
-        click.echo(f"{chr(10) if index else ''}{styled(job.id, bold=True)}  {_state(job)}")
+        click.echo(f"{chr(10) if index else ''}{styled(job.id, bold=True)}  {state_cell(job)}")
         if job.message:
             click.echo(printable(job.message))
         click.echo()
@@ -43,7 +52,7 @@ def show_details(jobs: Sequence[JobDetail]) -> None:
         if len(job.attempts) > 1:
             click.echo(styled("\nAttempts", bold=True))
             rows = (
-                (str(each.number), _state(each), ",".join(each.nodes), _runtime(each), printable(each.message or ""))
+                (str(each.number), state_cell(each), ",".join(each.nodes), runtime(each), printable(each.message or ""))
                 for each in job.attempts
             )
             print_table(None, rows, "  ")
@@ -59,6 +68,7 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
     yield "Project", job.project
     yield "Image", job.image + (f" ({job.image_digest[:19]})" if job.image_digest else "")
     yield "Command", first[:200] + (" ..." if more or first[200:] else "")
+    yield "Depends on", ", ".join(job.parents[:10])
     yield "Queue", job.queue
     yield "Resources", _resources(job)
     yield "Slurm job", job.slurm_job_id and f"{job.slurm_job_id} on {job.cluster}"

@@ -9,6 +9,7 @@ from gateway.operations.context import Context
 from gateway.spec.document import Document
 from gateway.spec.request import RunRequest, read_request
 from gateway.store import queries
+from gateway.store.tables import JobRow, SubmissionRow
 
 
 def request_like(context: Context, job_id: str, overrides: Mapping[str, Any]) -> tuple[RunRequest, dict[str, Image]]:
@@ -17,9 +18,14 @@ def request_like(context: Context, job_id: str, overrides: Mapping[str, Any]) ->
         (job,) = queries.jobs_by_id(session, [job_id])
         submission = queries.submissions_of(session, [job_id])[job_id]
     document = Document({**submission.requested, "image": job.image}, job_id)
+    return read_request(document, overrides, Path(submission.base)), pinned_image(context, job, submission, overrides)
+
+
+def pinned_image(
+    context: Context, job: JobRow, submission: SubmissionRow, overrides: Mapping[str, Any]
+) -> dict[str, Image]:
     path = Path(submission.image_path) if submission.image_path else None
     # A file of the user's own may have changed since.
     cached = path and path.parent in (context.config.images_dir, context.config.shared_images_dir)
     same = not {"image", "registry"} & set(overrides)
-    pinned = {job.image: Image(path, job.image_digest)} if path and cached and same else {}
-    return read_request(document, overrides, Path(submission.base)), pinned
+    return {job.image: Image(path, job.image_digest)} if path and cached and same else {}

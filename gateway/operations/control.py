@@ -6,10 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from gateway.errors import GatewayError, InputError, SlurmUnavailableError, StorageError
-from gateway.lifecycle.states import ON_NODES, Reason, State
+from gateway.lifecycle.states import ON_NODES, Reason, State, has_ended
 from gateway.operations.context import Context
 from gateway.operations.dispatch import WATCH_FOR_SPARES
 from gateway.operations.refresh import Ask, refresh
+from gateway.operations.sweeps import task_indexes
 from gateway.store import history, queries
 from gateway.store.folders import NO_COPY, JobFolder
 from gateway.store.tables import JobRow
@@ -32,6 +33,25 @@ def cancel(context: Context, job_ids: Sequence[str]) -> None:
         for routed_to, slurm_ids in _live_ids(context, jobs).items():
             context.slurm(routed_to).cancel(slurm_ids)
         raise
+    _carry_out(context, job_ids)
+
+
+def cancel_tasks(context: Context, job_ids: Sequence[str], tasks: Sequence[int]) -> None:
+    for job in context.load(job_ids):
+        if unknown := sorted(set(tasks) - set(task_indexes(job))):
+            raise InputError(f'{job.id} has no task {unknown[0]}. "gateway status --tasks" lists those of a sweep.')
+    jobs = _active_here(context, job_ids)
+    for folder in (JobFolder(Path(job.folder)).task(index) for job in jobs for index in tasks):
+        folder.path.mkdir(parents=True, exist_ok=True)
+        folder.mark("cancelled")
+    with context.database.transaction() as session:
+        for job in queries.jobs_by_id(session, [job.id for job in jobs]):
+            job.cancelled_tasks = sorted({*job.cancelled_tasks, *tasks})
+            history.note(session, job, "cancel_requested", f"Tasks {', '.join(map(str, tasks[:20]))}.")
+    _carry_out(context, job_ids)
+
+
+def _carry_out(context: Context, job_ids: Sequence[str]) -> None:
     if trouble := refresh(context, job_ids, Ask.NOW):
         if _active_here(context, job_ids):
             raise SlurmUnavailableError(f'{trouble}\nThe cancel is recorded, and "gateway sync" will carry it out.')
@@ -58,7 +78,7 @@ def set_hold(context: Context, job_ids: Sequence[str], *, held: bool) -> None:
     if trouble := refresh(context, job_ids, Ask.NOW):
         raise SlurmUnavailableError(trouble)
     active = _active_here(context, job_ids)
-    jobs = [job for job in active if job.state not in ON_NODES and job.reason != Reason.SUSPENDED]
+    jobs = [job for job in active if _is_waiting(job)]
     if not jobs and (held or not active):
         states = ", ".join(f"{job.id} is {job.state}" for job in context.load(job_ids[:5]))
         raise GatewayError(f"Only a waiting job can be {'held' if held else 'released'}: {states}.")
@@ -74,6 +94,10 @@ def set_hold(context: Context, job_ids: Sequence[str], *, held: bool) -> None:
     refresh(context, job_ids, Ask.NOW)
 
 
+def _is_waiting(job: JobRow) -> bool:
+    return State.QUEUED in (job.tasks or ()) or (job.state not in ON_NODES and job.reason != Reason.SUSPENDED)
+
+
 def _active_here(context: Context, job_ids: Sequence[str]) -> list[JobRow]:
     jobs = [job for job in context.load(job_ids) if not State(job.state).ended]
     for job in jobs:
@@ -84,8 +108,9 @@ def _active_here(context: Context, job_ids: Sequence[str]) -> list[JobRow]:
 
 def _live_ids(context: Context, jobs: Sequence[JobRow]) -> dict[str | None, list[str]]:
     """By cluster. An id counts only while Slurm lists it under the job's name."""
-    ours = {(job.slurm_job_id, job.id) for job in jobs}
-    return {
-        routed_to: [row.slurm_id for row in context.slurm(routed_to).jobs() if (row.slurm_id, row.name) in ours]
-        for routed_to in {job.routed_to for job in jobs if job.slurm_job_id}
-    }
+    by_id = {slurm_id: job for job in jobs for slurm_id in job.slurm_ids}
+    live: dict[str | None, list[str]] = {}
+    for routed_to in {job.routed_to for job in by_id.values()}:
+        rows = (row for row in context.slurm(routed_to).jobs() if row.slurm_id in by_id and not has_ended(row.state))
+        live[routed_to] = sorted({row.slurm_id for row in rows if by_id[row.slurm_id].owns(row.slurm_id, row.name)})
+    return live

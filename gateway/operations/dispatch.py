@@ -5,17 +5,20 @@ doubt we may always submit again. The caller holds the run's lock, which only ke
 """
 
 import time
+from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
+from sqlmodel import Session
+
 from gateway.errors import SlurmUnavailableError
-from gateway.lifecycle.states import Reason, State, has_ended
+from gateway.ids import job_of_part, part_name
+from gateway.lifecycle.states import Reason, State
 from gateway.operations.context import Context
+from gateway.operations.handover import Handover, Parcel
 from gateway.operations.materialize import materialize
 from gateway.operations.parents import Doomed, ParentNotReady, Parents, parents_of, slurm_dependency
-from gateway.slurm.rows import QueueRow
-from gateway.slurm.sbatch import Accepted, Answer, Doubtful, Limited, Rejected, submit_held
+from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected
 from gateway.slurm.tools import SlurmRefusedError
 from gateway.store import history, queries
 from gateway.store.archive import save_outcomes
@@ -24,173 +27,140 @@ from gateway.store.tables import JobRow, RunRow, SubmissionRow
 
 # Longer than a request's credential lasts, after which it cannot land.
 WATCH_FOR_SPARES = 600
-_SECOND_LOOK_AFTER = 1.5
 _NEXT_STEP = '"gateway sync" completes it, and it will run once.'
 
 Refusal = Rejected | Limited | Doubtful | Doomed | ParentNotReady
 
 
-@dataclass
 class Dispatch:
-    context: Context
-    run_id: str
-    fresh: bool = False
-    """The caller has just recorded the run, so no sbatch has seen it."""
-    _claims: dict[str, str] = field(default_factory=dict)
-    _slurm_ids: dict[str, list[str]] = field(default_factory=dict)
-    _refusals: dict[str, Refusal] = field(default_factory=dict)
-    _doubted: set[str] = field(default_factory=set)
-    _parents: dict[str, Parents] = field(default_factory=dict)
-    _kill_on_invalid_dependency: bool = True
-    _listing: list[QueueRow] | None = None
-    _ids_checked: bool = False
+    def __init__(self, context: Context, run_id: str, *, fresh: bool = False) -> None:
+        """`fresh` means that the caller has just recorded the jobs, so no sbatch has seen them."""
+        self._context, self._run_id, self._fresh = context, run_id, fresh
+        self._handover = Handover(context)
+        self._claims: dict[str, list[str]] = defaultdict(list)
+        self._refusals: dict[str, Refusal] = {}
+        self._doubted: set[str] = set()
+        self._just_submitted: set[str] = set()
+        self._parents: dict[str, Parents] = {}
+        self._obstacle: Limited | Doubtful | None = None
 
     def complete(self) -> Limited | Doubtful | None:
         """Returns what kept some of the jobs back."""
-        with self.context.database.transaction() as session:
-            run = session.get(RunRow, self.run_id)
-            everyone = queries.jobs_where(session, JobRow.run_id == self.run_id)
+        with self._context.database.transaction() as session:
+            run = session.get(RunRow, self._run_id)
+            everyone = queries.jobs_where(session, JobRow.run_id == self._run_id)
             jobs = [job for job in everyone if job.state == State.CREATED]
             submissions = queries.submissions_of(session, (job.id for job in jobs))
             self._parents = parents_of(session, (job.id for job in jobs))
-            self._doubted = {job.id for job in jobs if job.in_doubt and not self.fresh}
+            self._doubted = {job.id for job in jobs if job.in_doubt and not self._fresh}
             for job in jobs:
                 job.in_doubt = True
         if run is None or not jobs:
             return None
-        # Until some of it has been released, a run is accepted or rejected whole.
-        whole = len(jobs) == len(everyone)
-        obstacle: Limited | Doubtful | None = None
+        # Until some of it may have been released, a run is accepted or rejected whole.
+        whole = len(jobs) == len(everyone) and not any(job.claims for job in jobs)
         for job in jobs:
-            folder = materialize(self.context, run, job, submissions[job.id])
-            answer = self._claim(job, folder, submissions[job.id], obstacle)
-            if isinstance(answer, str):
-                self._claims[job.id] = answer
-                self._slurm_ids[job.id] = [] if answer == NO_COPY else [answer.partition(";")[0]]
-                continue
-            self._refusals[job.id] = answer
-            if isinstance(answer, Limited | Doubtful):
-                obstacle = answer
-            elif isinstance(answer, Doomed):
-                job.state = State.CANCELLED  # For its own children, further down this run.
-            elif isinstance(answer, Rejected) and whole:
-                self._reject_whole(jobs, job, answer)
+            folder = materialize(self._context, run, job, submissions[job.id])
+            if refusal := self._claim_parts(job, folder, submissions[job.id]):
+                self._refusals[job.id] = refusal
+            if isinstance(refusal, Rejected) and whole:
+                self._reject_whole(jobs, job, refusal)
                 return None
+            if isinstance(refusal, Rejected | Doomed):
+                # For its own children, further down this run.
+                job.state = State.CANCELLED if isinstance(refusal, Doomed) else State.FAILED
         self._release(self._commit(jobs))
-        return obstacle
+        return self._obstacle
 
-    def _claim(
-        self, job: JobRow, folder: JobFolder, submission: SubmissionRow, obstacle: Limited | Doubtful | None
-    ) -> str | Refusal:
-        if (claim := folder.claimed()) is not None:
-            return claim
+    def _claim_parts(self, job: JobRow, folder: JobFolder, submission: SubmissionRow) -> Refusal | None:
+        for part in range(job.parts):
+            answer = folder.claimed(part) or self._claim(job, part, folder, submission)
+            if isinstance(answer, Rejected | Doomed):
+                self._claims[job.id] += [folder.claim(NO_COPY, rest) for rest in range(part, job.parts)]
+            elif isinstance(answer, Limited | Doubtful):
+                self._obstacle = answer
+            if not isinstance(answer, str):
+                return answer
+            self._claims[job.id].append(answer)
+        return None
+
+    def _claim(self, job: JobRow, part: int, folder: JobFolder, submission: SubmissionRow) -> str | Refusal:
         if job.cancel_requested:
-            return folder.claim(NO_COPY)
-        if job.id in self._doubted and not isinstance(obstacle, Doubtful):
-            try:
-                if copy := self._find(job.id):
-                    return folder.claim(copy)
-            except SlurmUnavailableError as error:
-                return Doubtful(str(error).rstrip("."))
-        if obstacle:
-            return obstacle
-        conditions = slurm_dependency(self._parents[job.id], self._slurm_ids)
-        if isinstance(conditions, Doomed) and (earlier := folder.claim(NO_COPY)) != NO_COPY:
-            return earlier
+            return folder.claim(NO_COPY, part)
+        name = part_name(job.id, part)
+        try:
+            if (
+                job.id in self._doubted
+                and not isinstance(self._obstacle, Doubtful)
+                and (copy := self._handover.find(name))
+            ):
+                return folder.claim(copy, part)
+            conditions = self._obstacle or self._conditions(job, submission)
+        except SlurmUnavailableError as error:
+            return Doubtful(str(error).rstrip("."))
         if not isinstance(conditions, list):
             return conditions
-        answer = self._submit_after(conditions, job, folder, submission)
-        if isinstance(answer, Accepted):
-            return folder.claim(";".join(filter(None, (answer.slurm_id, answer.cluster))))
-        if isinstance(answer, Rejected) and (earlier := folder.claim(NO_COPY)) != NO_COPY:
-            return earlier
-        return answer
-
-    def _submit_after(self, conditions: list[str], job: JobRow, folder: JobFolder, submission: SubmissionRow) -> Answer:
-        options = [f"--dependency={','.join(conditions)}"] if conditions else []
-        if options and self._kill_on_invalid_dependency:
-            answer = self._submit(job, folder, submission, [*options, "--kill-on-invalid-dep=yes"])
-            if not isinstance(answer, Rejected):
-                return answer
-            # Some sites forbid the option. A refresh then cancels what can never start.
-            self._kill_on_invalid_dependency = False
-        return self._submit(job, folder, submission, options)
-
-    def _submit(self, job: JobRow, folder: JobFolder, submission: SubmissionRow, options: list[str]) -> Answer:
-        options = [*submission.sbatch_options, *options]
+        options = [*submission.sbatch_options, *_array_options(job, part, submission)]
         own_account = "\n#SBATCH --account=" in submission.script
-        answer = submit_held(self.context.tools, folder.script, options, own_account=own_account)
-        if isinstance(answer, Limited):
-            return answer
-        if isinstance(answer, Accepted):
-            return self._check_id(job, answer)
-        # A wrapper can fail, and sbatch can time out, after the controller has taken the job.
-        with suppress(SlurmUnavailableError):
-            for pause in (0, _SECOND_LOOK_AFTER) if isinstance(answer, Doubtful) else (0,):
-                time.sleep(pause)
-                if copy := self._find(job.id, again=True):
-                    return Accepted(copy)
+        answer = self._handover.submit(Parcel(name, folder.script, options, conditions, own_account))
         if isinstance(answer, Doubtful):
             self._doubted.add(job.id)
-        return answer
-
-    def _check_id(self, job: JobRow, answer: Accepted) -> Answer:
-        """A number in a wrapper's banner may pass for an id. One look shows whether this wrapper's ids hold."""
-        if self._ids_checked and answer.cluster in (None, job.cluster):
-            return Accepted(answer.slurm_id)
-        try:
-            copy = self._find(job.id, again=True)
-        except SlurmUnavailableError as error:
-            if answer.clean:
-                self._ids_checked = True
-                return answer
-            self._doubted.add(job.id)
-            return Doubtful(str(error).rstrip("."))
-        if copy:
-            self._ids_checked = copy == answer.slurm_id
-            return Accepted(copy)
-        if answer.cluster not in (None, job.cluster):
+        if not isinstance(answer, Accepted):
             return answer
-        self._doubted.add(job.id)
-        return Doubtful(f"sbatch printed the id {answer.slurm_id}, but Slurm lists no such job")
+        self._just_submitted.add(answer.slurm_id)
+        return folder.claim(";".join(filter(None, (answer.slurm_id, answer.cluster))), part)
 
-    def _find(self, name: str, *, again: bool = False) -> str | None:
-        """The oldest live copy; failing that, one that somebody cancelled, since a cancel is never undone."""
-        if self._listing is None or again:
-            self._listing = self.context.slurm().jobs()
-        copies = [row for row in self._listing if row.name == name]
-        return min(copies, key=lambda row: (has_ended(row.state), int(row.slurm_id))).slurm_id if copies else None
+    def _conditions(self, job: JobRow, submission: SubmissionRow) -> list[str] | Doomed | ParentNotReady:
+        conditions = slurm_dependency(self._parents[job.id], self._ids_in_slurm)
+        if isinstance(conditions, list) and submission.spec["max_parallel"]:
+            # One array at a time, so that the limit holds across them.
+            previous = [_slurm_id(claim) for claim in self._claims[job.id][-1:]]
+            conditions += [f"afterany:{each}" for each in previous if self._is_listed(job, each)]
+        return conditions
+
+    def _ids_in_slurm(self, job: JobRow) -> list[str]:
+        slurm_ids = [_slurm_id(claim) for claim in self._claims.get(job.id) or job.claims]
+        return (
+            slurm_ids if len(slurm_ids) == job.parts and all(self._is_listed(job, each) for each in slurm_ids) else []
+        )
+
+    def _is_listed(self, job: JobRow, slurm_id: str) -> bool:
+        return slurm_id in self._just_submitted or any(
+            row.slurm_id == slurm_id and job_of_part(row.name) == job.id for row in self._handover.listing()
+        )
 
     def _commit(self, jobs: list[JobRow]) -> list[JobRow]:
-        """Returns the jobs that Slurm has."""
-        with self.context.database.transaction() as session:
+        """Returns the jobs of which Slurm has something."""
+        with self._context.database.transaction() as session:
             rows = [job for job in queries.jobs_by_id(session, [job.id for job in jobs]) if job.state == State.CREATED]
             for job in rows:
-                claim, refusal = self._claims.get(job.id), self._refusals.get(job.id)
-                job.in_doubt = job.id in self._doubted and claim is None
-                if job.id in self._doubted:
-                    job.watch_until = time.time() + WATCH_FOR_SPARES
-                if isinstance(refusal, Rejected):
-                    history.end_unrun(session, job, State.FAILED, Reason.REJECTED, _rejection(refusal))
-                elif isinstance(refusal, Doomed):
-                    history.end_unrun(session, job, State.CANCELLED, Reason.DEPENDENCY_FAILED, refusal.message)
-                elif refusal:
-                    reason, message = _hindrance(refusal)
-                    if job.reason != reason:
-                        history.note(session, job, reason, message)
-                    history.set_state(job, State.CREATED, reason, message)
-                elif claim == NO_COPY and job.cancel_requested:
-                    history.end_unrun(session, job, State.CANCELLED, Reason.BY_USER, "Cancelled by you.")
-                elif claim == NO_COPY:
-                    history.end_unrun(session, job, State.FAILED, Reason.REJECTED, "Slurm rejected it, or its run.")
-                elif claim:
-                    if job.slurm_job_id is None:
-                        history.note(session, job, "submitted", f"As Slurm job {claim}.")
-                    job.slurm_job_id, _, routed_to = claim.partition(";")
-                    job.routed_to = routed_to or None
-                    history.set_state(job, State.CREATED, Reason.UNCONFIRMED, f"Not yet released. {_NEXT_STEP}")
-        save_outcomes(self.context.database, [job.id for job in rows if job.state != State.CREATED])
+                self._commit_one(session, job, self._claims[job.id], self._refusals.get(job.id))
+        save_outcomes(self._context.database, [job.id for job in rows if job.state != State.CREATED])
         return [job for job in rows if job.state == State.CREATED and job.slurm_job_id]
+
+    def _commit_one(self, session: Session, job: JobRow, claims: list[str], refusal: Refusal | None) -> None:
+        job.in_doubt = job.id in self._doubted and len(claims) < job.parts
+        if job.id in self._doubted:
+            job.watch_until = time.time() + WATCH_FOR_SPARES
+        job.claims = [_slurm_id(claim) for claim in claims]
+        if job.slurm_ids and job.slurm_job_id is None:
+            job.slurm_job_id, job.routed_to = job.claims[0], claims[0].partition(";")[2] or None
+            history.note(session, job, "submitted", f"As Slurm job {claims[0]}.")
+        if isinstance(refusal, Limited | Doubtful | ParentNotReady):
+            reason, message = _hindrance(refusal)
+            if job.reason != reason:
+                history.note(session, job, reason, message)
+            history.set_state(job, State.CREATED, reason, message)
+        elif job.slurm_ids:
+            job.doomed = refusal.message if isinstance(refusal, Doomed) else job.doomed
+            history.set_state(job, State.CREATED, Reason.UNCONFIRMED, f"Not yet released. {_NEXT_STEP}")
+        elif isinstance(refusal, Doomed):
+            history.end_unrun(session, job, State.CANCELLED, Reason.DEPENDENCY_FAILED, refusal.message)
+        elif job.cancel_requested:
+            history.end_unrun(session, job, State.CANCELLED, Reason.BY_USER, "Cancelled by you.")
+        else:
+            message = _rejection(refusal) if refusal else "Slurm rejected it, or its run."
+            history.end_unrun(session, job, State.FAILED, Reason.REJECTED, message)
 
     def _release(self, jobs: list[JobRow]) -> None:
         released: list[str] = []
@@ -199,23 +169,23 @@ class Dispatch:
             with suppress(SlurmUnavailableError):
                 self._release_on(routed_to, [job for job in group if not (job.hold_requested or job.cancel_requested)])
                 released += [job.id for job in group]
-        with self.context.database.transaction() as session:
+        with self._context.database.transaction() as session:
             for job in queries.jobs_by_id(session, released):
-                if job.state == State.CREATED:
+                job.released = len(job.claims)
+                if job.state == State.CREATED and job.released == job.parts:
                     history.set_state(job, State.QUEUED, Reason.HELD if job.hold_requested else None, None)
                     job.slurm_state = "PENDING"
 
     def _release_on(self, routed_to: str | None, jobs: list[JobRow]) -> None:
-        slurm = self.context.slurm(routed_to)
-        if not jobs:
-            return
-        if self.fresh:
+        slurm = self._context.slurm(routed_to)
+        due = {claim: job for job in jobs for claim in job.claims[job.released :] if claim != NO_COPY}
+        if due.keys() <= self._just_submitted:
             with suppress(SlurmRefusedError):
-                slurm.release([str(job.slurm_job_id) for job in jobs])
+                slurm.release(list(due))
                 return
         # By now an id may belong to another job, or the job may be running already.
-        ours = {(job.slurm_job_id, job.id) for job in jobs}
-        held = [row.slurm_id for row in slurm.jobs() if row.held_by_user and (row.slurm_id, row.name) in ours]
+        rows = (row for row in slurm.jobs() if row.held_by_user and row.slurm_id in due)
+        held = sorted({row.slurm_id for row in rows if due[row.slurm_id].owns(row.slurm_id, row.name)})
         with suppress(SlurmRefusedError):
             slurm.release(held)
             return
@@ -225,19 +195,36 @@ class Dispatch:
                 slurm.release([slurm_id])
 
     def _reject_whole(self, jobs: list[JobRow], culprit: JobRow, rejection: Rejected) -> None:
-        held = {job.id: JobFolder(Path(job.folder)).claim(NO_COPY) for job in jobs if Path(job.folder).is_dir()}
-        with self.context.database.transaction() as session:
-            if run := session.get(RunRow, self.run_id):
+        folders = {job.id: JobFolder(Path(job.folder)) for job in jobs if Path(job.folder).is_dir()}
+        held = {job_id for job_id, folder in folders.items() if folder.claim(NO_COPY) != NO_COPY}
+        with self._context.database.transaction() as session:
+            if run := session.get(RunRow, self._run_id):
                 run.key = None  # Nothing ran, so the key is free for the mended file.
             for job in queries.jobs_by_id(session, [job.id for job in jobs]):
-                if job.id in self._doubted or held.get(job.id, NO_COPY) != NO_COPY:
+                if job.id in self._doubted or job.id in held:
                     job.watch_until = time.time() + WATCH_FOR_SPARES
                 own = job.id == culprit.id
                 message = _rejection(rejection) if own else f'Not run, because Slurm rejected "{culprit.name}".'
                 history.end_unrun(session, job, State.FAILED, Reason.REJECTED, message)
-        for job in jobs:
-            JobFolder(Path(job.folder)).mark("cancelled")
-        save_outcomes(self.context.database, [job.id for job in jobs])
+        for folder in folders.values():
+            folder.mark("cancelled")
+        save_outcomes(self._context.database, [job.id for job in jobs])
+
+
+def _slurm_id(claim: str) -> str:
+    return claim.partition(";")[0]
+
+
+def _array_options(job: JobRow, part: int, submission: SubmissionRow) -> list[str]:
+    if not job.arrays:
+        return []
+    array, most = job.arrays[part], submission.spec["max_parallel"]
+    return [
+        f"--job-name={part_name(job.id, part)}",
+        f"--array={array['tasks']}" + (f"%{most}" if most else ""),
+        f"--output=slurm-logs/{part}.%a.log",
+        f"--export=ALL,GATEWAY_ARRAY={part},GATEWAY_FIRST_TASK={array['first']}",
+    ]
 
 
 def _rejection(rejection: Rejected) -> str:

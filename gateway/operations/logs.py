@@ -17,6 +17,7 @@ class Selection:
     attempt: int | None = None
     """None for the latest, and when following, for those that come after it."""
     worker: int | None = None
+    task: int | None = None
     stderr_only: bool = False
     tail: int | None = None
     labels: bool = True
@@ -30,6 +31,9 @@ class LogReader:
     folder: Path
     selection: Selection
     labelled: bool = False
+    """Whether lines start with their worker."""
+    name: str = ""
+    """Of the job or task, where lines of several are mixed."""
     _offsets: dict[Path, int] = field(default_factory=dict)
     _first_attempt: int | None = None
     _open_line: Path | None = None
@@ -44,6 +48,9 @@ class LogReader:
                 self._skip_to_tail(streams, self.selection.tail)
             for file in streams:
                 yield from ((file, chunk) for chunk in self._read_on(file, final))
+                if final and self.name and self._open_line:
+                    self._open_line = None
+                    yield file, b"\n"
 
     def _files(self) -> list[LogFile]:
         wanted, files = self.selection, log_files(self.folder)
@@ -68,7 +75,7 @@ class LogReader:
             size = os.fstat(stream.fileno()).st_size
             offset = stream.seek(min(self._offsets.get(file.path, 0), size))
             while offset < size and (chunk := stream.read(min(_BLOCK, size - offset))):
-                if self.labelled and not final and offset + len(chunk) == size and len(chunk) < _BLOCK:
+                if (self.labelled or self.name) and not final and offset + len(chunk) == size and len(chunk) < _BLOCK:
                     chunk = chunk[: max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1]
                     size = offset + len(chunk)
                 offset = self._offsets[file.path] = offset + len(chunk)
@@ -76,7 +83,8 @@ class LogReader:
                     yield self._present(file, chunk)
 
     def _present(self, file: LogFile, chunk: bytes) -> bytes:
-        label = f"[{file.worker}] ".encode() if self.labelled else b""
+        words = f"{self.name} {file.worker if self.labelled else ''}".strip()
+        label = f"[{words}] ".encode() if words else b""
         opening = b"" if self._open_line == file.path else (b"\n" if self._open_line and label else b"") + label
         self._open_line = None if chunk.endswith(b"\n") else file.path
         return opening + chunk[:-1].replace(b"\n", b"\n" + label) + chunk[-1:]

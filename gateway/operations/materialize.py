@@ -13,6 +13,8 @@ def materialize(context: Context, run: RunRow, job: JobRow, submission: Submissi
     if not folder.manifest.exists():
         from gateway.plan.script import runtime
 
+        if submission.matrix:
+            folder.write_matrix(value for values in submission.matrix.values() for value in values)
         manifest = manifest_of(context.config.home, run, job, submission)
         folder.create(manifest, submission.script, runtime(), submission.image_path)
     return folder

@@ -1,7 +1,7 @@
 """Dependencies are resolved from the record, since Slurm ignores or refuses one on a job that it has forgotten."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from sqlmodel import Session
@@ -47,17 +47,21 @@ def doom(parents: Parents, newer_states: Mapping[str, State]) -> Doomed | None:
     return None
 
 
-def slurm_dependency(parents: Parents, in_slurm: Mapping[str, Sequence[str]]) -> list[str] | Doomed | ParentNotReady:
-    """The conditions for `--dependency`. `in_slurm` has the Slurm ids of parents that the rows do not show yet."""
+def slurm_dependency(
+    parents: Parents, in_slurm: Callable[[JobRow], Sequence[str]]
+) -> list[str] | Doomed | ParentNotReady:
+    """The conditions for `--dependency`. `in_slurm` gives the ids of a parent that the controller has, whole."""
     if doomed := doom(parents, {}):
         return doomed
     conditions = []
     for parent, when in parents:
         if State(parent.state).ended:
             continue
-        listed = parent.state != State.CREATED and parent.missing_since is None
-        slurm_ids = in_slurm.get(parent.id) or (parent.slurm_ids if listed else ())
+        slurm_ids = in_slurm(parent)
         if not slurm_ids:
-            return ParentNotReady(f"It depends on {parent.id}, which Slurm does not have.")
+            return ParentNotReady(f"It depends on {parent.id}, which Slurm does not have whole.")
+        if when == "unsuccessful" and len(slurm_ids) > 1:
+            # Slurm cannot say "all have ended, and any has failed".
+            return ParentNotReady(f"It waits for the end of {parent.id}, a sweep of several arrays.")
         conditions += [f"{SLURM_CONDITIONS[when]}:{slurm_id}" for slurm_id in slurm_ids]
     return conditions

@@ -14,7 +14,7 @@ from gateway.operations.context import Context
 from gateway.operations.refresh import Ask, refresh
 from gateway.store import queries
 from gateway.store.folders import JobFolder
-from gateway.store.tables import JobRow
+from gateway.store.tables import DependencyRow, JobRow
 
 
 def prunable(context: Context, older_than: float) -> list[JobRow]:
@@ -31,10 +31,13 @@ def prunable(context: Context, older_than: float) -> list[JobRow]:
 def _old_jobs(context: Context, older_than: float) -> list[JobRow]:
     with context.database.transaction() as session:
         active_runs = select(JobRow.run_id).where(col(JobRow.state).in_(ACTIVE))
+        needed = select(DependencyRow.parent_id).where(DependencyRow.job_id == JobRow.id, col(JobRow.state).in_(ACTIVE))
+        needed = needed.correlate(None)
         return queries.jobs_where(
             session,
             func.coalesce(JobRow.ended_at, JobRow.state_changed_at) <= time.time() - older_than,
             col(JobRow.run_id).not_in(active_runs),
+            col(JobRow.id).not_in(needed),
             col(JobRow.watch_until).is_(None),
         )
 

@@ -20,7 +20,8 @@ class SlurmPulls:
     """That of the job that needs the image."""
 
     def start(self, pull: Pull) -> str:
-        from gateway.operations.submit import Options, submit
+        from gateway.operations.rows import Options
+        from gateway.operations.submit import submit
 
         config = self.context.config
         settings = config.site.pulls

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from enum import Enum, auto
 
 from gateway.errors import GatewayError, SlurmUnavailableError, StorageError
-from gateway.ids import JOB_ID
+from gateway.ids import JOB_ID, part_name
 from gateway.lifecycle.states import State, has_ended
 from gateway.operations.context import Context
 from gateway.operations.dispatch import catch_up
@@ -137,10 +137,11 @@ def _come_back_to_life(context: Context, survey: Survey, seen: Collection[str]) 
 def _cancel_unwanted(context: Context, routed_to: str | None, survey: Survey, jobs: Sequence[JobRow]) -> None:
     """Spare copies, and jobs whose cancel has not reached Slurm yet."""
     unwanted = {
-        row.slurm_id
+        slurm_id
         for job in jobs
         for row in survey.listing.get(job.id, ())
-        if not has_ended(row.state) and _is_unwanted(job, row)
+        if not has_ended(row.state)
+        for slurm_id in _unwanted_in(job, row)
     }
     try:
         context.slurm(routed_to).cancel(sorted(unwanted))
@@ -150,7 +151,14 @@ def _cancel_unwanted(context: Context, routed_to: str | None, survey: Survey, jo
         survey.note_cancelled(unwanted)
 
 
-def _is_unwanted(job: JobRow, row: QueueRow) -> bool:
-    if job.slurm_job_id is None:
-        return State(job.state).ended  # Otherwise the copy may yet be adopted.
-    return row.slurm_id != job.slurm_job_id or job.cancel_requested or job.doomed is not None
+def _unwanted_in(job: JobRow, row: QueueRow) -> list[str]:
+    if not job.owns(row.slurm_id, row.name):
+        # A copy of a part that has no claim may yet be adopted.
+        claimed = row.name in (part_name(job.id, number) for number in range(len(job.claims)))
+        return [row.slurm_id] if claimed or State(job.state).ended else []
+    if job.cancel_requested or job.doomed:
+        return [row.slurm_id]
+    if not job.cancelled_tasks:
+        return []
+    first, cancelled = job.arrays[job.claims.index(row.slurm_id)]["first"], set(job.cancelled_tasks)
+    return [f"{row.slurm_id}_{index}" for index in row.tasks or () if first + index in cancelled]

@@ -10,6 +10,7 @@ from gateway.errors import InputError
 from gateway.lifecycle.states import ACTIVE
 from gateway.locks import Lock
 from gateway.operations.context import Context
+from gateway.operations.refresh import refresh
 from gateway.spec.request import RunRequest
 from gateway.store import queries
 from gateway.store.tables import JobRow, RunRow
@@ -56,6 +57,13 @@ def run_cut_short(context: Context, request: RunRequest) -> str | None:
             lock.release()
             return run_id
     return None
+
+
+def active_run(context: Context, name: str) -> str | None:
+    refresh(context, held_back=True)
+    with context.database.transaction() as session:
+        active = select(RunRow.id).where(RunRow.id == JobRow.run_id, col(JobRow.state).in_(ACTIVE))
+        return session.exec(active.where(RunRow.name == name, RunRow.cluster == context.cluster)).first()
 
 
 def _digest(value: object) -> str:

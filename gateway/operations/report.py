@@ -6,13 +6,18 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from gateway.jobs import Attempt, Cost, Event, Job, JobDetail, Usage
+from gateway.jobs import Attempt, Cost, Event, Job, JobDetail, Task, Usage
+from gateway.lifecycle.evidence import Outcome
 from gateway.lifecycle.states import Reason, State
 from gateway.operations.context import Context
 from gateway.operations.logs import last_lines
+from gateway.operations.parents import parents_of
+from gateway.operations.sweeps import task_indexes
+from gateway.plan.sweep import values_of
 from gateway.store import queries
 from gateway.store.folders import JobFolder, log_files
 from gateway.store.tables import AttemptRow, EventRow, JobRow, SubmissionRow
+from gateway.store.tasks import load_tasks
 
 _TAIL_LINES = 15
 _COPIED = (
@@ -32,10 +37,33 @@ def details(context: Context, job_ids: Sequence[str], trouble: str | None) -> li
         submissions = queries.submissions_of(session, job_ids)
         attempts = queries.rows_of(session, AttemptRow, job_ids)
         events = queries.rows_of(session, EventRow, job_ids)
+        parents = parents_of(session, job_ids)
+    # A retry stands in for the parent of the same name.
+    shown = {(job.run_id, job.name): job.id for job in jobs}
+    parent_ids = {job.id: [shown.get((each.run_id, each.name), each.id) for each, _ in parents[job.id]] for job in jobs}
     return [
-        _detail(_summary(context, job, trouble), job, submissions[job.id], attempts[job.id], events[job.id])
+        _detail(
+            _summary(context, job, trouble) | {"parents": list(dict.fromkeys(parent_ids[job.id]))},
+            job,
+            submissions[job.id],
+            attempts[job.id],
+            events[job.id],
+        )
         for job in jobs
     ]
+
+
+def tasks_of(context: Context, job_id: str) -> list[Task]:
+    with context.database.transaction() as session:
+        job, matrix = session.get_one(JobRow, job_id), session.get_one(SubmissionRow, job_id).matrix
+        known = load_tasks(session, job_id)
+    unrun = Outcome(1, State(job.state) if job.slurm_job_id is None else State.QUEUED)
+    tasks = []
+    for index in task_indexes(job):
+        attempts = [_attempt(outcome) for outcome in (known[index].attempts if index in known else [unrun])]
+        last = {name: value for name, value in vars(attempts[-1]).items() if name not in ("number", "worker")}
+        tasks.append(Task(index=index, values=values_of(matrix, index), attempts=attempts, **last))
+    return tasks
 
 
 def _summary(context: Context, job: JobRow, trouble: str | None) -> dict[str, Any]:
@@ -47,7 +75,7 @@ def _summary(context: Context, job: JobRow, trouble: str | None) -> dict[str, An
         "state": state,
         "reason": _reason(job.reason),
         "stale": unsure or (trouble is not None and (not state.ended or state is State.LOST)),
-        "tasks": None,
+        "tasks": job.tasks,
     }
 
 
@@ -57,7 +85,7 @@ def _detail(
     return JobDetail(
         **summary,
         spec=submission.spec,
-        attempts=[_attempt(row) for row in attempts],
+        attempts=[] if job.arrays else [_attempt(row) for row in attempts],
         events=[
             Event(time=datetime.fromtimestamp(row.time, UTC), kind=row.kind, attempt=row.attempt, message=row.message)
             for row in events
@@ -70,7 +98,7 @@ def _detail(
     )
 
 
-def _attempt(row: AttemptRow) -> Attempt:
+def _attempt(row: AttemptRow | Outcome) -> Attempt:
     return Attempt(
         number=row.number,
         state=State(row.state),
@@ -78,7 +106,7 @@ def _attempt(row: AttemptRow) -> Attempt:
         message=row.message,
         exit_code=row.exit_code,
         worker=row.worker,
-        nodes=row.nodes,
+        nodes=list(row.nodes),
         started_at=moment(row.started_at),
         ended_at=moment(row.ended_at),
     )

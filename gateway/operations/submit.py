@@ -3,50 +3,35 @@
 import logging
 import shutil
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from functools import cache
 
 from sqlmodel import Session
 
 from gateway.errors import InputError, SlurmUnavailableError, StorageError
 from gateway.files import plain_storage_errors
-from gateway.ids import new_id, suffix_of
-from gateway.images.cache import Image
-from gateway.lifecycle.states import Reason, State
+from gateway.ids import new_id
+from gateway.lifecycle.states import ACTIVE, Reason, State
 from gateway.operations import repeats
 from gateway.operations.context import Context
 from gateway.operations.control import cancel
 from gateway.operations.dispatch import Dispatch, catch_up
-from gateway.operations.images import images_for, keeping_images
+from gateway.operations.images import keeping_images
 from gateway.operations.materialize import materialize
 from gateway.operations.refresh import Ask, refresh
+from gateway.operations.rows import Options, Recorded, make_rows
 from gateway.plan.fit import ClusterView
 from gateway.plan.plan import Plan
 from gateway.plan.planner import plan_run
 from gateway.plan.resources import describe_request
-from gateway.plan.script import render_script
-from gateway.programs import user_name
 from gateway.slurm.rows import Node
 from gateway.slurm.sbatch import Doubtful
 from gateway.spec.request import RunRequest
 from gateway.store import history, queries
-from gateway.store.tables import JobRow, RunRow, SubmissionRow
+from gateway.store.tables import JobRow, RunRow
 
 log = logging.getLogger("gateway")
-
-Recorded = list[tuple[JobRow, SubmissionRow]]
-
-
-@dataclass(frozen=True)
-class Options:
-    key: str | None = None
-    parents: Mapping[int, Sequence[str]] = field(default_factory=dict)
-    """By position in the run: ids of earlier jobs that must succeed first, besides those that the job names."""
-    pinned: Mapping[str, Image] = field(default_factory=dict)
-    """Images to use as they are, by name, whatever their tag means by now."""
-    pull: bool = False
-    """Ask the registries again what each tag means."""
 
 
 def plan_on_cluster(context: Context, request: RunRequest) -> list[Plan]:
@@ -58,9 +43,17 @@ def plan_on_cluster(context: Context, request: RunRequest) -> list[Plan]:
             return slurm.nodes()
         return ()
 
-    cluster = ClusterView(for_real=True)
+    @cache
+    def find_jobs(reference: str) -> list[str]:
+        job_ids = context.resolve([reference])
+        for job in context.load(job_ids):
+            if job.state in ACTIVE and job.cluster != context.cluster:
+                raise InputError(f'{job.id} is active on another cluster, "{job.cluster}". Wait for it first.')
+        return job_ids
+
+    cluster = ClusterView(find_jobs=find_jobs, for_real=True)
     with suppress(SlurmUnavailableError):
-        cluster = ClusterView(slurm.partitions(), nodes, for_real=True)
+        cluster.partitions, cluster.ask_for_nodes = slurm.partitions(), nodes
     return plan_run(request, context.config, cluster)
 
 
@@ -74,9 +67,14 @@ def submit(context: Context, request: RunRequest, options: Options) -> list[str]
         else:
             turn.enter_context(repeats.turn_for(context, "key", options.key))
             earlier = repeats.run_with_key(context, options.key, request)
+        if options.no_overlap and not earlier:
+            turn.enter_context(repeats.turn_for(context, "name", request.name))
+            if active := repeats.active_run(context, request.name):
+                log.info('Nothing was submitted: "%s" is still active as %s.', request.name, active)
+                return []
         turn.enter_context(keeping_images(context))
         jobs = _resume(context, earlier) if earlier else _submit_anew(context, request, options)
-    _raise_if_rejected(context, jobs)
+    raise_if_rejected(context, jobs)
     return [job.id for job in jobs]
 
 
@@ -85,7 +83,7 @@ def _resume(context: Context, run_id: str) -> list[JobRow]:
     with context.database.lock(run_id, patience=3600):
         _note_answer(context, run_id, Dispatch(context, run_id).complete())
     with context.database.transaction() as session:
-        return queries.jobs_where(session, JobRow.run_id == run_id)
+        return queries.without_replaced(queries.jobs_where(session, JobRow.run_id == run_id))
 
 
 def _note_answer(context: Context, run_id: str, obstacle: object) -> None:
@@ -98,13 +96,28 @@ def _submit_anew(context: Context, request: RunRequest, options: Options) -> lis
     plans = plan_on_cluster(context, request)
     run = RunRow(
         id=new_id("run"),
-        name=plans[0].spec.name,
+        name=request.name,
         cluster=context.cluster,
         key=options.key,
         fingerprint=repeats.fingerprint(request),
         created_at=time.time(),
     )
-    recorded = _rows(context, run, plans, options)
+    return add_to_run(context, run, plans, options)
+
+
+def add_to_run(
+    context: Context,
+    run: RunRow,
+    plans: Sequence[Plan],
+    options: Options,
+    prepare: Callable[[Recorded], None] | None = None,
+) -> list[JobRow]:
+    """Records the jobs and hands them to Slurm. `prepare` may fill their folders first."""
+    if earlier := [job_id for plan in plans for job_ids in plan.earlier.values() for job_id in job_ids]:
+        refresh(context, earlier)
+    recorded = make_rows(context, run, plans, options)
+    if prepare:
+        prepare(recorded)
     job_ids = [job.id for job, _ in recorded]
     try:
         with context.database.lock(run.id):
@@ -125,55 +138,13 @@ def _submit_anew(context: Context, request: RunRequest, options: Options) -> lis
     for job, plan in zip(jobs[:10], plans, strict=False):
         if job.slurm_job_id and job.state != State.CREATED:
             log.info("Submitted %s as Slurm job %s: %s", job.id, job.slurm_job_id, describe_request(plan))
+    if len(jobs) > 1:
+        log.info("These %d jobs are the run %s.", len(jobs), run.id)
     return jobs
 
 
-def _rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Options) -> Recorded:
-    config = context.config
-    images = images_for(context, plans, options.pinned, pull=options.pull)
-    run.created_at = time.time()
-    recorded = []
-    for position, plan in enumerate(plans):
-        spec, job_id = plan.spec, new_id(plan.spec.name)
-        folder, image = config.jobs_dir / job_id, images[plan.image] if plan.image else None
-        log_dir = plan.log_dir(folder)
-        parents = [*options.parents.get(position, ()), *([image.pull_job] if image and image.pull_job else [])]
-        job = JobRow(
-            id=job_id,
-            suffix=suffix_of(job_id),
-            run_id=run.id,
-            position=position,
-            name=spec.name,
-            user=user_name(),
-            cluster=run.cluster,
-            project=spec.project,
-            queue=plan.queue,
-            partition=plan.partition,
-            image=str(spec.image),
-            image_digest=image.digest if image else None,
-            folder=str(folder),
-            log_dir=str(log_dir) if log_dir else None,
-            created_at=run.created_at,
-            state_changed_at=run.created_at,
-            reason=Reason.UNCONFIRMED,
-            message="Being handed to Slurm.",
-        )
-        submission = SubmissionRow(
-            job_id=job_id,
-            spec=spec.model_dump(mode="json"),
-            requested=plan.requested,
-            base=str(plan.base),
-            script=render_script(plan, folder, config.templates_dir),
-            image_path=str(image.path) if image else None,
-            parents=[[parent, "succeeded"] for parent in parents],
-            sbatch_options=list(plan.cluster_options),
-        )
-        recorded.append((job, submission))
-    return recorded
-
-
 def _insert(session: Session, run: RunRow, recorded: Recorded) -> None:
-    session.add(run)
+    session.merge(run)
     for job, submission in recorded:
         session.add_all((job, submission, *submission.dependencies()))
         history.note(session, job, "created")
@@ -193,7 +164,7 @@ def _write_folders(context: Context, run: RunRow, recorded: Recorded) -> None:
         raise
 
 
-def _raise_if_rejected(context: Context, jobs: Sequence[JobRow]) -> None:
+def raise_if_rejected(context: Context, jobs: Sequence[JobRow]) -> None:
     rejected = [job for job in jobs if job.reason == Reason.REJECTED]
     if not rejected:
         return

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from gateway.errors import SlurmUnavailableError
+from gateway.ids import job_of_part
 from gateway.lifecycle.evidence import Missing
 from gateway.lifecycle.states import has_ended
 from gateway.slurm.backend import Slurm
@@ -18,7 +19,7 @@ class Survey:
     """Empty, it stands for not having asked."""
 
     listing: dict[str, list[QueueRow]] = field(default_factory=lambda: defaultdict(list))
-    """By name."""
+    """By job id."""
     unlisted: Missing = Missing.UNASKED
     trouble: str | None = None
     _accounts: dict[str, list[AccountingRow] | Missing] = field(default_factory=dict)
@@ -35,7 +36,7 @@ class Survey:
             return
         self.unlisted = Missing.ABSENT
         for row in rows:
-            self.listing[row.name].append(row)
+            self.listing[job_of_part(row.name)].append(row)
 
     def ask_accounting(self, slurm: Slurm, jobs: Sequence[JobRow]) -> None:
         """Only about jobs of which an attempt may have ended; those with no known end come first."""
@@ -43,14 +44,17 @@ class Survey:
         if not wanted:
             return
         try:
-            rows = slurm.accounting([str(job.slurm_job_id) for job in wanted])
+            rows = slurm.accounting([slurm_id for job in wanted for slurm_id in job.slurm_ids])
         except SlurmUnavailableError:
             self._accounts = {job.id: Missing.UNAVAILABLE for job in wanted}
             return
         grouped = defaultdict(list)
         for row in sorted(rows, key=lambda row: row.submit or 0):
-            grouped[row.slurm_id, row.name].append(row)
-        self._accounts = {job.id: grouped[str(job.slurm_job_id), job.id] or Missing.ABSENT for job in wanted}
+            grouped[job_of_part(row.name)].append(row)
+        self._accounts = {
+            job.id: [row for row in grouped[job.id] if job.owns(row.slurm_id, row.name)] or Missing.ABSENT
+            for job in wanted
+        }
 
     def note_cancelled(self, slurm_ids: Collection[str]) -> None:
         """A waiting job is gone as soon as scancel returns, so there is no need to ask again."""
@@ -59,12 +63,16 @@ class Survey:
                 if row.slurm_id in slurm_ids and row.state == "PENDING" and row.reason.startswith("Dependency"):
                     rows[position] = replace(row, state="CANCELLED", start=None, end=None)
 
+    def rows_of(self, job: JobRow) -> list[QueueRow]:
+        return [row for row in self.listing.get(job.id, ()) if job.owns(row.slurm_id, row.name)]
+
     def controller(self, job: JobRow) -> QueueRow | Missing:
-        return next((row for row in self.listing.get(job.id, ()) if row.slurm_id == job.slurm_job_id), self.unlisted)
+        return next(iter(self.rows_of(job)), self.unlisted)
 
     def accounting(self, job: JobRow) -> Sequence[AccountingRow] | Missing:
         return self._accounts.get(job.id, Missing.UNASKED)
 
     def _may_have_accounts(self, job: JobRow) -> bool:
-        row = self.controller(job)
-        return job.slurm_job_id is not None and (isinstance(row, Missing) or has_ended(row.state) or row.restarts > 0)
+        rows = self.rows_of(job)
+        some_left = sum(len(row.tasks or "1") for row in rows) < sum((job.tasks or {"": 1}).values())
+        return bool(job.slurm_ids) and (some_left or any(has_ended(row.state) or row.restarts for row in rows))

@@ -13,11 +13,13 @@ from gateway.lifecycle.states import Reason, State
 from gateway.operations.context import Context
 from gateway.operations.parents import Parents, doom, parents_of
 from gateway.operations.survey import Survey
+from gateway.operations.sweeps import SweepVerdict, judge_sweep
 from gateway.slurm.rows import QueueRow
 from gateway.store import history, queries
 from gateway.store.archive import save_outcomes
 from gateway.store.folders import JobFolder
 from gateway.store.tables import AttemptRow, JobRow
+from gateway.store.tasks import load_tasks, save_tasks
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class _Change:
     seen: JobRow
     verdict: Verdict | None
     survey: Survey
+    sweep: SweepVerdict | None
 
 
 def judge_all(context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | None, Survey]) -> None:
@@ -34,17 +37,24 @@ def judge_all(context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | N
     with context.database.transaction() as session:
         attempts = queries.rows_of(session, AttemptRow, (job.id for job in jobs))
         parents = parents_of(session, (job.id for job in jobs if not job.started_at))
+        tasks = {job.id: load_tasks(session, job.id) for job in jobs if job.arrays}
     changes: dict[str, _Change] = {}
     states: dict[str, State] = {}
     for job in sorted(jobs, key=lambda job: (job.created_at, job.position)):
         survey = (surveys.get(job.routed_to) if surveys and job.cluster == context.cluster else None) or Survey()
         known, doomed_before = history.known_verdict(job, attempts[job.id]), job.doomed
         job.doomed = job.doomed or _ruled_out(job, parents[job.id], states, survey)
-        verdict = _judge(job, known, survey)
+        sweep = judge_sweep(job, tasks[job.id], survey) if job.arrays and job.slurm_job_id else None
+        verdict = _judge(job, known, survey, sweep)
         if verdict:
             states[job.id] = State.CANCELLED if job.doomed else verdict.current.state
-        if verdict not in (None, known) or job.doomed != doomed_before or _watch_is_over(job, survey):
-            changes[job.id] = _Change(job, verdict, survey)
+        if (
+            verdict not in (None, known)
+            or (sweep and sweep.changed)
+            or job.doomed != doomed_before
+            or _watch_is_over(job, survey)
+        ):
+            changes[job.id] = _Change(job, verdict, survey, sweep)
     if changes:
         _store(context, changes)
         save_outcomes(
@@ -62,21 +72,20 @@ def _ruled_out(job: JobRow, parents: Parents, states: Mapping[str, State], surve
     if isinstance(row, QueueRow) and row.state != "CANCELLED" and not row.reason.startswith(("Dependency", "JobHeld")):
         return None
     doomed = doom(parents, states)
-    return doomed.message if doomed and not JobFolder(Path(job.folder)).record() else None
+    folder = JobFolder(Path(job.folder))
+    return doomed.message if doomed and not (folder.record() or folder.started_tasks()) else None
 
 
-def _judge(job: JobRow, known: Verdict, survey: Survey) -> Verdict | None:
+def _judge(job: JobRow, known: Verdict, survey: Survey, sweep: SweepVerdict | None) -> Verdict | None:
     """None for a job that is not, or not yet, in Slurm's hands."""
     if job.slurm_job_id is None:
         return None
-    record = JobFolder(Path(job.folder)).record()
+    record = {} if sweep else JobFolder(Path(job.folder)).record()
     if job.state == State.CREATED and not record:
         return None
-    controller, accounting = survey.controller(job), survey.accounting(job)
-    evidence = Evidence(
-        time.time(), os.getuid(), controller, accounting, record, job.cancel_requested, bool(job.doomed)
-    )
-    verdict = judge(known, evidence)
+    seen = (survey.controller(job), survey.accounting(job), record)
+    evidence = Evidence(time.time(), os.getuid(), *seen, job.cancel_requested, bool(job.doomed))
+    verdict = sweep.whole if sweep else judge(known, evidence)
     if job.doomed and verdict.current.reason is Reason.DEPENDENCY_FAILED:
         verdict = replace(verdict, attempts=(*verdict.attempts[:-1], replace(verdict.current, message=job.doomed)))
     return replace(verdict, settled=False) if job.watch_until and not _watch_is_over(job, survey) else verdict
@@ -98,6 +107,9 @@ def _store(context: Context, changes: Mapping[str, _Change]) -> None:
                 job.watch_until, job.settled = None, job.confirmed and job.slurm_job_id is None
             if job.image_digest is None:  # A pull job may have found it out by now.
                 job.image_digest = origin_of((Path(job.folder) / "image").resolve())[0]
+            if change.sweep:
+                save_tasks(session, job.id, change.sweep.changed)
+                job.tasks, job.revision = change.sweep.counts, job.revision + 1
             if change.verdict:
                 history.apply_verdict(session, job, attempts[job.id], change.verdict)
             if isinstance(row := change.survey.controller(job), QueueRow):

@@ -1,6 +1,7 @@
 """Waits for jobs. It watches their own records closely, and asks Slurm less and less often."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -56,6 +57,14 @@ def watch(context: Context, job_ids: Sequence[str], timeout: float | None = None
         before, stamp = stamp, context.database.path.stat().st_mtime_ns
         if changed or stamp != before or since_poll >= interval:
             jobs = context.load(job_ids)
+
+
+def count_work(jobs: Sequence[JobRow]) -> dict[str, int]:
+    """Jobs and tasks, by state."""
+    counts: Counter[str] = Counter()
+    for job in jobs:
+        counts.update(job.tasks or [job.state])
+    return {state.value: counts[state] for state in State if counts[state]}
 
 
 def settle(context: Context, job_ids: Sequence[str]) -> None:

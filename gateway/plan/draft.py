@@ -22,6 +22,7 @@ class Draft:
     queue: Queue = field(default_factory=Queue)
     partition: Partition | None = None
     """None when Slurm was not asked."""
+    earlier: dict[str, list[str]] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 

@@ -18,6 +18,8 @@ class ClusterView:
 
     partitions: Sequence[Partition] = ()
     ask_for_nodes: Callable[[], Sequence[Node]] = tuple
+    find_jobs: Callable[[str], list[str]] | None = None
+    """The ids of the recorded jobs that a reference means."""
     for_real: bool = False
     """The job is about to be submitted, so what it refers to has to exist by now."""
 

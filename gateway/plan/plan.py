@@ -35,6 +35,9 @@ class Plan:
     """On each node."""
     mpi: str | None
     secret_files: dict[str, Path]
+    matrix: dict[str, list[str]]
+    earlier: dict[str, list[str]]
+    """The ids meant by each reference to a job outside the run."""
     gpu_flag: str | None
     scratch_root: str | None
     apptainer: str | None

@@ -10,9 +10,11 @@ from gateway.images.sources import SourceError
 from gateway.plan import filesystem, queues, resources
 from gateway.plan.draft import Draft
 from gateway.plan.fit import ClusterView, check_fit
+from gateway.plan.graph import parents_first
 from gateway.plan.launcher import check_launcher, processes_per_node
 from gateway.plan.plan import Plan
 from gateway.plan.recovery import recovery_settings
+from gateway.plan.sweep import plan_matrix
 from gateway.site.config import Config
 from gateway.spec.job import NO_IMAGE, JobSpec
 from gateway.spec.layers import Layer, merge
@@ -25,12 +27,13 @@ log = logging.getLogger("gateway")
 def plan_run(request: RunRequest, config: Config, cluster: ClusterView | None = None) -> list[Plan]:
     cluster = cluster or ClusterView()
     drafts = [_draft(job, config, cluster) for job in request.jobs]
+    drafts = parents_first(drafts, cluster, pipeline=request.pipeline)
     plans = [_plan(draft, config, cluster) for draft in drafts]
     if problems := [*request.problems, *(problem for draft in drafts for problem in draft.problems)]:
         raise InputError(*sorted(problems, key=lambda problem: (len(problem.place), problem.place)))
-    for plan in plans:
-        for warning in plan.warnings:
-            log.warning("%s: %s", plan.spec.name, warning)
+    # Jobs that share their defaults share their warnings.
+    for warning, name in {each: plan.spec.name for plan in reversed(plans) for each in plan.warnings}.items():
+        log.warning("%s: %s", name, warning)
     return plans
 
 
@@ -87,6 +90,8 @@ def _plan(draft: Draft, config: Config, cluster: ClusterView) -> Plan:
         processes=processes_per_node(spec),
         mpi=draft.queue.mpi,
         secret_files=_secret_files(draft, Secrets(config.home), cluster.for_real),
+        matrix=plan_matrix(draft),
+        earlier=draft.earlier,
         gpu_flag=gpu_flag if spec.resources.gpu else None,
         scratch_root=site.paths.scratch,
         apptainer=site.apptainer.path,

@@ -7,6 +7,7 @@ from typing import Any
 from gateway.plan.draft import Draft
 from gateway.plan.launcher import processes_per_node
 from gateway.plan.plan import Plan
+from gateway.plan.sweep import task_count
 from gateway.spec.job import Resources
 from gateway.units import MB_PER_GB, count_of, format_duration, format_size
 
@@ -83,6 +84,7 @@ def describe_request(plan: Plan) -> str:
     memory, seconds = total_memory(resources), time_limit(resources)
     parts = (
         plan.queue and f"queue {plan.queue}",
+        bool(plan.matrix) and count_of(task_count(plan.matrix), "task"),
         plan.spec.workers > 1 and f"{plan.spec.workers} workers",
         count_of(resources.cpu or plan.processes, "CPU"),
         memory and f"{format_size(memory)} memory",

@@ -11,6 +11,7 @@ from gateway.errors import InputError, Problem
 from gateway.plan import quoting
 from gateway.plan.plan import Plan
 from gateway.plan.resources import time_limit
+from gateway.plan.sweep import task_count
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the templates inside the package; a checkout keeps them beside it.
@@ -46,6 +47,11 @@ def render_script(plan: Plan, folder: Path, site_templates: Path) -> str:
     if re.search(r"[\x00-\x1f]", str(folder)):
         raise InputError(f"{str(folder)!r} holds a control character, which sbatch cannot take. Change GATEWAY_HOME.")
     directives = {"job-name": folder.name, **plan.directives, "chdir": folder}
+    if plan.matrix:
+        # sbatch's command line splits this where the cluster limits the size of an array.
+        directives["array"] = f"0-{task_count(plan.matrix) - 1}" + (
+            f"%{plan.spec.max_parallel}" if plan.spec.max_parallel else ""
+        )
     directives |= {"output": "slurm.log", "open-mode": "append", "export": "ALL"}
     try:
         template = _environment(site_templates).get_template("job.sh.j2")
@@ -67,6 +73,7 @@ def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
         "gpu_type": spec.resources.gpu and spec.resources.gpu_type,
         "servers": spec.launcher.parameter_servers,
         "secrets": [f"{variable}={path}" for variable, path in plan.secret_files.items()],
+        "axes": [f"{name}={len(values)}" for name, values in plan.matrix.items()],
         "prepare": _arguments(spec.prepare),
     }
     return {

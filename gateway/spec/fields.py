@@ -129,3 +129,4 @@ Seconds = Annotated[int, _parsed_with(lambda text: parse_duration(text, bare_sec
 TimeLimit = Annotated[Seconds, AfterValidator(_limit)]
 SiteSeconds = Annotated[int, _parsed_with(parse_duration)]
 SiteTimeLimit = Annotated[SiteSeconds, AfterValidator(_limit)]
+ContainerPath = Annotated[Line, matching(r"/+[^/].*", "is not an absolute path below /. Write it like /data.")]

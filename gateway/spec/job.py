@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter
 
 from gateway.spec.fields import (
+    ContainerPath,
     Count,
     Line,
     Megabytes,
@@ -21,6 +22,7 @@ from gateway.spec.fields import (
 )
 from gateway.spec.launcher import Launcher
 from gateway.spec.recovery import Checkpoint, Retries
+from gateway.spec.relations import Axis, Dependency, Input
 from gateway.spec.sbatch_options import SbatchOptions
 from gateway.units import parse_duration
 
@@ -87,7 +89,7 @@ SecretVariables = Annotated[
 ]
 Command = Annotated[str | list[str], PlainValidator(_command, json_schema_input_type=Text | list[Text])]
 Moment = Annotated[str, BeforeValidator(_moment)]
-ContainerPath = Annotated[Line, matching(r"/+[^/].*", "is not an absolute path below /. Write it like /data.")]
+Version = Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
 Mode = Literal["ro", "rw"]
 
 
@@ -139,9 +141,7 @@ class Logs(Model):
 class JobSettings(Model):
     """Everything about a job but its name: what defaults may set."""
 
-    version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)] = Field(
-        1, description="The version of the file format."
-    )
+    version: Version = Field(1, description="The version of the file format.")
     image: Line | None = Field(
         None, description="A Docker name, an Apptainer URI, a `.sif` or sandbox path, or `none` for the bare node."
     )
@@ -170,6 +170,12 @@ class JobSettings(Model):
     launcher: Launcher = Field(default_factory=Launcher, description="A launcher's name, or the full form.")
     retries: Retries = Field(default_factory=Retries, description="A number of retries, or the full form.")
     checkpoint: Checkpoint | None = Field(None, description="Continue past the time limit, in new attempts.")
+    depends_on: Annotated[list[Dependency], one_or_many(Dependency)] = Field(
+        default_factory=list, description="Names in the same file, ids of earlier jobs, or `{job, when}`."
+    )
+    inputs: list[Input] = Field(default_factory=list, description="Other jobs' outputs, read-only.")
+    matrix: dict[OwnVariable, Axis] | None = Field(None, description="Variables; a task runs for each combination.")
+    max_parallel: Positive | None = Field(None, description="The most tasks that run at once.")
     queue: Line | None = Field(None, description="A queue of the site; without a site file, a partition.")
     project: Line | None = Field(None, description="Groups jobs.")
     logs: Logs = Field(default_factory=Logs, description="What becomes of the job's output.")

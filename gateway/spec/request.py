@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,11 @@ from gateway.errors import InputError, Problem
 from gateway.spec.document import Document, read_document
 from gateway.spec.job import JobSpec
 from gateway.spec.layers import Layer, merge
+from gateway.spec.pipeline import PipelineHeader, PipelineSpec
+from gateway.spec.relations import MAX_JOBS
+from gateway.spec.validation import try_validate
 
-Source = JobSpec | Document | os.PathLike[str] | str | None
+Source = JobSpec | PipelineSpec | Document | os.PathLike[str] | str | None
 
 
 @dataclass(frozen=True)
@@ -31,15 +34,25 @@ class JobRequest:
 class RunRequest:
     jobs: list[JobRequest]
     problems: list[Problem] = field(default_factory=list)
+    pipeline: bool = False
+    pipeline_name: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.pipeline_name or str(self.jobs[0].data.get("name"))
 
     @property
     def all_problems(self) -> list[Problem]:
         return [*self.problems, *(each for job in self.jobs for layer in job.layers for each in layer.problems)]
 
 
+def flag_layer(overrides: Mapping[str, Any] | None) -> Layer:
+    return Layer.read(dict(overrides or {}), Document(None, "command line"))
+
+
 def read_request(source: Source, overrides: Mapping[str, Any] | None = None, base: Path | None = None) -> RunRequest:
     """`source` is a spec, a parsed document, a file, or None when the overrides stand alone."""
-    flags = Layer.read(dict(overrides or {}), Document(None, "command line"))
+    flags = flag_layer(overrides)
     if isinstance(source, os.PathLike | str):
         path = Path(source)
         # A pipe, as in <(...), has no folder of its own.
@@ -51,6 +64,12 @@ def read_request(source: Source, overrides: Mapping[str, Any] | None = None, bas
     if isinstance(source, JobSpec):
         own = Layer(source.given())
         return RunRequest([JobRequest((own, flags), own, base)])
+    if isinstance(source, PipelineSpec):
+        shared = {"defaults": source.defaults.given()} if source.defaults else {}
+        jobs = [job.given() for job in source.jobs]
+        source = Document({"name": source.name, "project": source.project, **shared, "jobs": jobs})
+    if isinstance(source.data, dict) and "jobs" in source.data:
+        return _read_pipeline(source, flags, base)
     if not isinstance(source.data, dict):
         cause = "is empty" if source.data is None else "is not a mapping"
         raise InputError(
@@ -58,6 +77,29 @@ def read_request(source: Source, overrides: Mapping[str, Any] | None = None, bas
         )
     own = Layer.read(source.data, source)
     return RunRequest([JobRequest((own, flags), own, base)], source.problems)
+
+
+def _read_pipeline(document: Document, flags: Layer, base: Path) -> RunRequest:
+    listed = document.data["jobs"]
+    if not isinstance(listed, list) or not listed:
+        raise InputError(document.problem(("jobs",), 'must list at least one job, each starting with "- name: ...".'))
+    if len(listed) > MAX_JOBS:
+        raise InputError(document.problem(("jobs",), f"lists more than {MAX_JOBS:,} jobs. Use a matrix, or split it."))
+    header, problems = try_validate(PipelineHeader, document.data, document)
+    project = Layer({"project": header.project} if header and header.project else {}, document)
+    defaults = Layer.read(document.data.get("defaults") or {}, document, ("defaults",), named=False)
+    # These two flags are about the run as a whole.
+    shared = replace(flags, data={key: value for key, value in flags.data.items() if key not in ("name", "depends_on")})
+    jobs = []
+    for position, raw in enumerate(listed):
+        own = Layer.read(raw, document, ("jobs", position))
+        if after := flags.data.get("depends_on"):
+            own = replace(
+                own, data=own.data | {"depends_on": [*merge(defaults.data, own.data).get("depends_on", ()), *after]}
+            )
+        jobs.append(JobRequest((project, defaults, own, shared), own, base))
+    name = flags.data.get("name") or (header and header.name) or Path(document.source).stem or "pipeline"
+    return RunRequest(jobs, [*document.problems, *problems], pipeline=True, pipeline_name=name)
 
 
 def _current_folder() -> Path:

@@ -55,7 +55,7 @@ def try_validate(model: type[M], data: Any, document: Document, at: KeyPath = ()
 
 
 def path_of(details: ErrorDetails) -> KeyPath:
-    return tuple(part for part in details["loc"] if part != "[key]")
+    return tuple(part for part in details["loc"] if part not in ("[key]", "values"))
 
 
 def explain(details: ErrorDetails, model: type[BaseModel]) -> str:

@@ -12,13 +12,13 @@ from gateway.lifecycle.states import Reason, State
 from gateway.store import queries
 from gateway.store.database import Database
 from gateway.store.folders import FORMAT_VERSION, NO_COPY, JobFolder
-from gateway.store.tables import AttemptRow, EventRow, JobRow, RunRow, SubmissionRow, Table
+from gateway.store.tables import AttemptRow, EventRow, JobRow, RunRow, SubmissionRow, Table, TaskRow
 
 log = logging.getLogger("gateway")
 
 _FIXED_FIELDS = {
     *("id", "suffix", "run_id", "position", "name", "user", "cluster", "project", "queue", "partition"),
-    *("image", "image_digest", "folder", "log_dir", "created_at"),
+    *("image", "folder", "log_dir", "arrays", "created_at"),
 }
 
 
@@ -26,7 +26,7 @@ def manifest_of(home: Path, run: RunRow, job: JobRow, submission: SubmissionRow)
     return {
         "home": str(home),
         "run": run.model_dump(),
-        "job": job.model_dump(include=_FIXED_FIELDS),
+        "job": job.model_dump(include={*_FIXED_FIELDS, "image_digest"}),
         "submission": submission.model_dump(exclude={"script"}),
     }
 
@@ -39,8 +39,12 @@ def save_outcomes(database: Database, job_ids: Sequence[str]) -> None:
         jobs = [job for job in queries.jobs_by_id(session, job_ids) if State(job.state).ended]
         attempts = queries.rows_of(session, AttemptRow, (job.id for job in jobs))
         events = queries.rows_of(session, EventRow, (job.id for job in jobs))
+        tasks = queries.rows_of(session, TaskRow, (job.id for job in jobs if job.arrays and job.settled))
     for job in jobs:
+        if job.arrays and job.slurm_job_id and not job.settled:
+            continue
         outcome = {
+            "tasks": {row.number: row.verdict for row in tasks[job.id]},
             "job": job.model_dump(exclude=_FIXED_FIELDS),
             "attempts": [row.model_dump() for row in attempts[job.id]],
             "events": [row.model_dump(exclude={"id"}) for row in events[job.id]],
@@ -78,6 +82,7 @@ def read_folder(folder: JobFolder) -> Restored:
         submission,
         *submission.dependencies(),
         *(AttemptRow.model_validate(row) for row in outcome.get("attempts", ())),
+        *(TaskRow(job_id=job.id, number=int(index), verdict=text) for index, text in outcome.get("tasks", {}).items()),
         *(EventRow.model_validate(row) for row in events),
     ]
     return Restored(Path(manifest["home"]), RunRow.model_validate({**manifest["run"], "answered": True}), job, others)
@@ -92,14 +97,17 @@ def _outcome(folder: JobFolder) -> dict[str, Any]:
 
 def _unfinished(folder: JobFolder, fixed: dict[str, Any]) -> dict[str, Any]:
     """A job that Slurm has comes back `queued`, not `created`, whose release would undo a hold."""
-    claim = folder.claimed()
-    slurm_id, _, routed_to = (claim or "").partition(";")
-    submitted = claim not in (None, NO_COPY)
+    parts = len(fixed["arrays"]) or 1
+    claims = [claim for part in range(parts) if (claim := folder.claimed(part))]
+    slurm_id, _, routed_to = (claims[0] if claims else "").partition(";")
+    submitted = len(claims) == parts and slurm_id != NO_COPY
     return {
         "state": State.QUEUED if submitted else State.CREATED,
         "reason": None if submitted else Reason.UNCONFIRMED,
         "state_changed_at": fixed["created_at"],
         "slurm_job_id": slurm_id if submitted else None,
+        "claims": [claim.partition(";")[0] for claim in claims] if submitted else [],
+        "released": parts if submitted else 0,
         "routed_to": routed_to or None,
         "cancel_requested": folder.is_marked("cancelled"),
         "hold_requested": folder.is_marked("held"),

@@ -4,11 +4,13 @@ import contextlib
 import json
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from gateway.files import write_whole
+from gateway.ids import part_name
 from gateway.lifecycle.record import AttemptRecord, parse_record
 
 FORMAT_VERSION = 1
@@ -54,17 +56,32 @@ class JobFolder:
                 (self.path / "image").symlink_to(image)
         write_whole(self.manifest, json.dumps({"format": FORMAT_VERSION, **manifest}, indent=1), 0o644)
 
-    def claim(self, slurm_id: str) -> str:
+    def claim(self, slurm_id: str, part: int = 0) -> str:
         """Commits to one copy of the job, for good. Returns the first claim ever made, which may be another's."""
+        link = self.path / part_name("slurm-id", part)
         with contextlib.suppress(FileExistsError):
-            os.symlink(slurm_id, self.path / "slurm-id")
-        return os.readlink(self.path / "slurm-id")
+            os.symlink(slurm_id, link)
+        return os.readlink(link)
 
-    def claimed(self) -> str | None:
+    def claimed(self, part: int = 0) -> str | None:
         try:
-            return os.readlink(self.path / "slurm-id")
+            return os.readlink(self.path / part_name("slurm-id", part))
         except FileNotFoundError:
             return None
+
+    def write_matrix(self, values: Iterable[str]) -> None:
+        for folder in (self.path, self.path / "tasks", self.path / "slurm-logs"):
+            folder.mkdir(mode=0o700 if folder == self.path else 0o777, parents=True, exist_ok=True)
+        write_whole(self.path / "matrix", "".join(f"{value}\0" for value in values), 0o644)
+
+    def task(self, index: int) -> "JobFolder":
+        return JobFolder(self.path / f"tasks/{index}")
+
+    def started_tasks(self) -> set[int]:
+        try:
+            return {int(name) for name in os.listdir(self.path / "tasks") if name.isdecimal()}
+        except OSError:
+            return set()
 
     def mark(self, wish: Wish, *, wanted: bool = True) -> None:
         """The script looks for "cancelled" before it starts or retries."""

@@ -18,13 +18,13 @@ def known_verdict(job: JobRow, attempts: Sequence[AttemptRow]) -> Verdict:
 
 
 def outcome_of(row: AttemptRow) -> Outcome:
-    fields = {name: getattr(row, name) for name in Outcome.__slots__}
-    typed: dict[str, Any] = {
-        "state": State(row.state),
-        "reason": Reason(row.reason) if row.reason else None,
-        "nodes": tuple(row.nodes),
-    }
-    return Outcome(**fields | typed)
+    return outcome_from({name: getattr(row, name) for name in Outcome.__slots__})
+
+
+def outcome_from(fields: dict[str, Any]) -> Outcome:
+    reason = fields.get("reason")
+    fields.update(state=State(fields["state"]), reason=reason and Reason(reason), nodes=tuple(fields["nodes"]))
+    return Outcome(**fields)
 
 
 def note(session: Session, job: JobRow, kind: str, message: str | None = None) -> None:
@@ -43,6 +43,7 @@ def end_unrun(session: Session, job: JobRow, state: State, reason: Reason, messa
     """Ends a job that Slurm never got to start, and never will."""
     set_state(job, state, reason, message)
     job.ended_at, job.confirmed, job.settled = job.state_changed_at, True, job.watch_until is None
+    job.tasks = job.tasks and {state.value: sum(job.tasks.values())}
     note(session, job, state, message)
 
 

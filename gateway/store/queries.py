@@ -11,10 +11,10 @@ from sqlmodel import Session, col, delete, select
 
 from gateway.errors import InputError, UnknownJobError
 from gateway.lifecycle.states import ACTIVE, ON_NODES
-from gateway.store.tables import AttemptRow, DependencyRow, EventRow, JobRow, RunRow, SubmissionRow
+from gateway.store.tables import AttemptRow, DependencyRow, EventRow, JobRow, RunRow, SubmissionRow, TaskRow
 
 T = TypeVar("T")
-Child = TypeVar("Child", AttemptRow, DependencyRow, EventRow, SubmissionRow)
+Child = TypeVar("Child", AttemptRow, DependencyRow, EventRow, SubmissionRow, TaskRow)
 
 _IN_ORDER = (col(JobRow.created_at), col(JobRow.position))
 _NEWEST_FIRST = col(JobRow.created_at).desc()
@@ -68,7 +68,7 @@ def resolve(session: Session, reference: str, cluster: str | None, *, one_active
     reference = reference.encode(errors="replace").decode()
     for column in (JobRow.id, JobRow.run_id, JobRow.suffix):
         if jobs := jobs_where(session, column == reference):
-            return jobs
+            return without_replaced(jobs)
     if latest := _latest(session, JobRow.slurm_job_id == reference, *([JobRow.cluster == cluster] if cluster else [])):
         return latest
     if one_active:
@@ -81,6 +81,11 @@ def resolve(session: Session, reference: str, cluster: str | None, *, one_active
     if latest := _latest(session, JobRow.name == reference):
         return latest
     raise UnknownJobError(f'No job has the id or name "{reference}". "gateway list --all" shows those that exist.')
+
+
+def without_replaced(run: list[JobRow]) -> list[JobRow]:
+    """A retry stands in for the job of the same name."""
+    return list({job.name: job for job in run}.values())
 
 
 def _latest(session: Session, *conditions: Any) -> list[JobRow]:
@@ -131,7 +136,7 @@ def forget(session: Session, job_ids: Iterable[str]) -> None:
     """Removes the jobs, and each run with its last job."""
     for batch in in_batches(job_ids):
         runs = set(session.exec(select(JobRow.run_id).where(col(JobRow.id).in_(batch))))
-        for table in (AttemptRow, DependencyRow, EventRow, SubmissionRow):
+        for table in (AttemptRow, DependencyRow, EventRow, SubmissionRow, TaskRow):
             session.exec(delete(table).where(col(table.job_id).in_(batch)))
         session.exec(delete(JobRow).where(col(JobRow.id).in_(batch)))
         has_jobs = select(JobRow.id).where(JobRow.run_id == RunRow.id).exists()

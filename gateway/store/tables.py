@@ -6,6 +6,9 @@ from sqlalchemy import JSON, Index, text
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
+from gateway.ids import part_name
+from gateway.store.folders import NO_COPY
+
 
 class Table(SQLModel, registry=registry()):
     """A registry of our own keeps these tables out of a host program's `SQLModel.metadata`."""
@@ -18,7 +21,7 @@ class RunRow(Table, table=True):
     __table_args__ = (Index("run_by_key", "cluster", "key", unique=True),)
 
     id: str = Field(primary_key=True)
-    name: str
+    name: str = Field(index=True)
     cluster: str
     key: str | None = None
     fingerprint: str
@@ -51,6 +54,8 @@ class JobRow(Table, table=True):
     image_digest: str | None = None
     folder: str
     log_dir: str | None = None
+    arrays: list[dict[str, Any]] = Field(default_factory=list, sa_type=JSON)
+    """A sweep's parts, each with its `first` task and its `tasks` as sbatch counts them."""
     created_at: float = Field(index=True)
 
     state: str = "created"
@@ -58,12 +63,17 @@ class JobRow(Table, table=True):
     message: str | None = None
     exit_code: int | None = None
     nodes: list[str] = Field(default_factory=list, sa_type=JSON)
+    tasks: dict[str, int] | None = Field(default=None, sa_type=JSON)
     started_at: float | None = None
     ended_at: float | None = None
     state_changed_at: float
     estimated_start: float | None = None
 
     slurm_job_id: str | None = Field(default=None, index=True)
+    claims: list[str] = Field(default_factory=list, sa_type=JSON)
+    """The Slurm id committed to for each part so far, or NO_COPY."""
+    released: int = 0
+    """How many of the claims have been let go."""
     slurm_state: str | None = None
     routed_to: str | None = None
     """Another cluster that the site's sbatch sent the job to."""
@@ -72,6 +82,7 @@ class JobRow(Table, table=True):
     watch_until: float | None = None
     """Until then a spare copy may still land, and has to be cancelled."""
     cancel_requested: bool = False
+    cancelled_tasks: list[int] = Field(default_factory=list, sa_type=JSON)
     doomed: str | None = None
     """Why it can never run, once a parent has ruled it out."""
     hold_requested: bool = False
@@ -83,7 +94,16 @@ class JobRow(Table, table=True):
 
     @property
     def slurm_ids(self) -> list[str]:
-        return [self.slurm_job_id] if self.slurm_job_id else []
+        return [claim for claim in self.claims if claim != NO_COPY]
+
+    @property
+    def parts(self) -> int:
+        """How many Slurm jobs it takes."""
+        return len(self.arrays) or 1
+
+    def owns(self, slurm_id: str, name: str) -> bool:
+        """Slurm reuses ids, so an id counts only under the name that it was submitted with."""
+        return slurm_id in self.claims and name == part_name(self.id, self.claims.index(slurm_id))
 
 
 class SubmissionRow(Table, table=True):
@@ -97,6 +117,7 @@ class SubmissionRow(Table, table=True):
     base: str
     script: str
     image_path: str | None = None
+    matrix: dict[str, list[str]] = Field(default_factory=dict, sa_type=JSON)
     parents: list[list[str]] = Field(default_factory=list, sa_type=JSON)
     """Pairs of a job id and the end to wait for. `DependencyRow` indexes them."""
     sbatch_options: list[str] = Field(default_factory=list, sa_type=JSON)
@@ -134,6 +155,15 @@ class AttemptRow(Table, table=True):
     elapsed: float | None = None
     cpu_seconds: float | None = None
     peak_memory_mb: float | None = None
+
+
+class TaskRow(Table, table=True):
+    __tablename__ = "task"
+
+    job_id: str = Field(primary_key=True)
+    number: int = Field(primary_key=True)
+    verdict: str
+    """A `Verdict` with its attempts, as JSON."""
 
 
 class EventRow(Table, table=True):

@@ -4,10 +4,10 @@ NO_STEP_YET='Unable to confirm allocation|Unable to create step[^'$'\n'']*(conta
 
 batch() {
   # The gateway commits to one copy of a job by linking its Slurm id here. Any other copy must not run.
-  ln -s "$SLURM_JOB_ID" "$folder/slurm-id" 2>/dev/null
+  ln -s "$claimant" "$claim" 2>/dev/null
   local committed
-  committed=$(readlink "$folder/slurm-id") || exit 125
-  if [[ ${committed%%;*} != "$SLURM_JOB_ID" ]]; then
+  committed=$(readlink "$claim") || exit 125
+  if [[ ${committed%%;*} != "$claimant" ]]; then
     echo "gateway: job $SLURM_JOB_ID is a spare copy, and does not run." >&2
     exit 125
   fi
@@ -16,7 +16,8 @@ batch() {
   slurm_log_start=$(stat -c %s "$slurm_log" 2>/dev/null) || slurm_log_start=0
   own_kills=$(out_of_memory_kills)
   trap 'stopping=1 interrupted=1' TERM
-  if [[ -e $folder/cancelled ]]; then
+  [[ -d $here ]] || mkdir -p "$here"
+  if is_cancelled; then
     scancel "$slurm_id"
     stop
   fi
@@ -42,6 +43,8 @@ batch() {
   rmdir "$here/outputs" "$here/checkpoint" 2>/dev/null
   finish
 }
+
+is_cancelled() { [[ -e $folder/cancelled || -e $here/cancelled ]]; }
 
 # run_step LAUNCHER ROLE: sets status, and on failure reason, failed_worker and words.
 run_step() {

@@ -48,6 +48,7 @@ become() {
   lepton_variables
   if [[ $role != prepare ]]; then launcher_variables; fi
   passed+=("${variables[@]}")
+  task_variables
   for pair in "${secrets[@]}"; do
     value=''
     IFS= read -r -d '' value <"${pair#*=}"

@@ -2,9 +2,7 @@
 
 main() {
   attempt=$((${SLURM_RESTART_COUNT:-0} + 1))
-  here=$folder
-  slurm_id=$SLURM_JOB_ID
-  slurm_log=$folder/slurm.log
+  locate_task
   node=${SLURMD_NODENAME:-$HOSTNAME}
   worker_index=${SLURM_NODEID:-0}
   cpus=${SLURM_CPUS_PER_TASK:-1}

@@ -7,7 +7,11 @@ entry() {
   printf '@ %(%s)T %s %s\n' -1 "$attempt" "${line//[$'\n\r']/ }"
 }
 
-record() { entry "$@" >>"$here/record"; }
+record() {
+  entry "$@" >>"$here/record" || return
+  # Whoever waits for a sweep watches the size of this one file.
+  if [[ -n $task_index ]]; then echo >>"$folder/record"; fi
+}
 
 # Prints what follows KIND in each of this attempt's entries of that kind.
 recorded() {

@@ -22,7 +22,7 @@ exit_code_is_retried() { [[ -z ${retry_exit_codes[*]} || " ${retry_exit_codes[*]
 
 # Exits, unless the failure is final.
 requeue_if_allowed() {
-  [[ ! -e $folder/cancelled ]] || return 0
+  if is_cancelled; then return; fi
   if [[ -n ${warning_signal:-} && $reason != out_of_memory && ($reason == timeout || -n $(recorded warned)) ]]; then
     reason=timeout status='' failed_worker='' words=''
     if (($(attempts_followed_by continue) < ${continuations:-0})); then

@@ -1,0 +1,75 @@
+"""What a sweep's tasks add up to."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from gateway.lifecycle.evidence import Outcome, Verdict
+from gateway.lifecycle.states import ON_NODES, Reason, State
+
+
+def count_states(tasks: Mapping[int, Verdict], total: int) -> dict[str, int]:
+    """A task of which nothing is known is still queued."""
+    counts = Counter(verdict.current.state for verdict in tasks.values())
+    counts[State.QUEUED] += total - len(tasks)
+    return {state.value: counts[state] for state in State if counts[state]}
+
+
+def sum_up(tasks: Mapping[int, Verdict], total: int, waiting: Outcome, *, cancelled: bool) -> Verdict:
+    """One attempt stands for the whole sweep. `waiting` says why the tasks that have no verdict yet are queued."""
+    counts = count_states(tasks, total)
+    ran = [attempt for verdict in tasks.values() for attempt in verdict.attempts if attempt.started_at]
+    active = [state for state in counts if not State(state).ended]
+    if any(state in ON_NODES for state in active):
+        outcome = Outcome(1, State.TERMINATING if cancelled else State.RUNNING)
+    elif active:
+        outcome = Outcome(1, State.QUEUED, waiting.reason, waiting.message)
+    else:
+        outcome = _ending(tasks, counts, total, cancelled)
+    seconds = sum(map(_seconds, ran))
+    outcome = replace(
+        outcome,
+        nodes=tuple(sorted({node for attempt in ran for node in attempt.nodes})),
+        started_at=min((attempt.started_at or 0 for attempt in ran), default=None),
+        cpus=max((attempt.cpus or 0 for attempt in ran), default=0) or None,
+        # Weighted by time, so that memory times elapsed is what all the tasks held.
+        memory_mb=round(sum((each.memory_mb or 0) * _seconds(each) for each in ran) / seconds) if seconds else None,
+        elapsed=seconds if ran else None,
+        cpu_seconds=_total(attempt.cpu_seconds for attempt in ran),
+        peak_memory_mb=max((attempt.peak_memory_mb or 0 for attempt in ran), default=0) or None,
+    )
+    confirmed = not active and all(verdict.confirmed for verdict in tasks.values())
+    slurm_states = {verdict.slurm_state for verdict in tasks.values()} | ({"PENDING"} if len(tasks) < total else set())
+    return Verdict(
+        (outcome,),
+        slurm_state=slurm_states.pop() if len(slurm_states) == 1 else None,
+        confirmed=confirmed,
+        settled=confirmed and all(verdict.settled for verdict in tasks.values()),
+    )
+
+
+def _ending(tasks: Mapping[int, Verdict], counts: Mapping[str, int], total: int, cancelled: bool) -> Outcome:
+    ended_at = max(verdict.current.ended_at or 0 for verdict in tasks.values()) or None
+    order = [*([State.CANCELLED] if cancelled else []), State.FAILED, State.LOST, State.CANCELLED]
+    state = next((state for state in order if state in counts), None)
+    if state is None:
+        return Outcome(1, State.SUCCEEDED, exit_code=0, ended_at=ended_at)
+    index = min(index for index, verdict in tasks.items() if verdict.current.state is state)
+    first = tasks[index].current
+    unsuccessful = total - counts.get(State.SUCCEEDED, 0)
+    message = f'{unsuccessful:,} of {total:,} tasks did not succeed; "gateway retry" reruns them. Task {index}: '
+    whole = first.reason in (Reason.DEPENDENCY_FAILED, Reason.REJECTED) and unsuccessful == total
+    return Outcome(
+        1, state, first.reason, ("" if whole else message) + str(first.message), first.exit_code, ended_at=ended_at
+    )
+
+
+def _seconds(attempt: Outcome) -> float:
+    if attempt.elapsed is not None:
+        return attempt.elapsed
+    return attempt.ended_at - attempt.started_at if attempt.ended_at and attempt.started_at else 0
+
+
+def _total(amounts: Iterable[float | None]) -> float | None:
+    known = [amount for amount in amounts if amount is not None]
+    return sum(known) if known else None

@@ -1,0 +1,136 @@
+"""Runs again what did not succeed, as new jobs of the same run."""
+
+import os
+import shutil
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from gateway.errors import InputError, SlurmUnavailableError
+from gateway.lifecycle.dependencies import rules_out
+from gateway.lifecycle.states import Reason, State
+from gateway.operations import repeats
+from gateway.operations.clone import pinned_image
+from gateway.operations.context import Context
+from gateway.operations.images import keeping_images
+from gateway.operations.refresh import Ask, refresh
+from gateway.operations.rows import Options, Recorded
+from gateway.operations.submit import add_to_run, plan_on_cluster, raise_if_rejected
+from gateway.operations.sweeps import task_indexes
+from gateway.spec.document import Document
+from gateway.spec.layers import Layer
+from gateway.spec.request import JobRequest, RunRequest, flag_layer
+from gateway.store import queries
+from gateway.store.tables import JobRow, RunRow, SubmissionRow
+from gateway.store.tasks import load_tasks
+
+
+def retry(context: Context, job_ids: Sequence[str], overrides: Mapping[str, Any]) -> list[str]:
+    """Returns the new jobs' ids."""
+    if fixed := {"name", "matrix", "depends_on"} & set(overrides):
+        raise InputError(f'A retry cannot change {", ".join(sorted(fixed))}. Use "gateway clone" for that.')
+    if trouble := refresh(context, job_ids, Ask.NOW):
+        raise SlurmUnavailableError(trouble)
+    jobs, new_ids = context.load(job_ids), []
+    for run_id in dict.fromkeys(job.run_id for job in jobs):
+        with repeats.turn_for(context, "retry", run_id), keeping_images(context):
+            new_ids += _retry_run(context, run_id, {job.name for job in jobs if job.run_id == run_id}, overrides)
+    return new_ids
+
+
+def _retry_run(context: Context, run_id: str, names: Collection[str], overrides: Mapping[str, Any]) -> list[str]:
+    with context.database.transaction() as session:
+        run = session.get_one(RunRow, run_id)
+        everyone = queries.jobs_where(session, JobRow.run_id == run_id)
+        current = {job.name: job for job in everyone}
+        submissions = queries.submissions_of(session, (job.id for job in current.values()))
+        # A job refers to the parent that it was submitted with, which a retry may have replaced since.
+        latest = {job.id: current[job.name] for job in everyone}
+        chosen = _choose(current, latest, submissions, names)
+        tasks = {job.name: load_tasks(session, job.id) for job in chosen if job.arrays}
+    if not chosen:
+        return []
+    if run.cluster != context.cluster:
+        raise InputError(f'{run_id} ran on the cluster "{run.cluster}". Retry it on one of its login nodes.')
+    chosen_ids = {job.id for job in chosen}
+    references = {old: job.name if job.id in chosen_ids else job.id for old, job in latest.items()}
+    flags = flag_layer(overrides)
+    request = RunRequest([_request(job, submissions[job.id], references, flags) for job in chosen], pipeline=True)
+    succeeded = {
+        name: {index for index, verdict in known.items() if verdict.current.state is State.SUCCEEDED}
+        for name, known in tasks.items()
+    }
+    redo = {name: [index for index in task_indexes(current[name]) if index not in succeeded[name]] for name in tasks}
+    pinned = {
+        name: image
+        for job in chosen
+        for name, image in pinned_image(context, job, submissions[job.id], overrides).items()
+    }
+
+    def reuse_outputs(recorded: Recorded) -> None:
+        for job, _ in recorded:
+            if job.name in redo:
+                _link_collected(Path(current[job.name].folder), Path(job.folder), set(map(str, redo[job.name])))
+
+    jobs = add_to_run(
+        context, run, plan_on_cluster(context, request), Options(pinned=pinned, only_tasks=redo), reuse_outputs
+    )
+    raise_if_rejected(context, jobs)
+    return [job.id for job in jobs]
+
+
+def _choose(
+    current: Mapping[str, JobRow],
+    latest: Mapping[str, JobRow],
+    submissions: Mapping[str, SubmissionRow],
+    names: Collection[str],
+) -> list[JobRow]:
+    """The named jobs that did not succeed, the failed parents that they need, and the children that never ran."""
+    unsuccessful = {
+        name: job for name, job in current.items() if State(job.state).ended and job.state != State.SUCCEEDED
+    }
+    parents = {
+        name: [(latest[parent], when) for parent, when in submissions[job.id].parents if parent in latest]
+        for name, job in unsuccessful.items()
+    }
+    chosen = unsuccessful.keys() & set(names)
+    # Parents come before their children, so one pass up and one down reach everything.
+    for name in reversed(unsuccessful):
+        if name in chosen:
+            chosen |= {job.name for job, when in parents[name] if when == "succeeded" and job.name in unsuccessful}
+    for name, job in unsuccessful.items():
+        if job.reason == Reason.DEPENDENCY_FAILED and any(parent.name in chosen for parent, _ in parents[name]):
+            chosen.add(name)
+        if any(parent.name not in chosen and rules_out(when, State(parent.state)) for parent, when in parents[name]):
+            chosen.discard(name)
+    return [job for name, job in unsuccessful.items() if name in chosen]
+
+
+def _request(job: JobRow, submission: SubmissionRow, references: Mapping[str, str], flags: Layer) -> JobRequest:
+    data = {**submission.requested, "image": job.image}
+    for field in {"depends_on", "inputs"} & set(data):
+        data[field] = [each | {"job": references.get(each["job"], each["job"])} for each in data[field]]
+    if submission.matrix:
+        data["matrix"] = submission.matrix  # A glob may match other files by now.
+    own = Layer.read(data, Document(data, job.id))
+    return JobRequest((own, flags), own, Path(submission.base))
+
+
+def _link_collected(old: Path, new: Path, redone: Collection[str]) -> None:
+    """The tasks that succeeded before count towards the new sweep's outputs."""
+    collected = old / "collected"
+
+    def skip(folder: str, names: list[str]) -> list[str]:
+        return [name for name in names if name in redone] if Path(folder).parent == collected else []
+
+    if collected.is_dir():
+        shutil.copytree(
+            collected, new / "collected", symlinks=True, ignore=skip, copy_function=_link, dirs_exist_ok=True
+        )
+
+
+def _link(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)

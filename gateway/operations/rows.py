@@ -1,0 +1,99 @@
+"""Turns plans into the rows that record them."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gateway.ids import new_id, suffix_of
+from gateway.images.cache import Image
+from gateway.lifecycle.states import Reason, State
+from gateway.operations.context import Context
+from gateway.operations.images import images_for
+from gateway.plan.plan import Plan
+from gateway.plan.script import render_script
+from gateway.plan.sweep import split_into_arrays, task_count
+from gateway.programs import user_name
+from gateway.slurm.limits import largest_array
+from gateway.spec.relations import Dependency, Input
+from gateway.store.tables import JobRow, RunRow, SubmissionRow
+
+Recorded = list[tuple[JobRow, SubmissionRow]]
+
+
+@dataclass(frozen=True)
+class Options:
+    key: str | None = None
+    pinned: Mapping[str, Image] = field(default_factory=dict)
+    """Images to use as they are, by name, whatever their tag means by now."""
+    pull: bool = False
+    """Ask the registries again what each tag means."""
+    no_overlap: bool = False
+    only_tasks: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """By job name, for a retry: the tasks of a sweep to run."""
+
+
+def make_rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Options) -> Recorded:
+    config = context.config
+    images = images_for(context, plans, options.pinned, pull=options.pull)
+    most_tasks = largest_array(context.tools) if any(plan.matrix for plan in plans) else 0
+    siblings = {plan.spec.name: new_id(plan.spec.name) for plan in plans}
+    now = time.time()
+    recorded = []
+    for position, plan in enumerate(plans):
+        spec, job_id = plan.spec, siblings[plan.spec.name]
+        folder, image = config.jobs_dir / job_id, images[plan.image] if plan.image else None
+        log_dir = plan.log_dir(folder)
+        related = _related_by_id(plan, siblings)
+        parents = {(each["job"], each.get("when", "succeeded")) for group in related.values() for each in group}
+        parents |= {(image.pull_job, "succeeded")} if image and image.pull_job else set()
+        tasks = options.only_tasks.get(spec.name) or range(task_count(plan.matrix))
+        job = JobRow(
+            id=job_id,
+            suffix=suffix_of(job_id),
+            run_id=run.id,
+            position=position,
+            name=spec.name,
+            user=user_name(),
+            cluster=run.cluster,
+            project=spec.project,
+            queue=plan.queue,
+            partition=plan.partition,
+            image=str(spec.image),
+            image_digest=image.digest if image else None,
+            folder=str(folder),
+            log_dir=str(log_dir) if log_dir else None,
+            arrays=split_into_arrays(tasks, most_tasks) if plan.matrix else [],
+            tasks={State.QUEUED.value: len(tasks)} if plan.matrix else None,
+            created_at=now,
+            state_changed_at=now,
+            reason=Reason.UNCONFIRMED,
+            message="Being handed to Slurm.",
+        )
+        submission = SubmissionRow(
+            job_id=job_id,
+            spec=spec.model_dump(mode="json") | related,
+            requested=plan.requested | related,
+            base=str(plan.base),
+            script=render_script(plan, folder, config.templates_dir),
+            image_path=str(image.path) if image else None,
+            matrix=plan.matrix,
+            parents=[list(parent) for parent in sorted(parents)],
+            sbatch_options=list(plan.cluster_options),
+        )
+        recorded.append((job, submission))
+    return recorded
+
+
+def _related_by_id(plan: Plan, siblings: Mapping[str, str]) -> dict[str, list[dict[str, Any]]]:
+    """`depends_on` and `inputs`, with ids in place of names."""
+    groups: dict[str, Sequence[Dependency | Input]] = {"depends_on": plan.spec.depends_on, "inputs": plan.spec.inputs}
+    return {
+        name: [
+            each.model_dump() | {"job": job_id}
+            for each in group
+            for job_id in plan.earlier.get(each.job) or [siblings[each.job]]
+        ]
+        for name, group in groups.items()
+        if group
+    }

@@ -1,0 +1,61 @@
+"""A run's dependencies: every name known, none repeated, no cycle."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from gateway.errors import InputError, suggest
+from gateway.ids import JOB_ID
+from gateway.plan.draft import Draft
+from gateway.plan.fit import ClusterView
+from gateway.spec.document import KeyPath
+
+
+def references(draft: Draft) -> Iterator[tuple[KeyPath, str]]:
+    yield from ((("depends_on", index), each.job) for index, each in enumerate(draft.spec.depends_on))
+    yield from ((("inputs", index), each.job) for index, each in enumerate(draft.spec.inputs))
+
+
+def parents_first(drafts: Sequence[Draft], cluster: ClusterView, *, pipeline: bool) -> list[Draft]:
+    """Otherwise in the file's order. Notes on each draft the earlier jobs that it refers to."""
+    positions: dict[str, int] = {}
+    for position, draft in enumerate(drafts if pipeline else ()):
+        if positions.setdefault(draft.spec.name, position) != position and "name" in draft.request.data:
+            draft.refuse(("name",), f'"{draft.spec.name}" is the name of another job in this file. Rename one.')
+    sorter: TopologicalSorter[int] = TopologicalSorter()
+    for position, draft in enumerate(drafts):
+        sorter.add(position)
+        for path, reference in references(draft):
+            if reference in positions:
+                sorter.add(position, positions[reference])
+            else:
+                _look_outside(draft, path, reference, cluster, positions)
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        cycle = [drafts[position] for position in error.args[1]]
+        names = " -> ".join(draft.spec.name for draft in cycle[:12]) + (" -> ..." if cycle[12:] else "")
+        cycle[0].refuse(("depends_on",), f"these jobs wait for each other: {names}. Remove one dependency.")
+        return list(drafts)
+    ready: list[int] = []
+    ordered = []
+    while sorter.is_active():
+        for position in sorter.get_ready():
+            heapq.heappush(ready, position)
+        ordered.append(drafts[position := heapq.heappop(ready)])
+        sorter.done(position)
+    return ordered
+
+
+def _look_outside(draft: Draft, path: KeyPath, reference: str, cluster: ClusterView, siblings: dict[str, int]) -> None:
+    unknown = f'"{reference}" is neither a job in this file nor the id of an earlier one.'
+    # In a pipeline a mistyped name must not find an old job of that name.
+    if siblings and not JOB_ID.fullmatch(reference):
+        draft.refuse(path, f"{unknown} {suggest(reference, list(siblings)[:500])}")
+    elif cluster.find_jobs:
+        try:
+            draft.earlier[reference] = cluster.find_jobs(reference)
+        except InputError as error:
+            draft.refuse(path, str(error))
+        if path[0] == "inputs" and len(draft.earlier.get(reference, ())) > 1:
+            draft.refuse(path, f'"{reference}" is a whole run. Name the job that makes the output.')

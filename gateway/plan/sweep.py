@@ -1,0 +1,67 @@
+"""A matrix as tasks, and tasks as Slurm arrays."""
+
+import glob
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby, islice
+from typing import Any
+
+from gateway.plan.draft import Draft
+from gateway.spec.relations import MAX_TASKS, Axis
+
+Matrix = Mapping[str, Sequence[str]]
+
+
+def plan_matrix(draft: Draft) -> dict[str, list[str]]:
+    spec = draft.spec
+    if spec.matrix is None:
+        if spec.max_parallel:
+            draft.warnings.append("max_parallel has no effect without matrix.")
+        return {}
+    if not spec.matrix:
+        draft.refuse(("matrix",), "is empty. Give it a variable, like {SEED: [1, 2, 3]}, or leave it out.")
+    matrix = {name: _values(axis, draft) for name, axis in spec.matrix.items()}
+    for name, values in matrix.items():
+        if not values:
+            cause = f"nothing in {draft.base} matches" if spec.matrix[name].glob else "has no values"
+            draft.refuse(("matrix", name), f"{cause}, so there would be no tasks. Check it.")
+        if name in spec.secrets or name in draft.request.own.data.get("environment", ()):
+            draft.refuse(("matrix", name), "is also set under environment or secrets. Keep one.")
+    if task_count(matrix) > MAX_TASKS:
+        draft.refuse(("matrix",), f"makes more than {MAX_TASKS:,} tasks. Split it, or do more in each task.")
+    return matrix
+
+
+def _values(axis: Axis, draft: Draft) -> list[str]:
+    """At most one more than is allowed."""
+    if axis.range:
+        return [str(value) for value in range(*axis.range)[: MAX_TASKS + 1]]
+    if axis.glob:
+        matches = glob.iglob(os.path.expanduser(axis.glob), root_dir=draft.base, recursive=True)
+        return sorted(islice(matches, MAX_TASKS + 1))
+    return axis.values or []
+
+
+def task_count(matrix: Matrix) -> int:
+    return math.prod(map(len, matrix.values()))
+
+
+def values_of(matrix: Matrix, index: int) -> dict[str, str]:
+    """The last variable changes fastest. `templates/runtime/sweep.sh` counts the same way."""
+    chosen = {}
+    for name, values in reversed(list(matrix.items())):
+        index, position = divmod(index, len(values))
+        chosen[name] = values[position]
+    return {name: chosen[name] for name in matrix}
+
+
+def split_into_arrays(indexes: Iterable[int], most: int) -> list[dict[str, Any]]:
+    """MaxArraySize caps an array's index, not its count, so each array counts from its own `first` task."""
+    blocks = groupby(sorted(indexes), key=lambda index: index // most * most)
+    return [{"first": first, "tasks": _ranges(index - first for index in block)} for first, block in blocks]
+
+
+def _ranges(numbers: Iterable[int]) -> str:
+    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
