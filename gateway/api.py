@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, ParamSpec, TypedDict, TypeVar, 
 
 from gateway.errors import InputError, SlurmUnavailableError, suggest
 from gateway.files import plain_storage_errors
-from gateway.jobs import CachedImage, Job, JobDetail, Preview
+from gateway.jobs import CachedImage, Job, JobDetail, Output, Preview
 from gateway.lifecycle.states import ACTIVE, State
 from gateway.site.config import Config
 from gateway.spec.job import JobSpec
@@ -204,6 +204,14 @@ class Gateway:
         """The log's text, piece by piece: `"".join(...)` gives it whole."""
         pieces = self._log_pieces(job, follow=follow, tail=tail, worker=worker, attempt=attempt, stderr_only=stderr)
         return codecs.iterdecode((chunk for _, chunk in pieces), "utf-8", errors="replace")
+
+    @_plain_errors
+    def outputs(self, job: JobRef, *, to: StrPath | None = None) -> builtins.list[Output]:
+        """What a job has kept so far, with sizes. With `to`, copies it into that folder and returns the copies."""
+        from gateway.operations.outputs import copy_outputs, measured_outputs
+
+        found = measured_outputs(self._context, self._ids(job)[0])
+        return found if to is None else copy_outputs(found, Path(to))
 
     def _log_pieces(self, job: JobRef, *, follow: bool, **selection: Any) -> Iterator[tuple[LogFile, bytes]]:
         from gateway.operations.logs import Selection

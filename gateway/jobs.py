@@ -34,6 +34,10 @@ class Output:
     name: str
     path: str
     """On the host."""
+    size_bytes: int | None = None
+    """Only `Gateway.outputs` measures it."""
+    task: int | None = None
+    """The index of the sweep's task that wrote it."""
 
 
 @dataclass(frozen=True, kw_only=True)

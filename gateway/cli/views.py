@@ -71,6 +71,7 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
     }
     yield from ((label, f"{local_time(moment)} ({ago(moment)})") for label, moment in times.items() if moment)
     yield "Used", _usage(job)
+    yield "Outputs", ", ".join(list(dict.fromkeys(output.name for output in job.outputs))[:20])
     yield "Folder", job.folder
 
 

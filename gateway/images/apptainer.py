@@ -9,13 +9,14 @@ import subprocess
 import tempfile
 import time
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gateway.errors import GatewayError
 from gateway.images.reference import Source
 from gateway.locks import Lock
-from gateway.programs import search_path, small_environment
+from gateway.programs import run_program, search_path, small_environment
 from gateway.site.model import ApptainerSettings
 from gateway.units import format_duration, format_size
 
@@ -27,6 +28,9 @@ _KEPT_VARIABLES = (
     *("APPTAINER_DOCKER_USERNAME", "APPTAINER_DOCKER_PASSWORD", "APPTAINER_NO_HTTPS", "APPTAINER_NOHTTPS"),
     *("SINGULARITY_DOCKER_USERNAME", "SINGULARITY_DOCKER_PASSWORD", "SINGULARITY_NOHTTPS", "SINGULARITY_CONFIGDIR"),
 )
+_OCCUPIED = """for path; do for each in "$path"/* "$path"/.[!.]*; do
+  if [ -f "$path" ] || [ -e "$each" ] || [ -L "$each" ]; then printf '%s\\n' "$path"; break; fi
+done; done"""
 _PROGRESS_EVERY = 5
 _NOT_FOUND = 127
 _PARTIAL_ABANDONED_AFTER = 3600
@@ -88,6 +92,18 @@ class Apptainer:
             output.seek(0)
             if status:
                 raise self._missing() if status == _NOT_FOUND else _pull_error(pull, output.read())
+
+    def occupied(self, image: Path, paths: Sequence[str]) -> list[str] | None:
+        """The paths at which the image has a file, or a folder with something in it. None if it cannot be asked."""
+        program = self.settings.path or ""
+        start = ["sh", "-c", 'exec "$(command -v "${0:-apptainer}" || echo singularity)" "$@"', program]
+        options = ["--quiet", "exec", "--cleanenv", "--contain", "--no-mount", "home,cwd,tmp,hostfs", "--pwd", "/"]
+        command = self._command_line(*start, *options, str(image), "/bin/sh", "-c", _OCCUPIED, "-", *paths)
+        try:
+            done = run_program(command, small_environment(_KEPT_VARIABLES), 120)
+        except subprocess.TimeoutExpired:
+            return None
+        return None if done.returncode else [path for path in paths if path in done.stdout.split("\n")]
 
     def _command_line(self, *arguments: str) -> list[str]:
         modules = ["command -v module >/dev/null || source /etc/profile >/dev/null 2>&1"] if self.settings.setup else []

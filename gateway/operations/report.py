@@ -12,6 +12,7 @@ from gateway.operations.context import Context
 from gateway.operations.logs import last_lines
 from gateway.store import queries
 from gateway.store.folders import JobFolder, log_files
+from gateway.store.outputs import outputs_in
 from gateway.store.tables import AttemptRow, EventRow, JobRow, SubmissionRow
 
 _TAIL_LINES = 15
@@ -62,7 +63,7 @@ def _detail(
             Event(time=datetime.fromtimestamp(row.time, UTC), kind=row.kind, attempt=row.attempt, message=row.message)
             for row in events
         ],
-        outputs=[],
+        outputs=outputs_in(Path(job.folder)),
         usage=_usage(attempts),
         cost=Cost(),
         folder=job.folder,

@@ -3,36 +3,39 @@
 import os
 import posixpath
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from gateway.plan.draft import Draft
 from gateway.site.config import expand_path
+from gateway.spec.document import KeyPath
 from gateway.spec.job import NO_IMAGE, Mount
 
 # Mounting one of these at its own path would hide the image's.
-_SYSTEM_FOLDERS = {"/", "/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/tmp", "/usr", "/var"}
+SYSTEM_FOLDERS = {"/", "/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/tmp", "/usr", "/var"}
 
 
-def plan_mounts(draft: Draft) -> tuple[Mount, ...]:
+def plan_mounts(draft: Draft, data: Iterable[tuple[KeyPath, Mount]]) -> tuple[Mount, ...]:
     """Outer folders first, so that none hides another."""
     spec = draft.spec
     if spec.image == NO_IMAGE:
-        if spec.mounts:
-            draft.refuse(("mounts",), 'need a container, and "image: none" has none. Use the paths as they are.')
+        for name in ("mounts", "datasets", "inputs"):
+            if getattr(spec, name, None):
+                draft.refuse((name,), 'need a container, and "image: none" has none. Use the paths as they are.')
         return ()
     mounts: dict[str, Mount] = {}
-    for index, mount in enumerate(spec.mounts):
-        source, target = expand_path(mount.source, draft.base), _normal(mount.target)
-        if not os.path.exists(source):
-            draft.refuse(("mounts", index), f"{source} does not exist, or you may not see it. Check the path.")
+    for place, mount in (*((("mounts", index), mount) for index, mount in enumerate(spec.mounts)), *data):
+        source, target = expand_path(mount.source, draft.base), normal_path(mount.target)
+        if place[0] == "mounts" and not os.path.exists(source):
+            draft.refuse(place, f"{source} does not exist, or you may not see it. Check the path.")
         elif target in mounts:
-            draft.refuse(("mounts", index), f"{target} is the target of another mount. Keep one.")
+            draft.refuse(place, f"{target} is the target of another mount. Keep one.")
         elif target == "/" or f"{target}/".startswith("/gateway/"):
-            draft.refuse(("mounts", index), f"{target} is in use by the container itself. Choose another target.")
+            draft.refuse(place, f"{target} is in use by the container itself. Choose another target.")
         mounts[target] = Mount.model_construct(source=str(source), target=target, mode=mount.mode)
     if spec.base != "none":
         base = str(draft.base)
-        if base in _SYSTEM_FOLDERS or re.search(r"[\x00-\x1f]", base):
+        if base in SYSTEM_FOLDERS or re.search(r"[\x00-\x1f]", base):
             draft.refuse(("base",), f'{base!r} cannot be mounted as the base folder. Use another, or set "base: none".')
         mounts.setdefault(base, Mount.model_construct(source=base, target=base, mode="rw"))
     return tuple(sorted(mounts.values(), key=lambda mount: mount.target.count("/")))
@@ -43,7 +46,7 @@ def plan_workdir(draft: Draft) -> str | None:
     if spec.workdir is None:
         return str(draft.base) if spec.command and spec.base != "none" else None
     if spec.workdir.startswith("/") and spec.image != NO_IMAGE:
-        return _normal(spec.workdir)
+        return normal_path(spec.workdir)
     workdir = expand_path(spec.workdir, draft.base)
     if spec.base == "none" and spec.image != NO_IMAGE:
         draft.refuse(("workdir",), 'is relative, but "base: none" mounts no base folder. Give an absolute path.')
@@ -62,5 +65,5 @@ def plan_log_root(draft: Draft) -> Path | None:
     return root
 
 
-def _normal(path: str) -> str:
+def normal_path(path: str) -> str:
     return posixpath.normpath("/" + path.lstrip("/"))

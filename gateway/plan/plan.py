@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gateway.images.reference import ImageReference
+from gateway.plan.outputs import KeptOutput
 from gateway.spec.job import JobSpec, Mount
 
 
@@ -21,6 +22,7 @@ class Plan:
     partition: str | None
     image: ImageReference | None
     mounts: tuple[Mount, ...]
+    outputs: tuple[KeptOutput, ...]
     workdir: str | None
     """None for the image's own."""
     log_root: Path | None

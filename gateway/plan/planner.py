@@ -8,9 +8,11 @@ from gateway.errors import InputError
 from gateway.images.reference import ImageReference, parse_image
 from gateway.images.sources import SourceError
 from gateway.plan import filesystem, queues, resources
+from gateway.plan.datasets import dataset_mounts
 from gateway.plan.draft import Draft
 from gateway.plan.fit import ClusterView, check_fit
 from gateway.plan.launcher import check_launcher, processes_per_node
+from gateway.plan.outputs import plan_outputs
 from gateway.plan.plan import Plan
 from gateway.plan.recovery import recovery_settings
 from gateway.site.config import Config
@@ -67,6 +69,7 @@ def _plan(draft: Draft, config: Config, cluster: ClusterView) -> Plan:
     if "gpu_type" in draft.request.data.get("resources", {}) and spec.resources.gpu is None:
         draft.warnings.append("gpu_type has no effect without gpu, the number of GPUs.")
     gpu_flag = {"nvidia": "--nv", "amd": "--rocm"}[draft.queue.gpu_vendor]
+    mounts = filesystem.plan_mounts(draft, dataset_mounts(draft, config))
     return Plan(
         spec=spec,
         requested=draft.request.data,
@@ -74,7 +77,8 @@ def _plan(draft: Draft, config: Config, cluster: ClusterView) -> Plan:
         queue=draft.shown_queue,
         partition=draft.partition.name if draft.partition else draft.queue.partition or draft.queue_name,
         image=_image(draft, config, cluster.for_real),
-        mounts=filesystem.plan_mounts(draft),
+        mounts=mounts,
+        outputs=plan_outputs(draft, mounts),
         workdir=filesystem.plan_workdir(draft),
         log_root=filesystem.plan_log_root(draft),
         collect_logs=site.logs.collect if spec.logs.collect is None else spec.logs.collect,

@@ -9,6 +9,7 @@ import jinja2
 
 from gateway.errors import InputError, Problem
 from gateway.plan import quoting
+from gateway.plan.outputs import output_settings
 from gateway.plan.plan import Plan
 from gateway.plan.resources import time_limit
 
@@ -68,6 +69,7 @@ def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
         "servers": spec.launcher.parameter_servers,
         "secrets": [f"{variable}={path}" for variable, path in plan.secret_files.items()],
         "prepare": _arguments(spec.prepare),
+        **output_settings(plan.outputs, plan.mounts),
     }
     return {
         "job_id": folder.name,

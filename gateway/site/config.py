@@ -13,7 +13,7 @@ from gateway.errors import InputError, suggest
 from gateway.home import gateway_home
 from gateway.images.sources import Registries
 from gateway.programs import user_name
-from gateway.site.model import OwnRegistries, Site
+from gateway.site.model import CatalogueEntry, OwnDatasets, OwnRegistries, Site
 from gateway.spec.document import Blank, Document, read_document
 from gateway.spec.layers import Layer
 from gateway.spec.validation import validate
@@ -71,6 +71,9 @@ class Config:
         document = read_document(self.personal_file)
         if isinstance(document.data, dict):
             document.data.pop("registries", None)
+            # A mapping is the user's catalogue; a list is a default for jobs.
+            if isinstance(document.data.get("datasets"), dict):
+                del document.data["datasets"]
         if isinstance(document.data, dict) and set(document.data) == {"defaults"}:
             layer = Layer.read(document.data["defaults"] or {}, document, ("defaults",), named=False)
         else:
@@ -88,6 +91,25 @@ class Config:
                 document.data = {"registries": document.data["registries"]}
                 own = validate(OwnRegistries, document).registries
         return Registries(self.site.registries, own, self.site.own_registries)
+
+    @cached_property
+    def datasets(self) -> dict[str, CatalogueEntry]:
+        """With absolute paths. Where both have a name, the site's entry holds."""
+        catalogues = [(self.site.datasets, self.site_file)]
+        if self.personal_file and os.path.exists(self.personal_file):
+            document = read_document(self.personal_file)
+            if isinstance(document.data, dict) and isinstance(document.data.get("datasets"), dict):
+                document.data = {"datasets": document.data["datasets"]}
+                catalogues.insert(0, (validate(OwnDatasets, document).datasets, self.personal_file))
+        return {
+            name: entry.model_copy(update={"path": str(expand_path(entry.path, file.parent))})
+            for catalogue, file in catalogues
+            for name, entry in catalogue.items()
+        }
+
+    @cached_property
+    def snapshots_dir(self) -> Path:
+        return self.jobs_dir / ".snapshots"
 
     @cached_property
     def shared_images_dir(self) -> Path | None:

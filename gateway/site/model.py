@@ -123,6 +123,22 @@ class OwnRegistries(Model):
     registries: RegistryList = Field(default_factory=list)
 
 
+class CatalogueEntry(Model):
+    """Where a dataset is."""
+
+    shorthand = "path"
+
+    path: Line = Field(description="A folder or file. `$USER`, `$HOME` and `~` are expanded.")
+    mode: Literal["ro", "rw"] | None = Field(None, description="`ro` forbids jobs to mount it writable.")
+    description: Line | None = Field(None, description="What it holds.")
+
+
+class OwnDatasets(Model):
+    """The catalogue in a user's own file."""
+
+    datasets: dict[Word, CatalogueEntry] = Field(default_factory=dict)
+
+
 class PullResources(Model):
     """What a pull job gets."""
 
@@ -154,6 +170,8 @@ class Site(Model):
         default_factory=list, description="Where a bare image name is looked up, in order. Default: Docker Hub."
     )
     own_registries: bool = Field(True, description="Whether users may add registries, or name another host.")
+    datasets: dict[Word, CatalogueEntry] = Field(default_factory=dict, description="[Datasets](data.md), by name.")
+    snapshot_limit: Megabytes = Field(500, description="The most that `base: snapshot` copies.")
     pulls: Pulls = Field(default_factory=Pulls, description="Where images are pulled.")
     paths: Paths = Field(default_factory=Paths, description="Where things are kept.")
     logs: LogSettings = Field(default_factory=LogSettings, description="What becomes of jobs' output.")

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter
 
+from gateway.spec.data import Dataset, DeclaredOutput
 from gateway.spec.fields import (
     Count,
     Line,
@@ -154,8 +155,8 @@ class JobSettings(Model):
     registry: Word | None = Field(None, description="The one registry to ask for a bare name. Default: each in order.")
     registry_auth: SecretName | None = Field(None, description="A secret that holds the registry's `user:password`.")
     workdir: Line | None = Field(None, description="Where the command starts. Default: the base folder.")
-    base: Literal["live", "none"] = Field(
-        "live", description="`live` mounts the job file's folder at its own path; `none` leaves it out."
+    base: Literal["live", "snapshot", "none"] = Field(
+        "live", description="`live` mounts the job file's folder at its own path, `snapshot` a copy of it, `none` nothing."
     )
     environment: Environment = Field(default_factory=dict, description="Variables, which arrive exactly as written.")
     secrets: SecretVariables = Field(
@@ -164,6 +165,10 @@ class JobSettings(Model):
     mounts: Annotated[list[Mount], one_or_many(Mount)] = Field(
         default_factory=list, description="`SOURCE:TARGET[:ro]`, or `{source, target, mode}`."
     )
+    datasets: Annotated[list[Dataset], one_or_many(Dataset)] = Field(
+        default_factory=list, description="[Datasets](data.md) to mount, by name."
+    )
+    outputs: list[DeclaredOutput] = Field(default_factory=list, description="Files and folders to [keep](data.md).")
     resources: Resources = Field(default_factory=Resources, description="What each worker gets.")
     timeout: TimeLimit | None = Field(None, exclude=True, description="The same as `resources.timeout`.")
     workers: Positive = Field(1, description="Nodes, allocated together.")

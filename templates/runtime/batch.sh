@@ -27,7 +27,7 @@ batch() {
   if ((attempt > 1)); then GATEWAY_FAILURES=$(attempts_followed_by retry); fi
   export GATEWAY_FAILURES
 
-  if mkdir -p "$here/outputs" "$here/checkpoint" ${logs:+"$logs"}; then
+  if mkdir -p "$here/outputs" "$here/checkpoint" ${logs:+"$logs"} && prepare_data; then
     setup
     plan_rendezvous
     start_clock
@@ -36,6 +36,7 @@ batch() {
       run_step launch worker
     fi
     stop_clock
+    keep_outputs
   else
     reason=launch_failed words="Its folders could not be made. Check your disk quota."
   fi
@@ -130,6 +131,7 @@ stop() {
     *) why=unknown ;;
   esac
   record stopped "reason=$why"
+  keep_outputs
   exit 143
 }
 

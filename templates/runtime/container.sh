@@ -27,6 +27,7 @@ become() {
     own_mount "$scratch/shm" /dev/shm
     own_mount "$here/outputs" "$output_dir"
     own_mount "$here/checkpoint" "$checkpoint_dir"
+    mount_output_folders
     hosts_table >"$own_files.hosts"
     own_mount "$own_files.hosts" /etc/hosts
     if (($# == 0)); then verb=run; fi

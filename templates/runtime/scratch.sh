@@ -48,7 +48,10 @@ leave_scratch() {
   if ((${#left[@]} >= processes)); then clean_up; fi
 } 2>/dev/null
 
-clean_up() { remove_scratch "$scratch"; }
+clean_up() {
+  each_output copy_from_scratch
+  remove_scratch "$scratch"
+}
 
 remove_scratch() {
   local paths=("/dev/shm/${1##*/}" "$1")

@@ -1,0 +1,28 @@
+"""Looks a job's datasets up in the catalogue."""
+
+import os
+from collections.abc import Iterator
+
+from gateway.errors import suggest
+from gateway.plan.draft import Draft
+from gateway.site.config import Config
+from gateway.spec.document import KeyPath
+from gateway.spec.job import Mount
+
+
+def dataset_mounts(draft: Draft, config: Config) -> Iterator[tuple[KeyPath, Mount]]:
+    """Each with the place in the job file that asks for it."""
+    for index, wanted in enumerate(draft.spec.datasets):
+        place, entry = ("datasets", index), config.datasets.get(wanted.name)
+        if entry is None:
+            cure = suggest(wanted.name, config.datasets) if config.datasets else "Add it to datasets in your config.yaml."
+            draft.refuse((*place, "name"), f'"{wanted.name}" is not a dataset. {cure}')
+        elif wanted.mode == "rw" and entry.mode == "ro":
+            draft.refuse((*place, "mode"), f'"{wanted.name}" is read-only in the catalogue. Use "mode: ro".')
+        elif wanted.mount and not wanted.mount.startswith("/"):
+            draft.refuse((*place, "mount"), f'"{wanted.mount}" is not an absolute path. Write it like /data.')
+        elif not os.path.exists(entry.path):
+            draft.refuse(place, f"{entry.path} does not exist, or you may not see it. Check the catalogue.")
+        else:
+            target = wanted.mount or f"/datasets/{wanted.name}"
+            yield place, Mount.model_construct(source=entry.path, target=target, mode=wanted.mode)
