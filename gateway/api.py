@@ -133,10 +133,13 @@ class Gateway:
     def clone(self, job: JobRef, *, overrides: Overrides = None, pull: bool = False) -> Job:
         """Submits a past job again, with the image that it ran, unless `pull` asks for today's."""
         from gateway.operations.clone import request_like
+        from gateway.operations.snapshots import snapshots_of
         from gateway.operations.submit import Options, submit
 
-        request, pinned = request_like(self._context, self._ids(job)[0], overrides or {})
-        return self._summaries(submit(self._context, request, Options(pinned=pinned, pull=pull)))[0]
+        ids = self._ids(job)
+        request, pinned = request_like(self._context, ids[0], overrides or {})
+        options = Options(pinned=pinned, pull=pull, snapshots=snapshots_of(self._context, ids))
+        return self._summaries(submit(self._context, request, options))[0]
 
     @_plain_errors
     def list(

@@ -5,11 +5,14 @@ from gateway.jobs import Cost, Preview
 from gateway.plan.plan import Plan
 from gateway.plan.resources import describe_request
 from gateway.plan.script import render_script
+from gateway.plan.snapshot import on_snapshot
 from gateway.site.config import Config
 
 
 def preview_script(plan: Plan, config: Config) -> str:
     """The script that `submit` sends, but for the random part of the job's id."""
+    if plan.spec.base == "snapshot":
+        plan = on_snapshot(plan, config.snapshots_dir / f"{new_id('run', PLACEHOLDER)}.0")
     return render_script(plan, config.jobs_dir / new_id(plan.spec.name, PLACEHOLDER), config.templates_dir)
 
 

@@ -1,7 +1,5 @@
 """Removes old jobs, with their folders."""
 
-import os
-import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,9 +10,10 @@ from gateway.errors import SlurmUnavailableError, StorageError
 from gateway.lifecycle.states import ACTIVE
 from gateway.operations.context import Context
 from gateway.operations.refresh import Ask, refresh
+from gateway.operations.snapshots import copies_used_by, remove_unused
 from gateway.store import queries
-from gateway.store.folders import JobFolder
-from gateway.store.tables import JobRow
+from gateway.store.folders import JobFolder, remove_tree
+from gateway.store.tables import DependencyRow, JobRow
 
 
 def prunable(context: Context, older_than: float) -> list[JobRow]:
@@ -31,10 +30,14 @@ def prunable(context: Context, older_than: float) -> list[JobRow]:
 def _old_jobs(context: Context, older_than: float) -> list[JobRow]:
     with context.database.transaction() as session:
         active_runs = select(JobRow.run_id).where(col(JobRow.state).in_(ACTIVE))
+        # An active job may be reading its parents' outputs.
+        active_jobs = select(JobRow.id).where(col(JobRow.state).in_(ACTIVE))
+        needed = select(DependencyRow.parent_id).where(col(DependencyRow.job_id).in_(active_jobs))
         return queries.jobs_where(
             session,
             func.coalesce(JobRow.ended_at, JobRow.state_changed_at) <= time.time() - older_than,
             col(JobRow.run_id).not_in(active_runs),
+            col(JobRow.id).not_in(needed),
             col(JobRow.watch_until).is_(None),
         )
 
@@ -42,25 +45,16 @@ def _old_jobs(context: Context, older_than: float) -> list[JobRow]:
 def remove(context: Context, jobs: list[JobRow]) -> None:
     """Folders go first, which frees the space that the database needs for its journal."""
     for batch in queries.in_batches(jobs):
+        snapshots = copies_used_by(context, (job.id for job in batch))
         for folder in (_own_folder(context, job) for job in batch):
             JobFolder(folder).manifest.unlink(missing_ok=True)
             remove_tree(folder)
         with context.database.transaction() as session:
             queries.forget(session, [job.id for job in batch])
+        remove_unused(context, snapshots)
 
 
 def _own_folder(context: Context, job: JobRow) -> Path:
     """In a copy of a home, the rows still point into the original."""
     local = context.config.home / "jobs" / job.id
     return local if local.is_dir() else Path(job.folder)
-
-
-def remove_tree(folder: Path) -> None:
-    """Also where a job made its own folders read-only."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():
-        for parent, names, _ in os.walk(folder):
-            for path in (Path(parent, name) for name in names):
-                if not path.is_symlink():
-                    path.chmod(0o700)
-        shutil.rmtree(folder)

@@ -18,14 +18,17 @@ from gateway.operations import repeats
 from gateway.operations.context import Context
 from gateway.operations.control import cancel
 from gateway.operations.dispatch import Dispatch, catch_up
+from gateway.operations.hidden_files import refuse_hiding
 from gateway.operations.images import images_for, keeping_images
 from gateway.operations.materialize import materialize
 from gateway.operations.refresh import Ask, refresh
+from gateway.operations.snapshots import Snapshots, discard_if_unrecorded, snapshots_for
 from gateway.plan.fit import ClusterView
 from gateway.plan.plan import Plan
 from gateway.plan.planner import plan_run
 from gateway.plan.resources import describe_request
 from gateway.plan.script import render_script
+from gateway.plan.snapshot import on_snapshot
 from gateway.programs import user_name
 from gateway.slurm.rows import Node
 from gateway.slurm.sbatch import Doubtful
@@ -47,6 +50,8 @@ class Options:
     """Images to use as they are, by name, whatever their tag means by now."""
     pull: bool = False
     """Ask the registries again what each tag means."""
+    snapshots: Snapshots = field(default_factory=dict)
+    """Earlier copies of base folders, to use in place of new ones."""
 
 
 def plan_on_cluster(context: Context, request: RunRequest) -> list[Plan]:
@@ -104,7 +109,11 @@ def _submit_anew(context: Context, request: RunRequest, options: Options) -> lis
         fingerprint=repeats.fingerprint(request),
         created_at=time.time(),
     )
-    recorded = _rows(context, run, plans, options)
+    try:
+        recorded = _rows(context, run, plans, options)
+    except BaseException:
+        discard_if_unrecorded(context, run.id)
+        raise
     job_ids = [job.id for job, _ in recorded]
     try:
         with context.database.lock(run.id):
@@ -130,12 +139,15 @@ def _submit_anew(context: Context, request: RunRequest, options: Options) -> lis
 
 def _rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Options) -> Recorded:
     config = context.config
+    snapshots = snapshots_for(context, run.id, plans, options.snapshots)
     images = images_for(context, plans, options.pinned, pull=options.pull)
+    refuse_hiding(plans, images, config.site.apptainer)
     run.created_at = time.time()
     recorded = []
     for position, plan in enumerate(plans):
         spec, job_id = plan.spec, new_id(plan.spec.name)
         folder, image = config.jobs_dir / job_id, images[plan.image] if plan.image else None
+        snapshot = snapshots[plan.base] if spec.base == "snapshot" else None
         log_dir = plan.log_dir(folder)
         parents = [*options.parents.get(position, ()), *([image.pull_job] if image and image.pull_job else [])]
         job = JobRow(
@@ -163,7 +175,8 @@ def _rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Options
             spec=spec.model_dump(mode="json"),
             requested=plan.requested,
             base=str(plan.base),
-            script=render_script(plan, folder, config.templates_dir),
+            script=render_script(on_snapshot(plan, snapshot) if snapshot else plan, folder, config.templates_dir),
+            snapshot=str(snapshot) if snapshot else None,
             image_path=str(image.path) if image else None,
             parents=[[parent, "succeeded"] for parent in parents],
             sbatch_options=list(plan.cluster_options),
@@ -190,6 +203,7 @@ def _write_folders(context: Context, run: RunRow, recorded: Recorded) -> None:
             shutil.rmtree(job.folder, ignore_errors=True)
         with context.database.transaction() as session:
             queries.forget(session, [job.id for job, _ in recorded])
+        discard_if_unrecorded(context, run.id)
         raise
 
 

@@ -15,7 +15,9 @@ def dataset_mounts(draft: Draft, config: Config) -> Iterator[tuple[KeyPath, Moun
     for index, wanted in enumerate(draft.spec.datasets):
         place, entry = ("datasets", index), config.datasets.get(wanted.name)
         if entry is None:
-            cure = suggest(wanted.name, config.datasets) if config.datasets else "Add it to datasets in your config.yaml."
+            cure = (
+                suggest(wanted.name, config.datasets) if config.datasets else "Add it to datasets in your config.yaml."
+            )
             draft.refuse((*place, "name"), f'"{wanted.name}" is not a dataset. {cure}')
         elif wanted.mode == "rw" and entry.mode == "ro":
             draft.refuse((*place, "mode"), f'"{wanted.name}" is read-only in the catalogue. Use "mode: ro".')

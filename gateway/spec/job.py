@@ -156,7 +156,8 @@ class JobSettings(Model):
     registry_auth: SecretName | None = Field(None, description="A secret that holds the registry's `user:password`.")
     workdir: Line | None = Field(None, description="Where the command starts. Default: the base folder.")
     base: Literal["live", "snapshot", "none"] = Field(
-        "live", description="`live` mounts the job file's folder at its own path, `snapshot` a copy of it, `none` nothing."
+        "live",
+        description="`live` mounts the job file's folder at its own path, `snapshot` a copy of it, `none` nothing.",
     )
     environment: Environment = Field(default_factory=dict, description="Variables, which arrive exactly as written.")
     secrets: SecretVariables = Field(

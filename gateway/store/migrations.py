@@ -11,7 +11,9 @@ from sqlalchemy.exc import DBAPIError
 from gateway.errors import StorageError
 from gateway.store.tables import Table
 
-STEPS: list[Sequence[str]] = []
+STEPS: list[Sequence[str]] = [
+    ["ALTER TABLE submission ADD COLUMN snapshot VARCHAR"],
+]
 """`STEPS[0]` holds the statements that take version 1 to version 2."""
 
 

@@ -97,6 +97,8 @@ class SubmissionRow(Table, table=True):
     base: str
     script: str
     image_path: str | None = None
+    snapshot: str | None = None
+    """The copy of `base` that the job runs in."""
     parents: list[list[str]] = Field(default_factory=list, sa_type=JSON)
     """Pairs of a job id and the end to wait for. `DependencyRow` indexes them."""
     sbatch_options: list[str] = Field(default_factory=list, sa_type=JSON)

@@ -3,6 +3,8 @@
 #
 # The script sets "outputs" to five words for each: NAME, PATH, required or optional, HOW, and the place to copy from.
 
+declare -a outputs output_folders inner_mounts inputs
+
 # each_output FUNCTION: calls it with name, path, need, how, origin and kept set.
 each_output() {
   local index name path need how origin kept

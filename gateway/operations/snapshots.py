@@ -1,0 +1,56 @@
+"""Takes snapshots for runs, finds them again, and removes those that no job has."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from sqlmodel import col, select
+
+from gateway.errors import InputError
+from gateway.operations.context import Context
+from gateway.plan.plan import Plan
+from gateway.store import queries
+from gateway.store.folders import remove_tree
+from gateway.store.snapshots import take_snapshot
+from gateway.store.tables import SubmissionRow
+
+Snapshots = Mapping[Path, Path]
+"""The copy of each base folder."""
+
+
+def snapshots_for(context: Context, run_id: str, plans: Sequence[Plan], earlier: Snapshots) -> Snapshots:
+    config = context.config
+    snapshots = {}
+    for number, base in enumerate(dict.fromkeys(plan.base for plan in plans if plan.spec.base == "snapshot")):
+        snapshots[base] = copy = earlier.get(base) or config.snapshots_dir / f"{run_id}.{number}"
+        if base not in earlier:
+            own_folders = (config.home, config.jobs_dir, config.images_dir)
+            take_snapshot(base, copy, config.site.snapshot_limit, own_folders)
+        elif not copy.is_dir():
+            raise InputError(f"The snapshot {copy} is gone. Submit the job file again, to take a new one.")
+    return snapshots
+
+
+def snapshots_of(context: Context, job_ids: Iterable[str]) -> Snapshots:
+    return {Path(row.base): Path(row.snapshot) for row in _submissions(context, job_ids) if row.snapshot}
+
+
+def copies_used_by(context: Context, job_ids: Iterable[str]) -> set[Path]:
+    return {Path(row.snapshot) for row in _submissions(context, job_ids) if row.snapshot}
+
+
+def _submissions(context: Context, job_ids: Iterable[str]) -> Iterable[SubmissionRow]:
+    with context.database.transaction() as session:
+        return queries.submissions_of(session, list(job_ids)).values()
+
+
+def remove_unused(context: Context, copies: Collection[Path]) -> None:
+    # In a copy of a home, the rows still point into the original.
+    for copy in (each for each in copies if each.parent == context.config.snapshots_dir):
+        with context.database.transaction() as session:
+            used = session.exec(select(SubmissionRow.job_id).where(col(SubmissionRow.snapshot) == str(copy))).first()
+        if not used:
+            remove_tree(copy)
+
+
+def discard_if_unrecorded(context: Context, run_id: str) -> None:
+    remove_unused(context, list(context.config.snapshots_dir.glob(f"{run_id}.*")))

@@ -1,0 +1,64 @@
+"""Datasets, outputs, inputs and snapshots."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.cluster.harness import outcome
+
+
+def declared(**paths):
+    return [{"name": name, "path": path} for name, path in paths.items()]
+
+
+@pytest.mark.core
+def test_outputs_are_kept_wherever_they_are_written(alice):
+    alice.write("corpus/text", "words\n")
+    alice.site(datasets={"corpus": {"path": str(alice.folder / "corpus")}})
+    command = (
+        "cat /output/in/text > /output/model.pt; ! touch /output/in/x || exit 1; echo 1 > /plots/a; echo 22 > /tmp/t;"
+        "echo 333 > local.txt; echo 4444 > $GATEWAY_JOB_OUTPUT_DIR/extra"
+    )
+    outputs = declared(model="/output/model.pt", plots="/plots", scratch="/tmp/t", local="local.txt")
+    outputs.append({"name": "absent", "path": "/absent/", "optional": True})
+    job = alice.wait(alice.submit(command, outputs=outputs, datasets=[{"name": "corpus", "mount": "/output/in"}]))
+    assert outcome(job) == ("succeeded", None, 0), job
+    sizes = {"local": 4, "model": 6, "plots": 2, "scratch": 3, "extra": 5}
+    assert [each["name"] for each in job["outputs"]] == list(sizes)
+    assert {each["name"]: each["size_bytes"] for each in alice.json("outputs", "job", "--to", "copy")} == sizes
+    assert (alice.folder / "copy/model").read_text() == "words\n"
+    assert (alice.folder / "copy/plots/a").read_text() == "1\n"
+
+
+def test_a_missing_output_fails_the_job_and_the_rest_is_kept(alice):
+    alice.write("old.txt", "from an earlier job")
+    outputs = declared(a="/output/a", b="/output/b", old="old.txt")
+    job = alice.wait(alice.submit("echo kept > /output/a", "--set", "start_at=now+2s", outputs=outputs))
+    assert outcome(job) == ("failed", "missing_output", None)
+    assert job["message"].endswith(f"Missing: b (/output/b), old ({alice.folder}/old.txt).")
+    assert [Path(each["path"]).read_text() for each in job["outputs"]] == ["kept\n"]
+
+
+def test_an_output_may_not_hide_the_image(alice):
+    file = alice.job_file("true", outputs=declared(a="/.singularity.d/x", b="/bin/x.txt"))
+    assert len(alice.gateway("submit", file, expect=2).stderr.splitlines()) == 2
+    alice.run("apptainer", "--quiet", "build", "--sandbox", "box", "docker://busybox")
+    alice.write("box/app/main.sh", "true")
+    file = alice.job_file("true", image="./box", outputs=declared(a="/app/result.txt"))
+    assert 'the output "a" needs /app to be writable' in alice.gateway("submit", file, expect=2).stderr
+
+
+def test_a_snapshot_outlasts_edits_and_goes_with_its_last_job(alice):
+    alice.write("code", "first\n")
+    alice.write(".gitignore", "*.big\n")
+    alice.write("data.big", "")
+    first = alice.submit("cat code; ls", "--set", "start_at=now+2s", base="snapshot")
+    alice.write("code", "second\n")
+    second = alice.gateway("clone", first).stdout.strip()
+    for job in (first, second):
+        alice.wait(job)
+        assert alice.logs(job) == "first\ncode\njob.yaml\n"
+    snapshots = alice.home / "jobs/.snapshots"
+    assert len(list(snapshots.iterdir())) == 1
+    alice.gateway("prune", "--older-than", "0s")
+    assert list(snapshots.iterdir()) == []

@@ -1,0 +1,38 @@
+from pathlib import Path
+
+import pytest
+
+from gateway import Gateway
+
+
+def test_datasets_come_from_both_catalogues_and_the_site_wins(site_file, personal_file, job_file, tmp_path):
+    site_file.write_text(f"datasets: {{corpus: {{path: {tmp_path}/etc}}}}")
+    personal_file.write_text("datasets: {corpus: /nowhere, mine: '~'}\nproject: mine")
+    script = Gateway().render(job_file("datasets: [corpus, {name: mine, mount: /mine, mode: rw}]"))
+    assert f"type=bind,source={tmp_path}/etc,destination=/datasets/corpus,ro " in script
+    assert f"type=bind,source={tmp_path}/home,destination=/mine " in script
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("datasets: [{name: corpus, mode: rw}]", '"corpus" is read-only in the catalogue.'),
+        ("datasets: [corpsu]", '"corpsu" is not a dataset.'),
+        ("datasets: [{name: corpus, mount: /a}]\nmounts: ['.:/a']", "/a is the target of another mount."),
+        ("datasets: [corpus]\noutputs: [{name: a, path: /datasets/corpus/a}]", "which is read-only."),
+        ("outputs: [{name: a, path: /a.txt}]", "/ cannot be made writable."),
+        ("outputs: [{name: a, path: /etc/}]", "/etc is a system folder."),
+        ("outputs: [{name: a, path: /o/a}, {name: a, path: /o/b}]", '"a" names another output too.'),
+        ("outputs: [{name: a, path: a}]\nbase: none", "is relative"),
+    ],
+)
+def test_refusals(site_file, errors_of, text, expected):
+    site_file.write_text("datasets: {corpus: {path: ., mode: ro}}")
+    (error,) = errors_of(text)
+    assert expected in error
+
+
+def test_a_snapshot_takes_the_place_of_the_base_folder(job_file, tmp_path):
+    script = Gateway().render(job_file("base: snapshot"))
+    assert f"source={tmp_path}/state/jobs/.snapshots/" in script
+    assert f".0,destination={Path.cwd()} " in script
