@@ -35,7 +35,7 @@ def refuse_hiding(plans: Sequence[Plan], images: Mapping[ImageReference, Image],
 
     problems = [
         f'{plan.spec.name}: the output "{output.name}" needs {output.bound_at} to be writable, which would hide '
-        "the image's files there. Use a folder that the image leaves empty, like /output, or end a folder's path with /."
+        "the image's files there. Use a folder like /output, or end a folder's path with /."
         for plan in plans
         for output in plan.outputs
         if plan.image and output.bound_at and output.bound_at in occupied(plan.image)

@@ -11,7 +11,7 @@ from gateway.plan.filesystem import SYSTEM_FOLDERS, normal_path
 from gateway.spec.job import NO_IMAGE, Mount
 
 How = Literal["parent", "folder", "mount", "scratch", "own"]
-"""Written into a bind of its parent or of itself, copied from a mount or from scratch, or already in the job's folder."""
+"""Written into a bind of its parent or itself, copied from a mount or scratch, or already in the job's folder."""
 
 _RUNTIME_FOLDERS: dict[str, tuple[How, str]] = {
     "/tmp": ("scratch", "tmp"),

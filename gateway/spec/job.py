@@ -157,7 +157,7 @@ class JobSettings(Model):
     workdir: Line | None = Field(None, description="Where the command starts. Default: the base folder.")
     base: Literal["live", "snapshot", "none"] = Field(
         "live",
-        description="`live` mounts the job file's folder at its own path, `snapshot` a copy of it, `none` nothing.",
+        description="`live` mounts the job file's folder at its own path, `snapshot` a copy, `none` nothing.",
     )
     environment: Environment = Field(default_factory=dict, description="Variables, which arrive exactly as written.")
     secrets: SecretVariables = Field(
