@@ -1,5 +1,6 @@
 """Takes snapshots for runs, finds them again, and removes those that no job has."""
 
+import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -20,8 +21,8 @@ Snapshots = Mapping[Path, Path]
 def snapshots_for(context: Context, run_id: str, plans: Sequence[Plan], earlier: Snapshots) -> Snapshots:
     config = context.config
     snapshots = {}
-    for number, base in enumerate(dict.fromkeys(plan.base for plan in plans if plan.spec.base == "snapshot")):
-        snapshots[base] = copy = earlier.get(base) or config.snapshots_dir / f"{run_id}.{number}"
+    for base in {plan.base for plan in plans if plan.spec.base == "snapshot"}:
+        snapshots[base] = copy = earlier.get(base) or config.snapshots_dir / f"{run_id}.{os.urandom(4).hex()}"
         if base not in earlier:
             own_folders = (config.home, config.jobs_dir, config.images_dir)
             take_snapshot(base, copy, config.site.snapshot_limit, own_folders)
