@@ -61,7 +61,8 @@ def _route(draft: Draft, written: str, path: str, mounts: Sequence[Mount]) -> tu
         return "mount", path
     if draft.spec.base == "none" and not written.startswith("/"):
         raise ValueError('is relative, but "base: none" mounts no base folder. Give an absolute path.')
-    places = _RUNTIME_FOLDERS | {mount.target: ("mount", mount.source) for mount in mounts}
+    places = dict(_RUNTIME_FOLDERS)
+    places.update({mount.target: ("mount", mount.source) for mount in mounts})
     if holder := max((place for place in places if is_within(path, place)), key=len, default=None):
         if any(mount.target == holder and mount.mode == "ro" for mount in mounts):
             raise ValueError(f"{path} lies in {holder}, which is read-only. Use a path like /output.")
