@@ -1,8 +1,7 @@
 """The schema's version, kept in SQLite's `user_version`, and the steps from each version to the next."""
 
-import sqlite3
+import shutil
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 
 from sqlalchemy import Connection
@@ -30,7 +29,7 @@ def bring_up_to_date(connection: Connection, path: Path) -> None:
     if found == 0:
         Table.metadata.create_all(connection)
     else:
-        _back_up(connection, path, found)
+        _back_up(path, found)
         for statement in (statement for step in STEPS[found - 1 :] for statement in step):
             try:
                 connection.exec_driver_sql(statement)
@@ -42,9 +41,8 @@ def bring_up_to_date(connection: Connection, path: Path) -> None:
     connection.exec_driver_sql(f"PRAGMA user_version = {current}")
 
 
-def _back_up(connection: Connection, path: Path, version: int) -> None:
+def _back_up(path: Path, version: int) -> None:
     backup = path.with_name(f"{path.name}.v{version}.backup")
     backup.touch(mode=0o600)
-    # The file system may refuse locks, and the caller's lock covers the backup too.
-    with closing(sqlite3.connect(f"{backup.as_uri()}?vfs=unix-none", uri=True)) as target:
-        connection.connection.backup(target)
+    # SQLite's own backup would wait for ever on the caller's transaction, which has yet to write anything.
+    shutil.copyfile(path, backup)
