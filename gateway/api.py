@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, ParamSpec, TypedDict, TypeVar, 
 
 from gateway.errors import InputError, SlurmUnavailableError, suggest
 from gateway.files import plain_storage_errors
-from gateway.jobs import CachedImage, Job, JobDetail, Preview, Task
+from gateway.jobs import CachedImage, Job, JobDetail, Output, Preview, Task
 from gateway.lifecycle.states import ACTIVE, State
 from gateway.site.config import Config
 from gateway.spec.job import JobSpec
@@ -146,10 +146,13 @@ class Gateway:
         """Submits a past job again, with the image that it ran, unless `pull` asks for today's."""
         from gateway.operations.clone import request_like
         from gateway.operations.rows import Options
+        from gateway.operations.snapshots import snapshots_of
         from gateway.operations.submit import submit
 
-        request, pinned = request_like(self._context, self._ids(job)[0], overrides or {})
-        return self._summaries(submit(self._context, request, Options(pinned=pinned, pull=pull)))[0]
+        ids = self._ids(job)
+        request, pinned = request_like(self._context, ids[0], overrides or {})
+        options = Options(pinned=pinned, pull=pull, snapshots=snapshots_of(self._context, ids))
+        return self._summaries(submit(self._context, request, options))[0]
 
     @_plain_errors
     def retry(self, jobs: JobRef | Iterable[JobRef], *, overrides: Overrides = None) -> builtins.list[Job]:
@@ -248,6 +251,14 @@ class Gateway:
             job, follow=follow, tail=tail, worker=worker, task=task, attempt=attempt, stderr_only=stderr
         )
         return codecs.iterdecode((chunk for _, chunk in pieces), "utf-8", errors="replace")
+
+    @_plain_errors
+    def outputs(self, job: JobRef, *, to: StrPath | None = None) -> builtins.list[Output]:
+        """What a job has kept so far, with sizes. With `to`, copies it into that folder and returns the copies."""
+        from gateway.operations.outputs import copy_outputs, measured_outputs
+
+        found = measured_outputs(self._context, self._ids(job)[0])
+        return found if to is None else copy_outputs(found, Path(to))
 
     def _log_pieces(self, job: JobRef, *, follow: bool, **selection: Any) -> Iterator[tuple[LogFile, bytes]]:
         from gateway.operations.logs import Selection

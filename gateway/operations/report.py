@@ -16,6 +16,7 @@ from gateway.operations.sweeps import task_indexes
 from gateway.plan.sweep import values_of
 from gateway.store import queries
 from gateway.store.folders import JobFolder, log_files
+from gateway.store.outputs import outputs_in
 from gateway.store.tables import AttemptRow, EventRow, JobRow, SubmissionRow
 from gateway.store.tasks import load_tasks
 
@@ -90,7 +91,7 @@ def _detail(
             Event(time=datetime.fromtimestamp(row.time, UTC), kind=row.kind, attempt=row.attempt, message=row.message)
             for row in events
         ],
-        outputs=[],
+        outputs=outputs_in(Path(job.folder)),
         usage=_usage(attempts),
         cost=Cost(),
         folder=job.folder,

@@ -15,6 +15,7 @@ from gateway.operations.context import Context
 from gateway.operations.images import keeping_images
 from gateway.operations.refresh import Ask, refresh
 from gateway.operations.rows import Options, Recorded
+from gateway.operations.snapshots import snapshots_of
 from gateway.operations.submit import add_to_run, plan_on_cluster, raise_if_rejected
 from gateway.operations.sweeps import task_indexes
 from gateway.spec.document import Document
@@ -73,7 +74,11 @@ def _retry_run(context: Context, run_id: str, names: Collection[str], overrides:
                 _link_collected(Path(current[job.name].folder), Path(job.folder), set(map(str, redo[job.name])))
 
     jobs = add_to_run(
-        context, run, plan_on_cluster(context, request), Options(pinned=pinned, only_tasks=redo), reuse_outputs
+        context,
+        run,
+        plan_on_cluster(context, request),
+        Options(pinned=pinned, only_tasks=redo, snapshots=snapshots_of(context, chosen_ids)),
+        reuse_outputs,
     )
     raise_if_rejected(context, jobs)
     return [job.id for job in jobs]

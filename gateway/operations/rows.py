@@ -9,9 +9,14 @@ from gateway.ids import new_id, suffix_of
 from gateway.images.cache import Image
 from gateway.lifecycle.states import Reason, State
 from gateway.operations.context import Context
+from gateway.operations.hidden_files import refuse_hiding
 from gateway.operations.images import images_for
+from gateway.operations.inputs import input_folders
+from gateway.operations.snapshots import Snapshots, snapshots_for
+from gateway.plan.inputs import with_inputs
 from gateway.plan.plan import Plan
 from gateway.plan.script import render_script
+from gateway.plan.snapshot import on_snapshot
 from gateway.plan.sweep import split_into_arrays, task_count
 from gateway.programs import user_name
 from gateway.slurm.limits import largest_array
@@ -29,13 +34,17 @@ class Options:
     pull: bool = False
     """Ask the registries again what each tag means."""
     no_overlap: bool = False
+    snapshots: Snapshots = field(default_factory=dict)
+    """Earlier copies of base folders, to use in place of new ones."""
     only_tasks: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """By job name, for a retry: the tasks of a sweep to run."""
 
 
 def make_rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Options) -> Recorded:
     config = context.config
+    snapshots = snapshots_for(context, run.id, plans, options.snapshots)
     images = images_for(context, plans, options.pinned, pull=options.pull)
+    refuse_hiding(plans, images, config.site.apptainer)
     most_tasks = largest_array(context.tools) if any(plan.matrix for plan in plans) else 0
     siblings = {plan.spec.name: new_id(plan.spec.name) for plan in plans}
     now = time.time()
@@ -48,6 +57,8 @@ def make_rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Opt
         parents = {(each["job"], each.get("when", "succeeded")) for group in related.values() for each in group}
         parents |= {(image.pull_job, "succeeded")} if image and image.pull_job else set()
         tasks = options.only_tasks.get(spec.name) or range(task_count(plan.matrix))
+        snapshot = snapshots[plan.base] if spec.base == "snapshot" else None
+        placed = with_inputs(on_snapshot(plan, snapshot) if snapshot else plan, input_folders(context, plan, siblings))
         job = JobRow(
             id=job_id,
             suffix=suffix_of(job_id),
@@ -75,7 +86,8 @@ def make_rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Opt
             spec=spec.model_dump(mode="json") | related,
             requested=plan.requested | related,
             base=str(plan.base),
-            script=render_script(plan, folder, config.templates_dir),
+            script=render_script(placed, folder, config.templates_dir),
+            snapshot=str(snapshot) if snapshot else None,
             image_path=str(image.path) if image else None,
             matrix=plan.matrix,
             parents=[list(parent) for parent in sorted(parents)],

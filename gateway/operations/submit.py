@@ -21,6 +21,7 @@ from gateway.operations.images import keeping_images
 from gateway.operations.materialize import materialize
 from gateway.operations.refresh import Ask, refresh
 from gateway.operations.rows import Options, Recorded, make_rows
+from gateway.operations.snapshots import discard_if_unrecorded
 from gateway.plan.fit import ClusterView
 from gateway.plan.plan import Plan
 from gateway.plan.planner import plan_run
@@ -115,7 +116,11 @@ def add_to_run(
     """Records the jobs and hands them to Slurm. `prepare` may fill their folders first."""
     if earlier := [job_id for plan in plans for job_ids in plan.earlier.values() for job_id in job_ids]:
         refresh(context, earlier)
-    recorded = make_rows(context, run, plans, options)
+    try:
+        recorded = make_rows(context, run, plans, options)
+    except BaseException:
+        discard_if_unrecorded(context, run.id)
+        raise
     if prepare:
         prepare(recorded)
     job_ids = [job.id for job, _ in recorded]
@@ -161,6 +166,7 @@ def _write_folders(context: Context, run: RunRow, recorded: Recorded) -> None:
             shutil.rmtree(job.folder, ignore_errors=True)
         with context.database.transaction() as session:
             queries.forget(session, [job.id for job, _ in recorded])
+        discard_if_unrecorded(context, run.id)
         raise
 
 

@@ -8,10 +8,13 @@ from gateway.errors import InputError
 from gateway.images.reference import ImageReference, parse_image
 from gateway.images.sources import SourceError
 from gateway.plan import filesystem, queues, resources
+from gateway.plan.datasets import dataset_mounts
 from gateway.plan.draft import Draft
 from gateway.plan.fit import ClusterView, check_fit
 from gateway.plan.graph import parents_first
+from gateway.plan.inputs import check_inputs, input_mounts
 from gateway.plan.launcher import check_launcher, processes_per_node
+from gateway.plan.outputs import plan_outputs
 from gateway.plan.plan import Plan
 from gateway.plan.recovery import recovery_settings
 from gateway.plan.sweep import plan_matrix
@@ -28,6 +31,7 @@ def plan_run(request: RunRequest, config: Config, cluster: ClusterView | None = 
     cluster = cluster or ClusterView()
     drafts = [_draft(job, config, cluster) for job in request.jobs]
     drafts = parents_first(drafts, cluster, pipeline=request.pipeline)
+    check_inputs(drafts)
     plans = [_plan(draft, config, cluster) for draft in drafts]
     if problems := [*request.problems, *(problem for draft in drafts for problem in draft.problems)]:
         raise InputError(*sorted(problems, key=lambda problem: (len(problem.place), problem.place)))
@@ -70,6 +74,7 @@ def _plan(draft: Draft, config: Config, cluster: ClusterView) -> Plan:
     if "gpu_type" in draft.request.data.get("resources", {}) and spec.resources.gpu is None:
         draft.warnings.append("gpu_type has no effect without gpu, the number of GPUs.")
     gpu_flag = {"nvidia": "--nv", "amd": "--rocm"}[draft.queue.gpu_vendor]
+    mounts = filesystem.plan_mounts(draft, [*dataset_mounts(draft, config), *input_mounts(draft)])
     return Plan(
         spec=spec,
         requested=draft.request.data,
@@ -77,7 +82,8 @@ def _plan(draft: Draft, config: Config, cluster: ClusterView) -> Plan:
         queue=draft.shown_queue,
         partition=draft.partition.name if draft.partition else draft.queue.partition or draft.queue_name,
         image=_image(draft, config, cluster.for_real),
-        mounts=filesystem.plan_mounts(draft),
+        mounts=mounts,
+        outputs=plan_outputs(draft, mounts),
         workdir=filesystem.plan_workdir(draft),
         log_root=filesystem.plan_log_root(draft),
         collect_logs=site.logs.collect if spec.logs.collect is None else spec.logs.collect,

@@ -9,6 +9,7 @@ import jinja2
 
 from gateway.errors import InputError, Problem
 from gateway.plan import quoting
+from gateway.plan.outputs import output_settings
 from gateway.plan.plan import Plan
 from gateway.plan.resources import time_limit
 from gateway.plan.sweep import task_count
@@ -75,6 +76,7 @@ def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
         "secrets": [f"{variable}={path}" for variable, path in plan.secret_files.items()],
         "axes": [f"{name}={len(values)}" for name, values in plan.matrix.items()],
         "prepare": _arguments(spec.prepare),
+        **output_settings(plan.outputs, plan.mounts),
     }
     return {
         "job_id": folder.name,

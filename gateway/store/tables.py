@@ -118,6 +118,8 @@ class SubmissionRow(Table, table=True):
     script: str
     image_path: str | None = None
     matrix: dict[str, list[str]] = Field(default_factory=dict, sa_type=JSON)
+    snapshot: str | None = None
+    """The copy of `base` that the job runs in."""
     parents: list[list[str]] = Field(default_factory=list, sa_type=JSON)
     """Pairs of a job id and the end to wait for. `DependencyRow` indexes them."""
     sbatch_options: list[str] = Field(default_factory=list, sa_type=JSON)

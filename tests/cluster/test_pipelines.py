@@ -39,7 +39,9 @@ def test_descendants_of_a_failure_end_and_retry_reruns_only_those(alice, site_fo
         refusal = "echo 'sbatch: error: Batch job submission failed: Access/permission denied' >&2; exit 1"
         alice.wrap("sbatch", f'case "$*" in *kill-on-invalid*) {refusal};; esac; exec $real "$@"')
     alarm = step("alarm", after=[{"job": "b", "when": "unsuccessful"}])
-    file = pipeline(alice, step("a"), step("b", "[ -e mended ]", "a"), step("c", after="b"), step("d", after="c"), alarm)
+    file = pipeline(
+        alice, step("a"), step("b", "[ -e mended ]", "a"), step("c", after="b"), step("d", after="c"), alarm
+    )
     first = by_name(alice, "submit", file, "--wait", expect=1)
     for child, parent in ("cb", "dc"):
         assert outcome(first[child]) == ("cancelled", "dependency_failed", None)

@@ -10,7 +10,10 @@ def tasks_of(user, job):
 
 
 def small_arrays(user):
-    user.wrap("scontrol", '[ "$*" != "show config" ] || { $real "$@" | sed "/^MaxArraySize/s/=.*/= 2/"; exit; }; exec $real "$@"')
+    user.wrap(
+        "scontrol",
+        '[ "$*" != "show config" ] || { $real "$@" | sed "/^MaxArraySize/s/=.*/= 2/"; exit; }; exec $real "$@"',
+    )
 
 
 @pytest.mark.core
@@ -36,7 +39,10 @@ def test_each_task_has_its_values_state_logs_and_retries(alice):
 def test_max_parallel_holds_across_arrays_and_a_child_waits_for_all(alice):
     small_arrays(alice)
     sweep = {"name": "sweep", "command": "mkdir alone && sleep 0.5 && echo $I >> ran && rmdir alone", "max_parallel": 1}
-    jobs = [sweep | {"matrix": {"I": {"range": [10, 15]}}}, {"name": "after", "command": "cat ran", "depends_on": "sweep"}]
+    jobs = [
+        sweep | {"matrix": {"I": {"range": [10, 15]}}},
+        {"name": "after", "command": "cat ran", "depends_on": "sweep"},
+    ]
     alice.gateway("submit", alice.write("p.yaml", {"defaults": {"image": "none"}, "jobs": jobs}), "--wait")
     assert sorted(alice.logs("after").split()) == ["10", "11", "12", "13", "14"]
     assert len({name for _, name, _ in alice.slurm_jobs()}) == 4
