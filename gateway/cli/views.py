@@ -3,10 +3,12 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 
 import click
 
 from gateway.cli.common import printable
+from gateway.cli.sparklines import show_samples
 from gateway.cli.terminal import ago, local_time, print_table, styled, styled_state
 from gateway.jobs import Attempt, Job, JobDetail
 from gateway.units import count_of, format_duration, format_size
@@ -47,6 +49,7 @@ def show_details(jobs: Sequence[JobDetail]) -> None:
                 for each in job.attempts
             )
             print_table(None, rows, "  ")
+        show_samples(Path(job.folder))
         if job.log_tail:
             click.echo(styled("\nLast log lines", bold=True))
             click.echo("\n".join(f"  {printable(line)}" for line in job.log_tail))
@@ -91,5 +94,6 @@ def _usage(job: JobDetail) -> str:
         usage.elapsed_seconds is not None and f"{format_duration(usage.elapsed_seconds)} elapsed",
         usage.cpu_seconds is not None and f"{format_duration(usage.cpu_seconds)} of CPU",
         usage.peak_memory_mb and f"{format_size(usage.peak_memory_mb)} peak memory",
+        usage.gpu_utilization is not None and f"{usage.gpu_utilization:.0f}% GPU utilization",
     )
     return ", ".join(part for part in parts if isinstance(part, str))

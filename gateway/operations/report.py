@@ -12,6 +12,7 @@ from gateway.operations.context import Context
 from gateway.operations.logs import last_lines
 from gateway.store import queries
 from gateway.store.folders import JobFolder, log_files
+from gateway.store.samples import gpu_utilization, read_samples
 from gateway.store.tables import AttemptRow, EventRow, JobRow, SubmissionRow
 
 _TAIL_LINES = 15
@@ -63,7 +64,7 @@ def _detail(
             for row in events
         ],
         outputs=[],
-        usage=_usage(attempts),
+        usage=_usage(attempts, Path(job.folder)),
         cost=Cost(),
         folder=job.folder,
         log_tail=_log_tail(job, attempts[-1]) if attempts and job.state in (State.FAILED, State.LOST) else [],
@@ -91,13 +92,17 @@ def elapsed(attempt: AttemptRow) -> float | None:
     return max(0, round((attempt.ended_at or time.time()) - attempt.started_at))
 
 
-def _usage(attempts: Sequence[AttemptRow]) -> Usage:
+def _usage(attempts: Sequence[AttemptRow], folder: Path) -> Usage:
     seconds = [spent for attempt in attempts if (spent := elapsed(attempt)) is not None]
     cpu = [attempt.cpu_seconds for attempt in attempts if attempt.cpu_seconds is not None]
+    samples = [sample for worker in read_samples(folder).values() for sample in worker]
+    peaks = {attempt.number: attempt.peak_memory_mb for attempt in attempts if attempt.peak_memory_mb}
+    sampled_peaks = [sample.peak_memory_mb for sample in samples if sample.attempt not in peaks]
     return Usage(
         elapsed_seconds=sum(seconds) if seconds else None,
         cpu_seconds=round(sum(cpu), 3) if cpu else None,
-        peak_memory_mb=max((attempt.peak_memory_mb for attempt in attempts if attempt.peak_memory_mb), default=None),
+        peak_memory_mb=max([*peaks.values(), *sampled_peaks], default=None),
+        gpu_utilization=gpu_utilization(samples),
     )
 
 
