@@ -182,13 +182,16 @@ class Gateway:
         self, jobs: JobRef | Iterable[JobRef], *, timeout: float | None = None
     ) -> JobDetail | builtins.list[JobDetail]:
         """Returns once the jobs have ended, well or not. Raises `WaitTimeoutError` after `timeout` seconds."""
+        from gateway.alerts.delivery import Courier
         from gateway.operations.report import details
         from gateway.operations.wait import settle, watch
 
         ids = self._ids(jobs)
+        courier = Courier(self._context, ids)
         for _ in watch(self._context, ids, timeout):
-            pass
+            courier.deliver_now_and_then()
         settle(self._context, ids)
+        courier.deliver()
         return _shaped_like(jobs, details(self._context, ids, None))
 
     def logs(
@@ -248,16 +251,25 @@ class Gateway:
 
     @_plain_errors
     def sync(self) -> builtins.list[Job]:
-        """Refreshes every job and submits what was cut short or held back. Returns the active jobs."""
+        """Refreshes every job, submits what was cut short or held back, and sends alerts. Returns the active jobs."""
+        from gateway.alerts.delivery import Courier
         from gateway.operations.refresh import Ask, refresh
         from gateway.operations.report import summaries
         from gateway.store.queries import Filter, most_relevant
 
-        if trouble := refresh(self._context, ask=Ask.IF_UNSETTLED, held_back=True):
+        trouble = refresh(self._context, ask=Ask.IF_UNSETTLED, held_back=True)
+        Courier(self._context).deliver()
+        if trouble:
             raise SlurmUnavailableError(trouble)
         with self._context.database.transaction() as session:
             jobs = most_relevant(session, Filter(ACTIVE), None)
         return summaries(self._context, jobs, None)
+
+    def install_sync(self) -> str:
+        """Has cron run `sync` every five minutes. Returns the line in the crontab."""
+        from gateway.operations.crontab import install_sync
+
+        return install_sync(self._config)
 
     @_plain_errors
     def prune(self, *, older_than: timedelta, dry_run: bool = False) -> builtins.list[Job]:

@@ -16,13 +16,21 @@ from gateway.cli.common import (
 )
 
 
-@click.command(epilog=examples("gateway sync"))
+@click.command(epilog=examples("gateway sync", "gateway sync --install"))
+@click.option("--install", is_flag=True, help="Instead, add a line to your crontab that syncs every five minutes.")
 @json_option
-def sync(as_json: bool) -> int:
-    """Refresh every job, and submit what was cut short or held back.
+def sync(install: bool, as_json: bool) -> int:
+    """Refresh every job, submit what was cut short or held back, and send alerts.
 
     Silent when all is well. With --json, print the jobs that are still active.
     """
+    if install:
+        line = open_gateway().install_sync()
+        if as_json:
+            print_json({"crontab": line})
+        else:
+            click.echo(line)
+        return 0
     active = open_gateway().sync()
     if as_json:
         print_json(active)

@@ -11,6 +11,7 @@ from gateway.plan import filesystem, queues, resources
 from gateway.plan.draft import Draft
 from gateway.plan.fit import ClusterView, check_fit
 from gateway.plan.launcher import check_launcher, processes_per_node
+from gateway.plan.notify import check_notify, mail_directives
 from gateway.plan.plan import Plan
 from gateway.plan.recovery import recovery_settings
 from gateway.site.config import Config
@@ -64,6 +65,7 @@ def _plan(draft: Draft, config: Config, cluster: ClusterView) -> Plan:
     nodes = check_fit(draft, cluster)
     _check_variables(draft)
     check_launcher(draft)
+    check_notify(draft, Secrets(config.home), cluster.for_real)
     if "gpu_type" in draft.request.data.get("resources", {}) and spec.resources.gpu is None:
         draft.warnings.append("gpu_type has no effect without gpu, the number of GPUs.")
     gpu_flag = {"nvidia": "--nv", "amd": "--rocm"}[draft.queue.gpu_vendor]
@@ -78,7 +80,7 @@ def _plan(draft: Draft, config: Config, cluster: ClusterView) -> Plan:
         workdir=filesystem.plan_workdir(draft),
         log_root=filesystem.plan_log_root(draft),
         collect_logs=site.logs.collect if spec.logs.collect is None else spec.logs.collect,
-        directives=resources.directives(draft),
+        directives=resources.directives(draft) | mail_directives(spec.notify),
         # Where nodes declare no disk Slurm refuses --tmp outright, and the job's own check on the node stands alone.
         cluster_options=(f"--tmp={disk}M",)
         if (disk := spec.resources.disk) and any(node.disk_mb for node in nodes)

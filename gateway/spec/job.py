@@ -20,6 +20,7 @@ from gateway.spec.fields import (
     one_or_many,
 )
 from gateway.spec.launcher import Launcher
+from gateway.spec.notify import Notify
 from gateway.spec.recovery import Checkpoint, Retries
 from gateway.spec.sbatch_options import SbatchOptions
 from gateway.units import parse_duration
@@ -173,6 +174,7 @@ class JobSettings(Model):
     queue: Line | None = Field(None, description="A queue of the site; without a site file, a partition.")
     project: Line | None = Field(None, description="Groups jobs.")
     logs: Logs = Field(default_factory=Logs, description="What becomes of the job's output.")
+    notify: Notify | None = Field(None, description="[Alerts](alerts.md) by email and by webhook.")
     start_at: Moment | None = Field(None, description="Earliest start, like `2030-01-31T22:00` or `now+2h`.")
     slurm: SbatchOptions = Field(
         default_factory=dict, description="Extra sbatch options by long name. `true` gives a bare flag."

@@ -1,0 +1,150 @@
+"""Sends the alerts that are due. A job's folder lists those that arrived, so a rebuilt database repeats none."""
+
+import logging
+import math
+import time
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from pathlib import Path
+
+from sqlmodel import col, func, or_, select
+
+from gateway.alerts.due import Alert, Watched, due_alerts
+from gateway.errors import StorageError
+from gateway.jobs import plain
+from gateway.lifecycle.states import ACTIVE
+from gateway.operations.context import Context
+from gateway.spec.notify import Notify
+from gateway.store import queries
+from gateway.store.secrets import Secrets
+from gateway.store.tables import AttemptRow, EventRow, JobRow, SubmissionRow
+
+log = logging.getLogger("gateway")
+
+GIVE_UP_AFTER = 7 * 86400
+_SENDING_SECONDS = 20
+_SECONDS_BETWEEN_ROUNDS = 15
+_SECONDS_FOR_A_TURN = 6
+
+
+class Courier:
+    """Delivers for the given jobs, or for all. It warns of each failure once, and raises none."""
+
+    def __init__(self, context: Context, job_ids: Collection[str] | None = None) -> None:
+        self._context = context
+        self._job_ids = None if job_ids is None else set(job_ids)
+        self._next_round = -math.inf
+        self._warned: set[str] = set()
+
+    def deliver_now_and_then(self) -> None:
+        """For a loop that has other things to do."""
+        if (began := time.monotonic()) >= self._next_round:
+            self.deliver(patience=0)
+            now = time.monotonic()
+            self._next_round = now + max(_SECONDS_BETWEEN_ROUNDS, 20 * (now - began))
+
+    def deliver(self, patience: float = _SECONDS_FOR_A_TURN) -> None:
+        if not (jobs := self._open_jobs()):
+            return
+        with ExitStack() as stack:
+            try:
+                lock = stack.enter_context(self._context.database.lock("alerts", patience))
+            except StorageError:
+                return  # Another command is sending. What it misses goes in the next round.
+            deadline = None
+            down: set[str] = set()
+            for watched in jobs:
+                for alert in self._pending(watched, down):
+                    deadline = deadline or time.monotonic() + _SENDING_SECONDS
+                    if time.monotonic() > deadline or not lock.held():
+                        return
+                    if not self._send(watched, alert):
+                        down.add(str(watched.notify.webhook_secret))
+                        break
+
+    def _pending(self, watched: Watched, down: Collection[str]) -> Iterator[Alert]:
+        """Notes each alert as sent once the next is asked for."""
+        if watched.notify.webhook_secret in down:
+            return
+        job = watched.job
+        try:
+            # Opened first: an alert that could not be noted would be sent again and again.
+            with _ledger(job).open("a", encoding="utf-8", buffering=1) as ledger:
+                sent = _sent(job)
+                for alert in due_alerts(watched, sent):
+                    yield alert
+                    ledger.write(f"{alert.id}\n")
+                if job.settled and _all_sent_mark(job) not in sent:
+                    ledger.write(f"{_all_sent_mark(job)}\n")
+        except OSError as error:
+            if Path(job.folder).is_dir():
+                self._warn(f"{_ledger(job)}: {error.strerror}. Alerts wait until it can be written.")
+
+    def _send(self, watched: Watched, alert: Alert) -> bool:
+        from gateway.alerts.webhook import post
+
+        name, secrets = str(watched.notify.webhook_secret), Secrets(self._context.config.home)
+        trouble = secrets.missing(name) or post(secrets.read(name), payload(watched.job, alert))
+        if trouble:
+            self._warn(
+                f'Alerts for the webhook "{name}" were not sent: {trouble.rstrip(".")}. "gateway sync" tries again.'
+            )
+        return not trouble
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning("%s", message)
+
+    def _open_jobs(self) -> list[Watched]:
+        recent = or_(col(JobRow.state).in_(ACTIVE), JobRow.state_changed_at > time.time() - GIVE_UP_AFTER)
+        notify, disk = (func.json_extract(SubmissionRow.spec, path) for path in ("$.notify", "$.resources.disk"))
+        query = (
+            select(JobRow, notify, disk)
+            .join(SubmissionRow, col(SubmissionRow.job_id) == JobRow.id)
+            .where(recent, func.json_extract(SubmissionRow.spec, "$.notify.webhook_secret").is_not(None))
+            .order_by(col(JobRow.created_at), col(JobRow.position))
+        )
+        with self._context.database.transaction() as session:
+            rows = [row for row in session.exec(query) if self._job_ids is None or row[0].id in self._job_ids]
+        rows = [row for row in rows if _all_sent_mark(row[0]) not in _sent(row[0])]
+        if not rows:
+            return []
+        ids = [job.id for job, _, _ in rows]
+        with self._context.database.transaction() as session:
+            events, attempts = queries.rows_of(session, EventRow, ids), queries.rows_of(session, AttemptRow, ids)
+        return [
+            Watched(job, Notify.model_validate_json(wishes), disk_mb or 0, events[job.id], attempts[job.id])
+            for job, wishes, disk_mb in rows
+        ]
+
+
+def payload(job: JobRow, alert: Alert) -> dict[str, object]:
+    text = f"{job.name} ({job.id}) {alert.words}"
+    fields = ("id", "run_id", "name", "user", "cluster", "project", "state", "reason", "exit_code")
+    return {
+        # Slack reads <...> as a link or a mention.
+        "text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),
+        "event_id": alert.id,
+        "event": alert.event,
+        "time": plain(datetime.fromtimestamp(alert.time, UTC)),
+        "attempt": alert.attempt,
+        "job": {name: getattr(job, name) for name in fields},
+    }
+
+
+def _ledger(job: JobRow) -> Path:
+    return Path(job.folder) / "alerts-sent"
+
+
+def _sent(job: JobRow) -> set[str]:
+    try:
+        return set(_ledger(job).read_text(encoding="utf-8", errors="replace").split())
+    except OSError:
+        return set()
+
+
+def _all_sent_mark(job: JobRow) -> str:
+    """Spares later rounds the job, unless it changes again."""
+    return f"all.{job.state}.{job.state_changed_at:.0f}"

@@ -1,0 +1,134 @@
+"""Works out a job's alerts from its events and samples. The same facts always give the same ids."""
+
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gateway.lifecycle.states import ON_NODES
+from gateway.spec.notify import Notify, level_in_mb
+from gateway.store.samples import Sample, read_samples
+from gateway.store.tables import AttemptRow, EventRow, JobRow
+from gateway.units import format_duration, format_size
+
+IDLE_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Alert:
+    id: str
+    event: str
+    time: float
+    words: str
+    attempt: int | None = None
+
+
+@dataclass(frozen=True)
+class Watched:
+    """A job with a webhook."""
+
+    job: JobRow
+    notify: Notify
+    disk_mb: int
+    events: Sequence[EventRow]
+    attempts: Sequence[AttemptRow]
+
+
+def due_alerts(watched: Watched, sent: Collection[str]) -> list[Alert]:
+    """Oldest first. A threshold gives one alert for each job."""
+    found = {each.id: each for each in (*_too_long(watched), *_thresholds(watched, sent), *_events(watched))}
+    return sorted((each for each in found.values() if each.id not in sent), key=lambda each: each.time)
+
+
+def _events(watched: Watched) -> Iterator[Alert]:
+    for event in watched.events:
+        if event.kind in watched.notify.events:
+            verb = {"requeued": "was requeued", "cancelled": "was cancelled", "lost": "is lost"}.get(event.kind)
+            words = f"{verb or event.kind}. {event.message or ''}".strip()
+            yield Alert(
+                f"{event.job_id}.{event.kind}.{event.attempt or 0}", event.kind, event.time, words, event.attempt
+            )
+
+
+def _too_long(watched: Watched) -> Iterator[Alert]:
+    job, limit = watched.job, watched.notify.running_longer_than
+    if not limit:
+        return
+    left: float = limit
+    runs: list[AttemptRow | JobRow] = [*watched.attempts] or [job]
+    for run in runs:
+        end = run.ended_at or (time.time() if run.state in ON_NODES else None)
+        if run.started_at and end and run.state != "lost":
+            if end - run.started_at > left:
+                words = f"has run for longer than {format_duration(limit)}."
+                yield Alert(f"{job.id}.running_longer_than", "running_longer_than", run.started_at + left, words)
+                return
+            left -= end - run.started_at
+
+
+def _thresholds(watched: Watched, sent: Collection[str]) -> Iterator[Alert]:
+    job = watched.job
+    unmet = [name for name in _CHECKS if getattr(watched.notify, name) and f"{job.id}.{name}" not in sent]
+    if not unmet:
+        return
+    for folder in (Path(job.folder), *sorted(Path(job.folder).glob("tasks/*"))):
+        task = "" if folder == Path(job.folder) else f" of task {folder.name}"
+        for worker, samples in read_samples(folder).items():
+            for name in list(unmet):
+                if breach := next(_CHECKS[name](watched, samples), None):
+                    unmet.remove(name)
+                    sample, words = breach
+                    yield Alert(
+                        f"{job.id}.{name}", name, sample.time, f"{words} on worker {worker}{task}.", sample.attempt
+                    )
+        if not unmet:
+            return
+
+
+Breaches = Iterator[tuple[Sample, str]]
+
+
+def _memory(watched: Watched, samples: Sequence[Sample]) -> Breaches:
+    for sample in samples:
+        if (
+            0
+            < (level := level_in_mb(watched.notify.memory_above or "0M", sample.memory_limit_mb))
+            < sample.peak_memory_mb
+        ):
+            yield sample, f"used {format_size(sample.peak_memory_mb)} of memory, above {format_size(level)},"
+
+
+def _disk(watched: Watched, samples: Sequence[Sample]) -> Breaches:
+    level = level_in_mb(watched.notify.disk_above or "0M", watched.disk_mb)
+    for sample in samples:
+        if sample.peak_scratch_mb > level:
+            yield sample, f"used {format_size(sample.peak_scratch_mb)} of scratch, above {format_size(level)},"
+
+
+def _cpu(watched: Watched, samples: Sequence[Sample]) -> Breaches:
+    return _idle([(sample, sample.cpu_percent) for sample in samples], watched.notify.cpu_below or 0, "its CPUs")
+
+
+def _gpu(watched: Watched, samples: Sequence[Sample]) -> Breaches:
+    for index in sorted({gpu.index for sample in samples for gpu in sample.gpus}):
+        readings = [(sample, gpu.percent) for sample in samples for gpu in sample.gpus if gpu.index == index]
+        yield from _idle(readings, watched.notify.gpu_below or 0, f"GPU {index}")
+
+
+def _idle(readings: Sequence[tuple[Sample, int]], level: float, what: str) -> Breaches:
+    first: Sample | None = None
+    for sample, percent in readings:
+        if percent >= level:
+            first = None
+            continue
+        first = first if first and first.attempt == sample.attempt else sample
+        if sample.time - first.time + first.seconds >= IDLE_SECONDS:
+            yield sample, f"used under {level:g}% of {what} for {format_duration(IDLE_SECONDS)}"
+
+
+_CHECKS: dict[str, Callable[[Watched, Sequence[Sample]], Breaches]] = {
+    "memory_above": _memory,
+    "disk_above": _disk,
+    "cpu_below": _cpu,
+    "gpu_below": _gpu,
+}
