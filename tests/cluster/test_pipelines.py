@@ -95,3 +95,23 @@ def test_runs_that_start_at_once_make_one(alice, flags):
     printed = {process.communicate()[0] for process in processes} - {""}
     assert ([process.returncode for process in processes], len(printed)) == ([0, 0, 0], 1)
     assert len(alice.slurm_jobs()) == 2
+
+
+def test_the_example_runs_from_cron_and_is_retried_after_one_task_failed(bob):
+    bob.run("cp", "-r", "/src/examples/pipeline/.", ".")
+    count = (bob.folder / "count.sh").read_text()
+    bob.write("count.sh", "case $1 in *bsd*) exit 3;; esac\n" + count)
+    line = f"* * * * * GATEWAY_HOME={bob.home} /usr/local/bin/gateway submit --key once {bob.folder}/pipeline.yaml\n"
+    bob.run("crontab", "-", stdin=line)
+    try:
+        finished = {"COMPLETED", "FAILED", "CANCELLED"}
+        eventually(lambda: {state for *_, state in bob.slurm_jobs()} == finished, "cron and Slurm to finish", 200)
+    finally:
+        bob.run("crontab", "-r")
+    run = bob.status("fetch")["run_id"]
+    assert bob.status("count")["tasks"] == {"succeeded": 2, "failed": 1}
+
+    bob.write("count.sh", count)
+    assert by_name(bob, "retry", run, "--wait")["count"]["tasks"] == {"succeeded": 1}
+    words = sum(len(text.read_bytes().split()) for text in (bob.folder / "source").iterdir())
+    assert bob.logs("merge") == f"{words} words in 3 texts\n"

@@ -1,0 +1,2 @@
+# shellcheck shell=sh
+wc -w <"$1"
