@@ -97,21 +97,21 @@ def test_runs_that_start_at_once_make_one(alice, flags):
     assert len(alice.slurm_jobs()) == 2
 
 
-def test_the_example_runs_from_cron_and_is_retried_after_one_task_failed(bob):
-    bob.run("cp", "-r", "/src/examples/pipeline/.", ".")
-    count = (bob.folder / "count.sh").read_text()
-    bob.write("count.sh", "case $1 in *bsd*) exit 3;; esac\n" + count)
-    line = f"* * * * * GATEWAY_HOME={bob.home} /usr/local/bin/gateway submit --key once {bob.folder}/pipeline.yaml\n"
-    bob.run("crontab", "-", stdin=line)
+def test_the_example_runs_from_cron_and_is_retried_after_one_task_failed(alice):
+    alice.run("cp", "-r", "/src/examples/pipeline/.", ".")
+    count = (alice.folder / "count.sh").read_text()
+    alice.write("count.sh", "case $1 in *bsd*) exit 3;; esac\n" + count)
+    line = f"* * * * * GATEWAY_HOME={alice.home} /usr/local/bin/gateway submit --key once {alice.folder}/pipeline.yaml\n"
+    alice.run("crontab", "-", stdin=line)
     try:
         finished = {"COMPLETED", "FAILED", "CANCELLED"}
-        eventually(lambda: {state for *_, state in bob.slurm_jobs()} == finished, "cron and Slurm to finish", 200)
+        eventually(lambda: {state for *_, state in alice.slurm_jobs()} == finished, "cron and Slurm to finish", 200)
     finally:
-        bob.run("crontab", "-r")
-    run = bob.status("fetch")["run_id"]
-    assert bob.status("count")["tasks"] == {"succeeded": 2, "failed": 1}
+        alice.run("crontab", "-r")
+    run = alice.status("fetch")["run_id"]
+    assert alice.status("count")["tasks"] == {"succeeded": 2, "failed": 1}
 
-    bob.write("count.sh", count)
-    assert by_name(bob, "retry", run, "--wait")["count"]["tasks"] == {"succeeded": 1}
-    words = sum(len(text.read_bytes().split()) for text in (bob.folder / "source").iterdir())
-    assert bob.logs("merge") == f"{words} words in 3 texts\n"
+    alice.write("count.sh", count)
+    assert by_name(alice, "retry", run, "--wait")["count"]["tasks"] == {"succeeded": 1}
+    words = sum(len(text.read_bytes().split()) for text in (alice.folder / "source").iterdir())
+    assert alice.logs("merge") == f"{words} words in 3 texts\n"

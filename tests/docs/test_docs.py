@@ -13,6 +13,7 @@ from docs import generate
 from gateway.site.config import read_site
 from gateway.spec.document import parse_document
 from gateway.spec.job import JobSpec
+from gateway.spec.pipeline import PipelineSpec
 from gateway.spec.validation import validate
 
 ROOT = Path(__file__).parents[2]
@@ -69,7 +70,8 @@ def test_relative_links_lead_somewhere(page: Path) -> None:
 
 @pytest.mark.parametrize("text", blocks("job"))
 def test_job_files_are_valid(text: str) -> None:
-    validate(JobSpec, parse_document(text, "example"))
+    document = parse_document(text, "example")
+    validate(PipelineSpec if "jobs" in document.data else JobSpec, document)
 
 
 @pytest.mark.parametrize("text", blocks("site"))
