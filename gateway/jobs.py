@@ -117,7 +117,7 @@ class JobDetail(Job):
     usage: Usage
     cost: Cost
     parents: list[str]
-    """The ids of the jobs that it depends on, or of their retries."""
+    """The ids of the jobs that it depends on."""
     folder: str
     log_tail: list[str]
     """The last lines of a failed job's log."""

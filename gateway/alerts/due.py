@@ -71,7 +71,9 @@ def _thresholds(watched: Watched, sent: Collection[str]) -> Iterator[Alert]:
     unmet = [name for name in _CHECKS if getattr(watched.notify, name) and f"{job.id}.{name}" not in sent]
     if not unmet:
         return
-    for folder in (Path(job.folder), *sorted(Path(job.folder).glob("tasks/*"))):
+    # A link leads to a task of the sweep that this one retries.
+    tasks = sorted(path for path in Path(job.folder).glob("tasks/*") if not path.is_symlink())
+    for folder in (Path(job.folder), *tasks):
         task = "" if folder == Path(job.folder) else f" of task {folder.name}"
         for worker, samples in read_samples(folder).items():
             for name in list(unmet):

@@ -90,7 +90,10 @@ def status(jobs: Sequence[str], tasks: bool, as_json: bool) -> None:
         from gateway.cli.graph import show_run, show_tasks
         from gateway.cli.views import show_details
 
-        show_run(found) if len(found) > 1 and {job.run_id for job in found} == {jobs[0]} else show_details(found)
+        runs = {run: group for run in jobs if len(group := [job for job in found if job.run_id == run]) > 1}
+        for group in runs.values():
+            show_run(group)
+        show_details([job for job in found if job.run_id not in runs])
         for listed in filter(None, task_lists.values()):
             click.echo()
             show_tasks(listed)

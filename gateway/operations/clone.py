@@ -18,14 +18,16 @@ def request_like(context: Context, job_id: str, overrides: Mapping[str, Any]) ->
         (job,) = queries.jobs_by_id(session, [job_id])
         submission = queries.submissions_of(session, [job_id])[job_id]
     document = Document({**submission.requested, "image": job.image}, job_id)
-    return read_request(document, overrides, Path(submission.base)), pinned_image(context, job, submission, overrides)
+    request = read_request(document, overrides, Path(submission.base))
+    image = pinned_image(context, job, submission, overrides)
+    return request, {request.name: image} if image else {}
 
 
 def pinned_image(
     context: Context, job: JobRow, submission: SubmissionRow, overrides: Mapping[str, Any]
-) -> dict[str, Image]:
+) -> Image | None:
     path = Path(submission.image_path) if submission.image_path else None
     # A file of the user's own may have changed since.
     cached = path and path.parent in (context.config.images_dir, context.config.shared_images_dir)
     same = not {"image", "registry"} & set(overrides)
-    return {job.image: Image(path, job.image_digest)} if path and cached and same else {}
+    return Image(path, job.image_digest) if path and cached and same else None

@@ -17,7 +17,7 @@ from gateway.lifecycle.states import Reason, State
 from gateway.operations.context import Context
 from gateway.operations.handover import Handover, Parcel
 from gateway.operations.materialize import materialize
-from gateway.operations.parents import Doomed, ParentNotReady, Parents, parents_of, slurm_dependency
+from gateway.operations.parents import Doomed, ParentNotReady, Parents, arrays_are_done, parents_of, slurm_dependency
 from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected
 from gateway.slurm.tools import SlurmRefusedError
 from gateway.store import history, queries
@@ -118,11 +118,12 @@ class Dispatch:
             conditions += [f"afterany:{each}" for each in previous if self._is_listed(job, each)]
         return conditions
 
-    def _ids_in_slurm(self, job: JobRow) -> list[str]:
+    def _ids_in_slurm(self, job: JobRow, when: str) -> list[str] | None:
         slurm_ids = [_slurm_id(claim) for claim in self._claims.get(job.id) or job.claims]
-        return (
-            slurm_ids if len(slurm_ids) == job.parts and all(self._is_listed(job, each) for each in slurm_ids) else []
-        )
+        forgotten = [part for part, each in enumerate(slurm_ids) if not self._is_listed(job, each)]
+        if len(slurm_ids) < job.parts or (forgotten and not arrays_are_done(self._context, job, forgotten, when)):
+            return None
+        return [each for part, each in enumerate(slurm_ids) if part not in forgotten]
 
     def _is_listed(self, job: JobRow, slurm_id: str) -> bool:
         return slurm_id in self._just_submitted or any(

@@ -8,7 +8,6 @@ from pathlib import Path
 from gateway.errors import InputError
 from gateway.images.apptainer import Apptainer
 from gateway.images.cache import Image
-from gateway.images.reference import ImageReference
 from gateway.plan.outputs import output_folders
 from gateway.plan.plan import Plan
 from gateway.site.model import ApptainerSettings
@@ -16,21 +15,19 @@ from gateway.site.model import ApptainerSettings
 log = logging.getLogger("gateway")
 
 
-def refuse_hiding(plans: Sequence[Plan], images: Mapping[ImageReference, Image], settings: ApptainerSettings) -> None:
-    wanted: dict[ImageReference, set[str]] = {}
+def refuse_hiding(plans: Sequence[Plan], images: Mapping[str, Image], settings: ApptainerSettings) -> None:
+    """`images` is by job name."""
+    wanted: dict[Path, set[str]] = {}
     for plan in plans:
         if plan.image:
-            wanted.setdefault(plan.image, set()).update(output_folders(plan.outputs))
+            wanted.setdefault(images[plan.spec.name].path, set()).update(output_folders(plan.outputs))
 
     @cache
-    def occupied(reference: ImageReference) -> list[str]:
-        image: Path = images[reference].path
-        folders = sorted(wanted[reference])
+    def occupied(image: Path, name: str) -> list[str]:
+        folders = sorted(wanted[image])
         found = Apptainer(settings).occupied(image, folders) if image.exists() else None
         if found is None:
-            log.warning(
-                "%s cannot be read yet or here, so outputs may hide its %s.", reference.text, ", ".join(folders)
-            )
+            log.warning("%s cannot be read yet or here, so outputs may hide its %s.", name, ", ".join(folders))
         return found or []
 
     problems = [
@@ -38,7 +35,7 @@ def refuse_hiding(plans: Sequence[Plan], images: Mapping[ImageReference, Image],
         "the image's files there. Use a folder like /output, or end a folder's path with /."
         for plan in plans
         for output in plan.outputs
-        if plan.image and output.bound_at and output.bound_at in occupied(plan.image)
+        if plan.image and output.bound_at and output.bound_at in occupied(images[plan.spec.name].path, plan.image.text)
     ]
     if problems:
         raise InputError(*problems)

@@ -27,17 +27,19 @@ from gateway.store.secrets import Secrets
 from gateway.store.tables import JobRow, SubmissionRow
 
 
-def images_for(
-    context: Context, plans: Sequence[Plan], pinned: Mapping[str, Image], *, pull: bool
-) -> dict[ImageReference, Image]:
-    images: dict[ImageReference, Image] = {}
+def images_for(context: Context, plans: Sequence[Plan], pinned: Mapping[str, Image], *, pull: bool) -> dict[str, Image]:
+    """By job name, like `pinned`."""
+    obtained: dict[tuple[ImageReference, Image | None], Image] = {}
+    images = {}
     for plan in plans:
-        if (reference := plan.image) and reference not in images:
-            supply = _supply(context, plan.spec.slurm)
-            earlier = None if pull else pinned.get(reference.text)
-            images[reference] = (
-                supply.obtain_again(reference, earlier) if earlier else supply.obtain(reference, refresh=pull)
-            )
+        if reference := plan.image:
+            earlier = None if pull else pinned.get(plan.spec.name)
+            if (reference, earlier) not in obtained:
+                supply = _supply(context, plan.spec.slurm)
+                obtained[reference, earlier] = (
+                    supply.obtain_again(reference, earlier) if earlier else supply.obtain(reference, refresh=pull)
+                )
+            images[plan.spec.name] = obtained[reference, earlier]
     return images
 
 

@@ -15,7 +15,7 @@ from gateway.store.outputs import outputs_in, outputs_of_tasks
 def measured_outputs(context: Context, job_id: str) -> list[Output]:
     (job,) = context.load([job_id])
     found = outputs_in(Path(job.folder)) + outputs_of_tasks(Path(job.folder))
-    return [replace(output, size_bytes=_size(output.path)) for output in found]
+    return [replace(output, size_bytes=_size(os.path.realpath(output.path))) for output in found]
 
 
 def _size(path: str) -> int:
@@ -33,7 +33,7 @@ def copy_outputs(outputs: Sequence[Output], folder: Path) -> list[Output]:
         source, target = Path(output.path), folder / output.name
         if output.task is not None:
             target = target / str(output.task) / ("" if source.is_dir() else source.name)
-        _copy(source, target)
+        _copy(source.resolve() if source.exists() else source, target)
         copies.append(replace(output, path=str(target)))
     return copies
 

@@ -8,8 +8,11 @@ from sqlmodel import Session
 
 from gateway.lifecycle.dependencies import SLURM_CONDITIONS, never_ran, rules_out
 from gateway.lifecycle.states import State
+from gateway.operations.context import Context
+from gateway.operations.sweeps import task_indexes
 from gateway.store import queries
 from gateway.store.tables import DependencyRow, JobRow
+from gateway.store.tasks import load_tasks
 
 Parents = list[tuple[JobRow, str]]
 """Each with the end that its child waits for."""
@@ -47,18 +50,28 @@ def doom(parents: Parents, newer_states: Mapping[str, State]) -> Doomed | None:
     return None
 
 
+def arrays_are_done(context: Context, job: JobRow, parts: Iterable[int], when: str) -> bool:
+    """Whether these arrays of a sweep have ended as its child requires."""
+    if not job.arrays or when == "unsuccessful":
+        return False
+    with context.database.transaction() as session:
+        states = {index: verdict.current.state for index, verdict in load_tasks(session, job.id).items()}
+    found = (states.get(index, State.QUEUED) for index in task_indexes(job, parts))
+    return all(state.ended and not rules_out(when, state) for state in found)
+
+
 def slurm_dependency(
-    parents: Parents, in_slurm: Callable[[JobRow], Sequence[str]]
+    parents: Parents, in_slurm: Callable[[JobRow, str], Sequence[str] | None]
 ) -> list[str] | Doomed | ParentNotReady:
-    """The conditions for `--dependency`. `in_slurm` gives the ids of a parent that the controller has, whole."""
+    """The conditions for `--dependency`. `in_slurm` gives the Slurm jobs of a parent to wait for, if it can."""
     if doomed := doom(parents, {}):
         return doomed
     conditions = []
     for parent, when in parents:
         if State(parent.state).ended:
             continue
-        slurm_ids = in_slurm(parent)
-        if not slurm_ids:
+        slurm_ids = in_slurm(parent, when)
+        if slurm_ids is None:
             return ParentNotReady(f"It depends on {parent.id}, which Slurm does not have whole.")
         if when == "unsuccessful" and len(slurm_ids) > 1:
             # Slurm cannot say "all have ended, and any has failed".

@@ -7,7 +7,7 @@ from pathlib import Path
 from sqlmodel import col, func, select
 
 from gateway.errors import SlurmUnavailableError, StorageError
-from gateway.lifecycle.states import ACTIVE
+from gateway.lifecycle.states import ACTIVE, State
 from gateway.operations.context import Context
 from gateway.operations.refresh import Ask, refresh
 from gateway.operations.snapshots import copies_used_by, remove_unused
@@ -28,18 +28,17 @@ def prunable(context: Context, older_than: float) -> list[JobRow]:
 
 
 def _old_jobs(context: Context, older_than: float) -> list[JobRow]:
+    """A run goes whole, since `retry` needs all of it."""
     with context.database.transaction() as session:
-        active_runs = select(JobRow.run_id).where(col(JobRow.state).in_(ACTIVE))
-        # An active job may be reading its parents' outputs.
-        active_jobs = select(JobRow.id).where(col(JobRow.state).in_(ACTIVE))
-        needed = select(DependencyRow.parent_id).where(col(DependencyRow.job_id).in_(active_jobs))
-        return queries.jobs_where(
-            session,
-            func.coalesce(JobRow.ended_at, JobRow.state_changed_at) <= time.time() - older_than,
-            col(JobRow.run_id).not_in(active_runs),
-            col(JobRow.id).not_in(needed),
-            col(JobRow.watch_until).is_(None),
+        recent = func.coalesce(JobRow.ended_at, JobRow.state_changed_at) > time.time() - older_than
+        staying = select(JobRow.run_id).where(
+            recent | col(JobRow.state).in_(ACTIVE) | col(JobRow.watch_until).is_not(None)
         )
+        # A job that may yet run, or be retried, reads its parents' outputs.
+        unfinished = select(JobRow.id).where(col(JobRow.run_id).in_(staying), JobRow.state != State.SUCCEEDED)
+        parents = select(DependencyRow.parent_id).where(col(DependencyRow.job_id).in_(unfinished))
+        needed = select(JobRow.run_id).where(col(JobRow.id).in_(parents))
+        return queries.jobs_where(session, col(JobRow.run_id).not_in(staying), col(JobRow.run_id).not_in(needed))
 
 
 def remove(context: Context, jobs: list[JobRow]) -> None:

@@ -40,12 +40,9 @@ def details(context: Context, job_ids: Sequence[str], trouble: str | None) -> li
         attempts = queries.rows_of(session, AttemptRow, job_ids)
         events = queries.rows_of(session, EventRow, job_ids)
         parents = parents_of(session, job_ids)
-    # A retry stands in for the parent of the same name.
-    shown = {(job.run_id, job.name): job.id for job in jobs}
-    parent_ids = {job.id: [shown.get((each.run_id, each.name), each.id) for each, _ in parents[job.id]] for job in jobs}
     return [
         _detail(
-            _summary(context, job, trouble) | {"parents": list(dict.fromkeys(parent_ids[job.id]))},
+            _summary(context, job, trouble) | {"parents": list(dict.fromkeys(each.id for each, _ in parents[job.id]))},
             job,
             submissions[job.id],
             attempts[job.id],
@@ -58,10 +55,15 @@ def details(context: Context, job_ids: Sequence[str], trouble: str | None) -> li
 def tasks_of(context: Context, job_id: str) -> list[Task]:
     with context.database.transaction() as session:
         job, matrix = session.get_one(JobRow, job_id), session.get_one(SubmissionRow, job_id).matrix
-        known = load_tasks(session, job_id)
+        known, own = load_tasks(session, job_id), set(task_indexes(job))
+        # A retry takes over the tasks that succeeded before it.
+        earlier = [each for each in queries.tries_of(session, job) if each.created_at < job.created_at]
+        known |= {
+            index: task for each in earlier for index, task in load_tasks(session, each.id).items() if index not in own
+        }
     unrun = Outcome(1, State(job.state) if job.slurm_job_id is None else State.QUEUED)
     tasks = []
-    for index in task_indexes(job):
+    for index in sorted(own | known.keys()):
         attempts = [_attempt(outcome) for outcome in (known[index].attempts if index in known else [unrun])]
         last = {name: value for name, value in vars(attempts[-1]).items() if name not in ("number", "worker")}
         tasks.append(Task(index=index, values=values_of(matrix, index), attempts=attempts, **last))
@@ -90,7 +92,7 @@ def _detail(
         attempts=[] if job.arrays else [_attempt(row) for row in attempts],
         events=[
             Event(time=datetime.fromtimestamp(row.time, UTC), kind=row.kind, attempt=row.attempt, message=row.message)
-            for row in events
+            for row in sorted(events, key=lambda row: int(row.time))
         ],
         outputs=outputs_in(Path(job.folder)),
         usage=_usage(attempts, Path(job.folder)),

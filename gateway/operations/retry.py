@@ -2,9 +2,12 @@
 
 import os
 import shutil
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from sqlmodel import Session
 
 from gateway.errors import InputError, SlurmUnavailableError
 from gateway.lifecycle.dependencies import rules_out
@@ -22,6 +25,7 @@ from gateway.spec.document import Document
 from gateway.spec.layers import Layer
 from gateway.spec.request import JobRequest, RunRequest, flag_layer
 from gateway.store import queries
+from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.store.tasks import load_tasks
 
@@ -47,6 +51,7 @@ def _retry_run(context: Context, run_id: str, names: Collection[str], overrides:
         submissions = queries.submissions_of(session, (job.id for job in current.values()))
         # A job refers to the parent that it was submitted with, which a retry may have replaced since.
         latest = {job.id: current[job.name] for job in everyone}
+        latest |= _outside_parents(session, submissions.values(), latest)
         chosen = _choose(current, latest, submissions, names)
         tasks = {job.name: load_tasks(session, job.id) for job in chosen if job.arrays}
     if not chosen:
@@ -63,15 +68,14 @@ def _retry_run(context: Context, run_id: str, names: Collection[str], overrides:
     }
     redo = {name: [index for index in task_indexes(current[name]) if index not in succeeded[name]] for name in tasks}
     pinned = {
-        name: image
-        for job in chosen
-        for name, image in pinned_image(context, job, submissions[job.id], overrides).items()
+        job.name: image for job in chosen if (image := pinned_image(context, job, submissions[job.id], overrides))
     }
 
     def reuse_outputs(recorded: Recorded) -> None:
         for job, _ in recorded:
             if job.name in redo:
                 _link_collected(Path(current[job.name].folder), Path(job.folder), set(map(str, redo[job.name])))
+                _link_tasks(current[job.name], job, set(redo[job.name]))
 
     jobs = add_to_run(
         context,
@@ -82,6 +86,14 @@ def _retry_run(context: Context, run_id: str, names: Collection[str], overrides:
     )
     raise_if_rejected(context, jobs)
     return [job.id for job in jobs]
+
+
+def _outside_parents(
+    session: Session, submissions: Iterable[SubmissionRow], inside: Collection[str]
+) -> dict[str, JobRow]:
+    """Each parent in another run, or its latest retry."""
+    ids = {parent for submission in submissions for parent, _ in submission.parents if parent not in inside}
+    return {job.id: queries.tries_of(session, job)[-1] for job in queries.jobs_by_id(session, ids)}
 
 
 def _choose(
@@ -99,14 +111,20 @@ def _choose(
         for name, job in unsuccessful.items()
     }
     chosen = unsuccessful.keys() & set(names)
+
+    def is_chosen(job: JobRow) -> bool:
+        return job.name in chosen and current[job.name] is job
+
     # Parents come before their children, so one pass up and one down reach everything.
     for name in reversed(unsuccessful):
         if name in chosen:
-            chosen |= {job.name for job, when in parents[name] if when == "succeeded" and job.name in unsuccessful}
+            chosen |= {
+                job.name for job, when in parents[name] if when == "succeeded" and unsuccessful.get(job.name) is job
+            }
     for name, job in unsuccessful.items():
-        if job.reason == Reason.DEPENDENCY_FAILED and any(parent.name in chosen for parent, _ in parents[name]):
+        if job.reason == Reason.DEPENDENCY_FAILED and any(is_chosen(parent) for parent, _ in parents[name]):
             chosen.add(name)
-        if any(parent.name not in chosen and rules_out(when, State(parent.state)) for parent, when in parents[name]):
+        if any(not is_chosen(parent) and rules_out(when, State(parent.state)) for parent, when in parents[name]):
             chosen.discard(name)
     return [job for name, job in unsuccessful.items() if name in chosen]
 
@@ -124,6 +142,7 @@ def _request(job: JobRow, submission: SubmissionRow, references: Mapping[str, st
 def _link_collected(old: Path, new: Path, redone: Collection[str]) -> None:
     """The tasks that succeeded before count towards the new sweep's outputs."""
     collected = old / "collected"
+    new.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def skip(folder: str, names: list[str]) -> list[str]:
         return [name for name in names if name in redone] if Path(folder).parent == collected else []
@@ -132,6 +151,16 @@ def _link_collected(old: Path, new: Path, redone: Collection[str]) -> None:
         shutil.copytree(
             collected, new / "collected", symlinks=True, ignore=skip, copy_function=_link, dirs_exist_ok=True
         )
+
+
+def _link_tasks(old: JobRow, new: JobRow, redone: Collection[int]) -> None:
+    """So do their logs and other files. A run is pruned whole, so the links last."""
+    for source, target in {(old.folder, new.folder), (old.log_dir or old.folder, new.log_dir or new.folder)}:
+        before, after = JobFolder(Path(source)), JobFolder(Path(target))
+        (after.path / "tasks").mkdir(parents=True, exist_ok=True)
+        for index in before.started_tasks().difference(redone):
+            with suppress(FileExistsError):
+                after.task(index).path.symlink_to(before.task(index).path.resolve())
 
 
 def _link(source: str, target: str) -> None:

@@ -12,7 +12,7 @@ from gateway.operations.context import Context
 from gateway.operations.hidden_files import refuse_hiding
 from gateway.operations.images import images_for
 from gateway.operations.inputs import input_folders
-from gateway.operations.snapshots import Snapshots, snapshots_for
+from gateway.operations.snapshots import Snapshots, refuse_unseen_matches, snapshots_for
 from gateway.plan.inputs import with_inputs
 from gateway.plan.plan import Plan
 from gateway.plan.script import render_script
@@ -30,7 +30,7 @@ Recorded = list[tuple[JobRow, SubmissionRow]]
 class Options:
     key: str | None = None
     pinned: Mapping[str, Image] = field(default_factory=dict)
-    """Images to use as they are, by name, whatever their tag means by now."""
+    """Images to use as they are, by job name, whatever their tag means by now."""
     pull: bool = False
     """Ask the registries again what each tag means."""
     no_overlap: bool = False
@@ -51,13 +51,15 @@ def make_rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Opt
     recorded = []
     for position, plan in enumerate(plans):
         spec, job_id = plan.spec, siblings[plan.spec.name]
-        folder, image = config.jobs_dir / job_id, images[plan.image] if plan.image else None
+        folder, image = config.jobs_dir / job_id, images.get(spec.name)
         log_dir = plan.log_dir(folder)
         related = _related_by_id(plan, siblings)
         parents = {(each["job"], each.get("when", "succeeded")) for group in related.values() for each in group}
         parents |= {(image.pull_job, "succeeded")} if image and image.pull_job else set()
         tasks = options.only_tasks.get(spec.name) or range(task_count(plan.matrix))
         snapshot = snapshots[plan.base] if spec.base == "snapshot" else None
+        if snapshot:
+            refuse_unseen_matches(plan, snapshot)
         placed = with_inputs(on_snapshot(plan, snapshot) if snapshot else plan, input_folders(context, plan, siblings))
         job = JobRow(
             id=job_id,

@@ -31,6 +31,19 @@ def snapshots_for(context: Context, run_id: str, plans: Sequence[Plan], earlier:
     return snapshots
 
 
+def refuse_unseen_matches(plan: Plan, snapshot: Path) -> None:
+    """A glob is matched in the base folder itself, which may hold more than its copy."""
+    mounted = [mount.target for mount in plan.mounts if mount.target != str(plan.base)]
+    for name in (name for name, axis in (plan.spec.matrix or {}).items() if axis.glob):
+        for path in (Path(os.path.normpath(plan.base / value)) for value in plan.matrix[name]):
+            seen = not path.is_relative_to(plan.base) or os.path.lexists(snapshot / path.relative_to(plan.base))
+            if not (seen or any(path.is_relative_to(target) for target in mounted)):
+                raise InputError(
+                    f"{plan.spec.name}: matrix.{name}: {path} is left out of the snapshot by .gitignore. "
+                    'Mount its folder, or use "base: live".'
+                )
+
+
 def snapshots_of(context: Context, job_ids: Iterable[str]) -> Snapshots:
     return {Path(row.base): Path(row.snapshot) for row in _submissions(context, job_ids) if row.snapshot}
 

@@ -57,7 +57,7 @@ class _JobLogs:
         job, selection = self.job, self.selection
         if selection.worker is not None and not 0 <= selection.worker < self.workers:
             raise InputError(f"{job.id} has no worker {selection.worker}. Its workers are 0 to {self.workers - 1}.")
-        if selection.task is not None and selection.task not in task_indexes(job):
+        if selection.task not in (None, *task_indexes(job), *JobFolder(Path(job.folder)).started_tasks()):
             raise InputError(f'{job.id} has no task {selection.task}. "gateway status --tasks" lists those of a sweep.')
         if selection.attempt and not follow and (selection.task is not None or not job.arrays):
             folder = JobFolder(Path(job.folder))

@@ -142,7 +142,7 @@ def add_to_run(
     jobs = context.load(job_ids)
     for job, plan in zip(jobs[:10], plans, strict=False):
         if job.slurm_job_id and job.state != State.CREATED:
-            log.info("Submitted %s as Slurm job %s: %s", job.id, job.slurm_job_id, describe_request(plan))
+            log.info("Submitted %s as Slurm job %s: %s", job.id, job.slurm_job_id, describe_request(plan, job.size))
     if len(jobs) > 1:
         log.info("These %d jobs are the run %s.", len(jobs), run.id)
     return jobs

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -26,10 +26,13 @@ class SweepVerdict:
     whole: Verdict
     counts: dict[str, int]
     changed: dict[int, Verdict]
+    requeued: tuple[int, Outcome] | None
+    """The first task to be requeued, and the attempt that ended so. Only in the verdict that finds it."""
 
 
-def task_indexes(job: JobRow) -> list[int]:
-    return [array["first"] + index for array in job.arrays for index in indexes(array["tasks"]) or ()]
+def task_indexes(job: JobRow, parts: Iterable[int] | None = None) -> list[int]:
+    arrays = job.arrays if parts is None else [job.arrays[part] for part in parts]
+    return [array["first"] + index for array in arrays for index in indexes(array["tasks"]) or ()]
 
 
 def judge_sweep(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> SweepVerdict:
@@ -44,9 +47,11 @@ def judge_sweep(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> Sw
         waiting = replace(waiting, reason=reason, message=messages.waiting(reason, pending.reason))
     elif job.state == State.QUEUED and job.reason:
         waiting = replace(waiting, reason=Reason(job.reason), message=job.message)
-    return SweepVerdict(
-        sum_up(tasks, total, waiting, cancelled=job.cancel_requested), count_states(tasks, total), changed
-    )
+    requeued = next(((index, each.attempts[0]) for index, each in changed.items() if each.attempts[1:]), None)
+    if requeued and any(each.attempts[1:] for each in known.values()):
+        requeued = None
+    whole = sum_up(tasks, total, waiting, cancelled=job.cancel_requested)
+    return SweepVerdict(whole, count_states(tasks, total), changed, requeued)
 
 
 def _judge_array(

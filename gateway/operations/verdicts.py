@@ -110,6 +110,9 @@ def _store(context: Context, changes: Mapping[str, _Change]) -> None:
             if change.sweep:
                 save_tasks(session, job.id, change.sweep.changed)
                 job.tasks, job.revision = change.sweep.counts, job.revision + 1
+                if change.sweep.requeued:
+                    task, attempt = change.sweep.requeued
+                    history.note(session, job, "requeued", f"Task {task}: {attempt.message}", attempt.ended_at)
             if change.verdict:
                 history.apply_verdict(session, job, attempts[job.id], change.verdict)
             if isinstance(row := change.survey.controller(job), QueueRow):

@@ -25,6 +25,7 @@ def parents_first(drafts: Sequence[Draft], cluster: ClusterView, *, pipeline: bo
     sorter: TopologicalSorter[int] = TopologicalSorter()
     for position, draft in enumerate(drafts):
         sorter.add(position)
+        _check_conditions(draft)
         for path, reference in references(draft):
             if reference in positions:
                 sorter.add(position, positions[reference])
@@ -45,6 +46,17 @@ def parents_first(drafts: Sequence[Draft], cluster: ClusterView, *, pipeline: bo
         ordered.append(drafts[position := heapq.heappop(ready)])
         sorter.done(position)
     return ordered
+
+
+def _check_conditions(draft: Draft) -> None:
+    must_succeed = {each.job for each in draft.spec.depends_on if each.when == "succeeded"}
+    must_succeed |= {each.job for each in draft.spec.inputs}
+    for index, each in enumerate(draft.spec.depends_on):
+        if each.when == "unsuccessful" and each.job in must_succeed:
+            draft.refuse(
+                ("depends_on", index),
+                f'"{each.job}" would have to both succeed and not. Keep one, or drop it from inputs.',
+            )
 
 
 def _look_outside(draft: Draft, path: KeyPath, reference: str, cluster: ClusterView, siblings: dict[str, int]) -> None:

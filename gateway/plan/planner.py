@@ -18,7 +18,7 @@ from gateway.plan.notify import check_notify, mail_directives
 from gateway.plan.outputs import plan_outputs
 from gateway.plan.plan import Plan
 from gateway.plan.recovery import recovery_settings
-from gateway.plan.sweep import plan_matrix
+from gateway.plan.sweep import check_total, plan_matrix
 from gateway.site.config import Config
 from gateway.spec.job import NO_IMAGE, JobSpec
 from gateway.spec.layers import Layer, merge
@@ -34,6 +34,7 @@ def plan_run(request: RunRequest, config: Config, cluster: ClusterView | None = 
     drafts = parents_first(drafts, cluster, pipeline=request.pipeline)
     check_inputs(drafts)
     plans = [_plan(draft, config, cluster) for draft in drafts]
+    check_total(drafts, [plan.matrix for plan in plans])
     if problems := [*request.problems, *(problem for draft in drafts for problem in draft.problems)]:
         raise InputError(*sorted(problems, key=lambda problem: (len(problem.place), problem.place)))
     # Jobs that share their defaults share their warnings.

@@ -79,12 +79,12 @@ def _clock(seconds: int) -> str:
     return f"{f'{days}-' if days else ''}{minutes // 60:02}:{minutes % 60:02}:00"
 
 
-def describe_request(plan: Plan) -> str:
+def describe_request(plan: Plan, tasks: int | None = None) -> str:
     resources = plan.spec.resources
     memory, seconds = total_memory(resources), time_limit(resources)
     parts = (
         plan.queue and f"queue {plan.queue}",
-        bool(plan.matrix) and count_of(task_count(plan.matrix), "task"),
+        bool(plan.matrix) and count_of(tasks or task_count(plan.matrix), "task"),
         plan.spec.workers > 1 and f"{plan.spec.workers} workers",
         count_of(resources.cpu or plan.processes, "CPU"),
         memory and f"{format_size(memory)} memory",

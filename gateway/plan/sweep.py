@@ -33,6 +33,12 @@ def plan_matrix(draft: Draft) -> dict[str, list[str]]:
     return matrix
 
 
+def check_total(drafts: Sequence[Draft], matrices: Sequence[Matrix]) -> None:
+    sweeps = [(draft, task_count(matrix)) for draft, matrix in zip(drafts, matrices, strict=True) if matrix]
+    if max((count for _, count in sweeps), default=0) <= MAX_TASKS < sum(count for _, count in sweeps):
+        sweeps[-1][0].refuse(("matrix",), f"brings this file to more than {MAX_TASKS:,} tasks. Split the file.")
+
+
 def _values(axis: Axis, draft: Draft) -> list[str]:
     """At most one more than is allowed."""
     if axis.range:

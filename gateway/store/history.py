@@ -27,9 +27,9 @@ def outcome_from(fields: dict[str, Any]) -> Outcome:
     return Outcome(**fields)
 
 
-def note(session: Session, job: JobRow, kind: str, message: str | None = None) -> None:
+def note(session: Session, job: JobRow, kind: str, message: str | None = None, at: float | None = None) -> None:
     job.revision += 1
-    session.add(EventRow(job_id=job.id, time=time.time(), kind=kind, message=message))
+    session.add(EventRow(job_id=job.id, time=at or time.time(), kind=kind, message=message))
 
 
 def set_state(job: JobRow, state: State, reason: Reason | None, message: str | None, at: float | None = None) -> None:

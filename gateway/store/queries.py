@@ -83,6 +83,11 @@ def resolve(session: Session, reference: str, cluster: str | None, *, one_active
     raise UnknownJobError(f'No job has the id or name "{reference}". "gateway list --all" shows those that exist.')
 
 
+def tries_of(session: Session, job: JobRow) -> list[JobRow]:
+    """The job with those that it retries and those that retry it, oldest first."""
+    return jobs_where(session, JobRow.run_id == job.run_id, JobRow.name == job.name)
+
+
 def without_replaced(run: list[JobRow]) -> list[JobRow]:
     """A retry stands in for the job of the same name."""
     return list({job.name: job for job in run}.values())

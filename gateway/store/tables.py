@@ -101,6 +101,11 @@ class JobRow(Table, table=True):
         """How many Slurm jobs it takes."""
         return len(self.arrays) or 1
 
+    @property
+    def size(self) -> int:
+        """How many tasks it has; 1 for a job that is no sweep."""
+        return sum(self.tasks.values()) if self.tasks else 1
+
     def owns(self, slurm_id: str, name: str) -> bool:
         """Slurm reuses ids, so an id counts only under the name that it was submitted with."""
         return slurm_id in self.claims and name == part_name(self.id, self.claims.index(slurm_id))

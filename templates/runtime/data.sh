@@ -66,6 +66,17 @@ copy_output() {
   if [[ -e $1 ]]; then rm -rf "${here:?}/$kept"; fi
 }
 
+# A link such as /output/latest.pt -> /output/7.pt leads nowhere outside the container, unless it is made relative.
+mend_links() (
+  shopt -s globstar dotglob nullglob
+  for link in "$here/$kept" "$here/$kept"/**; do
+    [[ -L $link ]] && target=$(readlink "$link") && [[ $target == /* ]] || continue
+    if [[ $target == /gateway/output/* ]]; then target=outputs/${target#/gateway/output/}; else target=written$target; fi
+    if [[ -e $here/$target ]]; then ln -sfT "$(realpath -sm --relative-to="${link%/*}" "$here/$target")" "$link"; fi
+  done
+  return 0
+)
+
 # A folder that was made for the job counts once something is in it.
 output_exists() { [[ -e $here/$kept ]] && [[ $how != folder || -n $(ls -A "$here/$kept") ]]; }
 
@@ -92,6 +103,7 @@ collect_output() {
 keep_outputs() {
   local missing=''
   each_output copy_from_mount
+  each_output mend_links
   each_output note_if_missing
   each_output collect_output || missing=${missing:-"they could not be collected; check your disk quota"}
   if [[ -n $missing && -z $reason ]]; then reason=missing_output status='' words="Missing: $missing."; fi

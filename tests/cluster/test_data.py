@@ -78,3 +78,24 @@ def test_inputs_show_the_outputs_of_a_job_and_of_a_sweep(alice):
     alice.gateway("submit", alice.write("pipeline.yaml", {"jobs": [job | {"image": "busybox"} for job in jobs]}))
     assert outcome(alice.wait("merge")) == ("succeeded", None, 0)
     assert alice.logs("merge") == "one\na\nb\n"
+
+
+def test_outputs_that_are_links_are_kept_with_their_content(alice):
+    command = "cd /output; echo 7 > 7.pt; ln -s 7.pt near; ln -s /output/7.pt far; ln -s /output/7.pt /plots/best"
+    outputs = declared(near="/output/near", far="/output/far", plots="/plots")
+    assert outcome(alice.wait(alice.submit(command, outputs=outputs))) == ("succeeded", None, 0)
+    paths = {each["name"]: Path(each["path"]) for each in alice.json("outputs", "job")}
+    assert (paths["plots"] / "best").read_text() == "7\n"
+    alice.gateway("outputs", "job", "--to", "copy")
+    assert [(alice.folder / "copy" / name).read_text() for name in ("near", "far")] == ["7\n", "7\n"]
+
+
+def test_a_sweep_refuses_a_shared_output_and_files_that_its_snapshot_lacks(alice):
+    alice.write(".gitignore", "*.csv")
+    alice.write("a.csv", "")
+    matrix = {"FILE": {"glob": "*.csv"}}
+    for fields, cause in (
+        ({"outputs": declared(r="r.txt")}, "shared by all tasks"),
+        ({"base": "snapshot"}, "left out"),
+    ):
+        assert cause in alice.gateway("submit", alice.job_file("true", matrix=matrix, **fields), expect=2).stderr

@@ -225,3 +225,12 @@ def test_a_failed_pull_job_ends_the_job_and_is_tried_again(alice, lab):
     assert alice.wait(alice.submit("true", image="app"))["reason"] == "dependency_failed"
     assert "The pull did not succeed" in alice.gateway("image", "pull", "app", expect=1).stderr
     assert len(alice.json("list", "--all")) == 3
+
+
+def test_a_retry_keeps_each_job_on_its_own_image_of_one_name(alice, new_registry):
+    first, second = new_registry(), new_registry()
+    digests = [first.push("busybox"), second.push("greeter")]
+    alice.site(registries=[first.entry("a"), second.entry("b")])
+    jobs = [{"name": name, "registry": name, "image": "app", "command": "false"} for name in "ab"]
+    alice.gateway("submit", alice.write("p.yaml", {"jobs": jobs}), "--wait", expect=1)
+    assert [job["image_digest"] for job in alice.json("retry", "a", "b")] == digests

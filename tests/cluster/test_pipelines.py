@@ -101,7 +101,9 @@ def test_the_example_runs_from_cron_and_is_retried_after_one_task_failed(alice):
     alice.run("cp", "-r", "/src/examples/pipeline/.", ".")
     count = (alice.folder / "count.sh").read_text()
     alice.write("count.sh", "case $1 in *bsd*) exit 3;; esac\n" + count)
-    line = f"* * * * * GATEWAY_HOME={alice.home} /usr/local/bin/gateway submit --key once {alice.folder}/pipeline.yaml\n"
+    line = (
+        f"* * * * * GATEWAY_HOME={alice.home} /usr/local/bin/gateway submit --key once {alice.folder}/pipeline.yaml\n"
+    )
     alice.run("crontab", "-", stdin=line)
     try:
         finished = {"COMPLETED", "FAILED", "CANCELLED"}
@@ -115,3 +117,15 @@ def test_the_example_runs_from_cron_and_is_retried_after_one_task_failed(alice):
     assert by_name(alice, "retry", run, "--wait")["count"]["tasks"] == {"succeeded": 1}
     words = sum(len(text.read_bytes().split()) for text in (alice.folder / "source").iterdir())
     assert alice.logs("merge") == f"{words} words in 3 texts\n"
+
+
+def test_retry_follows_a_retried_parent_in_another_run_which_prune_spares(alice):
+    parent = alice.wait(alice.submit("[ -e mended ]", name="parent", image="none"))["id"]
+    child = alice.submit("true", "--depends-on", parent, name="child", image="none")
+    assert alice.json("retry", child) == []
+    alice.write("mended", "")
+    (mended,) = alice.json("retry", parent, "--wait")
+    (again,) = alice.json("retry", child, "--wait")
+    assert again["parents"] == [mended["id"]]
+    alice.submit("true", "--depends-on", mended["id"], image="none", start_at="now+1h")
+    assert {job["name"] for job in alice.json("prune", "--older-than", "0s")} == {"child"}

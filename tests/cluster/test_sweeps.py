@@ -32,7 +32,10 @@ def test_each_task_has_its_values_state_logs_and_retries(alice):
 
     alice.write("mended", "")
     (again,) = alice.json("retry", job["id"], "--wait")
-    assert (again["tasks"], alice.logs(again["id"])) == ({"succeeded": 1}, "[task 3] 3 in/a b.txt x\n")
+    assert again["tasks"] == {"succeeded": 1}
+    assert [task["state"] for task in tasks_of(alice, again["id"])] == ["succeeded"] * 4
+    assert alice.logs(again["id"]).splitlines()[2:] == ["[task 2] 2 in/a b.txt 007", "[task 3] 3 in/a b.txt x"]
+    assert [event["kind"] for event in job["events"]].count("requeued") == 1
     assert sorted((alice.folder / "ran").read_text().split()) == list("0112333")
 
 
@@ -78,3 +81,15 @@ def test_2500_tasks_are_submitted_counted_and_cancelled(alice):
     ended = alice.wait(job)
     assert (ended["state"], ended["tasks"]) == ("cancelled", {"cancelled": 2500})
     assert job not in as_root("squeue", "-h", "-t", "PD,R", "-o", "%j")
+
+
+def test_a_child_is_handed_over_although_slurm_forgot_an_early_array(alice):
+    small_arrays(alice)
+    command = "[ $I != 2 ] || until [ -e go ]; do sleep 0.2; done"
+    sweep = alice.submit(command, image="none", matrix={"I": [0, 1, 2]})
+    first = alice.until(sweep, tasks={"running": 1, "succeeded": 2})["slurm_job_id"]
+    alice.wrap("squeue", f'$real "$@" | grep -v "^{first}\\b"')
+    child = alice.submit("true", "--depends-on", sweep, name="child", image="none")
+    alice.until(child, state="queued", reason="dependency")
+    alice.write("go", "")
+    assert alice.wait(child)["state"] == "succeeded"

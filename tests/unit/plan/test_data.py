@@ -36,3 +36,11 @@ def test_a_snapshot_takes_the_place_of_the_base_folder(job_file, tmp_path):
     script = Gateway().render(job_file("base: snapshot"))
     assert f"source={tmp_path}/state/jobs/.snapshots/" in script
     assert f".0,destination={Path.cwd()} " in script
+
+
+def test_a_file_is_refused_for_too_many_tasks_in_all_or_an_impossible_dependency(errors_of):
+    sweep = "image: busybox, matrix: {I: {range: [0, 60000]}}"
+    after = "depends_on: [a, {job: a, when: unsuccessful}]"
+    errors = "\n".join(errors_of(f"jobs: [{{name: a, {sweep}}}, {{name: b, {sweep}, {after}}}]", bare=True))
+    assert "more than 100,000 tasks" in errors
+    assert "both succeed and not" in errors
