@@ -22,6 +22,7 @@ from gateway.spec.request import RunRequest, Source, read_request
 from gateway.store.secrets import Secrets
 
 if TYPE_CHECKING:
+    from gateway.offers import Budget, QueueInfo, UsageRow
     from gateway.operations.context import Context
     from gateway.store.folders import LogFile
 
@@ -130,12 +131,13 @@ class Gateway:
         self, source: Source, *, overrides: Overrides = None, base: StrPath | None = None
     ) -> builtins.list[Preview]:
         """Checks a request against the cluster, and says what `submit` would do."""
+        from gateway.operations.budgets import charge_accounts
+        from gateway.operations.cluster import plan_on_cluster
         from gateway.operations.preview import preview
-        from gateway.operations.submit import plan_on_cluster
 
-        return [
-            preview(plan, self._config) for plan in plan_on_cluster(self._context, _request(source, overrides, base))
-        ]
+        plans = plan_on_cluster(self._context, _request(source, overrides, base))
+        charge_accounts(self._context, plans, {})
+        return [preview(plan, self._config) for plan in plans]
 
     def run(self, source: JobSpec, **options: Unpack[SubmitOptions]) -> JobDetail:
         """Submits a job and waits for its end."""
@@ -311,15 +313,36 @@ class Gateway:
         from gateway.alerts.delivery import Courier
         from gateway.operations.refresh import Ask, refresh
         from gateway.operations.report import summaries
+        from gateway.operations.retention import expire_logs
         from gateway.store.queries import Filter, most_relevant
 
         trouble = refresh(self._context, ask=Ask.IF_UNSETTLED, held_back=True)
         Courier(self._context).deliver()
+        expire_logs(self._context)
         if trouble:
             raise SlurmUnavailableError(trouble)
         with self._context.database.transaction() as session:
             jobs = most_relevant(session, Filter(ACTIVE), None)
         return summaries(self._context, jobs, None)
+
+    def queues(self, *, all: bool = False) -> builtins.list[QueueInfo]:
+        """The queues that this user may use, or `all`, with what is free in them now."""
+        from gateway.operations.queues import describe_queues
+
+        return [queue for queue in describe_queues(self._context) if queue.allowed or all]
+
+    def balance(self) -> builtins.list[Budget]:
+        """This user's accounts, and the budgets that their jobs count against."""
+        from gateway.operations.budgets import own_budgets
+
+        return own_budgets(self._context)
+
+    @_plain_errors
+    def usage(self, *, by: str = "project", since: datetime | timedelta | None = None) -> builtins.list[UsageRow]:
+        """What this user's jobs held and cost, by `project`, `queue`, `name` or `day`."""
+        from gateway.operations.usage import usage
+
+        return usage(self._context, by, _epoch(since) or 0)
 
     def install_sync(self) -> str:
         """Has cron run `sync` every five minutes. Returns the line in the crontab."""
@@ -332,11 +355,13 @@ class Gateway:
         """Removes the jobs that ended that long ago, with their folders, and returns them."""
         from gateway.operations.prune import prunable, remove
         from gateway.operations.report import summaries
+        from gateway.operations.retention import expire_logs
 
         jobs = prunable(self._context, older_than.total_seconds())
         removed = summaries(self._context, jobs, None)
         if not dry_run:
             remove(self._context, jobs)
+            expire_logs(self._context)
         return removed
 
     @_plain_errors

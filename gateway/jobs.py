@@ -64,10 +64,15 @@ class Usage:
     cpu_seconds: float | None = None
     peak_memory_mb: float | None = None
     gpu_utilization: float | None = None
+    cpu_efficiency: float | None = None
+    memory_efficiency: float | None = None
+    """These three are percentages of what was allocated."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cost:
+    """In tokens. `estimated_total` is the cost at the time limit, and once the job has ended its final cost."""
+
     spent: float | None = None
     estimated_total: float | None = None
 
@@ -116,6 +121,9 @@ class JobDetail(Job):
     outputs: list[Output]
     usage: Usage
     cost: Cost
+    account: str | None
+    suggested_resources: dict[str, Any]
+    """Smaller values for `resources`, where a job that succeeded used far less than it asked."""
     parents: list[str]
     """The ids of the jobs that it depends on."""
     folder: str

@@ -1,11 +1,13 @@
 """Finds and runs other programs: no shell, an environment that we build, and a time limit."""
 
 import contextlib
+import grp
 import os
 import pwd
 import signal
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 # cron's PATH is short, and `env -i` has none.
@@ -19,6 +21,15 @@ def user_name(uid: int | None = None) -> str:
         return pwd.getpwuid(uid).pw_name
     except KeyError:
         return str(uid)
+
+
+@cache
+def group_names() -> frozenset[str]:
+    names = set()
+    for gid in {os.getgid(), *os.getgroups()}:
+        with contextlib.suppress(KeyError):
+            names.add(grp.getgrgid(gid).gr_name)
+    return frozenset(names)
 
 
 def search_path(first: str | None = None) -> str:

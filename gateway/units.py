@@ -78,5 +78,11 @@ def format_duration(seconds: float) -> str:
     return "".join(parts[:2]) or "0s"
 
 
+def format_amount(amount: float) -> str:
+    """Tokens or hours: two decimals, or two digits of a smaller amount."""
+    decimals = min(6, max(2, 1 - math.floor(math.log10(abs(amount))))) if amount else 2
+    return f"{amount:,.{decimals}f}".rstrip("0").rstrip(".")
+
+
 def count_of(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

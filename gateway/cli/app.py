@@ -6,7 +6,7 @@ import sys
 import click
 
 from gateway import __version__
-from gateway.cli import completion, controlling, images, inspecting, outputs, secrets, submitting, upkeep
+from gateway.cli import accounting, completion, controlling, images, inspecting, outputs, secrets, submitting, upkeep
 from gateway.cli.common import examples, say, stop_printing
 from gateway.errors import GatewayError
 
@@ -28,7 +28,7 @@ def gateway() -> None:
     """
 
 
-for module in (submitting, inspecting, outputs, controlling, images, secrets, upkeep, completion):
+for module in (submitting, inspecting, outputs, controlling, accounting, images, secrets, upkeep, completion):
     for command in module.COMMANDS:
         gateway.add_command(command)
 

@@ -16,7 +16,7 @@ from gateway.errors import InputError, Problem
 if TYPE_CHECKING:
     from gateway.spec.request import Source
 
-_RESOURCES = ("cpu", "memory", "gpu", "timeout")
+_RESOURCES = ("shape", "cpu", "memory", "gpu", "timeout")
 
 job_options = stacked(
     click.option("--name", help="The job's name."),
@@ -30,6 +30,8 @@ job_options = stacked(
     click.option("--mount", "mounts", multiple=True, metavar="SOURCE:TARGET[:ro]", help="Mount a path. Repeatable."),
     click.option("--queue", help="The queue to run in."),
     click.option("--project", help="The project that the job belongs to."),
+    click.option("--priority", metavar="LEVEL", help="low, normal or high."),
+    click.option("--shape", help="One of the site's sizes of worker."),
     click.option("--cpu", metavar="N", help="CPUs per worker."),
     click.option("--memory", metavar="SIZE", help="Memory per worker, like 4G."),
     click.option("--gpu", metavar="N", help="GPUs per worker."),

@@ -54,7 +54,9 @@ def _file_argument(*, required: bool) -> Callable[[F], F]:
 @key_option
 @pull_option
 @click.option("--no-overlap", is_flag=True, help="Submit nothing while a run of this name is active.")
-@click.option("--dry-run", is_flag=True, help="Check the request against the cluster, and submit nothing.")
+@click.option(
+    "--dry-run", is_flag=True, help="Check the request against the cluster, show its cost, and submit nothing."
+)
 @json_option
 def submit(
     file: str | None,
@@ -82,11 +84,18 @@ def submit(
 
 
 def _dry_run(gateway: Gateway, file: str | None, flags: dict[str, Any], as_json: bool) -> int:
+    from gateway.units import format_amount
+
     previews = gateway.dry_run(source_of(file), overrides=overrides_from(flags))
     if as_json:
         print_json(previews)
     for preview in () if as_json else previews:
         click.echo(f"{preview.name}: {preview.summary}")
+    costs = [preview.cost.estimated_total for preview in previews]
+    if None in costs:
+        say("The cost is open without a time limit and rates. Set resources.timeout.")
+    elif len(costs) > 1:
+        say(f"In all, at most {format_amount(sum(filter(None, costs)))} tokens.")
     say("Nothing was submitted.")
     return 0
 

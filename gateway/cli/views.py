@@ -7,11 +7,12 @@ from pathlib import Path
 
 import click
 
+from gateway import phrases
 from gateway.cli.common import printable
 from gateway.cli.sparklines import show_samples
 from gateway.cli.terminal import ago, local_time, print_table, styled, styled_state
 from gateway.jobs import Attempt, Job, JobDetail, Task
-from gateway.units import count_of, format_duration, format_size
+from gateway.units import format_duration
 
 
 def show_jobs(jobs: Sequence[Job]) -> None:
@@ -73,7 +74,7 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
     yield "Command", first[:200] + (" ..." if more or first[200:] else "")
     yield "Depends on", ", ".join(job.parents[:10])
     yield "Queue", job.queue
-    yield "Resources", _resources(job)
+    yield "Resources", phrases.describe_resources(job)
     yield "Slurm job", job.slurm_job_id and f"{job.slurm_job_id} on {job.cluster}"
     yield "Nodes", ", ".join(job.nodes)
     times = {
@@ -83,28 +84,9 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
         "Ended": job.ended_at,
     }
     yield from ((label, f"{local_time(moment)} ({ago(moment)})") for label, moment in times.items() if moment)
-    yield "Used", _usage(job)
+    yield "Used", phrases.describe_usage(job)
+    yield "Efficiency", phrases.describe_efficiency(job)
+    yield "Cost", phrases.describe_cost(job)
+    yield "Advice", phrases.describe_suggestion(job)
     yield "Outputs", ", ".join(list(dict.fromkeys(output.name for output in job.outputs))[:20])
     yield "Folder", job.folder
-
-
-def _resources(job: JobDetail) -> str:
-    asked = job.spec["resources"]
-    each = [
-        count_of(asked["cpu"] or 1, "CPU"),
-        *(f"{format_size(asked[name])} {name}" for name in ("memory", "shm", "disk") if asked[name]),
-        *([count_of(asked["gpu"], f"{asked['gpu_type'] or ''} GPU".strip())] if asked["gpu"] else []),
-    ]
-    workers = f"{job.spec['workers']} workers, each with " if job.spec["workers"] > 1 else ""
-    return workers + ", ".join(each) + (f"; at most {format_duration(asked['timeout'])}" if asked["timeout"] else "")
-
-
-def _usage(job: JobDetail) -> str:
-    usage = job.usage
-    parts = (
-        usage.elapsed_seconds is not None and f"{format_duration(usage.elapsed_seconds)} elapsed",
-        usage.cpu_seconds is not None and f"{format_duration(usage.cpu_seconds)} of CPU",
-        usage.peak_memory_mb and f"{format_size(usage.peak_memory_mb)} peak memory",
-        usage.gpu_utilization is not None and f"{usage.gpu_utilization:.0f}% GPU utilization",
-    )
-    return ", ".join(part for part in parts if isinstance(part, str))

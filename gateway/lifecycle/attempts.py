@@ -46,6 +46,7 @@ class Sources:
         if account and account.nodes and (has_ended(account.state) or account.end):
             peak = account.peak_memory_mb and round(account.peak_memory_mb, 1)
             outcome = replace(outcome, elapsed=account.elapsed, cpu_seconds=account.cpu_seconds, peak_memory_mb=peak)
+            outcome = replace(outcome, allocated=account.allocated or None)
         return outcome
 
     def close(

@@ -51,6 +51,8 @@ class Outcome:
     elapsed: float | None = None
     cpu_seconds: float | None = None
     peak_memory_mb: float | None = None
+    allocated: dict[str, float] | None = None
+    """Over all workers, as accounting has it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,10 +30,14 @@ _FIXED: dict[Reason | None, str] = {
     Reason.SUSPENDED: "Suspended by Slurm. It keeps its nodes and will go on where it stopped.",
     Reason.BLOCKED: "It cannot start until a person acts: cancel it and change the request, or ask an administrator.",
 }
+# A job that may go on stops itself just before its limit.
+_STOPS_EARLY_BY = 30
 _SELF_EXPLAINED = ("", "Priority", "Resources", "Dependency", "BeginTime", "JobHeldUser")
 
 
 def waiting(reason: Reason, slurm_reason: str) -> str:
+    if slurm_reason.endswith("GrpBillingMinutes"):
+        return f'Its budget does not cover it; see "gateway balance". Slurm says: {slurm_reason}.'
     return _FIXED[reason] + ("" if slurm_reason in _SELF_EXPLAINED else f" Slurm says: {slurm_reason}.")
 
 
@@ -58,13 +62,26 @@ def _cause(outcome: Outcome) -> str:
                 f"{f'Worker {outcome.worker} ran' if several else 'Ran'} out of memory{limit}. Raise resources.memory."
             )
         case Reason.TIMEOUT:
-            limit = f" of {format_duration(outcome.time_limit)}" if outcome.time_limit else ""
-            return f"Reached its time limit{limit}. Raise resources.timeout."
+            return _timed_out(outcome)
         case Reason.LAUNCH_FAILED:
             return "The command could not be started."
         case Reason.MISSING_OUTPUT:
             return "The command succeeded, but left a required output missing."
     return _FIXED.get(outcome.reason, "Cancelled outside the gateway.")
+
+
+def _timed_out(outcome: Outcome) -> str:
+    """Slurm reports a job that it stops for its budget as a timeout too."""
+    budget = '"gateway balance" shows'
+    if not outcome.time_limit:
+        return f"Reached its time limit, or used up its budget. Set resources.timeout; {budget} the budget."
+    limit, ran = format_duration(outcome.time_limit), (outcome.ended_at or 0) - (outcome.started_at or 0)
+    if 0 < ran < outcome.time_limit - _STOPS_EARLY_BY:
+        return (
+            f"Slurm stopped it after {format_duration(ran)} of its {limit}: a budget ran out, or an administrator "
+            f"lowered the limit. {budget} what is left."
+        )
+    return f"Reached its time limit of {limit}. Raise resources.timeout."
 
 
 def _exited(code: int | None) -> str:

@@ -1,6 +1,6 @@
 """What a sweep's tasks add up to."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -37,6 +37,7 @@ def sum_up(tasks: Mapping[int, Verdict], total: int, waiting: Outcome, *, cancel
         elapsed=seconds if ran else None,
         cpu_seconds=_total(attempt.cpu_seconds for attempt in ran),
         peak_memory_mb=max((attempt.peak_memory_mb or 0 for attempt in ran), default=0) or None,
+        allocated=_mean_allocation(ran),
     )
     confirmed = not active and all(verdict.confirmed for verdict in tasks.values())
     slurm_states = {verdict.slurm_state for verdict in tasks.values()} | ({"PENDING"} if len(tasks) < total else set())
@@ -68,6 +69,18 @@ def _seconds(attempt: Outcome) -> float:
     if attempt.elapsed is not None:
         return attempt.elapsed
     return attempt.ended_at - attempt.started_at if attempt.ended_at and attempt.started_at else 0
+
+
+def _mean_allocation(attempts: Iterable[Outcome]) -> dict[str, float] | None:
+    """Weighted by time, like the memory."""
+    sums: dict[str, float] = defaultdict(float)
+    seconds = 0.0
+    for attempt in attempts:
+        if attempt.allocated and attempt.elapsed:
+            seconds += attempt.elapsed
+            for name, amount in attempt.allocated.items():
+                sums[name] += amount * attempt.elapsed
+    return {name: total / seconds for name, total in sums.items()} or None
 
 
 def _total(amounts: Iterable[float | None]) -> float | None:

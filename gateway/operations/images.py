@@ -13,7 +13,7 @@ from sqlmodel import select
 from gateway.errors import GatewayError, InputError, Problem, StorageError
 from gateway.images.apptainer import Apptainer, remove_leftovers
 from gateway.images.cache import Image, ImageCache, origin_of
-from gateway.images.reference import ImageReference, parse_image
+from gateway.images.reference import ImageReference
 from gateway.images.sources import SourceError
 from gateway.images.supply import ImageSupply
 from gateway.jobs import CachedImage
@@ -35,7 +35,7 @@ def images_for(context: Context, plans: Sequence[Plan], pinned: Mapping[str, Ima
         if reference := plan.image:
             earlier = None if pull else pinned.get(plan.spec.name)
             if (reference, earlier) not in obtained:
-                supply = _supply(context, plan.spec.slurm)
+                supply = _supply(context, plan.directives)
                 obtained[reference, earlier] = (
                     supply.obtain_again(reference, earlier) if earlier else supply.obtain(reference, refresh=pull)
                 )
@@ -59,7 +59,7 @@ def keeping_images(context: Context) -> Iterator[None]:
 def pull_image(context: Context, name: str, registry: str | None, auth: str | None) -> CachedImage:
     config = context.config
     try:
-        reference = config.registries.locate(parse_image(name, Path.cwd()), registry, auth)
+        reference = config.locate_image(name, Path.cwd(), registry, auth)
     except ValueError as error:
         raise InputError(Problem("", error.field if isinstance(error, SourceError) else "", str(error))) from None
     if reference.uri is None:

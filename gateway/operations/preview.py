@@ -7,6 +7,7 @@ from gateway.plan.plan import Plan
 from gateway.plan.resources import describe_request
 from gateway.plan.script import render_script
 from gateway.plan.snapshot import on_snapshot
+from gateway.plan.sweep import task_count
 from gateway.site.config import Config
 
 
@@ -20,11 +21,12 @@ def preview_script(plan: Plan, config: Config) -> str:
 
 
 def preview(plan: Plan, config: Config) -> Preview:
+    estimate = plan.price.at_most(task_count(plan.matrix))
     return Preview(
         name=plan.spec.name,
         queue=plan.queue,
         summary=describe_request(plan),
         spec=plan.spec.model_dump(mode="json"),
         script=preview_script(plan, config),
-        cost=Cost(),
+        cost=Cost(spent=0, estimated_total=None if estimate is None else round(estimate, 6)),
     )

@@ -1,15 +1,16 @@
 """Turns stored rows into what users see."""
 
-import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from gateway.jobs import Attempt, Cost, Event, Job, JobDetail, Task, Usage
-from gateway.lifecycle.evidence import Outcome
+from gateway.jobs import Attempt, Event, Job, JobDetail, Task, Usage
+from gateway.lifecycle.evidence import Outcome, Verdict
 from gateway.lifecycle.states import Reason, State
 from gateway.operations.context import Context
+from gateway.operations.costs import Holding, attempts_to_count, cost_of, holdings
+from gateway.operations.efficiency import better_request, cpu_use, memory_use, percentage
 from gateway.operations.logs import last_lines
 from gateway.operations.parents import parents_of
 from gateway.operations.sweeps import task_indexes
@@ -20,6 +21,7 @@ from gateway.store.outputs import outputs_in
 from gateway.store.samples import gpu_utilization, read_samples
 from gateway.store.tables import AttemptRow, EventRow, JobRow, SubmissionRow
 from gateway.store.tasks import load_tasks
+from gateway.tariff import Price
 
 _TAIL_LINES = 15
 _COPIED = (
@@ -40,6 +42,7 @@ def details(context: Context, job_ids: Sequence[str], trouble: str | None) -> li
         attempts = queries.rows_of(session, AttemptRow, job_ids)
         events = queries.rows_of(session, EventRow, job_ids)
         parents = parents_of(session, job_ids)
+        tasks = {job.id: load_tasks(session, job.id) for job in jobs if job.arrays and not job.ended_at}
     return [
         _detail(
             _summary(context, job, trouble) | {"parents": list(dict.fromkeys(each.id for each, _ in parents[job.id]))},
@@ -47,6 +50,7 @@ def details(context: Context, job_ids: Sequence[str], trouble: str | None) -> li
             submissions[job.id],
             attempts[job.id],
             events[job.id],
+            tasks.get(job.id),
         )
         for job in jobs
     ]
@@ -84,8 +88,17 @@ def _summary(context: Context, job: JobRow, trouble: str | None) -> dict[str, An
 
 
 def _detail(
-    summary: dict[str, Any], job: JobRow, submission: SubmissionRow, attempts: list[AttemptRow], events: list[EventRow]
+    summary: dict[str, Any],
+    job: JobRow,
+    submission: SubmissionRow,
+    attempts: list[AttemptRow],
+    events: list[EventRow],
+    tasks: dict[int, Verdict] | None,
 ) -> JobDetail:
+    counted = attempts_to_count(attempts, tasks)
+    held = holdings(Price.from_dict(job.price), counted)
+    usage = _usage(held, Path(job.folder))
+    succeeded = job.state == State.SUCCEEDED
     return JobDetail(
         **summary,
         spec=submission.spec,
@@ -95,8 +108,10 @@ def _detail(
             for row in sorted(events, key=lambda row: int(row.time))
         ],
         outputs=outputs_in(Path(job.folder)),
-        usage=_usage(attempts, Path(job.folder)),
-        cost=Cost(),
+        usage=usage,
+        cost=cost_of(job, counted),
+        suggested_resources=better_request(submission.spec, usage, held, sweep=bool(job.arrays)) if succeeded else {},
+        account=job.account,
         folder=job.folder,
         log_tail=_log_tail(job, attempts[-1]) if attempts and job.state in (State.FAILED, State.LOST) else [],
     )
@@ -116,24 +131,21 @@ def _attempt(row: AttemptRow | Outcome) -> Attempt:
     )
 
 
-def elapsed(attempt: AttemptRow) -> float | None:
-    """Accounting's figure, which leaves out time suspended; else by the clock."""
-    if attempt.elapsed is not None or attempt.started_at is None or attempt.state == State.LOST:
-        return attempt.elapsed
-    return max(0, round((attempt.ended_at or time.time()) - attempt.started_at))
-
-
-def _usage(attempts: Sequence[AttemptRow], folder: Path) -> Usage:
-    seconds = [spent for attempt in attempts if (spent := elapsed(attempt)) is not None]
+def _usage(held: Sequence[Holding], folder: Path) -> Usage:
+    attempts = [each.attempt for each in held]
+    seconds = [each.seconds for each in held if each.seconds is not None]
     cpu = [attempt.cpu_seconds for attempt in attempts if attempt.cpu_seconds is not None]
     samples = [sample for worker in read_samples(folder).values() for sample in worker]
-    peaks = {attempt.number: attempt.peak_memory_mb for attempt in attempts if attempt.peak_memory_mb}
-    sampled_peaks = [sample.peak_memory_mb for sample in samples if sample.attempt not in peaks]
+    peaks = [attempt.peak_memory_mb for attempt in attempts if attempt.peak_memory_mb]
+    measured = {attempt.number for attempt in attempts if attempt.peak_memory_mb}
+    peaks += [sample.peak_memory_mb for sample in samples if sample.attempt not in measured]
     return Usage(
         elapsed_seconds=sum(seconds) if seconds else None,
         cpu_seconds=round(sum(cpu), 3) if cpu else None,
-        peak_memory_mb=max([*peaks.values(), *sampled_peaks], default=None),
+        peak_memory_mb=max(peaks, default=None),
         gpu_utilization=gpu_utilization(samples),
+        cpu_efficiency=percentage(map(cpu_use, held)),
+        memory_efficiency=percentage(map(memory_use, held)),
     )
 
 

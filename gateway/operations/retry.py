@@ -14,12 +14,13 @@ from gateway.lifecycle.dependencies import rules_out
 from gateway.lifecycle.states import Reason, State
 from gateway.operations import repeats
 from gateway.operations.clone import pinned_image
+from gateway.operations.cluster import plan_on_cluster
 from gateway.operations.context import Context
 from gateway.operations.images import keeping_images
 from gateway.operations.refresh import Ask, refresh
 from gateway.operations.rows import Options, Recorded
 from gateway.operations.snapshots import snapshots_of
-from gateway.operations.submit import add_to_run, plan_on_cluster, raise_if_rejected
+from gateway.operations.submit import add_to_run, raise_if_rejected
 from gateway.operations.sweeps import task_indexes
 from gateway.spec.document import Document
 from gateway.spec.layers import Layer

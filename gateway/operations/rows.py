@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from gateway.ids import new_id, suffix_of
 from gateway.images.cache import Image
 from gateway.lifecycle.states import Reason, State
+from gateway.operations.budgets import charge_accounts
+from gateway.operations.cluster import or_else
 from gateway.operations.context import Context
 from gateway.operations.hidden_files import refuse_hiding
 from gateway.operations.images import images_for
@@ -19,7 +21,7 @@ from gateway.plan.script import render_script
 from gateway.plan.snapshot import on_snapshot
 from gateway.plan.sweep import split_into_arrays, task_count
 from gateway.programs import user_name
-from gateway.slurm.limits import largest_array
+from gateway.slurm.overview import largest_array, settings
 from gateway.spec.relations import Dependency, Input
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 
@@ -42,10 +44,13 @@ class Options:
 
 def make_rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Options) -> Recorded:
     config = context.config
+    accounts = charge_accounts(context, plans, options.only_tasks)
     snapshots = snapshots_for(context, run.id, plans, options.snapshots)
     images = images_for(context, plans, options.pinned, pull=options.pull)
     refuse_hiding(plans, images, config.site.apptainer)
-    most_tasks = largest_array(context.tools) if any(plan.matrix for plan in plans) else 0
+    most_tasks = (
+        largest_array(or_else(lambda: settings(context.tools), {})) if any(plan.matrix for plan in plans) else 0
+    )
     siblings = {plan.spec.name: new_id(plan.spec.name) for plan in plans}
     now = time.time()
     recorded = []
@@ -72,6 +77,8 @@ def make_rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Opt
             project=spec.project,
             queue=plan.queue,
             partition=plan.partition,
+            account=accounts[spec.name],
+            price=asdict(plan.price),
             image=str(spec.image),
             image_digest=image.digest if image else None,
             folder=str(folder),

@@ -85,7 +85,9 @@ def stream_logs(
         sources[job.id] = _JobLogs(job, workers, selection, named=len(jobs) > 1)
         if len(jobs) == 1:
             sources[job.id].check(follow)
-        if job.log_dir is None:
+        if job.logs_expired:
+            log.warning("The logs of %s were deleted, as the site's logs.retention says.", job.id)
+        elif job.log_dir is None:
             log.warning("%s keeps no logs, because logs.collect is false.", job.id)
     pieces = (
         _follow(context, sources) if follow else (each for one in sources.values() for each in one.read(final=True))

@@ -4,16 +4,16 @@ import logging
 import shutil
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from functools import cache
+from contextlib import ExitStack
 
 from sqlmodel import Session
 
-from gateway.errors import InputError, SlurmUnavailableError, StorageError
+from gateway.errors import InputError, StorageError
 from gateway.files import plain_storage_errors
 from gateway.ids import new_id
-from gateway.lifecycle.states import ACTIVE, Reason, State
+from gateway.lifecycle.states import Reason, State
 from gateway.operations import repeats
+from gateway.operations.cluster import plan_on_cluster
 from gateway.operations.context import Context
 from gateway.operations.control import cancel
 from gateway.operations.dispatch import Dispatch, catch_up
@@ -22,40 +22,14 @@ from gateway.operations.materialize import materialize
 from gateway.operations.refresh import Ask, refresh
 from gateway.operations.rows import Options, Recorded, make_rows
 from gateway.operations.snapshots import discard_if_unrecorded
-from gateway.plan.fit import ClusterView
 from gateway.plan.plan import Plan
-from gateway.plan.planner import plan_run
 from gateway.plan.resources import describe_request
-from gateway.slurm.rows import Node
 from gateway.slurm.sbatch import Doubtful
 from gateway.spec.request import RunRequest
 from gateway.store import history, queries
 from gateway.store.tables import JobRow, RunRow
 
 log = logging.getLogger("gateway")
-
-
-def plan_on_cluster(context: Context, request: RunRequest) -> list[Plan]:
-    """With the controller down the queue is taken on trust, so that the job can still be recorded."""
-    slurm = context.slurm()
-
-    def nodes() -> Sequence[Node]:
-        with suppress(SlurmUnavailableError):
-            return slurm.nodes()
-        return ()
-
-    @cache
-    def find_jobs(reference: str) -> list[str]:
-        job_ids = context.resolve([reference])
-        for job in context.load(job_ids):
-            if job.state in ACTIVE and job.cluster != context.cluster:
-                raise InputError(f'{job.id} is active on another cluster, "{job.cluster}". Wait for it first.')
-        return job_ids
-
-    cluster = ClusterView(find_jobs=find_jobs, for_real=True)
-    with suppress(SlurmUnavailableError):
-        cluster.partitions, cluster.ask_for_nodes = slurm.partitions(), nodes
-    return plan_run(request, context.config, cluster)
 
 
 def submit(context: Context, request: RunRequest, options: Options) -> list[str]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gateway.errors import Problem
-from gateway.site.model import Queue
+from gateway.site.queues import Queue
 from gateway.slurm.rows import Partition
 from gateway.spec.document import KeyPath
 from gateway.spec.job import JobSpec

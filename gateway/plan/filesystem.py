@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gateway.plan.draft import Draft
@@ -15,7 +15,7 @@ from gateway.spec.job import NO_IMAGE, Mount
 SYSTEM_FOLDERS = {"/", "/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/tmp", "/usr", "/var"}
 
 
-def plan_mounts(draft: Draft, data: Iterable[tuple[KeyPath, Mount]]) -> tuple[Mount, ...]:
+def plan_mounts(draft: Draft, data: Iterable[tuple[KeyPath, Mount]], site_mounts: Sequence[Mount]) -> tuple[Mount, ...]:
     """Outer folders first, so that none hides another."""
     spec = draft.spec
     if spec.image == NO_IMAGE:
@@ -38,6 +38,9 @@ def plan_mounts(draft: Draft, data: Iterable[tuple[KeyPath, Mount]]) -> tuple[Mo
         if base in SYSTEM_FOLDERS or re.search(r"[\x00-\x1f]", base):
             draft.refuse(("base",), f'{base!r} cannot be mounted as the base folder. Use another, or set "base: none".')
         mounts.setdefault(base, Mount.model_construct(source=base, target=base, mode="rw"))
+    for mount in reversed(site_mounts):
+        source, target = expand_path(mount.source, draft.base), normal_path(mount.target)
+        mounts.setdefault(target, Mount.model_construct(source=str(source), target=target, mode=mount.mode))
     return tuple(sorted(mounts.values(), key=lambda mount: mount.target.count("/")))
 
 

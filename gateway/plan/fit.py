@@ -1,41 +1,21 @@
 """Whether any nodes could ever run a job. Slurm skips this check for a job that is submitted held."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
 
 from gateway.errors import suggest
+from gateway.plan.cluster import ClusterView
 from gateway.plan.draft import Draft
 from gateway.plan.resources import total_memory
-from gateway.slurm.rows import Node, Partition
-from gateway.spec.job import Resources
+from gateway.slurm.rows import Node
+from gateway.spec.job import Amounts
 from gateway.units import MB_PER_GB, count_of, format_size
-
-
-@dataclass
-class ClusterView:
-    """What Slurm says that it has. Empty when it was not asked, or gave no answer: all is then taken on trust."""
-
-    partitions: Sequence[Partition] = ()
-    ask_for_nodes: Callable[[], Sequence[Node]] = tuple
-    find_jobs: Callable[[str], list[str]] | None = None
-    """The ids of the recorded jobs that a reference means."""
-    for_real: bool = False
-    """The job is about to be submitted, so what it refers to has to exist by now."""
-
-    @cached_property
-    def nodes(self) -> Sequence[Node]:
-        return self.ask_for_nodes()
-
-    def nodes_of(self, partitions: str) -> list[Node]:
-        return [node for node in self.nodes if set(partitions.split(",")) & set(node.partitions)]
 
 
 def gpus_of(node: Node, gpu_type: str | None) -> int:
     return node.gpus.get(gpu_type, 0) if gpu_type else sum(node.gpus.values())
 
 
-def fits(node: Node, resources: Resources) -> bool:
+def fits(node: Node, resources: Amounts) -> bool:
     return (
         node.cpus >= (resources.cpu or 1)
         and node.memory_mb >= (total_memory(resources) or 0)
@@ -44,7 +24,7 @@ def fits(node: Node, resources: Resources) -> bool:
     )
 
 
-def check_fit(draft: Draft, cluster: ClusterView) -> list[Node]:
+def check_fit(draft: Draft, cluster: ClusterView, elsewhere: Callable[[], str | None]) -> list[Node]:
     """Returns the nodes that fit. A job that any node can take costs no call, and gets none."""
     resources, workers = draft.spec.resources, draft.spec.workers
     memory = total_memory(resources) or 0
@@ -53,7 +33,7 @@ def check_fit(draft: Draft, cluster: ClusterView) -> list[Node]:
     fitting = [node for node in nodes if fits(node, resources)]
     if not nodes or len(fitting) >= workers:
         return fitting
-    queue, cure = f'queue "{draft.shown_queue}"', "Ask for less, or choose another queue."
+    queue, cure = f'queue "{draft.shown_queue}"', elsewhere() or "Ask for less."
     types = {kind for node in nodes for kind in node.gpus if kind}
     largest: list[tuple[str, int, int, Callable[[int], str]]] = [
         ("cpu", resources.cpu or 1, max(node.cpus for node in nodes), str),

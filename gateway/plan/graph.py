@@ -6,8 +6,8 @@ from graphlib import CycleError, TopologicalSorter
 
 from gateway.errors import InputError, suggest
 from gateway.ids import JOB_ID
+from gateway.plan.cluster import ClusterView
 from gateway.plan.draft import Draft
-from gateway.plan.fit import ClusterView
 from gateway.spec.document import KeyPath
 
 

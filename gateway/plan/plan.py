@@ -7,6 +7,7 @@ from typing import Any
 from gateway.images.reference import ImageReference
 from gateway.plan.outputs import KeptOutput
 from gateway.spec.job import JobSpec, Mount
+from gateway.tariff import Price
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,11 @@ class Plan:
     image: ImageReference | None
     mounts: tuple[Mount, ...]
     outputs: tuple[KeptOutput, ...]
+    environment: dict[str, str]
+    """The site's variables and the job's."""
+    price: Price
+    billed: Price
+    """What counts against a budget. It differs from `price` where the site's rates differ from Slurm's."""
     workdir: str | None
     """None for the image's own."""
     log_root: Path | None

@@ -5,24 +5,28 @@ import re
 from pathlib import Path
 
 from gateway.errors import InputError
-from gateway.images.reference import ImageReference, parse_image
+from gateway.images.reference import ImageReference
 from gateway.images.sources import SourceError
-from gateway.plan import filesystem, queues, resources
+from gateway.plan import filesystem
+from gateway.plan.cluster import ClusterView
 from gateway.plan.datasets import dataset_mounts
+from gateway.plan.defaults import draft_job
+from gateway.plan.directives import directives
 from gateway.plan.draft import Draft
-from gateway.plan.fit import ClusterView, check_fit
+from gateway.plan.fit import check_fit
 from gateway.plan.graph import parents_first
 from gateway.plan.inputs import check_inputs, input_mounts
 from gateway.plan.launcher import check_launcher, processes_per_node
+from gateway.plan.limits import ceilings, check_limits, fitting_elsewhere
 from gateway.plan.notify import check_notify, mail_directives
 from gateway.plan.outputs import plan_outputs
 from gateway.plan.plan import Plan
+from gateway.plan.pricing import plan_prices
 from gateway.plan.recovery import recovery_settings
 from gateway.plan.sweep import check_total, plan_matrix
 from gateway.site.config import Config
-from gateway.spec.job import NO_IMAGE, JobSpec
-from gateway.spec.layers import Layer, merge
-from gateway.spec.request import JobRequest, RunRequest
+from gateway.spec.job import NO_IMAGE
+from gateway.spec.request import RunRequest
 from gateway.store.secrets import Secrets
 
 log = logging.getLogger("gateway")
@@ -30,7 +34,7 @@ log = logging.getLogger("gateway")
 
 def plan_run(request: RunRequest, config: Config, cluster: ClusterView | None = None) -> list[Plan]:
     cluster = cluster or ClusterView()
-    drafts = [_draft(job, config, cluster) for job in request.jobs]
+    drafts = [draft_job(job, config, cluster) for job in request.jobs]
     drafts = parents_first(drafts, cluster, pipeline=request.pipeline)
     check_inputs(drafts)
     plans = [_plan(draft, config, cluster) for draft in drafts]
@@ -43,41 +47,22 @@ def plan_run(request: RunRequest, config: Config, cluster: ClusterView | None = 
     return plans
 
 
-def _draft(request: JobRequest, config: Config, cluster: ClusterView) -> Draft:
-    draft = Draft(request, [config.personal, *request.layers])
-    draft.problems += [problem for layer in request.layers for problem in layer.problems]
-    asked = merge(config.personal.data, request.data)
-    queues.choose_queue(draft, asked.get("queue"), config.site, cluster.partitions)
-    draft.layers.insert(0, _queue_layer(draft, config))
-    data = merge(draft.layers[0].data, asked)
-    for name, example in (("name", "my-job"), ("image", "python:3.12")):
-        if name not in data:
-            draft.refuse((name,), f'is required. Add "{name}: {example}", or pass --{name}.')
-    draft.spec = JobSpec.model_validate({"name": "unnamed", **data})
-    return draft
-
-
-def _queue_layer(draft: Draft, config: Config) -> Layer:
-    queue = draft.queue
-    defaults = queue.defaults.model_dump(exclude_none=True)
-    image = {"image": defaults.pop("image")} if "image" in defaults else {}
-    # A job that names no time would get the partition's, which may be above the queue's limit.
-    implied = {"gpu_type": queue.gpu_type, "timeout": queue.limits.timeout}
-    amounts = {name: value for name, value in implied.items() if value} | defaults
-    return Layer({**image, "resources": amounts}, config.site_document, ("queues", draft.queue_name or "", "defaults"))
-
-
 def _plan(draft: Draft, config: Config, cluster: ClusterView) -> Plan:
     spec, site = draft.spec, config.site
-    queues.check_limits(draft)
-    nodes = check_fit(draft, cluster)
+    check_limits(draft, config, cluster)
+    nodes = check_fit(draft, cluster, lambda: fitting_elsewhere(draft, config, cluster))
     _check_variables(draft)
     check_launcher(draft)
     check_notify(draft, Secrets(config.home), cluster.for_real)
     if "gpu_type" in draft.request.data.get("resources", {}) and spec.resources.gpu is None:
         draft.warnings.append("gpu_type has no effect without gpu, the number of GPUs.")
     gpu_flag = {"nvidia": "--nv", "amd": "--rocm"}[draft.queue.gpu_vendor]
-    mounts = filesystem.plan_mounts(draft, [*dataset_mounts(draft, config), *input_mounts(draft)])
+    mounts = filesystem.plan_mounts(
+        draft,
+        [*dataset_mounts(draft, config), *input_mounts(draft)],
+        [*site.container.mounts, *draft.queue.container.mounts],
+    )
+    price, billed = plan_prices(draft, cluster, nodes)
     return Plan(
         spec=spec,
         requested=draft.request.data,
@@ -90,12 +75,15 @@ def _plan(draft: Draft, config: Config, cluster: ClusterView) -> Plan:
         workdir=filesystem.plan_workdir(draft),
         log_root=filesystem.plan_log_root(draft),
         collect_logs=site.logs.collect if spec.logs.collect is None else spec.logs.collect,
-        directives=resources.directives(draft) | mail_directives(spec.notify),
+        directives=directives(draft, site.projects) | mail_directives(spec.notify),
         # Where nodes declare no disk Slurm refuses --tmp outright, and the job's own check on the node stands alone.
         cluster_options=(f"--tmp={disk}M",)
         if (disk := spec.resources.disk) and any(node.disk_mb for node in nodes)
         else (),
-        features=recovery_settings(draft),
+        features=recovery_settings(draft, ceilings(draft.queue, None, config.groups)),
+        price=price,
+        billed=billed,
+        environment=site.container.environment | draft.queue.container.environment | spec.environment,
         processes=processes_per_node(spec),
         mpi=draft.queue.mpi,
         secret_files=_secret_files(draft, Secrets(config.home), cluster.for_real),
@@ -140,7 +128,7 @@ def _image(draft: Draft, config: Config, for_real: bool) -> ImageReference | Non
     if auth and for_real and (missing := Secrets(config.home).missing(auth)):
         draft.refuse(("registry_auth",), missing)
     try:
-        return config.registries.locate(parse_image(image, draft.base), draft.spec.registry, auth)
+        return config.locate_image(image, draft.base, draft.spec.registry, auth)
     except ValueError as error:
         draft.refuse((error.field if isinstance(error, SourceError) else "image",), str(error))
         return None

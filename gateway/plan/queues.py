@@ -1,69 +1,61 @@
-"""Picks a job's queue, and holds the job against that queue's limits."""
+"""The queues that a user has, and which one a job goes to."""
 
-import math
-from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from gateway.errors import suggest
+from gateway.plan.cluster import ClusterView
 from gateway.plan.draft import Draft
-from gateway.plan.resources import total_memory
-from gateway.site.model import Site
+from gateway.programs import group_names
+from gateway.site.config import Config
+from gateway.site.queues import Queue
 from gateway.slurm.rows import Partition
-from gateway.spec.document import KeyPath
-from gateway.units import format_duration, format_size
 
 
-def choose_queue(draft: Draft, name: str | None, site: Site, partitions: Sequence[Partition]) -> None:
-    """`partitions` is empty when Slurm was not asked; a partition's name is then taken on trust."""
-    known = {partition.name: partition for partition in partitions}
-    name = name or site.default_queue or (next(iter(site.queues)) if len(site.queues) == 1 else None)
-    draft.queue_name = name
-    if not site.queues:
+@dataclass(frozen=True)
+class Offer:
+    name: str
+    queue: Queue
+    partition: Partition | None
+    """None when Slurm was not asked, or the queue has several."""
+    allowed: bool
+
+    @property
+    def partitions(self) -> str:
+        return self.queue.partition or self.name
+
+
+def offers(config: Config, cluster: ClusterView) -> list[Offer]:
+    found = []
+    for name, queue in (config.site.queues or {each.name: Queue() for each in cluster.partitions}).items():
+        partition = cluster.partition(queue.partition or name)
+        barred = partition and partition.allowed_groups and group_names().isdisjoint(partition.allowed_groups)
+        found.append(Offer(name, queue, partition, config.may_use(queue) and not barred))
+    return found
+
+
+def choose_queue(draft: Draft, name: str | None, config: Config, cluster: ClusterView) -> None:
+    """When Slurm was not asked, a partition's name is taken on trust."""
+    known, queues = {partition.name: partition for partition in cluster.partitions}, config.site.queues
+    draft.queue_name = name = name or config.default_queue
+    usable = [each for each, queue in queues.items() if config.may_use(queue)]
+    if not queues:
         draft.partition = known.get(name) if name else next((each for each in known.values() if each.default), None)
         if name and known and name not in known:
             draft.refuse(("queue",), f'"{name}" is not a queue. {suggest(name, known)}')
     elif name is None:
-        draft.refuse(("queue",), f"is required, since the site has no default queue. {suggest('', site.queues)}")
-    elif name not in site.queues:
-        draft.refuse(("queue",), f'"{name}" is not a queue. {suggest(name, site.queues)}')
+        draft.refuse(("queue",), f"is required, since the site has no default queue. {suggest('', usable)}")
+    elif name not in queues:
+        draft.refuse(("queue",), f'"{name}" is not a queue. {suggest(name, usable)}')
+    elif name not in usable:
+        groups = ", ".join(queues[name].groups)
+        draft.refuse(
+            ("queue",), f'"{name}" is only for members of {groups}, and you are not one. {suggest("", usable)}'
+        )
     else:
-        draft.queue = site.queues[name]
+        draft.queue = queues[name]
         wanted = draft.queue.partition or name
         draft.partition = known.get(wanted)
         if known and not all(part in known for part in wanted.split(",")):
             draft.refuse(
                 ("queue",), f'"{name}" maps to the partition "{wanted}", which is gone. Tell the site\'s admin.'
             )
-
-
-def check_limits(draft: Draft) -> None:
-    resources, limits, partition = draft.spec.resources, draft.queue.limits, draft.partition
-    # Slurm accepts a job above a partition's limits, and then never starts it.
-    most_time = _least(limits.timeout, partition.max_seconds if partition else None)
-    most_workers = _least(limits.workers, partition.max_nodes if partition else None)
-    checks: list[tuple[KeyPath, int | None, int | None, Callable[[int], str]]] = [
-        (("resources", "cpu"), resources.cpu, limits.cpu, str),
-        (("resources", "memory"), total_memory(resources), limits.memory, format_size),
-        (("resources", "gpu"), resources.gpu, limits.gpu, str),
-        (("resources", "disk"), resources.disk, limits.disk, format_size),
-        (("resources", "timeout"), resources.timeout, most_time, format_duration),
-        (("workers",), draft.spec.workers, most_workers, str),
-    ]
-    queue = draft.shown_queue
-    for path, asked, most, show in checks:
-        if asked is None or most is None or asked <= most:
-            continue
-        exact = f"{asked}{'s' if path[-1] == 'timeout' else 'M'}" if show(asked) == show(most) else show(asked)
-        amount = exact + (" (with shm)" if path[-1] == "memory" and resources.shm else "")
-        scope = "" if path[-1] in ("timeout", "workers") else " per worker"
-        cure = f"Ask for at most {show(most)}, or choose another queue."
-        if path[-1] == "gpu" and most:
-            workers = math.ceil(asked * draft.spec.workers / most)
-            cure = f"Use workers: {workers} with gpu: {most}." if workers <= (most_workers or workers) else cure
-        draft.refuse(path, f'{amount} is more than queue "{queue}" allows{scope} ({show(most)}). {cure}')
-    if resources.gpu and draft.queue.gpu_type and resources.gpu_type != draft.queue.gpu_type:
-        message = f'queue "{queue}" has {draft.queue.gpu_type} GPUs, not {resources.gpu_type}. Choose another queue.'
-        draft.refuse(("resources", "gpu_type"), message)
-
-
-def _least(*limits: int | None) -> int | None:
-    return min((limit for limit in limits if limit is not None), default=None)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from gateway.plan.draft import Draft
+from gateway.plan.limits import Ceilings
 from gateway.plan.resources import time_limit
 from gateway.units import format_duration
 
@@ -11,9 +12,10 @@ _SHORTEST_WARNING = 15
 _USUAL_WARNING = 120
 
 
-def recovery_settings(draft: Draft) -> dict[str, Any]:
+def recovery_settings(draft: Draft, limits: Ceilings) -> dict[str, Any]:
     """Only those that the job uses, to keep its script short."""
-    retries, checkpoint, limits = draft.spec.retries, draft.spec.checkpoint, draft.queue.limits
+    retries, checkpoint = draft.spec.retries, draft.spec.checkpoint
+    most = {name: amount for name, (amount, _) in limits.items()}
     _check(draft)
     settings = {
         "retries": retries.job,
@@ -21,9 +23,9 @@ def recovery_settings(draft: Draft) -> dict[str, Any]:
         "retry_exit_codes": retries.exit_codes,
         "retry_delay": retries.delay,
         "memory_percent": round((retries.memory_factor or 0) * 100),
-        "most_memory_mb": retries.memory_factor and limits.memory,
+        "most_memory_mb": retries.memory_factor and most.get("memory"),
         "time_percent": round((retries.timeout_factor or 0) * 100),
-        "most_time": retries.timeout_factor and limits.timeout,
+        "most_time": retries.timeout_factor and most.get("timeout"),
     }
     if checkpoint:
         limit = time_limit(draft.spec.resources)

@@ -94,7 +94,7 @@ def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
         "needs": [*(mount.source for mount in plan.mounts), *plan.secret_files.values()],
         "replaced": [mount.target for mount in plan.mounts if mount.target in ("/tmp", "/var/tmp", "/dev/shm")],
         "workdir": plan.workdir,
-        "variables": [f"{name}={value}" for name, value in spec.environment.items()],
+        "variables": [f"{name}={value}" for name, value in plan.environment.items()],
         **plan.features,
         **{name: value for name, value in optional.items() if value},
         "command": _arguments(spec.command, pipefail=spec.checkpoint is not None),

@@ -9,12 +9,15 @@ from typing import Self
 
 import platformdirs
 
-from gateway.errors import InputError, suggest
+from gateway.errors import InputError
 from gateway.home import gateway_home
+from gateway.images.reference import ImageReference, parse_image
 from gateway.images.sources import Registries
-from gateway.programs import user_name
+from gateway.programs import group_names, user_name
 from gateway.site.model import CatalogueEntry, OwnDatasets, OwnRegistries, Site
-from gateway.spec.document import Blank, Document, read_document
+from gateway.site.queues import Group, Queue
+from gateway.site.reading import drop_ins, read_site
+from gateway.spec.document import Document, read_document
 from gateway.spec.layers import Layer
 from gateway.spec.validation import validate
 
@@ -24,24 +27,6 @@ DEFAULT_SITE_FILE = Path("/etc/gateway/site.yaml")
 def expand_path(text: str, base: Path) -> Path:
     expanded = Template(text).safe_substitute(USER=user_name(), HOME=Path.home())
     return Path(os.path.abspath(base / os.path.expanduser(expanded)))
-
-
-def read_site(path: Path) -> tuple[Site, Document]:
-    document = read_document(path)
-    document.data = {} if document.data is None else document.data
-    _check_default_queue(document)
-    return validate(Site, document), document
-
-
-def _check_default_queue(document: Document) -> None:
-    """Looks at the raw data, so that this error comes together with any others."""
-    data = document.data if isinstance(document.data, dict) else {}
-    name, queues = data.get("default_queue"), data.get("queues")
-    if isinstance(name, Blank) or not (isinstance(name, str) and isinstance(queues, dict)):
-        return
-    if queues and name not in queues:
-        message = f'"{name[:80]}" is not a queue. {suggest(name, queues)}'
-        document.problems.append(document.problem(("default_queue",), message))
 
 
 @dataclass(frozen=True)
@@ -57,7 +42,7 @@ class Config:
         home = gateway_home(home)
         personal = platformdirs.user_config_path("gateway") / "config.yaml"
         site_file = site_file or os.environ.get("GATEWAY_SITE_CONFIG")
-        if not site_file and not os.path.exists(DEFAULT_SITE_FILE):
+        if not site_file and not os.path.exists(DEFAULT_SITE_FILE) and not drop_ins(DEFAULT_SITE_FILE):
             return cls(home, personal_file=personal)
         path = Path(os.path.abspath(site_file or DEFAULT_SITE_FILE))
         site, document = read_site(path)
@@ -90,7 +75,30 @@ class Config:
             if isinstance(document.data, dict) and "registries" in document.data:
                 document.data = {"registries": document.data["registries"]}
                 own = validate(OwnRegistries, document).registries
-        return Registries(self.site.registries, own, self.site.own_registries)
+        rules = [group.own_registries for group in self.groups.values() if group.own_registries is not None]
+        return Registries(self.site.registries, own, all(rules or [self.site.own_registries]))
+
+    def locate_image(self, name: str, base: Path, registry: str | None, auth: str | None) -> ImageReference:
+        """Raises `ValueError`."""
+        if listed := self.site.images.get(name):
+            sites_own = Registries(self.site.registries)
+            return sites_own.locate(parse_image(listed.image, self.site_file.parent), None, auth)
+        return self.registries.locate(parse_image(name, base), registry, auth)
+
+    @cached_property
+    def groups(self) -> dict[str, Group]:
+        """The site's groups that this user is in, in the site's order."""
+        return {name: group for name, group in self.site.groups.items() if name in group_names()}
+
+    @cached_property
+    def default_queue(self) -> str | None:
+        """The site's for this user, whatever their own defaults say."""
+        usable = [name for name, queue in self.site.queues.items() if self.may_use(queue)]
+        choices = (*(group.default_queue for group in self.groups.values()), self.site.default_queue)
+        return next(filter(None, choices), usable[0] if len(usable) == 1 else None)
+
+    def may_use(self, queue: Queue) -> bool:
+        return not queue.groups or not group_names().isdisjoint(queue.groups)
 
     @cached_property
     def datasets(self) -> dict[str, CatalogueEntry]:
@@ -114,6 +122,10 @@ class Config:
     @cached_property
     def shared_images_dir(self) -> Path | None:
         return self._site_path(self.site.paths.shared_images)
+
+    @cached_property
+    def public_dir(self) -> Path | None:
+        return self._site_path(self.site.paths.public)
 
     @cached_property
     def jobs_dir(self) -> Path:

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from gateway.site.queues import Container, Group, Project, Queue, Shape
 from gateway.spec.fields import (
-    Count,
     Line,
     Megabytes,
     Model,
@@ -17,39 +17,7 @@ from gateway.spec.fields import (
     matching,
     one_or_many,
 )
-from gateway.spec.job import Resources, SecretName
-
-
-class QueueDefaults(Resources):
-    """What a job gets when it does not say."""
-
-    timeout: SiteTimeLimit | None = Field(None, description="Time limit, with a unit.")
-    image: Line | None = Field(None, description="The image.")
-
-
-class Limits(Model):
-    """The most that a job may ask for. A request above one is refused, never reduced."""
-
-    cpu: Positive | None = Field(None, description="CPUs per worker.")
-    memory: Megabytes | None = Field(None, description="Memory per worker, `shm` included.")
-    gpu: Count | None = Field(None, description="GPUs per worker.")
-    disk: Megabytes | None = Field(None, description="Scratch space per worker.")
-    workers: Positive | None = Field(None, description="Workers.")
-    timeout: SiteTimeLimit | None = Field(None, description="Time limit, with a unit.")
-
-
-class Queue(Model):
-    """A name that users pick, and what it means to Slurm."""
-
-    partition: Line | None = Field(None, description="The Slurm partition. Default: the queue's name.")
-    description: Line | None = Field(None, description="Shown to users.")
-    gpu_type: Word | None = Field(None, description="The kind of GPU that jobs get.")
-    gpu_vendor: Literal["nvidia", "amd"] = Field("nvidia", description="Chooses Apptainer's `--nv` or `--rocm`.")
-    mpi: Word | None = Field(
-        None, description="srun's plugin for MPI jobs. Default: `pmix` if Slurm has it, else `pmi2`."
-    )
-    defaults: QueueDefaults = Field(default_factory=QueueDefaults, description="What a job gets when it does not say.")
-    limits: Limits = Field(default_factory=Limits, description="The most that a job may ask for.")
+from gateway.spec.job import Command, Environment, Ports, SecretName
 
 
 class Paths(Model):
@@ -58,6 +26,7 @@ class Paths(Model):
     jobs: Line | None = Field(None, description="Job folders. Default: `jobs` in `$GATEWAY_HOME`.")
     images: Line | None = Field(None, description="The image cache. Default: `images` in `$GATEWAY_HOME`.")
     shared_images: Line | None = Field(None, description="A read-only image cache for everyone, consulted first.")
+    public: Line | None = Field(None, description="Where public jobs are shown: a folder like `/tmp`, of mode 1777.")
     scratch: Line | None = Field(
         None, description="Node-local space for `/tmp`; variables expand on the node. Default: its `$TMPDIR` or `/tmp`."
     )
@@ -139,6 +108,18 @@ class OwnDatasets(Model):
     datasets: dict[Word, CatalogueEntry] = Field(default_factory=dict)
 
 
+class CatalogueImage(Model):
+    """An image that users pick by name, with defaults for the jobs that run it."""
+
+    shorthand = "image"
+
+    image: Line = Field(description="A Docker name, an Apptainer URI or an absolute path.")
+    description: Line | None = Field(None, description="Shown to users.")
+    command: Command | None = Field(None, description="Default: the image's entrypoint.")
+    ports: Ports = Field(default_factory=list, description="The ports that the command listens on.")
+    environment: Environment = Field(default_factory=dict, description="Variables.")
+
+
 class PullResources(Model):
     """What a pull job gets."""
 
@@ -159,6 +140,9 @@ class LogSettings(Model):
     """What becomes of jobs' output."""
 
     collect: bool = Field(True, description="Whether output is kept when a job does not say.")
+    retention: SiteTimeLimit | None = Field(
+        None, description="`sync` and `prune` delete a job's logs this long after its end. Default: never."
+    )
 
 
 class Site(Model):
@@ -166,6 +150,11 @@ class Site(Model):
 
     default_queue: Line | None = Field(None, description="The queue of a job that names none.")
     queues: dict[Word, Queue] = Field(default_factory=dict, description="Default: one for each partition.")
+    shapes: dict[Word, Shape] = Field(default_factory=dict, description="Sizes of worker, for `resources.shape`.")
+    projects: dict[Line, Project] = Field(default_factory=dict, description="Jobs may also name projects not listed.")
+    groups: dict[Line, Group] = Field(default_factory=dict, description="Settings by Unix group.")
+    container: Container = Field(default_factory=Container, description="What every container gets.")
+    images: dict[Word, CatalogueImage] = Field(default_factory=dict, description="Names for a job's `image`.")
     registries: RegistryList = Field(
         default_factory=list, description="Where a bare image name is looked up, in order. Default: Docker Hub."
     )

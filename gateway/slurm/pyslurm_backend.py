@@ -64,7 +64,8 @@ class PyslurmBackend:
         return [AccountingRow(**row) for row in rows]
 
     def partitions(self) -> list[Partition]:
-        return [Partition(**row) for row in self._call(self._deadline(), "partitions")]
+        # Costs need the billing weights, which pyslurm does not give.
+        return CommandsBackend(self._tools).partitions()
 
     def nodes(self) -> list[Node]:
         return [Node(**row) for row in self._call(self._deadline(), "nodes")]
@@ -256,23 +257,6 @@ def _uid(name: str | None) -> int | None:
         return None
 
 
-def _partitions(pyslurm: Any) -> list[Partition]:
-    def limit(value: object, unit: int = 1) -> int | None:
-        return value * unit if isinstance(value, int) else None  # Otherwise "UNLIMITED", or not set.
-
-    return [
-        Partition(
-            name=partition.name,
-            default=partition.is_default,
-            state=partition.state,
-            max_seconds=limit(partition.max_time, 60),
-            default_seconds=limit(partition.default_time, 60),
-            max_nodes=limit(partition.max_nodes),
-        )
-        for partition in pyslurm.Partitions.load().values()
-    ]
-
-
 def _nodes(pyslurm: Any) -> list[Node]:
     return [
         Node(
@@ -339,7 +323,6 @@ def _hold(pyslurm: Any, *slurm_ids: str) -> list[str] | None:
 _REQUESTS: dict[str, Callable[..., object]] = {
     "jobs": _jobs,
     "accounting": _accounting,
-    "partitions": _partitions,
     "nodes": _nodes,
     "cancel": partial(_control, lambda job: job.cancel(), gone_is_fine=True),
     "hold": _hold,

@@ -56,6 +56,10 @@ class Partition:
     default_seconds: int | None = None
     max_nodes: int | None = None
     billing_weights: dict[str, float] = field(default_factory=dict)
+    default_memory_per_cpu: int | None = None
+    default_memory_per_node: int | None = None
+    allowed_groups: tuple[str, ...] = ()
+    """Empty for everyone."""
 
 
 @dataclass(frozen=True, slots=True)

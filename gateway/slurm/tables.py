@@ -116,6 +116,9 @@ def partitions(output: str) -> list[Partition]:
             default_seconds=int(values.seconds(record.get("DefaultTime", "")) or 0) or None,
             max_nodes=values.number(record.get("MaxNodes", "")),
             billing_weights=values.billing_weights(record.get("TRESBillingWeights", "")),
+            default_memory_per_cpu=values.number(record.get("DefMemPerCPU", "")),
+            default_memory_per_node=values.number(record.get("DefMemPerNode", "")),
+            allowed_groups=() if record.get("AllowGroups") == "ALL" else _names(record.get("AllowGroups", "")),
         )
         for record in _records(output, "PartitionName")
     ]

@@ -35,16 +35,16 @@ class Document:
     source: str = ""
     lines: dict[KeyPath, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
-
-    def line_of(self, path: KeyPath) -> int:
-        """The line of `path`, or of the nearest thing that holds it."""
-        while path and path not in self.lines:
-            path = path[:-1]
-        return self.lines.get(path, 0)
+    sources: dict[KeyPath, str] = field(default_factory=dict)
+    """For what came from another file than `source`."""
 
     def problem(self, path: KeyPath, message: str) -> Problem:
-        line = self.line_of(path)
-        return Problem(f"{self.source}:{line}" if line else self.source, format_path(path), message)
+        """Placed on the line of `path`, or of the nearest thing that holds it."""
+        known = path
+        while known and known not in self.lines:
+            known = known[:-1]
+        source, line = self.sources.get(known, self.source), self.lines.get(known)
+        return Problem(f"{source}:{line}" if line else source, format_path(path), message)
 
 
 def format_path(path: KeyPath) -> str:

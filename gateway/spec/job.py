@@ -93,6 +93,9 @@ Command = Annotated[str | list[str], PlainValidator(_command, json_schema_input_
 Moment = Annotated[str, BeforeValidator(_moment)]
 Version = Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
 Mode = Literal["ro", "rw"]
+Priority = Literal["low", "normal", "high"]
+Port = Annotated[int, Field(ge=1, le=65535)]
+Ports = Annotated[list[Port], one_or_many(Port), AfterValidator(lambda ports: list(dict.fromkeys(ports)))]
 
 
 class Mount(Model):
@@ -119,8 +122,8 @@ class Mount(Model):
         return dict(zip(("source", "target", "mode"), parts, strict=False))
 
 
-class Resources(Model):
-    """What each worker gets."""
+class Amounts(Model):
+    """The size of a worker."""
 
     cpu: Positive | None = Field(None, description="CPUs.")
     memory: Megabytes | None = Field(None, description="Memory, like `4G`. A bare number is MB.")
@@ -128,6 +131,12 @@ class Resources(Model):
     gpu_type: Word | None = Field(None, description="The kind of GPU, as Slurm names it.")
     disk: Megabytes | None = Field(None, description="Scratch space guaranteed at `/tmp`.")
     shm: Megabytes | None = Field(None, description="Space guaranteed at `/dev/shm`. It is added to `memory`.")
+
+
+class Resources(Amounts):
+    """What each worker gets."""
+
+    shape: Word | None = Field(None, description="One of the site's shapes, which `gateway queues` lists.")
     timeout: TimeLimit | None = Field(
         None, description="Time limit, like `90m` or `12:00:00`. A bare number is seconds."
     )
@@ -145,7 +154,8 @@ class JobSettings(Model):
 
     version: Version = Field(1, description="The version of the file format.")
     image: Line | None = Field(
-        None, description="A Docker name, an Apptainer URI, a `.sif` or sandbox path, or `none` for the bare node."
+        None,
+        description="A Docker name, an Apptainer URI, a `.sif` or sandbox path, a name of the site's, or `none`.",
     )
     command: Command | None = Field(
         None, description="Text runs under bash (or sh); a list meets no shell. Default: the image's entrypoint."
@@ -184,7 +194,11 @@ class JobSettings(Model):
     matrix: dict[OwnVariable, Axis] | None = Field(None, description="Variables; a task runs for each combination.")
     max_parallel: Positive | None = Field(None, description="The most tasks that run at once.")
     queue: Line | None = Field(None, description="A queue of the site; without a site file, a partition.")
-    project: Line | None = Field(None, description="Groups jobs.")
+    project: Line | None = Field(None, description="Groups jobs, and is charged if the site maps it to an account.")
+    priority: Priority = Field("normal", description="The queue says what each means.")
+    visibility: Literal["private", "public"] = Field(
+        "private", description="`public` lets colleagues see the job's status and logs."
+    )
     logs: Logs = Field(default_factory=Logs, description="What becomes of the job's output.")
     notify: Notify | None = Field(None, description="[Alerts](alerts.md) by email and by webhook.")
     start_at: Moment | None = Field(None, description="Earliest start, like `2030-01-31T22:00` or `now+2h`.")

@@ -18,7 +18,7 @@ log = logging.getLogger("gateway")
 
 _FIXED_FIELDS = {
     *("id", "suffix", "run_id", "position", "name", "user", "cluster", "project", "queue", "partition"),
-    *("image", "folder", "log_dir", "arrays", "created_at"),
+    *("image", "folder", "log_dir", "arrays", "created_at", "account", "price"),
 }
 
 

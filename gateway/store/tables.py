@@ -50,6 +50,9 @@ class JobRow(Table, table=True):
     project: str | None = Field(default=None, index=True)
     queue: str | None = None
     partition: str | None = None
+    account: str | None = None
+    price: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
+    """A `Price`."""
     image: str
     image_digest: str | None = None
     folder: str
@@ -85,6 +88,7 @@ class JobRow(Table, table=True):
     cancelled_tasks: list[int] = Field(default_factory=list, sa_type=JSON)
     doomed: str | None = None
     """Why it can never run, once a parent has ruled it out."""
+    logs_expired: bool = False
     hold_requested: bool = False
     missing_since: float | None = None
     confirmed: bool = False
@@ -162,6 +166,7 @@ class AttemptRow(Table, table=True):
     elapsed: float | None = None
     cpu_seconds: float | None = None
     peak_memory_mb: float | None = None
+    allocated: dict[str, float] | None = Field(default=None, sa_type=JSON)
 
 
 class TaskRow(Table, table=True):

@@ -6,7 +6,7 @@ main() {
   node=${SLURMD_NODENAME:-$HOSTNAME}
   worker_index=${SLURM_NODEID:-0}
   cpus=${SLURM_CPUS_PER_TASK:-1}
-  memory_mb=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * cpus))}
+  memory_mb=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * cpus + ${SLURM_MEM_PER_GPU:-0} * ${gpus:-0}))}
   locate_scratch
   role=${1:-batch}
   rank=${SLURM_PROCID:-0} process_index=${SLURM_LOCALID:-0}

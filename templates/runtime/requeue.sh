@@ -68,7 +68,11 @@ plan_changes() {
     # The job needs as many nodes of that size as it has workers.
     most=$(ask sinfo --Node --partition="$SLURM_JOB_PARTITION" --format=%m | sort -rn | head -n "$workers" | tail -n 1)
     wanted=$(least $((memory_mb * memory_percent / 100)) "$most" "${most_memory_mb:-}")
-    if ((wanted > memory_mb)); then
+    if [[ -n ${SLURM_MEM_PER_CPU:-} ]] && ((wanted / cpus > SLURM_MEM_PER_CPU)); then
+      changes+=("MinMemoryCPU=$((wanted / cpus)) $((wanted - wanted % cpus))M of memory")
+    elif [[ -n ${SLURM_MEM_PER_GPU:-} ]] && ((wanted / ${gpus:-1} > SLURM_MEM_PER_GPU)); then
+      changes+=("MemPerTres=gres/gpu:$((wanted / gpus)) $((wanted - wanted % gpus))M of memory")
+    elif ((wanted > memory_mb)); then
       changes+=("MinMemoryNode=$wanted ${wanted}M of memory")
     else
       outcome+=" The queue allows no more memory."

@@ -89,9 +89,7 @@ def assert_same_accounts(slurm, commands, job):
 def test_partitions(slurm, commands):
     found = {row["name"]: row for row in slurm("partitions")}
     assert (found["batch"]["default"], found["short"]["default"], found["short"]["max_seconds"]) == (True, False, 600)
-    assert found == {
-        row["name"]: row | {"billing_weights": found[row["name"]]["billing_weights"]} for row in commands("partitions")
-    }
+    assert found == {row["name"]: row for row in commands("partitions")}
 
 
 @pytest.mark.disruptive

@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from docs import generate
-from gateway.site.config import read_site
+from gateway.site.reading import read_site
 from gateway.spec.document import parse_document
 from gateway.spec.job import JobSpec
 from gateway.spec.pipeline import PipelineSpec

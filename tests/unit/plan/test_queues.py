@@ -33,7 +33,7 @@ def test_request_at_the_limits_is_accepted(spec_of):
 )
 def test_request_above_a_limit_is_refused(errors_of, text, cause, most):
     scope = "" if "timeout" in text or "workers" in text else " per worker"
-    cure = f"Ask for at most {most}, or choose another queue."
+    cure = f"Ask for at most {most}." + ("" if "gpu" in text else ' It would fit queue "cpu".')
     assert errors_of(text) == [f'job.yaml:1: {cause} is more than queue "gpu" allows{scope} ({most}). {cure}']
 
 
@@ -41,7 +41,7 @@ def test_request_above_a_limit_is_refused(errors_of, text, cause, most):
     ("text", "ending"),
     [
         ("resources: {gpu: 6}", "Use workers: 3 with gpu: 2."),
-        ("resources: {gpu: 1, gpu_type: t4}", 'queue "gpu" has a100 GPUs, not t4. Choose another queue.'),
+        ("resources: {gpu: 1, gpu_type: t4}", 'queue "gpu" has a100 GPUs, not t4. Leave gpu_type out.'),
         ("queue: cpus", 'queue: "cpus" is not a queue. Did you mean "cpu"?'),
     ],
 )

@@ -27,7 +27,7 @@ def refusal(raw):
 def test_encodings_and_newlines(encoding, newline):
     document = load(TEXT.replace("\n", newline).encode(encoding))
     assert document.data == DATA
-    assert document.line_of(("resources", "cpu")) == 3
+    assert document.lines["resources", "cpu"] == 3
 
 
 @pytest.mark.parametrize("style", [{}, {"indent": "\t"}, {"separators": (",", ":")}, {"ensure_ascii": False}])

@@ -1,0 +1,72 @@
+"""Commands that show what the cluster offers, and what has been used of it."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from datetime import datetime
+
+import click
+
+from gateway.cli.common import Since, examples, json_option, open_gateway, print_json, say
+from gateway.errors import SlurmUnavailableError
+
+
+@click.command(epilog=examples("gateway queues", "gateway queues --json"))
+@click.option("--all", "everything", is_flag=True, help="Also the queues that you may not use.")
+@json_option
+def queues(everything: bool, as_json: bool) -> None:
+    """Show the queues with their limits, rates and shapes, and what is free now."""
+    from gateway.cli.offers import show_queues
+
+    found = open_gateway().queues(all=everything)
+    if as_json:
+        print_json(found)
+    elif found:
+        show_queues(found)
+    else:
+        say('You may use none of the queues. "gateway queues --all" lists them.')
+
+
+@click.command(epilog=examples("gateway balance"))
+@json_option
+def balance(as_json: bool) -> None:
+    """Show your accounts, and the tokens left in their budgets."""
+    from gateway.cli.offers import show_budgets
+
+    found = open_gateway().balance()
+    if as_json:
+        print_json(found)
+    elif found:
+        show_budgets(found)
+    else:
+        say("Slurm lists no account of yours, so there is no budget to show.")
+
+
+@click.command(epilog=examples("gateway usage --since 30d", "gateway usage --by day --csv > usage.csv"))
+@click.option(
+    "--by", type=click.Choice(["project", "queue", "name", "day"]), default="project", help="Default: project."
+)
+@click.option("--since", type=Since(), help="Only what ran since then, like 30d or 2030-01-31.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV that is safe to open in a spreadsheet.")
+@json_option
+def usage(by: str, since: datetime | None, as_csv: bool, as_json: bool) -> None:
+    """Show the CPU hours, GPU hours, tokens and efficiency of your jobs."""
+    from gateway.cli.offers import print_usage_csv, show_budgets, show_usage
+
+    if as_csv and as_json:
+        raise click.UsageError("Give --csv or --json, not both.")
+    gateway = open_gateway()
+    rows = gateway.usage(by=by, since=since)
+    if as_json:
+        print_json(rows)
+    elif as_csv:
+        print_usage_csv(by, rows)
+    else:
+        show_usage(by, rows) if rows else say("No job has run in that time.")
+        with suppress(SlurmUnavailableError):
+            if budgets := [each for each in gateway.balance() if each.limit is not None]:
+                click.echo()
+                show_budgets(budgets)
+
+
+COMMANDS = (queues, balance, usage)

@@ -1,0 +1,124 @@
+"""A job's resources, queue, project and priority as sbatch options."""
+
+import math
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from gateway.plan.draft import Draft
+from gateway.plan.resources import cpu_count, time_limit, total_memory
+from gateway.site.queues import Project
+from gateway.units import format_duration
+
+_LOW_PRIORITY = {"nice": 1000}
+_SHORT_TIMEOUT = 300
+_FLAGS = {
+    "contiguous",
+    "exclusive",
+    "no-requeue",
+    "overcommit",
+    "oversubscribe",
+    "reboot",
+    "spread-job",
+    "use-min-nodes",
+}
+
+
+def directives(draft: Draft, projects: Mapping[str, Project]) -> dict[str, Any]:
+    spec, resources, queue = draft.spec, draft.spec.resources, draft.queue
+    seconds = time_limit(resources)
+    if seconds and resources.timeout and resources.timeout < _SHORT_TIMEOUT:
+        draft.warnings.append(
+            f"the time limit is only {format_duration(seconds)}. A bare number counts seconds; for more, write 2h."
+        )
+    own = _extra(spec.slurm)
+    extra = {"account": queue.account, "qos": queue.qos} | _extra(queue.slurm) | _priority(draft) | own
+    extra |= _project_account(draft, projects)
+    extra["constraint"] = _all_of(queue.constraint, queue.slurm.get("constraint"), spec.slurm.get("constraint"))
+    if "gpu" in str(own.get("gres")):
+        draft.refuse(("slurm", "gres"), "asks for GPUs behind the gateway's back. Use resources.gpu.")
+    options = {
+        "partition": queue.partition or draft.queue_name,
+        "nodes": spec.workers,
+        "ntasks-per-node": 1,
+        "cpus-per-task": cpu_count(spec),
+        **_memory(draft),
+        **_gpus(draft, extra.pop("gres", None)),
+        "time": seconds and _clock(seconds),
+        "begin": spec.start_at and _begin(spec.start_at),
+        "requeue": not extra.get("no-requeue"),
+    }
+    return {name: value for name, value in (options | extra).items() if value}
+
+
+def _memory(draft: Draft) -> dict[str, str]:
+    style, memory = draft.queue.memory_style, total_memory(draft.spec.resources)
+    if not memory or style == "none":
+        return {}
+    shares = {"mem-per-cpu": cpu_count(draft.spec), "mem-per-gpu": draft.spec.resources.gpu}.get(style)
+    return {style: f"{math.ceil(memory / shares)}M"} if shares else {"mem": f"{memory}M"}
+
+
+def _gpus(draft: Draft, other_gres: object) -> dict[str, object]:
+    resources, workers, style = draft.spec.resources, draft.spec.workers, draft.queue.gpu_style
+    if not resources.gpu:
+        return {"gres": other_gres}
+    kind = f"{resources.gpu_type}:" if resources.gpu_type else ""
+    if style == "gres":
+        return {"gres": f"gpu:{kind}{resources.gpu}" + (f",{other_gres}" if other_gres else "")}
+    return {
+        "gres": other_gres,
+        "gpus": style == "gpus" and f"{kind}{resources.gpu * workers}",
+        # A total alone may be spread unevenly.
+        "gpus-per-node": (style == "gpus-per-node" or workers > 1) and f"{kind}{resources.gpu}",
+    }
+
+
+def _priority(draft: Draft) -> dict[str, Any]:
+    priority = draft.spec.priority
+    if settings := draft.queue.priorities.get(priority):
+        return settings.model_dump(exclude_none=True)
+    if priority == "high":
+        draft.warnings.append('this queue offers no high priority, so the job runs as "normal".')
+    return _LOW_PRIORITY if priority == "low" else {}
+
+
+def _project_account(draft: Draft, projects: Mapping[str, Project]) -> dict[str, str]:
+    name = draft.spec.project or ""
+    account = projects[name].account if name in projects else None
+    if account and any(
+        layer.data.get("slurm", {}).get("account", account) != account for layer in draft.request.layers
+    ):
+        draft.refuse(("slurm", "account"), f'differs from "{account}", which project "{name}" charges. Remove one.')
+    return {"account": account} if account else {}
+
+
+def _all_of(*constraints: str | None) -> str:
+    given = list(dict.fromkeys(filter(None, constraints)))
+    return "&".join(
+        f"({each})" if len(given) > 1 and re.fullmatch(r"[^\[(]*\|[^\[(]*", each) else each for each in given
+    )
+
+
+def _extra(options: Mapping[str, str]) -> dict[str, Any]:
+    return {name: _setting(name, value) for name, value in options.items()}
+
+
+def _setting(name: str, value: str) -> str | bool:
+    """True for a bare flag, and False for an option to leave out."""
+    if name in _FLAGS:
+        return {"": True, "true": True, "yes": True, "false": False, "no": False}.get(value.lower(), value)
+    return value or False
+
+
+def _begin(start_at: str) -> str:
+    if start_at.startswith("now+"):
+        return start_at.removesuffix("s")
+    # Seconds since the epoch, which no time zone changes.
+    return f"uts{max(1_000_000_000, int(datetime.fromisoformat(start_at).timestamp()))}"
+
+
+def _clock(seconds: int) -> str:
+    days, minutes = divmod(seconds // 60, 24 * 60)
+    return f"{f'{days}-' if days else ''}{minutes // 60:02}:{minutes % 60:02}:00"

@@ -1,0 +1,133 @@
+"""The part of the site file that says where jobs run, how large they may be, and what they cost."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from gateway.spec.fields import Count, Line, Megabytes, Model, Positive, SiteTimeLimit, Word, one_or_many
+from gateway.spec.job import Amounts, Environment, Mount, Priority
+from gateway.spec.sbatch_options import SbatchOptions
+
+Rate = Annotated[float, Field(ge=0, le=1e9)]
+
+
+def _as_option(value: Any) -> Any:
+    return value.removeprefix("--").replace("_", "-") if isinstance(value, str) else value
+
+
+def _memory_option(value: Any) -> Any:
+    spelled = _as_option(value)
+    return {"per-node": "mem", "per-cpu": "mem-per-cpu", "per-gpu": "mem-per-gpu"}.get(str(spelled), spelled)
+
+
+def _absolute_source(mount: Mount) -> Mount:
+    if not mount.source.startswith(("/", "~", "$HOME", "${HOME}")):
+        raise ValueError(f'"{mount.source[:60]}" is a relative path, which would differ for each job. Start it with /.')
+    return mount
+
+
+SiteMount = Annotated[Mount, AfterValidator(_absolute_source)]
+
+
+class Defaults(Amounts):
+    """What a job gets when it does not say."""
+
+    timeout: SiteTimeLimit | None = Field(None, description="Time limit, with a unit.")
+    image: Line | None = Field(None, description="The image.")
+
+
+class Shape(Amounts):
+    """A size of worker that users pick by name."""
+
+    queue: Line | None = Field(None, description="The queue of a job that names this shape and no queue.")
+    timeout: SiteTimeLimit | None = Field(None, description="Time limit, with a unit.")
+    description: Line | None = Field(None, description="Shown to users.")
+
+    def resources(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True, exclude={"queue", "description"})
+
+
+class Limits(Model):
+    """The most that a job may ask for. A request above one is refused, never reduced."""
+
+    cpu: Positive | None = Field(None, description="CPUs per worker.")
+    memory: Megabytes | None = Field(None, description="Memory per worker, `shm` included.")
+    gpu: Count | None = Field(None, description="GPUs per worker.")
+    disk: Megabytes | None = Field(None, description="Scratch space per worker.")
+    workers: Positive | None = Field(None, description="Workers.")
+    timeout: SiteTimeLimit | None = Field(None, description="Time limit, with a unit.")
+
+
+class Rates(Model):
+    """Tokens per hour."""
+
+    cpu: Rate = Field(0, description="For each CPU.")
+    memory_gb: Rate = Field(0, description="For each GB of memory.")
+    gpu: Rate = Field(0, description="For each GPU.")
+    node: Rate = Field(0, description="For each node.")
+
+
+class PrioritySettings(Model):
+    """What a priority means to Slurm."""
+
+    nice: Annotated[int, Field(ge=0, le=2_147_483_645)] | None = Field(None, description="Lowers the job's priority.")
+    qos: Word | None = Field(None, description="In place of the queue's QOS.")
+
+
+class Container(Model):
+    """What every container gets. A job's own mount or variable of the same name wins."""
+
+    mounts: Annotated[list[SiteMount], one_or_many(SiteMount)] = Field(
+        default_factory=list, description="`SOURCE:TARGET[:ro]`. `$USER`, `$HOME` and `~` are expanded in the source."
+    )
+    environment: Environment = Field(default_factory=dict, description="Variables.")
+
+
+class Queue(Model):
+    """A name that users pick, and what it means to Slurm."""
+
+    partition: Line | None = Field(None, description="The Slurm partition. Default: the queue's name.")
+    description: Line | None = Field(None, description="Shown to users.")
+    account: Word | None = Field(None, description="Charged when the job's project has none. Default: the user's own.")
+    qos: Word | None = Field(None, description="The Slurm QOS.")
+    constraint: Line | None = Field(None, description="Node features, as for sbatch. A job's own are added.")
+    groups: Annotated[list[Line], one_or_many(Line)] = Field(
+        default_factory=list, description="The Unix groups that may use it. Default: everyone."
+    )
+    gpu_type: Word | None = Field(None, description="The kind of GPU that jobs get.")
+    gpu_vendor: Literal["nvidia", "amd"] = Field("nvidia", description="Chooses Apptainer's `--nv` or `--rocm`.")
+    memory_style: Annotated[Literal["mem", "mem-per-cpu", "mem-per-gpu", "none"], BeforeValidator(_memory_option)] = (
+        Field("mem", description="The sbatch option for memory, rounded up. `none` is for whole nodes.")
+    )
+    gpu_style: Annotated[Literal["gres", "gpus-per-node", "gpus"], BeforeValidator(_as_option)] = Field(
+        "gres", description="The sbatch option for GPUs."
+    )
+    mpi: Word | None = Field(
+        None, description="srun's plugin for MPI jobs. Default: `pmix` if Slurm has it, else `pmi2`."
+    )
+    slurm: SbatchOptions = Field(default_factory=dict, description="Extra sbatch options by long name.")
+    defaults: Defaults = Field(default_factory=Defaults, description="What a job gets when it does not say.")
+    limits: Limits = Field(default_factory=Limits, description="The most that a job may ask for.")
+    priorities: dict[Priority, PrioritySettings] = Field(
+        default_factory=dict, description="What `low`, `normal` and `high` mean. Default: `low` is `nice: 1000`."
+    )
+    rates: Rates | None = Field(None, description="Tokens per hour. Default: what Slurm bills.")
+    container: Container = Field(default_factory=Container, description="Added to the site's `container`.")
+
+
+class Group(Model):
+    """Settings for the members of a Unix group."""
+
+    default_queue: Line | None = Field(None, description="In place of the site's.")
+    defaults: Defaults = Field(default_factory=Defaults, description="In place of the queue's.")
+    limits: Limits = Field(default_factory=Limits, description="In addition to the queue's.")
+    own_registries: bool | None = Field(None, description="In place of the site's.")
+
+
+class Project(Model):
+    """A name that jobs are grouped and charged under."""
+
+    shorthand = "account"
+
+    account: Word | None = Field(None, description="The Slurm account to charge.")
+    description: Line | None = Field(None, description="Shown to users.")

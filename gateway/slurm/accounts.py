@@ -1,0 +1,84 @@
+"""Accounts and their budgets, as the controller holds them. That is what it enforces, and needs no slurmdbd."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from gateway.slurm.tools import SlurmTools
+
+
+@dataclass(frozen=True)
+class Association:
+    """An account, or one user's share of it. Amounts are billing minutes."""
+
+    account: str
+    user: str | None
+    partition: str | None
+    parent: str | None
+    default: bool
+    limit: int | None
+    used: int
+    reserved: int
+    """What running jobs will have used by their time limits."""
+
+
+def associations(tools: SlurmTools, user: str | None = None) -> list[Association]:
+    """All accounts, with the users in them: everyone, or only `user`. Empty where the site keeps no accounts."""
+    return parse_associations(
+        tools.ask("scontrol", "show", "assoc_mgr", "flags=assoc", *([f"users={user}"] if user else []))
+    )
+
+
+def parse_associations(output: str) -> list[Association]:
+    found = []
+    for text in re.split(r"^(?=ClusterName=)", output, flags=re.MULTILINE)[1:]:
+        limit, used = _billing(text, "GrpTRESMins")
+        found.append(
+            Association(
+                account=_name(text, "Account") or "",
+                user=_name(text, "UserName"),
+                partition=_name(text, "Partition"),
+                parent=_name(text, "ParentAccount"),
+                default=_name(text, "DefAssoc") == "Yes",
+                limit=limit,
+                used=used,
+                reserved=_billing(text, "GrpTRESRunMins")[1],
+            )
+        )
+    return found
+
+
+def _name(text: str, key: str) -> str | None:
+    match = re.search(rf"\b{key}=([^\s(]+)", text)
+    return match[1] if match else None
+
+
+def _billing(text: str, key: str) -> tuple[int | None, int]:
+    match = re.search(rf"\b{key}=\S*?\bbilling=(?:N|(\d+))\((\d+)", text)
+    return (int(match[1]) if match[1] else None, int(match[2])) if match else (None, 0)
+
+
+def default_account(known: Sequence[Association], user: str) -> str | None:
+    return next((each.account for each in known if each.user == user and each.default), None)
+
+
+def charged(known: Sequence[Association], user: str, account: str, partition: str | None) -> Iterator[Association]:
+    """The user's share of the account, the account, and those above it: all that a job counts against."""
+    shares = {each.partition: each for each in known if (each.user, each.account) == (user, account)}
+    if share := shares.get(partition) or shares.get(None):
+        yield share
+    accounts = {each.account: each for each in known if each.user is None}
+    while each := accounts.pop(account, None):
+        yield each
+        account = each.parent or ""
+
+
+def qos_names(tools: SlurmTools) -> set[str]:
+    return set(re.findall(r"^QOS=([^\s(]+)", tools.ask("scontrol", "show", "assoc_mgr", "flags=qos"), re.MULTILINE))
+
+
+def budget_command(cluster: str, account: str, user: str | None, minutes: int | None) -> list[str]:
+    """The sacctmgr command that sets a budget, or with None removes it."""
+    whose = ["user", "where", f"name={user}", f"account={account}"] if user else ["account", "where", f"name={account}"]
+    setting = f"GrpTRESMins=billing={-1 if minutes is None else minutes}"
+    return ["sacctmgr", "--immediate", "modify", *whose, f"cluster={cluster}", "set", setting]
