@@ -1,6 +1,7 @@
 """The `gateway` command, and the edge where errors become one message and an exit code."""
 
 import gc
+import io
 import sys
 
 import click
@@ -36,6 +37,8 @@ for module in (submitting, inspecting, outputs, controlling, accounting, images,
 def main() -> None:
     # Most of a short command's time goes on imports, which make no garbage.
     gc.set_threshold(200_000, 20, 100)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
     try:
         status = gateway.main(prog_name="gateway", standalone_mode=False)
         sys.stdout.flush()

@@ -22,6 +22,7 @@ batch() {
     stop
   fi
   if [[ -n ${warning_signal:-}${time_percent:-} ]]; then read_clock; fi
+  if ((attempt > 1)) && [[ -n ${SLURM_MEM_PER_GPU:-} ]]; then read_memory_per_gpu; fi
   record started "nodes=$SLURM_JOB_NODELIST" "cpus=$cpus" "memory_mb=$memory_mb" "time_limit=$time_limit" || exit 125
 
   GATEWAY_FAILURES=0

@@ -92,6 +92,13 @@ plan_changes() {
   fi
 }
 
+# sbatch put this variable into the job's environment, where a later change does not reach it.
+read_memory_per_gpu() {
+  [[ $(ask squeue --jobs="$slurm_id" --Format=mem-per-tres:80) =~ gpu[:=]([0-9]+) ]] || return 0
+  SLURM_MEM_PER_GPU=${BASH_REMATCH[1]}
+  memory_mb=$((SLURM_MEM_PER_GPU * ${gpus:-1}))
+}
+
 ask() { SLURM_TIME_FORMAT=%s timeout 10 "$1" --noheader "${@:2}" 2>/dev/null; }
 
 # The smallest of the arguments that are numbers.
