@@ -18,6 +18,7 @@ from gateway.operations.context import Context
 from gateway.operations.handover import Handover, Parcel
 from gateway.operations.materialize import materialize
 from gateway.operations.parents import Doomed, ParentNotReady, Parents, arrays_are_done, parents_of, slurm_dependency
+from gateway.plan.quoting import log_pattern
 from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected
 from gateway.slurm.tools import SlurmRefusedError
 from gateway.store import history, queries
@@ -223,7 +224,7 @@ def _array_options(job: JobRow, part: int, submission: SubmissionRow) -> list[st
     return [
         f"--job-name={part_name(job.id, part)}",
         f"--array={array['tasks']}" + (f"%{most}" if most else ""),
-        f"--output=slurm-logs/{part}.%a.log",
+        "--output=" + log_pattern(job.folder, f"slurm-logs/{part}.%a.log"),
         f"--export=ALL,GATEWAY_ARRAY={part},GATEWAY_FIRST_TASK={array['first']}",
     ]
 

@@ -42,6 +42,11 @@ def option(name: str, value: object) -> str:
     return f'--{name}="{escaped}"'
 
 
+def log_pattern(folder: str, pattern: str) -> str:
+    """For `--output`. Slurm 22.05 expands a % in the folder of a relative path too."""
+    return f"{folder.replace('%', '%%')}/{pattern}" if "%" in folder and "\\" not in folder else pattern
+
+
 def bind(mount: Mount) -> str:
     """Apptainer reads this as one line of CSV."""
     fields = ["type=bind", f"source={mount.source}", f"destination={mount.target}"]

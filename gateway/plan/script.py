@@ -53,7 +53,7 @@ def render_script(plan: Plan, folder: Path, site_templates: Path) -> str:
         directives["array"] = f"0-{task_count(plan.matrix) - 1}" + (
             f"%{plan.spec.max_parallel}" if plan.spec.max_parallel else ""
         )
-    directives |= {"output": "slurm.log", "open-mode": "append", "export": "ALL"}
+    directives |= {"output": quoting.log_pattern(str(folder), "slurm.log"), "open-mode": "append", "export": "ALL"}
     try:
         template = _environment(site_templates).get_template("job.sh.j2")
         return template.render(plan=plan, spec=plan.spec, directives=directives, settings=_settings(plan, folder))
