@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
-from gateway.errors import InputError, SlurmUnavailableError, suggest
+from gateway.errors import InputError, SlurmUnavailableError, UnknownJobError, suggest
 from gateway.files import plain_storage_errors
 from gateway.jobs import CachedImage, Job, JobDetail, Output, Preview, Task
 from gateway.lifecycle.states import ACTIVE, State
@@ -24,13 +24,18 @@ from gateway.store.secrets import Secrets
 if TYPE_CHECKING:
     from gateway.offers import Budget, QueueInfo, UsageRow
     from gateway.operations.context import Context
+    from gateway.public.catalogue import PublicJob
+    from gateway.public.colleagues import Colleagues
     from gateway.store.folders import LogFile
 
 P = ParamSpec("P")
 T = TypeVar("T")
 StrPath = os.PathLike[str] | str
 JobRef = Job | str
-"""A job, its id, the id's suffix, its Slurm job id, or its name. In a list, also a run id."""
+"""A job, its id, the id's suffix, its Slurm job id, or its name. In a list, also a run id.
+
+`status`, `logs` and `wait` also take the id or suffix of another user's public job.
+"""
 Progress = Callable[[Mapping[str, int]], None] | None
 Overrides = Mapping[str, Any] | None
 
@@ -70,6 +75,12 @@ class Gateway:
         context = Context(self._config)
         restore_if_deleted(context)
         return context
+
+    @functools.cached_property
+    def _colleagues(self) -> Colleagues:
+        from gateway.public.colleagues import Colleagues
+
+        return Colleagues(self._context)
 
     @staticmethod
     def schema() -> dict[str, Any]:
@@ -189,8 +200,12 @@ class Gateway:
         search: str | None = None,
         limit: int | None = 50,
         offset: int = 0,
+        all_users: bool = False,
     ) -> builtins.list[Job]:
-        """Running jobs, then waiting ones, then those that have ended; the newest first in each."""
+        """Running jobs, then waiting ones, then those that have ended; the newest first in each.
+
+        `all_users` adds the public jobs of other users.
+        """
         from gateway.operations.refresh import refresh
         from gateway.operations.report import summaries
         from gateway.store.queries import Filter, most_relevant
@@ -198,8 +213,11 @@ class Gateway:
         wanted = Filter(_states(state), project, name, _epoch(since), search)
         trouble = refresh(self._context)
         with self._context.database.transaction() as session:
-            jobs = most_relevant(session, wanted, limit, offset)
-        return summaries(self._context, jobs, trouble)
+            # Others' jobs may come between any two of ours, so a page of everyone's starts from our first.
+            page = (limit and offset + limit, 0) if all_users else (limit, offset)
+            jobs = most_relevant(session, wanted, *page)
+        own = summaries(self._context, jobs, trouble)
+        return self._colleagues.merge(own, wanted, limit, offset) if all_users else own
 
     @overload
     def status(self, jobs: JobRef) -> JobDetail: ...  # type: ignore[overload-overlap]
@@ -210,8 +228,11 @@ class Gateway:
         from gateway.operations.refresh import Ask, refresh
         from gateway.operations.report import details
 
-        ids = self._ids(jobs)
-        return _shaped_like(jobs, details(self._context, ids, refresh(self._context, ids, Ask.IF_UNSETTLED)))
+        order, ids, public = self._readable(jobs)
+        found = self._colleagues.details(public) if public else []
+        if ids or not public:
+            found += details(self._context, ids, refresh(self._context, ids, Ask.IF_UNSETTLED))
+        return _shaped_like(jobs, _in_order(found, order))
 
     @overload
     def wait(self, jobs: JobRef, *, timeout: float | None = ..., progress: Progress = ...) -> JobDetail: ...  # type: ignore[overload-overlap]
@@ -227,11 +248,21 @@ class Gateway:
 
         `progress` is called often, with the number of jobs and tasks in each state.
         """
+        began = time.monotonic()
+        order, ids, public = self._readable(jobs)
+        found = self._wait_for_own(ids, timeout, progress) if ids or not public else []
+        if public:
+            left = timeout and (max(timeout - (time.monotonic() - began), 0) if ids else timeout)
+            found += self._colleagues.wait(public, left, progress)
+        return _shaped_like(jobs, _in_order(found, order))
+
+    def _wait_for_own(
+        self, ids: builtins.list[str], timeout: float | None, progress: Progress
+    ) -> builtins.list[JobDetail]:
         from gateway.alerts.delivery import Courier
         from gateway.operations.report import details
         from gateway.operations.wait import count_work, settle, watch
 
-        ids = self._ids(jobs)
         courier = Courier(self._context, ids)
         for rows in watch(self._context, ids, timeout):
             if progress:
@@ -239,7 +270,7 @@ class Gateway:
             courier.deliver_now_and_then()
         settle(self._context, ids)
         courier.deliver()
-        return _shaped_like(jobs, details(self._context, ids, None))
+        return details(self._context, ids, None)
 
     def logs(
         self,
@@ -266,15 +297,23 @@ class Gateway:
         found = measured_outputs(self._context, self._ids(job)[0])
         return found if to is None else copy_outputs(found, Path(to))
 
-    def _log_pieces(self, job: JobRef, *, follow: bool, **selection: Any) -> Iterator[tuple[LogFile, bytes]]:
+    def _log_pieces(
+        self, job: JobRef, *, follow: bool, for_terminal: bool = False, **selection: Any
+    ) -> Iterator[tuple[LogFile, bytes]]:
         from gateway.operations.logs import Selection
         from gateway.operations.stream import stream_logs
 
-        return stream_logs(self._context, self._ids([job]), Selection(**selection), follow=follow)
+        _, ids, public = self._readable([job])
+        if not public:
+            return stream_logs(self._context, ids, Selection(**selection), follow=follow)
+        from gateway.public.logs import as_text
+
+        pieces = self._colleagues.logs(public[0], Selection(**selection), follow=follow)
+        return as_text(pieces) if for_terminal else pieces
 
     def _copy_logs(self, job: JobRef, out: BinaryIO, err: BinaryIO, *, follow: bool, **selection: Any) -> None:
-        """Byte for byte, for the command line."""
-        for file, chunk in self._log_pieces(job, follow=follow, **selection):
+        """For the command line: the user's own logs byte for byte, and another's as plain text."""
+        for file, chunk in self._log_pieces(job, follow=follow, for_terminal=True, **selection):
             target = err if file.is_stderr else out
             target.write(chunk)
             target.flush()
@@ -411,9 +450,38 @@ class Gateway:
         set_hold(self._context, ids := self._ids(jobs), held=held)
         return _shaped_like(jobs, self._summaries(ids))
 
+    def _readable(
+        self, jobs: JobRef | Iterable[JobRef]
+    ) -> tuple[builtins.list[str], builtins.list[str], builtins.list[PublicJob]]:
+        """The ids of all the jobs meant, the ids of the user's own, and the public jobs of others."""
+        references = _references(jobs)
+        try:
+            ids = self._own_ids(jobs if isinstance(jobs, JobRef) else references)
+        except UnknownJobError:
+            from gateway.public.catalogue import resolve
+
+            found = resolve(self._context, references)
+            order = [job if isinstance(job, str) else job.status.id for job in found]
+            return (
+                order,
+                [job for job in found if isinstance(job, str)],
+                [job for job in found if not isinstance(job, str)],
+            )
+        return ids, ids, []
+
     def _ids(self, jobs: JobRef | Iterable[JobRef], *, one_active: bool = False) -> builtins.list[str]:
-        given = _listed(jobs)
-        ids = self._context.resolve((job.id if isinstance(job, Job) else job for job in given), one_active=one_active)
+        """Refuses another user's job."""
+        references = _references(jobs)
+        try:
+            return self._own_ids(jobs if isinstance(jobs, JobRef) else references, one_active=one_active)
+        except UnknownJobError:
+            from gateway.public.catalogue import refuse_others
+
+            refuse_others(self._context, references)
+            raise
+
+    def _own_ids(self, jobs: JobRef | Iterable[JobRef], *, one_active: bool = False) -> builtins.list[str]:
+        ids = self._context.resolve(_references(jobs), one_active=one_active)
         if isinstance(jobs, JobRef) and len(ids) > 1:
             raise InputError(
                 f'"{jobs}" is a run of {len(ids)} jobs, and one job is needed here. Name one: {ids[0]}, ...'
@@ -432,6 +500,15 @@ def _request(source: Source, overrides: Overrides, base: StrPath | None) -> RunR
 
 def _listed(jobs: JobRef | Iterable[JobRef]) -> Iterable[JobRef]:
     return [jobs] if isinstance(jobs, JobRef) else jobs
+
+
+def _references(jobs: JobRef | Iterable[JobRef]) -> list[str]:
+    return [job.id if isinstance(job, Job) else job for job in _listed(jobs)]
+
+
+def _in_order(jobs: list[JobDetail], ids: list[str]) -> list[JobDetail]:
+    by_id = {job.id: job for job in jobs}
+    return [by_id[job_id] for job_id in ids if job_id in by_id]
 
 
 def _shaped_like(asked: object, results: list[T]) -> T | list[T]:

@@ -1,8 +1,9 @@
-"""Writing files whole or not at all."""
+"""Writing files whole or not at all, and folders that are their owner's."""
 
 import contextlib
 import errno
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,16 +12,36 @@ from gateway.errors import StorageError
 FULL = 'Free some space or quota (for instance with "gateway prune"), then try again.'
 
 
-def write_whole(path: Path, text: str, mode: int = 0o600) -> None:
+def write_whole(path: Path, text: str, mode: int = 0o600, *, despite_umask: bool = False) -> None:
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as stream:
+            if despite_umask:
+                os.fchmod(stream.fileno(), mode)
             stream.write(text.encode(errors="surrogateescape"))
         partial.replace(path)
     except BaseException:
         with contextlib.suppress(OSError):
             partial.unlink()
         raise
+
+
+def is_own_folder(path: Path) -> bool:
+    """A link to one is not."""
+    try:
+        found = path.lstat()
+    except OSError:
+        return False
+    return stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid()
+
+
+def make_folder(path: Path, mode: int, *, parents: bool = True) -> None:
+    """Gives it this mode, whatever the umask, and also if it was there. Refuses one that is someone else's."""
+    path.mkdir(mode=mode, parents=parents, exist_ok=True)
+    if not is_own_folder(path):
+        raise PermissionError(errno.EPERM, "It is not a folder of yours", str(path))
+    if (found := stat.S_IMODE(path.stat().st_mode)) & 0o777 != mode:
+        path.chmod(found & stat.S_ISGID | mode)
 
 
 def storage_error(error: OSError) -> StorageError:

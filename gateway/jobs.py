@@ -127,6 +127,7 @@ class JobDetail(Job):
     parents: list[str]
     """The ids of the jobs that it depends on."""
     folder: str
+    """Empty for another user's job."""
     log_tail: list[str]
     """The last lines of a failed job's log."""
 

@@ -22,6 +22,7 @@ _WATCH_SECONDS = 5
     "list", epilog=examples("gateway list", "gateway list --state failed --since 2d", "gateway list --all --json")
 )
 @click.option("--all", "everything", is_flag=True, help="Every job, not only the most relevant.")
+@click.option("--all-users", is_flag=True, help="Also the public jobs of other users.")
 @click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True, help="How many to show.")
 @click.option("--state", multiple=True, help="Only jobs in this state. Repeatable, or separated by commas.")
 @click.option("--project", help="Only jobs of this project.")
@@ -40,20 +41,20 @@ def list_jobs(everything: bool, limit: int, state: Sequence[str], watch: bool, a
         shown = jobs if everything else jobs[:limit]
         if watch and not as_json:
             click.clear()
-        _show_list(shown, as_json)
+        _show_list(shown, as_json, filters["all_users"])
         if len(jobs) > len(shown) and not as_json:
             say(f"Showing the {limit} most relevant. --all shows the rest.")
 
     _repeat(show) if watch else show()
 
 
-def _show_list(jobs: list[Job], as_json: bool) -> None:
+def _show_list(jobs: list[Job], as_json: bool, with_users: bool) -> None:
     if as_json:
         print_json(jobs)
     elif jobs:
         from gateway.cli.views import show_jobs
 
-        show_jobs(jobs)
+        show_jobs(jobs, with_users=with_users)
     else:
         say('No jobs. "gateway run --help" shows how to start one.')
     _warn_if_stale(jobs)
@@ -70,7 +71,7 @@ def _repeat(show: Callable[[], None]) -> None:
 
 def _warn_if_stale(jobs: Sequence[Job]) -> None:
     if any(job.stale for job in jobs):
-        say("Warning: Slurm could not be asked about the jobs marked stale. They show the last that is known.")
+        say("Warning: Slurm gave no word of the jobs marked stale. They show the last that is known.")
 
 
 @click.command(epilog=examples("gateway status train", "gateway status k3f9x2qd --json"))

@@ -15,10 +15,11 @@ from gateway.jobs import Attempt, Job, JobDetail, Task
 from gateway.units import format_duration
 
 
-def show_jobs(jobs: Sequence[Job]) -> None:
+def show_jobs(jobs: Sequence[Job], *, with_users: bool = False) -> None:
     rows = (
         (
             job.id,
+            *[printable(job.user)] * with_users,
             state_cell(job),
             printable(job.queue or "-"),
             runtime(job),
@@ -27,7 +28,7 @@ def show_jobs(jobs: Sequence[Job]) -> None:
         )
         for job in jobs
     )
-    print_table(("ID", "STATE", "QUEUE", "TIME", "CREATED", "NAME"), rows)
+    print_table(("ID", *["USER"] * with_users, "STATE", "QUEUE", "TIME", "CREATED", "NAME"), rows)
 
 
 def state_cell(job: Job | Attempt | Task) -> str:
@@ -59,7 +60,8 @@ def show_details(jobs: Sequence[JobDetail]) -> None:
                 for each in job.attempts
             )
             print_table(None, rows, "  ")
-        show_samples(Path(job.folder))
+        if job.folder:
+            show_samples(Path(job.folder))
         if job.log_tail:
             click.echo(styled("\nLast log lines", bold=True))
             click.echo("\n".join(f"  {printable(line)}" for line in job.log_tail))
@@ -69,6 +71,7 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
     command = job.spec["command"] or ""
     first, *more = (command if isinstance(command, str) else shlex.join(command)).strip().split("\n")
     yield "Name", job.name
+    yield "User", None if job.folder else job.user
     yield "Project", job.project
     yield "Image", job.image + (f" ({job.image_digest[:19]})" if job.image_digest else "")
     yield "Command", first[:200] + (" ..." if more or first[200:] else "")

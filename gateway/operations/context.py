@@ -19,7 +19,16 @@ class Context:
         self.config = config
         self.database = Database(config.home)
         self.tools = SlurmTools(config.site.slurm.bin_dir, config.site.slurm.command_timeout)
+        self.unpublishable: set[tuple[str, int]] = set()
+        """The ids and revisions of the public jobs whose status could not be written."""
         self._cluster: str | None = None
+
+    def publish(self) -> None:
+        """Tells colleagues what has changed about public jobs."""
+        if self.config.public_dir:
+            from gateway.public.publish import publish_changes
+
+            publish_changes(self)
 
     def slurm(self, routed_to: str | None = None) -> Slurm:
         # pyslurm reaches only the local cluster.

@@ -20,6 +20,7 @@ from gateway.jobs import CachedImage
 from gateway.lifecycle.states import ACTIVE, State
 from gateway.locks import Lock
 from gateway.operations.context import Context
+from gateway.operations.privacy import close_own_folders
 from gateway.operations.pull_job import SlurmPulls
 from gateway.operations.refresh import refresh
 from gateway.plan.plan import Plan
@@ -47,6 +48,7 @@ def images_for(context: Context, plans: Sequence[Plan], pinned: Mapping[str, Ima
 def keeping_images(context: Context) -> Iterator[None]:
     """Holds off `prune` between the choice of an image and the record of the job that uses it."""
     context.config.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    close_own_folders(context.config)
     marker = Lock(_locks(context) / f"user.{os.urandom(8).hex()}")
     with Lock(_locks(context) / "prune"):
         marker.try_acquire()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -34,6 +35,7 @@ class LogReader:
     """Whether lines start with their worker."""
     name: str = ""
     """Of the job or task, where lines of several are mixed."""
+    other_folders: Sequence[Path] = ()
     _offsets: dict[Path, int] = field(default_factory=dict)
     _first_attempt: int | None = None
     _open_line: Path | None = None
@@ -43,7 +45,7 @@ class LogReader:
         first_read = self._first_attempt is None
         for _, group in groupby(self._files(), key=lambda file: (file.attempt, file.worker)):
             # The streams are kept apart, so the one written to last is shown last.
-            streams = sorted(group, key=lambda file: file.path.stat().st_mtime_ns)
+            streams = sorted(group, key=self._written_at)
             if first_read and self.selection.tail is not None:
                 self._skip_to_tail(streams, self.selection.tail)
             for file in streams:
@@ -52,8 +54,18 @@ class LogReader:
                     self._open_line = None
                     yield file, b"\n"
 
+    def list_files(self) -> list[LogFile]:
+        return sorted(file for folder in (self.folder, *self.other_folders) for file in log_files(folder))
+
+    def open_file(self, file: LogFile) -> BinaryIO:
+        return file.path.open("rb")
+
+    def _written_at(self, file: LogFile) -> int:
+        with self.open_file(file) as stream:
+            return os.fstat(stream.fileno()).st_mtime_ns
+
     def _files(self) -> list[LogFile]:
-        wanted, files = self.selection, log_files(self.folder)
+        wanted, files = self.selection, self.list_files()
         if self._first_attempt is None:
             self._first_attempt = wanted.attempt or max((file.attempt for file in files), default=1)
         return [
@@ -66,12 +78,12 @@ class LogReader:
 
     def _skip_to_tail(self, streams: Sequence[LogFile], lines: int) -> None:
         for file in reversed(streams):
-            with file.path.open("rb") as stream:
+            with self.open_file(file) as stream:
                 self._offsets[file.path], found = start_of_last_lines(stream, lines)
             lines -= found
 
     def _read_on(self, file: LogFile, final: bool) -> Iterator[bytes]:
-        with file.path.open("rb") as stream:
+        with self.open_file(file) as stream:
             size = os.fstat(stream.fileno()).st_size
             offset = stream.seek(min(self._offsets.get(file.path, 0), size))
             while offset < size and (chunk := stream.read(min(_BLOCK, size - offset))):
@@ -109,17 +121,17 @@ def start_of_last_lines(stream: BinaryIO, lines: int) -> tuple[int, int]:
 
 
 def last_lines(files: Iterable[Path], count: int) -> list[str]:
-    """For showing with a failure. Reads a bounded amount, however long the lines are."""
+    """For showing with a failure."""
     lines: list[str] = []
     for path in files:
-        try:
-            with path.open("rb") as stream:
-                stream.seek(max(0, stream.seek(0, os.SEEK_END) - _BLOCK))
-                text = stream.read().decode(errors="replace")
-        except OSError:
-            continue
-        # A progress bar redraws its line, and only its last state was ever seen.
-        lines += [line.rstrip("\r").rpartition("\r")[2][:500] for line in text.rstrip("\n").split("\n") if text][
-            -count:
-        ]
+        with suppress(OSError), path.open("rb") as stream:
+            lines += last_lines_in(stream)
     return lines[-count:]
+
+
+def last_lines_in(stream: BinaryIO) -> list[str]:
+    """Reads a bounded amount, however long the lines are."""
+    stream.seek(max(0, stream.seek(0, os.SEEK_END) - _BLOCK))
+    text = stream.read(_BLOCK).decode(errors="replace")
+    # A progress bar redraws its line, and only its last state was ever seen.
+    return [line.rstrip("\r").rpartition("\r")[2][:500] for line in text.rstrip("\n").split("\n") if text]

@@ -5,6 +5,7 @@ from pathlib import Path
 from gateway.operations.context import Context
 from gateway.store.archive import manifest_of
 from gateway.store.folders import JobFolder
+from gateway.store.log_folders import make_log_folder
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 
 
@@ -13,6 +14,7 @@ def materialize(context: Context, run: RunRow, job: JobRow, submission: Submissi
     if not folder.manifest.exists():
         from gateway.plan.script import runtime
 
+        make_log_folder(job)
         if submission.matrix:
             folder.write_matrix(value for values in submission.matrix.values() for value in values)
         manifest = manifest_of(context.config.home, run, job, submission)

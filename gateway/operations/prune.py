@@ -13,6 +13,7 @@ from gateway.operations.refresh import Ask, refresh
 from gateway.operations.snapshots import copies_used_by, remove_unused
 from gateway.store import queries
 from gateway.store.folders import JobFolder, remove_tree
+from gateway.store.log_folders import unpublish
 from gateway.store.tables import DependencyRow, JobRow
 
 
@@ -45,7 +46,11 @@ def remove(context: Context, jobs: list[JobRow]) -> None:
     """Folders go first, which frees the space that the database needs for its journal."""
     for batch in queries.in_batches(jobs):
         snapshots = copies_used_by(context, (job.id for job in batch))
-        for folder in (_own_folder(context, job) for job in batch):
+        for job in batch:
+            folder = _own_folder(context, job)
+            # What a copy of a home shows as published is the original's.
+            if folder == Path(job.folder) or not Path(job.folder).exists():
+                unpublish(job)
             JobFolder(folder).manifest.unlink(missing_ok=True)
             remove_tree(folder)
         with context.database.transaction() as session:

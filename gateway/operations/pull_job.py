@@ -32,6 +32,7 @@ class SlurmPulls:
             "queue": settings.queue,
             "resources": settings.resources.model_dump(mode="json", exclude_none=True),
             "slurm": {"account": self.account} if self.account else {},
+            "visibility": "private",
             "logs": {"collect": True},
         }
         log.info("Pulling %s in a job", pull.source.uri)

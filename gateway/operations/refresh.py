@@ -44,12 +44,14 @@ def refresh(
     `max_age`. `held_back` also submits what a submit limit stopped.
     """
     try:
-        return _refresh(context, focus, ask, max_age, held_back=held_back)
+        trouble = _refresh(context, focus, ask, max_age, held_back=held_back)
     except StorageError as error:
         # On a full disk, a command that only looks can still show the record.
         if held_back or ask in (Ask.NEVER, Ask.NOW):
             raise
         return str(error)
+    context.publish()
+    return trouble
 
 
 def _refresh(context: Context, focus: Collection[str], ask: Ask, max_age: float, *, held_back: bool) -> str | None:

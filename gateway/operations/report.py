@@ -17,6 +17,7 @@ from gateway.operations.sweeps import task_indexes
 from gateway.plan.sweep import values_of
 from gateway.store import queries
 from gateway.store.folders import JobFolder, log_files
+from gateway.store.log_folders import log_folders
 from gateway.store.outputs import outputs_in
 from gateway.store.samples import gpu_utilization, read_samples
 from gateway.store.tables import AttemptRow, EventRow, JobRow, SubmissionRow
@@ -150,7 +151,7 @@ def _usage(held: Sequence[Holding], folder: Path) -> Usage:
 
 
 def _log_tail(job: JobRow, attempt: AttemptRow) -> list[str]:
-    files = log_files(Path(job.log_dir)) if job.log_dir else []
+    files = [file for folder in log_folders(job) for file in log_files(folder)]
     record = JobFolder(Path(job.folder)).record().get(attempt.number)
     failures = (entry for entry in (record.entries if record else ()) if entry.kind == "failed")
     process = next((entry.number("process") for entry in failures if entry.number("worker") == attempt.worker), 0)

@@ -1,7 +1,6 @@
-"""Deletes the logs that the site keeps no longer."""
+"""Deletes the logs that the site keeps no longer, and with them all that a job published."""
 
 import time
-from pathlib import Path
 
 from sqlmodel import col
 
@@ -9,6 +8,7 @@ from gateway.lifecycle.states import ACTIVE
 from gateway.operations.context import Context
 from gateway.store import history, queries
 from gateway.store.folders import JobFolder, log_files
+from gateway.store.log_folders import log_folders, unpublish
 from gateway.store.tables import JobRow
 from gateway.units import format_duration
 
@@ -19,8 +19,10 @@ def expire_logs(context: Context) -> None:
     with context.database.transaction() as session:
         old = col(JobRow.state).not_in(ACTIVE), col(JobRow.ended_at) < time.time() - retention
         jobs = queries.jobs_where(session, *old, col(JobRow.confirmed), ~col(JobRow.logs_expired))
-    for batch in queries.in_batches(job for job in jobs if job.log_dir):
-        for logs in (JobFolder(Path(str(job.log_dir))) for job in batch):
+    for batch in queries.in_batches(job for job in jobs if job.log_dir or job.public_folder):
+        for job in batch:
+            unpublish(job)
+        for logs in (JobFolder(path) for job in batch for path in log_folders(job)):
             for folder in (logs, *map(logs.task, logs.started_tasks())):
                 for file in log_files(folder.path):
                     file.path.unlink(missing_ok=True)

@@ -27,6 +27,7 @@ from gateway.spec.layers import Layer
 from gateway.spec.request import JobRequest, RunRequest, flag_layer
 from gateway.store import queries
 from gateway.store.folders import JobFolder
+from gateway.store.log_folders import make_log_folder
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.store.tasks import load_tasks
 
@@ -156,6 +157,7 @@ def _link_collected(old: Path, new: Path, redone: Collection[str]) -> None:
 
 def _link_tasks(old: JobRow, new: JobRow, redone: Collection[int]) -> None:
     """So do their logs and other files. A run is pruned whole, so the links last."""
+    make_log_folder(new)
     for source, target in {(old.folder, new.folder), (old.log_dir or old.folder, new.log_dir or new.folder)}:
         before, after = JobFolder(Path(source)), JobFolder(Path(target))
         (after.path / "tasks").mkdir(parents=True, exist_ok=True)

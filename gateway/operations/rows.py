@@ -57,7 +57,7 @@ def make_rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Opt
     for position, plan in enumerate(plans):
         spec, job_id = plan.spec, siblings[plan.spec.name]
         folder, image = config.jobs_dir / job_id, images.get(spec.name)
-        log_dir = plan.log_dir(folder)
+        log_dir, public_folder = plan.log_dir(folder), plan.public_folder(folder)
         related = _related_by_id(plan, siblings)
         parents = {(each["job"], each.get("when", "succeeded")) for group in related.values() for each in group}
         parents |= {(image.pull_job, "succeeded")} if image and image.pull_job else set()
@@ -83,6 +83,7 @@ def make_rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Opt
             image_digest=image.digest if image else None,
             folder=str(folder),
             log_dir=str(log_dir) if log_dir else None,
+            public_folder=str(public_folder) if public_folder else None,
             arrays=split_into_arrays(tasks, most_tasks) if plan.matrix else [],
             tasks={State.QUEUED.value: len(tasks)} if plan.matrix else None,
             created_at=now,

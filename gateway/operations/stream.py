@@ -14,6 +14,7 @@ from gateway.operations.sweeps import task_indexes
 from gateway.operations.wait import watch
 from gateway.store import queries
 from gateway.store.folders import JobFolder, LogFile
+from gateway.store.log_folders import log_folders
 from gateway.store.tables import JobRow
 
 log = logging.getLogger("gateway")
@@ -46,11 +47,12 @@ class _JobLogs:
 
     def _reader(self, task: int | None) -> LogReader:
         if task not in self._readers:
-            logs, selection = JobFolder(Path(self.job.log_dir or self.job.folder)), self.selection
+            folders, selection = log_folders(self.job) or [Path(self.job.folder)], self.selection
             words = [self.job.name] * self.named + [f"task {task}"] * (task is not None and selection.task is None)
             by_worker = self.workers > 1 and selection.worker is None
             labels = (by_worker, " ".join(words)) if selection.labels else (False, "")
-            self._readers[task] = LogReader((logs if task is None else logs.task(task)).path, selection, *labels)
+            first, *others = (path if task is None else JobFolder(path).task(task).path for path in folders)
+            self._readers[task] = LogReader(first, selection, *labels, other_folders=others)
         return self._readers[task]
 
     def check(self, follow: bool) -> None:

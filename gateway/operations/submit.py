@@ -27,6 +27,7 @@ from gateway.plan.resources import describe_request
 from gateway.slurm.sbatch import Doubtful
 from gateway.spec.request import RunRequest
 from gateway.store import history, queries
+from gateway.store.log_folders import unpublish
 from gateway.store.tables import JobRow, RunRow
 
 log = logging.getLogger("gateway")
@@ -57,6 +58,7 @@ def _resume(context: Context, run_id: str) -> list[JobRow]:
     log.info("This repeats %s, so no new job is made.", run_id)
     with context.database.lock(run_id, patience=3600):
         _note_answer(context, run_id, Dispatch(context, run_id).complete())
+    context.publish()
     with context.database.transaction() as session:
         return queries.without_replaced(queries.jobs_where(session, JobRow.run_id == run_id))
 
@@ -113,6 +115,7 @@ def add_to_run(
             log.info("Interrupted. Cancelling %s.", ", ".join(interrupted[:5]) + (", ..." if interrupted[5:] else ""))
             cancel(context, interrupted)
         raise
+    context.publish()
     jobs = context.load(job_ids)
     for job, plan in zip(jobs[:10], plans, strict=False):
         if job.slurm_job_id and job.state != State.CREATED:
@@ -138,6 +141,7 @@ def _write_folders(context: Context, run: RunRow, recorded: Recorded) -> None:
     except StorageError:
         for job, _ in recorded:
             shutil.rmtree(job.folder, ignore_errors=True)
+            unpublish(job)
         with context.database.transaction() as session:
             queries.forget(session, [job.id for job, _ in recorded])
         discard_if_unrecorded(context, run.id)

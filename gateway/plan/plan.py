@@ -32,6 +32,8 @@ class Plan:
     workdir: str | None
     """None for the image's own."""
     log_root: Path | None
+    public_root: Path | None
+    """None for a private job."""
     collect_logs: bool
     directives: dict[str, Any]
     """sbatch options for the resources and the queue."""
@@ -59,4 +61,7 @@ class Plan:
     def log_dir(self, folder: Path) -> Path | None:
         if not self.collect_logs:
             return None
-        return self.log_root / folder.name if self.log_root else folder
+        return self.public_folder(folder) or (self.log_root / folder.name if self.log_root else folder)
+
+    def public_folder(self, folder: Path) -> Path | None:
+        return self.public_root / folder.name if self.public_root else None

@@ -24,6 +24,7 @@ from gateway.plan.plan import Plan
 from gateway.plan.pricing import plan_prices
 from gateway.plan.recovery import recovery_settings
 from gateway.plan.sweep import check_total, plan_matrix
+from gateway.plan.visibility import plan_public_root
 from gateway.site.config import Config
 from gateway.spec.job import NO_IMAGE
 from gateway.spec.request import RunRequest
@@ -74,6 +75,7 @@ def _plan(draft: Draft, config: Config, cluster: ClusterView) -> Plan:
         outputs=plan_outputs(draft, mounts),
         workdir=filesystem.plan_workdir(draft),
         log_root=filesystem.plan_log_root(draft),
+        public_root=plan_public_root(draft, config),
         collect_logs=site.logs.collect if spec.logs.collect is None else spec.logs.collect,
         directives=directives(draft, site.projects) | mail_directives(spec.notify),
         # Where nodes declare no disk Slurm refuses --tmp outright, and the job's own check on the node stands alone.

@@ -75,6 +75,7 @@ def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
         "servers": spec.launcher.parameter_servers,
         "secrets": [f"{variable}={path}" for variable, path in plan.secret_files.items()],
         "axes": [f"{name}={len(values)}" for name, values in plan.matrix.items()],
+        "public_folder": plan.public_folder(folder),
         "prepare": _arguments(spec.prepare),
         **output_settings(plan.outputs, plan.mounts),
     }

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from gateway.errors import SlurmUnavailableError
 from gateway.slurm import tables
@@ -23,20 +23,38 @@ class CommandsBackend:
         output = self._tools.ask("squeue", "--all", "--states=all", f"--user={os.getuid()}", f"--Format={columns}")
         return tables.queue_rows(output, mark)
 
+    def jobs_of(self, uids: Collection[int]) -> dict[int, list[QueueRow]]:
+        """By uid, as far as the site lets this user see them."""
+        if not uids:
+            return {}
+        mark, users = _random_mark(), ",".join(map(str, sorted(uids)))
+        columns = ",".join(f"{column}:{mark}" for column in tables.OWNED_QUEUE_COLUMNS)
+        output = self._tools.ask("squeue", "--all", "--states=all", f"--user={users}", f"--Format={columns}")
+        return tables.queue_rows_by_user(output, mark)
+
     def accounting(self, slurm_ids: Sequence[str]) -> list[AccountingRow]:
         mark = _random_mark()
-        options = ("--parsable2", f"--delimiter={mark}", "--duplicates", "--noconvert")
+        outputs = self._sacct(slurm_ids, mark)
+        return [row for output in outputs for row in tables.accounting_rows(output, mark, os.getuid())]
+
+    def accounting_by_user(self, slurm_ids: Sequence[str]) -> dict[int, list[AccountingRow]]:
+        mark = _random_mark()
+        found: dict[int, list[AccountingRow]] = {}
+        for output in self._sacct(slurm_ids, mark, "--allusers"):
+            for uid, rows in tables.accounting_rows_by_user(output, mark).items():
+                found.setdefault(uid, []).extend(rows)
+        return found
+
+    def _sacct(self, slurm_ids: Sequence[str], mark: str, *more: str) -> Iterator[str]:
+        options = ("--parsable2", f"--delimiter={mark}", "--duplicates", "--noconvert", *more)
         columns = f"--format={','.join(tables.ACCOUNTING_COLUMNS)}"
-        rows = []
         for batch in _batches(slurm_ids):
             try:
-                output = self._tools.ask("sacct", *options, columns, f"--jobs={','.join(batch)}")
+                yield self._tools.ask("sacct", *options, columns, f"--jobs={','.join(batch)}")
             except SlurmUnavailableError as error:
                 if re.search("accounting storage is disabled|sacct is not (on|in) ", str(error), re.IGNORECASE):
-                    return []
+                    return
                 raise
-            rows += tables.accounting_rows(output, mark, os.getuid())
-        return rows
 
     def partitions(self) -> list[Partition]:
         return tables.partitions(self._tools.ask("scontrol", "--all", "--oneliner", "show", "partition"))

@@ -5,6 +5,7 @@ random mark. The header carries the mark too, which tells an empty table from ou
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ QUEUE_COLUMNS = (
     *("ArrayJobID", "ArrayTaskID", "Name", "State", "Reason", "RestartCnt"),
     *("Partition", "NodeList", "StartTime", "EndTime", "exit_code"),
 )
+OWNED_QUEUE_COLUMNS = (*QUEUE_COLUMNS, "UserID")
 ACCOUNTING_COLUMNS = (
     *("JobID", "UID", "JobName", "State", "NodeList", "Submit", "Start", "End"),
     *("ElapsedRaw", "ExitCode", "TotalCPU", "MaxRSS", "AllocTRES"),
@@ -34,41 +36,53 @@ def _cells(output: str, mark: str, columns: Sequence[str], command: str) -> Iter
 
 
 def queue_rows(output: str, mark: str) -> list[QueueRow]:
-    rows = []
-    for cell in _cells(output, mark, QUEUE_COLUMNS, "squeue"):
-        exit_code, signal = values.exit_status(cell["exit_code"])
-        rows.append(
-            QueueRow(
-                slurm_id=cell["ArrayJobID"],
-                name=cell["Name"],
-                state=cell["State"],
-                reason="" if cell["Reason"] == "None" else cell["Reason"],
-                restarts=values.number(cell["RestartCnt"]) or 0,
-                partition=cell["Partition"] or None,
-                nodes=values.hostnames(cell["NodeList"]),
-                start=values.moment(cell["StartTime"]),
-                end=values.moment(cell["EndTime"]),
-                exit_code=exit_code,
-                signal=signal,
-                tasks=values.indexes(cell["ArrayTaskID"]),
-            )
-        )
+    return [_queue_row(cell) for cell in _cells(output, mark, QUEUE_COLUMNS, "squeue")]
+
+
+def queue_rows_by_user(output: str, mark: str) -> dict[int, list[QueueRow]]:
+    rows: dict[int, list[QueueRow]] = defaultdict(list)
+    for cell in _cells(output, mark, OWNED_QUEUE_COLUMNS, "squeue"):
+        if (uid := values.number(cell["UserID"])) is not None:
+            rows[uid].append(_queue_row(cell))
     return rows
+
+
+def _queue_row(cell: dict[str, str]) -> QueueRow:
+    exit_code, signal = values.exit_status(cell["exit_code"])
+    return QueueRow(
+        slurm_id=cell["ArrayJobID"],
+        name=cell["Name"],
+        state=cell["State"],
+        reason="" if cell["Reason"] == "None" else cell["Reason"],
+        restarts=values.number(cell["RestartCnt"]) or 0,
+        partition=cell["Partition"] or None,
+        nodes=values.hostnames(cell["NodeList"]),
+        start=values.moment(cell["StartTime"]),
+        end=values.moment(cell["EndTime"]),
+        exit_code=exit_code,
+        signal=signal,
+        tasks=values.indexes(cell["ArrayTaskID"]),
+    )
 
 
 def accounting_rows(output: str, mark: str, uid: int) -> list[AccountingRow]:
     """The rows of user `uid` alone, since Slurm reuses job ids."""
+    return accounting_rows_by_user(output, mark).get(uid, [])
+
+
+def accounting_rows_by_user(output: str, mark: str) -> dict[int, list[AccountingRow]]:
+    by_user: dict[int, list[AccountingRow]] = defaultdict(list)
     rows: list[AccountingRow] = []
     current = None
     for cell in _cells(output, mark, ACCOUNTING_COLUMNS, "sacct"):
         job, is_step, _ = cell["JobID"].partition(".")
         if not is_step:
-            current = job if values.number(cell["UID"]) == uid else None
-            if current:
-                rows.append(_accounting_row(cell))
+            uid = values.number(cell["UID"])
+            current, rows = job, [] if uid is None else by_user[uid]
+            rows.append(_accounting_row(cell))
         elif job == current:
             rows[-1] = _with_step(rows[-1], cell)
-    return rows
+    return by_user
 
 
 def _accounting_row(cell: dict[str, str]) -> AccountingRow:

@@ -197,7 +197,7 @@ class JobSettings(Model):
     project: Line | None = Field(None, description="Groups jobs, and is charged if the site maps it to an account.")
     priority: Priority = Field("normal", description="The queue says what each means.")
     visibility: Literal["private", "public"] = Field(
-        "private", description="`public` lets colleagues see the job's status and logs."
+        "private", description="`public` lets colleagues [see](sharing.md) the job's status and logs."
     )
     logs: Logs = Field(default_factory=Logs, description="What becomes of the job's output.")
     notify: Notify | None = Field(None, description="[Alerts](alerts.md) by email and by webhook.")

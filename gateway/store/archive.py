@@ -18,7 +18,7 @@ log = logging.getLogger("gateway")
 
 _FIXED_FIELDS = {
     *("id", "suffix", "run_id", "position", "name", "user", "cluster", "project", "queue", "partition"),
-    *("image", "folder", "log_dir", "arrays", "created_at", "account", "price"),
+    *("image", "folder", "log_dir", "public_folder", "arrays", "created_at", "account", "price"),
 }
 
 
@@ -45,7 +45,7 @@ def save_outcomes(database: Database, job_ids: Sequence[str]) -> None:
             continue
         outcome = {
             "tasks": {row.number: row.verdict for row in tasks[job.id]},
-            "job": job.model_dump(exclude=_FIXED_FIELDS),
+            "job": job.model_dump(exclude={*_FIXED_FIELDS, "published_revision"}),
             "attempts": [row.model_dump() for row in attempts[job.id]],
             "events": [row.model_dump(exclude={"id"}) for row in events[job.id]],
         }

@@ -114,6 +114,10 @@ def log_files(folder: Path) -> list[LogFile]:
         names = os.listdir(folder)
     except FileNotFoundError:
         return []
+    return log_files_among(names, folder)
+
+
+def log_files_among(names: Iterable[str], folder: Path) -> list[LogFile]:
     matches = filter(None, map(_LOG_NAME.fullmatch, names))
     return sorted(
         LogFile(int(match[1]), int(match[2]), int(match[3] or 0), match[4] == "err", folder / match[0])

@@ -9,6 +9,8 @@ from sqlmodel import Field, SQLModel
 from gateway.ids import part_name
 from gateway.store.folders import NO_COPY
 
+UNPUBLISHED = "public_folder IS NOT NULL AND published_revision IS NOT revision AND logs_expired = 0"
+
 
 class Table(SQLModel, registry=registry()):
     """A registry of our own keeps these tables out of a host program's `SQLModel.metadata`."""
@@ -37,6 +39,7 @@ class JobRow(Table, table=True):
         Index("job_by_name", "name", "created_at"),
         Index("job_by_state", "state", "created_at"),
         Index("job_unsettled", "cluster", sqlite_where=text("settled = 0")),
+        Index("job_unpublished", "id", sqlite_where=text(UNPUBLISHED)),
     )
 
     id: str = Field(primary_key=True)
@@ -95,6 +98,8 @@ class JobRow(Table, table=True):
     settled: bool = False
     revision: int = 0
     """Raised by every change, so that a refresh never overwrites what it has not seen."""
+    public_folder: str | None = None
+    published_revision: int | None = None
 
     @property
     def slurm_ids(self) -> list[str]:

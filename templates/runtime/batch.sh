@@ -29,7 +29,7 @@ batch() {
   if ((attempt > 1)); then GATEWAY_FAILURES=$(attempts_followed_by retry); fi
   export GATEWAY_FAILURES
 
-  if mkdir -p "$here/outputs" "$here/checkpoint" ${logs:+"$logs"} && prepare_data; then
+  if mkdir -p "$here/outputs" "$here/checkpoint" && make_log_folder && prepare_data; then
     setup
     plan_rendezvous
     start_clock

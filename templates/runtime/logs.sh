@@ -20,6 +20,7 @@ open_logs() {
 keep() {
   trap '' TERM USR1 USR2
   exec >/dev/null
+  if [[ -n ${public_folder:-} ]]; then umask 022; fi
   cat >>"$1" || cat
 }
 

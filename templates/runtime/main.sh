@@ -3,6 +3,7 @@
 main() {
   attempt=$((${SLURM_RESTART_COUNT:-0} + 1))
   locate_task
+  locate_public
   node=${SLURMD_NODENAME:-$HOSTNAME}
   worker_index=${SLURM_NODEID:-0}
   cpus=${SLURM_CPUS_PER_TASK:-1}

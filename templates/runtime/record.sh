@@ -11,6 +11,7 @@ record() {
   entry "$@" >>"$here/record" || return
   # Whoever waits for a sweep watches the size of this one file.
   if [[ -n $task_index ]]; then echo >>"$folder/record"; fi
+  if [[ -z $task_index && -n ${public_folder:-} ]]; then publish_record || :; fi
 }
 
 # Prints what follows KIND in each of this attempt's entries of that kind.

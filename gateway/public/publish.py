@@ -1,0 +1,120 @@
+"""The owner's side: keeps each public job's status file up with the record."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from sqlalchemy import text
+from sqlmodel import select
+
+from gateway.errors import GatewayError
+from gateway.files import make_folder, write_whole
+from gateway.jobs import Attempt, JobDetail
+from gateway.lifecycle.states import Reason, State
+from gateway.operations.context import Context
+from gateway.operations.report import details
+from gateway.operations.sweeps import task_indexes
+from gateway.public.status import MOST_ATTEMPTS, MOST_LISTED, STATUS_FILE, Status
+from gateway.store import queries
+from gateway.store.tables import UNPUBLISHED, JobRow
+
+log = logging.getLogger("gateway")
+
+_AS_THEY_ARE = {
+    *("id", "run_id", "position", "name", "user", "cluster", "project", "queue", "partition", "image_digest"),
+    *("state", "reason", "exit_code", "tasks", "slurm_state", "cancel_requested"),
+    *("created_at", "started_at", "ended_at", "state_changed_at", "estimated_start"),
+}
+_EVENTS = {*State, "submitted", "started", "requeued", "cancel_requested", "held", "released"}
+# The owner's messages for these quote other programs, and may name a secret, a private path or an address.
+_IN_FEWER_WORDS: dict[str | None, str] = {
+    Reason.LAUNCH_FAILED: "The command could not be started.",
+    Reason.MISSING_OUTPUT: "The command succeeded, but left a required output missing.",
+    Reason.REJECTED: "Slurm rejected the job.",
+    Reason.UNCONFIRMED: "Slurm has not confirmed it.",
+    Reason.SUBMIT_LIMIT: "Slurm takes no more of its owner's jobs for now.",
+    Reason.DEPENDENCY: "Waiting for the jobs that it depends on.",
+    Reason.DEPENDENCY_FAILED: "Never ran, because a job that it depends on did not end as required.",
+}
+_ATTEMPTS_WITH_NODES = 10
+
+
+def publish_changes(context: Context) -> None:
+    """Never fails: what could not be published is tried again by the next command."""
+    try:
+        if not _unpublished(context):
+            return
+        # In turns, so that an older status never replaces a newer one.
+        with context.database.lock("publish", patience=30):
+            for batch in queries.in_batches(_unpublished(context)):
+                _publish(context, batch)
+    except (GatewayError, OSError) as error:
+        log.debug("Nothing was published: %s", error)
+
+
+def _unpublished(context: Context) -> list[JobRow]:
+    with context.database.transaction() as session:
+        jobs = session.exec(select(JobRow).where(text(UNPUBLISHED)))
+        return [job for job in jobs if (job.id, job.revision) not in context.unpublishable]
+
+
+def _publish(context: Context, jobs: Sequence[JobRow]) -> None:
+    found = {detail.id: detail for detail in details(context, [job.id for job in jobs], None)}
+    written = {job.id: job.revision for job in jobs if job.id in found and _write(context, job, found[job.id])}
+    with context.database.transaction() as session:
+        for job in queries.jobs_by_id(session, written):
+            job.published_revision = written[job.id]
+
+
+def _write(context: Context, job: JobRow, detail: JobDetail) -> bool:
+    folder = Path(str(job.public_folder))
+    try:
+        make_folder(folder, 0o755, parents=False)
+        write_whole(folder / STATUS_FILE, status_of(job, detail).model_dump_json(), 0o644, despite_umask=True)
+    except (OSError, GatewayError, ValidationError) as error:
+        if not context.unpublishable:
+            log.warning("The status of %s was not published, and the next command tries again: %s", job.id, error)
+        context.unpublishable.add((job.id, job.revision))
+        return False
+    return True
+
+
+def status_of(job: JobRow, detail: JobDetail) -> Status:
+    attempts = detail.attempts[:MOST_ATTEMPTS]
+    events = [event for event in detail.events if event.kind in _EVENTS][-MOST_LISTED:]
+    return Status.model_validate(
+        {
+            **job.model_dump(include=_AS_THEY_ARE),
+            "format": 1,
+            # A URL may carry a password or a token.
+            "image": re.sub(r"(?<=://)[^/]*:[^/]*@(?=[^/]*/)|\?.*", "", job.image),
+            "workers": detail.spec["workers"],
+            "parameter_servers": detail.spec["launcher"]["parameter_servers"],
+            "resources": detail.spec["resources"],
+            "parents": detail.parents[:MOST_LISTED],
+            "keeps_logs": job.log_dir is not None,
+            "last_task": max(task_indexes(job), default=None),
+            "message": _IN_FEWER_WORDS.get(job.reason, job.message),
+            "nodes": job.nodes[:MOST_LISTED],
+            "attempts": [_attempt(each, len(attempts)) for each in attempts],
+            "events": [{"time": each.time.timestamp(), "kind": each.kind, "attempt": each.attempt} for each in events],
+            "usage": asdict(detail.usage),
+            "tokens": detail.cost.spent,
+            "slurm_ids": [int(claim) if claim.isdecimal() else 0 for claim in job.claims],
+            "first_tasks": [array["first"] for array in job.arrays],
+            "routed": job.routed_to is not None,
+        }
+    )
+
+
+def _attempt(attempt: Attempt, count: int) -> dict[str, Any]:
+    return asdict(attempt) | {
+        "message": _IN_FEWER_WORDS.get(attempt.reason, attempt.message),
+        "nodes": attempt.nodes[:MOST_LISTED] if attempt.number > count - _ATTEMPTS_WITH_NODES else [],
+        "started_at": attempt.started_at and attempt.started_at.timestamp(),
+        "ended_at": attempt.ended_at and attempt.ended_at.timestamp(),
+    }
