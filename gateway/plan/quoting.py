@@ -43,8 +43,11 @@ def option(name: str, value: object) -> str:
 
 
 def log_pattern(folder: str, pattern: str) -> str:
-    """For `--output`. Slurm 22.05 expands a % in the folder of a relative path too."""
-    return f"{folder.replace('%', '%%')}/{pattern}" if "%" in folder and "\\" not in folder else pattern
+    """For `--output`. Slurm 22.05 reads % and \\ in the folder of a relative path too."""
+    if "\\" not in folder:
+        return f"{folder.replace('%', '%%')}/{pattern}" if "%" in folder else pattern
+    # A backslash switches every % off, and an array cannot do without its own.
+    return pattern if "%" in pattern else folder.replace("\\", "\\\\") + f"/{pattern}"
 
 
 def bind(mount: Mount) -> str:

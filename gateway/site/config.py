@@ -117,7 +117,7 @@ class Config:
 
     @cached_property
     def snapshots_dir(self) -> Path:
-        return self.jobs_dir / ".snapshots"
+        return self.jobs_dir / f".snapshots.{os.getuid()}"  # Users may share the folder for jobs.
 
     @cached_property
     def shared_images_dir(self) -> Path | None:

@@ -10,14 +10,7 @@ from sqlalchemy.exc import DBAPIError
 from gateway.errors import StorageError
 from gateway.store.tables import Table
 
-STEPS: list[Sequence[str]] = [
-    (
-        "ALTER TABLE job ADD COLUMN public_folder VARCHAR",
-        "ALTER TABLE job ADD COLUMN published_revision INTEGER",
-        "CREATE INDEX job_unpublished ON job (id) "
-        "WHERE public_folder IS NOT NULL AND published_revision IS NOT revision AND logs_expired = 0",
-    ),
-]
+STEPS: list[Sequence[str]] = []
 """`STEPS[0]` holds the statements that take version 1 to version 2."""
 
 

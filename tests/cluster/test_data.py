@@ -58,7 +58,7 @@ def test_a_snapshot_outlasts_edits_and_goes_with_its_last_job(alice):
     for job in (first, second):
         alice.wait(job)
         assert alice.logs(job) == "first\ncode\njob.yaml\n"
-    snapshots = alice.home / "jobs/.snapshots"
+    snapshots = alice.home / f"jobs/.snapshots.{alice.account.pw_uid}"
     assert len(list(snapshots.iterdir())) == 1
     alice.gateway("prune", "--older-than", "0s")
     assert list(snapshots.iterdir()) == []

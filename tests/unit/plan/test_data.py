@@ -34,7 +34,7 @@ def test_refusals(site_file, errors_of, text, expected):
 
 def test_a_snapshot_takes_the_place_of_the_base_folder(job_file, tmp_path):
     script = Gateway().render(job_file("base: snapshot"))
-    assert f"source={tmp_path}/state/jobs/.snapshots/" in script
+    assert f"source={tmp_path}/state/jobs/.snapshots." in script
     assert f".0,destination={Path.cwd()} " in script
 
 

@@ -113,7 +113,7 @@ def test_a_private_job_leaves_nothing_open(submit, public, tmp_path, umask):
     for name in ("state/jobs", "state/images"):
         (tmp_path / name).mkdir(parents=True)
     job = submit("logs: {dir: ../logs}\nbase: snapshot")
-    (snapshot,) = (tmp_path / "state/jobs/.snapshots").iterdir()
+    (snapshot,) = tmp_path.glob("state/jobs/.snapshots.*/*")
     closed = ("state/jobs", "state/images", f"state/jobs/{job.id}", f"logs/{job.id}", snapshot)
     assert {mode(tmp_path / name) for name in closed} == {0o700}
     assert os.listdir(public) == []
