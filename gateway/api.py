@@ -22,6 +22,7 @@ from gateway.spec.request import RunRequest, Source, read_request
 from gateway.store.secrets import Secrets
 
 if TYPE_CHECKING:
+    from gateway.checks import Check
     from gateway.offers import Budget, QueueInfo, UsageRow
     from gateway.operations.context import Context
     from gateway.store.folders import LogFile
@@ -363,6 +364,15 @@ class Gateway:
             remove(self._context, jobs)
             expire_logs(self._context)
         return removed
+
+    def doctor(
+        self, *, run: bool = False, queue: str | None = None, image: str | None = None, timeout: float | None = None
+    ) -> builtins.list[Check]:
+        """Checks the set-up. `run` also tries a tiny job, and cancels it after `timeout` seconds (default: 300)."""
+        from gateway.operations.doctor.examine import examine
+        from gateway.operations.doctor.trial import Trial
+
+        return examine(self._config, Trial(queue, image, timeout) if run else None)
 
     @_plain_errors
     def rebuild(self) -> int:

@@ -7,7 +7,19 @@ import sys
 import click
 
 from gateway import __version__
-from gateway.cli import accounting, completion, controlling, images, inspecting, outputs, secrets, submitting, upkeep
+from gateway.cli import (
+    accounting,
+    admin,
+    completion,
+    controlling,
+    doctor,
+    images,
+    inspecting,
+    outputs,
+    secrets,
+    submitting,
+    upkeep,
+)
 from gateway.cli.common import examples, say, stop_printing
 from gateway.errors import GatewayError
 
@@ -29,7 +41,8 @@ def gateway() -> None:
     """
 
 
-for module in (submitting, inspecting, outputs, controlling, accounting, images, secrets, upkeep, completion):
+_ABOUT_JOBS = (submitting, inspecting, outputs, controlling, accounting)
+for module in (*_ABOUT_JOBS, images, secrets, upkeep, doctor, admin, completion):
     for command in module.COMMANDS:
         gateway.add_command(command)
 

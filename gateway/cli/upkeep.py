@@ -55,15 +55,4 @@ def prune(older_than: int, dry_run: bool, as_json: bool) -> None:
     say(f"{'Would remove' if dry_run else 'Removed'} {count_of(len(jobs), 'job')}.")
 
 
-@click.command(epilog=examples("gateway doctor --rebuild"))
-@click.option(
-    "--rebuild", is_flag=True, required=True, help="Restore a deleted or damaged database from the job folders."
-)
-def doctor(rebuild: bool) -> None:
-    """Repair the record."""
-    from gateway.units import count_of
-
-    say(f"Restored {count_of(open_gateway().rebuild(), 'job')} from their folders.")
-
-
-COMMANDS = (sync, prune, doctor)
+COMMANDS = (sync, prune)

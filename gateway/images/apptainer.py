@@ -95,15 +95,30 @@ class Apptainer:
 
     def occupied(self, image: Path, paths: Sequence[str]) -> list[str] | None:
         """The paths at which the image has a file, or a folder with something in it. None if it cannot be asked."""
-        program = self.settings.path or ""
-        start = ["sh", "-c", 'exec "$(command -v "${0:-apptainer}" || echo singularity)" "$@"', program]
         options = ["--quiet", "exec", "--cleanenv", "--contain", "--no-mount", "home,cwd,tmp,hostfs", "--pwd", "/"]
-        command = self._command_line(*start, *options, str(image), "/bin/sh", "-c", _OCCUPIED, "-", *paths)
+        command = self._own_command(*options, str(image), "/bin/sh", "-c", _OCCUPIED, "-", *paths)
         try:
             done = run_program(command, small_environment(_KEPT_VARIABLES), 120)
         except subprocess.TimeoutExpired:
             return None
         return None if done.returncode else [path for path in paths if path in done.stdout.split("\n")]
+
+    def version(self) -> str:
+        """Like "apptainer version 1.4.5". The error gives the cause alone."""
+        name = f'Apptainer ("{self.settings.path or "apptainer"}")'
+        try:
+            done = run_program(self._own_command("--version"), small_environment(_KEPT_VARIABLES), 60)
+        except subprocess.TimeoutExpired:
+            raise GatewayError(f"{name} did not give its version within a minute.") from None
+        if done.returncode == _NOT_FOUND and not self.settings.setup and "not found" in done.stderr:
+            raise GatewayError(f"{name} is not installed here.")
+        if done.returncode or not done.stdout.strip():
+            raise GatewayError(f"{name} does not run: {' '.join(done.stderr.split())[-400:] or 'it printed nothing'}")
+        return done.stdout.strip().rpartition("\n")[2]
+
+    def _own_command(self, *arguments: str) -> list[str]:
+        find = 'exec "$(command -v "${0:-apptainer}" || echo "${0:-singularity}")" "$@"'
+        return self._command_line("sh", "-c", find, self.settings.path or "", *arguments)
 
     def _command_line(self, *arguments: str) -> list[str]:
         modules = ["command -v module >/dev/null || source /etc/profile >/dev/null 2>&1"] if self.settings.setup else []

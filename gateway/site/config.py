@@ -29,6 +29,10 @@ def expand_path(text: str, base: Path) -> Path:
     return Path(os.path.abspath(base / os.path.expanduser(expanded)))
 
 
+def personal_file() -> Path:
+    return platformdirs.user_config_path("gateway") / "config.yaml"
+
+
 @dataclass(frozen=True)
 class Config:
     home: Path
@@ -40,7 +44,7 @@ class Config:
     @classmethod
     def load(cls, home: str | os.PathLike[str] | None = None, site_file: str | os.PathLike[str] | None = None) -> Self:
         home = gateway_home(home)
-        personal = platformdirs.user_config_path("gateway") / "config.yaml"
+        personal = personal_file()
         site_file = site_file or os.environ.get("GATEWAY_SITE_CONFIG")
         if not site_file and not os.path.exists(DEFAULT_SITE_FILE) and not drop_ins(DEFAULT_SITE_FILE):
             return cls(home, personal_file=personal)

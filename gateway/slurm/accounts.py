@@ -1,7 +1,7 @@
 """Accounts and their budgets, as the controller holds them. That is what it enforces, and needs no slurmdbd."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from gateway.slurm.tools import SlurmTools
@@ -82,3 +82,14 @@ def budget_command(cluster: str, account: str, user: str | None, minutes: int | 
     whose = ["user", "where", f"name={user}", f"account={account}"] if user else ["account", "where", f"name={account}"]
     setting = f"GrpTRESMins=billing={-1 if minutes is None else minutes}"
     return ["sacctmgr", "--immediate", "modify", *whose, f"cluster={cluster}", "set", setting]
+
+
+def keeps_accounts(settings: Mapping[str, str]) -> bool:
+    return "slurmdbd" in settings.get("AccountingStorageType", "")
+
+
+def enforced(settings: Mapping[str, str]) -> set[str]:
+    """AccountingStorageEnforce, with what each value implies."""
+    named = set(settings.get("AccountingStorageEnforce", "").lower().split(","))
+    limits = {"limits"} if named & {"all", "safe"} else set()
+    return named | limits | ({"associations"} if named & {"all", "safe", "limits", "qos", "wckeys"} else set())

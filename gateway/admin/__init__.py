@@ -1,0 +1,1 @@
+"""The site admin's tools: write a site file, hold it against the cluster, and set budgets."""

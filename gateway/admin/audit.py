@@ -1,0 +1,97 @@
+"""What the checks of a site file share: the file, the cluster, and the findings so far."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from gateway.admin.constraints import satisfies
+from gateway.admin.inventory import Inventory
+from gateway.errors import Problem
+from gateway.site.config import Config
+from gateway.site.queues import Queue
+from gateway.slurm.rows import Node, Partition
+from gateway.spec.document import KeyPath
+
+Severity = Literal["mismatch", "warning"]
+
+
+@dataclass(frozen=True)
+class Finding(Problem):
+    severity: Severity
+    """A warning is about what the login node cannot know for sure, or what breaks nothing yet."""
+
+
+@dataclass(frozen=True)
+class PlacedQueue:
+    """A queue, with what it means on this cluster."""
+
+    name: str
+    queue: Queue
+    partitions: list[Partition]
+    """Those that exist."""
+    all_nodes: list[Node]
+
+    @property
+    def path(self) -> KeyPath:
+        return "queues", self.name
+
+    @property
+    def partition_names(self) -> list[str]:
+        return (self.queue.partition or self.name).split(",")
+
+    def setting(self, name: str) -> dict[KeyPath, str]:
+        """An account, QOS or constraint, which may be a field of the queue or one of its sbatch options."""
+        given = {(*self.path, name): getattr(self.queue, name), (*self.path, "slurm", name): self.queue.slurm.get(name)}
+        return {path: value for path, value in given.items() if value}
+
+    @cached_property
+    def matching_nodes(self) -> list[Node]:
+        constraints = self.setting("constraint").values()
+        return [node for node in self.all_nodes if all(satisfies(node.features, each) for each in constraints)]
+
+    @property
+    def nodes(self) -> list[Node]:
+        """A constraint that leaves none is a finding of its own, and should hide no other."""
+        return self.matching_nodes or self.all_nodes
+
+
+@dataclass
+class Audit:
+    config: Config
+    inventory: Inventory
+    findings: list[Finding] = field(default_factory=list)
+
+    def mismatch(self, path: KeyPath, message: str) -> None:
+        self.note("mismatch", path, message)
+
+    def warn(self, path: KeyPath, message: str) -> None:
+        self.note("warning", path, message)
+
+    def note(self, severity: Severity, path: KeyPath, message: str) -> None:
+        self.add(severity, self.config.site_document.problem(path, message))
+
+    def add(self, severity: Severity, problem: Problem) -> None:
+        self.findings.append(Finding(problem.place, problem.field, problem.message, severity))
+
+    @cached_property
+    def queues(self) -> dict[str, PlacedQueue]:
+        """The file's, or else one for each partition."""
+        known, placed = self.inventory.partitions, {}
+        for name, queue in (self.config.site.queues or {name: Queue() for name in known}).items():
+            partitions = [known[each] for each in (queue.partition or name).split(",") if each in known]
+            nodes = [node for partition in partitions for node in self.inventory.nodes_of(partition)]
+            placed[name] = PlacedQueue(name, queue, partitions, nodes)
+        return placed
+
+    @property
+    def listed_queues(self) -> list[PlacedQueue]:
+        return list(self.queues.values()) if self.config.site.queues else []
+
+    @property
+    def accounts(self) -> dict[KeyPath, str]:
+        """Every account that the file charges."""
+        found = {path: name for queue in self.listed_queues for path, name in queue.setting("account").items()}
+        for name, project in self.config.site.projects.items():
+            if project.account:
+                found["projects", name, "account"] = project.account
+        return found

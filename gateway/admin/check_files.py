@@ -1,0 +1,101 @@
+"""Whether the paths and images of a site file are there."""
+
+import os
+import re
+import shlex
+import stat
+from pathlib import Path
+
+from gateway.admin.audit import Audit, Severity
+from gateway.site.config import expand_path
+from gateway.spec.document import KeyPath
+from gateway.spec.job import NO_IMAGE
+
+_PER_USER = re.compile(r"^~(?:/|$)|\$\{?(?:USER|HOME)\b")
+
+
+def check_paths(audit: Audit) -> None:
+    site = audit.config.site
+    for name, dataset in site.datasets.items():
+        _look_at(audit, ("datasets", name, "path"), dataset.path, "mismatch", "Create it, or correct the path.")
+    containers = [((), site.container), *((queue.path, queue.queue.container) for queue in audit.listed_queues)]
+    for path, container in containers:
+        for index, mount in enumerate(container.mounts):
+            cure = 'Unless compute nodes have it, jobs fail to launch; "gateway doctor --run" tells.'
+            _look_at(audit, (*path, "container", "mounts", index), mount.source, "warning", cure)
+    for name in ("shared_images", "templates"):
+        if text := getattr(site.paths, name):
+            _look_at_folder(audit, ("paths", name), text, "mismatch", "Create it, or correct the path.")
+    for name in ("jobs", "images"):
+        if text := getattr(site.paths, name):
+            _check_own_folder(audit, ("paths", name), text)
+    if site.paths.public:
+        _check_public(audit, site.paths.public)
+
+
+def _common_part(audit: Audit, text: str) -> Path | None:
+    """The part of a path that is the same for every user."""
+    if personal := _PER_USER.search(text):
+        text = text[: personal.start()].rpartition("/")[0]
+    return expand_path(text, audit.config.site_file.parent) if text else None
+
+
+def _look_at(audit: Audit, path: KeyPath, text: str, severity: Severity, cure: str) -> os.stat_result | None:
+    if (file := _common_part(audit, text)) is None:
+        return None
+    try:
+        return file.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        audit.note(severity, path, f"{file} does not exist on this host. {cure}")
+    except OSError as error:
+        audit.warn(path, f"{file} cannot be checked ({error.strerror}). Check as a user who may see it.")
+    return None
+
+
+def _look_at_folder(audit: Audit, path: KeyPath, text: str, severity: Severity, cure: str) -> os.stat_result | None:
+    status = _look_at(audit, path, text, severity, cure)
+    if status and not stat.S_ISDIR(status.st_mode):
+        audit.mismatch(path, f"{_common_part(audit, text)} is not a folder. Correct the path.")
+        return None
+    return status
+
+
+def _check_own_folder(audit: Audit, path: KeyPath, text: str) -> None:
+    if _PER_USER.search(text):
+        _look_at_folder(audit, path, text, "warning", "Create it, unless users may do so themselves.")
+    else:
+        audit.warn(path, "is the same folder for every user, and the first to use it would own it. Put $USER in it.")
+
+
+def _check_public(audit: Audit, text: str) -> None:
+    path = ("paths", "public")
+    if _PER_USER.search(text):
+        audit.mismatch(path, "differs for each user, so nobody would see another's jobs. Name one folder for all.")
+        return
+    folder = expand_path(text, audit.config.site_file.parent)
+    quoted = shlex.quote(str(folder))
+    if not (status := _look_at_folder(audit, path, text, "mismatch", f"Run: install -d -m 1777 {quoted}")):
+        return
+    mode, cure = stat.S_IMODE(status.st_mode), f"If it serves nothing else, run: chmod 1777 {quoted}"
+    everyone, its_group = mode & 0o007 == 0o007, mode & 0o070 == 0o070
+    if not (everyone or its_group):
+        audit.mismatch(path, f"{folder} has mode {mode:o}, so users cannot publish jobs in it. {cure}")
+    elif not mode & stat.S_ISVTX:
+        audit.mismatch(path, f"{folder} is not sticky, so users could replace each other's jobs. {cure}")
+    elif not everyone:
+        audit.warn(path, f"{folder} has mode {mode:o}, so only its group can publish jobs. Mode 1777 lets everyone.")
+
+
+def check_images(audit: Audit) -> None:
+    config, site = audit.config, audit.config.site
+    # A catalogue's name stands for its entry.
+    named: dict[KeyPath, str] = {("images", name, "image"): name for name in site.images}
+    for section, entries in (("queues", site.queues), ("groups", site.groups)):
+        for name, entry in entries.items():
+            if (image := entry.defaults.image) and image != NO_IMAGE and image not in site.images:
+                named[section, name, "defaults", "image"] = image
+    for path, image in named.items():
+        try:
+            config.locate_image(image, config.site_file.parent, None, None)
+        except ValueError as error:
+            audit.mismatch(path, str(error))

@@ -1,0 +1,111 @@
+"""`gateway admin`."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from gateway.cli.common import examples, json_option, print_json, printable, say
+from gateway.errors import InputError
+
+
+@click.group(
+    epilog=examples("gateway admin init > site.yaml", "gateway admin check site.yaml", "gateway admin budget ml 5000")
+)
+def admin() -> None:
+    """Set up the site: its file of queues and shapes, and its budgets."""
+
+
+@admin.command(epilog=examples("gateway admin init > site.yaml"))
+def init() -> None:
+    """Print a commented site file made from the cluster's partitions, nodes and GPUs."""
+    from gateway.admin.inventory import take_inventory, tools_of
+    from gateway.admin.starter import starter_file
+    from gateway.site.config import Config
+    from gateway.site.model import Site
+
+    # The present file only says where Slurm is, and a missing or broken one is a reason to be here.
+    try:
+        site = Config.load().site
+    except InputError:
+        site = Site()
+    click.echo(starter_file(take_inventory(tools_of(site)), site.slurm.bin_dir), nl=False)
+
+
+@admin.command(epilog=examples("gateway admin check", "gateway admin check new-site.yaml --json"))
+@click.argument("file", required=False, type=click.Path(path_type=Path, readable=False))
+@json_option
+def check(file: Path | None, as_json: bool) -> int:
+    """Hold FILE, or else the site file, and the site.d beside it against the cluster. Exit 1 on a mismatch."""
+    from gateway.admin.check import check_site
+    from gateway.admin.inventory import take_inventory, tools_of
+    from gateway.site.config import Config
+    from gateway.units import count_of
+
+    config = Config.load(site_file=file)
+    findings = check_site(config, take_inventory(tools_of(config.site)))
+    if as_json:
+        print_json(findings)
+    else:
+        for finding in findings:
+            click.echo(printable(f"{'Warning: ' if finding.severity == 'warning' else ''}{finding}"))
+    mismatches = sum(finding.severity == "mismatch" for finding in findings)
+    warnings = f", with {count_of(len(findings) - mismatches, 'warning')}" if len(findings) > mismatches else ""
+    if not config.site_document.source:
+        say(f'There is no {config.site_file}, so each partition is a queue. "gateway admin init" prints one.')
+    elif mismatches:
+        say(f"{config.site_file} does not match the cluster in {count_of(mismatches, 'place')}{warnings}.")
+    else:
+        say(f"{config.site_file} matches the cluster{warnings}.")
+    return 1 if mismatches else 0
+
+
+@admin.command(
+    epilog=examples(
+        "gateway admin budget",
+        "gateway admin budget ml-training 5000 --apply",
+        "gateway admin budget ml none --user ana",
+    )
+)
+@click.argument("name", metavar="[ACCOUNT|PROJECT]", required=False)
+@click.argument("tokens", metavar="[TOKENS|none]", required=False)
+@click.option("--set", "set_to", metavar="TOKENS", help="The same as giving TOKENS.")
+@click.option("--user", help="One user's share of the account.")
+@click.option("--apply", is_flag=True, help="Run the command, and confirm the budget with the controller.")
+@json_option
+def budget(
+    name: str | None, tokens: str | None, set_to: str | None, user: str | None, apply: bool, as_json: bool
+) -> None:
+    """Show budgets, or print the sacctmgr command that sets one. A token is one billing unit for an hour."""
+    from gateway.admin.budgets import Ledger, parse_tokens
+    from gateway.cli.offers import show_budgets
+    from gateway.jobs import plain
+    from gateway.operations.budgets import budget_of
+    from gateway.site.config import Config
+
+    if tokens is not None and set_to is not None:
+        raise click.UsageError("Give TOKENS or --set, not both.")
+    amount = set_to if tokens is None else tokens
+    if (apply or amount is not None) and (name is None or amount is None):
+        raise click.UsageError("To set a budget, give an ACCOUNT or PROJECT and then TOKENS.")
+    minutes = None if amount is None else parse_tokens(amount)
+    ledger = Ledger.read(Config.load().site)
+    if name is None or amount is None:
+        budgets = [budget_of(each, ledger.site) for each in ledger.select(name, user)]
+        print_json(budgets) if as_json else show_budgets(budgets)
+        return
+    change = ledger.change(name, user, minutes)
+    for caution in ledger.cautions(name, change):
+        say(f"Warning: {caution}")
+    held = ledger.apply(change) if apply else change.subjects(ledger.known)
+    budgets, command = [budget_of(each, ledger.site) for each in held], shlex.join(change.command)
+    if as_json:
+        print_json({"command": command, "applied": apply, "budgets": plain(budgets)})
+    elif apply:
+        show_budgets(budgets)
+    else:
+        click.echo(command)
+    say(f"Ran {command}, and the controller confirms it." if apply else "Nothing has changed yet. --apply runs this.")
+
+
+COMMANDS = (admin,)

@@ -1,0 +1,67 @@
+import shlex
+import uuid
+
+import pytest
+
+from tests.cluster.harness import as_root, eventually, outcome
+
+pytestmark = pytest.mark.core
+
+
+@pytest.fixture
+def account():
+    """With bob in it, but not as his default."""
+    name = f"admin{uuid.uuid4().hex[:8]}"
+    as_root("sacctmgr", "-i", "add", "account", name)
+    as_root("sacctmgr", "-i", "add", "user", "bob", f"account={name}")
+    eventually(lambda: f"Account={name} UserName=bob" in as_root("scontrol", "show", "assoc_mgr"), "the account")
+    yield name
+    as_root("sacctmgr", "-i", "delete", "account", name)
+
+
+def test_from_a_bare_cluster_to_a_job_in_a_shape(alice):
+    alice.site(queues="broken")
+    proposed = alice.write("site.yaml", alice.gateway("admin", "init").stdout.replace("# rates:", "rates:"))
+    assert alice.json("admin", "check", proposed) == []
+    alice.gateway("admin", "check", expect=2)
+    alice.environment["GATEWAY_SITE_CONFIG"] = str(proposed)
+    job = alice.wait(alice.submit("true", image="none", resources={"shape": "short.quarter"}))
+    assert (*outcome(job), job["partition"]) == ("succeeded", None, 0, "short")
+
+
+def test_check_lists_every_mismatch_at_its_line(alice):
+    lines = {
+        "queues:": None,
+        "  gone: {partition: bach}": "queues.gone.partition",
+        "  short: {limits: {timeout: 1h}}": "queues.short.limits.timeout",
+        "  urgent: {account: research, qos: nothing}": "queues.urgent.qos",
+        "  batch: {gpu_type: h100, qos: normal}": "queues.batch.gpu_type",
+        "  billed: {rates: {cpu: 60, memory_gb: 15, gpu: 1}}": "queues.billed.rates",
+        "shapes: {large: {queue: billed, gpu: 3}}": "shapes.large.gpu",
+        "projects: {ml: nobody}": "projects.ml.account",
+    }
+    file = alice.write("site.yaml", "\n".join(lines))
+    printed = alice.gateway("admin", "check", file, expect=1).stdout
+    expected = [[f"{file}:{number}", field] for number, field in enumerate(lines.values(), 1) if field]
+    assert [line.split(": ")[:2] for line in printed.splitlines()] == expected
+    assert 'TRESBillingWeights="CPU=60,Mem=15G,GRES/gpu=1"' in printed
+
+
+def test_budgets(account, bob):
+    def limits():
+        return [(each["user"], each["limit"]) for each in bob.json("admin", "budget", "vision")]
+
+    def apply(*arguments):
+        return as_root("gateway", "admin", "budget", account, *arguments, "--apply")
+
+    bob.site(projects={"vision": account})
+    command = bob.gateway("admin", "budget", "vision", "2.5").stdout
+    assert "does not let bob" in bob.gateway("admin", "budget", "vision", "--set", "9", "--apply", expect=1).stderr
+    assert limits() == [(None, None), ("bob", None)]
+    as_root(*shlex.split(command))
+    apply("1", "--user", "bob")
+    assert limits() == [(None, 2.5), ("bob", 1)]
+    apply("2.5")
+    apply("none")
+    apply("none")
+    assert limits() == [(None, None), ("bob", 1)]
