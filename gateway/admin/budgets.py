@@ -108,7 +108,10 @@ class Ledger:
 
     def change(self, name: str, user: str | None, minutes: int | None) -> Change:
         account = self.select(name, user)[0].account
-        return Change(account, user, minutes, budget_command(self.settings["ClusterName"], account, user, minutes))
+        change = Change(account, user, minutes, budget_command(self.settings["ClusterName"], account, user, minutes))
+        if not change.subjects(self.known):
+            raise GatewayError(f'PrivateData hides the budget of account "{account}" from you. Run this as root.')
+        return change
 
     def cautions(self, name: str, change: Change) -> Iterator[str]:
         project = self.site.projects.get(name)
@@ -132,9 +135,10 @@ class Ledger:
         """Returns what the controller then holds."""
         result = self.tools.run(*change.command, variables={})
         said, everything = complaint("sacctmgr", result), result.stdout + result.stderr
+        coordinated = "the account" if change.user else "an account above it"
         no_right = (
             f"Slurm does not let {user_name()} change this budget, so nothing changed. Have root, a Slurm operator "
-            f"or a coordinator of the account run: {shlex.join(change.command)}"
+            f"or a coordinator of {coordinated} run: {shlex.join(change.command)}"
         )
         if re.search(r"privilege|permission denied|not authori[sz]ed", everything, re.IGNORECASE):
             raise GatewayError(no_right)

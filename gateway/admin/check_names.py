@@ -71,7 +71,8 @@ def _check_qos(audit: Audit, queue: PlacedQueue) -> None:
 
 def _check_account_access(audit: Audit, queue: PlacedQueue) -> None:
     inventory = audit.inventory
-    known = {each.account for each in inventory.associations}
+    # A user's share does not say which accounts are above it.
+    known = {each.account for each in inventory.associations if each.user is None}
     for path, name in queue.setting("account").items():
         for partition in queue.partitions if name.lower() in known else ():
             if not inventory.rules_of(partition).accounts.admits(inventory.lineage(name)):

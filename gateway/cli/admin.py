@@ -78,6 +78,7 @@ def budget(
 ) -> None:
     """Show budgets, or print the sacctmgr command that sets one. A token is one billing unit for an hour."""
     from gateway.admin.budgets import Ledger, parse_tokens
+    from gateway.admin.inventory import may_hide_accounts
     from gateway.cli.offers import show_budgets
     from gateway.jobs import plain
     from gateway.operations.budgets import budget_of
@@ -93,6 +94,8 @@ def budget(
     if name is None or amount is None:
         budgets = [budget_of(each, ledger.site) for each in ledger.select(name, user)]
         print_json(budgets) if as_json else show_budgets(budgets)
+        if may_hide_accounts(ledger.settings):
+            say("PrivateData may hide some from you. Root sees them all.")
         return
     change = ledger.change(name, user, minutes)
     for caution in ledger.cautions(name, change):

@@ -67,7 +67,7 @@ def _check_apptainer(config: Config) -> Check:
     except GatewayError as error:
         cure = "Install it or load its module, or set apptainer.path or apptainer.setup in the site file."
         if config.site.pulls.as_job:
-            return Check(name, "warning", str(error), f"None, if the compute nodes have it. Otherwise: {cure}")
+            return Check(name, "warning", str(error), f"{cure} Pulls run as jobs, so only nodes need it.")
         return Check(name, "failed", str(error), cure)
     found = re.search(r"(apptainer|singularity)\S* version (\d+)\.(\d+)", version)
     if found and (int(found[2]), int(found[3])) < _OLDEST[found[1]]:

@@ -50,6 +50,11 @@ def test_unknown_names(name, user, words):
     assert words in str(caught.value)
 
 
+def test_an_account_of_which_slurm_shows_only_a_share():
+    with pytest.raises(GatewayError, match="PrivateData hides"):
+        replace(LEDGER, known=[each for each in MIXED.associations if each.user]).change("ml", None, 60)
+
+
 def test_cautions():
     ledger = replace(LEDGER, settings=configured(PriorityDecayHalfLife="7-00:00:00").settings)
     used, refills = ledger.cautions("ml", ledger.change("ml", "ana", 60))
