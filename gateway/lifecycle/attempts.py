@@ -14,6 +14,7 @@ INTERRUPTIONS = (Reason.PREEMPTED, Reason.NODE_FAILURE)
 """A requeue may follow these."""
 # Slurm stores its own error number as the "signal" of a script that it could not start.
 _LAUNCH_ERROR_SIGNAL = 53
+_NO_FOLDER_EXIT = 125
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +95,8 @@ class Sources:
         if self._never_launched(row):
             outcome = self.close(state, Reason.LAUNCH_FAILED)
             return replace(
-                outcome, message=f"{outcome.message} Check that compute nodes can write to the job's folder."
+                outcome,
+                message=f'{outcome.message} Check with "gateway doctor --run" that nodes can write to its folder.',
             )
         return self.close(state, reason, 128 + row.signal if row.signal else row.exit_code or None)
 
@@ -103,6 +105,7 @@ class Sources:
             return False  # Older releases also say JobLaunchFailure of a script that a signal killed.
         return (
             row.signal == _LAUNCH_ERROR_SIGNAL
+            or row.exit_code == _NO_FOLDER_EXIT
             or bool(self.live and self.live.reason == "JobLaunchFailure")
             or self.known.reason is Reason.LAUNCH_FAILED
         )

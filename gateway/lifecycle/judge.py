@@ -151,5 +151,5 @@ def _complete(sources: Sources, outcome: Outcome) -> bool:
         return False
     if evidence.now - (outcome.ended_at or 0) > SETTLING_TIME:
         return True
-    record_due = outcome.reason is Reason.EXIT_CODE and not sources.record.last("ended")
+    record_due = outcome.reason in (Reason.EXIT_CODE, Reason.LAUNCH_FAILED) and not sources.record.last("ended")
     return sources.account is not None and has_ended(sources.account.state) and not record_due

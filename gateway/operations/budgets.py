@@ -36,7 +36,10 @@ def own_budgets(context: Context) -> list[Budget]:
     mine = {each.account for each in known if each.user == user}
     chains = (charged(known, user, each.account, each.partition) for each in known if each.user == user)
     found = dict.fromkeys(each for chain in chains for each in chain)
-    shown = (each for each in found if each.limit is not None or (each.user is None and each.account in mine))
+    # Where the site hides the account itself, the user's share stands for it.
+    own_rows = {each.account: each for each in reversed(found) if each.account in mine}
+    own_rows |= {each.account: each for each in found if each.user is None and each.account in mine}
+    shown = (each for each in found if each.limit is not None or each in own_rows.values())
     return [budget_of(each, context.config.site) for each in shown]
 
 
@@ -72,6 +75,8 @@ def _account(known: Sequence[Association], plan: Plan) -> str | None:
 
 def _limits(known: Sequence[Association], plan: Plan) -> list[Association]:
     account = _account(known, plan)
+    if not any(each.user and each.account == account for each in known):
+        return []  # Slurm will refuse the account, and say so.
     return [each for each in charged(known, user_name(), account or "", plan.partition) if each.limit is not None]
 
 
