@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gateway.jobs import JobDetail
-from gateway.units import count_of, format_amount, format_duration, format_size
+from gateway.units import count_of, format_amount, format_duration, format_size, format_tokens
 
 _RATE_UNITS = {"cpu": "CPU", "memory_gb": "GB", "gpu": "GPU", "node": "node"}
 
@@ -18,7 +18,7 @@ def describe_amounts(amounts: Mapping[str, Any]) -> str:
         "gpu" in given and count_of(given["gpu"], f"{given.get('gpu_type', '')} GPU".strip()),
         "workers" in given and count_of(given["workers"], "worker"),
         "timeout" in given and format_duration(given["timeout"]),
-        given.get("image"),
+        "image" in given and f"image {given['image']}",
     ]
     return ", ".join(part for part in parts if isinstance(part, str))
 
@@ -53,7 +53,7 @@ def describe_cost(job: JobDetail) -> str:
     spent, total = job.cost.spent, job.cost.estimated_total
     if spent is None:
         return ""
-    words = f"{format_amount(spent)} tokens"
+    words = format_tokens(spent)
     if not job.state.ended:
         words += " so far" + ("" if total is None else f", {format_amount(total)} at the time limit")
     return words + (f" (account {job.account})" if job.account else "")

@@ -84,5 +84,9 @@ def format_amount(amount: float) -> str:
     return f"{amount:,.{decimals}f}".rstrip("0").rstrip(".")
 
 
+def format_tokens(amount: float) -> str:
+    return f"{(number := format_amount(amount))} token{'' if number == '1' else 's'}"
+
+
 def count_of(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

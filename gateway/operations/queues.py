@@ -33,7 +33,8 @@ def describe_queues(context: Context) -> list[QueueInfo]:
 
 def _describe(offer: Offer, config: Config, cluster: ClusterView, waiting: Counter[frozenset[str]]) -> QueueInfo:
     queue, names = offer.queue, offer.partitions.split(",")
-    partition = cluster.partition(names[0])
+    known = filter(None, map(cluster.partition, names))
+    partition = max(known, key=lambda each: sum(each.billing_weights.values()), default=None)
     nodes = [node for node in cluster.nodes_of(offer.partitions) if node.available]
     types = {kind for node in nodes for kind in node.gpus}
     gpu_type = queue.gpu_type or (types.pop() if len(types) == 1 else None) or None

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
+from gateway.errors import suggest
 from gateway.plan.draft import Draft
 from gateway.plan.resources import cpu_count, time_limit, total_memory
 from gateway.site.queues import Project
@@ -28,11 +29,12 @@ _FLAGS = {
 def directives(draft: Draft, projects: Mapping[str, Project]) -> dict[str, Any]:
     spec, resources, queue = draft.spec, draft.spec.resources, draft.queue
     seconds = time_limit(resources)
-    if seconds and resources.timeout and resources.timeout < _SHORT_TIMEOUT:
+    own_limit = any(layer.sets(("resources", "timeout")) for layer in draft.request.layers)
+    if own_limit and seconds and resources.timeout and resources.timeout < _SHORT_TIMEOUT:
         draft.warnings.append(
-            f"the time limit is only {format_duration(seconds)}. A bare number counts seconds; for more, write 2h."
+            f"the time limit is only {format_duration(seconds)}. For more, write it with a unit, like 2h."
         )
-    own = _extra(spec.slurm)
+    own = _extra({name: value for name, value in spec.slurm.items() if value or name in _FLAGS})
     extra = {"account": queue.account, "qos": queue.qos} | _extra(queue.slurm) | _priority(draft) | own
     extra |= _project_account(draft, projects)
     extra["constraint"] = _all_of(queue.constraint, queue.slurm.get("constraint"), spec.slurm.get("constraint"))
@@ -87,6 +89,8 @@ def _priority(draft: Draft) -> dict[str, Any]:
 def _project_account(draft: Draft, projects: Mapping[str, Project]) -> dict[str, str]:
     name = draft.spec.project or ""
     account = projects[name].account if name in projects else None
+    if name and name not in projects and (advice := suggest(name, projects)).startswith("Did"):
+        draft.warnings.append(f'the site lists no project "{name}", so no project\'s account is charged. {advice}')
     if account and any(
         layer.data.get("slurm", {}).get("account", account) != account for layer in draft.request.layers
     ):

@@ -37,7 +37,12 @@ class Draft:
     def refuse(self, path: KeyPath, message: str) -> None:
         """Says nothing about a field that was set aside as broken, whose own error has been noted."""
         if not self.is_broken(str(path[0])) or (len(path) > 1 and path[0] == "resources"):
-            self.problems.append(blame(self.layers, path, message, self.request.own))
+            self.problems.append(blame(self.layers, self._as_written(path), message, self.request.own))
+
+    def _as_written(self, path: KeyPath) -> KeyPath:
+        """An amount that came from a shape is the shape's fault, and that is what the user can change."""
+        source = next((layer for layer in reversed(self.layers) if layer.sets(path)), None)
+        return ("resources", "shape") if source and source.at[:1] == ("shapes",) else path
 
     def is_broken(self, name: str) -> bool:
         return any(name in layer.broken for layer in self.layers)

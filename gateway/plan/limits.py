@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 
+from gateway.plan.allocation import default_memory, is_exclusive, whole_node
 from gateway.plan.cluster import ClusterView
 from gateway.plan.draft import Draft
 from gateway.plan.fit import fits
@@ -69,22 +70,44 @@ def check_limits(draft: Draft, config: Config, cluster: ClusterView) -> None:
         shown, allowed = show_amount(name, asked[name]), show_amount(name, most)
         shown = f"{asked[name]}{'s' if name == 'timeout' else 'M'}" if shown == allowed else shown
         shown += " (with shm)" if name == "memory" and resources.shm else ""
+        shown += f" {name.upper()}s" if name in ("cpu", "gpu") and resources.shape else ""
         who = f'group "{group}"' if group else f'queue "{draft.shown_queue}"'
         scope = "" if name in ("timeout", "workers") else " per worker"
         draft.refuse(
             ("workers",) if name == "workers" else ("resources", name),
             f"{shown} is more than {who} allows{scope} ({allowed}). {_cure(draft, name, limits, config, cluster)}",
         )
+    _check_allocation(draft, limits, cluster)
     if resources.gpu and draft.queue.gpu_type and resources.gpu_type != draft.queue.gpu_type:
         cure = fitting_elsewhere(draft, config, cluster) or "Leave gpu_type out."
         message = f'queue "{draft.shown_queue}" has {draft.queue.gpu_type} GPUs, not {resources.gpu_type}. {cure}'
         draft.refuse(("resources", "gpu_type"), message)
 
 
+def _check_allocation(draft: Draft, limits: Ceilings, cluster: ClusterView) -> None:
+    """For what Slurm would give the job without its saying so."""
+    memory, queue = total_memory(draft.spec.resources), f'queue "{draft.shown_queue}"'
+    if is_exclusive(draft.spec.slurm) and _above(whole_node(draft, draft.partition, cluster), limits):
+        draft.refuse(
+            ("slurm", "exclusive"), f"takes whole nodes, which is more than you may have in {queue}. Remove it."
+        )
+    if not memory and "memory" in limits:
+        if (default := default_memory(draft, draft.partition, cluster)) > limits["memory"][0]:
+            cure = f"Set it to at most {format_size(limits['memory'][0])}."
+            draft.refuse(("resources", "memory"), f"would be Slurm's {format_size(default)}, above the limit. {cure}")
+    elif (
+        memory
+        and draft.queue.memory_style == "none"
+        and 0 < (default := default_memory(draft, draft.partition, cluster)) < memory
+    ):
+        cause = f"{queue} takes no request for memory, and gives this job {format_size(default)}."
+        draft.refuse(("resources", "memory"), f"{cause} Ask for less, or for more CPUs.")
+
+
 def _cure(draft: Draft, name: str, limits: Ceilings, config: Config, cluster: ClusterView) -> str:
     most = limits[name][0]
-    cure = f"Ask for at most {show_amount(name, most)}." if most else f"Leave {name} out."
-    if name == "gpu" and most:
+    cure = f"Ask for at most {show_amount(name, most)}." if most else "Do without."
+    if name == "gpu" and most and not limits[name][1]:
         workers = math.ceil((draft.spec.resources.gpu or 0) * draft.spec.workers / most)
         cure = cure if _above({"workers": workers}, limits) else f"Use workers: {workers} with gpu: {most}."
     if elsewhere := fitting_elsewhere(draft, config, cluster):

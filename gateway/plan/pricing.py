@@ -1,14 +1,15 @@
 """A job's price, by the site's rates and by what Slurm will bill."""
 
+import math
 from collections.abc import Sequence
 
+from gateway.plan.allocation import worker_memory, worker_size
 from gateway.plan.cluster import ClusterView
 from gateway.plan.draft import Draft
-from gateway.plan.resources import cpu_count, time_limit, total_memory
+from gateway.plan.resources import time_limit, total_memory
 from gateway.site.queues import Queue
 from gateway.slurm.rows import Node, Partition
-from gateway.slurm.values import number
-from gateway.tariff import Price, Resources, Tariff
+from gateway.tariff import Price, Tariff
 
 
 def slurm_tariff(partition: Partition | None, cluster: ClusterView) -> Tariff:
@@ -23,29 +24,23 @@ def queue_tariff(queue: Queue, partition: Partition | None, cluster: ClusterView
 
 
 def plan_prices(draft: Draft, cluster: ClusterView, nodes: Sequence[Node]) -> tuple[Price, Price]:
-    """The price that users are shown, and the one that counts against a budget."""
-    partition = draft.partition or cluster.partition((draft.queue.partition or "").partition(",")[0])
+    """The price that users are shown, and the one that counts against a budget. Of several partitions, the dearest."""
+    named = [draft.partition] if draft.partition else map(cluster.partition, (draft.queue.partition or "").split(","))
+    prices = [_prices_in(partition, draft, cluster, nodes) for partition in named]
+    return max(prices, key=lambda pair: [math.inf if (most := each.at_most()) is None else most for each in pair])
+
+
+def _prices_in(
+    partition: Partition | None, draft: Draft, cluster: ClusterView, nodes: Sequence[Node]
+) -> tuple[Price, Price]:
+    resources, size = draft.spec.resources, worker_size(draft, partition, cluster)
     shown, billed = queue_tariff(draft.queue, partition, cluster), slurm_tariff(partition, cluster)
-    request = _request(draft, nodes)
-    if "mem" not in request and (shown.weights.get("mem") or billed.weights.get("mem")):
-        request = {**request, "mem": _default_memory(request, partition, cluster)}
-    seconds = time_limit(draft.spec.resources) or (
-        partition.default_seconds or partition.max_seconds if partition else None
-    )
-    return Price(shown, request, seconds), Price(billed, request, seconds)
-
-
-def _request(draft: Draft, nodes: Sequence[Node]) -> Resources:
-    spec, resources = draft.spec, draft.spec.resources
-    each = {"cpu": cpu_count(spec), "mem": total_memory(resources), "gres/gpu": resources.gpu, "node": 1}
+    charged = shown.weights.get("mem") or billed.weights.get("mem")
+    memory = worker_memory(draft, partition, cluster) if charged else total_memory(resources)
+    each = {"cpu": size["cpu"], "mem": memory, "gres/gpu": size["gpu"], "node": 1}
     types = {resources.gpu_type} if resources.gpu_type else {kind for node in nodes for kind in node.gpus}
     if len(types) == 1:
-        each[f"gres/gpu:{types.pop()}".lower()] = resources.gpu
-    return {name: amount * spec.workers for name, amount in each.items() if amount}
-
-
-def _default_memory(request: Resources, partition: Partition | None, cluster: ClusterView) -> float:
-    per_cpu, per_node = (partition.default_memory_per_cpu, partition.default_memory_per_node) if partition else (0, 0)
-    if not (per_cpu or per_node):
-        per_cpu, per_node = (number(cluster.settings.get(name, "")) for name in ("DefMemPerCPU", "DefMemPerNode"))
-    return per_cpu * request["cpu"] if per_cpu else (per_node or 0) * request["node"]
+        each[f"gres/gpu:{types.pop()}".lower()] = size["gpu"]
+    request = {name: amount * draft.spec.workers for name, amount in each.items() if amount}
+    seconds = time_limit(resources) or (partition.default_seconds or partition.max_seconds if partition else None)
+    return Price(shown, request, seconds), Price(billed, request, seconds)

@@ -6,7 +6,7 @@ from gateway.plan.launcher import processes_per_node
 from gateway.plan.plan import Plan
 from gateway.plan.sweep import task_count
 from gateway.spec.job import Amounts, JobSpec, Resources
-from gateway.units import MB_PER_GB, count_of, format_amount, format_duration, format_size
+from gateway.units import MB_PER_GB, count_of, format_duration, format_size, format_tokens
 
 
 def total_memory(resources: Amounts) -> int | None:
@@ -36,6 +36,7 @@ def describe_request(plan: Plan, tasks: int | None = None) -> str:
         memory and f"{format_size(memory)} memory",
         resources.gpu and count_of(resources.gpu, "GPU"),
         f"time limit {format_duration(seconds)}" if seconds else "the queue's time limit",
-        estimate is not None and f"at most {format_amount(estimate)} tokens",
+        estimate is not None and f"at most {format_tokens(estimate)}",
+        plan.directives.get("account") and f"account {plan.directives['account']}",
     )
     return ", ".join(part for part in parts if isinstance(part, str))

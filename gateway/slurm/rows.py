@@ -58,6 +58,7 @@ class Partition:
     billing_weights: dict[str, float] = field(default_factory=dict)
     default_memory_per_cpu: int | None = None
     default_memory_per_node: int | None = None
+    whole_nodes: bool = False
     allowed_groups: tuple[str, ...] = ()
     """Empty for everyone."""
 

@@ -132,6 +132,7 @@ def partitions(output: str) -> list[Partition]:
             billing_weights=values.billing_weights(record.get("TRESBillingWeights", "")),
             default_memory_per_cpu=values.number(record.get("DefMemPerCPU", "")),
             default_memory_per_node=values.number(record.get("DefMemPerNode", "")),
+            whole_nodes=record.get("OverSubscribe") == "EXCLUSIVE" or record.get("Exclusive") == "NODE",
             allowed_groups=() if record.get("AllowGroups") == "ALL" else _names(record.get("AllowGroups", "")),
         )
         for record in _records(output, "PartitionName")

@@ -18,9 +18,9 @@ _RESERVED = {
         "Use image.": "container container-id",
         "Use environment.": "export export-file get-user-env",
         "Use workers and launcher.": "nodes ntasks ntasks-per-node tasks-per-node ntasks-per-gpu",
-        "Use resources.cpu.": "cpus-per-task cpus-per-gpu",
+        "Use resources.cpu.": "cpus-per-task cpus-per-gpu mincpus",
         "Use resources.memory.": "mem mem-per-cpu mem-per-gpu",
-        "Use resources.gpu.": "gpus gpus-per-node gpus-per-task gpus-per-socket",
+        "Use resources.gpu.": "gpus gpus-per-node gpus-per-task gpus-per-socket tres-per-task",
         "Use resources.disk.": "tmp",
         "Use resources.timeout.": "time",
         "Use start_at.": "begin",
@@ -33,6 +33,8 @@ _RESERVED = {
     for option in options.split()
 }
 
+_READ = ("account", "constraint", "exclusive", "gres", "nice", "no-requeue", "qos")
+
 
 def _check_name(name: str) -> str:
     name = name.removeprefix("--").replace("_", "-")
@@ -42,6 +44,8 @@ def _check_name(name: str) -> str:
     meant = name if name in _RESERVED else next((option for option in _RESERVED if option.startswith(name)), None)
     if meant:
         raise ValueError(f"--{meant} is an option that the gateway depends on. {_RESERVED[meant]}")
+    if full := next((option for option in _READ if option.startswith(name) and option != name), None):
+        raise ValueError(f'is short for an option that the gateway has to recognise. Write "{full}".')
     return name
 
 

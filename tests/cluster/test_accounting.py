@@ -101,3 +101,11 @@ def test_slurm_itself_stops_a_job_over_budget_and_holds_a_bare_sbatch(alice, bob
     assert "has 0 left of 1" in bob.gateway("submit", bob.job_file("true", project="lab"), expect=2).stderr
     bare = bob.run("sbatch", "--parsable", "-A", account, "-p", "billed", "-t", "5", "--wrap", "true").stdout.strip()
     eventually(lambda: as_root("squeue", "-hj", bare, "-o", "%r").strip() == "AssocGrpBillingMinutes", "Slurm's hold")
+
+
+def test_the_estimate_covers_whole_nodes_and_the_dearest_partition(alice):
+    queues = {"whole": {"partition": "billed", "slurm": {"exclusive": ""}}, "either": {"partition": "short,billed"}}
+    alice.site(queues=queues)
+    file = alice.job_file("true", timeout="1h")
+    costs = [alice.json("submit", file, "--dry-run", "--queue", name)[0]["cost"]["estimated_total"] for name in queues]
+    assert costs == [8 * 60 + 2 * 15 + 2 * 600, 63]

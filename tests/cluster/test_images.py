@@ -151,8 +151,6 @@ def test_a_job_keeps_its_image_when_the_tag_moves(alice, lab):
     alice.write("go", "")
     as_root("scontrol", "update", f"job={alice.status(queued)['slurm_job_id']}", "StartTime=now")
     assert ran(alice, queued) == (old, "busybox\n")
-    slurm_id = alice.until(retried, state="queued")["slurm_job_id"]
-    as_root("scontrol", "update", f"job={slurm_id}", "StartTime=now")
     assert alice.wait(retried)["image_digest"] == old
     assert alice.logs(retried, "--attempt", "2") == "busybox\n"
 

@@ -92,3 +92,16 @@ def test_sync_deletes_logs_after_the_sites_retention_and_keeps_outputs(alice):
     gone = alice.gateway("logs", job)
     assert (gone.stdout, "retention" in gone.stderr) == ("", True)
     assert [each["name"] for each in alice.json("outputs", job)] == ["kept"]
+
+
+def test_nothing_passes_a_limit_or_is_reduced_behind_the_users_back(alice):
+    small = {"partition": "batch", "limits": {"cpu": 2, "memory": "300M"}}
+    alice.site(default_queue="small", queues={"small": small, "silent": {"partition": "batch", "memory_style": "none"}})
+    for fields, cause in (
+        ({"slurm": {"exclusive": True}}, "takes whole nodes"),
+        ({"slurm": {"tres-per-task": "gres/gpu:2"}}, "Use resources.gpu"),
+        ({"slurm": {"accoun": "other"}}, 'Write "account"'),
+        ({"resources": {"cpu": 2}}, "Slurm's 512M, above the limit"),
+        ({"queue": "silent", "resources": {"memory": "8G"}}, "gives this job 256M"),
+    ):
+        assert cause in alice.gateway("submit", alice.job_file("true", **fields), expect=2).stderr

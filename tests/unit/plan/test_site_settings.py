@@ -82,7 +82,7 @@ def test_memory_for_each_cpu_is_rounded_up(options_of, drop_in):
 @pytest.mark.parametrize(
     ("text", "ending"),
     [
-        ("resources: {gpu: 2}", 'Leave gpu out. It would fit queue "gpu", or shape "two".'),
+        ("resources: {gpu: 2}", 'Do without. It would fit queue "gpu", or shape "two".'),
         ("resources: {cpu: 5}", 'It would fit queue "gpu", or shape "one".'),
         ("resources: {shape: tow}", 'resources.shape: "tow" is not a shape. Did you mean "two"?'),
         ("project: vision\nslurm: {account: other}", 'which project "vision" charges. Remove one.'),
@@ -96,6 +96,7 @@ def test_refusals(errors_of, text, ending):
 def test_a_groups_limit_holds_in_every_queue(errors_of, drop_in):
     drop_in(f"groups: {{{GROUP}: {{limits: {{gpu: 1, workers: 1}}}}, nobody-here: {{limits: {{cpu: 1}}}}}}")
     (error,) = errors_of("resources: {shape: two}")
+    assert error.startswith("job.yaml:1: resources.shape: 2 GPUs is more")
     assert error.endswith(
         f'group "{GROUP}" allows per worker (1). Ask for at most 1. The largest shape that fits is "one".'
     )
