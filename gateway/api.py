@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import builtins
 import codecs
+import dataclasses
 import functools
 import os
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, ParamSpec, TypedDict, TypeVar, Unpack, overload
@@ -66,6 +67,13 @@ class Gateway:
 
     def __init__(self, *, home: StrPath | None = None, site_file: StrPath | None = None) -> None:
         self._config = Config.load(home, site_file)
+
+    def _polling_every(self, seconds: int) -> Gateway:
+        """A gateway whose callers, however many, share one look at Slurm in that time."""
+        site, slower = self._config.site, Gateway.__new__(Gateway)
+        slurm = site.slurm.model_copy(update={"min_poll_interval": max(seconds, site.slurm.min_poll_interval)})
+        slower._config = dataclasses.replace(self._config, site=site.model_copy(update={"slurm": slurm}))
+        return slower
 
     @functools.cached_property
     def _context(self) -> Context:
@@ -345,6 +353,57 @@ class Gateway:
     def release(self, jobs: JobRef | Iterable[JobRef]) -> Job | builtins.list[Job]:
         """Lets held jobs start."""
         return self._set_hold(jobs, held=False)
+
+    @_plain_errors
+    def exec(self, job: JobRef, command: Sequence[str] = (), *, worker: int = 0, task: int | None = None) -> int:
+        """Runs a command, or else a shell, in a running container, on our standard streams. Returns its exit code."""
+        from gateway.interactive.entrance import find_entrance
+        from gateway.interactive.execute import execute
+
+        return execute(find_entrance(self._context, self._ids(job, one_active=True)[0], worker, task), command)
+
+    @_plain_errors
+    def shell(
+        self,
+        source: Source = None,
+        command: Sequence[str] = (),
+        *,
+        overrides: Overrides = None,
+        base: StrPath | None = None,
+    ) -> int:
+        """Queues an idle job, enters it like `exec`, and releases it afterwards."""
+        from gateway.interactive.shell import run_shell
+
+        return run_shell(self._context, _request(source, overrides, base), command)
+
+    @_plain_errors
+    def port_forward(
+        self,
+        job: JobRef,
+        port: int,
+        *,
+        local_port: int | None = None,
+        worker: int = 0,
+        task: int | None = None,
+        ready: Callable[[int], None] | None = None,
+    ) -> None:
+        """Leads a loopback port to one of the job's, until the job ends. `ready` is told the local port."""
+        from gateway.interactive.entrance import find_entrance
+        from gateway.interactive.forward import forward, listen_on_loopback
+        from gateway.operations.refresh import refresh
+
+        (job_id,) = self._ids(job, one_active=True)
+        find = functools.partial(find_entrance, self._context, job_id, worker, task)
+        find().to_port(port)
+
+        def has_ended() -> bool:
+            refresh(self._context, [job_id], max_age=60)
+            return self._summaries([job_id])[0].state.ended
+
+        with listen_on_loopback(port if local_port is None else local_port, or_any=local_port is None) as listener:
+            if ready:
+                ready(listener.getsockname()[1])
+            forward(listener, find, port, has_ended)
 
     @_plain_errors
     def sync(self) -> builtins.list[Job]:

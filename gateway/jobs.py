@@ -121,6 +121,8 @@ class JobDetail(Job):
     outputs: list[Output]
     usage: Usage
     cost: Cost
+    estimated_end: datetime | None = None
+    """When the present attempt reaches its time limit."""
     account: str | None
     suggested_resources: dict[str, Any]
     """Smaller values for `resources`, where a job that succeeded used far less than it asked."""

@@ -1,12 +1,36 @@
-"""Resources, rates and costs in words, for the command line and the dashboard alike."""
+"""States, times, resources and costs in words, for the command line and the dashboard alike."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any
 
-from gateway.jobs import JobDetail
+from gateway.jobs import Attempt, Job, JobDetail, Task
 from gateway.units import count_of, format_amount, format_duration, format_size
 
 _RATE_UNITS = {"cpu": "CPU", "memory_gb": "GB", "gpu": "GPU", "node": "node"}
+
+
+def state_notes(job: Job | Attempt | Task) -> str:
+    notes = [f"exit {job.exit_code}" if job.reason == "exit_code" and job.exit_code else job.reason]
+    if isinstance(job, Job) and job.tasks:
+        notes = [f"{count:,} {state}" for state, count in job.tasks.items()]
+    notes += ["stale"] if isinstance(job, Job) and job.stale else []
+    return ", ".join(note for note in notes if note)
+
+
+def runtime(job: Job | Attempt | Task) -> str:
+    if job.started_at is None or job.state in ("lost", "queued"):
+        return "-"
+    return format_duration(((job.ended_at or datetime.now(UTC)) - job.started_at).total_seconds())
+
+
+def ago(moment: datetime) -> str:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    return f"{format_duration(seconds)} ago" if seconds >= 0 else f"in {format_duration(-seconds)}"
+
+
+def local_time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def describe_amounts(amounts: Mapping[str, Any]) -> str:

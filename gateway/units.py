@@ -2,6 +2,7 @@
 
 import math
 import re
+from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 
 MB_PER_GB = 1024
@@ -58,6 +59,24 @@ def _seconds(text: str, bare_seconds: bool) -> Fraction:
     if not parts or _DURATION_PART.sub("", text) or any(unit not in _SECONDS_PER_UNIT for _, unit in parts):
         raise ValueError(f'"{text[:40]}" is not a duration. Write it like 90m, 1h30m, 12:00:00 or 2-00:00:00.')
     return sum((Fraction(number) * _SECONDS_PER_UNIT[unit] for number, unit in parts), Fraction())
+
+
+def parse_since(text: str) -> datetime:
+    """A date, or a time that long ago."""
+    try:
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError):
+        pass
+    try:
+        return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
+    except ValueError:
+        raise ValueError(f'"{text}" is neither a date nor a duration. Write it like 2030-01-31 or 2d.') from None
+
+
+def format_bytes(count: int) -> str:
+    if count >= 1024**2:
+        return format_size(count / 1024**2)
+    return f"{round(count / 1024)}K" if count >= 1024 else f"{count}B"
 
 
 def format_size(megabytes: float) -> str:

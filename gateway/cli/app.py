@@ -7,7 +7,18 @@ import sys
 import click
 
 from gateway import __version__
-from gateway.cli import accounting, completion, controlling, images, inspecting, outputs, secrets, submitting, upkeep
+from gateway.cli import (
+    accounting,
+    completion,
+    controlling,
+    images,
+    inspecting,
+    interactive,
+    outputs,
+    secrets,
+    submitting,
+    upkeep,
+)
 from gateway.cli.common import examples, say, stop_printing
 from gateway.errors import GatewayError
 
@@ -29,7 +40,18 @@ def gateway() -> None:
     """
 
 
-for module in (submitting, inspecting, outputs, controlling, accounting, images, secrets, upkeep, completion):
+for module in (
+    submitting,
+    inspecting,
+    outputs,
+    controlling,
+    interactive,
+    accounting,
+    images,
+    secrets,
+    upkeep,
+    completion,
+):
     for command in module.COMMANDS:
         gateway.add_command(command)
 

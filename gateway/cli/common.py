@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -88,16 +88,12 @@ class Since(click.ParamType[datetime]):
     name = "when"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
-        from gateway.units import parse_duration
+        from gateway.units import parse_since
 
         try:
-            return datetime.fromisoformat(value).astimezone()
-        except (ValueError, OverflowError):
-            pass
-        try:
-            return datetime.now(UTC) - timedelta(seconds=parse_duration(value))
-        except ValueError:
-            self.fail(f'"{value}" is neither a date nor a duration. Write it like 2030-01-31 or 2d.', param, ctx)
+            return parse_since(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
 
 
 def describe_state(job: Job) -> str:

@@ -54,7 +54,8 @@ def prune_images(older_than: int | None, dry_run: bool, as_json: bool) -> None:
 
 
 def _show(images: Sequence[CachedImage], as_json: bool) -> None:
-    from gateway.cli.terminal import ago, print_table
+    from gateway.cli.terminal import print_table
+    from gateway.phrases import ago
     from gateway.units import format_size
 
     if as_json:

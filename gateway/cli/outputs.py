@@ -17,11 +17,12 @@ def outputs(job: str, to: str | None, as_json: bool) -> None:
         print_json(found)
     elif found:
         from gateway.cli.terminal import print_table
+        from gateway.units import format_bytes
 
         rows = (
             (
                 printable(each.name) + ("" if each.task is None else f"[{each.task}]"),
-                _size(each.size_bytes or 0),
+                format_bytes(each.size_bytes or 0),
                 printable(each.path),
             )
             for each in found
@@ -29,14 +30,6 @@ def outputs(job: str, to: str | None, as_json: bool) -> None:
         print_table(("NAME", "SIZE", "PATH"), rows)
     else:
         say("No outputs. A job keeps what it lists under outputs, and what it writes to $GATEWAY_JOB_OUTPUT_DIR.")
-
-
-def _size(count: int) -> str:
-    from gateway.units import format_size
-
-    if count >= 1024**2:
-        return format_size(count / 1024**2)
-    return f"{round(count / 1024)}K" if count >= 1024 else f"{count}B"
 
 
 COMMANDS = (outputs,)

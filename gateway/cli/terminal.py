@@ -3,12 +3,10 @@
 import os
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
 
 import click
 
 from gateway.cli.common import printable
-from gateway.units import format_duration
 
 _STATE_COLOURS = {
     "created": "yellow",
@@ -50,12 +48,3 @@ def _width(cell: str) -> int:
     from rich.cells import cell_len
 
     return cell_len(text)
-
-
-def ago(moment: datetime) -> str:
-    seconds = (datetime.now(UTC) - moment).total_seconds()
-    return f"{format_duration(seconds)} ago" if seconds >= 0 else f"in {format_duration(-seconds)}"
-
-
-def local_time(moment: datetime) -> str:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"

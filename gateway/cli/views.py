@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 
 import click
@@ -10,9 +9,9 @@ import click
 from gateway import phrases
 from gateway.cli.common import printable
 from gateway.cli.sparklines import show_samples
-from gateway.cli.terminal import ago, local_time, print_table, styled, styled_state
+from gateway.cli.terminal import print_table, styled, styled_state
 from gateway.jobs import Attempt, Job, JobDetail, Task
-from gateway.units import format_duration
+from gateway.phrases import ago, local_time, runtime
 
 
 def show_jobs(jobs: Sequence[Job], *, with_users: bool = False) -> None:
@@ -32,18 +31,8 @@ def show_jobs(jobs: Sequence[Job], *, with_users: bool = False) -> None:
 
 
 def state_cell(job: Job | Attempt | Task) -> str:
-    notes = [f"exit {job.exit_code}" if job.reason == "exit_code" and job.exit_code else job.reason]
-    if isinstance(job, Job) and job.tasks:
-        notes = [f"{count:,} {state}" for state, count in job.tasks.items()]
-    notes += ["stale"] if isinstance(job, Job) and job.stale else []
-    detail = ", ".join(note for note in notes if note)
-    return styled_state(job.state, f"{job.state} ({detail})" if detail else job.state)
-
-
-def runtime(job: Job | Attempt | Task) -> str:
-    if job.started_at is None or job.state in ("lost", "queued"):
-        return "-"
-    return format_duration(((job.ended_at or datetime.now(UTC)) - job.started_at).total_seconds())
+    notes = phrases.state_notes(job)
+    return styled_state(job.state, f"{job.state} ({notes})" if notes else job.state)
 
 
 def show_details(jobs: Sequence[JobDetail]) -> None:
@@ -79,11 +68,13 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
     yield "Queue", job.queue
     yield "Resources", phrases.describe_resources(job)
     yield "Slurm job", job.slurm_job_id and f"{job.slurm_job_id} on {job.cluster}"
+    yield "Ports", ", ".join(map(str, job.spec.get("ports", ())))
     yield "Nodes", ", ".join(job.nodes)
     times = {
         "Created": job.created_at,
         "Starts about": job.estimated_start,
         "Started": job.started_at,
+        "Time limit": job.estimated_end,
         "Ended": job.ended_at,
     }
     yield from ((label, f"{local_time(moment)} ({ago(moment)})") for label, moment in times.items() if moment)

@@ -40,15 +40,16 @@ def own_budgets(context: Context) -> list[Budget]:
     return [budget_of(each, context.config.site) for each in shown]
 
 
-def tightest_budget(context: Context, plan: Plan) -> Budget | None:
-    budgets = [budget_of(each, context.config.site) for each in _limits(_if_known(context), plan)]
-    return min(budgets, key=lambda each: each.balance or 0, default=None)
+def tightest_budget(known: Sequence[Association], plan: Plan, site: Site) -> Budget | None:
+    return min(
+        (budget_of(each, site) for each in _limits(known, plan)), key=lambda each: each.balance or 0, default=None
+    )
 
 
 def charge_accounts(context: Context, plans: Sequence[Plan], only_tasks: Mapping[str, Sized]) -> dict[str, str | None]:
     """Each job's account, by name. Refuses a run that a budget cannot cover to its time limits."""
     asked = any(plan.billed.tariff.weights for plan in plans)  # Otherwise Slurm has just failed to answer.
-    known = _if_known(context) if asked else []
+    known = own_associations(context) if asked else []
     needs: dict[Association, float] = defaultdict(float)
     for plan in plans:
         tasks = len(only_tasks.get(plan.spec.name, ())) or task_count(plan.matrix)
@@ -61,7 +62,7 @@ def charge_accounts(context: Context, plans: Sequence[Plan], only_tasks: Mapping
     return {plan.spec.name: _account(known, plan) for plan in plans}
 
 
-def _if_known(context: Context) -> list[Association]:
+def own_associations(context: Context) -> list[Association]:
     return or_else(lambda: associations(context.tools, user_name()), [])
 
 

@@ -8,19 +8,21 @@ from gateway.images.cache import Image
 from gateway.operations.context import Context
 from gateway.spec.document import Document
 from gateway.spec.request import RunRequest, read_request
-from gateway.store import queries
 from gateway.store.tables import JobRow, SubmissionRow
 
 
 def request_like(context: Context, job_id: str, overrides: Mapping[str, Any]) -> tuple[RunRequest, dict[str, Image]]:
     """What the job asked for, with the overrides, and the very image that it ran."""
-    with context.database.transaction() as session:
-        (job,) = queries.jobs_by_id(session, [job_id])
-        submission = queries.submissions_of(session, [job_id])[job_id]
+    job, submission = recorded(context, job_id)
     document = Document({**submission.requested, "image": job.image}, job_id)
     request = read_request(document, overrides, Path(submission.base))
     image = pinned_image(context, job, submission, overrides)
     return request, {request.name: image} if image else {}
+
+
+def recorded(context: Context, job_id: str) -> tuple[JobRow, SubmissionRow]:
+    with context.database.transaction() as session:
+        return session.get_one(JobRow, job_id), session.get_one(SubmissionRow, job_id)
 
 
 def pinned_image(

@@ -31,7 +31,7 @@ def view_cluster(context: Context) -> ClusterView:
     )
 
 
-def plan_on_cluster(context: Context, request: RunRequest) -> list[Plan]:
+def plan_on_cluster(context: Context, request: RunRequest, *, quiet: bool = False) -> list[Plan]:
     """With the controller down the queue is taken on trust, so that the job can still be recorded."""
 
     @cache
@@ -44,4 +44,4 @@ def plan_on_cluster(context: Context, request: RunRequest) -> list[Plan]:
 
     cluster = or_else(lambda: view_cluster(context), ClusterView())
     cluster.find_jobs, cluster.for_real = find_jobs, True
-    return plan_run(request, context.config, cluster)
+    return plan_run(request, context.config, cluster, quiet=quiet)

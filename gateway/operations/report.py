@@ -7,7 +7,7 @@ from typing import Any
 
 from gateway.jobs import Attempt, Event, Job, JobDetail, Task, Usage
 from gateway.lifecycle.evidence import Outcome, Verdict
-from gateway.lifecycle.states import Reason, State
+from gateway.lifecycle.states import ON_NODES, Reason, State
 from gateway.operations.context import Context
 from gateway.operations.costs import Holding, attempts_to_count, cost_of, holdings
 from gateway.operations.efficiency import better_request, cpu_use, memory_use, percentage
@@ -113,9 +113,18 @@ def _detail(
         cost=cost_of(job, counted),
         suggested_resources=better_request(submission.spec, usage, held, sweep=bool(job.arrays)) if succeeded else {},
         account=job.account,
+        estimated_end=_estimated_end(job, attempts),
         folder=job.folder,
         log_tail=_log_tail(job, attempts[-1]) if attempts and job.state in (State.FAILED, State.LOST) else [],
     )
+
+
+def _estimated_end(job: JobRow, attempts: Sequence[AttemptRow]) -> datetime | None:
+    if job.arrays or not attempts or State(job.state).ended:
+        return None
+    start = attempts[-1].started_at if job.state in ON_NODES else job.estimated_start
+    limit = attempts[-1].time_limit or job.price["time_limit"]
+    return moment(start + limit) if start and limit else None
 
 
 def _attempt(row: AttemptRow | Outcome) -> Attempt:

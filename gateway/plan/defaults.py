@@ -50,7 +50,7 @@ def _catalogue_layers(draft: Draft, config: Config) -> list[Layer]:
     name = _merged(draft).get("image")
     if name not in config.site.images:
         return []
-    data = config.site.images[name].model_dump(exclude_defaults=True, exclude={"image", "description", "ports"})
+    data = config.site.images[name].model_dump(exclude_defaults=True, exclude={"image", "description"})
     return [Layer(data, config.site_document, ("images", name))]
 
 

@@ -33,7 +33,10 @@ from gateway.store.secrets import Secrets
 log = logging.getLogger("gateway")
 
 
-def plan_run(request: RunRequest, config: Config, cluster: ClusterView | None = None) -> list[Plan]:
+def plan_run(
+    request: RunRequest, config: Config, cluster: ClusterView | None = None, *, quiet: bool = False
+) -> list[Plan]:
+    """`quiet` leaves the warnings on the plans, and logs none."""
     cluster = cluster or ClusterView()
     drafts = [draft_job(job, config, cluster) for job in request.jobs]
     drafts = parents_first(drafts, cluster, pipeline=request.pipeline)
@@ -42,6 +45,8 @@ def plan_run(request: RunRequest, config: Config, cluster: ClusterView | None = 
     check_total(drafts, [plan.matrix for plan in plans])
     if problems := [*request.problems, *(problem for draft in drafts for problem in draft.problems)]:
         raise InputError(*sorted(problems, key=lambda problem: (len(problem.place), problem.place)))
+    if quiet:
+        return plans
     # Jobs that share their defaults share their warnings.
     for warning, name in {each: plan.spec.name for plan in reversed(plans) for each in plan.warnings}.items():
         log.warning("%s: %s", name, warning)
@@ -54,6 +59,8 @@ def _plan(draft: Draft, config: Config, cluster: ClusterView) -> Plan:
     nodes = check_fit(draft, cluster, lambda: fitting_elsewhere(draft, config, cluster))
     _check_variables(draft)
     check_launcher(draft)
+    if spec.keep_alive and not spec.resources.timeout:
+        draft.refuse(("keep_alive",), 'would hold its nodes for ever. Add a time limit, like "timeout: 2h".')
     check_notify(draft, Secrets(config.home), cluster.for_real)
     if "gpu_type" in draft.request.data.get("resources", {}) and spec.resources.gpu is None:
         draft.warnings.append("gpu_type has no effect without gpu, the number of GPUs.")
@@ -122,7 +129,7 @@ def _secret_files(draft: Draft, secrets: Secrets, must_exist: bool) -> dict[str,
 
 def _image(draft: Draft, config: Config, for_real: bool) -> ImageReference | None:
     image = draft.spec.image
-    if image == NO_IMAGE and draft.spec.command is None:
+    if image == NO_IMAGE and draft.spec.command is None and not draft.spec.keep_alive:
         draft.refuse(("command",), 'is required with "image: none", which has no entrypoint. Add one.')
     if image is None or image == NO_IMAGE:
         return None

@@ -17,6 +17,12 @@ from gateway.plan.sweep import task_count
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the templates inside the package; a checkout keeps them beside it.
 TEMPLATES = _PACKAGE / "_templates" if (_PACKAGE / "_templates").is_dir() else _PACKAGE.parent / "templates"
+_ENTRYPOINT = "/.singularity.d/runscript"
+# Inside the container, since Apptainer would unmount the image under whatever the command left running.
+_KEEP_ALIVE = (
+    '"$@" || echo "gateway: the command exited with code $?; keep_alive holds the container." >&2; '
+    "while sleep 3600 || [ $? -gt 128 ]; do :; done; exit 127"
+)
 _BASH_OR_SH = 'if command -v bash >/dev/null; then exec bash -c "$0"; else exec sh -c "$0"; fi'
 
 
@@ -76,6 +82,7 @@ def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
         "secrets": [f"{variable}={path}" for variable, path in plan.secret_files.items()],
         "axes": [f"{name}={len(values)}" for name, values in plan.matrix.items()],
         "public_folder": plan.public_folder(folder),
+        "ports": spec.ports,
         "prepare": _arguments(spec.prepare),
         **output_settings(plan.outputs, plan.mounts),
     }
@@ -98,8 +105,15 @@ def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
         "variables": [f"{name}={value}" for name, value in plan.environment.items()],
         **plan.features,
         **{name: value for name, value in optional.items() if value},
-        "command": _arguments(spec.command, pipefail=spec.checkpoint is not None),
+        "command": _command(plan),
     }
+
+
+def _command(plan: Plan) -> list[str]:
+    words = _arguments(plan.spec.command, pipefail=plan.spec.checkpoint is not None)
+    if not plan.spec.keep_alive:
+        return words
+    return ["/bin/sh", "-c", _KEEP_ALIVE, "keep_alive", *(words or [_ENTRYPOINT if plan.image else "true"])]
 
 
 def _arguments(command: str | list[str] | None, *, pipefail: bool = False) -> list[str]:

@@ -22,6 +22,8 @@ ACCOUNTING_COLUMNS = (
     *("JobID", "UID", "JobName", "State", "NodeList", "Submit", "Start", "End"),
     *("ElapsedRaw", "ExitCode", "TotalCPU", "MaxRSS", "AllocTRES"),
 )
+VISITING_STEP = "gateway-exec"
+"""What becomes of such a step says nothing about the job."""
 _UNUSABLE_NODE = re.compile(r"DOWN|DRAIN|FAIL|NOT_RESPONDING|MAINT|FUTURE|INVAL|UNKNOWN|RESERVED")
 
 
@@ -109,7 +111,9 @@ def _accounting_row(cell: dict[str, str]) -> AccountingRow:
 
 def _with_step(row: AccountingRow, cell: dict[str, str]) -> AccountingRow:
     peak = max(row.peak_memory_mb or 0, values.megabytes(cell["MaxRSS"]) or 0) or None
-    out_of_memory = row.step_out_of_memory or cell["State"].startswith("OUT_OF_ME")
+    out_of_memory = row.step_out_of_memory or (
+        cell["State"].startswith("OUT_OF_ME") and cell["JobName"] != VISITING_STEP
+    )
     return replace(row, peak_memory_mb=peak, step_out_of_memory=out_of_memory)
 
 

@@ -199,6 +199,8 @@ class JobSettings(Model):
     visibility: Literal["private", "public"] = Field(
         "private", description="`public` lets colleagues [see](sharing.md) the job's status and logs."
     )
+    ports: Ports = Field(default_factory=list, description="Ports that the job [listens on](interactive.md#ports).")
+    keep_alive: bool = Field(False, description="Hold the container until its timeout, also after the command ends.")
     logs: Logs = Field(default_factory=Logs, description="What becomes of the job's output.")
     notify: Notify | None = Field(None, description="[Alerts](alerts.md) by email and by webhook.")
     start_at: Moment | None = Field(None, description="Earliest start, like `2030-01-31T22:00` or `now+2h`.")

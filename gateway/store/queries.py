@@ -137,6 +137,16 @@ def count_jobs(session: Session, wanted: Filter, *conditions: Any) -> int:
     return session.exec(select(func.count()).select_from(JobRow).where(*wanted.conditions(), *conditions)).one()
 
 
+def count_by_state(session: Session, wanted: Filter) -> dict[str, int]:
+    return dict(
+        session.exec(select(JobRow.state, func.count()).where(*wanted.conditions()).group_by(JobRow.state)).all()
+    )
+
+
+def recent_images(session: Session) -> list[str]:
+    return list(dict.fromkeys(session.exec(select(JobRow.image).order_by(_NEWEST_FIRST).limit(500))))[:30]
+
+
 def forget(session: Session, job_ids: Iterable[str]) -> None:
     """Removes the jobs, and each run with its last job."""
     for batch in in_batches(job_ids):

@@ -23,7 +23,8 @@ batch() {
   fi
   if [[ -n ${warning_signal:-}${time_percent:-} ]]; then read_clock; fi
   if ((attempt > 1)) && [[ -n ${SLURM_MEM_PER_GPU:-} ]]; then read_memory_per_gpu; fi
-  record started "nodes=$SLURM_JOB_NODELIST" "cpus=$cpus" "memory_mb=$memory_mb" "time_limit=$time_limit" || exit 125
+  record started "nodes=$SLURM_JOB_NODELIST" "cpus=$cpus" "memory_mb=$memory_mb" "time_limit=$time_limit" \
+    "job=$SLURM_JOB_ID" || exit 125
 
   GATEWAY_FAILURES=0
   if ((attempt > 1)); then GATEWAY_FAILURES=$(attempts_followed_by retry); fi

@@ -1,6 +1,7 @@
 # The job's script ends by calling this: with no argument as the batch script, or with a role under srun.
 
 main() {
+  if [[ ${1:-} == enter || ${1:-} == relay ]]; then join_worker; fi
   attempt=$((${SLURM_RESTART_COUNT:-0} + 1))
   locate_task
   locate_public
@@ -19,5 +20,7 @@ main() {
     batch) batch ;;
     worker | prepare | server) worker ;;
     clean_up) clean_up ;;
+    enter) enter "${@:2}" ;;
+    relay) relay "$2" ;;
   esac
 }

@@ -5,10 +5,14 @@ worker() {
   trap 'stopping=1 interrupted=1; if [[ -n $program ]]; then terminate "$program"; fi' TERM
   trap 'interrupted=1; warn_program' USR1
   trap 'interrupted=1 out_of_time=1; if [[ -n $program ]]; then terminate "$program" 4; fi' USR2
-  trap 'stop_sampler; leave_scratch' EXIT
+  trap 'stop_sampler; release_ports; leave_scratch' EXIT
   setup >&2
   check_node
   make_scratch
+  if [[ $role == worker && $process_index == 0 ]]; then
+    claim_ports
+    export -p >"$scratch/variables.new" && mv "$scratch/variables.new" "$scratch/variables"
+  fi
   start_sampler
   failures=${GATEWAY_FAILURES:-0}
   if [[ $role == prepare ]]; then run_prepare; else run_command; fi

@@ -1,0 +1,106 @@
+"""Commands that reach into a running job."""
+
+import re
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from gateway.cli.common import examples, json_option, open_gateway, print_json, say, stacked
+from gateway.cli.completion import job_argument
+from gateway.cli.overrides import job_options, overrides_from, source_of
+
+_choosing_a_worker = stacked(
+    click.option("--worker", type=click.IntRange(0), default=0, metavar="I", help="The worker to reach. Default: 0."),
+    click.option("--task", type=click.IntRange(0), metavar="I", help="The task of a sweep to reach."),
+)
+
+
+def _tidy_up_on_signals() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+
+
+@click.command("exec", epilog=examples("gateway exec train", "gateway exec train --worker 1 -- nvidia-smi -L"))
+@job_argument("job")
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
+@_choosing_a_worker
+def execute(job: str, command: Sequence[str], worker: int, task: int | None) -> int:
+    """Open a shell in a running job's container, or run a command there and exit with its code."""
+    _tidy_up_on_signals()
+    return open_gateway().exec(job, command, worker=worker, task=task)
+
+
+@click.command(epilog=examples("gateway shell --image python:3.12 --gpu 1 --timeout 2h", "gateway shell train.yaml"))
+@click.argument("file", required=False, type=click.Path(readable=False))
+@job_options
+def shell(file: str | None, command: str | None, **flags: Any) -> int:
+    """Queue an interactive job, enter it, and release it on exit.
+
+    FILE gives the image, mounts and resources; its command does not run. --command runs in place of the shell.
+    """
+    _tidy_up_on_signals()
+    words = ["/bin/sh", "-c", command] if command else []
+    return open_gateway().shell(source_of(file), words, overrides=overrides_from(flags))
+
+
+@click.command(
+    "port-forward", epilog=examples("gateway port-forward notebook 8888", "gateway port-forward app 9000:80")
+)
+@job_argument("job")
+@click.argument("port", metavar="[LOCAL:]PORT")
+@_choosing_a_worker
+@json_option
+def port_forward(job: str, port: str, worker: int, task: int | None, as_json: bool) -> None:
+    """Reach one of a job's ports from this host, until Ctrl-C or the job's end.
+
+    Prints the local address. LOCAL is PORT if that is free, and otherwise any free port.
+    """
+    match = re.fullmatch(r"(?:([0-9]{1,5}):)?([0-9]{1,5})", port)
+    if not match or int(match[1] or 0) > 65535:
+        raise click.UsageError(f'"{port}" is not a port. Write it like 8888 or 9000:8888.')
+
+    def ready(local: int) -> None:
+        url = f"http://localhost:{local}"
+        print_json([{"url": url, "local_port": local, "port": int(match[2])}]) if as_json else click.echo(url)
+        say(f"Forwarding 127.0.0.1:{local}. From your own computer: {ssh_line(local, f'127.0.0.1:{local}')}")
+
+    _tidy_up_on_signals()
+    local_port = int(match[1]) if match[1] else None
+    open_gateway().port_forward(job, int(match[2]), local_port=local_port, worker=worker, task=task, ready=ready)
+    say("The job has ended.")
+
+
+def ssh_line(port: int, target: str) -> str:
+    import shlex
+    import socket
+
+    from gateway.programs import user_name
+
+    return shlex.join(["ssh", "-L", f"{port}:{target}", "-N", f"{user_name()}@{socket.gethostname()}"])
+
+
+@click.command(epilog=examples("gateway ui", "gateway ui --socket ~/gateway.sock"))
+@click.option("--port", type=click.IntRange(0, 65535), help="On loopback. Default: 8470, or any free one.")
+@click.option("--socket", "socket_file", type=click.Path(), help="Listen on a Unix socket that only you can open.")
+def ui(port: int | None, socket_file: str | None) -> None:
+    """Serve the dashboard and its JSON API, and print its address."""
+    try:
+        from gateway.web.server import serve
+    except ModuleNotFoundError as error:
+        raise click.ClickException(
+            f'The dashboard needs {error.name}. Install the gateway with its extra "web": pip install ".[web]".'
+        ) from None
+
+    def ready(url: str, local: int, target: str) -> None:
+        click.echo(url)
+        click.echo(ssh_line(local, target))
+        say("Run the ssh line on your own computer, then open the address there. Ctrl-C stops the dashboard, not jobs.")
+
+    _tidy_up_on_signals()
+    serve(open_gateway(), port, socket_file, ready)
+
+
+COMMANDS = (execute, shell, port_forward, ui)

@@ -1,0 +1,101 @@
+"""Finds a running worker, and gives the srun command that starts a step beside it."""
+
+import os
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gateway.errors import GatewayError, InputError, SlurmUnavailableError
+from gateway.lifecycle.states import ON_NODES, State
+from gateway.operations.context import Context
+from gateway.operations.refresh import Ask, refresh
+from gateway.operations.sweeps import task_indexes
+from gateway.slurm.tables import VISITING_STEP
+from gateway.slurm.values import hostnames
+from gateway.store import queries
+from gateway.store.folders import JobFolder
+from gateway.store.tables import JobRow
+
+# srun reports every exit code but 0 as an error of its own.
+_EXIT_NOTICE = re.compile(rb"srun: error: \S+: task 0: [^\n]*\n")
+_STARTING_PATIENCE = 30
+
+
+class NotRunningError(GatewayError):
+    """The job has no container to enter."""
+
+
+@dataclass(frozen=True)
+class Entrance:
+    job_id: str
+    node: str
+    ports: Sequence[int]
+    srun: Sequence[str]
+    script: Path
+    environment: dict[str, str]
+
+    def to_command(self, command: Sequence[str], *, terminal: bool) -> list[str]:
+        if terminal:
+            return [*self.srun, "--pty", "bash", str(self.script), "enter", "terminal", *command]
+        return [*self.srun, "--unbuffered", "bash", str(self.script), "enter", "pipes", *command]
+
+    def to_port(self, port: int) -> list[str]:
+        if port not in self.ports:
+            cure = f"It has {', '.join(map(str, self.ports))}." if self.ports else f'Submit it with "ports: [{port}]".'
+            raise InputError(f"{self.job_id} does not declare port {port}. {cure}")
+        return [*self.srun, "--unbuffered", "bash", str(self.script), "relay", str(port)]
+
+
+def without_exit_notice(errors: bytes) -> bytes:
+    return _EXIT_NOTICE.sub(b"", errors)
+
+
+def find_entrance(context: Context, job_id: str, worker: int, task: int | None) -> Entrance:
+    trouble = refresh(context, [job_id], Ask.IF_OPEN)
+    with context.database.transaction() as session:
+        job, spec = session.get_one(JobRow, job_id), queries.submissions_of(session, [job_id])[job_id].spec
+    _check(context, job, spec["workers"], worker, task)
+    if trouble:
+        raise SlurmUnavailableError(trouble)
+    folder = JobFolder(Path(job.folder))
+    attempt, fields = _running_attempt(job, folder if task is None else folder.task(task))
+    node, tools = hostnames(fields["nodes"])[worker], context.tools.on(job.routed_to)
+    srun = tools.command_line(
+        "srun",
+        *(f"--jobid={fields['job']}", "--overlap", f"--job-name={VISITING_STEP}", f"--nodelist={node}"),
+        *("--nodes=1", "--ntasks=1", f"--cpus-per-task={fields['cpus']}", "--mpi=none", f"--chdir={job.folder}"),
+        # --disable-status passes Ctrl-C on to the program.
+        *("--quiet", "--disable-status", "--kill-on-bad-exit=0", "--export=ALL"),
+    )
+    variables = {"GATEWAY_ENTERS": str(attempt), "TERM": os.environ.get("TERM", "xterm-256color")}
+    return Entrance(job.id, node, spec["ports"], srun, folder.script, tools.environment() | variables)
+
+
+def _check(context: Context, job: JobRow, workers: int, worker: int, task: int | None) -> None:
+    if not 0 <= worker < workers:
+        raise InputError(f"{job.id} has no worker {worker}. Its workers are 0 to {workers - 1}.")
+    if job.arrays and task is None:
+        raise InputError(f"{job.id} is a sweep. Pick a running task with --task.")
+    if task is not None and task not in task_indexes(job):
+        raise InputError(f'{job.id} has no task {task}. "gateway status --tasks" lists those of a sweep.')
+    if job.state not in ON_NODES:
+        cure = "Set keep_alive to hold a container." if State(job.state).ended else "Try again once it runs."
+        raise NotRunningError(f"{job.id} is not running: its state is {job.state}. {cure}")
+    if job.cluster != context.cluster:
+        raise InputError(f'{job.id} is on the cluster "{job.cluster}". Run this on one of its login nodes.')
+
+
+def _running_attempt(job: JobRow, folder: JobFolder) -> tuple[int, dict[str, str]]:
+    deadline = time.monotonic() + (_STARTING_PATIENCE if job.state == State.STARTING else 0)
+    while True:
+        record = folder.record()
+        latest = record.get(max(record, default=0))
+        if latest and (latest.last("ended") or latest.last("stopped")):
+            raise NotRunningError(f'The container of {job.id} has ended. See "gateway status {job.id}".')
+        if latest and latest.last("running") and (started := latest.last("started")):
+            return max(record), started.fields
+        if time.monotonic() >= deadline:
+            raise NotRunningError(f"The container of {job.id} has not started yet. Try again once it runs.")
+        time.sleep(0.2)

@@ -1,0 +1,1 @@
+"""The dashboard and its JSON API. Nothing else imports this package."""

@@ -1,0 +1,249 @@
+"""The JSON API. Its objects are those that `--json` prints."""
+
+import asyncio
+import io
+import itertools
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Body, Depends, Header, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from fastapi.security import HTTPBearer
+
+from gateway.errors import InputError
+from gateway.jobs import Job, JobDetail, Output, Preview, Task, plain
+from gateway.lifecycle.states import State
+from gateway.offers import Budget, QueueInfo, UsageRow
+from gateway.operations.log_windows import LogWindow, files_of, read_window
+from gateway.spec.document import Document, parse_document, read_stream
+from gateway.units import parse_since
+from gateway.web.board import TheBoard
+from gateway.web.downloads import download
+from gateway.web.ports import Access, Door
+
+# The guard checks the token. This only tells OpenAPI about it.
+router = APIRouter(prefix="/api/v1", dependencies=[Depends(HTTPBearer(auto_error=False))])
+
+Index = Annotated[int, Query(ge=0, le=10**9)]
+OptionalIndex = Annotated[int | None, Query(ge=0, le=10**15)]
+_OBJECT = {"schema": {"type": "object"}}
+_JOB_FILE = {"requestBody": {"content": {"application/json": _OBJECT, "application/yaml": _OBJECT}}}
+
+
+def _json(value: Any, status: int = 200) -> Response:
+    return Response(json.dumps(plain(value)), status, media_type="application/json")
+
+
+def _submitted(jobs: list[Job]) -> Response:
+    return _json(jobs, 202 if any(job.state is State.CREATED for job in jobs) else 201)
+
+
+async def _document(request: Request) -> Document:
+    """Read like a job file, so that values stay as they were written."""
+    return await asyncio.to_thread(parse_document, read_stream(io.BytesIO(await request.body()), "body"), "body")
+
+
+def _overrides(document: Annotated[Document, Depends(_document)]) -> dict[str, Any]:
+    if document.problems or not isinstance(document.data, dict | None):
+        raise InputError(*document.problems or ["The body must be empty, or a mapping of job fields."])
+    return document.data or {}
+
+
+def _since(since: Annotated[str | None, Query(description="Like 2d or 2030-01-31.")] = None) -> datetime | None:
+    try:
+        return parse_since(since) if since else None
+    except ValueError as error:
+        raise InputError(f"since: {error}") from None
+
+
+JobFile = Annotated[Document, Depends(_document)]
+Overrides = Annotated[dict[str, Any], Depends(_overrides)]
+Since = Annotated[datetime | None, Depends(_since)]
+
+
+@router.get("/jobs", response_model=list[Job])
+def list_jobs(
+    board: TheBoard,
+    since: Since,
+    state: Annotated[list[str] | None, Query()] = None,
+    project: str | None = None,
+    name: str | None = None,
+    search: str | None = None,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 50,
+    offset: Index = 0,
+    all_users: bool = False,
+) -> Response:
+    """Running jobs, then waiting ones, then those that have ended."""
+    states = [each for names in state or () for each in names.split(",")]
+    filters: dict[str, Any] = {"project": project, "name": name, "search": search, "since": since}
+    return _json(board.gateway.list(state=states, limit=limit, offset=offset, all_users=all_users, **filters))
+
+
+@router.post("/jobs", response_model=list[Job], status_code=201, openapi_extra=_JOB_FILE)
+def submit(
+    board: TheBoard,
+    file: JobFile,
+    key: str | None = None,
+    idempotency_key: Annotated[str | None, Header()] = None,
+    no_overlap: bool = False,
+    pull: bool = False,
+    base: str | None = None,
+) -> Response:
+    """Submits a job or pipeline file. 202 means recorded, but not yet confirmed by Slurm."""
+    key = idempotency_key if key is None else key
+    return _submitted(board.gateway.submit(file, base=base or board.base, key=key, no_overlap=no_overlap, pull=pull))
+
+
+@router.post("/dry-run", response_model=list[Preview], openapi_extra=_JOB_FILE)
+def dry_run(board: TheBoard, file: JobFile, base: str | None = None) -> Response:
+    """Checks a job or pipeline file against the cluster, and gives its scripts and costs."""
+    return _json(board.gateway.dry_run(file, base=base or board.base))
+
+
+@router.get("/jobs/{job}", response_model=JobDetail)
+def status(board: TheBoard, job: str) -> Response:
+    return _json(board.gateway.status(job))
+
+
+@router.get("/runs/{run}", response_model=list[JobDetail])
+def run_status(board: TheBoard, run: str) -> Response:
+    return _json(board.gateway.status([run]))
+
+
+@router.post("/jobs/{job}/clone", response_model=list[Job], status_code=201, openapi_extra=_JOB_FILE)
+def clone(board: TheBoard, job: str, overrides: Overrides) -> Response:
+    """The body may override fields."""
+    return _submitted([board.gateway.clone(job, overrides=overrides)])
+
+
+@router.post("/jobs/{job}/retry", response_model=list[Job], status_code=201, openapi_extra=_JOB_FILE)
+def retry(board: TheBoard, job: str, overrides: Overrides) -> Response:
+    """Runs again what did not succeed in a job or a run. The body may override fields."""
+    return _submitted(board.gateway.retry([job], overrides=overrides))
+
+
+@router.post("/jobs/{job}/{action}", response_model=list[Job])
+def control(board: TheBoard, job: str, action: Literal["cancel", "hold", "release"]) -> Response:
+    """Takes a job or a run."""
+    return _json(getattr(board.gateway, action)([job]))
+
+
+@router.get("/jobs/{job}/tasks", response_model=list[Task])
+def tasks(board: TheBoard, job: str) -> Response:
+    return _json(board.gateway.tasks(board.job(job)))
+
+
+@router.get("/jobs/{job}/logs", response_class=StreamingResponse)
+def logs(
+    board: TheBoard,
+    job: str,
+    tail: OptionalIndex = None,
+    worker: OptionalIndex = None,
+    task: OptionalIndex = None,
+    attempt: OptionalIndex = None,
+    stderr: bool = False,
+) -> Response:
+    """The text that `gateway logs` prints."""
+    pieces = board.gateway.logs(job, tail=tail, worker=worker, task=task, attempt=attempt, stderr=stderr)
+    first = next(pieces, "")  # A refusal has to come before the answer starts.
+    return StreamingResponse(itertools.chain([first], pieces), media_type="text/plain")
+
+
+@dataclass(frozen=True)
+class LogPiece(LogWindow):
+    attempt: int = 1
+    ended: bool = False
+
+
+@router.get("/jobs/{job}/logs/{stream}", response_model=LogPiece)
+def log_window(
+    board: TheBoard,
+    job: str,
+    stream: Literal["stdout", "stderr"],
+    worker: Index = 0,
+    process: Index = 0,
+    task: OptionalIndex = None,
+    attempt: OptionalIndex = None,
+    start: OptionalIndex = None,
+    end: OptionalIndex = None,
+) -> Response:
+    """At most 64 kB of one process's log: from byte `start`, up to byte `end`, or else the last."""
+    board.trouble.get()
+    (row,) = board.context.load([board.job_id(job)])
+    files = files_of(row, task)
+    attempt = attempt or max((file.attempt for file in files), default=1)
+    wanted = (attempt, worker, process, stream == "stderr")
+    path = next(
+        (each.path for each in files if (each.attempt, each.worker, each.process, each.is_stderr) == wanted), None
+    )
+    window = read_window(path, start, end) if path else LogWindow()
+    return _json(LogPiece(**vars(window), attempt=attempt, ended=State(row.state).ended))
+
+
+@router.get("/jobs/{job}/outputs", response_model=list[Output])
+def outputs(board: TheBoard, job: str) -> Response:
+    return _json(board.gateway.outputs(job))
+
+
+@router.get("/jobs/{job}/outputs/{name:path}", response_class=StreamingResponse)
+def download_output(board: TheBoard, job: str, name: str, task: OptionalIndex = None) -> Response:
+    """A file as it is, and a folder as a tar file."""
+    return download(board.context, board.job_id(job), name, task)
+
+
+@dataclass(frozen=True)
+class Port:
+    """`url` holds the port's own token: the public one while it is public."""
+
+    port: int
+    access: Access
+    url: str | None
+
+
+def _port(door: Door, request: Request) -> Port:
+    url = door.link(request.url.port, door.public_token or door.owners_token)
+    return Port(door.port, door.access, None if door.access == "closed" else url)
+
+
+@router.get("/jobs/{job}/ports", response_model=list[Port])
+def ports(request: Request, board: TheBoard, job: str, worker: Index = 0, task: OptionalIndex = None) -> Response:
+    found = board.job(job)
+    return _json([_port(board.ports.door(found, port, worker, task), request) for port in found.spec["ports"]])
+
+
+@router.put("/jobs/{job}/ports/{port}", response_model=Port)
+async def set_port_access(
+    request: Request,
+    board: TheBoard,
+    job: str,
+    port: int,
+    access: Annotated[Access, Body(embed=True)],
+    worker: Index = 0,
+    task: OptionalIndex = None,
+) -> Response:
+    door = board.ports.door(await asyncio.to_thread(board.job, job), port, worker, task)
+    await door.set_access(access)
+    return _json(_port(door, request))
+
+
+@router.get("/queues", response_model=list[QueueInfo])
+def queues(board: TheBoard) -> Response:
+    return _json(board.queues.get())
+
+
+@router.get("/balance", response_model=list[Budget])
+def balance(board: TheBoard) -> Response:
+    return _json(board.balance.get())
+
+
+@router.get("/usage", response_model=list[UsageRow])
+def usage(board: TheBoard, since: Since, by: str = "project") -> Response:
+    return _json(board.gateway.usage(by=by, since=since))
+
+
+@router.get("/schema")
+def schema(board: TheBoard) -> dict[str, Any]:
+    """The JSON Schema of job and pipeline files."""
+    return board.gateway.schema()

@@ -1,0 +1,90 @@
+"""Hands out a job's outputs, and nothing that a link in them leads to elsewhere."""
+
+import os
+import stat
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+from urllib.parse import quote
+
+from fastapi import HTTPException
+from fastapi.responses import StreamingResponse
+
+from gateway.operations.context import Context
+from gateway.store import queries
+from gateway.store.outputs import outputs_in, outputs_of_tasks
+from gateway.store.tables import JobRow
+
+_CHUNK = 1 << 20
+
+
+def download(context: Context, job_id: str, name: str, task: int | None) -> StreamingResponse:
+    """A file as it is, and a folder as a tar file."""
+    with context.database.transaction() as session:
+        job = session.get_one(JobRow, job_id)
+        # A retried sweep takes over the tasks of its earlier tries.
+        roots = [Path(each.folder).resolve() for each in queries.tries_of(session, job)]
+    listed = outputs_in(Path(job.folder)) if task is None else outputs_of_tasks(Path(job.folder))
+    path = next((Path(each.path) for each in listed if (each.name, each.task) == (name, task)), None)
+    if path is None:
+        raise HTTPException(404, f'{job_id} has no output "{name}".')
+    filename = os.path.basename(name)
+    if path.is_dir() and _is_inside(os.path.realpath(path), roots):
+        return _attachment(_tar(path.resolve(), filename, roots), f"{filename}.tar", {})
+    stream = _open_inside(path, roots)
+    if stream is None:
+        raise HTTPException(403, f'The output "{name}" is not a plain file inside the job\'s folder.')
+    size = os.fstat(stream.fileno()).st_size
+    return _attachment(_content(stream, size), filename, {"content-length": str(size)})
+
+
+def _attachment(content: Iterator[bytes], filename: str, headers: dict[str, str]) -> StreamingResponse:
+    disposition = f"attachment; filename*=UTF-8''{quote(os.fsencode(filename), safe='')}"
+    return StreamingResponse(content, 200, {"content-disposition": disposition, **headers}, "application/octet-stream")
+
+
+def _is_inside(path: str, roots: list[Path]) -> bool:
+    return any(Path(path).is_relative_to(root) for root in roots)
+
+
+def _open_inside(path: Path, roots: list[Path]) -> BinaryIO | None:
+    """Judged by what was opened, since a running job may change a link at any moment."""
+    try:
+        handle = os.open(path, os.O_PATH)
+    except OSError:
+        return None
+    try:
+        opened = f"/proc/self/fd/{handle}"
+        safe = stat.S_ISREG(os.fstat(handle).st_mode) and _is_inside(os.readlink(opened), roots)
+        return open(opened, "rb") if safe and os.access(opened, os.R_OK) else None
+    finally:
+        os.close(handle)
+
+
+def _content(stream: BinaryIO, size: int) -> Iterator[bytes]:
+    with stream:
+        while size > 0 and (chunk := stream.read(min(size, _CHUNK))):
+            size -= len(chunk)
+            yield chunk
+    if size > 0:
+        raise OSError("The file shrank while it was being sent.")
+
+
+def _tar(folder: Path, name: str, roots: list[Path]) -> Iterator[bytes]:
+    for parent, folders, files in os.walk(folder):
+        links = (each for each in folders if Path(parent, each).is_symlink())
+        for path in (Path(parent), *(Path(parent, each) for each in sorted([*files, *links]))):
+            entry, status = tarfile.TarInfo(str(name / path.relative_to(folder))), path.lstat()
+            entry.mode, entry.mtime = stat.S_IMODE(status.st_mode) & 0o777, int(status.st_mtime)
+            if not stat.S_ISREG(status.st_mode):
+                if path.is_symlink() or path.is_dir():
+                    link = os.readlink(path) if path.is_symlink() else ""
+                    entry.type, entry.linkname = tarfile.SYMTYPE if link else tarfile.DIRTYPE, link
+                    yield entry.tobuf()
+            elif stream := _open_inside(path, roots):
+                entry.size = os.fstat(stream.fileno()).st_size
+                yield entry.tobuf()
+                yield from _content(stream, entry.size)
+                yield bytes(-entry.size % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)

@@ -1,0 +1,173 @@
+"""The job form's fields, and how their text becomes a job file and back."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import yaml
+
+from gateway.errors import InputError, Problem
+from gateway.spec.document import parse_document
+from gateway.spec.layers import merge
+from gateway.units import format_duration, format_size, parse_duration, parse_size
+
+Kind = Literal["text", "size", "time", "choice", "flag", "command", "words", "pairs", "yaml"]
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    """Its path in a job file."""
+    label: str
+    kind: Kind = "text"
+    example: str = ""
+    hint: str = ""
+    choices: tuple[str, ...] = ()
+
+
+SECTIONS: dict[str, tuple[Field, ...]] = {
+    "Job": (
+        Field("name", "Name", example="finetune"),
+        Field("image", "Image", example="python:3.12"),
+        Field("command", "Command", "command", "python train.py", "Runs under bash. Empty: the image's entrypoint."),
+    ),
+    "Resources": (
+        Field("resources.shape", "Shape", "choice"),
+        Field("queue", "Queue", "choice"),
+        Field("workers", "Workers", example="1"),
+        Field("resources.timeout", "Time limit", "time", "like 2h"),
+        Field("resources.cpu", "CPUs"),
+        Field("resources.memory", "Memory", "size", "like 4G"),
+        Field("resources.gpu", "GPUs"),
+    ),
+    "Environment": (
+        Field("environment", "Variables", "pairs", "EPOCHS=10", "One NAME=VALUE on each line."),
+        Field("secrets", "Secrets", "pairs", "HF_TOKEN", "NAME or VARIABLE=name, from gateway secret set."),
+        Field("ports", "Ports", "words", "8888"),
+        Field("keep_alive", "Keep the container until its time limit", "flag"),
+    ),
+    "Files and data": (
+        Field("mounts", "Mounts", "yaml", "- /datasets/corpus:/data:ro"),
+        Field("datasets", "Datasets", "yaml", "- {name: corpus, mount: /data}"),
+        Field("outputs", "Outputs", "yaml", "- {name: model, path: /output/model.pt}"),
+        Field("inputs", "Inputs", "yaml", "- {job: ID, output: model, mount: /model.pt}"),
+        Field("workdir", "Working folder"),
+        Field("base", "Mount of the base folder", "choice", choices=("live", "snapshot", "none")),
+        Field("resources.disk", "Scratch at /tmp", "size", "like 50G"),
+        Field("resources.shm", "Shared memory", "size", "like 8G"),
+    ),
+    "Scheduling": (
+        Field("project", "Project"),
+        Field("priority", "Priority", "choice", choices=("low", "normal", "high")),
+        Field("visibility", "Visibility", "choice", choices=("private", "public")),
+        Field("resources.gpu_type", "GPU type"),
+        Field("start_at", "Earliest start", example="now+2h"),
+        Field("max_parallel", "Most tasks at once"),
+        Field("matrix", "Sweep", "yaml", "RATE: [0.1, 0.01]"),
+        Field("depends_on", "Depends on", "yaml", "- JOB-ID"),
+    ),
+    "Launch and recovery": (
+        Field("launcher.type", "Launcher", "choice", choices=("plain", "torch", "tensorflow", "mpi")),
+        Field("launcher.processes_per_node", "Processes per worker"),
+        Field("launcher.parameter_servers", "Parameter servers"),
+        Field("prepare", "Prepare", "command", "", "Runs once on every node, before the command."),
+        Field("retries", "Retries", "yaml", "{job: 2, memory_factor: 2}"),
+        Field("checkpoint", "Checkpoint", "yaml", "{signal: USR1, before: 2m}"),
+    ),
+    "Registry, logs and alerts": (
+        Field("registry", "Registry"),
+        Field("registry_auth", "Secret with its login"),
+        Field("logs.dir", "Folder for logs"),
+        Field("logs.collect", "Keep logs", "choice", choices=("true", "false")),
+        Field("notify", "Alerts", "yaml", "{email: you@example.org}"),
+        Field("slurm", "sbatch options", "yaml", "constraint: ib"),
+    ),
+}
+FIELDS = {field.name: field for fields in SECTIONS.values() for field in fields}
+
+
+def read_form(values: Mapping[str, str]) -> tuple[dict[str, Any], list[Problem]]:
+    data: dict[str, Any] = {}
+    problems = []
+    for name, field in FIELDS.items():
+        if (text := values.get(name, "").replace("\r\n", "\n")).strip():
+            try:
+                value = _parse(field, text)
+            except (ValueError, InputError) as error:
+                problems.append(Problem("", name, str(error)))
+                continue
+            for part in reversed(name.split(".")):
+                value = {part: value}
+            data = merge(data, value)
+    return data, problems
+
+
+def _parse(field: Field, text: str) -> Any:
+    if field.kind == "yaml" or re.match({"command": r'\["', "pairs": r"\{"}.get(field.kind, "(?!)"), text):
+        document = parse_document(text, "line")
+        if document.problems:
+            raise InputError(*document.problems)
+        return document.data
+    if field.kind == "pairs":
+        return [line.lstrip() for line in text.split("\n") if line.strip()]
+    if field.kind == "time":
+        parse_duration(text)  # A bare number would be seconds, which nobody means here.
+    return text.replace(",", " ").split() if field.kind == "words" else text.strip()
+
+
+def fill_form(data: Mapping[str, Any]) -> dict[str, str]:
+    """From a job's fields in their full form."""
+    values = {}
+    for name, field in FIELDS.items():
+        value: Any = data
+        for part in name.split("."):
+            value = value.get(part) if value else None
+        if value not in (None, [], {}) or (name == "checkpoint" and value == {}):
+            values[name] = _show(field, value)
+    return values
+
+
+def _show(field: Field, value: Any) -> str:
+    match field.kind:
+        case "yaml":
+            return as_yaml(value).rstrip("\n")
+        case "pairs" if not any(re.search("[\r\n]", text) for text in value.values()):
+            return "\n".join(f"{name}={text}" for name, text in value.items())
+        case "pairs" | "command" if not isinstance(value, str):
+            return json.dumps(value)
+        case "words":
+            return ", ".join(map(str, value))
+        case "size":
+            return size if parse_size(size := format_size(value)) == value else f"{value}M"
+        case "time":
+            return time if parse_duration(time := format_duration(value)) == value else f"{value}s"
+    return json.dumps(value) if isinstance(value, bool) else str(value)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Our own reader keeps every value as text, so a number needs no quotes."""
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        if re.fullmatch(r"0|[1-9][0-9]*|true|false", data):
+            return self.represent_scalar(f"tag:yaml.org,2002:{'int' if data.isdecimal() else 'bool'}", data)
+        return self.represent_scalar("tag:yaml.org,2002:str", str(data), "|" if "\n" in data else None)
+
+
+_Dumper.add_multi_representer(str, _Dumper.represent_str)
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def as_yaml(value: Any) -> str:
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
+
+
+def errors_by_field(problems: Iterable[Problem]) -> dict[str, str]:
+    """What belongs to no field goes under the empty name."""
+    errors: dict[str, str] = {}
+    for problem in problems:
+        name = next((each for each in FIELDS if re.match(rf"{re.escape(each)}($|[.\[])", problem.field)), "")
+        label = FIELDS[name].label if name and name == problem.field else problem.field
+        errors[name] = f"{errors.get(name, '')} {label + ': ' if label else ''}{problem.message}".strip()
+    return errors

@@ -1,0 +1,201 @@
+"""The pages that show jobs and runs, and the buttons on them."""
+
+import asyncio
+import math
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import RedirectResponse
+
+from gateway.images.cache import origin_of
+from gateway.jobs import JobDetail
+from gateway.lifecycle.states import ON_NODES, WAITING, State
+from gateway.operations.log_windows import files_of
+from gateway.operations.report import details
+from gateway.operations.wait import count_work
+from gateway.store import queries
+from gateway.store.folders import JobFolder
+from gateway.store.samples import read_samples
+from gateway.store.tables import JobRow
+from gateway.web.api import Index, OptionalIndex
+from gateway.web.board import Board, TheBoard
+from gateway.web.drawings import charts, latest_use, run_graph
+from gateway.web.ports import Access
+from gateway.web.rendering import page
+
+router = APIRouter()
+
+PageNumber = Annotated[int, Query(alias="page", ge=1, le=10**9)]
+_STATE_FILTERS = {
+    "running": ON_NODES,
+    "queued": WAITING,
+    **{state.value: (state,) for state in (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.LOST)},
+}
+_MOST_DRAWN = 200
+
+
+@dataclass(frozen=True)
+class Paging:
+    wanted: int
+    total: int
+    size: int = 50
+
+    @property
+    def last(self) -> int:
+        return max(1, math.ceil(self.total / self.size))
+
+    @property
+    def number(self) -> int:
+        return min(self.wanted, self.last)
+
+    @property
+    def rows(self) -> slice:
+        return slice((self.number - 1) * self.size, min(self.total, self.number * self.size))
+
+
+def _use_of(jobs: list[JobDetail]) -> dict[str, dict[str, float]]:
+    """Now for a job that runs, and on average for one that has ended."""
+    use = {}
+    for job in jobs:
+        usage = job.usage
+        means = {"CPU": usage.cpu_efficiency, "Memory": usage.memory_efficiency, "GPU": usage.gpu_utilization}
+        now = latest_use(read_samples(Path(job.folder)).get(0, [])) if job.state in ON_NODES else {}
+        use[job.id] = now or {name: share for name, share in means.items() if share is not None}
+    return use
+
+
+@router.get("/")
+@router.get("/jobs")
+def jobs_page(request: Request, board: TheBoard, state: str = "", search: str = "", number: PageNumber = 1) -> Response:
+    trouble, wanted = board.trouble.get(), queries.Filter(_STATE_FILTERS.get(state, ()), search=search.strip())
+    with board.context.database.transaction() as session:
+        found = Counter(queries.count_by_state(session, queries.Filter(search=wanted.search)))
+        counts = {name: sum(found[each] for each in states) for name, states in _STATE_FILTERS.items()}
+        paging = Paging(number, counts.get(state, found.total()))
+        ids = [job.id for job in queries.most_relevant(session, wanted, paging.size, paging.rows.start)]
+    jobs = details(board.context, ids, trouble)
+    values = {"state": state, "search": search, "counts": counts, "paging": paging, "trouble": trouble}
+    return page(request, "jobs.html", 200, jobs=jobs, use=_use_of(jobs), **values)
+
+
+@router.get("/runs/{run}")
+def run_page(request: Request, board: TheBoard, run: str, number: PageNumber = 1) -> Response:
+    trouble = board.trouble.get()
+    rows = sorted(board.context.load(board.context.resolve([run])), key=lambda job: (job.created_at, job.position))
+    paging, ids = Paging(number, len(rows)), [job.id for job in rows]
+    drawn = details(board.context, ids, trouble) if len(ids) <= _MOST_DRAWN else []
+    jobs = drawn[paging.rows] or details(board.context, ids[paging.rows], trouble)
+    values = {"counts": count_work(rows), "graph": run_graph(drawn) if drawn else None, "trouble": trouble}
+    return page(request, "run.html", 200, run=rows[0].run_id, jobs=jobs, use=_use_of(jobs), paging=paging, **values)
+
+
+@router.get("/jobs/{reference}")
+def job_page(
+    request: Request,
+    board: TheBoard,
+    reference: str,
+    worker: Index = 0,
+    task: OptionalIndex = None,
+    number: PageNumber = 1,
+) -> Response:
+    job = board.job(reference)
+    folder = JobFolder(Path(job.folder))
+    samples = read_samples((folder if task is None else folder.task(task)).path)
+    tasks = board.gateway.tasks(job) if job.tasks else []
+    reachable = job.state is State.RUNNING and (task is not None or not job.tasks)
+    paging = Paging(number, len(tasks))
+    return page(
+        request,
+        "job.html",
+        job=job,
+        in_run=_in_a_run(board, job),
+        source=origin_of((folder.path / "image").resolve())[1],
+        worker=worker,
+        task=task,
+        tasks=tasks[paging.rows],
+        paging=paging,
+        charts=list(charts(samples.get(worker, []))),
+        outputs=[each for each in board.gateway.outputs(job) if each.task == task]
+        if task is not None or not tasks
+        else [],
+        reachable=reachable,
+        doors=[board.ports.door(job, port, worker, task) for port in job.spec["ports"] if reachable],
+        dashboard_port=request.url.port,
+        trouble=board.trouble.get(),
+    )
+
+
+@router.get("/jobs/{reference}/logs")
+def logs_page(
+    request: Request,
+    board: TheBoard,
+    reference: str,
+    attempt: Index = 0,
+    source: Annotated[str, Query(pattern=r"^[0-9]{1,6}\.[0-9]{1,6}$")] = "0.0",
+    task: OptionalIndex = None,
+) -> Response:
+    job = board.job(reference)
+    (row,) = board.context.load([job.id])
+    if job.tasks and task is None:
+        task = min(JobFolder(Path(job.folder)).started_tasks(), default=0)
+    files = files_of(row, task)
+    return page(
+        request,
+        "logs.html",
+        job=job,
+        in_run=_in_a_run(board, job),
+        kept=row.log_dir is not None and not row.logs_expired,
+        attempts=sorted({file.attempt for file in files}),
+        sources=sorted(
+            {(file.worker, file.process) for file in files} | {(each, 0) for each in range(job.spec["workers"])}
+        ),
+        attempt=attempt,
+        source=source,
+        worker=int(source.partition(".")[0]),
+        task=task,
+        reachable=job.state is State.RUNNING,
+    )
+
+
+def _in_a_run(board: Board, job: JobDetail) -> bool:
+    with board.context.database.transaction() as session:
+        return queries.count_jobs(session, queries.Filter(), JobRow.run_id == job.run_id) > 1
+
+
+@router.post("/{kind}/{reference}/{action}")
+def control(
+    board: TheBoard,
+    kind: Literal["jobs", "runs"],
+    reference: str,
+    action: Literal["cancel", "hold", "release", "retry"],
+) -> Response:
+    (first, *_) = ids = board.context.resolve([reference])
+    done = getattr(board.gateway, action)(ids)
+    (job,) = board.context.load([done[0].id if done else first])
+    return RedirectResponse(f"/runs/{job.run_id}" if kind == "runs" else f"/jobs/{job.id}", 303)
+
+
+@router.get("/jobs/{reference}/ports/{port}")
+def open_port(
+    request: Request, board: TheBoard, reference: str, port: int, worker: Index = 0, task: OptionalIndex = None
+) -> Response:
+    door = board.ports.door(board.job(reference), port, worker, task)
+    return RedirectResponse(door.link(request.url.port, door.owners_token), 303)
+
+
+@router.post("/jobs/{reference}/ports/{port}/{access}")
+async def set_port_access(
+    request: Request,
+    board: TheBoard,
+    reference: str,
+    port: int,
+    access: Access,
+    worker: Index = 0,
+    task: OptionalIndex = None,
+) -> Response:
+    job = await asyncio.to_thread(board.job, reference)
+    await board.ports.door(job, port, worker, task).set_access(access)
+    return RedirectResponse(f"/jobs/{job.id}?{request.url.query}".rstrip("?"), 303)

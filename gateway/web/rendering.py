@@ -1,0 +1,50 @@
+"""Renders pages. Everything that goes into one is escaped."""
+
+import shlex
+from datetime import UTC, datetime
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import urlencode
+
+import jinja2
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+
+from gateway import phrases, units
+from gateway.programs import user_name
+
+_pages = jinja2.Environment(
+    loader=jinja2.PackageLoader("gateway.web"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_pages.filters.update(
+    amount=units.format_amount,
+    duration=units.format_duration,
+    size=units.format_size,
+    bytes=units.format_bytes,
+    count_of=units.count_of,
+    command=lambda command: command if isinstance(command, str) else shlex.join(command),
+)
+_pages.globals.update(phrases=phrases, user=user_name())
+
+
+def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    def here(**changes: object) -> str:
+        """This page's address with some parameters changed, or removed by None."""
+        query = {**request.query_params, **changes, "token": None}
+        kept = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+        return request.url.path + (kept and f"?{kept}")
+
+    text = _pages.get_template(template).render(
+        here=here,
+        path=request.url.path,
+        now=datetime.now(UTC),
+        cluster=request.app.state.board.context.cluster_if_known,
+        status_phrase=HTTPStatus(status).phrase,
+        **values,
+    )
+    return HTMLResponse(text.encode(errors="replace"), status)

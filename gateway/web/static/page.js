@@ -1,0 +1,65 @@
+// What every page does: the theme, live updates that leave the reader in peace, and keys.
+const root = document.documentElement;
+const offline = document.getElementById("offline");
+const on = (name, listener) => document.addEventListener(name, listener);
+const isPoll = (event) => (event.detail.requestConfig?.elt ?? event.detail.elt)?.hasAttribute("data-poll");
+
+const address = new URL(location);
+if (address.searchParams.has("token")) {
+  address.searchParams.delete("token");
+  history.replaceState(null, "", address);
+}
+
+root.style.colorScheme = localStorage.getItem("theme") ?? "";
+
+on("click", (event) => {
+  if (event.target.closest("[data-theme-switch]")) {
+    const dark = root.style.colorScheme ? root.style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+    localStorage.setItem("theme", (root.style.colorScheme = dark ? "light" : "dark"));
+  }
+  const copier = event.target.closest("[data-copy]");
+  if (copier) navigator.clipboard.writeText(copier.dataset.copy).then(() => (copier.textContent = "Copied"));
+});
+
+on("keydown", (event) => {
+  const search = document.getElementById("search");
+  if (event.key === "/" && search && !event.target.matches("input, textarea, select")) {
+    event.preventDefault();
+    search.focus();
+  }
+});
+
+function tell(message) {
+  offline.textContent = message;
+  offline.hidden = !message;
+}
+
+// An update would drop selected text, or take a button from under the pointer.
+let pressing = false;
+on("pointerdown", () => (pressing = true));
+on("pointerup", () => (pressing = false));
+on("pointercancel", () => (pressing = false));
+const isBusy = () => pressing || (!getSelection().isCollapsed && document.getElementById("live")?.contains(getSelection().anchorNode));
+
+on("htmx:beforeRequest", (event) => {
+  if (isPoll(event) && document.hidden) event.preventDefault();
+});
+on("htmx:sendError", () => tell('The dashboard does not answer. Check "gateway ui" and your ssh tunnel. Jobs go on.'));
+
+let restore = [];
+on("htmx:beforeSwap", (event) => {
+  const { xhr, target } = event.detail;
+  const isPage = xhr.getResponseHeader("content-type")?.startsWith("text/html");
+  const failedPart = target.id !== "page" && xhr.status >= 400;
+  tell(!isPage ? xhr.responseText : failedPart ? "This page could not be updated. Reload it to see why." : "");
+  event.detail.shouldSwap = isPage && !failedPart && target.isConnected && !(isPoll(event) && isBusy());
+  restore = target.id === "page" ? [] : [...target.querySelectorAll("details[id], [data-keep-scroll]")].map(
+    ({ id, open, scrollLeft }) => ({ id, open, scrollLeft }),
+  );
+});
+on("htmx:afterSwap", (event) => {
+  for (const before of restore) Object.assign(document.getElementById(before.id) ?? {}, before);
+  if (event.target.id === "page" && document.activeElement === document.body) {
+    (document.querySelector("[autofocus]") ?? document.getElementById("main")).focus({ preventScroll: true });
+  }
+});

@@ -1,0 +1,134 @@
+"""exec, shell, keep_alive and port-forward."""
+
+import hashlib
+import os
+import signal
+from contextlib import contextmanager
+
+import pytest
+
+from tests.cluster.harness import eventually, outcome
+from tests.cluster.terminal import Terminal
+
+IDLE = {"keep_alive": True, "timeout": "10m"}
+PROMPT = r"[$#>] (\x1b\[6n)?$"
+
+
+def running(user, command=None, **fields):
+    return user.until(user.submit(command, **IDLE | fields), state="running")["id"]
+
+
+@contextmanager
+def forwarded(user, job, port, *flags):
+    with user.start("gateway", "port-forward", job, f"0:{port}", *flags) as process:
+        try:
+            yield process.stdout.readline().strip(), process
+        finally:
+            process.terminate()
+
+
+def fetch(user, url):
+    return user.run("curl", "--silent", "--ipv4", url, expect=None).stdout
+
+
+@pytest.mark.core
+def test_exec_sees_each_workers_files_variables_and_gpus(alice):
+    alice.gateway("secret", "set", "KEY", stdin="hidden")
+    fields = {"workers": 2, "secrets": ["KEY"], "environment": {"A": "007"}, "resources": {"gpu": 1}}
+    job = running(alice, "echo $CUDA_VISIBLE_DEVICES $MASTER_PORT $RANK > /tmp/mark; exit 3", **fields)
+    eventually(lambda: alice.logs(job).count("exited with code 3") == 2, "the command to end")
+    script = (
+        'cat /tmp/mark; echo $CUDA_VISIBLE_DEVICES $MASTER_PORT $RANK; echo $A $KEY "$1" $PWD; cat; [ -t 1 ] || exit 7'
+    )
+    result = alice.gateway("exec", job, "--worker", "1", "--", "sh", "-c", script, "-", "a  b", stdin="in", expect=7)
+    marked, seen, *rest = result.stdout.split("\n")
+    assert (marked, marked[-2:], rest, result.stderr) == (seen, " 1", [f"007 hidden a  b {alice.folder}", "in"], "")
+    assert "no worker 2" in alice.gateway("exec", job, "--worker", "2", expect=2).stderr
+    alice.gateway("cancel", job)
+    assert outcome(alice.wait(job))[:2] == ("cancelled", "by_user")
+    assert "is not running" in alice.gateway("exec", job, "true", expect=1).stderr
+
+
+def test_exec_reaches_one_task_of_a_sweep_and_passes_ctrl_c_on(alice):
+    job = alice.submit(matrix={"X": ["a", "b"]}, **IDLE)
+    alice.until(job, tasks={"running": 2})
+    script = "trap 'exit 9' INT; echo $X; while :; do sleep 0.1; done"
+    with alice.start("gateway", "exec", job, "--task", "1", "--", "sh", "-c", script) as process:
+        assert process.stdout.readline() == "b\n"
+        process.send_signal(signal.SIGINT)
+        try:
+            assert process.wait(30) == 9
+        finally:
+            process.terminate()
+    assert alice.status(job)["tasks"] == {"running": 2}
+
+
+@pytest.mark.core
+def test_a_shell_resizes_survives_ctrl_c_and_is_released(alice):
+    with Terminal(alice, "gateway", "shell", "--image", "busybox") as terminal:
+        terminal.expect(PROMPT)
+        terminal.resize(40, 133)
+        terminal.type("until stty size | grep '40 133'; do sleep 0.2; done; echo slee''ping; sleep 999\n")
+        terminal.expect("sleeping")
+        terminal.type("\x03")
+        terminal.expect(PROMPT)
+        terminal.type("exit 5\n")
+        terminal.expect("Released")
+        assert terminal.process.wait(60) == 5
+    assert alice.wait("shell")["state"] == "cancelled"
+
+
+def test_a_shell_is_bash_where_there_is_one_and_is_released_when_its_terminal_closes(alice):
+    alice.keep_images()
+    with Terminal(alice, "gateway", "shell", alice.job_file("exit 1", image="python:3")) as terminal:
+        terminal.expect(PROMPT)
+        terminal.type("echo is$BASH\n")
+        terminal.expect("is/.*bash")
+    assert alice.wait("job")["state"] == "cancelled"
+
+
+def test_keep_alive_needs_a_timeout_and_runs_the_entrypoint(alice):
+    assert "time limit" in alice.gateway("submit", alice.job_file(keep_alive=True), expect=2).stderr
+    job = running(alice, image="greeter")
+    eventually(lambda: "world" in alice.logs(job), "the greeting")
+    assert alice.gateway("exec", job, "pwd").stdout == "/srv\n"
+
+
+@pytest.mark.core
+def test_port_forward_reaches_loopback_for_its_owner_alone(alice, bob):
+    content = os.urandom(3_000_000)
+    alice.write("www/blob", "").write_bytes(content)
+    job = running(alice, "httpd -p 127.0.0.1:8101 -h www; echo > up", ports=[8101])
+    alice.until_file("up")
+    assert "does not declare port 22" in alice.gateway("port-forward", job, "22", expect=2).stderr
+    with forwarded(alice, job, 8101) as (url, process):
+        assert alice.run("sh", "-c", f"curl -s4 {url}/blob | md5sum").stdout[:32] == hashlib.md5(content).hexdigest()
+        assert fetch(bob, f"{url}/blob") == ""
+        alice.gateway("cancel", job)
+        assert process.wait(90) == 0
+
+
+def test_two_jobs_on_one_node_never_get_each_others_traffic(alice):
+    on_n2 = {"slurm": {"nodelist": "n2"}}
+    first = running(alice, ports=[8102], **on_n2)
+    second = alice.wait(alice.submit("true", ports=[8102], **on_n2))
+    assert second["reason"] == "launch_failed"
+    assert "Port 8102 is in use on n2" in second["message"]
+    alice.write("index.html", "undeclared")
+    running(alice, "httpd -p 8102; echo > up", **on_n2)
+    alice.until_file("up")
+    with forwarded(alice, first, 8102) as (url, process):
+        assert fetch(alice, url) == ""
+        process.terminate()
+        assert "belongs to another job" in process.stderr.read()
+
+
+def test_running_out_of_memory_in_exec_does_not_fail_the_job(alice, memory_limits):
+    job = alice.submit("until [ -e go ]; do sleep 0.2; done", resources={"memory": "100M"})
+    alice.until(job, state="running")
+    result = alice.gateway("exec", job, "--", "dd", "if=/dev/zero", "of=/dev/null", "bs=300M", "count=1", expect=None)
+    assert result.returncode != 0
+    alice.write("go", "")
+    alice.wait(job)
+    eventually(lambda: alice.status(job)["usage"]["cpu_seconds"] is not None, "accounting")
+    assert outcome(alice.status(job)) == ("succeeded", None, 0)
