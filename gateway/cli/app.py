@@ -15,6 +15,7 @@ from gateway.cli import (
     doctor,
     images,
     inspecting,
+    interactive,
     outputs,
     secrets,
     submitting,
@@ -41,7 +42,7 @@ def gateway() -> None:
     """
 
 
-_ABOUT_JOBS = (submitting, inspecting, outputs, controlling, accounting)
+_ABOUT_JOBS = (submitting, inspecting, outputs, controlling, interactive, accounting)
 for module in (*_ABOUT_JOBS, images, secrets, upkeep, doctor, admin, completion):
     for command in module.COMMANDS:
         gateway.add_command(command)
