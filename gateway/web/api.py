@@ -46,8 +46,10 @@ async def _document(request: Request) -> Document:
 
 
 def _overrides(document: Annotated[Document, Depends(_document)]) -> dict[str, Any]:
-    if document.problems or not isinstance(document.data, dict | None):
-        raise InputError(*document.problems or ["The body must be empty, or a mapping of job fields."])
+    if document.problems:
+        raise InputError(*document.problems)
+    if not isinstance(document.data, dict | None):
+        raise InputError("The body must be empty, or a mapping of job fields.")
     return document.data or {}
 
 

@@ -37,7 +37,8 @@ class Proxy:
         if door.access == "closed":
             raise RefusedError(403, "This port is closed. Its owner can open it on the job's page.")
         if scope["type"] == "websocket":
-            return await self._relay_socket(door, WebSocket(scope, receive, send))
+            await self._relay_socket(door, WebSocket(scope, receive, send))
+            return
         if in_address and request.headers.get("sec-fetch-mode") == "navigate":
             # So that the page's own scripts never see the token.
             response: Response = RedirectResponse(f"http://{request.headers['host']}{self._target(scope)}", 303)

@@ -59,7 +59,7 @@ async def _converse(socket: WebSocket, entrance: Entrance, rows: int, columns: i
     with ExitStack() as files:
         ours = files.enter_context(open(master, "r+b", buffering=0))
         with open(slave, "r+b", buffering=0) as theirs:
-            tty.setraw(theirs)
+            tty.setraw(slave)
             _resize(master, rows, columns)
             srun = await asyncio.create_subprocess_exec(
                 *entrance.to_command((), terminal=True),

@@ -106,9 +106,8 @@ def test_terminals_of_a_quick_deploy_live_on_while_minimised_until_it_is_cancell
     expect(page.get_by_text("a100 GPUs").first).to_be_visible()
     page.go_back()
     page.get_by_role("tab", name="1: toolbox").click()
-    page.keyboard.type(
-        "echo is-$WORD; width=$(stty size); echo re''ady; while [ \"$(stty size)\" = \"$width\" ]; do sleep 0.2; done; echo re''sized\n"
-    )
+    page.keyboard.type("echo is-$WORD; size=$(stty size); echo re''ady; ")
+    page.keyboard.type("""while [ "$(stty size)" = "$size" ]; do sleep 0.2; done; echo re''sized\n""")
     expect(screen).to_contain_text("is-first")
     expect(screen).to_contain_text("ready")
     page.set_viewport_size({"width": 1000, "height": 900})
@@ -131,9 +130,8 @@ def test_a_port_is_private_then_public_then_closed(page, alice, browser):
     assert not re.search("gateway|token", app.url + app.inner_text("body"))
     assert app.evaluate(TALK) == "HELLO"
     origin = page.url.partition("/jobs")[0]
-    app.evaluate(
-        f"fetch('{origin}/api/v1/jobs/{job}/cancel', {{method: 'POST', mode: 'no-cors', credentials: 'include'}}).catch(() => 0)"
-    )
+    forged = "url => fetch(url, {method: 'POST', mode: 'no-cors', credentials: 'include'}).catch(() => 0)"
+    app.evaluate(forged, f"{origin}/api/v1/jobs/{job}/cancel")
     assert alice.status(job)["state"] == "running"
 
     with browser.new_context() as context:
@@ -159,7 +157,8 @@ def test_a_port_is_private_then_public_then_closed(page, alice, browser):
 
 
 def test_a_gigabyte_of_log_is_followed_paused_and_read_at_both_ends(page, alice):
-    command = "echo first of $RANK; until [ -e go ]; do sleep 0.2; done; echo news >&2; until [ -e more ]; do sleep 0.2; done; echo last"
+    pause = "until [ -e {} ]; do sleep 0.2; done".format
+    command = f"echo first of $RANK; {pause('go')}; echo news >&2; {pause('more')}; echo last"
     job = alice.submit(command, image="none", workers=2)
     log = alice.home / "jobs" / job / "1.0.out"
     eventually(lambda: log.exists() and log.read_text(), "the first line")
