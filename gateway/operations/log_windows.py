@@ -10,6 +10,7 @@ from gateway.store.log_folders import log_folders
 from gateway.store.tables import JobRow
 
 WINDOW_BYTES = 1 << 16
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,8 @@ def read_window(path: Path, start: int | None, end: int | None) -> LogWindow:
         first = stream.seek(min(start, last) if start is not None else max(0, last - WINDOW_BYTES))
         data = stream.read(last - first)
     if start is None and first > 0:
-        skipped = data.find(b"\n", 0, len(data) // 2) + 1 or len(data[:3]) - len(
-            data[:3].lstrip(bytes(range(0x80, 0xC0)))
-        )
+        mid_character = len(data[:3]) - len(data[:3].lstrip(_CONTINUATION_BYTES))
+        skipped = data.find(b"\n", 0, len(data) // 2) + 1 or mid_character
         first, data = first + skipped, data[skipped:]
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     text = decoder.decode(data)

@@ -4,7 +4,7 @@ import shlex
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import jinja2
 from fastapi import Request
@@ -27,6 +27,7 @@ _pages.filters.update(
     size=units.format_size,
     bytes=units.format_bytes,
     count_of=units.count_of,
+    url_path=lambda name: quote(name, errors="replace"),
     command=lambda command: command if isinstance(command, str) else shlex.join(command),
 )
 _pages.globals.update(phrases=phrases, user=user_name())

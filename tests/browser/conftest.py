@@ -1,11 +1,11 @@
 """Real Chromium against `gateway ui`, which runs as alice on the test cluster."""
 
 import os
-from contextlib import contextmanager
 
 import pytest
 
 from tests.cluster.conftest import alice, new_user  # noqa: F401
+from tests.cluster.harness import dashboard
 
 CHROMIUM = "/src/cluster-test/inside/bin/chromium"
 SITE = {
@@ -16,18 +16,6 @@ SITE = {
     },
     "shapes": {"gpu.1x": {"queue": "gpu", "cpu": 2, "memory": "1G", "gpu": 1}},
 }
-
-
-@contextmanager
-def dashboard(user, *flags):
-    """Yields its address, with the token."""
-    with user.start("gateway", "ui", *(flags or ("--port", "0"))) as process:
-        try:
-            yield process.stdout.readline().strip()
-        finally:
-            process.terminate()
-            errors = process.communicate(timeout=30)[1]
-    assert "Traceback" not in errors, errors
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import time
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
@@ -134,3 +135,15 @@ class User:
 
 def outcome(job):
     return job["state"], job["reason"], job["exit_code"]
+
+
+@contextmanager
+def dashboard(user, *flags):
+    """Yields its address, with the token."""
+    with user.start("gateway", "ui", *(flags or ("--port", "0"))) as process:
+        try:
+            yield process.stdout.readline().strip()
+        finally:
+            process.terminate()
+            errors = process.communicate(timeout=30)[1]
+    assert "Traceback" not in errors, errors

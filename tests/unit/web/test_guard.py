@@ -1,0 +1,87 @@
+"""Every route and socket needs the token, the right Host and the right Origin."""
+
+import re
+
+import pytest
+from starlette.testclient import TestClient
+from starlette.websockets import WebSocketDisconnect
+
+from gateway import Gateway
+from gateway.web import api, job_pages, new_job, site_pages
+from gateway.web.app import create_app
+from gateway.web.guard import MAX_BODY
+
+TOKEN = "the-token"
+BEARER = {"authorization": f"Bearer {TOKEN}"}
+ADDRESS = "127.0.0.1:8470"
+TERMINAL = f"ws://{ADDRESS}/api/v1/jobs/1/terminal"
+ROUTES = [
+    *(
+        (method, re.sub(r"\{.*?\}", "1", route.path))
+        for module in (api, job_pages, new_job, site_pages)
+        for route in module.router.routes
+        for method in route.methods
+    ),
+    ("GET", "/api/v1/openapi.json"),
+    ("GET", "/static/base.css"),
+]
+
+
+@pytest.fixture
+def client():
+    return TestClient(create_app(Gateway(), TOKEN), base_url=f"http://{ADDRESS}")
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({}, 401),
+        ({"authorization": "Bearer another"}, 401),
+        ({"authorization": "Bearer "}, 401),
+        ({"cookie": "slurm_gateway_8470=another"}, 401),
+        (BEARER | {"host": "example.test:8470"}, 403),
+        (BEARER | {"host": "127.0.0.1.example.test"}, 403),
+        (BEARER | {"origin": "http://example.test"}, 403),
+        (BEARER | {"origin": "http://127.0.0.1:8471"}, 403),
+        (BEARER | {"origin": "http://k3f9x2qd-8888.localhost:8470"}, 403),
+        (BEARER | {"origin": "null"}, 403),
+        (BEARER | {"host": "k3f9x2qd-8888.localhost:8470"}, 401),
+    ],
+)
+def test_every_route_and_socket_refuses(client, headers, status):
+    assert len(ROUTES) > 30
+    assert {client.request(method, path, headers=headers).status_code for method, path in ROUTES} == {status}
+    with pytest.raises(WebSocketDisconnect), client.websocket_connect(TERMINAL, headers=dict(headers)):
+        pass
+
+
+def test_the_token_opens_routes_and_sockets(client):
+    assert client.get("/api/v1/schema", headers=BEARER).json() == Gateway.schema()
+    with client.websocket_connect(TERMINAL, headers=dict(BEARER)) as socket:
+        assert b"No job has the id" in socket.receive_bytes()
+
+
+def test_the_address_sets_a_cookie_that_changes_nothing_without_an_origin(client):
+    first = client.get(f"/static/icon.svg?token={TOKEN}")
+    assert "HttpOnly" in first.headers["set-cookie"]
+    assert "default-src 'self'" in first.headers["content-security-policy"]
+    assert client.get("/static/icon.svg").status_code == 200
+    assert client.post("/api/v1/jobs/x/cancel").status_code == 403
+    assert client.post("/api/v1/jobs/x/cancel", headers={"origin": f"http://{ADDRESS}"}).status_code == 404
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_body_over_16_mb_is_refused(client, chunked):
+    def post(size):
+        return client.post(
+            "/api/v1/jobs/x/cancel", headers=BEARER, content=iter([bytes(size)]) if chunked else bytes(size)
+        )
+
+    assert (post(MAX_BODY).status_code, post(MAX_BODY + 1).status_code) == (404, 413)
+
+
+def test_pages_load_nothing_from_elsewhere(client):
+    page = client.get("/jobs/none", headers=BEARER)
+    assets = re.findall(r'<(?:script|link|img)[^>]* (?:src|href)="([^"]+)"', page.text)
+    assert len(assets) > 5
+    assert all(each.startswith("/static/") and client.get(each, headers=BEARER).is_success for each in assets)
