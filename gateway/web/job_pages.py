@@ -19,7 +19,7 @@ from gateway.operations.wait import count_work
 from gateway.store import queries
 from gateway.store.folders import JobFolder
 from gateway.store.samples import read_samples
-from gateway.store.tables import JobRow
+from gateway.store.tables import JobRow, RunRow
 from gateway.web.api import Index, OptionalIndex
 from gateway.web.board import Board, TheBoard
 from gateway.web.drawings import charts, latest_use, run_graph
@@ -88,7 +88,14 @@ def run_page(request: Request, board: TheBoard, run: str, number: PageNumber = 1
     paging, ids = Paging(number, len(rows)), [job.id for job in rows]
     drawn = details(board.context, ids, trouble) if len(ids) <= _MOST_DRAWN else []
     jobs = drawn[paging.rows] or details(board.context, ids[paging.rows], trouble)
-    values = {"counts": count_work(rows), "graph": run_graph(drawn) if drawn else None, "trouble": trouble}
+    with board.context.database.transaction() as session:
+        name = session.get_one(RunRow, rows[0].run_id).name
+    values = {
+        "name": name,
+        "counts": count_work(rows),
+        "graph": run_graph(drawn) if drawn else None,
+        "trouble": trouble,
+    }
     return page(request, "run.html", 200, run=rows[0].run_id, jobs=jobs, use=_use_of(jobs), paging=paging, **values)
 
 
