@@ -58,7 +58,7 @@ open_files() {
     fi
     descriptors+=("$process/fd/")
   done
-  ls -l "${descriptors[@]}" </dev/null
+  ls -l "${descriptors[@]}"
 } 2>/dev/null
 
 # relay PORT: carries one connection over standard input and output, after the line "connected".
