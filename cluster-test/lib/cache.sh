@@ -37,9 +37,11 @@ build_part() (
 
 build_system() { build_part "$(system_part)" "Debian $SUITE with Slurm $RELEASE and Apptainer" system "$SUITE"; }
 
+# With the build backend, so that wheels build without a network.
 build_venv() {
   build_system &&
-    build_part "$(venv_part)" "the Python environment" venv "$CACHE/parts/$(system_part)" "$CHECKOUT/requirements.lock"
+    build_part "$(venv_part)" "the Python environment" venv "$CACHE/parts/$(system_part)" \
+      "gateway=$CHECKOUT/requirements.lock" "wheel-builder=$HERE/build/wheel-builder.lock"
 }
 
 build_images() {
@@ -95,4 +97,13 @@ framework_part() {
 ensure_framework() {
   is_built "$(framework_part "$1")" ||
     { choose_builder && build_part "$(framework_part "$1")" "the $1 image" sandbox "$HERE/frameworks/$1.sh"; }
+}
+
+peers_part() { echo "peers-$SUITE-$(key "$HERE"/build/{venv,pip.sh} "$CHECKOUT/benchmarks/peers/requirements.lock").tar"; }
+
+ensure_peers() {
+  if is_built "$(peers_part)"; then return; fi
+  choose_builder
+  build_part "$(peers_part)" "the tools to compare with" venv "$CACHE/parts/$(system_part)" \
+    "peers=$CHECKOUT/benchmarks/peers/requirements.lock"
 }
