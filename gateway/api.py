@@ -164,7 +164,7 @@ class Gateway:
         return self.wait(self.submit(source, **options))
 
     @_plain_errors
-    def clone(self, job: JobRef, *, overrides: Overrides = None, pull: bool = False) -> Job:
+    def clone(self, job: JobRef, *, overrides: Overrides = None, pull: bool = False, key: str | None = None) -> Job:
         """Submits a past job again, with the image that it ran, unless `pull` asks for today's."""
         from gateway.operations.clone import request_like
         from gateway.operations.rows import Options
@@ -173,7 +173,7 @@ class Gateway:
 
         ids = self._ids(job)
         request, pinned = request_like(self._context, ids[0], overrides or {})
-        options = Options(pinned=pinned, pull=pull, snapshots=snapshots_of(self._context, ids))
+        options = Options(key, pinned, pull=pull, snapshots=snapshots_of(self._context, ids))
         return self._summaries(submit(self._context, request, options))[0]
 
     @_plain_errors

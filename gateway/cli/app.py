@@ -25,7 +25,17 @@ from gateway.cli.common import examples, say, stop_printing
 from gateway.errors import GatewayError
 
 
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        """Click itself would exit with 1, which means that a job failed."""
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            return stop_printing()
+
+
 @click.group(
+    cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog=examples(
         "gateway run job.yaml",

@@ -65,7 +65,7 @@ def port_forward(job: str, port: str, worker: int, task: int | None, as_json: bo
     def ready(local: int) -> None:
         url = f"http://localhost:{local}"
         print_json([{"url": url, "local_port": local, "port": int(match[2])}]) if as_json else click.echo(url)
-        say(f"Forwarding 127.0.0.1:{local}. From your own computer: {ssh_line(local, f'127.0.0.1:{local}')}")
+        say(f"Forwarding port {local}. From your own computer: {ssh_line(local, f'127.0.0.1:{local}')}")
 
     _tidy_up_on_signals()
     local_port = int(match[1]) if match[1] else None

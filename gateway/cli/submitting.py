@@ -178,12 +178,13 @@ def exit_code_of(job: Job) -> int:
 @job_argument("job")
 @job_options
 @wait_option
+@key_option
 @pull_option
 @json_option
-def clone(job: str, wait: bool, pull: bool, as_json: bool, **flags: Any) -> int:
+def clone(job: str, wait: bool, key: str | None, pull: bool, as_json: bool, **flags: Any) -> int:
     """Submit a past job again, with overrides."""
     gateway = open_gateway()
-    return _announce(gateway, [gateway.clone(job, overrides=overrides_from(flags), pull=pull)], wait, as_json)
+    return _announce(gateway, [gateway.clone(job, overrides=overrides_from(flags), key=key, pull=pull)], wait, as_json)
 
 
 @click.command(epilog=examples("gateway retry run-k3f9x2qd", "gateway retry my-sweep --memory 8G --wait"))

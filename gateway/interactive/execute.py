@@ -1,6 +1,7 @@
 """Runs a command in a running container, on this process's standard streams."""
 
 import os
+import select
 import signal
 import subprocess
 import threading
@@ -15,20 +16,33 @@ def execute(entrance: Entrance, command: Sequence[str]) -> int:
     arguments = entrance.to_command(command, terminal=os.isatty(0) and os.isatty(1))
     # Outside a terminal's process group, srun hears of Ctrl-C once, from us.
     own_group = None if os.isatty(0) else 0
+    # srun would go on for ever once the reader of its output has gone.
+    stdout = None if os.isatty(1) else subprocess.PIPE
     with subprocess.Popen(
-        arguments, env=entrance.environment, cwd="/", stderr=subprocess.PIPE, process_group=own_group
+        arguments, env=entrance.environment, cwd="/", stdout=stdout, stderr=subprocess.PIPE, process_group=own_group
     ) as srun:
-        assert srun.stderr
         try:
             with _interrupts_to(srun if own_group == 0 else None):
-                while chunk := os.read(srun.stderr.fileno(), 1 << 16):
-                    with suppress(OSError):
-                        os.write(2, without_exit_notice(chunk))
+                _copy_output(srun)
                 status = srun.wait()
         except BaseException:
             srun.terminate()
             raise
     return 128 - status if status < 0 else status
+
+
+def _copy_output(srun: subprocess.Popen[bytes]) -> None:
+    streams = [stream for stream in (srun.stdout, srun.stderr) if stream]
+    while streams:
+        for stream in select.select(streams, [], [])[0]:
+            if not (chunk := os.read(stream.fileno(), 1 << 16)):
+                streams.remove(stream)
+            elif stream is srun.stderr:
+                with suppress(OSError):
+                    os.write(2, without_exit_notice(chunk))
+            else:
+                with open(1, "wb", closefd=False) as out:
+                    out.write(chunk)
 
 
 @contextmanager

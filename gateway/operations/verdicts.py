@@ -116,4 +116,4 @@ def _store(context: Context, changes: Mapping[str, _Change]) -> None:
             if change.verdict:
                 history.apply_verdict(session, job, attempts[job.id], change.verdict)
             if isinstance(row := change.survey.controller(job), QueueRow):
-                job.partition = row.partition
+                job.partition, job.queue = row.partition, job.queue or row.partition

@@ -6,9 +6,10 @@ import itertools
 import json
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
 
-from fastapi import APIRouter, Body, Depends, Header, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
 
@@ -19,7 +20,7 @@ from gateway.offers import Budget, QueueInfo, UsageRow
 from gateway.operations.log_windows import LogWindow, files_of, read_window
 from gateway.spec.document import Document, parse_document, read_stream
 from gateway.units import parse_since
-from gateway.web.board import TheBoard
+from gateway.web.board import Board, TheBoard
 from gateway.web.downloads import download
 from gateway.web.ports import Access, Door
 
@@ -29,7 +30,7 @@ router = APIRouter(prefix="/api/v1", dependencies=[Depends(HTTPBearer(auto_error
 Index = Annotated[int, Query(ge=0, le=10**9)]
 OptionalIndex = Annotated[int | None, Query(ge=0, le=10**15)]
 _OBJECT = {"schema": {"type": "object"}}
-_JOB_FILE = {"requestBody": {"content": {"application/json": _OBJECT, "application/yaml": _OBJECT}}}
+_BODY = {"requestBody": {"content": {"application/json": _OBJECT, "application/yaml": _OBJECT}}}
 
 
 def _json(value: Any, status: int = 200) -> Response:
@@ -60,6 +61,22 @@ def _since(since: Annotated[str | None, Query(description="Like 2d or 2030-01-31
         raise InputError(f"since: {error}") from None
 
 
+def _key(key: str | None = None, idempotency_key: Annotated[str | None, Header()] = None) -> str | None:
+    return idempotency_key if key is None else key
+
+
+def _base(board: TheBoard, base: str | None = None) -> Path:
+    return board.base_folder(base or "")
+
+
+def _access(body: Annotated[dict[str, Any], Depends(_overrides)]) -> Any:
+    if body.get("access") not in get_args(Access):
+        raise InputError('The body must be {"access": "private"}, or the same with "public" or "closed".')
+    return body["access"]
+
+
+Key = Annotated[str | None, Depends(_key)]
+Base = Annotated[Path, Depends(_base)]
 JobFile = Annotated[Document, Depends(_document)]
 Overrides = Annotated[dict[str, Any], Depends(_overrides)]
 Since = Annotated[datetime | None, Depends(_since)]
@@ -83,25 +100,23 @@ def list_jobs(
     return _json(board.gateway.list(state=states, limit=limit, offset=offset, all_users=all_users, **filters))
 
 
-@router.post("/jobs", response_model=list[Job], status_code=201, openapi_extra=_JOB_FILE)
+@router.post("/jobs", response_model=list[Job], status_code=201, openapi_extra=_BODY)
 def submit(
     board: TheBoard,
     file: JobFile,
-    key: str | None = None,
-    idempotency_key: Annotated[str | None, Header()] = None,
+    key: Key,
+    base: Base,
     no_overlap: bool = False,
     pull: bool = False,
-    base: str | None = None,
 ) -> Response:
     """Submits a job or pipeline file. 202 means recorded, but not yet confirmed by Slurm."""
-    key = idempotency_key if key is None else key
-    return _submitted(board.gateway.submit(file, base=base or board.base, key=key, no_overlap=no_overlap, pull=pull))
+    return _submitted(board.gateway.submit(file, base=base, key=key, no_overlap=no_overlap, pull=pull))
 
 
-@router.post("/dry-run", response_model=list[Preview], openapi_extra=_JOB_FILE)
-def dry_run(board: TheBoard, file: JobFile, base: str | None = None) -> Response:
+@router.post("/dry-run", response_model=list[Preview], openapi_extra=_BODY)
+def dry_run(board: TheBoard, file: JobFile, base: Base) -> Response:
     """Checks a job or pipeline file against the cluster, and gives its scripts and costs."""
-    return _json(board.gateway.dry_run(file, base=base or board.base))
+    return _json(board.gateway.dry_run(file, base=base))
 
 
 @router.get("/jobs/{job}", response_model=JobDetail)
@@ -114,22 +129,33 @@ def run_status(board: TheBoard, run: str) -> Response:
     return _json(board.gateway.status([run]))
 
 
-@router.post("/jobs/{job}/clone", response_model=list[Job], status_code=201, openapi_extra=_JOB_FILE)
-def clone(board: TheBoard, job: str, overrides: Overrides) -> Response:
+@router.post("/jobs/{job}/clone", response_model=list[Job], status_code=201, openapi_extra=_BODY)
+def clone(board: TheBoard, job: str, overrides: Overrides, key: Key) -> Response:
     """The body may override fields."""
-    return _submitted([board.gateway.clone(job, overrides=overrides)])
+    return _submitted([board.gateway.clone(job, overrides=overrides, key=key)])
 
 
-@router.post("/jobs/{job}/retry", response_model=list[Job], status_code=201, openapi_extra=_JOB_FILE)
+@router.post("/jobs/{job}/retry", response_model=list[Job], status_code=201, openapi_extra=_BODY)
 def retry(board: TheBoard, job: str, overrides: Overrides) -> Response:
     """Runs again what did not succeed in a job or a run. The body may override fields."""
     return _submitted(board.gateway.retry([job], overrides=overrides))
 
 
 @router.post("/jobs/{job}/{action}", response_model=list[Job])
-def control(board: TheBoard, job: str, action: Literal["cancel", "hold", "release"]) -> Response:
+def control(
+    board: TheBoard,
+    job: str,
+    action: Literal["cancel", "hold", "release"],
+    task: Annotated[list[int] | None, Query(description="Cancel only these tasks of a sweep.")] = None,
+) -> Response:
     """Takes a job or a run."""
-    return _json(getattr(board.gateway, action)([job]))
+    return _json(act_on_tasks(board, job, action, task) if task else getattr(board.gateway, action)([job]))
+
+
+def act_on_tasks(board: Board, job: str, action: str, tasks: list[int]) -> list[Job]:
+    if action != "cancel":
+        raise InputError(f'task: {action} takes a whole sweep. Leave "task" out.')
+    return [board.gateway.cancel_tasks(job, tasks)]
 
 
 @router.get("/jobs/{job}/tasks", response_model=list[Task])
@@ -215,16 +241,17 @@ def ports(request: Request, board: TheBoard, job: str, worker: Index = 0, task: 
     return _json([_port(board.ports.door(found, port, worker, task), request) for port in found.spec["ports"]])
 
 
-@router.put("/jobs/{job}/ports/{port}", response_model=Port)
+@router.put("/jobs/{job}/ports/{port}", response_model=Port, openapi_extra=_BODY)
 async def set_port_access(
     request: Request,
     board: TheBoard,
     job: str,
     port: int,
-    access: Annotated[Access, Body(embed=True)],
+    access: Annotated[Access, Depends(_access)],
     worker: Index = 0,
     task: OptionalIndex = None,
 ) -> Response:
+    """The body is `{"access": ...}`, with "private", "public" or "closed"."""
     door = board.ports.door(await asyncio.to_thread(board.job, job), port, worker, task)
     await door.set_access(access)
     return _json(_port(door, request))

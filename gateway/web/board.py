@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from fastapi import Depends
 from starlette.requests import HTTPConnection
 
 from gateway.api import Gateway
-from gateway.errors import GatewayError
+from gateway.errors import GatewayError, InputError, Problem
 from gateway.jobs import JobDetail
 from gateway.operations.budgets import own_associations
 from gateway.operations.cluster import or_else, view_cluster
@@ -23,6 +24,7 @@ from gateway.plan.cluster import ClusterView
 from gateway.plan.filesystem import SYSTEM_FOLDERS
 from gateway.plan.plan import Plan
 from gateway.plan.planner import plan_run
+from gateway.site.config import expand_path
 from gateway.spec.request import RunRequest
 from gateway.web.ports import Ports
 
@@ -78,6 +80,12 @@ class Board:
 
     def job_id(self, reference: str) -> str:
         return self.gateway._ids(reference)[0]
+
+    def base_folder(self, given: str) -> Path:
+        folder = expand_path(given.strip().replace("\0", "?"), self.base)
+        if not os.path.isdir(folder):
+            raise InputError(Problem("", "folder", f"{folder} is not a folder that you can open. Check the path."))
+        return folder
 
     def plan(self, request: RunRequest) -> list[Plan]:
         """As `submit` would, but from what Slurm said a moment ago."""

@@ -136,7 +136,9 @@ def _show(field: Field, value: Any) -> str:
         case "pairs" if not any(re.search("[\r\n]", text) for text in value.values()):
             return "\n".join(f"{name}={text}" for name, text in value.items())
         case "pairs" | "command" if not isinstance(value, str):
-            return json.dumps(value)
+            return json.dumps(value, ensure_ascii=False)
+        case "command" if value.startswith('["'):
+            return f" {value}"  # Or it would be read as a list.
         case "words":
             return ", ".join(map(str, value))
         case "size":
@@ -169,5 +171,6 @@ def errors_by_field(problems: Iterable[Problem]) -> dict[str, str]:
     for problem in problems:
         name = next((each for each in FIELDS if re.match(rf"{re.escape(each)}($|[.\[])", problem.field)), "")
         label = FIELDS[name].label if name and name == problem.field else problem.field
-        errors[name] = f"{errors.get(name, '')} {label + ': ' if label else ''}{problem.message}".strip()
+        message = re.sub(r' Add ".*", or pass --\w+\.$', "", problem.message)
+        errors[name] = f"{errors.get(name, '')} {label + ': ' if label else ''}{message}".strip()
     return errors

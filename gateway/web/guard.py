@@ -52,7 +52,9 @@ class Guard:
             own = _OWN_HOST.fullmatch(host)
             if not (own or PORT_HOST.fullmatch(host)):
                 raise RefusedError(403, 'This host name is not served. Use the address that "gateway ui" printed.')
-            if origin not in (None, f"http://{host}"):
+            # A page under "Referrer-Policy: no-referrer" hides its origin even from its own server.
+            hidden = not own and origin == "null" and request.headers.get("sec-fetch-site") == "same-origin"
+            if origin not in (None, f"http://{host}") and not hidden:
                 raise RefusedError(403, "Requests from other sites are refused.")
             if own:
                 send = self._admit(request, f"{COOKIE_PREFIX}{own[1] or 80}", send)

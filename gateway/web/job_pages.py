@@ -3,24 +3,26 @@
 import asyncio
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
+from gateway.errors import UnknownJobError
 from gateway.images.cache import origin_of
-from gateway.jobs import JobDetail
+from gateway.jobs import Cost, JobDetail, Usage
 from gateway.lifecycle.states import ON_NODES, WAITING, State
 from gateway.operations.log_windows import files_of
 from gateway.operations.report import details
+from gateway.operations.sweeps import task_indexes
 from gateway.operations.wait import count_work
 from gateway.store import queries
 from gateway.store.folders import JobFolder
 from gateway.store.samples import read_samples
 from gateway.store.tables import JobRow, RunRow
-from gateway.web.api import Index, OptionalIndex
+from gateway.web.api import Index, OptionalIndex, act_on_tasks
 from gateway.web.board import Board, TheBoard
 from gateway.web.drawings import charts, latest_use, run_graph
 from gateway.web.ports import Access
@@ -108,11 +110,12 @@ def job_page(
     task: OptionalIndex = None,
     number: PageNumber = 1,
 ) -> Response:
-    job = board.job(reference)
+    whole = board.job(reference)
+    job, values = _job_or_task(board, whole, task)
     folder = JobFolder(Path(job.folder))
     samples = read_samples((folder if task is None else folder.task(task)).path)
     tasks = board.gateway.tasks(job) if job.tasks else []
-    reachable = job.state is State.RUNNING and (task is not None or not job.tasks)
+    reachable = job.state is State.RUNNING and not job.tasks
     paging = Paging(number, len(tasks))
     return page(
         request,
@@ -125,11 +128,10 @@ def job_page(
         tasks=tasks[paging.rows],
         paging=paging,
         charts=list(charts(samples.get(worker, []))),
-        outputs=[each for each in board.gateway.outputs(job) if each.task == task]
-        if task is not None or not tasks
-        else [],
+        task_values=values,
+        outputs=[] if tasks else [each for each in board.gateway.outputs(job) if each.task == task],
         reachable=reachable,
-        doors=[board.ports.door(job, port, worker, task) for port in job.spec["ports"] if reachable],
+        doors=[board.ports.door(whole, port, worker, task) for port in job.spec["ports"] if reachable],
         dashboard_port=request.url.port,
         trouble=board.trouble.get(),
     )
@@ -147,7 +149,8 @@ def logs_page(
     job = board.job(reference)
     (row,) = board.context.load([job.id])
     if job.tasks and task is None:
-        task = min(JobFolder(Path(job.folder)).started_tasks(), default=0)
+        task = min(JobFolder(Path(job.folder)).started_tasks() or task_indexes(row))
+    job, _ = _job_or_task(board, job, task)
     files = files_of(row, task)
     return page(
         request,
@@ -167,6 +170,18 @@ def logs_page(
     )
 
 
+def _job_or_task(board: Board, job: JobDetail, index: int | None) -> tuple[JobDetail, dict[str, str]]:
+    """A task is shown like a job, without what is known only of its whole sweep. Also gives its values."""
+    if index is None:
+        return job, {}
+    task = next((each for each in board.gateway.tasks(job) if each.index == index), None) if job.tasks else None
+    if task is None:
+        raise UnknownJobError(f"{job.id} has no task {index}.")
+    own = {name: value for name, value in vars(task).items() if name not in ("index", "values")}
+    alone = replace(job, tasks=None, usage=Usage(), cost=Cost(), events=[], log_tail=[], suggested_resources={})
+    return replace(alone, **own), task.values
+
+
 def _in_a_run(board: Board, job: JobDetail) -> bool:
     with board.context.database.transaction() as session:
         return queries.count_jobs(session, queries.Filter(), JobRow.run_id == job.run_id) > 1
@@ -178,7 +193,11 @@ def control(
     kind: Literal["jobs", "runs"],
     reference: str,
     action: Literal["cancel", "hold", "release", "retry"],
+    task: OptionalIndex = None,
 ) -> Response:
+    if task is not None:
+        (sweep,) = act_on_tasks(board, reference, action, [task])
+        return RedirectResponse(f"/jobs/{sweep.id}?task={task}", 303)
     (first, *_) = ids = board.context.resolve([reference])
     done = getattr(board.gateway, action)(ids)
     (job,) = board.context.load([done[0].id if done else first])

@@ -18,7 +18,6 @@ from gateway.operations.preview import preview
 from gateway.operations.rows import Options
 from gateway.operations.snapshots import snapshots_of
 from gateway.operations.submit import submit
-from gateway.site.config import expand_path
 from gateway.spec.document import Document
 from gateway.spec.request import RunRequest, read_request
 from gateway.store import queries
@@ -81,10 +80,7 @@ def _submit(request: Request, board: Board, values: Mapping[str, str]) -> Respon
 
 def _request(board: Board, values: Mapping[str, str]) -> RunRequest:
     data, problems = read_form(values)
-    base = expand_path(values.get("folder", "").strip().replace("\0", ""), board.base)
-    if not base.is_dir():
-        problems.append(Problem("", "", f"The base folder {base} does not exist. Check the path."))
-    return read_request(Document(data, problems=problems), None, base)
+    return read_request(Document(data, problems=problems), None, board.base_folder(values.get("folder", "")))
 
 
 def _options(board: Board, values: Mapping[str, str], request: RunRequest) -> Options:

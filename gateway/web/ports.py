@@ -70,6 +70,8 @@ class Ports:
     def door(self, job: JobDetail, port: int, worker: int = 0, task: int | None = None) -> Door:
         if port not in job.spec["ports"] or not 0 <= worker < job.spec["workers"]:
             raise InputError(f'{job.id} has no port {port} on worker {worker}. List it under "ports" in the job.')
+        if (task is None) == bool(job.tasks):
+            raise InputError(f'{job.id} is {"a" if job.tasks else "no"} sweep. Give "task" for a sweep only.')
         label = (
             f"{suffix_of(job.id)}-{port}" + (f"-w{worker}" if worker else "") + ("" if task is None else f"-t{task}")
         )

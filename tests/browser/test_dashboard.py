@@ -58,6 +58,10 @@ def test_a_job_goes_from_the_form_to_its_logs_outputs_and_a_clone(page, alice):
     page.get_by_label("Command").fill('until [ -e go ]; do sleep 0.2; done\necho "$A" | tee $GATEWAY_JOB_OUTPUT_DIR/a')
     page.get_by_label("Variables").fill(f"A={MARKUP}")
     page.get_by_label("Time limit", exact=True).fill("30m")
+    page.get_by_role("link", name="Usage").click()
+    expect(page.get_by_text("Nothing has run")).to_be_visible()
+    page.go_back()
+    expect(page.locator("#yaml")).to_contain_text("timeout: 30m")
     page.get_by_label("CPUs", exact=True).fill("6")
     expect(page.locator("#error-resources-cpu")).to_contain_text('more than queue "cpu" allows')
     button(page, "Submit job").click()
@@ -180,6 +184,20 @@ def test_a_gigabyte_of_log_is_followed_paused_and_read_at_both_ends(page, alice)
     expect(out).to_contain_text("last")
     page.get_by_label("Worker").select_option("1.0")
     expect(out).to_contain_text("first of 1")
+
+
+def test_a_task_shows_its_own_state_and_is_cancelled_alone(page, alice):
+    job = alice.submit('[ "$X" != bad ] || exit 3; sleep 999', image="none", matrix={"X": ["bad", "a", "b"]})
+    alice.until(job, tasks={"running": 2, "failed": 1})
+    page.goto(f"/jobs/{job}?task=0")
+    expect(state(page)).to_have_text("failed")
+    expect(page.locator("main")).to_contain_text("X=bad")
+    assert button(page, "Terminal").count() == 0
+    assert page.goto(f"/jobs/{job}?task=3").status == 404
+    page.goto(f"/jobs/{job}/logs?task=1")
+    button(page, "Cancel task").click()
+    expect(state(page)).to_have_text("cancelled")
+    assert alice.status(job)["tasks"] == {"running": 1, "failed": 1, "cancelled": 1}
 
 
 def test_runs_and_filters_by_keyboard_with_many_tabs_sharing_one_refresh(page, alice):

@@ -43,6 +43,7 @@ def test_exec_sees_each_workers_files_variables_and_gpus(alice):
     result = alice.gateway("exec", job, "--worker", "1", "--", "sh", "-c", script, "-", "a  b", stdin="in", expect=7)
     marked, seen, *rest = result.stdout.split("\n")
     assert (marked, marked[-2:], rest, result.stderr) == (seen, " 1", [f"007 hidden a  b {alice.folder}", "in"], "")
+    assert alice.run("bash", "-o", "pipefail", "-c", f"gateway exec {job} yes | head -1", expect=141).stdout == "y\n"
     assert "no worker 2" in alice.gateway("exec", job, "--worker", "2", expect=2).stderr
     alice.gateway("cancel", job)
     assert outcome(alice.wait(job))[:2] == ("cancelled", "by_user")
@@ -68,8 +69,10 @@ def test_a_shell_resizes_survives_ctrl_c_and_is_released(alice):
     with Terminal(alice, "gateway", "shell", "--image", "busybox") as terminal:
         terminal.expect(PROMPT)
         terminal.resize(40, 133)
-        terminal.type("until stty size | grep '40 133'; do sleep 0.2; done; echo slee''ping; sleep 999\n")
-        terminal.expect("sleeping")
+        terminal.type("until stty size | grep '40 133'; do sleep 0.2; done; sed s/a/b/\n")
+        terminal.expect("40 133\r\n")
+        terminal.type("aaa\n")
+        terminal.expect("baa")
         terminal.type("\x03")
         terminal.expect(PROMPT)
         terminal.type("exit 5\n")

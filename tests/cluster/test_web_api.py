@@ -36,7 +36,10 @@ def test_a_job_is_submitted_once_and_read_as_the_command_line_shows_it(api, alic
     assert api.get("/jobs").json() == alice.json("list")
     assert api.get("/jobs/api").json().keys() == alice.status("api").keys()
     assert api.get("/jobs/api/logs").text == "007\n"
-    (clone,) = api.post("/jobs/api/clone", json={"start_at": "now+1h"}).json()
+    (clone,), (same,) = (
+        api.post(f"/jobs/{job['id']}/clone?key=c", json={"start_at": "now+1h"}).json() for _ in range(2)
+    )
+    assert clone["id"] == same["id"]
     assert api.post(f"/jobs/{clone['id']}/hold").json()[0]["reason"] == "held"
     assert api.post(f"/jobs/{clone['id']}/cancel").json()[0]["state"] == "cancelled"
     assert "batch" in [queue["name"] for queue in api.get("/queues").json()]
@@ -51,7 +54,18 @@ def test_bad_requests_get_place_and_cause_and_make_no_job(api):
     bodies = (b"", b"[", b"\xff\x00", b"[1]")
     assert {api.post("/jobs", content=body).status_code for body in bodies} == {422}
     assert {api.get(f"/jobs?{query}").status_code for query in ("state=done", "limit=0", "since=then")} == {422}
+    bases = ("/nope", "/root/x", "%00", "x" * 5000)
+    assert {api.post(f"/jobs?base={base}", content="{name: a, image: busybox}").status_code for base in bases} == {422}
     assert (api.get("/jobs/nothing").status_code, api.get("/jobs").json()) == (404, [])
+
+
+def test_a_port_is_switched_and_one_task_is_cancelled(api, alice):
+    job = alice.submit("sleep 999", matrix={"X": [1, 2]}, start_at="now+1h", ports=[8301])
+    assert api.put(f"/jobs/{job}/ports/8301?task=1", content='{"access": "public"}').json()["access"] == "public"
+    assert [api.get(f"/jobs/{job}/ports?task={task}").json()[0]["access"] for task in (0, 1)] == ["private", "public"]
+    assert {api.get(f"/jobs/{job}/ports").status_code, api.post(f"/jobs/{job}/hold?task=1").status_code} == {422}
+    api.post(f"/jobs/{job}/cancel?task=1")
+    alice.until(job, tasks={"queued": 1, "cancelled": 1})
 
 
 def test_downloads_stay_inside_the_jobs_folder(api, alice):

@@ -6,8 +6,8 @@ from gateway.web.form import FIELDS, as_yaml, errors_by_field, fill_form, read_f
 JOB = {
     "name": "007",
     "image": "busybox",
-    "command": ["echo", "a  b", "$C"],
-    "prepare": '[ -d x ] || mkdir x\necho "done"',
+    "command": ["echo", "a  b", "$C", "🙂"],
+    "prepare": '["$A" = b ] || mkdir x\necho "done"',
     "environment": {"A": "1.10", "B": "two\nlines", "C": "no"},
     "secrets": {"TOKEN": "hf-work"},
     "resources": {"cpu": 2, "memory": "1537M", "timeout": "25h1s"},

@@ -45,6 +45,9 @@ def client():
         (BEARER | {"origin": "http://127.0.0.1:8471"}, 403),
         (BEARER | {"origin": "http://k3f9x2qd-8888.localhost:8470"}, 403),
         (BEARER | {"origin": "null"}, 403),
+        (BEARER | {"origin": "null", "sec-fetch-site": "same-origin"}, 403),
+        ({"host": "k3f9x2qd-8888.localhost:8470", "origin": "null", "sec-fetch-site": "cross-site"}, 403),
+        ({"host": "k3f9x2qd-8888.localhost:8470", "origin": "null", "sec-fetch-site": "same-origin"}, 401),
         (BEARER | {"host": "k3f9x2qd-8888.localhost:8470"}, 401),
     ],
 )
