@@ -69,10 +69,9 @@ def test_a_shell_resizes_survives_ctrl_c_and_is_released(alice):
     with Terminal(alice, "gateway", "shell", "--image", "busybox") as terminal:
         terminal.expect(PROMPT)
         terminal.resize(40, 133)
-        terminal.type("until stty size | grep '40 133'; do sleep 0.2; done; sed s/a/b/\n")
-        terminal.expect("40 133\r\n")
-        terminal.type("aaa\n")
-        terminal.expect("baa")
+        terminal.type("until stty size | grep '40 133'; do sleep 0.2; done; ")
+        terminal.type("sh -c 'echo slee''ping; exec sleep 999'\n")
+        terminal.expect("sleeping")
         terminal.type("\x03")
         terminal.expect(PROMPT)
         terminal.type("exit 5\n")
