@@ -11,12 +11,11 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, ParamSpec, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
-from gateway.errors import InputError, SlurmUnavailableError, UnknownJobError, suggest
 from gateway.files import plain_storage_errors
-from gateway.jobs import CachedImage, Job, JobDetail, Output, Preview, Task
-from gateway.lifecycle.states import ACTIVE, State
+from gateway.jobs import CachedImage, Job, JobDetail, JobRef, Jobs, Output, Preview, Progress, Task, listed
+from gateway.lifecycle.states import states_named
 from gateway.site.config import Config
 from gateway.spec.job import JobSpec
 from gateway.spec.request import RunRequest, Source, read_request
@@ -26,19 +25,11 @@ if TYPE_CHECKING:
     from gateway.checks import Check
     from gateway.offers import Budget, QueueInfo, UsageRow
     from gateway.operations.context import Context
-    from gateway.public.catalogue import PublicJob
-    from gateway.public.colleagues import Colleagues
-    from gateway.store.folders import LogFile
+    from gateway.reader import Reader
 
 P = ParamSpec("P")
 T = TypeVar("T")
 StrPath = os.PathLike[str] | str
-JobRef = Job | str
-"""A job, its id, the id's suffix, its Slurm job id, or its name. In a list, also a run id.
-
-`status`, `logs` and `wait` also take the id or suffix of another user's public job.
-"""
-Progress = Callable[[Mapping[str, int]], None] | None
 Overrides = Mapping[str, Any] | None
 
 
@@ -86,10 +77,10 @@ class Gateway:
         return context
 
     @functools.cached_property
-    def _colleagues(self) -> Colleagues:
-        from gateway.public.colleagues import Colleagues
+    def _reader(self) -> Reader:
+        from gateway.reader import Reader
 
-        return Colleagues(self._context)
+        return Reader(self._context)
 
     @staticmethod
     def schema() -> dict[str, Any]:
@@ -159,9 +150,14 @@ class Gateway:
         charge_accounts(self._context, plans, {})
         return [preview(plan, self._config) for plan in plans]
 
-    def run(self, source: JobSpec, **options: Unpack[SubmitOptions]) -> JobDetail:
-        """Submits a job and waits for its end."""
-        return self.wait(self.submit(source, **options))
+    @overload
+    def run(self, source: JobSpec, **options: Unpack[SubmitOptions]) -> JobDetail: ...
+    @overload
+    def run(self, source: Any, **options: Unpack[SubmitOptions]) -> builtins.list[JobDetail]: ...
+    def run(self, source: Any, **options: Unpack[SubmitOptions]) -> JobDetail | builtins.list[JobDetail]:
+        """Submits like `submit`, and waits for the end."""
+        submitted: Job | builtins.list[Job] = self.submit(source, **options)
+        return self.wait(submitted)
 
     @_plain_errors
     def clone(self, job: JobRef, *, overrides: Overrides = None, pull: bool = False, key: str | None = None) -> Job:
@@ -177,11 +173,11 @@ class Gateway:
         return self._summaries(submit(self._context, request, options))[0]
 
     @_plain_errors
-    def retry(self, jobs: JobRef | Iterable[JobRef], *, overrides: Overrides = None) -> builtins.list[Job]:
+    def retry(self, jobs: Jobs, *, overrides: Overrides = None) -> builtins.list[Job]:
         """Runs again what did not succeed in a job, sweep or run. Returns the new jobs, which join the same run."""
         from gateway.operations.retry import retry
 
-        return self._summaries(retry(self._context, self._ids(_listed(jobs)), overrides or {}))
+        return self._summaries(retry(self._context, self._ids(listed(jobs)), overrides or {}))
 
     @_plain_errors
     def tasks(self, job: JobRef) -> builtins.list[Task]:
@@ -189,14 +185,6 @@ class Gateway:
         from gateway.operations.report import tasks_of
 
         return tasks_of(self._context, self._ids(job)[0])
-
-    @_plain_errors
-    def cancel_tasks(self, job: JobRef, tasks: Iterable[int]) -> Job:
-        """Cancels some of a sweep's tasks, and lets the others go on."""
-        from gateway.operations.control import cancel_tasks
-
-        cancel_tasks(self._context, ids := self._ids(job, one_active=True), list(tasks))
-        return self._summaries(ids)[0]
 
     @_plain_errors
     def list(
@@ -215,33 +203,18 @@ class Gateway:
 
         `all_users` adds the public jobs of other users.
         """
-        from gateway.operations.refresh import refresh
-        from gateway.operations.report import summaries
-        from gateway.store.queries import Filter, most_relevant
+        from gateway.store.queries import Filter
 
-        wanted = Filter(_states(state), project, name, _epoch(since), search)
-        trouble = refresh(self._context)
-        with self._context.database.transaction() as session:
-            # Others' jobs may come between any two of ours, so a page of everyone's starts from our first.
-            page = (limit and offset + limit, 0) if all_users else (limit, offset)
-            jobs = most_relevant(session, wanted, *page)
-        own = summaries(self._context, jobs, trouble)
-        return self._colleagues.merge(own, wanted, limit, offset) if all_users else own
+        wanted = Filter(states_named(state), project, name, _epoch(since), search)
+        return self._reader.page(wanted, limit, offset, all_users=all_users)
 
     @overload
     def status(self, jobs: JobRef) -> JobDetail: ...  # type: ignore[overload-overlap]
     @overload
     def status(self, jobs: Iterable[JobRef]) -> builtins.list[JobDetail]: ...
     @_plain_errors
-    def status(self, jobs: JobRef | Iterable[JobRef]) -> JobDetail | builtins.list[JobDetail]:
-        from gateway.operations.refresh import Ask, refresh
-        from gateway.operations.report import details
-
-        order, ids, public = self._readable(jobs)
-        found = self._colleagues.details(public) if public else []
-        if ids or not public:
-            found += details(self._context, ids, refresh(self._context, ids, Ask.IF_UNSETTLED))
-        return _shaped_like(jobs, _in_order(found, order))
+    def status(self, jobs: Jobs) -> JobDetail | builtins.list[JobDetail]:
+        return _shaped_like(jobs, self._reader.details(jobs))
 
     @overload
     def wait(self, jobs: JobRef, *, timeout: float | None = ..., progress: Progress = ...) -> JobDetail: ...  # type: ignore[overload-overlap]
@@ -251,35 +224,13 @@ class Gateway:
     ) -> builtins.list[JobDetail]: ...
     @_plain_errors
     def wait(
-        self, jobs: JobRef | Iterable[JobRef], *, timeout: float | None = None, progress: Progress = None
+        self, jobs: Jobs, *, timeout: float | None = None, progress: Progress = None
     ) -> JobDetail | builtins.list[JobDetail]:
         """Returns once the jobs have ended, well or not. Raises `WaitTimeoutError` after `timeout` seconds.
 
         `progress` is called often, with the number of jobs and tasks in each state.
         """
-        began = time.monotonic()
-        order, ids, public = self._readable(jobs)
-        found = self._wait_for_own(ids, timeout, progress) if ids or not public else []
-        if public:
-            left = timeout and (max(timeout - (time.monotonic() - began), 0) if ids else timeout)
-            found += self._colleagues.wait(public, left, progress)
-        return _shaped_like(jobs, _in_order(found, order))
-
-    def _wait_for_own(
-        self, ids: builtins.list[str], timeout: float | None, progress: Progress
-    ) -> builtins.list[JobDetail]:
-        from gateway.alerts.delivery import Courier
-        from gateway.operations.report import details
-        from gateway.operations.wait import count_work, settle, watch
-
-        courier = Courier(self._context, ids)
-        for rows in watch(self._context, ids, timeout):
-            if progress:
-                progress(count_work(rows))
-            courier.deliver_now_and_then()
-        settle(self._context, ids)
-        courier.deliver()
-        return details(self._context, ids, None)
+        return _shaped_like(jobs, self._reader.wait(jobs, timeout, progress))
 
     def logs(
         self,
@@ -293,7 +244,7 @@ class Gateway:
         stderr: bool = False,
     ) -> Iterator[str]:
         """The log's text, piece by piece: `"".join(...)` gives it whole."""
-        pieces = self._log_pieces(
+        pieces = self._reader.log_pieces(
             job, follow=follow, tail=tail, worker=worker, task=task, attempt=attempt, stderr_only=stderr
         )
         return codecs.iterdecode((chunk for _, chunk in pieces), "utf-8", errors="replace")
@@ -306,44 +257,27 @@ class Gateway:
         found = measured_outputs(self._context, self._ids(job)[0])
         return found if to is None else copy_outputs(found, Path(to))
 
-    def _log_pieces(
-        self, job: JobRef, *, follow: bool, for_terminal: bool = False, **selection: Any
-    ) -> Iterator[tuple[LogFile, bytes]]:
-        from gateway.operations.logs import Selection
-        from gateway.operations.stream import stream_logs
-
-        _, ids, public = self._readable([job])
-        if not public:
-            return stream_logs(self._context, ids, Selection(**selection), follow=follow)
-        from gateway.public.logs import as_text
-
-        pieces = self._colleagues.logs(public[0], Selection(**selection), follow=follow)
-        return as_text(pieces) if for_terminal else pieces
-
-    def _copy_logs(self, job: JobRef, out: BinaryIO, err: BinaryIO, *, follow: bool, **selection: Any) -> None:
-        """For the command line: the user's own logs byte for byte, and another's as plain text."""
-        for file, chunk in self._log_pieces(job, follow=follow, for_terminal=True, **selection):
-            target = err if file.is_stderr else out
-            target.write(chunk)
-            target.flush()
-
     @overload
-    def cancel(self, jobs: JobRef) -> Job: ...  # type: ignore[overload-overlap]
+    def cancel(self, jobs: JobRef, *, tasks: Iterable[int] | None = ...) -> Job: ...  # type: ignore[overload-overlap]
     @overload
-    def cancel(self, jobs: Iterable[JobRef]) -> builtins.list[Job]: ...
+    def cancel(self, jobs: Iterable[JobRef], *, tasks: Iterable[int] | None = ...) -> builtins.list[Job]: ...
     @_plain_errors
-    def cancel(self, jobs: JobRef | Iterable[JobRef]) -> Job | builtins.list[Job]:
-        """A running program gets TERM and time to clean up. A job that has ended is left as it is."""
-        from gateway.operations.control import cancel
+    def cancel(self, jobs: Jobs, *, tasks: Iterable[int] | None = None) -> Job | builtins.list[Job]:
+        """A running program gets TERM and time to clean up. A job that has ended is left as it is.
 
-        cancel(self._context, ids := self._ids(jobs, one_active=True))
+        `tasks` cancels only those of a sweep, and lets the others go on.
+        """
+        from gateway.operations.control import cancel, cancel_tasks
+
+        ids = self._ids(jobs, one_active=True)
+        cancel(self._context, ids) if tasks is None else cancel_tasks(self._context, ids, list(tasks))
         return _shaped_like(jobs, self._summaries(ids))
 
     @overload
     def hold(self, jobs: JobRef) -> Job: ...  # type: ignore[overload-overlap]
     @overload
     def hold(self, jobs: Iterable[JobRef]) -> builtins.list[Job]: ...
-    def hold(self, jobs: JobRef | Iterable[JobRef]) -> Job | builtins.list[Job]:
+    def hold(self, jobs: Jobs) -> Job | builtins.list[Job]:
         """Keeps waiting jobs from starting."""
         return self._set_hold(jobs, held=True)
 
@@ -351,7 +285,7 @@ class Gateway:
     def release(self, jobs: JobRef) -> Job: ...  # type: ignore[overload-overlap]
     @overload
     def release(self, jobs: Iterable[JobRef]) -> builtins.list[Job]: ...
-    def release(self, jobs: JobRef | Iterable[JobRef]) -> Job | builtins.list[Job]:
+    def release(self, jobs: Jobs) -> Job | builtins.list[Job]:
         """Lets held jobs start."""
         return self._set_hold(jobs, held=False)
 
@@ -389,40 +323,17 @@ class Gateway:
         ready: Callable[[int], None] | None = None,
     ) -> None:
         """Leads a loopback port to one of the job's, until the job ends. `ready` is told the local port."""
-        from gateway.interactive.entrance import find_entrance
-        from gateway.interactive.forward import forward, listen_on_loopback
-        from gateway.operations.refresh import refresh
+        from gateway.interactive.forward import forward_port
 
-        (job_id,) = self._ids(job, one_active=True)
-        find = functools.partial(find_entrance, self._context, job_id, worker, task)
-        find().to_port(port)
-
-        def has_ended() -> bool:
-            refresh(self._context, [job_id], max_age=60)
-            return self._summaries([job_id])[0].state.ended
-
-        with listen_on_loopback(port if local_port is None else local_port, or_any=local_port is None) as listener:
-            if ready:
-                ready(listener.getsockname()[1])
-            forward(listener, find, port, has_ended)
+        forward_port(self._context, self._ids(job, one_active=True)[0], worker, task, port, local_port, ready)
 
     @_plain_errors
     def sync(self) -> builtins.list[Job]:
         """Refreshes every job, submits what was cut short or held back, and sends alerts. Returns the active jobs."""
         from gateway.alerts.delivery import Courier
-        from gateway.operations.refresh import Ask, refresh
-        from gateway.operations.report import summaries
-        from gateway.operations.retention import expire_logs
-        from gateway.store.queries import Filter, most_relevant
+        from gateway.operations.sync import sync
 
-        trouble = refresh(self._context, ask=Ask.IF_UNSETTLED, held_back=True)
-        Courier(self._context).deliver()
-        expire_logs(self._context)
-        if trouble:
-            raise SlurmUnavailableError(trouble)
-        with self._context.database.transaction() as session:
-            jobs = most_relevant(session, Filter(ACTIVE), None)
-        return summaries(self._context, jobs, None)
+        return sync(self._context, Courier(self._context).deliver)
 
     def queues(self, *, all: bool = False) -> builtins.list[QueueInfo]:
         """The queues that this user may use, or `all`, with what is free in them now."""
@@ -452,16 +363,9 @@ class Gateway:
     @_plain_errors
     def prune(self, *, older_than: timedelta, dry_run: bool = False) -> builtins.list[Job]:
         """Removes the jobs that ended that long ago, with their folders, and returns them."""
-        from gateway.operations.prune import prunable, remove
-        from gateway.operations.report import summaries
-        from gateway.operations.retention import expire_logs
+        from gateway.operations.prune import prune
 
-        jobs = prunable(self._context, older_than.total_seconds())
-        removed = summaries(self._context, jobs, None)
-        if not dry_run:
-            remove(self._context, jobs)
-            expire_logs(self._context)
-        return removed
+        return prune(self._context, older_than.total_seconds(), dry_run=dry_run)
 
     def doctor(
         self, *, run: bool = False, queue: str | None = None, image: str | None = None, timeout: float | None = None
@@ -483,20 +387,20 @@ class Gateway:
     @_plain_errors
     def pull_image(self, name: str, *, registry: str | None = None, registry_auth: str | None = None) -> CachedImage:
         """Pulls an image, or refreshes its tag. Where pulls run as jobs, waits for the job."""
-        from gateway.operations.images import pull_image
+        from gateway.operations.image_cache import pull_image
 
         return pull_image(self._context, name, registry, registry_auth)
 
     @_plain_errors
     def list_images(self) -> builtins.list[CachedImage]:
-        from gateway.operations.images import list_images
+        from gateway.operations.image_cache import list_images
 
         return list_images(self._context)
 
     @_plain_errors
     def prune_images(self, *, older_than: timedelta = timedelta(), dry_run: bool = False) -> builtins.list[CachedImage]:
         """Removes the user's images that no active job uses, and returns them."""
-        from gateway.operations.images import prune_images
+        from gateway.operations.image_cache import prune_images
 
         return prune_images(self._context, older_than.total_seconds(), dry_run=dry_run)
 
@@ -513,49 +417,14 @@ class Gateway:
         Secrets(self._config.home).remove(name)
 
     @_plain_errors
-    def _set_hold(self, jobs: JobRef | Iterable[JobRef], *, held: bool) -> Job | builtins.list[Job]:
+    def _set_hold(self, jobs: Jobs, *, held: bool) -> Job | builtins.list[Job]:
         from gateway.operations.control import set_hold
 
         set_hold(self._context, ids := self._ids(jobs), held=held)
         return _shaped_like(jobs, self._summaries(ids))
 
-    def _readable(
-        self, jobs: JobRef | Iterable[JobRef]
-    ) -> tuple[builtins.list[str], builtins.list[str], builtins.list[PublicJob]]:
-        """The ids of all the jobs meant, the ids of the user's own, and the public jobs of others."""
-        references = _references(jobs)
-        try:
-            ids = self._own_ids(jobs if isinstance(jobs, JobRef) else references)
-        except UnknownJobError:
-            from gateway.public.catalogue import resolve
-
-            found = resolve(self._context, references)
-            order = [job if isinstance(job, str) else job.status.id for job in found]
-            return (
-                order,
-                [job for job in found if isinstance(job, str)],
-                [job for job in found if not isinstance(job, str)],
-            )
-        return ids, ids, []
-
-    def _ids(self, jobs: JobRef | Iterable[JobRef], *, one_active: bool = False) -> builtins.list[str]:
-        """Refuses another user's job."""
-        references = _references(jobs)
-        try:
-            return self._own_ids(jobs if isinstance(jobs, JobRef) else references, one_active=one_active)
-        except UnknownJobError:
-            from gateway.public.catalogue import refuse_others
-
-            refuse_others(self._context, references)
-            raise
-
-    def _own_ids(self, jobs: JobRef | Iterable[JobRef], *, one_active: bool = False) -> builtins.list[str]:
-        ids = self._context.resolve(_references(jobs), one_active=one_active)
-        if isinstance(jobs, JobRef) and len(ids) > 1:
-            raise InputError(
-                f'"{jobs}" is a run of {len(ids)} jobs, and one job is needed here. Name one: {ids[0]}, ...'
-            )
-        return ids
+    def _ids(self, jobs: Jobs, *, one_active: bool = False) -> builtins.list[str]:
+        return self._reader.own_ids(jobs, one_active=one_active)
 
     def _summaries(self, job_ids: Iterable[str]) -> builtins.list[Job]:
         from gateway.operations.report import summaries
@@ -567,29 +436,8 @@ def _request(source: Source, overrides: Overrides, base: StrPath | None) -> RunR
     return read_request(source, overrides, Path(base) if base else None)
 
 
-def _listed(jobs: JobRef | Iterable[JobRef]) -> Iterable[JobRef]:
-    return [jobs] if isinstance(jobs, JobRef) else jobs
-
-
-def _references(jobs: JobRef | Iterable[JobRef]) -> list[str]:
-    return [job.id if isinstance(job, Job) else job for job in _listed(jobs)]
-
-
-def _in_order(jobs: list[JobDetail], ids: list[str]) -> list[JobDetail]:
-    by_id = {job.id: job for job in jobs}
-    return [by_id[job_id] for job_id in ids if job_id in by_id]
-
-
 def _shaped_like(asked: object, results: list[T]) -> T | list[T]:
     return results[0] if isinstance(asked, JobRef) else results
-
-
-def _states(given: str | Collection[str]) -> list[str]:
-    names = [given] if isinstance(given, str) else list(given)
-    for name in names:
-        if name not in tuple(State):
-            raise InputError(f'"{name}" is not a state. {suggest(name, State)}')
-    return names
 
 
 def _epoch(since: datetime | timedelta | None) -> float | None:

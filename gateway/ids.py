@@ -7,6 +7,7 @@ import unicodedata
 _LETTERS = "abcdefghijkmnpqrstuvwxyz"
 _SYMBOLS = _LETTERS + "23456789"
 PLACEHOLDER = "xxxxxxxx"
+SECRET_NAME = r"(?a)\w[\w.-]{0,127}"
 JOB_ID = re.compile(r"[a-z0-9][a-z0-9-]{0,39}-[a-z][a-z0-9]{7}")
 
 

@@ -1,5 +1,6 @@
 """What the gateway reports about a job. `to_dict` gives the same as `--json`."""
 
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -158,6 +159,19 @@ class CachedImage:
     pulled_at: datetime
     last_used_at: datetime
     active_jobs: list[str]
+
+
+JobRef = Job | str
+"""A job, its id, the id's suffix, its Slurm job id, or its name. In a list, also a run id.
+
+`status`, `logs` and `wait` also take the id or suffix of another user's public job.
+"""
+Jobs = JobRef | Iterable[JobRef]
+Progress = Callable[[Mapping[str, int]], None] | None
+
+
+def listed(jobs: Jobs) -> Iterable[JobRef]:
+    return [jobs] if isinstance(jobs, JobRef) else jobs
 
 
 def plain(value: Any) -> Any:

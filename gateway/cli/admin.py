@@ -69,13 +69,10 @@ def check(file: Path | None, as_json: bool) -> int:
 )
 @click.argument("name", metavar="[ACCOUNT|PROJECT]", required=False)
 @click.argument("tokens", metavar="[TOKENS|none]", required=False)
-@click.option("--set", "set_to", metavar="TOKENS", help="The same as giving TOKENS.")
 @click.option("--user", help="One user's share of the account.")
 @click.option("--apply", is_flag=True, help="Run the command, and confirm the budget with the controller.")
 @json_option
-def budget(
-    name: str | None, tokens: str | None, set_to: str | None, user: str | None, apply: bool, as_json: bool
-) -> None:
+def budget(name: str | None, tokens: str | None, user: str | None, apply: bool, as_json: bool) -> None:
     """Show budgets, or print the sacctmgr command that sets one. A token is one billing unit for an hour."""
     from gateway.admin.budgets import Ledger, parse_tokens
     from gateway.admin.inventory import may_hide_accounts
@@ -84,14 +81,11 @@ def budget(
     from gateway.operations.budgets import budget_of
     from gateway.site.config import Config
 
-    if tokens is not None and set_to is not None:
-        raise click.UsageError("Give TOKENS or --set, not both.")
-    amount = set_to if tokens is None else tokens
-    if (apply or amount is not None) and (name is None or amount is None):
+    if (apply or tokens is not None) and (name is None or tokens is None):
         raise click.UsageError("To set a budget, give an ACCOUNT or PROJECT and then TOKENS.")
-    minutes = None if amount is None else parse_tokens(amount)
+    minutes = None if tokens is None else parse_tokens(tokens)
     ledger = Ledger.read(Config.load().site)
-    if name is None or amount is None:
+    if name is None or tokens is None:
         budgets = [budget_of(each, ledger.site) for each in ledger.select(name, user)]
         print_json(budgets) if as_json else show_budgets(budgets)
         if may_hide_accounts(ledger.settings):

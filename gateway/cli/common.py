@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 import click
 
@@ -115,6 +115,13 @@ def chosen_jobs(gateway: Gateway, references: Sequence[str], project: str | None
         raise click.UsageError("Name at least one JOB, or give --project.")
     in_project = gateway.list(project=project, state=ACTIVE, limit=None) if project is not None else []
     return [*references, *(job.id for job in in_project)]
+
+
+def copy_logs(gateway: Gateway, job: str, out: BinaryIO, err: BinaryIO, **selection: Any) -> None:
+    for file, chunk in gateway._reader.log_pieces(job, for_terminal=True, **selection):
+        target = err if file.is_stderr else out
+        target.write(chunk)
+        target.flush()
 
 
 def stop_printing() -> int:

@@ -66,7 +66,7 @@ def cancel(jobs: Sequence[str], project: str | None, as_json: bool, tasks: Seque
     """Cancel jobs. A running program gets TERM and time to clean up."""
     gateway = open_gateway()
     chosen = chosen_jobs(gateway, jobs, project)
-    _report([gateway.cancel_tasks(job, tasks) for job in chosen] if tasks else gateway.cancel(chosen), as_json)
+    _report(gateway.cancel(chosen, tasks=tasks or None), as_json)
 
 
 @click.command(epilog=examples("gateway hold train"))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gateway.cli.common import Since, examples, json_option, open_gateway, print_json, say
+from gateway.cli.common import Since, copy_logs, examples, json_option, open_gateway, print_json, say
 from gateway.cli.completion import job_argument
 
 if TYPE_CHECKING:
@@ -119,12 +119,12 @@ def logs(job: str, follow: bool, as_json: bool, **selection: Any) -> None:
     """
     gateway = open_gateway()
     if not as_json:
-        gateway._copy_logs(job, sys.stdout.buffer, sys.stdout.buffer, follow=follow, **selection)
+        copy_logs(gateway, job, sys.stdout.buffer, sys.stdout.buffer, follow=follow, **selection)
         return
     import json
 
     opening = "["
-    for file, chunk in gateway._log_pieces(job, follow=follow, labels=False, **selection):
+    for file, chunk in gateway._reader.log_pieces(job, follow=follow, labels=False, **selection):
         piece = {"attempt": file.attempt, "worker": file.worker, "stream": "stderr" if file.is_stderr else "stdout"}
         click.echo(opening + json.dumps({**piece, "text": chunk.decode(errors="replace")}))
         opening = ","

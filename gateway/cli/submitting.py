@@ -12,6 +12,7 @@ import click
 from gateway.cli.common import (
     EXIT_UNCONFIRMED,
     F,
+    copy_logs,
     examples,
     json_option,
     open_gateway,
@@ -133,8 +134,8 @@ def run(file: str | None, key: str | None, pull: bool, as_json: bool, **flags: A
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
         jobs = gateway.submit(source_of(file), overrides=overrides_from(flags), key=key, pull=pull)
-        gateway._copy_logs(
-            jobs[0].run_id, sys.stderr.buffer if as_json else sys.stdout.buffer, sys.stderr.buffer, follow=True
+        copy_logs(
+            gateway, jobs[0].run_id, sys.stderr.buffer if as_json else sys.stdout.buffer, sys.stderr.buffer, follow=True
         )
         ended = gateway.wait(jobs)
     except KeyboardInterrupt:

@@ -14,10 +14,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gateway.errors import GatewayError
-from gateway.images.reference import Source
+from gateway.locations import TEMPLATES
 from gateway.locks import Lock
 from gateway.programs import run_program, search_path, small_environment
 from gateway.site.model import ApptainerSettings
+from gateway.spec.image import Source
 from gateway.units import format_duration, format_size
 
 log = logging.getLogger("gateway")
@@ -56,8 +57,6 @@ class Pull:
 
 
 def pull_script() -> str:
-    from gateway.plan.script import TEMPLATES
-
     return (TEMPLATES / "pull.sh").read_text(encoding="utf-8")
 
 

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from gateway.files import write_whole
-from gateway.images.reference import ImageReference, Source
+from gateway.spec.image import ImageReference, Source
 
 
 @dataclass(frozen=True)

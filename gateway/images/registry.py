@@ -11,8 +11,8 @@ import urllib.request
 from pathlib import Path
 
 from gateway.errors import InputError
-from gateway.images.reference import Source, split_uri
-from gateway.images.sources import DOCKER_HUB
+from gateway.site.registries import DOCKER_HUB
+from gateway.spec.image import Source, split_uri
 
 _TIMEOUT = 10
 _MANIFEST_TYPES = (

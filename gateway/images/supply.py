@@ -9,8 +9,8 @@ from typing import Protocol
 from gateway.errors import GatewayError, InputError
 from gateway.images.apptainer import Apptainer, Pull, UnreachableError
 from gateway.images.cache import Entry, Image, ImageCache, key_of, origin_of
-from gateway.images.reference import ImageReference, Source
 from gateway.locks import Lock
+from gateway.spec.image import ImageReference, Source
 from gateway.store.secrets import Secrets
 
 log = logging.getLogger("gateway")

@@ -6,10 +6,14 @@ import logging
 import os
 import socket
 from collections.abc import Callable
+from functools import partial
 
 from gateway.errors import InputError
-from gateway.interactive.entrance import Entrance
+from gateway.interactive.entrance import Entrance, find_entrance
 from gateway.interactive.tunnel import Tunnel, is_own_connection
+from gateway.lifecycle.states import State
+from gateway.operations.context import Context
+from gateway.operations.refresh import refresh
 
 log = logging.getLogger("gateway")
 
@@ -27,7 +31,29 @@ def listen_on_loopback(port: int, *, or_any: bool) -> socket.socket:
         ) from None
 
 
-def forward(listener: socket.socket, find: Callable[[], Entrance], port: int, has_ended: Callable[[], bool]) -> None:
+def forward_port(
+    context: Context,
+    job_id: str,
+    worker: int,
+    task: int | None,
+    port: int,
+    local_port: int | None,
+    ready: Callable[[int], None] | None,
+) -> None:
+    find = partial(find_entrance, context, job_id, worker, task)
+    find().to_port(port)
+
+    def has_ended() -> bool:
+        refresh(context, [job_id], max_age=60)
+        return State(context.load([job_id])[0].state).ended
+
+    with listen_on_loopback(port if local_port is None else local_port, or_any=local_port is None) as listener:
+        if ready:
+            ready(listener.getsockname()[1])
+        _serve(listener, find, port, has_ended)
+
+
+def _serve(listener: socket.socket, find: Callable[[], Entrance], port: int, has_ended: Callable[[], bool]) -> None:
     """Serves this user's connections until the job ends."""
 
     async def serve() -> None:

@@ -11,7 +11,6 @@ from gateway.lifecycle.states import State
 from gateway.operations.cluster import plan_on_cluster
 from gateway.operations.context import Context
 from gateway.operations.control import cancel
-from gateway.operations.rows import Options
 from gateway.operations.submit import submit
 from gateway.operations.wait import watch
 from gateway.spec.layers import Layer
@@ -23,7 +22,7 @@ _USUAL_SECONDS = 3600
 
 
 def run_shell(context: Context, request: RunRequest, command: Sequence[str]) -> int:
-    (job_id,) = submit(context, _kept_alive(context, request), Options())
+    (job_id,) = submit(context, _kept_alive(context, request))
     try:
         _until_running(context, job_id)
         return execute(find_entrance(context, job_id, 0, None), command)

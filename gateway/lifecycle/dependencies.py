@@ -1,10 +1,6 @@
 """When a parent's end lets its child run."""
 
-from typing import Literal
-
 from gateway.lifecycle.states import State
-
-When = Literal["succeeded", "unsuccessful", "ended"]
 
 SLURM_CONDITIONS: dict[str, str] = {"succeeded": "afterok", "unsuccessful": "afternotok", "ended": "afterany"}
 _ENDS_THAT_SATISFY = {

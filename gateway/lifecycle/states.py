@@ -1,7 +1,10 @@
 """The lifecycle's states and reasons, and what each of Slurm's means."""
 
 import re
+from collections.abc import Collection
 from enum import StrEnum
+
+from gateway.errors import InputError, suggest
 
 
 class State(StrEnum):
@@ -24,6 +27,14 @@ class State(StrEnum):
 ON_NODES = (State.STARTING, State.RUNNING, State.TERMINATING)
 WAITING = (State.CREATED, State.QUEUED)
 ACTIVE = ON_NODES + WAITING
+
+
+def states_named(given: str | Collection[str]) -> list[str]:
+    names = [given] if isinstance(given, str) else list(given)
+    for name in names:
+        if name not in tuple(State):
+            raise InputError(f'"{name}" is not a state. {suggest(name, State)}')
+    return names
 
 
 class Reason(StrEnum):

@@ -23,13 +23,6 @@ class Context:
         """The ids and revisions of the public jobs whose status could not be written."""
         self._cluster: str | None = None
 
-    def publish(self) -> None:
-        """Tells colleagues what has changed about public jobs."""
-        if self.config.public_dir:
-            from gateway.public.publish import publish_changes
-
-            publish_changes(self)
-
     def slurm(self, routed_to: str | None = None) -> Slurm:
         # pyslurm reaches only the local cluster.
         if self.config.site.slurm.backend == "pyslurm" and routed_to is None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from gateway.jobs import Usage
 from gateway.operations.costs import Holding
+from gateway.spec.launcher import Launcher
 from gateway.units import MB_PER_GB, format_duration, format_size
 
 _FAR_LESS = 25
@@ -33,10 +34,7 @@ def memory_use(holding: Holding) -> tuple[float, float]:
 def better_request(spec: Mapping[str, Any], usage: Usage, held: Sequence[Holding], *, sweep: bool) -> dict[str, Any]:
     """For a job that succeeded: the fields of `resources` of which it used far less than it asked."""
     asked, better = spec["resources"], {}
-    launcher = spec["launcher"]
-    processes = (
-        1 if launcher["type"] in ("plain", "tensorflow") else launcher["processes_per_node"] or asked["gpu"] or 1
-    )
+    processes = Launcher.model_construct(**spec["launcher"]).processes(asked["gpu"])
     if usage.cpu_efficiency is not None and usage.cpu_efficiency < _FAR_LESS and asked["cpu"]:
         better["cpu"] = max(processes, math.ceil(asked["cpu"] * usage.cpu_efficiency / 100 * _HEADROOM))
     peak = (usage.peak_memory_mb or 0) * processes

@@ -1,34 +1,25 @@
-"""Gets images for jobs, and looks after the cache."""
+"""Gets images for jobs."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
-from time import time
 
-from sqlmodel import select
-
-from gateway.errors import GatewayError, InputError, Problem, StorageError
-from gateway.images.apptainer import Apptainer, remove_leftovers
-from gateway.images.cache import Image, ImageCache, origin_of
-from gateway.images.reference import ImageReference
-from gateway.images.sources import SourceError
+from gateway.images.apptainer import Apptainer
+from gateway.images.cache import Image, ImageCache
 from gateway.images.supply import ImageSupply
-from gateway.jobs import CachedImage
-from gateway.lifecycle.states import ACTIVE, State
 from gateway.locks import Lock
 from gateway.operations.context import Context
 from gateway.operations.privacy import close_own_folders
-from gateway.operations.pull_job import SlurmPulls
-from gateway.operations.refresh import refresh
+from gateway.operations.pull_job import SlurmPulls, Submit
 from gateway.plan.plan import Plan
+from gateway.spec.image import ImageReference
 from gateway.store.secrets import Secrets
-from gateway.store.tables import JobRow, SubmissionRow
 
 
-def images_for(context: Context, plans: Sequence[Plan], pinned: Mapping[str, Image], *, pull: bool) -> dict[str, Image]:
+def images_for(
+    context: Context, plans: Sequence[Plan], pinned: Mapping[str, Image], submit: Submit, *, pull: bool
+) -> dict[str, Image]:
     """By job name, like `pinned`."""
     obtained: dict[tuple[ImageReference, Image | None], Image] = {}
     images = {}
@@ -36,7 +27,7 @@ def images_for(context: Context, plans: Sequence[Plan], pinned: Mapping[str, Ima
         if reference := plan.image:
             earlier = None if pull else pinned.get(plan.spec.name)
             if (reference, earlier) not in obtained:
-                supply = _supply(context, plan.directives)
+                supply = image_supply(context, plan.directives, submit)
                 obtained[reference, earlier] = (
                     supply.obtain_again(reference, earlier) if earlier else supply.obtain(reference, refresh=pull)
                 )
@@ -49,8 +40,8 @@ def keeping_images(context: Context) -> Iterator[None]:
     """Holds off `prune` between the choice of an image and the record of the job that uses it."""
     context.config.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     close_own_folders(context.config)
-    marker = Lock(_locks(context) / f"user.{os.urandom(8).hex()}")
-    with Lock(_locks(context) / "prune"):
+    marker = Lock(image_locks(context) / f"user.{os.urandom(8).hex()}")
+    with Lock(image_locks(context) / "prune"):
         marker.try_acquire()
     try:
         yield
@@ -58,104 +49,16 @@ def keeping_images(context: Context) -> Iterator[None]:
         marker.release()
 
 
-def pull_image(context: Context, name: str, registry: str | None, auth: str | None) -> CachedImage:
+def image_supply(context: Context, slurm_options: Mapping[str, object], submit: Submit) -> ImageSupply:
     config = context.config
-    try:
-        reference = config.locate_image(name, Path.cwd(), registry, auth)
-    except ValueError as error:
-        raise InputError(Problem("", error.field if isinstance(error, SourceError) else "", str(error))) from None
-    if reference.uri is None:
-        raise InputError(f"{reference.path} runs where it lies, so there is nothing to pull.")
-    if auth and (missing := Secrets(config.home).missing(auth)):
-        raise InputError(Problem("", "registry_auth", missing))
-    with keeping_images(context):
-        image = _supply(context, config.personal.data.get("slurm", {})).obtain(reference, refresh=True)
-        if image.pull_job:
-            _await(context, image.pull_job)
-        return next(each for each in list_images(context) if each.path == str(image.path))
+    jobs = SlurmPulls(context, slurm_options.get("account"), submit) if config.site.pulls.as_job else None
+    return ImageSupply(*image_caches(context), Apptainer(config.site.apptainer), Secrets(config.home), jobs)
 
 
-def list_images(context: Context) -> list[CachedImage]:
-    refresh(context)
-    with context.database.transaction() as session:
-        uses = session.exec(
-            select(SubmissionRow.image_path, JobRow).where(SubmissionRow.job_id == JobRow.id).order_by(JobRow.id)
-        )
-        jobs: dict[str | None, list[JobRow]] = defaultdict(list)
-        for path, job in uses:
-            jobs[path].append(job)
-    own, shared = _caches(context)
-    caches = [own, shared] if shared else [own]
-    names: dict[Path, set[str]] = defaultdict(set)
-    for cache in caches:
-        for _, entry in cache.entries():
-            names[cache.folder / entry.file].add(entry.name)
-    images = [
-        _describe(file, sorted(names[file]), jobs[str(file)], shared=cache is shared)
-        for cache in caches
-        for file in cache.files()
-    ]
-    return sorted(images, key=lambda image: (not image.names, image.names, image.path))
-
-
-def prune_images(context: Context, older_than: float, *, dry_run: bool) -> list[CachedImage]:
-    own, _ = _caches(context)
-    context.config.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with Lock(_locks(context) / "prune"):
-        try:
-            for marker in _locks(context).glob("user.*"):
-                with Lock(marker, patience=10):
-                    pass
-        except StorageError:
-            raise GatewayError("A submission or a pull is under way. Prune when it has finished.") from None
-        unused = [
-            image
-            for image in list_images(context)
-            if not (image.shared or image.active_jobs) and image.last_used_at.timestamp() <= time() - older_than
-        ]
-        if not dry_run:
-            for image in unused:
-                own.remove(Path(image.path))
-            remove_leftovers(own.folder)
-    return unused
-
-
-def _describe(file: Path, names: list[str], jobs: Sequence[JobRow], *, shared: bool) -> CachedImage:
-    status, (digest, source) = file.stat(), origin_of(file)
-    return CachedImage(
-        names=names,
-        digest=digest,
-        source=source,
-        path=str(file),
-        size_bytes=status.st_size,
-        shared=shared,
-        pulled_at=datetime.fromtimestamp(status.st_mtime, UTC),
-        last_used_at=datetime.fromtimestamp(max([status.st_mtime, *(job.created_at for job in jobs)]), UTC),
-        # Until Slurm confirms an end, the job may yet be requeued.
-        active_jobs=[job.id for job in jobs if job.state in ACTIVE or not job.confirmed],
-    )
-
-
-def _await(context: Context, job_id: str) -> None:
-    from gateway.operations.wait import watch
-
-    for _ in watch(context, [job_id], None):
-        pass
-    (job,) = context.load([job_id])
-    if job.state != State.SUCCEEDED:
-        raise GatewayError(f'The pull did not succeed. {job.message} "gateway logs {job_id}" says more.')
-
-
-def _supply(context: Context, slurm_options: Mapping[str, object]) -> ImageSupply:
-    config = context.config
-    jobs = SlurmPulls(context, slurm_options.get("account")) if config.site.pulls.as_job else None
-    return ImageSupply(*_caches(context), Apptainer(config.site.apptainer), Secrets(config.home), jobs)
-
-
-def _caches(context: Context) -> tuple[ImageCache, ImageCache | None]:
+def image_caches(context: Context) -> tuple[ImageCache, ImageCache | None]:
     own, shared = context.config.images_dir, context.config.shared_images_dir
     return ImageCache(own), ImageCache(shared) if shared and shared != own else None
 
 
-def _locks(context: Context) -> Path:
+def image_locks(context: Context) -> Path:
     return context.config.home / "locks" / "images"

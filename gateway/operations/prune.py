@@ -7,9 +7,12 @@ from pathlib import Path
 from sqlmodel import col, func, select
 
 from gateway.errors import SlurmUnavailableError, StorageError
+from gateway.jobs import Job
 from gateway.lifecycle.states import ACTIVE, State
 from gateway.operations.context import Context
 from gateway.operations.refresh import Ask, refresh
+from gateway.operations.report import summaries
+from gateway.operations.retention import expire_logs
 from gateway.operations.snapshots import copies_used_by, remove_unused
 from gateway.store import queries
 from gateway.store.folders import JobFolder, remove_tree
@@ -17,7 +20,16 @@ from gateway.store.log_folders import unpublish
 from gateway.store.tables import DependencyRow, JobRow
 
 
-def prunable(context: Context, older_than: float) -> list[JobRow]:
+def prune(context: Context, older_than: float, *, dry_run: bool) -> list[Job]:
+    jobs = _prunable(context, older_than)
+    removed = summaries(context, jobs, None)
+    if not dry_run:
+        _remove(context, jobs)
+        expire_logs(context)
+    return removed
+
+
+def _prunable(context: Context, older_than: float) -> list[JobRow]:
     """Jobs that ended at least `older_than` seconds ago, of runs that are wholly over."""
     # On a full disk the refresh may fail, and that is when pruning matters most.
     with suppress(StorageError):
@@ -42,7 +54,7 @@ def _old_jobs(context: Context, older_than: float) -> list[JobRow]:
         return queries.jobs_where(session, col(JobRow.run_id).not_in(staying), col(JobRow.run_id).not_in(needed))
 
 
-def remove(context: Context, jobs: list[JobRow]) -> None:
+def _remove(context: Context, jobs: list[JobRow]) -> None:
     """Folders go first, which frees the space that the database needs for its journal."""
     for batch in queries.in_batches(jobs):
         snapshots = copies_used_by(context, (job.id for job in batch))

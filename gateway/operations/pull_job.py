@@ -1,6 +1,7 @@
 """Pulls as Slurm jobs, for sites whose login nodes kill big conversions."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from gateway.images.apptainer import Pull, pull_script
@@ -8,9 +9,11 @@ from gateway.lifecycle.states import ACTIVE
 from gateway.operations.context import Context
 from gateway.operations.refresh import refresh
 from gateway.spec.job import NO_IMAGE
-from gateway.spec.request import read_request
+from gateway.spec.request import RunRequest, read_request
 
 log = logging.getLogger("gateway")
+
+Submit = Callable[[Context, RunRequest], list[str]]
 
 
 @dataclass(frozen=True)
@@ -18,11 +21,9 @@ class SlurmPulls:
     context: Context
     account: object
     """That of the job that needs the image."""
+    submit: Submit
 
     def start(self, pull: Pull) -> str:
-        from gateway.operations.rows import Options
-        from gateway.operations.submit import submit
-
         config = self.context.config
         settings = config.site.pulls
         fields = {
@@ -38,7 +39,7 @@ class SlurmPulls:
         log.info("Pulling %s in a job", pull.source.uri)
         # Personal defaults, such as mounts and GPUs, are meant for the user's own programs.
         impersonal = Context(replace(config, personal_file=None))
-        (job_id,) = submit(impersonal, read_request(None, fields, pull.target.parent), Options())
+        (job_id,) = self.submit(impersonal, read_request(None, fields, pull.target.parent))
         return job_id
 
     def is_active(self, job_id: str) -> bool:

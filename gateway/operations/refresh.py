@@ -9,6 +9,7 @@ from gateway.ids import JOB_ID, part_name
 from gateway.lifecycle.states import State, has_ended
 from gateway.operations.context import Context
 from gateway.operations.dispatch import catch_up
+from gateway.operations.publish import publish_changes
 from gateway.operations.survey import Survey
 from gateway.operations.verdicts import judge_all
 from gateway.slurm.rows import QueueRow
@@ -50,7 +51,7 @@ def refresh(
         if held_back or ask in (Ask.NEVER, Ask.NOW):
             raise
         return str(error)
-    context.publish()
+    publish_changes(context)
     return trouble
 
 

@@ -14,6 +14,7 @@ from gateway.operations.context import Context
 from gateway.operations.hidden_files import refuse_hiding
 from gateway.operations.images import images_for
 from gateway.operations.inputs import input_folders
+from gateway.operations.pull_job import Submit
 from gateway.operations.snapshots import Snapshots, refuse_unseen_matches, snapshots_for
 from gateway.plan.inputs import with_inputs
 from gateway.plan.plan import Plan
@@ -42,11 +43,12 @@ class Options:
     """By job name, for a retry: the tasks of a sweep to run."""
 
 
-def make_rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Options) -> Recorded:
+def make_rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Options, submit: Submit) -> Recorded:
+    """`submit` is for an image that has to be pulled in a job."""
     config = context.config
     accounts = charge_accounts(context, plans, options.only_tasks)
     snapshots = snapshots_for(context, run.id, plans, options.snapshots)
-    images = images_for(context, plans, options.pinned, pull=options.pull)
+    images = images_for(context, plans, options.pinned, submit, pull=options.pull)
     refuse_hiding(plans, images, config.site.apptainer)
     most_tasks = (
         largest_array(or_else(lambda: settings(context.tools), {})) if any(plan.matrix for plan in plans) else 0

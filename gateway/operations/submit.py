@@ -19,6 +19,7 @@ from gateway.operations.control import cancel
 from gateway.operations.dispatch import Dispatch, catch_up
 from gateway.operations.images import keeping_images
 from gateway.operations.materialize import materialize
+from gateway.operations.publish import publish_changes
 from gateway.operations.refresh import Ask, refresh
 from gateway.operations.rows import Options, Recorded, make_rows
 from gateway.operations.snapshots import discard_if_unrecorded
@@ -32,8 +33,10 @@ from gateway.store.tables import JobRow, RunRow
 
 log = logging.getLogger("gateway")
 
+_NO_OPTIONS = Options()
 
-def submit(context: Context, request: RunRequest, options: Options) -> list[str]:
+
+def submit(context: Context, request: RunRequest, options: Options = _NO_OPTIONS) -> list[str]:
     """Returns the jobs' ids. A job that Slurm has not confirmed is left `created`."""
     if request.all_problems:
         plan_on_cluster(context, request)  # Raises them, with any others.
@@ -58,7 +61,7 @@ def _resume(context: Context, run_id: str) -> list[JobRow]:
     log.info("This repeats %s, so no new job is made.", run_id)
     with context.database.lock(run_id, patience=3600):
         _note_answer(context, run_id, Dispatch(context, run_id).complete())
-    context.publish()
+    publish_changes(context)
     with context.database.transaction() as session:
         return queries.without_replaced(queries.jobs_where(session, JobRow.run_id == run_id))
 
@@ -93,7 +96,7 @@ def add_to_run(
     if earlier := [job_id for plan in plans for job_ids in plan.earlier.values() for job_id in job_ids]:
         refresh(context, earlier)
     try:
-        recorded = make_rows(context, run, plans, options)
+        recorded = make_rows(context, run, plans, options, submit)
     except BaseException:
         discard_if_unrecorded(context, run.id)
         raise
@@ -115,7 +118,7 @@ def add_to_run(
             log.info("Interrupted. Cancelling %s.", ", ".join(interrupted[:5]) + (", ..." if interrupted[5:] else ""))
             cancel(context, interrupted)
         raise
-    context.publish()
+    publish_changes(context)
     jobs = context.load(job_ids)
     for job, plan in zip(jobs[:10], plans, strict=False):
         if job.slurm_job_id and job.state != State.CREATED:

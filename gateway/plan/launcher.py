@@ -3,12 +3,9 @@
 from gateway.plan.draft import Draft
 from gateway.spec.job import JobSpec
 
-_ONE_PER_WORKER = ("plain", "tensorflow")
-
 
 def processes_per_node(spec: JobSpec) -> int:
-    """Those that srun starts."""
-    return 1 if spec.launcher.type in _ONE_PER_WORKER else spec.launcher.processes_per_node or spec.resources.gpu or 1
+    return spec.launcher.processes(spec.resources.gpu)
 
 
 def check_launcher(draft: Draft) -> None:
@@ -20,6 +17,6 @@ def check_launcher(draft: Draft) -> None:
     if launcher.type == "tensorflow" and (launcher.processes_per_node or 1) > 1:
         message = "must be 1 for tensorflow, where one process drives all of a worker's GPUs. Remove it."
         draft.refuse(("launcher", "processes_per_node"), message)
-    if draft.spec.retries.replica and launcher.type not in _ONE_PER_WORKER:
+    if draft.spec.retries.replica and not launcher.one_per_worker:
         message = f"cannot work under {launcher.type}, whose processes cannot rejoin. Use retries.job."
         draft.refuse(("retries", "replica"), message)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gateway.images.reference import ImageReference
 from gateway.plan.outputs import KeptOutput
+from gateway.spec.image import ImageReference
 from gateway.spec.job import JobSpec, Mount
 from gateway.tariff import Price
 

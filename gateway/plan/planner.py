@@ -5,8 +5,6 @@ import re
 from pathlib import Path
 
 from gateway.errors import InputError
-from gateway.images.reference import ImageReference
-from gateway.images.sources import SourceError
 from gateway.plan import filesystem
 from gateway.plan.cluster import ClusterView
 from gateway.plan.datasets import dataset_mounts
@@ -26,6 +24,8 @@ from gateway.plan.recovery import recovery_settings
 from gateway.plan.sweep import check_total, plan_matrix
 from gateway.plan.visibility import plan_public_root
 from gateway.site.config import Config
+from gateway.site.registries import SourceError
+from gateway.spec.image import ImageReference
 from gateway.spec.job import NO_IMAGE
 from gateway.spec.request import RunRequest
 from gateway.store.secrets import Secrets

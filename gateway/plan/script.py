@@ -8,15 +8,13 @@ from typing import Any
 import jinja2
 
 from gateway.errors import InputError, Problem
+from gateway.locations import TEMPLATES
 from gateway.plan import quoting
 from gateway.plan.outputs import output_settings
 from gateway.plan.plan import Plan
 from gateway.plan.resources import time_limit
 from gateway.plan.sweep import task_count
 
-_PACKAGE = Path(__file__).parent.parent
-# A wheel carries the templates inside the package; a checkout keeps them beside it.
-TEMPLATES = _PACKAGE / "_templates" if (_PACKAGE / "_templates").is_dir() else _PACKAGE.parent / "templates"
 _ENTRYPOINT = "/.singularity.d/runscript"
 # Inside the container, since Apptainer would unmount the image under whatever the command left running.
 _KEEP_ALIVE = (

@@ -1,1 +1,1 @@
-"""Public jobs: what their owners publish under `paths.public`, and how colleagues read it."""
+"""Reads the jobs that other users have published under `paths.public`."""

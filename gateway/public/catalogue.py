@@ -15,7 +15,7 @@ from gateway.ids import JOB_ID, suffix_of
 from gateway.operations.context import Context
 from gateway.programs import user_name
 from gateway.public.folder import ForeignFolder
-from gateway.public.status import STATUS_FILE, Status
+from gateway.store.public_status import STATUS_FILE, Status
 
 log = logging.getLogger("gateway")
 

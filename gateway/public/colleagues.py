@@ -1,4 +1,4 @@
-"""The reader's side: lists, shows and waits for other users' jobs."""
+"""Lists, shows and waits for other users' jobs."""
 
 import time
 from collections import Counter
@@ -12,9 +12,9 @@ from gateway.operations.logs import Selection
 from gateway.public.catalogue import PublicJob, published_jobs, read_job
 from gateway.public.logs import Pieces, stream_logs
 from gateway.public.report import detail, summary
-from gateway.public.status import Status
 from gateway.public.survey import Answer, ask_slurm
 from gateway.public.verdicts import as_it_stands
+from gateway.store.public_status import Status
 from gateway.store.queries import Filter
 from gateway.units import count_of, format_duration
 

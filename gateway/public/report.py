@@ -8,7 +8,7 @@ from gateway.lifecycle.states import Reason
 from gateway.operations.report import moment
 from gateway.public.catalogue import PublicJob
 from gateway.public.logs import log_tail
-from gateway.public.status import AttemptStatus, Status
+from gateway.store.public_status import AttemptStatus, Status
 
 _COPIED = (
     *("id", "run_id", "name", "user", "cluster", "project", "state", "reason", "exit_code", "queue", "partition"),

@@ -13,10 +13,10 @@ from gateway.lifecycle.record import AttemptRecord, parse_record
 from gateway.lifecycle.states import ON_NODES, State
 from gateway.lifecycle.sweep import count_states, sum_up
 from gateway.public.catalogue import PublicJob
-from gateway.public.status import END_OF_TIME, MOST_ATTEMPTS, AttemptStatus, UsageStatus
 from gateway.public.survey import Answer
 from gateway.slurm.rows import AccountingRow, QueueRow
 from gateway.store.history import outcome_from
+from gateway.store.public_status import END_OF_TIME, MOST_ATTEMPTS, AttemptStatus, UsageStatus
 
 _LARGEST_RECORD = 1 << 18
 

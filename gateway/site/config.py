@@ -10,14 +10,14 @@ from typing import Self
 import platformdirs
 
 from gateway.errors import InputError
-from gateway.home import gateway_home
-from gateway.images.reference import ImageReference, parse_image
-from gateway.images.sources import Registries
+from gateway.locations import gateway_home
 from gateway.programs import group_names, user_name
 from gateway.site.model import CatalogueEntry, OwnDatasets, OwnRegistries, Site
 from gateway.site.queues import Group, Queue
 from gateway.site.reading import drop_ins, read_site
+from gateway.site.registries import Registries
 from gateway.spec.document import Document, read_document
+from gateway.spec.image import ImageReference, parse_image
 from gateway.spec.layers import Layer
 from gateway.spec.validation import validate
 
@@ -55,9 +55,7 @@ class Config:
     @cached_property
     def personal(self) -> Layer:
         """The job fields in the user's own file, at its top or under `defaults`."""
-        if self.personal_file is None or not os.path.exists(self.personal_file):
-            return Layer({})
-        document = read_document(self.personal_file)
+        document = self._personal_document()
         if isinstance(document.data, dict):
             document.data.pop("registries", None)
             # A mapping is the user's catalogue; a list is a default for jobs.
@@ -73,12 +71,10 @@ class Config:
 
     @cached_property
     def registries(self) -> Registries:
-        own = []
-        if self.personal_file and os.path.exists(self.personal_file):
-            document = read_document(self.personal_file)
-            if isinstance(document.data, dict) and "registries" in document.data:
-                document.data = {"registries": document.data["registries"]}
-                own = validate(OwnRegistries, document).registries
+        document, own = self._personal_document(), []
+        if isinstance(document.data, dict) and "registries" in document.data:
+            document.data = {"registries": document.data["registries"]}
+            own = validate(OwnRegistries, document).registries
         rules = [group.own_registries for group in self.groups.values() if group.own_registries is not None]
         return Registries(self.site.registries, own, all(rules or [self.site.own_registries]))
 
@@ -107,12 +103,10 @@ class Config:
     @cached_property
     def datasets(self) -> dict[str, CatalogueEntry]:
         """With absolute paths. Where both have a name, the site's entry holds."""
-        catalogues = [(self.site.datasets, self.site_file)]
-        if self.personal_file and os.path.exists(self.personal_file):
-            document = read_document(self.personal_file)
-            if isinstance(document.data, dict) and isinstance(document.data.get("datasets"), dict):
-                document.data = {"datasets": document.data["datasets"]}
-                catalogues.insert(0, (validate(OwnDatasets, document).datasets, self.personal_file))
+        document, catalogues = self._personal_document(), [(self.site.datasets, self.site_file)]
+        if self.personal_file and isinstance(document.data, dict) and isinstance(document.data.get("datasets"), dict):
+            document.data = {"datasets": document.data["datasets"]}
+            catalogues.insert(0, (validate(OwnDatasets, document).datasets, self.personal_file))
         return {
             name: entry.model_copy(update={"path": str(expand_path(entry.path, file.parent))})
             for catalogue, file in catalogues
@@ -142,6 +136,10 @@ class Config:
     @cached_property
     def templates_dir(self) -> Path:
         return self._site_path(self.site.paths.templates) or self.site_file.parent / "templates"
+
+    def _personal_document(self) -> Document:
+        file = self.personal_file
+        return read_document(file) if file and os.path.exists(file) else Document(None)
 
     def _site_path(self, text: str | None) -> Path | None:
         return expand_path(text, self.site_file.parent) if text else None

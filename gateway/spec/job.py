@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter
 
+from gateway.ids import SECRET_NAME
 from gateway.spec.data import Dataset, DeclaredOutput
 from gateway.spec.fields import (
     ContainerPath,
@@ -84,7 +85,7 @@ Environment = Annotated[
     dict[OwnVariable, Text], BeforeValidator(_variables, json_schema_input_type=dict[str, Text | None] | list[str])
 ]
 SecretName = Annotated[
-    Text, matching(r"(?a)\w[\w.-]{0,127}", "is not the name of a secret. Store the value with gateway secret set.")
+    Text, matching(SECRET_NAME, "is not the name of a secret. Store the value with gateway secret set.")
 ]
 SecretVariables = Annotated[
     dict[OwnVariable, SecretName], BeforeValidator(_secrets, json_schema_input_type=dict[str, str] | list[str] | str)

@@ -29,3 +29,11 @@ class Launcher(Model):
         None, description="In place of one per GPU. Under `plain`, how many a bare `torchrun` starts."
     )
     parameter_servers: Count = Field(0, description="Extra processes beside the workers, for `tensorflow`.")
+
+    @property
+    def one_per_worker(self) -> bool:
+        return self.type in ("plain", "tensorflow")
+
+    def processes(self, gpus: int | None) -> int:
+        """How many srun starts on each node."""
+        return 1 if self.one_per_worker else self.processes_per_node or gpus or 1

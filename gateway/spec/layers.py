@@ -23,6 +23,8 @@ class Layer:
     @classmethod
     def read(cls, raw: Any, document: Document, at: KeyPath = (), *, named: bool = True) -> Self:
         """Sets broken fields aside, so that the rest can still be checked and all errors come at once."""
+        if raw == {}:
+            return cls({}, document, at)
         model = JobSpec if named and isinstance(raw, dict) and "name" in raw else JobSettings
         settings, problems = try_validate(model, raw, document, at)
         if settings is not None:

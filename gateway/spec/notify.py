@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from gateway.ids import SECRET_NAME
 from gateway.spec.fields import Model, Text, TimeLimit, matching, one_or_many
 from gateway.units import parse_size
 
@@ -46,7 +47,7 @@ Address = Annotated[Text, matching(r"(?a)\w[\w.+=@-]{0,253}", "is not one addres
 WebhookSecret = Annotated[
     Text,
     AfterValidator(_not_the_url),
-    matching(r"(?a)\w[\w.-]{0,127}", "is not the name of a secret. Store the URL with gateway secret set."),
+    matching(SECRET_NAME, "is not the name of a secret. Store the URL with gateway secret set."),
 ]
 
 

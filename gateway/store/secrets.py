@@ -7,8 +7,8 @@ from pathlib import Path
 
 from gateway.errors import InputError, suggest
 from gateway.files import write_whole
+from gateway.ids import SECRET_NAME
 
-NAME = r"\w[\w.-]{0,127}"
 MAX_BYTES = 64 * 1024
 
 
@@ -21,7 +21,7 @@ class Secrets:
         return self.home / "secrets"
 
     def path(self, name: str) -> Path:
-        if not re.fullmatch(NAME, name, re.ASCII):
+        if not re.fullmatch(SECRET_NAME, name):
             raise InputError("That is not a usable name for a secret. Use letters, digits, and . _ - only.")
         return self.folder / name
 

@@ -155,7 +155,7 @@ def control(
 def act_on_tasks(board: Board, job: str, action: str, tasks: list[int]) -> list[Job]:
     if action != "cancel":
         raise InputError(f'task: {action} takes a whole sweep. Leave "task" out.')
-    return [board.gateway.cancel_tasks(job, tasks)]
+    return [board.gateway.cancel(job, tasks=tasks)]
 
 
 @router.get("/jobs/{job}/tasks", response_model=list[Task])

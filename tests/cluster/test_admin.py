@@ -56,7 +56,7 @@ def test_budgets(account, bob):
 
     bob.site(projects={"vision": account})
     command = bob.gateway("admin", "budget", "vision", "2.5").stdout
-    assert "does not let bob" in bob.gateway("admin", "budget", "vision", "--set", "9", "--apply", expect=1).stderr
+    assert "does not let bob" in bob.gateway("admin", "budget", "vision", "9", "--apply", expect=1).stderr
     assert limits() == [(None, None), ("bob", None)]
     as_root(*shlex.split(command))
     apply("1", "--user", "bob")

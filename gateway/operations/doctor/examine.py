@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from gateway.checks import Check
 from gateway.errors import GatewayError, InputError, Problem
-from gateway.home import gateway_home
 from gateway.images.apptainer import Apptainer
+from gateway.locations import gateway_home
 from gateway.operations.context import Context
 from gateway.operations.doctor.slurm import check_slurm
 from gateway.operations.doctor.storage import check_storage

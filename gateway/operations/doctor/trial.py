@@ -19,7 +19,6 @@ from gateway.operations.control import cancel
 from gateway.operations.rebuild import restore_if_deleted
 from gateway.operations.refresh import Ask, refresh
 from gateway.operations.report import details
-from gateway.operations.rows import Options
 from gateway.operations.submit import submit
 from gateway.operations.wait import watch
 from gateway.site.config import Config
@@ -102,7 +101,7 @@ def _run(context: Context, fields: dict[str, Any], timeout: float | None) -> Job
     """The job as it ended, or as it stood before it was cancelled."""
     (plan,) = plan_on_cluster(context, read_request(None, fields))
     fields["resources"]["timeout"] = min(plan.price.time_limit or _TIME_LIMIT, _TIME_LIMIT)
-    job_ids = submit(context, read_request(None, fields), Options())
+    job_ids = submit(context, read_request(None, fields))
     try:
         try:
             for (row,) in watch(context, job_ids, _USUAL_WAIT if timeout is None else timeout):

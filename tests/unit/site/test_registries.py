@@ -3,10 +3,10 @@ from pathlib import Path
 import pytest
 
 from gateway.errors import InputError
-from gateway.images.reference import Source, parse_image
-from gateway.images.sources import Registries, SourceError
 from gateway.site.config import Config
 from gateway.site.model import Registry
+from gateway.site.registries import Registries, SourceError
+from gateway.spec.image import Source, parse_image
 
 LAB = Registry(name="lab", host="lab.test/ml", auth="login")
 MINE = Registry(name="mine", host="mine.test:5000", insecure=True)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gateway.errors import suggest
-from gateway.images.reference import ImageReference, Source, split_uri
 from gateway.site.model import Registry
+from gateway.spec.image import ImageReference, Source, split_uri
 
 DOCKER_HUB = "docker.io"
 

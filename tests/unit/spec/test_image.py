@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.images.reference import ImageReference, parse_image
+from gateway.spec.image import ImageReference, parse_image
 
 DIGEST = "sha256:" + "ab" * 32
 

@@ -1,28 +1,14 @@
-"""The owner's side: keeps each public job's status file up with the record."""
+"""What colleagues are told of a public job."""
 
-import logging
 import re
-from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-from sqlalchemy import text
-from sqlmodel import select
-
-from gateway.errors import GatewayError
-from gateway.files import make_folder, write_whole
 from gateway.jobs import Attempt, JobDetail
 from gateway.lifecycle.states import Reason, State
-from gateway.operations.context import Context
-from gateway.operations.report import details
 from gateway.operations.sweeps import task_indexes
-from gateway.public.status import MOST_ATTEMPTS, MOST_LISTED, STATUS_FILE, Status
-from gateway.store import queries
-from gateway.store.tables import UNPUBLISHED, JobRow
-
-log = logging.getLogger("gateway")
+from gateway.store.public_status import MOST_ATTEMPTS, MOST_LISTED, Status
+from gateway.store.tables import JobRow
 
 _AS_THEY_ARE = {
     *("id", "run_id", "position", "name", "user", "cluster", "project", "queue", "partition", "image_digest"),
@@ -41,46 +27,6 @@ _IN_FEWER_WORDS: dict[str | None, str] = {
     Reason.DEPENDENCY_FAILED: "Never ran, because a job that it depends on did not end as required.",
 }
 _ATTEMPTS_WITH_NODES = 10
-
-
-def publish_changes(context: Context) -> None:
-    """Never fails: what could not be published is tried again by the next command."""
-    try:
-        if not _unpublished(context):
-            return
-        # In turns, so that an older status never replaces a newer one.
-        with context.database.lock("publish", patience=30):
-            for batch in queries.in_batches(_unpublished(context)):
-                _publish(context, batch)
-    except (GatewayError, OSError) as error:
-        log.debug("Nothing was published: %s", error)
-
-
-def _unpublished(context: Context) -> list[JobRow]:
-    with context.database.transaction() as session:
-        jobs = session.exec(select(JobRow).where(text(UNPUBLISHED)))
-        return [job for job in jobs if (job.id, job.revision) not in context.unpublishable]
-
-
-def _publish(context: Context, jobs: Sequence[JobRow]) -> None:
-    found = {detail.id: detail for detail in details(context, [job.id for job in jobs], None)}
-    written = {job.id: job.revision for job in jobs if job.id in found and _write(context, job, found[job.id])}
-    with context.database.transaction() as session:
-        for job in queries.jobs_by_id(session, written):
-            job.published_revision = written[job.id]
-
-
-def _write(context: Context, job: JobRow, detail: JobDetail) -> bool:
-    folder = Path(str(job.public_folder))
-    try:
-        make_folder(folder, 0o755, parents=False)
-        write_whole(folder / STATUS_FILE, status_of(job, detail).model_dump_json(), 0o644, despite_umask=True)
-    except (OSError, GatewayError, ValidationError) as error:
-        if not context.unpublishable:
-            log.warning("The status of %s was not published, and the next command tries again: %s", job.id, error)
-        context.unpublishable.add((job.id, job.revision))
-        return False
-    return True
 
 
 def status_of(job: JobRow, detail: JobDetail) -> Status:

@@ -1,0 +1,45 @@
+"""Imports run one way, as docs/architecture.md says."""
+
+import ast
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import gateway
+
+ROOT = Path(gateway.__file__).parent
+MODULES = {
+    ".".join(("gateway", *path.relative_to(ROOT).with_suffix("").parts)).removesuffix(".__init__"): path
+    for path in ROOT.rglob("*.py")
+}
+BASICS = "errors ids units files locks programs locations tariff checks offers"
+LAYERS = (
+    f"{BASICS} spec site slurm lifecycle jobs phrases store images plan operations "
+    "alerts public interactive admin reader api web cli __main__"
+).split()
+
+
+def imports_of(module):
+    """Also those inside functions, but not the package's front, which loads nothing until it is used."""
+    names = set()
+    for node in ast.walk(ast.parse(MODULES[module].read_text())):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            inner = (f"{node.module}.{alias.name}" for alias in node.names)
+            names |= {name if name in MODULES else node.module for name in inner}
+    return names & MODULES.keys() - {"gateway"}
+
+
+GRAPH = {module: imports_of(module) for module in MODULES.keys() - {"gateway"}}
+
+
+def test_no_module_imports_from_a_later_layer():
+    def layer(module):
+        return LAYERS.index(module.split(".")[1])
+
+    assert [(module, each) for module in GRAPH for each in GRAPH[module] if layer(each) > layer(module)] == []
+
+
+def test_no_modules_import_each_other():
+    order = list(TopologicalSorter(GRAPH).static_order())
+    assert order.index("gateway.operations.submit") < order.index("gateway.api")
