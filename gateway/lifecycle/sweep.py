@@ -7,6 +7,8 @@ from dataclasses import replace
 from gateway.lifecycle.evidence import Outcome, Verdict
 from gateway.lifecycle.states import ON_NODES, Reason, State
 
+RETRY_ADVICE = '; "gateway retry" reruns them'
+
 
 def count_states(tasks: Mapping[int, Verdict], total: int) -> dict[str, int]:
     """A task of which nothing is known is still queued."""
@@ -58,7 +60,7 @@ def _ending(tasks: Mapping[int, Verdict], counts: Mapping[str, int], total: int,
     index = min(index for index, verdict in tasks.items() if verdict.current.state is state)
     first = tasks[index].current
     unsuccessful = total - counts.get(State.SUCCEEDED, 0)
-    message = f'{unsuccessful:,} of {total:,} tasks did not succeed; "gateway retry" reruns them. Task {index}: '
+    message = f"{unsuccessful:,} of {total:,} tasks did not succeed{RETRY_ADVICE}. Task {index}: "
     whole = first.reason in (Reason.DEPENDENCY_FAILED, Reason.REJECTED) and unsuccessful == total
     return Outcome(
         1, state, first.reason, ("" if whole else message) + str(first.message), first.exit_code, ended_at=ended_at

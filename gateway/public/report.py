@@ -5,6 +5,7 @@ from typing import Any
 
 from gateway.jobs import Attempt, Cost, Event, Job, JobDetail, Usage
 from gateway.lifecycle.states import Reason
+from gateway.lifecycle.sweep import RETRY_ADVICE
 from gateway.operations.report import moment
 from gateway.public.catalogue import PublicJob
 from gateway.public.logs import log_tail
@@ -72,4 +73,4 @@ def _attempt(number: int, attempt: AttemptStatus) -> Attempt:
 
 
 def _message(about: Status | AttemptStatus) -> str | None:
-    return _ABOUT_THE_OWNER.get(about.reason, about.message)
+    return _ABOUT_THE_OWNER.get(about.reason, about.message and about.message.replace(RETRY_ADVICE, ""))

@@ -50,6 +50,7 @@ def test_slurm_speaks_for_a_sweep_and_for_a_job_that_never_ran(alice, bob, publi
     alice.run("scancel", "--name", waiting)
 
     assert bob.wait(sweep)["tasks"] == {"succeeded": 1, "failed": 1}
+    assert bob.status(sweep)["message"].startswith("1 of 2 tasks did not succeed. Task 1: ")
     assert bob.logs(sweep) == "[task 0] 0\n[task 1] 1\n"
     # Bob's record under the id of her Slurm job gets none of its evidence, and spoils nothing.
     copy = "copy-aaaaaaaa"

@@ -3,6 +3,7 @@
 A YAML block opens with "```yaml job" or "```yaml site". A plain one that has a top-level `name` is a job file too.
 """
 
+import inspect
 import re
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import pytest
 from click.testing import CliRunner
 
 from docs import generate
+from gateway import Gateway
+from gateway.lifecycle.states import Reason, State
 from gateway.site.reading import read_site
 from gateway.spec.document import parse_document
 from gateway.spec.job import JobSpec
@@ -17,7 +20,7 @@ from gateway.spec.pipeline import PipelineSpec
 from gateway.spec.validation import validate
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -78,6 +81,24 @@ def test_job_files_are_valid(text: str) -> None:
 def test_site_files_are_valid(text: str, tmp_path: Path) -> None:
     (path := tmp_path / "site.yaml").write_text(text, encoding="utf-8")
     read_site(path)
+
+
+def test_the_python_table_names_every_method_and_argument() -> None:
+    table = prose(ROOT / "docs/commands.md").partition("| Method | Returns |")[2].partition("\n\n")[0]
+    rows = {name: row for row in table.splitlines() for name in re.findall(r"`(\w+)[`(]", row.partition(" | ")[0])}
+    methods = {name: method for name, method in inspect.getmembers(Gateway, callable) if not name.startswith("_")}
+    assert rows.keys() == methods.keys()
+    for name, method in methods.items():
+        arguments = inspect.signature(method).parameters.keys() - {"self", "options"}
+        assert arguments <= set(re.findall(r"\w+", rows[name])), name
+
+
+def test_the_lifecycle_page_names_every_state_and_reason() -> None:
+    assert [each for each in (*State, *Reason) if f"`{each}`" not in prose(ROOT / "docs/lifecycle.md")] == []
+
+
+def test_the_readme_links_every_page() -> None:
+    assert [page.name for page in PAGES[1:] if f"{page.name})" not in prose(PAGES[0])] == []
 
 
 def test_examples_are_found() -> None:

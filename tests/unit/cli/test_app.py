@@ -60,12 +60,26 @@ def test_no_slurm_is_one_line_and_exit_69(job_file, site_file):
     )
 
 
-def test_help_loads_no_heavy_library():
-    result = run("--help", PYTHONPROFILEIMPORTTIME="1")
+COMPLETING = {"_GATEWAY_COMPLETE": "bash_complete", "COMP_WORDS": "gateway logs j", "COMP_CWORD": "2"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "needed"),
+    [
+        (["--help"], {}, set()),
+        (["--version"], {}, set()),
+        ([], COMPLETING, set()),
+        (["validate", "job.yaml"], {}, {"pydantic"}),
+        (["render", "job.yaml"], {}, {"pydantic", "jinja2"}),
+        (["list"], {}, {"pydantic", "sqlalchemy"}),
+    ],
+)
+def test_a_command_loads_only_the_libraries_that_it_needs(arguments, variables, needed, job_file):
+    job_file()
+    result = run(*arguments, PYTHONPROFILEIMPORTTIME="1", **variables)
     loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in result.stderr.splitlines()}
     assert result.returncode == 0
-    assert result.stdout.startswith("Usage: gateway ")
-    assert loaded & {"click", "pydantic", "sqlalchemy", "jinja2"} == {"click"}
+    assert loaded & {"pydantic", "sqlalchemy", "jinja2", "rich"} == needed
 
 
 @pytest.mark.parametrize("name", sorted(app.commands))
