@@ -54,7 +54,7 @@ def type_name(annotation: Any) -> str:
 def default_of(field: FieldInfo, kind: str) -> str:
     if field.is_required():
         return "required"
-    if field.default_factory or field.default is None:
+    if field.default_factory or field.default in (None, [], {}):
         return ""
     formats: dict[str, Callable[[Any], str]] = {"size": format_size, "duration": format_duration}
     text = formats.get(kind, str)(field.default)

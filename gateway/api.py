@@ -427,7 +427,7 @@ class Gateway:
         return self._reader.own_ids(jobs, one_active=one_active)
 
     def _summaries(self, job_ids: Iterable[str]) -> builtins.list[Job]:
-        from gateway.operations.report import summaries
+        from gateway.operations.summary import summaries
 
         return summaries(self._context, self._context.load(job_ids), None)
 

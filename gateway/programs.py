@@ -14,6 +14,7 @@ from pathlib import Path
 _USUAL_FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin", "/opt/slurm/bin")
 
 
+@cache
 def user_name(uid: int | None = None) -> str:
     """From the uid, since cron sets no USER."""
     uid = os.getuid() if uid is None else uid

@@ -13,6 +13,7 @@ from gateway.operations import report
 from gateway.operations.context import Context
 from gateway.operations.logs import Selection
 from gateway.operations.refresh import Ask, refresh
+from gateway.operations.summary import summaries
 from gateway.operations.wait import count_work, settle, watch
 from gateway.store.folders import LogFile
 from gateway.store.queries import Filter, most_relevant
@@ -43,7 +44,7 @@ class Reader:
             # Others' jobs may come between any two of ours, so a page of everyone's starts from our first.
             page = (limit and offset + limit, 0) if all_users else (limit, offset)
             jobs = most_relevant(session, wanted, *page)
-        own = report.summaries(self._context, jobs, trouble)
+        own = summaries(self._context, jobs, trouble)
         return self._colleagues.merge(own, wanted, limit, offset) if all_users else own
 
     def details(self, jobs: Jobs) -> list[JobDetail]:

@@ -14,6 +14,7 @@ from sqlmodel import Session
 from gateway.errors import SlurmUnavailableError
 from gateway.ids import job_of_part, part_name
 from gateway.lifecycle.states import Reason, State
+from gateway.operations.batches import batches, for_each
 from gateway.operations.context import Context
 from gateway.operations.handover import Handover, Parcel
 from gateway.operations.materialize import materialize
@@ -44,6 +45,8 @@ class Dispatch:
         self._just_submitted: set[str] = set()
         self._parents: dict[str, Parents] = {}
         self._obstacle: Limited | Doubtful | None = None
+        self._whole = False
+        self._rejected: tuple[JobRow, Rejected] | None = None
 
     def complete(self) -> Limited | Doubtful | None:
         """Returns what kept some of the jobs back."""
@@ -59,26 +62,33 @@ class Dispatch:
         if run is None or not jobs:
             return None
         # Until some of it may have been released, a run is accepted or rejected whole.
-        whole = len(jobs) == len(everyone) and not any(job.claims for job in jobs)
-        for job in jobs:
-            folder = materialize(self._context, run, job, submissions[job.id])
-            if refusal := self._claim_parts(job, folder, submissions[job.id]):
-                self._refusals[job.id] = refusal
-            if isinstance(refusal, Rejected) and whole:
-                self._reject_whole(jobs, job, refusal)
+        self._whole = len(jobs) == len(everyone) and not any(job.claims for job in jobs)
+        for batch in batches(jobs, self._parents):
+            for_each(batch, lambda job: self._hand_over(run, job, submissions[job.id]))
+            if self._rejected:
+                self._reject_whole(jobs, *self._rejected)
                 return None
-            if isinstance(refusal, Rejected | Doomed):
-                # For its own children, further down this run.
-                job.state = State.CANCELLED if isinstance(refusal, Doomed) else State.FAILED
         self._release(self._commit(jobs))
         return self._obstacle
+
+    def _hand_over(self, run: RunRow, job: JobRow, submission: SubmissionRow) -> None:
+        if self._rejected:
+            return
+        folder = materialize(self._context, run, job, submission)
+        if refusal := self._claim_parts(job, folder, submission):
+            self._refusals[job.id] = refusal
+        if isinstance(refusal, Rejected) and self._whole:
+            self._rejected = self._rejected or (job, refusal)
+        elif isinstance(refusal, Rejected | Doomed):
+            # For its own children, further down this run.
+            job.state = State.CANCELLED if isinstance(refusal, Doomed) else State.FAILED
 
     def _claim_parts(self, job: JobRow, folder: JobFolder, submission: SubmissionRow) -> Refusal | None:
         for part in range(job.parts):
             answer = folder.claimed(part) or self._claim(job, part, folder, submission)
             if isinstance(answer, Rejected | Doomed):
                 self._claims[job.id] += [folder.claim(NO_COPY, rest) for rest in range(part, job.parts)]
-            elif isinstance(answer, Limited | Doubtful):
+            elif isinstance(answer, Doubtful) or (isinstance(answer, Limited) and not self._obstacle):
                 self._obstacle = answer
             if not isinstance(answer, str):
                 return answer
@@ -240,29 +250,3 @@ def _hindrance(answer: Limited | Doubtful | ParentNotReady) -> tuple[Reason, str
         advice = '"gateway sync" or "gateway wait" submits it when there is room.'
         return Reason.SUBMIT_LIMIT, f"Slurm takes no more of your jobs for now. {advice} (sbatch: {answer.message})"
     return Reason.UNCONFIRMED, f"Slurm has not confirmed it ({answer.message}). {_NEXT_STEP}"
-
-
-def catch_up(context: Context, *, held_back: bool) -> None:
-    """Finishes the submissions that were cut short; with `held_back`, also those that a submit limit stopped."""
-    with context.database.transaction() as session:
-        jobs = queries.jobs_where(session, JobRow.state == State.CREATED, JobRow.cluster == context.cluster)
-    due = (
-        job for job in jobs if held_back or job.in_doubt or job.cancel_requested or job.reason != Reason.SUBMIT_LIMIT
-    )
-    first_jobs: dict[str, JobRow] = {}
-    for job in due:
-        first_jobs.setdefault(job.run_id, job)
-    # One refusal speaks for the other runs in the same queue and project.
-    full: set[tuple[str | None, str | None]] = set()
-    for job in first_jobs.values():
-        lock = context.database.lock(job.run_id)
-        if ((job.queue, job.project) in full and not job.in_doubt) or not lock.try_acquire():
-            continue
-        try:
-            obstacle = Dispatch(context, job.run_id).complete()
-        finally:
-            lock.release()
-        if isinstance(obstacle, Doubtful):
-            return
-        if obstacle:
-            full.add((job.queue, job.project))

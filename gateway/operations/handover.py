@@ -1,5 +1,6 @@
 """Gets one held copy of a script into Slurm, and finds out its id, whatever sbatch and its wrappers do."""
 
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -31,6 +32,7 @@ class Handover:
         self._context = context
         self._rows: list[QueueRow] | None = None
         self._listed_at = 0.0
+        self._asking = threading.Lock()
         self._ids_checked = False
         self._kill_on_invalid_dependency = True
 
@@ -45,9 +47,10 @@ class Handover:
         return self._submit(parcel, options)
 
     def listing(self, *, again: bool = False) -> list[QueueRow]:
-        if self._rows is None or again or time.monotonic() - self._listed_at > _LISTING_KEEPS:
-            self._listed_at, self._rows = time.monotonic(), self._context.slurm().jobs()
-        return self._rows
+        with self._asking:
+            if self._rows is None or again or time.monotonic() - self._listed_at > _LISTING_KEEPS:
+                self._listed_at, self._rows = time.monotonic(), self._context.slurm().jobs()
+            return self._rows
 
     def find(self, name: str, *, again: bool = False) -> str | None:
         """The oldest live copy; failing that, one that somebody cancelled, since a cancel is never undone."""

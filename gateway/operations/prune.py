@@ -11,9 +11,9 @@ from gateway.jobs import Job
 from gateway.lifecycle.states import ACTIVE, State
 from gateway.operations.context import Context
 from gateway.operations.refresh import Ask, refresh
-from gateway.operations.report import summaries
 from gateway.operations.retention import expire_logs
 from gateway.operations.snapshots import copies_used_by, remove_unused
+from gateway.operations.summary import summaries
 from gateway.store import queries
 from gateway.store.folders import JobFolder, remove_tree
 from gateway.store.log_folders import unpublish

@@ -34,7 +34,7 @@ def status_of(job: JobRow, detail: JobDetail) -> Status:
     events = [event for event in detail.events if event.kind in _EVENTS][-MOST_LISTED:]
     return Status.model_validate(
         {
-            **job.model_dump(include=_AS_THEY_ARE),
+            **job.to_dict(only=_AS_THEY_ARE),
             "format": 1,
             # A URL may carry a password or a token.
             "image": re.sub(r"(?<=://)[^/]*:[^/]*@(?=[^/]*/)|\?.*", "", job.image),

@@ -12,7 +12,6 @@ from gateway.errors import GatewayError
 from gateway.files import make_folder, write_whole
 from gateway.jobs import JobDetail
 from gateway.operations.context import Context
-from gateway.operations.report import details
 from gateway.store import queries
 from gateway.store.tables import UNPUBLISHED, JobRow
 
@@ -39,6 +38,8 @@ def _unpublished(context: Context) -> list[JobRow]:
 
 
 def _publish(context: Context, jobs: Sequence[JobRow]) -> None:
+    from gateway.operations.report import details
+
     found = {detail.id: detail for detail in details(context, [job.id for job in jobs], None)}
     written = {job.id: job.revision for job in jobs if job.id in found and _write(context, job, found[job.id])}
     with context.database.transaction() as session:

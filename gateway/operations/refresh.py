@@ -7,8 +7,8 @@ from enum import Enum, auto
 from gateway.errors import GatewayError, SlurmUnavailableError, StorageError
 from gateway.ids import JOB_ID, part_name
 from gateway.lifecycle.states import State, has_ended
+from gateway.operations.catch_up import catch_up
 from gateway.operations.context import Context
-from gateway.operations.dispatch import catch_up
 from gateway.operations.publish import publish_changes
 from gateway.operations.survey import Survey
 from gateway.operations.verdicts import judge_all

@@ -1,11 +1,11 @@
-"""Turns stored rows into what users see."""
+"""A job in full, and a sweep's tasks, from their rows and folders."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from gateway.jobs import Attempt, Event, Job, JobDetail, Task, Usage
+from gateway.jobs import Attempt, Event, JobDetail, Task, Usage
 from gateway.lifecycle.evidence import Outcome, Verdict
 from gateway.lifecycle.states import ON_NODES, Reason, State
 from gateway.operations.context import Context
@@ -13,6 +13,7 @@ from gateway.operations.costs import Holding, attempts_to_count, cost_of, holdin
 from gateway.operations.efficiency import better_request, cpu_use, memory_use, percentage
 from gateway.operations.logs import last_lines
 from gateway.operations.parents import parents_of
+from gateway.operations.summary import moment, reason_of, summary_fields
 from gateway.operations.sweeps import task_indexes
 from gateway.plan.sweep import values_of
 from gateway.store import queries
@@ -25,15 +26,6 @@ from gateway.store.tasks import load_tasks
 from gateway.tariff import Price
 
 _TAIL_LINES = 15
-_COPIED = (
-    *("id", "run_id", "name", "user", "cluster", "project", "message", "exit_code", "queue", "partition"),
-    *("slurm_job_id", "slurm_state", "image", "image_digest", "nodes"),
-)
-_TIMES = ("created_at", "started_at", "ended_at", "state_changed_at", "estimated_start")
-
-
-def summaries(context: Context, jobs: Sequence[JobRow], trouble: str | None) -> list[Job]:
-    return [Job(**_summary(context, job, trouble)) for job in jobs]
 
 
 def details(context: Context, job_ids: Sequence[str], trouble: str | None) -> list[JobDetail]:
@@ -46,7 +38,8 @@ def details(context: Context, job_ids: Sequence[str], trouble: str | None) -> li
         tasks = {job.id: load_tasks(session, job.id) for job in jobs if job.arrays and not job.ended_at}
     return [
         _detail(
-            _summary(context, job, trouble) | {"parents": list(dict.fromkeys(each.id for each, _ in parents[job.id]))},
+            summary_fields(context, job, trouble)
+            | {"parents": list(dict.fromkeys(each.id for each, _ in parents[job.id]))},
             job,
             submissions[job.id],
             attempts[job.id],
@@ -73,19 +66,6 @@ def tasks_of(context: Context, job_id: str) -> list[Task]:
         last = {name: value for name, value in vars(attempts[-1]).items() if name not in ("number", "worker")}
         tasks.append(Task(index=index, values=values_of(matrix, index), attempts=attempts, **last))
     return tasks
-
-
-def _summary(context: Context, job: JobRow, trouble: str | None) -> dict[str, Any]:
-    state = State(job.state)
-    unsure = not state.ended and (job.missing_since is not None or job.cluster != context.cluster_if_known)
-    return {
-        **{name: getattr(job, name) for name in _COPIED},
-        **{name: moment(getattr(job, name)) for name in _TIMES},
-        "state": state,
-        "reason": _reason(job.reason),
-        "stale": unsure or (trouble is not None and (not state.ended or state is State.LOST)),
-        "tasks": job.tasks,
-    }
 
 
 def _detail(
@@ -131,7 +111,7 @@ def _attempt(row: AttemptRow | Outcome) -> Attempt:
     return Attempt(
         number=row.number,
         state=State(row.state),
-        reason=_reason(row.reason),
+        reason=reason_of(row.reason),
         message=row.message,
         exit_code=row.exit_code,
         worker=row.worker,
@@ -169,11 +149,3 @@ def _log_tail(job: JobRow, attempt: AttemptRow) -> list[str]:
     return last_lines(paths, _TAIL_LINES) or (
         last_lines([JobFolder(Path(job.folder)).slurm_log], _TAIL_LINES) if job.reason == Reason.LAUNCH_FAILED else []
     )
-
-
-def moment(seconds: float | None) -> datetime | None:
-    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
-
-
-def _reason(name: str | None) -> Reason | None:
-    return Reason(name) if name else None

@@ -13,10 +13,11 @@ from gateway.files import plain_storage_errors
 from gateway.ids import new_id
 from gateway.lifecycle.states import Reason, State
 from gateway.operations import repeats
+from gateway.operations.catch_up import catch_up
 from gateway.operations.cluster import plan_on_cluster
 from gateway.operations.context import Context
 from gateway.operations.control import cancel
-from gateway.operations.dispatch import Dispatch, catch_up
+from gateway.operations.dispatch import Dispatch
 from gateway.operations.images import keeping_images
 from gateway.operations.materialize import materialize
 from gateway.operations.publish import publish_changes

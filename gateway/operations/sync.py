@@ -7,8 +7,8 @@ from gateway.jobs import Job
 from gateway.lifecycle.states import ACTIVE
 from gateway.operations.context import Context
 from gateway.operations.refresh import Ask, refresh
-from gateway.operations.report import summaries
 from gateway.operations.retention import expire_logs
+from gateway.operations.summary import summaries
 from gateway.store.queries import Filter, most_relevant
 
 

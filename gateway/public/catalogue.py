@@ -3,9 +3,8 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -30,14 +29,14 @@ class PublicJob:
     stale: bool = False
 
 
-def read_job(path: Path, name_of: Callable[[int], str] = user_name) -> PublicJob | None:
+def read_job(path: Path) -> PublicJob | None:
     """None for whatever is not a sound record, in the folder of its own id, under its true owner's name."""
     try:
         folder = ForeignFolder(path, path.lstat().st_uid)
         status = Status.model_validate_json(folder.read(STATUS_FILE, LARGEST_STATUS) or b"", strict=True)
     except (OSError, ValidationError):
         return None
-    honest = status.id == path.name and status.user == name_of(folder.uid)
+    honest = status.id == path.name and status.user == user_name(folder.uid)
     # A job from the future would stay at the top of every list.
     return PublicJob(folder, status) if honest and status.created_at < time.time() + _CLOCKS_DIFFER_BY else None
 
@@ -93,5 +92,5 @@ def _read_all(context: Context, job_ids: list[str]) -> list[PublicJob]:
     """The user's own record speaks for its ids, whatever is published under them."""
     if (root := context.config.public_dir) is None:
         return []
-    own, name_of = {job.id for job in context.load(job_ids)}, cache(user_name)
-    return [job for job_id in job_ids if job_id not in own and (job := read_job(root / job_id, name_of))]
+    own = {job.id for job in context.load(job_ids)}
+    return [job for job_id in job_ids if job_id not in own and (job := read_job(root / job_id))]

@@ -6,16 +6,11 @@ from typing import Any
 from gateway.jobs import Attempt, Cost, Event, Job, JobDetail, Usage
 from gateway.lifecycle.states import Reason
 from gateway.lifecycle.sweep import RETRY_ADVICE
-from gateway.operations.report import moment
+from gateway.operations.summary import COPIED, TIMES, moment
 from gateway.public.catalogue import PublicJob
 from gateway.public.logs import log_tail
 from gateway.store.public_status import AttemptStatus, Status
 
-_COPIED = (
-    *("id", "run_id", "name", "user", "cluster", "project", "state", "reason", "exit_code", "queue", "partition"),
-    *("slurm_job_id", "slurm_state", "image", "image_digest", "nodes"),
-)
-_TIMES = ("created_at", "started_at", "ended_at", "state_changed_at", "estimated_start")
 # The usual messages speak to the owner.
 _ABOUT_THE_OWNER: dict[Reason | None, str] = {
     Reason.BY_USER: "Cancelled by its owner.",
@@ -58,8 +53,8 @@ def detail(job: PublicJob) -> JobDetail:
 def _summary(job: PublicJob) -> dict[str, Any]:
     status = job.status
     return {
-        **{name: getattr(status, name) for name in _COPIED},
-        **{name: moment(getattr(status, name)) for name in _TIMES},
+        **{name: getattr(status, name) for name in (*COPIED, "state", "reason")},
+        **{name: moment(getattr(status, name)) for name in TIMES},
         "message": _message(status),
         "stale": job.stale,
         "tasks": status.tasks and {state.value: count for state, count in status.tasks.items()},

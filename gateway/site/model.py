@@ -57,7 +57,7 @@ class ApptainerSettings(Model):
 
     path: Line | None = Field(None, description="The program. Default: `apptainer` on `PATH`, or else `singularity`.")
     setup: Annotated[list[Text], one_or_many(Text)] = Field(
-        default_factory=list, description="Shell lines to run first, like `module load apptainer`."
+        default=[], description="Shell lines to run first, like `module load apptainer`."
     )
 
 
@@ -89,7 +89,7 @@ RegistryList = Annotated[list[Registry], AfterValidator(_distinct_names)]
 class OwnRegistries(Model):
     """The part of a user's own file that is not job fields."""
 
-    registries: RegistryList = Field(default_factory=list)
+    registries: RegistryList = Field(default=[])
 
 
 class CatalogueEntry(Model):
@@ -105,7 +105,7 @@ class CatalogueEntry(Model):
 class OwnDatasets(Model):
     """The catalogue in a user's own file."""
 
-    datasets: dict[Word, CatalogueEntry] = Field(default_factory=dict)
+    datasets: dict[Word, CatalogueEntry] = Field(default={})
 
 
 class CatalogueImage(Model):
@@ -116,8 +116,8 @@ class CatalogueImage(Model):
     image: Line = Field(description="A Docker name, an Apptainer URI or an absolute path.")
     description: Line | None = Field(None, description="Shown to users.")
     command: Command | None = Field(None, description="Default: the image's entrypoint.")
-    ports: Ports = Field(default_factory=list, description="The ports that the command listens on.")
-    environment: Environment = Field(default_factory=dict, description="Variables.")
+    ports: Ports = Field(default=[], description="The ports that the command listens on.")
+    environment: Environment = Field(default={}, description="Variables.")
 
 
 class PullResources(Model):
@@ -149,17 +149,17 @@ class Site(Model):
     """What a cluster offers. Everything is optional."""
 
     default_queue: Line | None = Field(None, description="The queue of a job that names none.")
-    queues: dict[Word, Queue] = Field(default_factory=dict, description="Default: one for each partition.")
-    shapes: dict[Word, Shape] = Field(default_factory=dict, description="Sizes of worker, for `resources.shape`.")
-    projects: dict[Line, Project] = Field(default_factory=dict, description="Jobs may also name projects not listed.")
-    groups: dict[Line, Group] = Field(default_factory=dict, description="Settings by Unix group.")
+    queues: dict[Word, Queue] = Field(default={}, description="Default: one for each partition.")
+    shapes: dict[Word, Shape] = Field(default={}, description="Sizes of worker, for `resources.shape`.")
+    projects: dict[Line, Project] = Field(default={}, description="Jobs may also name projects not listed.")
+    groups: dict[Line, Group] = Field(default={}, description="Settings by Unix group.")
     container: Container = Field(default_factory=Container, description="What every container gets.")
-    images: dict[Word, CatalogueImage] = Field(default_factory=dict, description="Names for a job's `image`.")
+    images: dict[Word, CatalogueImage] = Field(default={}, description="Names for a job's `image`.")
     registries: RegistryList = Field(
-        default_factory=list, description="Where a bare image name is looked up, in order. Default: Docker Hub."
+        default=[], description="Where a bare image name is looked up, in order. Default: Docker Hub."
     )
     own_registries: bool = Field(True, description="Whether users may add registries, or name another host.")
-    datasets: dict[Word, CatalogueEntry] = Field(default_factory=dict, description="[Datasets](data.md), by name.")
+    datasets: dict[Word, CatalogueEntry] = Field(default={}, description="[Datasets](data.md), by name.")
     snapshot_limit: Megabytes = Field(500, description="The most that `base: snapshot` copies.")
     pulls: Pulls = Field(default_factory=Pulls, description="Where images are pulled.")
     paths: Paths = Field(default_factory=Paths, description="Where things are kept.")

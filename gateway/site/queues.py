@@ -78,9 +78,9 @@ class Container(Model):
     """What every container gets. A job's own mount or variable of the same name wins."""
 
     mounts: Annotated[list[SiteMount], one_or_many(SiteMount)] = Field(
-        default_factory=list, description="`SOURCE:TARGET[:ro]`. `$USER`, `$HOME` and `~` are expanded in the source."
+        default=[], description="`SOURCE:TARGET[:ro]`. `$USER`, `$HOME` and `~` are expanded in the source."
     )
-    environment: Environment = Field(default_factory=dict, description="Variables.")
+    environment: Environment = Field(default={}, description="Variables.")
 
 
 class Queue(Model):
@@ -92,7 +92,7 @@ class Queue(Model):
     qos: Word | None = Field(None, description="The Slurm QOS.")
     constraint: Line | None = Field(None, description="Node features, as for sbatch. A job's own are added.")
     groups: Annotated[list[Line], one_or_many(Line)] = Field(
-        default_factory=list, description="The Unix groups that may use it. Default: everyone."
+        default=[], description="The Unix groups that may use it. Default: everyone."
     )
     gpu_type: Word | None = Field(None, description="The kind of GPU that jobs get.")
     gpu_vendor: Literal["nvidia", "amd"] = Field("nvidia", description="Chooses Apptainer's `--nv` or `--rocm`.")
@@ -105,11 +105,11 @@ class Queue(Model):
     mpi: Word | None = Field(
         None, description="srun's plugin for MPI jobs. Default: `pmix` if Slurm has it, else `pmi2`."
     )
-    slurm: SbatchOptions = Field(default_factory=dict, description="Extra sbatch options by long name.")
+    slurm: SbatchOptions = Field(default={}, description="Extra sbatch options by long name.")
     defaults: Defaults = Field(default_factory=Defaults, description="What a job gets when it does not say.")
     limits: Limits = Field(default_factory=Limits, description="The most that a job may ask for.")
     priorities: dict[Priority, PrioritySettings] = Field(
-        default_factory=dict, description="What `low`, `normal` and `high` mean. Default: `low` is `nice: 1000`."
+        default={}, description="What `low`, `normal` and `high` mean. Default: `low` is `nice: 1000`."
     )
     rates: Rates | None = Field(None, description="Tokens per hour. Default: what Slurm bills.")
     container: Container = Field(default_factory=Container, description="Added to the site's `container`.")

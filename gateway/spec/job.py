@@ -171,17 +171,17 @@ class JobSettings(Model):
         "live",
         description="`live` mounts the job file's folder at its own path, `snapshot` a copy, `none` nothing.",
     )
-    environment: Environment = Field(default_factory=dict, description="Variables, which arrive exactly as written.")
+    environment: Environment = Field(default={}, description="Variables, which arrive exactly as written.")
     secrets: SecretVariables = Field(
-        default_factory=dict, description="`[NAME]` or `{VARIABLE: secret-name}`, from `gateway secret set`."
+        default={}, description="`[NAME]` or `{VARIABLE: secret-name}`, from `gateway secret set`."
     )
     mounts: Annotated[list[Mount], one_or_many(Mount)] = Field(
-        default_factory=list, description="`SOURCE:TARGET[:ro]`, or `{source, target, mode}`."
+        default=[], description="`SOURCE:TARGET[:ro]`, or `{source, target, mode}`."
     )
     datasets: Annotated[list[Dataset], one_or_many(Dataset)] = Field(
-        default_factory=list, description="[Datasets](data.md) to mount, by name."
+        default=[], description="[Datasets](data.md) to mount, by name."
     )
-    outputs: list[DeclaredOutput] = Field(default_factory=list, description="Files and folders to [keep](data.md).")
+    outputs: list[DeclaredOutput] = Field(default=[], description="Files and folders to [keep](data.md).")
     resources: Resources = Field(default_factory=Resources, description="What each worker gets.")
     timeout: TimeLimit | None = Field(None, exclude=True, description="The same as `resources.timeout`.")
     workers: Positive = Field(1, description="Nodes, allocated together.")
@@ -189,9 +189,9 @@ class JobSettings(Model):
     retries: Retries = Field(default_factory=Retries, description="A number of retries, or the full form.")
     checkpoint: Checkpoint | None = Field(None, description="Continue past the time limit, in new attempts.")
     depends_on: Annotated[list[Dependency], one_or_many(Dependency)] = Field(
-        default_factory=list, description="Names in the same file, ids of earlier jobs, or `{job, when}`."
+        default=[], description="Names in the same file, ids of earlier jobs, or `{job, when}`."
     )
-    inputs: list[Input] = Field(default_factory=list, description="Other jobs' outputs, read-only.")
+    inputs: list[Input] = Field(default=[], description="Other jobs' outputs, read-only.")
     matrix: dict[OwnVariable, Axis] | None = Field(None, description="Variables; a task runs for each combination.")
     max_parallel: Positive | None = Field(None, description="The most tasks that run at once.")
     queue: Line | None = Field(None, description="A queue of the site; without a site file, a partition.")
@@ -200,14 +200,12 @@ class JobSettings(Model):
     visibility: Literal["private", "public"] = Field(
         "private", description="`public` lets colleagues [see](sharing.md) the job's status and logs."
     )
-    ports: Ports = Field(default_factory=list, description="Ports that the job [listens on](interactive.md#ports).")
+    ports: Ports = Field(default=[], description="Ports that the job [listens on](interactive.md#ports).")
     keep_alive: bool = Field(False, description="Hold the container until its timeout, also after the command ends.")
     logs: Logs = Field(default_factory=Logs, description="What becomes of the job's output.")
     notify: Notify | None = Field(None, description="[Alerts](alerts.md) by email and by webhook.")
     start_at: Moment | None = Field(None, description="Earliest start, like `2030-01-31T22:00` or `now+2h`.")
-    slurm: SbatchOptions = Field(
-        default_factory=dict, description="Extra sbatch options by long name. `true` gives a bare flag."
-    )
+    slurm: SbatchOptions = Field(default={}, description="Extra sbatch options by long name. `true` gives a bare flag.")
 
     def given(self) -> dict[str, Any]:
         """The fields that were set, in their full form, ready to merge or to store."""

@@ -19,7 +19,7 @@ class Retries(Model):
     job: Tries = Field(0, description="How often the whole job is started again.")
     replica: Tries = Field(0, description="How often a failed worker is restarted in place, while the others go on.")
     exit_codes: Annotated[list[ExitCode], one_or_many(ExitCode)] = Field(
-        default_factory=list, description="Retry only after these. Default: after any failure but a timeout."
+        default=[], description="Retry only after these. Default: after any failure but a timeout."
     )
     delay: Seconds = Field(0, description="The least time before a retry.")
     memory_factor: Factor | None = Field(None, description="Multiplies the memory after an out-of-memory kill.")

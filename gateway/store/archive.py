@@ -25,9 +25,9 @@ _FIXED_FIELDS = {
 def manifest_of(home: Path, run: RunRow, job: JobRow, submission: SubmissionRow) -> dict[str, Any]:
     return {
         "home": str(home),
-        "run": run.model_dump(),
-        "job": job.model_dump(include={*_FIXED_FIELDS, "image_digest"}),
-        "submission": submission.model_dump(exclude={"script"}),
+        "run": run.to_dict(),
+        "job": job.to_dict(only={*_FIXED_FIELDS, "image_digest"}),
+        "submission": submission.to_dict(without={"script"}),
     }
 
 
@@ -45,9 +45,9 @@ def save_outcomes(database: Database, job_ids: Sequence[str]) -> None:
             continue
         outcome = {
             "tasks": {row.number: row.verdict for row in tasks[job.id]},
-            "job": job.model_dump(exclude={*_FIXED_FIELDS, "published_revision"}),
-            "attempts": [row.model_dump() for row in attempts[job.id]],
-            "events": [row.model_dump(exclude={"id"}) for row in events[job.id]],
+            "job": job.to_dict(without={*_FIXED_FIELDS, "published_revision"}),
+            "attempts": [row.to_dict() for row in attempts[job.id]],
+            "events": [row.to_dict(without={"id"}) for row in events[job.id]],
         }
         try:
             write_whole(JobFolder(Path(job.folder)).outcome, json.dumps(outcome), 0o644)

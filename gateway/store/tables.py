@@ -1,5 +1,6 @@
 """The database's tables. Times are seconds since the epoch. A change here needs a step in `migrations`."""
 
+from collections.abc import Collection
 from typing import Any
 
 from sqlalchemy import JSON, Index, text
@@ -14,6 +15,13 @@ UNPUBLISHED = "public_folder IS NOT NULL AND published_revision IS NOT revision 
 
 class Table(SQLModel, registry=registry()):
     """A registry of our own keeps these tables out of a host program's `SQLModel.metadata`."""
+
+    # Only a rebuild validates rows, so no other command pays for their validators.
+    model_config = {"defer_build": True}
+
+    def to_dict(self, only: Collection[str] | None = None, without: Collection[str] = ()) -> dict[str, Any]:
+        names = (name for name in type(self).model_fields if only is None or name in only)
+        return {name: getattr(self, name) for name in names if name not in without}
 
 
 class RunRow(Table, table=True):
@@ -54,13 +62,13 @@ class JobRow(Table, table=True):
     queue: str | None = None
     partition: str | None = None
     account: str | None = None
-    price: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
+    price: dict[str, Any] = Field(default={}, sa_type=JSON)
     """A `Price`."""
     image: str
     image_digest: str | None = None
     folder: str
     log_dir: str | None = None
-    arrays: list[dict[str, Any]] = Field(default_factory=list, sa_type=JSON)
+    arrays: list[dict[str, Any]] = Field(default=[], sa_type=JSON)
     """A sweep's parts, each with its `first` task and its `tasks` as sbatch counts them."""
     created_at: float = Field(index=True)
 
@@ -68,7 +76,7 @@ class JobRow(Table, table=True):
     reason: str | None = None
     message: str | None = None
     exit_code: int | None = None
-    nodes: list[str] = Field(default_factory=list, sa_type=JSON)
+    nodes: list[str] = Field(default=[], sa_type=JSON)
     tasks: dict[str, int] | None = Field(default=None, sa_type=JSON)
     started_at: float | None = None
     ended_at: float | None = None
@@ -76,7 +84,7 @@ class JobRow(Table, table=True):
     estimated_start: float | None = None
 
     slurm_job_id: str | None = Field(default=None, index=True)
-    claims: list[str] = Field(default_factory=list, sa_type=JSON)
+    claims: list[str] = Field(default=[], sa_type=JSON)
     """The Slurm id committed to for each part so far, or NO_COPY."""
     released: int = 0
     """How many of the claims have been let go."""
@@ -88,7 +96,7 @@ class JobRow(Table, table=True):
     watch_until: float | None = None
     """Until then a spare copy may still land, and has to be cancelled."""
     cancel_requested: bool = False
-    cancelled_tasks: list[int] = Field(default_factory=list, sa_type=JSON)
+    cancelled_tasks: list[int] = Field(default=[], sa_type=JSON)
     doomed: str | None = None
     """Why it can never run, once a parent has ruled it out."""
     logs_expired: bool = False
@@ -131,12 +139,12 @@ class SubmissionRow(Table, table=True):
     base: str
     script: str
     image_path: str | None = None
-    matrix: dict[str, list[str]] = Field(default_factory=dict, sa_type=JSON)
+    matrix: dict[str, list[str]] = Field(default={}, sa_type=JSON)
     snapshot: str | None = None
     """The copy of `base` that the job runs in."""
-    parents: list[list[str]] = Field(default_factory=list, sa_type=JSON)
+    parents: list[list[str]] = Field(default=[], sa_type=JSON)
     """Pairs of a job id and the end to wait for. `DependencyRow` indexes them."""
-    sbatch_options: list[str] = Field(default_factory=list, sa_type=JSON)
+    sbatch_options: list[str] = Field(default=[], sa_type=JSON)
 
     def dependencies(self) -> list["DependencyRow"]:
         return [DependencyRow(job_id=self.job_id, parent_id=parent, when=when) for parent, when in self.parents]
@@ -162,7 +170,7 @@ class AttemptRow(Table, table=True):
     message: str | None = None
     exit_code: int | None = None
     worker: int | None = None
-    nodes: list[str] = Field(default_factory=list, sa_type=JSON)
+    nodes: list[str] = Field(default=[], sa_type=JSON)
     started_at: float | None = None
     ended_at: float | None = None
     cpus: int | None = None

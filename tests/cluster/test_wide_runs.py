@@ -1,0 +1,72 @@
+"""A run wide enough that its sbatch calls overlap keeps every promise."""
+
+import signal
+
+import pytest
+
+from gateway.operations.batches import CALLS_AT_ONCE, SMALLEST_OVERLAPPED
+from tests.cluster import faults
+from tests.cluster.faults import COUNTED, TIMED_OUT, copies, recorded, starts
+
+WIDTH = SMALLEST_OVERLAPPED + 2
+REAL = '"$real" "$@"'
+
+
+def wide(user, **sixth):
+    jobs = [{"name": f"job{index}", **(sixth if index == 5 else {})} for index in range(WIDTH)]
+    last = {"name": "last", "depends_on": [job["name"] for job in jobs]}
+    return user.write("wide.yaml", {"defaults": {"image": "none", "command": COUNTED}, "jobs": [*jobs, last]})
+
+
+def at_the_sixth(user, script):
+    user.wrap("sbatch", f"if [[ $* == */job5-* ]]; then {script}; else exec {REAL}; fi")
+
+
+def assert_each_ran_once(user):
+    user.gateway("wait", "last", "--timeout", "240s")
+    faults.until_slurm_is_done(user)
+    assert sorted(starts(user)) == recorded(user)
+    assert starts(user)[WIDTH:] == [user.status("last")["id"]]
+
+
+def test_calls_overlap_within_a_bound(alice):
+    log = alice.write("calls", "")
+    alice.wrap("sbatch", f"echo 1 >> {log}; sleep 0.3; {REAL}; echo -1 >> {log}")
+    alice.gateway("submit", wide(alice))
+    steps = [int(step) for step in log.read_text().split()]
+    assert 1 < max(sum(steps[:count]) for count in range(len(steps))) <= CALLS_AT_ONCE
+    assert_each_ran_once(alice)
+
+
+@pytest.mark.parametrize(
+    ("script", "code"),
+    [
+        pytest.param(TIMED_OUT, 75, id="timeout"),
+        pytest.param(f"{REAL}; kill -KILL $PPID", -signal.SIGKILL, id="kill"),
+    ],
+)
+def test_a_repeat_completes_it(alice, script, code):
+    at_the_sixth(alice, script)
+    alice.gateway("submit", wide(alice), expect=code)
+    alice.unwrap("sbatch")
+    alice.gateway("submit", wide(alice))
+    assert_each_ran_once(alice)
+
+
+def test_it_is_rejected_whole(alice):
+    assert "job5: Slurm rejected" in alice.gateway("submit", wide(alice, slurm={"account": "no"}), expect=2).stderr
+    assert (set(copies(alice)), starts(alice)) == ({"CANCELLED"}, [])
+
+
+def test_ctrl_c_cancels_all_of_it(alice):
+    at_the_sixth(alice, f"kill -INT $PPID; sleep 0.5; {REAL}")
+    alice.gateway("submit", wide(alice), expect=130)
+    assert (set(copies(alice)), starts(alice)) == ({"CANCELLED"}, [])
+    assert [job["state"] for job in alice.json("list")] == ["cancelled"] * (WIDTH + 1)
+
+
+@pytest.mark.disruptive
+def test_a_submit_limit_holds_the_rest_back(bob):
+    with faults.limited(bob, "MaxSubmitJobs", 8):
+        bob.gateway("submit", wide(bob), expect=75)
+        assert_each_ran_once(bob)
