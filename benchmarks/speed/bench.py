@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -18,6 +19,7 @@ import yaml
 
 PYTHON, PEERS_PYTHON = "/opt/gateway/bin/python", "/opt/peers/bin/python"
 PEERS = ("raw Slurm", "submitit", "simple-slurm", "srunx", "TorchX")
+PEERS_FOLDER = Path(__file__).parents[1] / "peers"
 _SLURM_COMMANDS = ("sbatch", "squeue", "sacct", "scontrol", "scancel", "sinfo")
 _PATIENCE = 20
 
@@ -45,7 +47,7 @@ def gateway(*arguments: object, home: str = "home", user: str = "alice") -> Comm
 
 
 def peer(name: str, *arguments: object) -> Command:
-    (file,) = (Path(__file__).parents[1] / "peers").glob(f"with_{name.lower().replace(' ', '_').replace('-', '_')}.*")
+    (file,) = PEERS_FOLDER.glob(f"with_{name.lower().replace(' ', '_').replace('-', '_')}.*")
     return Command(("bash" if file.suffix == ".sh" else PEERS_PYTHON, file, *arguments))
 
 
@@ -103,15 +105,21 @@ class Bench:
         figure = self.run(replace(command, variables={**command.variables, "PATH": path}))
         return replace(figure, calls=Counter(self._calls.read_text().split()))
 
-    def compare(self, commands: Mapping[str, Command], tidy: Callable[[], None] = lambda: None) -> dict[str, Figure]:
-        """Medians, taken in turns. A first round warms up and counts calls; a slow command is timed less often."""
+    def compare(
+        self, commands: Mapping[str, Command], tidy: Callable[[], None] = lambda: None, *, staggered: bool = False
+    ) -> dict[str, Figure]:
+        """Medians, taken in turns. A first round warms up and counts calls; a slow command is timed less often.
+
+        Slurm starts jobs once a second. `staggered` spreads each command's starts evenly over that second.
+        """
         first: dict[str, Figure] = {}
         timed: dict[str, list[Figure]] = {name: [] for name in commands}
         for name, command in commands.items():
             first[name] = self.counted(command)
             tidy()
-        for name in [*commands] * self._rounds:
-            if sum(each.seconds for each in timed[name]) < _PATIENCE:
+        for number, name in product(range(self._rounds), commands):
+            if staggered or sum(each.seconds for each in timed[name]) < _PATIENCE:
+                time.sleep(number / self._rounds if staggered else 0)
                 timed[name].append(self.run(commands[name]))
                 tidy()
         return {

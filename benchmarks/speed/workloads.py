@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks.speed.bench import (
     PEERS,
+    PEERS_FOLDER,
     PEERS_PYTHON,
     PYTHON,
     Bench,
@@ -22,6 +23,7 @@ from benchmarks.speed.report import Report
 
 JOB = {"name": "job", "image": "busybox", "command": "true"}
 SQLMODEL = Command((PYTHON, "-c", "import sqlmodel"))
+SRUNX_COMMAND = Command((PEERS_PYTHON, "/opt/peers/bin/srunx", "sbatch", PEERS_FOLDER / "true.sbatch"))
 
 
 def _pipeline(bench: Bench, jobs: Iterable[dict[str, object]]) -> Path:
@@ -68,12 +70,13 @@ def submit(bench: Bench, report: Report) -> None:
         "sweep": gateway("submit", _sweep(bench, 10_000), home="sweeps"),
     }
     with full_cluster():
-        others = {name: peer(name, "submit", 1) for name in PEERS} | {"sqlmodel": SQLMODEL}
+        others = {name: peer(name, "submit", 1) for name in PEERS} | {"sqlmodel": SQLMODEL, "command": SRUNX_COMMAND}
         figures = bench.compare(ours | others, cancel_everything)
     one, sweep = figures["gateway"], figures["sweep"]
     report.beside_peers("Submit one job", figures)
     report.ratio("Submit one job", one, 1.4, "`import sqlmodel`", figures["sqlmodel"])
-    report.ratio("", one, 1, "srunx", figures["srunx"])
+    report.ratio("", one, 1, "srunx's command", figures["command"])
+    report.ratio("", one, 1, "srunx as a library", figures["srunx"])
     report.ratio("Submit a sweep of 10,000", sweep, 2.5, "one job", one)
     report.at_most("", sweep.calls["sbatch"], 10, "sbatch calls")
     report.at_most("", sweep.megabytes, 150, "MB")
@@ -83,7 +86,7 @@ def submit(bench: Bench, report: Report) -> None:
 def run(bench: Bench, report: Report) -> None:
     image = bench.run(gateway("image", "pull", "busybox")).output.strip()
     ours = gateway("run", bench.write("job.yaml", JOB), home="runs")
-    figures = bench.compare({"gateway": ours} | {name: peer(name, "run", image) for name in PEERS})
+    figures = bench.compare({"gateway": ours} | {name: peer(name, "run", image) for name in PEERS}, staggered=True)
     report.beside_peers("Run a container", figures)
     report.ratio("`run` of a container", figures["gateway"], 2.2, "raw Slurm", figures["raw Slurm"])
     report.ratio("", figures["gateway"], 1, "submitit", figures["submitit"])
