@@ -102,10 +102,9 @@ def controller_wiped(next_id):
     """The controller starts again without its jobs, and counts from `next_id`."""
     original = SLURM_CONF.read_text()
     try:
-        with stopped("slurmctld"):
-            for path in Path("/var/spool/slurmctld").glob("job_state*"):
-                path.unlink()
-            SLURM_CONF.write_text(edited_conf(FirstJobId=next_id))
+        as_root("clusterctl", "stop", "slurmctld")
+        SLURM_CONF.write_text(edited_conf(FirstJobId=next_id))
+        as_root("clusterctl", "wipe", "slurmctld")
         yield
     finally:
         with stopped("slurmctld"):
