@@ -90,6 +90,7 @@ def field_table(model: type[BaseModel]) -> str:
 
 
 def commands(group: click.Group = gateway, prefix: str = "") -> Iterator[tuple[str, click.Command]]:
+    group.list_commands(click.Context(group))  # Loads them.
     for name, command in group.commands.items():
         if isinstance(command, click.Group):
             yield from commands(command, f"{prefix}{name} ")

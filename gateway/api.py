@@ -128,14 +128,11 @@ class Gateway:
         """
         from gateway.operations.rows import Options
         from gateway.operations.submit import submit
+        from gateway.operations.summary import summaries
 
         request = _request(source, overrides, base)
-        ids = submit(self._context, request, Options(key, pull=pull, no_overlap=no_overlap))
-        return (
-            self._summaries(ids or self._ids([request.name]))[0]
-            if isinstance(source, JobSpec)
-            else self._summaries(ids)
-        )
+        jobs = summaries(self._context, submit(self._context, request, Options(key, pull=pull, no_overlap=no_overlap)))
+        return (jobs or self._summaries(self._ids([request.name])))[0] if isinstance(source, JobSpec) else jobs
 
     @_plain_errors
     def dry_run(
@@ -170,7 +167,7 @@ class Gateway:
         ids = self._ids(job)
         request, pinned = request_like(self._context, ids[0], overrides or {})
         options = Options(key, pinned, pull=pull, snapshots=snapshots_of(self._context, ids))
-        return self._summaries(submit(self._context, request, options))[0]
+        return self._summaries(job.id for job in submit(self._context, request, options))[0]
 
     @_plain_errors
     def retry(self, jobs: Jobs, *, overrides: Overrides = None) -> builtins.list[Job]:
@@ -429,7 +426,7 @@ class Gateway:
     def _summaries(self, job_ids: Iterable[str]) -> builtins.list[Job]:
         from gateway.operations.summary import summaries
 
-        return summaries(self._context, self._context.load(job_ids), None)
+        return summaries(self._context, self._context.load(job_ids))
 
 
 def _request(source: Source, overrides: Overrides, base: StrPath | None) -> RunRequest:

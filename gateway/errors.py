@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from difflib import get_close_matches
 
 
 class GatewayError(Exception):
@@ -64,6 +63,8 @@ class WaitTimeoutError(GatewayError, TimeoutError):
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The cure for a name that is not among the choices."""
+    from difflib import get_close_matches
+
     names = sorted(choices)
     if close := get_close_matches(word[:100].lower(), names, n=1):
         return f'Did you mean "{close[0]}"?'

@@ -2,30 +2,38 @@
 
 import gc
 import io
+import os
 import sys
+from importlib import import_module
 
 import click
 
 from gateway import __version__
-from gateway.cli import (
-    accounting,
-    admin,
-    completion,
-    controlling,
-    doctor,
-    images,
-    inspecting,
-    interactive,
-    outputs,
-    secrets,
-    submitting,
-    upkeep,
-)
 from gateway.cli.common import examples, say, stop_printing
 from gateway.errors import GatewayError
 
+_MODULES = (
+    *("submitting", "inspecting", "outputs", "controlling", "interactive", "accounting"),
+    *("images", "secrets", "upkeep", "doctor", "admin", "completion"),
+)
+
 
 class _Commands(click.Group):
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        self._load_until(cmd_name)
+        return super().get_command(ctx, cmd_name)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        self._load_until(None)
+        return super().list_commands(ctx)
+
+    def _load_until(self, name: str | None) -> None:
+        for module in _MODULES:
+            if name in self.commands:
+                return
+            for command in import_module(f"gateway.cli.{module}").COMMANDS:
+                self.add_command(command)
+
     def invoke(self, ctx: click.Context) -> object:
         """Click itself would exit with 1, which means that a job failed."""
         try:
@@ -52,15 +60,11 @@ def gateway() -> None:
     """
 
 
-_ABOUT_JOBS = (submitting, inspecting, outputs, controlling, interactive, accounting)
-for module in (*_ABOUT_JOBS, images, secrets, upkeep, doctor, admin, completion):
-    for command in module.COMMANDS:
-        gateway.add_command(command)
-
-
 def main() -> None:
     # Most of a short command's time goes on imports, which make no garbage.
     gc.set_threshold(200_000, 20, 100)
+    # Pydantic would read the metadata of every installed package, to look for plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
     try:

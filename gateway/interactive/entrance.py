@@ -11,7 +11,6 @@ from gateway.errors import GatewayError, InputError, SlurmUnavailableError
 from gateway.lifecycle.states import ON_NODES, State
 from gateway.operations.context import Context
 from gateway.operations.refresh import Ask, refresh
-from gateway.operations.sweeps import task_indexes
 from gateway.slurm.tables import VISITING_STEP
 from gateway.slurm.values import hostnames
 from gateway.store import queries
@@ -78,7 +77,7 @@ def _check(context: Context, job: JobRow, workers: int, worker: int, task: int |
         raise InputError(f"{job.id} has no worker {worker}. Its workers are 0 to {workers - 1}.")
     if job.arrays and task is None:
         raise InputError(f"{job.id} is a sweep. Pick a running task with --task.")
-    if task is not None and task not in task_indexes(job):
+    if task is not None and task not in job.task_indexes():
         raise InputError(f'{job.id} has no task {task}. "gateway status --tasks" lists those of a sweep.')
     if job.state not in ON_NODES:
         cure = "Set keep_alive to hold a container." if State(job.state).ended else "Try again once it runs."

@@ -22,7 +22,7 @@ _USUAL_SECONDS = 3600
 
 
 def run_shell(context: Context, request: RunRequest, command: Sequence[str]) -> int:
-    (job_id,) = submit(context, _kept_alive(context, request))
+    job_id = submit(context, _kept_alive(context, request))[0].id
     try:
         _until_running(context, job_id)
         return execute(find_entrance(context, job_id, 0, None), command)

@@ -10,7 +10,6 @@ from gateway.lifecycle.states import ON_NODES, Reason, State, has_ended
 from gateway.operations.context import Context
 from gateway.operations.dispatch import WATCH_FOR_SPARES
 from gateway.operations.refresh import Ask, refresh
-from gateway.operations.sweeps import task_indexes
 from gateway.store import history, queries
 from gateway.store.folders import NO_COPY, JobFolder
 from gateway.store.tables import JobRow
@@ -38,7 +37,7 @@ def cancel(context: Context, job_ids: Sequence[str]) -> None:
 
 def cancel_tasks(context: Context, job_ids: Sequence[str], tasks: Sequence[int]) -> None:
     for job in context.load(job_ids):
-        if unknown := sorted(set(tasks) - set(task_indexes(job))):
+        if unknown := sorted(set(tasks) - set(job.task_indexes())):
             raise InputError(f'{job.id} has no task {unknown[0]}. "gateway status --tasks" lists those of a sweep.')
     jobs = _active_here(context, job_ids)
     for folder in (JobFolder(Path(job.folder)).task(index) for job in jobs for index in tasks):

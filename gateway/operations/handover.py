@@ -46,15 +46,15 @@ class Handover:
             self._kill_on_invalid_dependency = False
         return self._submit(parcel, options)
 
-    def listing(self, *, again: bool = False) -> list[QueueRow]:
+    def listing(self) -> list[QueueRow]:
         with self._asking:
-            if self._rows is None or again or time.monotonic() - self._listed_at > _LISTING_KEEPS:
+            if self._rows is None or time.monotonic() - self._listed_at > _LISTING_KEEPS:
                 self._listed_at, self._rows = time.monotonic(), self._context.slurm().jobs()
             return self._rows
 
     def find(self, name: str, *, again: bool = False) -> str | None:
         """The oldest live copy; failing that, one that somebody cancelled, since a cancel is never undone."""
-        copies = [row for row in self.listing(again=again) if row.name == name]
+        copies = [row for row in (self._context.slurm().jobs(name) if again else self.listing()) if row.name == name]
         return min(copies, key=lambda row: (has_ended(row.state), int(row.slurm_id))).slurm_id if copies else None
 
     def _submit(self, parcel: Parcel, options: Sequence[str]) -> Answer:

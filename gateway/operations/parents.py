@@ -9,7 +9,6 @@ from sqlmodel import Session
 from gateway.lifecycle.dependencies import SLURM_CONDITIONS, never_ran, rules_out
 from gateway.lifecycle.states import State
 from gateway.operations.context import Context
-from gateway.operations.sweeps import task_indexes
 from gateway.store import queries
 from gateway.store.tables import DependencyRow, JobRow
 from gateway.store.tasks import load_tasks
@@ -56,7 +55,7 @@ def arrays_are_done(context: Context, job: JobRow, parts: Iterable[int], when: s
         return False
     with context.database.transaction() as session:
         states = {index: verdict.current.state for index, verdict in load_tasks(session, job.id).items()}
-    found = (states.get(index, State.QUEUED) for index in task_indexes(job, parts))
+    found = (states.get(index, State.QUEUED) for index in job.task_indexes(parts))
     return all(state.ended and not rules_out(when, state) for state in found)
 
 

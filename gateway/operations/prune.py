@@ -22,7 +22,7 @@ from gateway.store.tables import DependencyRow, JobRow
 
 def prune(context: Context, older_than: float, *, dry_run: bool) -> list[Job]:
     jobs = _prunable(context, older_than)
-    removed = summaries(context, jobs, None)
+    removed = summaries(context, jobs)
     if not dry_run:
         _remove(context, jobs)
         expire_logs(context)

@@ -6,7 +6,6 @@ from typing import Any
 
 from gateway.jobs import Attempt, JobDetail
 from gateway.lifecycle.states import Reason, State
-from gateway.operations.sweeps import task_indexes
 from gateway.store.public_status import MOST_ATTEMPTS, MOST_LISTED, Status
 from gateway.store.tables import JobRow
 
@@ -43,7 +42,7 @@ def status_of(job: JobRow, detail: JobDetail) -> Status:
             "resources": detail.spec["resources"],
             "parents": detail.parents[:MOST_LISTED],
             "keeps_logs": job.log_dir is not None,
-            "last_task": max(task_indexes(job), default=None),
+            "last_task": max(job.task_indexes(), default=None),
             "message": _IN_FEWER_WORDS.get(job.reason, job.message),
             "nodes": job.nodes[:MOST_LISTED],
             "attempts": [_attempt(each, len(attempts)) for each in attempts],

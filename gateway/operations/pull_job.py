@@ -10,10 +10,11 @@ from gateway.operations.context import Context
 from gateway.operations.refresh import refresh
 from gateway.spec.job import NO_IMAGE
 from gateway.spec.request import RunRequest, read_request
+from gateway.store.tables import JobRow
 
 log = logging.getLogger("gateway")
 
-Submit = Callable[[Context, RunRequest], list[str]]
+Submit = Callable[[Context, RunRequest], list[JobRow]]
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,8 @@ class SlurmPulls:
         log.info("Pulling %s in a job", pull.source.uri)
         # Personal defaults, such as mounts and GPUs, are meant for the user's own programs.
         impersonal = Context(replace(config, personal_file=None))
-        (job_id,) = self.submit(impersonal, read_request(None, fields, pull.target.parent))
-        return job_id
+        (job,) = self.submit(impersonal, read_request(None, fields, pull.target.parent))
+        return job.id
 
     def is_active(self, job_id: str) -> bool:
         refresh(self.context, [job_id])

@@ -1,18 +1,14 @@
 """Brings the record up to date: gathers evidence, judges it, and stores the verdicts."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from enum import Enum, auto
 
-from gateway.errors import GatewayError, SlurmUnavailableError, StorageError
-from gateway.ids import JOB_ID, part_name
-from gateway.lifecycle.states import State, has_ended
+from gateway.errors import SlurmUnavailableError, StorageError
+from gateway.lifecycle.states import State
 from gateway.operations.catch_up import catch_up
 from gateway.operations.context import Context
 from gateway.operations.publish import publish_changes
-from gateway.operations.survey import Survey
-from gateway.operations.verdicts import judge_all
-from gateway.slurm.rows import QueueRow
 from gateway.store import queries
 from gateway.store.tables import JobRow, PollRow
 
@@ -56,6 +52,10 @@ def refresh(
 
 
 def _refresh(context: Context, focus: Collection[str], ask: Ask, max_age: float, *, held_back: bool) -> str | None:
+    # A plain submission judges nothing, and so loads none of the lifecycle.
+    from gateway.operations.poll import poll_slurm
+    from gateway.operations.verdicts import judge_all
+
     began = time.time()
     try:
         cluster = context.cluster
@@ -78,7 +78,7 @@ def _refresh(context: Context, focus: Collection[str], ask: Ask, max_age: float,
             judge_all(context, jobs, {})
             trouble = poll.trouble
         else:
-            trouble = _poll(context, jobs)
+            trouble = poll_slurm(context, jobs)
     if not trouble and any(job.state == State.CREATED for job in jobs):
         catch_up(context, held_back=held_back)
     return trouble
@@ -106,62 +106,3 @@ def _is_recent(poll: PollRow, began: float, interval: float) -> bool:
         return False  # Written by a host whose clock is ahead.
     # An answer is as old as its question, but a failure is news until the moment it came.
     return (poll.finished_at if poll.trouble else poll.started_at) >= began - interval
-
-
-def _poll(context: Context, jobs: list[JobRow]) -> str | None:
-    started = time.time()
-    surveys: dict[str | None, Survey] = {}
-    for routed_to in {job.routed_to for job in jobs if job.cluster == context.cluster}:
-        slurm, survey = context.slurm(routed_to), surveys.setdefault(routed_to, Survey())
-        survey.ask_controller(slurm)
-        jobs += _come_back_to_life(context, survey, {job.id for job in jobs})
-        group = [job for job in jobs if (job.cluster, job.routed_to) == (context.cluster, routed_to)]
-        _cancel_unwanted(context, routed_to, survey, group)
-        survey.ask_accounting(slurm, [job for job in group if not job.settled])
-    doomed_before = {job.id for job in jobs if job.doomed}
-    judge_all(context, jobs, surveys)
-    if doomed := [job for job in jobs if job.doomed and job.id not in doomed_before]:
-        for routed_to, survey in surveys.items():
-            _cancel_unwanted(context, routed_to, survey, [job for job in doomed if job.routed_to == routed_to])
-        judge_all(context, context.load(job.id for job in doomed), surveys)
-    trouble = next((survey.trouble for survey in surveys.values() if survey.trouble), None)
-    with context.database.transaction() as session:
-        session.merge(PollRow(cluster=context.cluster, started_at=started, finished_at=time.time(), trouble=trouble))
-    return trouble
-
-
-def _come_back_to_life(context: Context, survey: Survey, seen: Collection[str]) -> list[JobRow]:
-    """Settled jobs that Slurm lists as live: requeued after their end, or with a spare copy that landed late."""
-    live = (name for name, rows in survey.listing.items() if not all(has_ended(row.state) for row in rows))
-    names = [name for name in live if name not in seen and JOB_ID.fullmatch(name)]
-    return [job for job in context.load(names) if job.settled] if names else []
-
-
-def _cancel_unwanted(context: Context, routed_to: str | None, survey: Survey, jobs: Sequence[JobRow]) -> None:
-    """Spare copies, and jobs whose cancel has not reached Slurm yet."""
-    unwanted = {
-        slurm_id
-        for job in jobs
-        for row in survey.listing.get(job.id, ())
-        if not has_ended(row.state)
-        for slurm_id in _unwanted_in(job, row)
-    }
-    try:
-        context.slurm(routed_to).cancel(sorted(unwanted))
-    except GatewayError as error:
-        survey.trouble = str(error)
-    else:
-        survey.note_cancelled(unwanted)
-
-
-def _unwanted_in(job: JobRow, row: QueueRow) -> list[str]:
-    if not job.owns(row.slurm_id, row.name):
-        # A copy of a part that has no claim may yet be adopted.
-        claimed = row.name in (part_name(job.id, number) for number in range(len(job.claims)))
-        return [row.slurm_id] if claimed or State(job.state).ended else []
-    if job.cancel_requested or job.doomed:
-        return [row.slurm_id]
-    if not job.cancelled_tasks:
-        return []
-    first, cancelled = job.arrays[job.claims.index(row.slurm_id)]["first"], set(job.cancelled_tasks)
-    return [f"{row.slurm_id}_{index}" for index in row.tasks or () if first + index in cancelled]

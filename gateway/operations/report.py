@@ -14,7 +14,6 @@ from gateway.operations.efficiency import better_request, cpu_use, memory_use, p
 from gateway.operations.logs import last_lines
 from gateway.operations.parents import parents_of
 from gateway.operations.summary import moment, reason_of, summary_fields
-from gateway.operations.sweeps import task_indexes
 from gateway.plan.sweep import values_of
 from gateway.store import queries
 from gateway.store.folders import JobFolder, log_files
@@ -53,7 +52,7 @@ def details(context: Context, job_ids: Sequence[str], trouble: str | None) -> li
 def tasks_of(context: Context, job_id: str) -> list[Task]:
     with context.database.transaction() as session:
         job, matrix = session.get_one(JobRow, job_id), session.get_one(SubmissionRow, job_id).matrix
-        known, own = load_tasks(session, job_id), set(task_indexes(job))
+        known, own = load_tasks(session, job_id), set(job.task_indexes())
         # A retry takes over the tasks that succeeded before it.
         earlier = [each for each in queries.tries_of(session, job) if each.created_at < job.created_at]
         known |= {

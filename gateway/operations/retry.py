@@ -21,7 +21,6 @@ from gateway.operations.refresh import Ask, refresh
 from gateway.operations.rows import Options, Recorded
 from gateway.operations.snapshots import snapshots_of
 from gateway.operations.submit import add_to_run, raise_if_rejected
-from gateway.operations.sweeps import task_indexes
 from gateway.spec.document import Document
 from gateway.spec.layers import Layer
 from gateway.spec.request import JobRequest, RunRequest, flag_layer
@@ -68,7 +67,7 @@ def _retry_run(context: Context, run_id: str, names: Collection[str], overrides:
         name: {index for index, verdict in known.items() if verdict.current.state is State.SUCCEEDED}
         for name, known in tasks.items()
     }
-    redo = {name: [index for index in task_indexes(current[name]) if index not in succeeded[name]] for name in tasks}
+    redo = {name: [index for index in current[name].task_indexes() if index not in succeeded[name]] for name in tasks}
     pinned = {
         job.name: image for job in chosen if (image := pinned_image(context, job, submissions[job.id], overrides))
     }

@@ -11,7 +11,6 @@ from gateway.operations.context import Context
 from gateway.plan.plan import Plan
 from gateway.store import queries
 from gateway.store.folders import remove_tree
-from gateway.store.snapshots import take_snapshot
 from gateway.store.tables import SubmissionRow
 
 Snapshots = Mapping[Path, Path]
@@ -24,6 +23,8 @@ def snapshots_for(context: Context, run_id: str, plans: Sequence[Plan], earlier:
     for base in {plan.base for plan in plans if plan.spec.base == "snapshot"}:
         snapshots[base] = copy = earlier.get(base) or config.snapshots_dir / f"{run_id}.{os.urandom(4).hex()}"
         if base not in earlier:
+            from gateway.store.snapshots import take_snapshot
+
             own_folders = (config.home, config.jobs_dir, config.images_dir)
             take_snapshot(base, copy, config.site.snapshot_limit, own_folders)
         elif not copy.is_dir():

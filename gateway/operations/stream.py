@@ -10,7 +10,6 @@ from gateway.errors import InputError
 from gateway.lifecycle.states import WAITING, State
 from gateway.operations.context import Context
 from gateway.operations.logs import LogReader, Selection
-from gateway.operations.sweeps import task_indexes
 from gateway.operations.wait import watch
 from gateway.store import queries
 from gateway.store.folders import JobFolder, LogFile
@@ -59,7 +58,7 @@ class _JobLogs:
         job, selection = self.job, self.selection
         if selection.worker is not None and not 0 <= selection.worker < self.workers:
             raise InputError(f"{job.id} has no worker {selection.worker}. Its workers are 0 to {self.workers - 1}.")
-        if selection.task not in (None, *task_indexes(job), *JobFolder(Path(job.folder)).started_tasks()):
+        if selection.task not in (None, *job.task_indexes(), *JobFolder(Path(job.folder)).started_tasks()):
             raise InputError(f'{job.id} has no task {selection.task}. "gateway status --tasks" lists those of a sweep.')
         if selection.attempt and not follow and (selection.task is not None or not job.arrays):
             folder = JobFolder(Path(job.folder))

@@ -37,8 +37,8 @@ log = logging.getLogger("gateway")
 _NO_OPTIONS = Options()
 
 
-def submit(context: Context, request: RunRequest, options: Options = _NO_OPTIONS) -> list[str]:
-    """Returns the jobs' ids. A job that Slurm has not confirmed is left `created`."""
+def submit(context: Context, request: RunRequest, options: Options = _NO_OPTIONS) -> list[JobRow]:
+    """A job that Slurm has not confirmed is left `created`."""
     if request.all_problems:
         plan_on_cluster(context, request)  # Raises them, with any others.
     with ExitStack() as turn:
@@ -55,7 +55,7 @@ def submit(context: Context, request: RunRequest, options: Options = _NO_OPTIONS
         turn.enter_context(keeping_images(context))
         jobs = _resume(context, earlier) if earlier else _submit_anew(context, request, options)
     raise_if_rejected(context, jobs)
-    return [job.id for job in jobs]
+    return jobs
 
 
 def _resume(context: Context, run_id: str) -> list[JobRow]:

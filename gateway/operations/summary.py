@@ -16,7 +16,7 @@ COPIED = (
 TIMES = ("created_at", "started_at", "ended_at", "state_changed_at", "estimated_start")
 
 
-def summaries(context: Context, jobs: Sequence[JobRow], trouble: str | None) -> list[Job]:
+def summaries(context: Context, jobs: Sequence[JobRow], trouble: str | None = None) -> list[Job]:
     return [Job(**summary_fields(context, job, trouble)) for job in jobs]
 
 

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -30,16 +30,11 @@ class SweepVerdict:
     """The first task to be requeued, and the attempt that ended so. Only in the verdict that finds it."""
 
 
-def task_indexes(job: JobRow, parts: Iterable[int] | None = None) -> list[int]:
-    arrays = job.arrays if parts is None else [job.arrays[part] for part in parts]
-    return [array["first"] + index for array in arrays for index in indexes(array["tasks"]) or ()]
-
-
 def judge_sweep(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> SweepVerdict:
     started = JobFolder(Path(job.folder)).started_tasks()
     judged = (pair for number in range(len(job.claims)) for pair in _judge_array(job, number, known, started, survey))
     changed = {index: verdict for index, verdict in judged if verdict != known.get(index, _NOTHING_KNOWN)}
-    tasks, total = {**known, **changed}, len(task_indexes(job))
+    tasks, total = {**known, **changed}, len(job.task_indexes())
     pending = next((row for row in survey.rows_of(job) if row.state == "PENDING"), None)
     waiting = Outcome(1, State.QUEUED)
     if pending:

@@ -21,4 +21,4 @@ def sync(context: Context, send_alerts: Callable[[], None]) -> list[Job]:
         raise SlurmUnavailableError(trouble)
     with context.database.transaction() as session:
         jobs = most_relevant(session, Filter(ACTIVE), None)
-    return summaries(context, jobs, None)
+    return summaries(context, jobs)

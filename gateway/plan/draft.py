@@ -19,7 +19,7 @@ class Draft:
     """Weakest first."""
     spec: JobSpec = field(init=False)
     queue_name: str | None = None
-    queue: Queue = field(default_factory=Queue)
+    queue: Queue = field(default_factory=Queue.empty)
     partition: Partition | None = None
     """None when Slurm was not asked."""
     earlier: dict[str, list[str]] = field(default_factory=dict)

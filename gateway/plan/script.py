@@ -41,6 +41,7 @@ def _environment(site_templates: Path) -> jinja2.Environment:
         trim_blocks=True,
         keep_trailing_newline=True,
         auto_reload=False,
+        optimized=False,  # It costs more than it saves.
     )
     environment.filters.update(shell=quoting.shell, bind=quoting.bind)
     environment.globals.update(option=quoting.option)

@@ -36,7 +36,7 @@ def personal_file() -> Path:
 @dataclass(frozen=True)
 class Config:
     home: Path
-    site: Site = field(default_factory=Site.model_construct)
+    site: Site = field(default_factory=Site.empty)
     site_file: Path = DEFAULT_SITE_FILE
     site_document: Document = field(default_factory=lambda: Document(None))
     personal_file: Path | None = None

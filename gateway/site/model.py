@@ -133,7 +133,7 @@ class Pulls(Model):
 
     as_job: bool = Field(False, description="Pull in a Slurm job that the real one waits for, not on the login node.")
     queue: Line | None = Field(None, description="The pull job's queue. Default: `default_queue`.")
-    resources: PullResources = Field(default_factory=PullResources, description="What a pull job gets.")
+    resources: PullResources = Field(default_factory=PullResources.empty, description="What a pull job gets.")
 
 
 class LogSettings(Model):
@@ -153,7 +153,7 @@ class Site(Model):
     shapes: dict[Word, Shape] = Field(default={}, description="Sizes of worker, for `resources.shape`.")
     projects: dict[Line, Project] = Field(default={}, description="Jobs may also name projects not listed.")
     groups: dict[Line, Group] = Field(default={}, description="Settings by Unix group.")
-    container: Container = Field(default_factory=Container, description="What every container gets.")
+    container: Container = Field(default_factory=Container.empty, description="What every container gets.")
     images: dict[Word, CatalogueImage] = Field(default={}, description="Names for a job's `image`.")
     registries: RegistryList = Field(
         default=[], description="Where a bare image name is looked up, in order. Default: Docker Hub."
@@ -161,8 +161,8 @@ class Site(Model):
     own_registries: bool = Field(True, description="Whether users may add registries, or name another host.")
     datasets: dict[Word, CatalogueEntry] = Field(default={}, description="[Datasets](data.md), by name.")
     snapshot_limit: Megabytes = Field(500, description="The most that `base: snapshot` copies.")
-    pulls: Pulls = Field(default_factory=Pulls, description="Where images are pulled.")
-    paths: Paths = Field(default_factory=Paths, description="Where things are kept.")
-    logs: LogSettings = Field(default_factory=LogSettings, description="What becomes of jobs' output.")
-    slurm: SlurmSettings = Field(default_factory=SlurmSettings, description="How to reach Slurm.")
-    apptainer: ApptainerSettings = Field(default_factory=ApptainerSettings, description="How to reach Apptainer.")
+    pulls: Pulls = Field(default_factory=Pulls.empty, description="Where images are pulled.")
+    paths: Paths = Field(default_factory=Paths.empty, description="Where things are kept.")
+    logs: LogSettings = Field(default_factory=LogSettings.empty, description="What becomes of jobs' output.")
+    slurm: SlurmSettings = Field(default_factory=SlurmSettings.empty, description="How to reach Slurm.")
+    apptainer: ApptainerSettings = Field(default_factory=ApptainerSettings.empty, description="How to reach Apptainer.")

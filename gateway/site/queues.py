@@ -106,21 +106,21 @@ class Queue(Model):
         None, description="srun's plugin for MPI jobs. Default: `pmix` if Slurm has it, else `pmi2`."
     )
     slurm: SbatchOptions = Field(default={}, description="Extra sbatch options by long name.")
-    defaults: Defaults = Field(default_factory=Defaults, description="What a job gets when it does not say.")
-    limits: Limits = Field(default_factory=Limits, description="The most that a job may ask for.")
+    defaults: Defaults = Field(default_factory=Defaults.empty, description="What a job gets when it does not say.")
+    limits: Limits = Field(default_factory=Limits.empty, description="The most that a job may ask for.")
     priorities: dict[Priority, PrioritySettings] = Field(
         default={}, description="What `low`, `normal` and `high` mean. Default: `low` is `nice: 1000`."
     )
     rates: Rates | None = Field(None, description="Tokens per hour. Default: what Slurm bills.")
-    container: Container = Field(default_factory=Container, description="Added to the site's `container`.")
+    container: Container = Field(default_factory=Container.empty, description="Added to the site's `container`.")
 
 
 class Group(Model):
     """Settings for the members of a Unix group."""
 
     default_queue: Line | None = Field(None, description="In place of the site's.")
-    defaults: Defaults = Field(default_factory=Defaults, description="In place of the queue's.")
-    limits: Limits = Field(default_factory=Limits, description="In addition to the queue's.")
+    defaults: Defaults = Field(default_factory=Defaults.empty, description="In place of the queue's.")
+    limits: Limits = Field(default_factory=Limits.empty, description="In addition to the queue's.")
     own_registries: bool | None = Field(None, description="In place of the site's.")
 
 

@@ -17,10 +17,11 @@ class CommandsBackend:
     def __init__(self, tools: SlurmTools) -> None:
         self._tools = tools
 
-    def jobs(self) -> list[QueueRow]:
+    def jobs(self, name: str | None = None) -> list[QueueRow]:
         mark = _random_mark()
         columns = ",".join(f"{column}:{mark}" for column in tables.QUEUE_COLUMNS)
-        output = self._tools.ask("squeue", "--all", "--states=all", f"--user={os.getuid()}", f"--Format={columns}")
+        only = [f"--user={os.getuid()}", *([f"--name={name}"] if name else [])]
+        output = self._tools.ask("squeue", "--all", "--states=all", *only, f"--Format={columns}")
         return tables.queue_rows(output, mark)
 
     def jobs_of(self, uids: Collection[int]) -> dict[int, list[QueueRow]]:

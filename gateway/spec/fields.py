@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self, cast
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -39,6 +39,11 @@ class Model(BaseModel):
         return cls.expand(data)
 
     @classmethod
+    def empty(cls) -> Self:
+        """With every default. Calling the class would first build a validator for it, which takes milliseconds."""
+        return cast(Self, cls.model_construct())
+
+    @classmethod
     def expand(cls, data: Any) -> Any:
         """Rewrites short forms as the full one."""
         return {cls.shorthand: data} if cls.shorthand and isinstance(data, str | int) else data
@@ -58,7 +63,7 @@ def _is_blank(value: Any) -> bool:
     return value is None or isinstance(value, Blank)
 
 
-def _as_text(value: Any) -> Any:
+def as_text(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, int | float) or hasattr(value, "__fspath__"):
@@ -113,7 +118,7 @@ def one_or_many(item: Any) -> BeforeValidator:
     )
 
 
-Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
+Text = Annotated[str, BeforeValidator(as_text, json_schema_input_type=str | float | bool)]
 Line = Annotated[Text, AfterValidator(_one_line)]
 Word = Annotated[Text, matching(r"\w[\w.+@-]{0,127}", "is not a usable name. Use letters, digits, and . _ - only.")]
 VariableName = Annotated[

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from gateway.ids import SECRET_NAME
 from gateway.spec.data import Dataset, DeclaredOutput
@@ -19,6 +19,7 @@ from gateway.spec.fields import (
     TimeLimit,
     VariableName,
     Word,
+    as_text,
     matching,
     one_or_many,
 )
@@ -55,14 +56,11 @@ def _secrets(value: Any) -> Any:
     return {variable: secret or variable for variable, _, secret in (name.partition("=") for name in names)}
 
 
-_TEXT = TypeAdapter(Text)
-
-
 def _command(value: Any) -> str | list[str]:
     words = list(value) if isinstance(value, list | tuple) else [value]
-    if any(isinstance(word, dict | list) or word is None for word in words):
+    words = [as_text(word) for word in words]
+    if not all(isinstance(word, str) for word in words):
         raise ValueError('must be text or a list of words. If it holds ": " or starts with a bracket, quote it.')
-    words = [_TEXT.validate_python(word) for word in words]
     if not words or not words[0].strip():
         raise ValueError("is empty. Give a command, or leave the field out.")
     return words if isinstance(value, list | tuple) else str(words[0])
@@ -182,11 +180,11 @@ class JobSettings(Model):
         default=[], description="[Datasets](data.md) to mount, by name."
     )
     outputs: list[DeclaredOutput] = Field(default=[], description="Files and folders to [keep](data.md).")
-    resources: Resources = Field(default_factory=Resources, description="What each worker gets.")
+    resources: Resources = Field(default_factory=Resources.empty, description="What each worker gets.")
     timeout: TimeLimit | None = Field(None, exclude=True, description="The same as `resources.timeout`.")
     workers: Positive = Field(1, description="Nodes, allocated together.")
-    launcher: Launcher = Field(default_factory=Launcher, description="A launcher's name, or the full form.")
-    retries: Retries = Field(default_factory=Retries, description="A number of retries, or the full form.")
+    launcher: Launcher = Field(default_factory=Launcher.empty, description="A launcher's name, or the full form.")
+    retries: Retries = Field(default_factory=Retries.empty, description="A number of retries, or the full form.")
     checkpoint: Checkpoint | None = Field(None, description="Continue past the time limit, in new attempts.")
     depends_on: Annotated[list[Dependency], one_or_many(Dependency)] = Field(
         default=[], description="Names in the same file, ids of earlier jobs, or `{job, when}`."
@@ -202,7 +200,7 @@ class JobSettings(Model):
     )
     ports: Ports = Field(default=[], description="Ports that the job [listens on](interactive.md#ports).")
     keep_alive: bool = Field(False, description="Hold the container until its timeout, also after the command ends.")
-    logs: Logs = Field(default_factory=Logs, description="What becomes of the job's output.")
+    logs: Logs = Field(default_factory=Logs.empty, description="What becomes of the job's output.")
     notify: Notify | None = Field(None, description="[Alerts](alerts.md) by email and by webhook.")
     start_at: Moment | None = Field(None, description="Earliest start, like `2030-01-31T22:00` or `now+2h`.")
     slurm: SbatchOptions = Field(default={}, description="Extra sbatch options by long name. `true` gives a bare flag.")

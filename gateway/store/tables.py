@@ -1,6 +1,6 @@
 """The database's tables. Times are seconds since the epoch. A change here needs a step in `migrations`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from sqlalchemy import JSON, Index, text
@@ -8,6 +8,7 @@ from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
 from gateway.ids import part_name
+from gateway.slurm.values import indexes
 from gateway.store.folders import NO_COPY
 
 UNPUBLISHED = "public_folder IS NOT NULL AND published_revision IS NOT revision AND logs_expired = 0"
@@ -122,6 +123,10 @@ class JobRow(Table, table=True):
     def size(self) -> int:
         """How many tasks it has; 1 for a job that is no sweep."""
         return sum(self.tasks.values()) if self.tasks else 1
+
+    def task_indexes(self, parts: Iterable[int] | None = None) -> list[int]:
+        arrays = self.arrays if parts is None else [self.arrays[part] for part in parts]
+        return [array["first"] + index for array in arrays for index in indexes(array["tasks"]) or ()]
 
     def owns(self, slurm_id: str, name: str) -> bool:
         """Slurm reuses ids, so an id counts only under the name that it was submitted with."""

@@ -16,7 +16,6 @@ from gateway.jobs import Cost, JobDetail, Usage
 from gateway.lifecycle.states import ON_NODES, WAITING, State
 from gateway.operations.log_windows import files_of
 from gateway.operations.report import details
-from gateway.operations.sweeps import task_indexes
 from gateway.operations.wait import count_work
 from gateway.store import queries
 from gateway.store.folders import JobFolder
@@ -149,7 +148,7 @@ def logs_page(
     job = board.job(reference)
     (row,) = board.context.load([job.id])
     if job.tasks and task is None:
-        task = min(JobFolder(Path(job.folder)).started_tasks() or task_indexes(row))
+        task = min(JobFolder(Path(job.folder)).started_tasks() or row.task_indexes())
     job, _ = _job_or_task(board, job, task)
     files = files_of(row, task)
     return page(

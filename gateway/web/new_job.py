@@ -71,11 +71,11 @@ def quick_deploy(request: Request, board: TheBoard, values: Posted) -> Response:
 def _submit(request: Request, board: Board, values: Mapping[str, str]) -> Response:
     try:
         wanted = _request(board, values)
-        (job_id, *_) = submit(board.context, wanted, _options(board, values, wanted))
+        (job, *_) = submit(board.context, wanted, _options(board, values, wanted))
     except GatewayError as error:
         problems = error.problems if isinstance(error, InputError) else [Problem("", "", str(error))]
         return _form(request, board, values, errors_by_field(problems), 422)
-    return RedirectResponse(f"/jobs/{job_id}", 303)
+    return RedirectResponse(f"/jobs/{job.id}", 303)
 
 
 def _request(board: Board, values: Mapping[str, str]) -> RunRequest:

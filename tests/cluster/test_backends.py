@@ -128,6 +128,11 @@ def test_other_users_jobs_are_neither_shown_nor_held(slurm, bob):
     assert slurm("hold", [job]) == "SlurmRefusedError"
 
 
+def test_jobs_are_found_by_name(slurm, alice):
+    wanted, _ = (sbatch(alice, "true", "--hold", f"--job-name={alice.root.name}{end}") for end in ("", ".1"))
+    assert [row["slurm_id"] for row in slurm("jobs", alice.root.name)] == [wanted]
+
+
 def test_the_callers_variables_change_nothing(slurm, alice):
     job = sbatch(alice, "true", "--hold")
     env = {"SQUEUE_PARTITION": "short", "SLURM_CLUSTERS": "elsewhere", "SCANCEL_STATE": "RUNNING", "SLURM_JOB_ID": "1"}

@@ -101,7 +101,7 @@ def _run(context: Context, fields: dict[str, Any], timeout: float | None) -> Job
     """The job as it ended, or as it stood before it was cancelled."""
     (plan,) = plan_on_cluster(context, read_request(None, fields))
     fields["resources"]["timeout"] = min(plan.price.time_limit or _TIME_LIMIT, _TIME_LIMIT)
-    job_ids = submit(context, read_request(None, fields))
+    job_ids = [job.id for job in submit(context, read_request(None, fields))]
     try:
         try:
             for (row,) in watch(context, job_ids, _USUAL_WAIT if timeout is None else timeout):

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 from click.testing import CliRunner
 
@@ -82,7 +83,7 @@ def test_a_command_loads_only_the_libraries_that_it_needs(arguments, variables, 
     assert loaded & {"pydantic", "sqlalchemy", "jinja2", "rich"} == needed
 
 
-@pytest.mark.parametrize("name", sorted(app.commands))
+@pytest.mark.parametrize("name", app.list_commands(click.Context(app)))
 def test_help_shows_examples(name):
     assert f"gateway {name}" in CliRunner().invoke(app, [name, "--help"]).output.partition("Examples:")[2]
 
