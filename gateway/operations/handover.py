@@ -46,15 +46,15 @@ class Handover:
             self._kill_on_invalid_dependency = False
         return self._submit(parcel, options)
 
-    def listing(self) -> list[QueueRow]:
+    def listing(self, *, again: bool = False) -> list[QueueRow]:
         with self._asking:
-            if self._rows is None or time.monotonic() - self._listed_at > _LISTING_KEEPS:
+            if self._rows is None or again or time.monotonic() - self._listed_at > _LISTING_KEEPS:
                 self._listed_at, self._rows = time.monotonic(), self._context.slurm().jobs()
             return self._rows
 
     def find(self, name: str, *, again: bool = False) -> str | None:
         """The oldest live copy; failing that, one that somebody cancelled, since a cancel is never undone."""
-        copies = [row for row in (self._context.slurm().jobs(name) if again else self.listing()) if row.name == name]
+        copies = [row for row in self.listing(again=again) if row.name == name]
         return min(copies, key=lambda row: (has_ended(row.state), int(row.slurm_id))).slurm_id if copies else None
 
     def _submit(self, parcel: Parcel, options: Sequence[str]) -> Answer:
@@ -74,7 +74,8 @@ class Handover:
     def _check_id(self, name: str, answer: Accepted) -> Answer:
         """A number in a wrapper's banner may pass for an id. One look shows whether this wrapper's ids hold."""
         elsewhere = answer.cluster not in (None, self._context.cluster)
-        if self._ids_checked and not elsewhere:
+        if not elsewhere and (self._ids_checked or self._has_name(answer.slurm_id, name)):
+            self._ids_checked = True
             return Accepted(answer.slurm_id)
         try:
             copy = self.find(name, again=True)
@@ -87,3 +88,9 @@ class Handover:
         return (
             answer if elsewhere else Doubtful(f"sbatch printed the id {answer.slurm_id}, but Slurm lists no such job")
         )
+
+    def _has_name(self, slurm_id: str, name: str) -> bool:
+        """Asks for one job, which costs the controller little however many it has."""
+        with suppress(SlurmUnavailableError):
+            return any((row.slurm_id, row.name) == (slurm_id, name) for row in self._context.slurm().jobs(slurm_id))
+        return False

@@ -9,8 +9,8 @@ from gateway.slurm.rows import AccountingRow, Node, Partition, QueueRow
 class Slurm(Protocol):
     """Each method raises `SlurmUnavailableError` when it gets no answer in time."""
 
-    def jobs(self, name: str | None = None) -> list[QueueRow]:
-        """This user's jobs that the controller remembers: all, or those of one name."""
+    def jobs(self, slurm_id: str | None = None) -> list[QueueRow]:
+        """This user's jobs that the controller remembers: all, or one. An unknown id may count as no answer."""
 
     def accounting(self, slurm_ids: Sequence[str]) -> list[AccountingRow]:
         """Every attempt of this user's jobs with these ids. Empty where the site keeps no accounts."""

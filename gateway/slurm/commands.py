@@ -17,10 +17,10 @@ class CommandsBackend:
     def __init__(self, tools: SlurmTools) -> None:
         self._tools = tools
 
-    def jobs(self, name: str | None = None) -> list[QueueRow]:
+    def jobs(self, slurm_id: str | None = None) -> list[QueueRow]:
         mark = _random_mark()
         columns = ",".join(f"{column}:{mark}" for column in tables.QUEUE_COLUMNS)
-        only = [f"--user={os.getuid()}", *([f"--name={name}"] if name else [])]
+        only = [f"--user={os.getuid()}", *([f"--jobs={slurm_id}"] if slurm_id else [])]
         output = self._tools.ask("squeue", "--all", "--states=all", *only, f"--Format={columns}")
         return tables.queue_rows(output, mark)
 

@@ -47,12 +47,12 @@ class PyslurmBackend:
     def __init__(self, tools: SlurmTools) -> None:
         self._tools = tools
 
-    def jobs(self, name: str | None = None) -> list[QueueRow]:
+    def jobs(self, slurm_id: str | None = None) -> list[QueueRow]:
         deadline = self._deadline()
         rows = self._call(deadline, "jobs")
         if rows is None:
-            return CommandsBackend(self._until(deadline)).jobs(name)
-        return [QueueRow(**row) for row in rows if name in (None, row["name"])]
+            return CommandsBackend(self._until(deadline)).jobs(slurm_id)
+        return [QueueRow(**row) for row in rows if slurm_id in (None, row["slurm_id"])]
 
     def accounting(self, slurm_ids: Sequence[str]) -> list[AccountingRow]:
         if not slurm_ids:

@@ -128,9 +128,9 @@ def test_other_users_jobs_are_neither_shown_nor_held(slurm, bob):
     assert slurm("hold", [job]) == "SlurmRefusedError"
 
 
-def test_jobs_are_found_by_name(slurm, alice):
-    wanted, _ = (sbatch(alice, "true", "--hold", f"--job-name={alice.root.name}{end}") for end in ("", ".1"))
-    assert [row["slurm_id"] for row in slurm("jobs", alice.root.name)] == [wanted]
+def test_one_job_is_found_by_its_id(slurm, alice):
+    wanted, _ = (sbatch(alice, "true", "--hold") for _ in range(2))
+    assert [row["slurm_id"] for row in slurm("jobs", wanted)] == [wanted]
 
 
 def test_the_callers_variables_change_nothing(slurm, alice):
