@@ -6,6 +6,7 @@ import os
 import pwd
 import signal
 import subprocess
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -44,25 +45,40 @@ def small_environment(keep: Iterable[str], first_on_path: str | None = None) -> 
     return kept | {"PATH": search_path(first_on_path), "HOME": str(Path.home()), "USER": name, "LOGNAME": name}
 
 
+class Program:
+    """Runs from the moment it is made."""
+
+    def __init__(self, arguments: Sequence[str], environment: Mapping[str, str], timeout: float) -> None:
+        self._deadline, self._finished = time.monotonic() + timeout, False
+        self._process = subprocess.Popen(
+            arguments,
+            env=environment,
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,
+        )
+
+    def close(self) -> None:
+        """Unless it has given its result, kills it and all that it started."""
+        with self._process as process:
+            if not self._finished:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+
+    def result(self) -> subprocess.CompletedProcess[str]:
+        """Raises `subprocess.TimeoutExpired`. One that finished while nobody looked has a moment to be read."""
+        output, errors = self._process.communicate(timeout=max(self._deadline - time.monotonic(), 0.1))
+        self._finished = True
+        return subprocess.CompletedProcess(self._process.args, self._process.returncode, output, errors)
+
+
 def run_program(
     arguments: Sequence[str], environment: Mapping[str, str], timeout: float
 ) -> subprocess.CompletedProcess[str]:
     """Raises `subprocess.TimeoutExpired` once the program and all that it started are dead."""
-    with subprocess.Popen(
-        arguments,
-        env=environment,
-        cwd="/",
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        encoding="utf-8",
-        errors="replace",
-        start_new_session=True,
-    ) as process:
-        try:
-            output, errors = process.communicate(timeout=timeout)
-        except BaseException:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            raise
-    return subprocess.CompletedProcess(arguments, process.returncode, output, errors)
+    with contextlib.closing(Program(arguments, environment, timeout)) as program:
+        return program.result()

@@ -6,20 +6,27 @@ doubt we may always submit again. The caller holds the run's lock, which only ke
 
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from sqlmodel import Session
 
 from gateway.errors import SlurmUnavailableError
-from gateway.ids import job_of_part, part_name
+from gateway.ids import part_name
 from gateway.lifecycle.states import Reason, State
-from gateway.operations.batches import batches, for_each
 from gateway.operations.context import Context
-from gateway.operations.handover import Handover, Parcel
+from gateway.operations.handover import Handover, parcel_of
 from gateway.operations.materialize import materialize
-from gateway.operations.parents import Doomed, ParentNotReady, Parents, arrays_are_done, parents_of, slurm_dependency
-from gateway.plan.quoting import log_pattern
+from gateway.operations.parents import (
+    Doomed,
+    ParentNotReady,
+    Parents,
+    arrays_are_done,
+    independent_batches,
+    parents_of,
+    slurm_dependency,
+)
 from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected
 from gateway.slurm.tools import SlurmRefusedError
 from gateway.store import history, queries
@@ -29,6 +36,8 @@ from gateway.store.tables import JobRow, RunRow, SubmissionRow
 
 # Longer than a request's credential lasts, after which it cannot land.
 WATCH_FOR_SPARES = 600
+SMALLEST_OVERLAPPED = 16
+"""Fewer jobs go to sbatch one by one, and so get their Slurm ids in the file's order."""
 _NEXT_STEP = '"gateway sync" completes it, and it will run once.'
 
 Refusal = Rejected | Limited | Doubtful | Doomed | ParentNotReady
@@ -45,8 +54,6 @@ class Dispatch:
         self._just_submitted: set[str] = set()
         self._parents: dict[str, Parents] = {}
         self._obstacle: Limited | Doubtful | None = None
-        self._whole = False
-        self._rejected: tuple[JobRow, Rejected] | None = None
 
     def complete(self) -> Limited | Doubtful | None:
         """Returns what kept some of the jobs back."""
@@ -62,33 +69,47 @@ class Dispatch:
         if run is None or not jobs:
             return None
         # Until some of it may have been released, a run is accepted or rejected whole.
-        self._whole = len(jobs) == len(everyone) and not any(job.claims for job in jobs)
-        for batch in batches(jobs, self._parents):
-            for_each(batch, lambda job: self._hand_over(run, job, submissions[job.id]))
-            if self._rejected:
-                self._reject_whole(jobs, *self._rejected)
-                return None
+        whole = len(jobs) == len(everyone) and not any(job.claims for job in jobs)
+        # The first goes alone, which shows whether Slurm takes any.
+        for batch in (jobs[:1], *independent_batches(jobs[1:], self._parents)):
+            folders = {job.id: materialize(self._context, run, job, submissions[job.id]) for job in batch}
+            if len(batch) >= SMALLEST_OVERLAPPED and not self._obstacle:
+                self._claim_together(batch, folders, submissions)
+            for job in batch:
+                if refusal := self._claim_parts(job, folders[job.id], submissions[job.id]):
+                    self._refusals[job.id] = refusal
+                if isinstance(refusal, Rejected) and whole:
+                    self._reject_whole(jobs, job, refusal)
+                    return None
+                if isinstance(refusal, Rejected | Doomed):
+                    # For its own children, further down this run.
+                    job.state = State.CANCELLED if isinstance(refusal, Doomed) else State.FAILED
         self._release(self._commit(jobs))
         return self._obstacle
 
-    def _hand_over(self, run: RunRow, job: JobRow, submission: SubmissionRow) -> None:
-        if self._rejected:
-            return
-        folder = materialize(self._context, run, job, submission)
-        if refusal := self._claim_parts(job, folder, submission):
-            self._refusals[job.id] = refusal
-        if isinstance(refusal, Rejected) and self._whole:
-            self._rejected = self._rejected or (job, refusal)
-        elif isinstance(refusal, Rejected | Doomed):
-            # For its own children, further down this run.
-            job.state = State.CANCELLED if isinstance(refusal, Doomed) else State.FAILED
+    def _claim_together(
+        self, jobs: list[JobRow], folders: Mapping[str, JobFolder], submissions: Mapping[str, SubmissionRow]
+    ) -> None:
+        """A head start for the plain cases. Any job that gets no claim here is then tried alone."""
+        parcels = []
+        with suppress(SlurmUnavailableError):
+            for job in jobs:
+                if job.parts > 1 or job.cancel_requested or job.id in self._doubted or folders[job.id].claimed():
+                    continue
+                if isinstance(conditions := self._conditions(job, submissions[job.id]), list):
+                    parcels.append(parcel_of(job, 0, submissions[job.id], conditions))
+        for job_id, copy in self._handover.submit_together(parcels).items() if parcels else ():
+            if copy:
+                self._commit_to(copy, folders[job_id], 0)
+            else:
+                self._doubted.add(job_id)
 
     def _claim_parts(self, job: JobRow, folder: JobFolder, submission: SubmissionRow) -> Refusal | None:
         for part in range(job.parts):
             answer = folder.claimed(part) or self._claim(job, part, folder, submission)
             if isinstance(answer, Rejected | Doomed):
                 self._claims[job.id] += [folder.claim(NO_COPY, rest) for rest in range(part, job.parts)]
-            elif isinstance(answer, Doubtful) or (isinstance(answer, Limited) and not self._obstacle):
+            elif isinstance(answer, Limited | Doubtful):
                 self._obstacle = answer
             if not isinstance(answer, str):
                 return answer
@@ -111,15 +132,14 @@ class Dispatch:
             return Doubtful(str(error).rstrip("."))
         if not isinstance(conditions, list):
             return conditions
-        options = [*submission.sbatch_options, *_array_options(job, part, submission)]
-        own_account = "\n#SBATCH --account=" in submission.script
-        answer = self._handover.submit(Parcel(name, folder.script, options, conditions, own_account))
+        answer = self._handover.submit(parcel_of(job, part, submission, conditions))
         if isinstance(answer, Doubtful):
             self._doubted.add(job.id)
-        if not isinstance(answer, Accepted):
-            return answer
-        self._just_submitted.add(answer.slurm_id)
-        return folder.claim(";".join(filter(None, (answer.slurm_id, answer.cluster))), part)
+        return self._commit_to(answer, folder, part) if isinstance(answer, Accepted) else answer
+
+    def _commit_to(self, copy: Accepted, folder: JobFolder, part: int) -> str:
+        self._just_submitted.add(copy.slurm_id)
+        return folder.claim(";".join(filter(None, (copy.slurm_id, copy.cluster))), part)
 
     def _conditions(self, job: JobRow, submission: SubmissionRow) -> list[str] | Doomed | ParentNotReady:
         conditions = slurm_dependency(self._parents[job.id], self._ids_in_slurm)
@@ -137,8 +157,9 @@ class Dispatch:
         return [each for part, each in enumerate(slurm_ids) if part not in forgotten]
 
     def _is_listed(self, job: JobRow, slurm_id: str) -> bool:
+        names = (part_name(job.id, part) for part in range(job.parts))
         return slurm_id in self._just_submitted or any(
-            row.slurm_id == slurm_id and job_of_part(row.name) == job.id for row in self._handover.listing()
+            row.slurm_id == slurm_id for name in names for row in self._handover.copies_of(name)
         )
 
     def _commit(self, jobs: list[JobRow]) -> list[JobRow]:
@@ -225,18 +246,6 @@ class Dispatch:
 
 def _slurm_id(claim: str) -> str:
     return claim.partition(";")[0]
-
-
-def _array_options(job: JobRow, part: int, submission: SubmissionRow) -> list[str]:
-    if not job.arrays:
-        return []
-    array, most = job.arrays[part], submission.spec["max_parallel"]
-    return [
-        f"--job-name={part_name(job.id, part)}",
-        f"--array={array['tasks']}" + (f"%{most}" if most else ""),
-        "--output=" + log_pattern(job.folder, f"slurm-logs/{part}.%a.log"),
-        f"--export=ALL,GATEWAY_ARRAY={part},GATEWAY_FIRST_TASK={array['first']}",
-    ]
 
 
 def _rejection(rejection: Rejected) -> str:

@@ -1,17 +1,21 @@
 """Gets one held copy of a script into Slurm, and finds out its id, whatever sbatch and its wrappers do."""
 
-import threading
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.errors import SlurmUnavailableError
+from gateway.ids import part_name
 from gateway.lifecycle.states import has_ended
 from gateway.operations.context import Context
+from gateway.plan.quoting import log_pattern
 from gateway.slurm.rows import QueueRow
-from gateway.slurm.sbatch import Accepted, Answer, Doubtful, Limited, Rejected, submit_held
+from gateway.slurm.sbatch import Accepted, Answer, Call, Doubtful, Limited, Rejected, submit_held
+from gateway.store.folders import JobFolder
+from gateway.store.tables import JobRow, SubmissionRow
 
 _SECOND_LOOK_AFTER = 1.5
 # Well within the time for which the controller remembers a job that has ended.
@@ -27,38 +31,86 @@ class Parcel:
     own_account: bool
 
 
+def parcel_of(job: JobRow, part: int, submission: SubmissionRow, conditions: Sequence[str]) -> Parcel:
+    options = [*submission.sbatch_options, *_array_options(job, part, submission)]
+    own_account = "\n#SBATCH --account=" in submission.script
+    return Parcel(part_name(job.id, part), JobFolder(Path(job.folder)).script, options, conditions, own_account)
+
+
+def _array_options(job: JobRow, part: int, submission: SubmissionRow) -> list[str]:
+    if not job.arrays:
+        return []
+    array, most = job.arrays[part], submission.spec["max_parallel"]
+    return [
+        f"--job-name={part_name(job.id, part)}",
+        f"--array={array['tasks']}" + (f"%{most}" if most else ""),
+        "--output=" + log_pattern(job.folder, f"slurm-logs/{part}.%a.log"),
+        f"--export=ALL,GATEWAY_ARRAY={part},GATEWAY_FIRST_TASK={array['first']}",
+    ]
+
+
 class Handover:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._rows: list[QueueRow] | None = None
+        self._listing: dict[str, list[QueueRow]] | None = None
         self._listed_at = 0.0
-        self._asking = threading.Lock()
-        self._ids_checked = False
+        self._ids_hold = False
         self._kill_on_invalid_dependency = True
 
     def submit(self, parcel: Parcel) -> Answer:
-        options = [*parcel.options, *([f"--dependency={','.join(parcel.conditions)}"] if parcel.conditions else [])]
-        if parcel.conditions and self._kill_on_invalid_dependency:
-            answer = self._submit(parcel, [*options, "--kill-on-invalid-dep=yes"])
-            if not isinstance(answer, Rejected):
-                return answer
+        answer = self._submit(parcel)
+        if isinstance(answer, Rejected) and parcel.conditions and self._kill_on_invalid_dependency:
             # Some sites forbid the option. A refresh then cancels what can never start.
             self._kill_on_invalid_dependency = False
-        return self._submit(parcel, options)
+            return self._submit(parcel)
+        return answer
 
-    def listing(self, *, again: bool = False) -> list[QueueRow]:
-        with self._asking:
-            if self._rows is None or again or time.monotonic() - self._listed_at > _LISTING_KEEPS:
-                self._listed_at, self._rows = time.monotonic(), self._context.slurm().jobs()
-            return self._rows
+    def submit_together(self, parcels: Sequence[Parcel]) -> dict[str, Accepted | None]:
+        """By name: the copy, or None where one may yet land. What is left out has not reached Slurm.
+
+        A wrapper may mix up or refuse calls that overlap, so only the controller's listing is believed.
+        """
+        at_once = self._context.config.site.slurm.submits_at_once
+        answers = submit_held(self._context.tools, [self._call(each) for each in parcels], at_once)
+        tried = {parcel.name: answer for parcel, answer in zip(parcels, answers, strict=False)}
+        copies: dict[str, Accepted | None] = {}
+        try:
+            self._list(again=True)
+            for name, answer in tried.items():
+                if copy := self.find(name):
+                    copies[name] = Accepted(copy)
+                elif isinstance(answer, Accepted | Doubtful):
+                    copies[name] = answer if isinstance(answer, Accepted) and self._is_elsewhere(answer) else None
+        except SlurmUnavailableError:
+            return dict.fromkeys(tried)
+        return copies
+
+    def copies_of(self, name: str, *, again: bool = False) -> list[QueueRow]:
+        return self._list(again=again).get(name, [])
 
     def find(self, name: str, *, again: bool = False) -> str | None:
         """The oldest live copy; failing that, one that somebody cancelled, since a cancel is never undone."""
-        copies = [row for row in self.listing(again=again) if row.name == name]
+        copies = self.copies_of(name, again=again)
         return min(copies, key=lambda row: (has_ended(row.state), int(row.slurm_id))).slurm_id if copies else None
 
-    def _submit(self, parcel: Parcel, options: Sequence[str]) -> Answer:
-        answer = submit_held(self._context.tools, parcel.script, options, own_account=parcel.own_account)
+    def _list(self, *, again: bool) -> dict[str, list[QueueRow]]:
+        if self._listing is None or again or time.monotonic() - self._listed_at > _LISTING_KEEPS:
+            self._listed_at, self._listing = time.monotonic(), None
+            by_name = defaultdict(list)
+            for row in self._context.slurm().jobs():
+                by_name[row.name].append(row)
+            self._listing = by_name
+        return self._listing
+
+    def _call(self, parcel: Parcel) -> Call:
+        options = list(parcel.options)
+        if parcel.conditions:
+            options += [f"--dependency={','.join(parcel.conditions)}"]
+            options += ["--kill-on-invalid-dep=yes"] * self._kill_on_invalid_dependency
+        return Call(parcel.script, options, parcel.own_account)
+
+    def _submit(self, parcel: Parcel) -> Answer:
+        (answer,) = submit_held(self._context.tools, [self._call(parcel)])
         if isinstance(answer, Limited):
             return answer
         if isinstance(answer, Accepted):
@@ -72,22 +124,26 @@ class Handover:
         return answer
 
     def _check_id(self, name: str, answer: Accepted) -> Answer:
-        """A number in a wrapper's banner may pass for an id. One look shows whether this wrapper's ids hold."""
-        elsewhere = answer.cluster not in (None, self._context.cluster)
-        if not elsewhere and (self._ids_checked or self._has_name(answer.slurm_id, name)):
-            self._ids_checked = True
+        """A wrapper may print any number. Slurm's own sbatch is believed once one of its ids has held."""
+        elsewhere = self._is_elsewhere(answer)
+        if not elsewhere and self._ids_hold and answer.clean:
+            return Accepted(answer.slurm_id)
+        if not elsewhere and self._has_name(answer.slurm_id, name):
+            self._ids_hold = not self._context.tools.is_script("sbatch")
             return Accepted(answer.slurm_id)
         try:
             copy = self.find(name, again=True)
         except SlurmUnavailableError as error:
-            self._ids_checked = answer.clean
+            self._ids_hold = answer.clean  # Or each further job would wait for squeue to fail.
             return answer if answer.clean else Doubtful(str(error).rstrip("."))
         if copy:
-            self._ids_checked = copy == answer.slurm_id
             return Accepted(copy)
         return (
             answer if elsewhere else Doubtful(f"sbatch printed the id {answer.slurm_id}, but Slurm lists no such job")
         )
+
+    def _is_elsewhere(self, answer: Accepted) -> bool:
+        return answer.cluster not in (None, self._context.cluster)
 
     def _has_name(self, slurm_id: str, name: str) -> bool:
         """Asks for one job, which costs the controller little however many it has."""

@@ -1,7 +1,7 @@
 """Dependencies are resolved from the record, since Slurm ignores or refuses one on a job that it has forgotten."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from sqlmodel import Session
@@ -39,6 +39,17 @@ def parents_of(session: Session, job_ids: Iterable[str]) -> dict[str, Parents]:
     for job_id, group in links.items():
         found[job_id] = [(rows[link.parent_id], link.when) for link in group if link.parent_id in rows]
     return found
+
+
+def independent_batches(jobs: Sequence[JobRow], parents: Mapping[str, Parents]) -> Iterator[list[JobRow]]:
+    """In order, and none with a job beside its parent."""
+    batch: dict[str, JobRow] = {}
+    for job in jobs:
+        if any(parent.id in batch for parent, _ in parents[job.id]):
+            yield list(batch.values())
+            batch = {}
+        batch[job.id] = job
+    yield list(batch.values())
 
 
 def doom(parents: Parents, newer_states: Mapping[str, State]) -> Doomed | None:

@@ -44,6 +44,9 @@ class SlurmSettings(Model):
         "commands", description="What reads and controls jobs: Slurm's commands, or [pyslurm](pyslurm.md)."
     )
     command_timeout: SiteTimeLimit = Field(60, description="How long one Slurm call may take.")
+    submits_at_once: Annotated[int, Field(ge=1, le=32)] = Field(
+        4, description="How many sbatch calls may overlap for a run of many independent jobs."
+    )
     min_poll_interval: SiteSeconds = Field(
         0, description="The least time between two refreshes, shared by all of a user's commands."
     )

@@ -32,6 +32,7 @@ def cluster_name(tools: SlurmTools, memory: Path) -> str:
     if not name:
         raise SlurmUnavailableError('"scontrol show config" names no cluster. Try it by hand.')
     with contextlib.suppress(OSError):
-        memory.mkdir(parents=True, exist_ok=True)
+        for folder in (memory.parent, memory):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         note.symlink_to(name)
     return name

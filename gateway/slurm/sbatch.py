@@ -3,11 +3,13 @@
 import os
 import re
 import subprocess
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.errors import SlurmUnavailableError
+from gateway.programs import Program
 from gateway.slurm.tools import PASSING_TROUBLE, SlurmTools, complaint
 
 _JOB_ID = re.compile(r"^(?:Submitted batch job )?([1-9][0-9]*)(?:(?:;| on cluster )(\S+))?\s*$", re.MULTILINE)
@@ -65,12 +67,45 @@ class Doubtful:
 Answer = Accepted | Rejected | Limited | Doubtful
 
 
-def submit_held(tools: SlurmTools, script: Path, options: Sequence[str] = (), *, own_account: bool = False) -> Answer:
-    # Some sites rely on this variable, but it would beat the script's own directive.
-    account = None if own_account else os.environ.get("SBATCH_ACCOUNT")
-    variables = {"SBATCH_ACCOUNT": account} if account else {}
+@dataclass(frozen=True)
+class Call:
+    script: Path
+    options: Sequence[str] = ()
+    own_account: bool = False
+
+
+def submit_held(tools: SlurmTools, calls: Sequence[Call], at_once: int = 1) -> list[Answer]:
+    """The answers, in order. Once one is not accepted no more calls begin, so there may be fewer."""
+    answers: list[Answer] = []
+    running: deque[Program | Doubtful] = deque()
+    waiting = deque(calls)
     try:
-        return read_answer(tools.run("sbatch", "--parsable", "--hold", *options, str(script), variables=variables))
+        while waiting or running:
+            while waiting and len(running) < at_once:
+                running.append(_start(tools, waiting.popleft()))
+            answers.append(_finish(tools, running.popleft()))
+            if not isinstance(answers[-1], Accepted):
+                waiting.clear()
+    finally:
+        for each in running:
+            if isinstance(each, Program):
+                each.close()
+    return answers
+
+
+def _start(tools: SlurmTools, call: Call) -> Program | Doubtful:
+    # Some sites rely on this variable, but it would beat the script's own directive.
+    account = None if call.own_account else os.environ.get("SBATCH_ACCOUNT")
+    arguments = ("--parsable", "--hold", *call.options, str(call.script))
+    try:
+        return tools.start("sbatch", *arguments, variables={"SBATCH_ACCOUNT": account} if account else {})
+    except SlurmUnavailableError as error:
+        return Doubtful(str(error).rstrip("."))
+
+
+def _finish(tools: SlurmTools, started: Program | Doubtful) -> Answer:
+    try:
+        return started if isinstance(started, Doubtful) else read_answer(tools.finish("sbatch", started))
     except SlurmUnavailableError as error:
         return Doubtful(str(error).rstrip("."))
 

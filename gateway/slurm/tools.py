@@ -4,11 +4,12 @@ import re
 import shutil
 import subprocess
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Self
 
 from gateway.errors import GatewayError, SlurmUnavailableError
-from gateway.programs import run_program, search_path, small_environment
+from gateway.programs import Program, search_path, small_environment
 
 # Anything else, such as SBATCH_*, SQUEUE_* or the SLURM_* of an enclosing job, would change a command silently.
 _KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "LD_LIBRARY_PATH", "KRB5CCNAME", "MODULEPATH")
@@ -50,15 +51,29 @@ class SlurmTools:
     def environment(self) -> dict[str, str]:
         return small_environment(_KEPT_VARIABLES, self.bin_dir)
 
-    def run(self, command: str, *arguments: str, variables: Mapping[str, str]) -> subprocess.CompletedProcess[str]:
+    def is_script(self, command: str) -> bool:
+        """Then it is the site's or the user's wrapper, and not Slurm's own."""
         try:
-            return run_program(
-                self.command_line(command, *arguments), {**self.environment(), **variables}, self.timeout
-            )
-        except subprocess.TimeoutExpired:
-            raise SlurmUnavailableError(f"{command} gave no answer within {self.timeout:g} seconds.") from None
+            with open(self.locate(command), "rb") as stream:
+                return stream.read(4) != b"\x7fELF"
+        except (OSError, SlurmUnavailableError):
+            return True
+
+    def start(self, command: str, *arguments: str, variables: Mapping[str, str]) -> Program:
+        try:
+            return Program(self.command_line(command, *arguments), {**self.environment(), **variables}, self.timeout)
         except OSError as error:
             raise SlurmUnavailableError(f"{command} could not be started: {error.strerror}.") from None
+
+    def finish(self, command: str, program: Program) -> subprocess.CompletedProcess[str]:
+        try:
+            with closing(program):
+                return program.result()
+        except subprocess.TimeoutExpired:
+            raise SlurmUnavailableError(f"{command} gave no answer within {self.timeout:g} seconds.") from None
+
+    def run(self, command: str, *arguments: str, variables: Mapping[str, str]) -> subprocess.CompletedProcess[str]:
+        return self.finish(command, self.start(command, *arguments, variables=variables))
 
     def ask(self, command: str, *arguments: str) -> str:
         """The output of a question. Any failure means that there is no answer."""

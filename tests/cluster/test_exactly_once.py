@@ -50,6 +50,16 @@ def test_a_job_is_found_whatever_sbatch_says_after_accepting_it(alice, script):
     assert copies(alice) == ["COMPLETED"]
 
 
+@pytest.mark.parametrize("banner", ["", "echo 'Hours left:';"])
+def test_a_false_id_for_a_later_job_is_neither_believed_nor_released(alice, banner):
+    other = alice.run("sbatch", "--parsable", "--hold", "--wrap=true").stdout.strip()
+    alice.wrap("sbatch", f"[[ $* == */second-* ]] || exec {REAL}; {REAL} >/dev/null; {banner} echo {other}")
+    jobs = [{"name": name, "image": "none", "command": faults.COUNTED} for name in ("first", "second")]
+    ids = alice.gateway("submit", alice.write("two.yaml", {"jobs": jobs}), "--wait").stdout.split()
+    assert sorted(starts(alice)) == ids
+    assert (other, "wrap", "PENDING") in alice.slurm_jobs()
+
+
 @pytest.fixture
 def delayed(alice):
     """A job whose sbatch timed out, and a function that makes that request land."""

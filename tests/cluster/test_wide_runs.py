@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from gateway.operations.batches import CALLS_AT_ONCE, SMALLEST_OVERLAPPED
+from gateway.operations.dispatch import SMALLEST_OVERLAPPED
 from tests.cluster import faults
 from tests.cluster.faults import COUNTED, TIMED_OUT, copies, recorded, starts
 
@@ -30,11 +30,12 @@ def assert_each_ran_once(user):
 
 
 def test_calls_overlap_within_a_bound(alice):
+    alice.site(slurm={"submits_at_once": 3})
     log = alice.write("calls", "")
     alice.wrap("sbatch", f"echo 1 >> {log}; sleep 0.3; {REAL}; echo -1 >> {log}")
     alice.gateway("submit", wide(alice))
     steps = [int(step) for step in log.read_text().split()]
-    assert 1 < max(sum(steps[:count]) for count in range(len(steps))) <= CALLS_AT_ONCE
+    assert 1 < max(sum(steps[:count]) for count in range(len(steps))) <= 3
     assert_each_ran_once(alice)
 
 
@@ -53,13 +54,28 @@ def test_a_repeat_completes_it(alice, script, code):
     assert_each_ran_once(alice)
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        pytest.param(f"{REAL} >$0.out; sleep 0.05; cat $0.out", id="mixes-answers-up"),
+        pytest.param(f"flock -n $0.lock {REAL} || {{ echo 'sbatch: error: busy' >&2; exit 1; }}", id="refuses"),
+    ],
+)
+def test_a_wrapper_need_not_bear_calls_that_overlap(alice, script):
+    alice.wrap("sbatch", script)
+    alice.gateway("submit", wide(alice))
+    assert_each_ran_once(alice)
+    assert copies(alice) == ["COMPLETED"] * (WIDTH + 1)
+
+
 def test_it_is_rejected_whole(alice):
     assert "job5: Slurm rejected" in alice.gateway("submit", wide(alice, slurm={"account": "no"}), expect=2).stderr
     assert (set(copies(alice)), starts(alice)) == ({"CANCELLED"}, [])
 
 
-def test_ctrl_c_cancels_all_of_it(alice):
-    at_the_sixth(alice, f"kill -INT $PPID; sleep 0.5; {REAL}")
+def test_ctrl_c_cancels_all_of_it_though_sbatch_hangs(alice):
+    at_the_sixth(alice, f"{REAL}; kill -INT $PPID; exec sleep 900")
+    alice.site(slurm={"command_timeout": "15m"})
     alice.gateway("submit", wide(alice), expect=130)
     assert (set(copies(alice)), starts(alice)) == ({"CANCELLED"}, [])
     assert [job["state"] for job in alice.json("list")] == ["cancelled"] * (WIDTH + 1)

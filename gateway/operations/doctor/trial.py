@@ -134,7 +134,7 @@ def _judge(job: JobDetail, config: Config, trial: Trial, *, answered: bool) -> I
         return
     node = ", ".join(job.nodes) or "The node"
     yield Check(_JOB, "ok", f'Slurm started {job.id} in queue "{job.queue}"')
-    if not (answered or JobFolder(Path(job.folder)).record()):
+    if not (answered or JobFolder(config.jobs_dir / job.id).record()):
         yield Check(_FILES, "failed", f"{node} left no trace in {job.folder}.", _SHARE_FILES)
         yield Check(_CONTAINER, "skipped", "Needs shared files.")
         return
