@@ -13,6 +13,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
+from gateway.errors import InputError, Problem
 from gateway.files import plain_storage_errors
 from gateway.jobs import CachedImage, Job, JobDetail, JobRef, Jobs, Output, Preview, Progress, Task, listed
 from gateway.lifecycle.states import states_named
@@ -20,6 +21,7 @@ from gateway.site.config import Config
 from gateway.spec.job import JobSpec
 from gateway.spec.request import RunRequest, Source, read_request
 from gateway.store.secrets import Secrets
+from gateway.units import as_seconds, parse_since
 
 if TYPE_CHECKING:
     from gateway.checks import Check
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 T = TypeVar("T")
 StrPath = os.PathLike[str] | str
+Duration = float | timedelta | str
+Since = datetime | Duration | None
 Overrides = Mapping[str, Any] | None
 
 
@@ -190,7 +194,7 @@ class Gateway:
         state: str | Collection[str] = (),
         project: str | None = None,
         name: str | None = None,
-        since: datetime | timedelta | None = None,
+        since: Since = None,
         search: str | None = None,
         limit: int | None = 50,
         offset: int = 0,
@@ -202,6 +206,8 @@ class Gateway:
         """
         from gateway.store.queries import Filter
 
+        if min(limit or 0, offset) < 0:
+            raise InputError("limit and offset cannot be negative. Use limit=None for all jobs.")
         wanted = Filter(states_named(state), project, name, _epoch(since), search)
         return self._reader.page(wanted, limit, offset, all_users=all_users)
 
@@ -214,20 +220,20 @@ class Gateway:
         return _shaped_like(jobs, self._reader.details(jobs))
 
     @overload
-    def wait(self, jobs: JobRef, *, timeout: float | None = ..., progress: Progress = ...) -> JobDetail: ...  # type: ignore[overload-overlap]
+    def wait(self, jobs: JobRef, *, timeout: Duration | None = ..., progress: Progress = ...) -> JobDetail: ...  # type: ignore[overload-overlap]
     @overload
     def wait(
-        self, jobs: Iterable[JobRef], *, timeout: float | None = ..., progress: Progress = ...
+        self, jobs: Iterable[JobRef], *, timeout: Duration | None = ..., progress: Progress = ...
     ) -> builtins.list[JobDetail]: ...
     @_plain_errors
     def wait(
-        self, jobs: Jobs, *, timeout: float | None = None, progress: Progress = None
+        self, jobs: Jobs, *, timeout: Duration | None = None, progress: Progress = None
     ) -> JobDetail | builtins.list[JobDetail]:
         """Returns once the jobs have ended, well or not. Raises `WaitTimeoutError` after `timeout` seconds.
 
         `progress` is called often, with the number of jobs and tasks in each state.
         """
-        return _shaped_like(jobs, self._reader.wait(jobs, timeout, progress))
+        return _shaped_like(jobs, self._reader.wait(jobs, _limit(timeout), progress))
 
     def logs(
         self,
@@ -287,18 +293,18 @@ class Gateway:
         return self._set_hold(jobs, held=False)
 
     @_plain_errors
-    def exec(self, job: JobRef, command: Sequence[str] = (), *, worker: int = 0, task: int | None = None) -> int:
+    def exec(self, job: JobRef, command: str | Sequence[str] = (), *, worker: int = 0, task: int | None = None) -> int:
         """Runs a command, or else a shell, in a running container, on our standard streams. Returns its exit code."""
         from gateway.interactive.entrance import find_entrance
         from gateway.interactive.execute import execute
 
-        return execute(find_entrance(self._context, self._ids(job, one_active=True)[0], worker, task), command)
+        return execute(find_entrance(self._context, self._ids(job, one_active=True)[0], worker, task), _words(command))
 
     @_plain_errors
     def shell(
         self,
         source: Source = None,
-        command: Sequence[str] = (),
+        command: str | Sequence[str] = (),
         *,
         overrides: Overrides = None,
         base: StrPath | None = None,
@@ -306,7 +312,7 @@ class Gateway:
         """Queues an idle job, enters it like `exec`, and releases it afterwards."""
         from gateway.interactive.shell import run_shell
 
-        return run_shell(self._context, _request(source, overrides, base), command)
+        return run_shell(self._context, _request(source, overrides, base), _words(command))
 
     @_plain_errors
     def port_forward(
@@ -345,7 +351,7 @@ class Gateway:
         return own_budgets(self._context)
 
     @_plain_errors
-    def usage(self, *, by: str = "project", since: datetime | timedelta | None = None) -> builtins.list[UsageRow]:
+    def usage(self, *, by: str = "project", since: Since = None) -> builtins.list[UsageRow]:
         """What this user's jobs held and cost, by `project`, `queue`, `name` or `day`."""
         from gateway.operations.usage import usage
 
@@ -358,20 +364,20 @@ class Gateway:
         return install_sync(self._config)
 
     @_plain_errors
-    def prune(self, *, older_than: timedelta, dry_run: bool = False) -> builtins.list[Job]:
+    def prune(self, *, older_than: Duration, dry_run: bool = False) -> builtins.list[Job]:
         """Removes the jobs that ended that long ago, with their folders, and returns them."""
         from gateway.operations.prune import prune
 
-        return prune(self._context, older_than.total_seconds(), dry_run=dry_run)
+        return prune(self._context, _seconds("older_than", older_than), dry_run=dry_run)
 
     def doctor(
-        self, *, run: bool = False, queue: str | None = None, image: str | None = None, timeout: float | None = None
+        self, *, run: bool = False, queue: str | None = None, image: str | None = None, timeout: Duration | None = None
     ) -> builtins.list[Check]:
         """Checks the set-up. `run` also tries a tiny job, and cancels it after `timeout` seconds (default: 300)."""
         from gateway.operations.doctor.examine import examine
         from gateway.operations.doctor.trial import Trial
 
-        return examine(self._config, Trial(queue, image, timeout) if run else None)
+        return examine(self._config, Trial(queue, image, _limit(timeout)) if run else None)
 
     @_plain_errors
     def rebuild(self) -> int:
@@ -395,11 +401,11 @@ class Gateway:
         return list_images(self._context)
 
     @_plain_errors
-    def prune_images(self, *, older_than: timedelta = timedelta(), dry_run: bool = False) -> builtins.list[CachedImage]:
+    def prune_images(self, *, older_than: Duration = 0, dry_run: bool = False) -> builtins.list[CachedImage]:
         """Removes the user's images that no active job uses, and returns them."""
         from gateway.operations.image_cache import prune_images
 
-        return prune_images(self._context, older_than.total_seconds(), dry_run=dry_run)
+        return prune_images(self._context, _seconds("older_than", older_than), dry_run=dry_run)
 
     @_plain_errors
     def set_secret(self, name: str, value: str) -> None:
@@ -437,7 +443,26 @@ def _shaped_like(asked: object, results: list[T]) -> T | list[T]:
     return results[0] if isinstance(asked, JobRef) else results
 
 
-def _epoch(since: datetime | timedelta | None) -> float | None:
-    if isinstance(since, timedelta):
-        return time.time() - since.total_seconds()
-    return since.timestamp() if since else None
+def _seconds(name: str, duration: Duration) -> float:
+    try:
+        return as_seconds(duration)
+    except ValueError as error:
+        raise InputError(Problem("", name, str(error))) from None
+
+
+def _limit(timeout: Duration | None) -> float | None:
+    return None if timeout is None else _seconds("timeout", timeout)
+
+
+def _epoch(since: Since) -> float | None:
+    try:
+        since = parse_since(since) if isinstance(since, str) else since
+    except ValueError as error:
+        raise InputError(Problem("", "since", str(error))) from None
+    if isinstance(since, datetime):
+        return since.timestamp()
+    return None if since is None else time.time() - as_seconds(since)
+
+
+def _words(command: str | Sequence[str]) -> Sequence[str]:
+    return ["/bin/sh", "-c", command] if isinstance(command, str) and command else command

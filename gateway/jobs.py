@@ -129,8 +129,8 @@ class JobDetail(Job):
     """Smaller values for `resources`, where a job that succeeded used far less than it asked."""
     parents: list[str]
     """The ids of the jobs that it depends on."""
-    folder: str
-    """Empty for another user's job."""
+    folder: str | None
+    """None for another user's job."""
     log_tail: list[str]
     """The last lines of a failed job's log."""
 
@@ -161,7 +161,7 @@ class CachedImage:
     active_jobs: list[str]
 
 
-JobRef = Job | str
+JobRef = Job | str | int
 """A job, its id, the id's suffix, its Slurm job id, or its name. In a list, also a run id.
 
 `status`, `logs` and `wait` also take the id or suffix of another user's public job.

@@ -113,7 +113,7 @@ class Reader:
 
 
 def _references(jobs: Jobs) -> list[str]:
-    return [job.id if isinstance(job, Job) else job for job in listed(jobs)]
+    return [job.id if isinstance(job, Job) else str(job) for job in listed(jobs)]
 
 
 def _just_one_for_one(asked: Jobs, ids: list[str]) -> list[str]:

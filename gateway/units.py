@@ -61,6 +61,13 @@ def _seconds(text: str, bare_seconds: bool) -> Fraction:
     return sum((Fraction(number) * _SECONDS_PER_UNIT[unit] for number, unit in parts), Fraction())
 
 
+def as_seconds(duration: float | timedelta | str) -> float:
+    """For Python's callers. Text needs a unit."""
+    if isinstance(duration, timedelta):
+        return duration.total_seconds()
+    return parse_duration(duration) if isinstance(duration, str) else duration
+
+
 def parse_since(text: str) -> datetime:
     """A date, or a time that long ago."""
     try:

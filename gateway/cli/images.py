@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import TYPE_CHECKING
 
 import click
@@ -48,7 +47,7 @@ def prune_images(older_than: int | None, dry_run: bool, as_json: bool) -> None:
     """Remove your images that no active job uses."""
     from gateway.units import count_of
 
-    removed = open_gateway().prune_images(older_than=timedelta(seconds=older_than or 0), dry_run=dry_run)
+    removed = open_gateway().prune_images(older_than=older_than or 0, dry_run=dry_run)
     _show(removed, as_json)
     say(f"{'Would remove' if dry_run else 'Removed'} {count_of(len(removed), 'image')}.")
 

@@ -42,8 +42,7 @@ def shell(file: str | None, command: str | None, **flags: Any) -> int:
     FILE gives the image, mounts and resources; its command does not run. --command runs in place of the shell.
     """
     _tidy_up_on_signals()
-    words = ["/bin/sh", "-c", command] if command else []
-    return open_gateway().shell(source_of(file), words, overrides=overrides_from(flags))
+    return open_gateway().shell(source_of(file), command or (), overrides=overrides_from(flags))
 
 
 @click.command(

@@ -35,6 +35,9 @@ _EXIT_FOR_REASON = {"out_of_memory": 137, "timeout": 124}
 
 key_option = click.option("--key", help="A repeat with the same key gives the same jobs, and never new ones.")
 pull_option = click.option("--pull", is_flag=True, help="Ask the registry again what the image's tag means.")
+no_overlap_option = click.option(
+    "--no-overlap", is_flag=True, help="Submit nothing while a run of this name is active."
+)
 wait_option = click.option("--wait", is_flag=True, help="Wait for the end; exit 1 unless every job succeeded.")
 
 
@@ -54,7 +57,7 @@ def _file_argument(*, required: bool) -> Callable[[F], F]:
 @wait_option
 @key_option
 @pull_option
-@click.option("--no-overlap", is_flag=True, help="Submit nothing while a run of this name is active.")
+@no_overlap_option
 @click.option(
     "--dry-run", is_flag=True, help="Check the request against the cluster, show its cost, and submit nothing."
 )
@@ -122,8 +125,9 @@ def _announce(gateway: Gateway, jobs: Sequence[Job], wait: bool, as_json: bool) 
 @job_options
 @key_option
 @pull_option
+@no_overlap_option
 @json_option
-def run(file: str | None, key: str | None, pull: bool, as_json: bool, **flags: Any) -> int:
+def run(file: str | None, key: str | None, pull: bool, no_overlap: bool, as_json: bool, **flags: Any) -> int:
     """Submit a job, stream its logs, and exit with its exit code.
 
     Out of memory gives 137, a timeout 124, a cancel 130, and a failure of the gateway itself 125. Ctrl-C cancels the
@@ -133,7 +137,11 @@ def run(file: str | None, key: str | None, pull: bool, as_json: bool, **flags: A
     jobs: list[Job] = []
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
-        jobs = gateway.submit(source_of(file), overrides=overrides_from(flags), key=key, pull=pull)
+        jobs = gateway.submit(
+            source_of(file), overrides=overrides_from(flags), key=key, pull=pull, no_overlap=no_overlap
+        )
+        if not jobs:
+            return _announce(gateway, jobs, False, as_json)
         copy_logs(
             gateway, jobs[0].run_id, sys.stderr.buffer if as_json else sys.stdout.buffer, sys.stderr.buffer, follow=True
         )

@@ -1,7 +1,5 @@
 """Commands that keep the record in order."""
 
-from datetime import timedelta
-
 import click
 
 from gateway.cli.common import (
@@ -47,7 +45,7 @@ def prune(older_than: int, dry_run: bool, as_json: bool) -> None:
     """Remove old jobs with their logs and outputs, and print their ids. Active jobs are never touched."""
     from gateway.units import count_of
 
-    jobs = open_gateway().prune(older_than=timedelta(seconds=older_than), dry_run=dry_run)
+    jobs = open_gateway().prune(older_than=older_than, dry_run=dry_run)
     if as_json:
         print_json(jobs)
     else:

@@ -10,7 +10,7 @@ from gateway.spec.document import KeyPath
 from gateway.spec.job import Mount
 
 
-def dataset_mounts(draft: Draft, config: Config) -> Iterator[tuple[KeyPath, Mount]]:
+def dataset_mounts(draft: Draft, config: Config, must_exist: bool) -> Iterator[tuple[KeyPath, Mount]]:
     """Each with the place in the job file that asks for it."""
     for index, wanted in enumerate(draft.spec.datasets):
         place, entry = ("datasets", index), config.datasets.get(wanted.name)
@@ -23,8 +23,10 @@ def dataset_mounts(draft: Draft, config: Config) -> Iterator[tuple[KeyPath, Moun
             draft.refuse((*place, "mode"), f'"{wanted.name}" is read-only in the catalogue. Use "mode: ro".')
         elif wanted.mount and not wanted.mount.startswith("/"):
             draft.refuse((*place, "mount"), f'"{wanted.mount}" is not an absolute path. Write it like /data.')
-        elif not os.path.exists(entry.path):
+        elif must_exist and not os.path.exists(entry.path):
             draft.refuse(place, f"{entry.path} does not exist, or you may not see it. Check the catalogue.")
         else:
+            if not os.path.exists(entry.path):
+                draft.warnings.append(f"{entry.path} does not exist here. It has to where the job is submitted.")
             target = wanted.mount or f"/datasets/{wanted.name}"
             yield place, Mount.model_construct(source=entry.path, target=target, mode=wanted.mode)

@@ -67,7 +67,7 @@ def _plan(draft: Draft, config: Config, cluster: ClusterView) -> Plan:
     gpu_flag = {"nvidia": "--nv", "amd": "--rocm"}[draft.queue.gpu_vendor]
     mounts = filesystem.plan_mounts(
         draft,
-        [*dataset_mounts(draft, config), *input_mounts(draft)],
+        [*dataset_mounts(draft, config, cluster.for_real), *input_mounts(draft)],
         [*site.container.mounts, *draft.queue.container.mounts],
     )
     price, billed = plan_prices(draft, cluster, nodes)

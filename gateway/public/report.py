@@ -45,7 +45,7 @@ def detail(job: PublicJob) -> JobDetail:
         account=None,
         suggested_resources={},
         parents=status.parents,
-        folder="",
+        folder=None,
         log_tail=log_tail(job),
     )
 

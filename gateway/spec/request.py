@@ -14,7 +14,7 @@ from gateway.spec.pipeline import PipelineHeader, PipelineSpec
 from gateway.spec.relations import MAX_JOBS
 from gateway.spec.validation import try_validate
 
-Source = JobSpec | PipelineSpec | Document | os.PathLike[str] | str | None
+Source = JobSpec | PipelineSpec | Document | Mapping[str, Any] | os.PathLike[str] | str | None
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def flag_layer(overrides: Mapping[str, Any] | None) -> Layer:
 
 
 def read_request(source: Source, overrides: Mapping[str, Any] | None = None, base: Path | None = None) -> RunRequest:
-    """`source` is a spec, a parsed document, a file, or None when the overrides stand alone."""
+    """`source` is a spec, a parsed document, a mapping, a file, or None when the overrides stand alone."""
     flags = flag_layer(overrides)
     if isinstance(source, os.PathLike | str):
         path = Path(source)
@@ -64,6 +64,8 @@ def read_request(source: Source, overrides: Mapping[str, Any] | None = None, bas
     if isinstance(source, JobSpec):
         own = Layer(source.given())
         return RunRequest([JobRequest((own, flags), own, base)])
+    if isinstance(source, Mapping):
+        source = Document(dict(source))
     if isinstance(source, PipelineSpec):
         shared = {"defaults": source.defaults.given()} if source.defaults else {}
         jobs = [job.given() for job in source.jobs]

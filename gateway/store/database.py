@@ -25,6 +25,7 @@ class Database:
         self.path = home / "gateway.db"
 
     def lock(self, name: str, patience: float = 300) -> Lock:
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         return Lock(self.home / "locks" / name, patience)
 
     @contextmanager
@@ -35,7 +36,6 @@ class Database:
         one and roll it back. The file is opened under the lock, which makes NFS drop what it has cached.
         """
         with plain_storage_errors():
-            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
             try:
                 with self.lock("database") as lock, Session(self._engine, expire_on_commit=False) as session:
                     session.connection().exec_driver_sql("BEGIN IMMEDIATE")

@@ -57,13 +57,18 @@ class Paging:
         return slice((self.number - 1) * self.size, min(self.total, self.number * self.size))
 
 
+def _folder(job: JobDetail) -> JobFolder:
+    assert job.folder  # The pages show only the user's own jobs.
+    return JobFolder(Path(job.folder))
+
+
 def _use_of(jobs: list[JobDetail]) -> dict[str, dict[str, float]]:
     """Now for a job that runs, and on average for one that has ended."""
     use = {}
     for job in jobs:
         usage = job.usage
         means = {"CPU": usage.cpu_efficiency, "Memory": usage.memory_efficiency, "GPU": usage.gpu_utilization}
-        now = latest_use(read_samples(Path(job.folder)).get(0, [])) if job.state in ON_NODES else {}
+        now = latest_use(read_samples(_folder(job).path).get(0, [])) if job.state in ON_NODES else {}
         use[job.id] = now or {name: share for name, share in means.items() if share is not None}
     return use
 
@@ -111,7 +116,7 @@ def job_page(
 ) -> Response:
     whole = board.job(reference)
     job, values = _job_or_task(board, whole, task)
-    folder = JobFolder(Path(job.folder))
+    folder = _folder(job)
     samples = read_samples((folder if task is None else folder.task(task)).path)
     tasks = board.gateway.tasks(job) if job.tasks else []
     reachable = job.state is State.RUNNING and not job.tasks
@@ -148,7 +153,7 @@ def logs_page(
     job = board.job(reference)
     (row,) = board.context.load([job.id])
     if job.tasks and task is None:
-        task = min(JobFolder(Path(job.folder)).started_tasks() or row.task_indexes())
+        task = min(_folder(job).started_tasks() or row.task_indexes())
     job, _ = _job_or_task(board, job, task)
     files = files_of(row, task)
     return page(

@@ -1,5 +1,6 @@
 """The commands around a job."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -47,6 +48,43 @@ def test_follow_prints_lines_while_the_job_runs(alice):
         alice.write("go", "")
         assert process.stdout.read() == "two\n"
     assert alice.logs(job, "--tail", "1") == "two\n"
+
+
+def test_logs_stop_quietly_when_their_reader_does(alice):
+    alice.wait(job := alice.submit("seq 500000", image="none"))
+    result = alice.run("bash", "-o", "pipefail", "-c", f"gateway logs {job} | head -1", expect=141)
+    assert (result.stdout, result.stderr) == ("1\n", "")
+
+
+def test_the_home_is_private_whichever_command_makes_it(alice):
+    alice.gateway("list", umask=0o022)
+    assert alice.home.stat().st_mode & 0o777 == 0o700
+
+
+def test_run_does_nothing_while_it_would_overlap(alice):
+    waiting = alice.submit("true", image="none", start_at="now+1h")
+    assert alice.json("run", "job.yaml", "--no-overlap") == []
+    assert [job["id"] for job in alice.json("list")] == [waiting]
+
+
+LOOSE_ARGUMENTS = """
+from datetime import timedelta
+from gateway import Gateway, WaitTimeoutError
+gateway = Gateway()
+(job,) = gateway.submit({"name": "a", "image": "none", "command": "sleep 99", "resources": {"cpu": 1}})
+for timeout in ("2s", timedelta(seconds=1), 0.5):
+    try:
+        gateway.wait(int(job.slurm_job_id), timeout=timeout)
+    except WaitTimeoutError:
+        print("active", flush=True)
+while gateway.status(job).state != "running":
+    pass
+print(gateway.exec(job, "echo one two; exit 3"), len(gateway.list(since="2d")), gateway.prune(older_than=3600))
+"""
+
+
+def test_python_takes_arguments_in_their_natural_forms(alice):
+    assert alice.run(sys.executable, "-c", LOOSE_ARGUMENTS).stdout == "active\n" * 3 + "one two\n3 1 []\n"
 
 
 def test_logs_elsewhere_or_nowhere(alice):

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from gateway import Gateway
+from gateway import Gateway, InputError
 
 
 def test_datasets_come_from_both_catalogues_and_the_site_wins(site_file, personal_file, job_file, tmp_path):
@@ -44,3 +44,11 @@ def test_a_file_is_refused_for_too_many_tasks_in_all_or_an_impossible_dependency
     errors = "\n".join(errors_of(f"jobs: [{{name: a, {sweep}}}, {{name: b, {sweep}, {after}}}]", bare=True))
     assert "more than 100,000 tasks" in errors
     assert "both succeed and not" in errors
+
+
+def test_a_dataset_has_to_exist_only_where_the_job_is_submitted(site_file, job_file, caplog):
+    site_file.write_text(f"datasets: {{corpus: /nowhere}}\nslurm: {{bin_dir: '{site_file.parent}'}}")
+    assert "source=/nowhere," in Gateway().render(job_file("datasets: [corpus]"))
+    assert "/nowhere does not exist here" in caplog.text
+    with pytest.raises(InputError, match="/nowhere does not exist"):
+        Gateway().dry_run("job.yaml")
