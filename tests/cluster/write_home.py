@@ -2,7 +2,7 @@
 
 ./cluster-test/cluster up
 ./cluster-test/cluster exec root sh -c 'cd /src && /opt/gateway/bin/python -B -m tests.cluster.write_home' \\
-    > tests/unit/store/released/format-1.tar.xz
+    > tests/unit/store/released/format-1.tar.gz
 """
 
 import io
@@ -59,7 +59,7 @@ def main():
     user = User()
     try:
         reported = json.dumps(fill(user), indent=1).encode()
-        with tarfile.open(fileobj=sys.stdout.buffer, mode="w|xz") as archive:
+        with tarfile.open(fileobj=sys.stdout.buffer, mode="w|gz") as archive:
             archive.add(user.home, "home", filter=without_bulk)
             entry = tarfile.TarInfo("reported.json")
             entry.size = len(reported)

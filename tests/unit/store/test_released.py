@@ -14,7 +14,7 @@ from gateway.store import migrations, queries
 from gateway.store.database import Database
 from gateway.store.secrets import Secrets
 
-ARCHIVES = sorted(Path(__file__).with_name("released").glob("*.tar.xz"))
+ARCHIVES = sorted(Path(__file__).with_name("released").glob("*.tar.gz"))
 HOMES_PATHS = ("job", "folder"), ("job", "log_dir"), ("submission", "image_path")
 
 
@@ -60,7 +60,7 @@ def schema_of(path):
 
 
 def test_the_present_format_has_an_archive():
-    assert f"format-{len(migrations.STEPS) + 1}.tar.xz" in [path.name for path in ARCHIVES]
+    assert f"format-{len(migrations.STEPS) + 1}.tar.gz" in [path.name for path in ARCHIVES]
 
 
 def test_jobs_are_reported_as_they_were(reported):
