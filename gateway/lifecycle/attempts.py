@@ -106,6 +106,8 @@ class Sources:
         return (
             row.signal == _LAUNCH_ERROR_SIGNAL
             or row.exit_code == _NO_FOLDER_EXIT
+            # Slurm's code for an attempt that a node turned away. Earlier ones show that the record can be read.
+            or (row.exit_code == 1 and bool(self.evidence.record))
             or bool(self.live and self.live.reason == "JobLaunchFailure")
             or self.known.reason is Reason.LAUNCH_FAILED
         )

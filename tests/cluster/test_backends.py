@@ -160,7 +160,7 @@ def test_a_requeued_job_has_a_row_for_each_attempt_and_none_for_steps(slurm, com
     alice.until_file("up")
     as_root("scontrol", "requeue", job)
     until(lambda: pick(slurm("jobs"), job, "state", "restarts"), [("PENDING", 1)])
-    subprocess.run(["scontrol", "update", f"job={job}", "starttime=now"], check=False)
+    subprocess.run(["scontrol", "update", f"job={job}", "starttime=now+2"], check=False)
     until(lambda: pick(slurm("accounting", [job]), job, "state"), [("COMPLETED",), ("REQUEUED",)])
     assert_same_accounts(slurm, commands, job)
     ours, theirs = ([row for row in call("jobs") if row["slurm_id"] == job] for call in (slurm, commands))

@@ -8,9 +8,9 @@ from tests.cluster.harness import as_root, eventually, outcome
 
 
 def start_without_delay(slurm_id):
-    """Slurm makes a requeued job wait."""
+    """Slurm makes a requeued job wait. A node refuses one that it stopped within the same second."""
     eventually(lambda: as_root("squeue", "-hj", slurm_id, "-o", "%T").strip() == "PENDING", "the requeue")
-    as_root("scontrol", "update", f"JobId={slurm_id}", "StartTime=now")
+    as_root("scontrol", "update", f"JobId={slurm_id}", "StartTime=now+2")
 
 
 def running_job(user, **fields):

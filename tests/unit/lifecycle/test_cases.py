@@ -41,6 +41,15 @@ CASES = {
     "one followed": ("failed preempted, queued start_time", seen(AGAIN, [account("PREEMPTED")], RAN)),
     "one followed late": ("failed preempted, queued start_time", seen(live("PREEMPTED")), seen(AGAIN)),
     "clearing up after a requeue": ("failed requeued, queued priority", seen(live("COMPLETING", restarts=1))),
+    "a node turned the restart away": (
+        "failed requeued, failed launch_failed",
+        seen(live("FAILED", restarts=1, exit_code=1), DOWN, RAN),
+    ),
+    "the restart's record came late": (
+        "failed requeued, failed exit_code 1",
+        seen(live("FAILED", restarts=1, exit_code=1), DOWN, RAN),
+        seen(GONE, DOWN, (*RAN, "2 started", "2 ended reason=exit_code exit=1")),
+    ),
     "attempts in accounting": (
         "failed node_failure, succeeded 0",
         seen(GONE, [account("NODE_FAIL"), account("RESIZING"), account("COMPLETED")]),
