@@ -167,11 +167,12 @@ class Gateway:
         from gateway.operations.rows import Options
         from gateway.operations.snapshots import snapshots_of
         from gateway.operations.submit import submit
+        from gateway.operations.summary import summaries
 
         ids = self._ids(job)
         request, pinned = request_like(self._context, ids[0], overrides or {})
         options = Options(key, pinned, pull=pull, snapshots=snapshots_of(self._context, ids))
-        return self._summaries(job.id for job in submit(self._context, request, options))[0]
+        return summaries(self._context, submit(self._context, request, options))[0]
 
     @_plain_errors
     def retry(self, jobs: Jobs, *, overrides: Overrides = None) -> builtins.list[Job]:

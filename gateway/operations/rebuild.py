@@ -23,7 +23,6 @@ log = logging.getLogger("gateway")
 
 def rebuild(context: Context) -> int:
     """Adds every job that has a folder and no row, and returns how many. A damaged database is set aside first."""
-    context.config.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     with context.database.lock("rebuild", patience=3600):
         unfinished = _unfinished_mark(context)
         unfinished.touch()

@@ -23,10 +23,10 @@ def dataset_mounts(draft: Draft, config: Config, must_exist: bool) -> Iterator[t
             draft.refuse((*place, "mode"), f'"{wanted.name}" is read-only in the catalogue. Use "mode: ro".')
         elif wanted.mount and not wanted.mount.startswith("/"):
             draft.refuse((*place, "mount"), f'"{wanted.mount}" is not an absolute path. Write it like /data.')
-        elif must_exist and not os.path.exists(entry.path):
+        elif (missing := not os.path.exists(entry.path)) and must_exist:
             draft.refuse(place, f"{entry.path} does not exist, or you may not see it. Check the catalogue.")
         else:
-            if not os.path.exists(entry.path):
+            if missing:
                 draft.warnings.append(f"{entry.path} does not exist here. It has to where the job is submitted.")
             target = wanted.mount or f"/datasets/{wanted.name}"
             yield place, Mount.model_construct(source=entry.path, target=target, mode=wanted.mode)
