@@ -163,7 +163,7 @@ def _jobs(pyslurm: Any) -> list[QueueRow] | None:
             slurm_id=str(job.array_id or job.id),
             name=job.name or "",
             state=job.state,
-            reason="" if job.state_reason in (None, "None") else job.state_reason,
+            reason=values.reason(job.state, job.state_reason, bool(job.dependencies), job.eligible_time),
             restarts=job.requeue_count,
             partition=job.partition,
             nodes=values.hostnames(job.allocated_nodes or ""),

@@ -15,7 +15,7 @@ from gateway.slurm.rows import AccountingRow, Node, Partition, QueueRow
 
 QUEUE_COLUMNS = (
     *("ArrayJobID", "ArrayTaskID", "Name", "State", "Reason", "RestartCnt"),
-    *("Partition", "NodeList", "StartTime", "EndTime", "exit_code"),
+    *("Partition", "NodeList", "StartTime", "EndTime", "exit_code", "EligibleTime", "Dependency"),
 )
 OWNED_QUEUE_COLUMNS = (*QUEUE_COLUMNS, "UserID")
 ACCOUNTING_COLUMNS = (
@@ -51,11 +51,12 @@ def queue_rows_by_user(output: str, mark: str) -> dict[int, list[QueueRow]]:
 
 def _queue_row(cell: dict[str, str]) -> QueueRow:
     exit_code, signal = values.exit_status(cell["exit_code"])
+    conditions = (cell["Dependency"] not in ("", "(null)"), values.moment(cell["EligibleTime"]))
     return QueueRow(
         slurm_id=cell["ArrayJobID"],
         name=cell["Name"],
         state=cell["State"],
-        reason="" if cell["Reason"] == "None" else cell["Reason"],
+        reason=values.reason(cell["State"], cell["Reason"], *conditions),
         restarts=values.number(cell["RestartCnt"]) or 0,
         partition=cell["Partition"] or None,
         nodes=values.hostnames(cell["NodeList"]),

@@ -1,6 +1,7 @@
 """Parsers for Slurm's notations. None of them raises on a value it does not know."""
 
 import re
+import time
 from itertools import product
 
 _MB_PER_SUFFIX = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
@@ -13,6 +14,15 @@ def number(text: str) -> int | None:
 
 def moment(text: str) -> int | None:
     return number(text) or None
+
+
+def reason(state: str, given: str | None, has_dependency: bool, eligible_at: int | None) -> str:
+    """Slurm gives no reason between a job's release and its scheduler's next pass. This is what that pass will find."""
+    if given not in (None, "", "None"):
+        return str(given)
+    if state == "PENDING" and has_dependency:
+        return "Dependency"
+    return "BeginTime" if state == "PENDING" and (eligible_at or 0) > time.time() else ""
 
 
 def seconds(text: str) -> float | None:

@@ -105,7 +105,10 @@ def test_hold_release_and_cancel(slurm, commands, alice):
     assert slurm("hold", [job]) is None
     assert pick(slurm("jobs"), job, "name", "state", "reason", "tasks") == [("a b,c", "PENDING", "JobHeldUser", None)]
     assert slurm("release", [job]) is None
-    assert pick(slurm("jobs"), job, "reason") in ([("",)], [("BeginTime",)])
+    assert pick(slurm("jobs"), job, "reason") == [("BeginTime",)]
+    child = sbatch(alice, "true", "--hold", f"--dependency=afterany:{job}")
+    assert slurm("release", [child]) is None
+    assert pick(slurm("jobs"), child, "reason") == [("Dependency",)]
     assert slurm("cancel", [job]) is None
     until(lambda: pick(slurm("accounting", [job]), job, "state", "cancelled_by"), [("CANCELLED", alice.account.pw_uid)])
     assert_same_accounts(slurm, commands, job)

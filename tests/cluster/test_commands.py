@@ -14,7 +14,7 @@ def test_a_waiting_job_says_why_and_can_be_held_released_and_cancelled(alice):
     assert (job["state"], job["reason"], job["estimated_start"]) == ("queued", "start_time", "2040-01-01T00:00:00Z")
     assert alice.json("hold", job["slurm_job_id"])[0]["reason"] == "held"
     assert "gateway release" in alice.gateway("status", job["id"][-8:]).stdout
-    assert alice.json("release", job["run_id"])[0]["reason"] != "held"
+    assert alice.json("release", job["run_id"])[0]["reason"] == "start_time"
     alice.gateway("wait", "job", "--timeout", "1s", expect=124)
     (cancelled,) = alice.json("cancel", "job")
     assert (outcome(cancelled), cancelled["started_at"]) == (("cancelled", "by_user", None), None)

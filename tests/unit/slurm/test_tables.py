@@ -14,8 +14,8 @@ def squeue(*rows):
     return "".join(MARK.join(row) + f"{MARK}\n" for row in (tables.QUEUE_COLUMNS, *rows))
 
 
-def queued(slurm_id, name):
-    return (slurm_id, "N/A", name, "PENDING", "None", "1", "cpu", "", "N/A", "N/A", "0:0")
+def queued(slurm_id, name, state="PENDING", reason="None", eligible="N/A", dependency="(null)"):
+    return (slurm_id, "N/A", name, state, reason, "1", "cpu", "", "N/A", "N/A", "0:0", eligible, dependency)
 
 
 def sacct(*lines):
@@ -29,6 +29,21 @@ def test_no_name_disturbs_the_next_row(name):
     rows = tables.queue_rows("Welcome 2026\n" + squeue(queued("6", name), queued("7", "job")), MARK)
     assert [row.slurm_id for row in rows] == (["7"] if "\n" in name else ["6", "7"])
     assert rows[-1] == QueueRow("7", "job", "PENDING", restarts=1, partition="cpu", exit_code=0)
+
+
+@pytest.mark.parametrize(
+    ("cells", "reason"),
+    [
+        ({"eligible": "4102444800"}, "BeginTime"),
+        ({"eligible": "4102444800", "dependency": "afterok:6(unfulfilled)"}, "Dependency"),
+        ({"eligible": "1700000000"}, ""),
+        ({"eligible": "4102444800", "reason": "JobHeldUser"}, "JobHeldUser"),
+        ({"dependency": "afterok:6(unfulfilled)", "state": "CANCELLED"}, ""),
+    ],
+)
+def test_a_job_that_the_scheduler_has_not_seen_yet_has_its_reason(cells, reason):
+    (row,) = tables.queue_rows(squeue(queued("7", "job", **cells)), MARK)
+    assert row.reason == reason
 
 
 def test_an_empty_table_is_told_from_no_table():
