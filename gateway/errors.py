@@ -71,3 +71,9 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if not names:
         return "There are none to choose from."
     return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."
+
+
+def require_numbered(job_id: str, kind: str, number: int | None, numbers: range) -> None:
+    """For a job's workers or attempts. None asks for none in particular."""
+    if number is not None and number not in numbers:
+        raise InputError(f"{job_id} has no {kind} {number}. Its {kind}s are {numbers.start} to {numbers.stop - 1}.")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gateway.errors import GatewayError, InputError, SlurmUnavailableError
+from gateway.errors import GatewayError, InputError, SlurmUnavailableError, require_numbered
 from gateway.lifecycle.states import ON_NODES, State
 from gateway.operations.context import Context
 from gateway.operations.refresh import Ask, refresh
@@ -73,8 +73,7 @@ def find_entrance(context: Context, job_id: str, worker: int, task: int | None) 
 
 
 def _check(context: Context, job: JobRow, workers: int, worker: int, task: int | None) -> None:
-    if not 0 <= worker < workers:
-        raise InputError(f"{job.id} has no worker {worker}. Its workers are 0 to {workers - 1}.")
+    require_numbered(job.id, "worker", worker, range(workers))
     if job.arrays and task is None:
         raise InputError(f"{job.id} is a sweep. Pick a running task with --task.")
     if task is not None and task not in job.task_indexes():

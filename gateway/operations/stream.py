@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gateway.errors import InputError
+from gateway.errors import InputError, require_numbered
 from gateway.lifecycle.states import WAITING, State
 from gateway.operations.context import Context
 from gateway.operations.logs import LogReader, Selection
@@ -56,15 +56,13 @@ class _JobLogs:
 
     def check(self, follow: bool) -> None:
         job, selection = self.job, self.selection
-        if selection.worker is not None and not 0 <= selection.worker < self.workers:
-            raise InputError(f"{job.id} has no worker {selection.worker}. Its workers are 0 to {self.workers - 1}.")
+        require_numbered(job.id, "worker", selection.worker, range(self.workers))
         if selection.task not in (None, *job.task_indexes(), *JobFolder(Path(job.folder)).started_tasks()):
             raise InputError(f'{job.id} has no task {selection.task}. "gateway status --tasks" lists those of a sweep.')
         if selection.attempt and not follow and (selection.task is not None or not job.arrays):
             folder = JobFolder(Path(job.folder))
             attempts = max((folder if selection.task is None else folder.task(selection.task)).record(), default=1)
-            if selection.attempt > attempts:
-                raise InputError(f"{job.id} has no attempt {selection.attempt}. Its attempts are 1 to {attempts}.")
+            require_numbered(job.id, "attempt", selection.attempt, range(1, attempts + 1))
 
 
 def _has_ended(task: JobFolder) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
-from gateway.errors import InputError
+from gateway.errors import InputError, require_numbered
 from gateway.lifecycle.states import State
 from gateway.operations.logs import LogReader, Selection, last_lines_in
 from gateway.public.catalogue import PublicJob
@@ -93,12 +93,10 @@ def _workers(job: PublicJob) -> int:
 
 
 def _check(job: PublicJob, selection: Selection, *, follow: bool) -> None:
-    status, workers = job.status, _workers(job)
-    if selection.worker is not None and not 0 <= selection.worker < workers:
-        raise InputError(f"{status.id} has no worker {selection.worker}. Its workers are 0 to {workers - 1}.")
+    status = job.status
+    require_numbered(status.id, "worker", selection.worker, range(_workers(job)))
     if selection.task is not None and (status.last_task is None or selection.task > status.last_task):
         known = "It is no sweep." if status.last_task is None else f"Its last is {status.last_task}."
         raise InputError(f"{status.id} has no task {selection.task}. {known}")
-    attempts = len(status.attempts) or 1
-    if selection.attempt and selection.attempt > attempts and not follow and not status.tasks:
-        raise InputError(f"{status.id} has no attempt {selection.attempt}. Its attempts are 1 to {attempts}.")
+    if not follow and not status.tasks:
+        require_numbered(status.id, "attempt", selection.attempt, range(1, (len(status.attempts) or 1) + 1))
