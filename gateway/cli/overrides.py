@@ -50,6 +50,7 @@ def source_of(file: str | None) -> Source:
 
 def overrides_from(flags: dict[str, Any]) -> dict[str, Any]:
     from gateway.spec.layers import merge
+    from gateway.spec.request import Flags
 
     given = {name: value for name, value in flags.items() if value not in (None, ())}
     layers = [_setting(text) for text in given.pop("settings", ())]
@@ -59,7 +60,8 @@ def overrides_from(flags: dict[str, Any]) -> dict[str, Any]:
         layers.append({"environment": dict(_variable(pair, "--env") for pair in pairs)})
     if resources := {name: given.pop(name) for name in _RESOURCES if name in given}:
         layers.append({"resources": resources})
-    return merge(*layers, {name: list(value) if isinstance(value, tuple) else value for name, value in given.items()})
+    layers.append({name: list(value) if isinstance(value, tuple) else value for name, value in given.items()})
+    return Flags(merge(*layers))
 
 
 def _variable(text: str, place: str) -> tuple[str, str]:

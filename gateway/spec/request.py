@@ -46,8 +46,13 @@ class RunRequest:
         return [*self.problems, *(each for job in self.jobs for layer in job.layers for each in layer.problems)]
 
 
+class Flags(dict[str, Any]):
+    """Overrides that were typed on the command line, as their errors then say."""
+
+
 def flag_layer(overrides: Mapping[str, Any] | None) -> Layer:
-    return Layer.read(dict(overrides or {}), Document(None, "command line"))
+    place = "command line" if isinstance(overrides, Flags) else "overrides"
+    return Layer.read(dict(overrides or {}), Document(None, place))
 
 
 def read_request(source: Source, overrides: Mapping[str, Any] | None = None, base: Path | None = None) -> RunRequest:

@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 import pytest
 
+from gateway import Gateway
 from gateway.cli.overrides import job_options, overrides_from
 from gateway.errors import InputError
 
@@ -56,3 +57,8 @@ def test_env_file():
 def test_bad_flags(line, message):
     with pytest.raises((InputError, click.BadParameter), match=message):
         parse(line)
+
+
+def test_an_error_says_that_a_flag_gave_the_value():
+    with pytest.raises(InputError, match=r"^command line: resources\.cpu: "):
+        Gateway().validate(None, overrides=parse("--name a --image b --cpu many"))

@@ -22,6 +22,6 @@ def test_error_points_at_the_layer_that_caused_it(site_file, personal_file, erro
     personal_file.write_text("defaults:\n  workers: 2")
     assert {tuple(error.split(": ")[:2]) for error in errors_of("\ntimeout: 2h", {"resources": {"cpu": 2}})} == {
         ("job.yaml:2", "timeout"),
-        ("command line", "resources.cpu"),
+        ("overrides", "resources.cpu"),
         ("home/.config/gateway/config.yaml:2", "workers"),
     }
