@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from gateway.errors import suggest
 from gateway.plan.draft import Draft
-from gateway.site.config import Config
+from gateway.site.config import Config, expand_path
 from gateway.spec.document import KeyPath
 from gateway.spec.job import Mount
 
@@ -30,3 +31,21 @@ def dataset_mounts(draft: Draft, config: Config, must_exist: bool) -> Iterator[t
                 draft.warnings.append(f"{entry.path} does not exist here. It has to where the job is submitted.")
             target = wanted.mount or f"/datasets/{wanted.name}"
             yield place, Mount.model_construct(source=entry.path, target=target, mode=wanted.mode)
+
+
+def refuse_writing_by_path(draft: Draft, config: Config) -> None:
+    """A dataset that the catalogue keeps read-only stays so under `mounts`."""
+    for index, mount in enumerate(draft.spec.mounts):
+        if mount.mode == "ro":
+            continue
+        source = Path(os.path.realpath(expand_path(mount.source, draft.base)))
+        holders = {
+            name: folder
+            for name, entry in config.datasets.items()
+            if source.is_relative_to(folder := Path(os.path.realpath(entry.path)))
+        }
+        # The innermost entry decides, so that a site can open one folder of a dataset.
+        name = max(holders, key=lambda name: len(holders[name].parts), default=None)
+        if name and config.datasets[name].mode == "ro":
+            message = f'{source} belongs to the dataset "{name}", which is read-only in the catalogue. Mount it "ro".'
+            draft.refuse(("mounts", index), message)

@@ -7,7 +7,7 @@ from pathlib import Path
 from gateway.errors import InputError
 from gateway.plan import filesystem
 from gateway.plan.cluster import ClusterView
-from gateway.plan.datasets import dataset_mounts
+from gateway.plan.datasets import dataset_mounts, refuse_writing_by_path
 from gateway.plan.defaults import draft_job
 from gateway.plan.directives import directives
 from gateway.plan.draft import Draft
@@ -65,6 +65,7 @@ def _plan(draft: Draft, config: Config, cluster: ClusterView) -> Plan:
     if "gpu_type" in draft.request.data.get("resources", {}) and spec.resources.gpu is None:
         draft.warnings.append("gpu_type has no effect without gpu, the number of GPUs.")
     gpu_flag = {"nvidia": "--nv", "amd": "--rocm"}[draft.queue.gpu_vendor]
+    refuse_writing_by_path(draft, config)
     mounts = filesystem.plan_mounts(
         draft,
         [*dataset_mounts(draft, config, cluster.for_real), *input_mounts(draft)],

@@ -18,7 +18,7 @@ def test_datasets_come_from_both_catalogues_and_the_site_wins(site_file, persona
     [
         ("datasets: [{name: corpus, mode: rw}]", '"corpus" is read-only in the catalogue.'),
         ("datasets: [corpsu]", '"corpsu" is not a dataset.'),
-        ("datasets: [{name: corpus, mount: /a}]\nmounts: ['.:/a']", "/a is the target of another mount."),
+        ("datasets: [{name: corpus, mount: /a}]\nmounts: ['.:/a:ro']", "/a is the target of another mount."),
         ("datasets: [corpus]\noutputs: [{name: a, path: /datasets/corpus/a}]", "which is read-only."),
         ("outputs: [{name: a, path: /a.txt}]", "/ cannot be made writable."),
         ("outputs: [{name: a, path: /etc/}]", "/etc is a system folder."),
@@ -30,6 +30,19 @@ def test_refusals(site_file, errors_of, text, expected):
     site_file.write_text("datasets: {corpus: {path: ., mode: ro}}")
     (error,) = errors_of(text)
     assert expected in error
+
+
+def test_a_read_only_dataset_is_not_writable_by_its_path_either(site_file, errors_of, job_file, tmp_path):
+    for folder in ("corpus/part", "corpus/inbox", "corpus2"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "link").symlink_to("corpus/part")
+    site_file.write_text(f"datasets: {{corpus: {{path: {tmp_path}/corpus, mode: ro}}, inbox: {tmp_path}/corpus/inbox}}")
+    for source in ("corpus", "corpus/part", "link"):
+        (error,) = errors_of(f"mounts: ['{tmp_path}/{source}:/data']")
+        assert 'belongs to the dataset "corpus", which is read-only' in error
+    allowed = [f"{tmp_path}/corpus:/a:ro", f"{tmp_path}/corpus2:/b", f"{tmp_path}/corpus/inbox:/c"]
+    (spec,) = Gateway().validate(job_file(f"mounts: {allowed}"))
+    assert [mount.mode for mount in spec.mounts] == ["ro", "rw", "rw"]
 
 
 def test_a_snapshot_takes_the_place_of_the_base_folder(job_file, tmp_path):
