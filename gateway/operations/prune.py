@@ -31,19 +31,20 @@ def prune(context: Context, older_than: float, *, dry_run: bool) -> list[Job]:
 
 def _prunable(context: Context, older_than: float) -> list[JobRow]:
     """Jobs that ended at least `older_than` seconds ago, of runs that are wholly over."""
+    cutoff = time.time() - older_than  # Fixed, so that no job comes of age after Slurm was asked.
     # On a full disk the refresh may fail, and that is when pruning matters most.
     with suppress(StorageError):
         # Slurm may have requeued a job after its end.
-        old = [job.id for job in _old_jobs(context, older_than)]
+        old = [job.id for job in _old_jobs(context, cutoff)]
         if old and (trouble := refresh(context, old, Ask.NOW)):
             raise SlurmUnavailableError(f"{trouble}\nNothing was removed, since a job may be active again.")
-    return _old_jobs(context, older_than)
+    return _old_jobs(context, cutoff)
 
 
-def _old_jobs(context: Context, older_than: float) -> list[JobRow]:
+def _old_jobs(context: Context, cutoff: float) -> list[JobRow]:
     """A run goes whole, since `retry` needs all of it."""
     with context.database.transaction() as session:
-        recent = func.coalesce(JobRow.ended_at, JobRow.state_changed_at) > time.time() - older_than
+        recent = func.coalesce(JobRow.ended_at, JobRow.state_changed_at) > cutoff
         staying = select(JobRow.run_id).where(
             recent | col(JobRow.state).in_(ACTIVE) | col(JobRow.watch_until).is_not(None)
         )

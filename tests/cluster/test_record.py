@@ -123,8 +123,8 @@ def test_prune_removes_old_jobs_and_no_active_one(alice):
     active = sorted([submit(alice, command=UNTIL_GO), submit(alice, **IN_AN_HOUR)])
     faults.until_started(alice)
     assert alice.gateway("prune", "--older-than", "1h").stdout == ""
-    assert alice.gateway("prune", "--older-than", "1s", "--dry-run").stdout == f"{ended}\n"
-    assert alice.gateway("prune", "--older-than", "1s").stdout == f"{ended}\n"
+    assert alice.gateway("prune", "--older-than", "0s", "--dry-run").stdout == f"{ended}\n"
+    assert alice.gateway("prune", "--older-than", "0s").stdout == f"{ended}\n"
     alice.gateway("doctor", "--rebuild")
     assert recorded(alice) == folders(alice.home / "jobs") == active
 
@@ -134,5 +134,5 @@ def test_prune_spares_a_job_that_was_requeued_after_its_end(alice):
     faults.until_slurm_is_done(alice)
     alice.gateway("sync")
     alice.run("scontrol", "requeuehold", job["slurm_job_id"])
-    assert alice.gateway("prune", "--older-than", "1s").stdout == ""
+    assert alice.gateway("prune", "--older-than", "0s").stdout == ""
     assert alice.status(job["id"])["state"] == "queued"
