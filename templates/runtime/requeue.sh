@@ -43,7 +43,7 @@ requeue() {
   # The requeue sends this script TERM, and KILL after KillWait. The changes have to be made in between.
   trap '' TERM
   # "Incomplete" makes this do nothing to a job that has been cancelled meanwhile.
-  until said=$(timeout 60 scontrol requeue Incomplete "$slurm_id" 2>&1); do
+  until said=$(despite_term 60 scontrol requeue Incomplete "$slurm_id" 2>&1); do
     if [[ -n $said && ! $said =~ [Tt]imed\ out|contact|[Cc]onnect|Zero\ Bytes|temporarily|standby ]]; then
       words="${words:+$words }Slurm refused to requeue it: $said"
       return
@@ -51,7 +51,7 @@ requeue() {
     sleep 5
   done
   for change in "${changes[@]}"; do
-    if said=$(timeout 10 scontrol update "JobId=$slurm_id" "${change%% *}" 2>&1); then
+    if said=$(despite_term 10 scontrol update "JobId=$slurm_id" "${change%% *}" 2>&1); then
       outcome+=" It gets ${change#* }."
     else
       outcome+=" The site refused ${change#* }: ${said%%$'\n'*}."
@@ -60,6 +60,10 @@ requeue() {
   done
   exit $((status ? status : 125))
 }
+
+# despite_term SECONDS COMMAND...
+# Some sites send TERM to all of a job's processes, and timeout passes it on even if this script ignores it.
+despite_term() { timeout --signal=HUP "$1" "$BASH" -c 'trap "" TERM; exec "$@"' bash "${@:2}"; }
 
 # Adds to changes: a setting for "scontrol update", then the same in words.
 plan_changes() {

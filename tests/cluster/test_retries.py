@@ -58,6 +58,13 @@ def test_a_refusal_by_the_site_is_recorded(alice):
     assert "The site refused 300M of memory: Access/permission denied" in job["attempts"][0]["message"]
 
 
+def test_a_change_is_made_where_the_requeues_term_reaches_every_process(alice):
+    alice.wrap("scontrol", '[ "$1" != update ] || { kill -TERM $PPID $$; sleep 0.5; }; exec $real "$@"')
+    job = alice.wait(alice.submit("[ $GATEWAY_JOB_ATTEMPT = 2 ]", image="none", retries={"job": 1, "delay": "6s"}))
+    assert outcomes(job) == [("failed", "exit_code", 1), ("succeeded", None, 0)]
+    assert "It gets a delay of 6 seconds" in job["attempts"][0]["message"]
+
+
 @pytest.mark.core
 def test_a_cancel_just_before_the_requeue_is_not_undone(alice):
     alice.wrap("scontrol", '[ "$1" != requeue ] || { scancel "$3"; sleep 1; }; exec $real "$@"')
