@@ -1,7 +1,7 @@
 # One process of the job, as srun starts it on a node.
 
 worker() {
-  stopping='' program='' warned='' out_of_time=''
+  stopping='' program='' warning_due='' warned='' out_of_time=''
   trap 'stopping=1 interrupted=1; if [[ -n $program ]]; then terminate "$program"; fi' TERM
   trap 'interrupted=1; warn_program' USR1
   trap 'interrupted=1 out_of_time=1; if [[ -n $program ]]; then terminate "$program" 4; fi' USR2
@@ -60,6 +60,7 @@ run_program() {
     become "$@" >&"$out_pipe" 2>&"$err_pipe" </dev/null {out_pipe}>&- {err_pipe}>&- &
     program=$! process_group=$!
     set +m
+    if [[ -n $warning_due ]]; then warn_program; fi
     await "$program" 2>/dev/null
     program=''
     close_logs
@@ -90,7 +91,9 @@ fail() {
 }
 
 warn_program() {
+  warning_due=1 # A slow start must not lose it.
   [[ -n $program ]] || return 0
+  warning_due=''
   if deliver "${warning_signal:-USR1}" "$program" && [[ -n ${warning_signal:-} ]]; then
     warned=1
     entry warned "worker=$worker_index"

@@ -94,7 +94,7 @@ def test_the_checkpoint_signal_reaches_a_program_under_a_shell(alice):
     """
     alice.write("train.sh", program)
     command = "sh train.sh | cat"
-    job = alice.wait(alice.submit(command, workers=2, timeout="1m", checkpoint={"signal": "SIGUSR2", "before": "52s"}))
+    job = alice.wait(alice.submit(command, workers=2, timeout="1m", checkpoint={"signal": "SIGUSR2", "before": "42s"}))
     assert outcomes(job) == [("failed", "requeued", None), ("succeeded", None, 0)]
     assert alice.logs("job") == "[0] state of 0\n[1] state of 1\n"
 
@@ -105,10 +105,17 @@ def test_the_checkpoint_signal_reaches_a_program_under_a_shell(alice):
 )
 def test_continuations_end_at_exit_0_or_at_their_limit(alice, code, expected):
     command = f"trap 'exit {code}' USR1; while :; do sleep 0.2; done"
-    job = alice.wait(alice.submit(command, timeout="1m", checkpoint={"before": "54s", "max_continuations": 1}))
+    job = alice.wait(alice.submit(command, timeout="1m", checkpoint={"before": "42s", "max_continuations": 1}))
     assert outcomes(job) == expected
 
 
 def test_a_program_that_does_not_handle_the_warning_runs_on(alice):
-    job = alice.wait(alice.submit("sleep 12", timeout="1m", checkpoint={"before": "55s"}))
+    job = alice.wait(alice.submit("sleep 24", timeout="1m", checkpoint={"before": "42s"}))
+    assert outcomes(job) == [("succeeded", None, 0)]
+
+
+def test_a_warning_that_comes_before_the_program_has_started_is_kept_for_it(alice):
+    alice.site(apptainer={"setup": '[ -z "$SLURM_STEP_ID" ] || sleep 22'})
+    command = "trap 'exit 0' USR1; while :; do sleep 0.2; done"
+    job = alice.wait(alice.submit(command, timeout="2m", checkpoint={"before": "102s", "max_continuations": 0}))
     assert outcomes(job) == [("succeeded", None, 0)]
