@@ -43,8 +43,8 @@ terminate() {
   find_family "$1"
   kill -TERM "${family[@]}"
   nap_briefly
-  if (($# < 2)) && any_alive "${family[@]}" && [[ $(timeout 2 scontrol show config) =~ KillWait\ *=\ *([0-9]+) ]]; then
-    grace=${BASH_REMATCH[1]}
+  if (($# < 2)) && any_alive "${family[@]}" && [[ $(timeout 4 scontrol show config) =~ KillWait\ *=\ *([0-9]+) ]]; then
+    grace=$((BASH_REMATCH[1] < 10 ? BASH_REMATCH[1] : BASH_REMATCH[1] - 3))
   fi
   while any_alive "${family[@]}" && ((SECONDS - since < grace - 1)); do nap_briefly; done
   if any_alive "${family[@]}"; then kill -KILL "${family[@]}"; fi
