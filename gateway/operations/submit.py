@@ -113,20 +113,24 @@ def add_to_run(
             _note_answer(context, run.id, obstacle)
         if not obstacle:
             catch_up(context, held_back=False)
+        publish_changes(context)
+        jobs = context.load(job_ids)
+        _announce(run, jobs, plans)
     except KeyboardInterrupt:
         # Whoever presses Ctrl-C does not expect the next command to finish the submission.
         if interrupted := [job.id for job in context.load(job_ids)]:
             log.info("Interrupted. Cancelling %s.", ", ".join(interrupted[:5]) + (", ..." if interrupted[5:] else ""))
             cancel(context, interrupted)
         raise
-    publish_changes(context)
-    jobs = context.load(job_ids)
+    return jobs
+
+
+def _announce(run: RunRow, jobs: Sequence[JobRow], plans: Sequence[Plan]) -> None:
     for job, plan in zip(jobs[:10], plans, strict=False):
         if job.slurm_job_id and job.state != State.CREATED:
             log.info("Submitted %s as Slurm job %s: %s", job.id, job.slurm_job_id, describe_request(plan, job.size))
     if len(jobs) > 1:
         log.info("These %d jobs are the run %s.", len(jobs), run.id)
-    return jobs
 
 
 def _insert(session: Session, run: RunRow, recorded: Recorded) -> None:

@@ -1,10 +1,9 @@
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import pytest
-
-from tests.cluster.harness import eventually
 
 
 def doctor(user, *flags, **options):
@@ -53,7 +52,8 @@ def test_a_job_that_waits_is_cancelled_on_timeout_and_on_ctrl_c(alice):
     assert failed(doctor(alice, "--run", "--timeout", "1s", expect=1)) == ["trial job"]
     assert states(alice) == ["CANCELLED"]
     with alice.start("gateway", "doctor", "--run") as process:
-        eventually(lambda: "PENDING" in states(alice), "the second job")
+        assert any(line.startswith("Submitted") for line in process.stderr)
+        time.sleep(2)  # It lets go of its locks between that line and the wait.
         process.send_signal(signal.SIGINT)
         process.communicate(timeout=60)
     assert (process.returncode, states(alice)) == (130, ["CANCELLED", "CANCELLED"])
