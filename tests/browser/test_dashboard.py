@@ -223,3 +223,17 @@ def test_runs_and_filters_by_keyboard_with_many_tabs_sharing_one_refresh(page, a
     assert calls.take().get("squeue", 0) <= 1 + (page.evaluate("Date.now()") - began) / 5000
     button(page, "Cancel run").click()
     expect(page.locator(".tally")).to_contain_text("2 cancelled")
+
+
+def test_a_live_update_does_not_discard_a_slow_search(page, alice):
+    for name in ("one", "two"):
+        alice.submit("true", name=name, image="none", start_at="now+1h")
+    expect(page.locator(".jobs .name")).to_have_count(2)
+    held = []
+    page.route("**/*search=one*", lambda route: held.append(route), times=1)
+    page.get_by_label("Search jobs").fill("one")
+    while not held:
+        page.wait_for_event("requestfinished")
+    page.wait_for_event("requestfinished")
+    held[0].continue_()
+    expect(page.locator(".jobs .name")).to_have_text(["one"])

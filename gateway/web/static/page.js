@@ -34,12 +34,13 @@ function tell(message) {
   offline.hidden = !message;
 }
 
-// An update would drop selected text, or take a button from under the pointer.
+// An update would drop selected text or a search under way, or take a button from under the pointer.
 let pressing = false;
 on("pointerdown", () => (pressing = true));
 on("pointerup", () => (pressing = false));
 on("pointercancel", () => (pressing = false));
-const isBusy = () => pressing || (!getSelection().isCollapsed && document.getElementById("live")?.contains(getSelection().anchorNode));
+const isSelecting = () => !getSelection().isCollapsed && document.getElementById("live")?.contains(getSelection().anchorNode);
+const isBusy = () => pressing || isSelecting() || document.querySelector("[role=search].htmx-request");
 
 on("htmx:beforeRequest", (event) => {
   if (isPoll(event) && document.hidden) event.preventDefault();
