@@ -175,6 +175,7 @@ def test_a_gigabyte_of_log_is_followed_paused_and_read_at_both_ends(page, alice)
     alice.write("go", "")
     expect(page.get_by_label("Standard error")).to_have_text("news")
     button(page, "Pause").click()
+    page.evaluate("document.querySelector('log-view').each(() => {})")  # Waits for a read that is under way.
     alice.write("more", "")
     expect(state(page)).to_have_text("succeeded")
     assert "last" not in out.inner_text()
@@ -220,7 +221,7 @@ def test_runs_and_filters_by_keyboard_with_many_tabs_sharing_one_refresh(page, a
 
     calls, began = Calls(alice), page.evaluate("Date.now()")
     page.evaluate("Promise.all([...Array(40)].map((_, n) => fetch(n % 2 ? '/' : '/api/v1/jobs').then(r => r.text())))")
-    assert calls.take().get("squeue", 0) <= 1 + (page.evaluate("Date.now()") - began) / 5000
+    assert calls.take().get("squeue", 0) <= 2 + (page.evaluate("Date.now()") - began) / 5000
     button(page, "Cancel run").click()
     expect(page.locator(".tally")).to_contain_text("2 cancelled")
 

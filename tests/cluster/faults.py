@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.cluster.harness import as_root, eventually
+from tests.cluster.harness import as_root, eventually, sacctmgr
 
 SLURM_CONF = Path("/etc/slurm/slurm.conf")
 SUCCEEDED = ("succeeded", None, 0)
@@ -125,8 +125,13 @@ def configured(**settings):
 
 @contextmanager
 def limited(user, limit, value):
+    def limits():
+        shown = as_root("scontrol", "show", "assoc_mgr", "flags=assoc", f"users={user.account.pw_name}")
+        return shown.replace("MaxWallPJ", "MaxWall")
+
     def set_to(setting):
-        as_root("sacctmgr", "--immediate", "modify", "user", user.account.pw_name, "set", f"{limit}={setting}")
+        sacctmgr("modify", "user", user.account.pw_name, "set", f"{limit}={setting}")
+        eventually(lambda: (f"{limit}={value}" in limits()) == (setting == value), "the controller to hear of it")
 
     set_to(value)
     try:

@@ -28,6 +28,11 @@ def as_root(*arguments):
     return subprocess.run(arguments, check=True, capture_output=True, text=True).stdout
 
 
+def sacctmgr(*arguments):
+    """One at a time, since two changes to the tree of accounts can deadlock in its database."""
+    return as_root("flock", "/run/sacctmgr.lock", "sacctmgr", "--immediate", *arguments)
+
+
 class User:
     """One user with a project folder and a GATEWAY_HOME of their own."""
 
@@ -106,6 +111,19 @@ class User:
     def wait(self, job):
         (found,) = self.json("wait", job, "--timeout", "240s", expect=None)
         return found
+
+    def settled(self, job):
+        """`wait` believes the job's own record. This also waits for the last word of the controller and accounting."""
+        slurm_id = self.wait(job)["slurm_job_id"]
+        active = {"PENDING", "RUNNING", "COMPLETING"}
+
+        def is_over():
+            listed = as_root("squeue", "-ht", "all", "-j", slurm_id, "-o", "%T").split()
+            accounts = as_root("sacct", "-nPD", "-j", slurm_id, "-o", "State").split()
+            return accounts and listed[0] in accounts and active.isdisjoint(listed + accounts)
+
+        eventually(is_over, f"Slurm's last word on {job}")
+        return self.status(job)
 
     def logs(self, job, *flags):
         return self.gateway("logs", job, *flags).stdout

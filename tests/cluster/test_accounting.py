@@ -5,14 +5,10 @@ import uuid
 
 import pytest
 
-from tests.cluster.harness import as_root, eventually, outcome
+from tests.cluster.harness import as_root, eventually, outcome, sacctmgr
 
 SMALL = {"cpu": 2, "memory": "1G", "timeout": "10m"}
 PER_HOUR = 2 * 60 + 15
-
-
-def sacctmgr(*arguments):
-    return as_root("sacctmgr", "--immediate", *arguments)
 
 
 @pytest.fixture
@@ -48,8 +44,7 @@ def test_cost_agrees_with_sacct_over_two_attempts(alice, account):
     file = alice.job_file("sleep 2; [ $GATEWAY_JOB_ATTEMPT = 2 ]", image="none", **fields)
     # Slurm drops the fraction of a token that the memory adds.
     assert alice.json("submit", file, "--dry-run")[0]["cost"]["estimated_total"] == pytest.approx(1472 / 6)
-    job = alice.wait(alice.gateway("submit", file).stdout.strip())
-    eventually(lambda: alice.status("job")["usage"]["cpu_seconds"] is not None, "accounting")
+    job = alice.settled(alice.gateway("submit", file).stdout.strip())
     charges = billed_by_sacct(job)
     assert (len(charges), job["account"]) == (2, account)
     eventually(lambda: alice.status("job")["cost"]["spent"] == pytest.approx(sum(billed_by_sacct(job))), "the cost")

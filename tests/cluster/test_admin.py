@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from tests.cluster.harness import as_root, eventually, outcome
+from tests.cluster.harness import as_root, eventually, outcome, sacctmgr
 
 pytestmark = pytest.mark.core
 
@@ -12,11 +12,11 @@ pytestmark = pytest.mark.core
 def account():
     """With bob in it, but not as his default."""
     name = f"admin{uuid.uuid4().hex[:8]}"
-    as_root("sacctmgr", "-i", "add", "account", name)
-    as_root("sacctmgr", "-i", "add", "user", "bob", f"account={name}")
+    sacctmgr("add", "account", name)
+    sacctmgr("add", "user", "bob", f"account={name}")
     eventually(lambda: f"Account={name} UserName=bob" in as_root("scontrol", "show", "assoc_mgr"), "the account")
     yield name
-    as_root("sacctmgr", "-i", "delete", "account", name)
+    sacctmgr("delete", "account", name)
 
 
 def test_from_a_bare_cluster_to_a_job_in_a_shape(alice):

@@ -27,7 +27,7 @@ def test_a_sampled_job_shows_its_use_and_crosses_thresholds(alice):
         job = alice.submit(command, resources={"gpu": 1, "memory": "200M"}, notify=notify)
         samples = alice.home / "jobs" / job / "samples.0"
         eventually(lambda: samples.exists() and samples.read_text(), "the first sample")
-        assert 60 <= alice.status(job)["usage"]["peak_memory_mb"] < 200
+        eventually(lambda: 60 <= alice.status(job)["usage"]["peak_memory_mb"] < 200, "a sample with the block")
         alice.write("enough", "")
         ended = alice.wait(job)
         assert sorted(receiver.events) == ["disk_above", "memory_above", "running_longer_than", "succeeded"]

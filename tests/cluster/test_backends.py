@@ -70,11 +70,12 @@ def pick(rows, slurm_id, *fields):
 
 
 def until(read, expected):
-    eventually(lambda: read() == expected, expected, seconds=45)
+    eventually(lambda: read() == expected, expected)
 
 
 def assert_same_accounts(slurm, commands, job):
     """Apart from what docs/pyslurm.md says that pyslurm does not give."""
+    eventually(lambda: "RUNNING" not in as_root("sacct", "-nD", "-j", job, "-o", "State"), "the steps' accounts")
     ours, theirs = (
         sorted(call("accounting", [job]), key=lambda row: (row["tasks"], row["submit"])) for call in (slurm, commands)
     )
@@ -162,8 +163,7 @@ def test_a_requeued_job_has_a_row_for_each_attempt_and_none_for_steps(slurm, com
     job = sbatch(alice, 'srun true; [ -n "$SLURM_RESTART_COUNT" ] || { echo up >up; sleep 200; }', "--requeue")
     alice.until_file("up")
     as_root("scontrol", "requeue", job)
-    until(lambda: pick(slurm("jobs"), job, "state", "restarts"), [("PENDING", 1)])
-    subprocess.run(["scontrol", "update", f"job={job}", "starttime=now+2"], check=False)
+    until(lambda: pick(slurm("jobs"), job, "state", "restarts"), [("COMPLETED", 1)])
     until(lambda: pick(slurm("accounting", [job]), job, "state"), [("COMPLETED",), ("REQUEUED",)])
     assert_same_accounts(slurm, commands, job)
     ours, theirs = ([row for row in call("jobs") if row["slurm_id"] == job] for call in (slurm, commands))

@@ -1,5 +1,6 @@
 """The commands around a job."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -136,7 +137,7 @@ def test_a_site_queue_and_template(alice):
 )
 def test_refusals_take_one_line_and_queue_nothing(alice, fields, said):
     result = alice.gateway("submit", alice.job_file("true", **fields), expect=2)
-    (line,) = (line for line in result.stderr.splitlines() if not line.startswith("Pull"))
+    (line,) = (line for line in result.stderr.splitlines() if not re.match("Pull| .* fetched and", line))
     assert said in line
     assert (result.stdout, alice.slurm_jobs()) == ("", [])
 

@@ -18,7 +18,7 @@ def test_timeout(alice):
 
 
 def test_success(alice):
-    job = alice.wait(alice.submit("echo out; echo err >&2"))
+    job = alice.settled(alice.submit("echo out; echo err >&2"))
     assert outcome(job) == ("succeeded", None, 0)
     assert (job["slurm_state"], job["user"], job["cluster"], job["queue"]) == ("COMPLETED", "alice", "test", "batch")
     assert [event["kind"] for event in job["events"]] == ["created", "submitted", "started", "succeeded"]

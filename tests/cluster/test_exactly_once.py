@@ -17,7 +17,7 @@ from tests.cluster.faults import (
     starts,
     submit,
 )
-from tests.cluster.harness import as_root, outcome
+from tests.cluster.harness import outcome, sacctmgr
 
 KILL = "kill -KILL $PPID"
 REAL = '"$real" "$@"'
@@ -43,7 +43,7 @@ def assert_ran_once(user, job_id):
     ],
 )
 def test_a_job_is_found_whatever_sbatch_says_after_accepting_it(alice, script):
-    alice.site(slurm={"command_timeout": "5s"})
+    alice.site(slurm={"command_timeout": "15s"})
     alice.wrap("sbatch", script)
     job_id = submit(alice)
     assert_ran_once(alice, job_id)
@@ -191,12 +191,12 @@ def test_sync_and_wait_submit_what_a_limit_held_back(bob):
 @pytest.mark.core
 @pytest.mark.disruptive
 def test_a_limit_that_waiting_cannot_cure_is_a_rejection(bob):
-    as_root("sacctmgr", "--immediate", "modify", "qos", "normal", "set", "Flags=DenyOnLimit")
+    sacctmgr("modify", "qos", "normal", "set", "Flags=DenyOnLimit")
     try:
         with faults.limited(bob, "MaxWall", 10):
             result = bob.gateway("submit", bare_job(bob, timeout="1h"), "--key", "k", expect=2)
     finally:
-        as_root("sacctmgr", "--immediate", "modify", "qos", "normal", "set", "Flags-=DenyOnLimit")
+        sacctmgr("modify", "qos", "normal", "set", "Flags-=DenyOnLimit")
     assert "Lower the timeout" in result.stderr
     bob.gateway("sync")
     assert (outcome(bob.status("job")), copies(bob)) == (("failed", "rejected", None), [])

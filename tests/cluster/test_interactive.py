@@ -82,6 +82,7 @@ def test_a_shell_resizes_survives_ctrl_c_and_is_released(alice):
 
 def test_a_shell_is_bash_where_there_is_one_and_is_released_when_its_terminal_closes(alice):
     alice.keep_images()
+    alice.gateway("image", "pull", "python:3")
     with Terminal(alice, "gateway", "shell", alice.job_file("exit 1", image="python:3")) as terminal:
         terminal.expect(PROMPT)
         terminal.type("echo is$BASH\n")
@@ -113,6 +114,7 @@ def test_port_forward_reaches_loopback_for_its_owner_alone(alice, bob):
 def test_two_jobs_on_one_node_never_get_each_others_traffic(alice):
     on_n2 = {"slurm": {"nodelist": "n2"}}
     first = running(alice, ports=[8102], **on_n2)
+    alice.gateway("exec", first, "true")  # By now it has its port.
     second = alice.wait(alice.submit("true", ports=[8102], **on_n2))
     assert second["reason"] == "launch_failed"
     assert "Port 8102 is in use on n2" in second["message"]

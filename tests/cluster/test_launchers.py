@@ -48,7 +48,7 @@ def test_a_parameter_server_that_fails_ends_the_job(alice):
 def test_the_failing_worker_is_reported_not_a_bystander(alice):
     command = """case $RANK in
         0) until [ -e dying ]; do sleep 0.05; done; echo 'Connection reset by peer' >&2; exit 1;;
-        1) echo 'the real cause' >&2; touch dying; sleep 0.5; exit 42;;
+        1) echo 'the real cause' >&2; touch dying; sleep 0.2; exit 42;;
         2) sleep 600;; esac"""
     job = alice.wait(alice.submit(command, workers=3))
     assert outcome(job) == ("failed", "exit_code", 42)

@@ -32,6 +32,7 @@ def test_one_home_used_from_several_hosts_at_once(alice):
     assert list(printed.values()) == [[job_id] * 3 for job_id in job_ids]
     alice.gateway("wait", *job_ids)
     assert sorted(starts(alice)) == recorded(alice) == sorted(job_ids)
+    faults.until_slurm_is_done(alice)
     assert copies(alice) == ["COMPLETED"] * 3
     assert ask_database(alice, "PRAGMA integrity_check") == [("ok",)]
 

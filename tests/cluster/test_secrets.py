@@ -23,7 +23,7 @@ def test_a_canary_is_found_in_the_container_alone(alice):
     ).stdout
     assert "job.sbatch" in on_node
     alice.write("go", "")
-    assert alice.wait("job")["state"] == "succeeded"
+    assert alice.settled("job")["state"] == "succeeded"
 
     assert (alice.folder / "got").read_bytes() == value.encode()
     archived = as_root("sacct", "-j", job["slurm_job_id"], "--batch-script")

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.cluster.harness import as_root, outcome
+from tests.cluster.harness import as_root, eventually, outcome
 
 
 def slurm_fields(user, job):
@@ -72,6 +72,7 @@ def test_queues_shows_what_is_free_and_what_waits(alice, bob):
     def batch():
         return next(each for each in alice.json("queues") if each["name"] == "batch")
 
+    eventually(lambda: not as_root("squeue", "-ht", "RUNNING,COMPLETING"), "an idle cluster")
     before = batch()
     bob.until(bob.submit("sleep 999", image="none", resources={"cpu": 3, "gpu": 1, "memory": "1G"}), state="running")
     bob.submit("true", image="none", start_at="now+1h", matrix={"I": [1, 2, 3]})

@@ -7,12 +7,6 @@ from tests.cluster.faults import IN_AN_HOUR, SUCCEEDED, UNTIL_GO, starts, submit
 from tests.cluster.harness import as_root, eventually, outcome
 
 
-def start_without_delay(slurm_id):
-    """Slurm makes a requeued job wait. A node refuses one that it stopped within the same second."""
-    eventually(lambda: as_root("squeue", "-hj", slurm_id, "-o", "%T").strip() == "PENDING", "the requeue")
-    as_root("scontrol", "update", f"JobId={slurm_id}", "StartTime=now+2")
-
-
 def running_job(user, **fields):
     job_id = user.submit(UNTIL_GO, **fields)
     faults.until_started(user)
@@ -85,7 +79,6 @@ def test_a_reused_id_is_neither_believed_nor_cancelled(alice):
 def test_a_requeue_opens_a_new_attempt(alice):
     job = running_job(alice)
     alice.run("scontrol", "requeue", job["slurm_job_id"])
-    start_without_delay(job["slurm_job_id"])
     assert_second_attempt_succeeds(alice, job, "requeued")
 
 

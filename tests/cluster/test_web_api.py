@@ -32,7 +32,7 @@ def test_a_job_is_submitted_once_and_read_as_the_command_line_shows_it(api, alic
     first, again = (api.post("/jobs", content=file, headers={"idempotency-key": "k"}) for _ in range(2))
     ((job,), (same,)) = first.json(), again.json()
     assert (first.status_code, job["id"]) == (201, same["id"])
-    assert outcome(alice.wait(job["id"])) == ("failed", "exit_code", 3)
+    assert outcome(alice.settled(job["id"])) == ("failed", "exit_code", 3)
     assert api.get("/jobs").json() == alice.json("list")
     assert api.get("/jobs/api").json().keys() == alice.status("api").keys()
     assert api.get("/jobs/api/logs").text == "007\n"

@@ -7,6 +7,7 @@ import pytest
 from gateway.operations.dispatch import SMALLEST_OVERLAPPED
 from tests.cluster import faults
 from tests.cluster.faults import COUNTED, TIMED_OUT, copies, recorded, starts
+from tests.cluster.harness import eventually
 
 WIDTH = SMALLEST_OVERLAPPED + 2
 REAL = '"$real" "$@"'
@@ -77,7 +78,9 @@ def test_ctrl_c_cancels_all_of_it_though_sbatch_hangs(alice):
     at_the_sixth(alice, f"{REAL}; kill -INT $PPID; exec sleep 900")
     alice.site(slurm={"command_timeout": "15m"})
     alice.gateway("submit", wide(alice), expect=130)
-    assert (set(copies(alice)), starts(alice)) == ({"CANCELLED"}, [])
+    # A call that was under way may land after the cancel.
+    eventually(lambda: alice.gateway("sync") and set(copies(alice)) == {"CANCELLED"}, "the copies to be cancelled")
+    assert starts(alice) == []
     assert [job["state"] for job in alice.json("list")] == ["cancelled"] * (WIDTH + 1)
 
 
