@@ -3,11 +3,13 @@
 import hashlib
 import json
 import time
+from collections.abc import Sequence
+from contextlib import ExitStack
 
 from sqlmodel import col, select
 
 from gateway.errors import InputError
-from gateway.lifecycle.states import ACTIVE
+from gateway.lifecycle.states import ACTIVE, State
 from gateway.locks import Lock
 from gateway.operations.context import Context
 from gateway.operations.refresh import refresh
@@ -38,10 +40,33 @@ def run_with_key(context: Context, key: str, request: RunRequest) -> str | None:
     return run.id if run else None
 
 
-def run_cut_short(context: Context, request: RunRequest) -> str | None:
-    """An identical request whose command timed out or was killed. The user is trying again, not asking for two."""
+def authorship(context: Context, run_id: str) -> Lock:
+    """Held by the command that will tell the user about the run, and not by those that only help it along."""
+    return context.database.lock(f"{run_id}.author")
+
+
+def take_over_run_cut_short(context: Context, request: RunRequest, held: ExitStack) -> str | None:
+    """An identical request whose command exited 75 or was killed. The user is trying again, not asking for two."""
+    for run_id in _unanswered(context, request):
+        lock = authorship(context, run_id)
+        if lock.try_acquire():  # Otherwise its own command is alive, and this is a second job.
+            held.callback(lock.release)
+            if run_id in _unanswered(context, request):  # That command may have finished meanwhile.
+                return run_id
+    return None
+
+
+def note_answer(context: Context, run_id: str, jobs: Sequence[JobRow]) -> None:
+    """From now on the same request means new jobs, unless the user is about to be told to try again."""
+    if all(job.state != State.CREATED for job in jobs):
+        with context.database.transaction() as session:
+            if run := session.get(RunRow, run_id):
+                run.answered = True
+
+
+def _unanswered(context: Context, request: RunRequest) -> list[str]:
     with context.database.transaction() as session:
-        unconfirmed = select(RunRow).where(
+        runs = select(RunRow).where(
             col(JobRow.state).in_(ACTIVE),
             ~col(JobRow.cancel_requested),
             ~col(RunRow.answered),
@@ -50,13 +75,7 @@ def run_cut_short(context: Context, request: RunRequest) -> str | None:
             RunRow.fingerprint == fingerprint(request),
             RunRow.created_at > time.time() - _RETRY_WINDOW,
         )
-        run_ids = {run.id for run in session.exec(unconfirmed) if run.key is None}
-    for run_id in sorted(run_ids):
-        lock = context.database.lock(run_id)
-        if lock.try_acquire():  # Otherwise its own command is alive, and this is a second job.
-            lock.release()
-            return run_id
-    return None
+        return sorted({run.id for run in session.exec(runs) if run.key is None})
 
 
 def active_run(context: Context, name: str) -> str | None:

@@ -26,7 +26,6 @@ from gateway.operations.rows import Options, Recorded, make_rows
 from gateway.operations.snapshots import discard_if_unrecorded
 from gateway.plan.plan import Plan
 from gateway.plan.resources import describe_request
-from gateway.slurm.sbatch import Doubtful
 from gateway.spec.request import RunRequest
 from gateway.store import history, queries
 from gateway.store.log_folders import unpublish
@@ -43,7 +42,7 @@ def submit(context: Context, request: RunRequest, options: Options = _NO_OPTIONS
         plan_on_cluster(context, request)  # Raises them, with any others.
     with ExitStack() as turn:
         if options.key is None:
-            earlier = repeats.run_cut_short(context, request) if context.cluster_if_known else None
+            earlier = repeats.take_over_run_cut_short(context, request, turn) if context.cluster_if_known else None
         else:
             turn.enter_context(repeats.turn_for(context, "key", options.key))
             earlier = repeats.run_with_key(context, options.key, request)
@@ -61,16 +60,12 @@ def submit(context: Context, request: RunRequest, options: Options = _NO_OPTIONS
 def _resume(context: Context, run_id: str) -> list[JobRow]:
     log.info("This repeats %s, so no new job is made.", run_id)
     with context.database.lock(run_id, patience=3600):
-        _note_answer(context, run_id, Dispatch(context, run_id).complete())
+        Dispatch(context, run_id).complete()
     publish_changes(context)
     with context.database.transaction() as session:
-        return queries.without_replaced(queries.jobs_where(session, JobRow.run_id == run_id))
-
-
-def _note_answer(context: Context, run_id: str, obstacle: object) -> None:
-    with context.database.transaction() as session:
-        if run := session.get(RunRow, run_id):
-            run.answered = run.answered or not isinstance(obstacle, Doubtful)
+        jobs = queries.without_replaced(queries.jobs_where(session, JobRow.run_id == run_id))
+    repeats.note_answer(context, run_id, jobs)
+    return jobs
 
 
 def _submit_anew(context: Context, request: RunRequest, options: Options) -> list[JobRow]:
@@ -83,7 +78,8 @@ def _submit_anew(context: Context, request: RunRequest, options: Options) -> lis
         fingerprint=repeats.fingerprint(request),
         created_at=time.time(),
     )
-    return add_to_run(context, run, plans, options)
+    with repeats.authorship(context, run.id):
+        return add_to_run(context, run, plans, options)
 
 
 def add_to_run(
@@ -110,12 +106,12 @@ def add_to_run(
                 _insert(session, run, recorded)
             _write_folders(context, run, recorded)
             obstacle = Dispatch(context, run.id, fresh=True).complete()
-            _note_answer(context, run.id, obstacle)
         if not obstacle:
             catch_up(context, held_back=False)
         publish_changes(context)
         jobs = context.load(job_ids)
         _announce(run, jobs, plans)
+        repeats.note_answer(context, run.id, jobs)
     except KeyboardInterrupt:
         # Whoever presses Ctrl-C does not expect the next command to finish the submission.
         if interrupted := [job.id for job in context.load(job_ids)]:

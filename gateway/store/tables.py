@@ -38,7 +38,7 @@ class RunRow(Table, table=True):
     fingerprint: str
     """Of what was asked for, so that a repeat can be told from a changed request."""
     answered: bool = False
-    """The command that submitted it lived to hear from Slurm."""
+    """A command that submitted it lived to say that Slurm has it all."""
     created_at: float
 
 

@@ -115,6 +115,44 @@ def test_a_repeat_without_a_key_completes_an_unconfirmed_job_only(alice):
     assert submit(alice) != job_id
 
 
+def test_a_repeat_after_a_release_that_timed_out_makes_no_second_job(alice):
+    alice.wrap("scontrol", f'[ "$1" = release ] || exec {REAL}; {TIMED_OUT}')
+    job_id = submit(alice, expect=75)
+    alice.unwrap("scontrol")
+    assert submit(alice) == job_id
+    assert_ran_once(alice, job_id)
+
+
+def test_a_repeat_while_sync_works_on_the_job_makes_no_second_one(alice):
+    alice.wrap("sbatch", TIMED_OUT)
+    job_id = submit(alice, command=UNTIL_GO, expect=75)
+    alice.wrap("sbatch", f"cd {alice.folder}; echo > slow; until [ -e on ]; do sleep 0.1; done; {REAL}")
+    with alice.start("gateway", "sync"):
+        alice.until_file("slow")
+        with alice.start("gateway", "submit", "job.yaml") as repeat:
+            said = repeat.stderr.readline()
+            alice.write("on", "")
+            assert (said[:12], repeat.communicate()[0]) == ("This repeats", f"{job_id}\n")
+    alice.write("go", "")
+    assert_ran_once(alice, job_id)
+
+
+def test_a_repeat_after_a_kill_while_helping_an_older_job_makes_no_second_one(alice):
+    alice.wrap("sbatch", TIMED_OUT)
+    submit(alice, name="older", expect=75)
+    alice.wrap("sbatch", f"[[ $* == */older-* ]] || exec {REAL}; {KILL}")
+    submit(alice, expect=-signal.SIGKILL, **IN_AN_HOUR)
+    alice.unwrap("sbatch")
+    submit(alice, **IN_AN_HOUR)
+    assert sorted(job["name"] for job in alice.json("list")) == ["job", "older"]
+
+
+def test_identical_requests_at_once_without_a_key_are_separate_jobs(alice):
+    file = bare_job(alice, **IN_AN_HOUR)
+    processes = [alice.start("gateway", "submit", file) for _ in range(6)]
+    assert sorted(process.communicate()[0].strip() for process in processes) == recorded(alice)
+
+
 @pytest.mark.parametrize(
     ("command", "script", "next_command"),
     [
@@ -180,6 +218,7 @@ def test_sync_and_wait_submit_what_a_limit_held_back(bob):
         first = submit(bob, command=UNTIL_GO)
         second, third = (submit(bob, name=name, expect=75) for name in ("second", "third"))
         assert outcome(bob.status(second)) == ("created", "submit_limit", None)
+        assert submit(bob, name="third", expect=75) == third
         bob.write("go", "")
         faults.until_slurm_is_done(bob)
         bob.gateway("sync")
