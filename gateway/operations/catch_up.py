@@ -1,5 +1,7 @@
 """Finishes the submissions that were cut short."""
 
+from collections import defaultdict
+
 from gateway.lifecycle.states import Reason, State
 from gateway.operations.context import Context
 from gateway.operations.dispatch import Dispatch
@@ -12,23 +14,32 @@ def catch_up(context: Context, *, held_back: bool) -> None:
     """With `held_back`, also those that a submit limit stopped."""
     with context.database.transaction() as session:
         jobs = queries.jobs_where(session, JobRow.state == State.CREATED, JobRow.cluster == context.cluster)
-    due = (
-        job for job in jobs if held_back or job.in_doubt or job.cancel_requested or job.reason != Reason.SUBMIT_LIMIT
-    )
-    first_jobs: dict[str, JobRow] = {}
-    for job in due:
-        first_jobs.setdefault(job.run_id, job)
+    runs: dict[str, list[JobRow]] = defaultdict(list)
+    for job in jobs:
+        if held_back or _has_loose_end(job) or job.reason != Reason.SUBMIT_LIMIT:
+            runs[job.run_id].append(job)
     # One refusal speaks for the other runs in the same queue and project.
     full: set[tuple[str | None, str | None]] = set()
-    for job in first_jobs.values():
-        lock = context.database.lock(job.run_id)
-        if ((job.queue, job.project) in full and not job.in_doubt) or not lock.try_acquire():
+    for run in sorted(runs.values(), key=_last_doubted):
+        first = run[0]
+        lock, place = context.database.lock(first.run_id), (first.queue, first.project)
+        if (place in full and not any(map(_has_loose_end, run))) or not lock.try_acquire():
             continue
         try:
-            obstacle = Dispatch(context, job.run_id).complete()
+            obstacle = Dispatch(context, first.run_id).complete()
         finally:
             lock.release()
         if isinstance(obstacle, Doubtful):
             return
         if obstacle:
-            full.add((job.queue, job.project))
+            full.add(place)
+
+
+def _has_loose_end(job: JobRow) -> bool:
+    """Its held copy may be the very job that fills the limit."""
+    return job.in_doubt or job.cancel_requested or len(job.claims) > job.released
+
+
+def _last_doubted(run: list[JobRow]) -> float:
+    """A run that sbatch never confirms goes to the back, so that it keeps no other waiting."""
+    return max(job.watch_until or 0 for job in run)

@@ -179,6 +179,33 @@ def test_the_next_command_finishes_a_killed_submit(alice, command, script, next_
     assert copies(alice) == ["COMPLETED"]
 
 
+def submit_and_die_before_the_release(user, name):
+    user.wrap("scontrol", f'[ "$1" = release ] && {KILL} || {REAL}')
+    submit(user, name=name, expect=-signal.SIGKILL)
+    user.unwrap("scontrol")
+
+
+def test_a_job_that_sbatch_never_confirms_keeps_no_other_waiting(alice):
+    alice.wrap("sbatch", f"[[ $* == */stuck-* ]] || exec {REAL}; {TIMED_OUT}")
+    submit(alice, name="stuck", expect=75)
+    submit_and_die_before_the_release(alice, "next")
+    alice.gateway("sync", expect=75)
+    faults.until_started(alice)
+    assert starts(alice) == [alice.status("next")["id"]]
+
+
+@pytest.mark.disruptive
+def test_sync_releases_the_held_copy_that_fills_a_limit(bob):
+    with faults.limited(bob, "MaxSubmitJobs", 1):
+        filler = bob.run("sbatch", "--parsable", "--hold", "--wrap=true").stdout.strip()
+        older = submit(bob, name="older", expect=75)
+        bob.run("scancel", filler)
+        submit_and_die_before_the_release(bob, "next")
+        bob.gateway("sync")
+        faults.until_started(bob)
+        assert outcome(bob.wait(older)) == SUCCEEDED
+
+
 @pytest.mark.core
 def test_twenty_submits_with_one_key_make_one_job(alice):
     file = bare_job(alice)
