@@ -64,10 +64,14 @@ class Program:
 
     def close(self) -> None:
         """Unless it has given its result, kills it and all that it started."""
-        with self._process as process:
+        try:
             if not self._finished:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                os.killpg(self._process.pid, signal.SIGKILL)
+        except ProcessLookupError:
+            pass
+        except PermissionError:
+            return  # It has become another user's, and waiting for it might never end.
+        self._process.__exit__(None, None, None)
 
     def result(self) -> subprocess.CompletedProcess[str]:
         """Raises `subprocess.TimeoutExpired`. One that finished while nobody looked has a moment to be read."""

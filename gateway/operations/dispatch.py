@@ -54,6 +54,7 @@ class Dispatch:
         self._just_submitted: set[str] = set()
         self._parents: dict[str, Parents] = {}
         self._obstacle: Limited | Doubtful | None = None
+        self._whole = False
 
     def complete(self) -> Limited | Doubtful | None:
         """Returns what kept some of the jobs back."""
@@ -69,7 +70,7 @@ class Dispatch:
         if run is None or not jobs:
             return None
         # Until some of it may have been released, a run is accepted or rejected whole.
-        whole = len(jobs) == len(everyone) and not any(job.claims for job in jobs)
+        self._whole = len(jobs) == len(everyone) and not any(job.claims for job in jobs)
         # The first goes alone, which shows whether Slurm takes any.
         for batch in (jobs[:1], *independent_batches(jobs[1:], self._parents)):
             folders = {job.id: materialize(self._context, run, job, submissions[job.id]) for job in batch}
@@ -78,7 +79,7 @@ class Dispatch:
             for job in batch:
                 if refusal := self._claim_parts(job, folders[job.id], submissions[job.id]):
                     self._refusals[job.id] = refusal
-                if isinstance(refusal, Rejected) and whole:
+                if isinstance(refusal, Rejected) and self._whole:
                     self._reject_whole(jobs, job, refusal)
                     return None
                 if isinstance(refusal, Rejected | Doomed):
@@ -107,7 +108,7 @@ class Dispatch:
     def _claim_parts(self, job: JobRow, folder: JobFolder, submission: SubmissionRow) -> Refusal | None:
         for part in range(job.parts):
             answer = folder.claimed(part) or self._claim(job, part, folder, submission)
-            if isinstance(answer, Rejected | Doomed):
+            if isinstance(answer, Doomed) or (isinstance(answer, Rejected) and not self._whole):
                 self._claims[job.id] += [folder.claim(NO_COPY, rest) for rest in range(part, job.parts)]
             elif isinstance(answer, Limited | Doubtful):
                 self._obstacle = answer
@@ -177,7 +178,7 @@ class Dispatch:
             job.watch_until = time.time() + WATCH_FOR_SPARES
         job.claims = [_slurm_id(claim) for claim in claims]
         if job.slurm_ids and job.slurm_job_id is None:
-            job.slurm_job_id, job.routed_to = job.claims[0], claims[0].partition(";")[2] or None
+            job.slurm_job_id, job.routed_to = job.claims[0], _cluster_of(claims[0])
             history.note(session, job, "submitted", f"As Slurm job {claims[0]}.")
         if isinstance(refusal, Limited | Doubtful | ParentNotReady):
             reason, message = _hindrance(refusal)
@@ -228,24 +229,35 @@ class Dispatch:
                 slurm.release([slurm_id])
 
     def _reject_whole(self, jobs: list[JobRow], culprit: JobRow, rejection: Rejected) -> None:
+        """The database goes first. After a kill, claims alone would read as a run that was partly accepted."""
         folders = {job.id: JobFolder(Path(job.folder)) for job in jobs if Path(job.folder).is_dir()}
-        held = {job_id for job_id, folder in folders.items() if folder.claim(NO_COPY) != NO_COPY}
+        held = {
+            job_id: claim for job_id, folder in folders.items() if (claim := folder.claimed() or NO_COPY) != NO_COPY
+        }
         with self._context.database.transaction() as session:
             if run := session.get(RunRow, self._run_id):
                 run.key = None  # Nothing ran, so the key is free for the mended file.
             for job in queries.jobs_by_id(session, [job.id for job in jobs]):
+                if job.state != State.CREATED:
+                    continue
+                job.routed_to = _cluster_of(held.get(job.id, ""))
                 if job.id in self._doubted or job.id in held:
                     job.watch_until = time.time() + WATCH_FOR_SPARES
                 own = job.id == culprit.id
                 message = _rejection(rejection) if own else f'Not run, because Slurm rejected "{culprit.name}".'
                 history.end_unrun(session, job, State.FAILED, Reason.REJECTED, message)
         for folder in folders.values():
+            folder.claim(NO_COPY)
             folder.mark("cancelled")
         save_outcomes(self._context.database, [job.id for job in jobs])
 
 
 def _slurm_id(claim: str) -> str:
     return claim.partition(";")[0]
+
+
+def _cluster_of(claim: str) -> str | None:
+    return claim.partition(";")[2] or None
 
 
 def _rejection(rejection: Rejected) -> str:

@@ -55,6 +55,7 @@ class Handover:
         self._listing: dict[str, list[QueueRow]] | None = None
         self._listed_at = 0.0
         self._ids_hold = False
+        self._routes_elsewhere = False
         self._kill_on_invalid_dependency = True
 
     def submit(self, parcel: Parcel) -> Answer:
@@ -70,9 +71,9 @@ class Handover:
 
         A wrapper may mix up or refuse calls that overlap, so only the controller's listing is believed.
         """
-        at_once = self._context.config.site.slurm.submits_at_once
-        answers = submit_held(self._context.tools, [self._call(each) for each in parcels], at_once)
-        tried = {parcel.name: answer for parcel, answer in zip(parcels, answers, strict=False)}
+        tried = {} if self._routes_elsewhere else self._overlap(parcels)
+        if not tried:
+            return {}
         copies: dict[str, Accepted | None] = {}
         try:
             self._list(again=True)
@@ -80,7 +81,7 @@ class Handover:
                 if copy := self.find(name):
                     copies[name] = Accepted(copy)
                 elif isinstance(answer, Accepted | Doubtful):
-                    copies[name] = answer if isinstance(answer, Accepted) and self._is_elsewhere(answer) else None
+                    copies[name] = None
         except SlurmUnavailableError:
             return dict.fromkeys(tried)
         return copies
@@ -92,6 +93,20 @@ class Handover:
         """The oldest live copy; failing that, one that somebody cancelled, since a cancel is never undone."""
         copies = self.copies_of(name, again=again)
         return min(copies, key=lambda row: (has_ended(row.state), int(row.slurm_id))).slurm_id if copies else None
+
+    def _overlap(self, parcels: Sequence[Parcel]) -> dict[str, Answer]:
+        """Only calls that differ in nothing but the script, since the listing cannot show that options were swapped."""
+        alike = defaultdict(list)
+        for parcel in parcels:
+            alike[tuple(parcel.options), tuple(parcel.conditions), parcel.own_account].append(parcel)
+        tried: dict[str, Answer] = {}
+        at_once = self._context.config.site.slurm.submits_at_once
+        for group in (group for group in alike.values() if len(group) > 1):
+            answers = submit_held(self._context.tools, [self._call(each) for each in group], at_once)
+            tried |= zip((parcel.name for parcel in group), answers, strict=False)
+            if not all(isinstance(answer, Accepted) for answer in answers):
+                break
+        return tried
 
     def _list(self, *, again: bool) -> dict[str, list[QueueRow]]:
         if self._listing is None or again or time.monotonic() - self._listed_at > _LISTING_KEEPS:
@@ -125,28 +140,33 @@ class Handover:
 
     def _check_id(self, name: str, answer: Accepted) -> Answer:
         """A wrapper may print any number. Slurm's own sbatch is believed once one of its ids has held."""
-        elsewhere = self._is_elsewhere(answer)
+        elsewhere = answer.cluster not in (None, self._context.cluster)
         if not elsewhere and self._ids_hold and answer.clean:
             return Accepted(answer.slurm_id)
-        if not elsewhere and self._has_name(answer.slurm_id, name):
-            self._ids_hold = not self._context.tools.is_script("sbatch")
+        wrapped = self._context.tools.is_script("sbatch")
+        listed = None if elsewhere else self._look_up(answer.slurm_id)
+        if listed and listed.name == name:
+            self._ids_hold = not wrapped
             return Accepted(answer.slurm_id)
         try:
             copy = self.find(name, again=True)
         except SlurmUnavailableError as error:
-            self._ids_hold = answer.clean  # Or each further job would wait for squeue to fail.
-            return answer if answer.clean else Doubtful(str(error).rstrip("."))
+            self._ids_hold = answer.clean and not wrapped  # Or each further job would wait for squeue to fail.
+            return answer if self._ids_hold else Doubtful(str(error).rstrip("."))
         if copy:
             return Accepted(copy)
-        return (
-            answer if elsewhere else Doubtful(f"sbatch printed the id {answer.slurm_id}, but Slurm lists no such job")
-        )
+        if elsewhere:
+            self._routes_elsewhere = True
+            return answer
+        if listed and listed.held_by_user:
+            return Rejected(
+                f"its job {listed.slurm_id} has another name than the one given, by which the gateway knows its jobs. "
+                f'Ask an administrator to leave job names alone, and remove it with "scancel {listed.slurm_id}".'
+            )
+        return Doubtful(f"sbatch printed the id {answer.slurm_id}, but Slurm lists no such job")
 
-    def _is_elsewhere(self, answer: Accepted) -> bool:
-        return answer.cluster not in (None, self._context.cluster)
-
-    def _has_name(self, slurm_id: str, name: str) -> bool:
+    def _look_up(self, slurm_id: str) -> QueueRow | None:
         """Asks for one job, which costs the controller little however many it has."""
         with suppress(SlurmUnavailableError):
-            return any((row.slurm_id, row.name) == (slurm_id, name) for row in self._context.slurm().jobs(slurm_id))
-        return False
+            return next((row for row in self._context.slurm().jobs(slurm_id) if row.slurm_id == slurm_id), None)
+        return None

@@ -22,7 +22,9 @@ def poll_slurm(context: Context, jobs: list[JobRow]) -> str | None:
         survey.ask_controller(slurm)
         jobs += _come_back_to_life(context, survey, {job.id for job in jobs})
         group = [job for job in jobs if (job.cluster, job.routed_to) == (context.cluster, routed_to)]
-        _cancel_unwanted(context, routed_to, survey, group)
+        # A job without a claim has no cluster yet, so its spare copies may be on any.
+        unclaimed = [job for job in jobs if job.cluster == context.cluster and not job.slurm_ids]
+        _cancel_unwanted(context, routed_to, survey, group + unclaimed)
         survey.ask_accounting(slurm, [job for job in group if not job.settled])
     doomed_before = {job.id for job in jobs if job.doomed}
     judge_all(context, jobs, surveys)

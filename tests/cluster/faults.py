@@ -6,9 +6,11 @@ from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
+from gateway.operations.dispatch import SMALLEST_OVERLAPPED
 from tests.cluster.harness import as_root, eventually, sacctmgr
 
 SLURM_CONF = Path("/etc/slurm/slurm.conf")
+WIDTH = SMALLEST_OVERLAPPED + 2
 SUCCEEDED = ("succeeded", None, 0)
 IN_AN_HOUR = {"start_at": "now+1h"}
 COUNTED = 'echo "$GATEWAY_JOB_ID" >> starts'
@@ -24,6 +26,13 @@ def bare_job(user, command=COUNTED, **fields):
 
 def submit(user, *flags, command=COUNTED, expect=0, **fields):
     return user.gateway("submit", bare_job(user, command, **fields), *flags, expect=expect).stdout.strip()
+
+
+def wide(user, **sixth):
+    """A run whose sbatch calls overlap."""
+    jobs = [{"name": f"job{index}", **(sixth if index == 5 else {})} for index in range(WIDTH)]
+    last = {"name": "last", "depends_on": [job["name"] for job in jobs]}
+    return user.write("wide.yaml", {"defaults": {"image": "none", "command": COUNTED}, "jobs": [*jobs, last]})
 
 
 def starts(user):

@@ -60,6 +60,24 @@ def test_a_false_id_for_a_later_job_is_neither_believed_nor_released(alice, bann
     assert (other, "wrap", "PENDING") in alice.slurm_jobs()
 
 
+def test_a_wrappers_id_is_not_believed_while_squeue_is_down(alice):
+    other = alice.run("sbatch", "--parsable", "--hold", "--wrap=true").stdout.strip()
+    alice.wrap("sbatch", f"{REAL} >/dev/null; echo {other}")
+    alice.wrap("squeue", TIMED_OUT)
+    job_id = submit(alice, expect=75)
+    alice.unwrap("squeue")
+    assert outcome(alice.wait(job_id)) == SUCCEEDED
+    assert (starts(alice), copies(alice)[1:]) == ([job_id], ["PENDING"])
+
+
+def test_a_site_that_renames_jobs_is_named_as_the_cause(alice):
+    alice.wrap("sbatch", 'exec "$real" --job-name=renamed "$@"')
+    said = alice.gateway("submit", bare_job(alice), expect=2).stderr
+    alice.gateway("sync")
+    ((slurm_id, _, _),) = alice.slurm_jobs()
+    assert f'leave job names alone, and remove it with "scancel {slurm_id}"' in said
+
+
 @pytest.fixture
 def delayed(alice):
     """A job whose sbatch timed out, and a function that makes that request land."""

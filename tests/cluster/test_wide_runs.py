@@ -1,22 +1,15 @@
 """A run wide enough that its sbatch calls overlap keeps every promise."""
 
 import signal
+import sys
 
 import pytest
 
-from gateway.operations.dispatch import SMALLEST_OVERLAPPED
 from tests.cluster import faults
-from tests.cluster.faults import COUNTED, TIMED_OUT, copies, recorded, starts
+from tests.cluster.faults import IN_AN_HOUR, TIMED_OUT, WIDTH, copies, recorded, starts, wide
 from tests.cluster.harness import eventually
 
-WIDTH = SMALLEST_OVERLAPPED + 2
 REAL = '"$real" "$@"'
-
-
-def wide(user, **sixth):
-    jobs = [{"name": f"job{index}", **(sixth if index == 5 else {})} for index in range(WIDTH)]
-    last = {"name": "last", "depends_on": [job["name"] for job in jobs]}
-    return user.write("wide.yaml", {"defaults": {"image": "none", "command": COUNTED}, "jobs": [*jobs, last]})
 
 
 def at_the_sixth(user, script):
@@ -72,6 +65,26 @@ def test_a_wrapper_need_not_bear_calls_that_overlap(alice, script):
 def test_it_is_rejected_whole(alice):
     assert "job5: Slurm rejected" in alice.gateway("submit", wide(alice, slurm={"account": "no"}), expect=2).stderr
     assert (set(copies(alice)), starts(alice)) == ({"CANCELLED"}, [])
+
+
+def test_a_kill_during_the_rejection_lets_none_of_it_run(alice):
+    die = "from gateway.operations.dispatch import Dispatch; Dispatch._reject_whole = lambda *_: os._exit(9)"
+    program = f"import os; {die}; from gateway.cli import main; main()"
+    alice.run(sys.executable, "-c", program, "submit", wide(alice, slurm={"account": "no"}), expect=9)
+    alice.gateway("sync", expect=None)
+    assert {job["reason"] for job in alice.json("list")} == {"rejected"}
+    assert (set(copies(alice)), starts(alice)) == ({"CANCELLED"}, [])
+
+
+def test_a_wrapper_with_one_temporary_script_swaps_no_dependencies(alice):
+    copy = 'cp "${@: -1}" $0.$$; mv $0.$$ $0.script; sleep 0.1'
+    alice.wrap("sbatch", f'{copy}; exec "$real" "${{@:1:$#-1}}" $0.script')
+    jobs = [{"name": f"job{index}", "depends_on": ["job0"] * (index % 3 == 1)} for index in range(WIDTH)]
+    alice.gateway(
+        "submit", alice.write("p.yaml", {"defaults": {"image": "none", "command": "true", **IN_AN_HOUR}, "jobs": jobs})
+    )
+    reasons = {job["name"]: job["reason"] for job in alice.json("list")}
+    assert reasons == {job["name"]: "dependency" if job["depends_on"] else "start_time" for job in jobs}
 
 
 def test_ctrl_c_cancels_all_of_it_though_sbatch_hangs(alice):
