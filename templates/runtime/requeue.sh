@@ -38,6 +38,7 @@ requeue_if_allowed() {
 # requeue NEXT REASON WORDS
 requeue() {
   local ending=(ended "reason=$2" "exit=$status" "worker=$failed_worker" "next=$1" --) said changes=() change outcome=$3
+  local settings
   if [[ $1 == retry ]]; then plan_changes; fi
   record "${ending[@]}" "$outcome"
   # The requeue sends this script TERM, and KILL after KillWait. The changes have to be made in between.
@@ -51,7 +52,8 @@ requeue() {
     sleep 5
   done
   for change in "${changes[@]}"; do
-    if said=$(despite_term 10 scontrol update "JobId=$slurm_id" "${change%% *}" 2>&1); then
+    IFS='|' read -ra settings <<<"${change%% *}"
+    if said=$(despite_term 10 scontrol update "JobId=$slurm_id" "${settings[@]}" 2>&1); then
       outcome+=" It gets ${change#* }."
     else
       outcome+=" The site refused ${change#* }: ${said%%$'\n'*}."
@@ -65,7 +67,7 @@ requeue() {
 # Some sites send TERM to all of a job's processes, and timeout passes it on even if this script ignores it.
 despite_term() { timeout --signal=HUP "$1" "$BASH" -c 'trap "" TERM; exec "$@"' bash "${@:2}"; }
 
-# Adds to changes: a setting for "scontrol update", then the same in words.
+# Adds to changes: settings for "scontrol update", joined by |, then the same in words.
 plan_changes() {
   local wanted most start
   if [[ $reason == out_of_memory && -n ${memory_percent:-} ]]; then
@@ -75,7 +77,7 @@ plan_changes() {
     if [[ -n ${SLURM_MEM_PER_CPU:-} ]] && ((wanted / cpus > SLURM_MEM_PER_CPU)); then
       changes+=("MinMemoryCPU=$((wanted / cpus)) $((wanted - wanted % cpus))M of memory")
     elif [[ -n ${SLURM_MEM_PER_GPU:-} ]] && ((wanted / ${gpus:-1} > SLURM_MEM_PER_GPU)); then
-      changes+=("MemPerTres=gres/gpu:$((wanted / gpus)) $((wanted - wanted % gpus))M of memory")
+      changes+=("$(memory_per_gpu_setting $((wanted / gpus))) $((wanted - wanted % gpus))M of memory")
     elif ((wanted > memory_mb)); then
       changes+=("MinMemoryNode=$wanted ${wanted}M of memory")
     else
@@ -93,6 +95,15 @@ plan_changes() {
   if [[ -n ${retry_delay:-} ]]; then
     printf -v start '%(%s)T' -1
     changes+=("StartTime=uts$((start + retry_delay + 1)) a delay of $retry_delay seconds")
+  fi
+}
+
+# Older releases write gres:gpu, and take the change only together with the request for GPUs.
+memory_per_gpu_setting() {
+  if [[ $(timeout 10 scontrol show job "$slurm_id" 2>/dev/null) =~ TresPer[A-Za-z]+=gres:[^[:space:]]+ ]]; then
+    echo "MemPerTres=gres:gpu:$1|${BASH_REMATCH[0]}"
+  else
+    echo "MemPerTres=gres/gpu:$1"
   fi
 }
 
