@@ -5,11 +5,12 @@ from datetime import timedelta
 import pytest
 
 from gateway import Gateway
+from gateway.slurm.tables import QUEUE_COLUMNS
 
 PUBLIC = "visibility: public"
-SBATCH = """
-for script; do folder=${script%/*}; done
-echo "7;;${folder##*/};PENDING;;;;;;;;" >>"${0%/*}/squeue.rows"
+SBATCH = f"""
+for script; do folder=${{script%/*}}; done
+echo "7;;${{folder##*/}};PENDING{";" * len(QUEUE_COLUMNS)}" >>"${{0%/*}}/squeue.rows"
 echo 7
 """
 
