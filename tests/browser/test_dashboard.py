@@ -227,14 +227,14 @@ def test_runs_and_filters_by_keyboard_with_many_tabs_sharing_one_refresh(page, a
 
 
 def test_a_live_update_does_not_discard_a_slow_search(page, alice):
-    for name in ("one", "two"):
+    for name in ("alpha", "beta"):
         alice.submit("true", name=name, image="none", start_at="now+1h")
     expect(page.locator(".jobs .name")).to_have_count(2)
     held = []
-    page.route("**/*search=one*", lambda route: held.append(route), times=1)
-    page.get_by_label("Search jobs").fill("one")
+    page.route("**/*search=alpha*", lambda route: held.append(route), times=1)
+    page.get_by_label("Search jobs").fill("alpha")
     while not held:
         page.wait_for_event("requestfinished")
     page.wait_for_event("requestfinished")
     held[0].continue_()
-    expect(page.locator(".jobs .name")).to_have_text(["one"])
+    expect(page.locator(".jobs .name")).to_have_text(["alpha"])
