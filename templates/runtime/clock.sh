@@ -16,8 +16,15 @@ read_clock() {
 
 # Runs in the background. USR1 tells the batch script to warn the workers, and USR2 to stop them.
 keep_time() {
-  if [[ -n ${warning_signal:-} ]]; then sleep_until_left "$warn_before" && kill -USR1 $$; fi
+  if [[ -n ${warning_signal:-} ]] && ! warning_time_has_come; then sleep_until_left "$warn_before" && kill -USR1 $$; fi
   sleep_until_left "$REQUEUE_MARGIN" && kill -USR2 $$
+}
+
+# A worker whose program starts after that moment warns it without being told.
+warning_time_has_come() {
+  local now
+  printf -v now '%(%s)T' -1
+  [[ -n ${GATEWAY_WARN_AT:-} ]] && ((now >= GATEWAY_WARN_AT))
 }
 
 sleep_until_left() {
@@ -31,6 +38,7 @@ sleep_until_left() {
 start_clock() {
   [[ -n ${deadline:-} ]] || return 0
   [[ -n ${warning_signal:-} ]] || ((GATEWAY_FAILURES < ${retries:-0})) || return 0
+  if [[ -n ${warning_signal:-} ]]; then export GATEWAY_WARN_AT=$((deadline - warn_before)); fi
   # srun passes both signals on to every worker.
   trap 'interrupted=1; kill -USR1 "$step_pid"' USR1
   trap 'interrupted=1 out_of_time=1; kill -USR2 "$step_pid"' USR2

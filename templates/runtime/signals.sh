@@ -54,14 +54,15 @@ terminate() {
 
 nap_briefly() { sleep 0.1; }
 
-# deliver SIGNAL PID
+# deliver SIGNAL PID SECONDS
 # Signals the processes that handle the signal. It would kill the others, such as the shell of a string command or tee.
 # Fails if none does.
 deliver() {
   local pid handlers=() tries
   local -A reached
   # The program may only just have started.
-  for ((tries = 0; tries < 30 && ${#handlers[@]} == 0; tries++)); do
+  for ((tries = 0; tries < $3 * 10 && ${#handlers[@]} == 0; tries++)); do
+    any_alive "$2" || break
     ((tries == 0)) || nap_briefly
     find_family "$2"
     reached=()

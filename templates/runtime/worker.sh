@@ -1,9 +1,9 @@
 # One process of the job, as srun starts it on a node.
 
 worker() {
-  stopping='' program='' warning_due='' warned='' out_of_time=''
+  stopping='' program='' warned='' out_of_time=''
   trap 'stopping=1 interrupted=1; if [[ -n $program ]]; then terminate "$program"; fi' TERM
-  trap 'interrupted=1; warn_program' USR1
+  trap 'interrupted=1; warn_program 3' USR1
   trap 'interrupted=1 out_of_time=1; if [[ -n $program ]]; then terminate "$program" 4; fi' USR2
   trap 'stop_sampler; release_ports; leave_scratch' EXIT
   setup >&2
@@ -60,7 +60,7 @@ run_program() {
     become "$@" >&"$out_pipe" 2>&"$err_pipe" </dev/null {out_pipe}>&- {err_pipe}>&- &
     program=$! process_group=$!
     set +m
-    if [[ -n $warning_due ]]; then warn_program; fi
+    if warning_time_has_come; then warn_program 30; fi
     await "$program" 2>/dev/null
     program=''
     close_logs
@@ -90,11 +90,10 @@ fail() {
   exit "${2:-125}"
 }
 
+# warn_program SECONDS: how long it may take to set up its handler.
 warn_program() {
-  warning_due=1 # A slow start must not lose it.
-  [[ -n $program ]] || return 0
-  warning_due=''
-  if deliver "${warning_signal:-USR1}" "$program" && [[ -n ${warning_signal:-} ]]; then
+  [[ -n $program && -z $warned ]] || return 0
+  if deliver "${warning_signal:-USR1}" "$program" "$1" && [[ -n ${warning_signal:-} ]]; then
     warned=1
     entry warned "worker=$worker_index"
   fi

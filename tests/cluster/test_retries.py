@@ -114,8 +114,9 @@ def test_a_program_that_does_not_handle_the_warning_runs_on(alice):
     assert outcomes(job) == [("succeeded", None, 0)]
 
 
-def test_a_warning_that_comes_before_the_program_has_started_is_kept_for_it(alice):
-    alice.site(apptainer={"setup": '[ -z "$SLURM_STEP_ID" ] || sleep 22'})
+@pytest.mark.parametrize("slow", ["batch", "worker"])
+def test_a_warning_that_comes_before_the_program_has_started_is_kept_for_it(alice, slow):
+    alice.site(apptainer={"setup": f'[ "$role" != {slow} ] || sleep 22'})
     command = "trap 'exit 0' USR1; while :; do sleep 0.2; done"
     job = alice.wait(alice.submit(command, timeout="2m", checkpoint={"before": "102s", "max_continuations": 0}))
     assert outcomes(job) == [("succeeded", None, 0)]
