@@ -9,6 +9,7 @@ import functools
 import os
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
@@ -158,7 +159,8 @@ class Gateway:
     def run(self, source: Any, **options: Unpack[SubmitOptions]) -> JobDetail | builtins.list[JobDetail]:
         """Submits like `submit`, and waits for the end."""
         submitted: Job | builtins.list[Job] = self.submit(source, **options)
-        return self.wait(submitted)
+        with self._staying_with([submitted] if isinstance(submitted, Job) else submitted):
+            return self.wait(submitted)
 
     @_plain_errors
     def clone(self, job: JobRef, *, overrides: Overrides = None, pull: bool = False, key: str | None = None) -> Job:
@@ -426,6 +428,11 @@ class Gateway:
 
         set_hold(self._context, ids := self._ids(jobs), held=held)
         return _shaped_like(jobs, self._summaries(ids))
+
+    def _staying_with(self, submitted: Sequence[Job]) -> AbstractContextManager[None]:
+        from gateway.operations.repeats import staying_with
+
+        return staying_with(self._context, submitted)
 
     def _ids(self, jobs: Jobs, *, one_active: bool = False) -> builtins.list[str]:
         return self._reader.own_ids(jobs, one_active=one_active)

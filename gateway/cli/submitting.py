@@ -108,7 +108,8 @@ def _announce(gateway: Gateway, jobs: Sequence[Job], wait: bool, as_json: bool) 
     if not as_json:
         click.echo("".join(f"{job.id}\n" for job in jobs), nl=False)
     if wait and jobs:
-        return wait_for(gateway, [job.id for job in jobs], None, as_json)
+        with gateway._staying_with(jobs):
+            return wait_for(gateway, [job.id for job in jobs], None, as_json)
     if as_json:
         print_json(list(jobs))
     unconfirmed = [job for job in jobs if job.state == "created"]
@@ -142,10 +143,10 @@ def run(file: str | None, key: str | None, pull: bool, no_overlap: bool, as_json
         )
         if not jobs:
             return _announce(gateway, jobs, False, as_json)
-        copy_logs(
-            gateway, jobs[0].run_id, sys.stderr.buffer if as_json else sys.stdout.buffer, sys.stderr.buffer, follow=True
-        )
-        ended = gateway.wait(jobs)
+        out = sys.stderr.buffer if as_json else sys.stdout.buffer
+        with gateway._staying_with(jobs):
+            copy_logs(gateway, jobs[0].run_id, out, sys.stderr.buffer, follow=True)
+            ended = gateway.wait(jobs)
     except KeyboardInterrupt:
         return _interrupted(gateway, jobs)
     except (BrokenPipeError, SystemExit) as error:

@@ -11,6 +11,7 @@ from gateway.lifecycle.states import State
 from gateway.operations.cluster import plan_on_cluster
 from gateway.operations.context import Context
 from gateway.operations.control import cancel
+from gateway.operations.repeats import staying_with
 from gateway.operations.submit import submit
 from gateway.operations.wait import watch
 from gateway.spec.layers import Layer
@@ -22,10 +23,12 @@ _USUAL_SECONDS = 3600
 
 
 def run_shell(context: Context, request: RunRequest, command: Sequence[str]) -> int:
-    job_id = submit(context, _kept_alive(context, request))[0].id
+    jobs = submit(context, _kept_alive(context, request))
+    job_id = jobs[0].id
     try:
-        _until_running(context, job_id)
-        return execute(find_entrance(context, job_id, 0, None), command)
+        with staying_with(context, jobs):
+            _until_running(context, job_id)
+            return execute(find_entrance(context, job_id, 0, None), command)
     finally:
         cancel(context, [job_id])
         log.info("Released %s.", job_id)

@@ -3,13 +3,14 @@
 import hashlib
 import json
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 from sqlmodel import col, select
 
 from gateway.errors import InputError
-from gateway.lifecycle.states import ACTIVE, State
+from gateway.jobs import Job
+from gateway.lifecycle.states import ACTIVE, Reason, State
 from gateway.locks import Lock
 from gateway.operations.context import Context
 from gateway.operations.refresh import refresh
@@ -45,8 +46,19 @@ def authorship(context: Context, run_id: str) -> Lock:
     return context.database.lock(f"{run_id}.author")
 
 
+@contextmanager
+def staying_with(context: Context, jobs: Sequence[Job | JobRow]) -> Iterator[None]:
+    """For a command that waits for what it has submitted. While it lives, the same request is no retry."""
+    with ExitStack() as held:
+        if any(job.state == State.CREATED for job in jobs):
+            lock = authorship(context, jobs[0].run_id)
+            if lock.try_acquire():
+                held.callback(lock.release)
+        yield
+
+
 def take_over_run_cut_short(context: Context, request: RunRequest, held: ExitStack) -> str | None:
-    """An identical request whose command exited 75 or was killed. The user is trying again, not asking for two."""
+    """An identical request whose command was left in doubt, or killed. The user is trying again, not asking for two."""
     for run_id in _unanswered(context, request):
         lock = authorship(context, run_id)
         if lock.try_acquire():  # Otherwise its own command is alive, and this is a second job.
@@ -57,8 +69,8 @@ def take_over_run_cut_short(context: Context, request: RunRequest, held: ExitSta
 
 
 def note_answer(context: Context, run_id: str, jobs: Sequence[JobRow]) -> None:
-    """From now on the same request means new jobs, unless the user is about to be told to try again."""
-    if all(job.state != State.CREATED for job in jobs):
+    """From now on the same request means new jobs. A submit limit is a clear answer, which a loop of submits meets."""
+    if all(job.state != State.CREATED or job.reason == Reason.SUBMIT_LIMIT for job in jobs):
         with context.database.transaction() as session:
             if run := session.get(RunRow, run_id):
                 run.answered = True

@@ -38,7 +38,7 @@ class RunRow(Table, table=True):
     fingerprint: str
     """Of what was asked for, so that a repeat can be told from a changed request."""
     answered: bool = False
-    """A command that submitted it lived to say that Slurm has it all."""
+    """A command that submitted it lived to give Slurm's clear answer."""
     created_at: float
 
 

@@ -165,6 +165,17 @@ def test_a_repeat_after_a_kill_while_helping_an_older_job_makes_no_second_one(al
     assert sorted(job["name"] for job in alice.json("list")) == ["job", "older"]
 
 
+def test_the_same_request_is_no_repeat_while_the_first_command_waits(alice):
+    alice.wrap("sbatch", TIMED_OUT)
+    with alice.start("gateway", "submit", bare_job(alice, UNTIL_GO), "--wait") as waiter:
+        first = waiter.stdout.readline().strip()
+        alice.unwrap("sbatch")
+        faults.until_started(alice)
+        second = alice.gateway("submit", "job.yaml").stdout.strip()
+        alice.write("go", "")
+    assert recorded(alice) == sorted([first, second])
+
+
 def test_identical_requests_at_once_without_a_key_are_separate_jobs(alice):
     file = bare_job(alice, **IN_AN_HOUR)
     processes = [alice.start("gateway", "submit", file) for _ in range(6)]
@@ -261,9 +272,8 @@ def test_with_the_controller_down_the_record_is_stale_and_wishes_are_kept(alice)
 def test_sync_and_wait_submit_what_a_limit_held_back(bob):
     with faults.limited(bob, "MaxSubmitJobs", 1):
         first = submit(bob, command=UNTIL_GO)
-        second, third = (submit(bob, name=name, expect=75) for name in ("second", "third"))
+        second, third = (submit(bob, expect=75) for _ in range(2))
         assert outcome(bob.status(second)) == ("created", "submit_limit", None)
-        assert submit(bob, name="third", expect=75) == third
         bob.write("go", "")
         faults.until_slurm_is_done(bob)
         bob.gateway("sync")
