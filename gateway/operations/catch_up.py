@@ -20,7 +20,10 @@ def catch_up(context: Context, *, held_back: bool) -> None:
             runs[job.run_id].append(job)
     # One refusal speaks for the other runs in the same queue and project.
     full: set[tuple[str | None, str | None]] = set()
-    for run in sorted(runs.values(), key=_last_doubted):
+    by_age = list(runs.values())
+    by_doubt = sorted(by_age, key=_last_doubted)
+    # A child that went before its parent gets another turn.
+    for run in by_doubt if by_doubt == by_age else by_doubt + by_age:
         first = run[0]
         lock, place = context.database.lock(first.run_id), (first.queue, first.project)
         if (place in full and not any(map(_has_loose_end, run))) or not lock.try_acquire():

@@ -223,6 +223,16 @@ def test_a_job_that_sbatch_never_confirms_keeps_no_other_waiting(alice):
     assert starts(alice) == [alice.status("next")["id"]]
 
 
+def test_one_sync_submits_an_unconfirmed_job_and_its_child_of_a_later_run(alice):
+    alice.wrap("sbatch", TIMED_OUT)
+    parent = submit(alice, name="parent", expect=75)
+    child = submit(alice, "--depends-on", parent, expect=75)
+    alice.unwrap("sbatch")
+    alice.gateway("sync")
+    faults.until_started(alice, 2)
+    assert starts(alice) == [parent, child]
+
+
 @pytest.mark.disruptive
 def test_sync_releases_the_held_copy_that_fills_a_limit(bob):
     with faults.limited(bob, "MaxSubmitJobs", 1):
