@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.errors import SlurmUnavailableError
-from gateway.ids import part_name
+from gateway.ids import job_of_part, part_name
 from gateway.lifecycle.states import has_ended
 from gateway.operations.context import Context
 from gateway.plan.quoting import log_pattern
@@ -158,10 +158,11 @@ class Handover:
         if elsewhere:
             self._routes_elsewhere = True
             return answer
-        if listed and listed.held_by_user:
+        # A wrapper may have swapped two of our scripts, which is passing trouble.
+        if listed and listed.held_by_user and not self._context.load([job_of_part(listed.name)]):
             return Rejected(
                 f"its job {listed.slurm_id} has another name than the one given, by which the gateway knows its jobs. "
-                f'Ask an administrator to leave job names alone, and remove it with "scancel {listed.slurm_id}".'
+                f'Ask an administrator to leave job names alone. If that is this job, run "scancel {listed.slurm_id}".'
             )
         return Doubtful(f"sbatch printed the id {answer.slurm_id}, but Slurm lists no such job")
 

@@ -75,7 +75,15 @@ def test_a_site_that_renames_jobs_is_named_as_the_cause(alice):
     said = alice.gateway("submit", bare_job(alice), expect=2).stderr
     alice.gateway("sync")
     ((slurm_id, _, _),) = alice.slurm_jobs()
-    assert f'leave job names alone, and remove it with "scancel {slurm_id}"' in said
+    assert f'leave job names alone. If that is this job, run "scancel {slurm_id}"' in said
+
+
+def test_the_id_of_another_held_job_of_ours_is_doubt_and_no_rejection(alice):
+    (other,) = alice.json("hold", submit(alice, name="other", **IN_AN_HOUR))
+    alice.wrap("sbatch", f"echo {other['slurm_job_id']}")
+    job_id = submit(alice, expect=75)
+    alice.unwrap("sbatch")
+    assert (outcome(alice.wait(job_id)), starts(alice)) == (SUCCEEDED, [job_id])
 
 
 @pytest.fixture
