@@ -70,7 +70,7 @@ deliver() {
       # A program's forked helpers inherit its handler, and are its own business.
       if [[ -n ${reached[${parent_of[$pid]}]:-} ]]; then
         reached[$pid]=1
-      elif handles "$pid" "$1"; then
+      elif [[ ! ${name_of[$pid]} =~ ^(apptainer|singularity)$ ]] && handles "$pid" "$1"; then
         handlers+=("$pid")
         [[ ${name_of[$pid]} =~ ^(ba|da|a|z)?sh$ ]] || reached[$pid]=1
       fi

@@ -1,7 +1,7 @@
 # One process of the job, as srun starts it on a node.
 
 worker() {
-  stopping='' program='' warned='' out_of_time=''
+  stopping='' program='' warning='' warned='' out_of_time=''
   trap 'stopping=1 interrupted=1; if [[ -n $program ]]; then terminate "$program"; fi' TERM
   trap 'interrupted=1; warn_program 3' USR1
   trap 'interrupted=1 out_of_time=1; if [[ -n $program ]]; then terminate "$program" 4; fi' USR2
@@ -60,7 +60,10 @@ run_program() {
     become "$@" >&"$out_pipe" 2>&"$err_pipe" </dev/null {out_pipe}>&- {err_pipe}>&- &
     program=$! process_group=$!
     set +m
-    if warning_time_has_come; then warn_program 30; fi
+    if warning_time_has_come; then
+      nap 3 # Its shell and its interpreter catch signals before it does.
+      warn_program 30
+    fi
     await "$program" 2>/dev/null
     program=''
     close_logs
@@ -92,11 +95,13 @@ fail() {
 
 # warn_program SECONDS: how long it may take to set up its handler.
 warn_program() {
-  [[ -n $program && -z $warned ]] || return 0
+  [[ -n $program && -z $warning$warned ]] || return 0
+  warning=1 # The trap may run meanwhile, and a second signal could interrupt the saving.
   if deliver "${warning_signal:-USR1}" "$program" "$1" && [[ -n ${warning_signal:-} ]]; then
     warned=1
     entry warned "worker=$worker_index"
   fi
+  warning=''
 }
 
 cannot_launch() { fail launch_failed '' "$1"; }
