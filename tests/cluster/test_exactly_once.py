@@ -67,7 +67,8 @@ def test_a_wrappers_id_is_not_believed_while_squeue_is_down(alice):
     job_id = submit(alice, expect=75)
     alice.unwrap("squeue")
     assert outcome(alice.wait(job_id)) == SUCCEEDED
-    assert (starts(alice), copies(alice)[1:]) == ([job_id], ["PENDING"])
+    assert starts(alice) == [job_id]
+    assert (other, "wrap", "PENDING") in alice.slurm_jobs()
 
 
 def test_a_site_that_renames_jobs_is_named_as_the_cause(alice):
