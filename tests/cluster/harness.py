@@ -18,10 +18,13 @@ SHARED_IMAGES = "test-images"
 
 def eventually(condition, what, seconds=90):
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
+    while True:
+        began = time.monotonic()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, f"still waiting for {what}"
-        time.sleep(0.3)
-    return value
+        # A costly look would otherwise take the cores from what it waits for.
+        time.sleep(min(max(time.monotonic() - began, 0.3), 2))
 
 
 def as_root(*arguments):

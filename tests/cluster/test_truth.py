@@ -65,7 +65,8 @@ def test_a_reused_id_is_neither_believed_nor_cancelled(alice):
         assert alice.run("sbatch", "--parsable", "-J", "heir", "--hold", "--wrap=true").stdout.strip() == slurm_id
         faults.without_accounting(alice)
         assert outcome(alice.status(job_id)) == ("lost", None, None)
-        alice.unwrap("sacct")
+        # If accounting had heard of our job in time, the new controller has closed its row as cancelled.
+        alice.wrap("sacct", f'"$real" "$@" | grep -v {job_id}')
         alice.run("scontrol", "release", slurm_id)
         eventually(lambda: "COMPLETED" in as_root("sacct", "-Xnj", slurm_id, "-o", "state"), "the heir's account")
         assert outcome(alice.status(job_id)) == ("lost", None, None)
