@@ -93,10 +93,17 @@ framework_part() {
   echo "framework-$1-$(key "$HERE"/build/{sandbox,bootstrap.sh,pip.sh} "$HERE/frameworks/$1.sh")"
 }
 
-# ensure_framework NAME: one of the heavy images in frameworks/.
-ensure_framework() {
-  is_built "$(framework_part "$1")" ||
-    { choose_builder && build_part "$(framework_part "$1")" "the $1 image" sandbox "$HERE/frameworks/$1.sh"; }
+# ensure_frameworks NAME...: heavy images in frameworks/, side by side.
+ensure_frameworks() {
+  local name job jobs=() status=0
+  for name; do
+    is_built "$(framework_part "$name")" && continue
+    choose_builder
+    build_part "$(framework_part "$name")" "the $name image" sandbox "$HERE/frameworks/$name.sh" &
+    jobs+=($!)
+  done
+  for job in "${jobs[@]}"; do wait "$job" || status=1; done
+  return $status
 }
 
 peers_part() { echo "peers-$SUITE-$(key "$HERE"/build/{venv,pip.sh} "$CHECKOUT/benchmarks/peers/requirements.lock").tar"; }
