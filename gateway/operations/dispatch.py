@@ -231,9 +231,8 @@ class Dispatch:
     def _reject_whole(self, jobs: list[JobRow], culprit: JobRow, rejection: Rejected) -> None:
         """The database goes first. After a kill, claims alone would read as a run that was partly accepted."""
         folders = {job.id: JobFolder(Path(job.folder)) for job in jobs if Path(job.folder).is_dir()}
-        held = {
-            job_id: claim for job_id, folder in folders.items() if (claim := folder.claimed() or NO_COPY) != NO_COPY
-        }
+        claims = {job_id: folder.claimed() for job_id, folder in folders.items()}
+        held = {job_id: claim for job_id, claim in claims.items() if claim and claim != NO_COPY}
         with self._context.database.transaction() as session:
             if run := session.get(RunRow, self._run_id):
                 run.key = None  # Nothing ran, so the key is free for the mended file.

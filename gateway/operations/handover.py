@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from gateway.errors import SlurmUnavailableError
@@ -143,15 +144,14 @@ class Handover:
         elsewhere = answer.cluster not in (None, self._context.cluster)
         if not elsewhere and self._ids_hold and answer.clean:
             return Accepted(answer.slurm_id)
-        wrapped = self._context.tools.is_script("sbatch")
         listed = None if elsewhere else self._look_up(answer.slurm_id)
         if listed and listed.name == name:
-            self._ids_hold = not wrapped
+            self._ids_hold = not self._wrapped
             return Accepted(answer.slurm_id)
         try:
             copy = self.find(name, again=True)
         except SlurmUnavailableError as error:
-            self._ids_hold = answer.clean and not wrapped  # Or each further job would wait for squeue to fail.
+            self._ids_hold = answer.clean and not self._wrapped  # Or each further job would wait for squeue to fail.
             return answer if self._ids_hold else Doubtful(str(error).rstrip("."))
         if copy:
             return Accepted(copy)
@@ -165,6 +165,10 @@ class Handover:
                 f'Ask an administrator to leave job names alone. If that is this job, run "scancel {listed.slurm_id}".'
             )
         return Doubtful(f"sbatch printed the id {answer.slurm_id}, but Slurm lists no such job")
+
+    @cached_property
+    def _wrapped(self) -> bool:
+        return self._context.tools.is_script("sbatch")
 
     def _look_up(self, slurm_id: str) -> QueueRow | None:
         """Asks for one job, which costs the controller little however many it has."""

@@ -21,9 +21,10 @@ def poll_slurm(context: Context, jobs: list[JobRow]) -> str | None:
         slurm, survey = context.slurm(routed_to), surveys.setdefault(routed_to, Survey())
         survey.ask_controller(slurm)
         jobs += _come_back_to_life(context, survey, {job.id for job in jobs})
-        group = [job for job in jobs if (job.cluster, job.routed_to) == (context.cluster, routed_to)]
+        here = [job for job in jobs if job.cluster == context.cluster]
+        group = [job for job in here if job.routed_to == routed_to]
         # A job without a claim has no cluster yet, so its spare copies may be on any.
-        unclaimed = [job for job in jobs if job.cluster == context.cluster and not job.slurm_ids]
+        unclaimed = [job for job in here if job.routed_to != routed_to and not job.slurm_ids]
         _cancel_unwanted(context, routed_to, survey, group + unclaimed)
         survey.ask_accounting(slurm, [job for job in group if not job.settled])
     doomed_before = {job.id for job in jobs if job.doomed}

@@ -32,7 +32,7 @@ def as_root(*arguments):
 
 
 def sacctmgr(*arguments):
-    """One at a time, since two changes to the tree of accounts can deadlock in its database."""
+    """One at a time, since tests that run side by side change the same tree of accounts."""
     return as_root("flock", "/run/sacctmgr.lock", "sacctmgr", "--immediate", *arguments)
 
 
