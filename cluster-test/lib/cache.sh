@@ -14,6 +14,8 @@ image_part() {
   echo "image-$(basename "$1" .sh)-$(key "$HERE"/build/{image,bootstrap.sh} "$1" "${bases[@]}")"
 }
 
+index_part() { echo "index-$(key "$HERE"/build/{index,bootstrap.sh,pip.sh})"; }
+
 # Prints TAG=PART for each image.
 image_list() {
   local recipe
@@ -49,6 +51,7 @@ build_images() {
   for recipe in "$HERE"/images/*.sh; do
     build_part "$(image_part "$recipe")" "the $(basename "$recipe" .sh) image" image "$recipe" || return
   done
+  build_part "$(index_part)" "the package index" index
 }
 
 is_built() {
@@ -80,7 +83,7 @@ ensure_venv() {
 ensure_everything() {
   local images job status=0
   mapfile -t images < <(image_list)
-  if is_built "$(system_part)" "$(venv_part)" "${images[@]}"; then return; fi
+  if is_built "$(system_part)" "$(venv_part)" "$(index_part)" "${images[@]}"; then return; fi
   choose_builder
   build_images &
   job=$!

@@ -35,8 +35,8 @@ boot() {
   mkdir -m 700 "$STATE"
   echo "$ENGINE" >"$STATE/engine"
   echo "$CHECKOUT" >"$STATE/checkout"
-  export CLUSTER_IMAGES CLUSTER_CGROUPS=${CLUSTER_CGROUPS:-auto}
-  CLUSTER_IMAGES=$(image_list | xargs)
+  export CLUSTER_IMAGES CLUSTER_INDEX CLUSTER_CGROUPS=${CLUSTER_CGROUPS:-auto}
+  CLUSTER_IMAGES=$(image_list | xargs) CLUSTER_INDEX=$(index_part)
   engine_start
   wait_until_ready
   trap - EXIT
