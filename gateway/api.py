@@ -16,7 +16,20 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, Unpack, ov
 
 from gateway.errors import InputError, Problem
 from gateway.files import plain_storage_errors
-from gateway.jobs import CachedImage, Job, JobDetail, JobRef, Jobs, Output, Preview, Progress, Task, listed
+from gateway.jobs import (
+    CachedImage,
+    DatasetInfo,
+    Job,
+    JobDetail,
+    JobRef,
+    Jobs,
+    Output,
+    Preview,
+    Progress,
+    Task,
+    Volume,
+    listed,
+)
 from gateway.lifecycle.states import states_named
 from gateway.site.config import Config
 from gateway.spec.job import JobSpec
@@ -44,6 +57,7 @@ class SubmitOptions(TypedDict, total=False):
     key: str | None
     no_overlap: bool
     pull: bool
+    rebuild_image: bool
 
 
 def _plain_errors(method: Callable[P, T]) -> Callable[P, T]:
@@ -124,19 +138,22 @@ class Gateway:
         key: str | None = None,
         pull: bool = False,
         no_overlap: bool = False,
+        rebuild_image: bool = False,
     ) -> Job | builtins.list[Job]:
         """Submits a spec and returns its job, or a file and returns its jobs.
 
         A job that Slurm has not confirmed comes back `created`, and any later call completes it. A repeat with the
-        same `key` returns the same jobs. `pull` refreshes cached tags. `no_overlap` submits nothing while a run of that
-        name is active: a file then gives no jobs, and a spec the job that is active.
+        same `key` returns the same jobs. `pull` refreshes cached tags, and `rebuild_image` builds an unchanged recipe
+        again. `no_overlap` submits nothing while a run of that name is active: a file then gives no jobs, and a spec
+        the job that is active.
         """
         from gateway.operations.rows import Options
         from gateway.operations.submit import submit
         from gateway.operations.summary import summaries
 
         request = _request(source, overrides, base)
-        jobs = summaries(self._context, submit(self._context, request, Options(key, pull=pull, no_overlap=no_overlap)))
+        options = Options(key, pull=pull, rebuild=rebuild_image, no_overlap=no_overlap)
+        jobs = summaries(self._context, submit(self._context, request, options))
         return (jobs or self._summaries(self._ids([request.name])))[0] if isinstance(source, JobSpec) else jobs
 
     @_plain_errors
@@ -163,8 +180,16 @@ class Gateway:
             return self.wait(submitted)
 
     @_plain_errors
-    def clone(self, job: JobRef, *, overrides: Overrides = None, pull: bool = False, key: str | None = None) -> Job:
-        """Submits a past job again, with the image that it ran, unless `pull` asks for today's."""
+    def clone(
+        self,
+        job: JobRef,
+        *,
+        overrides: Overrides = None,
+        pull: bool = False,
+        key: str | None = None,
+        rebuild_image: bool = False,
+    ) -> Job:
+        """Submits a past job again, with the image that it ran, unless `pull` or `rebuild_image` asks for today's."""
         from gateway.operations.clone import request_like
         from gateway.operations.rows import Options
         from gateway.operations.snapshots import snapshots_of
@@ -173,7 +198,7 @@ class Gateway:
 
         ids = self._ids(job)
         request, pinned = request_like(self._context, ids[0], overrides or {})
-        options = Options(key, pinned, pull=pull, snapshots=snapshots_of(self._context, ids))
+        options = Options(key, pinned, pull=pull, rebuild=rebuild_image, snapshots=snapshots_of(self._context, ids))
         return summaries(self._context, submit(self._context, request, options))[0]
 
     @_plain_errors
@@ -391,11 +416,28 @@ class Gateway:
         return rebuild(Context(self._config))
 
     @_plain_errors
-    def pull_image(self, name: str, *, registry: str | None = None, registry_auth: str | None = None) -> CachedImage:
-        """Pulls an image, or refreshes its tag. Where pulls run as jobs, waits for the job."""
+    def pull_image(
+        self, name: str, *, registry: str | None = None, registry_auth: str | None = None, queue: str | None = None
+    ) -> CachedImage:
+        """Pulls an image for the nodes of `queue`, or refreshes its tag. Where pulls run as jobs, waits for the job."""
         from gateway.operations.image_cache import pull_image
 
-        return pull_image(self._context, name, registry, registry_auth)
+        return pull_image(self._context, name, registry, registry_auth, queue)
+
+    @_plain_errors
+    def build_image(
+        self,
+        source: Source,
+        *,
+        overrides: Overrides = None,
+        base: StrPath | None = None,
+        pull: bool = False,
+        rebuild_image: bool = False,
+    ) -> builtins.list[CachedImage]:
+        """Builds the images of a job or pipeline file, as `submit` would, and returns them."""
+        from gateway.operations.image_cache import build_images
+
+        return build_images(self._context, _request(source, overrides, base), pull=pull, rebuild=rebuild_image)
 
     @_plain_errors
     def list_images(self) -> builtins.list[CachedImage]:
@@ -409,6 +451,26 @@ class Gateway:
         from gateway.operations.image_cache import prune_images
 
         return prune_images(self._context, _seconds("older_than", older_than), dry_run=dry_run)
+
+    @_plain_errors
+    def list_volumes(self) -> builtins.list[Volume]:
+        from gateway.operations.volumes import list_volumes
+
+        return list_volumes(self._context)
+
+    @_plain_errors
+    def remove_volume(self, name: str) -> None:
+        """Deletes a volume and all that it holds. Refuses one that an active job uses."""
+        from gateway.operations.volumes import remove_volume
+
+        remove_volume(self._context, name)
+
+    def datasets(self) -> builtins.list[DatasetInfo]:
+        """The site's catalogue and the user's own."""
+        return [
+            DatasetInfo(name, entry.path, entry.mode or "rw", entry.description, os.path.exists(entry.path))
+            for name, entry in sorted(self._config.datasets.items())
+        ]
 
     @_plain_errors
     def set_secret(self, name: str, value: str) -> None:

@@ -66,7 +66,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     names = sorted(choices)
-    if close := get_close_matches(word[:100].lower(), names, n=1):
+    if close := get_close_matches(word[:100].lower(), names, n=1) or get_close_matches(word[:100], names, n=1):
         return f'Did you mean "{close[0]}"?'
     if not names:
         return "There are none to choose from."

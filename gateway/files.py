@@ -44,6 +44,16 @@ def make_folder(path: Path, mode: int, *, parents: bool = True) -> None:
         path.chmod(found & stat.S_ISGID | mode)
 
 
+def size_of_tree(folder: Path) -> int:
+    """In bytes. Files may come and go meanwhile."""
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total
+
+
 def storage_error(error: OSError) -> StorageError:
     cure = FULL if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "Check the path and its permissions."
     return StorageError(f"{error.filename2 or error.filename or 'A file'}: {error.strerror or error}. {cure}")

@@ -161,6 +161,24 @@ class CachedImage:
     active_jobs: list[str]
 
 
+@dataclass(frozen=True)
+class Volume:
+    name: str
+    path: str
+    size_bytes: int
+    active_jobs: list[str]
+
+
+@dataclass(frozen=True)
+class DatasetInfo:
+    name: str
+    path: str
+    mode: str
+    """`rw` if jobs may ask to write to it, or else `ro`."""
+    description: str | None
+    exists: bool
+
+
 JobRef = Job | str | int
 """A job, its id, the id's suffix, its Slurm job id, or its name. In a list, also a run id.
 

@@ -6,6 +6,8 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
+import yaml
+
 from benchmarks.speed.bench import (
     PEERS,
     PEERS_FOLDER,
@@ -90,6 +92,16 @@ def run(bench: Bench, report: Report) -> None:
     report.beside_peers("Run a container", figures)
     report.ratio("`run` of a container", figures["gateway"], 2.2, "raw Slurm", figures["raw Slurm"])
     report.ratio("", figures["gateway"], 1, "submitit", figures["submitit"])
+
+
+def build(bench: Bench, report: Report) -> None:
+    example = Path(__file__).parents[2] / "examples/scikit-learn"
+    bench.write("requirements.txt", (example / "requirements.txt").read_text())
+    fields = yaml.safe_load((example / "job.yaml").read_text())
+    files = {"built": bench.write("built.yaml", fields), "plain": bench.write("plain.yaml", fields | {"build": None})}
+    with full_cluster():
+        figures = bench.compare({name: gateway("submit", file) for name, file in files.items()}, cancel_everything)
+    report.ratio("Submit with a cached `build`", figures["built"], 1.05, "without", figures["plain"])
 
 
 def history(bench: Bench, report: Report) -> None:

@@ -14,7 +14,7 @@ from gateway.errors import GatewayError
 
 _MODULES = (
     *("submitting", "inspecting", "outputs", "controlling", "interactive", "accounting"),
-    *("images", "secrets", "upkeep", "doctor", "admin", "completion"),
+    *("images", "data", "secrets", "upkeep", "doctor", "admin", "completion"),
 )
 
 
@@ -47,7 +47,7 @@ class _Commands(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog=examples(
         "gateway run job.yaml",
-        "gateway run --name hello --image busybox --command 'echo hello'",
+        "gateway run --image busybox -- echo hello",
         "gateway list",
         "gateway logs --follow hello",
     ),

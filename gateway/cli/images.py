@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from gateway.cli.common import Duration, examples, json_option, open_gateway, print_json, printable, say
+from gateway.cli.common import Duration, examples, json_option, open_gateway, print_json, printable, say, stacked
+from gateway.cli.overrides import job_options, overrides_from, source_of
 
 if TYPE_CHECKING:
     from gateway.jobs import CachedImage
+
+refresh_options = stacked(
+    click.option("--pull", is_flag=True, help="Ask the registry again what the image's tag means."),
+    click.option("--rebuild-image", is_flag=True, help="Build the image again, though its recipe has not changed."),
+)
 
 
 @click.group(epilog=examples("gateway image pull python:3.12", "gateway image prune --older-than 30d"))
@@ -22,14 +28,31 @@ def image() -> None:
 @click.argument("name")
 @click.option("--registry", help="The one registry to ask.")
 @click.option("--registry-auth", metavar="SECRET", help="A secret that holds user:password.")
+@click.option("--queue", help="Pull for the architecture of this queue. Default: your default queue.")
 @json_option
-def pull_image(name: str, registry: str | None, registry_auth: str | None, as_json: bool) -> None:
+def pull_image(name: str, registry: str | None, registry_auth: str | None, queue: str | None, as_json: bool) -> None:
     """Pull an image, or refresh its tag, and print the path of its file."""
-    pulled = open_gateway().pull_image(name, registry=registry, registry_auth=registry_auth)
+    pulled = open_gateway().pull_image(name, registry=registry, registry_auth=registry_auth, queue=queue)
     if as_json:
         print_json(pulled)
     else:
         click.echo(pulled.path)
+
+
+@image.command("build", epilog=examples("gateway image build train.yaml", "gateway image build train.yaml --pull"))
+@click.argument("file", type=click.Path(allow_dash=True, readable=False))
+@job_options
+@refresh_options
+@json_option
+def build_image(file: str, pull: bool, rebuild_image: bool, as_json: bool, **flags: Any) -> None:
+    """Build the image that a job file describes, and print the path of its file."""
+    built = open_gateway().build_image(
+        source_of(file), overrides=overrides_from(flags), pull=pull, rebuild_image=rebuild_image
+    )
+    if as_json:
+        print_json(built)
+    else:
+        click.echo("".join(f"{each.path}\n" for each in built), nl=False)
 
 
 @image.command("list", epilog=examples("gateway image list"))

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import re
 import sys
+from collections.abc import Collection
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 _RESOURCES = ("shape", "cpu", "memory", "gpu", "timeout")
 
 job_options = stacked(
-    click.option("--name", help="The job's name."),
+    click.option("--name", help="The job's name. Default without a file: the image's."),
     click.option("--image", help="A Docker name, an Apptainer URI, a .sif path, or none."),
     click.option("--command", help="Shell text to run in the container."),
     click.option("--env", "-e", multiple=True, metavar="K=V", help="Set a variable; K alone copies yours. Repeatable."),
@@ -40,6 +42,50 @@ job_options = stacked(
     click.option("--depends-on", multiple=True, metavar="JOB", help="Start after this job has succeeded. Repeatable."),
     click.option("--set", "settings", multiple=True, metavar="A.B=VALUE", help="Set any field of the job file."),
 )
+
+
+class TakesArgs(click.Command):
+    """The words after `--` become the flag `args`, unless they are the command's own argument."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        takes_value = {name for each in self.params if not getattr(each, "is_flag", True) for name in each.opts}
+        at = next(
+            (at for at, pair in enumerate(pairwise(["", *args])) if pair[1] == "--" and pair[0] not in takes_value),
+            None,
+        )
+        if at is None:
+            return super().parse_args(ctx, args)
+        before, words = args[:at], args[at + 1 :]
+        (own,) = (param for param in self.params if isinstance(param, click.Argument))
+        given = {
+            name: value
+            for name, value in self.make_parser(ctx).parse_args(list(before))[0].items()
+            if isinstance(value, str)
+        }
+        if words and own.name not in given and (own.required or (len(words) == 1 and _is_job_file(words[0], given))):
+            before, words = [*before, "--", words[0]], words[1:]
+        rest = super().parse_args(ctx, before)
+        ctx.params["args"] = tuple(words)
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- ARGS...]"]
+
+
+def _is_job_file(word: str, flags: Collection[str]) -> bool:
+    if word == "-" or word.endswith((".yaml", ".yml", ".json")) or word.startswith("/dev/"):
+        return True
+    return "image" not in flags and ("name" not in flags or os.path.isfile(word))
+
+
+def named_after_image(file: str | None, flags: dict[str, Any]) -> dict[str, Any]:
+    """The overrides. Without a file, they need not give a name."""
+    from gateway.spec.image import short_name
+
+    overrides = overrides_from(flags)
+    if file is None and isinstance(image := overrides.get("image"), str):
+        overrides.setdefault("name", short_name(image))
+    return overrides
 
 
 def source_of(file: str | None) -> Source:

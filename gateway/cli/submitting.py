@@ -23,7 +23,8 @@ from gateway.cli.common import (
 )
 from gateway.cli.completion import job_argument
 from gateway.cli.controlling import wait_for
-from gateway.cli.overrides import job_options, overrides_from, source_of
+from gateway.cli.images import refresh_options
+from gateway.cli.overrides import TakesArgs, job_options, named_after_image, overrides_from, source_of
 from gateway.errors import GatewayError, InputError
 
 if TYPE_CHECKING:
@@ -34,7 +35,6 @@ EXIT_OWN_FAILURE = 125
 _EXIT_FOR_REASON = {"out_of_memory": 137, "timeout": 124}
 
 key_option = click.option("--key", help="A repeat with the same key gives the same jobs, and never new ones.")
-pull_option = click.option("--pull", is_flag=True, help="Ask the registry again what the image's tag means.")
 no_overlap_option = click.option(
     "--no-overlap", is_flag=True, help="Submit nothing while a run of this name is active."
 )
@@ -46,17 +46,18 @@ def _file_argument(*, required: bool) -> Callable[[F], F]:
 
 
 @click.command(
+    cls=TakesArgs,
     epilog=examples(
         "gateway submit train.yaml",
         "gateway submit train.yaml --gpu 4 --env EPOCHS=10 --set resources.shm=8G",
         "gateway submit --name hello --image busybox --command 'echo hello' --wait",
-    )
+    ),
 )
 @_file_argument(required=False)
 @job_options
 @wait_option
 @key_option
-@pull_option
+@refresh_options
 @no_overlap_option
 @click.option(
     "--dry-run", is_flag=True, help="Check the request against the cluster, show its cost, and submit nothing."
@@ -67,6 +68,7 @@ def submit(
     wait: bool,
     key: str | None,
     pull: bool,
+    rebuild_image: bool,
     no_overlap: bool,
     dry_run: bool,
     as_json: bool,
@@ -81,7 +83,14 @@ def submit(
         return _dry_run(gateway, file, flags, as_json)
     return _announce(
         gateway,
-        gateway.submit(source_of(file), overrides=overrides_from(flags), key=key, pull=pull, no_overlap=no_overlap),
+        gateway.submit(
+            source_of(file),
+            overrides=named_after_image(file, flags),
+            key=key,
+            pull=pull,
+            rebuild_image=rebuild_image,
+            no_overlap=no_overlap,
+        ),
         wait,
         as_json,
     )
@@ -90,7 +99,7 @@ def submit(
 def _dry_run(gateway: Gateway, file: str | None, flags: dict[str, Any], as_json: bool) -> int:
     from gateway.units import format_amount
 
-    previews = gateway.dry_run(source_of(file), overrides=overrides_from(flags))
+    previews = gateway.dry_run(source_of(file), overrides=named_after_image(file, flags))
     if as_json:
         print_json(previews)
     for preview in () if as_json else previews:
@@ -120,15 +129,17 @@ def _announce(gateway: Gateway, jobs: Sequence[Job], wait: bool, as_json: bool) 
 
 
 @click.command(
-    epilog=examples("gateway run train.yaml", "gateway run --name py --image python:3 --command 'python3 -V'")
+    cls=TakesArgs, epilog=examples("gateway run train.yaml -- --epochs 3", "gateway run --image python:3 -- python3 -V")
 )
 @_file_argument(required=False)
 @job_options
 @key_option
-@pull_option
+@refresh_options
 @no_overlap_option
 @json_option
-def run(file: str | None, key: str | None, pull: bool, no_overlap: bool, as_json: bool, **flags: Any) -> int:
+def run(
+    file: str | None, key: str | None, pull: bool, rebuild_image: bool, no_overlap: bool, as_json: bool, **flags: Any
+) -> int:
     """Submit a job, stream its logs, and exit with its exit code.
 
     Out of memory gives 137, a timeout 124, a cancel 130, and a failure of the gateway itself 125. Ctrl-C cancels the
@@ -139,7 +150,12 @@ def run(file: str | None, key: str | None, pull: bool, no_overlap: bool, as_json
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
         jobs = gateway.submit(
-            source_of(file), overrides=overrides_from(flags), key=key, pull=pull, no_overlap=no_overlap
+            source_of(file),
+            overrides=named_after_image(file, flags),
+            key=key,
+            pull=pull,
+            rebuild_image=rebuild_image,
+            no_overlap=no_overlap,
         )
         if not jobs:
             return _announce(gateway, jobs, False, as_json)
@@ -184,17 +200,22 @@ def exit_code_of(job: Job) -> int:
     return _EXIT_FOR_REASON.get(job.reason or "") or job.exit_code or EXIT_OWN_FAILURE
 
 
-@click.command(epilog=examples("gateway clone train", "gateway clone train-k3f9x2qd --memory 64G"))
+@click.command(cls=TakesArgs, epilog=examples("gateway clone train", "gateway clone train-k3f9x2qd --memory 64G"))
 @job_argument("job")
 @job_options
 @wait_option
 @key_option
-@pull_option
+@refresh_options
 @json_option
-def clone(job: str, wait: bool, key: str | None, pull: bool, as_json: bool, **flags: Any) -> int:
+def clone(job: str, wait: bool, key: str | None, pull: bool, rebuild_image: bool, as_json: bool, **flags: Any) -> int:
     """Submit a past job again, with overrides."""
     gateway = open_gateway()
-    return _announce(gateway, [gateway.clone(job, overrides=overrides_from(flags), key=key, pull=pull)], wait, as_json)
+    return _announce(
+        gateway,
+        [gateway.clone(job, overrides=overrides_from(flags), key=key, pull=pull, rebuild_image=rebuild_image)],
+        wait,
+        as_json,
+    )
 
 
 @click.command(epilog=examples("gateway retry run-k3f9x2qd", "gateway retry my-sweep --memory 8G --wait"))
@@ -211,7 +232,7 @@ def retry(jobs: Sequence[str], wait: bool, as_json: bool, **flags: Any) -> int:
     return _announce(gateway, retried, wait, as_json)
 
 
-@click.command(epilog=examples("gateway validate train.yaml", "gateway validate train.yaml --json"))
+@click.command(cls=TakesArgs, epilog=examples("gateway validate train.yaml", "gateway validate train.yaml --json"))
 @_file_argument(required=True)
 @job_options
 @json_option
@@ -220,19 +241,21 @@ def validate(file: str, as_json: bool, **flags: Any) -> None:
 
     With --json, print its jobs with all defaults applied.
     """
-    specs = open_gateway().validate(source_of(file), overrides=overrides_from(flags))
+    specs = open_gateway().validate(source_of(file), overrides=named_after_image(file, flags))
     if as_json:
         print_json([spec.model_dump(mode="json") for spec in specs])
     say(f"{file} is valid.")
 
 
-@click.command(epilog=examples("gateway render train.yaml", "gateway render train.yaml --workers 4 | less"))
+@click.command(
+    cls=TakesArgs, epilog=examples("gateway render train.yaml", "gateway render train.yaml --workers 4 | less")
+)
 @_file_argument(required=False)
 @job_options
 @json_option
 def render(file: str | None, as_json: bool, **flags: Any) -> None:
     """Print the sbatch script of a job file, without Slurm."""
-    script = open_gateway().render(source_of(file), overrides=overrides_from(flags))
+    script = open_gateway().render(source_of(file), overrides=named_after_image(file, flags))
     if as_json:
         print_json({"script": script})
     else:

@@ -1,30 +1,33 @@
 """Runs Apptainer on the login node."""
 
 import contextlib
-import logging
 import os
 import re
 import shutil
+import socket
 import subprocess
 import tempfile
 import time
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from gateway.errors import GatewayError
-from gateway.locations import TEMPLATES
+from gateway.errors import GatewayError, InputError
+from gateway.files import is_own_folder
+from gateway.images.reports import failure_of, tail_of, wait_with_progress
+from gateway.images.work import Work, whole_script
 from gateway.locks import Lock
 from gateway.programs import run_program, search_path, small_environment
 from gateway.site.model import ApptainerSettings
-from gateway.spec.image import Source
-from gateway.units import format_duration, format_size
+from gateway.store.folders import remove_tree
 
-log = logging.getLogger("gateway")
-
+NEWER_RUNTIME = "Install Apptainer 1.1 or SingularityCE 3.10, or later."
+# The first releases with --no-eval.
+_OLDEST = {"apptainer": (1, 1), "singularity": (3, 10)}
 _KEPT_VARIABLES = (
     *("LD_LIBRARY_PATH", "MODULEPATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "XDG_RUNTIME_DIR", "APPTAINER_CONFIGDIR"),
+    *("TMPDIR", "APPTAINER_TMPDIR", "SINGULARITY_TMPDIR", "MAMBA_EXE"),
     *("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
     *("APPTAINER_DOCKER_USERNAME", "APPTAINER_DOCKER_PASSWORD", "APPTAINER_NO_HTTPS", "APPTAINER_NOHTTPS"),
     *("SINGULARITY_DOCKER_USERNAME", "SINGULARITY_DOCKER_PASSWORD", "SINGULARITY_NOHTTPS", "SINGULARITY_CONFIGDIR"),
@@ -32,32 +35,12 @@ _KEPT_VARIABLES = (
 _OCCUPIED = """for path; do for each in "$path"/* "$path"/.[!.]*; do
   if [ -f "$path" ] || [ -e "$each" ] || [ -L "$each" ]; then printf '%s\\n' "$path"; break; fi
 done; done"""
-_PROGRESS_EVERY = 5
 _NOT_FOUND = 127
-_PARTIAL_ABANDONED_AFTER = 3600
+_ABANDONED_AFTER = 3600
 
 
-class UnreachableError(GatewayError):
-    """The registry gave no answer."""
-
-
-@dataclass(frozen=True)
-class Pull:
-    source: Source
-    digest: str | None
-    target: Path
-    auth_file: Path | None
-    login: str | None = field(repr=False)
-
-    def arguments(self, settings: ApptainerSettings, workspace: Path | None) -> list[str]:
-        """For pull.sh, which reads the password from its file."""
-        uri = self.source.at(self.digest).uri if self.digest else self.source.uri
-        given = (settings.path, uri, self.target, self.digest, self.auth_file, workspace)
-        return [*(str(value or "") for value in given), *(["--no-https"] if self.source.insecure else [])]
-
-
-def pull_script() -> str:
-    return (TEMPLATES / "pull.sh").read_text(encoding="utf-8")
+class NoVersionError(GatewayError):
+    """Apptainer does not run here."""
 
 
 @dataclass(frozen=True)
@@ -65,32 +48,42 @@ class Apptainer:
     """Or SingularityCE, where there is no `apptainer`."""
 
     settings: ApptainerSettings
+    unpack_root: Path | None = None
 
-    def require(self) -> None:
+    def require(self, memory: Path, *, only_if_here: bool) -> None:
+        """Refuses one that is missing or too old. A good answer is kept in the folder `memory` for a day."""
         programs = [self.settings.path] if self.settings.path else ["apptainer", "singularity"]
-        if not self.settings.setup and not any(shutil.which(each, path=search_path()) for each in programs):
+        found = next(filter(None, (shutil.which(each, path=search_path()) for each in programs)), None)
+        if not (found or self.settings.setup or only_if_here):
             raise self._missing()
+        facts = repr((found and (found, os.stat(found).st_mtime_ns), self.settings.setup))
+        note = memory / f"apptainer.{zlib.crc32(facts.encode(errors='replace')):08x}"
+        if (only_if_here and not found) or (note.exists() and time.time() - note.stat().st_mtime < 86400):
+            return
+        with contextlib.suppress(NoVersionError):  # It may still run on the nodes.
+            if complaint := too_old(self.version()):
+                raise InputError(f"{complaint} {NEWER_RUNTIME}")
+        memory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        note.touch()
 
-    def pull(self, pull: Pull, key: str) -> None:
+    def carry_out(self, work: Work, key: str) -> None:
         """The caller holds the lock of `key`. The script outlives a kill of this process, to clean up."""
-        root = _workspace_root(pull.target.parent)
-        prefix = _workspace_prefix(pull.target.parent) + key
-        for leftover in root.glob(f"{prefix}-*"):
-            _remove(leftover)
-        workspace = root / f"{prefix}-{os.urandom(6).hex()}"
-        with tempfile.TemporaryFile("w+", errors="replace") as output:
+        marker = work.target.parent / f"{key}.{socket.gethostname()}.workspace"
+        _remove_workspace(marker)
+        script = whole_script(work, self.settings.path, self.unpack_root, marker)
+        with tempfile.TemporaryFile() as output:
             with subprocess.Popen(
-                self._command_line("bash", "-c", pull_script(), "pull", *pull.arguments(self.settings, workspace)),
+                self._command_line("bash", "-c", script),
                 env=small_environment(_KEPT_VARIABLES),
+                cwd="/",
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
             ) as process:
-                status = _wait_with_progress(process, workspace)
-            output.seek(0)
+                status = wait_with_progress(process, output.fileno(), marker, work)
             if status:
-                raise self._missing() if status == _NOT_FOUND else _pull_error(pull, output.read())
+                raise self._missing() if status == _NOT_FOUND else failure_of(work, tail_of(output.fileno()))
 
     def occupied(self, image: Path, paths: Sequence[str]) -> list[str] | None:
         """The paths at which the image has a file, or a folder with something in it. None if it cannot be asked."""
@@ -108,11 +101,11 @@ class Apptainer:
         try:
             done = run_program(self._own_command("--version"), small_environment(_KEPT_VARIABLES), 60)
         except subprocess.TimeoutExpired:
-            raise GatewayError(f"{name} did not give its version within a minute.") from None
+            raise NoVersionError(f"{name} did not give its version within a minute.") from None
         if done.returncode == _NOT_FOUND and not self.settings.setup and "not found" in done.stderr:
-            raise GatewayError(f"{name} is not installed here.")
+            raise NoVersionError(f"{name} is not installed here.")
         if done.returncode or not done.stdout.strip():
-            raise GatewayError(f"{name} does not run: {' '.join(done.stderr.split())[-400:] or 'it printed nothing'}")
+            raise NoVersionError(f"{name} does not run: {' '.join(done.stderr.split())[-400:] or 'it printed nothing'}")
         return done.stdout.strip().rpartition("\n")[2]
 
     def _own_command(self, *arguments: str) -> list[str]:
@@ -131,73 +124,29 @@ class Apptainer:
         )
 
 
+def too_old(version: str) -> str | None:
+    found = re.search(r"(apptainer|singularity)\S* version (\d+)\.(\d+)", version)
+    if found and (int(found[2]), int(found[3])) < _OLDEST[found[1]]:
+        return f"{version} is too old to pass variables on unchanged."
+    return None
+
+
 def remove_leftovers(cache: Path) -> None:
-    """What pulls left when their whole host went down."""
-    prefix = _workspace_prefix(cache)
-    for workspace in _workspace_root(cache).glob(f"{prefix}*"):
-        lock = Lock(cache / f"{workspace.name.removeprefix(prefix).partition('-')[0]}.lock")
+    """What pulls and builds left when their whole host went down. Nothing may be under way."""
+    for marker in cache.glob(f"*.{socket.gethostname()}.workspace"):
+        lock = Lock(cache / f"{marker.name.partition('.')[0]}.lock")
         if lock.try_acquire():
-            _remove(workspace)
+            _remove_workspace(marker)
             lock.release()
-    for partial in cache.glob("*.partial"):
+    for leftover in (*cache.glob("*.partial"), *cache.glob("pull-*")):
         with contextlib.suppress(FileNotFoundError):
-            if time.time() - partial.stat().st_ctime > _PARTIAL_ABANDONED_AFTER:
-                partial.unlink()
+            if time.time() - leftover.stat().st_ctime > _ABANDONED_AFTER:
+                remove_tree(leftover) if leftover.is_dir() else leftover.unlink()
 
 
-def _workspace_root(cache: Path) -> Path:
-    """Apptainer's build splits and evaluates the path of its temporary folder."""
-    return cache if re.fullmatch(r"[\w@+./-]+", str(cache)) else Path("/var/tmp")
-
-
-def _workspace_prefix(cache: Path) -> str:
-    return f"pull-{zlib.crc32(os.fsencode(cache)):08x}-"
-
-
-def _remove(workspace: Path) -> None:
-    """An unpacked image may hold folders that their owner cannot write to."""
-    if not workspace.is_symlink():
-        subprocess.run(["chmod", "-R", "u+rwX", workspace], check=False, capture_output=True, env=small_environment(()))
-        shutil.rmtree(workspace, ignore_errors=True)
-
-
-def _wait_with_progress(process: subprocess.Popen[bytes], folder: Path) -> int:
-    started = time.monotonic()
-    while True:
-        try:
-            return process.wait(_PROGRESS_EVERY)
-        except subprocess.TimeoutExpired:
-            log.info("  %s fetched and unpacked in %s", _size_of(folder), format_duration(time.monotonic() - started))
-
-
-def _size_of(folder: Path) -> str:
-    total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            try:
-                total += os.lstat(os.path.join(parent, name)).st_size
-            except OSError:
-                continue
-    return format_size(total / 1024**2)
-
-
-def _pull_error(pull: Pull, output: str) -> GatewayError:
-    from gateway.images.registry import NoSuchImageError, wrong_password
-
-    source = pull.source
-    said = " ".join(output.rpartition("FATAL:")[2].split())
-    if re.search(r"no space left|quota exceeded", said, re.IGNORECASE):
-        return GatewayError(
-            f'The image cache ran out of space while pulling {source.uri}. Run "gateway image prune", '
-            "or move paths.images."
-        )
-    if re.search(r"manifest.unknown|name.unknown|404 not found|status(?: code)?:? 404", said, re.IGNORECASE):
-        return NoSuchImageError.missing(source)
-    if re.search(r"unauthorized|access.{,40}denied|denied:|authentication required|forbidden", said, re.IGNORECASE):
-        return wrong_password(source) if pull.login else NoSuchImageError.private(source, None)
-    unreachable = re.search(r"dial tcp|no such host|timeout|connection re|status code 5\d\d", said, re.IGNORECASE)
-    if pull.login:
-        said = said.replace(pull.login.partition(":")[2], "***")
-    return (UnreachableError if unreachable else GatewayError)(
-        f"The image {source.uri} could not be pulled. Check its name and the network. (Apptainer: {said[-400:]})"
-    )
+def _remove_workspace(marker: Path) -> None:
+    if marker.is_symlink():
+        if is_own_folder(workspace := marker.readlink()):
+            with contextlib.suppress(OSError):
+                remove_tree(workspace)
+        marker.unlink()

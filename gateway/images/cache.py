@@ -5,7 +5,7 @@ import json
 import os
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from gateway.files import write_whole
@@ -30,14 +30,26 @@ class Entry:
     time: float
     refreshed: bool = False
     pull_job: str | None = None
+    bases: list[str | None] = field(default_factory=list)
+    """For a built image: the versions that it started from."""
 
 
 @dataclass(frozen=True)
 class ImageCache:
     folder: Path
 
-    def file_for(self, digest: str | None) -> Path:
-        return self.folder / f"{digest.replace(':', '-') if digest else 'pulled-' + os.urandom(12).hex()}.sif"
+    def file_for(self, digest: str | None, architecture: str | None) -> Path:
+        """A digest may stand for one image of each architecture."""
+        name = digest.replace(":", "-") if digest else f"pulled-{os.urandom(12).hex()}"
+        return self.folder / (f"{name}.{architecture}.sif" if architecture else f"{name}.sif")
+
+    def read(self, key: str) -> Entry | None:
+        return _read(self.folder / f"{key}.json")
+
+    def write(self, key: str, entry: Entry) -> None:
+        # Users of an earlier release may read this cache too, and pass over an entry with a field that they don't know.
+        fields = {name: value for name, value in asdict(entry).items() if value != []}
+        write_whole(self.folder / f"{key}.json", json.dumps(fields), 0o666)
 
     def files(self) -> list[Path]:
         return sorted(self.folder.glob("*.sif"))
@@ -45,7 +57,7 @@ class ImageCache:
     def look_up(self, reference: ImageReference) -> Entry | None:
         """An entry answers for its own registry and those that were tried before it. Its file may not exist."""
         keys = (key_of(reference, reference.sources[: count + 1]) for count in range(len(reference.sources) or 1))
-        return next(filter(None, (_read(self.folder / f"{key}.json") for key in keys)), None)
+        return next(filter(None, map(self.read, keys)), None)
 
     def image_of(self, entry: Entry) -> Image | None:
         path = self.folder / entry.file
@@ -53,10 +65,11 @@ class ImageCache:
 
     def remember(self, reference: ImageReference, source: Source | None, image: Image, *, refreshed: bool) -> None:
         file = image.path.name if image.path.parent == self.folder else str(image.path)
-        entry = Entry(source.uri if source else file, file, image.digest, time.time(), refreshed, image.pull_job)
+        name = source.uri + (f" ({reference.architecture})" if reference.architecture else "") if source else file
+        entry = Entry(name, file, image.digest, time.time(), refreshed, image.pull_job)
         tried = reference.sources[: reference.sources.index(source) + 1] if source else ()
         for key in {key_of(reference, tried), key_of(reference, tried[-1:])}:
-            write_whole(self.folder / f"{key}.json", json.dumps(asdict(entry)), 0o666)
+            self.write(key, entry)
         for count in range(1, len(tried)):
             (self.folder / f"{key_of(reference, tried[:count])}.json").unlink(missing_ok=True)
 
@@ -76,6 +89,8 @@ def key_of(reference: ImageReference, sources: Sequence[Source]) -> str:
     status = reference.path.stat() if reference.path else None
     version = f"{reference.path} {status.st_size} {status.st_mtime_ns}" if status else ""
     uris = " ".join(source.uri for source in sources)
+    if sources and reference.architecture:
+        version += f" {reference.architecture}"
     return hashlib.sha256(f"{uris} {version}".encode(errors="surrogateescape")).hexdigest()[:24]
 
 

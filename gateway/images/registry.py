@@ -1,24 +1,28 @@
-"""Asks a registry which digest a tag stands for, which Apptainer does not tell."""
+"""Asks a registry what Apptainer does not tell: which digest a tag stands for, and what the image is like."""
 
 import base64
 import http.client
 import json
+import platform
 import re
 import tomllib
 import urllib.error
 import urllib.parse
 import urllib.request
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from gateway.errors import InputError
 from gateway.site.registries import DOCKER_HUB
-from gateway.spec.image import Source, split_uri
+from gateway.spec.image import RegistryName, Source, architecture_named, split_uri
 
 _TIMEOUT = 10
 _MANIFEST_TYPES = (
     "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, "
     "application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json"
 )
+_NO_ANSWER = (OSError, ValueError, LookupError, TypeError, AttributeError, http.client.HTTPException)
 _MIRROR_FILES = ("~/.config/containers/registries.conf", "/etc/containers/registries.conf")
 
 
@@ -44,6 +48,28 @@ def wrong_password(source: Source) -> InputError:
     )
 
 
+@dataclass(frozen=True)
+class _Repository:
+    url: str
+    source: Source
+    login: str | None
+    is_mirror: bool
+
+    def open(self, method: str, path: str) -> http.client.HTTPResponse:
+        try:
+            return _open(method, f"{self.url}/{path}", None)
+        except urllib.error.HTTPError as error:
+            if error.code != http.HTTPStatus.UNAUTHORIZED:
+                raise
+            error.close()
+            challenge = error.headers.get("WWW-Authenticate", "")
+            return _open(method, f"{self.url}/{path}", _authorization(self.url, challenge, self.source, self.login))
+
+    def read(self, path: str) -> Any:
+        with self.open("GET", path) as response:
+            return json.loads(response.read(4 << 20))
+
+
 def manifest_digest(source: Source, login: str | None) -> str | None:
     """None when the registry does not say. Apptainer may still get through, with logins and settings of its own."""
     name = split_uri(source.uri)
@@ -51,46 +77,62 @@ def manifest_digest(source: Source, login: str | None) -> str | None:
         return None
     if name.version.startswith("@"):
         return name.version[1:]
+    repository = _repository(source, name, login)
+    try:
+        with repository.open("HEAD", f"manifests/{name.version[1:]}") as response:
+            digest = response.headers.get("Docker-Content-Digest", "")
+        return digest if re.fullmatch(r"sha256:[0-9a-f]{64}", digest) else None
+    except urllib.error.HTTPError as error:
+        error.close()
+        if error.code == http.HTTPStatus.NOT_FOUND and not repository.is_mirror:
+            raise NoSuchImageError.missing(source) from None
+        # A 403 may be a proxy's, and Apptainer's words will tell.
+        if error.code == http.HTTPStatus.UNAUTHORIZED and repository.login:
+            raise NoSuchImageError.private(source, login) from None
+    except _NO_ANSWER:
+        pass
+    return None
+
+
+def packed_sizes(source: Source, login: str | None, architecture: str | None) -> dict[str, int]:
+    """The image's architectures, with the bytes to fetch for the wanted one. Empty when the registry does not say."""
+    name = split_uri(source.uri)
+    assert name
+    repository, wanted = _repository(source, name, login), architecture or architecture_named(platform.machine())
+    try:
+        manifest = repository.read(f"manifests/{name.version[1:]}")
+        if "manifests" in manifest:
+            listed = [each for each in manifest["manifests"] if each["platform"]["os"] == "linux"]
+            digests = {each["platform"]["architecture"]: each["digest"] for each in listed}
+            manifest = repository.read(f"manifests/{digests[wanted]}") if wanted in digests else {"layers": []}
+            sizes = dict.fromkeys(digests, 0)
+        else:
+            wanted, sizes = repository.read(f"blobs/{manifest['config']['digest']}")["architecture"], {}
+        size = sum(int(layer["size"]) for layer in manifest["layers"])
+        return sizes | ({wanted: size} if size else {})
+    except _NO_ANSWER:
+        return {}
+
+
+def _repository(source: Source, name: RegistryName, login: str | None) -> _Repository:
     host, repository, insecure = name.host, name.repository, source.insecure
     if host == DOCKER_HUB and "/" not in repository:
         repository = f"library/{repository}"
     if mirror := _mirror(host):
         (host, _, prefix), insecure = mirror[0].partition("/"), mirror[1]
         repository = f"{prefix}/{repository}".lstrip("/")
-    elsewhere = host != name.host
+    is_mirror = host != name.host
     address = f"registry-1.{host}" if host == DOCKER_HUB else host
-    url = f"{'http' if insecure else 'https'}://{address}/v2/{repository}/manifests/{name.version[1:]}"
-    try:
-        return _head(url, source, None if elsewhere else login)
-    except urllib.error.HTTPError as error:
-        error.close()
-        if error.code == http.HTTPStatus.NOT_FOUND and not elsewhere:
-            raise NoSuchImageError.missing(source) from None
-        if error.code in (401, 403) and login and not elsewhere:
-            raise NoSuchImageError.private(source, login) from None
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, http.client.HTTPException):
-        pass
-    return None
+    url = f"{'http' if insecure else 'https'}://{address}/v2/{repository}"
+    return _Repository(url, source, None if is_mirror else login, is_mirror)
 
 
-def _head(url: str, source: Source, login: str | None) -> str | None:
-    try:
-        response = _open("HEAD", url, None)
-    except urllib.error.HTTPError as error:
-        if error.code != http.HTTPStatus.UNAUTHORIZED:
-            raise
-        error.close()
-        response = _answer_challenge(url, error.headers.get("WWW-Authenticate", ""), source, login)
-    with response:
-        digest = response.headers.get("Docker-Content-Digest", "")
-    return digest if re.fullmatch(r"sha256:[0-9a-f]{64}", digest) else None
-
-
-def _answer_challenge(url: str, challenge: str, source: Source, login: str | None) -> http.client.HTTPResponse:
+def _authorization(url: str, challenge: str, source: Source, login: str | None) -> str | None:
     basic = f"Basic {base64.b64encode(login.encode(errors='surrogateescape')).decode()}" if login else None
     try:
         if not challenge.lower().startswith("bearer"):
-            return _open("HEAD", url, basic)
+            _open("GET", url[: url.index("/v2/") + 4], basic).close()  # Tells a wrong password from a hidden image.
+            return basic
         fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
         realm = fields.pop("realm")
         if not realm.startswith(("https://", url.partition("//")[0] + "//")):
@@ -102,7 +144,7 @@ def _answer_challenge(url: str, challenge: str, source: Source, login: str | Non
             error.close()
             raise wrong_password(source) from None
         raise
-    return _open("HEAD", url, f"Bearer {grant.get('token') or grant['access_token']}")
+    return f"Bearer {grant.get('token') or grant['access_token']}"
 
 
 def _open(method: str, url: str, authorization: str | None) -> http.client.HTTPResponse:

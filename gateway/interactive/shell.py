@@ -41,7 +41,7 @@ def _kept_alive(context: Context, request: RunRequest) -> RunRequest:
 
     def with_fields(**fields: object) -> RunRequest:
         (job,) = request.jobs
-        idle = {"command": ["true"], "outputs": [], **fields}
+        idle = {"command": ["/bin/sh", "-c", ":"], "args": [], "outputs": [], **fields}
         return replace(request, jobs=[replace(job, layers=(Layer({"name": "shell"}), *job.layers, Layer(idle)))])
 
     return with_fields(keep_alive=True, resources={"timeout": interactive_timeout(context, with_fields())})

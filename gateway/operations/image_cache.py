@@ -1,33 +1,43 @@
-"""Pulls into the image cache, lists it and prunes it."""
+"""Pulls and builds into the image cache, lists it and prunes it."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from time import time
 
 from sqlmodel import select
 
-from gateway.errors import GatewayError, InputError, Problem, StorageError
+from gateway.errors import GatewayError, InputError, Problem, StorageError, suggest
+from gateway.files import is_own_folder
 from gateway.images.apptainer import remove_leftovers
-from gateway.images.cache import origin_of
+from gateway.images.cache import Image, ImageCache, origin_of
 from gateway.jobs import CachedImage
 from gateway.lifecycle.states import ACTIVE, State
 from gateway.locks import Lock
 from gateway.operations.context import Context
-from gateway.operations.images import image_caches, image_locks, image_supply, keeping_images
+from gateway.operations.images import image_caches, image_locks, image_supply, images_for, keeping_images
 from gateway.operations.refresh import refresh
 from gateway.operations.submit import submit
 from gateway.operations.wait import watch
+from gateway.plan.planner import plan_run
+from gateway.site.queues import Queue
 from gateway.site.registries import SourceError
+from gateway.spec.request import RunRequest
+from gateway.store.folders import remove_tree
 from gateway.store.secrets import Secrets
 from gateway.store.tables import JobRow, SubmissionRow
 
 
-def pull_image(context: Context, name: str, registry: str | None, auth: str | None) -> CachedImage:
+def pull_image(context: Context, name: str, registry: str | None, auth: str | None, queue: str | None) -> CachedImage:
     config = context.config
+    if queue and config.site.queues and queue not in config.site.queues:
+        raise InputError(Problem("", "queue", f'"{queue}" is not a queue. {suggest(queue, config.site.queues)}'))
+    queue = queue or config.personal.data.get("queue") or config.default_queue
+    chosen = config.site.queues.get(queue or "") or Queue.empty()
     try:
-        reference = config.locate_image(name, Path.cwd(), registry, auth)
+        reference = replace(config.locate_image(name, Path.cwd(), registry, auth), architecture=chosen.architecture)
     except ValueError as error:
         raise InputError(Problem("", error.field if isinstance(error, SourceError) else "", str(error))) from None
     if reference.uri is None:
@@ -35,10 +45,23 @@ def pull_image(context: Context, name: str, registry: str | None, auth: str | No
     if auth and (missing := Secrets(config.home).missing(auth)):
         raise InputError(Problem("", "registry_auth", missing))
     with keeping_images(context):
-        image = image_supply(context, config.personal.data.get("slurm", {}), submit).obtain(reference, refresh=True)
-        if image.pull_job:
-            _await(context, image.pull_job)
-        return next(each for each in list_images(context) if each.path == str(image.path))
+        options = config.personal.data.get("slurm", {})
+        supply = image_supply(context, options, submit, chosen.architecture, chosen.partition or queue)
+        return _when_made(context, [supply.obtain(reference, refresh=True)])[0]
+
+
+def build_images(context: Context, request: RunRequest, *, pull: bool, rebuild: bool) -> list[CachedImage]:
+    plans = [plan for plan in plan_run(request, context.config) if plan.recipe]
+    if not plans:
+        raise InputError('There is nothing to build. Add "build" to the job, like "build: {pip: [numpy]}".')
+    with keeping_images(context):
+        return _when_made(context, list(images_for(context, plans, {}, submit, pull=pull, rebuild=rebuild).values()))
+
+
+def _when_made(context: Context, images: Sequence[Image]) -> list[CachedImage]:
+    for job_id in filter(None, (image.pull_job for image in images)):
+        _await(context, job_id)
+    return [each for each in list_images(context) if Path(each.path) in {image.path for image in images}]
 
 
 def list_images(context: Context) -> list[CachedImage]:
@@ -83,7 +106,17 @@ def prune_images(context: Context, older_than: float, *, dry_run: bool) -> list[
             for image in unused:
                 own.remove(Path(image.path))
             remove_leftovers(own.folder)
+            _remove_abandoned_recipes(context, own)
     return unused
+
+
+def _remove_abandoned_recipes(context: Context, cache: ImageCache) -> None:
+    """Those of builds that were cancelled, or whose host went down."""
+    makers = {entry.file: entry.pull_job for _, entry in cache.entries() if entry.pull_job}
+    for folder in cache.folder.glob("*.recipe"):
+        maker = makers.get(folder.with_suffix(".sif").name)
+        if is_own_folder(folder) and not any(job.state in ACTIVE for job in context.load([maker] if maker else [])):
+            remove_tree(folder)
 
 
 def _describe(file: Path, names: list[str], jobs: Sequence[JobRow], *, shared: bool) -> CachedImage:
@@ -107,4 +140,6 @@ def _await(context: Context, job_id: str) -> None:
         pass
     (job,) = context.load([job_id])
     if job.state != State.SUCCEEDED:
-        raise GatewayError(f'The pull did not succeed. {job.message} "gateway logs {job_id}" says more.')
+        raise GatewayError(
+            f'The {job.name.partition(" ")[0]} did not succeed. {job.message} "gateway logs {job_id}" says more.'
+        )

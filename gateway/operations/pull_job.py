@@ -1,10 +1,10 @@
-"""Pulls as Slurm jobs, for sites whose login nodes kill big conversions."""
+"""Pulls and builds as Slurm jobs, for sites whose login nodes kill big conversions."""
 
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from gateway.images.apptainer import Pull, pull_script
+from gateway.images.work import Pull, Work, whole_script
 from gateway.lifecycle.states import ACTIVE
 from gateway.operations.context import Context
 from gateway.operations.refresh import refresh
@@ -24,23 +24,26 @@ class SlurmPulls:
     """That of the job that needs the image."""
     submit: Submit
 
-    def start(self, pull: Pull) -> str:
+    def start(self, work: Work) -> str:
         config = self.context.config
         settings = config.site.pulls
         fields = {
-            "name": f"pull {pull.source.uri.rpartition('/')[2][:200]}",
+            "name": work.name,
             "image": NO_IMAGE,
-            "command": ["bash", "-c", pull_script(), "pull", *pull.arguments(config.site.apptainer, workspace=None)],
+            "command": ["bash", "-c", whole_script(work, config.site.apptainer.path, config.unpack_dir, marker=None)],
+            "depends_on": work.after,
             "queue": settings.queue,
             "resources": settings.resources.model_dump(mode="json", exclude_none=True),
             "slurm": {"account": self.account} if self.account else {},
             "visibility": "private",
             "logs": {"collect": True},
         }
-        log.info("Pulling %s in a job", pull.source.uri)
+        log.info(
+            "%s in a job", f"Pulling {work.source.uri}" if isinstance(work, Pull) else f"Building {work.recipe.name}"
+        )
         # Personal defaults, such as mounts and GPUs, are meant for the user's own programs.
         impersonal = Context(replace(config, personal_file=None))
-        (job,) = self.submit(impersonal, read_request(None, fields, pull.target.parent))
+        (job,) = self.submit(impersonal, read_request(None, fields, work.target.parent))
         return job.id
 
     def is_active(self, job_id: str) -> bool:

@@ -13,7 +13,7 @@ from gateway.errors import InputError, SlurmUnavailableError
 from gateway.lifecycle.dependencies import rules_out
 from gateway.lifecycle.states import Reason, State
 from gateway.operations import repeats
-from gateway.operations.clone import pinned_image
+from gateway.operations.clone import as_requested, pinned_image
 from gateway.operations.cluster import plan_on_cluster
 from gateway.operations.context import Context
 from gateway.operations.images import keeping_images
@@ -131,7 +131,7 @@ def _choose(
 
 
 def _request(job: JobRow, submission: SubmissionRow, references: Mapping[str, str], flags: Layer) -> JobRequest:
-    data = {**submission.requested, "image": job.image}
+    data = as_requested(submission)
     for field in {"depends_on", "inputs"} & set(data):
         data[field] = [each | {"job": references.get(each["job"], each["job"])} for each in data[field]]
     if submission.matrix:

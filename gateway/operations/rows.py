@@ -23,8 +23,10 @@ from gateway.plan.snapshot import on_snapshot
 from gateway.plan.sweep import split_into_arrays, task_count
 from gateway.programs import user_name
 from gateway.slurm.overview import largest_array, settings
+from gateway.spec.job import NO_IMAGE
 from gateway.spec.relations import Dependency, Input
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
+from gateway.store.volumes import Volumes
 
 Recorded = list[tuple[JobRow, SubmissionRow]]
 
@@ -36,6 +38,7 @@ class Options:
     """Images to use as they are, by job name, whatever their tag means by now."""
     pull: bool = False
     """Ask the registries again what each tag means."""
+    rebuild: bool = False
     no_overlap: bool = False
     snapshots: Snapshots = field(default_factory=dict)
     """Earlier copies of base folders, to use in place of new ones."""
@@ -48,8 +51,10 @@ def make_rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Opt
     config = context.config
     accounts = charge_accounts(context, plans, options.only_tasks)
     snapshots = snapshots_for(context, run.id, plans, options.snapshots)
-    images = images_for(context, plans, options.pinned, submit, pull=options.pull)
+    images = images_for(context, plans, options.pinned, submit, pull=options.pull, rebuild=options.rebuild)
     refuse_hiding(plans, images, config.site.apptainer)
+    for name in {name for plan in plans if plan.image for name in plan.spec.volumes}:
+        Volumes(config.volumes_dir).make(name)
     most_tasks = (
         largest_array(or_else(lambda: settings(context.tools), {})) if any(plan.matrix for plan in plans) else 0
     )
@@ -81,7 +86,7 @@ def make_rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Opt
             partition=plan.partition,
             account=accounts[spec.name],
             price=asdict(plan.price),
-            image=str(spec.image),
+            image=spec.image or (plan.image.text if plan.image else NO_IMAGE),
             image_digest=image.digest if image else None,
             folder=str(folder),
             log_dir=str(log_dir) if log_dir else None,

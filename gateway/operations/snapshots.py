@@ -25,8 +25,7 @@ def snapshots_for(context: Context, run_id: str, plans: Sequence[Plan], earlier:
         if base not in earlier:
             from gateway.store.snapshots import take_snapshot
 
-            own_folders = (config.home, config.jobs_dir, config.images_dir)
-            take_snapshot(base, copy, config.site.snapshot_limit, own_folders)
+            take_snapshot(base, copy, config.site.snapshot_limit, config.own_folders)
         elif not copy.is_dir():
             raise InputError(f"The snapshot {copy} is gone. Submit the job file again, to take a new one.")
     return snapshots

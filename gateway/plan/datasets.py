@@ -22,7 +22,7 @@ def dataset_mounts(draft: Draft, config: Config, must_exist: bool) -> Iterator[t
             draft.refuse((*place, "name"), f'"{wanted.name}" is not a dataset. {cure}')
         elif wanted.mode == "rw" and entry.mode == "ro":
             draft.refuse((*place, "mode"), f'"{wanted.name}" is read-only in the catalogue. Use "mode: ro".')
-        elif wanted.mount and not wanted.mount.startswith("/"):
+        elif wanted.mount and not wanted.mount.startswith(("/", "~/")):
             draft.refuse((*place, "mount"), f'"{wanted.mount}" is not an absolute path. Write it like /data.')
         elif (missing := not os.path.exists(entry.path)) and must_exist:
             draft.refuse(place, f"{entry.path} does not exist, or you may not see it. Check the catalogue.")

@@ -24,10 +24,11 @@ def draft_job(request: JobRequest, config: Config, cluster: ClusterView) -> Draf
     draft.layers[:0] = weaker
     draft.layers[len(weaker) + 1 : len(weaker) + 1] = _catalogue_layers(draft, config)
     data = _merged(draft)
-    for name, example in (("name", "my-job"), ("image", "python:3.12")):
-        if name not in data:
-            draft.refuse((name,), f'is required. Add "{name}: {example}", or pass --{name}.')
-    draft.spec = JobSpec.model_validate({"name": "unnamed", **data})
+    draft.spec = spec = JobSpec.model_validate({"name": "unnamed", **data})
+    if "name" not in data:
+        draft.refuse(("name",), 'is required. Add "name: my-job", or pass --name.')
+    if not (spec.image or (spec.build and spec.build.file) or draft.is_broken("build")):
+        draft.refuse(("image",), 'is required. Add "image: python:3.12", or pass --image.')
     return draft
 
 

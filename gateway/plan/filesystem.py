@@ -15,31 +15,41 @@ from gateway.spec.job import NO_IMAGE, Mount
 SYSTEM_FOLDERS = {"/", "/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/tmp", "/usr", "/var"}
 
 
-def plan_mounts(draft: Draft, data: Iterable[tuple[KeyPath, Mount]], site_mounts: Sequence[Mount]) -> tuple[Mount, ...]:
+def plan_mounts(
+    draft: Draft, data: Iterable[tuple[KeyPath, Mount]], site_mounts: Sequence[Mount], volumes: Path
+) -> tuple[Mount, ...]:
     """Outer folders first, so that none hides another."""
     spec = draft.spec
     if spec.image == NO_IMAGE:
         for name in ("mounts", "datasets", "inputs"):
             if getattr(spec, name):
                 draft.refuse((name,), 'need a container, and "image: none" has none. Use the paths as they are.')
+        if draft.request.own.data.get("volumes"):
+            draft.refuse(("volumes",), f'need a container, and "image: none" has none. Use the folders in {volumes}.')
         return ()
     mounts: dict[str, Mount] = {}
-    for place, mount in (*((("mounts", index), mount) for index, mount in enumerate(spec.mounts)), *data):
-        source, target = expand_path(mount.source, draft.base), normal_path(mount.target)
+    named = [
+        (("volumes", name), Mount.model_construct(source=str(volumes / name), target=target, mode="rw"))
+        for name, target in reversed(spec.volumes.items())
+    ]
+    for place, mount in (*((("mounts", index), mount) for index, mount in enumerate(spec.mounts)), *data, *named):
+        source, target = expand_path(mount.source, draft.base), _mount_point(mount.target)
         if place[0] == "mounts" and not os.path.exists(source):
             draft.refuse(place, f"{source} does not exist, or you may not see it. Check the path.")
         elif target in mounts:
-            draft.refuse(place, f"{target} is the target of another mount. Keep one.")
+            # A volume among the defaults gives way.
+            if place[0] != "volumes" or draft.request.own.sets(place):
+                draft.refuse(place, f"{target} is the target of another mount. Keep one.")
         elif target == "/" or f"{target}/".startswith("/gateway/"):
             draft.refuse(place, f"{target} is in use by the container itself. Choose another target.")
-        mounts[target] = Mount.model_construct(source=str(source), target=target, mode=mount.mode)
+        mounts.setdefault(target, Mount.model_construct(source=str(source), target=target, mode=mount.mode))
     if spec.base != "none":
         base = str(draft.base)
         if base in SYSTEM_FOLDERS or re.search(r"[\x00-\x1f]", base):
             draft.refuse(("base",), f'{base!r} cannot be mounted as the base folder. Use another, or set "base: none".')
         mounts.setdefault(base, Mount.model_construct(source=base, target=base, mode="rw"))
     for mount in reversed(site_mounts):
-        source, target = expand_path(mount.source, draft.base), normal_path(mount.target)
+        source, target = expand_path(mount.source, draft.base), _mount_point(mount.target)
         mounts.setdefault(target, Mount.model_construct(source=str(source), target=target, mode=mount.mode))
     return tuple(sorted(mounts.values(), key=lambda mount: mount.target.count("/")))
 
@@ -47,7 +57,8 @@ def plan_mounts(draft: Draft, data: Iterable[tuple[KeyPath, Mount]], site_mounts
 def plan_workdir(draft: Draft) -> str | None:
     spec = draft.spec
     if spec.workdir is None:
-        return str(draft.base) if spec.command and spec.base != "none" else None
+        has_command = spec.command or (spec.args and spec.image == NO_IMAGE)
+        return str(draft.base) if has_command and spec.base != "none" else None
     if spec.workdir.startswith("/") and spec.image != NO_IMAGE:
         return normal_path(spec.workdir)
     workdir = expand_path(spec.workdir, draft.base)
@@ -66,6 +77,10 @@ def plan_log_root(draft: Draft) -> Path | None:
     if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
         draft.refuse(("logs", "dir"), f"{existing} is not a folder that you can write to. Choose another.")
     return root
+
+
+def _mount_point(target: str) -> str:
+    return "~" + normal_path(target[1:]).rstrip("/") if target.startswith("~") else normal_path(target)
 
 
 def normal_path(path: str) -> str:

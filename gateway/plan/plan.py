@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gateway.images.recipe import Recipe
 from gateway.plan.outputs import KeptOutput
 from gateway.spec.image import ImageReference
 from gateway.spec.job import JobSpec, Mount
@@ -22,7 +23,12 @@ class Plan:
     queue: str | None
     partition: str | None
     image: ImageReference | None
+    """None without a container."""
+    recipe: Recipe | None
     mounts: tuple[Mount, ...]
+    home_mounts: tuple[Mount, ...]
+    """Those whose target starts with ~, which only the node can expand."""
+    path: tuple[str, ...]
     outputs: tuple[KeptOutput, ...]
     environment: dict[str, str]
     """The site's variables and the job's."""

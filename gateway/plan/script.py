@@ -10,18 +10,12 @@ import jinja2
 from gateway.errors import InputError, Problem
 from gateway.locations import TEMPLATES
 from gateway.plan import quoting
+from gateway.plan.command import as_words, command_words
+from gateway.plan.launcher import torchrun_processes
 from gateway.plan.outputs import output_settings
 from gateway.plan.plan import Plan
 from gateway.plan.resources import time_limit
 from gateway.plan.sweep import task_count
-
-_ENTRYPOINT = "/.singularity.d/runscript"
-# Inside the container, since Apptainer would unmount the image under whatever the command left running.
-_KEEP_ALIVE = (
-    '"$@" || echo "gateway: the command exited with code $?; keep_alive holds the container." >&2; '
-    "while sleep 3600 || [ $? -gt 128 ]; do :; done; exit 127"
-)
-_BASH_OR_SH = 'if command -v bash >/dev/null; then exec bash -c "$0"; else exec sh -c "$0"; fi'
 
 
 @cache
@@ -82,7 +76,13 @@ def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
         "axes": [f"{name}={len(values)}" for name, values in plan.matrix.items()],
         "public_folder": plan.public_folder(folder),
         "ports": spec.ports,
-        "prepare": _arguments(spec.prepare),
+        "prepare": as_words(spec.prepare),
+        "writable": "yes" if plan.image and spec.writable else "",
+        "as_root": "yes" if plan.image and spec.user == "root" else "",
+        "path_first": plan.path,
+        "unwanted": spec.unset,
+        "home_mounts": [word for each in plan.home_mounts for word in (each.source, each.target[1:], each.mode)],
+        "torchrun_processes": torchrun_processes(spec),
         **output_settings(plan.outputs, plan.mounts),
     }
     return {
@@ -98,25 +98,11 @@ def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
         "scratch_root": plan.scratch_root,
         "contained": "yes" if plan.image else "",
         "apptainer": plan.apptainer,
-        "needs": [*(mount.source for mount in plan.mounts), *plan.secret_files.values()],
-        "replaced": [mount.target for mount in plan.mounts if mount.target in ("/tmp", "/var/tmp", "/dev/shm")],
+        "needs": [*(mount.source for mount in (*plan.mounts, *plan.home_mounts)), *plan.secret_files.values()],
+        "targets": [mount.target for mount in plan.mounts],
         "workdir": plan.workdir,
         "variables": [f"{name}={value}" for name, value in plan.environment.items()],
         **plan.features,
         **{name: value for name, value in optional.items() if value},
-        "command": _command(plan),
+        "command": command_words(spec),
     }
-
-
-def _command(plan: Plan) -> list[str]:
-    words = _arguments(plan.spec.command, pipefail=plan.spec.checkpoint is not None)
-    if not plan.spec.keep_alive:
-        return words
-    return ["/bin/sh", "-c", _KEEP_ALIVE, "keep_alive", *(words or [_ENTRYPOINT if plan.image else "true"])]
-
-
-def _arguments(command: str | list[str] | None, *, pipefail: bool = False) -> list[str]:
-    if isinstance(command, str) and pipefail:
-        # Or "train | tee log" would exit 0 at its checkpoint, and pass for finished.
-        command = f"(set -o pipefail) 2>/dev/null && set -o pipefail; {command}"
-    return ["/bin/sh", "-c", _BASH_OR_SH, command] if isinstance(command, str) else command or []

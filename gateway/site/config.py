@@ -134,6 +134,19 @@ class Config:
         return self._site_path(self.site.paths.images) or self.home / "images"
 
     @cached_property
+    def volumes_dir(self) -> Path:
+        return self._site_path(self.site.paths.volumes) or self.home / "volumes"
+
+    @cached_property
+    def unpack_dir(self) -> Path | None:
+        return self._site_path(self.site.paths.unpack)
+
+    @property
+    def own_folders(self) -> tuple[Path, ...]:
+        """They may lie in a base folder, and belong in no copy of it."""
+        return self.home, self.jobs_dir, self.images_dir, self.volumes_dir
+
+    @cached_property
     def templates_dir(self) -> Path:
         return self._site_path(self.site.paths.templates) or self.site_file.parent / "templates"
 

@@ -26,6 +26,10 @@ class Paths(Model):
     jobs: Line | None = Field(None, description="Job folders. Default: `jobs` in `$GATEWAY_HOME`.")
     images: Line | None = Field(None, description="The image cache. Default: `images` in `$GATEWAY_HOME`.")
     shared_images: Line | None = Field(None, description="A read-only image cache for everyone, consulted first.")
+    volumes: Line | None = Field(None, description="Users' volumes. Default: `volumes` in `$GATEWAY_HOME`.")
+    unpack: Line | None = Field(
+        None, description="Where pulls and builds unpack, unless `$APPTAINER_TMPDIR` is set. Default: a local disk."
+    )
     public: Line | None = Field(None, description="Where public jobs are shown: a folder like `/tmp`, of mode 1777.")
     scratch: Line | None = Field(
         None, description="Node-local space for `/tmp`; variables expand on the node. Default: its `$TMPDIR` or `/tmp`."
@@ -132,9 +136,9 @@ class PullResources(Model):
 
 
 class Pulls(Model):
-    """Where images are pulled."""
+    """Where images are pulled and built."""
 
-    as_job: bool = Field(False, description="Pull in a Slurm job that the real one waits for, not on the login node.")
+    as_job: bool = Field(False, description="Pull and build in a Slurm job that the real one waits for.")
     queue: Line | None = Field(None, description="The pull job's queue. Default: `default_queue`.")
     resources: PullResources = Field(default_factory=PullResources.empty, description="What a pull job gets.")
 
@@ -164,7 +168,7 @@ class Site(Model):
     own_registries: bool = Field(True, description="Whether users may add registries, or name another host.")
     datasets: dict[Word, CatalogueEntry] = Field(default={}, description="[Datasets](data.md), by name.")
     snapshot_limit: Megabytes = Field(500, description="The most that `base: snapshot` copies.")
-    pulls: Pulls = Field(default_factory=Pulls.empty, description="Where images are pulled.")
+    pulls: Pulls = Field(default_factory=Pulls.empty, description="Where images are pulled and built.")
     paths: Paths = Field(default_factory=Paths.empty, description="Where things are kept.")
     logs: LogSettings = Field(default_factory=LogSettings.empty, description="What becomes of jobs' output.")
     slurm: SlurmSettings = Field(default_factory=SlurmSettings.empty, description="How to reach Slurm.")

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from gateway.spec.fields import Count, Line, Megabytes, Model, Positive, SiteTimeLimit, Word, one_or_many
+from gateway.spec.image import architecture_named
 from gateway.spec.job import Amounts, Environment, Mount, Priority
 from gateway.spec.sbatch_options import SbatchOptions
 
@@ -26,6 +27,10 @@ def _absolute_source(mount: Mount) -> Mount:
     return mount
 
 
+Architecture = Annotated[
+    Literal["amd64", "arm64", "ppc64le", "riscv64", "s390x"],
+    BeforeValidator(lambda value: architecture_named(value) if isinstance(value, str) else value),
+]
 SiteMount = Annotated[Mount, AfterValidator(_absolute_source)]
 
 
@@ -93,6 +98,9 @@ class Queue(Model):
     constraint: Line | None = Field(None, description="Node features, as for sbatch. A job's own are added.")
     groups: Annotated[list[Line], one_or_many(Line)] = Field(
         default=[], description="The Unix groups that may use it. Default: everyone."
+    )
+    architecture: Architecture | None = Field(
+        None, description="Its nodes' processors, for which images are pulled. Default: the login node's."
     )
     gpu_type: Word | None = Field(None, description="The kind of GPU that jobs get.")
     gpu_vendor: Literal["nvidia", "amd"] = Field("nvidia", description="Chooses Apptainer's `--nv` or `--rocm`.")

@@ -271,6 +271,7 @@ def _nodes(pyslurm: Any) -> list[Node]:
             used_memory_mb=node.allocated_memory,
             used_gpus=_used_gpus(node.allocated_gres),
             features=tuple(node.available_features),
+            architecture=node.architecture or "",
         )
         for node in pyslurm.Nodes.load().values()
     ]

@@ -77,3 +77,5 @@ class Node:
     used_memory_mb: int = 0
     used_gpus: int = 0
     features: tuple[str, ...] = ()
+    architecture: str = ""
+    """As `uname -m` gives it. Empty until the node has registered."""

@@ -162,6 +162,7 @@ def nodes(output: str) -> list[Node]:
             used_memory_mb=values.number(record.get("AllocMem", "")) or 0,
             used_gpus=sum(values.gpus(record.get("GresUsed", "")).values()),
             features=_names(record.get("AvailableFeatures", "")),
+            architecture=record.get("Arch", ""),
         )
         for record in _records(output, "NodeName")
     ]

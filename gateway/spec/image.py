@@ -59,6 +59,8 @@ class ImageReference:
     """The local file, sandbox or archive."""
     sources: tuple[Source, ...] = ()
     """Where to look for `uri`, in order, once the site's registries are known."""
+    architecture: str | None = None
+    """The queue's. None stands for that of the host which pulls."""
 
 
 def parse_image(text: str, base: Path) -> ImageReference:
@@ -81,6 +83,17 @@ def parse_image(text: str, base: Path) -> ImageReference:
     return ImageReference(
         text, uri=f"docker://{name['host'] + '/' if name['host'] else ''}{name['repository']}{version}"
     )
+
+
+def short_name(image: str) -> str:
+    """Like "python" for docker://library/python:3.12, and "app" for ./app.sif."""
+    last = re.sub(r"^(docker-\w+|oci-archive|oci):", "", image).rstrip("/").rpartition("/")[2]
+    return re.sub(r"[:@].*|\.(sif|simg|sqsh|tar)$", "", last) or "job"
+
+
+def architecture_named(name: str) -> str:
+    """Docker's name for what the kernel and Slurm call otherwise."""
+    return {"x86_64": "amd64", "aarch64": "arm64"}.get(name, name)
 
 
 def _existing(text: str, base: Path) -> Path:

@@ -7,13 +7,14 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from gateway.ids import SECRET_NAME
+from gateway.spec.build import Build, Lines
 from gateway.spec.data import Dataset, DeclaredOutput
 from gateway.spec.fields import (
-    ContainerPath,
     Count,
     Line,
     Megabytes,
     Model,
+    MountTarget,
     Positive,
     Text,
     TimeLimit,
@@ -54,6 +55,12 @@ def _secrets(value: Any) -> Any:
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         return value
     return {variable: secret or variable for variable, _, secret in (name.partition("=") for name in names)}
+
+
+def _volumes(value: Any) -> Any:
+    if isinstance(value, list):
+        raise ValueError('must be a mapping, like {cache: ~/.cache}. For a path of the cluster, use "mounts".')
+    return value
 
 
 def _command(value: Any) -> str | list[str]:
@@ -105,7 +112,7 @@ class Mount(Model):
     source: Line = Field(
         description="Path on the cluster. `~` is your home; a relative path starts at the base folder."
     )
-    target: ContainerPath = Field(description="Path in the container.")
+    target: MountTarget = Field(description="Path in the container. `~` is its home.")
     mode: Mode = Field("rw", description="`ro` makes it read-only.")
 
     @classmethod
@@ -159,6 +166,12 @@ class JobSettings(Model):
     command: Command | None = Field(
         None, description="Text runs under bash (or sh); a list meets no shell. Default: the image's entrypoint."
     )
+    args: list[Text] = Field(
+        default=[], description="Words for the image's entrypoint, in place of its `CMD`, or for a list `command`."
+    )
+    build: Build | None = Field(None, description="What to [build](building.md) into the image.")
+    writable: bool = Field(False, description="Let the job write anywhere in the image, and use the image's own home.")
+    user: Literal["self", "root"] = Field("self", description="`root` makes the job root inside its container.")
     prepare: Command | None = Field(
         None, description="Runs once on every node, in the container, before any worker starts."
     )
@@ -170,11 +183,18 @@ class JobSettings(Model):
         description="`live` mounts the job file's folder at its own path, `snapshot` a copy, `none` nothing.",
     )
     environment: Environment = Field(default={}, description="Variables, which arrive exactly as written.")
+    path: Lines = Field(default=[], description="Folders to put before the image's `PATH`.")
+    unset: Annotated[list[VariableName], one_or_many(VariableName)] = Field(
+        default=[], description="Variables to remove."
+    )
     secrets: SecretVariables = Field(
         default={}, description="`[NAME]` or `{VARIABLE: secret-name}`, from `gateway secret set`."
     )
     mounts: Annotated[list[Mount], one_or_many(Mount)] = Field(
         default=[], description="`SOURCE:TARGET[:ro]`, or `{source, target, mode}`."
+    )
+    volumes: Annotated[dict[Word, MountTarget], BeforeValidator(_volumes)] = Field(
+        default={}, description="`{NAME: TARGET}`: [folders](data.md#volumes) that outlive jobs."
     )
     datasets: Annotated[list[Dataset], one_or_many(Dataset)] = Field(
         default=[], description="[Datasets](data.md) to mount, by name."

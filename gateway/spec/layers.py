@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from gateway.errors import Problem
+from gateway.spec.build import WHOLE_RECIPES
 from gateway.spec.document import Document, KeyPath, format_path
 from gateway.spec.job import JobSettings, JobSpec
 from gateway.spec.validation import try_validate
@@ -62,12 +63,25 @@ def merge(*mappings: dict[str, Any]) -> dict[str, Any]:
     """Later ones win. Mappings merge; lists replace."""
     merged: dict[str, Any] = {}
     for mapping in mappings:
+        for key in _displaced(merged, mapping):
+            merged.pop(key, None)
         for key, value in mapping.items():
             both_mappings = isinstance(value, dict) and isinstance(merged.get(key), dict)
             # A glob and a range are two forms of one value.
             other_form = both_mappings and {*value, *merged[key]} == {"glob", "range"}
             merged[key] = merge(merged[key], value) if both_mappings and not other_form else value
     return merged
+
+
+def _displaced(weaker: dict[str, Any], stronger: dict[str, Any]) -> tuple[str, ...]:
+    """A Dockerfile or a definition stands for the whole image, so it merges with no other kind."""
+    before, after = (
+        {*build} & {*WHOLE_RECIPES} if isinstance(build := each.get("build"), dict) else set()
+        for each in (weaker, stronger)
+    )
+    if after:
+        return ("image",) if before == after else ("image", "build")
+    return ("build",) if before and "image" in stronger else ()
 
 
 def blame(layers: Sequence[Layer], path: KeyPath, message: str, fallback: Layer) -> Problem:

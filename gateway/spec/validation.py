@@ -24,13 +24,13 @@ _BOUNDS = {"greater_than_equal": "at least", "greater_than": "above", "less_than
 _KNOWN_ELSEWHERE = {
     "env": "environment",
     "envs": "environment",
-    "volumes": "mounts",
     "nodes": "workers",
     "replicas": "workers",
     "partition": "queue",
     "time": "timeout",
     "mem": "memory",
     "cmd": "command",
+    "entrypoint": "command",
     "cpus": "cpu",
     "gpus": "gpu",
 }

@@ -16,7 +16,7 @@ def take_snapshot(base: Path, target: Path, limit_mb: int, left_out: Collection[
     base = base.resolve()
     chosen: list[os.DirEntry[str]] = []
     size = 0
-    for entry in _walk(base, rules_above(base), {str(path.resolve()) for path in left_out}):
+    for entry in project_files(base, left_out):
         chosen.append(entry)
         size += entry.stat().st_size if entry.is_file(follow_symlinks=False) else 0
         if size > limit_mb * 1024**2 or len(chosen) > MOST_ENTRIES:
@@ -32,6 +32,11 @@ def take_snapshot(base: Path, target: Path, limit_mb: int, left_out: Collection[
             copy.mkdir()
         else:
             shutil.copy2(entry.path, copy, follow_symlinks=False)
+
+
+def project_files(base: Path, left_out: Collection[Path]) -> Iterator[os.DirEntry[str]]:
+    """Files, folders and links, less those that git would ignore."""
+    return _walk(base, rules_above(base), {str(each) for path in left_out for each in (path, path.resolve())})
 
 
 def _walk(folder: Path, rules: list[Rule], left_out: Collection[str]) -> Iterator[os.DirEntry[str]]:

@@ -33,6 +33,12 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
         Field("image", "Image", example="python:3.12"),
         Field("command", "Command", "command", "python train.py", "Runs under bash. Empty: the image's entrypoint."),
     ),
+    "Image": (
+        Field("args", "Arguments", "yaml", "[--epochs, 10]", "For the image's entrypoint."),
+        Field("build", "Build", "yaml", "{requirements: requirements.txt}"),
+        Field("user", "User", "choice", choices=("self", "root")),
+        Field("writable", "Let the job write anywhere in the image", "flag"),
+    ),
     "Resources": (
         Field("resources.shape", "Shape", "choice"),
         Field("queue", "Queue", "choice"),
@@ -45,11 +51,14 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
     "Environment": (
         Field("environment", "Variables", "pairs", "EPOCHS=10", "One NAME=VALUE on each line."),
         Field("secrets", "Secrets", "pairs", "HF_TOKEN", "NAME or VARIABLE=name, from gateway secret set."),
+        Field("path", "First on PATH", "yaml", "- /opt/tool/bin"),
+        Field("unset", "Variables to remove", "words", "PYTHONPATH"),
         Field("ports", "Ports", "words", "8888"),
         Field("keep_alive", "Keep the container until its time limit", "flag"),
     ),
     "Files and data": (
         Field("mounts", "Mounts", "yaml", "- /datasets/corpus:/data:ro"),
+        Field("volumes", "Volumes", "yaml", "hub: ~/.cache/huggingface"),
         Field("datasets", "Datasets", "yaml", "- {name: corpus, mount: /data}"),
         Field("outputs", "Outputs", "yaml", "- {name: model, path: /output/model.pt}"),
         Field("inputs", "Inputs", "yaml", "- {job: ID, output: model, mount: /model.pt}"),

@@ -12,7 +12,7 @@ from gateway.errors import GatewayError, InputError, Problem
 from gateway.interactive.shell import interactive_timeout
 from gateway.offers import QueueInfo
 from gateway.operations.budgets import tightest_budget
-from gateway.operations.clone import pinned_image, recorded
+from gateway.operations.clone import as_requested, pinned_image, recorded
 from gateway.operations.cluster import or_else
 from gateway.operations.preview import preview
 from gateway.operations.rows import Options
@@ -40,7 +40,7 @@ def form_page(request: Request, board: TheBoard, clone: str = "", queue: str = "
     values = {"queue": queue, "resources.shape": shape}
     if clone:
         job, submission = recorded(board.context, board.job_id(clone))
-        values = fill_form({**submission.requested, "image": job.image}) | {"folder": submission.base, "clone": job.id}
+        values = fill_form(as_requested(submission)) | {"folder": submission.base, "clone": job.id}
     return _form(request, board, values, {})
 
 
@@ -89,8 +89,8 @@ def _options(board: Board, values: Mapping[str, str], request: RunRequest) -> Op
     if not values.get("clone"):
         return Options(key)
     job, submission = recorded(board.context, board.job_id(values["clone"]))
-    before, after = {**submission.requested, "image": job.image}, request.jobs[0].data
-    changed = {name: value for name in ("image", "registry") if (value := after.get(name)) != before.get(name)}
+    before, after = as_requested(submission), request.jobs[0].data
+    changed = {name: value for name in ("image", "registry", "build") if (value := after.get(name)) != before.get(name)}
     image = pinned_image(board.context, job, submission, changed)
     return Options(key, {request.name: image} if image else {}, snapshots=snapshots_of(board.context, [job.id]))
 

@@ -33,8 +33,9 @@ batch() {
   if mkdir -p "$here/outputs" "$here/checkpoint" && make_log_folder && prepare_data; then
     setup
     plan_rendezvous
+    describe_allocation
     start_clock
-    if ((${#prepare[@]} == 0)) || run_step on_every_node prepare; then
+    if [[ ${#prepare[@]} == 0 && -z $writable ]] || run_step on_every_node prepare; then
       record running
       run_step launch worker
     fi

@@ -22,12 +22,13 @@ give_up() {
   exit 125
 }
 
-# enter terminal|pipes [COMMAND...]: the image is read-only, so a container with the same mounts is the same container.
+# enter terminal|pipes [COMMAND...]: a container with the same mounts, and the worker's layer if it has one.
 enter() {
   local streams=$1
   shift
-  (($#)) || set -- /bin/sh -c 'command -v bash >/dev/null && exec bash --norc; exec sh'
+  (($#)) || set -- /bin/sh -c 'for shell in bash /bin/bash; do command -v $shell >/dev/null && exec $shell --norc; done; exec /bin/sh'
   failures=${GATEWAY_FAILURES:-0}
+  study_image
   if [[ $streams == terminal ]]; then
     variables+=("TERM=$TERM")
     become "$@"

@@ -13,9 +13,8 @@ lepton_variables() {
   pass LEPTON_WORKSPACE_ID "$LEPTON_WORKSPACE"
   pass LEPTON_SUBDOMAIN "$job_id-job-svc"
   pass LEPTON_RESOURCE_ACCELERATOR_NUM "${gpus:-0}"
-  pass LEPTON_RESOURCE_ACCELERATOR_TYPE "${gpu_type:-}"
   # shellcheck disable=SC2016 # It is the image's variable.
-  inside+=('if [ -n "${VIRTUAL_ENV:-}" ]; then export LEPTON_VIRTUAL_ENV="$VIRTUAL_ENV"; fi')
+  [[ -z $contained ]] || inside+=('if [ -n "${VIRTUAL_ENV:-}" ]; then export LEPTON_VIRTUAL_ENV="$VIRTUAL_ENV"; fi')
 }
 
 # The node's own table, and each worker under its names.

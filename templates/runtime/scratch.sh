@@ -55,7 +55,10 @@ clean_up() {
 
 remove_scratch() {
   local paths=("/dev/shm/${1##*/}" "$1")
-  rm -rf --one-file-system "${paths[@]}" || { chmod -R u+rwX "${paths[@]}"; rm -rf --one-file-system "${paths[@]}"; }
+  rm -rf --one-file-system "${paths[@]}" && return
+  chmod -R u+rwX "${paths[@]}"
+  # Under "user: root", files may belong to the user's subordinate ids.
+  rm -rf --one-file-system "${paths[@]}" || unshare --map-auto --map-root-user rm -rf --one-file-system "${paths[@]}"
 } 2>/dev/null
 
 # What an attempt leaves when it is killed outright goes with this user's next job on the node.

@@ -9,6 +9,7 @@ worker() {
   setup >&2
   check_node
   make_scratch
+  study_image
   if [[ $role == worker && $process_index == 0 ]]; then
     claim_ports
     export -p >"$scratch/variables.new" && mv "$scratch/variables.new" "$scratch/variables"
@@ -19,8 +20,10 @@ worker() {
 }
 
 run_prepare() {
-  run_program "${prepare[@]}"
-  [[ -z $reason ]] || fail "${reason/exit_code/prepare_failed}" "$status" "$words"
+  if ((${#prepare[@]})); then
+    run_program "${prepare[@]}"
+    [[ -z $reason ]] || fail "${reason/exit_code/prepare_failed}" "$status" "$words"
+  fi
   trap - EXIT # What it left in /tmp and the home is for the workers.
 }
 
@@ -80,6 +83,7 @@ run_program() {
   elif ((status != 0)); then
     reason=exit_code
   fi
+  if [[ -n $contained && $reason =~ exit_code|launch_failed ]]; then words=${words:+$words }$(find_cure "$@"); fi
 }
 
 # fail REASON STATUS [WORDS]

@@ -59,10 +59,10 @@ class User:
             **{"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options},
         )
 
-    def run(self, *arguments, expect=0, stdin="", **options):
+    def run(self, *arguments, expect=0, stdin="", seconds=280, **options):
         with self.start(*arguments, **options) as process:
             try:
-                out, err = process.communicate(stdin, timeout=280)
+                out, err = process.communicate(stdin, timeout=seconds)
             except BaseException:
                 process.kill()
                 raise

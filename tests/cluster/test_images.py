@@ -1,15 +1,20 @@
 """Each test has a registry of its own on the login host, which it may fill, change and stop."""
 
 import hashlib
+import http.server
+import json
 import signal
 import socket
 import subprocess
+import threading
+import urllib.request
 from pathlib import Path
 
 import pytest
 import yaml
 
 from tests.cluster.harness import as_root, eventually, outcome
+from tests.cluster.oci import write_image
 
 PASSWORD = "canary: $7 'x\"9f3b"
 LOGIN = f"ana:{PASSWORD}"
@@ -173,11 +178,14 @@ def test_a_killed_pull_leaves_nothing(alice, lab):
     lab.push("python:3")
     cache = alice.home / "images"
     with alice.start("gateway", "image", "pull", "app") as process:
-        eventually(lambda: list(cache.glob("pull-*/*/rootfs/*")), "the image to be unpacked")
-        assert any("apptainer\0pull" in line for line in processes_naming(str(cache)))
+        eventually(lambda: list(cache.glob("*.workspace/*/rootfs/*")), "the image to be unpacked")
+        workspace = next(cache.glob("*.workspace")).readlink()
+        assert workspace.parent in (Path("/tmp"), Path("/var/tmp"))
+        assert any("apptainer\0pull" in line for line in processes_naming(str(workspace)))
         process.send_signal(signal.SIGKILL)
-    eventually(lambda: not processes_naming(str(cache)), "the pull to end")
+    eventually(lambda: not processes_naming(str(cache)) + processes_naming(str(workspace)), "the pull to end")
     assert [path.suffix for path in cache.iterdir()] == [".lock"]
+    assert not workspace.exists()
     digest = lab.push("busybox")
     assert alice.json("image", "pull", "app")["digest"] == digest
     assert sorted(path.suffix for path in cache.iterdir()) == [".json", ".origin", ".sif"]
@@ -232,3 +240,79 @@ def test_a_retry_keeps_each_job_on_its_own_image_of_one_name(alice, new_registry
     jobs = [{"name": name, "registry": name, "image": "app", "command": "false"} for name in "ab"]
     alice.gateway("submit", alice.write("p.yaml", {"jobs": jobs}), "--wait", expect=1)
     assert [job["image_digest"] for job in alice.json("retry", "a", "b")] == digests
+
+
+def test_a_pull_checks_for_room_first(alice, lab):
+    lab.push("python:3")
+    small = alice.root / "small"
+    small.mkdir()
+    as_root("mount", "-t", "tmpfs", "-o", "size=10m", "small", small)
+    try:
+        alice.site(registries=[lab.entry()], paths={"unpack": str(small)})
+        said = alice.gateway("image", "pull", "app", expect=1).stderr
+        assert f"{small} on login has 10M free. Set APPTAINER_TMPDIR" in said
+        said = alice.gateway("image", "pull", "app", expect=1, env={"APPTAINER_TMPDIR": "/etc"}).stderr
+        assert "/etc is not a folder that you can write to" in said
+    finally:
+        as_root("umount", small)
+
+
+def test_a_queue_picks_the_architecture(alice, lab):
+    listed = []
+    for architecture in ("amd64", "arm64"):
+        image = write_image(alice, {"/which": architecture}, name=architecture, architecture=architecture)
+        target = f"docker://{lab.host}/app:{architecture}"
+        as_root("skopeo", "copy", "--dest-tls-verify=false", f"{image}:latest", target)
+        manifest = as_root("skopeo", "inspect", "--raw", "--tls-verify=false", target).encode()
+        digest = f"sha256:{hashlib.sha256(manifest).hexdigest()}"
+        kind, platform = "application/vnd.oci.image.manifest.v1+json", {"os": "linux", "architecture": architecture}
+        listed.append({"mediaType": kind, "digest": digest, "size": len(manifest), "platform": platform})
+    kind = "application/vnd.oci.image.index.v1+json"
+    index = json.dumps({"schemaVersion": 2, "mediaType": kind, "manifests": listed}).encode()
+    request = urllib.request.Request(
+        f"http://{lab.host}/v2/app/manifests/latest", index, {"Content-Type": kind}, method="PUT"
+    )
+    urllib.request.urlopen(request).close()
+    queues = {name: {"partition": "batch", "architecture": name} for name in ("x86_64", "arm64", "ppc64le")}
+    alice.site(registries=[lab.entry()], queues=queues | {"batch": {}}, default_queue="batch")
+
+    # Both hold this machine's programs, so only what is in the file tells them apart.
+    for queue, architecture in (("x86_64", "amd64"), ("arm64", "arm64")):
+        alice.gateway("image", "pull", "app", "--queue", queue, expect=None)
+        (file,) = (alice.home / "images").glob(f"*.{architecture}.sif")
+        alice.run("sh", "-c", f"apptainer sif dump 4 {file} >root.sqsh")
+        assert alice.run("unsquashfs", "-cat", "root.sqsh", "which").stdout == architecture
+    said = alice.gateway("submit", alice.job_file("true", image="app", queue="ppc64le"), expect=2).stderr
+    assert "is for amd64, arm64, and the queue's nodes are ppc64le" in said
+    other = "arm64" if as_root("uname", "-m").strip() == "x86_64" else "amd64"
+    said = alice.gateway("submit", alice.job_file("true", image=f"app:{other}"), expect=2).stderr
+    assert f"is for {other}, and the queue's nodes are" in said
+    assert alice.json("list") == []
+
+
+def test_what_cannot_run_is_refused_before_queueing(alice):
+    file = Path(alice.json("image", "pull", "busybox")["path"])
+    alice.write("cut.sif", "").write_bytes(file.read_bytes()[:50_000])
+    alice.write("page.sif", "<html>Please log in</html>")
+    alice.write("power.sif", "").write_bytes(file.read_bytes()[:45] + b"06" + file.read_bytes()[47:])
+    for name, cause in (("cut", "is cut short"), ("page", "is not a container image"), ("power", "is for ppc64le")):
+        assert cause in alice.gateway("submit", alice.job_file("true", image=f"{name}.sif"), expect=2).stderr
+    alice.wrap("apptainer", "echo apptainer version 1.0.3")
+    assert "1.0.3 is too old" in alice.gateway("submit", alice.job_file("true"), expect=2).stderr
+    assert alice.json("list") == []
+
+
+def test_a_proxy_that_refuses_is_quoted(alice):
+    class Refuser(http.server.BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            self.send_error(403)
+
+        do_GET = do_HEAD = do_CONNECT
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Refuser) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        variables = dict.fromkeys(("http_proxy", "https_proxy"), f"http://127.0.0.1:{proxy.server_port}")
+        said = alice.gateway("image", "pull", "registry.test:1/app", expect=1, env=variables).stderr
+        proxy.shutdown()
+    assert "Forbidden" in said.partition("(Apptainer: ")[2]
+    assert "does not exist" not in said

@@ -1,21 +1,17 @@
 """Runs the checks in order."""
 
 import os
-import re
 from collections.abc import Iterator
 
 from gateway.checks import Check
 from gateway.errors import GatewayError, InputError, Problem
-from gateway.images.apptainer import Apptainer
+from gateway.images.apptainer import NEWER_RUNTIME, Apptainer, too_old
 from gateway.locations import gateway_home
 from gateway.operations.context import Context
 from gateway.operations.doctor.slurm import check_slurm
 from gateway.operations.doctor.storage import check_storage
 from gateway.operations.doctor.trial import TRIAL_CHECKS, Trial, run_trial
 from gateway.site.config import Config, personal_file
-
-# The first releases with --no-eval.
-_OLDEST = {"apptainer": (1, 1), "singularity": (3, 10)}
 
 
 def examine(config: Config, trial: Trial | None = None) -> list[Check]:
@@ -69,8 +65,6 @@ def _check_apptainer(config: Config) -> Check:
         if config.site.pulls.as_job:
             return Check(name, "warning", str(error), f"{cure} Pulls run as jobs, so only nodes need it.")
         return Check(name, "failed", str(error), cure)
-    found = re.search(r"(apptainer|singularity)\S* version (\d+)\.(\d+)", version)
-    if found and (int(found[2]), int(found[3])) < _OLDEST[found[1]]:
-        cure = "Install Apptainer 1.1 or SingularityCE 3.10, or later."
-        return Check(name, "failed", f"{version} is too old to pass variables on unchanged.", cure)
+    if complaint := too_old(version):
+        return Check(name, "failed", complaint, NEWER_RUNTIME)
     return Check(name, "ok", version)

@@ -5,7 +5,8 @@ import click
 import pytest
 
 from gateway import Gateway
-from gateway.cli.overrides import job_options, overrides_from
+from gateway.cli.overrides import job_options, named_after_image, overrides_from
+from gateway.cli.submitting import submit
 from gateway.errors import InputError
 
 
@@ -62,3 +63,30 @@ def test_bad_flags(line, message):
 def test_an_error_says_that_a_flag_gave_the_value():
     with pytest.raises(InputError, match=r"^command line: resources\.cpu: "):
         Gateway().validate(None, overrides=parse("--name a --image b --cpu many"))
+
+
+@pytest.mark.parametrize(
+    ("line", "file", "args"),
+    [
+        ("--image busybox -- echo hi", None, ("echo", "hi")),
+        ("--image busybox -- ./start.sh", None, ("./start.sh",)),
+        ("job.yaml --gpu 1 -- --gpu -- b.yaml", "job.yaml", ("--gpu", "--", "b.yaml")),
+        ("-- job.yaml", "job.yaml", ()),
+        ("-- -odd-name", "-odd-name", ()),
+        ("--image busybox -- job.yaml", "job.yaml", ()),
+        ("--name a -- hostname", None, ("hostname",)),
+        ("--name -- job.yaml", "job.yaml", ()),
+    ],
+)
+def test_words_after_two_dashes(line, file, args):
+    given = submit.make_context("submit", shlex.split(line)).params
+    assert (given["file"], given.get("args", ())) == (file, args)
+
+
+@pytest.mark.parametrize(
+    ("image", "name"),
+    [("python:3.12", "python"), ("a.org:5000/b/c@sha256:0", "c"), ("./app.sif", "app"), ("oci-archive:d.tar", "d")],
+)
+def test_a_job_without_a_file_is_named_after_its_image(image, name):
+    assert named_after_image(None, {"image": image})["name"] == name
+    assert "name" not in named_after_image("job.yaml", {"image": image})

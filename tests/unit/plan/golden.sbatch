@@ -28,15 +28,16 @@ scratch_root=''
 contained=yes
 apptainer=''
 needs=(/test/work)
-replaced=()
+targets=(/data)
 workdir=/data
 variables=('TAG=it'"'"'s 007')
 gpus=2
 gpu_type=a100
+torchrun_processes=2
 command=(
   /bin/sh
   -c
-  'if command -v bash >/dev/null; then exec bash -c "$0"; else exec sh -c "$0"; fi'
+  'for shell in bash /bin/bash /bin/sh; do command -v $shell >/dev/null && exec $shell -c "$0"; done'
   'python train.py --tag "$TAG"'
 )
 

@@ -1,0 +1,104 @@
+"""The recipe of an Apptainer definition file. The gateway supplies its bases and finds the files that it reads."""
+
+import glob
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from gateway.errors import InputError, Problem
+from gateway.images.recipe import Locate, Recipe, Step, call, require_declared
+from gateway.spec.document import read_text
+from gateway.spec.image import ImageReference
+
+_PREFIXES = {
+    "docker": "",
+    "localimage": "",
+    "oras": "oras://",
+    "library": "library://",
+    **{agent: f"{agent}:" for agent in ("docker-archive", "oci-archive", "oci")},
+}
+_HEADER = re.compile(r"(?i)\s*(bootstrap|from|registry|namespace)\s*:\s*(.*?)\s*(?:#.*)?")
+_SECTION = re.compile(r"\s*%(\w+)\s*(.*?)\s*(?:#.*)?")
+_ARGUMENT = re.compile(r"\{\{\s*(\w+)\s*\}\}")
+_MOUNT_POINT = '%setup\nmkdir -p "${APPTAINER_ROOTFS:-$SINGULARITY_ROOTFS}/gateway/host"\n'
+
+
+def read_definition(file: Path, context: Path, arguments: Mapping[str, str], locate: Locate) -> Recipe:
+    lines = read_text(file).split("\n")
+    starts = [index for index, line in enumerate(lines) if re.match(r"(?i)\s*bootstrap\s*:", line)]
+    if not starts:
+        raise InputError(Problem(str(file), "", 'has no header. Start it with "Bootstrap: docker" and "From: IMAGE".'))
+    require_declared(arguments, set(_ARGUMENT.findall("\n".join(lines))), file)
+    bases: list[ImageReference] = []
+    files: set[Path] = set()
+    written = list(lines)
+    for start, end in zip(starts, [*starts[1:], len(lines)], strict=True):
+        stage = list(_sections(lines, start if start != starts[0] else 0, end))
+        defaults = [line.strip().partition("=") for _, section, line in stage if section == "arguments"]
+        values = {name.strip(): value.strip().strip("\"'") for name, _, value in defaults} | dict(arguments)
+        header = {}
+        for index, section, line in stage:
+            text = _with_arguments(line, values)
+            if section == "header" and (found := _HEADER.fullmatch(text)):
+                header[found[1].lower()] = index, found[2]
+            elif section in ("files", "appfiles") and text.strip() and not text.lstrip().startswith("#"):
+                files.update(_sources(text, context, f"{file}:{index + 1}"))
+            elif section == "%post":
+                written[index] += "\n. /gateway/host/variables.sh"
+        if header["bootstrap"][1] in _PREFIXES and "from" in header:
+            bases.append(_base(header, file, context, locate))
+            for index, _ in header.values():
+                written[index] = ""
+            written[start] = f"Bootstrap: localimage\nFrom: @BASES@/{len(bases) - 1}"
+        written[end - 1] += f"\n{_MOUNT_POINT}"
+    inner = [path for path in files if not path.is_absolute()]
+    top = Path(os.path.commonpath([context, *(os.path.normpath(context / path) for path in inner)]))
+    names = {str(path) if path.is_absolute() else os.path.relpath(context / path, top) for path in files}
+    used = [name for name in arguments if name in _ARGUMENT.findall("\n".join(written))]
+    options = [word for name in used for word in ("--build-arg", f"{name}={arguments[name]}")]
+    code = call("build_definition", os.path.relpath(context, top), "\n".join(written), *options)
+    return Recipe(str(file), (Step(f"apptainer build {file.name}", code),), tuple(bases), top, tuple(sorted(names)))
+
+
+def _with_arguments(line: str, values: Mapping[str, str]) -> str:
+    return _ARGUMENT.sub(lambda match: values.get(match[1], match[0]), line)
+
+
+def _sections(lines: list[str], start: int, end: int) -> Iterator[tuple[int, str, str]]:
+    """Each line with its section. The line that opens a plain section has that section's name with a %."""
+    section = "header"
+    for index in range(start, end):
+        if opening := _SECTION.fullmatch(lines[index]):
+            name, options = opening[1].lower(), opening[2]
+            section = "other" if name == "files" and options else name
+            yield index, f"%{name}" if re.fullmatch(r"(-c\s+\S*/(ba|da|z)?sh\b.*)?", options) else "other", ""
+        else:
+            yield index, section, lines[index]
+
+
+def _base(header: Mapping[str, tuple[int, str]], file: Path, context: Path, locate: Locate) -> ImageReference:
+    agent, (index, name) = header["bootstrap"][1], header["from"]
+    name = "/".join([*(header[key][1] for key in ("registry", "namespace") if key in header), name])
+    try:
+        return locate(
+            str(context / name) if agent == "localimage" else _PREFIXES[agent] + name.removeprefix(f"{agent}://")
+        )
+    except ValueError as error:
+        raise InputError(Problem(f"{file}:{index + 1}", "From", str(error))) from None
+
+
+def _sources(line: str, context: Path, place: str) -> Iterator[Path]:
+    """As Apptainer copies them, with links followed."""
+    try:
+        pattern = shlex.split(line)[0]
+    except ValueError:
+        raise InputError(Problem(place, "%files", "has a quote that is not closed. Close it.")) from None
+    matches = glob.glob(pattern, root_dir=context)
+    if not matches:
+        raise InputError(Problem(place, "%files", f"{context / pattern} does not exist. Check the path."))
+    for match in matches:
+        yield Path(match)
+        for parent, folders, names in os.walk(context / match):
+            yield from (Path(match, os.path.relpath(parent, context / match), name) for name in (*folders, *names))

@@ -1,0 +1,313 @@
+"""The recipe of a Dockerfile."""
+
+import platform
+import posixpath
+import re
+import tarfile
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gateway.errors import InputError, Problem
+from gateway.images.context import BuildContext
+from gateway.images.instructions import Instruction, escape_of, instructions_in
+from gateway.images.recipe import Locate, Recipe, Step, call, require_declared
+from gateway.images.words import Scope, Word, literal
+from gateway.spec.document import read_text
+from gateway.spec.image import ImageReference, architecture_named
+
+_WITHOUT_EFFECT = ("LABEL", "MAINTAINER", "EXPOSE")
+_REFUSED = {
+    "VOLUME": 'Remove it, and use "volumes" or "writable: true" in the job file.',
+    "HEALTHCHECK": "Nothing would run the check. Remove it.",
+    "STOPSIGNAL": "A job is stopped with TERM. Remove it, or use checkpoint.signal in the job file.",
+    "ONBUILD": "Remove it, and put its instruction into the Dockerfile that starts from this one.",
+}
+_FLAGS = {
+    "FROM": ("platform",),
+    "RUN": ("mount",),
+    "COPY": ("from", "chmod", "chown", "link"),
+    "ADD": ("chmod", "chown", "link"),
+}
+
+
+@dataclass(eq=False)
+class _Stage:
+    number: int
+    name: str | None = None
+    known: dict[str, str | None] = field(default_factory=dict)
+    shell: list[str] = field(default_factory=lambda: ["/bin/sh", "-c"])
+    has_cmd: bool = False
+    image: ImageReference | None = None
+    start: str = ""
+    """The code that makes its root, if that is not `image`."""
+    label: str = ""
+    steps: list[Step] = field(default_factory=list)
+    needs: list["_Stage"] = field(default_factory=list)
+    files: set[str] = field(default_factory=set)
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def root(self) -> str:
+        return f'"$workspace/stage.{self.number}"'
+
+
+def read_dockerfile(
+    file: Path,
+    context: Path,
+    arguments: Mapping[str, str],
+    locate: Locate,
+    left_out: Collection[Path],
+    architecture: str | None,
+) -> Recipe:
+    text = read_text(file)
+    reader = _Reader(BuildContext(context, file, left_out), arguments, locate, escape_of(text), architecture)
+    for instruction in instructions_in(text):
+        try:
+            reader.read(instruction)
+        except (ValueError, OSError) as error:
+            cause = (
+                f"{error.filename} cannot be read. List it in .dockerignore." if isinstance(error, OSError) else error
+            )
+            reader.stage.problems.append(Problem(f"{file}:{instruction.line}", instruction.name[:30], str(cause)))
+    # As under Docker, a stage that the last one does not need is not built.
+    stages = _with_needs(reader.stage, [])
+    if problems := [problem for stage in dict.fromkeys([reader.preamble, *stages]) for problem in stage.problems]:
+        raise InputError(*problems)
+    if not reader.stages:
+        raise InputError(Problem(str(file), "", 'has no FROM. Start it with a line like "FROM python:3.13-slim".'))
+    require_declared(arguments, reader.declared, file)
+    bases = list(dict.fromkeys(stage.image for stage in stages if stage.image))
+    steps = []
+    for stage in stages:
+        start = f'from_image {stage.number} "${{bases[{bases.index(stage.image)}]}}"' if stage.image else stage.start
+        steps += [Step(stage.label, start), *stage.steps]
+    files = sorted(name for stage in stages for name in stage.files)
+    return Recipe(
+        str(file), (*steps, Step("compressing the image", "finish")), tuple(bases), context, tuple(dict.fromkeys(files))
+    )
+
+
+def _with_needs(stage: _Stage, found: list[_Stage]) -> list[_Stage]:
+    if stage not in found:
+        for earlier in stage.needs:
+            _with_needs(earlier, found)
+        found.append(stage)
+    return found
+
+
+class _Reader:
+    """Each instruction's method returns its code for `build.sh`, or raises `ValueError`."""
+
+    def __init__(
+        self, context: BuildContext, arguments: Mapping[str, str], locate: Locate, escape: str, architecture: str | None
+    ) -> None:
+        self.context, self.arguments, self.locate, self.escape = context, arguments, locate, escape
+        self.architecture = architecture or architecture_named(platform.machine())
+        facts = {"PLATFORM": f"linux/{self.architecture}", "OS": "linux", "ARCH": self.architecture, "VARIANT": ""}
+        known: dict[str, str | None] = {
+            kind + name: value for kind in ("TARGET", "BUILD") for name, value in facts.items()
+        }
+        self.stage = self.preamble = _Stage(-1, known=known)
+        self.stages: list[_Stage] = []
+        self.images: dict[str, _Stage] = {}
+        self.declared: set[str] = set()
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.stage.known, self.stage is not self.preamble, self.escape)
+
+    def read(self, instruction: Instruction) -> None:
+        name = instruction.name
+        methods = {
+            "FROM": self._from,
+            "ARG": self._arg,
+            "ENV": self._env,
+            "RUN": self._run,
+            "SHELL": self._shell,
+            "COPY": self._copy,
+            "ADD": self._copy,
+            "WORKDIR": self._setting,
+            "USER": self._setting,
+            "ENTRYPOINT": self._start,
+            "CMD": self._start,
+        }
+        if name == "FROM":
+            self.stages.append(_Stage(len(self.stages) + len(self.images), label=f"FROM {instruction.value}"))
+            self.stage = self.stages[-1]
+        if name in _REFUSED:
+            raise ValueError(f"cannot be honoured. {_REFUSED[name]}")
+        if name not in (*methods, *_WITHOUT_EFFECT):
+            raise ValueError(f"is not an instruction. Use one of: {', '.join(methods)}.")
+        if self.stage is self.preamble and name != "ARG":
+            raise ValueError("comes before the first FROM, where only ARG may. Move it down.")
+        if not instruction.value:
+            raise ValueError("has nothing after it. Complete the line, or remove it.")
+        if "\0" in "".join((instruction.value, *instruction.heredocs, *(instruction.as_list() or ()))):
+            raise ValueError("holds a NUL character. Remove it.")
+        for flag, value in instruction.flags:
+            if flag not in _FLAGS.get(name, ()) and f"{flag}={value}" not in ("network=default", "network=host"):
+                raise ValueError(f"--{flag} cannot be honoured. Do without it.")
+        if name in methods and (code := methods[name](instruction)):
+            slow = name in ("RUN", "COPY", "ADD")
+            self.stage.steps.append(Step(f"line {instruction.line}: {name} {instruction.value}" if slow else "", code))
+
+    def _from(self, instruction: Instruction) -> str:
+        stage, scope = self.stage, Scope(self.preamble.known, False, self.escape)
+        words = scope.split(instruction.value)
+        if len(words) not in (1, 3) or (words[1:] and words[1].upper() != "AS"):
+            raise ValueError('is not "IMAGE" or "IMAGE AS NAME". Write one of those.')
+        image = scope.expand(words[0]).text or ""
+        earlier = self._stage_named(image)
+        stage.name, stage.label = words[2].lower() if words[1:] else None, f"FROM {image}"
+        wanted = scope.expand(dict(instruction.flags).get("platform", "")).text
+        if wanted and architecture_named(wanted.removeprefix("linux/").partition("/")[0]) != self.architecture:
+            raise ValueError(
+                f"asks for {wanted}, but the queue is {self.architecture}. Remove --platform, or change queue."
+            )
+        if earlier:
+            stage.start, stage.shell = call("from_stage", stage.number, earlier.number), earlier.shell
+            stage.needs.append(earlier)
+            stage.known = dict(earlier.known)
+            # BuildKit lets a stage's arguments through to the stages that start from it.
+            stage.steps += [Step("", call("set_arg", *pair)) for pair in earlier.known.items() if pair[1] is not None]
+        elif image == "scratch":
+            stage.start = call("from_image", stage.number)
+        elif not image:
+            raise ValueError(f"{words[0]} is empty. Give it a value under build.args.")
+        else:
+            stage.image = self.locate(image)
+        return ""
+
+    def _stage_named(self, name: str) -> _Stage | None:
+        return next((stage for stage in reversed(self.stages[:-1]) if stage.name == name.lower()), None)
+
+    def _arg(self, instruction: Instruction) -> str:
+        lines = []
+        for word in self.scope.split(instruction.value):
+            name, equals, default = word.partition("=")
+            self.declared.add(_variable_name(name))
+            given = self.arguments.get(name, None if equals else self.preamble.known.get(name))
+            if given is not None or equals:
+                value = self.scope.expand(default) if given is None else literal(given)
+                self.stage.known[name] = value.text
+                lines.append(f"set_arg {call(name)} {value}")
+        return "\n".join(lines)
+
+    def _env(self, instruction: Instruction) -> str:
+        words = self.scope.split(instruction.value)
+        if "=" not in words[0]:
+            words = [f"{words[0]}={instruction.value[len(words[0]) :].strip()}"] if words[1:] else words
+        if stray := [word for word in words if "=" not in word]:
+            raise ValueError(f"{stray[0][:40]} is not NAME=VALUE. Quote a value that holds spaces.")
+        pairs = {
+            _variable_name(self._plain(name)): self.scope.expand(value)
+            for name, _, value in (word.partition("=") for word in words)
+        }
+        self.stage.known.update({name: value.text for name, value in pairs.items()})
+        return "set_env " + " ".join(f"{call(name)} {value}" for name, value in pairs.items())
+
+    def _setting(self, instruction: Instruction) -> str:
+        return f"set_{instruction.name.lower()} {self.scope.expand(instruction.value)}"
+
+    def _shell(self, instruction: Instruction) -> str:
+        if not (words := instruction.as_list()):
+            raise ValueError('must be a JSON list. Write it like ["/bin/bash", "-c"].')
+        self.stage.shell = words
+        return ""
+
+    def _start(self, instruction: Instruction) -> str:
+        words = instruction.as_list()
+        code = call(
+            f"set_{instruction.name.lower()}", *([*self.stage.shell, instruction.value] if words is None else words)
+        )
+        self.stage.has_cmd |= instruction.name == "CMD"
+        # A new entrypoint drops the CMD that the base had for its own.
+        return code if self.stage.has_cmd else f"{code}\nset_cmd"
+
+    def _run(self, instruction: Instruction) -> str:
+        lines = [self._mount(self._plain(value)) for flag, value in instruction.flags if flag == "mount"]
+        script = "\n".join([instruction.value, *instruction.heredocs])
+        words = instruction.as_list()
+        if instruction.is_bare_heredoc:
+            script = instruction.heredocs[0].rpartition("\n")[0] + "\n"
+            if script.startswith("#!"):
+                lines.append(f'printf %s {call(script)} >"$workspace/script"\nchmod +x "$workspace/script"')
+                lines.append('lend "$workspace/script" /gateway/script')
+                words = ["/gateway/script"]
+        return "\n".join([*lines, call("run", *(words or [*self.stage.shell, script]))])
+
+    def _mount(self, text: str) -> str:
+        options = {key.lower(): value for key, _, value in (part.partition("=") for part in text.split(","))}
+        kind, source = options.get("type", "bind"), options.get("source", options.get("src", "."))
+        target = options.get("target") or options.get("dst") or options.get("destination")
+        if kind not in ("bind", "cache", "tmpfs"):
+            raise ValueError(f"--mount=type={kind} cannot be honoured. Fetch what it guards first, and COPY that.")
+        if not target:
+            raise ValueError("--mount needs a target. Add target=PATH.")
+        if kind != "bind":
+            return call("lend_cache", target)
+        if "from" in options:
+            return f'lend_copy "$(inside {self._source_stage(options["from"]).root} {call(source)})" {call(target)}'
+        (found, *_) = self.context.select(source, self.stage.files) or [source]
+        return f'lend_copy "$recipe/context"/{call(self.context.real(found))} {call(target)}'
+
+    def _copy(self, instruction: Instruction) -> str:
+        flags = {flag: self._plain(value) for flag, value in instruction.flags if flag != "chown"}
+        *sources, last = instruction.as_list() or self.scope.split(instruction.value)
+        if not sources:
+            raise ValueError("needs a source and a destination. Give both.")
+        if instruction.heredocs:
+            raise ValueError("from a here-document cannot be honoured. Put the text in a file, or write it with RUN.")
+        mode, destination = flags.get("chmod", ""), self.scope.expand(last)
+        if not re.fullmatch(r"[0-7]{0,4}|[ugoa,+=rwxXst-]+", mode):
+            raise ValueError(f"--chmod={mode} is not a mode. Write it like 755.")
+        if "from" in flags:
+            patterns = " ".join(str(self.scope.expand(source)) for source in sources)
+            return f"copy_matches {call(mode)} {destination} {self._source_stage(flags['from']).root} {patterns}"
+        names = [name for source in sources for name in self._local(self._plain(source))]
+        if len(names) > 1:
+            destination += literal("/")
+        return "\n".join(self._copy_one(name, mode, destination, unpack=instruction.name == "ADD") for name in names)
+
+    def _local(self, source: str) -> list[str]:
+        if re.match(r"\w+://|git@", source):
+            raise ValueError("from a URL cannot be honoured. Download it with RUN.")
+        return self.context.select(source, self.stage.files)
+
+    def _copy_one(self, name: str, mode: str, destination: Word, *, unpack: bool) -> str:
+        real = self.context.real(name)
+        if unpack and (path := self.context.folder / real).is_file() and _is_archive(path):
+            return f"add_archive {destination} {call(real)}"
+        return f'copy {call(mode)} {destination} "$recipe/context"/{call(real)} {call(posixpath.basename(name))}'
+
+    def _source_stage(self, name: str) -> _Stage:
+        earlier = self.stages[:-1]
+        stage = earlier[int(name)] if name.isdecimal() and int(name) < len(earlier) else self._stage_named(name)
+        if stage is None and (name.isdecimal() or name.lower() == self.stage.name):
+            raise ValueError(f"--from={name} is not an earlier stage. Name one, or an image.")
+        if stage is None and name not in self.images:
+            number = len(self.stages) + len(self.images)
+            self.images[name] = _Stage(number, image=self.locate(name), label=f"unpacking {name}")
+        self.stage.needs.append(stage := stage or self.images[name])
+        return stage
+
+    def _plain(self, text: str) -> str:
+        if (plain := self.scope.expand(text).text) is None:
+            raise ValueError(f"{text[:60]} uses a variable that this stage does not set. Declare it with ARG or ENV.")
+        return plain
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
+        raise ValueError(f'"{name[:40]}" is not a variable name. Use letters, digits and _.')
+    return name
+
+
+def _is_archive(path: Path) -> bool:
+    """A file of zeros passes for an empty one."""
+    try:
+        with tarfile.open(path) as archive:
+            return archive.next() is not None
+    except (tarfile.TarError, EOFError):
+        return False

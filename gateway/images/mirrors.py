@@ -1,0 +1,71 @@
+"""The proxies, package mirrors and certificates that the user's shell has, for a build to use and not to keep."""
+
+import configparser
+import json
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import yaml
+
+_SEEN_AT = "/gateway/host"
+_VARIABLES = re.compile(
+    r"(?i:(https?|ftp|all|no)_proxy|npm_config_registry)|GOPROXY|HF_ENDPOINT|(CONDA|MAMBA)_(CHANNEL_ALIAS|SSL_VERIFY)"
+    r"|PIP_(INDEX_URL|EXTRA_INDEX_URL|FIND_LINKS|TRUSTED_HOST|PROXY|(DEFAULT_)?TIMEOUT|RETRIES|(CLIENT_)?CERT)"
+    r"|UV_(INDEX\w*|EXTRA_INDEX_URL|DEFAULT_INDEX|INSECURE_HOST|NATIVE_TLS|HTTP_TIMEOUT)"
+    r"|SSL_CERT_FILE|(REQUESTS|CURL)_CA_BUNDLE|GIT_SSL_CAINFO|NODE_EXTRA_CA_CERTS"
+)
+_CERTIFICATES = re.compile(r".*(CERT|CERT_FILE|CERTS|CA_BUNDLE|CAINFO|SSL_VERIFY)")
+_CONDA_KEYS = ("channel_alias", "channels", "default_channels", "custom_channels", "mirrored_channels", "proxy_servers")
+_PIP_FILES = ("/etc/xdg/pip/pip.conf", "/etc/pip.conf", "~/.pip/pip.conf", "~/.config/pip/pip.conf")
+_CONDA_FILES = ("/etc/conda/.condarc", "/etc/conda/condarc", "~/.config/conda/.condarc", "~/.condarc", "~/.mambarc")
+
+
+def write_host_files(recipe: Path) -> list[str]:
+    """Fills `host` in the recipe's folder. Returns the logins in it, each as `user:password@`."""
+    folder = recipe / "host"
+    folder.mkdir()
+    variables = {name: value for name, value in (*_pip_settings(), *os.environ.items()) if _VARIABLES.fullmatch(name)}
+    for name, value in list(variables.items()):
+        if _CERTIFICATES.fullmatch(name) and os.path.isfile(file := os.path.expanduser(value)):
+            shutil.copyfile(file, folder / name)
+            variables[name] = f"{_SEEN_AT}/{name}"
+        elif re.fullmatch(r"PIP_(\w*INDEX_URL|FIND_LINKS)", name):
+            # A folder of the host's is not there in the build.
+            variables[name] = " ".join(word for word in value.split() if word.startswith(("http://", "https://")))
+    # apt gives up its privileges to download, which a root without subordinate ids cannot.
+    (folder / "apt.conf").write_text('APT::Sandbox::User "root";\n')
+    variables["APT_CONFIG"] = f"{_SEEN_AT}/apt.conf"
+    if conda := _conda_settings():
+        (folder / "condarc").write_text(conda)
+        variables["CONDARC"] = f"{_SEEN_AT}/condarc"
+    script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items() if value)
+    (folder / "variables.sh").write_bytes(os.fsencode(script))
+    logins = sorted(set(re.findall(r"://([^\s/@]+@)", " ".join([*variables.values(), conda]))))
+    (recipe / "logins").write_bytes(os.fsencode("".join(f"://{login}\n" for login in logins)))
+    return logins
+
+
+def _pip_settings() -> Iterator[tuple[str, str]]:
+    """Under the names of pip's variables."""
+    parser = configparser.RawConfigParser(strict=False)
+    for file in (*_PIP_FILES, os.environ.get("PIP_CONFIG_FILE", "")):
+        with suppress(configparser.Error, UnicodeError):  # pip itself tells the user about such a file.
+            parser.read(os.path.expanduser(file))
+    for section in filter(parser.has_section, ("global", "install")):
+        yield from (
+            (f"PIP_{key.upper().replace('-', '_')}", " ".join(value.split())) for key, value in parser.items(section)
+        )
+
+
+def _conda_settings() -> str:
+    settings = {}
+    for file in (*_CONDA_FILES, os.environ.get("CONDARC", "")):
+        with suppress(OSError, yaml.YAMLError, AttributeError):
+            found = yaml.safe_load(Path(file).expanduser().read_bytes())
+            settings.update({key: value for key, value in found.items() if key in _CONDA_KEYS})
+    return json.dumps(settings, default=str) if settings else ""

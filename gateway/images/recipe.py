@@ -1,0 +1,83 @@
+"""All that decides what a built image holds. `templates/images/build.sh` carries out its steps."""
+
+import hashlib
+import json
+import os
+import shlex
+import shutil
+import stat
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from gateway.errors import InputError, Problem, suggest
+from gateway.spec.image import ImageReference
+
+Locate = Callable[[str], ImageReference]
+"""Raises `ValueError`."""
+
+
+@dataclass(frozen=True)
+class Step:
+    label: str
+    """Shown as progress, and no part of the key. Empty for a step that takes no time."""
+    code: str
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    steps: tuple[Step, ...]
+    bases: tuple[ImageReference, ...]
+    context: Path
+    files: tuple[str, ...]
+    """What the steps read. Those with a relative path lie in `context`, and the build gets a copy of them."""
+    architecture: str | None = None
+
+    def key(self, context: Path | None = None) -> str:
+        """`context` is a copy to read in place of the original."""
+        bases = [[source.uri for source in base.sources] or str(base.path) for base in self.bases]
+        files = [(name, _fingerprint((context or self.context) / name)) for name in self.files]
+        whole = json.dumps([[step.code for step in self.steps], bases, files, self.architecture])
+        return hashlib.sha256(whole.encode()).hexdigest()[:24]
+
+    def copy_context(self, target: Path) -> None:
+        target.mkdir()
+        for name in (name for name in self.files if not os.path.isabs(name)):
+            original, copy = self.context / name, target / name
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if original.is_dir() and not original.is_symlink():
+                copy.mkdir(exist_ok=True)
+            else:
+                shutil.copy2(original, copy, follow_symlinks=False)
+
+    def as_script(self) -> str:
+        total, lines = sum(bool(step.label) for step in self.steps), []
+        numbers = iter(range(1, total + 1))
+        for step in self.steps:
+            if step.label:
+                lines.append(call("step", f"{next(numbers)}/{total}: {' '.join(step.label.split())[:100]}"))
+            lines.append(step.code)
+        return "steps() {\n" + "\n".join(lines) + "\n}\n"
+
+
+def call(*words: object) -> str:
+    return shlex.join(map(str, words))
+
+
+def require_declared(arguments: Collection[str], declared: Collection[str], file: Path) -> None:
+    """Docker would pass over a mistyped argument, and build with the default."""
+    for name in (name for name in arguments if name not in declared):
+        raise InputError(
+            Problem(str(file), "", f"does not take {name}, which build.args sets. {suggest(name, declared)}")
+        )
+
+
+def _fingerprint(path: Path) -> str:
+    mode = path.lstat().st_mode
+    if stat.S_ISLNK(mode):
+        return f"link {os.readlink(path)}"
+    if stat.S_ISDIR(mode):
+        return "folder"
+    with path.open("rb") as stream:
+        return f"{mode & stat.S_IXUSR} {hashlib.file_digest(stream, 'sha256').hexdigest()}"

@@ -1,0 +1,100 @@
+"""A Dockerfile's words: quotes, escapes and variables.
+
+The base image's variables are known only where the build runs, which may be a compute node. So each word becomes text
+for bash, which `build.sh` expands, and has a plain value too where the Dockerfile alone decides it.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+_VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(\}|:?[-+?]|##?|%%?))", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Word:
+    shell: str = ""
+    """To stand between double quotes."""
+    text: str | None = ""
+    """None where it depends on the base image."""
+
+    def __add__(self, other: "Word") -> "Word":
+        return Word(self.shell + other.shell, None if None in (self.text, other.text) else f"{self.text}{other.text}")
+
+    def __str__(self) -> str:
+        return f'"{self.shell}"'
+
+
+def literal(text: str) -> Word:
+    return Word(re.sub(r'([\\"$`])', r"\\\1", text), text)
+
+
+@dataclass
+class Scope:
+    known: Mapping[str, str | None]
+    has_base: bool
+    """Whether a name that is not known may still be set."""
+    escape: str = "\\"
+
+    def split(self, text: str) -> list[str]:
+        """At white space outside quotes and braces. Nothing is expanded yet."""
+        escaped = rf"{re.escape(self.escape)}."
+        return re.findall(rf"""(?s)(?:{escaped}|"(?:{escaped}|[^"])*"|'[^']*'|\$\{{[^}}]*\}}|\S)+""", text)
+
+    def expand(self, text: str) -> Word:
+        """Raises `ValueError`."""
+        return self._until(text, 0, "")[0]
+
+    def _until(self, text: str, at: int, end: str) -> tuple[Word, int]:
+        word = Word()
+        while at < len(text) and text[at] != end:
+            character, following = text[at], text[at + 1 : at + 2]
+            if character == self.escape and (end != '"' or following in ('"', "$", self.escape)):
+                part, at = literal(following), at + 2
+            elif character == "$" and (following == "{" or _VARIABLE.match(text, at)):
+                part, at = self._variable(text, at)
+            elif character == '"':
+                part, at = self._until(text, at + 1, '"')
+            elif character == "'" and end != '"':
+                if (close := text.find("'", at + 1)) < 0:
+                    raise ValueError("has a ' that is not closed. Close it.")
+                part, at = literal(text[at + 1 : close]), close + 1
+            else:
+                part, at = literal(character), at + 1
+            word += part
+        if end and at >= len(text):
+            raise ValueError(f"lacks a closing {end}. Add it.")
+        return word, at + 1
+
+    def _variable(self, text: str, at: int) -> tuple[Word, int]:
+        if not (match := _VARIABLE.match(text, at)):
+            raise ValueError(f"cannot expand {text[at : at + 30]}. Use $NAME, or ${{NAME}} with :-, :+, :?, # or %.")
+        name, operator = match[1] or match[2], match[3] or "}"
+        value = self.known.get(name, None if self.has_base else "")
+        if operator == "}":
+            return Word(f"${{vars[{name}]}}", value), match.end()
+        other, at = self._until(text, match.end(), "}")
+        argument = str(other)
+        if operator[0] in "#%":
+            if other.text is None:
+                raise ValueError(f"has a pattern for {name} that depends on the base image. Write it out.")
+            argument = re.sub(r"[^\w*?]", r"\\\g<0>", other.text)
+        plain = None if value is None else _apply(name, value, name in self.known, operator, other.text)
+        return Word(f"${{vars[{name}]{operator}{argument}}}", plain), at
+
+
+def _apply(name: str, value: str, is_set: bool, operator: str, other: str | None) -> str | None:
+    if operator[0] in "#%":
+        sizes = sorted(range(len(value) + 1), reverse=len(operator) == 2)
+        cuts = (
+            (value[:n], value[n:]) if operator[0] == "#" else (value[len(value) - n :], value[: len(value) - n])
+            for n in sizes
+        )
+        return next((rest for cut, rest in cuts if fnmatchcase(cut, other or "")), value)
+    present = bool(value) if operator.startswith(":") else is_set
+    if operator.endswith("?") and not present:
+        raise ValueError(f"needs {name}. Give it under build.args.")
+    if operator.endswith("+"):
+        return other if present else ""
+    return value if present else other

@@ -1,0 +1,40 @@
+# Failures that come from how a container differs here from one under Docker, and what to do about each.
+
+# find_cure COMMAND...: prints a sentence for the job's message, or nothing.
+find_cure() {
+  local said
+  said=$(tail -c 4000 "$err_file" | tr -d '\0')
+  if [[ -z $writable && $said == *[Rr]ead-only\ file\ system* ]]; then
+    echo 'It tried to write where it cannot. If that is in the image, add "writable: true".'
+  elif [[ -z $as_root && $said =~ are\ you\ root|superuser\ privilege|must\ be\ (run\ as\ )?root ]]; then
+    echo 'It wants to be root. Add "user: root" and "writable: true", or install packages with "build".'
+  elif ((${#image_entrypoint[@]})) && [[ $1 != "$ENTRYPOINT" && $role != prepare ]] &&
+    [[ $status == 127 || $said =~ executable\ file\ not\ found|No\ module\ named ]]; then
+    echo "\"command\" replaces the image's entrypoint (${image_entrypoint[0]:0:80}), which may set it up." \
+      'To run through the entrypoint, write "args: [...]" instead.'
+  elif [[ $said =~ No\ such\ file|not\ found|No\ module\ named|does\ not\ exist|nonexistent ]]; then
+    cure_for_hidden_files "$said"
+  fi
+} 2>/dev/null
+
+cure_for_hidden_files() {
+  local path suspects=() own_home=''
+  for path in "${targets[@]}" /tmp; do
+    if [[ $1 == *"$path"* || $path == "$workdir" || $path == "$image_workdir" ]]; then suspects+=("$path"); fi
+  done
+  if [[ -z $writable && " ${variables[*]}" != *' HOME='* ]]; then
+    own_home=$(image_home)
+    if [[ $1 == */gateway/home* ]]; then suspects+=("$own_home"); else suspects+=("$own_home/.local"); fi
+  fi
+  ((${#suspects[@]})) && path=$(occupied "${suspects[@]}") || return 0
+  path=${path%%$'\n'*}
+  if [[ -z $path || $path == /tmp && -n $writable ]]; then
+    return
+  elif [[ $path == /tmp ]]; then
+    echo "The job's own /tmp hides what the image keeps there. Add \"writable: true\" to keep it."
+  elif [[ $path == "$own_home" || $path == "$own_home/.local" ]]; then
+    echo "The image keeps files in $own_home, but HOME is an empty folder. Add \"writable: true\", or set HOME to $own_home."
+  else
+    echo "The mount at $path hides the image's own files there. If it needs them, choose another target."
+  fi
+}
