@@ -87,4 +87,4 @@ def _write_recipe(recipe: Recipe, folder: Path, key: str) -> None:
     recipe.copy_context(folder / "context")
     if recipe.key(folder / "context") != key:
         raise InputError(f"Files in {recipe.context} changed while they were copied for the build. Try again.")
-    (folder / "steps.sh").write_bytes(os.fsencode(recipe.as_script()))
+    (folder / "steps.sh").write_text(recipe.as_script(), "utf-8", "surrogateescape")
