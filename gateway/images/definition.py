@@ -27,9 +27,13 @@ _MOUNT_POINT = '%setup\nmkdir -p "${APPTAINER_ROOTFS:-$SINGULARITY_ROOTFS}/gatew
 
 def read_definition(file: Path, context: Path, arguments: Mapping[str, str], locate: Locate) -> Recipe:
     lines = read_text(file).split("\n")
-    starts = [index for index, line in enumerate(lines) if re.match(r"(?i)\s*bootstrap\s*:", line)]
-    if not starts:
+    first = next((index for index, line in enumerate(lines) if re.match(r"(?i)\s*(bootstrap\s*:|%)", line)), None)
+    if first is None or "%" in lines[first].partition(":")[0]:
         raise InputError(Problem(str(file), "", 'has no header. Start it with "Bootstrap: docker" and "From: IMAGE".'))
+    starts = [
+        first,
+        *(index for index in range(first + 1, len(lines)) if lines[index].lower().startswith("bootstrap:")),
+    ]
     require_declared(arguments, set(_ARGUMENT.findall("\n".join(lines))), file)
     bases: list[ImageReference] = []
     files: set[Path] = set()
@@ -59,7 +63,14 @@ def read_definition(file: Path, context: Path, arguments: Mapping[str, str], loc
     used = [name for name in arguments if name in _ARGUMENT.findall("\n".join(written))]
     options = [word for name in used for word in ("--build-arg", f"{name}={arguments[name]}")]
     code = call("build_definition", os.path.relpath(context, top), "\n".join(written), *options)
-    return Recipe(str(file), (Step(f"apptainer build {file.name}", code),), tuple(bases), top, tuple(sorted(names)))
+    return Recipe(
+        str(file),
+        (Step(f"apptainer build {file.name}", code),),
+        tuple(bases),
+        top,
+        tuple(sorted(names)),
+        follows_links=True,
+    )
 
 
 def _with_arguments(line: str, values: Mapping[str, str]) -> str:
@@ -83,7 +94,9 @@ def _base(header: Mapping[str, tuple[int, str]], file: Path, context: Path, loca
     name = "/".join([*(header[key][1] for key in ("registry", "namespace") if key in header), name])
     try:
         return locate(
-            str(context / name) if agent == "localimage" else _PREFIXES[agent] + name.removeprefix(f"{agent}://")
+            str(context / os.path.expanduser(name))
+            if agent == "localimage"
+            else _PREFIXES[agent] + name.removeprefix(f"{agent}://")
         )
     except ValueError as error:
         raise InputError(Problem(f"{file}:{index + 1}", "From", str(error))) from None
@@ -95,10 +108,14 @@ def _sources(line: str, context: Path, place: str) -> Iterator[Path]:
         pattern = shlex.split(line)[0]
     except ValueError:
         raise InputError(Problem(place, "%files", "has a quote that is not closed. Close it.")) from None
-    matches = glob.glob(pattern, root_dir=context)
+    matches = [each for each in glob.glob(pattern, root_dir=context) if os.path.exists(context / each)]
     if not matches:
         raise InputError(Problem(place, "%files", f"{context / pattern} does not exist. Check the path."))
     for match in matches:
         yield Path(match)
-        for parent, folders, names in os.walk(context / match):
-            yield from (Path(match, os.path.relpath(parent, context / match), name) for name in (*folders, *names))
+        for parent, folders, names in os.walk(context / match, followlinks=True):
+            yield from (
+                Path(match, os.path.relpath(parent, context / match), name)
+                for name in (*folders, *names)
+                if os.path.exists(os.path.join(parent, name))
+            )

@@ -6,6 +6,7 @@ import re
 import tarfile
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 from gateway.errors import InputError, Problem
@@ -36,6 +37,7 @@ class _Stage:
     number: int
     name: str | None = None
     known: dict[str, str | None] = field(default_factory=dict)
+    unset_arguments: set[str] = field(default_factory=set)
     shell: list[str] = field(default_factory=lambda: ["/bin/sh", "-c"])
     has_cmd: bool = False
     image: ImageReference | None = None
@@ -62,7 +64,10 @@ def read_dockerfile(
 ) -> Recipe:
     text = read_text(file)
     reader = _Reader(BuildContext(context, file, left_out), arguments, locate, escape_of(text), architecture)
-    for instruction in instructions_in(text):
+    instructions = list(instructions_in(text))
+    starts = (each.value.lower().split() for each in instructions if each.name == "FROM")
+    reader.stage_names.update(words[2] for words in starts if words[2:] and words[2] != words[0])
+    for instruction in instructions:
         try:
             reader.read(instruction)
         except (ValueError, OSError) as error:
@@ -112,10 +117,11 @@ class _Reader:
         self.stages: list[_Stage] = []
         self.images: dict[str, _Stage] = {}
         self.declared: set[str] = set()
+        self.stage_names: set[str] = set()
 
     @property
     def scope(self) -> Scope:
-        return Scope(self.stage.known, self.stage is not self.preamble, self.escape)
+        return Scope(self.stage.known, self.stage is not self.preamble, self.escape, self.stage.unset_arguments)
 
     def read(self, instruction: Instruction) -> None:
         name = instruction.name
@@ -135,6 +141,12 @@ class _Reader:
         if name == "FROM":
             self.stages.append(_Stage(len(self.stages) + len(self.images), label=f"FROM {instruction.value}"))
             self.stage = self.stages[-1]
+        if (name, instruction.value.upper()) == ("HEALTHCHECK", "NONE"):
+            return
+        if instruction.unclosed:
+            raise ValueError(
+                f"opens a here-document that no line closes. End it with {instruction.unclosed}, unindented."
+            )
         if name in _REFUSED:
             raise ValueError(f"cannot be honoured. {_REFUSED[name]}")
         if name not in (*methods, *_WITHOUT_EFFECT):
@@ -184,7 +196,7 @@ class _Reader:
 
     def _arg(self, instruction: Instruction) -> str:
         lines = []
-        for word in self.scope.split(instruction.value):
+        for word in takewhile(lambda word: not word.startswith("#"), self.scope.split(instruction.value)):
             name, equals, default = word.partition("=")
             self.declared.add(_variable_name(name))
             given = self.arguments.get(name, None if equals else self.preamble.known.get(name))
@@ -192,6 +204,8 @@ class _Reader:
                 value = self.scope.expand(default) if given is None else literal(given)
                 self.stage.known[name] = value.text
                 lines.append(f"set_arg {call(name)} {value}")
+            else:
+                self.stage.unset_arguments.add(name)
         return "\n".join(lines)
 
     def _env(self, instruction: Instruction) -> str:
@@ -226,7 +240,7 @@ class _Reader:
         return code if self.stage.has_cmd else f"{code}\nset_cmd"
 
     def _run(self, instruction: Instruction) -> str:
-        lines = [self._mount(self._plain(value)) for flag, value in instruction.flags if flag == "mount"]
+        lines = [self._mount(value) for flag, value in instruction.flags if flag == "mount"]
         script = "\n".join([instruction.value, *instruction.heredocs])
         words = instruction.as_list()
         if instruction.is_bare_heredoc:
@@ -238,19 +252,26 @@ class _Reader:
         return "\n".join([*lines, call("run", *(words or [*self.stage.shell, script]))])
 
     def _mount(self, text: str) -> str:
-        options = {key.lower(): value for key, _, value in (part.partition("=") for part in text.split(","))}
-        kind, source = options.get("type", "bind"), options.get("source", options.get("src", "."))
-        target = options.get("target") or options.get("dst") or options.get("destination")
+        options = {key.lower(): value for key, _, value in (part.partition("=") for part in text.strip('"').split(","))}
+        kind, target = (
+            options.get("type", "bind"),
+            options.get("target") or options.get("dst") or options.get("destination"),
+        )
+        if kind in ("secret", "ssh") and options.get("required", "false") == "false":
+            return ""  # Docker too goes on without one that was not given.
         if kind not in ("bind", "cache", "tmpfs"):
             raise ValueError(f"--mount=type={kind} cannot be honoured. Fetch what it guards first, and COPY that.")
         if not target:
             raise ValueError("--mount needs a target. Add target=PATH.")
         if kind != "bind":
-            return call("lend_cache", target)
+            return f"lend_{kind} {self.scope.expand(target)}"
+        source = self._plain(options.get("source", options.get("src", ".")))
         if "from" in options:
-            return f'lend_copy "$(inside {self._source_stage(options["from"]).root} {call(source)})" {call(target)}'
-        (found, *_) = self.context.select(source, self.stage.files) or [source]
-        return f'lend_copy "$recipe/context"/{call(self.context.real(found))} {call(target)}'
+            lent = f'"$(inside {self._source_stage(self._plain(options["from"])).root} {call(source)})"'
+        else:
+            (found, *_) = self.context.select(source, self.stage.files) or [source]
+            lent = f'"$recipe/context"/{call(self.context.real(found))}'
+        return f"lend_copy {lent} {self.scope.expand(target)}"
 
     def _copy(self, instruction: Instruction) -> str:
         flags = {flag: self._plain(value) for flag, value in instruction.flags if flag != "chown"}
@@ -284,7 +305,7 @@ class _Reader:
     def _source_stage(self, name: str) -> _Stage:
         earlier = self.stages[:-1]
         stage = earlier[int(name)] if name.isdecimal() and int(name) < len(earlier) else self._stage_named(name)
-        if stage is None and (name.isdecimal() or name.lower() == self.stage.name):
+        if stage is None and (name.isdecimal() or name.lower() in self.stage_names):
             raise ValueError(f"--from={name} is not an earlier stage. Name one, or an image.")
         if stage is None and name not in self.images:
             number = len(self.stages) + len(self.images)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from dockerfile_parse import DockerfileParser
 
-_HEREDOC = re.compile(r"""(?:^|\s)\d*<<(-?)(["']?)([A-Za-z_][\w.-]*)\2(?=\s|$)""")
-_QUOTED = re.compile(r"""(?<!<<)(?<!<<-)(?<![\w.-])("[^"]*"|'[^']*')|\$\(\(.*?\)\)""")
+_HEREDOC = re.compile(r"""(?:^|\s)\d*<<(-?) ?(["']?)([A-Za-z_][\w.-]*)\2(?=\s|$)""")
+_QUOTED = re.compile(r"""(?<!<<)(?<!<<-)(?<!<< )(?<!<<- )(?<![\w.-])("[^"]*"|'[^']*')|\$\(\(.*?\)\)""")
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Instruction:
     value: str
     heredocs: tuple[str, ...] = ()
     """Each with its closing line."""
+    unclosed: str | None = None
 
     def as_list(self) -> list[str] | None:
         """The words of the JSON form."""
@@ -55,13 +56,13 @@ def _until_heredoc(lines: list[str], start: int, escape: str) -> Generator[Instr
         while flag := re.match(r"""--([\w-]+)(?:=((?:"[^"]*"|\S)*))?\s*""", value):
             flags.append((flag[1], flag[2] or ""))
             value = value[flag.end() :]
-        heredocs, end = [], start + int(found["endline"])
+        heredocs, unclosed, end = [], None, start + int(found["endline"])
         for opening in _HEREDOC.finditer(_QUOTED.sub("", value)) if name in ("RUN", "COPY", "ADD") else ():
             body = [line.lstrip("\t") if opening[1] else line for line in lines[end:]]
-            size = body.index(opening[3]) + 1 if opening[3] in body else len(body)
+            size, unclosed = (body.index(opening[3]) + 1, None) if opening[3] in body else (len(body), opening[3])
             heredocs.append("\n".join(body[:size]))
             end += size
-        yield Instruction(start + found["startline"], name, tuple(flags), value, tuple(heredocs))
+        yield Instruction(start + found["startline"], name, tuple(flags), value, tuple(heredocs), unclosed)
         if heredocs:
             return end
     return len(lines)

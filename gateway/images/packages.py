@@ -28,6 +28,8 @@ export CONDA_PKGS_DIRS=/tmp/conda-packages CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YE
 _ACTIVATE = f"""export CONDA_PREFIX={_CONDA_PREFIX}
 for script in {_CONDA_PREFIX}/etc/conda/activate.d/*.sh; do if [ -f "$script" ]; then . "$script"; fi; done"""
 _BASH_OR_SH = 'if command -v bash >/dev/null; then exec bash -ec "$0"; else exec /bin/sh -ec "$0"; fi'
+_BY_PRODUCT = re.compile(r"(^|/)(__pycache__|[^/]*\.egg-info)(/|$)")
+_PACKAGING = re.compile(r"pyproject\.toml|setup\.(py|cfg)|requirements.*\.(txt|in)")
 _INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[=\s]*(.+)")
 _LOCAL = re.compile(
     r"(?P<editable>-e|--editable)?(?:-f|--find-links|[\w.\[\],-]+\s*@)?[=\s]*"
@@ -41,6 +43,7 @@ class _Reads:
 
     def __init__(self, left_out: Collection[Path]) -> None:
         self.files: set[Path] = set()
+        self.also_copied: set[Path] = set()
         self.in_place = False
         """Whether something knows a file by its absolute path, which the build must then keep."""
         self._left_out = left_out
@@ -71,10 +74,14 @@ class _Reads:
             self.in_place |= bool(local["editable"])
             self._add(path)
             if path.is_dir():
-                self.files.update(Path(entry.path) for entry in project_files(path, self._left_out))
+                found = (Path(each.path) for each in project_files(path, self._left_out))
+                for file in (file for file in found if not _BY_PRODUCT.search(str(file.relative_to(path)))):
+                    # The job imports an editable package's code from where it lies.
+                    live = local["editable"] and not _PACKAGING.fullmatch(str(file.relative_to(path)))
+                    (self.also_copied if live else self.files).add(file)
 
     def _existing(self, text: str, start: Path, place: str) -> Path:
-        text = text.strip("\"'")
+        text = os.path.expanduser(text.strip("\"'"))
         self.in_place |= os.path.isabs(text)
         path = Path(os.path.abspath(start / text))
         if not os.path.exists(path):
@@ -111,8 +118,11 @@ def read_packages(
     lend += f"run_in={call(seen(base))}\n"
     steps = _steps(build, image, lend, {field: seen(path) for field, path in paths.items()})
     name = f"{image.text} with {', '.join(field for field in ADDITIONS if getattr(build, field))} of {base}"
-    files = sorted(str(file.relative_to(context)) for file in reads.files)
-    return Recipe(name, tuple(steps), (image,), context, tuple(files))
+    files, others = (
+        sorted(str(file.relative_to(context)) for file in each)
+        for each in (reads.files, reads.also_copied - reads.files)
+    )
+    return Recipe(name, tuple(steps), (image,), context, tuple(files), also_copied=tuple(others))
 
 
 def _steps(build: Build, image: ImageReference, lend: str, paths: Mapping[str, Path]) -> Iterator[Step]:

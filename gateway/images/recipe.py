@@ -33,23 +33,26 @@ class Recipe:
     files: tuple[str, ...]
     """What the steps read. Those with a relative path lie in `context`, and the build gets a copy of them."""
     architecture: str | None = None
+    also_copied: tuple[str, ...] = ()
+    """Files that the steps need, and whose changes call for no new build."""
+    follows_links: bool = False
 
     def key(self, context: Path | None = None) -> str:
         """`context` is a copy to read in place of the original."""
         bases = [[source.uri for source in base.sources] or str(base.path) for base in self.bases]
-        files = [(name, _fingerprint((context or self.context) / name)) for name in self.files]
+        files = [(name, _fingerprint((context or self.context) / name, self.follows_links)) for name in self.files]
         whole = json.dumps([[step.code for step in self.steps], bases, files, self.architecture])
         return hashlib.sha256(whole.encode()).hexdigest()[:24]
 
     def copy_context(self, target: Path) -> None:
         target.mkdir()
-        for name in (name for name in self.files if not os.path.isabs(name)):
+        for name in (name for name in (*self.files, *self.also_copied) if not os.path.isabs(name)):
             original, copy = self.context / name, target / name
             copy.parent.mkdir(parents=True, exist_ok=True)
-            if original.is_dir() and not original.is_symlink():
+            if original.is_dir() and (self.follows_links or not original.is_symlink()):
                 copy.mkdir(exist_ok=True)
             else:
-                shutil.copy2(original, copy, follow_symlinks=False)
+                shutil.copy2(original, copy, follow_symlinks=self.follows_links)
 
     def as_script(self) -> str:
         total, lines = sum(bool(step.label) for step in self.steps), []
@@ -73,8 +76,8 @@ def require_declared(arguments: Collection[str], declared: Collection[str], file
         )
 
 
-def _fingerprint(path: Path) -> str:
-    mode = path.lstat().st_mode
+def _fingerprint(path: Path, follow_links: bool) -> str:
+    mode = path.stat(follow_symlinks=follow_links).st_mode
     if stat.S_ISLNK(mode):
         return f"link {os.readlink(path)}"
     if stat.S_ISDIR(mode):

@@ -78,7 +78,8 @@ def _lines(work: Work, text: str) -> list[str]:
             text = text.replace(f"://{login}", "://***@")
     elif work.login:
         text = text.replace(work.login.partition(":")[2], "***")
-    return [line.rstrip() for line in text.splitlines() if line.strip()]
+    # A progress bar redraws its line, and only its last state counts.
+    return [line.rstrip().rpartition("\r")[2] for line in text.split("\n") if line.strip()]
 
 
 def _cure(said: str) -> str:

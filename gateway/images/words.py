@@ -5,7 +5,7 @@ for bash, which `build.sh` expands, and has a plain value too where the Dockerfi
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -36,6 +36,8 @@ class Scope:
     has_base: bool
     """Whether a name that is not known may still be set."""
     escape: str = "\\"
+    unset: Collection[str] = ()
+    """Arguments that were declared and got no value."""
 
     def split(self, text: str) -> list[str]:
         """At white space outside quotes and braces. Nothing is expanded yet."""
@@ -44,7 +46,10 @@ class Scope:
 
     def expand(self, text: str) -> Word:
         """Raises `ValueError`."""
-        return self._until(text, 0, "")[0]
+        try:
+            return self._until(text, 0, "")[0]
+        except RecursionError:
+            raise ValueError("is nested too deeply. Split it over several lines.") from None
 
     def _until(self, text: str, at: int, end: str) -> tuple[Word, int]:
         word = Word()
@@ -71,7 +76,7 @@ class Scope:
         if not (match := _VARIABLE.match(text, at)):
             raise ValueError(f"cannot expand {text[at : at + 30]}. Use $NAME, or ${{NAME}} with :-, :+, :?, # or %.")
         name, operator = match[1] or match[2], match[3] or "}"
-        value = self.known.get(name, None if self.has_base else "")
+        value = self.known.get(name, None if self.has_base and name not in self.unset else "")
         if operator == "}":
             return Word(f"${{vars[{name}]}}", value), match.end()
         other, at = self._until(text, match.end(), "}")

@@ -93,7 +93,9 @@ def _plan(
         image=image,
         recipe=recipe,
         mounts=mounts,
-        home_mounts=tuple(mount for mount in all_mounts if mount not in mounts),
+        home_mounts=tuple(
+            sorted((each for each in all_mounts if each not in mounts), key=lambda each: f"{each.target}/")
+        ),
         path=plan_path(draft),
         outputs=plan_outputs(draft, mounts),
         workdir=filesystem.plan_workdir(draft),

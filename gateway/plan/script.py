@@ -77,6 +77,7 @@ def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
         "public_folder": plan.public_folder(folder),
         "ports": spec.ports,
         "prepare": as_words(spec.prepare),
+        "base": plan.base if spec.args and spec.base != "none" else None,
         "writable": "yes" if plan.image and spec.writable else "",
         "as_root": "yes" if plan.image and spec.user == "root" else "",
         "path_first": plan.path,

@@ -108,9 +108,11 @@ def submit(
     base: Base,
     no_overlap: bool = False,
     pull: bool = False,
+    rebuild_image: bool = False,
 ) -> Response:
     """Submits a job or pipeline file. 202 means recorded, but not yet confirmed by Slurm."""
-    return _submitted(board.gateway.submit(file, base=base, key=key, no_overlap=no_overlap, pull=pull))
+    jobs = board.gateway.submit(file, base=base, key=key, no_overlap=no_overlap, pull=pull, rebuild_image=rebuild_image)
+    return _submitted(jobs)
 
 
 @router.post("/dry-run", response_model=list[Preview], openapi_extra=_BODY)

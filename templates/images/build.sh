@@ -11,13 +11,17 @@ DEFAULT_PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 declare -A vars assigned kept
 
 make_image() {
-  umask 022
   unset {APPTAINER,SINGULARITY}_{BIND,BINDPATH,MOUNT}
   # From Apptainer 1.4. The usual level, 9, takes several times as long, for a file that is a little smaller.
   export APPTAINER_MKSQUASHFS_ARGS=${APPTAINER_MKSQUASHFS_ARGS:--comp gzip -Xcompression-level 3}
   lent=() made=() root=''
-  (set -e && steps) &
-  wait $!
+  (
+    umask 022
+    set -e
+    steps
+  )
+  local status=$?
+  ((status == 0)) && chmod '=rwx' "$workspace/image.sif"
 }
 
 step() { echo "gateway: Step $1"; }
@@ -28,6 +32,8 @@ from_image() {
   root=$workspace/stage.$1
   echo 'Bootstrap: scratch' >"$workspace/scratch.def"
   "$program" --quiet build --sandbox --fix-perms "$root" "${2:-$workspace/scratch.def}"
+  # Apptainer's own links would be in the way of a COPY. It makes them again.
+  if [[ -L $root/environment && -L $root/singularity ]]; then rm "$root/environment" "$root/singularity"; fi
   read_image_config "$program" "${2:-}"
   if [[ -n $image_config ]]; then image_exports >"$root/.singularity.d/env/10-docker2singularity.sh"; fi
   enter_stage
@@ -147,7 +153,8 @@ copy() {
   if [[ -n $1 ]]; then
     source=$(mktemp -d)/copy
     cp -RP --preserve=timestamps "$3" "$source"
-    chmod -R "$1" "$source"
+    # Folders must stay open to us.
+    if [[ $1 == [0-7]* ]]; then chmod -R "=$1,u+rwX" "$source"; else chmod -R "$1,u+rwX" "$source"; fi
   fi
   if [[ ! -d $source && ($2 =~ (^|/)\.{0,2}$ || -d $(inside "$root" "$destination")) ]]; then destination+=/$4; fi
   merge "$source" "${destination%/}"
@@ -215,6 +222,8 @@ lend_copy() {
   lend "$copy" "$2"
 }
 
+lend_tmpfs() { lend "$(mktemp -d)" "$1"; }
+
 # lend_cache TARGET: a folder that lasts as long as the build.
 lend_cache() {
   mkdir -p "$workspace/caches/${1//\//_}"
@@ -232,6 +241,10 @@ run() {
     exports "HOME=${vars[HOME]:-$(home_of "$image_user" "$(cat "$(inside "$root" /etc/passwd)" 2>/dev/null)")}"
     for name in "${!assigned[@]}"; do exports "$name=${assigned[$name]}"; done
   } >"$script"
+  # Apptainer's shell keeps these names for itself.
+  for name in UID EUID GID; do
+    if [[ -n ${assigned[$name]+set} ]]; then set -- /usr/bin/env "$name=${assigned[$name]}" "$@"; fi
+  done
   mkdir -p "$(inside "$root" "${image_workdir:-/}")"
   contain --writable "${fakeroot[@]}" "${lent[@]}" --pwd "${run_in:-${image_workdir:-/}}" "$root" "$@" || status=$?
   rm "$script"

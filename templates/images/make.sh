@@ -51,7 +51,10 @@ choose_workspace() {
 make_and_publish() {
   local hash
   export TMPDIR=$workspace {APPTAINER,SINGULARITY}_{TMPDIR,CACHEDIR}="$workspace"
-  mkdir -m 700 "$workspace" && make_image || return
+  mkdir -m 700 "$workspace" || return
+  # Never on the left of "||" or "&&", which would switch "set -e" off in all that it calls.
+  make_image
+  [[ $? == 0 && -f $workspace/image.sif ]] || return
   [[ -n $digest ]] || hash=$(sha256sum <"$workspace/image.sif") || return
   printf '%s %s\n' "${digest:-sha256:${hash%% *}}" "$source" >"$partial" && mv "$partial" "$target.origin" || return
   # A job may be running the file that another pull has just put there.

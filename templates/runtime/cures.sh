@@ -12,10 +12,20 @@ find_cure() {
     [[ $status == 127 || $said =~ executable\ file\ not\ found|No\ module\ named ]]; then
     echo "\"command\" replaces the image's entrypoint (${image_entrypoint[0]:0:80}), which may set it up." \
       'To run through the entrypoint, write "args: [...]" instead.'
-  elif [[ $said =~ No\ such\ file|not\ found|No\ module\ named|does\ not\ exist|nonexistent ]]; then
+  elif [[ $1 == "$ENTRYPOINT" && -z $workdir && $said == *'No such file'* ]] && names_a_base_file "${@:2}"; then
+    echo "With \"args\" it starts in the image's WORKDIR. To start in the base folder, add \"workdir: .\"."
+  elif [[ $said =~ [Nn]o\ such\ file|not\ found|No\ module\ named|does\ not\ exist|nonexistent ]]; then
     cure_for_hidden_files "$said"
   fi
 } 2>/dev/null
+
+names_a_base_file() {
+  local word
+  for word; do
+    if [[ -n ${base:-} && -n $word && $word != /* && -e $base/${word#--*=} ]]; then return 0; fi
+  done
+  return 1
+}
 
 cure_for_hidden_files() {
   local path suspects=() own_home=''

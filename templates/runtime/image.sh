@@ -89,10 +89,15 @@ choose_home() {
   elif [[ -n ${1:-} && -z $(occupied "$1") ]]; then
     home=$1
   fi
+  local outer='' outer_source=$scratch/home point
   set -- "${home_mounts[@]}"
   while (($#)); do
     # Apptainer makes no mount point inside another mount.
-    if [[ -d $1 ]]; then mkdir -p "$scratch/home$2"; else install -D -m 644 /dev/null "$scratch/home$2"; fi
+    for point in "$scratch/home$2" "$outer_source${2#"$outer"}"; do
+      if [[ -d $1 ]]; then mkdir -p "$point"; elif [[ ! -e $point ]]; then install -D -m 644 /dev/null "$point"; fi
+      [[ $2 == "$outer"/* ]] || break
+    done
+    if [[ $2 != "$outer"/* || $outer_source == "$scratch/home" ]]; then outer=$2 outer_source=$1; fi
     own_mount "$1" "${job_home%/}$2" "$3"
     shift 3
   done

@@ -84,8 +84,8 @@ def test_a_dockerfile(new_user, name):
         r"""
         ARG BASE=nothing
         FROM ${BASE} AS first
-        ARG WORD=default
-        RUN mkdir -p /out && echo "$WORD $GREETER_HOME" >/out/made.txt
+        ARG WORD=default UID=7 # Apptainer's shell has a UID of its own.
+        RUN mkdir -p /out && echo "$WORD $GREETER_HOME $UID" >/out/made.txt
         FROM does-not-exist AS unused
         FROM busybox
         LABEL a=b
@@ -99,7 +99,8 @@ def test_a_dockerfile(new_user, name):
         USER app
         WORKDIR /home/app
         WORKDIR work
-        COPY --chown=app src/ ./
+        COPY --chown=app --chmod=644 src/ ./
+        COPY src /environment
         COPY tree /var
         COPY --from=first /out/*.txt ./made
         COPY --chmod=755 start.sh /app/bin/start
@@ -118,7 +119,7 @@ END
     lines = user.output_of(**fields).splitlines()
     assert lines[:11] == [
         *("[it's][$HOME]", "/home/app/work", "./a.txt", "./deep/b.txt", "./deep/kept.key", "./made"),
-        *("./unpacked/d.txt", "/var/run/c.txt", "given /srv", "/home/app", "src/a.txt"),
+        *("./unpacked/d.txt", "/var/run/c.txt", "given /srv 7", "/home/app", "src/a.txt"),
     ]
     assert {'ODD=$(echo ran) "a\\b"', "DEFAULTED=a b"} <= set(lines)
     assert not [line for line in lines if line.startswith(("WORD=", "GREETER_HOME=", "PIP_", "APT_"))]
@@ -135,7 +136,7 @@ def test_an_image_with_no_shell(alice):
 
 
 def test_a_definition_file(alice):
-    alice.write("note.txt", "one\n")
+    alice.run("ln", "-s", alice.write("../note.txt", "one\n"), "note.txt")
     definition = "Bootstrap: docker\nFrom: {{ BASE }}\n%files\n  note.txt /opt/note\n%environment\n  export MODE=def\n"
     alice.write(
         "app.def",
@@ -214,6 +215,15 @@ def test_a_failed_or_killed_build_leaves_nothing(bob):
         eventually(lambda: list(unpack.glob("*/stage.0/started")), "the step to start")
         process.send_signal(signal.SIGKILL)
     eventually(lambda: not (built(bob) or list(unpack.iterdir())), "the build to clear up")
+
+
+@pytest.mark.parametrize("steps", ["COPY cut.tgz /x\nCOPY folder /x", "ADD cut.tgz /data"])
+def test_a_copy_that_fails_ends_the_build(alice, steps):
+    alice.write("folder/a", "")
+    alice.write("cut.tgz", "").write_bytes(tar_of({"a": str(list(range(200_000)))}, "w:gz")[:100_000])
+    alice.write("Dockerfile", f"FROM busybox\n{steps}")
+    assert "failed at step" in alice.gateway("submit", alice.job_file(**DOCKERFILE), expect=1).stderr
+    assert built(alice) == []
 
 
 def test_a_mirror_reaches_the_build_and_its_password_does_not_stay(alice, mirror):

@@ -147,6 +147,9 @@ def test_a_failure_names_its_cure(alice):
     assert "/tmp hides what the image keeps" in message_of(alice, "cat /tmp/seed", image=image)
     assert "keeps files in /home/app" in message_of(alice, "cat ~/.cache/model", image=image)
     assert "mount at /data hides" in message_of(alice, "cat /data/own", image=image, mounts=[".:/data"])
+    assert 'add "workdir: ."' in message_of(alice, image=image, args=["cat", "job.yaml"])
+    in_tmp = write_image(alice, {"/tmp/app/a": ""}, name="in-tmp", WorkingDir="/tmp/app")
+    assert "/tmp hides what the image keeps" in message_of(alice, image=in_tmp)
     assert message_of(alice, "cat /nothing", image=image) == "The command exited with code 1."
 
 
@@ -157,6 +160,7 @@ def test_a_volume_outlives_jobs(alice):
         "echo model >~/.cache/hub/a; touch ~/.cache/other; echo note >/notes/b", volumes={"notes": "/notes"}
     )
     assert alice.output_of("cat /root/.cache/hub/a", writable=True) == "model\n"
+    assert alice.output_of("cat ~/.cache/hub/a ~/b", volumes={"notes": "~"}) == "model\nnote\n"
     assert alice.output_of("echo fine", image="none") == "fine\n"
     job = alice.submit("true", start_at="now+1h")
     listed = [(each["name"], each["size_bytes"], each["active_jobs"]) for each in alice.json("volume", "list")]

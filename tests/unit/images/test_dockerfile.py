@@ -71,9 +71,9 @@ def test_an_entrypoint_drops_only_an_inherited_cmd():
 
 
 def test_here_documents():
-    text = "FROM a\nRUN cat <<-'A' >a && cat <<B\n\t# one\n\n\tA\nFROM two \\\nB\nRUN echo '<<C' $((1<<D))\nRUN last"
+    text = "FROM a\nRUN cat <<-'A' >a && cat << 'B'\n\t# one\n\n\tA\nFROM two \\\nB\nRUN echo '<<C' $((1<<D))\nRUN last"
     assert [call[-1] for call in calls_of(recipe_of(text), "run")] == [
-        "cat <<-'A' >a && cat <<B\n# one\n\nA\nFROM two \\\nB",
+        "cat <<-'A' >a && cat << 'B'\n# one\n\nA\nFROM two \\\nB",
         "echo '<<C' $((1<<D))",
         "last",
     ]
@@ -85,8 +85,14 @@ def test_a_file_from_windows_reads_like_a_clean_one(encoding):
     assert recipe_of(text.replace("\n", "\r\n").encode(encoding)).key() == recipe_of(text).key()
 
 
+def test_what_docker_passes_over():
+    text = "FROM a\nARG S # Note\nHEALTHCHECK NONE\nCOPY ${S}a.txt /\n"
+    recipe = recipe_of(f"{text}RUN --mount=type=secret,id=a --mount=type=cache,target=$BASE/c b", ["a.txt"])
+    assert (recipe.files, calls_of(recipe, "lend_cache")) == (("a.txt",), [["base/c"]])
+
+
 def test_only_the_stages_that_are_needed_count():
-    text = "ARG V=1\nFROM a:$V AS one\nFROM b AS test\nHEALTHCHECK NONE\nCOPY gone /\nFROM one\nCOPY --from=c/d:2 /x /"
+    text = "ARG V=1\nFROM a:$V AS one\nFROM b AS test\nVOLUME /a\nCOPY gone /\nFROM one\nCOPY --from=c/d:2 /x /"
     assert [base.text for base in recipe_of(text, V="2").bases] == ["a:2", "c/d:2"]
 
 
@@ -122,14 +128,17 @@ def test_the_key_follows_what_is_read():
         ("ONBUILD RUN x", "ONBUILD: cannot be honoured"),
         ("RUM x", "RUM: is not an instruction"),
         ("RUN", "RUN: has nothing after it"),
-        ("RUN --mount=type=secret,id=a x", "RUN: --mount=type=secret cannot be honoured"),
+        ("RUN --mount=type=secret,id=a,required=true x", "RUN: --mount=type=secret cannot be honoured"),
         ("RUN --network=none x", "RUN: --network cannot be honoured"),
         ("ADD https://example.org/a /", "ADD: from a URL cannot be honoured"),
         ("COPY gone /", "COPY: gone is not in"),
         ("COPY out /", "COPY: out is a link that leads out"),
         ("COPY $SOMEWHERE /", "COPY: $SOMEWHERE uses a variable that this stage does not set"),
         ("COPY --from=1 a b", "COPY: --from=1 is not an earlier stage"),
-        ("COPY <<A /a", "COPY: from a here-document"),
+        ("COPY --from=later a b\nFROM a AS later\nCOPY --from=0 a b", "COPY: --from=later is not an earlier stage"),
+        ("RUN <<A\n A", "RUN: opens a here-document that no line closes"),
+        pytest.param("ENV A=" + "${B:-" * 600, "ENV: is nested too deeply", id="nested"),
+        ("COPY <<A /a\nA", "COPY: from a here-document"),
         ('ENV A="b', 'ENV: lacks a closing "'),
         ("ENV A=b c", "ENV: c is not NAME=VALUE"),
         ("ENV A=${B/c/d}", "ENV: cannot expand"),

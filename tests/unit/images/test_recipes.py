@@ -46,17 +46,23 @@ def test_the_files_that_pip_and_conda_read():
 
 
 def test_an_editable_package_is_installed_at_its_own_path():
-    write({"setup.py": ""})
+    write({"setup.py": "", "a.py": "", "__pycache__/a.pyc": ""})
     recipe = recipe_of(image="busybox", build={"pip": "-e .[test]"})
-    assert recipe.files == (".", "setup.py")
+    assert (recipe.files, recipe.also_copied) == ((".", "setup.py"), ("a.py",))
     assert f"run_in={Path.cwd()}\n" in recipe.steps[1].code
 
 
 def test_a_definition_names_its_bases_and_files():
     first = "Bootstrap: docker\nFrom: a:{{ V }}\nStage: one\n%arguments\n V=1\n%files\n d /d\n # none\n"
+    first += "%post\n bootstrap: no\n"
     write({"app.def": first + "Bootstrap: docker\nRegistry: example.org\nFrom: b\n%files from one\n /x\n", "d/e/f": ""})
     recipe = recipe_of(build={"definition": "app.def"})
     assert ([base.text for base in recipe.bases], recipe.files) == (["a:1", "example.org/b"], ("d", "d/e", "d/e/f"))
+
+
+def test_a_definition_starts_with_its_header(errors_of):
+    write({"app.def": "%post\n x\nBootstrap: docker\nFrom: a"})
+    assert "has no header" in errors_of("name: a\nbuild: {definition: app.def}", bare=True)[0]
 
 
 @pytest.mark.parametrize(
