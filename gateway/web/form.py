@@ -52,7 +52,7 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
         Field("environment", "Variables", "pairs", "EPOCHS=10", "One NAME=VALUE on each line."),
         Field("secrets", "Secrets", "pairs", "HF_TOKEN", "NAME or VARIABLE=name, from gateway secret set."),
         Field("path", "First on PATH", "yaml", "- /opt/tool/bin"),
-        Field("unset", "Variables to remove", "words", "PYTHONPATH"),
+        Field("unset", "Unset", "words", "PYTHONPATH"),
         Field("ports", "Ports", "words", "8888"),
         Field("keep_alive", "Keep the container until its time limit", "flag"),
     ),
