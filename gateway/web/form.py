@@ -33,12 +33,6 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
         Field("image", "Image", example="python:3.12"),
         Field("command", "Command", "command", "python train.py", "Runs under bash. Empty: the image's entrypoint."),
     ),
-    "Image": (
-        Field("args", "Arguments", "yaml", "[--epochs, 10]", "For the image's entrypoint."),
-        Field("build", "Build", "yaml", "{requirements: requirements.txt}"),
-        Field("user", "User", "choice", choices=("self", "root")),
-        Field("writable", "Let the job write anywhere in the image", "flag"),
-    ),
     "Resources": (
         Field("resources.shape", "Shape", "choice"),
         Field("queue", "Queue", "choice"),
@@ -55,6 +49,12 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
         Field("unset", "Unset", "words", "PYTHONPATH"),
         Field("ports", "Ports", "words", "8888"),
         Field("keep_alive", "Keep the container until its time limit", "flag"),
+    ),
+    "Container": (
+        Field("args", "Arguments", "yaml", "[--epochs, 10]", "For the image's entrypoint."),
+        Field("build", "Build", "yaml", "{requirements: requirements.txt}"),
+        Field("user", "User", "choice", choices=("self", "root")),
+        Field("writable", "Let the job write anywhere in the image", "flag"),
     ),
     "Files and data": (
         Field("mounts", "Mounts", "yaml", "- /datasets/corpus:/data:ro"),
