@@ -13,8 +13,8 @@ from gateway.errors import GatewayError, InputError, SlurmUnavailableError, sugg
 from gateway.programs import user_name
 from gateway.site.model import Site
 from gateway.slurm import values
-from gateway.slurm.accounts import Association, associations, budget_command, enforced, keeps_accounts
-from gateway.slurm.overview import settings
+from gateway.slurm.accounts import Association, budget_command, enforced, keeps_accounts
+from gateway.slurm.commands import CommandsBackend
 from gateway.slurm.tools import PASSING_TROUBLE, SlurmTools, complaint
 from gateway.units import format_amount, format_duration
 
@@ -71,9 +71,9 @@ class Ledger:
     @classmethod
     def read(cls, site: Site) -> Self:
         tools = tools_of(site)
-        if not keeps_accounts(configured := settings(tools)):
+        if not keeps_accounts(configured := CommandsBackend(tools).settings()):
             raise GatewayError("Slurm keeps no accounts here, so there are no budgets. Set up slurmdbd first.")
-        return cls(site, tools, configured, associations(tools))
+        return cls(site, tools, configured, CommandsBackend(tools).associations())
 
     def account_named(self, name: str) -> str:
         """Slurm's own name wins over a project's, since a project's account can be named too."""
@@ -149,7 +149,7 @@ class Ledger:
             raise GatewayError(f"sacctmgr refused: {said}. The budget is as it was.")
         for pause in (0,) if unchanged else _CONFIRMING_PAUSES:
             time.sleep(pause)
-            if change.is_in_force(known := associations(self.tools)):
+            if change.is_in_force(known := CommandsBackend(self.tools).associations()):
                 return change.subjects(known)
         # Older releases say no more than this to a user without the right.
         if unchanged:

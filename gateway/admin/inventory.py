@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 from gateway.plan.cluster import ClusterView
 from gateway.plan.pricing import slurm_tariff
 from gateway.site.model import Site
-from gateway.slurm.accounts import Association, associations, keeps_accounts, qos_names
+from gateway.slurm.accounts import Association, keeps_accounts, qos_names
 from gateway.slurm.commands import CommandsBackend
-from gateway.slurm.overview import settings
 from gateway.slurm.partition_rules import PartitionRules, partition_rules
 from gateway.slurm.rows import Node, Partition
 from gateway.slurm.tools import SlurmTools
@@ -60,12 +59,12 @@ def tools_of(site: Site) -> SlurmTools:
 
 def take_inventory(tools: SlurmTools) -> Inventory:
     """Raises `SlurmUnavailableError`."""
-    slurm, configured = CommandsBackend(tools), settings(tools)
+    slurm, configured = CommandsBackend(tools), CommandsBackend(tools).settings()
     partitions = {each.name: each for each in slurm.partitions()}
     inventory = Inventory(partitions, slurm.nodes(), configured, partition_rules(tools))
     if not keeps_accounts(configured):
         return inventory
-    return replace(inventory, associations=associations(tools), qos=qos_names(tools))
+    return replace(inventory, associations=CommandsBackend(tools).associations(), qos=qos_names(tools))
 
 
 def may_hide_accounts(configured: Mapping[str, str]) -> bool:

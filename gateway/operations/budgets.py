@@ -12,7 +12,7 @@ from gateway.plan.plan import Plan
 from gateway.plan.sweep import task_count
 from gateway.programs import user_name
 from gateway.site.model import Site
-from gateway.slurm.accounts import Association, associations, charged, default_account
+from gateway.slurm.accounts import Association, charged, default_account
 from gateway.units import format_amount
 
 
@@ -32,7 +32,7 @@ def budget_of(association: Association, site: Site) -> Budget:
 def own_budgets(context: Context) -> list[Budget]:
     """Each of the user's accounts, and any other budget that their jobs count against."""
     user = user_name()
-    known = associations(context.tools, user)
+    known = context.slurm().associations(user)
     mine = {each.account for each in known if each.user == user}
     chains = (charged(known, user, each.account, each.partition) for each in known if each.user == user)
     found = dict.fromkeys(each for chain in chains for each in chain)
@@ -66,7 +66,7 @@ def charge_accounts(context: Context, plans: Sequence[Plan], only_tasks: Mapping
 
 
 def own_associations(context: Context) -> list[Association]:
-    return or_else(lambda: associations(context.tools, user_name()), [])
+    return or_else(lambda: context.slurm().associations(user_name()), [])
 
 
 def _account(known: Sequence[Association], plan: Plan) -> str | None:

@@ -10,7 +10,6 @@ from gateway.operations.context import Context
 from gateway.plan.cluster import ClusterView
 from gateway.plan.plan import Plan
 from gateway.plan.planner import plan_run
-from gateway.slurm.overview import settings
 from gateway.spec.request import RunRequest
 
 T = TypeVar("T")
@@ -27,7 +26,7 @@ def view_cluster(context: Context) -> ClusterView:
     """Raises `SlurmUnavailableError`."""
     slurm = context.slurm()
     return ClusterView(
-        slurm.partitions(), lambda: or_else(slurm.nodes, []), lambda: or_else(lambda: settings(context.tools), {})
+        slurm.partitions(), lambda: or_else(slurm.nodes, []), lambda: or_else(context.slurm().settings, {})
     )
 
 

@@ -6,7 +6,6 @@ from functools import cached_property
 from gateway.errors import SlurmUnavailableError
 from gateway.site.config import Config
 from gateway.slurm.backend import Slurm
-from gateway.slurm.cluster_name import cluster_name
 from gateway.slurm.commands import CommandsBackend
 from gateway.slurm.tools import SlurmTools
 from gateway.store import queries
@@ -35,7 +34,7 @@ class Context:
     def cluster(self) -> str:
         """Raises `SlurmUnavailableError` when that cannot be found out."""
         if self._cluster is None:
-            self._cluster = cluster_name(self.tools, self.config.home / "hosts")
+            self._cluster = self.slurm().cluster_name(self.config.home / "hosts")
         return self._cluster
 
     @cached_property

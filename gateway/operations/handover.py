@@ -14,7 +14,7 @@ from gateway.lifecycle.states import has_ended
 from gateway.operations.context import Context
 from gateway.plan.quoting import log_pattern
 from gateway.slurm.rows import QueueRow
-from gateway.slurm.sbatch import Accepted, Answer, Call, Doubtful, Limited, Rejected, submit_held
+from gateway.slurm.sbatch import Accepted, Answer, Doubtful, Limited, Rejected, Request
 from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow, SubmissionRow
 
@@ -103,7 +103,7 @@ class Handover:
         tried: dict[str, Answer] = {}
         at_once = self._context.config.site.slurm.submits_at_once
         for group in (group for group in alike.values() if len(group) > 1):
-            answers = submit_held(self._context.tools, [self._call(each) for each in group], at_once)
+            answers = self._context.slurm().submit_held([self._call(each) for each in group], at_once)
             tried |= zip((parcel.name for parcel in group), answers, strict=False)
             if not all(isinstance(answer, Accepted) for answer in answers):
                 break
@@ -118,15 +118,14 @@ class Handover:
             self._listing = by_name
         return self._listing
 
-    def _call(self, parcel: Parcel) -> Call:
-        options = list(parcel.options)
-        if parcel.conditions:
-            options += [f"--dependency={','.join(parcel.conditions)}"]
-            options += ["--kill-on-invalid-dep=yes"] * self._kill_on_invalid_dependency
-        return Call(parcel.script, options, parcel.own_account)
+    def _call(self, parcel: Parcel) -> Request:
+        options, conditions = tuple(parcel.options), tuple(parcel.conditions)
+        return Request(
+            parcel.name, parcel.script, options, conditions, self._kill_on_invalid_dependency, parcel.own_account
+        )
 
     def _submit(self, parcel: Parcel) -> Answer:
-        (answer,) = submit_held(self._context.tools, [self._call(parcel)])
+        (answer,) = self._context.slurm().submit_held([self._call(parcel)])
         if isinstance(answer, Limited):
             return answer
         if isinstance(answer, Accepted):
@@ -168,7 +167,7 @@ class Handover:
 
     @cached_property
     def _wrapped(self) -> bool:
-        return self._context.tools.is_script("sbatch")
+        return self._context.slurm().is_wrapped()
 
     def _look_up(self, slurm_id: str) -> QueueRow | None:
         """Asks for one job, which costs the controller little however many it has."""

@@ -14,7 +14,7 @@ from gateway.plan.limits import ceilings
 from gateway.plan.pricing import queue_tariff
 from gateway.plan.queues import Offer, offers
 from gateway.site.config import Config
-from gateway.slurm.overview import waiting_jobs
+from gateway.slurm.commands import CommandsBackend
 from gateway.slurm.rows import Node
 
 log = logging.getLogger("gateway")
@@ -22,7 +22,7 @@ log = logging.getLogger("gateway")
 
 def describe_queues(context: Context) -> list[QueueInfo]:
     try:
-        cluster, waiting = view_cluster(context), waiting_jobs(context.tools)
+        cluster, waiting = view_cluster(context), CommandsBackend(context.tools).waiting_jobs()
     except SlurmUnavailableError as error:
         if not context.config.site.queues:
             raise

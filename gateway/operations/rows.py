@@ -20,9 +20,8 @@ from gateway.plan.inputs import with_inputs
 from gateway.plan.plan import Plan
 from gateway.plan.script import render_script
 from gateway.plan.snapshot import on_snapshot
-from gateway.plan.sweep import split_into_arrays, task_count
+from gateway.plan.sweep import largest_array, split_into_arrays, task_count
 from gateway.programs import user_name
-from gateway.slurm.overview import largest_array, settings
 from gateway.spec.job import NO_IMAGE
 from gateway.spec.relations import Dependency, Input
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
@@ -55,9 +54,7 @@ def make_rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Opt
     refuse_hiding(plans, images, config.site.apptainer)
     for name in {name for plan in plans if plan.image for name in plan.spec.volumes}:
         Volumes(config.volumes_dir).make(name)
-    most_tasks = (
-        largest_array(or_else(lambda: settings(context.tools), {})) if any(plan.matrix for plan in plans) else 0
-    )
+    most_tasks = largest_array(or_else(context.slurm().settings, {})) if any(plan.matrix for plan in plans) else 0
     siblings = {plan.spec.name: new_id(plan.spec.name) for plan in plans}
     now = time.time()
     recorded = []

@@ -3,13 +3,17 @@
 import glob
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby, islice
 from typing import Any
 
+from gateway.errors import InputError
 from gateway.plan.draft import Draft
+from gateway.slurm.values import number
 from gateway.spec.relations import MAX_TASKS, Axis
 
+_USUAL_ARRAY_SIZE = 1001
 Matrix = Mapping[str, Sequence[str]]
 
 
@@ -62,6 +66,14 @@ def values_of(matrix: Matrix, index: int) -> dict[str, str]:
     return {name: chosen[name] for name in matrix}
 
 
+def largest_array(settings: Mapping[str, str]) -> int:
+    most = number(settings.get("MaxArraySize", ""))
+    if most == 0:
+        raise InputError("This cluster has switched job arrays off, so it cannot run a matrix. List the jobs instead.")
+    tasks = re.search(r"max_array_tasks=([1-9]\d*)", settings.get("SchedulerParameters", ""))
+    return min(most or _USUAL_ARRAY_SIZE, int(tasks[1])) if tasks else most or _USUAL_ARRAY_SIZE
+
+
 def split_into_arrays(indexes: Iterable[int], most: int) -> list[dict[str, Any]]:
     """MaxArraySize caps an array's index, not its count, so each array counts from its own `first` task."""
     blocks = groupby(sorted(indexes), key=lambda index: index // most * most)
@@ -69,5 +81,5 @@ def split_into_arrays(indexes: Iterable[int], most: int) -> list[dict[str, Any]]
 
 
 def _ranges(numbers: Iterable[int]) -> str:
-    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]))
+    runs = ([each for _, each in run] for _, run in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]))
     return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)

@@ -22,13 +22,6 @@ class Association:
     """What running jobs will have used by their time limits."""
 
 
-def associations(tools: SlurmTools, user: str | None = None) -> list[Association]:
-    """All accounts, with the users in them: everyone, or only `user`. Empty where the site keeps no accounts."""
-    return parse_associations(
-        tools.ask("scontrol", "show", "assoc_mgr", "flags=assoc", *([f"users={user}"] if user else []))
-    )
-
-
 def parse_associations(output: str) -> list[Association]:
     found = []
     for text in re.split(r"^(?=ClusterName=)", output, flags=re.MULTILINE)[1:]:

@@ -1,13 +1,25 @@
-"""What the gateway needs from Slurm, besides sbatch."""
+"""All that jobs need from Slurm."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Protocol
 
+from gateway.slurm.accounts import Association
 from gateway.slurm.rows import AccountingRow, Node, Partition, QueueRow
+from gateway.slurm.sbatch import Answer, Request
 
 
 class Slurm(Protocol):
     """Each method raises `SlurmUnavailableError` when it gets no answer in time."""
+
+    def cluster_name(self, memory: Path) -> str:
+        """An answer that had to come from the controller is kept in the folder `memory`."""
+
+    def submit_held(self, requests: Sequence[Request], at_once: int = 1) -> list[Answer]:
+        """The answers, in order. Never raises. Once one is not accepted no more begin, so there may be fewer."""
+
+    def is_wrapped(self) -> bool:
+        """Whether a script stands in for sbatch. It may then print any id."""
 
     def jobs(self, slurm_id: str | None = None) -> list[QueueRow]:
         """This user's jobs that the controller remembers: all, or one. An unknown id may count as no answer."""
@@ -18,6 +30,12 @@ class Slurm(Protocol):
     def partitions(self) -> list[Partition]: ...
 
     def nodes(self) -> list[Node]: ...
+
+    def settings(self) -> dict[str, str]:
+        """As `scontrol show config` names them."""
+
+    def associations(self, user: str | None = None) -> list[Association]:
+        """All accounts, with the users in them: everyone, or only `user`. Empty where the site keeps no accounts."""
 
     def cancel(self, slurm_ids: Sequence[str]) -> None:
         """A job that has already ended is no error."""

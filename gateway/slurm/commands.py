@@ -1,21 +1,57 @@
 """The default backend: Slurm's own commands."""
 
+import contextlib
 import os
 import re
+import socket
+import zlib
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 
 from gateway.errors import SlurmUnavailableError
-from gateway.slurm import tables
+from gateway.slurm import sbatch, tables, values
+from gateway.slurm.accounts import Association, parse_associations
 from gateway.slurm.rows import AccountingRow, Node, Partition, QueueRow
 from gateway.slurm.tools import SlurmRefusedError, SlurmTools
 
 # Keeps a list of ids within the longest argument that Linux allows.
 IDS_PER_CALL = 10_000
+_USUAL_FILES = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf")
 
 
 class CommandsBackend:
     def __init__(self, tools: SlurmTools) -> None:
         self._tools = tools
+
+    def cluster_name(self, memory: Path) -> str:
+        """From slurm.conf if possible, which works with the controller down."""
+        configured = os.environ.get("SLURM_CONF")
+        # With Slurm in a folder of its own, the usual file may belong to another installation.
+        standard = os.path.dirname(os.path.realpath(self._tools.locate("sbatch"))) in ("/usr/bin", "/bin")
+        for file in [configured] if configured else _USUAL_FILES if standard else ():
+            with contextlib.suppress(OSError):
+                text = Path(file).read_text(errors="replace")
+                if names := re.findall(r'^\s*ClusterName\s*=\s*"?([^\s#"]+)', text, re.IGNORECASE | re.MULTILINE):
+                    return str(names[-1]).lower()
+        installation = zlib.crc32(f"{configured} {os.environ.get('SLURM_CONF_SERVER')} {self._tools.bin_dir}".encode())
+        note = memory / f"{socket.gethostname()}.{installation:08x}"
+        with contextlib.suppress(OSError):
+            return os.readlink(note)
+        name = self.settings().get("ClusterName", "").lower()
+        if not name:
+            raise SlurmUnavailableError('"scontrol show config" names no cluster. Try it by hand.')
+        with contextlib.suppress(OSError):
+            for folder in (memory.parent, memory):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            note.symlink_to(name)
+        return name
+
+    def submit_held(self, requests: Sequence[sbatch.Request], at_once: int = 1) -> list[sbatch.Answer]:
+        return sbatch.submit_held(self._tools, requests, at_once)
+
+    def is_wrapped(self) -> bool:
+        return self._tools.is_script("sbatch")
 
     def jobs(self, slurm_id: str | None = None) -> list[QueueRow]:
         mark = _random_mark()
@@ -62,6 +98,21 @@ class CommandsBackend:
 
     def nodes(self) -> list[Node]:
         return tables.nodes(self._tools.ask("scontrol", "--all", "--oneliner", "--details", "show", "node"))
+
+    def settings(self) -> dict[str, str]:
+        return tables.settings(self._tools.ask("scontrol", "show", "config"))
+
+    def associations(self, user: str | None = None) -> list[Association]:
+        only = [f"users={user}"] if user else []
+        return parse_associations(self._tools.ask("scontrol", "show", "assoc_mgr", "flags=assoc", *only))
+
+    def waiting_jobs(self) -> Counter[frozenset[str]]:
+        """Everyone's pending jobs and tasks, by the partitions that they may start in."""
+        counts: Counter[frozenset[str]] = Counter()
+        output = self._tools.ask("squeue", "--all", "--noheader", "--states=PENDING", "--format=waits %P %K")
+        for partitions, tasks in re.findall(r"^waits (\S+) (\S+)", output, re.MULTILINE):
+            counts[frozenset(partitions.split(","))] += len(values.indexes(tasks) or [0])
+        return counts
 
     def cancel(self, slurm_ids: Sequence[str]) -> None:
         for batch in _batches(slurm_ids):

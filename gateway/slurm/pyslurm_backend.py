@@ -23,7 +23,7 @@ from gateway.errors import GatewayError, SlurmUnavailableError
 from gateway.programs import run_program
 from gateway.slurm import tables, values
 from gateway.slurm.commands import CommandsBackend
-from gateway.slurm.rows import AccountingRow, Node, Partition, QueueRow
+from gateway.slurm.rows import AccountingRow, Node, QueueRow
 from gateway.slurm.tools import PASSING_TROUBLE, SlurmRefusedError, SlurmTools, complaint
 
 # Finding earlier attempts costs a query for each second in which jobs were submitted; beyond this, sacct is cheaper.
@@ -43,9 +43,8 @@ class PyslurmUnusableError(GatewayError):
         )
 
 
-class PyslurmBackend:
-    def __init__(self, tools: SlurmTools) -> None:
-        self._tools = tools
+class PyslurmBackend(CommandsBackend):
+    """Jobs still go through sbatch, for the site's filters. Costs need billing weights, which pyslurm does not give."""
 
     def jobs(self, slurm_id: str | None = None) -> list[QueueRow]:
         deadline = self._deadline()
@@ -62,10 +61,6 @@ class PyslurmBackend:
         if rows is None:
             return CommandsBackend(self._until(deadline)).accounting(slurm_ids)
         return [AccountingRow(**row) for row in rows]
-
-    def partitions(self) -> list[Partition]:
-        # Costs need the billing weights, which pyslurm does not give.
-        return CommandsBackend(self._tools).partitions()
 
     def nodes(self) -> list[Node]:
         return [Node(**row) for row in self._call(self._deadline(), "nodes")]

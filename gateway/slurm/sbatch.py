@@ -68,17 +68,26 @@ Answer = Accepted | Rejected | Limited | Doubtful
 
 
 @dataclass(frozen=True)
-class Call:
+class Request:
+    name: str
+    """The job name that the script or the options give. The gateway knows its jobs by it."""
     script: Path
-    options: Sequence[str] = ()
+    options: tuple[str, ...] = ()
+    dependencies: tuple[str, ...] = ()
+    """Like afterok:17."""
+    kill_on_invalid_dependency: bool = True
     own_account: bool = False
 
+    def arguments(self) -> list[str]:
+        waiting = [f"--dependency={','.join(self.dependencies)}"]
+        waiting += ["--kill-on-invalid-dep=yes"] * self.kill_on_invalid_dependency
+        return ["--parsable", "--hold", *self.options, *(waiting if self.dependencies else ()), str(self.script)]
 
-def submit_held(tools: SlurmTools, calls: Sequence[Call], at_once: int = 1) -> list[Answer]:
-    """The answers, in order. Once one is not accepted no more calls begin, so there may be fewer."""
+
+def submit_held(tools: SlurmTools, requests: Sequence[Request], at_once: int) -> list[Answer]:
     answers: list[Answer] = []
     running: deque[Program | Doubtful] = deque()
-    waiting = deque(calls)
+    waiting = deque(requests)
     try:
         while waiting or running:
             while waiting and len(running) < at_once:
@@ -93,12 +102,11 @@ def submit_held(tools: SlurmTools, calls: Sequence[Call], at_once: int = 1) -> l
     return answers
 
 
-def _start(tools: SlurmTools, call: Call) -> Program | Doubtful:
+def _start(tools: SlurmTools, request: Request) -> Program | Doubtful:
     # Some sites rely on this variable, but it would beat the script's own directive.
-    account = None if call.own_account else os.environ.get("SBATCH_ACCOUNT")
-    arguments = ("--parsable", "--hold", *call.options, str(call.script))
+    account = None if request.own_account else os.environ.get("SBATCH_ACCOUNT")
     try:
-        return tools.start("sbatch", *arguments, variables={"SBATCH_ACCOUNT": account} if account else {})
+        return tools.start("sbatch", *request.arguments(), variables={"SBATCH_ACCOUNT": account} if account else {})
     except SlurmUnavailableError as error:
         return Doubtful(str(error).rstrip("."))
 

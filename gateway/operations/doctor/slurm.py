@@ -10,8 +10,7 @@ from gateway.operations.context import Context
 from gateway.plan.cluster import ClusterView
 from gateway.plan.queues import Offer, offers
 from gateway.programs import user_name
-from gateway.slurm.accounts import associations, charged, default_account, enforced, keeps_accounts
-from gateway.slurm.overview import settings
+from gateway.slurm.accounts import charged, default_account, enforced, keeps_accounts
 from gateway.slurm.tools import SlurmTools
 from gateway.units import count_of
 
@@ -27,7 +26,7 @@ def check_slurm(context: Context) -> Iterator[Check]:
         yield from _skipped(("controller", *_NEED_THE_CONTROLLER), "Needs Slurm's commands.")
         return
     try:
-        configured, slurm = settings(context.tools), context.slurm()
+        configured, slurm = context.slurm().settings(), context.slurm()
         nodes = slurm.nodes()
         cluster = ClusterView(slurm.partitions(), lambda: nodes)
         slurm.jobs()
@@ -113,7 +112,7 @@ def _check_account(context: Context, configured: Mapping[str, str]) -> Check:
     if not keeps_accounts(configured):
         return Check(name, "skipped", "Needs accounting.")
     try:
-        known = associations(context.tools, user)
+        known = context.slurm().associations(user)
     except SlurmUnavailableError as error:
         return Check(name, "warning", str(error), f'Try "scontrol show assoc_mgr". If it fails too: {_TELL_ADMIN}')
     if not (mine := sorted({each.account for each in known if each.user == user})):

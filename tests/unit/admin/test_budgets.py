@@ -76,7 +76,7 @@ def test_cautions():
 )
 def test_a_change_that_does_not_take(monkeypatch, status, said, exit_code, words):
     monkeypatch.setattr(SlurmTools, "run", lambda *_, **__: subprocess.CompletedProcess([], status, "", said))
-    monkeypatch.setattr(budgets, "associations", lambda _: MIXED.associations)
+    monkeypatch.setattr(budgets.CommandsBackend, "associations", lambda _: MIXED.associations)
     monkeypatch.setattr(budgets, "_CONFIRMING_PAUSES", (0, 0))
     with pytest.raises(GatewayError, match=words) as caught:
         LEDGER.apply(LEDGER.change("ml", None, 60))
