@@ -19,7 +19,7 @@ from gateway.cli.app import gateway
 from gateway.site.model import Site
 from gateway.spec.fields import Megabytes, Seconds, SiteSeconds
 from gateway.spec.job import JobSpec
-from gateway.units import format_duration, format_size
+from gateway.util.units import format_duration, format_size
 
 DOCS = Path(__file__).parent
 _REGION = re.compile(r"^(<!-- generated: (\S+) -->\n).*?^(<!-- end -->)$", re.MULTILINE | re.DOTALL)

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gateway.api import Gateway
     from gateway.errors import GatewayError, InputError, SlurmUnavailableError, WaitTimeoutError
-    from gateway.jobs import Job, JobDetail
+    from gateway.results import Job, JobDetail
     from gateway.spec.job import JobSpec
-    from gateway.spec.pipeline import PipelineSpec
+    from gateway.spec.request import PipelineSpec
 
 __version__ = "0.1.0"
 __all__ = [

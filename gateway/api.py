@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from gateway.errors import InputError, Problem
-from gateway.files import plain_storage_errors
-from gateway.jobs import (
+from gateway.lifecycle.states import states_named
+from gateway.results import (
     CachedImage,
     DatasetInfo,
     Job,
@@ -30,18 +30,17 @@ from gateway.jobs import (
     Volume,
     listed,
 )
-from gateway.lifecycle.states import states_named
 from gateway.site.config import Config
 from gateway.spec.job import JobSpec
 from gateway.spec.request import RunRequest, Source, read_request
 from gateway.store.secrets import Secrets
-from gateway.units import as_seconds, parse_since
+from gateway.util.files import plain_storage_errors
+from gateway.util.units import as_seconds, parse_since
 
 if TYPE_CHECKING:
-    from gateway.checks import Check
-    from gateway.offers import Budget, QueueInfo, UsageRow
-    from gateway.operations.context import Context
-    from gateway.reader import Reader
+    from gateway.context import Context
+    from gateway.reporting.lookup import Reader
+    from gateway.results import Budget, Check, QueueInfo, UsageRow
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -88,8 +87,8 @@ class Gateway:
 
     @functools.cached_property
     def _context(self) -> Context:
-        from gateway.operations.context import Context
-        from gateway.operations.rebuild import restore_if_deleted
+        from gateway.context import Context
+        from gateway.maintenance.rebuild import restore_if_deleted
 
         context = Context(self._config)
         restore_if_deleted(context)
@@ -97,14 +96,14 @@ class Gateway:
 
     @functools.cached_property
     def _reader(self) -> Reader:
-        from gateway.reader import Reader
+        from gateway.reporting.lookup import Reader
 
         return Reader(self._context)
 
     @staticmethod
     def schema() -> dict[str, Any]:
         """The JSON Schema of a job file or a pipeline file."""
-        from gateway.spec.pipeline import file_schema
+        from gateway.spec.request import file_schema
 
         return file_schema()
 
@@ -118,8 +117,8 @@ class Gateway:
 
     def render(self, source: Source, *, overrides: Overrides = None, base: StrPath | None = None) -> str:
         """The script that `submit` would send. Needs no Slurm."""
-        from gateway.operations.preview import preview_script
         from gateway.plan.planner import plan_run
+        from gateway.plan.script import preview_script
 
         plans = plan_run(_request(source, overrides, base), self._config)
         return "\n".join(preview_script(plan, self._config) for plan in plans)
@@ -147,9 +146,9 @@ class Gateway:
         again. `no_overlap` submits nothing while a run of that name is active: a file then gives no jobs, and a spec
         the job that is active.
         """
-        from gateway.operations.rows import Options
-        from gateway.operations.submit import submit
-        from gateway.operations.summary import summaries
+        from gateway.reporting.details import summaries
+        from gateway.submission.prepare import Options
+        from gateway.submission.submit import submit
 
         request = _request(source, overrides, base)
         options = Options(key, pull=pull, rebuild=rebuild_image, no_overlap=no_overlap)
@@ -161,9 +160,9 @@ class Gateway:
         self, source: Source, *, overrides: Overrides = None, base: StrPath | None = None
     ) -> builtins.list[Preview]:
         """Checks a request against the cluster, and says what `submit` would do."""
-        from gateway.operations.budgets import charge_accounts
-        from gateway.operations.cluster import plan_on_cluster
-        from gateway.operations.preview import preview
+        from gateway.submission.budgets import charge_accounts
+        from gateway.submission.planning import plan_on_cluster
+        from gateway.submission.prepare import preview
 
         plans = plan_on_cluster(self._context, _request(source, overrides, base))
         charge_accounts(self._context, plans, {})
@@ -190,11 +189,11 @@ class Gateway:
         rebuild_image: bool = False,
     ) -> Job:
         """Submits a past job again, with the image that it ran, unless `pull` or `rebuild_image` asks for today's."""
-        from gateway.operations.clone import request_like
-        from gateway.operations.rows import Options
-        from gateway.operations.snapshots import snapshots_of
-        from gateway.operations.submit import submit
-        from gateway.operations.summary import summaries
+        from gateway.reporting.details import summaries
+        from gateway.submission.prepare import Options
+        from gateway.submission.rerun import request_like
+        from gateway.submission.snapshots import snapshots_of
+        from gateway.submission.submit import submit
 
         ids = self._ids(job)
         request, pinned = request_like(self._context, ids[0], overrides or {})
@@ -204,14 +203,14 @@ class Gateway:
     @_plain_errors
     def retry(self, jobs: Jobs, *, overrides: Overrides = None) -> builtins.list[Job]:
         """Runs again what did not succeed in a job, sweep or run. Returns the new jobs, which join the same run."""
-        from gateway.operations.retry import retry
+        from gateway.submission.rerun import retry
 
         return self._summaries(retry(self._context, self._ids(listed(jobs)), overrides or {}))
 
     @_plain_errors
     def tasks(self, job: JobRef) -> builtins.list[Task]:
         """A sweep's tasks, as of the last refresh."""
-        from gateway.operations.report import tasks_of
+        from gateway.reporting.details import tasks_of
 
         return tasks_of(self._context, self._ids(job)[0])
 
@@ -283,7 +282,7 @@ class Gateway:
     @_plain_errors
     def outputs(self, job: JobRef, *, to: StrPath | None = None) -> builtins.list[Output]:
         """What a job has kept so far, with sizes. With `to`, copies it into that folder and returns the copies."""
-        from gateway.operations.outputs import copy_outputs, measured_outputs
+        from gateway.reporting.outputs import copy_outputs, measured_outputs
 
         found = measured_outputs(self._context, self._ids(job)[0])
         return found if to is None else copy_outputs(found, Path(to))
@@ -298,7 +297,7 @@ class Gateway:
 
         `tasks` cancels only those of a sweep, and lets the others go on.
         """
-        from gateway.operations.control import cancel, cancel_tasks
+        from gateway.tracking.control import cancel, cancel_tasks
 
         ids = self._ids(jobs, one_active=True)
         cancel(self._context, ids) if tasks is None else cancel_tasks(self._context, ids, list(tasks))
@@ -324,7 +323,7 @@ class Gateway:
     def exec(self, job: JobRef, command: str | Sequence[str] = (), *, worker: int = 0, task: int | None = None) -> int:
         """Runs a command, or else a shell, in a running container, on our standard streams. Returns its exit code."""
         from gateway.interactive.entrance import find_entrance
-        from gateway.interactive.execute import execute
+        from gateway.interactive.shell import execute
 
         return execute(find_entrance(self._context, self._ids(job, one_active=True)[0], worker, task), _words(command))
 
@@ -362,39 +361,39 @@ class Gateway:
     def sync(self) -> builtins.list[Job]:
         """Refreshes every job, submits what was cut short or held back, and sends alerts. Returns the active jobs."""
         from gateway.alerts.delivery import Courier
-        from gateway.operations.sync import sync
+        from gateway.maintenance.sync import sync
 
         return sync(self._context, Courier(self._context).deliver)
 
     def queues(self, *, all: bool = False) -> builtins.list[QueueInfo]:
         """The queues that this user may use, or `all`, with what is free in them now."""
-        from gateway.operations.queues import describe_queues
+        from gateway.reporting.queues import describe_queues
 
         return [queue for queue in describe_queues(self._context) if queue.allowed or all]
 
     def balance(self) -> builtins.list[Budget]:
         """This user's accounts, and the budgets that their jobs count against."""
-        from gateway.operations.budgets import own_budgets
+        from gateway.submission.budgets import own_budgets
 
         return own_budgets(self._context)
 
     @_plain_errors
     def usage(self, *, by: str = "project", since: Since = None) -> builtins.list[UsageRow]:
         """What this user's jobs held and cost, by `project`, `queue`, `name` or `day`."""
-        from gateway.operations.usage import usage
+        from gateway.reporting.usage import usage
 
         return usage(self._context, by, _epoch(since) or 0)
 
     def install_sync(self) -> str:
         """Has cron run `sync` every five minutes. Returns the line in the crontab."""
-        from gateway.operations.crontab import install_sync
+        from gateway.maintenance.sync import install_sync
 
         return install_sync(self._config)
 
     @_plain_errors
     def prune(self, *, older_than: Duration, dry_run: bool = False) -> builtins.list[Job]:
         """Removes the jobs that ended that long ago, with their folders, and returns them."""
-        from gateway.operations.prune import prune
+        from gateway.maintenance.prune import prune
 
         return prune(self._context, _seconds("older_than", older_than), dry_run=dry_run)
 
@@ -402,16 +401,16 @@ class Gateway:
         self, *, run: bool = False, queue: str | None = None, image: str | None = None, timeout: Duration | None = None
     ) -> builtins.list[Check]:
         """Checks the set-up. `run` also tries a tiny job, and cancels it after `timeout` seconds (default: 300)."""
-        from gateway.operations.doctor.examine import examine
-        from gateway.operations.doctor.trial import Trial
+        from gateway.maintenance.doctor.examine import examine
+        from gateway.maintenance.doctor.trial import Trial
 
         return examine(self._config, Trial(queue, image, _limit(timeout)) if run else None)
 
     @_plain_errors
     def rebuild(self) -> int:
         """Restores a deleted or damaged database from the job folders. Returns how many jobs came back."""
-        from gateway.operations.context import Context
-        from gateway.operations.rebuild import rebuild
+        from gateway.context import Context
+        from gateway.maintenance.rebuild import rebuild
 
         return rebuild(Context(self._config))
 
@@ -420,7 +419,7 @@ class Gateway:
         self, name: str, *, registry: str | None = None, registry_auth: str | None = None, queue: str | None = None
     ) -> CachedImage:
         """Pulls an image for the nodes of `queue`, or refreshes its tag. Where pulls run as jobs, waits for the job."""
-        from gateway.operations.image_cache import pull_image
+        from gateway.maintenance.images import pull_image
 
         return pull_image(self._context, name, registry, registry_auth, queue)
 
@@ -435,33 +434,33 @@ class Gateway:
         rebuild_image: bool = False,
     ) -> builtins.list[CachedImage]:
         """Builds the images of a job or pipeline file, as `submit` would, and returns them."""
-        from gateway.operations.image_cache import build_images
+        from gateway.maintenance.images import build_images
 
         return build_images(self._context, _request(source, overrides, base), pull=pull, rebuild=rebuild_image)
 
     @_plain_errors
     def list_images(self) -> builtins.list[CachedImage]:
-        from gateway.operations.image_cache import list_images
+        from gateway.maintenance.images import list_images
 
         return list_images(self._context)
 
     @_plain_errors
     def prune_images(self, *, older_than: Duration = 0, dry_run: bool = False) -> builtins.list[CachedImage]:
         """Removes the user's images that no active job uses, and returns them."""
-        from gateway.operations.image_cache import prune_images
+        from gateway.maintenance.images import prune_images
 
         return prune_images(self._context, _seconds("older_than", older_than), dry_run=dry_run)
 
     @_plain_errors
     def list_volumes(self) -> builtins.list[Volume]:
-        from gateway.operations.volumes import list_volumes
+        from gateway.maintenance.volumes import list_volumes
 
         return list_volumes(self._context)
 
     @_plain_errors
     def remove_volume(self, name: str) -> None:
         """Deletes a volume and all that it holds. Refuses one that an active job uses."""
-        from gateway.operations.volumes import remove_volume
+        from gateway.maintenance.volumes import remove_volume
 
         remove_volume(self._context, name)
 
@@ -486,13 +485,13 @@ class Gateway:
 
     @_plain_errors
     def _set_hold(self, jobs: Jobs, *, held: bool) -> Job | builtins.list[Job]:
-        from gateway.operations.control import set_hold
+        from gateway.tracking.control import set_hold
 
         set_hold(self._context, ids := self._ids(jobs), held=held)
         return _shaped_like(jobs, self._summaries(ids))
 
     def _staying_with(self, submitted: Sequence[Job]) -> AbstractContextManager[None]:
-        from gateway.operations.repeats import staying_with
+        from gateway.submission.idempotency import staying_with
 
         return staying_with(self._context, submitted)
 
@@ -500,7 +499,7 @@ class Gateway:
         return self._reader.own_ids(jobs, one_active=one_active)
 
     def _summaries(self, job_ids: Iterable[str]) -> builtins.list[Job]:
-        from gateway.operations.summary import summaries
+        from gateway.reporting.details import summaries
 
         return summaries(self._context, self._context.load(job_ids))
 

@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from gateway.admin.constraints import satisfies
-from gateway.admin.inventory import Inventory
+from gateway.admin.inventory import Inventory, satisfies
 from gateway.errors import Problem
 from gateway.site.config import Config
 from gateway.site.queues import Queue

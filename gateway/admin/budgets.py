@@ -10,13 +10,13 @@ from typing import Self
 
 from gateway.admin.inventory import may_hide_accounts, tools_of
 from gateway.errors import GatewayError, InputError, SlurmUnavailableError, suggest
-from gateway.programs import user_name
 from gateway.site.model import Site
 from gateway.slurm import values
 from gateway.slurm.accounts import Association, budget_command, enforced, keeps_accounts
 from gateway.slurm.commands import CommandsBackend
 from gateway.slurm.tools import PASSING_TROUBLE, SlurmTools, complaint
-from gateway.units import format_amount, format_duration
+from gateway.util.programs import user_name
+from gateway.util.units import format_amount, format_duration
 
 # slurmdbd tells the controller of a change after it has answered sacctmgr.
 _CONFIRMING_PAUSES = (0, 0.2, 0.5, 1, 2, 4, 8)

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 from gateway.admin.audit import Audit, Finding
 from gateway.admin.check_billing import check_budgets, check_rates
-from gateway.admin.check_files import check_images, check_paths
+from gateway.admin.check_files import check_images, check_paths, check_template
 from gateway.admin.check_names import check_names
 from gateway.admin.check_sizes import check_sizes
-from gateway.admin.check_template import check_template
 from gateway.admin.inventory import Inventory
 from gateway.site.config import Config
 

@@ -9,7 +9,7 @@ from gateway.admin.inventory import gpu_types
 from gateway.site.queues import Rates
 from gateway.slurm.accounts import keeps_accounts
 from gateway.slurm.rows import Partition
-from gateway.units import MB_PER_GB
+from gateway.util.units import MB_PER_GB
 
 _SLURM_NAMES = {"cpu": "CPU", "mem": "Mem", "node": "Node"}
 

@@ -3,8 +3,7 @@
 import shlex
 
 from gateway.admin.audit import Audit, PlacedQueue
-from gateway.admin.constraints import features_in
-from gateway.admin.inventory import gpu_types, group_exists, may_hide_accounts
+from gateway.admin.inventory import features_in, gpu_types, group_exists, may_hide_accounts
 from gateway.errors import suggest
 from gateway.slurm.accounts import keeps_accounts
 from gateway.spec.document import KeyPath

@@ -7,7 +7,7 @@ from gateway.admin.audit import Audit, PlacedQueue
 from gateway.admin.inventory import gpu_types
 from gateway.admin.spelling import amount
 from gateway.errors import suggest
-from gateway.plan.fit import fits, gpus_of
+from gateway.plan.allocation import fits, gpus_of
 from gateway.plan.resources import total_memory
 from gateway.site.queues import Limits
 from gateway.slurm.rows import Partition

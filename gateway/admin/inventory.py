@@ -2,18 +2,60 @@
 
 import grp
 import os
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from gateway.plan.cluster import ClusterView
-from gateway.plan.pricing import slurm_tariff
+from gateway.plan.allocation import slurm_tariff
+from gateway.plan.draft import ClusterView
 from gateway.site.model import Site
+from gateway.site.tariff import Tariff
 from gateway.slurm.accounts import Association, keeps_accounts, qos_names
 from gateway.slurm.commands import CommandsBackend
-from gateway.slurm.partition_rules import PartitionRules, partition_rules
 from gateway.slurm.rows import Node, Partition
 from gateway.slurm.tools import SlurmTools
-from gateway.tariff import Tariff
+from gateway.slurm.values import number
+
+
+@dataclass(frozen=True)
+class Access:
+    allowed: frozenset[str] = frozenset()
+    """Empty for all."""
+    denied: frozenset[str] = frozenset()
+
+    def admits(self, names: Collection[str]) -> bool:
+        """`names` is a QOS, or an account with those above it."""
+        return not self.allowed.isdisjoint(names) if self.allowed else self.denied.isdisjoint(names)
+
+
+@dataclass(frozen=True)
+class PartitionRules:
+    max_cpus: int | None = None
+    max_memory_mb: int | None = None
+    accounts: Access = field(default_factory=Access)
+    qos: Access = field(default_factory=Access)
+
+
+def partition_rules(tools: SlurmTools) -> dict[str, PartitionRules]:
+    return parse_partition_rules(tools.ask("scontrol", "--all", "--oneliner", "show", "partition"))
+
+
+def parse_partition_rules(output: str) -> dict[str, PartitionRules]:
+    records = (dict(re.findall(r"(\w+)=(\S*)", line)) for line in output.splitlines())
+    return {
+        record["PartitionName"]: PartitionRules(
+            max_cpus=number(record.get("MaxCPUsPerNode", "")) or None,
+            max_memory_mb=number(record.get("MaxMemPerNode", "")) or None,
+            accounts=Access(_names(record.get("AllowAccounts", "")), _names(record.get("DenyAccounts", ""))),
+            qos=Access(_names(record.get("AllowQos", "")), _names(record.get("DenyQos", ""))),
+        )
+        for record in records
+        if "PartitionName" in record
+    }
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.lower().split(",")) - {"", "all", "(null)"}
 
 
 @dataclass(frozen=True)
@@ -84,3 +126,31 @@ def group_exists(name: str) -> bool:
     except KeyError:
         return False
     return True
+
+
+_FEATURE = r"[^&|,()\[\]*\s]+"
+
+
+def features_in(constraint: str) -> list[str]:
+    return list(dict.fromkeys(re.findall(_FEATURE, re.sub(r"\*\d+", "", constraint))))
+
+
+def satisfies(features: Collection[str], constraint: str) -> bool:
+    """Brackets and counts speak of several nodes together, so under them any node may take part."""
+    if re.search(r"[\[*]", constraint):
+        return True
+    return _evaluate(iter(re.findall(rf"{_FEATURE}|[&|,()]", constraint)), features)
+
+
+def _evaluate(tokens: Iterator[str], features: Collection[str]) -> bool:
+    """From left to right, as Slurm does: & binds no tighter than |."""
+    result, operator = True, "&"
+    for token in tokens:
+        if token == ")":
+            break
+        if token in ("&", ",", "|"):
+            operator = token
+            continue
+        value = _evaluate(tokens, features) if token == "(" else token in features
+        result = (result or value) if operator == "|" else (result and value)
+    return result

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gateway.admin.inventory import Inventory, gpu_types, group_exists
-from gateway.plan.fit import gpus_of
+from gateway.plan.allocation import gpus_of
 from gateway.slurm.rows import Node, Partition
-from gateway.units import MB_PER_GB
+from gateway.util.units import MB_PER_GB
 
 _USUAL_TIMEOUT = 3600
 _LONGEST_TIMEOUT = 3650 * 86400

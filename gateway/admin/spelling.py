@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 
-from gateway.units import MB_PER_GB
+from gateway.util.units import MB_PER_GB
 
 
 def text(value: str) -> str:

@@ -6,7 +6,7 @@ from gateway.admin import spelling
 from gateway.admin.inventory import Inventory, gpu_types
 from gateway.admin.proposal import ProposedQueue, propose_queues, why_unusable
 from gateway.admin.spelling import text
-from gateway.units import count_of
+from gateway.util.units import count_of
 
 _HEADER = """\
 # The site file of the cluster {cluster}, as "gateway admin init" proposed it. It belongs in /etc/gateway/site.yaml;

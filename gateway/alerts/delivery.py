@@ -11,11 +11,11 @@ from pathlib import Path
 from sqlmodel import col, func, or_, select
 
 from gateway.alerts.due import Alert, Watched, due_alerts
+from gateway.context import Context
 from gateway.errors import StorageError
-from gateway.jobs import plain
 from gateway.lifecycle.states import ACTIVE
-from gateway.operations.context import Context
-from gateway.spec.notify import Notify
+from gateway.results import plain
+from gateway.spec.sections import Notify
 from gateway.store import queries
 from gateway.store.secrets import Secrets
 from gateway.store.tables import AttemptRow, EventRow, JobRow, SubmissionRow

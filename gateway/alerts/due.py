@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.lifecycle.states import ON_NODES
-from gateway.spec.notify import Notify, level_in_mb
+from gateway.spec.sections import Notify, level_in_mb
 from gateway.store.samples import Sample, read_samples
 from gateway.store.tables import AttemptRow, EventRow, JobRow
-from gateway.units import format_duration, format_size
+from gateway.util.units import format_duration, format_size
 
 IDLE_SECONDS = 300
 

@@ -1,4 +1,4 @@
-"""Commands that show what the cluster offers, and what has been used of it."""
+"""Commands about what the site offers, and what has been spent."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from gateway.errors import SlurmUnavailableError
 @json_option
 def queues(everything: bool, as_json: bool) -> None:
     """Show the queues with their limits, rates and shapes, and what is free now."""
-    from gateway.cli.offers import show_queues
+    from gateway.cli.views import show_queues
 
     found = open_gateway().queues(all=everything)
     if as_json:
@@ -31,7 +31,7 @@ def queues(everything: bool, as_json: bool) -> None:
 @json_option
 def balance(as_json: bool) -> None:
     """Show your accounts, and the tokens left in their budgets."""
-    from gateway.cli.offers import show_budgets
+    from gateway.cli.views import show_budgets
 
     found = open_gateway().balance()
     if as_json:
@@ -51,7 +51,7 @@ def balance(as_json: bool) -> None:
 @json_option
 def usage(by: str, since: datetime | None, as_csv: bool, as_json: bool) -> None:
     """Show the CPU hours, GPU hours, tokens and efficiency of your jobs."""
-    from gateway.cli.offers import print_usage_csv, show_budgets, show_usage
+    from gateway.cli.views import print_usage_csv, show_budgets, show_usage
 
     if as_csv and as_json:
         raise click.UsageError("Give --csv or --json, not both.")

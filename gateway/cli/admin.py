@@ -40,7 +40,7 @@ def check(file: Path | None, as_json: bool) -> int:
     from gateway.admin.check import check_site
     from gateway.admin.inventory import take_inventory, tools_of
     from gateway.site.config import Config
-    from gateway.units import count_of
+    from gateway.util.units import count_of
 
     config = Config.load(site_file=file)
     findings = check_site(config, take_inventory(tools_of(config.site)))
@@ -76,10 +76,10 @@ def budget(name: str | None, tokens: str | None, user: str | None, apply: bool, 
     """Show budgets, or print the sacctmgr command that sets one. A token is one billing unit for an hour."""
     from gateway.admin.budgets import Ledger, parse_tokens
     from gateway.admin.inventory import may_hide_accounts
-    from gateway.cli.offers import show_budgets
-    from gateway.jobs import plain
-    from gateway.operations.budgets import budget_of
+    from gateway.cli.views import show_budgets
+    from gateway.results import plain
     from gateway.site.config import Config
+    from gateway.submission.budgets import budget_of
 
     if (apply or tokens is not None) and (name is None or tokens is None):
         raise click.UsageError("To set a budget, give an ACCOUNT or PROJECT and then TOKENS.")

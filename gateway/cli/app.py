@@ -13,8 +13,8 @@ from gateway.cli.common import examples, say, stop_printing
 from gateway.errors import GatewayError
 
 _MODULES = (
-    *("submitting", "inspecting", "outputs", "controlling", "interactive", "accounting"),
-    *("images", "data", "secrets", "upkeep", "doctor", "admin", "completion"),
+    *("submitting", "inspecting", "controlling", "interactive", "accounting"),
+    *("images", "data", "maintenance", "admin", "completion"),
 )
 
 
@@ -81,7 +81,7 @@ def main() -> None:
     except BrokenPipeError:
         status = stop_printing()
     except OSError as error:
-        from gateway.files import storage_error
+        from gateway.util.files import storage_error
 
         say(str(storage_error(error)))
         status = 1

@@ -13,7 +13,7 @@ import click
 
 if TYPE_CHECKING:
     from gateway.api import Gateway
-    from gateway.jobs import Job
+    from gateway.results import Job
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -62,7 +62,7 @@ def open_gateway() -> Gateway:
 def print_json(value: Any) -> None:
     import json
 
-    from gateway.jobs import plain
+    from gateway.results import plain
 
     data = plain(value)
     # Indenting takes the slow, pure Python path.
@@ -76,7 +76,7 @@ class Duration(click.ParamType[int]):
         self._bare_seconds = bare_seconds
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        from gateway.units import parse_duration
+        from gateway.util.units import parse_duration
 
         try:
             return parse_duration(str(value), bare_seconds=self._bare_seconds)
@@ -88,7 +88,7 @@ class Since(click.ParamType[datetime]):
     name = "when"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
-        from gateway.units import parse_since
+        from gateway.util.units import parse_since
 
         try:
             return parse_since(value)

@@ -14,7 +14,7 @@ def complete_jobs(_context: click.Context, _parameter: click.Parameter, start: s
     import sqlite3
     from contextlib import closing
 
-    from gateway.locations import gateway_home
+    from gateway.util.files import gateway_home
 
     query = "SELECT id FROM job WHERE id >= ? AND id < ? ORDER BY created_at DESC LIMIT 50"
     try:

@@ -24,7 +24,7 @@ from gateway.errors import WaitTimeoutError
 
 if TYPE_CHECKING:
     from gateway.api import Gateway
-    from gateway.jobs import Job
+    from gateway.results import Job
 
 _choosing_jobs = stacked(
     job_argument("jobs", nargs=-1),

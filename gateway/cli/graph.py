@@ -9,9 +9,9 @@ import click
 from gateway.cli.common import printable
 from gateway.cli.terminal import print_table, styled
 from gateway.cli.views import state_cell
-from gateway.jobs import JobDetail, Task
 from gateway.lifecycle.states import State
-from gateway.phrases import runtime
+from gateway.results import JobDetail, Task
+from gateway.util.formatting import runtime
 
 _BAR_WIDTH = 30
 _DEEPEST_INDENT = 12

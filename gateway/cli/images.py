@@ -11,7 +11,7 @@ from gateway.cli.common import Duration, examples, json_option, open_gateway, pr
 from gateway.cli.overrides import job_options, overrides_from, source_of
 
 if TYPE_CHECKING:
-    from gateway.jobs import CachedImage
+    from gateway.results import CachedImage
 
 refresh_options = stacked(
     click.option("--pull", is_flag=True, help="Ask the registry again what the image's tag means."),
@@ -68,7 +68,7 @@ def list_images(as_json: bool) -> None:
 @json_option
 def prune_images(older_than: int | None, dry_run: bool, as_json: bool) -> None:
     """Remove your images that no active job uses."""
-    from gateway.units import count_of
+    from gateway.util.units import count_of
 
     removed = open_gateway().prune_images(older_than=older_than or 0, dry_run=dry_run)
     _show(removed, as_json)
@@ -77,8 +77,8 @@ def prune_images(older_than: int | None, dry_run: bool, as_json: bool) -> None:
 
 def _show(images: Sequence[CachedImage], as_json: bool) -> None:
     from gateway.cli.terminal import print_table
-    from gateway.phrases import ago
-    from gateway.units import format_size
+    from gateway.util.formatting import ago
+    from gateway.util.units import format_size
 
     if as_json:
         print_json(list(images))

@@ -1,4 +1,4 @@
-"""Commands that show jobs."""
+"""Commands that show jobs, their logs and their outputs."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gateway.cli.common import Since, copy_logs, examples, json_option, open_gateway, print_json, say
+from gateway.cli.common import Since, copy_logs, examples, json_option, open_gateway, print_json, printable, say
 from gateway.cli.completion import job_argument
 
 if TYPE_CHECKING:
-    from gateway.jobs import Job
+    from gateway.results import Job
 
 _WATCH_SECONDS = 5
 
@@ -84,7 +84,7 @@ def status(jobs: Sequence[str], tasks: bool, as_json: bool) -> None:
     found = gateway.status(jobs)
     task_lists = {job.id: gateway.tasks(job) for job in found} if tasks else {}
     if as_json:
-        from gateway.jobs import plain
+        from gateway.results import plain
 
         print_json([job.to_dict() | {"task_list": plain(task_lists[job.id])} for job in found] if tasks else found)
     else:
@@ -131,4 +131,30 @@ def logs(job: str, follow: bool, as_json: bool, **selection: Any) -> None:
     click.echo("[]" if opening == "[" else "]")
 
 
-COMMANDS = (list_jobs, status, logs)
+@click.command(epilog=examples("gateway outputs train", "gateway outputs train --to results"))
+@job_argument("job")
+@click.option("--to", type=click.Path(file_okay=False), metavar="DIR", help="Copy them into this folder.")
+@json_option
+def outputs(job: str, to: str | None, as_json: bool) -> None:
+    """List a job's outputs with their sizes, or copy them."""
+    found = open_gateway().outputs(job, to=to)
+    if as_json:
+        print_json(found)
+    elif found:
+        from gateway.cli.terminal import print_table
+        from gateway.util.units import format_bytes
+
+        rows = (
+            (
+                printable(each.name) + ("" if each.task is None else f"[{each.task}]"),
+                format_bytes(each.size_bytes or 0),
+                printable(each.path),
+            )
+            for each in found
+        )
+        print_table(("NAME", "SIZE", "PATH"), rows)
+    else:
+        say("No outputs. A job keeps what it lists under outputs, and what it writes to $GATEWAY_JOB_OUTPUT_DIR.")
+
+
+COMMANDS = (list_jobs, status, logs, outputs)

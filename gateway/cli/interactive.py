@@ -76,7 +76,7 @@ def ssh_line(port: int, target: str) -> str:
     import shlex
     import socket
 
-    from gateway.programs import user_name
+    from gateway.util.programs import user_name
 
     return shlex.join(["ssh", "-L", f"{port}:{target}", "-N", f"{user_name()}@{socket.gethostname()}"])
 

@@ -152,7 +152,7 @@ def _setting(text: str) -> dict[str, Any]:
 
 def _require_unit(holder: Any, field: str) -> None:
     """A bare number is seconds only in a job file."""
-    from gateway.units import parse_duration
+    from gateway.util.units import parse_duration
 
     if isinstance(holder, dict) and isinstance(timeout := holder.get("timeout"), str):
         try:

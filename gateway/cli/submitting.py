@@ -29,7 +29,7 @@ from gateway.errors import GatewayError, InputError
 
 if TYPE_CHECKING:
     from gateway.api import Gateway
-    from gateway.jobs import Job
+    from gateway.results import Job
 
 EXIT_OWN_FAILURE = 125
 _EXIT_FOR_REASON = {"out_of_memory": 137, "timeout": 124}
@@ -97,7 +97,7 @@ def submit(
 
 
 def _dry_run(gateway: Gateway, file: str | None, flags: dict[str, Any], as_json: bool) -> int:
-    from gateway.units import format_amount
+    from gateway.util.units import format_amount
 
     previews = gateway.dry_run(source_of(file), overrides=named_after_image(file, flags))
     if as_json:

@@ -1,17 +1,58 @@
-"""Jobs as text."""
+"""Jobs and tasks as a terminal shows them."""
 
+import csv
 import shlex
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import astuple, fields
 from pathlib import Path
+from statistics import fmean
 
 import click
 
-from gateway import phrases
 from gateway.cli.common import printable
-from gateway.cli.sparklines import show_samples
 from gateway.cli.terminal import print_table, styled, styled_state
-from gateway.jobs import Attempt, Job, JobDetail, Task
-from gateway.phrases import ago, local_time, runtime
+from gateway.results import Attempt, Budget, Job, JobDetail, QueueInfo, Task, UsageRow
+from gateway.store.samples import Sample, read_samples
+from gateway.util import formatting
+from gateway.util.formatting import ago, describe_amounts, describe_rates, local_time, runtime
+from gateway.util.units import count_of, format_amount, format_size
+
+_BARS = "▁▂▃▄▅▆▇█"
+_WIDTH = 40
+_MOST_WORKERS = 4
+
+
+def show_samples(folder: Path) -> None:
+    workers = read_samples(folder)
+    for worker, samples in list(workers.items())[:_MOST_WORKERS]:
+        click.echo()
+        click.echo(styled(f"Use on worker {worker}" if len(workers) > 1 else "Use", bold=True))
+        print_table(None, _rows(samples), "  ")
+    if len(workers) > _MOST_WORKERS:
+        click.echo(f"... and {len(workers) - _MOST_WORKERS} more.")
+
+
+def sparkline(values: Sequence[float], full: float, merge: Callable[[Sequence[float]], float] = fmean) -> str:
+    """`full` is the value of the highest bar, and `merge` makes one bar of several values."""
+    count = min(len(values), _WIDTH)
+    bars = (merge(values[len(values) * at // count : len(values) * (at + 1) // count]) for at in range(count))
+    return "".join(_BARS[min(int(bar * len(_BARS) / (full or 1)), len(_BARS) - 1)] for bar in bars)
+
+
+def _rows(samples: Sequence[Sample]) -> Iterator[tuple[str, str, str]]:
+    yield _percentages("CPU", [sample.cpu_percent for sample in samples])
+    peak, limit = max(each.peak_memory_mb for each in samples), max(each.memory_limit_mb for each in samples)
+    yield "Memory", sparkline([each.memory_mb for each in samples], limit or peak, max), f"peak {format_size(peak)}"
+    if (peak := max(each.peak_scratch_mb for each in samples)) >= 1:
+        yield "Scratch", sparkline([each.scratch_mb for each in samples], peak, max), f"peak {format_size(peak)}"
+    gpus = [gpu for sample in samples for gpu in sample.gpus]
+    for index in sorted({gpu.index for gpu in gpus}):
+        yield _percentages(f"GPU {index}", [gpu.percent for gpu in gpus if gpu.index == index])
+
+
+def _percentages(label: str, values: Sequence[int]) -> tuple[str, str, str]:
+    return label, sparkline(values, 100), f"mean {fmean(values):.0f}%"
 
 
 def show_jobs(jobs: Sequence[Job], *, with_users: bool = False) -> None:
@@ -31,7 +72,7 @@ def show_jobs(jobs: Sequence[Job], *, with_users: bool = False) -> None:
 
 
 def state_cell(job: Job | Attempt | Task) -> str:
-    notes = phrases.state_notes(job)
+    notes = formatting.state_notes(job)
     return styled_state(job.state, f"{job.state} ({notes})" if notes else job.state)
 
 
@@ -66,7 +107,7 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
     yield "Command", first[:200] + (" ..." if more or first[200:] else "")
     yield "Depends on", ", ".join(job.parents[:10])
     yield "Queue", job.queue
-    yield "Resources", phrases.describe_resources(job)
+    yield "Resources", formatting.describe_resources(job)
     yield "Slurm job", job.slurm_job_id and f"{job.slurm_job_id} on {job.cluster}"
     yield "Ports", ", ".join(map(str, job.spec.get("ports", ())))
     yield "Nodes", ", ".join(job.nodes)
@@ -78,9 +119,81 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
         "Ended": job.ended_at,
     }
     yield from ((label, f"{local_time(moment)} ({ago(moment)})") for label, moment in times.items() if moment)
-    yield "Used", phrases.describe_usage(job)
-    yield "Efficiency", phrases.describe_efficiency(job)
-    yield "Cost", phrases.describe_cost(job)
-    yield "Advice", phrases.describe_suggestion(job)
+    yield "Used", formatting.describe_usage(job)
+    yield "Efficiency", formatting.describe_efficiency(job)
+    yield "Cost", formatting.describe_cost(job)
+    yield "Advice", formatting.describe_suggestion(job)
     yield "Outputs", ", ".join(list(dict.fromkeys(output.name for output in job.outputs))[:20])
     yield "Folder", job.folder
+
+
+def show_queues(queues: Sequence[QueueInfo]) -> None:
+    for index, queue in enumerate(queues):
+        notes = [
+            queue.default and "default",
+            not queue.allowed and "not open to you",
+            queue.state not in (None, "up") and queue.state,
+        ]
+        marks = ", ".join(note for note in notes if isinstance(note, str))
+        heading = f"{styled(queue.name, bold=True)}{marks and f' ({marks})'}  {printable(queue.description or '')}"
+        click.echo(("\n" if index else "") + heading.rstrip())
+        print_table(
+            None, ((styled(label, dim=True), printable(text)) for label, text in _queue_facts(queue) if text), "  "
+        )
+
+
+def _queue_facts(queue: QueueInfo) -> Iterator[tuple[str, str]]:
+    if (free := queue.free) and (total := queue.total):
+        gpus = f", {free.gpu} of {total.gpu} {f'{queue.gpu_type} ' if queue.gpu_type else ''}GPUs" if total.gpu else ""
+        memory = f"{format_size(free.memory_mb)} of {format_size(total.memory_mb)} memory"
+        yield "Free", f"{free.cpu:,} of {total.cpu:,} CPUs, {memory}{gpus}"
+    yield "Waiting", "" if queue.jobs_waiting is None else count_of(queue.jobs_waiting, "job")
+    yield "Limits", describe_amounts(queue.limits)
+    yield "Defaults", describe_amounts(queue.defaults)
+    yield "Tokens/hour", describe_rates(queue.rates) if queue.rates else ""
+    yield "Priorities", ", ".join(queue.priorities) if "high" in queue.priorities else ""
+    for index, (name, shape) in enumerate(queue.shapes.items()):
+        yield "" if index else "Shapes", f"{name}: {describe_amounts(shape)}  {shape.get('description', '')}"
+
+
+def show_budgets(budgets: Sequence[Budget]) -> None:
+    rows = (
+        (
+            printable(each.account + (f" ({each.user})" if each.user else "")),
+            *(_number(amount) for amount in (each.limit, each.used, each.reserved, each.balance)),
+            printable(", ".join(each.projects)),
+        )
+        for each in budgets
+    )
+    print_table(("ACCOUNT", "BUDGET", "USED", "RESERVED", "BALANCE", "PROJECTS"), rows)
+
+
+def show_usage(by: str, rows: Sequence[UsageRow]) -> None:
+    cells = [
+        (
+            printable(row.group or "-"),
+            f"{row.jobs:,}",
+            *map(_number, (row.cpu_hours, row.gpu_hours, row.tokens)),
+            *("-" if share is None else f"{share:.0f}%" for share in (row.cpu_efficiency, row.memory_efficiency)),
+        )
+        for row in rows
+    ]
+    if len(rows) > 1:
+        sums = (sum(getattr(row, name) for row in rows) for name in ("cpu_hours", "gpu_hours", "tokens"))
+        cells.append((styled("Total", bold=True), "", *map(_number, sums), "", ""))
+    print_table((by.upper(), "JOBS", "CPU HOURS", "GPU HOURS", "TOKENS", "CPU USED", "MEMORY USED"), cells)
+
+
+def print_usage_csv(by: str, rows: Sequence[UsageRow]) -> None:
+    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerow([by, *(field.name for field in fields(UsageRow)[1:])])
+    writer.writerows([_inert(row.group or ""), *astuple(row)[1:]] for row in rows)
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula, quoted or not."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith("\t") else text
+
+
+def _number(amount: float | None) -> str:
+    return "-" if amount is None else format_amount(amount)

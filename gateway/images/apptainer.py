@@ -14,13 +14,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.errors import GatewayError, InputError
-from gateway.files import is_own_folder
 from gateway.images.reports import failure_of, tail_of, wait_with_progress
 from gateway.images.work import Work, whole_script
-from gateway.locks import Lock
-from gateway.programs import run_program, search_path, small_environment
 from gateway.site.model import ApptainerSettings
 from gateway.store.folders import remove_tree
+from gateway.util.files import is_own_folder
+from gateway.util.locks import Lock
+from gateway.util.programs import run_program, search_path, small_environment
 
 NEWER_RUNTIME = "Install Apptainer 1.1 or SingularityCE 3.10, or later."
 # The first releases with --no-eval.

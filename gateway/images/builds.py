@@ -11,7 +11,7 @@ from gateway.images.cache import Entry, Image, origin_of
 from gateway.images.recipe import Recipe
 from gateway.images.supply import ImageSupply
 from gateway.images.work import Construction
-from gateway.locks import Lock
+from gateway.util.locks import Lock
 
 log = logging.getLogger("gateway")
 

@@ -11,9 +11,8 @@ from pathlib import Path
 
 from gateway.errors import InputError, Problem
 from gateway.images.context import BuildContext
-from gateway.images.instructions import Instruction, escape_of, instructions_in
 from gateway.images.recipe import Locate, Recipe, Step, call, require_declared
-from gateway.images.words import Scope, Word, literal
+from gateway.images.syntax import Instruction, Scope, Word, escape_of, instructions_in, literal
 from gateway.spec.document import read_text
 from gateway.spec.image import ImageReference, architecture_named
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from gateway.errors import InputError, Problem
 from gateway.images.recipe import Recipe, Step, call
-from gateway.spec.build import ADDITIONS, Build
 from gateway.spec.document import read_document, read_text
 from gateway.spec.image import ImageReference
+from gateway.spec.sections import ADDITIONS, Build
 from gateway.store.snapshots import project_files
 
 _CONDA_PREFIX = "/opt/conda-env"

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from gateway.images.recipe import Locate, Recipe
-from gateway.spec.build import Build
 from gateway.spec.image import ImageReference
+from gateway.spec.sections import Build
 
 
 class FieldError(ValueError):

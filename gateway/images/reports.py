@@ -8,9 +8,9 @@ import time
 from pathlib import Path
 
 from gateway.errors import GatewayError
-from gateway.files import size_of_tree
 from gateway.images.work import Construction, Pull, Work
-from gateway.units import format_duration, format_size
+from gateway.util.files import size_of_tree
+from gateway.util.units import format_duration, format_size
 
 log = logging.getLogger("gateway")
 

@@ -9,13 +9,12 @@ from typing import Protocol
 
 from gateway.errors import GatewayError, InputError
 from gateway.images.apptainer import Apptainer
-from gateway.images.cache import Entry, Image, ImageCache, key_of, origin_of
-from gateway.images.formats import architecture_of
+from gateway.images.cache import Entry, Image, ImageCache, architecture_of, key_of, origin_of
 from gateway.images.reports import UnreachableError
 from gateway.images.work import Pull, Work
-from gateway.locks import Lock
 from gateway.spec.image import ImageReference, Source
 from gateway.store.secrets import Secrets
+from gateway.util.locks import Lock
 
 log = logging.getLogger("gateway")
 

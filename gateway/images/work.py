@@ -7,8 +7,8 @@ from pathlib import Path
 
 from gateway.images.cache import Image
 from gateway.images.recipe import Recipe
-from gateway.locations import TEMPLATES
 from gateway.spec.image import Source
+from gateway.util.files import TEMPLATES
 
 # An image's layers, their unpacked files and the SIF exist side by side. Files take about twice their packed size.
 _ROOM_FACTOR = 4

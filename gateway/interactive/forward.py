@@ -1,21 +1,153 @@
-"""A port on the login node's loopback that leads to a job's."""
+"""Carries connections from a local port to one of a job's."""
 
 import asyncio
 import errno
 import logging
 import os
 import socket
+import sys
+import time
+from asyncio import StreamReader, StreamWriter
+from asyncio.subprocess import PIPE, Process
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
-from gateway.errors import InputError
-from gateway.interactive.entrance import Entrance, find_entrance
-from gateway.interactive.tunnel import Tunnel, is_own_connection
+from gateway.context import Context
+from gateway.errors import GatewayError, InputError
+from gateway.interactive.entrance import Entrance, find_entrance, without_exit_notice
 from gateway.lifecycle.states import State
-from gateway.operations.context import Context
-from gateway.operations.refresh import refresh
+from gateway.tracking.refresh import refresh
 
 log = logging.getLogger("gateway")
+
+_MOST_CONNECTIONS = 64
+_CONNECTING_SECONDS = 60
+_SILENCE_AFTER_EOF = 5
+_CHUNK = 1 << 16
+
+
+class Tunnel:
+    """`find` is asked again after a failure, since a requeue moves the job."""
+
+    def __init__(self, find: Callable[[], Entrance], port: int) -> None:
+        self._find, self._port = find, port
+        self._entrance: Entrance | None = None
+        self._slots = asyncio.Semaphore(_MOST_CONNECTIONS)
+        self._connections: set[asyncio.Task[object]] = set()
+        self.trouble: str | None = None
+        """Why the last connection failed."""
+
+    async def serve(self, reader: StreamReader, writer: StreamWriter) -> None:
+        """A callback for `asyncio.start_server`."""
+        task = asyncio.current_task()
+        assert task
+        self._connections.add(task)
+        try:
+            async with self._slots:
+                await self._carry(reader, writer)
+        except GatewayError as error:
+            self._entrance, before, self.trouble = None, self.trouble, str(error)
+            if self.trouble != before:
+                log.warning("%s", error)
+        except (OSError, asyncio.CancelledError):
+            pass  # Either side hung up.
+        finally:
+            self._connections.discard(task)
+            writer.close()
+
+    async def hang_up(self) -> None:
+        for task in self._connections:
+            task.cancel()
+        await asyncio.gather(*self._connections)
+
+    async def _carry(self, reader: StreamReader, writer: StreamWriter) -> None:
+        self._entrance = entrance = self._entrance or await asyncio.to_thread(self._find)
+        srun = await asyncio.create_subprocess_exec(
+            *entrance.to_port(self._port),
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=PIPE,
+            env=entrance.environment,
+            cwd="/",
+            start_new_session=True,
+        )
+        try:
+            await _connected(srun)
+            self.trouble = None
+            await _exchange(reader, writer, srun)
+        finally:
+            await end_step(srun)
+
+
+async def _connected(srun: Process) -> None:
+    assert srun.stdout
+    assert srun.stderr
+    try:
+        async with asyncio.timeout(_CONNECTING_SECONDS):
+            # A site's prolog may print first.
+            while line := await srun.stdout.readline():
+                if line == b"connected\n":
+                    return
+            said = without_exit_notice(await srun.stderr.read()).decode(errors="replace").strip()
+    except TimeoutError:
+        said = f"srun did not reach the node within {_CONNECTING_SECONDS} seconds."
+    raise GatewayError(said.removeprefix("gateway: ") or "The job's node closed the connection.")
+
+
+async def _exchange(reader: StreamReader, writer: StreamWriter, srun: Process) -> None:
+    last_heard = time.monotonic()
+
+    async def copy(source: StreamReader, target: StreamWriter) -> None:
+        nonlocal last_heard
+        with suppress(OSError):
+            while chunk := await source.read(_CHUNK):
+                target.write(chunk)
+                await target.drain()
+                last_heard = time.monotonic()
+        last_heard = time.monotonic()
+
+    assert srun.stdin
+    assert srun.stdout
+    up, down = asyncio.create_task(copy(reader, srun.stdin)), asyncio.create_task(copy(srun.stdout, writer))
+    try:
+        await asyncio.wait((up, down), return_when=asyncio.FIRST_COMPLETED)
+        # A client that has finished sending may still be waiting for its answer.
+        while not down.done() and (left := last_heard + _SILENCE_AFTER_EOF - time.monotonic()) > 0:
+            await asyncio.wait((down,), timeout=left)
+    finally:
+        up.cancel()
+        down.cancel()
+        writer.close()
+        await asyncio.gather(up, down, return_exceptions=True)
+
+
+async def end_step(srun: Process) -> bytes:
+    """TERM makes srun kill its step, and leaves the job alone. Returns srun's standard error."""
+    with suppress(ProcessLookupError):
+        srun.terminate()
+    try:
+        return (await asyncio.wait_for(srun.communicate(), 5))[1]
+    except (TimeoutError, RuntimeError):
+        with suppress(ProcessLookupError):
+            srun.kill()
+        return b""
+
+
+def is_own_connection(writer: StreamWriter) -> bool:
+    """Whether this user opened the other end. Everyone on a login node can reach its loopback."""
+    peer, own = (_as_the_kernel_lists(*writer.get_extra_info(end)) for end in ("peername", "sockname"))
+    tables = "".join(path.read_text() for path in map(Path, ("/proc/net/tcp", "/proc/net/tcp6")) if path.exists())
+    rows = (line.split() for line in tables.splitlines() if peer in line)
+    # A socket that is closed and gone from its process has no inode, and no owner.
+    owners = {int(row[7]) for row in rows if row[1].endswith(peer) and row[2].endswith(own) and row[9] != "0"}
+    return owners == {os.getuid()}
+
+
+def _as_the_kernel_lists(host: str, port: int) -> str:
+    return f"{int.from_bytes(socket.inet_aton(host), sys.byteorder):08X}:{port:04X}"
+
 
 _SECONDS_BETWEEN_LOOKS = 3
 

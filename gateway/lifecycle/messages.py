@@ -4,7 +4,7 @@ import signal
 
 from gateway.lifecycle.evidence import Outcome
 from gateway.lifecycle.states import Reason, State
-from gateway.units import format_duration, format_size
+from gateway.util.units import format_duration, format_size
 
 LOST = (
     "Slurm no longer knows this job, and neither accounting nor the job's own record says how it ended. "

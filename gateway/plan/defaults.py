@@ -3,10 +3,8 @@
 from typing import Any
 
 from gateway.errors import suggest
-from gateway.plan.cluster import ClusterView
-from gateway.plan.draft import Draft
-from gateway.plan.limits import ceilings
-from gateway.plan.queues import choose_queue
+from gateway.plan.draft import ClusterView, Draft
+from gateway.plan.queues import ceilings, choose_queue
 from gateway.site.config import Config
 from gateway.site.queues import Defaults
 from gateway.spec.job import JobSpec

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import Any, Literal
 
 from gateway.plan.draft import Draft
-from gateway.plan.filesystem import SYSTEM_FOLDERS, normal_path
+from gateway.plan.mounts import SYSTEM_FOLDERS, is_within, normal_path
 from gateway.spec.job import NO_IMAGE, Mount
 
 How = Literal["parent", "folder", "mount", "scratch", "own"]
@@ -81,10 +81,6 @@ def _route(draft: Draft, written: str, path: str, mounts: Sequence[Mount]) -> tu
     if PurePosixPath(name).suffix:
         raise ValueError(f"{parent} cannot be made writable. Use /output/{name}, or end a folder's path with /.")
     return "folder", ""
-
-
-def is_within(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder}/")
 
 
 def output_folders(outputs: Sequence[KeptOutput]) -> list[str]:

@@ -1,14 +1,15 @@
 """A job with every question answered."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from gateway.images.recipe import Recipe
+from gateway.plan.mounts import is_within
 from gateway.plan.outputs import KeptOutput
+from gateway.site.tariff import Price
 from gateway.spec.image import ImageReference
 from gateway.spec.job import JobSpec, Mount
-from gateway.tariff import Price
 
 
 @dataclass(frozen=True)
@@ -71,3 +72,22 @@ class Plan:
 
     def public_folder(self, folder: Path) -> Path | None:
         return self.public_root / folder.name if self.public_root else None
+
+
+def on_snapshot(plan: Plan, snapshot: Path) -> Plan:
+    """In a container the copy takes the original's path. On the bare node the job starts in the copy."""
+    base = str(plan.base)
+
+    def moved(path: str) -> str:
+        return str(snapshot) + path.removeprefix(base) if is_within(path, base) else path
+
+    mounts = tuple(
+        mount.model_copy(update={"source": str(snapshot)}) if mount.source == mount.target == base else mount
+        for mount in plan.mounts
+    )
+    outputs = tuple(
+        replace(output, origin=moved(output.path)) if output.origin == output.path else output
+        for output in plan.outputs
+    )
+    workdir = moved(plan.workdir) if plan.workdir and plan.image is None else plan.workdir
+    return replace(plan, mounts=mounts, outputs=outputs, workdir=workdir)

@@ -6,27 +6,27 @@ from functools import cache
 from pathlib import Path
 
 from gateway.errors import InputError
-from gateway.plan import filesystem
-from gateway.plan.cluster import ClusterView
-from gateway.plan.command import check_command
-from gateway.plan.datasets import dataset_mounts, refuse_writing_by_path
+from gateway.plan.allocation import check_fit, plan_prices
+from gateway.plan.container import Recipes, check_command, check_variables, plan_image, plan_path
 from gateway.plan.defaults import draft_job
-from gateway.plan.directives import directives
-from gateway.plan.draft import Draft
-from gateway.plan.fit import check_fit
-from gateway.plan.graph import parents_first
-from gateway.plan.image import Recipes, plan_image
-from gateway.plan.inputs import check_inputs, input_mounts
-from gateway.plan.launcher import check_launcher, processes_per_node
-from gateway.plan.limits import ceilings, check_limits, fitting_elsewhere
-from gateway.plan.links import dangling_warnings, links_in
-from gateway.plan.notify import check_notify, mail_directives
+from gateway.plan.dependencies import check_inputs, input_mounts, parents_first
+from gateway.plan.directives import check_notify, directives, mail_directives
+from gateway.plan.draft import ClusterView, Draft
+from gateway.plan.mounts import (
+    dangling_warnings,
+    dataset_mounts,
+    links_in,
+    plan_log_root,
+    plan_mounts,
+    plan_workdir,
+    refuse_writing_by_path,
+)
 from gateway.plan.outputs import plan_outputs
 from gateway.plan.plan import Plan
-from gateway.plan.pricing import plan_prices
+from gateway.plan.queues import ceilings, check_limits, fitting_elsewhere
 from gateway.plan.recovery import recovery_settings
+from gateway.plan.resources import check_launcher, processes_per_node
 from gateway.plan.sweep import check_total, plan_matrix
-from gateway.plan.variables import check_variables, plan_path
 from gateway.plan.visibility import plan_public_root
 from gateway.site.config import Config
 from gateway.spec.request import RunRequest
@@ -73,7 +73,7 @@ def _plan(
         draft.warnings.append("gpu_type has no effect without gpu, the number of GPUs.")
     gpu_flag = {"nvidia": "--nv", "amd": "--rocm"}[draft.queue.gpu_vendor]
     refuse_writing_by_path(draft, config)
-    all_mounts = filesystem.plan_mounts(
+    all_mounts = plan_mounts(
         draft,
         [*dataset_mounts(draft, config, cluster.for_real), *input_mounts(draft)],
         [*site.container.mounts, *draft.queue.container.mounts],
@@ -98,8 +98,8 @@ def _plan(
         ),
         path=plan_path(draft),
         outputs=plan_outputs(draft, mounts),
-        workdir=filesystem.plan_workdir(draft),
-        log_root=filesystem.plan_log_root(draft),
+        workdir=plan_workdir(draft),
+        log_root=plan_log_root(draft),
         public_root=plan_public_root(draft, config),
         collect_logs=site.logs.collect if spec.logs.collect is None else spec.logs.collect,
         directives=directives(draft, site.projects) | mail_directives(spec.notify),

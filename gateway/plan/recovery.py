@@ -3,9 +3,9 @@
 from typing import Any
 
 from gateway.plan.draft import Draft
-from gateway.plan.limits import Ceilings
+from gateway.plan.queues import Ceilings
 from gateway.plan.resources import time_limit
-from gateway.units import format_duration
+from gateway.util.units import format_duration
 
 # The script needs the last ten seconds to requeue itself.
 _SHORTEST_WARNING = 15

@@ -1,12 +1,40 @@
-"""A job's resources as Slurm will count them."""
+"""A job's processes and resources, as Slurm will count them."""
 
 import math
+import re
 
-from gateway.plan.launcher import processes_per_node
+from gateway.plan.draft import Draft
 from gateway.plan.plan import Plan
 from gateway.plan.sweep import task_count
 from gateway.spec.job import Amounts, JobSpec, Resources
-from gateway.units import MB_PER_GB, count_of, format_duration, format_size, format_tokens
+from gateway.util.units import MB_PER_GB, count_of, format_duration, format_size, format_tokens
+
+
+def processes_per_node(spec: JobSpec) -> int:
+    return spec.launcher.processes(spec.resources.gpu)
+
+
+def torchrun_processes(spec: JobSpec) -> int | None:
+    """How many processes a worker of the plain launcher is expected to start, which then share its CPUs."""
+    if spec.launcher.type != "plain":
+        return None
+    words = [spec.command] if isinstance(spec.command, str) else [*(spec.command or ()), *spec.args]
+    stated = re.search(r"--nproc[-_]per[-_]node[=\s]+([1-9][0-9]{0,5})\b", " ".join(words))
+    return int(stated[1]) if stated else spec.launcher.processes_per_node or spec.resources.gpu
+
+
+def check_launcher(draft: Draft) -> None:
+    launcher = draft.spec.launcher
+    if draft.is_broken("launcher"):
+        return
+    if launcher.parameter_servers and launcher.type != "tensorflow":
+        draft.refuse(("launcher", "parameter_servers"), 'are for the launcher "tensorflow". Remove them, or use it.')
+    if launcher.type == "tensorflow" and (launcher.processes_per_node or 1) > 1:
+        message = "must be 1 for tensorflow, where one process drives all of a worker's GPUs. Remove it."
+        draft.refuse(("launcher", "processes_per_node"), message)
+    if draft.spec.retries.replica and not launcher.one_per_worker:
+        message = f"cannot work under {launcher.type}, whose processes cannot rejoin. Use retries.job."
+        draft.refuse(("retries", "replica"), message)
 
 
 def total_memory(resources: Amounts) -> int | None:

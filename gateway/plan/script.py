@@ -8,14 +8,16 @@ from typing import Any
 import jinja2
 
 from gateway.errors import InputError, Problem
-from gateway.locations import TEMPLATES
 from gateway.plan import quoting
-from gateway.plan.command import as_words, command_words
-from gateway.plan.launcher import torchrun_processes
+from gateway.plan.container import as_words, command_words
+from gateway.plan.dependencies import with_inputs
 from gateway.plan.outputs import output_settings
-from gateway.plan.plan import Plan
-from gateway.plan.resources import time_limit
+from gateway.plan.plan import Plan, on_snapshot
+from gateway.plan.resources import time_limit, torchrun_processes
 from gateway.plan.sweep import task_count
+from gateway.site.config import Config
+from gateway.util.files import TEMPLATES
+from gateway.util.ids import PLACEHOLDER, new_id
 
 
 @cache
@@ -63,6 +65,15 @@ def render_script(plan: Plan, folder: Path, site_templates: Path) -> str:
     except (jinja2.TemplateError, RecursionError, TypeError) as error:
         advice = 'It should start with {% extends "gateway/job.sh.j2" %} and override blocks.'
         raise InputError(Problem(str(site_templates / "job.sh.j2"), "", f"{error}. {advice}")) from None
+
+
+def preview_script(plan: Plan, config: Config) -> str:
+    """The script that `submit` sends, but for the random part of the job's id."""
+    parents = {each.job: plan.earlier.get(each.job, [new_id(each.job, PLACEHOLDER)])[0] for each in plan.spec.inputs}
+    plan = with_inputs(plan, {name: config.jobs_dir / job_id for name, job_id in parents.items()})
+    if plan.spec.base == "snapshot":
+        plan = on_snapshot(plan, config.snapshots_dir / f"{new_id('run', PLACEHOLDER)}.0")
+    return render_script(plan, config.jobs_dir / new_id(plan.spec.name, PLACEHOLDER), config.templates_dir)
 
 
 def _settings(plan: Plan, folder: Path) -> dict[str, Any]:

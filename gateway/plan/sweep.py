@@ -11,7 +11,7 @@ from typing import Any
 from gateway.errors import InputError
 from gateway.plan.draft import Draft
 from gateway.slurm.values import number
-from gateway.spec.relations import MAX_TASKS, Axis
+from gateway.spec.sections import MAX_TASKS, Axis
 
 _USUAL_ARRAY_SIZE = 1001
 Matrix = Mapping[str, Sequence[str]]

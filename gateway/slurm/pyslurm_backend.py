@@ -20,11 +20,11 @@ from importlib import import_module, metadata
 from typing import Any
 
 from gateway.errors import GatewayError, SlurmUnavailableError
-from gateway.programs import run_program
 from gateway.slurm import tables, values
 from gateway.slurm.commands import CommandsBackend
 from gateway.slurm.rows import AccountingRow, Node, QueueRow
 from gateway.slurm.tools import PASSING_TROUBLE, SlurmRefusedError, SlurmTools, complaint
+from gateway.util.programs import run_program
 
 # Finding earlier attempts costs a query for each second in which jobs were submitted; beyond this, sacct is cheaper.
 _MOST_ACCOUNTING_QUERIES = 10

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.errors import SlurmUnavailableError
-from gateway.programs import Program
 from gateway.slurm.tools import PASSING_TROUBLE, SlurmTools, complaint
+from gateway.util.programs import Program
 
 _JOB_ID = re.compile(r"^(?:Submitted batch job )?([1-9][0-9]*)(?:(?:;| on cluster )(\S+))?\s*$", re.MULTILINE)
 # Size and time violations end in the same sentence as these, so only the limit's own name tells them apart.

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from gateway.errors import GatewayError, SlurmUnavailableError
-from gateway.programs import Program, search_path, small_environment
+from gateway.util.programs import Program, search_path, small_environment
 
 # Anything else, such as SBATCH_*, SQUEUE_* or the SLURM_* of an enclosing job, would change a command silently.
 _KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "LD_LIBRARY_PATH", "KRB5CCNAME", "MODULEPATH")

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Self, cast
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from gateway.spec.document import Blank
-from gateway.units import parse_duration, parse_size
+from gateway.util.units import parse_duration, parse_size
 
 # Linux refuses to start a program with a longer argument or variable.
 MAX_ARGUMENT_BYTES = 128_000

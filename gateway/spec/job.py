@@ -6,9 +6,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
-from gateway.ids import SECRET_NAME
-from gateway.spec.build import Build, Lines
-from gateway.spec.data import Dataset, DeclaredOutput
 from gateway.spec.fields import (
     Count,
     Line,
@@ -24,12 +21,22 @@ from gateway.spec.fields import (
     matching,
     one_or_many,
 )
-from gateway.spec.launcher import Launcher
-from gateway.spec.notify import Notify
-from gateway.spec.recovery import Checkpoint, Retries
-from gateway.spec.relations import Axis, Dependency, Input
 from gateway.spec.sbatch_options import SbatchOptions
-from gateway.units import parse_duration
+from gateway.spec.sections import (
+    Axis,
+    Build,
+    Checkpoint,
+    Dataset,
+    DeclaredOutput,
+    Dependency,
+    Input,
+    Launcher,
+    Lines,
+    Notify,
+    Retries,
+)
+from gateway.util.ids import SECRET_NAME
+from gateway.util.units import parse_duration
 
 NO_IMAGE = "none"
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from gateway.errors import Problem
-from gateway.spec.build import WHOLE_RECIPES
 from gateway.spec.document import Document, KeyPath, format_path
 from gateway.spec.job import JobSettings, JobSpec
+from gateway.spec.sections import WHOLE_RECIPES
 from gateway.spec.validation import try_validate
 
 

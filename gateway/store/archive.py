@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gateway.files import write_whole
 from gateway.lifecycle.states import Reason, State
 from gateway.store import queries
 from gateway.store.database import Database
 from gateway.store.folders import FORMAT_VERSION, NO_COPY, JobFolder
 from gateway.store.tables import AttemptRow, EventRow, JobRow, RunRow, SubmissionRow, Table, TaskRow
+from gateway.util.files import write_whole
 
 log = logging.getLogger("gateway")
 

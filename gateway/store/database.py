@@ -14,9 +14,9 @@ from sqlalchemy.exc import DBAPIError
 from sqlmodel import Session, create_engine
 
 from gateway.errors import DamagedDatabaseError, StorageError
-from gateway.files import FULL, plain_storage_errors
-from gateway.locks import Lock
 from gateway.store.migrations import bring_up_to_date
+from gateway.util.files import FULL, plain_storage_errors
+from gateway.util.locks import Lock
 
 
 class Database:

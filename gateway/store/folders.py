@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from gateway.files import write_whole
-from gateway.ids import part_name
 from gateway.lifecycle.record import AttemptRecord, parse_record
+from gateway.util.files import write_whole
+from gateway.util.ids import part_name
 
 FORMAT_VERSION = 1
 NO_COPY = "none"

@@ -1,15 +1,17 @@
-"""Every change of a job's state goes through here, and leaves an event."""
+"""Every change of a job's state goes through here, and leaves an event. So do the tasks of a sweep."""
 
+import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from sqlmodel import Session
+from sqlalchemy import insert
+from sqlmodel import Session, select
 
 from gateway.lifecycle.evidence import Outcome, Verdict
 from gateway.lifecycle.states import Reason, State
-from gateway.store.tables import AttemptRow, EventRow, JobRow
+from gateway.store.tables import AttemptRow, EventRow, JobRow, TaskRow
 
 
 def known_verdict(job: JobRow, attempts: Sequence[AttemptRow]) -> Verdict:
@@ -79,3 +81,28 @@ def _events(job: JobRow, before: Verdict, after: Verdict) -> Iterator[EventRow]:
         for when, kind, message in happened:
             when = max(when or time.time(), job.created_at)
             yield EventRow(job_id=job.id, time=when, kind=kind, attempt=outcome.number, message=message)
+
+
+def load_tasks(session: Session, job_id: str) -> dict[int, Verdict]:
+    rows = session.exec(select(TaskRow.number, TaskRow.verdict).where(TaskRow.job_id == job_id))
+    return {number: _decode(json.loads(text)) for number, text in rows}
+
+
+def save_tasks(session: Session, job_id: str, tasks: Mapping[int, Verdict]) -> None:
+    rows = [{"job_id": job_id, "number": index, "verdict": json.dumps(_encode(each))} for index, each in tasks.items()]
+    if rows:
+        session.connection().execute(insert(TaskRow).prefix_with("OR REPLACE"), rows)
+
+
+def _encode(verdict: Verdict) -> dict[str, Any]:
+    attempts = [_set_fields(attempt) for attempt in verdict.attempts]
+    return {**_set_fields(verdict), "attempts": attempts}
+
+
+def _set_fields(value: Outcome | Verdict) -> dict[str, Any]:
+    return {name: item for name in value.__slots__ if (item := getattr(value, name)) is not None}
+
+
+def _decode(data: dict[str, Any]) -> Verdict:
+    data["attempts"] = tuple(map(outcome_from, data["attempts"]))
+    return Verdict(**data)

@@ -3,9 +3,9 @@
 from contextlib import suppress
 from pathlib import Path
 
-from gateway.files import is_own_folder, make_folder
 from gateway.store.folders import remove_tree
 from gateway.store.tables import JobRow
+from gateway.util.files import is_own_folder, make_folder
 
 
 def make_log_folder(job: JobRow) -> None:

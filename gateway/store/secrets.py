@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.errors import InputError, suggest
-from gateway.files import write_whole
-from gateway.ids import SECRET_NAME
+from gateway.util.files import write_whole
+from gateway.util.ids import SECRET_NAME
 
 MAX_BYTES = 64 * 1024
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gateway.errors import InputError
 from gateway.store.gitignore import Rule, is_ignored, rules_above, rules_in
-from gateway.units import format_size
+from gateway.util.units import format_size
 
 MOST_ENTRIES = 50_000
 

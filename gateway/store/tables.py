@@ -7,9 +7,9 @@ from sqlalchemy import JSON, Index, text
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
-from gateway.ids import part_name
 from gateway.slurm.values import indexes
 from gateway.store.folders import NO_COPY
+from gateway.util.ids import part_name
 
 UNPUBLISHED = "public_folder IS NOT NULL AND published_revision IS NOT revision AND logs_expired = 0"
 

@@ -14,12 +14,11 @@ from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
 
 from gateway.errors import InputError
-from gateway.jobs import Job, JobDetail, Output, Preview, Task, plain
 from gateway.lifecycle.states import State
-from gateway.offers import Budget, QueueInfo, UsageRow
-from gateway.operations.log_windows import LogWindow, files_of, read_window
+from gateway.reporting.log_files import LogWindow, files_of, read_window
+from gateway.results import Budget, Job, JobDetail, Output, Preview, QueueInfo, Task, UsageRow, plain
 from gateway.spec.document import Document, parse_document, read_stream
-from gateway.units import parse_since
+from gateway.util.units import parse_since
 from gateway.web.board import Board, TheBoard
 from gateway.web.downloads import download
 from gateway.web.ports import Access, Door

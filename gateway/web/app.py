@@ -15,9 +15,9 @@ from starlette.types import ASGIApp
 from gateway import __version__
 from gateway.api import Gateway
 from gateway.errors import GatewayError, InputError, Problem, SlurmUnavailableError, StorageError, UnknownJobError
-from gateway.files import storage_error
-from gateway.jobs import plain
-from gateway.web import api, job_pages, new_job, site_pages, terminal
+from gateway.results import plain
+from gateway.util.files import storage_error
+from gateway.web import api, new_job, pages, terminal
 from gateway.web.board import Board
 from gateway.web.guard import Guard
 from gateway.web.proxy import Proxy
@@ -47,7 +47,7 @@ def create_app(gateway: Gateway, token: str) -> ASGIApp:
     )
     app.state.board = board
     app.include_router(api.router)
-    for module in (job_pages, new_job, site_pages, terminal):
+    for module in (pages, new_job, terminal):
         app.include_router(module.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     for kind in (GatewayError, OSError, HTTPException, RequestValidationError):

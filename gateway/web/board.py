@@ -15,17 +15,17 @@ from starlette.requests import HTTPConnection
 
 from gateway.api import Gateway
 from gateway.errors import GatewayError, InputError, Problem
-from gateway.jobs import JobDetail
-from gateway.operations.budgets import own_associations
-from gateway.operations.cluster import or_else, view_cluster
-from gateway.operations.refresh import Ask, refresh
-from gateway.operations.report import details
-from gateway.plan.cluster import ClusterView
-from gateway.plan.filesystem import SYSTEM_FOLDERS
+from gateway.plan.draft import ClusterView
+from gateway.plan.mounts import SYSTEM_FOLDERS
 from gateway.plan.plan import Plan
 from gateway.plan.planner import plan_run
+from gateway.reporting.details import details
+from gateway.results import JobDetail
 from gateway.site.config import expand_path
 from gateway.spec.request import RunRequest
+from gateway.submission.budgets import own_associations
+from gateway.submission.planning import or_else, view_cluster
+from gateway.tracking.refresh import Ask, refresh
 from gateway.web.ports import Ports
 
 log = logging.getLogger("gateway")

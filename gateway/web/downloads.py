@@ -11,9 +11,9 @@ from urllib.parse import quote
 from fastapi import HTTPException
 from fastapi.responses import StreamingResponse
 
-from gateway.operations.context import Context
+from gateway.context import Context
+from gateway.reporting.outputs import outputs_in, outputs_of_tasks
 from gateway.store import queries
-from gateway.store.outputs import outputs_in, outputs_of_tasks
 from gateway.store.tables import JobRow
 
 _CHUNK = 1 << 20

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from gateway.jobs import JobDetail
+from gateway.results import JobDetail
 from gateway.store.samples import Sample
-from gateway.units import format_duration, format_size
+from gateway.util.units import format_duration, format_size
 
 NODE_WIDTH, NODE_HEIGHT = 190, 52
 _COLUMN, _ROW = 240, 68

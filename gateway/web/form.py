@@ -11,7 +11,7 @@ import yaml
 from gateway.errors import InputError, Problem
 from gateway.spec.document import parse_document
 from gateway.spec.layers import merge
-from gateway.units import format_duration, format_size, parse_duration, parse_size
+from gateway.util.units import format_duration, format_size, parse_duration, parse_size
 
 Kind = Literal["text", "size", "time", "choice", "flag", "command", "words", "pairs", "yaml"]
 

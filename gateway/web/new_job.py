@@ -10,17 +10,16 @@ from fastapi.responses import RedirectResponse
 
 from gateway.errors import GatewayError, InputError, Problem
 from gateway.interactive.shell import interactive_timeout
-from gateway.offers import QueueInfo
-from gateway.operations.budgets import tightest_budget
-from gateway.operations.clone import as_requested, pinned_image, recorded
-from gateway.operations.cluster import or_else
-from gateway.operations.preview import preview
-from gateway.operations.rows import Options
-from gateway.operations.snapshots import snapshots_of
-from gateway.operations.submit import submit
+from gateway.results import QueueInfo
 from gateway.spec.document import Document
 from gateway.spec.request import RunRequest, read_request
 from gateway.store import queries
+from gateway.submission.budgets import tightest_budget
+from gateway.submission.planning import or_else
+from gateway.submission.prepare import Options, preview
+from gateway.submission.rerun import as_requested, pinned_image, recorded
+from gateway.submission.snapshots import snapshots_of
+from gateway.submission.submit import submit
 from gateway.web.board import Board, TheBoard
 from gateway.web.form import FIELDS, SECTIONS, as_yaml, errors_by_field, fill_form, read_form
 from gateway.web.rendering import page

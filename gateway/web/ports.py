@@ -11,12 +11,12 @@ from typing import Literal
 
 import httpx
 
+from gateway.context import Context
 from gateway.errors import InputError
-from gateway.ids import suffix_of
 from gateway.interactive.entrance import find_entrance
-from gateway.interactive.tunnel import Tunnel
-from gateway.jobs import JobDetail
-from gateway.operations.context import Context
+from gateway.interactive.forward import Tunnel
+from gateway.results import JobDetail
+from gateway.util.ids import suffix_of
 
 Access = Literal["private", "public", "closed"]
 TOKEN_PARAMETER = "gateway_token"

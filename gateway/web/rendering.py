@@ -10,8 +10,8 @@ import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
-from gateway import phrases, units
-from gateway.programs import user_name
+from gateway.util import formatting, units
+from gateway.util.programs import user_name
 
 _pages = jinja2.Environment(
     loader=jinja2.PackageLoader("gateway.web"),
@@ -30,7 +30,7 @@ _pages.filters.update(
     url_path=lambda name: quote(name, errors="replace"),
     command=lambda command: command if isinstance(command, str) else shlex.join(command),
 )
-_pages.globals.update(phrases=phrases, user=user_name())
+_pages.globals.update(formatting=formatting, user=user_name())
 
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:

@@ -14,7 +14,7 @@ from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
 from gateway.errors import GatewayError
 from gateway.interactive.entrance import Entrance, find_entrance, without_exit_notice
-from gateway.interactive.tunnel import end_step
+from gateway.interactive.forward import end_step
 from gateway.web.board import TheBoard
 
 router = APIRouter()

@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
-from gateway.operations.dispatch import SMALLEST_OVERLAPPED
+from gateway.submission.driver import SMALLEST_OVERLAPPED
 from tests.cluster.harness import as_root, eventually, sacctmgr
 
 SLURM_CONF = Path("/etc/slurm/slurm.conf")

@@ -13,10 +13,10 @@ from click.testing import CliRunner
 from docs import generate
 from gateway import Gateway
 from gateway.lifecycle.states import Reason, State
-from gateway.site.reading import read_site
+from gateway.site.config import read_site
 from gateway.spec.document import parse_document
 from gateway.spec.job import JobSpec
-from gateway.spec.pipeline import PipelineSpec
+from gateway.spec.request import PipelineSpec
 from gateway.spec.validation import validate
 
 ROOT = Path(__file__).parents[2]

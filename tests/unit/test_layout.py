@@ -11,11 +11,11 @@ MODULES = {
     ".".join(("gateway", *path.relative_to(ROOT).with_suffix("").parts)).removesuffix(".__init__"): path
     for path in ROOT.rglob("*.py")
 }
-BASICS = "errors ids units files locks programs locations tariff checks offers"
-LAYERS = (
-    f"{BASICS} spec site slurm lifecycle jobs phrases store images plan operations "
-    "alerts public interactive admin reader api web cli __main__"
-).split()
+LAYERS = [
+    *("errors util", "spec", "site", "slurm", "lifecycle", "results formatting", "store", "images", "plan", "context"),
+    *("submission tracking reporting sharing alerts", "maintenance", "interactive", "admin", "api", "web", "cli"),
+    "__main__",
+]
 
 
 def imports_of(module):
@@ -35,11 +35,12 @@ GRAPH = {module: imports_of(module) for module in MODULES.keys() - {"gateway"}}
 
 def test_no_module_imports_from_a_later_layer():
     def layer(module):
-        return LAYERS.index(module.split(".")[1])
+        part = module.replace("util.formatting", "formatting").split(".")[1]
+        return next(index for index, names in enumerate(LAYERS) if part in names.split())
 
     assert [(module, each) for module in GRAPH for each in GRAPH[module] if layer(each) > layer(module)] == []
 
 
 def test_no_modules_import_each_other():
     order = list(TopologicalSorter(GRAPH).static_order())
-    assert order.index("gateway.operations.submit") < order.index("gateway.api")
+    assert order.index("gateway.submission.submit") < order.index("gateway.api")

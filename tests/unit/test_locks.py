@@ -5,11 +5,11 @@ import time
 
 import pytest
 
-from gateway import locks
 from gateway.errors import StorageError
-from gateway.locks import Lock
+from gateway.util import locks
+from gateway.util.locks import Lock
 
-PRELUDE = "import os, sys, pathlib; from gateway.locks import Lock; path = pathlib.Path(sys.argv[1])\n"
+PRELUDE = "import os, sys, pathlib; from gateway.util.locks import Lock; path = pathlib.Path(sys.argv[1])\n"
 DIE_HOLDING = "Lock(path).try_acquire(); os._exit(0)"
 COUNT = """
 counter = path.with_name("counter")

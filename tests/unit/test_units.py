@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.units import format_duration, format_size, parse_duration, parse_size
+from gateway.util.units import format_duration, format_size, parse_duration, parse_size
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,8 @@ import grp
 import os
 from dataclasses import replace
 
-from gateway.admin.inventory import Inventory
+from gateway.admin.inventory import Inventory, parse_partition_rules
 from gateway.slurm.accounts import Association
-from gateway.slurm.partition_rules import parse_partition_rules
 from gateway.slurm.rows import Node, Partition
 from gateway.slurm.values import billing_weights
 

@@ -5,7 +5,7 @@ import pytest
 
 from gateway.alerts import webhook
 from gateway.alerts.delivery import Courier
-from gateway.operations.context import Context
+from gateway.context import Context
 from gateway.site.config import Config
 from gateway.store.secrets import Secrets
 from gateway.store.tables import EventRow, JobRow, SubmissionRow

@@ -1,6 +1,6 @@
 import subprocess
 
-from gateway.cli.sparklines import sparkline
+from gateway.cli.views import sparkline
 from gateway.plan.script import runtime
 from gateway.store.samples import GpuSample, Sample, read_samples
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from gateway.errors import InputError
 from gateway.images.dockerfile import read_dockerfile
-from gateway.images.words import Scope
-from gateway.locations import TEMPLATES
+from gateway.images.syntax import Scope
 from gateway.spec.image import parse_image
+from gateway.util.files import TEMPLATES
 from tests.unit.properties import examples
 
 

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.images.mirrors import write_host_files
-from gateway.locations import TEMPLATES
 from gateway.plan.planner import plan_run
 from gateway.site.config import Config
 from gateway.spec.request import read_request
+from gateway.util.files import TEMPLATES
 from tests.unit.properties import examples
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from gateway import Gateway
 from gateway.errors import InputError
-from gateway.programs import group_names
+from gateway.util.programs import group_names
 
 GROUP = min(group_names())
 SITE = """

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from gateway import Gateway
-from gateway.jobs import plain
+from gateway.results import plain
 from gateway.store import migrations, queries
 from gateway.store.database import Database
 from gateway.store.secrets import Secrets

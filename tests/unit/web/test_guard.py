@@ -7,7 +7,7 @@ from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 
 from gateway import Gateway
-from gateway.web import api, job_pages, new_job, site_pages
+from gateway.web import api, new_job, pages
 from gateway.web.app import create_app
 from gateway.web.guard import MAX_BODY
 
@@ -18,7 +18,7 @@ TERMINAL = f"ws://{ADDRESS}/api/v1/jobs/1/terminal"
 ROUTES = [
     *(
         (method, re.sub(r"\{.*?\}", "1", route.path))
-        for module in (api, job_pages, new_job, site_pages)
+        for module in (api, pages, new_job)
         for route in module.router.routes
         for method in route.methods
     ),

@@ -1,0 +1,165 @@
+"""A Dockerfile's syntax: its instructions, and the quotes and variables in their words."""
+
+import io
+import json
+import re
+from collections.abc import Collection, Generator, Iterator, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from dockerfile_parse import DockerfileParser
+
+_HEREDOC = re.compile(r"""(?:^|\s)\d*<<(-?) ?(["']?)([A-Za-z_][\w.-]*)\2(?=\s|$)""")
+_QUOTED = re.compile(r"""(?<!<<)(?<!<<-)(?<!<< )(?<!<<- )(?<![\w.-])("[^"]*"|'[^']*')|\$\(\(.*?\)\)""")
+
+
+@dataclass(frozen=True)
+class Instruction:
+    line: int
+    name: str
+    flags: tuple[tuple[str, str], ...]
+    value: str
+    heredocs: tuple[str, ...] = ()
+    """Each with its closing line."""
+    unclosed: str | None = None
+
+    def as_list(self) -> list[str] | None:
+        """The words of the JSON form."""
+        try:
+            words = json.loads(self.value)
+        except (ValueError, RecursionError):
+            return None
+        return words if isinstance(words, list) and all(isinstance(word, str) for word in words) else None
+
+    @property
+    def is_bare_heredoc(self) -> bool:
+        return bool(_HEREDOC.fullmatch(self.value))
+
+
+def escape_of(text: str) -> str:
+    return "`" if re.match(r"(?i)(#\s*(syntax|check)\s*=.*\n)*#\s*escape\s*=\s*`", text) else "\\"
+
+
+def instructions_in(text: str) -> Iterator[Instruction]:
+    lines, start = text.split("\n"), 0
+    while start < len(lines):
+        start = yield from _until_heredoc(lines, start, escape_of(text))
+
+
+def _until_heredoc(lines: list[str], start: int, escape: str) -> Generator[Instruction, None, int]:
+    """The parser knows no here-documents, so it starts afresh after each. Returns where."""
+    # Unlike Docker, it ends an instruction at a blank line, and drops a lone word or an unfinished last line.
+    rest = [f"# escape={escape}", *(f"{line} " if line.strip() else "#" for line in lines[start:]), " "]
+    for found in DockerfileParser(fileobj=io.BytesIO("\n".join(rest).encode())).structure:
+        name, value, flags = found["instruction"], found["value"].strip(), []
+        if name == "COMMENT":
+            continue
+        while flag := re.match(r"""--([\w-]+)(?:=((?:"[^"]*"|\S)*))?\s*""", value):
+            flags.append((flag[1], flag[2] or ""))
+            value = value[flag.end() :]
+        heredocs, unclosed, end = [], None, start + int(found["endline"])
+        for opening in _HEREDOC.finditer(_QUOTED.sub("", value)) if name in ("RUN", "COPY", "ADD") else ():
+            body = [line.lstrip("\t") if opening[1] else line for line in lines[end:]]
+            size, unclosed = (body.index(opening[3]) + 1, None) if opening[3] in body else (len(body), opening[3])
+            heredocs.append("\n".join(body[:size]))
+            end += size
+        yield Instruction(start + found["startline"], name, tuple(flags), value, tuple(heredocs), unclosed)
+        if heredocs:
+            return end
+    return len(lines)
+
+
+_VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(\}|:?[-+?]|##?|%%?))", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Word:
+    shell: str = ""
+    """To stand between double quotes."""
+    text: str | None = ""
+    """None where it depends on the base image."""
+
+    def __add__(self, other: "Word") -> "Word":
+        return Word(self.shell + other.shell, None if None in (self.text, other.text) else f"{self.text}{other.text}")
+
+    def __str__(self) -> str:
+        return f'"{self.shell}"'
+
+
+def literal(text: str) -> Word:
+    return Word(re.sub(r'([\\"$`])', r"\\\1", text), text)
+
+
+@dataclass
+class Scope:
+    known: Mapping[str, str | None]
+    has_base: bool
+    """Whether a name that is not known may still be set."""
+    escape: str = "\\"
+    unset: Collection[str] = ()
+    """Arguments that were declared and got no value."""
+
+    def split(self, text: str) -> list[str]:
+        """At white space outside quotes and braces. Nothing is expanded yet."""
+        escaped = rf"{re.escape(self.escape)}."
+        return re.findall(rf"""(?s)(?:{escaped}|"(?:{escaped}|[^"])*"|'[^']*'|\$\{{[^}}]*\}}|\S)+""", text)
+
+    def expand(self, text: str) -> Word:
+        """Raises `ValueError`."""
+        try:
+            return self._until(text, 0, "")[0]
+        except RecursionError:
+            raise ValueError("is nested too deeply. Split it over several lines.") from None
+
+    def _until(self, text: str, at: int, end: str) -> tuple[Word, int]:
+        word = Word()
+        while at < len(text) and text[at] != end:
+            character, following = text[at], text[at + 1 : at + 2]
+            if character == self.escape and (end != '"' or following in ('"', "$", self.escape)):
+                part, at = literal(following), at + 2
+            elif character == "$" and (following == "{" or _VARIABLE.match(text, at)):
+                part, at = self._variable(text, at)
+            elif character == '"':
+                part, at = self._until(text, at + 1, '"')
+            elif character == "'" and end != '"':
+                if (close := text.find("'", at + 1)) < 0:
+                    raise ValueError("has a ' that is not closed. Close it.")
+                part, at = literal(text[at + 1 : close]), close + 1
+            else:
+                part, at = literal(character), at + 1
+            word += part
+        if end and at >= len(text):
+            raise ValueError(f"lacks a closing {end}. Add it.")
+        return word, at + 1
+
+    def _variable(self, text: str, at: int) -> tuple[Word, int]:
+        if not (match := _VARIABLE.match(text, at)):
+            raise ValueError(f"cannot expand {text[at : at + 30]}. Use $NAME, or ${{NAME}} with :-, :+, :?, # or %.")
+        name, operator = match[1] or match[2], match[3] or "}"
+        value = self.known.get(name, None if self.has_base and name not in self.unset else "")
+        if operator == "}":
+            return Word(f"${{vars[{name}]}}", value), match.end()
+        other, at = self._until(text, match.end(), "}")
+        argument = str(other)
+        if operator[0] in "#%":
+            if other.text is None:
+                raise ValueError(f"has a pattern for {name} that depends on the base image. Write it out.")
+            argument = re.sub(r"[^\w*?]", r"\\\g<0>", other.text)
+        plain = None if value is None else _apply(name, value, name in self.known, operator, other.text)
+        return Word(f"${{vars[{name}]{operator}{argument}}}", plain), at
+
+
+def _apply(name: str, value: str, is_set: bool, operator: str, other: str | None) -> str | None:
+    if operator[0] in "#%":
+        sizes = sorted(range(len(value) + 1), reverse=len(operator) == 2)
+        cuts = (
+            (value[:n], value[n:]) if operator[0] == "#" else (value[len(value) - n :], value[: len(value) - n])
+            for n in sizes
+        )
+        return next((rest for cut, rest in cuts if fnmatchcase(cut, other or "")), value)
+    present = bool(value) if operator.startswith(":") else is_set
+    if operator.endswith("?") and not present:
+        raise ValueError(f"needs {name}. Give it under build.args.")
+    if operator.endswith("+"):
+        return other if present else ""
+    return value if present else other

@@ -1,0 +1,1 @@
+"""Looks after the gateway's own state."""

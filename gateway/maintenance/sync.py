@@ -1,0 +1,95 @@
+"""Does all that waits for somebody to look, and has cron do it."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from gateway.context import Context
+from gateway.errors import GatewayError, InputError, SlurmUnavailableError
+from gateway.lifecycle.states import ACTIVE
+from gateway.maintenance.prune import expire_logs
+from gateway.reporting.details import summaries
+from gateway.results import Job
+from gateway.site.config import Config
+from gateway.store.queries import Filter, most_relevant
+from gateway.tracking.refresh import Ask, refresh
+from gateway.util.programs import search_path
+
+
+def sync(context: Context, send_alerts: Callable[[], None]) -> list[Job]:
+    """Returns the active jobs."""
+    trouble = refresh(context, ask=Ask.IF_UNSETTLED, held_back=True)
+    send_alerts()
+    expire_logs(context)
+    if trouble:
+        raise SlurmUnavailableError(trouble)
+    with context.database.transaction() as session:
+        jobs = most_relevant(session, Filter(ACTIVE), None)
+    return summaries(context, jobs)
+
+
+_MARK = " # gateway sync --install"
+_KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "XDG_CONFIG_HOME")
+_ELSEWHERE = 'Run "gateway sync" every few minutes by other means, such as scrontab.'
+
+
+def install_sync(config: Config) -> str:
+    """Returns the line. It replaces an earlier one for the same home, and leaves all others alone."""
+    line = sync_line(config)
+    home = f" {_assignment('GATEWAY_HOME', str(config.home))} "
+    listing = _crontab("-l")
+    if listing.returncode and b"no crontab" not in listing.stderr.lower():
+        raise _refusal(listing)
+    before = [os.fsdecode(each) for each in listing.stdout.splitlines()]
+    after = [each for each in before if each == line or not (each.endswith(_MARK) and home in each)]
+    after += [] if line in after else [line]
+    if after != before and (result := _crontab("-", text="\n".join(after) + "\n")).returncode:
+        raise _refusal(result)
+    return line
+
+
+def sync_line(config: Config) -> str:
+    variables = {"GATEWAY_HOME": str(config.home)}
+    if config.site_file.exists():
+        variables["GATEWAY_SITE_CONFIG"] = str(config.site_file)
+    variables |= {name: os.environ[name] for name in _KEPT if os.environ.get(name)}
+    # Only what is needed of PATH, since cron refuses a long line.
+    slurm = [str(Path(found).parent)] if (found := shutil.which("sbatch", path=search_path())) else []
+    variables["PATH"] = ":".join(dict.fromkeys([*slurm, "/usr/bin", "/bin"]))
+    words = " ".join(_assignment(name, value) for name, value in variables.items())
+    # -P: cron starts in the home folder, where a folder named gateway would be imported instead.
+    return f"*/5 * * * * {words} {_quoted(sys.executable)} -P -m gateway sync{_MARK}"
+
+
+def _assignment(name: str, value: str) -> str:
+    return f"{name}={_quoted(value)}"
+
+
+def _quoted(text: str) -> str:
+    if re.search(r"[\x00-\x1f\\]", text):
+        raise InputError(f"{text!r} holds a backslash or a control character, which cron cannot take. Rename it.")
+    return shlex.quote(text).replace("%", r"\%")
+
+
+def _crontab(argument: str, text: str = "") -> subprocess.CompletedProcess[bytes]:
+    environment = os.environ | {"PATH": search_path(), "LC_ALL": "C"}
+    try:
+        return subprocess.run(
+            ["crontab", argument],
+            input=os.fsencode(text),
+            env=environment,
+            capture_output=True,
+            timeout=60,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        raise GatewayError(f"crontab is not installed here, or does not answer. {_ELSEWHERE}") from None
+
+
+def _refusal(result: subprocess.CompletedProcess[bytes]) -> GatewayError:
+    return GatewayError(f"crontab said: {result.stderr.decode(errors='replace').strip()}\n{_ELSEWHERE}")

@@ -1,0 +1,140 @@
+"""What runs in a job's container: its image, its command and its variables."""
+
+import os
+import re
+from dataclasses import replace
+
+from gateway.errors import InputError
+from gateway.images.recipe import Recipe
+from gateway.plan.draft import Draft
+from gateway.site.config import Config
+from gateway.site.registries import SourceError
+from gateway.spec.image import ImageReference
+from gateway.spec.job import NO_IMAGE, JobSpec
+from gateway.spec.sections import ADDITIONS, Build
+from gateway.store.secrets import Secrets
+
+Recipes = dict[str, Recipe]
+"""Those read so far, since the jobs of a run mostly share one."""
+
+
+def plan_image(
+    draft: Draft, config: Config, for_real: bool, recipes: Recipes
+) -> tuple[ImageReference | None, Recipe | None]:
+    spec = draft.spec
+    if spec.image == NO_IMAGE:
+        for name in {"build", "writable", "user"} & draft.request.own.data.keys():
+            if getattr(spec, name) not in (False, "self"):
+                draft.refuse((name,), 'needs a container, and "image: none" has none. Remove it, or name an image.')
+        return None, None
+    if spec.registry_auth and for_real and (missing := Secrets(config.home).missing(spec.registry_auth)):
+        draft.refuse(("registry_auth",), missing)
+
+    def locate(name: str) -> ImageReference:
+        reference = config.locate_image(name, draft.base, spec.registry, spec.registry_auth)
+        return replace(reference, architecture=draft.queue.architecture)
+
+    try:
+        image = locate(spec.image) if spec.image else None
+    except ValueError as error:
+        draft.refuse((error.field if isinstance(error, SourceError) else "image",), str(error))
+        return None, None
+    if not (spec.build and _is_one_kind(draft, spec.build) and (image or spec.build.file)):
+        return image, None
+    from gateway.images.reading import FieldError, read_recipe
+
+    key = repr((spec.build, draft.base, image, spec.registry, spec.registry_auth, draft.queue.architecture))
+    try:
+        if key not in recipes:
+            recipe = read_recipe(spec.build, image, draft.base, locate, config.own_folders, draft.queue.architecture)
+            recipes[key] = replace(recipe, architecture=draft.queue.architecture)
+    except FieldError as error:
+        draft.refuse(("build", error.field), str(error))
+    except InputError as error:
+        draft.problems += error.problems
+    return image or ImageReference(str(spec.build.file)), recipes.get(key)
+
+
+def _is_one_kind(draft: Draft, build: Build) -> bool:
+    """False also for a build that asks for nothing."""
+    before = len(draft.problems)
+    additions = [name for name in ADDITIONS if getattr(build, name)]
+    if build.dockerfile and build.definition:
+        draft.refuse(("build", "definition"), "and dockerfile each describe the whole image. Keep one.")
+    if build.file:
+        if draft.spec.image:
+            draft.refuse(("image",), f"has no use beside {build.file}, which names its own base. Remove one.")
+        for name in additions:
+            draft.refuse(("build", name), f"adds to an image, and cannot add to {build.file}. Put it in that file.")
+    else:
+        for name in (name for name in ("args", "context") if getattr(build, name)):
+            draft.refuse(("build", name), 'is for a dockerfile or a definition. Add "dockerfile: Dockerfile".')
+    return len(draft.problems) == before and bool(build.file or additions)
+
+
+ENTRYPOINT = "/.singularity.d/runscript"
+# Inside the container, since Apptainer would unmount the image under whatever the command left running.
+_KEEP_ALIVE = (
+    '"$@" || echo "gateway: the command exited with code $?; keep_alive holds the container." >&2; '
+    "PATH=$PATH:/usr/bin:/bin; while sleep 3600 || [ $? -gt 128 ]; do :; done; exit 127"
+)
+_BASH_OR_SH = 'for shell in bash /bin/bash /bin/sh; do command -v $shell >/dev/null && exec $shell -c "$0"; done'
+
+
+def check_command(draft: Draft) -> None:
+    spec = draft.spec
+    if spec.image == NO_IMAGE and not (spec.command or spec.args or spec.keep_alive):
+        draft.refuse(("command",), 'is required with "image: none", which has no entrypoint. Add one.')
+    if spec.command and spec.command[0].startswith("-"):
+        draft.refuse(("command",), 'starts with an option. To pass options to the entrypoint, write "args: [...]".')
+    elif spec.args and isinstance(spec.command, str):
+        draft.refuse(("args",), "cannot follow a command that is shell text. Write the command as a list of words.")
+
+
+def command_words(spec: JobSpec) -> list[str]:
+    words = as_words(spec.command, pipefail=spec.checkpoint is not None)
+    words = [*(words or ([] if spec.image == NO_IMAGE else [ENTRYPOINT])), *spec.args]
+    return ["/bin/sh", "-c", _KEEP_ALIVE, "keep_alive", *(words or [":"])] if spec.keep_alive else words
+
+
+def as_words(command: str | list[str] | None, *, pipefail: bool = False) -> list[str]:
+    if isinstance(command, str) and pipefail:
+        # Or "train | tee log" would exit 0 at its checkpoint, and pass for finished.
+        command = f"(set -o pipefail) 2>/dev/null && set -o pipefail; {command}"
+    return ["/bin/sh", "-c", _BASH_OR_SH, command] if isinstance(command, str) else command or []
+
+
+_LOOKS_EXPANDED = re.compile(r"\$\{?(PATH|USER|LOGNAME|HOME|PWD|LD_LIBRARY_PATH|PYTHONPATH)\b")
+
+
+def check_variables(draft: Draft) -> None:
+    spec = draft.spec
+    for name, value in spec.environment.items():
+        if name in ("UID", "EUID", "GID"):
+            draft.refuse(("environment", name), "is set by the shell and cannot be changed. Choose another name.")
+        if name == "HOME" and spec.image != NO_IMAGE and not re.fullmatch(r"/[^:,]+", value):
+            draft.refuse(("environment", name), "must be an absolute path below /, with no colon or comma. Change it.")
+        if found := _LOOKS_EXPANDED.search(value) or re.search(rf"\$\{{?({name})\b", value):
+            cure = (
+                'To put a folder before the image\'s PATH, use "path: [FOLDER]".'
+                if name == "PATH"
+                else f'Write the value out, or "export {name}=..." in the command, where a shell expands it.'
+            )
+            draft.warnings.append(f"environment.{name}: ${found[1]} is not expanded, and arrives as written. {cure}")
+    for index, name in enumerate(spec.unset):
+        if name in ("HOME", "PWD", "UID", "EUID", "GID"):
+            draft.refuse(("unset", index), f"{name} is always set. Remove it from the list.")
+        elif (
+            name in spec.secrets or name in (spec.matrix or ()) or name in draft.request.own.data.get("environment", ())
+        ):
+            draft.refuse(("unset", index), f"the job also sets {name}. Keep one.")
+
+
+def plan_path(draft: Draft) -> tuple[str, ...]:
+    """Absolute folders, or ones that start with ~, which only the node can expand."""
+    folders = []
+    for index, folder in enumerate(draft.spec.path):
+        folders.append(folder if re.match(r"/|~(/|$)", folder) else os.path.normpath(draft.base / folder))
+        if ":" in folders[-1] or "$" in folder:
+            draft.refuse(("path", index), "must be one folder, with no colon or variable. The image's PATH follows it.")
+    return tuple(folders)

@@ -1,1 +1,0 @@
-"""Reads the jobs that other users have published under `paths.public`."""

@@ -1,0 +1,1 @@
+"""Tells users about their jobs."""

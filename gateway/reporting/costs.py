@@ -1,0 +1,119 @@
+"""What a job has held over all its attempts, what that cost, and how much of it was used."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.lifecycle.evidence import Outcome, Verdict
+from gateway.lifecycle.states import ACTIVE, State
+from gateway.results import Cost, Usage
+from gateway.site.tariff import Price, Resources
+from gateway.spec.sections import Launcher
+from gateway.store.tables import AttemptRow, JobRow
+from gateway.util.units import MB_PER_GB, format_duration, format_size
+
+AnyAttempt = AttemptRow | Outcome
+
+
+@dataclass(frozen=True)
+class Holding:
+    """One attempt's resources. `seconds` is None when nobody saw it end."""
+
+    attempt: AnyAttempt
+    resources: Resources
+    seconds: float | None
+    per_hour: float | None
+
+    @property
+    def tokens(self) -> float | None:
+        return None if self.per_hour is None or self.seconds is None else self.per_hour * self.seconds / 3600
+
+
+def elapsed(attempt: AnyAttempt) -> float | None:
+    """Accounting's figure, which leaves out time suspended; else by the clock."""
+    if attempt.elapsed is not None or attempt.started_at is None or attempt.state == State.LOST:
+        return attempt.elapsed
+    return max(0, round((attempt.ended_at or time.time()) - attempt.started_at))
+
+
+def holdings(price: Price, attempts: Iterable[AnyAttempt]) -> list[Holding]:
+    """Accounting knows best what was allocated, then the job's own record, then the request."""
+    found = []
+    for attempt in (each for each in attempts if each.started_at):
+        recorded = {"cpu": attempt.cpus, "mem": attempt.memory_mb}
+        held = {
+            **price.request,
+            **{name: amount * price.request["node"] for name, amount in recorded.items() if amount},
+            **(attempt.allocated or {}),
+        }
+        found.append(Holding(attempt, held, elapsed(attempt), price.tariff.per_hour(held)))
+    return found
+
+
+def attempts_to_count(attempts: Sequence[AttemptRow], tasks: Mapping[int, Verdict] | None) -> Sequence[AnyAttempt]:
+    """A sweep's one attempt sums up only the tasks that have ended, so the others need `tasks`."""
+    return [attempt for verdict in tasks.values() for attempt in verdict.attempts] if tasks else attempts
+
+
+def cost_of(job: JobRow, attempts: Sequence[AnyAttempt]) -> Cost:
+    price = Price.from_dict(job.price)
+    held = holdings(price, attempts)
+    spent = _sum(each.tokens for each in held)
+    if State(job.state).ended:
+        return Cost(spent=spent, estimated_total=spent)
+    running = [each for each in held if each.attempt.state in ACTIVE]
+    waiting = sum(count for state, count in (job.tasks or {job.state: 1}).items() if state in ACTIVE) - len(running)
+    to_come = [*(_until_limit(each, price) for each in running), price.at_most(waiting) if waiting > 0 else 0]
+    return Cost(spent=spent, estimated_total=_sum([spent, *to_come]))
+
+
+def _until_limit(holding: Holding, price: Price) -> float | None:
+    limit = holding.attempt.time_limit or price.time_limit
+    if holding.per_hour is None or limit is None:
+        return None
+    return holding.per_hour * max(0, limit - (holding.seconds or 0)) / 3600
+
+
+def _sum(amounts: Iterable[float | None]) -> float | None:
+    listed = list(amounts)
+    return None if None in listed else round(sum(filter(None, listed)), 6)
+
+
+_FAR_LESS = 25
+_HEADROOM = 1.5
+_SHORTEST_SUGGESTED = 600
+
+
+def percentage(pairs: Iterable[tuple[float, float]]) -> float | None:
+    """Of pairs of what was used and what was held."""
+    used, held = map(sum, zip((0.0, 0.0), *pairs, strict=True))
+    return round(100 * used / held, 1) if held else None
+
+
+def cpu_use(holding: Holding) -> tuple[float, float]:
+    used = holding.attempt.cpu_seconds
+    return (0, 0) if used is None or not holding.seconds else (used, holding.resources["cpu"] * holding.seconds)
+
+
+def memory_use(holding: Holding) -> tuple[float, float]:
+    """Accounting gives the peak of the largest process, which stands for each worker's."""
+    peak, held, seconds = holding.attempt.peak_memory_mb, holding.resources.get("mem"), holding.seconds or 0
+    return (peak * holding.resources["node"] * seconds, held * seconds) if peak and held else (0, 0)
+
+
+def better_request(spec: Mapping[str, Any], usage: Usage, held: Sequence[Holding], *, sweep: bool) -> dict[str, Any]:
+    """For a job that succeeded: the fields of `resources` of which it used far less than it asked."""
+    asked, better = spec["resources"], {}
+    processes = Launcher.model_construct(**spec["launcher"]).processes(asked["gpu"])
+    if usage.cpu_efficiency is not None and usage.cpu_efficiency < _FAR_LESS and asked["cpu"]:
+        better["cpu"] = max(processes, math.ceil(asked["cpu"] * usage.cpu_efficiency / 100 * _HEADROOM))
+    peak = (usage.peak_memory_mb or 0) * processes
+    if peak and asked["memory"] and 100 * peak / asked["memory"] < _FAR_LESS:
+        better["memory"] = math.ceil(peak * _HEADROOM / MB_PER_GB) * MB_PER_GB
+    seconds = sum(each.seconds or 0 for each in held)
+    if held and not sweep and asked["timeout"] and 100 * seconds / asked["timeout"] < _FAR_LESS:
+        better["timeout"] = math.ceil(2 * seconds / _SHORTEST_SUGGESTED or 1) * _SHORTEST_SUGGESTED
+    spell: dict[str, Callable[[int], Any]] = {"cpu": int, "memory": format_size, "timeout": format_duration}
+    return {name: spell[name](amount) for name, amount in better.items() if amount < asked[name]}

@@ -1,0 +1,175 @@
+"""Reads log files, in constant memory."""
+
+import codecs
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+from typing import BinaryIO
+
+from gateway.store.folders import JobFolder, LogFile, log_files
+from gateway.store.log_folders import log_folders
+from gateway.store.tables import JobRow
+
+_BLOCK = 1 << 16
+
+
+@dataclass(frozen=True)
+class Selection:
+    attempt: int | None = None
+    """None for the latest, and when following, for those that come after it."""
+    worker: int | None = None
+    task: int | None = None
+    stderr_only: bool = False
+    tail: int | None = None
+    labels: bool = True
+    """Whether lines start with their worker, where there are several."""
+
+
+@dataclass
+class LogReader:
+    """Each call of `read` gives what was written since the last."""
+
+    folder: Path
+    selection: Selection
+    labelled: bool = False
+    """Whether lines start with their worker."""
+    name: str = ""
+    """Of the job or task, where lines of several are mixed."""
+    other_folders: Sequence[Path] = ()
+    _offsets: dict[Path, int] = field(default_factory=dict)
+    _first_attempt: int | None = None
+    _open_line: Path | None = None
+
+    def read(self, *, final: bool = True) -> Iterator[tuple[LogFile, bytes]]:
+        """Unless `final`, a labelled line is held back until it is whole."""
+        first_read = self._first_attempt is None
+        for _, group in groupby(self._files(), key=lambda file: (file.attempt, file.worker)):
+            # The streams are kept apart, so the one written to last is shown last.
+            streams = sorted(group, key=self._written_at)
+            if first_read and self.selection.tail is not None:
+                self._skip_to_tail(streams, self.selection.tail)
+            for file in streams:
+                yield from ((file, chunk) for chunk in self._read_on(file, final))
+                if final and self.name and self._open_line:
+                    self._open_line = None
+                    yield file, b"\n"
+
+    def list_files(self) -> list[LogFile]:
+        return sorted(file for folder in (self.folder, *self.other_folders) for file in log_files(folder))
+
+    def open_file(self, file: LogFile) -> BinaryIO:
+        return file.path.open("rb")
+
+    def _written_at(self, file: LogFile) -> int:
+        with self.open_file(file) as stream:
+            return os.fstat(stream.fileno()).st_mtime_ns
+
+    def _files(self) -> list[LogFile]:
+        wanted, files = self.selection, self.list_files()
+        if self._first_attempt is None:
+            self._first_attempt = wanted.attempt or max((file.attempt for file in files), default=1)
+        return [
+            file
+            for file in files
+            if (file.attempt == wanted.attempt if wanted.attempt else file.attempt >= self._first_attempt)
+            and wanted.worker in (None, file.worker)
+            and (file.is_stderr or not wanted.stderr_only)
+        ]
+
+    def _skip_to_tail(self, streams: Sequence[LogFile], lines: int) -> None:
+        for file in reversed(streams):
+            with self.open_file(file) as stream:
+                self._offsets[file.path], found = start_of_last_lines(stream, lines)
+            lines -= found
+
+    def _read_on(self, file: LogFile, final: bool) -> Iterator[bytes]:
+        with self.open_file(file) as stream:
+            size = os.fstat(stream.fileno()).st_size
+            offset = stream.seek(min(self._offsets.get(file.path, 0), size))
+            while offset < size and (chunk := stream.read(min(_BLOCK, size - offset))):
+                if (self.labelled or self.name) and not final and offset + len(chunk) == size and len(chunk) < _BLOCK:
+                    chunk = chunk[: max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1]
+                    size = offset + len(chunk)
+                offset = self._offsets[file.path] = offset + len(chunk)
+                if chunk:
+                    yield self._present(file, chunk)
+
+    def _present(self, file: LogFile, chunk: bytes) -> bytes:
+        words = f"{self.name} {file.worker if self.labelled else ''}".strip()
+        label = f"[{words}] ".encode() if words else b""
+        opening = b"" if self._open_line == file.path else (b"\n" if self._open_line and label else b"") + label
+        self._open_line = None if chunk.endswith(b"\n") else file.path
+        return opening + chunk[:-1].replace(b"\n", b"\n" + label) + chunk[-1:]
+
+
+def start_of_last_lines(stream: BinaryIO, lines: int) -> tuple[int, int]:
+    """Where the last `lines` lines start, and how many there are. Reads from the end."""
+    size = stream.seek(0, os.SEEK_END)
+    if lines <= 0 or size == 0:
+        return size, 0
+    found, end = 0, size - 1  # The last byte belongs to the last line, newline or not.
+    while end > 0:
+        start = stream.seek(max(0, end - _BLOCK))
+        block = stream.read(end - start)
+        position = len(block)
+        while (position := block.rfind(b"\n", 0, position)) >= 0:
+            found += 1
+            if found == lines:
+                return start + position + 1, found
+        end = start
+    return 0, found + 1
+
+
+def last_lines(files: Iterable[Path], count: int) -> list[str]:
+    """For showing with a failure."""
+    lines: list[str] = []
+    for path in files:
+        with suppress(OSError), path.open("rb") as stream:
+            lines += last_lines_in(stream)
+    return lines[-count:]
+
+
+def last_lines_in(stream: BinaryIO) -> list[str]:
+    """Reads a bounded amount, however long the lines are."""
+    stream.seek(max(0, stream.seek(0, os.SEEK_END) - _BLOCK))
+    text = stream.read(_BLOCK).decode(errors="replace")
+    # A progress bar redraws its line, and only its last state was ever seen.
+    return [line.rstrip("\r").rpartition("\r")[2][:500] for line in text.rstrip("\n").split("\n") if text]
+
+
+WINDOW_BYTES = 1 << 16
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+
+
+@dataclass(frozen=True)
+class LogWindow:
+    """`start`, `end` and `size` count bytes."""
+
+    start: int = 0
+    end: int = 0
+    size: int = 0
+    text: str = ""
+
+
+def files_of(job: JobRow, task: int | None) -> list[LogFile]:
+    folders = (folder if task is None else JobFolder(folder).task(task).path for folder in log_folders(job))
+    return sorted(file for folder in folders for file in log_files(folder))
+
+
+def read_window(path: Path, start: int | None, end: int | None) -> LogWindow:
+    """Forwards from `start`, or else backwards from `end` or the file's end, beginning on a whole line."""
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as stream:
+        size = stream.seek(0, os.SEEK_END)
+        last = min(size, start + WINDOW_BYTES if start is not None else size if end is None else end)
+        first = stream.seek(min(start, last) if start is not None else max(0, last - WINDOW_BYTES))
+        data = stream.read(last - first)
+    if start is None and first > 0:
+        mid_character = len(data[:3]) - len(data[:3].lstrip(_CONTINUATION_BYTES))
+        skipped = data.find(b"\n", 0, len(data) // 2) + 1 or mid_character
+        first, data = first + skipped, data[skipped:]
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    text = decoder.decode(data)
+    return LogWindow(first, first + len(data) - len(decoder.getstate()[0]), size, text)

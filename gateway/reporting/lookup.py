@@ -1,0 +1,126 @@
+"""Finds, shows and follows jobs: the user's own, and the public ones of others."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from gateway.context import Context
+from gateway.errors import InputError, UnknownJobError
+from gateway.reporting.details import details, summaries
+from gateway.reporting.log_files import Selection
+from gateway.results import Job, JobDetail, JobRef, Jobs, Progress, listed
+from gateway.store.folders import LogFile
+from gateway.store.queries import Filter, most_relevant
+from gateway.tracking.refresh import Ask, refresh
+from gateway.tracking.wait import count_work, settle, watch
+
+if TYPE_CHECKING:
+    from gateway.sharing.colleagues import Colleagues
+    from gateway.sharing.folder import PublicJob
+
+
+class Reader:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def own_ids(self, jobs: Jobs, *, one_active: bool = False) -> list[str]:
+        """Refuses another user's job."""
+        references = _references(jobs)
+        try:
+            return _just_one_for_one(jobs, self._context.resolve(references, one_active=one_active))
+        except UnknownJobError:
+            from gateway.sharing.folder import refuse_others
+
+            refuse_others(self._context, references)
+            raise
+
+    def page(self, wanted: Filter, limit: int | None, offset: int, *, all_users: bool) -> list[Job]:
+        trouble = refresh(self._context)
+        with self._context.database.transaction() as session:
+            # Others' jobs may come between any two of ours, so a page of everyone's starts from our first.
+            page = (limit and offset + limit, 0) if all_users else (limit, offset)
+            jobs = most_relevant(session, wanted, *page)
+        own = summaries(self._context, jobs, trouble)
+        return self._colleagues.merge(own, wanted, limit, offset) if all_users else own
+
+    def details(self, jobs: Jobs) -> list[JobDetail]:
+        order, ids, public = self._find(jobs)
+        found = self._colleagues.details(public) if public else []
+        if ids or not public:
+            found += details(self._context, ids, refresh(self._context, ids, Ask.IF_UNSETTLED))
+        return _in_order(found, order)
+
+    def wait(self, jobs: Jobs, timeout: float | None, progress: Progress) -> list[JobDetail]:
+        began = time.monotonic()
+        order, ids, public = self._find(jobs)
+        found = self._wait_for_own(ids, timeout, progress) if ids or not public else []
+        if public:
+            left = timeout and (max(timeout - (time.monotonic() - began), 0) if ids else timeout)
+            found += self._colleagues.wait(public, left, progress)
+        return _in_order(found, order)
+
+    def log_pieces(
+        self, job: JobRef, *, follow: bool, for_terminal: bool = False, **selection: Any
+    ) -> Iterator[tuple[LogFile, bytes]]:
+        """The user's own logs come byte for byte. `for_terminal` makes another's plain text."""
+        from gateway.reporting.logs import stream_logs
+
+        _, ids, public = self._find([job])
+        if not public:
+            return stream_logs(self._context, ids, Selection(**selection), follow=follow)
+        from gateway.sharing.logs import as_text
+
+        pieces = self._colleagues.logs(public[0], Selection(**selection), follow=follow)
+        return as_text(pieces) if for_terminal else pieces
+
+    @cached_property
+    def _colleagues(self) -> Colleagues:
+        from gateway.sharing.colleagues import Colleagues
+
+        return Colleagues(self._context)
+
+    def _wait_for_own(self, ids: list[str], timeout: float | None, progress: Progress) -> list[JobDetail]:
+        from gateway.alerts.delivery import Courier
+
+        courier = Courier(self._context, ids)
+        for rows in watch(self._context, ids, timeout):
+            if progress:
+                progress(count_work(rows))
+            courier.deliver_now_and_then()
+        settle(self._context, ids)
+        courier.deliver()
+        return details(self._context, ids, None)
+
+    def _find(self, jobs: Jobs) -> tuple[list[str], list[str], list[PublicJob]]:
+        """The ids of all the jobs meant, the ids of the user's own, and the public jobs of others."""
+        references = _references(jobs)
+        try:
+            ids = _just_one_for_one(jobs, self._context.resolve(references))
+        except UnknownJobError:
+            from gateway.sharing.folder import resolve
+
+            found = resolve(self._context, references)
+            return (
+                [job if isinstance(job, str) else job.status.id for job in found],
+                [job for job in found if isinstance(job, str)],
+                [job for job in found if not isinstance(job, str)],
+            )
+        return ids, ids, []
+
+
+def _references(jobs: Jobs) -> list[str]:
+    return [job.id if isinstance(job, Job) else str(job) for job in listed(jobs)]
+
+
+def _just_one_for_one(asked: Jobs, ids: list[str]) -> list[str]:
+    if isinstance(asked, JobRef) and len(ids) > 1:
+        raise InputError(f'"{asked}" is a run of {len(ids)} jobs, and one job is needed here. Name one: {ids[0]}, ...')
+    return ids
+
+
+def _in_order(jobs: list[JobDetail], ids: list[str]) -> list[JobDetail]:
+    by_id = {job.id: job for job in jobs}
+    return [by_id[job_id] for job_id in ids if job_id in by_id]

@@ -1,0 +1,95 @@
+"""Adds up what the recorded jobs held and cost."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from sqlmodel import col, or_, select
+
+from gateway.context import Context
+from gateway.errors import InputError, suggest
+from gateway.reporting.costs import Holding, attempts_to_count, cpu_use, holdings, memory_use, percentage
+from gateway.results import UsageRow
+from gateway.site.tariff import Price
+from gateway.store import queries
+from gateway.store.history import load_tasks
+from gateway.store.tables import AttemptRow, JobRow
+from gateway.tracking.refresh import Ask, refresh
+
+GROUPINGS = ("project", "queue", "name", "day")
+
+
+@dataclass
+class _Tally:
+    jobs: set[str] = field(default_factory=set)
+    sums: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+
+    def add(self, job: JobRow, holding: Holding, share: float) -> None:
+        hours = (holding.seconds or 0) / 3600
+        amounts = {
+            "cpu_hours": holding.resources["cpu"] * hours,
+            "gpu_hours": holding.resources.get("gres/gpu", 0) * hours,
+            "tokens": holding.tokens or 0,
+            **dict(zip(("cpu_used", "cpu_held"), cpu_use(holding), strict=True)),
+            **dict(zip(("memory_used", "memory_held"), memory_use(holding), strict=True)),
+        }
+        self.jobs.add(job.id)
+        for name, amount in amounts.items():
+            self.sums[name] += amount * share
+
+    def row(self, group: str | None) -> UsageRow:
+        sums = self.sums
+        return UsageRow(
+            group=group,
+            jobs=len(self.jobs),
+            cpu_hours=round(sums["cpu_hours"], 6),
+            gpu_hours=round(sums["gpu_hours"], 6),
+            tokens=round(sums["tokens"], 6),
+            cpu_efficiency=percentage([(sums["cpu_used"], sums["cpu_held"])]),
+            memory_efficiency=percentage([(sums["memory_used"], sums["memory_held"])]),
+        )
+
+
+def usage(context: Context, by: str, since: float) -> list[UsageRow]:
+    """Days in order, and other groups the dearest first."""
+    if by not in GROUPINGS:
+        raise InputError(f'Usage cannot be grouped by "{by}". {suggest(by, GROUPINGS)}')
+    refresh(context, ask=Ask.IF_UNSETTLED)
+    tallies: dict[str | None, _Tally] = defaultdict(_Tally)
+    for job, holding in _holdings_since(context, since):
+        start = holding.attempt.started_at or 0
+        end = holding.attempt.ended_at or (start if holding.seconds is None else time.time())
+        for day, share in shares_by_day(start, end, since):
+            tallies[day if by == "day" else getattr(job, by)].add(job, holding, share)
+    rows = [tally.row(group) for group, tally in tallies.items()]
+    return sorted(rows, key=lambda row: (0 if by == "day" else -row.tokens, row.group or ""))
+
+
+def shares_by_day(start: float, end: float, since: float) -> Iterator[tuple[str, float]]:
+    """How much of a span falls on each local day, leaving out what came before `since`."""
+    end = max(end, start + 0.001)
+    at = max(start, since)
+    while at < end:
+        day = datetime.fromtimestamp(at).date()  # noqa: DTZ006
+        until = min(end, time.mktime((day + timedelta(days=1)).timetuple()))
+        yield day.isoformat(), (until - at) / (end - start)
+        at = until
+
+
+def _holdings_since(context: Context, since: float) -> Iterator[tuple[JobRow, Holding]]:
+    """In batches, which keeps both memory and each transaction small."""
+    ran = col(JobRow.started_at).is_not(None), or_(col(JobRow.ended_at).is_(None), col(JobRow.ended_at) >= since)
+    with context.database.transaction() as session:
+        job_ids = list(session.exec(select(JobRow.id).where(*ran)))
+    for batch in queries.in_batches(job_ids):
+        with context.database.transaction() as session:
+            jobs, attempts = queries.jobs_by_id(session, batch), queries.rows_of(session, AttemptRow, batch)
+        for job in jobs:
+            tasks = None
+            if job.arrays:
+                with context.database.transaction() as session:
+                    tasks = load_tasks(session, job.id)
+            counted = attempts_to_count(attempts[job.id], tasks)
+            yield from ((job, holding) for holding in holdings(Price.from_dict(job.price), counted))

@@ -1,0 +1,273 @@
+"""What the gateway reports. `--json` prints the same fields."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from gateway.lifecycle.states import Reason, State
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    number: int
+    state: State
+    reason: Reason | None
+    message: str | None
+    exit_code: int | None
+    worker: int | None
+    """The worker whose failure ended the attempt."""
+    nodes: list[str]
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """One combination of a sweep's values."""
+
+    index: int
+    values: dict[str, str]
+    state: State
+    reason: Reason | None
+    message: str | None
+    exit_code: int | None
+    nodes: list[str]
+    started_at: datetime | None
+    ended_at: datetime | None
+    attempts: list[Attempt]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    time: datetime
+    kind: str
+    attempt: int | None
+    message: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    name: str
+    path: str
+    """On the host."""
+    size_bytes: int | None = None
+    """Only `Gateway.outputs` measures it."""
+    task: int | None = None
+    """The index of the sweep's task that wrote it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """Over all attempts."""
+
+    elapsed_seconds: float | None = None
+    cpu_seconds: float | None = None
+    peak_memory_mb: float | None = None
+    gpu_utilization: float | None = None
+    cpu_efficiency: float | None = None
+    memory_efficiency: float | None = None
+    """These three are percentages of what was allocated."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cost:
+    """In tokens. `estimated_total` is the cost at the time limit, and once the job has ended its final cost."""
+
+    spent: float | None = None
+    estimated_total: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """A job as it stood when it was asked about."""
+
+    id: str
+    run_id: str
+    name: str
+    user: str
+    cluster: str
+    project: str | None
+    state: State
+    reason: Reason | None
+    message: str | None
+    exit_code: int | None
+    stale: bool
+    """Slurm could not be asked, so this is the last that is known."""
+    queue: str | None
+    partition: str | None
+    slurm_job_id: str | None
+    slurm_state: str | None
+    image: str
+    image_digest: str | None
+    nodes: list[str]
+    tasks: dict[str, int] | None
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    state_changed_at: datetime
+    estimated_start: datetime | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(plain(self))
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobDetail(Job):
+    """A job in full, from `status` and `wait`."""
+
+    spec: dict[str, Any]
+    attempts: list[Attempt]
+    events: list[Event]
+    outputs: list[Output]
+    usage: Usage
+    cost: Cost
+    estimated_end: datetime | None = None
+    """When the present attempt reaches its time limit."""
+    account: str | None
+    suggested_resources: dict[str, Any]
+    """Smaller values for `resources`, where a job that succeeded used far less than it asked."""
+    parents: list[str]
+    """The ids of the jobs that it depends on."""
+    folder: str | None
+    """None for another user's job."""
+    log_tail: list[str]
+    """The last lines of a failed job's log."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preview:
+    """A job as `submit` would send it."""
+
+    name: str
+    queue: str | None
+    summary: str
+    spec: dict[str, Any]
+    script: str
+    cost: Cost
+
+
+@dataclass(frozen=True, kw_only=True)
+class CachedImage:
+    names: list[str]
+    """Empty once its tag has moved on."""
+    digest: str | None
+    source: str | None
+    path: str
+    size_bytes: int
+    shared: bool
+    pulled_at: datetime
+    last_used_at: datetime
+    active_jobs: list[str]
+
+
+@dataclass(frozen=True)
+class Volume:
+    name: str
+    path: str
+    size_bytes: int
+    active_jobs: list[str]
+
+
+@dataclass(frozen=True)
+class DatasetInfo:
+    name: str
+    path: str
+    mode: str
+    """`rw` if jobs may ask to write to it, or else `ro`."""
+    description: str | None
+    exists: bool
+
+
+JobRef = Job | str | int
+"""A job, its id, the id's suffix, its Slurm job id, or its name. In a list, also a run id.
+
+`status`, `logs` and `wait` also take the id or suffix of another user's public job.
+"""
+Jobs = JobRef | Iterable[JobRef]
+Progress = Callable[[Mapping[str, int]], None] | None
+
+
+def listed(jobs: Jobs) -> Iterable[JobRef]:
+    return [jobs] if isinstance(jobs, JobRef) else jobs
+
+
+def plain(value: Any) -> Any:
+    """Ready for JSON."""
+    if is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    if isinstance(value, datetime):
+        return value.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return value.value if isinstance(value, State | Reason) else value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capacity:
+    """Over a queue's nodes that are in service. Queues may share nodes."""
+
+    nodes: int
+    cpu: int
+    memory_mb: int
+    gpu: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class QueueInfo:
+    """Sizes are MB and times are seconds. What only Slurm knows is None when it did not answer."""
+
+    name: str
+    description: str | None
+    partition: str
+    state: str | None
+    default: bool
+    allowed: bool
+    gpu_type: str | None
+    defaults: dict[str, Any]
+    limits: dict[str, int]
+    """The lowest of the queue's, the partition's and those of the user's groups."""
+    rates: dict[str, float] | None
+    priorities: list[str]
+    shapes: dict[str, dict[str, Any]]
+    total: Capacity | None
+    free: Capacity | None
+    """`nodes` counts those that are wholly idle."""
+    jobs_waiting: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """In tokens. `limit` and `balance` are None for an account without a budget."""
+
+    account: str
+    user: str | None
+    """Set for one user's share of the account."""
+    projects: list[str]
+    limit: float | None
+    used: float
+    reserved: float
+    """What running jobs will add if they reach their time limits."""
+    balance: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class UsageRow:
+    """Hours are allocated ones. Efficiencies are percentages, over the attempts that accounting has measured."""
+
+    group: str | None
+    jobs: int
+    cpu_hours: float
+    gpu_hours: float
+    tokens: float
+    cpu_efficiency: float | None
+    memory_efficiency: float | None
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["ok", "warning", "failed", "skipped"]
+    detail: str
+    cure: str | None = None
+    """Every failure and warning has one."""

@@ -1,0 +1,1 @@
+"""What a public job publishes, and how to read another user's."""

@@ -1,0 +1,159 @@
+"""Finds and reads what others have published. They may put anything there, and change it at any moment."""
+
+import logging
+import os
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from pydantic import ValidationError
+
+from gateway.context import Context
+from gateway.errors import InputError, UnknownJobError
+from gateway.sharing.status import STATUS_FILE, Status
+from gateway.util.ids import JOB_ID, suffix_of
+from gateway.util.programs import user_name
+
+# Without O_NONBLOCK, opening a FIFO waits for a writer.
+_CAREFULLY = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+
+
+@dataclass(frozen=True)
+class ForeignFolder:
+    """Gives only real folders and regular files of `uid`. What is anything else counts as missing."""
+
+    top: Path
+    uid: int
+    below: tuple[str, ...] = ()
+
+    def child(self, *names: str) -> Self:
+        return replace(self, below=(*self.below, *names))
+
+    def names(self) -> list[str]:
+        try:
+            with self._descriptor() as folder:
+                return os.listdir(folder)
+        except OSError:
+            return []
+
+    def open(self, name: str) -> BinaryIO | None:
+        try:
+            with self._descriptor() as folder:
+                return open(self._open_owned(name, stat.S_IFREG, folder), "rb")
+        except OSError:
+            return None
+
+    def read(self, name: str, most_bytes: int) -> bytes | None:
+        """None also for a file that is larger."""
+        if (stream := self.open(name)) is None:
+            return None
+        try:
+            with stream:
+                size = os.fstat(stream.fileno()).st_size
+                return stream.read(size) if size <= most_bytes else None
+        except OSError:
+            return None
+
+    @contextmanager
+    def _descriptor(self) -> Iterator[int]:
+        folder = self._open_owned(self.top, stat.S_IFDIR, None)
+        try:
+            for name in self.below:
+                outer, folder = folder, self._open_owned(name, stat.S_IFDIR, folder)
+                os.close(outer)
+            yield folder
+        finally:
+            os.close(folder)
+
+    def _open_owned(self, name: Path | str, kind: int, inside: int | None) -> int:
+        descriptor = os.open(name, _CAREFULLY | (os.O_DIRECTORY if kind == stat.S_IFDIR else 0), dir_fd=inside)
+        found = os.fstat(descriptor)
+        # A hard link to someone else's file keeps that file's owner.
+        if stat.S_IFMT(found.st_mode) != kind or found.st_uid != self.uid:
+            os.close(descriptor)
+            raise PermissionError(name)
+        return descriptor
+
+
+log = logging.getLogger("gateway")
+
+LARGEST_STATUS = 1 << 20
+_CLOCKS_DIFFER_BY = 3600
+
+
+@dataclass(frozen=True)
+class PublicJob:
+    folder: ForeignFolder
+    status: Status
+    stale: bool = False
+
+
+def read_job(path: Path) -> PublicJob | None:
+    """None for whatever is not a sound record, in the folder of its own id, under its true owner's name."""
+    try:
+        folder = ForeignFolder(path, path.lstat().st_uid)
+        status = Status.model_validate_json(folder.read(STATUS_FILE, LARGEST_STATUS) or b"", strict=True)
+    except (OSError, ValidationError):
+        return None
+    honest = status.id == path.name and status.user == user_name(folder.uid)
+    # A job from the future would stay at the top of every list.
+    return PublicJob(folder, status) if honest and status.created_at < time.time() + _CLOCKS_DIFFER_BY else None
+
+
+def published_jobs(context: Context) -> list[PublicJob]:
+    if context.config.public_dir is None:
+        log.warning("This site shares no jobs, so these are yours alone. An administrator can set paths.public.")
+    return _read_all(context, _ids(context))
+
+
+def resolve(context: Context, references: Iterable[str]) -> list[str | PublicJob]:
+    """The ids of the user's own jobs, and others' jobs for the references that mean none of those. Each once."""
+    found: dict[str, str | PublicJob] = {}
+    for reference in references:
+        try:
+            found |= {job_id: job_id for job_id in context.resolve([reference])}
+        except UnknownJobError:
+            if (job := _find(context, reference)) is None:
+                raise
+            found[job.status.id] = job
+    return list(found.values())
+
+
+def refuse_others(context: Context, references: Iterable[str]) -> None:
+    for job in resolve(context, references):
+        if isinstance(job, PublicJob):
+            job_id, owner = job.status.id, job.status.user
+            if job.folder.uid == os.getuid():
+                raise InputError(f"{job_id} belongs to {owner}, but to another GATEWAY_HOME. Set that one first.")
+            raise InputError(f"{job_id} belongs to {owner}. You can see its status and logs; for more, ask {owner}.")
+
+
+def _find(context: Context, reference: str) -> PublicJob | None:
+    whole = JOB_ID.fullmatch(reference)
+    jobs = _read_all(context, [reference] if whole else [id_ for id_ in _ids(context) if suffix_of(id_) == reference])
+    if len(jobs) > 1:
+        choices = ", ".join(f"{job.status.id} ({job.status.user})" for job in jobs[:10])
+        raise InputError(f'{len(jobs)} public jobs end in "{reference}". Give a whole id: {choices}.')
+    return jobs[0] if jobs else None
+
+
+def _ids(context: Context) -> list[str]:
+    if (root := context.config.public_dir) is None:
+        return []
+    try:
+        return sorted(filter(JOB_ID.fullmatch, os.listdir(root)))
+    except OSError as error:
+        log.warning("Others' jobs cannot be listed: %s: %s. Ask an administrator.", root, error.strerror)
+        return []
+
+
+def _read_all(context: Context, job_ids: list[str]) -> list[PublicJob]:
+    """The user's own record speaks for its ids, whatever is published under them."""
+    if (root := context.config.public_dir) is None:
+        return []
+    own = {job.id for job in context.load(job_ids)}
+    return [job for job_id in job_ids if job_id not in own and (job := read_job(root / job_id))]

@@ -1,0 +1,61 @@
+"""What resources cost. A token is one of Slurm's billing units for an hour."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from gateway.util.units import MB_PER_GB
+
+Resources = Mapping[str, float]
+"""Amounts over all workers, by Slurm's names: cpu, mem (in MB), node, gres/gpu and gres/gpu:TYPE."""
+
+
+@dataclass(frozen=True)
+class Tariff:
+    weights: Resources
+    """Tokens per hour for one of each. Empty when Slurm could not be asked."""
+    source: Literal["site", "slurm"]
+    largest_only: bool = False
+    """Slurm's MAX_TRES: the dearest resource alone is billed."""
+
+    @classmethod
+    def of_site(cls, cpu: float, memory_gb: float, gpu: float, node: float) -> Self:
+        return cls({"cpu": cpu, "mem": memory_gb / MB_PER_GB, "gres/gpu": gpu, "node": node}, "site")
+
+    def rates(self, gpu_type: str | None) -> dict[str, float]:
+        """As the site file spells them."""
+        weight = self.weights.get
+        return {
+            "cpu": weight("cpu", 0),
+            "memory_gb": weight("mem", 0) * MB_PER_GB,
+            "gpu": weight("gres/gpu", 0) + weight(f"gres/gpu:{gpu_type}".lower(), 0),
+            "node": weight("node", 0),
+        }
+
+    def per_hour(self, held: Resources) -> float | None:
+        if self.source == "slurm" and "billing" in held:
+            return held["billing"]
+        if not self.weights:
+            return None
+        parts = [weight * held.get(name, 0) for name, weight in self.weights.items()]
+        # Slurm drops the fraction.
+        return sum(parts) if self.source == "site" else math.floor(max(parts) if self.largest_only else sum(parts))
+
+
+@dataclass(frozen=True)
+class Price:
+    """A job's terms, kept with it so that a later change of rates does not rewrite its cost."""
+
+    tariff: Tariff
+    request: Resources
+    time_limit: int | None
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        return cls(Tariff(**data["tariff"]), data["request"], data["time_limit"])
+
+    def at_most(self, tasks: int = 1) -> float | None:
+        """For one attempt of each task that runs to its time limit."""
+        per_hour = self.tariff.per_hour(self.request)
+        return None if per_hour is None or self.time_limit is None else per_hour * self.time_limit / 3600 * tasks

@@ -1,0 +1,255 @@
+"""The parts of a job file that have fields of their own."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_serializer
+
+from gateway.spec.fields import (
+    ContainerPath,
+    Count,
+    Line,
+    Model,
+    Positive,
+    Seconds,
+    Text,
+    TimeLimit,
+    VariableName,
+    Word,
+    matching,
+    one_or_many,
+)
+from gateway.util.ids import SECRET_NAME
+from gateway.util.units import parse_size
+
+Lines = Annotated[list[Line], one_or_many(Line)]
+ADDITIONS = ("apt", "conda", "requirements", "pip", "run")
+WHOLE_RECIPES = ("dockerfile", "definition")
+
+
+class Build(Model):
+    """What to add to `image`, or a file that describes the whole image. Paths start at the base folder."""
+
+    apt: Lines = Field(default=[], description="Debian packages.")
+    conda: Line | None = Field(None, description="An `environment.yml`. Its environment comes first on `PATH`.")
+    requirements: Line | None = Field(None, description="A `requirements.txt`.")
+    pip: Lines = Field(default=[], description="Python packages, as pip names them.")
+    run: Annotated[list[Text], one_or_many(Text)] = Field(default=[], description="Shell commands, run last, as root.")
+    dockerfile: Line | None = Field(None, description="A Dockerfile, in place of `image`.")
+    definition: Line | None = Field(None, description="An Apptainer definition file, in place of `image`.")
+    args: dict[VariableName, Text] = Field(default={}, description="Build arguments for either file.")
+    context: Line | None = Field(None, description="The folder that either file copies from. Default: the base folder.")
+
+    @property
+    def file(self) -> str | None:
+        """The one that describes the whole image."""
+        return self.dockerfile or self.definition
+
+
+class Dataset(Model):
+    """A dataset of the site's catalogue, or of your own."""
+
+    shorthand = "name"
+
+    name: Word = Field(description="Its name in the catalogue.")
+    mount: Line | None = Field(None, description="Path in the container. Default: `/datasets/NAME`.")
+    mode: Literal["ro", "rw"] = Field("ro", description="`rw` makes it writable, if the catalogue allows that.")
+
+
+class DeclaredOutput(Model):
+    """A file or folder to keep."""
+
+    name: Word = Field(description="What `gateway outputs` and other jobs' `inputs` call it.")
+    path: Line = Field(description="Path in the container. A relative one starts at the base folder.")
+    optional: bool = Field(False, description="Whether the job may succeed without it.")
+
+
+_OTHER_NAMES = {
+    **dict.fromkeys(("horovod", "chainer", "cntk", "caffe2"), "mpi"),
+    **dict.fromkeys(("caffe", "custom"), "plain"),
+    "pytorch": "torch",
+}
+
+
+def _own_name(value: Any) -> Any:
+    return _OTHER_NAMES.get(value.lower(), value.lower()) if isinstance(value, str) else value
+
+
+class Launcher(Model):
+    """How the command is started on the workers."""
+
+    shorthand = "type"
+
+    type: Annotated[
+        Literal["plain", "torch", "tensorflow", "mpi"], BeforeValidator(_own_name, json_schema_input_type=str)
+    ] = Field("plain", description="`plain` and `tensorflow` start one process per worker; the others one per GPU.")
+    processes_per_node: Positive | None = Field(
+        None, description="In place of one per GPU. Under `plain`, how many a bare `torchrun` starts."
+    )
+    parameter_servers: Count = Field(0, description="Extra processes beside the workers, for `tensorflow`.")
+
+    @property
+    def one_per_worker(self) -> bool:
+        return self.type in ("plain", "tensorflow")
+
+    def processes(self, gpus: int | None) -> int:
+        """How many srun starts on each node."""
+        return 1 if self.one_per_worker else self.processes_per_node or gpus or 1
+
+
+EventName = Literal["started", "requeued", "succeeded", "failed", "cancelled", "lost"]
+FINAL_EVENTS: tuple[EventName, ...] = ("succeeded", "failed", "cancelled", "lost")
+THRESHOLDS = ("running_longer_than", "memory_above", "cpu_below", "gpu_below", "disk_above")
+
+
+def _percent(value: Any) -> float:
+    try:
+        number = float(str(value).removesuffix("%"))
+    except ValueError:
+        number = 0
+    if not 1 <= number <= 100:
+        raise ValueError("is not a percentage from 1 to 100. Write it like 20%.")
+    return number
+
+
+def _level(text: str) -> str:
+    if text.endswith("%"):
+        return f"{_percent(text):g}%"
+    if text.replace(".", "").isdecimal():
+        raise ValueError("has no unit. Write it like 90% or 30G.")
+    return f"{parse_size(text)}M"
+
+
+def level_in_mb(level: str, whole_mb: int) -> float:
+    return float(level[:-1]) * (whole_mb / 100 if level.endswith("%") else 1)
+
+
+def _not_the_url(text: str) -> str:
+    if "/" in text or ":" in text:  # The message must not repeat it.
+        raise ValueError('must name a secret, not hold the URL. Store the URL with "gateway secret set NAME".')
+    return text
+
+
+Percent = Annotated[float, BeforeValidator(_percent, json_schema_input_type=str | float)]
+Level = Annotated[Text, AfterValidator(_level)]
+Address = Annotated[Text, matching(r"(?a)\w[\w.+=@-]{0,253}", "is not one address. Write it like ada@example.org.")]
+WebhookSecret = Annotated[
+    Text,
+    AfterValidator(_not_the_url),
+    matching(SECRET_NAME, "is not the name of a secret. Store the URL with gateway secret set."),
+]
+
+
+class Notify(Model):
+    """Alerts by email and by webhook."""
+
+    events: Annotated[list[EventName], one_or_many(EventName)] = Field(
+        default_factory=lambda: list(FINAL_EVENTS),
+        description="Of `started`, `requeued`, `succeeded`, `failed`, `cancelled` and `lost`. Default: the last four.",
+    )
+    email: Address | None = Field(None, description="Slurm mails the events to this address.")
+    webhook_secret: WebhookSecret | None = Field(
+        None, description="A secret that holds the URL to which events and thresholds are posted."
+    )
+    running_longer_than: TimeLimit | None = Field(None, description="Alert once the job has run this long.")
+    memory_above: Level | None = Field(None, description="Alert above this much memory on a node, like `90%` or `30G`.")
+    cpu_below: Percent | None = Field(None, description="Alert when a node's CPUs stay below this percentage for 5m.")
+    gpu_below: Percent | None = Field(None, description="Alert when a GPU stays below this percentage for 5m.")
+    disk_above: Level | None = Field(
+        None, description="Alert above this much scratch on a node, like `50G`, or `90%` of `resources.disk`."
+    )
+
+
+Tries = Annotated[int, Field(ge=0, le=1000)]
+Factor = Annotated[float, Field(ge=1, le=100)]
+ExitCode = Annotated[int, Field(ge=1, le=255)]
+
+
+class Retries(Model):
+    """What to do when the job fails. Preemption and node failure spend no retries."""
+
+    shorthand = "job"
+
+    job: Tries = Field(0, description="How often the whole job is started again.")
+    replica: Tries = Field(0, description="How often a failed worker is restarted in place, while the others go on.")
+    exit_codes: Annotated[list[ExitCode], one_or_many(ExitCode)] = Field(
+        default=[], description="Retry only after these. Default: after any failure but a timeout."
+    )
+    delay: Seconds = Field(0, description="The least time before a retry.")
+    memory_factor: Factor | None = Field(None, description="Multiplies the memory after an out-of-memory kill.")
+    timeout_factor: Factor | None = Field(None, description="Retries after a timeout, and multiplies the time limit.")
+
+
+def _signal_name(value: Any) -> Any:
+    return value.upper().removeprefix("SIG") if isinstance(value, str) else value
+
+
+class Checkpoint(Model):
+    """Warns the program before its time limit, and continues it in a new attempt unless it then exits 0."""
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        return {} if data in (True, "true") else data
+
+    signal: Annotated[
+        Literal["USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "URG", "XCPU"],
+        BeforeValidator(_signal_name, json_schema_input_type=str),
+    ] = Field("USR1", description="The warning.")
+    before: TimeLimit | None = Field(
+        None, description="How long before the limit it comes; at least 15s. Default: 2m, or half of a shorter limit."
+    )
+    max_continuations: Tries = Field(10, description="After this many the job fails as `timeout`.")
+
+
+MAX_TASKS = 100_000
+MAX_JOBS = 10_000
+
+Bound = Annotated[int, Field(ge=-(10**15), le=10**15)]
+
+
+class Dependency(Model):
+    """A job that has to end first."""
+
+    shorthand = "job"
+
+    job: Line = Field(description="A name in the same file, or the id of an earlier job or run.")
+    when: Literal["succeeded", "unsuccessful", "ended"] = Field(
+        "succeeded", description="The end to wait for. `unsuccessful` is failed or cancelled."
+    )
+
+
+class Input(Model):
+    """Another job's output, read-only. It implies a dependency on that job."""
+
+    job: Line = Field(description="A name in the same file, or the id of an earlier job.")
+    output: Word = Field(description="The name of one of its outputs.")
+    mount: ContainerPath = Field(description="Where it appears in the container.")
+
+
+def _pair(value: Any) -> Any:
+    if isinstance(value, list | tuple) and len(value) != 2:
+        raise ValueError("must be [FROM, BELOW], like [0, 100].")
+    return value
+
+
+class Axis(Model):
+    """The values of one variable in a sweep: a list, a glob or a range."""
+
+    shorthand = "values"
+
+    values: list[Text] | None = Field(None, description="The values. A bare list means this.")
+    glob: Line | None = Field(None, description="The paths that match at submission, from the base folder.")
+    range: Annotated[list[Bound], BeforeValidator(_pair)] | None = Field(None, description="`[FROM, BELOW]`.")
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            if len(data) != 1:
+                raise ValueError("must be a list, {glob: PATTERN} or {range: [FROM, BELOW]}. Give one of them.")
+            return data
+        return {"values": list(data) if isinstance(data, list | tuple) else [data]}
+
+    @model_serializer
+    def _as_written(self) -> Any:
+        if self.values is not None:
+            return self.values
+        return {"glob": self.glob} if self.glob else {"range": self.range}

@@ -1,0 +1,1 @@
+"""From a request to jobs that Slurm has, each exactly once."""

@@ -1,0 +1,176 @@
+"""Gets one held copy of a script into Slurm, and finds out its id, whatever sbatch and its wrappers do."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from gateway.context import Context
+from gateway.errors import SlurmUnavailableError
+from gateway.lifecycle.states import has_ended
+from gateway.plan.quoting import log_pattern
+from gateway.slurm.rows import QueueRow
+from gateway.slurm.sbatch import Accepted, Answer, Doubtful, Limited, Rejected, Request
+from gateway.store.folders import JobFolder
+from gateway.store.tables import JobRow, SubmissionRow
+from gateway.util.ids import job_of_part, part_name
+
+_SECOND_LOOK_AFTER = 1.5
+# Well within the time for which the controller remembers a job that has ended.
+_LISTING_KEEPS = 20
+
+
+@dataclass(frozen=True)
+class Parcel:
+    name: str
+    script: Path
+    options: Sequence[str]
+    conditions: Sequence[str]
+    own_account: bool
+
+
+def parcel_of(job: JobRow, part: int, submission: SubmissionRow, conditions: Sequence[str]) -> Parcel:
+    options = [*submission.sbatch_options, *_array_options(job, part, submission)]
+    own_account = "\n#SBATCH --account=" in submission.script
+    return Parcel(part_name(job.id, part), JobFolder(Path(job.folder)).script, options, conditions, own_account)
+
+
+def _array_options(job: JobRow, part: int, submission: SubmissionRow) -> list[str]:
+    if not job.arrays:
+        return []
+    array, most = job.arrays[part], submission.spec["max_parallel"]
+    return [
+        f"--job-name={part_name(job.id, part)}",
+        f"--array={array['tasks']}" + (f"%{most}" if most else ""),
+        "--output=" + log_pattern(job.folder, f"slurm-logs/{part}.%a.log"),
+        f"--export=ALL,GATEWAY_ARRAY={part},GATEWAY_FIRST_TASK={array['first']}",
+    ]
+
+
+class Handover:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._listing: dict[str, list[QueueRow]] | None = None
+        self._listed_at = 0.0
+        self._ids_hold = False
+        self._routes_elsewhere = False
+        self._kill_on_invalid_dependency = True
+
+    def submit(self, parcel: Parcel) -> Answer:
+        answer = self._submit(parcel)
+        if isinstance(answer, Rejected) and parcel.conditions and self._kill_on_invalid_dependency:
+            # Some sites forbid the option. A refresh then cancels what can never start.
+            self._kill_on_invalid_dependency = False
+            return self._submit(parcel)
+        return answer
+
+    def submit_together(self, parcels: Sequence[Parcel]) -> dict[str, Accepted | None]:
+        """By name: the copy, or None where one may yet land. What is left out has not reached Slurm.
+
+        A wrapper may mix up or refuse calls that overlap, so only the controller's listing is believed.
+        """
+        tried = {} if self._routes_elsewhere else self._overlap(parcels)
+        if not tried:
+            return {}
+        copies: dict[str, Accepted | None] = {}
+        try:
+            self._list(again=True)
+            for name, answer in tried.items():
+                if copy := self.find(name):
+                    copies[name] = Accepted(copy)
+                elif isinstance(answer, Accepted | Doubtful):
+                    copies[name] = None
+        except SlurmUnavailableError:
+            return dict.fromkeys(tried)
+        return copies
+
+    def copies_of(self, name: str, *, again: bool = False) -> list[QueueRow]:
+        return self._list(again=again).get(name, [])
+
+    def find(self, name: str, *, again: bool = False) -> str | None:
+        """The oldest live copy; failing that, one that somebody cancelled, since a cancel is never undone."""
+        copies = self.copies_of(name, again=again)
+        return min(copies, key=lambda row: (has_ended(row.state), int(row.slurm_id))).slurm_id if copies else None
+
+    def _overlap(self, parcels: Sequence[Parcel]) -> dict[str, Answer]:
+        """Only calls that differ in nothing but the script, since the listing cannot show that options were swapped."""
+        alike = defaultdict(list)
+        for parcel in parcels:
+            alike[tuple(parcel.options), tuple(parcel.conditions), parcel.own_account].append(parcel)
+        tried: dict[str, Answer] = {}
+        at_once = self._context.config.site.slurm.submits_at_once
+        for group in (group for group in alike.values() if len(group) > 1):
+            answers = self._context.slurm().submit_held([self._call(each) for each in group], at_once)
+            tried |= zip((parcel.name for parcel in group), answers, strict=False)
+            if not all(isinstance(answer, Accepted) for answer in answers):
+                break
+        return tried
+
+    def _list(self, *, again: bool) -> dict[str, list[QueueRow]]:
+        if self._listing is None or again or time.monotonic() - self._listed_at > _LISTING_KEEPS:
+            self._listed_at, self._listing = time.monotonic(), None
+            by_name = defaultdict(list)
+            for row in self._context.slurm().jobs():
+                by_name[row.name].append(row)
+            self._listing = by_name
+        return self._listing
+
+    def _call(self, parcel: Parcel) -> Request:
+        options, conditions = tuple(parcel.options), tuple(parcel.conditions)
+        return Request(
+            parcel.name, parcel.script, options, conditions, self._kill_on_invalid_dependency, parcel.own_account
+        )
+
+    def _submit(self, parcel: Parcel) -> Answer:
+        (answer,) = self._context.slurm().submit_held([self._call(parcel)])
+        if isinstance(answer, Limited):
+            return answer
+        if isinstance(answer, Accepted):
+            return self._check_id(parcel.name, answer)
+        # A wrapper can fail, and sbatch can time out, after the controller has taken the job.
+        with suppress(SlurmUnavailableError):
+            for pause in (0, _SECOND_LOOK_AFTER) if isinstance(answer, Doubtful) else (0,):
+                time.sleep(pause)
+                if copy := self.find(parcel.name, again=True):
+                    return Accepted(copy)
+        return answer
+
+    def _check_id(self, name: str, answer: Accepted) -> Answer:
+        """A wrapper may print any number. Slurm's own sbatch is believed once one of its ids has held."""
+        elsewhere = answer.cluster not in (None, self._context.cluster)
+        if not elsewhere and self._ids_hold and answer.clean:
+            return Accepted(answer.slurm_id)
+        listed = None if elsewhere else self._look_up(answer.slurm_id)
+        if listed and listed.name == name:
+            self._ids_hold = not self._wrapped
+            return Accepted(answer.slurm_id)
+        try:
+            copy = self.find(name, again=True)
+        except SlurmUnavailableError as error:
+            self._ids_hold = answer.clean and not self._wrapped  # Or each further job would wait for squeue to fail.
+            return answer if self._ids_hold else Doubtful(str(error).rstrip("."))
+        if copy:
+            return Accepted(copy)
+        if elsewhere:
+            self._routes_elsewhere = True
+            return answer
+        # A wrapper may have swapped two of our scripts, which is passing trouble.
+        if listed and listed.held_by_user and not self._context.load([job_of_part(listed.name)]):
+            return Rejected(
+                f"its job {listed.slurm_id} has another name than the one given, by which the gateway knows its jobs. "
+                f'Ask an administrator to leave job names alone. If that is this job, run "scancel {listed.slurm_id}".'
+            )
+        return Doubtful(f"sbatch printed the id {answer.slurm_id}, but Slurm lists no such job")
+
+    @cached_property
+    def _wrapped(self) -> bool:
+        return self._context.slurm().is_wrapped()
+
+    def _look_up(self, slurm_id: str) -> QueueRow | None:
+        """Asks for one job, which costs the controller little however many it has."""
+        with suppress(SlurmUnavailableError):
+            return next((row for row in self._context.slurm().jobs(slurm_id) if row.slurm_id == slurm_id), None)
+        return None

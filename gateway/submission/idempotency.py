@@ -1,0 +1,101 @@
+"""Recognises a request that has been made before, so that trying again never queues a job twice."""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from sqlmodel import col, select
+
+from gateway.context import Context
+from gateway.errors import InputError
+from gateway.lifecycle.states import ACTIVE, Reason, State
+from gateway.results import Job
+from gateway.spec.request import RunRequest
+from gateway.store import queries
+from gateway.store.tables import JobRow, RunRow
+from gateway.tracking.refresh import refresh
+from gateway.util.locks import Lock
+
+# After this long, an identical request without a key is taken for a new one.
+_RETRY_WINDOW = 3600
+
+
+def fingerprint(request: RunRequest) -> str:
+    return _digest([(str(job.base), job.data) for job in request.jobs])
+
+
+def turn_for(context: Context, *what: str) -> Lock:
+    """Held from the look for an earlier run until this one is recorded, pulls included."""
+    return context.database.lock(f"submit.{_digest([context.cluster, *what])[:24]}", patience=86400)
+
+
+def run_with_key(context: Context, key: str, request: RunRequest) -> str | None:
+    if not key or not key.isprintable():
+        raise InputError("The key is empty or holds a control character. Use text such as nightly-2030-01-31.")
+    with context.database.transaction() as session:
+        run = queries.run_with_key(session, context.cluster, key)
+    if run and run.fingerprint != fingerprint(request):
+        raise InputError(f'The key "{key}" belongs to {run.id}, which asked for something else. Use a new key.')
+    return run.id if run else None
+
+
+def authorship(context: Context, run_id: str) -> Lock:
+    """Held by the command that will tell the user about the run, and not by those that only help it along."""
+    return context.database.lock(f"{run_id}.author")
+
+
+@contextmanager
+def staying_with(context: Context, jobs: Sequence[Job | JobRow]) -> Iterator[None]:
+    """For a command that waits for what it has submitted. While it lives, the same request is no retry."""
+    with ExitStack() as held:
+        if any(job.state == State.CREATED for job in jobs):
+            lock = authorship(context, jobs[0].run_id)
+            if lock.try_acquire():
+                held.callback(lock.release)
+        yield
+
+
+def take_over_run_cut_short(context: Context, request: RunRequest, held: ExitStack) -> str | None:
+    """An identical request whose command was left in doubt, or killed. The user is trying again, not asking for two."""
+    for run_id in _unanswered(context, request):
+        lock = authorship(context, run_id)
+        if lock.try_acquire():  # Otherwise its own command is alive, and this is a second job.
+            held.callback(lock.release)
+            if run_id in _unanswered(context, request):  # That command may have finished meanwhile.
+                return run_id
+    return None
+
+
+def note_answer(context: Context, run_id: str, jobs: Sequence[JobRow]) -> None:
+    """From now on the same request means new jobs. A submit limit is a clear answer, which a loop of submits meets."""
+    if all(job.state != State.CREATED or job.reason == Reason.SUBMIT_LIMIT for job in jobs):
+        with context.database.transaction() as session:
+            if run := session.get(RunRow, run_id):
+                run.answered = True
+
+
+def _unanswered(context: Context, request: RunRequest) -> list[str]:
+    with context.database.transaction() as session:
+        runs = select(RunRow).where(
+            col(JobRow.state).in_(ACTIVE),
+            ~col(JobRow.cancel_requested),
+            ~col(RunRow.answered),
+            JobRow.cluster == context.cluster,
+            RunRow.id == JobRow.run_id,
+            RunRow.fingerprint == fingerprint(request),
+            RunRow.created_at > time.time() - _RETRY_WINDOW,
+        )
+        return sorted({run.id for run in session.exec(runs) if run.key is None})
+
+
+def active_run(context: Context, name: str) -> str | None:
+    refresh(context, held_back=True)
+    with context.database.transaction() as session:
+        active = select(RunRow.id).where(RunRow.id == JobRow.run_id, col(JobRow.state).in_(ACTIVE))
+        return session.exec(active.where(RunRow.name == name, RunRow.cluster == context.cluster)).first()
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,164 @@
+"""Gets images for jobs: on the login node, or in jobs of their own where the site wants that."""
+
+import logging
+import os
+import platform
+import stat
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from gateway.context import Context
+from gateway.errors import InputError
+from gateway.images.apptainer import Apptainer
+from gateway.images.builds import obtain_built, obtain_built_again
+from gateway.images.cache import Image, ImageCache
+from gateway.images.recipe import Recipe
+from gateway.images.supply import ImageSupply
+from gateway.images.work import Pull, Work, whole_script
+from gateway.lifecycle.states import ACTIVE
+from gateway.plan.plan import Plan
+from gateway.site.config import Config
+from gateway.slurm.rows import Node
+from gateway.spec.image import ImageReference, architecture_named
+from gateway.spec.job import NO_IMAGE
+from gateway.spec.request import RunRequest, read_request
+from gateway.store.secrets import Secrets
+from gateway.store.tables import JobRow
+from gateway.submission.planning import or_else
+from gateway.tracking.refresh import refresh
+from gateway.util.locks import Lock
+from gateway.util.programs import user_name
+
+log = logging.getLogger("gateway")
+Submit = Callable[[Context, RunRequest], list[JobRow]]
+
+
+def images_for(
+    context: Context, plans: Sequence[Plan], pinned: Mapping[str, Image], submit: Submit, *, pull: bool, rebuild: bool
+) -> dict[str, Image]:
+    """By job name, like `pinned`."""
+    obtained: dict[tuple[Recipe | ImageReference, Image | None], Image] = {}
+    images = {}
+    for plan in plans:
+        if not plan.image:
+            continue
+        earlier = None if pull or (rebuild and plan.recipe) else pinned.get(plan.spec.name)
+        wanted = plan.recipe or plan.image, earlier
+        if wanted not in obtained:
+            supply = image_supply(context, plan.directives, submit, plan.image.architecture, plan.partition)
+            if plan.recipe and earlier:
+                obtained[wanted] = supply.checked(plan.image.text, obtain_built_again(supply, plan.recipe, earlier))
+            elif plan.recipe:
+                obtained[wanted] = obtain_built(supply, plan.recipe, pull=pull, rebuild=rebuild)
+            elif earlier:
+                obtained[wanted] = supply.obtain_again(plan.image, earlier)
+            else:
+                obtained[wanted] = supply.obtain(plan.image, refresh=pull)
+        images[plan.spec.name] = obtained[wanted]
+    return images
+
+
+@contextmanager
+def keeping_images(context: Context) -> Iterator[None]:
+    """Holds off `prune` between the choice of an image and the record of the job that uses it."""
+    context.config.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    close_own_folders(context.config)
+    marker = Lock(image_locks(context) / f"user.{os.urandom(8).hex()}")
+    with Lock(image_locks(context) / "prune"):
+        marker.try_acquire()
+    try:
+        yield
+    finally:
+        marker.release()
+
+
+def image_supply(
+    context: Context,
+    slurm_options: Mapping[str, object],
+    submit: Submit,
+    architecture: str | None,
+    partition: str | None,
+) -> ImageSupply:
+    config = context.config
+    jobs = SlurmPulls(context, slurm_options.get("account"), submit) if config.site.pulls.as_job else None
+    apptainer = Apptainer(config.site.apptainer, config.unpack_dir)
+    apptainer.require(config.home / "hosts", only_if_here=jobs is not None)
+    require = partial(_require_architecture, context, architecture, partition)
+    return ImageSupply(*image_caches(context), apptainer, Secrets(config.home), require, jobs)
+
+
+def _require_architecture(
+    context: Context, stated: str | None, partition: str | None, name: str, offered: Collection[str]
+) -> None:
+    """Where the site states none, only Slurm can say that the nodes are unlike this host."""
+    wanted = {stated or architecture_named(platform.machine())}
+    if not stated and wanted.isdisjoint(offered):
+        nodes = or_else(context.slurm().nodes, list[Node]())
+        usable = (node for node in nodes if not partition or set(partition.split(",")) & set(node.partitions))
+        wanted = {architecture_named(node.architecture) for node in usable if node.architecture} or wanted
+    if wanted.isdisjoint(offered):
+        raise InputError(
+            f"The image {name} is for {', '.join(sorted(offered))}, and the queue's nodes are "
+            f"{', '.join(sorted(wanted))}. Use an image that was built for them, or another queue."
+        )
+
+
+def image_caches(context: Context) -> tuple[ImageCache, ImageCache | None]:
+    own, shared = context.config.images_dir, context.config.shared_images_dir
+    return ImageCache(own), ImageCache(shared) if shared and shared != own else None
+
+
+def image_locks(context: Context) -> Path:
+    return context.config.home / "locks" / "images"
+
+
+@dataclass(frozen=True)
+class SlurmPulls:
+    context: Context
+    account: object
+    """That of the job that needs the image."""
+    submit: Submit
+
+    def start(self, work: Work) -> str:
+        config = self.context.config
+        settings = config.site.pulls
+        fields = {
+            "name": work.name,
+            "image": NO_IMAGE,
+            "command": ["bash", "-c", whole_script(work, config.site.apptainer.path, config.unpack_dir, marker=None)],
+            "depends_on": work.after,
+            "queue": settings.queue,
+            "resources": settings.resources.model_dump(mode="json", exclude_none=True),
+            "slurm": {"account": self.account} if self.account else {},
+            "visibility": "private",
+            "logs": {"collect": True},
+        }
+        log.info(
+            "%s in a job", f"Pulling {work.source.uri}" if isinstance(work, Pull) else f"Building {work.recipe.name}"
+        )
+        # Personal defaults, such as mounts and GPUs, are meant for the user's own programs.
+        impersonal = Context(replace(config, personal_file=None))
+        (job,) = self.submit(impersonal, read_request(None, fields, work.target.parent))
+        return job.id
+
+    def is_active(self, job_id: str) -> bool:
+        refresh(self.context, [job_id])
+        return any(job.state in ACTIVE and not job.cancel_requested for job in self.context.load([job_id]))
+
+
+def close_own_folders(config: Config) -> None:
+    """A folder that a site gives to everyone is left as it is, since closing it would lock the others out."""
+    for folder in (config.jobs_dir, config.images_dir):
+        if _is_personal(folder, config) and folder != config.shared_images_dir:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            found = folder.stat()
+            if found.st_uid == os.getuid() and found.st_mode & 0o077:
+                folder.chmod(stat.S_IMODE(found.st_mode) & ~0o077)
+
+
+def _is_personal(folder: Path, config: Config) -> bool:
+    below = any(folder.is_relative_to(top) and folder != top for top in (config.home, Path.home()))
+    return below or user_name() in folder.parts

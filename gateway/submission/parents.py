@@ -1,0 +1,90 @@
+"""Dependencies are resolved from the record, since Slurm ignores or refuses one on a job that it has forgotten."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from sqlmodel import Session
+
+from gateway.context import Context
+from gateway.lifecycle.dependencies import SLURM_CONDITIONS, never_ran, rules_out
+from gateway.lifecycle.states import State
+from gateway.store import queries
+from gateway.store.history import load_tasks
+from gateway.store.tables import DependencyRow, JobRow
+
+Parents = list[tuple[JobRow, str]]
+"""Each with the end that its child waits for."""
+
+
+@dataclass(frozen=True)
+class Doomed:
+    """A parent has ended in a way that rules the job out."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class ParentNotReady:
+    """Slurm does not have the parent yet, or has forgotten it before we learnt its end."""
+
+    message: str
+
+
+def parents_of(session: Session, job_ids: Iterable[str]) -> dict[str, Parents]:
+    links = queries.rows_of(session, DependencyRow, job_ids)
+    ids = {link.parent_id for group in links.values() for link in group}
+    rows = {job.id: job for job in queries.jobs_by_id(session, ids)}
+    found: dict[str, Parents] = defaultdict(list)
+    for job_id, group in links.items():
+        found[job_id] = [(rows[link.parent_id], link.when) for link in group if link.parent_id in rows]
+    return found
+
+
+def independent_batches(jobs: Sequence[JobRow], parents: Mapping[str, Parents]) -> Iterator[list[JobRow]]:
+    """In order, and none with a job beside its parent."""
+    batch: dict[str, JobRow] = {}
+    for job in jobs:
+        if any(parent.id in batch for parent, _ in parents[job.id]):
+            yield list(batch.values())
+            batch = {}
+        batch[job.id] = job
+    yield list(batch.values())
+
+
+def doom(parents: Parents, newer_states: Mapping[str, State]) -> Doomed | None:
+    for parent, when in parents:
+        state = newer_states.get(parent.id, State(parent.state))
+        if rules_out(when, state):
+            return Doomed(never_ran(parent.id, state))
+    return None
+
+
+def arrays_are_done(context: Context, job: JobRow, parts: Iterable[int], when: str) -> bool:
+    """Whether these arrays of a sweep have ended as its child requires."""
+    if not job.arrays or when == "unsuccessful":
+        return False
+    with context.database.transaction() as session:
+        states = {index: verdict.current.state for index, verdict in load_tasks(session, job.id).items()}
+    found = (states.get(index, State.QUEUED) for index in job.task_indexes(parts))
+    return all(state.ended and not rules_out(when, state) for state in found)
+
+
+def slurm_dependency(
+    parents: Parents, in_slurm: Callable[[JobRow, str], Sequence[str] | None]
+) -> list[str] | Doomed | ParentNotReady:
+    """The conditions for `--dependency`. `in_slurm` gives the Slurm jobs of a parent to wait for, if it can."""
+    if doomed := doom(parents, {}):
+        return doomed
+    conditions = []
+    for parent, when in parents:
+        if State(parent.state).ended:
+            continue
+        slurm_ids = in_slurm(parent, when)
+        if slurm_ids is None:
+            return ParentNotReady(f"It depends on {parent.id}, which Slurm does not have whole.")
+        if when == "unsuccessful" and len(slurm_ids) > 1:
+            # Slurm cannot say "all have ended, and any has failed".
+            return ParentNotReady(f"It waits for the end of {parent.id}, a sweep of several arrays.")
+        conditions += [f"{SLURM_CONDITIONS[when]}:{slurm_id}" for slurm_id in slurm_ids]
+    return conditions

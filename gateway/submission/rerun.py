@@ -1,0 +1,204 @@
+"""Submits past jobs again: a clone as a new run, and a retry as part of the same one."""
+
+import os
+import shutil
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from sqlmodel import Session
+
+from gateway.context import Context
+from gateway.errors import InputError, SlurmUnavailableError
+from gateway.images.cache import Image
+from gateway.lifecycle.dependencies import rules_out
+from gateway.lifecycle.states import Reason, State
+from gateway.spec.document import Document
+from gateway.spec.layers import Layer
+from gateway.spec.request import JobRequest, RunRequest, flag_layer, read_request
+from gateway.store import queries
+from gateway.store.folders import JobFolder
+from gateway.store.history import load_tasks
+from gateway.store.log_folders import make_log_folder
+from gateway.store.tables import JobRow, RunRow, SubmissionRow
+from gateway.submission import idempotency
+from gateway.submission.images import keeping_images
+from gateway.submission.planning import plan_on_cluster
+from gateway.submission.prepare import Options, Recorded
+from gateway.submission.snapshots import snapshots_of
+from gateway.submission.submit import add_to_run, raise_if_rejected
+from gateway.tracking.refresh import Ask, refresh
+
+
+def request_like(context: Context, job_id: str, overrides: Mapping[str, Any]) -> tuple[RunRequest, dict[str, Image]]:
+    """What the job asked for, with the overrides, and the very image that it ran."""
+    job, submission = recorded(context, job_id)
+    document = Document(as_requested(submission), job_id)
+    request = read_request(document, overrides, Path(submission.base))
+    image = pinned_image(context, job, submission, overrides)
+    return request, {request.name: image} if image else {}
+
+
+def as_requested(submission: SubmissionRow) -> dict[str, Any]:
+    """With the image that defaults gave it then, whatever they give now."""
+    build = {name: value for name, value in (submission.spec.get("build") or {}).items() if value}
+    return submission.requested | {
+        name: value for name, value in (("image", submission.spec["image"]), ("build", build)) if value
+    }
+
+
+def recorded(context: Context, job_id: str) -> tuple[JobRow, SubmissionRow]:
+    with context.database.transaction() as session:
+        return session.get_one(JobRow, job_id), session.get_one(SubmissionRow, job_id)
+
+
+def pinned_image(
+    context: Context, job: JobRow, submission: SubmissionRow, overrides: Mapping[str, Any]
+) -> Image | None:
+    path = Path(submission.image_path) if submission.image_path else None
+    # A file of the user's own may have changed since.
+    cached = path and path.parent in (context.config.images_dir, context.config.shared_images_dir)
+    same = not {"image", "registry", "build"} & set(overrides)
+    return Image(path, job.image_digest) if path and cached and same else None
+
+
+def retry(context: Context, job_ids: Sequence[str], overrides: Mapping[str, Any]) -> list[str]:
+    """Returns the new jobs' ids."""
+    if fixed := {"name", "matrix", "depends_on"} & set(overrides):
+        raise InputError(f'A retry cannot change {", ".join(sorted(fixed))}. Use "gateway clone" for that.')
+    if trouble := refresh(context, job_ids, Ask.NOW):
+        raise SlurmUnavailableError(trouble)
+    jobs, new_ids = context.load(job_ids), []
+    for run_id in dict.fromkeys(job.run_id for job in jobs):
+        with idempotency.turn_for(context, "retry", run_id), keeping_images(context):
+            new_ids += _retry_run(context, run_id, {job.name for job in jobs if job.run_id == run_id}, overrides)
+    return new_ids
+
+
+def _retry_run(context: Context, run_id: str, names: Collection[str], overrides: Mapping[str, Any]) -> list[str]:
+    with context.database.transaction() as session:
+        run = session.get_one(RunRow, run_id)
+        everyone = queries.jobs_where(session, JobRow.run_id == run_id)
+        current = {job.name: job for job in everyone}
+        submissions = queries.submissions_of(session, (job.id for job in current.values()))
+        # A job refers to the parent that it was submitted with, which a retry may have replaced since.
+        latest = {job.id: current[job.name] for job in everyone}
+        latest |= _outside_parents(session, submissions.values(), latest)
+        chosen = _choose(current, latest, submissions, names)
+        tasks = {job.name: load_tasks(session, job.id) for job in chosen if job.arrays}
+    if not chosen:
+        return []
+    if run.cluster != context.cluster:
+        raise InputError(f'{run_id} ran on the cluster "{run.cluster}". Retry it on one of its login nodes.')
+    chosen_ids = {job.id for job in chosen}
+    references = {old: job.name if job.id in chosen_ids else job.id for old, job in latest.items()}
+    flags = flag_layer(overrides)
+    request = RunRequest([_request(job, submissions[job.id], references, flags) for job in chosen], pipeline=True)
+    succeeded = {
+        name: {index for index, verdict in known.items() if verdict.current.state is State.SUCCEEDED}
+        for name, known in tasks.items()
+    }
+    redo = {name: [index for index in current[name].task_indexes() if index not in succeeded[name]] for name in tasks}
+    pinned = {
+        job.name: image for job in chosen if (image := pinned_image(context, job, submissions[job.id], overrides))
+    }
+
+    def reuse_outputs(recorded: Recorded) -> None:
+        for job, _ in recorded:
+            if job.name in redo:
+                _link_collected(Path(current[job.name].folder), Path(job.folder), set(map(str, redo[job.name])))
+                _link_tasks(current[job.name], job, set(redo[job.name]))
+
+    jobs = add_to_run(
+        context,
+        run,
+        plan_on_cluster(context, request),
+        Options(pinned=pinned, only_tasks=redo, snapshots=snapshots_of(context, chosen_ids)),
+        reuse_outputs,
+    )
+    raise_if_rejected(context, jobs)
+    return [job.id for job in jobs]
+
+
+def _outside_parents(
+    session: Session, submissions: Iterable[SubmissionRow], inside: Collection[str]
+) -> dict[str, JobRow]:
+    """Each parent in another run, or its latest retry."""
+    ids = {parent for submission in submissions for parent, _ in submission.parents if parent not in inside}
+    return {job.id: queries.tries_of(session, job)[-1] for job in queries.jobs_by_id(session, ids)}
+
+
+def _choose(
+    current: Mapping[str, JobRow],
+    latest: Mapping[str, JobRow],
+    submissions: Mapping[str, SubmissionRow],
+    names: Collection[str],
+) -> list[JobRow]:
+    """The named jobs that did not succeed, the failed parents that they need, and the children that never ran."""
+    unsuccessful = {
+        name: job for name, job in current.items() if State(job.state).ended and job.state != State.SUCCEEDED
+    }
+    parents = {
+        name: [(latest[parent], when) for parent, when in submissions[job.id].parents if parent in latest]
+        for name, job in unsuccessful.items()
+    }
+    chosen = unsuccessful.keys() & set(names)
+
+    def is_chosen(job: JobRow) -> bool:
+        return job.name in chosen and current[job.name] is job
+
+    # Parents come before their children, so one pass up and one down reach everything.
+    for name in reversed(unsuccessful):
+        if name in chosen:
+            chosen |= {
+                job.name for job, when in parents[name] if when == "succeeded" and unsuccessful.get(job.name) is job
+            }
+    for name, job in unsuccessful.items():
+        if job.reason == Reason.DEPENDENCY_FAILED and any(is_chosen(parent) for parent, _ in parents[name]):
+            chosen.add(name)
+        if any(not is_chosen(parent) and rules_out(when, State(parent.state)) for parent, when in parents[name]):
+            chosen.discard(name)
+    return [job for name, job in unsuccessful.items() if name in chosen]
+
+
+def _request(job: JobRow, submission: SubmissionRow, references: Mapping[str, str], flags: Layer) -> JobRequest:
+    data = as_requested(submission)
+    for field in {"depends_on", "inputs"} & set(data):
+        data[field] = [each | {"job": references.get(each["job"], each["job"])} for each in data[field]]
+    if submission.matrix:
+        data["matrix"] = submission.matrix  # A glob may match other files by now.
+    own = Layer.read(data, Document(data, job.id))
+    return JobRequest((own, flags), own, Path(submission.base))
+
+
+def _link_collected(old: Path, new: Path, redone: Collection[str]) -> None:
+    """The tasks that succeeded before count towards the new sweep's outputs."""
+    collected = old / "collected"
+    new.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def skip(folder: str, names: list[str]) -> list[str]:
+        return [name for name in names if name in redone] if Path(folder).parent == collected else []
+
+    if collected.is_dir():
+        shutil.copytree(
+            collected, new / "collected", symlinks=True, ignore=skip, copy_function=_link, dirs_exist_ok=True
+        )
+
+
+def _link_tasks(old: JobRow, new: JobRow, redone: Collection[int]) -> None:
+    """So do their logs and other files. A run is pruned whole, so the links last."""
+    make_log_folder(new)
+    for source, target in {(old.folder, new.folder), (old.log_dir or old.folder, new.log_dir or new.folder)}:
+        before, after = JobFolder(Path(source)), JobFolder(Path(target))
+        (after.path / "tasks").mkdir(parents=True, exist_ok=True)
+        for index in before.started_tasks().difference(redone):
+            with suppress(FileExistsError):
+                after.task(index).path.symlink_to(before.task(index).path.resolve())
+
+
+def _link(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)

@@ -1,0 +1,1 @@
+"""Follows and controls the jobs that Slurm has."""

@@ -1,0 +1,115 @@
+"""Cancel, hold and release."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gateway.context import Context
+from gateway.errors import GatewayError, InputError, SlurmUnavailableError, StorageError
+from gateway.lifecycle.states import ON_NODES, Reason, State, has_ended
+from gateway.store import history, queries
+from gateway.store.folders import NO_COPY, JobFolder
+from gateway.store.tables import JobRow
+from gateway.submission.driver import WATCH_FOR_SPARES
+from gateway.tracking.refresh import Ask, refresh
+
+
+def cancel(context: Context, job_ids: Sequence[str]) -> None:
+    """The wish is recorded first, so that whichever command next reaches Slurm carries it out."""
+    # Slurm may have requeued a job after its end.
+    any_ended = any(State(job.state).ended for job in context.load(job_ids))
+    refresh(context, job_ids, Ask.NOW if any_ended else Ask.NEVER)
+    # A lost job may turn up again.
+    jobs = _active_here(context, job_ids) + [job for job in context.load(job_ids) if job.state == State.LOST]
+    for job in jobs:
+        with suppress(OSError):
+            JobFolder(Path(job.folder)).mark("cancelled")
+    try:
+        _record_cancel(context, [job.id for job in jobs])
+    except StorageError:
+        # A job that fills the disk must still be possible to stop.
+        for routed_to, slurm_ids in _live_ids(context, jobs).items():
+            context.slurm(routed_to).cancel(slurm_ids)
+        raise
+    _carry_out(context, job_ids)
+
+
+def cancel_tasks(context: Context, job_ids: Sequence[str], tasks: Sequence[int]) -> None:
+    for job in context.load(job_ids):
+        if unknown := sorted(set(tasks) - set(job.task_indexes())):
+            raise InputError(f'{job.id} has no task {unknown[0]}. "gateway status --tasks" lists those of a sweep.')
+    jobs = _active_here(context, job_ids)
+    for folder in (JobFolder(Path(job.folder)).task(index) for job in jobs for index in tasks):
+        folder.path.mkdir(parents=True, exist_ok=True)
+        folder.mark("cancelled")
+    with context.database.transaction() as session:
+        for job in queries.jobs_by_id(session, [job.id for job in jobs]):
+            job.cancelled_tasks = sorted({*job.cancelled_tasks, *tasks})
+            history.note(session, job, "cancel_requested", f"Tasks {', '.join(map(str, tasks[:20]))}.")
+    _carry_out(context, job_ids)
+
+
+def _carry_out(context: Context, job_ids: Sequence[str]) -> None:
+    if trouble := refresh(context, job_ids, Ask.NOW):
+        if _active_here(context, job_ids):
+            raise SlurmUnavailableError(f'{trouble}\nThe cancel is recorded, and "gateway sync" will carry it out.')
+    else:
+        refresh(context, job_ids, Ask.NOW)
+
+
+def _record_cancel(context: Context, job_ids: Sequence[str]) -> None:
+    with context.database.transaction() as session:
+        for job in queries.jobs_by_id(session, job_ids):
+            if job.cancel_requested or (State(job.state).ended and job.state != State.LOST):
+                continue
+            job.cancel_requested = True
+            history.note(session, job, "cancel_requested")
+            if job.slurm_job_id is None:
+                folder = JobFolder(Path(job.folder))
+                folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                if folder.claim(NO_COPY) == NO_COPY:
+                    job.watch_until = time.time() + WATCH_FOR_SPARES if job.in_doubt else None
+                    history.end_unrun(session, job, State.CANCELLED, Reason.BY_USER, "Cancelled by you.")
+
+
+def set_hold(context: Context, job_ids: Sequence[str], *, held: bool) -> None:
+    if trouble := refresh(context, job_ids, Ask.NOW):
+        raise SlurmUnavailableError(trouble)
+    active = _active_here(context, job_ids)
+    jobs = [job for job in active if _is_waiting(job)]
+    if not jobs and (held or not active):
+        states = ", ".join(f"{job.id} is {job.state}" for job in context.load(job_ids[:5]))
+        raise GatewayError(f"Only a waiting job can be {'held' if held else 'released'}: {states}.")
+    for routed_to, slurm_ids in _live_ids(context, jobs).items():
+        slurm = context.slurm(routed_to)
+        (slurm.hold if held else slurm.release)(slurm_ids)
+    for job in jobs:
+        JobFolder(Path(job.folder)).mark("held", wanted=held)
+    with context.database.transaction() as session:
+        for job in queries.jobs_by_id(session, [job.id for job in jobs]):
+            job.hold_requested = held
+            history.note(session, job, "held" if held else "released")
+    refresh(context, job_ids, Ask.NOW)
+
+
+def _is_waiting(job: JobRow) -> bool:
+    return State.QUEUED in (job.tasks or ()) or (job.state not in ON_NODES and job.reason != Reason.SUSPENDED)
+
+
+def _active_here(context: Context, job_ids: Sequence[str]) -> list[JobRow]:
+    jobs = [job for job in context.load(job_ids) if not State(job.state).ended]
+    for job in jobs:
+        if context.cluster_if_known not in (None, job.cluster):
+            raise InputError(f'{job.id} is on the cluster "{job.cluster}". Run this on one of its login nodes.')
+    return jobs
+
+
+def _live_ids(context: Context, jobs: Sequence[JobRow]) -> dict[str | None, list[str]]:
+    """By cluster. An id counts only while Slurm lists it under the job's name."""
+    by_id = {slurm_id: job for job in jobs for slurm_id in job.slurm_ids}
+    live: dict[str | None, list[str]] = {}
+    for routed_to in {job.routed_to for job in by_id.values()}:
+        rows = (row for row in context.slurm(routed_to).jobs() if row.slurm_id in by_id and not has_ended(row.state))
+        live[routed_to] = sorted({row.slurm_id for row in rows if by_id[row.slurm_id].owns(row.slurm_id, row.name)})
+    return live

@@ -1,0 +1,174 @@
+"""Brings the record up to date: asks Slurm, cancels what should not be there, and has the jobs judged."""
+
+import time
+from collections.abc import Collection, Sequence
+from enum import Enum, auto
+
+from gateway.context import Context
+from gateway.errors import GatewayError, SlurmUnavailableError, StorageError
+from gateway.lifecycle.states import State, has_ended
+from gateway.sharing.publish import publish_changes
+from gateway.slurm.rows import QueueRow
+from gateway.store import queries
+from gateway.store.tables import JobRow, PollRow
+from gateway.submission.driver import catch_up
+from gateway.tracking.survey import Survey
+from gateway.tracking.verdicts import judge_all
+from gateway.util.ids import JOB_ID, part_name
+
+# For this long every refresh looks for a lost job. After that only `sync` and `status` do.
+_SEARCH_FOR_LOST = 86400
+
+
+class Ask(Enum):
+    NEVER = auto()
+    """Read only the jobs' own records."""
+    IF_OPEN = auto()
+    """Ask Slurm if some job's end is not yet confirmed."""
+    IF_UNSETTLED = auto()
+    """Also if only a job's usage, or word of a lost job, is missing."""
+    NOW = auto()
+    """Whatever `min_poll_interval` says, and about settled jobs too, since we are changing something."""
+
+
+def refresh(
+    context: Context,
+    focus: Collection[str] = (),
+    ask: Ask = Ask.IF_OPEN,
+    *,
+    max_age: float = 0,
+    held_back: bool = False,
+) -> str | None:
+    """Returns why the record is stale, if so.
+
+    `focus` names jobs to look at even if they are settled. Another command's answer is reused if it is younger than
+    `max_age`. `held_back` also submits what a submit limit stopped.
+    """
+    try:
+        trouble = _refresh(context, focus, ask, max_age, held_back=held_back)
+    except StorageError as error:
+        # On a full disk, a command that only looks can still show the record.
+        if held_back or ask in (Ask.NEVER, Ask.NOW):
+            raise
+        return str(error)
+    publish_changes(context)
+    return trouble
+
+
+def _refresh(context: Context, focus: Collection[str], ask: Ask, max_age: float, *, held_back: bool) -> str | None:
+    # A plain submission judges nothing, and so loads none of the lifecycle.
+    from gateway.tracking.verdicts import judge_all
+
+    began = time.time()
+    try:
+        cluster = context.cluster
+    except SlurmUnavailableError as error:
+        judge_all(context, _jobs_to_judge(context, None, focus), {})
+        return str(error)
+    if ask is Ask.NEVER:
+        judge_all(context, context.load(focus), {})
+        return None
+    # Commands that arrive together take turns, and the later ones use the answer of the first.
+    with context.database.lock(f"refresh.{cluster}", patience=3600):
+        jobs = _jobs_to_judge(context, cluster, focus)
+        with context.database.transaction() as session:
+            poll = session.get(PollRow, cluster)
+        interval = max(max_age, context.config.site.slurm.min_poll_interval)
+        if not any(_is_open(job, began) or _wanted(job, ask, focus) for job in jobs):
+            judge_all(context, jobs, {})
+            return None
+        if poll and ask is not Ask.NOW and _is_recent(poll, began, interval):
+            judge_all(context, jobs, {})
+            trouble = poll.trouble
+        else:
+            trouble = poll_slurm(context, jobs)
+    if not trouble and any(job.state == State.CREATED for job in jobs):
+        catch_up(context, held_back=held_back)
+    return trouble
+
+
+def _jobs_to_judge(context: Context, cluster: str | None, focus: Collection[str]) -> list[JobRow]:
+    with context.database.transaction() as session:
+        jobs = queries.unsettled_jobs(session, cluster) + queries.jobs_by_id(session, focus)
+    return list({job.id: job for job in jobs}.values())
+
+
+def _is_open(job: JobRow, now: float) -> bool:
+    searching = job.state == State.LOST and now - job.state_changed_at < _SEARCH_FOR_LOST
+    return not job.confirmed or searching or job.watch_until is not None
+
+
+def _wanted(job: JobRow, ask: Ask, focus: Collection[str]) -> bool:
+    if job.settled:
+        return ask is Ask.NOW and job.id in focus  # It may have been requeued since.
+    return ask is not Ask.IF_OPEN and (not focus or job.id in focus)
+
+
+def _is_recent(poll: PollRow, began: float, interval: float) -> bool:
+    if poll.finished_at > time.time() + max(interval, 5):
+        return False  # Written by a host whose clock is ahead.
+    # An answer is as old as its question, but a failure is news until the moment it came.
+    return (poll.finished_at if poll.trouble else poll.started_at) >= began - interval
+
+
+def poll_slurm(context: Context, jobs: list[JobRow]) -> str | None:
+    """Returns why there was no answer, if so."""
+    started = time.time()
+    surveys: dict[str | None, Survey] = {}
+    for routed_to in {job.routed_to for job in jobs if job.cluster == context.cluster}:
+        slurm, survey = context.slurm(routed_to), surveys.setdefault(routed_to, Survey())
+        survey.ask_controller(slurm)
+        jobs += _come_back_to_life(context, survey, {job.id for job in jobs})
+        here = [job for job in jobs if job.cluster == context.cluster]
+        group = [job for job in here if job.routed_to == routed_to]
+        # A job without a claim has no cluster yet, so its spare copies may be on any.
+        unclaimed = [job for job in here if job.routed_to != routed_to and not job.slurm_ids]
+        _cancel_unwanted(context, routed_to, survey, group + unclaimed)
+        survey.ask_accounting(slurm, [job for job in group if not job.settled])
+    doomed_before = {job.id for job in jobs if job.doomed}
+    judge_all(context, jobs, surveys)
+    if doomed := [job for job in jobs if job.doomed and job.id not in doomed_before]:
+        for routed_to, survey in surveys.items():
+            _cancel_unwanted(context, routed_to, survey, [job for job in doomed if job.routed_to == routed_to])
+        judge_all(context, context.load(job.id for job in doomed), surveys)
+    trouble = next((survey.trouble for survey in surveys.values() if survey.trouble), None)
+    with context.database.transaction() as session:
+        session.merge(PollRow(cluster=context.cluster, started_at=started, finished_at=time.time(), trouble=trouble))
+    return trouble
+
+
+def _come_back_to_life(context: Context, survey: Survey, seen: Collection[str]) -> list[JobRow]:
+    """Settled jobs that Slurm lists as live: requeued after their end, or with a spare copy that landed late."""
+    live = (name for name, rows in survey.listing.items() if not all(has_ended(row.state) for row in rows))
+    names = [name for name in live if name not in seen and JOB_ID.fullmatch(name)]
+    return [job for job in context.load(names) if job.settled] if names else []
+
+
+def _cancel_unwanted(context: Context, routed_to: str | None, survey: Survey, jobs: Sequence[JobRow]) -> None:
+    """Spare copies, and jobs whose cancel has not reached Slurm yet."""
+    unwanted = {
+        slurm_id
+        for job in jobs
+        for row in survey.listing.get(job.id, ())
+        if not has_ended(row.state)
+        for slurm_id in _unwanted_in(job, row)
+    }
+    try:
+        context.slurm(routed_to).cancel(sorted(unwanted))
+    except GatewayError as error:
+        survey.trouble = str(error)
+    else:
+        survey.note_cancelled(unwanted)
+
+
+def _unwanted_in(job: JobRow, row: QueueRow) -> list[str]:
+    if not job.owns(row.slurm_id, row.name):
+        # A copy of a part that has no claim may yet be adopted.
+        claimed = row.name in (part_name(job.id, number) for number in range(len(job.claims)))
+        return [row.slurm_id] if claimed or State(job.state).ended else []
+    if job.cancel_requested or job.doomed:
+        return [row.slurm_id]
+    if not job.cancelled_tasks:
+        return []
+    first, cancelled = job.arrays[job.claims.index(row.slurm_id)]["first"], set(job.cancelled_tasks)
+    return [f"{row.slurm_id}_{index}" for index in row.tasks or () if first + index in cancelled]

@@ -1,0 +1,81 @@
+"""Where things are kept, writing files whole or not at all, and folders that are their owner's."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
+
+from gateway.errors import StorageError
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the templates inside the package; a checkout keeps them beside it.
+TEMPLATES = _PACKAGE / "_templates" if (_PACKAGE / "_templates").is_dir() else _PACKAGE.parent / "templates"
+
+
+def gateway_home(given: str | os.PathLike[str] | None = None) -> Path:
+    home = given or os.environ.get("GATEWAY_HOME") or platformdirs.user_state_dir("gateway")
+    return Path(os.path.abspath(os.path.expanduser(home)))
+
+
+FULL = 'Free some space or quota (for instance with "gateway prune"), then try again.'
+
+
+def write_whole(path: Path, text: str, mode: int = 0o600, *, despite_umask: bool = False) -> None:
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as stream:
+            if despite_umask:
+                os.fchmod(stream.fileno(), mode)
+            stream.write(text.encode(errors="surrogateescape"))
+        partial.replace(path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise
+
+
+def is_own_folder(path: Path) -> bool:
+    """A link to one is not."""
+    try:
+        found = path.lstat()
+    except OSError:
+        return False
+    return stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid()
+
+
+def make_folder(path: Path, mode: int, *, parents: bool = True) -> None:
+    """Gives it this mode, whatever the umask, and also if it was there. Refuses one that is someone else's."""
+    path.mkdir(mode=mode, parents=parents, exist_ok=True)
+    if not is_own_folder(path):
+        raise PermissionError(errno.EPERM, "It is not a folder of yours", str(path))
+    if (found := stat.S_IMODE(path.stat().st_mode)) & 0o777 != mode:
+        path.chmod(found & stat.S_ISGID | mode)
+
+
+def size_of_tree(folder: Path) -> int:
+    """In bytes. Files may come and go meanwhile."""
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total
+
+
+def storage_error(error: OSError) -> StorageError:
+    cure = FULL if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "Check the path and its permissions."
+    return StorageError(f"{error.filename2 or error.filename or 'A file'}: {error.strerror or error}. {cure}")
+
+
+@contextlib.contextmanager
+def plain_storage_errors() -> Iterator[None]:
+    try:
+        yield
+    except (BrokenPipeError, TimeoutError):
+        raise
+    except OSError as error:
+        raise storage_error(error) from error
