@@ -491,9 +491,9 @@ class Gateway:
         return _shaped_like(jobs, self._summaries(ids))
 
     def _staying_with(self, submitted: Sequence[Job]) -> AbstractContextManager[None]:
-        from gateway.submission.idempotency import staying_with
+        from gateway.submission.idempotency import as_author
 
-        return staying_with(self._context, submitted)
+        return as_author(self._context, submitted)
 
     def _ids(self, jobs: Jobs, *, one_active: bool = False) -> builtins.list[str]:
         return self._reader.own_ids(jobs, one_active=one_active)

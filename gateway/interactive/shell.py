@@ -16,7 +16,7 @@ from gateway.interactive.entrance import Entrance, NotRunningError, find_entranc
 from gateway.lifecycle.states import State
 from gateway.spec.layers import Layer
 from gateway.spec.request import RunRequest
-from gateway.submission.idempotency import staying_with
+from gateway.submission.idempotency import as_author
 from gateway.submission.planning import plan_on_cluster
 from gateway.submission.submit import submit
 from gateway.tracking.control import cancel
@@ -79,7 +79,7 @@ def run_shell(context: Context, request: RunRequest, command: Sequence[str]) -> 
     jobs = submit(context, _kept_alive(context, request))
     job_id = jobs[0].id
     try:
-        with staying_with(context, jobs):
+        with as_author(context, jobs):
             _until_running(context, job_id)
             return execute(find_entrance(context, job_id, 0, None), command)
     finally:

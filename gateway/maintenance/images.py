@@ -7,8 +7,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from time import time
 
-from sqlmodel import select
-
 from gateway.context import Context
 from gateway.errors import GatewayError, InputError, Problem, StorageError, suggest
 from gateway.images.apptainer import remove_leftovers
@@ -19,11 +17,11 @@ from gateway.results import CachedImage
 from gateway.site.queues import Queue
 from gateway.site.registries import SourceError
 from gateway.spec.request import RunRequest
+from gateway.store import queries
 from gateway.store.folders import remove_tree
 from gateway.store.secrets import Secrets
-from gateway.store.tables import JobRow, SubmissionRow
+from gateway.store.tables import JobRow
 from gateway.submission.images import image_caches, image_locks, image_supply, images_for, keeping_images
-from gateway.submission.submit import submit
 from gateway.tracking.refresh import refresh
 from gateway.tracking.wait import watch
 from gateway.util.files import is_own_folder
@@ -46,7 +44,7 @@ def pull_image(context: Context, name: str, registry: str | None, auth: str | No
         raise InputError(Problem("", "registry_auth", missing))
     with keeping_images(context):
         options = config.personal.data.get("slurm", {})
-        supply = image_supply(context, options, submit, chosen.architecture, chosen.partition or queue)
+        supply = image_supply(context, options, chosen.architecture, chosen.partition or queue)
         return _when_made(context, [supply.obtain(reference, refresh=True)])[0]
 
 
@@ -55,7 +53,7 @@ def build_images(context: Context, request: RunRequest, *, pull: bool, rebuild: 
     if not plans:
         raise InputError('There is nothing to build. Add "build" to the job, like "build: {pip: [numpy]}".')
     with keeping_images(context):
-        return _when_made(context, list(images_for(context, plans, {}, submit, pull=pull, rebuild=rebuild).values()))
+        return _when_made(context, list(images_for(context, plans, {}, pull=pull, rebuild=rebuild).values()))
 
 
 def _when_made(context: Context, images: Sequence[Image]) -> list[CachedImage]:
@@ -67,12 +65,7 @@ def _when_made(context: Context, images: Sequence[Image]) -> list[CachedImage]:
 def list_images(context: Context) -> list[CachedImage]:
     refresh(context)
     with context.database.transaction() as session:
-        uses = session.exec(
-            select(SubmissionRow.image_path, JobRow).where(SubmissionRow.job_id == JobRow.id).order_by(JobRow.id)
-        )
-        jobs: dict[str | None, list[JobRow]] = defaultdict(list)
-        for path, job in uses:
-            jobs[path].append(job)
+        jobs = queries.jobs_by_image(session)
     own, shared = image_caches(context)
     caches = [own, shared] if shared else [own]
     names: dict[Path, set[str]] = defaultdict(set)

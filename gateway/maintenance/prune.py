@@ -4,17 +4,14 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from sqlmodel import col, func, select
-
 from gateway.context import Context
 from gateway.errors import SlurmUnavailableError, StorageError
-from gateway.lifecycle.states import ACTIVE, State
 from gateway.reporting.details import summaries
 from gateway.results import Job
 from gateway.store import history, queries
-from gateway.store.folders import JobFolder, log_files, remove_tree
+from gateway.store.folders import JobFolder, log_files, remove_tree, remove_unused_runtimes
 from gateway.store.log_folders import log_folders, unpublish
-from gateway.store.tables import DependencyRow, JobRow
+from gateway.store.tables import JobRow
 from gateway.submission.snapshots import copies_used_by, remove_unused
 from gateway.tracking.refresh import Ask, refresh
 from gateway.util.units import format_duration
@@ -25,6 +22,7 @@ def prune(context: Context, older_than: float, *, dry_run: bool) -> list[Job]:
     removed = summaries(context, jobs)
     if not dry_run:
         _remove(context, jobs)
+        remove_unused_runtimes(context.config.jobs_dir)
         expire_logs(context)
     return removed
 
@@ -42,17 +40,8 @@ def _prunable(context: Context, older_than: float) -> list[JobRow]:
 
 
 def _old_jobs(context: Context, cutoff: float) -> list[JobRow]:
-    """A run goes whole, since `retry` needs all of it."""
     with context.database.transaction() as session:
-        recent = func.coalesce(JobRow.ended_at, JobRow.state_changed_at) > cutoff
-        staying = select(JobRow.run_id).where(
-            recent | col(JobRow.state).in_(ACTIVE) | col(JobRow.watch_until).is_not(None)
-        )
-        # A job that may yet run, or be retried, reads its parents' outputs.
-        unfinished = select(JobRow.id).where(col(JobRow.run_id).in_(staying), JobRow.state != State.SUCCEEDED)
-        parents = select(DependencyRow.parent_id).where(col(DependencyRow.job_id).in_(unfinished))
-        needed = select(JobRow.run_id).where(col(JobRow.id).in_(parents))
-        return queries.jobs_where(session, col(JobRow.run_id).not_in(staying), col(JobRow.run_id).not_in(needed))
+        return queries.prunable_jobs(session, cutoff)
 
 
 def _remove(context: Context, jobs: list[JobRow]) -> None:
@@ -81,8 +70,7 @@ def expire_logs(context: Context) -> None:
     if not (retention := context.config.site.logs.retention):
         return
     with context.database.transaction() as session:
-        old = col(JobRow.state).not_in(ACTIVE), col(JobRow.ended_at) < time.time() - retention
-        jobs = queries.jobs_where(session, *old, col(JobRow.confirmed), ~col(JobRow.logs_expired))
+        jobs = queries.jobs_with_logs(session, time.time() - retention)
     for batch in queries.in_batches(job for job in jobs if job.log_dir or job.public_folder):
         for job in batch:
             unpublish(job)

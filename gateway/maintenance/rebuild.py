@@ -6,15 +6,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from sqlmodel import Session, select
-
 from gateway.context import Context
 from gateway.errors import DamagedDatabaseError
-from gateway.lifecycle.states import Reason
 from gateway.store import queries
-from gateway.store.archive import Restored, read_folder
+from gateway.store.archive import Restored, read_folder, restore
 from gateway.store.folders import JobFolder, size_now
-from gateway.store.tables import JobRow, RunRow
 from gateway.util.ids import JOB_ID
 from gateway.util.units import count_of
 
@@ -34,7 +30,7 @@ def rebuild(context: Context) -> int:
         for batch in queries.in_batches(restored):
             with context.database.transaction() as session:
                 for each in batch:
-                    _insert(session, each)
+                    restore(session, each)
         unfinished.unlink()
         return len(restored)
 
@@ -53,9 +49,9 @@ def _unfinished_mark(context: Context) -> Path:
 def _sound_job_ids(context: Context) -> set[str]:
     database = context.database
     try:
-        with database.transaction() as session:
-            if session.connection().exec_driver_sql("PRAGMA integrity_check(1)").scalar() == "ok":
-                return set(session.exec(select(JobRow.id)))
+        if database.first_fault() is None:
+            with database.transaction() as session:
+                return queries.job_ids(session)
     except DamagedDatabaseError:
         pass
     aside = database.path.with_name(f"{database.path.name}.damaged-{time.strftime('%Y%m%d-%H%M%S')}")
@@ -83,14 +79,3 @@ def _read(context: Context, folder: JobFolder) -> Restored | None:
     # Two homes may share the site's folder for jobs.
     ours = restored.home == context.config.home or folder.path.is_relative_to(context.config.home)
     return restored if ours or not restored.home.exists() else None
-
-
-def _insert(session: Session, restored: Restored) -> None:
-    run = restored.run
-    if session.get(JobRow, restored.job.id):
-        return
-    if not session.get(RunRow, run.id):
-        if restored.job.reason == Reason.REJECTED or (run.key and queries.run_with_key(session, run.cluster, run.key)):
-            run.key = None
-        session.add(run)
-    session.add_all([restored.job, *restored.others])

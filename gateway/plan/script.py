@@ -1,6 +1,7 @@
 """Renders a plan as an sbatch script."""
 
 import re
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,6 @@ from gateway.plan.sweep import task_count
 from gateway.site.config import Config
 from gateway.util.files import TEMPLATES
 from gateway.util.ids import PLACEHOLDER, new_id
-
-
-@cache
-def runtime() -> str:
-    """The shell library that each job gets a copy of, so that an upgrade cannot change a queued job."""
-    return "\n".join(file.read_text(encoding="utf-8") for file in sorted((TEMPLATES / "runtime").glob("*.sh")))
 
 
 @cache
@@ -67,13 +62,18 @@ def render_script(plan: Plan, folder: Path, site_templates: Path) -> str:
         raise InputError(Problem(str(site_templates / "job.sh.j2"), "", f"{error}. {advice}")) from None
 
 
+def script_for(plan: Plan, config: Config, job_id: str, snapshot: Path | None, inputs: Mapping[str, Path]) -> str:
+    """`inputs` has the folder of each job that an input names."""
+    plan = with_inputs(on_snapshot(plan, snapshot) if snapshot else plan, inputs)
+    return render_script(plan, config.jobs_dir / job_id, config.templates_dir)
+
+
 def preview_script(plan: Plan, config: Config) -> str:
-    """The script that `submit` sends, but for the random part of the job's id."""
+    """The script that `submit` sends, but for the random part of each id."""
     parents = {each.job: plan.earlier.get(each.job, [new_id(each.job, PLACEHOLDER)])[0] for each in plan.spec.inputs}
-    plan = with_inputs(plan, {name: config.jobs_dir / job_id for name, job_id in parents.items()})
-    if plan.spec.base == "snapshot":
-        plan = on_snapshot(plan, config.snapshots_dir / f"{new_id('run', PLACEHOLDER)}.0")
-    return render_script(plan, config.jobs_dir / new_id(plan.spec.name, PLACEHOLDER), config.templates_dir)
+    snapshot = config.snapshots_dir / f"{new_id('run', PLACEHOLDER)}.0" if plan.spec.base == "snapshot" else None
+    inputs = {name: config.jobs_dir / job_id for name, job_id in parents.items()}
+    return script_for(plan, config, new_id(plan.spec.name, PLACEHOLDER), snapshot, inputs)
 
 
 def _settings(plan: Plan, folder: Path) -> dict[str, Any]:

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from sqlmodel import col, or_, select
-
 from gateway.context import Context
 from gateway.errors import InputError, suggest
 from gateway.reporting.costs import Holding, attempts_to_count, cpu_use, holdings, memory_use, percentage
@@ -80,9 +78,8 @@ def shares_by_day(start: float, end: float, since: float) -> Iterator[tuple[str,
 
 def _holdings_since(context: Context, since: float) -> Iterator[tuple[JobRow, Holding]]:
     """In batches, which keeps both memory and each transaction small."""
-    ran = col(JobRow.started_at).is_not(None), or_(col(JobRow.ended_at).is_(None), col(JobRow.ended_at) >= since)
     with context.database.transaction() as session:
-        job_ids = list(session.exec(select(JobRow.id).where(*ran)))
+        job_ids = queries.ids_that_ran_since(session, since)
     for batch in queries.in_batches(job_ids):
         with context.database.transaction() as session:
             jobs, attempts = queries.jobs_by_id(session, batch), queries.rows_of(session, AttemptRow, batch)

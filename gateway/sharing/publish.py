@@ -5,14 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import ValidationError
-from sqlalchemy import text
-from sqlmodel import select
 
 from gateway.context import Context
 from gateway.errors import GatewayError
 from gateway.results import JobDetail
 from gateway.store import queries
-from gateway.store.tables import UNPUBLISHED, JobRow
+from gateway.store.tables import JobRow
 from gateway.util.files import make_folder, write_whole
 
 log = logging.getLogger("gateway")
@@ -33,7 +31,7 @@ def publish_changes(context: Context) -> None:
 
 def _unpublished(context: Context) -> list[JobRow]:
     with context.database.transaction() as session:
-        jobs = session.exec(select(JobRow).where(text(UNPUBLISHED)))
+        jobs = queries.unpublished_jobs(session)
         return [job for job in jobs if (job.id, job.revision) not in context.unpublishable]
 
 

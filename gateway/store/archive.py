@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gateway.lifecycle.protocol import NO_COPY
 from gateway.lifecycle.states import Reason, State
 from gateway.store import queries
-from gateway.store.database import Database
-from gateway.store.folders import FORMAT_VERSION, NO_COPY, JobFolder
+from gateway.store.database import Database, Session
+from gateway.store.folders import FORMAT_VERSION, JobFolder
+from gateway.store.log_folders import make_log_folder
 from gateway.store.tables import AttemptRow, EventRow, JobRow, RunRow, SubmissionRow, Table, TaskRow
 from gateway.util.files import write_whole
 
@@ -22,13 +24,21 @@ _FIXED_FIELDS = {
 }
 
 
-def manifest_of(home: Path, run: RunRow, job: JobRow, submission: SubmissionRow) -> dict[str, Any]:
-    return {
-        "home": str(home),
-        "run": run.to_dict(),
-        "job": job.to_dict(only={*_FIXED_FIELDS, "image_digest"}),
-        "submission": submission.to_dict(without={"script"}),
-    }
+def write_folder(home: Path, run: RunRow, job: JobRow, submission: SubmissionRow) -> JobFolder:
+    """Unless it is whole already."""
+    folder = JobFolder(Path(job.folder))
+    if not folder.manifest.exists():
+        make_log_folder(job)
+        if submission.matrix:
+            folder.write_matrix(value for values in submission.matrix.values() for value in values)
+        manifest = {
+            "home": str(home),
+            "run": run.to_dict(),
+            "job": job.to_dict(only={*_FIXED_FIELDS, "image_digest"}),
+            "submission": submission.to_dict(without={"script"}),
+        }
+        folder.create(manifest, submission.script, submission.image_path)
+    return folder
 
 
 def save_outcomes(database: Database, job_ids: Sequence[str]) -> None:
@@ -88,6 +98,17 @@ def read_folder(folder: JobFolder) -> Restored:
     return Restored(Path(manifest["home"]), RunRow.model_validate({**manifest["run"], "answered": True}), job, others)
 
 
+def restore(session: Session, restored: Restored) -> None:
+    run = restored.run
+    if session.get(JobRow, restored.job.id):
+        return
+    if not session.get(RunRow, run.id):
+        if restored.job.reason == Reason.REJECTED or (run.key and queries.run_with_key(session, run.cluster, run.key)):
+            run.key = None
+        session.add(run)
+    session.add_all([restored.job, *restored.others])
+
+
 def _outcome(folder: JobFolder) -> dict[str, Any]:
     try:
         return dict(json.loads(folder.outcome.read_text()))
@@ -98,17 +119,17 @@ def _outcome(folder: JobFolder) -> dict[str, Any]:
 def _unfinished(folder: JobFolder, fixed: dict[str, Any]) -> dict[str, Any]:
     """A job that Slurm has comes back `queued`, not `created`, whose release would undo a hold."""
     parts = len(fixed["arrays"]) or 1
-    claims = [claim for part in range(parts) if (claim := folder.claimed(part))]
-    slurm_id, _, routed_to = (claims[0] if claims else "").partition(";")
-    submitted = len(claims) == parts and slurm_id != NO_COPY
+    claims = folder.claims(parts)
+    first = claims[0] if claims else NO_COPY
+    submitted = len(claims) == parts and first != NO_COPY
     return {
         "state": State.QUEUED if submitted else State.CREATED,
         "reason": None if submitted else Reason.UNCONFIRMED,
         "state_changed_at": fixed["created_at"],
-        "slurm_job_id": slurm_id if submitted else None,
-        "claims": [claim.partition(";")[0] for claim in claims] if submitted else [],
+        "slurm_job_id": first.slurm_id if submitted else None,
+        "claims": [claim.slurm_id for claim in claims] if submitted else [],
         "released": parts if submitted else 0,
-        "routed_to": routed_to or None,
+        "routed_to": first.cluster,
         "cancel_requested": folder.is_marked("cancelled"),
         "hold_requested": folder.is_marked("held"),
     }

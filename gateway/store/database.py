@@ -11,7 +11,8 @@ from pathlib import Path
 
 from sqlalchemy import Engine, NullPool
 from sqlalchemy.exc import DBAPIError
-from sqlmodel import Session, create_engine
+from sqlmodel import Session as Session
+from sqlmodel import create_engine
 
 from gateway.errors import DamagedDatabaseError, StorageError
 from gateway.store.migrations import bring_up_to_date
@@ -49,6 +50,12 @@ class Database:
                     session.commit()
             except (DBAPIError, sqlite3.Error) as error:
                 raise self._explain(getattr(error, "orig", error)) from error
+
+    def first_fault(self) -> str | None:
+        """What SQLite's own check finds."""
+        with self.transaction() as session:
+            verdict = str(session.connection().exec_driver_sql("PRAGMA integrity_check(1)").scalar())
+        return None if verdict == "ok" else verdict
 
     @cached_property
     def _engine(self) -> Engine:

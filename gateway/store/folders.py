@@ -1,26 +1,35 @@
 """A job's folder: all that a compute node needs, and all that it leaves behind."""
 
 import contextlib
+import hashlib
 import json
 import os
 import re
 import shutil
+import stat
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal
 
+from gateway.lifecycle.protocol import Claim
 from gateway.lifecycle.record import AttemptRecord, parse_record
-from gateway.util.files import write_whole
+from gateway.util.files import TEMPLATES, write_whole
 from gateway.util.ids import part_name
 
 FORMAT_VERSION = 1
-NO_COPY = "none"
-"""Claimed for a job that was cancelled or rejected before Slurm confirmed it: no copy may run."""
 
 Wish = Literal["cancelled", "held"]
 
 _LOG_NAME = re.compile(r"(\d+)\.(\d+)(?:\.(\d+))?\.(out|err)")
+
+
+@cache
+def runtime() -> str:
+    """The shell library that each job keeps for itself, so that an upgrade cannot change a queued job."""
+    return "\n".join(file.read_text(encoding="utf-8") for file in sorted((TEMPLATES / "runtime").glob("*.sh")))
 
 
 @dataclass(frozen=True)
@@ -47,28 +56,46 @@ class JobFolder:
     def record_file(self) -> Path:
         return self.path / "record"
 
-    def create(self, manifest: dict[str, Any], script: str, runtime: str, image: str | None) -> None:
+    def create(self, manifest: dict[str, Any], script: str, image: str | None) -> None:
         """The manifest comes last: a folder that has one is whole."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_whole(self.script, script, 0o644)
-        write_whole(self.path / "runtime.sh", runtime, 0o644)
+        self._add_runtime()
         if image:
             with contextlib.suppress(FileExistsError):
                 (self.path / "image").symlink_to(image)
         write_whole(self.manifest, json.dumps({"format": FORMAT_VERSION, **manifest}, indent=1), 0o644)
 
-    def claim(self, slurm_id: str, part: int = 0) -> str:
+    def _add_runtime(self) -> None:
+        """A hard link to one file for each version, which is as good as a copy and takes no room."""
+        own, text = self.path / "runtime.sh", runtime()
+        shared = self.path.parent / f".runtime.{os.getuid()}.{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+        with contextlib.suppress(OSError):
+            if not shared.exists():
+                write_whole(shared, text, 0o444)
+            # Others may be able to write in the folder for jobs, and a crash may have left the file empty.
+            os.link(shared, own, follow_symlinks=False)
+            found = own.lstat()
+            if stat.S_ISREG(found.st_mode) and (found.st_uid, found.st_size) == (os.getuid(), len(text.encode())):
+                return
+        write_whole(own, text, 0o644)
+
+    def claim(self, claim: Claim, part: int = 0) -> Claim:
         """Commits to one copy of the job, for good. Returns the first claim ever made, which may be another's."""
         link = self.path / part_name("slurm-id", part)
         with contextlib.suppress(FileExistsError):
-            os.symlink(slurm_id, link)
-        return os.readlink(link)
+            os.symlink(claim, link)
+        return Claim(os.readlink(link))
 
-    def claimed(self, part: int = 0) -> str | None:
+    def claimed(self, part: int = 0) -> Claim | None:
         try:
-            return os.readlink(self.path / part_name("slurm-id", part))
+            return Claim(os.readlink(self.path / part_name("slurm-id", part)))
         except FileNotFoundError:
             return None
+
+    def claims(self, parts: int) -> tuple[Claim, ...]:
+        """Parts are claimed in order."""
+        return tuple(filter(None, takewhile(bool, map(self.claimed, range(parts)))))
 
     def write_matrix(self, values: Iterable[str]) -> None:
         for folder in (self.path, self.path / "tasks", self.path / "slurm-logs"):
@@ -135,6 +162,18 @@ def size_now(path: Path) -> int:
         return os.fstat(descriptor).st_size
     finally:
         os.close(descriptor)
+
+
+def remove_unused_runtimes(jobs: Path) -> None:
+    for file in jobs.glob(f".runtime.{os.getuid()}.*"):
+        with contextlib.suppress(OSError):
+            if file.lstat().st_nlink == 1:
+                file.unlink()
+
+
+def make_volume(volumes: Path, name: str) -> None:
+    volumes.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (volumes / name).mkdir(mode=0o700, exist_ok=True)
 
 
 def remove_tree(folder: Path) -> None:

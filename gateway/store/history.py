@@ -11,7 +11,7 @@ from sqlmodel import Session, select
 
 from gateway.lifecycle.evidence import Outcome, Verdict
 from gateway.lifecycle.states import Reason, State
-from gateway.store.tables import AttemptRow, EventRow, JobRow, TaskRow
+from gateway.store.tables import AttemptRow, EventRow, JobRow, PollRow, RunRow, SubmissionRow, TaskRow
 
 
 def known_verdict(job: JobRow, attempts: Sequence[AttemptRow]) -> Verdict:
@@ -29,9 +29,21 @@ def outcome_from(fields: dict[str, Any]) -> Outcome:
     return Outcome(**fields)
 
 
+def add_jobs(session: Session, run: RunRow, rows: Sequence[tuple[JobRow, SubmissionRow]]) -> None:
+    """The run may be there already, if these are retries."""
+    session.merge(run)
+    for job, submission in rows:
+        session.add_all((job, submission, *submission.dependencies()))
+        note(session, job, "created")
+
+
 def note(session: Session, job: JobRow, kind: str, message: str | None = None, at: float | None = None) -> None:
     job.revision += 1
     session.add(EventRow(job_id=job.id, time=at or time.time(), kind=kind, message=message))
+
+
+def note_poll(session: Session, cluster: str, started_at: float, trouble: str | None) -> None:
+    session.merge(PollRow(cluster=cluster, started_at=started_at, finished_at=time.time(), trouble=trouble))
 
 
 def set_state(job: JobRow, state: State, reason: Reason | None, message: str | None, at: float | None = None) -> None:

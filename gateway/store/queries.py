@@ -10,8 +10,18 @@ from sqlalchemy.orm import class_mapper
 from sqlmodel import Session, col, delete, select
 
 from gateway.errors import InputError, UnknownJobError
-from gateway.lifecycle.states import ACTIVE, ON_NODES
-from gateway.store.tables import AttemptRow, DependencyRow, EventRow, JobRow, RunRow, SubmissionRow, TaskRow
+from gateway.lifecycle.states import ACTIVE, ON_NODES, State
+from gateway.store.tables import (
+    UNPUBLISHED,
+    AttemptRow,
+    DependencyRow,
+    EventRow,
+    JobRow,
+    PollRow,
+    RunRow,
+    SubmissionRow,
+    TaskRow,
+)
 
 T = TypeVar("T")
 Child = TypeVar("Child", AttemptRow, DependencyRow, EventRow, SubmissionRow, TaskRow)
@@ -54,6 +64,78 @@ def unsettled_jobs(session: Session, cluster: str | None) -> list[JobRow]:
     # Spelled out, or SQLite would not see that the partial index applies.
     jobs = session.exec(select(JobRow).where(text("settled = 0"), *([JobRow.cluster == cluster] if cluster else [])))
     return sorted(jobs, key=lambda job: (job.created_at, job.position))
+
+
+def jobs_of_run(session: Session, run_id: str) -> list[JobRow]:
+    return jobs_where(session, JobRow.run_id == run_id)
+
+
+def jobs_in_state(session: Session, states: Collection[str], cluster: str | None = None) -> list[JobRow]:
+    return jobs_where(session, col(JobRow.state).in_(states), *([JobRow.cluster == cluster] if cluster else []))
+
+
+def job_ids(session: Session) -> set[str]:
+    return set(session.exec(select(JobRow.id)))
+
+
+def ids_that_ran_since(session: Session, since: float) -> list[str]:
+    ran = col(JobRow.started_at).is_not(None), or_(col(JobRow.ended_at).is_(None), col(JobRow.ended_at) >= since)
+    return list(session.exec(select(JobRow.id).where(*ran)))
+
+
+def unpublished_jobs(session: Session) -> list[JobRow]:
+    return list(session.exec(select(JobRow).where(text(UNPUBLISHED))))
+
+
+def jobs_with_logs(session: Session, ended_before: float) -> list[JobRow]:
+    old = col(JobRow.state).not_in(ACTIVE), col(JobRow.ended_at) < ended_before
+    return jobs_where(session, *old, col(JobRow.confirmed), ~col(JobRow.logs_expired))
+
+
+def prunable_jobs(session: Session, ended_before: float) -> list[JobRow]:
+    """A run goes whole, since `retry` needs all of it."""
+    recent = func.coalesce(JobRow.ended_at, JobRow.state_changed_at) > ended_before
+    staying = select(JobRow.run_id).where(recent | col(JobRow.state).in_(ACTIVE) | col(JobRow.watch_until).is_not(None))
+    # A job that may yet run, or be retried, reads its parents' outputs.
+    unfinished = select(JobRow.id).where(col(JobRow.run_id).in_(staying), JobRow.state != State.SUCCEEDED)
+    parents = select(DependencyRow.parent_id).where(col(DependencyRow.job_id).in_(unfinished))
+    needed = select(JobRow.run_id).where(col(JobRow.id).in_(parents))
+    return jobs_where(session, col(JobRow.run_id).not_in(staying), col(JobRow.run_id).not_in(needed))
+
+
+def jobs_by_image(session: Session) -> dict[str | None, list[JobRow]]:
+    found = defaultdict(list)
+    uses = select(SubmissionRow.image_path, JobRow).where(SubmissionRow.job_id == JobRow.id).order_by(JobRow.id)
+    for path, job in session.exec(uses):
+        found[path].append(job)
+    return found
+
+
+def is_snapshot_used(session: Session, path: str) -> bool:
+    return session.exec(select(SubmissionRow.job_id).where(SubmissionRow.snapshot == path)).first() is not None
+
+
+def last_poll(session: Session, cluster: str) -> PollRow | None:
+    return session.get(PollRow, cluster)
+
+
+def run_by_id(session: Session, run_id: str) -> RunRow | None:
+    return session.get(RunRow, run_id)
+
+
+def unanswered_runs(session: Session, cluster: str, fingerprint: str, since: float) -> list[str]:
+    """Those without a key whose command never told the user how it went, and that still have a wanted job."""
+    runs = select(RunRow.id).where(
+        *(col(JobRow.state).in_(ACTIVE), ~col(JobRow.cancel_requested), JobRow.cluster == cluster),
+        *(RunRow.id == JobRow.run_id, RunRow.fingerprint == fingerprint, RunRow.created_at > since),
+        *(~col(RunRow.answered), col(RunRow.key).is_(None)),
+    )
+    return sorted(set(session.exec(runs)))
+
+
+def active_run(session: Session, cluster: str, name: str) -> str | None:
+    active = select(RunRow.id).where(RunRow.id == JobRow.run_id, col(JobRow.state).in_(ACTIVE))
+    return session.exec(active.where(RunRow.name == name, RunRow.cluster == cluster)).first()
 
 
 def run_with_key(session: Session, cluster: str, key: str) -> RunRow | None:

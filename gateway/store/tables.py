@@ -7,8 +7,8 @@ from sqlalchemy import JSON, Index, text
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
+from gateway.lifecycle.protocol import NO_COPY
 from gateway.slurm.values import indexes
-from gateway.store.folders import NO_COPY
 from gateway.util.ids import part_name
 
 UNPUBLISHED = "public_folder IS NOT NULL AND published_revision IS NOT revision AND logs_expired = 0"
@@ -150,6 +150,11 @@ class SubmissionRow(Table, table=True):
     parents: list[list[str]] = Field(default=[], sa_type=JSON)
     """Pairs of a job id and the end to wait for. `DependencyRow` indexes them."""
     sbatch_options: list[str] = Field(default=[], sa_type=JSON)
+
+    @property
+    def max_parallel(self) -> int | None:
+        most: int | None = self.spec["max_parallel"]
+        return most
 
     def dependencies(self) -> list["DependencyRow"]:
         return [DependencyRow(job_id=self.job_id, parent_id=parent, when=when) for parent, when in self.parents]

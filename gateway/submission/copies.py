@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -23,25 +23,20 @@ _SECOND_LOOK_AFTER = 1.5
 _LISTING_KEEPS = 20
 
 
-@dataclass(frozen=True)
-class Parcel:
-    name: str
-    script: Path
-    options: Sequence[str]
-    conditions: Sequence[str]
-    own_account: bool
-
-
-def parcel_of(job: JobRow, part: int, submission: SubmissionRow, conditions: Sequence[str]) -> Parcel:
-    options = [*submission.sbatch_options, *_array_options(job, part, submission)]
-    own_account = "\n#SBATCH --account=" in submission.script
-    return Parcel(part_name(job.id, part), JobFolder(Path(job.folder)).script, options, conditions, own_account)
+def request_for(job: JobRow, part: int, submission: SubmissionRow, dependencies: Sequence[str]) -> Request:
+    return Request(
+        part_name(job.id, part),
+        JobFolder(Path(job.folder)).script,
+        (*submission.sbatch_options, *_array_options(job, part, submission)),
+        tuple(dependencies),
+        own_account="\n#SBATCH --account=" in submission.script,
+    )
 
 
 def _array_options(job: JobRow, part: int, submission: SubmissionRow) -> list[str]:
     if not job.arrays:
         return []
-    array, most = job.arrays[part], submission.spec["max_parallel"]
+    array, most = job.arrays[part], submission.max_parallel
     return [
         f"--job-name={part_name(job.id, part)}",
         f"--array={array['tasks']}" + (f"%{most}" if most else ""),
@@ -50,61 +45,62 @@ def _array_options(job: JobRow, part: int, submission: SubmissionRow) -> list[st
     ]
 
 
-class Handover:
+class HeldCopies:
+    """Submits held copies of scripts, and finds those that Slurm has."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
+        self.just_submitted: set[str] = set()
+        """Ids that are known to be ours without another look."""
         self._listing: dict[str, list[QueueRow]] | None = None
         self._listed_at = 0.0
         self._ids_hold = False
         self._routes_elsewhere = False
         self._kill_on_invalid_dependency = True
 
-    def submit(self, parcel: Parcel) -> Answer:
-        answer = self._submit(parcel)
-        if isinstance(answer, Rejected) and parcel.conditions and self._kill_on_invalid_dependency:
+    def submit(self, request: Request) -> Answer:
+        answer = self._submit(request)
+        if isinstance(answer, Rejected) and request.dependencies and self._kill_on_invalid_dependency:
             # Some sites forbid the option. A refresh then cancels what can never start.
             self._kill_on_invalid_dependency = False
-            return self._submit(parcel)
+            answer = self._submit(request)
+        if isinstance(answer, Accepted):
+            self.just_submitted.add(answer.slurm_id)
         return answer
 
-    def submit_together(self, parcels: Sequence[Parcel]) -> dict[str, Accepted | None]:
-        """By name: the copy, or None where one may yet land. What is left out has not reached Slurm.
+    def submit_together(self, requests: Sequence[Request]) -> dict[str, str | None]:
+        """By name: the copy's id, or None where one may yet land. What is left out has not reached Slurm.
 
         A wrapper may mix up or refuse calls that overlap, so only the controller's listing is believed.
         """
-        tried = {} if self._routes_elsewhere else self._overlap(parcels)
-        if not tried:
-            return {}
-        copies: dict[str, Accepted | None] = {}
+        tried = {} if self._routes_elsewhere else self._overlap(requests)
         try:
-            self._list(again=True)
-            for name, answer in tried.items():
-                if copy := self.find(name):
-                    copies[name] = Accepted(copy)
-                elif isinstance(answer, Accepted | Doubtful):
-                    copies[name] = None
+            found = {name: self.find(name, again=index == 0) for index, name in enumerate(tried)}
         except SlurmUnavailableError:
             return dict.fromkeys(tried)
-        return copies
+        self.just_submitted.update(filter(None, found.values()))
+        return {name: copy for name, copy in found.items() if copy or isinstance(tried[name], Accepted | Doubtful)}
 
-    def copies_of(self, name: str, *, again: bool = False) -> list[QueueRow]:
-        return self._list(again=again).get(name, [])
+    def is_listed(self, job: JobRow, slurm_id: str) -> bool:
+        names = (part_name(job.id, part) for part in range(job.parts))
+        rows = (row for name in names for row in self._list(again=False).get(name, ()))
+        return slurm_id in self.just_submitted or any(row.slurm_id == slurm_id for row in rows)
 
     def find(self, name: str, *, again: bool = False) -> str | None:
         """The oldest live copy; failing that, one that somebody cancelled, since a cancel is never undone."""
-        copies = self.copies_of(name, again=again)
+        copies = self._list(again=again).get(name)
         return min(copies, key=lambda row: (has_ended(row.state), int(row.slurm_id))).slurm_id if copies else None
 
-    def _overlap(self, parcels: Sequence[Parcel]) -> dict[str, Answer]:
-        """Only calls that differ in nothing but the script, since the listing cannot show that options were swapped."""
+    def _overlap(self, requests: Sequence[Request]) -> dict[str, Answer]:
+        """Runs sbatch calls at once, but only those with the same options: the listing cannot show a swap."""
         alike = defaultdict(list)
-        for parcel in parcels:
-            alike[tuple(parcel.options), tuple(parcel.conditions), parcel.own_account].append(parcel)
+        for request in requests:
+            alike[request.options, request.dependencies, request.own_account].append(request)
         tried: dict[str, Answer] = {}
         at_once = self._context.config.site.slurm.submits_at_once
         for group in (group for group in alike.values() if len(group) > 1):
-            answers = self._context.slurm().submit_held([self._call(each) for each in group], at_once)
-            tried |= zip((parcel.name for parcel in group), answers, strict=False)
+            answers = self._send(group, at_once)
+            tried |= zip((request.name for request in group), answers, strict=False)
             if not all(isinstance(answer, Accepted) for answer in answers):
                 break
         return tried
@@ -118,23 +114,21 @@ class Handover:
             self._listing = by_name
         return self._listing
 
-    def _call(self, parcel: Parcel) -> Request:
-        options, conditions = tuple(parcel.options), tuple(parcel.conditions)
-        return Request(
-            parcel.name, parcel.script, options, conditions, self._kill_on_invalid_dependency, parcel.own_account
-        )
+    def _send(self, requests: Sequence[Request], at_once: int = 1) -> list[Answer]:
+        adjusted = [replace(each, kill_on_invalid_dependency=self._kill_on_invalid_dependency) for each in requests]
+        return self._context.slurm().submit_held(adjusted, at_once)
 
-    def _submit(self, parcel: Parcel) -> Answer:
-        (answer,) = self._context.slurm().submit_held([self._call(parcel)])
+    def _submit(self, request: Request) -> Answer:
+        (answer,) = self._send([request])
         if isinstance(answer, Limited):
             return answer
         if isinstance(answer, Accepted):
-            return self._check_id(parcel.name, answer)
+            return self._check_id(request.name, answer)
         # A wrapper can fail, and sbatch can time out, after the controller has taken the job.
         with suppress(SlurmUnavailableError):
             for pause in (0, _SECOND_LOOK_AFTER) if isinstance(answer, Doubtful) else (0,):
                 time.sleep(pause)
-                if copy := self.find(parcel.name, again=True):
+                if copy := self.find(request.name, again=True):
                     return Accepted(copy)
         return answer
 

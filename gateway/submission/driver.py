@@ -1,200 +1,153 @@
-"""Hands a run's recorded jobs to Slurm, exactly once: submit held, commit to one copy, release it.
-
-A kill at any line is safe. The claim in the job's folder is the commit, and a copy without it can never run, so when in
-doubt we may always submit again. The caller holds the run's lock, which only keeps the spare copies few.
-"""
+"""Takes the steps of `lifecycle/protocol.py` for the jobs of a run: claims, commits, and releases."""
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-
-from sqlmodel import Session
 
 from gateway.context import Context
 from gateway.errors import SlurmUnavailableError
+from gateway.lifecycle.protocol import (
+    NO_COPY,
+    WATCH_FOR_SPARES,
+    Claim,
+    ParentNotReady,
+    Phase,
+    Progress,
+    RuledOut,
+    Step,
+    rejected_with,
+)
 from gateway.lifecycle.states import Reason, State
-from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected
+from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, Request
 from gateway.slurm.tools import SlurmRefusedError
 from gateway.store import history, queries
-from gateway.store.archive import manifest_of, save_outcomes
-from gateway.store.folders import NO_COPY, JobFolder
-from gateway.store.log_folders import make_log_folder
+from gateway.store.archive import save_outcomes, write_folder
+from gateway.store.database import Session
+from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
-from gateway.submission.copies import Handover, parcel_of
-from gateway.submission.parents import (
-    Doomed,
-    ParentNotReady,
-    Parents,
-    arrays_are_done,
-    independent_batches,
-    parents_of,
-    slurm_dependency,
-)
+from gateway.submission.copies import HeldCopies, request_for
+from gateway.submission.parents import Parents, arrays_are_done, independent_batches, parents_of, slurm_dependency
 from gateway.util.ids import part_name
 
-# Longer than a request's credential lasts, after which it cannot land.
-WATCH_FOR_SPARES = 600
 SMALLEST_OVERLAPPED = 16
 """Fewer jobs go to sbatch one by one, and so get their Slurm ids in the file's order."""
-_NEXT_STEP = '"gateway sync" completes it, and it will run once.'
 
-Refusal = Rejected | Limited | Doubtful | Doomed | ParentNotReady
+Obstacle = Limited | Doubtful
+"""It stops the jobs that come after, too."""
 
 
-class Dispatch:
-    def __init__(self, context: Context, run_id: str, *, fresh: bool = False) -> None:
-        """`fresh` means that the caller has just recorded the jobs, so no sbatch has seen them."""
-        self._context, self._run_id, self._fresh = context, run_id, fresh
-        self._handover = Handover(context)
-        self._claims: dict[str, list[str]] = defaultdict(list)
-        self._refusals: dict[str, Refusal] = {}
-        self._doubted: set[str] = set()
-        self._just_submitted: set[str] = set()
-        self._parents: dict[str, Parents] = {}
-        self._obstacle: Limited | Doubtful | None = None
-        self._whole = False
+class Driver:
+    """The caller holds the run's lock. That only keeps spare copies few: the claim is what makes a job run once."""
 
-    def complete(self) -> Limited | Doubtful | None:
-        """Returns what kept some of the jobs back."""
-        with self._context.database.transaction() as session:
-            run = session.get(RunRow, self._run_id)
-            everyone = queries.jobs_where(session, JobRow.run_id == self._run_id)
-            jobs = [job for job in everyone if job.state == State.CREATED]
-            submissions = queries.submissions_of(session, (job.id for job in jobs))
-            self._parents = parents_of(session, (job.id for job in jobs))
-            self._doubted = {job.id for job in jobs if job.in_doubt and not self._fresh}
-            for job in jobs:
-                job.in_doubt = True
-        if run is None or not jobs:
-            return None
+    def __init__(self, context: Context, session: Session, run: RunRow, *, just_recorded: Collection[str] = ()) -> None:
+        """Notes that the run's unfinished jobs are in doubt. That has to be committed before `drive`."""
+        self._context, self._run, self._copies = context, run, HeldCopies(context)
+        everyone = queries.jobs_of_run(session, run.id)
+        self._jobs = [job for job in everyone if job.state == State.CREATED]
+        self._submissions: dict[str, SubmissionRow] = queries.submissions_of(session, (job.id for job in self._jobs))
+        self._parents: dict[str, Parents] = parents_of(session, (job.id for job in self._jobs))
+        self._progress = {
+            job.id: Progress(
+                job.parts, (), job.released, job.in_doubt and job.id not in just_recorded, job.cancel_requested
+            )
+            for job in self._jobs
+        }
+        self._obstacle: Obstacle | None = None
         # Until some of it may have been released, a run is accepted or rejected whole.
-        self._whole = len(jobs) == len(everyone) and not any(job.claims for job in jobs)
+        self._all_or_nothing = len(self._jobs) == len(everyone) and not any(job.claims for job in self._jobs)
+        for job in self._jobs:
+            job.in_doubt = True
+
+    def drive(self) -> Obstacle | None:
         # The first goes alone, which shows whether Slurm takes any.
-        for batch in (jobs[:1], *independent_batches(jobs[1:], self._parents)):
-            folders = {job.id: materialize(self._context, run, job, submissions[job.id]) for job in batch}
-            if len(batch) >= SMALLEST_OVERLAPPED and not self._obstacle:
-                self._claim_together(batch, folders, submissions)
+        for batch in (self._jobs[:1], *independent_batches(self._jobs[1:], self._parents)):
             for job in batch:
-                if refusal := self._claim_parts(job, folders[job.id], submissions[job.id]):
-                    self._refusals[job.id] = refusal
-                if isinstance(refusal, Rejected) and self._whole:
-                    self._reject_whole(jobs, job, refusal)
+                folder = write_folder(self._context.config.home, self._run, job, self._submissions[job.id])
+                self._progress[job.id] = replace(self._progress[job.id], claims=folder.claims(job.parts))
+            if len(batch) >= SMALLEST_OVERLAPPED and not self._obstacle:
+                self._submit_together(batch)
+            for job in batch:
+                if not self._claim_every_part(job):
+                    self._reject_whole(job)
                     return None
-                if isinstance(refusal, Rejected | Doomed):
-                    # For its own children, further down this run.
-                    job.state = State.CANCELLED if isinstance(refusal, Doomed) else State.FAILED
-        self._release(self._commit(jobs))
+        if self._jobs:
+            self._release(self._commit())
         return self._obstacle
 
-    def _claim_together(
-        self, jobs: list[JobRow], folders: Mapping[str, JobFolder], submissions: Mapping[str, SubmissionRow]
-    ) -> None:
+    def _claim_every_part(self, job: JobRow) -> bool:
+        """False if Slurm rejected the job, and with it the run."""
+        while (progress := self._progress[job.id]).next_step not in (Step.RELEASE, Step.NONE):
+            if isinstance(progress.refusal, Rejected) and self._all_or_nothing:
+                return False
+            try:
+                self._progress[job.id] = self._take_step(job, progress)
+            except SlurmUnavailableError as error:
+                self._progress[job.id] = progress.refused(Doubtful(str(error).rstrip(".")))
+        if isinstance(progress.refusal, Obstacle):
+            self._obstacle = progress.refusal
+        elif isinstance(progress.refusal, Rejected | RuledOut):
+            # For its own children, further down this run.
+            job.state = State.FAILED if isinstance(progress.refusal, Rejected) else State.CANCELLED
+        return True
+
+    def _take_step(self, job: JobRow, progress: Progress) -> Progress:
+        if progress.next_step is Step.CLAIM_NO_COPY:
+            return _claim(job, progress, NO_COPY)
+        # At a submit limit a copy may still be found, and may be the very one that fills the limit.
+        if progress.next_step is Step.LOOK_UP_BY_NAME and not isinstance(self._obstacle, Doubtful):
+            found = self._copies.find(part_name(job.id, len(progress.claims)))
+            return _claim(job, progress, Claim.of(found)) if found else progress.not_found()
+        request = self._obstacle or self._request(job)
+        if not isinstance(request, Request):
+            return progress.refused(request)
+        answer = self._copies.submit(request)
+        if isinstance(answer, Accepted):
+            return _claim(job, progress, Claim.of(answer.slurm_id, answer.cluster))
+        return progress.refused(answer, by_sbatch=True)
+
+    def _submit_together(self, batch: Sequence[JobRow]) -> None:
         """A head start for the plain cases. Any job that gets no claim here is then tried alone."""
-        parcels = []
-        with suppress(SlurmUnavailableError):
-            for job in jobs:
-                if job.parts > 1 or job.cancel_requested or job.id in self._doubted or folders[job.id].claimed():
-                    continue
-                if isinstance(conditions := self._conditions(job, submissions[job.id]), list):
-                    parcels.append(parcel_of(job, 0, submissions[job.id], conditions))
-        for job_id, copy in self._handover.submit_together(parcels).items() if parcels else ():
-            if copy:
-                self._commit_to(copy, folders[job_id], 0)
-            else:
-                self._doubted.add(job_id)
-
-    def _claim_parts(self, job: JobRow, folder: JobFolder, submission: SubmissionRow) -> Refusal | None:
-        for part in range(job.parts):
-            answer = folder.claimed(part) or self._claim(job, part, folder, submission)
-            if isinstance(answer, Doomed) or (isinstance(answer, Rejected) and not self._whole):
-                self._claims[job.id] += [folder.claim(NO_COPY, rest) for rest in range(part, job.parts)]
-            elif isinstance(answer, Limited | Doubtful):
-                self._obstacle = answer
-            if not isinstance(answer, str):
-                return answer
-            self._claims[job.id].append(answer)
-        return None
-
-    def _claim(self, job: JobRow, part: int, folder: JobFolder, submission: SubmissionRow) -> str | Refusal:
-        if job.cancel_requested:
-            return folder.claim(NO_COPY, part)
-        name = part_name(job.id, part)
+        jobs = {job.id: job for job in batch if job.parts == 1 and self._progress[job.id].phase is Phase.READY}
         try:
-            if (
-                job.id in self._doubted
-                and not isinstance(self._obstacle, Doubtful)
-                and (copy := self._handover.find(name))
-            ):
-                return folder.claim(copy, part)
-            conditions = self._obstacle or self._conditions(job, submission)
-        except SlurmUnavailableError as error:
-            return Doubtful(str(error).rstrip("."))
-        if not isinstance(conditions, list):
-            return conditions
-        answer = self._handover.submit(parcel_of(job, part, submission, conditions))
-        if isinstance(answer, Doubtful):
-            self._doubted.add(job.id)
-        return self._commit_to(answer, folder, part) if isinstance(answer, Accepted) else answer
+            requests = [request for job in jobs.values() if isinstance(request := self._request(job), Request)]
+        except SlurmUnavailableError:
+            return
+        for job_id, slurm_id in self._copies.submit_together(requests).items():
+            progress = self._progress[job_id]
+            self._progress[job_id] = (
+                _claim(jobs[job_id], progress, Claim.of(slurm_id)) if slurm_id else replace(progress, in_doubt=True)
+            )
 
-    def _commit_to(self, copy: Accepted, folder: JobFolder, part: int) -> str:
-        self._just_submitted.add(copy.slurm_id)
-        return folder.claim(";".join(filter(None, (copy.slurm_id, copy.cluster))), part)
+    def _request(self, job: JobRow) -> Request | RuledOut | ParentNotReady:
+        """For the job's next part."""
+        claims, submission = self._progress[job.id].claims, self._submissions[job.id]
+        dependencies = slurm_dependency(self._parents[job.id], self._ids_in_slurm)
+        if not isinstance(dependencies, list):
+            return dependencies
+        # One array at a time, so that the limit holds across them.
+        if submission.max_parallel and claims and self._copies.is_listed(job, claims[-1].slurm_id):
+            dependencies.append(f"afterany:{claims[-1].slurm_id}")
+        return request_for(job, len(claims), submission, dependencies)
 
-    def _conditions(self, job: JobRow, submission: SubmissionRow) -> list[str] | Doomed | ParentNotReady:
-        conditions = slurm_dependency(self._parents[job.id], self._ids_in_slurm)
-        if isinstance(conditions, list) and submission.spec["max_parallel"]:
-            # One array at a time, so that the limit holds across them.
-            previous = [_slurm_id(claim) for claim in self._claims[job.id][-1:]]
-            conditions += [f"afterany:{each}" for each in previous if self._is_listed(job, each)]
-        return conditions
-
-    def _ids_in_slurm(self, job: JobRow, when: str) -> list[str] | None:
-        slurm_ids = [_slurm_id(claim) for claim in self._claims.get(job.id) or job.claims]
-        forgotten = [part for part, each in enumerate(slurm_ids) if not self._is_listed(job, each)]
-        if len(slurm_ids) < job.parts or (forgotten and not arrays_are_done(self._context, job, forgotten, when)):
+    def _ids_in_slurm(self, parent: JobRow, when: str) -> list[str] | None:
+        claims = self._progress[parent.id].claims if parent.id in self._progress else ()
+        slurm_ids = [claim.slurm_id for claim in claims] or parent.claims
+        forgotten = [part for part, each in enumerate(slurm_ids) if not self._copies.is_listed(parent, each)]
+        if len(slurm_ids) < parent.parts or (forgotten and not arrays_are_done(self._context, parent, forgotten, when)):
             return None
         return [each for part, each in enumerate(slurm_ids) if part not in forgotten]
 
-    def _is_listed(self, job: JobRow, slurm_id: str) -> bool:
-        names = (part_name(job.id, part) for part in range(job.parts))
-        return slurm_id in self._just_submitted or any(
-            row.slurm_id == slurm_id for name in names for row in self._handover.copies_of(name)
-        )
-
-    def _commit(self, jobs: list[JobRow]) -> list[JobRow]:
-        """Returns the jobs of which Slurm has something."""
+    def _commit(self) -> list[JobRow]:
+        """Copies the claims into the database. Returns the jobs of which Slurm has something."""
         with self._context.database.transaction() as session:
-            rows = [job for job in queries.jobs_by_id(session, [job.id for job in jobs]) if job.state == State.CREATED]
-            for job in rows:
-                self._commit_one(session, job, self._claims[job.id], self._refusals.get(job.id))
-        save_outcomes(self._context.database, [job.id for job in rows if job.state != State.CREATED])
-        return [job for job in rows if job.state == State.CREATED and job.slurm_job_id]
-
-    def _commit_one(self, session: Session, job: JobRow, claims: list[str], refusal: Refusal | None) -> None:
-        job.in_doubt = job.id in self._doubted and len(claims) < job.parts
-        if job.id in self._doubted:
-            job.watch_until = time.time() + WATCH_FOR_SPARES
-        job.claims = [_slurm_id(claim) for claim in claims]
-        if job.slurm_ids and job.slurm_job_id is None:
-            job.slurm_job_id, job.routed_to = job.claims[0], _cluster_of(claims[0])
-            history.note(session, job, "submitted", f"As Slurm job {claims[0]}.")
-        if isinstance(refusal, Limited | Doubtful | ParentNotReady):
-            reason, message = _hindrance(refusal)
-            if job.reason != reason:
-                history.note(session, job, reason, message)
-            history.set_state(job, State.CREATED, reason, message)
-        elif job.slurm_ids:
-            job.doomed = refusal.message if isinstance(refusal, Doomed) else job.doomed
-            history.set_state(job, State.CREATED, Reason.UNCONFIRMED, f"Not yet released. {_NEXT_STEP}")
-        elif isinstance(refusal, Doomed):
-            history.end_unrun(session, job, State.CANCELLED, Reason.DEPENDENCY_FAILED, refusal.message)
-        elif job.cancel_requested:
-            history.end_unrun(session, job, State.CANCELLED, Reason.BY_USER, "Cancelled by you.")
-        else:
-            message = _rejection(refusal) if refusal else "Slurm rejected it, or its run."
-            history.end_unrun(session, job, State.FAILED, Reason.REJECTED, message)
+            jobs = [job for job in queries.jobs_by_id(session, self._progress) if job.state == State.CREATED]
+            for job in jobs:
+                _record(session, job, replace(self._progress[job.id], cancel_requested=job.cancel_requested))
+        save_outcomes(self._context.database, [job.id for job in jobs if job.state != State.CREATED])
+        return [job for job in jobs if job.state == State.CREATED and job.slurm_job_id]
 
     def _release(self, jobs: list[JobRow]) -> None:
         released: list[str] = []
@@ -213,7 +166,7 @@ class Dispatch:
     def _release_on(self, routed_to: str | None, jobs: list[JobRow]) -> None:
         slurm = self._context.slurm(routed_to)
         due = {claim: job for job in jobs for claim in job.claims[job.released :] if claim != NO_COPY}
-        if due.keys() <= self._just_submitted:
+        if due.keys() <= self._copies.just_submitted:
             with suppress(SlurmRefusedError):
                 slurm.release(list(due))
                 return
@@ -228,54 +181,63 @@ class Dispatch:
             with suppress(SlurmRefusedError):
                 slurm.release([slurm_id])
 
-    def _reject_whole(self, jobs: list[JobRow], culprit: JobRow, rejection: Rejected) -> None:
+    def _reject_whole(self, culprit: JobRow) -> None:
         """The database goes first. After a kill, claims alone would read as a run that was partly accepted."""
-        folders = {job.id: JobFolder(Path(job.folder)) for job in jobs if Path(job.folder).is_dir()}
-        claims = {job_id: folder.claimed() for job_id, folder in folders.items()}
-        held = {job_id: claim for job_id, claim in claims.items() if claim and claim != NO_COPY}
+        folders = {job.id: JobFolder(Path(job.folder)) for job in self._jobs if Path(job.folder).is_dir()}
+        held = {
+            job_id: claim for job_id, folder in folders.items() if (claim := folder.claimed() or NO_COPY) != NO_COPY
+        }
+        rejected = replace(self._progress[culprit.id], claims=()).standing()
+        bystander = rejected._replace(message=rejected_with(culprit.name))
         with self._context.database.transaction() as session:
-            if run := session.get(RunRow, self._run_id):
+            if run := queries.run_by_id(session, self._run.id):
                 run.key = None  # Nothing ran, so the key is free for the mended file.
-            for job in queries.jobs_by_id(session, [job.id for job in jobs]):
-                if job.state != State.CREATED:
-                    continue
-                job.routed_to = _cluster_of(held.get(job.id, ""))
-                if job.id in self._doubted or job.id in held:
+            for job in (job for job in queries.jobs_by_id(session, self._progress) if job.state == State.CREATED):
+                job.routed_to = held.get(job.id, NO_COPY).cluster
+                if self._progress[job.id].in_doubt or job.id in held:
                     job.watch_until = time.time() + WATCH_FOR_SPARES
-                own = job.id == culprit.id
-                message = _rejection(rejection) if own else f'Not run, because Slurm rejected "{culprit.name}".'
-                history.end_unrun(session, job, State.FAILED, Reason.REJECTED, message)
+                history.end_unrun(session, job, *(rejected if job.id == culprit.id else bystander))
         for folder in folders.values():
             folder.claim(NO_COPY)
             folder.mark("cancelled")
-        save_outcomes(self._context.database, [job.id for job in jobs])
+        save_outcomes(self._context.database, list(self._progress))
 
 
-def _slurm_id(claim: str) -> str:
-    return claim.partition(";")[0]
+def _claim(job: JobRow, progress: Progress, claim: Claim) -> Progress:
+    return progress.claimed(JobFolder(Path(job.folder)).claim(claim, len(progress.claims)))
 
 
-def _cluster_of(claim: str) -> str | None:
-    return claim.partition(";")[2] or None
+def _record(session: Session, job: JobRow, progress: Progress) -> None:
+    job.claims = [claim.slurm_id for claim in progress.claims]
+    job.in_doubt = progress.in_doubt and len(job.claims) < job.parts
+    if progress.in_doubt:
+        job.watch_until = time.time() + WATCH_FOR_SPARES
+    if job.slurm_ids and job.slurm_job_id is None:
+        job.slurm_job_id, job.routed_to = job.claims[0], progress.claims[0].cluster
+        history.note(session, job, "submitted", f"As Slurm job {progress.claims[0]}.")
+    if job.slurm_ids and isinstance(progress.refusal, RuledOut):
+        job.doomed = progress.refusal.message
+    standing = progress.standing()
+    if standing.state.ended:
+        history.end_unrun(session, job, *standing)
+        return
+    if len(job.claims) < job.parts and job.reason != standing.reason:
+        history.note(session, job, standing.reason, standing.message)
+    history.set_state(job, *standing)
 
 
-def _rejection(rejection: Rejected) -> str:
-    return f"Slurm rejected the job: {rejection.message}"
-
-
-def _hindrance(answer: Limited | Doubtful | ParentNotReady) -> tuple[Reason, str]:
-    if isinstance(answer, ParentNotReady):
-        return Reason.DEPENDENCY, f'{answer.message} "gateway sync" submits it when it can.'
-    if isinstance(answer, Limited):
-        advice = '"gateway sync" or "gateway wait" submits it when there is room.'
-        return Reason.SUBMIT_LIMIT, f"Slurm takes no more of your jobs for now. {advice} (sbatch: {answer.message})"
-    return Reason.UNCONFIRMED, f"Slurm has not confirmed it ({answer.message}). {_NEXT_STEP}"
+def resume(context: Context, run_id: str) -> Obstacle | None:
+    """Goes on with a run that was cut short. The caller holds its lock."""
+    with context.database.transaction() as session:
+        run = queries.run_by_id(session, run_id)
+        driver = run and Driver(context, session, run)
+    return driver.drive() if driver else None
 
 
 def catch_up(context: Context, *, held_back: bool) -> None:
-    """With `held_back`, also those that a submit limit stopped."""
+    """Resumes the runs that were cut short. With `held_back`, also those that a submit limit stopped."""
     with context.database.transaction() as session:
-        jobs = queries.jobs_where(session, JobRow.state == State.CREATED, JobRow.cluster == context.cluster)
+        jobs = queries.jobs_in_state(session, [State.CREATED], context.cluster)
     runs: dict[str, list[JobRow]] = defaultdict(list)
     for job in jobs:
         if held_back or _has_loose_end(job) or job.reason != Reason.SUBMIT_LIMIT:
@@ -283,7 +245,8 @@ def catch_up(context: Context, *, held_back: bool) -> None:
     # One refusal speaks for the other runs in the same queue and project.
     full: set[tuple[str | None, str | None]] = set()
     by_age = list(runs.values())
-    by_doubt = sorted(by_age, key=_last_doubted)
+    # A run that sbatch never confirms goes to the back, so that it keeps no other waiting.
+    by_doubt = sorted(by_age, key=lambda run: max(job.watch_until or 0 for job in run))
     # A child that went before its parent gets another turn.
     for run in by_doubt if by_doubt == by_age else by_doubt + by_age:
         first = run[0]
@@ -291,7 +254,7 @@ def catch_up(context: Context, *, held_back: bool) -> None:
         if (place in full and not any(map(_has_loose_end, run))) or not lock.try_acquire():
             continue
         try:
-            obstacle = Dispatch(context, first.run_id).complete()
+            obstacle = resume(context, first.run_id)
         finally:
             lock.release()
         if isinstance(obstacle, Doubtful):
@@ -303,21 +266,3 @@ def catch_up(context: Context, *, held_back: bool) -> None:
 def _has_loose_end(job: JobRow) -> bool:
     """Its held copy may be the very job that fills the limit."""
     return job.in_doubt or job.cancel_requested or len(job.claims) > job.released
-
-
-def _last_doubted(run: list[JobRow]) -> float:
-    """A run that sbatch never confirms goes to the back, so that it keeps no other waiting."""
-    return max(job.watch_until or 0 for job in run)
-
-
-def materialize(context: Context, run: RunRow, job: JobRow, submission: SubmissionRow) -> JobFolder:
-    folder = JobFolder(Path(job.folder))
-    if not folder.manifest.exists():
-        from gateway.plan.script import runtime
-
-        make_log_folder(job)
-        if submission.matrix:
-            folder.write_matrix(value for values in submission.matrix.values() for value in values)
-        manifest = manifest_of(context.config.home, run, job, submission)
-        folder.create(manifest, submission.script, runtime(), submission.image_path)
-    return folder

@@ -6,15 +6,13 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from sqlmodel import col, select
-
 from gateway.context import Context
 from gateway.errors import InputError
-from gateway.lifecycle.states import ACTIVE, Reason, State
+from gateway.lifecycle.states import Reason, State
 from gateway.results import Job
 from gateway.spec.request import RunRequest
 from gateway.store import queries
-from gateway.store.tables import JobRow, RunRow
+from gateway.store.tables import JobRow
 from gateway.tracking.refresh import refresh
 from gateway.util.locks import Lock
 
@@ -31,9 +29,13 @@ def turn_for(context: Context, *what: str) -> Lock:
     return context.database.lock(f"submit.{_digest([context.cluster, *what])[:24]}", patience=86400)
 
 
-def run_with_key(context: Context, key: str, request: RunRequest) -> str | None:
+def earlier_run(context: Context, request: RunRequest, key: str | None, locks: ExitStack) -> str | None:
+    """The id of the run that this request repeats."""
+    if key is None:
+        return _run_cut_short(context, request, locks) if context.cluster_if_known else None
     if not key or not key.isprintable():
         raise InputError("The key is empty or holds a control character. Use text such as nightly-2030-01-31.")
+    locks.enter_context(turn_for(context, "key", key))
     with context.database.transaction() as session:
         run = queries.run_with_key(session, context.cluster, key)
     if run and run.fingerprint != fingerprint(request):
@@ -47,7 +49,7 @@ def authorship(context: Context, run_id: str) -> Lock:
 
 
 @contextmanager
-def staying_with(context: Context, jobs: Sequence[Job | JobRow]) -> Iterator[None]:
+def as_author(context: Context, jobs: Sequence[Job | JobRow]) -> Iterator[None]:
     """For a command that waits for what it has submitted. While it lives, the same request is no retry."""
     with ExitStack() as held:
         if any(job.state == State.CREATED for job in jobs):
@@ -57,7 +59,7 @@ def staying_with(context: Context, jobs: Sequence[Job | JobRow]) -> Iterator[Non
         yield
 
 
-def take_over_run_cut_short(context: Context, request: RunRequest, held: ExitStack) -> str | None:
+def _run_cut_short(context: Context, request: RunRequest, held: ExitStack) -> str | None:
     """An identical request whose command was left in doubt, or killed. The user is trying again, not asking for two."""
     for run_id in _unanswered(context, request):
         lock = authorship(context, run_id)
@@ -68,33 +70,26 @@ def take_over_run_cut_short(context: Context, request: RunRequest, held: ExitSta
     return None
 
 
-def note_answer(context: Context, run_id: str, jobs: Sequence[JobRow]) -> None:
-    """From now on the same request means new jobs. A submit limit is a clear answer, which a loop of submits meets."""
-    if all(job.state != State.CREATED or job.reason == Reason.SUBMIT_LIMIT for job in jobs):
-        with context.database.transaction() as session:
-            if run := session.get(RunRow, run_id):
-                run.answered = True
+def note_answer(context: Context, run_id: str, job_ids: Sequence[str]) -> list[JobRow]:
+    """From now on the same request means new jobs. Returns the jobs as they stand."""
+    with context.database.transaction() as session:
+        jobs, run = queries.jobs_by_id(session, job_ids), queries.run_by_id(session, run_id)
+        # A submit limit is a clear answer, which a loop of submits meets.
+        if run and all(job.state != State.CREATED or job.reason == Reason.SUBMIT_LIMIT for job in jobs):
+            run.answered = True
+    return jobs
 
 
 def _unanswered(context: Context, request: RunRequest) -> list[str]:
     with context.database.transaction() as session:
-        runs = select(RunRow).where(
-            col(JobRow.state).in_(ACTIVE),
-            ~col(JobRow.cancel_requested),
-            ~col(RunRow.answered),
-            JobRow.cluster == context.cluster,
-            RunRow.id == JobRow.run_id,
-            RunRow.fingerprint == fingerprint(request),
-            RunRow.created_at > time.time() - _RETRY_WINDOW,
-        )
-        return sorted({run.id for run in session.exec(runs) if run.key is None})
+        return queries.unanswered_runs(session, context.cluster, fingerprint(request), time.time() - _RETRY_WINDOW)
 
 
-def active_run(context: Context, name: str) -> str | None:
+def active_run(context: Context, name: str, locks: ExitStack) -> str | None:
+    locks.enter_context(turn_for(context, "name", name))
     refresh(context, held_back=True)
     with context.database.transaction() as session:
-        active = select(RunRow.id).where(RunRow.id == JobRow.run_id, col(JobRow.state).in_(ACTIVE))
-        return session.exec(active.where(RunRow.name == name, RunRow.cluster == context.cluster)).first()
+        return queries.active_run(session, context.cluster, name)
 
 
 def _digest(value: object) -> str:

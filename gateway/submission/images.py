@@ -4,7 +4,7 @@ import logging
 import os
 import platform
 import stat
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,24 +20,26 @@ from gateway.images.supply import ImageSupply
 from gateway.images.work import Pull, Work, whole_script
 from gateway.lifecycle.states import ACTIVE
 from gateway.plan.plan import Plan
+from gateway.plan.script import script_for
 from gateway.site.config import Config
 from gateway.slurm.rows import Node
 from gateway.spec.image import ImageReference, architecture_named
 from gateway.spec.job import NO_IMAGE
-from gateway.spec.request import RunRequest, read_request
+from gateway.spec.request import read_request
 from gateway.store.secrets import Secrets
-from gateway.store.tables import JobRow
-from gateway.submission.planning import or_else
+from gateway.submission.budgets import charge_accounts
+from gateway.submission.planning import or_else, plan_on_cluster
+from gateway.submission.record import PreparedJob, as_rows, new_run, raise_if_rejected, record_and_drive
 from gateway.tracking.refresh import refresh
+from gateway.util.ids import new_id
 from gateway.util.locks import Lock
 from gateway.util.programs import user_name
 
 log = logging.getLogger("gateway")
-Submit = Callable[[Context, RunRequest], list[JobRow]]
 
 
 def images_for(
-    context: Context, plans: Sequence[Plan], pinned: Mapping[str, Image], submit: Submit, *, pull: bool, rebuild: bool
+    context: Context, plans: Sequence[Plan], pinned: Mapping[str, Image], *, pull: bool, rebuild: bool
 ) -> dict[str, Image]:
     """By job name, like `pinned`."""
     obtained: dict[tuple[Recipe | ImageReference, Image | None], Image] = {}
@@ -48,7 +50,7 @@ def images_for(
         earlier = None if pull or (rebuild and plan.recipe) else pinned.get(plan.spec.name)
         wanted = plan.recipe or plan.image, earlier
         if wanted not in obtained:
-            supply = image_supply(context, plan.directives, submit, plan.image.architecture, plan.partition)
+            supply = image_supply(context, plan.directives, plan.image.architecture, plan.partition)
             if plan.recipe and earlier:
                 obtained[wanted] = supply.checked(plan.image.text, obtain_built_again(supply, plan.recipe, earlier))
             elif plan.recipe:
@@ -78,12 +80,11 @@ def keeping_images(context: Context) -> Iterator[None]:
 def image_supply(
     context: Context,
     slurm_options: Mapping[str, object],
-    submit: Submit,
     architecture: str | None,
     partition: str | None,
 ) -> ImageSupply:
     config = context.config
-    jobs = SlurmPulls(context, slurm_options.get("account"), submit) if config.site.pulls.as_job else None
+    jobs = PullsAsJobs(context, slurm_options.get("account")) if config.site.pulls.as_job else None
     apptainer = Apptainer(config.site.apptainer, config.unpack_dir)
     apptainer.require(config.home / "hosts", only_if_here=jobs is not None)
     require = partial(_require_architecture, context, architecture, partition)
@@ -116,11 +117,10 @@ def image_locks(context: Context) -> Path:
 
 
 @dataclass(frozen=True)
-class SlurmPulls:
+class PullsAsJobs:
     context: Context
     account: object
     """That of the job that needs the image."""
-    submit: Submit
 
     def start(self, work: Work) -> str:
         config = self.context.config
@@ -140,9 +140,13 @@ class SlurmPulls:
             "%s in a job", f"Pulling {work.source.uri}" if isinstance(work, Pull) else f"Building {work.recipe.name}"
         )
         # Personal defaults, such as mounts and GPUs, are meant for the user's own programs.
-        impersonal = Context(replace(config, personal_file=None))
-        (job,) = self.submit(impersonal, read_request(None, fields, work.target.parent))
-        return job.id
+        context = Context(replace(config, personal_file=None))
+        request = read_request(None, fields, work.target.parent)
+        (plan,), run, job_id = plan_on_cluster(context, request), new_run(context, request), new_id(work.name)
+        account = charge_accounts(context, [plan], {})[plan.spec.name]
+        prepared = PreparedJob(job_id, plan, script_for(plan, config, job_id, None, {}), account)
+        raise_if_rejected(context, record_and_drive(context, run, as_rows(context, run, [prepared]), [plan]))
+        return job_id
 
     def is_active(self, job_id: str) -> bool:
         refresh(self.context, [job_id])

@@ -2,33 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-
-from sqlmodel import Session
 
 from gateway.context import Context
 from gateway.lifecycle.dependencies import SLURM_CONDITIONS, never_ran, rules_out
+from gateway.lifecycle.protocol import ParentNotReady, RuledOut
 from gateway.lifecycle.states import State
 from gateway.store import queries
+from gateway.store.database import Session
 from gateway.store.history import load_tasks
 from gateway.store.tables import DependencyRow, JobRow
 
 Parents = list[tuple[JobRow, str]]
 """Each with the end that its child waits for."""
-
-
-@dataclass(frozen=True)
-class Doomed:
-    """A parent has ended in a way that rules the job out."""
-
-    message: str
-
-
-@dataclass(frozen=True)
-class ParentNotReady:
-    """Slurm does not have the parent yet, or has forgotten it before we learnt its end."""
-
-    message: str
 
 
 def parents_of(session: Session, job_ids: Iterable[str]) -> dict[str, Parents]:
@@ -52,11 +37,11 @@ def independent_batches(jobs: Sequence[JobRow], parents: Mapping[str, Parents]) 
     yield list(batch.values())
 
 
-def doom(parents: Parents, newer_states: Mapping[str, State]) -> Doomed | None:
+def doom(parents: Parents, newer_states: Mapping[str, State]) -> RuledOut | None:
     for parent, when in parents:
         state = newer_states.get(parent.id, State(parent.state))
         if rules_out(when, state):
-            return Doomed(never_ran(parent.id, state))
+            return RuledOut(never_ran(parent.id, state))
     return None
 
 
@@ -72,10 +57,10 @@ def arrays_are_done(context: Context, job: JobRow, parts: Iterable[int], when: s
 
 def slurm_dependency(
     parents: Parents, in_slurm: Callable[[JobRow, str], Sequence[str] | None]
-) -> list[str] | Doomed | ParentNotReady:
+) -> list[str] | RuledOut | ParentNotReady:
     """The conditions for `--dependency`. `in_slurm` gives the Slurm jobs of a parent to wait for, if it can."""
-    if doomed := doom(parents, {}):
-        return doomed
+    if ruled_out := doom(parents, {}):
+        return ruled_out
     conditions = []
     for parent, when in parents:
         if State(parent.state).ended:

@@ -1,40 +1,32 @@
 """Prepares each planned job for Slurm: its budget, snapshot, image, inputs and script."""
 
 import logging
-import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from gateway.context import Context
 from gateway.errors import InputError
 from gateway.images.apptainer import Apptainer
 from gateway.images.cache import Image
-from gateway.lifecycle.states import Reason, State
-from gateway.plan.dependencies import undeclared, with_inputs
+from gateway.plan.dependencies import undeclared
 from gateway.plan.outputs import output_folders
-from gateway.plan.plan import Plan, on_snapshot
+from gateway.plan.plan import Plan
 from gateway.plan.resources import describe_request
-from gateway.plan.script import preview_script, render_script
-from gateway.plan.sweep import largest_array, split_into_arrays, task_count
+from gateway.plan.script import preview_script, script_for
+from gateway.plan.sweep import task_count
 from gateway.results import Cost, Preview
 from gateway.site.config import Config
 from gateway.site.model import ApptainerSettings
-from gateway.spec.job import NO_IMAGE
-from gateway.spec.sections import Dependency, Input
 from gateway.store import queries
-from gateway.store.tables import JobRow, RunRow, SubmissionRow
-from gateway.store.volumes import Volumes
+from gateway.store.folders import make_volume
 from gateway.submission.budgets import charge_accounts
-from gateway.submission.images import Submit, images_for
-from gateway.submission.planning import or_else
+from gateway.submission.images import images_for
+from gateway.submission.record import PreparedJob
 from gateway.submission.snapshots import Snapshots, refuse_unseen_matches, snapshots_for
-from gateway.util.ids import new_id, suffix_of
-from gateway.util.programs import user_name
-
-Recorded = list[tuple[JobRow, SubmissionRow]]
+from gateway.tracking.refresh import refresh
+from gateway.util.ids import new_id
 
 
 @dataclass(frozen=True)
@@ -52,87 +44,28 @@ class Options:
     """By job name, for a retry: the tasks of a sweep to run."""
 
 
-def make_rows(context: Context, run: RunRow, plans: Sequence[Plan], options: Options, submit: Submit) -> Recorded:
-    """`submit` is for an image that has to be pulled in a job."""
+def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Options) -> list[PreparedJob]:
     config = context.config
+    if earlier := [job_id for plan in plans for job_ids in plan.earlier.values() for job_id in job_ids]:
+        refresh(context, earlier)
     accounts = charge_accounts(context, plans, options.only_tasks)
-    snapshots = snapshots_for(context, run.id, plans, options.snapshots)
-    images = images_for(context, plans, options.pinned, submit, pull=options.pull, rebuild=options.rebuild)
-    refuse_hiding(plans, images, config.site.apptainer)
+    snapshots = snapshots_for(context, run_id, plans, options.snapshots)
+    images = images_for(context, plans, options.pinned, pull=options.pull, rebuild=options.rebuild)
+    _refuse_hiding(plans, images, config.site.apptainer)
     for name in {name for plan in plans if plan.image for name in plan.spec.volumes}:
-        Volumes(config.volumes_dir).make(name)
-    most_tasks = largest_array(or_else(context.slurm().settings, {})) if any(plan.matrix for plan in plans) else 0
-    siblings = {plan.spec.name: new_id(plan.spec.name) for plan in plans}
-    now = time.time()
-    recorded = []
-    for position, plan in enumerate(plans):
-        spec, job_id = plan.spec, siblings[plan.spec.name]
-        folder, image = config.jobs_dir / job_id, images.get(spec.name)
-        log_dir, public_folder = plan.log_dir(folder), plan.public_folder(folder)
-        related = _related_by_id(plan, siblings)
-        parents = {(each["job"], each.get("when", "succeeded")) for group in related.values() for each in group}
-        parents |= {(image.pull_job, "succeeded")} if image and image.pull_job else set()
-        tasks = options.only_tasks.get(spec.name) or range(task_count(plan.matrix))
-        snapshot = snapshots[plan.base] if spec.base == "snapshot" else None
+        make_volume(config.volumes_dir, name)
+    ids, prepared = {plan.spec.name: new_id(plan.spec.name) for plan in plans}, []
+    for plan in plans:
+        name, snapshot = plan.spec.name, snapshots[plan.base] if plan.spec.base == "snapshot" else None
         if snapshot:
             refuse_unseen_matches(plan, snapshot)
-        placed = with_inputs(on_snapshot(plan, snapshot) if snapshot else plan, input_folders(context, plan, siblings))
-        job = JobRow(
-            id=job_id,
-            suffix=suffix_of(job_id),
-            run_id=run.id,
-            position=position,
-            name=spec.name,
-            user=user_name(),
-            cluster=run.cluster,
-            project=spec.project,
-            queue=plan.queue,
-            partition=plan.partition,
-            account=accounts[spec.name],
-            price=asdict(plan.price),
-            image=spec.image or (plan.image.text if plan.image else NO_IMAGE),
-            image_digest=image.digest if image else None,
-            folder=str(folder),
-            log_dir=str(log_dir) if log_dir else None,
-            public_folder=str(public_folder) if public_folder else None,
-            arrays=split_into_arrays(tasks, most_tasks) if plan.matrix else [],
-            tasks={State.QUEUED.value: len(tasks)} if plan.matrix else None,
-            created_at=now,
-            state_changed_at=now,
-            reason=Reason.UNCONFIRMED,
-            message="Being handed to Slurm.",
-        )
-        submission = SubmissionRow(
-            job_id=job_id,
-            spec=spec.model_dump(mode="json") | related,
-            requested=plan.requested | related,
-            base=str(plan.base),
-            script=render_script(placed, folder, config.templates_dir),
-            snapshot=str(snapshot) if snapshot else None,
-            image_path=str(image.path) if image else None,
-            matrix=plan.matrix,
-            parents=[list(parent) for parent in sorted(parents)],
-            sbatch_options=list(plan.cluster_options),
-        )
-        recorded.append((job, submission))
-    return recorded
+        script = script_for(plan, config, ids[name], snapshot, _input_folders(context, plan, ids))
+        tasks = options.only_tasks.get(name, ())
+        prepared.append(PreparedJob(ids[name], plan, script, accounts[name], images.get(name), snapshot, tasks))
+    return prepared
 
 
-def _related_by_id(plan: Plan, siblings: Mapping[str, str]) -> dict[str, list[dict[str, Any]]]:
-    """`depends_on` and `inputs`, with ids in place of names."""
-    groups: dict[str, Sequence[Dependency | Input]] = {"depends_on": plan.spec.depends_on, "inputs": plan.spec.inputs}
-    return {
-        name: [
-            each.model_dump() | {"job": job_id}
-            for each in group
-            for job_id in plan.earlier.get(each.job) or [siblings[each.job]]
-        ]
-        for name, group in groups.items()
-        if group
-    }
-
-
-def input_folders(context: Context, plan: Plan, siblings: Mapping[str, str]) -> dict[str, Path]:
+def _input_folders(context: Context, plan: Plan, siblings: Mapping[str, str]) -> dict[str, Path]:
     """`siblings` has the id of each job that is being submitted, by name."""
     folders = {}
     for each in plan.spec.inputs:
@@ -151,7 +84,7 @@ def input_folders(context: Context, plan: Plan, siblings: Mapping[str, str]) -> 
 log = logging.getLogger("gateway")
 
 
-def refuse_hiding(plans: Sequence[Plan], images: Mapping[str, Image], settings: ApptainerSettings) -> None:
+def _refuse_hiding(plans: Sequence[Plan], images: Mapping[str, Image], settings: ApptainerSettings) -> None:
     """`images` is by job name."""
     wanted: dict[Path, set[str]] = {}
     for plan in plans:

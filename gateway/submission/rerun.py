@@ -7,8 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sqlmodel import Session
-
 from gateway.context import Context
 from gateway.errors import InputError, SlurmUnavailableError
 from gateway.images.cache import Image
@@ -18,6 +16,7 @@ from gateway.spec.document import Document
 from gateway.spec.layers import Layer
 from gateway.spec.request import JobRequest, RunRequest, flag_layer, read_request
 from gateway.store import queries
+from gateway.store.database import Session
 from gateway.store.folders import JobFolder
 from gateway.store.history import load_tasks
 from gateway.store.log_folders import make_log_folder
@@ -25,9 +24,10 @@ from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.submission import idempotency
 from gateway.submission.images import keeping_images
 from gateway.submission.planning import plan_on_cluster
-from gateway.submission.prepare import Options, Recorded
+from gateway.submission.prepare import Options
+from gateway.submission.record import Rows, raise_if_rejected
 from gateway.submission.snapshots import snapshots_of
-from gateway.submission.submit import add_to_run, raise_if_rejected
+from gateway.submission.submit import add_to_run
 from gateway.tracking.refresh import Ask, refresh
 
 
@@ -79,7 +79,7 @@ def retry(context: Context, job_ids: Sequence[str], overrides: Mapping[str, Any]
 def _retry_run(context: Context, run_id: str, names: Collection[str], overrides: Mapping[str, Any]) -> list[str]:
     with context.database.transaction() as session:
         run = session.get_one(RunRow, run_id)
-        everyone = queries.jobs_where(session, JobRow.run_id == run_id)
+        everyone = queries.jobs_of_run(session, run_id)
         current = {job.name: job for job in everyone}
         submissions = queries.submissions_of(session, (job.id for job in current.values()))
         # A job refers to the parent that it was submitted with, which a retry may have replaced since.
@@ -104,7 +104,7 @@ def _retry_run(context: Context, run_id: str, names: Collection[str], overrides:
         job.name: image for job in chosen if (image := pinned_image(context, job, submissions[job.id], overrides))
     }
 
-    def reuse_outputs(recorded: Recorded) -> None:
+    def reuse_outputs(recorded: Rows) -> None:
         for job, _ in recorded:
             if job.name in redo:
                 _link_collected(Path(current[job.name].folder), Path(job.folder), set(map(str, redo[job.name])))

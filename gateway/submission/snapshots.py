@@ -4,8 +4,6 @@ import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from sqlmodel import col, select
-
 from gateway.context import Context
 from gateway.errors import InputError
 from gateway.plan.plan import Plan
@@ -61,7 +59,7 @@ def remove_unused(context: Context, copies: Collection[Path]) -> None:
     # In a copy of a home, the rows still point into the original.
     for copy in (each for each in copies if each.parent == context.config.snapshots_dir):
         with context.database.transaction() as session:
-            used = session.exec(select(SubmissionRow.job_id).where(col(SubmissionRow.snapshot) == str(copy))).first()
+            used = queries.is_snapshot_used(session, str(copy))
         if not used:
             remove_tree(copy)
 

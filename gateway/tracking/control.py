@@ -7,11 +7,11 @@ from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import GatewayError, InputError, SlurmUnavailableError, StorageError
+from gateway.lifecycle.protocol import NO_COPY, WATCH_FOR_SPARES
 from gateway.lifecycle.states import ON_NODES, Reason, State, has_ended
 from gateway.store import history, queries
-from gateway.store.folders import NO_COPY, JobFolder
+from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow
-from gateway.submission.driver import WATCH_FOR_SPARES
 from gateway.tracking.refresh import Ask, refresh
 
 

@@ -9,7 +9,8 @@ from gateway.errors import GatewayError, SlurmUnavailableError, StorageError
 from gateway.lifecycle.states import State, has_ended
 from gateway.sharing.publish import publish_changes
 from gateway.slurm.rows import QueueRow
-from gateway.store import queries
+from gateway.store import history, queries
+from gateway.store.database import Session
 from gateway.store.tables import JobRow, PollRow
 from gateway.submission.driver import catch_up
 from gateway.tracking.survey import Survey
@@ -63,16 +64,17 @@ def _refresh(context: Context, focus: Collection[str], ask: Ask, max_age: float,
     try:
         cluster = context.cluster
     except SlurmUnavailableError as error:
-        judge_all(context, _jobs_to_judge(context, None, focus), {})
+        with context.database.transaction() as session:
+            jobs = _jobs_to_judge(session, None, focus)
+        judge_all(context, jobs, {})
         return str(error)
     if ask is Ask.NEVER:
         judge_all(context, context.load(focus), {})
         return None
     # Commands that arrive together take turns, and the later ones use the answer of the first.
     with context.database.lock(f"refresh.{cluster}", patience=3600):
-        jobs = _jobs_to_judge(context, cluster, focus)
         with context.database.transaction() as session:
-            poll = session.get(PollRow, cluster)
+            jobs, poll = _jobs_to_judge(session, cluster, focus), queries.last_poll(session, cluster)
         interval = max(max_age, context.config.site.slurm.min_poll_interval)
         if not any(_is_open(job, began) or _wanted(job, ask, focus) for job in jobs):
             judge_all(context, jobs, {})
@@ -87,9 +89,8 @@ def _refresh(context: Context, focus: Collection[str], ask: Ask, max_age: float,
     return trouble
 
 
-def _jobs_to_judge(context: Context, cluster: str | None, focus: Collection[str]) -> list[JobRow]:
-    with context.database.transaction() as session:
-        jobs = queries.unsettled_jobs(session, cluster) + queries.jobs_by_id(session, focus)
+def _jobs_to_judge(session: Session, cluster: str | None, focus: Collection[str]) -> list[JobRow]:
+    jobs = queries.unsettled_jobs(session, cluster) + queries.jobs_by_id(session, focus)
     return list({job.id: job for job in jobs}.values())
 
 
@@ -133,7 +134,7 @@ def poll_slurm(context: Context, jobs: list[JobRow]) -> str | None:
         judge_all(context, context.load(job.id for job in doomed), surveys)
     trouble = next((survey.trouble for survey in surveys.values() if survey.trouble), None)
     with context.database.transaction() as session:
-        session.merge(PollRow(cluster=context.cluster, started_at=started, finished_at=time.time(), trouble=trouble))
+        history.note_poll(session, context.cluster, started, trouble)
     return trouble
 
 

@@ -12,13 +12,14 @@ from gateway.images.cache import origin_of
 from gateway.lifecycle import messages
 from gateway.lifecycle.evidence import Evidence, Missing, Outcome, Verdict
 from gateway.lifecycle.judge import judge
+from gateway.lifecycle.protocol import NO_COPY
 from gateway.lifecycle.states import Reason, State, pending_reason
 from gateway.lifecycle.sweep import count_states, sum_up
 from gateway.slurm.rows import AccountingRow, QueueRow
 from gateway.slurm.values import indexes
 from gateway.store import history, queries
 from gateway.store.archive import save_outcomes
-from gateway.store.folders import NO_COPY, JobFolder
+from gateway.store.folders import JobFolder
 from gateway.store.history import load_tasks, save_tasks
 from gateway.store.tables import AttemptRow, JobRow
 from gateway.submission.parents import Parents, doom, parents_of

@@ -23,8 +23,7 @@ from gateway.reporting.details import details
 from gateway.results import JobDetail
 from gateway.site.config import expand_path
 from gateway.spec.request import RunRequest
-from gateway.submission.budgets import own_associations
-from gateway.submission.planning import or_else, view_cluster
+from gateway.submission.planning import or_else, own_associations, view_cluster
 from gateway.tracking.refresh import Ask, refresh
 from gateway.web.ports import Ports
 

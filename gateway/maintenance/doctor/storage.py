@@ -9,14 +9,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from sqlmodel import func, select
-
 from gateway.context import Context
 from gateway.errors import DamagedDatabaseError, StorageError
 from gateway.results import Check
+from gateway.store import queries
 from gateway.store.database import Database, file_locks_work
 from gateway.store.folders import size_now
-from gateway.store.tables import JobRow
 from gateway.util.files import FULL
 from gateway.util.locks import ABANDONED_AFTER, Lock
 from gateway.util.programs import user_name
@@ -131,14 +129,14 @@ def _check_database(database: Database) -> Check:
     try:
         with database.lock("database", patience=ABANDONED_AFTER + 10):
             pass
+        fault = database.first_fault()
         with database.transaction() as session:
-            verdict = session.connection().exec_driver_sql("PRAGMA integrity_check(1)").scalar()
-            jobs = session.exec(select(func.count()).select_from(JobRow)).one()
-    except DamagedDatabaseError:
-        verdict = None
+            jobs = queries.count_jobs(session, queries.Filter())
+    except DamagedDatabaseError as error:
+        fault = str(error)
     except StorageError as error:
         cause, _, cure = str(error).rpartition(". ")
         return Check(name, "failed", f"{cause}.", cure)
-    if verdict != "ok":
+    if fault:
         return Check(name, "failed", f"{database.path} is damaged.", rebuild)
     return Check(name, "ok", f"{database.path} is sound, with {count_of(jobs, 'job')}")

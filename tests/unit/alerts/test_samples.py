@@ -1,7 +1,7 @@
 import subprocess
 
 from gateway.cli.views import sparkline
-from gateway.plan.script import runtime
+from gateway.store.folders import runtime
 from gateway.store.samples import GpuSample, Sample, read_samples
 
 

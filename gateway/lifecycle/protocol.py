@@ -1,0 +1,157 @@
+"""How a recorded job reaches Slurm exactly once: submit it held, claim one copy, release that copy.
+
+The claim is the commit. It is a link in the job's folder that can be made only once, and a copy that the link does not
+name exits as soon as it starts. So a kill at any moment is safe, and when in doubt we may always submit again.
+
+A job is one part, and a sweep has one part for each of its Slurm arrays. `submission/driver.py` takes the steps.
+"""
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import NamedTuple, Self
+
+from gateway.lifecycle.states import Reason, State
+from gateway.slurm.sbatch import Doubtful, Limited, Rejected
+
+WATCH_FOR_SPARES = 600
+"""Seconds after a doubtful sbatch in which its copy may still land. Its credential has expired by then."""
+_SYNC_COMPLETES = '"gateway sync" completes it, and it will run once.'
+
+
+class Claim(str):
+    """The one copy of a part that may run, as the link spells it: ID, or ID;CLUSTER where the site routed it."""
+
+    @classmethod
+    def of(cls, slurm_id: str, cluster: str | None = None) -> Self:
+        return cls(f"{slurm_id};{cluster}" if cluster else slurm_id)
+
+    @property
+    def slurm_id(self) -> str:
+        return self.partition(";")[0]
+
+    @property
+    def cluster(self) -> str | None:
+        return self.partition(";")[2] or None
+
+
+NO_COPY = Claim("none")
+"""No copy may run."""
+
+
+@dataclass(frozen=True)
+class RuledOut:
+    """A parent has ended in a way that rules the job out."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class ParentNotReady:
+    """Slurm does not have the parent yet, or has forgotten it before we learnt its end."""
+
+    message: str
+
+
+Refusal = Rejected | RuledOut | Limited | Doubtful | ParentNotReady
+"""Why a part gets no copy now. The first two are final."""
+
+
+class Phase(Enum):
+    READY = auto()
+    """The next part has no copy in Slurm, as far as anyone can tell."""
+    IN_DOUBT = auto()
+    """An earlier sbatch may have reached the controller."""
+    WAITING = auto()
+    """A limit, an outage or a parent keeps the next part back."""
+    ABANDONED = auto()
+    """The job was cancelled, rejected or ruled out before every part had a claim."""
+    CLAIMED = auto()
+    RELEASED = auto()
+
+
+class Step(Enum):
+    SUBMIT_HELD = auto()
+    LOOK_UP_BY_NAME = auto()
+    CLAIM_NO_COPY = auto()
+    RELEASE = auto()
+    NONE = auto()
+
+
+NEXT_STEP = {
+    Phase.READY: Step.SUBMIT_HELD,
+    Phase.IN_DOUBT: Step.LOOK_UP_BY_NAME,
+    Phase.WAITING: Step.NONE,
+    Phase.ABANDONED: Step.CLAIM_NO_COPY,
+    Phase.CLAIMED: Step.RELEASE,
+    Phase.RELEASED: Step.NONE,
+}
+
+
+class Standing(NamedTuple):
+    state: State
+    reason: Reason
+    message: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far one job has come. All but the last two fields are kept in its row or its folder."""
+
+    parts: int
+    claims: tuple[Claim, ...] = ()
+    released: int = 0
+    in_doubt: bool = False
+    cancel_requested: bool = False
+    looked: bool = False
+    """The controller was just asked for a copy of the next part, and had none."""
+    refusal: Refusal | None = None
+
+    @property
+    def phase(self) -> Phase:
+        if len(self.claims) == self.parts:
+            return Phase.RELEASED if self.released == self.parts else Phase.CLAIMED
+        if self.cancel_requested or isinstance(self.refusal, Rejected | RuledOut):
+            return Phase.ABANDONED
+        if self.refusal:
+            return Phase.WAITING
+        return Phase.IN_DOUBT if self.in_doubt and not self.looked else Phase.READY
+
+    @property
+    def next_step(self) -> Step:
+        return NEXT_STEP[self.phase]
+
+    def claimed(self, claim: Claim) -> Self:
+        return replace(self, claims=(*self.claims, claim), looked=False)
+
+    def not_found(self) -> Self:
+        return replace(self, looked=True)
+
+    def refused(self, refusal: Refusal, *, by_sbatch: bool = False) -> Self:
+        """Only an sbatch that gave no clear answer can have left a copy."""
+        return replace(self, refusal=refusal, in_doubt=self.in_doubt or (by_sbatch and isinstance(refusal, Doubtful)))
+
+    def standing(self) -> Standing:
+        """What the record says of the job until it is released."""
+        match self.refusal:
+            case ParentNotReady(message):
+                return Standing(State.CREATED, Reason.DEPENDENCY, f'{message} "gateway sync" submits it when it can.')
+            case Limited(message):
+                advice = '"gateway sync" or "gateway wait" submits it when there is room.'
+                words = f"Slurm takes no more of your jobs for now. {advice} (sbatch: {message})"
+                return Standing(State.CREATED, Reason.SUBMIT_LIMIT, words)
+            case Doubtful(message):
+                words = f"Slurm has not confirmed it ({message}). {_SYNC_COMPLETES}"
+                return Standing(State.CREATED, Reason.UNCONFIRMED, words)
+        if set(self.claims) - {NO_COPY}:
+            return Standing(State.CREATED, Reason.UNCONFIRMED, f"Not yet released. {_SYNC_COMPLETES}")
+        if isinstance(self.refusal, RuledOut):
+            return Standing(State.CANCELLED, Reason.DEPENDENCY_FAILED, self.refusal.message)
+        if self.cancel_requested:
+            return Standing(State.CANCELLED, Reason.BY_USER, "Cancelled by you.")
+        words = f"Slurm rejected the job: {self.refusal.message}" if self.refusal else "Slurm rejected it, or its run."
+        return Standing(State.FAILED, Reason.REJECTED, words)
+
+
+def rejected_with(culprit: str) -> str:
+    """The message of the other jobs in a run that is rejected whole."""
+    return f'Not run, because Slurm rejected "{culprit}".'

@@ -1,0 +1,182 @@
+"""Writes prepared jobs down, in the database and in their folders, and then has them driven to Slurm."""
+
+import logging
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from gateway.context import Context
+from gateway.errors import InputError, StorageError
+from gateway.images.cache import Image
+from gateway.lifecycle.protocol import rejected_with
+from gateway.lifecycle.states import Reason, State
+from gateway.plan.plan import Plan
+from gateway.plan.resources import describe_request
+from gateway.plan.sweep import largest_array, split_into_arrays, task_count
+from gateway.sharing.publish import publish_changes
+from gateway.spec.job import NO_IMAGE
+from gateway.spec.request import RunRequest
+from gateway.spec.sections import Dependency, Input
+from gateway.store import history, queries
+from gateway.store.archive import write_folder
+from gateway.store.log_folders import unpublish
+from gateway.store.tables import JobRow, RunRow, SubmissionRow
+from gateway.submission import idempotency
+from gateway.submission.driver import Driver, catch_up
+from gateway.submission.planning import or_else
+from gateway.submission.snapshots import discard_if_unrecorded
+from gateway.tracking.control import cancel
+from gateway.tracking.refresh import Ask, refresh
+from gateway.util.files import plain_storage_errors
+from gateway.util.ids import new_id, suffix_of
+from gateway.util.programs import user_name
+
+log = logging.getLogger("gateway")
+
+Rows = list[tuple[JobRow, SubmissionRow]]
+
+
+@dataclass(frozen=True)
+class PreparedJob:
+    id: str
+    plan: Plan
+    script: str
+    account: str | None
+    image: Image | None = None
+    snapshot: Path | None = None
+    tasks: Sequence[int] = ()
+    """For the retry of a sweep: the only tasks to run."""
+
+
+def new_run(context: Context, request: RunRequest, key: str | None = None) -> RunRow:
+    fingerprint, now = idempotency.fingerprint(request), time.time()
+    return RunRow(
+        id=new_id("run"), name=request.name, cluster=context.cluster, key=key, fingerprint=fingerprint, created_at=now
+    )
+
+
+def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob]) -> Rows:
+    siblings, now, rows = {each.plan.spec.name: each.id for each in prepared}, time.time(), []
+    has_sweep = any(each.plan.matrix for each in prepared)
+    most_tasks = largest_array(or_else(context.slurm().settings, {})) if has_sweep else 0
+    for position, each in enumerate(prepared):
+        plan, image, folder = each.plan, each.image, context.config.jobs_dir / each.id
+        log_dir, public_folder = plan.log_dir(folder), plan.public_folder(folder)
+        related = _related_by_id(plan, siblings)
+        parents = {(link["job"], link.get("when", "succeeded")) for group in related.values() for link in group}
+        parents |= {(image.pull_job, "succeeded")} if image and image.pull_job else set()
+        tasks = each.tasks or range(task_count(plan.matrix))
+        job = JobRow(
+            id=each.id,
+            suffix=suffix_of(each.id),
+            run_id=run.id,
+            position=position,
+            name=plan.spec.name,
+            user=user_name(),
+            cluster=run.cluster,
+            project=plan.spec.project,
+            queue=plan.queue,
+            partition=plan.partition,
+            account=each.account,
+            price=asdict(plan.price),
+            image=plan.spec.image or (plan.image.text if plan.image else NO_IMAGE),
+            image_digest=image.digest if image else None,
+            folder=str(folder),
+            log_dir=str(log_dir) if log_dir else None,
+            public_folder=str(public_folder) if public_folder else None,
+            arrays=split_into_arrays(tasks, most_tasks) if plan.matrix else [],
+            tasks={State.QUEUED.value: len(tasks)} if plan.matrix else None,
+            created_at=now,
+            state_changed_at=now,
+            reason=Reason.UNCONFIRMED,
+            message="Being handed to Slurm.",
+        )
+        submission = SubmissionRow(
+            job_id=each.id,
+            spec=plan.spec.model_dump(mode="json") | related,
+            requested=plan.requested | related,
+            base=str(plan.base),
+            script=each.script,
+            snapshot=str(each.snapshot) if each.snapshot else None,
+            image_path=str(image.path) if image else None,
+            matrix=plan.matrix,
+            parents=[list(parent) for parent in sorted(parents)],
+            sbatch_options=list(plan.cluster_options),
+        )
+        rows.append((job, submission))
+    return rows
+
+
+def _related_by_id(plan: Plan, siblings: Mapping[str, str]) -> dict[str, list[dict[str, Any]]]:
+    """`depends_on` and `inputs`, with ids in place of names."""
+    groups: dict[str, Sequence[Dependency | Input]] = {"depends_on": plan.spec.depends_on, "inputs": plan.spec.inputs}
+    return {
+        name: [
+            each.model_dump() | {"job": job_id}
+            for each in group
+            for job_id in plan.earlier.get(each.job) or [siblings[each.job]]
+        ]
+        for name, group in groups.items()
+        if group
+    }
+
+
+def record_and_drive(context: Context, run: RunRow, rows: Rows, plans: Sequence[Plan]) -> list[JobRow]:
+    job_ids = [job.id for job, _ in rows]
+    try:
+        with context.database.lock(run.id):
+            with context.database.transaction() as session:
+                history.add_jobs(session, run, rows)
+                driver = Driver(context, session, run, just_recorded=set(job_ids))
+            _write_folders(context, run, rows)
+            obstacle = driver.drive()
+        if not obstacle:
+            catch_up(context, held_back=False)
+        publish_changes(context)
+        jobs = idempotency.note_answer(context, run.id, job_ids)
+        _announce(run, jobs, plans)
+    except KeyboardInterrupt:
+        # Whoever presses Ctrl-C does not expect the next command to finish the submission.
+        if interrupted := [job.id for job in context.load(job_ids)]:
+            log.info("Interrupted. Cancelling %s.", ", ".join(interrupted[:5]) + (", ..." if interrupted[5:] else ""))
+            cancel(context, interrupted)
+        raise
+    return jobs
+
+
+def _write_folders(context: Context, run: RunRow, rows: Rows) -> None:
+    """All of them or none, so that a full disk leaves no half-made job."""
+    try:
+        with plain_storage_errors():
+            for job, submission in rows:
+                write_folder(context.config.home, run, job, submission)
+    except StorageError:
+        for job, _ in rows:
+            shutil.rmtree(job.folder, ignore_errors=True)
+            unpublish(job)
+        with context.database.transaction() as session:
+            queries.forget(session, [job.id for job, _ in rows])
+        discard_if_unrecorded(context, run.id)
+        raise
+
+
+def _announce(run: RunRow, jobs: Sequence[JobRow], plans: Sequence[Plan]) -> None:
+    for job, plan in zip(jobs[:10], plans, strict=False):
+        if job.slurm_job_id and job.state != State.CREATED:
+            log.info("Submitted %s as Slurm job %s: %s", job.id, job.slurm_job_id, describe_request(plan, job.size))
+    if len(jobs) > 1:
+        log.info("These %d jobs are the run %s.", len(jobs), run.id)
+
+
+def raise_if_rejected(context: Context, jobs: Sequence[JobRow]) -> None:
+    rejected = [job for job in jobs if job.reason == Reason.REJECTED]
+    if not rejected:
+        return
+    if any(job.watch_until for job in rejected):
+        refresh(context, ask=Ask.NOW)  # Cancels the held copies.
+    bystanders = {rejected_with(job.name) for job in rejected}
+    culprits = [job for job in rejected if job.message not in bystanders] or rejected
+    raise InputError(*(f"{job.name}: {job.message}" for job in culprits))
