@@ -13,7 +13,21 @@ from benchmarks.speed.bench import Bench, cancel_everything
 from benchmarks.speed.report import Report
 
 # Those that leave many ended jobs in the controller's memory come last.
-WORKLOADS = ("start", "submit", "run", "build", "history", "logs", "files", "status", "chain", "batch", "wait")
+WORKLOADS = (
+    "start",
+    "submit",
+    "library",
+    "look",
+    "run",
+    "build",
+    "history",
+    "logs",
+    "files",
+    "status",
+    "chain",
+    "batch",
+    "wait",
+)
 
 
 @click.command()

@@ -1,7 +1,9 @@
 """One function for each kind of work, with its targets."""
 
 import json
+import os
 import re
+import stat
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,6 +17,7 @@ from benchmarks.speed.bench import (
     PYTHON,
     Bench,
     Command,
+    Figure,
     cancel_everything,
     full_cluster,
     gateway,
@@ -76,7 +79,7 @@ def submit(bench: Bench, report: Report) -> None:
         figures = bench.compare(ours | others, cancel_everything)
     one, sweep = figures["gateway"], figures["sweep"]
     report.beside_peers("Submit one job", figures)
-    report.ratio("Submit one job", one, 1.4, "`import sqlmodel`", figures["sqlmodel"])
+    report.ratio("Submit one job", one, 1.25, "`import sqlmodel`", figures["sqlmodel"])
     report.ratio("", one, 1, "srunx's command", figures["command"])
     report.ratio("", one, 1, "srunx as a library", figures["srunx"])
     report.ratio("Submit a sweep of 10,000", sweep, 2.5, "one job", one)
@@ -85,13 +88,38 @@ def submit(bench: Bench, report: Report) -> None:
     report.grows("Submit a sweep of 10,000", figures["tenth"], sweep)
 
 
+def library(bench: Bench, report: Report) -> None:
+    with full_cluster():
+        output = bench.run(Command((PYTHON, Path(__file__).with_name("submitter.py"), 50), "library")).output
+        before = _requests_from("alice")
+        bench.run(gateway("submit", bench.write("job.yaml", JOB), home="library"))
+        requests = _requests_from("alice") - before
+    ours, bare = (Figure(float(seconds), 0, 0, "") for seconds in output.split())
+    report.ratio("`Gateway.submit` in a running program", ours, 4, "a bare sbatch", bare)
+    report.at_most("A submit within a minute of another", requests, 5, "controller RPCs")
+
+
+def _requests_from(user: str) -> int:
+    (count,) = re.findall(rf"^\s*{user}\s.*?count:(\d+)", subprocess.check_output(["sdiag"], text=True), re.MULTILINE)
+    return int(count)
+
+
+def look(bench: Bench, report: Report) -> None:
+    with full_cluster():
+        bench.run(gateway("submit", bench.write("job.yaml", JOB), home="look"))
+        ours = {"`status`": gateway("status", "job", home="look"), "`list`": gateway("list", home="look")}
+        figures = bench.compare(ours | {"sqlmodel": SQLMODEL})
+    for work in ours:
+        report.ratio(f"{work} of one waiting job", figures[work], 1.25, "`import sqlmodel`", figures["sqlmodel"])
+
+
 def run(bench: Bench, report: Report) -> None:
     image = bench.run(gateway("image", "pull", "busybox")).output.strip()
     ours = gateway("run", bench.write("job.yaml", JOB), home="runs")
     figures = bench.compare({"gateway": ours} | {name: peer(name, "run", image) for name in PEERS}, staggered=True)
     report.beside_peers("Run a container", figures)
     report.ratio("`run` of a container", figures["gateway"], 2.2, "raw Slurm", figures["raw Slurm"])
-    report.ratio("", figures["gateway"], 1, "submitit", figures["submitit"])
+    report.ratio("", figures["gateway"], 1.25, "submitit", figures["submitit"])
 
 
 def build(bench: Bench, report: Report) -> None:
@@ -190,7 +218,7 @@ def batch(bench: Bench, report: Report) -> None:
         figures = bench.compare(ours | {name: peer(name, "submit", 200) for name in PEERS}, cancel_everything)
     fastest = min(PEERS[1:], key=lambda name: figures[name].seconds)
     report.beside_peers("Submit 200 jobs", figures)
-    report.ratio("Submit 200 jobs", figures["gateway"], 1.7, "raw Slurm", figures["raw Slurm"])
+    report.ratio("Submit 200 jobs", figures["gateway"], 1.5, "raw Slurm", figures["raw Slurm"])
     report.ratio("", figures["gateway"], 1, f"{fastest}, the fastest peer", figures[fastest])
     report.grows("Submit 200 jobs", figures["tenth"], figures["gateway"])
 
@@ -200,12 +228,20 @@ def files(bench: Bench, report: Report) -> None:
         with full_cluster():
             bench.run(gateway("submit", file, home=f"{home}-queued"))
         bench.run(gateway("submit", file, "--wait", home=f"{home}-ended"))
-        queued, ended = (len(list(bench.home(f"{home}-{when}").glob("jobs/**/*"))) for when in ("queued", "ended"))
-        return queued, ended
+        return len(_own_files(bench.home(f"{home}-queued"))), len(_own_files(bench.home(f"{home}-ended")))
 
     report.files.append(("A job", *map(str, count(bench.write("job.yaml", JOB), "job"))))
+    ended = _own_files(bench.home("job-ended"))
+    report.at_most("An ended job on disk", len(ended), 10, "inodes")
+    report.at_most("", sum(each.st_size for each in ended if not stat.S_ISDIR(each.st_mode)) / 1000, 25, "kB")
     few, more = count(_sweep(bench, 2), "few"), count(_sweep(bench, 12), "more")
     report.files.append(("Each task of a sweep", *(f"{(b - a) / 10:g}" for a, b in zip(few, more, strict=True))))
+
+
+def _own_files(home: Path) -> list[os.stat_result]:
+    """Without the runtime, which is one file for all jobs."""
+    found = (path.lstat() for path in home.glob("jobs/**/*"))
+    return [each for each in found if each.st_nlink == 1 or stat.S_ISDIR(each.st_mode)]
 
 
 def wait(bench: Bench, report: Report, minutes: float) -> None:

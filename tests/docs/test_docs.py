@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 from docs import generate
 from gateway import Gateway
+from gateway.lifecycle.protocol import Phase
 from gateway.lifecycle.states import Reason, State
 from gateway.site.config import read_site
 from gateway.spec.document import parse_document
@@ -104,3 +105,9 @@ def test_the_readme_links_every_page() -> None:
 def test_examples_are_found() -> None:
     assert blocks("job")
     assert blocks("site")
+
+
+def test_the_architecture_page_has_the_phases_of_the_protocol() -> None:
+    assert re.findall(r"^\| `([A-Z_]+)` \|", prose(ROOT / "docs/architecture.md"), re.MULTILINE) == [
+        each.name for each in Phase
+    ]
