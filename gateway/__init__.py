@@ -30,10 +30,10 @@ __all__ = [
 
 _MODULES = {
     "Gateway": "api",
-    "Job": "jobs",
-    "JobDetail": "jobs",
+    "Job": "results",
+    "JobDetail": "results",
     "JobSpec": "spec.job",
-    "PipelineSpec": "spec.pipeline",
+    "PipelineSpec": "spec.request",
 }
 
 
