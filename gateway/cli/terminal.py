@@ -2,6 +2,7 @@
 
 import os
 import sys
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 import click
@@ -45,6 +46,6 @@ def _width(cell: str) -> int:
     text = click.unstyle(cell) if "\x1b" in cell else cell
     if text.isascii():
         return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
+    # Accents and joiners take no column of their own, and East Asian characters and emoji take two.
+    shown = (char for char in text if unicodedata.category(char) not in ("Mn", "Me", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in shown)

@@ -80,7 +80,7 @@ def test_a_command_loads_only_the_libraries_that_it_needs(arguments, variables, 
     result = run(*arguments, PYTHONPROFILEIMPORTTIME="1", **variables)
     loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in result.stderr.splitlines()}
     assert result.returncode == 0
-    assert loaded & {"pydantic", "sqlalchemy", "jinja2", "rich"} == needed
+    assert loaded & {"pydantic", "sqlalchemy", "jinja2", "rich", "pathspec"} == needed
 
 
 @pytest.mark.parametrize("name", app.list_commands(click.Context(app)))
