@@ -1,6 +1,6 @@
 """Reads YAML or JSON into plain data, with every scalar kept as text and every line remembered."""
 
-import codecs
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -69,21 +69,11 @@ def read_stream(stream: BinaryIO, source: str) -> str:
     if len(raw) > MAX_BYTES:
         raise InputError(Problem(source, "", "is larger than 16 MB. Keep data in files of its own, and mount them."))
     try:
-        text = raw.decode(_encoding_of(raw))
+        text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(Problem(f"{source}:{line}", "", "is not UTF-8 text. Save the file as UTF-8.")) from None
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _encoding_of(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if raw[1:2] == b"\0":
-        return "utf-16-le"
-    return "utf-16-be" if raw[:1] == b"\0" else "utf-8"
 
 
 def parse_document(text: str, source: str) -> Document:
