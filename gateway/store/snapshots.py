@@ -1,15 +1,30 @@
 """Copies of base folders, taken at submit."""
 
 import os
+import re
 import shutil
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gateway.errors import InputError
-from gateway.store.gitignore import Rule, is_ignored, rules_above, rules_in
 from gateway.util.units import format_size
 
+if TYPE_CHECKING:
+    from pathspec import Pattern
+
 MOST_ENTRIES = 50_000
+
+Rules = list[tuple[str, "Pattern"]]
+"""Lines of .gitignore files, each with its file's folder. The first that matches decides."""
+
+# pathspec does not know "[[:digit:]]" and its kin, so they are spelled out for it.
+_CHARACTER_CLASSES = {
+    "alnum": "a-zA-Z0-9", "alpha": "a-zA-Z", "blank": " \t", "cntrl": "\x01-\x1f\x7f", "digit": "0-9",
+    "graph": "0-~!-.", "lower": "a-z", "print": "0-~ -.", "punct": ":-@!-.[-`{-~", "space": " \t\n\r",
+    "upper": "A-Z", "xdigit": "0-9a-fA-F",
+}  # fmt: skip
 
 
 def take_snapshot(base: Path, target: Path, limit_mb: int, left_out: Collection[Path]) -> None:
@@ -35,17 +50,41 @@ def take_snapshot(base: Path, target: Path, limit_mb: int, left_out: Collection[
 
 
 def project_files(base: Path, left_out: Collection[Path]) -> Iterator[os.DirEntry[str]]:
-    """Files, folders and links, less those that git would ignore."""
-    return _walk(base, rules_above(base), {str(each) for path in left_out for each in (path, path.resolve())})
+    """Files, folders and links, less those that git would ignore. Git need not be installed."""
+    top = next((folder for folder in (base, *base.parents) if (folder / ".git").exists()), base)
+    above = [rules for folder in base.parents if folder.is_relative_to(top) for rules in _rules_in(folder)]
+    return _walk(base, above, {str(each) for path in left_out for each in (path, path.resolve())})
 
 
-def _walk(folder: Path, rules: list[Rule], left_out: Collection[str]) -> Iterator[os.DirEntry[str]]:
-    rules = rules + rules_in(folder)
+def _walk(folder: Path, rules: Rules, left_out: Collection[str]) -> Iterator[os.DirEntry[str]]:
+    rules = _rules_in(folder) + rules
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         is_folder = entry.is_dir(follow_symlinks=False)
-        if entry.name == ".git" or entry.path in left_out or is_ignored(entry.path, is_folder, rules):
+        marked = entry.path + ("d\0" if is_folder else "f\0")
+        matches = (pattern.include for start, pattern in rules if pattern.match_file(marked.removeprefix(start)))
+        if entry.name == ".git" or entry.path in left_out or next(matches, False):
             continue
         if is_folder or entry.is_symlink() or entry.is_file():
             yield entry
         if is_folder:
             yield from _walk(Path(entry.path), rules, left_out)
+
+
+def _rules_in(folder: Path) -> Rules:
+    """In pathspec, a pattern also matches all that is inside a matching folder, so "!*/" would keep every file.
+
+    A mark at the end of patterns and paths prevents that: "d" for a folder or "f" for a file, and then a NUL.
+    """
+    if not (file := folder / ".gitignore").is_file():
+        return []
+    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
+    rules: Rules = []
+    for line in reversed(file.read_text("utf-8-sig", "surrogateescape").splitlines()):
+        line = re.sub(r"(?<!\\) +$", "", line)
+        glob = re.sub(r"/\*\*$", "/**/*", line.removesuffix("/"))
+        glob = re.sub(r"\[:(\w+):\](?=.*\])", lambda name: _CHARACTER_CLASSES.get(name[1], name[0]), glob)
+        with suppress(ValueError, re.error):  # To git, a malformed pattern matches nothing.
+            pattern = GitIgnoreSpecPattern(glob + ("d\0" if line.endswith("/") else "?\0"))
+            rules.append((os.path.join(folder, ""), pattern))
+    return rules

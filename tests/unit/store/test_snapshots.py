@@ -1,9 +1,11 @@
+import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from gateway.errors import InputError
-from gateway.store.snapshots import take_snapshot
+from gateway.store.snapshots import project_files, take_snapshot
 
 
 def write(files):
@@ -22,6 +24,48 @@ def test_ignored_files_are_left_out(tmp_path):
     take_snapshot(Path("base"), copy, 1, [Path("base/state")])
     found = {str(path.relative_to(copy)) for path in copy.rglob("*") if path.is_file()}
     assert found == {*kept, ".gitignore", "sub/.gitignore"}
+
+
+NAMES = ["a.log", "a.py", "v1", "vx", "vX", "v-", "v ", "v\t", "#x", "!x", "top", "é", "v[", "d"]
+FOLDERS = ["", "build/", "data/", "data/raw/", "data/raw/build/", "sub/", "sub/data/", "sub/old.log/"]
+CLASSES = "alnum alpha blank cntrl digit graph lower print punct space upper xdigit"
+
+
+@pytest.mark.parametrize(
+    ("above", "own", "below"),
+    [
+        *(("", f"v[[:{name}:]]", "") for name in CLASSES.split()),
+        ("", "v[![:digit:][:upper:]]", ""),
+        ("", "v[:digit:]\nv[x[:digit:]]", ""),
+        ("", "*\n!*/\n!*.py", ""),
+        ("", "/*\n!/data\n/data/*\n!/data/raw", ""),
+        ("", "*.log\n!data\n!sub/", ""),
+        ("", "data/\n!data/a.py", ""),
+        ("", "data/**\n!data/raw/\n!*.py", ""),
+        ("", "data/**/\n**/old.log/v?", ""),
+        ("", "**\n!**/\n!top", ""),
+        ("", "data/**/a.*\ntop/\n/vx", ""),
+        ("", "#x\n\n!\n/\n\\!x\nv\\ \ntop  \né", ""),
+        ("", "\ufefftop\r\nbuild/ \r\n\\#x\r\n", ""),
+        ("", "v[\ndata\\\n[z-y]\ntop", ""),
+        ("*.log\n/top\n/base/vx\nbase/data/raw", "!a.log", "a.log\n/v1"),
+        ("data/", "*.py", "!data/\n!/a.py"),
+    ],
+)
+def test_the_files_are_those_that_git_would_add(above, own, below):
+    write({f"repo/base/{folder}{name}": "" for folder in FOLDERS for name in NAMES})
+    write({".gitignore": "*", "repo/.gitignore": above, "repo/base/.gitignore": own, "repo/base/sub/.gitignore": below})
+    base = Path("repo/base").resolve()
+    subprocess.run(["git", "init", "--quiet", "repo"], check=True)
+    listed = subprocess.check_output(["git", "ls-files", "-z", "--others", "--exclude-standard"], cwd=base)
+    found = {os.path.relpath(entry.path, base) for entry in project_files(base, []) if entry.is_file()}
+    assert found == set(os.fsdecode(listed).split("\0")[:-1])
+    assert 0 < len(found) < len(FOLDERS) * len(NAMES)
+
+
+def test_rules_above_count_only_in_a_repository():
+    write({".gitignore": "*", "base/kept": ""})
+    assert [entry.name for entry in project_files(Path("base").resolve(), [])] == ["kept"]
 
 
 def test_a_folder_above_the_limit_is_refused_before_anything_is_copied(tmp_path):
