@@ -6,18 +6,14 @@ import shutil
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gateway.errors import InputError
 from gateway.util.units import format_size
 
-if TYPE_CHECKING:
-    from pathspec import Pattern
-
 MOST_ENTRIES = 50_000
 
-Rules = list[tuple[str, "Pattern"]]
-"""Lines of .gitignore files, each with its file's folder. The first that matches decides."""
+Rules = list[tuple[str, re.Pattern[str], bool]]
+"""For each line of a .gitignore: its folder, its pattern, and whether it ignores. The first that matches decides."""
 
 # pathspec does not know "[[:digit:]]" and its kin, so they are spelled out for it.
 _CHARACTER_CLASSES = {
@@ -61,7 +57,7 @@ def _walk(folder: Path, rules: Rules, left_out: Collection[str]) -> Iterator[os.
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         is_folder = entry.is_dir(follow_symlinks=False)
         marked = entry.path + ("d\0" if is_folder else "f\0")
-        matches = (pattern.include for start, pattern in rules if pattern.match_file(marked.removeprefix(start)))
+        matches = (ignores for start, pattern, ignores in rules if pattern.match(marked.removeprefix(start)))
         if entry.name == ".git" or entry.path in left_out or next(matches, False):
             continue
         if is_folder or entry.is_symlink() or entry.is_file():
@@ -85,6 +81,8 @@ def _rules_in(folder: Path) -> Rules:
         glob = re.sub(r"/\*\*$", "/**/*", line.removesuffix("/"))
         glob = re.sub(r"\[:(\w+):\](?=.*\])", lambda name: _CHARACTER_CLASSES.get(name[1], name[0]), glob)
         with suppress(ValueError, re.error):  # To git, a malformed pattern matches nothing.
-            pattern = GitIgnoreSpecPattern(glob + ("d\0" if line.endswith("/") else "?\0"))
-            rules.append((os.path.join(folder, ""), pattern))
+            regex, ignores = GitIgnoreSpecPattern.pattern_to_regex(glob + ("d\0" if line.endswith("/") else "?\0"))
+            if regex:
+                regex = re.sub(r"(?<!\\)\[\^(?!/)", "(?!/)[^", regex)  # Or "[!x]" would match a slash.
+                rules.append((os.path.join(folder, ""), re.compile(regex, re.DOTALL), bool(ignores)))
     return rules

@@ -37,6 +37,7 @@ CLASSES = "alnum alpha blank cntrl digit graph lower print punct space upper xdi
         *(("", f"v[[:{name}:]]", "") for name in CLASSES.split()),
         ("", "v[![:digit:][:upper:]]", ""),
         ("", "v[:digit:]\nv[x[:digit:]]", ""),
+        ("", "data[!_]*\ntop", ""),
         ("", "*\n!*/\n!*.py", ""),
         ("", "/*\n!/data\n/data/*\n!/data/raw", ""),
         ("", "*.log\n!data\n!sub/", ""),
