@@ -123,13 +123,13 @@ class Sources:
             return self.close(State.FAILED, cause)
         if self.account and has_ended(self.account.state):
             return self.by_slurm(self.account)
-        if self.known.state.ended and self.known.state is not State.LOST:
+        if self.known.end_is_known:
             return self.facts()
         return self.close(State.FAILED, Reason.REQUEUED)
 
     def who_cancelled(self) -> Reason | None:
         by = self.account.cancelled_by if self.account else None
-        if self.evidence.doomed and not self.record.last("started"):
+        if self.evidence.dependency_failed and not self.record.last("started"):
             return Reason.DEPENDENCY_FAILED
         if self.evidence.cancel_requested or by == self.evidence.uid:
             return Reason.BY_USER

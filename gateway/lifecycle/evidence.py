@@ -26,8 +26,8 @@ class Evidence:
     """One row for each attempt, oldest first."""
     record: Mapping[int, AttemptRecord] = field(default_factory=dict)
     cancel_requested: bool = False
-    doomed: bool = False
-    """A parent has ruled it out."""
+    dependency_failed: bool = False
+    """A parent has ended in a way that rules the job out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +53,10 @@ class Outcome:
     peak_memory_mb: float | None = None
     allocated: dict[str, float] | None = None
     """Over all workers, as accounting has it."""
+
+    @property
+    def end_is_known(self) -> bool:
+        return self.state.ended and self.state is not State.LOST
 
 
 @dataclass(frozen=True, slots=True)

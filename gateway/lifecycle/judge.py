@@ -84,10 +84,9 @@ def _unlisted(sources: Sources, forgotten_for: float | None) -> Outcome:
     meaning = meaning_of(account.state) if account else None
     if account and meaning and meaning[0].ended and (forgotten_for is not None or meaning[1] not in INTERRUPTIONS):
         return sources.by_slurm(account)
-    decided = known.state.ended and known.state is not State.LOST
     cut_short = known.state is State.CANCELLED or known.reason in (Reason.TIMEOUT, *INTERRUPTIONS)
     # Only the job's own exit is more precise than what Slurm said before.
-    if decided and (cut_short or not _last_exit(sources.record)):
+    if known.end_is_known and (cut_short or not last_exit(sources.record)):
         return sources.facts()
     if own := _by_record_alone(sources):
         return own
@@ -101,7 +100,7 @@ def _unlisted(sources: Sources, forgotten_for: float | None) -> Outcome:
 
 def _by_record_alone(sources: Sources) -> Outcome | None:
     """An end that no requeue follows."""
-    if ended := _last_exit(sources.record):
+    if ended := last_exit(sources.record):
         return sources.by_own_record(ended)
     stopped = sources.record.last("stopped")
     if stopped and stopped.reason is Reason.TIMEOUT:
@@ -111,7 +110,7 @@ def _by_record_alone(sources: Sources) -> Outcome | None:
     return None
 
 
-def _last_exit(record: AttemptRecord) -> Entry | None:
+def last_exit(record: AttemptRecord) -> Entry | None:
     """None also while the job means to go on in another attempt."""
     ended = record.last("ended")
     return ended if ended and "next" not in ended.fields else None
@@ -119,7 +118,7 @@ def _last_exit(record: AttemptRecord) -> Entry | None:
 
 def _forgotten(sources: Sources, forgotten_for: float) -> Outcome:
     evidence, stopped = sources.evidence, sources.record.last("stopped")
-    if evidence.doomed and not sources.record.entries:
+    if evidence.dependency_failed and not sources.record.entries:
         return sources.close(State.CANCELLED, Reason.DEPENDENCY_FAILED)
     if evidence.cancel_requested and (not sources.record.entries or sources.record.last("ended")):
         return sources.close(State.CANCELLED, Reason.BY_USER)

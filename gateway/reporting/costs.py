@@ -11,6 +11,7 @@ from gateway.lifecycle.states import ACTIVE, State
 from gateway.results import Cost, Usage
 from gateway.site.tariff import Price, Resources
 from gateway.spec.sections import Launcher
+from gateway.store.samples import Sample, gpu_utilization
 from gateway.store.tables import AttemptRow, JobRow
 from gateway.util.units import MB_PER_GB, format_duration, format_size
 
@@ -101,6 +102,23 @@ def memory_use(holding: Holding) -> tuple[float, float]:
     """Accounting gives the peak of the largest process, which stands for each worker's."""
     peak, held, seconds = holding.attempt.peak_memory_mb, holding.resources.get("mem"), holding.seconds or 0
     return (peak * holding.resources["node"] * seconds, held * seconds) if peak and held else (0, 0)
+
+
+def usage_of(attempts: Iterable[AnyAttempt], held: Sequence[Holding] = (), samples: Sequence[Sample] = ()) -> Usage:
+    ran = [attempt for attempt in attempts if attempt.started_at]
+    seconds = [each for each in map(elapsed, ran) if each is not None]
+    cpu = [attempt.cpu_seconds for attempt in ran if attempt.cpu_seconds is not None]
+    peaks = [attempt.peak_memory_mb for attempt in ran if attempt.peak_memory_mb]
+    measured = {attempt.number for attempt in ran if attempt.peak_memory_mb}
+    peaks += [sample.peak_memory_mb for sample in samples if sample.attempt not in measured]
+    return Usage(
+        elapsed_seconds=sum(seconds) if seconds else None,
+        cpu_seconds=round(sum(cpu), 3) if cpu else None,
+        peak_memory_mb=max(peaks, default=None),
+        gpu_utilization=gpu_utilization(samples),
+        cpu_efficiency=percentage(map(cpu_use, held)),
+        memory_efficiency=percentage(map(memory_use, held)),
+    )
 
 
 def better_request(spec: Mapping[str, Any], usage: Usage, held: Sequence[Holding], *, sweep: bool) -> dict[str, Any]:

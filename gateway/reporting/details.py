@@ -1,69 +1,69 @@
 """Turns rows into what users see: a job in a list, a job in full, and a sweep's tasks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from gateway.context import Context
 from gateway.lifecycle.evidence import Outcome, Verdict
 from gateway.lifecycle.states import ON_NODES, Reason, State
-from gateway.plan.sweep import values_of
-from gateway.reporting.costs import (
-    Holding,
-    attempts_to_count,
-    better_request,
-    cost_of,
-    cpu_use,
-    holdings,
-    memory_use,
-    percentage,
-)
-from gateway.reporting.log_files import last_lines
+from gateway.reporting.costs import AnyAttempt, attempts_to_count, better_request, cost_of, holdings, usage_of
+from gateway.reporting.log_files import Folder, last_lines
 from gateway.reporting.outputs import outputs_in
-from gateway.results import Attempt, Event, Job, JobDetail, Task, Usage
+from gateway.results import Attempt, Event, Job, JobDetail, Task
 from gateway.site.tariff import Price
 from gateway.store import queries
-from gateway.store.folders import JobFolder, log_files
+from gateway.store.folders import JobFolder
 from gateway.store.history import load_tasks
 from gateway.store.log_folders import log_folders
-from gateway.store.samples import gpu_utilization, read_samples
+from gateway.store.samples import read_samples
 from gateway.store.tables import AttemptRow, EventRow, JobRow, SubmissionRow
-from gateway.submission.parents import parents_of
+from gateway.submission.parents import Parents, parents_of
 
-COPIED = (
-    *("id", "run_id", "name", "user", "cluster", "project", "message", "exit_code", "queue", "partition"),
-    *("slurm_job_id", "slurm_state", "image", "image_digest", "nodes"),
-)
-TIMES = ("created_at", "started_at", "ended_at", "state_changed_at", "estimated_start")
+_TAIL_LINES = 15
 
 
 def summaries(context: Context, jobs: Sequence[JobRow], trouble: str | None = None) -> list[Job]:
-    return [Job(**summary_fields(context, job, trouble)) for job in jobs]
+    return [summary_of(job, stale=_is_stale(context, job, trouble)) for job in jobs]
 
 
-def summary_fields(context: Context, job: JobRow, trouble: str | None) -> dict[str, Any]:
-    state = State(job.state)
-    unsure = not state.ended and (job.missing_since is not None or job.cluster != context.cluster_if_known)
-    return {
-        **{name: getattr(job, name) for name in COPIED},
-        **{name: moment(getattr(job, name)) for name in TIMES},
-        "state": state,
-        "reason": reason_of(job.reason),
-        "stale": unsure or (trouble is not None and (not state.ended or state is State.LOST)),
-        "tasks": job.tasks,
-    }
+def _is_stale(context: Context, job: JobRow, trouble: str | None) -> bool:
+    if State(job.state).ended:
+        return trouble is not None and job.state == State.LOST
+    return trouble is not None or job.missing_since is not None or job.cluster != context.cluster_if_known
+
+
+def summary_of(job: JobRow, *, stale: bool) -> Job:
+    return Job(
+        id=job.id,
+        run_id=job.run_id,
+        name=job.name,
+        user=job.user,
+        cluster=job.cluster,
+        project=job.project,
+        state=State(job.state),
+        reason=Reason(job.reason) if job.reason else None,
+        message=job.message,
+        exit_code=job.exit_code,
+        stale=stale,
+        queue=job.queue,
+        partition=job.partition,
+        slurm_job_id=job.slurm_job_id,
+        slurm_state=job.slurm_state,
+        image=job.image,
+        image_digest=job.image_digest,
+        nodes=job.nodes,
+        tasks=job.tasks,
+        created_at=datetime.fromtimestamp(job.created_at, UTC),
+        started_at=moment(job.started_at),
+        ended_at=moment(job.ended_at),
+        state_changed_at=datetime.fromtimestamp(job.state_changed_at, UTC),
+        estimated_start=moment(job.estimated_start),
+    )
 
 
 def moment(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
-
-
-def reason_of(name: str | None) -> Reason | None:
-    return Reason(name) if name else None
-
-
-_TAIL_LINES = 15
 
 
 def details(context: Context, job_ids: Sequence[str], trouble: str | None) -> list[JobDetail]:
@@ -75,20 +75,14 @@ def details(context: Context, job_ids: Sequence[str], trouble: str | None) -> li
         parents = parents_of(session, job_ids)
         tasks = {job.id: load_tasks(session, job.id) for job in jobs if job.arrays and not job.ended_at}
     return [
-        _detail(
-            summary_fields(context, job, trouble)
-            | {"parents": list(dict.fromkeys(each.id for each, _ in parents[job.id]))},
-            job,
-            submissions[job.id],
-            attempts[job.id],
-            events[job.id],
-            tasks.get(job.id),
-        )
-        for job in jobs
+        _detail(summary, job, submissions[job.id], attempts[job.id], events[job.id], parents[job.id], tasks.get(job.id))
+        for job, summary in zip(jobs, summaries(context, jobs, trouble), strict=True)
     ]
 
 
 def tasks_of(context: Context, job_id: str) -> list[Task]:
+    from gateway.plan.sweep import values_of
+
     with context.database.transaction() as session:
         job, matrix = session.get_one(JobRow, job_id), session.get_one(SubmissionRow, job_id).matrix
         known, own = load_tasks(session, job_id), set(job.task_indexes())
@@ -100,40 +94,45 @@ def tasks_of(context: Context, job_id: str) -> list[Task]:
     unrun = Outcome(1, State(job.state) if job.slurm_job_id is None else State.QUEUED)
     tasks = []
     for index in sorted(own | known.keys()):
-        attempts = [_attempt(outcome) for outcome in (known[index].attempts if index in known else [unrun])]
+        attempts = [attempt_of(outcome) for outcome in (known[index].attempts if index in known else [unrun])]
         last = {name: value for name, value in vars(attempts[-1]).items() if name not in ("number", "worker")}
         tasks.append(Task(index=index, values=values_of(matrix, index), attempts=attempts, **last))
     return tasks
 
 
 def _detail(
-    summary: dict[str, Any],
+    summary: Job,
     job: JobRow,
     submission: SubmissionRow,
     attempts: list[AttemptRow],
     events: list[EventRow],
+    parents: Parents,
     tasks: dict[int, Verdict] | None,
 ) -> JobDetail:
     counted = attempts_to_count(attempts, tasks)
     held = holdings(Price.from_dict(job.price), counted)
-    usage = _usage(held, Path(job.folder))
-    succeeded = job.state == State.SUCCEEDED
+    folder, succeeded = Path(job.folder), job.state == State.SUCCEEDED
+    usage = usage_of(counted, held, [sample for worker in read_samples(folder).values() for sample in worker])
+    tail = log_tail(job, attempts, Folder(folder), map(Folder, log_folders(job)))
+    if not tail and attempts and job.reason == Reason.LAUNCH_FAILED and job.state == State.FAILED:
+        tail = last_lines([Folder(folder)], [JobFolder(folder).slurm_log.name], _TAIL_LINES)
     return JobDetail(
-        **summary,
+        **vars(summary),
         spec=submission.spec,
-        attempts=[] if job.arrays else [_attempt(row) for row in attempts],
+        attempts=[] if job.arrays else [attempt_of(row) for row in attempts],
         events=[
             Event(time=datetime.fromtimestamp(row.time, UTC), kind=row.kind, attempt=row.attempt, message=row.message)
             for row in sorted(events, key=lambda row: int(row.time))
         ],
-        outputs=outputs_in(Path(job.folder)),
+        outputs=outputs_in(folder),
         usage=usage,
         cost=cost_of(job, counted),
         suggested_resources=better_request(submission.spec, usage, held, sweep=bool(job.arrays)) if succeeded else {},
         account=job.account,
         estimated_end=_estimated_end(job, attempts),
+        parents=list(dict.fromkeys(parent.id for parent, _ in parents)),
         folder=job.folder,
-        log_tail=_log_tail(job, attempts[-1]) if attempts and job.state in (State.FAILED, State.LOST) else [],
+        log_tail=tail,
     )
 
 
@@ -145,11 +144,11 @@ def _estimated_end(job: JobRow, attempts: Sequence[AttemptRow]) -> datetime | No
     return moment(start + limit) if start and limit else None
 
 
-def _attempt(row: AttemptRow | Outcome) -> Attempt:
+def attempt_of(row: AnyAttempt) -> Attempt:
     return Attempt(
         number=row.number,
         state=State(row.state),
-        reason=reason_of(row.reason),
+        reason=Reason(row.reason) if row.reason else None,
         message=row.message,
         exit_code=row.exit_code,
         worker=row.worker,
@@ -159,31 +158,13 @@ def _attempt(row: AttemptRow | Outcome) -> Attempt:
     )
 
 
-def _usage(held: Sequence[Holding], folder: Path) -> Usage:
-    attempts = [each.attempt for each in held]
-    seconds = [each.seconds for each in held if each.seconds is not None]
-    cpu = [attempt.cpu_seconds for attempt in attempts if attempt.cpu_seconds is not None]
-    samples = [sample for worker in read_samples(folder).values() for sample in worker]
-    peaks = [attempt.peak_memory_mb for attempt in attempts if attempt.peak_memory_mb]
-    measured = {attempt.number for attempt in attempts if attempt.peak_memory_mb}
-    peaks += [sample.peak_memory_mb for sample in samples if sample.attempt not in measured]
-    return Usage(
-        elapsed_seconds=sum(seconds) if seconds else None,
-        cpu_seconds=round(sum(cpu), 3) if cpu else None,
-        peak_memory_mb=max(peaks, default=None),
-        gpu_utilization=gpu_utilization(samples),
-        cpu_efficiency=percentage(map(cpu_use, held)),
-        memory_efficiency=percentage(map(memory_use, held)),
-    )
-
-
-def _log_tail(job: JobRow, attempt: AttemptRow) -> list[str]:
-    files = [file for folder in log_folders(job) for file in log_files(folder)]
-    record = JobFolder(Path(job.folder)).record().get(attempt.number)
+def log_tail(job: JobRow, attempts: Sequence[AnyAttempt], records: Folder, folders: Iterable[Folder]) -> list[str]:
+    """For a job that failed or is lost, the last lines of the process that failed first."""
+    if not attempts or job.state not in (State.FAILED, State.LOST):
+        return []
+    attempt = attempts[-1]
+    record = records.record().get(attempt.number)
     failures = (entry for entry in (record.entries if record else ()) if entry.kind == "failed")
     process = next((entry.number("process") for entry in failures if entry.number("worker") == attempt.worker), 0)
-    culprit = (attempt.number, attempt.worker or 0, process or 0)
-    paths = [file.path for file in files if (file.attempt, file.worker, file.process) == culprit]
-    return last_lines(paths, _TAIL_LINES) or (
-        last_lines([JobFolder(Path(job.folder)).slurm_log], _TAIL_LINES) if job.reason == Reason.LAUNCH_FAILED else []
-    )
+    stem = f"{attempt.number}.{attempt.worker or 0}" + (f".{process}" if process else "")
+    return last_lines(folders, [f"{stem}.out", f"{stem}.err"], _TAIL_LINES)

@@ -4,16 +4,48 @@ import codecs
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from itertools import groupby
+from dataclasses import dataclass, field, replace
+from io import BytesIO
+from itertools import groupby, product
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
-from gateway.store.folders import JobFolder, LogFile, log_files
+from gateway.lifecycle.record import AttemptRecord
+from gateway.store.folders import JobFolder, LogFile, log_files, log_files_among
 from gateway.store.log_folders import log_folders
 from gateway.store.tables import JobRow
 
 _BLOCK = 1 << 16
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Where logs and records are read from. This one is the user's own; `ForeignFolder` is another user's."""
+
+    top: Path
+    below: tuple[str, ...] = field(default=(), kw_only=True)
+
+    @property
+    def path(self) -> Path:
+        return self.top.joinpath(*self.below)
+
+    def child(self, *names: str) -> Self:
+        return replace(self, below=(*self.below, *names))
+
+    def task(self, index: int | None) -> Self:
+        return self if index is None else self.child("tasks", str(index))
+
+    def names(self) -> list[str]:
+        try:
+            return os.listdir(self.path)
+        except FileNotFoundError:
+            return []
+
+    def open(self, name: str) -> BinaryIO | None:
+        return (self.path / name).open("rb")
+
+    def record(self) -> dict[int, AttemptRecord]:
+        return JobFolder(self.path).record()
 
 
 @dataclass(frozen=True)
@@ -32,13 +64,12 @@ class Selection:
 class LogReader:
     """Each call of `read` gives what was written since the last."""
 
-    folder: Path
+    folders: Sequence[Folder]
     selection: Selection
     labelled: bool = False
     """Whether lines start with their worker."""
     name: str = ""
     """Of the job or task, where lines of several are mixed."""
-    other_folders: Sequence[Path] = ()
     _offsets: dict[Path, int] = field(default_factory=dict)
     _first_attempt: int | None = None
     _open_line: Path | None = None
@@ -58,13 +89,14 @@ class LogReader:
                     yield file, b"\n"
 
     def list_files(self) -> list[LogFile]:
-        return sorted(file for folder in (self.folder, *self.other_folders) for file in log_files(folder))
+        return sorted(file for folder in self.folders for file in log_files_among(folder.names(), folder.path))
 
-    def open_file(self, file: LogFile) -> BinaryIO:
-        return file.path.open("rb")
+    def _open(self, file: LogFile) -> BinaryIO:
+        folder = next(folder for folder in self.folders if folder.path == file.path.parent)
+        return folder.open(file.path.name) or open(os.devnull, "rb")
 
     def _written_at(self, file: LogFile) -> int:
-        with self.open_file(file) as stream:
+        with self._open(file) as stream:
             return os.fstat(stream.fileno()).st_mtime_ns
 
     def _files(self) -> list[LogFile]:
@@ -81,12 +113,12 @@ class LogReader:
 
     def _skip_to_tail(self, streams: Sequence[LogFile], lines: int) -> None:
         for file in reversed(streams):
-            with self.open_file(file) as stream:
+            with self._open(file) as stream:
                 self._offsets[file.path], found = start_of_last_lines(stream, lines)
             lines -= found
 
     def _read_on(self, file: LogFile, final: bool) -> Iterator[bytes]:
-        with self.open_file(file) as stream:
+        with self._open(file) as stream:
             size = os.fstat(stream.fileno()).st_size
             offset = stream.seek(min(self._offsets.get(file.path, 0), size))
             while offset < size and (chunk := stream.read(min(_BLOCK, size - offset))):
@@ -123,21 +155,16 @@ def start_of_last_lines(stream: BinaryIO, lines: int) -> tuple[int, int]:
     return 0, found + 1
 
 
-def last_lines(files: Iterable[Path], count: int) -> list[str]:
-    """For showing with a failure."""
+def last_lines(folders: Iterable[Folder], names: Sequence[str], count: int) -> list[str]:
+    """For showing with a failure. Reads a bounded amount, however long the lines are."""
     lines: list[str] = []
-    for path in files:
-        with suppress(OSError), path.open("rb") as stream:
-            lines += last_lines_in(stream)
+    for folder, name in product(folders, names):
+        with suppress(OSError), folder.open(name) or BytesIO() as stream:
+            stream.seek(max(0, stream.seek(0, os.SEEK_END) - _BLOCK))
+            text = stream.read(_BLOCK).decode(errors="replace")
+            # A progress bar redraws its line, and only its last state was ever seen.
+            lines += [line.rstrip("\r").rpartition("\r")[2][:500] for line in text.rstrip("\n").split("\n") if text]
     return lines[-count:]
-
-
-def last_lines_in(stream: BinaryIO) -> list[str]:
-    """Reads a bounded amount, however long the lines are."""
-    stream.seek(max(0, stream.seek(0, os.SEEK_END) - _BLOCK))
-    text = stream.read(_BLOCK).decode(errors="replace")
-    # A progress bar redraws its line, and only its last state was ever seen.
-    return [line.rstrip("\r").rpartition("\r")[2][:500] for line in text.rstrip("\n").split("\n") if text]
 
 
 WINDOW_BYTES = 1 << 16
@@ -155,8 +182,7 @@ class LogWindow:
 
 
 def files_of(job: JobRow, task: int | None) -> list[LogFile]:
-    folders = (folder if task is None else JobFolder(folder).task(task).path for folder in log_folders(job))
-    return sorted(file for folder in folders for file in log_files(folder))
+    return sorted(file for folder in log_folders(job) for file in log_files(Folder(folder).task(task).path))
 
 
 def read_window(path: Path, start: int | None, end: int | None) -> LogWindow:

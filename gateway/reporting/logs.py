@@ -2,114 +2,124 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import InputError, require_numbered
+from gateway.lifecycle.judge import last_exit
 from gateway.lifecycle.states import WAITING, State
-from gateway.reporting.log_files import LogReader, Selection
+from gateway.reporting.log_files import Folder, LogReader, Selection
 from gateway.store import queries
-from gateway.store.folders import JobFolder, LogFile
+from gateway.store.folders import LogFile
 from gateway.store.log_folders import log_folders
 from gateway.store.tables import JobRow
 from gateway.tracking.wait import watch
 
 log = logging.getLogger("gateway")
 
+Pieces = Iterator[tuple[LogFile, bytes]]
+
 _WORTH_EXPLAINING = 2
 
 
 @dataclass
-class _JobLogs:
+class JobLogs:
     """One reader for a job, or one for each task of a sweep."""
 
     job: JobRow
+    records: Folder
+    folders: Sequence[Folder]
+    """Empty for a job that keeps no logs."""
     workers: int
+    """With the parameter servers, which are numbered after the workers."""
+    tasks: Sequence[int]
     selection: Selection
-    named: bool
+    named: bool = False
+    """Whether lines start with the job's name."""
+    foreign: bool = False
+    """Whether it is another user's. Slurm may hide such a job, so it may run while its row says that it waits."""
     _readers: dict[int | None, LogReader] = field(default_factory=dict)
     _finished: set[int | None] = field(default_factory=set)
 
-    def read(self, *, final: bool) -> Iterator[tuple[LogFile, bytes]]:
-        folder, wanted = JobFolder(Path(self.job.folder)), self.selection.task
-        tasks: Sequence[int | None] = sorted(folder.started_tasks()) if self.job.arrays and wanted is None else [wanted]
+    def read(self, *, final: bool) -> Pieces:
+        wanted = self.selection.task
+        tasks: Sequence[int | None] = self._started_tasks() if self.tasks and wanted is None else [wanted]
         for task in tasks:
             if task in self._finished:
                 continue
-            done = final or (task is not None and _has_ended(folder.task(task)))
+            record = {} if final or task is None else self.records.task(task).record()
+            done = final or bool(record and last_exit(record[max(record)]))
             yield from self._reader(task).read(final=done)
             if done:
                 self._finished.add(task)
                 del self._readers[task]
 
+    def check(self, *, follow: bool) -> None:
+        job_id, task, attempt = self.job.id, self.selection.task, self.selection.attempt
+        require_numbered(job_id, "worker", self.selection.worker, range(self.workers))
+        if task is not None and task not in self.tasks and task not in self._started_tasks():
+            hint = '"gateway status --tasks" lists those of a sweep.'
+            if self.foreign:
+                hint = f"Its last is {self.tasks[-1]}." if self.tasks else "It is no sweep."
+            raise InputError(f"{job_id} has no task {task}. {hint}")
+        if attempt and not follow and (task is not None or not self.tasks):
+            known = [1, *self.records.task(task).record(), *(file.attempt for file in self._reader(task).list_files())]
+            require_numbered(job_id, "attempt", attempt, range(1, max(known) + 1))
+
+    def _started_tasks(self) -> list[int]:
+        return sorted({int(name) for name in self.records.child("tasks").names() if name.isdecimal()})
+
     def _reader(self, task: int | None) -> LogReader:
         if task not in self._readers:
-            folders, selection = log_folders(self.job) or [Path(self.job.folder)], self.selection
+            selection, folders = self.selection, [folder.task(task) for folder in self.folders or [self.records]]
             words = [self.job.name] * self.named + [f"task {task}"] * (task is not None and selection.task is None)
             by_worker = self.workers > 1 and selection.worker is None
             labels = (by_worker, " ".join(words)) if selection.labels else (False, "")
-            first, *others = (path if task is None else JobFolder(path).task(task).path for path in folders)
-            self._readers[task] = LogReader(first, selection, *labels, other_folders=others)
+            self._readers[task] = LogReader(folders, selection, *labels)
         return self._readers[task]
 
-    def check(self, follow: bool) -> None:
-        job, selection = self.job, self.selection
-        require_numbered(job.id, "worker", selection.worker, range(self.workers))
-        if selection.task not in (None, *job.task_indexes(), *JobFolder(Path(job.folder)).started_tasks()):
-            raise InputError(f'{job.id} has no task {selection.task}. "gateway status --tasks" lists those of a sweep.')
-        if selection.attempt and not follow and (selection.task is not None or not job.arrays):
-            folder = JobFolder(Path(job.folder))
-            attempts = max((folder if selection.task is None else folder.task(selection.task)).record(), default=1)
-            require_numbered(job.id, "attempt", selection.attempt, range(1, attempts + 1))
 
-
-def _has_ended(task: JobFolder) -> bool:
-    record = task.record()
-    ended = record[max(record)].last("ended") if record else None
-    return ended is not None and "next" not in ended.fields
-
-
-def stream_logs(
-    context: Context, job_ids: Sequence[str], selection: Selection, *, follow: bool
-) -> Iterator[tuple[LogFile, bytes]]:
+def stream_logs(context: Context, job_ids: Sequence[str], selection: Selection, *, follow: bool) -> Pieces:
+    """Of the user's own jobs."""
     with context.database.transaction() as session:
-        jobs = queries.jobs_by_id(session, job_ids)
-        specs = {job_id: row.spec for job_id, row in queries.submissions_of(session, job_ids).items()}
-    sources = {}
+        jobs, submissions = queries.jobs_by_id(session, job_ids), queries.submissions_of(session, job_ids)
+    sources = []
     for job in jobs:
-        # Parameter servers are numbered after the workers.
-        workers = specs[job.id]["workers"] + specs[job.id]["launcher"]["parameter_servers"]
-        sources[job.id] = _JobLogs(job, workers, selection, named=len(jobs) > 1)
-        if len(jobs) == 1:
-            sources[job.id].check(follow)
-        if job.logs_expired:
-            log.warning("The logs of %s were deleted, as the site's logs.retention says.", job.id)
-        elif job.log_dir is None:
-            log.warning("%s keeps no logs, because logs.collect is false.", job.id)
-    pieces = (
-        _follow(context, sources) if follow else (each for one in sources.values() for each in one.read(final=True))
-    )
-    empty = True
-    for piece in pieces:
-        empty = False
+        spec, folders = submissions[job.id].spec, [Folder(path) for path in log_folders(job)]
+        workers, records = spec["workers"] + spec["launcher"]["parameter_servers"], Folder(Path(job.folder))
+        sources.append(JobLogs(job, records, folders, workers, job.task_indexes(), selection, named=len(jobs) > 1))
+    yield from stream(sources, watch(context, [job.id for job in jobs]) if follow else None)
+
+
+def stream(sources: Sequence[JobLogs], updates: Iterable[Sequence[JobRow]] | None) -> Pieces:
+    """To follow the logs, `updates` gives the jobs again and again until they have ended."""
+    for source in sources:
+        if len(sources) == 1:
+            source.check(follow=updates is not None)
+        if source.job.logs_expired:
+            log.warning("The logs of %s were deleted, as the site's logs.retention says.", source.job.id)
+        elif not source.folders:
+            log.warning("%s keeps no logs, because logs.collect is false.", source.job.id)
+    if updates is not None:
+        yield from _follow({source.job.id: source for source in sources}, updates)
+        return
+    piece = None
+    for piece in (each for source in sources for each in source.read(final=True)):
         yield piece
-    if empty and not follow and not all(State(job.state).ended for job in jobs):
+    if piece is None and not all(State(source.job.state).ended for source in sources):
         log.info("There are no logs yet.")
 
 
-def _follow(context: Context, sources: dict[str, _JobLogs]) -> Iterator[tuple[LogFile, bytes]]:
+def _follow(sources: dict[str, JobLogs], updates: Iterable[Sequence[JobRow]]) -> Pieces:
     told = None
-    for jobs in watch(context, list(sources)):
+    for jobs in updates:
         for job in jobs:
-            if job.id in sources and (job.started_at or job.state not in WAITING):
+            if job.id in sources and (job.started_at or job.state not in WAITING or sources[job.id].foreign):
                 ended = State(job.state).ended
                 yield from (sources.pop(job.id) if ended else sources[job.id]).read(final=ended)
         first = jobs[0]
-        if (
-            first.state in WAITING
-            and time.time() - first.created_at > _WORTH_EXPLAINING
-            and first.message not in (None, told)
-        ):
+        worth_explaining = first.state in WAITING and time.time() - first.created_at > _WORTH_EXPLAINING
+        if worth_explaining and first.message not in (None, told):
             log.info("%s is %s. %s", first.id, first.state, told := first.message)

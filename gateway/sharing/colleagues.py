@@ -1,170 +1,153 @@
-"""Lists, shows and waits for other users' jobs."""
+"""Hands other users' jobs to the code that judges, shows and follows the user's own."""
 
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
 
 from gateway.context import Context
-from gateway.errors import GatewayError, WaitTimeoutError
-from gateway.lifecycle.states import ON_NODES, Reason, State
-from gateway.lifecycle.sweep import RETRY_ADVICE
-from gateway.reporting.details import COPIED, TIMES, moment
+from gateway.errors import GatewayError
+from gateway.lifecycle.evidence import Outcome, Verdict
+from gateway.lifecycle.states import ON_NODES, State
+from gateway.reporting.costs import usage_of
+from gateway.reporting.details import attempt_of, log_tail, summary_of
 from gateway.reporting.log_files import Selection
-from gateway.results import Attempt, Cost, Event, Job, JobDetail, Usage
-from gateway.sharing.folder import PublicJob, published_jobs, read_job
-from gateway.sharing.logs import Pieces, log_tail, stream_logs
-from gateway.sharing.status import AttemptStatus, Status
-from gateway.sharing.verdicts import Answer, as_it_stands, ask_slurm
+from gateway.reporting.logs import JobLogs, Pieces, stream
+from gateway.results import Cost, Event, Job, JobDetail, Progress, Usage
+from gateway.sharing.folder import PublicJob, published_jobs, read_again
+from gateway.sharing.logs import without_controls
+from gateway.sharing.view import attempts_of, message_for_reader, row_of
+from gateway.slurm.commands import CommandsBackend
 from gateway.store.queries import Filter
-from gateway.util.units import count_of, format_duration
-
-# The usual messages speak to the owner.
-_ABOUT_THE_OWNER: dict[Reason | None, str] = {
-    Reason.BY_USER: "Cancelled by its owner.",
-    Reason.BY_ADMIN: "Cancelled by an administrator.",
-    Reason.HELD: "Held.",
-    Reason.LIMIT: "Waiting until other jobs end and bring its owner under a limit.",
-}
+from gateway.store.tables import JobRow
+from gateway.tracking.survey import Survey
+from gateway.tracking.verdicts import judge_public_job, judge_public_sweep
+from gateway.tracking.wait import Pace, count_work, first_stuck
 
 
-def summary(job: PublicJob) -> Job:
-    return Job(**_summary(job))
+@dataclass(frozen=True)
+class _Judged:
+    """A public job as it stands now. Its owner may not have run a command since it was queued."""
 
-
-def detail(job: PublicJob) -> JobDetail:
-    status = job.status
-    return JobDetail(
-        **_summary(job),
-        spec={
-            **{name: getattr(status, name) for name in ("name", "image", "queue", "project", "workers")},
-            "resources": status.resources.model_dump(),
-            "visibility": "public",
-            "command": None,
-        },
-        attempts=[_attempt(number, each) for number, each in enumerate(status.attempts, 1)],
-        events=[
-            Event(time=datetime.fromtimestamp(each.time, UTC), kind=each.kind, attempt=each.attempt, message=None)
-            for each in status.events
-        ],
-        outputs=[],
-        usage=Usage(**status.usage.model_dump()),
-        cost=Cost(spent=status.tokens, estimated_total=status.tokens),
-        account=None,
-        suggested_resources={},
-        parents=status.parents,
-        folder=None,
-        log_tail=log_tail(job),
-    )
-
-
-def _summary(job: PublicJob) -> dict[str, Any]:
-    status = job.status
-    return {
-        **{name: getattr(status, name) for name in (*COPIED, "state", "reason")},
-        **{name: moment(getattr(status, name)) for name in TIMES},
-        "message": _message(status),
-        "stale": job.stale,
-        "tasks": status.tasks and {state.value: count for state, count in status.tasks.items()},
-    }
-
-
-def _attempt(number: int, attempt: AttemptStatus) -> Attempt:
-    times = {"started_at": moment(attempt.started_at), "ended_at": moment(attempt.ended_at)}
-    fields: dict[str, Any] = {**vars(attempt), **times, "message": _message(attempt)}
-    return Attempt(number=number, **fields)
-
-
-def _message(about: Status | AttemptStatus) -> str | None:
-    return _ABOUT_THE_OWNER.get(about.reason, about.message and about.message.replace(RETRY_ADVICE, ""))
-
-
-_SHORTEST_POLL, _LONGEST_POLL = 2.0, 70.0
-_SHORTEST_GLANCE, _LONGEST_GLANCE = 0.1, 1.5
+    published: PublicJob
+    row: JobRow
+    verdict: Verdict | None
+    """None where there is nothing to add to what was published."""
+    stale: bool
 
 
 class Colleagues:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._answers: dict[str, Answer] = {}
+        self._surveys: dict[str, Survey] = {}
         self._asked_at = 0.0
 
     def merge(self, own: Sequence[Job], wanted: Filter, limit: int | None, offset: int) -> list[Job]:
         """One page of everyone's jobs. `own` holds the user's first `offset + limit`."""
-        end = None if limit is None else offset + limit
-        fitting = [job for job in published_jobs(self._context) if _fits(job.status, wanted)]
-        others = [job for job in self._current(fitting) if not wanted.states or job.status.state in wanted.states]
-        others.sort(key=lambda job: (_rank(job.status.state), -job.status.created_at, job.status.position))
-        jobs = [*own, *map(summary, others[:end])]
-        return sorted(jobs, key=lambda job: (_rank(job.state), -job.created_at.timestamp()))[offset:end]
+        published = sorted(published_jobs(self._context), key=lambda job: job.status.position)
+        judged = self._judge([job for job in published if _fits(job, wanted)])
+        others = (summary_of(job.row, stale=job.stale) for job in judged)
+        jobs = [*own, *(job for job in others if not wanted.states or job.state in wanted.states)]
+        jobs.sort(key=lambda job: (job.state.ended, job.state not in ON_NODES, -job.created_at.timestamp()))
+        return jobs[offset:][:limit]
 
     def details(self, jobs: Sequence[PublicJob]) -> list[JobDetail]:
-        return [detail(job) for job in self._current(jobs)]
+        return [_detail(job) for job in self._judge(jobs)]
 
     def logs(self, job: PublicJob, selection: Selection, *, follow: bool) -> Pieces:
-        if follow:
-            return stream_logs(job, selection, (now for (now,) in self._watch([job], None)))
-        return stream_logs(as_it_stands(job, Answer()), selection, None)
+        status, row = job.status, _judged(job, Survey()).row
+        folders, workers = [job.folder] if status.keeps_logs else [], status.workers + status.parameter_servers
+        tasks = range(0 if status.last_task is None else status.last_task + 1)
+        source = JobLogs(row, job.folder, folders, workers, tasks, selection, foreign=True)
+        return stream([source], ([now.row] for (now,) in self._watch([job], None)) if follow else None)
 
-    def wait(
-        self, jobs: Sequence[PublicJob], timeout: float | None, progress: Callable[[Mapping[str, int]], None] | None
-    ) -> list[JobDetail]:
+    def wait(self, jobs: Sequence[PublicJob], timeout: float | None, progress: Progress) -> list[JobDetail]:
         for now in self._watch(jobs, timeout):
             if progress:
-                counts: Counter[State] = Counter()
-                for job in now:
-                    counts.update(job.status.tasks or [job.status.state])
-                progress({state.value: counts[state] for state in State if counts[state]})
-        return [detail(job) for job in now]
+                progress(count_work([job.row for job in now]))
+        return [_detail(job) for job in now]
 
-    def _current(self, jobs: Sequence[PublicJob], max_age: float = 0) -> list[PublicJob]:
-        active = [job for job in jobs if not job.status.state.ended]
-        expired = time.monotonic() - self._asked_at >= max(max_age, self._context.config.site.slurm.min_poll_interval)
-        if expired or any(job.status.id not in self._answers for job in active):
-            self._answers = {job.status.id: Answer() for job in active} | ask_slurm(self._context, active)
+    def _judge(self, jobs: Sequence[PublicJob], max_age: float = 0) -> list[_Judged]:
+        context, active = self._context, [job for job in jobs if not job.status.state.ended]
+        expired = time.monotonic() - self._asked_at >= max(max_age, context.config.site.slurm.min_poll_interval)
+        if expired or any(job.status.id not in self._surveys for job in active):
+            sent = (job for job in active if any(job.status.slurm_ids) and not job.status.routed)
+            here, survey = [job for job in sent if job.status.cluster == context.cluster_if_known], Survey()
+            uids = {job.status.id: job.folder.uid for job in here}
+            survey.ask_about_others(CommandsBackend(context.tools), [row_of(job.status) for job in here], uids)
+            self._surveys = {job.status.id: survey if job.status.id in uids else Survey() for job in active}
             self._asked_at = time.monotonic()
-        return [as_it_stands(job, self._answers.get(job.status.id, Answer())) for job in jobs]
+        return [_judged(job, self._surveys.get(job.status.id) or Survey()) for job in jobs]
 
-    def _watch(self, jobs: Sequence[PublicJob], timeout: float | None) -> Iterator[list[PublicJob]]:
-        """Yields the jobs at short intervals, until they have all ended. Asks Slurm less and less often."""
-        began = last_hope = time.monotonic()
-        patience, interval = self._context.config.site.slurm.patience, 0.0
+    def _watch(self, jobs: Sequence[PublicJob], timeout: float | None) -> Iterator[list[_Judged]]:
+        pace, now = Pace(self._context, timeout), self._judge(jobs)
         while True:
-            yield (now := self._current(jobs, interval))
-            active, waited = [job for job in now if not job.status.state.ended], time.monotonic() - began
-            if not active:
+            yield now
+            if not (active := [job.row for job in now if not State(job.row.state).ended]):
                 return
-            if timeout is not None and waited >= timeout:
-                raise WaitTimeoutError(f"{count_of(len(active), 'job')} still active after {format_duration(timeout)}.")
-            if not all(job.stale or job.status.reason is Reason.BLOCKED for job in active):
-                last_hope = time.monotonic()
-            elif time.monotonic() - last_hope > patience:
-                status = active[0].status
-                raise GatewayError(
-                    f"Slurm has shown no progress of {status.id} for {format_duration(patience)}, so this gave up. "
-                    f'Ask {status.user} to run "gateway status {status.id}".'
-                )
-            pause = min(max(waited / 20, _SHORTEST_GLANCE), _LONGEST_GLANCE)
-            time.sleep(pause if timeout is None else min(pause, timeout - waited))
-            interval = min(max(waited / 3, _SHORTEST_POLL), _LONGEST_POLL)
-            jobs = [_read_again(job) for job in jobs]
+            obstacle = None
+            if stuck := first_stuck(active, {job.row.id for job in now if job.stale}):
+                cure = f'Ask {stuck.user} to run "gateway status {stuck.id}".'
+                obstacle = GatewayError(f"Slurm has shown no progress of {stuck.id}. {cure}")
+            pace.sleep(len(active), obstacle)
+            now = self._judge([read_again(job) for job in jobs], pace.poll_interval)
 
 
-def _read_again(job: PublicJob) -> PublicJob:
-    again = read_job(job.folder.top)
-    if again is None or again.folder != job.folder:
-        raise GatewayError(f"{job.status.id} is no longer published. Ask {job.status.user} about it.")
-    return again
+def _judged(job: PublicJob, survey: Survey) -> _Judged:
+    status, row = job.status, row_of(job.status)
+    if status.state.ended:
+        verdict, stale = None, False
+    elif status.tasks:
+        verdict, stale = judge_public_sweep(row, job.folder.uid, survey)
+    else:
+        known = Verdict(attempts_of(status) or Verdict().attempts, status.slurm_state, status.estimated_start)
+        verdict, stale = judge_public_job(row, job.folder.uid, known, job.folder.record(), survey)
+    if verdict:
+        now = verdict.current
+        if now.state is not status.state:
+            row.state_changed_at = max(now.ended_at or now.started_at or 0, status.state_changed_at)
+        row.state, row.reason, row.message, row.exit_code = now.state, now.reason, now.message, now.exit_code
+        row.started_at = next((attempt.started_at for attempt in verdict.attempts if attempt.started_at), None)
+        row.nodes, row.ended_at = list(now.nodes), now.ended_at
+        row.slurm_state, row.estimated_start = verdict.slurm_state, verdict.estimated_start
+    row.message = message_for_reader(row.reason, row.message)
+    return _Judged(job, row, verdict, stale)
 
 
-def _rank(state: State) -> int:
-    return 0 if state in ON_NODES else 2 if state.ended else 1
+def _detail(job: _Judged) -> JobDetail:
+    status, folder = job.published.status, job.published.folder
+    attempts = job.verdict.attempts if job.verdict else attempts_of(status)
+    # The owner's figures for usage and cost hold only if the job had ended when they were published.
+    if status.state.ended:
+        usage, tokens = Usage(**vars(status.usage)), status.tokens
+    else:
+        usage, tokens = usage_of(attempts if State(job.row.state).ended else ()), None
+    shown: Sequence[Outcome] = () if status.tasks else attempts
+    return JobDetail(
+        **vars(summary_of(job.row, stale=job.stale)),
+        spec=status.model_dump(include={"name", "image", "queue", "project", "workers", "resources"})
+        | {"visibility": "public", "command": None},
+        attempts=[attempt_of(replace(each, message=message_for_reader(each.reason, each.message))) for each in shown],
+        events=[
+            Event(time=datetime.fromtimestamp(each.time, UTC), kind=each.kind, attempt=each.attempt, message=None)
+            for each in status.events
+        ],
+        outputs=[],
+        usage=usage,
+        cost=Cost(spent=tokens, estimated_total=tokens),
+        account=None,
+        suggested_resources={},
+        parents=status.parents,
+        folder=None,
+        log_tail=[without_controls(line) for line in log_tail(job.row, shown, folder, [folder])],
+    )
 
 
-def _fits(status: Status, wanted: Filter) -> bool:
-    """By what never changes."""
-    searched = (status.id, status.name, status.image, status.project, status.queue, status.slurm_job_id)
+def _fits(job: PublicJob, wanted: Filter) -> bool:
+    """What `Filter` asks of the database, but for the state, which is known only once the job is judged."""
+    status = job.status
+    slurm_id = str(status.slurm_ids[0] or "") if status.slurm_ids else None
+    searched = (status.id, status.name, status.image, status.project, status.queue, slurm_id)
     return (
         wanted.project in (None, status.project)
         and wanted.name in (None, status.name)

@@ -8,30 +8,31 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import BinaryIO
 
 from pydantic import ValidationError
 
 from gateway.context import Context
-from gateway.errors import InputError, UnknownJobError
-from gateway.sharing.status import STATUS_FILE, Status
+from gateway.errors import GatewayError, InputError, UnknownJobError
+from gateway.lifecycle.record import AttemptRecord, parse_record
+from gateway.reporting.log_files import Folder
+from gateway.sharing.status import END_OF_TIME, MOST_ATTEMPTS, STATUS_FILE, Status
 from gateway.util.ids import JOB_ID, suffix_of
 from gateway.util.programs import user_name
 
+log = logging.getLogger("gateway")
+
 # Without O_NONBLOCK, opening a FIFO waits for a writer.
 _CAREFULLY = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+_LARGEST_STATUS, _LARGEST_RECORD = 1 << 20, 1 << 18
+_CLOCKS_DIFFER_BY = 3600
 
 
 @dataclass(frozen=True)
-class ForeignFolder:
+class ForeignFolder(Folder):
     """Gives only real folders and regular files of `uid`. What is anything else counts as missing."""
 
-    top: Path
     uid: int
-    below: tuple[str, ...] = ()
-
-    def child(self, *names: str) -> Self:
-        return replace(self, below=(*self.below, *names))
 
     def names(self) -> list[str]:
         try:
@@ -46,6 +47,14 @@ class ForeignFolder:
                 return open(self._open_owned(name, stat.S_IFREG, folder), "rb")
         except OSError:
             return None
+
+    def record(self) -> dict[int, AttemptRecord]:
+        """Without its words, and without its lists of nodes, which can be written to expand without end."""
+        record = parse_record((self.read("record", _LARGEST_RECORD) or b"").decode(errors="replace"))
+        for attempt in record.values():
+            sound = (entry for entry in attempt.entries if entry.time <= END_OF_TIME)
+            attempt.entries = [replace(entry, fields=entry.fields | {"nodes": ""}, text="") for entry in sound]
+        return {number: attempt for number, attempt in record.items() if number <= MOST_ATTEMPTS}
 
     def read(self, name: str, most_bytes: int) -> bytes | None:
         """None also for a file that is larger."""
@@ -79,29 +88,29 @@ class ForeignFolder:
         return descriptor
 
 
-log = logging.getLogger("gateway")
-
-LARGEST_STATUS = 1 << 20
-_CLOCKS_DIFFER_BY = 3600
-
-
 @dataclass(frozen=True)
 class PublicJob:
     folder: ForeignFolder
     status: Status
-    stale: bool = False
 
 
 def read_job(path: Path) -> PublicJob | None:
     """None for whatever is not a sound record, in the folder of its own id, under its true owner's name."""
     try:
         folder = ForeignFolder(path, path.lstat().st_uid)
-        status = Status.model_validate_json(folder.read(STATUS_FILE, LARGEST_STATUS) or b"", strict=True)
+        status = Status.model_validate_json(folder.read(STATUS_FILE, _LARGEST_STATUS) or b"", strict=True)
     except (OSError, ValidationError):
         return None
     honest = status.id == path.name and status.user == user_name(folder.uid)
     # A job from the future would stay at the top of every list.
     return PublicJob(folder, status) if honest and status.created_at < time.time() + _CLOCKS_DIFFER_BY else None
+
+
+def read_again(job: PublicJob) -> PublicJob:
+    again = read_job(job.folder.top)
+    if again is None or again.folder != job.folder:
+        raise GatewayError(f"{job.status.id} is no longer published. Ask {job.status.user} about it.")
+    return again
 
 
 def published_jobs(context: Context) -> list[PublicJob]:

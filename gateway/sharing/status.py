@@ -119,7 +119,3 @@ class Status(_Part):
     routed: bool
     """To another cluster, by the site's sbatch."""
     cancel_requested: bool
-
-    @property
-    def slurm_job_id(self) -> str | None:
-        return str(self.slurm_ids[0]) if self.slurm_ids and self.slurm_ids[0] else None

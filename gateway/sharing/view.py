@@ -1,19 +1,19 @@
-"""What colleagues are told of a public job."""
+"""From the owner's rows to the published status, and from there to rows for a reader."""
 
+import os
 import re
 from dataclasses import asdict
 from typing import Any
 
+from gateway.lifecycle.evidence import Outcome
 from gateway.lifecycle.states import Reason, State
+from gateway.lifecycle.sweep import RETRY_ADVICE
 from gateway.results import Attempt, JobDetail
 from gateway.sharing.status import MOST_ATTEMPTS, MOST_LISTED, Status
+from gateway.store.folders import NO_COPY
+from gateway.store.history import outcome_from
 from gateway.store.tables import JobRow
 
-_AS_THEY_ARE = {
-    *("id", "run_id", "position", "name", "user", "cluster", "project", "queue", "partition", "image_digest"),
-    *("state", "reason", "exit_code", "tasks", "slurm_state", "cancel_requested"),
-    *("created_at", "started_at", "ended_at", "state_changed_at", "estimated_start"),
-}
 _EVENTS = {*State, "submitted", "started", "requeued", "cancel_requested", "held", "released"}
 # The owner's messages for these quote other programs, and may name a secret, a private path or an address.
 _IN_FEWER_WORDS: dict[str | None, str] = {
@@ -25,7 +25,16 @@ _IN_FEWER_WORDS: dict[str | None, str] = {
     Reason.DEPENDENCY: "Waiting for the jobs that it depends on.",
     Reason.DEPENDENCY_FAILED: "Never ran, because a job that it depends on did not end as required.",
 }
+# The usual messages speak to the owner.
+_ABOUT_THE_OWNER: dict[str | None, str] = {
+    Reason.BY_USER: "Cancelled by its owner.",
+    Reason.BY_ADMIN: "Cancelled by an administrator.",
+    Reason.HELD: "Held.",
+    Reason.LIMIT: "Waiting until other jobs end and bring its owner under a limit.",
+}
 _ATTEMPTS_WITH_NODES = 10
+# A part takes far more memory in a row than in a status file, which a stranger may have filled with them.
+_MOST_PARTS = 10_000
 
 
 def status_of(job: JobRow, detail: JobDetail) -> Status:
@@ -33,7 +42,7 @@ def status_of(job: JobRow, detail: JobDetail) -> Status:
     events = [event for event in detail.events if event.kind in _EVENTS][-MOST_LISTED:]
     return Status.model_validate(
         {
-            **job.to_dict(only=_AS_THEY_ARE),
+            **job.to_dict(only=Status.model_fields),
             "format": 1,
             # A URL may carry a password or a token.
             "image": re.sub(r"(?<=://)[^/]*:[^/]*@(?=[^/]*/)|\?.*", "", job.image),
@@ -63,3 +72,23 @@ def _attempt(attempt: Attempt, count: int) -> dict[str, Any]:
         "started_at": attempt.started_at and attempt.started_at.timestamp(),
         "ended_at": attempt.ended_at and attempt.ended_at.timestamp(),
     }
+
+
+def row_of(status: Status) -> JobRow:
+    """For the code that judges and shows a job. The row is never stored, and names no folder to read."""
+    claims = [str(slurm_id or NO_COPY) for slurm_id in status.slurm_ids[:_MOST_PARTS]]
+    return JobRow(
+        **status.model_dump(mode="json", include=set(JobRow.model_fields)),
+        folder=os.devnull,
+        claims=claims,
+        slurm_job_id=claims[0] if any(status.slurm_ids[:1]) else None,
+        arrays=[{"first": first} for first in status.first_tasks[:_MOST_PARTS]],
+    )
+
+
+def attempts_of(status: Status) -> tuple[Outcome, ...]:
+    return tuple(outcome_from(vars(each) | {"number": number}) for number, each in enumerate(status.attempts, 1))
+
+
+def message_for_reader(reason: str | None, message: str | None) -> str | None:
+    return _ABOUT_THE_OWNER.get(reason, message and message.replace(RETRY_ADVICE, ""))

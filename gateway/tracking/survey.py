@@ -1,17 +1,27 @@
 """One look at a cluster: at most one squeue and one sacct, however many jobs there are."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, zip_longest
+from typing import TypeVar
 
 from gateway.errors import SlurmUnavailableError
 from gateway.lifecycle.evidence import Missing
 from gateway.lifecycle.states import has_ended
 from gateway.slurm.backend import Slurm
-from gateway.slurm.commands import IDS_PER_CALL
+from gateway.slurm.commands import IDS_PER_CALL, CommandsBackend
 from gateway.slurm.rows import AccountingRow, QueueRow
 from gateway.store.tables import JobRow
 from gateway.util.ids import job_of_part
+
+Row = TypeVar("Row", QueueRow, AccountingRow)
+
+
+@dataclass
+class TaskRows:
+    live: QueueRow | None = None
+    accounts: list[AccountingRow] = field(default_factory=list)
 
 
 @dataclass
@@ -29,8 +39,29 @@ class Survey:
         return self.unlisted is Missing.ABSENT
 
     def ask_controller(self, slurm: Slurm) -> None:
+        self._fetch_listing(slurm.jobs)
+
+    def ask_accounting(self, slurm: Slurm, jobs: Sequence[JobRow]) -> None:
+        """Only about jobs of which an attempt may have ended; those with no known end come first."""
+        wanted = sorted(filter(self._may_have_accounts, jobs), key=lambda job: job.confirmed)[:IDS_PER_CALL]
+        self._fetch_accounts(wanted, lambda: slurm.accounting([each for job in wanted for each in job.slurm_ids]))
+
+    def ask_about_others(self, slurm: CommandsBackend, jobs: Sequence[JobRow], uids: Mapping[str, int]) -> None:
+        """Asks both sources about other users' jobs. `uids` has the owner of each, by job id."""
+
+        def of_owners(by_user: Mapping[int, Sequence[Row]]) -> list[Row]:
+            """Anyone can give a Slurm job any name, so a row counts only for a job of the same user."""
+            return [row for uid, rows in by_user.items() for row in rows if uids.get(job_of_part(row.name)) == uid]
+
+        # squeue refuses a uid that has no name.
+        named = {uids[job.id] for job in jobs if job.user != str(uids[job.id])}
+        self._fetch_listing(lambda: of_owners(slurm.jobs_of(named)))
+        wanted = list(filter(self._may_have_accounts, jobs))
+        self._fetch_accounts(wanted, lambda: of_owners(slurm.accounting_by_user(_fair_share(wanted))))
+
+    def _fetch_listing(self, fetch: Callable[[], Iterable[QueueRow]]) -> None:
         try:
-            rows = slurm.jobs()
+            rows = fetch()
         except SlurmUnavailableError as error:
             self.unlisted, self.trouble = Missing.UNAVAILABLE, str(error)
             return
@@ -38,13 +69,9 @@ class Survey:
         for row in rows:
             self.listing[job_of_part(row.name)].append(row)
 
-    def ask_accounting(self, slurm: Slurm, jobs: Sequence[JobRow]) -> None:
-        """Only about jobs of which an attempt may have ended; those with no known end come first."""
-        wanted = sorted(filter(self._may_have_accounts, jobs), key=lambda job: job.confirmed)[:IDS_PER_CALL]
-        if not wanted:
-            return
+    def _fetch_accounts(self, wanted: Sequence[JobRow], fetch: Callable[[], Iterable[AccountingRow]]) -> None:
         try:
-            rows = slurm.accounting([slurm_id for job in wanted for slurm_id in job.slurm_ids])
+            rows = fetch() if wanted else ()
         except SlurmUnavailableError:
             self._accounts = {job.id: Missing.UNAVAILABLE for job in wanted}
             return
@@ -72,7 +99,33 @@ class Survey:
     def accounting(self, job: JobRow) -> Sequence[AccountingRow] | Missing:
         return self._accounts.get(job.id, Missing.UNASKED)
 
+    def tasks(self, job: JobRow, started: Collection[int] = ()) -> dict[int, TaskRows]:
+        """The tasks of a sweep that Slurm speaks of, by index. `started` are those that are known to have run."""
+        first_of = {slurm_id: array["first"] for slurm_id, array in zip(job.claims, job.arrays, strict=False)}
+        tasks: dict[int, TaskRows] = defaultdict(TaskRows)
+        for live in self.rows_of(job):
+            for offset in live.tasks or ():
+                tasks[first_of.get(live.slurm_id, 0) + offset].live = live
+        accounts = self.accounting(job)
+        for row in () if isinstance(accounts, Missing) else sorted(accounts, key=lambda row: len(row.tasks or ()) > 1):
+            for index in (first_of.get(row.slurm_id, 0) + offset for offset in row.tasks or ()):
+                task = tasks[index]
+                # The one row for all waiting tasks may lag behind those that have started.
+                has_run = index in started or task.accounts or (task.live and task.live.nodes)
+                if len(row.tasks or ()) == 1 or not (has_run or row.state == "PENDING"):
+                    task.accounts.append(row)
+        return tasks
+
     def _may_have_accounts(self, job: JobRow) -> bool:
         rows = self.rows_of(job)
         some_left = sum(len(row.tasks or "1") for row in rows) < job.size
         return bool(job.slurm_ids) and (some_left or any(has_ended(row.state) or row.restarts for row in rows))
+
+
+def _fair_share(jobs: Iterable[JobRow]) -> list[str]:
+    """As many Slurm ids as one call takes, from each owner in turn, so that none can crowd the others out."""
+    by_owner: dict[str, list[str]] = defaultdict(list)
+    for job in jobs:
+        if len(ids := by_owner[job.user]) < IDS_PER_CALL:
+            ids += job.slurm_ids[:IDS_PER_CALL]
+    return list(dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*by_owner.values())))))[:IDS_PER_CALL]

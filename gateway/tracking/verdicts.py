@@ -2,28 +2,27 @@
 
 import os
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gateway.context import Context
-from gateway.images.cache import origin_of
 from gateway.lifecycle import messages
+from gateway.lifecycle.attempts import INTERRUPTIONS
 from gateway.lifecycle.evidence import Evidence, Missing, Outcome, Verdict
 from gateway.lifecycle.judge import judge
 from gateway.lifecycle.protocol import NO_COPY
+from gateway.lifecycle.record import AttemptRecord
 from gateway.lifecycle.states import Reason, State, pending_reason
 from gateway.lifecycle.sweep import count_states, sum_up
-from gateway.slurm.rows import AccountingRow, QueueRow
-from gateway.slurm.values import indexes
+from gateway.slurm.rows import QueueRow
 from gateway.store import history, queries
 from gateway.store.archive import save_outcomes
 from gateway.store.folders import JobFolder
 from gateway.store.history import load_tasks, save_tasks
 from gateway.store.tables import AttemptRow, JobRow
 from gateway.submission.parents import Parents, doom, parents_of
-from gateway.tracking.survey import Survey
+from gateway.tracking.survey import Survey, TaskRows
 
 _NOTHING_KNOWN = Verdict()
 
@@ -38,9 +37,9 @@ class SweepVerdict:
 
 
 def judge_sweep(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> SweepVerdict:
-    started = JobFolder(Path(job.folder)).started_tasks()
-    judged = (pair for number in range(len(job.claims)) for pair in _judge_array(job, number, known, started, survey))
-    changed = {index: verdict for index, verdict in judged if verdict != known.get(index, _NOTHING_KNOWN)}
+    changed = {
+        index: each for index, each in _judge_tasks(job, known, survey) if each != known.get(index, _NOTHING_KNOWN)
+    }
     tasks, total = {**known, **changed}, len(job.task_indexes())
     pending = next((row for row in survey.rows_of(job) if row.state == "PENDING"), None)
     waiting = Outcome(1, State.QUEUED)
@@ -56,45 +55,27 @@ def judge_sweep(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> Sw
     return SweepVerdict(whole, count_states(tasks, total), changed, requeued)
 
 
-def _judge_array(
-    job: JobRow, number: int, known: Mapping[int, Verdict], started: set[int], survey: Survey
-) -> Iterator[tuple[int, Verdict]]:
-    first, slurm_id = job.arrays[number]["first"], job.claims[number]
-    listed: dict[int, QueueRow] = {
-        index: row for row in survey.rows_of(job) if row.slurm_id == slurm_id for index in row.tasks or ()
-    }
-    accounting = survey.accounting(job)
-    accounts: dict[int, list[AccountingRow]] = defaultdict(list)
-    for row in () if isinstance(accounting, Missing) else accounting:
-        for index in row.tasks or () if row.slurm_id == slurm_id else ():
-            # The row for all waiting tasks may lag behind those that have started.
-            if len(row.tasks or ()) == 1 or (row.state != "PENDING" and first + index not in started):
-                accounts[index].append(row)
-    no_account = accounting if isinstance(accounting, Missing) else Missing.ABSENT
+def _judge_tasks(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> Iterator[tuple[int, Verdict]]:
     now, uid, folder, cancelled = time.time(), os.getuid(), JobFolder(Path(job.folder)), set(job.cancelled_tasks)
-    for offset in indexes(job.arrays[number]["tasks"]) or ():
-        index, live = first + offset, listed.get(offset)
-        before = known.get(index)
-        if slurm_id == NO_COPY:
-            yield index, before or _never_submitted(job, now)
-            continue
-        if before is None and index not in started:
-            if (live.state == "PENDING" and not live.restarts) if live else not survey.answered:
-                continue
-        elif before and _needs_no_look(before, live, survey):
-            continue
-        record = folder.task(index).record() if index in started else {}
-        wished = job.cancel_requested or index in cancelled
-        evidence = Evidence(
-            now, uid, live or survey.unlisted, accounts.get(offset) or no_account, record, wished, bool(job.doomed)
-        )
-        yield index, judge(before or _NOTHING_KNOWN, evidence)
+    started, accounting = folder.started_tasks(), survey.accounting(job)
+    in_slurm, no_account = survey.tasks(job, started), accounting if isinstance(accounting, Missing) else Missing.ABSENT
+    for part, slurm_id in enumerate(job.claims):
+        for index in job.task_indexes([part]):
+            before, rows = known.get(index), in_slurm.get(index) or TaskRows()
+            if slurm_id == NO_COPY:
+                yield index, before or _never_submitted(job, now)
+            elif _needs_a_look(before, rows.live, survey, started=index in started):
+                record = folder.task(index).record() if index in started else {}
+                seen = (rows.live or survey.unlisted, rows.accounts or no_account, record)
+                evidence = Evidence(now, uid, *seen, job.cancel_requested or index in cancelled, bool(job.doomed))
+                yield index, judge(before or _NOTHING_KNOWN, evidence)
 
 
-def _needs_no_look(before: Verdict, live: QueueRow | None, survey: Survey) -> bool:
+def _needs_a_look(before: Verdict | None, live: QueueRow | None, survey: Survey, *, started: bool) -> bool:
+    if before is None:
+        return started or (live.state != "PENDING" or live.restarts > 0 if live else survey.answered)
     requeued = live is not None and live.restarts >= len(before.attempts)
-    ended = before.current.state.ended and before.current.state is not State.LOST
-    return not requeued and (before.settled or (ended and not survey.answered))
+    return requeued or not (before.settled or (before.current.end_is_known and not survey.answered))
 
 
 def _never_submitted(job: JobRow, now: float) -> Verdict:
@@ -107,6 +88,49 @@ def _never_submitted(job: JobRow, now: float) -> Verdict:
     return Verdict((outcome,), confirmed=True, settled=True)
 
 
+def judge_public_job(
+    job: JobRow, uid: int, known: Verdict, record: Mapping[int, AttemptRecord], survey: Survey
+) -> tuple[Verdict | None, bool]:
+    """The verdict on another user's job, if there is any evidence, and whether it is stale.
+
+    Such a job is never called lost, since a site may hide one user's jobs from another.
+    """
+    evidence = Evidence(time.time(), uid, survey.controller(job), survey.accounting(job), record, job.cancel_requested)
+    listed, accounted = isinstance(evidence.controller, QueueRow), not isinstance(evidence.accounting, Missing)
+    if not (listed or accounted or record):
+        return None, True
+    verdict, stopped = judge(known, evidence), record[max(record)].last("stopped") if record else None
+    # A job that we cannot see in Slurm may be back in its queue.
+    maybe_requeued = not accounted and stopped is not None and stopped.reason in INTERRUPTIONS
+    if listed or (verdict.current.end_is_known and not maybe_requeued):
+        return verdict, False
+    verdict = judge(known, replace(evidence, controller=Missing.UNASKED))
+    return verdict, not verdict.current.end_is_known
+
+
+def judge_public_sweep(job: JobRow, uid: int, survey: Survey) -> tuple[Verdict | None, bool]:
+    """Like `judge_public_job`, but by Slurm alone, since tasks publish no record. Sets the row's `tasks`."""
+    tasks: dict[int, Verdict] = {}
+    by_rows: dict[tuple[int, ...], Verdict] = {}
+    for index, rows in survey.tasks(job).items():
+        # Thousands of waiting tasks share one row.
+        if (key := (id(rows.live), *map(id, rows.accounts))) not in by_rows:
+            # A task that exited 0 got over any kill in its steps.
+            accounts = [
+                replace(row, step_out_of_memory=False) if row.state == "COMPLETED" else row for row in rows.accounts
+            ]
+            evidence = Evidence(time.time(), uid, rows.live or survey.unlisted, accounts, {}, job.cancel_requested)
+            by_rows[key] = judge(_NOTHING_KNOWN, evidence)
+        if rows.live or (rows.accounts and by_rows[key].current.end_is_known):
+            tasks[index] = by_rows[key]
+    complete, active = len(tasks) == job.size, [each.current for each in tasks.values() if not each.current.state.ended]
+    if not (tasks and (complete or active)):
+        return None, True
+    job.tasks = count_states(tasks, len(tasks))
+    waiting = active[0] if active else _NOTHING_KNOWN.current
+    return sum_up(tasks, len(tasks), waiting, cancelled=job.cancel_requested), not complete
+
+
 @dataclass(frozen=True)
 class _Change:
     seen: JobRow
@@ -116,7 +140,7 @@ class _Change:
 
 
 def judge_all(context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | None, Survey]) -> None:
-    """`surveys` is by the cluster that jobs were routed to. Sets `doomed` on the rows given."""
+    """`surveys` is by the cluster that jobs were routed to. Notes on each row if a parent has ruled it out."""
     if not jobs:
         return
     with context.database.transaction() as session:
@@ -127,8 +151,8 @@ def judge_all(context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | N
     states: dict[str, State] = {}
     for job in sorted(jobs, key=lambda job: (job.created_at, job.position)):
         survey = (surveys.get(job.routed_to) if surveys and job.cluster == context.cluster else None) or Survey()
-        known, doomed_before = history.known_verdict(job, attempts[job.id]), job.doomed
-        job.doomed = job.doomed or _ruled_out(job, parents[job.id], states, survey)
+        known, ruled_out_before = history.known_verdict(job, attempts[job.id]), job.doomed
+        job.doomed = job.doomed or _why_ruled_out(job, parents[job.id], states, survey)
         sweep = judge_sweep(job, tasks[job.id], survey) if job.arrays and job.slurm_job_id else None
         verdict = _judge(job, known, survey, sweep)
         if verdict:
@@ -136,7 +160,7 @@ def judge_all(context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | N
         if (
             verdict not in (None, known)
             or (sweep and sweep.changed)
-            or job.doomed != doomed_before
+            or job.doomed != ruled_out_before
             or _watch_is_over(job, survey)
         ):
             changes[job.id] = _Change(job, verdict, survey, sweep)
@@ -147,7 +171,7 @@ def judge_all(context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | N
         )
 
 
-def _ruled_out(job: JobRow, parents: Parents, states: Mapping[str, State], survey: Survey) -> str | None:
+def _why_ruled_out(job: JobRow, parents: Parents, states: Mapping[str, State], survey: Survey) -> str | None:
     if not parents or job.slurm_job_id is None or job.cancel_requested:
         return None
     if State(job.state).ended and job.reason not in (None, Reason.DEPENDENCY_FAILED):
@@ -156,9 +180,8 @@ def _ruled_out(job: JobRow, parents: Parents, states: Mapping[str, State], surve
     # Slurm has let it go, so it saw the parent end as required.
     if isinstance(row, QueueRow) and row.state != "CANCELLED" and not row.reason.startswith(("Dependency", "JobHeld")):
         return None
-    doomed = doom(parents, states)
-    folder = JobFolder(Path(job.folder))
-    return doomed.message if doomed and not (folder.record() or folder.started_tasks()) else None
+    refusal, folder = doom(parents, states), JobFolder(Path(job.folder))
+    return refusal.message if refusal and not (folder.record() or folder.started_tasks()) else None
 
 
 def _judge(job: JobRow, known: Verdict, survey: Survey, sweep: SweepVerdict | None) -> Verdict | None:
@@ -181,6 +204,8 @@ def _watch_is_over(job: JobRow, survey: Survey) -> bool:
 
 
 def _store(context: Context, changes: Mapping[str, _Change]) -> None:
+    from gateway.images.cache import origin_of
+
     with context.database.transaction() as session:
         attempts = queries.rows_of(session, AttemptRow, changes)
         for job in queries.jobs_by_id(session, changes):

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from gateway.context import Context
@@ -19,30 +19,59 @@ _EARLY_POLLS = 6
 _SETTLING_PAUSES = (0, 0.1, 0.4, 1.0)
 
 
+class Pace:
+    """The timing of one wait: how long to sleep, how often to ask Slurm, and when to give up."""
+
+    def __init__(self, context: Context, timeout: float | None) -> None:
+        self._timeout, self._patience = timeout, context.config.site.slurm.patience
+        self._began = self._last_hope = time.monotonic()
+        self.poll_interval = _SHORTEST_POLL
+
+    def sleep(self, active: int, obstacle: GatewayError | None) -> None:
+        """`obstacle` says why the jobs cannot end as things are. It is raised once it outlasts the site's patience."""
+        now = time.monotonic()
+        waited, timeout = now - self._began, self._timeout
+        if timeout is not None and waited >= timeout:
+            raise WaitTimeoutError(f"{count_of(active, 'job')} still active after {format_duration(timeout)}.")
+        if obstacle is None:
+            self._last_hope = now
+        elif now - self._last_hope > self._patience:
+            gave_up = f"Gave up waiting after {format_duration(self._patience)}; the jobs are unchanged."
+            raise type(obstacle)(f"{obstacle}\n{gave_up}")
+        pause = min(max(waited / 20, _SHORTEST_GLANCE, active / 1000), _LONGEST_GLANCE)
+        time.sleep(pause if timeout is None else min(pause, timeout - waited))
+        self.poll_interval = min(max(waited / 3, _SHORTEST_POLL), _LONGEST_POLL)
+
+
+def first_stuck(active: Sequence[JobRow], stale: Collection[str] = ()) -> JobRow | None:
+    """A job that only a person can get going, if all the others are like it or wait for a parent."""
+    stuck = {job.id: job for job in active if job.reason in (Reason.BLOCKED, Reason.UNCONFIRMED) or job.id in stale}
+    moving = any(job.id not in stuck and job.reason != Reason.DEPENDENCY for job in active)
+    return None if moving else next(iter(stuck.values()), None)
+
+
 def watch(context: Context, job_ids: Sequence[str], timeout: float | None = None) -> Iterator[list[JobRow]]:
-    """Yields the jobs at short intervals, until they have all ended."""
-    began = last_poll = time.monotonic()
-    patience = _Patience(context)
+    """Yields the user's own jobs at short intervals, until they have all ended."""
+    pace, last_poll = Pace(context, timeout), time.monotonic()
     trouble = refresh(context, job_ids, held_back=True)
     early_polls, failures_polled, stamp = _EARLY_POLLS, 0, 0
     sizes: dict[str, int] = {}
     jobs = context.load(job_ids)
     while True:
         yield jobs
-        active = [job for job in jobs if not State(job.state).ended]
-        waited = time.monotonic() - began
-        if not active:
+        if not (active := [job for job in jobs if not State(job.state).ended]):
             return
-        if timeout is not None and waited >= timeout:
-            raise WaitTimeoutError(f"{count_of(len(active), 'job')} still active after {format_duration(timeout)}.")
-        patience.check(active, trouble)
-        pause = min(max(waited / 20, _SHORTEST_GLANCE, len(active) / 1000), _LONGEST_GLANCE)
-        time.sleep(pause if timeout is None else min(pause, timeout - waited))
+        if trouble:
+            pace.sleep(len(active), SlurmUnavailableError(trouble))
+        else:
+            stuck = first_stuck(active)
+            pace.sleep(len(active), GatewayError(f"{stuck.id}: {stuck.message}") if stuck else None)
+        if elsewhere := next((job for job in active if context.cluster_if_known not in (None, job.cluster)), None):
+            raise InputError(f'{elsewhere.id} is on the cluster "{elsewhere.cluster}". Wait on its login node.')
 
         previous, sizes = sizes, {job.id: size_now(JobFolder(Path(job.folder)).record_file) for job in active}
         changed = [job_id for job_id, size in sizes.items() if size != previous.get(job_id, -1)]
-        interval = min(max(waited / 3, _SHORTEST_POLL), _LONGEST_POLL)
-        since_poll = time.monotonic() - last_poll
+        interval, since_poll = pace.poll_interval, time.monotonic() - last_poll
         # Only Slurm can say what becomes of a job that it is stopping, or of the children of one that failed.
         failures = sum(job.state in (State.FAILED, State.CANCELLED) for job in jobs)
         news = failures > failures_polled or any(job.state == State.TERMINATING for job in active)
@@ -77,26 +106,3 @@ def settle(context: Context, job_ids: Sequence[str]) -> None:
         began = time.monotonic()
         if refresh(context, job_ids, Ask.IF_UNSETTLED) or time.monotonic() - began > sum(_SETTLING_PAUSES):
             return
-
-
-class _Patience:
-    """Ends a wait that nothing but a person could end."""
-
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._limit = context.config.site.slurm.patience
-        self._last_hope = time.monotonic()
-
-    def check(self, active: Sequence[JobRow], trouble: str | None) -> None:
-        elsewhere = [job for job in active if self._context.cluster_if_known not in (None, job.cluster)]
-        if elsewhere:
-            raise InputError(f'{elsewhere[0].id} is on the cluster "{elsewhere[0].cluster}". Wait on its login node.')
-        stuck = [job for job in active if job.reason in (Reason.BLOCKED, Reason.UNCONFIRMED)]
-        moving = any(job.reason not in (Reason.BLOCKED, Reason.UNCONFIRMED, Reason.DEPENDENCY) for job in active)
-        if not trouble and (moving or not stuck):
-            self._last_hope = time.monotonic()
-        elif time.monotonic() - self._last_hope > self._limit:
-            gave_up = f"Gave up waiting after {format_duration(self._limit)}; the jobs are unchanged."
-            if trouble:
-                raise SlurmUnavailableError(f"{trouble}\n{gave_up}")
-            raise GatewayError(f"{stuck[0].id}: {stuck[0].message}\n{gave_up}")

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from gateway.reporting.log_files import LogReader, Selection, last_lines, start_of_last_lines
+from gateway.reporting.log_files import Folder, LogReader, Selection, last_lines, start_of_last_lines
 
 
 def text_of(reader, **options):
@@ -33,29 +33,29 @@ def folder(tmp_path):
     ],
 )
 def test_selection(folder, selection, expected):
-    assert text_of(LogReader(folder, selection)) == expected
+    assert text_of(LogReader([Folder(folder)], selection)) == expected
 
 
 @pytest.mark.parametrize(
     ("tail", "expected"), [(None, "[0] a\n[0] b\n[0] oops\n[2] c\n[2] d\n[10] z\n"), (1, "[0] oops\n[2] d\n[10] z\n")]
 )
 def test_labels(folder, tail, expected):
-    assert text_of(LogReader(folder, Selection(tail=tail), labelled=True)) == expected
+    assert text_of(LogReader([Folder(folder)], Selection(tail=tail), labelled=True)) == expected
 
 
 def test_long_line_gets_one_label(tmp_path):
     (tmp_path / "1.0.out").write_text("x" * 200_000 + "\n")
-    assert text_of(LogReader(tmp_path, Selection(), labelled=True)) == "[0] " + "x" * 200_000 + "\n"
+    assert text_of(LogReader([Folder(tmp_path)], Selection(), labelled=True)) == "[0] " + "x" * 200_000 + "\n"
 
 
 def test_following_gives_whole_new_lines_and_later_attempts(tmp_path):
-    reader = LogReader(tmp_path / "logs", Selection(), labelled=True)
+    reader = LogReader([Folder(logs := tmp_path / "logs")], Selection(), labelled=True)
     assert text_of(reader, final=False) == ""
-    reader.folder.mkdir()
-    (reader.folder / "1.0.out").write_text("one\ntw")
+    logs.mkdir()
+    (logs / "1.0.out").write_text("one\ntw")
     assert text_of(reader, final=False) == "[0] one\n"
-    (reader.folder / "1.0.out").write_text("one\ntwo\n")
-    (reader.folder / "2.0.out").write_text("again")
+    (logs / "1.0.out").write_text("one\ntwo\n")
+    (logs / "2.0.out").write_text("again")
     assert text_of(reader) == "[0] two\n[0] again"
 
 
@@ -73,4 +73,4 @@ def test_tail_spans_blocks():
 
 def test_last_lines_are_fit_to_show(tmp_path):
     (tmp_path / "log").write_bytes(b"first\n10%\r100%\r\n\xff\n" + b"x" * 900)
-    assert last_lines([tmp_path / "gone", tmp_path / "log"], 3) == ["100%", "\ufffd", "x" * 500]
+    assert last_lines([Folder(tmp_path)], ["gone", "log"], 3) == ["100%", "\ufffd", "x" * 500]

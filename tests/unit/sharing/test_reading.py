@@ -113,3 +113,37 @@ def test_anothers_job_cannot_be_acted_on(publish, method):
     publish()
     with pytest.raises(InputError, match=f"{JOB} belongs to {user_name()}"):
         getattr(Gateway(), method)("aaaaaaaa")
+
+
+def test_waiting_ends_when_the_rest_only_wait_for_a_blocked_job(publish, slurm):
+    publish()
+    publish("child-bbbbbbbb", slurm_ids=[8])
+    child = {"ArrayJobID": 8, "Name": "child-bbbbbbbb", "State": "PENDING", "Reason": "Dependency"}
+    slurm.lists({"State": "PENDING", "Reason": "PartitionConfig"}, child)
+    with pytest.raises(GatewayError, match=f"no progress of {JOB}"):
+        Gateway().wait(["child-bbbbbbbb", JOB], timeout=60)
+
+
+def test_the_row_for_all_waiting_tasks_does_not_speak_for_one_that_ran(publish, slurm):
+    publish(tasks={"queued": 4}, last_task=3, slurm_ids=[7, 8], first_tasks=[0, 3])
+    second_part = {"JobID": "8_0", "JobName": f"{JOB}.1"} | FAILED
+    slurm.accounts({"JobID": "7_[0-2]", "State": "CANCELLED"}, {"JobID": "7_0"}, second_part)
+    job = Gateway().status(JOB)
+    assert job.tasks == {"succeeded": 1, "failed": 1, "cancelled": 2}
+    assert job.message.startswith("3 of 4 tasks did not succeed. Task 3: ")
+
+
+def test_messages_speak_to_the_reader(publish, slurm):
+    publish(cancel_requested=True)
+    slurm.accounts({"State": "CANCELLED"})
+    job = Gateway().status(JOB)
+    assert [job.message, job.attempts[0].message] == ["Cancelled by its owner."] * 2
+
+
+def test_the_log_tail_is_that_of_the_process_that_failed(publish):
+    folder = publish(workers=2)
+    (folder / "record").write_text("@ 5 1 started\n@ 6 1 failed worker=1 process=2\n@ 9 1 ended exit=3 worker=1\n")
+    for name in ("1.0.out", "1.1.out", "1.1.2.out", "1.1.2.err"):
+        (folder / name).write_text(f"{name}\n")
+    job = Gateway().status(JOB)
+    assert (job.log_tail, job.usage.elapsed_seconds) == (["1.1.2.out", "1.1.2.err"], 4)

@@ -1,5 +1,6 @@
 import os
 import time
+from unittest.mock import Mock
 
 import pytest
 from click.testing import CliRunner
@@ -7,7 +8,11 @@ from click.testing import CliRunner
 from gateway import Gateway
 from gateway.cli.app import gateway as command
 from gateway.errors import InputError, UnknownJobError
-from gateway.sharing.folder import ForeignFolder
+from gateway.sharing.folder import ForeignFolder, read_job
+from gateway.sharing.view import row_of
+from gateway.slurm.commands import IDS_PER_CALL
+from gateway.store.tables import JobRow
+from gateway.tracking.survey import Survey
 from tests.unit.sharing.conftest import JOB
 
 SOUND = "sound-bbbbbbbb"
@@ -128,3 +133,19 @@ def test_a_copied_suffix_is_not_guessed_at(publish):
     publish("other-aaaaaaaa")
     with pytest.raises(InputError, match=f"2 public jobs end in .*other-aaaaaaaa .*{JOB}"):
         Gateway().status("aaaaaaaa")
+
+
+def test_a_huge_sweep_costs_nothing(publish):
+    folder = publish(tasks={"queued": 10**15}, last_task=10**15, slurm_ids=[7] * 10**5, first_tasks=[0] * 10**5)
+    assert Gateway().status(JOB).stale
+    assert "".join(Gateway().logs(JOB, task=10**15)) == ""
+    row = row_of(read_job(folder).status)
+    assert len(row.claims) == len(row.arrays) == 10_000
+
+
+def test_one_owner_cannot_crowd_another_out_of_accounting():
+    slurm = Mock(**{"jobs_of.return_value": {}, "accounting_by_user.return_value": {}})
+    greedy = JobRow(id=JOB, user="mallory", claims=[str(number) for number in range(100, 100 + 2 * IDS_PER_CALL)])
+    Survey().ask_about_others(slurm, [greedy, JobRow(id=SOUND, user="alice", claims=["7"])], {JOB: 1, SOUND: 2})
+    (asked,) = slurm.accounting_by_user.call_args.args
+    assert ("7" in asked, len(asked)) == (True, IDS_PER_CALL)
