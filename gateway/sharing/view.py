@@ -6,11 +6,11 @@ from dataclasses import asdict
 from typing import Any
 
 from gateway.lifecycle.evidence import Outcome
+from gateway.lifecycle.protocol import NO_COPY
 from gateway.lifecycle.states import Reason, State
 from gateway.lifecycle.sweep import RETRY_ADVICE
 from gateway.results import Attempt, JobDetail
 from gateway.sharing.status import MOST_ATTEMPTS, MOST_LISTED, Status
-from gateway.store.folders import NO_COPY
 from gateway.store.history import outcome_from
 from gateway.store.tables import JobRow
 

@@ -37,7 +37,7 @@ def independent_batches(jobs: Sequence[JobRow], parents: Mapping[str, Parents]) 
     yield list(batch.values())
 
 
-def doom(parents: Parents, newer_states: Mapping[str, State]) -> RuledOut | None:
+def ruling_out(parents: Parents, newer_states: Mapping[str, State]) -> RuledOut | None:
     for parent, when in parents:
         state = newer_states.get(parent.id, State(parent.state))
         if rules_out(when, state):
@@ -59,7 +59,7 @@ def slurm_dependency(
     parents: Parents, in_slurm: Callable[[JobRow, str], Sequence[str] | None]
 ) -> list[str] | RuledOut | ParentNotReady:
     """The conditions for `--dependency`. `in_slurm` gives the Slurm jobs of a parent to wait for, if it can."""
-    if ruled_out := doom(parents, {}):
+    if ruled_out := ruling_out(parents, {}):
         return ruled_out
     conditions = []
     for parent, when in parents:

@@ -14,7 +14,6 @@ from gateway.store.database import Session
 from gateway.store.tables import JobRow, PollRow
 from gateway.submission.driver import catch_up
 from gateway.tracking.survey import Survey
-from gateway.tracking.verdicts import judge_all
 from gateway.util.ids import JOB_ID, part_name
 
 # For this long every refresh looks for a lost job. After that only `sync` and `status` do.
@@ -83,7 +82,7 @@ def _refresh(context: Context, focus: Collection[str], ask: Ask, max_age: float,
             judge_all(context, jobs, {})
             trouble = poll.trouble
         else:
-            trouble = poll_slurm(context, jobs)
+            trouble = _poll_slurm(context, jobs)
     if not trouble and any(job.state == State.CREATED for job in jobs):
         catch_up(context, held_back=held_back)
     return trouble
@@ -112,8 +111,10 @@ def _is_recent(poll: PollRow, began: float, interval: float) -> bool:
     return (poll.finished_at if poll.trouble else poll.started_at) >= began - interval
 
 
-def poll_slurm(context: Context, jobs: list[JobRow]) -> str | None:
+def _poll_slurm(context: Context, jobs: list[JobRow]) -> str | None:
     """Returns why there was no answer, if so."""
+    from gateway.tracking.verdicts import judge_all
+
     started = time.time()
     surveys: dict[str | None, Survey] = {}
     for routed_to in {job.routed_to for job in jobs if job.cluster == context.cluster}:
@@ -126,12 +127,12 @@ def poll_slurm(context: Context, jobs: list[JobRow]) -> str | None:
         unclaimed = [job for job in here if job.routed_to != routed_to and not job.slurm_ids]
         _cancel_unwanted(context, routed_to, survey, group + unclaimed)
         survey.ask_accounting(slurm, [job for job in group if not job.settled])
-    doomed_before = {job.id for job in jobs if job.doomed}
+    ruled_out_before = {job.id for job in jobs if job.doomed}
     judge_all(context, jobs, surveys)
-    if doomed := [job for job in jobs if job.doomed and job.id not in doomed_before]:
+    if ruled_out := [job for job in jobs if job.doomed and job.id not in ruled_out_before]:
         for routed_to, survey in surveys.items():
-            _cancel_unwanted(context, routed_to, survey, [job for job in doomed if job.routed_to == routed_to])
-        judge_all(context, context.load(job.id for job in doomed), surveys)
+            _cancel_unwanted(context, routed_to, survey, [job for job in ruled_out if job.routed_to == routed_to])
+        judge_all(context, context.load(job.id for job in ruled_out), surveys)
     trouble = next((survey.trouble for survey in surveys.values() if survey.trouble), None)
     with context.database.transaction() as session:
         history.note_poll(session, context.cluster, started, trouble)

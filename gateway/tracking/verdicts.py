@@ -21,7 +21,7 @@ from gateway.store.archive import save_outcomes
 from gateway.store.folders import JobFolder
 from gateway.store.history import load_tasks, save_tasks
 from gateway.store.tables import AttemptRow, JobRow
-from gateway.submission.parents import Parents, doom, parents_of
+from gateway.submission.parents import Parents, parents_of, ruling_out
 from gateway.tracking.survey import Survey, TaskRows
 
 _NOTHING_KNOWN = Verdict()
@@ -180,7 +180,7 @@ def _why_ruled_out(job: JobRow, parents: Parents, states: Mapping[str, State], s
     # Slurm has let it go, so it saw the parent end as required.
     if isinstance(row, QueueRow) and row.state != "CANCELLED" and not row.reason.startswith(("Dependency", "JobHeld")):
         return None
-    refusal, folder = doom(parents, states), JobFolder(Path(job.folder))
+    refusal, folder = ruling_out(parents, states), JobFolder(Path(job.folder))
     return refusal.message if refusal and not (folder.record() or folder.started_tasks()) else None
 
 
