@@ -77,7 +77,7 @@ def preview_script(plan: Plan, config: Config) -> str:
 
 
 def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
-    """The shell variables that runtime.sh reads."""
+    """The script's shell variables. runtime.sh copies each to a name that starts with gw_."""
     spec = plan.spec
     optional = {
         "gpus": spec.resources.gpu,
@@ -97,7 +97,7 @@ def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
         "torchrun_processes": torchrun_processes(spec),
         **output_settings(plan.outputs, plan.mounts),
     }
-    return {
+    settings = {
         "job_id": folder.name,
         "job_name": spec.name,
         "folder": folder,
@@ -112,9 +112,12 @@ def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
         "apptainer": plan.apptainer,
         "needs": [*(mount.source for mount in (*plan.mounts, *plan.home_mounts)), *plan.secret_files.values()],
         "targets": [mount.target for mount in plan.mounts],
+        # Only site templates read this one.
+        "replaced": [mount.target for mount in plan.mounts if mount.target in ("/tmp", "/var/tmp", "/dev/shm")],
         "workdir": plan.workdir,
         "variables": [f"{name}={value}" for name, value in plan.environment.items()],
         **plan.features,
         **{name: value for name, value in optional.items() if value},
         "command": command_words(spec),
     }
+    return settings | {"gw_settings": " ".join(settings)}

@@ -34,8 +34,8 @@ from_image() {
   "$program" --quiet build --sandbox --fix-perms "$root" "${2:-$workspace/scratch.def}"
   # Apptainer's own links would be in the way of a COPY. It makes them again.
   if [[ -L $root/environment && -L $root/singularity ]]; then rm "$root/environment" "$root/singularity"; fi
-  read_image_config "$program" "${2:-}"
-  if [[ -n $image_config ]]; then image_exports >"$root/.singularity.d/env/10-docker2singularity.sh"; fi
+  gw_read_image_config "${2:-}"
+  if [[ -n $gw_image_config ]]; then gw_image_exports >"$root/.singularity.d/env/10-docker2singularity.sh"; fi
   enter_stage
 }
 
@@ -44,14 +44,14 @@ from_stage() {
   leave_stage
   root=$workspace/stage.$1
   cp -a "$workspace/stage.$2" "$root"
-  parse_image_config "$(<"$workspace/stage.$2.json")"
+  gw_parse_image_config "$(<"$workspace/stage.$2.json")"
   enter_stage
 }
 
 enter_stage() {
   local pair
   vars=([PATH]=$DEFAULT_PATH) assigned=() kept=() new_start=''
-  for pair in "${image_env[@]}"; do vars[${pair%%=*}]=${pair#*=}; done
+  for pair in "${gw_image_env[@]}"; do vars[${pair%%=*}]=${pair#*=}; done
   choose_fakeroot "$root"
   # A definition file's %environment is a script, and only the container knows its outcome.
   if pair=$(contain "$root" /bin/sh -c 'echo "$PATH"' 2>/dev/null); then vars[PATH]=$pair; fi
@@ -72,13 +72,13 @@ leave_stage() {
   [[ -n $root ]] || return 0
   local name pair pairs=() env=()
   for name in "${!kept[@]}"; do pairs+=("$name=${kept[$name]}"); done
-  for pair in "${image_env[@]}"; do [[ -n ${kept[${pair%%=*}]+set} ]] || env+=("$pair"); done
+  for pair in "${gw_image_env[@]}"; do [[ -n ${kept[${pair%%=*}]+set} ]] || env+=("$pair"); done
   # After the base's own %environment, if it has one.
-  (image_env=("${pairs[@]}") && image_exports) >>"$root/.singularity.d/env/92-build.sh"
+  (gw_image_env=("${pairs[@]}") && gw_image_exports) >>"$root/.singularity.d/env/92-build.sh"
   if [[ -n $new_start ]]; then write_runscript; fi
-  printf '{"User":%s,"Env":[%s],"Entrypoint":[%s],"Cmd":[%s],"WorkingDir":%s}' "$(as_json "$image_user")" \
-    "$(as_json "${env[@]}" "${pairs[@]}")" "$(as_json "${image_entrypoint[@]}")" "$(as_json "${image_cmd[@]}")" \
-    "$(as_json "$image_workdir")" >"$root.json"
+  printf '{"User":%s,"Env":[%s],"Entrypoint":[%s],"Cmd":[%s],"WorkingDir":%s}' "$(as_json "$gw_image_user")" \
+    "$(as_json "${env[@]}" "${pairs[@]}")" "$(as_json "${gw_image_entrypoint[@]}")" "$(as_json "${gw_image_cmd[@]}")" \
+    "$(as_json "$gw_image_workdir")" >"$root.json"
 }
 
 as_json() {
@@ -98,8 +98,8 @@ as_json() {
 # Its last line, never reached, makes Apptainer run it in an image that has no shell.
 write_runscript() {
   local word cmd='' entrypoint='' apostrophe="'\"'\"'"
-  for word in "${image_cmd[@]}"; do cmd+=" '${word//"'"/"$apostrophe"}'"; done
-  for word in "${image_entrypoint[@]}"; do entrypoint+=" '${word//"'"/"$apostrophe"}'"; done
+  for word in "${gw_image_cmd[@]}"; do cmd+=" '${word//"'"/"$apostrophe"}'"; done
+  for word in "${gw_image_entrypoint[@]}"; do entrypoint+=" '${word//"'"/"$apostrophe"}'"; done
   printf '%s\n' '#!/bin/sh' "if [ \$# -eq 0 ]; then set --$cmd; fi" \
     "exec$entrypoint \"\$@\"" 'eval "set ${SINGULARITY_OCI_RUN}"' >"$root/.singularity.d/runscript"
 }
@@ -115,18 +115,18 @@ set_env() {
   done
 }
 
-set_user() { image_user=$1; }
+set_user() { gw_image_user=$1; }
 
-set_entrypoint() { image_entrypoint=("$@") new_start=yes; }
+set_entrypoint() { gw_image_entrypoint=("$@") new_start=yes; }
 
-set_cmd() { image_cmd=("$@") new_start=yes; }
+set_cmd() { gw_image_cmd=("$@") new_start=yes; }
 
 set_workdir() {
-  image_workdir=$(realpath --canonicalize-missing --no-symlinks "$(from_workdir "$1")")
-  mkdir -p "$(inside "$root" "$image_workdir")"
+  gw_image_workdir=$(realpath --canonicalize-missing --no-symlinks "$(from_workdir "$1")")
+  mkdir -p "$(inside "$root" "$gw_image_workdir")"
 }
 
-from_workdir() { if [[ $1 == /* ]]; then echo "$1"; else echo "${image_workdir%/}/$1"; fi; }
+from_workdir() { if [[ $1 == /* ]]; then echo "$1"; else echo "${gw_image_workdir%/}/$1"; fi; }
 
 # inside ROOT PATH: where the path lies on the host, with links followed as the container would follow them.
 inside() {
@@ -238,15 +238,15 @@ run() {
   done
   {
     echo ". $HOST_FILES/variables.sh"
-    exports "HOME=${vars[HOME]:-$(home_of "$image_user" "$(cat "$(inside "$root" /etc/passwd)" 2>/dev/null)")}"
-    for name in "${!assigned[@]}"; do exports "$name=${assigned[$name]}"; done
+    gw_exports "HOME=${vars[HOME]:-$(gw_home_of "$gw_image_user" "$(cat "$(inside "$root" /etc/passwd)" 2>/dev/null)")}"
+    for name in "${!assigned[@]}"; do gw_exports "$name=${assigned[$name]}"; done
   } >"$script"
   # Apptainer's shell keeps these names for itself.
   for name in UID EUID GID; do
     if [[ -n ${assigned[$name]+set} ]]; then set -- /usr/bin/env "$name=${assigned[$name]}" "$@"; fi
   done
-  mkdir -p "$(inside "$root" "${image_workdir:-/}")"
-  contain --writable "${fakeroot[@]}" "${lent[@]}" --pwd "${run_in:-${image_workdir:-/}}" "$root" "$@" || status=$?
+  mkdir -p "$(inside "$root" "${gw_image_workdir:-/}")"
+  contain --writable "${fakeroot[@]}" "${lent[@]}" --pwd "${run_in:-${gw_image_workdir:-/}}" "$root" "$@" || status=$?
   rm "$script"
   take_back_files
   printf '%s\0' "${made[@]}" | LC_ALL=C sort -zr | while read -r -d '' point; do rm -d "$point" 2>/dev/null || :; done

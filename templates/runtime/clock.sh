@@ -1,52 +1,56 @@
 # A job that goes on after its time limit has to stop itself first: once Slurm has timed it out, it is over for good.
+#
+# Reads: GATEWAY_FAILURES GATEWAY_WARN_AT gw_clock_pid gw_deadline gw_requeue_margin gw_retries gw_slurm_id gw_step_pid
+#   gw_time_limit gw_warn_before gw_warning_signal
+# Sets: GATEWAY_WARN_AT gw_clock_pid gw_deadline gw_interrupted gw_out_of_time gw_requeue_margin gw_time_limit
 
-REQUEUE_MARGIN=10
+gw_requeue_margin=10
 
-# Sets time_limit and deadline. Slurm knows best, since a retry or an admin may have changed the limit.
-read_clock() {
+# Sets gw_time_limit and gw_deadline. Slurm knows best, since a retry or an admin may have changed the limit.
+gw_read_clock() {
   local start end
-  read -r start end < <(ask squeue --jobs="$slurm_id" --format='%S %e')
+  read -r start end < <(gw_ask squeue --jobs="$gw_slurm_id" --format='%S %e')
   if [[ $start$end =~ ^[0-9]+$ ]]; then
-    time_limit=$((end - start)) deadline=$end
-  elif ((time_limit > 0)) && [[ -z ${deadline:-} ]]; then
+    gw_time_limit=$((end - start)) gw_deadline=$end
+  elif ((gw_time_limit > 0)) && [[ -z ${gw_deadline:-} ]]; then
     printf -v start '%(%s)T' -1
-    deadline=$((start + time_limit))
+    gw_deadline=$((start + gw_time_limit))
   fi
 }
 
 # Runs in the background. USR1 tells the batch script to warn the workers, and USR2 to stop them.
-keep_time() {
-  if [[ -n ${warning_signal:-} ]] && ! warning_time_has_come; then sleep_until_left "$warn_before" && kill -USR1 $$; fi
-  sleep_until_left "$REQUEUE_MARGIN" && kill -USR2 $$
+gw_keep_time() {
+  if [[ -n ${gw_warning_signal:-} ]] && ! gw_warning_time_has_come; then gw_sleep_until_left "$gw_warn_before" && kill -USR1 $$; fi
+  gw_sleep_until_left "$gw_requeue_margin" && kill -USR2 $$
 }
 
 # A worker whose program starts after that moment warns it without being told.
-warning_time_has_come() {
+gw_warning_time_has_come() {
   local now
   printf -v now '%(%s)T' -1
   [[ -n ${GATEWAY_WARN_AT:-} ]] && ((now >= GATEWAY_WARN_AT))
 }
 
-sleep_until_left() {
+gw_sleep_until_left() {
   local now
-  while printf -v now '%(%s)T' -1 && ((deadline - $1 > now)); do
-    sleep $((deadline - $1 - now))
-    read_clock
+  while printf -v now '%(%s)T' -1 && ((gw_deadline - $1 > now)); do
+    sleep $((gw_deadline - $1 - now))
+    gw_read_clock
   done
 }
 
-start_clock() {
-  [[ -n ${deadline:-} ]] || return 0
-  [[ -n ${warning_signal:-} ]] || ((GATEWAY_FAILURES < ${retries:-0})) || return 0
-  if [[ -n ${warning_signal:-} ]]; then export GATEWAY_WARN_AT=$((deadline - warn_before)); fi
+gw_start_clock() {
+  [[ -n ${gw_deadline:-} ]] || return 0
+  [[ -n ${gw_warning_signal:-} ]] || ((GATEWAY_FAILURES < ${gw_retries:-0})) || return 0
+  if [[ -n ${gw_warning_signal:-} ]]; then export GATEWAY_WARN_AT=$((gw_deadline - gw_warn_before)); fi
   # srun passes both signals on to every worker.
-  trap 'interrupted=1; kill -USR1 "$step_pid"' USR1
-  trap 'interrupted=1 out_of_time=1; kill -USR2 "$step_pid"' USR2
-  keep_time &
-  clock_pid=$!
+  trap 'gw_interrupted=1; kill -USR1 "$gw_step_pid"' USR1
+  trap 'gw_interrupted=1 gw_out_of_time=1; kill -USR2 "$gw_step_pid"' USR2
+  gw_keep_time &
+  gw_clock_pid=$!
 }
 
-stop_clock() {
+gw_stop_clock() {
   trap '' USR1 USR2
-  if [[ -n ${clock_pid:-} ]]; then kill "$clock_pid" 2>/dev/null; fi
+  if [[ -n ${gw_clock_pid:-} ]]; then kill "$gw_clock_pid" 2>/dev/null; fi
 }

@@ -1,152 +1,162 @@
 # What the program sees: its variables, its own folders, and where it starts.
+#
+# Reads: SLURM_JOB_USER gw_apptainer gw_as_root gw_attempt gw_bind gw_checkpoint_dir gw_contained gw_entrypoint
+#   gw_failures gw_here gw_image_options gw_image_workdir gw_inside gw_job_home gw_job_id gw_job_name gw_output_dir
+#   gw_own_files gw_passed gw_path_first gw_return_mark gw_role gw_scratch gw_secrets gw_targets gw_unwanted
+#   gw_variables gw_workdir gw_worker_index gw_workers
+# Sets: gw_bind gw_checkpoint_dir gw_entrypoint gw_inside gw_output_dir gw_own_files gw_passed gw_return_mark
 
 # Apptainer drops a carriage return from a variable, so it travels as this and is put back inside.
-RETURN_MARK=$'\x1e\x1f'
-ENTRYPOINT=/.singularity.d/runscript
+gw_return_mark=$'\x1e\x1f'
+gw_entrypoint=/.singularity.d/runscript
 
-find_apptainer() {
-  command -v "${apptainer:-apptainer}" || command -v "${apptainer:-singularity}" || printf '%s' "${apptainer:-apptainer}"
+gw_find_apptainer() {
+  command -v "${gw_apptainer:-apptainer}" || command -v "${gw_apptainer:-singularity}" || printf '%s' "${gw_apptainer:-apptainer}"
 }
 
 # Batch scripts are not login shells, so "module" may not be defined yet.
-load_module_system() {
+gw_load_module_system() {
   # shellcheck disable=SC1091
   command -v module >/dev/null || source /etc/profile >/dev/null 2>&1
 }
 
 # Replaces this process with the container, running "$@".
-become() {
-  local name pair value passed=() inside=() verb=exec own_mounts=() home job_home
-  local output_dir=/gateway/output checkpoint_dir=/gateway/checkpoint own_files=$scratch/own.$BASHPID
+gw_become() {
+  local name pair value gw_passed=() gw_inside=() gw_job_home
+  # The script's container block reads these, and a site's may too.
+  local verb=exec own_mounts=() home workdir=$gw_workdir
+  local gw_output_dir=/gateway/output gw_checkpoint_dir=/gateway/checkpoint gw_own_files=$gw_scratch/own.$BASHPID
   # When memory runs out the kernel should kill the program, not the script that reports it.
   { echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null
   for name in "${!APPTAINERENV_@}" "${!SINGULARITYENV_@}"; do unset "$name"; done
   unset {APPTAINER,SINGULARITY}_{BIND,BINDPATH,MOUNT}
-  if [[ -n $contained ]]; then
-    own_mounts=("${image_options[@]}")
-    own_mount "$scratch/tmp" /tmp
-    own_mount "$scratch/tmp" /var/tmp
-    own_mount "$scratch/shm" /dev/shm
-    own_mount "$here/outputs" "$output_dir"
-    own_mount "$here/checkpoint" "$checkpoint_dir"
-    mount_output_folders
-    hosts_table >"$own_files.hosts"
-    own_mount "$own_files.hosts" /etc/hosts
-    mount_image_variables
-    if [[ $1 == "$ENTRYPOINT" ]]; then
+  if [[ -n $gw_contained ]]; then
+    own_mounts=("${gw_image_options[@]}")
+    gw_own_mount "$gw_scratch/tmp" /tmp
+    gw_own_mount "$gw_scratch/tmp" /var/tmp
+    gw_own_mount "$gw_scratch/shm" /dev/shm
+    gw_own_mount "$gw_here/outputs" "$gw_output_dir"
+    gw_own_mount "$gw_here/checkpoint" "$gw_checkpoint_dir"
+    gw_mount_output_folders
+    gw_hosts_table >"$gw_own_files.hosts"
+    gw_own_mount "$gw_own_files.hosts" /etc/hosts
+    gw_mount_image_variables
+    if [[ $1 == "$gw_entrypoint" ]]; then
       shift
-      if (($# == 0)) || ! is_squashfs; then verb=run; fi
+      if (($# == 0)) || ! gw_is_squashfs; then verb=run; fi
     fi
-    workdir=${workdir:-${image_workdir:-/}}
+    workdir=${workdir:-${gw_image_workdir:-/}}
   else
-    output_dir=$here/outputs checkpoint_dir=$here/checkpoint
-    pass TMPDIR "$scratch/tmp"
-    pass HOME "$scratch/home"
-    cd "${workdir:-$scratch/home}" || exit
+    gw_output_dir=$gw_here/outputs gw_checkpoint_dir=$gw_here/checkpoint
+    gw_pass TMPDIR "$gw_scratch/tmp"
+    gw_pass HOME "$gw_scratch/home"
+    cd "${workdir:-$gw_scratch/home}" || exit
   fi
-  job_variables
-  size_variables
-  rank_variables
+  gw_job_variables
+  gw_size_variables
+  gw_rank_variables
   for name in CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES; do
-    if [[ -n ${!name+set} ]]; then pass "$name" "${!name}"; fi
+    if [[ -n ${!name+set} ]]; then gw_pass "$name" "${!name}"; fi
   done
-  lepton_variables
-  if [[ $role != prepare ]]; then launcher_variables; fi
-  passed+=("${variables[@]}")
-  task_variables
-  for pair in "${secrets[@]}"; do
+  gw_lepton_variables
+  if [[ $gw_role != prepare ]]; then gw_launcher_variables; fi
+  gw_passed+=("${gw_variables[@]}")
+  gw_task_variables
+  for pair in "${gw_secrets[@]}"; do
     value=''
     IFS= read -r -d '' value <"${pair#*=}"
-    pass "${pair%%=*}" "$value"
+    gw_pass "${pair%%=*}" "$value"
   done
-  if [[ -n $contained ]]; then export_to_container; else export_here; fi
-  container "$@"
+  if [[ -n $gw_contained ]]; then gw_export_to_container; else gw_export_here; fi
+  gw_container "$@"
 }
 
-export_here() {
-  export "${passed[@]}"
-  extend_path
-  eval "$(printf '%s\n' "${inside[@]}")"
-  unset "${unwanted[@]}"
+gw_export_here() {
+  export "${gw_passed[@]}"
+  gw_extend_path
+  eval "$(printf '%s\n' "${gw_inside[@]}")"
+  unset "${gw_unwanted[@]}"
 }
 
-export_to_container() {
+gw_export_to_container() {
   local pair name prefix=APPTAINERENV_ wanted_home='' own_path=''
   # Apptainer under this name reads SingularityCE's variables too.
-  if [[ $(find_apptainer) =~ singularity[^/]*$ ]]; then prefix=SINGULARITYENV_; fi
-  for pair in "${passed[@]}"; do
+  if [[ $(gw_find_apptainer) =~ singularity[^/]*$ ]]; then prefix=SINGULARITYENV_; fi
+  for pair in "${gw_passed[@]}"; do
     if [[ $pair == HOME=* ]]; then wanted_home=${pair#*=}; fi
   done
-  choose_home "$wanted_home"
-  inside+=("$(exports "HOME=$job_home")")
-  for pair in "${passed[@]}"; do
+  gw_choose_home "$wanted_home"
+  gw_inside+=("$(gw_exports "HOME=$gw_job_home")")
+  for pair in "${gw_passed[@]}"; do
     name=${pair%%=*}
-    if [[ $name == HOME || " ${unwanted[*]} " == *" $name "* ]]; then
+    if [[ $name == HOME || " ${gw_unwanted[*]} " == *" $name "* ]]; then
       continue
     elif [[ $name == PATH ]]; then
-      own_path=yes inside+=("$(exports "$pair")")
+      own_path=yes gw_inside+=("$(gw_exports "$pair")")
     elif [[ $pair == *$'\r'* ]]; then
-      export "$prefix${pair//$'\r'/$RETURN_MARK}"
-      inside+=("gateway_return=\$'\\r'; export $name=\"\${$name//$RETURN_MARK/\$gateway_return}\"")
+      export "$prefix${pair//$'\r'/$gw_return_mark}"
+      gw_inside+=("gateway_return=\$'\\r'; export $name=\"\${$name//$gw_return_mark/\$gateway_return}\"")
     else
       # The only way in that Apptainer neither splits nor evaluates.
       export "$prefix$pair"
     fi
   done
-  extend_path
-  if [[ -z $own_path ]]; then inside+=('export PATH="${PATH:+$PATH:}${HOME%/}/.local/bin"'); fi
-  for name in "${unwanted[@]}"; do
+  gw_extend_path
+  if [[ -z $own_path ]]; then gw_inside+=('export PATH="${PATH:+$PATH:}${HOME%/}/.local/bin"'); fi
+  for name in "${gw_unwanted[@]}"; do
     # Apptainer puts back what it was started with, and what it always sets, unless that is empty.
-    if [[ $name =~ ^(LANG|PATH)$ ]]; then inside+=("$name="); else export -n "${name?}" && inside+=("unset $name"); fi
+    if [[ $name =~ ^(LANG|PATH)$ ]]; then gw_inside+=("$name="); else export -n "${name?}" && gw_inside+=("unset $name"); fi
   done
   # It adds this folder of the node's libraries to LD_LIBRARY_PATH, also when there are none.
-  inside+=('for library in /.singularity.d/libs/*; do
+  gw_inside+=('for library in /.singularity.d/libs/*; do
     if [ -e "$library" ]; then export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:-/.singularity.d/libs}"
     elif [ -n "${LD_LIBRARY_PATH:-}" ]; then export LD_LIBRARY_PATH="${LD_LIBRARY_PATH%:/.singularity.d/libs}"; fi
     break
   done')
   # Apptainer runs this inside the container, after the image's own set-up.
-  printf '%s\n' "${inside[@]}" >"$own_files.sh"
-  own_mount "$own_files.sh" /.singularity.d/env/99-zz-gateway.sh
+  printf '%s\n' "${gw_inside[@]}" >"$gw_own_files.sh"
+  gw_own_mount "$gw_own_files.sh" /.singularity.d/env/99-zz-gateway.sh
 }
 
-extend_path() {
+gw_extend_path() {
   local each first=''
-  for each in "${path_first[@]}"; do
-    if [[ $each == /* ]]; then first+=$(quoted "$each"):; else first+='"$HOME"'$(quoted "${each:1}"):; fi
+  for each in "${gw_path_first[@]}"; do
+    if [[ $each == /* ]]; then first+=$(gw_quoted "$each"):; else first+='"$HOME"'$(gw_quoted "${each:1}"):; fi
   done
-  if [[ -n $first ]]; then inside+=("export PATH=$first\"\$PATH\""); fi
+  if [[ -n $first ]]; then gw_inside+=("export PATH=$first\"\$PATH\""); fi
 }
 
-pass() { passed+=("$1=$2"); }
+gw_pass() { gw_passed+=("$1=$2"); }
 
 # The image's own value holds, and so does the job's.
-pass_unless_set() { inside+=("[ -n \"\${$1+set}\" ] || $(exports "$1=$2")"); }
+gw_pass_unless_set() { gw_inside+=("[ -n \"\${$1+set}\" ] || $(gw_exports "$1=$2")"); }
 
-# own_mount SOURCE TARGET [ro]: gives way to a mount of the user's at the same place.
-own_mount() {
+# gw_own_mount SOURCE TARGET [ro]: gives way to a mount of the user's at the same place.
+gw_own_mount() {
   local target
-  for target in "${targets[@]}"; do [[ $target != "$2" ]] || return 0; done
-  own_mounts+=(--mount "$(bind_option "$@")")
+  for target in "${gw_targets[@]}"; do [[ $target != "$2" ]] || return 0; done
+  gw_bind_option "$@"
+  own_mounts+=(--mount "$gw_bind")
 }
 
-bind_option() {
-  printf 'type=bind,"source=%s","destination=%s"' "${1//\"/\"\"}" "${2//\"/\"\"}"
-  if [[ ${3:-} == ro ]]; then printf ,ro; fi
+# gw_bind_option SOURCE TARGET [ro]: sets gw_bind to the value for --mount.
+gw_bind_option() {
+  printf -v gw_bind 'type=bind,"source=%s","destination=%s"' "${1//\"/\"\"}" "${2//\"/\"\"}"
+  if [[ ${3:-} == ro ]]; then gw_bind+=,ro; fi
 }
 
-job_variables() {
+gw_job_variables() {
   local user=${SLURM_JOB_USER:-$(id -un)}
-  if [[ -n ${as_root:-} ]]; then user=root; fi
-  pass_unless_set USER "$user"
-  pass_unless_set LOGNAME "$user"
-  pass PYTHONUNBUFFERED 1
-  pass GATEWAY_JOB_ID "$job_id"
-  pass GATEWAY_JOB_NAME "$job_name"
-  pass GATEWAY_JOB_ATTEMPT "$attempt"
-  pass GATEWAY_JOB_FAILURE_COUNT "$failures"
-  pass GATEWAY_JOB_WORKER_INDEX "$worker_index"
-  pass GATEWAY_JOB_TOTAL_WORKERS "$workers"
-  pass GATEWAY_JOB_OUTPUT_DIR "$output_dir"
-  pass GATEWAY_JOB_CHECKPOINT_DIR "$checkpoint_dir"
+  if [[ -n ${gw_as_root:-} ]]; then user=root; fi
+  gw_pass_unless_set USER "$user"
+  gw_pass_unless_set LOGNAME "$user"
+  gw_pass PYTHONUNBUFFERED 1
+  gw_pass GATEWAY_JOB_ID "$gw_job_id"
+  gw_pass GATEWAY_JOB_NAME "$gw_job_name"
+  gw_pass GATEWAY_JOB_ATTEMPT "$gw_attempt"
+  gw_pass GATEWAY_JOB_FAILURE_COUNT "$gw_failures"
+  gw_pass GATEWAY_JOB_WORKER_INDEX "$gw_worker_index"
+  gw_pass GATEWAY_JOB_TOTAL_WORKERS "$gw_workers"
+  gw_pass GATEWAY_JOB_OUTPUT_DIR "$gw_output_dir"
+  gw_pass GATEWAY_JOB_CHECKPOINT_DIR "$gw_checkpoint_dir"
 }

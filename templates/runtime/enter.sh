@@ -1,49 +1,52 @@
 # "gateway exec" and "gateway port-forward" run the job's script as an extra step, beside a worker.
+#
+# Reads: GATEWAY_ENTERS GATEWAY_FAILURES gw_family gw_program gw_scratch gw_scratch_root gw_status
+# Sets: gw_attempt gw_failures gw_interrupted gw_program gw_scratch_root gw_variables
 
 # Takes on the variables that the worker on this node started with. GATEWAY_ENTERS is its attempt.
-join_worker() {
-  local tries root=$scratch_root term=${TERM:-dumb}
-  attempt=$GATEWAY_ENTERS
-  locate_scratch
+gw_join_worker() {
+  local tries root=$gw_scratch_root term=${TERM:-dumb}
+  gw_attempt=$GATEWAY_ENTERS
+  gw_locate_scratch
   for ((tries = 0; tries < 100; tries++)); do
-    [[ ! -f $scratch/variables ]] || break
-    nap_briefly
+    [[ ! -f $gw_scratch/variables ]] || break
+    gw_nap_briefly
   done
-  [[ -O $scratch && ! -L $scratch && -f $scratch/variables ]] || give_up "The worker has not started, or has ended."
+  [[ -O $gw_scratch && ! -L $gw_scratch && -f $gw_scratch/variables ]] || gw_give_up "The worker has not started, or has ended."
   # With -g, or they would be local to this function.
   # shellcheck disable=SC1091,SC2317,SC2329
-  { declare() { builtin declare -g "$@"; } && source "$scratch/variables"; } 2>/dev/null
+  { declare() { builtin declare -g "$@"; } && source "$gw_scratch/variables"; } 2>/dev/null
   unset -f declare
-  scratch_root=$root TERM=$term
+  gw_scratch_root=$root TERM=$term
 }
 
-give_up() {
+gw_give_up() {
   echo "gateway: $1" >&2
   exit 125
 }
 
-# enter terminal|pipes [COMMAND...]: a container with the same mounts, and the worker's layer if it has one.
-enter() {
+# gw_enter terminal|pipes [COMMAND...]: a container with the same mounts, and the worker's layer if it has one.
+gw_enter() {
   local streams=$1
   shift
   (($#)) || set -- /bin/sh -c 'for shell in bash /bin/bash; do command -v $shell >/dev/null && exec $shell --norc; done; exec /bin/sh'
-  failures=${GATEWAY_FAILURES:-0}
-  study_image
+  gw_failures=${GATEWAY_FAILURES:-0}
+  gw_study_image
   if [[ $streams == terminal ]]; then
-    variables+=("TERM=$TERM")
-    become "$@"
+    gw_variables+=("TERM=$TERM")
+    gw_become "$@"
   fi
   # srun --unbuffered gives a terminal, which would change what the program prints.
   local copier
   exec > >(exec cat)
   copier=$!
   set -m # Otherwise a program in the background ignores INT.
-  become "$@" &
-  program=$!
+  gw_become "$@" &
+  gw_program=$!
   set +m
-  trap 'interrupted=1; find_family "$program"; kill -INT "${family[@]}" 2>/dev/null' INT
-  await "$program" 2>/dev/null
+  trap 'gw_interrupted=1; gw_find_family "$gw_program"; kill -INT "${gw_family[@]}" 2>/dev/null' INT
+  gw_await "$gw_program" 2>/dev/null
   exec >&-
   wait "$copier"
-  exit "$status"
+  exit "$gw_status"
 }

@@ -1,37 +1,55 @@
 # What an image's author wrote down: ENV, WORKDIR, USER, ENTRYPOINT and CMD. Apptainer ignores some and mangles others,
-# but keeps the original as JSON in the SIF. Builds use this file too.
+# but keeps the original as JSON in the SIF. Builds use this file too. gw_image_config is that JSON, or empty.
 #
-# Sets: image_config (the JSON, or empty), image_env, image_entrypoint, image_cmd, image_workdir and image_user.
+# Reads: gw_image_config gw_image_env gw_json_string
+# Sets: gw_image_cmd gw_image_config gw_image_entrypoint gw_image_env gw_image_user gw_image_workdir gw_json_string
 
-JSON_STRING='"(([^"\\]|\\.)*)"'
+gw_json_string='"(([^"\\]|\\.)*)"'
 
-# read_image_config APPTAINER IMAGE
-read_image_config() {
-  local id rest found=''
-  while read -r id rest; do
+# gw_read_image_config IMAGE: "apptainer sif" could do this, but each call of it takes 30 ms.
+gw_read_image_config() {
+  local start size found=''
+  while read -r start size; do
+    found=$(dd if="$1" iflag=skip_bytes,count_bytes skip="$start" count="$size" bs=64K status=none)
     # The other JSON object is what "apptainer inspect" shows.
-    if [[ $rest == *JSON* ]] && found=$("$1" sif dump "$id" "$2") && [[ $found != '{"data":'* ]]; then break; fi
+    if [[ -n $found && $found != '{"data":'* ]]; then break; fi
     found=''
-  done < <("$1" sif list "$2" | tac)
-  parse_image_config "$found"
+  done < <(gw_json_objects "$1")
+  gw_parse_image_config "$found"
 } 2>/dev/null
 
-# shellcheck disable=SC2034 # Only builds use image_cmd.
-parse_image_config() {
-  local strings
-  image_config=${1%%\"Labels\":*}
-  json_strings Env && image_env=("${strings[@]}")
-  json_strings Entrypoint && image_entrypoint=("${strings[@]}")
-  json_strings Cmd && image_cmd=("${strings[@]}")
-  json_strings WorkingDir && image_workdir=${strings[0]:-}
-  json_strings User && image_user=${strings[0]:-}
+# Prints the start and size of each JSON object in a SIF file, the last one first. Its numbers are little-endian.
+gw_json_objects() {
+  local header table byte objects=''
+  # The header has "SIF_MAGI" at byte 32, and the start and size of the table of objects at 96 and 104.
+  read -ra header <<<"$(od -An -v -w112 -N112 -tx8 --endian=little -- "$1")"
+  [[ ${header[4]:-} == 4947414d5f464953 ]] || return 0
+  table=$(od -An -w585 -j "0x${header[12]}" -N "0x${header[13]}" -tx1 -- "$1")
+  # A row takes 585 bytes. It has the type at 0, whether it is in use at 4, the start at 17 and the size at 25.
+  while read -ra byte; do
+    [[ ${byte[*]:0:5} == '06 40 00 00 01' ]] || continue
+    printf -v objects '%d %d\n%s' "0x${byte[22]}${byte[21]}${byte[20]}${byte[19]}${byte[18]}${byte[17]}" \
+      "0x${byte[28]}${byte[27]}${byte[26]}${byte[25]}" "$objects"
+  done <<<"$table"
+  printf %s "$objects"
 }
 
-# json_strings KEY: sets strings to the value, which is a string or a list of them.
-json_strings() {
-  local LC_ALL=C rest text pattern="^ *$JSON_STRING( *,)?"
+# shellcheck disable=SC2034 # Only builds use gw_image_cmd.
+gw_parse_image_config() {
+  local strings
+  gw_image_config=${1%%\"Labels\":*}
+  gw_json_strings Env && gw_image_env=("${strings[@]}")
+  gw_json_strings Entrypoint && gw_image_entrypoint=("${strings[@]}")
+  gw_json_strings Cmd && gw_image_cmd=("${strings[@]}")
+  gw_json_strings WorkingDir && gw_image_workdir=${strings[0]:-}
+  gw_json_strings User && gw_image_user=${strings[0]:-}
+}
+
+# gw_json_strings KEY: sets strings to the value, which is a string or a list of them.
+gw_json_strings() {
+  local LC_ALL=C rest text pattern="^ *$gw_json_string( *,)?"
   strings=()
-  [[ $image_config =~ \"$1\":\ *(\[?)(.*) ]] || return 0
+  [[ $gw_image_config =~ \"$1\":\ *(\[?)(.*) ]] || return 0
   local is_list=${BASH_REMATCH[1]}
   rest=${BASH_REMATCH[2]}
   while [[ $rest =~ $pattern ]]; do
@@ -47,31 +65,31 @@ json_strings() {
 
 # One word for the shell that is built into Apptainer, which drops a plain carriage return, and in an assignment
 # keeps the backslash of \'.
-quoted() {
+gw_quoted() {
   local apostrophe="'\"'\"'" return="'\$'\\r''" text
   text=${1//"'"/"$apostrophe"}
   printf "'%s'" "${text//$'\r'/"$return"}"
 }
 
-# exports NAME=VALUE...: a script for that shell. Names that no shell can hold are left out, as Apptainer leaves them.
-exports() {
+# gw_exports NAME=VALUE...: a script for that shell. Names that no shell can hold are left out, as Apptainer leaves them.
+gw_exports() {
   local pair
   for pair; do
     [[ $pair =~ ^[A-Za-z_][A-Za-z0-9_]*= && ! $pair =~ ^(UID|EUID|GID)= ]] || continue
     printf 'export %s=' "${pair%%=*}"
-    quoted "${pair#*=}"
+    gw_quoted "${pair#*=}"
     echo
   done
 }
 
 # The image's ENV but for HOME, which depends on who runs it and how.
-image_exports() {
+gw_image_exports() {
   local pair
-  for pair in "${image_env[@]}"; do [[ $pair == HOME=* ]] || exports "$pair"; done
+  for pair in "${gw_image_env[@]}"; do [[ $pair == HOME=* ]] || gw_exports "$pair"; done
 }
 
-# home_of USER PASSWD: as Docker finds it. PASSWD is the text of the image's /etc/passwd.
-home_of() {
+# gw_home_of USER PASSWD: as Docker finds it. PASSWD is the text of the image's /etc/passwd.
+gw_home_of() {
   local user=${1%%:*} name uid home
   while IFS=: read -r name _ uid _ _ home _; do
     if [[ ${user:-0} == "$name" || ${user:-0} == "$uid" ]]; then echo "${home:-/}" && return; fi

@@ -1,29 +1,33 @@
 # The names and host names that scripts written for Lepton expect.
+#
+# Reads: GATEWAY_ADDRESSES gw_contained gw_failures gw_gpus gw_job_id gw_job_name gw_lepton_workspace gw_worker_index
+#   gw_workers
+# Sets: gw_inside gw_lepton_workspace
 
-LEPTON_WORKSPACE=slurm
+gw_lepton_workspace=slurm
 
-lepton_variables() {
-  pass LEPTON_JOB_NAME "$job_name"
-  pass LEPTON_JOB_TOTAL_WORKERS "$workers"
-  pass LEPTON_JOB_WORKER_INDEX "$worker_index"
-  pass LEPTON_JOB_FAILURE_COUNT "$failures"
-  pass LEPTON_JOB_SERVICE_PREFIX "$job_id"
-  pass LEPTON_JOB_WORKER_HOSTNAME_PREFIX "$job_id"
-  pass LEPTON_WORKER_ID "$job_id-$worker_index"
-  pass LEPTON_WORKSPACE_ID "$LEPTON_WORKSPACE"
-  pass LEPTON_SUBDOMAIN "$job_id-job-svc"
-  pass LEPTON_RESOURCE_ACCELERATOR_NUM "${gpus:-0}"
+gw_lepton_variables() {
+  gw_pass LEPTON_JOB_NAME "$gw_job_name"
+  gw_pass LEPTON_JOB_TOTAL_WORKERS "$gw_workers"
+  gw_pass LEPTON_JOB_WORKER_INDEX "$gw_worker_index"
+  gw_pass LEPTON_JOB_FAILURE_COUNT "$gw_failures"
+  gw_pass LEPTON_JOB_SERVICE_PREFIX "$gw_job_id"
+  gw_pass LEPTON_JOB_WORKER_HOSTNAME_PREFIX "$gw_job_id"
+  gw_pass LEPTON_WORKER_ID "$gw_job_id-$gw_worker_index"
+  gw_pass LEPTON_WORKSPACE_ID "$gw_lepton_workspace"
+  gw_pass LEPTON_SUBDOMAIN "$gw_job_id-job-svc"
+  gw_pass LEPTON_RESOURCE_ACCELERATOR_NUM "${gw_gpus:-0}"
   # shellcheck disable=SC2016 # It is the image's variable.
-  [[ -z $contained ]] || inside+=('if [ -n "${VIRTUAL_ENV:-}" ]; then export LEPTON_VIRTUAL_ENV="$VIRTUAL_ENV"; fi')
+  [[ -z $gw_contained ]] || gw_inside+=('if [ -n "${VIRTUAL_ENV:-}" ]; then export LEPTON_VIRTUAL_ENV="$VIRTUAL_ENV"; fi')
 }
 
 # The node's own table, and each worker under its names.
-hosts_table() {
+gw_hosts_table() {
   local address index=0 name
   cat /etc/hosts
   echo
   for address in $GATEWAY_ADDRESSES; do
-    name=$job_id-$((index++))
-    echo "$address $name.$job_id-job-svc.ws-$LEPTON_WORKSPACE.svc.cluster.local $name.$job_id-job-svc $name"
+    name=$gw_job_id-$((index++))
+    echo "$address $name.$gw_job_id-job-svc.ws-$gw_lepton_workspace.svc.cluster.local $name.$gw_job_id-job-svc $name"
   done
 }

@@ -1,32 +1,36 @@
 # The program writes to pipes, because "echo >/dev/stderr" would empty a file.
+#
+# Reads: gw_attempt gw_copiers gw_err_file gw_err_pipe gw_logs gw_out_pipe gw_process_index gw_public_folder gw_scratch
+#   gw_worker_index
+# Sets: gw_copiers gw_err_file gw_err_pipe gw_out_pipe
 
-open_logs() {
-  local name=$attempt.$worker_index
-  if ((process_index > 0)); then name+=.$process_index; fi
-  if [[ -n $logs ]]; then
-    err_file=$logs/$name.err
-    exec {out_pipe}> >(keep "$logs/$name.out")
-    copiers=($!)
-    exec {err_pipe}> >(keep "$err_file")
+gw_open_logs() {
+  local name=$gw_attempt.$gw_worker_index
+  if ((gw_process_index > 0)); then name+=.$gw_process_index; fi
+  if [[ -n $gw_logs ]]; then
+    gw_err_file=$gw_logs/$name.err
+    exec {gw_out_pipe}> >(gw_keep "$gw_logs/$name.out")
+    gw_copiers=($!)
+    exec {gw_err_pipe}> >(gw_keep "$gw_err_file")
   else
-    err_file=$scratch/err.$name
-    exec {out_pipe}>/dev/null {err_pipe}> >(exec tail -c 2000 >"$err_file")
-    copiers=()
+    gw_err_file=$gw_scratch/err.$name
+    exec {gw_out_pipe}>/dev/null {gw_err_pipe}> >(exec tail -c 2000 >"$gw_err_file")
+    gw_copiers=()
   fi
-  copiers+=($!)
+  gw_copiers+=($!)
 }
 
 # A full disk ends the log, not the program.
-keep() {
+gw_keep() {
   trap '' TERM USR1 USR2
   exec >/dev/null
-  if [[ -n ${public_folder:-} ]]; then umask 022; fi
+  if [[ -n ${gw_public_folder:-} ]]; then umask 022; fi
   cat >>"$1" || cat
 }
 
 # Something that the program left running may hold a pipe open for ever.
-close_logs() {
+gw_close_logs() {
   local since=$SECONDS
-  exec {out_pipe}>&- {err_pipe}>&-
-  while any_alive "${copiers[@]}" && ((SECONDS - since < 3)); do sleep 0.01; done
+  exec {gw_out_pipe}>&- {gw_err_pipe}>&-
+  while gw_any_alive "${gw_copiers[@]}" && ((SECONDS - since < 3)); do sleep 0.01; done
 }

@@ -1,26 +1,32 @@
 # The job's script ends by calling this: with no argument as the batch script, or with a role under srun.
+#
+# Reads: SLURMD_NODENAME SLURM_CPUS_PER_TASK SLURM_LOCALID SLURM_MEM_PER_CPU SLURM_MEM_PER_GPU SLURM_MEM_PER_NODE
+#   SLURM_NODEID SLURM_PROCID SLURM_RESTART_COUNT gw_cpus gw_gpus gw_rank gw_role gw_workers
+# Sets: gw_attempt gw_cpus gw_memory_mb gw_node gw_process_index gw_processes gw_rank gw_role gw_worker_index
 
 main() {
-  if [[ ${1:-} == enter || ${1:-} == relay ]]; then join_worker; fi
-  attempt=$((${SLURM_RESTART_COUNT:-0} + 1))
-  locate_task
-  locate_public
-  node=${SLURMD_NODENAME:-$HOSTNAME}
-  worker_index=${SLURM_NODEID:-0}
-  cpus=${SLURM_CPUS_PER_TASK:-1}
-  memory_mb=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * cpus + ${SLURM_MEM_PER_GPU:-0} * ${gpus:-0}))}
-  locate_scratch
-  role=${1:-batch}
-  rank=${SLURM_PROCID:-0} process_index=${SLURM_LOCALID:-0}
-  case $role in
-    server) rank=$((workers + rank)) worker_index=$rank process_index=0 ;;
-    prepare) processes=1 ;;
+  gw_copy_from_script
+  if [[ ${1:-} == enter || ${1:-} == relay ]]; then gw_join_worker; fi
+  gw_attempt=$((${SLURM_RESTART_COUNT:-0} + 1))
+  gw_locate_task
+  gw_locate_public
+  gw_node=${SLURMD_NODENAME:-$HOSTNAME}
+  gw_worker_index=${SLURM_NODEID:-0}
+  gw_cpus=${SLURM_CPUS_PER_TASK:-1}
+  gw_memory_mb=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * gw_cpus + ${SLURM_MEM_PER_GPU:-0} * ${gw_gpus:-0}))}
+  gw_locate_scratch
+  gw_role=${1:-batch}
+  gw_rank=${SLURM_PROCID:-0} gw_process_index=${SLURM_LOCALID:-0}
+  case $gw_role in
+    server) gw_rank=$((gw_workers + gw_rank)) gw_worker_index=$gw_rank gw_process_index=0 ;;
+    prepare) gw_processes=1 ;;
   esac
-  case $role in
-    batch) batch ;;
-    worker | prepare | server) worker ;;
-    clean_up) clean_up ;;
-    enter) enter "${@:2}" ;;
-    relay) relay "$2" ;;
+  gw_copy_for_site
+  case $gw_role in
+    batch) gw_batch ;;
+    worker | prepare | server) gw_worker ;;
+    clean_up) gw_clean_up ;;
+    enter) gw_enter "${@:2}" ;;
+    relay) gw_relay "$2" ;;
   esac
 }

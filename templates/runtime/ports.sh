@@ -1,41 +1,44 @@
 # Jobs on a node share its network. A job claims its ports, and a connection goes only to a process of this job.
+#
+# Reads: gw_job_id gw_node gw_ports gw_task_index
+# Sets: nothing
 
-declare -a ports
+declare -a gw_ports
 
-claim_ports() {
+gw_claim_ports() {
   local port tries
-  for port in "${ports[@]}"; do
+  for port in "${gw_ports[@]}"; do
     # Two jobs that start together each see the other's claim, and step back for a while.
     for ((tries = 0; ; tries++)); do
-      ln -sT "$job_id" "/dev/shm/gateway-port.$port.$$.$(start_time $$)"
-      claimed_by_another "$port" || [[ -n $(listeners "$port") ]] || break
+      ln -sT "$gw_job_id" "/dev/shm/gateway-port.$port.$$.$(gw_start_time $$)"
+      gw_claimed_by_another "$port" || [[ -n $(gw_listeners "$port") ]] || break
       rm -f "/dev/shm/gateway-port.$port.$$".*
-      ((tries < 4)) || cannot_launch "Port $port is in use on $node. Choose another, or set slurm.exclude to $node."
+      ((tries < 4)) || gw_cannot_launch "Port $port is in use on $gw_node. Choose another, or set slurm.exclude to $gw_node."
       sleep "0.$((RANDOM % 9 + 1))"
     done
   done
 }
 
-release_ports() { if ((${#ports[@]})); then rm -f /dev/shm/gateway-port.*.$$.*; fi; } 2>/dev/null
+gw_release_ports() { if ((${#gw_ports[@]})); then rm -f /dev/shm/gateway-port.*.$$.*; fi; } 2>/dev/null
 
-claimed_by_another() {
+gw_claimed_by_another() {
   local claim pid started
   for claim in "/dev/shm/gateway-port.$1".*; do
     IFS=. read -r _ _ pid started <<<"$claim"
     [[ $pid =~ ^[0-9]+$ && $pid != "$$" ]] || continue
-    if [[ $(start_time "$pid") == "$started" ]]; then return 0; fi
+    if [[ $(gw_start_time "$pid") == "$started" ]]; then return 0; fi
     rm -f "$claim"
   done
   return 1
 } 2>/dev/null
 
-start_time() {
+gw_start_time() {
   local line fields
   read -r line <"/proc/$1/stat" && read -ra fields <<<"${line##*) }" && echo "${fields[19]}"
 } 2>/dev/null
 
 # Prints the address, in the kernel's hexadecimal, and the inode of each socket that listens on a port.
-listeners() {
+gw_listeners() {
   local address state inode hex
   printf -v hex ':%04X' "$1"
   while read -r _ address _ state _ _ _ _ _ inode _; do
@@ -44,8 +47,8 @@ listeners() {
 }
 
 # Lists the open files of the processes in this job's cgroup, or with its id among their variables.
-open_files() {
-  local process group='' text descriptors=() task=${task_index:+GATEWAY_JOB_TASK_INDEX=$task_index$'\n'}
+gw_open_files() {
+  local process group='' text descriptors=() task=${gw_task_index:+GATEWAY_JOB_TASK_INDEX=$gw_task_index$'\n'}
   if [[ $(</proc/self/cgroup) =~ ([^$'\n']*/)step_ ]]; then group=${BASH_REMATCH[1]}; fi
   for process in /proc/[0-9]*; do
     [[ -O $process ]] || continue
@@ -54,23 +57,23 @@ open_files() {
       [[ $text == *"$group"* ]] || continue
     else
       text=$(tr '\0' '\n' <"$process/environ")$'\n'
-      [[ $text == *"GATEWAY_JOB_ID=$job_id"$'\n'* && $text == *"$task"* ]] || continue
+      [[ $text == *"GATEWAY_JOB_ID=$gw_job_id"$'\n'* && $text == *"$task"* ]] || continue
     fi
     descriptors+=("$process/fd/")
   done
   ls -l "${descriptors[@]}"
 } 2>/dev/null
 
-# relay PORT: carries one connection over standard input and output, after the line "connected".
-relay() {
+# gw_relay PORT: carries one connection over standard input and output, after the line "connected".
+gw_relay() {
   local address inode files host='' socket
-  files=$(open_files)
+  files=$(gw_open_files)
   while read -r address inode; do
-    [[ $files == *"socket:[$inode]"* ]] || give_up "Port $1 on $node belongs to another job, so nothing was sent."
-    host=$(host_of "$address")
-  done < <(listeners "$1")
-  [[ -n $host ]] || give_up "Nothing listens on port $1 yet. Check the job's logs."
-  { exec {socket}<>"/dev/tcp/$host/$1"; } 2>/dev/null || give_up "Port $1 on $node refused the connection."
+    [[ $files == *"socket:[$inode]"* ]] || gw_give_up "Port $1 on $gw_node belongs to another job, so nothing was sent."
+    host=$(gw_host_of "$address")
+  done < <(gw_listeners "$1")
+  [[ -n $host ]] || gw_give_up "Nothing listens on port $1 yet. Check the job's logs."
+  { exec {socket}<>"/dev/tcp/$host/$1"; } 2>/dev/null || gw_give_up "Port $1 on $gw_node refused the connection."
   echo connected
   # bash cannot close half of a socket, so the gateway ends this step once the answer has come.
   cat <&0 >&"$socket" 2>/dev/null &
@@ -79,7 +82,7 @@ relay() {
   exit 0
 }
 
-host_of() {
+gw_host_of() {
   local hex=$1
   case $hex in
     00000000) echo 127.0.0.1 ;;

@@ -1,27 +1,31 @@
 # A public job's logs and a copy of its record go in a folder that colleagues read, whatever the umask.
+#
+# Reads: gw_here gw_logs gw_public_folder
+# Sets: gw_logs gw_public_folder
 
 # The folder may have been cleared away since the submit, and its name taken by someone else.
-locate_public() {
-  [[ -n ${public_folder:-} ]] || return 0
-  [[ -e $public_folder ]] || mkdir -m 755 "$public_folder" 2>/dev/null
-  if [[ -d $public_folder && -O $public_folder && -w $public_folder && ! -L $public_folder ]]; then return; fi
-  echo "gateway: $public_folder cannot be used on $HOSTNAME, so the logs stay private." >&2
-  public_folder='' logs=${logs:+$here}
+gw_locate_public() {
+  [[ -n ${gw_public_folder:-} ]] || return 0
+  [[ -e $gw_public_folder ]] || mkdir -m 755 "$gw_public_folder" 2>/dev/null
+  if [[ -d $gw_public_folder && -O $gw_public_folder && -w $gw_public_folder && ! -L $gw_public_folder ]]; then return; fi
+  echo "gateway: $gw_public_folder cannot be used on $HOSTNAME, so the logs stay private." >&2
+  gw_public_folder='' gw_logs=${gw_logs:+$gw_here}
 }
 
-make_log_folder() {
-  [[ -n $logs && ! -d $logs ]] || return 0
-  if [[ -n ${public_folder:-} ]]; then
-    (umask 022 && mkdir -p "$logs")
+gw_make_log_folder() {
+  [[ -n $gw_logs && ! -d $gw_logs ]] || return 0
+  if [[ -n ${gw_public_folder:-} ]]; then
+    (umask 022 && mkdir -p "$gw_logs")
   else
-    (umask 077 && mkdir -p "$logs")
+    (umask 077 && mkdir -p "$gw_logs")
   fi
 }
 
 # Without the words, which may name a secret or a private path.
-publish_record() (
+gw_publish_record() (
+  local line
   umask 022
   while IFS= read -r line; do
     if [[ $line == '@ '* ]]; then printf '%s\n' "${line%% -- *}"; fi
-  done <"$here/record" >"$public_folder/.record" && mv -fT "$public_folder/.record" "$public_folder/record"
+  done <"$gw_here/record" >"$gw_public_folder/.record" && mv -fT "$gw_public_folder/.record" "$gw_public_folder/record"
 ) 2>/dev/null

@@ -1,38 +1,41 @@
 # The job's own account of itself, in the file "record". Each line is
 #   @ TIME ATTEMPT KIND [KEY=VALUE...] [-- WORDS]
 # Only the batch script's node appends to it. Workers print their lines, and srun carries them there.
+#
+# Reads: gw_attempt gw_folder gw_here gw_interrupted gw_public_folder gw_status gw_task_index
+# Sets: gw_interrupted gw_status
 
-entry() {
+gw_entry() {
   local line="$*"
-  printf '@ %(%s)T %s %s\n' -1 "$attempt" "${line//[$'\n\r']/ }"
+  printf '@ %(%s)T %s %s\n' -1 "$gw_attempt" "${line//[$'\n\r']/ }"
 }
 
-record() {
-  entry "$@" >>"$here/record" || return
+gw_record() {
+  gw_entry "$@" >>"$gw_here/record" || return
   # Whoever waits for a sweep watches the size of this one file.
-  if [[ -n $task_index ]]; then echo >>"$folder/record"; fi
-  if [[ -z $task_index && -n ${public_folder:-} ]]; then publish_record || :; fi
+  if [[ -n $gw_task_index ]]; then echo >>"$gw_folder/record"; fi
+  if [[ -z $gw_task_index && -n ${gw_public_folder:-} ]]; then gw_publish_record || :; fi
 }
 
 # Prints what follows KIND in each of this attempt's entries of that kind.
-recorded() {
+gw_recorded() {
   local mark number kind rest
   while read -r mark _ number kind rest; do
-    if [[ $mark == @ && $number == "$attempt" && $kind == "$1" ]]; then printf '%s\n' "$rest"; fi
-  done <"$here/record"
+    if [[ $mark == @ && $number == "$gw_attempt" && $kind == "$1" ]]; then printf '%s\n' "$rest"; fi
+  done <"$gw_here/record"
 }
 
-# field KEY ENTRY
-field() { if [[ " ${2%% -- *}" =~ \ $1=([^ ]*) ]]; then printf '%s' "${BASH_REMATCH[1]}"; fi; }
+# gw_field KEY ENTRY
+gw_field() { if [[ " ${2%% -- *}" =~ \ $1=([^ ]*) ]]; then printf '%s' "${BASH_REMATCH[1]}"; fi; }
 
-words_of() { if [[ $1 == *' -- '* ]]; then printf '%s' "${1#* -- }"; fi; }
+gw_words_of() { if [[ $1 == *' -- '* ]]; then printf '%s' "${1#* -- }"; fi; }
 
-# Waits for a child and sets status. A trapped signal interrupts wait, so this waits again.
-await() {
+# Waits for a child and sets gw_status. A trapped signal interrupts wait, so this waits again.
+gw_await() {
   while :; do
-    interrupted=
+    gw_interrupted=
     wait "$1"
-    status=$?
-    if [[ -z $interrupted ]] || ((status <= 128)); then return; fi
+    gw_status=$?
+    if [[ -z $gw_interrupted ]] || ((gw_status <= 128)); then return; fi
   done
 }

@@ -1,60 +1,64 @@
 # The first process on each node notes the node's use in the file samples.WORKER. Each line is
 #   TIME ATTEMPT SECONDS CPU_PERCENT MEMORY_KB PEAK_MEMORY_KB MEMORY_LIMIT_MB SCRATCH_KB PEAK_SCRATCH_KB [GPU:PERCENT:MB...]
 # The percentages are means over SECONDS. The peaks are the attempt's so far, so that thinning the file loses none.
+#
+# Reads: SLURM_CPUS_ON_NODE gw_attempt gw_cgroup_root gw_cpus gw_family gw_gpus gw_here gw_memory_mb gw_most_samples
+#   gw_process_index gw_role gw_sample_seconds gw_sampler_pid gw_scratch gw_worker_index
+# Sets: gw_cgroup_root gw_most_samples gw_sample_seconds gw_sampler_pid
 
-SAMPLE_SECONDS=10
-MOST_SAMPLES=720
-CGROUP_ROOT=/sys/fs/cgroup
+gw_sample_seconds=10
+gw_most_samples=720
+gw_cgroup_root=/sys/fs/cgroup
 
-start_sampler() {
-  [[ $role == worker && $process_index == 0 ]] || return 0
+gw_start_sampler() {
+  [[ $gw_role == worker && $gw_process_index == 0 ]] || return 0
   # srun would wait for whatever holds its pipes.
-  keep_samples </dev/null >/dev/null 2>&1 &
-  sampler_pid=$!
-  disown "$sampler_pid"
+  gw_keep_samples </dev/null >/dev/null 2>&1 &
+  gw_sampler_pid=$!
+  disown "$gw_sampler_pid"
 }
 
-stop_sampler() { if [[ -n ${sampler_pid:-} ]]; then kill -KILL "$sampler_pid"; fi; } 2>/dev/null
+gw_stop_sampler() { if [[ -n ${gw_sampler_pid:-} ]]; then kill -KILL "$gw_sampler_pid"; fi; } 2>/dev/null
 
-keep_samples() {
+gw_keep_samples() {
   trap '' USR1 USR2
-  local file=$here/samples.$worker_index pause=$SAMPLE_SECONDS stride=1 readings=0 lines=0 silence cost=0 cost_before
+  local file=$gw_here/samples.$gw_worker_index pause=$gw_sample_seconds stride=1 readings=0 lines=0 silence cost=0 cost_before
   local cpu_file='' memory_file='' cpu_ms=0 cpu_before=0 memory_kb=0 peak_memory=0 scratch_kb=0 peak_scratch=0
-  local node_cpus=${SLURM_CPUS_ON_NODE:-$cpus} since now gpu_sum=() gpu_readings=() gpu_memory=()
+  local node_cpus=${SLURM_CPUS_ON_NODE:-$gw_cpus} since now gpu_sum=() gpu_readings=() gpu_memory=()
   # Waiting on a pipe that stays silent leaves no sleep process behind.
   exec {silence}<> <(:) || return
   printf -v since '%(%s)T' -1
   while read -rt "$pause" -u "$silence"; (($? > 128)) && kill -0 $$; do
     if [[ -z ${now:-} ]]; then
-      find_counters </proc/self/cgroup
+      gw_find_counters </proc/self/cgroup
       lines=$(wc -l <"$file") || lines=0
     fi
-    read_cpu_and_memory
-    read_scratch
-    read_gpus
+    gw_read_cpu_and_memory
+    gw_read_scratch
+    gw_read_gpus
     printf -v now '%(%s)T' -1
     if ((++readings >= stride && now > since)); then
-      if ((lines >= MOST_SAMPLES)); then thin_samples "$file" && lines=$(((lines + 1) / 2)) stride=$((stride * 2)); fi
-      if ((lines < MOST_SAMPLES)) && print_sample $((now - since)) >>"$file"; then ((lines++)); fi
+      if ((lines >= gw_most_samples)); then gw_thin_samples "$file" && lines=$(((lines + 1) / 2)) stride=$((stride * 2)); fi
+      if ((lines < gw_most_samples)) && gw_print_sample $((now - since)) >>"$file"; then ((lines++)); fi
       since=$now cpu_before=$cpu_ms readings=0 gpu_sum=() gpu_readings=()
     fi
     # Rest 200 times as long as the reading took of a core, which it may with many files or processes.
     cost_before=$cost cost=0
-    add_cpu_ticks cost "$BASHPID"
+    gw_add_cpu_ticks cost "$BASHPID"
     pause=$((2 * (cost - cost_before)))
-    if ((pause < 10)); then pause=$SAMPLE_SECONDS; fi
+    if ((pause < 10)); then pause=$gw_sample_seconds; fi
   done
 }
 
-# print_sample SECONDS
-print_sample() {
-  local gpu line="$now $attempt $1 $((cpu_ms > cpu_before ? (cpu_ms - cpu_before) / (10 * $1 * node_cpus) : 0))"
-  line+=" $memory_kb $peak_memory $memory_mb $scratch_kb $peak_scratch"
+# gw_print_sample SECONDS
+gw_print_sample() {
+  local gpu line="$now $gw_attempt $1 $((cpu_ms > cpu_before ? (cpu_ms - cpu_before) / (10 * $1 * node_cpus) : 0))"
+  line+=" $memory_kb $peak_memory $gw_memory_mb $scratch_kb $peak_scratch"
   for gpu in "${!gpu_sum[@]}"; do line+=" $gpu:$((gpu_sum[gpu] / gpu_readings[gpu])):${gpu_memory[gpu]}"; done
   printf '%s\n' "$line"
 }
 
-thin_samples() {
+gw_thin_samples() {
   local line
   while read -r line; do
     printf '%s\n' "$line"
@@ -63,25 +67,25 @@ thin_samples() {
 }
 
 # Sets cpu_file and memory_file, where Slurm gives the step a cgroup.
-find_counters() {
+gw_find_counters() {
   local controllers path
   while IFS=: read -r _ controllers path; do
     [[ $path == *step_* ]] || continue
     path=${path%%/task_*}
     case ,$controllers, in
-      *,memory,*) memory_file=$CGROUP_ROOT/memory$path/memory.stat ;;
-      *,cpuacct,*) cpu_file=$CGROUP_ROOT/cpuacct$path/cpuacct.usage ;;
+      *,memory,*) memory_file=$gw_cgroup_root/memory$path/memory.stat ;;
+      *,cpuacct,*) cpu_file=$gw_cgroup_root/cpuacct$path/cpuacct.usage ;;
       ,,)
-        if [[ -r $CGROUP_ROOT$path/memory.stat ]]; then memory_file=$CGROUP_ROOT$path/memory.stat; fi
-        if [[ -r $CGROUP_ROOT$path/cpu.stat ]]; then cpu_file=$CGROUP_ROOT$path/cpu.stat; fi
+        if [[ -r $gw_cgroup_root$path/memory.stat ]]; then memory_file=$gw_cgroup_root$path/memory.stat; fi
+        if [[ -r $gw_cgroup_root$path/cpu.stat ]]; then cpu_file=$gw_cgroup_root$path/cpu.stat; fi
         ;;
     esac
   done
 }
 
-read_cpu_and_memory() {
+gw_read_cpu_and_memory() {
   local key value
-  if [[ ! -r $cpu_file || ! -r $memory_file ]]; then read_processes; fi
+  if [[ ! -r $cpu_file || ! -r $memory_file ]]; then gw_read_processes; fi
   if [[ -r $cpu_file ]] && read -r key value <"$cpu_file"; then
     if [[ $key == usage_usec ]]; then cpu_ms=$((value / 1000)); else cpu_ms=$((key / 1000000)); fi
   fi
@@ -91,7 +95,7 @@ read_cpu_and_memory() {
     while read -r key value; do
       case $key in
         anon | total_rss | total_shmem) ((memory_kb += value / 1024)) ;;
-        shmem) [[ $memory_file == "$CGROUP_ROOT"/memory/* ]] || ((memory_kb += value / 1024)) ;;
+        shmem) [[ $memory_file == "$gw_cgroup_root"/memory/* ]] || ((memory_kb += value / 1024)) ;;
       esac
     done <"$memory_file"
   fi
@@ -99,13 +103,13 @@ read_cpu_and_memory() {
 }
 
 # Without a cgroup: adds up all that the step's slurmstepd has started.
-read_processes() {
+gw_read_processes() {
   local pid key value ticks=0
-  find_family "$PPID"
+  gw_find_family "$PPID"
   memory_kb=0
-  for pid in "${family[@]}"; do
+  for pid in "${gw_family[@]}"; do
     [[ $pid != "$PPID" ]] || continue
-    add_cpu_ticks ticks "$pid"
+    gw_add_cpu_ticks ticks "$pid"
     while read -r key value _; do
       if [[ $key == RssAnon: ]]; then ((memory_kb += value)) && break; fi
     done <"/proc/$pid/status"
@@ -113,21 +117,21 @@ read_processes() {
   cpu_ms=$((ticks * 10))
 }
 
-# add_cpu_ticks VARIABLE PID: in hundredths of a second, with the children that the process has waited for.
-add_cpu_ticks() {
+# gw_add_cpu_ticks VARIABLE PID: in hundredths of a second, with the children that the process has waited for.
+gw_add_cpu_ticks() {
   local line fields
   read -r line <"/proc/$2/stat" || return 0
   read -ra fields <<<"${line##*) }"
   printf -v "$1" %d $((${!1} + fields[11] + fields[12] + fields[13] + fields[14]))
 }
 
-read_scratch() {
-  if [[ $(timeout -s KILL 5 du -skx "$scratch") =~ ^[0-9]+ ]]; then scratch_kb=${BASH_REMATCH[0]}; fi
+gw_read_scratch() {
+  if [[ $(timeout -s KILL 5 du -skx "$gw_scratch") =~ ^[0-9]+ ]]; then scratch_kb=${BASH_REMATCH[0]}; fi
   if ((scratch_kb > peak_scratch)); then peak_scratch=$scratch_kb; fi
 }
 
-read_gpus() {
-  ((${gpus:-0} > 0)) && [[ -n ${CUDA_VISIBLE_DEVICES:-} ]] || return 0
+gw_read_gpus() {
+  ((${gw_gpus:-0} > 0)) && [[ -n ${CUDA_VISIBLE_DEVICES:-} ]] || return 0
   local gpu percent megabytes
   while IFS=', ' read -r gpu percent megabytes; do
     [[ $gpu:$percent =~ ^[0-9]+:[0-9]+$ ]] || continue

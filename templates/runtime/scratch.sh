@@ -1,59 +1,63 @@
 # A job's own /tmp, /dev/shm and home on each node, shared by its processes there.
+#
+# Reads: SLURM_JOB_ID SLURM_LOCALID SLURM_TMPDIR gw_attempt gw_disk_mb gw_here gw_job_id gw_node gw_processes gw_scratch
+#   gw_scratch_root gw_servers gw_shm gw_shm_mb gw_stopping
+# Sets: gw_scratch gw_scratch_root gw_shm
 
-locate_scratch() {
-  local rest=$scratch_root name
-  scratch_root=
+gw_locate_scratch() {
+  local rest=$gw_scratch_root name
+  gw_scratch_root=
   # The site's path may name variables that only the node has. They expand, and nothing else does.
   while [[ $rest =~ ^([^$]*)\$\{?([A-Za-z_][A-Za-z0-9_]*)\}?(.*)$ ]]; do
     name=${BASH_REMATCH[2]} rest=${BASH_REMATCH[3]}
-    scratch_root+=${BASH_REMATCH[1]}${!name:-}
+    gw_scratch_root+=${BASH_REMATCH[1]}${!name:-}
   done
-  scratch_root+=$rest
-  scratch_root=${scratch_root:-${SLURM_TMPDIR:-${TMPDIR:-/tmp}}}
-  scratch=$scratch_root/gateway.$job_id.$SLURM_JOB_ID.$attempt
-  shm=/dev/shm/${scratch##*/}
+  gw_scratch_root+=$rest
+  gw_scratch_root=${gw_scratch_root:-${SLURM_TMPDIR:-${TMPDIR:-/tmp}}}
+  gw_scratch=$gw_scratch_root/gateway.$gw_job_id.$SLURM_JOB_ID.$gw_attempt
+  gw_shm=/dev/shm/${gw_scratch##*/}
 }
 
-make_scratch() {
+gw_make_scratch() {
   local path
-  mkdir -p "$scratch_root" 2>/dev/null
-  for path in "$scratch" "$shm"; do
+  [[ -d $gw_scratch_root ]] || mkdir -p "$gw_scratch_root" 2>/dev/null
+  for path in "$gw_scratch" "$gw_shm"; do
     mkdir -m 700 "$path" 2>/dev/null
-    [[ -O $path && ! -L $path ]] || cannot_launch "$path could not be made on $node."
+    [[ -O $path && ! -L $path ]] || gw_cannot_launch "$path could not be made on $gw_node."
   done
-  mkdir -p "$scratch"/{tmp,home}
+  mkdir -p "$gw_scratch"/{tmp,home}
   # Apptainer refuses to bind one path below /dev onto another, but follows a link.
-  ln -sT "$shm" "$scratch/shm" 2>/dev/null
+  ln -sT "$gw_shm" "$gw_scratch/shm" 2>/dev/null
   # The first process on a node checks the space, before any other can use it.
-  if ln -sT "$here/record" "$scratch/record" 2>/dev/null; then
-    remove_abandoned_scratch
-    require_space "$scratch" "$disk_mb" resources.disk
-    require_space "$shm" "$shm_mb" resources.shm
+  if ln -sT "$gw_here/record" "$gw_scratch/record" 2>/dev/null; then
+    gw_remove_abandoned_scratch
+    gw_require_space "$gw_scratch" "$gw_disk_mb" resources.disk
+    gw_require_space "$gw_shm" "$gw_shm_mb" resources.shm
   fi
 }
 
-require_space() {
+gw_require_space() {
   (($2 > 0)) || return 0
   local free
   free=$(df --output=avail --block-size=1M "$1" | tail -n 1)
-  ((free >= $2)) || cannot_launch "$3 asks for $2M, but ${1%/*} on $node has only $((free))M free. Ask for less."
+  ((free >= $2)) || gw_cannot_launch "$3 asks for $2M, but ${1%/*} on $gw_node has only $((free))M free. Ask for less."
 }
 
 # The last process to leave a node clears up.
-leave_scratch() {
+gw_leave_scratch() {
   # With parameter servers about, the batch script does it, unless Slurm is stopping the job.
-  [[ -z ${servers:-} || -n $stopping ]] || return 0
-  : >"$scratch/left.$SLURM_LOCALID"
-  local left=("$scratch"/left.*)
-  if ((${#left[@]} >= processes)); then clean_up; fi
+  [[ -z ${gw_servers:-} || -n $gw_stopping ]] || return 0
+  : >"$gw_scratch/left.$SLURM_LOCALID"
+  local left=("$gw_scratch"/left.*)
+  if ((${#left[@]} >= gw_processes)); then gw_clean_up; fi
 } 2>/dev/null
 
-clean_up() {
-  each_output copy_from_scratch
-  remove_scratch "$scratch"
+gw_clean_up() {
+  gw_each_output gw_copy_from_scratch
+  gw_remove_scratch "$gw_scratch"
 }
 
-remove_scratch() {
+gw_remove_scratch() {
   local paths=("/dev/shm/${1##*/}" "$1")
   rm -rf --one-file-system "${paths[@]}" && return
   chmod -R u+rwX "${paths[@]}"
@@ -62,12 +66,12 @@ remove_scratch() {
 } 2>/dev/null
 
 # What an attempt leaves when it is killed outright goes with this user's next job on the node.
-remove_abandoned_scratch() {
+gw_remove_abandoned_scratch() {
   local other its_attempt over
-  for other in "$scratch_root"/gateway.*.*.*; do
-    [[ $other != "$scratch" && -O $other && ! -L $other && -f $other/record ]] || continue
+  for other in "$gw_scratch_root"/gateway.*.*.*; do
+    [[ $other != "$gw_scratch" && -O $other && ! -L $other && -f $other/record ]] || continue
     its_attempt=${other##*.}
     over="@ [0-9]+ ($its_attempt (ended|stopped)|$((its_attempt + 1)) started) "
-    if [[ $(<"$other/record") =~ $over ]]; then remove_scratch "$other"; fi
+    if [[ $(<"$other/record") =~ $over ]]; then gw_remove_scratch "$other"; fi
   done
 } 2>/dev/null

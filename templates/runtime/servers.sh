@@ -1,23 +1,26 @@
 # Parameter servers run beside the workers, as a step of their own. They stop when the workers finish.
+#
+# Reads: gw_folder gw_here gw_servers gw_servers_pid gw_status gw_step_pid
+# Sets: gw_interrupted gw_servers_pid
 
-start_servers() {
-  ((${servers:-0} > 0)) || return 0
-  watch_servers &
-  servers_pid=$!
+gw_start_servers() {
+  ((${gw_servers:-0} > 0)) || return 0
+  gw_watch_servers &
+  gw_servers_pid=$!
 }
 
 # A server that fails stops the workers.
-watch_servers() {
-  launch_servers bash "$folder/job.sbatch" server >>"$here/record" &
+gw_watch_servers() {
+  gw_launch_servers bash "$gw_folder/job.sbatch" server >>"$gw_here/record" &
   local step=$!
-  trap 'interrupted=1; kill -USR2 "$step"' USR2
-  await "$step"
-  if ((status != 0)); then kill -USR2 "$step_pid"; fi
+  trap 'gw_interrupted=1; kill -USR2 "$step"' USR2
+  gw_await "$step"
+  if ((gw_status != 0)); then kill -USR2 "$gw_step_pid"; fi
 }
 
-stop_servers() {
-  [[ -n ${servers_pid:-} ]] || return 0
-  kill -USR2 "$servers_pid" 2>/dev/null
-  wait "$servers_pid"
-  servers_pid=''
+gw_stop_servers() {
+  [[ -n ${gw_servers_pid:-} ]] || return 0
+  kill -USR2 "$gw_servers_pid" 2>/dev/null
+  wait "$gw_servers_pid"
+  gw_servers_pid=''
 }

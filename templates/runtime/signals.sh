@@ -1,9 +1,13 @@
 # Slurm signals only the process that it started. These functions carry a signal on to the program.
+#
+# Reads: gw_contained gw_family gw_name_of gw_parent_of
+# Sets: gw_family gw_name_of gw_parent_of
 
-# Sets family to the processes below $1, parents first, without Apptainer's helpers. Sets name_of and parent_of.
-find_family() {
+# Sets gw_family to the processes below $1, parents first, without Apptainer's helpers.
+# Also sets gw_name_of and gw_parent_of.
+gw_find_family() {
   local -A children=()
-  declare -gA name_of=() parent_of=()
+  declare -gA gw_name_of=() gw_parent_of=()
   local file line pid state parent queue=("$1")
   for file in /proc/[0-9]*/stat; do
     read -r line <"$file" || continue
@@ -11,22 +15,22 @@ find_family() {
     read -r state parent _ <<<"${line##*) }"
     [[ $state != Z ]] || continue
     line=${line#*(}
-    name_of[$pid]=${line%)*} parent_of[$pid]=$parent
+    gw_name_of[$pid]=${line%)*} gw_parent_of[$pid]=$parent
     children[$parent]+=" $pid"
   done
-  family=()
+  gw_family=()
   while ((${#queue[@]})); do
     pid=${queue[0]}
     read -ra line <<<"${children[$pid]:-}"
     queue=("${queue[@]:1}" "${line[@]}")
-    case ${name_of[$pid]:-} in
+    case ${gw_name_of[$pid]:-} in
       '' | starter* | squashfuse* | fuse-overlayfs | fuse2fs | gocryptfs) ;;
-      *) if [[ $pid != "$1" || -z $contained ]]; then family+=("$pid"); fi ;;
+      *) if [[ $pid != "$1" || -z $gw_contained ]]; then gw_family+=("$pid"); fi ;;
     esac
   done
 } 2>/dev/null
 
-any_alive() {
+gw_any_alive() {
   local pid line
   for pid; do
     if read -r line <"/proc/$pid/stat" && [[ ${line##*) } != Z* ]]; then return 0; fi
@@ -34,52 +38,52 @@ any_alive() {
   return 1
 } 2>/dev/null
 
-# terminate PID [SECONDS]
+# gw_terminate PID [SECONDS]
 # Gives every process of the program TERM, and by default nearly all of Slurm's KillWait. The rest is for clearing up.
-terminate() {
+gw_terminate() {
   local since=$SECONDS grace=${2:-30}
   # A shell dies at once, and Apptainer would then unmount the image under the program that is cleaning up.
-  if [[ -n $contained ]]; then kill -STOP "$1"; fi
-  find_family "$1"
-  kill -TERM "${family[@]}"
-  nap_briefly
-  if (($# < 2)) && any_alive "${family[@]}" && [[ $(timeout 4 scontrol show config) =~ KillWait\ *=\ *([0-9]+) ]]; then
+  if [[ -n $gw_contained ]]; then kill -STOP "$1"; fi
+  gw_find_family "$1"
+  kill -TERM "${gw_family[@]}"
+  gw_nap_briefly
+  if (($# < 2)) && gw_any_alive "${gw_family[@]}" && [[ $(timeout 4 scontrol show config) =~ KillWait\ *=\ *([0-9]+) ]]; then
     grace=$((BASH_REMATCH[1] < 10 ? BASH_REMATCH[1] : BASH_REMATCH[1] - 3))
   fi
-  while any_alive "${family[@]}" && ((SECONDS - since < grace - 1)); do nap_briefly; done
-  if any_alive "${family[@]}"; then kill -KILL "${family[@]}"; fi
-  if ((${#family[@]} == 0)); then kill -TERM "$1"; fi
+  while gw_any_alive "${gw_family[@]}" && ((SECONDS - since < grace - 1)); do gw_nap_briefly; done
+  if gw_any_alive "${gw_family[@]}"; then kill -KILL "${gw_family[@]}"; fi
+  if ((${#gw_family[@]} == 0)); then kill -TERM "$1"; fi
   kill -CONT "$1"
 } 2>/dev/null
 
-nap_briefly() { sleep 0.1; }
+gw_nap_briefly() { sleep 0.1; }
 
-# deliver SIGNAL PID SECONDS
+# gw_deliver SIGNAL PID SECONDS
 # Signals the processes that handle the signal. It would kill the others, such as the shell of a string command or tee.
 # Fails if none does.
-deliver() {
+gw_deliver() {
   local pid handlers=() tries
   local -A reached
   # The program may only just have started.
   for ((tries = 0; tries < $3 * 10 && ${#handlers[@]} == 0; tries++)); do
-    any_alive "$2" || break
-    ((tries == 0)) || nap_briefly
-    find_family "$2"
+    gw_any_alive "$2" || break
+    ((tries == 0)) || gw_nap_briefly
+    gw_find_family "$2"
     reached=()
-    for pid in "${family[@]}"; do
+    for pid in "${gw_family[@]}"; do
       # A program's forked helpers inherit its handler, and are its own business.
-      if [[ -n ${reached[${parent_of[$pid]}]:-} ]]; then
+      if [[ -n ${reached[${gw_parent_of[$pid]}]:-} ]]; then
         reached[$pid]=1
-      elif [[ ! ${name_of[$pid]} =~ ^(apptainer|singularity)$ ]] && handles "$pid" "$1"; then
+      elif [[ ! ${gw_name_of[$pid]} =~ ^(apptainer|singularity)$ ]] && gw_handles "$pid" "$1"; then
         handlers+=("$pid")
-        [[ ${name_of[$pid]} =~ ^(ba|da|a|z)?sh$ ]] || reached[$pid]=1
+        [[ ${gw_name_of[$pid]} =~ ^(ba|da|a|z)?sh$ ]] || reached[$pid]=1
       fi
     done
   done
   ((${#handlers[@]})) && kill "-$1" "${handlers[@]}"
 } 2>/dev/null
 
-handles() {
+gw_handles() {
   local key mask
   while read -r key mask; do
     if [[ $key == SigCgt: ]]; then return $((!(16#${mask: -8} >> ($(kill -l "$2") - 1) & 1))); fi

@@ -1,44 +1,49 @@
 # What Slurm allocated on each node, for the program to size itself by.
+#
+# Reads: GATEWAY_GPU_BY_NODE GATEWAY_MEMORY_BY_NODE GATEWAY_MEMORY_PER_GPU SLURM_GPUS_ON_NODE SLURM_JOB_CPUS_PER_NODE
+#   SLURM_MEM_PER_CPU SLURM_MEM_PER_GPU SLURM_MEM_PER_NODE SLURM_NODEID gw_cpus gw_gpu_type gw_gpus gw_memory_mb gw_role
+#   gw_slurm_id gw_torchrun_processes
+# Sets: GATEWAY_GPU_BY_NODE GATEWAY_MEMORY_BY_NODE GATEWAY_MEMORY_PER_GPU gw_torchrun_processes
 
 # The batch script asks once for all workers, and only for what Slurm's variables leave out.
-describe_allocation() {
+gw_describe_allocation() {
   local line name type memory=() types=() pattern='^ *Nodes=([^ ]+) .*Mem=([0-9]+)'
   export GATEWAY_MEMORY_PER_GPU=${SLURM_MEM_PER_GPU:-0}
-  if ((memory_mb > 0)) && [[ -z ${gpus:-} || -n ${gpu_type:-} ]]; then return; fi
+  if ((gw_memory_mb > 0)) && [[ -z ${gw_gpus:-} || -n ${gw_gpu_type:-} ]]; then return; fi
   while read -r line; do
     [[ $line =~ $pattern ]] || continue
     set -- "${BASH_REMATCH[@]}"
     if [[ $line =~ GRES=(.*,)?gpu:([^:\(,]+)(:[0-9]+\(|\(CNT) ]]; then type=${BASH_REMATCH[2]}; else type=-; fi
     for name in $(scontrol show hostnames "$2"); do memory+=("$3") types+=("$type"); done
-  done < <(timeout 10 scontrol --details show job "$slurm_id" 2>/dev/null)
+  done < <(timeout 10 scontrol --details show job "$gw_slurm_id" 2>/dev/null)
   export GATEWAY_MEMORY_BY_NODE=${memory[*]} GATEWAY_GPU_BY_NODE=${types[*]}
 }
 
 # Slurm writes the counts like 8(x2),4.
-cpus_on_node() {
+gw_cpus_on_node() {
   local counts=${SLURM_JOB_CPUS_PER_NODE:-} index=${SLURM_NODEID:-0}
   while [[ $counts =~ ^([0-9]+)(\(x([0-9]+)\))?,?(.*) ]]; do
     if (((index -= ${BASH_REMATCH[3]:-1}) < 0)); then echo "${BASH_REMATCH[1]}" && return; fi
     counts=${BASH_REMATCH[4]}
   done
-  echo "$cpus"
+  echo "$gw_cpus"
 }
 
-size_variables() {
-  local node_cpus node_gpus=${SLURM_GPUS_ON_NODE:-${gpus:-0}} index=${SLURM_NODEID:-0} memory types type
-  node_cpus=$(cpus_on_node)
+gw_size_variables() {
+  local node_cpus node_gpus=${SLURM_GPUS_ON_NODE:-${gw_gpus:-0}} index=${SLURM_NODEID:-0} memory types type
+  node_cpus=$(gw_cpus_on_node)
   read -ra memory <<<"${GATEWAY_MEMORY_BY_NODE:-}"
   read -ra types <<<"${GATEWAY_GPU_BY_NODE:-}"
   : "${memory[index]:=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * node_cpus + ${GATEWAY_MEMORY_PER_GPU:-0} * node_gpus))}}"
-  type=${gpu_type:-${types[index]:--}}
-  if [[ $type == - && -n ${gpus:-} ]]; then
+  type=${gw_gpu_type:-${types[index]:--}}
+  if [[ $type == - && -n ${gw_gpus:-} ]]; then
     type=$(timeout 10 nvidia-smi --query-gpu=name --format=csv,noheader 2>/dev/null) || type=-
   fi
   if [[ $type == - ]]; then type=''; fi
-  pass GATEWAY_JOB_CPUS "$node_cpus"
-  pass GATEWAY_JOB_MEMORY_MB "${memory[index]}"
-  pass GATEWAY_JOB_GPUS "$node_gpus"
-  pass LEPTON_RESOURCE_ACCELERATOR_TYPE "${type%%$'\n'*}"
-  if [[ $role == prepare ]]; then torchrun_processes=1; fi
-  pass_unless_set OMP_NUM_THREADS $((cpus > ${torchrun_processes:-1} ? cpus / ${torchrun_processes:-1} : 1))
+  gw_pass GATEWAY_JOB_CPUS "$node_cpus"
+  gw_pass GATEWAY_JOB_MEMORY_MB "${memory[index]}"
+  gw_pass GATEWAY_JOB_GPUS "$node_gpus"
+  gw_pass LEPTON_RESOURCE_ACCELERATOR_TYPE "${type%%$'\n'*}"
+  if [[ $gw_role == prepare ]]; then gw_torchrun_processes=1; fi
+  gw_pass_unless_set OMP_NUM_THREADS $((gw_cpus > ${gw_torchrun_processes:-1} ? gw_cpus / ${gw_torchrun_processes:-1} : 1))
 }

@@ -1,131 +1,138 @@
 # One process of the job, as srun starts it on a node.
+#
+# Reads: GATEWAY_FAILURES SLURM_PROCID gw_command gw_contained gw_err_file gw_err_pipe gw_failures gw_folder gw_needs
+#   gw_node gw_out_of_time gw_out_pipe gw_prepare gw_process_group gw_process_index gw_processes gw_program gw_reason
+#   gw_replica_retries gw_retry_delay gw_role gw_scratch gw_secrets gw_status gw_stopping gw_warned gw_warning
+#   gw_warning_signal gw_words gw_worker_index gw_workers
+# Sets: gw_failures gw_interrupted gw_out_of_time gw_process_group gw_program gw_reason gw_status gw_stopping gw_warned
+#   gw_warning gw_words
 
-worker() {
-  stopping='' program='' warning='' warned='' out_of_time=''
-  trap 'stopping=1 interrupted=1; if [[ -n $program ]]; then terminate "$program"; fi' TERM
-  trap 'interrupted=1; warn_program 3' USR1
-  trap 'interrupted=1 out_of_time=1; if [[ -n $program ]]; then terminate "$program" 4; fi' USR2
-  trap 'stop_sampler; release_ports; leave_scratch' EXIT
+gw_worker() {
+  gw_stopping='' gw_program='' gw_warning='' gw_warned='' gw_out_of_time=''
+  trap 'gw_stopping=1 gw_interrupted=1; if [[ -n $gw_program ]]; then gw_terminate "$gw_program"; fi' TERM
+  trap 'gw_interrupted=1; gw_warn_program 3' USR1
+  trap 'gw_interrupted=1 gw_out_of_time=1; if [[ -n $gw_program ]]; then gw_terminate "$gw_program" 4; fi' USR2
+  trap 'gw_stop_sampler; gw_release_ports; gw_leave_scratch' EXIT
   setup >&2
-  check_node
-  make_scratch
-  study_image
-  if [[ $role == worker && $process_index == 0 ]]; then
-    claim_ports
-    export -p >"$scratch/variables.new" && mv "$scratch/variables.new" "$scratch/variables"
+  gw_check_node
+  gw_make_scratch
+  gw_study_image
+  if [[ $gw_role == worker && $gw_process_index == 0 ]]; then
+    gw_claim_ports
+    export -p >"$gw_scratch/variables.new" && mv "$gw_scratch/variables.new" "$gw_scratch/variables"
   fi
-  start_sampler
-  failures=${GATEWAY_FAILURES:-0}
-  if [[ $role == prepare ]]; then run_prepare; else run_command; fi
+  gw_start_sampler
+  gw_failures=${GATEWAY_FAILURES:-0}
+  if [[ $gw_role == prepare ]]; then gw_run_prepare; else gw_run_command; fi
 }
 
-run_prepare() {
-  if ((${#prepare[@]})); then
-    run_program "${prepare[@]}"
-    [[ -z $reason ]] || fail "${reason/exit_code/prepare_failed}" "$status" "$words"
+gw_run_prepare() {
+  if ((${#gw_prepare[@]})); then
+    gw_run_program "${gw_prepare[@]}"
+    [[ -z $gw_reason ]] || gw_fail "${gw_reason/exit_code/prepare_failed}" "$gw_status" "$gw_words"
   fi
   trap - EXIT # What it left in /tmp and the home is for the workers.
 }
 
-run_command() {
+gw_run_command() {
   local restarts=0
-  until run_program "${command[@]}" && [[ -z $reason ]]; do
-    if [[ $role == server && -n $out_of_time ]]; then return; fi
-    if [[ -n $warned$out_of_time || $reason == launch_failed ]] || ! exit_code_is_retried ||
-      ((restarts++ >= ${replica_retries:-0})); then
-      if lost_a_peer; then nap 3; fi
-      fail "$reason" "$status" "$words"
+  until gw_run_program "${gw_command[@]}" && [[ -z $gw_reason ]]; do
+    if [[ $gw_role == server && -n $gw_out_of_time ]]; then return; fi
+    if [[ -n $gw_warned$gw_out_of_time || $gw_reason == launch_failed ]] || ! gw_exit_code_is_retried ||
+      ((restarts++ >= ${gw_replica_retries:-0})); then
+      if gw_lost_a_peer; then gw_nap 3; fi
+      gw_fail "$gw_reason" "$gw_status" "$gw_words"
     fi
-    entry restarted "worker=$worker_index" "reason=$reason" "exit=$status"
-    ((failures++))
+    gw_entry restarted "worker=$gw_worker_index" "reason=$gw_reason" "exit=$gw_status"
+    ((gw_failures++))
     # What the failed try left running would keep its GPUs and its port.
-    kill -KILL -- "-$process_group" 2>/dev/null
-    nap "${retry_delay:-1}"
-    check_node
+    kill -KILL -- "-$gw_process_group" 2>/dev/null
+    gw_nap "${gw_retry_delay:-1}"
+    gw_check_node
   done
-  if [[ $role == worker ]]; then entry finished "worker=$worker_index"; fi
+  if [[ $gw_role == worker ]]; then gw_entry finished "worker=$gw_worker_index"; fi
 }
 
 # Such a failure follows from another worker's, which gets a moment to be heard first.
-lost_a_peer() {
-  ((workers * processes > 1)) && [[ $reason == exit_code ]] &&
-    [[ $(tail -c 4000 "$err_file") =~ [Cc]onnection\ (closed|reset)\ by|remote\ process\ exited|ncclRemoteError ]]
+gw_lost_a_peer() {
+  ((gw_workers * gw_processes > 1)) && [[ $gw_reason == exit_code ]] &&
+    [[ $(tail -c 4000 "$gw_err_file") =~ [Cc]onnection\ (closed|reset)\ by|remote\ process\ exited|ncclRemoteError ]]
 }
 
-# Runs "$@" in the container to its end. Sets status, and on failure reason and words.
-run_program() {
+# Runs "$@" in the container to its end. Sets gw_status, and on failure gw_reason and gw_words.
+gw_run_program() {
   local kills_before
-  kills_before=$(out_of_memory_kills)
-  reason='' words=''
-  if [[ -z $stopping$out_of_time ]]; then
-    open_logs
+  kills_before=$(gw_out_of_memory_kills)
+  gw_reason='' gw_words=''
+  if [[ -z $gw_stopping$gw_out_of_time ]]; then
+    gw_open_logs
     set -m # A process group of its own, so that the program's "kill 0" is not taken for Slurm's signal.
-    become "$@" >&"$out_pipe" 2>&"$err_pipe" </dev/null {out_pipe}>&- {err_pipe}>&- &
-    program=$! process_group=$!
+    gw_become "$@" >&"$gw_out_pipe" 2>&"$gw_err_pipe" </dev/null {gw_out_pipe}>&- {gw_err_pipe}>&- &
+    gw_program=$! gw_process_group=$!
     set +m
-    if warning_time_has_come; then
-      nap 3 # Its shell and its interpreter catch signals before it does.
-      warn_program 30
+    if gw_warning_time_has_come; then
+      gw_nap 3 # Its shell and its interpreter catch signals before it does.
+      gw_warn_program 30
     fi
-    await "$program" 2>/dev/null
-    program=''
-    close_logs
+    gw_await "$gw_program" 2>/dev/null
+    gw_program=''
+    gw_close_logs
   fi
-  if [[ -n $stopping ]]; then
-    entry stopped_worker "worker=$worker_index"
+  if [[ -n $gw_stopping ]]; then
+    gw_entry stopped_worker "worker=$gw_worker_index"
     exit 143
-  elif (($(out_of_memory_kills) > kills_before)); then
-    reason=out_of_memory status=137
-  elif [[ -n $out_of_time ]]; then
-    reason=timeout status=''
-  elif [[ -n $contained && $status == 255 && $(tail -n 3 "$err_file") =~ FATAL:\ {3}([^$'\n']*) ]]; then
-    reason=launch_failed status='' words="Apptainer said: ${BASH_REMATCH[1]}"
-  elif ((status != 0)); then
-    reason=exit_code
+  elif (($(gw_out_of_memory_kills) > kills_before)); then
+    gw_reason=out_of_memory gw_status=137
+  elif [[ -n $gw_out_of_time ]]; then
+    gw_reason=timeout gw_status=''
+  elif [[ -n $gw_contained && $gw_status == 255 && $(tail -n 3 "$gw_err_file") =~ FATAL:\ {3}([^$'\n']*) ]]; then
+    gw_reason=launch_failed gw_status='' gw_words="Apptainer said: ${BASH_REMATCH[1]}"
+  elif ((gw_status != 0)); then
+    gw_reason=exit_code
   fi
-  if [[ -n $contained && $reason =~ exit_code|launch_failed ]]; then words=${words:+$words }$(find_cure "$@"); fi
+  if [[ -n $gw_contained && $gw_reason =~ exit_code|launch_failed ]]; then gw_words=${gw_words:+$gw_words }$(gw_find_cure "$@"); fi
 }
 
-# fail REASON STATUS [WORDS]
-fail() {
+# gw_fail REASON STATUS [WORDS]
+gw_fail() {
   local who=''
-  if [[ $role == server ]]; then who="It is parameter server $SLURM_PROCID. "; fi
-  if [[ $role == worker ]] && ((processes > 1)); then who="The process was rank $SLURM_PROCID. "; fi
-  entry failed "worker=$worker_index" "reason=$1" "exit=$2" "process=$process_index" -- "$who${3:-}"
+  if [[ $gw_role == server ]]; then who="It is parameter server $SLURM_PROCID. "; fi
+  if [[ $gw_role == worker ]] && ((gw_processes > 1)); then who="The process was rank $SLURM_PROCID. "; fi
+  gw_entry failed "worker=$gw_worker_index" "reason=$1" "exit=$2" "process=$gw_process_index" -- "$who${3:-}"
   # srun would kill the other workers, who may still be saving their checkpoints.
-  if [[ -n $warned$out_of_time ]]; then exit 0; fi
+  if [[ -n $gw_warned$gw_out_of_time ]]; then exit 0; fi
   exit "${2:-125}"
 }
 
-# warn_program SECONDS: how long it may take to set up its handler.
-warn_program() {
-  [[ -n $program && -z $warning$warned ]] || return 0
-  warning=1 # The trap may run meanwhile, and a second signal could interrupt the saving.
-  if deliver "${warning_signal:-USR1}" "$program" "$1" && [[ -n ${warning_signal:-} ]]; then
-    warned=1
-    entry warned "worker=$worker_index"
+# gw_warn_program SECONDS: how long it may take to set up its handler.
+gw_warn_program() {
+  [[ -n $gw_program && -z $gw_warning$gw_warned ]] || return 0
+  gw_warning=1 # The trap may run meanwhile, and a second signal could interrupt the saving.
+  if gw_deliver "${gw_warning_signal:-USR1}" "$gw_program" "$1" && [[ -n ${gw_warning_signal:-} ]]; then
+    gw_warned=1
+    gw_entry warned "worker=$gw_worker_index"
   fi
-  warning=''
+  gw_warning=''
 }
 
-cannot_launch() { fail launch_failed '' "$1"; }
+gw_cannot_launch() { gw_fail launch_failed '' "$1"; }
 
-check_node() {
+gw_check_node() {
   local path
-  for path in "${needs[@]}"; do
-    [[ -e $path ]] || cannot_launch "$path does not exist on $node. Keep it on a file system that compute nodes share."
+  for path in "${gw_needs[@]}"; do
+    [[ -e $path ]] || gw_cannot_launch "$path does not exist on $gw_node. Keep it on a file system that compute nodes share."
   done
-  for path in "${secrets[@]#*=}"; do
-    [[ -r $path && -s $path ]] || cannot_launch "The secret ${path##*/} cannot be read on $node. Set it again."
+  for path in "${gw_secrets[@]#*=}"; do
+    [[ -r $path && -s $path ]] || gw_cannot_launch "The secret ${path##*/} cannot be read on $gw_node. Set it again."
   done
-  [[ -n $contained ]] || return 0
-  [[ -e $folder/image ]] || cannot_launch "The image $(readlink "$folder/image") does not exist on $node."
-  command -v "$(find_apptainer)" >/dev/null ||
-    cannot_launch "Apptainer is not on $node. Set apptainer.path or apptainer.setup in the site file."
+  [[ -n $gw_contained ]] || return 0
+  [[ -e $gw_folder/image ]] || gw_cannot_launch "The image $(readlink "$gw_folder/image") does not exist on $gw_node."
+  command -v "$(gw_find_apptainer)" >/dev/null ||
+    gw_cannot_launch "Apptainer is not on $gw_node. Set apptainer.path or apptainer.setup in the site file."
 }
 
 # srun would report such a kill as exit 1, and a parent that outlives its child would not report it at all.
-out_of_memory_kills() {
+gw_out_of_memory_kills() {
   local controllers path file key count
   while IFS=: read -r _ controllers path; do
     [[ $path == *step_* ]] || continue

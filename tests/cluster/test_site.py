@@ -2,6 +2,7 @@
 
 import re
 import time
+from pathlib import Path
 
 import pytest
 
@@ -106,3 +107,53 @@ def test_nothing_passes_a_limit_or_is_reduced_behind_the_users_back(alice):
         ({"queue": "silent", "resources": {"memory": "8G"}}, "gives this job 256M"),
     ):
         assert cause in alice.gateway("submit", alice.job_file("true", **fields), expect=2).stderr
+
+
+COMMON_VARIABLES = """status node cpus folder here scratch workers processes role attempt logs command variables workdir
+    reason words program home verb base ports servers gpus outputs inputs prepare secrets needs retries writable rank
+    contained apptainer stopping job_id failures deadline"""
+COMMON_FUNCTIONS = """record fail setup main launch launcher_variables container pass finish stop entry worker batch
+    await keep field clean_up find_apptainer own_mount exports quoted"""
+
+
+@pytest.mark.parametrize("image", ["busybox", "none"])
+def test_setup_lines_may_use_common_names(alice, image):
+    variables = [f"export {name}=7" for name in COMMON_VARIABLES.split()]
+    functions = [f"{name}() {{ exit 9; }}" for name in COMMON_FUNCTIONS.split()]
+    alice.site(apptainer={"setup": [*variables, *functions]})
+    command = 'echo "$A $GATEWAY_JOB_ATTEMPT $RANK/$WORLD_SIZE $PET_NNODES"; [ $GATEWAY_JOB_ATTEMPT = 2 ] || exit 3'
+    fields = {"image": image, "environment": {"A": "a"}, "retries": {"job": 1}, "prepare": "true"}
+    job = alice.wait(alice.submit(command, **fields))
+    assert [attempt["exit_code"] for attempt in job["attempts"]] == [3, 0], job
+    assert outcome(job) == ("succeeded", None, 0)
+    assert "a 2 0/1 1\n" in alice.logs("job")
+
+
+# The templates of the first release, from which sites have copied. They never change.
+FIRST_TEMPLATES = Path(__file__).with_name("first_templates")
+LAUNCHERS = {
+    "plain": ({"type": "plain"}, "$PET_NODE_RANK/$PET_NNODES", ["0/2", "1/2"]),
+    "torch": ({"type": "torch", "processes_per_node": 2}, "$GROUP_RANK/$RANK", ["0/0", "0/1", "1/2", "1/3"]),
+    "mpi": ({"type": "mpi", "processes_per_node": 1}, "$SLURM_PROCID/$PMIX_MCA_gds", ["0/hash", "1/hash"]),
+    "tensorflow": (
+        {"type": "tensorflow", "parameter_servers": 1},
+        """$(echo "$TF_CONFIG" | grep -o '"worker","index":.')""",
+        ['"worker","index":0', '"worker","index":1'],
+    ),
+}
+
+
+@pytest.mark.parametrize(("name", "extends"), [*((name, True) for name in LAUNCHERS), ("plain", False)])
+def test_a_template_with_every_block_copied_from_the_first_release(alice, name, extends):
+    for file in FIRST_TEMPLATES.glob("launchers/*"):
+        alice.write(f"../templates/launchers/{file.name}", file.read_text())
+    template = (FIRST_TEMPLATES / "job.sh.j2").read_text()
+    alice.write("../templates/job.sh.j2", '{% extends "gateway/job.sh.j2" %}' * extends + template)
+    alice.site(apptainer={"setup": f'echo "$role $job_name $workers" >>{alice.folder}/setups'})
+    launcher, words, expected = LAUNCHERS[name]
+    command = f'touch ~/a /tmp/a "$GATEWAY_JOB_OUTPUT_DIR/a" && test -f job.yaml && echo "saw {words}"'
+    job = alice.wait(alice.submit(command, launcher=launcher, workers=2, resources={"cpu": 2}))
+    assert outcome(job) == ("succeeded", None, 0), job
+    assert sorted(re.findall(r"saw (\S+)", alice.logs("job"))) == expected
+    assert {"batch job 2", "worker job 2"} <= set((alice.folder / "setups").read_text().splitlines())
+    assert set(re.findall(r"\bgw_\w+", (Path(job["folder"]) / "job.sbatch").read_text())) == {"gw_settings"}

@@ -17,11 +17,11 @@ def test_damaged_and_unfinished_lines_are_left_out(tmp_path):
 
 def test_a_full_file_is_halved(tmp_path):
     (tmp_path / "samples.0").write_text("".join(f"{at} 1 10 0 0 0 0 0 0\n" for at in range(720)))
-    script = """here=. scratch=home worker_index=0 attempt=2 cpus=1 memory_mb=9
-        role=worker process_index=0 SAMPLE_SECONDS=1
-        start_sampler
+    script = """gw_here=. gw_scratch=home gw_worker_index=0 gw_attempt=2 gw_cpus=1 gw_memory_mb=9
+        gw_role=worker gw_process_index=0 gw_sample_seconds=1
+        gw_start_sampler
         until grep -q '^[0-9]* 2 ' samples.0 || ((SECONDS > 60)); do sleep 0.1; done
-        stop_sampler"""
+        gw_stop_sampler"""
     shell(script, tmp_path)
     samples = read_samples(tmp_path)[0]
     assert [sample.time for sample in samples[:360]] == list(range(0, 720, 2))
@@ -33,9 +33,10 @@ def test_cgroup_v2_counters(tmp_path):
     step.mkdir(parents=True)
     (step / "cpu.stat").write_text("usage_usec 7000000\nuser_usec 1\n")
     (step / "memory.stat").write_text("anon 2048\nfile 999999\nshmem 1024\n")
-    script = (
-        "CGROUP_ROOT=.; find_counters <<<0::/job_1/step_0/user/task_0; read_cpu_and_memory; echo $cpu_ms $memory_kb"
-    )
+    script = """gw_cgroup_root=.
+        gw_find_counters <<<0::/job_1/step_0/user/task_0
+        gw_read_cpu_and_memory
+        echo $cpu_ms $memory_kb"""
     assert shell(script, tmp_path) == "7000 3\n"
 
 

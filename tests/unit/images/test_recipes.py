@@ -115,6 +115,6 @@ def test_the_shell_reads_and_writes_an_images_json(values, locale):
     config = json.dumps({"Env": values, "Labels": {"User": "label"}}, ensure_ascii=False)
     config = config.replace("&", "\\u0026").replace("\u2028", "\\u2028")
     library = "".join((TEMPLATES / name).read_text() for name in ("runtime/image_config.sh", "images/build.sh"))
-    script = library + 'parse_image_config "$1"; echo "[$(as_json "$image_user" "${image_env[@]}")]"'
+    script = library + 'gw_parse_image_config "$1"; echo "[$(as_json "$gw_image_user" "${gw_image_env[@]}")]"'
     done = subprocess.run(["bash", "-c", script, "-", config], capture_output=True, env={"LC_ALL": locale}, check=True)
     assert json.loads(done.stdout) == ["", *values]

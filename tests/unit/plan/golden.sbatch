@@ -29,6 +29,7 @@ contained=yes
 apptainer=''
 needs=(/test/work)
 targets=(/data)
+replaced=()
 workdir=/data
 variables=('TAG=it'"'"'s 007')
 gpus=2
@@ -40,36 +41,37 @@ command=(
   'for shell in bash /bin/bash /bin/sh; do command -v $shell >/dev/null && exec $shell -c "$0"; done'
   'python train.py --tag "$TAG"'
 )
+gw_settings='job_id job_name folder logs workers processes time_limit disk_mb shm_mb scratch_root contained apptainer needs targets replaced workdir variables gpus gpu_type torchrun_processes command'
 
 # Runs first, on every node.
 setup() {
-  load_module_system
+  gw_load_module_system
   module load apptainer
   :
 }
 
 # Starts the workers. "$@" is this script again, which then calls container.
 launch() {
-  exec srun --nodes=2 --ntasks=2 --ntasks-per-node=1 --cpus-per-task="$cpus" \
+  exec srun --nodes=2 --ntasks=2 --ntasks-per-node=1 --cpus-per-task="$gw_cpus" \
     --mpi=none --kill-on-bad-exit=1 --wait=0 "$@"
 }
 
 # What a bare torchrun reads in place of its options.
 launcher_variables() {
-  pass PET_NNODES "$workers"
-  pass PET_NODE_RANK "$worker_index"
-  pass PET_NPROC_PER_NODE 2
-  pass PET_MASTER_ADDR "${GATEWAY_HOSTS%% *}"
-  pass PET_MASTER_PORT "$GATEWAY_PORT"
+  gw_pass PET_NNODES "$gw_workers"
+  gw_pass PET_NODE_RANK "$gw_worker_index"
+  gw_pass PET_NPROC_PER_NODE 2
+  gw_pass PET_MASTER_ADDR "${GATEWAY_HOSTS%% *}"
+  gw_pass PET_MASTER_PORT "$GATEWAY_PORT"
 }
 
 # Becomes the command "$@".
 container() {
-  exec "$(find_apptainer)" --quiet "$verb" \
+  exec "$(gw_find_apptainer)" --quiet "$verb" \
     --cleanenv --no-eval --no-mount cwd,tmp,hostfs --nv \
-    --home "$scratch/home:$home" "${own_mounts[@]}" \
+    --home "$gw_scratch/home:$home" "${own_mounts[@]}" \
     --mount type=bind,source=/test/work,destination=/data,ro \
-    --pwd "$workdir" "$folder/image" "$@"
+    --pwd "$workdir" "$gw_folder/image" "$@"
 }
 
 source "$folder/runtime.sh" || exit 125

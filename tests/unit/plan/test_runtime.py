@@ -1,0 +1,165 @@
+"""The runtime shares its shell with a site's lines, so its names have a prefix. Each file says which it uses."""
+
+import re
+import struct
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from gateway import Gateway
+from gateway.plan.script import runtime
+from gateway.util.files import TEMPLATES
+
+FILES = sorted((TEMPLATES / "runtime").glob("*.sh"))
+SITE_FUNCTIONS = {"main", "find_apptainer", "load_module_system", "own_mount", "pass"}
+SITE_VARIABLES = {
+    *("role", "attempt", "here", "logs", "task_index", "node", "cpus", "memory_mb", "scratch", "scratch_root"),
+    *("worker_index", "processes", "process_index", "rank"),
+}
+# The shell's and Slurm's.
+FOREIGN = {"_", "IFS", "TERM", "SLURM_TIME_FORMAT", "SLURM_MEM_PER_GPU"}
+COPIED_FUNCTIONS = {"gw_launch", "gw_launch_servers", "gw_launcher_variables", "gw_container"}
+FUNCTION = re.compile(r"^(\w+)\(\)", re.MULTILINE)
+NOT_CODE = re.compile(r"\\.|\$'(\\.|[^'])*'|'[^']*'|(?<!\S)#[^\n]*", re.DOTALL)
+ASSIGNMENTS = (
+    r"(?:^|(?<=[\s;(]))(?<!\\ )(?<!=[=~] )([A-Za-z_]\w*)(?:\[[^\]]*\])?\+?=",
+    r"\b(\w+)(?:\[\w+\])?(?: [-+*/]?= |\+\+|--\))",
+    r"\+\+(\w+)",
+    r"\$\{(\w+)(?:\[\w+\])?:=",
+    r"(?<!\$)\{(\w+)\}[<>](?!&-)",
+    r"\b(?:for|printf -v) (\w+)",
+    r"\b(?:read|mapfile)\b[^<;&\n]*?((?: [a-z_]\w*)+)(?: <|;)",
+)
+
+
+def code_of(text):
+    """Without comments and quoted text, but with the commands of traps and the expansions inside double quotes."""
+    text = re.sub(r"trap '([^']*)'", r"trap ; \1;", text)
+    code, closers, at = "", [], 0
+    while at < len(text):
+        quoted, piece = closers[-1:] == ['"'], text[at]
+        if (not quoted or piece == "\\") and (skipped := NOT_CODE.match(text, at)):
+            code += "\\ " if skipped[0] == "\\ " else "''"
+            at = skipped.end()
+            continue
+        if closers[-1:] == [piece]:
+            closers.pop()
+        elif opener := re.match(r'"|\$\(|\$\{', text[at : at + 2]):
+            piece = opener[0]
+            closers.append({'"': '"', "$(": ")", "${": "}"}[piece])
+        elif piece == "(" and closers[-1:] == [")"]:
+            closers.append(")")
+        elif quoted:
+            name = re.compile(r"\$\w+").match(text, at)
+            code += name[0] if name else "."
+            at = name.end() if name else at + 1
+            continue
+        code, at = code + piece, at + len(piece)
+    assert not closers
+    return code
+
+
+def assigned(code):
+    # An entry's KEY=VALUE words are arguments.
+    code = re.sub(r"gw_record ended exit=0", "", code)
+    return {name for pattern in ASSIGNMENTS for names in re.findall(pattern, code) for name in names.split()}
+
+
+def global_variables(text):
+    """Those that are assigned somewhere, and are local neither there nor in a function that leads there."""
+    top, *parts = FUNCTION.split(code_of(text))
+    bodies = dict(zip(parts[::2], parts[1::2], strict=True))
+    words = {name: set(re.findall(r"\w+", body)) for name, body in bodies.items()}
+    found = assigned(top)
+    for name, body in bodies.items():
+        # What follows a function's end is at the top level again.
+        found |= set(re.findall(r"^(\w+)=", body, re.MULTILINE))
+        callers = {name}
+        while more := {caller for caller in bodies if words[caller] & callers} - callers:
+            callers |= more
+        declarations = " ".join(line for each in callers for line in re.findall(r"\blocal (.*)", bodies[each]))
+        found |= assigned(body) - set(re.findall(r"(?<!\S)\w+", declarations))
+    return found
+
+
+def shared_variables(text):
+    """The runtime's, the gateway's and Slurm's variables that a file reads, and those that it sets."""
+    code = re.sub(r"^declare .*|(gw_pass|local) \w+(?= |$)", "", code_of(text), flags=re.MULTILINE)
+    functions = {*FUNCTION.findall(runtime()), *COPIED_FUNCTIONS}
+    read = set(re.findall(r"\b(?:gw|GATEWAY|SLURMD?)_\w+\b(?!(?:\[[^\]]*\])?\+?=)", code)) - functions
+    return read, {name for name in assigned(code) if re.match(r"(gw|GATEWAY|SLURM)_", name)}
+
+
+def test_functions_have_the_prefix():
+    listing = subprocess.run(["bash"], input=runtime() + "compgen -A function", env={}, capture_output=True, text=True)
+    assert {name for name in listing.stdout.split() if not name.startswith("gw_")} == SITE_FUNCTIONS
+
+
+def test_global_variables_have_the_prefix():
+    plain = {name for name in global_variables(runtime()) if not name.startswith(("gw_", "GATEWAY_"))}
+    assert plain - FOREIGN == SITE_VARIABLES
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["x=1", "x+=(1)", "read -r _ x <f", "for x in 1; do :; done", "printf -v x 1", "((x++))", "trap 'x=1' INT"],
+)
+def test_a_stray_global_is_found(line):
+    assert global_variables(f"gw_a() {{\n  local y\n  y=1\n  {line}\n}}\ngw_b() {{\n  local x\n}}\n") - {"_"} == {"x"}
+
+
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.name)
+def test_a_header_names_what_its_file_reads_and_sets(file):
+    text = file.read_text()
+    header = text.partition("\n\n")[0].replace("\n#   ", " ")
+    listed = [re.search(rf"^# {verb}: (.*)", header, re.MULTILINE)[1].split() for verb in ("Reads", "Sets")]
+    assert listed == [sorted(names) or ["nothing"] for names in shared_variables(text)]
+
+
+def test_the_names_kept_for_sites_are_documented():
+    section = (Path(__file__).parents[3] / "docs/admin.md").read_text().partition("## Script templates")[2]
+    assert set(re.findall(r"`\$?(\w+)", section)) >= SITE_FUNCTIONS | SITE_VARIABLES
+
+
+def test_the_runtime_keeps_its_own_copy_of_the_scripts_names(job_file):
+    script = Gateway().render(job_file("command: [echo, 'two words', '']\nworkers: 2\nbase: none"))
+    check = """gw_copy_from_script
+        workers=9 command=other
+        launcher_variables() { :; }
+        gw_launcher_variables
+        printf '%s|' "$gw_workers" "${gw_command[@]}" "${#gw_needs[@]}" "${gw_passed[0]}" "${gw_gpus-unset}"
+    """
+    text = script.partition('\nsource "')[0] + f"\n{runtime()}\n{check}"
+    result = subprocess.run(["bash"], input=text, env={"gpus": "4"}, capture_output=True, text=True, check=True)
+    assert result.stdout == "2|echo|two words||0|PET_NNODES=2|unset|"
+
+
+def sif(*objects):
+    """Each object is its type, whether it is in use, and its bytes."""
+    table, data, start = b"", b"", 4096 + 48 * 585
+    for kind, used, content in objects:
+        table += struct.pack("<i?12xqq", kind, used, start + len(data), len(content)).ljust(585, b"\0")
+        data += content
+    header = (bytes(32) + b"SIF_MAGIC").ljust(96, b"\0") + struct.pack("<qq", 4096, 48 * 585)
+    return (header.ljust(4096, b"\0") + table).ljust(start, b"\0") + data
+
+
+OLD, NEW = (0x4006, True, b'{"WorkingDir":"/old"}'), (0x4006, True, b'{"WorkingDir":"/new"}')
+
+
+@pytest.mark.parametrize(
+    ("content", "workdir"),
+    [
+        pytest.param(sif(OLD, (0x4004, True, bytes(70_000)), NEW), "/new", id="the last config"),
+        pytest.param(sif(OLD, (0x4006, True, b'{"data":{"WorkingDir":"/x"}}')), "/old", id="not what inspect shows"),
+        pytest.param(sif(OLD, (0x4006, False, NEW[2]), (0x4001, True, NEW[2])), "/old", id="deleted or not JSON"),
+        pytest.param(sif(OLD).replace(b"SIF_MAGIC", b"NOT_MAGIC"), "", id="no SIF"),
+        pytest.param(sif(OLD)[:100], "", id="cut short"),
+    ],
+)
+def test_an_images_config_is_read_from_its_file(tmp_path, content, workdir):
+    (tmp_path / "image").write_bytes(content)
+    script = runtime() + 'gw_read_image_config image; printf %s "$gw_image_workdir"'
+    result = subprocess.run(["bash"], input=script, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert (result.stdout, result.stderr) == (workdir, "")
