@@ -1,26 +1,33 @@
 """One contract for both backends, each called as an ordinary user."""
 
 import json
+import pickle
 import subprocess
 import sys
-from functools import cache
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import cache, partial
 
 import pytest
 
+from gateway.errors import GatewayError
+from tests.cluster import faults
 from tests.cluster.harness import as_root, eventually
+from tests.slurm_contract import SlurmContract
 
 CALL = """
-import dataclasses, json, sys
+import pickle, sys
 from gateway.errors import GatewayError
 from gateway.slurm.commands import CommandsBackend
 from gateway.slurm.pyslurm_backend import PyslurmBackend
 from gateway.slurm.tools import SlurmTools
-name, timeout, method, arguments = json.loads(sys.argv[1])
+name, timeout, method, arguments = pickle.loads(bytes.fromhex(sys.argv[1]))
 backend = {"commands": CommandsBackend, "pyslurm": PyslurmBackend}[name](SlurmTools(timeout=timeout))
 try:
-    print(json.dumps(getattr(backend, method)(*arguments), default=dataclasses.asdict))
+    result = getattr(backend, method)(*arguments)
 except GatewayError as error:
-    print(json.dumps(type(error).__name__))
+    result = error
+print(pickle.dumps(result).hex())
 """
 
 
@@ -36,10 +43,22 @@ def with_pyslurm():
         pytest.skip(reason)
 
 
+def call_as(user, name, method, *arguments, timeout=60, env=None):
+    request = pickle.dumps([name, timeout, method, arguments]).hex()
+    result = pickle.loads(bytes.fromhex(user.run(sys.executable, "-c", CALL, request, env=env).stdout))
+    if isinstance(result, GatewayError):
+        raise result
+    return result
+
+
 def caller(user, name):
-    def call(method, *arguments, timeout=60, env=None):
-        request = json.dumps([name, timeout, method, arguments])
-        return json.loads(user.run(sys.executable, "-c", CALL, request, env=env).stdout)
+    """Gives plain data, and for an error its name."""
+
+    def call(*arguments, **options):
+        try:
+            return json.loads(json.dumps(call_as(user, name, *arguments, **options), default=asdict))
+        except GatewayError as error:
+            return type(error).__name__
 
     return call
 
@@ -85,6 +104,42 @@ def assert_same_accounts(slurm, commands, job):
         for each in (row, expected):
             each["allocated"] = {name: each["allocated"].get(name) for name in ("cpu", "mem", "node")}
         assert row == expected
+
+
+class RealCluster:
+    def __init__(self, user, backend):
+        self.slurm, self.uid = self, user.account.pw_uid
+        self._user, self._backend, self._timeout = user, backend, 60
+
+    def __getattr__(self, method):
+        return partial(call_as, self._user, self._backend, method, timeout=self._timeout)
+
+    def script(self, exit_code):
+        command = "sleep 200" if exit_code is None else f"exit {exit_code}"
+        return self._user.write(f"{exit_code}.sh", f"#!/bin/sh\n#SBATCH --chdir={self._user.folder}\n{command}\n")
+
+    def until(self, condition):
+        eventually(condition, "the condition to hold")
+
+    def limited(self, count):
+        return faults.limited(self._user, "MaxSubmitJobs", count)
+
+    @contextmanager
+    def unreachable(self):
+        as_root("clusterctl", "stop", "slurmctld")
+        self._timeout = 1
+        try:
+            yield
+        finally:
+            self._timeout = 60
+            as_root("clusterctl", "start", "slurmctld")
+
+
+class TestContract(SlurmContract):
+    # As bob, since some of these jobs fail. See test_exit_codes.
+    @pytest.fixture
+    def cluster(self, backend, bob):
+        return RealCluster(bob, backend)
 
 
 def test_partitions(slurm, commands):
