@@ -28,17 +28,12 @@ __all__ = [
     "WaitTimeoutError",
 ]
 
-_MODULES = {
-    "Gateway": "api",
-    "Job": "results",
-    "JobDetail": "results",
-    "JobSpec": "spec.job",
-    "PipelineSpec": "spec.request",
-}
+_MODULES = {"Gateway": "api", "JobSpec": "spec.job", "PipelineSpec": "spec.request"}
 
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that `gateway --help` loads none of it."""
     if name not in __all__:
         raise AttributeError(f"module 'gateway' has no attribute {name!r}")
-    return getattr(import_module(f"gateway.{_MODULES.get(name, 'errors')}"), name)
+    module = _MODULES.get(name, "errors" if name.endswith("Error") else "results")
+    return getattr(import_module(f"gateway.{module}"), name)

@@ -1,4 +1,7 @@
-"""`Gateway`: the front of every operation. The command line is a thin layer over it."""
+"""`Gateway`: the front of every operation. The command line and the dashboard use nothing below it.
+
+Each operation is imported when first used, since login nodes import from slow disks.
+"""
 
 from __future__ import annotations
 
@@ -6,31 +9,43 @@ import builtins
 import codecs
 import dataclasses
 import functools
+import inspect
 import os
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 from gateway.errors import InputError, Problem
 from gateway.lifecycle.states import states_named
 from gateway.results import (
+    Budget,
     CachedImage,
+    Check,
+    Choices,
     DatasetInfo,
+    Estimate,
     Job,
     JobDetail,
+    JobExtras,
     JobRef,
     Jobs,
+    LogChunk,
+    LogPiece,
     Output,
     Preview,
     Progress,
+    QueueInfo,
+    Requested,
+    RunInfo,
     Task,
+    UsageRow,
     Volume,
     listed,
 )
-from gateway.site.config import Config
+from gateway.site.config import Config, expand_path
 from gateway.spec.job import JobSpec
 from gateway.spec.request import RunRequest, Source, read_request
 from gateway.store.secrets import Secrets
@@ -39,10 +54,11 @@ from gateway.util.units import as_seconds, parse_since
 
 if TYPE_CHECKING:
     from gateway.context import Context
+    from gateway.interactive.entrance import Entrance
     from gateway.reporting.lookup import Reader
-    from gateway.results import Budget, Check, QueueInfo, UsageRow
+    from gateway.store.samples import Sample
+    from gateway.store.tables import JobRow
 
-P = ParamSpec("P")
 T = TypeVar("T")
 StrPath = os.PathLike[str] | str
 Duration = float | timedelta | str
@@ -59,31 +75,23 @@ class SubmitOptions(TypedDict, total=False):
     rebuild_image: bool
 
 
-def _plain_errors(method: Callable[P, T]) -> Callable[P, T]:
-    @functools.wraps(method)
-    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
-        with plain_storage_errors():
-            return method(*args, **kwargs)
+def _with_plain_errors(cls: type[T]) -> type[T]:
+    """Has every public method explain a full disk and the like, in place of raising `OSError`."""
+    for name, method in list(vars(cls).items()):
+        if inspect.isfunction(method) and not name.startswith("_"):
+            setattr(cls, name, plain_storage_errors()(method))
+    return cls
 
-    return wrapper
 
-
+@_with_plain_errors
 class Gateway:
     """Submits and follows jobs as the current user.
 
-    Methods that take jobs return one for one and a list for a list. Progress goes to the logger "gateway". Each
-    operation is imported when first used, since login nodes import from slow disks.
+    Methods that take jobs return one for one and a list for a list. Progress goes to the logger "gateway".
     """
 
     def __init__(self, *, home: StrPath | None = None, site_file: StrPath | None = None) -> None:
         self._config = Config.load(home, site_file)
-
-    def _polling_every(self, seconds: int) -> Gateway:
-        """A gateway whose callers, however many, share one look at Slurm in that time."""
-        site, slower = self._config.site, Gateway.__new__(Gateway)
-        slurm = site.slurm.model_copy(update={"min_poll_interval": max(seconds, site.slurm.min_poll_interval)})
-        slower._config = dataclasses.replace(self._config, site=site.model_copy(update={"slurm": slurm}))
-        return slower
 
     @functools.cached_property
     def _context(self) -> Context:
@@ -127,7 +135,6 @@ class Gateway:
     def submit(self, source: JobSpec, **options: Unpack[SubmitOptions]) -> Job: ...
     @overload
     def submit(self, source: Any, **options: Unpack[SubmitOptions]) -> builtins.list[Job]: ...
-    @_plain_errors
     def submit(
         self,
         source: Source,
@@ -145,17 +152,17 @@ class Gateway:
         same `key` returns the same jobs. `pull` refreshes cached tags, and `rebuild_image` builds an unchanged recipe
         again. `no_overlap` submits nothing while a run of that name is active: a file then gives no jobs, and a spec
         the job that is active.
+
+        >>> jobs = gateway.submit("train.yaml", overrides={"resources": {"gpu": 4}}, key="nightly-2030-01-31")
         """
-        from gateway.reporting.details import summaries
         from gateway.submission.prepare import Options
         from gateway.submission.submit import submit
 
         request = _request(source, overrides, base)
         options = Options(key, pull=pull, rebuild=rebuild_image, no_overlap=no_overlap)
-        jobs = summaries(self._context, submit(self._context, request, options))
+        jobs = self._as_results(submit(self._context, request, options))
         return (jobs or self._summaries(self._ids([request.name])))[0] if isinstance(source, JobSpec) else jobs
 
-    @_plain_errors
     def dry_run(
         self, source: Source, *, overrides: Overrides = None, base: StrPath | None = None
     ) -> builtins.list[Preview]:
@@ -173,12 +180,16 @@ class Gateway:
     @overload
     def run(self, source: Any, **options: Unpack[SubmitOptions]) -> builtins.list[JobDetail]: ...
     def run(self, source: Any, **options: Unpack[SubmitOptions]) -> JobDetail | builtins.list[JobDetail]:
-        """Submits like `submit`, and waits for the end."""
+        """Submits like `submit`, and waits for the end.
+
+        >>> job = gateway.run(JobSpec(name="hello", image="busybox", command="echo hello"))
+        """
+        from gateway.submission.idempotency import as_author
+
         submitted: Job | builtins.list[Job] = self.submit(source, **options)
-        with self._staying_with([submitted] if isinstance(submitted, Job) else submitted):
+        with as_author(self._context, [submitted] if isinstance(submitted, Job) else submitted):
             return self.wait(submitted)
 
-    @_plain_errors
     def clone(
         self,
         job: JobRef,
@@ -189,32 +200,20 @@ class Gateway:
         rebuild_image: bool = False,
     ) -> Job:
         """Submits a past job again, with the image that it ran, unless `pull` or `rebuild_image` asks for today's."""
-        from gateway.reporting.details import summaries
-        from gateway.submission.prepare import Options
-        from gateway.submission.rerun import request_like
-        from gateway.submission.snapshots import snapshots_of
-        from gateway.submission.submit import submit
+        return self._clone(job, overrides or {}, key=key, pull=pull, rebuild=rebuild_image)
 
-        ids = self._ids(job)
-        request, pinned = request_like(self._context, ids[0], overrides or {})
-        options = Options(key, pinned, pull=pull, rebuild=rebuild_image, snapshots=snapshots_of(self._context, ids))
-        return summaries(self._context, submit(self._context, request, options))[0]
-
-    @_plain_errors
     def retry(self, jobs: Jobs, *, overrides: Overrides = None) -> builtins.list[Job]:
         """Runs again what did not succeed in a job, sweep or run. Returns the new jobs, which join the same run."""
         from gateway.submission.rerun import retry
 
         return self._summaries(retry(self._context, self._ids(listed(jobs)), overrides or {}))
 
-    @_plain_errors
     def tasks(self, job: JobRef) -> builtins.list[Task]:
         """A sweep's tasks, as of the last refresh."""
         from gateway.reporting.details import tasks_of
 
         return tasks_of(self._context, self._ids(job)[0])
 
-    @_plain_errors
     def list(
         self,
         *,
@@ -230,6 +229,8 @@ class Gateway:
         """Running jobs, then waiting ones, then those that have ended; the newest first in each.
 
         `all_users` adds the public jobs of other users.
+
+        >>> failed = gateway.list(state="failed", since="2d")
         """
         from gateway.store.queries import Filter
 
@@ -242,8 +243,11 @@ class Gateway:
     def status(self, jobs: JobRef) -> JobDetail: ...  # type: ignore[overload-overlap]
     @overload
     def status(self, jobs: Iterable[JobRef]) -> builtins.list[JobDetail]: ...
-    @_plain_errors
     def status(self, jobs: Jobs) -> JobDetail | builtins.list[JobDetail]:
+        """Jobs in full, as they stand now, with why they wait or failed.
+
+        >>> print(gateway.status("train").message)
+        """
         return _shaped_like(jobs, self._reader.details(jobs))
 
     @overload
@@ -252,13 +256,14 @@ class Gateway:
     def wait(
         self, jobs: Iterable[JobRef], *, timeout: Duration | None = ..., progress: Progress = ...
     ) -> builtins.list[JobDetail]: ...
-    @_plain_errors
     def wait(
         self, jobs: Jobs, *, timeout: Duration | None = None, progress: Progress = None
     ) -> JobDetail | builtins.list[JobDetail]:
         """Returns once the jobs have ended, well or not. Raises `WaitTimeoutError` after `timeout` seconds.
 
         `progress` is called often, with the number of jobs and tasks in each state.
+
+        >>> all(job.state == "succeeded" for job in gateway.wait(jobs, timeout="2h"))
         """
         return _shaped_like(jobs, self._reader.wait(jobs, _limit(timeout), progress))
 
@@ -273,13 +278,12 @@ class Gateway:
         attempt: int | None = None,
         stderr: bool = False,
     ) -> Iterator[str]:
-        """The log's text, piece by piece: `"".join(...)` gives it whole."""
+        """The log's text, piece by piece, as in `"".join(gateway.logs("train", tail=20))`."""
         pieces = self._reader.log_pieces(
             job, follow=follow, tail=tail, worker=worker, task=task, attempt=attempt, stderr_only=stderr
         )
         return codecs.iterdecode((chunk for _, chunk in pieces), "utf-8", errors="replace")
 
-    @_plain_errors
     def outputs(self, job: JobRef, *, to: StrPath | None = None) -> builtins.list[Output]:
         """What a job has kept so far, with sizes. With `to`, copies it into that folder and returns the copies."""
         from gateway.reporting.outputs import copy_outputs, measured_outputs
@@ -291,7 +295,6 @@ class Gateway:
     def cancel(self, jobs: JobRef, *, tasks: Iterable[int] | None = ...) -> Job: ...  # type: ignore[overload-overlap]
     @overload
     def cancel(self, jobs: Iterable[JobRef], *, tasks: Iterable[int] | None = ...) -> builtins.list[Job]: ...
-    @_plain_errors
     def cancel(self, jobs: Jobs, *, tasks: Iterable[int] | None = None) -> Job | builtins.list[Job]:
         """A running program gets TERM and time to clean up. A job that has ended is left as it is.
 
@@ -319,7 +322,6 @@ class Gateway:
         """Lets held jobs start."""
         return self._set_hold(jobs, held=False)
 
-    @_plain_errors
     def exec(self, job: JobRef, command: str | Sequence[str] = (), *, worker: int = 0, task: int | None = None) -> int:
         """Runs a command, or else a shell, in a running container, on our standard streams. Returns its exit code."""
         from gateway.interactive.entrance import find_entrance
@@ -327,7 +329,6 @@ class Gateway:
 
         return execute(find_entrance(self._context, self._ids(job, one_active=True)[0], worker, task), _words(command))
 
-    @_plain_errors
     def shell(
         self,
         source: Source = None,
@@ -341,7 +342,6 @@ class Gateway:
 
         return run_shell(self._context, _request(source, overrides, base), _words(command))
 
-    @_plain_errors
     def port_forward(
         self,
         job: JobRef,
@@ -357,13 +357,12 @@ class Gateway:
 
         forward_port(self._context, self._ids(job, one_active=True)[0], worker, task, port, local_port, ready)
 
-    @_plain_errors
     def sync(self) -> builtins.list[Job]:
         """Refreshes every job, submits what was cut short or held back, and sends alerts. Returns the active jobs."""
-        from gateway.alerts.delivery import Courier
+        from gateway.alerts.delivery import AlertSender
         from gateway.maintenance.sync import sync
 
-        return sync(self._context, Courier(self._context).deliver)
+        return sync(self._context, AlertSender(self._context).deliver)
 
     def queues(self, *, all: bool = False) -> builtins.list[QueueInfo]:
         """The queues that this user may use, or `all`, with what is free in them now."""
@@ -377,7 +376,6 @@ class Gateway:
 
         return own_budgets(self._context)
 
-    @_plain_errors
     def usage(self, *, by: str = "project", since: Since = None) -> builtins.list[UsageRow]:
         """What this user's jobs held and cost, by `project`, `queue`, `name` or `day`."""
         from gateway.reporting.usage import usage
@@ -390,7 +388,6 @@ class Gateway:
 
         return install_sync(self._config)
 
-    @_plain_errors
     def prune(self, *, older_than: Duration, dry_run: bool = False) -> builtins.list[Job]:
         """Removes the jobs that ended that long ago, with their folders, and returns them."""
         from gateway.maintenance.prune import prune
@@ -406,7 +403,6 @@ class Gateway:
 
         return examine(self._config, Trial(queue, image, _limit(timeout)) if run else None)
 
-    @_plain_errors
     def rebuild(self) -> int:
         """Restores a deleted or damaged database from the job folders. Returns how many jobs came back."""
         from gateway.context import Context
@@ -414,7 +410,6 @@ class Gateway:
 
         return rebuild(Context(self._config))
 
-    @_plain_errors
     def pull_image(
         self, name: str, *, registry: str | None = None, registry_auth: str | None = None, queue: str | None = None
     ) -> CachedImage:
@@ -423,7 +418,6 @@ class Gateway:
 
         return pull_image(self._context, name, registry, registry_auth, queue)
 
-    @_plain_errors
     def build_image(
         self,
         source: Source,
@@ -438,26 +432,24 @@ class Gateway:
 
         return build_images(self._context, _request(source, overrides, base), pull=pull, rebuild=rebuild_image)
 
-    @_plain_errors
     def list_images(self) -> builtins.list[CachedImage]:
+        """The user's cached images and the site's."""
         from gateway.maintenance.images import list_images
 
         return list_images(self._context)
 
-    @_plain_errors
     def prune_images(self, *, older_than: Duration = 0, dry_run: bool = False) -> builtins.list[CachedImage]:
         """Removes the user's images that no active job uses, and returns them."""
         from gateway.maintenance.images import prune_images
 
         return prune_images(self._context, _seconds("older_than", older_than), dry_run=dry_run)
 
-    @_plain_errors
     def list_volumes(self) -> builtins.list[Volume]:
+        """The user's volumes, with their sizes and the active jobs that use them."""
         from gateway.maintenance.volumes import list_volumes
 
         return list_volumes(self._context)
 
-    @_plain_errors
     def remove_volume(self, name: str) -> None:
         """Deletes a volume and all that it holds. Refuses one that an active job uses."""
         from gateway.maintenance.volumes import remove_volume
@@ -471,37 +463,171 @@ class Gateway:
             for name, entry in sorted(self._config.datasets.items())
         ]
 
-    @_plain_errors
     def set_secret(self, name: str, value: str) -> None:
+        """Stores or replaces a value that jobs name under `secrets`."""
         Secrets(self._config.home).write(name, value)
 
-    @_plain_errors
     def list_secrets(self) -> builtins.list[str]:
+        """The names of the user's secrets."""
         return Secrets(self._config.home).names()
 
-    @_plain_errors
     def remove_secret(self, name: str) -> None:
+        """Removes a secret. A queued job that needs it will fail to launch."""
         Secrets(self._config.home).remove(name)
 
-    @_plain_errors
+    def _clone(self, job: JobRef, changes: Mapping[str, Any] | RunRequest, **options: Any) -> Job:
+        from gateway.submission.prepare import Options
+        from gateway.submission.rerun import clone
+
+        return self._as_results(clone(self._context, self._ids(job)[0], changes, Options(**options)))[0]
+
     def _set_hold(self, jobs: Jobs, *, held: bool) -> Job | builtins.list[Job]:
         from gateway.tracking.control import set_hold
 
         set_hold(self._context, ids := self._ids(jobs), held=held)
         return _shaped_like(jobs, self._summaries(ids))
 
-    def _staying_with(self, submitted: Sequence[Job]) -> AbstractContextManager[None]:
-        from gateway.submission.idempotency import as_author
-
-        return as_author(self._context, submitted)
-
     def _ids(self, jobs: Jobs, *, one_active: bool = False) -> builtins.list[str]:
         return self._reader.own_ids(jobs, one_active=one_active)
 
     def _summaries(self, job_ids: Iterable[str]) -> builtins.list[Job]:
+        return self._as_results(self._context.load(job_ids))
+
+    def _as_results(self, rows: Sequence[JobRow]) -> builtins.list[Job]:
         from gateway.reporting.details import summaries
 
-        return summaries(self._context, self._context.load(job_ids))
+        return summaries(self._context, rows)
+
+
+@_with_plain_errors
+class FrontEndGateway(Gateway):
+    """Adds what only our own command line and dashboard need. It is not exported, and may change at any time."""
+
+    def __init__(self, *, min_poll_interval: int = 0) -> None:
+        """Callers, however many, share one look at Slurm in `min_poll_interval` seconds."""
+        super().__init__()
+        site = self._config.site
+        if min_poll_interval > site.slurm.min_poll_interval:
+            slurm = site.slurm.model_copy(update={"min_poll_interval": min_poll_interval})
+            self._config = dataclasses.replace(self._config, site=site.model_copy(update={"slurm": slurm}))
+
+    @staticmethod
+    def doctor_without_site(error: InputError, *, run: bool) -> list[Check]:
+        """`doctor` for when the site file does not load, so that there is no gateway to ask."""
+        from gateway.maintenance.doctor.examine import examine_without_site
+
+        return examine_without_site(error, run=run)
+
+    def as_author(self, submitted: Sequence[Job]) -> AbstractContextManager[None]:
+        """For a command that waits for what it has submitted. Meanwhile the same request means new jobs."""
+        from gateway.submission.idempotency import as_author
+
+        return as_author(self._context, submitted)
+
+    def log_chunks(self, job: JobRef, **selection: Any) -> Iterator[LogChunk]:
+        """`logs` byte for byte, and with the source of each chunk."""
+        for file, chunk in self._reader.log_pieces(job, **selection):
+            text = chunk.decode(errors="surrogateescape")
+            yield LogChunk(file.attempt, file.worker, "stderr" if file.is_stderr else "stdout", text)
+
+    def entrance(self, job: JobRef, worker: int, task: int | None) -> Entrance:
+        """The srun commands that lead into a running job."""
+        from gateway.interactive.entrance import find_entrance
+
+        return find_entrance(self._context, self._ids(job)[0], worker, task)
+
+    def cluster(self) -> str | None:
+        return self._context.cluster_if_known
+
+    def refresh(self) -> str | None:
+        """Brings the record up to date, or says why it is stale. `recorded` and `search` then ask Slurm nothing."""
+        from gateway.tracking.refresh import Ask, refresh
+
+        return refresh(self._context, ask=Ask.IF_UNSETTLED)
+
+    def recorded(self, jobs: Jobs, trouble: str | None) -> list[JobDetail]:
+        """The user's own jobs in full. `trouble` is what `refresh` said."""
+        from gateway.reporting.details import details
+
+        return details(self._context, self._ids(jobs), trouble)
+
+    def search(self, text: str, states: Collection[str], limit: int, offset: int) -> list[str]:
+        """The ids of what `list` would give."""
+        return self._reader.search(text, states, limit, offset)
+
+    def count_by_state(self, search: str) -> dict[str, int]:
+        return self._reader.count_by_state(search)
+
+    def run_info(self, run: str) -> RunInfo:
+        return self._reader.run_info(run)
+
+    def extras(self, job: JobRef, task: int | None) -> JobExtras:
+        return self._reader.extras(job, task)
+
+    def samples(self, job: JobDetail, worker: int = 0, task: int | None = None) -> list[Sample]:
+        from gateway.store.folders import JobFolder
+        from gateway.store.samples import read_samples
+
+        assert job.folder  # Only the user's own jobs have samples.
+        folder = JobFolder(Path(job.folder))
+        return read_samples((folder if task is None else folder.task(task)).path).get(worker, [])
+
+    def log_window(self, job: JobRef, **selection: Any) -> LogPiece:
+        return self._reader.log_window(job, **selection)
+
+    def locate_output(self, job: JobRef, name: str, task: int | None) -> tuple[Path, list[Path]]:
+        """Its path, and the folders that a link in it must not leave."""
+        from gateway.reporting.outputs import locate_output
+
+        return locate_output(self._context, self._ids(job)[0], name, task)
+
+    def base_folder(self, given: str, start: Path) -> Path:
+        """For a job without a file. `given` counts from `start`, or from home if that is a system folder."""
+        from gateway.plan.mounts import SYSTEM_FOLDERS
+
+        folder = expand_path(given.strip().replace("\0", "?"), Path.home() if str(start) in SYSTEM_FOLDERS else start)
+        if not os.path.isdir(folder):
+            raise InputError(Problem("", "folder", f"{folder} is not a folder that you can open. Check the path."))
+        return folder
+
+    def choices(self) -> Choices:
+        site = self._config.site
+        catalogue = {name: entry.description or entry.image for name, entry in site.images.items()}
+        return Choices(catalogue, list(dict.fromkeys([*catalogue, *self._reader.recent_images()])), list(site.projects))
+
+    def usual_queue(self, shape: str) -> str | None:
+        """For a job that names none. None is the site's default."""
+        known = self._config.site.shapes.get(shape)
+        return (known and known.queue) or self._config.personal.data.get("queue")
+
+    def estimate(self, source: Source, base: Path) -> Estimate:
+        """`dry_run` for a job that is being typed: it warns where that would refuse for lack of budget."""
+        from gateway.submission.budgets import tightest_budget
+        from gateway.submission.planning import own_associations, plan_on_cluster
+        from gateway.submission.prepare import preview
+
+        (plan,) = plan_on_cluster(self._context, _request(source, None, base), quiet=True)
+        budget = tightest_budget(own_associations(self._context), plan, self._config.site)
+        too_much = budget is not None and (plan.billed.at_most() or 0) > (budget.balance or 0)
+        return Estimate(preview(plan, self._config), list(plan.warnings), budget, too_much)
+
+    def interactive_fields(self, image: str, base: Path) -> dict[str, Any]:
+        """What a job of a catalogue's image needs, so that it waits for its user, but not for ever."""
+        from gateway.interactive.shell import interactive_timeout
+
+        seconds = interactive_timeout(self._context, _request({"name": image, "image": image}, None, base))
+        return {"resources": {"timeout": seconds}, "keep_alive": self._config.site.images[image].command is None}
+
+    def requested(self, job: JobRef) -> Requested:
+        """What `clone` starts from."""
+        from gateway.submission.rerun import as_requested, recorded
+
+        row, submission = recorded(self._context, self._ids(job)[0])
+        return Requested(row.id, submission.base, as_requested(submission))
+
+    def clone_as(self, job: JobRef, source: Source, base: Path, key: str | None) -> Job:
+        """`clone`, with a whole job file in place of overrides."""
+        return self._clone(job, _request(source, None, base), key=key)
 
 
 def _request(source: Source, overrides: Overrides, base: StrPath | None) -> RunRequest:

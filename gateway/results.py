@@ -1,11 +1,14 @@
 """What the gateway reports. `--json` prints the same fields."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from gateway.lifecycle.states import Reason, State
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,30 +182,6 @@ class DatasetInfo:
     exists: bool
 
 
-JobRef = Job | str | int
-"""A job, its id, the id's suffix, its Slurm job id, or its name. In a list, also a run id.
-
-`status`, `logs` and `wait` also take the id or suffix of another user's public job.
-"""
-Jobs = JobRef | Iterable[JobRef]
-Progress = Callable[[Mapping[str, int]], None] | None
-
-
-def listed(jobs: Jobs) -> Iterable[JobRef]:
-    return [jobs] if isinstance(jobs, JobRef) else jobs
-
-
-def plain(value: Any) -> Any:
-    """Ready for JSON."""
-    if is_dataclass(value):
-        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
-    if isinstance(value, list):
-        return [plain(item) for item in value]
-    if isinstance(value, datetime):
-        return value.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    return value.value if isinstance(value, State | Reason) else value
-
-
 @dataclass(frozen=True, kw_only=True)
 class Capacity:
     """Over a queue's nodes that are in service. Queues may share nodes."""
@@ -271,3 +250,100 @@ class Check:
     detail: str
     cure: str | None = None
     """Every failure and warning has one."""
+
+
+# Only `FrontEndGateway` returns the classes below, so they may change from one release to the next.
+
+
+@dataclass(frozen=True)
+class LogChunk:
+    attempt: int
+    worker: int
+    stream: Literal["stdout", "stderr"]
+    text: str
+    """Bytes that are not UTF-8 are kept, as by the error handler `surrogateescape`."""
+
+
+@dataclass(frozen=True)
+class LogPiece:
+    """`start`, `end` and `size` count bytes."""
+
+    start: int = 0
+    end: int = 0
+    size: int = 0
+    text: str = ""
+    attempt: int = 1
+    ended: bool = False
+
+
+@dataclass(frozen=True)
+class JobExtras:
+    in_run: bool
+    image_source: str | None
+    logs_kept: bool
+    log_task: int | None
+    log_files: list[tuple[int, int, int]]
+    """The attempt, worker and process of each."""
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    id: str
+    name: str
+    job_ids: list[str]
+    counts: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    preview: Preview
+    warnings: list[str]
+    budget: Budget | None
+    over_budget: bool
+
+
+@dataclass(frozen=True)
+class Requested:
+    id: str
+    base: str
+    fields: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Choices:
+    catalogue: dict[str, str]
+    """The site's images, each with its description."""
+    images: list[str]
+    projects: list[str]
+
+
+JobRef = Job | str | int
+"""A job, its id, the id's suffix, its Slurm job id, or its name. In a list, also a run id.
+
+`status`, `logs` and `wait` also take the id or suffix of another user's public job.
+"""
+Jobs = JobRef | Iterable[JobRef]
+Progress = Callable[[Mapping[str, int]], None] | None
+
+
+def listed(jobs: Jobs) -> Iterable[JobRef]:
+    return [jobs] if isinstance(jobs, JobRef) else jobs
+
+
+def plain(value: Any) -> Any:
+    """Ready for JSON."""
+    if is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, datetime):
+        return value.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return value.value if isinstance(value, State | Reason) else value
+
+
+def from_json(kind: type[T], text: str | bytes) -> T:
+    """Reads back what `plain` made, as in `from_json(list[Job], text)`. Unknown keys are ignored."""
+    from pydantic import TypeAdapter
+
+    # Pydantic's own parser refuses the surrogates of a file name that is not UTF-8.
+    return TypeAdapter(kind).validate_python(json.loads(text))

@@ -8,17 +8,15 @@ from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
 
-from sqlmodel import col, func, or_, select
-
 from gateway.alerts.due import Alert, Watched, due_alerts
 from gateway.context import Context
 from gateway.errors import StorageError
-from gateway.lifecycle.states import ACTIVE
 from gateway.results import plain
 from gateway.spec.sections import Notify
 from gateway.store import queries
+from gateway.store.alerts import jobs_with_webhooks
 from gateway.store.secrets import Secrets
-from gateway.store.tables import AttemptRow, EventRow, JobRow, SubmissionRow
+from gateway.store.tables import AttemptRow, EventRow, JobRow
 
 log = logging.getLogger("gateway")
 
@@ -28,7 +26,7 @@ _SECONDS_BETWEEN_ROUNDS = 15
 _SECONDS_FOR_A_TURN = 6
 
 
-class Courier:
+class AlertSender:
     """Delivers for the given jobs, or for all. It warns of each failure once, and raises none."""
 
     def __init__(self, context: Context, job_ids: Collection[str] | None = None) -> None:
@@ -98,16 +96,9 @@ class Courier:
             log.warning("%s", message)
 
     def _open_jobs(self) -> list[Watched]:
-        recent = or_(col(JobRow.state).in_(ACTIVE), JobRow.state_changed_at > time.time() - GIVE_UP_AFTER)
-        notify, disk = (func.json_extract(SubmissionRow.spec, path) for path in ("$.notify", "$.resources.disk"))
-        query = (
-            select(JobRow, notify, disk)
-            .join(SubmissionRow, col(SubmissionRow.job_id) == JobRow.id)
-            .where(recent, func.json_extract(SubmissionRow.spec, "$.notify.webhook_secret").is_not(None))
-            .order_by(col(JobRow.created_at), col(JobRow.position))
-        )
         with self._context.database.transaction() as session:
-            rows = [row for row in session.exec(query) if self._job_ids is None or row[0].id in self._job_ids]
+            rows = jobs_with_webhooks(session, ended_after=time.time() - GIVE_UP_AFTER)
+        rows = [row for row in rows if self._job_ids is None or row[0].id in self._job_ids]
         rows = [row for row in rows if _all_sent_mark(row[0]) not in _sent(row[0])]
         if not rows:
             return []

@@ -92,11 +92,8 @@ Breaches = Iterator[tuple[Sample, str]]
 
 def _memory(watched: Watched, samples: Sequence[Sample]) -> Breaches:
     for sample in samples:
-        if (
-            0
-            < (level := level_in_mb(watched.notify.memory_above or "0M", sample.memory_limit_mb))
-            < sample.peak_memory_mb
-        ):
+        level = level_in_mb(watched.notify.memory_above or "0M", sample.memory_limit_mb)
+        if 0 < level < sample.peak_memory_mb:
             yield sample, f"used {format_size(sample.peak_memory_mb)} of memory, above {format_size(level)},"
 
 

@@ -1,13 +1,11 @@
 """Commands about what the site offers, and what has been spent."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from datetime import datetime
 
 import click
 
-from gateway.cli.common import Since, examples, json_option, open_gateway, print_json, say
+from gateway.cli.common import Since, examples, json_option, open_gateway, print_json, report, say
 from gateway.errors import SlurmUnavailableError
 
 
@@ -18,13 +16,8 @@ def queues(everything: bool, as_json: bool) -> None:
     """Show the queues with their limits, rates and shapes, and what is free now."""
     from gateway.cli.views import show_queues
 
-    found = open_gateway().queues(all=everything)
-    if as_json:
-        print_json(found)
-    elif found:
-        show_queues(found)
-    else:
-        say('You may use none of the queues. "gateway queues --all" lists them.')
+    none = 'You may use none of the queues. "gateway queues --all" lists them.'
+    report(open_gateway().queues(all=everything), as_json, show_queues, none)
 
 
 @click.command(epilog=examples("gateway balance"))
@@ -33,13 +26,8 @@ def balance(as_json: bool) -> None:
     """Show your accounts, and the tokens left in their budgets."""
     from gateway.cli.views import show_budgets
 
-    found = open_gateway().balance()
-    if as_json:
-        print_json(found)
-    elif found:
-        show_budgets(found)
-    else:
-        say("Slurm lists no account of yours, so there is no budget to show.")
+    none = "Slurm lists no account of yours, so there is no budget to show."
+    report(open_gateway().balance(), as_json, show_budgets, none)
 
 
 @click.command(epilog=examples("gateway usage --since 30d", "gateway usage --by day --csv > usage.csv"))

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from gateway.api import Gateway
+    from gateway.api import FrontEndGateway
     from gateway.results import Job
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 EXIT_UNCONFIRMED = 75
 
@@ -44,10 +45,8 @@ def say(message: str) -> None:
     click.echo(printable(message), err=True)
 
 
-def open_gateway() -> Gateway:
+def show_progress() -> None:
     import logging
-
-    from gateway.api import Gateway
 
     class Teller(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
@@ -56,7 +55,13 @@ def open_gateway() -> Gateway:
     logger = logging.getLogger("gateway")
     logger.handlers, logger.propagate = [Teller()], False
     logger.setLevel(logging.INFO)
-    return Gateway()
+
+
+def open_gateway() -> FrontEndGateway:
+    from gateway.api import FrontEndGateway
+
+    show_progress()
+    return FrontEndGateway()
 
 
 def print_json(value: Any) -> None:
@@ -67,6 +72,19 @@ def print_json(value: Any) -> None:
     data = plain(value)
     # Indenting takes the slow, pure Python path.
     click.echo(json.dumps(data, indent=2 if sys.stdout.isatty() or isinstance(data, dict) else None))
+
+
+def report(found: T, as_json: bool, show: Callable[[T], object], if_empty: str = "") -> None:
+    if as_json:
+        print_json(found)
+    elif found:
+        show(found)
+    elif if_empty:
+        say(if_empty)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    click.echo("".join(f"{line}\n" for line in lines), nl=False)
 
 
 class Duration(click.ParamType[int]):
@@ -107,7 +125,7 @@ def tell_states(jobs: Iterable[Job]) -> None:
         say(describe_state(job))
 
 
-def chosen_jobs(gateway: Gateway, references: Sequence[str], project: str | None) -> list[str]:
+def chosen_jobs(gateway: FrontEndGateway, references: Sequence[str], project: str | None) -> list[str]:
     """The jobs named, and the active jobs of a project."""
     from gateway.lifecycle.states import ACTIVE
 
@@ -117,10 +135,10 @@ def chosen_jobs(gateway: Gateway, references: Sequence[str], project: str | None
     return [*references, *(job.id for job in in_project)]
 
 
-def copy_logs(gateway: Gateway, job: str, out: BinaryIO, err: BinaryIO, **selection: Any) -> None:
-    for file, chunk in gateway._reader.log_pieces(job, for_terminal=True, **selection):
-        target = err if file.is_stderr else out
-        target.write(chunk)
+def copy_logs(gateway: FrontEndGateway, job: str, out: BinaryIO, err: BinaryIO, **selection: Any) -> None:
+    for chunk in gateway.log_chunks(job, for_terminal=True, **selection):
+        target = err if chunk.stream == "stderr" else out
+        target.write(chunk.text.encode(errors="surrogateescape"))
         target.flush()
 
 

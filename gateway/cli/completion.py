@@ -10,18 +10,10 @@ from gateway.cli.common import F, examples
 
 
 def complete_jobs(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-    """Reads the database as a file that may be changing, without locks or Slurm: a wrong guess does no harm."""
-    import sqlite3
-    from contextlib import closing
-
+    from gateway.store.completion import ids_starting_with
     from gateway.util.files import gateway_home
 
-    query = "SELECT id FROM job WHERE id >= ? AND id < ? ORDER BY created_at DESC LIMIT 50"
-    try:
-        with closing(sqlite3.connect(f"{(gateway_home() / 'gateway.db').as_uri()}?immutable=1", uri=True)) as database:
-            return [job_id for (job_id,) in database.execute(query, (start, f"{start}~"))]
-    except sqlite3.Error:
-        return []
+    return ids_starting_with(gateway_home(), start)
 
 
 def job_argument(name: str, **settings: Any) -> Callable[[F], F]:

@@ -15,6 +15,7 @@ from gateway.cli.common import (
     json_option,
     open_gateway,
     print_json,
+    report,
     say,
     stacked,
     tell_states,
@@ -23,7 +24,7 @@ from gateway.cli.completion import job_argument
 from gateway.errors import WaitTimeoutError
 
 if TYPE_CHECKING:
-    from gateway.api import Gateway
+    from gateway.api import FrontEndGateway
     from gateway.results import Job
 
 _choosing_jobs = stacked(
@@ -42,7 +43,7 @@ def wait(jobs: Sequence[str], project: str | None, as_json: bool, timeout: int |
     return wait_for(gateway, chosen_jobs(gateway, jobs, project), timeout, as_json)
 
 
-def wait_for(gateway: Gateway, jobs: Sequence[str], timeout: int | None, as_json: bool) -> int:
+def wait_for(gateway: FrontEndGateway, jobs: Sequence[str], timeout: int | None, as_json: bool) -> int:
     from gateway.cli.graph import ProgressBar
 
     try:
@@ -65,8 +66,7 @@ def wait_for(gateway: Gateway, jobs: Sequence[str], timeout: int | None, as_json
 def cancel(jobs: Sequence[str], project: str | None, as_json: bool, tasks: Sequence[int]) -> None:
     """Cancel jobs. A running program gets TERM and time to clean up."""
     gateway = open_gateway()
-    chosen = chosen_jobs(gateway, jobs, project)
-    _report(gateway.cancel(chosen, tasks=tasks or None), as_json)
+    _report(gateway.cancel(chosen_jobs(gateway, jobs, project), tasks=tasks or None), as_json)
 
 
 @click.command(epilog=examples("gateway hold train"))
@@ -86,12 +86,7 @@ def release(jobs: Sequence[str], project: str | None, as_json: bool) -> None:
 
 
 def _report(jobs: Sequence[Job], as_json: bool) -> None:
-    if as_json:
-        print_json(list(jobs))
-    elif jobs:
-        tell_states(jobs)
-    else:
-        say("There are no active jobs.")
+    report(jobs, as_json, tell_states, "There are no active jobs.")
 
 
 COMMANDS = (wait, cancel, hold, release)

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from gateway.cli.common import examples, json_option, open_gateway, print_json, printable, say
+from gateway.cli.common import examples, json_option, open_gateway, print_lines, printable, report, say
 
 
 @click.group(epilog=examples("gateway volume list", "gateway volume remove hub"))
@@ -21,19 +21,11 @@ def list_volumes(as_json: bool) -> None:
     from gateway.util.units import format_size
 
     volumes = open_gateway().list_volumes()
-    if as_json:
-        print_json(volumes)
-    elif volumes:
-        rows = (
-            (
-                printable(each.name),
-                format_size(each.size_bytes / 1024**2),
-                str(len(each.active_jobs)),
-                printable(each.path),
-            )
-            for each in volumes
-        )
-        print_table(("NAME", "SIZE", "JOBS", "PATH"), rows)
+    rows = (
+        (printable(each.name), format_size(each.size_bytes / 1024**2), str(len(each.active_jobs)), printable(each.path))
+        for each in volumes
+    )
+    report(volumes, as_json, lambda _: print_table(("NAME", "SIZE", "JOBS", "PATH"), rows))
 
 
 @volume.command("remove")
@@ -51,16 +43,12 @@ def datasets(as_json: bool) -> None:
     from gateway.cli.terminal import print_table
 
     found = open_gateway().datasets()
-    if as_json:
-        print_json(found)
-    elif found:
-        rows = (
-            (each.name, each.mode, printable(each.path) + ("" if each.exists else " (missing)"), each.description or "")
-            for each in found
-        )
-        print_table(("NAME", "MODE", "PATH", "DESCRIPTION"), rows)
-    else:
-        say('There are no datasets. Name some under "datasets" in the site file, or in your config.yaml.')
+    rows = (
+        (each.name, each.mode, printable(each.path) + ("" if each.exists else " (missing)"), each.description or "")
+        for each in found
+    )
+    none = 'There are no datasets. Name some under "datasets" in the site file, or in your config.yaml.'
+    report(found, as_json, lambda _: print_table(("NAME", "MODE", "PATH", "DESCRIPTION"), rows), none)
 
 
 @click.group(epilog=examples("gateway secret set HF_TOKEN", "gateway secret set ssh-key < ~/.ssh/deploy"))
@@ -76,14 +64,12 @@ def set_secret(context: click.Context, name: str) -> None:
 
     A value of one line loses its line break; one of several lines is kept exactly.
     """
-    from gateway.store.secrets import MAX_BYTES
-
     if context.args:
         raise click.UsageError("Give the value on standard input: other users can see a command's arguments.")
     if sys.stdin.isatty():
         value = click.prompt("Value", hide_input=True, err=True)
     else:
-        value = sys.stdin.buffer.read(MAX_BYTES + 3).decode(errors="surrogateescape")
+        value = sys.stdin.buffer.read(1 << 20).decode(errors="surrogateescape")  # More than any secret may have.
     one_line = re.fullmatch(r"([^\r\n]*)\r?\n", value)
     open_gateway().set_secret(name, one_line[1] if one_line else value)
     say(f'Stored the secret "{name}".')
@@ -93,11 +79,7 @@ def set_secret(context: click.Context, name: str) -> None:
 @json_option
 def list_secrets(as_json: bool) -> None:
     """Print the names of your secrets."""
-    names = open_gateway().list_secrets()
-    if as_json:
-        print_json(names)
-    else:
-        click.echo("".join(f"{name}\n" for name in names), nl=False)
+    report(open_gateway().list_secrets(), as_json, print_lines)
 
 
 @secret.command("remove")

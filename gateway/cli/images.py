@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gateway.cli.common import Duration, examples, json_option, open_gateway, print_json, printable, say, stacked
+from gateway.cli.common import Duration, examples, json_option, open_gateway, printable, report, say, stacked
 from gateway.cli.overrides import job_options, overrides_from, source_of
 
 if TYPE_CHECKING:
@@ -33,10 +33,7 @@ def image() -> None:
 def pull_image(name: str, registry: str | None, registry_auth: str | None, queue: str | None, as_json: bool) -> None:
     """Pull an image, or refresh its tag, and print the path of its file."""
     pulled = open_gateway().pull_image(name, registry=registry, registry_auth=registry_auth, queue=queue)
-    if as_json:
-        print_json(pulled)
-    else:
-        click.echo(pulled.path)
+    report(pulled, as_json, lambda _: click.echo(pulled.path))
 
 
 @image.command("build", epilog=examples("gateway image build train.yaml", "gateway image build train.yaml --pull"))
@@ -49,17 +46,14 @@ def build_image(file: str, pull: bool, rebuild_image: bool, as_json: bool, **fla
     built = open_gateway().build_image(
         source_of(file), overrides=overrides_from(flags), pull=pull, rebuild_image=rebuild_image
     )
-    if as_json:
-        print_json(built)
-    else:
-        click.echo("".join(f"{each.path}\n" for each in built), nl=False)
+    report(built, as_json, lambda _: click.echo("\n".join(each.path for each in built)))
 
 
 @image.command("list", epilog=examples("gateway image list"))
 @json_option
 def list_images(as_json: bool) -> None:
     """List your images and the site's."""
-    _show(open_gateway().list_images(), as_json)
+    report(open_gateway().list_images(), as_json, _show)
 
 
 @image.command("prune", epilog=examples("gateway image prune --older-than 30d --dry-run"))
@@ -71,30 +65,27 @@ def prune_images(older_than: int | None, dry_run: bool, as_json: bool) -> None:
     from gateway.util.units import count_of
 
     removed = open_gateway().prune_images(older_than=older_than or 0, dry_run=dry_run)
-    _show(removed, as_json)
+    report(removed, as_json, _show)
     say(f"{'Would remove' if dry_run else 'Removed'} {count_of(len(removed), 'image')}.")
 
 
-def _show(images: Sequence[CachedImage], as_json: bool) -> None:
+def _show(images: Sequence[CachedImage]) -> None:
     from gateway.cli.terminal import print_table
     from gateway.util.formatting import ago
     from gateway.util.units import format_size
 
-    if as_json:
-        print_json(list(images))
-    elif images:
-        rows = (
-            (
-                (each.digest or "-")[:19],
-                format_size(each.size_bytes / 1024**2),
-                ago(each.last_used_at),
-                str(len(each.active_jobs)),
-                "shared" if each.shared else "own",
-                printable(", ".join(each.names) or f"{(each.source or '').partition('@')[0]} (replaced)"),
-            )
-            for each in images
+    rows = (
+        (
+            (each.digest or "-")[:19],
+            format_size(each.size_bytes / 1024**2),
+            ago(each.last_used_at),
+            str(len(each.active_jobs)),
+            "shared" if each.shared else "own",
+            printable(", ".join(each.names) or f"{(each.source or '').partition('@')[0]} (replaced)"),
         )
-        print_table(("DIGEST", "SIZE", "USED", "JOBS", "CACHE", "NAMES"), rows)
+        for each in images
+    )
+    print_table(("DIGEST", "SIZE", "USED", "JOBS", "CACHE", "NAMES"), rows)
 
 
 COMMANDS = (image,)

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gateway.cli.common import Since, copy_logs, examples, json_option, open_gateway, print_json, printable, say
+from gateway.cli.common import Since, copy_logs, examples, json_option, open_gateway, print_json, printable, report, say
 from gateway.cli.completion import job_argument
 
 if TYPE_CHECKING:
-    from gateway.results import Job
+    from gateway.results import Job, Output
 
 _WATCH_SECONDS = 5
 
@@ -36,28 +36,22 @@ def list_jobs(everything: bool, limit: int, state: Sequence[str], watch: bool, a
     gateway = open_gateway()
     states = [name.strip().lower() for names in state for name in names.split(",")]
 
+    def show_table(jobs: list[Job]) -> None:
+        from gateway.cli.views import show_jobs
+
+        show_jobs(jobs, with_users=filters["all_users"])
+
     def show() -> None:
         jobs = gateway.list(state=states, limit=None if everything else limit + 1, **filters)
         shown = jobs if everything else jobs[:limit]
         if watch and not as_json:
             click.clear()
-        _show_list(shown, as_json, filters["all_users"])
+        report(shown, as_json, show_table, 'No jobs. "gateway run --help" shows how to start one.')
+        _warn_if_stale(shown)
         if len(jobs) > len(shown) and not as_json:
             say(f"Showing the {limit} most relevant. --all shows the rest.")
 
     _repeat(show) if watch else show()
-
-
-def _show_list(jobs: list[Job], as_json: bool, with_users: bool) -> None:
-    if as_json:
-        print_json(jobs)
-    elif jobs:
-        from gateway.cli.views import show_jobs
-
-        show_jobs(jobs, with_users=with_users)
-    else:
-        say('No jobs. "gateway run --help" shows how to start one.')
-    _warn_if_stale(jobs)
 
 
 def _repeat(show: Callable[[], None]) -> None:
@@ -124,9 +118,9 @@ def logs(job: str, follow: bool, as_json: bool, **selection: Any) -> None:
     import json
 
     opening = "["
-    for file, chunk in gateway._reader.log_pieces(job, follow=follow, labels=False, **selection):
-        piece = {"attempt": file.attempt, "worker": file.worker, "stream": "stderr" if file.is_stderr else "stdout"}
-        click.echo(opening + json.dumps({**piece, "text": chunk.decode(errors="replace")}))
+    for chunk in gateway.log_chunks(job, follow=follow, labels=False, **selection):
+        text = chunk.text.encode(errors="surrogateescape").decode(errors="replace")
+        click.echo(opening + json.dumps(vars(chunk) | {"text": text}))
         opening = ","
     click.echo("[]" if opening == "[" else "]")
 
@@ -137,24 +131,17 @@ def logs(job: str, follow: bool, as_json: bool, **selection: Any) -> None:
 @json_option
 def outputs(job: str, to: str | None, as_json: bool) -> None:
     """List a job's outputs with their sizes, or copy them."""
-    found = open_gateway().outputs(job, to=to)
-    if as_json:
-        print_json(found)
-    elif found:
-        from gateway.cli.terminal import print_table
-        from gateway.util.units import format_bytes
+    none = "No outputs. A job keeps what it lists under outputs, and what it writes to $GATEWAY_JOB_OUTPUT_DIR."
+    report(open_gateway().outputs(job, to=to), as_json, _show_outputs, none)
 
-        rows = (
-            (
-                printable(each.name) + ("" if each.task is None else f"[{each.task}]"),
-                format_bytes(each.size_bytes or 0),
-                printable(each.path),
-            )
-            for each in found
-        )
-        print_table(("NAME", "SIZE", "PATH"), rows)
-    else:
-        say("No outputs. A job keeps what it lists under outputs, and what it writes to $GATEWAY_JOB_OUTPUT_DIR.")
+
+def _show_outputs(found: Sequence[Output]) -> None:
+    from gateway.cli.terminal import print_table
+    from gateway.util.units import format_bytes
+
+    named = ((each.name if each.task is None else f"{each.name}[{each.task}]", each) for each in found)
+    rows = ((printable(name), format_bytes(each.size_bytes or 0), printable(each.path)) for name, each in named)
+    print_table(("NAME", "SIZE", "PATH"), rows)
 
 
 COMMANDS = (list_jobs, status, logs, outputs)

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from gateway.cli.common import examples, json_option, open_gateway, print_json, say, stacked
+from gateway.cli.common import examples, json_option, open_gateway, print_json, say, show_progress, stacked
 from gateway.cli.completion import job_argument
 from gateway.cli.overrides import job_options, overrides_from, source_of
 
@@ -87,7 +87,7 @@ def ssh_line(port: int, target: str) -> str:
 def ui(port: int | None, socket_file: str | None) -> None:
     """Serve the dashboard and its JSON API, and print its address."""
     try:
-        from gateway.web.server import serve
+        from gateway.web.app import serve
     except ModuleNotFoundError as error:
         raise click.ClickException(
             f'The dashboard needs {error.name}. Install the gateway with its extra "web": pip install ".[web]".'
@@ -99,7 +99,8 @@ def ui(port: int | None, socket_file: str | None) -> None:
         say("Run the ssh line on your own computer, then open the address there. Ctrl-C stops the dashboard, not jobs.")
 
     _tidy_up_on_signals()
-    serve(open_gateway(), port, socket_file, ready)
+    show_progress()
+    serve(port, socket_file, ready)
 
 
 COMMANDS = (execute, shell, port_forward, ui)

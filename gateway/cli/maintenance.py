@@ -15,7 +15,9 @@ from gateway.cli.common import (
     json_option,
     open_gateway,
     print_json,
+    print_lines,
     printable,
+    report,
     say,
     tell_states,
 )
@@ -35,10 +37,7 @@ def sync(install: bool, as_json: bool) -> int:
     """
     if install:
         line = open_gateway().install_sync()
-        if as_json:
-            print_json({"crontab": line})
-        else:
-            click.echo(line)
+        report({"crontab": line}, as_json, lambda _: click.echo(line))
         return 0
     active = open_gateway().sync()
     if as_json:
@@ -57,10 +56,7 @@ def prune(older_than: int, dry_run: bool, as_json: bool) -> None:
     from gateway.util.units import count_of
 
     jobs = open_gateway().prune(older_than=older_than, dry_run=dry_run)
-    if as_json:
-        print_json(jobs)
-    else:
-        click.echo("".join(f"{job.id}\n" for job in jobs), nl=False)
+    report(jobs, as_json, lambda _: print_lines(job.id for job in jobs))
     say(f"{'Would remove' if dry_run else 'Removed'} {count_of(len(jobs), 'job')}.")
 
 
@@ -95,12 +91,12 @@ def doctor(run: bool, queue: str | None, image: str | None, timeout: int | None,
     try:
         gateway = open_gateway()
     except InputError as error:
-        from gateway.maintenance.doctor.examine import examine_without_site
+        from gateway.api import FrontEndGateway
 
-        checks = examine_without_site(error, run=run)
+        checks = FrontEndGateway.doctor_without_site(error, run=run)
     else:
         checks = gateway.doctor(run=run, queue=queue, image=image, timeout=timeout)
-    print_json(checks) if as_json else _show(checks)
+    report(checks, as_json, _show)
     if failures := sum(check.status == "failed" for check in checks):
         say(f"{count_of(failures, 'check')} failed.")
     else:

@@ -17,6 +17,8 @@ from gateway.cli.common import (
     json_option,
     open_gateway,
     print_json,
+    print_lines,
+    report,
     say,
     stop_printing,
     tell_states,
@@ -28,8 +30,8 @@ from gateway.cli.overrides import TakesArgs, job_options, named_after_image, ove
 from gateway.errors import GatewayError, InputError
 
 if TYPE_CHECKING:
-    from gateway.api import Gateway
-    from gateway.results import Job
+    from gateway.api import FrontEndGateway
+    from gateway.results import Job, Preview
 
 EXIT_OWN_FAILURE = 125
 _EXIT_FOR_REASON = {"out_of_memory": 137, "timeout": 124}
@@ -63,47 +65,27 @@ def _file_argument(*, required: bool) -> Callable[[F], F]:
     "--dry-run", is_flag=True, help="Check the request against the cluster, show its cost, and submit nothing."
 )
 @json_option
-def submit(
-    file: str | None,
-    wait: bool,
-    key: str | None,
-    pull: bool,
-    rebuild_image: bool,
-    no_overlap: bool,
-    dry_run: bool,
-    as_json: bool,
-    **flags: Any,
-) -> int:
+def submit(file: str | None, wait: bool, dry_run: bool, as_json: bool, **flags: Any) -> int:
     """Submit a job file, and print one id per job.
 
     FILE is YAML or JSON, or - for standard input. Flags stand alone, or override the file.
     """
     gateway = open_gateway()
+    options = _submit_options(file, flags)
     if dry_run:
-        return _dry_run(gateway, file, flags, as_json)
-    return _announce(
-        gateway,
-        gateway.submit(
-            source_of(file),
-            overrides=named_after_image(file, flags),
-            key=key,
-            pull=pull,
-            rebuild_image=rebuild_image,
-            no_overlap=no_overlap,
-        ),
-        wait,
-        as_json,
-    )
+        return _dry_run(gateway.dry_run(source_of(file), overrides=options["overrides"]), as_json)
+    return _announce(gateway, gateway.submit(source_of(file), **options), wait, as_json)
 
 
-def _dry_run(gateway: Gateway, file: str | None, flags: dict[str, Any], as_json: bool) -> int:
+def _submit_options(file: str | None, flags: dict[str, Any]) -> dict[str, Any]:
+    options = {name: flags.pop(name) for name in ("key", "pull", "rebuild_image", "no_overlap")}
+    return options | {"overrides": named_after_image(file, flags)}
+
+
+def _dry_run(previews: list[Preview], as_json: bool) -> int:
     from gateway.util.units import format_amount
 
-    previews = gateway.dry_run(source_of(file), overrides=named_after_image(file, flags))
-    if as_json:
-        print_json(previews)
-    for preview in () if as_json else previews:
-        click.echo(f"{preview.name}: {preview.summary}")
+    report(previews, as_json, lambda _: print_lines(f"{each.name}: {each.summary}" for each in previews))
     costs = [preview.cost.estimated_total for preview in previews]
     if None in costs:
         say("The cost is open without a time limit and rates. Set resources.timeout.")
@@ -113,11 +95,11 @@ def _dry_run(gateway: Gateway, file: str | None, flags: dict[str, Any], as_json:
     return 0
 
 
-def _announce(gateway: Gateway, jobs: Sequence[Job], wait: bool, as_json: bool) -> int:
+def _announce(gateway: FrontEndGateway, jobs: Sequence[Job], wait: bool, as_json: bool) -> int:
     if not as_json:
-        click.echo("".join(f"{job.id}\n" for job in jobs), nl=False)
+        print_lines(job.id for job in jobs)
     if wait and jobs:
-        with gateway._staying_with(jobs):
+        with gateway.as_author(jobs):
             return wait_for(gateway, [job.id for job in jobs], None, as_json)
     if as_json:
         print_json(list(jobs))
@@ -137,9 +119,7 @@ def _announce(gateway: Gateway, jobs: Sequence[Job], wait: bool, as_json: bool) 
 @refresh_options
 @no_overlap_option
 @json_option
-def run(
-    file: str | None, key: str | None, pull: bool, rebuild_image: bool, no_overlap: bool, as_json: bool, **flags: Any
-) -> int:
+def run(file: str | None, as_json: bool, **flags: Any) -> int:
     """Submit a job, stream its logs, and exit with its exit code.
 
     Out of memory gives 137, a timeout 124, a cancel 130, and a failure of the gateway itself 125. Ctrl-C cancels the
@@ -149,18 +129,11 @@ def run(
     jobs: list[Job] = []
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
-        jobs = gateway.submit(
-            source_of(file),
-            overrides=named_after_image(file, flags),
-            key=key,
-            pull=pull,
-            rebuild_image=rebuild_image,
-            no_overlap=no_overlap,
-        )
+        jobs = gateway.submit(source_of(file), **_submit_options(file, flags))
         if not jobs:
             return _announce(gateway, jobs, False, as_json)
         out = sys.stderr.buffer if as_json else sys.stdout.buffer
-        with gateway._staying_with(jobs):
+        with gateway.as_author(jobs):
             copy_logs(gateway, jobs[0].run_id, out, sys.stderr.buffer, follow=True)
             ended = gateway.wait(jobs)
     except KeyboardInterrupt:
@@ -182,7 +155,7 @@ def run(
     return next(filter(None, map(exit_code_of, ended)), 0)
 
 
-def _interrupted(gateway: Gateway, jobs: Sequence[Job]) -> int:
+def _interrupted(gateway: FrontEndGateway, jobs: Sequence[Job]) -> int:
     try:
         if not jobs:
             say('\nInterrupted. "gateway list" shows whether a job was made.')
@@ -210,12 +183,8 @@ def exit_code_of(job: Job) -> int:
 def clone(job: str, wait: bool, key: str | None, pull: bool, rebuild_image: bool, as_json: bool, **flags: Any) -> int:
     """Submit a past job again, with overrides."""
     gateway = open_gateway()
-    return _announce(
-        gateway,
-        [gateway.clone(job, overrides=overrides_from(flags), key=key, pull=pull, rebuild_image=rebuild_image)],
-        wait,
-        as_json,
-    )
+    new = gateway.clone(job, overrides=overrides_from(flags), key=key, pull=pull, rebuild_image=rebuild_image)
+    return _announce(gateway, [new], wait, as_json)
 
 
 @click.command(epilog=examples("gateway retry run-k3f9x2qd", "gateway retry my-sweep --memory 8G --wait"))
@@ -256,10 +225,7 @@ def validate(file: str, as_json: bool, **flags: Any) -> None:
 def render(file: str | None, as_json: bool, **flags: Any) -> None:
     """Print the sbatch script of a job file, without Slurm."""
     script = open_gateway().render(source_of(file), overrides=named_after_image(file, flags))
-    if as_json:
-        print_json({"script": script})
-    else:
-        sys.stdout.buffer.write(script.encode(errors="surrogateescape"))
+    report({"script": script}, as_json, lambda _: sys.stdout.buffer.write(script.encode(errors="surrogateescape")))
 
 
 @click.command(epilog=examples("gateway schema > job.schema.json"))

@@ -54,8 +54,8 @@ def without_exit_notice(errors: bytes) -> bytes:
 def find_entrance(context: Context, job_id: str, worker: int, task: int | None) -> Entrance:
     trouble = refresh(context, [job_id], Ask.IF_OPEN)
     with context.database.transaction() as session:
-        job, spec = session.get_one(JobRow, job_id), queries.submissions_of(session, [job_id])[job_id].spec
-    _check(context, job, spec["workers"], worker, task)
+        job, submission = queries.job_and_submission(session, job_id)
+    _check(context, job, submission.spec["workers"], worker, task)
     if trouble:
         raise SlurmUnavailableError(trouble)
     folder = JobFolder(Path(job.folder))
@@ -69,7 +69,7 @@ def find_entrance(context: Context, job_id: str, worker: int, task: int | None) 
         *("--quiet", "--disable-status", "--kill-on-bad-exit=0", "--export=ALL"),
     )
     variables = {"GATEWAY_ENTERS": str(attempt), "TERM": os.environ.get("TERM", "xterm-256color")}
-    return Entrance(job.id, node, spec["ports"], srun, folder.script, tools.environment() | variables)
+    return Entrance(job.id, node, submission.spec["ports"], srun, folder.script, tools.environment() | variables)
 
 
 def _check(context: Context, job: JobRow, workers: int, worker: int, task: int | None) -> None:

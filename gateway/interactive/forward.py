@@ -25,6 +25,7 @@ log = logging.getLogger("gateway")
 _MOST_CONNECTIONS = 64
 _CONNECTING_SECONDS = 60
 _SILENCE_AFTER_EOF = 5
+_SECONDS_BETWEEN_LOOKS = 3
 _CHUNK = 1 << 16
 
 
@@ -128,7 +129,7 @@ async def end_step(srun: Process) -> bytes:
     with suppress(ProcessLookupError):
         srun.terminate()
     try:
-        return (await asyncio.wait_for(srun.communicate(), 5))[1]
+        return without_exit_notice((await asyncio.wait_for(srun.communicate(), 5))[1])
     except (TimeoutError, RuntimeError):
         with suppress(ProcessLookupError):
             srun.kill()
@@ -147,9 +148,6 @@ def is_own_connection(writer: StreamWriter) -> bool:
 
 def _as_the_kernel_lists(host: str, port: int) -> str:
     return f"{int.from_bytes(socket.inet_aton(host), sys.byteorder):08X}:{port:04X}"
-
-
-_SECONDS_BETWEEN_LOOKS = 3
 
 
 def listen_on_loopback(port: int, *, or_any: bool) -> socket.socket:
@@ -182,28 +180,23 @@ def forward_port(
     with listen_on_loopback(port if local_port is None else local_port, or_any=local_port is None) as listener:
         if ready:
             ready(listener.getsockname()[1])
-        _serve(listener, find, port, has_ended)
+        asyncio.run(_serve(listener, Tunnel(find, port), has_ended))
 
 
-def _serve(listener: socket.socket, find: Callable[[], Entrance], port: int, has_ended: Callable[[], bool]) -> None:
+async def _serve(listener: socket.socket, tunnel: Tunnel, has_ended: Callable[[], bool]) -> None:
     """Serves this user's connections until the job ends."""
 
-    async def serve() -> None:
-        tunnel = Tunnel(find, port)
+    async def accept(reader: StreamReader, writer: StreamWriter) -> None:
+        if is_own_connection(writer):
+            await tunnel.serve(reader, writer)
+        else:
+            log.warning("Refused a connection that is not yours.")
+            writer.close()
 
-        async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            if is_own_connection(writer):
-                await tunnel.serve(reader, writer)
-            else:
-                log.warning("Refused a connection that is not yours.")
-                writer.close()
-
-        server = await asyncio.start_server(accept, sock=listener)
-        try:
-            while not await asyncio.to_thread(has_ended):
-                await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
-        finally:
-            server.close()
-            await tunnel.hang_up()
-
-    asyncio.run(serve())
+    server = await asyncio.start_server(accept, sock=listener)
+    try:
+        while not await asyncio.to_thread(has_ended):
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+    finally:
+        server.close()
+        await tunnel.hang_up()

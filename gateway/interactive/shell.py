@@ -22,6 +22,10 @@ from gateway.submission.submit import submit
 from gateway.tracking.control import cancel
 from gateway.tracking.wait import watch
 
+log = logging.getLogger("gateway")
+
+_USUAL_SECONDS = 3600
+
 
 def execute(entrance: Entrance, command: Sequence[str]) -> int:
     """Returns the command's exit code. It gets a terminal if this process has one."""
@@ -68,11 +72,6 @@ def _interrupts_to(process: subprocess.Popen[bytes] | None) -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGINT, before)
-
-
-log = logging.getLogger("gateway")
-
-_USUAL_SECONDS = 3600
 
 
 def run_shell(context: Context, request: RunRequest, command: Sequence[str]) -> int:

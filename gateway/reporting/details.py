@@ -84,7 +84,7 @@ def tasks_of(context: Context, job_id: str) -> list[Task]:
     from gateway.plan.sweep import values_of
 
     with context.database.transaction() as session:
-        job, matrix = session.get_one(JobRow, job_id), session.get_one(SubmissionRow, job_id).matrix
+        job, submission = queries.job_and_submission(session, job_id)
         known, own = load_tasks(session, job_id), set(job.task_indexes())
         # A retry takes over the tasks that succeeded before it.
         earlier = [each for each in queries.tries_of(session, job) if each.created_at < job.created_at]
@@ -96,7 +96,7 @@ def tasks_of(context: Context, job_id: str) -> list[Task]:
     for index in sorted(own | known.keys()):
         attempts = [attempt_of(outcome) for outcome in (known[index].attempts if index in known else [unrun])]
         last = {name: value for name, value in vars(attempts[-1]).items() if name not in ("number", "worker")}
-        tasks.append(Task(index=index, values=values_of(matrix, index), attempts=attempts, **last))
+        tasks.append(Task(index=index, values=values_of(submission.matrix, index), attempts=attempts, **last))
     return tasks
 
 

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gateway.context import Context
 from gateway.errors import InputError, UnknownJobError
+from gateway.lifecycle.states import State
 from gateway.reporting.details import details, summaries
-from gateway.reporting.log_files import Selection
-from gateway.results import Job, JobDetail, JobRef, Jobs, Progress, listed
-from gateway.store.folders import LogFile
+from gateway.reporting.log_files import LogWindow, Selection, files_of, read_window
+from gateway.results import Job, JobDetail, JobExtras, JobRef, Jobs, LogPiece, Progress, RunInfo, listed
+from gateway.store import queries
+from gateway.store.folders import JobFolder, LogFile
 from gateway.store.queries import Filter, most_relevant
+from gateway.store.tables import JobRow
 from gateway.tracking.refresh import Ask, refresh
 from gateway.tracking.wait import count_work, settle, watch
 
 if TYPE_CHECKING:
-    from gateway.sharing.colleagues import Colleagues
+    from gateway.reporting.colleagues import Colleagues
     from gateway.sharing.folder import PublicJob
 
 
@@ -36,6 +40,47 @@ class Reader:
 
             refuse_others(self._context, references)
             raise
+
+    def search(self, text: str, states: Collection[str], limit: int, offset: int) -> list[str]:
+        with self._context.database.transaction() as session:
+            return [job.id for job in most_relevant(session, Filter(states, search=text), limit, offset)]
+
+    def count_by_state(self, search: str) -> dict[str, int]:
+        with self._context.database.transaction() as session:
+            return queries.count_by_state(session, Filter(search=search))
+
+    def recent_images(self) -> list[str]:
+        with self._context.database.transaction() as session:
+            return queries.recent_images(session)
+
+    def run_info(self, run: str) -> RunInfo:
+        jobs = sorted(self._context.load(self.own_ids([run])), key=lambda job: (job.created_at, job.position))
+        with self._context.database.transaction() as session:
+            row = queries.run_of(session, jobs[0])
+        return RunInfo(row.id, row.name, [job.id for job in jobs], count_work(jobs))
+
+    def extras(self, job: JobRef, task: int | None) -> JobExtras:
+        """Without `task`, the logs of a sweep are those of its first task."""
+        from gateway.images.cache import origin_of
+
+        (row,) = self._context.load(self.own_ids(job))
+        with self._context.database.transaction() as session:
+            in_run = queries.count_jobs(session, Filter(), JobRow.run_id == row.run_id) > 1
+        if row.tasks and task is None:
+            task = min(JobFolder(Path(row.folder)).started_tasks() or row.task_indexes())
+        _, source = origin_of(Path(row.folder, "image").resolve())
+        files = [(file.attempt, file.worker, file.process) for file in files_of(row, task)]
+        return JobExtras(in_run, source, row.log_dir is not None and not row.logs_expired, task, files)
+
+    def log_window(
+        self, job: JobRef, source: tuple[int, int, bool], task: int | None, attempt: int | None, **span: int | None
+    ) -> LogPiece:
+        """`source` is the worker, the process, and whether standard error is meant. `span` is `start` and `end`."""
+        (row,) = self._context.load(self.own_ids(job))
+        paths = {(each.attempt, each.worker, each.process, each.is_stderr): each.path for each in files_of(row, task)}
+        attempt = attempt or max((key[0] for key in paths), default=1)
+        window = read_window(path, **span) if (path := paths.get((attempt, *source))) else LogWindow()
+        return LogPiece(**vars(window), attempt=attempt, ended=State(row.state).ended)
 
     def page(self, wanted: Filter, limit: int | None, offset: int, *, all_users: bool) -> list[Job]:
         trouble = refresh(self._context)
@@ -71,27 +116,27 @@ class Reader:
         _, ids, public = self._find([job])
         if not public:
             return stream_logs(self._context, ids, Selection(**selection), follow=follow)
-        from gateway.sharing.logs import as_text
+        from gateway.sharing.folder import as_text
 
         pieces = self._colleagues.logs(public[0], Selection(**selection), follow=follow)
         return as_text(pieces) if for_terminal else pieces
 
     @cached_property
     def _colleagues(self) -> Colleagues:
-        from gateway.sharing.colleagues import Colleagues
+        from gateway.reporting.colleagues import Colleagues
 
         return Colleagues(self._context)
 
     def _wait_for_own(self, ids: list[str], timeout: float | None, progress: Progress) -> list[JobDetail]:
-        from gateway.alerts.delivery import Courier
+        from gateway.alerts.delivery import AlertSender
 
-        courier = Courier(self._context, ids)
+        alerts = AlertSender(self._context, ids)
         for rows in watch(self._context, ids, timeout):
             if progress:
                 progress(count_work(rows))
-            courier.deliver_now_and_then()
+            alerts.deliver_now_and_then()
         settle(self._context, ids)
-        courier.deliver()
+        alerts.deliver()
         return details(self._context, ids, None)
 
     def _find(self, jobs: Jobs) -> tuple[list[str], list[str], list[PublicJob]]:

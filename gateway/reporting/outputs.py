@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from gateway.context import Context
-from gateway.errors import InputError
+from gateway.errors import InputError, UnknownJobError
 from gateway.results import Output
+from gateway.store import queries
 
 
 def outputs_in(folder: Path, task: int | None = None) -> list[Output]:
@@ -53,6 +54,17 @@ def measured_outputs(context: Context, job_id: str) -> list[Output]:
     (job,) = context.load([job_id])
     found = outputs_in(Path(job.folder)) + outputs_of_tasks(Path(job.folder))
     return [replace(output, size_bytes=_size(os.path.realpath(output.path))) for output in found]
+
+
+def locate_output(context: Context, job_id: str, name: str, task: int | None) -> tuple[Path, list[Path]]:
+    (job,) = context.load([job_id])
+    with context.database.transaction() as session:
+        # A retried sweep takes over the tasks of its earlier tries.
+        roots = [Path(each.folder).resolve() for each in queries.tries_of(session, job)]
+    for output in outputs_in(Path(job.folder)) if task is None else outputs_of_tasks(Path(job.folder)):
+        if (output.name, output.task) == (name, task):
+            return Path(output.path), roots
+    raise UnknownJobError(f'{job_id} has no output "{name}".')
 
 
 def _size(path: str) -> int:

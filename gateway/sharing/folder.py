@@ -1,9 +1,12 @@
 """Finds and reads what others have published. They may put anything there, and change it at any moment."""
 
+import codecs
 import logging
 import os
+import re
 import stat
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,7 +19,9 @@ from gateway.context import Context
 from gateway.errors import GatewayError, InputError, UnknownJobError
 from gateway.lifecycle.record import AttemptRecord, parse_record
 from gateway.reporting.log_files import Folder
+from gateway.reporting.logs import Pieces
 from gateway.sharing.status import END_OF_TIME, MOST_ATTEMPTS, STATUS_FILE, Status
+from gateway.store.folders import LogFile
 from gateway.util.ids import JOB_ID, suffix_of
 from gateway.util.programs import user_name
 
@@ -26,6 +31,7 @@ log = logging.getLogger("gateway")
 _CAREFULLY = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _LARGEST_STATUS, _LARGEST_RECORD = 1 << 20, 1 << 18
 _CLOCKS_DIFFER_BY = 3600
+_CONTROLS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
@@ -166,3 +172,14 @@ def _read_all(context: Context, job_ids: list[str]) -> list[PublicJob]:
         return []
     own = {job.id for job in context.load(job_ids)}
     return [job for job_id in job_ids if job_id not in own and (job := read_job(root / job_id))]
+
+
+def without_controls(text: str) -> str:
+    """With them another user's log could take over the reader's terminal."""
+    return _CONTROLS.sub("", text)
+
+
+def as_text(pieces: Pieces) -> Pieces:
+    decoder = codecs.getincrementaldecoder("utf-8")
+    decoders: dict[LogFile, codecs.IncrementalDecoder] = defaultdict(lambda: decoder("replace"))
+    return ((file, without_controls(decoders[file].decode(chunk)).encode()) for file, chunk in pieces)

@@ -119,6 +119,14 @@ def last_poll(session: Session, cluster: str) -> PollRow | None:
     return session.get(PollRow, cluster)
 
 
+def job_and_submission(session: Session, job_id: str) -> tuple[JobRow, SubmissionRow]:
+    return session.get_one(JobRow, job_id), session.get_one(SubmissionRow, job_id)
+
+
+def run_of(session: Session, job: JobRow) -> RunRow:
+    return session.get_one(RunRow, job.run_id)
+
+
 def run_by_id(session: Session, run_id: str) -> RunRow | None:
     return session.get(RunRow, run_id)
 

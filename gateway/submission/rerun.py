@@ -2,8 +2,9 @@
 
 import os
 import shutil
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,28 +17,33 @@ from gateway.spec.document import Document
 from gateway.spec.layers import Layer
 from gateway.spec.request import JobRequest, RunRequest, flag_layer, read_request
 from gateway.store import queries
-from gateway.store.database import Session
 from gateway.store.folders import JobFolder
 from gateway.store.history import load_tasks
 from gateway.store.log_folders import make_log_folder
-from gateway.store.tables import JobRow, RunRow, SubmissionRow
+from gateway.store.tables import JobRow, SubmissionRow
 from gateway.submission import idempotency
 from gateway.submission.images import keeping_images
 from gateway.submission.planning import plan_on_cluster
 from gateway.submission.prepare import Options
 from gateway.submission.record import Rows, raise_if_rejected
 from gateway.submission.snapshots import snapshots_of
-from gateway.submission.submit import add_to_run
+from gateway.submission.submit import add_to_run, submit
 from gateway.tracking.refresh import Ask, refresh
 
+_IMAGE_FIELDS = {"image", "registry", "build"}
 
-def request_like(context: Context, job_id: str, overrides: Mapping[str, Any]) -> tuple[RunRequest, dict[str, Image]]:
-    """What the job asked for, with the overrides, and the very image that it ran."""
+
+def clone(context: Context, job_id: str, changes: Mapping[str, Any] | RunRequest, options: Options) -> list[JobRow]:
+    """`changes` is overrides, or the whole request as edited. The job's image and snapshot are used again."""
     job, submission = recorded(context, job_id)
-    document = Document(as_requested(submission), job_id)
-    request = read_request(document, overrides, Path(submission.base))
-    image = pinned_image(context, job, submission, overrides)
-    return request, {request.name: image} if image else {}
+    before = as_requested(submission)
+    if isinstance(changes, RunRequest):
+        request, after = changes, changes.jobs[0].data
+        changes = {name: after.get(name) for name in _IMAGE_FIELDS if after.get(name) != before.get(name)}
+    else:
+        request = read_request(Document(before, job_id), changes, Path(submission.base))
+    pinned = {request.name: image} if (image := _pinned_image(context, job, submission, changes)) else {}
+    return submit(context, request, replace(options, pinned=pinned, snapshots=snapshots_of(context, [job_id])))
 
 
 def as_requested(submission: SubmissionRow) -> dict[str, Any]:
@@ -50,17 +56,16 @@ def as_requested(submission: SubmissionRow) -> dict[str, Any]:
 
 def recorded(context: Context, job_id: str) -> tuple[JobRow, SubmissionRow]:
     with context.database.transaction() as session:
-        return session.get_one(JobRow, job_id), session.get_one(SubmissionRow, job_id)
+        return queries.job_and_submission(session, job_id)
 
 
-def pinned_image(
+def _pinned_image(
     context: Context, job: JobRow, submission: SubmissionRow, overrides: Mapping[str, Any]
 ) -> Image | None:
     path = Path(submission.image_path) if submission.image_path else None
     # A file of the user's own may have changed since.
     cached = path and path.parent in (context.config.images_dir, context.config.shared_images_dir)
-    same = not {"image", "registry", "build"} & set(overrides)
-    return Image(path, job.image_digest) if path and cached and same else None
+    return Image(path, job.image_digest) if path and cached and _IMAGE_FIELDS.isdisjoint(overrides) else None
 
 
 def retry(context: Context, job_ids: Sequence[str], overrides: Mapping[str, Any]) -> list[str]:
@@ -78,13 +83,14 @@ def retry(context: Context, job_ids: Sequence[str], overrides: Mapping[str, Any]
 
 def _retry_run(context: Context, run_id: str, names: Collection[str], overrides: Mapping[str, Any]) -> list[str]:
     with context.database.transaction() as session:
-        run = session.get_one(RunRow, run_id)
         everyone = queries.jobs_of_run(session, run_id)
+        run = queries.run_of(session, everyone[0])
         current = {job.name: job for job in everyone}
         submissions = queries.submissions_of(session, (job.id for job in current.values()))
         # A job refers to the parent that it was submitted with, which a retry may have replaced since.
         latest = {job.id: current[job.name] for job in everyone}
-        latest |= _outside_parents(session, submissions.values(), latest)
+        outside = {parent for each in submissions.values() for parent, _ in each.parents if parent not in latest}
+        latest |= {job.id: queries.tries_of(session, job)[-1] for job in queries.jobs_by_id(session, outside)}
         chosen = _choose(current, latest, submissions, names)
         tasks = {job.name: load_tasks(session, job.id) for job in chosen if job.arrays}
     if not chosen:
@@ -101,7 +107,7 @@ def _retry_run(context: Context, run_id: str, names: Collection[str], overrides:
     }
     redo = {name: [index for index in current[name].task_indexes() if index not in succeeded[name]] for name in tasks}
     pinned = {
-        job.name: image for job in chosen if (image := pinned_image(context, job, submissions[job.id], overrides))
+        job.name: image for job in chosen if (image := _pinned_image(context, job, submissions[job.id], overrides))
     }
 
     def reuse_outputs(recorded: Rows) -> None:
@@ -119,14 +125,6 @@ def _retry_run(context: Context, run_id: str, names: Collection[str], overrides:
     )
     raise_if_rejected(context, jobs)
     return [job.id for job in jobs]
-
-
-def _outside_parents(
-    session: Session, submissions: Iterable[SubmissionRow], inside: Collection[str]
-) -> dict[str, JobRow]:
-    """Each parent in another run, or its latest retry."""
-    ids = {parent for submission in submissions for parent, _ in submission.parents if parent not in inside}
-    return {job.id: queries.tries_of(session, job)[-1] for job in queries.jobs_by_id(session, ids)}
 
 
 def _choose(

@@ -5,7 +5,6 @@ import io
 import itertools
 import json
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -14,14 +13,11 @@ from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
 
 from gateway.errors import InputError
-from gateway.lifecycle.states import State
-from gateway.reporting.log_files import LogWindow, files_of, read_window
-from gateway.results import Budget, Job, JobDetail, Output, Preview, QueueInfo, Task, UsageRow, plain
+from gateway.results import Budget, Job, JobDetail, LogPiece, Output, Preview, QueueInfo, Task, UsageRow, plain
 from gateway.spec.document import Document, parse_document, read_stream
-from gateway.util.units import parse_since
 from gateway.web.board import Board, TheBoard
 from gateway.web.downloads import download
-from gateway.web.ports import Access, Door
+from gateway.web.ports import Access, Endpoint
 
 # The guard checks the token. This only tells OpenAPI about it.
 router = APIRouter(prefix="/api/v1", dependencies=[Depends(HTTPBearer(auto_error=False))])
@@ -37,7 +33,7 @@ def _json(value: Any, status: int = 200) -> Response:
 
 
 def _submitted(jobs: list[Job]) -> Response:
-    return _json(jobs, 202 if any(job.state is State.CREATED for job in jobs) else 201)
+    return _json(jobs, 202 if any(job.state == "created" for job in jobs) else 201)
 
 
 async def _document(request: Request) -> Document:
@@ -53,19 +49,12 @@ def _overrides(document: Annotated[Document, Depends(_document)]) -> dict[str, A
     return document.data or {}
 
 
-def _since(since: Annotated[str | None, Query(description="Like 2d or 2030-01-31.")] = None) -> datetime | None:
-    try:
-        return parse_since(since) if since else None
-    except ValueError as error:
-        raise InputError(f"since: {error}") from None
-
-
 def _key(key: str | None = None, idempotency_key: Annotated[str | None, Header()] = None) -> str | None:
     return idempotency_key if key is None else key
 
 
 def _base(board: TheBoard, base: str | None = None) -> Path:
-    return board.base_folder(base or "")
+    return board.gateway.base_folder(base or "", board.base)
 
 
 def _access(body: Annotated[dict[str, Any], Depends(_overrides)]) -> Any:
@@ -74,17 +63,23 @@ def _access(body: Annotated[dict[str, Any], Depends(_overrides)]) -> Any:
     return body["access"]
 
 
+def _endpoint(board: TheBoard, job: str, port: int, worker: Index = 0, task: OptionalIndex = None) -> Endpoint:
+    return board.ports.endpoint(board.job(job), port, worker, task)
+
+
+TheEndpoint = Annotated[Endpoint, Depends(_endpoint)]
+NewAccess = Annotated[Access, Depends(_access)]
 Key = Annotated[str | None, Depends(_key)]
 Base = Annotated[Path, Depends(_base)]
 JobFile = Annotated[Document, Depends(_document)]
 Overrides = Annotated[dict[str, Any], Depends(_overrides)]
-Since = Annotated[datetime | None, Depends(_since)]
+Since = Annotated[str | None, Query(description="Like 2d or 2030-01-31.")]
 
 
 @router.get("/jobs", response_model=list[Job])
 def list_jobs(
     board: TheBoard,
-    since: Since,
+    since: Since = None,
     state: Annotated[list[str] | None, Query()] = None,
     project: str | None = None,
     name: str | None = None,
@@ -95,7 +90,7 @@ def list_jobs(
 ) -> Response:
     """Running jobs, then waiting ones, then those that have ended."""
     states = [each for names in state or () for each in names.split(",")]
-    filters: dict[str, Any] = {"project": project, "name": name, "search": search, "since": since}
+    filters: dict[str, Any] = {"project": project, "name": name, "search": search, "since": since or None}
     return _json(board.gateway.list(state=states, limit=limit, offset=offset, all_users=all_users, **filters))
 
 
@@ -180,12 +175,6 @@ def logs(
     return StreamingResponse(itertools.chain([first], pieces), media_type="text/plain")
 
 
-@dataclass(frozen=True)
-class LogPiece(LogWindow):
-    attempt: int = 1
-    ended: bool = False
-
-
 @router.get("/jobs/{job}/logs/{stream}", response_model=LogPiece)
 def log_window(
     board: TheBoard,
@@ -200,15 +189,8 @@ def log_window(
 ) -> Response:
     """At most 64 kB of one process's log: from byte `start`, up to byte `end`, or else the last."""
     board.trouble.get()
-    (row,) = board.context.load([board.job_id(job)])
-    files = files_of(row, task)
-    attempt = attempt or max((file.attempt for file in files), default=1)
-    wanted = (attempt, worker, process, stream == "stderr")
-    path = next(
-        (each.path for each in files if (each.attempt, each.worker, each.process, each.is_stderr) == wanted), None
-    )
-    window = read_window(path, start, end) if path else LogWindow()
-    return _json(LogPiece(**vars(window), attempt=attempt, ended=State(row.state).ended))
+    source = (worker, process, stream == "stderr")
+    return _json(board.gateway.log_window(job, source=source, task=task, attempt=attempt, start=start, end=end))
 
 
 @router.get("/jobs/{job}/outputs", response_model=list[Output])
@@ -219,7 +201,7 @@ def outputs(board: TheBoard, job: str) -> Response:
 @router.get("/jobs/{job}/outputs/{name:path}", response_class=StreamingResponse)
 def download_output(board: TheBoard, job: str, name: str, task: OptionalIndex = None) -> Response:
     """A file as it is, and a folder as a tar file."""
-    return download(board.context, board.job_id(job), name, task)
+    return download(name, *board.gateway.locate_output(job, name, task))
 
 
 @dataclass(frozen=True)
@@ -231,31 +213,22 @@ class Port:
     url: str | None
 
 
-def _port(door: Door, request: Request) -> Port:
-    url = door.link(request.url.port, door.public_token or door.owners_token)
-    return Port(door.port, door.access, None if door.access == "closed" else url)
+def _port(endpoint: Endpoint, request: Request) -> Port:
+    url = endpoint.link(request.url.port, endpoint.public_token or endpoint.owners_token)
+    return Port(endpoint.port, endpoint.access, None if endpoint.access == "closed" else url)
 
 
 @router.get("/jobs/{job}/ports", response_model=list[Port])
 def ports(request: Request, board: TheBoard, job: str, worker: Index = 0, task: OptionalIndex = None) -> Response:
     found = board.job(job)
-    return _json([_port(board.ports.door(found, port, worker, task), request) for port in found.spec["ports"]])
+    return _json([_port(board.ports.endpoint(found, port, worker, task), request) for port in found.spec["ports"]])
 
 
 @router.put("/jobs/{job}/ports/{port}", response_model=Port, openapi_extra=_BODY)
-async def set_port_access(
-    request: Request,
-    board: TheBoard,
-    job: str,
-    port: int,
-    access: Annotated[Access, Depends(_access)],
-    worker: Index = 0,
-    task: OptionalIndex = None,
-) -> Response:
+async def set_port_access(request: Request, access: NewAccess, endpoint: TheEndpoint) -> Response:
     """The body is `{"access": ...}`, with "private", "public" or "closed"."""
-    door = board.ports.door(await asyncio.to_thread(board.job, job), port, worker, task)
-    await door.set_access(access)
-    return _json(_port(door, request))
+    await endpoint.set_access(access)
+    return _json(_port(endpoint, request))
 
 
 @router.get("/queues", response_model=list[QueueInfo])
@@ -269,8 +242,8 @@ def balance(board: TheBoard) -> Response:
 
 
 @router.get("/usage", response_model=list[UsageRow])
-def usage(board: TheBoard, since: Since, by: str = "project") -> Response:
-    return _json(board.gateway.usage(by=by, since=since))
+def usage(board: TheBoard, since: Since = None, by: str = "project") -> Response:
+    return _json(board.gateway.usage(by=by, since=since or None))
 
 
 @router.get("/schema")

@@ -1,10 +1,15 @@
-"""Puts the dashboard's parts together."""
+"""Puts the dashboard's parts together, and serves it on loopback or on a Unix socket."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import os
+import secrets
+import socket
+import stat
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
+import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -13,21 +18,22 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from gateway import __version__
-from gateway.api import Gateway
 from gateway.errors import GatewayError, InputError, Problem, SlurmUnavailableError, StorageError, UnknownJobError
+from gateway.interactive.forward import listen_on_loopback
 from gateway.results import plain
 from gateway.util.files import storage_error
 from gateway.web import api, new_job, pages, terminal
 from gateway.web.board import Board
-from gateway.web.guard import Guard
-from gateway.web.proxy import Proxy
+from gateway.web.guard import MAX_BODY, Guard
+from gateway.web.ports import Proxy
 from gateway.web.rendering import page
 
+USUAL_PORT = 8470
 _STATUSES = {UnknownJobError: 404, InputError: 422, SlurmUnavailableError: 503, StorageError: 500, GatewayError: 409}
 
 
-def create_app(gateway: Gateway, token: str) -> ASGIApp:
-    board = Board(gateway)
+def create_app(token: str) -> ASGIApp:
+    board = Board()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -67,3 +73,50 @@ def _explain(request: Request, error: Exception) -> Response:
     if request.url.path.startswith("/api/"):
         return JSONResponse({"error": message, "problems": plain(list(getattr(error, "problems", ())))}, status)
     return page(request, "error.html", status, message=message)
+
+
+def serve(port: int | None, socket_file: str | None, ready: Callable[[str, int, str], None]) -> None:
+    """`ready` is told the address, its port, and where an ssh tunnel should lead."""
+    token = secrets.token_urlsafe(32)
+    config = uvicorn.Config(
+        create_app(token),
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        date_header=False,
+        ws="websockets-sansio",
+        ws_max_size=MAX_BODY,
+        timeout_graceful_shutdown=2,
+    )
+    wanted = USUAL_PORT if port is None else port
+    path = Path(os.path.abspath(os.path.expanduser(socket_file))) if socket_file else None
+    with _listen_on_file(path) if path else listen_on_loopback(wanted, or_any=port is None) as listener:
+        local = wanted or USUAL_PORT if path else listener.getsockname()[1]
+        ready(f"http://127.0.0.1:{local}/?token={token}", local, str(path or f"127.0.0.1:{local}"))
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(config).run([listener])
+
+
+@contextmanager
+def _listen_on_file(path: Path) -> Iterator[socket.socket]:
+    _remove_if_dead(path)
+    with socket.socket(socket.AF_UNIX) as listener:
+        umask = os.umask(0o177)
+        try:
+            listener.bind(str(path))
+        except OSError as error:
+            raise InputError(f"{path} cannot be a socket ({error.strerror or error}). Choose another path.") from None
+        finally:
+            os.umask(umask)
+        try:
+            listener.listen()
+            yield listener
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def _remove_if_dead(path: Path) -> None:
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+        if stat.S_ISSOCK(path.lstat().st_mode) and probe.connect_ex(str(path)):
+            path.unlink()

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -13,18 +12,9 @@ from typing import Annotated, Generic, TypeVar
 from fastapi import Depends
 from starlette.requests import HTTPConnection
 
-from gateway.api import Gateway
-from gateway.errors import GatewayError, InputError, Problem
-from gateway.plan.draft import ClusterView
-from gateway.plan.mounts import SYSTEM_FOLDERS
-from gateway.plan.plan import Plan
-from gateway.plan.planner import plan_run
-from gateway.reporting.details import details
-from gateway.results import JobDetail
-from gateway.site.config import expand_path
-from gateway.spec.request import RunRequest
-from gateway.submission.planning import or_else, own_associations, view_cluster
-from gateway.tracking.refresh import Ask, refresh
+from gateway.api import FrontEndGateway
+from gateway.errors import GatewayError, SlurmUnavailableError
+from gateway.results import JobDetail, Jobs
 from gateway.web.ports import Ports
 
 log = logging.getLogger("gateway")
@@ -43,7 +33,7 @@ class Recent(Generic[T]):
         self._good_until = -math.inf
         self._answer: T | GatewayError
 
-    def get(self) -> T:
+    def get(self, *, if_unavailable: T | None = None) -> T:
         with self._lock:
             if (began := time.monotonic()) >= self._good_until:
                 try:
@@ -52,45 +42,27 @@ class Recent(Generic[T]):
                     self._answer = error
                 now = time.monotonic()
                 self._good_until = now + max(self._seconds, min(4 * (now - began), _SYNC_SECONDS))
+            if isinstance(self._answer, SlurmUnavailableError) and if_unavailable is not None:
+                return if_unavailable
             if isinstance(self._answer, GatewayError):
                 raise self._answer.with_traceback(None)
             return self._answer
 
 
 class Board:
-    def __init__(self, gateway: Gateway) -> None:
-        self.gateway = gateway._polling_every(_POLL_SECONDS)
-        self.context = context = self.gateway._context
-        self.config = context.config
-        self.base = Path.home() if str(Path.cwd()) in SYSTEM_FOLDERS else Path.cwd()
-        self.ports = Ports(context)
-        self.trouble = Recent(lambda: refresh(context, ask=Ask.IF_UNSETTLED), 1)
-        self.queues = Recent(self.gateway.queues, 10)
-        self.balance = Recent(self.gateway.balance, 30)
-        self.associations = Recent(lambda: own_associations(context), 30)
-        self._cluster = Recent(lambda: or_else(lambda: view_cluster(context), ClusterView()), 60)
+    def __init__(self) -> None:
+        self.gateway = gateway = FrontEndGateway(min_poll_interval=_POLL_SECONDS)
+        self.base = gateway.base_folder("", Path.cwd())
+        self.ports = Ports(gateway)
+        self.trouble = Recent(gateway.refresh, 1)
+        self.queues = Recent(gateway.queues, 10)
+        self.balance = Recent(gateway.balance, 30)
 
-    def jobs(self, *references: str) -> list[JobDetail]:
-        return details(self.context, self.context.resolve(references), self.trouble.get())
+    def jobs(self, jobs: Jobs) -> list[JobDetail]:
+        return self.gateway.recorded(jobs, self.trouble.get())
 
     def job(self, reference: str) -> JobDetail:
-        (job,) = self.jobs(self.job_id(reference))
-        return job
-
-    def job_id(self, reference: str) -> str:
-        return self.gateway._ids(reference)[0]
-
-    def base_folder(self, given: str) -> Path:
-        folder = expand_path(given.strip().replace("\0", "?"), self.base)
-        if not os.path.isdir(folder):
-            raise InputError(Problem("", "folder", f"{folder} is not a folder that you can open. Check the path."))
-        return folder
-
-    def plan(self, request: RunRequest) -> list[Plan]:
-        """As `submit` would, but from what Slurm said a moment ago."""
-        cluster = self._cluster.get()
-        cluster.for_real, cluster.find_jobs = True, lambda reference: self.context.resolve([reference])
-        return plan_run(request, self.config, cluster, quiet=True)
+        return self.jobs(reference)[0]
 
     async def keep_in_sync(self) -> None:
         """Sends alerts, and submits what a limit held back."""

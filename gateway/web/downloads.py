@@ -11,24 +11,11 @@ from urllib.parse import quote
 from fastapi import HTTPException
 from fastapi.responses import StreamingResponse
 
-from gateway.context import Context
-from gateway.reporting.outputs import outputs_in, outputs_of_tasks
-from gateway.store import queries
-from gateway.store.tables import JobRow
-
 _CHUNK = 1 << 20
 
 
-def download(context: Context, job_id: str, name: str, task: int | None) -> StreamingResponse:
+def download(name: str, path: Path, roots: list[Path]) -> StreamingResponse:
     """A file as it is, and a folder as a tar file."""
-    with context.database.transaction() as session:
-        job = session.get_one(JobRow, job_id)
-        # A retried sweep takes over the tasks of its earlier tries.
-        roots = [Path(each.folder).resolve() for each in queries.tries_of(session, job)]
-    listed = outputs_in(Path(job.folder)) if task is None else outputs_of_tasks(Path(job.folder))
-    path = next((Path(each.path) for each in listed if (each.name, each.task) == (name, task)), None)
-    if path is None:
-        raise HTTPException(404, f'{job_id} has no output "{name}".')
     filename = os.path.basename(name)
     if path.is_dir() and _is_inside(os.path.realpath(path), roots):
         return _attachment(_tar(path.resolve(), filename, roots), f"{filename}.tar", {})

@@ -44,7 +44,7 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> H
         here=here,
         path=request.url.path,
         now=datetime.now(UTC),
-        cluster=request.app.state.board.context.cluster_if_known,
+        cluster=request.app.state.board.gateway.cluster(),
         status_phrase=HTTPStatus(status).phrase,
         **values,
     )

@@ -7,28 +7,17 @@ import signal
 import termios
 import tty
 from asyncio.subprocess import PIPE, Process
-from collections.abc import Coroutine
 from contextlib import ExitStack, suppress
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
 from gateway.errors import GatewayError
-from gateway.interactive.entrance import Entrance, find_entrance, without_exit_notice
+from gateway.interactive.entrance import Entrance
 from gateway.interactive.forward import end_step
 from gateway.web.board import TheBoard
+from gateway.web.ports import until_either_ends
 
 router = APIRouter()
-
-
-async def until_either_ends(*coroutines: Coroutine[object, object, None]) -> None:
-    """For the two directions of a connection, where an error only means that one side has gone."""
-    tasks = [asyncio.create_task(each) for each in coroutines]
-    try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 @router.websocket("/api/v1/jobs/{job}/terminal")
@@ -43,7 +32,7 @@ async def terminal(
 ) -> None:
     await socket.accept()
     try:
-        entrance = await asyncio.to_thread(lambda: find_entrance(board.context, board.job_id(job), worker, task))
+        entrance = await asyncio.to_thread(board.gateway.entrance, job, worker, task)
         last_words = await _converse(socket, entrance, rows, columns)
     except GatewayError as error:
         last_words = f"{error}\n".encode()
@@ -78,7 +67,7 @@ async def _converse(socket: WebSocket, entrance: Entrance, rows: int, columns: i
             await until_either_ends(_show(output, socket), _type(socket, keys, master, srun))
         finally:
             said = await end_step(srun)
-    return without_exit_notice(said)
+    return said
 
 
 async def _show(output: asyncio.StreamReader, socket: WebSocket) -> None:

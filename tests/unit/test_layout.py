@@ -1,8 +1,12 @@
-"""Imports run one way, as docs/architecture.md says."""
+"""Imports run one way, as docs/architecture.md says, and the front ends use only the public face."""
 
 import ast
+import inspect
+import re
 from graphlib import TopologicalSorter
 from pathlib import Path
+
+import pytest
 
 import gateway
 
@@ -44,3 +48,76 @@ def test_no_module_imports_from_a_later_layer():
 def test_no_modules_import_each_other():
     order = list(TopologicalSorter(GRAPH).static_order())
     assert order.index("gateway.submission.submit") < order.index("gateway.api")
+
+
+FRONT_ENDS = sorted(module for module in MODULES if module.startswith(("gateway.cli", "gateway.web")))
+FACE = ("api", "errors", "results", "util", "__version__", "lifecycle.states")  # The last names the states in results.
+JOB_TEXT = "Turns what the user typed into a job file, and needs neither the record nor Slurm."
+STREAMS = "Carries bytes between a socket and the srun that `FrontEndGateway.entrance` names."
+EXCEPTIONS = {
+    "cli.admin": ("admin site submission.budgets.budget_of", "Acts on the site, and works without a valid site file."),
+    "cli.completion": ("store.completion", "Runs at every Tab, so it cannot wait for SQLModel to load."),
+    "cli.overrides": ("spec", JOB_TEXT),
+    "cli.views": ("store.samples", "Reads a job's samples from the folder that its result names."),
+    "web.api": ("spec.document", JOB_TEXT),
+    "web.form": ("spec.document spec.layers.merge", JOB_TEXT),
+    "web.new_job": ("spec.document.Document", JOB_TEXT),
+    "web.drawings": ("store.samples.Sample", "The type of what `FrontEndGateway.samples` returns."),
+    "web.app": ("interactive.forward.listen_on_loopback", "Opens a port on this host."),
+    "web.ports": ("interactive.forward.Tunnel", STREAMS),
+    "web.terminal": ("interactive.entrance.Entrance interactive.forward.end_step", STREAMS),
+}
+
+
+def is_within(name, prefixes):
+    return any(f"{name}.".startswith(f"{prefix}.") for prefix in prefixes)
+
+
+def nodes_of(module):
+    return ast.walk(ast.parse(MODULES[module].read_text()))
+
+
+def taken_from_below_the_face(module):
+    """Our own names without `gateway.`, and the database libraries."""
+    names = set()
+    for node in nodes_of(module):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names |= {start + alias.name for alias in node.names}
+    watched = (name for name in names if is_within(name, ("gateway", "sqlite3", "sqlmodel", "sqlalchemy")))
+    short = {name.removeprefix("gateway.") for name in watched}
+    return {name for name in short if not is_within(name, (*FACE, "cli", "web")) or "._" in name}
+
+
+@pytest.mark.parametrize("module", FRONT_ENDS)
+def test_a_front_end_imports_only_the_face_and_needs_its_exceptions(module):
+    allowed = EXCEPTIONS.get(module.removeprefix("gateway."), [""])[0].split()
+    taken = taken_from_below_the_face(module)
+    assert [name for name in taken if not is_within(name, allowed)] == []
+    assert [each for each in allowed if not any(is_within(name, [each]) for name in taken)] == []
+
+
+@pytest.mark.parametrize("module", FRONT_ENDS)
+def test_a_front_end_uses_no_private_member_and_no_transaction(module):
+    used = [node for node in nodes_of(module) if isinstance(node, ast.Attribute)]
+    private = [node for node in used if re.match("_[^_]", node.attr) and ast.unparse(node.value) != "self"]
+    assert [ast.unparse(node) for node in private] == []
+    assert {node.attr for node in used} & {"database", "transaction"} == set()
+
+
+def test_every_export_loads_and_every_public_method_is_described():
+    assert [getattr(gateway, name).__name__ for name in gateway.__all__] == gateway.__all__
+    methods = inspect.getmembers(gateway.Gateway, callable)
+    assert [name for name, method in methods if not name.startswith("_") and not method.__doc__] == []
+
+
+def test_only_the_store_speaks_sql():
+    speakers = set()
+    for module in MODULES:
+        for node in nodes_of(module):
+            imported = ast.unparse(node).split()[1] if isinstance(node, ast.Import | ast.ImportFrom) else ""
+            on_session = isinstance(node, ast.Attribute) and ast.unparse(node.value) == "session"
+            if on_session or is_within(imported, ("sqlite3", "sqlmodel", "sqlalchemy")):
+                speakers.add(module)
+    assert "gateway.store.queries" in speakers
+    assert {module for module in speakers if not module.startswith("gateway.store.")} == set()

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from gateway.alerts import webhook
-from gateway.alerts.delivery import Courier
+from gateway.alerts.delivery import AlertSender
 from gateway.context import Context
 from gateway.site.config import Config
 from gateway.store.secrets import Secrets
@@ -41,9 +41,9 @@ def failed_job(tmp_path, receiver, spec_of):
 
 def test_a_sender_blocks_other_senders_but_not_the_database(failed_job, receiver):
     context = failed_job()
-    receiver.on_request = lambda: Courier(context).deliver(patience=0)
-    Courier(context).deliver()
-    Courier(context).deliver()
+    receiver.on_request = lambda: AlertSender(context).deliver(patience=0)
+    AlertSender(context).deliver()
+    AlertSender(context).deliver()
     assert [(body["event_id"], body["text"]) for body in receiver.bodies] == [
         ("j.failed.1", "&lt;!here&gt; (j) failed. Exit 3.")
     ]
@@ -53,9 +53,9 @@ def test_a_sender_blocks_other_senders_but_not_the_database(failed_job, receiver
 def test_a_refused_alert_is_sent_later(failed_job, receiver, status):
     context, receiver.status = failed_job(), status
     assert webhook.post(receiver.url, {}) == f"the receiver answered HTTP {status}"
-    Courier(context).deliver()
+    AlertSender(context).deliver()
     receiver.status = 200
-    Courier(context).deliver()
+    AlertSender(context).deliver()
     assert receiver.events == ["failed"]
 
 
@@ -75,7 +75,7 @@ def test_a_bad_url_is_not_quoted(receiver):
 @pytest.mark.parametrize(("count", "idle"), [(29, []), (30, ["cpu_below", "gpu_below"])])
 def test_thresholds(failed_job, receiver, count, idle):
     samples = "".join(f"{1000 + 10 * at} 1 10 5 1024 97280 100 0 2048 0:90:1 1:3:1\n" for at in range(count))
-    Courier(failed_job("memory_above: 90%, disk_above: 2M, cpu_below: 10, gpu_below: 10%", samples)).deliver()
+    AlertSender(failed_job("memory_above: 90%, disk_above: 2M, cpu_below: 10, gpu_below: 10%", samples)).deliver()
     assert receiver.events == ["memory_above", *idle, "failed"]
 
 

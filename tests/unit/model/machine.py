@@ -4,13 +4,21 @@ import shutil
 import sys
 import tempfile
 from collections import Counter, defaultdict, deque
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import yaml
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RULE_MARKER,
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
 
 from gateway import GatewayError, InputError
 from gateway.errors import StorageError
@@ -362,14 +370,21 @@ class GatewayMachine(RuleBasedStateMachine):
             shutil.rmtree(self.root)
 
 
-def run_schedules(count: int, seed_number: int, *, shrink: bool = True) -> Counter[str]:
-    """Raises `AssertionError` with the steps of a schedule that breaks a promise. Returns what the schedules held."""
+def run_schedules(count: int, seed_number: int, *, shrink: bool = True, only: Collection[str] = ()) -> Counter[str]:
+    """Raises `AssertionError` with the steps of a schedule that breaks a promise. Returns what the schedules held.
+
+    `only` names the rules to choose from after the first submit.
+    """
     totals = Counter()
 
     class Counted(GatewayMachine):
         def check_the_end(self):
             super().check_the_end()
             totals.update(schedules=1, starts=len(self.slurm.starts), kills=self.process.killed_at.total())
+
+    for name, member in vars(GatewayMachine).items():
+        if only and name not in only and (each := getattr(member, RULE_MARKER, None)):
+            setattr(Counted, name, each.function)
 
     chosen = settings(
         max_examples=count,

@@ -46,8 +46,8 @@ def test_a_submit_that_is_killed_at_any_side_effect_and_repeated_runs_once(shape
 def test_a_killed_command_cleans_nothing_up():
     def command(gateway):
         try:
-            (machine.root / "first").touch()
-            (machine.root / "second").touch()
+            (machine.root / "first").write_text("")
+            (machine.root / "second").write_text("")
         finally:
             (machine.root / "first").unlink()
 
@@ -58,16 +58,25 @@ def test_a_killed_command_cleans_nothing_up():
         assert [(machine.root / name).exists() for name in ("first", "second")] == [True, False]
 
 
+# Each with the promise that it breaks, and the rules that can show it. With all rules the search takes minutes.
 PLANTED_FAULTS = {
-    "a node runs any copy": (MemorySlurm, "holds_claim", lambda slurm, job: True, "Twice"),
-    "every copy counts as the job": (JobRow, "owns", lambda job, slurm_id, name: name.startswith(job.id), "Lost"),
-    "a job's own record goes unread": (JobFolder, "record", lambda folder: {}, "Wrong"),
+    "a node runs any copy": (
+        (MemorySlurm, "holds_claim", lambda slurm, job: True),
+        "Twice",
+        ("sync", "release_every_copy_by_hand"),
+    ),
+    "every copy counts as the job": (
+        (JobRow, "owns", lambda job, slurm_id, name: name.startswith(job.id)),
+        "Lost",
+        ("sync", "time_passes"),
+    ),
+    "a job's own record goes unread": ((JobFolder, "record", lambda folder: {}), "Wrong", ("time_passes",)),
 }
 
 
 @pytest.mark.parametrize("fault", PLANTED_FAULTS)
 def test_the_machine_catches_a_planted_fault(monkeypatch, fault):
-    *patch, complaint = PLANTED_FAULTS[fault]
+    patch, complaint, rules = PLANTED_FAULTS[fault]
     monkeypatch.setattr(*patch)
     with pytest.raises(AssertionError, match=f"^{complaint}: "):
-        run_schedules(500, seed_number=0, shrink=False)
+        run_schedules(500, seed_number=0, shrink=False, only=rules)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gateway import Gateway
-from gateway.plan.script import runtime
+from gateway.store.folders import runtime
 from gateway.util.files import TEMPLATES
 
 FILES = sorted((TEMPLATES / "runtime").glob("*.sh"))
@@ -61,8 +61,8 @@ def code_of(text):
 
 
 def assigned(code):
-    # An entry's KEY=VALUE words are arguments.
-    code = re.sub(r"gw_record ended exit=0", "", code)
+    # These KEY=VALUE words are arguments.
+    code = re.sub(r"gw_record ended exit=0|\bdd .*", "", code)
     return {name for pattern in ASSIGNMENTS for names in re.findall(pattern, code) for name in names.split()}
 
 

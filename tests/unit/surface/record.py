@@ -297,7 +297,8 @@ def routes():
         include(app, router, **options | {"include_in_schema": True})
 
     with fresh_user(), mock.patch.object(fastapi.FastAPI, "include_router", include_in_schema):
-        named("create_app")(gateway.Gateway(), "token")
+        create_app = named("create_app")  # The first release's also takes a gateway.
+        create_app(*[gateway.Gateway(), "token"][-len(inspect.signature(create_app).parameters) :])
     app = included[0][0]
     document = app.openapi()
     facts = {f"GET {app.openapi_url}": PRESENT}

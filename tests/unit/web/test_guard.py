@@ -29,7 +29,7 @@ ROUTES = [
 
 @pytest.fixture
 def client():
-    return TestClient(create_app(Gateway(), TOKEN), base_url=f"http://{ADDRESS}")
+    return TestClient(create_app(TOKEN), base_url=f"http://{ADDRESS}")
 
 
 @pytest.mark.parametrize(

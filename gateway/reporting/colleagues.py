@@ -14,8 +14,7 @@ from gateway.reporting.details import attempt_of, log_tail, summary_of
 from gateway.reporting.log_files import Selection
 from gateway.reporting.logs import JobLogs, Pieces, stream
 from gateway.results import Cost, Event, Job, JobDetail, Progress, Usage
-from gateway.sharing.folder import PublicJob, published_jobs, read_again
-from gateway.sharing.logs import without_controls
+from gateway.sharing.folder import PublicJob, published_jobs, read_again, without_controls
 from gateway.sharing.view import attempts_of, message_for_reader, row_of
 from gateway.slurm.commands import CommandsBackend
 from gateway.store.queries import Filter
