@@ -6,6 +6,7 @@ Exits with 1, and prints the steps, if a job starts twice, is lost or is reporte
 """
 
 import argparse
+import logging
 import os
 import sys
 import time
@@ -22,6 +23,7 @@ SCHEDULES_PER_SEED = 100
 def run_batch(batch: tuple[int, int], *, shrink: bool) -> Counter[str] | str:
     """The totals, or what went wrong."""
     seed, count = batch
+    logging.disable()
     try:
         return run_schedules(count, seed, shrink=shrink)
     except Exception:

@@ -7,18 +7,20 @@ from __future__ import annotations
 
 import builtins
 import codecs
+import copy
 import dataclasses
 import functools
 import inspect
+import logging
 import os
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
-from gateway.errors import InputError, Problem
+from gateway.errors import InputError, Problem, UnwritableError
 from gateway.lifecycle.states import states_named
 from gateway.results import (
     Budget,
@@ -75,12 +77,44 @@ class SubmitOptions(TypedDict, total=False):
     rebuild_image: bool
 
 
+_NEED_NO_WRITING = {
+    *("list", "status", "wait", "logs", "tasks", "outputs", "cancel", "usage", "exec", "port_forward", "dry_run"),
+    *("log_chunks", "entrance", "recorded", "search", "count_by_state", "run_info", "extras", "log_window"),
+    *("locate_output", "requested", "queues", "balance"),
+}
+
+
 def _with_plain_errors(cls: type[T]) -> type[T]:
     """Has every public method explain a full disk and the like, in place of raising `OSError`."""
     for name, method in list(vars(cls).items()):
         if inspect.isfunction(method) and not name.startswith("_"):
-            setattr(cls, name, plain_storage_errors()(method))
+            plain = plain_storage_errors()(method)
+            setattr(cls, name, _or_on_a_copy(plain) if name in _NEED_NO_WRITING else plain)
     return cls
+
+
+def _or_on_a_copy(method: Callable[..., T]) -> Callable[..., T]:
+    """Where the database cannot be written, runs the method on a copy of it."""
+
+    @functools.wraps(method)
+    def run(gateway: Gateway, *arguments: Any, **options: Any) -> T:
+        from gateway.store.database import Database
+
+        why = "A suspended gateway command holds the database. Resume or end it."
+        if not Database(gateway._config.home).is_stalled():
+            try:
+                return method(gateway, *arguments, **options)
+            except UnwritableError as error:
+                why = str(error)
+        stand_in = copy.copy(gateway)
+        vars(stand_in).pop("_reader", None)
+        with plain_storage_errors():
+            stand_in._context = gateway._open(on_a_copy=True)
+        result = method(stand_in, *arguments, **options)
+        logging.getLogger("gateway").warning(why)
+        return result
+
+    return run
 
 
 @_with_plain_errors
@@ -95,12 +129,13 @@ class Gateway:
 
     @functools.cached_property
     def _context(self) -> Context:
-        from gateway.context import Context
-        from gateway.maintenance.rebuild import restore_if_deleted
+        return self._open()
 
-        context = Context(self._config)
-        restore_if_deleted(context)
-        return context
+    def _open(self, *, on_a_copy: bool = False) -> Context:
+        from gateway.context import Context
+        from gateway.maintenance.rebuild import mend_record
+
+        return mend_record(Context(self._config, on_a_copy=on_a_copy))
 
     @functools.cached_property
     def _reader(self) -> Reader:
@@ -129,7 +164,7 @@ class Gateway:
         from gateway.plan.script import preview_script
 
         plans = plan_run(_request(source, overrides, base), self._config)
-        return "\n".join(preview_script(plan, self._config) for plan in plans)
+        return "\n".join(preview_script(plan, self._config, plans) for plan in plans)
 
     @overload
     def submit(self, source: JobSpec, **options: Unpack[SubmitOptions]) -> Job: ...
@@ -156,24 +191,29 @@ class Gateway:
         >>> jobs = gateway.submit("train.yaml", overrides={"resources": {"gpu": 4}}, key="nightly-2030-01-31")
         """
         from gateway.submission.prepare import Options
-        from gateway.submission.submit import submit
+        from gateway.submission.submit import StillActive, submit
 
         request = _request(source, overrides, base)
         options = Options(key, pull=pull, rebuild=rebuild_image, no_overlap=no_overlap)
-        jobs = self._as_results(submit(self._context, request, options))
-        return (jobs or self._summaries(self._ids([request.name])))[0] if isinstance(source, JobSpec) else jobs
+        try:
+            rows = submit(self._context, request, options)
+        except StillActive as overlap:
+            rows = [overlap.job] if isinstance(source, JobSpec) else []
+        jobs = self._as_results(rows)
+        return jobs[0] if isinstance(source, JobSpec) else jobs
 
     def dry_run(
         self, source: Source, *, overrides: Overrides = None, base: StrPath | None = None
     ) -> builtins.list[Preview]:
         """Checks a request against the cluster, and says what `submit` would do."""
         from gateway.submission.budgets import charge_accounts
+        from gateway.submission.limits import held_back
         from gateway.submission.planning import plan_on_cluster
         from gateway.submission.prepare import preview
 
         plans = plan_on_cluster(self._context, _request(source, overrides, base))
-        charge_accounts(self._context, plans, {})
-        return [preview(plan, self._config) for plan in plans]
+        waiting = held_back(self._context, plans, charge_accounts(self._context, plans, {}))
+        return [preview(plan, self._config, plans, waiting[plan.spec.name]) for plan in plans]
 
     @overload
     def run(self, source: JobSpec, **options: Unpack[SubmitOptions]) -> JobDetail: ...
@@ -390,9 +430,13 @@ class Gateway:
 
     def prune(self, *, older_than: Duration, dry_run: bool = False) -> builtins.list[Job]:
         """Removes the jobs that ended that long ago, with their folders, and returns them."""
+        from gateway.context import Context
         from gateway.maintenance.prune import prune
 
-        return prune(self._context, _seconds("older_than", older_than), dry_run=dry_run)
+        context = Context(self._config)
+        with suppress(UnwritableError), plain_storage_errors():
+            context = self._context
+        return prune(context, _seconds("older_than", older_than), dry_run=dry_run)
 
     def doctor(
         self, *, run: bool = False, queue: str | None = None, image: str | None = None, timeout: Duration | None = None
@@ -526,9 +570,15 @@ class FrontEndGateway(Gateway):
 
     def log_chunks(self, job: JobRef, **selection: Any) -> Iterator[LogChunk]:
         """`logs` byte for byte, and with the source of each chunk."""
-        for file, chunk in self._reader.log_pieces(job, **selection):
-            text = chunk.decode(errors="surrogateescape")
-            yield LogChunk(file.attempt, file.worker, "stderr" if file.is_stderr else "stdout", text)
+        return (
+            LogChunk(
+                file.attempt,
+                file.worker,
+                "stderr" if file.is_stderr else "stdout",
+                chunk.decode(errors="surrogateescape"),
+            )
+            for file, chunk in self._reader.log_pieces(job, **selection)
+        )
 
     def entrance(self, job: JobRef, worker: int, task: int | None) -> Entrance:
         """The srun commands that lead into a running job."""
@@ -543,7 +593,11 @@ class FrontEndGateway(Gateway):
         """Brings the record up to date, or says why it is stale. `recorded` and `search` then ask Slurm nothing."""
         from gateway.tracking.refresh import Ask, refresh
 
-        return refresh(self._context, ask=Ask.IF_UNSETTLED)
+        try:
+            with plain_storage_errors():
+                return refresh(self._context, ask=Ask.IF_UNSETTLED)
+        except UnwritableError as error:
+            return str(error)
 
     def recorded(self, jobs: Jobs, trouble: str | None) -> list[JobDetail]:
         """The user's own jobs in full. `trouble` is what `refresh` said."""

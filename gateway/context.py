@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from gateway.errors import SlurmUnavailableError
+from gateway.errors import SlurmUnavailableError, UnknownJobError
 from gateway.site.config import Config
 from gateway.slurm.backend import Slurm
 from gateway.slurm.commands import CommandsBackend
@@ -14,9 +14,10 @@ from gateway.store.tables import JobRow
 
 
 class Context:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, *, on_a_copy: bool = False) -> None:
+        """`on_a_copy` is for when the database cannot be written."""
         self.config = config
-        self.database = Database(config.home)
+        self.database = Database(config.home).copy() if on_a_copy else Database(config.home)
         self.tools = SlurmTools(config.site.slurm.bin_dir, config.site.slurm.command_timeout)
         self.unpublishable: set[tuple[str, int]] = set()
         """The ids and revisions of the public jobs whose status could not be written."""
@@ -47,6 +48,20 @@ class Context:
     def resolve(self, references: Iterable[str], *, one_active: bool = False) -> list[str]:
         """The ids of the jobs meant, each once."""
         references = list(references)
+        try:
+            return self._resolve(references, one_active=one_active)
+        except UnknownJobError:
+            if not self.restore_missing():
+                raise
+        return self._resolve(references, one_active=one_active)
+
+    def restore_missing(self) -> int:
+        """For where an older database, put back, would lose a job or run it twice."""
+        from gateway.store.restore import restore_missing
+
+        return restore_missing(self.database, self.config)
+
+    def _resolve(self, references: list[str], *, one_active: bool) -> list[str]:
         cluster = self.cluster_if_known if any(reference.isdecimal() for reference in references) else None
         with self.database.transaction() as session:
             exact = {job.id for job in queries.jobs_by_id(session, references)}

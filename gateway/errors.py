@@ -51,6 +51,10 @@ class StorageError(GatewayError):
     """The gateway's own records cannot be read or written."""
 
 
+class UnwritableError(StorageError):
+    """The disk is full or read-only, or a suspended command holds the record. A copy of it can still be used."""
+
+
 class DamagedDatabaseError(StorageError):
     """`doctor --rebuild` is the cure."""
 

@@ -148,6 +148,8 @@ class Preview:
     spec: dict[str, Any]
     script: str
     cost: Cost
+    held_back: int = 0
+    """How many of its tasks a submit limit would hold back for now. A job that is no sweep counts as one."""
 
 
 @dataclass(frozen=True, kw_only=True)

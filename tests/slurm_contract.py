@@ -124,6 +124,8 @@ class SlurmContract:
         with cluster.limited(2):
             first = submit(cluster, release=False)
             assert [type(each) for each in cluster.slurm.submit_held([request(cluster, "--array=0-1")])] == [Limited]
+            assert type(cluster.slurm.test_only(request(cluster, "--array=0-1"))) is Limited
+            assert cluster.slurm.test_only(request(cluster, "--array=0-1", "--array=0-0")) is None
             cluster.slurm.cancel([first])
             submit(cluster, "--array=0-1", release=False)
 

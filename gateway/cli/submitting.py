@@ -91,6 +91,10 @@ def _dry_run(previews: list[Preview], as_json: bool) -> int:
         say("The cost is open without a time limit and rates. Set resources.timeout.")
     elif len(costs) > 1:
         say(f"In all, at most {format_amount(sum(filter(None, costs)))} tokens.")
+    if waiting := [each for each in previews if each.held_back]:
+        names = ", ".join(each.name for each in waiting[:5]) + (", ..." if waiting[5:] else "")
+        count = sum(each.held_back for each in waiting)
+        say(f'A submit limit would hold back {count:,} of the jobs and tasks ({names}), for "gateway sync" or "wait".')
     say("Nothing was submitted.")
     return 0
 

@@ -28,6 +28,10 @@ class Evidence:
     cancel_requested: bool = False
     dependency_failed: bool = False
     """A parent has ended in a way that rules the job out."""
+    excess: str | None = None
+    """How the job alone is above the limit that it waits for."""
+    left_its_array: bool = False
+    """A task that Slurm no longer names, though it knows of the rest of its array."""
 
 
 @dataclass(frozen=True, slots=True)

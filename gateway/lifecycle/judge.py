@@ -19,7 +19,9 @@ def judge(known: Verdict, evidence: Evidence) -> Verdict:
     *earlier, last = _sources(known, evidence)
     forgotten = evidence.controller is Missing.ABSENT
     missing_since = (known.missing_since or evidence.now) if forgotten else None if last.live else known.missing_since
-    if last.live:
+    if final := _ended_despite_requeue(known, earlier, last):
+        current, earlier = final, earlier[: final.number - 1]
+    elif last.live:
         current = _while_listed(last, last.live)
     else:
         current = _unlisted(last, evidence.now - missing_since if forgotten and missing_since else None)
@@ -59,6 +61,21 @@ def _sources(known: Verdict, evidence: Evidence) -> list[Sources]:
     return sources
 
 
+def _ended_despite_requeue(known: Verdict, earlier: list[Sources], last: Sources) -> Outcome | None:
+    """Slurm may requeue a job that has come to its end. `templates/runtime/preemption.sh` then does not run it."""
+    ran = next((each for each in reversed(earlier) if each.record.last("started")), None)
+    if ran is None or last.record.last("started") or not (ended := last_exit(ran.record)):
+        return None
+    outcome, account = ran.by_own_record(ended), earlier[-1].account
+    if last.record.last("repeated"):
+        return outcome
+    if account and account.end:
+        return outcome if account.state in ("PREEMPTED", "NODE_FAIL") else None
+    # Slurm had seen the end, so somebody asked for this requeue.
+    asked_for = len(known.attempts) > outcome.number or (known.confirmed and last.live and last.live.state == "PENDING")
+    return outcome if outcome.state is State.SUCCEEDED and not asked_for else None
+
+
 def _while_listed(sources: Sources, live: QueueRow) -> Outcome:
     if has_ended(live.state):
         return sources.by_slurm(live)
@@ -71,11 +88,17 @@ def _while_listed(sources: Sources, live: QueueRow) -> Outcome:
         return _active(sources, state, None, f"Slurm reports the state {live.state}, which the gateway does not know.")
     state, reason = meaning
     if state is State.QUEUED and (reason is Reason.SUSPENDED or not sources.record.entries):
-        reason = reason or pending_reason(live.reason)
-        return _active(sources, state, reason, messages.waiting(reason, live.reason))
+        return _active(sources, state, *why_waiting(live, sources.evidence.excess))
     if state is State.TERMINATING or sources.evidence.cancel_requested:
         return _active(sources, State.TERMINATING)
     return _active(sources, _progress(sources.record) or State.STARTING)
+
+
+def why_waiting(live: QueueRow, excess: str | None) -> tuple[Reason, str]:
+    if excess:
+        return Reason.BLOCKED, messages.above_limit(excess)
+    reason = (meaning_of(live.state) or (None, None))[1] or pending_reason(live.reason)
+    return reason, messages.waiting(reason, live.reason)
 
 
 def _unlisted(sources: Sources, forgotten_for: float | None) -> Outcome:
@@ -122,10 +145,11 @@ def _forgotten(sources: Sources, forgotten_for: float) -> Outcome:
         return sources.close(State.CANCELLED, Reason.DEPENDENCY_FAILED)
     if evidence.cancel_requested and (not sources.record.entries or sources.record.last("ended")):
         return sources.close(State.CANCELLED, Reason.BY_USER)
-    if stopped and stopped.fields.get("reason") == "cancelled":
+    removed = evidence.left_its_array and not (sources.record.entries or sources.known.started_at)
+    if removed or (stopped and stopped.fields.get("reason") == "cancelled"):
         return sources.close(State.CANCELLED, None)
-    if stopped and stopped.reason in INTERRUPTIONS:
-        return sources.close(State.FAILED, stopped.reason)
+    if (last_word := stopped or sources.record.last("ended")) and last_word.reason in INTERRUPTIONS:
+        return sources.close(State.FAILED, last_word.reason)
     lost = sources.known.state is State.LOST
     if lost or evidence.accounting is Missing.ABSENT or forgotten_for >= EVIDENCE_GRACE:
         return replace(sources.facts(), state=State.LOST, reason=None, exit_code=None, message=messages.LOST)

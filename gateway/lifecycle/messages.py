@@ -1,5 +1,6 @@
 """Each reason in plain words, with what to do next."""
 
+import re
 import signal
 
 from gateway.lifecycle.evidence import Outcome
@@ -33,18 +34,26 @@ _FIXED: dict[Reason | None, str] = {
 # A job that may go on stops itself just before its limit.
 _STOPS_EARLY_BY = 30
 _SELF_EXPLAINED = ("", "Priority", "Resources", "Dependency", "BeginTime", "JobHeldUser")
+_HELD_FOR_ADMIN = re.compile("JobHeldAdmin|JobHoldMaxRequeue|launch.failure.limit.exceeded")
 
 
 def waiting(reason: Reason, slurm_reason: str) -> str:
     if slurm_reason.endswith("GrpBillingMinutes"):
         return f'Its budget does not cover it; see "gateway balance". Slurm says: {slurm_reason}.'
+    if _HELD_FOR_ADMIN.search(slurm_reason):
+        cure = 'Only an administrator can release it: ask for that, or cancel it and run "gateway retry".'
+        return f"Slurm holds it. {cure} Slurm says: {slurm_reason}."
     return _FIXED[reason] + ("" if slurm_reason in _SELF_EXPLAINED else f" Slurm says: {slurm_reason}.")
+
+
+def above_limit(excess: str) -> str:
+    return f"It can never start: {excess}. Cancel it and ask for less, or ask an administrator to raise the limit."
 
 
 def ending(outcome: Outcome, detail: str = "") -> str | None:
     """`detail` is what the job itself had to say."""
     if outcome.state is State.SUCCEEDED:
-        return None
+        return detail or None
     return f"{_cause(outcome)} {detail}".strip()
 
 
@@ -66,7 +75,7 @@ def _cause(outcome: Outcome) -> str:
         case Reason.LAUNCH_FAILED:
             return "The command could not be started."
         case Reason.MISSING_OUTPUT:
-            return "The command succeeded, but left a required output missing."
+            return "The command succeeded, but a required output is missing."
     return _FIXED.get(outcome.reason, "Cancelled outside the gateway.")
 
 

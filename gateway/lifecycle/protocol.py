@@ -4,6 +4,7 @@ The claim is the commit. It is a link in the job's folder that can be made only 
 name exits as soon as it starts. So a kill at any moment is safe, and when in doubt we may always submit again.
 
 A job is one part, and a sweep has one part for each of its Slurm arrays. `submission/driver.py` takes the steps.
+An array that a submit limit refuses is cut in two. That is a claim as well, so no copy of the whole array can run.
 """
 
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from gateway.slurm.sbatch import Doubtful, Limited, Rejected
 
 WATCH_FOR_SPARES = 600
 """Seconds after a doubtful sbatch in which its copy may still land. Its credential has expired by then."""
+_FEWEST_DOUBTS = 3
 _SYNC_COMPLETES = '"gateway sync" completes it, and it will run once.'
 
 
@@ -25,9 +27,18 @@ class Claim(str):
     def of(cls, slurm_id: str, cluster: str | None = None) -> Self:
         return cls(f"{slurm_id};{cluster}" if cluster else slurm_id)
 
+    @classmethod
+    def cut_after(cls, tasks: int) -> Self:
+        """No copy may run. The next part takes that many of this one's tasks, and the part after it the rest."""
+        return cls(f"cut:{tasks}")
+
+    @property
+    def cut(self) -> int | None:
+        return int(self[4:]) if self.startswith("cut:") else None
+
     @property
     def slurm_id(self) -> str:
-        return self.partition(";")[0]
+        return NO_COPY if self.cut else self.partition(";")[0]
 
     @property
     def cluster(self) -> str | None:
@@ -102,6 +113,8 @@ class Progress:
     released: int = 0
     in_doubt: bool = False
     cancel_requested: bool = False
+    doubts: tuple[float, ...] = ()
+    """When sbatch left the next part in doubt although the controller answered: the first times, and the last."""
     looked: bool = False
     """The controller was just asked for a copy of the next part, and had none."""
     refusal: Refusal | None = None
@@ -121,7 +134,14 @@ class Progress:
         return NEXT_STEP[self.phase]
 
     def claimed(self, claim: Claim) -> Self:
-        return replace(self, claims=(*self.claims, claim), looked=False)
+        return replace(self, claims=(*self.claims, claim), doubts=(), looked=False)
+
+    def doubted(self, answer: Doubtful, now: float, patience: float) -> Self:
+        """Doubt expires: an sbatch that keeps failing while the controller answers is refusing the job."""
+        doubts = (*self.doubts[: _FEWEST_DOUBTS - 1], now)
+        expired = len(doubts) == _FEWEST_DOUBTS and now - doubts[0] >= patience
+        final = Rejected(f"sbatch keeps failing, although the controller answers ({answer.message}). Try it by hand.")
+        return replace(self, doubts=doubts, in_doubt=True, refusal=final if expired else answer)
 
     def not_found(self) -> Self:
         return replace(self, looked=True)
@@ -142,7 +162,7 @@ class Progress:
             case Doubtful(message):
                 words = f"Slurm has not confirmed it ({message}). {_SYNC_COMPLETES}"
                 return Standing(State.CREATED, Reason.UNCONFIRMED, words)
-        if set(self.claims) - {NO_COPY}:
+        if any(claim.slurm_id != NO_COPY for claim in self.claims):
             return Standing(State.CREATED, Reason.UNCONFIRMED, f"Not yet released. {_SYNC_COMPLETES}")
         if isinstance(self.refusal, RuledOut):
             return Standing(State.CANCELLED, Reason.DEPENDENCY_FAILED, self.refusal.message)
@@ -155,3 +175,8 @@ class Progress:
 def rejected_with(culprit: str) -> str:
     """The message of the other jobs in a run that is rejected whole."""
     return f'Not run, because Slurm rejected "{culprit}".'
+
+
+def not_released(slurm_id: str, refusal: str) -> Standing:
+    cure = f'Ask an administrator to run "scontrol release {slurm_id}", or cancel it.'
+    return Standing(State.CREATED, Reason.BLOCKED, f"Slurm holds it, and would not release it. {refusal} {cure}")

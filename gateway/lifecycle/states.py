@@ -73,7 +73,7 @@ SLURM_STATES: dict[str, Meaning] = {
     "REQUEUED": (State.QUEUED, Reason.PRIORITY),
     "REQUEUE_FED": (State.QUEUED, Reason.PRIORITY),
     "REVOKED": (State.QUEUED, Reason.PRIORITY),
-    "REQUEUE_HOLD": (State.QUEUED, Reason.HELD),
+    "REQUEUE_HOLD": (State.QUEUED, None),
     "SPECIAL_EXIT": (State.QUEUED, Reason.BLOCKED),
     "RESV_DEL_HOLD": (State.QUEUED, Reason.BLOCKED),
     "SUSPENDED": (State.QUEUED, Reason.SUSPENDED),

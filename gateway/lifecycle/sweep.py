@@ -56,7 +56,8 @@ def _ending(tasks: Mapping[int, Verdict], counts: Mapping[str, int], total: int,
     order = [*([State.CANCELLED] if cancelled else []), State.FAILED, State.LOST, State.CANCELLED]
     state = next((state for state in order if state in counts), None)
     if state is None:
-        return Outcome(1, State.SUCCEEDED, exit_code=0, ended_at=ended_at)
+        notes = (f"Task {index}: {each.current.message}" for index, each in tasks.items() if each.current.message)
+        return Outcome(1, State.SUCCEEDED, None, next(notes, None), 0, ended_at=ended_at)
     index = min(index for index, verdict in tasks.items() if verdict.current.state is state)
     first = tasks[index].current
     unsuccessful = total - counts.get(State.SUCCEEDED, 0)

@@ -1,41 +1,56 @@
 """Removes old jobs with their folders, and the logs that the site keeps no longer."""
 
+import errno
+import logging
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from gateway.context import Context
-from gateway.errors import SlurmUnavailableError, StorageError
+from gateway.errors import SlurmUnavailableError, UnwritableError
 from gateway.reporting.details import summaries
 from gateway.results import Job
 from gateway.store import history, queries
 from gateway.store.folders import JobFolder, log_files, remove_tree, remove_unused_runtimes
 from gateway.store.log_folders import log_folders, unpublish
+from gateway.store.queries import in_batches
+from gateway.store.restore import job_folders
 from gateway.store.tables import JobRow
 from gateway.submission.snapshots import copies_used_by, remove_unused
 from gateway.tracking.refresh import Ask, refresh
+from gateway.util.files import is_own_folder, plain_storage_errors
 from gateway.util.units import format_duration
+
+log = logging.getLogger("gateway")
+
+_BIN = ".pruned."
 
 
 def prune(context: Context, older_than: float, *, dry_run: bool) -> list[Job]:
-    jobs = _prunable(context, older_than)
-    removed = summaries(context, jobs)
-    if not dry_run:
-        _remove(context, jobs)
-        remove_unused_runtimes(context.config.jobs_dir)
-        expire_logs(context)
-    return removed
-
-
-def _prunable(context: Context, older_than: float) -> list[JobRow]:
-    """Jobs that ended at least `older_than` seconds ago, of runs that are wholly over."""
+    """Needs no free space: the jobs are chosen on a copy of the database, and forgotten once their folders are gone."""
     cutoff = time.time() - older_than  # Fixed, so that no job comes of age after Slurm was asked.
-    # On a full disk the refresh may fail, and that is when pruning matters most.
-    with suppress(StorageError):
-        # Slurm may have requeued a job after its end.
-        old = [job.id for job in _old_jobs(context, cutoff)]
-        if old and (trouble := refresh(context, old, Ask.NOW)):
-            raise SlurmUnavailableError(f"{trouble}\nNothing was removed, since a job may be active again.")
+    try:
+        with plain_storage_errors():
+            judged, jobs = context, _prunable(context, cutoff)
+    except UnwritableError:
+        judged = Context(context.config, on_a_copy=True)
+        jobs = _prunable(judged, cutoff)
+    if not dry_run:
+        runs = in_batches(dict.fromkeys(job.run_id for job in jobs))
+        jobs = [job for batch in runs for job in _remove(context, judged, batch, cutoff)]
+        _empty_bin(context)  # Of a prune that was killed.
+        remove_unused_runtimes(context.config.jobs_dir)
+        with suppress(UnwritableError):
+            expire_logs(context)
+    return summaries(context, jobs)
+
+
+def _prunable(context: Context, cutoff: float) -> list[JobRow]:
+    """Jobs that ended before then, of runs that are wholly over."""
+    # Those that nobody has seen end, and those that Slurm has requeued after their end.
+    old = [job.id for job in _old_jobs(context, cutoff)]
+    if (trouble := refresh(context, old, Ask.NOW)) and old:
+        raise SlurmUnavailableError(f"{trouble}\nNothing was removed, since a job may be active again.")
     return _old_jobs(context, cutoff)
 
 
@@ -44,20 +59,50 @@ def _old_jobs(context: Context, cutoff: float) -> list[JobRow]:
         return queries.prunable_jobs(session, cutoff)
 
 
-def _remove(context: Context, jobs: list[JobRow]) -> None:
-    """Folders go first, which frees the space that the database needs for its journal."""
-    for batch in queries.in_batches(jobs):
-        snapshots = copies_used_by(context, (job.id for job in batch))
-        for job in batch:
-            folder = _own_folder(context, job)
-            # What a copy of a home shows as published is the original's.
-            if folder == Path(job.folder) or not Path(job.folder).exists():
-                unpublish(job)
+def _remove(context: Context, judged: Context, runs: list[str], cutoff: float) -> list[JobRow]:
+    """A folder goes in one move, so no job ever reads half of it. A retry that has come meanwhile keeps its run."""
+    with judged.database.transaction() as session:
+        jobs = queries.prunable_jobs(session, cutoff, runs)
+        folders = [_own_folder(context, job) for job in jobs]
+        for folder in folders:
+            _put_in_bin(folder)
+    job_ids = [job.id for job in jobs]
+    snapshots = copies_used_by(judged, job_ids)
+    for job, folder in zip(jobs, folders, strict=True):
+        # What a copy of a home shows as published is the original's.
+        if folder == Path(job.folder) or not Path(job.folder).exists():
+            unpublish(job)
+        remove_tree(folder.with_name(_BIN + folder.name))
+    if judged is not context:
+        _forget(judged, job_ids, snapshots)
+    try:
+        _forget(context, job_ids, snapshots)
+    except UnwritableError as error:
+        log.warning("The folders are gone, and the next prune takes the jobs off the list. %s", error)
+    return jobs
+
+
+def _put_in_bin(folder: Path) -> None:
+    try:
+        folder.rename(folder.with_name(_BIN + folder.name))
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # Even a new name may need a block.
             JobFolder(folder).manifest.unlink(missing_ok=True)
             remove_tree(folder)
-        with context.database.transaction() as session:
-            queries.forget(session, [job.id for job in batch])
-        remove_unused(context, snapshots)
+        elif error.errno != errno.ENOENT:
+            raise
+
+
+def _empty_bin(context: Context) -> None:
+    for parent, name in job_folders(context.config):
+        if name.startswith(_BIN) and is_own_folder(parent / name):
+            remove_tree(parent / name)
+
+
+def _forget(context: Context, job_ids: list[str], snapshots: set[Path]) -> None:
+    with context.database.transaction() as session:
+        queries.forget(session, job_ids)
+    remove_unused(context, snapshots)
 
 
 def _own_folder(context: Context, job: JobRow) -> Path:
@@ -71,7 +116,7 @@ def expire_logs(context: Context) -> None:
         return
     with context.database.transaction() as session:
         jobs = queries.jobs_with_logs(session, time.time() - retention)
-    for batch in queries.in_batches(job for job in jobs if job.log_dir or job.public_folder):
+    for batch in in_batches(job for job in jobs if job.log_dir or job.public_folder):
         for job in batch:
             unpublish(job)
         for logs in (JobFolder(path) for job in batch for path in log_folders(job)):

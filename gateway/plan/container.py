@@ -1,7 +1,9 @@
 """What runs in a job's container: its image, its command and its variables."""
 
+import json
 import os
 import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from gateway.errors import InputError
@@ -128,6 +130,36 @@ def check_variables(draft: Draft) -> None:
             name in spec.secrets or name in (spec.matrix or ()) or name in draft.request.own.data.get("environment", ())
         ):
             draft.refuse(("unset", index), f"the job also sets {name}. Keep one.")
+
+
+# Apptainer hands its starter 1 MiB of JSON at most. Each limit leaves room for what the gateway and Slurm add.
+_MOST_FOR_APPTAINER = 1024 * 1024 - 16_000
+_MOST_FOR_LINUX = min(os.sysconf("SC_ARG_MAX"), 6 * 1024 * 1024) - 16_000
+_LONGEST_VARIABLE = 128 * 1024 - len("SINGULARITYENV_") - 1
+
+
+def check_passed_size(draft: Draft, environment: Mapping[str, str], matrix: Mapping[str, Sequence[str]]) -> None:
+    """Of the variables and the command together. The node could only fail with "Argument list too long"."""
+    longest = {name: max(values, key=len, default="") for name, values in matrix.items()}
+    variables = {name: f"{name}={value}" for name, value in {**environment, **longest}.items()}
+    for name in (name for name, text in variables.items() if len(os.fsencode(text)) > _LONGEST_VARIABLE):
+        field = "matrix" if name in matrix else "environment"
+        draft.refuse((field, name), "is, with its name, longer than the 128 kB that Linux passes on. Put it in a file.")
+    contained = draft.spec.image != NO_IMAGE
+
+    def size(words: Iterable[str]) -> int:
+        if not contained:
+            return sum(len(os.fsencode(word)) + 9 for word in words)
+        text = json.dumps(list(words), ensure_ascii=False, separators=(",", ":"))
+        return len(os.fsencode(text)) + 5 * sum(map(text.count, "<>&"))
+
+    sizes = {"environment": size(variables.values()), "command": size(command_words(draft.spec))}
+    if (total := sum(sizes.values())) > (most := _MOST_FOR_APPTAINER if contained else _MOST_FOR_LINUX):
+        draft.refuse(
+            (max(sizes, key=sizes.__getitem__),),
+            f"the variables and the command take {total // 1000:,} kB, and {'Apptainer' if contained else 'Linux'} "
+            f"passes on {most // 1000:,} kB. Put the data in a file.",
+        )
 
 
 def plan_path(draft: Draft) -> tuple[str, ...]:

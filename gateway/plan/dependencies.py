@@ -1,19 +1,16 @@
-"""How the jobs of a run depend on each other: their order, and the outputs that they take as inputs."""
+"""How the jobs of a run depend on each other, and the order that follows from it."""
 
 import heapq
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
-from pathlib import Path
 
 from gateway.errors import InputError, suggest
 from gateway.plan.draft import ClusterView, Draft
-from gateway.plan.mounts import normal_path
-from gateway.plan.plan import Plan
 from gateway.spec.document import KeyPath
-from gateway.spec.job import Mount
-from gateway.spec.sections import Input
+from gateway.spec.sections import MAX_JOBS
 from gateway.util.ids import JOB_ID
+
+_MOST_SUGGESTIONS = 10
 
 
 def references(draft: Draft) -> Iterator[tuple[KeyPath, str]]:
@@ -27,15 +24,22 @@ def parents_first(drafts: Sequence[Draft], cluster: ClusterView, *, pipeline: bo
     for position, draft in enumerate(drafts if pipeline else ()):
         if positions.setdefault(draft.spec.name, position) != position and "name" in draft.request.data:
             draft.refuse(("name",), f'"{draft.spec.name}" is the name of another job in this file. Rename one.')
+    suggestions = iter(range(_MOST_SUGGESTIONS, 0, -1))
+
+    def cure(name: str) -> str:
+        return suggest(name, list(positions)[:500]) if next(suggestions, 0) else "Check its spelling."
+
     sorter: TopologicalSorter[int] = TopologicalSorter()
     for position, draft in enumerate(drafts):
         sorter.add(position)
-        _check_conditions(draft)
         for path, reference in references(draft):
             if reference in positions:
                 sorter.add(position, positions[reference])
             else:
-                _look_outside(draft, path, reference, cluster, positions)
+                _look_outside(draft, path, reference, cluster, cure if positions else None)
+        if sum(len(draft.earlier.get(each, [each])) for each in {name for _, name in references(draft)}) > MAX_JOBS:
+            gather = "Put a few jobs in between, each of which waits for some of them."
+            draft.refuse(("depends_on",), f"waits for more than {MAX_JOBS:,} jobs, which sbatch cannot take. {gather}")
     try:
         sorter.prepare()
     except CycleError as error:
@@ -53,7 +57,7 @@ def parents_first(drafts: Sequence[Draft], cluster: ClusterView, *, pipeline: bo
     return ordered
 
 
-def _check_conditions(draft: Draft) -> None:
+def check_conditions(draft: Draft) -> None:
     must_succeed = {each.job for each in draft.spec.depends_on if each.when == "succeeded"}
     must_succeed |= {each.job for each in draft.spec.inputs}
     for index, each in enumerate(draft.spec.depends_on):
@@ -64,11 +68,14 @@ def _check_conditions(draft: Draft) -> None:
             )
 
 
-def _look_outside(draft: Draft, path: KeyPath, reference: str, cluster: ClusterView, siblings: dict[str, int]) -> None:
+def _look_outside(
+    draft: Draft, path: KeyPath, reference: str, cluster: ClusterView, cure: Callable[[str], str] | None
+) -> None:
+    """`cure` is given in a pipeline."""
     unknown = f'"{reference}" is neither a job in this file nor the id of an earlier one.'
     # In a pipeline a mistyped name must not find an old job of that name.
-    if siblings and not JOB_ID.fullmatch(reference):
-        draft.refuse(path, f"{unknown} {suggest(reference, list(siblings)[:500])}")
+    if cure and not JOB_ID.fullmatch(reference):
+        draft.refuse(path, f"{unknown} {cure(reference)}")
     elif cluster.find_jobs:
         try:
             draft.earlier[reference] = cluster.find_jobs(reference)
@@ -76,36 +83,3 @@ def _look_outside(draft: Draft, path: KeyPath, reference: str, cluster: ClusterV
             draft.refuse(path, str(error))
         if path[0] == "inputs" and len(draft.earlier.get(reference, ())) > 1:
             draft.refuse(path, f'"{reference}" is a whole run. Name the job that makes the output.')
-
-
-def input_mounts(draft: Draft) -> Iterator[tuple[KeyPath, Mount]]:
-    for index, each in enumerate(draft.spec.inputs):
-        yield ("inputs", index), Mount.model_construct(source=each.output, target=each.mount, mode="ro")
-
-
-def check_inputs(drafts: Sequence[Draft]) -> None:
-    """Against the jobs of the same file."""
-    declared = {draft.spec.name: draft for draft in drafts}
-    for draft in drafts:
-        for index, each in enumerate(draft.spec.inputs):
-            parent = declared.get(each.job, draft)
-            known = parent is not draft and not parent.is_broken("outputs")
-            if known and (problem := undeclared(each, [output.name for output in parent.spec.outputs])):
-                draft.refuse(("inputs", index, "output"), problem)
-
-
-def undeclared(wanted: Input, names: Collection[str]) -> str | None:
-    if wanted.output in names:
-        return None
-    cure = suggest(wanted.output, names) if names else "Add it to that job's outputs."
-    return f'{wanted.job} declares no output "{wanted.output}". {cure}'
-
-
-def with_inputs(plan: Plan, folders: Mapping[str, Path]) -> Plan:
-    """`folders` has the folder of each job that an input names."""
-    sources = {normal_path(each.mount): str(folders[each.job] / "collected" / each.output) for each in plan.spec.inputs}
-    mounts = tuple(
-        mount.model_copy(update={"source": sources[mount.target]}) if mount.target in sources else mount
-        for mount in plan.mounts
-    )
-    return replace(plan, mounts=mounts, features={**plan.features, "inputs": [*sources.values()]}) if sources else plan

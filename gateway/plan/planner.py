@@ -1,17 +1,18 @@
 """Turns a request into plans, or into an error that lists everything wrong with it."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
 from gateway.errors import InputError
 from gateway.plan.allocation import check_fit, plan_prices
-from gateway.plan.container import Recipes, check_command, check_variables, plan_image, plan_path
+from gateway.plan.container import Recipes, check_command, check_passed_size, check_variables, plan_image, plan_path
 from gateway.plan.defaults import draft_job
-from gateway.plan.dependencies import check_inputs, input_mounts, parents_first
+from gateway.plan.dependencies import check_conditions, parents_first
 from gateway.plan.directives import check_notify, directives, mail_directives
 from gateway.plan.draft import ClusterView, Draft
+from gateway.plan.inputs import check_inputs, input_mounts
 from gateway.plan.mounts import (
     dangling_warnings,
     dataset_mounts,
@@ -26,10 +27,11 @@ from gateway.plan.plan import Plan
 from gateway.plan.queues import ceilings, check_limits, fitting_elsewhere
 from gateway.plan.recovery import recovery_settings
 from gateway.plan.resources import check_launcher, processes_per_node
-from gateway.plan.sweep import check_total, plan_matrix
+from gateway.plan.sweep import count_tasks, plan_matrix
 from gateway.plan.visibility import plan_public_root
 from gateway.site.config import Config
 from gateway.spec.request import RunRequest
+from gateway.spec.sections import MAX_TASKS
 from gateway.store.secrets import Secrets
 
 log = logging.getLogger("gateway")
@@ -40,21 +42,29 @@ def plan_run(
 ) -> list[Plan]:
     """`quiet` leaves the warnings on the plans, and logs none."""
     cluster = cluster or ClusterView()
-    drafts = [draft_job(job, config, cluster) for job in request.jobs]
+    drafts, tasks = [], 0
+    for job in request.jobs:
+        drafts.append(draft_job(job, config, cluster))
+        check_conditions(drafts[-1])
+        if (tasks := count_tasks(drafts[-1], tasks)) > MAX_TASKS:
+            _raise_problems(request, drafts)
     drafts = parents_first(drafts, cluster, pipeline=request.pipeline)
     check_inputs(drafts)
     recipes: Recipes = {}
     links = cache(links_in)
     plans = [_plan(draft, config, cluster, recipes, links) for draft in drafts]
-    check_total(drafts, [plan.matrix for plan in plans])
-    if problems := [*request.problems, *(problem for draft in drafts for problem in draft.problems)]:
-        raise InputError(*sorted(problems, key=lambda problem: (len(problem.place), problem.place)))
+    _raise_problems(request, drafts)
     if quiet:
         return plans
     # Jobs that share their defaults share their warnings.
     for warning, name in {each: plan.spec.name for plan in reversed(plans) for each in plan.warnings}.items():
         log.warning("%s: %s", name, warning)
     return plans
+
+
+def _raise_problems(request: RunRequest, drafts: Sequence[Draft]) -> None:
+    if problems := [*request.problems, *(problem for draft in drafts for problem in draft.problems)]:
+        raise InputError(*sorted(problems, key=lambda problem: (len(problem.place), problem.place)))
 
 
 def _plan(
@@ -84,6 +94,9 @@ def _plan(
     if image and spec.base != "none":
         draft.warnings += dangling_warnings(links(draft.base), draft.base, mounts)
     price, billed = plan_prices(draft, cluster, nodes)
+    environment = site.container.environment | draft.queue.container.environment | spec.environment
+    matrix = plan_matrix(draft)
+    check_passed_size(draft, environment, matrix)
     return Plan(
         spec=spec,
         requested=draft.request.data,
@@ -110,11 +123,11 @@ def _plan(
         features=recovery_settings(draft, ceilings(draft.queue, None, config.groups)),
         price=price,
         billed=billed,
-        environment=site.container.environment | draft.queue.container.environment | spec.environment,
+        environment=environment,
         processes=processes_per_node(spec),
         mpi=draft.queue.mpi,
         secret_files=_secret_files(draft, Secrets(config.home), cluster.for_real),
-        matrix=plan_matrix(draft),
+        matrix=matrix,
         earlier=draft.earlier,
         gpu_flag=gpu_flag if spec.resources.gpu else None,
         scratch_root=site.paths.scratch,

@@ -1,7 +1,7 @@
 """Renders a plan as an sbatch script."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import jinja2
 from gateway.errors import InputError, Problem
 from gateway.plan import quoting
 from gateway.plan.container import as_words, command_words
-from gateway.plan.dependencies import with_inputs
+from gateway.plan.inputs import InputSource, source_of, with_inputs
 from gateway.plan.outputs import output_settings
 from gateway.plan.plan import Plan, on_snapshot
 from gateway.plan.resources import time_limit, torchrun_processes
@@ -62,17 +62,22 @@ def render_script(plan: Plan, folder: Path, site_templates: Path) -> str:
         raise InputError(Problem(str(site_templates / "job.sh.j2"), "", f"{error}. {advice}")) from None
 
 
-def script_for(plan: Plan, config: Config, job_id: str, snapshot: Path | None, inputs: Mapping[str, Path]) -> str:
-    """`inputs` has the folder of each job that an input names."""
+def script_for(
+    plan: Plan, config: Config, job_id: str, snapshot: Path | None, inputs: Mapping[str, InputSource]
+) -> str:
     plan = with_inputs(on_snapshot(plan, snapshot) if snapshot else plan, inputs)
     return render_script(plan, config.jobs_dir / job_id, config.templates_dir)
 
 
-def preview_script(plan: Plan, config: Config) -> str:
-    """The script that `submit` sends, but for the random part of each id."""
-    parents = {each.job: plan.earlier.get(each.job, [new_id(each.job, PLACEHOLDER)])[0] for each in plan.spec.inputs}
+def preview_script(plan: Plan, config: Config, run: Sequence[Plan] = ()) -> str:
+    """The script that `submit` sends, but for the random part of each id, and the checks of earlier jobs' outputs."""
     snapshot = config.snapshots_dir / f"{new_id('run', PLACEHOLDER)}.0" if plan.spec.base == "snapshot" else None
-    inputs = {name: config.jobs_dir / job_id for name, job_id in parents.items()}
+    inputs = {}
+    for each in plan.spec.inputs:
+        folder = config.jobs_dir / plan.earlier.get(each.job, [new_id(each.job, PLACEHOLDER)])[0]
+        parent = next((other for other in run if other.spec.name == each.job and other is not plan), None)
+        known = parent and source_of(each, folder, parent.spec.outputs, parent.matrix)
+        inputs[each.mount] = known or InputSource(folder, each.output)
     return script_for(plan, config, new_id(plan.spec.name, PLACEHOLDER), snapshot, inputs)
 
 

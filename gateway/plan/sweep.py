@@ -10,7 +10,7 @@ from typing import Any
 
 from gateway.errors import InputError
 from gateway.plan.draft import Draft
-from gateway.slurm.values import number
+from gateway.slurm.values import number, ranges
 from gateway.spec.sections import MAX_TASKS, Axis
 
 _USUAL_ARRAY_SIZE = 1001
@@ -25,28 +25,32 @@ def plan_matrix(draft: Draft) -> dict[str, list[str]]:
         return {}
     if not spec.matrix:
         draft.refuse(("matrix",), "is empty. Give it a variable, like {SEED: [1, 2, 3]}, or leave it out.")
-    matrix = {name: _values(axis, draft) for name, axis in spec.matrix.items()}
+    matrix = {name: list(map(str, _values(axis, draft))) for name, axis in spec.matrix.items()}
     for name, values in matrix.items():
         if not values:
             cause = f"nothing in {draft.base} matches" if spec.matrix[name].glob else "has no values"
             draft.refuse(("matrix", name), f"{cause}, so there would be no tasks. Check it.")
         if name in spec.secrets or name in draft.request.own.data.get("environment", ()):
             draft.refuse(("matrix", name), "is also set under environment or secrets. Keep one.")
-    if task_count(matrix) > MAX_TASKS:
-        draft.refuse(("matrix",), f"makes more than {MAX_TASKS:,} tasks. Split it, or do more in each task.")
     return matrix
 
 
-def check_total(drafts: Sequence[Draft], matrices: Sequence[Matrix]) -> None:
-    sweeps = [(draft, task_count(matrix)) for draft, matrix in zip(drafts, matrices, strict=True) if matrix]
-    if max((count for _, count in sweeps), default=0) <= MAX_TASKS < sum(count for _, count in sweeps):
-        sweeps[-1][0].refuse(("matrix",), f"brings this file to more than {MAX_TASKS:,} tasks. Split the file.")
+def count_tasks(draft: Draft, before: int) -> int:
+    """With those of the jobs before it. It lists no range and stops at the limit, so any matrix is refused at once."""
+    tasks = 0
+    for axis in (draft.spec.matrix or {}).values():
+        if (tasks := (tasks or 1) * (len(_values(axis, draft)) or 1)) > MAX_TASKS:
+            draft.refuse(("matrix",), f"makes more than {MAX_TASKS:,} tasks. Split it, or do more in each task.")
+            return tasks
+    if before + tasks > MAX_TASKS:
+        draft.refuse(("matrix",), f"brings this file to more than {MAX_TASKS:,} tasks. Split the file.")
+    return before + tasks
 
 
-def _values(axis: Axis, draft: Draft) -> list[str]:
+def _values(axis: Axis, draft: Draft) -> Sequence[object]:
     """At most one more than is allowed."""
     if axis.range:
-        return [str(value) for value in range(*axis.range)[: MAX_TASKS + 1]]
+        return range(*axis.range)[: MAX_TASKS + 1]
     if axis.glob:
         matches = glob.iglob(os.path.expanduser(axis.glob), root_dir=draft.base, recursive=True)
         return sorted(islice(matches, MAX_TASKS + 1))
@@ -77,9 +81,4 @@ def largest_array(settings: Mapping[str, str]) -> int:
 def split_into_arrays(indexes: Iterable[int], most: int) -> list[dict[str, Any]]:
     """MaxArraySize caps an array's index, not its count, so each array counts from its own `first` task."""
     blocks = groupby(sorted(indexes), key=lambda index: index // most * most)
-    return [{"first": first, "tasks": _ranges(index - first for index in block)} for first, block in blocks]
-
-
-def _ranges(numbers: Iterable[int]) -> str:
-    runs = ([each for _, each in run] for _, run in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]))
-    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    return [{"first": first, "tasks": ranges(index - first for index in block)} for first, block in blocks]

@@ -145,7 +145,7 @@ def _detail(job: _Judged) -> JobDetail:
 def _fits(job: PublicJob, wanted: Filter) -> bool:
     """What `Filter` asks of the database, but for the state, which is known only once the job is judged."""
     status = job.status
-    slurm_id = str(status.slurm_ids[0] or "") if status.slurm_ids else None
+    slurm_id = next((str(each) for each in status.slurm_ids if each), None)
     searched = (status.id, status.name, status.image, status.project, status.queue, slurm_id)
     return (
         wanted.project in (None, status.project)

@@ -90,7 +90,7 @@ def stream_logs(context: Context, job_ids: Sequence[str], selection: Selection, 
         spec, folders = submissions[job.id].spec, [Folder(path) for path in log_folders(job)]
         workers, records = spec["workers"] + spec["launcher"]["parameter_servers"], Folder(Path(job.folder))
         sources.append(JobLogs(job, records, folders, workers, job.task_indexes(), selection, named=len(jobs) > 1))
-    yield from stream(sources, watch(context, [job.id for job in jobs]) if follow else None)
+    return stream(sources, watch(context, [job.id for job in jobs]) if follow else None)
 
 
 def stream(sources: Sequence[JobLogs], updates: Iterable[Sequence[JobRow]] | None) -> Pieces:

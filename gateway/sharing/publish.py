@@ -19,7 +19,7 @@ log = logging.getLogger("gateway")
 def publish_changes(context: Context) -> None:
     """Never fails: what could not be published is tried again by the next command."""
     try:
-        if not (context.config.public_dir and _unpublished(context)):
+        if context.database.is_copy or not (context.config.public_dir and _unpublished(context)):
             return
         # In turns, so that an older status never replaces a newer one.
         with context.database.lock("publish", patience=30):

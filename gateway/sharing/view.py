@@ -81,7 +81,7 @@ def row_of(status: Status) -> JobRow:
         **status.model_dump(mode="json", include=set(JobRow.model_fields)),
         folder=os.devnull,
         claims=claims,
-        slurm_job_id=claims[0] if any(status.slurm_ids[:1]) else None,
+        slurm_job_id=next((claim for claim in claims if claim != NO_COPY), None),
         arrays=[{"first": first} for first in status.first_tasks[:_MOST_PARTS]],
     )
 

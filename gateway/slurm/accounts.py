@@ -20,12 +20,19 @@ class Association:
     used: int
     reserved: int
     """What running jobs will have used by their time limits."""
+    at_once: tuple[tuple[str, int], ...] = ()
+    """The most of each resource that its running jobs may hold."""
+    submit_limit: int | None = None
+    submitted: int = 0
+    """Its jobs and tasks in the queue."""
 
 
 def parse_associations(output: str) -> list[Association]:
     found = []
     for text in re.split(r"^(?=ClusterName=)", output, flags=re.MULTILINE)[1:]:
         limit, used = _billing(text, "GrpTRESMins")
+        queued = re.findall(r"\b(?:Max|Grp)SubmitJobs=(\d+)\((\d+)\)", text)
+        tightest = min(queued, key=lambda pair: int(pair[0]) - int(pair[1]), default=None)
         found.append(
             Association(
                 account=_name(text, "Account") or "",
@@ -36,6 +43,9 @@ def parse_associations(output: str) -> list[Association]:
                 limit=limit,
                 used=used,
                 reserved=_billing(text, "GrpTRESRunMins")[1],
+                at_once=resource_limits(text, "GrpTRES"),
+                submit_limit=int(tightest[0]) if tightest else None,
+                submitted=int(tightest[1]) if tightest else 0,
             )
         )
     return found
@@ -49,6 +59,12 @@ def _name(text: str, key: str) -> str | None:
 def _billing(text: str, key: str) -> tuple[int | None, int]:
     match = re.search(rf"\b{key}=\S*?\bbilling=(?:N|(\d+))\((\d+)", text)
     return (int(match[1]) if match[1] else None, int(match[2])) if match else (None, 0)
+
+
+def resource_limits(text: str, key: str) -> tuple[tuple[str, int], ...]:
+    """From a line like `GrpTRES=cpu=8(2),mem=N(0)`, which gives each limit and then what is in use."""
+    match = re.search(rf"\b{key}=(\S*)", text)
+    return tuple((name, int(most)) for name, most in re.findall(r"([^,=]+)=(\d+)\(", match[1] if match else ""))
 
 
 def default_account(known: Sequence[Association], user: str) -> str | None:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from gateway.slurm.accounts import Association
 from gateway.slurm.rows import AccountingRow, Node, Partition, QueueRow
-from gateway.slurm.sbatch import Answer, Request
+from gateway.slurm.sbatch import Answer, Doubtful, Limited, Rejected, Request
 
 
 class Slurm(Protocol):
@@ -17,6 +17,12 @@ class Slurm(Protocol):
 
     def submit_held(self, requests: Sequence[Request], at_once: int = 1) -> list[Answer]:
         """The answers, in order. Never raises. Once one is not accepted no more begin, so there may be fewer."""
+
+    def test_only(self, request: Request) -> Rejected | Limited | Doubtful | None:
+        """Why sbatch would not take the request now, dependencies aside. Submits nothing, and never raises."""
+
+    def excesses(self, slurm_ids: Sequence[str]) -> dict[str, str]:
+        """Those of these waiting jobs that are on their own above a limit on what runs at once, and how."""
 
     def is_wrapped(self) -> bool:
         """Whether a script stands in for sbatch. It may then print any id."""

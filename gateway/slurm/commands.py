@@ -10,10 +10,11 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from gateway.errors import SlurmUnavailableError
-from gateway.slurm import sbatch, tables, values
+from gateway.slurm import limits, sbatch, tables, values
 from gateway.slurm.accounts import Association, parse_associations
 from gateway.slurm.rows import AccountingRow, Node, Partition, QueueRow
 from gateway.slurm.tools import SlurmRefusedError, SlurmTools
+from gateway.util.programs import user_name
 
 # Keeps a list of ids within the longest argument that Linux allows.
 IDS_PER_CALL = 10_000
@@ -49,6 +50,18 @@ class CommandsBackend:
 
     def submit_held(self, requests: Sequence[sbatch.Request], at_once: int = 1) -> list[sbatch.Answer]:
         return sbatch.submit_held(self._tools, requests, at_once)
+
+    def test_only(self, request: sbatch.Request) -> sbatch.Rejected | sbatch.Limited | sbatch.Doubtful | None:
+        return sbatch.test_only(self._tools, request)
+
+    def excesses(self, slurm_ids: Sequence[str]) -> dict[str, str]:
+        mark, user = _random_mark(), user_name()
+        columns = ",".join(f"{column}:{mark}" for column in limits.COLUMNS)
+        waiting = self._tools.ask("squeue", "--all", "--states=PENDING", f"--user={os.getuid()}", f"--Format={columns}")
+        records = self._tools.ask("scontrol", "show", "assoc_mgr", "flags=assoc,qos", f"users={user}")
+        known, wanted = limits.Limits(records, self.partitions(), user), set(slurm_ids)
+        jobs = (job for job in tables.cells(waiting, mark, limits.COLUMNS, "squeue") if job["ArrayJobID"] in wanted)
+        return {job["ArrayJobID"]: excess for job in jobs if (excess := known.excess(job))}
 
     def is_wrapped(self) -> bool:
         return self._tools.is_script("sbatch")

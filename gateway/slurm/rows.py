@@ -61,6 +61,7 @@ class Partition:
     whole_nodes: bool = False
     allowed_groups: tuple[str, ...] = ()
     """Empty for everyone."""
+    qos: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

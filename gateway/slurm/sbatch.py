@@ -1,15 +1,15 @@
 """Every submission goes through sbatch, so that the site's filters apply. This module reads its answer."""
 
-import os
 import re
 import subprocess
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 from gateway.errors import SlurmUnavailableError
-from gateway.slurm.tools import PASSING_TROUBLE, SlurmTools, complaint
+from gateway.slurm.tools import NO_ANSWER, SlurmTools, complaint
 from gateway.util.programs import Program
 
 _JOB_ID = re.compile(r"^(?:Submitted batch job )?([1-9][0-9]*)(?:(?:;| on cluster )(\S+))?\s*$", re.MULTILINE)
@@ -17,8 +17,8 @@ _JOB_ID = re.compile(r"^(?:Submitted batch job )?([1-9][0-9]*)(?:(?:;| on cluste
 _SUBMIT_LIMIT = re.compile(
     r"error: (Assoc|QOS)?(Max|Grp)Submit\w*$|job queue full|Unable to create job record", re.MULTILINE
 )
-# These repeat the option, whose name or value may read like passing trouble: --sockets-per-node, --timeout.
-_BAD_OPTION = re.compile(r"sbatch: (unrecognized option|option '|error: Invalid (numeric value|--))")
+_PER_USER = re.compile(r"AssocMaxSubmit|MaxSubmitJobPerUser")
+_FAILED = re.compile(r"Batch job submission failed: |allocation failure: |sbatch: fatal: ")
 _PLAIN_WORDS = {
     r"Invalid partition": "the partition does not exist. Choose another queue",
     r"Invalid account|Invalid qos": "you may not use that account or QOS here. Choose another project or queue",
@@ -52,9 +52,13 @@ class Rejected:
 
 @dataclass(frozen=True)
 class Limited:
-    """Too many jobs are queued. The same request will be accepted later."""
+    """It would make too many jobs in the queue. Each task of an array counts."""
 
     message: str
+
+    @property
+    def is_per_user(self) -> bool:
+        return bool(_PER_USER.search(self.message))
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,8 @@ class Doubtful:
     """The controller may have the job, or may yet get it."""
 
     message: str
+    unlisted: bool = False
+    """The controller was asked afterwards, and did not have it."""
 
 
 Answer = Accepted | Rejected | Limited | Doubtful
@@ -76,12 +82,29 @@ class Request:
     dependencies: tuple[str, ...] = ()
     """Like afterok:17."""
     kill_on_invalid_dependency: bool = True
-    own_account: bool = False
+    account: str | None = None
+    """For `SBATCH_ACCOUNT`, on which some sites rely."""
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {"SBATCH_ACCOUNT": self.account} if self.account else {}
 
     def arguments(self) -> list[str]:
-        waiting = [f"--dependency={','.join(self.dependencies)}"]
+        # Each condition is named once, which keeps 10,000 parents within the longest argument that Linux allows.
+        by_condition = groupby(sorted(self.dependencies), key=lambda each: each.partition(":")[0])
+        lists = (name + "".join(each.removeprefix(name) for each in group) for name, group in by_condition)
+        waiting = [f"--dependency={','.join(lists)}"]
         waiting += ["--kill-on-invalid-dep=yes"] * self.kill_on_invalid_dependency
         return ["--parsable", "--hold", *self.options, *(waiting if self.dependencies else ()), str(self.script)]
+
+
+def test_only(tools: SlurmTools, request: Request) -> Rejected | Limited | Doubtful | None:
+    arguments = ("--test-only", *request.options, str(request.script))
+    try:
+        result = tools.run("sbatch", *arguments, variables=request.variables)
+    except SlurmUnavailableError as error:
+        return Doubtful(str(error).rstrip("."))
+    return _read_failure(result) if result.returncode else None
 
 
 def submit_held(tools: SlurmTools, requests: Sequence[Request], at_once: int) -> list[Answer]:
@@ -103,10 +126,8 @@ def submit_held(tools: SlurmTools, requests: Sequence[Request], at_once: int) ->
 
 
 def _start(tools: SlurmTools, request: Request) -> Program | Doubtful:
-    # Some sites rely on this variable, but it would beat the script's own directive.
-    account = None if request.own_account else os.environ.get("SBATCH_ACCOUNT")
     try:
-        return tools.start("sbatch", *request.arguments(), variables={"SBATCH_ACCOUNT": account} if account else {})
+        return tools.start("sbatch", *request.arguments(), variables=request.variables)
     except SlurmUnavailableError as error:
         return Doubtful(str(error).rstrip("."))
 
@@ -125,15 +146,19 @@ def read_answer(result: subprocess.CompletedProcess[str]) -> Answer:
             return Doubtful("sbatch did not print one job id")
         slurm_id, cluster = ids.pop()
         return Accepted(slurm_id, cluster or None, clean=result.stdout.strip() == slurm_id)
+    return _read_failure(result)
+
+
+def _read_failure(result: subprocess.CompletedProcess[str]) -> Rejected | Limited | Doubtful:
     said = complaint("sbatch", result)
     everything = f"{result.stdout}\n{result.stderr}".strip()
-    # A banner may hold any word, so Slurm's own last sentence counts where there is one.
-    verdict = everything.rpartition("Batch job submission failed")[2]
+    # A banner, a filter or a wrapper may say anything, so only Slurm's own last sentence can leave a doubt.
+    *before, verdict = _FAILED.split(everything)
     if _SUBMIT_LIMIT.search(everything) and ("accounting/QOS policy" in verdict or _SUBMIT_LIMIT.search(verdict)):
         return Limited(said)
     killed = result.returncode < 0 or result.returncode == 124 or 128 < result.returncode < 160
     wrapper_failed_afterwards = _JOB_ID.search(result.stdout) and "sbatch: error" not in everything
-    passing = PASSING_TROUBLE.search(verdict) and not _BAD_OPTION.search(verdict)
+    passing = before and re.search(NO_ANSWER, verdict.partition("\n")[0])
     if killed or not everything or wrapper_failed_afterwards or passing:
         return Doubtful(said)
     plain = next((words for sign, words in _PLAIN_WORDS.items() if re.search(sign, everything, re.IGNORECASE)), None)

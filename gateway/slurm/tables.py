@@ -27,23 +27,23 @@ VISITING_STEP = "gateway-exec"
 _UNUSABLE_NODE = re.compile(r"DOWN|DRAIN|FAIL|NOT_RESPONDING|MAINT|FUTURE|INVAL|UNKNOWN|RESERVED")
 
 
-def _cells(output: str, mark: str, columns: Sequence[str], command: str) -> Iterator[dict[str, str]]:
+def cells(output: str, mark: str, columns: Sequence[str], command: str) -> Iterator[dict[str, str]]:
     if mark not in output:
         raise SlurmUnavailableError(f"{command} printed something that is not its table. Try it by hand.")
     # A line that ends inside a name has too few cells, and is passed over.
     lines = (line.split(mark) for line in output.split("\n") if mark in line)
     next(lines)
     # squeue ends its last cell in a mark too. sacct does not, but its last cell is empty for a job that never ran.
-    return (dict(zip(columns, map(str.strip, cells), strict=False)) for cells in lines if len(cells) >= len(columns))
+    return (dict(zip(columns, map(str.strip, line), strict=False)) for line in lines if len(line) >= len(columns))
 
 
 def queue_rows(output: str, mark: str) -> list[QueueRow]:
-    return [_queue_row(cell) for cell in _cells(output, mark, QUEUE_COLUMNS, "squeue")]
+    return [_queue_row(cell) for cell in cells(output, mark, QUEUE_COLUMNS, "squeue")]
 
 
 def queue_rows_by_user(output: str, mark: str) -> dict[int, list[QueueRow]]:
     rows: dict[int, list[QueueRow]] = defaultdict(list)
-    for cell in _cells(output, mark, OWNED_QUEUE_COLUMNS, "squeue"):
+    for cell in cells(output, mark, OWNED_QUEUE_COLUMNS, "squeue"):
         if (uid := values.number(cell["UserID"])) is not None:
             rows[uid].append(_queue_row(cell))
     return rows
@@ -77,7 +77,7 @@ def accounting_rows_by_user(output: str, mark: str) -> dict[int, list[Accounting
     by_user: dict[int, list[AccountingRow]] = defaultdict(list)
     rows: list[AccountingRow] = []
     current = None
-    for cell in _cells(output, mark, ACCOUNTING_COLUMNS, "sacct"):
+    for cell in cells(output, mark, ACCOUNTING_COLUMNS, "sacct"):
         job, is_step, _ = cell["JobID"].partition(".")
         if not is_step:
             uid = values.number(cell["UID"])
@@ -139,6 +139,7 @@ def partitions(output: str) -> list[Partition]:
             default_memory_per_node=values.number(record.get("DefMemPerNode", "")),
             whole_nodes=record.get("OverSubscribe") == "EXCLUSIVE" or record.get("Exclusive") == "NODE",
             allowed_groups=() if record.get("AllowGroups") == "ALL" else _names(record.get("AllowGroups", "")),
+            qos=None if record.get("QoS") == "N/A" else record.get("QoS"),
         )
         for record in _records(output, "PartitionName")
     ]

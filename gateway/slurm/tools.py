@@ -15,6 +15,16 @@ from gateway.util.programs import Program, search_path, small_environment
 _KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "LD_LIBRARY_PATH", "KRB5CCNAME", "MODULEPATH")
 _READABLE_OUTPUT = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 
+NO_ANSWER = (
+    "Socket timed out on send/recv|Unable to contact slurm controller|Zero Bytes were transmitted"
+    "|Unexpected m(essage received|issing socket)|Communication (connection|shutdown) failure"
+    "|Message (send|receive) failure|Protocol authentication error|Invalid authentication credential"
+    "|Authentication credential expired|Rate limit exceeded, please retry|[Cc]ontroller (is )?in standby mode"
+    "|Resource temporarily unavailable|Connection (refused|reset by peer|timed out)|Transport endpoint is not connected"
+    "|Could not establish a configuration source|Unable to establish control machine address|I/O error writing script"
+)
+"""Slurm's own sentences for a request that may not have arrived. A site's refusal may use any other words."""
+
 PASSING_TROUBLE = re.compile(
     r"timed? ?out|unable to contact|connection|communication|zero bytes|temporarily|try again|standby|shutting down"
     r"|authentication|munge|credential|socket|unexpected (message|missing)|message (send|receive)|i/o error"
@@ -86,7 +96,7 @@ class SlurmTools:
 
     def tell(self, command: str, *arguments: str) -> None:
         result = self.run(command, *arguments, variables={})
-        if result.returncode < 0 or (result.returncode and PASSING_TROUBLE.search(result.stderr)):
+        if result.returncode < 0 or (result.returncode and re.search(NO_ANSWER, result.stderr)):
             raise SlurmUnavailableError(f"Slurm did not answer: {complaint(command, result)}")
         if result.returncode:
             raise SlurmRefusedError(f"Slurm refused: {complaint(command, result)}")

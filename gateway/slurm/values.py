@@ -2,7 +2,8 @@
 
 import re
 import time
-from itertools import product
+from collections.abc import Iterable
+from itertools import groupby, product
 
 _MB_PER_SUFFIX = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
 _MOST_EXPANDED = 4_000_001
@@ -79,6 +80,12 @@ def _numbered(ranges: str) -> list[str]:
         else:
             found.append(part)
     return found
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """The reverse of `indexes`."""
+    runs = ([each for _, each in run] for _, run in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
 def resources(text: str) -> dict[str, float]:

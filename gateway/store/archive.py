@@ -1,19 +1,17 @@
-"""A job's rows as files in its folder, and back. The database can be rebuilt from these."""
+"""A job's rows as files in its folder. The database can be rebuilt from these."""
 
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gateway.lifecycle.protocol import NO_COPY
-from gateway.lifecycle.states import Reason, State
+from gateway.lifecycle.states import State
 from gateway.store import queries
-from gateway.store.database import Database, Session
-from gateway.store.folders import FORMAT_VERSION, JobFolder
+from gateway.store.database import Database
+from gateway.store.folders import JobFolder
 from gateway.store.log_folders import make_log_folder
-from gateway.store.tables import AttemptRow, EventRow, JobRow, RunRow, SubmissionRow, Table, TaskRow
+from gateway.store.tables import AttemptRow, EventRow, JobRow, RunRow, SubmissionRow, TaskRow
 from gateway.util.files import write_whole
 
 log = logging.getLogger("gateway")
@@ -65,71 +63,8 @@ def save_outcomes(database: Database, job_ids: Sequence[str]) -> None:
             log.debug("The outcome of %s is in the database alone: %s", job.id, error)
 
 
-@dataclass(frozen=True)
-class Restored:
-    home: Path
-    run: RunRow
-    job: JobRow
-    others: list[Table]
-
-
-def read_folder(folder: JobFolder) -> Restored:
-    """Raises OSError, ValueError, KeyError or TypeError for a folder that is damaged."""
-    manifest = json.loads(folder.manifest.read_text())
-    if manifest["format"] > FORMAT_VERSION:
-        raise ValueError("it was written by a newer slurm-gateway")
-    fixed, outcome = dict(manifest["job"]), _outcome(folder)
-    if fixed["log_dir"] == fixed["folder"]:
-        fixed["log_dir"] = str(folder.path)
-    fields = {**fixed, **(outcome.get("job") or _unfinished(folder, fixed)), "folder": str(folder.path)}
-    job = JobRow.model_validate(fields)
-    # Only a job that has yet to be submitted needs its script.
-    needless = not folder.script.exists() and folder.claimed()
-    script = "" if needless else folder.script.read_text(errors="surrogateescape")
-    events = outcome.get("events") or [{"job_id": job.id, "time": job.created_at, "kind": "created"}]
-    submission = SubmissionRow.model_validate({**manifest["submission"], "script": script})
-    others: list[Table] = [
-        submission,
-        *submission.dependencies(),
-        *(AttemptRow.model_validate(row) for row in outcome.get("attempts", ())),
-        *(TaskRow(job_id=job.id, number=int(index), verdict=text) for index, text in outcome.get("tasks", {}).items()),
-        *(EventRow.model_validate(row) for row in events),
-    ]
-    return Restored(Path(manifest["home"]), RunRow.model_validate({**manifest["run"], "answered": True}), job, others)
-
-
-def restore(session: Session, restored: Restored) -> None:
-    run = restored.run
-    if session.get(JobRow, restored.job.id):
-        return
-    if not session.get(RunRow, run.id):
-        if restored.job.reason == Reason.REJECTED or (run.key and queries.run_with_key(session, run.cluster, run.key)):
-            run.key = None
-        session.add(run)
-    session.add_all([restored.job, *restored.others])
-
-
-def _outcome(folder: JobFolder) -> dict[str, Any]:
+def saved_outcome(folder: JobFolder) -> dict[str, Any]:
     try:
         return dict(json.loads(folder.outcome.read_text()))
     except (OSError, ValueError):
         return {}
-
-
-def _unfinished(folder: JobFolder, fixed: dict[str, Any]) -> dict[str, Any]:
-    """A job that Slurm has comes back `queued`, not `created`, whose release would undo a hold."""
-    parts = len(fixed["arrays"]) or 1
-    claims = folder.claims(parts)
-    first = claims[0] if claims else NO_COPY
-    submitted = len(claims) == parts and first != NO_COPY
-    return {
-        "state": State.QUEUED if submitted else State.CREATED,
-        "reason": None if submitted else Reason.UNCONFIRMED,
-        "state_changed_at": fixed["created_at"],
-        "slurm_job_id": first.slurm_id if submitted else None,
-        "claims": [claim.slurm_id for claim in claims] if submitted else [],
-        "released": parts if submitted else 0,
-        "routed_to": first.cluster,
-        "cancel_requested": folder.is_marked("cancelled"),
-        "hold_requested": folder.is_marked("held"),
-    }

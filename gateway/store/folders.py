@@ -10,7 +10,7 @@ import stat
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
-from itertools import takewhile
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,7 +19,7 @@ from gateway.lifecycle.record import AttemptRecord, parse_record
 from gateway.util.files import TEMPLATES, write_whole
 from gateway.util.ids import part_name
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Wish = Literal["cancelled", "held"]
 
@@ -93,9 +93,9 @@ class JobFolder:
         except FileNotFoundError:
             return None
 
-    def claims(self, parts: int) -> tuple[Claim, ...]:
+    def claims(self) -> tuple[Claim, ...]:
         """Parts are claimed in order."""
-        return tuple(filter(None, takewhile(bool, map(self.claimed, range(parts)))))
+        return tuple(filter(None, takewhile(bool, map(self.claimed, count()))))
 
     def write_matrix(self, values: Iterable[str]) -> None:
         for folder in (self.path, self.path / "tasks", self.path / "slurm-logs"):
@@ -117,7 +117,7 @@ class JobFolder:
             (self.path / wish).touch() if wanted else (self.path / wish).unlink()
 
     def is_marked(self, wish: Wish) -> bool:
-        return (self.path / wish).exists()
+        return os.path.exists(self.path / wish)
 
     def record(self) -> dict[int, AttemptRecord]:
         try:
@@ -184,4 +184,5 @@ def remove_tree(folder: Path) -> None:
             for path in (Path(parent, name) for name in names):
                 if not path.is_symlink():
                     path.chmod(0o700)
-        shutil.rmtree(folder)
+        with contextlib.suppress(FileNotFoundError):  # Another command is at it too.
+            shutil.rmtree(folder)

@@ -3,14 +3,18 @@
 import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import insert
 from sqlmodel import Session, select
 
 from gateway.lifecycle.evidence import Outcome, Verdict
+from gateway.lifecycle.protocol import NO_COPY, WATCH_FOR_SPARES
 from gateway.lifecycle.states import Reason, State
+from gateway.store.folders import JobFolder
 from gateway.store.tables import AttemptRow, EventRow, JobRow, PollRow, RunRow, SubmissionRow, TaskRow
 
 
@@ -61,6 +65,21 @@ def end_unrun(session: Session, job: JobRow, state: State, reason: Reason, messa
     note(session, job, state, message)
 
 
+def request_cancel(session: Session, job: JobRow) -> None:
+    """A job that Slurm does not have yet ends here."""
+    if job.cancel_requested or (State(job.state).ended and job.state != State.LOST):
+        return
+    job.cancel_requested = True
+    note(session, job, "cancel_requested")
+    if job.slurm_job_id is None:
+        folder = JobFolder(Path(job.folder))
+        with suppress(OSError):  # The mark in its folder then stands for the claim.
+            folder.claim(NO_COPY)
+        if (folder.claimed() or NO_COPY) == NO_COPY:
+            job.watch_until = time.time() + WATCH_FOR_SPARES if job.in_doubt else None
+            end_unrun(session, job, State.CANCELLED, Reason.BY_USER, "Cancelled by you.")
+
+
 def apply_verdict(session: Session, job: JobRow, stored: Sequence[AttemptRow], verdict: Verdict) -> None:
     before = known_verdict(job, stored)
     for outcome in verdict.attempts:
@@ -69,6 +88,8 @@ def apply_verdict(session: Session, job: JobRow, stored: Sequence[AttemptRow], v
             stored[outcome.number - 1].sqlmodel_update(fields)
         else:
             session.add(AttemptRow(job_id=job.id, **fields))
+    for needless in stored[len(verdict.attempts) :]:  # Slurm requeued a job that had ended, and nothing ran.
+        session.delete(needless)
     session.add_all(_events(job, before, verdict))
     current = verdict.current
     since = current.ended_at or (current.started_at if current.state in (State.STARTING, State.RUNNING) else None)

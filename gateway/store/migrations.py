@@ -10,7 +10,14 @@ from sqlalchemy.exc import DBAPIError
 from gateway.errors import StorageError
 from gateway.store.tables import Table
 
-STEPS: list[Sequence[str]] = []
+STEPS: list[Sequence[str]] = [
+    (
+        "ALTER TABLE job ADD doubts JSON NOT NULL DEFAULT '[]'",
+        "ALTER TABLE submission ADD sbatch_account VARCHAR",
+        """UPDATE submission SET sbatch_account = (SELECT account FROM job WHERE id = job_id)
+            WHERE job_id IN (SELECT id FROM job WHERE state = 'created') AND script NOT LIKE '%#SBATCH --account=%'""",
+    )
+]
 """`STEPS[0]` holds the statements that take version 1 to version 2."""
 
 

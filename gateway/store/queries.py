@@ -92,15 +92,16 @@ def jobs_with_logs(session: Session, ended_before: float) -> list[JobRow]:
     return jobs_where(session, *old, col(JobRow.confirmed), ~col(JobRow.logs_expired))
 
 
-def prunable_jobs(session: Session, ended_before: float) -> list[JobRow]:
-    """A run goes whole, since `retry` needs all of it."""
+def prunable_jobs(session: Session, ended_before: float, runs: Collection[str] | None = None) -> list[JobRow]:
+    """Of all runs, or of these. A run goes whole, since `retry` needs all of it."""
     recent = func.coalesce(JobRow.ended_at, JobRow.state_changed_at) > ended_before
     staying = select(JobRow.run_id).where(recent | col(JobRow.state).in_(ACTIVE) | col(JobRow.watch_until).is_not(None))
     # A job that may yet run, or be retried, reads its parents' outputs.
     unfinished = select(JobRow.id).where(col(JobRow.run_id).in_(staying), JobRow.state != State.SUCCEEDED)
     parents = select(DependencyRow.parent_id).where(col(DependencyRow.job_id).in_(unfinished))
     needed = select(JobRow.run_id).where(col(JobRow.id).in_(parents))
-    return jobs_where(session, col(JobRow.run_id).not_in(staying), col(JobRow.run_id).not_in(needed))
+    among = [] if runs is None else [col(JobRow.run_id).in_(runs)]
+    return jobs_where(session, *among, col(JobRow.run_id).not_in(staying), col(JobRow.run_id).not_in(needed))
 
 
 def jobs_by_image(session: Session) -> dict[str | None, list[JobRow]]:
@@ -141,8 +142,8 @@ def unanswered_runs(session: Session, cluster: str, fingerprint: str, since: flo
     return sorted(set(session.exec(runs)))
 
 
-def active_run(session: Session, cluster: str, name: str) -> str | None:
-    active = select(RunRow.id).where(RunRow.id == JobRow.run_id, col(JobRow.state).in_(ACTIVE))
+def active_job_of_run_named(session: Session, cluster: str, name: str) -> JobRow | None:
+    active = select(JobRow).where(RunRow.id == JobRow.run_id, col(JobRow.state).in_(ACTIVE)).order_by(*_IN_ORDER)
     return session.exec(active.where(RunRow.name == name, RunRow.cluster == cluster)).first()
 
 

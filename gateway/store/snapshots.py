@@ -1,9 +1,10 @@
 """Copies of base folders, taken at submit."""
 
+import hashlib
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,7 +24,7 @@ _CHARACTER_CLASSES = {
 }  # fmt: skip
 
 
-def take_snapshot(base: Path, target: Path, limit_mb: int, left_out: Collection[Path]) -> None:
+def choose_files(base: Path, limit_mb: int, left_out: Collection[Path]) -> list[os.DirEntry[str]]:
     base = base.resolve()
     chosen: list[os.DirEntry[str]] = []
     size = 0
@@ -36,6 +37,22 @@ def take_snapshot(base: Path, target: Path, limit_mb: int, left_out: Collection[
                 f"base: {base} holds more than the {limit} that a snapshot may (reached at "
                 f'{os.path.relpath(entry.path, base)}). List data in .gitignore and mount it, or use "base: live".'
             )
+    return chosen
+
+
+def digest_of(chosen: Iterable[os.DirEntry[str]]) -> str:
+    """Of names and contents."""
+    digest = hashlib.sha256()
+    for entry in chosen:
+        digest.update(os.fsencode(f"\0{entry.path}\0{os.readlink(entry) if entry.is_symlink() else ''}"))
+        if entry.is_file(follow_symlinks=False):
+            with open(entry, "rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:16]
+
+
+def take_snapshot(base: Path, chosen: Iterable[os.DirEntry[str]], target: Path) -> None:
+    base = base.resolve()
     target.mkdir(mode=0o700, parents=True)
     for entry in chosen:
         copy = target / os.path.relpath(entry.path, base)

@@ -7,9 +7,9 @@ from sqlalchemy import JSON, Index, text
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
-from gateway.lifecycle.protocol import NO_COPY
-from gateway.slurm.values import indexes
-from gateway.util.ids import part_name
+from gateway.lifecycle.protocol import NO_COPY, Claim
+from gateway.slurm.values import indexes, ranges
+from gateway.util.ids import part_name, part_number
 
 UNPUBLISHED = "public_folder IS NOT NULL AND published_revision IS NOT revision AND logs_expired = 0"
 
@@ -70,7 +70,7 @@ class JobRow(Table, table=True):
     folder: str
     log_dir: str | None = None
     arrays: list[dict[str, Any]] = Field(default=[], sa_type=JSON)
-    """A sweep's parts, each with its `first` task and its `tasks` as sbatch counts them."""
+    """A sweep's parts, each with its `first` task and its `tasks` as sbatch counts them. A cut one has none."""
     created_at: float = Field(index=True)
 
     state: str = "created"
@@ -94,6 +94,8 @@ class JobRow(Table, table=True):
     """Another cluster that the site's sbatch sent the job to."""
     in_doubt: bool = True
     """An sbatch may have reached the controller without our knowing."""
+    doubts: list[float] = Field(default=[], sa_type=JSON)
+    """See `Progress.doubts`."""
     watch_until: float | None = None
     """Until then a spare copy may still land, and has to be cancelled."""
     cancel_requested: bool = False
@@ -128,9 +130,17 @@ class JobRow(Table, table=True):
         arrays = self.arrays if parts is None else [self.arrays[part] for part in parts]
         return [array["first"] + index for array in arrays for index in indexes(array["tasks"]) or ()]
 
+    def apply_cuts(self, claims: Iterable[Claim]) -> None:
+        """Brings `arrays` up to the claims in the job's folder."""
+        for part, claim in enumerate(claims):
+            if claim.cut and (tasks := indexes((array := self.arrays[part])["tasks"])):
+                pieces = [array | {"tasks": ranges(each)} for each in ((), tasks[: claim.cut], tasks[claim.cut :])]
+                self.arrays = [*self.arrays[:part], *pieces, *self.arrays[part + 1 :]]
+
     def owns(self, slurm_id: str, name: str) -> bool:
         """Slurm reuses ids, so an id counts only under the name that it was submitted with."""
-        return slurm_id in self.claims and name == part_name(self.id, self.claims.index(slurm_id))
+        part = part_number(name)
+        return name == part_name(self.id, part) and self.claims[part : part + 1] == [slurm_id]
 
 
 class SubmissionRow(Table, table=True):
@@ -150,6 +160,8 @@ class SubmissionRow(Table, table=True):
     parents: list[list[str]] = Field(default=[], sa_type=JSON)
     """Pairs of a job id and the end to wait for. `DependencyRow` indexes them."""
     sbatch_options: list[str] = Field(default=[], sa_type=JSON)
+    sbatch_account: str | None = None
+    """What `SBATCH_ACCOUNT` was, unless the script names an account."""
 
     @property
     def max_parallel(self) -> int | None:

@@ -65,8 +65,13 @@ def charge_accounts(context: Context, plans: Sequence[Plan], only_tasks: Mapping
     return {plan.spec.name: _account(known, plan) for plan in plans}
 
 
+def account_variable(plan: Plan) -> str | None:
+    """Some sites rely on this variable, but it would beat the script's own directive."""
+    return None if plan.directives.get("account") else os.environ.get("SBATCH_ACCOUNT") or None
+
+
 def _account(known: Sequence[Association], plan: Plan) -> str | None:
-    named = plan.directives.get("account") or os.environ.get("SBATCH_ACCOUNT")
+    named = plan.directives.get("account") or account_variable(plan)
     return named.lower() if named else default_account(known, user_name())
 
 

@@ -29,7 +29,7 @@ def request_for(job: JobRow, part: int, submission: SubmissionRow, dependencies:
         JobFolder(Path(job.folder)).script,
         (*submission.sbatch_options, *_array_options(job, part, submission)),
         tuple(dependencies),
-        own_account="\n#SBATCH --account=" in submission.script,
+        account=submission.sbatch_account,
     )
 
 
@@ -81,10 +81,10 @@ class HeldCopies:
         self.just_submitted.update(filter(None, found.values()))
         return {name: copy for name, copy in found.items() if copy or isinstance(tried[name], Accepted | Doubtful)}
 
-    def is_listed(self, job: JobRow, slurm_id: str) -> bool:
-        names = (part_name(job.id, part) for part in range(job.parts))
-        rows = (row for name in names for row in self._list(again=False).get(name, ()))
-        return slurm_id in self.just_submitted or any(row.slurm_id == slurm_id for row in rows)
+    def is_listed(self, job: JobRow, part: int, slurm_id: str) -> bool:
+        if slurm_id in self.just_submitted:
+            return True
+        return any(row.slurm_id == slurm_id for row in self._list(again=False).get(part_name(job.id, part), ()))
 
     def find(self, name: str, *, again: bool = False) -> str | None:
         """The oldest live copy; failing that, one that somebody cancelled, since a cancel is never undone."""
@@ -95,7 +95,7 @@ class HeldCopies:
         """Runs sbatch calls at once, but only those with the same options: the listing cannot show a swap."""
         alike = defaultdict(list)
         for request in requests:
-            alike[request.options, request.dependencies, request.own_account].append(request)
+            alike[request.options, request.dependencies, request.account].append(request)
         tried: dict[str, Answer] = {}
         at_once = self._context.config.site.slurm.submits_at_once
         for group in (group for group in alike.values() if len(group) > 1):
@@ -130,6 +130,7 @@ class HeldCopies:
                 time.sleep(pause)
                 if copy := self.find(request.name, again=True):
                     return Accepted(copy)
+            return replace(answer, unlisted=True) if isinstance(answer, Doubtful) else answer
         return answer
 
     def _check_id(self, name: str, answer: Accepted) -> Answer:
@@ -157,7 +158,7 @@ class HeldCopies:
                 f"its job {listed.slurm_id} has another name than the one given, by which the gateway knows its jobs. "
                 f'Ask an administrator to leave job names alone. If that is this job, run "scancel {listed.slurm_id}".'
             )
-        return Doubtful(f"sbatch printed the id {answer.slurm_id}, but Slurm lists no such job")
+        return Doubtful(f"sbatch printed the id {answer.slurm_id}, but Slurm lists no such job", unlisted=True)
 
     @cached_property
     def _wrapped(self) -> bool:

@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,19 +16,27 @@ from gateway.lifecycle.protocol import (
     Phase,
     Progress,
     RuledOut,
+    Standing,
     Step,
     rejected_with,
 )
 from gateway.lifecycle.states import Reason, State
 from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, Request
-from gateway.slurm.tools import SlurmRefusedError
 from gateway.store import history, queries
-from gateway.store.archive import save_outcomes, write_folder
+from gateway.store.archive import save_outcomes, saved_outcome, write_folder
 from gateway.store.database import Session
 from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.submission.copies import HeldCopies, request_for
-from gateway.submission.parents import Parents, arrays_are_done, independent_batches, parents_of, slurm_dependency
+from gateway.submission.parents import (
+    Parents,
+    arrays_are_done,
+    independent_batches,
+    parents_of,
+    ruling_out,
+    slurm_dependency,
+)
+from gateway.submission.release import release
 from gateway.util.ids import part_name
 
 SMALLEST_OVERLAPPED = 16
@@ -51,11 +58,17 @@ class Driver:
         self._parents: dict[str, Parents] = parents_of(session, (job.id for job in self._jobs))
         self._progress = {
             job.id: Progress(
-                job.parts, (), job.released, job.in_doubt and job.id not in just_recorded, job.cancel_requested
+                job.parts,
+                released=job.released,
+                in_doubt=job.in_doubt and job.id not in just_recorded,
+                cancel_requested=job.cancel_requested,
+                doubts=tuple(job.doubts),
             )
             for job in self._jobs
         }
         self._obstacle: Obstacle | None = None
+        self._cut_for: Limited | None = None
+        self._just_recorded = just_recorded
         # Until some of it may have been released, a run is accepted or rejected whole.
         self._all_or_nothing = len(self._jobs) == len(everyone) and not any(job.claims for job in self._jobs)
         for job in self._jobs:
@@ -65,8 +78,7 @@ class Driver:
         # The first goes alone, which shows whether Slurm takes any.
         for batch in (self._jobs[:1], *independent_batches(self._jobs[1:], self._parents)):
             for job in batch:
-                folder = write_folder(self._context.config.home, self._run, job, self._submissions[job.id])
-                self._progress[job.id] = replace(self._progress[job.id], claims=folder.claims(job.parts))
+                self._read_folder(job)
             if len(batch) >= SMALLEST_OVERLAPPED and not self._obstacle:
                 self._submit_together(batch)
             for job in batch:
@@ -74,8 +86,21 @@ class Driver:
                     self._reject_whole(job)
                     return None
         if self._jobs:
-            self._release(self._commit())
+            release(self._context, self._commit(), self._copies.just_submitted)
         return self._obstacle
+
+    def _read_folder(self, job: JobRow) -> None:
+        folder = write_folder(self._context.config.home, self._run, job, self._submissions[job.id])
+        job.apply_cuts(claims := folder.claims())
+        # Where somebody deleted the folder, the database knows what has been submitted.
+        claims += tuple(
+            folder.claim(Claim.of(job.claims[part], job.routed_to) if job.claims[part] != NO_COPY else NO_COPY, part)
+            for part in range(len(claims), len(job.claims))
+        )
+        cancelled = job.cancel_requested or folder.is_marked("cancelled")
+        self._progress[job.id] = replace(
+            self._progress[job.id], parts=job.parts, claims=claims, cancel_requested=cancelled
+        )
 
     def _claim_every_part(self, job: JobRow) -> bool:
         """False if Slurm rejected the job, and with it the run."""
@@ -100,13 +125,31 @@ class Driver:
         if progress.next_step is Step.LOOK_UP_BY_NAME and not isinstance(self._obstacle, Doubtful):
             found = self._copies.find(part_name(job.id, len(progress.claims)))
             return _claim(job, progress, Claim.of(found)) if found else progress.not_found()
-        request = self._obstacle or self._request(job)
+        request = ruling_out(self._parents[job.id], {}) or self._obstacle or self._request(job)
         if not isinstance(request, Request):
             return progress.refused(request)
-        answer = self._copies.submit(request)
-        if isinstance(answer, Accepted):
-            return _claim(job, progress, Claim.of(answer.slurm_id, answer.cluster))
+        match answer := self._copies.submit(request):
+            case Accepted():
+                progress = _claim(job, progress, Claim.of(answer.slurm_id, answer.cluster))
+                # An array that was cut to fit has filled the queue.
+                return progress.refused(self._cut_for) if self._cut_for else progress
+            case Limited():
+                return self._meet_limit(job, progress, request, answer)
+            case Doubtful(unlisted=True):
+                return progress.doubted(answer, time.time(), self._context.config.site.slurm.patience)
         return progress.refused(answer, by_sbatch=True)
+
+    def _meet_limit(self, job: JobRow, progress: Progress, request: Request, limit: Limited) -> Progress:
+        from gateway.submission.limits import never_accepted, room_for
+
+        size = len(job.task_indexes([len(progress.claims)])) if job.arrays else 1
+        # If Slurm refuses what it had found room for, its answers cannot be trusted, and halving finds the size.
+        if room := room_for(self._context, request, size // 2 if self._cut_for else size - 1):
+            self._cut_for = limit
+            return _claim(job, progress, Claim.cut_after(room))
+        is_new = job.id in self._just_recorded and self._all_or_nothing
+        never = is_new and never_accepted(self._context, request, limit, job.account, job.partition)
+        return progress.refused(never or limit)
 
     def _submit_together(self, batch: Sequence[JobRow]) -> None:
         """A head start for the plain cases. Any job that gets no claim here is then tried alone."""
@@ -128,58 +171,32 @@ class Driver:
         if not isinstance(dependencies, list):
             return dependencies
         # One array at a time, so that the limit holds across them.
-        if submission.max_parallel and claims and self._copies.is_listed(job, claims[-1].slurm_id):
-            dependencies.append(f"afterany:{claims[-1].slurm_id}")
+        if submission.max_parallel:
+            listed = [each for part, each in _copies_in(claims)[-1:] if self._copies.is_listed(job, part, each)]
+            dependencies += [f"afterany:{slurm_id}" for slurm_id in listed]
         return request_for(job, len(claims), submission, dependencies)
 
     def _ids_in_slurm(self, parent: JobRow, when: str) -> list[str] | None:
         claims = self._progress[parent.id].claims if parent.id in self._progress else ()
-        slurm_ids = [claim.slurm_id for claim in claims] or parent.claims
-        forgotten = [part for part, each in enumerate(slurm_ids) if not self._copies.is_listed(parent, each)]
-        if len(slurm_ids) < parent.parts or (forgotten and not arrays_are_done(self._context, parent, forgotten, when)):
+        claims = claims or tuple(map(Claim, parent.claims))
+        if len(claims) < parent.parts:
             return None
-        return [each for part, each in enumerate(slurm_ids) if part not in forgotten]
+        listed = {part: each for part, each in _copies_in(claims) if self._copies.is_listed(parent, part, each)}
+        was_cut = {part for part, array in enumerate(parent.arrays) if not array["tasks"]}
+        forgotten = [part for part in range(parent.parts) if part not in listed and part not in was_cut]
+        if forgotten and not arrays_are_done(self._context, parent, forgotten, when):
+            return None
+        return list(listed.values())
 
     def _commit(self) -> list[JobRow]:
         """Copies the claims into the database. Returns the jobs of which Slurm has something."""
         with self._context.database.transaction() as session:
             jobs = [job for job in queries.jobs_by_id(session, self._progress) if job.state == State.CREATED]
             for job in jobs:
+                job.cancel_requested |= self._progress[job.id].cancel_requested
                 _record(session, job, replace(self._progress[job.id], cancel_requested=job.cancel_requested))
         save_outcomes(self._context.database, [job.id for job in jobs if job.state != State.CREATED])
         return [job for job in jobs if job.state == State.CREATED and job.slurm_job_id]
-
-    def _release(self, jobs: list[JobRow]) -> None:
-        released: list[str] = []
-        for routed_to in {job.routed_to for job in jobs}:
-            group = [job for job in jobs if job.routed_to == routed_to]
-            with suppress(SlurmUnavailableError):
-                self._release_on(routed_to, [job for job in group if not (job.hold_requested or job.cancel_requested)])
-                released += [job.id for job in group]
-        with self._context.database.transaction() as session:
-            for job in queries.jobs_by_id(session, released):
-                job.released = len(job.claims)
-                if job.state == State.CREATED and job.released == job.parts:
-                    history.set_state(job, State.QUEUED, Reason.HELD if job.hold_requested else None, None)
-                    job.slurm_state = "PENDING"
-
-    def _release_on(self, routed_to: str | None, jobs: list[JobRow]) -> None:
-        slurm = self._context.slurm(routed_to)
-        due = {claim: job for job in jobs for claim in job.claims[job.released :] if claim != NO_COPY}
-        if due.keys() <= self._copies.just_submitted:
-            with suppress(SlurmRefusedError):
-                slurm.release(list(due))
-                return
-        # By now an id may belong to another job, or the job may be running already.
-        rows = (row for row in slurm.jobs() if row.held_by_user and row.slurm_id in due)
-        held = sorted({row.slurm_id for row in rows if due[row.slurm_id].owns(row.slurm_id, row.name)})
-        with suppress(SlurmRefusedError):
-            slurm.release(held)
-            return
-        for slurm_id in held:
-            # A job that stays held is shown as held.
-            with suppress(SlurmRefusedError):
-                slurm.release([slurm_id])
 
     def _reject_whole(self, culprit: JobRow) -> None:
         """The database goes first. After a kill, claims alone would read as a run that was partly accepted."""
@@ -204,21 +221,33 @@ class Driver:
 
 
 def _claim(job: JobRow, progress: Progress, claim: Claim) -> Progress:
-    return progress.claimed(JobFolder(Path(job.folder)).claim(claim, len(progress.claims)))
+    progress = progress.claimed(JobFolder(Path(job.folder)).claim(claim, len(progress.claims)))
+    if progress.claims[-1].cut:
+        job.apply_cuts(progress.claims)
+    return replace(progress, parts=job.parts)
+
+
+def _copies_in(claims: Sequence[Claim]) -> list[tuple[int, str]]:
+    """The parts that Slurm was given, each with its id."""
+    return [(part, claim.slurm_id) for part, claim in enumerate(claims) if claim.slurm_id != NO_COPY]
 
 
 def _record(session: Session, job: JobRow, progress: Progress) -> None:
-    job.claims = [claim.slurm_id for claim in progress.claims]
+    job.apply_cuts(progress.claims)
+    job.claims, job.doubts = [claim.slurm_id for claim in progress.claims], list(progress.doubts)
     job.in_doubt = progress.in_doubt and len(job.claims) < job.parts
     if progress.in_doubt:
         job.watch_until = time.time() + WATCH_FOR_SPARES
     if job.slurm_ids and job.slurm_job_id is None:
-        job.slurm_job_id, job.routed_to = job.claims[0], progress.claims[0].cluster
-        history.note(session, job, "submitted", f"As Slurm job {progress.claims[0]}.")
+        first = progress.claims[_copies_in(progress.claims)[0][0]]
+        job.slurm_job_id, job.routed_to = first.slurm_id, first.cluster
+        history.note(session, job, "submitted", f"As Slurm job {first}.")
     if job.slurm_ids and isinstance(progress.refusal, RuledOut):
         job.doomed = progress.refusal.message
     standing = progress.standing()
     if standing.state.ended:
+        if saved := saved_outcome(JobFolder(Path(job.folder))).get("job"):  # An older database has been put back.
+            standing = Standing(State(saved["state"]), Reason(saved["reason"]), saved["message"])
         history.end_unrun(session, job, *standing)
         return
     if len(job.claims) < job.parts and job.reason != standing.reason:
@@ -245,8 +274,8 @@ def catch_up(context: Context, *, held_back: bool) -> None:
     # One refusal speaks for the other runs in the same queue and project.
     full: set[tuple[str | None, str | None]] = set()
     by_age = list(runs.values())
-    # A run that sbatch never confirms goes to the back, so that it keeps no other waiting.
-    by_doubt = sorted(by_age, key=lambda run: max(job.watch_until or 0 for job in run))
+    # A run that sbatch never confirms goes to the back, and so does a sweep that has had its turn at a limit.
+    by_doubt = sorted(by_age, key=lambda run: max((job.watch_until or 0, len(job.claims)) for job in run))
     # A child that went before its parent gets another turn.
     for run in by_doubt if by_doubt == by_age else by_doubt + by_age:
         first = run[0]

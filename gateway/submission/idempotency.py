@@ -12,7 +12,8 @@ from gateway.lifecycle.states import Reason, State
 from gateway.results import Job
 from gateway.spec.request import RunRequest
 from gateway.store import queries
-from gateway.store.tables import JobRow
+from gateway.store.tables import JobRow, RunRow
+from gateway.submission.snapshots import Snapshots, base_has_changed
 from gateway.tracking.refresh import refresh
 from gateway.util.locks import Lock
 
@@ -29,18 +30,24 @@ def turn_for(context: Context, *what: str) -> Lock:
     return context.database.lock(f"submit.{_digest([context.cluster, *what])[:24]}", patience=86400)
 
 
-def earlier_run(context: Context, request: RunRequest, key: str | None, locks: ExitStack) -> str | None:
-    """The id of the run that this request repeats."""
+def earlier_run(
+    context: Context, request: RunRequest, key: str | None, snapshots: Snapshots, locks: ExitStack
+) -> str | None:
+    """The id of the run that this request repeats. `snapshots` are those that it would use again."""
     if key is None:
-        return _run_cut_short(context, request, locks) if context.cluster_if_known else None
+        return _run_cut_short(context, request, snapshots, locks) if context.cluster_if_known else None
     if not key or not key.isprintable():
         raise InputError("The key is empty or holds a control character. Use text such as nightly-2030-01-31.")
     locks.enter_context(turn_for(context, "key", key))
-    with context.database.transaction() as session:
-        run = queries.run_with_key(session, context.cluster, key)
+    run = _run_with_key(context, key) or (_run_with_key(context, key) if context.restore_missing() else None)
     if run and run.fingerprint != fingerprint(request):
         raise InputError(f'The key "{key}" belongs to {run.id}, which asked for something else. Use a new key.')
     return run.id if run else None
+
+
+def _run_with_key(context: Context, key: str) -> RunRow | None:
+    with context.database.transaction() as session:
+        return queries.run_with_key(session, context.cluster, key)
 
 
 def authorship(context: Context, run_id: str) -> Lock:
@@ -59,9 +66,11 @@ def as_author(context: Context, jobs: Sequence[Job | JobRow]) -> Iterator[None]:
         yield
 
 
-def _run_cut_short(context: Context, request: RunRequest, held: ExitStack) -> str | None:
+def _run_cut_short(context: Context, request: RunRequest, snapshots: Snapshots, held: ExitStack) -> str | None:
     """An identical request whose command was left in doubt, or killed. The user is trying again, not asking for two."""
     for run_id in _unanswered(context, request):
+        if base_has_changed(context, run_id, snapshots):
+            continue
         lock = authorship(context, run_id)
         if lock.try_acquire():  # Otherwise its own command is alive, and this is a second job.
             held.callback(lock.release)
@@ -85,11 +94,13 @@ def _unanswered(context: Context, request: RunRequest) -> list[str]:
         return queries.unanswered_runs(session, context.cluster, fingerprint(request), time.time() - _RETRY_WINDOW)
 
 
-def active_run(context: Context, name: str, locks: ExitStack) -> str | None:
+def active_job(context: Context, name: str, locks: ExitStack) -> JobRow | None:
+    """Of a run with this name."""
     locks.enter_context(turn_for(context, "name", name))
+    context.restore_missing()
     refresh(context, held_back=True)
     with context.database.transaction() as session:
-        return queries.active_run(session, context.cluster, name)
+        return queries.active_job_of_run_named(session, context.cluster, name)
 
 
 def _digest(value: object) -> str:

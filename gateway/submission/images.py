@@ -145,7 +145,7 @@ class PullsAsJobs:
         (plan,), run, job_id = plan_on_cluster(context, request), new_run(context, request), new_id(work.name)
         account = charge_accounts(context, [plan], {})[plan.spec.name]
         prepared = PreparedJob(job_id, plan, script_for(plan, config, job_id, None, {}), account)
-        raise_if_rejected(context, record_and_drive(context, run, as_rows(context, run, [prepared]), [plan]))
+        raise_if_rejected(context, record_and_drive(context, run, as_rows(context, run, [prepared]), [prepared]))
         return job_id
 
     def is_active(self, job_id: str) -> bool:

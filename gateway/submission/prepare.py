@@ -10,7 +10,8 @@ from gateway.context import Context
 from gateway.errors import InputError
 from gateway.images.apptainer import Apptainer
 from gateway.images.cache import Image
-from gateway.plan.dependencies import undeclared
+from gateway.lifecycle.states import State
+from gateway.plan.inputs import InputSource, source_of, undeclared
 from gateway.plan.outputs import output_folders
 from gateway.plan.plan import Plan
 from gateway.plan.resources import describe_request
@@ -19,6 +20,7 @@ from gateway.plan.sweep import task_count
 from gateway.results import Cost, Preview
 from gateway.site.config import Config
 from gateway.site.model import ApptainerSettings
+from gateway.spec.sections import DeclaredOutput, Input
 from gateway.store import queries
 from gateway.store.folders import make_volume
 from gateway.submission.budgets import charge_accounts
@@ -42,6 +44,10 @@ class Options:
     """Earlier copies of base folders, to use in place of new ones."""
     only_tasks: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """By job name, for a retry: the tasks of a sweep to run."""
+    tried_before: Mapping[str, Path] = field(default_factory=dict)
+    """By job name, for a retry: the folder with the tasks that succeeded."""
+    after: float = 0
+    """For a retry: when the run's last job was made."""
 
 
 def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Options) -> list[PreparedJob]:
@@ -55,30 +61,37 @@ def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Optio
     for name in {name for plan in plans if plan.image for name in plan.spec.volumes}:
         make_volume(config.volumes_dir, name)
     ids, prepared = {plan.spec.name: new_id(plan.spec.name) for plan in plans}, []
+    siblings = {plan.spec.name: (ids[plan.spec.name], plan) for plan in plans}
     for plan in plans:
         name, snapshot = plan.spec.name, snapshots[plan.base] if plan.spec.base == "snapshot" else None
         if snapshot:
             refuse_unseen_matches(plan, snapshot)
-        script = script_for(plan, config, ids[name], snapshot, _input_folders(context, plan, ids))
-        tasks = options.only_tasks.get(name, ())
-        prepared.append(PreparedJob(ids[name], plan, script, accounts[name], images.get(name), snapshot, tasks))
+        inputs = {each.mount: _input(context, plan, each, siblings) for each in plan.spec.inputs}
+        script = script_for(plan, config, ids[name], snapshot, inputs)
+        needs = [inputs[each.mount].folder for each in plan.spec.inputs if each.job in plan.earlier]
+        needs += filter(None, [options.tried_before.get(name)])
+        image, tasks = images.get(name), options.only_tasks.get(name, ())
+        prepared.append(PreparedJob(ids[name], plan, script, accounts[name], image, snapshot, tasks, needs))
     return prepared
 
 
-def _input_folders(context: Context, plan: Plan, siblings: Mapping[str, str]) -> dict[str, Path]:
-    """`siblings` has the id of each job that is being submitted, by name."""
-    folders = {}
-    for each in plan.spec.inputs:
-        if each.job not in plan.earlier:
-            folders[each.job] = context.config.jobs_dir / siblings[each.job]
-            continue
-        with context.database.transaction() as session:
-            (job,) = queries.jobs_by_id(session, plan.earlier[each.job])
-            outputs = queries.submissions_of(session, [job.id])[job.id].spec.get("outputs", ())
-        if problem := undeclared(each, [output["name"] for output in outputs]):
-            raise InputError(f"{plan.spec.name}: inputs: {problem}")
-        folders[each.job] = Path(job.folder)
-    return folders
+def _input(context: Context, plan: Plan, wanted: Input, siblings: Mapping[str, tuple[str, Plan]]) -> InputSource:
+    """`siblings` has the id and the plan of each job that is being submitted, by name."""
+    if wanted.job not in plan.earlier:
+        job_id, parent = siblings[wanted.job]
+        return source_of(wanted, context.config.jobs_dir / job_id, parent.spec.outputs, parent.matrix)
+    with context.database.transaction() as session:
+        job, submission = queries.job_and_submission(session, plan.earlier[wanted.job][0])
+    outputs = [DeclaredOutput.model_construct(**each) for each in submission.spec.get("outputs", ())]
+    if problem := undeclared(wanted, [output.name for output in outputs]):
+        raise InputError(f"{plan.spec.name}: inputs: {problem}")
+    source = source_of(wanted, Path(job.folder), outputs, submission.matrix)
+    if job.state == State.SUCCEEDED and source.is_gone():
+        raise InputError(
+            f'{plan.spec.name}: inputs: the output "{wanted.output}" of {job.id} is gone from {source.path}, '
+            f'or part of it. Run that job again with "gateway clone {job.id}", and name the new one.'
+        )
+    return source
 
 
 log = logging.getLogger("gateway")
@@ -110,13 +123,14 @@ def _refuse_hiding(plans: Sequence[Plan], images: Mapping[str, Image], settings:
         raise InputError(*problems)
 
 
-def preview(plan: Plan, config: Config) -> Preview:
+def preview(plan: Plan, config: Config, run: Sequence[Plan] = (), held_back: int = 0) -> Preview:
     estimate = plan.price.at_most(task_count(plan.matrix))
     return Preview(
         name=plan.spec.name,
         queue=plan.queue,
         summary=describe_request(plan),
         spec=plan.spec.model_dump(mode="json"),
-        script=preview_script(plan, config),
+        script=preview_script(plan, config, run),
         cost=Cost(spent=0, estimated_total=None if estimate is None else round(estimate, 6)),
+        held_back=held_back,
     )

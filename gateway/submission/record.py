@@ -25,9 +25,9 @@ from gateway.store.archive import write_folder
 from gateway.store.log_folders import unpublish
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.submission import idempotency
+from gateway.submission.budgets import account_variable
 from gateway.submission.driver import Driver, catch_up
 from gateway.submission.planning import or_else
-from gateway.submission.snapshots import discard_if_unrecorded
 from gateway.tracking.control import cancel
 from gateway.tracking.refresh import Ask, refresh
 from gateway.util.files import plain_storage_errors
@@ -49,6 +49,8 @@ class PreparedJob:
     snapshot: Path | None = None
     tasks: Sequence[int] = ()
     """For the retry of a sweep: the only tasks to run."""
+    needs: Sequence[Path] = ()
+    """The folders of earlier jobs that it reads."""
 
 
 def new_run(context: Context, request: RunRequest, key: str | None = None) -> RunRow:
@@ -58,8 +60,9 @@ def new_run(context: Context, request: RunRequest, key: str | None = None) -> Ru
     )
 
 
-def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob]) -> Rows:
-    siblings, now, rows = {each.plan.spec.name: each.id for each in prepared}, time.time(), []
+def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob], after: float = 0) -> Rows:
+    """Jobs are in the order of `created_at`. With `after`, a retry follows its job whatever this host's clock says."""
+    siblings, now, rows = {each.plan.spec.name: each.id for each in prepared}, max(time.time(), after + 0.001), []
     has_sweep = any(each.plan.matrix for each in prepared)
     most_tasks = largest_array(or_else(context.slurm().settings, {})) if has_sweep else 0
     for position, each in enumerate(prepared):
@@ -105,6 +108,7 @@ def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob]) -> R
             matrix=plan.matrix,
             parents=[list(parent) for parent in sorted(parents)],
             sbatch_options=list(plan.cluster_options),
+            sbatch_account=None if "\n#SBATCH --account=" in each.script else account_variable(plan),
         )
         rows.append((job, submission))
     return rows
@@ -124,11 +128,12 @@ def _related_by_id(plan: Plan, siblings: Mapping[str, str]) -> dict[str, list[di
     }
 
 
-def record_and_drive(context: Context, run: RunRow, rows: Rows, plans: Sequence[Plan]) -> list[JobRow]:
+def record_and_drive(context: Context, run: RunRow, rows: Rows, prepared: Sequence[PreparedJob]) -> list[JobRow]:
     job_ids = [job.id for job, _ in rows]
     try:
         with context.database.lock(run.id):
             with context.database.transaction() as session:
+                _refuse_if_pruned(prepared)
                 history.add_jobs(session, run, rows)
                 driver = Driver(context, session, run, just_recorded=set(job_ids))
             _write_folders(context, run, rows)
@@ -137,7 +142,7 @@ def record_and_drive(context: Context, run: RunRow, rows: Rows, plans: Sequence[
             catch_up(context, held_back=False)
         publish_changes(context)
         jobs = idempotency.note_answer(context, run.id, job_ids)
-        _announce(run, jobs, plans)
+        _announce(run, jobs, [each.plan for each in prepared])
     except KeyboardInterrupt:
         # Whoever presses Ctrl-C does not expect the next command to finish the submission.
         if interrupted := [job.id for job in context.load(job_ids)]:
@@ -145,6 +150,13 @@ def record_and_drive(context: Context, run: RunRow, rows: Rows, plans: Sequence[
             cancel(context, interrupted)
         raise
     return jobs
+
+
+def _refuse_if_pruned(prepared: Sequence[PreparedJob]) -> None:
+    """`prune` takes folders away in a transaction too, so either it sees these jobs, or they see what it did."""
+    for folder, name in {folder: each.plan.spec.name for each in prepared for folder in each.needs}.items():
+        if not folder.is_dir():
+            raise InputError(f"{name}: it needs {folder}, which is gone. Submit the job that made it again.")
 
 
 def _write_folders(context: Context, run: RunRow, rows: Rows) -> None:
@@ -159,7 +171,6 @@ def _write_folders(context: Context, run: RunRow, rows: Rows) -> None:
             unpublish(job)
         with context.database.transaction() as session:
             queries.forget(session, [job.id for job, _ in rows])
-        discard_if_unrecorded(context, run.id)
         raise
 
 

@@ -22,6 +22,7 @@ from gateway.store.history import load_tasks
 from gateway.store.log_folders import make_log_folder
 from gateway.store.tables import JobRow, SubmissionRow
 from gateway.submission import idempotency
+from gateway.submission.driver import resume
 from gateway.submission.images import keeping_images
 from gateway.submission.planning import plan_on_cluster
 from gateway.submission.prepare import Options
@@ -72,18 +73,32 @@ def retry(context: Context, job_ids: Sequence[str], overrides: Mapping[str, Any]
     """Returns the new jobs' ids."""
     if fixed := {"name", "matrix", "depends_on"} & set(overrides):
         raise InputError(f'A retry cannot change {", ".join(sorted(fixed))}. Use "gateway clone" for that.')
+    context.restore_missing()
     if trouble := refresh(context, job_ids, Ask.NOW):
         raise SlurmUnavailableError(trouble)
     jobs, new_ids = context.load(job_ids), []
     for run_id in dict.fromkeys(job.run_id for job in jobs):
         with idempotency.turn_for(context, "retry", run_id), keeping_images(context):
+            _settle_held_back(context, run_id)
             new_ids += _retry_run(context, run_id, {job.name for job in jobs if job.run_id == run_id}, overrides)
     return new_ids
+
+
+def _settle_held_back(context: Context, run_id: str) -> None:
+    """Ends the jobs that a limit held back and that a failure has ruled out since, so that the retry takes them too."""
+    with context.database.transaction() as session:
+        waiting = [job for job in queries.jobs_of_run(session, run_id) if job.state == State.CREATED]
+    if waiting and waiting[0].cluster == context.cluster:
+        with context.database.lock(run_id, patience=3600):
+            resume(context, run_id)
+        refresh(context, [job.id for job in waiting], Ask.NOW)
 
 
 def _retry_run(context: Context, run_id: str, names: Collection[str], overrides: Mapping[str, Any]) -> list[str]:
     with context.database.transaction() as session:
         everyone = queries.jobs_of_run(session, run_id)
+        if not everyone:
+            raise InputError(f"{run_id} has just been pruned. Submit its file again.")
         run = queries.run_of(session, everyone[0])
         current = {job.name: job for job in everyone}
         submissions = queries.submissions_of(session, (job.id for job in current.values()))
@@ -120,7 +135,13 @@ def _retry_run(context: Context, run_id: str, names: Collection[str], overrides:
         context,
         run,
         plan_on_cluster(context, request),
-        Options(pinned=pinned, only_tasks=redo, snapshots=snapshots_of(context, chosen_ids)),
+        Options(
+            pinned=pinned,
+            snapshots=snapshots_of(context, chosen_ids),
+            only_tasks=redo,
+            tried_before={name: Path(current[name].folder) for name in redo if succeeded[name]},
+            after=everyone[-1].created_at,
+        ),
         reuse_outputs,
     )
     raise_if_rejected(context, jobs)

@@ -16,17 +16,34 @@ Snapshots = Mapping[Path, Path]
 
 
 def snapshots_for(context: Context, run_id: str, plans: Sequence[Plan], earlier: Snapshots) -> Snapshots:
+    """A new copy is named RUN.RANDOM.DIGEST."""
     config = context.config
-    snapshots = {}
+    snapshots = dict(earlier)
     for base in {plan.base for plan in plans if plan.spec.base == "snapshot"}:
-        snapshots[base] = copy = earlier.get(base) or config.snapshots_dir / f"{run_id}.{os.urandom(4).hex()}"
         if base not in earlier:
-            from gateway.store.snapshots import take_snapshot
+            from gateway.store.snapshots import choose_files, digest_of, take_snapshot
 
-            take_snapshot(base, copy, config.site.snapshot_limit, config.own_folders)
-        elif not copy.is_dir():
-            raise InputError(f"The snapshot {copy} is gone. Submit the job file again, to take a new one.")
+            files = choose_files(base, config.site.snapshot_limit, config.own_folders)
+            snapshots[base] = config.snapshots_dir / f"{run_id}.{os.urandom(4).hex()}.{digest_of(files)}"
+            take_snapshot(base, files, snapshots[base])
+        elif not earlier[base].is_dir():
+            raise InputError(f"The snapshot {earlier[base]} is gone. Submit the job file again, to take a new one.")
     return snapshots
+
+
+def base_has_changed(context: Context, run_id: str, reused: Snapshots) -> bool:
+    """Whether a snapshot that is taken now would differ from the run's."""
+    from gateway.store.snapshots import choose_files, digest_of
+
+    with context.database.transaction() as session:
+        job_ids = [job.id for job in queries.jobs_of_run(session, run_id)]
+    config = context.config
+    return any(
+        digest != digest_of(choose_files(base, config.site.snapshot_limit, config.own_folders))
+        for base, copy in snapshots_of(context, job_ids).items()
+        for digest in copy.name.split(".")[2:]
+        if base not in reused
+    )
 
 
 def refuse_unseen_matches(plan: Plan, snapshot: Path) -> None:

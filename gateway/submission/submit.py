@@ -1,10 +1,12 @@
 """A submission from end to end: plan the jobs, prepare them, record them, and drive them to Slurm."""
 
 import logging
+import shutil
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from gateway.context import Context
+from gateway.errors import StorageError
 from gateway.plan.plan import Plan
 from gateway.sharing.publish import publish_changes
 from gateway.spec.request import RunRequest
@@ -23,15 +25,22 @@ log = logging.getLogger("gateway")
 _NO_OPTIONS = Options()
 
 
+class StillActive(Exception):
+    """With `no_overlap`: nothing was submitted, because of this job."""
+
+    def __init__(self, job: JobRow) -> None:
+        self.job = job
+
+
 def submit(context: Context, request: RunRequest, options: Options = _NO_OPTIONS) -> list[JobRow]:
     """A job that Slurm has not confirmed is left `created`."""
     if request.all_problems:
         plan_on_cluster(context, request)  # Raises them, with any others.
     with ExitStack() as locks:
-        earlier = idempotency.earlier_run(context, request, options.key, locks)
-        if options.no_overlap and not earlier and (active := idempotency.active_run(context, request.name, locks)):
-            log.info('Nothing was submitted: "%s" is still active as %s.', request.name, active)
-            return []
+        earlier = idempotency.earlier_run(context, request, options.key, options.snapshots, locks)
+        if options.no_overlap and not earlier and (active := idempotency.active_job(context, request.name, locks)):
+            log.info('Nothing was submitted: "%s" is still active as %s.', request.name, active.run_id)
+            raise StillActive(active)
         locks.enter_context(keeping_images(context))
         if earlier:
             jobs = _repeat(context, earlier)
@@ -50,13 +59,19 @@ def add_to_run(
     options: Options,
     fill_folders: Callable[[Rows], None] = lambda _: None,
 ) -> list[JobRow]:
+    rows: Rows = []
     try:
-        rows = as_rows(context, run, prepare(context, run.id, plans, options))
+        prepared = prepare(context, run.id, plans, options)
+        rows = as_rows(context, run, prepared, options.after)
+        fill_folders(rows)
+        return record_and_drive(context, run, rows, prepared)
     except BaseException:
-        discard_if_unrecorded(context, run.id)
+        with suppress(StorageError, OSError):
+            recorded = {job.id for job in context.load(job.id for job, _ in rows)}
+            for job in (job for job, _ in rows if job.id not in recorded):
+                shutil.rmtree(job.folder, ignore_errors=True)
+            discard_if_unrecorded(context, run.id)
         raise
-    fill_folders(rows)
-    return record_and_drive(context, run, rows, plans)
 
 
 def _repeat(context: Context, run_id: str) -> list[JobRow]:

@@ -1,13 +1,11 @@
 """Cancel, hold and release."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import GatewayError, InputError, SlurmUnavailableError, StorageError
-from gateway.lifecycle.protocol import NO_COPY, WATCH_FOR_SPARES
 from gateway.lifecycle.states import ON_NODES, Reason, State, has_ended
 from gateway.store import history, queries
 from gateway.store.folders import JobFolder
@@ -22,17 +20,25 @@ def cancel(context: Context, job_ids: Sequence[str]) -> None:
     refresh(context, job_ids, Ask.NOW if any_ended else Ask.NEVER)
     # A lost job may turn up again.
     jobs = _active_here(context, job_ids) + [job for job in context.load(job_ids) if job.state == State.LOST]
-    for job in jobs:
-        with suppress(OSError):
-            JobFolder(Path(job.folder)).mark("cancelled")
-    try:
-        _record_cancel(context, [job.id for job in jobs])
-    except StorageError:
-        # A job that fills the disk must still be possible to stop.
-        for routed_to, slurm_ids in _live_ids(context, jobs).items():
-            context.slurm(routed_to).cancel(slurm_ids)
-        raise
-    _carry_out(context, job_ids)
+    unmarked = [job for job in jobs if not _mark_cancelled(job)]
+    with context.database.transaction() as session:
+        for job in queries.jobs_by_id(session, [job.id for job in jobs]):
+            history.request_cancel(session, job)
+    _carry_out(context, job_ids, unmarked)
+
+
+def _mark_cancelled(job: JobRow, task: int | None = None) -> bool:
+    """The mark keeps the job from starting, and tells later commands if the database cannot."""
+    whole = JobFolder(Path(job.folder))
+    folder = whole if task is None else whole.task(task)
+    with suppress(OSError):
+        folder.path.mkdir(mode=0o700 if task is None else 0o777, parents=True, exist_ok=True)
+        folder.mark("cancelled")
+        return True
+    if task is None:
+        with suppress(OSError):  # With no inode to be had, a file that it no longer needs becomes the mark.
+            (whole.path / "runtime.sh").rename(whole.path / "cancelled")
+    return folder.is_marked("cancelled")
 
 
 def cancel_tasks(context: Context, job_ids: Sequence[str], tasks: Sequence[int]) -> None:
@@ -40,37 +46,26 @@ def cancel_tasks(context: Context, job_ids: Sequence[str], tasks: Sequence[int])
         if unknown := sorted(set(tasks) - set(job.task_indexes())):
             raise InputError(f'{job.id} has no task {unknown[0]}. "gateway status --tasks" lists those of a sweep.')
     jobs = _active_here(context, job_ids)
-    for folder in (JobFolder(Path(job.folder)).task(index) for job in jobs for index in tasks):
-        folder.path.mkdir(parents=True, exist_ok=True)
-        folder.mark("cancelled")
+    unmarked = [job for job in jobs for index in tasks if not _mark_cancelled(job, index)]
     with context.database.transaction() as session:
         for job in queries.jobs_by_id(session, [job.id for job in jobs]):
             job.cancelled_tasks = sorted({*job.cancelled_tasks, *tasks})
             history.note(session, job, "cancel_requested", f"Tasks {', '.join(map(str, tasks[:20]))}.")
-    _carry_out(context, job_ids)
+    _carry_out(context, job_ids, unmarked)
 
 
-def _carry_out(context: Context, job_ids: Sequence[str]) -> None:
-    if trouble := refresh(context, job_ids, Ask.NOW):
-        if _active_here(context, job_ids):
-            raise SlurmUnavailableError(f'{trouble}\nThe cancel is recorded, and "gateway sync" will carry it out.')
-    else:
+def _carry_out(context: Context, job_ids: Sequence[str], unmarked: Sequence[JobRow]) -> None:
+    trouble = refresh(context, job_ids, Ask.NOW)
+    unnoted = [job for job in unmarked if context.database.is_copy and (trouble or job.state == State.CREATED)]
+    if unnoted:
+        raise StorageError(
+            f"Slurm cannot cancel all of {unnoted[0].id} now, and the cancel cannot be written in {unnoted[0].folder}. "
+            "Cancel it again when that folder can be written."
+        )
+    if not trouble:
         refresh(context, job_ids, Ask.NOW)
-
-
-def _record_cancel(context: Context, job_ids: Sequence[str]) -> None:
-    with context.database.transaction() as session:
-        for job in queries.jobs_by_id(session, job_ids):
-            if job.cancel_requested or (State(job.state).ended and job.state != State.LOST):
-                continue
-            job.cancel_requested = True
-            history.note(session, job, "cancel_requested")
-            if job.slurm_job_id is None:
-                folder = JobFolder(Path(job.folder))
-                folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-                if folder.claim(NO_COPY) == NO_COPY:
-                    job.watch_until = time.time() + WATCH_FOR_SPARES if job.in_doubt else None
-                    history.end_unrun(session, job, State.CANCELLED, Reason.BY_USER, "Cancelled by you.")
+    elif _active_here(context, job_ids):
+        raise SlurmUnavailableError(f'{trouble}\nThe cancel is recorded, and "gateway sync" will carry it out.')
 
 
 def set_hold(context: Context, job_ids: Sequence[str], *, held: bool) -> None:

@@ -3,18 +3,20 @@
 import time
 from collections.abc import Collection, Sequence
 from enum import Enum, auto
+from pathlib import Path
 
 from gateway.context import Context
-from gateway.errors import GatewayError, SlurmUnavailableError, StorageError
+from gateway.errors import GatewayError, SlurmUnavailableError, StorageError, UnwritableError
 from gateway.lifecycle.states import State, has_ended
 from gateway.sharing.publish import publish_changes
 from gateway.slurm.rows import QueueRow
 from gateway.store import history, queries
 from gateway.store.database import Session
+from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow, PollRow
 from gateway.submission.driver import catch_up
 from gateway.tracking.survey import Survey
-from gateway.util.ids import JOB_ID, part_name
+from gateway.util.ids import JOB_ID, part_name, part_number
 
 # For this long every refresh looks for a lost job. After that only `sync` and `status` do.
 _SEARCH_FOR_LOST = 86400
@@ -47,8 +49,8 @@ def refresh(
     try:
         trouble = _refresh(context, focus, ask, max_age, held_back=held_back)
     except StorageError as error:
-        # On a full disk, a command that only looks can still show the record.
-        if held_back or ask in (Ask.NEVER, Ask.NOW):
+        # A command that only looks can still show the record, or go on with a copy of it.
+        if held_back or ask in (Ask.NEVER, Ask.NOW) or isinstance(error, UnwritableError):
             raise
         return str(error)
     publish_changes(context)
@@ -83,7 +85,7 @@ def _refresh(context: Context, focus: Collection[str], ask: Ask, max_age: float,
             trouble = poll.trouble
         else:
             trouble = _poll_slurm(context, jobs)
-    if not trouble and any(job.state == State.CREATED for job in jobs):
+    if not (trouble or context.database.is_copy) and any(job.state == State.CREATED for job in jobs):
         catch_up(context, held_back=held_back)
     return trouble
 
@@ -115,7 +117,7 @@ def _poll_slurm(context: Context, jobs: list[JobRow]) -> str | None:
     """Returns why there was no answer, if so."""
     from gateway.tracking.verdicts import judge_all
 
-    started = time.time()
+    started, jobs = time.time(), _with_marked_cancels(context, jobs)
     surveys: dict[str | None, Survey] = {}
     for routed_to in {job.routed_to for job in jobs if job.cluster == context.cluster}:
         slurm, survey = context.slurm(routed_to), surveys.setdefault(routed_to, Survey())
@@ -127,6 +129,7 @@ def _poll_slurm(context: Context, jobs: list[JobRow]) -> str | None:
         unclaimed = [job for job in here if job.routed_to != routed_to and not job.slurm_ids]
         _cancel_unwanted(context, routed_to, survey, group + unclaimed)
         survey.ask_accounting(slurm, [job for job in group if not job.settled])
+        survey.ask_about_limits(slurm, group)
     ruled_out_before = {job.id for job in jobs if job.doomed}
     judge_all(context, jobs, surveys)
     if ruled_out := [job for job in jobs if job.doomed and job.id not in ruled_out_before]:
@@ -137,6 +140,17 @@ def _poll_slurm(context: Context, jobs: list[JobRow]) -> str | None:
     with context.database.transaction() as session:
         history.note_poll(session, context.cluster, started, trouble)
     return trouble
+
+
+def _with_marked_cancels(context: Context, jobs: list[JobRow]) -> list[JobRow]:
+    """A cancel that was killed, or could not write the database, has left its mark in the job's folder."""
+    active = (job for job in jobs if not (job.cancel_requested or State(job.state).ended))
+    if not (marked := [job.id for job in active if JobFolder(Path(job.folder)).is_marked("cancelled")]):
+        return jobs
+    with context.database.transaction() as session:
+        for job in queries.jobs_by_id(session, marked):
+            history.request_cancel(session, job)
+    return context.load(job.id for job in jobs)
 
 
 def _come_back_to_life(context: Context, survey: Survey, seen: Collection[str]) -> list[JobRow]:
@@ -166,11 +180,11 @@ def _cancel_unwanted(context: Context, routed_to: str | None, survey: Survey, jo
 def _unwanted_in(job: JobRow, row: QueueRow) -> list[str]:
     if not job.owns(row.slurm_id, row.name):
         # A copy of a part that has no claim may yet be adopted.
-        claimed = row.name in (part_name(job.id, number) for number in range(len(job.claims)))
+        claimed = row.name == part_name(job.id, part := part_number(row.name)) and part < len(job.claims)
         return [row.slurm_id] if claimed or State(job.state).ended else []
     if job.cancel_requested or job.doomed:
         return [row.slurm_id]
     if not job.cancelled_tasks:
         return []
-    first, cancelled = job.arrays[job.claims.index(row.slurm_id)]["first"], set(job.cancelled_tasks)
+    first, cancelled = job.arrays[part_number(row.name)]["first"], set(job.cancelled_tasks)
     return [f"{row.slurm_id}_{index}" for index in row.tasks or () if first + index in cancelled]

@@ -2,18 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
 from typing import TypeVar
 
 from gateway.errors import SlurmUnavailableError
 from gateway.lifecycle.evidence import Missing
-from gateway.lifecycle.states import has_ended
+from gateway.lifecycle.states import Reason, State, has_ended, pending_reason
 from gateway.slurm.backend import Slurm
 from gateway.slurm.commands import IDS_PER_CALL, CommandsBackend
+from gateway.slurm.limits import MAY_NEVER_FIT
 from gateway.slurm.rows import AccountingRow, QueueRow
 from gateway.store.tables import JobRow
-from gateway.util.ids import job_of_part
+from gateway.util.ids import job_of_part, part_number
 
 Row = TypeVar("Row", QueueRow, AccountingRow)
 
@@ -32,6 +34,8 @@ class Survey:
     """By job id."""
     unlisted: Missing = Missing.UNASKED
     trouble: str | None = None
+    excesses: dict[str, str] = field(default_factory=dict)
+    """By Slurm id: how a waiting job alone is above its limit."""
     _accounts: dict[str, list[AccountingRow] | Missing] = field(default_factory=dict)
 
     @property
@@ -45,6 +49,18 @@ class Survey:
         """Only about jobs of which an attempt may have ended; those with no known end come first."""
         wanted = sorted(filter(self._may_have_accounts, jobs), key=lambda job: job.confirmed)[:IDS_PER_CALL]
         self._fetch_accounts(wanted, lambda: slurm.accounting([each for job in wanted for each in job.slurm_ids]))
+
+    def ask_about_limits(self, slurm: Slurm, jobs: Sequence[JobRow]) -> None:
+        """Once, when a job meets a limit; and again only while it is above it."""
+        slurm_ids = [
+            row.slurm_id
+            for job in jobs
+            for row in (self.rows_of(job) if job.state == State.QUEUED else ())
+            if MAY_NEVER_FIT.search(row.reason) and pending_reason(row.reason) is Reason.LIMIT
+            if job.reason != Reason.LIMIT or row.reason not in str(job.message)
+        ]
+        with suppress(SlurmUnavailableError):
+            self.excesses = slurm.excesses(slurm_ids) if slurm_ids else {}
 
     def ask_about_others(self, slurm: CommandsBackend, jobs: Sequence[JobRow], uids: Mapping[str, int]) -> None:
         """Asks both sources about other users' jobs. `uids` has the owner of each, by job id."""
@@ -101,20 +117,26 @@ class Survey:
 
     def tasks(self, job: JobRow, started: Collection[int] = ()) -> dict[int, TaskRows]:
         """The tasks of a sweep that Slurm speaks of, by index. `started` are those that are known to have run."""
-        first_of = {slurm_id: array["first"] for slurm_id, array in zip(job.claims, job.arrays, strict=False)}
+        first_of = {part: array["first"] for part, array in enumerate(job.arrays)}
         tasks: dict[int, TaskRows] = defaultdict(TaskRows)
         for live in self.rows_of(job):
             for offset in live.tasks or ():
-                tasks[first_of.get(live.slurm_id, 0) + offset].live = live
+                tasks[first_of.get(part_number(live.name), 0) + offset].live = live
         accounts = self.accounting(job)
         for row in () if isinstance(accounts, Missing) else sorted(accounts, key=lambda row: len(row.tasks or ()) > 1):
-            for index in (first_of.get(row.slurm_id, 0) + offset for offset in row.tasks or ()):
+            for index in (first_of.get(part_number(row.name), 0) + offset for offset in row.tasks or ()):
                 task = tasks[index]
                 # The one row for all waiting tasks may lag behind those that have started.
                 has_run = index in started or task.accounts or (task.live and task.live.nodes)
                 if len(row.tasks or ()) == 1 or not (has_run or row.state == "PENDING"):
                     task.accounts.append(row)
         return tasks
+
+    def whole_parts(self, job: JobRow) -> set[int]:
+        """The arrays of which Slurm would name every task that was not removed: listed, or ended in accounting."""
+        accounts = () if isinstance(found := self.accounting(job), Missing) else found
+        ended = {row.name for row in accounts} - {row.name for row in accounts if not row.end}
+        return {part_number(name) for name in ended | {row.name for row in self.rows_of(job)}}
 
     def _may_have_accounts(self, job: JobRow) -> bool:
         rows = self.rows_of(job)

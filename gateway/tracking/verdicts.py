@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gateway.context import Context
-from gateway.lifecycle import messages
 from gateway.lifecycle.attempts import INTERRUPTIONS
 from gateway.lifecycle.evidence import Evidence, Missing, Outcome, Verdict
-from gateway.lifecycle.judge import judge
+from gateway.lifecycle.judge import judge, why_waiting
 from gateway.lifecycle.protocol import NO_COPY
 from gateway.lifecycle.record import AttemptRecord
-from gateway.lifecycle.states import Reason, State, pending_reason
+from gateway.lifecycle.states import Reason, State
 from gateway.lifecycle.sweep import count_states, sum_up
 from gateway.slurm.rows import QueueRow
 from gateway.store import history, queries
@@ -44,8 +43,7 @@ def judge_sweep(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> Sw
     pending = next((row for row in survey.rows_of(job) if row.state == "PENDING"), None)
     waiting = Outcome(1, State.QUEUED)
     if pending:
-        reason = pending_reason(pending.reason)
-        waiting = replace(waiting, reason=reason, message=messages.waiting(reason, pending.reason))
+        waiting = Outcome(1, State.QUEUED, *why_waiting(pending, survey.excesses.get(pending.slurm_id)))
     elif job.state == State.QUEUED and job.reason:
         waiting = replace(waiting, reason=Reason(job.reason), message=job.message)
     requeued = next(((index, each.attempts[0]) for index, each in changed.items() if each.attempts[1:]), None)
@@ -59,6 +57,7 @@ def _judge_tasks(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> I
     now, uid, folder, cancelled = time.time(), os.getuid(), JobFolder(Path(job.folder)), set(job.cancelled_tasks)
     started, accounting = folder.started_tasks(), survey.accounting(job)
     in_slurm, no_account = survey.tasks(job, started), accounting if isinstance(accounting, Missing) else Missing.ABSENT
+    whole_parts = survey.whole_parts(job)
     for part, slurm_id in enumerate(job.claims):
         for index in job.task_indexes([part]):
             before, rows = known.get(index), in_slurm.get(index) or TaskRows()
@@ -67,7 +66,8 @@ def _judge_tasks(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> I
             elif _needs_a_look(before, rows.live, survey, started=index in started):
                 record = folder.task(index).record() if index in started else {}
                 seen = (rows.live or survey.unlisted, rows.accounts or no_account, record)
-                evidence = Evidence(now, uid, *seen, job.cancel_requested or index in cancelled, bool(job.doomed))
+                wishes = (job.cancel_requested or index in cancelled, bool(job.doomed))
+                evidence = Evidence(now, uid, *seen, *wishes, left_its_array=part in whole_parts and not rows.accounts)
                 yield index, judge(before or _NOTHING_KNOWN, evidence)
 
 
@@ -192,7 +192,8 @@ def _judge(job: JobRow, known: Verdict, survey: Survey, sweep: SweepVerdict | No
     if job.state == State.CREATED and not record:
         return None
     seen = (survey.controller(job), survey.accounting(job), record)
-    evidence = Evidence(time.time(), os.getuid(), *seen, job.cancel_requested, bool(job.doomed))
+    excess = survey.excesses.get(job.slurm_job_id)
+    evidence = Evidence(time.time(), os.getuid(), *seen, job.cancel_requested, bool(job.doomed), excess)
     verdict = sweep.whole if sweep else judge(known, evidence)
     if job.doomed and verdict.current.reason is Reason.DEPENDENCY_FAILED:
         verdict = replace(verdict, attempts=(*verdict.attempts[:-1], replace(verdict.current, message=job.doomed)))

@@ -3,19 +3,30 @@
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from gateway.context import Context
-from gateway.errors import GatewayError, InputError, SlurmUnavailableError, WaitTimeoutError
+from gateway.errors import (
+    GatewayError,
+    InputError,
+    SlurmUnavailableError,
+    StorageError,
+    UnwritableError,
+    WaitTimeoutError,
+)
 from gateway.lifecycle.states import Reason, State
 from gateway.store.folders import JobFolder, size_now
 from gateway.store.tables import JobRow
 from gateway.tracking.refresh import Ask, refresh
+from gateway.util.files import plain_storage_errors
 from gateway.util.units import count_of, format_duration
 
 _SHORTEST_POLL, _LONGEST_POLL = 1.0, 70.0
 _SHORTEST_GLANCE, _LONGEST_GLANCE = 0.03, 1.5
 _EARLY_POLLS = 6
+_REFILL_POLL = 5.0
+_TIME_ON_A_COPY = 30
 _SETTLING_PAUSES = (0, 0.1, 0.4, 1.0)
 
 
@@ -52,7 +63,22 @@ def first_stuck(active: Sequence[JobRow], stale: Collection[str] = ()) -> JobRow
 
 def watch(context: Context, job_ids: Sequence[str], timeout: float | None = None) -> Iterator[list[JobRow]]:
     """Yields the user's own jobs at short intervals, until they have all ended."""
-    pace, last_poll = Pace(context, timeout), time.monotonic()
+    pace = Pace(context, timeout)
+    while True:
+        with suppress(*([] if context.database.is_copy else [UnwritableError])), plain_storage_errors():
+            yield from _watch(context, job_ids, pace)
+            return
+        back_at = time.monotonic() + _TIME_ON_A_COPY
+        for jobs in _watch(Context(context.config, on_a_copy=True), job_ids, pace):
+            yield jobs
+            if time.monotonic() > back_at:
+                break
+        else:
+            return
+
+
+def _watch(context: Context, job_ids: Sequence[str], pace: Pace) -> Iterator[list[JobRow]]:
+    last_poll, made_room = time.monotonic(), False
     trouble = refresh(context, job_ids, held_back=True)
     early_polls, failures_polled, stamp = _EARLY_POLLS, 0, 0
     sizes: dict[str, int] = {}
@@ -63,6 +89,8 @@ def watch(context: Context, job_ids: Sequence[str], timeout: float | None = None
             return
         if trouble:
             pace.sleep(len(active), SlurmUnavailableError(trouble))
+        elif context.database.is_copy and all(job.state == State.CREATED for job in active):
+            pace.sleep(len(active), StorageError(f"{active[0].id} waits until {context.config.home} can be written."))
         else:
             stuck = first_stuck(active)
             pace.sleep(len(active), GatewayError(f"{stuck.id}: {stuck.message}") if stuck else None)
@@ -72,6 +100,8 @@ def watch(context: Context, job_ids: Sequence[str], timeout: float | None = None
         previous, sizes = sizes, {job.id: size_now(JobFolder(Path(job.folder)).record_file) for job in active}
         changed = [job_id for job_id, size in sizes.items() if size != previous.get(job_id, -1)]
         interval, since_poll = pace.poll_interval, time.monotonic() - last_poll
+        made_room = made_room or (bool(changed) and any(job.reason == Reason.SUBMIT_LIMIT for job in active))
+        interval = min(interval, _REFILL_POLL) if made_room else interval
         # Only Slurm can say what becomes of a job that it is stopping, or of the children of one that failed.
         failures = sum(job.state in (State.FAILED, State.CANCELLED) for job in jobs)
         news = failures > failures_polled or any(job.state == State.TERMINATING for job in active)
@@ -79,7 +109,7 @@ def watch(context: Context, job_ids: Sequence[str], timeout: float | None = None
         if since_poll >= interval or eager:
             early_polls -= since_poll < interval
             trouble = refresh(context, max_age=min(interval, since_poll) * 0.9, held_back=True)
-            last_poll, failures_polled = time.monotonic(), failures
+            last_poll, failures_polled, made_room = time.monotonic(), failures, False
         elif changed:
             refresh(context, changed, Ask.NEVER)
         # Another command may have changed the record, too.

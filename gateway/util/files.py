@@ -9,7 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
-from gateway.errors import StorageError
+from gateway.errors import StorageError, UnwritableError
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the templates inside the package; a checkout keeps them beside it.
@@ -67,8 +67,10 @@ def size_of_tree(folder: Path) -> int:
 
 
 def storage_error(error: OSError) -> StorageError:
-    cure = FULL if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "Check the path and its permissions."
-    return StorageError(f"{error.filename2 or error.filename or 'A file'}: {error.strerror or error}. {cure}")
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    kind = UnwritableError if full or error.errno in (errno.EROFS, errno.EACCES) else StorageError
+    cure = FULL if full else "Check the path and its permissions."
+    return kind(f"{error.filename2 or error.filename or 'A file'}: {error.strerror or error}. {cure}")
 
 
 @contextlib.contextmanager

@@ -34,3 +34,8 @@ def part_name(job_id: str, number: int) -> str:
 
 def job_of_part(name: str) -> str:
     return name.partition(".")[0]
+
+
+def part_number(name: str) -> int:
+    number = name.partition(".")[2]
+    return int(number) if number.isdecimal() else 0

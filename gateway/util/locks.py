@@ -58,6 +58,15 @@ class Lock:
         """False once a holder that was suspended for long has lost the lock."""
         return bool(self._token) and _holder(self.path) == self._token
 
+    def is_stalled(self) -> bool:
+        """Its holder seems suspended, and it cannot be taken from it yet."""
+        with contextlib.suppress(OSError):
+            if (holder := _holder(self.path)) and not self._abandoned(holder):
+                host, pid, *_ = [*holder.rsplit(":", 3), ""]
+                stopped = host == _this_host() and pid.isdecimal() and _status(int(pid))[:1] == [b"T"]
+                return stopped or self._silent_for() > 2 * HEARTBEAT_SECONDS
+        return False
+
     def _link(self, token: str) -> bool:
         try:
             os.symlink(token, self.path)
@@ -93,12 +102,15 @@ class Lock:
         host, pid, started, *_ = [*holder.rsplit(":", 3), "", ""]
         if host == _this_host() and pid.isdecimal() and _started(int(pid)) != started:
             return True
+        return self._silent_for() > ABANDONED_AFTER
+
+    def _silent_for(self) -> float:
         try:
             # The file server's clock decides, since two hosts' clocks may differ.
             os.utime(self.path.parent)
-            return self.path.parent.stat().st_mtime - self.path.lstat().st_mtime > ABANDONED_AFTER
+            return self.path.parent.stat().st_mtime - self.path.lstat().st_mtime
         except FileNotFoundError:
-            return False
+            return 0
 
 
 def _holder(path: Path) -> str | None:
@@ -119,8 +131,12 @@ def _this_host() -> str:
 
 def _started(pid: int) -> str:
     """Tells a process from a later one with the same id. Empty when it is dead."""
+    fields = _status(pid)
+    return "" if fields[:1] in ([], [b"Z"]) else fields[19].decode()
+
+
+def _status(pid: int) -> list[bytes]:
     try:
-        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except OSError:
-        return ""
-    return "" if state == b"Z" else fields[18].decode()
+        return []

@@ -2,11 +2,13 @@
 # to each by its name. Other jobs mount $gw_folder/collected/NAME.
 #
 # The script sets gw_outputs to five words for each: NAME, PATH, required or optional, HOW, and the place to copy from.
+# gw_required_inputs has two for each: PATH, and the least number of entries that it must hold.
 #
-# Reads: gw_folder gw_here gw_inner_mounts gw_inputs gw_output_folders gw_outputs gw_reason gw_scratch gw_task_index
-# Sets: gw_reason gw_status gw_words
+# Reads: gw_attempt gw_folder gw_here gw_inner_mounts gw_inputs gw_output_folders gw_outputs gw_reason
+#   gw_required_inputs gw_scratch gw_task_index
+# Sets: gw_attempt gw_reason gw_status gw_words
 
-declare -a gw_outputs gw_output_folders gw_inner_mounts gw_inputs
+declare -a gw_outputs gw_output_folders gw_inner_mounts gw_inputs gw_required_inputs
 
 # gw_each_output FUNCTION: calls it with name, path, need, how, origin and kept set.
 gw_each_output() {
@@ -21,6 +23,7 @@ gw_each_output() {
 
 gw_prepare_data() {
   local path
+  gw_check_inputs "${gw_required_inputs[@]}" || return
   # An output that its job never wrote is an empty folder.
   for path in "${gw_inputs[@]}"; do
     if [[ ! -e $path ]]; then mkdir "${path%/*}" "$path" 2>/dev/null; fi
@@ -28,15 +31,64 @@ gw_prepare_data() {
   ((${#gw_outputs[@]})) || return 0
   mkdir -p "$gw_here/results" || return
   [[ -e $gw_here/results/.since ]] || : >"$gw_here/results/.since"
+  if ((gw_attempt > 1)) && gw_was_killed; then gw_each_output gw_distrust_output; fi
   for path in "${gw_output_folders[@]}"; do mkdir -p "$gw_here/written$path" || return; done
-  gw_make_mount_points "${gw_inner_mounts[@]}" && gw_each_output gw_name_output
+  gw_make_mount_points "${gw_inner_mounts[@]}" && gw_each_output gw_name_output || return
+  if ((gw_attempt > 1)); then touch "$gw_here/results/.began"; fi
+}
+
+# gw_check_inputs [PATH ENTRIES]...
+gw_check_inputs() {
+  local entries witness
+  while (($#)); do
+    witness=${1%/*}/.${1##*/}
+    # Opening the folder makes NFS look again.
+    { : <"${1%/*}"; } 2>/dev/null
+    if (($2 > 0)); then entries=$(ls -AUq -- "$1/" 2>/dev/null); else entries=''; fi
+    if [[ ! -e $1 || (-L $witness && ! -e $witness) ]] || (($(printf '%s' "${entries:+$entries$'\n'}" | wc -l) < $2)); then
+      gw_words="Its input $1 is gone, or part of it. Run the job that made it again."
+      return 1
+    fi
+    shift 2
+  done
+}
+
+# Whether the attempt before this one had no say in when it ended.
+gw_was_killed() {
+  local gw_attempt=$((gw_attempt - 1)) ending
+  ending=$(gw_recorded ended)
+  [[ -z $ending ]] ||
+    [[ -z $(gw_recorded warned) && $ending =~ reason=(out_of_memory|timeout|preempted|requeued)|exit=1(29|[3-9][0-9]) ]]
+}
+
+# What a killed attempt wrote may be half of it. It stays for the program to resume from, and counts once it changes.
+gw_distrust_output() {
+  local began=$gw_here/results/.began
+  [[ -e $began ]] || began=$gw_here/results/.since
+  (($(gw_last_change) >= $(stat -c %Y "$began"))) || return 0
+  rm -rf "$gw_folder/collected/$name${gw_task_index:+/$gw_task_index}"
+  if [[ $how == mount || $how == scratch ]]; then rm -rf "${gw_here:?}/$kept"; fi
+  touch "$gw_here/results/.killed.$name"
+  sleep 1 # Times are compared in whole seconds.
+}
+
+gw_is_left_over() {
+  [[ -e $gw_here/results/.killed.$name ]] && (($(gw_last_change) <= $(stat -c %Y "$gw_here/results/.killed.$name")))
+}
+
+# Of the output, where the program writes it.
+gw_last_change() {
+  local place=$gw_here/$kept time
+  if [[ $how == mount ]]; then place=$origin; fi
+  read -r _ time _ < <(du --summarize --dereference-args --time=ctime --time-style=+%s -- "$place" 2>/dev/null)
+  echo "${time:-0}"
 }
 
 # gw_make_mount_points [SOURCE TARGET]...
 gw_make_mount_points() {
   while (($#)); do
     mkdir -p "$gw_here/written${2%/*}" || return
-    if [[ -f $1 ]]; then : >"$gw_here/written$2"; else mkdir -p "$gw_here/written$2"; fi
+    if [[ -f $1 ]]; then : >>"$gw_here/written$2"; else mkdir -p "$gw_here/written$2"; fi
     shift 2
   done
 }
@@ -56,22 +108,25 @@ gw_copy_from_scratch() {
 
 gw_copy_from_mount() {
   [[ $how == mount && -e $origin ]] || return 0
-  local changed
-  changed=$(du --summarize --dereference-args --time=ctime --time-style=+%s -- "$origin" | cut -f 2 | head -n 1)
   # What an earlier job left there is no output of this one.
-  if ((changed >= $(stat -c %Y "$gw_here/results/.since"))); then gw_copy_output "$origin"; fi
+  if (($(gw_last_change) >= $(stat -c %Y "$gw_here/results/.since"))) && ! gw_is_left_over; then gw_copy_output "$origin"; fi
   return 0
 }
 
+# Prints an entry for the record if it fails.
 gw_copy_output() {
-  mkdir -p "$gw_here/${kept%/*}" && cp -RHT --preserve=mode,timestamps --remove-destination -- "$1" "$gw_here/$kept" && return
-  # Half a copy must not pass for the output.
-  if [[ -e $1 ]]; then rm -rf "${gw_here:?}/$kept"; fi
+  local said
+  said=$(exec 2>&1 && mkdir -p "$gw_here/${kept%/*}" &&
+    cp -RHT --preserve=mode,timestamps --remove-destination -- "$1" "$gw_here/$kept") && return
+  [[ -e $1 ]] || return 0
+  rm -rf "${gw_here:?}/$kept" # Half a copy must not pass for the output.
+  gw_entry uncopied "name=$name" -- "${said##*: }"
 }
 
 # A link such as /output/latest.pt -> /output/7.pt leads nowhere outside the container, unless it is made relative.
 gw_mend_links() (
   local link target
+  if gw_is_left_over; then return 0; fi
   shopt -s globstar dotglob nullglob
   for link in "$gw_here/$kept" "$gw_here/$kept"/**; do
     [[ -L $link ]] && target=$(readlink "$link") && [[ $target == /* ]] || continue
@@ -82,9 +137,19 @@ gw_mend_links() (
 )
 
 # A folder that was made for the job counts once something is in it.
-gw_output_exists() { [[ -e $gw_here/$kept ]] && [[ $how != folder || -n $(ls -A "$gw_here/$kept") ]]; }
+gw_output_exists() { [[ -e $gw_here/$kept ]] && [[ $how != folder || -n $(ls -A "$gw_here/$kept") ]] && ! gw_is_left_over; }
 
-gw_note_if_missing() { [[ $need == optional ]] || gw_output_exists || missing+="${missing:+, }$name ($path)"; }
+gw_note_if_missing() {
+  if gw_output_exists; then return 0; fi
+  if [[ $(gw_recorded uncopied) =~ name="$name"\ --\ ([^$'\n']*) ]]; then
+    gw_add_words "The output $name ($path) could not be copied: ${BASH_REMATCH[1]}."
+  elif [[ -e $gw_here/results/.killed.$name && -z $gw_reason ]]; then
+    gw_add_words "Only an attempt that was killed wrote $name ($path), so it does not count."
+  elif [[ $need == required ]]; then
+    missing+="${missing:+, }$name ($path)"
+  fi
+  if [[ $need == required ]]; then incomplete=1; fi
+}
 
 gw_collect_output() {
   local target=$gw_folder/collected/$name
@@ -92,7 +157,7 @@ gw_collect_output() {
   if [[ -z ${gw_task_index:-} ]]; then
     mkdir -p "$gw_folder/collected"
     rmdir "$target" 2>/dev/null
-    ln -sfT "../$kept" "$target"
+    ln -sfT "../$kept" "$target" && gw_link_witness "$name"
     return
   fi
   # Links of the symbolic kind would lead nowhere in another job's container.
@@ -100,15 +165,30 @@ gw_collect_output() {
   rm -rf "$target"
   mkdir -p "$target" || return
   [[ -d $gw_here/$kept ]] || target+=/${kept##*/}
-  cp -RHlT "$gw_here/$kept" "$target" 2>/dev/null || cp -RHT --remove-destination "$gw_here/$kept" "$target"
+  cp -RHlT "$gw_here/$kept" "$target" 2>/dev/null || cp -RHT --remove-destination "$gw_here/$kept" "$target" || return
+  gw_link_witness "$name/$gw_task_index"
 }
+
+# A purge of old files leaves their folders. The link collected/.NAME leads to one of the files, which shows that.
+gw_link_witness() (
+  local file
+  cd "$gw_folder/collected" || return 0
+  shopt -s globstar dotglob nullglob
+  for file in "$1"/**; do
+    if [[ -f $file ]]; then break; fi
+  done
+  if [[ -f ${file:-} ]]; then ln -sfT -- "$file" ".$name"; else rm -f -- ".$name"; fi
+  return 0
+) 2>/dev/null
 
 # Fails an attempt that has otherwise succeeded, if a required output is missing.
 gw_keep_outputs() {
-  local missing=''
-  gw_each_output gw_copy_from_mount
+  local missing='' incomplete=''
+  gw_each_output gw_copy_from_mount >>"$gw_here/record"
   gw_each_output gw_mend_links
   gw_each_output gw_note_if_missing
   gw_each_output gw_collect_output || missing=${missing:-"they could not be collected; check your disk quota"}
-  if [[ -n $missing && -z $gw_reason ]]; then gw_reason=missing_output gw_status='' gw_words="Missing: $missing."; fi
+  [[ -n $missing$incomplete && -z $gw_reason ]] || return 0
+  gw_reason=missing_output gw_status=''
+  if [[ -n $missing ]]; then gw_add_words "Missing: $missing."; fi
 }

@@ -20,12 +20,20 @@ gw_open_logs() {
   gw_copiers+=($!)
 }
 
-# A full disk ends the log, not the program.
+# While the disk is full the program's output is dropped. Afterwards the log says so, and goes on.
 gw_keep() {
+  local piece gap=$'\n[gateway: lines are missing here, because the disk was full]\n'
   trap '' TERM USR1 USR2
   exec >/dev/null
   if [[ -n ${gw_public_folder:-} ]]; then umask 022; fi
-  cat >>"$1" || cat
+  until cat >>"$1"; do
+    : >"$gw_scratch/lost-lines"
+    while :; do
+      piece=$(dd bs=64K count=1 status=none | base64)
+      { printf %s "$gap" && base64 --decode <<<"$piece"; } >>"$1" && break
+      [[ -n $piece ]] || return 0
+    done 2>/dev/null
+  done
 }
 
 # Something that the program left running may hold a pipe open for ever.
@@ -33,4 +41,5 @@ gw_close_logs() {
   local since=$SECONDS
   exec {gw_out_pipe}>&- {gw_err_pipe}>&-
   while gw_any_alive "${gw_copiers[@]}" && ((SECONDS - since < 3)); do sleep 0.01; done
+  if [[ -e $gw_scratch/lost-lines ]]; then gw_entry lost_lines "worker=$gw_worker_index"; fi
 }

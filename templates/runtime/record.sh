@@ -2,8 +2,8 @@
 #   @ TIME ATTEMPT KIND [KEY=VALUE...] [-- WORDS]
 # Only the batch script's node appends to it. Workers print their lines, and srun carries them there.
 #
-# Reads: gw_attempt gw_folder gw_here gw_interrupted gw_public_folder gw_status gw_task_index
-# Sets: gw_interrupted gw_status
+# Reads: gw_attempt gw_folder gw_here gw_interrupted gw_public_folder gw_status gw_task_index gw_words
+# Sets: gw_interrupted gw_status gw_words
 
 gw_entry() {
   local line="$*"
@@ -39,3 +39,5 @@ gw_await() {
     if [[ -z $gw_interrupted ]] || ((gw_status <= 128)); then return; fi
   done
 }
+
+gw_add_words() { gw_words+=${gw_words:+ }$1; }

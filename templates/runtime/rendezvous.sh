@@ -6,7 +6,7 @@
 
 gw_plan_rendezvous() {
   local hosts=("$SLURM_JOB_NODELIST") host addresses=() ports=()
-  if ((gw_workers > 1)); then mapfile -t hosts < <(scontrol show hostnames "$SLURM_JOB_NODELIST"); fi
+  if ((gw_workers > 1)); then mapfile -t hosts < <(timeout 60 scontrol show hostnames "$SLURM_JOB_NODELIST"); fi
   for host in "${hosts[@]}"; do addresses+=("$(gw_address_of "$host")"); done
   mapfile -t ports < <(gw_free_ports $((1 + ${gw_servers:-0})))
   export GATEWAY_HOSTS="${hosts[*]}" GATEWAY_ADDRESSES="${addresses[*]}"
@@ -19,7 +19,7 @@ gw_address_of() {
   for tries in name node_address; do
     while read -r address _; do
       if [[ $address != 127.* ]]; then echo "$address" && return; fi
-    done < <(getent ahostsv4 "$name")
+    done < <(timeout 30 getent ahostsv4 "$name")
     if [[ $tries == name ]] && ((gw_workers > 1)); then name=$(gw_ask sinfo --nodes="$1" --format=%o | head -n 1); fi
   done
   echo 127.0.0.1

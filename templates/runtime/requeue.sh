@@ -1,10 +1,13 @@
 # Retries and continuations. The job requeues itself, so it keeps its id and its dependents, and needs nobody logged in.
 #
 # Reads: GATEWAY_FAILURES SLURM_JOB_PARTITION SLURM_MEM_PER_CPU SLURM_MEM_PER_GPU gw_attempt gw_continuations gw_cpus
-#   gw_failed_worker gw_gpus gw_here gw_memory_mb gw_memory_percent gw_most_memory_mb gw_most_time gw_reason gw_retries
-#   gw_retry_delay gw_retry_exit_codes gw_slurm_id gw_status gw_time_limit gw_time_percent gw_warning_signal gw_words
-#   gw_workers
-# Sets: SLURM_MEM_PER_GPU SLURM_TIME_FORMAT gw_failed_worker gw_memory_mb gw_reason gw_status gw_words
+#   gw_failed_worker gw_gpus gw_here gw_memory_mb gw_memory_percent gw_most_memory_mb gw_most_time gw_reason
+#   gw_requeue_patience gw_retries gw_retry_delay gw_retry_exit_codes gw_slurm_id gw_status gw_time_limit
+#   gw_time_percent gw_warning_signal gw_words gw_workers
+# Sets: SLURM_MEM_PER_GPU SLURM_TIME_FORMAT gw_failed_worker gw_memory_mb gw_reason gw_requeue_patience gw_status
+#   gw_words
+
+gw_requeue_patience=3600
 
 # How many earlier attempts ended with next=$1.
 gw_attempts_followed_by() {
@@ -29,6 +32,10 @@ gw_exit_code_is_retried() { [[ -z ${gw_retry_exit_codes[*]} || " ${gw_retry_exit
 # Exits, unless the failure is final.
 gw_requeue_if_allowed() {
   if gw_is_cancelled; then return; fi
+  if [[ $gw_reason == preempted ]]; then
+    gw_come_back
+    return
+  fi
   if [[ -n ${gw_warning_signal:-} && $gw_reason != out_of_memory && ($gw_reason == timeout || -n $(gw_recorded warned)) ]]; then
     gw_reason=timeout gw_status='' gw_failed_worker='' gw_words=''
     if (($(gw_attempts_followed_by continue) < ${gw_continuations:-0})); then
@@ -44,7 +51,7 @@ gw_requeue_if_allowed() {
 # gw_requeue NEXT REASON WORDS
 gw_requeue() {
   local ending=(ended "reason=$2" "exit=$gw_status" "worker=$gw_failed_worker" "next=$1" --) said changes=() change outcome=$3
-  local settings
+  local settings since=$SECONDS
   if [[ $1 == retry ]]; then gw_plan_changes; fi
   gw_record "${ending[@]}" "$outcome"
   # The requeue sends this script TERM, and KILL after KillWait. The changes have to be made in between.
@@ -52,7 +59,10 @@ gw_requeue() {
   # "Incomplete" makes this do nothing to a job that has been cancelled meanwhile.
   until said=$(gw_despite_term 60 scontrol requeue Incomplete "$gw_slurm_id" 2>&1); do
     if [[ -n $said && ! $said =~ [Tt]imed\ out|contact|[Cc]onnect|Zero\ Bytes|temporarily|standby ]]; then
-      gw_words="${gw_words:+$gw_words }Slurm refused to requeue it: $said"
+      gw_add_words "Slurm refused to requeue it: $said"
+      return
+    elif ((SECONDS - since > gw_requeue_patience)); then
+      gw_add_words "It could not be requeued, because Slurm gave no answer for $((gw_requeue_patience / 60)) minutes."
       return
     fi
     sleep 5

@@ -14,7 +14,7 @@ gw_describe_allocation() {
     [[ $line =~ $pattern ]] || continue
     set -- "${BASH_REMATCH[@]}"
     if [[ $line =~ GRES=(.*,)?gpu:([^:\(,]+)(:[0-9]+\(|\(CNT) ]]; then type=${BASH_REMATCH[2]}; else type=-; fi
-    for name in $(scontrol show hostnames "$2"); do memory+=("$3") types+=("$type"); done
+    for name in $(timeout 60 scontrol show hostnames "$2"); do memory+=("$3") types+=("$type"); done
   done < <(timeout 10 scontrol --details show job "$gw_slurm_id" 2>/dev/null)
   export GATEWAY_MEMORY_BY_NODE=${memory[*]} GATEWAY_GPU_BY_NODE=${types[*]}
 }

@@ -1,15 +1,15 @@
 # One process of the job, as srun starts it on a node.
 #
 # Reads: GATEWAY_FAILURES SLURM_PROCID gw_command gw_contained gw_err_file gw_err_pipe gw_failures gw_folder gw_needs
-#   gw_node gw_out_of_time gw_out_pipe gw_prepare gw_process_group gw_process_index gw_processes gw_program gw_reason
-#   gw_replica_retries gw_retry_delay gw_role gw_scratch gw_secrets gw_status gw_stopping gw_warned gw_warning
+#   gw_node gw_out_of_time gw_out_pipe gw_preempted gw_prepare gw_process_group gw_process_index gw_processes gw_program
+#   gw_reason gw_replica_retries gw_retry_delay gw_role gw_scratch gw_secrets gw_status gw_stopping gw_warned gw_warning
 #   gw_warning_signal gw_words gw_worker_index gw_workers
-# Sets: gw_failures gw_interrupted gw_out_of_time gw_process_group gw_program gw_reason gw_status gw_stopping gw_warned
-#   gw_warning gw_words
+# Sets: gw_failures gw_interrupted gw_out_of_time gw_preempted gw_process_group gw_program gw_reason gw_status
+#   gw_stopping gw_warned gw_warning gw_words
 
 gw_worker() {
-  gw_stopping='' gw_program='' gw_warning='' gw_warned='' gw_out_of_time=''
-  trap 'gw_stopping=1 gw_interrupted=1; if [[ -n $gw_program ]]; then gw_terminate "$gw_program"; fi' TERM
+  gw_stopping='' gw_program='' gw_warning='' gw_warned='' gw_out_of_time='' gw_preempted=''
+  trap gw_take_term TERM
   trap 'gw_interrupted=1; gw_warn_program 3' USR1
   trap 'gw_interrupted=1 gw_out_of_time=1; if [[ -n $gw_program ]]; then gw_terminate "$gw_program" 4; fi' USR2
   trap 'gw_stop_sampler; gw_release_ports; gw_leave_scratch' EXIT
@@ -38,7 +38,7 @@ gw_run_command() {
   local restarts=0
   until gw_run_program "${gw_command[@]}" && [[ -z $gw_reason ]]; do
     if [[ $gw_role == server && -n $gw_out_of_time ]]; then return; fi
-    if [[ -n $gw_warned$gw_out_of_time || $gw_reason == launch_failed ]] || ! gw_exit_code_is_retried ||
+    if [[ -n $gw_warned$gw_out_of_time$gw_preempted || $gw_reason == launch_failed ]] || ! gw_exit_code_is_retried ||
       ((restarts++ >= ${gw_replica_retries:-0})); then
       if gw_lost_a_peer; then gw_nap 3; fi
       gw_fail "$gw_reason" "$gw_status" "$gw_words"
@@ -63,8 +63,8 @@ gw_lost_a_peer() {
 gw_run_program() {
   local kills_before
   kills_before=$(gw_out_of_memory_kills)
-  gw_reason='' gw_words=''
-  if [[ -z $gw_stopping$gw_out_of_time ]]; then
+  gw_reason='' gw_words='' gw_status=143
+  if [[ -z $gw_stopping$gw_out_of_time$gw_preempted ]]; then
     gw_open_logs
     set -m # A process group of its own, so that the program's "kill 0" is not taken for Slurm's signal.
     gw_become "$@" >&"$gw_out_pipe" 2>&"$gw_err_pipe" </dev/null {gw_out_pipe}>&- {gw_err_pipe}>&- &
@@ -100,7 +100,7 @@ gw_fail() {
   if [[ $gw_role == worker ]] && ((gw_processes > 1)); then who="The process was rank $SLURM_PROCID. "; fi
   gw_entry failed "worker=$gw_worker_index" "reason=$1" "exit=$2" "process=$gw_process_index" -- "$who${3:-}"
   # srun would kill the other workers, who may still be saving their checkpoints.
-  if [[ -n $gw_warned$gw_out_of_time ]]; then exit 0; fi
+  if [[ -n $gw_warned$gw_out_of_time$gw_preempted ]]; then exit 0; fi
   exit "${2:-125}"
 }
 

@@ -55,7 +55,7 @@ def test_another_cluster_leaves_this_ones_jobs_alone(alice):
     assert copies(alice) == ["PENDING"]
 
 
-@pytest.mark.parametrize("free_bytes", [0, 8192])
+@pytest.mark.parametrize("free_bytes", [0, 4096])
 @pytest.mark.parametrize("full", ["home", "jobs"])
 def test_a_full_disk_leaves_no_half_made_job(alice, full, free_bytes):
     jobs = alice.root / "jobs"

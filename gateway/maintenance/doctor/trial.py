@@ -11,7 +11,7 @@ from typing import Any
 from gateway.context import Context
 from gateway.errors import GatewayError, WaitTimeoutError
 from gateway.lifecycle.states import Reason, State
-from gateway.maintenance.rebuild import restore_if_deleted
+from gateway.maintenance.rebuild import mend_record
 from gateway.reporting.details import details
 from gateway.results import Check, JobDetail
 from gateway.site.config import Config
@@ -54,7 +54,7 @@ def run_trial(config: Config, trial: Trial) -> list[Check]:
         with plain_storage_errors(), ExitStack() as afterwards:
             for folder in (exchange, sandbox):
                 afterwards.callback(remove_tree, folder)
-            restore_if_deleted(context)
+            mend_record(context)
             exchange.mkdir(mode=0o700)
             (exchange / "question").write_text(f"{word}\n")
             job = _run(context, _fields(trial, exchange, sandbox), trial.timeout)

@@ -5,6 +5,7 @@ import sys
 import tempfile
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from hypothesis.stateful import (
 )
 
 from gateway import GatewayError, InputError
-from gateway.errors import StorageError
+from gateway.errors import StorageError, UnknownJobError
 from gateway.slurm.sbatch import Accepted, Request
 from tests.unit.model.process import Killed, Process
 from tests.unit.model.slurm import LANDING_DELAY, MAX_ARRAY_SIZE, MIN_JOB_AGE, Fault, MemorySlurm
@@ -112,9 +113,8 @@ class GatewayMachine(RuleBasedStateMachine):
         """When a command confirmed the cancel or the hold of a job id."""
         self.other_jobs = []
 
-    @initialize(submit_limit=st.sampled_from([None, None, 2, 4]), keeps_accounts=st.booleans(), **SUBMITS)
+    @initialize(submit_limit=st.sampled_from([None, None, 1, 2, 3, 4]), keeps_accounts=st.booleans(), **SUBMITS)
     def begin(self, submit_limit, keeps_accounts, shape, with_key, luck):
-        # No limit is below the size of an array, which the gateway could never submit.
         self.slurm.submit_limit, self.slurm.keeps_accounts = submit_limit, keeps_accounts
         self.submit(shape, with_key, luck)
 
@@ -192,6 +192,28 @@ class GatewayMachine(RuleBasedStateMachine):
         if job := self.command(lambda gateway: gateway.cancel(name), luck):
             self.stopped["cancelled"].setdefault(job.id, self.slurm.now())
 
+    @rule(which=PICKS)
+    def cancel_with_no_inode_left(self, which):
+        name = self.pick(which)
+        self.cancels_tried.add(name)
+        self.submissions[name].disturbed = True
+        with suppress(UnknownJobError):
+            job = self.process.run(lambda gateway: gateway.cancel(name), full=True)
+            self.stopped["cancelled"].setdefault(job.id, self.slurm.now())
+
+    @rule()
+    def back_up_or_put_back_the_database(self):
+        """A repeat without a key is then a new request, and a job that was still held waits for its user."""
+        database, backup = self.root / "state/gateway.db", self.root / "backup"
+        if backup.exists():
+            backup.replace(database)
+            self.stopped["held"].clear()
+            self.holds_tried |= self.submissions.keys()
+            for submission in self.submissions.values():
+                submission.disturbed = True
+        elif database.exists():
+            shutil.copy(database, backup)
+
     @rule(which=PICKS, luck=lucks(8))
     def hold(self, which, luck):
         name = self.pick(which)
@@ -218,6 +240,7 @@ class GatewayMachine(RuleBasedStateMachine):
 
     @rule(luck=lucks(16))
     def prune(self, luck):
+        (self.root / "backup").unlink(missing_ok=True)
         before = self.report()
         if (removed := self.command(lambda gateway: gateway.prune(older_than=0), luck)) is None:
             # Half a prune leaves jobs without their folders, which other commands do not expect.
@@ -262,6 +285,13 @@ class GatewayMachine(RuleBasedStateMachine):
         self.slurm.advance(seconds)
         self.slurm.schedule()
 
+    @rule(finishes=st.lists(st.booleans(), min_size=1, max_size=3))
+    def preempt(self, finishes):
+        self.slurm.schedule()
+        running = [(job, task) for job, task in self.slurm.running() if job.folder]
+        for (job, task), finish in zip(running, finishes, strict=False):
+            self.slurm.preempt(job, task, finishes=finish)
+
     # What must hold.
 
     @invariant()
@@ -294,6 +324,7 @@ class GatewayMachine(RuleBasedStateMachine):
         """By id: each job in full, with its tasks."""
 
         def read(gateway):
+            gateway._context.restore_missing()
             jobs = gateway.status([job.id for job in gateway.list(limit=None)])
             return {job.id: (job, gateway.tasks(job.id) if job.tasks else []) for job in jobs}
 

@@ -4,6 +4,7 @@ A command dies just before one of its side effects. From then on every side effe
 blocks change nothing, and its locks stay behind.
 """
 
+import errno
 import os
 import random
 import sqlite3
@@ -39,14 +40,15 @@ class Process:
         self._root, self._slurm = root, slurm
         self._random = random.Random(0)
         self._gateway = None
-        self._effects_left, self._dead, self._eager = None, False, False
+        self._effects_left, self._dead, self._eager, self._full = None, False, False, False
 
-    def run(self, command, *, kill_at=None, eager=False):
+    def run(self, command, *, kill_at=None, eager=False, full=False):
         """Returns `command(gateway)`, or raises `Killed` at side effect number `kill_at`, counted from 0.
 
-        With `eager`, Slurm's scheduler makes a pass after each call that reaches it.
+        With `eager`, Slurm's scheduler makes a pass after each call that reaches it. With `full`, no file or link
+        can be made, as when the quota for inodes is used up.
         """
-        self._effects_left, self._dead, self._eager = kill_at, False, eager
+        self._effects_left, self._dead, self._eager, self._full = kill_at, False, eager, full
         try:
             with self._patched():
                 self._gateway = self._gateway or Gateway(home=self._root / "state", site_file=self._root / "site.yaml")
@@ -72,6 +74,8 @@ class Process:
         path = os.fsdecode(path)
         if os.path.isabs(path) and not path.startswith(str(self._root)):
             return  # Python's own caches.
+        if self._full and event in ("open", "os.mkdir", "os.symlink", "os.link") and not os.path.lexists(path):
+            raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT), path)
         # To die at a lock leaves the same records as to die at the next effect, and locks would crowd those out.
         changes_nothing = event in ("os.mkdir", "open") and os.path.exists(path)
         if self._dead or not (changes_nothing or "/state/locks" in path):

@@ -4,7 +4,7 @@ import os
 import re
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
 
@@ -27,7 +27,7 @@ class Fault(Enum):
     TIMEOUT_BEFORE = "it never arrives"
     TIMEOUT_AFTER = "it takes effect, and the answer is lost"
     LATE = "sbatch times out, and the job arrives later"
-    REJECTED = "the site refuses the submission"
+    REJECTED = "the site refuses the submission, or the release"
 
     def __repr__(self):
         return str(self)
@@ -45,6 +45,10 @@ class Task:
     exit_code: int = 0
     cancelled_by: int | None = None
     start_in_books: "Start | None" = None
+    earlier: list["Task"] = field(default_factory=list)
+    """The attempts that Slurm requeued."""
+    removed: bool = False
+    """Taken out of its array while it waited, which leaves no row anywhere."""
 
     @property
     def active(self):
@@ -126,6 +130,16 @@ class MemorySlurm:
                 break
         return answers
 
+    def test_only(self, request):
+        try:
+            self._reach_controller()
+        except SlurmUnavailableError as error:
+            return Doubtful(str(error))
+        return self._limit_met(_tasks_of(request))
+
+    def excesses(self, slurm_ids):
+        return {}
+
     def jobs(self, slurm_id=None):
         self._reach_controller()
         return [row for job in self.queue.values() if slurm_id in (None, job.slurm_id) for row in _queue_rows(job)]
@@ -158,6 +172,9 @@ class MemorySlurm:
         self._change(slurm_ids, lambda job, task: setattr(task, "held", True))
 
     def release(self, slurm_ids):
+        if slurm_ids and self.faults and self.faults[0] is Fault.REJECTED:
+            self.faults.popleft()
+            raise SlurmRefusedError("Slurm refused: the site's filter says no")
         self._change(slurm_ids, lambda job, task: setattr(task, "held", False))
 
     # What a test makes happen.
@@ -202,7 +219,22 @@ class MemorySlurm:
             )
         self._end(task, "FAILED" if exit_code else "COMPLETED", exit_code)
 
+    def preempt(self, job, task, *, finishes):
+        """With a grace period, in which the program may finish. Slurm requeues it either way."""
+        if finishes:
+            self.finish(job, task, 0)
+        else:
+            self._record(job, task, "ended reason=preempted next=resume")
+            self.starts.remove(task.start_in_books)
+        task.earlier.append(replace(task, state="PREEMPTED", end=int(self._now), earlier=[]))
+        task.state, task.start, task.end, task.start_in_books = "PENDING", None, None, None
+
     # The controller.
+
+    def _limit_met(self, tasks):
+        active = sum(task.active for job in self.queue.values() for task in job.tasks)
+        too_many = self.submit_limit is not None and active + len(tasks) > self.submit_limit
+        return Limited("AssocMaxSubmitJobLimit") if too_many else None
 
     def _reach_controller(self):
         if self.answers_left == 0:
@@ -234,9 +266,7 @@ class MemorySlurm:
         return Doubtful("Socket timed out on send/recv operation")
 
     def _accept(self, request, folder):
-        options = " ".join(request.options)
-        array = re.search(r"--array=([\d,-]+)", options)
-        tasks = [Task(index) for index in (indexes(array[1]) if array else [None])]
+        options, tasks = " ".join(request.options), _tasks_of(request)
         if (tasks[-1].index or 0) >= MAX_ARRAY_SIZE:
             if self._hid_array_size:  # Then the gateway had to guess. Otherwise it has no excuse.
                 self.rejected.append(request.name)
@@ -247,9 +277,8 @@ class MemorySlurm:
                 parents.append((condition, self.queue[parent_id]))
             elif condition != "afterany":
                 return Rejected("Job dependency problem")
-        active = sum(task.active for job in self.queue.values() for task in job.tasks)
-        if self.submit_limit and active + len(tasks) > self.submit_limit:
-            return Limited("AssocMaxSubmitJobLimit")
+        if limit := self._limit_met(tasks):
+            return limit
         self._last_id += 1
         while str(self._last_id) in self.queue:
             self._last_id += 1
@@ -299,6 +328,10 @@ class MemorySlurm:
             return
         here = _task_folder(job, task)
         here.mkdir(parents=True, exist_ok=True)
+        if task.earlier and "ended exit=0" in (here / "record").read_text():
+            self._record(job, task, "repeated exit=0")
+            self._end(task, "COMPLETED")
+            return
         if (job.folder / "cancelled").exists() or (here / "cancelled").exists():
             self._record(job, task, "stopped reason=cancelled")
             self._cancel(job, task)
@@ -318,10 +351,15 @@ class MemorySlurm:
 
     def _record(self, job, task, entry):
         with (_task_folder(job, task) / "record").open("a") as record:
-            record.write(f"@ {int(self._now)} 1 {entry}\n")
+            record.write(f"@ {int(self._now)} {len(task.earlier) + 1} {entry}\n")
         if task.index is not None:
             with (job.folder / "record").open("a") as record:
                 record.write("\n")
+
+
+def _tasks_of(request):
+    arrays = re.findall(r"--array=([\d,-]+)", " ".join(request.options))
+    return [Task(index) for index in (indexes(arrays[-1]) if arrays else [None])]
 
 
 def _task_folder(job, task):
@@ -331,8 +369,8 @@ def _task_folder(job, task):
 def _grouped(job):
     """As in squeue and sacct, tasks that have not started share a row. Yields its first task, and its indexes."""
     groups = {}
-    for task in job.tasks:
-        groups.setdefault(task.index if task.start else (task.state, task.held), []).append(task)
+    for task in (task for task in job.tasks if not task.removed):
+        groups.setdefault(task.index if task.start or task.earlier else (task.state, task.held), []).append(task)
     for group in groups.values():
         yield group[0], None if group[0].index is None else tuple(task.index for task in group)
 
@@ -344,11 +382,13 @@ def _facts(task):
 def _queue_rows(job):
     for task, tasks in _grouped(job):
         reason = "JobHeldUser" if task.held and task.state == "PENDING" else "" if task.start else job.waits_for()
-        yield QueueRow(job.slurm_id, job.name, task.state, reason, partition="batch", tasks=tasks, **_facts(task))
+        yield QueueRow(
+            job.slurm_id, job.name, task.state, reason, len(task.earlier), "batch", tasks=tasks, **_facts(task)
+        )
 
 
 def _accounting_rows(job):
     for task, tasks in _grouped(job):
-        yield AccountingRow(
-            job.slurm_id, job.name, task.state, task.cancelled_by, submit=job.submit, tasks=tasks, **_facts(task)
-        )
+        for number, each in enumerate([*task.earlier, task]):
+            row = (job.slurm_id, job.name, each.state, each.cancelled_by)
+            yield AccountingRow(*row, submit=job.submit + number, tasks=tasks, **_facts(each))

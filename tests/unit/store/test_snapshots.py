@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gateway.errors import InputError
-from gateway.store.snapshots import project_files, take_snapshot
+from gateway.store.snapshots import choose_files, project_files, take_snapshot
 
 
 def write(files):
@@ -21,7 +21,7 @@ def test_ignored_files_are_left_out(tmp_path):
     rules = "# note\n*.log \n!keep.log\n/top\nbuild/\ndocs/**/*.pdf\nv.[0-9]\n\\#hash\ncache/**\n!cache/stays\n"
     write({".git/HEAD": "", ".gitignore": "*.above", "base/.gitignore": rules, "base/sub/.gitignore": "!mine.log"})
     copy = tmp_path / "copy"
-    take_snapshot(Path("base"), copy, 1, [Path("base/state")])
+    take_snapshot(Path("base"), choose_files(Path("base"), 1, [Path("base/state")]), copy)
     found = {str(path.relative_to(copy)) for path in copy.rglob("*") if path.is_file()}
     assert found == {*kept, ".gitignore", "sub/.gitignore"}
 
@@ -72,5 +72,5 @@ def test_rules_above_count_only_in_a_repository():
 def test_a_folder_above_the_limit_is_refused_before_anything_is_copied(tmp_path):
     write({"big": "x" * (1024**2 + 1)})
     with pytest.raises(InputError, match=r"more than the 1M that a snapshot may \(reached at big\)"):
-        take_snapshot(Path.cwd(), tmp_path / "copy", 1, [])
+        choose_files(Path.cwd(), 1, [])
     assert not (tmp_path / "copy").exists()

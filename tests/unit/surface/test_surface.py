@@ -1,5 +1,6 @@
 """Nothing that a release offered goes. record.py says what is recorded, and how to record the next release."""
 
+import inspect
 import json
 from pathlib import Path
 
@@ -64,7 +65,7 @@ def test_a_changed_signature_is_caught(method, expected, monkeypatch):
 
 
 def test_a_changed_default_is_caught(monkeypatch):
-    monkeypatch.setitem(Gateway.queues.__dict__.get("__wrapped__", Gateway.queues).__kwdefaults__, "all", True)
+    monkeypatch.setitem(inspect.unwrap(Gateway.queues).__kwdefaults__, "all", True)
     assert "Gateway queues all: was default false, and is default true" in faults("python")
 
 

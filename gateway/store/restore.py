@@ -1,0 +1,130 @@
+"""Reads jobs back from their folders, where the database has lost them."""
+
+import json
+import logging
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gateway.lifecycle.protocol import NO_COPY
+from gateway.lifecycle.states import Reason, State
+from gateway.site.config import Config
+from gateway.store import queries
+from gateway.store.archive import saved_outcome
+from gateway.store.database import Database, Session
+from gateway.store.folders import FORMAT_VERSION, JobFolder
+from gateway.store.tables import AttemptRow, EventRow, JobRow, RunRow, SubmissionRow, Table, TaskRow
+from gateway.util.ids import JOB_ID
+from gateway.util.units import count_of
+
+log = logging.getLogger("gateway")
+
+
+def job_folders(config: Config) -> Iterator[tuple[Path, str]]:
+    """The parent and the name of each."""
+    for parent in dict.fromkeys((config.jobs_dir, config.home / "jobs")):
+        yield from ((parent, name) for name in (os.listdir(parent) if parent.is_dir() else ()))
+
+
+def restore_missing(database: Database, config: Config, *, thorough: bool = False) -> int:
+    """Adds every job that has a folder and no row, as after an older database was put back. Returns how many.
+
+    Unless `thorough`, it says what it restored, and passes over a folder that it cannot read.
+    """
+    # Folders first: a new job has its row before its folder, and a pruned one loses its folder before its row.
+    listed = list(job_folders(config))
+    with database.transaction() as session:
+        known = queries.job_ids(session)
+    unknown = (JobFolder(parent / name) for parent, name in listed if name not in known and JOB_ID.fullmatch(name))
+    restored = [job for folder in unknown if (job := _read(config, folder, thorough))]
+    # The newest first, so that a key which was used again stays with its last run.
+    restored.sort(key=lambda each: each.run.created_at, reverse=True)
+    for batch in queries.in_batches(restored):
+        with database.transaction() as session:
+            for each in batch:
+                _restore(session, each)
+    if restored and not thorough:
+        log.warning("%s lacked %s, now restored from the job folders.", database.path, count_of(len(restored), "job"))
+    return len(restored)
+
+
+def _read(config: Config, folder: JobFolder, thorough: bool) -> "Restored | None":
+    if not os.path.exists(folder.manifest):
+        return None
+    try:
+        restored = read_folder(folder)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        level = logging.WARNING if thorough else logging.DEBUG
+        log.log(level, "Skipped %s, which cannot be read: %s", folder.path, str(error).partition("\n")[0])
+        return None
+    # Two homes may share the site's folder for jobs.
+    ours = restored.home == config.home or folder.path.is_relative_to(config.home)
+    return restored if ours or not restored.home.exists() else None
+
+
+@dataclass(frozen=True)
+class Restored:
+    home: Path
+    run: RunRow
+    job: JobRow
+    others: list[Table]
+
+
+def read_folder(folder: JobFolder) -> Restored:
+    """Raises OSError, ValueError, KeyError or TypeError for a folder that is damaged."""
+    manifest = json.loads(folder.manifest.read_text())
+    if manifest["format"] > FORMAT_VERSION:
+        raise ValueError("it was written by a newer slurm-gateway")
+    fixed, outcome = dict(manifest["job"]), saved_outcome(folder)
+    if fixed["log_dir"] == fixed["folder"]:
+        fixed["log_dir"] = str(folder.path)
+    job = JobRow.model_validate(
+        {"state_changed_at": fixed["created_at"], **fixed, **outcome.get("job", {}), "folder": str(folder.path)}
+    )
+    job.apply_cuts(folder.claims())
+    if not outcome.get("job"):
+        job.sqlmodel_update(_unfinished(folder, job))
+    # Only a job that has yet to be submitted needs its script.
+    needless = not folder.script.exists() and folder.claimed()
+    script = "" if needless else folder.script.read_text(errors="surrogateescape")
+    events = outcome.get("events") or [{"job_id": job.id, "time": job.created_at, "kind": "created"}]
+    submission = SubmissionRow.model_validate({**manifest["submission"], "script": script})
+    others: list[Table] = [
+        submission,
+        *submission.dependencies(),
+        *(AttemptRow.model_validate(row) for row in outcome.get("attempts", ())),
+        *(TaskRow(job_id=job.id, number=int(index), verdict=text) for index, text in outcome.get("tasks", {}).items()),
+        *(EventRow.model_validate(row) for row in events),
+    ]
+    return Restored(Path(manifest["home"]), RunRow.model_validate({**manifest["run"], "answered": True}), job, others)
+
+
+def _restore(session: Session, restored: Restored) -> None:
+    run = restored.run
+    if session.get(JobRow, restored.job.id):
+        return
+    if not session.get(RunRow, run.id):
+        if restored.job.reason == Reason.REJECTED or (run.key and queries.run_with_key(session, run.cluster, run.key)):
+            run.key = None
+        session.add(run)
+    session.add_all([restored.job, *restored.others])
+
+
+def _unfinished(folder: JobFolder, job: JobRow) -> dict[str, Any]:
+    """A job that Slurm has comes back `queued`, not `created`, whose release would undo a hold."""
+    claims = folder.claims()
+    first = next((claim for claim in claims if claim.slurm_id != NO_COPY), NO_COPY)
+    submitted = len(claims) == job.parts and first != NO_COPY
+    return {
+        "state": State.QUEUED if submitted else State.CREATED,
+        "reason": None if submitted else Reason.UNCONFIRMED,
+        "tasks": {State.QUEUED.value: len(job.task_indexes())} if job.arrays else None,
+        "slurm_job_id": first.slurm_id if submitted else None,
+        "claims": [claim.slurm_id for claim in claims] if submitted else [],
+        "released": job.parts if submitted else 0,
+        "routed_to": first.cluster,
+        "cancel_requested": folder.is_marked("cancelled"),
+        "hold_requested": folder.is_marked("held"),
+    }

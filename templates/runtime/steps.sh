@@ -1,0 +1,100 @@
+# Starts a step with srun, and finds out how it ended.
+#
+# Reads: gw_cpus gw_folder gw_here gw_no_step_yet gw_out_of_time gw_own_kills gw_reason gw_servers gw_slurm_log
+#   gw_slurm_log_start gw_status gw_step_pid gw_stopping gw_words gw_workers
+# Sets: SLURM_IMMEDIATE SLURM_OVERLAP gw_failed_worker gw_no_step_yet gw_reason gw_status gw_step_pid gw_words
+
+gw_no_step_yet='Unable to confirm allocation|Unable to create step[^'$'\n'']*'
+gw_no_step_yet+='(contact|[Cc]onnect|timed out|Zero Bytes|busy|disabled|[Pp]rolog|not yet ready)'
+
+# gw_run_step LAUNCHER ROLE: sets gw_status, and on failure gw_reason, gw_failed_worker and gw_words.
+gw_run_step() {
+  local tries before said state
+  # The controller may have missed the end of an earlier step. srun would then wait for ever for that step's CPUs.
+  local -x SLURM_IMMEDIATE=30
+  for ((tries = 0; tries < 200; tries++)); do
+    [[ -z $gw_stopping ]] || gw_stop
+    before=$(gw_slurm_messages)
+    "$1" bash "$gw_folder/job.sbatch" "$2" >>"$gw_here/record" &
+    gw_step_pid=$!
+    if [[ $2 == worker ]]; then gw_start_servers; fi
+    gw_await "$gw_step_pid"
+    [[ -z $gw_stopping ]] || gw_stop
+    gw_stop_servers
+    # If srun got no step, nothing has run, and it is safe to try again.
+    ((gw_status != 0)) && said=$(gw_slurm_messages) && [[ ${said:${#before}} =~ $gw_no_step_yet ]] || break
+    local -x SLURM_OVERLAP=1
+    gw_nap 3
+  done
+  # Workers that start after the grace period has begun would hear nothing of it.
+  if gw_step_succeeded && [[ $2 == worker || -z $(gw_recorded preempted) ]]; then
+    if [[ $2 == worker && -n ${gw_servers:-} ]]; then gw_clean_up_everywhere; fi
+    return 0
+  fi
+
+  # Slurm signals the workers before this script, so their failure may be the first news of a cancel.
+  state=$(gw_ask_state 10)
+  if [[ -n $(gw_recorded stopped_worker) || $state == over ]]; then gw_nap 2; fi
+  if [[ -n $gw_stopping ]]; then gw_stop; fi
+  gw_blame_first_failure
+  if [[ -n $gw_out_of_time && $gw_reason != out_of_memory ]]; then gw_reason=timeout gw_status='' gw_failed_worker='' gw_words=''; fi
+  if [[ $state == grace || -n $(gw_recorded preempted) ]]; then gw_reason=preempted gw_status='' gw_failed_worker='' gw_words=''; fi
+  if [[ -z $gw_out_of_time ]]; then gw_clean_up_everywhere; fi
+  return 1
+}
+
+gw_step_succeeded() {
+  [[ -z $(gw_recorded failed) ]] || return 1
+  # Slurm holds an out-of-memory kill against the step, even if a restarted worker got over it.
+  if [[ -n $(gw_recorded restarted) ]]; then
+    (($(gw_recorded finished | wc -l) == gw_workers))
+  else
+    ((gw_status == 0)) && ! gw_slurm_saw_out_of_memory
+  fi
+}
+
+gw_clean_up_everywhere() (
+  if ((gw_workers == 1)); then gw_clean_up; else gw_on_every_node --overlap bash "$gw_folder/job.sbatch" clean_up; fi
+) >>"$gw_here/record"
+
+# The first worker to fail is the cause, and the others are bystanders.
+gw_blame_first_failure() {
+  local failures first
+  failures=$(gw_recorded failed)
+  first=${failures%%$'\n'*}
+  if [[ $failures =~ worker=[0-9]+\ reason=out_of_memory ]]; then
+    first=${BASH_REMATCH[0]}
+  elif [[ -z $first || -z $(gw_recorded restarted) ]] && gw_slurm_saw_out_of_memory; then
+    first='reason=out_of_memory'
+  fi
+  if [[ -n $first ]]; then
+    gw_reason=$(gw_field reason "$first") gw_failed_worker=$(gw_field worker "$first") gw_words=$(gw_words_of "$first")
+    gw_status=$(gw_field exit "$first")
+  elif ((gw_status > 128)); then
+    gw_reason=exit_code
+  else
+    gw_reason=launch_failed gw_status='' gw_words=$(gw_slurm_messages)
+    gw_words=${gw_words##*error: }
+    gw_words="srun said: ${gw_words%%$'\n'*}"
+  fi
+  if [[ $gw_reason == out_of_memory ]]; then gw_status=137; fi
+}
+
+gw_slurm_messages() { tail -c "+$((gw_slurm_log_start + 1))" "$gw_slurm_log" 2>/dev/null; }
+
+# For nodes whose cgroup counter the worker cannot read, or where the worker itself was killed.
+gw_slurm_saw_out_of_memory() {
+  (($(gw_out_of_memory_kills) > gw_own_kills)) || [[ $(gw_slurm_messages) =~ oom[-_]kill\ event|Out\ Of\ Memory ]]
+}
+
+# A sleep that a signal cuts short.
+gw_nap() {
+  [[ -z $gw_stopping ]] || return 0
+  sleep "$1" &
+  wait $! || kill $! 2>/dev/null
+}
+
+gw_on_every_node() {
+  exec srun --nodes="$gw_workers" --ntasks="$gw_workers" --ntasks-per-node=1 --cpus-per-task="$gw_cpus" \
+    --mpi=none --kill-on-bad-exit=1 --wait=0 "$@"
+}
