@@ -18,6 +18,7 @@ x-host: &host
     - opt:/opt
     - slurm:/etc/slurm
     - shared:/srv/cluster
+    - small:/srv/small
     - logs:/var/log/cluster
 
 services:
@@ -39,4 +40,6 @@ volumes:
   opt:
   slurm:
   shared:
+  small:
+    driver_opts: {type: tmpfs, device: tmpfs, o: "size=256m,mode=1777"}
   logs:

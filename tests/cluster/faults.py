@@ -2,8 +2,9 @@
 
 import re
 import subprocess
+import uuid
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gateway.submission.driver import SMALLEST_OVERLAPPED
@@ -121,11 +122,11 @@ def controller_wiped(next_id):
 
 
 @contextmanager
-def configured(**settings):
+def configured(*more_lines, **settings):
     original = SLURM_CONF.read_text()
     try:
         with stopped("slurmctld"):
-            SLURM_CONF.write_text(edited_conf(**settings))
+            SLURM_CONF.write_text(edited_conf(**settings) + "".join(f"{line}\n" for line in more_lines))
         yield
     finally:
         with stopped("slurmctld"):
@@ -149,11 +150,36 @@ def limited(user, limit, value):
         set_to(-1)
 
 
+def own_account(user, *limits):
+    """A new account with these limits for the user, so that no other test feels them."""
+    name, user_name = f"lab{uuid.uuid4().hex[:6]}", user.account.pw_name
+    sacctmgr("add", "account", name)
+    sacctmgr("add", "user", user_name, f"account={name}", *limits)
+    known = f"Account={name} UserName={user_name}"
+    eventually(lambda: known in as_root("scontrol", "show", "assoc_mgr", "flags=assoc"), "the controller to hear of it")
+    return name
+
+
+def own_qos(*limits):
+    name = f"qos{uuid.uuid4().hex[:6]}"
+    sacctmgr("add", "qos", name, *limits)
+    return name
+
+
+def use_up_inodes(folder):
+    """Returns the folder that holds them."""
+    (filler := folder / "filler").mkdir()
+    with suppress(OSError):
+        for number in range(1000):
+            (filler / str(number)).touch()
+    return filler
+
+
 @contextmanager
 def small_disk(user, folder):
     """Seen on the login host only. Yields a function that fills it, but for some bytes."""
     user.run("mkdir", "-p", folder)
-    options = f"size=2m,uid={user.account.pw_uid},gid={user.account.pw_gid},mode=700"
+    options = f"size=2m,nr_inodes=500,uid={user.account.pw_uid},gid={user.account.pw_gid},mode=700"
     as_root("mount", "-t", "tmpfs", "-o", options, "tmpfs", folder)
 
     def fill(leaving=0):

@@ -1,5 +1,6 @@
 """Datasets, outputs, inputs and snapshots."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -99,3 +100,29 @@ def test_a_sweep_refuses_a_shared_output_and_files_that_its_snapshot_lacks(alice
         ({"base": "snapshot"}, "left out"),
     ):
         assert cause in alice.gateway("submit", alice.job_file("true", matrix=matrix, **fields), expect=2).stderr
+
+
+@pytest.mark.parametrize("fields", [{}, {"matrix": {"N": [0]}}], ids=["job", "sweep"])
+def test_a_child_never_runs_on_an_input_that_has_vanished(alice, fields):
+    outputs = [{"name": "data", "path": "/out/"}]
+    parent = alice.submit("mkdir /out/a; echo 1 > /out/a/file", "--wait", outputs=outputs, **fields)
+    inputs = [{"job": parent, "output": "data", "mount": "/in"}]
+    child = alice.submit("touch ran", name="child", inputs=inputs, start_at="now+1h")
+    for file in list((alice.home / "jobs" / parent).rglob("file")):  # As a purge of old files does.
+        file.unlink()
+    assert "is gone from" in alice.gateway("submit", "job.yaml", expect=2).stderr
+    alice.run("scontrol", "update", f"JobId={alice.status(child)['slurm_job_id']}", "StartTime=now")
+    job = alice.wait(child)
+    assert (outcome(job), "is gone, or part of it" in job["message"]) == (("failed", "launch_failed", None), True)
+    assert not (alice.folder / "ran").exists()
+
+
+def test_a_killed_attempts_output_counts_only_once_it_is_written_again(alice):
+    outputs = [{"name": "left", "path": "/out/left"}, {"name": "again", "path": "/out/again"}]
+    outputs += [{"name": "in_base", "path": "in_base"}]
+    first = "touch /out/left /out/again in_base; kill -KILL $$"
+    command = f"if [ $GATEWAY_JOB_ATTEMPT = 1 ]; then {first}; else echo whole >> /out/again; fi"
+    job = alice.wait(alice.submit(command, outputs=outputs, retries=1))
+    assert outcome(job) == ("failed", "missing_output", None)
+    assert re.findall(r"killed wrote (\w+)", job["message"]) == ["left", "in_base"]
+    assert [path.name for path in Path(job["folder"], "collected").glob("[a-z]*")] == ["again"]

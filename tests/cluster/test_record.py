@@ -1,7 +1,10 @@
-"""The record survives shared homes, full disks and its own loss."""
+"""The record survives shared homes, moves and its own loss."""
 
+import os
+import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -55,37 +58,7 @@ def test_another_cluster_leaves_this_ones_jobs_alone(alice):
     assert copies(alice) == ["PENDING"]
 
 
-@pytest.mark.parametrize("free_bytes", [0, 4096])
-@pytest.mark.parametrize("full", ["home", "jobs"])
-def test_a_full_disk_leaves_no_half_made_job(alice, full, free_bytes):
-    jobs = alice.root / "jobs"
-    alice.site(paths={"jobs": str(jobs)})
-    with faults.small_disk(alice, alice.home if full == "home" else jobs) as fill:
-        first = submit(alice, **IN_AN_HOUR)
-        filler = fill(leaving=free_bytes)
-        result = alice.gateway("submit", "job.yaml", "--key", "k", expect=1)
-        assert result.stdout == ""
-        assert "quota" in result.stderr
-        filler.unlink()
-        alice.gateway("sync")
-        assert recorded(alice) == folders(jobs) == [first]
-        assert copies(alice) == ["PENDING"]
-        submit(alice, "--key", "k", **IN_AN_HOUR)
-        assert copies(alice) == ["PENDING"] * 2
-
-
-def test_a_job_can_be_listed_and_stopped_on_a_full_disk(alice):
-    with faults.small_disk(alice, alice.home) as fill:
-        job_id = submit(alice, **IN_AN_HOUR)
-        filler = fill()
-        assert [(job["id"], job["stale"]) for job in alice.json("list")] == [(job_id, True)]
-        assert "quota" in alice.gateway("cancel", job_id, expect=1).stderr
-        assert copies(alice) == ["CANCELLED"]
-        filler.unlink()
-        assert alice.status(job_id)["state"] == "cancelled"
-
-
-@pytest.mark.parametrize("damage", ["deleted", pytest.param("corrupt", marks=pytest.mark.core)])
+@pytest.mark.parametrize("damage", ["deleted", "one byte", pytest.param("corrupt", marks=pytest.mark.core)])
 def test_rebuild_restores_jobs_and_keys(alice, damage):
     failed = submit(alice, command="echo kept; exit 3")
     alice.wait(failed)
@@ -94,10 +67,13 @@ def test_rebuild_restores_jobs_and_keys(alice, damage):
     database = alice.home / "gateway.db"
     if damage == "deleted":
         database.unlink()
+    elif damage == "one byte":
+        os.truncate(database, 1)
     else:
         database.write_bytes(b"no database " * 1000)
         assert "gateway doctor --rebuild" in alice.gateway("list", expect=1).stderr
-    assert "Restored 2 jobs" in alice.gateway("doctor", "--rebuild").stderr
+    command = ["list"] if damage == "one byte" else ["doctor", "--rebuild"]
+    assert "Restored 2 jobs" in alice.gateway(*command).stderr
     assert {job["id"]: outcome(job) for job in alice.json("list")} == {
         failed: ("failed", "exit_code", 3),
         running: ("running", None, None),
@@ -107,6 +83,27 @@ def test_rebuild_restores_jobs_and_keys(alice, damage):
     alice.write("go", "")
     assert outcome(alice.wait(running)) == SUCCEEDED
     assert starts(alice) == [running]
+
+
+def test_a_key_holds_after_an_older_database_is_put_back(alice):
+    submit(alice, name="first", **IN_AN_HOUR)
+    older = (alice.home / "gateway.db").read_bytes()
+    job_id = submit(alice, "--key", "k", "--wait")
+    (alice.home / "gateway.db").write_bytes(older)
+    assert submit(alice, "--key", "k", "--wait") == job_id
+    assert starts(alice) == [job_id]
+
+
+def test_a_moved_home_keeps_its_logs_and_outputs(alice):
+    command = "echo task $N; echo $N > $GATEWAY_JOB_OUTPUT_DIR/n; [ $N = 0 -o -e mended ]"
+    submit(alice, "--wait", command=command, matrix={"N": [0, 1]}, expect=1)
+    alice.write("mended", "")
+    job_id = alice.gateway("retry", "job", "--wait").stdout.strip()
+    shutil.move(alice.home, alice.root / "moved")
+    alice.environment["GATEWAY_HOME"] = str(alice.root / "moved")
+    assert [alice.logs(job_id, "--task", task) for task in "01"] == ["task 0\n", "task 1\n"]
+    assert [Path(each["path"]).read_text() for each in alice.json("outputs", job_id)] == ["0\n", "1\n"]
+    assert not alice.home.exists()
 
 
 def test_a_newer_database_is_refused_and_kept(alice):

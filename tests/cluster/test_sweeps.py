@@ -93,3 +93,12 @@ def test_a_child_is_handed_over_although_slurm_forgot_an_early_array(alice):
     alice.until(child, state="queued", reason="dependency")
     alice.write("go", "")
     assert alice.wait(child)["state"] == "succeeded"
+
+
+@pytest.mark.core
+def test_a_waiting_task_that_scancel_removes_is_cancelled(alice):
+    job = alice.status(alice.submit("true", image="none", matrix={"N": [0, 1, 2]}, start_at="now+1h"))
+    alice.run("scancel", f"{job['slurm_job_id']}_1")
+    assert alice.status(job["id"])["tasks"] == {"queued": 2, "cancelled": 1}
+    alice.run("scontrol", "update", f"JobId={job['slurm_job_id']}", "StartTime=now")
+    assert alice.wait(job["id"])["tasks"] == {"succeeded": 2, "cancelled": 1}

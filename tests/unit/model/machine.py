@@ -197,7 +197,7 @@ class GatewayMachine(RuleBasedStateMachine):
         name = self.pick(which)
         self.cancels_tried.add(name)
         self.submissions[name].disturbed = True
-        with suppress(UnknownJobError):
+        with suppress(UnknownJobError, StorageError):  # A job that has no folder yet has nothing to mark.
             job = self.process.run(lambda gateway: gateway.cancel(name), full=True)
             self.stopped["cancelled"].setdefault(job.id, self.slurm.now())
 

@@ -83,7 +83,8 @@ def test_a_lost_attribute_of_a_result_is_caught(monkeypatch):
 
 
 def test_a_lost_command_flag_or_argument_is_caught(monkeypatch):
-    monkeypatch.delitem(command("secret").commands, "set")
+    kept = {name: each for name, each in command("secret").commands.items() if name != "set"}
+    monkeypatch.setattr(command("secret"), "commands", kept)
     monkeypatch.setattr(next(each for each in command("logs").params if "-f" in each.opts), "opts", ["--follow"])
     monkeypatch.setattr(command("status"), "params", [p for p in command("status").params if p.opts[0][0] == "-"])
     lost = ("secret set", "logs -f", "status argument-0")

@@ -1,0 +1,92 @@
+"""The faults that strike the whole cluster, one at a time."""
+
+import random
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchmarks.chaos.plan import GRACE_QUEUE
+from benchmarks.chaos.workspace import SMALL_DISK, Workspace, as_root
+
+SLURM_CONF = Path("/etc/slurm/slurm.conf")
+
+
+@contextmanager
+def unfriendly(submit_limit: int) -> Iterator[None]:
+    """With a queue that has a grace period, and a limit on alice's jobs."""
+    original = SLURM_CONF.read_text()
+
+    def change(text: str, limit: int) -> None:
+        as_root("sacctmgr", "--immediate", "modify", "user", "alice", "set", f"MaxSubmitJobs={limit}")
+        as_root("clusterctl", "stop", "slurmctld")
+        SLURM_CONF.write_text(text)
+        as_root("clusterctl", "start", "slurmctld")
+
+    change(f"{original}PartitionName={GRACE_QUEUE} Nodes=ALL PriorityTier=1 GraceTime=10\n", submit_limit)
+    try:
+        yield
+    finally:
+        change(original, -1)
+
+
+class ClusterFaults:
+    def __init__(self, workspace: Workspace, seed: int) -> None:
+        self._workspace, self._random = workspace, random.Random(seed)
+        self.kinds: dict[str, Callable[[], None]] = {
+            "node_kill": self._kill_node,
+            "preemption": lambda: self._preempt("batch"),
+            "preemption_with_grace": lambda: self._preempt(GRACE_QUEUE),
+            "controller_restart": lambda: self._stop("slurmctld", self._random.uniform(1, 4)),
+            "accounting_outage": lambda: self._stop("slurmdbd", self._random.uniform(3, 8)),
+            "full_disk": self._fill_disk,
+        }
+
+    def strike(self, go_on: Callable[[], bool], pause: float) -> None:
+        """In rounds that hold each kind once."""
+        self._node_with_a_job(GRACE_QUEUE)
+        while True:
+            for kind in self._random.sample(list(self.kinds), len(self.kinds)):
+                self.kinds[kind]()
+                self._workspace.log_hit(kind)
+                time.sleep(pause)
+            if not go_on():
+                return
+
+    def _stop(self, daemon: str, seconds: float) -> None:
+        try:
+            as_root("clusterctl", "stop", daemon)
+            time.sleep(seconds)
+        finally:
+            as_root("clusterctl", "start", daemon)
+
+    def _kill_node(self) -> None:
+        node = self._node_with_a_job(f"batch,{GRACE_QUEUE}")
+        try:
+            as_root("clusterctl", "kill", node)
+        finally:
+            as_root("clusterctl", "start", node)
+
+    def _preempt(self, queue: str) -> None:
+        node = self._node_with_a_job(queue)
+        whole_node = ("--partition=urgent", f"--nodelist={node}", "--cpus-per-task=8", "--output=/dev/null")
+        as_root("sbatch", *whole_node, "--wrap=true")
+        time.sleep(3)
+
+    def _fill_disk(self) -> None:
+        filler = SMALL_DISK / "filler"
+        try:
+            subprocess.run(["dd", "if=/dev/zero", f"of={filler}", "bs=1M"], capture_output=True, check=False)
+            time.sleep(self._random.uniform(2, 5))
+        finally:
+            filler.unlink()
+
+    def _node_with_a_job(self, queues: str) -> str:
+        """Any node, if the faults so far have left no job running."""
+        for _ in range(60):
+            running = ("--user=alice", "--states=RUNNING", f"--partition={queues}")
+            if nodes := as_root("squeue", "--noheader", *running, "--format=%N").split():
+                return self._random.choice(nodes)
+            time.sleep(0.5)
+        return "n1"

@@ -1,0 +1,98 @@
+"""What is submitted, and which fault each submission meets."""
+
+import random
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from typing import Any
+
+GRACE_QUEUE = "grace"
+SHAPES = ("job", "container", "self_retry", "sweep", "sweep", "pipeline")
+# A line in effects/NAME.TASK for each run that came to its end: the job's id, the attempt, and the exit code.
+# Until the file "mended" exists, the tasks in $FAILS exit with 3. A job in $PARENT must have succeeded before.
+COMMAND = """
+for parent in $PARENT; do grep -q ' 0$' "effects/$parent" || echo "$GATEWAY_JOB_ID" >>too-early; done
+sleep "$SECONDS_OF_WORK"
+while [ -n "$STAYS" ] && [ ! -e calm ]; do sleep 1; done
+code=0
+case " $FAILS " in *" ${TASK:-0} "*) [ -e mended ] || code=3 ;; esac
+[ -z "$FLAKY" ] || [ "$GATEWAY_JOB_FAILURE_COUNT" != 0 ] || code=75
+trap '' TERM
+echo "$GATEWAY_JOB_ID $GATEWAY_JOB_ATTEMPT $code" >>"effects/$GATEWAY_JOB_NAME.${TASK:-0}"
+exit $code
+"""
+
+
+class Fault(StrEnum):
+    KILL_AT_RANDOM = auto()
+    KILL_IN_TRANSACTION = auto()
+    KILL_AFTER_SBATCH = auto()
+    KILL_BEFORE_RELEASE = auto()
+    KILL_AFTER_RELEASE = auto()
+    TIMEOUT_AFTER_ACCEPTANCE = auto()
+    LATE_LANDING = auto()
+    GARBLED_OUTPUT = auto()
+
+
+@dataclass(frozen=True)
+class Submission:
+    name: str
+    jobs: list[dict[str, Any]]
+    faults: tuple[tuple[Fault, int], ...]
+    """Each with a number below 1000 that picks its moment or its variant."""
+
+    @property
+    def units(self) -> list[tuple[str, int]]:
+        """The name and the task of all that must run."""
+        return [(job["name"], task) for job in self.jobs for task in job.get("matrix", {"TASK": [0]})["TASK"]]
+
+
+def plan(seed: int, count: int, largest_sweep: int) -> list[Submission]:
+    """Half meet a fault, dealt from a deck so that a short run has every kind. A quarter of those meet a second.
+
+    The first two run for as long as faults strike the cluster, so that each fault finds a job.
+    """
+    rng = random.Random(seed)
+    submissions = [
+        Submission(f"stays-{queue}", [_job(rng, f"stays-{queue}", STAYS="yes", FAILS="") | {"queue": queue}], ())
+        for queue in ("batch", GRACE_QUEUE)
+    ]
+    deck: list[Fault | None] = []
+    for number in range(count):
+        deck = deck or rng.sample([*Fault, *[None] * len(Fault)], 2 * len(Fault))
+        faults = [first] if (first := deck.pop()) else []
+        if faults and rng.random() < 0.25:
+            faults.append(rng.choice(list(Fault)))
+        jobs = _jobs(rng, f"chaos-{number}", SHAPES[number % len(SHAPES)], rng.randint(2, largest_sweep))
+        submissions.append(Submission(f"chaos-{number}", jobs, tuple((each, rng.randrange(1000)) for each in faults)))
+    return submissions
+
+
+def _jobs(rng: random.Random, name: str, shape: str, tasks: int) -> list[dict[str, Any]]:
+    sweep = {"matrix": {"TASK": list(range(tasks))}}
+    match shape:
+        case "container":
+            return [_job(rng, name) | {"image": "busybox"}]
+        case "self_retry":
+            return [_job(rng, name, FLAKY="yes") | {"retries": {"job": 1, "exit_codes": [75]}}]
+        case "sweep":
+            return [_job(rng, name) | sweep | rng.choice([{}, {}, {"max_parallel": 4}, {"image": "busybox"}])]
+        case "pipeline":
+            every_task = " ".join(f"{name}-b.{task}" for task in range(tasks))
+            return [
+                _job(rng, f"{name}-a"),
+                _job(rng, f"{name}-b", PARENT=f"{name}-a.0") | sweep | {"depends_on": [f"{name}-a"]},
+                _job(rng, f"{name}-c", PARENT=every_task) | {"depends_on": [f"{name}-b"], "image": "busybox"},
+            ]
+    return [_job(rng, name)]
+
+
+def _job(rng: random.Random, name: str, **variables: str) -> dict[str, Any]:
+    usual = {"SECONDS_OF_WORK": str(rng.choice([0, 0, 1, 3])), "FAILS": rng.choice(["", "", "", "0", "1"])}
+    return {
+        "name": name,
+        "image": "none",
+        "queue": rng.choice(["batch", GRACE_QUEUE]),
+        "command": COMMAND,
+        "environment": usual | variables,
+        "resources": {"timeout": "2h"},
+    }

@@ -1,0 +1,91 @@
+"""Preemption with a grace period, and a controller that misses a step's end."""
+
+import time
+
+import pytest
+
+from tests.cluster import faults
+from tests.cluster.faults import SUCCEEDED
+from tests.cluster.harness import as_root, eventually, outcome
+
+PREEMPTED = ("failed", "preempted", None)
+# The grace period is longer than KillWait, and so is the time that it takes to save.
+GRACE = "PartitionName=grace Nodes=n[2-4] PriorityTier=1 GraceTime=18"
+WORK = """
+[ $GATEWAY_JOB_ATTEMPT -gt ${TIMES:-1} ] || {
+  trap "$ANSWER" ${SIGNAL:-TERM}
+  echo >> up.$GATEWAY_JOB_NAME
+  until [ -e stop.$GATEWAY_JOB_NAME ]; do sleep 0.3 & wait; done
+}
+echo $GATEWAY_JOB_NAME.$GATEWAY_JOB_FAILURE_COUNT >> done
+"""
+SAVE = "sleep $((13 * (RANK == WORLD_SIZE - 1))); echo $GATEWAY_JOB_NAME >> saved; exit 1"
+
+
+def job(name, answer="-", nodes="n4", variables=None, **fields):
+    variables = {"ANSWER": answer, **(variables or {})}
+    return {"name": name, "environment": variables, "slurm": {"nodelist": nodes}, **fields}
+
+
+def preempt(node):
+    as_root("sbatch", "-p", "urgent", "-w", node, "-c", "8", "-o", "/dev/null", "--wrap=true")
+
+
+def lines(user, name):
+    path = user.folder / name
+    return path.read_text().splitlines() if path.exists() else []
+
+
+@pytest.mark.core
+@pytest.mark.disruptive
+def test_preemption_with_a_grace_period(alice):
+    in_a_shell = {"image": "busybox", "command": "sh work.sh; exit $?"}
+    two_workers = {"workers": 2, "checkpoint": {"signal": "USR1"}, "resources": {"timeout": "20m"}}
+    jobs = [
+        job("retries", retries=1),
+        job("sweep", retries=1, matrix={"N": [0, 1]}),
+        job("saves", SAVE, **in_a_shell),
+        job("checkpoints", SAVE, "n[3-4]", {"SIGNAL": "USR1"}, **two_workers, **in_a_shell),
+        job("finishes", "touch stop.finishes"),
+        job("deaf", ""),
+        job("often", nodes="n2", variables={"TIMES": "5"}),
+    ]
+    child = {"name": "child", "command": "echo child >> done", "depends_on": [each["name"] for each in jobs]}
+    alice.write("work.sh", WORK)
+    defaults = {"image": "none", "queue": "grace", "command": "exec bash work.sh"}
+    with faults.configured(GRACE):
+        alice.gateway("submit", alice.write("run.yaml", {"defaults": defaults, "jobs": [*jobs, child]}))
+        eventually(lambda: sum(len(lines(alice, f"up.{each['name']}")) for each in jobs) == 9, "the programs to start")
+        preempt("n4")
+        for times in range(1, 6):
+            eventually(lambda times=times: len(lines(alice, "up.often")) == times, f"start number {times}")
+            preempt("n2")
+        eventually(lambda: "child" in lines(alice, "done"), "the child, with no gateway command")
+        faults.until_slurm_is_done(alice)
+        found = {each["name"]: each for each in alice.json("status", *(each["name"] for each in jobs), "--tasks")}
+
+    once = ["checkpoints", "checkpoints", "deaf", "finishes", "often", "retries", "saves", "sweep", "sweep"]
+    assert sorted(lines(alice, "done")) == sorted(["child", *(f"{name}.0" for name in once)])
+    assert sorted(lines(alice, "saved")) == ["checkpoints", "checkpoints", "saves"]
+    attempts = {name: (each["task_list"] or [each])[0]["attempts"] for name, each in found.items()}
+    assert {name: list(map(outcome, each)) for name, each in attempts.items()} == {
+        **{each["name"]: [PREEMPTED, SUCCEEDED] for each in jobs},
+        "finishes": [SUCCEEDED],
+        "often": [*[PREEMPTED] * 5, SUCCEEDED],
+    }
+
+
+@pytest.mark.disruptive
+def test_a_job_that_fails_while_the_controller_is_down_ends(alice):
+    """The controller never hears that the step has ended, and so keeps its CPUs from any later one."""
+    command = f"{faults.UNTIL_GO}; exit 3"
+    job_ids = [faults.submit(alice, command=command, workers=workers) for workers in (1, 2)]
+    faults.until_started(alice, 3)
+    records = [alice.home / "jobs" / job_id / "record" for job_id in job_ids]
+    logs = [record.with_name("slurm.log") for record in records]
+    with faults.stopped("slurmctld"):
+        alice.write("go", "")
+        eventually(lambda: all("Terminating StepId" in log.read_text() for log in logs), "the steps to end")
+        time.sleep(11)  # Until Slurm gives up telling the controller.
+    eventually(lambda: all(" ended " in record.read_text() for record in records), "the jobs to end")
+    assert [outcome(alice.wait(job_id)) for job_id in job_ids] == [("failed", "exit_code", 3)] * 2
