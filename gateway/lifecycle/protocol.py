@@ -106,18 +106,18 @@ class Standing(NamedTuple):
 
 @dataclass(frozen=True)
 class Progress:
-    """How far one job has come. All but the last two fields are kept in its row or its folder."""
+    """How far one job has come. All but `looked` and `refusal` are kept in its row or its folder."""
 
     parts: int
     claims: tuple[Claim, ...] = ()
     released: int = 0
     in_doubt: bool = False
     cancel_requested: bool = False
-    doubts: tuple[float, ...] = ()
-    """When sbatch left the next part in doubt although the controller answered: the first times, and the last."""
     looked: bool = False
     """The controller was just asked for a copy of the next part, and had none."""
     refusal: Refusal | None = None
+    doubts: tuple[float, ...] = ()
+    """When sbatch left the next part in doubt although the controller answered: the first times, and the last."""
 
     @property
     def phase(self) -> Phase:

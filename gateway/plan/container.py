@@ -135,16 +135,12 @@ def check_variables(draft: Draft) -> None:
 # Apptainer hands its starter 1 MiB of JSON at most. Each limit leaves room for what the gateway and Slurm add.
 _MOST_FOR_APPTAINER = 1024 * 1024 - 16_000
 _MOST_FOR_LINUX = min(os.sysconf("SC_ARG_MAX"), 6 * 1024 * 1024) - 16_000
-_LONGEST_VARIABLE = 128 * 1024 - len("SINGULARITYENV_") - 1
 
 
 def check_passed_size(draft: Draft, environment: Mapping[str, str], matrix: Mapping[str, Sequence[str]]) -> None:
     """Of the variables and the command together. The node could only fail with "Argument list too long"."""
     longest = {name: max(values, key=len, default="") for name, values in matrix.items()}
-    variables = {name: f"{name}={value}" for name, value in {**environment, **longest}.items()}
-    for name in (name for name, text in variables.items() if len(os.fsencode(text)) > _LONGEST_VARIABLE):
-        field = "matrix" if name in matrix else "environment"
-        draft.refuse((field, name), "is, with its name, longer than the 128 kB that Linux passes on. Put it in a file.")
+    variables = [f"{name}={value}" for name, value in {**environment, **longest}.items()]
     contained = draft.spec.image != NO_IMAGE
 
     def size(words: Iterable[str]) -> int:
@@ -153,7 +149,7 @@ def check_passed_size(draft: Draft, environment: Mapping[str, str], matrix: Mapp
         text = json.dumps(list(words), ensure_ascii=False, separators=(",", ":"))
         return len(os.fsencode(text)) + 5 * sum(map(text.count, "<>&"))
 
-    sizes = {"environment": size(variables.values()), "command": size(command_words(draft.spec))}
+    sizes = {"environment": size(variables), "command": size(command_words(draft.spec))}
     if (total := sum(sizes.values())) > (most := _MOST_FOR_APPTAINER if contained else _MOST_FOR_LINUX):
         draft.refuse(
             (max(sizes, key=sizes.__getitem__),),

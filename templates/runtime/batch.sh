@@ -47,7 +47,7 @@ gw_batch() {
     gw_stop_clock
     gw_keep_outputs
   else
-    gw_reason=launch_failed gw_words=${gw_words:-"Its folders could not be made. Check your disk quota."}
+    gw_reason=launch_failed gw_status='' gw_words=${gw_words:-"Its folders could not be made. Check your disk quota."}
   fi
   rmdir "$gw_here/outputs" "$gw_here/checkpoint" 2>/dev/null
   gw_finish

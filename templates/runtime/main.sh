@@ -1,13 +1,11 @@
 # The job's script ends by calling this: with no argument as the batch script, or with a role under srun.
 #
-# Reads: SLURMD_NODENAME SLURM_CPUS_PER_TASK SLURM_IMMEDIATE SLURM_LOCALID SLURM_MEM_PER_CPU SLURM_MEM_PER_GPU
-#   SLURM_MEM_PER_NODE SLURM_NODEID SLURM_OVERLAP SLURM_PROCID SLURM_RESTART_COUNT gw_cpus gw_gpus gw_rank gw_role
-#   gw_workers
+# Reads: SLURMD_NODENAME SLURM_CPUS_PER_TASK SLURM_LOCALID SLURM_MEM_PER_CPU SLURM_MEM_PER_GPU SLURM_MEM_PER_NODE
+#   SLURM_NODEID SLURM_PROCID SLURM_RESTART_COUNT gw_cpus gw_gpus gw_rank gw_role gw_workers
 # Sets: gw_attempt gw_cpus gw_memory_mb gw_node gw_process_index gw_processes gw_rank gw_role gw_worker_index
 
 main() {
   gw_copy_from_script
-  unset SLURM_IMMEDIATE SLURM_OVERLAP # They were for the srun that started this.
   if [[ ${1:-} == enter || ${1:-} == relay ]]; then gw_join_worker; fi
   gw_attempt=$((${SLURM_RESTART_COUNT:-0} + 1))
   gw_locate_task

@@ -1,8 +1,8 @@
 # Starts a step with srun, and finds out how it ended.
 #
 # Reads: gw_cpus gw_folder gw_here gw_no_step_yet gw_out_of_time gw_own_kills gw_reason gw_servers gw_slurm_log
-#   gw_slurm_log_start gw_status gw_step_pid gw_stopping gw_words gw_workers
-# Sets: SLURM_IMMEDIATE SLURM_OVERLAP gw_failed_worker gw_no_step_yet gw_reason gw_status gw_step_pid gw_words
+#   gw_slurm_log_start gw_status gw_step_options gw_step_pid gw_stopping gw_words gw_workers
+# Sets: gw_failed_worker gw_no_step_yet gw_reason gw_status gw_step_options gw_step_pid gw_words
 
 gw_no_step_yet='Unable to confirm allocation|Unable to create step[^'$'\n'']*'
 gw_no_step_yet+='(contact|[Cc]onnect|timed out|Zero Bytes|busy|disabled|[Pp]rolog|not yet ready)'
@@ -11,7 +11,7 @@ gw_no_step_yet+='(contact|[Cc]onnect|timed out|Zero Bytes|busy|disabled|[Pp]rolo
 gw_run_step() {
   local tries before said state
   # The controller may have missed the end of an earlier step. srun would then wait for ever for that step's CPUs.
-  local -x SLURM_IMMEDIATE=30
+  gw_step_options=(--immediate=10)
   for ((tries = 0; tries < 200; tries++)); do
     [[ -z $gw_stopping ]] || gw_stop
     before=$(gw_slurm_messages)
@@ -23,7 +23,7 @@ gw_run_step() {
     gw_stop_servers
     # If srun got no step, nothing has run, and it is safe to try again.
     ((gw_status != 0)) && said=$(gw_slurm_messages) && [[ ${said:${#before}} =~ $gw_no_step_yet ]] || break
-    local -x SLURM_OVERLAP=1
+    gw_step_options=(--immediate=10 --overlap)
     gw_nap 3
   done
   # Workers that start after the grace period has begun would hear nothing of it.
@@ -53,9 +53,13 @@ gw_step_succeeded() {
   fi
 }
 
-gw_clean_up_everywhere() (
-  if ((gw_workers == 1)); then gw_clean_up; else gw_on_every_node --overlap bash "$gw_folder/job.sbatch" clean_up; fi
-) >>"$gw_here/record"
+gw_clean_up_everywhere() {
+  if ((gw_workers == 1)); then
+    (gw_clean_up)
+  else
+    for _ in 1 2 3; do (gw_on_every_node --overlap bash "$gw_folder/job.sbatch" clean_up) && break; done
+  fi
+} >>"$gw_here/record"
 
 # The first worker to fail is the cause, and the others are bystanders.
 gw_blame_first_failure() {
@@ -96,5 +100,5 @@ gw_nap() {
 
 gw_on_every_node() {
   exec srun --nodes="$gw_workers" --ntasks="$gw_workers" --ntasks-per-node=1 --cpus-per-task="$gw_cpus" \
-    --mpi=none --kill-on-bad-exit=1 --wait=0 "$@"
+    --mpi=none --kill-on-bad-exit=1 --wait=0 "${gw_step_options[@]}" "$@"
 }

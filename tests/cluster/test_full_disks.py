@@ -57,9 +57,10 @@ def test_with_no_room_jobs_are_shown_stopped_and_pruned(alice, lack):
         assert alice.logs(job_id, "--tail", "1") == "line\n"
         assert "quota" in alice.gateway("cancel", job_id, unsent).stderr
         assert outcome(alice.wait(job_id)) == ("cancelled", "by_user", None)
-        assert set(alice.gateway("prune", "--older-than", "0s").stdout.split()) == {job_id, unsent}
+        assert alice.gateway("prune", "--older-than", "0s").stdout.split() == [job_id]
         alice.gateway("sync")
-        assert (recorded(alice), folders(alice.home / "jobs"), copies(alice)) == ([], [], ["CANCELLED"])
+        assert (recorded(alice), folders(alice.home / "jobs"), copies(alice)) == ([unsent], [unsent], ["CANCELLED"])
+        assert outcome(alice.status(unsent)) == ("cancelled", "by_user", None)
 
 
 def test_with_a_read_only_home_jobs_are_shown_and_stopped(alice):

@@ -81,7 +81,8 @@ def test_the_other_host_finishes_a_killed_submit(alice, far, killed_on, command,
 
 
 def test_a_request_that_lands_late_runs_once_whichever_host_sees_it(alice, far):
-    alice.wrap("sbatch", f"""[ $(hostname) = login2 ] || exec {REAL}; printf '%q ' {REAL} > request; {TIMED_OUT}""")
+    keep = f"printf '%q ' {REAL} > {alice.folder}/request"
+    alice.wrap("sbatch", f"[ $(hostname) = login2 ] || exec {REAL}; {keep}; {TIMED_OUT}")
     job_id = submit(far, expect=75)
     assert_ran_once(alice, job_id)
     far.run("bash", "request")

@@ -2,7 +2,7 @@
 
 ./cluster-test/cluster up
 ./cluster-test/cluster exec root sh -c 'cd /src && /opt/gateway/bin/python -B -m tests.cluster.write_home' \\
-    > tests/unit/store/released/format-1.tar.gz
+    > tests/unit/store/released/format-2.tar.gz
 """
 
 import io

@@ -38,6 +38,23 @@ CASES = {
     "a requeue may follow preemption": ("running", seen(DOWN, [account("PREEMPTED")], RAN)),
     "a requeue may follow node failure": ("running", seen(DOWN, [account("NODE_FAIL")], RAN)),
     "none followed": ("failed node_failure", seen(GONE, [account("NODE_FAIL")], RAN)),
+    "preempted after its end": ("succeeded 0", seen(AGAIN, [account("PREEMPTED", end=1001)], OK)),
+    "preempted after its failure": (
+        "failed exit_code 3",
+        seen(AGAIN, DOWN, BAD),
+        seen(AGAIN, DOWN, (*BAD, "2 repeated")),
+    ),
+    "requeued after its end, with no accounting": ("succeeded 0", seen(AGAIN, GONE, OK)),
+    "requeued by hand": ("succeeded 0, queued start_time", seen(AGAIN, [account("REQUEUED", end=1001)], OK)),
+    "the site cancels what it preempts": (
+        "failed preempted",
+        seen(GONE, GONE, (*RAN, "1 ended reason=preempted next=resume")),
+    ),
+    "requeued too often": (
+        "queued blocked",
+        seen(live("REQUEUE_HOLD", reason="launch failure limit exceeded requeued held")),
+    ),
+    "requeued and held": ("queued held", seen(live("REQUEUE_HOLD", reason="job requeued in held state"))),
     "one followed": ("failed preempted, queued start_time", seen(AGAIN, [account("PREEMPTED")], RAN)),
     "one followed late": ("failed preempted, queued start_time", seen(live("PREEMPTED")), seen(AGAIN)),
     "clearing up after a requeue": ("failed requeued, queued priority", seen(live("COMPLETING", restarts=1))),

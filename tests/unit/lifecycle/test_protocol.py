@@ -60,3 +60,14 @@ def test_only_an_unclear_sbatch_causes_doubt():
 )
 def test_a_job_ends_unrun_only_when_no_copy_can_run(progress, state, reason):
     assert progress.standing()[:2] == (state, reason)
+
+
+@pytest.mark.parametrize(
+    ("times", "step"),
+    [((0, 1, 2, 599), Step.NONE), ((0, 9000), Step.NONE), ((0, 1, 2, 600), Step.CLAIM_NO_COPY)],
+)
+def test_doubt_expires_after_several_tries_and_the_sites_patience(times, step):
+    progress = Progress(1)
+    for now in times:
+        progress = progress.doubted(Doubtful("why", unlisted=True), now, patience=600)
+    assert progress.next_step is step

@@ -47,8 +47,6 @@ class Task:
     start_in_books: "Start | None" = None
     earlier: list["Task"] = field(default_factory=list)
     """The attempts that Slurm requeued."""
-    removed: bool = False
-    """Taken out of its array while it waited, which leaves no row anywhere."""
 
     @property
     def active(self):
@@ -369,7 +367,7 @@ def _task_folder(job, task):
 def _grouped(job):
     """As in squeue and sacct, tasks that have not started share a row. Yields its first task, and its indexes."""
     groups = {}
-    for task in (task for task in job.tasks if not task.removed):
+    for task in job.tasks:
         groups.setdefault(task.index if task.start or task.earlier else (task.state, task.held), []).append(task)
     for group in groups.values():
         yield group[0], None if group[0].index is None else tuple(task.index for task in group)

@@ -53,7 +53,7 @@ setup() {
 # Starts the workers. "$@" is this script again, which then calls container.
 launch() {
   exec srun --nodes=2 --ntasks=2 --ntasks-per-node=1 --cpus-per-task="$gw_cpus" \
-    --mpi=none --kill-on-bad-exit=1 --wait=0 "$@"
+    --mpi=none --kill-on-bad-exit=1 --wait=0 "${gw_step_options[@]}" "$@"
 }
 
 # What a bare torchrun reads in place of its options.

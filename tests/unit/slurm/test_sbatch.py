@@ -1,10 +1,11 @@
+from pathlib import Path
 from subprocess import CompletedProcess
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, read_answer
+from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, Request, read_answer
 from tests.unit.properties import examples
 
 FAILED = "sbatch: error: Batch job submission failed: "
@@ -41,6 +42,10 @@ def test_job_id(stdout, expected):
         (1, "123\n", "wrapper: cannot write the audit log", Doubtful),
         (255, "", "sbatch: unrecognized option '--timeout=5'", Rejected),
         (255, "", 'sbatch: error: Invalid numeric value "x" for --sockets-per-node.', Rejected),
+        (1, "", "sbatch: error: Set a timeout and try again\nsbatch: error: cli_filter plugin terminated", Rejected),
+        (1, "", f"sbatch: error: Socket timed out on send/recv operation\n{FAILED}Unspecified error", Rejected),
+        (7, "", "wrapper: curl: Connection refused", Rejected),
+        (1, "", "sbatch: fatal: Could not establish a configuration source", Doubtful),
         (-9, "", "Welcome", Doubtful),
         (124, "", "Welcome", Doubtful),
         (1, "", "", Doubtful),
@@ -62,3 +67,11 @@ def test_a_rejection_gives_plain_words_and_slurms_own():
 def test_no_banner_changes_the_id(before, after):
     found = answer(0, f"{before}\n777\n{after}")
     assert found == Doubtful("sbatch did not print one job id") or (found.slurm_id, found.cluster) == ("777", None)
+
+
+def test_ten_thousand_parents_fit_in_one_argument():
+    parents = [f"afterok:{60_000_000 + number}" for number in range(10_000)]
+    request = Request("job", Path("script"), dependencies=("afterany:2", *parents, "afterany:1"))
+    longest = max(request.arguments(), key=len)
+    assert longest.startswith("--dependency=afterany:1:2,afterok:60000000:60000001:")
+    assert len(longest) < 128 * 1024

@@ -15,20 +15,16 @@ from gateway.store.database import Database
 from gateway.store.secrets import Secrets
 
 ARCHIVES = sorted(Path(__file__).with_name("released").glob("*.tar.gz"))
-HOMES_PATHS = ("job", "folder"), ("job", "log_dir"), ("submission", "image_path")
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
 def reported(request, tmp_path, site_file, monkeypatch):
-    """Unpacks the home, points its rows at the new place, and gives what its own gateway said of it."""
+    """Unpacks the home in another place, and gives what its own gateway said of it."""
     home = tmp_path / "released/home"
     home.parent.mkdir()
     subprocess.run(["tar", "--extract", "--no-same-owner", "--file", request.param], cwd=home.parent, check=True)
     text = (home.parent / "reported.json").read_text()
     old_home = json.loads(text)["home"]
-    with closing(sqlite3.connect(home / "gateway.db")) as database, database:
-        for table, column in HOMES_PATHS:
-            database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old_home, str(home)))
     site_file.write_text(f"slurm: {{bin_dir: '{site_file.parent}'}}")
     monkeypatch.setenv("GATEWAY_HOME", str(home))
     return json.loads(text.replace(old_home, str(home)))

@@ -1,0 +1,143 @@
+"""Single faults that the machine does not draw, against the Slurm in memory."""
+
+import itertools
+import shutil
+import time
+
+import pytest
+
+from gateway import InputError, JobSpec
+from gateway.images.apptainer import Apptainer
+from gateway.maintenance import prune
+from gateway.submission import submit
+from tests.unit.model.machine import GOOD_LUCK, Luck
+from tests.unit.model.process import Killed
+from tests.unit.model.slurm import Fault
+from tests.unit.model.test_machine import schedule
+
+
+@pytest.fixture(autouse=True)
+def _without_apptainer(monkeypatch):
+    monkeypatch.setattr(Apptainer, "require", lambda *_, **__: None)
+
+
+def end_all(machine, *exit_codes):
+    for exit_code in exit_codes:
+        machine.time_passes([exit_code], 1)
+
+
+def test_a_retry_from_a_host_whose_clock_is_behind_follows_its_job():
+    def retry_behind(gateway):
+        now = time.time
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(time, "time", lambda: now() - 120)
+            return gateway.retry("r0a")
+
+    with schedule() as machine:
+        machine.submit("job", False, GOOD_LUCK)
+        machine.submissions["r0a"].retries += 1
+        end_all(machine, 3)
+        (retried,) = machine.process.run(retry_behind)
+        end_all(machine, 0)
+        assert machine.process.run(lambda gateway: (gateway.status("r0a").id, gateway.retry("r0a"))) == (retried.id, [])
+
+
+def test_a_sweep_at_a_limit_lets_a_later_job_by():
+    with schedule() as machine:
+        machine.slurm.submit_limit = 1
+        machine.submit("sweep", False, GOOD_LUCK)
+        machine.submit("job", False, GOOD_LUCK)
+    assert [start.job_id[:3] for start in machine.slurm.starts] == ["r0a", "r1a", "r0a", "r0a"]
+
+
+def test_a_sweep_whose_folder_is_deleted_repeats_no_task():
+    with schedule() as machine:
+        machine.slurm.submit_limit = 1
+        machine.submit("sweep", False, GOOD_LUCK)
+        end_all(machine, 0)
+        shutil.rmtree(next((machine.root / "state/jobs").glob("r0a-*")))
+    assert [start.task for start in machine.slurm.starts] == [0, 1, 2]
+
+
+def run_spec(machine, luck=GOOD_LUCK, **options):
+    spec = JobSpec(name="job", image="none", command="true", base=options.pop("kind", "none"))
+    return machine.command(lambda gateway: gateway.submit(spec, **options), luck)
+
+
+@pytest.fixture
+def machine():
+    """Without the machine's own checks, which know only the jobs of its rules."""
+    with schedule() as machine:
+        machine.check_the_end = lambda: None
+        yield machine
+
+
+def test_no_overlap_returns_the_active_job_and_not_the_latest(machine):
+    active, latest = run_spec(machine), run_spec(machine)
+    machine.command(lambda gateway: gateway.cancel(latest))
+    assert run_spec(machine, no_overlap=True).id == active.id
+
+
+def test_a_repeat_whose_snapshot_would_differ_is_a_new_request(machine, tmp_path):
+    options = {"kind": "snapshot", "base": tmp_path / "work", "luck": Luck(faults=(Fault.TIMEOUT_BEFORE,))}
+    (file := tmp_path / "work/program").write_text("one")
+    first = run_spec(machine, **options)
+    file.write_text("one")
+    assert run_spec(machine, **options).id == first.id
+    file.write_text("two")
+    assert run_spec(machine, **options).id != first.id
+
+
+def failed_child_of_a_parent_with_an_output(machine):
+    parent = {"name": "make", "image": "none", "command": "true", "outputs": [{"name": "data", "path": "data"}]}
+    inputs = [{"job": "make", "output": "data", "mount": "/in"}]
+    (image := machine.root / "image.sif").write_bytes(b"hsqs")
+    jobs = [parent, {"name": "use", "image": str(image), "inputs": inputs}]
+    made, _ = machine.process.run(lambda gateway: gateway.submit({"jobs": jobs}, base=machine.root))
+    (data := machine.root / "state/jobs" / made.id / "collected/data").mkdir(parents=True)
+    for name in "abc":
+        (data / name).touch()
+    end_all(machine, 0, 3)
+    machine.process.run(lambda gateway: gateway.sync())
+    return data
+
+
+def test_after_a_killed_prune_a_retry_gets_its_whole_input_or_is_refused():
+    answers = set()
+    for kill_at in itertools.count(0, 2):
+        with schedule() as machine:
+            machine.check_the_end = lambda: None
+            data = failed_child_of_a_parent_with_an_output(machine)
+            try:
+                machine.process.run(lambda gateway: gateway.prune(older_than=0), kill_at=kill_at)
+                break
+            except Killed:
+                retried = machine.command(lambda gateway: gateway.retry("use"))
+            assert not retried or len(list(data.iterdir())) == 3
+            answers.add(bool(retried))
+            machine.process.run(lambda gateway: gateway.prune(older_than=0))
+            assert retried or not list((machine.root / "state/jobs").glob("*/"))
+    assert answers == {True, False}
+
+
+def test_a_retry_that_comes_after_prune_has_chosen_keeps_its_run(machine, monkeypatch):
+    def choose_and_retry(context, cutoff, choose=prune._prunable):
+        chosen = choose(context, cutoff)
+        machine.process._gateway.retry("use")
+        return chosen
+
+    data = failed_child_of_a_parent_with_an_output(machine)
+    monkeypatch.setattr(prune, "_prunable", choose_and_retry)
+    assert (machine.process.run(lambda gateway: gateway.prune(older_than=0)), data.exists()) == ([], True)
+
+
+def test_a_prune_that_comes_after_retry_has_prepared_stops_it(machine, monkeypatch):
+    def prune_and_record(*arguments, record=submit.record_and_drive):
+        machine.process._gateway.prune(older_than=0)
+        return record(*arguments)
+
+    failed_child_of_a_parent_with_an_output(machine)
+    monkeypatch.setattr(submit, "record_and_drive", prune_and_record)
+    with pytest.raises(InputError, match="which is gone"):
+        machine.process.run(lambda gateway: gateway.retry("use"))
+    assert len(machine.slurm.queue) == 2
