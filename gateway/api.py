@@ -100,6 +100,9 @@ def _or_on_a_copy(method: Callable[..., T]) -> Callable[..., T]:
     def run(gateway: Gateway, *arguments: Any, **options: Any) -> T:
         from gateway.store.database import Database
 
+        if method.__name__ == "tasks" and gateway._stand_in:  # That is where the last refresh went.
+            return method(gateway._stand_in, *arguments, **options)
+        gateway._stand_in = None
         why = "A suspended gateway command holds the database. Resume or end it."
         if not Database(gateway._config.home).is_stalled():
             try:
@@ -111,6 +114,7 @@ def _or_on_a_copy(method: Callable[..., T]) -> Callable[..., T]:
         with plain_storage_errors():
             stand_in._context = gateway._open(on_a_copy=True)
         result = method(stand_in, *arguments, **options)
+        gateway._stand_in = stand_in
         logging.getLogger("gateway").warning(why)
         return result
 
@@ -126,6 +130,7 @@ class Gateway:
 
     def __init__(self, *, home: StrPath | None = None, site_file: StrPath | None = None) -> None:
         self._config = Config.load(home, site_file)
+        self._stand_in: Gateway | None = None
 
     @functools.cached_property
     def _context(self) -> Context:

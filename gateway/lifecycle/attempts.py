@@ -93,8 +93,6 @@ class Sources:
         if state is State.SUCCEEDED:
             return self.close(state, None, 0)
         if self._never_launched(row):
-            if self.evidence.cancel_requested:  # On a full disk, a cancel takes the job's runtime away.
-                return self.close(State.CANCELLED, Reason.BY_USER)
             outcome = self.close(state, Reason.LAUNCH_FAILED)
             return replace(
                 outcome,

@@ -11,7 +11,7 @@ from gateway.errors import SlurmUnavailableError, UnwritableError
 from gateway.reporting.details import summaries
 from gateway.results import Job
 from gateway.store import history, queries
-from gateway.store.folders import JobFolder, log_files, remove_tree, remove_unused_runtimes
+from gateway.store.folders import JobFolder, log_files, note_prune, remove_tree, remove_unused_runtimes
 from gateway.store.log_folders import log_folders, unpublish
 from gateway.store.queries import in_batches
 from gateway.store.restore import job_folders
@@ -47,6 +47,7 @@ def prune(context: Context, older_than: float, *, dry_run: bool) -> list[Job]:
 
 def _prunable(context: Context, cutoff: float) -> list[JobRow]:
     """Jobs that ended before then, of runs that are wholly over."""
+    context.restore_missing()
     # Those that nobody has seen end, and those that Slurm has requeued after their end.
     old = [job.id for job in _old_jobs(context, cutoff)]
     if (trouble := refresh(context, old, Ask.NOW)) and old:
@@ -73,6 +74,8 @@ def _remove(context: Context, judged: Context, runs: list[str], cutoff: float) -
         if folder == Path(job.folder) or not Path(job.folder).exists():
             unpublish(job)
         remove_tree(folder.with_name(_BIN + folder.name))
+    with suppress(OSError):
+        note_prune(context.config.home)
     if judged is not context:
         _forget(judged, job_ids, snapshots)
     try:

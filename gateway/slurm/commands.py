@@ -136,12 +136,20 @@ class CommandsBackend:
                     raise
 
     def hold(self, slurm_ids: Sequence[str]) -> None:
-        for batch in _batches(slurm_ids):
-            self._tools.tell("scontrol", "uhold", ",".join(batch))
+        self._change("uhold", slurm_ids)
 
     def release(self, slurm_ids: Sequence[str]) -> None:
+        self._change("release", slurm_ids)
+
+    def _change(self, action: str, slurm_ids: Sequence[str]) -> None:
+        """scontrol fails for an array of which some tasks have ended, though it changes the others."""
         for batch in _batches(slurm_ids):
-            self._tools.tell("scontrol", "release", ",".join(batch))
+            try:
+                self._tools.tell("scontrol", action, ",".join(batch))
+            except SlurmRefusedError as error:
+                complaints = str(error).partition(": ")[2].split("; ")
+                if not all(re.match(r"\d+_\S+: (Job has already finished|No error)", each) for each in complaints):
+                    raise
 
 
 def _random_mark() -> str:

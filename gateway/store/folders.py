@@ -186,3 +186,11 @@ def remove_tree(folder: Path) -> None:
                     path.chmod(0o700)
         with contextlib.suppress(FileNotFoundError):  # Another command is at it too.
             shutil.rmtree(folder)
+
+
+def note_prune(home: Path) -> None:
+    (home / "pruned").touch()
+
+
+def pruned_since(home: Path, moment: float) -> bool:
+    return (home / "pruned").exists() and (home / "pruned").stat().st_mtime >= moment

@@ -1,5 +1,6 @@
 """Takes the steps of `lifecycle/protocol.py` for the jobs of a run: claims, commits, and releases."""
 
+import os
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import SlurmUnavailableError
+from gateway.lifecycle.evidence import Outcome, Verdict
 from gateway.lifecycle.protocol import (
     NO_COPY,
     WATCH_FOR_SPARES,
@@ -25,7 +27,7 @@ from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, Request
 from gateway.store import history, queries
 from gateway.store.archive import save_outcomes, saved_outcome, write_folder
 from gateway.store.database import Session
-from gateway.store.folders import JobFolder
+from gateway.store.folders import JobFolder, pruned_since
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.submission.copies import HeldCopies, request_for
 from gateway.submission.parents import (
@@ -41,6 +43,10 @@ from gateway.util.ids import part_name
 
 SMALLEST_OVERLAPPED = 16
 """Fewer jobs go to sbatch one by one, and so get their Slurm ids in the file's order."""
+
+_MAY_HAVE_RUN = (
+    'Its folder is gone, so it may have run and been pruned before this database was put back. See "gateway retry".'
+)
 
 Obstacle = Limited | Doubtful
 """It stops the jobs that come after, too."""
@@ -90,7 +96,10 @@ class Driver:
         return self._obstacle
 
     def _read_folder(self, job: JobRow) -> None:
-        folder = write_folder(self._context.config.home, self._run, job, self._submissions[job.id])
+        home, was_sent = self._context.config.home, bool(job.claims) or job.reason == Reason.SUBMIT_LIMIT
+        if was_sent and not os.path.exists(job.folder) and pruned_since(home, job.created_at):
+            self._progress[job.id] = self._progress[job.id].refused(RuledOut(_MAY_HAVE_RUN))
+        folder = write_folder(home, self._run, job, self._submissions[job.id])
         job.apply_cuts(claims := folder.claims())
         # Where somebody deleted the folder, the database knows what has been submitted.
         claims += tuple(
@@ -244,15 +253,29 @@ def _record(session: Session, job: JobRow, progress: Progress) -> None:
         history.note(session, job, "submitted", f"As Slurm job {first}.")
     if job.slurm_ids and isinstance(progress.refusal, RuledOut):
         job.doomed = progress.refusal.message
+    if job.slurm_ids and isinstance(progress.refusal, Rejected):
+        _reject_the_rest(session, job, progress.refusal)
     standing = progress.standing()
     if standing.state.ended:
         if saved := saved_outcome(JobFolder(Path(job.folder))).get("job"):  # An older database has been put back.
             standing = Standing(State(saved["state"]), Reason(saved["reason"]), saved["message"])
         history.end_unrun(session, job, *standing)
         return
+    if job.reason in (Reason.BLOCKED, Reason.HELD) and 0 < job.released == len(job.claims) < job.parts:
+        return  # What keeps its tasks in Slurm from starting says more than the limit that they fill.
     if len(job.claims) < job.parts and job.reason != standing.reason:
         history.note(session, job, standing.reason, standing.message)
     history.set_state(job, *standing)
+
+
+def _reject_the_rest(session: Session, job: JobRow, refusal: Rejected) -> None:
+    """Of a sweep that Slurm has in part."""
+    words = f"Slurm rejected this part of the sweep: {refusal.message}"
+    verdict = Verdict(
+        (Outcome(1, State.FAILED, Reason.REJECTED, words, ended_at=time.time()),), confirmed=True, settled=True
+    )
+    unsent = job.task_indexes(part for part, claim in enumerate(job.claims) if claim == NO_COPY)
+    history.save_tasks(session, job.id, dict.fromkeys(unsent, verdict))
 
 
 def resume(context: Context, run_id: str) -> Obstacle | None:
@@ -269,7 +292,7 @@ def catch_up(context: Context, *, held_back: bool) -> None:
         jobs = queries.jobs_in_state(session, [State.CREATED], context.cluster)
     runs: dict[str, list[JobRow]] = defaultdict(list)
     for job in jobs:
-        if held_back or _has_loose_end(job) or job.reason != Reason.SUBMIT_LIMIT:
+        if held_back or _has_loose_end(job) or job.reason not in (Reason.SUBMIT_LIMIT, Reason.HELD, Reason.BLOCKED):
             runs[job.run_id].append(job)
     # One refusal speaks for the other runs in the same queue and project.
     full: set[tuple[str | None, str | None]] = set()

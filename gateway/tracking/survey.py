@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from gateway.errors import SlurmUnavailableError
 from gateway.lifecycle.evidence import Missing
-from gateway.lifecycle.states import Reason, State, has_ended, pending_reason
+from gateway.lifecycle.states import WAITING, Reason, has_ended, pending_reason
 from gateway.slurm.backend import Slurm
 from gateway.slurm.commands import IDS_PER_CALL, CommandsBackend
 from gateway.slurm.limits import MAY_NEVER_FIT
@@ -55,7 +55,9 @@ class Survey:
         slurm_ids = [
             row.slurm_id
             for job in jobs
-            for row in (self.rows_of(job) if job.state == State.QUEUED else ())
+            for row in (
+                self.rows_of(job) if job.state in WAITING and not (job.tasks or {}).keys() - set(WAITING) else ()
+            )
             if MAY_NEVER_FIT.search(row.reason) and pending_reason(row.reason) is Reason.LIMIT
             if job.reason != Reason.LIMIT or row.reason not in str(job.message)
         ]

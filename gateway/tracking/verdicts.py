@@ -33,6 +33,8 @@ class SweepVerdict:
     changed: dict[int, Verdict]
     requeued: tuple[int, Outcome] | None
     """The first task to be requeued, and the attempt that ended so. Only in the verdict that finds it."""
+    standstill: Outcome | None = None
+    """For a sweep that Slurm has only in part: its new reason, when that part has got stuck, or free again."""
 
 
 def judge_sweep(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> SweepVerdict:
@@ -50,7 +52,18 @@ def judge_sweep(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> Sw
     if requeued and any(each.attempts[1:] for each in known.values()):
         requeued = None
     whole = sum_up(tasks, total, waiting, cancelled=job.cancel_requested)
-    return SweepVerdict(whole, count_states(tasks, total), changed, requeued)
+    standstill = _standstill(job, waiting) if survey.answered else None
+    return SweepVerdict(whole, count_states(tasks, total), changed, requeued, standstill)
+
+
+def _standstill(job: JobRow, waiting: Outcome) -> Outcome | None:
+    stuck = (Reason.BLOCKED, Reason.HELD)
+    if job.state != State.CREATED or not 0 < job.released == len(job.claims) or waiting.reason == job.reason:
+        return None
+    if waiting.reason in stuck:
+        return waiting
+    free = Outcome(1, State.CREATED, Reason.SUBMIT_LIMIT, '"gateway sync" or "gateway wait" submits the rest of it.')
+    return free if job.reason in stuck else None
 
 
 def _judge_tasks(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> Iterator[tuple[int, Verdict]]:
@@ -159,7 +172,7 @@ def judge_all(context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | N
             states[job.id] = State.CANCELLED if job.doomed else verdict.current.state
         if (
             verdict not in (None, known)
-            or (sweep and sweep.changed)
+            or (sweep and (sweep.changed or sweep.standstill))
             or job.doomed != ruled_out_before
             or _watch_is_over(job, survey)
         ):
@@ -221,6 +234,8 @@ def _store(context: Context, changes: Mapping[str, _Change]) -> None:
             if change.sweep:
                 save_tasks(session, job.id, change.sweep.changed)
                 job.tasks, job.revision = change.sweep.counts, job.revision + 1
+                if standstill := change.sweep.standstill:
+                    history.set_state(job, State.CREATED, standstill.reason, standstill.message)
                 if change.sweep.requeued:
                     task, attempt = change.sweep.requeued
                     history.note(session, job, "requeued", f"Task {task}: {attempt.message}", attempt.ended_at)

@@ -46,7 +46,7 @@ gw_check_inputs() {
     { : <"${1%/*}"; } 2>/dev/null
     if (($2 > 0)); then entries=$(ls -AUq -- "$1/" 2>/dev/null); else entries=''; fi
     if [[ ! -e $1 || (-L $witness && ! -e $witness) ]] || (($(printf '%s' "${entries:+$entries$'\n'}" | wc -l) < $2)); then
-      gw_words="Its input $1 is gone, or part of it. Run the job that made it again."
+      gw_words="Its input $1 is gone, or part of it. Run the job that made it again with \"gateway clone\"."
       return 1
     fi
     shift 2
@@ -57,6 +57,8 @@ gw_check_inputs() {
 gw_was_killed() {
   local gw_attempt=$((gw_attempt - 1)) ending
   ending=$(gw_recorded ended)
+  # In a grace period the program's own exit code tells.
+  if [[ $ending == *reason=preempted* && -n $(gw_recorded preempted) ]]; then ending=$(gw_recorded failed); fi
   [[ -z $ending ]] ||
     [[ -z $(gw_recorded warned) && $ending =~ reason=(out_of_memory|timeout|preempted|requeued)|exit=1(29|[3-9][0-9]) ]]
 }
@@ -144,7 +146,7 @@ gw_note_if_missing() {
   if [[ $(gw_recorded uncopied) =~ name="$name"\ --\ ([^$'\n']*) ]]; then
     gw_add_words "The output $name ($path) could not be copied: ${BASH_REMATCH[1]}."
   elif [[ -e $gw_here/results/.killed.$name && -z $gw_reason ]]; then
-    gw_add_words "Only an attempt that was killed wrote $name ($path), so it does not count."
+    gw_add_words "Only an attempt that was killed wrote $name ($path), so it does not count. If it is whole, touch it."
   elif [[ $need == required ]]; then
     missing+="${missing:+, }$name ($path)"
   fi

@@ -3,7 +3,7 @@
 # Reads: GATEWAY_FAILURES SLURM_PROCID gw_command gw_contained gw_err_file gw_err_pipe gw_failures gw_folder gw_needs
 #   gw_node gw_out_of_time gw_out_pipe gw_preempted gw_prepare gw_process_group gw_process_index gw_processes gw_program
 #   gw_reason gw_replica_retries gw_retry_delay gw_role gw_scratch gw_secrets gw_status gw_stopping gw_warned gw_warning
-#   gw_warning_signal gw_words gw_worker_index gw_workers
+#   gw_warning_signal gw_words gw_workdir gw_worker_index gw_workers
 # Sets: gw_failures gw_interrupted gw_out_of_time gw_preempted gw_process_group gw_program gw_reason gw_status
 #   gw_stopping gw_warned gw_warning gw_words
 
@@ -125,6 +125,7 @@ gw_check_node() {
   for path in "${gw_secrets[@]#*=}"; do
     [[ -r $path && -s $path ]] || gw_cannot_launch "The secret ${path##*/} cannot be read on $gw_node. Set it again."
   done
+  [[ -n $gw_contained || -d ${gw_workdir:-/} ]] || gw_cannot_launch "$gw_workdir does not exist on $gw_node."
   [[ -n $gw_contained ]] || return 0
   [[ -e $gw_folder/image ]] || gw_cannot_launch "The image $(readlink "$gw_folder/image") does not exist on $gw_node."
   command -v "$(gw_find_apptainer)" >/dev/null ||

@@ -103,3 +103,27 @@ def test_a_refused_release_is_shown_and_tried_again(alice):
     assert outcome(job := alice.status("job")) == ("created", "blocked", None)
     alice.unwrap("scontrol")
     assert (outcome(alice.wait("job")), starts(alice)) == (SUCCEEDED, [job["id"]])
+
+
+def test_a_sweep_that_slurm_has_in_part_is_held_released_and_refused(bob):
+    command = f"{COUNTED}; [ $N = 0 ] || until [ -e go ]; do sleep 0.2; done"
+    fields = {"matrix": {"N": {"range": [0, 6]}}, "max_parallel": 1, **with_limit(bob, "MaxSubmitJobs=3")}
+    job_id = submit(bob, command=command, expect=75, **fields)
+    faults.until_started(bob, 2)
+    assert outcome(bob.json("hold", job_id)[0]) == ("created", "held", None)
+    bob.wrap("sbatch", "echo 'Closed for the holidays' >&2; exit 1")
+    bob.gateway("release", job_id)
+    bob.write("go", "")
+    job = bob.wait(job_id)
+    assert (job["tasks"], "Closed for the holidays" in job["message"]) == ({"succeeded": 3, "failed": 3}, True)
+
+
+def test_a_sweep_that_fills_the_limit_with_tasks_that_never_start_is_blocked(bob):
+    fields = {
+        "matrix": {"N": [0, 1, 2]},
+        "resources": {"cpu": 3},
+        **with_limit(bob, "MaxSubmitJobs=2", "GrpTRES=cpu=2"),
+    }
+    bob.until(submit(bob, expect=75, **fields), reason="blocked")
+    bob.site(slurm={"patience": "1s"})
+    assert "It can never start" in bob.gateway("wait", "job", expect=1).stderr

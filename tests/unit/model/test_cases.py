@@ -9,7 +9,8 @@ import pytest
 from gateway import InputError, JobSpec
 from gateway.images.apptainer import Apptainer
 from gateway.maintenance import prune
-from gateway.submission import submit
+from gateway.store.folders import pruned_since
+from gateway.submission import driver, submit
 from tests.unit.model.machine import GOOD_LUCK, Luck
 from tests.unit.model.process import Killed
 from tests.unit.model.slurm import Fault
@@ -57,6 +58,35 @@ def test_a_sweep_whose_folder_is_deleted_repeats_no_task():
         end_all(machine, 0)
         shutil.rmtree(next((machine.root / "state/jobs").glob("r0a-*")))
     assert [start.task for start in machine.slurm.starts] == [0, 1, 2]
+
+
+def test_a_database_from_before_a_prune_repeats_no_task(machine, monkeypatch):
+    monkeypatch.setattr(driver, "pruned_since", lambda home, _: pruned_since(home, 0))  # Files have the real time.
+    machine.slurm.submit_limit, database = 1, machine.root / "state/gateway.db"
+    machine.submit("sweep", False, GOOD_LUCK)
+    older = database.read_bytes()
+    machine.drain()
+    machine.prune(GOOD_LUCK)
+    database.write_bytes(older)
+    machine.drain()
+    assert [start.task for start in machine.slurm.starts] == [0, 1, 2]
+
+
+def test_prune_spares_the_run_of_a_retry_that_an_older_database_lacks(machine):
+    machine.submit("job", False, GOOD_LUCK)
+    end_all(machine, 3)
+    machine.sync(GOOD_LUCK)
+    older = (database := machine.root / "state/gateway.db").read_bytes()
+    machine.retry(0, GOOD_LUCK)
+    database.write_bytes(older)
+    assert machine.process.run(lambda gateway: gateway.prune(older_than=0)) == []
+
+
+def test_with_no_inode_left_tasks_are_as_status_found_them(machine):
+    machine.submit("sweep", False, GOOD_LUCK)
+    end_all(machine, 0)
+    _, tasks = machine.process.run(lambda gateway: (gateway.status("r0a"), gateway.tasks("r0a")), full=True)
+    assert [task.state for task in tasks] == ["succeeded", "running", "running"]
 
 
 def run_spec(machine, luck=GOOD_LUCK, **options):
