@@ -216,7 +216,7 @@ class Gateway:
         from gateway.submission.planning import plan_on_cluster
         from gateway.submission.prepare import preview
 
-        plans = plan_on_cluster(self._context, _request(source, overrides, base))
+        plans = plan_on_cluster(self._context, _request(source, overrides, base), dry=True)
         waiting = held_back(self._context, plans, charge_accounts(self._context, plans, {}))
         return [preview(plan, self._config, plans, waiting[plan.spec.name]) for plan in plans]
 
@@ -662,11 +662,12 @@ class FrontEndGateway(Gateway):
     def estimate(self, source: Source, base: Path) -> Estimate:
         """`dry_run` for a job that is being typed: it warns where that would refuse for lack of budget."""
         from gateway.submission.budgets import tightest_budget
-        from gateway.submission.planning import own_associations, plan_on_cluster
+        from gateway.submission.facts import Facts
+        from gateway.submission.planning import plan_on_cluster
         from gateway.submission.prepare import preview
 
         (plan,) = plan_on_cluster(self._context, _request(source, None, base), quiet=True)
-        budget = tightest_budget(own_associations(self._context), plan, self._config.site)
+        budget = tightest_budget(Facts(self._context).associations(), plan, self._config.site)
         too_much = budget is not None and (plan.billed.at_most() or 0) > (budget.balance or 0)
         return Estimate(preview(plan, self._config), list(plan.warnings), budget, too_much)
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, TypeVar
 
@@ -128,6 +128,7 @@ class JobDetail(Job):
     estimated_end: datetime | None = None
     """When the present attempt reaches its time limit."""
     account: str | None
+    qos: str | None = None
     suggested_resources: dict[str, Any]
     """Smaller values for `resources`, where a job that succeeded used far less than it asked."""
     parents: list[str]
@@ -195,12 +196,25 @@ class Capacity:
 
 
 @dataclass(frozen=True, kw_only=True)
+class QosInfo:
+    name: str
+    usage_factor: float
+    """What each token counts for."""
+    limits: dict[str, int]
+    """`timeout`, `running_jobs`, `queued_jobs`, and amounts like `gpu_per_node` and `memory_per_user`."""
+    budget: float | None
+    balance: float | None
+    """In tokens, shared by all who use it."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class QueueInfo:
     """Sizes are MB and times are seconds. What only Slurm knows is None when it did not answer."""
 
     name: str
     description: str | None
     partition: str
+    """Empty for a queue that leaves the choice to Slurm."""
     state: str | None
     default: bool
     allowed: bool
@@ -215,6 +229,8 @@ class QueueInfo:
     free: Capacity | None
     """`nodes` counts those that are wholly idle."""
     jobs_waiting: int | None
+    qos: list[QosInfo] = field(default_factory=list)
+    """The partition's own, and those that the user's jobs may have here."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ A subclass gives the fixture `cluster`, which has:
 import pytest
 
 from gateway.errors import SlurmUnavailableError
-from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, Request
+from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, Request, WouldStart
 from gateway.slurm.tools import SlurmRefusedError
 
 UNKNOWN_ID = "60000000"
@@ -125,7 +125,7 @@ class SlurmContract:
             first = submit(cluster, release=False)
             assert [type(each) for each in cluster.slurm.submit_held([request(cluster, "--array=0-1")])] == [Limited]
             assert type(cluster.slurm.test_only(request(cluster, "--array=0-1"))) is Limited
-            assert cluster.slurm.test_only(request(cluster, "--array=0-1", "--array=0-0")) is None
+            assert cluster.slurm.test_only(request(cluster, "--array=0-1", "--array=0-0")) == WouldStart("batch", 1)
             cluster.slurm.cancel([first])
             submit(cluster, "--array=0-1", release=False)
 

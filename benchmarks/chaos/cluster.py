@@ -29,6 +29,12 @@ def unfriendly(submit_limit: int) -> Iterator[None]:
         yield
     finally:
         change(original, -1)
+        as_root("scancel", "--partition=urgent")
+        # Slurm drains a node on which it could not end a job.
+        for node in as_root(
+            "sinfo", "--noheader", "--Node", "--partition=batch", "--states=drain", "--format=%N"
+        ).split():
+            as_root("scontrol", "update", f"NodeName={node}", "State=RESUME")
 
 
 class ClusterFaults:

@@ -3,7 +3,7 @@ x-host: &host
   image: ${CLUSTER_IMAGE:-unset}
   pull_policy: never
   command: /src/cluster-test/inside/init
-  environment: [CLUSTER_CGROUPS, CLUSTER_IMAGES, CLUSTER_INDEX, CLUSTER_RELEASE]
+  environment: [CLUSTER_CGROUPS, CLUSTER_IMAGES, CLUSTER_INDEX, CLUSTER_RELEASE, CLUSTER_SITE]
   stop_signal: SIGKILL
   shm_size: 8g
   # What Slurm's cgroups and Apptainer's mounts need, short of a privileged container.

@@ -39,7 +39,7 @@ engine_start() {
   unpack_system "$root"
   make_cgroups || CLUSTER_CGROUPS=none
   env --ignore-environment --chdir=/ PATH=/usr/sbin:/usr/bin:/sbin:/bin CLUSTER_CGROUPS="$CLUSTER_CGROUPS" \
-    CLUSTER_RELEASE="$RELEASE" CLUSTER_IMAGES="$CLUSTER_IMAGES" CLUSTER_INDEX="$CLUSTER_INDEX" \
+    CLUSTER_RELEASE="$RELEASE" CLUSTER_IMAGES="$CLUSTER_IMAGES" CLUSTER_INDEX="$CLUSTER_INDEX" CLUSTER_SITE="$CLUSTER_SITE" \
     setsid unshare --mount --net --pid --mount-proc --fork --kill-child \
     "$HERE/engines/namespaces-network" "$STATE" "$root" "$CHECKOUT" "$CACHE/parts" \
     </dev/null &>"$STATE/boot.log" 8>&- &

@@ -4,6 +4,7 @@
 INSIDE=/src/cluster-test/inside
 PARTS=/var/cache/cluster # the build cache, read-only
 SHARED=/srv/cluster      # how the hosts talk to each other, under either engine
+SITE=/src/cluster-test/sites/${CLUSTER_SITE:-} # while a host boots
 LOGS=/var/log/cluster
 NODES=(n1 n2 n3 n4)
 export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin

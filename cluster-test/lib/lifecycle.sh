@@ -35,7 +35,7 @@ boot() {
   mkdir -m 700 "$STATE"
   echo "$ENGINE" >"$STATE/engine"
   echo "$CHECKOUT" >"$STATE/checkout"
-  export CLUSTER_IMAGES CLUSTER_INDEX CLUSTER_CGROUPS=${CLUSTER_CGROUPS:-auto}
+  export CLUSTER_IMAGES CLUSTER_INDEX CLUSTER_SITE CLUSTER_CGROUPS=${CLUSTER_CGROUPS:-auto}
   CLUSTER_IMAGES=$(image_list | xargs) CLUSTER_INDEX=$(index_part)
   engine_start
   wait_until_ready

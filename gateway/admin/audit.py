@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from gateway.admin.inventory import Inventory, satisfies
+from gateway.admin.inventory import Inventory
 from gateway.errors import Problem
 from gateway.site.config import Config
 from gateway.site.queues import Queue
+from gateway.slurm.features import satisfies
 from gateway.slurm.rows import Node, Partition
 from gateway.spec.document import KeyPath
 
@@ -26,17 +27,15 @@ class PlacedQueue:
 
     name: str
     queue: Queue
+    partition_names: list[str]
+    """Empty for a queue that leaves the choice to Slurm."""
     partitions: list[Partition]
-    """Those that exist."""
+    """Those that its jobs may run in."""
     all_nodes: list[Node]
 
     @property
     def path(self) -> KeyPath:
         return "queues", self.name
-
-    @property
-    def partition_names(self) -> list[str]:
-        return (self.queue.partition or self.name).split(",")
 
     def setting(self, name: str) -> dict[KeyPath, str]:
         """An account, QOS or constraint, which may be a field of the queue or one of its sbatch options."""
@@ -77,9 +76,12 @@ class Audit:
         """The file's, or else one for each partition."""
         known, placed = self.inventory.partitions, {}
         for name, queue in (self.config.site.queues or {name: Queue() for name in known}).items():
-            partitions = [known[each] for each in (queue.partition or name).split(",") if each in known]
+            view = self.inventory.view
+            names = named.split(",") if (named := view.partition_of(name, queue)) else []
+            anywhere = [each for each in known.values() if each.default or view.has_filter]
+            partitions = [known[each] for each in names if each in known] if names else anywhere
             nodes = [node for partition in partitions for node in self.inventory.nodes_of(partition)]
-            placed[name] = PlacedQueue(name, queue, partitions, nodes)
+            placed[name] = PlacedQueue(name, queue, names, partitions, nodes)
         return placed
 
     @property

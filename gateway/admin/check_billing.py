@@ -16,7 +16,7 @@ _SLURM_NAMES = {"cpu": "CPU", "mem": "Mem", "node": "Node"}
 
 def check_rates(audit: Audit) -> None:
     for queue in audit.listed_queues:
-        for partition in queue.partitions:
+        for partition in queue.partitions if queue.partition_names else ():
             if queue.queue.rates and (message := _difference(audit, queue, queue.queue.rates, partition)):
                 audit.mismatch((*queue.path, "rates"), message)
 

@@ -37,7 +37,7 @@ def check_paths(audit: Audit) -> None:
     for name in ("shared_images", "templates"):
         if text := getattr(site.paths, name):
             _look_at_folder(audit, ("paths", name), text, "mismatch", "Create it, or correct the path.")
-    for name in ("jobs", "images", "volumes"):
+    for name in ("state", "jobs", "images", "volumes"):
         if text := getattr(site.paths, name):
             _check_own_folder(audit, ("paths", name), text)
     if site.paths.public:

@@ -3,9 +3,10 @@
 import shlex
 
 from gateway.admin.audit import Audit, PlacedQueue
-from gateway.admin.inventory import features_in, gpu_types, group_exists, may_hide_accounts
+from gateway.admin.inventory import gpu_types, group_exists, may_hide_accounts
 from gateway.errors import suggest
 from gateway.slurm.accounts import keeps_accounts
+from gateway.slurm.features import features_in
 from gateway.spec.document import KeyPath
 
 _NO_ACCOUNTS = "has no effect, since Slurm keeps no accounts here. Set up slurmdbd, or remove it."
@@ -35,7 +36,7 @@ def _check_partitions(audit: Audit, queue: PlacedQueue) -> None:
 def _check_hardware(audit: Audit, queue: PlacedQueue) -> None:
     if not queue.all_nodes:
         return
-    where = f'partition "{",".join(queue.partition_names)}"'
+    where = f'partition "{",".join(queue.partition_names)}"' if queue.partition_names else "the cluster"
     features = {feature for node in queue.all_nodes for feature in node.features}
     for path, constraint in queue.setting("constraint").items():
         missing = [name for name in features_in(constraint) if name not in features]
@@ -62,8 +63,8 @@ def _check_qos(audit: Audit, queue: PlacedQueue) -> None:
             cure = f"{suggest(name, inventory.qos)} To create it: sacctmgr add qos {shlex.quote(name)}"
             audit.mismatch(path, f'Slurm has no QOS "{name}". {cure}')
         else:
-            for partition in queue.partitions:
-                if not inventory.rules_of(partition).qos.admits([name.lower()]):
+            for partition in queue.partitions if queue.partition_names else ():
+                if not partition.admits_qos(name):
                     cure = "Choose another, or change its AllowQos or DenyQos."
                     audit.mismatch(path, f'partition "{partition.name}" does not take the QOS "{name}". {cure}')
 
@@ -73,8 +74,8 @@ def _check_account_access(audit: Audit, queue: PlacedQueue) -> None:
     # A user's share does not say which accounts are above it.
     known = {each.account for each in inventory.associations if each.user is None}
     for path, name in queue.setting("account").items():
-        for partition in queue.partitions if name.lower() in known else ():
-            if not inventory.rules_of(partition).accounts.admits(inventory.lineage(name)):
+        for partition in queue.partitions if name.lower() in known and queue.partition_names else ():
+            if not partition.admits_account(inventory.lineage(name)):
                 cure = "Choose another, or change its AllowAccounts or DenyAccounts."
                 audit.mismatch(path, f'partition "{partition.name}" does not take the account "{name}". {cure}')
 

@@ -1,5 +1,6 @@
 """Whether a site file's limits, defaults and shapes fit the queues and their nodes."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -99,7 +100,7 @@ def _above(asked: Mapping[str, Any], bounds: Bounds) -> list[Fault]:
     return [
         ((name,), f"{amount(name, asked[name])}{_with_shm(name, asked)} is more than {what} {_cure(name, most)}")
         for name, (most, what) in bounds.items()
-        if asked.get(name, 0) > most
+        if asked.get(name) != "all" and (asked.get(name) or 0) > most
     ]
 
 
@@ -128,17 +129,22 @@ def _of_cluster(audit: Audit, queue: PlacedQueue, gpu_type: str | None) -> Bound
 def _of_partition(
     audit: Audit, queue: PlacedQueue, partition: Partition, gpu_type: str | None
 ) -> Iterator[tuple[str, tuple[int, str]]]:
-    rules, allows = audit.inventory.rules_of(partition), f'of partition "{partition.name}" allows'
-    if partition.max_seconds:
+    allows = f'of partition "{partition.name}" allows'
+    qos = audit.inventory.qos.get((queue.queue.qos or "").lower())
+    lifted = qos is not None and qos.lifts_partition_limits
+    if qos and qos.max_seconds and (lifted or qos.max_seconds < (partition.max_seconds or math.inf)):
+        yield "timeout", (qos.max_seconds, f'MaxWall of the QOS "{qos.name}" allows')
+    elif partition.max_seconds and not lifted:
         yield "timeout", (partition.max_seconds, f"MaxTime {allows}")
     if not (nodes := [node for node in queue.nodes if partition.name in node.partitions]):
         return
     has = f'any node of queue "{queue.name}" has'
     cpus, memory = max(node.cpus for node in nodes), max(node.memory_mb for node in nodes)
-    yield "cpu", (cpus, f"MaxCPUsPerNode {allows}" if cpus == rules.max_cpus else has)
-    yield "memory", (memory, f"MaxMemPerNode {allows}" if memory == rules.max_memory_mb else has)
+    yield "cpu", (cpus, f"MaxCPUsPerNode {allows}" if cpus == partition.max_cpus else has)
+    if any(node.tracks_memory for node in nodes):
+        yield "memory", (memory, f"MaxMemPerNode {allows}" if memory == partition.max_memory_mb else has)
     # A type that does not exist is a finding of its own.
-    if gpu_type is None or gpu_type in gpu_types(queue.nodes):
+    if queue.queue.gpu_style != "none" and (gpu_type is None or gpu_type in gpu_types(queue.nodes)):
         yield "gpu", (max(gpus_of(node, gpu_type) for node in nodes), has)
     if disk := max(node.disk_mb for node in nodes):
         yield "disk", (disk, has)

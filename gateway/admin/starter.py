@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 
 from gateway.admin import spelling
+from gateway.admin.fitting import fit_queues
 from gateway.admin.inventory import Inventory, gpu_types
-from gateway.admin.proposal import ProposedQueue, propose_queues, why_unusable
+from gateway.admin.proposal import ProposedQueue, default_of, propose_queues, why_unusable
 from gateway.admin.spelling import text
 from gateway.util.units import count_of
+
+_MOST_ACCOUNTS = 50
 
 _HEADER = """\
 # The site file of the cluster {cluster}, as "gateway admin init" proposed it. It belongs in /etc/gateway/site.yaml;
@@ -20,11 +23,10 @@ _QUEUES = """\
 # Rates are tokens per hour. They default to what Slurm bills, which the commented lines show.
 queues:"""
 
-_EXAMPLES = """\
-# A job's project chooses the Slurm account that it charges. "gateway admin budget" sets an account's tokens.
-# projects:
-#   ml-training: {account: ml, description: Model training}
+_PROJECTS = """
+# A job's project chooses the Slurm account that it charges. "gateway admin budget" sets an account's tokens."""
 
+_EXAMPLES = """\
 # Defaults and further limits for the members of a Unix group.
 # groups:
 #   students: {limits: {gpu: 1, timeout: 4h}, own_registries: false}
@@ -71,15 +73,17 @@ def starter_file(inventory: Inventory, bin_dir: str | None = None) -> str:
 
 
 def _lines(inventory: Inventory, bin_dir: str | None) -> Iterator[str]:
-    queues = propose_queues(inventory)
+    proposed, jobs = fit_queues(propose_queues(inventory), inventory)
+    queues = [queue for queue in proposed if not queue.refusal]
     yield _HEADER.format(cluster=text(inventory.settings.get("ClusterName", "")))
     if queues:
-        default = min(queues, key=lambda queue: (not queue.partition.default, bool(queue.partition.allowed_groups)))
         yield "# The queue of a job that names none."
-        yield f"default_queue: {text(default.name)}\n"
+        yield f"default_queue: {text(default_of(queues).name)}\n"
     yield _QUEUES
     for queue in queues:
         yield from _queue_lines(queue, inventory)
+    for queue in (queue for queue in proposed if queue.refusal):
+        yield f"  # The queue {text(queue.name)} is left out, since Slurm refuses its jobs: {text(str(queue.refusal))}"
     for partition in inventory.partitions.values():
         if reason := why_unusable(partition, inventory):
             yield f"  # The partition {text(partition.name)} is left out: {reason}."
@@ -87,17 +91,34 @@ def _lines(inventory: Inventory, bin_dir: str | None) -> Iterator[str]:
     for queue in queues:
         for name, size in queue.shapes.items():
             yield f"  {text(name)}: {spelling.mapping({'queue': text(queue.name), **spelling.amounts(size)})}"
+    yield _PROJECTS
+    yield from _project_lines(inventory)
+    if jobs:
+        yield f"\n# Slurm refuses jobs from the usual folder.\npaths: {{jobs: {text(jobs)}}}"
     yield f"\n{_EXAMPLES}"
     yield f"slurm: {{bin_dir: {text(bin_dir)}}}" if bin_dir else "# slurm: {bin_dir: /opt/slurm/bin}"
+
+
+def _project_lines(inventory: Inventory) -> Iterator[str]:
+    """The accounts of whoever asks, and as comments the first of the others."""
+    own = inventory.own_accounts
+    others = sorted({each.account for each in inventory.associations if each.user} - {"root", *own})
+    yield "projects:" if own else "# projects:"
+    yield from (f"  {text(name)}: {{account: {text(name)}}}" for name in own)
+    yield from (f"#   {text(name)}: {{account: {text(name)}}}" for name in (others or ["ml-training"])[:_MOST_ACCOUNTS])
 
 
 def _queue_lines(queue: ProposedQueue, inventory: Inventory) -> Iterator[str]:
     partition = queue.partition
     state = "" if partition.state == "UP" else f", {partition.state} at present"
     yield f"  {text(queue.name)}:"
-    yield f"    partition: {text(partition.name)}  # {count_of(len(queue.nodes), 'node')}{state}"
-    if queue.gpu_type:
-        yield f"    gpu_type: {text(queue.gpu_type)}"
+    for key, value in queue.settings.items():
+        about = f"  # {text(partition.name)} has {count_of(len(queue.nodes), 'node')}{state}" * (key == "partition")
+        yield f"    {key}: {text(value)}{about}"
+    if features := sorted({feature for node in queue.nodes for feature in node.features}):
+        yield f"    # Features for a constraint: {', '.join(map(text, features[:20]))}"
+    if partition.allowed_accounts:
+        yield f"    # Only for the accounts {', '.join(map(text, partition.allowed_accounts[:20]))}"
     if queue.groups:
         yield f"    groups: [{', '.join(map(text, queue.groups))}]"
     if unknown := [group for group in partition.allowed_groups if group not in queue.groups]:

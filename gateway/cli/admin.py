@@ -1,11 +1,12 @@
 """`gateway admin`."""
 
 import shlex
+from datetime import datetime
 from pathlib import Path
 
 import click
 
-from gateway.cli.common import examples, json_option, print_json, printable, say
+from gateway.cli.common import Since, examples, json_option, print_json, print_lines, printable, report, say
 from gateway.errors import InputError
 
 
@@ -13,12 +14,12 @@ from gateway.errors import InputError
     epilog=examples("gateway admin init > site.yaml", "gateway admin check site.yaml", "gateway admin budget ml 5000")
 )
 def admin() -> None:
-    """Set up the site: its file of queues and shapes, and its budgets."""
+    """Set up the site: its file of queues and shapes, and its budgets. Report its use."""
 
 
 @admin.command(epilog=examples("gateway admin init > site.yaml"))
 def init() -> None:
-    """Print a commented site file made from the cluster's partitions, nodes and GPUs."""
+    """Print a commented site file made from the cluster's partitions, nodes, QOS and rules."""
     from gateway.admin.inventory import take_inventory, tools_of
     from gateway.admin.starter import starter_file
     from gateway.site.config import Config
@@ -26,7 +27,7 @@ def init() -> None:
 
     # The present file only says where Slurm is, and a missing or broken one is a reason to be here.
     try:
-        site = Config.load().site
+        site = Config.load(personal=False).site
     except InputError:
         site = Site()
     click.echo(starter_file(take_inventory(tools_of(site)), site.slurm.bin_dir), nl=False)
@@ -34,16 +35,17 @@ def init() -> None:
 
 @admin.command(epilog=examples("gateway admin check", "gateway admin check new-site.yaml --json"))
 @click.argument("file", required=False, type=click.Path(path_type=Path, readable=False))
+@click.option("--run", is_flag=True, help="Also run a tiny job in each queue.")
 @json_option
-def check(file: Path | None, as_json: bool) -> int:
+def check(file: Path | None, run: bool, as_json: bool) -> int:
     """Hold FILE, or else the site file, and the site.d beside it against the cluster. Exit 1 on a mismatch."""
     from gateway.admin.check import check_site
     from gateway.admin.inventory import take_inventory, tools_of
     from gateway.site.config import Config
     from gateway.util.units import count_of
 
-    config = Config.load(site_file=file)
-    findings = check_site(config, take_inventory(tools_of(config.site)))
+    config = Config.load(site_file=file, personal=False)
+    findings = check_site(config, take_inventory(tools_of(config.site)), run=run)
     if as_json:
         print_json(findings)
     else:
@@ -52,7 +54,8 @@ def check(file: Path | None, as_json: bool) -> int:
     mismatches = sum(finding.severity == "mismatch" for finding in findings)
     warnings = f", with {count_of(len(findings) - mismatches, 'warning')}" if len(findings) > mismatches else ""
     if not config.site_document.source:
-        say(f'There is no {config.site_file}, so each partition is a queue. "gateway admin init" prints one.')
+        verdict = f", and {mismatches} of them cannot be used" if mismatches else ""
+        say(f'There is no {config.site_file}, so each partition is a queue{verdict}. "gateway admin init" prints one.')
     elif mismatches:
         say(f"{config.site_file} does not match the cluster in {count_of(mismatches, 'place')}{warnings}.")
     else:
@@ -103,6 +106,34 @@ def budget(name: str | None, tokens: str | None, user: str | None, apply: bool, 
     else:
         click.echo(command)
     say(f"Ran {command}, and the controller confirms it." if apply else "Nothing has changed yet. --apply runs this.")
+
+
+@admin.command(epilog=examples("gateway admin usage --by account --since 90d", "gateway admin usage --prometheus"))
+@click.option(
+    "--by", type=click.Choice(["user", "account", "queue", "image", "state"]), default="user", help="Default: user."
+)
+@click.option("--since", type=Since(), default="30d", help="Only what ran since then. Default: 30d.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV that is safe to open in a spreadsheet.")
+@click.option("--prometheus", is_flag=True, help="Print Prometheus's text format.")
+@json_option
+def usage(by: str, since: datetime, as_csv: bool, prometheus: bool, as_json: bool) -> None:
+    """Show what all users' gateway jobs have used, from Slurm's accounting."""
+    from gateway.admin.inventory import tools_of
+    from gateway.admin.usage import SiteUsage, as_prometheus, site_usage
+    from gateway.cli.views import print_usage_csv, show_site_usage
+    from gateway.site.config import Config
+
+    if as_csv + prometheus + as_json > 1:
+        raise click.UsageError("Give one of --csv, --prometheus and --json.")
+    rows, cautions = site_usage(tools_of(Config.load().site), by, since.timestamp())
+    for caution in cautions:
+        say(f"Warning: {caution}")
+    if as_csv:
+        print_usage_csv(by, rows, SiteUsage)
+    elif prometheus:
+        print_lines(as_prometheus(by, rows))
+    else:
+        report(rows, as_json, lambda _: show_site_usage(by, rows), "No gateway job has run in that time.")
 
 
 COMMANDS = (admin,)

@@ -2,18 +2,25 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import click
 
 from gateway.cli.common import F, examples
+from gateway.errors import GatewayError
 
 
 def complete_jobs(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
     from gateway.store.completion import ids_starting_with
     from gateway.util.files import gateway_home
 
-    return ids_starting_with(gateway_home(), start)
+    if not ((home := gateway_home()) / "gateway.db").exists():  # The site may have moved it, which is slow to read.
+        from gateway.site.config import Config
+
+        with suppress(GatewayError):
+            home = Config.load().home
+    return ids_starting_with(home, start)
 
 
 def job_argument(name: str, **settings: Any) -> Callable[[F], F]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, fields
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import click
 
@@ -15,7 +16,7 @@ from gateway.cli.terminal import print_table, styled, styled_state
 from gateway.results import Attempt, Budget, Job, JobDetail, QueueInfo, Task, UsageRow
 from gateway.store.samples import Sample, read_samples
 from gateway.util import formatting
-from gateway.util.formatting import ago, describe_amounts, describe_rates, local_time, runtime
+from gateway.util.formatting import ago, describe_amounts, describe_qos, describe_rates, local_time, runtime
 from gateway.util.units import count_of, format_amount, format_size
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -107,6 +108,8 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
     yield "Command", first[:200] + (" ..." if more or first[200:] else "")
     yield "Depends on", ", ".join(job.parents[:10])
     yield "Queue", job.queue
+    yield "Partition", None if job.partition == job.queue else job.partition
+    yield "QOS", None if job.qos == "normal" else job.qos
     yield "Resources", formatting.describe_resources(job)
     yield "Slurm job", job.slurm_job_id and f"{job.slurm_job_id} on {job.cluster}"
     yield "Ports", ", ".join(map(str, job.spec.get("ports", ())))
@@ -152,6 +155,9 @@ def _queue_facts(queue: QueueInfo) -> Iterator[tuple[str, str]]:
     yield "Defaults", describe_amounts(queue.defaults)
     yield "Tokens/hour", describe_rates(queue.rates) if queue.rates else ""
     yield "Priorities", ", ".join(queue.priorities) if "high" in queue.priorities else ""
+    if len(queue.qos) > 1 or any(map(describe_qos, queue.qos)):
+        for index, qos in enumerate(queue.qos):
+            yield "" if index else "QOS", f"{qos.name}: {describe_qos(qos) or 'no limits'}"
     for index, (name, shape) in enumerate(queue.shapes.items()):
         yield "" if index else "Shapes", f"{name}: {describe_amounts(shape)}  {shape.get('description', '')}"
 
@@ -184,9 +190,14 @@ def show_usage(by: str, rows: Sequence[UsageRow]) -> None:
     print_table((by.upper(), "JOBS", "CPU HOURS", "GPU HOURS", "TOKENS", "CPU USED", "MEMORY USED"), cells)
 
 
-def print_usage_csv(by: str, rows: Sequence[UsageRow]) -> None:
+def show_site_usage(by: str, rows: Sequence[Any]) -> None:
+    cells = ((printable(row.group or "-"), *map(_number, astuple(row)[1:])) for row in rows)
+    print_table((by.upper(), "JOBS", "USERS", "CPU HOURS", "GPU HOURS", "TOKENS"), cells)
+
+
+def print_usage_csv(by: str, rows: Sequence[Any], kind: type = UsageRow) -> None:
     writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerow([by, *(field.name for field in fields(UsageRow)[1:])])
+    writer.writerow([by, *(field.name for field in fields(kind)[1:])])
     writer.writerows([_inert(row.group or ""), *astuple(row)[1:]] for row in rows)
 
 

@@ -50,21 +50,25 @@ class Apptainer:
     settings: ApptainerSettings
     unpack_root: Path | None = None
 
-    def require(self, memory: Path, *, only_if_here: bool) -> None:
-        """Refuses one that is missing or too old. A good answer is kept in the folder `memory` for a day."""
+    def runs_here(self, memory: Path) -> bool:
+        """If not, it may still run on the nodes. Refuses one that is too old. A yes is kept in `memory` for a day."""
         programs = [self.settings.path] if self.settings.path else ["apptainer", "singularity"]
         found = next(filter(None, (shutil.which(each, path=search_path()) for each in programs)), None)
-        if not (found or self.settings.setup or only_if_here):
-            raise self._missing()
+        if not (found or self.settings.setup):
+            return False
         facts = repr((found and (found, os.stat(found).st_mtime_ns), self.settings.setup))
-        note = memory / f"apptainer.{zlib.crc32(facts.encode(errors='replace')):08x}"
-        if (only_if_here and not found) or (note.exists() and time.time() - note.stat().st_mtime < 86400):
-            return
-        with contextlib.suppress(NoVersionError):  # It may still run on the nodes.
-            if complaint := too_old(self.version()):
-                raise InputError(f"{complaint} {NEWER_RUNTIME}")
+        note = memory / f"apptainer-runs.{zlib.crc32(facts.encode(errors='replace')):08x}"
+        if note.exists() and time.time() - note.stat().st_mtime < 86400:
+            return True
+        try:
+            version = self.version()
+        except NoVersionError:
+            return False
+        if complaint := too_old(version):
+            raise InputError(f"{complaint} {NEWER_RUNTIME}")
         memory.mkdir(mode=0o700, parents=True, exist_ok=True)
         note.touch()
+        return True
 
     def carry_out(self, work: Work, key: str) -> None:
         """The caller holds the lock of `key`. The script outlives a kill of this process, to clean up."""

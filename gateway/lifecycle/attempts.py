@@ -33,7 +33,9 @@ class Sources:
         # A job that never ran has no nodes, though Slurm gives it a start time.
         placed = [row for row in (account, self.live) if row and row.nodes and row.state != "PENDING"]
         nodes = placed[0].nodes if placed else known.nodes
-        started_at = placed[0].start if placed else known.started_at
+        # Slurm sets the start again once it has woken the nodes.
+        waking = self.live is not None and self.live.state in ("CONFIGURING", "POWER_UP_NODE")
+        started_at = None if waking else placed[0].start if placed else known.started_at
         outcome = replace(known, nodes=nodes, started_at=started_at)
         if started:
             outcome = replace(

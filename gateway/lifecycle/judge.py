@@ -1,5 +1,6 @@
 """The lifecycle function: what was known and the evidence now, to what is true."""
 
+import itertools
 from dataclasses import replace
 
 from gateway.lifecycle import messages
@@ -44,9 +45,15 @@ def _sources(known: Verdict, evidence: Evidence) -> list[Sources]:
     """One for each attempt that any source has seen."""
     live = evidence.controller if isinstance(evidence.controller, QueueRow) else None
     rows = () if isinstance(evidence.accounting, Missing) else evidence.accounting
-    accounts = [row for row in rows if row.state not in ("RESIZING", "REVOKED")]
-    live_number = live.restarts + 1 if live else 0
-    count = max(len(known.attempts), live_number, len(accounts), *evidence.record)
+    runs = [row for row in rows if row.state not in ("RESIZING", "REVOKED")]
+    # An attempt that was retried in the same allocation leaves Slurm's rows to the next.
+    stayed = {
+        number for number, each in evidence.record.items() if (end := each.last("ended")) and "here" in end.fields
+    }
+    numbers = (number for number in itertools.count(1) if number not in stayed)
+    last_of_run = list(itertools.islice(numbers, max(len(runs), live.restarts + 1 if live else 0)))
+    accounts, live_number = dict(zip(last_of_run, runs, strict=False)), last_of_run[live.restarts] if live else 0
+    count = max(len(known.attempts), *last_of_run, *evidence.record, 1)
     sources = []
     for number in range(1, count + 1):
         before = known.attempts[number - 1] if number <= len(known.attempts) else Outcome(number, State.QUEUED)
@@ -55,9 +62,11 @@ def _sources(known: Verdict, evidence: Evidence) -> list[Sources]:
         if row and row.state == "COMPLETING" and number > 1 and not record.entries and not before.started_at:
             # A requeue raises the restart count while the nodes still clear up after the attempt before.
             row = replace(row, state="REQUEUED", nodes=(), start=None)
-        sources.append(
-            Sources(evidence, before, record, row, accounts[number - 1] if number <= len(accounts) else None)
-        )
+        account = accounts.get(number)
+        if number - 1 in stayed:
+            row = row and replace(row, start=None)
+            account = account and replace(account, start=None, elapsed=None, step_out_of_memory=False)
+        sources.append(Sources(evidence, before, record, row, account))
     return sources
 
 

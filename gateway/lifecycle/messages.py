@@ -34,15 +34,22 @@ _FIXED: dict[Reason | None, str] = {
 # A job that may go on stops itself just before its limit.
 _STOPS_EARLY_BY = 30
 _SELF_EXPLAINED = ("", "Priority", "Resources", "Dependency", "BeginTime", "JobHeldUser")
-_HELD_FOR_ADMIN = re.compile("JobHeldAdmin|JobHoldMaxRequeue|launch.failure.limit.exceeded")
+_CAUSES_OF_WAITING = {
+    "AssocGrpBillingMinutes": 'Its budget does not cover it; see "gateway balance".',
+    "QOSGrpBillingMinutes": 'The budget of its QOS does not cover it; see "gateway queues".',
+    "JobHeldAdmin|JobHoldMaxRequeue|launch.failure.limit.exceeded": (
+        'Slurm holds it. Only an administrator can release it: ask for that, or cancel it and run "gateway retry".'
+    ),
+    "maintenance": "Waiting for the end of a maintenance. With a shorter timeout it may start before that begins.",
+    "PartitionDown": "Waiting for its partition, which is down. Another queue may be up.",
+    "ReqNodeNotAvail|Nodes.required": "Waiting for nodes that are down, drained or reserved.",
+}
 
 
 def waiting(reason: Reason, slurm_reason: str) -> str:
-    if slurm_reason.endswith("GrpBillingMinutes"):
-        return f'Its budget does not cover it; see "gateway balance". Slurm says: {slurm_reason}.'
-    if _HELD_FOR_ADMIN.search(slurm_reason):
-        cure = 'Only an administrator can release it: ask for that, or cancel it and run "gateway retry".'
-        return f"Slurm holds it. {cure} Slurm says: {slurm_reason}."
+    for sign, words in _CAUSES_OF_WAITING.items():
+        if re.search(sign, slurm_reason):
+            return f"{words} Slurm says: {slurm_reason}."
     return _FIXED[reason] + ("" if slurm_reason in _SELF_EXPLAINED else f" Slurm says: {slurm_reason}.")
 
 

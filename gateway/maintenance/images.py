@@ -44,7 +44,7 @@ def pull_image(context: Context, name: str, registry: str | None, auth: str | No
         raise InputError(Problem("", "registry_auth", missing))
     with keeping_images(context):
         options = config.personal.data.get("slurm", {})
-        supply = image_supply(context, options, chosen.architecture, chosen.partition or queue)
+        supply = image_supply(context, options, chosen.architecture, chosen.partition or queue, queue)
         return _when_made(context, [supply.obtain(reference, refresh=True)])[0]
 
 

@@ -114,6 +114,12 @@ def _own_folder(context: Context, job: JobRow) -> Path:
     return local if local.is_dir() else Path(job.folder)
 
 
+def expire_jobs(context: Context) -> None:
+    retention = context.config.site.jobs.retention
+    if retention and _old_jobs(context, time.time() - retention):
+        prune(context, retention, dry_run=False)
+
+
 def expire_logs(context: Context) -> None:
     if not (retention := context.config.site.logs.retention):
         return

@@ -10,6 +10,7 @@ from gateway.errors import DamagedDatabaseError
 from gateway.store.folders import size_now
 from gateway.store.moves import follow_move
 from gateway.store.restore import job_folders, restore_missing
+from gateway.util.files import gateway_home
 from gateway.util.units import count_of
 
 log = logging.getLogger("gateway")
@@ -33,6 +34,9 @@ def mend_record(context: Context) -> Context:
         follow_move(context.database, context.config)
     elif any(job_folders(context.config)) and (count := rebuild(context)):
         log.warning("%s was missing. Restored %s from their folders.", context.database.path, count_of(count, "job"))
+    elif context.config.site.paths.state and size_now((usual := gateway_home()) / "gateway.db") > 1:
+        cure = f"To keep them, remove {context.config.home} and move that folder there."
+        log.warning("paths.state has moved your state folder, and your earlier jobs are in %s. %s", usual, cure)
     return context
 
 

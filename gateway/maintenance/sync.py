@@ -6,19 +6,20 @@ import shlex
 import shutil
 import subprocess
 import sys
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import GatewayError, InputError, SlurmUnavailableError
 from gateway.lifecycle.states import ACTIVE
-from gateway.maintenance.prune import expire_logs
+from gateway.maintenance.prune import expire_jobs, expire_logs
 from gateway.reporting.details import summaries
 from gateway.results import Job
 from gateway.site.config import Config
 from gateway.store.queries import Filter, most_relevant
 from gateway.tracking.refresh import Ask, refresh
-from gateway.util.programs import search_path
+from gateway.util.programs import search_path, user_name
 
 
 def sync(context: Context, send_alerts: Callable[[], None]) -> list[Job]:
@@ -27,6 +28,8 @@ def sync(context: Context, send_alerts: Callable[[], None]) -> list[Job]:
     trouble = refresh(context, ask=Ask.IF_UNSETTLED, held_back=True)
     send_alerts()
     expire_logs(context)
+    if not trouble:
+        expire_jobs(context)
     if trouble:
         raise SlurmUnavailableError(trouble)
     with context.database.transaction() as session:
@@ -64,7 +67,8 @@ def sync_line(config: Config) -> str:
     variables["PATH"] = ":".join(dict.fromkeys([*slurm, "/usr/bin", "/bin"]))
     words = " ".join(_assignment(name, value) for name, value in variables.items())
     # -P: cron starts in the home folder, where a folder named gateway would be imported instead.
-    return f"*/5 * * * * {words} {_quoted(sys.executable)} -P -m gateway sync{_MARK}"
+    minute = zlib.crc32(user_name().encode()) % 5  # So that a site's users do not all ask Slurm at once.
+    return f"{minute}-59/5 * * * * {words} {_quoted(sys.executable)} -P -m gateway sync{_MARK}"
 
 
 def _assignment(name: str, value: str) -> str:

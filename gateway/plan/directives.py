@@ -2,14 +2,16 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 from gateway.errors import suggest
-from gateway.plan.draft import Draft
+from gateway.plan.allocation import Allocation, constraint_of
+from gateway.plan.draft import ClusterView, Draft
 from gateway.plan.resources import cpu_count, time_limit, total_memory
 from gateway.site.queues import Project
+from gateway.slurm.rows import Node
 from gateway.spec.sections import THRESHOLDS, Notify
 from gateway.store.secrets import Secrets
 from gateway.util.units import format_duration
@@ -28,7 +30,10 @@ _FLAGS = {
 }
 
 
-def directives(draft: Draft, projects: Mapping[str, Project]) -> dict[str, Any]:
+def directives(
+    draft: Draft, projects: Mapping[str, Project], nodes: Sequence[Node], cluster: ClusterView
+) -> dict[str, Any]:
+    """`nodes` are those that the job may get, if Slurm was asked."""
     spec, resources, queue = draft.spec, draft.spec.resources, draft.queue
     seconds = time_limit(resources)
     own_limit = any(layer.sets(("resources", "timeout")) for layer in draft.request.layers)
@@ -39,15 +44,18 @@ def directives(draft: Draft, projects: Mapping[str, Project]) -> dict[str, Any]:
     own = _extra({name: value for name, value in spec.slurm.items() if value or name in _FLAGS})
     extra = {"account": queue.account, "qos": queue.qos} | _extra(queue.slurm) | _priority(draft) | own
     extra |= _project_account(draft, projects)
-    extra["constraint"] = _all_of(queue.constraint, queue.slurm.get("constraint"), spec.slurm.get("constraint"))
-    if "gpu" in str(own.get("gres")):
+    extra["constraint"] = constraint_of(spec, queue)
+    extra["exclusive"] = resources.exclusive or extra.get("exclusive")
+    if "gpu" in _gres_names(own.get("gres")):
         draft.refuse(("slurm", "gres"), "asks for GPUs behind the gateway's back. Use resources.gpu.")
+    tracked = not nodes or any(node.tracks_memory for node in nodes)
     options = {
-        "partition": queue.partition or draft.queue_name,
+        "partition": draft.named_partition,
         "nodes": spec.workers,
-        "ntasks-per-node": 1,
-        "cpus-per-task": cpu_count(spec),
-        **_memory(draft),
+        # --cpus-per-task would turn the site's defaults off, and keep the program from the rest of a whole node.
+        "ntasks-per-node": 1 if resources.cpu else cpu_count(spec),
+        "cpus-per-task": resources.cpu,
+        **(_memory(draft, cluster) if tracked else {}),
         **_gpus(draft, extra.pop("gres", None)),
         "time": seconds and _clock(seconds),
         "begin": spec.start_at and _begin(spec.start_at),
@@ -56,17 +64,36 @@ def directives(draft: Draft, projects: Mapping[str, Project]) -> dict[str, Any]:
     return {name: value for name, value in (options | extra).items() if value}
 
 
-def _memory(draft: Draft) -> dict[str, str]:
+def _gres_names(gres: object) -> set[str]:
+    return {re.sub("^gres[:/]", "", each).partition(":")[0] for each in str(gres or "").split(",")}
+
+
+def needs_driver(options: Mapping[str, Any]) -> bool:
+    """Whether they ask for a GPU, or a part of one, by other means than resources.gpu."""
+    return not _gres_names(options.get("gres")).isdisjoint({"gpu", "shard", "mps"})
+
+
+def step_options(draft: Draft) -> list[str]:
+    """srun has its own flags, and any option that is given `true` is taken for one."""
+    options = draft.queue.slurm_step | draft.spec.slurm_step
+    chosen = {name: value for name, value in options.items() if value.lower() != "false"}
+    return [f"--{name}" if value.lower() in ("", "true") else f"--{name}={value}" for name, value in chosen.items()]
+
+
+def _memory(draft: Draft, cluster: ClusterView) -> dict[str, str]:
     style, memory = draft.queue.memory_style, total_memory(draft.spec.resources)
+    if draft.spec.resources.memory == "all" and style != "none":
+        return {"mem": "0"}
     if not memory or style == "none":
         return {}
-    shares = {"mem-per-cpu": cpu_count(draft.spec), "mem-per-gpu": draft.spec.resources.gpu}.get(style)
+    cpus = Allocation(draft.spec, draft.queue, draft.partition, cluster).least_cpus
+    shares = {"mem-per-cpu": cpus, "mem-per-gpu": draft.spec.resources.gpu}.get(style)
     return {style: f"{math.ceil(memory / shares)}M"} if shares else {"mem": f"{memory}M"}
 
 
 def _gpus(draft: Draft, other_gres: object) -> dict[str, object]:
     resources, workers, style = draft.spec.resources, draft.spec.workers, draft.queue.gpu_style
-    if not resources.gpu:
+    if not resources.gpu or style == "none":
         return {"gres": other_gres}
     kind = f"{resources.gpu_type}:" if resources.gpu_type else ""
     if style == "gres":
@@ -98,13 +125,6 @@ def _project_account(draft: Draft, projects: Mapping[str, Project]) -> dict[str,
     ):
         draft.refuse(("slurm", "account"), f'differs from "{account}", which project "{name}" charges. Remove one.')
     return {"account": account} if account else {}
-
-
-def _all_of(*constraints: str | None) -> str:
-    given = list(dict.fromkeys(filter(None, constraints)))
-    return "&".join(
-        f"({each})" if len(given) > 1 and re.fullmatch(r"[^\[(]*\|[^\[(]*", each) else each for each in given
-    )
 
 
 def _extra(options: Mapping[str, str]) -> dict[str, Any]:

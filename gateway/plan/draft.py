@@ -6,12 +6,18 @@ from functools import cached_property
 from pathlib import Path
 
 from gateway.errors import Problem
-from gateway.site.queues import Queue
+from gateway.site.queues import NO_PARTITION, Queue
+from gateway.slurm.accounts import Association, default_account
+from gateway.slurm.features import satisfies
+from gateway.slurm.qos import Qos, QosAccess
 from gateway.slurm.rows import Node, Partition
 from gateway.spec.document import KeyPath
 from gateway.spec.job import JobSpec
 from gateway.spec.layers import Layer, blame
 from gateway.spec.request import JobRequest
+from gateway.util.programs import user_name
+
+_FILTERS = ("JobSubmitPlugins", "CliFilterPlugins")
 
 
 @dataclass
@@ -21,6 +27,11 @@ class ClusterView:
     partitions: Sequence[Partition] = ()
     ask_for_nodes: Callable[[], Sequence[Node]] = tuple
     ask_for_settings: Callable[[], Mapping[str, str]] = dict
+    ask_for_qos: Callable[[], Sequence[Qos]] = tuple
+    ask_for_access: Callable[[], Sequence[QosAccess]] = tuple
+    ask_for_associations: Callable[[], Sequence[Association]] = tuple
+    """These two are about the user."""
+    is_wrapped: Callable[[], bool] = bool
     find_jobs: Callable[[str], list[str]] | None = None
     """The ids of the recorded jobs that a reference means."""
     for_real: bool = False
@@ -34,11 +45,50 @@ class ClusterView:
     def settings(self) -> Mapping[str, str]:
         return self.ask_for_settings()
 
+    @cached_property
+    def qos(self) -> Mapping[str, Qos]:
+        return {each.name: each for each in self.ask_for_qos()}
+
+    @cached_property
+    def access(self) -> Sequence[QosAccess]:
+        return self.ask_for_access()
+
+    @cached_property
+    def associations(self) -> Sequence[Association]:
+        return self.ask_for_associations()
+
+    @cached_property
+    def has_filter(self) -> bool:
+        return any(self.settings.get(name, "(null)") not in ("(null)", "") for name in _FILTERS)
+
+    @cached_property
+    def may_change_jobs(self) -> bool:
+        """Then only Slurm can say where a job goes, and whether it fits there."""
+        return self.has_filter or self.is_wrapped()
+
+    @property
+    def default_partition(self) -> Partition | None:
+        return next((each for each in self.partitions if each.default), None)
+
+    def partition_of(self, name: str, queue: Queue) -> str | None:
+        """What sbatch is told. A queue that names none, and is no partition's namesake, may be a QOS or a route."""
+        if queue.partition:
+            return None if queue.partition == NO_PARTITION and not self.partition(NO_PARTITION) else queue.partition
+        is_route = self.partitions and not self.partition(name) and (queue.qos or queue.constraint or self.has_filter)
+        return None if is_route else name
+
+    def usual_qos(self, account: str | None) -> str | None:
+        account = account or default_account(self.associations, user_name())
+        return next((each.usual for each in self.access if each.account == account), None)
+
     def partition(self, name: str | None) -> Partition | None:
         return next((each for each in self.partitions if each.name == name), None)
 
-    def nodes_of(self, partitions: str) -> list[Node]:
-        return [node for node in self.nodes if set(partitions.split(",")) & set(node.partitions)]
+    def nodes_of(self, partitions: str | None, constraint: str | None = None) -> list[Node]:
+        """None for those of all partitions."""
+        names = set(partitions.split(",")) if partitions else None
+        nodes = (node for node in self.nodes if names is None or names.intersection(node.partitions))
+        return [node for node in nodes if not constraint or satisfies(node.features, constraint)]
 
 
 @dataclass
@@ -49,10 +99,13 @@ class Draft:
     spec: JobSpec = field(init=False)
     queue_name: str | None = None
     queue: Queue = field(default_factory=Queue.empty)
+    named_partition: str | None = None
+    """What sbatch is told."""
     partition: Partition | None = None
-    """None when Slurm was not asked."""
+    """The one that is named, or else the default. None when Slurm was not asked, or there are several."""
     earlier: dict[str, list[str]] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    doubts: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -67,6 +120,13 @@ class Draft:
         """Says nothing about a field that was set aside as broken, whose own error has been noted."""
         if not self.is_broken(str(path[0])) or (len(path) > 1 and path[0] == "resources"):
             self.problems.append(blame(self.layers, self._as_written(path), message, self.request.own))
+
+    def doubt(self, path: KeyPath, message: str, *, sure: bool) -> None:
+        """For what the cluster does not seem to allow. Unless that is `sure`, Slurm is asked before it is refused."""
+        if sure:
+            self.refuse(path, message)
+        else:
+            self.doubts.append(blame(self.layers, self._as_written(path), message, self.request.own))
 
     def _as_written(self, path: KeyPath) -> KeyPath:
         """An amount that came from a shape is the shape's fault, and that is what the user can change."""

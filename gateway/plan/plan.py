@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from gateway.errors import Problem
 from gateway.images.recipe import Recipe
 from gateway.plan.mounts import is_within
 from gateway.plan.outputs import KeptOutput
@@ -23,6 +24,7 @@ class Plan:
     base: Path
     queue: str | None
     partition: str | None
+    """Where the job is expected to run. `directives` has what sbatch is told."""
     image: ImageReference | None
     """None without a container."""
     recipe: Recipe | None
@@ -60,6 +62,8 @@ class Plan:
     apptainer: str | None
     setup: tuple[str, ...]
     warnings: tuple[str, ...] = ()
+    doubts: tuple[Problem, ...] = ()
+    """Why Slurm may refuse it, unless a filter or a QOS comes to its aid."""
 
     @property
     def overcommitted(self) -> bool:

@@ -6,11 +6,11 @@ from functools import cache
 from pathlib import Path
 
 from gateway.errors import InputError
-from gateway.plan.allocation import check_fit, plan_prices
+from gateway.plan.allocation import candidate_nodes, check_fit
 from gateway.plan.container import Recipes, check_command, check_passed_size, check_variables, plan_image, plan_path
 from gateway.plan.defaults import draft_job
 from gateway.plan.dependencies import check_conditions, parents_first
-from gateway.plan.directives import check_notify, directives, mail_directives
+from gateway.plan.directives import check_notify, directives, mail_directives, needs_driver, step_options
 from gateway.plan.draft import ClusterView, Draft
 from gateway.plan.inputs import check_inputs, input_mounts
 from gateway.plan.mounts import (
@@ -24,6 +24,7 @@ from gateway.plan.mounts import (
 )
 from gateway.plan.outputs import plan_outputs
 from gateway.plan.plan import Plan
+from gateway.plan.prices import prices, usage_factor
 from gateway.plan.queues import ceilings, check_limits, fitting_elsewhere
 from gateway.plan.recovery import recovery_settings
 from gateway.plan.resources import check_launcher, processes_per_node
@@ -54,12 +55,15 @@ def plan_run(
     links = cache(links_in)
     plans = [_plan(draft, config, cluster, recipes, links) for draft in drafts]
     _raise_problems(request, drafts)
-    if quiet:
-        return plans
-    # Jobs that share their defaults share their warnings.
+    if not quiet:
+        log_warnings(plans)
+    return plans
+
+
+def log_warnings(plans: Sequence[Plan]) -> None:
+    """Jobs that share their defaults share their warnings."""
     for warning, name in {each: plan.spec.name for plan in reversed(plans) for each in plan.warnings}.items():
         log.warning("%s: %s", name, warning)
-    return plans
 
 
 def _raise_problems(request: RunRequest, drafts: Sequence[Draft]) -> None:
@@ -72,7 +76,8 @@ def _plan(
 ) -> Plan:
     spec, site = draft.spec, config.site
     check_limits(draft, config, cluster)
-    nodes = check_fit(draft, cluster, lambda: fitting_elsewhere(draft, config, cluster))
+    nodes = candidate_nodes(draft, cluster)
+    check_fit(draft, nodes, cluster, lambda: fitting_elsewhere(draft, config, cluster))
     check_variables(draft)
     check_command(draft)
     check_launcher(draft)
@@ -93,7 +98,15 @@ def _plan(
     image, recipe = plan_image(draft, config, cluster.for_real, recipes)
     if image and spec.base != "none":
         draft.warnings += dangling_warnings(links(draft.base), draft.base, mounts)
-    price, billed = plan_prices(draft, cluster, nodes)
+    options = directives(draft, site.projects, nodes, cluster) | mail_directives(spec.notify)
+    partition = draft.partition.name if draft.partition else draft.named_partition
+    factor = usage_factor(options.get("qos"), options.get("account"), cluster)
+    price, billed = prices(spec, draft.queue, partition, factor, cluster)
+    for_the_node = {
+        "gpu_vendor": draft.queue.gpu_vendor if "gpu_vendor" in draft.queue.model_fields_set else None,
+        "passed_on": [*site.container.pass_variables, *draft.queue.container.pass_variables],
+        "step_options": step_options(draft),
+    }
     environment = site.container.environment | draft.queue.container.environment | spec.environment
     matrix = plan_matrix(draft)
     check_passed_size(draft, environment, matrix)
@@ -102,7 +115,7 @@ def _plan(
         requested=draft.request.data,
         base=draft.base,
         queue=draft.shown_queue,
-        partition=draft.partition.name if draft.partition else draft.queue.partition or draft.queue_name,
+        partition=partition,
         image=image,
         recipe=recipe,
         mounts=mounts,
@@ -115,12 +128,13 @@ def _plan(
         log_root=plan_log_root(draft),
         public_root=plan_public_root(draft, config),
         collect_logs=site.logs.collect if spec.logs.collect is None else spec.logs.collect,
-        directives=directives(draft, site.projects) | mail_directives(spec.notify),
+        directives=options,
         # Where nodes declare no disk Slurm refuses --tmp outright, and the job's own check on the node stands alone.
         cluster_options=(f"--tmp={disk}M",)
         if (disk := spec.resources.disk) and any(node.disk_mb for node in nodes)
         else (),
-        features=recovery_settings(draft, ceilings(draft.queue, None, config.groups)),
+        features=recovery_settings(draft, ceilings(draft.queue, None, config.groups))
+        | {name: value for name, value in for_the_node.items() if value},
         price=price,
         billed=billed,
         environment=environment,
@@ -129,11 +143,12 @@ def _plan(
         secret_files=_secret_files(draft, Secrets(config.home), cluster.for_real),
         matrix=matrix,
         earlier=draft.earlier,
-        gpu_flag=gpu_flag if spec.resources.gpu else None,
+        gpu_flag=gpu_flag if spec.resources.gpu or needs_driver(options) else None,
         scratch_root=site.paths.scratch,
         apptainer=site.apptainer.path,
         setup=tuple(site.apptainer.setup),
         warnings=tuple(draft.warnings),
+        doubts=tuple(draft.doubts),
     )
 
 

@@ -2,51 +2,29 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 from gateway.errors import suggest
-from gateway.plan.allocation import default_memory, fits, is_exclusive, whole_node
+from gateway.plan.allocation import Allocation, fits, is_exclusive
 from gateway.plan.draft import ClusterView, Draft
+from gateway.plan.offers import Offer, offers
 from gateway.plan.resources import cpu_count, total_memory
 from gateway.site.config import Config
 from gateway.site.queues import Group, Queue, Shape
 from gateway.slurm.rows import Partition
 from gateway.spec.job import JobSpec
-from gateway.util.programs import group_names
 from gateway.util.units import format_duration, format_size
-
-
-@dataclass(frozen=True)
-class Offer:
-    name: str
-    queue: Queue
-    partition: Partition | None
-    """None when Slurm was not asked, or the queue has several."""
-    allowed: bool
-
-    @property
-    def partitions(self) -> str:
-        return self.queue.partition or self.name
-
-
-def offers(config: Config, cluster: ClusterView) -> list[Offer]:
-    found = []
-    for name, queue in (config.site.queues or {each.name: Queue() for each in cluster.partitions}).items():
-        partition = cluster.partition(queue.partition or name)
-        barred = partition and partition.allowed_groups and group_names().isdisjoint(partition.allowed_groups)
-        found.append(Offer(name, queue, partition, config.may_use(queue) and not barred))
-    return found
 
 
 def choose_queue(draft: Draft, name: str | None, config: Config, cluster: ClusterView) -> None:
     """When Slurm was not asked, a partition's name is taken on trust."""
     known, queues = {partition.name: partition for partition in cluster.partitions}, config.site.queues
-    draft.queue_name = name = name or config.default_queue
+    draft.queue_name = draft.named_partition = name = name or config.default_queue
     usable = [each for each, queue in queues.items() if config.may_use(queue)]
     if not queues:
-        draft.partition = known.get(name) if name else next((each for each in known.values() if each.default), None)
-        if name and known and name not in known:
-            draft.refuse(("queue",), f'"{name}" is not a queue. {suggest(name, known)}')
+        if known and not (all(part in known for part in name.split(",")) if name else cluster.default_partition):
+            usable = [offer.name for offer in offers(config, cluster) if offer.allowed]
+            cause = f'"{name}" is not a queue.' if name else "is required, since the cluster has no default partition."
+            draft.doubt(("queue",), f"{cause} {suggest(name or '', usable)}", sure=not cluster.may_change_jobs)
     elif name is None:
         draft.refuse(("queue",), f"is required, since the site has no default queue. {suggest('', usable)}")
     elif name not in queues:
@@ -58,12 +36,11 @@ def choose_queue(draft: Draft, name: str | None, config: Config, cluster: Cluste
         )
     else:
         draft.queue = queues[name]
-        wanted = draft.queue.partition or name
-        draft.partition = known.get(wanted)
-        if known and not all(part in known for part in wanted.split(",")):
-            draft.refuse(
-                ("queue",), f'"{name}" maps to the partition "{wanted}", which is gone. Tell the site\'s admin.'
-            )
+        draft.named_partition = wanted = cluster.partition_of(name, draft.queue)
+        if wanted and known and not all(part in known for part in wanted.split(",")):
+            gone = f'"{name}" maps to the partition "{wanted}", which is gone. Tell the site\'s admin.'
+            draft.doubt(("queue",), gone, sure=not cluster.may_change_jobs)
+    draft.partition = known.get(draft.named_partition) if draft.named_partition else cluster.default_partition
 
 
 Ceilings = dict[str, tuple[int, str | None]]
@@ -124,9 +101,10 @@ def check_limits(draft: Draft, config: Config, cluster: ClusterView) -> None:
         shown += f" {name.upper()}s" if name in ("cpu", "gpu") and resources.shape else ""
         who = f'group "{group}"' if group else f'queue "{draft.shown_queue}"'
         scope = "" if name in ("timeout", "workers") else " per worker"
-        draft.refuse(
+        draft.doubt(
             ("workers",) if name == "workers" else ("resources", name),
             f"{shown} is more than {who} allows{scope} ({allowed}). {_cure(draft, name, limits, config, cluster)}",
+            sure=name in _above(asked, ceilings(draft.queue, None, config.groups)) or not _may_be_lifted(cluster),
         )
     _check_allocation(draft, limits, cluster)
     if resources.gpu and draft.queue.gpu_type and resources.gpu_type != draft.queue.gpu_type:
@@ -135,24 +113,26 @@ def check_limits(draft: Draft, config: Config, cluster: ClusterView) -> None:
         draft.refuse(("resources", "gpu_type"), message)
 
 
+def _may_be_lifted(cluster: ClusterView) -> bool:
+    return cluster.may_change_jobs or any(each.lifts_partition_limits for each in cluster.qos.values())
+
+
 def _check_allocation(draft: Draft, limits: Ceilings, cluster: ClusterView) -> None:
     """For what Slurm would give the job without its saying so."""
-    memory, queue = total_memory(draft.spec.resources), f'queue "{draft.shown_queue}"'
-    if is_exclusive(draft.spec.slurm) and _above(whole_node(draft, draft.partition, cluster), limits):
-        draft.refuse(
-            ("slurm", "exclusive"), f"takes whole nodes, which is more than you may have in {queue}. Remove it."
-        )
+    spec, queue = draft.spec, f'queue "{draft.shown_queue}"'
+    allocation, memory = Allocation(spec, draft.queue, draft.partition, cluster), total_memory(spec.resources)
+    if is_exclusive(spec) and allocation.nodes and _above({"cpu": allocation.cpus, "gpu": allocation.gpus}, limits):
+        field = "resources" if spec.resources.exclusive else "slurm"
+        draft.refuse((field, "exclusive"), f"takes whole nodes, which is more than you may have in {queue}. Remove it.")
     if not memory and "memory" in limits:
-        if (default := default_memory(draft, draft.partition, cluster)) > limits["memory"][0]:
+        given = allocation.memory_mb if spec.resources.memory else allocation.default_memory_mb
+        if given > limits["memory"][0]:
             cure = f"Set it to at most {format_size(limits['memory'][0])}."
-            draft.refuse(("resources", "memory"), f"would be Slurm's {format_size(default)}, above the limit. {cure}")
-    elif (
-        memory
-        and draft.queue.memory_style == "none"
-        and 0 < (default := default_memory(draft, draft.partition, cluster)) < memory
-    ):
+            draft.refuse(("resources", "memory"), f"would be Slurm's {format_size(given)}, above the limit. {cure}")
+    elif memory and draft.queue.memory_style == "none" and 0 < (default := allocation.default_memory_mb) < memory:
         cause = f"{queue} takes no request for memory, and gives this job {format_size(default)}."
-        draft.refuse(("resources", "memory"), f"{cause} Ask for less, or for more CPUs.")
+        if any(node.tracks_memory for node in allocation.nodes) or not allocation.nodes:
+            draft.refuse(("resources", "memory"), f"{cause} Ask for less, or for more CPUs.")
 
 
 def _cure(draft: Draft, name: str, limits: Ceilings, config: Config, cluster: ClusterView) -> str:
@@ -202,7 +182,7 @@ def _fitting_offers(draft: Draft, config: Config, cluster: ClusterView) -> Itera
             continue
         resources = spec.resources.model_copy(update={"gpu_type": gpu_type or queue.gpu_type})
         if cluster.nodes:
-            if sum(fits(node, resources) for node in cluster.nodes_of(offer.partitions)) >= spec.workers:
+            if sum(fits(node, resources) for node in offer.nodes(cluster)) >= spec.workers:
                 yield offer
         elif not resources.gpu or queue.gpu_type or (queue.limits.gpu and not gpu_type):
             yield offer

@@ -38,7 +38,9 @@ def check_launcher(draft: Draft) -> None:
 
 
 def total_memory(resources: Amounts) -> int | None:
-    """/dev/shm counts against a job's memory, so it is guaranteed only if it comes on top."""
+    """/dev/shm counts against a job's memory, so it is guaranteed only if it comes on top. None also for `all`."""
+    if resources.memory == "all":
+        return None
     return (resources.memory or MB_PER_GB) + resources.shm if resources.shm else resources.memory
 
 
@@ -60,8 +62,8 @@ def describe_request(plan: Plan, tasks: int | None = None) -> str:
         plan.queue and f"queue {plan.queue}",
         bool(plan.matrix) and count_of(tasks, "task"),
         plan.spec.workers > 1 and f"{plan.spec.workers} workers",
-        count_of(resources.cpu or plan.processes, "CPU"),
-        memory and f"{format_size(memory)} memory",
+        count_of(int(plan.price.request["cpu"]) // plan.spec.workers, "CPU"),
+        "all memory" if resources.memory == "all" else memory and f"{format_size(memory)} memory",
         resources.gpu and count_of(resources.gpu, "GPU"),
         f"time limit {format_duration(seconds)}" if seconds else "the queue's time limit",
         estimate is not None and f"at most {format_tokens(estimate)}",

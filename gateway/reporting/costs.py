@@ -128,7 +128,7 @@ def better_request(spec: Mapping[str, Any], usage: Usage, held: Sequence[Holding
     if usage.cpu_efficiency is not None and usage.cpu_efficiency < _FAR_LESS and asked["cpu"]:
         better["cpu"] = max(processes, math.ceil(asked["cpu"] * usage.cpu_efficiency / 100 * _HEADROOM))
     peak = (usage.peak_memory_mb or 0) * processes
-    if peak and asked["memory"] and 100 * peak / asked["memory"] < _FAR_LESS:
+    if peak and isinstance(asked["memory"], int) and 100 * peak / asked["memory"] < _FAR_LESS:
         better["memory"] = math.ceil(peak * _HEADROOM / MB_PER_GB) * MB_PER_GB
     seconds = sum(each.seconds or 0 for each in held)
     if held and not sweep and asked["timeout"] and 100 * seconds / asked["timeout"] < _FAR_LESS:

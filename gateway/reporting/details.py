@@ -91,7 +91,9 @@ def tasks_of(context: Context, job_id: str) -> list[Task]:
         known |= {
             index: task for each in earlier for index, task in load_tasks(session, each.id).items() if index not in own
         }
-    unrun = Outcome(1, State(job.state) if job.slurm_job_id is None else State.QUEUED)
+    unrun = Outcome(1, State.QUEUED)
+    if job.slurm_job_id is None:
+        unrun = Outcome(1, State(job.state), Reason(job.reason) if job.reason else None, job.message)
     tasks = []
     for index in sorted(own | known.keys()):
         attempts = [attempt_of(outcome) for outcome in (known[index].attempts if index in known else [unrun])]
@@ -129,6 +131,7 @@ def _detail(
         cost=cost_of(job, counted),
         suggested_resources=better_request(submission.spec, usage, held, sweep=bool(job.arrays)) if succeeded else {},
         account=job.account,
+        qos=job.qos or None,
         estimated_end=_estimated_end(job, attempts),
         parents=list(dict.fromkeys(parent.id for parent, _ in parents)),
         folder=job.folder,

@@ -2,38 +2,55 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gateway.context import Context
 from gateway.errors import SlurmUnavailableError
-from gateway.plan.allocation import gpus_of, queue_tariff
+from gateway.plan.allocation import gpus_of
 from gateway.plan.draft import ClusterView
-from gateway.plan.queues import Offer, ceilings, offers
-from gateway.results import Capacity, QueueInfo
+from gateway.plan.offers import Offer, offers, usable_qos
+from gateway.plan.prices import queue_tariff
+from gateway.plan.queues import ceilings
+from gateway.results import Capacity, QosInfo, QueueInfo
 from gateway.site.config import Config
 from gateway.slurm.commands import CommandsBackend
+from gateway.slurm.qos import Qos, minutes_used
 from gateway.slurm.rows import Node
-from gateway.submission.planning import view_cluster
+from gateway.submission.facts import live_view, or_else
 
 log = logging.getLogger("gateway")
 
 
 def describe_queues(context: Context) -> list[QueueInfo]:
     try:
-        cluster, waiting = view_cluster(context), CommandsBackend(context.tools).waiting_jobs()
+        cluster, waiting = live_view(context), CommandsBackend(context.tools).waiting_jobs()
     except SlurmUnavailableError as error:
         if not context.config.site.queues:
             raise
         log.warning("What is free is unknown. %s", error)
         cluster, waiting = ClusterView(), Counter()
-    return [_describe(offer, context.config, cluster, waiting) for offer in offers(context.config, cluster)]
+    has_budgets = any(each.budget is not None for each in cluster.qos.values())
+    used: dict[str, int] = or_else(lambda: minutes_used(context.tools), {}) if has_budgets else {}
+    return [_describe(offer, context.config, cluster, waiting, used) for offer in offers(context.config, cluster)]
 
 
-def _describe(offer: Offer, config: Config, cluster: ClusterView, waiting: Counter[frozenset[str]]) -> QueueInfo:
-    queue, names = offer.queue, offer.partitions.split(",")
-    known = filter(None, map(cluster.partition, names))
+def _describe(
+    offer: Offer, config: Config, cluster: ClusterView, waiting: Counter[frozenset[str]], used: Mapping[str, int]
+) -> QueueInfo:
+    queue, nodes = offer.queue, [node for node in offer.nodes(cluster) if node.available]
+    names = offer.partitions.split(",") if offer.partitions else {name for node in nodes for name in node.partitions}
+    known = filter(None, map(cluster.partition, sorted(names)))
     partition = max(known, key=lambda each: sum(each.billing_weights.values()), default=None)
-    nodes = [node for node in cluster.nodes_of(offer.partitions) if node.available]
+    own_qos = [offer.partition.qos] if offer.partition and offer.partition.qos else []
+    all_qos = [
+        cluster.qos[name]
+        for name in dict.fromkeys(own_qos + usable_qos(offer.partition, queue, cluster))
+        if name in cluster.qos
+    ]
+    limits = {name: most for name, (most, _) in ceilings(queue, offer.partition, config.groups).items()}
+    sure = [each.max_seconds for each in all_qos if each.name in (*own_qos, queue.qos) and each.max_seconds]
+    if sure:  # Either may override the other.
+        limits["timeout"] = min(max(sure), limits.get("timeout", max(sure)))
     types = {kind for node in nodes for kind in node.gpus}
     gpu_type = queue.gpu_type or (types.pop() if len(types) == 1 else None) or None
     tariff = queue_tariff(queue, partition, cluster)
@@ -42,13 +59,13 @@ def _describe(offer: Offer, config: Config, cluster: ClusterView, waiting: Count
     return QueueInfo(
         name=offer.name,
         description=queue.description,
-        partition=offer.partitions,
+        partition=offer.partitions or "",
         state=partition.state.lower() if partition else "missing" if cluster.partitions else None,
         default=offer.name == config.default_queue or slurms_choice,
         allowed=offer.allowed,
         gpu_type=gpu_type,
         defaults={name: value for each in defaults for name, value in each.model_dump(exclude_none=True).items()},
-        limits={name: most for name, (most, _) in ceilings(queue, offer.partition, config.groups).items()},
+        limits=limits,
         rates=tariff.rates(gpu_type) if tariff.weights else None,
         priorities=["low", "normal", *(["high"] if "high" in queue.priorities else [])],
         shapes={
@@ -61,6 +78,24 @@ def _describe(offer: Offer, config: Config, cluster: ClusterView, waiting: Count
         jobs_waiting=sum(count for where, count in waiting.items() if not where.isdisjoint(names))
         if partition
         else None,
+        qos=[_describe_qos(each, used.get(each.name, 0)) for each in all_qos],
+    )
+
+
+def _describe_qos(qos: Qos, minutes: int) -> QosInfo:
+    names = {"cpu": "cpu", "mem": "memory", "gres/gpu": "gpu", "node": "nodes"}
+    amounts = {
+        f"{names.get(name, name)}_per_{scope}": amount
+        for scope, limits in (("job", qos.per_job), ("node", qos.per_node), ("user", qos.per_user))
+        for name, amount in limits.items()
+    }
+    limits = {"timeout": qos.max_seconds, "running_jobs": qos.max_running, "queued_jobs": qos.max_queued, **amounts}
+    return QosInfo(
+        name=qos.name,
+        usage_factor=qos.usage_factor,
+        limits={name: int(most) for name, most in limits.items() if most is not None},
+        budget=None if qos.budget is None else round(qos.budget / 60, 4),
+        balance=None if qos.budget is None else round(max(0, qos.budget - minutes) / 60, 4),
     )
 
 

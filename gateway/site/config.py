@@ -1,78 +1,27 @@
 """Finds and reads the site file and personal defaults, and says where the gateway keeps things."""
 
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from string import Template
-from typing import Any, Self
+from typing import Self
 
 import platformdirs
 
-from gateway.errors import InputError, Problem, suggest
+from gateway.errors import InputError
+from gateway.site.files import drop_ins, read_site, with_own_settings
 from gateway.site.model import CatalogueEntry, OwnDatasets, OwnRegistries, Site
 from gateway.site.queues import Group, Queue
 from gateway.site.registries import Registries
-from gateway.spec.document import Blank, Document, KeyPath, read_document
+from gateway.spec.document import Document, read_document
 from gateway.spec.image import ImageReference, parse_image
-from gateway.spec.layers import Layer, merge
+from gateway.spec.layers import Layer
 from gateway.spec.validation import validate
 from gateway.util.files import gateway_home
 from gateway.util.programs import group_names, user_name
 
-
-def drop_ins(site_file: Path) -> list[Path]:
-    folder = site_file.parent / "site.d"
-    try:
-        names = os.listdir(folder)
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-    except OSError as error:
-        raise InputError(Problem(str(folder), "", f"cannot be read ({error.strerror}). Check its mode.")) from None
-    return sorted(folder / name for name in names if name.endswith((".yaml", ".yml", ".json")) and name[0] != ".")
-
-
-def read_site(path: Path) -> tuple[Site, Document]:
-    additions = [each for each in drop_ins(path) if each != path]
-    document = Document(None, str(path)) if additions and not os.path.lexists(path) else read_document(path)
-    document.data = {} if document.data is None else document.data
-    for addition in additions if isinstance(document.data, dict) else ():
-        _lay_over(document, read_document(addition))
-    _check_queue_names(document)
-    return validate(Site, document), document
-
-
-def _lay_over(document: Document, addition: Document) -> None:
-    document.problems += addition.problems
-    if isinstance(addition.data, dict):
-        document.data = merge(document.data, addition.data)
-        document.lines |= addition.lines
-        document.sources |= dict.fromkeys(addition.lines, addition.source)
-    elif addition.data is not None:
-        document.problems.append(addition.problem((), 'is not a mapping. Start it with a line like "queues:".'))
-
-
-def _check_queue_names(document: Document) -> None:
-    """Looks at the raw data, so that these errors come together with any others."""
-    queues = _mapping(_mapping(document.data).get("queues"))
-    for path, name in _queue_names(_mapping(document.data)):
-        if queues and isinstance(name, str) and not isinstance(name, Blank) and name not in queues:
-            document.problems.append(document.problem(path, f'"{name[:80]}" is not a queue. {suggest(name, queues)}'))
-
-
-def _queue_names(data: dict[str, Any]) -> Iterator[tuple[KeyPath, Any]]:
-    yield ("default_queue",), data.get("default_queue")
-    yield ("pulls", "queue"), _mapping(data.get("pulls")).get("queue")
-    for section, key in (("shapes", "queue"), ("groups", "default_queue")):
-        for name, entry in _mapping(data.get(section)).items():
-            yield (section, name, key), _mapping(entry).get(key)
-
-
-def _mapping(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
+StrPath = os.PathLike[str] | str
 DEFAULT_SITE_FILE = Path("/etc/gateway/site.yaml")
 
 
@@ -94,15 +43,16 @@ class Config:
     personal_file: Path | None = None
 
     @classmethod
-    def load(cls, home: str | os.PathLike[str] | None = None, site_file: str | os.PathLike[str] | None = None) -> Self:
-        home = gateway_home(home)
-        personal = personal_file()
+    def load(cls, home: StrPath | None = None, site_file: StrPath | None = None, *, personal: bool = True) -> Self:
+        """Without `personal`, the user's own file has no say."""
         site_file = site_file or os.environ.get("GATEWAY_SITE_CONFIG")
-        if not site_file and not os.path.exists(DEFAULT_SITE_FILE) and not drop_ins(DEFAULT_SITE_FILE):
-            return cls(home, personal_file=personal)
         path = Path(os.path.abspath(site_file or DEFAULT_SITE_FILE))
-        site, document = read_site(path)
-        return cls(home, site, path, document, personal)
+        exists = site_file or os.path.exists(path) or drop_ins(path)
+        site, document = read_site(path) if exists else (Site.empty(), Document(None))
+        if personal:
+            site, document = with_own_settings(site, document, personal_file())
+        state = expand_path(site.paths.state, path.parent) if site.paths.state else None
+        return cls(gateway_home(home, state), site, path, document, personal_file() if personal else None)
 
     @cached_property
     def personal(self) -> Layer:
@@ -110,6 +60,7 @@ class Config:
         document = self._personal_document()
         if isinstance(document.data, dict):
             document.data.pop("registries", None)
+            document.data.pop("site", None)
             # A mapping is the user's catalogue; a list is a default for jobs.
             if isinstance(document.data.get("datasets"), dict):
                 del document.data["datasets"]

@@ -23,6 +23,7 @@ from gateway.spec.job import Command, Environment, Ports, SecretName
 class Paths(Model):
     """Where things are kept. `$USER`, `$HOME` and `~` are expanded."""
 
+    state: Line | None = Field(None, description="Each user's state folder, unless they set `$GATEWAY_HOME`.")
     jobs: Line | None = Field(None, description="Job folders. Default: `jobs` in `$GATEWAY_HOME`.")
     images: Line | None = Field(None, description="The image cache. Default: `images` in `$GATEWAY_HOME`.")
     shared_images: Line | None = Field(None, description="A read-only image cache for everyone, consulted first.")
@@ -138,7 +139,9 @@ class PullResources(Model):
 class Pulls(Model):
     """Where images are pulled and built."""
 
-    as_job: bool = Field(False, description="Pull and build in a Slurm job that the real one waits for.")
+    as_job: bool = Field(
+        False, description="Pull and build in a Slurm job that the real one waits for, even if the login node could."
+    )
     queue: Line | None = Field(None, description="The pull job's queue. Default: `default_queue`.")
     resources: PullResources = Field(default_factory=PullResources.empty, description="What a pull job gets.")
 
@@ -149,6 +152,14 @@ class LogSettings(Model):
     collect: bool = Field(True, description="Whether output is kept when a job does not say.")
     retention: SiteTimeLimit | None = Field(
         None, description="`sync` and `prune` delete a job's logs this long after its end. Default: never."
+    )
+
+
+class JobRecords(Model):
+    """What becomes of jobs that have ended."""
+
+    retention: SiteTimeLimit | None = Field(
+        None, description="`sync` removes a job, with its logs and outputs, this long after its end. Default: never."
     )
 
 
@@ -171,5 +182,6 @@ class Site(Model):
     pulls: Pulls = Field(default_factory=Pulls.empty, description="Where images are pulled and built.")
     paths: Paths = Field(default_factory=Paths.empty, description="Where things are kept.")
     logs: LogSettings = Field(default_factory=LogSettings.empty, description="What becomes of jobs' output.")
+    jobs: JobRecords = Field(default_factory=JobRecords.empty, description="What becomes of jobs that have ended.")
     slurm: SlurmSettings = Field(default_factory=SlurmSettings.empty, description="How to reach Slurm.")
     apptainer: ApptainerSettings = Field(default_factory=ApptainerSettings.empty, description="How to reach Apptainer.")

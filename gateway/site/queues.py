@@ -4,11 +4,23 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from gateway.spec.fields import Count, Line, Megabytes, Model, Positive, SiteTimeLimit, Word, one_or_many
+from gateway.spec.fields import (
+    Count,
+    Line,
+    Megabytes,
+    Model,
+    Positive,
+    SiteTimeLimit,
+    Text,
+    Word,
+    matching,
+    one_or_many,
+)
 from gateway.spec.image import architecture_named
 from gateway.spec.job import Amounts, Environment, Mount, Priority
-from gateway.spec.sbatch_options import SbatchOptions
+from gateway.spec.sbatch_options import SbatchOptions, SrunOptions
 
+NO_PARTITION = "none"
 Rate = Annotated[float, Field(ge=0, le=1e9)]
 
 
@@ -31,6 +43,7 @@ Architecture = Annotated[
     Literal["amd64", "arm64", "ppc64le", "riscv64", "s390x"],
     BeforeValidator(lambda value: architecture_named(value) if isinstance(value, str) else value),
 ]
+VariablePattern = Annotated[Text, matching(r"(?a)[A-Za-z_]\w*\*?", "is not a name, or the start of one and a *.")]
 SiteMount = Annotated[Mount, AfterValidator(_absolute_source)]
 
 
@@ -86,12 +99,17 @@ class Container(Model):
         default=[], description="`SOURCE:TARGET[:ro]`. `$USER`, `$HOME` and `~` are expanded in the source."
     )
     environment: Environment = Field(default={}, description="Variables.")
+    pass_variables: Annotated[list[VariablePattern], one_or_many(VariablePattern)] = Field(
+        default=[], description="Variables of the node to pass on, like `FI_*`, beside `SLINGSHOT_*` and `PALS_*`."
+    )
 
 
 class Queue(Model):
     """A name that users pick, and what it means to Slurm."""
 
-    partition: Line | None = Field(None, description="The Slurm partition. Default: the queue's name.")
+    partition: Line | None = Field(
+        None, description="The Slurm partition, or `none` to leave it to Slurm. Default: the queue's name."
+    )
     description: Line | None = Field(None, description="Shown to users.")
     account: Word | None = Field(None, description="Charged when the job's project has none. Default: the user's own.")
     qos: Word | None = Field(None, description="The Slurm QOS.")
@@ -103,17 +121,20 @@ class Queue(Model):
         None, description="Its nodes' processors, for which images are pulled. Default: the login node's."
     )
     gpu_type: Word | None = Field(None, description="The kind of GPU that jobs get.")
-    gpu_vendor: Literal["nvidia", "amd"] = Field("nvidia", description="Chooses Apptainer's `--nv` or `--rocm`.")
+    gpu_vendor: Literal["nvidia", "amd"] = Field(
+        "nvidia", description="Chooses Apptainer's `--nv` or `--rocm`. Unless it is given, a node may say `amd`."
+    )
     memory_style: Annotated[Literal["mem", "mem-per-cpu", "mem-per-gpu", "none"], BeforeValidator(_memory_option)] = (
         Field("mem", description="The sbatch option for memory, rounded up. `none` is for whole nodes.")
     )
-    gpu_style: Annotated[Literal["gres", "gpus-per-node", "gpus"], BeforeValidator(_as_option)] = Field(
-        "gres", description="The sbatch option for GPUs."
+    gpu_style: Annotated[Literal["gres", "gpus-per-node", "gpus", "none"], BeforeValidator(_as_option)] = Field(
+        "gres", description="The sbatch option for GPUs. `none` is for queues that give them unasked."
     )
     mpi: Word | None = Field(
         None, description="srun's plugin for MPI jobs. Default: `pmix` if Slurm has it, else `pmi2`."
     )
     slurm: SbatchOptions = Field(default={}, description="Extra sbatch options by long name.")
+    slurm_step: SrunOptions = Field(default={}, description="Extra srun options for the workers.")
     defaults: Defaults = Field(default_factory=Defaults.empty, description="What a job gets when it does not say.")
     limits: Limits = Field(default_factory=Limits.empty, description="The most that a job may ask for.")
     priorities: dict[Priority, PrioritySettings] = Field(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from gateway.util.units import MB_PER_GB
@@ -18,6 +18,8 @@ class Tariff:
     source: Literal["site", "slurm"]
     largest_only: bool = False
     """Slurm's MAX_TRES: the dearest resource alone is billed."""
+    usage_factor: float = 1
+    """Of the job's QOS."""
 
     @classmethod
     def of_site(cls, cpu: float, memory_gb: float, gpu: float, node: float) -> Self:
@@ -35,12 +37,13 @@ class Tariff:
 
     def per_hour(self, held: Resources) -> float | None:
         if self.source == "slurm" and "billing" in held:
-            return held["billing"]
+            return held["billing"] * self.usage_factor
         if not self.weights:
             return None
         parts = [weight * held.get(name, 0) for name, weight in self.weights.items()]
         # Slurm drops the fraction.
-        return sum(parts) if self.source == "site" else math.floor(max(parts) if self.largest_only else sum(parts))
+        units = sum(parts) if self.source == "site" else math.floor(max(parts) if self.largest_only else sum(parts))
+        return units * self.usage_factor
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,11 @@ class Price:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         return cls(Tariff(**data["tariff"]), data["request"], data["time_limit"])
+
+    def with_at_least(self, resources: Resources) -> Self:
+        """For what Slurm says that it will allocate."""
+        more = {name: amount for name, amount in resources.items() if amount > self.request.get(name, 0)}
+        return replace(self, request={**self.request, **more})
 
     def at_most(self, tasks: int = 1) -> float | None:
         """For one attempt of each task that runs to its time limit."""

@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from gateway.slurm.tools import SlurmTools
-
 
 @dataclass(frozen=True)
 class Association:
@@ -30,7 +28,7 @@ class Association:
 def parse_associations(output: str) -> list[Association]:
     found = []
     for text in re.split(r"^(?=ClusterName=)", output, flags=re.MULTILINE)[1:]:
-        limit, used = _billing(text, "GrpTRESMins")
+        limit, used = billing(text, "GrpTRESMins")
         queued = re.findall(r"\b(?:Max|Grp)SubmitJobs=(\d+)\((\d+)\)", text)
         tightest = min(queued, key=lambda pair: int(pair[0]) - int(pair[1]), default=None)
         found.append(
@@ -42,7 +40,7 @@ def parse_associations(output: str) -> list[Association]:
                 default=_name(text, "DefAssoc") == "Yes",
                 limit=limit,
                 used=used,
-                reserved=_billing(text, "GrpTRESRunMins")[1],
+                reserved=billing(text, "GrpTRESRunMins")[1],
                 at_once=resource_limits(text, "GrpTRES"),
                 submit_limit=int(tightest[0]) if tightest else None,
                 submitted=int(tightest[1]) if tightest else 0,
@@ -56,7 +54,7 @@ def _name(text: str, key: str) -> str | None:
     return match[1] if match else None
 
 
-def _billing(text: str, key: str) -> tuple[int | None, int]:
+def billing(text: str, key: str) -> tuple[int | None, int]:
     match = re.search(rf"\b{key}=\S*?\bbilling=(?:N|(\d+))\((\d+)", text)
     return (int(match[1]) if match[1] else None, int(match[2])) if match else (None, 0)
 
@@ -82,8 +80,13 @@ def charged(known: Sequence[Association], user: str, account: str, partition: st
         account = each.parent or ""
 
 
-def qos_names(tools: SlurmTools) -> set[str]:
-    return set(re.findall(r"^QOS=([^\s(]+)", tools.ask("scontrol", "show", "assoc_mgr", "flags=qos"), re.MULTILINE))
+def lineage(known: Sequence[Association], account: str) -> list[str]:
+    """The account, and those above it."""
+    parents = {each.account: each.parent for each in known if each.user is None}
+    names = [account.lower()]
+    while parent := parents.pop(names[-1], None):
+        names.append(parent)
+    return names
 
 
 def budget_command(cluster: str, account: str, user: str | None, minutes: int | None) -> list[str]:

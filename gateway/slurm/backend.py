@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Protocol
 
 from gateway.slurm.accounts import Association
+from gateway.slurm.qos import Qos, QosAccess
 from gateway.slurm.rows import AccountingRow, Node, Partition, QueueRow
-from gateway.slurm.sbatch import Answer, Doubtful, Limited, Rejected, Request
+from gateway.slurm.sbatch import Answer, Forecast, Request
 
 
 class Slurm(Protocol):
@@ -18,8 +19,8 @@ class Slurm(Protocol):
     def submit_held(self, requests: Sequence[Request], at_once: int = 1) -> list[Answer]:
         """The answers, in order. Never raises. Once one is not accepted no more begin, so there may be fewer."""
 
-    def test_only(self, request: Request) -> Rejected | Limited | Doubtful | None:
-        """Why sbatch would not take the request now, dependencies aside. Submits nothing, and never raises."""
+    def test_only(self, request: Request) -> Forecast:
+        """What sbatch would make of the request now, dependencies aside. Submits nothing, and never raises."""
 
     def excesses(self, slurm_ids: Sequence[str]) -> dict[str, str]:
         """Those of these waiting jobs that are on their own above a limit on what runs at once, and how."""
@@ -42,6 +43,11 @@ class Slurm(Protocol):
 
     def associations(self, user: str | None = None) -> list[Association]:
         """All accounts, with the users in them: everyone, or only `user`. Empty where the site keeps no accounts."""
+
+    def qos(self) -> list[Qos]:
+        """Empty where the site keeps no accounts."""
+
+    def qos_access(self, cluster: str, user: str) -> list[QosAccess]: ...
 
     def cancel(self, slurm_ids: Sequence[str]) -> None:
         """A job that has already ended is no error."""

@@ -12,6 +12,7 @@ from pathlib import Path
 from gateway.errors import SlurmUnavailableError
 from gateway.slurm import limits, sbatch, tables, values
 from gateway.slurm.accounts import Association, parse_associations
+from gateway.slurm.qos import Qos, QosAccess, list_qos, qos_access
 from gateway.slurm.rows import AccountingRow, Node, Partition, QueueRow
 from gateway.slurm.tools import SlurmRefusedError, SlurmTools
 from gateway.util.programs import user_name
@@ -51,11 +52,11 @@ class CommandsBackend:
     def submit_held(self, requests: Sequence[sbatch.Request], at_once: int = 1) -> list[sbatch.Answer]:
         return sbatch.submit_held(self._tools, requests, at_once)
 
-    def test_only(self, request: sbatch.Request) -> sbatch.Rejected | sbatch.Limited | sbatch.Doubtful | None:
+    def test_only(self, request: sbatch.Request) -> sbatch.Forecast:
         return sbatch.test_only(self._tools, request)
 
     def excesses(self, slurm_ids: Sequence[str]) -> dict[str, str]:
-        mark, user = _random_mark(), user_name()
+        mark, user = random_mark(), user_name()
         columns = ",".join(f"{column}:{mark}" for column in limits.COLUMNS)
         waiting = self._tools.ask("squeue", "--all", "--states=PENDING", f"--user={os.getuid()}", f"--Format={columns}")
         records = self._tools.ask("scontrol", "show", "assoc_mgr", "flags=assoc,qos", f"users={user}")
@@ -67,7 +68,7 @@ class CommandsBackend:
         return self._tools.is_script("sbatch")
 
     def jobs(self, slurm_id: str | None = None) -> list[QueueRow]:
-        mark = _random_mark()
+        mark = random_mark()
         columns = ",".join(f"{column}:{mark}" for column in tables.QUEUE_COLUMNS)
         only = [f"--user={os.getuid()}", *([f"--jobs={slurm_id}"] if slurm_id else [])]
         output = self._tools.ask("squeue", "--all", "--states=all", *only, f"--Format={columns}")
@@ -77,18 +78,18 @@ class CommandsBackend:
         """By uid, as far as the site lets this user see them."""
         if not uids:
             return {}
-        mark, users = _random_mark(), ",".join(map(str, sorted(uids)))
+        mark, users = random_mark(), ",".join(map(str, sorted(uids)))
         columns = ",".join(f"{column}:{mark}" for column in tables.OWNED_QUEUE_COLUMNS)
         output = self._tools.ask("squeue", "--all", "--states=all", f"--user={users}", f"--Format={columns}")
         return tables.queue_rows_by_user(output, mark)
 
     def accounting(self, slurm_ids: Sequence[str]) -> list[AccountingRow]:
-        mark = _random_mark()
+        mark = random_mark()
         outputs = self._sacct(slurm_ids, mark)
         return [row for output in outputs for row in tables.accounting_rows(output, mark, os.getuid())]
 
     def accounting_by_user(self, slurm_ids: Sequence[str]) -> dict[int, list[AccountingRow]]:
-        mark = _random_mark()
+        mark = random_mark()
         found: dict[int, list[AccountingRow]] = {}
         for output in self._sacct(slurm_ids, mark, "--allusers"):
             for uid, rows in tables.accounting_rows_by_user(output, mark).items():
@@ -118,6 +119,12 @@ class CommandsBackend:
     def associations(self, user: str | None = None) -> list[Association]:
         only = [f"users={user}"] if user else []
         return parse_associations(self._tools.ask("scontrol", "show", "assoc_mgr", "flags=assoc", *only))
+
+    def qos(self) -> list[Qos]:
+        return list_qos(self._tools)
+
+    def qos_access(self, cluster: str, user: str) -> list[QosAccess]:
+        return qos_access(self._tools, cluster, user)
 
     def waiting_jobs(self) -> Counter[frozenset[str]]:
         """Everyone's pending jobs and tasks, by the partitions that they may start in."""
@@ -152,7 +159,7 @@ class CommandsBackend:
                     raise
 
 
-def _random_mark() -> str:
+def random_mark() -> str:
     return f"|{os.urandom(4).hex()}|"
 
 

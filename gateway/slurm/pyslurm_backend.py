@@ -20,9 +20,9 @@ from importlib import import_module, metadata
 from typing import Any
 
 from gateway.errors import GatewayError, SlurmUnavailableError
-from gateway.slurm import tables, values
+from gateway.slurm import values
 from gateway.slurm.commands import CommandsBackend
-from gateway.slurm.rows import AccountingRow, Node, QueueRow
+from gateway.slurm.rows import AccountingRow, QueueRow
 from gateway.slurm.tools import PASSING_TROUBLE, SlurmRefusedError, SlurmTools, complaint
 from gateway.util.programs import run_program
 
@@ -61,9 +61,6 @@ class PyslurmBackend(CommandsBackend):
         if rows is None:
             return CommandsBackend(self._until(deadline)).accounting(slurm_ids)
         return [AccountingRow(**row) for row in rows]
-
-    def nodes(self) -> list[Node]:
-        return [Node(**row) for row in self._call(self._deadline(), "nodes")]
 
     def cancel(self, slurm_ids: Sequence[str]) -> None:
         self._control("cancel", slurm_ids)
@@ -167,6 +164,9 @@ def _jobs(pyslurm: Any) -> list[QueueRow] | None:
             exit_code=job.exit_code,
             signal=job.exit_code_signal or None,
             tasks=_tasks(job),
+            qos=job.qos or "",
+            account=job.account or "",
+            time_limit=job.time_limit * 60 if isinstance(job.time_limit, int) else None,
         )
         for job in jobs
     ]
@@ -252,37 +252,6 @@ def _uid(name: str | None) -> int | None:
         return None
 
 
-def _nodes(pyslurm: Any) -> list[Node]:
-    return [
-        Node(
-            name=node.name,
-            partitions=tuple(node.partitions),
-            available=tables.node_is_usable(node.state),
-            cpus=node.effective_cpus or node.total_cpus,
-            memory_mb=node.real_memory or 0,
-            disk_mb=node.temporary_disk or 0,
-            gpus=_gpus(node.configured_gres),
-            used_cpus=node.allocated_cpus,
-            used_memory_mb=node.allocated_memory,
-            used_gpus=_used_gpus(node.allocated_gres),
-            features=tuple(node.available_features),
-            architecture=node.architecture or "",
-        )
-        for node in pyslurm.Nodes.load().values()
-    ]
-
-
-def _gpus(gres: dict[str, Any]) -> dict[str, int]:
-    counts = {name: amount["count"] if isinstance(amount, dict) else amount for name, amount in gres.items()}
-    return values.gpus(",".join(f"{name}:{count}" for name, count in counts.items()))
-
-
-def _used_gpus(gres: dict[str, Any]) -> int:
-    """Where a site accounts for both, the untyped count already includes the typed ones."""
-    by_type = _gpus(gres)
-    return by_type.get("") or sum(by_type.values())
-
-
 def _control(act: Callable[[Any], None], pyslurm: Any, *slurm_ids: str, gone_is_fine: bool = False) -> list[str]:
     """Returns Slurm's refusals. pyslurm acts on one record, and each started task of an array has its own."""
 
@@ -319,7 +288,6 @@ def _hold(pyslurm: Any, *slurm_ids: str) -> list[str] | None:
 _REQUESTS: dict[str, Callable[..., object]] = {
     "jobs": _jobs,
     "accounting": _accounting,
-    "nodes": _nodes,
     "cancel": partial(_control, lambda job: job.cancel(), gone_is_fine=True),
     "hold": _hold,
     "release": partial(_control, lambda job: job.release()),

@@ -1,5 +1,6 @@
 """What Slurm says, in types. Times are seconds since the epoch, and what Slurm does not know is None."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 
@@ -19,6 +20,11 @@ class QueueRow:
     exit_code: int | None = None
     signal: int | None = None
     tasks: tuple[int, ...] | None = None
+    qos: str = ""
+    account: str = ""
+    time_limit: int | None = None
+    resources: dict[str, float] = field(default_factory=dict, compare=False)
+    """Over all nodes: what it has, or else what it asks for as the site's filters left it."""
 
     @property
     def held_by_user(self) -> bool:
@@ -62,6 +68,29 @@ class Partition:
     allowed_groups: tuple[str, ...] = ()
     """Empty for everyone."""
     qos: str | None = None
+    allowed_accounts: tuple[str, ...] = ()
+    denied_accounts: tuple[str, ...] = ()
+    allowed_qos: tuple[str, ...] = ()
+    denied_qos: tuple[str, ...] = ()
+    root_only: bool = False
+    needs_reservation: bool = False
+    max_cpus: int | None = None
+    max_memory_mb: int | None = None
+    max_memory_per_cpu: int | None = None
+    job_defaults: dict[str, float] = field(default_factory=dict)
+    """DefCpuPerGPU and DefMemPerGPU."""
+    select_parameters: str = ""
+
+    def admits_account(self, lineage: Collection[str]) -> bool:
+        """`lineage` is an account with those above it."""
+        return _admits(lineage, self.allowed_accounts, self.denied_accounts)
+
+    def admits_qos(self, name: str) -> bool:
+        return _admits([name.lower()], self.allowed_qos, self.denied_qos)
+
+
+def _admits(names: Collection[str], allowed: Collection[str], denied: Collection[str]) -> bool:
+    return not set(allowed).isdisjoint(names) if allowed else set(denied).isdisjoint(names)
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +100,7 @@ class Node:
     available: bool
     cpus: int
     memory_mb: int
+    """What jobs can have, so without MemSpecLimit."""
     disk_mb: int = 0
     gpus: dict[str, int] = field(default_factory=dict)
     """By type; "" for GPUs that have none."""
@@ -80,3 +110,10 @@ class Node:
     features: tuple[str, ...] = ()
     architecture: str = ""
     """As `uname -m` gives it. Empty until the node has registered."""
+    threads_per_core: int = 1
+    cores_per_socket: int = 1
+
+    @property
+    def tracks_memory(self) -> bool:
+        """A node that slurm.conf gives no RealMemory has 1 MB, which says nothing."""
+        return self.memory_mb > 1

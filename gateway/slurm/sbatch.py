@@ -4,11 +4,12 @@ import re
 import subprocess
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
 from gateway.errors import SlurmUnavailableError
+from gateway.slurm.refusals import FAILED, explain
 from gateway.slurm.tools import NO_ANSWER, SlurmTools, complaint
 from gateway.util.programs import Program
 
@@ -18,23 +19,6 @@ _SUBMIT_LIMIT = re.compile(
     r"error: (Assoc|QOS)?(Max|Grp)Submit\w*$|job queue full|Unable to create job record", re.MULTILINE
 )
 _PER_USER = re.compile(r"AssocMaxSubmit|MaxSubmitJobPerUser")
-_FAILED = re.compile(r"Batch job submission failed: |allocation failure: |sbatch: fatal: ")
-_PLAIN_WORDS = {
-    r"Invalid partition": "the partition does not exist. Choose another queue",
-    r"Invalid account|Invalid qos": "you may not use that account or QOS here. Choose another project or queue",
-    r"Invalid generic resource|Invalid Trackable|Invalid GRES": "no node has such GPUs. Check gpu and gpu_type",
-    r"Invalid feature": "no node has that feature. Check the constraint",
-    r"Memory specification|memory limit": "no node has that much memory. Ask for less",
-    r"Temporary disk": "no node has that much scratch space. Ask for less disk",
-    r"Node count|More processors": "the queue has too few nodes or CPUs. Ask for fewer workers or CPUs",
-    r"node configuration": "no node is that large. Ask for fewer CPUs or GPUs, or less memory",
-    r"MaxWall|time limit is invalid": "the time limit is above what you may use. Lower the timeout",
-    r"violates accounting": "the request is above a limit of your account or QOS. Ask for less",
-    r"(unrecognized|ambiguous) option|option .* (is ambiguous|requires an arg|doesn't allow)": (
-        'sbatch does not take an option under "slurm". Check its name and value'
-    ),
-    r"permission denied|not permitted": "you may not use this queue or option. Choose another",
-}
 
 
 @dataclass(frozen=True)
@@ -48,6 +32,8 @@ class Accepted:
 @dataclass(frozen=True)
 class Rejected:
     message: str
+    verdict: str = field(default="", compare=False)
+    """Slurm's own last sentence. Empty if the words are the site's."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +56,15 @@ class Doubtful:
     """The controller was asked afterwards, and did not have it."""
 
 
+@dataclass(frozen=True)
+class WouldStart:
+    partition: str | None = None
+    cpus: int | None = None
+    """Over all nodes."""
+
+
 Answer = Accepted | Rejected | Limited | Doubtful
+Forecast = WouldStart | Rejected | Limited | Doubtful
 
 
 @dataclass(frozen=True)
@@ -98,13 +92,16 @@ class Request:
         return ["--parsable", "--hold", *self.options, *(waiting if self.dependencies else ()), str(self.script)]
 
 
-def test_only(tools: SlurmTools, request: Request) -> Rejected | Limited | Doubtful | None:
+def test_only(tools: SlurmTools, request: Request) -> Forecast:
     arguments = ("--test-only", *request.options, str(request.script))
     try:
         result = tools.run("sbatch", *arguments, variables=request.variables)
     except SlurmUnavailableError as error:
         return Doubtful(str(error).rstrip("."))
-    return _read_failure(result) if result.returncode else None
+    if result.returncode:
+        return _read_failure(result)
+    found = re.search(r"using (\d+) processors on nodes \S+ in partition (\S+)", result.stderr)
+    return WouldStart(found[2], int(found[1])) if found else WouldStart()
 
 
 def submit_held(tools: SlurmTools, requests: Sequence[Request], at_once: int) -> list[Answer]:
@@ -153,7 +150,7 @@ def _read_failure(result: subprocess.CompletedProcess[str]) -> Rejected | Limite
     said = complaint("sbatch", result)
     everything = f"{result.stdout}\n{result.stderr}".strip()
     # A banner, a filter or a wrapper may say anything, so only Slurm's own last sentence can leave a doubt.
-    *before, verdict = _FAILED.split(everything)
+    *before, verdict = FAILED.split(everything)
     if _SUBMIT_LIMIT.search(everything) and ("accounting/QOS policy" in verdict or _SUBMIT_LIMIT.search(verdict)):
         return Limited(said)
     killed = result.returncode < 0 or result.returncode == 124 or 128 < result.returncode < 160
@@ -161,5 +158,4 @@ def _read_failure(result: subprocess.CompletedProcess[str]) -> Rejected | Limite
     passing = before and re.search(NO_ANSWER, verdict.partition("\n")[0])
     if killed or not everything or wrapper_failed_afterwards or passing:
         return Doubtful(said)
-    plain = next((words for sign, words in _PLAIN_WORDS.items() if re.search(sign, everything, re.IGNORECASE)), None)
-    return Rejected(f"{plain}. (sbatch: {said})" if plain else said)
+    return Rejected(*explain(result.stderr.strip() or result.stdout.strip()))

@@ -16,6 +16,7 @@ from gateway.slurm.rows import AccountingRow, Node, Partition, QueueRow
 QUEUE_COLUMNS = (
     *("ArrayJobID", "ArrayTaskID", "Name", "State", "Reason", "RestartCnt"),
     *("Partition", "NodeList", "StartTime", "EndTime", "exit_code", "EligibleTime", "Dependency"),
+    *("QOS", "Account", "TimeLimit", "tres-alloc"),
 )
 OWNED_QUEUE_COLUMNS = (*QUEUE_COLUMNS, "UserID")
 ACCOUNTING_COLUMNS = (
@@ -24,7 +25,7 @@ ACCOUNTING_COLUMNS = (
 )
 VISITING_STEP = "gateway-exec"
 """What becomes of such a step says nothing about the job."""
-_UNUSABLE_NODE = re.compile(r"DOWN|DRAIN|FAIL|NOT_RESPONDING|MAINT|FUTURE|INVAL|UNKNOWN|RESERVED")
+_UNUSABLE_NODE = re.compile(r"\bDOWN|DRAIN|FAIL|NOT_RESPONDING|MAINT|FUTURE|INVAL|UNKNOWN|RESERVED")
 
 
 def cells(output: str, mark: str, columns: Sequence[str], command: str) -> Iterator[dict[str, str]]:
@@ -65,6 +66,10 @@ def _queue_row(cell: dict[str, str]) -> QueueRow:
         exit_code=exit_code,
         signal=signal,
         tasks=values.indexes(cell["ArrayTaskID"]),
+        qos=cell["QOS"].replace("(null)", ""),
+        account=cell["Account"].replace("(null)", ""),
+        time_limit=int(values.seconds(cell["TimeLimit"]) or 0) or None,
+        resources=values.resources(cell["tres-alloc"]),
     )
 
 
@@ -140,13 +145,25 @@ def partitions(output: str) -> list[Partition]:
             whole_nodes=record.get("OverSubscribe") == "EXCLUSIVE" or record.get("Exclusive") == "NODE",
             allowed_groups=() if record.get("AllowGroups") == "ALL" else _names(record.get("AllowGroups", "")),
             qos=None if record.get("QoS") == "N/A" else record.get("QoS"),
+            allowed_accounts=_listed(record, "AllowAccounts"),
+            denied_accounts=_listed(record, "DenyAccounts"),
+            allowed_qos=_listed(record, "AllowQos"),
+            denied_qos=_listed(record, "DenyQos"),
+            root_only=record.get("RootOnly") == "YES",
+            needs_reservation=record.get("ReqResv") == "YES",
+            max_cpus=values.number(record.get("MaxCPUsPerNode", "")) or None,
+            max_memory_mb=values.number(record.get("MaxMemPerNode", "")) or None,
+            max_memory_per_cpu=values.number(record.get("MaxMemPerCPU", "")) or None,
+            job_defaults=values.resources(record.get("JobDefaults", "")),
+            select_parameters=record.get("SelectTypeParameters", "").replace("NONE", ""),
         )
         for record in _records(output, "PartitionName")
     ]
 
 
 def node_is_usable(state: str) -> bool:
-    return not _UNUSABLE_NODE.search(state)
+    """Slurm wakes a node that is powered down, which does not respond until then."""
+    return not _UNUSABLE_NODE.search(state.replace("NOT_RESPONDING", "") if "POWER" in state else state)
 
 
 def nodes(output: str) -> list[Node]:
@@ -156,7 +173,7 @@ def nodes(output: str) -> list[Node]:
             partitions=_names(record.get("Partitions", "")),
             available=node_is_usable(record.get("State", "")),
             cpus=values.number(record.get("CPUEfctv") or record.get("CPUTot", "")) or 0,
-            memory_mb=values.number(record.get("RealMemory", "")) or 0,
+            memory_mb=(values.number(record.get("RealMemory", "")) or 0) - int(record.get("MemSpecLimit", 0)),
             disk_mb=values.number(record.get("TmpDisk", "")) or 0,
             gpus=values.gpus(record.get("Gres", "")),
             used_cpus=values.number(record.get("CPUAlloc", "")) or 0,
@@ -164,6 +181,8 @@ def nodes(output: str) -> list[Node]:
             used_gpus=sum(values.gpus(record.get("GresUsed", "")).values()),
             features=_names(record.get("AvailableFeatures", "")),
             architecture=record.get("Arch", ""),
+            threads_per_core=values.number(record.get("ThreadsPerCore", "")) or 1,
+            cores_per_socket=values.number(record.get("CoresPerSocket", "")) or 1,
         )
         for record in _records(output, "NodeName")
     ]
@@ -171,6 +190,10 @@ def nodes(output: str) -> list[Node]:
 
 def _names(text: str) -> tuple[str, ...]:
     return tuple(name for name in text.split(",") if name not in ("", "(null)"))
+
+
+def _listed(record: dict[str, str], key: str) -> tuple[str, ...]:
+    return tuple(name for name in _names(record.get(key, "").lower()) if name != "all")
 
 
 def settings(output: str) -> dict[str, str]:

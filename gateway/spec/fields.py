@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Self, cast
+from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 
 from gateway.spec.document import Blank
 from gateway.util.units import parse_duration, parse_size
@@ -105,6 +105,10 @@ def _parsed_with(parse: Callable[[str], int]) -> BeforeValidator:
     return BeforeValidator(convert, json_schema_input_type=str | float)
 
 
+def _all_or_a_size(value: Any) -> int | Literal["all"]:
+    return "all" if str(value).strip().lower() == "all" else parse_size(str(value))
+
+
 def _limit(seconds: int) -> int:
     if seconds <= 0:
         raise ValueError("is zero, which Slurm reads as no limit. Give a time like 30m, or leave it out.")
@@ -130,6 +134,7 @@ VariableName = Annotated[
 Count = Annotated[int, Field(ge=0, le=1_000_000)]
 Positive = Annotated[int, Field(ge=1, le=1_000_000)]
 Megabytes = Annotated[int, _parsed_with(parse_size)]
+Memory = Annotated[int | Literal["all"], PlainValidator(_all_or_a_size, json_schema_input_type=str | float)]
 Seconds = Annotated[int, _parsed_with(lambda text: parse_duration(text, bare_seconds=True))]
 TimeLimit = Annotated[Seconds, AfterValidator(_limit)]
 SiteSeconds = Annotated[int, _parsed_with(parse_duration)]

@@ -10,6 +10,7 @@ from gateway.spec.fields import (
     Count,
     Line,
     Megabytes,
+    Memory,
     Model,
     MountTarget,
     Positive,
@@ -21,7 +22,7 @@ from gateway.spec.fields import (
     matching,
     one_or_many,
 )
-from gateway.spec.sbatch_options import SbatchOptions
+from gateway.spec.sbatch_options import SbatchOptions, SrunOptions
 from gateway.spec.sections import (
     Axis,
     Build,
@@ -138,12 +139,13 @@ class Mount(Model):
 class Amounts(Model):
     """The size of a worker."""
 
-    cpu: Positive | None = Field(None, description="CPUs.")
-    memory: Megabytes | None = Field(None, description="Memory, like `4G`. A bare number is MB.")
+    cpu: Positive | None = Field(None, description="CPUs. Default: the site's, and at least one for each process.")
+    memory: Memory | None = Field(None, description="Memory, like `4G`, or `all` of the node's. A bare number is MB.")
     gpu: Count | None = Field(None, description="GPUs.")
     gpu_type: Word | None = Field(None, description="The kind of GPU, as Slurm names it.")
     disk: Megabytes | None = Field(None, description="Scratch space guaranteed at `/tmp`.")
     shm: Megabytes | None = Field(None, description="Space guaranteed at `/dev/shm`. It is added to `memory`.")
+    exclusive: bool | None = Field(None, description="`true` takes whole nodes, with all their CPUs and GPUs.")
 
 
 class Resources(Amounts):
@@ -231,6 +233,7 @@ class JobSettings(Model):
     notify: Notify | None = Field(None, description="[Alerts](alerts.md) by email and by webhook.")
     start_at: Moment | None = Field(None, description="Earliest start, like `2030-01-31T22:00` or `now+2h`.")
     slurm: SbatchOptions = Field(default={}, description="Extra sbatch options by long name. `true` gives a bare flag.")
+    slurm_step: SrunOptions = Field(default={}, description="Extra srun options for the workers, like `cpu-bind`.")
 
     def given(self) -> dict[str, Any]:
         """The fields that were set, in their full form, ready to merge or to store."""

@@ -1,4 +1,4 @@
-"""Extra sbatch options: everything Slurm offers, except what the gateway depends on."""
+"""Extra sbatch and srun options: everything Slurm offers, except what the gateway depends on."""
 
 import re
 from typing import Annotated
@@ -33,17 +33,26 @@ _RESERVED = {
     for option in options.split()
 }
 
+_RESERVED_FOR_STEPS = {name: cure for name, cure in _RESERVED.items() if "gpus-per" not in name} | dict.fromkeys(
+    ("jobid", "immediate", "kill-on-bad-exit", "label", "multi-prog", "pty", "no-allocate"), "Leave it out."
+)
+
 _READ = ("account", "constraint", "exclusive", "gres", "nice", "no-requeue", "qos")
 
 
-def _check_name(name: str) -> str:
+def _unreserved(name: str, reserved: dict[str, str]) -> str:
     name = name.removeprefix("--").replace("_", "-")
     if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
-        raise ValueError('is not the long name of an sbatch option. Write it like "constraint" or "mail-user".')
-    # sbatch accepts any unambiguous abbreviation.
-    meant = name if name in _RESERVED else next((option for option in _RESERVED if option.startswith(name)), None)
+        raise ValueError('is not the long name of an option. Write it like "constraint" or "cpu-bind".')
+    # Slurm accepts any unambiguous abbreviation.
+    meant = name if name in reserved else next((option for option in reserved if option.startswith(name)), None)
     if meant:
-        raise ValueError(f"--{meant} is an option that the gateway depends on. {_RESERVED[meant]}")
+        raise ValueError(f"--{meant} is an option that the gateway depends on. {reserved[meant]}")
+    return name
+
+
+def _check_name(name: str) -> str:
+    name = _unreserved(name, _RESERVED)
     if full := next((option for option in _READ if option.startswith(name) and option != name), None):
         raise ValueError(f'is short for an option that the gateway has to recognise. Write "{full}".')
     return name
@@ -56,3 +65,4 @@ def _check_value(value: str) -> str:
 
 
 SbatchOptions = dict[Annotated[Text, AfterValidator(_check_name)], Annotated[Text, AfterValidator(_check_value)]]
+SrunOptions = dict[Annotated[Text, AfterValidator(lambda name: _unreserved(name, _RESERVED_FOR_STEPS))], Text]

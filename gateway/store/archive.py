@@ -20,6 +20,7 @@ _FIXED_FIELDS = {
     *("id", "suffix", "run_id", "position", "name", "user", "cluster", "project", "queue", "partition"),
     *("image", "folder", "log_dir", "public_folder", "arrays", "created_at", "account", "price"),
 }
+_READ_BACK = {"queue", "partition", "account", "price"}
 
 
 def write_folder(home: Path, run: RunRow, job: JobRow, submission: SubmissionRow) -> JobFolder:
@@ -53,7 +54,7 @@ def save_outcomes(database: Database, job_ids: Sequence[str]) -> None:
             continue
         outcome = {
             "tasks": {row.number: row.verdict for row in tasks[job.id]},
-            "job": job.to_dict(without={*_FIXED_FIELDS, "published_revision"}),
+            "job": job.to_dict(without={*_FIXED_FIELDS, "published_revision"} - _READ_BACK),
             "attempts": [row.to_dict() for row in attempts[job.id]],
             "events": [row.to_dict(without={"id"}) for row in events[job.id]],
         }

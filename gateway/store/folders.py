@@ -76,8 +76,13 @@ class JobFolder:
             # Others may be able to write in the folder for jobs, and a crash may have left the file empty.
             os.link(shared, own, follow_symlinks=False)
             found = own.lstat()
-            if stat.S_ISREG(found.st_mode) and (found.st_uid, found.st_size) == (os.getuid(), len(text.encode())):
+            if (
+                found.st_uid == os.getuid()
+                and found.st_mode & ~0o755 == stat.S_IFREG
+                and own.read_bytes() == text.encode()
+            ):
                 return
+            shared.unlink()
         write_whole(own, text, 0o644)
 
     def claim(self, claim: Claim, part: int = 0) -> Claim:

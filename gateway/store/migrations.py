@@ -13,6 +13,7 @@ from gateway.store.tables import Table
 STEPS: list[Sequence[str]] = [
     (
         "ALTER TABLE job ADD doubts JSON NOT NULL DEFAULT '[]'",
+        "ALTER TABLE job ADD qos VARCHAR",
         "ALTER TABLE submission ADD sbatch_account VARCHAR",
         """UPDATE submission SET sbatch_account = (SELECT account FROM job WHERE id = job_id)
             WHERE job_id IN (SELECT id FROM job WHERE state = 'created') AND script NOT LIKE '%#SBATCH --account=%'""",

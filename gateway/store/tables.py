@@ -8,6 +8,7 @@ from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
 from gateway.lifecycle.protocol import NO_COPY, Claim
+from gateway.slurm.rows import QueueRow
 from gateway.slurm.values import indexes, ranges
 from gateway.util.ids import part_name, part_number
 
@@ -63,6 +64,8 @@ class JobRow(Table, table=True):
     queue: str | None = None
     partition: str | None = None
     account: str | None = None
+    qos: str | None = None
+    """None until the job's placement has been read back from Slurm."""
     price: dict[str, Any] = Field(default={}, sa_type=JSON)
     """A `Price`."""
     image: str
@@ -136,6 +139,11 @@ class JobRow(Table, table=True):
             if claim.cut and (tasks := indexes((array := self.arrays[part])["tasks"])):
                 pieces = [array | {"tasks": ranges(each)} for each in ((), tasks[: claim.cut], tasks[claim.cut :])]
                 self.arrays = [*self.arrays[:part], *pieces, *self.arrays[part + 1 :]]
+
+    def is_placed_as(self, row: QueueRow) -> bool:
+        """The tasks of a sweep may be in several partitions, so it is read back only once."""
+        now = (row.partition, row.qos, row.account or self.account)
+        return self.qos is not None and (bool(self.arrays) or now == (self.partition, self.qos, self.account))
 
     def owns(self, slurm_id: str, name: str) -> bool:
         """Slurm reuses ids, so an id counts only under the name that it was submitted with."""

@@ -11,7 +11,7 @@ from gateway.plan.sweep import task_count
 from gateway.results import Budget
 from gateway.site.model import Site
 from gateway.slurm.accounts import Association, charged, default_account
-from gateway.submission.planning import own_associations
+from gateway.submission.facts import Facts
 from gateway.util.programs import user_name
 from gateway.util.units import format_amount
 
@@ -52,7 +52,7 @@ def tightest_budget(known: Sequence[Association], plan: Plan, site: Site) -> Bud
 def charge_accounts(context: Context, plans: Sequence[Plan], only_tasks: Mapping[str, Sized]) -> dict[str, str | None]:
     """Each job's account, by name. Refuses a run that a budget cannot cover to its time limits."""
     asked = any(plan.billed.tariff.weights for plan in plans)  # Otherwise Slurm has just failed to answer.
-    known = own_associations(context, recent=True) if asked else []
+    known = Facts(context).associations() if asked else []
     needs: dict[Association, float] = defaultdict(float)
     for plan in plans:
         tasks = len(only_tasks.get(plan.spec.name, ())) or task_count(plan.matrix)

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -54,6 +54,7 @@ class HeldCopies:
         """Ids that are known to be ours without another look."""
         self._listing: dict[str, list[QueueRow]] | None = None
         self._listed_at = 0.0
+        self._seen: dict[str, QueueRow] = {}
         self._ids_hold = False
         self._routes_elsewhere = False
         self._kill_on_invalid_dependency = True
@@ -86,6 +87,13 @@ class HeldCopies:
             return True
         return any(row.slurm_id == slurm_id for row in self._list(again=False).get(part_name(job.id, part), ()))
 
+    def rows_of(self, slurm_ids: Collection[str]) -> dict[str, QueueRow]:
+        """Of copies that were just submitted. It asks Slurm only if they were not seen on the way."""
+        with suppress(SlurmUnavailableError):
+            if not all(slurm_id in self._seen for slurm_id in slurm_ids):
+                self._list(again=True)
+        return {slurm_id: self._seen[slurm_id] for slurm_id in slurm_ids if slurm_id in self._seen}
+
     def find(self, name: str, *, again: bool = False) -> str | None:
         """The oldest live copy; failing that, one that somebody cancelled, since a cancel is never undone."""
         copies = self._list(again=again).get(name)
@@ -111,6 +119,7 @@ class HeldCopies:
             by_name = defaultdict(list)
             for row in self._context.slurm().jobs():
                 by_name[row.name].append(row)
+                self._seen[row.slurm_id] = row
             self._listing = by_name
         return self._listing
 
@@ -140,7 +149,7 @@ class HeldCopies:
             return Accepted(answer.slurm_id)
         listed = None if elsewhere else self._look_up(answer.slurm_id)
         if listed and listed.name == name:
-            self._ids_hold = not self._wrapped
+            self._ids_hold, self._seen[answer.slurm_id] = not self._wrapped, listed
             return Accepted(answer.slurm_id)
         try:
             copy = self.find(name, again=True)

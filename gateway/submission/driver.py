@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from gateway.context import Context
 from gateway.errors import SlurmUnavailableError
@@ -39,7 +40,7 @@ from gateway.submission.parents import (
     slurm_dependency,
 )
 from gateway.submission.release import release
-from gateway.util.ids import part_name
+from gateway.util.ids import job_of_part, part_name
 
 SMALLEST_OVERLAPPED = 16
 """Fewer jobs go to sbatch one by one, and so get their Slurm ids in the file's order."""
@@ -92,7 +93,7 @@ class Driver:
                     self._reject_whole(job)
                     return None
         if self._jobs:
-            release(self._context, self._commit(), self._copies.just_submitted)
+            release(self._context, self._note_claims(), self._copies.just_submitted)
         return self._obstacle
 
     def _read_folder(self, job: JobRow) -> None:
@@ -197,11 +198,28 @@ class Driver:
             return None
         return list(listed.values())
 
-    def _commit(self) -> list[JobRow]:
+    def _read_back(self) -> dict[str, dict[str, Any]]:
+        """For the jobs that Slurm has just got."""
+        firsts = {
+            slurm_id: job
+            for job in self._jobs
+            for _, slurm_id in _copies_in(self._progress[job.id].claims)[:1]
+            if job.qos is None and not any(claim.cluster for claim in self._progress[job.id].claims)
+        }
+        if not firsts or isinstance(self._obstacle, Doubtful):
+            return {}
+        from gateway.submission.placement import placements
+
+        rows = ((firsts[slurm_id], row) for slurm_id, row in self._copies.rows_of(firsts).items())
+        return placements(self._context, ((job, row) for job, row in rows if job_of_part(row.name) == job.id))
+
+    def _note_claims(self) -> list[JobRow]:
         """Copies the claims into the database. Returns the jobs of which Slurm has something."""
+        placed = self._read_back()
         with self._context.database.transaction() as session:
             jobs = [job for job in queries.jobs_by_id(session, self._progress) if job.state == State.CREATED]
             for job in jobs:
+                job.sqlmodel_update(placed.get(job.id, {}))
                 job.cancel_requested |= self._progress[job.id].cancel_requested
                 _record(session, job, replace(self._progress[job.id], cancel_requested=job.cancel_requested))
         save_outcomes(self._context.database, [job.id for job in jobs if job.state != State.CREATED])

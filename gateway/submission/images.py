@@ -28,7 +28,8 @@ from gateway.spec.job import NO_IMAGE
 from gateway.spec.request import read_request
 from gateway.store.secrets import Secrets
 from gateway.submission.budgets import charge_accounts
-from gateway.submission.planning import or_else, plan_on_cluster
+from gateway.submission.facts import Facts, or_else
+from gateway.submission.planning import plan_on_cluster
 from gateway.submission.record import PreparedJob, as_rows, new_run, raise_if_rejected, record_and_drive
 from gateway.tracking.refresh import refresh
 from gateway.util.ids import new_id
@@ -50,7 +51,7 @@ def images_for(
         earlier = None if pull or (rebuild and plan.recipe) else pinned.get(plan.spec.name)
         wanted = plan.recipe or plan.image, earlier
         if wanted not in obtained:
-            supply = image_supply(context, plan.directives, plan.image.architecture, plan.partition)
+            supply = image_supply(context, plan.directives, plan.image.architecture, plan.partition, plan.queue)
             if plan.recipe and earlier:
                 obtained[wanted] = supply.checked(plan.image.text, obtain_built_again(supply, plan.recipe, earlier))
             elif plan.recipe:
@@ -82,11 +83,12 @@ def image_supply(
     slurm_options: Mapping[str, object],
     architecture: str | None,
     partition: str | None,
+    queue: str | None = None,
 ) -> ImageSupply:
     config = context.config
-    jobs = PullsAsJobs(context, slurm_options.get("account")) if config.site.pulls.as_job else None
     apptainer = Apptainer(config.site.apptainer, config.unpack_dir)
-    apptainer.require(config.home / "hosts", only_if_here=jobs is not None)
+    runs_here = apptainer.runs_here(config.home / "hosts")
+    jobs = PullsAsJobs(context, slurm_options, queue) if config.site.pulls.as_job or not runs_here else None
     require = partial(_require_architecture, context, architecture, partition)
     return ImageSupply(*image_caches(context), apptainer, Secrets(config.home), require, jobs)
 
@@ -119,20 +121,18 @@ def image_locks(context: Context) -> Path:
 @dataclass(frozen=True)
 class PullsAsJobs:
     context: Context
-    account: object
-    """That of the job that needs the image."""
+    options: Mapping[str, object]
+    queue: str | None
+    """These are of the job that needs the image."""
 
     def start(self, work: Work) -> str:
         config = self.context.config
-        settings = config.site.pulls
         fields = {
             "name": work.name,
             "image": NO_IMAGE,
             "command": ["bash", "-c", whole_script(work, config.site.apptainer.path, config.unpack_dir, marker=None)],
             "depends_on": work.after,
-            "queue": settings.queue,
-            "resources": settings.resources.model_dump(mode="json", exclude_none=True),
-            "slurm": {"account": self.account} if self.account else {},
+            **self._place(),
             "visibility": "private",
             "logs": {"collect": True},
         }
@@ -147,6 +147,22 @@ class PullsAsJobs:
         prepared = PreparedJob(job_id, plan, script_for(plan, config, job_id, None, {}), account)
         raise_if_rejected(context, record_and_drive(context, run, as_rows(context, run, [prepared]), [prepared]))
         return job_id
+
+    def _place(self) -> dict[str, object]:
+        """What the site leaves open, and may insist on, is as for the job that needs the image."""
+        config, cluster = self.context.config, Facts(self.context).view()
+        settings = config.site.pulls
+        has_default = config.default_queue or (
+            not config.site.queues and (cluster.default_partition or cluster.has_filter)
+        )
+        queue = settings.queue or (None if has_default else self.queue)
+        resources = settings.resources.model_dump(mode="json", exclude_none=True)
+        names = ["account"]
+        if cluster.has_filter and not config.site.queues:
+            names += ["qos", "constraint"]
+            resources = {"timeout": self.options.get("time")} | resources
+        options = {name: self.options[name] for name in names if self.options.get(name)}
+        return {"queue": queue, "resources": resources, "slurm": options}
 
     def is_active(self, job_id: str) -> bool:
         refresh(self.context, [job_id])

@@ -1,22 +1,19 @@
 """Limits on how many jobs a user may queue. Any QOS or filter may hold one, so Slurm is asked what it takes."""
 
-import tempfile
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import InputError
 from gateway.lifecycle.states import has_ended
 from gateway.plan.plan import Plan
-from gateway.plan.script import preview_script
 from gateway.plan.sweep import largest_array, task_count
 from gateway.slurm.accounts import Association, charged
 from gateway.slurm.sbatch import Doubtful, Limited, Rejected, Request
-from gateway.submission.budgets import account_variable
-from gateway.submission.planning import or_else, own_associations
+from gateway.submission.facts import Facts, or_else
+from gateway.submission.planning import trial_request
 from gateway.util.programs import user_name
 
 
@@ -70,10 +67,7 @@ def _room_now(context: Context, plan: Plan, account: str | None, wanted: int) ->
         most = min(wanted, largest_array(or_else(context.slurm().settings, {}))) if wanted > 1 else 1
     except InputError:  # There are no arrays to ask with.
         most = 1
-    with tempfile.NamedTemporaryFile("w", errors="surrogateescape") as script:
-        script.write(preview_script(plan, context.config))
-        script.flush()
-        request = Request(plan.spec.name, Path(script.name), plan.cluster_options, account=account_variable(plan))
+    with trial_request(plan, context.config) as request:
         if isinstance(limit := context.slurm().test_only(_of_size(request, most)), Limited):
             if never := never_accepted(context, request, limit, account, plan.partition):
                 raise InputError(f"{plan.spec.name}: Slurm would reject the job: {never.message}")
@@ -88,4 +82,4 @@ def _of_size(request: Request, tasks: int) -> Request:
 
 
 def _charged(context: Context, account: str | None, partition: str | None) -> list[Association]:
-    return list(charged(own_associations(context), user_name(), account or "", partition))
+    return list(charged(Facts(context, fresh=True).associations(), user_name(), account or "", partition))

@@ -1,53 +1,49 @@
-"""Plans jobs against the cluster, whose slowly changing facts are kept for a minute."""
+"""Plans jobs against the cluster. Where a filter or a QOS has a say, Slurm is asked what it would do."""
 
-import json
-import time
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import asdict
+import logging
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
 
 from gateway.context import Context
-from gateway.errors import InputError, SlurmUnavailableError
+from gateway.errors import InputError, Problem
 from gateway.lifecycle.states import ACTIVE
+from gateway.plan.allocation import as_sent, fits
 from gateway.plan.draft import ClusterView
 from gateway.plan.plan import Plan
-from gateway.plan.planner import plan_run
-from gateway.slurm.accounts import Association
-from gateway.slurm.rows import Partition
+from gateway.plan.planner import log_warnings, plan_run
+from gateway.plan.prices import prices
+from gateway.plan.resources import time_limit, total_memory
+from gateway.plan.script import preview_script
+from gateway.site.config import Config
+from gateway.site.queues import Queue
+from gateway.slurm.rows import Node
+from gateway.slurm.sbatch import Forecast, Rejected, Request, WouldStart
 from gateway.spec.request import RunRequest
-from gateway.util.files import write_whole
-from gateway.util.programs import user_name
+from gateway.submission.budgets import account_variable
+from gateway.submission.facts import Facts, or_else
+from gateway.util.units import MB_PER_GB, format_duration
 
-T = TypeVar("T")
+log = logging.getLogger("gateway")
 
-_FACTS_KEEP = 60
-
-
-def or_else(ask: Callable[[], T], fallback: T) -> T:
-    try:
-        return ask()
-    except SlurmUnavailableError:
-        return fallback
-
-
-def view_cluster(context: Context) -> ClusterView:
-    """As it is now. Raises `SlurmUnavailableError`."""
-    return _view(context, context.slurm().partitions())
+_IGNORED_VARIABLES = {"partition": "queue", "qos": "slurm.qos", "reservation": "slurm.reservation"}
+_SAY_NOTHING_OF_FIT = {"account", "begin", "comment", "mail-type", "mail-user", "nice", "qos", "requeue", "no-requeue"}
+_FITS_NO_NODE = re.compile("node configuration is not available|More processors|Node count|Memory specification")
+_NO_PARTITION = re.compile("partition config|time limit is invalid|No partition specified|Invalid partition")
+# sbatch takes such a job, and it waits.
+NOT_NOW = re.compile(r"partition configuration not available|Required (node|partition) not avail|busy|is not usable")
 
 
-def own_associations(context: Context, *, recent: bool = False) -> list[Association]:
-    """A `recent` answer will do where it holds no budget, since nothing in it then runs down."""
-    kept = _recall(context, "associations") if recent else None
-    if kept is not None and all(each["limit"] is None for each in kept):
-        return [Association(**each) for each in kept]
-    return or_else(lambda: _remember(context, "associations", context.slurm().associations(user_name())), [])
+def plan_on_cluster(context: Context, request: RunRequest, *, quiet: bool = False, dry: bool = False) -> list[Plan]:
+    """With the controller down the queue is taken on trust, so that the job can still be recorded.
 
-
-def plan_on_cluster(context: Context, request: RunRequest, *, quiet: bool = False) -> list[Plan]:
-    """With the controller down the queue is taken on trust, so that the job can still be recorded."""
+    `dry` also refuses what sbatch itself would, since nothing will be submitted.
+    """
 
     @cache
     def find_jobs(reference: str) -> list[str]:
@@ -57,35 +53,112 @@ def plan_on_cluster(context: Context, request: RunRequest, *, quiet: bool = Fals
                 raise InputError(f'{job.id} is active on another cluster, "{job.cluster}". Wait for it first.')
         return job_ids
 
-    def plan(cluster: ClusterView) -> list[Plan]:
+    def plan(facts: Facts) -> list[Plan]:
+        cluster = facts.view()
         cluster.find_jobs, cluster.for_real = find_jobs, True
-        return plan_run(request, context.config, cluster, quiet=quiet)
+        plans = plan_run(request, context.config, cluster, quiet=True)
+        return _as_slurm_sees_them(context, plans, cluster, dry=dry) if cluster.partitions else plans
 
-    if kept := _recall(context, "partitions"):
-        with suppress(InputError):  # What was kept never causes a refusal: Slurm is asked again first.
-            return plan(_view(context, [Partition(**each) for each in kept]))
-    ask = context.slurm().partitions
-    return plan(or_else(lambda: _view(context, _remember(context, "partitions", ask())), ClusterView()))
-
-
-def _view(context: Context, partitions: list[Partition]) -> ClusterView:
-    slurm = context.slurm()
-    return ClusterView(partitions, lambda: or_else(slurm.nodes, []), lambda: or_else(slurm.settings, {}))
-
-
-def _file_for(context: Context, kind: str) -> Path:
-    return context.config.home / "hosts" / f"{context.cluster}.{kind}"
+    try:
+        plans = plan(facts := Facts(context, fresh=dry))
+    except InputError:
+        if not facts.any_kept:
+            raise
+        plans = plan(Facts(context, fresh=True))  # What was kept never causes a refusal.
+    if not quiet:
+        log_warnings(plans)
+        _warn_of_ignored_variables(plans)
+    return plans
 
 
-def _remember(context: Context, kind: str, facts: list[Any]) -> list[Any]:
-    with suppress(OSError, SlurmUnavailableError):
-        (file := _file_for(context, kind)).parent.mkdir(mode=0o700, exist_ok=True)
-        write_whole(file, json.dumps([time.time(), [asdict(each) for each in facts]]))
-    return facts
+@contextmanager
+def trial_request(plan: Plan, config: Config) -> Iterator[Request]:
+    """For `sbatch --test-only`. Of a sweep it has one task."""
+    with tempfile.NamedTemporaryFile("w", errors="surrogateescape") as script:
+        script.write(preview_script(plan, config))
+        script.flush()
+        options = (*plan.cluster_options, *(["--array=0-0"] if plan.matrix else ()))
+        yield Request(plan.spec.name, Path(script.name), options, account=account_variable(plan))
 
 
-def _recall(context: Context, kind: str) -> list[dict[str, Any]] | None:
-    with suppress(OSError, ValueError, SlurmUnavailableError):
-        asked_at, facts = json.loads(_file_for(context, kind).read_text())
-        return facts if 0 <= time.time() - asked_at < _FACTS_KEEP else None
-    return None
+def _as_slurm_sees_them(context: Context, plans: Sequence[Plan], cluster: ClusterView, *, dry: bool) -> list[Plan]:
+    forecasts: dict[object, Forecast] = {}
+    problems: list[Problem | str] = []
+    placed = []
+    for plan in plans:
+        if dry or _worth_asking(plan, cluster):
+            if (key := (*plan.directives.items(), plan.cluster_options)) not in forecasts:
+                with trial_request(plan, context.config) as request:
+                    forecasts[key] = context.slurm().test_only(request)
+            forecast = forecasts[key]
+            if isinstance(forecast, Rejected):
+                problems += refusal_of(context, plan, forecast, dry=dry)
+            plan = _routed(plan, forecast, context.config, cluster) if isinstance(forecast, WouldStart) else plan
+        placed.append(replace(plan, warnings=(*plan.warnings, *_above_qos(plan, cluster))))
+    if problems:
+        raise InputError(*problems)
+    return placed
+
+
+def _worth_asking(plan: Plan, cluster: ClusterView) -> bool:
+    """The question costs the controller about as much as a job does."""
+    spec, resources = plan.spec, plan.spec.resources
+    if plan.doubts or plan.directives.get("constraint") or spec.slurm.keys() - _SAY_NOTHING_OF_FIT:
+        return True
+    small = (resources.cpu or 1) == spec.workers == 1 and (total_memory(resources) or 0) <= MB_PER_GB
+    modest = small and not (resources.gpu or resources.disk)
+    return cluster.has_filter and (not modest or any(each.limit is not None for each in cluster.associations))
+
+
+def refusal_of(context: Context, plan: Plan, forecast: Rejected, *, dry: bool) -> list[Problem | str]:
+    """Without `dry`, only what a held job would get past. The real sbatch says the rest."""
+    fits_nowhere = _FITS_NO_NODE.search(forecast.verdict)
+    if plan.doubts and (fits_nowhere or _NO_PARTITION.search(forecast.verdict)):
+        return list(plan.doubts)
+    if fits_nowhere and _waits_for_repairs(context, plan):
+        return []
+    final = fits_nowhere or (dry and not NOT_NOW.search(forecast.verdict))
+    return [f"{plan.spec.name}: Slurm would reject the job: {forecast.message}"] if final else []
+
+
+def _waits_for_repairs(context: Context, plan: Plan) -> bool:
+    """`--test-only` leaves out the nodes that are down, and sbatch does not."""
+    nodes: list[Node] = or_else(context.slurm().nodes, [])
+    usable = ClusterView(ask_for_nodes=lambda: nodes).nodes_of(
+        plan.directives.get("partition"), plan.directives.get("constraint")
+    )
+    fitting = [
+        node for node in usable if fits(node, as_sent(plan.spec.resources, queue_of(plan.queue, context.config)))
+    ]
+    return len(fitting) >= plan.spec.workers > sum(node.available for node in fitting)
+
+
+def _above_qos(plan: Plan, cluster: ClusterView) -> Iterator[str]:
+    """Without DenyOnLimit sbatch takes such a job. A partition's own QOS may still override the limit."""
+    if not any(each.max_seconds for each in cluster.qos.values()):
+        return
+    qos = cluster.qos.get(plan.directives.get("qos") or cluster.usual_qos(plan.directives.get("account")) or "")
+    if qos and qos.max_seconds and (time_limit(plan.spec.resources) or 0) > qos.max_seconds:
+        limit = format_duration(qos.max_seconds)
+        yield f'the QOS "{qos.name}" allows {limit}, so the job may never start. Lower the timeout.'
+
+
+def queue_of(name: str | None, config: Config) -> Queue:
+    return config.site.queues.get(name or "") or Queue.empty()
+
+
+def _routed(plan: Plan, forecast: WouldStart, config: Config, cluster: ClusterView) -> Plan:
+    if forecast.partition and forecast.partition not in (plan.partition or "").split(","):
+        factor = plan.price.tariff.usage_factor
+        price, billed = prices(plan.spec, queue_of(plan.queue, config), forecast.partition, factor, cluster)
+        queue = plan.queue if config.site.queues else forecast.partition
+        plan = replace(plan, queue=queue, partition=forecast.partition, price=price, billed=billed)
+    cpus = {"cpu": forecast.cpus or 0}
+    return replace(plan, price=plan.price.with_at_least(cpus), billed=plan.billed.with_at_least(cpus))
+
+
+def _warn_of_ignored_variables(plans: Sequence[Plan]) -> None:
+    for option, field in _IGNORED_VARIABLES.items():
+        value = os.environ.get(variable := f"SBATCH_{option.upper()}")
+        if value and any(plan.directives.get(option) != value for plan in plans):
+            log.warning("%s=%s is ignored. Set %s in the job, or in your personal defaults.", variable, value, field)

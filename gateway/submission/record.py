@@ -4,7 +4,7 @@ import logging
 import shutil
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from gateway.plan.plan import Plan
 from gateway.plan.resources import describe_request
 from gateway.plan.sweep import largest_array, split_into_arrays, task_count
 from gateway.sharing.publish import publish_changes
+from gateway.site.tariff import Price
 from gateway.spec.job import NO_IMAGE
 from gateway.spec.request import RunRequest
 from gateway.spec.sections import Dependency, Input
@@ -27,7 +28,7 @@ from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.submission import idempotency
 from gateway.submission.budgets import account_variable
 from gateway.submission.driver import Driver, catch_up
-from gateway.submission.planning import or_else
+from gateway.submission.facts import or_else
 from gateway.tracking.control import cancel
 from gateway.tracking.refresh import Ask, refresh
 from gateway.util.files import plain_storage_errors
@@ -177,7 +178,8 @@ def _write_folders(context: Context, run: RunRow, rows: Rows) -> None:
 def _announce(run: RunRow, jobs: Sequence[JobRow], plans: Sequence[Plan]) -> None:
     for job, plan in zip(jobs[:10], plans, strict=False):
         if job.slurm_job_id and job.state != State.CREATED:
-            log.info("Submitted %s as Slurm job %s: %s", job.id, job.slurm_job_id, describe_request(plan, job.size))
+            request = describe_request(replace(plan, queue=job.queue, price=Price.from_dict(job.price)), job.size)
+            log.info("Submitted %s as Slurm job %s: %s", job.id, job.slurm_job_id, request)
     if len(jobs) > 1:
         log.info("These %d jobs are the run %s.", len(jobs), run.id)
 

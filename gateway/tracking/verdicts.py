@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from gateway.context import Context
 from gateway.lifecycle.attempts import INTERRUPTIONS
@@ -150,6 +151,7 @@ class _Change:
     verdict: Verdict | None
     survey: Survey
     sweep: SweepVerdict | None
+    placement: dict[str, Any]
 
 
 def judge_all(context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | None, Survey]) -> None:
@@ -162,6 +164,7 @@ def judge_all(context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | N
         tasks = {job.id: load_tasks(session, job.id) for job in jobs if job.arrays}
     changes: dict[str, _Change] = {}
     states: dict[str, State] = {}
+    placed = _new_placements(context, jobs, surveys)
     for job in sorted(jobs, key=lambda job: (job.created_at, job.position)):
         survey = (surveys.get(job.routed_to) if surveys and job.cluster == context.cluster else None) or Survey()
         known, ruled_out_before = history.known_verdict(job, attempts[job.id]), job.doomed
@@ -172,16 +175,28 @@ def judge_all(context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | N
             states[job.id] = State.CANCELLED if job.doomed else verdict.current.state
         if (
             verdict not in (None, known)
+            or job.id in placed
             or (sweep and (sweep.changed or sweep.standstill))
             or job.doomed != ruled_out_before
             or _watch_is_over(job, survey)
         ):
-            changes[job.id] = _Change(job, verdict, survey, sweep)
+            changes[job.id] = _Change(job, verdict, survey, sweep, placed.get(job.id, {}))
     if changes:
         _store(context, changes)
         save_outcomes(
             context.database, [key for key, each in changes.items() if each.verdict and each.verdict.confirmed]
         )
+
+
+def _new_placements(
+    context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | None, Survey]
+) -> dict[str, dict[str, Any]]:
+    rows = ((job, row) for job in jobs if job.routed_to in surveys for row in surveys[job.routed_to].rows_of(job)[:1])
+    if not (changed := [(job, row) for job, row in rows if not job.is_placed_as(row)]):
+        return {}
+    from gateway.submission.placement import placements
+
+    return placements(context, changed)
 
 
 def _why_ruled_out(job: JobRow, parents: Parents, states: Mapping[str, State], survey: Survey) -> str | None:
@@ -241,5 +256,4 @@ def _store(context: Context, changes: Mapping[str, _Change]) -> None:
                     history.note(session, job, "requeued", f"Task {task}: {attempt.message}", attempt.ended_at)
             if change.verdict:
                 history.apply_verdict(session, job, attempts[job.id], change.verdict)
-            if isinstance(row := change.survey.controller(job), QueueRow):
-                job.partition, job.queue = row.partition, job.queue or row.partition
+            job.sqlmodel_update(change.placement)

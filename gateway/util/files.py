@@ -16,8 +16,8 @@ _PACKAGE = Path(__file__).parents[1]
 TEMPLATES = _PACKAGE / "_templates" if (_PACKAGE / "_templates").is_dir() else _PACKAGE.parent / "templates"
 
 
-def gateway_home(given: str | os.PathLike[str] | None = None) -> Path:
-    home = given or os.environ.get("GATEWAY_HOME") or platformdirs.user_state_dir("gateway")
+def gateway_home(given: str | os.PathLike[str] | None = None, sites: Path | None = None) -> Path:
+    home = given or os.environ.get("GATEWAY_HOME") or sites or platformdirs.user_state_dir("gateway")
     return Path(os.path.abspath(os.path.expanduser(home)))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from gateway.results import Attempt, Job, JobDetail, Task
+from gateway.results import Attempt, Job, JobDetail, QosInfo, Task
 from gateway.util.units import count_of, format_amount, format_duration, format_size, format_tokens
 
 _RATE_UNITS = {"cpu": "CPU", "memory_gb": "GB", "gpu": "GPU", "node": "node"}
@@ -33,12 +33,32 @@ def local_time(moment: datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
+def _size(amount: int | str) -> str:
+    return amount if isinstance(amount, str) else format_size(amount)
+
+
+def describe_qos(qos: QosInfo) -> str:
+    """Empty for one that changes nothing."""
+    parts = [
+        format_duration(most)
+        if name == "timeout"
+        else f"{format_size(most) if name.startswith('memory') else most} {name.replace('_', ' ')}"
+        for name, most in qos.limits.items()
+    ]
+    parts += [f"tokens count {qos.usage_factor:g} times"] * (qos.usage_factor != 1)
+    parts += (
+        [] if qos.budget is None else [f"{format_amount(qos.balance or 0)} of {format_amount(qos.budget)} tokens left"]
+    )
+    return ", ".join(parts)
+
+
 def describe_amounts(amounts: Mapping[str, Any]) -> str:
     """Limits, defaults, a shape or a job's resources."""
     given = {name: value for name, value in amounts.items() if value is not None}
     parts = [
         "cpu" in given and count_of(given["cpu"], "CPU"),
-        *(f"{format_size(given[name])} {name}" for name in ("memory", "shm", "disk") if name in given),
+        given.get("exclusive") and "whole nodes",
+        *(f"{_size(given[name])} {name}" for name in ("memory", "shm", "disk") if name in given),
         "gpu" in given and count_of(given["gpu"], f"{given.get('gpu_type', '')} GPU".strip()),
         "workers" in given and count_of(given["workers"], "worker"),
         "timeout" in given and format_duration(given["timeout"]),

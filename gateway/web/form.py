@@ -66,6 +66,7 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
         Field("base", "Mount of the base folder", "choice", choices=("live", "snapshot", "none")),
         Field("resources.disk", "Scratch at /tmp", "size", "like 50G"),
         Field("resources.shm", "Shared memory", "size", "like 8G"),
+        Field("resources.exclusive", "Take whole nodes", "flag"),
     ),
     "Scheduling": (
         Field("project", "Project"),
@@ -92,6 +93,7 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
         Field("logs.collect", "Keep logs", "choice", choices=("true", "false")),
         Field("notify", "Alerts", "yaml", "{email: you@example.org}"),
         Field("slurm", "sbatch options", "yaml", "constraint: ib"),
+        Field("slurm_step", "srun options", "yaml", "cpu-bind: cores"),
     ),
 }
 FIELDS = {field.name: field for fields in SECTIONS.values() for field in fields}
@@ -150,7 +152,7 @@ def _show(field: Field, value: Any) -> str:
             return f" {value}"  # Or it would be read as a list.
         case "words":
             return ", ".join(map(str, value))
-        case "size":
+        case "size" if value != "all":
             return size if parse_size(size := format_size(value)) == value else f"{value}M"
         case "time":
             return time if parse_duration(time := format_duration(value)) == value else f"{value}s"

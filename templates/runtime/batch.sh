@@ -42,7 +42,7 @@ gw_batch() {
     gw_start_clock
     if [[ ${#gw_prepare[@]} == 0 && -z $gw_writable ]] || gw_run_step gw_on_every_node prepare; then
       gw_record running
-      gw_run_step gw_launch worker
+      gw_run_step launch worker
     fi
     gw_stop_clock
     gw_keep_outputs

@@ -28,8 +28,6 @@ gw_become() {
   local gw_output_dir=/gateway/output gw_checkpoint_dir=/gateway/checkpoint gw_own_files=$gw_scratch/own.$BASHPID
   # When memory runs out the kernel should kill the program, not the script that reports it.
   { echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null
-  for name in "${!APPTAINERENV_@}" "${!SINGULARITYENV_@}"; do unset "$name"; done
-  unset {APPTAINER,SINGULARITY}_{BIND,BINDPATH,MOUNT}
   if [[ -n $gw_contained ]]; then
     own_mounts=("${gw_image_options[@]}")
     gw_own_mount "$gw_scratch/tmp" /tmp
@@ -55,11 +53,10 @@ gw_become() {
   gw_job_variables
   gw_size_variables
   gw_rank_variables
-  for name in CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES; do
-    if [[ -n ${!name+set} ]]; then gw_pass "$name" "${!name}"; fi
-  done
+  gw_pass_from_node
   gw_lepton_variables
-  if [[ $gw_role != prepare ]]; then gw_launcher_variables; fi
+  if [[ $gw_role != prepare ]]; then launcher_variables; fi
+  gw_pass_site_variables
   gw_passed+=("${gw_variables[@]}")
   gw_task_variables
   for pair in "${gw_secrets[@]}"; do
@@ -68,7 +65,7 @@ gw_become() {
     gw_pass "${pair%%=*}" "$value"
   done
   if [[ -n $gw_contained ]]; then gw_export_to_container; else gw_export_here; fi
-  gw_container "$@"
+  container "$@"
 }
 
 gw_export_here() {

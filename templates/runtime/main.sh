@@ -1,18 +1,20 @@
 # The job's script ends by calling this: with no argument as the batch script, or with a role under srun.
 #
-# Reads: SLURMD_NODENAME SLURM_CPUS_PER_TASK SLURM_LOCALID SLURM_MEM_PER_CPU SLURM_MEM_PER_GPU SLURM_MEM_PER_NODE
-#   SLURM_NODEID SLURM_PROCID SLURM_RESTART_COUNT gw_cpus gw_gpus gw_rank gw_role gw_workers
+# Reads: GATEWAY_RETRIES_HERE SLURMD_NODENAME SLURM_CPUS_ON_NODE SLURM_CPUS_PER_TASK SLURM_LOCALID SLURM_MEM_PER_CPU
+#   SLURM_MEM_PER_GPU SLURM_MEM_PER_NODE SLURM_NODEID SLURM_PROCID SLURM_RESTART_COUNT gw_cpus gw_gpus gw_processes
+#   gw_rank gw_role gw_workers
 # Sets: gw_attempt gw_cpus gw_memory_mb gw_node gw_process_index gw_processes gw_rank gw_role gw_worker_index
 
 main() {
   gw_copy_from_script
-  if [[ ${1:-} == enter || ${1:-} == relay ]]; then gw_join_worker; fi
-  gw_attempt=$((${SLURM_RESTART_COUNT:-0} + 1))
-  gw_locate_task
-  gw_locate_public
   gw_node=${SLURMD_NODENAME:-$HOSTNAME}
+  if [[ ${1:-} == enter || ${1:-} == relay ]]; then gw_join_worker; fi
+  gw_locate_task
+  if (($# == 0)); then gw_count_retries_here; fi
+  gw_attempt=$((${SLURM_RESTART_COUNT:-0} + ${GATEWAY_RETRIES_HERE:-0} + 1))
+  gw_locate_public
   gw_worker_index=${SLURM_NODEID:-0}
-  gw_cpus=${SLURM_CPUS_PER_TASK:-1}
+  gw_cpus=${SLURM_CPUS_PER_TASK:-${SLURM_CPUS_ON_NODE:-1}}
   gw_memory_mb=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * gw_cpus + ${SLURM_MEM_PER_GPU:-0} * ${gw_gpus:-0}))}
   gw_locate_scratch
   gw_role=${1:-batch}
@@ -20,6 +22,7 @@ main() {
   case $gw_role in
     server) gw_rank=$((gw_workers + gw_rank)) gw_worker_index=$gw_rank gw_process_index=0 ;;
     prepare) gw_processes=1 ;;
+    worker | enter) if [[ -z ${SLURM_CPUS_PER_TASK:-} ]]; then gw_cpus=$((gw_cpus > gw_processes ? gw_cpus / gw_processes : 1)); fi ;;
   esac
   gw_copy_for_site
   case $gw_role in

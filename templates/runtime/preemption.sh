@@ -1,7 +1,7 @@
 # Preemption with a grace period. Slurm then sends TERM to the workers alone, and to everyone when the period is over.
 #
-# Reads: SLURM_JOB_NAME SLURM_VERSION gw_attempt gw_here gw_preempted gw_program gw_reason gw_slurm_id gw_stopping
-#   gw_warned gw_warning gw_warning_signal gw_words gw_worker_index
+# Reads: SLURM_JOB_NAME SLURM_RESTART_COUNT SLURM_VERSION gw_here gw_preempted gw_program gw_reason gw_slurm_id
+#   gw_stopping gw_warned gw_warning gw_warning_signal gw_words gw_worker_index
 # Sets: gw_interrupted gw_preempted gw_stopping
 
 # gw_ask_state SECONDS: prints running, grace, over, or nothing if the controller gives no answer.
@@ -50,7 +50,7 @@ gw_slurm_requeues_at_exit() {
 # Slurm may requeue a job that has come to its end, as preempted or for a node that failed. This attempt then only gives
 # Slurm the same exit code again. `lifecycle/judge.py` follows the same rule.
 gw_exit_if_over() {
-  ((gw_attempt > 1)) && [[ -e $gw_here/record ]] || return 0
+  ((${SLURM_RESTART_COUNT:-0} > 0)) && [[ -e $gw_here/record ]] || return 0
   local kind rest ending='' status
   while read -r _ _ _ kind rest; do
     case $kind in
@@ -76,5 +76,5 @@ gw_last_attempt_in_accounting() {
   while IFS='|' read -r id state; do
     if [[ $id == "$gw_slurm_id" ]]; then states+=("$state"); fi
   done < <(gw_ask sacct --parsable2 --allocations --duplicates --jobs="$gw_slurm_id" --name="$SLURM_JOB_NAME" --format=jobid,state)
-  echo "${states[gw_attempt - 2]:-}"
+  echo "${states[SLURM_RESTART_COUNT - 1]:-}"
 }

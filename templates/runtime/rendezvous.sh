@@ -2,12 +2,17 @@
 #
 # Reads: GATEWAY_HOSTS GATEWAY_PORT SLURM_JOB_ID SLURM_JOB_NODELIST gw_process_index gw_processes gw_rank gw_servers
 #   gw_worker_index gw_workers
-# Sets: GATEWAY_ADDRESSES GATEWAY_HOSTS GATEWAY_PORT GATEWAY_SERVER_PORTS
+# Sets: GATEWAY_ADDRESSES GATEWAY_HOSTS GATEWAY_NODES GATEWAY_PORT GATEWAY_SERVER_PORTS
 
 gw_plan_rendezvous() {
-  local hosts=("$SLURM_JOB_NODELIST") host addresses=() ports=()
+  local hosts=("$SLURM_JOB_NODELIST") index addresses=() ports=()
   if ((gw_workers > 1)); then mapfile -t hosts < <(timeout 60 scontrol show hostnames "$SLURM_JOB_NODELIST"); fi
-  for host in "${hosts[@]}"; do addresses+=("$(gw_address_of "$host")"); done
+  export GATEWAY_NODES="${hosts[*]}"
+  for index in "${!hosts[@]}"; do
+    addresses+=("$(gw_address_of "${hosts[index]}")")
+    # A NodeName need not be a host's name.
+    timeout 30 getent ahosts "${hosts[index]}" >/dev/null || hosts[index]=${addresses[index]}
+  done
   mapfile -t ports < <(gw_free_ports $((1 + ${gw_servers:-0})))
   export GATEWAY_HOSTS="${hosts[*]}" GATEWAY_ADDRESSES="${addresses[*]}"
   export GATEWAY_PORT=${ports[0]} GATEWAY_SERVER_PORTS="${ports[*]:1}"

@@ -1,11 +1,11 @@
 # Retries and continuations. The job requeues itself, so it keeps its id and its dependents, and needs nobody logged in.
 #
-# Reads: GATEWAY_FAILURES SLURM_JOB_PARTITION SLURM_MEM_PER_CPU SLURM_MEM_PER_GPU gw_attempt gw_continuations gw_cpus
-#   gw_failed_worker gw_gpus gw_here gw_memory_mb gw_memory_percent gw_most_memory_mb gw_most_time gw_reason
-#   gw_requeue_patience gw_retries gw_retry_delay gw_retry_exit_codes gw_slurm_id gw_status gw_time_limit
-#   gw_time_percent gw_warning_signal gw_words gw_workers
-# Sets: SLURM_MEM_PER_GPU SLURM_TIME_FORMAT gw_failed_worker gw_memory_mb gw_reason gw_requeue_patience gw_status
-#   gw_words
+# Reads: GATEWAY_FAILURES GATEWAY_RETRIES_HERE SLURM_JOB_PARTITION SLURM_MEM_PER_CPU SLURM_MEM_PER_GPU gw_attempt
+#   gw_continuations gw_cpus gw_failed_worker gw_folder gw_gpus gw_here gw_memory_mb gw_memory_percent gw_most_memory_mb
+#   gw_most_time gw_reason gw_requeue_patience gw_retries gw_retry_delay gw_retry_exit_codes gw_slurm_id gw_status
+#   gw_time_limit gw_time_percent gw_warning_signal gw_words gw_workers
+# Sets: GATEWAY_RETRIES_HERE SLURM_MEM_PER_GPU SLURM_TIME_FORMAT gw_failed_worker gw_memory_mb gw_reason
+#   gw_requeue_patience gw_status gw_words
 
 gw_requeue_patience=3600
 
@@ -59,6 +59,7 @@ gw_requeue() {
   # "Incomplete" makes this do nothing to a job that has been cancelled meanwhile.
   until said=$(gw_despite_term 60 scontrol requeue Incomplete "$gw_slurm_id" 2>&1); do
     if [[ -n $said && ! $said =~ [Tt]imed\ out|contact|[Cc]onnect|Zero\ Bytes|temporarily|standby ]]; then
+      if [[ $1 == retry && $gw_reason != timeout ]]; then gw_retry_here "$3"; fi
       gw_add_words "Slurm refused to requeue it: $said"
       return
     elif ((SECONDS - since > gw_requeue_patience)); then
@@ -79,6 +80,24 @@ gw_requeue() {
   exit $((gw_status ? gw_status : 125))
 }
 
+# gw_retry_here WORDS: for a site that forbids requeues. The attempts then share one allocation and its time limit.
+gw_retry_here() {
+  trap - TERM USR1 USR2
+  gw_record ended "reason=$gw_reason" "exit=$gw_status" "worker=$gw_failed_worker" "here=1" "next=retry" -- \
+    "$1 Slurm refuses to requeue the job, so it keeps its nodes and its size."
+  sleep "${gw_retry_delay:-0}"
+  exec bash "$gw_folder/job.sbatch"
+}
+
+gw_count_retries_here() {
+  local line
+  export GATEWAY_RETRIES_HERE=0
+  [[ -e $gw_here/record ]] || return 0
+  while read -r line; do
+    if [[ ${line%% -- *} == *' ended '*' here=1 '* ]]; then ((++GATEWAY_RETRIES_HERE)); fi
+  done <"$gw_here/record"
+}
+
 # gw_despite_term SECONDS COMMAND...
 # Some sites send TERM to all of a job's processes, and timeout passes it on even if this script ignores it.
 gw_despite_term() { timeout --signal=HUP "$1" "$BASH" -c 'trap "" TERM; exec "$@"' bash "${@:2}"; }
@@ -88,7 +107,7 @@ gw_plan_changes() {
   local wanted most start
   if [[ $gw_reason == out_of_memory && -n ${gw_memory_percent:-} ]]; then
     # The job needs as many nodes of that size as it has workers.
-    most=$(gw_ask sinfo --Node --partition="$SLURM_JOB_PARTITION" --format=%m | sort -rn | head -n "$gw_workers" | tail -n 1)
+    most=$(gw_memory_of_nodes | sort -rn | head -n "$gw_workers" | tail -n 1)
     wanted=$(gw_least $((gw_memory_mb * gw_memory_percent / 100)) "$most" "${gw_most_memory_mb:-}")
     if [[ -n ${SLURM_MEM_PER_CPU:-} ]] && ((wanted / gw_cpus > SLURM_MEM_PER_CPU)); then
       changes+=("MinMemoryCPU=$((wanted / gw_cpus)) $((wanted - wanted % gw_cpus))M of memory")
@@ -112,6 +131,17 @@ gw_plan_changes() {
     printf -v start '%(%s)T' -1
     changes+=("StartTime=uts$((start + gw_retry_delay + 1)) a delay of $gw_retry_delay seconds")
   fi
+}
+
+# What jobs can have on each node of the partition.
+gw_memory_of_nodes() {
+  local line memory
+  while read -r line; do
+    [[ $line =~ \ RealMemory=([0-9]+) ]] || continue
+    memory=${BASH_REMATCH[1]}
+    if [[ $line =~ \ MemSpecLimit=([0-9]+) ]]; then ((memory -= BASH_REMATCH[1])); fi
+    echo "$memory"
+  done < <(timeout 10 scontrol --oneliner show node "$(gw_ask sinfo --partition="$SLURM_JOB_PARTITION" --format=%N | paste -sd,)")
 }
 
 # Older releases write gres:gpu, and take the change only together with the request for GPUs.

@@ -13,9 +13,21 @@ gw_locate_scratch() {
     gw_scratch_root+=${BASH_REMATCH[1]}${!name:-}
   done
   gw_scratch_root+=$rest
-  gw_scratch_root=${gw_scratch_root:-${SLURM_TMPDIR:-${TMPDIR:-/tmp}}}
-  gw_scratch=$gw_scratch_root/gateway.$gw_job_id.$SLURM_JOB_ID.$gw_attempt
+  if [[ -z $gw_scratch_root ]]; then
+    gw_scratch_root=${SLURM_TMPDIR:-${TMPDIR:-/tmp}}
+    if gw_is_noexec "$gw_scratch_root" && [[ -w /var/tmp ]] && ! gw_is_noexec /var/tmp; then gw_scratch_root=/var/tmp; fi
+  fi
+  # With the node's name, since a site's scratch space may be shared.
+  gw_scratch=$gw_scratch_root/gateway.$gw_job_id.$SLURM_JOB_ID.$gw_node.$gw_attempt
   gw_shm=/dev/shm/${gw_scratch##*/}
+}
+
+gw_is_noexec() {
+  local point options found='' longest=0
+  while read -r _ point _ options _; do
+    if [[ $1/ == "${point%/}"/* ]] && ((${#point} >= longest)); then found=$options longest=${#point}; fi
+  done </proc/self/mounts
+  [[ ,$found, == *,noexec,* ]]
 }
 
 gw_make_scratch() {
@@ -68,7 +80,7 @@ gw_remove_scratch() {
 # What an attempt leaves when it is killed outright goes with this user's next job on the node.
 gw_remove_abandoned_scratch() {
   local other its_attempt over
-  for other in "$gw_scratch_root"/gateway.*.*.*; do
+  for other in "$gw_scratch_root"/gateway.*."$gw_node".*; do
     [[ $other != "$gw_scratch" && -O $other && ! -L $other && -f $other/record ]] || continue
     its_attempt=${other##*.}
     over="@ [0-9]+ ($its_attempt (ended|stopped)|$((its_attempt + 1)) started) "

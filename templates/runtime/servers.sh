@@ -11,7 +11,7 @@ gw_start_servers() {
 
 # A server that fails stops the workers.
 gw_watch_servers() {
-  gw_launch_servers bash "$gw_folder/job.sbatch" server >>"$gw_here/record" &
+  launch_servers bash "$gw_folder/job.sbatch" server >>"$gw_here/record" &
   local step=$!
   trap 'gw_interrupted=1; kill -USR2 "$step"' USR2
   gw_await "$step"

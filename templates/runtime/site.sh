@@ -2,17 +2,24 @@
 # here are for the site, and docs/admin.md lists them. This file also makes gw_NAME of each of the script's settings.
 #
 # Reads: gw_attempt gw_cpus gw_here gw_logs gw_memory_mb gw_node gw_process_index gw_processes gw_rank gw_role
-#   gw_scratch gw_scratch_root gw_settings gw_task_index gw_worker_index
-# Sets: nothing
+#   gw_scratch gw_scratch_root gw_settings gw_task_index gw_variables gw_worker_index
+# Sets: gw_passed
 
 # Runs before a setup line can change the script's settings and functions. gw_settings names the settings.
 gw_copy_from_script() {
   local name
   # A plain value becomes an array of one word, which reads the same.
   for name in $gw_settings; do eval "gw_$name=(\"\${${name}[@]}\")"; done
-  eval "$(for name in launch launch_servers launcher_variables container; do
-    declare -F "$name" >/dev/null && printf gw_ && declare -f "$name"
-  done)"
+  readonly -f launch launch_servers launcher_variables container 2>/dev/null
+}
+
+# What setup lines have added to "variables".
+gw_pass_site_variables() {
+  local pair
+  # shellcheck disable=SC2154 # The script sets it.
+  for pair in "${variables[@]:${#gw_variables[@]}}"; do
+    if [[ $pair == *=* ]]; then gw_passed+=("$pair"); fi
+  done
 }
 
 # shellcheck disable=SC2034 # Only a site reads them.
@@ -21,6 +28,8 @@ gw_copy_for_site() {
   node=$gw_node cpus=$gw_cpus memory_mb=$gw_memory_mb scratch=$gw_scratch scratch_root=$gw_scratch_root
   worker_index=$gw_worker_index processes=$gw_processes process_index=$gw_process_index rank=$gw_rank
 }
+
+cannot_launch() { gw_cannot_launch "$@"; }
 
 find_apptainer() { gw_find_apptainer; }
 

@@ -1,9 +1,11 @@
 # Starts a step with srun, and finds out how it ended.
 #
-# Reads: gw_cpus gw_folder gw_here gw_no_step_yet gw_out_of_time gw_own_kills gw_reason gw_servers gw_slurm_log
-#   gw_slurm_log_start gw_status gw_step_options gw_step_pid gw_stopping gw_words gw_workers
-# Sets: gw_failed_worker gw_no_step_yet gw_reason gw_status gw_step_options gw_step_pid gw_words
+# Reads: SLURM_CPUS_PER_TASK SLURM_JOB_GPUS gw_cpus gw_folder gw_here gw_no_step_yet gw_out_of_time gw_own_kills
+#   gw_reason gw_servers gw_slurm_log gw_slurm_log_start gw_srun_options gw_status gw_step_options gw_step_pid
+#   gw_stopping gw_words gw_workers
+# Sets: gw_failed_worker gw_no_step_yet gw_reason gw_srun_options gw_status gw_step_pid gw_words
 
+declare -a gw_step_options
 gw_no_step_yet='Unable to confirm allocation|Unable to create step[^'$'\n'']*'
 gw_no_step_yet+='(contact|[Cc]onnect|timed out|Zero Bytes|busy|disabled|[Pp]rolog|not yet ready)'
 
@@ -11,7 +13,8 @@ gw_no_step_yet+='(contact|[Cc]onnect|timed out|Zero Bytes|busy|disabled|[Pp]rolo
 gw_run_step() {
   local tries before said state
   # The controller may have missed the end of an earlier step. srun would then wait for ever for that step's CPUs.
-  gw_step_options=(--immediate=10)
+  gw_srun_options=(--immediate=10)
+  if [[ $2 == worker ]]; then gw_srun_options+=("${gw_step_options[@]}"); fi
   for ((tries = 0; tries < 200; tries++)); do
     [[ -z $gw_stopping ]] || gw_stop
     before=$(gw_slurm_messages)
@@ -22,9 +25,15 @@ gw_run_step() {
     [[ -z $gw_stopping ]] || gw_stop
     gw_stop_servers
     # If srun got no step, nothing has run, and it is safe to try again.
-    ((gw_status != 0)) && said=$(gw_slurm_messages) && [[ ${said:${#before}} =~ $gw_no_step_yet ]] || break
-    gw_step_options=(--immediate=10 --overlap)
-    gw_nap 3
+    ((gw_status != 0)) && said=$(gw_slurm_messages) || break
+    if [[ ${said:${#before}} =~ $gw_no_step_yet ]]; then
+      gw_srun_options+=(--overlap)
+      gw_nap 3
+    elif [[ ${said:${#before}} == *'Unable to create step'*'(gres)'* && -z ${SLURM_JOB_GPUS:-} ]] && ((tries == 0)); then
+      gw_srun_options+=(--gres=none) # select/linear may give a node without naming its GPUs.
+    else
+      break
+    fi
   done
   # Workers that start after the grace period has begun would hear nothing of it.
   if gw_step_succeeded && [[ $2 == worker || -z $(gw_recorded preempted) ]]; then
@@ -99,6 +108,6 @@ gw_nap() {
 }
 
 gw_on_every_node() {
-  exec srun --nodes="$gw_workers" --ntasks="$gw_workers" --ntasks-per-node=1 --cpus-per-task="$gw_cpus" \
-    --mpi=none --kill-on-bad-exit=1 --wait=0 "${gw_step_options[@]}" "$@"
+  exec srun --nodes="$gw_workers" --ntasks="$gw_workers" --ntasks-per-node=1 ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$gw_cpus"} \
+    --mpi=none --kill-on-bad-exit=1 --wait=0 "${gw_srun_options[@]}" "$@"
 }

@@ -1,6 +1,6 @@
 """The manual agrees with the code.
 
-A YAML block opens with "```yaml job" or "```yaml site". A plain one that has a top-level `name` is a job file too.
+A YAML block opens with "```yaml" and job, site or personal. A plain one that has a top-level `name` is a job file too.
 """
 
 import inspect
@@ -14,8 +14,10 @@ from docs import generate
 from gateway import Gateway
 from gateway.lifecycle.protocol import Phase
 from gateway.lifecycle.states import Reason, State
-from gateway.site.config import read_site
-from gateway.spec.document import parse_document
+from gateway.site.config import Config
+from gateway.site.files import read_site, with_own_settings
+from gateway.site.model import Site
+from gateway.spec.document import Document, parse_document
 from gateway.spec.job import JobSpec
 from gateway.spec.request import PipelineSpec
 from gateway.spec.validation import validate
@@ -76,6 +78,13 @@ def test_relative_links_lead_somewhere(page: Path) -> None:
 def test_job_files_are_valid(text: str) -> None:
     document = parse_document(text, "example")
     validate(PipelineSpec if "jobs" in document.data else JobSpec, document)
+
+
+@pytest.mark.parametrize("text", blocks("personal"))
+def test_personal_files_are_valid(text: str, tmp_path: Path) -> None:
+    (path := tmp_path / "config.yaml").write_text(text, encoding="utf-8")
+    assert with_own_settings(Site(), Document(None), path)[0] != Site()
+    assert Config(tmp_path, personal_file=path).personal.data
 
 
 @pytest.mark.parametrize("text", blocks("site"))

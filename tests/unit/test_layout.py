@@ -56,7 +56,7 @@ JOB_TEXT = "Turns what the user typed into a job file, and needs neither the rec
 STREAMS = "Carries bytes between a socket and the srun that `FrontEndGateway.entrance` names."
 EXCEPTIONS = {
     "cli.admin": ("admin site submission.budgets.budget_of", "Acts on the site, and works without a valid site file."),
-    "cli.completion": ("store.completion", "Runs at every Tab, so it cannot wait for SQLModel to load."),
+    "cli.completion": ("store.completion site.config", "Runs at every Tab, so it cannot wait for SQLModel to load."),
     "cli.overrides": ("spec", JOB_TEXT),
     "cli.views": ("store.samples", "Reads a job's samples from the folder that its result names."),
     "web.api": ("spec.document", JOB_TEXT),

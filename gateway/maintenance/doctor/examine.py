@@ -62,9 +62,7 @@ def _check_apptainer(config: Config) -> Check:
         version = Apptainer(config.site.apptainer).version()
     except GatewayError as error:
         cure = "Install it or load its module, or set apptainer.path or apptainer.setup in the site file."
-        if config.site.pulls.as_job:
-            return Check(name, "warning", str(error), f"{cure} Pulls run as jobs, so only nodes need it.")
-        return Check(name, "failed", str(error), cure)
+        return Check(name, "warning", f"{error} Pulls run as jobs, so only nodes need it.", cure)
     if complaint := too_old(version):
         return Check(name, "failed", complaint, NEWER_RUNTIME)
     return Check(name, "ok", version)

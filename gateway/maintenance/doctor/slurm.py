@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping
 from gateway.context import Context
 from gateway.errors import GatewayError, SlurmUnavailableError
 from gateway.plan.draft import ClusterView
-from gateway.plan.queues import Offer, offers
+from gateway.plan.offers import Offer, offers
 from gateway.results import Check
 from gateway.slurm.accounts import charged, default_account, enforced, keeps_accounts
 from gateway.slurm.tools import SlurmTools
 from gateway.submission.budgets import budget_of
+from gateway.submission.facts import live_view
 from gateway.util.programs import user_name
 from gateway.util.units import count_of
 
@@ -27,8 +28,8 @@ def check_slurm(context: Context) -> Iterator[Check]:
         return
     try:
         configured, slurm = context.slurm().settings(), context.slurm()
-        nodes = slurm.nodes()
-        cluster = ClusterView(slurm.partitions(), lambda: nodes)
+        cluster = live_view(context)
+        nodes = cluster.nodes
         slurm.jobs()
     except GatewayError as error:
         cure = f'Try "scontrol ping". If it fails too, slurmctld or munge is down, or out of reach. {_TELL_ADMIN}'
@@ -86,12 +87,12 @@ def _check_queues(context: Context, cluster: ClusterView) -> Check:
 
 
 def _why_closed(offer: Offer, cluster: ClusterView) -> str | None:
-    partitions = [cluster.partition(name) for name in offer.partitions.split(",")]
+    partitions = [cluster.partition(name) for name in offer.partitions.split(",")] if offer.partitions else []
     if not all(partitions):
         return "names a partition that does not exist"
-    if not any(partition and partition.state == "UP" for partition in partitions):
+    if partitions and not any(partition and partition.state == "UP" for partition in partitions):
         return "has a partition that is not up"
-    return None if any(node.available for node in cluster.nodes_of(offer.partitions)) else "has no node in service"
+    return None if any(node.available for node in offer.nodes(cluster)) else "has no node in service"
 
 
 def _check_accounting(context: Context, configured: Mapping[str, str]) -> Check:

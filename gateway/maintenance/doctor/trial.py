@@ -2,9 +2,9 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from gateway.context import Context
 from gateway.errors import GatewayError, WaitTimeoutError
 from gateway.lifecycle.states import Reason, State
 from gateway.maintenance.rebuild import mend_record
+from gateway.plan.offers import offers
 from gateway.reporting.details import details
 from gateway.results import Check, JobDetail
 from gateway.site.config import Config
@@ -19,6 +20,8 @@ from gateway.spec.job import NO_IMAGE
 from gateway.spec.layers import Layer
 from gateway.spec.request import read_request
 from gateway.store.folders import JobFolder, remove_tree
+from gateway.submission.facts import Facts
+from gateway.submission.images import close_own_folders
 from gateway.submission.planning import plan_on_cluster
 from gateway.submission.submit import submit
 from gateway.tracking.control import cancel
@@ -33,10 +36,12 @@ TRIAL_CHECKS = _JOB, _FILES, _CONTAINER = "trial job", "shared files", "containe
 _USUAL_WAIT = _TIME_LIMIT = 300
 _SYSTEM_FOLDERS = ("usr", "bin", "sbin", "lib", "lib64")
 _UNREACHABLE_FILES = 73
-_COMMAND = f'read -r word </doctor/question && echo "$word" >/doctor/answer || exit {_UNREACHABLE_FILES}'
+_COMMAND = f"""read -r word </doctor/question && echo "$word" >/doctor/answer || exit {_UNREACHABLE_FILES}
+probe=${{TMPDIR:-/tmp}}/probe
+if echo '#!/bin/sh' >"$probe" && chmod +x "$probe" && ! "$probe"; then : >/doctor/noexec; fi"""
 _SHARE_FILES = (
-    "Put GATEWAY_HOME, and the site file's paths.jobs and paths.images, on a file system that compute nodes mount "
-    "writable at the same path."
+    "Set paths.jobs, or else GATEWAY_HOME, to a folder that compute nodes mount writable at the same path. They must "
+    "also be able to read GATEWAY_HOME and paths.images."
 )
 
 
@@ -45,24 +50,41 @@ class Trial:
     queue: str | None = None
     image: str | None = None
     timeout: float | None = None
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    """What the site's users have to add to a job."""
 
 
 def run_trial(config: Config, trial: Trial) -> list[Check]:
     context, word = Context(_without_personal_extras(config)), os.urandom(6).hex()
-    exchange, sandbox = config.home / f"doctor-{word}", config.images_dir / f"doctor-{word}"
+    exchange, sandbox = config.jobs_dir / f".doctor-{word}", config.images_dir / f"doctor-{word}"
     try:
         with plain_storage_errors(), ExitStack() as afterwards:
             for folder in (exchange, sandbox):
                 afterwards.callback(remove_tree, folder)
             mend_record(context)
-            exchange.mkdir(mode=0o700)
+            close_own_folders(config)
+            exchange.mkdir(mode=0o700, parents=True)
+            trial = replace(trial, queue=trial.queue or _queue_if_none_is_default(context))
             (exchange / "question").write_text(f"{word}\n")
             job = _run(context, _fields(trial, exchange, sandbox), trial.timeout)
             answered = (exchange / "answer").exists() and (exchange / "answer").read_text() == f"{word}\n"
+            noexec = (exchange / "noexec").exists()
     except GatewayError as error:
         cure = 'Do as that says, or try another --queue or --image. "gateway admin check" tests the site file.'
         return _did_not_run(str(error), cure)
-    return list(_judge(job, config, trial, answered=answered))
+    *checks, container = _judge(job, config, trial, answered=answered)
+    if noexec:
+        cure = "Set paths.scratch to a folder on the nodes that is not mounted noexec."
+        container = Check(_CONTAINER, "warning", "A job's /tmp is mounted noexec, so no program in it can run.", cure)
+    return [*checks, container]
+
+
+def _queue_if_none_is_default(context: Context) -> str | None:
+    config, cluster = context.config, Facts(context).view()
+    slurm_chooses = not config.site.queues and (cluster.default_partition or cluster.has_filter)
+    if slurm_chooses or config.default_queue or config.personal.data.get("queue"):
+        return None
+    return next((offer.name for offer in offers(config, cluster) if offer.allowed), None)
 
 
 def _without_personal_extras(config: Config) -> Config:
@@ -74,7 +96,7 @@ def _without_personal_extras(config: Config) -> Config:
 
 
 def _fields(trial: Trial, exchange: Path, sandbox: Path) -> dict[str, Any]:
-    fields = {"name": "doctor", "base": "none", "logs": {"collect": True}, "resources": {"cpu": 1, "memory": "512M"}}
+    fields = {"name": "doctor", "base": "none", "logs": {"collect": True}, "resources": {}, **trial.fields}
     fields |= {"queue": trial.queue} if trial.queue else {}
     if trial.image == NO_IMAGE:
         return fields | {"image": NO_IMAGE, "command": ["/bin/sh", "-c", _COMMAND.replace("/doctor", '"$0"'), exchange]}
@@ -98,8 +120,8 @@ def _make_sandbox(root: Path) -> Iterator[dict[str, str]]:
 
 def _run(context: Context, fields: dict[str, Any], timeout: float | None) -> JobDetail:
     """The job as it ended, or as it stood before it was cancelled."""
-    (plan,) = plan_on_cluster(context, read_request(None, fields))
-    fields["resources"]["timeout"] = min(plan.price.time_limit or _TIME_LIMIT, _TIME_LIMIT)
+    (plan,) = plan_on_cluster(context, read_request(None, fields), quiet=True)
+    fields["resources"] = fields["resources"] | {"timeout": min(plan.price.time_limit or _TIME_LIMIT, _TIME_LIMIT)}
     job_ids = [job.id for job in submit(context, read_request(None, fields))]
     try:
         try:
@@ -139,10 +161,12 @@ def _judge(job: JobDetail, config: Config, trial: Trial, *, answered: bool) -> I
         return
     unseen = " does not exist on " in message
     if answered:
-        yield Check(_FILES, "ok", f"{node} read and wrote {config.home}")
+        yield Check(_FILES, "ok", f"{node} read and wrote {config.jobs_dir}")
     elif unseen or job.state == State.SUCCEEDED or job.exit_code == _UNREACHABLE_FILES:
         cure = f"{_SHARE_FILES} The sources of the site's container.mounts must exist there too."
-        yield Check(_FILES, "failed", message if unseen else f"{node} could not read and write {config.home}.", cure)
+        yield Check(
+            _FILES, "failed", message if unseen else f"{node} could not read and write {config.jobs_dir}.", cure
+        )
     else:
         yield Check(_FILES, "ok", f"{node} read and wrote {job.folder}")
     if trial.image == NO_IMAGE or unseen:

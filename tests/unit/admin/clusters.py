@@ -4,8 +4,9 @@ import grp
 import os
 from dataclasses import replace
 
-from gateway.admin.inventory import Inventory, parse_partition_rules
+from gateway.admin.inventory import Inventory
 from gateway.slurm.accounts import Association
+from gateway.slurm.qos import Qos
 from gateway.slurm.rows import Node, Partition
 from gateway.slurm.values import billing_weights
 
@@ -24,7 +25,9 @@ MIXED = Inventory(
             billing_weights=billing_weights("CPU=1,Mem=0.25G,GRES/gpu:a100=40,GRES/gpu:v100=10,License/x=3"),
             allowed_groups=(OWN_GROUP, "no-such-group"),
         ),
-        "capped": Partition("capped"),
+        "capped": Partition(
+            "capped", allowed_accounts=("science",), denied_qos=("urgent",), max_cpus=16, max_memory_mb=32768
+        ),
         "empty": Partition("empty"),
     },
     nodes=[
@@ -40,9 +43,6 @@ MIXED = Inventory(
         "AccountingStorageTRES": "cpu,mem,gres/gpu:a100,gres/gpu:v100",
         "PriorityType": "priority/multifactor",
     },
-    rules=parse_partition_rules(
-        "PartitionName=capped AllowAccounts=science DenyQos=urgent MaxCPUsPerNode=16 MaxMemPerNode=32768"
-    ),
     associations=[
         association("root", parent=None),
         association("science", limit=6000),
@@ -50,7 +50,7 @@ MIXED = Inventory(
         association("ml", "ana", used=120),
         association("arts"),
     ],
-    qos={"normal", "urgent"},
+    qos={name: Qos(name) for name in ("normal", "urgent")},
 )
 
 

@@ -77,6 +77,7 @@ COMPLETING = {"_GATEWAY_COMPLETE": "bash_complete", "COMP_WORDS": "gateway logs 
 )
 def test_a_command_loads_only_the_libraries_that_it_needs(arguments, variables, needed, job_file):
     job_file()
+    gateway.Gateway().list()
     result = run(*arguments, PYTHONPROFILEIMPORTTIME="1", **variables)
     loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in result.stderr.splitlines()}
     assert result.returncode == 0

@@ -61,8 +61,8 @@ def test_broken_files_are_findings(site_file, personal_file, tmp_path):
     [
         ("echo apptainer version 1.4.5-1.el9", "ok"),
         ("echo singularity-ce version 3.9.9", "failed"),
-        ("echo broken >&2; exit 1", "failed"),
-        (None, "failed"),
+        ("echo broken >&2; exit 1", "warning"),
+        (None, "warning"),
     ],
 )
 def test_apptainer(doctor, tmp_path, script, status):

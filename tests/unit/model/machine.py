@@ -375,9 +375,7 @@ class GatewayMachine(RuleBasedStateMachine):
                 elif shown.state == "succeeded":
                     assert index in kept.keys() - {None}, f"Wrong: {said}, and never ran."
                 else:
-                    # The tasks of a sweep that never reached Slurm have no reason of their own.
-                    reason = shown.reason if job.slurm_job_id else job.reason
-                    assert (shown.state, reason) in self.excuses(job, ready), f"Lost: {said}, and never ran."
+                    assert (shown.state, shown.reason) in self.excuses(job, ready), f"Lost: {said}, and never ran."
                 if start and start.state == "cancelled":
                     assert job.name in self.cancels_tried, f"Lost: nobody asked to cancel {start}."
             if tasks:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gateway.errors import SlurmUnavailableError
 from gateway.slurm.rows import AccountingRow, Node, Partition, QueueRow
-from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected
+from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, WouldStart
 from gateway.slurm.tools import SlurmRefusedError
 from gateway.slurm.values import indexes
 
@@ -133,7 +133,7 @@ class MemorySlurm:
             self._reach_controller()
         except SlurmUnavailableError as error:
             return Doubtful(str(error))
-        return self._limit_met(_tasks_of(request))
+        return self._limit_met(_tasks_of(request)) or WouldStart("batch", 1)
 
     def excesses(self, slurm_ids):
         return {}
@@ -161,6 +161,12 @@ class MemorySlurm:
 
     def associations(self, user=None):
         self._reach_controller()
+        return []
+
+    def qos(self):
+        return []
+
+    def qos_access(self, cluster, user):
         return []
 
     def cancel(self, slurm_ids):

@@ -7,7 +7,6 @@ import time
 import pytest
 
 from gateway import InputError, JobSpec
-from gateway.images.apptainer import Apptainer
 from gateway.maintenance import prune
 from gateway.store.folders import pruned_since
 from gateway.submission import driver, submit
@@ -15,11 +14,6 @@ from tests.unit.model.machine import GOOD_LUCK, Luck
 from tests.unit.model.process import Killed
 from tests.unit.model.slurm import Fault
 from tests.unit.model.test_machine import schedule
-
-
-@pytest.fixture(autouse=True)
-def _without_apptainer(monkeypatch):
-    monkeypatch.setattr(Apptainer, "require", lambda *_, **__: None)
 
 
 def end_all(machine, *exit_codes):

@@ -11,6 +11,7 @@
 #SBATCH --requeue
 #SBATCH --constraint=ib
 #SBATCH --chdir=/test/state/jobs/demo-xxxxxxxx
+#SBATCH --comment=gateway=0.1.0,queue=gpu
 #SBATCH --output=slurm.log
 #SBATCH --open-mode=append
 #SBATCH --export=ALL
@@ -53,7 +54,7 @@ setup() {
 # Starts the workers. "$@" is this script again, which then calls container.
 launch() {
   exec srun --nodes=2 --ntasks=2 --ntasks-per-node=1 --cpus-per-task="$gw_cpus" \
-    --mpi=none --kill-on-bad-exit=1 --wait=0 "${gw_step_options[@]}" "$@"
+    --mpi=none --kill-on-bad-exit=1 --wait=0 "${gw_srun_options[@]}" "$@"
 }
 
 # What a bare torchrun reads in place of its options.
@@ -68,7 +69,7 @@ launcher_variables() {
 # Becomes the command "$@".
 container() {
   exec "$(gw_find_apptainer)" --quiet "$verb" \
-    --cleanenv --no-eval --no-mount cwd,tmp,hostfs --nv \
+    --cleanenv --no-eval --no-mount cwd,tmp,hostfs $(gw_driver --nv) \
     --home "$gw_scratch/home:$home" "${own_mounts[@]}" \
     --mount type=bind,source=/test/work,destination=/data,ro \
     --pwd "$workdir" "$gw_folder/image" "$@"

@@ -12,14 +12,13 @@ from gateway.store.folders import runtime
 from gateway.util.files import TEMPLATES
 
 FILES = sorted((TEMPLATES / "runtime").glob("*.sh"))
-SITE_FUNCTIONS = {"main", "find_apptainer", "load_module_system", "own_mount", "pass"}
+SITE_FUNCTIONS = {"main", "cannot_launch", "find_apptainer", "load_module_system", "own_mount", "pass"}
 SITE_VARIABLES = {
     *("role", "attempt", "here", "logs", "task_index", "node", "cpus", "memory_mb", "scratch", "scratch_root"),
     *("worker_index", "processes", "process_index", "rank"),
 }
 # The shell's and Slurm's.
 FOREIGN = {"_", "IFS", "TERM", "SLURM_TIME_FORMAT", "SLURM_MEM_PER_GPU"}
-COPIED_FUNCTIONS = {"gw_launch", "gw_launch_servers", "gw_launcher_variables", "gw_container"}
 FUNCTION = re.compile(r"^(\w+)\(\)", re.MULTILINE)
 NOT_CODE = re.compile(r"\\.|\$'(\\.|[^'])*'|'[^']*'|(?<!\S)#[^\n]*", re.DOTALL)
 ASSIGNMENTS = (
@@ -86,7 +85,7 @@ def global_variables(text):
 def shared_variables(text):
     """The runtime's, the gateway's and Slurm's variables that a file reads, and those that it sets."""
     code = re.sub(r"^declare .*|(gw_pass|local) \w+(?= |$)", "", code_of(text), flags=re.MULTILINE)
-    functions = {*FUNCTION.findall(runtime()), *COPIED_FUNCTIONS}
+    functions = set(FUNCTION.findall(runtime()))
     read = set(re.findall(r"\b(?:gw|GATEWAY|SLURMD?)_\w+\b(?!(?:\[[^\]]*\])?\+?=)", code)) - functions
     return read, {name for name in assigned(code) if re.match(r"(gw|GATEWAY|SLURM)_", name)}
 
@@ -127,7 +126,7 @@ def test_the_runtime_keeps_its_own_copy_of_the_scripts_names(job_file):
     check = """gw_copy_from_script
         workers=9 command=other
         launcher_variables() { :; }
-        gw_launcher_variables
+        launcher_variables
         printf '%s|' "$gw_workers" "${gw_command[@]}" "${#gw_needs[@]}" "${gw_passed[0]}" "${gw_gpus-unset}"
     """
     text = script.partition('\nsource "')[0] + f"\n{runtime()}\n{check}"

@@ -67,6 +67,11 @@ def test_gpu_flag(render, site_file, vendor, gpus, flags):
     assert {"--nv", "--rocm"} & set(render(f"resources: {{gpu: {gpus}}}").split()) == flags
 
 
+def test_a_template_can_read_cpus_that_are_left_to_the_site(render, site_template):
+    site_template.write_text('{{ directives["cpus-per-task"] }} {{ "cpus-per-task" in directives }}')
+    assert (render(), render("resources: {cpu: 3}")) == ("1 False", "3 True")
+
+
 def test_site_overrides_one_block(render, site_template):
     site_template.write_text(
         '{% extends "gateway/job.sh.j2" %}{% block extra_directives %}#SBATCH --comment={{ spec.name }}\n{% endblock %}'

@@ -15,7 +15,8 @@ def squeue(*rows):
 
 
 def queued(slurm_id, name, state="PENDING", reason="None", eligible="N/A", dependency="(null)"):
-    return (slurm_id, "N/A", name, state, reason, "1", "cpu", "", "N/A", "N/A", "0:0", eligible, dependency)
+    placement = ("(null)", "(null)", "UNLIMITED", "")
+    return (slurm_id, "N/A", name, state, reason, "1", "cpu", "", "N/A", "N/A", "0:0", eligible, dependency, *placement)
 
 
 def sacct(*lines):

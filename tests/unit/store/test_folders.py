@@ -21,7 +21,7 @@ def test_a_damaged_or_planted_runtime_is_not_used():
     runtime_of("a")
     (shared,) = Path().glob(".runtime.*")
     for name, replace in (("b", shared.touch), ("c", lambda: shared.symlink_to(Path("a/runtime.sh").resolve()))):
-        shared.unlink()
+        shared.unlink(missing_ok=True)
         replace()
         own = runtime_of(name)
         assert (own.read_text(), own.is_symlink(), own.stat().st_nlink) == (runtime(), False, 1)

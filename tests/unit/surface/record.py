@@ -382,7 +382,7 @@ queues: {gpu: {gpu_type: a100, limits: {memory: 64G, timeout: 1d}, rates: {cpu: 
 """
 # Many settings exist only for a job that uses them, so these jobs use everything. A new feature is added here.
 JOBS_FOR_TEMPLATES = """
-defaults: {image: busybox, command: "true", resources: {gpu: 1, memory: 1G, timeout: 1h}}
+defaults: {image: busybox, command: "true", resources: {cpu: 1, gpu: 1, memory: 1G, timeout: 1h}}
 jobs:
   - name: first
     prepare: "true"

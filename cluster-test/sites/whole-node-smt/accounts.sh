@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+sacctmgr --immediate add account staff

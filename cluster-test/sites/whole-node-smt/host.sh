@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+mknod -m 666 /dev/kfd c 1 3

@@ -1,0 +1,56 @@
+"""Whether Slurm takes the jobs of each queue and shape, and whether they run."""
+
+import os
+
+from gateway.admin.audit import Audit
+from gateway.admin.probe import Answer, Probe
+from gateway.maintenance.doctor.trial import Trial, run_trial
+from gateway.spec.document import KeyPath, format_path
+
+_WHAT_USERS_ADD = {"timeout": "a time limit", "account": "a project or account", "gpu_type": "a type of GPU"}
+
+
+def check_jobs(audit: Audit, *, run: bool) -> None:
+    """Passes over what has a mismatch already."""
+    if audit.inventory.slurm is None:
+        return
+    probe, working = Probe(audit.config, audit.inventory), []
+    if os.getuid() == 0 and audit.inventory.view.has_filter:
+        audit.warn((), "Slurm's filters may let root's jobs pass. Check again as an ordinary user.")
+    for name, offer in probe.offers.items():
+        path = ("queues", name)
+        if _has_mismatch(audit, path):
+            continue
+        if not offer.allowed:
+            if audit.config.site.queues:
+                audit.warn(path, "was not tested, since Slurm does not let you use it. Check as one of its users.")
+        elif _report(audit, path, answer := probe.queue(name)):
+            working.append(name)
+            if run:
+                checks = run_trial(probe.config, Trial(name, fields=answer.needed))
+                for check in (each for each in checks if each.status in ("failed", "warning")):
+                    audit.note(
+                        "mismatch" if check.status == "failed" else "warning", path, f"{check.detail} {check.cure}"
+                    )
+    for name, shape in audit.config.site.shapes.items():
+        queues = [queue for queue in working if shape.queue in (None, queue)]
+        if queues and not _has_mismatch(audit, ("shapes", name)):
+            answers = (probe.shape(name, queue) for queue in queues)
+            if (first := next(answers)).refusal and all(each.refusal for each in answers):
+                _report(audit, ("shapes", name), first)
+
+
+def _has_mismatch(audit: Audit, path: KeyPath) -> bool:
+    fields = (f"{each.field}." for each in audit.findings if each.severity == "mismatch")
+    return any(field.startswith(f"{format_path(path)}.") for field in fields)
+
+
+def _report(audit: Audit, path: KeyPath, answer: Answer) -> bool:
+    """Returns whether Slurm takes the job."""
+    if answer.for_now:
+        audit.warn(path, f"could not be tested now: {answer.refusal}")
+    elif answer.refusal:
+        audit.mismatch(path, f"Slurm refuses its jobs: {answer.refusal}")
+    elif needed := [_WHAT_USERS_ADD[name] for section in answer.needed.values() for name in section]:
+        audit.warn(path, f"Slurm takes its jobs only if they name {' and '.join(needed)}.")
+    return not answer.refusal

@@ -1,0 +1,107 @@
+"""What all users' gateway jobs have held, from Slurm's accounting."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from gateway.errors import GatewayError
+from gateway.lifecycle.states import meaning_of
+from gateway.slurm import tables, values
+from gateway.slurm.accounts import keeps_accounts
+from gateway.slurm.commands import CommandsBackend, random_mark
+from gateway.slurm.comments import read_comment
+from gateway.slurm.tools import SlurmTools
+from gateway.util.ids import JOB_ID, job_of_part
+
+_COLUMNS = (
+    "JobID",
+    "User",
+    "Account",
+    "Partition",
+    "QOS",
+    "State",
+    "ElapsedRaw",
+    "AllocTRES",
+    "JobName",
+    "WorkDir",
+    "Comment",
+)
+Row = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class SiteUsage:
+    group: str | None
+    jobs: int
+    """Each task of a sweep is one."""
+    users: int
+    cpu_hours: float
+    gpu_hours: float
+    tokens: float
+
+
+def site_usage(tools: SlurmTools, by: str, since: float) -> tuple[list[SiteUsage], list[str]]:
+    """The dearest first, and what the figures may lack."""
+    slurm = CommandsBackend(tools)
+    if not keeps_accounts(settings := slurm.settings()):
+        raise GatewayError('Slurm keeps no accounts here, so only each user\'s own "gateway usage" knows their jobs.')
+    cautions = []
+    if os.getuid() and "jobs" in settings.get("PrivateData", "").lower():
+        cautions.append("PrivateData may hide other users' jobs from you. Root sees them all.")
+    if by in ("queue", "image") and "job_comment" not in settings.get("AccountingStoreFlags", ""):
+        cautions.append("Images and queues are in comments, which need AccountingStoreFlags=job_comment.")
+    mark, start = random_mark(), f"--starttime=uts{max(1_000_000_000, int(since))}"
+    options = ("--allusers", "--allocations", "--duplicates", "--truncate", "--noconvert", start, "--endtime=now")
+    output = tools.ask("sacct", *options, "--parsable2", f"--delimiter={mark}", f"--format={','.join(_COLUMNS)}")
+    factors = {each.name: each.usage_factor for each in slurm.qos()}
+    return add_up(tables.cells(output, mark, _COLUMNS, "sacct"), by, factors), cautions
+
+
+def add_up(rows: Iterable[Row], by: str, factors: Mapping[str, float]) -> list[SiteUsage]:
+    jobs: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for row in filter(_is_ours, rows):
+        jobs[row["JobID"], row["JobName"]].append(row)
+    groups: dict[str | None, list[list[Row]]] = defaultdict(list)
+    for attempts in jobs.values():
+        groups[_group_of(attempts[-1], by)].append(attempts)
+    found = [_sum(group, members, factors) for group, members in groups.items()]
+    return sorted(found, key=lambda each: (-each.tokens, each.group or ""))
+
+
+def _is_ours(row: Row) -> bool:
+    """A job with a comment of its own is known by its name, which is that of its folder."""
+    job_id = job_of_part(row["JobName"])
+    return bool(read_comment(row["Comment"]) or (JOB_ID.fullmatch(job_id) and row["WorkDir"].endswith(f"/{job_id}")))
+
+
+def _group_of(last: Row, by: str) -> str | None:
+    comment, meaning = read_comment(last["Comment"]), meaning_of(last["State"].partition(" ")[0])
+    return {
+        "user": last["User"],
+        "account": last["Account"],
+        "queue": comment.get("queue") or last["Partition"],
+        "image": comment.get("image"),
+        "state": meaning[0].value if meaning else None,
+    }[by] or None
+
+
+def _sum(group: str | None, jobs: Sequence[Sequence[Row]], factors: Mapping[str, float]) -> SiteUsage:
+    hours: dict[str, float] = defaultdict(float)
+    for row in (row for attempts in jobs for row in attempts):
+        for name, amount in values.resources(row["AllocTRES"]).items():
+            factor = factors.get(row["QOS"], 1) if name == "billing" else 1
+            hours[name] += amount * factor * (values.number(row["ElapsedRaw"]) or 0) / 3600
+    count = sum(len(values.indexes(attempts[-1]["JobID"].partition("_")[2]) or [0]) for attempts in jobs)
+    users = len({attempts[-1]["User"] for attempts in jobs})
+    return SiteUsage(group, count, users, *(round(hours[name], 6) for name in ("cpu", "gres/gpu", "billing")))
+
+
+def as_prometheus(by: str, rows: Sequence[SiteUsage]) -> Iterator[str]:
+    """In the text format, as node_exporter's textfile collector reads it."""
+    for name in ("jobs", "users", "cpu_hours", "gpu_hours", "tokens"):
+        yield f"# HELP gateway_{name} The {name.replace('_', ' ')} of gateway jobs in the period."
+        yield f"# TYPE gateway_{name} gauge"
+        for row in rows:
+            label = (row.group or "").replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
+            yield f'gateway_{name}{{{by}="{label}"}} {getattr(row, name)}'

@@ -1,0 +1,89 @@
+"""Qualities of service, and who may use them. Only slurmdbd knows their usage factors and flags."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from gateway.errors import SlurmUnavailableError
+from gateway.slurm import values
+from gateway.slurm.accounts import billing
+from gateway.slurm.tools import SlurmTools
+
+_LONGEST_WAIT = 5
+_COLUMNS = "name,usagefactor,flags,maxwall,maxtres,maxtrespernode,maxtrespu,maxjobspu,maxsubmitpu,grptresmins"
+
+
+@dataclass(frozen=True)
+class Qos:
+    name: str
+    usage_factor: float = 1
+    flags: str = ""
+    max_seconds: int | None = None
+    per_job: dict[str, float] = field(default_factory=dict)
+    per_node: dict[str, float] = field(default_factory=dict)
+    per_user: dict[str, float] = field(default_factory=dict)
+    max_running: int | None = None
+    max_queued: int | None = None
+    budget: float | None = None
+    """In billing minutes."""
+
+    @property
+    def lifts_partition_limits(self) -> bool:
+        return bool(re.search("Partition(TimeLimit|MaxNodes)", self.flags))
+
+
+@dataclass(frozen=True)
+class QosAccess:
+    """What a user may use under one account."""
+
+    account: str
+    names: tuple[str, ...]
+    default: str
+
+    @property
+    def usual(self) -> str:
+        """Of a job that names none."""
+        return self.default or (self.names[0] if len(self.names) == 1 else "normal")
+
+
+def list_qos(tools: SlurmTools) -> list[Qos]:
+    return [
+        Qos(
+            name=name,
+            usage_factor=float(factor or 1),
+            flags=flags,
+            max_seconds=int(values.seconds(wall) or 0) or None,
+            per_job=values.resources(job),
+            per_node=values.resources(node),
+            per_user=values.resources(user),
+            max_running=values.number(running),
+            max_queued=values.number(queued),
+            budget=values.resources(minutes).get("billing"),
+        )
+        for name, factor, flags, wall, job, node, user, running, queued, minutes in _rows(tools, _COLUMNS, "qos")
+    ]
+
+
+def qos_access(tools: SlurmTools, cluster: str, user: str) -> list[QosAccess]:
+    rows = _rows(tools, "account,qos,defaultqos", "assoc", f"user={user}", f"cluster={cluster}")
+    return [QosAccess(account, tuple(filter(None, names.split(","))), default) for account, names, default in rows]
+
+
+def minutes_used(tools: SlurmTools) -> dict[str, int]:
+    """Of each QOS's budget, as the controller counts it."""
+    _, *records = re.split(
+        r"^QOS=([^\s(]+)", tools.ask("scontrol", "show", "assoc_mgr", "flags=qos"), flags=re.MULTILINE
+    )
+    return {name: billing(text, "GrpTRESMins")[1] for name, text in zip(records[::2], records[1::2], strict=True)}
+
+
+def _rows(tools: SlurmTools, columns: str, *what: str) -> Iterator[list[str]]:
+    """Empty where the site keeps no accounts. Jobs do not need slurmdbd, so nothing waits long for it."""
+    brief = replace(tools, timeout=min(tools.timeout, _LONGEST_WAIT))
+    try:
+        output = brief.ask("sacctmgr", "--noheader", "--parsable2", "show", *what, f"format={columns}")
+    except SlurmUnavailableError as error:
+        if re.search("supported accounting_storage|is not (on|in) ", str(error)):
+            return iter(())
+        raise
+    return (cells for line in output.splitlines() if len(cells := line.split("|")) == columns.count(",") + 1)

@@ -1,0 +1,59 @@
+"""What sbatch says when it refuses a job, in plain words and with the setting that may cure it."""
+
+import re
+
+FAILED = re.compile(r"Batch job submission failed: |allocation failure: |sbatch: fatal: ")
+
+# These add nothing to the words of the site's filter.
+_FILTER_SAID_NO = re.compile(r"Unspecified error|cli_filter plugin terminated with error")
+_DECORATION = re.compile(r"\x1b\[[0-9;]*m|^(\S*sbatch: )?(error: )?((cli_filter/)?lua: )?|^\W+$")
+_SLURMS_WORDS = {
+    r"Invalid partition": "the partition does not exist. Choose another queue",
+    r"No partition specified": 'the cluster has no default partition. Name one of "gateway queues" as the queue',
+    r"Invalid account|Invalid qos": "you may not use that account or QOS here. Choose another project or queue",
+    r"Invalid generic resource|Invalid Trackable|Invalid GRES": (
+        "no node has such GPUs. Check gpu and gpu_type, or the queue's gpu_style"
+    ),
+    r"Invalid feature": "no node has that feature. Check the constraint",
+    r"Memory specification|memory limit": "no node has that much memory. Ask for less",
+    r"Temporary disk": "no node has that much scratch space. Ask for less disk",
+    r"Node count|More processors": "the queue has too few nodes or CPUs. Ask for fewer workers or CPUs",
+    r"node configuration": "no node is that large. Ask for fewer CPUs or GPUs, or less memory",
+    r"MaxWall|time limit is invalid": "the time limit is above what you may use. Lower the timeout",
+    r"violates accounting": "the request is above a limit of your account or QOS. Ask for less",
+    r"(unrecognized|ambiguous) option|option .* (is ambiguous|requires an arg|doesn't allow)": (
+        'sbatch does not take an option under "slurm". Check its name and value'
+    ),
+    r"permission denied|not permitted": "you may not use this queue or option. Choose another",
+}
+_IN_THE_SITE_FILE = 'in the site file, or under "site:" in ~/.config/gateway/config.yaml'
+# The first match wins.
+_SITES_WORDS = {
+    r"/home|home (dir|folder|file)|\$HOME|scratch|working dir": f"Setting paths.jobs {_IN_THE_SITE_FILE} may cure it.",
+    r"--mem\b|--mem-per": f"Setting the queue's memory_style {_IN_THE_SITE_FILE} may cure it.",
+    r"--gres|--gpus": f"Setting the queue's gpu_style {_IN_THE_SITE_FILE} may cure it.",
+    r"(not|n't) (name|specify|give|request).* partition": 'Leave queue out, or give the queue "partition: none".',
+    r"GPU (model|type)|type of GPU": "Set resources.gpu_type.",
+    r"account|allocation": "Set project, or slurm.account.",
+    r"time limit|wall ?time|--time": "Set resources.timeout.",
+    r"constraint| -C\b": "Set slurm.constraint, or choose a queue that has one.",
+    r"memory": f"Setting the queue's memory_style {_IN_THE_SITE_FILE} may cure it.",
+}
+
+
+def explain(output: str) -> tuple[str, str]:
+    """The message, and Slurm's own last sentence unless the refusal is the site's."""
+    lines = [line for line in (_DECORATION.sub("", line).strip() for line in output.splitlines()[-20:]) if line]
+    *before, verdict = FAILED.split("\n".join(lines))
+    if (before and not _FILTER_SAID_NO.search(verdict)) or re.search(r"^\S*sbatch: (unrecog|option )", output, re.M):
+        said = "; ".join(dict.fromkeys(lines[-6:]))[:600]
+        plain = _first_match(_SLURMS_WORDS, said)
+        return f"{plain}. (sbatch: {said})" if plain else said, verdict
+    words = " ".join(dict.fromkeys(line for line in lines if not _FILTER_SAID_NO.search(line)))[-600:]
+    if not words:
+        return "the site's filter gave no reason. Ask an administrator.", ""
+    return f'"{words}" {_first_match(_SITES_WORDS, words) or ""}'.strip(), ""
+
+
+def _first_match(cures: dict[str, str], text: str) -> str | None:
+    return next((cure for sign, cure in cures.items() if re.search(sign, text, re.IGNORECASE)), None)

@@ -1,0 +1,43 @@
+"""Reads back where Slurm has put a job, since a filter may change its partition, QOS, account and size."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, replace
+from functools import cache
+from typing import Any
+
+from gateway.context import Context
+from gateway.plan.draft import ClusterView
+from gateway.plan.prices import prices, usage_factor
+from gateway.site.queues import Queue
+from gateway.site.tariff import Price
+from gateway.slurm.rows import QueueRow
+from gateway.spec.job import JobSpec
+from gateway.store import queries
+from gateway.store.tables import JobRow
+from gateway.submission.facts import Facts
+
+
+def placements(context: Context, found: Iterable[tuple[JobRow, QueueRow]]) -> dict[str, dict[str, Any]]:
+    """By job id: the fields of its row, as Slurm has them."""
+    view = cache(Facts(context).view)
+    return {job.id: _placement(context, job, row, view) for job, row in found}
+
+
+def _placement(context: Context, job: JobRow, row: QueueRow, view: Callable[[], ClusterView]) -> dict[str, Any]:
+    site, price = context.config.site, Price.from_dict(job.price)
+    moved = row.partition not in (job.partition, *(job.partition or "").split(","))
+    if (moved or row.qos != job.qos) and not job.routed_to and (cluster := view()).partitions:
+        factor = usage_factor(row.qos, row.account, cluster)
+        if moved:
+            with context.database.transaction() as session:
+                stored = queries.job_and_submission(session, job.id)[1].spec
+            spec = JobSpec.model_validate(
+                {name: stored[name] for name in ("name", "resources", "workers", "launcher", "slurm")}
+            )
+            price, _ = prices(spec, site.queues.get(job.queue or "") or Queue.empty(), row.partition, factor, cluster)
+        price = replace(price, tariff=replace(price.tariff, usage_factor=factor))
+    asked = {name: amount for name, amount in row.resources.items() if name in ("cpu", "mem", "gres/gpu")}
+    price = replace(price.with_at_least(asked), time_limit=row.time_limit or price.time_limit)
+    queue = job.queue if job.queue in site.queues else row.partition
+    known = {"partition": row.partition, "queue": queue, "qos": row.qos, "account": row.account or job.account}
+    return known | {"price": asdict(price)}
