@@ -6,7 +6,7 @@ FAILED = re.compile(r"Batch job submission failed: |allocation failure: |sbatch:
 
 # These add nothing to the words of the site's filter.
 _FILTER_SAID_NO = re.compile(r"Unspecified error|cli_filter plugin terminated with error")
-_DECORATION = re.compile(r"\x1b\[[0-9;]*m|^(\S*sbatch: )?(error: )?((cli_filter/)?lua: )?|^\W+$")
+_DECORATION = re.compile(r"\x1b\[[0-9;]*m|^(\S*sbatch: )?(error: )?((cli_filter/)?lua: )?")
 _SLURMS_WORDS = {
     r"Invalid partition": "the partition does not exist. Choose another queue",
     r"No partition specified": 'the cluster has no default partition. Name one of "gateway queues" as the queue',
@@ -43,7 +43,8 @@ _SITES_WORDS = {
 
 def explain(output: str) -> tuple[str, str]:
     """The message, and Slurm's own last sentence unless the refusal is the site's."""
-    lines = [line for line in (_DECORATION.sub("", line).strip() for line in output.splitlines()[-20:]) if line]
+    bare = (_DECORATION.sub("", line).strip() for line in output.splitlines()[-20:])
+    lines = [line for line in bare if re.search(r"\w", line)]
     *before, verdict = FAILED.split("\n".join(lines))
     if (before and not _FILTER_SAID_NO.search(verdict)) or re.search(r"^\S*sbatch: (unrecog|option )", output, re.M):
         said = "; ".join(dict.fromkeys(lines[-6:]))[:600]

@@ -43,8 +43,8 @@ def test_five_ordinary_jobs_run(alice):
         [*JOBS, "a", "b"], "succeeded"
     )
     # select/linear names no GPU, to plain sbatch either.
-    has = "" if PROFILE == "linear" else "a GPU"
-    assert alice.logs("gpus") == f"[0] 0 of 2 has {has}\n[1] 1 of 2 has {has}\n"
+    has = "" if PROFILE == "linear" else " a GPU"
+    assert alice.logs("gpus") == f"[0] 0 of 2 has{has}\n[1] 1 of 2 has{has}\n"
     assert [outcome(each) for each in jobs["retry"]["attempts"]] == [("failed", "exit_code", 1), ("succeeded", None, 0)]
 
 

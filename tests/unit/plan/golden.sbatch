@@ -68,8 +68,9 @@ launcher_variables() {
 
 # Becomes the command "$@".
 container() {
+  gw_choose_driver --nv
   exec "$(gw_find_apptainer)" --quiet "$verb" \
-    --cleanenv --no-eval --no-mount cwd,tmp,hostfs $(gw_driver --nv) \
+    --cleanenv --no-eval --no-mount cwd,tmp,hostfs "${gw_driver[@]}" \
     --home "$gw_scratch/home:$home" "${own_mounts[@]}" \
     --mount type=bind,source=/test/work,destination=/data,ro \
     --pwd "$workdir" "$gw_folder/image" "$@"
