@@ -27,7 +27,7 @@ def check_jobs(audit: Audit, *, run: bool) -> None:
         elif _report(audit, path, answer := probe.queue(name)):
             working.append(name)
             if run:
-                checks = run_trial(probe.config, Trial(name, fields=answer.needed))
+                checks = run_trial(probe.config, Trial(name, fields={"workers": offer.least_workers, **answer.needed}))
                 for check in (each for each in checks if each.status in ("failed", "warning")):
                     audit.note(
                         "mismatch" if check.status == "failed" else "warning", path, f"{check.detail} {check.cure}"

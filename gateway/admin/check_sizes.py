@@ -11,6 +11,7 @@ from gateway.errors import suggest
 from gateway.plan.allocation import fits, gpus_of
 from gateway.plan.resources import total_memory
 from gateway.site.queues import Limits
+from gateway.slurm.qos import wall_limiting
 from gateway.slurm.rows import Partition
 from gateway.spec.document import KeyPath
 from gateway.spec.fields import Model
@@ -130,8 +131,8 @@ def _of_partition(
     audit: Audit, queue: PlacedQueue, partition: Partition, gpu_type: str | None
 ) -> Iterator[tuple[str, tuple[int, str]]]:
     allows = f'of partition "{partition.name}" allows'
-    qos = audit.inventory.qos.get((queue.queue.qos or "").lower())
-    lifted = qos is not None and qos.lifts_partition_limits
+    own = audit.inventory.qos.get((queue.queue.qos or "").lower())
+    qos, lifted = wall_limiting(audit.inventory.qos, queue.queue.qos, partition), own and own.lifts_partition_limits
     if qos and qos.max_seconds and (lifted or qos.max_seconds < (partition.max_seconds or math.inf)):
         yield "timeout", (qos.max_seconds, f'MaxWall of the QOS "{qos.name}" allows')
     elif partition.max_seconds and not lifted:

@@ -39,7 +39,7 @@ def fit_queues(queues: Sequence[ProposedQueue], inventory: Inventory) -> tuple[l
 
 
 def _find_rules(queue: ProposedQueue, inventory: Inventory, jobs: str | None) -> tuple[Rules, str | None]:
-    """The fewest that lead to the queue's partition, or else to any."""
+    """The fewest that lead to the queue's partition, or else to the one that a filter prefers."""
     will_do, refusal = None, None
     for rules in islice(_candidates(queue, inventory, jobs), _MOST_TRIES):
         probe = _probe(queue, rules, inventory)
@@ -58,7 +58,7 @@ def _candidates(queue: ProposedQueue, inventory: Inventory, jobs: str | None) ->
     qos = usable_qos(queue.partition, Queue.empty(), inventory.view) if "qos" not in queue.settings else []
     choices = {
         _JOBS: [] if jobs else _scratch_folders(),
-        "partition": [NO_PARTITION],
+        "partition": [NO_PARTITION] if inventory.view.may_change_jobs else [],
         "constraint": features[:3],
         "memory_style": ["none"],
         "gpu_style": ["gpus-per-node", "gpus"] if queue.limits["gpu"] else [],

@@ -40,6 +40,7 @@ class Inventory:
             ask_for_qos=lambda: list(self.qos.values()),
             ask_for_access=lambda: self.access,
             ask_for_associations=lambda: self.associations,
+            is_wrapped=self.slurm.is_wrapped if self.slurm else bool,
         )
 
     def nodes_of(self, partition: Partition) -> list[Node]:

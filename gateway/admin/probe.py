@@ -57,9 +57,9 @@ class Probe:
         return self._with_what_users_add(self.offers[queue], {"shape": name})
 
     def _with_what_users_add(self, offer: Offer, resources: dict[str, Any]) -> Answer:
-        answer = Answer()
+        answer, job = Answer(), {"queue": offer.name, "resources": resources, "workers": offer.least_workers}
         for needed in self._additions(offer, resources):
-            answer = replace(self._ask(merge({"queue": offer.name, "resources": resources}, needed)), needed=needed)
+            answer = replace(self._ask(merge(job, needed)), needed=needed)
             if not answer.refusal or answer.for_now:
                 break
         return answer

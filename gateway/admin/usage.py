@@ -1,6 +1,7 @@
 """What all users' gateway jobs have held, from Slurm's accounting."""
 
 import os
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -51,7 +52,7 @@ def site_usage(tools: SlurmTools, by: str, since: float) -> tuple[list[SiteUsage
         cautions.append("PrivateData may hide other users' jobs from you. Root sees them all.")
     if by in ("queue", "image") and "job_comment" not in settings.get("AccountingStoreFlags", ""):
         cautions.append("Images and queues are in comments, which need AccountingStoreFlags=job_comment.")
-    mark, start = random_mark(), f"--starttime=uts{max(1_000_000_000, int(since))}"
+    mark, start = random_mark(), f"--starttime=uts{max(1_000_000_000, int(min(since, time.time() - 1)))}"
     options = ("--allusers", "--allocations", "--duplicates", "--truncate", "--noconvert", start, "--endtime=now")
     output = tools.ask("sacct", *options, "--parsable2", f"--delimiter={mark}", f"--format={','.join(_COLUMNS)}")
     factors = {each.name: each.usage_factor for each in slurm.qos()}

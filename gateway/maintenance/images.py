@@ -30,7 +30,7 @@ from gateway.util.locks import Lock
 
 def pull_image(context: Context, name: str, registry: str | None, auth: str | None, queue: str | None) -> CachedImage:
     config = context.config
-    if queue and config.site.queues and queue not in config.site.queues:
+    if queue and not config.partitions_are_queues and queue not in config.site.queues:
         raise InputError(Problem("", "queue", f'"{queue}" is not a queue. {suggest(queue, config.site.queues)}'))
     queue = queue or config.personal.data.get("queue") or config.default_queue
     chosen = config.site.queues.get(queue or "") or Queue.empty()

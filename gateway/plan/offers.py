@@ -21,6 +21,10 @@ class Offer:
     """None also when Slurm was not asked, or the queue has several."""
     allowed: bool
 
+    @property
+    def least_workers(self) -> int:
+        return max(self.partition.min_nodes if self.partition else 1, 1)
+
     def nodes(self, cluster: ClusterView) -> list[Node]:
         assumed = None if cluster.has_filter or not cluster.default_partition else cluster.default_partition.name
         return cluster.nodes_of(self.partitions or assumed, self.queue.constraint)
@@ -28,7 +32,8 @@ class Offer:
 
 def offers(config: Config, cluster: ClusterView) -> list[Offer]:
     found = []
-    for name, queue in (config.site.queues or {each.name: Queue() for each in cluster.partitions}).items():
+    bare = {each.name: Queue() for each in cluster.partitions if config.partitions_are_queues}
+    for name, queue in (bare | config.site.queues).items():
         named = cluster.partition_of(name, queue)
         partitions = [cluster.partition(each) for each in (named or "").split(",")]
         allowed = config.may_use(queue) and any(_admits(partition, queue, cluster) for partition in partitions)

@@ -25,7 +25,7 @@ from gateway.plan.mounts import (
 from gateway.plan.outputs import plan_outputs
 from gateway.plan.plan import Plan
 from gateway.plan.prices import prices, usage_factor
-from gateway.plan.queues import ceilings, check_limits, fitting_elsewhere
+from gateway.plan.queues import ceilings, check_limits, fitting_elsewhere, spell_out_allocation
 from gateway.plan.recovery import recovery_settings
 from gateway.plan.resources import check_launcher, processes_per_node
 from gateway.plan.sweep import count_tasks, plan_matrix
@@ -74,6 +74,7 @@ def _raise_problems(request: RunRequest, drafts: Sequence[Draft]) -> None:
 def _plan(
     draft: Draft, config: Config, cluster: ClusterView, recipes: Recipes, links: Callable[[Path], list[str]]
 ) -> Plan:
+    spell_out_allocation(draft, config, cluster)
     spec, site = draft.spec, config.site
     check_limits(draft, config, cluster)
     nodes = candidate_nodes(draft, cluster)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from gateway.errors import suggest
-from gateway.plan.allocation import Allocation, fits, is_exclusive
+from gateway.plan.allocation import Allocation, fits, gpus_of, is_exclusive
 from gateway.plan.draft import ClusterView, Draft
 from gateway.plan.offers import Offer, offers
 from gateway.plan.resources import cpu_count, total_memory
@@ -20,7 +20,9 @@ def choose_queue(draft: Draft, name: str | None, config: Config, cluster: Cluste
     known, queues = {partition.name: partition for partition in cluster.partitions}, config.site.queues
     draft.queue_name = draft.named_partition = name = name or config.default_queue
     usable = [each for each, queue in queues.items() if config.may_use(queue)]
-    if not queues:
+    if config.partitions_are_queues and name not in queues:
+        if not name and (usual := cluster.default_partition) and usual.name in queues:
+            draft.queue = queues[usual.name]
         if known and not (all(part in known for part in name.split(",")) if name else cluster.default_partition):
             usable = [offer.name for offer in offers(config, cluster) if offer.allowed]
             cause = f'"{name}" is not a queue.' if name else "is required, since the cluster has no default partition."
@@ -90,6 +92,19 @@ def _above(asked: Mapping[str, int], limits: Ceilings) -> list[str]:
     return [name for name, amount in asked.items() if name in limits and amount > limits[name][0]]
 
 
+def spell_out_allocation(draft: Draft, config: Config, cluster: ClusterView) -> None:
+    """Where Slurm's own choice would give more CPUs than the site allows, or none of the GPUs that are paid for."""
+    resources, allocation = draft.spec.resources, Allocation(draft.spec, draft.queue, draft.partition, cluster)
+    most_cpus, _ = ceilings(draft.queue, None, config.groups).get("cpu", (None, None))
+    if most_cpus and not resources.cpu and cpu_count(draft.spec) <= most_cpus < allocation.least_cpus:
+        resources = resources.model_copy(update={"cpu": most_cpus})
+    if resources.exclusive and resources.gpu is None:
+        counts = {gpus_of(node, resources.gpu_type) for node in allocation.nodes}
+        resources = resources.model_copy(update={"gpu": min(counts, default=0) or None})
+    if resources is not draft.spec.resources:
+        draft.spec = draft.spec.model_copy(update={"resources": resources})
+
+
 def check_limits(draft: Draft, config: Config, cluster: ClusterView) -> None:
     resources, asked = draft.spec.resources, _asked(draft.spec)
     limits = ceilings(draft.queue, draft.partition, config.groups)
@@ -106,6 +121,9 @@ def check_limits(draft: Draft, config: Config, cluster: ClusterView) -> None:
             f"{shown} is more than {who} allows{scope} ({allowed}). {_cure(draft, name, limits, config, cluster)}",
             sure=name in _above(asked, ceilings(draft.queue, None, config.groups)) or not _may_be_lifted(cluster),
         )
+    if draft.partition and draft.spec.workers < (least := draft.partition.min_nodes):
+        too_few = f'queue "{draft.shown_queue}" starts only jobs of {least} nodes or more. Set "workers: {least}".'
+        draft.doubt(("workers",), too_few, sure=not _may_be_lifted(cluster))
     _check_allocation(draft, limits, cluster)
     if resources.gpu and draft.queue.gpu_type and resources.gpu_type != draft.queue.gpu_type:
         cure = fitting_elsewhere(draft, config, cluster) or "Leave gpu_type out."

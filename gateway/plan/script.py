@@ -17,7 +17,6 @@ from gateway.plan.plan import Plan, on_snapshot
 from gateway.plan.resources import cpu_count, time_limit, torchrun_processes
 from gateway.plan.sweep import task_count
 from gateway.site.config import Config
-from gateway.slurm.comments import comment_for
 from gateway.util.files import TEMPLATES
 from gateway.util.ids import PLACEHOLDER, new_id
 
@@ -51,13 +50,12 @@ class _Directives(dict[str, object]):
         return self.cpus
 
 
-def render_script(plan: Plan, folder: Path, site_templates: Path, digest: str | None = None) -> str:
+def render_script(plan: Plan, folder: Path, site_templates: Path) -> str:
     """The job's id is the name of its folder."""
     if re.search(r"[\x00-\x1f]", str(folder)):
         raise InputError(f"{str(folder)!r} holds a control character, which sbatch cannot take. Change GATEWAY_HOME.")
     directives = _Directives({"job-name": folder.name, **plan.directives, "chdir": folder})
     directives.cpus = cpu_count(plan.spec)
-    directives.setdefault("comment", comment_for(plan.queue, plan.spec.project, digest))
     if plan.matrix:
         # sbatch's command line splits this where the cluster limits the size of an array.
         directives["array"] = f"0-{task_count(plan.matrix) - 1}" + (
@@ -77,19 +75,14 @@ def render_script(plan: Plan, folder: Path, site_templates: Path, digest: str | 
 
 
 def script_for(
-    plan: Plan,
-    config: Config,
-    job_id: str,
-    snapshot: Path | None,
-    inputs: Mapping[str, InputSource],
-    digest: str | None = None,
+    plan: Plan, config: Config, job_id: str, snapshot: Path | None, inputs: Mapping[str, InputSource]
 ) -> str:
     plan = with_inputs(on_snapshot(plan, snapshot) if snapshot else plan, inputs)
-    return render_script(plan, config.jobs_dir / job_id, config.templates_dir, digest)
+    return render_script(plan, config.jobs_dir / job_id, config.templates_dir)
 
 
 def preview_script(plan: Plan, config: Config, run: Sequence[Plan] = ()) -> str:
-    """The script that `submit` sends, but for the ids, the image's digest and the checks of earlier jobs' outputs."""
+    """The script that `submit` sends, but for the random part of each id, and the checks of earlier jobs' outputs."""
     snapshot = config.snapshots_dir / f"{new_id('run', PLACEHOLDER)}.0" if plan.spec.base == "snapshot" else None
     inputs = {}
     for each in plan.spec.inputs:

@@ -55,7 +55,9 @@ def _describe(
     gpu_type = queue.gpu_type or (types.pop() if len(types) == 1 else None) or None
     tariff = queue_tariff(queue, partition, cluster)
     defaults = [queue.defaults, *(group.defaults for group in reversed(config.groups.values()))]
-    slurms_choice = not (config.default_queue or config.site.queues) and partition is not None and partition.default
+    slurms_choice = (
+        config.partitions_are_queues and not config.default_queue and partition is not None and partition.default
+    )
     return QueueInfo(
         name=offer.name,
         description=queue.description,

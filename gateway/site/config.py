@@ -41,6 +41,8 @@ class Config:
     site_file: Path = DEFAULT_SITE_FILE
     site_document: Document = field(default_factory=lambda: Document(None))
     personal_file: Path | None = None
+    queues_are_personal: bool = False
+    """The site lists none, so the user's own stand beside the partitions."""
 
     @classmethod
     def load(cls, home: StrPath | None = None, site_file: StrPath | None = None, *, personal: bool = True) -> Self:
@@ -49,10 +51,16 @@ class Config:
         path = Path(os.path.abspath(site_file or DEFAULT_SITE_FILE))
         exists = site_file or os.path.exists(path) or drop_ins(path)
         site, document = read_site(path) if exists else (Site.empty(), Document(None))
+        site_lists_none = not site.queues
         if personal:
             site, document = with_own_settings(site, document, personal_file())
-        state = expand_path(site.paths.state, path.parent) if site.paths.state else None
-        return cls(gateway_home(home, state), site, path, document, personal_file() if personal else None)
+        state = expand_path(site.paths.state, Path.home()) if site.paths.state else None
+        own_file = personal_file() if personal else None
+        return cls(gateway_home(home, state), site, path, document, own_file, site_lists_none)
+
+    @property
+    def partitions_are_queues(self) -> bool:
+        return self.queues_are_personal or not self.site.queues
 
     @cached_property
     def personal(self) -> Layer:
@@ -98,7 +106,7 @@ class Config:
         """The site's for this user, whatever their own defaults say."""
         usable = [name for name, queue in self.site.queues.items() if self.may_use(queue)]
         choices = (*(group.default_queue for group in self.groups.values()), self.site.default_queue)
-        return next(filter(None, choices), usable[0] if len(usable) == 1 else None)
+        return next(filter(None, choices), usable[0] if len(usable) == 1 and not self.queues_are_personal else None)
 
     def may_use(self, queue: Queue) -> bool:
         return not queue.groups or not group_names().isdisjoint(queue.groups)

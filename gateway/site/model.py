@@ -23,7 +23,10 @@ from gateway.spec.job import Command, Environment, Ports, SecretName
 class Paths(Model):
     """Where things are kept. `$USER`, `$HOME` and `~` are expanded."""
 
-    state: Line | None = Field(None, description="Each user's state folder, unless they set `$GATEWAY_HOME`.")
+    state: Line | None = Field(
+        None,
+        description="Each user's state folder, unless they set `$GATEWAY_HOME`. A relative path starts at the home.",
+    )
     jobs: Line | None = Field(None, description="Job folders. Default: `jobs` in `$GATEWAY_HOME`.")
     images: Line | None = Field(None, description="The image cache. Default: `images` in `$GATEWAY_HOME`.")
     shared_images: Line | None = Field(None, description="A read-only image cache for everyone, consulted first.")

@@ -65,8 +65,8 @@ def _models_for(name: str, queue: Queue, site: Site) -> list[Queue]:
     if namesake and namesake.partition == queue.partition:
         return [namesake]
     alike = [each for key, each in site.queues.items() if partitions & set((each.partition or key).split(","))]
-    if not alike and (queue.partition or NO_PARTITION) == NO_PARTITION and site.default_queue:
-        alike = [site.queues[site.default_queue]] if site.default_queue in site.queues else []
+    if not alike and (queue.partition or NO_PARTITION) == NO_PARTITION:  # Slurm may send its jobs to any of them.
+        alike = [each for each in site.queues.values() if each.partition == NO_PARTITION] or [*site.queues.values()]
     return [*filter(None, [namesake]), *alike]
 
 

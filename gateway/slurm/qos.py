@@ -1,12 +1,13 @@
 """Qualities of service, and who may use them. Only slurmdbd knows their usage factors and flags."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from gateway.errors import SlurmUnavailableError
 from gateway.slurm import values
 from gateway.slurm.accounts import billing
+from gateway.slurm.rows import Partition
 from gateway.slurm.tools import SlurmTools
 
 _LONGEST_WAIT = 5
@@ -44,6 +45,13 @@ class QosAccess:
     def usual(self) -> str:
         """Of a job that names none."""
         return self.default or (self.names[0] if len(self.names) == 1 else "normal")
+
+
+def wall_limiting(known: Mapping[str, Qos], own: str | None, partition: Partition | None) -> Qos | None:
+    """The QOS whose MaxWall holds for a job: the partition's, unless the job's own overrides that."""
+    mine, theirs = known.get((own or "").lower()), known.get((partition and partition.qos) or "")
+    order = (mine, theirs) if mine and "OverPartQOS" in mine.flags else (theirs, mine)
+    return next((each for each in order if each and each.max_seconds), None)
 
 
 def list_qos(tools: SlurmTools) -> list[Qos]:

@@ -29,14 +29,17 @@ _SLURMS_WORDS = {
 _IN_THE_SITE_FILE = 'in the site file, or under "site:" in ~/.config/gateway/config.yaml'
 # The first match wins.
 _SITES_WORDS = {
-    r"/home|home (dir|folder|file)|\$HOME|scratch|working dir": f"Setting paths.jobs {_IN_THE_SITE_FILE} may cure it.",
+    r"(?<![\w/])/home|home (dir|folder|file)|\$HOME|scratch|working dir": (
+        f"Setting paths.jobs {_IN_THE_SITE_FILE} may cure it."
+    ),
     r"--mem\b|--mem-per": f"Setting the queue's memory_style {_IN_THE_SITE_FILE} may cure it.",
     r"--gres|--gpus": f"Setting the queue's gpu_style {_IN_THE_SITE_FILE} may cure it.",
     r"(not|n't) (name|specify|give|request).* partition": 'Leave queue out, or give the queue "partition: none".',
     r"GPU (model|type)|type of GPU": "Set resources.gpu_type.",
+    r"cpus-per-task|(request|specify|number of) (cores|CPUs)": "Set resources.cpu.",
     r"account|allocation": "Set project, or slurm.account.",
     r"time limit|wall ?time|--time": "Set resources.timeout.",
-    r"constraint| -C\b": "Set slurm.constraint, or choose a queue that has one.",
+    r"constraint| (?-i:-C)\b": "Set slurm.constraint, or choose a queue that has one.",
     r"memory": f"Setting the queue's memory_style {_IN_THE_SITE_FILE} may cure it.",
 }
 

@@ -68,6 +68,7 @@ class Partition:
     allowed_groups: tuple[str, ...] = ()
     """Empty for everyone."""
     qos: str | None = None
+    min_nodes: int = 0
     allowed_accounts: tuple[str, ...] = ()
     denied_accounts: tuple[str, ...] = ()
     allowed_qos: tuple[str, ...] = ()

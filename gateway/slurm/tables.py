@@ -138,6 +138,7 @@ def partitions(output: str) -> list[Partition]:
             state=record.get("State", "UP"),
             max_seconds=int(values.seconds(record.get("MaxTime", "")) or 0) or None,
             default_seconds=int(values.seconds(record.get("DefaultTime", "")) or 0) or None,
+            min_nodes=values.number(record.get("MinNodes", "")) or 0,
             max_nodes=values.number(record.get("MaxNodes", "")),
             billing_weights=values.billing_weights(record.get("TRESBillingWeights", "")),
             default_memory_per_cpu=values.number(record.get("DefMemPerCPU", "")),

@@ -153,12 +153,12 @@ class PullsAsJobs:
         config, cluster = self.context.config, Facts(self.context).view()
         settings = config.site.pulls
         has_default = config.default_queue or (
-            not config.site.queues and (cluster.default_partition or cluster.has_filter)
+            config.partitions_are_queues and (cluster.default_partition or cluster.has_filter)
         )
         queue = settings.queue or (None if has_default else self.queue)
         resources = settings.resources.model_dump(mode="json", exclude_none=True)
         names = ["account"]
-        if cluster.has_filter and not config.site.queues:
+        if cluster.has_filter and config.partitions_are_queues:
             names += ["qos", "constraint"]
             resources = {"timeout": self.options.get("time")} | resources
         options = {name: self.options[name] for name in names if self.options.get(name)}

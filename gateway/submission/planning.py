@@ -22,6 +22,7 @@ from gateway.plan.resources import time_limit, total_memory
 from gateway.plan.script import preview_script
 from gateway.site.config import Config
 from gateway.site.queues import Queue
+from gateway.slurm.qos import wall_limiting
 from gateway.slurm.rows import Node
 from gateway.slurm.sbatch import Forecast, Rejected, Request, WouldStart
 from gateway.spec.request import RunRequest
@@ -36,7 +37,7 @@ _SAY_NOTHING_OF_FIT = {"account", "begin", "comment", "mail-type", "mail-user", 
 _FITS_NO_NODE = re.compile("node configuration is not available|More processors|Node count|Memory specification")
 _NO_PARTITION = re.compile("partition config|time limit is invalid|No partition specified|Invalid partition")
 # sbatch takes such a job, and it waits.
-NOT_NOW = re.compile(r"partition configuration not available|Required (node|partition) not avail|busy|is not usable")
+NOT_NOW = re.compile(r"partition configuration not available|Required node not avail|busy|is not usable")
 
 
 def plan_on_cluster(context: Context, request: RunRequest, *, quiet: bool = False, dry: bool = False) -> list[Plan]:
@@ -134,10 +135,11 @@ def _waits_for_repairs(context: Context, plan: Plan) -> bool:
 
 
 def _above_qos(plan: Plan, cluster: ClusterView) -> Iterator[str]:
-    """Without DenyOnLimit sbatch takes such a job. A partition's own QOS may still override the limit."""
+    """Without DenyOnLimit sbatch takes such a job."""
     if not any(each.max_seconds for each in cluster.qos.values()):
         return
-    qos = cluster.qos.get(plan.directives.get("qos") or cluster.usual_qos(plan.directives.get("account")) or "")
+    own = plan.directives.get("qos") or cluster.usual_qos(plan.directives.get("account"))
+    qos = wall_limiting(cluster.qos, own, cluster.partition(plan.partition))
     if qos and qos.max_seconds and (time_limit(plan.spec.resources) or 0) > qos.max_seconds:
         limit = format_duration(qos.max_seconds)
         yield f'the QOS "{qos.name}" allows {limit}, so the job may never start. Lower the timeout.'
@@ -151,7 +153,7 @@ def _routed(plan: Plan, forecast: WouldStart, config: Config, cluster: ClusterVi
     if forecast.partition and forecast.partition not in (plan.partition or "").split(","):
         factor = plan.price.tariff.usage_factor
         price, billed = prices(plan.spec, queue_of(plan.queue, config), forecast.partition, factor, cluster)
-        queue = plan.queue if config.site.queues else forecast.partition
+        queue = plan.queue if plan.queue in config.site.queues else forecast.partition
         plan = replace(plan, queue=queue, partition=forecast.partition, price=price, billed=billed)
     cpus = {"cpu": forecast.cpus or 0}
     return replace(plan, price=plan.price.with_at_least(cpus), billed=plan.billed.with_at_least(cpus))

@@ -68,7 +68,7 @@ def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Optio
             refuse_unseen_matches(plan, snapshot)
         inputs = {each.mount: _input(context, plan, each, siblings) for each in plan.spec.inputs}
         image, tasks = images.get(name), options.only_tasks.get(name, ())
-        script = script_for(plan, config, ids[name], snapshot, inputs, image.digest if image else None)
+        script = script_for(plan, config, ids[name], snapshot, inputs)
         needs = [inputs[each.mount].folder for each in plan.spec.inputs if each.job in plan.earlier]
         needs += filter(None, [options.tried_before.get(name)])
         prepared.append(PreparedJob(ids[name], plan, script, accounts[name], image, snapshot, tasks, needs))

@@ -1,6 +1,7 @@
 """Writes prepared jobs down, in the database and in their folders, and then has them driven to Slurm."""
 
 import logging
+import re
 import shutil
 import time
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,7 @@ from gateway.plan.resources import describe_request
 from gateway.plan.sweep import largest_array, split_into_arrays, task_count
 from gateway.sharing.publish import publish_changes
 from gateway.site.tariff import Price
+from gateway.slurm.comments import comment_for
 from gateway.spec.job import NO_IMAGE
 from gateway.spec.request import RunRequest
 from gateway.spec.sections import Dependency, Input
@@ -108,11 +110,18 @@ def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob], afte
             image_path=str(image.path) if image else None,
             matrix=plan.matrix,
             parents=[list(parent) for parent in sorted(parents)],
-            sbatch_options=list(plan.cluster_options),
+            sbatch_options=[*plan.cluster_options, *_comment(each)],
             sbatch_account=None if "\n#SBATCH --account=" in each.script else account_variable(plan),
         )
         rows.append((job, submission))
     return rows
+
+
+def _comment(job: PreparedJob) -> list[str]:
+    """On the command line, since `render` cannot know the image's digest."""
+    if re.search(r"^#SBATCH\b.*\s--comment\b", job.script, re.MULTILINE):
+        return []
+    return [f"--comment={comment_for(job.plan.queue, job.plan.spec.project, job.image and job.image.digest)}"]
 
 
 def _related_by_id(plan: Plan, siblings: Mapping[str, str]) -> dict[str, list[dict[str, Any]]]:

@@ -25,7 +25,8 @@ gw_run_step() {
     [[ -z $gw_stopping ]] || gw_stop
     gw_stop_servers
     # If srun got no step, nothing has run, and it is safe to try again.
-    ((gw_status != 0)) && said=$(gw_slurm_messages) || break
+    ((gw_status != 0)) || break
+    said=$(gw_slurm_messages)
     if [[ ${said:${#before}} =~ $gw_no_step_yet ]]; then
       gw_srun_options+=(--overlap)
       gw_nap 3
@@ -83,11 +84,11 @@ gw_blame_first_failure() {
   if [[ -n $first ]]; then
     gw_reason=$(gw_field reason "$first") gw_failed_worker=$(gw_field worker "$first") gw_words=$(gw_words_of "$first")
     gw_status=$(gw_field exit "$first")
-  elif ((gw_status > 128)); then
+  elif ((gw_status > 128 && gw_status != 255)); then
     gw_reason=exit_code
   else
     gw_reason=launch_failed gw_status='' gw_words=$(gw_slurm_messages)
-    gw_words=${gw_words##*error: }
+    gw_words=${gw_words##*error: } gw_words=${gw_words##*srun: }
     gw_words="srun said: ${gw_words%%$'\n'*}"
   fi
   if [[ $gw_reason == out_of_memory ]]; then gw_status=137; fi

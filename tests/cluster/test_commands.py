@@ -144,7 +144,10 @@ def test_refusals_take_one_line_and_queue_nothing(alice, fields, said):
 
 def test_no_apptainer(alice):
     alice.site(apptainer={"path": "/nowhere/apptainer"})
-    assert "is not installed here" in alice.gateway("submit", alice.job_file("true"), expect=1).stderr
+    result = alice.gateway("run", alice.job_file("true"), expect=130)
+    assert "in a job" in result.stderr
+    (pull,) = alice.json("list", "--state", "failed")
+    assert "/nowhere/apptainer" in "".join(alice.status(pull["id"])["log_tail"])
 
 
 def test_the_python_api(alice):

@@ -63,6 +63,6 @@ def test_no_accounting_and_no_account(alice):
     alice.wrap("sacct", "echo 'sacct: error: Connection refused' >&2; exit 1")
     alice.wrap("scontrol", '"$real" "$@" | sed s/UserName=alice/UserName=other/')
     checks = doctor(alice, "--run", expect=1)
-    assert failed(checks) == ["accounting", "account"]
+    assert failed(checks) == ["queues", "accounting", "account"]
     assert "sacctmgr add user alice" in checks["account"]["cure"]
     assert states(alice) == []

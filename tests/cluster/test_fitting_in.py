@@ -82,3 +82,8 @@ def test_a_maintenance_is_named_as_the_reason(alice):
         eventually(lambda: "end of a maintenance" in alice.status(job_id)["message"], "the reason")
     finally:
         as_root("scontrol", "delete", "ReservationName=repairs")
+
+
+def test_an_option_that_srun_does_not_know_is_named(alice):
+    job = alice.wait(alice.submit("true", image="none", slurm_step={"nosuch": 1}))
+    assert (job["reason"], "--nosuch" in job["message"]) == ("launch_failed", True)

@@ -69,6 +69,7 @@ def test_the_program_gets_the_whole_node_that_is_paid_for(user, bob):
     assert user.output_of(SIZE, resources={"exclusive": True, "memory": "all"}) == "8 16000 8\n"
     assert [estimate(user, queue="standard"), estimate(user, resources={"cpu": 1})] == [8, 2]
     assert [queue["name"] for queue in user.json("queues")] == ["standard", "small"]
+    assert "inactive" in refusal(user, "--dry-run", queue="retired")
     assert refusal(bob).endswith("the cluster has no default partition. Choose from: small, standard.\n")
 
 

@@ -77,7 +77,7 @@ def _exists(tools: SlurmTools, command: str) -> bool:
 def _check_queues(context: Context, cluster: ClusterView) -> Check:
     mine = [offer for offer in offers(context.config, cluster) if offer.allowed]
     if not mine:
-        cure = 'Ask to join one of their groups. "gateway queues --all" lists the queues.'
+        cure = 'Ask to join one of their groups or accounts. "gateway queues --all" lists the queues.'
         return Check("queues", "failed", "No queue is open to you.", cure)
     closed = [f'"{offer.name}" {why}' for offer in mine if (why := _why_closed(offer, cluster))]
     if closed:

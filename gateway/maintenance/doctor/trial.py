@@ -81,7 +81,7 @@ def run_trial(config: Config, trial: Trial) -> list[Check]:
 
 def _queue_if_none_is_default(context: Context) -> str | None:
     config, cluster = context.config, Facts(context).view()
-    slurm_chooses = not config.site.queues and (cluster.default_partition or cluster.has_filter)
+    slurm_chooses = config.partitions_are_queues and (cluster.default_partition or cluster.has_filter)
     if slurm_chooses or config.default_queue or config.personal.data.get("queue"):
         return None
     return next((offer.name for offer in offers(config, cluster) if offer.allowed), None)

@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 
 from gateway.admin.check import check_site
-from gateway.slurm.features import satisfies
 from gateway.site.config import Config
+from gateway.slurm.features import satisfies
 from gateway.slurm.values import billing_weights
 from tests.unit.admin.clusters import MIXED, configured
 from tests.unit.cli.test_app import run

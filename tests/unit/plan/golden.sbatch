@@ -11,7 +11,6 @@
 #SBATCH --requeue
 #SBATCH --constraint=ib
 #SBATCH --chdir=/test/state/jobs/demo-xxxxxxxx
-#SBATCH --comment=gateway=0.1.0,queue=gpu
 #SBATCH --output=slurm.log
 #SBATCH --open-mode=append
 #SBATCH --export=ALL

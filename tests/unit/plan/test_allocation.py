@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from gateway import InputError
 from gateway.plan.draft import ClusterView
 from gateway.plan.planner import plan_run
 from gateway.site.config import Config
@@ -55,3 +56,17 @@ def test_gpus_that_come_with_the_queue_and_shards_get_the_driver(site_file):
     site_file.write_text("queues: {p: {gpu_style: none}}")
     given = plan({"resources": {"gpu": 1}}, replace(NODE, gpus={}))
     assert ("gres" in given.directives, given.gpu_flag) == (False, "--nv")
+
+
+def test_a_whole_node_comes_with_its_gpus():
+    assert plan({"resources": {"exclusive": True}}).directives["gres"] == "gpu:4"
+
+
+def test_the_sites_default_cpus_stay_within_its_limit(site_file):
+    site_file.write_text("queues: {p: {limits: {cpu: 2}}}")
+    assert plan({"resources": {"gpu": 2}}, job_defaults={"DefCpuPerGPU": 4}).directives["cpus-per-task"] == 2
+
+
+def test_a_job_that_is_too_small_for_its_partition_is_refused():
+    with pytest.raises(InputError, match=r'only jobs of 2 nodes or more\. Set "workers: 2"'):
+        plan({}, min_nodes=2)

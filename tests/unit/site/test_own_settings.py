@@ -71,3 +71,19 @@ def test_the_site_moves_the_state_folder_unless_the_user_does(site_file, tmp_pat
     assert Config.load().home == tmp_path / "state"
     monkeypatch.delenv("GATEWAY_HOME")
     assert Config.load().jobs_dir == tmp_path / "home/moved/jobs"
+
+
+def test_a_route_has_the_restrictions_of_wherever_it_may_lead(site_with):
+    route = site_with("queues: {anywhere: {partition: none}}").queues["anywhere"]
+    assert (route.limits.cpu, route.groups) == (8, ["staff"])
+
+
+def test_own_queues_stand_beside_the_partitions(personal_file, spec_of):
+    personal_file.write_text("site: {queues: {gpu: {partition: none, defaults: {gpu: 1}}}}")
+    assert [spec_of(text).resources.gpu for text in ("", "queue: short", "queue: gpu")] == [None, None, 1]
+
+
+def test_a_broken_file_does_not_fall_back_on_another_state_folder(personal_file):
+    personal_file.write_text("site: {paths: {state: /elsewhere}}\nqueue: [")
+    with pytest.raises(InputError, match="is not valid YAML"):
+        Config.load()
