@@ -121,7 +121,8 @@ def _comment(job: PreparedJob) -> list[str]:
     """On the command line, since `render` cannot know the image's digest."""
     if re.search(r"^#SBATCH\b.*\s--comment\b", job.script, re.MULTILINE):
         return []
-    return [f"--comment={comment_for(job.plan.queue, job.plan.spec.project, job.image and job.image.digest)}"]
+    digest = job.image.digest if job.image else None
+    return [f"--comment={comment_for(job.plan.queue, job.plan.spec.project, digest)}"]
 
 
 def _related_by_id(plan: Plan, siblings: Mapping[str, str]) -> dict[str, list[dict[str, Any]]]:

@@ -147,7 +147,7 @@ def test_no_apptainer(alice):
     result = alice.gateway("run", alice.job_file("true"), expect=130)
     assert "in a job" in result.stderr
     (pull,) = alice.json("list", "--state", "failed")
-    assert "/nowhere/apptainer" in "".join(alice.status(pull["id"])["log_tail"])
+    assert "Neither Apptainer nor" in "".join(alice.status(pull["id"])["log_tail"])
 
 
 def test_the_python_api(alice):
