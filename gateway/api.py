@@ -12,6 +12,7 @@ import dataclasses
 import functools
 import inspect
 import logging
+import math
 import os
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -41,6 +42,8 @@ from gateway.results import (
     Progress,
     QueueInfo,
     Requested,
+    Result,
+    Run,
     RunInfo,
     Task,
     UsageRow,
@@ -58,6 +61,7 @@ if TYPE_CHECKING:
     from gateway.context import Context
     from gateway.interactive.entrance import Entrance
     from gateway.reporting.lookup import Reader
+    from gateway.store.metrics import Metrics
     from gateway.store.samples import Sample
     from gateway.store.tables import JobRow
 
@@ -75,12 +79,15 @@ class SubmitOptions(TypedDict, total=False):
     no_overlap: bool
     pull: bool
     rebuild_image: bool
+    only: str | Collection[str]
+    start_from: str | Collection[str]
+    force: bool
 
 
 _NEED_NO_WRITING = {
     *("list", "status", "wait", "logs", "tasks", "outputs", "cancel", "usage", "exec", "port_forward", "dry_run"),
     *("log_chunks", "entrance", "recorded", "search", "count_by_state", "run_info", "extras", "log_window"),
-    *("locate_output", "requested", "queues", "balance"),
+    *("locate_output", "requested", "queues", "balance", "runs", "results"),
 }
 
 
@@ -185,21 +192,25 @@ class Gateway:
         pull: bool = False,
         no_overlap: bool = False,
         rebuild_image: bool = False,
+        only: str | Collection[str] = (),
+        start_from: str | Collection[str] = (),
+        force: bool = False,
     ) -> Job | builtins.list[Job]:
         """Submits a spec and returns its job, or a file and returns its jobs.
 
         A job that Slurm has not confirmed comes back `created`, and any later call completes it. A repeat with the
         same `key` returns the same jobs. `pull` refreshes cached tags, and `rebuild_image` builds an unchanged recipe
         again. `no_overlap` submits nothing while a run of that name is active: a file then gives no jobs, and a spec
-        the job that is active.
+        the job that is active. `only` and `start_from` name a part of a pipeline, and `force` runs what `reuse` would
+        skip. Parameters go in `overrides`, under "params".
 
         >>> jobs = gateway.submit("train.yaml", overrides={"resources": {"gpu": 4}}, key="nightly-2030-01-31")
         """
         from gateway.submission.prepare import Options
         from gateway.submission.submit import StillActive, submit
 
-        request = _request(source, overrides, base)
-        options = Options(key, pull=pull, rebuild=rebuild_image, no_overlap=no_overlap)
+        request = _part(_request(source, overrides, base), only, start_from)
+        options = Options(key, pull=pull, rebuild=rebuild_image, no_overlap=no_overlap, force=force)
         try:
             rows = submit(self._context, request, options)
         except StillActive as overlap:
@@ -208,17 +219,21 @@ class Gateway:
         return jobs[0] if isinstance(source, JobSpec) else jobs
 
     def dry_run(
-        self, source: Source, *, overrides: Overrides = None, base: StrPath | None = None
+        self,
+        source: Source,
+        *,
+        overrides: Overrides = None,
+        base: StrPath | None = None,
+        only: str | Collection[str] = (),
+        start_from: str | Collection[str] = (),
+        force: bool = False,
     ) -> builtins.list[Preview]:
         """Checks a request against the cluster, and says what `submit` would do."""
-        from gateway.submission.budgets import charge_accounts
-        from gateway.submission.limits import held_back
         from gateway.submission.planning import plan_on_cluster
-        from gateway.submission.prepare import preview
+        from gateway.submission.prepare import previews
 
-        plans = plan_on_cluster(self._context, _request(source, overrides, base), dry=True)
-        waiting = held_back(self._context, plans, charge_accounts(self._context, plans, {}))
-        return [preview(plan, self._config, plans, waiting[plan.spec.name]) for plan in plans]
+        request = _part(_request(source, overrides, base), only, start_from)
+        return previews(self._context, plan_on_cluster(self._context, request, dry=True), force=force)
 
     @overload
     def run(self, source: JobSpec, **options: Unpack[SubmitOptions]) -> JobDetail: ...
@@ -243,9 +258,29 @@ class Gateway:
         pull: bool = False,
         key: str | None = None,
         rebuild_image: bool = False,
+        force: bool = False,
     ) -> Job:
         """Submits a past job again, with the image that it ran, unless `pull` or `rebuild_image` asks for today's."""
-        return self._clone(job, overrides or {}, key=key, pull=pull, rebuild=rebuild_image)
+        return self._clone(job, overrides or {}, key=key, pull=pull, rebuild=rebuild_image, force=force)
+
+    def clone_run(
+        self,
+        run: JobRef,
+        *,
+        overrides: Overrides = None,
+        pull: bool = False,
+        key: str | None = None,
+        rebuild_image: bool = False,
+        force: bool = False,
+    ) -> builtins.list[Job]:
+        """`clone` for all the jobs of a run, which make a new one."""
+        from gateway.submission.prepare import Options
+        from gateway.submission.rerun import clone, clone_run
+
+        ids, options = self._ids([run]), Options(key, pull=pull, rebuild=rebuild_image, force=force)
+        if len(ids) == 1:
+            return self._as_results(clone(self._context, ids[0], overrides or {}, options))
+        return self._as_results(clone_run(self._context, ids, overrides or {}, options))
 
     def retry(self, jobs: Jobs, *, overrides: Overrides = None) -> builtins.list[Job]:
         """Runs again what did not succeed in a job, sweep or run. Returns the new jobs, which join the same run."""
@@ -258,6 +293,23 @@ class Gateway:
         from gateway.reporting.details import tasks_of
 
         return tasks_of(self._context, self._ids(job)[0])
+
+    def results(self, job: JobRef, *, sort: str | None = None, descending: bool = False) -> builtins.list[Result]:
+        """Each task's values and last metrics. `sort` names a metric or a variable.
+
+        >>> best = gateway.results("train", sort="loss")[0].values
+        """
+        from gateway.reporting.metrics import results_of
+
+        return results_of(self._context, self._reader.result_id(job), sort, descending=descending)
+
+    def runs(
+        self, *, name: str | None = None, since: Since = None, until: Since = None, limit: int | None = 50
+    ) -> builtins.list[Run]:
+        """The runs that were submitted in that time, the newest first."""
+        from gateway.reporting.runs import list_runs
+
+        return list_runs(self._context, name, _epoch(since) or 0, _epoch(until) or math.inf, limit)
 
     def list(
         self,
@@ -333,7 +385,7 @@ class Gateway:
         """What a job has kept so far, with sizes. With `to`, copies it into that folder and returns the copies."""
         from gateway.reporting.outputs import copy_outputs, measured_outputs
 
-        found = measured_outputs(self._context, self._ids(job)[0])
+        found = measured_outputs(self._context, self._reader.result_id(job))
         return found if to is None else copy_outputs(found, Path(to))
 
     @overload
@@ -631,6 +683,11 @@ class FrontEndGateway(Gateway):
         folder = JobFolder(Path(job.folder))
         return read_samples((folder if task is None else folder.task(task)).path).get(worker, [])
 
+    def metrics(self, job: JobDetail) -> Metrics:
+        from gateway.store.metrics import Metrics, read_metrics
+
+        return read_metrics(Path(job.folder).with_name(job.reused_from or job.id)) if job.folder else Metrics()
+
     def log_window(self, job: JobRef, **selection: Any) -> LogPiece:
         return self._reader.log_window(job, **selection)
 
@@ -638,7 +695,7 @@ class FrontEndGateway(Gateway):
         """Its path, and the folders that a link in it must not leave."""
         from gateway.reporting.outputs import locate_output
 
-        return locate_output(self._context, self._ids(job)[0], name, task)
+        return locate_output(self._context, self._reader.result_id(job), name, task)
 
     def base_folder(self, given: str, start: Path) -> Path:
         """For a job without a file. `given` counts from `start`, or from home if that is a system folder."""
@@ -692,6 +749,11 @@ class FrontEndGateway(Gateway):
 
 def _request(source: Source, overrides: Overrides, base: StrPath | None) -> RunRequest:
     return read_request(source, overrides, Path(base) if base else None)
+
+
+def _part(request: RunRequest, only: str | Collection[str], start_from: str | Collection[str]) -> RunRequest:
+    only, start_from = ((names,) if isinstance(names, str) else tuple(names) for names in (only, start_from))
+    return dataclasses.replace(request, only=only, start_from=start_from)
 
 
 def _shaped_like(asked: object, results: list[T]) -> T | list[T]:

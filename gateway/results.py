@@ -110,6 +110,11 @@ class Job:
     ended_at: datetime | None
     state_changed_at: datetime
     estimated_start: datetime | None
+    run_name: str | None = None
+    """None for another user's job."""
+    skipped: bool = False
+    """It was cancelled because all went well, as an alarm is."""
+    reused_from: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return dict(plain(self))
@@ -151,6 +156,36 @@ class Preview:
     cost: Cost
     held_back: int = 0
     """How many of its tasks a submit limit would hold back for now. A job that is no sweep counts as one."""
+    reused_from: str | None = None
+    why_it_runs: str | None = None
+    """A job with `reuse` has one of these two."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One submission, with its retries."""
+
+    id: str
+    name: str
+    state: State
+    counts: dict[str, int]
+    """Its jobs by state, where `skipped` stands for those that were cancelled because all went well."""
+    retried: int
+    """How many jobs `retry` has replaced."""
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    duration_seconds: float | None
+    cost: Cost
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    task: int | None
+    """None for a job that is no sweep."""
+    state: State
+    values: dict[str, str]
+    metrics: dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -336,7 +371,7 @@ class Choices:
 
 
 JobRef = Job | str | int
-"""A job, its id, the id's suffix, its Slurm job id, or its name. In a list, also a run id.
+"""A job, its id, the id's suffix, its Slurm job id, or its name. In a list, also a run's id or name.
 
 `status`, `logs` and `wait` also take the id or suffix of another user's public job.
 """

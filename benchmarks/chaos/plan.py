@@ -6,11 +6,13 @@ from enum import StrEnum, auto
 from typing import Any
 
 GRACE_QUEUE = "grace"
-SHAPES = ("job", "container", "self_retry", "sweep", "sweep", "pipeline")
+SHAPES = ("job", "container", "self_retry", "sweep", "packed", "pipeline", "samples")
 # A line in effects/NAME.TASK for each run that came to its end: the job's id, the attempt, and the exit code.
 # Until the file "mended" exists, the tasks in $FAILS exit with 3. A job in $PARENT must have succeeded before.
 COMMAND = """
-for parent in $PARENT; do grep -q ' 0$' "effects/$parent" || echo "$GATEWAY_JOB_ID" >>too-early; done
+for parent in $PARENT ${SAME_TASK_OF:+$SAME_TASK_OF.$TASK}; do
+  grep -q ' 0$' "effects/$parent" || echo "$GATEWAY_JOB_ID" >>too-early
+done
 sleep "$SECONDS_OF_WORK"
 while [ -n "$STAYS" ] && [ ! -e calm ]; do sleep 1; done
 code=0
@@ -49,13 +51,15 @@ class Submission:
 def plan(seed: int, count: int, largest_sweep: int) -> list[Submission]:
     """Half meet a fault, dealt from a deck so that a short run has every kind. A quarter of those meet a second.
 
-    The first two run for as long as faults strike the cluster, so that each fault finds a job.
+    The first three run for as long as faults strike the cluster, so that each fault finds a job.
     """
     rng = random.Random(seed)
     submissions = [
         Submission(f"stays-{queue}", [_job(rng, f"stays-{queue}", STAYS="yes", FAILS="") | {"queue": queue}], ())
         for queue in ("batch", GRACE_QUEUE)
     ]
+    stays_packed = {"queue": GRACE_QUEUE, "matrix": {"TASK": [0, 1, 2]}, "pack": True, "max_parallel": 2}
+    submissions.append(Submission("stays", [_job(rng, "stays-packed", STAYS="yes", FAILS="") | stays_packed], ()))
     deck: list[Fault | None] = []
     for number in range(count):
         deck = deck or rng.sample([*Fault, *[None] * len(Fault)], 2 * len(Fault))
@@ -69,6 +73,7 @@ def plan(seed: int, count: int, largest_sweep: int) -> list[Submission]:
 
 def _jobs(rng: random.Random, name: str, shape: str, tasks: int) -> list[dict[str, Any]]:
     sweep = {"matrix": {"TASK": list(range(tasks))}}
+    packed = {"pack": True, "max_parallel": rng.choice([1, 2, 4])}
     match shape:
         case "container":
             return [_job(rng, name) | {"image": "busybox"}]
@@ -76,11 +81,22 @@ def _jobs(rng: random.Random, name: str, shape: str, tasks: int) -> list[dict[st
             return [_job(rng, name, FLAKY="yes") | {"retries": {"job": 1, "exit_codes": [75]}}]
         case "sweep":
             return [_job(rng, name) | sweep | rng.choice([{}, {}, {"max_parallel": 4}, {"image": "busybox"}])]
+        case "packed":
+            return [_job(rng, name) | sweep | packed | rng.choice([{}, {"image": "busybox"}])]
+        case "samples":
+            each = {"depends_on": [{"job": f"{name}-a", "each": True}], "max_parallel": 2}
+            return [
+                _job(rng, f"{name}-a") | sweep | packed,
+                _job(rng, f"{name}-b", SAME_TASK_OF=f"{name}-a") | sweep | each,
+            ]
         case "pipeline":
             every_task = " ".join(f"{name}-b.{task}" for task in range(tasks))
             return [
                 _job(rng, f"{name}-a"),
-                _job(rng, f"{name}-b", PARENT=f"{name}-a.0") | sweep | {"depends_on": [f"{name}-a"]},
+                _job(rng, f"{name}-b", PARENT=f"{name}-a.0")
+                | sweep
+                | rng.choice([{}, packed])
+                | {"depends_on": [f"{name}-a"]},
                 _job(rng, f"{name}-c", PARENT=every_task) | {"depends_on": [f"{name}-b"], "image": "busybox"},
             ]
     return [_job(rng, name)]

@@ -11,10 +11,11 @@ from pathlib import Path
 from gateway.alerts.due import Alert, Watched, due_alerts
 from gateway.context import Context
 from gateway.errors import StorageError
+from gateway.reporting.runs import describe_runs
 from gateway.results import plain
 from gateway.spec.sections import Notify
 from gateway.store import queries
-from gateway.store.alerts import jobs_with_webhooks
+from gateway.store.alerts import jobs_with_webhooks, runs_with_webhooks
 from gateway.store.secrets import Secrets
 from gateway.store.tables import AttemptRow, EventRow, JobRow
 
@@ -43,7 +44,7 @@ class AlertSender:
             self._next_round = now + max(_SECONDS_BETWEEN_ROUNDS, 20 * (now - began))
 
     def deliver(self, patience: float = _SECONDS_FOR_A_TURN) -> None:
-        if not (jobs := self._open_jobs()):
+        if not (jobs := self._open_jobs() + self._ended_runs()):
             return
         with ExitStack() as stack:
             try:
@@ -73,7 +74,7 @@ class AlertSender:
                 for alert in due_alerts(watched, sent):
                     yield alert
                     ledger.write(f"{alert.id}\n")
-                if job.settled and _all_sent_mark(job) not in sent:
+                if job.settled and not watched.run and _all_sent_mark(job) not in sent:
                     ledger.write(f"{_all_sent_mark(job)}\n")
         except OSError as error:
             if Path(job.folder).is_dir():
@@ -83,7 +84,7 @@ class AlertSender:
         from gateway.alerts.webhook import post
 
         name, secrets = str(watched.notify.webhook_secret), Secrets(self._context.config.home)
-        trouble = secrets.missing(name) or post(secrets.read(name), payload(watched.job, alert))
+        trouble = secrets.missing(name) or post(secrets.read(name), payload(watched, alert))
         if trouble:
             self._warn(
                 f'Alerts for the webhook "{name}" were not sent: {trouble.rstrip(".")}. "gateway sync" tries again.'
@@ -105,15 +106,39 @@ class AlertSender:
         ids = [job.id for job, _, _ in rows]
         with self._context.database.transaction() as session:
             events, attempts = queries.rows_of(session, EventRow, ids), queries.rows_of(session, AttemptRow, ids)
+            runs = queries.run_names(session, (job.run_id for job, _, _ in rows))
         return [
-            Watched(job, Notify.model_validate_json(wishes), disk_mb or 0, events[job.id], attempts[job.id])
+            Watched(
+                job,
+                Notify.model_validate_json(wishes),
+                disk_mb or 0,
+                events[job.id],
+                attempts[job.id],
+                runs[job.run_id],
+            )
             for job, wishes, disk_mb in rows
         ]
 
+    def _ended_runs(self) -> list[Watched]:
+        with self._context.database.transaction() as session:
+            rows = {run.id: run for run in runs_with_webhooks(session, ended_after=time.time() - GIVE_UP_AFTER)}
+            jobs = queries.jobs_of_runs(session, rows)
+        ours = [
+            row
+            for row in rows.values()
+            if self._job_ids is None or any(job.id in self._job_ids for job in jobs[row.id])
+        ]
+        return [
+            Watched(jobs[run.id][0], Notify.model_validate(rows[run.id].notify), 0, (), (), run.name, run)
+            for run in (describe_runs(self._context, ours) if ours else ())
+        ]
 
-def payload(job: JobRow, alert: Alert) -> dict[str, object]:
-    text = f"{job.name} ({job.id}) {alert.words}"
+
+def payload(watched: Watched, alert: Alert) -> dict[str, object]:
+    job, run = watched.job, watched.run
+    text = f"{(run or job).name} ({(run or job).id}) {alert.words}"
     fields = ("id", "run_id", "name", "user", "cluster", "project", "state", "reason", "exit_code")
+    about = {"run": plain(run)} if run else {"job": job.to_dict(only=fields) | {"run_name": watched.run_name}}
     return {
         # Slack reads <...> as a link or a mention.
         "text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),
@@ -121,7 +146,7 @@ def payload(job: JobRow, alert: Alert) -> dict[str, object]:
         "event": alert.event,
         "time": plain(datetime.fromtimestamp(alert.time, UTC)),
         "attempt": alert.attempt,
-        "job": {name: getattr(job, name) for name in fields},
+        **about,
     }
 
 

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.lifecycle.states import ON_NODES
+from gateway.results import Run
 from gateway.spec.sections import Notify, level_in_mb
 from gateway.store.samples import Sample, read_samples
 from gateway.store.tables import AttemptRow, EventRow, JobRow
 from gateway.util.units import format_duration, format_size
 
 IDLE_SECONDS = 300
+_VERBS = {"requeued": "was requeued", "cancelled": "was cancelled", "lost": "is lost"}
 
 
 @dataclass(frozen=True)
@@ -32,19 +34,31 @@ class Watched:
     disk_mb: int
     events: Sequence[EventRow]
     attempts: Sequence[AttemptRow]
+    run_name: str | None = None
+    run: Run | None = None
+    """Set for the webhook of a whole run, which has ended. `job` is then its first, whose folder notes the alert."""
 
 
 def due_alerts(watched: Watched, sent: Collection[str]) -> list[Alert]:
     """Oldest first. A threshold gives one alert for each job."""
+    if watched.run:
+        return [alert for alert in _end_of_run(watched.run, watched.notify) if alert.id not in sent]
     found = {each.id: each for each in (*_too_long(watched), *_thresholds(watched, sent), *_events(watched))}
     return sorted((each for each in found.values() if each.id not in sent), key=lambda each: each.time)
+
+
+def _end_of_run(run: Run, notify: Notify) -> Iterator[Alert]:
+    """After a retry it has another end, and another alert."""
+    if run.state in notify.events and run.ended_at:
+        counts = ", ".join(f"{count:,} {state}" for state, count in run.counts.items())
+        words = f"{_VERBS.get(run.state, run.state)}: {counts}."
+        yield Alert(f"{run.id}.{run.state}.{run.retried}", run.state.value, run.ended_at.timestamp(), words)
 
 
 def _events(watched: Watched) -> Iterator[Alert]:
     for event in watched.events:
         if event.kind in watched.notify.events:
-            verb = {"requeued": "was requeued", "cancelled": "was cancelled", "lost": "is lost"}.get(event.kind)
-            words = f"{verb or event.kind}. {event.message or ''}".strip()
+            words = f"{_VERBS.get(event.kind, event.kind)}. {event.message or ''}".strip()
             yield Alert(
                 f"{event.job_id}.{event.kind}.{event.attempt or 0}", event.kind, event.time, words, event.attempt
             )

@@ -5,7 +5,17 @@ from datetime import datetime
 
 import click
 
-from gateway.cli.common import Since, examples, json_option, open_gateway, print_json, report, say
+from gateway.cli.common import (
+    Since,
+    csv_option,
+    examples,
+    json_option,
+    one_format,
+    open_gateway,
+    print_json,
+    report,
+    say,
+)
 from gateway.errors import SlurmUnavailableError
 
 
@@ -35,14 +45,13 @@ def balance(as_json: bool) -> None:
     "--by", type=click.Choice(["project", "queue", "name", "day"]), default="project", help="Default: project."
 )
 @click.option("--since", type=Since(), help="Only what ran since then, like 30d or 2030-01-31.")
-@click.option("--csv", "as_csv", is_flag=True, help="Print CSV that is safe to open in a spreadsheet.")
+@csv_option
 @json_option
 def usage(by: str, since: datetime | None, as_csv: bool, as_json: bool) -> None:
     """Show the CPU hours, GPU hours, tokens and efficiency of your jobs."""
     from gateway.cli.views import print_usage_csv, show_budgets, show_usage
 
-    if as_csv and as_json:
-        raise click.UsageError("Give --csv or --json, not both.")
+    one_format(as_csv, as_json)
     gateway = open_gateway()
     rows = gateway.usage(by=by, since=since)
     if as_json:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from gateway.cli.common import Since, examples, json_option, print_json, print_lines, printable, report, say
+from gateway.cli.common import Since, csv_option, examples, json_option, print_json, print_lines, printable, report, say
 from gateway.errors import InputError
 
 
@@ -113,7 +113,7 @@ def budget(name: str | None, tokens: str | None, user: str | None, apply: bool, 
     "--by", type=click.Choice(["user", "account", "queue", "image", "state"]), default="user", help="Default: user."
 )
 @click.option("--since", type=Since(), default="30d", help="Only what ran since then. Default: 30d.")
-@click.option("--csv", "as_csv", is_flag=True, help="Print CSV that is safe to open in a spreadsheet.")
+@csv_option
 @click.option("--prometheus", is_flag=True, help="Print Prometheus's text format.")
 @json_option
 def usage(by: str, since: datetime, as_csv: bool, prometheus: bool, as_json: bool) -> None:

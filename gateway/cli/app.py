@@ -13,7 +13,7 @@ from gateway.cli.common import examples, say, stop_printing
 from gateway.errors import GatewayError
 
 _MODULES = (
-    *("submitting", "inspecting", "controlling", "interactive", "accounting"),
+    *("submitting", "inspecting", "results", "controlling", "interactive", "accounting"),
     *("images", "data", "maintenance", "admin", "completion"),
 )
 
@@ -56,7 +56,7 @@ class _Commands(click.Group):
 def gateway() -> None:
     """Run container jobs on Slurm.
 
-    A JOB is an id, its random suffix, a Slurm job id, a run id, or a name (its latest job).
+    A JOB is an id, its random suffix, a Slurm job id, a name (its latest job), or a run's id or name.
     """
 
 

@@ -21,6 +21,12 @@ T = TypeVar("T")
 EXIT_UNCONFIRMED = 75
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print CSV that is safe to open in a spreadsheet.")
+
+
+def one_format(as_csv: bool, as_json: bool) -> None:
+    if as_csv and as_json:
+        raise click.UsageError("Give --csv or --json, not both.")
 
 
 def examples(*lines: str) -> str:
@@ -114,7 +120,13 @@ class Since(click.ParamType[datetime]):
             self.fail(str(error), param, ctx)
 
 
+def went_well(job: Job) -> bool:
+    return job.state == "succeeded" or job.skipped
+
+
 def describe_state(job: Job) -> str:
+    if job.skipped:
+        return f"{job.id} was skipped. {job.message}"
     return f"{job.id} {'is ' if not job.state.ended or job.state == 'lost' else ''}{job.state}." + (
         f" {job.message}" if job.message else ""
     )

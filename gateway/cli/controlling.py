@@ -19,6 +19,7 @@ from gateway.cli.common import (
     say,
     stacked,
     tell_states,
+    went_well,
 )
 from gateway.cli.completion import job_argument
 from gateway.errors import WaitTimeoutError
@@ -38,7 +39,7 @@ _choosing_jobs = stacked(
 @_choosing_jobs
 @click.option("--timeout", type=Duration(bare_seconds=True), help="Give up after this long, with exit code 124.")
 def wait(jobs: Sequence[str], project: str | None, as_json: bool, timeout: int | None) -> int:
-    """Wait for jobs to end. Exit 1 unless all of them succeeded."""
+    """Wait for jobs to end. Exit 1 unless all of them succeeded, or were skipped because others did."""
     gateway = open_gateway()
     return wait_for(gateway, chosen_jobs(gateway, jobs, project), timeout, as_json)
 
@@ -57,7 +58,7 @@ def wait_for(gateway: FrontEndGateway, jobs: Sequence[str], timeout: int | None,
         say("\nStopped waiting. The jobs go on.")
         return 130
     _report(ended, as_json)
-    return 0 if all(job.state == "succeeded" for job in ended) else 1
+    return 0 if all(map(went_well, ended)) else 1
 
 
 @click.command(epilog=examples("gateway cancel train-k3f9x2qd", "gateway cancel --project nightly"))

@@ -8,7 +8,7 @@ import click
 
 from gateway.cli.common import printable
 from gateway.cli.terminal import print_table, styled
-from gateway.cli.views import state_cell
+from gateway.cli.views import bar, state_cell
 from gateway.lifecycle.states import State
 from gateway.results import JobDetail, Task
 from gateway.util.formatting import runtime
@@ -19,7 +19,7 @@ _DEEPEST_INDENT = 12
 
 def show_run(jobs: Sequence[JobDetail]) -> None:
     """Each job hangs under the last of its parents, and names the others."""
-    click.echo(styled(jobs[0].run_id, bold=True))
+    click.echo(f"{styled(jobs[0].run_id, bold=True)}  {printable(jobs[0].run_name or '')}")
     rows = (
         (branch + printable(job.name), state_cell(job), runtime(job), job.id, printable(note))
         for branch, job, note in _tree(jobs)
@@ -76,9 +76,8 @@ class ProgressBar:
         if total < 2 or not sys.stderr.isatty():
             return
         done = sum(count for state, count in counts.items() if State(state).ended)
-        filled = _BAR_WIDTH * done // total
         states = ", ".join(f"{count:,} {state}" for state, count in counts.items())
-        line = f"{'█' * filled}{'░' * (_BAR_WIDTH - filled)} {done:,}/{total:,}  {states}"
+        line = f"{bar(done / total, _BAR_WIDTH)} {done:,}/{total:,}  {states}"
         if line != self._line:
             click.echo(f"\r{line}\x1b[K", nl=False, err=True)
             self._line = line

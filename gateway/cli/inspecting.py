@@ -28,13 +28,13 @@ _WATCH_SECONDS = 5
 @click.option("--project", help="Only jobs of this project.")
 @click.option("--name", help="Only jobs with exactly this name.")
 @click.option("--since", type=Since(), help="Only jobs created since then, like 2d or 2030-01-31.")
-@click.option("--search", help="Only jobs with this text in their id, name, image, project or queue.")
+@click.option("--search", help="Only jobs with this text in their id, name, run's name, image, project or queue.")
 @click.option("--watch", is_flag=True, help="Keep the list up to date until Ctrl-C.")
 @json_option
 def list_jobs(everything: bool, limit: int, state: Sequence[str], watch: bool, as_json: bool, **filters: Any) -> None:
     """List jobs: running, then waiting, then ended."""
     gateway = open_gateway()
-    states = [name.strip().lower() for names in state for name in names.split(",")]
+    states = _split(state)
 
     def show_table(jobs: list[Job]) -> None:
         from gateway.cli.views import show_jobs
@@ -54,6 +54,10 @@ def list_jobs(everything: bool, limit: int, state: Sequence[str], watch: bool, a
     _repeat(show) if watch else show()
 
 
+def _split(states: Sequence[str]) -> list[str]:
+    return [name.strip().lower() for names in states for name in names.split(",")]
+
+
 def _repeat(show: Callable[[], None]) -> None:
     try:
         while True:
@@ -71,12 +75,15 @@ def _warn_if_stale(jobs: Sequence[Job]) -> None:
 @click.command(epilog=examples("gateway status train", "gateway status k3f9x2qd --json"))
 @job_argument("jobs", nargs=-1, required=True)
 @click.option("--tasks", is_flag=True, help="Also list a sweep's tasks with their values; in JSON, as task_list.")
+@click.option("--state", multiple=True, help="Only list the tasks in this state. Repeatable, or separated by commas.")
 @json_option
-def status(jobs: Sequence[str], tasks: bool, as_json: bool) -> None:
+def status(jobs: Sequence[str], tasks: bool, state: Sequence[str], as_json: bool) -> None:
     """Show jobs in full, with why they wait or failed. A run is drawn as a graph."""
-    gateway = open_gateway()
+    from gateway.lifecycle.states import State, states_named
+
+    gateway, states, tasks = open_gateway(), states_named(_split(state)) or list(State), tasks or bool(state)
     found = gateway.status(jobs)
-    task_lists = {job.id: gateway.tasks(job) for job in found} if tasks else {}
+    task_lists = {job.id: [task for task in gateway.tasks(job) if task.state in states] for job in found if tasks}
     if as_json:
         from gateway.results import plain
 
@@ -85,10 +92,12 @@ def status(jobs: Sequence[str], tasks: bool, as_json: bool) -> None:
         from gateway.cli.graph import show_run, show_tasks
         from gateway.cli.views import show_details
 
-        runs = {run: group for run in jobs if len(group := [job for job in found if job.run_id == run]) > 1}
+        asked = {job.run_id for job in found if job.run_id in jobs or job.run_name in jobs}
+        groups = {run: [job for job in found if job.run_id == run] for run in sorted(asked)}
+        runs = {run: group for run, group in groups.items() if len(group) > 1}
         for group in runs.values():
             show_run(group)
-        show_details([job for job in found if job.run_id not in runs])
+        show_details([job for job in found if job.run_id not in runs], gateway.metrics)
         for listed in filter(None, task_lists.values()):
             click.echo()
             show_tasks(listed)

@@ -25,6 +25,9 @@ job_options = stacked(
     click.option("--image", help="A Docker name, an Apptainer URI, a .sif path, or none."),
     click.option("--command", help="Shell text to run in the container."),
     click.option("--env", "-e", multiple=True, metavar="K=V", help="Set a variable; K alone copies yours. Repeatable."),
+    click.option(
+        "--param", "params", multiple=True, metavar="NAME=VALUE", help="Set one of the file's params. Repeatable."
+    ),
     click.option("--env-file", multiple=True, type=click.Path(), help="Read K=V lines from a file. Repeatable."),
     click.option(
         "--secret", "secrets", multiple=True, metavar="NAME", help="Pass a secret; V=NAME renames it. Repeatable."
@@ -104,6 +107,8 @@ def overrides_from(flags: dict[str, Any]) -> dict[str, Any]:
         layers.append({"environment": _read_env_file(Path(file))})
     if pairs := given.pop("env", ()):
         layers.append({"environment": dict(_variable(pair, "--env") for pair in pairs)})
+    if pairs := given.pop("params", ()):
+        layers.append({"params": dict(map(_parameter, pairs))})
     if resources := {name: given.pop(name) for name in _RESOURCES if name in given}:
         layers.append({"resources": resources})
     layers.append({name: list(value) if isinstance(value, tuple) else value for name, value in given.items()})
@@ -115,6 +120,13 @@ def _variable(text: str, place: str) -> tuple[str, str]:
     if not equals and name not in os.environ:
         raise InputError(Problem(place, "", "has no value, and you have no such variable. Write NAME=VALUE."))
     return name, value if equals else os.environ[name]
+
+
+def _parameter(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(Problem("--param", "", f'"{text[:60]}" has no value. Write NAME=VALUE.'))
+    return name, value
 
 
 def _read_env_file(path: Path) -> dict[str, str]:
@@ -138,7 +150,7 @@ def _setting(text: str) -> dict[str, Any]:
     if not (equals and all(path)):
         raise InputError(Problem("--set", "", f'"{text}" is not FIELD=VALUE. Write it like resources.cpu=4.'))
     value: Any = raw
-    if raw.startswith(("[", "{")) and not (path[0] in ("environment", "slurm") and path[1:]):
+    if raw.startswith(("[", "{")) and not (path[0] in ("environment", "params", "slurm") and path[1:]):
         document = parse_document(raw.encode(errors="replace").decode(), f"--set {key}")
         if document.problems:
             raise InputError(*document.problems)

@@ -20,8 +20,10 @@ from gateway.cli.common import (
     print_lines,
     report,
     say,
+    stacked,
     stop_printing,
     tell_states,
+    went_well,
 )
 from gateway.cli.completion import job_argument
 from gateway.cli.controlling import wait_for
@@ -41,6 +43,12 @@ no_overlap_option = click.option(
     "--no-overlap", is_flag=True, help="Submit nothing while a run of this name is active."
 )
 wait_option = click.option("--wait", is_flag=True, help="Wait for the end; exit 1 unless every job succeeded.")
+force_option = click.option("--force", is_flag=True, help="Also run the jobs that reuse would skip.")
+part_options = stacked(
+    click.option("--only", multiple=True, metavar="JOB", help="Only this job of the pipeline. Repeatable."),
+    click.option("--from", "start_from", multiple=True, metavar="JOB", help="This job and all after it. Repeatable."),
+    force_option,
+)
 
 
 def _file_argument(*, required: bool) -> Callable[[F], F]:
@@ -61,6 +69,7 @@ def _file_argument(*, required: bool) -> Callable[[F], F]:
 @key_option
 @refresh_options
 @no_overlap_option
+@part_options
 @click.option(
     "--dry-run", is_flag=True, help="Check the request against the cluster, show its cost, and submit nothing."
 )
@@ -73,22 +82,25 @@ def submit(file: str | None, wait: bool, dry_run: bool, as_json: bool, **flags: 
     gateway = open_gateway()
     options = _submit_options(file, flags)
     if dry_run:
-        return _dry_run(gateway.dry_run(source_of(file), overrides=options["overrides"]), as_json)
+        asked = {name: options[name] for name in ("overrides", "only", "start_from", "force")}
+        return _dry_run(gateway.dry_run(source_of(file), **asked), as_json)
     return _announce(gateway, gateway.submit(source_of(file), **options), wait, as_json)
 
 
 def _submit_options(file: str | None, flags: dict[str, Any]) -> dict[str, Any]:
-    options = {name: flags.pop(name) for name in ("key", "pull", "rebuild_image", "no_overlap")}
+    options = {
+        name: flags.pop(name) for name in ("key", "pull", "rebuild_image", "no_overlap", "only", "start_from", "force")
+    }
     return options | {"overrides": named_after_image(file, flags)}
 
 
 def _dry_run(previews: list[Preview], as_json: bool) -> int:
     from gateway.util.units import format_amount
 
-    report(previews, as_json, lambda _: print_lines(f"{each.name}: {each.summary}" for each in previews))
+    report(previews, as_json, lambda _: print_lines(map(_describe_preview, previews)))
     costs = [preview.cost.estimated_total for preview in previews]
     if None in costs:
-        say("The cost is open without a time limit and rates. Set resources.timeout.")
+        say("The cost is open without a time limit, rates and a known number of tasks. Set resources.timeout.")
     elif len(costs) > 1:
         say(f"In all, at most {format_amount(sum(filter(None, costs)))} tokens.")
     if waiting := [each for each in previews if each.held_back]:
@@ -97,6 +109,12 @@ def _dry_run(previews: list[Preview], as_json: bool) -> int:
         say(f'A submit limit would hold back {count:,} of the jobs and tasks ({names}), for "gateway sync" or "wait".')
     say("Nothing was submitted.")
     return 0
+
+
+def _describe_preview(job: Preview) -> str:
+    if job.reused_from:
+        return f"{job.name}: would reuse {job.reused_from}"
+    return f"{job.name}: {job.summary}" + (f"\n  It would run, because {job.why_it_runs}." if job.why_it_runs else "")
 
 
 def _announce(gateway: FrontEndGateway, jobs: Sequence[Job], wait: bool, as_json: bool) -> int:
@@ -122,6 +140,7 @@ def _announce(gateway: FrontEndGateway, jobs: Sequence[Job], wait: bool, as_json
 @key_option
 @refresh_options
 @no_overlap_option
+@part_options
 @json_option
 def run(file: str | None, as_json: bool, **flags: Any) -> int:
     """Submit a job, stream its logs, and exit with its exit code.
@@ -172,8 +191,8 @@ def _interrupted(gateway: FrontEndGateway, jobs: Sequence[Job]) -> int:
 
 
 def exit_code_of(job: Job) -> int:
-    if job.state in ("succeeded", "cancelled"):
-        return 0 if job.state == "succeeded" else 130
+    if went_well(job) or job.state == "cancelled":
+        return 0 if went_well(job) else 130
     return _EXIT_FOR_REASON.get(job.reason or "") or job.exit_code or EXIT_OWN_FAILURE
 
 
@@ -183,12 +202,13 @@ def exit_code_of(job: Job) -> int:
 @wait_option
 @key_option
 @refresh_options
+@force_option
 @json_option
-def clone(job: str, wait: bool, key: str | None, pull: bool, rebuild_image: bool, as_json: bool, **flags: Any) -> int:
-    """Submit a past job again, with overrides."""
+def clone(job: str, wait: bool, as_json: bool, **flags: Any) -> int:
+    """Submit a past job or run again, with overrides."""
     gateway = open_gateway()
-    new = gateway.clone(job, overrides=overrides_from(flags), key=key, pull=pull, rebuild_image=rebuild_image)
-    return _announce(gateway, [new], wait, as_json)
+    options = {name: flags.pop(name) for name in ("key", "pull", "rebuild_image", "force")}
+    return _announce(gateway, gateway.clone_run(job, overrides=overrides_from(flags), **options), wait, as_json)
 
 
 @click.command(epilog=examples("gateway retry run-k3f9x2qd", "gateway retry my-sweep --memory 8G --wait"))

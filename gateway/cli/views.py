@@ -1,10 +1,12 @@
 """Jobs and tasks as a terminal shows them."""
 
 import csv
+import re
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple, fields
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -14,6 +16,7 @@ import click
 from gateway.cli.common import printable
 from gateway.cli.terminal import print_table, styled, styled_state
 from gateway.results import Attempt, Budget, Job, JobDetail, QueueInfo, Task, UsageRow
+from gateway.store.metrics import Metrics
 from gateway.store.samples import Sample, read_samples
 from gateway.util import formatting
 from gateway.util.formatting import ago, describe_amounts, describe_qos, describe_rates, local_time, runtime
@@ -22,6 +25,8 @@ from gateway.util.units import count_of, format_amount, format_size
 _BARS = "▁▂▃▄▅▆▇█"
 _WIDTH = 40
 _MOST_WORKERS = 4
+_MOST_METRICS = 20
+_WIDEST_VALUE = 60
 
 
 def show_samples(folder: Path) -> None:
@@ -32,6 +37,32 @@ def show_samples(folder: Path) -> None:
         print_table(None, _rows(samples), "  ")
     if len(workers) > _MOST_WORKERS:
         click.echo(f"... and {len(workers) - _MOST_WORKERS} more.")
+
+
+def _show_metrics(job: JobDetail, metrics: Metrics) -> None:
+    if not (metrics.last or metrics.broken_lines):
+        return
+    click.echo(styled("\nMetrics", bold=True))
+    rows = []
+    for key, value in list(metrics.last.items())[:_MOST_METRICS]:
+        history = metrics.history.get(key, [])
+        if key == "progress" and history and 0 <= history[-1] <= 1:
+            rows.append(("progress", bar(history[-1], _WIDTH), formatting.describe_progress(job, history[-1])))
+        else:
+            low, high = min(history, default=0), max(history, default=0)
+            rows.append((show_value(key), sparkline([each - low for each in history], high - low), show_value(value)))
+    print_table(None, rows, "  ")
+    if metrics.broken_lines:
+        click.echo(f"  Skipped {count_of(metrics.broken_lines, 'broken line')}.")
+
+
+def show_value(value: object) -> str:
+    text = "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    return printable(text.replace("\n", " ").replace("\t", " "))[:_WIDEST_VALUE]
+
+
+def bar(share: float, width: int) -> str:
+    return ("█" * int(share * width)).ljust(width, "░")
 
 
 def sparkline(values: Sequence[float], full: float, merge: Callable[[Sequence[float]], float] = fmean) -> str:
@@ -77,7 +108,7 @@ def state_cell(job: Job | Attempt | Task) -> str:
     return styled_state(job.state, f"{job.state} ({notes})" if notes else job.state)
 
 
-def show_details(jobs: Sequence[JobDetail]) -> None:
+def show_details(jobs: Sequence[JobDetail], metrics_of: Callable[[JobDetail], Metrics]) -> None:
     for index, job in enumerate(jobs):
         click.echo(f"{chr(10) if index else ''}{styled(job.id, bold=True)}  {state_cell(job)}")
         if job.message:
@@ -91,6 +122,7 @@ def show_details(jobs: Sequence[JobDetail]) -> None:
                 for each in job.attempts
             )
             print_table(None, rows, "  ")
+        _show_metrics(job, metrics_of(job))
         if job.folder:
             show_samples(Path(job.folder))
         if job.log_tail:
@@ -102,6 +134,7 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
     command = job.spec["command"] or ""
     first, *more = (command if isinstance(command, str) else shlex.join(command)).strip().split("\n")
     yield "Name", job.name
+    yield "Run", None if job.run_name in (None, job.name) else f"{job.run_name} ({job.run_id})"
     yield "User", None if job.folder else job.user
     yield "Project", job.project
     yield "Image", job.image + (f" ({job.image_digest[:19]})" if job.image_digest else "")
@@ -196,14 +229,19 @@ def show_site_usage(by: str, rows: Sequence[Any]) -> None:
 
 
 def print_usage_csv(by: str, rows: Sequence[Any], kind: type = UsageRow) -> None:
+    heading = [by, *(field.name for field in fields(kind)[1:])]
+    print_csv(heading, ([row.group or "", *astuple(row)[1:]] for row in rows))
+
+
+def print_csv(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerow([by, *(field.name for field in fields(kind)[1:])])
-    writer.writerows([_inert(row.group or ""), *astuple(row)[1:]] for row in rows)
+    writer.writerows(map(_inert, row) for row in chain([heading], rows))
 
 
-def _inert(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula, quoted or not."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith("\t") else text
+def _inert(cell: object) -> object:
+    """A spreadsheet would run a cell that starts like a formula, quoted or not. A plain number is none."""
+    is_formula = isinstance(cell, str) and re.match(r"\t|\s*(?!-[0-9.]+(e-?[0-9]+)?\Z)[=+@-]", cell)
+    return f"'{cell}" if is_formula else cell
 
 
 def _number(amount: float | None) -> str:

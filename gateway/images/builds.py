@@ -20,10 +20,10 @@ def obtain_built(supply: ImageSupply, recipe: Recipe, *, pull: bool = False, reb
     for base in recipe.bases if pull else ():
         supply.obtain(base, refresh=True)
     key = recipe.key()
-    if not rebuild and (image := _cached(supply, recipe, key)):
+    if not rebuild and (image := cached_build(supply, recipe, key)):
         return image
     with Lock(supply.own.folder / f"{key}.lock", patience=86400):
-        if not rebuild and (image := _cached(supply, recipe, key)):
+        if not rebuild and (image := cached_build(supply, recipe, key)):
             return image
         bases = [supply.obtain(base) for base in recipe.bases]
         image = _build(supply, recipe, bases, key)
@@ -48,7 +48,7 @@ def obtain_built_again(supply: ImageSupply, recipe: Recipe, earlier: Image) -> I
     return obtain_built(supply, recipe)
 
 
-def _cached(supply: ImageSupply, recipe: Recipe, key: str) -> Image | None:
+def cached_build(supply: ImageSupply, recipe: Recipe, key: str) -> Image | None:
     """A base that has left the cache is taken to be what it was, so that no registry is asked."""
 
     def is_current(entry: Entry) -> bool:

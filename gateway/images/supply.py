@@ -49,6 +49,9 @@ class ImageSupply:
                 self.own.remember(reference, source, image, refreshed=refresh)
             return self.checked(reference.text, image)
 
+    def at_hand(self, reference: ImageReference) -> Image | None:
+        return self._cached(reference) if reference.sources else self.obtain(reference)
+
     def checked(self, name: str, image: Image) -> Image:
         if image.path.is_file() and (architecture := architecture_of(image.path)):
             self.require_architecture(name, [architecture])

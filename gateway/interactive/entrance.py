@@ -74,6 +74,8 @@ def find_entrance(context: Context, job_id: str, worker: int, task: int | None) 
 
 def _check(context: Context, job: JobRow, workers: int, worker: int, task: int | None) -> None:
     require_numbered(job.id, "worker", worker, range(workers))
+    if job.packers:
+        raise InputError(f"{job.id} is packed, and its tasks cannot be entered. Clone it with --set pack=false.")
     if job.arrays and task is None:
         raise InputError(f"{job.id} is a sweep. Pick a running task with --task.")
     if task is not None and task not in job.task_indexes():

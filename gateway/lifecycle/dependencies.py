@@ -7,6 +7,8 @@ _ENDS_THAT_SATISFY = {
     "succeeded": (State.SUCCEEDED,),
     "unsuccessful": (State.FAILED, State.CANCELLED),
     "ended": (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.LOST),
+    # Each task looks at its own parent, on the node.
+    "each": tuple(State),
 }
 
 

@@ -49,6 +49,8 @@ class Reason(StrEnum):
     REJECTED = "rejected"
     REQUEUED = "requeued"
 
+    REUSED = "reused"
+
     BY_USER = "by_user"
     BY_ADMIN = "by_admin"
     DEPENDENCY_FAILED = "dependency_failed"

@@ -126,9 +126,7 @@ def check_variables(draft: Draft) -> None:
     for index, name in enumerate(spec.unset):
         if name in ("HOME", "PWD", "UID", "EUID", "GID"):
             draft.refuse(("unset", index), f"{name} is always set. Remove it from the list.")
-        elif (
-            name in spec.secrets or name in (spec.matrix or ()) or name in draft.request.own.data.get("environment", ())
-        ):
+        elif name in spec.secrets or name in draft.matrix or name in draft.request.own.data.get("environment", ()):
             draft.refuse(("unset", index), f"the job also sets {name}. Keep one.")
 
 

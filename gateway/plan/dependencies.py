@@ -59,13 +59,11 @@ def parents_first(drafts: Sequence[Draft], cluster: ClusterView, *, pipeline: bo
 
 def check_conditions(draft: Draft) -> None:
     must_succeed = {each.job for each in draft.spec.depends_on if each.when == "succeeded"}
-    must_succeed |= {each.job for each in draft.spec.inputs}
     for index, each in enumerate(draft.spec.depends_on):
         if each.when == "unsuccessful" and each.job in must_succeed:
-            draft.refuse(
-                ("depends_on", index),
-                f'"{each.job}" would have to both succeed and not. Keep one, or drop it from inputs.',
-            )
+            draft.refuse(("depends_on", index), f'"{each.job}" would have to both succeed and not. Keep one.')
+        elif not each.each and each.job in draft.spec.follows:
+            draft.refuse(("depends_on", index), f'"{each.job}" is also listed with "each". Keep one.')
 
 
 def _look_outside(

@@ -37,7 +37,7 @@ def directives(
     spec, resources, queue = draft.spec, draft.spec.resources, draft.queue
     seconds = time_limit(resources)
     own_limit = any(layer.sets(("resources", "timeout")) for layer in draft.request.layers)
-    if own_limit and seconds and resources.timeout and resources.timeout < _SHORT_TIMEOUT:
+    if own_limit and seconds and resources.timeout and resources.timeout < _SHORT_TIMEOUT and not draft.is_packed:
         draft.warnings.append(
             f"the time limit is only {format_duration(seconds)}. For more, write it with a unit, like 2h."
         )
@@ -57,11 +57,15 @@ def directives(
         "cpus-per-task": resources.cpu,
         **(_memory(draft, cluster) if tracked else {}),
         **_gpus(draft, extra.pop("gres", None)),
-        "time": seconds and _clock(seconds),
+        **time_directive(seconds),
         "begin": spec.start_at and _begin(spec.start_at),
         "requeue": not extra.get("no-requeue"),
     }
     return {name: value for name, value in (options | extra).items() if value}
+
+
+def time_directive(seconds: int | None) -> dict[str, str]:
+    return {"time": _clock(seconds)} if seconds else {}
 
 
 def _gres_names(gres: object) -> set[str]:

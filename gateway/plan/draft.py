@@ -14,6 +14,7 @@ from gateway.slurm.rows import Node, Partition
 from gateway.spec.document import KeyPath
 from gateway.spec.job import JobSpec
 from gateway.spec.layers import Layer, blame
+from gateway.spec.matrix import Matrix
 from gateway.spec.request import JobRequest
 from gateway.util.programs import user_name
 
@@ -34,6 +35,8 @@ class ClusterView:
     is_wrapped: Callable[[], bool] = bool
     find_jobs: Callable[[str], list[str]] | None = None
     """The ids of the recorded jobs that a reference means."""
+    find_matrix: Callable[[str], Matrix] | None = None
+    """Of a recorded job, by its id."""
     for_real: bool = False
     """The job is about to be submitted, so what it refers to has to exist by now."""
 
@@ -103,6 +106,7 @@ class Draft:
     """What sbatch is told."""
     partition: Partition | None = None
     """The one that is named, or else the default. None when Slurm was not asked, or there are several."""
+    matrix: Matrix = field(default_factory=Matrix)
     earlier: dict[str, list[str]] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     doubts: list[Problem] = field(default_factory=list)
@@ -120,6 +124,14 @@ class Draft:
         """Says nothing about a field that was set aside as broken, whose own error has been noted."""
         if not self.is_broken(str(path[0])) or (len(path) > 1 and path[0] == "resources"):
             self.problems.append(blame(self.layers, self._as_written(path), message, self.request.own))
+
+    @property
+    def is_packed(self) -> bool:
+        return bool(self.spec.follows or (self.matrix and (self.spec.pack or self.matrix.late)))
+
+    @property
+    def has_parents(self) -> bool:
+        return bool(self.spec.depends_on or self.spec.inputs)
 
     def doubt(self, path: KeyPath, message: str, *, sure: bool) -> None:
         """For what the cluster does not seem to allow. Unless that is `sure`, Slurm is asked before it is refused."""

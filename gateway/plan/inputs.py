@@ -1,18 +1,29 @@
 """The outputs that a job takes from others."""
 
 import os
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gateway.errors import suggest
 from gateway.plan.draft import Draft
 from gateway.plan.mounts import normal_path
 from gateway.plan.plan import Plan
-from gateway.plan.sweep import Matrix, task_count
 from gateway.spec.document import KeyPath
-from gateway.spec.job import Mount
+from gateway.spec.job import JobSpec, Mount
+from gateway.spec.matrix import Matrix
 from gateway.spec.sections import DeclaredOutput, Input
+
+
+@dataclass(frozen=True)
+class Parent:
+    """A job that another one reads or follows."""
+
+    folder: Path
+    outputs: Sequence[DeclaredOutput] | None = None
+    """None where that is unknown."""
+    matrix: Matrix = field(default_factory=Matrix)
 
 
 @dataclass(frozen=True)
@@ -31,15 +42,29 @@ class InputSource:
         """The job's script looks again when it starts."""
         if self.entries is None:
             return False
-        witness = self.path.with_name(f".{self.name}")
-        if not self.path.exists() or (witness.is_symlink() and not witness.exists()):
+        if not self.path.exists() or self.was_purged():
             return True
         return self.path.is_dir() and len(os.listdir(self.path)) < self.entries
 
+    def was_purged(self) -> bool:
+        """It was made, and the file that `gw_link_witness` chose is gone."""
+        links = self.path, self.path.with_name(f".{self.name}")
+        return any(link.is_symlink() and not link.exists() for link in links)
 
-def source_of(wanted: Input, folder: Path, outputs: Sequence[DeclaredOutput], matrix: Matrix) -> InputSource:
-    output = next(output for output in outputs if output.name == wanted.output)
-    return InputSource(folder, output.name, None if output.optional else task_count(matrix) if matrix else 0)
+
+def source_of(parent: Parent, name: str, *, succeeded: bool = True) -> InputSource:
+    required = (
+        succeeded
+        and not parent.matrix.is_open
+        and any(output.name == name and not output.optional for output in parent.outputs or ())
+    )
+    return InputSource(parent.folder, name, (parent.matrix.count if parent.matrix else 0) if required else None)
+
+
+def must_succeed(spec: JobSpec, parent: str) -> bool:
+    """An input implies that, unless `depends_on` says how its job has to end."""
+    links = [link for link in spec.depends_on if link.job == parent]
+    return not links or any(link.when == "succeeded" and not link.each for link in links)
 
 
 def input_mounts(draft: Draft) -> Iterator[tuple[KeyPath, Mount]]:
@@ -65,16 +90,24 @@ def undeclared(wanted: Input, names: Collection[str]) -> str | None:
     return f'{wanted.job} declares no output "{wanted.output}". {cure}'
 
 
-def with_inputs(plan: Plan, inputs: Mapping[str, InputSource]) -> Plan:
-    """`inputs` is by the place where each is mounted."""
-    if not inputs:
-        return plan
-    paths = {normal_path(target): str(source.path) for target, source in inputs.items()}
+def with_parents(plan: Plan, parents: Mapping[str, Parent]) -> Plan:
+    """`parents` is by the name or id that the job's file gives."""
+    spec, paths = plan.spec, {}
+    settings: dict[str, list[str]] = defaultdict(list)
+    settings["follows"] = [str(parents[name].folder) for name in spec.follows]
+    for wanted in spec.inputs:
+        parent, target = parents[wanted.job], normal_path(wanted.mount)
+        if wanted.job in spec.follows:
+            settings["task_inputs"] += [str(parent.folder), wanted.output, target]
+            continue
+        source = source_of(parent, wanted.output, succeeded=must_succeed(spec, wanted.job))
+        paths[target] = str(source.path)
+        settings["inputs"].append(paths[target])
+        settings["required_inputs"] += [] if source.entries is None else [paths[target], str(source.entries)]
+        settings["swept_inputs"] += [str(parent.folder), target] if parent.matrix else []
     mounts = tuple(
         mount.model_copy(update={"source": paths[mount.target]}) if mount.target in paths else mount
         for mount in plan.mounts
+        if mount.target not in settings["task_inputs"][2::3]
     )
-    required = [str(word) for each in inputs.values() if each.entries is not None for word in (each.path, each.entries)]
-    return replace(
-        plan, mounts=mounts, features=plan.features | {"inputs": [*paths.values()], "required_inputs": required}
-    )
+    return replace(plan, mounts=mounts, features=plan.features | {key: each for key, each in settings.items() if each})

@@ -37,7 +37,10 @@ def plan_mounts(
     ]
     for place, mount in (*((("mounts", index), mount) for index, mount in enumerate(spec.mounts)), *data, *named):
         source, target = expand_path(mount.source, draft.base), _mount_point(mount.target)
-        if place[0] == "mounts" and not os.path.exists(source):
+        missing = place[0] == "mounts" and not os.path.exists(source)
+        if missing and draft.has_parents:
+            draft.warnings.append(f"{source} does not exist yet. A parent has to make it, or the job will not start.")
+        if missing and not draft.has_parents:
             draft.refuse(place, f"{source} does not exist, or you may not see it. Check the path.")
         elif target in mounts:
             # A volume among the defaults gives way.

@@ -45,7 +45,7 @@ def plan_outputs(draft: Draft, mounts: Sequence[Mount]) -> tuple[KeptOutput, ...
             draft.refuse(("outputs", index, "name"), f'"{output.name}" names another output too. Rename one.')
         try:
             how, origin = _route(draft, output.path, path, mounts)
-            if how == "mount" and draft.spec.matrix and draft.spec.max_parallel != 1:
+            if how == "mount" and draft.matrix and draft.spec.max_parallel != 1:
                 cure = "Write to $GATEWAY_JOB_OUTPUT_DIR" if draft.spec.image == NO_IMAGE else "Use a path in /output"
                 raise ValueError(f"{path} is shared by all tasks, which would overwrite each other's. {cure}.")
         except ValueError as error:

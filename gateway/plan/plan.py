@@ -11,6 +11,7 @@ from gateway.plan.outputs import KeptOutput
 from gateway.site.tariff import Price
 from gateway.spec.image import ImageReference
 from gateway.spec.job import JobSpec, Mount
+from gateway.spec.matrix import Matrix
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,15 @@ class Plan:
     """On each node."""
     mpi: str | None
     secret_files: dict[str, Path]
-    matrix: dict[str, list[str]]
+    matrix: Matrix
     earlier: dict[str, list[str]]
     """The ids meant by each reference to a job outside the run."""
     gpu_flag: str | None
     scratch_root: str | None
     apptainer: str | None
     setup: tuple[str, ...]
+    packers: int = 0
+    """The most Slurm jobs that a packed sweep may have."""
     warnings: tuple[str, ...] = ()
     doubts: tuple[Problem, ...] = ()
     """Why Slurm may refuse it, unless a filter or a QOS comes to its aid."""
@@ -68,6 +71,11 @@ class Plan:
     @property
     def overcommitted(self) -> bool:
         return (self.spec.resources.cpu or self.processes) < self.processes
+
+    @property
+    def most_cost(self) -> float | None:
+        """For one attempt of each task."""
+        return None if self.matrix.is_open else self.price.at_most(self.matrix.count)
 
     def log_dir(self, folder: Path) -> Path | None:
         if not self.collect_logs:

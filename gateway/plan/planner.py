@@ -10,7 +10,14 @@ from gateway.plan.allocation import candidate_nodes, check_fit
 from gateway.plan.container import Recipes, check_command, check_passed_size, check_variables, plan_image, plan_path
 from gateway.plan.defaults import draft_job
 from gateway.plan.dependencies import check_conditions, parents_first
-from gateway.plan.directives import check_notify, directives, mail_directives, needs_driver, step_options
+from gateway.plan.directives import (
+    check_notify,
+    directives,
+    mail_directives,
+    needs_driver,
+    step_options,
+    time_directive,
+)
 from gateway.plan.draft import ClusterView, Draft
 from gateway.plan.inputs import check_inputs, input_mounts
 from gateway.plan.mounts import (
@@ -23,12 +30,13 @@ from gateway.plan.mounts import (
     refuse_writing_by_path,
 )
 from gateway.plan.outputs import plan_outputs
+from gateway.plan.packing import check_late_glob, check_packing, most_packers, packer_seconds
 from gateway.plan.plan import Plan
 from gateway.plan.prices import prices, usage_factor
 from gateway.plan.queues import ceilings, check_limits, fitting_elsewhere, spell_out_allocation
 from gateway.plan.recovery import recovery_settings
 from gateway.plan.resources import check_launcher, processes_per_node
-from gateway.plan.sweep import count_tasks, plan_matrix
+from gateway.plan.sweep import follow_sweeps, plan_matrix
 from gateway.plan.visibility import plan_public_root
 from gateway.site.config import Config
 from gateway.spec.request import RunRequest
@@ -47,10 +55,13 @@ def plan_run(
     for job in request.jobs:
         drafts.append(draft_job(job, config, cluster))
         check_conditions(drafts[-1])
-        if (tasks := count_tasks(drafts[-1], tasks)) > MAX_TASKS:
+        if (tasks := plan_matrix(drafts[-1], tasks)) > MAX_TASKS:
             _raise_problems(request, drafts)
     drafts = parents_first(drafts, cluster, pipeline=request.pipeline)
+    follow_sweeps(drafts, cluster)
     check_inputs(drafts)
+    if request.notify and cluster.for_real and (missing := Secrets(config.home).missing(request.notify.webhook_secret)):
+        drafts[0].problems.append(request.jobs[0].own.document.problem(("notify", "webhook_secret"), missing))
     recipes: Recipes = {}
     links = cache(links_in)
     plans = [_plan(draft, config, cluster, recipes, links) for draft in drafts]
@@ -82,6 +93,7 @@ def _plan(
     check_variables(draft)
     check_command(draft)
     check_launcher(draft)
+    check_packing(draft)
     if spec.keep_alive and not spec.resources.timeout:
         draft.refuse(("keep_alive",), 'would hold its nodes for ever. Add a time limit, like "timeout: 2h".')
     check_notify(draft, Secrets(config.home), cluster.for_real)
@@ -100,6 +112,9 @@ def _plan(
     if image and spec.base != "none":
         draft.warnings += dangling_warnings(links(draft.base), draft.base, mounts)
     options = directives(draft, site.projects, nodes, cluster) | mail_directives(spec.notify)
+    if draft.is_packed:
+        longest, _ = ceilings(draft.queue, draft.partition, config.groups).get("timeout", (None, None))
+        options |= time_directive(packer_seconds(draft, options, longest, cluster))
     partition = draft.partition.name if draft.partition else draft.named_partition
     factor = usage_factor(options.get("qos"), options.get("account"), cluster)
     price, billed = prices(spec, draft.queue, partition, factor, cluster)
@@ -108,9 +123,9 @@ def _plan(
         "passed_on": [*site.container.pass_variables, *draft.queue.container.pass_variables],
         "step_options": step_options(draft),
     }
-    environment = site.container.environment | draft.queue.container.environment | spec.environment
-    matrix = plan_matrix(draft)
-    check_passed_size(draft, environment, matrix)
+    environment = site.container.environment | draft.queue.container.environment | spec.params | spec.environment
+    check_passed_size(draft, environment, draft.matrix)
+    check_late_glob(draft, mounts)
     return Plan(
         spec=spec,
         requested=draft.request.data,
@@ -142,7 +157,8 @@ def _plan(
         processes=processes_per_node(spec),
         mpi=draft.queue.mpi,
         secret_files=_secret_files(draft, Secrets(config.home), cluster.for_real),
-        matrix=matrix,
+        matrix=draft.matrix,
+        packers=most_packers(draft, nodes, cluster),
         earlier=draft.earlier,
         gpu_flag=gpu_flag if spec.resources.gpu or needs_driver(options) else None,
         scratch_root=site.paths.scratch,

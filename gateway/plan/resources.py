@@ -5,7 +5,6 @@ import re
 
 from gateway.plan.draft import Draft
 from gateway.plan.plan import Plan
-from gateway.plan.sweep import task_count
 from gateway.spec.job import Amounts, JobSpec, Resources
 from gateway.util.units import MB_PER_GB, count_of, format_duration, format_size, format_tokens
 
@@ -55,12 +54,13 @@ def cpu_count(spec: JobSpec) -> int:
 
 def describe_request(plan: Plan, tasks: int | None = None) -> str:
     resources = plan.spec.resources
-    memory, seconds = total_memory(resources), time_limit(resources)
-    tasks = tasks or task_count(plan.matrix)
-    estimate = plan.price.at_most(tasks)
+    memory, seconds = total_memory(resources), resources.timeout if plan.packers else time_limit(resources)
+    tasks = 0 if plan.matrix.is_open else tasks or plan.matrix.count
+    estimate = plan.price.at_most(tasks) if tasks else None
     parts = (
         plan.queue and f"queue {plan.queue}",
-        bool(plan.matrix) and count_of(tasks, "task"),
+        bool(plan.matrix) and (count_of(tasks, "task") if tasks else "a task for each match"),
+        bool(plan.packers) and f"packed in at most {count_of(plan.packers, 'job')}",
         plan.spec.workers > 1 and f"{plan.spec.workers} workers",
         count_of(int(plan.price.request["cpu"]) // plan.spec.workers, "CPU"),
         "all memory" if resources.memory == "all" else memory and f"{format_size(memory)} memory",

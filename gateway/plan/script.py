@@ -11,11 +11,11 @@ import jinja2
 from gateway.errors import InputError, Problem
 from gateway.plan import quoting
 from gateway.plan.container import as_words, command_words
-from gateway.plan.inputs import InputSource, source_of, with_inputs
+from gateway.plan.inputs import Parent, with_parents
 from gateway.plan.outputs import output_settings
+from gateway.plan.packing import glob_on_node
 from gateway.plan.plan import Plan, on_snapshot
 from gateway.plan.resources import cpu_count, time_limit, torchrun_processes
-from gateway.plan.sweep import task_count
 from gateway.site.config import Config
 from gateway.util.files import TEMPLATES
 from gateway.util.ids import PLACEHOLDER, new_id
@@ -56,9 +56,11 @@ def render_script(plan: Plan, folder: Path, site_templates: Path) -> str:
         raise InputError(f"{str(folder)!r} holds a control character, which sbatch cannot take. Change GATEWAY_HOME.")
     directives = _Directives({"job-name": folder.name, **plan.directives, "chdir": folder})
     directives.cpus = cpu_count(plan.spec)
-    if plan.matrix:
+    if plan.packers:
+        directives["array"] = f"0-{plan.packers - 1}"
+    elif plan.matrix:
         # sbatch's command line splits this where the cluster limits the size of an array.
-        directives["array"] = f"0-{task_count(plan.matrix) - 1}" + (
+        directives["array"] = f"0-{plan.matrix.count - 1}" + (
             f"%{plan.spec.max_parallel}" if plan.spec.max_parallel else ""
         )
     directives |= {"output": quoting.log_pattern(str(folder), "slurm.log"), "open-mode": "append", "export": "ALL"}
@@ -74,23 +76,20 @@ def render_script(plan: Plan, folder: Path, site_templates: Path) -> str:
         raise InputError(Problem(str(site_templates / "job.sh.j2"), "", f"{error}. {advice}")) from None
 
 
-def script_for(
-    plan: Plan, config: Config, job_id: str, snapshot: Path | None, inputs: Mapping[str, InputSource]
-) -> str:
-    plan = with_inputs(on_snapshot(plan, snapshot) if snapshot else plan, inputs)
+def script_for(plan: Plan, config: Config, job_id: str, snapshot: Path | None, parents: Mapping[str, Parent]) -> str:
+    plan = with_parents(on_snapshot(plan, snapshot) if snapshot else plan, parents)
     return render_script(plan, config.jobs_dir / job_id, config.templates_dir)
 
 
 def preview_script(plan: Plan, config: Config, run: Sequence[Plan] = ()) -> str:
     """The script that `submit` sends, but for the random part of each id, and the checks of earlier jobs' outputs."""
     snapshot = config.snapshots_dir / f"{new_id('run', PLACEHOLDER)}.0" if plan.spec.base == "snapshot" else None
-    inputs = {}
-    for each in plan.spec.inputs:
-        folder = config.jobs_dir / plan.earlier.get(each.job, [new_id(each.job, PLACEHOLDER)])[0]
-        parent = next((other for other in run if other.spec.name == each.job and other is not plan), None)
-        known = parent and source_of(each, folder, parent.spec.outputs, parent.matrix)
-        inputs[each.mount] = known or InputSource(folder, each.output)
-    return script_for(plan, config, new_id(plan.spec.name, PLACEHOLDER), snapshot, inputs)
+    parents = {}
+    for name in {*plan.spec.follows, *(each.job for each in plan.spec.inputs)}:
+        folder = config.jobs_dir / plan.earlier.get(name, [new_id(name, PLACEHOLDER)])[0]
+        sibling = next((other for other in run if other.spec.name == name and other is not plan), None)
+        parents[name] = Parent(folder, sibling.spec.outputs, sibling.matrix) if sibling else Parent(folder)
+    return script_for(plan, config, new_id(plan.spec.name, PLACEHOLDER), snapshot, parents)
 
 
 def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
@@ -102,6 +101,13 @@ def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
         "servers": spec.launcher.parameter_servers,
         "secrets": [f"{variable}={path}" for variable, path in plan.secret_files.items()],
         "axes": [f"{name}={len(values)}" for name, values in plan.matrix.items()],
+        "zipped": "yes" if plan.matrix.zipped else "",
+        "late_axis": plan.matrix.late,
+        "late_glob": glob_on_node(
+            spec, Path(plan.workdir) if plan.workdir and not plan.image else plan.base, plan.mounts
+        ),
+        "packed": "yes" if plan.packers else "",
+        "task_timeout": plan.packers and spec.resources.timeout,
         "public_folder": plan.public_folder(folder),
         "ports": spec.ports,
         "prepare": as_words(spec.prepare),

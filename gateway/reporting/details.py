@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import overload
 
 from gateway.context import Context
 from gateway.lifecycle.evidence import Outcome, Verdict
@@ -14,17 +15,22 @@ from gateway.results import Attempt, Event, Job, JobDetail, Task
 from gateway.site.tariff import Price
 from gateway.store import queries
 from gateway.store.folders import JobFolder
-from gateway.store.history import load_tasks
+from gateway.store.history import load_allocations, load_tasks
 from gateway.store.log_folders import log_folders
 from gateway.store.samples import read_samples
 from gateway.store.tables import AttemptRow, EventRow, JobRow, SubmissionRow
-from gateway.submission.parents import Parents, parents_of
+from gateway.submission.parents import Parents, parents_of, skipped_among
 
 _TAIL_LINES = 15
 
 
 def summaries(context: Context, jobs: Sequence[JobRow], trouble: str | None = None) -> list[Job]:
-    return [summary_of(job, stale=_is_stale(context, job, trouble)) for job in jobs]
+    with context.database.transaction() as session:
+        names, skipped = queries.run_names(session, (job.run_id for job in jobs)), skipped_among(session, jobs)
+    return [
+        summary_of(job, names.get(job.run_id), stale=_is_stale(context, job, trouble), skipped=job.id in skipped)
+        for job in jobs
+    ]
 
 
 def _is_stale(context: Context, job: JobRow, trouble: str | None) -> bool:
@@ -33,7 +39,7 @@ def _is_stale(context: Context, job: JobRow, trouble: str | None) -> bool:
     return trouble is not None or job.missing_since is not None or job.cluster != context.cluster_if_known
 
 
-def summary_of(job: JobRow, *, stale: bool) -> Job:
+def summary_of(job: JobRow, run_name: str | None = None, *, stale: bool, skipped: bool = False) -> Job:
     return Job(
         id=job.id,
         run_id=job.run_id,
@@ -59,9 +65,16 @@ def summary_of(job: JobRow, *, stale: bool) -> Job:
         ended_at=moment(job.ended_at),
         state_changed_at=datetime.fromtimestamp(job.state_changed_at, UTC),
         estimated_start=moment(job.estimated_start),
+        run_name=run_name,
+        skipped=skipped,
+        reused_from=job.reused_from,
     )
 
 
+@overload
+def moment(seconds: float) -> datetime: ...
+@overload
+def moment(seconds: float | None) -> datetime | None: ...
 def moment(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
@@ -73,7 +86,7 @@ def details(context: Context, job_ids: Sequence[str], trouble: str | None) -> li
         attempts = queries.rows_of(session, AttemptRow, job_ids)
         events = queries.rows_of(session, EventRow, job_ids)
         parents = parents_of(session, job_ids)
-        tasks = {job.id: load_tasks(session, job.id) for job in jobs if job.arrays and not job.ended_at}
+        tasks = {job.id: load_allocations(session, job) for job in jobs if job.arrays and not job.ended_at}
     return [
         _detail(summary, job, submissions[job.id], attempts[job.id], events[job.id], parents[job.id], tasks.get(job.id))
         for job, summary in zip(jobs, summaries(context, jobs, trouble), strict=True)
@@ -81,11 +94,9 @@ def details(context: Context, job_ids: Sequence[str], trouble: str | None) -> li
 
 
 def tasks_of(context: Context, job_id: str) -> list[Task]:
-    from gateway.plan.sweep import values_of
-
     with context.database.transaction() as session:
-        job, submission = queries.job_and_submission(session, job_id)
-        known, own = load_tasks(session, job_id), set(job.task_indexes())
+        job, submission = queries.result_of(session, job_id)
+        known, own = load_tasks(session, job.id), set(job.task_indexes())
         # A retry takes over the tasks that succeeded before it.
         earlier = [each for each in queries.tries_of(session, job) if each.created_at < job.created_at]
         known |= {
@@ -94,11 +105,11 @@ def tasks_of(context: Context, job_id: str) -> list[Task]:
     unrun = Outcome(1, State.QUEUED)
     if job.slurm_job_id is None:
         unrun = Outcome(1, State(job.state), Reason(job.reason) if job.reason else None, job.message)
-    tasks = []
+    tasks, matrix = [], submission.sweep
     for index in sorted(own | known.keys()):
         attempts = [attempt_of(outcome) for outcome in (known[index].attempts if index in known else [unrun])]
         last = {name: value for name, value in vars(attempts[-1]).items() if name not in ("number", "worker")}
-        tasks.append(Task(index=index, values=values_of(submission.matrix, index), attempts=attempts, **last))
+        tasks.append(Task(index=index, values=matrix.values_of(index), attempts=attempts, **last))
     return tasks
 
 
@@ -126,7 +137,7 @@ def _detail(
             Event(time=datetime.fromtimestamp(row.time, UTC), kind=row.kind, attempt=row.attempt, message=row.message)
             for row in sorted(events, key=lambda row: int(row.time))
         ],
-        outputs=outputs_in(folder),
+        outputs=outputs_in(folder.with_name(job.reused_from or folder.name)),
         usage=usage,
         cost=cost_of(job, counted),
         suggested_resources=better_request(submission.spec, usage, held, sweep=bool(job.arrays)) if succeeded else {},

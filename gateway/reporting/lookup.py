@@ -41,6 +41,12 @@ class Reader:
             refuse_others(self._context, references)
             raise
 
+    def result_id(self, job: JobRef) -> str:
+        """Of the job itself, or of the one that it reuses."""
+        (job_id,) = self.own_ids(job)
+        with self._context.database.transaction() as session:
+            return queries.result_of(session, job_id)[0].id
+
     def search(self, text: str, states: Collection[str], limit: int, offset: int) -> list[str]:
         with self._context.database.transaction() as session:
             return [job.id for job in most_relevant(session, Filter(states, search=text), limit, offset)]
@@ -66,7 +72,7 @@ class Reader:
         (row,) = self._context.load(self.own_ids(job))
         with self._context.database.transaction() as session:
             in_run = queries.count_jobs(session, Filter(), JobRow.run_id == row.run_id) > 1
-        if row.tasks and task is None:
+        if row.tasks and row.arrays and task is None:
             task = min(JobFolder(Path(row.folder)).started_tasks() or row.task_indexes())
         _, source = origin_of(Path(row.folder, "image").resolve())
         files = [(file.attempt, file.worker, file.process) for file in files_of(row, task)]
@@ -115,6 +121,7 @@ class Reader:
 
         _, ids, public = self._find([job])
         if not public:
+            ids = [self.result_id(ids[0])] if len(ids) == 1 and not follow else ids
             return stream_logs(self._context, ids, Selection(**selection), follow=follow)
         from gateway.sharing.folder import as_text
 

@@ -12,7 +12,7 @@ from gateway.reporting.costs import Holding, attempts_to_count, cpu_use, holding
 from gateway.results import UsageRow
 from gateway.site.tariff import Price
 from gateway.store import queries
-from gateway.store.history import load_tasks
+from gateway.store.history import load_allocations
 from gateway.store.tables import AttemptRow, JobRow
 from gateway.tracking.refresh import Ask, refresh
 
@@ -87,6 +87,6 @@ def _holdings_since(context: Context, since: float) -> Iterator[tuple[JobRow, Ho
             tasks = None
             if job.arrays:
                 with context.database.transaction() as session:
-                    tasks = load_tasks(session, job.id)
+                    tasks = load_allocations(session, job)
             counted = attempts_to_count(attempts[job.id], tasks)
             yield from ((job, holding) for holding in holdings(Price.from_dict(job.price), counted))

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, PlainValidator, Tag
 
 from gateway.spec.fields import (
     Count,
@@ -35,6 +35,7 @@ from gateway.spec.sections import (
     Lines,
     Notify,
     Retries,
+    Reuse,
 )
 from gateway.util.ids import SECRET_NAME
 from gateway.util.units import parse_duration
@@ -93,6 +94,10 @@ def _moment(value: Any) -> str:
         raise ValueError(f'"{text[:40]}" is not a date and time. {advice}') from None
 
 
+def _form_of_matrix(value: Any) -> str:
+    return "[rows]" if isinstance(value, list | tuple) else "[axes]" if isinstance(value, dict) else "[file]"
+
+
 OwnVariable = Annotated[VariableName, AfterValidator(_not_reserved)]
 Environment = Annotated[
     dict[OwnVariable, Text], BeforeValidator(_variables, json_schema_input_type=dict[str, Text | None] | list[str])
@@ -102,6 +107,18 @@ SecretName = Annotated[
 ]
 SecretVariables = Annotated[
     dict[OwnVariable, SecretName], BeforeValidator(_secrets, json_schema_input_type=dict[str, str] | list[str] | str)
+]
+MatrixField = Annotated[
+    Annotated[dict[OwnVariable, Axis], Tag("[axes]")]
+    | Annotated[list[dict[OwnVariable, Text]], Tag("[rows]")]
+    | Annotated[Line, Tag("[file]")],
+    Discriminator(_form_of_matrix),
+]
+ReuseField = Annotated[
+    Reuse | None,
+    BeforeValidator(
+        lambda value: None if str(value).lower() == "false" else value, json_schema_input_type=Reuse | bool | None
+    ),
 ]
 Command = Annotated[str | list[str], PlainValidator(_command, json_schema_input_type=Text | list[Text])]
 Moment = Annotated[str, BeforeValidator(_moment)]
@@ -192,6 +209,9 @@ class JobSettings(Model):
         description="`live` mounts the job file's folder at its own path, `snapshot` a copy, `none` nothing.",
     )
     environment: Environment = Field(default={}, description="Variables, which arrive exactly as written.")
+    params: dict[OwnVariable, Text] = Field(
+        default={}, description="[Parameters](pipelines.md#parameters) with their defaults, for `--param` to set."
+    )
     path: Lines = Field(default=[], description="Folders to put before the image's `PATH`.")
     unset: Annotated[list[VariableName], one_or_many(VariableName)] = Field(
         default=[], description="Variables to remove."
@@ -216,11 +236,16 @@ class JobSettings(Model):
     retries: Retries = Field(default_factory=Retries.empty, description="A number of retries, or the full form.")
     checkpoint: Checkpoint | None = Field(None, description="Continue past the time limit, in new attempts.")
     depends_on: Annotated[list[Dependency], one_or_many(Dependency)] = Field(
-        default=[], description="Names in the same file, ids of earlier jobs, or `{job, when}`."
+        default=[], description="Names in the same file, ids of earlier jobs, or `{job, when, each}`."
     )
     inputs: list[Input] = Field(default=[], description="Other jobs' outputs, read-only.")
-    matrix: dict[OwnVariable, Axis] | None = Field(None, description="Variables; a task runs for each combination.")
+    matrix: MatrixField | None = Field(
+        None,
+        description="A [sweep](sweeps.md): variables to combine, a list of rows, or a CSV, TSV or JSON Lines file.",
+    )
+    pack: bool = Field(False, description="Run the tasks in turn in [a few Slurm jobs](sweeps.md#packing).")
     max_parallel: Positive | None = Field(None, description="The most tasks that run at once.")
+    reuse: ReuseField = Field(None, description="`true` or `{watch: [PATHS]}` [skips](reuse.md) an unchanged job.")
     queue: Line | None = Field(None, description="A queue of the site; without a site file, a partition.")
     project: Line | None = Field(None, description="Groups jobs, and is charged if the site maps it to an account.")
     priority: Priority = Field("normal", description="The queue says what each means.")
@@ -235,9 +260,20 @@ class JobSettings(Model):
     slurm: SbatchOptions = Field(default={}, description="Extra sbatch options by long name. `true` gives a bare flag.")
     slurm_step: SrunOptions = Field(default={}, description="Extra srun options for the workers, like `cpu-bind`.")
 
+    @property
+    def axes(self) -> dict[str, Axis]:
+        return self.matrix if isinstance(self.matrix, dict) else {}
+
+    @property
+    def follows(self) -> list[str]:
+        """The sweeps whose tasks its own wait for, one by one."""
+        return list(dict.fromkeys(each.job for each in self.depends_on if each.each))
+
     def given(self) -> dict[str, Any]:
         """The fields that were set, in their full form, ready to merge or to store."""
         data = self.model_dump(mode="json", exclude_unset=True)
+        if "reuse" in data and self.reuse is None:
+            data["reuse"] = False  # None would read as not given.
         if self.timeout:
             data["resources"] = {**data.get("resources", {}), "timeout": self.timeout}
         return data

@@ -68,7 +68,7 @@ def merge(*mappings: dict[str, Any]) -> dict[str, Any]:
         for key, value in mapping.items():
             both_mappings = isinstance(value, dict) and isinstance(merged.get(key), dict)
             # A glob and a range are two forms of one value.
-            other_form = both_mappings and {*value, *merged[key]} == {"glob", "range"}
+            other_form = both_mappings and {*value, *merged[key]} - {"when"} == {"glob", "range"}
             merged[key] = merge(merged[key], value) if both_mappings and not other_form else value
     return merged
 

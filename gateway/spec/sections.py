@@ -1,6 +1,6 @@
 """The parts of a job file that have fields of their own."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_serializer
 
@@ -97,6 +97,7 @@ class Launcher(Model):
 
 
 EventName = Literal["started", "requeued", "succeeded", "failed", "cancelled", "lost"]
+RunEnd = Literal["succeeded", "failed", "cancelled", "lost"]
 FINAL_EVENTS: tuple[EventName, ...] = ("succeeded", "failed", "cancelled", "lost")
 THRESHOLDS = ("running_longer_than", "memory_above", "cpu_below", "gpu_below", "disk_above")
 
@@ -137,6 +138,16 @@ WebhookSecret = Annotated[
     AfterValidator(_not_the_url),
     matching(SECRET_NAME, "is not the name of a secret. Store the URL with gateway secret set."),
 ]
+
+
+class RunNotify(Model):
+    """One alert for a whole run, once all of its jobs have ended."""
+
+    webhook_secret: WebhookSecret = Field(description="A secret that holds the URL to which the run's end is posted.")
+    events: Annotated[list[RunEnd], one_or_many(RunEnd)] = Field(
+        default_factory=lambda: list(get_args(RunEnd)),
+        description="Of `succeeded`, `failed`, `cancelled` and `lost`. Default: all.",
+    )
 
 
 class Notify(Model):
@@ -215,6 +226,11 @@ class Dependency(Model):
     when: Literal["succeeded", "unsuccessful", "ended"] = Field(
         "succeeded", description="The end to wait for. `unsuccessful` is failed or cancelled."
     )
+    each: bool = Field(False, description="Start each task once the same task of that sweep has succeeded.")
+
+    def model_post_init(self, context: Any) -> None:
+        if self.each and self.when != "succeeded":
+            raise ValueError(f'"each" waits for a task to succeed, so it cannot go with "when: {self.when}". Keep one.')
 
 
 class Input(Model):
@@ -237,13 +253,16 @@ class Axis(Model):
     shorthand = "values"
 
     values: list[Text] | None = Field(None, description="The values. A bare list means this.")
-    glob: Line | None = Field(None, description="The paths that match at submission, from the base folder.")
+    glob: Line | None = Field(None, description="The paths that match, from the base folder.")
+    when: Literal["submit", "start"] | None = Field(
+        None, description="When `glob` is matched: at submission (the default), or once the job's parents have ended."
+    )
     range: Annotated[list[Bound], BeforeValidator(_pair)] | None = Field(None, description="`[FROM, BELOW]`.")
 
     @classmethod
     def expand(cls, data: Any) -> Any:
         if isinstance(data, dict):
-            if len(data) != 1:
+            if len(data.keys() - ({"when"} if "glob" in data else set())) != 1 or data.keys() == {"when"}:
                 raise ValueError("must be a list, {glob: PATTERN} or {range: [FROM, BELOW]}. Give one of them.")
             return data
         return {"values": list(data) if isinstance(data, list | tuple) else [data]}
@@ -252,4 +271,18 @@ class Axis(Model):
     def _as_written(self) -> Any:
         if self.values is not None:
             return self.values
-        return {"glob": self.glob} if self.glob else {"range": self.range}
+        if self.glob:
+            return {"glob": self.glob} | ({"when": self.when} if self.when else {})
+        return {"range": self.range}
+
+
+class Reuse(Model):
+    """Skips the job if an earlier one has succeeded with the same fields, image, parents and files."""
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        return {} if str(data).lower() == "true" else data
+
+    watch: Lines | None = Field(
+        None, description="Files, folders or globs whose content counts. Default: what a snapshot would take."
+    )

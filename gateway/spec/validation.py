@@ -19,6 +19,7 @@ _EXPECTED = {
     'a list, like [a, b] or lines that start with "- "': ("list_type", "tuple_type"),
     'a mapping, with lines like "key: value"': ("dict_type", "model_type", "model_attributes_type"),
 }
+_FORMS = ("[axes]", "[rows]", "[file]")
 _BOUNDS = {"greater_than_equal": "at least", "greater_than": "above", "less_than_equal": "at most"}
 # What other tools call our fields.
 _KNOWN_ELSEWHERE = {
@@ -55,7 +56,7 @@ def try_validate(model: type[M], data: Any, document: Document, at: KeyPath = ()
 
 
 def path_of(details: ErrorDetails) -> KeyPath:
-    return tuple(part for part in details["loc"] if part not in ("[key]", "values"))
+    return tuple(part for part in details["loc"] if part not in ("[key]", "values", *_FORMS))
 
 
 def explain(details: ErrorDetails, model: type[BaseModel]) -> str:
@@ -82,7 +83,7 @@ def _describe(value: Any) -> str:
 
 def _key_advice(model: type[BaseModel], path: KeyPath) -> str:
     parent: Any = model
-    for part in path[:-1]:
+    for part in (part for part in path[:-1] if part not in _FORMS):
         fields = _fields_of(parent)
         parent = _bare(fields[part] if part in fields else (get_args(parent) or [None])[-1])
     fields = _fields_of(parent)

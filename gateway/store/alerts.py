@@ -3,7 +3,7 @@
 from sqlmodel import Session, col, func, or_, select
 
 from gateway.lifecycle.states import ACTIVE
-from gateway.store.tables import JobRow, SubmissionRow
+from gateway.store.tables import JobRow, RunRow, SubmissionRow
 
 
 def jobs_with_webhooks(session: Session, *, ended_after: float) -> list[tuple[JobRow, str, int | None]]:
@@ -15,3 +15,9 @@ def jobs_with_webhooks(session: Session, *, ended_after: float) -> list[tuple[Jo
         func.json_extract(SubmissionRow.spec, "$.notify.webhook_secret").is_not(None),
     )
     return list(session.exec(query.order_by(col(JobRow.created_at), col(JobRow.position))))
+
+
+def runs_with_webhooks(session: Session, *, ended_after: float) -> list[RunRow]:
+    recent = select(JobRow.run_id).where(JobRow.state_changed_at > ended_after)
+    has_webhook = func.json_extract(RunRow.notify, "$.webhook_secret").is_not(None)
+    return list(session.exec(select(RunRow).where(has_webhook, col(RunRow.id).in_(recent))))

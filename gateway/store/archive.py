@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from gateway.lifecycle.states import State
+from gateway.spec.matrix import Matrix
+from gateway.spec.sections import MAX_TASKS
 from gateway.store import queries
 from gateway.store.database import Database
 from gateway.store.folders import JobFolder
 from gateway.store.log_folders import make_log_folder
-from gateway.store.tables import AttemptRow, EventRow, JobRow, RunRow, SubmissionRow, TaskRow
+from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, RunRow, SubmissionRow, TaskRow
 from gateway.util.files import write_whole
 
 log = logging.getLogger("gateway")
@@ -19,8 +21,9 @@ log = logging.getLogger("gateway")
 _FIXED_FIELDS = {
     *("id", "suffix", "run_id", "position", "name", "user", "cluster", "project", "queue", "partition"),
     *("image", "folder", "log_dir", "public_folder", "arrays", "created_at", "account", "price"),
+    *("packers", "fingerprint", "reused_from"),
 }
-_READ_BACK = {"queue", "partition", "account", "price"}
+_READ_BACK = {"queue", "partition", "account", "price", "packers"}
 
 
 def write_folder(home: Path, run: RunRow, job: JobRow, submission: SubmissionRow) -> JobFolder:
@@ -40,6 +43,17 @@ def write_folder(home: Path, run: RunRow, job: JobRow, submission: SubmissionRow
     return folder
 
 
+def adopt_matches(job: JobRow, submission: SubmissionRow) -> None:
+    """Gives a sweep the tasks that its glob has found on a node, if it has by now."""
+    if not (submission.late and (matches := JobFolder(Path(job.folder)).matches())):
+        return
+    matrix = Matrix(submission.matrix | {submission.late: matches})
+    if (count := matrix.count) <= MAX_TASKS:  # Otherwise its packers refuse to start.
+        submission.matrix = dict(matrix)
+        job.arrays, job.tasks = [{"first": 0, "tasks": f"0-{count - 1}"}], job.tasks or {State.QUEUED.value: count}
+        job.revision += 1
+
+
 def save_outcomes(database: Database, job_ids: Sequence[str]) -> None:
     """Keeps how jobs ended in their folders, for when Slurm has forgotten and the database is gone."""
     if not job_ids:
@@ -49,11 +63,13 @@ def save_outcomes(database: Database, job_ids: Sequence[str]) -> None:
         attempts = queries.rows_of(session, AttemptRow, (job.id for job in jobs))
         events = queries.rows_of(session, EventRow, (job.id for job in jobs))
         tasks = queries.rows_of(session, TaskRow, (job.id for job in jobs if job.arrays and job.settled))
+        packers = queries.rows_of(session, PackerRow, (job.id for job in jobs if job.packers and job.settled))
     for job in jobs:
         if job.arrays and job.slurm_job_id and not job.settled:
             continue
         outcome = {
             "tasks": {row.number: row.verdict for row in tasks[job.id]},
+            "packers": {row.number: row.verdict for row in packers[job.id]},
             "job": job.to_dict(without={*_FIXED_FIELDS, "published_revision"} - _READ_BACK),
             "attempts": [row.to_dict() for row in attempts[job.id]],
             "events": [row.to_dict(without={"id"}) for row in events[job.id]],

@@ -107,6 +107,27 @@ class JobFolder:
             folder.mkdir(mode=0o700 if folder == self.path else 0o777, parents=True, exist_ok=True)
         write_whole(self.path / "matrix", "".join(f"{value}\0" for value in values), 0o644)
 
+    def matches(self) -> list[str] | None:
+        """What a glob with `when: start` has found. None until it is matched."""
+        try:
+            return os.fsdecode((self.path / "matches").read_bytes()).split("\0")[:-1]
+        except OSError:
+            return None
+
+    def write_watched(self, files: Iterable[str]) -> None:
+        """For `reuse`. When the job starts, it removes this list if any of the files is newer."""
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_whole(self.path / "watched", "".join(f"{file}\0" for file in files), 0o644)
+
+    @property
+    def ran_on_changed_files(self) -> bool:
+        return not (self.path / "watched").exists()
+
+    @property
+    def packers(self) -> "JobFolder":
+        """A packed sweep's Slurm jobs keep their own records here, as if they were the tasks of a sweep."""
+        return JobFolder(self.path / "packers")
+
     def task(self, index: int) -> "JobFolder":
         return JobFolder(self.path / f"tasks/{index}")
 

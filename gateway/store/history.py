@@ -15,7 +15,7 @@ from gateway.lifecycle.evidence import Outcome, Verdict
 from gateway.lifecycle.protocol import NO_COPY, WATCH_FOR_SPARES
 from gateway.lifecycle.states import Reason, State
 from gateway.store.folders import JobFolder
-from gateway.store.tables import AttemptRow, EventRow, JobRow, PollRow, RunRow, SubmissionRow, TaskRow
+from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, PollRow, RunRow, SubmissionRow, TaskRow
 
 
 def known_verdict(job: JobRow, attempts: Sequence[AttemptRow]) -> Verdict:
@@ -39,6 +39,21 @@ def add_jobs(session: Session, run: RunRow, rows: Sequence[tuple[JobRow, Submiss
     for job, submission in rows:
         session.add_all((job, submission, *submission.dependencies()))
         note(session, job, "created")
+        if job.reused_from:
+            job.sqlmodel_update(reused(job.reused_from, job.created_at))
+            note(session, job, job.state, job.message)
+
+
+def queued(tasks: int) -> dict[str, int]:
+    """The counts of a sweep of which nothing has started."""
+    return {State.QUEUED.value: tasks} if tasks else {}
+
+
+def reused(source: str, now: float) -> dict[str, Any]:
+    """The fields of a job that ends at once, and never reaches Slurm."""
+    message = f"Not run, since nothing has changed since {source}. Its outputs are those of that job."
+    ending = {"state": State.SUCCEEDED, "reason": Reason.REUSED, "message": message, "exit_code": 0, "ended_at": now}
+    return ending | {"in_doubt": False, "confirmed": True, "settled": True}
 
 
 def note(session: Session, job: JobRow, kind: str, message: str | None = None, at: float | None = None) -> None:
@@ -116,15 +131,22 @@ def _events(job: JobRow, before: Verdict, after: Verdict) -> Iterator[EventRow]:
             yield EventRow(job_id=job.id, time=when, kind=kind, attempt=outcome.number, message=message)
 
 
-def load_tasks(session: Session, job_id: str) -> dict[int, Verdict]:
-    rows = session.exec(select(TaskRow.number, TaskRow.verdict).where(TaskRow.job_id == job_id))
+def load_tasks(session: Session, job_id: str, table: type[TaskRow | PackerRow] = TaskRow) -> dict[int, Verdict]:
+    rows = session.exec(select(table.number, table.verdict).where(table.job_id == job_id))
     return {number: _decode(json.loads(text)) for number, text in rows}
 
 
-def save_tasks(session: Session, job_id: str, tasks: Mapping[int, Verdict]) -> None:
+def load_allocations(session: Session, job: JobRow) -> dict[int, Verdict]:
+    """What Slurm ran and billed for a sweep."""
+    return load_tasks(session, job.id, PackerRow if job.packers else TaskRow)
+
+
+def save_tasks(
+    session: Session, job_id: str, tasks: Mapping[int, Verdict], table: type[TaskRow | PackerRow] = TaskRow
+) -> None:
     rows = [{"job_id": job_id, "number": index, "verdict": json.dumps(_encode(each))} for index, each in tasks.items()]
     if rows:
-        session.connection().execute(insert(TaskRow).prefix_with("OR REPLACE"), rows)
+        session.connection().execute(insert(table).prefix_with("OR REPLACE"), rows)
 
 
 def _encode(verdict: Verdict) -> dict[str, Any]:

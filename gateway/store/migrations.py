@@ -14,6 +14,14 @@ STEPS: list[Sequence[str]] = [
     (
         "ALTER TABLE job ADD doubts JSON NOT NULL DEFAULT '[]'",
         "ALTER TABLE job ADD qos VARCHAR",
+        "ALTER TABLE job ADD packers INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE job ADD fingerprint JSON NOT NULL DEFAULT '{}'",
+        "ALTER TABLE job ADD reused_from VARCHAR",
+        "ALTER TABLE run ADD notify JSON NOT NULL DEFAULT '{}'",
+        "ALTER TABLE submission ADD zipped BOOLEAN NOT NULL DEFAULT 0",
+        "ALTER TABLE submission ADD late VARCHAR",
+        """CREATE TABLE packer (job_id VARCHAR NOT NULL, number INTEGER NOT NULL, verdict VARCHAR NOT NULL,
+            PRIMARY KEY (job_id, number))""",
         "ALTER TABLE submission ADD sbatch_account VARCHAR",
         """UPDATE submission SET sbatch_account = (SELECT account FROM job WHERE id = job_id)
             WHERE job_id IN (SELECT id FROM job WHERE state = 'created') AND script NOT LIKE '%#SBATCH --account=%'""",

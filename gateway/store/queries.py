@@ -17,6 +17,7 @@ from gateway.store.tables import (
     DependencyRow,
     EventRow,
     JobRow,
+    PackerRow,
     PollRow,
     RunRow,
     SubmissionRow,
@@ -24,7 +25,7 @@ from gateway.store.tables import (
 )
 
 T = TypeVar("T")
-Child = TypeVar("Child", AttemptRow, DependencyRow, EventRow, SubmissionRow, TaskRow)
+Child = TypeVar("Child", AttemptRow, DependencyRow, EventRow, PackerRow, SubmissionRow, TaskRow)
 
 _IN_ORDER = (col(JobRow.created_at), col(JobRow.position))
 _NEWEST_FIRST = col(JobRow.created_at).desc()
@@ -100,8 +101,11 @@ def prunable_jobs(session: Session, ended_before: float, runs: Collection[str] |
     unfinished = select(JobRow.id).where(col(JobRow.run_id).in_(staying), JobRow.state != State.SUCCEEDED)
     parents = select(DependencyRow.parent_id).where(col(DependencyRow.job_id).in_(unfinished))
     needed = select(JobRow.run_id).where(col(JobRow.id).in_(parents))
+    # A job that was reused has its outputs in the folder of its source.
+    kept = col(JobRow.run_id).in_(staying) | col(JobRow.run_id).in_(needed)
+    reused = select(JobRow.run_id).where(col(JobRow.id).in_(select(JobRow.reused_from).where(kept)))
     among = [] if runs is None else [col(JobRow.run_id).in_(runs)]
-    return jobs_where(session, *among, col(JobRow.run_id).not_in(staying), col(JobRow.run_id).not_in(needed))
+    return jobs_where(session, *among, *(col(JobRow.run_id).not_in(each) for each in (staying, needed, reused)))
 
 
 def jobs_by_image(session: Session) -> dict[str | None, list[JobRow]]:
@@ -124,12 +128,50 @@ def job_and_submission(session: Session, job_id: str) -> tuple[JobRow, Submissio
     return session.get_one(JobRow, job_id), session.get_one(SubmissionRow, job_id)
 
 
+def result_of(session: Session, job_id: str) -> tuple[JobRow, SubmissionRow]:
+    """The job itself, or the one that it reuses."""
+    job = session.get_one(JobRow, job_id)
+    source = job.reused_from and session.get(JobRow, job.reused_from)
+    return job_and_submission(session, source.id if source else job_id)
+
+
 def run_of(session: Session, job: JobRow) -> RunRow:
     return session.get_one(RunRow, job.run_id)
 
 
 def run_by_id(session: Session, run_id: str) -> RunRow | None:
     return session.get(RunRow, run_id)
+
+
+def run_names(session: Session, run_ids: Iterable[str]) -> dict[str, str]:
+    named = (select(RunRow.id, RunRow.name).where(col(RunRow.id).in_(batch)) for batch in in_batches(set(run_ids)))
+    return {run_id: name for query in named for run_id, name in session.exec(query)}
+
+
+def runs_where(session: Session, name: str | None, since: float, until: float, limit: int | None) -> list[RunRow]:
+    """The newest first."""
+    runs = select(RunRow).where(RunRow.created_at >= since, RunRow.created_at < until)
+    runs = runs if name is None else runs.where(RunRow.name == name)
+    return list(session.exec(runs.order_by(col(RunRow.created_at).desc()).limit(limit)))
+
+
+def jobs_of_runs(session: Session, run_ids: Iterable[str]) -> dict[str, list[JobRow]]:
+    found = defaultdict(list)
+    for batch in in_batches(run_ids):
+        for job in jobs_where(session, col(JobRow.run_id).in_(batch)):
+            found[job.run_id].append(job)
+    return found
+
+
+def latest_in_runs_named(session: Session, run_name: str, job_name: str) -> JobRow | None:
+    runs = select(RunRow.id).where(RunRow.name == run_name)
+    return next(iter(_latest(session, JobRow.name == job_name, col(JobRow.run_id).in_(runs))), None)
+
+
+def reusable_jobs(session: Session, name: str, limit: int) -> list[JobRow]:
+    """Those that really ran, and succeeded. The newest first."""
+    ran = JobRow.name == name, JobRow.state == State.SUCCEEDED, col(JobRow.reused_from).is_(None)
+    return list(session.exec(select(JobRow).where(*ran).order_by(_NEWEST_FIRST).limit(limit)))
 
 
 def unanswered_runs(session: Session, cluster: str, fingerprint: str, since: float) -> list[str]:
@@ -152,9 +194,9 @@ def run_with_key(session: Session, cluster: str, key: str) -> RunRow | None:
 
 
 def resolve(session: Session, reference: str, cluster: str | None, *, one_active: bool = False) -> list[JobRow]:
-    """The jobs meant by an id, a run id, a suffix, a Slurm job id or a name.
+    """The jobs meant by an id, a run id, a suffix, a Slurm job id, a name, or else the name of a run.
 
-    With `one_active`, a name means its active job, and is refused if there are several.
+    With `one_active`, a name means its active job or run, and is refused if there are several.
     """
     reference = reference.encode(errors="replace").decode()
     for column in (JobRow.id, JobRow.run_id, JobRow.suffix):
@@ -171,6 +213,13 @@ def resolve(session: Session, reference: str, cluster: str | None, *, one_active
             return active
     if latest := _latest(session, JobRow.name == reference):
         return latest
+    named = select(RunRow.id).where(RunRow.name == reference).order_by(col(RunRow.created_at).desc())
+    is_active = col(RunRow.id).in_(select(JobRow.run_id).where(col(JobRow.state).in_(ACTIVE)))
+    runs = list(session.exec(named.where(is_active))) if one_active else []
+    if len(runs) > 1:
+        raise InputError(f'{len(runs)} active runs are named "{reference}". Give an id: {", ".join(runs[:10])}.')
+    for run_id in runs or session.exec(named.limit(1)).all():
+        return without_replaced(jobs_of_run(session, run_id))
     raise UnknownJobError(f'No job has the id or name "{reference}". "gateway list --all" shows those that exist.')
 
 
@@ -207,7 +256,9 @@ class Filter:
             yield JobRow.created_at >= self.since
         if self.search:
             columns = (JobRow.id, JobRow.name, JobRow.image, JobRow.project, JobRow.queue, JobRow.slurm_job_id)
-            yield or_(*(col(column).icontains(self.search, autoescape=True) for column in columns))
+            runs = select(RunRow.id).where(col(RunRow.name).icontains(self.search, autoescape=True))
+            matches = (col(column).icontains(self.search, autoescape=True) for column in columns)
+            yield or_(*matches, col(JobRow.run_id).in_(runs))
 
 
 def most_relevant(session: Session, wanted: Filter, limit: int | None, offset: int = 0) -> list[JobRow]:
@@ -242,7 +293,7 @@ def forget(session: Session, job_ids: Iterable[str]) -> None:
     """Removes the jobs, and each run with its last job."""
     for batch in in_batches(job_ids):
         runs = set(session.exec(select(JobRow.run_id).where(col(JobRow.id).in_(batch))))
-        for table in (AttemptRow, DependencyRow, EventRow, SubmissionRow, TaskRow):
+        for table in (AttemptRow, DependencyRow, EventRow, PackerRow, SubmissionRow, TaskRow):
             session.exec(delete(table).where(col(table.job_id).in_(batch)))
         session.exec(delete(JobRow).where(col(JobRow.id).in_(batch)))
         has_jobs = select(JobRow.id).where(JobRow.run_id == RunRow.id).exists()

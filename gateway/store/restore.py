@@ -12,10 +12,11 @@ from gateway.lifecycle.protocol import NO_COPY
 from gateway.lifecycle.states import Reason, State
 from gateway.site.config import Config
 from gateway.store import queries
-from gateway.store.archive import saved_outcome
+from gateway.store.archive import adopt_matches, saved_outcome
 from gateway.store.database import Database, Session
 from gateway.store.folders import FORMAT_VERSION, JobFolder
-from gateway.store.tables import AttemptRow, EventRow, JobRow, RunRow, SubmissionRow, Table, TaskRow
+from gateway.store.history import queued, reused
+from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, RunRow, SubmissionRow, Table, TaskRow
 from gateway.util.ids import JOB_ID
 from gateway.util.units import count_of
 
@@ -91,11 +92,13 @@ def read_folder(folder: JobFolder) -> Restored:
     script = "" if needless else folder.script.read_text(errors="surrogateescape")
     events = outcome.get("events") or [{"job_id": job.id, "time": job.created_at, "kind": "created"}]
     submission = SubmissionRow.model_validate({**manifest["submission"], "script": script})
+    adopt_matches(job, submission)
     others: list[Table] = [
         submission,
         *submission.dependencies(),
         *(AttemptRow.model_validate(row) for row in outcome.get("attempts", ())),
         *(TaskRow(job_id=job.id, number=int(index), verdict=text) for index, text in outcome.get("tasks", {}).items()),
+        *(PackerRow(job_id=job.id, number=int(at), verdict=text) for at, text in outcome.get("packers", {}).items()),
         *(EventRow.model_validate(row) for row in events),
     ]
     return Restored(Path(manifest["home"]), RunRow.model_validate({**manifest["run"], "answered": True}), job, others)
@@ -114,13 +117,15 @@ def _restore(session: Session, restored: Restored) -> None:
 
 def _unfinished(folder: JobFolder, job: JobRow) -> dict[str, Any]:
     """A job that Slurm has comes back `queued`, not `created`, whose release would undo a hold."""
+    if job.reused_from:
+        return reused(job.reused_from, job.created_at)
     claims = folder.claims()
     first = next((claim for claim in claims if claim.slurm_id != NO_COPY), NO_COPY)
     submitted = len(claims) == job.parts and first != NO_COPY
     return {
         "state": State.QUEUED if submitted else State.CREATED,
         "reason": None if submitted else Reason.UNCONFIRMED,
-        "tasks": {State.QUEUED.value: len(job.task_indexes())} if job.arrays else None,
+        "tasks": queued(len(job.task_indexes())) if job.arrays else None,
         "slurm_job_id": first.slurm_id if submitted else None,
         "claims": [claim.slurm_id for claim in claims] if submitted else [],
         "released": job.parts if submitted else 0,

@@ -40,13 +40,14 @@ def choose_files(base: Path, limit_mb: int, left_out: Collection[Path]) -> list[
     return chosen
 
 
-def digest_of(chosen: Iterable[os.DirEntry[str]]) -> str:
+def digest_of(chosen: Iterable[os.PathLike[str]]) -> str:
     """Of names and contents."""
     digest = hashlib.sha256()
-    for entry in chosen:
-        digest.update(os.fsencode(f"\0{entry.path}\0{os.readlink(entry) if entry.is_symlink() else ''}"))
-        if entry.is_file(follow_symlinks=False):
-            with open(entry, "rb") as file:
+    for path in map(Path, chosen):
+        is_link = path.is_symlink()
+        digest.update(os.fsencode(f"\0{path}\0{os.readlink(path) if is_link else ''}"))
+        if not is_link and path.is_file():
+            with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()[:16]
 

@@ -10,6 +10,7 @@ from sqlmodel import Field, SQLModel
 from gateway.lifecycle.protocol import NO_COPY, Claim
 from gateway.slurm.rows import QueueRow
 from gateway.slurm.values import indexes, ranges
+from gateway.spec.matrix import Matrix
 from gateway.util.ids import part_name, part_number
 
 UNPUBLISHED = "public_folder IS NOT NULL AND published_revision IS NOT revision AND logs_expired = 0"
@@ -40,6 +41,8 @@ class RunRow(Table, table=True):
     """Of what was asked for, so that a repeat can be told from a changed request."""
     answered: bool = False
     """A command that submitted it lived to give Slurm's clear answer."""
+    notify: dict[str, Any] = Field(default={}, sa_type=JSON)
+    """A `RunNotify`, or empty."""
     created_at: float
 
 
@@ -74,6 +77,11 @@ class JobRow(Table, table=True):
     log_dir: str | None = None
     arrays: list[dict[str, Any]] = Field(default=[], sa_type=JSON)
     """A sweep's parts, each with its `first` task and its `tasks` as sbatch counts them. A cut one has none."""
+    packers: int = 0
+    """How many Slurm jobs a packed sweep has: one array, whatever its one part's `tasks` are."""
+    fingerprint: dict[str, str] = Field(default={}, sa_type=JSON)
+    """With `reuse`: a digest of each thing that its result depends on."""
+    reused_from: str | None = None
     created_at: float = Field(index=True)
 
     state: str = "created"
@@ -129,6 +137,11 @@ class JobRow(Table, table=True):
         """How many tasks it has; 1 for a job that is no sweep."""
         return sum(self.tasks.values()) if self.tasks else 1
 
+    @property
+    def awaits_matches(self) -> bool:
+        """A sweep that gets its tasks when it starts, and has none so far."""
+        return bool(self.packers) and not self.arrays[0]["tasks"]
+
     def task_indexes(self, parts: Iterable[int] | None = None) -> list[int]:
         arrays = self.arrays if parts is None else [self.arrays[part] for part in parts]
         return [array["first"] + index for array in arrays for index in indexes(array["tasks"]) or ()]
@@ -152,7 +165,7 @@ class JobRow(Table, table=True):
 
 
 class SubmissionRow(Table, table=True):
-    """The bulky part of a job, which never changes."""
+    """The bulky part of a job, which hardly changes."""
 
     __tablename__ = "submission"
 
@@ -163,6 +176,9 @@ class SubmissionRow(Table, table=True):
     script: str
     image_path: str | None = None
     matrix: dict[str, list[str]] = Field(default={}, sa_type=JSON)
+    zipped: bool = False
+    late: str | None = None
+    """These three make its `Matrix`. The values of a `late` variable are filled in once they are known."""
     snapshot: str | None = None
     """The copy of `base` that the job runs in."""
     parents: list[list[str]] = Field(default=[], sa_type=JSON)
@@ -170,6 +186,10 @@ class SubmissionRow(Table, table=True):
     sbatch_options: list[str] = Field(default=[], sa_type=JSON)
     sbatch_account: str | None = None
     """What `SBATCH_ACCOUNT` was, unless the script names an account."""
+
+    @property
+    def sweep(self) -> Matrix:
+        return Matrix(self.matrix, zipped=self.zipped, late=self.late)
 
     @property
     def max_parallel(self) -> int | None:
@@ -219,6 +239,16 @@ class TaskRow(Table, table=True):
     number: int = Field(primary_key=True)
     verdict: str
     """A `Verdict` with its attempts, as JSON."""
+
+
+class PackerRow(Table, table=True):
+    """Like a task, for one of a packed sweep's Slurm jobs."""
+
+    __tablename__ = "packer"
+
+    job_id: str = Field(primary_key=True)
+    number: int = Field(primary_key=True)
+    verdict: str
 
 
 class EventRow(Table, table=True):

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence, Sized
 from gateway.context import Context
 from gateway.errors import InputError
 from gateway.plan.plan import Plan
-from gateway.plan.sweep import task_count
 from gateway.results import Budget
 from gateway.site.model import Site
 from gateway.slurm.accounts import Association, charged, default_account
@@ -55,7 +54,7 @@ def charge_accounts(context: Context, plans: Sequence[Plan], only_tasks: Mapping
     known = Facts(context).associations() if asked else []
     needs: dict[Association, float] = defaultdict(float)
     for plan in plans:
-        tasks = len(only_tasks.get(plan.spec.name, ())) or task_count(plan.matrix)
+        tasks = len(only_tasks.get(plan.spec.name, ())) or plan.matrix.count or 1
         for association in _limits(known, plan):
             needs[association] += plan.billed.at_most(tasks) or 0
     for association, need in needs.items():

@@ -37,6 +37,8 @@ def _array_options(job: JobRow, part: int, submission: SubmissionRow) -> list[st
     if not job.arrays:
         return []
     array, most = job.arrays[part], submission.max_parallel
+    if job.packers:
+        array, most = {"first": 0, "tasks": f"0-{job.packers - 1}"}, None
     return [
         f"--job-name={part_name(job.id, part)}",
         f"--array={array['tasks']}" + (f"%{most}" if most else ""),

@@ -77,7 +77,9 @@ class Driver:
         self._cut_for: Limited | None = None
         self._just_recorded = just_recorded
         # Until some of it may have been released, a run is accepted or rejected whole.
-        self._all_or_nothing = len(self._jobs) == len(everyone) and not any(job.claims for job in self._jobs)
+        self._all_or_nothing = all(job.state == State.CREATED or job.reused_from for job in everyone) and not any(
+            job.claims for job in self._jobs
+        )
         for job in self._jobs:
             job.in_doubt = True
 
@@ -138,6 +140,9 @@ class Driver:
         request = ruling_out(self._parents[job.id], {}) or self._obstacle or self._request(job)
         if not isinstance(request, Request):
             return progress.refused(request)
+        if job.packers:
+            job.packers = self._room_for_packers(job, request)
+            request = request_for(job, 0, self._submissions[job.id], request.dependencies)
         match answer := self._copies.submit(request):
             case Accepted():
                 progress = _claim(job, progress, Claim.of(answer.slurm_id, answer.cluster))
@@ -149,10 +154,27 @@ class Driver:
                 return progress.doubted(answer, time.time(), self._context.config.site.slurm.patience)
         return progress.refused(answer, by_sbatch=True)
 
+    def _room_for_packers(self, job: JobRow, request: Request) -> int:
+        """What a submit limit leaves once the rest of the run has its share, so that nothing waits for `sync`."""
+        from gateway.plan.sweep import largest_array
+        from gateway.submission.facts import Facts
+        from gateway.submission.limits import room_for
+
+        later = [each for each in self._jobs if each is not job and not self._progress[each.id].claims]
+        packed, others = (
+            [each.packers for each in later if each.packers],
+            sum(each.size for each in later if not each.packers),
+        )
+        # Slurm cannot be asked about more than one array holds.
+        wanted = min(job.packers + sum(packed) + others, largest_array(Facts(self._context).view().settings))
+        if (room := room_for(self._context, request, wanted) if job.packers > 1 else wanted) in (0, wanted):
+            return job.packers
+        return min(job.packers, max((room - others) // (1 + len(packed)), 1))
+
     def _meet_limit(self, job: JobRow, progress: Progress, request: Request, limit: Limited) -> Progress:
         from gateway.submission.limits import never_accepted, room_for
 
-        size = len(job.task_indexes([len(progress.claims)])) if job.arrays else 1
+        size = len(job.task_indexes([len(progress.claims)])) if job.arrays and not job.packers else 1
         # If Slurm refuses what it had found room for, its answers cannot be trusted, and halving finds the size.
         if room := room_for(self._context, request, size // 2 if self._cut_for else size - 1):
             self._cut_for = limit
@@ -163,7 +185,11 @@ class Driver:
 
     def _submit_together(self, batch: Sequence[JobRow]) -> None:
         """A head start for the plain cases. Any job that gets no claim here is then tried alone."""
-        jobs = {job.id: job for job in batch if job.parts == 1 and self._progress[job.id].phase is Phase.READY}
+        jobs = {
+            job.id: job
+            for job in batch
+            if job.parts == 1 and not job.packers and self._progress[job.id].phase is Phase.READY
+        }
         try:
             requests = [request for job in jobs.values() if isinstance(request := self._request(job), Request)]
         except SlurmUnavailableError:
@@ -192,7 +218,7 @@ class Driver:
         if len(claims) < parent.parts:
             return None
         listed = {part: each for part, each in _copies_in(claims) if self._copies.is_listed(parent, part, each)}
-        was_cut = {part for part, array in enumerate(parent.arrays) if not array["tasks"]}
+        was_cut = {part for part, array in enumerate(parent.arrays) if not (array["tasks"] or parent.packers)}
         forgotten = [part for part in range(parent.parts) if part not in listed and part not in was_cut]
         if forgotten and not arrays_are_done(self._context, parent, forgotten, when):
             return None
@@ -215,11 +241,11 @@ class Driver:
 
     def _note_claims(self) -> list[JobRow]:
         """Copies the claims into the database. Returns the jobs of which Slurm has something."""
-        placed = self._read_back()
+        placed, packers = self._read_back(), {job.id: job.packers for job in self._jobs}
         with self._context.database.transaction() as session:
             jobs = [job for job in queries.jobs_by_id(session, self._progress) if job.state == State.CREATED]
             for job in jobs:
-                job.sqlmodel_update(placed.get(job.id, {}))
+                job.sqlmodel_update({"packers": packers[job.id], **placed.get(job.id, {})})
                 job.cancel_requested |= self._progress[job.id].cancel_requested
                 _record(session, job, replace(self._progress[job.id], cancel_requested=job.cancel_requested))
         save_outcomes(self._context.database, [job.id for job in jobs if job.state != State.CREATED])

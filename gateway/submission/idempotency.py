@@ -22,7 +22,8 @@ _RETRY_WINDOW = 3600
 
 
 def fingerprint(request: RunRequest) -> str:
-    return _digest([(str(job.base), job.data) for job in request.jobs])
+    part = [(request.only, request.start_from)] if request.only or request.start_from else []
+    return _digest([*((str(job.base), job.data) for job in request.jobs), *part])
 
 
 def turn_for(context: Context, *what: str) -> Lock:

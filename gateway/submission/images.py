@@ -13,7 +13,7 @@ from pathlib import Path
 from gateway.context import Context
 from gateway.errors import InputError
 from gateway.images.apptainer import Apptainer
-from gateway.images.builds import obtain_built, obtain_built_again
+from gateway.images.builds import cached_build, obtain_built, obtain_built_again
 from gateway.images.cache import Image, ImageCache
 from gateway.images.recipe import Recipe
 from gateway.images.supply import ImageSupply
@@ -61,6 +61,21 @@ def images_for(
             else:
                 obtained[wanted] = supply.obtain(plan.image, refresh=pull)
         images[plan.spec.name] = obtained[wanted]
+    return images
+
+
+def cached_images(context: Context, plans: Sequence[Plan]) -> dict[str, Image]:
+    """Those of `images_for` that need no pull and no build."""
+    images = {}
+    for plan in plans:
+        if plan.image:
+            supply = image_supply(context, plan.directives, plan.image.architecture, plan.partition, plan.queue)
+            if (
+                image := cached_build(supply, plan.recipe, plan.recipe.key())
+                if plan.recipe
+                else supply.at_hand(plan.image)
+            ):
+                images[plan.spec.name] = image
     return images
 
 

@@ -9,7 +9,7 @@ from gateway.context import Context
 from gateway.errors import InputError
 from gateway.lifecycle.states import has_ended
 from gateway.plan.plan import Plan
-from gateway.plan.sweep import largest_array, task_count
+from gateway.plan.sweep import largest_array
 from gateway.slurm.accounts import Association, charged
 from gateway.slurm.sbatch import Doubtful, Limited, Rejected, Request
 from gateway.submission.facts import Facts, or_else
@@ -23,7 +23,9 @@ def room_for(context: Context, request: Request, most: int) -> int:
     def too_many(count: int) -> bool:
         return isinstance(context.slurm().test_only(_of_size(request, count)), Limited | Doubtful)
 
-    return 0 if not most or too_many(1) else 1 + bisect_left(range(2, most + 1), True, key=too_many)
+    if not most or too_many(1):
+        return 0
+    return 1 + bisect_left(range(2, most + 1), True, key=too_many) if too_many(most) else most
 
 
 def never_accepted(
@@ -55,11 +57,15 @@ def held_back(context: Context, plans: Sequence[Plan], accounts: Mapping[str, st
         alike[plan.queue, accounts[plan.spec.name]].append(plan)
     found = {}
     for (_, account), group in alike.items():
-        room = _room_now(context, group[0], account, sum(task_count(plan.matrix) for plan in group))
+        room = _room_now(context, group[0], account, sum(_least_jobs(plan) for plan in group))
         for plan in group:
-            found[plan.spec.name] = max(task_count(plan.matrix) - room, 0)
-            room = max(room - task_count(plan.matrix), 0)
+            found[plan.spec.name] = max(_least_jobs(plan) - room, 0)
+            room = max(room - _least_jobs(plan), 0)
     return found
+
+
+def _least_jobs(plan: Plan) -> int:
+    return 1 if plan.packers else plan.matrix.count
 
 
 def _room_now(context: Context, plan: Plan, account: str | None, wanted: int) -> int:

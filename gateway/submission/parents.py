@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from graphlib import TopologicalSorter
 
 from gateway.context import Context
 from gateway.lifecycle.dependencies import SLURM_CONDITIONS, never_ran, rules_out
 from gateway.lifecycle.protocol import ParentNotReady, RuledOut
-from gateway.lifecycle.states import State
+from gateway.lifecycle.states import Reason, State
+from gateway.slurm.values import indexes
 from gateway.store import queries
 from gateway.store.database import Session
 from gateway.store.history import load_tasks
@@ -40,14 +42,36 @@ def independent_batches(jobs: Sequence[JobRow], parents: Mapping[str, Parents]) 
 def ruling_out(parents: Parents, newer_states: Mapping[str, State]) -> RuledOut | None:
     for parent, when in parents:
         state = newer_states.get(parent.id, State(parent.state))
-        if rules_out(when, state):
+        if _rules_out(parent, when, state):
             return RuledOut(never_ran(parent.id, state))
     return None
 
 
+def _rules_out(parent: JobRow, when: str, state: State) -> bool:
+    never_started = parent.doomed or (State(parent.state).ended and not parent.started_at)
+    return rules_out("succeeded" if when == "each" and never_started else when, state)
+
+
+def skipped_among(session: Session, jobs: Iterable[JobRow]) -> set[str]:
+    """The ids of those that never ran because all went well, as an alarm and all that follows it."""
+    causes: dict[str, list[JobRow]] = {}
+    while ruled_out := {job.id for job in jobs if job.reason == Reason.DEPENDENCY_FAILED} - causes.keys():
+        parents = parents_of(session, ruled_out)
+        for job_id in ruled_out:
+            causes[job_id] = [
+                parent for parent, when in parents[job_id] if _rules_out(parent, when, State(parent.state))
+            ]
+        jobs = [parent for job_id in ruled_out for parent in causes[job_id]]
+    skipped: set[str] = set()
+    for job_id in TopologicalSorter({key: [each.id for each in group] for key, group in causes.items()}).static_order():
+        if (group := causes.get(job_id)) and all(each.state == State.SUCCEEDED or each.id in skipped for each in group):
+            skipped.add(job_id)
+    return skipped
+
+
 def arrays_are_done(context: Context, job: JobRow, parts: Iterable[int], when: str) -> bool:
     """Whether these arrays of a sweep have ended as its child requires."""
-    if not job.arrays or when == "unsuccessful":
+    if not job.arrays or job.packers or when == "unsuccessful":
         return False
     with context.database.transaction() as session:
         states = {index: verdict.current.state for index, verdict in load_tasks(session, job.id).items()}
@@ -71,5 +95,13 @@ def slurm_dependency(
         if when == "unsuccessful" and len(slurm_ids) > 1:
             # Slurm cannot say "all have ended, and any has failed".
             return ParentNotReady(f"It waits for the end of {parent.id}, a sweep of several arrays.")
+        if when == "each":  # Any earlier, it would only hold resources.
+            conditions += [f"after:{each}_{_first_task(parent)}" for each in slurm_ids[:1] if not parent.started_at]
+            continue
         conditions += [f"{SLURM_CONDITIONS[when]}:{slurm_id}" for slurm_id in slurm_ids]
     return conditions
+
+
+def _first_task(sweep: JobRow) -> int:
+    """As its first array in Slurm counts."""
+    return 0 if sweep.packers else next(index for array in sweep.arrays for index in indexes(array["tasks"]) or ())

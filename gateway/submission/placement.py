@@ -37,7 +37,9 @@ def _placement(context: Context, job: JobRow, row: QueueRow, view: Callable[[], 
             price, _ = prices(spec, site.queues.get(job.queue or "") or Queue.empty(), row.partition, factor, cluster)
         price = replace(price, tariff=replace(price.tariff, usage_factor=factor))
     asked = {name: amount for name, amount in row.resources.items() if name in ("cpu", "mem", "gres/gpu")}
-    price = replace(price.with_at_least(asked), time_limit=row.time_limit or price.time_limit)
+    price = replace(
+        price.with_at_least(asked), time_limit=(None if job.packers else row.time_limit) or price.time_limit
+    )
     queue = job.queue if job.queue in site.queues else row.partition
     known = {"partition": row.partition, "queue": queue, "qos": row.qos, "account": row.account or job.account}
     return known | {"price": asdict(price)}

@@ -25,7 +25,10 @@ from gateway.site.queues import Queue
 from gateway.slurm.qos import wall_limiting
 from gateway.slurm.rows import Node
 from gateway.slurm.sbatch import Forecast, Rejected, Request, WouldStart
+from gateway.spec.matrix import Matrix
 from gateway.spec.request import RunRequest
+from gateway.store import queries
+from gateway.store.archive import adopt_matches
 from gateway.submission.budgets import account_variable
 from gateway.submission.facts import Facts, or_else
 from gateway.util.units import MB_PER_GB, format_duration
@@ -54,12 +57,23 @@ def plan_on_cluster(context: Context, request: RunRequest, *, quiet: bool = Fals
                 raise InputError(f'{job.id} is active on another cluster, "{job.cluster}". Wait for it first.')
         return job_ids
 
+    def find_matrix(job_id: str) -> Matrix:
+        with context.database.transaction() as session:
+            job, submission = queries.result_of(session, job_id)
+            if job.awaits_matches:
+                adopt_matches(job, submission)
+            return submission.sweep
+
     def plan(facts: Facts) -> list[Plan]:
         cluster = facts.view()
-        cluster.find_jobs, cluster.for_real = find_jobs, True
+        cluster.find_jobs, cluster.find_matrix, cluster.for_real = find_jobs, find_matrix, True
         plans = plan_run(request, context.config, cluster, quiet=True)
         return _as_slurm_sees_them(context, plans, cluster, dry=dry) if cluster.partitions else plans
 
+    if request.only or request.start_from:
+        from gateway.submission.parts import chosen_part
+
+        request = chosen_part(context, request)
     try:
         plans = plan(facts := Facts(context, fresh=dry))
     except InputError:

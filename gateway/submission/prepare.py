@@ -11,24 +11,27 @@ from gateway.errors import InputError
 from gateway.images.apptainer import Apptainer
 from gateway.images.cache import Image
 from gateway.lifecycle.states import State
-from gateway.plan.inputs import InputSource, source_of, undeclared
+from gateway.plan.inputs import Parent, source_of, undeclared
 from gateway.plan.outputs import output_folders
 from gateway.plan.plan import Plan
 from gateway.plan.resources import describe_request
 from gateway.plan.script import preview_script, script_for
-from gateway.plan.sweep import task_count
 from gateway.results import Cost, Preview
 from gateway.site.config import Config
 from gateway.site.model import ApptainerSettings
-from gateway.spec.sections import DeclaredOutput, Input
+from gateway.spec.sections import DeclaredOutput
 from gateway.store import queries
 from gateway.store.folders import make_volume
 from gateway.submission.budgets import charge_accounts
-from gateway.submission.images import images_for
+from gateway.submission.images import cached_images, images_for
+from gateway.submission.limits import held_back
 from gateway.submission.record import PreparedJob
+from gateway.submission.reuse import NOT_ASKED, Decision, decide_reuse
 from gateway.submission.snapshots import Snapshots, refuse_unseen_matches, snapshots_for
 from gateway.tracking.refresh import refresh
 from gateway.util.ids import new_id
+
+log = logging.getLogger("gateway")
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Options:
     """Ask the registries again what each tag means."""
     rebuild: bool = False
     no_overlap: bool = False
+    force: bool = False
+    """Run what `reuse` would skip."""
     snapshots: Snapshots = field(default_factory=dict)
     """Earlier copies of base folders, to use in place of new ones."""
     only_tasks: Mapping[str, Sequence[int]] = field(default_factory=dict)
@@ -54,47 +59,50 @@ def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Optio
     config = context.config
     if earlier := [job_id for plan in plans for job_ids in plan.earlier.values() for job_id in job_ids]:
         refresh(context, earlier)
-    accounts = charge_accounts(context, plans, options.only_tasks)
+    certain = [plan for plan in plans if not plan.spec.reuse]
+    accounts = charge_accounts(context, certain, options.only_tasks)
     snapshots = snapshots_for(context, run_id, plans, options.snapshots)
     images = images_for(context, plans, options.pinned, pull=options.pull, rebuild=options.rebuild)
     _refuse_hiding(plans, images, config.site.apptainer)
+    ids = {plan.spec.name: new_id(plan.spec.name) for plan in plans}
+    decisions = decide_reuse(context, plans, images, ids, force=options.force)
+    if len(to_run := [plan for plan in plans if not decisions[plan.spec.name].source]) > len(certain):
+        accounts = charge_accounts(context, to_run, options.only_tasks)
     for name in {name for plan in plans if plan.image for name in plan.spec.volumes}:
         make_volume(config.volumes_dir, name)
-    ids, prepared = {plan.spec.name: new_id(plan.spec.name) for plan in plans}, []
-    siblings = {plan.spec.name: (ids[plan.spec.name], plan) for plan in plans}
+    prepared, siblings = [], dict[str, Parent]()
     for plan in plans:
         name, snapshot = plan.spec.name, snapshots[plan.base] if plan.spec.base == "snapshot" else None
         if snapshot:
             refuse_unseen_matches(plan, snapshot)
-        inputs = {each.mount: _input(context, plan, each, siblings) for each in plan.spec.inputs}
+        read = {*plan.spec.follows, *(each.job for each in plan.spec.inputs)}
+        parents = {each: _earlier(context, plan, each) if each in plan.earlier else siblings[each] for each in read}
+        script, source = script_for(plan, config, ids[name], snapshot, parents), decisions[name].source
+        siblings[name] = Parent(
+            Path(source.folder) if source else config.jobs_dir / ids[name], plan.spec.outputs, plan.matrix
+        )
+        needs = [parents[each].folder for each in read if each in plan.earlier]
+        needs += filter(None, [options.tried_before.get(name), siblings[name].folder if source else None])
         image, tasks = images.get(name), options.only_tasks.get(name, ())
-        script = script_for(plan, config, ids[name], snapshot, inputs)
-        needs = [inputs[each.mount].folder for each in plan.spec.inputs if each.job in plan.earlier]
-        needs += filter(None, [options.tried_before.get(name)])
-        prepared.append(PreparedJob(ids[name], plan, script, accounts[name], image, snapshot, tasks, needs))
+        job = PreparedJob(ids[name], plan, script, accounts.get(name), image, snapshot, tasks, needs, decisions[name])
+        prepared.append(job)
     return prepared
 
 
-def _input(context: Context, plan: Plan, wanted: Input, siblings: Mapping[str, tuple[str, Plan]]) -> InputSource:
-    """`siblings` has the id and the plan of each job that is being submitted, by name."""
-    if wanted.job not in plan.earlier:
-        job_id, parent = siblings[wanted.job]
-        return source_of(wanted, context.config.jobs_dir / job_id, parent.spec.outputs, parent.matrix)
+def _earlier(context: Context, plan: Plan, reference: str) -> Parent:
     with context.database.transaction() as session:
-        job, submission = queries.job_and_submission(session, plan.earlier[wanted.job][0])
+        job, submission = queries.result_of(session, plan.earlier[reference][0])
     outputs = [DeclaredOutput.model_construct(**each) for each in submission.spec.get("outputs", ())]
-    if problem := undeclared(wanted, [output.name for output in outputs]):
-        raise InputError(f"{plan.spec.name}: inputs: {problem}")
-    source = source_of(wanted, Path(job.folder), outputs, submission.matrix)
-    if job.state == State.SUCCEEDED and source.is_gone():
-        raise InputError(
-            f'{plan.spec.name}: inputs: the output "{wanted.output}" of {job.id} is gone from {source.path}, '
-            f'or part of it. Run that job again with "gateway clone {job.id}", and name the new one.'
-        )
-    return source
-
-
-log = logging.getLogger("gateway")
+    parent = Parent(Path(job.folder), outputs, submission.sweep)
+    for wanted in (each for each in plan.spec.inputs if each.job == reference):
+        if problem := undeclared(wanted, [output.name for output in outputs]):
+            raise InputError(f"{plan.spec.name}: inputs: {problem}")
+        if job.state == State.SUCCEEDED and (source := source_of(parent, wanted.output)).is_gone():
+            raise InputError(
+                f'{plan.spec.name}: inputs: the output "{wanted.output}" of {job.id} is gone from {source.path}, '
+                f'or part of it. Run that job again with "gateway clone {job.id}", and name the new one.'
+            )
+    return parent
 
 
 def _refuse_hiding(plans: Sequence[Plan], images: Mapping[str, Image], settings: ApptainerSettings) -> None:
@@ -123,8 +131,23 @@ def _refuse_hiding(plans: Sequence[Plan], images: Mapping[str, Image], settings:
         raise InputError(*problems)
 
 
-def preview(plan: Plan, config: Config, run: Sequence[Plan] = (), held_back: int = 0) -> Preview:
-    estimate = plan.price.at_most(task_count(plan.matrix))
+def previews(context: Context, plans: Sequence[Plan], *, force: bool) -> list[Preview]:
+    """What `prepare` would make of them. It pulls and builds nothing."""
+    images = cached_images(context, [plan for plan in plans if plan.spec.reuse])
+    ids = {plan.spec.name: new_id(plan.spec.name) for plan in plans}
+    decisions = decide_reuse(context, plans, images, ids, force=force)
+    to_run = [plan for plan in plans if not decisions[plan.spec.name].source]
+    waiting = held_back(context, to_run, charge_accounts(context, to_run, {}))
+    return [
+        preview(plan, context.config, plans, waiting.get(plan.spec.name, 0), decisions[plan.spec.name])
+        for plan in plans
+    ]
+
+
+def preview(
+    plan: Plan, config: Config, run: Sequence[Plan] = (), held_back: int = 0, decision: Decision = NOT_ASKED
+) -> Preview:
+    estimate = 0 if decision.source else plan.most_cost
     return Preview(
         name=plan.spec.name,
         queue=plan.queue,
@@ -133,4 +156,6 @@ def preview(plan: Plan, config: Config, run: Sequence[Plan] = (), held_back: int
         script=preview_script(plan, config, run),
         cost=Cost(spent=0, estimated_total=None if estimate is None else round(estimate, 6)),
         held_back=held_back,
+        reused_from=decision.source.id if decision.source else None,
+        why_it_runs=decision.why_it_runs,
     )

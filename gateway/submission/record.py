@@ -16,21 +16,24 @@ from gateway.lifecycle.protocol import rejected_with
 from gateway.lifecycle.states import Reason, State
 from gateway.plan.plan import Plan
 from gateway.plan.resources import describe_request
-from gateway.plan.sweep import largest_array, split_into_arrays, task_count
+from gateway.plan.sweep import largest_array, split_into_arrays
 from gateway.sharing.publish import publish_changes
 from gateway.site.tariff import Price
 from gateway.slurm.comments import comment_for
+from gateway.slurm.values import ranges
 from gateway.spec.job import NO_IMAGE
 from gateway.spec.request import RunRequest
 from gateway.spec.sections import Dependency, Input
 from gateway.store import history, queries
 from gateway.store.archive import write_folder
+from gateway.store.folders import JobFolder
 from gateway.store.log_folders import unpublish
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.submission import idempotency
 from gateway.submission.budgets import account_variable
 from gateway.submission.driver import Driver, catch_up
 from gateway.submission.facts import or_else
+from gateway.submission.reuse import NOT_ASKED, Decision
 from gateway.tracking.control import cancel
 from gateway.tracking.refresh import Ask, refresh
 from gateway.util.files import plain_storage_errors
@@ -54,12 +57,18 @@ class PreparedJob:
     """For the retry of a sweep: the only tasks to run."""
     needs: Sequence[Path] = ()
     """The folders of earlier jobs that it reads."""
+    reuse: Decision = NOT_ASKED
 
 
 def new_run(context: Context, request: RunRequest, key: str | None = None) -> RunRow:
-    fingerprint, now = idempotency.fingerprint(request), time.time()
     return RunRow(
-        id=new_id("run"), name=request.name, cluster=context.cluster, key=key, fingerprint=fingerprint, created_at=now
+        id=new_id("run"),
+        name=request.name,
+        cluster=context.cluster,
+        key=key,
+        fingerprint=idempotency.fingerprint(request),
+        notify=request.notify.model_dump() if request.notify else {},
+        created_at=time.time(),
     )
 
 
@@ -72,9 +81,9 @@ def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob], afte
         plan, image, folder = each.plan, each.image, context.config.jobs_dir / each.id
         log_dir, public_folder = plan.log_dir(folder), plan.public_folder(folder)
         related = _related_by_id(plan, siblings)
-        parents = {(link["job"], link.get("when", "succeeded")) for group in related.values() for link in group}
-        parents |= {(image.pull_job, "succeeded")} if image and image.pull_job else set()
-        tasks = each.tasks or range(task_count(plan.matrix))
+        parents = _parents(related) | ({(image.pull_job, "succeeded")} if image and image.pull_job else set())
+        source, tasks = each.reuse.source, each.tasks or range(plan.matrix.count)
+        is_sweep = plan.matrix and not source
         job = JobRow(
             id=each.id,
             suffix=suffix_of(each.id),
@@ -93,8 +102,11 @@ def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob], afte
             folder=str(folder),
             log_dir=str(log_dir) if log_dir else None,
             public_folder=str(public_folder) if public_folder else None,
-            arrays=split_into_arrays(tasks, most_tasks) if plan.matrix else [],
-            tasks={State.QUEUED.value: len(tasks)} if plan.matrix else None,
+            arrays=_arrays(plan, tasks, most_tasks) if is_sweep else [],
+            tasks=history.queued(len(tasks)) if is_sweep else None,
+            packers=min(plan.packers, len(tasks) or plan.packers, most_tasks) if is_sweep else 0,
+            fingerprint=each.reuse.fingerprint,
+            reused_from=source.id if source else None,
             created_at=now,
             state_changed_at=now,
             reason=Reason.UNCONFIRMED,
@@ -108,13 +120,26 @@ def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob], afte
             script=each.script,
             snapshot=str(each.snapshot) if each.snapshot else None,
             image_path=str(image.path) if image else None,
-            matrix=plan.matrix,
+            matrix=dict(plan.matrix),
+            zipped=plan.matrix.zipped,
+            late=plan.matrix.late,
             parents=[list(parent) for parent in sorted(parents)],
             sbatch_options=[*plan.cluster_options, *_comment(each)],
             sbatch_account=None if "\n#SBATCH --account=" in each.script else account_variable(plan),
         )
         rows.append((job, submission))
     return rows
+
+
+def _arrays(plan: Plan, tasks: Sequence[int], most: int) -> list[dict[str, Any]]:
+    return [{"first": 0, "tasks": ranges(tasks)}] if plan.packers else split_into_arrays(tasks, most)
+
+
+def _parents(related: Mapping[str, list[dict[str, Any]]]) -> set[tuple[str, str]]:
+    """Each with the end to wait for. An input needs success, unless `depends_on` says otherwise."""
+    named = {(link["job"], "each" if link["each"] else link["when"]) for link in related.get("depends_on", ())}
+    read = {link["job"] for link in related.get("inputs", ())} - {job_id for job_id, _ in named}
+    return named | {(job_id, "succeeded") for job_id in read}
 
 
 def _comment(job: PreparedJob) -> list[str]:
@@ -147,7 +172,7 @@ def record_and_drive(context: Context, run: RunRow, rows: Rows, prepared: Sequen
                 _refuse_if_pruned(prepared)
                 history.add_jobs(session, run, rows)
                 driver = Driver(context, session, run, just_recorded=set(job_ids))
-            _write_folders(context, run, rows)
+            _write_folders(context, run, rows, prepared)
             obstacle = driver.drive()
         if not obstacle:
             catch_up(context, held_back=False)
@@ -170,11 +195,13 @@ def _refuse_if_pruned(prepared: Sequence[PreparedJob]) -> None:
             raise InputError(f"{name}: it needs {folder}, which is gone. Submit the job that made it again.")
 
 
-def _write_folders(context: Context, run: RunRow, rows: Rows) -> None:
+def _write_folders(context: Context, run: RunRow, rows: Rows, prepared: Sequence[PreparedJob]) -> None:
     """All of them or none, so that a full disk leaves no half-made job."""
     try:
         with plain_storage_errors():
-            for job, submission in rows:
+            for (job, submission), each in zip(rows, prepared, strict=True):
+                if job.fingerprint and not job.reused_from:
+                    JobFolder(Path(job.folder)).write_watched(each.reuse.watched)
                 write_folder(context.config.home, run, job, submission)
     except StorageError:
         for job, _ in rows:
@@ -187,8 +214,11 @@ def _write_folders(context: Context, run: RunRow, rows: Rows) -> None:
 
 def _announce(run: RunRow, jobs: Sequence[JobRow], plans: Sequence[Plan]) -> None:
     for job, plan in zip(jobs[:10], plans, strict=False):
-        if job.slurm_job_id and job.state != State.CREATED:
-            request = describe_request(replace(plan, queue=job.queue, price=Price.from_dict(job.price)), job.size)
+        if job.reused_from:
+            log.info("%s reuses %s, since nothing has changed.", job.id, job.reused_from)
+        elif job.slurm_job_id and job.state != State.CREATED:
+            as_sent = replace(plan, queue=job.queue, price=Price.from_dict(job.price), packers=job.packers)
+            request = describe_request(as_sent, job.size)
             log.info("Submitted %s as Slurm job %s: %s", job.id, job.slurm_job_id, request)
     if len(jobs) > 1:
         log.info("These %d jobs are the run %s.", len(jobs), run.id)

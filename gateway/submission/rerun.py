@@ -42,9 +42,33 @@ def clone(context: Context, job_id: str, changes: Mapping[str, Any] | RunRequest
         request, after = changes, changes.jobs[0].data
         changes = {name: after.get(name) for name in _IMAGE_FIELDS if after.get(name) != before.get(name)}
     else:
-        request = read_request(Document(before, job_id), changes, Path(submission.base))
+        _refuse_params(changes)
+        request = read_request(Document(before, job_id), changes, Path(submission.base), filled=True)
     pinned = {request.name: image} if (image := _pinned_image(context, job, submission, changes)) else {}
     return submit(context, request, replace(options, pinned=pinned, snapshots=snapshots_of(context, [job_id])))
+
+
+def clone_run(context: Context, job_ids: Sequence[str], overrides: Mapping[str, Any], options: Options) -> list[JobRow]:
+    """`job_ids` are the present jobs of one run."""
+    _refuse_params(overrides)
+    with context.database.transaction() as session:
+        jobs, submissions = queries.jobs_by_id(session, job_ids), queries.submissions_of(session, job_ids)
+        run = queries.run_of(session, jobs[0])
+        tries = queries.jobs_of_run(session, run.id)
+        # A retry has fixed the matrix, which the first try has as it was written.
+        firsts = queries.submissions_of(session, (job.id for job in queries.without_replaced(tries[::-1])))
+    names = {job.id: job.name for job in tries}
+    written = {names[job_id]: each.requested.get("matrix") for job_id, each in firsts.items()}
+    listed = [_relinked(as_requested(submissions[job.id]), names) | {"matrix": written[job.name]} for job in jobs]
+    document = Document({"name": run.name, "notify": run.notify or None, "jobs": listed}, run.id)
+    request = read_request(document, overrides, Path(submissions[jobs[0].id].base), filled=True)
+    pinned = {job.name: image for job in jobs if (image := _pinned_image(context, job, submissions[job.id], overrides))}
+    return submit(context, request, replace(options, pinned=pinned, snapshots=snapshots_of(context, job_ids)))
+
+
+def _refuse_params(overrides: Mapping[str, Any]) -> None:
+    if "params" in overrides:
+        raise InputError("Parameters were filled in when the file was submitted. Submit it again, with --param.")
 
 
 def as_requested(submission: SubmissionRow) -> dict[str, Any]:
@@ -73,6 +97,7 @@ def retry(context: Context, job_ids: Sequence[str], overrides: Mapping[str, Any]
     """Returns the new jobs' ids."""
     if fixed := {"name", "matrix", "depends_on"} & set(overrides):
         raise InputError(f'A retry cannot change {", ".join(sorted(fixed))}. Use "gateway clone" for that.')
+    _refuse_params(overrides)
     context.restore_missing()
     if trouble := refresh(context, job_ids, Ask.NOW):
         raise SlurmUnavailableError(trouble)
@@ -128,6 +153,9 @@ def _retry_run(context: Context, run_id: str, names: Collection[str], overrides:
     def reuse_outputs(recorded: Rows) -> None:
         for job, _ in recorded:
             if job.name in redo:
+                # The tasks that it takes over ran on the files of that time.
+                if job.fingerprint | {"parents": ""} != current[job.name].fingerprint | {"parents": ""}:
+                    job.fingerprint = {}
                 _link_collected(Path(current[job.name].folder), Path(job.folder), set(map(str, redo[job.name])))
                 _link_tasks(current[job.name], job, set(redo[job.name]))
 
@@ -141,6 +169,7 @@ def _retry_run(context: Context, run_id: str, names: Collection[str], overrides:
             only_tasks=redo,
             tried_before={name: Path(current[name].folder) for name in redo if succeeded[name]},
             after=everyone[-1].created_at,
+            force=True,
         ),
         reuse_outputs,
     )
@@ -171,7 +200,9 @@ def _choose(
     for name in reversed(unsuccessful):
         if name in chosen:
             chosen |= {
-                job.name for job, when in parents[name] if when == "succeeded" and unsuccessful.get(job.name) is job
+                job.name
+                for job, when in parents[name]
+                if when in ("succeeded", "each") and unsuccessful.get(job.name) is job
             }
     for name, job in unsuccessful.items():
         if job.reason == Reason.DEPENDENCY_FAILED and any(is_chosen(parent) for parent, _ in parents[name]):
@@ -182,13 +213,19 @@ def _choose(
 
 
 def _request(job: JobRow, submission: SubmissionRow, references: Mapping[str, str], flags: Layer) -> JobRequest:
-    data = as_requested(submission)
-    for field in {"depends_on", "inputs"} & set(data):
-        data[field] = [each | {"job": references.get(each["job"], each["job"])} for each in data[field]]
-    if submission.matrix:
-        data["matrix"] = submission.matrix  # A glob may match other files by now.
+    data = _relinked(as_requested(submission), references)
+    if submission.matrix and not submission.sweep.is_open:
+        data["matrix"] = submission.sweep.as_field()  # A glob may match other files by now, and a table change.
+        data |= {"pack": True} if submission.late else {}
     own = Layer.read(data, Document(data, job.id))
     return JobRequest((own, flags), own, Path(submission.base))
+
+
+def _relinked(data: dict[str, Any], references: Mapping[str, str]) -> dict[str, Any]:
+    return data | {
+        field: [each | {"job": references.get(each["job"], each["job"])} for each in data[field]]
+        for field in {"depends_on", "inputs"} & set(data)
+    }
 
 
 def _link_collected(old: Path, new: Path, redone: Collection[str]) -> None:

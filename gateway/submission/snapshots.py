@@ -49,7 +49,7 @@ def base_has_changed(context: Context, run_id: str, reused: Snapshots) -> bool:
 def refuse_unseen_matches(plan: Plan, snapshot: Path) -> None:
     """A glob is matched in the base folder itself, which may hold more than its copy."""
     mounted = [mount.target for mount in plan.mounts if mount.target != str(plan.base)]
-    for name in (name for name, axis in (plan.spec.matrix or {}).items() if axis.glob):
+    for name in (name for name, axis in plan.spec.axes.items() if axis.glob):
         for path in (Path(os.path.normpath(plan.base / value)) for value in plan.matrix[name]):
             seen = not path.is_relative_to(plan.base) or os.path.lexists(snapshot / path.relative_to(plan.base))
             if not (seen or any(path.is_relative_to(target) for target in mounted)):

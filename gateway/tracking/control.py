@@ -47,6 +47,10 @@ def cancel_tasks(context: Context, job_ids: Sequence[str], tasks: Sequence[int])
             raise InputError(f'{job.id} has no task {unknown[0]}. "gateway status --tasks" lists those of a sweep.')
     jobs = _active_here(context, job_ids)
     unmarked = [job for job in jobs for index in tasks if not _mark_cancelled(job, index)]
+    if packed := next((job for job in unmarked if job.packers), None):  # Slurm knows nothing of its tasks.
+        raise StorageError(
+            f"The cancel cannot be written in {packed.folder}. Free some space, or cancel the whole job."
+        )
     with context.database.transaction() as session:
         for job in queries.jobs_by_id(session, [job.id for job in jobs]):
             job.cancelled_tasks = sorted({*job.cancelled_tasks, *tasks})

@@ -142,7 +142,7 @@ class Survey:
 
     def _may_have_accounts(self, job: JobRow) -> bool:
         rows = self.rows_of(job)
-        some_left = sum(len(row.tasks or "1") for row in rows) < job.size
+        some_left = sum(len(row.tasks or "1") for row in rows) < (job.packers or job.size)
         return bool(job.slurm_ids) and (some_left or any(has_ended(row.state) or row.restarts for row in rows))
 
 

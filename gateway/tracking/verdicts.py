@@ -2,104 +2,28 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from gateway.context import Context
 from gateway.lifecycle.attempts import INTERRUPTIONS
-from gateway.lifecycle.evidence import Evidence, Missing, Outcome, Verdict
-from gateway.lifecycle.judge import judge, why_waiting
-from gateway.lifecycle.protocol import NO_COPY
+from gateway.lifecycle.evidence import Evidence, Missing, Verdict
+from gateway.lifecycle.judge import judge
 from gateway.lifecycle.record import AttemptRecord
 from gateway.lifecycle.states import Reason, State
 from gateway.lifecycle.sweep import count_states, sum_up
 from gateway.slurm.rows import QueueRow
 from gateway.store import history, queries
-from gateway.store.archive import save_outcomes
+from gateway.store.archive import adopt_matches, save_outcomes
+from gateway.store.database import Session
 from gateway.store.folders import JobFolder
 from gateway.store.history import load_tasks, save_tasks
-from gateway.store.tables import AttemptRow, JobRow
+from gateway.store.tables import AttemptRow, JobRow, PackerRow
 from gateway.submission.parents import Parents, parents_of, ruling_out
-from gateway.tracking.survey import Survey, TaskRows
-
-_NOTHING_KNOWN = Verdict()
-
-
-@dataclass(frozen=True)
-class SweepVerdict:
-    whole: Verdict
-    counts: dict[str, int]
-    changed: dict[int, Verdict]
-    requeued: tuple[int, Outcome] | None
-    """The first task to be requeued, and the attempt that ended so. Only in the verdict that finds it."""
-    standstill: Outcome | None = None
-    """For a sweep that Slurm has only in part: its new reason, when that part has got stuck, or free again."""
-
-
-def judge_sweep(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> SweepVerdict:
-    changed = {
-        index: each for index, each in _judge_tasks(job, known, survey) if each != known.get(index, _NOTHING_KNOWN)
-    }
-    tasks, total = {**known, **changed}, len(job.task_indexes())
-    pending = next((row for row in survey.rows_of(job) if row.state == "PENDING"), None)
-    waiting = Outcome(1, State.QUEUED)
-    if pending:
-        waiting = Outcome(1, State.QUEUED, *why_waiting(pending, survey.excesses.get(pending.slurm_id)))
-    elif job.state == State.QUEUED and job.reason:
-        waiting = replace(waiting, reason=Reason(job.reason), message=job.message)
-    requeued = next(((index, each.attempts[0]) for index, each in changed.items() if each.attempts[1:]), None)
-    if requeued and any(each.attempts[1:] for each in known.values()):
-        requeued = None
-    whole = sum_up(tasks, total, waiting, cancelled=job.cancel_requested)
-    standstill = _standstill(job, waiting) if survey.answered else None
-    return SweepVerdict(whole, count_states(tasks, total), changed, requeued, standstill)
-
-
-def _standstill(job: JobRow, waiting: Outcome) -> Outcome | None:
-    stuck = (Reason.BLOCKED, Reason.HELD)
-    if job.state != State.CREATED or not 0 < job.released == len(job.claims) or waiting.reason == job.reason:
-        return None
-    if waiting.reason in stuck:
-        return waiting
-    free = Outcome(1, State.CREATED, Reason.SUBMIT_LIMIT, '"gateway sync" or "gateway wait" submits the rest of it.')
-    return free if job.reason in stuck else None
-
-
-def _judge_tasks(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> Iterator[tuple[int, Verdict]]:
-    now, uid, folder, cancelled = time.time(), os.getuid(), JobFolder(Path(job.folder)), set(job.cancelled_tasks)
-    started, accounting = folder.started_tasks(), survey.accounting(job)
-    in_slurm, no_account = survey.tasks(job, started), accounting if isinstance(accounting, Missing) else Missing.ABSENT
-    whole_parts = survey.whole_parts(job)
-    for part, slurm_id in enumerate(job.claims):
-        for index in job.task_indexes([part]):
-            before, rows = known.get(index), in_slurm.get(index) or TaskRows()
-            if slurm_id == NO_COPY:
-                yield index, before or _never_submitted(job, now)
-            elif _needs_a_look(before, rows.live, survey, started=index in started):
-                record = folder.task(index).record() if index in started else {}
-                seen = (rows.live or survey.unlisted, rows.accounts or no_account, record)
-                wishes = (job.cancel_requested or index in cancelled, bool(job.doomed))
-                evidence = Evidence(now, uid, *seen, *wishes, left_its_array=part in whole_parts and not rows.accounts)
-                yield index, judge(before or _NOTHING_KNOWN, evidence)
-
-
-def _needs_a_look(before: Verdict | None, live: QueueRow | None, survey: Survey, *, started: bool) -> bool:
-    if before is None:
-        return started or (live.state != "PENDING" or live.restarts > 0 if live else survey.answered)
-    requeued = live is not None and live.restarts >= len(before.attempts)
-    return requeued or not (before.settled or (before.current.end_is_known and not survey.answered))
-
-
-def _never_submitted(job: JobRow, now: float) -> Verdict:
-    if job.cancel_requested:
-        outcome = Outcome(1, State.CANCELLED, Reason.BY_USER, "Cancelled by you.", ended_at=now)
-    elif job.doomed:
-        outcome = Outcome(1, State.CANCELLED, Reason.DEPENDENCY_FAILED, job.doomed, ended_at=now)
-    else:
-        outcome = Outcome(1, State.FAILED, Reason.REJECTED, "Slurm rejected this part of the sweep.", ended_at=now)
-    return Verdict((outcome,), confirmed=True, settled=True)
+from gateway.tracking.survey import Survey
+from gateway.tracking.sweeps import SweepVerdict, judge_packed, judge_sweep
 
 
 def judge_public_job(
@@ -134,14 +58,14 @@ def judge_public_sweep(job: JobRow, uid: int, survey: Survey) -> tuple[Verdict |
                 replace(row, step_out_of_memory=False) if row.state == "COMPLETED" else row for row in rows.accounts
             ]
             evidence = Evidence(time.time(), uid, rows.live or survey.unlisted, accounts, {}, job.cancel_requested)
-            by_rows[key] = judge(_NOTHING_KNOWN, evidence)
+            by_rows[key] = judge(Verdict(), evidence)
         if rows.live or (rows.accounts and by_rows[key].current.end_is_known):
             tasks[index] = by_rows[key]
     complete, active = len(tasks) == job.size, [each.current for each in tasks.values() if not each.current.state.ended]
     if not (tasks and (complete or active)):
         return None, True
     job.tasks = count_states(tasks, len(tasks))
-    waiting = active[0] if active else _NOTHING_KNOWN.current
+    waiting = active[0] if active else Verdict().current
     return sum_up(tasks, len(tasks), waiting, cancelled=job.cancel_requested), not complete
 
 
@@ -159,9 +83,12 @@ def judge_all(context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | N
     if not jobs:
         return
     with context.database.transaction() as session:
+        for job in (job for job in jobs if job.awaits_matches):
+            _take_matches(session, job)
         attempts = queries.rows_of(session, AttemptRow, (job.id for job in jobs))
         parents = parents_of(session, (job.id for job in jobs if not job.started_at))
         tasks = {job.id: load_tasks(session, job.id) for job in jobs if job.arrays}
+        packers = {job.id: load_tasks(session, job.id, PackerRow) for job in jobs if job.packers}
     changes: dict[str, _Change] = {}
     states: dict[str, State] = {}
     placed = _new_placements(context, jobs, surveys)
@@ -169,14 +96,18 @@ def judge_all(context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | N
         survey = (surveys.get(job.routed_to) if surveys and job.cluster == context.cluster else None) or Survey()
         known, ruled_out_before = history.known_verdict(job, attempts[job.id]), job.doomed
         job.doomed = job.doomed or _why_ruled_out(job, parents[job.id], states, survey)
-        sweep = judge_sweep(job, tasks[job.id], survey) if job.arrays and job.slurm_job_id else None
+        sweep = None
+        if job.packers and job.slurm_job_id:
+            sweep = judge_packed(job, tasks[job.id], packers[job.id], survey)
+        elif job.arrays and job.slurm_job_id:
+            sweep = judge_sweep(job, tasks[job.id], survey)
         verdict = _judge(job, known, survey, sweep)
         if verdict:
             states[job.id] = State.CANCELLED if job.doomed else verdict.current.state
         if (
             verdict not in (None, known)
             or job.id in placed
-            or (sweep and (sweep.changed or sweep.standstill))
+            or (sweep and (sweep.changed or sweep.packers or sweep.standstill))
             or job.doomed != ruled_out_before
             or _watch_is_over(job, survey)
         ):
@@ -186,6 +117,14 @@ def judge_all(context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | N
         save_outcomes(
             context.database, [key for key, each in changes.items() if each.verdict and each.verdict.confirmed]
         )
+
+
+def _take_matches(session: Session, job: JobRow) -> None:
+    """In the database, and in the copy of the row that the caller goes on with."""
+    for row in queries.jobs_by_id(session, [job.id]):
+        if row.awaits_matches:
+            adopt_matches(*queries.job_and_submission(session, job.id))
+        job.sqlmodel_update(row.to_dict())
 
 
 def _new_placements(
@@ -248,6 +187,7 @@ def _store(context: Context, changes: Mapping[str, _Change]) -> None:
                 job.image_digest = origin_of((Path(job.folder) / "image").resolve())[0]
             if change.sweep:
                 save_tasks(session, job.id, change.sweep.changed)
+                save_tasks(session, job.id, change.sweep.packers, PackerRow)
                 job.tasks, job.revision = change.sweep.counts, job.revision + 1
                 if standstill := change.sweep.standstill:
                     history.set_state(job, State.CREATED, standstill.reason, standstill.message)

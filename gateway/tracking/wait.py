@@ -26,6 +26,7 @@ _SHORTEST_POLL, _LONGEST_POLL = 1.0, 70.0
 _SHORTEST_GLANCE, _LONGEST_GLANCE = 0.03, 1.5
 _EARLY_POLLS = 6
 _REFILL_POLL = 5.0
+_CHEAP_LOOK, _REST_PER_LOOK = 0.03, 20
 _TIME_ON_A_COPY = 30
 _SETTLING_PAUSES = (0, 0.1, 0.4, 1.0)
 
@@ -80,7 +81,7 @@ def watch(context: Context, job_ids: Sequence[str], timeout: float | None = None
 def _watch(context: Context, job_ids: Sequence[str], pace: Pace) -> Iterator[list[JobRow]]:
     last_poll, made_room = time.monotonic(), False
     trouble = refresh(context, job_ids, held_back=True)
-    early_polls, failures_polled, stamp = _EARLY_POLLS, 0, 0
+    early_polls, failures_polled, stamp, rested_at = _EARLY_POLLS, 0, 0, 0.0
     sizes: dict[str, int] = {}
     jobs = context.load(job_ids)
     while True:
@@ -97,7 +98,9 @@ def _watch(context: Context, job_ids: Sequence[str], pace: Pace) -> Iterator[lis
         if elsewhere := next((job for job in active if context.cluster_if_known not in (None, job.cluster)), None):
             raise InputError(f'{elsewhere.id} is on the cluster "{elsewhere.cluster}". Wait on its login node.')
 
-        previous, sizes = sizes, {job.id: size_now(JobFolder(Path(job.folder)).record_file) for job in active}
+        previous = sizes
+        if time.monotonic() >= rested_at:
+            sizes = {job.id: size_now(JobFolder(Path(job.folder)).record_file) for job in active}
         changed = [job_id for job_id, size in sizes.items() if size != previous.get(job_id, -1)]
         interval, since_poll = pace.poll_interval, time.monotonic() - last_poll
         made_room = made_room or (bool(changed) and any(job.reason == Reason.SUBMIT_LIMIT for job in active))
@@ -111,7 +114,11 @@ def _watch(context: Context, job_ids: Sequence[str], pace: Pace) -> Iterator[lis
             trouble = refresh(context, max_age=min(interval, since_poll) * 0.9, held_back=True)
             last_poll, failures_polled, made_room = time.monotonic(), failures, False
         elif changed:
+            began = time.process_time()
             refresh(context, changed, Ask.NEVER)
+            # A large sweep changes all the time, and each look at it costs more.
+            if (cost := time.process_time() - began) > _CHEAP_LOOK:
+                rested_at = time.monotonic() + _REST_PER_LOOK * cost
         # Another command may have changed the record, too.
         before, stamp = stamp, context.database.path.stat().st_mtime_ns
         if changed or stamp != before or since_poll >= interval:

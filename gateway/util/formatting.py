@@ -1,5 +1,6 @@
 """States, times, resources and costs in words, for the command line and the dashboard alike."""
 
+import math
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -14,6 +15,7 @@ def state_notes(job: Job | Attempt | Task) -> str:
     notes = [f"exit {job.exit_code}" if job.reason == "exit_code" and job.exit_code else job.reason]
     if isinstance(job, Job) and job.tasks:
         notes = [f"{count:,} {state}" for state, count in job.tasks.items()]
+    notes = ["skipped"] if isinstance(job, Job) and job.skipped else notes
     notes += ["stale"] if isinstance(job, Job) and job.stale else []
     return ", ".join(note for note in notes if note)
 
@@ -101,6 +103,13 @@ def describe_cost(job: JobDetail) -> str:
     if not job.state.ended:
         words += " so far" + ("" if total is None else f", {format_amount(total)} at the time limit")
     return words + (f" (account {job.account})" if job.account else "")
+
+
+def describe_progress(job: JobDetail, share: float) -> str:
+    """With the time left, if the rest goes as fast as all attempts have so far."""
+    seconds = job.usage.elapsed_seconds if job.state == "running" else None
+    left = seconds * (1 - share) / share if seconds and 1e-6 < share < 1 else None
+    return f"{share:.0%}" + (f", about {format_duration(math.ceil(left))} left" if left else "")
 
 
 def describe_suggestion(job: JobDetail) -> str:

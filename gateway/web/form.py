@@ -45,6 +45,7 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
     "Environment": (
         Field("environment", "Variables", "pairs", "EPOCHS=10", "One NAME=VALUE on each line."),
         Field("secrets", "Secrets", "pairs", "HF_TOKEN", "NAME or VARIABLE=name, from gateway secret set."),
+        Field("params", "Parameters", "yaml", "DAY: monday"),
         Field("path", "First on PATH", "yaml", "- /opt/tool/bin"),
         Field("unset", "Unset", "words", "PYTHONPATH"),
         Field("ports", "Ports", "words", "8888"),
@@ -76,6 +77,8 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
         Field("start_at", "Earliest start", example="now+2h"),
         Field("max_parallel", "Most tasks at once"),
         Field("matrix", "Sweep", "yaml", "RATE: [0.1, 0.01]"),
+        Field("pack", "Run the tasks in turn in a few Slurm jobs", "flag"),
+        Field("reuse", "Reuse an earlier result", "yaml", "{watch: [train.py]}"),
         Field("depends_on", "Depends on", "yaml", "- JOB-ID"),
     ),
     "Launch and recovery": (
@@ -135,7 +138,7 @@ def fill_form(data: Mapping[str, Any]) -> dict[str, str]:
         value: Any = data
         for part in name.split("."):
             value = value.get(part) if value else None
-        if value not in (None, [], {}) or (name == "checkpoint" and value == {}):
+        if value not in (None, [], {}) or (name in ("checkpoint", "reuse") and value == {}):
             values[name] = _show(field, value)
     return values
 

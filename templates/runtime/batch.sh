@@ -1,8 +1,8 @@
 # The batch script: runs one attempt, and exits with its verdict, because Slurm starts dependents on that.
 #
 # Reads: GATEWAY_FAILURES SLURM_CPUS_ON_NODE SLURM_JOB_ID SLURM_JOB_NODELIST SLURM_MEM_PER_GPU gw_attempt gw_claim
-#   gw_claimant gw_cpus gw_failed_worker gw_folder gw_here gw_memory_mb gw_prepare gw_reason gw_slurm_id gw_slurm_log
-#   gw_status gw_time_limit gw_time_percent gw_warning_signal gw_words gw_writable
+#   gw_claimant gw_cpus gw_failed_worker gw_folder gw_here gw_memory_mb gw_packed gw_prepare gw_reason gw_slurm_id
+#   gw_slurm_log gw_status gw_time_limit gw_time_percent gw_warning_signal gw_words gw_writable
 # Sets: GATEWAY_FAILURES gw_failed_worker gw_interrupted gw_out_of_time gw_own_kills gw_reason gw_slurm_log_start
 #   gw_status gw_stopping gw_words
 
@@ -26,16 +26,17 @@ gw_batch() {
     timeout 60 scancel "$gw_slurm_id"
     gw_stop
   fi
-  if [[ -n ${gw_warning_signal:-}${gw_time_percent:-} ]]; then gw_read_clock; fi
+  if [[ -n ${gw_warning_signal:-}${gw_time_percent:-}$gw_packed ]]; then gw_read_clock; fi
   if ((gw_attempt > 1)) && [[ -n ${SLURM_MEM_PER_GPU:-} ]]; then gw_read_memory_per_gpu; fi
   gw_record started "nodes=$SLURM_JOB_NODELIST" "cpus=${SLURM_CPUS_ON_NODE:-$gw_cpus}" "memory_mb=$gw_memory_mb" \
     "time_limit=$gw_time_limit" "job=$SLURM_JOB_ID" || exit 125
+  if [[ -n $gw_packed ]]; then gw_run_packer; fi
 
   GATEWAY_FAILURES=0
   if ((gw_attempt > 1)); then GATEWAY_FAILURES=$(gw_attempts_followed_by retry); fi
   export GATEWAY_FAILURES
 
-  if mkdir -p "$gw_here/outputs" "$gw_here/checkpoint" && gw_make_log_folder && gw_prepare_data; then
+  if mkdir -p "$gw_here/outputs" "$gw_here/checkpoint" && gw_make_log_folder && gw_prepare_inputs && gw_prepare_outputs; then
     setup
     gw_plan_rendezvous
     gw_describe_allocation
@@ -49,7 +50,7 @@ gw_batch() {
   else
     gw_reason=launch_failed gw_status='' gw_words=${gw_words:-"Its folders could not be made. Check your disk quota."}
   fi
-  rmdir "$gw_here/outputs" "$gw_here/checkpoint" 2>/dev/null
+  gw_remove_unused_files
   gw_finish
 }
 
@@ -79,6 +80,6 @@ gw_stop() {
     *) why=unknown ;;
   esac
   gw_record stopped "reason=$why"
-  gw_keep_outputs
+  [[ -n $gw_packed ]] || gw_keep_outputs
   exit 143
 }

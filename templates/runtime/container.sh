@@ -1,10 +1,10 @@
 # What the program sees: its variables, its own folders, and where it starts.
 #
 # Reads: SLURM_JOB_USER gw_apptainer gw_as_root gw_attempt gw_bind gw_checkpoint_dir gw_contained gw_entrypoint
-#   gw_failures gw_here gw_image_options gw_image_workdir gw_inside gw_job_home gw_job_id gw_job_name gw_output_dir
-#   gw_own_files gw_passed gw_path_first gw_return_mark gw_role gw_scratch gw_secrets gw_targets gw_unwanted
-#   gw_variables gw_workdir gw_worker_index gw_workers
-# Sets: gw_bind gw_checkpoint_dir gw_entrypoint gw_inside gw_output_dir gw_own_files gw_passed gw_return_mark
+#   gw_failures gw_folder gw_here gw_image_options gw_image_workdir gw_inside gw_job_home gw_job_id gw_job_name
+#   gw_metrics gw_output_dir gw_own_files gw_passed gw_path_first gw_return_mark gw_role gw_scratch gw_secrets
+#   gw_swept_inputs gw_targets gw_unwanted gw_variables gw_workdir gw_worker_index gw_workers
+# Sets: gw_bind gw_checkpoint_dir gw_entrypoint gw_inside gw_metrics gw_output_dir gw_own_files gw_passed gw_return_mark
 
 # Apptainer drops a carriage return from a variable, so it travels as this and is put back inside.
 gw_return_mark=$'\x1e\x1f'
@@ -28,6 +28,9 @@ gw_become() {
   local gw_output_dir=/gateway/output gw_checkpoint_dir=/gateway/checkpoint gw_own_files=$gw_scratch/own.$BASHPID
   # When memory runs out the kernel should kill the program, not the script that reports it.
   { echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null
+  # A file for each node, since appends from several get mixed up over NFS.
+  local gw_metrics=$gw_here/metrics.$gw_worker_index
+  { : >>"$gw_metrics"; } 2>/dev/null || gw_metrics=/dev/null
   if [[ -n $gw_contained ]]; then
     own_mounts=("${gw_image_options[@]}")
     gw_own_mount "$gw_scratch/tmp" /tmp
@@ -36,6 +39,9 @@ gw_become() {
     gw_own_mount "$gw_here/outputs" "$gw_output_dir"
     gw_own_mount "$gw_here/checkpoint" "$gw_checkpoint_dir"
     gw_mount_output_folders
+    gw_mount_task_inputs
+    if ((${#gw_swept_inputs[@]})); then gw_own_mount "$gw_folder/values" /gateway/values ro; fi
+    if [[ $gw_metrics != /dev/null ]]; then gw_own_mount "$gw_metrics" /gateway/metrics.jsonl && gw_metrics=/gateway/metrics.jsonl; fi
     gw_hosts_table >"$gw_own_files.hosts"
     gw_own_mount "$gw_own_files.hosts" /etc/hosts
     gw_mount_image_variables
@@ -156,4 +162,5 @@ gw_job_variables() {
   gw_pass GATEWAY_JOB_TOTAL_WORKERS "$gw_workers"
   gw_pass GATEWAY_JOB_OUTPUT_DIR "$gw_output_dir"
   gw_pass GATEWAY_JOB_CHECKPOINT_DIR "$gw_checkpoint_dir"
+  gw_pass GATEWAY_JOB_METRICS "$gw_metrics"
 }

@@ -5,10 +5,10 @@
 # gw_required_inputs has two for each: PATH, and the least number of entries that it must hold.
 #
 # Reads: gw_attempt gw_folder gw_here gw_inner_mounts gw_inputs gw_output_folders gw_outputs gw_reason
-#   gw_required_inputs gw_scratch gw_task_index
+#   gw_required_inputs gw_scratch gw_stopping gw_swept_inputs gw_task_index
 # Sets: gw_attempt gw_reason gw_status gw_words
 
-declare -a gw_outputs gw_output_folders gw_inner_mounts gw_inputs gw_required_inputs
+declare -a gw_outputs gw_output_folders gw_inner_mounts gw_inputs gw_required_inputs gw_swept_inputs
 
 # gw_each_output FUNCTION: calls it with name, path, need, how, origin and kept set.
 gw_each_output() {
@@ -21,13 +21,28 @@ gw_each_output() {
   done
 }
 
-gw_prepare_data() {
+gw_prepare_inputs() {
   local path
   gw_check_inputs "${gw_required_inputs[@]}" || return
   # An output that its job never wrote is an empty folder.
   for path in "${gw_inputs[@]}"; do
     if [[ ! -e $path ]]; then mkdir "${path%/*}" "$path" 2>/dev/null; fi
   done
+  gw_check_watched
+  gw_gather_values "${gw_swept_inputs[@]}"
+}
+
+# With "reuse", a result counts only for the files as they were at submission. Without its list, a job is never reused.
+gw_check_watched() {
+  local list=$gw_folder/watched files file
+  [[ -e $list ]] && mapfile -d '' -t files <"$list" || return 0
+  for file in "${files[@]}"; do
+    if [[ ! -e $file || $file -nt $list ]]; then rm -f "$list" && return; fi
+  done
+}
+
+gw_prepare_outputs() {
+  local path
   ((${#gw_outputs[@]})) || return 0
   mkdir -p "$gw_here/results" || return
   [[ -e $gw_here/results/.since ]] || : >"$gw_here/results/.since"
@@ -189,8 +204,19 @@ gw_keep_outputs() {
   gw_each_output gw_copy_from_mount >>"$gw_here/record"
   gw_each_output gw_mend_links
   gw_each_output gw_note_if_missing
-  gw_each_output gw_collect_output || missing=${missing:-"they could not be collected; check your disk quota"}
+  if [[ -z $gw_task_index ]]; then
+    gw_each_output gw_collect_output
+  elif [[ -z $gw_reason$gw_stopping$incomplete ]] && ((${#gw_outputs[@]})); then # Only successes count for a sweep.
+    gw_each_output gw_collect_output && gw_write_values
+  fi || missing=${missing:-"they could not be collected; check your disk quota"}
   [[ -n $missing$incomplete && -z $gw_reason ]] || return 0
   gw_reason=missing_output gw_status=''
   if [[ -n $missing ]]; then gw_add_words "Missing: $missing."; fi
+}
+
+# gw_remove_unused_files [FILE...]: those that the program has left empty.
+gw_remove_unused_files() {
+  local file empty=("$gw_here/outputs" "$gw_here/checkpoint")
+  for file in "$gw_here"/metrics.* "$@"; do [[ -s $file ]] || empty+=("$file"); done
+  rm -df -- "${empty[@]}" 2>/dev/null
 }

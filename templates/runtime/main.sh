@@ -22,12 +22,13 @@ main() {
   case $gw_role in
     server) gw_rank=$((gw_workers + gw_rank)) gw_worker_index=$gw_rank gw_process_index=0 ;;
     prepare) gw_processes=1 ;;
-    worker | enter) if [[ -z ${SLURM_CPUS_PER_TASK:-} ]]; then gw_cpus=$((gw_cpus > gw_processes ? gw_cpus / gw_processes : 1)); fi ;;
+    worker | enter | packer) if [[ -z ${SLURM_CPUS_PER_TASK:-} ]]; then gw_cpus=$((gw_cpus > gw_processes ? gw_cpus / gw_processes : 1)); fi ;;
   esac
   gw_copy_for_site
   case $gw_role in
     batch) gw_batch ;;
     worker | prepare | server) gw_worker ;;
+    packer) gw_take_tasks ;;
     clean_up) gw_clean_up ;;
     enter) gw_enter "${@:2}" ;;
     relay) gw_relay "$2" ;;

@@ -2,7 +2,7 @@
 #   @ TIME ATTEMPT KIND [KEY=VALUE...] [-- WORDS]
 # Only the batch script's node appends to it. Workers print their lines, and srun carries them there.
 #
-# Reads: gw_attempt gw_folder gw_here gw_interrupted gw_public_folder gw_status gw_task_index gw_words
+# Reads: gw_attempt gw_folder gw_here gw_interrupted gw_packed gw_public_folder gw_status gw_task_index gw_words
 # Sets: gw_interrupted gw_status gw_words
 
 gw_entry() {
@@ -13,7 +13,7 @@ gw_entry() {
 gw_record() {
   gw_entry "$@" >>"$gw_here/record" || return
   # Whoever waits for a sweep watches the size of this one file.
-  if [[ -n $gw_task_index ]]; then echo >>"$gw_folder/record"; fi
+  if [[ -n $gw_task_index$gw_packed ]]; then echo >>"$gw_folder/record"; fi
   if [[ -z $gw_task_index && -n ${gw_public_folder:-} ]]; then gw_publish_record || :; fi
 }
 

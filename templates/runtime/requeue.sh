@@ -1,9 +1,9 @@
 # Retries and continuations. The job requeues itself, so it keeps its id and its dependents, and needs nobody logged in.
 #
 # Reads: GATEWAY_FAILURES GATEWAY_RETRIES_HERE SLURM_JOB_PARTITION SLURM_MEM_PER_CPU SLURM_MEM_PER_GPU gw_attempt
-#   gw_continuations gw_cpus gw_failed_worker gw_folder gw_gpus gw_here gw_memory_mb gw_memory_percent gw_most_memory_mb
-#   gw_most_time gw_reason gw_requeue_patience gw_retries gw_retry_delay gw_retry_exit_codes gw_slurm_id gw_status
-#   gw_time_limit gw_time_percent gw_warning_signal gw_words gw_workers
+#   gw_comes_back_in gw_continuations gw_cpus gw_failed_worker gw_folder gw_gpus gw_here gw_memory_mb gw_memory_percent
+#   gw_most_memory_mb gw_most_time gw_reason gw_requeue_patience gw_retries gw_retry_delay gw_retry_exit_codes
+#   gw_slurm_id gw_status gw_time_limit gw_time_percent gw_warning_signal gw_words gw_workers
 # Sets: GATEWAY_RETRIES_HERE SLURM_MEM_PER_GPU SLURM_TIME_FORMAT gw_failed_worker gw_memory_mb gw_reason
 #   gw_requeue_patience gw_status gw_words
 
@@ -53,6 +53,7 @@ gw_requeue() {
   local ending=(ended "reason=$2" "exit=$gw_status" "worker=$gw_failed_worker" "next=$1" --) said changes=() change outcome=$3
   local settings since=$SECONDS
   if [[ $1 == retry ]]; then gw_plan_changes; fi
+  if [[ -n ${gw_comes_back_in:-} ]]; then gw_plan_delay "$gw_comes_back_in"; fi
   gw_record "${ending[@]}" "$outcome"
   # The requeue sends this script TERM, and KILL after KillWait. The changes have to be made in between.
   trap '' TERM
@@ -104,7 +105,7 @@ gw_despite_term() { timeout --signal=HUP "$1" "$BASH" -c 'trap "" TERM; exec "$@
 
 # Adds to changes: settings for "scontrol update", joined by |, then the same in words.
 gw_plan_changes() {
-  local wanted most start
+  local wanted most
   if [[ $gw_reason == out_of_memory && -n ${gw_memory_percent:-} ]]; then
     # The job needs as many nodes of that size as it has workers.
     most=$(gw_memory_of_nodes | sort -rn | head -n "$gw_workers" | tail -n 1)
@@ -127,10 +128,14 @@ gw_plan_changes() {
       outcome+=" The queue allows no more time."
     fi
   fi
-  if [[ -n ${gw_retry_delay:-} ]]; then
-    printf -v start '%(%s)T' -1
-    changes+=("StartTime=uts$((start + gw_retry_delay + 1)) a delay of $gw_retry_delay seconds")
-  fi
+  if [[ -n ${gw_retry_delay:-} ]]; then gw_plan_delay "$gw_retry_delay"; fi
+}
+
+# gw_plan_delay SECONDS: in place of Slurm's own two minutes.
+gw_plan_delay() {
+  local now
+  printf -v now '%(%s)T' -1
+  changes+=("StartTime=uts$((now + $1 + 1)) a delay of $1 seconds")
 }
 
 # What jobs can have on each node of the partition.

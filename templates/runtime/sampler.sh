@@ -3,7 +3,7 @@
 # The percentages are means over SECONDS. The peaks are the attempt's so far, so that thinning the file loses none.
 #
 # Reads: SLURM_CPUS_ON_NODE gw_attempt gw_cgroup_root gw_cpus gw_family gw_gpus gw_here gw_memory_mb gw_most_samples
-#   gw_process_index gw_role gw_sample_seconds gw_sampler_pid gw_scratch gw_worker_index
+#   gw_packed gw_process_index gw_role gw_sample_seconds gw_sampler_pid gw_scratch gw_worker_index
 # Sets: gw_cgroup_root gw_most_samples gw_sample_seconds gw_sampler_pid
 
 gw_sample_seconds=10
@@ -32,6 +32,8 @@ gw_keep_samples() {
     if [[ -z ${now:-} ]]; then
       gw_find_counters </proc/self/cgroup
       lines=$(wc -l <"$file") || lines=0
+      # The step's counter includes a packer's earlier tasks.
+      if [[ -n $gw_packed ]]; then gw_read_cpu_and_memory && cpu_before=$cpu_ms && printf -v since '%(%s)T' -1; fi
     fi
     gw_read_cpu_and_memory
     gw_read_scratch

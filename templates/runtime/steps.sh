@@ -1,7 +1,7 @@
 # Starts a step with srun, and finds out how it ended.
 #
 # Reads: SLURM_CPUS_PER_TASK SLURM_JOB_GPUS gw_cpus gw_folder gw_here gw_no_step_yet gw_out_of_time gw_own_kills
-#   gw_reason gw_servers gw_slurm_log gw_slurm_log_start gw_srun_options gw_status gw_step_options gw_step_pid
+#   gw_packed gw_reason gw_servers gw_slurm_log gw_slurm_log_start gw_srun_options gw_status gw_step_options gw_step_pid
 #   gw_stopping gw_words gw_workers
 # Sets: gw_failed_worker gw_no_step_yet gw_reason gw_srun_options gw_status gw_step_pid gw_words
 
@@ -14,7 +14,7 @@ gw_run_step() {
   local tries before said state
   # The controller may have missed the end of an earlier step. srun would then wait for ever for that step's CPUs.
   gw_srun_options=(--immediate=10)
-  if [[ $2 == worker ]]; then gw_srun_options+=("${gw_step_options[@]}"); fi
+  if [[ $2 != prepare ]]; then gw_srun_options+=("${gw_step_options[@]}"); fi
   for ((tries = 0; tries < 200; tries++)); do
     [[ -z $gw_stopping ]] || gw_stop
     before=$(gw_slurm_messages)
@@ -49,7 +49,7 @@ gw_run_step() {
   gw_blame_first_failure
   if [[ -n $gw_out_of_time && $gw_reason != out_of_memory ]]; then gw_reason=timeout gw_status='' gw_failed_worker='' gw_words=''; fi
   if [[ $state == grace || -n $(gw_recorded preempted) ]]; then gw_reason=preempted gw_status='' gw_failed_worker='' gw_words=''; fi
-  if [[ -z $gw_out_of_time ]]; then gw_clean_up_everywhere; fi
+  if [[ -z $gw_out_of_time$gw_packed ]]; then gw_clean_up_everywhere; fi
   return 1
 }
 

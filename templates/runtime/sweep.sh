@@ -1,32 +1,84 @@
 # A sweep's task works in a folder of its own. The gateway splits a sweep into arrays, and tells each where it starts.
 #
-# Reads: GATEWAY_ARRAY GATEWAY_FIRST_TASK SLURM_ARRAY_JOB_ID SLURM_ARRAY_TASK_ID SLURM_JOB_ID gw_axes gw_folder gw_logs
-#   gw_task_index
-# Sets: gw_claim gw_claimant gw_here gw_logs gw_slurm_id gw_slurm_log gw_task_index
+# Reads: GATEWAY_ARRAY GATEWAY_FIRST_TASK SLURM_ARRAY_JOB_ID SLURM_ARRAY_TASK_ID SLURM_JOB_ID gw_axes gw_folder gw_here
+#   gw_late_axis gw_logs gw_packed gw_task_index gw_zipped
+# Sets: gw_claim gw_claimant gw_here gw_logs gw_packer gw_packers gw_passed gw_slurm_id gw_slurm_log gw_task_index
 
 gw_locate_task() {
   gw_here=$gw_folder gw_slurm_id=$SLURM_JOB_ID gw_slurm_log=$gw_folder/slurm.log gw_task_index=''
   gw_claim=$gw_folder/slurm-id gw_claimant=$SLURM_JOB_ID
   ((${#gw_axes[@]})) || return 0
-  gw_task_index=$((GATEWAY_FIRST_TASK + SLURM_ARRAY_TASK_ID))
-  gw_here=$gw_folder/tasks/$gw_task_index gw_logs=${gw_logs:+$gw_logs/tasks/$gw_task_index}
   # One task's SLURM_JOB_ID is the whole array's, so requeueing that would hit every task.
   gw_slurm_id=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID gw_claimant=$SLURM_ARRAY_JOB_ID
   gw_slurm_log=$gw_folder/slurm-logs/$GATEWAY_ARRAY.$SLURM_ARRAY_TASK_ID.log
   if ((GATEWAY_ARRAY > 0)); then gw_claim+=.$GATEWAY_ARRAY; fi
+  if [[ -n $gw_packed ]]; then
+    gw_packer=$SLURM_ARRAY_TASK_ID gw_packers=$gw_folder/packers gw_here=$gw_folder/packers/tasks/$SLURM_ARRAY_TASK_ID
+  else
+    gw_task_index=$((GATEWAY_FIRST_TASK + SLURM_ARRAY_TASK_ID))
+    gw_here=$gw_folder/tasks/$gw_task_index gw_logs=${gw_logs:+$gw_logs/tasks/$gw_task_index}
+  fi
 }
 
-# gw_axes holds NAME=COUNT for each variable, and the file "matrix" all their values, each ended by a NUL.
 gw_task_variables() {
   [[ -n $gw_task_index ]] || return 0
-  local axis count stride=1 skip=0 value
-  gw_pass GATEWAY_JOB_TASK_INDEX "$gw_task_index"
+  local values
+  gw_read_values || exit 125
+  gw_passed+=("GATEWAY_JOB_TASK_INDEX=$gw_task_index" "${values[@]}")
+}
+
+# Sets values to NAME=VALUE for each variable. gw_axes holds NAME=COUNT for each, and the file "matrix" all their values,
+# each ended by a NUL. Those of a late glob are in "matches".
+gw_read_values() {
+  local axis count stride=1 skip=0 file position value
+  values=()
   for axis in "${gw_axes[@]}"; do ((stride *= ${axis#*=})); done
   for axis in "${gw_axes[@]}"; do
     count=${axis#*=}
-    ((stride /= count))
-    mapfile -d '' -t -n 1 -s $((skip + gw_task_index / stride % count)) value <"$gw_folder/matrix" || exit 125
-    gw_pass "${axis%=*}" "${value[0]}"
-    ((skip += count))
+    if [[ -n ${gw_zipped:-} ]]; then stride=1; else ((stride /= count)); fi
+    file=$gw_folder/matches position=$((gw_task_index / stride % count))
+    if [[ ${axis%=*} != "$gw_late_axis" ]]; then file=$gw_folder/matrix position=$((skip + position)) skip=$((skip + count)); fi
+    # mapfile reads byte by byte.
+    if ((position < 100)); then
+      mapfile -d '' -t -n 1 -s "$position" value <"$file"
+    else
+      mapfile -d '' -t -n 1 value < <(tail --zero-terminated -n "+$((position + 1))" "$file" 2>/dev/null)
+    fi
+    ((${#value[@]})) || return 1
+    values+=("${axis%=*}=${value[0]}")
+  done
+}
+
+# One line of JSON, for the jobs that read this task's outputs.
+gw_write_values() {
+  local values pair text code control members=''
+  gw_read_values || return
+  for pair in "${values[@]}"; do
+    text=${pair#*=}
+    text=${text//\\/\\\\} text=${text//\"/\\\"}
+    for code in {1..31}; do
+      [[ $text == *[[:cntrl:]]* ]] || break
+      printf -v code %02x "$code"
+      printf -v control %b "\\x$code"
+      text=${text//"$control"/\\u00$code}
+    done
+    members+="${members:+, }\"${pair%%=*}\": \"$text\""
+  done
+  printf '{"task": %s, "values": {%s}}\n' "$gw_task_index" "$members" >"$gw_here/values.json"
+}
+
+# gw_gather_values [FOLDER TARGET]...: for each input that a sweep made, the lines of its tasks that succeeded.
+gw_gather_values() {
+  local file line index lines list
+  while (($#)); do
+    list=$gw_folder/values$2.jsonl lines=()
+    if [[ ! -e $list ]]; then
+      for file in "$1"/tasks/*/values.json; do
+        index=${file%/*}
+        if { IFS= read -r line <"$file"; } 2>/dev/null; then lines[${index##*/}]=$line$'\n'; fi
+      done
+      mkdir -p "${list%/*}" && printf %s "${lines[@]}" >"$list.$SLURM_JOB_ID" && mv -fT "$list.$SLURM_JOB_ID" "$list" || return
+    fi
+    shift 2
   done
 }

@@ -1,9 +1,9 @@
 # One process of the job, as srun starts it on a node.
 #
-# Reads: GATEWAY_FAILURES SLURM_PROCID gw_command gw_contained gw_err_file gw_err_pipe gw_failures gw_folder gw_needs
-#   gw_node gw_out_of_time gw_out_pipe gw_preempted gw_prepare gw_process_group gw_process_index gw_processes gw_program
-#   gw_reason gw_replica_retries gw_retry_delay gw_role gw_scratch gw_secrets gw_status gw_stopping gw_warned gw_warning
-#   gw_warning_signal gw_words gw_workdir gw_worker_index gw_workers
+# Reads: GATEWAY_FAILURES SLURM_PROCID gw_as_root gw_command gw_contained gw_err_file gw_err_pipe gw_failures gw_folder
+#   gw_needs gw_node gw_out_of_time gw_out_pipe gw_packed gw_preempted gw_prepare gw_process_group gw_process_index
+#   gw_processes gw_program gw_reason gw_replica_retries gw_retry_delay gw_role gw_scratch gw_secrets gw_status
+#   gw_stopping gw_warned gw_warning gw_warning_signal gw_words gw_workdir gw_worker_index gw_workers gw_writable
 # Sets: gw_failures gw_interrupted gw_out_of_time gw_preempted gw_process_group gw_program gw_reason gw_status
 #   gw_stopping gw_warned gw_warning gw_words
 
@@ -13,11 +13,11 @@ gw_worker() {
   trap 'gw_interrupted=1; gw_warn_program 3' USR1
   trap 'gw_interrupted=1 gw_out_of_time=1; if [[ -n $gw_program ]]; then gw_terminate "$gw_program" 4; fi' USR2
   trap 'gw_stop_sampler; gw_release_ports; gw_leave_scratch' EXIT
-  setup >&2
-  gw_check_node
+  # A packer has done these once for all of its tasks.
+  [[ -n $gw_packed ]] || { setup >&2; gw_check_node; }
   gw_make_scratch
-  gw_study_image
-  if [[ $gw_role == worker && $gw_process_index == 0 ]]; then
+  if [[ -z $gw_packed || -n $gw_writable$gw_as_root ]]; then gw_study_image; fi
+  if [[ $gw_role == worker && $gw_process_index == 0 && -z $gw_packed ]]; then
     gw_claim_ports
     export -p >"$gw_scratch/variables.new" && mv "$gw_scratch/variables.new" "$gw_scratch/variables"
   fi
@@ -76,6 +76,8 @@ gw_run_program() {
     fi
     gw_await "$gw_program" 2>/dev/null
     gw_program=''
+    # Slurm clears up after a job, and a packer has to after each task.
+    if [[ -n $gw_packed ]]; then kill -KILL -- "-$gw_process_group" 2>/dev/null; fi
     gw_close_logs
   fi
   if [[ -n $gw_stopping ]]; then

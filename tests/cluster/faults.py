@@ -192,3 +192,11 @@ def small_disk(user, folder):
         yield fill
     finally:
         as_root("umount", "--lazy", folder)
+
+
+def with_limit(user, *limits, hidden=False):
+    """The job fields that come under them. A QOS keeps its limits out of the account's record."""
+    if not hidden:
+        return {"slurm": {"account": own_account(user, *limits)}}
+    qos = own_qos(*limits)
+    return {"slurm": {"account": own_account(user, f"qos={qos}", f"defaultqos={qos}"), "qos": qos}}

@@ -3,16 +3,8 @@
 import pytest
 
 from tests.cluster import faults
-from tests.cluster.faults import COUNTED, IN_AN_HOUR, SUCCEEDED, TIMED_OUT, bare_job, copies, starts, submit
+from tests.cluster.faults import COUNTED, IN_AN_HOUR, SUCCEEDED, TIMED_OUT, bare_job, copies, starts, submit, with_limit
 from tests.cluster.harness import as_root, outcome
-
-
-def with_limit(user, *limits, hidden=False):
-    """The job fields that come under them. A QOS keeps its limits out of the account's record."""
-    if not hidden:
-        return {"slurm": {"account": faults.own_account(user, *limits)}}
-    qos = faults.own_qos(*limits)
-    return {"slurm": {"account": faults.own_account(user, f"qos={qos}", f"defaultqos={qos}"), "qos": qos}}
 
 
 @pytest.mark.core

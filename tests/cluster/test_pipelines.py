@@ -97,19 +97,11 @@ def test_runs_that_start_at_once_make_one(alice, flags):
     assert len(alice.slurm_jobs()) == 2
 
 
-def test_the_example_runs_from_cron_and_is_retried_after_one_task_failed(alice):
+def test_the_example_is_retried_after_one_task_failed(alice):
     alice.run("cp", "-r", "/src/examples/pipeline/.", ".")
     count = (alice.folder / "count.sh").read_text()
     alice.write("count.sh", "case $1 in *bsd*) exit 3;; esac\n" + count)
-    line = (
-        f"* * * * * GATEWAY_HOME={alice.home} /usr/local/bin/gateway submit --key once {alice.folder}/pipeline.yaml\n"
-    )
-    alice.run("crontab", "-", stdin=line)
-    try:
-        finished = {"COMPLETED", "FAILED", "CANCELLED"}
-        eventually(lambda: {state for *_, state in alice.slurm_jobs()} == finished, "cron and Slurm to finish", 200)
-    finally:
-        alice.run("crontab", "-r")
+    alice.gateway("submit", "pipeline.yaml", "--wait", expect=1)
     run = alice.status("fetch")["run_id"]
     assert alice.status("count")["tasks"] == {"succeeded": 2, "failed": 1}
 

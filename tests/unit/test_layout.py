@@ -58,7 +58,10 @@ EXCEPTIONS = {
     "cli.admin": ("admin site submission.budgets.budget_of", "Acts on the site, and works without a valid site file."),
     "cli.completion": ("store.completion site.config", "Runs at every Tab, so it cannot wait for SQLModel to load."),
     "cli.overrides": ("spec", JOB_TEXT),
-    "cli.views": ("store.samples", "Reads a job's samples from the folder that its result names."),
+    "cli.views": (
+        "store.samples store.metrics.Metrics",
+        "Reads a job's samples from the folder that its result names.",
+    ),
     "web.api": ("spec.document", JOB_TEXT),
     "web.form": ("spec.document spec.layers.merge", JOB_TEXT),
     "web.new_job": ("spec.document.Document", JOB_TEXT),

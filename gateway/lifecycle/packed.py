@@ -1,0 +1,113 @@
+"""The tasks of a packed sweep. Slurm knows only its packers, so a task is judged by its record and by theirs."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import zip_longest
+
+from gateway.lifecycle.attempts import INTERRUPTIONS, Sources
+from gateway.lifecycle.evidence import Evidence, Outcome, Verdict
+from gateway.lifecycle.judge import last_exit
+from gateway.lifecycle.record import AttemptRecord, Entry
+from gateway.lifecycle.states import ON_NODES, Reason, State
+from gateway.lifecycle.sweep import sum_up
+
+_NEVER_RAN = (Reason.BY_USER, Reason.DEPENDENCY_FAILED)
+_UNEXPLAINED = 'Its Slurm jobs have ended, and its record does not say how it did. "gateway retry" runs it again.'
+
+
+def left_over(packers: Mapping[int, Verdict], whole: Verdict, evidence: Evidence) -> Outcome | None:
+    """The end of a task that is not over when every packer is. None while one may still run."""
+    if not whole.confirmed:
+        return None
+    ends = [each.current for each in packers.values() if each.current.state is not State.SUCCEEDED]
+    # A packer's exit code only says that some task failed.
+    cause = next((each for each in ends if each.reason is not Reason.EXIT_CODE), None)
+    if evidence.cancel_requested:
+        return Outcome(1, State.CANCELLED, Reason.BY_USER, "Cancelled by you.", ended_at=whole.current.ended_at)
+    if cause is None:
+        return Outcome(1, State.LOST, None, _UNEXPLAINED, ended_at=whole.current.ended_at)
+    state = State.CANCELLED if cause.reason is Reason.DEPENDENCY_FAILED else cause.state
+    return Outcome(1, state, cause.reason, cause.message, ended_at=whole.current.ended_at)
+
+
+def judge_task(evidence: Evidence, packers: Mapping[int, Verdict], last_word: Outcome | None) -> Verdict | None:
+    """`last_word` is what `left_over` gave. None for a task that only waits."""
+    records = [evidence.record[number] for number in sorted(evidence.record)]
+    attempts = [
+        _attempt(number, record, following, evidence, packers)
+        for number, (record, following) in enumerate(zip_longest(records, records[1:]), 1)
+    ]
+    packers_settled = last_word is not None and all(each.settled for each in packers.values())
+    if records and last_exit(records[-1]):
+        # Why an attempt was interrupted is known for sure only once accounting has it.
+        explained = all(record.last("ended") for record in records)
+        return Verdict(tuple(attempts), confirmed=True, settled=explained or packers_settled)
+    if attempts and not attempts[-1].state.ended:
+        return Verdict(tuple(attempts))
+    if last_word is None:
+        if not (attempts or evidence.cancel_requested):
+            return None
+        waits = Outcome(len(attempts) + 1, State.QUEUED)
+        cancelled = replace(waits, state=State.CANCELLED, reason=Reason.BY_USER, message="Cancelled by you.")
+        return Verdict((*attempts, cancelled if evidence.cancel_requested else waits))
+    if not attempts or records[-1].last("ended"):
+        attempts.append(replace(last_word, number=len(attempts) + 1))
+    elif attempts[-1].reason is Reason.REQUEUED:
+        attempts[-1] = replace(attempts[-1], state=State.LOST, reason=None, message=_UNEXPLAINED)
+    return Verdict(tuple(attempts), confirmed=True, settled=packers_settled and attempts[-1].end_is_known)
+
+
+def _attempt(
+    number: int,
+    record: AttemptRecord,
+    following: AttemptRecord | None,
+    evidence: Evidence,
+    packers: Mapping[int, Verdict],
+) -> Outcome:
+    if ended := record.last("ended"):
+        sources = Sources(evidence, Outcome(number, State.QUEUED), record, None, None)
+        if ended.reason in _NEVER_RAN:
+            return sources.close(State.CANCELLED, ended.reason, by=ended)
+        return sources.by_own_record(ended)
+    run = _run_of(record.last("started"), packers)
+    ended_at = (run and run.ended_at) or (following and following.entries[0].time) or None
+    sources = Sources(evidence, Outcome(number, State.QUEUED, ended_at=ended_at), record, None, None)
+    if run is None and following is None:
+        stopping = evidence.cancel_requested or record.last("stopped")
+        return replace(sources.facts(), state=State.TERMINATING if stopping else State.RUNNING)
+    if run and run.state is State.CANCELLED and following is None:
+        return sources.close(State.CANCELLED, run.reason)
+    cause = run.reason if run and run.reason in INTERRUPTIONS else None
+    if run and run.reason is Reason.TIMEOUT and following is None:
+        return replace(sources.close(State.FAILED, run.reason), message=f"Its Slurm job ended. {run.message}")
+    return sources.close(State.FAILED, cause or Reason.REQUEUED)
+
+
+def _run_of(started: Entry | None, packers: Mapping[int, Verdict]) -> Outcome | None:
+    """The attempt of the packer that started a task, once that is over."""
+    packer = packers.get(started.number("packer") or 0) if started else None
+    number = (started and started.number("run")) or 1
+    if packer and (number < len(packer.attempts) or (number == len(packer.attempts) and packer.confirmed)):
+        return packer.attempts[number - 1]
+    return None
+
+
+def sum_up_packed(
+    tasks: Mapping[int, Verdict], total: int, packers: Verdict, last_word: Outcome | None, evidence: Evidence
+) -> Verdict:
+    """The tasks give the state, and the packers what was used. With no tasks, or none yet, the packers give both."""
+    used = packers.current
+    if total:
+        whole = sum_up(tasks, total, used, cancelled=evidence.cancel_requested)
+    elif last_word and used.state is State.SUCCEEDED:
+        whole = replace(packers, attempts=(replace(used, message="Nothing matched, so it has no tasks."),))
+    else:
+        whole = replace(packers, attempts=(last_word or (Outcome(1, State.RUNNING) if used.state.ended else used),))
+    outcome = whole.current
+    if not outcome.state.ended and used.state is not State.QUEUED:
+        state = used.state if used.state in ON_NODES else State.RUNNING
+        outcome = replace(outcome, state=state, reason=None, message=None)
+    usage = ("nodes", "started_at", "cpus", "memory_mb", "elapsed", "cpu_seconds", "peak_memory_mb", "allocated")
+    outcome = replace(outcome, **{name: getattr(used, name) for name in usage})
+    confirmed = whole.confirmed and packers.confirmed
+    return Verdict((outcome,), packers.slurm_state, confirmed=confirmed, settled=whole.settled and packers.settled)

@@ -1,0 +1,104 @@
+"""A packed sweep: a few long-lived Slurm jobs, its packers, take its tasks in turn. See `templates/runtime/pack.sh`."""
+
+import math
+import os
+import posixpath
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from gateway.plan.allocation import Allocation
+from gateway.plan.draft import ClusterView, Draft
+from gateway.plan.mounts import is_within
+from gateway.plan.resources import processes_per_node, time_limit
+from gateway.slurm.qos import wall_limiting
+from gateway.slurm.rows import Node
+from gateway.spec.document import KeyPath
+from gateway.spec.job import NO_IMAGE, JobSpec, Mount
+
+# Longer jobs are hard to schedule, and a packer that runs out of time comes back.
+_USUAL_LIFE = 4 * 3600
+_TIME_TO_LEAVE = 60
+_TIME_TO_START_A_TASK = 5
+_PACKERS_FOR_UNKNOWN_TASKS = 16
+
+
+def check_packing(draft: Draft) -> None:
+    spec = draft.spec
+    if spec.pack and not (draft.matrix or draft.problems):
+        draft.warnings.append("pack has no effect without matrix.")
+    if not draft.is_packed:
+        return
+    unheld: dict[KeyPath, object] = {
+        ("workers",): spec.workers > 1,
+        ("launcher",): processes_per_node(spec) > 1 or spec.launcher.type != "plain",
+        ("checkpoint",): spec.checkpoint,
+        ("retries", "memory_factor"): spec.retries.memory_factor,
+        ("retries", "timeout_factor"): spec.retries.timeout_factor,
+        ("ports",): spec.ports,
+        ("keep_alive",): spec.keep_alive,
+        ("visibility",): spec.visibility == "public",
+    }
+    cause = "pack" if spec.pack else "when: start" if not spec.follows else "each"
+    for path in (path for path, given in unheld.items() if given):
+        draft.refuse(path, f'cannot be used with "{cause}", whose tasks take turns in one Slurm job. Remove one.')
+
+
+def most_packers(draft: Draft, nodes: Sequence[Node], cluster: ClusterView) -> int:
+    """0 for a job that is not packed. A submit limit may make them fewer."""
+    if not draft.is_packed:
+        return 0
+    wanted, tasks = draft.spec.max_parallel, draft.matrix.count
+    if draft.matrix.is_open:
+        return wanted or _PACKERS_FOR_UNKNOWN_TASKS
+    # More than can run at once would only wait in the queue.
+    size = Allocation(draft.spec, draft.queue, draft.partition, cluster)
+    at_once = sum(_packers_on(node, size) for node in nodes)
+    return min(tasks, wanted or at_once or _PACKERS_FOR_UNKNOWN_TASKS)
+
+
+def _packers_on(node: Node, size: Allocation) -> int:
+    memory = size.memory_mb if node.tracks_memory else 0
+    shares = ((node.cpus, size.cpus), (node.memory_mb, memory), (sum(node.gpus.values()), size.gpus))
+    return min(has // needs for has, needs in shares if needs)
+
+
+def packer_seconds(draft: Draft, options: Mapping[str, Any], longest: int | None, cluster: ClusterView) -> int | None:
+    """Its time limit: enough for all of its tasks, as far as the queue's `longest` and the QOS allow."""
+    spec, for_one = draft.spec, time_limit(draft.spec.resources)
+    if not (for_one and spec.resources.timeout):
+        return None
+    share = math.inf if draft.matrix.is_open else math.ceil(draft.matrix.count / (spec.max_parallel or 1))
+    for_all = share * (spec.retries.job + 1) * (spec.resources.timeout + _TIME_TO_START_A_TASK) + _TIME_TO_LEAVE
+    own = options.get("qos") or cluster.usual_qos(options.get("account"))
+    # A filter may choose any QOS.
+    any_qos = cluster.qos.values() if cluster.has_filter and not options.get("qos") else ()
+    walls = [each.max_seconds for each in (wall_limiting(cluster.qos, own, draft.partition), *any_qos) if each]
+    limits = [each for each in (longest, *walls) if each and each >= for_one]
+    wanted = math.ceil(min(for_all, max(_USUAL_LIFE, 2 * for_one + _TIME_TO_LEAVE)) / 60) * 60
+    return min([wanted, *limits])
+
+
+def late_pattern(spec: JobSpec) -> str | None:
+    return next((axis.glob for axis in spec.axes.values() if axis.when == "start"), None)
+
+
+def check_late_glob(draft: Draft, mounts: Sequence[Mount]) -> None:
+    if late_pattern(draft.spec) and not glob_on_node(draft.spec, draft.base, mounts):
+        cure = "Start it in the base folder, or at the mount of an input."
+        draft.refuse(("matrix", str(draft.matrix.late)), f"would match files that the container does not see. {cure}")
+
+
+def glob_on_node(spec: JobSpec, base: Path, mounts: Sequence[Mount]) -> list[str]:
+    """The folder to look in, the pattern below it, and what a match has before it when the program gets it."""
+    if not (pattern := late_pattern(spec)):
+        return []
+    pattern = os.path.expanduser(pattern)
+    if spec.image == NO_IMAGE:
+        return [str(base), pattern, ""]  # It is matched where the command starts.
+    whole = posixpath.normpath(posixpath.join(base, pattern)) + "/" * pattern.endswith("/")
+    holders = (mount for mount in mounts if is_within(posixpath.dirname(whole), mount.target))
+    if (holder := max(holders, key=lambda mount: len(mount.target), default=None)) is None:
+        return []
+    start = holder.target if pattern.startswith("/") else posixpath.relpath(holder.target, base)
+    return [holder.source, whole.removeprefix(f"{holder.target}/"), "" if start == "." else f"{start}/"]

@@ -1,0 +1,59 @@
+"""Runs as a whole: their states, lengths and costs."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+
+from gateway.context import Context
+from gateway.lifecycle.runs import state_of_run
+from gateway.lifecycle.states import State
+from gateway.reporting.costs import attempts_to_count, cost_of, total_of
+from gateway.reporting.details import moment
+from gateway.results import Cost, Run
+from gateway.store import queries
+from gateway.store.history import load_allocations
+from gateway.store.tables import AttemptRow, JobRow, RunRow
+from gateway.submission.parents import skipped_among
+from gateway.tracking.refresh import Ask, refresh
+
+log = logging.getLogger("gateway")
+
+
+def list_runs(context: Context, name: str | None, since: float, until: float, limit: int | None) -> list[Run]:
+    if trouble := refresh(context, ask=Ask.IF_UNSETTLED):
+        log.warning("These runs show the last that is known. %s", trouble)
+    with context.database.transaction() as session:
+        rows = queries.runs_where(session, name, since, until, limit)
+    return [run for batch in queries.in_batches(rows) for run in describe_runs(context, batch)]
+
+
+def describe_runs(context: Context, runs: Sequence[RunRow]) -> list[Run]:
+    with context.database.transaction() as session:
+        members = queries.jobs_of_runs(session, (run.id for run in runs))
+        jobs = [job for group in members.values() for job in group]
+        attempts, skipped = queries.rows_of(session, AttemptRow, (job.id for job in jobs)), skipped_among(session, jobs)
+        running = {job.id: load_allocations(session, job) for job in jobs if job.arrays and not job.confirmed}
+    costs = {job.id: cost_of(job, attempts_to_count(attempts[job.id], running.get(job.id))) for job in jobs}
+    return [_describe(run, members[run.id], skipped, costs) for run in runs if members[run.id]]
+
+
+def _describe(run: RunRow, everyone: list[JobRow], skipped: Collection[str], costs: Mapping[str, Cost]) -> Run:
+    """A job that was retried counts only towards the time and the cost."""
+    jobs = queries.without_replaced(everyone)
+    state = state_of_run([State(job.state) for job in jobs if job.id not in skipped])
+    started_at = min((job.started_at for job in everyone if job.started_at), default=None)
+    ended_at = max(job.ended_at or job.state_changed_at for job in jobs) if state.ended else None
+    counts = Counter("skipped" if job.id in skipped else job.state for job in jobs)
+    return Run(
+        id=run.id,
+        name=run.name,
+        state=state,
+        counts={name: counts[name] for name in (*map(str, State), "skipped") if counts[name]},
+        retried=len(everyone) - len(jobs),
+        created_at=moment(run.created_at),
+        started_at=moment(started_at),
+        ended_at=moment(ended_at),
+        duration_seconds=started_at and max(0, round((ended_at or time.time()) - started_at)),
+        cost=total_of([costs[job.id] for job in everyone]),
+    )

@@ -1,0 +1,39 @@
+"""A sweep's tasks, as the values that each one gets."""
+
+import math
+from collections.abc import Mapping
+
+
+class Matrix(dict[str, list[str]]):
+    """Each variable's values. Empty for a job that is no sweep."""
+
+    def __init__(
+        self, values: Mapping[str, list[str]] | None = None, *, zipped: bool = False, late: str | None = None
+    ) -> None:
+        """`zipped` values are the columns of a table. The variable `late` gets its values when the sweep starts."""
+        super().__init__(values or {})
+        self.zipped, self.late = zipped, late
+
+    @property
+    def count(self) -> int:
+        """1 for a job that is no sweep."""
+        return len(next(iter(self.values()))) if self.zipped else math.prod(map(len, self.values()))
+
+    @property
+    def is_open(self) -> bool:
+        """Nobody knows yet how many tasks there are."""
+        return self.late is not None and not self[self.late]
+
+    def values_of(self, index: int) -> dict[str, str]:
+        """The last variable changes fastest. `templates/runtime/sweep.sh` counts the same way."""
+        if self.zipped:
+            return {name: column[index] for name, column in self.items()}
+        chosen = {}
+        for name, values in reversed(self.items()):
+            index, position = divmod(index, len(values))
+            chosen[name] = values[position]
+        return {name: chosen[name] for name in self}
+
+    def as_field(self) -> dict[str, list[str]] | list[dict[str, str]]:
+        """The `matrix` of a job with exactly these tasks."""
+        return list(map(self.values_of, range(self.count))) if self.zipped else dict(self)

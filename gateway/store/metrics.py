@@ -1,0 +1,68 @@
+"""The JSON lines that a program appends to `$GATEWAY_JOB_METRICS`, which is the file metrics.WORKER."""
+
+import json
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+_WINDOWS, _WINDOW_BYTES = 64, 16 * 1024
+_MOST_KEYS = 200
+_MOST_WORKERS = 8
+
+
+@dataclass
+class Metrics:
+    last: dict[str, Any] = field(default_factory=dict)
+    """Each key's last value. One that is no finite number, such as NaN, is None."""
+    history: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    broken_lines: int = 0
+
+
+def read_metrics(folder: Path) -> Metrics:
+    """Of a job or a task. Where several workers write a key, the first one's holds."""
+    metrics = Metrics()
+    files = (path for path in folder.glob("metrics.*") if path.suffix[1:].isdecimal() and path.is_file())
+    for path in sorted(files, key=lambda path: int(path.suffix[1:]))[:_MOST_WORKERS]:
+        taken = set(metrics.last)
+        for line in filter(bytes.strip, _lines(path)):
+            if (entry := _parse(line)) is None:
+                metrics.broken_lines += 1
+                continue
+            for key, value in entry.items():
+                if key not in taken and (key in metrics.last or len(metrics.last) < _MOST_KEYS):
+                    metrics.last[key] = value
+                    if is_number(value):
+                        metrics.history[key].append(value)
+    return metrics
+
+
+def is_number(value: object) -> bool:
+    return type(value) in (int, float) and abs(value) < 1e300  # type: ignore[arg-type]
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    """Of a large file, those in evenly spread pieces, from its start to its end."""
+    with path.open("rb") as stream:
+        if (size := os.fstat(stream.fileno()).st_size) <= _WINDOWS * _WINDOW_BYTES:
+            yield from stream.read(size).split(b"\n")
+            return
+        for window in range(_WINDOWS):
+            stream.seek((size - _WINDOW_BYTES) * window // (_WINDOWS - 1))
+            lines = stream.read(_WINDOW_BYTES).split(b"\n")
+            yield from lines[1 if window else 0 : None if window == _WINDOWS - 1 else -1]
+
+
+def _parse(line: bytes) -> dict[str, Any] | None:
+    try:
+        entry = json.loads(line, parse_constant=lambda _: None, parse_float=_finite)
+    except (ValueError, RecursionError):
+        return None
+    return entry if isinstance(entry, dict) else None
+
+
+def _finite(text: str) -> float | None:
+    return number if math.isfinite(number := float(text)) else None

@@ -1,0 +1,62 @@
+"""Runs a part of a pipeline, on what the other jobs made when they last ran."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from gateway.context import Context
+from gateway.errors import InputError, suggest
+from gateway.lifecycle.dependencies import rules_out
+from gateway.lifecycle.states import State
+from gateway.spec.request import JobRequest, RunRequest
+from gateway.store import queries
+from gateway.store.tables import JobRow
+from gateway.tracking.refresh import refresh
+
+log = logging.getLogger("gateway")
+
+_LINKS = ("depends_on", "inputs")
+
+
+def chosen_part(context: Context, request: RunRequest) -> RunRequest:
+    """Its jobs name those that are left out by the ids of their latest tries."""
+    if request.all_problems:
+        return request
+    if not request.pipeline:
+        raise InputError("--only and --from choose among the jobs of a pipeline, and this is one job. Leave them out.")
+    jobs = {str(job.data.get("name")): job for job in request.jobs}
+    for name in (name for name in (*request.only, *request.start_from) if name not in jobs):
+        raise InputError(f'"{name}" is not a job of {request.name}. {suggest(name, jobs)}')
+    parents = {name: {link["job"] for key in _LINKS for link in job.data.get(key, ())} for name, job in jobs.items()}
+    chosen = set(request.start_from)
+    while children := {name for name in jobs.keys() - chosen if parents[name] & chosen}:
+        chosen |= children
+    chosen |= set(request.only)
+    left_out = {parent for name in chosen for parent in parents[name] if parent in jobs} - chosen
+    refresh(context)
+    with context.database.transaction() as session:
+        latest = {name: queries.latest_in_runs_named(session, request.name, name) for name in sorted(left_out)}
+    part = [_relinked(job, latest) for job in request.jobs if job.data.get("name") in chosen]
+    for name, job in latest.items():
+        if job:
+            log.info("%s is %s of %s.", name, job.id, job.run_id)
+    return replace(request, jobs=part)
+
+
+def _relinked(job: JobRequest, latest: Mapping[str, JobRow | None]) -> JobRequest:
+    data = job.data
+
+    def relink(link: dict[str, Any]) -> dict[str, Any]:
+        if (name := link["job"]) not in latest:
+            return link
+        if (parent := latest[name]) is None:
+            raise InputError(f'{data["name"]} needs "{name}", which has not run yet. Add --from {name}.')
+        conditions = [each for each in data.get("depends_on", ()) if each["job"] == name]
+        must_succeed = all(each.get("when", "succeeded") == "succeeded" and not each.get("each") for each in conditions)
+        if must_succeed and rules_out("succeeded", State(parent.state)):
+            raise InputError(f'{data["name"]} needs "{name}", and {parent.id} is {parent.state}. Add --from {name}.')
+        return link | {"job": parent.id}
+
+    own = replace(job.own, data=job.own.data | {key: list(map(relink, data[key])) for key in _LINKS if key in data})
+    return JobRequest(tuple(own if layer is job.own else layer for layer in job.layers), own, job.base)

@@ -1,0 +1,135 @@
+"""Judges the tasks of a sweep, which Slurm runs as arrays or which its packers take in turn."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from gateway.lifecycle.evidence import Evidence, Missing, Outcome, Verdict
+from gateway.lifecycle.judge import judge, why_waiting
+from gateway.lifecycle.packed import judge_task, left_over, sum_up_packed
+from gateway.lifecycle.protocol import NO_COPY
+from gateway.lifecycle.states import Reason, State
+from gateway.lifecycle.sweep import count_states, sum_up
+from gateway.slurm.rows import QueueRow
+from gateway.store.folders import JobFolder
+from gateway.store.tables import JobRow
+from gateway.tracking.survey import Survey, TaskRows
+
+_NOTHING_KNOWN = Verdict()
+
+
+@dataclass(frozen=True)
+class SweepVerdict:
+    whole: Verdict
+    counts: dict[str, int]
+    changed: dict[int, Verdict]
+    requeued: tuple[int, Outcome] | None
+    """The first task to be requeued, and the attempt that ended so. Only in the verdict that finds it."""
+    standstill: Outcome | None = None
+    """For a sweep that Slurm has only in part: its new reason, when that part has got stuck, or free again."""
+    packers: dict[int, Verdict] = field(default_factory=dict)
+    """Those that have changed."""
+
+
+def judge_sweep(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> SweepVerdict:
+    changed = {
+        index: each for index, each in _judge_tasks(job, known, survey) if each != known.get(index, _NOTHING_KNOWN)
+    }
+    tasks, total = {**known, **changed}, len(job.task_indexes())
+    pending = next((row for row in survey.rows_of(job) if row.state == "PENDING"), None)
+    waiting = Outcome(1, State.QUEUED)
+    if pending:
+        waiting = Outcome(1, State.QUEUED, *why_waiting(pending, survey.excesses.get(pending.slurm_id)))
+    elif job.state == State.QUEUED and job.reason:
+        waiting = replace(waiting, reason=Reason(job.reason), message=job.message)
+    whole = sum_up(tasks, total, waiting, cancelled=job.cancel_requested)
+    standstill = _standstill(job, waiting) if survey.answered else None
+    return SweepVerdict(whole, count_states(tasks, total), changed, _first_requeue(known, changed), standstill)
+
+
+def judge_packed(
+    job: JobRow, known: Mapping[int, Verdict], known_packers: Mapping[int, Verdict], survey: Survey
+) -> SweepVerdict:
+    """The packers go first, since a record that is read after their end is whole."""
+    folder = JobFolder(Path(job.folder))
+    as_array: dict[str, Any] = {
+        "folder": str(folder.packers.path),
+        "arrays": [{"first": 0, "tasks": f"0-{job.packers - 1}"}],
+    }
+    of_packers = judge_sweep(JobRow(**job.to_dict(without=["cancelled_tasks"]) | as_array), known_packers, survey)
+    packers = {**known_packers, **of_packers.changed}
+    evidence = Evidence(time.time(), os.getuid(), cancel_requested=job.cancel_requested)
+    last_word = left_over(packers, of_packers.whole, evidence)
+    started, cancelled, indexes = folder.started_tasks(), set(job.cancelled_tasks), job.task_indexes()
+    changed = {}
+    for index in indexes:
+        before = known.get(index)
+        if (index in started or index in cancelled or last_word) and not (before and before.settled):
+            record = folder.task(index).record() if index in started else {}
+            own = replace(evidence, record=record, cancel_requested=job.cancel_requested or index in cancelled)
+            if (verdict := judge_task(own, packers, last_word)) and verdict != before:
+                changed[index] = verdict
+    tasks = {**known, **changed}
+    if (
+        not indexes and last_word and last_word.state is State.LOST and folder.matches()
+    ):  # They came after the caller had looked.
+        last_word, of_packers = (
+            None,
+            replace(of_packers, whole=replace(of_packers.whole, confirmed=False, settled=False)),
+        )
+    whole = sum_up_packed(tasks, len(indexes), of_packers.whole, last_word, evidence)
+    counts = count_states(tasks, len(indexes))
+    return SweepVerdict(whole, counts, changed, _first_requeue(known, changed), packers=of_packers.changed)
+
+
+def _first_requeue(known: Mapping[int, Verdict], changed: Mapping[int, Verdict]) -> tuple[int, Outcome] | None:
+    first = next(((index, each.attempts[0]) for index, each in changed.items() if each.attempts[1:]), None)
+    return None if first and any(each.attempts[1:] for each in known.values()) else first
+
+
+def _standstill(job: JobRow, waiting: Outcome) -> Outcome | None:
+    stuck = (Reason.BLOCKED, Reason.HELD)
+    if job.state != State.CREATED or not 0 < job.released == len(job.claims) or waiting.reason == job.reason:
+        return None
+    if waiting.reason in stuck:
+        return waiting
+    free = Outcome(1, State.CREATED, Reason.SUBMIT_LIMIT, '"gateway sync" or "gateway wait" submits the rest of it.')
+    return free if job.reason in stuck else None
+
+
+def _judge_tasks(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> Iterator[tuple[int, Verdict]]:
+    now, uid, folder, cancelled = time.time(), os.getuid(), JobFolder(Path(job.folder)), set(job.cancelled_tasks)
+    started, accounting = folder.started_tasks(), survey.accounting(job)
+    in_slurm, no_account = survey.tasks(job, started), accounting if isinstance(accounting, Missing) else Missing.ABSENT
+    whole_parts = survey.whole_parts(job)
+    for part, slurm_id in enumerate(job.claims):
+        for index in job.task_indexes([part]):
+            before, rows = known.get(index), in_slurm.get(index) or TaskRows()
+            if slurm_id == NO_COPY:
+                yield index, before or _never_submitted(job, now)
+            elif _needs_a_look(before, rows.live, survey, started=index in started):
+                record = folder.task(index).record() if index in started else {}
+                seen = (rows.live or survey.unlisted, rows.accounts or no_account, record)
+                wishes = (job.cancel_requested or index in cancelled, bool(job.doomed))
+                evidence = Evidence(now, uid, *seen, *wishes, left_its_array=part in whole_parts and not rows.accounts)
+                yield index, judge(before or _NOTHING_KNOWN, evidence)
+
+
+def _needs_a_look(before: Verdict | None, live: QueueRow | None, survey: Survey, *, started: bool) -> bool:
+    if before is None:
+        return started or (live.state != "PENDING" or live.restarts > 0 if live else survey.answered)
+    requeued = live is not None and live.restarts >= len(before.attempts)
+    return requeued or not (before.settled or (before.current.end_is_known and not survey.answered))
+
+
+def _never_submitted(job: JobRow, now: float) -> Verdict:
+    if job.cancel_requested:
+        outcome = Outcome(1, State.CANCELLED, Reason.BY_USER, "Cancelled by you.", ended_at=now)
+    elif job.doomed:
+        outcome = Outcome(1, State.CANCELLED, Reason.DEPENDENCY_FAILED, job.doomed, ended_at=now)
+    else:
+        outcome = Outcome(1, State.FAILED, Reason.REJECTED, "Slurm rejected this part of the sweep.", ended_at=now)
+    return Verdict((outcome,), confirmed=True, settled=True)

@@ -1,0 +1,81 @@
+# With "each", a task waits for the same task of other sweeps. gw_follows has their folders, and gw_task_inputs three words
+# for each of their outputs to mount: FOLDER, NAME and TARGET.
+#
+# Reads: GATEWAY_DEADLINE GATEWAY_FAILURES GATEWAY_MUST_STAY gw_asked_about_parents gw_attempt gw_follows gw_idle_since
+#   gw_job_id gw_longest_idle gw_parents_are_over gw_requeue_margin gw_scratch gw_task_index gw_task_inputs
+#   gw_task_state
+# Sets: gw_asked_about_parents gw_idle_since gw_leaving gw_parents_are_over gw_words
+
+declare -a gw_task_inputs
+declare gw_parents_are_over gw_idle_since gw_asked_about_parents
+
+# gw_parents_have_decided INDEX: whether all have succeeded, or one never will.
+gw_parents_have_decided() {
+  local parent gw_task_state gw_attempt GATEWAY_FAILURES waits=''
+  [[ -z $gw_parents_are_over ]] || return 0
+  for parent in "${gw_follows[@]}"; do
+    gw_read_task "$parent/tasks/$1"
+    if [[ $gw_task_state == failed ]]; then return 0; fi
+    if [[ $gw_task_state != succeeded ]]; then waits=1; fi
+  done
+  [[ -z $waits ]]
+}
+
+# gw_parents_have_succeeded INDEX: otherwise it sets gw_words.
+gw_parents_have_succeeded() {
+  local parent gw_task_state gw_attempt GATEWAY_FAILURES
+  gw_idle_since=''
+  for parent in "${gw_follows[@]}"; do
+    { : <"$parent/tasks" && : <"$parent/tasks/$1"; } 2>/dev/null # NFS looks again.
+    gw_read_task "$parent/tasks/$1"
+    if [[ $gw_task_state != succeeded ]]; then
+      gw_words="Task $1 of ${parent##*/} did not succeed."
+      return 1
+    fi
+  done
+}
+
+# Waits a moment. A packer that has had nothing to do for long leaves, since its parents may need its node.
+gw_wait_for_parents() {
+  local now
+  printf -v now '%(%s)T' -1
+  : "${gw_idle_since:=$now}"
+  if ((now - ${gw_asked_about_parents:-0} >= 10)); then
+    gw_asked_about_parents=$now
+    if gw_parents_have_left_slurm; then gw_parents_are_over=1 && return; fi
+  fi
+  if [[ -n $GATEWAY_DEADLINE ]] && ((now + gw_requeue_margin > GATEWAY_DEADLINE)); then gw_leaving='time'; fi
+  if [[ -z ${GATEWAY_MUST_STAY:-} ]] && ((now - gw_idle_since > gw_longest_idle)); then gw_leaving=idle; fi
+  sleep 1
+}
+
+# The gateway submits a job only once Slurm has all of its parents.
+gw_parents_have_left_slurm() {
+  local names parent
+  names=$'\n'$(gw_ask squeue --all --user="$UID" --format=%j)$'\n'
+  [[ $names == *$'\n'"$gw_job_id"$'\n'* ]] || return 1
+  for parent in "${gw_follows[@]}"; do
+    if [[ $names == *$'\n'"${parent##*/}"[.$'\n']* ]]; then return 1; fi
+  done
+}
+
+# Waits until the sweep that it follows has matched its glob.
+gw_await_matches() {
+  until { : <"${gw_follows[0]}"; } 2>/dev/null && [[ -e ${gw_follows[0]}/matches ]]; do
+    if [[ -n $gw_parents_are_over ]]; then gw_fail dependency_failed '' "${gw_follows[0]##*/} ended before it had any tasks."; fi
+    gw_may_go_on || gw_leave
+    gw_wait_for_parents
+  done
+}
+
+# An optional output that the task never wrote is an empty folder.
+gw_mount_task_inputs() {
+  local source
+  set -- "${gw_task_inputs[@]}"
+  while (($#)); do
+    source=$1/tasks/$gw_task_index/results/$2
+    [[ -e $source ]] || { source=$gw_scratch/nothing && mkdir -p "$source"; }
+    gw_own_mount "$source" "$3" ro
+    shift 3
+  done
+}

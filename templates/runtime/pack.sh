@@ -1,0 +1,163 @@
+# A packer: one Slurm job of a packed sweep. Its batch script starts one step, which takes task after task.
+# It exits with 0 only if it has left nothing undone and no task has failed, so Slurm's dependencies hold as for an array.
+#
+# Reads: GATEWAY_DEADLINE GATEWAY_STEP_WAS_KILLED GATEWAY_TIME_LIMIT SLURM_ARRAY_JOB_ID gw_as_root gw_attempt gw_axes
+#   gw_deadline gw_folder gw_follows gw_got_term gw_late_axis gw_late_glob gw_leaving gw_longest_task gw_most_tasks
+#   gw_packer gw_packers gw_put_off gw_reason gw_requeue_margin gw_run gw_slurm_log gw_status gw_task_count
+#   gw_task_timeout gw_tasks_run gw_time_limit gw_words gw_writable gw_zipped
+# Sets: GATEWAY_DEADLINE GATEWAY_MUST_STAY GATEWAY_STEP_WAS_KILLED GATEWAY_TIME_LIMIT SLURM_BITSTR_LEN gw_attempt
+#   gw_axes gw_comes_back_in gw_failed_worker gw_got_term gw_interrupted gw_leaving gw_longest_idle gw_longest_task
+#   gw_most_tasks gw_out_of_time gw_preempted gw_reason gw_slurm_log_start gw_status gw_stopping gw_task_count
+#   gw_tasks_run gw_warned gw_words
+
+declare gw_packed gw_packer gw_late_axis
+declare -a gw_follows gw_late_glob
+gw_most_tasks=100000
+gw_longest_idle=60
+
+# The batch script, once the attempt is on record. It exits.
+gw_run_packer() {
+  if mkdir -p "$gw_packers/running" "$gw_packers/handed" && gw_prepare_inputs; then
+    setup
+    gw_plan_rendezvous
+    gw_describe_allocation
+    export GATEWAY_DEADLINE=${gw_deadline:-} GATEWAY_TIME_LIMIT=$gw_time_limit
+    gw_record running
+    while gw_run_packing_step; do :; done
+  else
+    gw_reason=launch_failed gw_status='' gw_words=${gw_words:-"Its folders could not be made. Check your disk quota."}
+  fi
+  if [[ -z $gw_reason ]]; then
+    gw_hurry_packers
+    if [[ -e $gw_packers/failed ]]; then gw_reason=exit_code gw_status=1; fi
+  fi
+  gw_record ended ${gw_reason:+"reason=$gw_reason"} "exit=$gw_status" -- "$gw_words"
+  if [[ -n $gw_reason ]]; then exit $((gw_status ? gw_status : 125)); fi
+  exit 0
+}
+
+# Succeeds if another step should follow. Otherwise it sets gw_reason, unless the packer has done its part.
+gw_run_packing_step() {
+  local before left
+  before=$(gw_recorded left | wc -l)
+  gw_slurm_log_start=$(stat -c %s "$gw_slurm_log" 2>/dev/null) || gw_slurm_log_start=0
+  gw_run_step launch packer
+  left=$(gw_recorded left | tail -n "+$((before + 1))")
+  unset GATEWAY_STEP_WAS_KILLED
+  # The kernel, or the site's OOMKillStep, may take the whole step with a task.
+  if [[ -z $left && $gw_reason == out_of_memory && -n $(gw_claim_of "$gw_packer") ]]; then
+    export GATEWAY_STEP_WAS_KILLED=1
+    return 0
+  fi
+  if [[ -z $left$gw_reason ]]; then gw_reason=launch_failed gw_status='' gw_words="Its record could not be written."; fi
+  if [[ -z $left && $gw_reason != preempted ]]; then return 1; fi
+  gw_reason='' gw_status='' gw_words='' gw_failed_worker=''
+  case ${left:-why=preempted} in
+    why=done) gw_status=0 ;;
+    why=preempted) gw_reason=preempted && gw_come_back ;;
+    why=time)
+      gw_reason=timeout gw_comes_back_in=1
+      gw_requeue continue requeued "It continues in a new attempt."
+      ;;
+    why=idle)
+      gw_comes_back_in=$(gw_least $((30 + 30 * $(gw_attempts_followed_by continue))) 600)
+      gw_requeue continue requeued "It gives its node back until more of its parents' tasks have ended."
+      export GATEWAY_MUST_STAY=1 # The site forbids requeues.
+      trap 'gw_stopping=1 gw_interrupted=1' TERM
+      return 0
+      ;;
+  esac
+  return 1
+}
+
+# Those that still wait have only to start and exit, for which Slurm finds a minute sooner than hours.
+gw_hurry_packers() {
+  local claim waiting
+  for claim in "$gw_packers"/{running,handed}/[0-9]*; do [[ ! -L $claim ]] || return 0; done
+  ln -sT "$gw_packer" "$gw_packers/hurried" 2>/dev/null || return 0
+  while read -r waiting; do
+    timeout 10 scontrol update "JobId=$waiting" TimeLimit=1
+  done 2>/dev/null < <(SLURM_BITSTR_LEN=0 gw_ask squeue --jobs="$SLURM_ARRAY_JOB_ID" --states=PENDING --format=%i)
+}
+
+# The step. Its last entry says why it has left.
+gw_take_tasks() {
+  local gw_leaving='' gw_got_term='' gw_tasks_run=0 gw_longest_task=0 gw_task_count index
+  trap 'gw_interrupted=1 gw_got_term=1' TERM
+  trap '' USR1 USR2
+  gw_stopping='' gw_warned='' gw_out_of_time='' gw_preempted=''
+  setup >&2
+  gw_check_node
+  gw_count_tasks
+  if [[ -z $gw_writable$gw_as_root ]]; then gw_study_image; fi
+  if ((gw_attempt > 1 || ${GATEWAY_STEP_WAS_KILLED:-0})); then
+    for index in $(gw_claim_of "$gw_packer"); do gw_work_on "$index"; done
+  fi
+  while gw_may_go_on; do
+    if gw_claim_next; then
+      gw_work_on "$index"
+    elif ((${#gw_put_off[@]})); then
+      gw_wait_for_parents
+    elif ! gw_take_over; then
+      gw_leaving='done'
+    fi
+  done
+  gw_leave
+}
+
+gw_leave() {
+  local gw_attempt=${gw_run:-$gw_attempt}
+  if [[ $gw_leaving == stopped ]]; then
+    gw_entry stopped_worker worker=0
+    exit 143
+  fi
+  gw_entry left "why=$gw_leaving"
+  exit 0
+}
+
+# A task starts if it is sure to fit. Where its timeout is most of the packer's, it need only be likely to.
+gw_may_go_on() {
+  local now needs=$((2 * gw_longest_task + 1))
+  if [[ -n $gw_got_term && -z $gw_leaving ]]; then
+    if ! gw_is_cancelled && [[ $(gw_ask_state 4) == grace ]]; then gw_leaving=preempted; else gw_leaving=stopped; fi
+  fi
+  if ((${gw_task_timeout:-0} > 0 && 2 * gw_task_timeout <= GATEWAY_TIME_LIMIT)); then needs=$gw_task_timeout; fi
+  printf -v now '%(%s)T' -1
+  if [[ -z $gw_leaving && -n $GATEWAY_DEADLINE ]] && ((gw_tasks_run && now + needs + gw_requeue_margin > GATEWAY_DEADLINE)); then
+    if gw_any_task_left; then gw_leaving='time'; fi
+  fi
+  [[ -z $gw_leaving ]]
+}
+
+# Sets gw_task_count. A late glob is matched by the first packer to get here, or else was by the sweep that it follows.
+gw_count_tasks() {
+  local position count matches=$gw_folder/matches
+  if [[ -n $gw_late_axis && ! -e $matches ]]; then
+    ((${#gw_late_glob[@]})) || gw_await_matches
+    gw_persist gw_list_matches "$matches.$gw_packer"
+    ln "$matches.$gw_packer" "$matches" 2>/dev/null
+    rm -f "$matches.$gw_packer"
+  fi
+  gw_task_count=1
+  for position in "${!gw_axes[@]}"; do
+    if [[ ${gw_axes[position]%=*} == "$gw_late_axis" ]]; then
+      count=$(set -o pipefail && tr -cd '\0' <"$matches" | wc -c) || gw_cannot_launch "$matches cannot be read."
+      gw_axes[position]=$gw_late_axis=$count
+    fi
+    if [[ -z ${gw_zipped:-} || $position == 0 ]]; then ((gw_task_count *= ${gw_axes[position]#*=})); fi
+  done
+  ((gw_task_count <= gw_most_tasks)) ||
+    gw_cannot_launch "Its glob makes $gw_task_count tasks, and a sweep may have $gw_most_tasks. Narrow the pattern."
+}
+
+# gw_list_matches FILE. gw_late_glob has the folder to look in, the pattern, and what to put before each match.
+gw_list_matches() (
+  local IFS='' path
+  if ((${#gw_late_glob[@]} == 0)); then exec cat "${gw_follows[0]}/matches"; fi
+  cd "${gw_late_glob[0]}" || return 0
+  shopt -s globstar nullglob
+  # Without quotes it is matched, and nothing in it is run.
+  for path in ${gw_late_glob[1]//\\/\\\\}; do
+    if [[ -e $path ]]; then printf '%s\0' "${gw_late_glob[2]}$path"; fi
+  done | LC_ALL=C sort --zero-terminated
+) >"$1"

@@ -1,0 +1,165 @@
+"""Runs, their parts and reuse, against the Slurm in memory."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+
+from gateway import InputError
+from tests.receiver import Receiver
+from tests.unit.model.process import Process
+from tests.unit.model.slurm import MemorySlurm
+
+CHAIN = [{"name": "fetch"}, {"name": "train", "depends_on": ["fetch"]}, {"name": "report", "depends_on": ["train"]}]
+ALARM = [
+    {"name": "alarm", "depends_on": [{"job": "fetch", "when": "unsuccessful"}]},
+    {"name": "page", "depends_on": ["alarm"]},
+]
+
+
+class User:
+    def __init__(self, root):
+        (root / "site.yaml").touch()
+        self.slurm = MemorySlurm()
+        self._process = Process(root, self.slurm)
+
+    def __getattr__(self, method):
+        return lambda *args, **options: self._process.run(lambda gateway: getattr(gateway, method)(*args, **options))
+
+    def write(self, jobs, defaults=(), **top):
+        defaults = {"image": "none", "command": "true", **dict(defaults)}
+        Path("nightly.yaml").write_text(yaml.safe_dump({**top, "defaults": defaults, "jobs": jobs}))
+
+    def finish(self, failing=()):
+        """Returns the names of the jobs that ran."""
+        before = len(self.slurm.starts)
+        self.slurm.schedule()
+        while running := self.slurm.running():
+            self.slurm.finish(*running[0], 3 if running[0][0].name.startswith(failing) else 0)
+            self.slurm.schedule()
+        self.slurm.advance(1)
+        self.sync()
+        return [start.job_id.rpartition("-")[0] for start in self.slurm.starts[before:]]
+
+    def go(self, failing=(), **options):
+        self.submit("nightly.yaml", **options)
+        return self.finish(failing)
+
+    def why(self, **options):
+        return [each.why_it_runs for each in self.dry_run("nightly.yaml", **options)]
+
+
+@pytest.fixture
+def user(tmp_path):
+    return User(tmp_path)
+
+
+def test_a_branch_is_skipped_only_if_all_went_well(user):
+    user.write(CHAIN + ALARM)
+    user.go()
+    assert [job.name for job in user.status(["nightly"]) if job.skipped] == ["alarm", "page"]
+    user.go(failing="fetch")
+    assert not any(job.skipped for job in user.status(["nightly"]))
+    assert [(run.state, run.counts) for run in user.runs()] == [
+        ("failed", {"succeeded": 2, "failed": 1, "cancelled": 2}),
+        ("succeeded", {"succeeded": 3, "skipped": 2}),
+    ]
+
+
+def test_a_run_goes_by_its_name_unless_a_job_has_it(user):
+    user.write(CHAIN)
+    first, second = user.submit("nightly.yaml"), user.submit("nightly.yaml")
+    assert [job.id for job in user.status(["nightly"])] == [job.id for job in second]
+    assert {job.run_name for job in user.list(search="night")} == {"nightly"}
+    with pytest.raises(InputError, match="2 active runs"):
+        user.cancel(["nightly"])
+    (job,) = user.submit({"name": "nightly", "image": "none", "command": "true"})
+    assert user.status("nightly").id == job.id
+    assert [run.id for run in user.runs(until=first[0].created_at)] == [first[0].run_id]
+
+
+def test_a_clone_of_a_run_has_its_own_graph(user):
+    user.write(CHAIN, {"environment": {"OUT": "${{ DAY }}.csv"}}, params={"DAY": "mon"})
+    user.go(failing="train", overrides={"params": {"DAY": "${{ tue }}"}})
+    user.retry(["nightly"])
+    user.finish()
+    fetch, train, _ = user.status(user.clone_run("nightly"))
+    assert (train.parents, train.spec["environment"]) == ([fetch.id], {"OUT": "${{ tue }}.csv"})
+    assert user.finish() == ["fetch", "train", "report"]
+    with pytest.raises(InputError, match="Submit it again, with --param"):
+        user.clone_run("nightly", overrides={"params": {"DAY": "wed"}})
+
+
+def test_a_part_runs_on_the_latest_of_the_rest(user):
+    user.write(CHAIN)
+    with pytest.raises(InputError, match='train needs "fetch", which has not run yet'):
+        user.go(only="train")
+    user.go(failing="train")
+    with pytest.raises(InputError, match=r"is failed\. Add --from train"):
+        user.go(only="report")
+    assert (user.go(only="train"), user.go(only="report")) == (["train"], ["report"])
+    assert user.go(start_from="train") == ["train", "report"]
+    assert user.status("train").parents == [user.status("fetch").id]
+
+
+def test_a_run_alerts_once_for_each_end(user):
+    with Receiver() as receiver:
+        user.set_secret("hook", receiver.url)
+        user.write(CHAIN + ALARM[:1], notify={"webhook_secret": "hook"})
+        user.go(failing="train")
+        user.sync()
+        user.retry(["nightly"])
+        user.finish()
+    assert [(body["event"], body["run"]["name"]) for body in receiver.bodies] == [
+        ("failed", "nightly"),
+        ("succeeded", "nightly"),
+    ]
+
+
+@pytest.fixture
+def reusing(user):
+    for job in CHAIN:
+        Path(f"{job['name']}.py").write_text("first")
+    user.write([job | {"reuse": {"watch": f"{job['name']}.py"}} for job in CHAIN], params={"DAY": "mon"})
+    assert user.go() == ["fetch", "train", "report"]
+    return user
+
+
+def test_only_an_edited_step_and_its_descendants_run(reusing):
+    source = reusing.status("report").id
+    Path("fetch.py").write_text("first")
+    assert reusing.go() == []
+    job = reusing.status("report")
+    assert (job.state, job.reason, job.reused_from, job.cost.spent) == ("succeeded", "reused", source, 0)
+    Path("train.py").write_text("second")
+    assert reusing.why() == [None, "a watched file has changed", "a parent has run since"]
+    assert (reusing.go(), reusing.go()) == (["train", "report"], [])
+    assert reusing.go(force=True) == ["fetch", "train", "report"]
+
+
+def test_other_parameters_and_fields_and_any_doubt_make_it_run(reusing):
+    assert reusing.why(overrides={"params": {"DAY": "tue"}})[0] == "a parameter has changed"
+    assert reusing.why(overrides={"environment": {"A": "1"}})[0] == "its fields have changed"
+    Path(reusing.status("report").folder, "watched").unlink()
+    assert "changed while" in reusing.why()[2]
+    Path("train.py").unlink()
+    assert "train.py does not exist" in reusing.why()[1]
+
+
+def test_by_default_it_watches_what_a_snapshot_takes(user):
+    Path(".gitignore").write_text("*.log")
+    user.write(CHAIN[:1], {"reuse": True})
+    user.go()
+    Path("a.log").touch()
+    assert user.go() == []
+    Path("a.py").touch()
+    assert (user.go(), user.go(overrides={"reuse": False})) == (["fetch"], ["fetch"])
+
+
+def test_prune_spares_a_source_and_a_rebuild_keeps_what_was_reused(reusing, tmp_path):
+    reusing.slurm.advance(1000)
+    reusing.go()
+    assert reusing.prune(older_than=500) == []
+    (tmp_path / "state/gateway.db").unlink()
+    assert (reusing.finish(), reusing.status("train").reason) == ([], "reused")
+    assert len(reusing.prune(older_than=0)) == 6
