@@ -17,3 +17,10 @@ elif action == "status":
     print([job.state for job in jobs])
 elif action == "run":
     executor.submit(submitit.helpers.CommandFunction(["apptainer", "exec", arguments[0], "true"])).result()
+elif action == "array":
+    executor.update_parameters(array_parallelism=int(arguments[2]))
+    with executor.batch():
+        container = submitit.helpers.CommandFunction(["apptainer", "exec", arguments[0], "true"], verbose=False)
+        jobs = [executor.submit(container) for _ in range(int(arguments[1]))]
+    for job in jobs:
+        job.result()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.speed import workloads
+from benchmarks.speed import packing, workloads
 from benchmarks.speed.bench import Bench, cancel_everything
 from benchmarks.speed.report import Report
 
@@ -26,6 +26,8 @@ WORKLOADS = (
     "status",
     "chain",
     "batch",
+    "pack",
+    "pack_growth",
     "wait",
 )
 
@@ -42,7 +44,7 @@ def main(names: tuple[str, ...], rounds: int, wait_minutes: float) -> None:
         try:
             for name in names or WORKLOADS:
                 click.echo(f"Measuring: {name}", err=True)
-                workload: Callable[..., None] = getattr(workloads, name)
+                workload: Callable[..., None] = getattr(packing if name.startswith("pack") else workloads, name)
                 (partial(workload, minutes=wait_minutes) if name == "wait" else workload)(bench, report)
         finally:
             cancel_everything()

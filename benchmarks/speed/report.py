@@ -13,6 +13,7 @@ class Report:
     targets: Rows = field(default_factory=list)
     peers: Rows = field(default_factory=list)
     growth: Rows = field(default_factory=list)
+    sweeps: Rows = field(default_factory=list)
     files: Rows = field(default_factory=list)
     misses: int = 0
 
@@ -41,6 +42,7 @@ class Report:
             ("Work", "Measured", "At most", "Holds"): self.targets,
             ("Seconds [Slurm calls]", "gateway", *PEERS): self.peers,
             ("Work", "At a tenth", "In full"): self.growth,
+            ("100 container tasks", "Time"): self.sweeps,
             ("Files, folders and links", "Queued", "Ended"): self.files,
         }
         return "\n".join(

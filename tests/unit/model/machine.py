@@ -60,7 +60,8 @@ GOOD_LUCK = Luck()
 
 
 def lucks(side_effects):
-    return st.builds(
+    """A spare copy needs one late landing and then a command that goes well, which chance alone seldom gives."""
+    return st.sampled_from([GOOD_LUCK, Luck(faults=(Fault.LATE,))]) | st.builds(
         Luck,
         st.none() | st.sampled_from(range(side_effects)),
         st.lists(st.sampled_from([Fault.NONE, *Fault, Fault.LATE]), max_size=3).map(tuple),

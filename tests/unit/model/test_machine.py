@@ -79,4 +79,4 @@ def test_the_machine_catches_a_planted_fault(monkeypatch, fault):
     patch, complaint, rules = PLANTED_FAULTS[fault]
     monkeypatch.setattr(*patch)
     with pytest.raises(AssertionError, match=f"^{complaint}: "):
-        run_schedules(5000, seed_number=0, shrink=False, only=rules)
+        run_schedules(1000, seed_number=0, shrink=False, only=rules)

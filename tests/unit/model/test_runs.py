@@ -6,7 +6,6 @@ import pytest
 import yaml
 
 from gateway import InputError
-from tests.receiver import Receiver
 from tests.unit.model.process import Process
 from tests.unit.model.slurm import MemorySlurm
 
@@ -102,15 +101,16 @@ def test_a_part_runs_on_the_latest_of_the_rest(user):
     assert user.status("train").parents == [user.status("fetch").id]
 
 
-def test_a_run_alerts_once_for_each_end(user):
-    with Receiver() as receiver:
-        user.set_secret("hook", receiver.url)
-        user.write(CHAIN + ALARM[:1], notify={"webhook_secret": "hook"})
-        user.go(failing="train")
-        user.sync()
-        user.retry(["nightly"])
-        user.finish()
-    assert [(body["event"], body["run"]["name"]) for body in receiver.bodies] == [
+def test_a_run_alerts_once_for_each_end(user, monkeypatch):
+    bodies = []
+    monkeypatch.setattr("gateway.alerts.webhook.post", lambda url, body: bodies.append(body))
+    user.set_secret("hook", "https://example.org/hook")
+    user.write(CHAIN + ALARM[:1], notify={"webhook_secret": "hook"})
+    user.go(failing="train")
+    user.sync()
+    user.retry(["nightly"])
+    user.finish()
+    assert [(body["event"], body["run"]["name"]) for body in bodies] == [
         ("failed", "nightly"),
         ("succeeded", "nightly"),
     ]

@@ -18,7 +18,7 @@ SITE_VARIABLES = {
     *("worker_index", "processes", "process_index", "rank"),
 }
 # The shell's and Slurm's.
-FOREIGN = {"_", "IFS", "TERM", "SLURM_TIME_FORMAT", "SLURM_MEM_PER_GPU"}
+FOREIGN = {"_", "IFS", "TERM", "LC_ALL", "SLURM_BITSTR_LEN", "SLURM_TIME_FORMAT", "SLURM_MEM_PER_GPU"}
 FUNCTION = re.compile(r"^(\w+)\(\)", re.MULTILINE)
 NOT_CODE = re.compile(r"\\.|\$'(\\.|[^'])*'|'[^']*'|(?<!\S)#[^\n]*", re.DOTALL)
 ASSIGNMENTS = (
@@ -61,7 +61,7 @@ def code_of(text):
 
 def assigned(code):
     # These KEY=VALUE words are arguments.
-    code = re.sub(r"gw_record ended exit=0|\bdd .*", "", code)
+    code = re.sub(r"\b(gw_(record|note|entry)|dd|scontrol update) .*|\bwhy=\w+|entry\[1\]=\S+", "", code)
     return {name for pattern in ASSIGNMENTS for names in re.findall(pattern, code) for name in names.split()}
 
 
