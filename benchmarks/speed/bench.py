@@ -138,7 +138,7 @@ def cancel_everything() -> None:
 
 
 @contextmanager
-def full_cluster() -> Iterator[None]:
+def full_cluster(*, cancel_others: bool = True) -> Iterator[None]:
     """Jobs wait, as on a busy cluster, and so take no time from the commands being measured."""
     sbatch = ["sbatch", "--parsable", "--nodes=4", "--exclusive", f"--output={os.devnull}", "--wrap=sleep infinity"]
     job = subprocess.check_output(sbatch, text=True).strip()
@@ -147,5 +147,6 @@ def full_cluster() -> Iterator[None]:
             time.sleep(0.2)
         yield
     finally:
-        cancel_everything()
+        if cancel_others:
+            cancel_everything()
         subprocess.run(["scancel", job], check=True)

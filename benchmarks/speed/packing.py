@@ -3,15 +3,19 @@
 import os
 from pathlib import Path
 
-from benchmarks.speed.bench import Bench, Command, Figure, gateway, peer
+from benchmarks.speed.bench import Bench, Command, Figure, full_cluster, gateway, peer
 from benchmarks.speed.report import Report, seconds
 
 AT_ONCE = len(os.sched_getaffinity(0))
 
 
-def _run(bench: Bench, image: str, tasks: int, *, pack: bool = True) -> tuple[Figure, Path]:
+def _file(bench: Bench, image: str, tasks: int, *, pack: bool = True) -> Path:
     fields = {"name": "sweep", "image": image, "command": ["true"], "matrix": {"N": {"range": [0, tasks]}}}
-    file, home = bench.write("packed.yaml", fields | {"pack": pack, "max_parallel": AT_ONCE}), f"{image}-{tasks}-{pack}"
+    return bench.write("packed.yaml", fields | {"pack": pack, "max_parallel": AT_ONCE})
+
+
+def _run(bench: Bench, image: str, tasks: int, *, pack: bool = True) -> tuple[Figure, Path]:
+    file, home = _file(bench, image, tasks, pack=pack), f"{image}-{tasks}-{pack}"
     figure = bench.run(gateway("submit", file, "--wait", home=home))
     return figure, bench.home(home) / "jobs" / figure.output.strip()
 
@@ -36,10 +40,17 @@ def pack(bench: Bench, report: Report) -> None:
 
 
 def pack_growth(bench: Bench, report: Report) -> None:
-    """Without a container, whose cost is the same for each task and would hide the gateway's."""
-    tenth, whole = (_run(bench, "none", tasks)[0] for tasks in (10_000, 100_000))
-    report.ratio("100,000 packed tasks", whole, 11, "10,000", tenth)
-    report.at_most("", whole.megabytes / tenth.megabytes, 10, "times the memory")
-    report.growth.append(
-        ("100,000 packed tasks", *(f"{seconds(each)}, {each.megabytes:.0f} MB" for each in (tenth, whole)))
-    )
+    """The last 500 tasks of a sweep really run. Those before them get copies of a real task's record."""
+    record = (_run(bench, "none", 1)[1] / "tasks/0/record").read_bytes()
+    ran, looked = [], []
+    for tasks in (10_000, 100_000):
+        home = f"growth-{tasks}"
+        with full_cluster(cancel_others=False):
+            job = bench.run(gateway("submit", _file(bench, "none", tasks), home=home)).output.strip()
+            for index in range(tasks - 500):
+                (folder := bench.home(home) / f"jobs/{job}/tasks/{index}").mkdir()
+                (folder / "record").write_bytes(record)
+        ran.append(bench.run(gateway("wait", job, home=home)))
+        looked.append(bench.run(gateway("status", job, home=home)))
+    report.grows("Run the last 500 of 100,000 packed tasks, and `wait`", *ran)
+    report.grows("`status` of 100,000 packed tasks that have ended", *looked)

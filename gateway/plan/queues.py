@@ -101,6 +101,11 @@ def spell_out_allocation(draft: Draft, config: Config, cluster: ClusterView) -> 
     if resources.exclusive and resources.gpu is None:
         counts = {gpus_of(node, resources.gpu_type) for node in allocation.nodes}
         resources = resources.model_copy(update={"gpu": min(counts, default=0) or None})
+        # The job has not said that it starts a process for each, so its one process keeps all the threads.
+        if resources.gpu and (launcher := draft.spec.launcher).type == "plain" and not launcher.processes_per_node:
+            draft.spec = draft.spec.model_copy(
+                update={"launcher": launcher.model_copy(update={"processes_per_node": 1})}
+            )
     if resources is not draft.spec.resources:
         draft.spec = draft.spec.model_copy(update={"resources": resources})
 

@@ -38,8 +38,8 @@ gw_keep() {
 
 # Something that the program left running may hold a pipe open for ever.
 gw_close_logs() {
-  local since=$SECONDS
+  local since=$SECONDS pause=0.001
   exec {gw_out_pipe}>&- {gw_err_pipe}>&-
-  while gw_any_alive "${gw_copiers[@]}" && ((SECONDS - since < 3)); do sleep 0.01; done
+  while gw_any_alive "${gw_copiers[@]}" && ((SECONDS - since < 3)); do sleep "$pause" && pause=0.01; done
   if [[ -e $gw_scratch/lost-lines ]]; then gw_entry lost_lines "worker=$gw_worker_index"; fi
 }

@@ -33,8 +33,8 @@ gw_is_noexec() {
 gw_make_scratch() {
   local path
   [[ -d $gw_scratch_root ]] || mkdir -p "$gw_scratch_root" 2>/dev/null
+  mkdir -m 700 "$gw_scratch" "$gw_shm" 2>/dev/null
   for path in "$gw_scratch" "$gw_shm"; do
-    mkdir -m 700 "$path" 2>/dev/null
     [[ -O $path && ! -L $path ]] || gw_cannot_launch "$path could not be made on $gw_node."
   done
   mkdir -p "$gw_scratch"/{tmp,home}

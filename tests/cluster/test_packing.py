@@ -84,8 +84,7 @@ def test_a_cancel_stops_one_task_or_all(alice):
     assert {outcome(each) for each in tasks(alice, job)} == {("cancelled", "by_user", None)}
 
 
-@pytest.mark.core
-@pytest.mark.parametrize("fate", ["requeue", "kill"])
+@pytest.mark.parametrize("fate", ["requeue", pytest.param("kill", marks=pytest.mark.core)])
 def test_a_packer_that_is_taken_away_hands_its_task_on(alice, fate):
     command = f"echo $N >> starts; [ $N = 0 ] || {{ {UNTIL_GO}; }}; echo $N >> ends"
     job = alice.status(alice.submit(command, pack=True, max_parallel=2, **numbers(4), **BARE))
@@ -113,8 +112,7 @@ def test_a_packer_that_nears_its_time_limit_comes_back(alice):
     assert "REQUEUED" in as_root("sacct", "-nPXD", "-j", alice.status("sweep")["slurm_job_id"], "-o", "State")
 
 
-@pytest.mark.core
-@pytest.mark.parametrize("pack", [False, True])
+@pytest.mark.parametrize("pack", [pytest.param(False, marks=pytest.mark.core), True])
 def test_each_sample_goes_its_own_way_and_a_bad_one_stops_only_itself(alice, pack):
     odd = 'a "b"\t$(c)\\'
     alice.write("samples.jsonl", "".join(json.dumps({"S": each}) + "\n" for each in (odd, "bad", "slow")))

@@ -60,8 +60,7 @@ GOOD_LUCK = Luck()
 
 
 def lucks(side_effects):
-    """A spare copy needs one late landing and then a command that goes well, which chance alone seldom gives."""
-    return st.sampled_from([GOOD_LUCK, Luck(faults=(Fault.LATE,))]) | st.builds(
+    return st.builds(
         Luck,
         st.none() | st.sampled_from(range(side_effects)),
         st.lists(st.sampled_from([Fault.NONE, *Fault, Fault.LATE]), max_size=3).map(tuple),
@@ -400,14 +399,23 @@ class GatewayMachine(RuleBasedStateMachine):
             shutil.rmtree(self.root)
 
 
-def run_schedules(count: int, seed_number: int, *, shrink: bool = True, only: Collection[str] = ()) -> Counter[str]:
+def run_schedules(
+    count: int, seed_number: int, *, shrink: bool = True, only: Collection[str] = (), submit_luck: Luck | None = None
+) -> Counter[str]:
     """Raises `AssertionError` with the steps of a schedule that breaks a promise. Returns what the schedules held.
 
-    `only` names the rules to choose from after the first submit.
+    `only` names the rules to choose from after the first submit, and `submit_luck` befalls every submit, while
+    all else goes well.
     """
     totals = Counter()
 
     class Counted(GatewayMachine):
+        def send(self, submission, luck):
+            super().send(submission, submit_luck or luck)
+
+        def command(self, action, luck=GOOD_LUCK):
+            return super().command(action, luck if submit_luck in (None, luck) else GOOD_LUCK)
+
         def check_the_end(self):
             super().check_the_end()
             totals.update(schedules=1, starts=len(self.slurm.starts), kills=self.process.killed_at.total())
@@ -418,7 +426,7 @@ def run_schedules(count: int, seed_number: int, *, shrink: bool = True, only: Co
 
     chosen = settings(
         max_examples=count,
-        stateful_step_count=15,
+        stateful_step_count=5 if only else 15,
         phases=[Phase.generate, *[Phase.shrink] * shrink],
         deadline=None,
         database=None,

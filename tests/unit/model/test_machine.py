@@ -9,7 +9,7 @@ from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow
 from tests.unit.model.machine import GOOD_LUCK, GatewayMachine, Luck, run_schedules
 from tests.unit.model.process import Killed
-from tests.unit.model.slurm import MemorySlurm
+from tests.unit.model.slurm import Fault, MemorySlurm
 
 
 @contextmanager
@@ -77,6 +77,8 @@ PLANTED_FAULTS = {
 @pytest.mark.parametrize("fault", PLANTED_FAULTS)
 def test_the_machine_catches_a_planted_fault(monkeypatch, fault):
     patch, complaint, rules = PLANTED_FAULTS[fault]
+    # A spare copy needs a late landing, which a search without this hint takes minutes to draw.
+    luck = Luck(faults=(Fault.LATE,)) if complaint != "Wrong" else None
     monkeypatch.setattr(*patch)
     with pytest.raises(AssertionError, match=f"^{complaint}: "):
-        run_schedules(1000, seed_number=0, shrink=False, only=rules)
+        run_schedules(1000, seed_number=0, shrink=False, only=rules, submit_luck=luck)
