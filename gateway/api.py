@@ -229,10 +229,11 @@ class Gateway:
         force: bool = False,
     ) -> builtins.list[Preview]:
         """Checks a request against the cluster, and says what `submit` would do."""
+        from gateway.submission.parts import chosen_part
         from gateway.submission.planning import plan_on_cluster
         from gateway.submission.prepare import previews
 
-        request = _part(_request(source, overrides, base), only, start_from)
+        request = chosen_part(self._context, _part(_request(source, overrides, base), only, start_from))
         return previews(self._context, plan_on_cluster(self._context, request, dry=True), force=force)
 
     @overload

@@ -45,7 +45,8 @@ class JobLogs:
 
     def read(self, *, final: bool) -> Pieces:
         wanted = self.selection.task
-        tasks: Sequence[int | None] = self._started_tasks() if self.job.arrays and wanted is None else [wanted]
+        is_sweep = self.tasks or self.job.arrays
+        tasks: Sequence[int | None] = self._started_tasks() if is_sweep and wanted is None else [wanted]
         for task in tasks:
             if task in self._finished:
                 continue

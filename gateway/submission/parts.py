@@ -21,7 +21,7 @@ _LINKS = ("depends_on", "inputs")
 
 def chosen_part(context: Context, request: RunRequest) -> RunRequest:
     """Its jobs name those that are left out by the ids of their latest tries."""
-    if request.all_problems:
+    if request.all_problems or not (request.only or request.start_from):
         return request
     if not request.pipeline:
         raise InputError("--only and --from choose among the jobs of a pipeline, and this is one job. Leave them out.")

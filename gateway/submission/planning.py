@@ -70,10 +70,6 @@ def plan_on_cluster(context: Context, request: RunRequest, *, quiet: bool = Fals
         plans = plan_run(request, context.config, cluster, quiet=True)
         return _as_slurm_sees_them(context, plans, cluster, dry=dry) if cluster.partitions else plans
 
-    if request.only or request.start_from:
-        from gateway.submission.parts import chosen_part
-
-        request = chosen_part(context, request)
     try:
         plans = plan(facts := Facts(context, fresh=dry))
     except InputError:

@@ -15,6 +15,7 @@ from gateway.store.tables import JobRow, RunRow
 from gateway.submission import idempotency
 from gateway.submission.driver import resume
 from gateway.submission.images import keeping_images
+from gateway.submission.parts import chosen_part
 from gateway.submission.planning import plan_on_cluster
 from gateway.submission.prepare import Options, prepare
 from gateway.submission.record import Rows, as_rows, new_run, raise_if_rejected, record_and_drive
@@ -45,7 +46,8 @@ def submit(context: Context, request: RunRequest, options: Options = _NO_OPTIONS
         if earlier:
             jobs = _repeat(context, earlier)
         else:
-            plans, run = plan_on_cluster(context, request), new_run(context, request, options.key)
+            plans = plan_on_cluster(context, chosen_part(context, request))
+            run = new_run(context, request, options.key)
             with idempotency.authorship(context, run.id):
                 jobs = add_to_run(context, run, plans, options)
     raise_if_rejected(context, jobs)

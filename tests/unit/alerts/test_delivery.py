@@ -8,7 +8,7 @@ from gateway.alerts.delivery import AlertSender
 from gateway.context import Context
 from gateway.site.config import Config
 from gateway.store.secrets import Secrets
-from gateway.store.tables import EventRow, JobRow, SubmissionRow
+from gateway.store.tables import EventRow, JobRow, RunRow, SubmissionRow
 from tests.receiver import Receiver
 
 
@@ -31,6 +31,7 @@ def failed_job(tmp_path, receiver, spec_of):
         names = dict.fromkeys(("id", "suffix", "run_id", "user", "cluster", "image"), "j")
         times = {"created_at": now, "state_changed_at": now}
         with context.database.transaction() as session:
+            session.add(RunRow(id="j", name="j", cluster="j", fingerprint="", created_at=now))
             session.add(JobRow(**names, **times, name="<!here>", folder=str(tmp_path), state="failed", settled=True))
             session.add(SubmissionRow(job_id="j", spec=spec, requested={}, base="/", script=""))
             session.add(EventRow(job_id="j", time=now, kind="failed", attempt=1, message="Exit 3."))

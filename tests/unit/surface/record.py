@@ -228,7 +228,7 @@ JSON_COMMANDS = (
 )
 NEED_A_CLUSTER = (
     *("dry_run", "submit", "cancel", "hold", "release", "retry", "clone", "queues", "balance", "doctor", "sync"),
-    *("install_sync", "prune", "pull_image", "prune_images"),
+    *("install_sync", "prune", "pull_image", "prune_images", "clone_run"),
 )
 
 
@@ -239,7 +239,8 @@ def json_keys():
         subprocess.run(["tar", "--extract", "--no-same-owner", "--file", RELEASED_HOME], check=True)
         Path("home/gateway.db").unlink()
         Path("job.yaml").write_text("{name: a, image: busybox}")
-        stand_ins = {name: returning_an_example(getattr(gateway.Gateway, name)) for name in NEED_A_CLUSTER}
+        methods = {name: getattr(gateway.Gateway, name) for name in NEED_A_CLUSTER if hasattr(gateway.Gateway, name)}
+        stand_ins = {name: returning_an_example(method) for name, method in methods.items()}
         stand_ins["port_forward"] = lambda *_, ready, **__: ready(8000)
         stack.enter_context(mock.patch.multiple(gateway.Gateway, **stand_ins))
         stack.enter_context(mock.patch("signal.signal"))
