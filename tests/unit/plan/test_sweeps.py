@@ -106,3 +106,8 @@ def test_a_late_glob_is_matched_where_the_container_sees_it(pattern, found):
     Path("stage").mkdir()
     (plan,) = plans({"matrix": {"F": {"glob": pattern, "when": "start"}}, "mounts": ["stage:/in"]})
     assert glob_on_node(plan.spec, plan.base, plan.mounts) == [str(plan.base / found[0]), *found[1:]]
+
+
+def test_spaces_around_a_value_count_only_inside_quotes():
+    Path("t.csv").write_text('A , B \n a , " b , " \n')
+    assert plans({"matrix": "t.csv"})[0].matrix.as_field() == [{"A": "a", "B": " b , "}]
