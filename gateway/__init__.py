@@ -10,25 +10,82 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gateway.api import Gateway
-    from gateway.errors import GatewayError, InputError, SlurmUnavailableError, WaitTimeoutError
-    from gateway.results import Job, JobDetail
+    from gateway.errors import GatewayError, InputError, JobError, SlurmUnavailableError, WaitTimeoutError
+    from gateway.executor.executor import Executor
+    from gateway.executor.futures import JobCancelledError, JobFuture
+    from gateway.lifecycle.states import Reason, State
+    from gateway.results import (
+        Attempt,
+        Budget,
+        CachedImage,
+        Capacity,
+        Check,
+        Cost,
+        DatasetInfo,
+        Event,
+        Job,
+        JobDetail,
+        Output,
+        Preview,
+        QosInfo,
+        QueueInfo,
+        Result,
+        Run,
+        Task,
+        Usage,
+        UsageRow,
+        Volume,
+    )
     from gateway.spec.job import JobSpec
     from gateway.spec.request import PipelineSpec
 
 __version__ = "0.1.0"
 __all__ = [
+    "Attempt",
+    "Budget",
+    "CachedImage",
+    "Capacity",
+    "Check",
+    "Cost",
+    "DatasetInfo",
+    "Event",
+    "Executor",
     "Gateway",
     "GatewayError",
     "InputError",
     "Job",
+    "JobCancelledError",
     "JobDetail",
+    "JobError",
+    "JobFuture",
     "JobSpec",
+    "Output",
     "PipelineSpec",
+    "Preview",
+    "QosInfo",
+    "QueueInfo",
+    "Reason",
+    "Result",
+    "Run",
     "SlurmUnavailableError",
+    "State",
+    "Task",
+    "Usage",
+    "UsageRow",
+    "Volume",
     "WaitTimeoutError",
 ]
 
-_MODULES = {"Gateway": "api", "JobSpec": "spec.job", "PipelineSpec": "spec.request"}
+_MODULES = {
+    "Executor": "executor.executor",
+    "Gateway": "api",
+    "JobCancelledError": "executor.futures",
+    "JobFuture": "executor.futures",
+    "JobSpec": "spec.job",
+    "PipelineSpec": "spec.request",
+    "Reason": "lifecycle.states",
+    "State": "lifecycle.states",
+}
 
 
 def __getattr__(name: str) -> Any:

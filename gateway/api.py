@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 from gateway.errors import InputError, Problem, UnwritableError
-from gateway.lifecycle.states import states_named
+from gateway.lifecycle.states import ACTIVE, states_named
 from gateway.results import (
     Budget,
     CachedImage,
@@ -54,6 +54,7 @@ from gateway.site.config import Config, expand_path
 from gateway.spec.job import JobSpec
 from gateway.spec.request import RunRequest, Source, read_request
 from gateway.store.secrets import Secrets
+from gateway.util.calls import with_plain_errors
 from gateway.util.files import plain_storage_errors
 from gateway.util.units import as_seconds, parse_since
 
@@ -92,10 +93,10 @@ _NEED_NO_WRITING = {
 
 
 def _with_plain_errors(cls: type[T]) -> type[T]:
-    """Has every public method explain a full disk and the like, in place of raising `OSError`."""
+    """Has every public method explain a full disk or a wrong argument, with a `GatewayError`."""
     for name, method in list(vars(cls).items()):
         if inspect.isfunction(method) and not name.startswith("_"):
-            plain = plain_storage_errors()(method)
+            plain = with_plain_errors(method)
             setattr(cls, name, _or_on_a_copy(plain) if name in _NEED_NO_WRITING else plain)
     return cls
 
@@ -132,7 +133,8 @@ def _or_on_a_copy(method: Callable[..., T]) -> Callable[..., T]:
 class Gateway:
     """Submits and follows jobs as the current user.
 
-    Methods that take jobs return one for one and a list for a list. Progress goes to the logger "gateway".
+    Methods that take jobs return one for one and a list for a list. `project` adds its active jobs.
+    Progress goes to the logger "gateway".
     """
 
     def __init__(self, *, home: StrPath | None = None, site_file: StrPath | None = None) -> None:
@@ -196,7 +198,7 @@ class Gateway:
         start_from: str | Collection[str] = (),
         force: bool = False,
     ) -> Job | builtins.list[Job]:
-        """Submits a spec and returns its job, or a file and returns its jobs.
+        """Submits a spec and returns its job, or a file or a list of specs and returns its jobs.
 
         A job that Slurm has not confirmed comes back `created`, and any later call completes it. A repeat with the
         same `key` returns the same jobs. `pull` refreshes cached tags, and `rebuild_image` builds an unchanged recipe
@@ -209,12 +211,17 @@ class Gateway:
         from gateway.submission.prepare import Options
         from gateway.submission.submit import StillActive, submit
 
+        if isinstance(source, builtins.list | tuple) and not source:
+            return []
         request = _part(_request(source, overrides, base), only, start_from)
         options = Options(key, pull=pull, rebuild=rebuild_image, no_overlap=no_overlap, force=force)
         try:
             rows = submit(self._context, request, options)
         except StillActive as overlap:
             rows = [overlap.job] if isinstance(source, JobSpec) else []
+        if isinstance(source, builtins.list | tuple):
+            places = {job.data["name"]: place for place, job in enumerate(request.jobs)}
+            rows.sort(key=lambda row: places[row.name])
         jobs = self._as_results(rows)
         return jobs[0] if isinstance(source, JobSpec) else jobs
 
@@ -352,10 +359,20 @@ class Gateway:
     def wait(self, jobs: JobRef, *, timeout: Duration | None = ..., progress: Progress = ...) -> JobDetail: ...  # type: ignore[overload-overlap]
     @overload
     def wait(
-        self, jobs: Iterable[JobRef], *, timeout: Duration | None = ..., progress: Progress = ...
+        self,
+        jobs: Iterable[JobRef] | None = ...,
+        *,
+        timeout: Duration | None = ...,
+        progress: Progress = ...,
+        project: str | None = ...,
     ) -> builtins.list[JobDetail]: ...
     def wait(
-        self, jobs: Jobs, *, timeout: Duration | None = None, progress: Progress = None
+        self,
+        jobs: Jobs | None = None,
+        *,
+        timeout: Duration | None = None,
+        progress: Progress = None,
+        project: str | None = None,
     ) -> JobDetail | builtins.list[JobDetail]:
         """Returns once the jobs have ended, well or not. Raises `WaitTimeoutError` after `timeout` seconds.
 
@@ -363,6 +380,7 @@ class Gateway:
 
         >>> all(job.state == "succeeded" for job in gateway.wait(jobs, timeout="2h"))
         """
+        jobs = self._chosen(jobs, project)
         return _shaped_like(jobs, self._reader.wait(jobs, _limit(timeout), progress))
 
     def logs(
@@ -392,33 +410,37 @@ class Gateway:
     @overload
     def cancel(self, jobs: JobRef, *, tasks: Iterable[int] | None = ...) -> Job: ...  # type: ignore[overload-overlap]
     @overload
-    def cancel(self, jobs: Iterable[JobRef], *, tasks: Iterable[int] | None = ...) -> builtins.list[Job]: ...
-    def cancel(self, jobs: Jobs, *, tasks: Iterable[int] | None = None) -> Job | builtins.list[Job]:
+    def cancel(
+        self, jobs: Iterable[JobRef] | None = ..., *, tasks: Iterable[int] | None = ..., project: str | None = ...
+    ) -> builtins.list[Job]: ...
+    def cancel(
+        self, jobs: Jobs | None = None, *, tasks: Iterable[int] | None = None, project: str | None = None
+    ) -> Job | builtins.list[Job]:
         """A running program gets TERM and time to clean up. A job that has ended is left as it is.
 
         `tasks` cancels only those of a sweep, and lets the others go on.
         """
         from gateway.tracking.control import cancel, cancel_tasks
 
-        ids = self._ids(jobs, one_active=True)
+        ids = self._ids(jobs := self._chosen(jobs, project), one_active=True)
         cancel(self._context, ids) if tasks is None else cancel_tasks(self._context, ids, list(tasks))
         return _shaped_like(jobs, self._summaries(ids))
 
     @overload
     def hold(self, jobs: JobRef) -> Job: ...  # type: ignore[overload-overlap]
     @overload
-    def hold(self, jobs: Iterable[JobRef]) -> builtins.list[Job]: ...
-    def hold(self, jobs: Jobs) -> Job | builtins.list[Job]:
+    def hold(self, jobs: Iterable[JobRef] | None = ..., *, project: str | None = ...) -> builtins.list[Job]: ...
+    def hold(self, jobs: Jobs | None = None, *, project: str | None = None) -> Job | builtins.list[Job]:
         """Keeps waiting jobs from starting."""
-        return self._set_hold(jobs, held=True)
+        return self._set_hold(self._chosen(jobs, project), held=True)
 
     @overload
     def release(self, jobs: JobRef) -> Job: ...  # type: ignore[overload-overlap]
     @overload
-    def release(self, jobs: Iterable[JobRef]) -> builtins.list[Job]: ...
-    def release(self, jobs: Jobs) -> Job | builtins.list[Job]:
+    def release(self, jobs: Iterable[JobRef] | None = ..., *, project: str | None = ...) -> builtins.list[Job]: ...
+    def release(self, jobs: Jobs | None = None, *, project: str | None = None) -> Job | builtins.list[Job]:
         """Lets held jobs start."""
-        return self._set_hold(jobs, held=False)
+        return self._set_hold(self._chosen(jobs, project), held=False)
 
     def exec(self, job: JobRef, command: str | Sequence[str] = (), *, worker: int = 0, task: int | None = None) -> int:
         """Runs a command, or else a shell, in a running container, on our standard streams. Returns its exit code."""
@@ -583,6 +605,29 @@ class Gateway:
 
         return self._as_results(clone(self._context, self._ids(job)[0], changes, Options(**options)))[0]
 
+    def _chosen(self, jobs: Jobs | None, project: str | None) -> Jobs:
+        if project is not None:
+            return [*listed(jobs or ()), *self.list(project=project, state=ACTIVE, limit=None)]
+        if jobs is None:
+            raise InputError("No job is named. Name one, or give project.")
+        return jobs
+
+    def _watch(self, job_ids: Sequence[str]) -> Iterator[builtins.list[Job]]:
+        """For `Executor`: the jobs at short intervals, until they have ended."""
+        from gateway.tracking.wait import watch
+
+        seen, jobs = None, []
+        for rows in watch(self._context, job_ids):
+            if rows is not seen:
+                seen, jobs = rows, self._as_results(rows)
+            yield jobs
+
+    def _read(self, job: JobRef, name: str) -> bytes | None:
+        """For `Executor`: a file in the folder of a job, or of the one that it reuses."""
+        from gateway.store.folders import JobFolder
+
+        return JobFolder(Path(self._context.load([self._reader.result_id(job)])[0].folder)).read(name)
+
     def _set_hold(self, jobs: Jobs, *, held: bool) -> Job | builtins.list[Job]:
         from gateway.tracking.control import set_hold
 
@@ -619,6 +664,10 @@ class FrontEndGateway(Gateway):
         from gateway.maintenance.doctor.examine import examine_without_site
 
         return examine_without_site(error, run=run)
+
+    def chosen(self, jobs: Sequence[str], project: str | None) -> list[JobRef]:
+        """Those jobs, and the active jobs of a project."""
+        return list(listed(self._chosen(jobs, project)))
 
     def as_author(self, submitted: Sequence[Job]) -> AbstractContextManager[None]:
         """For a command that waits for what it has submitted. Meanwhile the same request means new jobs."""

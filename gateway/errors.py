@@ -65,6 +65,14 @@ class WaitTimeoutError(GatewayError, TimeoutError):
     exit_code = 124
 
 
+class JobError(GatewayError):
+    """A call's job ended without its result. `reason` is one of the lifecycle's, like "out_of_memory"."""
+
+    def __init__(self, message: str, job_id: str = "", task: int | None = None, reason: str | None = None) -> None:
+        super().__init__(message)
+        self.job_id, self.task, self.reason = job_id, task, reason
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The cure for a name that is not among the choices."""
     from difflib import get_close_matches

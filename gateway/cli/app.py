@@ -16,10 +16,15 @@ _MODULES = (
     *("submitting", "inspecting", "results", "controlling", "interactive", "accounting"),
     *("images", "data", "maintenance", "admin", "completion"),
 )
+_HABITS = {"ps": "list", "ls": "list", "stop": "cancel"}
 
 
 class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, [*args[1:], "--help"] if args[:1] == ["help"] else args)
+
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        cmd_name = _HABITS.get(cmd_name, cmd_name)
         self._load_until(cmd_name)
         return super().get_command(ctx, cmd_name)
 

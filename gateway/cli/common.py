@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
@@ -135,16 +135,6 @@ def describe_state(job: Job) -> str:
 def tell_states(jobs: Iterable[Job]) -> None:
     for job in jobs:
         say(describe_state(job))
-
-
-def chosen_jobs(gateway: FrontEndGateway, references: Sequence[str], project: str | None) -> list[str]:
-    """The jobs named, and the active jobs of a project."""
-    from gateway.lifecycle.states import ACTIVE
-
-    if project is None and not references:
-        raise click.UsageError("Name at least one JOB, or give --project.")
-    in_project = gateway.list(project=project, state=ACTIVE, limit=None) if project is not None else []
-    return [*references, *(job.id for job in in_project)]
 
 
 def copy_logs(gateway: FrontEndGateway, job: str, out: BinaryIO, err: BinaryIO, **selection: Any) -> None:

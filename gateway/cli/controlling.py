@@ -10,7 +10,6 @@ import click
 
 from gateway.cli.common import (
     Duration,
-    chosen_jobs,
     examples,
     json_option,
     open_gateway,
@@ -26,7 +25,7 @@ from gateway.errors import WaitTimeoutError
 
 if TYPE_CHECKING:
     from gateway.api import FrontEndGateway
-    from gateway.results import Job
+    from gateway.results import Job, JobRef
 
 _choosing_jobs = stacked(
     job_argument("jobs", nargs=-1),
@@ -41,10 +40,10 @@ _choosing_jobs = stacked(
 def wait(jobs: Sequence[str], project: str | None, as_json: bool, timeout: int | None) -> int:
     """Wait for jobs to end. Exit 1 unless all of them succeeded, or were skipped because others did."""
     gateway = open_gateway()
-    return wait_for(gateway, chosen_jobs(gateway, jobs, project), timeout, as_json)
+    return wait_for(gateway, gateway.chosen(_named(jobs, project), project), timeout, as_json)
 
 
-def wait_for(gateway: FrontEndGateway, jobs: Sequence[str], timeout: int | None, as_json: bool) -> int:
+def wait_for(gateway: FrontEndGateway, jobs: Sequence[JobRef], timeout: int | None, as_json: bool) -> int:
     from gateway.cli.graph import ProgressBar
 
     try:
@@ -66,24 +65,30 @@ def wait_for(gateway: FrontEndGateway, jobs: Sequence[str], timeout: int | None,
 @click.option("--task", "tasks", type=click.IntRange(0), multiple=True, metavar="I", help="Only this task. Repeatable.")
 def cancel(jobs: Sequence[str], project: str | None, as_json: bool, tasks: Sequence[int]) -> None:
     """Cancel jobs. A running program gets TERM and time to clean up."""
-    gateway = open_gateway()
-    _report(gateway.cancel(chosen_jobs(gateway, jobs, project), tasks=tasks or None), as_json)
+    cancelled = open_gateway().cancel(_named(jobs, project), tasks=tasks or None, project=project)
+    if tasks:
+        say(f"Cancelled task {', '.join(map(str, tasks))}, unless it had ended.")
+    _report(cancelled, as_json)
 
 
 @click.command(epilog=examples("gateway hold train"))
 @_choosing_jobs
 def hold(jobs: Sequence[str], project: str | None, as_json: bool) -> None:
     """Keep waiting jobs from starting."""
-    gateway = open_gateway()
-    _report(gateway.hold(chosen_jobs(gateway, jobs, project)), as_json)
+    _report(open_gateway().hold(_named(jobs, project), project=project), as_json)
 
 
 @click.command(epilog=examples("gateway release train"))
 @_choosing_jobs
 def release(jobs: Sequence[str], project: str | None, as_json: bool) -> None:
     """Let held jobs start."""
-    gateway = open_gateway()
-    _report(gateway.release(chosen_jobs(gateway, jobs, project)), as_json)
+    _report(open_gateway().release(_named(jobs, project), project=project), as_json)
+
+
+def _named(jobs: Sequence[str], project: str | None) -> Sequence[str]:
+    if project is None and not jobs:
+        raise click.UsageError("Name at least one JOB, or give --project.")
+    return jobs
 
 
 def _report(jobs: Sequence[Job], as_json: bool) -> None:

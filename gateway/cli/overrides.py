@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gateway.cli.common import Duration, stacked
+from gateway.cli.habits import translate_habits
 from gateway.errors import InputError, Problem
 
 if TYPE_CHECKING:
@@ -44,6 +45,10 @@ job_options = stacked(
     click.option("--workers", metavar="N", help="Nodes, allocated together."),
     click.option("--depends-on", multiple=True, metavar="JOB", help="Start after this job has succeeded. Repeatable."),
     click.option("--set", "settings", multiple=True, metavar="A.B=VALUE", help="Set any field of the job file."),
+    *(click.option(flag, hidden=True) for flag in ("--gpus", "--mem", "--time", "--partition", "--nodes")),
+    *(click.option(flag, hidden=True) for flag in ("--account", "--workdir", "--retries")),
+    click.option("--volume", "-v", "volumes", multiple=True, hidden=True),
+    click.option("--port", "ports", multiple=True, hidden=True),
 )
 
 
@@ -92,9 +97,10 @@ def named_after_image(file: str | None, flags: dict[str, Any]) -> dict[str, Any]
 
 
 def source_of(file: str | None) -> Source:
-    from gateway.spec.document import parse_document, read_stream
+    from gateway.spec.document import read_stream
+    from gateway.spec.request import parse_source
 
-    return parse_document(read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>") if file == "-" else file
+    return parse_source(read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>") if file == "-" else file
 
 
 def overrides_from(flags: dict[str, Any]) -> dict[str, Any]:
@@ -102,7 +108,7 @@ def overrides_from(flags: dict[str, Any]) -> dict[str, Any]:
     from gateway.spec.request import Flags
 
     given = {name: value for name, value in flags.items() if value not in (None, ())}
-    layers = [_setting(text) for text in given.pop("settings", ())]
+    layers = [*map(_setting, given.pop("settings", ())), *translate_habits(given)]
     for file in given.pop("env_file", ()):
         layers.append({"environment": _read_env_file(Path(file))})
     if pairs := given.pop("env", ()):
@@ -155,6 +161,8 @@ def _setting(text: str) -> dict[str, Any]:
         if document.problems:
             raise InputError(*document.problems)
         value = document.data
+    elif path[0] == "matrix" and len(path) == 2:
+        value = [each.strip() for each in raw.split(",")]
     for part in reversed(path):
         value = {part: value}
     _require_unit(value, "timeout")

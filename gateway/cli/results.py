@@ -120,7 +120,10 @@ def _as_table(found: Sequence[Result]) -> tuple[list[str], list[list[Any]]]:
         [each.task, each.state, *each.values.values(), *(cell(each.metrics.get(name)) for name in metrics)]
         for each in found
     ]
-    return ["task", "state", *variables, *metrics], rows
+    heading = ["task", "state"]
+    for group, names in (("values", variables), ("metrics", metrics)):
+        heading += [f"{group}.{name}" if name in heading else name for name in names]
+    return heading, rows
 
 
 def _show_results(found: Sequence[Result]) -> None:

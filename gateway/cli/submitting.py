@@ -75,9 +75,9 @@ def _file_argument(*, required: bool) -> Callable[[F], F]:
 )
 @json_option
 def submit(file: str | None, wait: bool, dry_run: bool, as_json: bool, **flags: Any) -> int:
-    """Submit a job file, and print one id per job.
+    """Submit a job file or an sbatch script, and print one id per job.
 
-    FILE is YAML or JSON, or - for standard input. Flags stand alone, or override the file.
+    FILE is YAML, JSON or a script, or - for standard input. Flags stand alone, or override the file.
     """
     gateway = open_gateway()
     options = _submit_options(file, flags)

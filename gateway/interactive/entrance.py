@@ -55,7 +55,7 @@ def find_entrance(context: Context, job_id: str, worker: int, task: int | None) 
     trouble = refresh(context, [job_id], Ask.IF_OPEN)
     with context.database.transaction() as session:
         job, submission = queries.job_and_submission(session, job_id)
-    _check(context, job, submission.spec["workers"], worker, task)
+    _check(context, job, 1 if submission.spec.get("script") else submission.spec["workers"], worker, task)
     if trouble:
         raise SlurmUnavailableError(trouble)
     folder = JobFolder(Path(job.folder))

@@ -88,8 +88,8 @@ def run_shell(context: Context, request: RunRequest, command: Sequence[str]) -> 
 
 def _kept_alive(context: Context, request: RunRequest) -> RunRequest:
     """The job as the file and flags describe it, but idle."""
-    if request.pipeline or request.jobs[0].data.get("matrix"):
-        raise InputError("A shell is one job, not a pipeline or a sweep. Give a plain job file, or flags.")
+    if request.pipeline or request.jobs[0].data.get("matrix") or request.jobs[0].script:
+        raise InputError("A shell is one job, not a pipeline, a sweep or a script. Give a plain job file, or flags.")
 
     def with_fields(**fields: object) -> RunRequest:
         (job,) = request.jobs

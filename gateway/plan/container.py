@@ -80,12 +80,12 @@ _KEEP_ALIVE = (
     '"$@" || echo "gateway: the command exited with code $?; keep_alive holds the container." >&2; '
     "PATH=$PATH:/usr/bin:/bin; while sleep 3600 || [ $? -gt 128 ]; do :; done; exit 127"
 )
-_BASH_OR_SH = 'for shell in bash /bin/bash /bin/sh; do command -v $shell >/dev/null && exec $shell -c "$0"; done'
+_BASH_OR_SH = 'for gw_sh in bash /bin/bash /bin/sh; do command -v $gw_sh >/dev/null && exec $gw_sh -c "$0"; done'
 
 
 def check_command(draft: Draft) -> None:
     spec = draft.spec
-    if spec.image == NO_IMAGE and not (spec.command or spec.args or spec.keep_alive):
+    if spec.image == NO_IMAGE and not (spec.command or spec.args or spec.keep_alive or spec.script):
         draft.refuse(("command",), 'is required with "image: none", which has no entrypoint. Add one.')
     if spec.command and spec.command[0].startswith("-"):
         draft.refuse(("command",), 'starts with an option. To pass options to the entrypoint, write "args: [...]".')
@@ -94,16 +94,24 @@ def check_command(draft: Draft) -> None:
 
 
 def command_words(spec: JobSpec) -> list[str]:
-    words = as_words(spec.command, pipefail=spec.checkpoint is not None)
+    words = as_words(spec.command, spec, pipefail=spec.checkpoint is not None)
     words = [*(words or ([] if spec.image == NO_IMAGE else [ENTRYPOINT])), *spec.args]
     return ["/bin/sh", "-c", _KEEP_ALIVE, "keep_alive", *(words or [":"])] if spec.keep_alive else words
 
 
-def as_words(command: str | list[str] | None, *, pipefail: bool = False) -> list[str]:
-    if isinstance(command, str) and pipefail:
+def as_words(command: str | list[str] | None, spec: JobSpec, *, pipefail: bool = False) -> list[str]:
+    if not isinstance(command, str):
+        return command or []
+    if pipefail:
         # Or "train | tee log" would exit 0 at its checkpoint, and pass for finished.
         command = f"(set -o pipefail) 2>/dev/null && set -o pipefail; {command}"
-    return ["/bin/sh", "-c", _BASH_OR_SH, command] if isinstance(command, str) else command or []
+    # sh would drop exported functions, such as "module".
+    return ["/bin/bash", "-c", command] if spec.image == NO_IMAGE else ["/bin/sh", "-c", _BASH_OR_SH, command]
+
+
+def calls_module(spec: JobSpec) -> bool:
+    texts = (each for each in (spec.command, spec.prepare) if isinstance(each, str))
+    return spec.image == NO_IMAGE and any(re.search(r"(?<![\w./-])(module|ml)\s", text) for text in texts)
 
 
 _LOOKS_EXPANDED = re.compile(r"\$\{?(PATH|USER|LOGNAME|HOME|PWD|LD_LIBRARY_PATH|PYTHONPATH)\b")

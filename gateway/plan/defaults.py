@@ -3,6 +3,7 @@
 from typing import Any
 
 from gateway.errors import suggest
+from gateway.plan.batch_script import choose_partition, script_layers
 from gateway.plan.draft import ClusterView, Draft
 from gateway.plan.queues import ceilings, choose_queue
 from gateway.site.config import Config
@@ -14,17 +15,23 @@ from gateway.spec.request import JobRequest
 
 def draft_job(request: JobRequest, config: Config, cluster: ClusterView) -> Draft:
     """Weakest first: the queue, groups, personal defaults, the catalogue's image, the shape, the request."""
-    draft = Draft(request, [config.personal, *request.layers])
+    draft = Draft(request, [Layer({}) if request.script else config.personal, *request.layers])
     draft.problems += [problem for layer in request.layers for problem in layer.problems]
     draft.layers[1:1] = _shape_layers(draft, config)
-    choose_queue(draft, _merged(draft).get("queue"), config, cluster)
-    weaker = [_queue_layer(draft, config), *_group_layers(config)]
-    draft.layers[:0] = weaker
-    draft.layers[len(weaker) + 1 : len(weaker) + 1] = _catalogue_layers(draft, config)
+    if request.script:
+        draft.layers[:1] = script_layers(request.script, config)
+        choose_partition(draft, request.script, _merged(draft).get("queue"), config, cluster)
+    else:
+        choose_queue(draft, _merged(draft).get("queue"), config, cluster)
+        weaker = [_queue_layer(draft, config), *_group_layers(config)]
+        draft.layers[:0] = weaker
+        draft.layers[len(weaker) + 1 : len(weaker) + 1] = _catalogue_layers(draft, config)
     data = _merged(draft)
     draft.spec = spec = JobSpec.model_validate({"name": "unnamed", **data})
     if "name" not in data:
         draft.refuse(("name",), 'is required. Add "name: my-job", or pass --name.')
+    if spec.script and not request.script:
+        draft.refuse(("script",), "belongs to one job, and cannot be a default. Remove it.")
     if not (spec.image or (spec.build and spec.build.file) or draft.is_broken("build")):
         draft.refuse(("image",), 'is required. Add "image: python:3.12", or pass --image.')
     return draft

@@ -36,8 +36,7 @@ def directives(
     """`nodes` are those that the job may get, if Slurm was asked."""
     spec, resources, queue = draft.spec, draft.spec.resources, draft.queue
     seconds = time_limit(resources)
-    own_limit = any(layer.sets(("resources", "timeout")) for layer in draft.request.layers)
-    if own_limit and seconds and resources.timeout and resources.timeout < _SHORT_TIMEOUT and not draft.is_packed:
+    if seconds and resources.timeout and resources.timeout < _SHORT_TIMEOUT and _lacks_a_unit(draft):
         draft.warnings.append(
             f"the time limit is only {format_duration(seconds)}. For more, write it with a unit, like 2h."
         )
@@ -46,7 +45,7 @@ def directives(
     extra |= _project_account(draft, projects)
     extra["constraint"] = constraint_of(spec, queue)
     extra["exclusive"] = resources.exclusive or extra.get("exclusive")
-    if "gpu" in _gres_names(own.get("gres")):
+    if "gpu" in gres_names(own.get("gres")):
         draft.refuse(("slurm", "gres"), "asks for GPUs behind the gateway's back. Use resources.gpu.")
     tracked = not nodes or any(node.tracks_memory for node in nodes)
     options = {
@@ -64,17 +63,24 @@ def directives(
     return {name: value for name, value in (options | extra).items() if value}
 
 
+def _lacks_a_unit(draft: Draft) -> bool:
+    """Whoever comes from Slurm means minutes by a bare number."""
+    layer = next((each for each in reversed(draft.request.layers) if each.sets(("resources", "timeout"))), None)
+    written = layer and (layer.as_written(("timeout",)) or layer.as_written(("resources", "timeout")))
+    return isinstance(written, str) and written.isdecimal() and not draft.is_packed
+
+
 def time_directive(seconds: int | None) -> dict[str, str]:
     return {"time": _clock(seconds)} if seconds else {}
 
 
-def _gres_names(gres: object) -> set[str]:
+def gres_names(gres: object) -> set[str]:
     return {re.sub("^gres[:/]", "", each).partition(":")[0] for each in str(gres or "").split(",")}
 
 
 def needs_driver(options: Mapping[str, Any]) -> bool:
     """Whether they ask for a GPU, or a part of one, by other means than resources.gpu."""
-    return not _gres_names(options.get("gres")).isdisjoint({"gpu", "shard", "mps"})
+    return not gres_names(options.get("gres")).isdisjoint({"gpu", "shard", "mps"})
 
 
 def step_options(draft: Draft) -> list[str]:

@@ -63,7 +63,7 @@ def plan_mounts(
 def plan_workdir(draft: Draft) -> str | None:
     spec = draft.spec
     if spec.workdir is None:
-        has_command = spec.command or (spec.args and spec.image == NO_IMAGE)
+        has_command = spec.command or spec.script or (spec.args and spec.image == NO_IMAGE)
         return str(draft.base) if has_command and spec.base != "none" else None
     if spec.workdir.startswith("/") and spec.image != NO_IMAGE:
         return normal_path(spec.workdir)

@@ -10,6 +10,7 @@ from typing import Any
 from gateway.plan.allocation import Allocation
 from gateway.plan.draft import ClusterView, Draft
 from gateway.plan.mounts import is_within
+from gateway.plan.plan import Plan
 from gateway.plan.resources import processes_per_node, time_limit
 from gateway.slurm.qos import wall_limiting
 from gateway.slurm.rows import Node
@@ -32,6 +33,7 @@ def check_packing(draft: Draft) -> None:
     unheld: dict[KeyPath, object] = {
         ("workers",): spec.workers > 1,
         ("launcher",): processes_per_node(spec) > 1 or spec.launcher.type != "plain",
+        ("script",): spec.script and not spec.pack,
         ("checkpoint",): spec.checkpoint,
         ("retries", "memory_factor"): spec.retries.memory_factor,
         ("retries", "timeout_factor"): spec.retries.timeout_factor,
@@ -84,12 +86,27 @@ def late_pattern(spec: JobSpec) -> str | None:
 
 
 def check_late_glob(draft: Draft, mounts: Sequence[Mount]) -> None:
-    if late_pattern(draft.spec) and not glob_on_node(draft.spec, draft.base, mounts):
+    if not late_pattern(draft.spec):
+        return
+    path, where = ("matrix", str(draft.matrix.late)), _glob_on_node(draft.spec, draft.base, mounts)
+    if not where:
         cure = "Start it in the base folder, or at the mount of an input."
-        draft.refuse(("matrix", str(draft.matrix.late)), f"would match files that the container does not see. {cure}")
+        draft.refuse(path, f"would match files that the container does not see. {cure}")
+    elif (
+        draft.spec.base == "snapshot"
+        and draft.has_parents
+        and draft.spec.image != NO_IMAGE
+        and where[0] == str(draft.base)
+    ):
+        cure = 'Start it at the mount of an input, or use "base: live".'
+        draft.refuse(path, f"would look into a snapshot, which is taken before the parents run. {cure}")
 
 
-def glob_on_node(spec: JobSpec, base: Path, mounts: Sequence[Mount]) -> list[str]:
+def late_glob(plan: Plan) -> list[str]:
+    return _glob_on_node(plan.spec, Path(plan.workdir) if plan.workdir and not plan.image else plan.base, plan.mounts)
+
+
+def _glob_on_node(spec: JobSpec, base: Path, mounts: Sequence[Mount]) -> list[str]:
     """The folder to look in, the pattern below it, and what a match has before it when the program gets it."""
     if not (pattern := late_pattern(spec)):
         return []

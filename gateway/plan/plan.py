@@ -9,9 +9,11 @@ from gateway.images.recipe import Recipe
 from gateway.plan.mounts import is_within
 from gateway.plan.outputs import KeptOutput
 from gateway.site.tariff import Price
+from gateway.spec.batch_script import BatchScript
 from gateway.spec.image import ImageReference
 from gateway.spec.job import JobSpec, Mount
 from gateway.spec.matrix import Matrix
+from gateway.spec.request import Files
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,9 @@ class Plan:
     scratch_root: str | None
     apptainer: str | None
     setup: tuple[str, ...]
+    script: BatchScript | None
+    files: Files
+    """What comes with the job, for its folder."""
     packers: int = 0
     """The most Slurm jobs that a packed sweep may have."""
     warnings: tuple[str, ...] = ()

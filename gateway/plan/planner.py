@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gateway.errors import InputError
 from gateway.plan.allocation import candidate_nodes, check_fit
+from gateway.plan.batch_script import adopt_script
 from gateway.plan.container import Recipes, check_command, check_passed_size, check_variables, plan_image, plan_path
 from gateway.plan.defaults import draft_job
 from gateway.plan.dependencies import check_conditions, parents_first
@@ -85,11 +86,15 @@ def _raise_problems(request: RunRequest, drafts: Sequence[Draft]) -> None:
 def _plan(
     draft: Draft, config: Config, cluster: ClusterView, recipes: Recipes, links: Callable[[Path], list[str]]
 ) -> Plan:
-    spell_out_allocation(draft, config, cluster)
+    if script := draft.request.script:
+        scripts_options = adopt_script(draft, script, config, cluster)
+    else:
+        spell_out_allocation(draft, config, cluster)
     spec, site = draft.spec, config.site
     check_limits(draft, config, cluster)
     nodes = candidate_nodes(draft, cluster)
-    check_fit(draft, nodes, cluster, lambda: fitting_elsewhere(draft, config, cluster))
+    if not script:  # Slurm is asked about that.
+        check_fit(draft, nodes, cluster, lambda: fitting_elsewhere(draft, config, cluster))
     check_variables(draft)
     check_command(draft)
     check_launcher(draft)
@@ -111,7 +116,8 @@ def _plan(
     image, recipe = plan_image(draft, config, cluster.for_real, recipes)
     if image and spec.base != "none":
         draft.warnings += dangling_warnings(links(draft.base), draft.base, mounts)
-    options = directives(draft, site.projects, nodes, cluster) | mail_directives(spec.notify)
+    options = scripts_options if script else directives(draft, site.projects, nodes, cluster)
+    options |= {name: value for name, value in mail_directives(spec.notify).items() if name not in options}
     if draft.is_packed:
         longest, _ = ceilings(draft.queue, draft.partition, config.groups).get("timeout", (None, None))
         options |= time_directive(packer_seconds(draft, options, longest, cluster))
@@ -122,8 +128,10 @@ def _plan(
         "gpu_vendor": draft.queue.gpu_vendor if "gpu_vendor" in draft.queue.model_fields_set else None,
         "passed_on": [*site.container.pass_variables, *draft.queue.container.pass_variables],
         "step_options": step_options(draft),
+        "own_record": None if image else config.as_variables(),
     }
-    environment = site.container.environment | draft.queue.container.environment | spec.params | spec.environment
+    environment = {} if script else site.container.environment | draft.queue.container.environment
+    environment |= spec.params | spec.environment
     check_passed_size(draft, environment, draft.matrix)
     check_late_glob(draft, mounts)
     return Plan(
@@ -163,7 +171,9 @@ def _plan(
         gpu_flag=gpu_flag if spec.resources.gpu or needs_driver(options) else None,
         scratch_root=site.paths.scratch,
         apptainer=site.apptainer.path,
-        setup=tuple(site.apptainer.setup),
+        setup=() if script else tuple(site.apptainer.setup),
+        script=script,
+        files=draft.request.files,
         warnings=tuple(draft.warnings),
         doubts=tuple(draft.doubts),
     )

@@ -18,6 +18,8 @@ from gateway.util.units import format_duration, format_size
 def choose_queue(draft: Draft, name: str | None, config: Config, cluster: ClusterView) -> None:
     """When Slurm was not asked, a partition's name is taken on trust."""
     known, queues = {partition.name: partition for partition in cluster.partitions}, config.site.queues
+    if name not in queues and not config.partitions_are_queues:
+        name = queue_for_partition(name, config) or name
     draft.queue_name = draft.named_partition = name = name or config.default_queue
     usable = [each for each, queue in queues.items() if config.may_use(queue)]
     if config.partitions_are_queues and name not in queues:
@@ -43,6 +45,13 @@ def choose_queue(draft: Draft, name: str | None, config: Config, cluster: Cluste
             gone = f'"{name}" maps to the partition "{wanted}", which is gone. Tell the site\'s admin.'
             draft.doubt(("queue",), gone, sure=not cluster.may_change_jobs)
     draft.partition = known.get(draft.named_partition) if draft.named_partition else cluster.default_partition
+
+
+def queue_for_partition(partition: str | None, config: Config) -> str | None:
+    """The one queue of the site that leads there, if there is just one."""
+    queues = config.site.queues
+    names = [name for name, queue in queues.items() if (queue.partition or name) == partition and config.may_use(queue)]
+    return partition if partition in names else names[0] if len(names) == 1 else None
 
 
 Ceilings = dict[str, tuple[int, str | None]]

@@ -8,22 +8,31 @@ from gateway.plan.plan import Plan
 from gateway.spec.job import Amounts, JobSpec, Resources
 from gateway.util.units import MB_PER_GB, count_of, format_duration, format_size, format_tokens
 
+_LAUNCHERS = re.compile(
+    r"\b(torchrun|torch\.distributed\.(run|launch)|accelerate(\.commands\.|\s+)launch|deepspeed|horovodrun"
+    r"|mpirun|mpiexec|srun|fabric\s+run|ray\s+start|tune\s+run|composer)\b"
+)
+
 
 def processes_per_node(spec: JobSpec) -> int:
     return spec.launcher.processes(spec.resources.gpu)
 
 
 def torchrun_processes(spec: JobSpec) -> int | None:
-    """How many processes a worker of the plain launcher is expected to start, which then share its CPUs."""
-    if spec.launcher.type != "plain":
+    """How many processes a worker is expected to start by itself, which then share its CPUs."""
+    if spec.launcher.type not in ("plain", "lightning") or spec.script:
         return None
-    words = [spec.command] if isinstance(spec.command, str) else [*(spec.command or ()), *spec.args]
-    stated = re.search(r"--nproc[-_]per[-_]node[=\s]+([1-9][0-9]{0,5})\b", " ".join(words))
+    stated = re.search(r"--nproc[-_]per[-_]node[=\s]+([1-9][0-9]{0,5})\b", _command_text(spec))
     return int(stated[1]) if stated else spec.launcher.processes_per_node or spec.resources.gpu
 
 
+def _command_text(spec: JobSpec) -> str:
+    return spec.command if isinstance(spec.command, str) else " ".join([*(spec.command or ()), *spec.args])
+
+
 def check_launcher(draft: Draft) -> None:
-    launcher = draft.spec.launcher
+    spec = draft.spec
+    launcher, command = spec.launcher, _command_text(spec)
     if draft.is_broken("launcher"):
         return
     if launcher.parameter_servers and launcher.type != "tensorflow":
@@ -31,9 +40,19 @@ def check_launcher(draft: Draft) -> None:
     if launcher.type == "tensorflow" and (launcher.processes_per_node or 1) > 1:
         message = "must be 1 for tensorflow, where one process drives all of a worker's GPUs. Remove it."
         draft.refuse(("launcher", "processes_per_node"), message)
-    if draft.spec.retries.replica and not launcher.one_per_worker:
+    if spec.retries.replica and launcher.type not in ("plain", "tensorflow"):
         message = f"cannot work under {launcher.type}, whose processes cannot rejoin. Use retries.job."
         draft.refuse(("retries", "replica"), message)
+    if launcher.starts_a_cluster and not spec.command:
+        draft.refuse(("command",), f"is required under {launcher.type}, to run on worker 0. Add one.")
+    if launcher.starts_a_cluster and launcher.until == "all":
+        draft.refuse(("launcher", "until"), f"would never come, since {launcher.type}'s workers do not end. Remove it.")
+    chosen = spec.script or spec.keep_alive or any(layer.sets(("launcher",)) for layer in draft.layers)
+    if (spec.resources.gpu or 0) > 1 and not (chosen or launcher.processes_per_node or _LAUNCHERS.search(command)):
+        draft.warnings.append(
+            f"one process gets all {spec.resources.gpu} GPUs, and Lightning would hang. Choose a launcher: "
+            'lightning, torch, jax or mpi; or write "launcher: plain" if one process is right.'
+        )
 
 
 def total_memory(resources: Amounts) -> int | None:

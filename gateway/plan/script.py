@@ -10,13 +10,15 @@ import jinja2
 
 from gateway.errors import InputError, Problem
 from gateway.plan import quoting
-from gateway.plan.container import as_words, command_words
+from gateway.plan.batch_script import script_settings
+from gateway.plan.container import as_words, calls_module, command_words
 from gateway.plan.inputs import Parent, with_parents
 from gateway.plan.outputs import output_settings
-from gateway.plan.packing import glob_on_node
+from gateway.plan.packing import late_glob
 from gateway.plan.plan import Plan, on_snapshot
 from gateway.plan.resources import cpu_count, time_limit, torchrun_processes
 from gateway.site.config import Config
+from gateway.slurm.values import ranges
 from gateway.util.files import TEMPLATES
 from gateway.util.ids import PLACEHOLDER, new_id
 
@@ -60,9 +62,8 @@ def render_script(plan: Plan, folder: Path, site_templates: Path) -> str:
         directives["array"] = f"0-{plan.packers - 1}"
     elif plan.matrix:
         # sbatch's command line splits this where the cluster limits the size of an array.
-        directives["array"] = f"0-{plan.matrix.count - 1}" + (
-            f"%{plan.spec.max_parallel}" if plan.spec.max_parallel else ""
-        )
+        tasks = ranges(plan.matrix.indexes) if plan.matrix.is_array else f"0-{plan.matrix.count - 1}"
+        directives["array"] = tasks + (f"%{plan.spec.max_parallel}" if plan.spec.max_parallel else "")
     directives |= {"output": quoting.log_pattern(str(folder), "slurm.log"), "open-mode": "append", "export": "ALL"}
     try:
         template = _environment(site_templates).get_template("job.sh.j2")
@@ -103,14 +104,17 @@ def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
         "axes": [f"{name}={len(values)}" for name, values in plan.matrix.items()],
         "zipped": "yes" if plan.matrix.zipped else "",
         "late_axis": plan.matrix.late,
-        "late_glob": glob_on_node(
-            spec, Path(plan.workdir) if plan.workdir and not plan.image else plan.base, plan.mounts
-        ),
+        "late_glob": late_glob(plan),
         "packed": "yes" if plan.packers else "",
         "task_timeout": plan.packers and spec.resources.timeout,
         "public_folder": plan.public_folder(folder),
         "ports": spec.ports,
-        "prepare": as_words(spec.prepare),
+        "prepare": as_words(spec.prepare, spec),
+        "modules": spec.modules,
+        "needs_module_system": "yes" if spec.modules or calls_module(spec) else "",
+        "given": "yes" if plan.files else "",
+        "submit_dir": None if plan.image else plan.base,
+        "until_leader": "yes" if spec.launcher.until == "leader" or spec.launcher.starts_a_cluster else "",
         "base": plan.base if spec.args and spec.base != "none" else None,
         "writable": "yes" if plan.image and spec.writable else "",
         "as_root": "yes" if plan.image and spec.user == "root" else "",
@@ -143,4 +147,6 @@ def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
         **{name: value for name, value in optional.items() if value},
         "command": command_words(spec),
     }
+    if plan.script:
+        settings |= script_settings(plan.script, plan.matrix, folder, spec.args)
     return settings | {"gw_settings": " ".join(settings)}

@@ -11,7 +11,7 @@ from gateway.errors import InputError
 from gateway.plan.draft import ClusterView, Draft
 from gateway.site.config import expand_path
 from gateway.slurm.values import number, ranges
-from gateway.spec.matrix import Matrix
+from gateway.spec.matrix import ARRAY_INDEX, Matrix
 from gateway.spec.sections import MAX_TASKS, Axis
 from gateway.spec.tables import column_names, read_table
 
@@ -28,6 +28,9 @@ def plan_matrix(draft: Draft, before: int) -> int:
     if not spec.matrix:
         draft.refuse(("matrix",), "is empty. Give it a variable, like {SEED: [1, 2, 3]}, or leave it out.")
     draft.matrix = _combinations(draft) if isinstance(spec.matrix, dict) else _rows(draft, spec.matrix)
+    if draft.matrix.is_array and not _is_only_indexes(draft.matrix):
+        draft.refuse(("matrix",), "cannot be combined with the script's --array, whose indexes are numbers. Keep one.")
+        draft.matrix = Matrix()
     for name in draft.matrix:
         if name in spec.secrets or name in draft.request.own.data.get("environment", ()):
             draft.refuse(("matrix", name), "is also set under environment or secrets. Keep one.")
@@ -38,8 +41,14 @@ def plan_matrix(draft: Draft, before: int) -> int:
     return before + tasks
 
 
+def _is_only_indexes(matrix: Matrix) -> bool:
+    values = matrix[ARRAY_INDEX]
+    are_numbers = all(re.fullmatch("0|[1-9][0-9]{0,6}", value) for value in values)
+    return len(matrix) == 1 and are_numbers and len(set(values)) == len(values)
+
+
 def _combinations(draft: Draft) -> Matrix:
-    matrix, tasks = Matrix(), 1
+    matrix, tasks = Matrix(of_script=bool(draft.spec.script)), 1
     for name, axis in draft.spec.axes.items():
         matrix[name] = values = list(map(str, _values(axis, draft)))
         if axis.when == "start":
@@ -109,6 +118,8 @@ def _follow(draft: Draft, theirs: Matrix) -> str | None:
     own = draft.matrix
     if not theirs:
         return 'is no sweep, so it has no tasks to follow. Remove "each".'
+    if theirs.is_array:
+        return 'is the array of a script, whose tasks cannot be followed one by one. Remove "each".'
     if not own:
         values = {name: [] if name == theirs.late else each for name, each in theirs.items()}
         draft.matrix = Matrix(values, zipped=theirs.zipped, late=theirs.late)

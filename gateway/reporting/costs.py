@@ -127,6 +127,8 @@ def usage_of(attempts: Iterable[AnyAttempt], held: Sequence[Holding] = (), sampl
 
 def better_request(spec: Mapping[str, Any], usage: Usage, held: Sequence[Holding], *, sweep: bool) -> dict[str, Any]:
     """For a job that succeeded: the fields of `resources` of which it used far less than it asked."""
+    if spec.get("script"):  # Its size is only an estimate, and its fields are not where it would be changed.
+        return {}
     asked, better = spec["resources"], {}
     processes = Launcher.model_construct(**spec["launcher"]).processes(asked["gpu"])
     if usage.cpu_efficiency is not None and usage.cpu_efficiency < _FAR_LESS and asked["cpu"]:

@@ -85,11 +85,13 @@ class JobLogs:
 def stream_logs(context: Context, job_ids: Sequence[str], selection: Selection, *, follow: bool) -> Pieces:
     """Of the user's own jobs."""
     with context.database.transaction() as session:
+        job_ids = [job.reused_from or job.id for job in queries.jobs_by_id(session, job_ids)]
         jobs, submissions = queries.jobs_by_id(session, job_ids), queries.submissions_of(session, job_ids)
     sources = []
     for job in jobs:
         spec, folders = submissions[job.id].spec, [Folder(path) for path in log_folders(job)]
-        workers, records = spec["workers"] + spec["launcher"]["parameter_servers"], Folder(Path(job.folder))
+        workers = 1 if spec.get("script") else spec["workers"] + spec["launcher"]["parameter_servers"]
+        records = Folder(Path(job.folder))
         sources.append(JobLogs(job, records, folders, workers, job.task_indexes(), selection, named=len(jobs) > 1))
     return stream(sources, watch(context, [job.id for job in jobs]) if follow else None)
 

@@ -72,6 +72,7 @@ class Reader:
         (row,) = self._context.load(self.own_ids(job))
         with self._context.database.transaction() as session:
             in_run = queries.count_jobs(session, Filter(), JobRow.run_id == row.run_id) > 1
+            row, _ = queries.result_of(session, row.id)
         if row.tasks and row.arrays and task is None:
             task = min(JobFolder(Path(row.folder)).started_tasks() or row.task_indexes())
         _, source = origin_of(Path(row.folder, "image").resolve())
@@ -82,7 +83,7 @@ class Reader:
         self, job: JobRef, source: tuple[int, int, bool], task: int | None, attempt: int | None, **span: int | None
     ) -> LogPiece:
         """`source` is the worker, the process, and whether standard error is meant. `span` is `start` and `end`."""
-        (row,) = self._context.load(self.own_ids(job))
+        (row,) = self._context.load([self.result_id(job)])
         paths = {(each.attempt, each.worker, each.process, each.is_stderr): each.path for each in files_of(row, task)}
         attempt = attempt or max((key[0] for key in paths), default=1)
         window = read_window(path, **span) if (path := paths.get((attempt, *source))) else LogWindow()
@@ -121,7 +122,6 @@ class Reader:
 
         _, ids, public = self._find([job])
         if not public:
-            ids = [self.result_id(ids[0])] if len(ids) == 1 and not follow else ids
             return stream_logs(self._context, ids, Selection(**selection), follow=follow)
         from gateway.sharing.folder import as_text
 

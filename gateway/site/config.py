@@ -58,6 +58,11 @@ class Config:
         own_file = personal_file() if personal else None
         return cls(gateway_home(home, state), site, path, document, own_file, site_lists_none)
 
+    def as_variables(self) -> list[str]:
+        """What leads another gateway command to the same record."""
+        own_site = self.site_file != DEFAULT_SITE_FILE
+        return [f"GATEWAY_HOME={self.home}", *[f"GATEWAY_SITE_CONFIG={self.site_file}"] * own_site]
+
     @property
     def partitions_are_queues(self) -> bool:
         return self.queues_are_personal or not self.site.queues

@@ -56,6 +56,10 @@ def read_document(path: Path) -> Document:
 
 
 def read_text(path: Path) -> str:
+    return decoded(read_bytes(path), str(path))
+
+
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as stream:
             return read_stream(stream, str(path))
@@ -63,11 +67,15 @@ def read_text(path: Path) -> str:
         raise InputError(Problem(str(path), "", f"cannot be read ({error.strerror}). Check the path.")) from None
 
 
-def read_stream(stream: BinaryIO, source: str) -> str:
-    """Text in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, and with plain newlines."""
+def read_stream(stream: BinaryIO, source: str) -> bytes:
     raw = stream.read(MAX_BYTES + 1)
     if len(raw) > MAX_BYTES:
         raise InputError(Problem(source, "", "is larger than 16 MB. Keep data in files of its own, and mount them."))
+    return raw
+
+
+def decoded(raw: bytes, source: str) -> str:
+    """Text in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, and with plain newlines."""
     try:
         text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:

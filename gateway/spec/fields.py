@@ -1,7 +1,9 @@
 """The base model and the field types that job files and site files share."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import islice
+from numbers import Number
 from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
@@ -66,7 +68,7 @@ def _is_blank(value: Any) -> bool:
 def as_text(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, int | float) or hasattr(value, "__fspath__"):
+    if isinstance(value, Number) or hasattr(value, "__fspath__"):
         return str(value)
     if not isinstance(value, str):
         return value
@@ -79,6 +81,13 @@ def as_text(value: Any) -> Any:
     if size > MAX_ARGUMENT_BYTES:
         raise ValueError("is longer than the 128 kB that Linux passes to a program. Put it in a file.")
     return str(value)
+
+
+def as_list(value: Any, most: int) -> Any:
+    """Of a range, a generator or an array, which may be endless. Anything else stays as it is."""
+    if isinstance(value, str | bytes | list | BaseModel) or not isinstance(value, Iterable):
+        return value
+    return sorted(value, key=str) if isinstance(value, set | frozenset) else list(islice(value, most))
 
 
 def _one_line(text: str) -> str:

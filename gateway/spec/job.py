@@ -1,6 +1,7 @@
 """The job file. Each field's description feeds the JSON Schema and the reference page."""
 
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
@@ -18,12 +19,14 @@ from gateway.spec.fields import (
     TimeLimit,
     VariableName,
     Word,
+    as_list,
     as_text,
     matching,
     one_or_many,
 )
 from gateway.spec.sbatch_options import SbatchOptions, SrunOptions
 from gateway.spec.sections import (
+    MAX_TASKS,
     Axis,
     Build,
     Checkpoint,
@@ -36,6 +39,7 @@ from gateway.spec.sections import (
     Notify,
     Retries,
     Reuse,
+    reference_to,
 )
 from gateway.util.ids import SECRET_NAME
 from gateway.util.units import parse_duration
@@ -113,6 +117,7 @@ MatrixField = Annotated[
     | Annotated[list[dict[OwnVariable, Text]], Tag("[rows]")]
     | Annotated[Line, Tag("[file]")],
     Discriminator(_form_of_matrix),
+    BeforeValidator(lambda value: dict(value) if isinstance(value, Mapping) else as_list(value, MAX_TASKS + 1)),
 ]
 ReuseField = Annotated[
     Reuse | None,
@@ -123,6 +128,7 @@ ReuseField = Annotated[
 Command = Annotated[str | list[str], PlainValidator(_command, json_schema_input_type=Text | list[Text])]
 Moment = Annotated[str, BeforeValidator(_moment)]
 Version = Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
+ModuleName = Annotated[Line, matching(r"[^-\s]\S*", "is not the name of one module. Write it like [gcc/13, openmpi].")]
 Mode = Literal["ro", "rw"]
 Priority = Literal["low", "normal", "high"]
 Port = Annotated[int, Field(ge=1, le=65535)]
@@ -193,8 +199,10 @@ class JobSettings(Model):
         None, description="Text runs under bash (or sh); a list meets no shell. Default: the image's entrypoint."
     )
     args: list[Text] = Field(
-        default=[], description="Words for the image's entrypoint, in place of its `CMD`, or for a list `command`."
+        default=[],
+        description="Words for the image's entrypoint in place of its `CMD`, a list `command` or a `script`.",
     )
+    script: Line | None = Field(None, description="An [sbatch script](scripts.md), in place of `image` and `command`.")
     build: Build | None = Field(None, description="What to [build](building.md) into the image.")
     writable: bool = Field(False, description="Let the job write anywhere in the image, and use the image's own home.")
     user: Literal["self", "root"] = Field("self", description="`root` makes the job root inside its container.")
@@ -209,6 +217,9 @@ class JobSettings(Model):
         description="`live` mounts the job file's folder at its own path, `snapshot` a copy, `none` nothing.",
     )
     environment: Environment = Field(default={}, description="Variables, which arrive exactly as written.")
+    modules: Annotated[list[ModuleName], one_or_many(ModuleName)] = Field(
+        default=[], description="[Environment modules](scripts.md#without-a-container) to load on each node."
+    )
     params: dict[OwnVariable, Text] = Field(
         default={}, description="[Parameters](pipelines.md#parameters) with their defaults, for `--param` to set."
     )
@@ -235,7 +246,7 @@ class JobSettings(Model):
     launcher: Launcher = Field(default_factory=Launcher.empty, description="A launcher's name, or the full form.")
     retries: Retries = Field(default_factory=Retries.empty, description="A number of retries, or the full form.")
     checkpoint: Checkpoint | None = Field(None, description="Continue past the time limit, in new attempts.")
-    depends_on: Annotated[list[Dependency], one_or_many(Dependency)] = Field(
+    depends_on: Annotated[list[Dependency], one_or_many(Dependency), BeforeValidator(reference_to)] = Field(
         default=[], description="Names in the same file, ids of earlier jobs, or `{job, when, each}`."
     )
     inputs: list[Input] = Field(default=[], description="Other jobs' outputs, read-only.")

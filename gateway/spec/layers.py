@@ -41,6 +41,15 @@ class Layer:
                 sound = merge(sound, _alone(model, key, {inner: item}, document))
         return cls(sound, document, at, tuple(problems), frozenset(broken))
 
+    def as_written(self, path: KeyPath) -> Any:
+        value = self.document.data
+        try:
+            for part in self.at + path:
+                value = value[part]
+        except (LookupError, TypeError):
+            return None
+        return value
+
     def sets(self, path: KeyPath) -> bool:
         value: Any = self.data
         for part in path:

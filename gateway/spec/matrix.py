@@ -1,18 +1,34 @@
 """A sweep's tasks, as the values that each one gets."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+ARRAY_INDEX = "SLURM_ARRAY_TASK_ID"
 
 
 class Matrix(dict[str, list[str]]):
     """Each variable's values. Empty for a job that is no sweep."""
 
     def __init__(
-        self, values: Mapping[str, list[str]] | None = None, *, zipped: bool = False, late: str | None = None
+        self,
+        values: Mapping[str, list[str]] | None = None,
+        *,
+        zipped: bool = False,
+        late: str | None = None,
+        of_script: bool = False,
     ) -> None:
         """`zipped` values are the columns of a table. The variable `late` gets its values when the sweep starts."""
         super().__init__(values or {})
-        self.zipped, self.late = zipped, late
+        self.zipped, self.late, self._of_script = zipped, late, of_script
+
+    @property
+    def is_array(self) -> bool:
+        """A script's --array, whose tasks keep their numbers."""
+        return self._of_script and ARRAY_INDEX in self
+
+    @property
+    def indexes(self) -> Sequence[int]:
+        return sorted(map(int, self[ARRAY_INDEX])) if self.is_array else range(self.count)
 
     @property
     def count(self) -> int:
@@ -26,6 +42,8 @@ class Matrix(dict[str, list[str]]):
 
     def values_of(self, index: int) -> dict[str, str]:
         """The last variable changes fastest. `templates/runtime/sweep.sh` counts the same way."""
+        if self.is_array:
+            return {ARRAY_INDEX: str(index)}
         if self.zipped:
             return {name: column[index] for name, column in self.items()}
         chosen = {}

@@ -1,18 +1,20 @@
 """What one submission asks for, a job or a pipeline, before the site has had its say."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field
 
 from gateway.errors import InputError, Problem
-from gateway.spec.document import Document, KeyPath, read_document
+from gateway.spec.batch_script import BatchScript, is_script
+from gateway.spec.document import Document, KeyPath, decoded, parse_document, read_bytes
 from gateway.spec.fields import Line, Model, Text
 from gateway.spec.job import JobSettings, JobSpec, OwnVariable, Version
-from gateway.spec.layers import Layer, merge
+from gateway.spec.layers import Layer, blame, merge
 from gateway.spec.params import fill_params
 from gateway.spec.sections import MAX_JOBS, RunNotify
 from gateway.spec.validation import try_validate
@@ -48,7 +50,24 @@ def file_schema() -> dict[str, Any]:
     }
 
 
-Source = JobSpec | PipelineSpec | Document | Mapping[str, Any] | os.PathLike[str] | str | None
+Files = Mapping[str, bytes]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A job's fields, with files that go into its folder."""
+
+    document: Document
+    files: Files
+
+
+Spelled = JobSpec | PipelineSpec | Mapping[str, Any] | Iterable[JobSpec]
+Source = Spelled | Document | Bundle | os.PathLike[str] | str | None
+_DEFAULTS_FOR_SCRIPTS = {
+    *("queue", "project", "priority", "visibility", "logs", "notify", "environment", "params", "secrets", "unset"),
+    *("path", "resources", "workers", "retries", "slurm", "start_at", "depends_on", "base", "workdir", "reuse"),
+    *("script", "args", "checkpoint", "matrix", "max_parallel", "outputs"),
+}
 
 
 @dataclass(frozen=True)
@@ -58,10 +77,34 @@ class JobRequest:
     layers: tuple[Layer, ...]
     own: Layer
     base: Path
+    files: Files = field(default_factory=dict)
+    script: BatchScript | None = None
 
     @property
     def data(self) -> dict[str, Any]:
         return merge(*(layer.data for layer in self.layers))
+
+    def with_files(self, files: Files) -> Self:
+        """Reads the job's script, from `files` if it is among them. Its directives beat a pipeline's defaults."""
+        path = next((layer.data["script"] for layer in reversed(self.layers) if layer.data.get("script")), None)
+        if path is None:
+            return replace(self, files=files)
+        if "script" not in files:
+            if not os.path.isfile(file := self.base / os.path.expanduser(path)):
+                raise InputError(blame(self.layers, ("script",), f"{file} is not a file. Check the path.", self.own))
+            files = {**files, "script": read_bytes(file)}
+        script, first = BatchScript.read(path, files), self.layers.index(self.own)
+        weaker = (replace(layer, data=_left_open_by(script, layer.data)) for layer in self.layers[:first])
+        return replace(self, layers=(*weaker, *self.layers[first:]), files=script.files, script=script)
+
+
+def _left_open_by(script: BatchScript, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {
+        name: value for name, value in defaults.items() if name in _DEFAULTS_FOR_SCRIPTS and not script.sets((name,))
+    }
+    for name in kept.keys() & {"resources", "slurm"}:
+        kept[name] = {key: value for key, value in kept[name].items() if not script.sets((name, key))}
+    return kept
 
 
 @dataclass(frozen=True)
@@ -93,20 +136,43 @@ def flag_layer(overrides: Mapping[str, Any] | None) -> Layer:
     return Layer.read(dict(overrides or {}), Document(None, place))
 
 
-def read_request(
-    source: Source, overrides: Mapping[str, Any] | None = None, base: Path | None = None, *, filled: bool = False
-) -> RunRequest:
-    """`source` is a spec, a parsed document, a mapping, a file, or None when the overrides stand alone.
+def parse_source(raw: bytes, source: str) -> Document | Bundle:
+    """A job file, or an sbatch script."""
+    if not is_script(raw, source):
+        return parse_document(decoded(raw, source), source)
+    name = BatchScript.read(source, {"script": raw}).name
+    return Bundle(Document({"name": name, "script": source}, source), {"script": raw})
 
-    One that is `filled` comes from the record, and has the values of its parameters in its fields.
+
+def read_request(
+    source: Source,
+    overrides: Mapping[str, Any] | None = None,
+    base: Path | None = None,
+    *,
+    recorded: Sequence[Files] | None = None,
+) -> RunRequest:
+    """`source` is a spec or several, a parsed document, a mapping, a file, or None when the overrides stand alone.
+
+    For jobs from the record, `recorded` has the files of each. Their fields hold the values of their parameters.
     """
-    flags = flag_layer(overrides)
     if isinstance(source, os.PathLike | str):
         path = Path(source)
-        # A pipe, as in <(...), has no folder of its own.
-        base = base or (Path(os.path.abspath(path.parent)) if path.is_file() and path.parts[1:2] != ("dev",) else None)
-        source = read_document(path)
-    base = Path(os.path.abspath(base)) if base else _current_folder()
+        source = parse_source(read_bytes(path), str(path))
+        # A script runs where it is submitted. A pipe, as in <(...), has no folder of its own.
+        if isinstance(source, Document) and path.is_file() and path.parts[1:2] != ("dev",):
+            base = base or path.parent
+    files = [source.files] if isinstance(source, Bundle) else recorded or ()
+    request = _read_fields(
+        source.document if isinstance(source, Bundle) else source,
+        flag_layer(overrides),
+        Path(os.path.abspath(base)) if base else _current_folder(),
+        filled=recorded is not None,
+    )
+    pairs = zip(request.jobs, chain(files, repeat({})), strict=False)
+    return replace(request, jobs=[job.with_files(its_files) for job, its_files in pairs])
+
+
+def _read_fields(source: Document | Spelled | None, flags: Layer, base: Path, *, filled: bool) -> RunRequest:
     if source is None:
         return RunRequest([JobRequest((flags,), flags, base)])
     if isinstance(source, JobSpec) and not (source.params or "params" in flags.data):
@@ -127,9 +193,14 @@ def read_request(
     return RunRequest([JobRequest((own, flags), own, base)], document.problems)
 
 
-def _as_data(source: JobSpec | PipelineSpec | Mapping[str, Any]) -> dict[str, Any]:
+def _as_data(source: Spelled) -> dict[str, Any]:
+    if isinstance(source, JobSpec):
+        return source.given()
+    if isinstance(source, Mapping):
+        return dict(source)
     if not isinstance(source, PipelineSpec):
-        return source.given() if isinstance(source, JobSpec) else dict(source)
+        jobs = [job.given() if isinstance(job, JobSpec) else job for job in source]
+        return {"name": jobs[0].get("name") if jobs and isinstance(jobs[0], dict) else None, "jobs": jobs}
     shared = {"defaults": source.defaults.given()} if source.defaults else {}
     header = source.model_dump(mode="json", include={"name", "project", "params", "notify"})
     return {**header, **shared, "jobs": [job.given() for job in source.jobs]}

@@ -15,6 +15,7 @@ from gateway.spec.fields import (
     TimeLimit,
     VariableName,
     Word,
+    as_list,
     matching,
     one_or_many,
 )
@@ -64,7 +65,7 @@ class DeclaredOutput(Model):
 
 
 _OTHER_NAMES = {
-    **dict.fromkeys(("horovod", "chainer", "cntk", "caffe2"), "mpi"),
+    **dict.fromkeys(("horovod", "chainer", "cntk", "caffe2", "custommpi"), "mpi"),
     **dict.fromkeys(("caffe", "custom"), "plain"),
     "pytorch": "torch",
 }
@@ -80,16 +81,25 @@ class Launcher(Model):
     shorthand = "type"
 
     type: Annotated[
-        Literal["plain", "torch", "tensorflow", "mpi"], BeforeValidator(_own_name, json_schema_input_type=str)
-    ] = Field("plain", description="`plain` and `tensorflow` start one process per worker; the others one per GPU.")
+        Literal["plain", "torch", "tensorflow", "mpi", "lightning", "jax", "ray", "dask"],
+        BeforeValidator(_own_name, json_schema_input_type=str),
+    ] = Field("plain", description="One of the [launchers](distributed.md#launchers).")
     processes_per_node: Positive | None = Field(
         None, description="In place of one per GPU. Under `plain`, how many a bare `torchrun` starts."
     )
     parameter_servers: Count = Field(0, description="Extra processes beside the workers, for `tensorflow`.")
+    until: Literal["all", "leader"] | None = Field(
+        None, description="`leader` ends the job when its first process ends. Default: that for `ray` and `dask`."
+    )
 
     @property
     def one_per_worker(self) -> bool:
-        return self.type in ("plain", "tensorflow")
+        return self.type not in ("torch", "mpi", "jax")
+
+    @property
+    def starts_a_cluster(self) -> bool:
+        """The command then runs on worker 0 alone."""
+        return self.type in ("ray", "dask")
 
     def processes(self, gpus: int | None) -> int:
         """How many srun starts on each node."""
@@ -217,12 +227,24 @@ MAX_JOBS = 10_000
 Bound = Annotated[int, Field(ge=-(10**15), le=10**15)]
 
 
+def reference_to(job: Any) -> Any:
+    """In Python, a job that was submitted stands for its id, and a spec for its name."""
+    return getattr(job, "id", None) or getattr(job, "name", job)
+
+
+JobReference = Annotated[Line, BeforeValidator(reference_to)]
+
+
 class Dependency(Model):
     """A job that has to end first."""
 
     shorthand = "job"
 
-    job: Line = Field(description="A name in the same file, or the id of an earlier job or run.")
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        return super().expand(reference_to(data))
+
+    job: JobReference = Field(description="A name in the same file, or the id of an earlier job or run.")
     when: Literal["succeeded", "unsuccessful", "ended"] = Field(
         "succeeded", description="The end to wait for. `unsuccessful` is failed or cancelled."
     )
@@ -236,7 +258,7 @@ class Dependency(Model):
 class Input(Model):
     """Another job's output, read-only. It implies a dependency on that job."""
 
-    job: Line = Field(description="A name in the same file, or the id of an earlier job.")
+    job: JobReference = Field(description="A name in the same file, or the id of an earlier job.")
     output: Word = Field(description="The name of one of its outputs.")
     mount: ContainerPath = Field(description="Where it appears in the container.")
 
@@ -265,7 +287,8 @@ class Axis(Model):
             if len(data.keys() - ({"when"} if "glob" in data else set())) != 1 or data.keys() == {"when"}:
                 raise ValueError("must be a list, {glob: PATTERN} or {range: [FROM, BELOW]}. Give one of them.")
             return data
-        return {"values": list(data) if isinstance(data, list | tuple) else [data]}
+        values = as_list(data, MAX_TASKS + 1)
+        return {"values": values if isinstance(values, list) else [values]}
 
     @model_serializer
     def _as_written(self) -> Any:

@@ -43,11 +43,12 @@ def column_names(rows: Iterable[Mapping[str, str]]) -> list[str]:
 
 def _separated_rows(text: str, path: Path) -> Rows:
     # Excel reads and writes a first line that names the separator.
-    text = re.sub(r'\A"?sep=.?"?(?= *\n)', "", text)
+    if found := re.match(r'"?sep=([,;|\t])"?(?= *\n)', text):
+        text = text[found.end() :]
     # No variable's name holds a separator, so the heading shows which one is meant.
-    found = re.match(r"\s*[^\n,;\t]*([,;\t])", text.lstrip("\n"))
+    found = re.match(r"\s*[^\n,;|\t]*([,;|\t])", text.lstrip("\n")) or found
     separator = found[1] if found else "\t" if path.suffix.lower() == ".tsv" else ","
-    text = re.sub(rf'(?m)("[^"]*")|(?<! ) +(?={separator}|$)', r"\1", text)  # Spaces count only inside quotes.
+    text = re.sub(rf'(?m)("[^"]*")|(?<! ) +(?=[{separator}]|$)', r"\1", text)  # Spaces count only inside quotes.
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     names: list[str] = []
     start = 1

@@ -40,6 +40,8 @@ def write_folder(home: Path, run: RunRow, job: JobRow, submission: SubmissionRow
             "submission": submission.to_dict(without={"script"}),
         }
         folder.create(manifest, submission.script, submission.image_path)
+        if job.hold_requested:
+            folder.mark("held")
     return folder
 
 

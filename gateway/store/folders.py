@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from itertools import count, takewhile
@@ -102,6 +102,22 @@ class JobFolder:
         """Parts are claimed in order."""
         return tuple(filter(None, takewhile(bool, map(self.claimed, count()))))
 
+    def write_given(self, files: Mapping[str, bytes]) -> None:
+        """A script with its caller's variables, or the calls of an `Executor`. Only their owner may read them."""
+        for name, content in files.items():
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self.path / "given").mkdir(mode=0o700, exist_ok=True)
+            write_whole(self.path / "given" / name, content, 0o700 if name == "script" else 0o600)
+
+    def read(self, name: str) -> bytes | None:
+        file = self.path / name
+        for folder in reversed(file.parents[: name.count("/") + 1]):
+            size_now(folder)
+        return file.read_bytes() if file.exists() else None
+
+    def given(self) -> dict[str, bytes]:
+        return {file.name: file.read_bytes() for file in sorted(self.path.glob("given/[!.]*"))}
+
     def write_matrix(self, values: Iterable[str]) -> None:
         for folder in (self.path, self.path / "tasks", self.path / "slurm-logs"):
             folder.mkdir(mode=0o700 if folder == self.path else 0o777, parents=True, exist_ok=True)
@@ -115,7 +131,7 @@ class JobFolder:
             return None
 
     def write_watched(self, files: Iterable[str]) -> None:
-        """For `reuse`. When the job starts, it removes this list if any of the files is newer."""
+        """For `reuse`. When the job starts and ends, it removes this list if any of the files has changed."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_whole(self.path / "watched", "".join(f"{file}\0" for file in files), 0o644)
 

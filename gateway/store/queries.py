@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from sqlalchemy import case, func, or_, text
-from sqlalchemy.orm import class_mapper
+from sqlalchemy.orm import aliased, class_mapper
 from sqlmodel import Session, col, delete, select
 
 from gateway.errors import InputError, UnknownJobError
@@ -101,11 +101,16 @@ def prunable_jobs(session: Session, ended_before: float, runs: Collection[str] |
     unfinished = select(JobRow.id).where(col(JobRow.run_id).in_(staying), JobRow.state != State.SUCCEEDED)
     parents = select(DependencyRow.parent_id).where(col(DependencyRow.job_id).in_(unfinished))
     needed = select(JobRow.run_id).where(col(JobRow.id).in_(parents))
-    # A job that was reused has its outputs in the folder of its source.
-    kept = col(JobRow.run_id).in_(staying) | col(JobRow.run_id).in_(needed)
-    reused = select(JobRow.run_id).where(col(JobRow.id).in_(select(JobRow.reused_from).where(kept)))
+    # A job that was reused has its outputs in the folder of its source, whose run may have reused others.
+    kept = (
+        select(JobRow.run_id)
+        .where(col(JobRow.run_id).in_(staying) | col(JobRow.run_id).in_(needed))
+        .cte(recursive=True)
+    )
+    source = aliased(JobRow)
+    kept = kept.union(select(source.run_id).where(source.id == JobRow.reused_from, JobRow.run_id == kept.c.run_id))
     among = [] if runs is None else [col(JobRow.run_id).in_(runs)]
-    return jobs_where(session, *among, *(col(JobRow.run_id).not_in(each) for each in (staying, needed, reused)))
+    return jobs_where(session, *among, col(JobRow.run_id).not_in(select(kept.c.run_id)))
 
 
 def jobs_by_image(session: Session) -> dict[str | None, list[JobRow]]:
@@ -163,9 +168,12 @@ def jobs_of_runs(session: Session, run_ids: Iterable[str]) -> dict[str, list[Job
     return found
 
 
-def latest_in_runs_named(session: Session, run_name: str, job_name: str) -> JobRow | None:
+def tries_in_runs_named(session: Session, run_name: str, job_name: str) -> list[tuple[JobRow, dict[str, str]]]:
+    """The newest first, each with its parameters."""
     runs = select(RunRow.id).where(RunRow.name == run_name)
-    return next(iter(_latest(session, JobRow.name == job_name, col(JobRow.run_id).in_(runs))), None)
+    tries = select(JobRow, col(SubmissionRow.spec)["params"]).where(SubmissionRow.job_id == JobRow.id)
+    named = tries.where(JobRow.name == job_name, col(JobRow.run_id).in_(runs))
+    return [(job, params or {}) for job, params in session.exec(named.order_by(_NEWEST_FIRST))]
 
 
 def reusable_jobs(session: Session, name: str, limit: int) -> list[JobRow]:

@@ -189,7 +189,7 @@ class SubmissionRow(Table, table=True):
 
     @property
     def sweep(self) -> Matrix:
-        return Matrix(self.matrix, zipped=self.zipped, late=self.late)
+        return Matrix(self.matrix, zipped=self.zipped, late=self.late, of_script=bool(self.spec.get("script")))
 
     @property
     def max_parallel(self) -> int | None:

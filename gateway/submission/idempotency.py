@@ -23,7 +23,10 @@ _RETRY_WINDOW = 3600
 
 def fingerprint(request: RunRequest) -> str:
     part = [(request.only, request.start_from)] if request.only or request.start_from else []
-    return _digest([*((str(job.base), job.data) for job in request.jobs), *part])
+    # The caller's variables differ from one shell to the next.
+    files = (content for job in request.jobs for name, content in job.files.items() if name != "environment")
+    contents = (hashlib.sha256(content).hexdigest() for content in files)
+    return _digest([*((str(job.base), job.data) for job in request.jobs), *part, *contents])
 
 
 def turn_for(context: Context, *what: str) -> Lock:

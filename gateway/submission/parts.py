@@ -1,7 +1,7 @@
 """Runs a part of a pipeline, on what the other jobs made when they last ran."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -36,12 +36,24 @@ def chosen_part(context: Context, request: RunRequest) -> RunRequest:
     left_out = {parent for name in chosen for parent in parents[name] if parent in jobs} - chosen
     refresh(context)
     with context.database.transaction() as session:
-        latest = {name: queries.latest_in_runs_named(session, request.name, name) for name in sorted(left_out)}
+        tries = {name: queries.tries_in_runs_named(session, request.name, name) for name in sorted(left_out)}
+    latest = {name: _most_alike(each, jobs[name].data.get("params", {})) for name, each in tries.items()}
     part = [_relinked(job, latest) for job in request.jobs if job.data.get("name") in chosen]
     for name, job in latest.items():
         if job:
             log.info("%s is %s of %s.", name, job.id, job.run_id)
     return replace(request, jobs=part)
+
+
+def _most_alike(tries: Sequence[tuple[JobRow, dict[str, str]]], wanted: Mapping[str, str]) -> JobRow | None:
+    if not tries:
+        return None
+    job, params = next((each for each in tries if each[1] == wanted), tries[0])
+    if others := [f"{name}={value}" for name, value in params.items() if wanted.get(name) != value]:
+        log.warning(
+            "%s ran with %s. To run it with today's parameters, add --from %s.", job.id, " ".join(others), job.name
+        )
+    return job
 
 
 def _relinked(job: JobRequest, latest: Mapping[str, JobRow | None]) -> JobRequest:
@@ -59,4 +71,4 @@ def _relinked(job: JobRequest, latest: Mapping[str, JobRow | None]) -> JobReques
         return link | {"job": parent.id}
 
     own = replace(job.own, data=job.own.data | {key: list(map(relink, data[key])) for key in _LINKS if key in data})
-    return JobRequest(tuple(own if layer is job.own else layer for layer in job.layers), own, job.base)
+    return replace(job, layers=tuple(own if layer is job.own else layer for layer in job.layers), own=own)

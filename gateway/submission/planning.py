@@ -114,7 +114,7 @@ def _as_slurm_sees_them(context: Context, plans: Sequence[Plan], cluster: Cluste
 def _worth_asking(plan: Plan, cluster: ClusterView) -> bool:
     """The question costs the controller about as much as a job does."""
     spec, resources = plan.spec, plan.spec.resources
-    if plan.doubts or plan.directives.get("constraint") or spec.slurm.keys() - _SAY_NOTHING_OF_FIT:
+    if plan.doubts or plan.script or plan.directives.get("constraint") or spec.slurm.keys() - _SAY_NOTHING_OF_FIT:
         return True
     small = (resources.cpu or 1) == spec.workers == 1 and (total_memory(resources) or 0) <= MB_PER_GB
     modest = small and not (resources.gpu or resources.disk)

@@ -82,7 +82,7 @@ def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob], afte
         log_dir, public_folder = plan.log_dir(folder), plan.public_folder(folder)
         related = _related_by_id(plan, siblings)
         parents = _parents(related) | ({(image.pull_job, "succeeded")} if image and image.pull_job else set())
-        source, tasks = each.reuse.source, each.tasks or range(plan.matrix.count)
+        source, tasks = each.reuse.source, each.tasks or plan.matrix.indexes
         is_sweep = plan.matrix and not source
         job = JobRow(
             id=each.id,
@@ -107,6 +107,7 @@ def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob], afte
             packers=min(plan.packers, len(tasks) or plan.packers, most_tasks) if is_sweep else 0,
             fingerprint=each.reuse.fingerprint,
             reused_from=source.id if source else None,
+            hold_requested=bool(plan.script and "hold" in plan.script.options),
             created_at=now,
             state_changed_at=now,
             reason=Reason.UNCONFIRMED,

@@ -15,7 +15,7 @@ from gateway.lifecycle.dependencies import rules_out
 from gateway.lifecycle.states import Reason, State
 from gateway.spec.document import Document
 from gateway.spec.layers import Layer
-from gateway.spec.request import JobRequest, RunRequest, flag_layer, read_request
+from gateway.spec.request import Files, JobRequest, RunRequest, flag_layer, read_request
 from gateway.store import queries
 from gateway.store.folders import JobFolder
 from gateway.store.history import load_tasks
@@ -39,11 +39,14 @@ def clone(context: Context, job_id: str, changes: Mapping[str, Any] | RunRequest
     job, submission = recorded(context, job_id)
     before = as_requested(submission)
     if isinstance(changes, RunRequest):
-        request, after = changes, changes.jobs[0].data
+        after = changes.jobs[0].data
+        files = _given(job, {"script"} if after.get("script") != before.get("script") else ())
+        request = replace(changes, jobs=[changes.jobs[0].with_files(files), *changes.jobs[1:]])
         changes = {name: after.get(name) for name in _IMAGE_FIELDS if after.get(name) != before.get(name)}
     else:
         _refuse_params(changes)
-        request = read_request(Document(before, job_id), changes, Path(submission.base), filled=True)
+        files = _given(job, changes)
+        request = read_request(Document(before, job_id), changes, Path(submission.base), recorded=[files])
     pinned = {request.name: image} if (image := _pinned_image(context, job, submission, changes)) else {}
     return submit(context, request, replace(options, pinned=pinned, snapshots=snapshots_of(context, [job_id])))
 
@@ -61,9 +64,16 @@ def clone_run(context: Context, job_ids: Sequence[str], overrides: Mapping[str, 
     written = {names[job_id]: each.requested.get("matrix") for job_id, each in firsts.items()}
     listed = [_relinked(as_requested(submissions[job.id]), names) | {"matrix": written[job.name]} for job in jobs]
     document = Document({"name": run.name, "notify": run.notify or None, "jobs": listed}, run.id)
-    request = read_request(document, overrides, Path(submissions[jobs[0].id].base), filled=True)
+    files = [_given(job, overrides) for job in jobs]
+    request = read_request(document, overrides, Path(submissions[jobs[0].id].base), recorded=files)
     pinned = {job.name: image for job in jobs if (image := _pinned_image(context, job, submissions[job.id], overrides))}
     return submit(context, request, replace(options, pinned=pinned, snapshots=snapshots_of(context, job_ids)))
+
+
+def _given(job: JobRow, changed: Collection[str]) -> Files:
+    """The files that came with a job, less its script if another is wanted."""
+    files = JobFolder(Path(job.folder)).given()
+    return {name: content for name, content in files.items() if name != "script" or "script" not in changed}
 
 
 def _refuse_params(overrides: Mapping[str, Any]) -> None:
@@ -151,11 +161,9 @@ def _retry_run(context: Context, run_id: str, names: Collection[str], overrides:
     }
 
     def reuse_outputs(recorded: Rows) -> None:
-        for job, _ in recorded:
+        for job, submission in recorded:
             if job.name in redo:
-                # The tasks that it takes over ran on the files of that time.
-                if job.fingerprint | {"parents": ""} != current[job.name].fingerprint | {"parents": ""}:
-                    job.fingerprint = {}
+                job.fingerprint = _joint_fingerprint(current[job.name], job, submission)
                 _link_collected(Path(current[job.name].folder), Path(job.folder), set(map(str, redo[job.name])))
                 _link_tasks(current[job.name], job, set(redo[job.name]))
 
@@ -175,6 +183,14 @@ def _retry_run(context: Context, run_id: str, names: Collection[str], overrides:
     )
     raise_if_rejected(context, jobs)
     return [job.id for job in jobs]
+
+
+def _joint_fingerprint(old: JobRow, new: JobRow, submission: SubmissionRow) -> dict[str, str]:
+    """Empty, so that it is never reused, if the tasks that the new sweep takes over ran on anything else."""
+    joint = new.fingerprint | {"tasks": old.fingerprint.get("tasks", "")}
+    # No task has run on a result that a parent had to bring about first, and has now replaced.
+    free = {"parents": ""} if all(when in ("succeeded", "each") for _, when in submission.parents) else {}
+    return joint if joint | free == old.fingerprint | free else {}
 
 
 def _choose(
@@ -218,7 +234,10 @@ def _request(job: JobRow, submission: SubmissionRow, references: Mapping[str, st
         data["matrix"] = submission.sweep.as_field()  # A glob may match other files by now, and a table change.
         data |= {"pack": True} if submission.late else {}
     own = Layer.read(data, Document(data, job.id))
-    return JobRequest((own, flags), own, Path(submission.base))
+    # Whoever retries a script has often mended it.
+    path = os.path.join(submission.base, os.path.expanduser(data.get("script") or ""))
+    anew = "script" in flags.data or (os.path.isfile(path) and not path.startswith("/dev/"))
+    return JobRequest((own, flags), own, Path(submission.base)).with_files(_given(job, ["script"] * anew))
 
 
 def _relinked(data: dict[str, Any], references: Mapping[str, str]) -> dict[str, Any]:
@@ -232,6 +251,8 @@ def _link_collected(old: Path, new: Path, redone: Collection[str]) -> None:
     """The tasks that succeeded before count towards the new sweep's outputs."""
     collected = old / "collected"
     new.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if (old / "matches").exists():
+        shutil.copy(old / "matches", new)
 
     def skip(folder: str, names: list[str]) -> list[str]:
         return [name for name in names if name in redone] if Path(folder).parent == collected else []

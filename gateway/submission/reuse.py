@@ -14,6 +14,7 @@ from gateway.context import Context
 from gateway.errors import InputError
 from gateway.images.cache import Image
 from gateway.plan.inputs import Parent, source_of
+from gateway.plan.packing import late_glob, late_pattern
 from gateway.plan.plan import Plan
 from gateway.site.config import expand_path
 from gateway.spec.sections import Dependency, Input
@@ -25,7 +26,10 @@ from gateway.tracking.refresh import refresh
 
 _MOST_CANDIDATES = 1000
 # These say when and whether a job runs, or are counted in another form.
-_NO_PART_OF_THE_RESULT = {"reuse", "start_at", "notify", "depends_on", "inputs", "matrix", "params", "image", "build"}
+_NO_PART_OF_THE_RESULT = {
+    *("reuse", "start_at", "notify", "pack", "max_parallel"),
+    *("depends_on", "inputs", "matrix", "params", "image", "build"),
+}
 _CHANGES = {
     "parents": "a parent has run since",
     "files": "a watched file has changed",
@@ -87,13 +91,12 @@ class _Decider:
         links = [link.model_dump() | {"job": self._result_of(plan, link.job)} for link in related]
         variables = {name: value for name, value in plan.environment.items() if name not in spec.params}
         fields = spec.model_dump(mode="json", exclude=_NO_PART_OF_THE_RESULT)
-        late_glob = spec.axes[plan.matrix.late].glob if plan.matrix.late in spec.axes else None
         parts = {
             "parents": links,
-            "files": content,
+            "files": [content, plan.script.text] if plan.script else content,
             "image": image and image.digest,
             "parameters": spec.params,
-            "tasks": [list(plan.matrix.items()), plan.matrix.zipped, late_glob],
+            "tasks": [list(plan.matrix.items()), plan.matrix.zipped, late_pattern(spec)],
             "fields": [fields, str(plan.base), variables, [each.model_dump() for each in plan.mounts], plan.setup],
         }
         return {name: _digest(part) for name, part in parts.items()}
@@ -151,22 +154,38 @@ def _why_unfit(plan: Plan, job: JobRow) -> str | None:
     if not folder.manifest.exists():
         return f"the folder of {job.id} is gone"
     if folder.ran_on_changed_files:
-        return f"a watched file changed while {job.id} was waiting"
+        return f"a watched file changed while {job.id} was waiting or running"
+    if (matches := _late_matches(plan)) is not None and matches != set(folder.matches() or ()):
+        return f"its glob matches other files than it did for {job.id}"
     parent = Parent(folder.path, plan.spec.outputs, plan.matrix)
     for output in plan.outputs:
         source = source_of(parent, output.name)
         if source.is_gone() or source.was_purged():
             return f'the output "{output.name}" of {job.id} is gone'
-        if output.how == "mount" and plan.spec.base != "snapshot" and not _is_in_place(source.path, output.origin):
+        if (
+            output.how == "mount"
+            and plan.spec.base != "snapshot"
+            and not _is_in_place(plan, source.path, output.origin)
+        ):
             return f"{output.origin} is no longer as {job.id} left it"
     return None
 
 
-def _is_in_place(copy: Path, original: str) -> bool:
-    """A child may read an output where the job wrote it."""
-    if copy.is_file():
-        return os.path.isfile(original) and filecmp.cmp(copy, original)
-    return os.path.exists(original) or not copy.exists()
+def _late_matches(plan: Plan) -> set[str] | None:
+    """What a glob with `when: start` would find now. None if it has none, or looks into a parent's output."""
+    folder, pattern, prefix = late_glob(plan) or ("", "", "")
+    if not os.path.isabs(folder):
+        return None
+    return {prefix + match for match in glob.iglob(pattern, root_dir=folder, recursive=True)}
+
+
+def _is_in_place(plan: Plan, copy: Path, original: str) -> bool:
+    """A child may read an output where the job wrote it. A sweep's tasks have written over each other."""
+    if plan.matrix or not os.path.exists(original):
+        return os.path.exists(original) or not copy.exists()
+    files = [copy] if copy.is_file() else filter(Path.is_file, copy.rglob("*"))
+    pairs = ((file, Path(original, file.relative_to(copy))) for file in files)
+    return all(there.is_file() and filecmp.cmp(file, there) for file, there in pairs)
 
 
 def _digest(value: object) -> str:

@@ -4,6 +4,7 @@ import logging
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import StorageError
@@ -11,6 +12,7 @@ from gateway.plan.plan import Plan
 from gateway.sharing.publish import publish_changes
 from gateway.spec.request import RunRequest
 from gateway.store import queries
+from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow, RunRow
 from gateway.submission import idempotency
 from gateway.submission.driver import resume
@@ -65,6 +67,9 @@ def add_to_run(
     try:
         prepared = prepare(context, run.id, plans, options)
         rows = as_rows(context, run, prepared, options.after)
+        # Before the record, from which a later command could make all of the folder but these.
+        for (job, _), plan in zip(rows, plans, strict=True):
+            JobFolder(Path(job.folder)).write_given(plan.files)
         fill_folders(rows)
         return record_and_drive(context, run, rows, prepared)
     except BaseException:

@@ -24,13 +24,13 @@ def gateway_home(given: str | os.PathLike[str] | None = None, sites: Path | None
 FULL = 'Free some space or quota (for instance with "gateway prune"), then try again.'
 
 
-def write_whole(path: Path, text: str, mode: int = 0o600, *, despite_umask: bool = False) -> None:
+def write_whole(path: Path, text: str | bytes, mode: int = 0o600, *, despite_umask: bool = False) -> None:
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as stream:
             if despite_umask:
                 os.fchmod(stream.fileno(), mode)
-            stream.write(text.encode(errors="surrogateescape"))
+            stream.write(text if isinstance(text, bytes) else text.encode(errors="surrogateescape"))
         partial.replace(path)
     except BaseException:
         with contextlib.suppress(OSError):

@@ -4,6 +4,7 @@ import math
 import re
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
+from typing import Literal
 
 MB_PER_GB = 1024
 _MB_PER_UNIT: dict[str, Fraction | int] = {"k": Fraction(1, 1024), "m": 1, "g": 1024, "t": 1024**2, "p": 1024**3}
@@ -59,6 +60,22 @@ def _seconds(text: str, bare_seconds: bool) -> Fraction:
     if not parts or _DURATION_PART.sub("", text) or any(unit not in _SECONDS_PER_UNIT for _, unit in parts):
         raise ValueError(f'"{text[:40]}" is not a duration. Write it like 90m, 1h30m, 12:00:00 or 2-00:00:00.')
     return sum((Fraction(number) * _SECONDS_PER_UNIT[unit] for number, unit in parts), Fraction())
+
+
+def parse_slurm_time(text: str) -> int | None:
+    """Seconds, from Slurm's forms, in which a bare number is minutes. None is no limit."""
+    if text.upper() in ("INFINITE", "UNLIMITED", "-1"):
+        return None
+    if not (found := re.fullmatch(r"(?:([0-9]{1,4})-)?([0-9]{1,7}(?::[0-9]{1,7}){0,2})", text)):
+        raise ValueError(f'"{text[:40]}" is not a time. Write it like 15 (minutes), 2:30:00 or 1-12.')
+    parts = [int(part) for part in found[2].split(":")]
+    units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
+    seconds = int(found[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
+    return min(seconds, _LONGEST_SECONDS) or None
+
+
+def parse_slurm_size(text: str) -> int | Literal["all"]:
+    return "all" if re.fullmatch("0+[kmgt]?b?", text.lower()) else parse_size(text)
 
 
 def as_seconds(duration: float | timedelta | str) -> float:

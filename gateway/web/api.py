@@ -14,7 +14,7 @@ from fastapi.security import HTTPBearer
 
 from gateway.errors import InputError
 from gateway.results import Budget, Job, JobDetail, LogPiece, Output, Preview, QueueInfo, Task, UsageRow, plain
-from gateway.spec.document import Document, parse_document, read_stream
+from gateway.spec.document import Document, decoded, parse_document, read_stream
 from gateway.web.board import Board, TheBoard
 from gateway.web.downloads import download
 from gateway.web.ports import Access, Endpoint
@@ -38,7 +38,8 @@ def _submitted(jobs: list[Job]) -> Response:
 
 async def _document(request: Request) -> Document:
     """Read like a job file, so that values stay as they were written."""
-    return await asyncio.to_thread(parse_document, read_stream(io.BytesIO(await request.body()), "body"), "body")
+    text = decoded(read_stream(io.BytesIO(await request.body()), "body"), "body")
+    return await asyncio.to_thread(parse_document, text, "body")
 
 
 def _overrides(document: Annotated[Document, Depends(_document)]) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 # The batch script: runs one attempt, and exits with its verdict, because Slurm starts dependents on that.
 #
 # Reads: GATEWAY_FAILURES SLURM_CPUS_ON_NODE SLURM_JOB_ID SLURM_JOB_NODELIST SLURM_MEM_PER_GPU gw_attempt gw_claim
-#   gw_claimant gw_cpus gw_failed_worker gw_folder gw_here gw_memory_mb gw_packed gw_prepare gw_reason gw_slurm_id
-#   gw_slurm_log gw_status gw_time_limit gw_time_percent gw_warning_signal gw_words gw_writable
+#   gw_claimant gw_cpus gw_failed_worker gw_folder gw_here gw_memory_mb gw_packed gw_prepare gw_reason gw_script
+#   gw_slurm_id gw_slurm_log gw_status gw_time_limit gw_time_percent gw_warning_signal gw_words gw_writable
 # Sets: GATEWAY_FAILURES gw_failed_worker gw_interrupted gw_out_of_time gw_own_kills gw_reason gw_slurm_log_start
 #   gw_status gw_stopping gw_words
 
@@ -38,14 +38,17 @@ gw_batch() {
 
   if mkdir -p "$gw_here/outputs" "$gw_here/checkpoint" && gw_make_log_folder && gw_prepare_inputs && gw_prepare_outputs; then
     setup
-    gw_plan_rendezvous
-    gw_describe_allocation
+    [[ -n $gw_script ]] || { gw_plan_rendezvous; gw_describe_allocation; }
     gw_start_clock
-    if [[ ${#gw_prepare[@]} == 0 && -z $gw_writable ]] || gw_run_step gw_on_every_node prepare; then
+    if [[ -n $gw_script ]]; then
+      gw_record running
+      gw_run_script
+    elif [[ ${#gw_prepare[@]} == 0 && -z $gw_writable ]] || gw_run_step gw_on_every_node prepare; then
       gw_record running
       gw_run_step launch worker
     fi
     gw_stop_clock
+    gw_check_watched
     gw_keep_outputs
   else
     gw_reason=launch_failed gw_status='' gw_words=${gw_words:-"Its folders could not be made. Check your disk quota."}

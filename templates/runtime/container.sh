@@ -1,10 +1,11 @@
 # What the program sees: its variables, its own folders, and where it starts.
 #
 # Reads: SLURM_JOB_USER gw_apptainer gw_as_root gw_attempt gw_bind gw_checkpoint_dir gw_contained gw_entrypoint
-#   gw_failures gw_folder gw_here gw_image_options gw_image_workdir gw_inside gw_job_home gw_job_id gw_job_name
-#   gw_metrics gw_output_dir gw_own_files gw_passed gw_path_first gw_return_mark gw_role gw_scratch gw_secrets
-#   gw_swept_inputs gw_targets gw_unwanted gw_variables gw_workdir gw_worker_index gw_workers
+#   gw_failures gw_folder gw_given gw_here gw_image_options gw_image_workdir gw_inside gw_job_home gw_job_id gw_job_name
+#   gw_metrics gw_output_dir gw_own_files gw_passed gw_path_first gw_return_mark gw_role gw_scratch gw_script gw_secrets
+#   gw_swept_inputs gw_targets gw_unwanted gw_variables gw_workdir gw_worker_index gw_workers gw_wrapper
 # Sets: gw_bind gw_checkpoint_dir gw_entrypoint gw_inside gw_metrics gw_output_dir gw_own_files gw_passed gw_return_mark
+#   gw_wrapper
 
 # Apptainer drops a carriage return from a variable, so it travels as this and is put back inside.
 gw_return_mark=$'\x1e\x1f'
@@ -14,15 +15,9 @@ gw_find_apptainer() {
   command -v "${gw_apptainer:-apptainer}" || command -v "${gw_apptainer:-singularity}" || printf '%s' "${gw_apptainer:-apptainer}"
 }
 
-# Batch scripts are not login shells, so "module" may not be defined yet.
-gw_load_module_system() {
-  # shellcheck disable=SC1091
-  command -v module >/dev/null || source /etc/profile >/dev/null 2>&1
-}
-
 # Replaces this process with the container, running "$@".
 gw_become() {
-  local name pair value gw_passed=() gw_inside=() gw_job_home
+  local name pair value gw_passed=() gw_inside=() gw_wrapper=() gw_job_home
   # The script's container block reads these, and a site's may too.
   local verb=exec own_mounts=() home workdir=$gw_workdir
   local gw_output_dir=/gateway/output gw_checkpoint_dir=/gateway/checkpoint gw_own_files=$gw_scratch/own.$BASHPID
@@ -42,6 +37,7 @@ gw_become() {
     gw_mount_task_inputs
     if ((${#gw_swept_inputs[@]})); then gw_own_mount "$gw_folder/values" /gateway/values ro; fi
     if [[ $gw_metrics != /dev/null ]]; then gw_own_mount "$gw_metrics" /gateway/metrics.jsonl && gw_metrics=/gateway/metrics.jsonl; fi
+    if [[ -n ${gw_given:-} ]]; then gw_own_mount "$gw_folder/given" /gateway/given ro && gw_pass GATEWAY_GIVEN /gateway/given; fi
     gw_hosts_table >"$gw_own_files.hosts"
     gw_own_mount "$gw_own_files.hosts" /etc/hosts
     gw_mount_image_variables
@@ -51,18 +47,18 @@ gw_become() {
     fi
     workdir=${workdir:-${gw_image_workdir:-/}}
   else
-    gw_output_dir=$gw_here/outputs gw_checkpoint_dir=$gw_here/checkpoint
-    gw_pass TMPDIR "$gw_scratch/tmp"
-    gw_pass HOME "$gw_scratch/home"
-    cd "${workdir:-$gw_scratch/home}" || exit
+    gw_settle_on_node
   fi
   gw_job_variables
-  gw_size_variables
-  gw_rank_variables
-  gw_pass_from_node
-  gw_lepton_variables
-  if [[ $gw_role != prepare ]]; then launcher_variables; fi
-  gw_pass_site_variables
+  if [[ -z $gw_script ]]; then
+    gw_pass PYTHONUNBUFFERED 1
+    gw_size_variables
+    gw_rank_variables
+    gw_pass_from_node
+    gw_lepton_variables
+    if [[ $gw_role != prepare ]]; then launcher_variables; fi
+    gw_pass_site_variables
+  fi
   gw_passed+=("${gw_variables[@]}")
   gw_task_variables
   for pair in "${gw_secrets[@]}"; do
@@ -71,14 +67,7 @@ gw_become() {
     gw_pass "${pair%%=*}" "$value"
   done
   if [[ -n $gw_contained ]]; then gw_export_to_container; else gw_export_here; fi
-  container "$@"
-}
-
-gw_export_here() {
-  export "${gw_passed[@]}"
-  gw_extend_path
-  eval "$(printf '%s\n' "${gw_inside[@]}")"
-  unset "${gw_unwanted[@]}"
+  container "${gw_wrapper[@]}" "$@"
 }
 
 gw_export_to_container() {
@@ -153,7 +142,6 @@ gw_job_variables() {
   if [[ -n ${gw_as_root:-} ]]; then user=root; fi
   gw_pass_unless_set USER "$user"
   gw_pass_unless_set LOGNAME "$user"
-  gw_pass PYTHONUNBUFFERED 1
   gw_pass GATEWAY_JOB_ID "$gw_job_id"
   gw_pass GATEWAY_JOB_NAME "$gw_job_name"
   gw_pass GATEWAY_JOB_ATTEMPT "$gw_attempt"

@@ -1,14 +1,18 @@
 # Failures that come from how a container differs here from one under Docker, and what to do about each.
 #
-# Reads: gw_as_root gw_base gw_entrypoint gw_err_file gw_image_entrypoint gw_image_workdir gw_role gw_status gw_targets
-#   gw_variables gw_workdir gw_writable
+# Reads: gw_as_root gw_base gw_contained gw_entrypoint gw_err_file gw_image_entrypoint gw_image_workdir gw_role
+#   gw_status gw_targets gw_variables gw_workdir gw_writable
 # Sets: nothing
 
 # gw_find_cure COMMAND...: prints a sentence for the job's message, or nothing.
 gw_find_cure() {
   local said
   said=$(tail -c 4000 "$gw_err_file" | tr -d '\0')
-  if [[ -z $gw_writable && $said == *[Rr]ead-only\ file\ system* ]]; then
+  if [[ $said =~ srun:\ error:\ Unable\ to\ create|srun:\ (command\ )?not\ found ]]; then
+    echo 'The command already runs under srun, on each worker. Use a "launcher", or submit an sbatch script.'
+  elif [[ -z $gw_contained ]]; then
+    return
+  elif [[ -z $gw_writable && $said == *[Rr]ead-only\ file\ system* ]]; then
     echo 'It tried to write where it cannot. If that is in the image, add "writable: true".'
   elif [[ -z $gw_as_root && $said =~ are\ you\ root|superuser\ privilege|must\ be\ (run\ as\ )?root ]]; then
     echo 'It wants to be root. Add "user: root" and "writable: true", or install packages with "build".'

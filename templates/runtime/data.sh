@@ -34,12 +34,12 @@ gw_prepare_inputs() {
 
 # With "reuse", a result counts only for the files as they were at submission. Without its list, a job is never reused.
 gw_check_watched() {
-  local list=$gw_folder/watched files file
-  [[ -e $list ]] && mapfile -d '' -t files <"$list" || return 0
-  for file in "${files[@]}"; do
-    if [[ ! -e $file || $file -nt $list ]]; then rm -f "$list" && return; fi
-  done
-}
+  local list=$gw_folder/watched since changed
+  [[ -s $list ]] && since=$(stat -c %.9Y "$list") || return 0
+  # The time of the last change, since a copy or a move can bring an old time of modification.
+  changed=$(set -o pipefail && du --files0-from="$list" --dereference-args --total --time=ctime --time-style=+%s%N | tail -n 1 | cut -f 2) &&
+    ((changed <= ${since//[!0-9]/})) || rm -f "$list"
+} 2>/dev/null
 
 gw_prepare_outputs() {
   local path

@@ -2,7 +2,7 @@
 #
 # Reads: GATEWAY_RETRIES_HERE SLURMD_NODENAME SLURM_CPUS_ON_NODE SLURM_CPUS_PER_TASK SLURM_LOCALID SLURM_MEM_PER_CPU
 #   SLURM_MEM_PER_GPU SLURM_MEM_PER_NODE SLURM_NODEID SLURM_PROCID SLURM_RESTART_COUNT gw_cpus gw_gpus gw_processes
-#   gw_rank gw_role gw_workers
+#   gw_rank gw_role gw_script gw_workers
 # Sets: gw_attempt gw_cpus gw_memory_mb gw_node gw_process_index gw_processes gw_rank gw_role gw_worker_index
 
 main() {
@@ -15,6 +15,7 @@ main() {
   gw_locate_public
   gw_worker_index=${SLURM_NODEID:-0}
   gw_cpus=${SLURM_CPUS_PER_TASK:-${SLURM_CPUS_ON_NODE:-1}}
+  if [[ -n $gw_script ]]; then gw_cpus=${SLURM_CPUS_ON_NODE:-1}; fi
   gw_memory_mb=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * gw_cpus + ${SLURM_MEM_PER_GPU:-0} * ${gw_gpus:-0}))}
   gw_locate_scratch
   gw_role=${1:-batch}

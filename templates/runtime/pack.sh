@@ -24,6 +24,7 @@ gw_run_packer() {
     export GATEWAY_DEADLINE=${gw_deadline:-} GATEWAY_TIME_LIMIT=$gw_time_limit
     gw_record running
     while gw_run_packing_step; do :; done
+    gw_check_watched
   else
     gw_reason=launch_failed gw_status='' gw_words=${gw_words:-"Its folders could not be made. Check your disk quota."}
   fi
@@ -87,6 +88,7 @@ gw_take_tasks() {
   trap '' USR1 USR2
   gw_stopping='' gw_warned='' gw_out_of_time='' gw_preempted=''
   setup >&2
+  gw_load_modules
   gw_check_node
   gw_count_tasks
   if [[ -z $gw_writable$gw_as_root ]]; then gw_study_image; fi

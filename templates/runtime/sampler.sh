@@ -3,7 +3,7 @@
 # The percentages are means over SECONDS. The peaks are the attempt's so far, so that thinning the file loses none.
 #
 # Reads: SLURM_CPUS_ON_NODE gw_attempt gw_cgroup_root gw_cpus gw_family gw_gpus gw_here gw_memory_mb gw_most_samples
-#   gw_packed gw_process_index gw_role gw_sample_seconds gw_sampler_pid gw_scratch gw_worker_index
+#   gw_packed gw_process_index gw_role gw_sample_seconds gw_sampler_pid gw_scratch gw_script gw_worker_index
 # Sets: gw_cgroup_root gw_most_samples gw_sample_seconds gw_sampler_pid
 
 gw_sample_seconds=10
@@ -74,6 +74,7 @@ gw_find_counters() {
   while IFS=: read -r _ controllers path; do
     [[ $path == *step_* ]] || continue
     path=${path%%/task_*}
+    if [[ -n $gw_script ]]; then path=${path%%/step_*}; fi # With the steps that it starts.
     case ,$controllers, in
       *,memory,*) memory_file=$gw_cgroup_root/memory$path/memory.stat ;;
       *,cpuacct,*) cpu_file=$gw_cgroup_root/cpuacct$path/cpuacct.usage ;;

@@ -71,6 +71,7 @@ gw_clean_up() {
 
 gw_remove_scratch() {
   local paths=("/dev/shm/${1##*/}" "$1")
+  if [[ -L $1/short ]]; then rm -f "$(readlink "$1/short")"; fi
   rm -rf --one-file-system "${paths[@]}" && return
   chmod -R u+rwX "${paths[@]}"
   # Under "user: root", files may belong to the user's subordinate ids.

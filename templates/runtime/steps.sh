@@ -2,7 +2,7 @@
 #
 # Reads: SLURM_CPUS_PER_TASK SLURM_JOB_GPUS gw_cpus gw_folder gw_here gw_no_step_yet gw_out_of_time gw_own_kills
 #   gw_packed gw_reason gw_servers gw_slurm_log gw_slurm_log_start gw_srun_options gw_status gw_step_options gw_step_pid
-#   gw_stopping gw_words gw_workers
+#   gw_stopping gw_until_leader gw_words gw_workers
 # Sets: gw_failed_worker gw_no_step_yet gw_reason gw_srun_options gw_status gw_step_pid gw_words
 
 declare -a gw_step_options
@@ -21,6 +21,7 @@ gw_run_step() {
     "$1" bash "$gw_folder/job.sbatch" "$2" >>"$gw_here/record" &
     gw_step_pid=$!
     if [[ $2 == worker ]]; then gw_start_servers; fi
+    if [[ $2 == worker && -n $gw_until_leader ]]; then gw_watch_leader & fi
     gw_await "$gw_step_pid"
     [[ -z $gw_stopping ]] || gw_stop
     gw_stop_servers
@@ -37,8 +38,8 @@ gw_run_step() {
     fi
   done
   # Workers that start after the grace period has begun would hear nothing of it.
-  if gw_step_succeeded && [[ $2 == worker || -z $(gw_recorded preempted) ]]; then
-    if [[ $2 == worker && -n ${gw_servers:-} ]]; then gw_clean_up_everywhere; fi
+  if gw_step_succeeded "$2" && [[ $2 == worker || -z $(gw_recorded preempted) ]]; then
+    if [[ $2 == worker && (-n ${gw_servers:-} || (-n $gw_until_leader && $gw_status != 0)) ]]; then gw_clean_up_everywhere; fi
     return 0
   fi
 
@@ -55,8 +56,10 @@ gw_run_step() {
 
 gw_step_succeeded() {
   [[ -z $(gw_recorded failed) ]] || return 1
-  # Slurm holds an out-of-memory kill against the step, even if a restarted worker got over it.
-  if [[ -n $(gw_recorded restarted) ]]; then
+  if [[ $1 == worker && -n $gw_until_leader ]]; then
+    gw_leader_has_finished
+  elif [[ -n $(gw_recorded restarted) ]]; then
+    # Slurm holds an out-of-memory kill against the step, even if a restarted worker got over it.
     (($(gw_recorded finished | wc -l) == gw_workers))
   else
     ((gw_status == 0)) && ! gw_slurm_saw_out_of_memory

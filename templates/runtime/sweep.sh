@@ -1,7 +1,7 @@
 # A sweep's task works in a folder of its own. The gateway splits a sweep into arrays, and tells each where it starts.
 #
-# Reads: GATEWAY_ARRAY GATEWAY_FIRST_TASK SLURM_ARRAY_JOB_ID SLURM_ARRAY_TASK_ID SLURM_JOB_ID gw_axes gw_folder gw_here
-#   gw_late_axis gw_logs gw_packed gw_task_index gw_zipped
+# Reads: GATEWAY_ARRAY GATEWAY_FIRST_TASK SLURM_ARRAY_JOB_ID SLURM_ARRAY_TASK_ID SLURM_JOB_ID gw_array gw_axes gw_folder
+#   gw_here gw_late_axis gw_logs gw_packed gw_task_index gw_zipped
 # Sets: gw_claim gw_claimant gw_here gw_logs gw_packer gw_packers gw_passed gw_slurm_id gw_slurm_log gw_task_index
 
 gw_locate_task() {
@@ -32,6 +32,7 @@ gw_task_variables() {
 gw_read_values() {
   local axis count stride=1 skip=0 file position value
   values=()
+  if ((${#gw_array[@]})); then values=("SLURM_ARRAY_TASK_ID=$gw_task_index") && return; fi
   for axis in "${gw_axes[@]}"; do ((stride *= ${axis#*=})); done
   for axis in "${gw_axes[@]}"; do
     count=${axis#*=}

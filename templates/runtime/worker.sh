@@ -1,11 +1,14 @@
 # One process of the job, as srun starts it on a node.
 #
 # Reads: GATEWAY_FAILURES SLURM_PROCID gw_as_root gw_command gw_contained gw_err_file gw_err_pipe gw_failures gw_folder
-#   gw_needs gw_node gw_out_of_time gw_out_pipe gw_packed gw_preempted gw_prepare gw_process_group gw_process_index
-#   gw_processes gw_program gw_reason gw_replica_retries gw_retry_delay gw_role gw_scratch gw_secrets gw_status
-#   gw_stopping gw_warned gw_warning gw_warning_signal gw_words gw_workdir gw_worker_index gw_workers gw_writable
+#   gw_input gw_needs gw_node gw_out_of_time gw_out_pipe gw_packed gw_preempted gw_prepare gw_process_group
+#   gw_process_index gw_processes gw_program gw_reason gw_replica_retries gw_retry_delay gw_role gw_scratch gw_script
+#   gw_secrets gw_status gw_step_was_killed gw_stopping gw_until_leader gw_warned gw_warning gw_warning_signal gw_words
+#   gw_workdir gw_worker_index gw_workers gw_writable
 # Sets: gw_failures gw_interrupted gw_out_of_time gw_preempted gw_process_group gw_program gw_reason gw_status
-#   gw_stopping gw_warned gw_warning gw_words
+#   gw_step_was_killed gw_stopping gw_warned gw_warning gw_words
+
+gw_step_was_killed='Detected [0-9]+ oom[-_]kill event|srun: error: [^ ]+ tasks? [^ ]+ Out Of Memory'
 
 gw_worker() {
   gw_stopping='' gw_program='' gw_warning='' gw_warned='' gw_out_of_time='' gw_preempted=''
@@ -13,8 +16,9 @@ gw_worker() {
   trap 'gw_interrupted=1; gw_warn_program 3' USR1
   trap 'gw_interrupted=1 gw_out_of_time=1; if [[ -n $gw_program ]]; then gw_terminate "$gw_program" 4; fi' USR2
   trap 'gw_stop_sampler; gw_release_ports; gw_leave_scratch' EXIT
+  if [[ -n $gw_script ]]; then gw_forward_signals gw_program; fi
   # A packer has done these once for all of its tasks.
-  [[ -n $gw_packed ]] || { setup >&2; gw_check_node; }
+  [[ -n $gw_packed ]] || { setup >&2; gw_load_modules; gw_check_node; }
   gw_make_scratch
   if [[ -z $gw_packed || -n $gw_writable$gw_as_root ]]; then gw_study_image; fi
   if [[ $gw_role == worker && $gw_process_index == 0 && -z $gw_packed ]]; then
@@ -37,7 +41,9 @@ gw_run_prepare() {
 gw_run_command() {
   local restarts=0
   until gw_run_program "${gw_command[@]}" && [[ -z $gw_reason ]]; do
-    if [[ $gw_role == server && -n $gw_out_of_time ]]; then return; fi
+    # A failure may follow from the leader's end, of which this worker has yet to hear.
+    if gw_follows_the_leader && [[ $gw_reason == exit_code && -z $gw_out_of_time ]]; then gw_nap 3; fi
+    if [[ -n $gw_out_of_time ]] && { [[ $gw_role == server ]] || gw_follows_the_leader; }; then return; fi
     if [[ -n $gw_warned$gw_out_of_time$gw_preempted || $gw_reason == launch_failed ]] || ! gw_exit_code_is_retried ||
       ((restarts++ >= ${gw_replica_retries:-0})); then
       if gw_lost_a_peer; then gw_nap 3; fi
@@ -50,7 +56,7 @@ gw_run_command() {
     gw_nap "${gw_retry_delay:-1}"
     gw_check_node
   done
-  if [[ $gw_role == worker ]]; then gw_entry finished "worker=$gw_worker_index"; fi
+  if [[ $gw_role == worker ]]; then gw_entry finished "worker=$gw_worker_index" "process=$gw_process_index"; fi
 }
 
 # Such a failure follows from another worker's, which gets a moment to be heard first.
@@ -65,9 +71,9 @@ gw_run_program() {
   kills_before=$(gw_out_of_memory_kills)
   gw_reason='' gw_words='' gw_status=143
   if [[ -z $gw_stopping$gw_out_of_time$gw_preempted ]]; then
-    gw_open_logs
+    if [[ -n $gw_script ]]; then gw_open_script_logs; else gw_open_logs; fi
     set -m # A process group of its own, so that the program's "kill 0" is not taken for Slurm's signal.
-    gw_become "$@" >&"$gw_out_pipe" 2>&"$gw_err_pipe" </dev/null {gw_out_pipe}>&- {gw_err_pipe}>&- &
+    gw_become "$@" >&"$gw_out_pipe" 2>&"$gw_err_pipe" <"${gw_input:-/dev/null}" {gw_out_pipe}>&- {gw_err_pipe}>&- &
     gw_program=$! gw_process_group=$!
     set +m
     if gw_warning_time_has_come; then
@@ -76,8 +82,8 @@ gw_run_program() {
     fi
     gw_await "$gw_program" 2>/dev/null
     gw_program=''
-    # Slurm clears up after a job, and a packer has to after each task.
-    if [[ -n $gw_packed ]]; then kill -KILL -- "-$gw_process_group" 2>/dev/null; fi
+    # Slurm clears up after a job. A packer has to after each task, and a leader for the cluster that it has started.
+    if [[ -n $gw_packed$gw_until_leader ]]; then kill -KILL -- "-$gw_process_group" 2>/dev/null; fi
     gw_close_logs
   fi
   if [[ -n $gw_stopping ]]; then
@@ -85,6 +91,8 @@ gw_run_program() {
     exit 143
   elif (($(gw_out_of_memory_kills) > kills_before)); then
     gw_reason=out_of_memory gw_status=137
+  elif [[ -z $gw_contained && $gw_status != 0 && $(tail -c 64K "$gw_err_file" | tr -d '\0') =~ $gw_step_was_killed ]]; then
+    gw_reason=out_of_memory gw_status=137 # In a step that the program started itself.
   elif [[ -n $gw_out_of_time ]]; then
     gw_reason=timeout gw_status=''
   elif [[ -n $gw_contained && $gw_status == 255 && $(tail -n 3 "$gw_err_file") =~ FATAL:\ {3}([^$'\n']*) ]]; then
@@ -92,7 +100,7 @@ gw_run_program() {
   elif ((gw_status != 0)); then
     gw_reason=exit_code
   fi
-  if [[ -n $gw_contained && $gw_reason =~ exit_code|launch_failed ]]; then gw_words=${gw_words:+$gw_words }$(gw_find_cure "$@"); fi
+  if [[ -z $gw_script && $gw_reason =~ exit_code|launch_failed ]]; then gw_words=${gw_words:+$gw_words }$(gw_find_cure "$@"); fi
 }
 
 # gw_fail REASON STATUS [WORDS]

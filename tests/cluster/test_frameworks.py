@@ -1,4 +1,4 @@
-"""The examples for PyTorch, MPI and TensorFlow, run with the real frameworks from cluster-test/frameworks."""
+"""The examples for distributed jobs, run with the real frameworks from cluster-test/frameworks."""
 
 import os
 import re
@@ -25,6 +25,20 @@ def tensorflow():
     return os.environ.get("GATEWAY_TEST_IMAGE_TENSORFLOW") or pytest.skip(
         "the TensorFlow image is too heavy to build on every new machine: set CLUSTER_TENSORFLOW=1"
     )
+
+
+@pytest.fixture
+def distributed():
+    return os.environ.get("GATEWAY_TEST_IMAGE_DISTRIBUTED") or pytest.skip(
+        "Lightning, JAX, Ray and Dask are too heavy to build on every new machine: set CLUSTER_DISTRIBUTED=1"
+    )
+
+
+@pytest.fixture
+def pmix():
+    plugins = subprocess.run(["srun", "--mpi=list"], check=True, capture_output=True, text=True)
+    if "pmix" not in plugins.stdout + plugins.stderr:
+        pytest.skip("this Slurm has no PMIx plugin, which Open MPI 5 needs")
 
 
 def submit_example(user, example, image, *flags):
@@ -93,10 +107,8 @@ def test_preempted_ddp_resumes_and_ends_as_if_undisturbed(alice, bob, torch_mpi)
     assert shared_weights(log) == shared_weights(log_of_success(alice, undisturbed))
 
 
+@pytest.mark.usefixtures("pmix")
 def test_mpi_all_reduce_over_two_nodes_with_two_ranks_each(alice, torch_mpi):
-    plugins = subprocess.run(["srun", "--mpi=list"], check=True, capture_output=True, text=True)
-    if "pmix" not in plugins.stdout + plugins.stderr:
-        pytest.skip("this Slurm has no PMIx plugin, which Open MPI 5 needs")
     log = log_of_success(alice, submit_example(alice, "mpi/job.yaml", torch_mpi))
     assert lines_with("has the sum", log) == [
         f"[{rank // 2}] rank {rank} of 4 on 2 nodes has the sum {{10}}" for rank in range(4)
@@ -109,3 +121,28 @@ def test_tensorflow_takes_a_step_on_two_workers(alice, tensorflow):
     assert lines_with("has the weight", log) == [
         f"[{index}] worker {index} of 2 has the weight 0.75" for index in range(2)
     ]
+
+
+@pytest.mark.usefixtures("pmix")
+def test_an_mpi_script_runs_unchanged(alice, torch_mpi):
+    program = alice.write("all_reduce.py", (EXAMPLES / "mpi/all_reduce.py").read_text())
+    job = alice.gateway(
+        "submit", EXAMPLES / "sbatch/mpi.sbatch", "--", program, env={"IMAGE": torch_mpi}
+    ).stdout.strip()
+    log = log_of_success(alice, job)
+    assert lines_with("has the sum", log) == [f"rank {rank} of 4 on 2 nodes has the sum {{10}}" for rank in range(4)]
+    assert (alice.folder / f"all-reduce-{alice.status(job)['slurm_job_id']}.out").read_text() == log
+
+
+@pytest.mark.parametrize(
+    ("example", "lines"),
+    [
+        ("lightning", [f"[{rank // 2}] rank {rank} of 4 has the slope 3.00" for rank in range(4)]),
+        ("jax", [f"[{index}] process {index} of 2 has the sum 3" for index in range(2)]),
+        ("ray", ["[0] the sum is 328350, from 2 nodes"]),
+        ("dask", ["[0] the sum is 328350, from 2 nodes"]),
+    ],
+)
+def test_an_unmodified_program_computes_over_two_nodes(alice, distributed, example, lines):
+    log = log_of_success(alice, submit_example(alice, f"{example}/job.yaml", distributed, "--set", "build=null"))
+    assert sorted(line for line in log.splitlines() if re.search("the (sum|slope)", line)) == lines, log

@@ -186,3 +186,19 @@ def test_status_draws_metrics_and_progress(alice):
     job = alice.submit(f"sleep 2; printf '%s\\n' {' '.join(map(repr, lines))} >> $GATEWAY_JOB_METRICS; sleep 300")
     shown = eventually(lambda: "50%" in (text := alice.gateway("status", job).stdout) and text, "the metrics")
     assert all(words in shown for words in ("█▁", "█░", " left", "Skipped 1 broken line"))
+
+
+def test_reuse_notices_new_matches_and_a_file_that_changed_under_a_running_job(alice):
+    alice.write("raw/a", "")
+    alice.write("code", "first")
+    late = {"name": "late", "matrix": {"F": {"glob": "raw/*", "when": "start"}}, "max_parallel": 1, "command": "true"}
+    edited = {"name": "edited", "command": "cp -p code new; mv new code", "reuse": {"watch": ["code"]}}
+    submit_run(alice, late, edited, reuse={"watch": []}, **BARE)
+    assert set(ends(alice).values()) == {SUCCEEDED}
+
+    def why():
+        return [each["why_it_runs"] or "" for each in alice.json("submit", "run.yaml", "--dry-run")]
+
+    assert (why()[0], "changed while" in why()[1]) == ("", True)
+    alice.write("raw/b", "")
+    assert "matches other files" in why()[0]

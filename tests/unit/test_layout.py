@@ -17,8 +17,8 @@ MODULES = {
 }
 LAYERS = [
     *("errors util", "spec", "site", "slurm", "lifecycle", "results formatting", "store", "images", "plan", "context"),
-    *("submission tracking reporting sharing alerts", "maintenance", "interactive", "admin", "api", "web", "cli"),
-    "__main__",
+    *("submission tracking reporting sharing alerts", "maintenance", "interactive", "admin", "api", "executor"),
+    *("web", "cli", "__main__"),
 ]
 
 

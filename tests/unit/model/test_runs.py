@@ -163,3 +163,42 @@ def test_prune_spares_a_source_and_a_rebuild_keeps_what_was_reused(reusing, tmp_
     (tmp_path / "state/gateway.db").unlink()
     assert (reusing.finish(), reusing.status("train").reason) == ([], "reused")
     assert len(reusing.prune(older_than=0)) == 6
+
+
+def test_prune_spares_the_source_of_a_source_run(reusing):
+    Path("train.py").write_text("second")
+    reusing.go()
+    reusing.write([CHAIN[0] | {"name": "other"}])
+    reusing.slurm.advance(1000)
+    reusing.clone(reusing.status("report").id)
+    reusing.finish()
+    assert (reusing.status("report").reason, reusing.prune(older_than=500)) == ("reused", [])
+
+
+def test_a_reused_job_shows_the_logs_of_its_source(reusing):
+    Path(reusing.status("fetch").folder, "1.0.out").write_text("fetched\n")
+    reusing.go()
+    for follow in (False, True):
+        assert reusing._process.run(lambda gateway, f=follow: "".join(gateway.logs("fetch", follow=f))) == "fetched\n"
+
+
+def test_a_part_prefers_a_parent_with_its_parameters(user, caplog):
+    user.write(CHAIN, params={"DAY": "mon"})
+    monday = user.submit("nightly.yaml")[0]
+    user.finish()
+    user.go(overrides={"params": {"DAY": "tue"}})
+    user.go(only="train")
+    assert (user.status("train").parents, "ran with" in caplog.text) == ([monday.id], False)
+    user.go(only="train", overrides={"params": {"DAY": "wed"}})
+    assert "ran with DAY=tue" in caplog.text
+
+
+def test_a_folder_that_was_written_in_place_must_be_unchanged(user):
+    user.write([{"name": "fit", "reuse": {"watch": []}, "outputs": [{"name": "model", "path": "model"}]}])
+    user.go()
+    for folder in (Path("model"), Path(user.status("fit").folder, "collected/model")):
+        (folder / "deep").mkdir(parents=True)
+        (folder / "deep/weights").write_text("1")
+    assert user.why() == [None]
+    Path("model/deep/weights").write_text("22")
+    assert "no longer as" in user.why()[0]

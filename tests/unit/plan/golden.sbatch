@@ -38,7 +38,7 @@ torchrun_processes=2
 command=(
   /bin/sh
   -c
-  'for shell in bash /bin/bash /bin/sh; do command -v $shell >/dev/null && exec $shell -c "$0"; done'
+  'for gw_sh in bash /bin/bash /bin/sh; do command -v $gw_sh >/dev/null && exec $gw_sh -c "$0"; done'
   'python train.py --tag "$TAG"'
 )
 gw_settings='job_id job_name folder logs workers processes time_limit disk_mb shm_mb scratch_root contained apptainer needs targets replaced workdir variables gpus gpu_type torchrun_processes command'
@@ -56,8 +56,8 @@ launch() {
     --mpi=none --kill-on-bad-exit=1 --wait=0 "${gw_srun_options[@]}" "$@"
 }
 
-# What a bare torchrun reads in place of its options.
 launcher_variables() {
+  # What a bare torchrun reads in place of its options.
   gw_pass PET_NNODES "$gw_workers"
   gw_pass PET_NODE_RANK "$gw_worker_index"
   gw_pass PET_NPROC_PER_NODE 2

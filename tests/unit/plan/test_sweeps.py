@@ -7,7 +7,7 @@ import pytest
 
 from gateway import InputError
 from gateway.plan.draft import ClusterView
-from gateway.plan.packing import glob_on_node
+from gateway.plan.packing import late_glob
 from gateway.plan.planner import plan_run
 from gateway.site.config import Config
 from gateway.slurm.rows import Node, Partition
@@ -29,6 +29,7 @@ def plans(*jobs, **partition):
     [
         'SAMPLE,NOTE\n007,"a, é"\n1.50,\n'.encode(),
         '\ufeffsep=;\r\n"SAMPLE"; NOTE ;;\r\n007;a, é;;\r\n\r\n1.50\r\n;;;\r\n'.encode(),
+        "sep=|\nSAMPLE|NOTE\n007 |a, é\n1.50|".encode(),
         "SAMPLE\tNOTE\r\n007\ta, é\r\n1.50\t\r\n".encode("utf-16"),
         '{"SAMPLE": "007", "NOTE": "a, é"}\n\n{"NOTE": null, "SAMPLE": 1.50}'.encode(),
     ],
@@ -69,6 +70,7 @@ def test_a_bad_table_is_refused_by_line(text, error):
         ([{"matrix": {"F": {"glob": "/elsewhere/*", "when": "start"}}}], "that the container does not see"),
         ([{"matrix": ROWS, "pack": True, "workers": 2}], 'workers: cannot be used with "pack"'),
         ([{"matrix": ROWS}, EACH | {"checkpoint": {}}], 'checkpoint: cannot be used with "each"'),
+        ([{}, {"name": "b", "depends_on": ["a"], "matrix": LATE, "base": "snapshot"}], "would look into a snapshot"),
         ([{}, EACH], '"a" is no sweep'),
         ([{"matrix": ROWS}, EACH | {"matrix": {"N": [1]}}], '"a" has 2 tasks, and this job 1'),
         ([{"matrix": LATE}, EACH | {"matrix": ROWS}], "cannot be paired"),
@@ -105,7 +107,7 @@ def test_packers_are_as_many_as_can_run_and_last_for_their_tasks(fields, partiti
 def test_a_late_glob_is_matched_where_the_container_sees_it(pattern, found):
     Path("stage").mkdir()
     (plan,) = plans({"matrix": {"F": {"glob": pattern, "when": "start"}}, "mounts": ["stage:/in"]})
-    assert glob_on_node(plan.spec, plan.base, plan.mounts) == [str(plan.base / found[0]), *found[1:]]
+    assert late_glob(plan) == [str(plan.base / found[0]), *found[1:]]
 
 
 def test_spaces_around_a_value_count_only_inside_quotes():

@@ -1,0 +1,88 @@
+"""Calls as the files of a job, and their results out of its folder. `runner.py` is the other end."""
+
+import io
+import json
+import math
+import pickle
+import struct
+import sys
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from gateway.errors import InputError
+
+Call = tuple[Sequence[Any], Mapping[str, Any]]
+
+# Any Python can read this, and code is pickled in a form that changes with every minor version.
+_MAIN = """import sys
+if sys.version_info[:2] != ({0}, {1}):
+    sys.exit("gateway: the image has Python %d.%d, and the function comes from {0}.{1}. " % sys.version_info[:2]
+        + "Use an image like python:{0}.{1}.")
+import gateway_runner
+sys.exit(gateway_runner.main())
+"""
+_FIND_PYTHON = (
+    'for p in "$0" python3 python; do command -v "$p" >/dev/null && exec "$p" "$GATEWAY_GIVEN/runner.zip"; done; '
+    'echo "gateway: the image has no Python. Use one that has." >&2; exit 127'
+)
+
+
+def command(*, contained: bool) -> list[str]:
+    return ["/bin/sh", "-c", _FIND_PYTHON, "python3" if contained else sys.executable]
+
+
+def as_files(
+    function: Callable[..., Any], calls: Sequence[Call], chunksize: int, *, contained: bool
+) -> dict[str, bytes]:
+    try:
+        chunks = (calls[start : start + chunksize] for start in range(0, len(calls), chunksize))
+        pieces = list(map(cloudpickle.dumps, (function, *chunks)))
+    except Exception as error:
+        cure = "Pass plain data, and open files and connections inside the function."
+        raise InputError(f"The function or an argument cannot be pickled ({error}). {cure}") from error
+    tasks = math.ceil(len(calls) / chunksize)
+    starts = list(accumulate(map(len, pieces[:-1]), initial=8 * tasks))[1:]
+    path = [str(Path(folder).absolute()) for folder in sys.path]
+    if contained:  # The image has packages of its own, and sees only the base folder.
+        path = [each for each in path if Path(each).is_relative_to(Path.cwd()) and not _is_installed(each)]
+    about = {"calls": len(calls), "chunksize": chunksize, "tasks": tasks, "path": path}
+    return {
+        "runner.zip": _runner(),
+        "calls.json": json.dumps(about).encode(),
+        "calls": b"".join([struct.pack(f"<{tasks}Q", *starts), *pieces]),
+    }
+
+
+def _is_installed(folder: str) -> bool:
+    return "site-packages" in folder or Path(folder).is_relative_to(Path(sys.base_prefix, sys.platlibdir))
+
+
+@cache
+def _runner() -> bytes:
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo("__main__.py"), _MAIN.format(*sys.version_info))
+        archive.writestr(zipfile.ZipInfo("gateway_runner.py"), Path(__file__).with_name("runner.py").read_bytes())
+        for file in sorted(Path(cloudpickle.__file__).parent.glob("*.py")):
+            archive.writestr(zipfile.ZipInfo(f"cloudpickle/{file.name}"), file.read_bytes())
+    return buffer.getvalue()
+
+
+def read_counts(about: bytes) -> tuple[int, int]:
+    """From "calls.json": how many calls there are, and how many make a task."""
+    found = json.loads(about)
+    return found["calls"], found["chunksize"]
+
+
+def result_name(task: int | None) -> str:
+    return ("" if task is None else f"tasks/{task}/") + "outputs/result.pickle"
+
+
+def read_outcomes(result: bytes) -> list[tuple[bytes, str]]:
+    """For each call of a task: its value or its error, still pickled, and the error's traceback."""
+    return list(pickle.loads(result))

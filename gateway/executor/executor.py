@@ -1,0 +1,103 @@
+"""`Executor`: `submit` makes a job of a call, and `map` a sweep."""
+
+import concurrent.futures
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+from gateway.api import Gateway
+from gateway.errors import GatewayError, InputError, Problem
+from gateway.executor import calls
+from gateway.executor.futures import JobFuture, Poll
+from gateway.results import Job, JobRef
+from gateway.spec.document import Document
+from gateway.spec.job import NO_IMAGE
+from gateway.spec.request import Bundle
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_OUR_FIELDS = ("command", "args", "script", "matrix", "keep_alive", "reuse")
+_FOR_SWEEPS = ("pack", "max_parallel")
+
+
+class ShutDownError(GatewayError, RuntimeError):
+    """As `concurrent.futures` asks."""
+
+
+class Executor(concurrent.futures.Executor):
+    """Runs Python functions as jobs with these fields: in `image`, or without one under this interpreter.
+
+    `jobs` lists what it has submitted. They go on if this program dies.
+
+    >>> with Executor(image="python:3.13", resources={"cpu": 2}, pack=True) as executor:
+    ...     squares = list(executor.map(pow, range(100), [2] * 100))
+    """
+
+    def __init__(self, *, gateway: Gateway | None = None, **job_fields: Any) -> None:
+        if ours := [name for name in _OUR_FIELDS if name in job_fields]:
+            raise InputError(*(Problem("Executor", name, "cannot be used with functions. Remove it.") for name in ours))
+        if not (job_fields.get("image") or job_fields.get("build")):
+            job_fields["image"] = NO_IMAGE
+        self._gateway, self._fields = gateway or Gateway(), job_fields
+        self._contained = job_fields.get("image") != NO_IMAGE
+        self._poll, self._is_shut_down = Poll(self._gateway), False
+        self._futures: set[JobFuture[Any]] = set()
+        self.jobs: list[Job] = []
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> JobFuture[T]:
+        """Runs `fn(*args, **kwargs)` as a job of its own."""
+        return self._submit(fn, [(args, kwargs)], None)[0]
+
+    def map(
+        self, fn: Callable[..., T], *iterables: Iterable[Any], timeout: float | None = None, chunksize: int = 1
+    ) -> Iterator[T]:
+        """Submits one sweep, with a task for every `chunksize` calls, and gives the results in order.
+
+        The sweep goes on if one call raises, or if the results are not read.
+        """
+        if not (isinstance(chunksize, int) and chunksize >= 1):
+            raise InputError(Problem("", "chunksize", "must be a whole number, 1 or more."))
+        deadline = None if timeout is None else time.monotonic() + timeout
+        listed: list[calls.Call] = [(arguments, {}) for arguments in zip(*iterables, strict=False)]
+        futures = self._submit(fn, listed, chunksize) if listed else []
+        return (future.result(deadline and deadline - time.monotonic()) for future in futures)
+
+    @staticmethod
+    def attach(job: JobRef, *, gateway: Gateway | None = None) -> list[JobFuture[Any]]:
+        """The futures of a job that an executor has submitted, in the order of its calls. `job` may be its name."""
+        gateway = gateway or Gateway()
+        found = gateway.status(job)
+        if (about := gateway._read(found, "given/calls.json")) is None:
+            raise InputError(f"{found.id} was not submitted by an Executor, so it has no futures.")
+        return Poll(gateway).futures_of(found.id, *calls.read_counts(about), sweep=found.tasks is not None)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Takes no more calls. `cancel_futures` cancels all that have not ended, also those that are running."""
+        self._is_shut_down = True
+        if cancel_futures:
+            self._poll.cancel(list(self._futures))
+        if wait:
+            concurrent.futures.wait(list(self._futures))
+
+    def _submit(self, fn: Callable[..., T], listed: Sequence[calls.Call], chunksize: int | None) -> list[JobFuture[T]]:
+        """With `chunksize`, as a sweep."""
+        if self._is_shut_down:
+            raise ShutDownError("This executor has been shut down. Make a new one.")
+        if not callable(fn):
+            raise InputError(f"{fn!r:.40} is not a function. Pass the function, and then its arguments.")
+        fields = {"name": getattr(fn, "__name__", "call").strip("<>"), **self._fields}
+        if chunksize:
+            fields["matrix"] = {"GATEWAY_CALL": {"range": [0, math.ceil(len(listed) / chunksize)]}}
+        else:
+            fields = {name: value for name, value in fields.items() if name not in _FOR_SWEEPS}
+        files = calls.as_files(fn, listed, chunksize or 1, contained=self._contained)
+        document = Document(fields | {"command": calls.command(contained=self._contained)}, "Executor")
+        (job,) = self._gateway.submit(Bundle(document, files))
+        self.jobs.append(job)
+        futures = self._poll.futures_of(job.id, len(listed), chunksize or 1, sweep=bool(chunksize))
+        self._futures.update(futures)
+        for future in futures:
+            future.add_done_callback(self._futures.discard)
+        return futures
