@@ -24,3 +24,6 @@ elif action == "array":
         jobs = [executor.submit(container) for _ in range(int(arguments[1]))]
     for job in jobs:
         job.result()
+elif action == "map":
+    executor.update_parameters(array_parallelism=int(arguments[1]))
+    print(sum(job.result() for job in executor.map_array(abs, range(int(arguments[0])))))

@@ -27,6 +27,7 @@ WORKLOADS = (
     "chain",
     "batch",
     "pack",
+    "pack_map",
     "pack_growth",
     "wait",
 )

@@ -3,10 +3,11 @@
 import os
 from pathlib import Path
 
-from benchmarks.speed.bench import Bench, Command, Figure, full_cluster, gateway, peer
+from benchmarks.speed.bench import PYTHON, Bench, Command, Figure, full_cluster, gateway, peer
 from benchmarks.speed.report import Report, seconds
 
 AT_ONCE = len(os.sched_getaffinity(0))
+_CALLS, _MAP_WIDTH = 1000, 16
 
 
 def _file(bench: Bench, image: str, tasks: int, *, pack: bool = True) -> Path:
@@ -54,3 +55,12 @@ def pack_growth(bench: Bench, report: Report) -> None:
         looked.append(bench.run(gateway("status", job, home=home)))
     report.grows("Run the last 500 of 100,000 packed tasks, and `wait`", *ran)
     report.grows("`status` of 100,000 packed tasks that have ended", *looked)
+
+
+def pack_map(bench: Bench, report: Report) -> None:
+    program = (
+        f"import gateway; print(sum(gateway.Executor(pack=True, max_parallel={_MAP_WIDTH}).map(abs, range({_CALLS}))))"
+    )
+    ours, theirs = bench.run(Command((PYTHON, "-c", program))), bench.run(peer("submitit", "map", _CALLS, _MAP_WIDTH))
+    assert int(ours.output) == int(theirs.output) == sum(range(_CALLS))
+    report.ratio(f"`Executor.map` of {_CALLS:,} calls", ours, 1, "submitit's `map_array`", theirs)

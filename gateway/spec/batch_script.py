@@ -50,7 +50,8 @@ _OF_AN_ENCLOSING_JOB = re.compile(
 
 
 def script_text(raw: bytes) -> str:
-    return raw.decode(json.detect_encoding(raw), "surrogateescape").lstrip("\ufeff").replace("\r\n", "\n")
+    text = raw.decode(json.detect_encoding(raw), "surrogateescape").lstrip("\ufeff")
+    return text.replace("\r\n" if "\n" in text else "\r", "\n")
 
 
 def is_script(raw: bytes, source: str) -> bool:

@@ -47,7 +47,10 @@ class Directive(NamedTuple):
 
 def read_directives(text: str, source: str, variables: Mapping[str, str]) -> dict[str, Directive]:
     """By long name. The last of a kind holds, and the caller's SBATCH_ variables come last."""
-    found = dict(_options(deque(_words(text, source))))
+    found: dict[str, Directive] = {}
+    for name, directive in _options(deque(_words(text, source))):
+        adds_up = name == "mail-type" and name in found
+        found[name] = directive._replace(value=f"{found[name].value},{directive.value}") if adds_up else directive
     for suffix, name in _VARIABLES.items():
         if (value := variables.get(f"SBATCH_{suffix}")) is not None:
             if name in MEMORY_OPTIONS:

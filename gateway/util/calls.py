@@ -4,7 +4,7 @@ import functools
 import inspect
 import types
 import typing
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from gateway.errors import GatewayError, InputError, Problem
@@ -50,6 +50,8 @@ def _fits(value: object, hint: Any) -> bool:
         return any(_fits(value, part) for part in parts)
     if kind is Any or not isinstance(kind, type):
         return True
-    if isinstance(value, list | tuple | bytes) and len(parts) == 1 and not all(_fits(each, parts[0]) for each in value):
+    if isinstance(value, Collection) and len(parts) == 1 and not all(_fits(each, parts[0]) for each in value):
+        return False
+    if isinstance(value, str) and "\0" in value:
         return False
     return isinstance(value, (int, float) if kind is float else kind)

@@ -1,9 +1,10 @@
 # A program that runs with no container, and the modules of any job.
 #
-# Reads: SLURM_CPU_BIND gw_folder gw_given gw_here gw_inside gw_modules gw_needs_module_system gw_node gw_own_record
-#   gw_passed gw_scratch gw_script gw_submit_dir gw_unwanted gw_wrapper
+# Reads: SLURM_CPU_BIND SLURM_MEM_PER gw_folder gw_given gw_here gw_inside gw_modules gw_needs_module_system gw_node
+#   gw_own_record gw_passed gw_scratch gw_script gw_submit_dir gw_unwanted gw_wrapper
 # Sets: gw_checkpoint_dir gw_output_dir gw_passed gw_wrapper
 
+declare gw_submit_dir
 declare -a gw_modules gw_own_record
 
 # Batch scripts are not login shells, so "module" may not be defined yet.
@@ -31,9 +32,9 @@ gw_settle_on_node() {
     gw_script_variables
   else
     gw_pass TMPDIR "$(gw_short_tmp)"
-    # An srun in the command would otherwise wait for ever for the CPUs of the step that it is in.
+    # An srun in the command would otherwise wait for ever for the CPUs of the step that it is in, or miss its memory.
     gw_pass SLURM_OVERLAP 1
-    for name in "${!SLURM_CPU_BIND@}"; do export -n "${name?}"; done
+    for name in "${!SLURM_CPU_BIND@}" "${!SLURM_MEM_PER@}"; do export -n "${name?}"; done
     if [[ -n ${gw_given:-} ]]; then gw_pass GATEWAY_GIVEN "$gw_folder/given"; fi
   fi
   gw_passed+=("SLURM_SUBMIT_DIR=$gw_submit_dir" "${gw_own_record[@]}")

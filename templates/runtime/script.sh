@@ -8,7 +8,7 @@
 # Sets: gw_copiers gw_err_file gw_err_pipe gw_failed_worker gw_got_term gw_input gw_interrupted gw_out_pipe gw_passed
 #   gw_reason gw_status gw_step_pid gw_stopping gw_words
 
-declare gw_script
+declare gw_script gw_open_mode
 declare -a gw_streams gw_array
 
 # In place of gw_run_step.

@@ -44,7 +44,7 @@ def pmix():
 def submit_example(user, example, image, *flags):
     for file in (EXAMPLES / example).parent.iterdir():
         if file.is_file():
-            user.write(file.name, file.read_text())
+            user.write(file.name, re.sub("(?m)^build: .*", "", file.read_text()))  # The image has it all.
     return user.gateway("submit", Path(example).name, "--image", image, *flags).stdout.strip()
 
 
@@ -144,5 +144,5 @@ def test_an_mpi_script_runs_unchanged(alice, torch_mpi):
     ],
 )
 def test_an_unmodified_program_computes_over_two_nodes(alice, distributed, example, lines):
-    log = log_of_success(alice, submit_example(alice, f"{example}/job.yaml", distributed, "--set", "build=null"))
+    log = log_of_success(alice, submit_example(alice, f"{example}/job.yaml", distributed))
     assert sorted(line for line in log.splitlines() if re.search("the (sum|slope)", line)) == lines, log

@@ -111,7 +111,8 @@ def test_the_bare_node_has_the_real_home_any_variable_and_srun(alice):
     seen = json.loads(alice.output_of(["python3", "-c", program], image="none", environment=variables))
     assert variables.items() | {("HOME", alice.account.pw_dir)} <= seen.items()
     assert len(seen["TMPDIR"]) < 30
-    assert alice.output_of("srun echo inner", image="none", timeout="1m") == "inner\n"
+    for resources in ({}, {"cpu": 2, "memory": "300M"}):
+        assert alice.output_of("srun echo inner", image="none", timeout="1m", resources=resources) == "inner\n"
     job = alice.wait(alice.submit("srun -n 9 true", image="none", timeout="1m"))
     assert (job["reason"], "already runs under srun" in job["message"]) == ("exit_code", True)
 

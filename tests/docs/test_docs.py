@@ -94,7 +94,7 @@ def test_site_files_are_valid(text: str, tmp_path: Path) -> None:
 
 
 def test_the_python_table_names_every_method_and_argument() -> None:
-    table = prose(ROOT / "docs/commands.md").partition("| Method | Returns |")[2].partition("\n\n")[0]
+    table = prose(ROOT / "docs/python.md").partition("| Method | Returns |")[2].partition("\n\n")[0]
     rows = {name: row for row in table.splitlines() for name in re.findall(r"`(\w+)[`(]", row.partition(" | ")[0])}
     methods = {name: method for name, method in inspect.getmembers(Gateway, callable) if not name.startswith("_")}
     assert rows.keys() == methods.keys()

@@ -39,12 +39,12 @@ def test_bad_input_exits_2_with_every_error():
     ]
 
 
-def test_render_from_flags_warns_of_a_short_limit_and_writes_nothing(tmp_path):
+def test_render_from_flags_gives_no_advice_on_units_and_writes_nothing(tmp_path):
     result = run("render", "--name", "a", "--image", "busybox", "--timeout", "30s")
     assert result.returncode == 0
     assert result.stdout.startswith("#!/bin/bash\n")
     assert "#SBATCH --time=00:01:00\n" in result.stdout
-    assert result.stderr.startswith("Warning: a: the time limit is only 1m.")
+    assert result.stderr == ""
     assert not (tmp_path / "state").exists()
 
 
@@ -98,3 +98,8 @@ def test_completion_script(shell):
 def test_completing(words, expected):
     result = run(_GATEWAY_COMPLETE="bash_complete", COMP_WORDS=words, COMP_CWORD=str(words.count(" ")))
     assert (result.stdout.strip(), result.stderr) == (expected, "")
+
+
+@pytest.mark.parametrize(("habit", "command"), [("ps -h", "list"), ("stop -h", "cancel"), ("help logs", "logs")])
+def test_habits_are_other_names(habit, command):
+    assert run(*habit.split()).stdout.splitlines()[1:] == run(command, "--help").stdout.splitlines()[1:]

@@ -25,6 +25,12 @@ def parse(line):
     [
         ("", {}),
         ("--name a --gpu 0 --timeout 2h", {"name": "a", "resources": {"gpu": "0", "timeout": 7200}}),
+        ("--gpus a100:2 --mem 0", {"resources": {"gpu_type": "a100", "gpu": "2", "memory": "all"}}),
+        ("--time 15 --partition p --nodes 2", {"resources": {"timeout": 900}, "queue": "p", "workers": "2"}),
+        ("--time 1-12 --account lab", {"resources": {"timeout": 129600}, "slurm": {"account": "lab"}}),
+        ("--time 2h --retries 2 --port 80", {"resources": {"timeout": 7200}, "retries": "2", "ports": ["80"]}),
+        ("-v cache:/c -v ./d:/d --workdir /d", {"volumes": {"cache": "/c"}, "mounts": ["./d:/d"], "workdir": "/d"}),
+        ("--set matrix.A=1,2,3", {"matrix": {"A": ["1", "2", "3"]}}),
         ("--mount a:/a --mount b:/b:ro", {"mounts": ["a:/a", "b:/b:ro"]}),
         ("-e A=b=c -e B= -e MINE", {"environment": {"A": "b=c", "B": "", "MINE": "007"}}),
         ("--cpu 2 --set resources.cpu=1 --set resources.shm=1G", {"resources": {"cpu": "2", "shm": "1G"}}),

@@ -18,7 +18,7 @@ SITE_VARIABLES = {
     *("worker_index", "processes", "process_index", "rank"),
 }
 # The shell's and Slurm's.
-FOREIGN = {"_", "IFS", "TERM", "LC_ALL", "SLURM_BITSTR_LEN", "SLURM_TIME_FORMAT", "SLURM_MEM_PER_GPU"}
+FOREIGN = {"_", "IFS", "PATH", "TERM", "LC_ALL", "SLURM_BITSTR_LEN", "SLURM_TIME_FORMAT", "SLURM_MEM_PER_GPU"}
 FUNCTION = re.compile(r"^(\w+)\(\)", re.MULTILINE)
 NOT_CODE = re.compile(r"\\.|\$'(\\.|[^'])*'|'[^']*'|(?<!\S)#[^\n]*", re.DOTALL)
 ASSIGNMENTS = (

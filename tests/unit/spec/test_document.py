@@ -4,7 +4,7 @@ import json
 import pytest
 
 from gateway.errors import InputError
-from gateway.spec.document import MAX_BYTES, parse_document, read_stream
+from gateway.spec.document import MAX_BYTES, decoded, parse_document, read_stream
 
 TEXT = "name: café 🚀\nresources:\n  cpu: 2\ncommand: |\n  one\n  two\n"
 DATA = {"name": "café 🚀", "resources": {"cpu": "2"}, "command": "one\ntwo\n"}
@@ -13,7 +13,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
 
 def load(raw):
     raw = raw.encode() if isinstance(raw, str) else raw
-    return parse_document(read_stream(io.BytesIO(raw), "f"), "f")
+    return parse_document(decoded(read_stream(io.BytesIO(raw), "f"), "f"), "f")
 
 
 def refusal(raw):

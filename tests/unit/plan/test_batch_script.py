@@ -1,0 +1,113 @@
+"""sbatch scripts: how their directives are read, and what goes to Slurm."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from gateway import Gateway, InputError
+from gateway.spec.batch_script import is_script
+from gateway.spec.sbatch_directives import read_directives
+
+
+def options_of(text, **variables):
+    return {name: each.value for name, each in read_directives(f"#!/bin/sh\n{text}", "f", variables).items()}
+
+
+def write(*directives):
+    Path("job.sh").write_text("".join(("#!/bin/bash\n", *(f"#SBATCH {each}\n" for each in directives), "true\n")))
+    return "job.sh"
+
+
+def sent(*directives, **overrides):
+    lines = re.findall("^#SBATCH --(.*)", Gateway().render(write(*directives), overrides=overrides), re.MULTILINE)
+    return {line for line in lines if not line.startswith(("job-name", "output", "open-mode", "chdir", "export"))}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("#SBATCH -N2 -c 4 --mem=1G --time 15", {"nodes": "2", "cpus-per-task": "4", "mem": "1G", "time": "15"}),
+        ("#SBATCH -J 'a # b' # comment -c 9", {"job-name": "a # b"}),
+        ('#SBATCH -o a\\ b#c\n#SBATCH --comment="x y"', {"output": "a b", "comment": "x y"}),
+        ("#SBATCH -c 1\n\n# note\n##SBATCH -c 7\n  #SBATCH -c 8\n#SBATCH -c 2", {"cpus-per-task": "2"}),
+        ("#SBATCH -c 1\nset -e\n#SBATCH -c 2", {"cpus-per-task": "1"}),
+        ("#SBATCH --part=gpu --tasks-per-node=2", {"partition": "gpu", "ntasks-per-node": "2"}),
+        ("#SBATCH --exclusive --nice=5 -OH", {"exclusive": True, "nice": "5", "overcommit": True, "hold": True}),
+        ("#SBATCH --plugins-own=1 --its-flag", {"plugins-own": "1", "its-flag": True}),
+        ("#SBATCH --mail-type=BEGIN\n#SBATCH --mail-type END", {"mail-type": "BEGIN,END"}),
+        ("#SBATCH --ignore-pbs\n#PBS -l nodes=1", {"ignore-pbs": True}),
+    ],
+)
+def test_directives_are_read_as_sbatch_reads_them(text, expected):
+    assert options_of(text) == expected
+
+
+def test_the_callers_variables_beat_directives():
+    found = options_of("#SBATCH -t 5 --mem-per-cpu=1G", SBATCH_TIMELIMIT="9", SBATCH_MEM_PER_NODE="2G")
+    assert found == {"time": "9", "mem": "2G"}
+
+
+@pytest.mark.parametrize(
+    ("directive", "words"),
+    [
+        ("hetjob", "heterogeneous"),
+        ("-J 'open", "not closed"),
+        ("--n=2", "Write it out"),
+        ("-c 2 cores", "is no option of sbatch"),
+        ("--time", "needs a value"),
+        ("--time=soon", "--time"),
+        ("-n many", "is not a count"),
+        ("--array=5-1", "counts backwards"),
+        ("--array=0-9999999", "Split it"),
+        ("-d singleton", "--no-overlap"),
+        ("--wrap=true", "cannot be used"),
+    ],
+)
+def test_what_cannot_be_held_is_refused_by_line(directive, words):
+    with pytest.raises(InputError, match=rf"^job\.sh:3: .*{words}"):
+        Gateway().validate(write("-N 1", directive))
+
+
+def test_directives_reach_slurm_and_no_default_does(site_file, personal_file):
+    site_file.write_text("queues: {main: {partition: big, defaults: {cpu: 8, timeout: 1h}}}")
+    personal_file.write_text("resources: {memory: 9G}\nimage: busybox")
+    assert sent("-n 4 -p big", "--mem-per-cpu=1G") == {"ntasks=4", "partition=big", "mem-per-cpu=1G"}
+
+
+def test_a_flag_replaces_the_directives_of_its_kind():
+    directives = ("--mem-per-cpu=1G --gpus-per-task=1 --gres=nvme:1", "-t 5")
+    assert sent(*directives, resources={"memory": "2G", "gpu": 2}) == {"mem=2048M", "gres=gpu:2,nvme:1", "time=5"}
+
+
+def test_an_array_is_a_sweep_with_its_own_indexes():
+    (spec,) = Gateway().validate(write("-a 1-9:4,20%2"))
+    assert (spec.model_dump()["matrix"], spec.max_parallel) == ({"SLURM_ARRAY_TASK_ID": ["1", "5", "9", "20"]}, 2)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_script_from_windows_reads_like_a_clean_one(encoding):
+    clean = Gateway().validate(path := Path(write("-c 2", "-J café")))
+    path.write_bytes(path.read_text().replace("\n", "\r\n").encode(encoding))
+    assert Gateway().validate(path) == clean
+
+
+def test_a_job_file_may_start_with_an_interpreter():
+    assert not is_script(b"#!/usr/bin/env -S gateway run\nname: a", "job")
+    assert not is_script(b"#!/bin/false\nname: a\nimage: b", "job")
+    assert is_script(b"#!/bin/sh\necho note: this", "job")
+
+
+@pytest.mark.parametrize(
+    ("text", "warned"),
+    [("command: python a.py", True), ("command: torchrun a.py", False), ("command: a\nlauncher: plain", False)],
+)
+def test_several_gpus_with_no_launcher_get_a_warning(spec_of, caplog, text, warned):
+    spec_of(f"{text}\nresources: {{gpu: 2}}")
+    assert ("Lightning would hang" in caplog.text) == warned
+
+
+@pytest.mark.parametrize(("timeout", "warned"), [("3m", False), ("180", True)])
+def test_only_a_bare_short_timeout_gets_advice_on_units(spec_of, caplog, timeout, warned):
+    spec_of(f"timeout: {timeout}")
+    assert ("with a unit" in caplog.text) == warned
