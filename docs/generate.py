@@ -111,7 +111,11 @@ def option_table() -> str:
     users: dict[tuple[str, str], list[str]] = {}
     for name, command in commands():
         for option in command.params:
-            if isinstance(option, click.Option) and (record := option.get_help_record(click.Context(command))):
+            if (
+                isinstance(option, click.Option)
+                and option.name != "cluster"
+                and (record := option.get_help_record(click.Context(command)))
+            ):
                 users.setdefault(record, []).append(name)
     rows = ((f"`{flags}`", ", ".join(names), " ".join(text.split())) for (flags, text), names in users.items())
     return table(("Option", "Commands", "Meaning"), rows)

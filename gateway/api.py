@@ -37,6 +37,7 @@ from gateway.results import (
     Jobs,
     LogChunk,
     LogPiece,
+    Measurements,
     Output,
     Preview,
     Progress,
@@ -50,17 +51,20 @@ from gateway.results import (
     Volume,
     listed,
 )
+from gateway.site.clusters import LOCAL, read_clusters
 from gateway.site.config import Config, expand_path
 from gateway.spec.job import JobSpec
-from gateway.spec.request import RunRequest, Source, read_request
+from gateway.spec.request import Flags, RunRequest, Source, read_request
 from gateway.store.secrets import Secrets
 from gateway.util.calls import with_plain_errors
-from gateway.util.files import plain_storage_errors
+from gateway.util.files import personal_file, plain_storage_errors
 from gateway.util.units import as_seconds, parse_since
 
 if TYPE_CHECKING:
     from gateway.context import Context
     from gateway.interactive.entrance import Entrance
+    from gateway.remote.client import Remote
+    from gateway.remote.routing import Router
     from gateway.reporting.lookup import Reader
     from gateway.store.metrics import Metrics
     from gateway.store.samples import Sample
@@ -86,19 +90,46 @@ class SubmitOptions(TypedDict, total=False):
 
 
 _NEED_NO_WRITING = {
-    *("list", "status", "wait", "logs", "tasks", "outputs", "cancel", "usage", "exec", "port_forward", "dry_run"),
-    *("log_chunks", "entrance", "recorded", "search", "count_by_state", "run_info", "extras", "log_window"),
+    *("list", "status", "wait", "tasks", "outputs", "cancel", "usage", "exec", "port_forward", "dry_run"),
+    *(
+        "_log_chunks",
+        "measurements",
+        "entrance",
+        "recorded",
+        "search",
+        "count_by_state",
+        "run_info",
+        "extras",
+        "log_window",
+    ),
     *("locate_output", "requested", "queues", "balance", "runs", "results"),
 }
 
 
-def _with_plain_errors(cls: type[T]) -> type[T]:
-    """Has every public method explain a full disk or a wrong argument, with a `GatewayError`."""
+_ALSO_ROUTED = {"_log_chunks", "_as_author", "_watch", "_read"}
+_MADE_OF_OTHERS = {"run", "logs", "log_chunks", "chosen", "as_author", "remote", "is_here"}
+
+
+def _operations(cls: type[T]) -> type[T]:
+    """Has every public method run on the right cluster, and explain a full disk or a wrong argument."""
     for name, method in list(vars(cls).items()):
-        if inspect.isfunction(method) and not name.startswith("_"):
-            plain = with_plain_errors(method)
-            setattr(cls, name, _or_on_a_copy(plain) if name in _NEED_NO_WRITING else plain)
+        if inspect.isfunction(method) and (name in _ALSO_ROUTED or not name.startswith("_")):
+            here = _or_on_a_copy(with_plain_errors(method)) if name in _NEED_NO_WRITING else method
+            setattr(cls, name, with_plain_errors(here if name in _MADE_OF_OTHERS else _routed(here)))
     return cls
+
+
+def _routed(method: Callable[..., T]) -> Callable[..., T]:
+    @functools.wraps(method)
+    def run(gateway: Gateway, *arguments: Any, **options: Any) -> T:
+        if gateway._router is None:
+            return method(gateway, *arguments, **options)
+        named = inspect.signature(method).bind(gateway, *arguments, **options).arguments
+        given = {name: value for name, value in named.items() if name not in ("self", "selection")}
+        result: T = gateway._router.call(method.__name__, given | named.get("selection", {}), gateway._call_here)
+        return result
+
+    return run
 
 
 def _or_on_a_copy(method: Callable[..., T]) -> Callable[..., T]:
@@ -129,7 +160,7 @@ def _or_on_a_copy(method: Callable[..., T]) -> Callable[..., T]:
     return run
 
 
-@_with_plain_errors
+@_operations
 class Gateway:
     """Submits and follows jobs as the current user.
 
@@ -137,9 +168,28 @@ class Gateway:
     Progress goes to the logger "gateway".
     """
 
-    def __init__(self, *, home: StrPath | None = None, site_file: StrPath | None = None) -> None:
-        self._config = Config.load(home, site_file)
+    def __init__(
+        self, *, home: StrPath | None = None, site_file: StrPath | None = None, cluster: str | None = None
+    ) -> None:
+        """`cluster` beats the one that a job or a default names."""
+        clusters = read_clusters(personal_file())
+        under_slurm = None if cluster in clusters.over_ssh else cluster
+        self._config = dataclasses.replace(Config.load(home, site_file), cluster=under_slurm)
         self._stand_in: Gateway | None = None
+        self._router: Router | None = None
+        if clusters.over_ssh:
+            from gateway.remote.routing import Router
+
+            self._router = Router(clusters, cluster, self._config.home, self._config.site.slurm.bin_dir)
+
+    def _call_here(self, method: str, arguments: Mapping[str, Any]) -> Any:
+        return getattr(self._here, method)(**arguments)
+
+    @functools.cached_property
+    def _here(self) -> Gateway:
+        here = copy.copy(self)
+        here._router = None
+        return here
 
     @functools.cached_property
     def _context(self) -> Context:
@@ -170,14 +220,14 @@ class Gateway:
         """The jobs with all defaults applied, or an `InputError` with every problem. Needs no Slurm."""
         from gateway.plan.planner import plan_run
 
-        return [plan.spec for plan in plan_run(_request(source, overrides, base), self._config)]
+        return [plan.spec for plan in plan_run(self._request(source, overrides, base), self._config)]
 
     def render(self, source: Source, *, overrides: Overrides = None, base: StrPath | None = None) -> str:
         """The script that `submit` would send. Needs no Slurm."""
         from gateway.plan.planner import plan_run
         from gateway.plan.script import preview_script
 
-        plans = plan_run(_request(source, overrides, base), self._config)
+        plans = plan_run(self._request(source, overrides, base), self._config)
         return "\n".join(preview_script(plan, self._config, plans) for plan in plans)
 
     @overload
@@ -213,7 +263,7 @@ class Gateway:
 
         if isinstance(source, builtins.list | tuple) and not source:
             return []
-        request = _part(_request(source, overrides, base), only, start_from)
+        request = _part(self._request(source, overrides, base), only, start_from)
         options = Options(key, pull=pull, rebuild=rebuild_image, no_overlap=no_overlap, force=force)
         try:
             rows = submit(self._context, request, options)
@@ -240,7 +290,7 @@ class Gateway:
         from gateway.submission.planning import plan_on_cluster
         from gateway.submission.prepare import previews
 
-        request = chosen_part(self._context, _part(_request(source, overrides, base), only, start_from))
+        request = chosen_part(self._context, _part(self._request(source, overrides, base), only, start_from))
         return previews(self._context, plan_on_cluster(self._context, request, dry=True), force=force)
 
     @overload
@@ -252,10 +302,8 @@ class Gateway:
 
         >>> job = gateway.run(JobSpec(name="hello", image="busybox", command="echo hello"))
         """
-        from gateway.submission.idempotency import as_author
-
         submitted: Job | builtins.list[Job] = self.submit(source, **options)
-        with as_author(self._context, [submitted] if isinstance(submitted, Job) else submitted):
+        with self._as_author([submitted] if isinstance(submitted, Job) else submitted):
             return self.wait(submitted)
 
     def clone(
@@ -269,7 +317,7 @@ class Gateway:
         force: bool = False,
     ) -> Job:
         """Submits a past job again, with the image that it ran, unless `pull` or `rebuild_image` asks for today's."""
-        return self._clone(job, overrides or {}, key=key, pull=pull, rebuild=rebuild_image, force=force)
+        return self._clone(job, self._with_cluster(overrides), key=key, pull=pull, rebuild=rebuild_image, force=force)
 
     def clone_run(
         self,
@@ -287,14 +335,12 @@ class Gateway:
 
         ids, options = self._ids([run]), Options(key, pull=pull, rebuild=rebuild_image, force=force)
         if len(ids) == 1:
-            return self._as_results(clone(self._context, ids[0], overrides or {}, options))
-        return self._as_results(clone_run(self._context, ids, overrides or {}, options))
+            return self._as_results(clone(self._context, ids[0], self._with_cluster(overrides), options))
+        return self._as_results(clone_run(self._context, ids, self._with_cluster(overrides), options))
 
     def retry(self, jobs: Jobs, *, overrides: Overrides = None) -> builtins.list[Job]:
         """Runs again what did not succeed in a job, sweep or run. Returns the new jobs, which join the same run."""
-        from gateway.submission.rerun import retry
-
-        return self._summaries(retry(self._context, self._ids(listed(jobs)), overrides or {}))
+        return self._retry(jobs, overrides)
 
     def tasks(self, job: JobRef) -> builtins.list[Task]:
         """A sweep's tasks, as of the last refresh."""
@@ -330,10 +376,11 @@ class Gateway:
         limit: int | None = 50,
         offset: int = 0,
         all_users: bool = False,
+        all_clusters: bool = False,
     ) -> builtins.list[Job]:
         """Running jobs, then waiting ones, then those that have ended; the newest first in each.
 
-        `all_users` adds the public jobs of other users.
+        `all_users` adds the public jobs of other users. `all_clusters` logs a warning for each that is unreachable.
 
         >>> failed = gateway.list(state="failed", since="2d")
         """
@@ -341,7 +388,8 @@ class Gateway:
 
         if min(limit or 0, offset) < 0:
             raise InputError("limit and offset cannot be negative. Use limit=None for all jobs.")
-        wanted = Filter(states_named(state), project, name, _epoch(since), search)
+        chosen = None if all_clusters or self._config.cluster == LOCAL else self._config.cluster
+        wanted = Filter(states_named(state), project, name, _epoch(since), search, chosen and chosen.lower())
         return self._reader.page(wanted, limit, offset, all_users=all_users)
 
     @overload
@@ -395,10 +443,10 @@ class Gateway:
         stderr: bool = False,
     ) -> Iterator[str]:
         """The log's text, piece by piece, as in `"".join(gateway.logs("train", tail=20))`."""
-        pieces = self._reader.log_pieces(
+        chunks = self._log_chunks(
             job, follow=follow, tail=tail, worker=worker, task=task, attempt=attempt, stderr_only=stderr
         )
-        return codecs.iterdecode((chunk for _, chunk in pieces), "utf-8", errors="replace")
+        return codecs.iterdecode((each.text.encode(errors="surrogateescape") for each in chunks), "utf-8", "replace")
 
     def outputs(self, job: JobRef, *, to: StrPath | None = None) -> builtins.list[Output]:
         """What a job has kept so far, with sizes. With `to`, copies it into that folder and returns the copies."""
@@ -460,7 +508,7 @@ class Gateway:
         """Queues an idle job, enters it like `exec`, and releases it afterwards."""
         from gateway.interactive.shell import run_shell
 
-        return run_shell(self._context, _request(source, overrides, base), _words(command))
+        return run_shell(self._context, self._request(source, overrides, base), _words(command))
 
     def port_forward(
         self,
@@ -484,17 +532,17 @@ class Gateway:
 
         return sync(self._context, AlertSender(self._context).deliver)
 
-    def queues(self, *, all: bool = False) -> builtins.list[QueueInfo]:
+    def queues(self, *, all: bool = False, all_clusters: bool = False) -> builtins.list[QueueInfo]:
         """The queues that this user may use, or `all`, with what is free in them now."""
         from gateway.reporting.queues import describe_queues
 
-        return [queue for queue in describe_queues(self._context) if queue.allowed or all]
+        return [queue for queue in describe_queues(self._context, all_clusters=all_clusters) if queue.allowed or all]
 
     def balance(self) -> builtins.list[Budget]:
         """This user's accounts, and the budgets that their jobs count against."""
         from gateway.submission.budgets import own_budgets
 
-        return own_budgets(self._context)
+        return own_budgets(self._context.on_chosen_cluster())
 
     def usage(self, *, by: str = "project", since: Since = None) -> builtins.list[UsageRow]:
         """What this user's jobs held and cost, by `project`, `queue`, `name` or `day`."""
@@ -554,7 +602,7 @@ class Gateway:
         """Builds the images of a job or pipeline file, as `submit` would, and returns them."""
         from gateway.maintenance.images import build_images
 
-        return build_images(self._context, _request(source, overrides, base), pull=pull, rebuild=rebuild_image)
+        return build_images(self._context, self._request(source, overrides, base), pull=pull, rebuild=rebuild_image)
 
     def list_images(self) -> builtins.list[CachedImage]:
         """The user's cached images and the site's."""
@@ -599,6 +647,44 @@ class Gateway:
         """Removes a secret. A queued job that needs it will fail to launch."""
         Secrets(self._config.home).remove(name)
 
+    def _request(self, source: Source, overrides: Overrides, base: StrPath | None) -> RunRequest:
+        return read_request(source, self._with_cluster(overrides), Path(base) if base else None)
+
+    def _with_cluster(self, overrides: Overrides) -> Mapping[str, Any]:
+        if not (cluster := self._config.cluster):
+            return overrides or {}
+        return (Flags if isinstance(overrides, Flags) else dict)({**(overrides or {}), "cluster": cluster})
+
+    def _goes_over_ssh(self, cluster: str | None) -> bool:
+        """For `Executor`: whether a job with this field would."""
+        return self._router is not None and self._router.place_for(cluster) != LOCAL
+
+    def _known(self, references: Collection[str]) -> builtins.list[str]:
+        return self._reader.known(references)
+
+    def _retry(
+        self, jobs: Jobs, overrides: Overrides = None, known: Collection[str] | None = None
+    ) -> builtins.list[Job]:
+        from gateway.submission.rerun import retry
+
+        return self._summaries(retry(self._context, self._ids(listed(jobs)), self._with_cluster(overrides), known))
+
+    def _as_author(self, jobs: Sequence[Job]) -> AbstractContextManager[None]:
+        from gateway.submission.idempotency import as_author
+
+        return as_author(self._context, jobs)
+
+    def _log_chunks(self, job: JobRef, **selection: Any) -> Iterator[LogChunk]:
+        return (
+            LogChunk(
+                file.attempt,
+                file.worker,
+                "stderr" if file.is_stderr else "stdout",
+                chunk.decode(errors="surrogateescape"),
+            )
+            for file, chunk in self._reader.log_pieces(job, **selection)
+        )
+
     def _clone(self, job: JobRef, changes: Mapping[str, Any] | RunRequest, **options: Any) -> Job:
         from gateway.submission.prepare import Options
         from gateway.submission.rerun import clone
@@ -612,15 +698,13 @@ class Gateway:
             raise InputError("No job is named. Name one, or give project.")
         return jobs
 
-    def _watch(self, job_ids: Sequence[str]) -> Iterator[builtins.list[Job]]:
-        """For `Executor`: the jobs at short intervals, until they have ended."""
+    def _watch(self, jobs: Sequence[str]) -> Iterator[builtins.list[Job]]:
+        """For `Executor`: at short intervals until they have ended, the jobs, or none if nothing has changed."""
         from gateway.tracking.wait import watch
 
-        seen, jobs = None, []
-        for rows in watch(self._context, job_ids):
-            if rows is not seen:
-                seen, jobs = rows, self._as_results(rows)
-            yield jobs
+        seen = None
+        for rows in watch(self._context, jobs):
+            yield [] if rows is seen else self._as_results(seen := rows)
 
     def _read(self, job: JobRef, name: str) -> bytes | None:
         """For `Executor`: a file in the folder of a job, or of the one that it reuses."""
@@ -646,13 +730,14 @@ class Gateway:
         return summaries(self._context, rows)
 
 
-@_with_plain_errors
+@_operations
 class FrontEndGateway(Gateway):
     """Adds what only our own command line and dashboard need. It is not exported, and may change at any time."""
 
-    def __init__(self, *, min_poll_interval: int = 0) -> None:
+    def __init__(self, *, cluster: str | None = None, min_poll_interval: int = 0, over_ssh: bool = True) -> None:
         """Callers, however many, share one look at Slurm in `min_poll_interval` seconds."""
-        super().__init__()
+        super().__init__(cluster=cluster)
+        self._router = self._router if over_ssh else None
         site = self._config.site
         if min_poll_interval > site.slurm.min_poll_interval:
             slurm = site.slurm.model_copy(update={"min_poll_interval": min_poll_interval})
@@ -665,27 +750,34 @@ class FrontEndGateway(Gateway):
 
         return examine_without_site(error, run=run)
 
+    def remote(self) -> Remote | None:
+        """The chosen cluster, or else the default, if that is behind ssh."""
+        return self._router.remote(place) if self._router and (place := self._router.usual_place) != LOCAL else None
+
+    def is_here(self, job: str) -> bool:
+        return self._router is None or self._router.place_of_job(job) == LOCAL
+
+    def measurements(self, jobs: Jobs) -> list[Measurements]:
+        """Of the user's own jobs. The samples are by worker."""
+        from gateway.store.metrics import read_metrics
+        from gateway.store.samples import read_samples
+
+        folders = {
+            row.id: Path(row.folder).with_name(row.reused_from or row.id) for row in self._context.load(self._ids(jobs))
+        }
+        return [Measurements(job_id, read_metrics(folder), read_samples(folder)) for job_id, folder in folders.items()]
+
     def chosen(self, jobs: Sequence[str], project: str | None) -> list[JobRef]:
         """Those jobs, and the active jobs of a project."""
         return list(listed(self._chosen(jobs, project)))
 
     def as_author(self, submitted: Sequence[Job]) -> AbstractContextManager[None]:
         """For a command that waits for what it has submitted. Meanwhile the same request means new jobs."""
-        from gateway.submission.idempotency import as_author
-
-        return as_author(self._context, submitted)
+        return self._as_author(submitted)
 
     def log_chunks(self, job: JobRef, **selection: Any) -> Iterator[LogChunk]:
         """`logs` byte for byte, and with the source of each chunk."""
-        return (
-            LogChunk(
-                file.attempt,
-                file.worker,
-                "stderr" if file.is_stderr else "stdout",
-                chunk.decode(errors="surrogateescape"),
-            )
-            for file, chunk in self._reader.log_pieces(job, **selection)
-        )
+        return self._log_chunks(job, **selection)
 
     def entrance(self, job: JobRef, worker: int, task: int | None) -> Entrance:
         """The srun commands that lead into a running job."""
@@ -773,7 +865,7 @@ class FrontEndGateway(Gateway):
         from gateway.submission.planning import plan_on_cluster
         from gateway.submission.prepare import preview
 
-        (plan,) = plan_on_cluster(self._context, _request(source, None, base), quiet=True)
+        (plan,) = plan_on_cluster(self._context, self._request(source, None, base), quiet=True)
         budget = tightest_budget(Facts(self._context).associations(), plan, self._config.site)
         too_much = budget is not None and (plan.billed.at_most() or 0) > (budget.balance or 0)
         return Estimate(preview(plan, self._config), list(plan.warnings), budget, too_much)
@@ -782,7 +874,7 @@ class FrontEndGateway(Gateway):
         """What a job of a catalogue's image needs, so that it waits for its user, but not for ever."""
         from gateway.interactive.shell import interactive_timeout
 
-        seconds = interactive_timeout(self._context, _request({"name": image, "image": image}, None, base))
+        seconds = interactive_timeout(self._context, self._request({"name": image, "image": image}, None, base))
         return {"resources": {"timeout": seconds}, "keep_alive": self._config.site.images[image].command is None}
 
     def requested(self, job: JobRef) -> Requested:
@@ -794,11 +886,7 @@ class FrontEndGateway(Gateway):
 
     def clone_as(self, job: JobRef, source: Source, base: Path, key: str | None) -> Job:
         """`clone`, with a whole job file in place of overrides."""
-        return self._clone(job, _request(source, None, base), key=key)
-
-
-def _request(source: Source, overrides: Overrides, base: StrPath | None) -> RunRequest:
-    return read_request(source, overrides, Path(base) if base else None)
+        return self._clone(job, self._request(source, None, base), key=key)
 
 
 def _part(request: RunRequest, only: str | Collection[str], start_from: str | Collection[str]) -> RunRequest:

@@ -1,9 +1,11 @@
 """What every operation works with."""
 
+import copy
 from collections.abc import Iterable
 from functools import cached_property
 
 from gateway.errors import SlurmUnavailableError, UnknownJobError
+from gateway.plan.clusters import config_for, route_to
 from gateway.site.config import Config
 from gateway.slurm.backend import Slurm
 from gateway.slurm.commands import CommandsBackend
@@ -22,21 +24,41 @@ class Context:
         self.unpublishable: set[tuple[str, int]] = set()
         """The ids and revisions of the public jobs whose status could not be written."""
         self._cluster: str | None = None
+        self._root = self
 
-    def slurm(self, routed_to: str | None = None) -> Slurm:
+    def on(self, route: str | None) -> "Context":
+        """The same record, with the Slurm and the queues of one cluster. None is this host's own."""
+        there = copy.copy(self._root)
+        there.config, there.tools = config_for(route, self.whole_config), self.tools.on(route)
+        return there
+
+    def slurm(self) -> Slurm:
         # pyslurm reaches only the local cluster.
-        if self.config.site.slurm.backend == "pyslurm" and routed_to is None:
+        if self.config.site.slurm.backend == "pyslurm" and self.route is None:
             from gateway.slurm.pyslurm_backend import PyslurmBackend
 
             return PyslurmBackend(self.tools)
-        return CommandsBackend(self.tools.on(routed_to))
+        return CommandsBackend(self.tools)
+
+    def on_chosen_cluster(self) -> "Context":
+        """The one that the user's jobs go to unless they say otherwise."""
+        return self.on(route_to(self.config.default_cluster, self.config))
+
+    @property
+    def whole_config(self) -> Config:
+        """With the queues of every cluster."""
+        return self._root.config
+
+    @property
+    def route(self) -> str | None:
+        return self.tools.cluster
 
     @property
     def cluster(self) -> str:
-        """Raises `SlurmUnavailableError` when that cannot be found out."""
-        if self._cluster is None:
-            self._cluster = self.slurm().cluster_name(self.config.home / "hosts")
-        return self._cluster
+        """This host's own, whatever the route. Raises `SlurmUnavailableError` when that cannot be found out."""
+        if self._root._cluster is None:
+            self._root._cluster = self._root.slurm().cluster_name(self.config.home / "hosts")
+        return self._root._cluster
 
     @cached_property
     def cluster_if_known(self) -> str | None:
@@ -62,7 +84,8 @@ class Context:
         return restore_missing(self.database, self.config)
 
     def _resolve(self, references: list[str], *, one_active: bool) -> list[str]:
-        cluster = self.cluster_if_known if any(reference.isdecimal() for reference in references) else None
+        has_numbers = any(reference.isdecimal() for reference in references)
+        cluster = (self.on_chosen_cluster().route or self.cluster_if_known) if has_numbers else None
         with self.database.transaction() as session:
             exact = {job.id for job in queries.jobs_by_id(session, references)}
             found = (

@@ -47,6 +47,10 @@ class SlurmUnavailableError(GatewayError):
     exit_code = 69
 
 
+class ClusterUnreachableError(SlurmUnavailableError):
+    """ssh did not get through to the gateway on a cluster, or the connection dropped."""
+
+
 class StorageError(GatewayError):
     """The gateway's own records cannot be read or written."""
 

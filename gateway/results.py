@@ -266,6 +266,7 @@ class QueueInfo:
     jobs_waiting: int | None
     qos: list[QosInfo] = field(default_factory=list)
     """The partition's own, and those that the user's jobs may have here."""
+    cluster: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -337,6 +338,14 @@ class JobExtras:
     log_task: int | None
     log_files: list[tuple[int, int, int]]
     """The attempt, worker and process of each."""
+
+
+@dataclass(frozen=True)
+class Measurements:
+    id: str
+    metrics: Any
+    samples: dict[int, list[Any]]
+    """As `store/metrics.py` and `store/samples.py` read them."""
 
 
 @dataclass(frozen=True)

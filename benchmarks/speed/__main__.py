@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.speed import packing, workloads
+from benchmarks.speed import packing, ssh, workloads
 from benchmarks.speed.bench import Bench, cancel_everything
 from benchmarks.speed.report import Report
 
@@ -20,6 +20,7 @@ WORKLOADS = (
     "look",
     "run",
     "build",
+    "ssh",
     "history",
     "logs",
     "files",
@@ -45,7 +46,9 @@ def main(names: tuple[str, ...], rounds: int, wait_minutes: float) -> None:
         try:
             for name in names or WORKLOADS:
                 click.echo(f"Measuring: {name}", err=True)
-                workload: Callable[..., None] = getattr(packing if name.startswith("pack") else workloads, name)
+                workload: Callable[..., None] = next(
+                    getattr(each, name) for each in (workloads, packing, ssh) if hasattr(each, name)
+                )
                 (partial(workload, minutes=wait_minutes) if name == "wait" else workload)(bench, report)
         finally:
             cancel_everything()

@@ -74,7 +74,7 @@ class Bench:
         return self.folder / user / name
 
     def run(self, command: Command) -> Figure:
-        account, own = pwd.getpwnam(command.user), self.folder / command.user
+        account, own = pwd.getpwnam(command.user), self.folder / command.user.replace("root", "")
         environment = {
             "PATH": "/usr/local/bin:/usr/bin:/bin",
             "HOME": str(own),

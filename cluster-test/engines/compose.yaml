@@ -6,9 +6,9 @@ x-host: &host
   environment: [CLUSTER_CGROUPS, CLUSTER_IMAGES, CLUSTER_INDEX, CLUSTER_RELEASE, CLUSTER_SITE]
   stop_signal: SIGKILL
   shm_size: 8g
-  # What Slurm's cgroups and Apptainer's mounts need, short of a privileged container.
+  # What Slurm's cgroups, Apptainer's mounts and the laptop's network need, short of a privileged container.
   cgroup: private
-  cap_add: [SYS_ADMIN, SYS_NICE, SYS_PTRACE]
+  cap_add: [SYS_ADMIN, SYS_NICE, SYS_PTRACE, NET_ADMIN]
   device_cgroup_rules: ["c 10:229 rwm"] # /dev/fuse
   security_opt: [seccomp=unconfined, apparmor=unconfined, systempaths=unconfined, label=disable]
   volumes:

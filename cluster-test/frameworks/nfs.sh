@@ -3,5 +3,5 @@
 
 fill_root() {
   bootstrap --variant=extract "${WITHOUT_DOCS[@]}" \
-    --include=user-mode-linux,kmod,nfs-common,libvdeplug2t64,nfs-ganesha,nfs-ganesha-vfs,openssh-server trixie "$1"
+    --include=user-mode-linux,kmod,nfs-common,libvdeplug2t64,nfs-ganesha,nfs-ganesha-vfs trixie "$1"
 }

@@ -6,6 +6,7 @@ PARTS=/var/cache/cluster # the build cache, read-only
 SHARED=/srv/cluster      # how the hosts talk to each other, under either engine
 SITE=/src/cluster-test/sites/${CLUSTER_SITE:-} # while a host boots
 LOGS=/var/log/cluster
+OTHER=/etc/slurm/other/slurm.conf # of the second cluster
 NODES=(n1 n2 n3 n4)
 export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
@@ -34,4 +35,17 @@ detach() {
 start_munge() {
   install -d -o munge -g munge /run/munge
   setpriv --reuid munge --regid munge --init-groups munged
+}
+
+# Keys for alice and bob, with which they reach any sshd of this cluster.
+let_users_in() {
+  local user
+  cp "$INSIDE"/etc/ssh{,d}_config /etc/ssh/
+  mkdir -p /run/sshd
+  [[ -e /etc/ssh/host_key ]] || ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/host_key
+  for user in alice bob; do
+    [[ -e /etc/ssh/$user ]] || ssh-keygen -q -t ed25519 -N '' -f "/etc/ssh/$user"
+    chown "$user" "/etc/ssh/$user"
+    usermod --password '*' "$user"
+  done
 }

@@ -10,6 +10,7 @@ from typing import Self
 
 from gateway.admin.inventory import may_hide_accounts, tools_of
 from gateway.errors import GatewayError, InputError, SlurmUnavailableError, suggest
+from gateway.site.config import Config
 from gateway.site.model import Site
 from gateway.slurm import values
 from gateway.slurm.accounts import Association, budget_command, enforced, keeps_accounts
@@ -69,8 +70,8 @@ class Ledger:
     known: Sequence[Association]
 
     @classmethod
-    def read(cls, site: Site) -> Self:
-        tools = tools_of(site)
+    def read(cls, config: Config) -> Self:
+        site, tools = config.site, tools_of(config)
         if not keeps_accounts(configured := CommandsBackend(tools).settings()):
             raise GatewayError("Slurm keeps no accounts here, so there are no budgets. Set up slurmdbd first.")
         return cls(site, tools, configured, CommandsBackend(tools).associations())

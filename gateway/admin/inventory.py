@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from gateway.plan.clusters import config_for, route_to
 from gateway.plan.draft import ClusterView
 from gateway.plan.prices import slurm_tariff
-from gateway.site.model import Site
+from gateway.site.config import Config
 from gateway.site.tariff import Tariff
 from gateway.slurm.accounts import Association, keeps_accounts, lineage
 from gateway.slurm.backend import Slurm
@@ -66,8 +67,14 @@ class Inventory:
         return sorted({each.account for each in self.associations if each.user == user_name()} - {"root"})
 
 
-def tools_of(site: Site) -> SlurmTools:
-    return SlurmTools(site.slurm.bin_dir, site.slurm.command_timeout)
+def tools_of(config: Config) -> SlurmTools:
+    slurm = config.site.slurm
+    return SlurmTools(slurm.bin_dir, slurm.command_timeout, route_to(config.cluster, config))
+
+
+def for_cluster(config: Config, name: str | None) -> Config:
+    """With only the queues that lead there."""
+    return config_for(route_to(name, config), replace(config, cluster=name))
 
 
 def take_inventory(tools: SlurmTools) -> Inventory:

@@ -137,8 +137,9 @@ class AlertSender:
 def payload(watched: Watched, alert: Alert) -> dict[str, object]:
     job, run = watched.job, watched.run
     text = f"{(run or job).name} ({(run or job).id}) {alert.words}"
-    fields = ("id", "run_id", "name", "user", "cluster", "project", "state", "reason", "exit_code")
-    about = {"run": plain(run)} if run else {"job": job.to_dict(only=fields) | {"run_name": watched.run_name}}
+    fields = ("id", "run_id", "name", "user", "project", "state", "reason", "exit_code")
+    known = {"run_name": watched.run_name, "cluster": job.routed_to or job.cluster}
+    about = {"run": plain(run)} if run else {"job": job.to_dict(only=fields) | known}
     return {
         # Slack reads <...> as a link or a mention.
         "text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),

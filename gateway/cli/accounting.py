@@ -7,6 +7,7 @@ import click
 
 from gateway.cli.common import (
     Since,
+    all_clusters_option,
     csv_option,
     examples,
     json_option,
@@ -21,13 +22,15 @@ from gateway.errors import SlurmUnavailableError
 
 @click.command(epilog=examples("gateway queues", "gateway queues --json"))
 @click.option("--all", "everything", is_flag=True, help="Also the queues that you may not use.")
+@all_clusters_option
 @json_option
-def queues(everything: bool, as_json: bool) -> None:
+def queues(everything: bool, all_clusters: bool, as_json: bool) -> None:
     """Show the queues with their limits, rates and shapes, and what is free now."""
     from gateway.cli.views import show_queues
 
     none = 'You may use none of the queues. "gateway queues --all" lists them.'
-    report(open_gateway().queues(all=everything), as_json, show_queues, none)
+    found = open_gateway().queues(all=everything, all_clusters=all_clusters)
+    report(found, as_json, lambda _: show_queues(found, with_clusters=all_clusters), none)
 
 
 @click.command(epilog=examples("gateway balance"))

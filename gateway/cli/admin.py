@@ -1,13 +1,30 @@
 """`gateway admin`."""
 
+import functools
 import shlex
+import sys
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import click
 
-from gateway.cli.common import Since, csv_option, examples, json_option, print_json, print_lines, printable, report, say
+from gateway.cli.common import (
+    Since,
+    chosen_cluster,
+    chosen_remote,
+    csv_option,
+    examples,
+    json_option,
+    print_json,
+    print_lines,
+    printable,
+    report,
+    say,
+)
 from gateway.errors import InputError
+from gateway.util.files import gateway_home
 
 
 @click.group(
@@ -17,35 +34,51 @@ def admin() -> None:
     """Set up the site: its file of queues and shapes, and its budgets. Report its use."""
 
 
+def _on_the_cluster(command: Callable[..., int | None]) -> Callable[..., int | None]:
+    """Over ssh the whole command runs at the far end. Otherwise it is told which of Slurm's clusters is meant."""
+
+    @functools.wraps(command)
+    def run(**options: Any) -> int | None:
+        if remote := chosen_remote():
+            return remote.run_command(sys.argv[1:], terminal=False)
+        return command(chosen_cluster(), **options)
+
+    return run
+
+
 @admin.command(epilog=examples("gateway admin init > site.yaml"))
-def init() -> None:
+@_on_the_cluster
+def init(cluster: str | None) -> None:
     """Print a commented site file made from the cluster's partitions, nodes, QOS and rules."""
-    from gateway.admin.inventory import take_inventory, tools_of
+    from gateway.admin.inventory import for_cluster, take_inventory, tools_of
     from gateway.admin.starter import starter_file
     from gateway.site.config import Config
-    from gateway.site.model import Site
 
     # The present file only says where Slurm is, and a missing or broken one is a reason to be here.
     try:
-        site = Config.load(personal=False).site
+        config = Config.load(personal=False)
     except InputError:
-        site = Site()
-    click.echo(starter_file(take_inventory(tools_of(site)), site.slurm.bin_dir), nl=False)
+        config = Config(gateway_home())
+    inventory = take_inventory(tools_of(for_cluster(config, cluster)))
+    click.echo(starter_file(inventory, config.site.slurm.bin_dir), nl=False)
 
 
 @admin.command(epilog=examples("gateway admin check", "gateway admin check new-site.yaml --json"))
 @click.argument("file", required=False, type=click.Path(path_type=Path, readable=False))
 @click.option("--run", is_flag=True, help="Also run a tiny job in each queue.")
 @json_option
-def check(file: Path | None, run: bool, as_json: bool) -> int:
+@_on_the_cluster
+def check(cluster: str | None, file: Path | None, run: bool, as_json: bool) -> int:
     """Hold FILE, or else the site file, and the site.d beside it against the cluster. Exit 1 on a mismatch."""
     from gateway.admin.check import check_site
-    from gateway.admin.inventory import take_inventory, tools_of
+    from gateway.admin.inventory import for_cluster, take_inventory, tools_of
     from gateway.site.config import Config
     from gateway.util.units import count_of
 
-    config = Config.load(site_file=file, personal=False)
-    findings = check_site(config, take_inventory(tools_of(config.site)), run=run)
+    config = for_cluster(whole := Config.load(site_file=file, personal=False), cluster)
+    findings = check_site(config, take_inventory(tools_of(config)), run=run)
+    if left_out := sorted(whole.site.queues.keys() - config.site.queues.keys()):
+        say(f"Not checked, since they lead to another cluster: {', '.join(left_out)}. Use --cluster for them.")
     if as_json:
         print_json(findings)
     else:
@@ -75,10 +108,13 @@ def check(file: Path | None, run: bool, as_json: bool) -> int:
 @click.option("--user", help="One user's share of the account.")
 @click.option("--apply", is_flag=True, help="Run the command, and confirm the budget with the controller.")
 @json_option
-def budget(name: str | None, tokens: str | None, user: str | None, apply: bool, as_json: bool) -> None:
+@_on_the_cluster
+def budget(
+    cluster: str | None, name: str | None, tokens: str | None, user: str | None, apply: bool, as_json: bool
+) -> None:
     """Show budgets, or print the sacctmgr command that sets one. A token is one billing unit for an hour."""
     from gateway.admin.budgets import Ledger, parse_tokens
-    from gateway.admin.inventory import may_hide_accounts
+    from gateway.admin.inventory import for_cluster, may_hide_accounts
     from gateway.cli.views import show_budgets
     from gateway.results import plain
     from gateway.site.config import Config
@@ -87,7 +123,7 @@ def budget(name: str | None, tokens: str | None, user: str | None, apply: bool, 
     if (apply or tokens is not None) and (name is None or tokens is None):
         raise click.UsageError("To set a budget, give an ACCOUNT or PROJECT and then TOKENS.")
     minutes = None if tokens is None else parse_tokens(tokens)
-    ledger = Ledger.read(Config.load().site)
+    ledger = Ledger.read(for_cluster(Config.load(), cluster))
     if name is None or tokens is None:
         budgets = [budget_of(each, ledger.site) for each in ledger.select(name, user)]
         print_json(budgets) if as_json else show_budgets(budgets)
@@ -116,16 +152,17 @@ def budget(name: str | None, tokens: str | None, user: str | None, apply: bool, 
 @csv_option
 @click.option("--prometheus", is_flag=True, help="Print Prometheus's text format.")
 @json_option
-def usage(by: str, since: datetime, as_csv: bool, prometheus: bool, as_json: bool) -> None:
+@_on_the_cluster
+def usage(cluster: str | None, by: str, since: datetime, as_csv: bool, prometheus: bool, as_json: bool) -> None:
     """Show what all users' gateway jobs have used, from Slurm's accounting."""
-    from gateway.admin.inventory import tools_of
+    from gateway.admin.inventory import for_cluster, tools_of
     from gateway.admin.usage import SiteUsage, as_prometheus, site_usage
     from gateway.cli.views import print_usage_csv, show_site_usage
     from gateway.site.config import Config
 
     if as_csv + prometheus + as_json > 1:
         raise click.UsageError("Give one of --csv, --prometheus and --json.")
-    rows, cautions = site_usage(tools_of(Config.load().site), by, since.timestamp())
+    rows, cautions = site_usage(tools_of(for_cluster(Config.load(), cluster)), by, since.timestamp())
     for caution in cautions:
         say(f"Warning: {caution}")
     if as_csv:

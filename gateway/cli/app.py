@@ -9,12 +9,12 @@ from importlib import import_module
 import click
 
 from gateway import __version__
-from gateway.cli.common import examples, say, stop_printing
+from gateway.cli.common import cluster_option, examples, say, stop_printing
 from gateway.errors import GatewayError
 
 _MODULES = (
     *("submitting", "inspecting", "results", "controlling", "interactive", "accounting"),
-    *("images", "data", "maintenance", "admin", "completion"),
+    *("images", "data", "maintenance", "admin", "clusters", "completion"),
 )
 _HABITS = {"ps": "list", "ls": "list", "stop": "cancel"}
 
@@ -37,6 +37,8 @@ class _Commands(click.Group):
             if name in self.commands:
                 return
             for command in import_module(f"gateway.cli.{module}").COMMANDS:
+                for each in (command, *getattr(command, "commands", {}).values()):
+                    each.params.append(cluster_option())
                 self.add_command(command)
 
     def invoke(self, ctx: click.Context) -> object:
@@ -49,6 +51,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
+    params=[cluster_option()],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog=examples(
         "gateway run job.yaml",

@@ -13,6 +13,7 @@ import click
 
 if TYPE_CHECKING:
     from gateway.api import FrontEndGateway
+    from gateway.remote.client import Remote
     from gateway.results import Job
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -21,6 +22,7 @@ T = TypeVar("T")
 EXIT_UNCONFIRMED = 75
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+all_clusters_option = click.option("--all-clusters", is_flag=True, help="Of every cluster that you can reach.")
 csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print CSV that is safe to open in a spreadsheet.")
 
 
@@ -63,11 +65,42 @@ def show_progress() -> None:
     logger.setLevel(logging.INFO)
 
 
+def _note_cluster(context: click.Context, _parameter: click.Parameter, name: str | None) -> None:
+    if name is not None:
+        context.meta["cluster"] = name
+
+
+def cluster_option() -> click.Option:
+    """Every command has it."""
+    return click.Option(
+        ["--cluster"], metavar="NAME", expose_value=False, callback=_note_cluster, help="The cluster to use."
+    )
+
+
+def is_served() -> bool:
+    """Whether the command has come over ssh. Its --cluster has then led here."""
+    return "served" in click.get_current_context().meta
+
+
+def chosen_cluster() -> str | None:
+    return None if is_served() else click.get_current_context().meta.get("cluster")
+
+
 def open_gateway() -> FrontEndGateway:
+    from gateway.remote.warming import warm_up
+
+    warm_up(cluster := chosen_cluster())
     from gateway.api import FrontEndGateway
 
     show_progress()
-    return FrontEndGateway()
+    return FrontEndGateway(cluster=cluster, over_ssh=not is_served())
+
+
+def chosen_remote() -> Remote | None:
+    """Without a cluster behind ssh, it needs no site file."""
+    from gateway.remote.warming import has_ssh_clusters
+
+    return open_gateway().remote() if has_ssh_clusters() and not is_served() else None
 
 
 def print_json(value: Any) -> None:

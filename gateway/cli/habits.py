@@ -28,6 +28,13 @@ def translate_habits(flags: dict[str, Any]) -> list[dict[str, Any]]:
             flags[ours] = parsers.get(habit, str)(flags.pop(habit))
         except ValueError as error:
             raise InputError(Problem(f"--{habit}", "", str(error))) from None
+    if "array" in flags:
+        from gateway.spec.batch_script import array_as_fields
+
+        try:
+            fields.append(array_as_fields(flags.pop("array")))
+        except ValueError as error:
+            raise InputError(Problem("--array", "", str(error))) from None
     if "account" in flags:
         fields.append({"slurm": {"account": flags.pop("account")}})
     for text in flags.pop("volumes", ()):
@@ -42,6 +49,6 @@ def translate_habits(flags: dict[str, Any]) -> list[dict[str, Any]]:
 def _time(text: str) -> int:
     from gateway.util.units import parse_duration, parse_slurm_time
 
-    if seconds := parse_duration(text) if re.search("[0-9] *[a-z]", text) else parse_slurm_time(text):
+    if seconds := parse_duration(text) if re.search("(?i)[0-9] *[a-z]", text) else parse_slurm_time(text):
         return seconds
     raise ValueError("cannot ask for no limit. Give the queue's longest time, or leave it out.")

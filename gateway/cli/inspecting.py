@@ -9,7 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gateway.cli.common import Since, copy_logs, examples, json_option, open_gateway, print_json, printable, report, say
+from gateway.cli.common import (
+    Since,
+    all_clusters_option,
+    copy_logs,
+    examples,
+    json_option,
+    open_gateway,
+    print_json,
+    printable,
+    report,
+    say,
+)
 from gateway.cli.completion import job_argument
 
 if TYPE_CHECKING:
@@ -23,6 +34,7 @@ _WATCH_SECONDS = 5
 )
 @click.option("--all", "everything", is_flag=True, help="Every job, not only the most relevant.")
 @click.option("--all-users", is_flag=True, help="Also the public jobs of other users.")
+@all_clusters_option
 @click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True, help="How many to show.")
 @click.option("--state", multiple=True, help="Only jobs in this state. Repeatable, or separated by commas.")
 @click.option("--project", help="Only jobs of this project.")
@@ -39,7 +51,7 @@ def list_jobs(everything: bool, limit: int, state: Sequence[str], watch: bool, a
     def show_table(jobs: list[Job]) -> None:
         from gateway.cli.views import show_jobs
 
-        show_jobs(jobs, with_users=filters["all_users"])
+        show_jobs(jobs, with_users=filters["all_users"], with_clusters=filters["all_clusters"])
 
     def show() -> None:
         jobs = gateway.list(state=states, limit=None if everything else limit + 1, **filters)
@@ -97,7 +109,9 @@ def status(jobs: Sequence[str], tasks: bool, state: Sequence[str], as_json: bool
         runs = {run: group for run, group in groups.items() if len(group) > 1}
         for group in runs.values():
             show_run(group)
-        show_details([job for job in found if job.run_id not in runs], gateway.metrics)
+        alone = [job for job in found if job.run_id not in runs]
+        own = [job for job in alone if job.folder]
+        show_details(alone, {each.id: each for each in (gateway.measurements(own) if own else ())})
         for listed in filter(None, task_lists.values()):
             click.echo()
             show_tasks(listed)

@@ -3,14 +3,27 @@
 import re
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import click
 
-from gateway.cli.common import examples, json_option, open_gateway, print_json, say, show_progress, stacked
+from gateway.cli.common import (
+    chosen_remote,
+    examples,
+    json_option,
+    open_gateway,
+    print_json,
+    say,
+    show_progress,
+    stacked,
+)
 from gateway.cli.completion import job_argument
 from gateway.cli.overrides import job_options, overrides_from, source_of
+from gateway.errors import GatewayError
+
+_DASHBOARD_PORT = 8470
 
 _choosing_a_worker = stacked(
     click.option("--worker", type=click.IntRange(0), default=0, metavar="I", help="The worker to reach. Default: 0."),
@@ -27,10 +40,17 @@ def _tidy_up_on_signals() -> None:
 @job_argument("job")
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 @_choosing_a_worker
-def execute(job: str, command: Sequence[str], worker: int, task: int | None) -> int:
+@click.option("--then-cancel", is_flag=True, hidden=True)
+def execute(job: str, command: Sequence[str], worker: int, task: int | None, then_cancel: bool) -> int:
     """Open a shell in a running job's container, or run a command there and exit with its code."""
     _tidy_up_on_signals()
-    return open_gateway().exec(job, command, worker=worker, task=task)
+    gateway = open_gateway()
+    try:
+        return gateway.exec(job, command, worker=worker, task=task)
+    finally:
+        if then_cancel:  # For `shell` over ssh, whose laptop may be gone by now.
+            gateway.cancel(job)
+            say(f"Released {job}.")
 
 
 @click.command(epilog=examples("gateway shell --image python:3.12 --gpu 1 --timeout 2h", "gateway shell train.yaml"))
@@ -64,11 +84,13 @@ def port_forward(job: str, port: str, worker: int, task: int | None, as_json: bo
     def ready(local: int) -> None:
         url = f"http://localhost:{local}"
         print_json([{"url": url, "local_port": local, "port": int(match[2])}]) if as_json else click.echo(url)
-        say(f"Forwarding port {local}. From your own computer: {ssh_line(local, f'127.0.0.1:{local}')}")
+        tunnel = f" From your own computer: {ssh_line(local, f'127.0.0.1:{local}')}" if gateway.is_here(job) else ""
+        say(f"Forwarding port {local}.{tunnel}")
 
     _tidy_up_on_signals()
     local_port = int(match[1]) if match[1] else None
-    open_gateway().port_forward(job, int(match[2]), local_port=local_port, worker=worker, task=task, ready=ready)
+    gateway = open_gateway()
+    gateway.port_forward(job, int(match[2]), local_port=local_port, worker=worker, task=task, ready=ready)
     say("The job has ended.")
 
 
@@ -86,21 +108,34 @@ def ssh_line(port: int, target: str) -> str:
 @click.option("--socket", "socket_file", type=click.Path(), help="Listen on a Unix socket that only you can open.")
 def ui(port: int | None, socket_file: str | None) -> None:
     """Serve the dashboard and its JSON API, and print its address."""
+    import secrets
+
+    def ready(local: int, target: str | None = None) -> None:
+        click.echo(f"http://127.0.0.1:{local}/?token={token}")
+        if target:
+            click.echo(ssh_line(local, target))
+        how = "Run the ssh line on your own computer, then open the address there." if target else "Open the address."
+        say(f"{how} Ctrl-C stops the dashboard, not jobs.")
+
+    token = secrets.token_urlsafe(32)
+    _tidy_up_on_signals()
+    show_progress()
+    if not (remote := chosen_remote()):
+        load_dashboard()(port, _DASHBOARD_PORT, socket_file, token, ready)
+    elif socket_file:
+        raise click.UsageError("Over ssh the dashboard opens on a port of this computer. Leave out --socket.")
+    else:
+        with suppress(KeyboardInterrupt):
+            remote.serve_dashboard(port, _DASHBOARD_PORT, token, ready)
+
+
+def load_dashboard() -> Callable[..., None]:
     try:
         from gateway.web.app import serve
     except ModuleNotFoundError as error:
-        raise click.ClickException(
-            f'The dashboard needs {error.name}. Install the gateway with its extra "web": pip install ".[web]".'
-        ) from None
-
-    def ready(url: str, local: int, target: str) -> None:
-        click.echo(url)
-        click.echo(ssh_line(local, target))
-        say("Run the ssh line on your own computer, then open the address there. Ctrl-C stops the dashboard, not jobs.")
-
-    _tidy_up_on_signals()
-    show_progress()
-    serve(port, socket_file, ready)
+        cure = 'Install the gateway on the cluster with its extra "web": pip install ".[web]".'
+        raise GatewayError(f"The dashboard needs {error.name}. {cure}") from None
+    return serve
 
 
 COMMANDS = (execute, shell, port_forward, ui)

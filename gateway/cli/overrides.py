@@ -45,7 +45,7 @@ job_options = stacked(
     click.option("--workers", metavar="N", help="Nodes, allocated together."),
     click.option("--depends-on", multiple=True, metavar="JOB", help="Start after this job has succeeded. Repeatable."),
     click.option("--set", "settings", multiple=True, metavar="A.B=VALUE", help="Set any field of the job file."),
-    *(click.option(flag, hidden=True) for flag in ("--gpus", "--mem", "--time", "--partition", "--nodes")),
+    *(click.option(flag, hidden=True) for flag in ("--gpus", "--mem", "--time", "--partition", "--nodes", "--array")),
     *(click.option(flag, hidden=True) for flag in ("--account", "--workdir", "--retries")),
     click.option("--volume", "-v", "volumes", multiple=True, hidden=True),
     click.option("--port", "ports", multiple=True, hidden=True),
@@ -62,7 +62,12 @@ class TakesArgs(click.Command):
             None,
         )
         if at is None:
-            return super().parse_args(ctx, args)
+            try:
+                return super().parse_args(ctx, args)
+            except click.UsageError as error:
+                if "extra argument" not in error.message:
+                    raise
+                raise click.UsageError(f"{error.message}. Put -- before the job's own arguments.", ctx) from None
         before, words = args[:at], args[at + 1 :]
         (own,) = (param for param in self.params if isinstance(param, click.Argument))
         given = {

@@ -4,10 +4,9 @@ import csv
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, fields
 from itertools import chain
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -15,9 +14,9 @@ import click
 
 from gateway.cli.common import printable
 from gateway.cli.terminal import print_table, styled, styled_state
-from gateway.results import Attempt, Budget, Job, JobDetail, QueueInfo, Task, UsageRow
+from gateway.results import Attempt, Budget, Job, JobDetail, Measurements, QueueInfo, Task, UsageRow
 from gateway.store.metrics import Metrics
-from gateway.store.samples import Sample, read_samples
+from gateway.store.samples import Sample
 from gateway.util import formatting
 from gateway.util.formatting import ago, describe_amounts, describe_qos, describe_rates, local_time, runtime
 from gateway.util.units import count_of, format_amount, format_size
@@ -29,8 +28,7 @@ _MOST_METRICS = 20
 _WIDEST_VALUE = 60
 
 
-def show_samples(folder: Path) -> None:
-    workers = read_samples(folder)
+def _show_samples(workers: Mapping[int, Sequence[Sample]]) -> None:
     for worker, samples in list(workers.items())[:_MOST_WORKERS]:
         click.echo()
         click.echo(styled(f"Use on worker {worker}" if len(workers) > 1 else "Use", bold=True))
@@ -87,11 +85,12 @@ def _percentages(label: str, values: Sequence[int]) -> tuple[str, str, str]:
     return label, sparkline(values, 100), f"mean {fmean(values):.0f}%"
 
 
-def show_jobs(jobs: Sequence[Job], *, with_users: bool = False) -> None:
+def show_jobs(jobs: Sequence[Job], *, with_users: bool = False, with_clusters: bool = False) -> None:
     rows = (
         (
             job.id,
             *[printable(job.user)] * with_users,
+            *[printable(job.cluster)] * with_clusters,
             state_cell(job),
             printable(job.queue or "-"),
             runtime(job),
@@ -100,7 +99,9 @@ def show_jobs(jobs: Sequence[Job], *, with_users: bool = False) -> None:
         )
         for job in jobs
     )
-    print_table(("ID", *["USER"] * with_users, "STATE", "QUEUE", "TIME", "CREATED", "NAME"), rows)
+    print_table(
+        ("ID", *["USER"] * with_users, *["CLUSTER"] * with_clusters, "STATE", "QUEUE", "TIME", "CREATED", "NAME"), rows
+    )
 
 
 def state_cell(job: Job | Attempt | Task) -> str:
@@ -108,7 +109,7 @@ def state_cell(job: Job | Attempt | Task) -> str:
     return styled_state(job.state, f"{job.state} ({notes})" if notes else job.state)
 
 
-def show_details(jobs: Sequence[JobDetail], metrics_of: Callable[[JobDetail], Metrics]) -> None:
+def show_details(jobs: Sequence[JobDetail], measured: Mapping[str, Measurements]) -> None:
     for index, job in enumerate(jobs):
         click.echo(f"{chr(10) if index else ''}{styled(job.id, bold=True)}  {state_cell(job)}")
         if job.message:
@@ -122,9 +123,9 @@ def show_details(jobs: Sequence[JobDetail], metrics_of: Callable[[JobDetail], Me
                 for each in job.attempts
             )
             print_table(None, rows, "  ")
-        _show_metrics(job, metrics_of(job))
-        if job.folder:
-            show_samples(Path(job.folder))
+        if job.id in measured:
+            _show_metrics(job, measured[job.id].metrics)
+            _show_samples(measured[job.id].samples)
         if job.log_tail:
             click.echo(styled("\nLast log lines", bold=True))
             click.echo("\n".join(f"  {printable(line)}" for line in job.log_tail))
@@ -163,9 +164,11 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
     yield "Folder", job.folder
 
 
-def show_queues(queues: Sequence[QueueInfo]) -> None:
+def show_queues(queues: Sequence[QueueInfo], *, with_clusters: bool = False) -> None:
+    several = len({queue.cluster for queue in queues}) > 1
     for index, queue in enumerate(queues):
         notes = [
+            (several or with_clusters) and f"on {queue.cluster}",
             queue.default and "default",
             not queue.allowed and "not open to you",
             queue.state not in (None, "up") and queue.state,

@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import os
 import pickle
 import struct
 import sys
@@ -22,19 +23,22 @@ Call = tuple[Sequence[Any], Mapping[str, Any]]
 # Any Python can read this, and code is pickled in a form that changes with every minor version.
 _MAIN = """import sys
 if sys.version_info[:2] != ({0}, {1}):
-    sys.exit("gateway: the image has Python %d.%d, and the function comes from {0}.{1}. " % sys.version_info[:2]
+    sys.exit("gateway: the job has Python %d.%d, and the function comes from {0}.{1}. " % sys.version_info[:2]
         + "Use an image like python:{0}.{1}.")
 import gateway_runner
 sys.exit(gateway_runner.main())
 """
 _FIND_PYTHON = (
-    'for p in "$0" python3 python; do command -v "$p" >/dev/null && exec "$p" "$GATEWAY_GIVEN/runner.zip"; done; '
-    'echo "gateway: the image has no Python. Use one that has." >&2; exit 127'
+    'for p; do command -v "$p" >/dev/null && exec "$p" "$GATEWAY_GIVEN/runner.zip"; done; echo "$0" >&2; exit 127'
 )
 
 
-def command(*, contained: bool) -> list[str]:
-    return ["/bin/sh", "-c", _FIND_PYTHON, "python3" if contained else sys.executable]
+def command(*, contained: bool, is_remote: bool) -> list[str]:
+    if contained or is_remote:
+        missing = "the image has no Python. Use one that has." if contained else "the node has no Python. Set modules."
+        return ["/bin/sh", "-c", _FIND_PYTHON, f"gateway: {missing}", "python3", "python"]
+    missing = f"the node cannot see {sys.executable}. Keep your Python on a shared file system, or use an image."
+    return ["/bin/sh", "-c", _FIND_PYTHON, f"gateway: {missing}", sys.executable]
 
 
 def as_files(
@@ -51,6 +55,11 @@ def as_files(
     path = [str(Path(folder).absolute()) for folder in sys.path]
     if contained:  # The image has packages of its own, and sees only the base folder.
         path = [each for each in path if Path(each).is_relative_to(Path.cwd()) and not _is_installed(each)]
+    # The base folder may be at another path by then.
+    path = [
+        os.path.relpath(each) if Path(each).is_relative_to(Path.cwd()) and not _is_installed(each) else each
+        for each in path
+    ]
     about = {"calls": len(calls), "chunksize": chunksize, "tasks": tasks, "path": path}
     return {
         "runner.zip": _runner(),

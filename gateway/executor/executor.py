@@ -14,6 +14,7 @@ from gateway.results import Job, JobRef
 from gateway.spec.document import Document
 from gateway.spec.job import NO_IMAGE
 from gateway.spec.request import Bundle
+from gateway.spec.sections import MAX_TASKS
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -38,6 +39,8 @@ class Executor(concurrent.futures.Executor):
     def __init__(self, *, gateway: Gateway | None = None, **job_fields: Any) -> None:
         if ours := [name for name in _OUR_FIELDS if name in job_fields]:
             raise InputError(*(Problem("Executor", name, "cannot be used with functions. Remove it.") for name in ours))
+        if "max_workers" in job_fields:
+            raise InputError(Problem("Executor", "max_workers", "is called max_parallel here, and limits a map."))
         if not (job_fields.get("image") or job_fields.get("build")):
             job_fields["image"] = NO_IMAGE
         self._gateway, self._fields = gateway or Gateway(), job_fields
@@ -66,7 +69,7 @@ class Executor(concurrent.futures.Executor):
 
     @staticmethod
     def attach(job: JobRef, *, gateway: Gateway | None = None) -> list[JobFuture[Any]]:
-        """The futures of a job that an executor has submitted, in the order of its calls. `job` may be its name."""
+        """The futures of an executor's job, in the order of its calls. A name means its latest job."""
         gateway = gateway or Gateway()
         found = gateway.status(job)
         if (about := gateway._read(found, "given/calls.json")) is None:
@@ -88,12 +91,18 @@ class Executor(concurrent.futures.Executor):
         if not callable(fn):
             raise InputError(f"{fn!r:.40} is not a function. Pass the function, and then its arguments.")
         fields = {"name": getattr(fn, "__name__", "call").strip("<>"), **self._fields}
+        if chunksize and len(listed) > MAX_TASKS * chunksize:
+            least = math.ceil(len(listed) / MAX_TASKS)
+            raise InputError(Problem("", "chunksize", f"would make over {MAX_TASKS:,} tasks. Use {least} or more."))
         if chunksize:
             fields["matrix"] = {"GATEWAY_CALL": {"range": [0, math.ceil(len(listed) / chunksize)]}}
         else:
             fields = {name: value for name, value in fields.items() if name not in _FOR_SWEEPS}
-        files = calls.as_files(fn, listed, chunksize or 1, contained=self._contained)
-        document = Document(fields | {"command": calls.command(contained=self._contained)}, "Executor")
+        is_remote = self._gateway._goes_over_ssh(self._fields.get("cluster"))
+        files = calls.as_files(fn, listed, chunksize or 1, contained=self._contained or is_remote)
+        document = Document(
+            fields | {"command": calls.command(contained=self._contained, is_remote=is_remote)}, "Executor"
+        )
         (job,) = self._gateway.submit(Bundle(document, files))
         self.jobs.append(job)
         futures = self._poll.futures_of(job.id, len(listed), chunksize or 1, sweep=bool(chunksize))

@@ -120,8 +120,12 @@ class Poll:
         for future in (each for each in futures if not each.done()):
             tasks.setdefault(future.job_id, set()).add(future.task)
         for job_id, chosen in tasks.items():
-            self._gateway.cancel(job_id, tasks=[task for task in chosen if task is not None] or None)
-            for future in (each for task in chosen for each in self._open.get(job_id, {}).get(task, ())):
+            job = self._gateway.cancel(job_id, tasks=[task for task in chosen if task is not None] or None)
+            parts: dict[int | None, Job | Task] = {None: job}
+            parts |= {task.index: task for task in ([] if None in chosen else self._gateway.tasks(job))}
+            # One that ended first has a result.
+            stopped = (task for task in chosen if parts[task].state not in (State.SUCCEEDED, State.FAILED))
+            for future in (each for task in stopped for each in self._open.get(job_id, {}).get(task, ())):
                 future._give_up()
 
     def _run(self) -> None:
@@ -141,7 +145,7 @@ class Poll:
     def _watch(self, job_ids: Sequence[str]) -> None:
         """Until they have ended, or others have come."""
         began, seen = time.monotonic(), dict[str, Job]()
-        for jobs in self._gateway._watch(job_ids):
+        for jobs in self._gateway._watch(list(job_ids)):
             looked_at = time.thread_time()
             for job in (job for job in jobs if job.id in self._open and job != seen.get(job.id)):
                 seen[job.id] = job

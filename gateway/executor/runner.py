@@ -23,7 +23,7 @@ def main() -> int:
     if is_first := os.environ.get("RANK", os.environ["NODE_RANK"]) == "0":
         with suppress(FileNotFoundError):
             os.remove(path)  # An earlier attempt's.
-    sys.path[1:1] = [os.getcwd(), *about["path"]]
+    sys.path[1:1] = [os.getcwd(), *map(os.path.abspath, about["path"])]
     with open(os.path.join(given, "calls"), "rb") as stream:
         stream.seek(8 * int(os.environ.get("GATEWAY_JOB_TASK_INDEX", "0")))
         (start,) = struct.unpack("<Q", stream.read(8))

@@ -1,24 +1,21 @@
 """Carries connections from a local port to one of a job's."""
 
 import asyncio
-import errno
 import logging
-import os
 import socket
-import sys
 import time
 from asyncio import StreamReader, StreamWriter
 from asyncio.subprocess import PIPE, Process
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 from gateway.context import Context
-from gateway.errors import GatewayError, InputError
+from gateway.errors import GatewayError
 from gateway.interactive.entrance import Entrance, find_entrance, without_exit_notice
 from gateway.lifecycle.states import State
 from gateway.tracking.refresh import refresh
+from gateway.util.sockets import is_own_connection, listen_on_loopback
 
 log = logging.getLogger("gateway")
 
@@ -136,31 +133,6 @@ async def end_step(srun: Process) -> bytes:
         return b""
 
 
-def is_own_connection(writer: StreamWriter) -> bool:
-    """Whether this user opened the other end. Everyone on a login node can reach its loopback."""
-    peer, own = (_as_the_kernel_lists(*writer.get_extra_info(end)) for end in ("peername", "sockname"))
-    tables = "".join(path.read_text() for path in map(Path, ("/proc/net/tcp", "/proc/net/tcp6")) if path.exists())
-    rows = (line.split() for line in tables.splitlines() if peer in line)
-    # A socket that is closed and gone from its process has no inode, and no owner.
-    owners = {int(row[7]) for row in rows if row[1].endswith(peer) and row[2].endswith(own) and row[9] != "0"}
-    return owners == {os.getuid()}
-
-
-def _as_the_kernel_lists(host: str, port: int) -> str:
-    return f"{int.from_bytes(socket.inet_aton(host), sys.byteorder):08X}:{port:04X}"
-
-
-def listen_on_loopback(port: int, *, or_any: bool) -> socket.socket:
-    try:
-        return socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        if or_any and error.errno in (errno.EADDRINUSE, errno.EACCES):
-            return listen_on_loopback(0, or_any=False)
-        raise InputError(
-            f"Port {port} cannot be used on this host ({os.strerror(error.errno or 0)}). Choose another."
-        ) from None
-
-
 def forward_port(
     context: Context,
     job_id: str,
@@ -187,7 +159,7 @@ async def _serve(listener: socket.socket, tunnel: Tunnel, has_ended: Callable[[]
     """Serves this user's connections until the job ends."""
 
     async def accept(reader: StreamReader, writer: StreamWriter) -> None:
-        if is_own_connection(writer):
+        if is_own_connection(writer.get_extra_info("peername"), writer.get_extra_info("sockname")):
             await tunnel.serve(reader, writer)
         else:
             log.warning("Refused a connection that is not yours.")

@@ -16,8 +16,10 @@ from gateway.interactive.entrance import Entrance, NotRunningError, find_entranc
 from gateway.lifecycle.states import State
 from gateway.spec.layers import Layer
 from gateway.spec.request import RunRequest
+from gateway.store.tables import JobRow
 from gateway.submission.idempotency import as_author
 from gateway.submission.planning import plan_on_cluster
+from gateway.submission.prepare import Options
 from gateway.submission.submit import submit
 from gateway.tracking.control import cancel
 from gateway.tracking.wait import watch
@@ -74,12 +76,16 @@ def _interrupts_to(process: subprocess.Popen[bytes] | None) -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
 
 
+def start_shell(context: Context, request: RunRequest, key: str | None = None) -> list[JobRow]:
+    return submit(context, _kept_alive(context, request), Options(key))
+
+
 def run_shell(context: Context, request: RunRequest, command: Sequence[str]) -> int:
-    jobs = submit(context, _kept_alive(context, request))
+    jobs = start_shell(context, request)
     job_id = jobs[0].id
     try:
         with as_author(context, jobs):
-            _until_running(context, job_id)
+            until_running(context, job_id)
             return execute(find_entrance(context, job_id, 0, None), command)
     finally:
         cancel(context, [job_id])
@@ -105,7 +111,7 @@ def interactive_timeout(context: Context, request: RunRequest) -> int:
     return plan.spec.resources.timeout or min(plan.price.time_limit or _USUAL_SECONDS, _USUAL_SECONDS)
 
 
-def _until_running(context: Context, job_id: str) -> None:
+def until_running(context: Context, job_id: str) -> None:
     told = None
     for (job,) in watch(context, [job_id]):
         if job.state == State.RUNNING:

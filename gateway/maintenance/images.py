@@ -12,6 +12,7 @@ from gateway.errors import GatewayError, InputError, Problem, StorageError, sugg
 from gateway.images.apptainer import remove_leftovers
 from gateway.images.cache import Image, ImageCache, origin_of
 from gateway.lifecycle.states import ACTIVE, State
+from gateway.plan.clusters import route_to
 from gateway.plan.planner import plan_run
 from gateway.results import CachedImage
 from gateway.site.queues import Queue
@@ -44,7 +45,10 @@ def pull_image(context: Context, name: str, registry: str | None, auth: str | No
         raise InputError(Problem("", "registry_auth", missing))
     with keeping_images(context):
         options = config.personal.data.get("slurm", {})
-        supply = image_supply(context, options, chosen.architecture, chosen.partition or queue, queue)
+        there = (
+            context.on(route_to(chosen.cluster, config)) if queue in config.site.queues else context.on_chosen_cluster()
+        )
+        supply = image_supply(there, options, chosen.architecture, chosen.partition or queue, queue)
         return _when_made(context, [supply.obtain(reference, refresh=True)])[0]
 
 

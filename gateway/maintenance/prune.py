@@ -13,6 +13,7 @@ from gateway.results import Job
 from gateway.store import history, queries
 from gateway.store.folders import JobFolder, log_files, note_prune, remove_tree, remove_unused_runtimes
 from gateway.store.log_folders import log_folders, unpublish
+from gateway.store.projects import ProjectCopy
 from gateway.store.queries import in_batches
 from gateway.store.restore import job_folders
 from gateway.store.tables import JobRow
@@ -40,6 +41,8 @@ def prune(context: Context, older_than: float, *, dry_run: bool) -> list[Job]:
         jobs = [job for batch in runs for job in _remove(context, judged, batch, cutoff)]
         _empty_bin(context)  # Of a prune that was killed.
         remove_unused_runtimes(context.config.jobs_dir)
+        with suppress(OSError):
+            _remove_unused_projects(judged, cutoff)
         with suppress(UnwritableError):
             expire_logs(context)
     return summaries(context, jobs)
@@ -100,6 +103,18 @@ def _empty_bin(context: Context) -> None:
     for parent, name in job_folders(context.config):
         if name.startswith(_BIN) and is_own_folder(parent / name):
             remove_tree(parent / name)
+
+
+def _remove_unused_projects(context: Context, cutoff: float) -> None:
+    for copy in map(ProjectCopy, context.config.projects_dir.glob("[!.]*")):
+        if copy.path.stat().st_mtime < cutoff and (lock := copy.lock()).try_acquire():
+            try:
+                with context.database.transaction() as session:
+                    used = queries.is_base_used(session, str(copy.files))
+                if not used:
+                    remove_tree(copy.path)
+            finally:
+                lock.release()
 
 
 def _forget(context: Context, job_ids: list[str], snapshots: set[Path]) -> None:

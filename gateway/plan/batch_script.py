@@ -23,7 +23,7 @@ from gateway.util.units import parse_slurm_size, parse_slurm_time
 
 Options = dict[str, Any]
 
-_PERSONAL_DEFAULTS = ("project", "visibility", "logs", "notify")
+_PERSONAL_DEFAULTS = ("cluster", "project", "visibility", "logs", "notify")
 _DONE_BY_THE_GATEWAY = {
     *("job-name", "array", "chdir", "output", "error", "input", "open-mode", "export", "get-user-env", "hold"),
     *("wait", "parsable", "quiet", "verbose", "ignore-pbs"),
@@ -60,6 +60,8 @@ def adopt_script(draft: Draft, script: BatchScript, config: Config, cluster: Clu
     nodes = candidate_nodes(draft, cluster)
     own = directives(draft, config.site.projects, nodes, cluster)
     options = {name: value for name, value in script.options.items() if name not in _DONE_BY_THE_GATEWAY}
+    if script.cluster or draft.route or spec.cluster:
+        options.pop("clusters", None)
     for name in options.keys() & {"nodefile", "bbf"}:
         options[name] = str(draft.base / script.value(name))
     for path, names in OPTIONS_OF_FIELD.items():
@@ -91,6 +93,7 @@ def _check(draft: Draft, script: BatchScript) -> None:
         draft.refuse(("retries", "replica"), "cannot be used with a script, which runs once. Use retries.job.")
     if "dependency" in script.options and draft.has_parents:
         draft.problems.append(script.problem("dependency", "cannot be combined with depends_on. Keep one."))
+    draft.warnings += script.doubts()
     if "wait" in script.options:
         draft.warnings.append('the script\'s --wait is ignored. Use "gateway submit --wait".')
 
@@ -157,7 +160,7 @@ def script_settings(script: BatchScript, matrix: Matrix, folder: Path, args: Seq
         "script": "yes",
         "workers": 1,
         "streams": ["/dev/null" if name.lower() == "none" else name for name in files],
-        "open_mode": "append" if script.value("open-mode").lower().startswith("a") else "truncate",
+        "open_mode": script.value("open-mode").lower()[:1],
         "array": [f"SLURM_ARRAY_TASK_{name}={value}" for name, value in array.items() if matrix.is_array],
         "command": [*script.interpreter, str(folder / "given/script"), *args],
     }

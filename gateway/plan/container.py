@@ -80,7 +80,7 @@ _KEEP_ALIVE = (
     '"$@" || echo "gateway: the command exited with code $?; keep_alive holds the container." >&2; '
     "PATH=$PATH:/usr/bin:/bin; while sleep 3600 || [ $? -gt 128 ]; do :; done; exit 127"
 )
-_BASH_OR_SH = 'for gw_sh in bash /bin/bash /bin/sh; do command -v $gw_sh >/dev/null && exec $gw_sh -c "$0"; done'
+_BASH_OR_SH = 'for _shell in bash /bin/bash /bin/sh; do command -v $_shell >/dev/null && exec $_shell -c "$0"; done'
 
 
 def check_command(draft: Draft) -> None:

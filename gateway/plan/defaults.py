@@ -13,9 +13,9 @@ from gateway.spec.layers import Layer, merge
 from gateway.spec.request import JobRequest
 
 
-def draft_job(request: JobRequest, config: Config, cluster: ClusterView) -> Draft:
+def draft_job(request: JobRequest, route: str | None, config: Config, cluster: ClusterView) -> Draft:
     """Weakest first: the queue, groups, personal defaults, the catalogue's image, the shape, the request."""
-    draft = Draft(request, [Layer({}) if request.script else config.personal, *request.layers])
+    draft = Draft(request, [Layer({}) if request.script else config.personal, *request.layers], route=route)
     draft.problems += [problem for layer in request.layers for problem in layer.problems]
     draft.layers[1:1] = _shape_layers(draft, config)
     if request.script:

@@ -57,6 +57,20 @@ def parents_first(drafts: Sequence[Draft], cluster: ClusterView, *, pipeline: bo
     return ordered
 
 
+def check_clusters(drafts: Sequence[Draft], cluster: ClusterView) -> None:
+    """A controller knows only its own jobs."""
+    in_file = {draft.spec.name: draft.route for draft in drafts}
+    for draft in drafts:
+        for path, reference in references(draft):
+            if reference in draft.earlier:
+                routes = {*cluster.find_waiting(draft.earlier[reference]).values()}
+            else:
+                routes = {in_file.get(reference, draft.route)}
+            if routes - {draft.route}:
+                cause = f'"{reference}" runs on another cluster, and Slurm cannot make a job wait for that.'
+                draft.refuse(path, f"{cause} Run both on one cluster, or submit this job when that one has ended.")
+
+
 def check_conditions(draft: Draft) -> None:
     must_succeed = {each.job for each in draft.spec.depends_on if each.when == "succeeded"}
     for index, each in enumerate(draft.spec.depends_on):

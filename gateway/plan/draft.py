@@ -35,6 +35,10 @@ class ClusterView:
     is_wrapped: Callable[[], bool] = bool
     find_jobs: Callable[[str], list[str]] | None = None
     """The ids of the recorded jobs that a reference means."""
+    find_waiting: Callable[[Sequence[str]], Mapping[str, str | None]] = lambda _: {}
+    """Of these recorded jobs, the active ones with their routes."""
+    elsewhere: Callable[[str], "ClusterView"] | None = None
+    """The view of another cluster. It raises an `InputError` if there is none of that name."""
     find_matrix: Callable[[str], Matrix] | None = None
     """Of a recorded job, by its id."""
     for_real: bool = False
@@ -100,6 +104,8 @@ class Draft:
     layers: list[Layer]
     """Weakest first."""
     spec: JobSpec = field(init=False)
+    route: str | None = None
+    """The cluster, unless it is this host's own."""
     queue_name: str | None = None
     queue: Queue = field(default_factory=Queue.empty)
     named_partition: str | None = None

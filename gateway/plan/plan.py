@@ -67,6 +67,8 @@ class Plan:
     script: BatchScript | None
     files: Files
     """What comes with the job, for its folder."""
+    route: str | None = None
+    """The cluster, unless it is this host's own."""
     packers: int = 0
     """The most Slurm jobs that a packed sweep may have."""
     warnings: tuple[str, ...] = ()
@@ -107,4 +109,4 @@ def on_snapshot(plan: Plan, snapshot: Path) -> Plan:
         for output in plan.outputs
     )
     workdir = moved(plan.workdir) if plan.workdir and plan.image is None else plan.workdir
-    return replace(plan, mounts=mounts, outputs=outputs, workdir=workdir)
+    return replace(plan, mounts=mounts, outputs=outputs, workdir=workdir, base=plan.base if plan.image else snapshot)

@@ -2,15 +2,17 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from gateway.errors import InputError
 from gateway.plan.allocation import candidate_nodes, check_fit
 from gateway.plan.batch_script import adopt_script
+from gateway.plan.clusters import config_for, route_of
 from gateway.plan.container import Recipes, check_command, check_passed_size, check_variables, plan_image, plan_path
 from gateway.plan.defaults import draft_job
-from gateway.plan.dependencies import check_conditions, parents_first
+from gateway.plan.dependencies import check_clusters, check_conditions, parents_first
 from gateway.plan.directives import (
     check_notify,
     directives,
@@ -40,7 +42,8 @@ from gateway.plan.resources import check_launcher, processes_per_node
 from gateway.plan.sweep import follow_sweeps, plan_matrix
 from gateway.plan.visibility import plan_public_root
 from gateway.site.config import Config
-from gateway.spec.request import RunRequest
+from gateway.spec.layers import blame
+from gateway.spec.request import JobRequest, RunRequest
 from gateway.spec.sections import MAX_TASKS
 from gateway.store.secrets import Secrets
 
@@ -53,23 +56,36 @@ def plan_run(
     """`quiet` leaves the warnings on the plans, and logs none."""
     cluster = cluster or ClusterView()
     drafts, tasks = [], 0
+    places: dict[str | None, tuple[Config, ClusterView]] = {}
     for job in request.jobs:
-        drafts.append(draft_job(job, config, cluster))
+        if (route := route_of(job, config)) not in places:
+            places[route] = config_for(route, config), _view_of(route, cluster, job, config)
+        drafts.append(draft_job(job, route, *places[route]))
         check_conditions(drafts[-1])
         if (tasks := plan_matrix(drafts[-1], tasks)) > MAX_TASKS:
             _raise_problems(request, drafts)
     drafts = parents_first(drafts, cluster, pipeline=request.pipeline)
+    check_clusters(drafts, cluster)
     follow_sweeps(drafts, cluster)
     check_inputs(drafts)
     if request.notify and cluster.for_real and (missing := Secrets(config.home).missing(request.notify.webhook_secret)):
         drafts[0].problems.append(request.jobs[0].own.document.problem(("notify", "webhook_secret"), missing))
     recipes: Recipes = {}
     links = cache(links_in)
-    plans = [_plan(draft, config, cluster, recipes, links) for draft in drafts]
+    plans = [_plan(draft, *places[draft.route], recipes, links) for draft in drafts]
     _raise_problems(request, drafts)
     if not quiet:
         log_warnings(plans)
     return plans
+
+
+def _view_of(route: str | None, own: ClusterView, job: JobRequest, config: Config) -> ClusterView:
+    if route is None:
+        return own
+    try:
+        return replace(own.elsewhere(route) if own.elsewhere else ClusterView(), for_real=own.for_real)
+    except InputError as error:
+        raise InputError(blame([config.personal, *job.layers], ("cluster",), str(error), job.own)) from None
 
 
 def log_warnings(plans: Sequence[Plan]) -> None:
@@ -173,6 +189,7 @@ def _plan(
         apptainer=site.apptainer.path,
         setup=() if script else tuple(site.apptainer.setup),
         script=script,
+        route=draft.route,
         files=draft.request.files,
         warnings=tuple(draft.warnings),
         doubts=tuple(draft.doubts),

@@ -27,8 +27,15 @@ _TAIL_LINES = 15
 def summaries(context: Context, jobs: Sequence[JobRow], trouble: str | None = None) -> list[Job]:
     with context.database.transaction() as session:
         names, skipped = queries.run_names(session, (job.run_id for job in jobs)), skipped_among(session, jobs)
+    known_as = context.config.known_as
     return [
-        summary_of(job, names.get(job.run_id), stale=_is_stale(context, job, trouble), skipped=job.id in skipped)
+        summary_of(
+            job,
+            names.get(job.run_id),
+            stale=_is_stale(context, job, trouble),
+            skipped=job.id in skipped,
+            known_as=known_as if known_as and job.cluster == context.cluster_if_known else None,
+        )
         for job in jobs
     ]
 
@@ -39,13 +46,15 @@ def _is_stale(context: Context, job: JobRow, trouble: str | None) -> bool:
     return trouble is not None or job.missing_since is not None or job.cluster != context.cluster_if_known
 
 
-def summary_of(job: JobRow, run_name: str | None = None, *, stale: bool, skipped: bool = False) -> Job:
+def summary_of(
+    job: JobRow, run_name: str | None = None, *, stale: bool, skipped: bool = False, known_as: str | None = None
+) -> Job:
     return Job(
         id=job.id,
         run_id=job.run_id,
         name=job.name,
         user=job.user,
-        cluster=job.cluster,
+        cluster=job.routed_to or known_as or job.cluster,
         project=job.project,
         state=State(job.state),
         reason=Reason(job.reason) if job.reason else None,

@@ -2,13 +2,13 @@
 
 import codecs
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from io import BytesIO
 from itertools import groupby, product
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Any, BinaryIO, Self
 
 from gateway.lifecycle.record import AttemptRecord
 from gateway.store.folders import JobFolder, LogFile, log_files, log_files_among
@@ -58,6 +58,8 @@ class Selection:
     tail: int | None = None
     labels: bool = True
     """Whether lines start with their worker, where there are several."""
+    marks: MutableMapping[str, Any] | None = None
+    """Where the readers stand. With those of an earlier reading, this one goes on from there."""
 
 
 @dataclass
@@ -70,22 +72,30 @@ class LogReader:
     """Whether lines start with their worker."""
     name: str = ""
     """Of the job or task, where lines of several are mixed."""
-    _offsets: dict[Path, int] = field(default_factory=dict)
-    _first_attempt: int | None = None
-    _open_line: Path | None = None
+
+    def __post_init__(self) -> None:
+        self._marks = {} if self.selection.marks is None else self.selection.marks
+        """Each file's offset under its path, and the reader's own state under these two keys."""
+        self._first_attempt, self._open_line = (f"{what} {self.folders[0].path}" for what in ("attempt", "line"))
 
     def read(self, *, final: bool = True) -> Iterator[tuple[LogFile, bytes]]:
         """Unless `final`, a labelled line is held back until it is whole."""
-        first_read = self._first_attempt is None
-        for _, group in groupby(self._files(), key=lambda file: (file.attempt, file.worker)):
-            # The streams are kept apart, so the one written to last is shown last.
-            streams = sorted(group, key=self._written_at)
-            if first_read and self.selection.tail is not None:
+        first_read = self._first_attempt not in self._marks
+        # The streams are kept apart, so the one written to last is shown last.
+        workers = [
+            sorted(group, key=self._written_at)
+            for _, group in groupby(self._files(), key=lambda file: (file.attempt, file.worker))
+        ]
+        if first_read and self.selection.tail is not None:
+            for streams in workers:
                 self._skip_to_tail(streams, self.selection.tail)
+            if self.selection.marks is not None:
+                yield LogFile(1, 0, 0, False, Path()), b""  # The marks have moved.
+        for streams in workers:
             for file in streams:
                 yield from ((file, chunk) for chunk in self._read_on(file, final))
-                if final and self.name and self._open_line:
-                    self._open_line = None
+                if final and self.name and self._marks.get(self._open_line):
+                    self._marks[self._open_line] = None
                     yield file, b"\n"
 
     def list_files(self) -> list[LogFile]:
@@ -101,12 +111,11 @@ class LogReader:
 
     def _files(self) -> list[LogFile]:
         wanted, files = self.selection, self.list_files()
-        if self._first_attempt is None:
-            self._first_attempt = wanted.attempt or max((file.attempt for file in files), default=1)
+        first = self._marks.setdefault(self._first_attempt, max((file.attempt for file in files), default=1))
         return [
             file
             for file in files
-            if (file.attempt == wanted.attempt if wanted.attempt else file.attempt >= self._first_attempt)
+            if (file.attempt == wanted.attempt if wanted.attempt else file.attempt >= first)
             and wanted.worker in (None, file.worker)
             and (file.is_stderr or not wanted.stderr_only)
         ]
@@ -114,26 +123,27 @@ class LogReader:
     def _skip_to_tail(self, streams: Sequence[LogFile], lines: int) -> None:
         for file in reversed(streams):
             with self._open(file) as stream:
-                self._offsets[file.path], found = start_of_last_lines(stream, lines)
+                self._marks[str(file.path)], found = start_of_last_lines(stream, lines)
             lines -= found
 
     def _read_on(self, file: LogFile, final: bool) -> Iterator[bytes]:
         with self._open(file) as stream:
             size = os.fstat(stream.fileno()).st_size
-            offset = stream.seek(min(self._offsets.get(file.path, 0), size))
+            offset = stream.seek(min(self._marks.get(str(file.path), 0), size))
             while offset < size and (chunk := stream.read(min(_BLOCK, size - offset))):
                 if (self.labelled or self.name) and not final and offset + len(chunk) == size and len(chunk) < _BLOCK:
                     chunk = chunk[: max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1]
                     size = offset + len(chunk)
-                offset = self._offsets[file.path] = offset + len(chunk)
+                offset = self._marks[str(file.path)] = offset + len(chunk)
                 if chunk:
                     yield self._present(file, chunk)
 
     def _present(self, file: LogFile, chunk: bytes) -> bytes:
         words = f"{self.name} {file.worker if self.labelled else ''}".strip()
         label = f"[{words}] ".encode() if words else b""
-        opening = b"" if self._open_line == file.path else (b"\n" if self._open_line and label else b"") + label
-        self._open_line = None if chunk.endswith(b"\n") else file.path
+        open_line = self._marks.get(self._open_line)
+        opening = b"" if open_line == file.path.name else (b"\n" if open_line and label else b"") + label
+        self._marks[self._open_line] = None if chunk.endswith(b"\n") else file.path.name
         return opening + chunk[:-1].replace(b"\n", b"\n" + label) + chunk[-1:]
 
 

@@ -41,6 +41,15 @@ class Reader:
             refuse_others(self._context, references)
             raise
 
+    def ids(self, jobs: Jobs) -> list[str]:
+        """Also of other users' public jobs."""
+        return self._find(jobs)[0]
+
+    def known(self, references: Collection[str]) -> list[str]:
+        """The ids of the user's jobs and runs that have these ids or suffixes."""
+        with self._context.database.transaction() as session:
+            return queries.ids_among(session, references)
+
     def result_id(self, job: JobRef) -> str:
         """Of the job itself, or of the one that it reuses."""
         (job_id,) = self.own_ids(job)

@@ -72,16 +72,21 @@ def _size(path: str) -> int:
     return sum(os.lstat(file).st_size for file in (files if os.path.isdir(path) else [path]) if os.path.lexists(file))
 
 
+def place_of_copy(output: Output) -> Path:
+    """Under its name, and a sweep's under NAME/INDEX."""
+    if output.task is None:
+        return Path(output.name)
+    return Path(output.name, str(output.task), "" if os.path.isdir(output.path) else os.path.basename(output.path))
+
+
 def copy_outputs(outputs: Sequence[Output], folder: Path) -> list[Output]:
-    """Each under its name, and a sweep's under NAME/INDEX. Files that are there already are replaced."""
+    """Files that are there already are replaced."""
     folder = Path(os.path.abspath(folder))
     if inside := next((each for each in outputs if folder.resolve().is_relative_to(Path(each.path).resolve())), None):
         raise InputError(f'{folder} lies in the output "{inside.name}" itself. Choose another folder.')
     copies = []
     for output in outputs:
-        source, target = Path(output.path), folder / output.name
-        if output.task is not None:
-            target = target / str(output.task) / ("" if source.is_dir() else source.name)
+        source, target = Path(output.path), folder / place_of_copy(output)
         _copy(source.resolve() if source.exists() else source, target)
         copies.append(replace(output, path=str(target)))
     return copies

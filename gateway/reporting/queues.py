@@ -3,10 +3,12 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from gateway.context import Context
 from gateway.errors import SlurmUnavailableError
 from gateway.plan.allocation import gpus_of
+from gateway.plan.clusters import queue_routes, route_to
 from gateway.plan.draft import ClusterView
 from gateway.plan.offers import Offer, offers, usable_qos
 from gateway.plan.prices import queue_tariff
@@ -14,14 +16,35 @@ from gateway.plan.queues import ceilings
 from gateway.results import Capacity, QosInfo, QueueInfo
 from gateway.site.config import Config
 from gateway.slurm.commands import CommandsBackend
-from gateway.slurm.qos import Qos, minutes_used
+from gateway.slurm.qos import Qos, cluster_names, minutes_used
 from gateway.slurm.rows import Node
-from gateway.submission.facts import live_view, or_else
+from gateway.submission.facts import live_view, or_else, require_cluster
 
 log = logging.getLogger("gateway")
 
 
-def describe_queues(context: Context) -> list[QueueInfo]:
+def describe_queues(context: Context, *, all_clusters: bool = False) -> list[QueueInfo]:
+    """Of the chosen cluster. With none chosen, also the site's queues that lead to others."""
+    first, config = context.on_chosen_cluster(), context.config
+    others = {*queue_routes(config).values()} if all_clusters or not config.default_cluster else set()
+    if all_clusters:
+        others |= {
+            None,
+            *(route_to(name, config) for name in or_else(lambda: cluster_names(context.tools), list[str]())),
+        }
+    require_cluster(first)
+    found = _queues_on(first)
+    for route in sorted(others - {first.route}, key=str):
+        try:
+            found += [
+                replace(each, default=each.name == config.default_queue) for each in _queues_on(context.on(route))
+            ]
+        except SlurmUnavailableError as error:
+            log.warning("%s is unreachable. %s", route or context.cluster, error)
+    return found
+
+
+def _queues_on(context: Context) -> list[QueueInfo]:
     try:
         cluster, waiting = live_view(context), CommandsBackend(context.tools).waiting_jobs()
     except SlurmUnavailableError as error:
@@ -31,7 +54,10 @@ def describe_queues(context: Context) -> list[QueueInfo]:
         cluster, waiting = ClusterView(), Counter()
     has_budgets = any(each.budget is not None for each in cluster.qos.values())
     used: dict[str, int] = or_else(lambda: minutes_used(context.tools), {}) if has_budgets else {}
-    return [_describe(offer, context.config, cluster, waiting, used) for offer in offers(context.config, cluster)]
+    config, name = context.config, context.route or context.config.known_as or context.cluster_if_known
+    return [
+        replace(_describe(offer, config, cluster, waiting, used), cluster=name) for offer in offers(config, cluster)
+    ]
 
 
 def _describe(

@@ -1,15 +1,15 @@
 """Finds and reads the site file and personal defaults, and says where the gateway keeps things."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from string import Template
 from typing import Self
 
-import platformdirs
-
 from gateway.errors import InputError
+from gateway.site.clusters import clusters_in
 from gateway.site.files import drop_ins, read_site, with_own_settings
 from gateway.site.model import CatalogueEntry, OwnDatasets, OwnRegistries, Site
 from gateway.site.queues import Group, Queue
@@ -18,7 +18,7 @@ from gateway.spec.document import Document, read_document
 from gateway.spec.image import ImageReference, parse_image
 from gateway.spec.layers import Layer
 from gateway.spec.validation import validate
-from gateway.util.files import gateway_home
+from gateway.util.files import gateway_home, personal_file
 from gateway.util.programs import group_names, user_name
 
 StrPath = os.PathLike[str] | str
@@ -30,8 +30,20 @@ def expand_path(text: str, base: Path) -> Path:
     return Path(os.path.abspath(base / os.path.expanduser(expanded)))
 
 
-def personal_file() -> Path:
-    return platformdirs.user_config_path("gateway") / "config.yaml"
+def _defaults_in(document: Document) -> Layer:
+    """The job fields in a personal file, at its top or under `defaults`."""
+    data = document.data or {}
+    if isinstance(data, dict):
+        # A mapping of datasets is the user's catalogue; a list is a default for jobs.
+        others = ("registries", "site", "clusters", *["datasets"] * isinstance(data.get("datasets"), dict))
+        data = {name: value for name, value in data.items() if name not in others}
+    if isinstance(data, dict) and set(data) == {"defaults"}:
+        layer = Layer.read(data["defaults"] or {}, document, ("defaults",), named=False)
+    else:
+        layer = Layer.read(data, document, named=False)
+    if problems := [*document.problems, *layer.problems]:
+        raise InputError(*problems)
+    return layer
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,11 @@ class Config:
     personal_file: Path | None = None
     queues_are_personal: bool = False
     """The site lists none, so the user's own stand beside the partitions."""
+    cluster: str | None = None
+    """The one that the caller has chosen, under this Slurm's database."""
+    known_as: str | None = None
+    callers_defaults: Document | None = None
+    """For a caller over ssh: its name for this cluster, and its own personal file."""
 
     @classmethod
     def load(cls, home: StrPath | None = None, site_file: StrPath | None = None, *, personal: bool = True) -> Self:
@@ -69,21 +86,23 @@ class Config:
 
     @cached_property
     def personal(self) -> Layer:
-        """The job fields in the user's own file, at its top or under `defaults`."""
+        """The user's defaults for jobs."""
         document = self._personal_document()
-        if isinstance(document.data, dict):
-            document.data.pop("registries", None)
-            document.data.pop("site", None)
-            # A mapping is the user's catalogue; a list is a default for jobs.
-            if isinstance(document.data.get("datasets"), dict):
-                del document.data["datasets"]
-        if isinstance(document.data, dict) and set(document.data) == {"defaults"}:
-            layer = Layer.read(document.data["defaults"] or {}, document, ("defaults",), named=False)
-        else:
-            layer = Layer.read(document.data or {}, document, named=False)
-        if problems := [*document.problems, *layer.problems]:
-            raise InputError(*problems)
-        return layer
+        over_ssh, layer = clusters_in(document).over_ssh, _defaults_in(document)
+        if self.personal_file and self.callers_defaults:
+            layer = layer.under(_defaults_in(self.callers_defaults).without("cluster"))
+        if chosen := self.cluster or (self.personal_file and os.environ.get("GATEWAY_CLUSTER")):
+            place = "--cluster" if self.cluster else "$GATEWAY_CLUSTER"
+            layer = layer.under(_defaults_in(Document({"cluster": chosen}, place, {("cluster",): 0})))
+        # Jobs for those never get this far.
+        return layer.without("cluster") if layer.data.get("cluster") in over_ssh else layer
+
+    @property
+    def default_cluster(self) -> str | None:
+        """Under this Slurm's database. A fault in the personal file does not stop a command that only looks."""
+        with suppress(InputError):
+            return self.personal.data.get("cluster")
+        return self.cluster
 
     @cached_property
     def registries(self) -> Registries:
@@ -132,6 +151,11 @@ class Config:
     @cached_property
     def snapshots_dir(self) -> Path:
         return self.jobs_dir / f".snapshots.{os.getuid()}"  # Users may share the folder for jobs.
+
+    @cached_property
+    def projects_dir(self) -> Path:
+        """For the copies of base folders that come over ssh."""
+        return self.jobs_dir / f".projects.{os.getuid()}"
 
     @cached_property
     def shared_images_dir(self) -> Path | None:

@@ -1,13 +1,13 @@
 """Reads the site file, with its drop-ins and the user's own additions laid over it."""
 
 import os
-import re
 from collections.abc import Iterator
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 from gateway.errors import InputError, Problem, suggest
+from gateway.site.clusters import read_personal
 from gateway.site.model import Site
 from gateway.site.restrictions import keep_restrictions
 from gateway.spec.document import Blank, Document, KeyPath, read_document
@@ -38,17 +38,7 @@ def read_site(path: Path) -> tuple[Site, Document]:
 
 def with_own_settings(site: Site, document: Document, personal: Path) -> tuple[Site, Document]:
     """What is under `site:` in the user's own file. Its other faults show when a job is made."""
-    try:
-        own = read_document(personal) if os.path.exists(personal) else Document(None)
-    except InputError:
-        # Going on without these settings could mean another state folder.
-        if (
-            os.access(personal, os.R_OK)
-            and os.path.isfile(personal)
-            and re.search(rb"(?m)^site:", personal.read_bytes())
-        ):
-            raise
-        own = Document(None)
+    own = read_personal(personal, "site")  # Going on without these settings could mean another state folder.
     if not _mapping(own.data).get("site"):
         return site, document
     lines = {path[1:]: line for path, line in own.lines.items() if path[:1] == ("site",)}

@@ -110,6 +110,9 @@ class Queue(Model):
     partition: Line | None = Field(
         None, description="The Slurm partition, or `none` to leave it to Slurm. Default: the queue's name."
     )
+    cluster: Word | None = Field(
+        None, description="[Another cluster](clusters.md#under-one-slurm-database) of the same Slurm database."
+    )
     description: Line | None = Field(None, description="Shown to users.")
     account: Word | None = Field(None, description="Charged when the job's project has none. Default: the user's own.")
     qos: Word | None = Field(None, description="The Slurm QOS.")

@@ -77,6 +77,11 @@ def qos_access(tools: SlurmTools, cluster: str, user: str) -> list[QosAccess]:
     return [QosAccess(account, tuple(filter(None, names.split(","))), default) for account, names, default in rows]
 
 
+def cluster_names(tools: SlurmTools) -> list[str]:
+    """All that share the database."""
+    return [name for (name,) in _rows(tools, "cluster", "cluster")]
+
+
 def minutes_used(tools: SlurmTools) -> dict[str, int]:
     """Of each QOS's budget, as the controller counts it."""
     _, *records = re.split(

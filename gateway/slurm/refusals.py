@@ -22,7 +22,7 @@ _SLURMS_WORDS = {
     r"MaxWall|time limit is invalid": "the time limit is above what you may use. Lower the timeout",
     r"violates accounting": "the request is above a limit of your account or QOS. Ask for less",
     r"(unrecognized|ambiguous) option|option .* (is ambiguous|requires an arg|doesn't allow)": (
-        'sbatch does not take an option under "slurm". Check its name and value'
+        'sbatch does not take an option under "slurm" or in the script. Check its name and value'
     ),
     r"permission denied|not permitted": "you may not use this queue or option. Choose another",
 }

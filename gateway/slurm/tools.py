@@ -42,7 +42,7 @@ class SlurmTools:
     bin_dir: str | None = None
     timeout: float = 60
     cluster: str | None = None
-    """Set only for a job that the site routed elsewhere, since `--clusters` depends on slurmdbd."""
+    """Set only for another cluster than this host's, since `--clusters` depends on slurmdbd."""
 
     def on(self, cluster: str | None) -> Self:
         return replace(self, cluster=cluster)
@@ -56,7 +56,8 @@ class SlurmTools:
         )
 
     def command_line(self, command: str, *arguments: str) -> list[str]:
-        return [self.locate(command), *([f"--clusters={self.cluster}"] if self.cluster else []), *arguments]
+        routed = self.cluster and command != "sacctmgr"  # That speaks to the database, which they share.
+        return [self.locate(command), *([f"--clusters={self.cluster}"] if routed else []), *arguments]
 
     def environment(self) -> dict[str, str]:
         return small_environment(_KEPT_VARIABLES, self.bin_dir)

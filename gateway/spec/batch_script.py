@@ -6,13 +6,14 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
-from gateway.errors import InputError, Problem
+from gateway.errors import InputError, Problem, suggest
 from gateway.spec.document import Document, parse_document
 from gateway.spec.matrix import ARRAY_INDEX
-from gateway.spec.sbatch_directives import MEMORY_OPTIONS, Directive, read_directives
+from gateway.spec.sbatch_directives import KNOWN_OPTIONS, MEMORY_OPTIONS, Directive, read_directives
 from gateway.spec.sections import MAX_TASKS
 from gateway.util.units import parse_slurm_size, parse_slurm_time
 
@@ -43,6 +44,9 @@ _UNHELD = {
 _COUNTS = ("nodes", "ntasks", "ntasks-per-node", "cpus-per-task", "cpus-per-gpu", "ntasks-per-gpu")
 _LARGEST_INDEX = 4_000_000
 _OF_THE_SHELL = re.compile("PWD|OLDPWD|_|SHLVL")
+_OF_THE_SESSION = re.compile(
+    r"(SSH|XDG|DBUS|TERM|TMUX|KRB5|VSCODE|GPG).*|DISPLAY|STY|WINDOW.*|COLUMNS|LINES|MOTD_SHOWN"
+)
 _OF_AN_ENCLOSING_JOB = re.compile(
     r"SLURMD?_(?!CONF|JWT).*|SRUN_.*|PMIX?_.*|GATEWAY_(?!HOME|SITE_).*|LEPTON_.*|PET_.*|TMPDIR|\w+_VISIBLE_DEVICES"
     r"|GPU_DEVICE_ORDINAL|(LOCAL_|NODE_)?RANK|(LOCAL_)?WORLD_SIZE|MASTER_(ADDR|PORT)|WORKER_ADDRS"
@@ -58,7 +62,8 @@ def is_script(raw: bytes, source: str) -> bool:
     """To YAML a first line with #! is a comment, so a job file may have one too."""
     with suppress(UnicodeError):
         text = script_text(raw)
-        if re.match(r"#!(?!.*\bgateway\s+\w)", text) and not source.endswith((".yaml", ".yml", ".json")):
+        looks_like_one = re.match(r"#!(?!.*\bgateway\s+\w)", text) or re.search("(?m)^#SBATCH ", text)
+        if looks_like_one and not source.endswith((".yaml", ".yml", ".json")):
             with suppress(InputError, UnicodeError):
                 data = parse_document(text, source).data
                 return not (isinstance(data, dict) and data.keys() & {"name", "image", "command", "jobs"})
@@ -111,10 +116,21 @@ class BatchScript:
         return self.value("job-name") or os.path.basename(self.source)
 
     @property
+    def cluster(self) -> str | None:
+        """Among several, sbatch chooses."""
+        named = self.value("clusters")
+        return named if named not in ("", "all") and "," not in named else None
+
+    @property
     def files(self) -> dict[str, bytes]:
         """For the job's folder."""
         variables = b"".join(os.fsencode(f"{name}={value}\0") for name, value in self._exported().items())
         return {"script": self.text.encode(errors="surrogateescape"), "environment": variables}
+
+    @property
+    def lasting_variables(self) -> dict[str, str]:
+        """Those that it gets, and that would be the same after logging in again."""
+        return {name: value for name, value in self._exported().items() if not _OF_THE_SESSION.fullmatch(name)}
 
     @property
     def interpreter(self) -> list[str]:
@@ -127,8 +143,7 @@ class BatchScript:
         """What the gateway does in sbatch's place, and the lines that ask for it."""
         fields: dict[str, Any] = {}
         if "array" in self.options:
-            tasks, most = self._parsed("array", _array)
-            fields |= {"matrix": {ARRAY_INDEX: list(map(str, tasks))}, "max_parallel": most}
+            fields |= self._parsed("array", array_as_fields)
         if chdir := self.value("chdir"):
             fields["workdir"] = chdir
         document = Document(fields, self.source)
@@ -142,6 +157,14 @@ class BatchScript:
         """Whether a directive says what this field of a job would."""
         names = path[1:] if path[0] == "slurm" else OPTIONS_OF_FIELD.get(path, ())
         return any(name in self.options for name in names) or (path[-1] == "gpu" and "gpu" in self.value("gres"))
+
+    def doubts(self) -> list[str]:
+        """A site's plugin may add options, so one that sbatch itself lacks is not refused."""
+        return [
+            str(self.problem(name, f"is no option of Slurm's own sbatch. {suggest(name, KNOWN_OPTIONS)}"))
+            for name in self.options.keys() - KNOWN_OPTIONS
+            if get_close_matches(name, KNOWN_OPTIONS, cutoff=0.8)
+        ]
 
     def problem(self, name: str, message: str) -> Problem:
         return Problem(self.directives[name].place, f"--{name}", message)
@@ -160,6 +183,9 @@ class BatchScript:
         return chosen if wanted.upper() == "ALL" else {"SLURM_EXPORT_ENV": wanted} | chosen
 
     def _check(self) -> None:
+        if len(sizes := [name for name in MEMORY_OPTIONS if name in self.options]) > 1:
+            other = f"--{sizes[0]} at {self.directives[sizes[0]].place}"
+            raise InputError(self.problem(sizes[1], f"cannot be combined with {other}. Keep one."))
         for name, value in self.options.items():
             if name in _UNHELD:
                 raise InputError(self.problem(name, f"cannot be used with the gateway. {_UNHELD[name]}"))
@@ -170,7 +196,7 @@ class BatchScript:
                 raise InputError(self.problem(name, f"{cause} Use --no-overlap, or --depends-on."))
             if name in _COUNTS and not re.match(r"0*[1-9][0-9]{0,5}(?![0-9])", str(value)):
                 raise InputError(self.problem(name, f'"{str(value)[:40]}" is not a count. Write it like 4.'))
-            if parse := {"time": parse_slurm_time, "array": _array}.get(name):
+            if parse := {"time": parse_slurm_time, "array": array_as_fields}.get(name):
                 self._parsed(name, parse)
             if name in MEMORY_OPTIONS:
                 self._parsed(name, parse_slurm_size)
@@ -182,8 +208,7 @@ class BatchScript:
             raise InputError(self.problem(name, str(error))) from None
 
 
-def _array(text: str) -> tuple[list[int], int | None]:
-    """Its indexes, and how many may run at once."""
+def array_as_fields(text: str) -> dict[str, Any]:
     number = "([0-9]{1,7})"
     listed, _, most = text.partition("%")
     tasks: set[int] = set()
@@ -196,4 +221,4 @@ def _array(text: str) -> tuple[list[int], int | None]:
         tasks.update(span[: MAX_TASKS + 1])
         if len(tasks) > MAX_TASKS or span[-1] > _LARGEST_INDEX:
             raise ValueError(f"has over {MAX_TASKS:,} tasks, or an index above {_LARGEST_INDEX:,}. Split it.")
-    return sorted(tasks), int(most or 0) or None
+    return {"matrix": {ARRAY_INDEX: list(map(str, sorted(tasks)))}, "max_parallel": int(most or 0) or None}

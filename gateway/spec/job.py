@@ -257,6 +257,7 @@ class JobSettings(Model):
     pack: bool = Field(False, description="Run the tasks in turn in [a few Slurm jobs](sweeps.md#packing).")
     max_parallel: Positive | None = Field(None, description="The most tasks that run at once.")
     reuse: ReuseField = Field(None, description="`true` or `{watch: [PATHS]}` [skips](reuse.md) an unchanged job.")
+    cluster: Word | None = Field(None, description="One of your [clusters](clusters.md). Default: this host's own.")
     queue: Line | None = Field(None, description="A queue of the site; without a site file, a partition.")
     project: Line | None = Field(None, description="Groups jobs, and is charged if the site maps it to an account.")
     priority: Priority = Field("normal", description="The queue says what each means.")

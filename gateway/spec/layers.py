@@ -1,7 +1,7 @@
 """Settings come in layers (flags, the job, defaults), and an error points at the layer that caused it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from gateway.errors import Problem
@@ -40,6 +40,20 @@ class Layer:
             for inner, item in value.items() if key == "resources" and isinstance(value, dict) else ():
                 sound = merge(sound, _alone(model, key, {inner: item}, document))
         return cls(sound, document, at, tuple(problems), frozenset(broken))
+
+    def without(self, name: str) -> Self:
+        return replace(self, data={key: value for key, value in self.data.items() if key != name})
+
+    def under(self, stronger: "Layer") -> "Layer":
+        """Both as one. Each setting keeps its place."""
+        written = merge(*(each.as_written(()) or {} for each in (self, stronger)))
+        document = Document(written, self.document.source)
+        for each in (self, stronger):
+            for path, line in each.document.lines.items():
+                if path[: len(each.at)] == each.at:
+                    document.lines[path[len(each.at) :]] = line
+                    document.sources[path[len(each.at) :]] = each.document.sources.get(path, each.document.source)
+        return Layer(merge(self.data, stronger.data), document)
 
     def as_written(self, path: KeyPath) -> Any:
         value = self.document.data

@@ -1,7 +1,7 @@
 """What one submission asks for, a job or a pipeline, before the site has had its say."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
 from pathlib import Path
@@ -36,6 +36,12 @@ class PipelineSpec(PipelineHeader):
     defaults: JobSettings | None = Field(None, description="Job fields for every job.")
     jobs: list[JobSpec] = Field(description="The jobs, each with a name of its own.")
 
+    def given(self) -> dict[str, Any]:
+        """As a file would have it."""
+        header = self.model_dump(mode="json", include={"name", "project", "params", "notify"})
+        shared = {"defaults": self.defaults.given()} if self.defaults else {}
+        return {**header, **shared, "jobs": [job.given() for job in self.jobs]}
+
 
 def file_schema() -> dict[str, Any]:
     """A job's fields stand at the top, where editors look, and a file with `jobs` is held to the pipeline's instead."""
@@ -62,11 +68,12 @@ class Bundle:
 
 
 Spelled = JobSpec | PipelineSpec | Mapping[str, Any] | Iterable[JobSpec]
-Source = Spelled | Document | Bundle | os.PathLike[str] | str | None
+Opened = Spelled | Document | Bundle | None
+Source = Opened | os.PathLike[str] | str
 _DEFAULTS_FOR_SCRIPTS = {
     *("queue", "project", "priority", "visibility", "logs", "notify", "environment", "params", "secrets", "unset"),
     *("path", "resources", "workers", "retries", "slurm", "start_at", "depends_on", "base", "workdir", "reuse"),
-    *("script", "args", "checkpoint", "matrix", "max_parallel", "outputs"),
+    *("script", "args", "cluster", "checkpoint", "matrix", "max_parallel", "outputs"),
 }
 
 
@@ -144,6 +151,23 @@ def parse_source(raw: bytes, source: str) -> Document | Bundle:
     return Bundle(Document({"name": name, "script": source}, source), {"script": raw})
 
 
+def open_source(source: Source, base: Path | None) -> tuple[Opened, Path | None]:
+    """Reads a file, and gives the base folder that follows from it."""
+    if not isinstance(source, os.PathLike | str):
+        return (list(source) if isinstance(source, Iterator) else source), base
+    path = Path(source)
+    parsed = parse_source(read_bytes(path), str(path))
+    # A script runs where it is submitted. A pipe, as in <(...), has no folder of its own.
+    has_folder = isinstance(parsed, Document) and path.is_file() and path.parts[1:2] != ("dev",)
+    return parsed, base or (path.parent if has_folder else None)
+
+
+def fields_of(source: Opened, overrides: Mapping[str, Any] | None) -> list[dict[str, Any]]:
+    """The sound fields of each job. It reads no other file."""
+    fields = source.document if isinstance(source, Bundle) else source
+    return [job.data for job in _read_fields(fields, flag_layer(overrides), Path(), filled=False).jobs]
+
+
 def read_request(
     source: Source,
     overrides: Mapping[str, Any] | None = None,
@@ -155,17 +179,12 @@ def read_request(
 
     For jobs from the record, `recorded` has the files of each. Their fields hold the values of their parameters.
     """
-    if isinstance(source, os.PathLike | str):
-        path = Path(source)
-        source = parse_source(read_bytes(path), str(path))
-        # A script runs where it is submitted. A pipe, as in <(...), has no folder of its own.
-        if isinstance(source, Document) and path.is_file() and path.parts[1:2] != ("dev",):
-            base = base or path.parent
+    source, base = open_source(source, base)
     files = [source.files] if isinstance(source, Bundle) else recorded or ()
     request = _read_fields(
         source.document if isinstance(source, Bundle) else source,
         flag_layer(overrides),
-        Path(os.path.abspath(base)) if base else _current_folder(),
+        Path(os.path.abspath(base)) if base else current_folder(),
         filled=recorded is not None,
     )
     pairs = zip(request.jobs, chain(files, repeat({})), strict=False)
@@ -194,16 +213,12 @@ def _read_fields(source: Document | Spelled | None, flags: Layer, base: Path, *,
 
 
 def _as_data(source: Spelled) -> dict[str, Any]:
-    if isinstance(source, JobSpec):
+    if isinstance(source, JobSpec | PipelineSpec):
         return source.given()
     if isinstance(source, Mapping):
         return dict(source)
-    if not isinstance(source, PipelineSpec):
-        jobs = [job.given() if isinstance(job, JobSpec) else job for job in source]
-        return {"name": jobs[0].get("name") if jobs and isinstance(jobs[0], dict) else None, "jobs": jobs}
-    shared = {"defaults": source.defaults.given()} if source.defaults else {}
-    header = source.model_dump(mode="json", include={"name", "project", "params", "notify"})
-    return {**header, **shared, "jobs": [job.given() for job in source.jobs]}
+    jobs = [job.given() if isinstance(job, JobSpec) else job for job in source]
+    return {"name": jobs[0].get("name") if jobs and isinstance(jobs[0], dict) else None, "jobs": jobs}
 
 
 def _refuse_inner_params(document: Document) -> None:
@@ -244,7 +259,7 @@ def _read_pipeline(document: Document, flags: Layer, base: Path) -> RunRequest:
     )
 
 
-def _current_folder() -> Path:
+def current_folder() -> Path:
     try:
         return Path.cwd()
     except FileNotFoundError:

@@ -21,7 +21,7 @@ reservation resv-ports? segment signal sockets-per-node spread-job? spread-segme
 test-only? thread-spec threads-per-core time:t time-min tmp tres-bind tres-per-task uid usage? use-min-nodes? verbose:v?
 version:V? wait:W? wait-all-nodes wckey wrap
 """
-_KNOWN = frozenset(re.findall(r"[a-z][a-z-]+", _OPTIONS))
+KNOWN_OPTIONS = frozenset(re.findall(r"[a-z][a-z-]+", _OPTIONS))
 _FLAGS = frozenset(re.findall(r"([a-z-]{2,})(?::\w)?\?", _OPTIONS))
 _SHORT = {short: name for name, short in re.findall(r"([a-z-]+):(\w)", _OPTIONS)}
 _SYNONYMS = {"tasks-per-node": "ntasks-per-node", "cluster": "clusters"}
@@ -102,16 +102,21 @@ def _options(words: deque[tuple[str, str]]) -> Iterator[tuple[str, Directive]]:
                 value = None
         else:
             _refuse(place, f'"{word[:40]}" is no option of sbatch. Correct it, or start a comment with #.')
-        if value is None and name in _KNOWN - _FLAGS and not words:
+        if value is None and name in KNOWN_OPTIONS - _FLAGS and not words:
             _refuse(place, f"--{name} needs a value. Add one.")
         # A site's plugin may add options, and only the next word can show whether they take a value.
-        if value is None and name not in _FLAGS and words and (name in _KNOWN or not words[0][0].startswith("-")):
+        if (
+            value is None
+            and name not in _FLAGS
+            and words
+            and (name in KNOWN_OPTIONS or not words[0][0].startswith("-"))
+        ):
             value = words.popleft()[0]
         yield _SYNONYMS.get(name, name), Directive(True if value is None else value, place)
 
 
 def _in_full(name: str, place: str) -> str:
-    meant = [name] if name in _KNOWN else sorted(each for each in _KNOWN if each.startswith(name))
+    meant = [name] if name in KNOWN_OPTIONS else sorted(each for each in KNOWN_OPTIONS if each.startswith(name))
     if len({_SYNONYMS.get(each, each) for each in meant}) > 1:
         _refuse(place, f"--{name} is short for both --{meant[0]} and --{meant[1]}. Write it out.")
     return meant[0] if meant else name

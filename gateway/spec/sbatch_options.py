@@ -11,7 +11,8 @@ _RESERVED = {
     option: cure
     for cure, options in {
         "Use name.": "job-name",
-        "Use queue.": "partition clusters cluster",
+        "Use queue.": "partition",
+        "Use the field cluster.": "clusters cluster",
         "Use logs.": "output error open-mode input",
         "Use workdir.": "chdir",
         "Use command.": "wrap",

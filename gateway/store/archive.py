@@ -21,9 +21,9 @@ log = logging.getLogger("gateway")
 _FIXED_FIELDS = {
     *("id", "suffix", "run_id", "position", "name", "user", "cluster", "project", "queue", "partition"),
     *("image", "folder", "log_dir", "public_folder", "arrays", "created_at", "account", "price"),
-    *("packers", "fingerprint", "reused_from"),
+    *("packers", "fingerprint", "reused_from", "routed_to"),
 }
-_READ_BACK = {"queue", "partition", "account", "price", "packers"}
+_READ_BACK = {"queue", "partition", "account", "price", "packers", "routed_to"}
 
 
 def write_folder(home: Path, run: RunRow, job: JobRow, submission: SubmissionRow) -> JobFolder:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sqlalchemy import case, func, or_, text
+from sqlalchemy import case, func, or_, text, true
 from sqlalchemy.orm import aliased, class_mapper
 from sqlmodel import Session, col, delete, select
 
@@ -28,6 +28,7 @@ T = TypeVar("T")
 Child = TypeVar("Child", AttemptRow, DependencyRow, EventRow, PackerRow, SubmissionRow, TaskRow)
 
 _IN_ORDER = (col(JobRow.created_at), col(JobRow.position))
+_CLUSTER = func.coalesce(JobRow.routed_to, JobRow.cluster)
 _NEWEST_FIRST = col(JobRow.created_at).desc()
 
 
@@ -125,6 +126,10 @@ def is_snapshot_used(session: Session, path: str) -> bool:
     return session.exec(select(SubmissionRow.job_id).where(SubmissionRow.snapshot == path)).first() is not None
 
 
+def is_base_used(session: Session, path: str) -> bool:
+    return session.exec(select(SubmissionRow.job_id).where(SubmissionRow.base == path)).first() is not None
+
+
 def last_poll(session: Session, cluster: str) -> PollRow | None:
     return session.get(PollRow, cluster)
 
@@ -210,8 +215,10 @@ def resolve(session: Session, reference: str, cluster: str | None, *, one_active
     for column in (JobRow.id, JobRow.run_id, JobRow.suffix):
         if jobs := jobs_where(session, column == reference):
             return without_replaced(jobs)
-    if latest := _latest(session, JobRow.slurm_job_id == reference, *([JobRow.cluster == cluster] if cluster else [])):
-        return latest
+    # Each cluster counts for itself, so the one that is meant comes first.
+    for here in [cluster == _CLUSTER, JobRow.cluster == cluster] if cluster else [true()]:
+        if latest := _latest(session, JobRow.slurm_job_id == reference, here):
+            return latest
     if one_active:
         active = jobs_where(session, JobRow.name == reference, col(JobRow.state).in_(ACTIVE))
         if len(active) > 1:
@@ -229,6 +236,11 @@ def resolve(session: Session, reference: str, cluster: str | None, *, one_active
     for run_id in runs or session.exec(named.limit(1)).all():
         return without_replaced(jobs_of_run(session, run_id))
     raise UnknownJobError(f'No job has the id or name "{reference}". "gateway list --all" shows those that exist.')
+
+
+def ids_among(session: Session, references: Collection[str]) -> list[str]:
+    named = (col(column).in_(list(references)[:300]) for column in (JobRow.id, JobRow.run_id, JobRow.suffix))
+    return [each for job in jobs_where(session, or_(*named)) for each in (job.id, job.run_id)]
 
 
 def tries_of(session: Session, job: JobRow) -> list[JobRow]:
@@ -252,8 +264,11 @@ class Filter:
     name: str | None = None
     since: float | None = None
     search: str | None = None
+    cluster: str | None = None
 
     def conditions(self) -> Iterator[Any]:
+        if self.cluster:
+            yield self.cluster == _CLUSTER
         if self.states:
             yield col(JobRow.state).in_(self.states)
         if self.project is not None:

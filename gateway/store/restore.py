@@ -129,7 +129,7 @@ def _unfinished(folder: JobFolder, job: JobRow) -> dict[str, Any]:
         "slurm_job_id": first.slurm_id if submitted else None,
         "claims": [claim.slurm_id for claim in claims] if submitted else [],
         "released": job.parts if submitted else 0,
-        "routed_to": first.cluster,
+        "routed_to": first.cluster or job.routed_to,
         "cancel_requested": folder.is_marked("cancelled"),
         "hold_requested": folder.is_marked("held"),
     }

@@ -24,7 +24,10 @@ _CHARACTER_CLASSES = {
 }  # fmt: skip
 
 
-def choose_files(base: Path, limit_mb: int, left_out: Collection[Path]) -> list[os.DirEntry[str]]:
+def choose_files(
+    base: Path, limit_mb: int, left_out: Collection[Path], otherwise: str = "live"
+) -> list[os.DirEntry[str]]:
+    """`otherwise` is the kind of base that needs no snapshot."""
     base = base.resolve()
     chosen: list[os.DirEntry[str]] = []
     size = 0
@@ -35,7 +38,8 @@ def choose_files(base: Path, limit_mb: int, left_out: Collection[Path]) -> list[
             limit = f"{MOST_ENTRIES:,} files" if len(chosen) > MOST_ENTRIES else format_size(limit_mb)
             raise InputError(
                 f"base: {base} holds more than the {limit} that a snapshot may (reached at "
-                f'{os.path.relpath(entry.path, base)}). List data in .gitignore and mount it, or use "base: live".'
+                f"{os.path.relpath(entry.path, base)}). "
+                f'List data in .gitignore and mount it, or use "base: {otherwise}".'
             )
     return chosen
 

@@ -102,7 +102,7 @@ class JobRow(Table, table=True):
     """How many of the claims have been let go."""
     slurm_state: str | None = None
     routed_to: str | None = None
-    """Another cluster that the site's sbatch sent the job to."""
+    """Another cluster that the job asked for, or that the site's sbatch sent it to."""
     in_doubt: bool = True
     """An sbatch may have reached the controller without our knowing."""
     doubts: list[float] = Field(default=[], sa_type=JSON)

@@ -50,6 +50,13 @@ def tightest_budget(known: Sequence[Association], plan: Plan, site: Site) -> Bud
 
 def charge_accounts(context: Context, plans: Sequence[Plan], only_tasks: Mapping[str, Sized]) -> dict[str, str | None]:
     """Each job's account, by name. Refuses a run that a budget cannot cover to its time limits."""
+    accounts: dict[str, str | None] = {}
+    for route in {plan.route for plan in plans}:
+        accounts |= _charge(context.on(route), [plan for plan in plans if plan.route == route], only_tasks)
+    return accounts
+
+
+def _charge(context: Context, plans: Sequence[Plan], only_tasks: Mapping[str, Sized]) -> dict[str, str | None]:
     asked = any(plan.billed.tariff.weights for plan in plans)  # Otherwise Slurm has just failed to answer.
     known = Facts(context).associations() if asked else []
     needs: dict[Association, float] = defaultdict(float)

@@ -146,7 +146,7 @@ class HeldCopies:
 
     def _check_id(self, name: str, answer: Accepted) -> Answer:
         """A wrapper may print any number. Slurm's own sbatch is believed once one of its ids has held."""
-        elsewhere = answer.cluster not in (None, self._context.cluster)
+        elsewhere = answer.cluster not in (None, self._context.route or self._context.cluster)
         if not elsewhere and self._ids_hold and answer.clean:
             return Accepted(answer.slurm_id)
         listed = None if elsewhere else self._look_up(answer.slurm_id)

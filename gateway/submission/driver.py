@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -58,9 +59,10 @@ class Driver:
 
     def __init__(self, context: Context, session: Session, run: RunRow, *, just_recorded: Collection[str] = ()) -> None:
         """Notes that the run's unfinished jobs are in doubt. That has to be committed before `drive`."""
-        self._context, self._run, self._copies = context, run, HeldCopies(context)
+        self._context, self._run = context, run
         everyone = queries.jobs_of_run(session, run.id)
         self._jobs = [job for job in everyone if job.state == State.CREATED]
+        self._copies = {route: HeldCopies(context.on(route)) for route in {job.routed_to for job in self._jobs}}
         self._submissions: dict[str, SubmissionRow] = queries.submissions_of(session, (job.id for job in self._jobs))
         self._parents: dict[str, Parents] = parents_of(session, (job.id for job in self._jobs))
         self._progress = {
@@ -88,14 +90,15 @@ class Driver:
         for batch in (self._jobs[:1], *independent_batches(self._jobs[1:], self._parents)):
             for job in batch:
                 self._read_folder(job)
-            if len(batch) >= SMALLEST_OVERLAPPED and not self._obstacle:
-                self._submit_together(batch)
+            for route in self._copies if len(batch) >= SMALLEST_OVERLAPPED and not self._obstacle else ():
+                self._submit_together(route, batch)
             for job in batch:
                 if not self._claim_every_part(job):
                     self._reject_whole(job)
                     return None
         if self._jobs:
-            release(self._context, self._note_claims(), self._copies.just_submitted)
+            just_submitted = {each for copies in self._copies.values() for each in copies.just_submitted}
+            release(self._context, self._note_claims(), just_submitted)
         return self._obstacle
 
     def _read_folder(self, job: JobRow) -> None:
@@ -135,7 +138,7 @@ class Driver:
             return _claim(job, progress, NO_COPY)
         # At a submit limit a copy may still be found, and may be the very one that fills the limit.
         if progress.next_step is Step.LOOK_UP_BY_NAME and not isinstance(self._obstacle, Doubtful):
-            found = self._copies.find(part_name(job.id, len(progress.claims)))
+            found = self._copies[job.routed_to].find(part_name(job.id, len(progress.claims)))
             return _claim(job, progress, Claim.of(found)) if found else progress.not_found()
         request = ruling_out(self._parents[job.id], {}) or self._obstacle or self._request(job)
         if not isinstance(request, Request):
@@ -143,7 +146,7 @@ class Driver:
         if job.packers:
             job.packers = self._room_for_packers(job, request)
             request = request_for(job, 0, self._submissions[job.id], request.dependencies)
-        match answer := self._copies.submit(request):
+        match answer := self._copies[job.routed_to].submit(request):
             case Accepted():
                 progress = _claim(job, progress, Claim.of(answer.slurm_id, answer.cluster))
                 # An array that was cut to fit has filled the queue.
@@ -160,41 +163,46 @@ class Driver:
         from gateway.submission.facts import Facts
         from gateway.submission.limits import room_for
 
+        context = self._context.on(job.routed_to)
         later = [each for each in self._jobs if each is not job and not self._progress[each.id].claims]
         packed, others = (
             [each.packers for each in later if each.packers],
             sum(each.size for each in later if not each.packers),
         )
         # Slurm cannot be asked about more than one array holds.
-        wanted = min(job.packers + sum(packed) + others, largest_array(Facts(self._context).view().settings))
-        if (room := room_for(self._context, request, wanted) if job.packers > 1 else wanted) in (0, wanted):
+        wanted = min(job.packers + sum(packed) + others, largest_array(Facts(context).view().settings))
+        if (room := room_for(context, request, wanted) if job.packers > 1 else wanted) in (0, wanted):
             return job.packers
         return min(job.packers, max((room - others) // (1 + len(packed)), 1))
 
     def _meet_limit(self, job: JobRow, progress: Progress, request: Request, limit: Limited) -> Progress:
         from gateway.submission.limits import never_accepted, room_for
 
+        context = self._context.on(job.routed_to)
         size = len(job.task_indexes([len(progress.claims)])) if job.arrays and not job.packers else 1
         # If Slurm refuses what it had found room for, its answers cannot be trusted, and halving finds the size.
-        if room := room_for(self._context, request, size // 2 if self._cut_for else size - 1):
+        if room := room_for(context, request, size // 2 if self._cut_for else size - 1):
             self._cut_for = limit
             return _claim(job, progress, Claim.cut_after(room))
         is_new = job.id in self._just_recorded and self._all_or_nothing
-        never = is_new and never_accepted(self._context, request, limit, job.account, job.partition)
+        never = is_new and never_accepted(context, request, limit, job.account, job.partition)
         return progress.refused(never or limit)
 
-    def _submit_together(self, batch: Sequence[JobRow]) -> None:
+    def _submit_together(self, route: str | None, batch: Sequence[JobRow]) -> None:
         """A head start for the plain cases. Any job that gets no claim here is then tried alone."""
         jobs = {
             job.id: job
             for job in batch
-            if job.parts == 1 and not job.packers and self._progress[job.id].phase is Phase.READY
+            if job.routed_to == route
+            and job.parts == 1
+            and not job.packers
+            and self._progress[job.id].phase is Phase.READY
         }
         try:
             requests = [request for job in jobs.values() if isinstance(request := self._request(job), Request)]
         except SlurmUnavailableError:
             return
-        for job_id, slurm_id in self._copies.submit_together(requests).items():
+        for job_id, slurm_id in self._copies[route].submit_together(requests).items():
             progress = self._progress[job_id]
             self._progress[job_id] = (
                 _claim(jobs[job_id], progress, Claim.of(slurm_id)) if slurm_id else replace(progress, in_doubt=True)
@@ -203,21 +211,22 @@ class Driver:
     def _request(self, job: JobRow) -> Request | RuledOut | ParentNotReady:
         """For the job's next part."""
         claims, submission = self._progress[job.id].claims, self._submissions[job.id]
-        dependencies = slurm_dependency(self._parents[job.id], self._ids_in_slurm)
+        dependencies = slurm_dependency(self._parents[job.id], partial(self._ids_in_slurm, job.routed_to))
         if not isinstance(dependencies, list):
             return dependencies
         # One array at a time, so that the limit holds across them.
         if submission.max_parallel:
-            listed = [each for part, each in _copies_in(claims)[-1:] if self._copies.is_listed(job, part, each)]
+            copies = self._copies[job.routed_to]
+            listed = [each for part, each in _copies_in(claims)[-1:] if copies.is_listed(job, part, each)]
             dependencies += [f"afterany:{slurm_id}" for slurm_id in listed]
         return request_for(job, len(claims), submission, dependencies)
 
-    def _ids_in_slurm(self, parent: JobRow, when: str) -> list[str] | None:
+    def _ids_in_slurm(self, route: str | None, parent: JobRow, when: str) -> list[str] | None:
         claims = self._progress[parent.id].claims if parent.id in self._progress else ()
         claims = claims or tuple(map(Claim, parent.claims))
-        if len(claims) < parent.parts:
+        if len(claims) < parent.parts or parent.routed_to != route:
             return None
-        listed = {part: each for part, each in _copies_in(claims) if self._copies.is_listed(parent, part, each)}
+        listed = {part: each for part, each in _copies_in(claims) if self._copies[route].is_listed(parent, part, each)}
         was_cut = {part for part, array in enumerate(parent.arrays) if not (array["tasks"] or parent.packers)}
         forgotten = [part for part in range(parent.parts) if part not in listed and part not in was_cut]
         if forgotten and not arrays_are_done(self._context, parent, forgotten, when):
@@ -226,18 +235,23 @@ class Driver:
 
     def _read_back(self) -> dict[str, dict[str, Any]]:
         """For the jobs that Slurm has just got."""
-        firsts = {
-            slurm_id: job
-            for job in self._jobs
-            for _, slurm_id in _copies_in(self._progress[job.id].claims)[:1]
-            if job.qos is None and not any(claim.cluster for claim in self._progress[job.id].claims)
-        }
-        if not firsts or isinstance(self._obstacle, Doubtful):
-            return {}
-        from gateway.submission.placement import placements
+        placed: dict[str, dict[str, Any]] = {}
+        for route, copies in self._copies.items():
+            firsts = {
+                slurm_id: job
+                for job in self._jobs
+                if job.qos is None and job.routed_to == route
+                for part, slurm_id in _copies_in(self._progress[job.id].claims)[:1]
+                if self._progress[job.id].claims[part].cluster in (None, route)
+            }
+            if firsts and not isinstance(self._obstacle, Doubtful):
+                from gateway.submission.placement import placements
 
-        rows = ((firsts[slurm_id], row) for slurm_id, row in self._copies.rows_of(firsts).items())
-        return placements(self._context, ((job, row) for job, row in rows if job_of_part(row.name) == job.id))
+                rows = ((firsts[slurm_id], row) for slurm_id, row in copies.rows_of(firsts).items())
+                placed |= placements(
+                    self._context, ((job, row) for job, row in rows if job_of_part(row.name) == job.id)
+                )
+        return placed
 
     def _note_claims(self) -> list[JobRow]:
         """Copies the claims into the database. Returns the jobs of which Slurm has something."""
@@ -263,7 +277,7 @@ class Driver:
             if run := queries.run_by_id(session, self._run.id):
                 run.key = None  # Nothing ran, so the key is free for the mended file.
             for job in (job for job in queries.jobs_by_id(session, self._progress) if job.state == State.CREATED):
-                job.routed_to = held.get(job.id, NO_COPY).cluster
+                job.routed_to = held.get(job.id, NO_COPY).cluster or job.routed_to
                 if self._progress[job.id].in_doubt or job.id in held:
                     job.watch_until = time.time() + WATCH_FOR_SPARES
                 history.end_unrun(session, job, *(rejected if job.id == culprit.id else bystander))
@@ -293,7 +307,7 @@ def _record(session: Session, job: JobRow, progress: Progress) -> None:
         job.watch_until = time.time() + WATCH_FOR_SPARES
     if job.slurm_ids and job.slurm_job_id is None:
         first = progress.claims[_copies_in(progress.claims)[0][0]]
-        job.slurm_job_id, job.routed_to = first.slurm_id, first.cluster
+        job.slurm_job_id, job.routed_to = first.slurm_id, first.cluster or job.routed_to
         history.note(session, job, "submitted", f"As Slurm job {first}.")
     if job.slurm_ids and isinstance(progress.refusal, RuledOut):
         job.doomed = progress.refusal.message
@@ -339,14 +353,14 @@ def catch_up(context: Context, *, held_back: bool) -> None:
         if held_back or _has_loose_end(job) or job.reason not in (Reason.SUBMIT_LIMIT, Reason.HELD, Reason.BLOCKED):
             runs[job.run_id].append(job)
     # One refusal speaks for the other runs in the same queue and project.
-    full: set[tuple[str | None, str | None]] = set()
+    full: set[tuple[str | None, ...]] = set()
     by_age = list(runs.values())
     # A run that sbatch never confirms goes to the back, and so does a sweep that has had its turn at a limit.
     by_doubt = sorted(by_age, key=lambda run: max((job.watch_until or 0, len(job.claims)) for job in run))
     # A child that went before its parent gets another turn.
     for run in by_doubt if by_doubt == by_age else by_doubt + by_age:
         first = run[0]
-        lock, place = context.database.lock(first.run_id), (first.queue, first.project)
+        lock, place = context.database.lock(first.run_id), (first.routed_to, first.queue, first.project)
         if (place in full and not any(map(_has_loose_end, run))) or not lock.try_acquire():
             continue
         try:

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gateway.context import Context
-from gateway.errors import SlurmUnavailableError
+from gateway.errors import InputError, SlurmUnavailableError, suggest
 from gateway.plan.draft import ClusterView
+from gateway.site.clusters import LOCAL, read_clusters
 from gateway.slurm.accounts import Association
-from gateway.slurm.qos import Qos, QosAccess
+from gateway.slurm.qos import Qos, QosAccess, cluster_names
 from gateway.slurm.rows import Node, Partition
 from gateway.util.files import write_whole
 from gateway.util.programs import user_name
@@ -29,6 +30,14 @@ def or_else(ask: Callable[[], T], fallback: T) -> T:
         return ask()
     except SlurmUnavailableError:
         return fallback
+
+
+def require_cluster(context: Context) -> None:
+    """Refuses a route that Slurm's database does not know. While that is down, it is taken on trust."""
+    with suppress(SlurmUnavailableError):
+        if context.route and context.route not in (known := cluster_names(context.tools)):
+            mine = read_clusters(context.config.personal_file).over_ssh if context.config.personal_file else {}
+            raise InputError(f'"{context.route}" is not a cluster. {suggest(context.route, [*known, *mine, LOCAL])}')
 
 
 def live_view(context: Context) -> ClusterView:
@@ -75,7 +84,7 @@ class Facts:
 
     def _access(self) -> list[QosAccess]:
         def ask() -> list[QosAccess]:
-            return self._slurm.qos_access(self._context.cluster, user_name())
+            return self._slurm.qos_access(self._cluster, user_name())
 
         return [QosAccess(**each) for each in self._get("access", ask, of_controller=False)]
 
@@ -113,4 +122,8 @@ class Facts:
         return 0, []
 
     def _file(self, kind: str) -> Path:
-        return self._context.config.home / "hosts" / f"{self._context.cluster}.{kind}"
+        return self._context.config.home / "hosts" / f"{self._cluster}.{kind}"
+
+    @property
+    def _cluster(self) -> str:
+        return self._context.route or self._context.cluster

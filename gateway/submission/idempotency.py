@@ -21,12 +21,13 @@ from gateway.util.locks import Lock
 _RETRY_WINDOW = 3600
 
 
-def fingerprint(request: RunRequest) -> str:
+def fingerprint(request: RunRequest, key: str | None) -> str:
+    """A script's variables differ from one shell to the next, so with a key they do not count."""
     part = [(request.only, request.start_from)] if request.only or request.start_from else []
-    # The caller's variables differ from one shell to the next.
     files = (content for job in request.jobs for name, content in job.files.items() if name != "environment")
     contents = (hashlib.sha256(content).hexdigest() for content in files)
-    return _digest([*((str(job.base), job.data) for job in request.jobs), *part, *contents])
+    variables = [job.script.lasting_variables for job in request.jobs if job.script and key is None]
+    return _digest([*((str(job.base), job.data) for job in request.jobs), *part, *contents, *variables])
 
 
 def turn_for(context: Context, *what: str) -> Lock:
@@ -44,7 +45,7 @@ def earlier_run(
         raise InputError("The key is empty or holds a control character. Use text such as nightly-2030-01-31.")
     locks.enter_context(turn_for(context, "key", key))
     run = _run_with_key(context, key) or (_run_with_key(context, key) if context.restore_missing() else None)
-    if run and run.fingerprint != fingerprint(request):
+    if run and run.fingerprint != fingerprint(request, key):
         raise InputError(f'The key "{key}" belongs to {run.id}, which asked for something else. Use a new key.')
     return run.id if run else None
 
@@ -95,7 +96,9 @@ def note_answer(context: Context, run_id: str, job_ids: Sequence[str]) -> list[J
 
 def _unanswered(context: Context, request: RunRequest) -> list[str]:
     with context.database.transaction() as session:
-        return queries.unanswered_runs(session, context.cluster, fingerprint(request), time.time() - _RETRY_WINDOW)
+        return queries.unanswered_runs(
+            session, context.cluster, fingerprint(request, None), time.time() - _RETRY_WINDOW
+        )
 
 
 def active_job(context: Context, name: str, locks: ExitStack) -> JobRow | None:

@@ -21,6 +21,7 @@ from gateway.images.work import Pull, Work, whole_script
 from gateway.lifecycle.states import ACTIVE
 from gateway.plan.plan import Plan
 from gateway.plan.script import script_for
+from gateway.site.clusters import LOCAL
 from gateway.site.config import Config
 from gateway.slurm.rows import Node
 from gateway.spec.image import ImageReference, architecture_named
@@ -51,7 +52,7 @@ def images_for(
         earlier = None if pull or (rebuild and plan.recipe) else pinned.get(plan.spec.name)
         wanted = plan.recipe or plan.image, earlier
         if wanted not in obtained:
-            supply = image_supply(context, plan.directives, plan.image.architecture, plan.partition, plan.queue)
+            supply = _supply_for(context, plan, plan.image)
             if plan.recipe and earlier:
                 obtained[wanted] = supply.checked(plan.image.text, obtain_built_again(supply, plan.recipe, earlier))
             elif plan.recipe:
@@ -69,7 +70,7 @@ def cached_images(context: Context, plans: Sequence[Plan]) -> dict[str, Image]:
     images = {}
     for plan in plans:
         if plan.image:
-            supply = image_supply(context, plan.directives, plan.image.architecture, plan.partition, plan.queue)
+            supply = _supply_for(context, plan, plan.image)
             if (
                 image := cached_build(supply, plan.recipe, plan.recipe.key())
                 if plan.recipe
@@ -77,6 +78,10 @@ def cached_images(context: Context, plans: Sequence[Plan]) -> dict[str, Image]:
             ):
                 images[plan.spec.name] = image
     return images
+
+
+def _supply_for(context: Context, plan: Plan, image: ImageReference) -> ImageSupply:
+    return image_supply(context.on(plan.route), plan.directives, image.architecture, plan.partition, plan.queue)
 
 
 @contextmanager
@@ -147,6 +152,7 @@ class PullsAsJobs:
             "image": NO_IMAGE,
             "command": ["bash", "-c", whole_script(work, config.site.apptainer.path, config.unpack_dir, marker=None)],
             "depends_on": work.after,
+            "cluster": self.context.route or LOCAL,
             **self._place(),
             "visibility": "private",
             "logs": {"collect": True},
@@ -155,7 +161,7 @@ class PullsAsJobs:
             "%s in a job", f"Pulling {work.source.uri}" if isinstance(work, Pull) else f"Building {work.recipe.name}"
         )
         # Personal defaults, such as mounts and GPUs, are meant for the user's own programs.
-        context = Context(replace(config, personal_file=None))
+        context = Context(replace(self.context.whole_config, personal_file=None))
         request = read_request(None, fields, work.target.parent)
         (plan,), run, job_id = plan_on_cluster(context, request), new_run(context, request), new_id(work.name)
         account = charge_accounts(context, [plan], {})[plan.spec.name]
@@ -170,7 +176,8 @@ class PullsAsJobs:
         has_default = config.default_queue or (
             config.partitions_are_queues and (cluster.default_partition or cluster.has_filter)
         )
-        queue = settings.queue or (None if has_default else self.queue)
+        is_here = settings.queue in config.site.queues or (config.partitions_are_queues and not self.context.route)
+        queue = (settings.queue if is_here else None) or (None if has_default else self.queue)
         resources = settings.resources.model_dump(mode="json", exclude_none=True)
         names = ["account"]
         if cluster.has_filter and config.partitions_are_queues:

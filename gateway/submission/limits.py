@@ -1,20 +1,35 @@
 """Limits on how many jobs a user may queue. Any QOS or filter may hold one, so Slurm is asked what it takes."""
 
+import tempfile
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import InputError
 from gateway.lifecycle.states import has_ended
 from gateway.plan.plan import Plan
+from gateway.plan.script import preview_script
 from gateway.plan.sweep import largest_array
+from gateway.site.config import Config
 from gateway.slurm.accounts import Association, charged
 from gateway.slurm.sbatch import Doubtful, Limited, Rejected, Request
+from gateway.submission.budgets import account_variable
 from gateway.submission.facts import Facts, or_else
-from gateway.submission.planning import trial_request
 from gateway.util.programs import user_name
+
+
+@contextmanager
+def trial_request(plan: Plan, config: Config) -> Iterator[Request]:
+    """For `sbatch --test-only`. Of a sweep it has one task."""
+    with tempfile.NamedTemporaryFile("w", errors="surrogateescape") as script:
+        script.write(preview_script(plan, config))
+        script.flush()
+        options = (*plan.cluster_options, *(["--array=0-0"] if plan.matrix else ()))
+        yield Request(plan.spec.name, Path(script.name), options, account=account_variable(plan))
 
 
 def room_for(context: Context, request: Request, most: int) -> int:
@@ -52,12 +67,12 @@ def never_accepted(
 
 def held_back(context: Context, plans: Sequence[Plan], accounts: Mapping[str, str | None]) -> dict[str, int]:
     """For a dry run: how many of each job's tasks would have to wait for room, by its name."""
-    alike: dict[tuple[str | None, str | None], list[Plan]] = defaultdict(list)
+    alike: dict[tuple[str | None, ...], list[Plan]] = defaultdict(list)
     for plan in plans:
-        alike[plan.queue, accounts[plan.spec.name]].append(plan)
+        alike[plan.route, plan.queue, accounts[plan.spec.name]].append(plan)
     found = {}
-    for (_, account), group in alike.items():
-        room = _room_now(context, group[0], account, sum(_least_jobs(plan) for plan in group))
+    for (route, _, account), group in alike.items():
+        room = _room_now(context.on(route), group[0], account, sum(_least_jobs(plan) for plan in group))
         for plan in group:
             found[plan.spec.name] = max(_least_jobs(plan) - room, 0)
             room = max(room - _least_jobs(plan), 0)

@@ -19,14 +19,16 @@ from gateway.submission.facts import Facts
 
 def placements(context: Context, found: Iterable[tuple[JobRow, QueueRow]]) -> dict[str, dict[str, Any]]:
     """By job id: the fields of its row, as Slurm has them."""
-    view = cache(Facts(context).view)
+    view = cache(lambda route: Facts(context.on(route)).view())
     return {job.id: _placement(context, job, row, view) for job, row in found}
 
 
-def _placement(context: Context, job: JobRow, row: QueueRow, view: Callable[[], ClusterView]) -> dict[str, Any]:
-    site, price = context.config.site, Price.from_dict(job.price)
+def _placement(
+    context: Context, job: JobRow, row: QueueRow, view: Callable[[str | None], ClusterView]
+) -> dict[str, Any]:
+    site, price = context.whole_config.site, Price.from_dict(job.price)
     moved = row.partition not in (job.partition, *(job.partition or "").split(","))
-    if (moved or row.qos != job.qos) and not job.routed_to and (cluster := view()).partitions:
+    if (moved or row.qos != job.qos) and (cluster := view(job.routed_to)).partitions:
         factor = usage_factor(row.qos, row.account, cluster)
         if moved:
             with context.database.transaction() as session:

@@ -3,12 +3,9 @@
 import logging
 import os
 import re
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import InputError, Problem
@@ -19,18 +16,18 @@ from gateway.plan.plan import Plan
 from gateway.plan.planner import log_warnings, plan_run
 from gateway.plan.prices import prices
 from gateway.plan.resources import time_limit, total_memory
-from gateway.plan.script import preview_script
 from gateway.site.config import Config
 from gateway.site.queues import Queue
 from gateway.slurm.qos import wall_limiting
 from gateway.slurm.rows import Node
-from gateway.slurm.sbatch import Forecast, Rejected, Request, WouldStart
+from gateway.slurm.sbatch import Forecast, Rejected, WouldStart
 from gateway.spec.matrix import Matrix
 from gateway.spec.request import RunRequest
 from gateway.store import queries
 from gateway.store.archive import adopt_matches
-from gateway.submission.budgets import account_variable
-from gateway.submission.facts import Facts, or_else
+from gateway.submission.facts import Facts, or_else, require_cluster
+from gateway.submission.limits import trial_request
+from gateway.tracking.refresh import refresh
 from gateway.util.units import MB_PER_GB, format_duration
 
 log = logging.getLogger("gateway")
@@ -64,41 +61,57 @@ def plan_on_cluster(context: Context, request: RunRequest, *, quiet: bool = Fals
                 adopt_matches(job, submission)
             return submission.sweep
 
-    def plan(facts: Facts) -> list[Plan]:
-        cluster = facts.view()
-        cluster.find_jobs, cluster.find_matrix, cluster.for_real = find_jobs, find_matrix, True
-        plans = plan_run(request, context.config, cluster, quiet=True)
-        return _as_slurm_sees_them(context, plans, cluster, dry=dry) if cluster.partitions else plans
+    def find_waiting(job_ids: Sequence[str]) -> dict[str, str | None]:
+        jobs = context.load(job_ids)
+        if any(job.routed_to for job in jobs) or len(facts) > 1:
+            refresh(context, job_ids)
+            jobs = context.load(job_ids)
+        # A site's sbatch may send the new job where it has sent these.
+        is_wrapped = len(facts) == 1 and context.slurm().is_wrapped()
+        return {job.id: job.routed_to for job in jobs if job.state in ACTIVE and not is_wrapped}
 
+    def plan(*, fresh: bool) -> list[Plan]:
+        @cache
+        def view_of(route: str | None) -> ClusterView:
+            facts[route] = Facts(context.on(route), fresh=fresh)
+            if not (view := facts[route].view()).partitions and route:
+                require_cluster(context.on(route))
+            return view
+
+        cluster = replace(
+            view_of(None),
+            find_jobs=find_jobs,
+            find_waiting=find_waiting,
+            find_matrix=find_matrix,
+            elsewhere=view_of,
+            for_real=True,
+        )
+        plans = plan_run(request, context.whole_config, cluster, quiet=True)
+        return _as_slurm_sees_them(context, plans, lambda route: view_of(route) if route else cluster, dry=dry)
+
+    facts: dict[str | None, Facts] = {}
     try:
-        plans = plan(facts := Facts(context, fresh=dry))
+        plans = plan(fresh=dry)
     except InputError:
-        if not facts.any_kept:
+        if not any(each.any_kept for each in facts.values()):
             raise
-        plans = plan(Facts(context, fresh=True))  # What was kept never causes a refusal.
+        plans = plan(fresh=True)  # What was kept never causes a refusal.
     if not quiet:
         log_warnings(plans)
         _warn_of_ignored_variables(plans)
     return plans
 
 
-@contextmanager
-def trial_request(plan: Plan, config: Config) -> Iterator[Request]:
-    """For `sbatch --test-only`. Of a sweep it has one task."""
-    with tempfile.NamedTemporaryFile("w", errors="surrogateescape") as script:
-        script.write(preview_script(plan, config))
-        script.flush()
-        options = (*plan.cluster_options, *(["--array=0-0"] if plan.matrix else ()))
-        yield Request(plan.spec.name, Path(script.name), options, account=account_variable(plan))
-
-
-def _as_slurm_sees_them(context: Context, plans: Sequence[Plan], cluster: ClusterView, *, dry: bool) -> list[Plan]:
+def _as_slurm_sees_them(
+    context: Context, plans: Sequence[Plan], view_of: Callable[[str | None], ClusterView], *, dry: bool
+) -> list[Plan]:
     forecasts: dict[object, Forecast] = {}
     problems: list[Problem | str] = []
     placed = []
     for plan in plans:
-        if dry or _worth_asking(plan, cluster):
-            if (key := (*plan.directives.items(), plan.cluster_options)) not in forecasts:
+        context, cluster = context.on(plan.route), view_of(plan.route)
+        if cluster.partitions and (dry or _worth_asking(plan, cluster)):
+            if (key := (*plan.directives.items(), plan.cluster_options, plan.route)) not in forecasts:
                 with trial_request(plan, context.config) as request:
                     forecasts[key] = context.slurm().test_only(request)
             forecast = forecasts[key]

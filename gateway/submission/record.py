@@ -66,7 +66,7 @@ def new_run(context: Context, request: RunRequest, key: str | None = None) -> Ru
         name=request.name,
         cluster=context.cluster,
         key=key,
-        fingerprint=idempotency.fingerprint(request),
+        fingerprint=idempotency.fingerprint(request, key),
         notify=request.notify.model_dump() if request.notify else {},
         created_at=time.time(),
     )
@@ -75,15 +75,15 @@ def new_run(context: Context, request: RunRequest, key: str | None = None) -> Ru
 def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob], after: float = 0) -> Rows:
     """Jobs are in the order of `created_at`. With `after`, a retry follows its job whatever this host's clock says."""
     siblings, now, rows = {each.plan.spec.name: each.id for each in prepared}, max(time.time(), after + 0.001), []
-    has_sweep = any(each.plan.matrix for each in prepared)
-    most_tasks = largest_array(or_else(context.slurm().settings, {})) if has_sweep else 0
+    with_sweeps = {each.plan.route for each in prepared if each.plan.matrix}
+    largest = {route: largest_array(or_else(context.on(route).slurm().settings, {})) for route in with_sweeps}
     for position, each in enumerate(prepared):
         plan, image, folder = each.plan, each.image, context.config.jobs_dir / each.id
         log_dir, public_folder = plan.log_dir(folder), plan.public_folder(folder)
         related = _related_by_id(plan, siblings)
         parents = _parents(related) | ({(image.pull_job, "succeeded")} if image and image.pull_job else set())
         source, tasks = each.reuse.source, each.tasks or plan.matrix.indexes
-        is_sweep = plan.matrix and not source
+        is_sweep, most_tasks = plan.matrix and not source, largest.get(plan.route, 0)
         job = JobRow(
             id=each.id,
             suffix=suffix_of(each.id),
@@ -92,6 +92,7 @@ def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob], afte
             name=plan.spec.name,
             user=user_name(),
             cluster=run.cluster,
+            routed_to=plan.route,
             project=plan.spec.project,
             queue=plan.queue,
             partition=plan.partition,
@@ -179,7 +180,7 @@ def record_and_drive(context: Context, run: RunRow, rows: Rows, prepared: Sequen
             catch_up(context, held_back=False)
         publish_changes(context)
         jobs = idempotency.note_answer(context, run.id, job_ids)
-        _announce(run, jobs, [each.plan for each in prepared])
+        _announce(run, jobs, [each.plan for each in prepared], context.config.known_as)
     except KeyboardInterrupt:
         # Whoever presses Ctrl-C does not expect the next command to finish the submission.
         if interrupted := [job.id for job in context.load(job_ids)]:
@@ -213,14 +214,21 @@ def _write_folders(context: Context, run: RunRow, rows: Rows, prepared: Sequence
         raise
 
 
-def _announce(run: RunRow, jobs: Sequence[JobRow], plans: Sequence[Plan]) -> None:
+def _announce(run: RunRow, jobs: Sequence[JobRow], plans: Sequence[Plan], known_as: str | None) -> None:
     for job, plan in zip(jobs[:10], plans, strict=False):
         if job.reused_from:
             log.info("%s reuses %s, since nothing has changed.", job.id, job.reused_from)
         elif job.slurm_job_id and job.state != State.CREATED:
             as_sent = replace(plan, queue=job.queue, price=Price.from_dict(job.price), packers=job.packers)
             request = describe_request(as_sent, job.size)
-            log.info("Submitted %s as Slurm job %s: %s", job.id, job.slurm_job_id, request)
+            cluster = job.routed_to or known_as
+            log.info(
+                "Submitted %s as Slurm job %s%s: %s",
+                job.id,
+                job.slurm_job_id,
+                f" on {cluster}" * bool(cluster),
+                request,
+            )
     if len(jobs) > 1:
         log.info("These %d jobs are the run %s.", len(jobs), run.id)
 

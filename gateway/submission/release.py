@@ -21,7 +21,7 @@ def release(context: Context, jobs: Sequence[JobRow], just_submitted: Collection
         group = [job for job in jobs if job.routed_to == routed_to]
         wanted = [job for job in group if not (job.hold_requested or job.cancel_requested)]
         with suppress(SlurmUnavailableError):
-            refusals |= _release_on(context.slurm(routed_to), wanted, just_submitted)
+            refusals |= _release_on(context.on(routed_to).slurm(), wanted, just_submitted)
             answered += [job.id for job in group]
     with context.database.transaction() as session:
         for job in queries.jobs_by_id(session, answered):

@@ -37,7 +37,7 @@ _IMAGE_FIELDS = {"image", "registry", "build"}
 def clone(context: Context, job_id: str, changes: Mapping[str, Any] | RunRequest, options: Options) -> list[JobRow]:
     """`changes` is overrides, or the whole request as edited. The job's image and snapshot are used again."""
     job, submission = recorded(context, job_id)
-    before = as_requested(submission)
+    before = as_requested(submission) | _same_cluster(job, submission, changes)
     if isinstance(changes, RunRequest):
         after = changes.jobs[0].data
         files = _given(job, {"script"} if after.get("script") != before.get("script") else ())
@@ -62,12 +62,23 @@ def clone_run(context: Context, job_ids: Sequence[str], overrides: Mapping[str, 
         firsts = queries.submissions_of(session, (job.id for job in queries.without_replaced(tries[::-1])))
     names = {job.id: job.name for job in tries}
     written = {names[job_id]: each.requested.get("matrix") for job_id, each in firsts.items()}
-    listed = [_relinked(as_requested(submissions[job.id]), names) | {"matrix": written[job.name]} for job in jobs]
+    listed = [
+        _relinked(as_requested(submissions[job.id]), names)
+        | {"matrix": written[job.name]}
+        | _same_cluster(job, submissions[job.id], overrides)
+        for job in jobs
+    ]
     document = Document({"name": run.name, "notify": run.notify or None, "jobs": listed}, run.id)
     files = [_given(job, overrides) for job in jobs]
     request = read_request(document, overrides, Path(submissions[jobs[0].id].base), recorded=files)
     pinned = {job.name: image for job in jobs if (image := _pinned_image(context, job, submissions[job.id], overrides))}
     return submit(context, request, replace(options, pinned=pinned, snapshots=snapshots_of(context, job_ids)))
+
+
+def _same_cluster(job: JobRow, submission: SubmissionRow, changes: Mapping[str, Any] | RunRequest) -> dict[str, str]:
+    """A default may have chosen it. Another queue may lead elsewhere."""
+    moves = isinstance(changes, RunRequest) or "queue" in changes
+    return {"cluster": job.routed_to} if job.routed_to and submission.spec.get("cluster") and not moves else {}
 
 
 def _given(job: JobRow, changed: Collection[str]) -> Files:
@@ -103,8 +114,16 @@ def _pinned_image(
     return Image(path, job.image_digest) if path and cached and _IMAGE_FIELDS.isdisjoint(overrides) else None
 
 
-def retry(context: Context, job_ids: Sequence[str], overrides: Mapping[str, Any]) -> list[str]:
-    """Returns the new jobs' ids."""
+def tries_in_runs_of(context: Context, job_ids: Sequence[str]) -> list[str]:
+    with context.database.transaction() as session:
+        runs = queries.jobs_of_runs(session, {job.run_id for job in queries.jobs_by_id(session, job_ids)})
+    return [job.id for jobs in runs.values() for job in jobs]
+
+
+def retry(
+    context: Context, job_ids: Sequence[str], overrides: Mapping[str, Any], known: Collection[str] | None = None
+) -> list[str]:
+    """Returns the new jobs' ids. With `known`, a run that has other jobs than those has had this retry already."""
     if fixed := {"name", "matrix", "depends_on"} & set(overrides):
         raise InputError(f'A retry cannot change {", ".join(sorted(fixed))}. Use "gateway clone" for that.')
     _refuse_params(overrides)
@@ -115,7 +134,9 @@ def retry(context: Context, job_ids: Sequence[str], overrides: Mapping[str, Any]
     for run_id in dict.fromkeys(job.run_id for job in jobs):
         with idempotency.turn_for(context, "retry", run_id), keeping_images(context):
             _settle_held_back(context, run_id)
-            new_ids += _retry_run(context, run_id, {job.name for job in jobs if job.run_id == run_id}, overrides)
+            asked = [job for job in jobs if job.run_id == run_id]
+            made = [each for each in tries_in_runs_of(context, [asked[0].id]) if each not in known] if known else []
+            new_ids += made or _retry_run(context, run_id, {job.name for job in asked}, overrides)
     return new_ids
 
 
@@ -229,7 +250,7 @@ def _choose(
 
 
 def _request(job: JobRow, submission: SubmissionRow, references: Mapping[str, str], flags: Layer) -> JobRequest:
-    data = _relinked(as_requested(submission), references)
+    data = _relinked(as_requested(submission), references) | _same_cluster(job, submission, flags.data)
     if submission.matrix and not submission.sweep.is_open:
         data["matrix"] = submission.sweep.as_field()  # A glob may match other files by now, and a table change.
         data |= {"pack": True} if submission.late else {}

@@ -14,6 +14,7 @@ from gateway.context import Context
 from gateway.errors import InputError
 from gateway.images.cache import Image
 from gateway.plan.inputs import Parent, source_of
+from gateway.plan.mounts import normal_path
 from gateway.plan.packing import late_glob, late_pattern
 from gateway.plan.plan import Plan
 from gateway.site.config import expand_path
@@ -174,7 +175,8 @@ def _why_unfit(plan: Plan, job: JobRow) -> str | None:
 def _late_matches(plan: Plan) -> set[str] | None:
     """What a glob with `when: start` would find now. None if it has none, or looks into a parent's output."""
     folder, pattern, prefix = late_glob(plan) or ("", "", "")
-    if not os.path.isabs(folder):
+    inputs = {normal_path(each.mount) for each in plan.spec.inputs}
+    if not folder or any(mount.source == folder and mount.target in inputs for mount in plan.mounts):
         return None
     return {prefix + match for match in glob.iglob(pattern, root_dir=folder, recursive=True)}
 

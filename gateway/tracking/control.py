@@ -81,7 +81,7 @@ def set_hold(context: Context, job_ids: Sequence[str], *, held: bool) -> None:
         states = ", ".join(f"{job.id} is {job.state}" for job in context.load(job_ids[:5]))
         raise GatewayError(f"Only a waiting job can be {'held' if held else 'released'}: {states}.")
     for routed_to, slurm_ids in _live_ids(context, jobs).items():
-        slurm = context.slurm(routed_to)
+        slurm = context.on(routed_to).slurm()
         (slurm.hold if held else slurm.release)(slurm_ids)
     for job in jobs:
         JobFolder(Path(job.folder)).mark("held", wanted=held)
@@ -109,6 +109,8 @@ def _live_ids(context: Context, jobs: Sequence[JobRow]) -> dict[str | None, list
     by_id = {slurm_id: job for job in jobs for slurm_id in job.slurm_ids}
     live: dict[str | None, list[str]] = {}
     for routed_to in {job.routed_to for job in by_id.values()}:
-        rows = (row for row in context.slurm(routed_to).jobs() if row.slurm_id in by_id and not has_ended(row.state))
+        rows = (
+            row for row in context.on(routed_to).slurm().jobs() if row.slurm_id in by_id and not has_ended(row.state)
+        )
         live[routed_to] = sorted({row.slurm_id for row in rows if by_id[row.slurm_id].owns(row.slurm_id, row.name)})
     return live

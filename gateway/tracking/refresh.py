@@ -120,7 +120,7 @@ def _poll_slurm(context: Context, jobs: list[JobRow]) -> str | None:
     started, jobs = time.time(), _with_marked_cancels(context, jobs)
     surveys: dict[str | None, Survey] = {}
     for routed_to in {job.routed_to for job in jobs if job.cluster == context.cluster}:
-        slurm, survey = context.slurm(routed_to), surveys.setdefault(routed_to, Survey())
+        slurm, survey = context.on(routed_to).slurm(), surveys.setdefault(routed_to, Survey())
         survey.ask_controller(slurm)
         jobs += _come_back_to_life(context, survey, {job.id for job in jobs})
         here = [job for job in jobs if job.cluster == context.cluster]
@@ -170,7 +170,7 @@ def _cancel_unwanted(context: Context, routed_to: str | None, survey: Survey, jo
         for slurm_id in _unwanted_in(job, row)
     }
     try:
-        context.slurm(routed_to).cancel(sorted(unwanted))
+        context.on(routed_to).slurm().cancel(sorted(unwanted))
     except GatewayError as error:
         survey.trouble = str(error)
     else:

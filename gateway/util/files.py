@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-import platformdirs
+from platformdirs.unix import Unix
 
 from gateway.errors import StorageError, UnwritableError
 
@@ -17,8 +17,13 @@ TEMPLATES = _PACKAGE / "_templates" if (_PACKAGE / "_templates").is_dir() else _
 
 
 def gateway_home(given: str | os.PathLike[str] | None = None, sites: Path | None = None) -> Path:
-    home = given or os.environ.get("GATEWAY_HOME") or sites or platformdirs.user_state_dir("gateway")
+    home = given or os.environ.get("GATEWAY_HOME") or sites or Unix("gateway").user_state_dir
     return Path(os.path.abspath(os.path.expanduser(home)))
+
+
+def personal_file() -> Path:
+    """At the same place on macOS as on Linux."""
+    return Path(Unix("gateway").user_config_dir, "config.yaml")
 
 
 FULL = 'Free some space or quota (for instance with "gateway prune"), then try again.'

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import secrets
 import socket
 import stat
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -19,16 +18,15 @@ from starlette.types import ASGIApp
 
 from gateway import __version__
 from gateway.errors import GatewayError, InputError, Problem, SlurmUnavailableError, StorageError, UnknownJobError
-from gateway.interactive.forward import listen_on_loopback
 from gateway.results import plain
 from gateway.util.files import storage_error
+from gateway.util.sockets import listen_on_loopback
 from gateway.web import api, new_job, pages, terminal
 from gateway.web.board import Board
 from gateway.web.guard import MAX_BODY, Guard
 from gateway.web.ports import Proxy
 from gateway.web.rendering import page
 
-USUAL_PORT = 8470
 _STATUSES = {UnknownJobError: 404, InputError: 422, SlurmUnavailableError: 503, StorageError: 500, GatewayError: 409}
 
 
@@ -75,9 +73,10 @@ def _explain(request: Request, error: Exception) -> Response:
     return page(request, "error.html", status, message=message)
 
 
-def serve(port: int | None, socket_file: str | None, ready: Callable[[str, int, str], None]) -> None:
-    """`ready` is told the address, its port, and where an ssh tunnel should lead."""
-    token = secrets.token_urlsafe(32)
+def serve(
+    port: int | None, usual_port: int, socket_file: str | None, token: str, ready: Callable[[int, str], None]
+) -> None:
+    """`ready` is told the port, and where an ssh tunnel should lead."""
     config = uvicorn.Config(
         create_app(token),
         log_level="warning",
@@ -89,11 +88,11 @@ def serve(port: int | None, socket_file: str | None, ready: Callable[[str, int, 
         ws_max_size=MAX_BODY,
         timeout_graceful_shutdown=2,
     )
-    wanted = USUAL_PORT if port is None else port
+    wanted = usual_port if port is None else port
     path = Path(os.path.abspath(os.path.expanduser(socket_file))) if socket_file else None
     with _listen_on_file(path) if path else listen_on_loopback(wanted, or_any=port is None) as listener:
-        local = wanted or USUAL_PORT if path else listener.getsockname()[1]
-        ready(f"http://127.0.0.1:{local}/?token={token}", local, str(path or f"127.0.0.1:{local}"))
+        local = wanted or usual_port if path else listener.getsockname()[1]
+        ready(local, str(path or f"127.0.0.1:{local}"))
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
 

@@ -51,7 +51,7 @@ class Recent(Generic[T]):
 
 class Board:
     def __init__(self) -> None:
-        self.gateway = gateway = FrontEndGateway(min_poll_interval=_POLL_SECONDS)
+        self.gateway = gateway = FrontEndGateway(min_poll_interval=_POLL_SECONDS, over_ssh=False)
         self.base = gateway.base_folder("", Path.cwd())
         self.ports = Ports(gateway)
         self.trouble = Recent(gateway.refresh, 1)

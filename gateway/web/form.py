@@ -73,6 +73,7 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
     ),
     "Scheduling": (
         Field("project", "Project"),
+        Field("cluster", "Cluster", hint="Another one under the same Slurm database."),
         Field("priority", "Priority", "choice", choices=("low", "normal", "high")),
         Field("visibility", "Visibility", "choice", choices=("private", "public")),
         Field("resources.gpu_type", "GPU type"),

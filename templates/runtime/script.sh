@@ -1,10 +1,10 @@
 # An sbatch script of the user's. It runs once, beside the batch script, so that all of the allocation is left to its srun.
 # gw_streams has the patterns of its --output, --error and --input.
 #
-# Reads: SLURM_ARRAY_JOB_ID SLURM_JOB_ID SLURM_JOB_USER SLURM_RESTART_COUNT gw_array gw_attempt gw_err_file gw_err_pipe
-#   gw_folder gw_got_term gw_here gw_input gw_job_name gw_logs gw_open_mode gw_out_of_time gw_out_pipe gw_reason
-#   gw_status gw_step_pid gw_stopping gw_streams gw_submit_dir gw_task_index gw_time_percent gw_warning_signal
-#   gw_workdir
+# Reads: SLURM_ARRAY_JOB_ID SLURM_JOB_ID SLURM_JOB_USER SLURM_OPEN_MODE SLURM_RESTART_COUNT gw_array gw_attempt
+#   gw_err_file gw_err_pipe gw_folder gw_got_term gw_here gw_input gw_job_name gw_logs gw_open_mode gw_out_of_time
+#   gw_out_pipe gw_reason gw_status gw_step_pid gw_stopping gw_streams gw_submit_dir gw_task_index gw_time_percent
+#   gw_warning_signal gw_workdir
 # Sets: gw_copiers gw_err_file gw_err_pipe gw_failed_worker gw_got_term gw_input gw_interrupted gw_out_pipe gw_passed
 #   gw_reason gw_status gw_step_pid gw_stopping gw_words
 
@@ -81,7 +81,7 @@ gw_open_script_logs() {
   [[ -r $gw_input ]] || gw_cannot_launch "Its --input $gw_input cannot be read."
   for path in "$out" "$err"; do
     { mkdir -p "${path%/*}/" && : >>"$path"; } 2>/dev/null || gw_cannot_launch "$path cannot be written. Change --output or --error."
-    if [[ $gw_open_mode == truncate ]]; then : >"$path"; fi
+    if [[ $gw_open_mode != a ]]; then : >"$path"; fi
   done
   exec {gw_out_pipe}> >(gw_keep_twice "$out" "${log:+$log.out}")
   gw_copiers=($!)
@@ -104,6 +104,8 @@ gw_keep_twice() {
 # The caller's variables, below those that Slurm and the site have set for this job.
 gw_script_variables() {
   local pair pairs name
+  export -n SLURM_OPEN_MODE # The batch script's own, which the script's srun would take over.
+  [[ -z $gw_open_mode ]] || gw_passed+=("SLURM_OPEN_MODE=$gw_open_mode")
   mapfile -d '' -t pairs <"$gw_folder/given/environment" || exit 125
   for pair in "${pairs[@]}"; do
     name=${pair%%=*}

@@ -70,7 +70,7 @@ def test_a_job_goes_from_the_form_to_its_logs_outputs_and_a_clone(page, alice):
     page.get_by_label("CPUs", exact=True).fill("2")
     expect(page.locator("#preview")).to_contain_text("6 tokens at most")
     expect(page.locator("#yaml")).to_contain_text("cpu: 2")
-    expect(page.locator("#script")).to_contain_text("#SBATCH --cpus-per-task=2")
+    expect(page.locator("#sbatch")).to_contain_text("#SBATCH --cpus-per-task=2")
     button(page, "Submit job").click()
 
     expect(state(page)).to_have_text("running")

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.harness import User
+from tests.cluster.harness import Laptop, User
 
 
 @pytest.fixture(autouse=True)
@@ -33,6 +33,13 @@ def alice(new_user):
 @pytest.fixture
 def bob(new_user):
     return new_user("bob")
+
+
+@pytest.fixture
+def laptop(alice):
+    alice.keep_images()
+    yield (made := Laptop(alice))
+    made.cut()
 
 
 @pytest.fixture

@@ -3,11 +3,14 @@
 import json
 import os
 import pwd
+import re
+import shlex
 import shutil
+import signal
 import subprocess
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import yaml
@@ -152,6 +155,58 @@ class User:
             slurm_id for slurm_id, _, state in self.slurm_jobs() if state in ("PENDING", "RUNNING", "SUSPENDED")
         }:
             subprocess.run(["scancel", *ids], check=False)
+
+
+class Laptop(User):
+    """alice on the host "laptop", which knows the cluster as "hpc". `there` is alice on login, with the same record."""
+
+    def __init__(self, there):
+        as_root("/src/cluster-test/inside/bin/on-laptop")
+        self.there, self.account, self._pid = there, there.account, Path("/run/laptop.pid").read_text().strip()
+        self.root = Path(self.account.pw_dir) / f"laptop-{uuid.uuid4().hex[:8]}"
+        self.folder, self.bin = self.seen(self.root / "project"), self.seen(self.root / "bin")
+        self.environment = {"PATH": f"{self.root}/bin:{PATH}", "HOME": str(self.root)}
+        self.run("mkdir", "-p", self.root / "project", self.root / "bin", cwd="/")
+        # Each test has its own connection, as it has its own record, and the start-up files are noisy.
+        self.host = f"{self.root.name}.example.org"
+        self.ssh_config = self.write("../ssh_config", "")
+        self.configure_ssh()
+        self.write("../bin/ssh", f'#!/bin/sh\nexec /usr/bin/ssh -F {self.root}/ssh_config "$@"\n', 0o755)
+        far = shlex.join(["env", *map("=".join, there.environment.items()), "gateway"])
+        self.far_gateway = self.far_script(f'printf "Quota: 93%%"; echo Maintenance >&2; exec {far} "$@"')
+        self.configure()
+
+    def far_script(self, text):
+        return str(self.there.write(self.there.root / uuid.uuid4().hex[:8], f"#!/bin/sh\n{text}\n", 0o755))
+
+    def configure(self, **more):
+        clusters = {"hpc": {"ssh": self.host, "gateway": self.far_gateway}} | more.pop("clusters", {})
+        return self.write("../.config/gateway/config.yaml", {"clusters": clusters, "cluster": "hpc", **more})
+
+    def configure_ssh(self, *lines):
+        own = (f"Host {self.host}", "HostName login", f"ControlPath {self.root}/socket", *lines)
+        self.ssh_config.write_text("\n".join(["Include /etc/ssh/ssh_config", *own, ""]))
+
+    def seen(self, path):
+        """From login, by root."""
+        return Path("/var/lib/laptop", *Path(path).parts[1:])
+
+    def start(self, *arguments, cwd=None, env=None, **options):
+        name, words = self.account.pw_name, (str(each).removeprefix("/var/lib/laptop") for each in arguments)
+        enter = ("nsenter", "--target", self._pid, "--mount", "--uts", "--net")
+        become = ("setpriv", "--reuid", name, "--regid", name, "--init-groups")
+        return subprocess.Popen(
+            [*enter, *become, "env", "--default-signal", f"--chdir={cwd or self.root / 'project'}", *words],
+            env=self.environment | (env or {}),
+            **{"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options},
+        )
+
+    def cut(self):
+        """Drops the shared connection, with no word to either end."""
+        if found := re.search(r"pid=(\d+)", self.run("ssh", "-O", "check", self.host, expect=None).stderr):
+            with suppress(ProcessLookupError):
+                os.kill(int(found[1]), signal.SIGKILL)
+        return bool(found)
 
 
 def outcome(job):

@@ -29,7 +29,7 @@ def test_a_graph_completes_with_no_gateway_running(alice):
     eventually(lambda: {state for *_, state in alice.slurm_jobs()} == {"COMPLETED"}, "Slurm to finish the run")
     assert (order(alice)[:2], order(alice)[-1]) == (["a", "a"], "d")
     drawn = [line.split("succeeded")[0].rstrip() for line in alice.gateway("status", run).stdout.splitlines()]
-    assert drawn == [run, "  a", "  ├─ b", "  └─ c", "     └─ d"]
+    assert drawn == [f"{run}  pipeline", "  a", "  ├─ b", "  └─ c", "     └─ d"]
 
 
 @pytest.mark.core

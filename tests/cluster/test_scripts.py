@@ -18,7 +18,7 @@ echo "$- $PWD $# $1"
 #SBATCH --nodes=3
 echo "$TOKEN $lower $HOME $SLURM_SUBMIT_DIR $SLURM_JOB_NAME $(umask)"
 type greet
-env | grep -E '^SLURM_(NTASKS|JOB_NUM_NODES|CPUS_PER|MEM_PER|GPUS_ON|JOB_CPUS|TASKS_PER|STEP|PROCID)' | sort
+env | grep -E '^SLURM_(NTASKS|JOB_NUM_NODES|CPUS_PER|MEM_PER|GPUS_ON|JOB_CPUS|TASKS_PER|STEP|PROCID|OPEN)' | sort
 scontrol show job "$SLURM_JOB_ID" | grep -oE 'TimeLimit=\\S+'
 srun sh -c 'echo $SLURM_PROCID $SLURM_NODEID $TOKEN' | sort
 echo complaint >&2
@@ -74,6 +74,7 @@ def test_a_script_gains_keys_retries_clones_and_flags(alice):
 @pytest.mark.usefixtures("memory_limits")
 def test_a_script_ends_with_its_cause(alice):
     bodies = {"exit 3": ("failed", "exit_code", 3), "srun tail /dev/zero": ("failed", "out_of_memory", 137)}
+    bodies["echo 'Detected 1 oom_kill event in StepId=0.0'; exit 1"] = ("failed", "exit_code", 1)
     jobs = {submit(alice, body, "--mem=100M"): end for body, end in bodies.items()}
     waiting = submit(alice, "trap 'echo bye; exit' TERM; echo up > up; sleep 300 & wait")
     alice.until_file("up")

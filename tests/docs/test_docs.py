@@ -14,6 +14,7 @@ from docs import generate
 from gateway import Gateway
 from gateway.lifecycle.protocol import Phase
 from gateway.lifecycle.states import Reason, State
+from gateway.site.clusters import read_clusters
 from gateway.site.config import Config
 from gateway.site.files import read_site, with_own_settings
 from gateway.site.model import Site
@@ -83,8 +84,8 @@ def test_job_files_are_valid(text: str) -> None:
 @pytest.mark.parametrize("text", blocks("personal"))
 def test_personal_files_are_valid(text: str, tmp_path: Path) -> None:
     (path := tmp_path / "config.yaml").write_text(text, encoding="utf-8")
-    assert with_own_settings(Site(), Document(None), path)[0] != Site()
-    assert Config(tmp_path, personal_file=path).personal.data
+    assert read_clusters(path).over_ssh or with_own_settings(Site(), Document(None), path)[0] != Site()
+    assert read_clusters(path).over_ssh or Config(tmp_path, personal_file=path).personal.data
 
 
 @pytest.mark.parametrize("text", blocks("site"))

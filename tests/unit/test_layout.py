@@ -17,8 +17,8 @@ MODULES = {
 }
 LAYERS = [
     *("errors util", "spec", "site", "slurm", "lifecycle", "results formatting", "store", "images", "plan", "context"),
-    *("submission tracking reporting sharing alerts", "maintenance", "interactive", "admin", "api", "executor"),
-    *("web", "cli", "__main__"),
+    *("submission tracking reporting sharing alerts", "maintenance", "interactive", "admin", "remote", "api"),
+    *("executor far_end", "web", "cli", "__main__"),
 ]
 
 
@@ -39,7 +39,7 @@ GRAPH = {module: imports_of(module) for module in MODULES.keys() - {"gateway"}}
 
 def test_no_module_imports_from_a_later_layer():
     def layer(module):
-        part = module.replace("util.formatting", "formatting").split(".")[1]
+        part = re.sub("remote.serve[dr]", "far_end", module.replace("util.formatting", "formatting")).split(".")[1]
         return next(index for index, names in enumerate(LAYERS) if part in names.split())
 
     assert [(module, each) for module in GRAPH for each in GRAPH[module] if layer(each) > layer(module)] == []
@@ -56,17 +56,16 @@ JOB_TEXT = "Turns what the user typed into a job file, and needs neither the rec
 STREAMS = "Carries bytes between a socket and the srun that `FrontEndGateway.entrance` names."
 EXCEPTIONS = {
     "cli.admin": ("admin site submission.budgets.budget_of", "Acts on the site, and works without a valid site file."),
+    "cli.clusters": ("remote", "Edits the user's list of clusters, and is the far end of ssh."),
+    "cli.common": ("remote.warming remote.client.Remote", "Starts ssh before the face is loaded."),
     "cli.completion": ("store.completion site.config", "Runs at every Tab, so it cannot wait for SQLModel to load."),
+    "cli.habits": ("spec.batch_script.array_as_fields", JOB_TEXT),
     "cli.overrides": ("spec", JOB_TEXT),
-    "cli.views": (
-        "store.samples store.metrics.Metrics",
-        "Reads a job's samples from the folder that its result names.",
-    ),
+    "cli.views": ("store.samples.Sample store.metrics.Metrics", "The types in `Measurements`."),
     "web.api": ("spec.document", JOB_TEXT),
     "web.form": ("spec.document spec.layers.merge", JOB_TEXT),
     "web.new_job": ("spec.document.Document", JOB_TEXT),
     "web.drawings": ("store.samples.Sample", "The type of what `FrontEndGateway.samples` returns."),
-    "web.app": ("interactive.forward.listen_on_loopback", "Opens a port on this host."),
     "web.ports": ("interactive.forward.Tunnel", STREAMS),
     "web.terminal": ("interactive.entrance.Entrance interactive.forward.end_step", STREAMS),
 }
@@ -120,6 +119,7 @@ def test_only_the_store_speaks_sql():
         for node in nodes_of(module):
             imported = ast.unparse(node).split()[1] if isinstance(node, ast.Import | ast.ImportFrom) else ""
             on_session = isinstance(node, ast.Attribute) and ast.unparse(node.value) == "session"
+            on_session &= not module.startswith("gateway.remote.")  # Theirs is ssh's.
             if on_session or is_within(imported, ("sqlite3", "sqlmodel", "sqlalchemy")):
                 speakers.add(module)
     assert "gateway.store.queries" in speakers

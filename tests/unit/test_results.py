@@ -34,7 +34,7 @@ def example(kind, sparse):
     if origin in (list, tuple):
         return origin(example(each, sparse) for each in inner if each is not ...)
     if origin is dict:
-        return {"key": example(inner[1], sparse)}
+        return {"key" if inner[0] is str else 7: example(inner[1], sparse)}
     if origin is Literal:
         return inner[-1]
     return VALUES[kind] if kind in VALUES else list(kind)[-1] if issubclass(kind, Enum) else pytest.fail(str(kind))

@@ -10,8 +10,8 @@ from gateway.maintenance.doctor.slurm import check_slurm
 from gateway.maintenance.doctor.storage import check_storage
 from gateway.maintenance.doctor.trial import TRIAL_CHECKS, Trial, run_trial
 from gateway.results import Check
-from gateway.site.config import Config, personal_file
-from gateway.util.files import gateway_home
+from gateway.site.config import Config
+from gateway.util.files import gateway_home, personal_file
 
 
 def examine(config: Config, trial: Trial | None = None) -> list[Check]:
@@ -29,7 +29,13 @@ def examine_without_site(error: InputError, *, run: bool) -> list[Check]:
 
 def _examine(config: Config, site: Check, trial: Trial | None) -> list[Check]:
     context = Context(config)
-    checks = [site, _check_personal(config), *check_slurm(context), _check_apptainer(config), *check_storage(context)]
+    checks = [
+        site,
+        _check_personal(config),
+        *check_slurm(context.on_chosen_cluster()),
+        _check_apptainer(config),
+        *check_storage(context),
+    ]
     return [*checks, *(_try_a_job(config, trial, checks) if trial else ())]
 
 

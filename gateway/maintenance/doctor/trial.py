@@ -64,7 +64,7 @@ def run_trial(config: Config, trial: Trial) -> list[Check]:
             mend_record(context)
             close_own_folders(config)
             exchange.mkdir(mode=0o700, parents=True)
-            trial = replace(trial, queue=trial.queue or _queue_if_none_is_default(context))
+            trial = replace(trial, queue=trial.queue or _queue_if_none_is_default(context.on_chosen_cluster()))
             (exchange / "question").write_text(f"{word}\n")
             job = _run(context, _fields(trial, exchange, sandbox), trial.timeout)
             answered = (exchange / "answer").exists() and (exchange / "answer").read_text() == f"{word}\n"
@@ -89,7 +89,9 @@ def _queue_if_none_is_default(context: Context) -> str | None:
 
 def _without_personal_extras(config: Config) -> Config:
     """Defaults that say where the user may run stay. Mounts, GPUs and retries are meant for their own programs."""
-    kept = {name: value for name, value in config.personal.data.items() if name in ("queue", "project", "slurm")}
+    kept = {
+        name: value for name, value in config.personal.data.items() if name in ("cluster", "queue", "project", "slurm")
+    }
     plain = replace(config)
     vars(plain)["personal"] = Layer(kept, config.personal.document, config.personal.at)
     return plain

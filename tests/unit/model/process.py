@@ -98,7 +98,7 @@ class Process:
     @contextmanager
     def _patched(self):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Context, "slurm", lambda context, routed_to=None: _Backend(self))
+            patch.setattr(Context, "slurm", lambda context: _Backend(self))
             patch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=_Connection))
             patch.setattr(time, "time", self._slurm.now)
             patch.setattr(time, "monotonic", self._slurm.now)

@@ -38,7 +38,7 @@ torchrun_processes=2
 command=(
   /bin/sh
   -c
-  'for gw_sh in bash /bin/bash /bin/sh; do command -v $gw_sh >/dev/null && exec $gw_sh -c "$0"; done'
+  'for _shell in bash /bin/bash /bin/sh; do command -v $_shell >/dev/null && exec $_shell -c "$0"; done'
   'python train.py --tag "$TAG"'
 )
 gw_settings='job_id job_name folder logs workers processes time_limit disk_mb shm_mb scratch_root contained apptainer needs targets replaced workdir variables gpus gpu_type torchrun_processes command'

@@ -7,7 +7,9 @@ import pytest
 
 from gateway import Gateway, InputError
 from gateway.spec.batch_script import is_script
+from gateway.spec.request import read_request
 from gateway.spec.sbatch_directives import read_directives
+from gateway.submission.idempotency import fingerprint
 
 
 def options_of(text, **variables):
@@ -61,6 +63,7 @@ def test_the_callers_variables_beat_directives():
         ("--array=5-1", "counts backwards"),
         ("--array=0-9999999", "Split it"),
         ("-d singleton", "--no-overlap"),
+        ("--mem=1G --mem-per-cpu=1G", "Keep one"),
         ("--wrap=true", "cannot be used"),
     ],
 )
@@ -111,3 +114,24 @@ def test_several_gpus_with_no_launcher_get_a_warning(spec_of, caplog, text, warn
 def test_only_a_bare_short_timeout_gets_advice_on_units(spec_of, caplog, timeout, warned):
     spec_of(f"timeout: {timeout}")
     assert ("with a unit" in caplog.text) == warned
+
+
+def test_a_script_without_its_first_line_is_told_so():
+    Path("job.sh").write_text("\n#SBATCH -c 2\nsrun true\n")
+    with pytest.raises(InputError, match=r"job\.sh:1: is no script"):
+        Gateway().validate("job.sh")
+
+
+def test_a_misspelt_option_gets_a_warning_with_its_line(caplog):
+    Gateway().validate(write("--ntask-per-node=2"))
+    assert re.search(r'job\.sh:2: .* Did you mean "ntasks-per-node"', caplog.text)
+
+
+def test_only_a_key_makes_a_script_with_other_variables_a_repeat(monkeypatch):
+    def fingerprints(**variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        return [fingerprint(read_request(write()), key) for key in (None, "key")]
+
+    first, again, other = fingerprints(SEED="1", SSH_TTY="a"), fingerprints(SSH_TTY="b"), fingerprints(SEED="2")
+    assert (again, other[0] != first[0], other[1]) == (first, True, first[1])

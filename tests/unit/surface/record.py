@@ -130,7 +130,7 @@ def python():
             for kind in filter(is_ours, parts_of(hints(method).get("return"))):
                 exported = kind.__name__ in gateway.__all__
                 label = f"Gateway {name} returns"
-                facts |= {f"{label} {kind.__name__}": PRESENT} if exported else class_facts(label, kind)
+                facts |= class_facts(label, kind) | ({f"{label} {kind.__name__}": PRESENT} if exported else {})
     return facts | ({"__version__": PRESENT} if hasattr(gateway, "__version__") else {})
 
 

@@ -1,0 +1,165 @@
+"""Calls a method of the gateway on a cluster, and calls it again when the connection drops."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from gateway.errors import ClusterUnreachableError, GatewayError, InputError
+from gateway.remote.ssh import Link, Session
+from gateway.remote.wire import Message, error_in
+from gateway.site.clusters import SshCluster
+
+log = logging.getLogger("gateway")
+
+PATIENCE = 60
+"""For how many seconds a call that only asks tries to get through again."""
+_LONGEST_PAUSE = 15
+
+
+@dataclass
+class Call:
+    method: str
+    arguments: dict[str, Any]
+    """Read anew for each try, so that the caller can say where to go on."""
+    callbacks: Mapping[str, Callable[[Any], object]] = field(default_factory=dict)
+    watches: bool = False
+    """It changes nothing, and may last for ever. It ends with its connection, and never stops trying."""
+    extras: Message = field(default_factory=dict)
+    base: Path | None = None
+    """The folder from which the far end may ask for files."""
+    before_try: Callable[[], None] = lambda: None
+
+
+class InterruptedThere(KeyboardInterrupt):
+    """The far end has heard of Ctrl-C in time, and cancelled what it had submitted."""
+
+
+class Line:
+    """The sessions with one cluster. Each call takes an idle one, so threads and nested calls do not wait."""
+
+    def __init__(self, cluster: SshCluster) -> None:
+        self.link = Link(cluster)
+        self._idle: list[Session] = []
+        self._has_answered = False
+
+    def warm_up(self) -> None:
+        """Over a connection that is open already, has the far end start while this one does."""
+        with suppress(GatewayError, OSError):
+            if not self._idle and self.link.is_open():
+                self._idle.append(Session(self.link))
+
+    def greeting(self) -> Message:
+        session = self._take()
+        self._idle.append(session)
+        return session.greeting
+
+    def ask(self, call: Call) -> Any:
+        *_, result = self.stream(call)
+        return result
+
+    def stream(self, call: Call) -> Iterator[Any]:
+        """The items of a method that yields, or else its one result."""
+        down_since, pause = None, 0.1
+        while True:
+            try:
+                call.before_try()
+                session = self._take()
+                if call.watches:
+                    down_since, pause = None, 0.1
+                yield from self._converse(session, call)
+                return
+            except ClusterUnreachableError as error:
+                if down_since is None and self._has_answered:
+                    log.info("The connection to %s has dropped. Trying again.", self.link.cluster.name)
+                down_since = down_since or time.monotonic()
+                patience = math.inf if call.watches else PATIENCE
+                refused = any(words in str(error) for words in ("Permission denied", "Host key"))
+                if refused or not self._has_answered or time.monotonic() - down_since > patience:
+                    raise
+            time.sleep(pause)
+            pause = min(pause * 2, _LONGEST_PAUSE)
+
+    def _take(self) -> Session:
+        try:
+            session = self._idle.pop()
+        except IndexError:
+            self.link.open()
+            session = Session(self.link)
+        try:
+            session.greet()
+        except BaseException:
+            session.close()
+            raise
+        self._has_answered = True
+        return session
+
+    def _converse(self, session: Session, call: Call) -> Iterator[Any]:
+        about = {"callbacks": list(call.callbacks), "watches": call.watches, "known_as": self.link.cluster.name}
+        try:
+            session.send({"call": call.method, "arguments": call.arguments, **about, **call.extras})
+            while not (message := _next_of_note(session, call)).keys() & {"result", "end", "error"}:
+                yield message["item"]
+        except KeyboardInterrupt:
+            heard = not call.watches and _interrupt(session, call)
+            session.close()
+            raise InterruptedThere if heard else KeyboardInterrupt from None
+        except BaseException:
+            session.close()
+            raise
+        self._idle.append(session)
+        if "error" in message:
+            raise _as_local(error_in(message), message.get("base"), call.base)
+        if "result" in message:
+            yield message["result"]
+
+
+@cache
+def line_to(cluster: SshCluster) -> Line:
+    return Line(cluster)
+
+
+def _next_of_note(session: Session, call: Call) -> Message:
+    """Sees to what the far end says on the way."""
+    while True:
+        message = session.receive()
+        if "log" in message:
+            log.log(message["level"], "%s", message["log"])
+        elif "callback" in message:
+            call.callbacks[message["callback"]](message["value"])
+        elif "needs" in message and call.base:
+            from gateway.remote.files import pieces_of
+
+            for name in message["needs"]:
+                if name in call.extras["stamps"]:
+                    for piece in pieces_of(name, call.base / name):
+                        session.send({"piece": piece})
+            session.send({"piece": None})
+        else:
+            return message
+
+
+def _interrupt(session: Session, call: Call) -> bool:
+    with suppress(GatewayError, ValueError):
+        session.send({"interrupt": True})
+        return "interrupted" in _next_of_note(session, replace(call, base=None))
+    return False
+
+
+def _as_local(error: GatewayError, copy: str | None, base: Path | None) -> GatewayError:
+    """An error in a file of the base folder names the file that the user edits."""
+    if not (isinstance(error, InputError) and copy and base):
+        return error
+    problems = [
+        replace(each, place=each.place.replace(copy, str(base)), message=each.message.replace(copy, str(base)))
+        for each in error.problems
+    ]
+    if any(copy in each.message for each in error.problems):
+        hint = "On the cluster, the base folder has only what .gitignore lets through, and other paths are its own."
+        return type(error)(*problems, hint)
+    return type(error)(*problems)

@@ -1,0 +1,191 @@
+"""The gateway on one cluster behind ssh. Most methods are simply called there; those below need more."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gateway.errors import ClusterUnreachableError, GatewayError, InputError, WaitTimeoutError
+from gateway.lifecycle.states import Reason
+from gateway.remote.calls import Call, InterruptedThere, line_to
+from gateway.remote.journal import pending
+from gateway.remote.wire import as_line
+from gateway.results import Job, JobRef, LogChunk, Output
+from gateway.site.clusters import SshCluster, read_personal
+from gateway.util.files import personal_file
+from gateway.util.units import as_seconds
+
+Arguments = dict[str, Any]
+
+_SUBMITTING = ("submit", "clone", "clone_run", "_start_shell")
+_USING_DEFAULTS = (*_SUBMITTING, "retry", "validate", "render", "dry_run", "build_image", "pull_image", "doctor")
+_NEED_THE_FOLDER = ("build", "script", "matrix", "mounts", "reuse")
+
+
+class Remote:
+    def __init__(self, cluster: SshCluster, home: Path) -> None:
+        self.name, self._line, self._home = cluster.name, line_to(cluster), home
+
+    def call(self, method: str, arguments: Arguments) -> Any:
+        special: dict[str, Callable[..., Any]] = {
+            "retry": self._retry,
+            "wait": self._wait,
+            "_log_chunks": self._log_chunks,
+            "_watch": lambda **given: self._line.stream(Call("_watch", given, watches=True)),
+            "_as_author": self._as_author,
+            "outputs": self._outputs,
+            "exec": self._exec,
+            "shell": self._shell,
+            "port_forward": self._port_forward,
+        }
+        return special[method](**arguments) if method in special else self._ask(method, **arguments)
+
+    def greeting(self) -> Arguments:
+        return self._line.greeting()
+
+    def run_command(self, words: Sequence[str], *, terminal: bool) -> int:
+        self.greeting()  # It explains a gateway that is missing, or too old.
+        return self._line.link.run_command(words, terminal=terminal)
+
+    def serve_dashboard(self, port: int | None, usual_port: int, token: str, ready: Callable[[int], None]) -> None:
+        self._forward(Call("_ui", {"token": token}), port, usual_port, ready)
+
+    def _ask(self, method: str, /, **arguments: Any) -> Any:
+        call = self._prepared(method, arguments)
+        if method in _SUBMITTING and arguments.get("key") is None:
+            return self._once(call, lambda: {"key": f"ssh-{os.urandom(8).hex()}"})
+        return self._line.ask(call)
+
+    def _prepared(self, method: str, arguments: Arguments) -> Call:
+        call = Call(method, arguments)
+        if method in _USING_DEFAULTS:
+            call.extras["defaults"] = read_personal(personal_file(), "[a-z_]+")
+        if "source" in arguments:
+            self._attach_base_folder(call)
+        return call
+
+    def _attach_base_folder(self, call: Call) -> None:
+        from gateway.remote.files import stamp_of
+        from gateway.spec.request import current_folder, fields_of
+        from gateway.store.snapshots import choose_files
+
+        source = call.arguments["source"]
+        base = Path(call.arguments.pop("base", None) or current_folder()).resolve()
+        jobs, is_home = fields_of(source, call.arguments.get("overrides")), Path.home().resolve().is_relative_to(base)
+        unused = all(job.get("base") == "none" and job.keys().isdisjoint(_NEED_THE_FOLDER) for job in jobs)
+        if unused or (is_home and source is None):
+            files = []
+        elif is_home:
+            raise InputError(
+                f"The base folder is {base}, so all of your home would travel to {self.name}. "
+                'Move the job into a folder of its own, or use "base: none".'
+            )
+        else:
+            files = choose_files(base, self._line.ask(Call("_snapshot_limit", {})), [self._home], "none")
+        start = len(os.path.join(base, ""))
+        origin = str(base) if files else "empty"
+        call.extras |= {"origin": origin, "stamps": {file.path[start:]: stamp_of(file.path) for file in files}}
+        call.base = base
+
+    def _once(self, call: Call, new_guard: Callable[[], Arguments]) -> Any:
+        """Neither a new try nor the user's repeat of a command that got no answer makes new jobs."""
+        # Lines and places may differ between two copies of one request.
+        asked = {name: getattr(value, "data", value) for name, value in call.arguments.items()}
+        request = {"to": self.name, "call": call.method, "asked": asked, "stamps": call.extras.get("stamps")}
+        with pending(self._home, hashlib.sha256(as_line(request)).hexdigest()[:32], new_guard) as entry:
+            try:
+                result = self._line.ask(replace(call, arguments=call.arguments | entry.guard))
+            except ClusterUnreachableError as error:
+                cure = "Repeat the command within an hour: it submits nothing twice, and finds what has arrived."
+                raise ClusterUnreachableError(f"{error}\n{cure}") from None
+            except (InputError, InterruptedThere):
+                entry.answered()
+                raise
+            if not any(job.reason == Reason.UNCONFIRMED for job in ([result] if isinstance(result, Job) else result)):
+                entry.answered()
+            return result
+
+    def _retry(self, **arguments: Any) -> Any:
+        call = replace(self._prepared("retry", arguments), method="_retry")
+        return self._once(call, lambda: {"known": self._ask("_tries", jobs=arguments["jobs"])})
+
+    def _as_author(self, jobs: Sequence[str]) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def _wait(self, jobs: Any = None, timeout: Any = None, progress: Any = None, project: str | None = None) -> Any:
+        """A name could mean another job after a reconnection, so it waits for ids."""
+        ids = self._ask("_pin", jobs=jobs, project=project)
+        call = Call("wait", {"jobs": ids[0] if isinstance(jobs, JobRef) and project is None else ids}, watches=True)
+        call.callbacks = {"progress": progress} if progress else {}
+        began, tries = time.monotonic(), iter([True])
+
+        def count_down() -> None:
+            call.arguments["timeout"] = timeout
+            if timeout is not None and not next(tries, False):
+                if (left := began + as_seconds(timeout) - time.monotonic()) <= 0:
+                    raise WaitTimeoutError(f"The time is up, and {self.name} does not answer. The jobs go on.")
+                call.arguments["timeout"] = left
+
+        call.before_try = count_down
+        return self._line.ask(call)
+
+    def _log_chunks(self, job: JobRef, **selection: Any) -> Iterator[LogChunk]:
+        marks: Arguments = {}
+        pinned = {"job": self._ask("_pin_one", job=job), "marks": marks}
+        call = Call("_marked_log_chunks", selection | pinned, watches=selection.get("follow", False))
+
+        def chunks() -> Iterator[LogChunk]:
+            for chunk, moved in self._line.stream(call):
+                marks.update(moved)
+                if chunk.text:
+                    yield chunk
+
+        return chunks()
+
+    def _outputs(self, job: JobRef, to: str | None = None) -> list[Output]:
+        from gateway.remote.files import write_piece
+
+        if to is None:
+            return list(self._ask("outputs", job=job))
+        folder, job = Path(os.path.abspath(to)), self._ask("_pin_one", job=job)
+        copies = self._ask("_output_names", job=job)
+        call = Call("_output_pieces", {"job": job})
+        for piece in self._line.stream(call):
+            folder.mkdir(parents=True, exist_ok=True)
+            write_piece(folder, piece)
+            call.arguments |= {"name": piece.name, "offset": 0 if piece.is_last else piece.offset + len(piece.data)}
+        return [replace(each, path=str(folder / each.path)) for each in copies]
+
+    def _exec(
+        self, job: JobRef, command: str | Sequence[str] = (), worker: int = 0, task: int | None = None, *flags: str
+    ) -> int:
+        words = ["/bin/sh", "-c", command] if isinstance(command, str) and command else command
+        options = [f"--worker={worker}", *([] if task is None else [f"--task={task}"]), *flags]
+        job_id = self._ask("_one_active", job=job)
+        return self.run_command(["exec", *options, "--", job_id, *words], terminal=os.isatty(0) and os.isatty(1))
+
+    def _shell(self, command: str | Sequence[str] = (), **request: Any) -> int:
+        job = self._ask("_start_shell", **request).id
+        try:
+            self._line.ask(Call("_until_running", {"job": job}, watches=True))
+            return self._exec(job, command, 0, None, "--then-cancel")
+        finally:
+            with suppress(GatewayError):
+                self._ask("cancel", jobs=[job])
+
+    def _port_forward(
+        self, job: JobRef, port: int, local_port: int | None = None, ready: Any = None, **which: Any
+    ) -> None:
+        there = {"job": self._ask("_one_active", job=job), "port": port, "local_port": 0, **which}
+        self._forward(Call("port_forward", there), local_port, port, ready)
+
+    def _forward(self, call: Call, port: int | None, usual_port: int, ready: Callable[[int], None] | None) -> None:
+        """The call listens on a port of the login node, and says which, for as long as it lasts."""
+        from gateway.remote.forward import Forwarder
+
+        with Forwarder(self._line.link, usual_port if port is None else port, or_any=port is None, ready=ready) as here:
+            self._line.ask(replace(call, callbacks={"ready": here.lead_to}, watches=True))

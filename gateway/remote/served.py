@@ -1,0 +1,100 @@
+"""The gateway as a caller over ssh sees it: `Gateway`, and the steps into which `client.py` splits some methods."""
+
+import os
+from collections import ChainMap
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from gateway.api import FrontEndGateway, Overrides, StrPath
+from gateway.remote.files import Piece, pieces_of
+from gateway.results import Job, JobRef, Jobs, LogChunk, Output
+from gateway.spec.document import Document
+from gateway.spec.layers import Layer
+from gateway.spec.request import RunRequest, Source
+
+
+class ServedGateway(FrontEndGateway):
+    @classmethod
+    def for_call(cls, known_as: str, defaults: Document | None, last: Self | None) -> Self:
+        """The last one serves again while the settings are the same."""
+        gateway = cls(over_ssh=False)
+        gateway._config = replace(gateway._config, known_as=known_as, callers_defaults=defaults)
+        return last if last and last._config == gateway._config else gateway
+
+    @property
+    def projects_dir(self) -> Path:
+        for folder in (self._config.home, self._config.jobs_dir, self._config.projects_dir):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return self._config.projects_dir
+
+    def _request(self, source: Source, overrides: Overrides, base: StrPath | None) -> RunRequest:
+        """The caller has seen to `cluster`. The next submit changes the base folder, so each job gets a snapshot."""
+        request = super()._request(source, overrides, base)
+        for layer in (layer for job in request.jobs for layer in job.layers):
+            layer.data.pop("cluster", None)
+        usual, copied = self._config.personal.data.get("base"), Layer({"base": "snapshot"})
+        jobs = [
+            job if job.data.get("base", usual) == "none" else replace(job, layers=(*job.layers, copied))
+            for job in request.jobs
+        ]
+        return replace(request, jobs=jobs)
+
+    def _snapshot_limit(self) -> int:
+        return self._config.site.snapshot_limit
+
+    def _pin(self, jobs: Jobs | None, project: str | None) -> list[str]:
+        return self._reader.ids(self._chosen(jobs, project))
+
+    def _pin_one(self, job: JobRef) -> str:
+        """The id of a job, or of a run of several."""
+        first, *others = self._reader.ids([job])
+        return self._context.load([first])[0].run_id if others else first
+
+    def _one_active(self, job: JobRef) -> str:
+        return self._ids(job, one_active=True)[0]
+
+    def _tries(self, jobs: Jobs) -> list[str]:
+        from gateway.submission.rerun import tries_in_runs_of
+
+        return tries_in_runs_of(self._context, self._ids([jobs] if isinstance(jobs, JobRef) else jobs))
+
+    def _start_shell(
+        self, key: str, source: Source = None, overrides: Overrides = None, base: StrPath | None = None
+    ) -> Job:
+        from gateway.interactive.shell import start_shell
+
+        return self._as_results(start_shell(self._context, self._request(source, overrides, base), key))[0]
+
+    def _until_running(self, job: str) -> None:
+        from gateway.interactive.shell import until_running
+
+        until_running(self._context, job)
+
+    def _marked_log_chunks(
+        self, job: JobRef, marks: dict[str, Any], **selection: Any
+    ) -> Iterator[tuple[LogChunk, Any]]:
+        """Each with the marks that it has moved. Given them all, a later call goes on from there."""
+        moved: dict[str, Any] = {}
+        for chunk in self._log_chunks(job, marks=ChainMap(moved, marks), **selection):
+            yield chunk, moved
+            marks |= moved
+            moved.clear()
+
+    def _output_names(self, job: JobRef) -> list[Output]:
+        from gateway.reporting.outputs import place_of_copy
+
+        return [replace(each, path=str(place_of_copy(each))) for each in self.outputs(job)]
+
+    def _output_pieces(self, job: JobRef, name: str = "", offset: int = 0) -> Iterator[Piece]:
+        """From that place in that file on."""
+        from gateway.reporting.outputs import place_of_copy
+
+        files: dict[str, Path] = {}
+        for output in self.outputs(job):
+            source = Path(os.path.realpath(output.path) if os.path.exists(output.path) else output.path)
+            below = (Path(folder, each) for folder, folders, names in os.walk(source) for each in (*folders, *names))
+            files |= {str(place_of_copy(output) / path.relative_to(source)): path for path in (source, *below)}
+        for each in sorted(each for each in files if each >= name):
+            yield from pieces_of(each, files[each], offset if each == name else 0)

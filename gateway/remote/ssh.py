@@ -1,0 +1,185 @@
+"""The system's ssh: one shared connection to each cluster, and sessions with the gateway at its far end."""
+
+import base64
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import IO
+
+from gateway import __version__
+from gateway.errors import ClusterUnreachableError, GatewayError
+from gateway.remote.wire import MARK, PROTOCOL, Message, NewerMessageError, as_line, read_message
+from gateway.site.clusters import SshCluster
+from gateway.util.files import make_folder
+
+_SSH_FAILED, _NOT_FOUND = 255, (126, 127)
+# For each setting: what `ssh -G` says where the user has not set it, and what we then set.
+_UNLESS_SET = {
+    "controlmaster": ("false", "auto"),
+    "controlpersist": ("no", "30m"),
+    "connecttimeout": ("none", "15"),
+    "serveraliveinterval": ("0", "10"),
+}
+_HOW_TO_INSTALL = (
+    'Log in there, and in a clone of slurm-gateway run "pip install --user ." with Python 3.11 or later. '
+    'If it is installed, give its path: "gateway cluster add {name} {ssh} --gateway PATH".'
+)
+_prompting = threading.Lock()
+
+
+class Link:
+    """The way to one cluster."""
+
+    def __init__(self, cluster: SshCluster) -> None:
+        self.cluster = cluster
+
+    @cached_property
+    def _ssh(self) -> list[str]:
+        if not (program := shutil.which("ssh") or shutil.which("ssh", path=os.defpath)):
+            raise ClusterUnreachableError(f"{self.cluster.name} is reached with ssh, which is not on PATH. Install it.")
+        said = _quietly([program, "-G", "--", self.cluster.ssh]).stdout.decode(errors="replace")
+        theirs = {name: value for name, _, value in (line.partition(" ") for line in said.splitlines())}
+        ours = {name: value for name, (unset, value) in _UNLESS_SET.items() if theirs.get(name) == unset}
+        if "controlpath" not in theirs:
+            # Short enough for a socket, and on a local disk.
+            make_folder(sockets := Path(f"/tmp/gateway-ssh.{os.getuid()}"), 0o700)
+            ours["controlpath"] = f"{sockets}/%C"
+        return [program, "-oRemoteCommand=none", *(f"-o{name}={value}" for name, value in ours.items())]
+
+    def command(self, *options: str, far: str | None = None) -> list[str]:
+        """Uses the shared connection, and never asks a question."""
+        quiet = ("-oControlMaster=no", "-oBatchMode=yes", "-oClearAllForwardings=yes", "-oLogLevel=ERROR")
+        return [self._ssh[0], *quiet, *self._ssh[1:], *options, "--", self.cluster.ssh, *filter(None, [far])]
+
+    def is_open(self) -> bool:
+        return _quietly(self.command("-O", "check")).returncode == 0
+
+    def open(self) -> None:
+        """On a terminal, ssh may ask for a password, and show the words that come with the question."""
+        with _prompting, tempfile.TemporaryFile() as said:
+            if self.is_open():
+                return
+            command, shown = [*self._ssh, "-T", "--", self.cluster.ssh, "true"], sys.stderr.isatty()
+            code = subprocess.call(command, stdin=subprocess.DEVNULL, stdout=said, stderr=None if shown else said)
+            if code == _SSH_FAILED:
+                raise self.unreachable(_last_words(said) or "ssh failed.")
+
+    def unreachable(self, words: str) -> ClusterUnreachableError:
+        return ClusterUnreachableError(f'{self.cluster.name} is unreachable: {words} Try "ssh {self.cluster.ssh}".')
+
+    def serve_line(self, words: Sequence[str] = ()) -> str:
+        """For any user's shell. A login shell finds Slurm and the record as the user does. It gets no input."""
+        coded = base64.b16encode(json.dumps(list(words)).encode()).decode() if words else ""
+        inner = f"PATH=\\$PATH:\\$HOME/.local/bin; exec {self.cluster.gateway} serve {coded} <&3 3<&-"
+        return f"""sh -c 'exec bash -lc "{inner}" 3<&0 </dev/null'"""
+
+    def run_command(self, words: Sequence[str], *, terminal: bool) -> int:
+        """Runs a gateway command there, on our standard streams."""
+        self.open()
+        if terminal:
+            return subprocess.call(self.command("-t", "-oLogLevel=QUIET", far=self.serve_line(words)))
+        command = self.command("-T", far=self.serve_line(words))
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as ssh:
+            try:
+                errors = threading.Thread(target=_copy_after_mark, args=(ssh.stderr, 2), daemon=True)
+                errors.start()
+                _copy_after_mark(ssh.stdout, 1)
+                errors.join()
+                return ssh.wait()
+            finally:
+                ssh.terminate()
+
+
+class Session:
+    """One gateway process at the far end, which answers one call after another."""
+
+    def __init__(self, link: Link) -> None:
+        """Returns at once, while the far end starts."""
+        self._link, self.greeting = link, Message()
+        self._said = tempfile.TemporaryFile()  # noqa: SIM115 - `close` does.
+        # Out of the terminal's reach, so that Ctrl-C is ours to pass on.
+        self._ssh = subprocess.Popen(
+            link.command("-T", far=link.serve_line()),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._said,
+            start_new_session=True,
+        )
+        self.close = weakref.finalize(self, _end, self._ssh, self._said)
+
+    def greet(self) -> None:
+        if self.greeting:
+            return
+        name, greeting = self._link.cluster.name, self.receive()
+        if greeting["protocol"] != PROTOCOL:
+            versions = f"The gateway on {name} is version {greeting['version']}, and this one is {__version__}."
+            raise GatewayError(f"{versions} Upgrade {'this one' if greeting['protocol'] > PROTOCOL else 'that one'}.")
+        self.greeting = greeting
+
+    def send(self, message: Message | bytes) -> None:
+        assert self._ssh.stdin
+        try:
+            self._ssh.stdin.write(message if isinstance(message, bytes) else as_line(message))
+            self._ssh.stdin.flush()
+        except OSError:
+            raise self._why_closed() from None
+
+    def receive(self) -> Message:
+        assert self._ssh.stdout
+        try:
+            message = read_message(self._ssh.stdout)
+        except NewerMessageError as error:
+            name = self._link.cluster.name
+            raise GatewayError(f"The gateway on {name} is newer, and has sent {error}. Upgrade this one.") from None
+        if message is None:
+            raise self._why_closed()
+        return message
+
+    def _why_closed(self) -> GatewayError:
+        cluster, code, words = self._link.cluster, self._ssh.wait(), _last_words(self._said)
+        if self.greeting or code == _SSH_FAILED or not 0 <= code < 128:
+            return self._link.unreachable("the connection dropped." if self.greeting or not words else words)
+        if code in _NOT_FOUND:
+            return GatewayError(f"{cluster.name} has no gateway: {words} {_HOW_TO_INSTALL.format(**vars(cluster))}")
+        if "No such command" in words:
+            return GatewayError(f"The gateway on {cluster.name} is too old to be used over ssh. Upgrade that one.")
+        cure = f"Check that this works: ssh {cluster.ssh} \"bash -lc '{cluster.gateway} --version'\""
+        return GatewayError(f"The gateway on {cluster.name} did not start. {words} {cure}")
+
+
+def _end(ssh: subprocess.Popen[bytes], said: IO[bytes]) -> None:
+    ssh.kill()
+    with suppress(OSError), ssh, said:
+        pass
+
+
+def _quietly(command: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+
+
+def _last_words(said: IO[bytes]) -> str:
+    said.seek(0)
+    lines = said.read().decode(errors="replace").strip().splitlines()
+    return f"{lines[-1][:300].rstrip('.')}." if lines else ""
+
+
+def _copy_after_mark(source: IO[bytes] | None, descriptor: int) -> None:
+    """What comes before the mark is from the far shell's start-up files. With no mark, it says what went wrong."""
+    assert source
+    noise = b""
+    while (line := source.readline()) and MARK not in line:
+        noise = line
+    with open(descriptor, "wb", closefd=False) as target:
+        target.write(b"" if line else noise)
+        while chunk := source.read1():  # type: ignore[attr-defined]
+            target.write(chunk)
+            target.flush()

@@ -1,0 +1,36 @@
+"""Ports on this host's loopback."""
+
+import errno
+import os
+import socket
+import sys
+from pathlib import Path
+
+from gateway.errors import InputError
+
+
+def is_own_connection(peer_address: tuple[str, int], own_address: tuple[str, int]) -> bool:
+    """Whether this user opened the other end. Everyone on a login node can reach its loopback."""
+    if sys.platform != "linux":
+        return True  # A Mac is one person's, and has no such table.
+    peer, own = _as_the_kernel_lists(*peer_address), _as_the_kernel_lists(*own_address)
+    tables = "".join(path.read_text() for path in map(Path, ("/proc/net/tcp", "/proc/net/tcp6")) if path.exists())
+    rows = (line.split() for line in tables.splitlines() if peer in line)
+    # A socket that is closed and gone from its process has no inode, and no owner.
+    owners = {int(row[7]) for row in rows if row[1].endswith(peer) and row[2].endswith(own) and row[9] != "0"}
+    return owners == {os.getuid()}
+
+
+def _as_the_kernel_lists(host: str, port: int) -> str:
+    return f"{int.from_bytes(socket.inet_aton(host), sys.byteorder):08X}:{port:04X}"
+
+
+def listen_on_loopback(port: int, *, or_any: bool) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        if or_any and error.errno in (errno.EADDRINUSE, errno.EACCES):
+            return listen_on_loopback(0, or_any=False)
+        raise InputError(
+            f"Port {port} cannot be used on this host ({os.strerror(error.errno or 0)}). Choose another."
+        ) from None
