@@ -11,9 +11,8 @@ from gateway.errors import SlurmUnavailableError, UnwritableError
 from gateway.reporting.details import summaries
 from gateway.results import Job
 from gateway.store import history, queries
-from gateway.store.folders import JobFolder, log_files, note_prune, remove_tree, remove_unused_runtimes
+from gateway.store.folders import JobFolder, log_files, note_prune, project_lock, remove_tree, remove_unused_runtimes
 from gateway.store.log_folders import log_folders, unpublish
-from gateway.store.projects import ProjectCopy
 from gateway.store.queries import in_batches
 from gateway.store.restore import job_folders
 from gateway.store.tables import JobRow
@@ -106,13 +105,13 @@ def _empty_bin(context: Context) -> None:
 
 
 def _remove_unused_projects(context: Context, cutoff: float) -> None:
-    for copy in map(ProjectCopy, context.config.projects_dir.glob("[!.]*")):
-        if copy.path.stat().st_mtime < cutoff and (lock := copy.lock()).try_acquire():
+    for copy in context.config.projects_dir.glob("[!.]*"):
+        if copy.stat().st_mtime < cutoff and (lock := project_lock(copy)).try_acquire():
             try:
                 with context.database.transaction() as session:
-                    used = queries.is_base_used(session, str(copy.files))
+                    used = queries.is_base_used(session, str(copy))
                 if not used:
-                    remove_tree(copy.path)
+                    remove_tree(copy)
             finally:
                 lock.release()
 

@@ -93,20 +93,34 @@ class Plan:
         return self.public_root / folder.name if self.public_root else None
 
 
-def on_snapshot(plan: Plan, snapshot: Path) -> Plan:
-    """In a container the copy takes the original's path. On the bare node the job starts in the copy."""
+def on_snapshot(plan: Plan, snapshot: Path, *, with_mounts: bool = False) -> Plan:
+    """In a container the copy takes the original's path. On the bare node the job starts in the copy.
+
+    `with_mounts` also takes what is mounted from inside the base folder from the copy.
+    """
     base = str(plan.base)
 
     def moved(path: str) -> str:
         return str(snapshot) + path.removeprefix(base) if is_within(path, base) else path
 
-    mounts = tuple(
-        mount.model_copy(update={"source": str(snapshot)}) if mount.source == mount.target == base else mount
-        for mount in plan.mounts
-    )
+    def copied(mount: Mount) -> Mount:
+        return (
+            mount.model_copy(update={"source": moved(mount.source)})
+            if with_mounts or mount.source == mount.target == base
+            else mount
+        )
+
+    mounts, home_mounts = tuple(map(copied, plan.mounts)), tuple(map(copied, plan.home_mounts))
     outputs = tuple(
-        replace(output, origin=moved(output.path)) if output.origin == output.path else output
+        replace(output, origin=moved(output.origin)) if with_mounts or output.origin == output.path else output
         for output in plan.outputs
     )
     workdir = moved(plan.workdir) if plan.workdir and plan.image is None else plan.workdir
-    return replace(plan, mounts=mounts, outputs=outputs, workdir=workdir, base=plan.base if plan.image else snapshot)
+    return replace(
+        plan,
+        mounts=mounts,
+        home_mounts=home_mounts,
+        outputs=outputs,
+        workdir=workdir,
+        base=plan.base if plan.image else snapshot,
+    )

@@ -78,7 +78,9 @@ def render_script(plan: Plan, folder: Path, site_templates: Path) -> str:
 
 
 def script_for(plan: Plan, config: Config, job_id: str, snapshot: Path | None, parents: Mapping[str, Parent]) -> str:
-    plan = with_parents(on_snapshot(plan, snapshot) if snapshot else plan, parents)
+    if snapshot:
+        plan = on_snapshot(plan, snapshot, with_mounts=plan.base.parent == config.projects_dir)
+    plan = with_parents(plan, parents)
     return render_script(plan, config.jobs_dir / job_id, config.templates_dir)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from gateway.errors import ClusterUnreachableError, GatewayError, InputError
-from gateway.remote.ssh import Link, Session
+from gateway.remote.ssh import DidNotStartError, Link, Session
 from gateway.remote.wire import Message, error_in
 from gateway.site.clusters import SshCluster
 
@@ -93,9 +93,12 @@ class Line:
             session = Session(self.link)
         try:
             session.greet()
-        except BaseException:
+        except BaseException as error:
             session.close()
-            raise
+            if not (isinstance(error, DidNotStartError) and self.link.logs_in):
+                raise
+            self.link.logs_in = False
+            return self._take()
         self._has_answered = True
         return session
 

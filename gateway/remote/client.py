@@ -1,6 +1,7 @@
 """The gateway on one cluster behind ssh. Most methods are simply called there; those below need more."""
 
 import hashlib
+import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +19,8 @@ from gateway.results import Job, JobRef, LogChunk, Output
 from gateway.site.clusters import SshCluster, read_personal
 from gateway.util.files import personal_file
 from gateway.util.units import as_seconds
+
+log = logging.getLogger("gateway")
 
 Arguments = dict[str, Any]
 
@@ -86,6 +89,8 @@ class Remote:
             )
         else:
             files = choose_files(base, self._line.ask(Call("_snapshot_limit", {})), [self._home], "none")
+        for link in [file.path for file in files if file.is_symlink() and _leaves(file.path, base)][:3]:
+            log.warning("%s is a link out of the base folder, so what it leads to does not travel.", link)
         start = len(os.path.join(base, ""))
         origin = str(base) if files else "empty"
         call.extras |= {"origin": origin, "stamps": {file.path[start:]: stamp_of(file.path) for file in files}}
@@ -155,7 +160,6 @@ class Remote:
         copies = self._ask("_output_names", job=job)
         call = Call("_output_pieces", {"job": job})
         for piece in self._line.stream(call):
-            folder.mkdir(parents=True, exist_ok=True)
             write_piece(folder, piece)
             call.arguments |= {"name": piece.name, "offset": 0 if piece.is_last else piece.offset + len(piece.data)}
         return [replace(each, path=str(folder / each.path)) for each in copies]
@@ -189,3 +193,8 @@ class Remote:
 
         with Forwarder(self._line.link, usual_port if port is None else port, or_any=port is None, ready=ready) as here:
             self._line.ask(replace(call, callbacks={"ready": here.lead_to}, watches=True))
+
+
+def _leaves(link: str, base: Path) -> bool:
+    """One that leads nowhere here may be meant for the cluster."""
+    return os.path.exists(link) and not Path(link).resolve().is_relative_to(base)

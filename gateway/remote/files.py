@@ -3,15 +3,14 @@
 import hashlib
 import os
 import stat
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.errors import InputError
-from gateway.store.folders import remove_tree
 
 _PIECE_BYTES = 256 * 1024
-_PARTIAL = ".gateway-partial"
 
 
 @dataclass(frozen=True)
@@ -56,35 +55,27 @@ def pieces_of(name: str, path: Path, offset: int = 0) -> Iterator[Piece]:
 
 
 def write_piece(folder: Path, piece: Piece) -> None:
-    """A file gets its name once it is whole. Nothing is written through a link, or outside the folder."""
+    """A file gets its name once it is whole."""
     target = folder / piece.name
     if ".." in target.parts[len(folder.parts) :] or not target.is_relative_to(folder):
         raise InputError(f"{piece.name} would lie outside {folder}.")
-    for parent in (folder / each for each in reversed(Path(piece.name).parents[:-1])):
-        _make_folder(parent)
-    partial = target.with_name(_PARTIAL)
     if stat.S_ISDIR(piece.mode):
-        _make_folder(target)
+        target.mkdir(parents=True, exist_ok=True)
         return
-    if not piece.offset:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".gateway-partial.{os.getpid()}.{threading.get_native_id()}")
+    try:
+        if not piece.offset:
+            partial.unlink(missing_ok=True)
+        if stat.S_ISLNK(piece.mode):
+            partial.symlink_to(os.fsdecode(piece.data))
+        else:
+            flags = os.O_WRONLY | (0 if piece.offset else os.O_CREAT)
+            with open(os.open(partial, flags, piece.mode & 0o777 | 0o600), "wb") as file:
+                file.seek(piece.offset)
+                file.write(piece.data)
+        if piece.is_last:
+            partial.replace(target)
+    except BaseException:
         partial.unlink(missing_ok=True)
-    if stat.S_ISLNK(piece.mode):
-        partial.symlink_to(os.fsdecode(piece.data))
-    else:
-        with open(os.open(partial, os.O_WRONLY | os.O_CREAT, piece.mode & 0o777 | 0o600), "wb") as file:
-            file.seek(piece.offset)
-            file.write(piece.data)
-    if piece.is_last:
-        partial.replace(target)
-
-
-def _make_folder(path: Path) -> None:
-    if path.is_symlink() or path.is_file():
-        path.unlink()
-    path.mkdir(exist_ok=True)
-
-
-def make_way(path: Path) -> None:
-    """For a file, where there was a folder."""
-    if path.is_dir() and not path.is_symlink():
-        remove_tree(path)
+        raise

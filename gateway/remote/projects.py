@@ -4,40 +4,36 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path, PurePath
 
-from gateway.remote.files import Piece, make_way, stamp_of, write_piece
-from gateway.store.projects import ProjectCopy
+from gateway.remote.files import Piece, stamp_of, write_piece
+from gateway.store.folders import project_lock, remove_tree
 
 
 @contextmanager
 def updated_copy(
     projects: Path, origin: str, stamps: Mapping[str, str], fetch: Callable[[list[str]], Iterable[Piece]]
 ) -> Iterator[Path]:
-    """Nothing else changes it meanwhile. What jobs have written into it stays."""
+    """No job writes to it, and nothing else changes it meanwhile."""
     name = re.sub(r"[^\w-]", "_", PurePath(origin).name)[:60] or "project"
-    copy = ProjectCopy(projects / f"{name}.{hashlib.sha256(os.fsencode(origin)).hexdigest()[:8]}")
-    with copy.lock():
+    copy = projects / f"{name}.{hashlib.sha256(os.fsencode(origin)).hexdigest()[:8]}"
+    with project_lock(copy):
         # Or the .gitignore of a home that is a repository would apply.
-        (copy.files / ".git").mkdir(parents=True, exist_ok=True)
-        for gone in sorted(copy.sent() - stamps.keys(), reverse=True):
-            path = copy.files / gone
-            with suppress(OSError):
-                if path.parent.resolve() == copy.files.resolve() / PurePath(gone).parent:
-                    path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
-        copy.note_sent(stamps)
-        for piece in fetch(list(_outdated(copy.files, stamps))):
-            if stamps[piece.name] != "/":
-                make_way(copy.files / piece.name)
-            write_piece(copy.files, piece)
-        yield copy.files
+        (copy / ".git").mkdir(parents=True, exist_ok=True)
+        os.utime(copy)
+        same = set(_keep_same(str(copy), "", stamps))
+        for piece in fetch([name for name in stamps if name not in same]):
+            write_piece(copy, piece)
+        yield copy
 
 
-def _outdated(folder: Path, stamps: Mapping[str, str]) -> Iterator[str]:
-    """All that is in a new folder counts, since a link may stand there now."""
-    new_folders: set[str] = set()
-    for name, stamp in stamps.items():
-        if os.path.dirname(name) in new_folders or stamp_of(f"{folder}/{name}") != stamp:
-            new_folders.update([name] * (stamp == "/"))
+def _keep_same(top: str, below: str, stamps: Mapping[str, str]) -> Iterator[str]:
+    """Yields the names that need no copying, and removes the rest."""
+    for entry in list(os.scandir(os.path.join(top, below))):
+        name, is_folder = os.path.join(below, entry.name), entry.is_dir(follow_symlinks=False)
+        if name in stamps and stamp_of(entry.path) == stamps[name]:
             yield name
+            yield from _keep_same(top, name, stamps) if is_folder else ()
+        elif name != ".git":
+            remove_tree(Path(entry.path)) if is_folder else os.unlink(entry.path)

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gateway.errors import GatewayError, InputError, UnknownJobError, suggest
+from gateway.errors import ClusterUnreachableError, GatewayError, InputError, UnknownJobError, suggest
 from gateway.lifecycle.states import ON_NODES
 from gateway.remote.client import Arguments, Remote
 from gateway.remote.journal import Whereabouts
@@ -54,8 +54,8 @@ class Router:
             arguments[name] = list(arguments[name])
         try:
             return self._ask_about(name, arguments, ask)
-        except (UnknownJobError, NoClusterChosenError):
-            if not self._search(_references(arguments[name]), ask):
+        except (UnknownJobError, NoClusterChosenError, ClusterUnreachableError) as error:
+            if not self._search(_references(arguments[name]), ask, error):
                 raise
         return self._ask_about(name, arguments, ask)
 
@@ -133,29 +133,39 @@ class Router:
         order = {reference: at for at, reference in enumerate(references)}
         return sorted(found, key=lambda each: order.get(getattr(each, "id", ""), len(order)))
 
-    def _search(self, references: Iterable[str], ask: Callable[..., Any]) -> bool:
-        """Looks on every cluster for the ids that were not submitted from here. Returns whether it found any."""
+    def _search(self, references: Iterable[str], ask: Callable[..., Any], first: GatewayError) -> bool:
+        """Looks on every cluster for the ids that were not submitted from here. Returns whether it found any.
+
+        An id may be on a cluster that does not answer, so that is then the error.
+        """
         ids = [each for each in references if JOB_ID.fullmatch(each) or _SUFFIX.fullmatch(each)]
         unknown = [each for each in ids if not (self._chosen or self._known_place(each))]
-        for place in self._places:
+        asked, failure = None if isinstance(first, NoClusterChosenError) else self.usual_place, None
+        for place in (place for place in self._places if place != asked):
             if missing := [each for each in unknown if not self._known_place(each)]:
                 try:
                     self._whereabouts.note(ask(place, {"references": missing}, "_known"), place)
                 except GatewayError as error:
-                    log.warning("%s", error)
+                    failure = error
+        if failure and not all(map(self._known_place, unknown)):
+            raise failure
         return any(map(self._known_place, unknown))
 
     def _ask_all(self, method: str, arguments: Arguments, ask: Callable[..., Any]) -> list[Any]:
         offset, limit = arguments.get("offset", 0), arguments.get("limit", 50)
         page = {"offset": 0, "limit": limit and offset + limit} if method == "list" else {}
-        found = []
+        found, failures = [], []
         for place in self._places:
             try:
                 found += ask(place, page)
             except InputError:
                 raise
             except GatewayError as error:
-                log.warning("%s", error)
+                failures.append(str(error))
+        if len(failures) == len(self._places):
+            raise ClusterUnreachableError("\n".join(failures))
+        for failure in failures:
+            log.warning("%s", failure)
         if method != "list":
             return found
         found = list({job.id: job for job in found}.values())  # Two names may lead to one record.

@@ -1,5 +1,6 @@
 """The gateway as a caller over ssh sees it: `Gateway`, and the steps into which `client.py` splits some methods."""
 
+import logging
 import os
 from collections import ChainMap
 from collections.abc import Iterator
@@ -8,11 +9,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from gateway.api import FrontEndGateway, Overrides, StrPath
+from gateway.errors import InputError
 from gateway.remote.files import Piece, pieces_of
 from gateway.results import Job, JobRef, Jobs, LogChunk, Output
 from gateway.spec.document import Document
-from gateway.spec.layers import Layer
-from gateway.spec.request import RunRequest, Source
+from gateway.spec.layers import Layer, blame, merge
+from gateway.spec.request import JobRequest, RunRequest, Source
+
+log = logging.getLogger("gateway")
 
 
 class ServedGateway(FrontEndGateway):
@@ -34,12 +38,20 @@ class ServedGateway(FrontEndGateway):
         request = super()._request(source, overrides, base)
         for layer in (layer for job in request.jobs for layer in job.layers):
             layer.data.pop("cluster", None)
-        usual, copied = self._config.personal.data.get("base"), Layer({"base": "snapshot"})
-        jobs = [
-            job if job.data.get("base", usual) == "none" else replace(job, layers=(*job.layers, copied))
-            for job in request.jobs
-        ]
-        return replace(request, jobs=jobs)
+        return replace(request, jobs=list(map(self._on_a_snapshot, request.jobs)))
+
+    def _on_a_snapshot(self, job: JobRequest) -> JobRequest:
+        layers = [self._config.personal, *job.layers]
+        data = merge(*(layer.data for layer in layers))
+        if _is_relative(data.get("logs", {}).get("dir")):
+            raise InputError(
+                blame(layers, ("logs", "dir"), "is relative. Over ssh, give a path of the cluster.", job.own)
+            )
+        if data.get("base") == "live":
+            log.warning('"base: live" cannot work over ssh, so the job gets a snapshot.')
+        if data.get("base") == "none" and not any(_is_relative(each["source"]) for each in data.get("mounts", ())):
+            return job
+        return replace(job, layers=(*job.layers, Layer({"base": "snapshot"})))
 
     def _snapshot_limit(self) -> int:
         return self._config.site.snapshot_limit
@@ -98,3 +110,7 @@ class ServedGateway(FrontEndGateway):
             files |= {str(place_of_copy(output) / path.relative_to(source)): path for path in (source, *below)}
         for each in sorted(each for each in files if each >= name):
             yield from pieces_of(each, files[each], offset if each == name else 0)
+
+
+def _is_relative(path: str | None) -> bool:
+    return path is not None and not path.startswith(("/", "~", "$HOME", "${HOME}"))

@@ -36,11 +36,17 @@ _HOW_TO_INSTALL = (
 _prompting = threading.Lock()
 
 
+class DidNotStartError(GatewayError):
+    """The far shell has ended, and no gateway has spoken."""
+
+
 class Link:
     """The way to one cluster."""
 
     def __init__(self, cluster: SshCluster) -> None:
         self.cluster = cluster
+        self.logs_in = True
+        """False once the login shell has ended without our command, as when its profile ends in "exec zsh"."""
 
     @cached_property
     def _ssh(self) -> list[str]:
@@ -80,7 +86,7 @@ class Link:
         """For any user's shell. A login shell finds Slurm and the record as the user does. It gets no input."""
         coded = base64.b16encode(json.dumps(list(words)).encode()).decode() if words else ""
         inner = f"PATH=\\$PATH:\\$HOME/.local/bin; exec {self.cluster.gateway} serve {coded} <&3 3<&-"
-        return f"""sh -c 'exec bash -lc "{inner}" 3<&0 </dev/null'"""
+        return f"""sh -c 'exec bash {"-lc" if self.logs_in else "-c"} "{inner}" 3<&0 </dev/null'"""
 
     def run_command(self, words: Sequence[str], *, terminal: bool) -> int:
         """Runs a gateway command there, on our standard streams."""
@@ -94,7 +100,9 @@ class Link:
                 errors.start()
                 _copy_after_mark(ssh.stdout, 1)
                 errors.join()
-                return ssh.wait()
+                if ssh.wait() == _SSH_FAILED and not self.is_open():
+                    raise self.unreachable("the connection dropped.")
+                return ssh.returncode
             finally:
                 ssh.terminate()
 
@@ -153,7 +161,7 @@ class Session:
         if "No such command" in words:
             return GatewayError(f"The gateway on {cluster.name} is too old to be used over ssh. Upgrade that one.")
         cure = f"Check that this works: ssh {cluster.ssh} \"bash -lc '{cluster.gateway} --version'\""
-        return GatewayError(f"The gateway on {cluster.name} did not start. {words} {cure}")
+        return DidNotStartError(f"The gateway on {cluster.name} did not start. {words} {cure}")
 
 
 def _end(ssh: subprocess.Popen[bytes], said: IO[bytes]) -> None:

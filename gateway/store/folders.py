@@ -18,6 +18,7 @@ from gateway.lifecycle.protocol import Claim
 from gateway.lifecycle.record import AttemptRecord, parse_record
 from gateway.util.files import TEMPLATES, write_whole
 from gateway.util.ids import part_name
+from gateway.util.locks import Lock
 
 FORMAT_VERSION = 2
 
@@ -236,3 +237,8 @@ def note_prune(home: Path) -> None:
 
 def pruned_since(home: Path, moment: float) -> bool:
     return (home / "pruned").exists() and (home / "pruned").stat().st_mtime >= moment
+
+
+def project_lock(copy: Path) -> Lock:
+    """For the copy of a base folder that has come over ssh."""
+    return Lock(copy.with_name(f".{copy.name}.lock"), patience=86400)

@@ -123,7 +123,7 @@ def tries_in_runs_of(context: Context, job_ids: Sequence[str]) -> list[str]:
 def retry(
     context: Context, job_ids: Sequence[str], overrides: Mapping[str, Any], known: Collection[str] | None = None
 ) -> list[str]:
-    """Returns the new jobs' ids. With `known`, a run that has other jobs than those has had this retry already."""
+    """Returns the new jobs' ids. With `known`, a job that has a try beyond those is not retried once more."""
     if fixed := {"name", "matrix", "depends_on"} & set(overrides):
         raise InputError(f'A retry cannot change {", ".join(sorted(fixed))}. Use "gateway clone" for that.')
     _refuse_params(overrides)
@@ -134,10 +134,19 @@ def retry(
     for run_id in dict.fromkeys(job.run_id for job in jobs):
         with idempotency.turn_for(context, "retry", run_id), keeping_images(context):
             _settle_held_back(context, run_id)
-            asked = [job for job in jobs if job.run_id == run_id]
-            made = [each for each in tries_in_runs_of(context, [asked[0].id]) if each not in known] if known else []
-            new_ids += made or _retry_run(context, run_id, {job.name for job in asked}, overrides)
+            names = {job.name for job in jobs if job.run_id == run_id}
+            made = [] if known is None else _retried_since(context, run_id, names, known)
+            new_ids += [job.id for job in made]
+            new_ids += _retry_run(context, run_id, names - {job.name for job in made}, overrides)
     return new_ids
+
+
+def _retried_since(context: Context, run_id: str, names: Collection[str], known: Collection[str]) -> list[JobRow]:
+    """With the jobs that were made together with them."""
+    with context.database.transaction() as session:
+        new = [job for job in queries.jobs_of_run(session, run_id) if job.id not in known]
+    moments = {job.created_at for job in new if job.name in names}
+    return [job for job in new if job.created_at in moments]
 
 
 def _settle_held_back(context: Context, run_id: str) -> None:

@@ -24,12 +24,14 @@ def test_a_project_runs_and_its_output_comes_home(laptop, alice):
     for name, text in {".gitignore": "big\n", "big": "x", "old": "x", "src/say.sh": 'echo "$1"'}.items():
         laptop.write(name, text, 0o755)
     command = 'ls; sh src/say.sh "$WORDS"; cd $GATEWAY_JOB_OUTPUT_DIR; mkdir d; seq 99999 > d/n; ln -s d/n link'
-    laptop.job_file(command, environment={"WORDS": NASTY})
+    laptop.job_file(f"{command}; touch /src/written", environment={"WORDS": NASTY}, mounts=["src:/src"])
     waiting = laptop.json("submit", "job.yaml", "--set", "start_at=now+1h")[0]
     (laptop.folder / "old").unlink()
     result = laptop.gateway("run", "job.yaml")
     assert (result.stdout, "Quota" in result.stderr, waiting["cluster"]) == (f"job.yaml\nsrc\n{NASTY}\n", False, "hpc")
-    assert len(list(alice.home.glob("jobs/.snapshots.*/*/old"))) == 1
+    for kept_by_one_snapshot in ("old", "src/written"):
+        (found,) = alice.home.glob(f"jobs/.*/*/{kept_by_one_snapshot}")
+        assert ".snapshots" in str(found)
     copies = laptop.json("outputs", "job", "--to", "home")
     assert [each["path"] for each in copies] == [f"{laptop.root}/project/home/{name}" for name in ("d", "link")]
     assert (laptop.folder / "home/link").read_text().split() == list(map(str, range(1, 100000)))
@@ -61,6 +63,8 @@ def test_clusters_are_added_listed_found_and_removed(laptop, alice):
     laptop.configure(clusters={"gone": {"ssh": "127.0.0.1"}}, cluster="gone")
     mine, from_login = laptop.submit("true", cluster="hpc", **IN_AN_HOUR), alice.submit("true", **IN_AN_HOUR)
     assert laptop.status(mine[-8:])["id"] == mine
+    assert laptop.status(from_login)["cluster"] == "hpc"
+    laptop.gateway("status", "nowhere-k3f9x2qd", expect=69)
     listed = laptop.gateway("list", "--all-clusters")
     assert (listed.stdout.count(" hpc "), "gone is unreachable" in listed.stderr) == (2, True)
     assert [job["state"] for job in laptop.json("cancel", from_login, mine)] == ["cancelled"] * 2

@@ -202,3 +202,14 @@ def test_a_folder_that_was_written_in_place_must_be_unchanged(user):
     assert user.why() == [None]
     Path("model/deep/weights").write_text("22")
     assert "no longer as" in user.why()[0]
+
+
+def test_a_retry_that_is_sent_again_finds_its_own_jobs_and_no_others(tmp_path):
+    user = User(tmp_path)
+    user.write([{"name": "a"}, {"name": "b"}])
+    known = [job.id for job in user.submit("nightly.yaml")]
+    user.finish(failing=("a", "b"))
+    (first,) = user._retry("a", known=known)
+    user.finish(failing=("a",))
+    assert [job.id for job in user._retry("a", known=known)] == [first.id]
+    assert [job.name for job in user._retry("b", known=known)] == ["b"]

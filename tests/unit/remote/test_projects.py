@@ -57,14 +57,12 @@ def test_the_copy_becomes_the_folder_whatever_it_was(trees):
         assert send(base, projects)[1] == []
 
 
-def test_only_a_change_travels_and_what_a_job_wrote_stays(tmp_path):
-    make(base := tmp_path / "base", {"same": b"1", "edited": b"1", "run": b"1", "results": {}})
-    (send(base, tmp_path / "projects")[0] / "results/model").write_text("precious")
+def test_only_a_change_travels(tmp_path):
+    make(base := tmp_path / "base", {"same": b"1", "edited": b"1", "run": b"1"})
+    send(base, tmp_path / "projects")
     (base / "edited").write_text("2")
     (base / "run").chmod(0o755)
-    (base / "results").rmdir()
-    copy, asked = send(base, tmp_path / "projects")
-    assert (asked, (copy / "results/model").read_text()) == (["edited", "run"], "precious")
+    assert send(base, tmp_path / "projects")[1] == ["edited", "run"]
 
 
 @pytest.mark.parametrize("name", ["../out", "/tmp/out", "a/../../out"])
