@@ -27,32 +27,25 @@ from gateway.results import (
     Budget,
     CachedImage,
     Check,
-    Choices,
     DatasetInfo,
-    Estimate,
     Job,
     JobDetail,
-    JobExtras,
     JobRef,
     Jobs,
     LogChunk,
-    LogPiece,
-    Measurements,
     Output,
     Preview,
     Progress,
     QueueInfo,
-    Requested,
     Result,
     Run,
-    RunInfo,
     Task,
     UsageRow,
     Volume,
     listed,
 )
 from gateway.site.clusters import LOCAL, read_clusters
-from gateway.site.config import Config, expand_path
+from gateway.site.config import Config
 from gateway.spec.job import JobSpec
 from gateway.spec.request import Flags, RunRequest, Source, read_request
 from gateway.store.secrets import Secrets
@@ -62,13 +55,10 @@ from gateway.util.units import as_seconds, parse_since
 
 if TYPE_CHECKING:
     from gateway.context import Context
-    from gateway.interactive.entrance import Entrance
-    from gateway.remote.client import Remote
     from gateway.remote.routing import Router
     from gateway.reporting.lookup import Reader
-    from gateway.store.metrics import Metrics
-    from gateway.store.samples import Sample
     from gateway.store.tables import JobRow
+    from gateway.submission.prepare import Options
 
 T = TypeVar("T")
 StrPath = os.PathLike[str] | str
@@ -101,6 +91,9 @@ _NEED_NO_WRITING = {
         "run_info",
         "extras",
         "log_window",
+        "log_piece",
+        "log_matches",
+        "search_runs",
     ),
     *("locate_output", "requested", "queues", "balance", "runs", "results"),
 }
@@ -110,7 +103,7 @@ _ALSO_ROUTED = {"_log_chunks", "_as_author", "_watch", "_read"}
 _MADE_OF_OTHERS = {"run", "logs", "log_chunks", "chosen", "as_author", "remote", "is_here"}
 
 
-def _operations(cls: type[T]) -> type[T]:
+def operations(cls: type[T]) -> type[T]:
     """Has every public method run on the right cluster, and explain a full disk or a wrong argument."""
     for name, method in list(vars(cls).items()):
         if inspect.isfunction(method) and (name in _ALSO_ROUTED or not name.startswith("_")):
@@ -160,7 +153,7 @@ def _or_on_a_copy(method: Callable[..., T]) -> Callable[..., T]:
     return run
 
 
-@_operations
+@operations
 class Gateway:
     """Submits and follows jobs as the current user.
 
@@ -441,10 +434,18 @@ class Gateway:
         task: int | None = None,
         attempt: int | None = None,
         stderr: bool = False,
+        timestamps: bool = False,
     ) -> Iterator[str]:
         """The log's text, piece by piece, as in `"".join(gateway.logs("train", tail=20))`."""
         chunks = self._log_chunks(
-            job, follow=follow, tail=tail, worker=worker, task=task, attempt=attempt, stderr_only=stderr
+            job,
+            follow=follow,
+            tail=tail,
+            worker=worker,
+            task=task,
+            attempt=attempt,
+            stderr_only=stderr,
+            timestamps=timestamps,
         )
         return codecs.iterdecode((each.text.encode(errors="surrogateescape") for each in chunks), "utf-8", "replace")
 
@@ -504,11 +505,16 @@ class Gateway:
         *,
         overrides: Overrides = None,
         base: StrPath | None = None,
+        job: JobRef | None = None,
+        task: int | None = None,
     ) -> int:
-        """Queues an idle job, enters it like `exec`, and releases it afterwards."""
+        """Queues an idle job, enters it like `exec`, and releases it afterwards.
+
+        With `job` in place of `source`, it is set up as that past job, or its `task`, was.
+        """
         from gateway.interactive.shell import run_shell
 
-        return run_shell(self._context, self._request(source, overrides, base), _words(command))
+        return run_shell(self._context, *self._shell_request(source, overrides, base, job, task), task, _words(command))
 
     def port_forward(
         self,
@@ -544,11 +550,13 @@ class Gateway:
 
         return own_budgets(self._context.on_chosen_cluster())
 
-    def usage(self, *, by: str = "project", since: Since = None) -> builtins.list[UsageRow]:
+    def usage(
+        self, *, by: str = "project", since: Since = None, until: Since = None, project: str | None = None
+    ) -> builtins.list[UsageRow]:
         """What this user's jobs held and cost, by `project`, `queue`, `name` or `day`."""
         from gateway.reporting.usage import usage
 
-        return usage(self._context, by, _epoch(since) or 0)
+        return usage(self._context, by, _epoch(since) or 0, _epoch(until) or math.inf, project)
 
     def install_sync(self) -> str:
         """Has cron run `sync` every five minutes. Returns the line in the crontab."""
@@ -565,6 +573,12 @@ class Gateway:
         with suppress(UnwritableError), plain_storage_errors():
             context = self._context
         return prune(context, _seconds("older_than", older_than), dry_run=dry_run)
+
+    def remove(self, jobs: Jobs) -> builtins.list[Job]:
+        """Deletes jobs that have ended, with their other tries, logs and outputs. Returns them."""
+        from gateway.maintenance.prune import remove
+
+        return remove(self._context, self._ids(listed(jobs)))
 
     def doctor(
         self, *, run: bool = False, queue: str | None = None, image: str | None = None, timeout: Duration | None = None
@@ -680,10 +694,28 @@ class Gateway:
                 file.attempt,
                 file.worker,
                 "stderr" if file.is_stderr else "stdout",
-                chunk.decode(errors="surrogateescape"),
+                data.decode(errors="surrogateescape"),
+                moment,
             )
-            for file, chunk in self._reader.log_pieces(job, **selection)
+            for file, data, moment in self._reader.log_pieces(job, **selection)
         )
+
+    def _shell_request(
+        self,
+        source: Source = None,
+        overrides: Overrides = None,
+        base: StrPath | None = None,
+        job: JobRef | None = None,
+        task: int | None = None,
+    ) -> tuple[RunRequest, Options]:
+        from gateway.submission.prepare import Options
+        from gateway.submission.rerun import as_it_ran
+
+        if job is not None:
+            return as_it_ran(self._context, self._reader.result_id(job), task, self._with_cluster(overrides))
+        if task is not None:
+            raise InputError("A task belongs to a past sweep. Name that job.")
+        return self._request(source, overrides, base), Options()
 
     def _clone(self, job: JobRef, changes: Mapping[str, Any] | RunRequest, **options: Any) -> Job:
         from gateway.submission.prepare import Options
@@ -728,165 +760,6 @@ class Gateway:
         from gateway.reporting.details import summaries
 
         return summaries(self._context, rows)
-
-
-@_operations
-class FrontEndGateway(Gateway):
-    """Adds what only our own command line and dashboard need. It is not exported, and may change at any time."""
-
-    def __init__(self, *, cluster: str | None = None, min_poll_interval: int = 0, over_ssh: bool = True) -> None:
-        """Callers, however many, share one look at Slurm in `min_poll_interval` seconds."""
-        super().__init__(cluster=cluster)
-        self._router = self._router if over_ssh else None
-        site = self._config.site
-        if min_poll_interval > site.slurm.min_poll_interval:
-            slurm = site.slurm.model_copy(update={"min_poll_interval": min_poll_interval})
-            self._config = dataclasses.replace(self._config, site=site.model_copy(update={"slurm": slurm}))
-
-    @staticmethod
-    def doctor_without_site(error: InputError, *, run: bool) -> list[Check]:
-        """`doctor` for when the site file does not load, so that there is no gateway to ask."""
-        from gateway.maintenance.doctor.examine import examine_without_site
-
-        return examine_without_site(error, run=run)
-
-    def remote(self) -> Remote | None:
-        """The chosen cluster, or else the default, if that is behind ssh."""
-        return self._router.remote(place) if self._router and (place := self._router.usual_place) != LOCAL else None
-
-    def is_here(self, job: str) -> bool:
-        return self._router is None or self._router.place_of_job(job) == LOCAL
-
-    def measurements(self, jobs: Jobs) -> list[Measurements]:
-        """Of the user's own jobs. The samples are by worker."""
-        from gateway.store.metrics import read_metrics
-        from gateway.store.samples import read_samples
-
-        folders = {
-            row.id: Path(row.folder).with_name(row.reused_from or row.id) for row in self._context.load(self._ids(jobs))
-        }
-        return [Measurements(job_id, read_metrics(folder), read_samples(folder)) for job_id, folder in folders.items()]
-
-    def chosen(self, jobs: Sequence[str], project: str | None) -> list[JobRef]:
-        """Those jobs, and the active jobs of a project."""
-        return list(listed(self._chosen(jobs, project)))
-
-    def as_author(self, submitted: Sequence[Job]) -> AbstractContextManager[None]:
-        """For a command that waits for what it has submitted. Meanwhile the same request means new jobs."""
-        return self._as_author(submitted)
-
-    def log_chunks(self, job: JobRef, **selection: Any) -> Iterator[LogChunk]:
-        """`logs` byte for byte, and with the source of each chunk."""
-        return self._log_chunks(job, **selection)
-
-    def entrance(self, job: JobRef, worker: int, task: int | None) -> Entrance:
-        """The srun commands that lead into a running job."""
-        from gateway.interactive.entrance import find_entrance
-
-        return find_entrance(self._context, self._ids(job)[0], worker, task)
-
-    def cluster(self) -> str | None:
-        return self._context.cluster_if_known
-
-    def refresh(self) -> str | None:
-        """Brings the record up to date, or says why it is stale. `recorded` and `search` then ask Slurm nothing."""
-        from gateway.tracking.refresh import Ask, refresh
-
-        try:
-            with plain_storage_errors():
-                return refresh(self._context, ask=Ask.IF_UNSETTLED)
-        except UnwritableError as error:
-            return str(error)
-
-    def recorded(self, jobs: Jobs, trouble: str | None) -> list[JobDetail]:
-        """The user's own jobs in full. `trouble` is what `refresh` said."""
-        from gateway.reporting.details import details
-
-        return details(self._context, self._ids(jobs), trouble)
-
-    def search(self, text: str, states: Collection[str], limit: int, offset: int) -> list[str]:
-        """The ids of what `list` would give."""
-        return self._reader.search(text, states, limit, offset)
-
-    def count_by_state(self, search: str) -> dict[str, int]:
-        return self._reader.count_by_state(search)
-
-    def run_info(self, run: str) -> RunInfo:
-        return self._reader.run_info(run)
-
-    def extras(self, job: JobRef, task: int | None) -> JobExtras:
-        return self._reader.extras(job, task)
-
-    def samples(self, job: JobDetail, worker: int = 0, task: int | None = None) -> list[Sample]:
-        from gateway.store.folders import JobFolder
-        from gateway.store.samples import read_samples
-
-        assert job.folder  # Only the user's own jobs have samples.
-        folder = JobFolder(Path(job.folder))
-        return read_samples((folder if task is None else folder.task(task)).path).get(worker, [])
-
-    def metrics(self, job: JobDetail) -> Metrics:
-        from gateway.store.metrics import Metrics, read_metrics
-
-        return read_metrics(Path(job.folder).with_name(job.reused_from or job.id)) if job.folder else Metrics()
-
-    def log_window(self, job: JobRef, **selection: Any) -> LogPiece:
-        return self._reader.log_window(job, **selection)
-
-    def locate_output(self, job: JobRef, name: str, task: int | None) -> tuple[Path, list[Path]]:
-        """Its path, and the folders that a link in it must not leave."""
-        from gateway.reporting.outputs import locate_output
-
-        return locate_output(self._context, self._reader.result_id(job), name, task)
-
-    def base_folder(self, given: str, start: Path) -> Path:
-        """For a job without a file. `given` counts from `start`, or from home if that is a system folder."""
-        from gateway.plan.mounts import SYSTEM_FOLDERS
-
-        folder = expand_path(given.strip().replace("\0", "?"), Path.home() if str(start) in SYSTEM_FOLDERS else start)
-        if not os.path.isdir(folder):
-            raise InputError(Problem("", "folder", f"{folder} is not a folder that you can open. Check the path."))
-        return folder
-
-    def choices(self) -> Choices:
-        site = self._config.site
-        catalogue = {name: entry.description or entry.image for name, entry in site.images.items()}
-        return Choices(catalogue, list(dict.fromkeys([*catalogue, *self._reader.recent_images()])), list(site.projects))
-
-    def usual_queue(self, shape: str) -> str | None:
-        """For a job that names none. None is the site's default."""
-        known = self._config.site.shapes.get(shape)
-        return (known and known.queue) or self._config.personal.data.get("queue")
-
-    def estimate(self, source: Source, base: Path) -> Estimate:
-        """`dry_run` for a job that is being typed: it warns where that would refuse for lack of budget."""
-        from gateway.submission.budgets import tightest_budget
-        from gateway.submission.facts import Facts
-        from gateway.submission.planning import plan_on_cluster
-        from gateway.submission.prepare import preview
-
-        (plan,) = plan_on_cluster(self._context, self._request(source, None, base), quiet=True)
-        budget = tightest_budget(Facts(self._context).associations(), plan, self._config.site)
-        too_much = budget is not None and (plan.billed.at_most() or 0) > (budget.balance or 0)
-        return Estimate(preview(plan, self._config), list(plan.warnings), budget, too_much)
-
-    def interactive_fields(self, image: str, base: Path) -> dict[str, Any]:
-        """What a job of a catalogue's image needs, so that it waits for its user, but not for ever."""
-        from gateway.interactive.shell import interactive_timeout
-
-        seconds = interactive_timeout(self._context, self._request({"name": image, "image": image}, None, base))
-        return {"resources": {"timeout": seconds}, "keep_alive": self._config.site.images[image].command is None}
-
-    def requested(self, job: JobRef) -> Requested:
-        """What `clone` starts from."""
-        from gateway.submission.rerun import as_requested, recorded
-
-        row, submission = recorded(self._context, self._ids(job)[0])
-        return Requested(row.id, submission.base, as_requested(submission))
-
-    def clone_as(self, job: JobRef, source: Source, base: Path, key: str | None) -> Job:
-        """`clone`, with a whole job file in place of overrides."""
-        return self._clone(job, self._request(source, None, base), key=key)
 
 
 def _part(request: RunRequest, only: str | Collection[str], start_from: str | Collection[str]) -> RunRequest:

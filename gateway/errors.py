@@ -1,6 +1,7 @@
 """The errors that users are meant to read. Each carries the exit code of the command line."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 
@@ -8,6 +9,8 @@ class GatewayError(Exception):
     """Something went wrong, and the message says what to do about it."""
 
     exit_code = 1
+    about = ""
+    """The job's field that is at fault, where the message names none."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,15 @@ class JobError(GatewayError):
     def __init__(self, message: str, job_id: str = "", task: int | None = None, reason: str | None = None) -> None:
         super().__init__(message)
         self.job_id, self.task, self.reason = job_id, task, reason
+
+
+@contextmanager
+def about(field: str) -> Iterator[None]:
+    try:
+        yield
+    except GatewayError as error:
+        error.about = error.about or field
+        raise
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

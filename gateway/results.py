@@ -142,6 +142,8 @@ class JobDetail(Job):
     """None for another user's job."""
     log_tail: list[str]
     """The last lines of a failed job's log."""
+    registry: str | None = None
+    """The host from which its image was pulled."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -316,6 +318,7 @@ class LogChunk:
     stream: Literal["stdout", "stderr"]
     text: str
     """Bytes that are not UTF-8 are kept, as by the error handler `surrogateescape`."""
+    time: float = 0
 
 
 @dataclass(frozen=True)
@@ -331,13 +334,35 @@ class LogPiece:
 
 
 @dataclass(frozen=True)
+class LogWindow:
+    """Of both streams. `start`, `end` and `size` have an offset in each."""
+
+    start: list[int]
+    end: list[int]
+    size: list[int]
+    text: str
+    attempt: int
+    ended: bool
+
+
+@dataclass(frozen=True)
+class LogMatch:
+    start: list[int]
+    """Of a window that holds it."""
+    line: str
+
+
+@dataclass(frozen=True)
 class JobExtras:
     in_run: bool
-    image_source: str | None
     logs_kept: bool
     log_task: int | None
     log_files: list[tuple[int, int, int]]
     """The attempt, worker and process of each."""
+    culprit: tuple[int, int]
+    """The worker and process that failed first, or else the first."""
+    log_tail: list[str]
+    """Of a task that was asked for, and has failed."""
 
 
 @dataclass(frozen=True)
@@ -354,6 +379,8 @@ class RunInfo:
     name: str
     job_ids: list[str]
     counts: dict[str, int]
+    successors: dict[str, str]
+    """For each job that a retry has replaced, the one that stands for it now."""
 
 
 @dataclass(frozen=True)

@@ -48,15 +48,19 @@ def balance(as_json: bool) -> None:
     "--by", type=click.Choice(["project", "queue", "name", "day"]), default="project", help="Default: project."
 )
 @click.option("--since", type=Since(), help="Only what ran since then, like 30d or 2030-01-31.")
+@click.option("--until", type=Since(), help="Only what ran before then.")
+@click.option("--project", help="Only jobs of this project.")
 @csv_option
 @json_option
-def usage(by: str, since: datetime | None, as_csv: bool, as_json: bool) -> None:
+def usage(
+    by: str, since: datetime | None, until: datetime | None, project: str | None, as_csv: bool, as_json: bool
+) -> None:
     """Show the CPU hours, GPU hours, tokens and efficiency of your jobs."""
     from gateway.cli.views import print_usage_csv, show_budgets, show_usage
 
     one_format(as_csv, as_json)
     gateway = open_gateway()
-    rows = gateway.usage(by=by, since=since)
+    rows = gateway.usage(by=by, since=since, until=until, project=project)
     if as_json:
         print_json(rows)
     elif as_csv:

@@ -16,6 +16,17 @@ _MODULES = (
     *("submitting", "inspecting", "results", "controlling", "interactive", "accounting"),
     *("images", "data", "maintenance", "admin", "clusters", "completion"),
 )
+GROUPS = {
+    "Start jobs": "init run submit clone retry",
+    "Follow jobs": "list status logs wait runs results outputs ui",
+    "Control jobs": "cancel hold release remove",
+    "Work inside a job": "shell exec port-forward",
+    "Check a job file": "validate render schema",
+    "Images, data and secrets": "image volume datasets secret",
+    "Clusters and costs": "cluster queues balance usage",
+    "Look after the gateway": "sync prune doctor admin completion",
+}
+_WHOLE = 1000
 _HABITS = {"ps": "list", "ls": "list", "stop": "cancel"}
 
 
@@ -32,13 +43,24 @@ class _Commands(click.Group):
         self._load_until(None)
         return super().list_commands(ctx)
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        self._load_until(None)
+        widest = max(map(len, self.commands))
+        for title, names in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(name.ljust(widest), self.commands[name].short_help or "") for name in names.split()]
+                )
+
     def _load_until(self, name: str | None) -> None:
         for module in _MODULES:
             if name in self.commands:
                 return
-            for command in import_module(f"gateway.cli.{module}").COMMANDS:
+            commands = import_module(f"gateway.cli.{module}").COMMANDS
+            for command in (each for each in commands if each.name not in self.commands):
                 for each in (command, *getattr(command, "commands", {}).values()):
                     each.params.append(cluster_option())
+                    each.short_help = each.get_short_help_str(_WHOLE)  # Its first sentence, which Click would cut.
                 self.add_command(command)
 
     def invoke(self, ctx: click.Context) -> object:

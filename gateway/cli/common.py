@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from gateway.api import FrontEndGateway
+    from gateway.front_end import FrontEndGateway
     from gateway.remote.client import Remote
     from gateway.results import Job
 
@@ -90,7 +90,7 @@ def open_gateway() -> FrontEndGateway:
     from gateway.remote.warming import warm_up
 
     warm_up(cluster := chosen_cluster())
-    from gateway.api import FrontEndGateway
+    from gateway.front_end import FrontEndGateway
 
     show_progress()
     return FrontEndGateway(cluster=cluster, over_ssh=not is_served())

@@ -40,7 +40,7 @@ _WATCH_SECONDS = 5
 @click.option("--project", help="Only jobs of this project.")
 @click.option("--name", help="Only jobs with exactly this name.")
 @click.option("--since", type=Since(), help="Only jobs created since then, like 2d or 2030-01-31.")
-@click.option("--search", help="Only jobs with this text in their id, name, run's name, image, project or queue.")
+@click.option("--search", help="Only jobs with this text in their id, name, run, image, project or queue.")
 @click.option("--watch", is_flag=True, help="Keep the list up to date until Ctrl-C.")
 @json_option
 def list_jobs(everything: bool, limit: int, state: Sequence[str], watch: bool, as_json: bool, **filters: Any) -> None:
@@ -128,11 +128,13 @@ def status(jobs: Sequence[str], tasks: bool, state: Sequence[str], as_json: bool
 )
 @click.option("--task", type=click.IntRange(0), metavar="I", help="Only this task of a sweep, counted from 0.")
 @click.option("--stderr", "stderr_only", is_flag=True, help="Only standard error. Default: both streams.")
+@click.option("--timestamps", is_flag=True, help="Start each line with the time when it was written.")
 @json_option
 def logs(job: str, follow: bool, as_json: bool, **selection: Any) -> None:
     """Print the output of a job or a run.
 
-    With --json, print an array of pieces, each with its attempt, worker, stream and text.
+    With --json, print an array of pieces, each with its attempt, worker, stream and text, and with --timestamps its
+    time.
     """
     gateway = open_gateway()
     if not as_json:
@@ -141,9 +143,12 @@ def logs(job: str, follow: bool, as_json: bool, **selection: Any) -> None:
     import json
 
     opening = "["
-    for chunk in gateway.log_chunks(job, follow=follow, labels=False, **selection):
-        text = chunk.text.encode(errors="surrogateescape").decode(errors="replace")
-        click.echo(opening + json.dumps(vars(chunk) | {"text": text}))
+    for chunk in (each for each in gateway.log_chunks(job, follow=follow, labels=False, **selection) if each.text):
+        piece: dict[str, Any] = vars(chunk) | {
+            "text": chunk.text.encode(errors="surrogateescape").decode(errors="replace")
+        }
+        moment = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(piece.pop("time")))
+        click.echo(opening + json.dumps(piece | ({"time": moment} if selection["timestamps"] else {})))
         opening = ","
     click.echo("[]" if opening == "[" else "]")
 

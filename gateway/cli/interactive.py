@@ -1,5 +1,6 @@
 """Commands that reach into a running job."""
 
+import os
 import re
 import signal
 import sys
@@ -53,31 +54,40 @@ def execute(job: str, command: Sequence[str], worker: int, task: int | None, the
             say(f"Released {job}.")
 
 
-@click.command(epilog=examples("gateway shell --image python:3.12 --gpu 1 --timeout 2h", "gateway shell train.yaml"))
-@click.argument("file", required=False, type=click.Path(readable=False))
+@click.command(
+    epilog=examples(
+        "gateway shell --image python:3.12 --gpu 1 --timeout 2h",
+        "gateway shell train.yaml",
+        "gateway shell train-k3f9x2qd --task 7",
+    )
+)
+@click.argument("file", metavar="[FILE|JOB]", required=False, type=click.Path(readable=False))
 @job_options
-def shell(file: str | None, command: str | None, **flags: Any) -> int:
+@click.option("--task", type=click.IntRange(0), metavar="I", help="The task of a past sweep to open.")
+def shell(file: str | None, command: str | None, task: int | None, **flags: Any) -> int:
     """Queue an interactive job, enter it, and release it on exit.
 
-    FILE gives the image, mounts and resources; its command does not run. --command runs in place of the shell.
+    FILE gives the image, mounts and resources. A past JOB gives those that it had, with its variables and inputs.
+    Their command does not run. --command runs in place of the shell.
     """
     _tidy_up_on_signals()
-    return open_gateway().shell(source_of(file), command or (), overrides=overrides_from(flags))
+    is_job = file and not (os.path.isfile(file) or re.search(r"/|^-$|\.(ya?ml|json)$", file))
+    asked: dict[str, Any] = {"job": file} if is_job else {"source": source_of(file)}
+    return open_gateway().shell(command=command or (), overrides=overrides_from(flags), task=task, **asked)
 
 
-@click.command(
-    "port-forward", epilog=examples("gateway port-forward notebook 8888", "gateway port-forward app 9000:80")
-)
+@click.command("port-forward", epilog=examples("gateway port-forward notebook", "gateway port-forward app 9000:80"))
 @job_argument("job")
-@click.argument("port", metavar="[LOCAL:]PORT")
+@click.argument("port", metavar="[[LOCAL:]PORT]", required=False)
 @_choosing_a_worker
 @json_option
-def port_forward(job: str, port: str, worker: int, task: int | None, as_json: bool) -> None:
+def port_forward(job: str, port: str | None, worker: int, task: int | None, as_json: bool) -> None:
     """Reach one of a job's ports from this host, until Ctrl-C or the job's end.
 
-    Prints the local address. LOCAL is PORT if that is free, and otherwise any free port.
+    Prints the local address. PORT defaults to the job's only one. LOCAL is PORT if that is free, and otherwise any
+    free port.
     """
-    match = re.fullmatch(r"(?:([0-9]{1,5}):)?([0-9]{1,5})", port)
+    match = re.fullmatch(r"(?:([0-9]{1,5}):)?([0-9]{1,5})", port or str(open_gateway().only_port(job)))
     if not match or int(match[1] or 0) > 65535:
         raise click.UsageError(f'"{port}" is not a port. Write it like 8888 or 9000:8888.')
 

@@ -21,6 +21,7 @@ from gateway.cli.common import (
     say,
     tell_states,
 )
+from gateway.cli.completion import job_argument
 from gateway.errors import InputError
 
 if TYPE_CHECKING:
@@ -60,6 +61,18 @@ def prune(older_than: int, dry_run: bool, as_json: bool) -> None:
     say(f"{'Would remove' if dry_run else 'Removed'} {count_of(len(jobs), 'job')}.")
 
 
+@click.command(epilog=examples("gateway remove train-k3f9x2qd"))
+@job_argument("jobs", nargs=-1, required=True)
+@json_option
+def remove(jobs: Sequence[str], as_json: bool) -> None:
+    """Delete a job or a run that has ended, with its logs and outputs.
+
+    Earlier and later tries of a job go with it.
+    """
+    removed = open_gateway().remove(jobs)
+    report(removed, as_json, lambda _: say("\n".join(f"Removed {job.id}." for job in removed)))
+
+
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
@@ -91,7 +104,7 @@ def doctor(run: bool, queue: str | None, image: str | None, timeout: int | None,
     try:
         gateway = open_gateway()
     except InputError as error:
-        from gateway.api import FrontEndGateway
+        from gateway.front_end import FrontEndGateway
 
         checks = FrontEndGateway.doctor_without_site(error, run=run)
     else:
@@ -115,4 +128,4 @@ def _show(checks: Sequence[Check]) -> None:
     print_table(None, (row for check in checks for row in rows(check)))
 
 
-COMMANDS = (sync, prune, doctor)
+COMMANDS = (sync, prune, remove, doctor)

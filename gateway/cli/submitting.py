@@ -5,6 +5,7 @@ from __future__ import annotations
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -32,7 +33,7 @@ from gateway.cli.overrides import TakesArgs, job_options, named_after_image, ove
 from gateway.errors import GatewayError, InputError
 
 if TYPE_CHECKING:
-    from gateway.api import FrontEndGateway
+    from gateway.front_end import FrontEndGateway
     from gateway.results import Job, Preview
 
 EXIT_OWN_FAILURE = 125
@@ -261,4 +262,25 @@ def schema() -> None:
     print_json(Gateway.schema())
 
 
-COMMANDS = (submit, run, clone, retry, validate, render, schema)
+@click.command(epilog=examples("gateway init", "gateway init train.yaml"))
+@click.argument("file", default="job.yaml", type=click.Path(dir_okay=False, path_type=Path))
+def init(file: Path) -> None:
+    """Write a short job file that fits the folder.
+
+    It builds from a Dockerfile, requirements.txt or pyproject.toml, if there is one. FILE defaults to job.yaml.
+    """
+    import shlex
+
+    from gateway.spec.starter import starter_job
+
+    text = starter_job(file.absolute().parent)
+    try:
+        with file.open("x", encoding="utf-8") as stream:
+            stream.write(text)
+    except FileExistsError:
+        raise InputError(f'{file} is there already. Give another name, like "gateway init other.yaml".') from None
+    click.echo(text, nl=False)
+    say(f'Wrote {file}. Check its command, then start it with "gateway run {shlex.quote(str(file))}".')
+
+
+COMMANDS = (init, submit, run, clone, retry, validate, render, schema)

@@ -25,7 +25,6 @@ _BARS = "▁▂▃▄▅▆▇█"
 _WIDTH = 40
 _MOST_WORKERS = 4
 _MOST_METRICS = 20
-_WIDEST_VALUE = 60
 
 
 def _show_samples(workers: Mapping[int, Sequence[Sample]]) -> None:
@@ -55,8 +54,7 @@ def _show_metrics(job: JobDetail, metrics: Metrics) -> None:
 
 
 def show_value(value: object) -> str:
-    text = "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
-    return printable(text.replace("\n", " ").replace("\t", " "))[:_WIDEST_VALUE]
+    return printable(formatting.show_value(value))
 
 
 def bar(share: float, width: int) -> str:
@@ -139,6 +137,7 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
     yield "User", None if job.folder else job.user
     yield "Project", job.project
     yield "Image", job.image + (f" ({job.image_digest[:19]})" if job.image_digest else "")
+    yield "Registry", job.registry
     yield "Command", first[:200] + (" ..." if more or first[200:] else "")
     yield "Depends on", ", ".join(job.parents[:10])
     yield "Queue", job.queue

@@ -76,25 +76,25 @@ def _interrupts_to(process: subprocess.Popen[bytes] | None) -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
 
 
-def start_shell(context: Context, request: RunRequest, key: str | None = None) -> list[JobRow]:
-    return submit(context, _kept_alive(context, request), Options(key))
+def start_shell(context: Context, request: RunRequest, options: Options) -> list[JobRow]:
+    return submit(context, _kept_alive(context, request, one_task=bool(options.only_tasks)), options)
 
 
-def run_shell(context: Context, request: RunRequest, command: Sequence[str]) -> int:
-    jobs = start_shell(context, request)
+def run_shell(context: Context, request: RunRequest, options: Options, task: int | None, command: Sequence[str]) -> int:
+    jobs = start_shell(context, request, options)
     job_id = jobs[0].id
     try:
         with as_author(context, jobs):
             until_running(context, job_id)
-            return execute(find_entrance(context, job_id, 0, None), command)
+            return execute(find_entrance(context, job_id, 0, task), command)
     finally:
         cancel(context, [job_id])
         log.info("Released %s.", job_id)
 
 
-def _kept_alive(context: Context, request: RunRequest) -> RunRequest:
+def _kept_alive(context: Context, request: RunRequest, *, one_task: bool) -> RunRequest:
     """The job as the file and flags describe it, but idle."""
-    if request.pipeline or request.jobs[0].data.get("matrix") or request.jobs[0].script:
+    if request.pipeline or (request.jobs[0].data.get("matrix") and not one_task) or request.jobs[0].script:
         raise InputError("A shell is one job, not a pipeline, a sweep or a script. Give a plain job file, or flags.")
 
     def with_fields(**fields: object) -> RunRequest:

@@ -3,14 +3,18 @@
 import errno
 import logging
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from gateway.context import Context
-from gateway.errors import SlurmUnavailableError, UnwritableError
+from gateway.errors import GatewayError, SlurmUnavailableError, UnwritableError
+from gateway.lifecycle.states import State
 from gateway.reporting.details import summaries
 from gateway.results import Job
 from gateway.store import history, queries
+from gateway.store.database import Session
 from gateway.store.folders import JobFolder, log_files, note_prune, project_lock, remove_tree, remove_unused_runtimes
 from gateway.store.log_folders import log_folders, unpublish
 from gateway.store.queries import in_batches
@@ -37,7 +41,8 @@ def prune(context: Context, older_than: float, *, dry_run: bool) -> list[Job]:
         jobs = _prunable(judged, cutoff)
     if not dry_run:
         runs = in_batches(dict.fromkeys(job.run_id for job in jobs))
-        jobs = [job for batch in runs for job in _remove(context, judged, batch, cutoff)]
+        choices = (partial(queries.prunable_jobs, ended_before=cutoff, runs=batch) for batch in runs)
+        jobs = [job for choose in choices for job in _remove(context, judged, choose)]
         _empty_bin(context)  # Of a prune that was killed.
         remove_unused_runtimes(context.config.jobs_dir)
         with suppress(OSError):
@@ -45,6 +50,32 @@ def prune(context: Context, older_than: float, *, dry_run: bool) -> list[Job]:
         with suppress(UnwritableError):
             expire_logs(context)
     return summaries(context, jobs)
+
+
+def remove(context: Context, job_ids: Sequence[str]) -> list[Job]:
+    """Each with its other tries, which share files with it."""
+    if trouble := refresh(context, job_ids, Ask.NOW):
+        raise SlurmUnavailableError(f"{trouble}\nNothing was removed, since a job may be active again.")
+
+    def choose(session: Session) -> list[JobRow]:
+        tries = {
+            each.id: each for job in queries.jobs_by_id(session, job_ids) for each in queries.tries_of(session, job)
+        }
+        for job in tries.values():
+            if not State(job.state).ended:
+                raise GatewayError(f'{job.id} is {job.state}. End it first, with "gateway cancel".')
+            if job.watch_until:
+                raise GatewayError(f"A second copy of {job.id} may yet reach Slurm. Remove it in an hour.")
+        if other := queries.job_that_needs(session, list(tries.values())):
+            cure = "Remove both." if State(other.state).ended else "Wait for that job to end."
+            raise GatewayError(f"Nothing was removed, since {other.id} may need those files. {cure}")
+        return list(tries.values())
+
+    with context.database.transaction() as session:
+        chosen = choose(session)
+    before = summaries(context, chosen)
+    _remove(context, context, choose)
+    return before
 
 
 def _prunable(context: Context, cutoff: float) -> list[JobRow]:
@@ -62,10 +93,10 @@ def _old_jobs(context: Context, cutoff: float) -> list[JobRow]:
         return queries.prunable_jobs(session, cutoff)
 
 
-def _remove(context: Context, judged: Context, runs: list[str], cutoff: float) -> list[JobRow]:
+def _remove(context: Context, judged: Context, choose: Callable[[Session], list[JobRow]]) -> list[JobRow]:
     """A folder goes in one move, so no job ever reads half of it. A retry that has come meanwhile keeps its run."""
     with judged.database.transaction() as session:
-        jobs = queries.prunable_jobs(session, cutoff, runs)
+        jobs = choose(session)
         folders = [_own_folder(context, job) for job in jobs]
         for folder in folders:
             _put_in_bin(folder)
@@ -146,6 +177,7 @@ def expire_logs(context: Context) -> None:
             for folder in (logs, *map(logs.task, logs.started_tasks())):
                 for file in log_files(folder.path):
                     file.path.unlink(missing_ok=True)
+                    file.times.unlink(missing_ok=True)
         with context.database.transaction() as session:
             for job in queries.jobs_by_id(session, [job.id for job in batch]):
                 job.logs_expired = True

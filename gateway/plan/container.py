@@ -77,7 +77,8 @@ def _is_one_kind(draft: Draft, build: Build) -> bool:
 ENTRYPOINT = "/.singularity.d/runscript"
 # Inside the container, since Apptainer would unmount the image under whatever the command left running.
 _KEEP_ALIVE = (
-    '"$@" || echo "gateway: the command exited with code $?; keep_alive holds the container." >&2; '
+    '"$@"; code=$?; echo $code >"$GATEWAY_JOB_CHECKPOINT_DIR/.command-ended.$GATEWAY_JOB_ATTEMPT.$NODE_RANK"; '
+    '[ $code = 0 ] || echo "gateway: the command exited with code $code; keep_alive holds the container." >&2; '
     "PATH=$PATH:/usr/bin:/bin; while sleep 3600 || [ $? -gt 128 ]; do :; done; exit 127"
 )
 _BASH_OR_SH = 'for _shell in bash /bin/bash /bin/sh; do command -v $_shell >/dev/null && exec $_shell -c "$0"; done'

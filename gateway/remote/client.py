@@ -67,7 +67,7 @@ class Remote:
         call = Call(method, arguments)
         if method in _USING_DEFAULTS:
             call.extras["defaults"] = read_personal(personal_file(), "[a-z_]+")
-        if "source" in arguments:
+        if "source" in arguments and arguments.get("job") is None:
             self._attach_base_folder(call)
         return call
 
@@ -176,7 +176,7 @@ class Remote:
         job = self._ask("_start_shell", **request).id
         try:
             self._line.ask(Call("_until_running", {"job": job}, watches=True))
-            return self._exec(job, command, 0, None, "--then-cancel")
+            return self._exec(job, command, 0, request.get("task"), "--then-cancel")
         finally:
             with suppress(GatewayError):
                 self._ask("cancel", jobs=[job])

@@ -44,7 +44,7 @@ class Router:
             self._whereabouts.note(_ids_in(result), place)
             return result
 
-        if method in _TAKING_A_SOURCE:
+        if method in _TAKING_A_SOURCE and arguments.get("job") is None:
             return ask(self._place_of_request(arguments))
         if arguments.get("all_clusters"):
             return self._ask_all(method, arguments, ask)

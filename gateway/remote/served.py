@@ -8,8 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from gateway.api import FrontEndGateway, Overrides, StrPath
+from gateway.api import Overrides, StrPath
 from gateway.errors import InputError
+from gateway.front_end import FrontEndGateway
 from gateway.remote.files import Piece, pieces_of
 from gateway.results import Job, JobRef, Jobs, LogChunk, Output
 from gateway.spec.document import Document
@@ -72,12 +73,11 @@ class ServedGateway(FrontEndGateway):
 
         return tries_in_runs_of(self._context, self._ids([jobs] if isinstance(jobs, JobRef) else jobs))
 
-    def _start_shell(
-        self, key: str, source: Source = None, overrides: Overrides = None, base: StrPath | None = None
-    ) -> Job:
+    def _start_shell(self, key: str, **asked: Any) -> Job:
         from gateway.interactive.shell import start_shell
 
-        return self._as_results(start_shell(self._context, self._request(source, overrides, base), key))[0]
+        request, options = self._shell_request(**asked)
+        return self._as_results(start_shell(self._context, request, replace(options, key=key)))[0]
 
     def _until_running(self, job: str) -> None:
         from gateway.interactive.shell import until_running

@@ -11,7 +11,7 @@ from gateway.lifecycle.evidence import Outcome, Verdict
 from gateway.lifecycle.states import ON_NODES, State
 from gateway.reporting.costs import usage_of
 from gateway.reporting.details import attempt_of, log_tail, summary_of
-from gateway.reporting.log_files import Selection
+from gateway.reporting.log_reader import Selection
 from gateway.reporting.logs import JobLogs, Pieces, stream
 from gateway.results import Cost, Event, Job, JobDetail, Progress, Usage
 from gateway.sharing.folder import PublicJob, published_jobs, read_again, without_controls
@@ -151,5 +151,5 @@ def _fits(job: PublicJob, wanted: Filter) -> bool:
         wanted.project in (None, status.project)
         and wanted.name in (None, status.name)
         and status.created_at >= (wanted.since or 0)
-        and (not wanted.search or any(wanted.search.lower() in text.lower() for text in searched if text))
+        and (not wanted.search or any(wanted.search.casefold() in text.casefold() for text in searched if text))
     )

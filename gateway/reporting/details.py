@@ -1,20 +1,24 @@
 """Turns rows into what users see: a job in a list, a job in full, and a sweep's tasks."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import overload
 
 from gateway.context import Context
+from gateway.images.cache import origin_of
 from gateway.lifecycle.evidence import Outcome, Verdict
 from gateway.lifecycle.states import ON_NODES, Reason, State
 from gateway.reporting.costs import AnyAttempt, attempts_to_count, better_request, cost_of, holdings, usage_of
-from gateway.reporting.log_files import Folder, last_lines
+from gateway.reporting.log_files import Folder, LogFolders
+from gateway.reporting.log_tail import last_lines
 from gateway.reporting.outputs import outputs_in
 from gateway.results import Attempt, Event, Job, JobDetail, Task
 from gateway.site.tariff import Price
 from gateway.store import queries
-from gateway.store.folders import JobFolder
+from gateway.store.folders import JobFolder, LogFile
 from gateway.store.history import load_allocations, load_tasks
 from gateway.store.log_folders import log_folders
 from gateway.store.samples import read_samples
@@ -22,6 +26,7 @@ from gateway.store.tables import AttemptRow, EventRow, JobRow, SubmissionRow
 from gateway.submission.parents import Parents, parents_of, skipped_among
 
 _TAIL_LINES = 15
+_WENT_WRONG = (State.FAILED, State.LOST)
 
 
 def summaries(context: Context, jobs: Sequence[JobRow], trouble: str | None = None) -> list[Job]:
@@ -137,9 +142,14 @@ def _detail(
     usage = usage_of(counted, held, [sample for worker in read_samples(folder).values() for sample in worker])
     tail = log_tail(job, attempts, Folder(folder), map(Folder, log_folders(job)))
     if not tail and attempts and job.reason == Reason.LAUNCH_FAILED and job.state == State.FAILED:
-        tail = last_lines([Folder(folder)], [JobFolder(folder).slurm_log.name], _TAIL_LINES)
+        tail = last_lines(
+            LogFolders([Folder(folder)]), [LogFile(1, 0, 0, False, JobFolder(folder).slurm_log)], _TAIL_LINES
+        )
+    is_kept = job.state == State.RUNNING and submission.spec.get("keep_alive")
+    source = origin_of(Path(submission.image_path))[1] if submission.image_path else None
     return JobDetail(
-        **vars(summary),
+        **vars(replace(summary, message=summary.message or _command_has_ended(job, attempts)) if is_kept else summary),
+        registry=(source or "").partition("://")[2].partition("/")[0] or None,
         spec=submission.spec,
         attempts=[] if job.arrays else [attempt_of(row) for row in attempts],
         events=[
@@ -182,12 +192,28 @@ def attempt_of(row: AnyAttempt) -> Attempt:
 
 
 def log_tail(job: JobRow, attempts: Sequence[AnyAttempt], records: Folder, folders: Iterable[Folder]) -> list[str]:
-    """For a job that failed or is lost, the last lines of the process that failed first."""
-    if not attempts or job.state not in (State.FAILED, State.LOST):
-        return []
-    attempt = attempts[-1]
+    return last_words(attempts[-1], records, LogFolders(list(folders))) if attempts and job.state in _WENT_WRONG else []
+
+
+def last_words(attempt: AnyAttempt | Attempt, records: Folder, logs: LogFolders) -> list[str]:
+    """The last lines of the process that failed first."""
+    source = attempt.number, *first_to_fail(attempt, records)
+    return last_lines(
+        logs, [each for each in logs.files() if (each.attempt, each.worker, each.process) == source], _TAIL_LINES
+    )
+
+
+def first_to_fail(attempt: AnyAttempt | Attempt, records: Folder) -> tuple[int, int]:
+    """The worker, and the process on it."""
     record = records.record().get(attempt.number)
     failures = (entry for entry in (record.entries if record else ()) if entry.kind == "failed")
     process = next((entry.number("process") for entry in failures if entry.number("worker") == attempt.worker), 0)
-    stem = f"{attempt.number}.{attempt.worker or 0}" + (f".{process}" if process else "")
-    return last_lines(folders, [f"{stem}.out", f"{stem}.err"], _TAIL_LINES)
+    return attempt.worker or 0, process or 0
+
+
+def _command_has_ended(job: JobRow, attempts: Sequence[AttemptRow]) -> str | None:
+    """For `keep_alive`, whose wrapper leaves the exit code."""
+    with suppress(OSError, ValueError, IndexError):
+        code = int(Path(job.folder, f"checkpoint/.command-ended.{attempts[-1].number}.0").read_text())
+        return f"Its command has ended with exit code {code}, and keep_alive holds the container."
+    return None

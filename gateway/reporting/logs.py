@@ -10,16 +10,16 @@ from gateway.context import Context
 from gateway.errors import InputError, require_numbered
 from gateway.lifecycle.judge import last_exit
 from gateway.lifecycle.states import WAITING, State
-from gateway.reporting.log_files import Folder, LogReader, Selection
+from gateway.reporting.log_files import Folder, LogFolders
+from gateway.reporting.log_reader import LogReader, Piece, Selection
 from gateway.store import queries
-from gateway.store.folders import LogFile
 from gateway.store.log_folders import log_folders
 from gateway.store.tables import JobRow
 from gateway.tracking.wait import watch
 
 log = logging.getLogger("gateway")
 
-Pieces = Iterator[tuple[LogFile, bytes]]
+Pieces = Iterator[Piece]
 
 _WORTH_EXPLAINING = 2
 
@@ -66,7 +66,7 @@ class JobLogs:
                 hint = f"Its last is {self.tasks[-1]}." if self.tasks else "It is no sweep."
             raise InputError(f"{job_id} has no task {task}. {hint}")
         if attempt and not follow and (task is not None or not self.tasks):
-            known = [1, *self.records.task(task).record(), *(file.attempt for file in self._reader(task).list_files())]
+            known = [1, *self.records.task(task).record(), *(file.attempt for file in self._reader(task).logs.files())]
             require_numbered(job_id, "attempt", attempt, range(1, max(known) + 1))
 
     def _started_tasks(self) -> list[int]:
@@ -78,7 +78,7 @@ class JobLogs:
             words = [self.job.name] * self.named + [f"task {task}"] * (task is not None and selection.task is None)
             by_worker = self.workers > 1 and selection.worker is None
             labels = (by_worker, " ".join(words)) if selection.labels else (False, "")
-            self._readers[task] = LogReader(folders, selection, *labels)
+            self._readers[task] = LogReader(LogFolders(folders), selection, *labels)
         return self._readers[task]
 
 
@@ -108,10 +108,11 @@ def stream(sources: Sequence[JobLogs], updates: Iterable[Sequence[JobRow]] | Non
     if updates is not None:
         yield from _follow({source.job.id: source for source in sources}, updates)
         return
-    piece = None
+    has_text = False
     for piece in (each for source in sources for each in source.read(final=True)):
+        has_text |= bool(piece.data)
         yield piece
-    if piece is None and not all(State(source.job.state).ended for source in sources):
+    if not has_text and not all(State(source.job.state).ended for source in sources):
         log.info("There are no logs yet.")
 
 

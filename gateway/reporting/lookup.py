@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -11,9 +12,23 @@ from typing import TYPE_CHECKING, Any
 from gateway.context import Context
 from gateway.errors import InputError, UnknownJobError
 from gateway.lifecycle.states import State
-from gateway.reporting.details import details, summaries
-from gateway.reporting.log_files import LogWindow, Selection, files_of, read_window
-from gateway.results import Job, JobDetail, JobExtras, JobRef, Jobs, LogPiece, Progress, RunInfo, listed
+from gateway.reporting.details import details, first_to_fail, last_words, summaries, tasks_of
+from gateway.reporting.log_files import BLOCK, Folder, folders_of
+from gateway.reporting.log_reader import Piece, Selection
+from gateway.reporting.log_windows import Position, ProcessLog
+from gateway.results import (
+    Job,
+    JobDetail,
+    JobExtras,
+    JobRef,
+    Jobs,
+    LogMatch,
+    LogPiece,
+    LogWindow,
+    Progress,
+    RunInfo,
+    listed,
+)
 from gateway.store import queries
 from gateway.store.folders import JobFolder, LogFile
 from gateway.store.queries import Filter, most_relevant
@@ -24,6 +39,8 @@ from gateway.tracking.wait import count_work, settle, watch
 if TYPE_CHECKING:
     from gateway.reporting.colleagues import Colleagues
     from gateway.sharing.folder import PublicJob
+
+_WINDOW_BYTES = 4 * BLOCK
 
 
 class Reader:
@@ -69,34 +86,71 @@ class Reader:
             return queries.recent_images(session)
 
     def run_info(self, run: str) -> RunInfo:
-        jobs = sorted(self._context.load(self.own_ids([run])), key=lambda job: (job.created_at, job.position))
+        """Parents come first, since a retry takes the place of its first try."""
+        asked = self._context.load(self.own_ids([run]))
         with self._context.database.transaction() as session:
-            row = queries.run_of(session, jobs[0])
-        return RunInfo(row.id, row.name, [job.id for job in jobs], count_work(jobs))
+            row, everyone = queries.run_of(session, asked[0]), queries.jobs_of_run(session, asked[0].run_id)
+        latest = {job.name: job for job in everyone}
+        counts = Counter(count_work(list(latest.values())))
+        counts[State.SUCCEEDED.value] += sum(self.tasks_taken_over([job.id for job in latest.values()]).values())
+        successors = {job.id: latest[job.name].id for job in everyone if latest[job.name] is not job}
+        return RunInfo(row.id, row.name, [job.id for job in latest.values()], dict(+counts), successors)
 
-    def extras(self, job: JobRef, task: int | None) -> JobExtras:
-        """Without `task`, the logs of a sweep are those of its first task."""
-        from gateway.images.cache import origin_of
-
-        (row,) = self._context.load(self.own_ids(job))
+    def tasks_taken_over(self, job_ids: Collection[str]) -> dict[str, int]:
+        """For each retry of a sweep: how many tasks had succeeded before it."""
+        sweeps = [job for job in self._context.load(job_ids) if job.tasks and job.arrays]
         with self._context.database.transaction() as session:
-            in_run = queries.count_jobs(session, Filter(), JobRow.run_id == row.run_id) > 1
-            row, _ = queries.result_of(session, row.id)
-        if row.tasks and row.arrays and task is None:
-            task = min(JobFolder(Path(row.folder)).started_tasks() or row.task_indexes())
-        _, source = origin_of(Path(row.folder, "image").resolve())
-        files = [(file.attempt, file.worker, file.process) for file in files_of(row, task)]
-        return JobExtras(in_run, source, row.log_dir is not None and not row.logs_expired, task, files)
+            whole = queries.submissions_of(session, (job.id for job in sweeps))
+        return {job.id: rest for job in sweeps if (rest := whole[job.id].sweep.count - len(job.task_indexes())) > 0}
+
+    def extras(self, job: JobDetail, task: int | None) -> JobExtras:
+        """Without `task`, the logs of a sweep are those of its first task that has failed, or else has started."""
+        with self._context.database.transaction() as session:
+            in_run = queries.count_jobs(session, Filter(), JobRow.run_id == job.run_id) > 1
+            row, _ = queries.result_of(session, job.id)
+        tasks = {each.index: each for each in tasks_of(self._context, row.id)} if row.tasks and row.arrays else {}
+        shown = task
+        if tasks and task is None:
+            failed = [index for index, each in tasks.items() if each.state is State.FAILED]
+            shown = min(failed or JobFolder(Path(row.folder)).started_tasks() or tasks)
+        logs, records = folders_of(row, shown), Folder(Path(row.folder)).task(shown)
+        last = (tasks[shown].attempts if shown in tasks else job.attempts)[-1:]
+        has_failed = bool(last) and last[0].state is State.FAILED
+        return JobExtras(
+            in_run=in_run,
+            logs_kept=row.log_dir is not None and not row.logs_expired,
+            log_task=shown,
+            log_files=[(file.attempt, file.worker, file.process) for file in logs.files()],
+            culprit=first_to_fail(last[0], records) if has_failed else (0, 0),
+            log_tail=last_words(last[0], records, logs) if has_failed and shown is not None else [],
+        )
+
+    def log_piece(self, job: JobRef, is_stderr: bool, start: int | None, end: int | None, **which: Any) -> LogPiece:
+        log, attempt, ended = self._process_log(job, (is_stderr,), **which)
+        (first,), (last,), text = log.window(None if start is None else [start], None if end is None else [end], BLOCK)
+        return LogPiece(first, last, log.sizes()[0], text, attempt, ended)
 
     def log_window(
-        self, job: JobRef, source: tuple[int, int, bool], task: int | None, attempt: int | None, **span: int | None
-    ) -> LogPiece:
-        """`source` is the worker, the process, and whether standard error is meant. `span` is `start` and `end`."""
+        self, job: JobRef, start: Position | None, end: Position | None, timestamps: bool, **which: Any
+    ) -> LogWindow:
+        log, attempt, ended = self._process_log(job, (False, True), **which)
+        first, last, text = log.window(start, end, _WINDOW_BYTES, timestamps=timestamps)
+        return LogWindow(list(first), list(last), log.sizes(), text, attempt, ended)
+
+    def log_matches(self, job: JobRef, text: str, **which: Any) -> list[LogMatch]:
+        return self._process_log(job, (False, True), **which)[0].matches(text)
+
+    def _process_log(
+        self, job: JobRef, streams: tuple[bool, ...], worker: int, process: int, task: int | None, attempt: int | None
+    ) -> tuple[ProcessLog, int, bool]:
+        """Also its attempt, and whether the job has ended."""
         (row,) = self._context.load([self.result_id(job)])
-        paths = {(each.attempt, each.worker, each.process, each.is_stderr): each.path for each in files_of(row, task)}
-        attempt = attempt or max((key[0] for key in paths), default=1)
-        window = read_window(path, **span) if (path := paths.get((attempt, *source))) else LogWindow()
-        return LogPiece(**vars(window), attempt=attempt, ended=State(row.state).ended)
+        logs = folders_of(row, task)
+        files = {(each.attempt, each.worker, each.process, each.is_stderr): each for each in logs.files()}
+        attempt = attempt or max((key[0] for key in files), default=1)
+        keys = ((attempt, worker, process, is_stderr) for is_stderr in streams)
+        chosen = [files.get(key) or LogFile(*key, Path(f"/none/{key[-1]}.log")) for key in keys]
+        return ProcessLog(logs, chosen), attempt, State(row.state).ended
 
     def page(self, wanted: Filter, limit: int | None, offset: int, *, all_users: bool) -> list[Job]:
         trouble = refresh(self._context)
@@ -123,9 +177,7 @@ class Reader:
             found += self._colleagues.wait(public, left, progress)
         return _in_order(found, order)
 
-    def log_pieces(
-        self, job: JobRef, *, follow: bool, for_terminal: bool = False, **selection: Any
-    ) -> Iterator[tuple[LogFile, bytes]]:
+    def log_pieces(self, job: JobRef, *, follow: bool, for_terminal: bool = False, **selection: Any) -> Iterator[Piece]:
         """The user's own logs come byte for byte. `for_terminal` makes another's plain text."""
         from gateway.reporting.logs import stream_logs
 

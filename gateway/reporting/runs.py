@@ -57,3 +57,9 @@ def _describe(run: RunRow, everyone: list[JobRow], skipped: Collection[str], cos
         duration_seconds=started_at and max(0, round((ended_at or time.time()) - started_at)),
         cost=total_of([costs[job.id] for job in everyone]),
     )
+
+
+def search_runs(context: Context, text: str, limit: int, offset: int) -> tuple[list[Run], int]:
+    with context.database.transaction() as session:
+        rows, total = queries.search_runs(session, text, limit, offset)
+    return describe_runs(context, rows), total

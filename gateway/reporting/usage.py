@@ -1,5 +1,6 @@
 """Adds up what the recorded jobs held and cost."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -50,30 +51,32 @@ class _Tally:
         )
 
 
-def usage(context: Context, by: str, since: float) -> list[UsageRow]:
+def usage(
+    context: Context, by: str, since: float, until: float = math.inf, project: str | None = None
+) -> list[UsageRow]:
     """Days in order, and other groups the dearest first."""
     if by not in GROUPINGS:
         raise InputError(f'Usage cannot be grouped by "{by}". {suggest(by, GROUPINGS)}')
     refresh(context, ask=Ask.IF_UNSETTLED)
     tallies: dict[str | None, _Tally] = defaultdict(_Tally)
-    for job, holding in _holdings_since(context, since):
+    for job, holding in (pair for pair in _holdings_since(context, since) if project in (None, pair[0].project)):
         start = holding.attempt.started_at or 0
         end = holding.attempt.ended_at or (start if holding.seconds is None else time.time())
-        for day, share in shares_by_day(start, end, since):
+        for day, share in shares_by_day(start, end, since, until):
             tallies[day if by == "day" else getattr(job, by)].add(job, holding, share)
     rows = [tally.row(group) for group, tally in tallies.items()]
     return sorted(rows, key=lambda row: (0 if by == "day" else -row.tokens, row.group or ""))
 
 
-def shares_by_day(start: float, end: float, since: float) -> Iterator[tuple[str, float]]:
-    """How much of a span falls on each local day, leaving out what came before `since`."""
+def shares_by_day(start: float, end: float, since: float, until: float = math.inf) -> Iterator[tuple[str, float]]:
+    """How much of a span falls on each local day, between `since` and `until`."""
     end = max(end, start + 0.001)
     at = max(start, since)
-    while at < end:
+    while at < min(end, until):
         day = datetime.fromtimestamp(at).date()  # noqa: DTZ006
-        until = min(end, time.mktime((day + timedelta(days=1)).timetuple()))
-        yield day.isoformat(), (until - at) / (end - start)
-        at = until
+        stop = min(end, until, time.mktime((day + timedelta(days=1)).timetuple()))
+        yield day.isoformat(), (stop - at) / (end - start)
+        at = stop
 
 
 def _holdings_since(context: Context, since: float) -> Iterator[tuple[JobRow, Holding]]:

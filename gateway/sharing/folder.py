@@ -182,4 +182,4 @@ def without_controls(text: str) -> str:
 def as_text(pieces: Pieces) -> Pieces:
     decoder = codecs.getincrementaldecoder("utf-8")
     decoders: dict[LogFile, codecs.IncrementalDecoder] = defaultdict(lambda: decoder("replace"))
-    return ((file, without_controls(decoders[file].decode(chunk)).encode()) for file, chunk in pieces)
+    return (each._replace(data=without_controls(decoders[each.file].decode(each.data)).encode()) for each in pieces)

@@ -90,7 +90,7 @@ class Database:
         uri = self.path.as_uri() + ("" if file_locks_work(self.home) else "?vfs=unix-none")
         return create_engine(
             "sqlite://",
-            creator=lambda: sqlite3.connect(uri, uri=True, timeout=10, isolation_level=None),
+            creator=lambda: _connect(uri),
             poolclass=NullPool,
         )
 
@@ -107,6 +107,12 @@ class Database:
             )
         kind = UnwritableError if name.startswith("SQLITE_READONLY") else StorageError
         return kind(f"{self.path} cannot be used: {error}. Check its permissions.")
+
+
+def _connect(uri: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(uri, uri=True, timeout=10, isolation_level=None)
+    connection.create_function("casefold", 1, lambda text: text and text.casefold(), deterministic=True)
+    return connection
 
 
 def file_locks_work(folder: Path) -> bool:

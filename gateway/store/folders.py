@@ -178,6 +178,11 @@ class LogFile:
     is_stderr: bool
     path: Path
 
+    @property
+    def times(self) -> Path:
+        """As `templates/runtime/logs.sh` describes it."""
+        return self.path.with_suffix(".times")
+
 
 def log_files(folder: Path) -> list[LogFile]:
     try:

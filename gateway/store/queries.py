@@ -114,6 +114,19 @@ def prunable_jobs(session: Session, ended_before: float, runs: Collection[str] |
     return jobs_where(session, *among, col(JobRow.run_id).not_in(select(kept.c.run_id)))
 
 
+def job_that_needs(session: Session, jobs: Collection[JobRow]) -> JobRow | None:
+    """Another that reuses one of these, or is active and in their run or waiting for them."""
+    going, is_active = {job.id for job in jobs}, col(JobRow.state).in_(ACTIVE)
+    for batch in in_batches(jobs):
+        ids = [job.id for job in batch]
+        children = col(JobRow.id).in_(select(DependencyRow.job_id).where(col(DependencyRow.parent_id).in_(ids)))
+        siblings = col(JobRow.run_id).in_({job.run_id for job in batch})
+        for others in (is_active & children, is_active & siblings, col(JobRow.reused_from).in_(ids)):
+            if found := [job for job in jobs_where(session, others) if job.id not in going]:
+                return found[0]
+    return None
+
+
 def jobs_by_image(session: Session) -> dict[str | None, list[JobRow]]:
     found = defaultdict(list)
     uses = select(SubmissionRow.image_path, JobRow).where(SubmissionRow.job_id == JobRow.id).order_by(JobRow.id)
@@ -156,6 +169,13 @@ def run_by_id(session: Session, run_id: str) -> RunRow | None:
 def run_names(session: Session, run_ids: Iterable[str]) -> dict[str, str]:
     named = (select(RunRow.id, RunRow.name).where(col(RunRow.id).in_(batch)) for batch in in_batches(set(run_ids)))
     return {run_id: name for query in named for run_id, name in session.exec(query)}
+
+
+def search_runs(session: Session, text: str, limit: int, offset: int) -> tuple[list[RunRow], int]:
+    """One page, the newest first, and how many there are in all."""
+    fits = or_(holds(RunRow.name, text), holds(RunRow.id, text))
+    page = select(RunRow).where(fits).order_by(col(RunRow.created_at).desc()).offset(offset).limit(limit)
+    return list(session.exec(page)), session.exec(select(func.count()).select_from(RunRow).where(fits)).one()
 
 
 def runs_where(session: Session, name: str | None, since: float, until: float, limit: int | None) -> list[RunRow]:
@@ -278,10 +298,24 @@ class Filter:
         if self.since is not None:
             yield JobRow.created_at >= self.since
         if self.search:
-            columns = (JobRow.id, JobRow.name, JobRow.image, JobRow.project, JobRow.queue, JobRow.slurm_job_id)
-            runs = select(RunRow.id).where(col(RunRow.name).icontains(self.search, autoescape=True))
-            matches = (col(column).icontains(self.search, autoescape=True) for column in columns)
-            yield or_(*matches, col(JobRow.run_id).in_(runs))
+            own = (
+                JobRow.id,
+                JobRow.run_id,
+                JobRow.name,
+                JobRow.image,
+                JobRow.project,
+                JobRow.queue,
+                JobRow.slurm_job_id,
+            )
+            runs = select(RunRow.id).where(holds(RunRow.name, self.search))
+            yield or_(*(holds(column, self.search) for column in own), col(JobRow.run_id).in_(runs))
+
+
+def holds(column: Any, text: str) -> Any:
+    """In either case. SQLite's own test is much faster, and knows only ASCII."""
+    if text.isascii():
+        return col(column).icontains(text, autoescape=True)
+    return func.instr(func.casefold(column), text.casefold().encode(errors="replace").decode()) > 0
 
 
 def most_relevant(session: Session, wanted: Filter, limit: int | None, offset: int = 0) -> list[JobRow]:

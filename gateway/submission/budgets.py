@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence, Sized
 
 from gateway.context import Context
-from gateway.errors import InputError
+from gateway.errors import InputError, about
 from gateway.plan.plan import Plan
 from gateway.results import Budget
 from gateway.site.model import Site
@@ -67,7 +67,8 @@ def _charge(context: Context, plans: Sequence[Plan], only_tasks: Mapping[str, Si
     for association, need in needs.items():
         budget = budget_of(association, context.config.site)
         if need > (budget.balance or 0) + 1e-4 or not budget.balance:
-            raise InputError(_refusal(budget, need, plans))
+            with about("resources.timeout" if budget.balance else "project"):
+                raise InputError(_refusal(budget, need, plans))
     return {plan.spec.name: _account(known, plan) for plan in plans}
 
 

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from gateway.context import Context
-from gateway.errors import InputError
+from gateway.errors import InputError, about
 from gateway.images.apptainer import Apptainer
 from gateway.images.cache import Image
 from gateway.lifecycle.states import State
@@ -61,8 +61,10 @@ def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Optio
         refresh(context, earlier)
     certain = [plan for plan in plans if not plan.spec.reuse]
     accounts = charge_accounts(context, certain, options.only_tasks)
-    snapshots = snapshots_for(context, run_id, plans, options.snapshots)
-    images = images_for(context, plans, options.pinned, pull=options.pull, rebuild=options.rebuild)
+    with about("base"):
+        snapshots = snapshots_for(context, run_id, plans, options.snapshots)
+    with about("build" if any(plan.recipe for plan in plans) else "image"):
+        images = images_for(context, plans, options.pinned, pull=options.pull, rebuild=options.rebuild)
     _refuse_hiding(plans, images, config.site.apptainer)
     ids = {plan.spec.name: new_id(plan.spec.name) for plan in plans}
     decisions = decide_reuse(context, plans, images, ids, force=options.force)

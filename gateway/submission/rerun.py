@@ -1,10 +1,12 @@
 """Submits past jobs again: a clone as a new run, and a retry as part of the same one."""
 
+import logging
 import os
 import shutil
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +33,10 @@ from gateway.submission.snapshots import snapshots_of
 from gateway.submission.submit import add_to_run, submit
 from gateway.tracking.refresh import Ask, refresh
 
+log = logging.getLogger("gateway")
+
 _IMAGE_FIELDS = {"image", "registry", "build"}
+_NO_PART_OF_A_SHELL = {"pack", "max_parallel", "reuse", "retries", "checkpoint", "notify", "start_at", "visibility"}
 
 
 def clone(context: Context, job_id: str, changes: Mapping[str, Any] | RunRequest, options: Options) -> list[JobRow]:
@@ -49,6 +54,28 @@ def clone(context: Context, job_id: str, changes: Mapping[str, Any] | RunRequest
         request = read_request(Document(before, job_id), changes, Path(submission.base), recorded=[files])
     pinned = {request.name: image} if (image := _pinned_image(context, job, submission, changes)) else {}
     return submit(context, request, replace(options, pinned=pinned, snapshots=snapshots_of(context, [job_id])))
+
+
+def as_it_ran(
+    context: Context, job_id: str, task: int | None, overrides: Mapping[str, Any]
+) -> tuple[RunRequest, Options]:
+    """One job or task with its image, snapshot, values and inputs, and with nothing to wait for."""
+    job, submission = recorded(context, job_id)
+    if (task is None) == bool(submission.matrix) or (task is not None and task not in submission.sweep.indexes):
+        cure = 'Pick one of "gateway status --tasks" with --task.' if submission.matrix else "Leave out --task."
+        raise InputError(f"{job.id} is {'a' if submission.matrix else 'no'} sweep. {cure}")
+    data: dict[str, Any] = as_requested(submission) | _same_cluster(job, submission, overrides)
+    if submission.spec.get("inputs") and any(link.get("each") for link in data.get("depends_on", ())):
+        log.warning("An input from a sweep holds the outputs of all of its tasks here, each under its index.")
+    data = {name: value for name, value in data.items() if name not in _NO_PART_OF_A_SHELL} | {"name": "shell"}
+    data["depends_on"] = [
+        {"job": parent, "when": "ended"} for parent in {each["job"] for each in data.get("inputs", ())}
+    ]
+    data |= {"matrix": submission.sweep.as_field()} if submission.matrix else {}
+    request = read_request(Document(data, job.id), overrides, Path(submission.base), recorded=[_given(job, ())])
+    pinned = {request.name: image} if (image := _pinned_image(context, job, submission, overrides)) else {}
+    only_tasks = {} if task is None else {request.name: [task]}
+    return request, Options(pinned=pinned, snapshots=snapshots_of(context, [job_id]), only_tasks=only_tasks)
 
 
 def clone_run(context: Context, job_ids: Sequence[str], overrides: Mapping[str, Any], options: Options) -> list[JobRow]:
@@ -212,6 +239,9 @@ def _retry_run(context: Context, run_id: str, names: Collection[str], overrides:
         reuse_outputs,
     )
     raise_if_rejected(context, jobs)
+    if snapshots_of(context, chosen_ids):
+        taken = datetime.fromtimestamp(everyone[0].created_at).astimezone()
+        log.warning("This uses the snapshot of %s. For your edits since then, submit the file again.", f"{taken:%F %R}")
     return [job.id for job in jobs]
 
 

@@ -115,3 +115,9 @@ def describe_progress(job: JobDetail, share: float) -> str:
 def describe_suggestion(job: JobDetail) -> str:
     fields = ", ".join(f"{name}: {value}" for name, value in job.suggested_resources.items())
     return fields and f"It used far less than it asked. Try resources: {{{fields}}}"
+
+
+def show_value(value: object) -> str:
+    """A metric, or a task's variable."""
+    text = "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    return text.replace("\n", " ").replace("\t", " ")[:60]

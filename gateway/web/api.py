@@ -16,7 +16,7 @@ from gateway.errors import InputError
 from gateway.results import Budget, Job, JobDetail, LogPiece, Output, Preview, QueueInfo, Task, UsageRow, plain
 from gateway.spec.document import Document, decoded, parse_document, read_stream
 from gateway.web.board import Board, TheBoard
-from gateway.web.downloads import download
+from gateway.web.downloads import as_attachment, download, name_for
 from gateway.web.ports import Access, Endpoint
 
 # The guard checks the token. This only tells OpenAPI about it.
@@ -169,29 +169,63 @@ def logs(
     task: OptionalIndex = None,
     attempt: OptionalIndex = None,
     stderr: bool = False,
+    timestamps: bool = False,
+    download: bool = False,
 ) -> Response:
     """The text that `gateway logs` prints."""
-    pieces = board.gateway.logs(job, tail=tail, worker=worker, task=task, attempt=attempt, stderr=stderr)
+    pieces = board.gateway.logs(
+        job, tail=tail, worker=worker, task=task, attempt=attempt, stderr=stderr, timestamps=timestamps
+    )
     first = next(pieces, "")  # A refusal has to come before the answer starts.
-    return StreamingResponse(itertools.chain([first], pieces), media_type="text/plain")
+    which = {"task": task, "worker": worker, "attempt": attempt}
+    name = ".".join([job, *(f"{kind}-{number}" for kind, number in which.items() if number is not None), "log"])
+    return StreamingResponse(
+        itertools.chain([first], pieces), 200, as_attachment(name) if download else {}, "text/plain"
+    )
 
 
-@router.get("/jobs/{job}/logs/{stream}", response_model=LogPiece)
+def _process(
+    worker: Index = 0, process: Index = 0, task: OptionalIndex = None, attempt: OptionalIndex = None
+) -> dict[str, Any]:
+    return {"worker": worker, "process": process, "task": task, "attempt": attempt}
+
+
+TheProcess = Annotated[dict[str, Any], Depends(_process)]
+Position = Annotated[str | None, Query(pattern=r"^[0-9]{1,15},[0-9]{1,15}$")]
+
+
+@router.get("/jobs/{job}/log-window", include_in_schema=False)
 def log_window(
     board: TheBoard,
     job: str,
+    process: TheProcess,
+    start: Position = None,
+    end: Position = None,
+    timestamps: bool = False,
+) -> Response:
+    """For the page of logs: both streams, in the order written."""
+    board.trouble.get()
+    first, last = (each and [int(offset) for offset in each.split(",")] for each in (start, end))
+    return _json(board.gateway.log_window(job, start=first, end=last, timestamps=timestamps, **process))
+
+
+@router.get("/jobs/{job}/log-matches", include_in_schema=False)
+def log_matches(board: TheBoard, job: str, process: TheProcess, text: Annotated[str, Query(min_length=1)]) -> Response:
+    return _json(board.gateway.log_matches(job, text=text, **process))
+
+
+@router.get("/jobs/{job}/logs/{stream}", response_model=LogPiece)
+def log_piece(
+    board: TheBoard,
+    job: str,
     stream: Literal["stdout", "stderr"],
-    worker: Index = 0,
-    process: Index = 0,
-    task: OptionalIndex = None,
-    attempt: OptionalIndex = None,
+    process: TheProcess,
     start: OptionalIndex = None,
     end: OptionalIndex = None,
 ) -> Response:
     """At most 64 kB of one process's log: from byte `start`, up to byte `end`, or else the last."""
     board.trouble.get()
-    source = (worker, process, stream == "stderr")
-    return _json(board.gateway.log_window(job, source=source, task=task, attempt=attempt, start=start, end=end))
+    return _json(board.gateway.log_piece(job, is_stderr=stream == "stderr", start=start, end=end, **process))
 
 
 @router.get("/jobs/{job}/outputs", response_model=list[Output])
@@ -202,7 +236,8 @@ def outputs(board: TheBoard, job: str) -> Response:
 @router.get("/jobs/{job}/outputs/{name:path}", response_class=StreamingResponse)
 def download_output(board: TheBoard, job: str, name: str, task: OptionalIndex = None) -> Response:
     """A file as it is, and a folder as a tar file."""
-    return download(name, *board.gateway.locate_output(job, name, task))
+    path, roots = board.gateway.locate_output(job, name, task)
+    return download(name_for(name, path, task), path, roots)
 
 
 @dataclass(frozen=True)
@@ -243,8 +278,10 @@ def balance(board: TheBoard) -> Response:
 
 
 @router.get("/usage", response_model=list[UsageRow])
-def usage(board: TheBoard, since: Since = None, by: str = "project") -> Response:
-    return _json(board.gateway.usage(by=by, since=since or None))
+def usage(
+    board: TheBoard, since: Since = None, until: Since = None, by: str = "project", project: str | None = None
+) -> Response:
+    return _json(board.gateway.usage(by=by, since=since or None, until=until or None, project=project))
 
 
 @router.get("/schema")

@@ -12,8 +12,8 @@ from typing import Annotated, Generic, TypeVar
 from fastapi import Depends
 from starlette.requests import HTTPConnection
 
-from gateway.api import FrontEndGateway
 from gateway.errors import GatewayError, SlurmUnavailableError
+from gateway.front_end import FrontEndGateway
 from gateway.results import JobDetail, Jobs
 from gateway.web.ports import Ports
 

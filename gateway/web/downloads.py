@@ -1,9 +1,13 @@
-"""Hands out a job's outputs, and nothing that a link in them leads to elsewhere."""
+"""Hands out and lists files, and nothing that a link in them leads to elsewhere."""
 
 import os
+import re
 import stat
 import tarfile
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import quote
@@ -12,23 +16,59 @@ from fastapi import HTTPException
 from fastapi.responses import StreamingResponse
 
 _CHUNK = 1 << 20
+_EXTENSION = re.compile(r"(?<=.)(\.[a-z]{2,5}(?=\.(gz|bz2|xz|zst)$))?\.\w{1,12}$")
 
 
-def download(name: str, path: Path, roots: list[Path]) -> StreamingResponse:
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    is_folder: bool
+    size: int
+    changed_at: datetime
+    leads_outside: bool
+
+
+def name_for(name: str, path: Path, task: int | None) -> str:
+    """An output's name, with its task and the file's own extension."""
+    extension = found[0] if path.is_file() and (found := _EXTENSION.search(path.name)) else ""
+    return os.path.basename(name).removesuffix(extension) + ("" if task is None else f".task-{task}") + extension
+
+
+def entries_in(folder: Path, roots: list[Path]) -> list[Entry]:
+    """Folders first. Judged by what was opened, like a file."""
+    handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        if not _is_inside(real := os.readlink(f"/proc/self/fd/{handle}"), roots):
+            raise HTTPException(403, "That lies outside this folder.")
+        found = []
+        for each in os.scandir(handle):
+            outside = each.is_symlink() and not _is_inside(os.path.realpath(Path(real, each.name)), roots)
+            with suppress(OSError):
+                status = each.stat(follow_symlinks=not outside)
+                changed_at = datetime.fromtimestamp(min(max(status.st_mtime, 0), 1e11), UTC)
+                found.append(Entry(each.name, stat.S_ISDIR(status.st_mode), status.st_size, changed_at, outside))
+        return sorted(found, key=lambda entry: (not entry.is_folder, entry.name.casefold()))
+    finally:
+        os.close(handle)
+
+
+def download(filename: str, path: Path, roots: list[Path]) -> StreamingResponse:
     """A file as it is, and a folder as a tar file."""
-    filename = os.path.basename(name)
     if path.is_dir() and _is_inside(os.path.realpath(path), roots):
         return _attachment(_tar(path.resolve(), filename, roots), f"{filename}.tar", {})
     stream = _open_inside(path, roots)
     if stream is None:
-        raise HTTPException(403, f'The output "{name}" is not a plain file inside the job\'s folder.')
+        raise HTTPException(403, f'"{filename}" is not a plain file inside its folder.')
     size = os.fstat(stream.fileno()).st_size
     return _attachment(_content(stream, size), filename, {"content-length": str(size)})
 
 
+def as_attachment(filename: str) -> dict[str, str]:
+    return {"content-disposition": f"attachment; filename*=UTF-8''{quote(os.fsencode(filename), safe='')}"}
+
+
 def _attachment(content: Iterator[bytes], filename: str, headers: dict[str, str]) -> StreamingResponse:
-    disposition = f"attachment; filename*=UTF-8''{quote(os.fsencode(filename), safe='')}"
-    return StreamingResponse(content, 200, {"content-disposition": disposition, **headers}, "application/octet-stream")
+    return StreamingResponse(content, 200, as_attachment(filename) | headers, "application/octet-stream")
 
 
 def _is_inside(path: str, roots: list[Path]) -> bool:

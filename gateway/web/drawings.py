@@ -1,16 +1,19 @@
 """The geometry of a job's graphs and of a run's."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from gateway.results import JobDetail
+from gateway.store.metrics import Metrics
 from gateway.store.samples import Sample
-from gateway.util.units import format_duration, format_size
+from gateway.util.units import count_of, format_duration, format_size
+from gateway.web.plots import curve
 
 NODE_WIDTH, NODE_HEIGHT = 190, 52
 _COLUMN, _ROW = 240, 68
+_MOST_METRICS = 12
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Chart:
 
     title: str
     summary: str
-    top: str
+    scale: str
     span: str
     points: str
 
@@ -51,7 +54,20 @@ def _chart(title: str, summary: str, readings: Sequence[tuple[Sample, float]], f
     span = max(1, readings[-1][0].time - first)
     spots = [(first, readings[0][1]), *((sample.time, value) for sample, value in readings)]
     points = (f"{100 * (at - first) / span:.2f},{100 - min(100, 100 * value / (full or 1)):.1f}" for at, value in spots)
-    return Chart(title, summary, top, format_duration(span), " ".join(points))
+    return Chart(title, summary, f"0 to {top}", f"over {format_duration(span)}", " ".join(points))
+
+
+def metric_charts(metrics: Metrics) -> Iterator[Chart]:
+    numbers = {name: values for name, values in metrics.history.items() if name != "progress"}
+    for name, values in list(numbers.items())[:_MOST_METRICS]:
+        low, high = min(values), max(values)
+        points = curve(values if values[1:] else values * 2, low, high)
+        yield Chart(name, f"last {values[-1]:.6g}", f"{low:.4g} to {high:.4g}", count_of(len(values), "value"), points)
+
+
+def progress_of(metrics: Metrics) -> float | None:
+    last = metrics.history.get("progress", [-1])[-1]
+    return last if 0 <= last <= 1 else None
 
 
 def latest_use(samples: Sequence[Sample]) -> dict[str, float]:
@@ -74,13 +90,13 @@ class Graph:
     """SVG paths."""
 
 
-def run_graph(jobs: Sequence[JobDetail]) -> Graph:
+def run_graph(jobs: Sequence[JobDetail], successors: Mapping[str, str]) -> Graph:
     """Each job stands one column to the right of its last parent. `jobs` has parents first."""
     cells: dict[str, tuple[int, int]] = {}
     filled: Counter[int] = Counter()
     edges = []
     for job in jobs:
-        parents = [cells[each] for each in job.parents if each in cells]
+        parents = [cells[now] for each in job.parents if (now := successors.get(each, each)) in cells]
         column = max((column + 1 for column, _ in parents), default=0)
         row = max(filled[column], min((row for _, row in parents), default=0))
         cells[job.id], filled[column] = (column, row), row + 1

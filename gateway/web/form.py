@@ -13,13 +13,13 @@ from gateway.spec.document import parse_document
 from gateway.spec.layers import merge
 from gateway.util.units import format_duration, format_size, parse_duration, parse_size
 
-Kind = Literal["text", "size", "time", "choice", "flag", "command", "words", "pairs", "yaml"]
+Kind = Literal["text", "size", "time", "choice", "flag", "command", "words", "pairs", "yaml", "folder"]
 
 
 @dataclass(frozen=True)
 class Field:
     name: str
-    """Its path in a job file."""
+    """Its path in a job file, but for the base folder."""
     label: str
     kind: Kind = "text"
     example: str = ""
@@ -32,6 +32,7 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
         Field("name", "Name", example="finetune"),
         Field("image", "Image", example="python:3.12"),
         Field("command", "Command", "command", "python train.py", "Runs under bash. Empty: the image's entrypoint."),
+        Field("folder", "Base folder", "folder", hint="Mounted in the container. Relative paths start here."),
     ),
     "Resources": (
         Field("resources.shape", "Shape", "choice"),
@@ -109,17 +110,18 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
     ),
 }
 FIELDS = {field.name: field for fields in SECTIONS.values() for field in fields}
+_LABELS = {name: field.label for name, field in FIELDS.items()}
 
 
 def read_form(values: Mapping[str, str]) -> tuple[dict[str, Any], list[Problem]]:
     data: dict[str, Any] = {}
     problems = []
     for name, field in FIELDS.items():
-        if (text := values.get(name, "").replace("\r\n", "\n")).strip():
+        if field.kind != "folder" and (text := values.get(name, "").replace("\r\n", "\n")).strip():
             try:
                 value = _parse(field, text)
             except (ValueError, InputError) as error:
-                problems.append(Problem("", name, str(error)))
+                problems.append(Problem("", name, re.sub(r"^line:([0-9]+): ", r"line \1 ", str(error))))
                 continue
             for part in reversed(name.split(".")):
                 value = {part: value}
@@ -189,11 +191,30 @@ def as_yaml(value: Any) -> str:
 
 
 def errors_by_field(problems: Iterable[Problem]) -> dict[str, str]:
-    """What belongs to no field goes under the empty name."""
+    """In the form's order. What belongs to no field goes under the empty name."""
     errors: dict[str, str] = {}
     for problem in problems:
-        name = next((each for each in FIELDS if re.match(rf"{re.escape(each)}($|[.\[])", problem.field)), "")
-        label = FIELDS[name].label if name and name == problem.field else problem.field
-        message = re.sub(r' Add ".*", or pass --\w+\.$', "", problem.message)
-        errors[name] = f"{errors.get(name, '')} {label + ': ' if label else ''}{message}".strip()
-    return errors
+        name = next((each for each in _LABELS if re.match(rf"{re.escape(each)}($|[.\[])", problem.field)), "")
+        name = name or next((each for each in _LABELS if each.startswith(f"{problem.field}.")), "")
+        label = _LABELS[name] if name and len(name) >= len(problem.field) else problem.field
+        message = f"{label + ': ' if label else ''}{_in_form_words(problem.message)}"
+        errors[name] = errors[name] if message in errors.get(name, "") else f"{errors.get(name, '')} {message}".strip()
+    return {name: errors[name] for name in (*_LABELS, "") if name in errors}
+
+
+def _in_form_words(message: str) -> str:
+    """A cure that is written for a job file or a flag names the form's fields instead."""
+
+    def setting(found: re.Match[str]) -> str:
+        name = next(
+            (each for each in (found["name"], f"resources.{found['name']}", f"{found['name']}.type") if each in FIELDS),
+            None,
+        )
+        return f'"{found["quoted"] or found["bare"]}" under {FIELDS[name].label}' if name else found[0]
+
+    message = re.sub(r' Add ".*", or pass --\w+\.$', "", message)
+    message = re.sub(
+        r'(")?(?<![\w.-])(?P<name>[a-z_.]+): (?(1)(?P<quoted>[^"]+)"|(?P<bare>[0-9]\w*))', setting, message
+    )
+    dotted = "|".join(re.escape(name) for name in FIELDS if "." in name)
+    return re.sub(rf"\b({dotted})\b", lambda found: FIELDS[found[1]].label, message)

@@ -1,7 +1,9 @@
 """The form for a new job, its preview, and quick deploy."""
 
+import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import parse_qsl
@@ -17,6 +19,9 @@ from gateway.web.rendering import page
 
 router = APIRouter()
 
+# Slurm and a site's filter refuse a whole job, and only their words say for what.
+_NAMED_BY_SLURM = {r"(?i)\baccount\b|\bproject\b": "project", "time limit": "resources.timeout", "partition": "queue"}
+
 
 async def _posted(request: Request) -> dict[str, str]:
     return dict(parse_qsl((await request.body()).decode(errors="replace")))
@@ -31,7 +36,7 @@ def form_page(request: Request, board: TheBoard, clone: str = "", queue: str = "
     if clone:
         past = board.gateway.requested(clone)
         values = fill_form(past.fields) | {"folder": past.base, "clone": past.id}
-    return _form(request, board, values, {})
+    return _form(request, board, values, [], chosen=["queue", "resources.shape"] if queue or shape else [])
 
 
 @router.post("/new/preview")
@@ -41,70 +46,108 @@ def preview_part(request: Request, board: TheBoard, values: Posted) -> Response:
 
 @router.post("/new")
 def submit_form(request: Request, board: TheBoard, values: Posted) -> Response:
-    return _submit(request, board, values)
+    try:
+        return _submit(board, values)
+    except GatewayError as error:
+        return _form(request, board, values, _problems_of(error))
 
 
 @router.post("/new/deploy")
 def quick_deploy(request: Request, board: TheBoard, values: Posted) -> Response:
-    name = values.get("image", "")
-    if name not in board.gateway.choices().catalogue:
-        raise InputError(f'"{name}" is not in the site\'s catalogue. Reload the page.')
-    values = {"name": name, "image": name, "key": values.get("key", "")}
+    """A refusal is shown beside the catalogue, and leaves the form as it is."""
     try:
-        fields = board.gateway.interactive_fields(name, board.base)
-    except InputError as error:
-        return _form(request, board, values, errors_by_field(error.problems), 422)
-    return _submit(request, board, values | fill_form(fields))
-
-
-def _submit(request: Request, board: Board, values: Mapping[str, str]) -> Response:
-    key = values.get("key") or None  # It makes a second click harmless.
-    try:
-        file, base = _file_and_base(board, values)
-        if past := values.get("clone"):
-            job = board.gateway.clone_as(past, file, base, key)
-        else:
-            (job,) = board.gateway.submit(file, base=base, key=key)
+        return _submit(board, _deployment(board, values.get("image", "")) | {"key": values.get("key", "")})
     except GatewayError as error:
-        problems = error.problems if isinstance(error, InputError) else [Problem("", "", str(error))]
-        return _form(request, board, values, errors_by_field(problems), 422)
-    return RedirectResponse(f"/jobs/{job.id}", 303)
+        words = " ".join(errors_by_field(_problems_of(error)).values())
+        answer = page(request, "deploy_refusal.html", 200, message=f"{values.get('image')} was not started. {words}")
+        answer.headers.update(
+            {"HX-Retarget": "#deploy-refusal", "HX-Reselect": "#deploy-refusal", "HX-Push-Url": "false"}
+        )
+        return answer
+
+
+@router.get("/new/deploy")
+def deploy_cost(request: Request, board: TheBoard, image: str) -> Response:
+    try:
+        preview = _preview(board, _deployment(board, image))
+    except GatewayError:
+        preview = {"estimate": None}
+    return page(request, "deploy_cost.html", estimate=preview["estimate"])
+
+
+def _deployment(board: Board, image: str) -> dict[str, str]:
+    if image not in board.gateway.choices().catalogue:
+        raise InputError(f'"{image}" is not in the site\'s catalogue. Reload the page.')
+    return {"name": image, "image": image} | fill_form(board.gateway.interactive_fields(image, board.base))
+
+
+def _submit(board: Board, values: Mapping[str, str]) -> Response:
+    key = values.get("key") or None  # It makes a second click harmless.
+    file, base = _file_and_base(board, values)
+    if past := values.get("clone"):
+        job = board.gateway.clone_as(past, file, base, key)
+    else:
+        (job,) = board.gateway.submit(file, base=base, key=key)
+    return RedirectResponse(f"/jobs/{job.id}?done=submit", 303)
+
+
+def _problems_of(error: GatewayError) -> list[Problem]:
+    problems = error.problems if isinstance(error, InputError) else [Problem("", "", str(error))]
+    return [replace(each, field=each.field or error.about or _field_named_in(each.message)) for each in problems]
+
+
+def _field_named_in(refusal: str) -> str:
+    return next((name for words, name in _NAMED_BY_SLURM.items() if re.search(words, refusal)), "")
 
 
 def _file_and_base(board: Board, values: Mapping[str, str]) -> tuple[Document, Path]:
+    """With a wrong base folder the usual one stands in, so that all errors come at once."""
     data, problems = read_form(values)
-    return Document(data, problems=problems), board.gateway.base_folder(values.get("folder", ""), board.base)
+    try:
+        base = board.gateway.base_folder(values.get("folder", ""), board.base)
+    except InputError as error:
+        base, problems = board.base, [*problems, *error.problems]
+    return Document(data, problems=problems), base
 
 
 def _form(
-    request: Request, board: Board, values: Mapping[str, str], errors: dict[str, str], status: int = 200
+    request: Request, board: Board, values: Mapping[str, str], refusal: list[Problem], chosen: Sequence[str] = ()
 ) -> Response:
+    """`chosen` names the fields that the address has set, and a draft does not."""
     choices, queues = board.gateway.choices(), board.queues.get(if_unavailable=[])
-    shown, key = _preview(board, values), values.get("key") or f"ui-{secrets.token_hex(12)}"
+    shown, key = _preview(board, values, refusal), values.get("key") or f"ui-{secrets.token_hex(12)}"
     return page(
         request,
         "form.html",
-        status,
+        422 if refusal else 200,
         sections=SECTIONS,
         values={"folder": str(board.base), **values, "key": key},
+        chosen=chosen,
         catalogue=choices.catalogue,
         suggestions={"image": choices.images, "project": choices.projects},
         queue_names=[queue.name for queue in queues],
         shapes={name: shape for queue in queues for name, shape in queue.shapes.items()},
-        **shown | {"errors": errors or shown["errors"], "refused": bool(errors)},
+        **shown,
     )
 
 
-def _preview(board: Board, values: Mapping[str, str]) -> dict[str, Any]:
+def _preview(board: Board, values: Mapping[str, str], refusal: Sequence[Problem] = ()) -> dict[str, Any]:
     queue = values.get("queue") or board.gateway.usual_queue(values.get("resources.shape", ""))
-    data, _ = read_form(values)
-    shown: dict[str, Any] = {"yaml": as_yaml(data) if data else "", "errors": {}, "estimate": None, "refused": False}
+    (data, _), estimate, problems = read_form(values), None, list(refusal)
     try:
         estimate = board.gateway.estimate(*_file_and_base(board, {**values, "name": values.get("name") or "my-job"}))
-        shown["estimate"], queue = estimate, estimate.preview.queue
+        queue = estimate.preview.queue
     except InputError as error:
         # An empty field is no mistake while the form is being filled in.
-        unfilled = () if values.get("image") else ("image",)
-        shown["errors"] = errors_by_field(each for each in error.problems if each.field not in unfilled)
+        problems += [each for each in _problems_of(error) if each.field != "image" or values.get("image")]
+    if (
+        estimate
+        and estimate.over_budget
+        and not any(each.field in ("resources.timeout", "project") for each in problems)
+    ):
+        problems.append(
+            Problem("", "resources.timeout", "the job may cost more than your balance. Lower it, or ask for less.")
+        )
     chosen = (each for each in board.queues.get(if_unavailable=[]) if (each.name == queue if queue else each.default))
-    return shown | {"queue": next(chosen, None)}
+    shown = {"yaml": as_yaml(data) if data else "", "errors": errors_by_field(problems), "refused": bool(refusal)}
+    return shown | {"estimate": estimate, "queue": next(chosen, None)}

@@ -1,7 +1,6 @@
-"""The pages that show jobs, runs, queues and usage, and the buttons on them."""
+"""The pages that show jobs, runs and queues, and the buttons on them."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
@@ -12,38 +11,20 @@ from gateway.lifecycle.states import ON_NODES, WAITING, State
 from gateway.results import Cost, JobDetail, Usage
 from gateway.web.api import Index, OptionalIndex, TheEndpoint, act_on_tasks
 from gateway.web.board import Board, TheBoard
-from gateway.web.drawings import charts, latest_use, run_graph
+from gateway.web.drawings import charts, latest_use, metric_charts, progress_of, run_graph
+from gateway.web.paging import PageNumber, Paging
+from gateway.web.plots import MOST_CURVES, curve_plots, scatter_plots
 from gateway.web.ports import Access
 from gateway.web.rendering import page
 
 router = APIRouter()
 
-PageNumber = Annotated[int, Query(alias="page", ge=1, le=10**9)]
 _STATE_FILTERS = {
     "running": ON_NODES,
     "queued": WAITING,
     **{state.value: (state,) for state in (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.LOST)},
 }
 _MOST_DRAWN = 200
-
-
-@dataclass(frozen=True)
-class Paging:
-    wanted: int
-    total: int
-    size: int = 50
-
-    @property
-    def last(self) -> int:
-        return max(1, math.ceil(self.total / self.size))
-
-    @property
-    def number(self) -> int:
-        return min(self.wanted, self.last)
-
-    @property
-    def rows(self) -> slice:
-        return slice((self.number - 1) * self.size, min(self.total, self.number * self.size))
 
 
 def _use_of(board: Board, jobs: list[JobDetail]) -> dict[str, dict[str, float]]:
@@ -69,13 +50,26 @@ def jobs_page(request: Request, board: TheBoard, state: str = "", search: str = 
     return page(request, "jobs.html", 200, jobs=jobs, use=_use_of(board, jobs), **values)
 
 
+@router.get("/runs")
+def runs_page(request: Request, board: TheBoard, search: str = "", number: PageNumber = 1) -> Response:
+    trouble = board.trouble.get()
+    paging = Paging(number, board.gateway.search_runs(search.strip(), 0, 0)[1])
+    runs, _ = board.gateway.search_runs(search.strip(), paging.size, paging.rows.start)
+    return page(request, "runs.html", runs=runs, search=search, paging=paging, trouble=trouble)
+
+
 @router.get("/runs/{run}")
 def run_page(request: Request, board: TheBoard, run: str, number: PageNumber = 1) -> Response:
     trouble, info = board.trouble.get(), board.gateway.run_info(run)
     paging = Paging(number, len(info.job_ids))
     drawn = board.jobs(info.job_ids) if paging.total <= _MOST_DRAWN else []
     jobs = drawn[paging.rows] or board.jobs(info.job_ids[paging.rows])
-    values = {"name": info.name, "counts": info.counts, "graph": drawn and run_graph(drawn), "trouble": trouble}
+    values = {
+        "name": info.name,
+        "counts": info.counts,
+        "graph": drawn and run_graph(drawn, info.successors),
+        "trouble": trouble,
+    }
     return page(request, "run.html", 200, run=info.id, jobs=jobs, use=_use_of(board, jobs), paging=paging, **values)
 
 
@@ -86,25 +80,30 @@ def job_page(
     reference: str,
     worker: Index = 0,
     task: OptionalIndex = None,
+    state: str = "",
     number: PageNumber = 1,
 ) -> Response:
     whole = board.job(reference)
     job, values = _job_or_task(board, whole, task)
-    tasks = board.gateway.tasks(job) if job.tasks else []
+    tasks = [each for each in board.gateway.tasks(job) if state in ("", each.state)] if job.tasks else []
+    extras, metrics = board.gateway.extras(whole, task), board.gateway.metrics(job, task)
     reachable = job.state is State.RUNNING and not job.tasks
     paging = Paging(number, len(tasks))
     return page(
         request,
         "job.html",
         job=job,
-        extras=board.gateway.extras(job, task),
+        extras=extras,
+        log_tail=extras.log_tail or job.log_tail,
+        state=state,
+        progress=progress_of(metrics),
         worker=worker,
         task=task,
         tasks=tasks[paging.rows],
         paging=paging,
-        charts=list(charts(board.gateway.samples(job, worker, task))),
+        charts=[*metric_charts(metrics), *charts(board.gateway.samples(job, worker, task))],
         task_values=values,
-        outputs=[] if tasks else [each for each in board.gateway.outputs(job) if each.task == task],
+        outputs=[] if job.tasks else [each for each in board.gateway.outputs(job) if each.task == task],
         reachable=reachable,
         endpoints=[board.ports.endpoint(whole, port, worker, task) for port in job.spec["ports"] if reachable],
         dashboard_port=request.url.port,
@@ -118,17 +117,62 @@ def logs_page(
     board: TheBoard,
     reference: str,
     attempt: Index = 0,
-    source: Annotated[str, Query(pattern=r"^[0-9]{1,6}\.[0-9]{1,6}$")] = "0.0",
+    source: Annotated[str | None, Query(pattern=r"^[0-9]{1,6}\.[0-9]{1,6}$")] = None,
+    timestamps: bool = False,
     task: OptionalIndex = None,
 ) -> Response:
     job = board.job(reference)
     extras = board.gateway.extras(job, task)
     job, _ = _job_or_task(board, job, extras.log_task)
+    source = source or "{}.{}".format(*extras.culprit)
     sources = {file[1:] for file in extras.log_files} | {(each, 0) for each in range(job.spec["workers"])}
     offered = {"attempts": sorted({file[0] for file in extras.log_files}), "sources": sorted(sources)}
     chosen = {"attempt": attempt, "source": source, "worker": int(source.partition(".")[0]), "task": extras.log_task}
     reachable = job.state is State.RUNNING
-    return page(request, "logs.html", 200, job=job, extras=extras, reachable=reachable, **offered, **chosen)
+    return page(
+        request,
+        "logs.html",
+        200,
+        job=job,
+        extras=extras,
+        reachable=reachable,
+        timestamps=timestamps,
+        **offered,
+        **chosen,
+    )
+
+
+@router.get("/jobs/{reference}/results")
+def results_page(
+    request: Request,
+    board: TheBoard,
+    reference: str,
+    sort: str = "",
+    descending: bool = False,
+    against: str = "",
+    number: PageNumber = 1,
+) -> Response:
+    job = board.job(reference)
+    results = board.gateway.results(job, sort=sort or None, descending=descending)
+    paging, variables = Paging(number, len(results)), list(results[0].values) if results else []
+    against = against if against in variables else next(iter(variables), "")
+    curves = {each.task: board.gateway.metrics(job, each.task) for each in results[paging.rows][:MOST_CURVES]}
+    return page(
+        request,
+        "results.html",
+        job=job,
+        task=None,
+        reachable=False,
+        extras=board.gateway.extras(job, None),
+        results=results[paging.rows],
+        paging=paging,
+        variables=variables,
+        metrics=list(dict.fromkeys(name for each in results for name in each.metrics)),
+        sort=sort,
+        descending=descending,
+        against=against,
+        plots=[*scatter_plots(results, against), *curve_plots(curves)],
+    )
 
 
 def _job_or_task(board: Board, job: JobDetail, index: int | None) -> tuple[JobDetail, dict[str, str]]:
@@ -153,9 +197,10 @@ def control(
 ) -> Response:
     if task is not None:
         (sweep,) = act_on_tasks(board, reference, action, [task])
-        return RedirectResponse(f"/jobs/{sweep.id}?task={task}", 303)
-    (job, *_) = getattr(board.gateway, action)([reference]) or board.jobs([reference])
-    return RedirectResponse(f"/runs/{job.run_id}" if kind == "runs" else f"/jobs/{job.id}", 303)
+        return RedirectResponse(f"/jobs/{sweep.id}?task={task}&done={action}", 303)
+    changed = getattr(board.gateway, action)([reference])
+    job, done = (changed or board.jobs([reference]))[0], action if changed else "nothing"
+    return RedirectResponse((f"/runs/{job.run_id}" if kind == "runs" else f"/jobs/{job.id}") + f"?done={done}", 303)
 
 
 @router.get("/jobs/{job}/ports/{port}")
@@ -172,12 +217,3 @@ async def set_port_access(request: Request, endpoint: TheEndpoint, access: Acces
 @router.get("/queues")
 def queues_page(request: Request, board: TheBoard) -> Response:
     return page(request, "queues.html", queues=board.queues.get())
-
-
-@router.get("/usage")
-def usage_page(
-    request: Request, board: TheBoard, by: str = "project", since: Literal["1d", "7d", "30d", "365d", "all"] = "30d"
-) -> Response:
-    rows = board.gateway.usage(by=by, since=None if since == "all" else since)
-    budgets = [each for each in board.balance.get(if_unavailable=[]) if each.limit is not None]
-    return page(request, "usage.html", rows=rows, by=by, since=since, budgets=budgets)

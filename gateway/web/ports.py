@@ -20,8 +20,8 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from websockets.asyncio.client import ClientConnection, unix_connect
 from websockets.exceptions import WebSocketException
 
-from gateway.api import FrontEndGateway
 from gateway.errors import InputError
+from gateway.front_end import FrontEndGateway
 from gateway.interactive.forward import Tunnel
 from gateway.results import JobDetail
 from gateway.util.ids import suffix_of
@@ -42,6 +42,8 @@ class Endpoint:
     port: int
     tunnel: Tunnel
     socket: Path
+    closed_mark: Path
+    """In the job's folder, so that a port stays closed after a restart."""
     access: Access = "private"
     owners_token: str = field(default_factory=lambda: secrets.token_urlsafe(24))
     public_token: str | None = None
@@ -53,6 +55,7 @@ class Endpoint:
     async def set_access(self, access: Access) -> None:
         """Going public again makes a new link, and those who lose access lose their connections too."""
         if access != self.access:
+            self.closed_mark.touch() if access == "closed" else self.closed_mark.unlink(missing_ok=True)
             self.access, self.public_token = access, secrets.token_urlsafe(24) if access == "public" else None
             if access != "public":
                 await self.tunnel.hang_up()
@@ -69,7 +72,7 @@ class Endpoint:
 
 
 class Ports:
-    """Kept in memory: a dashboard starts with every port private."""
+    """A dashboard starts with every port private, but for those that were closed."""
 
     def __init__(self, gateway: FrontEndGateway) -> None:
         self._gateway = gateway
@@ -87,10 +90,14 @@ class Ports:
         label = f"{suffix_of(job.id)}-{port}"
         label += (f"-w{worker}" if worker else "") + ("" if task is None else f"-t{task}")
         tunnel = Tunnel(partial(self._gateway.entrance, job.id, worker, task), port)
-        return self.endpoints.setdefault(label, Endpoint(job.id, label, port, tunnel, self._folder / label))
+        mark = Path(job.folder or "", f"closed.{label}")
+        made = Endpoint(
+            job.id, label, port, tunnel, self._folder / label, mark, "closed" if mark.exists() else "private"
+        )
+        return self.endpoints.setdefault(label, made)
 
     async def close_all(self) -> None:
-        await asyncio.gather(*(endpoint.set_access("closed") for endpoint in self.endpoints.values()))
+        await asyncio.gather(*(endpoint.tunnel.hang_up() for endpoint in self.endpoints.values()))
         if self.endpoints:
             shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -118,7 +125,8 @@ class Proxy:
             response: Response = RedirectResponse(f"http://{request.headers['host']}{self._target(scope)}", 303)
         else:
             response = await self._relay_request(endpoint, Request(scope, receive))
-        if in_address:
+        # The owner who tries the public link would otherwise lose access together with it.
+        if in_address and not matches(request.cookies.get(_COOKIE), endpoint.owners_token):
             response.headers.append("set-cookie", cookie(_COOKIE, in_address))
         await response(scope, receive, send)
 

@@ -1,5 +1,6 @@
 """Renders pages. Everything that goes into one is escaped."""
 
+import os
 import shlex
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -27,7 +28,8 @@ _pages.filters.update(
     size=units.format_size,
     bytes=units.format_bytes,
     count_of=units.count_of,
-    url_path=lambda name: quote(name, errors="replace"),
+    url_path=lambda name: quote(os.fsencode(name), safe=""),
+    value=formatting.show_value,
     command=lambda command: command if isinstance(command, str) else shlex.join(command),
 )
 _pages.globals.update(formatting=formatting, user=user_name())
@@ -36,13 +38,14 @@ _pages.globals.update(formatting=formatting, user=user_name())
 def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
     def here(**changes: object) -> str:
         """This page's address with some parameters changed, or removed by None."""
-        query = {**request.query_params, **changes, "token": None}
+        query = {**request.query_params, **changes, "token": None, "done": None}
         kept = urlencode({name: value for name, value in query.items() if value not in (None, "")})
-        return request.url.path + (kept and f"?{kept}")
+        return str(request.scope["raw_path"].decode("latin-1")) + (kept and f"?{kept}")
 
     text = _pages.get_template(template).render(
         here=here,
         path=request.url.path,
+        done=request.query_params.get("done"),
         now=datetime.now(UTC),
         cluster=request.app.state.board.gateway.cluster(),
         status_phrase=HTTPStatus(status).phrase,

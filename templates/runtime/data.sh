@@ -217,7 +217,7 @@ gw_keep_outputs() {
 
 # gw_remove_unused_files [FILE...]: those that the program has left empty.
 gw_remove_unused_files() {
-  local file empty=("$gw_here/outputs" "$gw_here/checkpoint")
+  local file empty=("$gw_here"/checkpoint/.command-ended.* "$gw_here/outputs" "$gw_here/checkpoint")
   for file in "$gw_here"/metrics.* "$@"; do [[ -s $file ]] || empty+=("$file"); done
   rm -df -- "${empty[@]}" 2>/dev/null
 }

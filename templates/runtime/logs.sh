@@ -1,8 +1,8 @@
 # The program writes to pipes, because "echo >/dev/stderr" would empty a file.
 #
 # Reads: gw_attempt gw_copiers gw_err_file gw_err_pipe gw_logs gw_out_pipe gw_process_index gw_public_folder gw_scratch
-#   gw_worker_index
-# Sets: gw_copiers gw_err_file gw_err_pipe gw_out_pipe
+#   gw_timing_pid gw_worker_index
+# Sets: gw_copiers gw_err_file gw_err_pipe gw_out_pipe gw_timing_pid
 
 gw_open_logs() {
   local name=$gw_attempt.$gw_worker_index
@@ -12,12 +12,36 @@ gw_open_logs() {
     exec {gw_out_pipe}> >(gw_keep "$gw_logs/$name.out")
     gw_copiers=($!)
     exec {gw_err_pipe}> >(gw_keep "$gw_err_file")
+    gw_copiers+=($!)
+    gw_start_timing "$gw_logs/$name"
   else
     gw_err_file=$gw_scratch/err.$name
     exec {gw_out_pipe}>/dev/null {gw_err_pipe}> >(exec tail -c 2000 >"$gw_err_file")
-    gw_copiers=()
+    gw_copiers=($!)
   fi
-  gw_copiers+=($!)
+}
+
+# gw_start_timing STEM: twice a second, notes in STEM.times how far both logs have got. Each line is
+#   OUT_BYTES OUT_WRITTEN_AT ERR_BYTES ERR_WRITTEN_AT
+# The program's output does not pass through this, so it is not slowed.
+gw_start_timing() {
+  gw_keep_times "$1" </dev/null &>/dev/null {gw_out_pipe}>&- {gw_err_pipe}>&- &
+  gw_timing_pid=$!
+  disown "$gw_timing_pid"
+}
+
+gw_keep_times() {
+  local silence now last='' unchanged=0
+  trap '' HUP INT QUIT ALRM XCPU TERM USR1 USR2
+  if [[ -n ${gw_public_folder:-} ]]; then umask 022; fi
+  exec {silence}<> <(:)
+  while read -rt 0.5 -u "$silence"; (($? > 128)) && gw_any_alive "${gw_copiers[@]}"; do
+    [[ -s $1.out || -s $1.err ]] || continue
+    # A silent program costs no process. Some file systems count whole seconds, hence the further looks.
+    ((unchanged < 3)) || [[ $1.out -nt $1.times || $1.err -nt $1.times ]] || continue
+    now=$(LC_ALL=C stat --printf '%s %.3Y ' "$1.out" "$1.err")
+    if [[ $now == "$last" ]]; then ((++unchanged)); else echo "${now% }" >>"$1.times" && last=$now unchanged=0; fi
+  done
 }
 
 # While the disk is full the program's output is dropped. Afterwards the log says so, and goes on.
@@ -41,5 +65,6 @@ gw_close_logs() {
   local since=$SECONDS pause=0.001
   exec {gw_out_pipe}>&- {gw_err_pipe}>&-
   while gw_any_alive "${gw_copiers[@]}" && ((SECONDS - since < 3)); do sleep "$pause" && pause=0.01; done
+  if [[ -n ${gw_timing_pid:-} ]]; then kill -KILL "$gw_timing_pid" 2>/dev/null; fi
   if [[ -e $gw_scratch/lost-lines ]]; then gw_entry lost_lines "worker=$gw_worker_index"; fi
 }

@@ -1,7 +1,7 @@
 # Jobs on a node share its network. A job claims its ports, and a connection goes only to a process of this job.
 #
-# Reads: gw_job_id gw_node gw_ports gw_task_index
-# Sets: nothing
+# Reads: gw_folder gw_job_id gw_node gw_ports gw_slurm_id gw_task_index
+# Sets: gw_avoided_nodes gw_comes_back_in gw_status
 
 declare -a gw_ports
 
@@ -13,10 +13,26 @@ gw_claim_ports() {
       ln -sT "$gw_job_id" "/dev/shm/gateway-port.$port.$$.$(gw_start_time $$)"
       gw_claimed_by_another "$port" || [[ -n $(gw_listeners "$port") ]] || break
       rm -f "/dev/shm/gateway-port.$port.$$".*
-      ((tries < 4)) || gw_cannot_launch "Port $port is in use on $gw_node. Choose another, or set slurm.exclude to $gw_node."
+      if ((tries == 4)); then
+        gw_entry port_taken "port=$port" "node=$gw_node"
+        gw_cannot_launch "Port $port is in use on $gw_node, and the job cannot move to another node. Choose another port."
+      fi
       sleep "0.$((RANDOM % 9 + 1))"
     done
   done
+}
+
+# In the batch script. Exits, unless no other node would take the job.
+gw_move_if_port_is_taken() {
+  local taken node avoided
+  taken=$(gw_recorded port_taken)
+  [[ -n $taken && $(timeout 10 scontrol show job "$gw_slurm_id") =~ ExcNodeList=([^[:space:]]+) ]] || return 0
+  avoided=${BASH_REMATCH[1]#(null)} taken=${taken%%$'\n'*}
+  node=$(gw_field node "$taken")
+  avoided+=${avoided:+,}$node
+  timeout 30 sbatch --test-only "--exclude=$avoided" "$gw_folder/job.sbatch" &>/dev/null || return 0
+  gw_avoided_nodes=$avoided gw_comes_back_in=1 gw_status=''
+  gw_requeue move requeued "Port $(gw_field port "$taken") is in use on $node."
 }
 
 gw_release_ports() { if ((${#gw_ports[@]})); then rm -f /dev/shm/gateway-port.*.$$.*; fi; } 2>/dev/null

@@ -1,9 +1,9 @@
 # Retries and continuations. The job requeues itself, so it keeps its id and its dependents, and needs nobody logged in.
 #
 # Reads: GATEWAY_FAILURES GATEWAY_RETRIES_HERE SLURM_JOB_PARTITION SLURM_MEM_PER_CPU SLURM_MEM_PER_GPU gw_attempt
-#   gw_comes_back_in gw_continuations gw_cpus gw_failed_worker gw_folder gw_gpus gw_here gw_memory_mb gw_memory_percent
-#   gw_most_memory_mb gw_most_time gw_reason gw_requeue_patience gw_retries gw_retry_delay gw_retry_exit_codes
-#   gw_slurm_id gw_status gw_time_limit gw_time_percent gw_warning_signal gw_words gw_workers
+#   gw_avoided_nodes gw_comes_back_in gw_continuations gw_cpus gw_failed_worker gw_folder gw_gpus gw_here gw_memory_mb
+#   gw_memory_percent gw_most_memory_mb gw_most_time gw_reason gw_requeue_patience gw_retries gw_retry_delay
+#   gw_retry_exit_codes gw_slurm_id gw_status gw_time_limit gw_time_percent gw_warning_signal gw_words gw_workers
 # Sets: GATEWAY_RETRIES_HERE SLURM_MEM_PER_GPU SLURM_TIME_FORMAT gw_failed_worker gw_memory_mb gw_reason
 #   gw_requeue_patience gw_status gw_words
 
@@ -32,6 +32,7 @@ gw_exit_code_is_retried() { [[ -z ${gw_retry_exit_codes[*]} || " ${gw_retry_exit
 # Exits, unless the failure is final.
 gw_requeue_if_allowed() {
   if gw_is_cancelled; then return; fi
+  gw_move_if_port_is_taken
   if [[ $gw_reason == preempted ]]; then
     gw_come_back
     return
@@ -53,6 +54,7 @@ gw_requeue() {
   local ending=(ended "reason=$2" "exit=$gw_status" "worker=$gw_failed_worker" "next=$1" --) said changes=() change outcome=$3
   local settings since=$SECONDS
   if [[ $1 == retry ]]; then gw_plan_changes; fi
+  if [[ $1 == move ]]; then changes+=("ExcNodeList=$gw_avoided_nodes another node"); fi
   if [[ -n ${gw_comes_back_in:-} ]]; then gw_plan_delay "$gw_comes_back_in"; fi
   gw_record "${ending[@]}" "$outcome"
   # The requeue sends this script TERM, and KILL after KillWait. The changes have to be made in between.

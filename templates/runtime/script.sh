@@ -93,6 +93,7 @@ gw_open_script_logs() {
     gw_copiers+=($!) gw_err_file=${log:+$log.err}
   fi
   gw_err_file=${gw_err_file:-$err}
+  if [[ -n $log ]]; then gw_start_timing "$log"; fi
 }
 
 gw_keep_twice() {

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.cluster.conftest import alice, new_user  # noqa: F401
+from tests.cluster.conftest import alice, laptop, new_user  # noqa: F401
 from tests.cluster.harness import dashboard
 
 CHROMIUM = "/src/cluster-test/inside/bin/chromium"
@@ -16,6 +16,14 @@ SITE = {
     },
     "shapes": {"gpu.1x": {"queue": "gpu", "cpu": 2, "memory": "1G", "gpu": 1}},
 }
+
+
+def state(page):
+    return page.locator("h1 .state")
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
 
 
 @pytest.fixture(scope="session")

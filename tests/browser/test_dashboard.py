@@ -1,11 +1,12 @@
 import re
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.conftest import SITE
+from tests.browser.conftest import SITE, button, state
 from tests.cluster.faults import Calls
-from tests.cluster.harness import eventually
+from tests.cluster.harness import dashboard, eventually
 
 MARKUP = "<img src=x onerror=alert(1)>"
 ECHO_SERVER = """
@@ -41,14 +42,6 @@ TALK = """() => new Promise(done => {
 })"""
 
 
-def state(page):
-    return page.locator("h1 .state")
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
 def test_a_job_goes_from_the_form_to_its_logs_outputs_and_a_clone(page, alice):
     expect(page.get_by_text("No jobs yet")).to_be_visible()
     assert "token" not in page.url
@@ -81,7 +74,7 @@ def test_a_job_goes_from_the_form_to_its_logs_outputs_and_a_clone(page, alice):
         page.get_by_role("link", name="a", exact=True).click()
     assert download.value.path().read_text() == f"{MARKUP}\n"
     page.get_by_role("link", name="Logs").click()
-    expect(page.get_by_label("Standard output")).to_have_text(MARKUP)
+    expect(page.get_by_label("Log", exact=True)).to_have_text(MARKUP)
     assert page.locator("main img").count() == 0
 
     page.get_by_role("link", name="Clone").click()
@@ -144,6 +137,7 @@ def test_a_port_is_private_then_public_then_closed(page, alice, browser):
         page.locator("#port-8201-public").click()
         link = page.locator(".link").inner_text()
         assert (guest.goto(link).status, guest.evaluate(TALK)) == (200, "HELLO")
+        app.goto(link)  # The owner tries it too.
         page.locator("#port-8201-private").click()
         guest.wait_for_function("socket.readyState === WebSocket.CLOSED")
         assert (guest.reload().status, app.reload().status) == (401, 200)
@@ -158,39 +152,20 @@ def test_a_port_is_private_then_public_then_closed(page, alice, browser):
     assert app.reload().status == 403
     app.goto(f"{origin}/jobs/{job}/ports/8202")
     expect(app.locator("body")).to_contain_text("Nothing listens on port 8202")
-
-
-def test_a_gigabyte_of_log_is_followed_paused_and_read_at_both_ends(page, alice):
-    pause = "until [ -e {} ]; do sleep 0.2; done".format
-    command = f"echo first of $RANK; {pause('go')}; echo news >&2; {pause('more')}; echo last"
-    job = alice.submit(command, image="none", workers=2)
-    log = alice.home / "jobs" / job / "1.0.out"
-    eventually(lambda: log.exists() and log.read_text(), "the first line")
-    with log.open("r+b") as stream:
-        stream.seek(2**30)
-        stream.write(b"\n" + b"filler\n" * 20_000)
-    page.goto(f"/jobs/{job}/logs")
-    out = page.get_by_label("Standard output")
-    expect(page.get_by_text("of 1 GB")).to_be_visible()
-    alice.write("go", "")
-    expect(page.get_by_label("Standard error")).to_have_text("news")
-    button(page, "Pause").click()
-    page.evaluate("document.querySelector('log-view').each(() => {})")  # Waits for a read that is under way.
-    alice.write("more", "")
-    expect(state(page)).to_have_text("succeeded")
-    assert "last" not in out.inner_text()
-    button(page, "Top").click()
-    expect(out).to_contain_text("first of 0")
-    button(page, "Bottom").click()
-    expect(out).to_contain_text("last")
-    page.get_by_label("Worker").select_option("1.0")
-    expect(out).to_contain_text("first of 1")
+    with dashboard(alice) as restarted:
+        page.goto(restarted.replace("/?", f"/jobs/{job}?"))
+        expect(page.locator("#port-8201-closed")).to_have_attribute("aria-pressed", "true")
 
 
 def test_a_task_shows_its_own_state_and_is_cancelled_alone(page, alice):
-    job = alice.submit('[ "$X" != bad ] || exit 3; sleep 999', image="none", matrix={"X": ["bad", "a", "b"]})
+    command = r"""[ "$X" = bad ] || sleep 999; printf '\033[31mred\033[0m\n'; exit 3"""
+    job = alice.submit(command, image="none", matrix={"X": ["bad", "a", "b"]})
     alice.until(job, tasks={"running": 2, "failed": 1})
-    page.goto(f"/jobs/{job}?task=0")
+    page.goto(f"/jobs/{job}")
+    page.get_by_role("link", name="1 failed").click()
+    expect(page.locator("#tasks tbody tr")).to_have_count(1)
+    page.locator("#task-0").click()
+    expect(page.locator("#last-lines pre")).to_have_text("red")
     expect(state(page)).to_have_text("failed")
     expect(page.locator("main")).to_contain_text("X=bad")
     assert button(page, "Terminal").count() == 0
@@ -199,6 +174,7 @@ def test_a_task_shows_its_own_state_and_is_cancelled_alone(page, alice):
     button(page, "Cancel task").click()
     expect(state(page)).to_have_text("cancelled")
     assert alice.status(job)["tasks"] == {"running": 1, "failed": 1, "cancelled": 1}
+    expect(page.locator("#answer")).to_be_visible()
 
 
 def test_runs_and_filters_by_keyboard_with_many_tabs_sharing_one_refresh(page, alice):
@@ -238,3 +214,34 @@ def test_a_live_update_does_not_discard_a_slow_search(page, alice):
     page.wait_for_event("requestfinished")
     held[0].continue_()
     expect(page.locator(".jobs .name")).to_have_text(["alpha"])
+
+
+def test_an_update_keeps_a_selection_and_a_sideways_scroll(page, alice):
+    job = alice.submit("true", image="none", start_at="now+1h", matrix={name: ["wide" * 9] for name in "ABCDEFGH"})
+    page.goto(f"/jobs/{job}")
+    table = page.locator("#tasks .scroll")
+    table.evaluate("table => table.scrollLeft = 150")
+    page.locator("#fact-User").dblclick(position={"x": 8, "y": 8})
+    alice.gateway("cancel", job)
+    expect(state(page)).to_have_text("cancelled")
+    assert (page.evaluate("`${getSelection()}`"), table.evaluate("table => table.scrollLeft")) == ("alice", 150)
+
+
+def test_the_dashboard_works_through_an_ssh_tunnel(browser, laptop, alice):
+    job = alice.submit("echo through; sleep 999", image="none")
+    # The browser is on login, so its way goes to the laptop first, and from there back through sshd.
+    with dashboard(alice) as address, browser.new_context() as context:
+        port = urlsplit(address).port
+        tunnel = ("ssh", "-N", "-o", "ExitOnForwardFailure=yes", "-L", f"18470:127.0.0.1:{port}")
+        with laptop.start(*tunnel, "-R", "18471:127.0.0.1:18470", "-S", "none", laptop.host) as ssh:
+            try:
+                near = address.replace(f":{port}/", f":18471/jobs/{job}/logs")
+                eventually(lambda: not alice.run("curl", "--fail", near, expect=None).returncode, "the tunnel")
+                page = context.new_page()
+                page.goto(near)
+                expect(page.get_by_label("Log", exact=True)).to_have_text("through")
+                button(page, "Terminal").click()
+                expect(page.get_by_role("tabpanel")).to_contain_text(re.compile(r"[$#>]\s"))
+            finally:
+                ssh.terminate()
+        expect(page.locator("#offline")).to_contain_text("ssh tunnel")

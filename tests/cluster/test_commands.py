@@ -51,6 +51,16 @@ def test_follow_prints_lines_while_the_job_runs(alice):
     assert alice.logs(job, "--tail", "1") == "two\n"
 
 
+@pytest.mark.core
+def test_both_streams_come_in_the_order_written(alice):
+    command = "echo one; sleep 1.5; seq 2 20 >&2; sleep 1.5; echo three; sleep 1.5; echo 21 >&2; sleep 1.5; echo FATAL; exit 1"
+    job = alice.wait(alice.submit(command, image="none"))
+    written = ["one", *map(str, range(2, 21)), "three", "21", "FATAL"]
+    times, lines = zip(*map(str.split, alice.logs(job["id"], "--timestamps").splitlines()), strict=True)
+    assert (list(lines), job["log_tail"]) == (written, written[-15:])
+    assert (list(times), len(set(times))) == (sorted(times), 5)
+
+
 def test_logs_stop_quietly_when_their_reader_does(alice):
     alice.wait(job := alice.submit("seq 500000", image="none"))
     result = alice.run("bash", "-o", "pipefail", "-c", f"gateway logs {job} | head -1", expect=141)

@@ -95,6 +95,20 @@ def test_keep_alive_needs_a_timeout_and_runs_the_entrypoint(alice):
     job = running(alice, image="greeter")
     eventually(lambda: "world" in alice.logs(job), "the greeting")
     assert alice.gateway("exec", job, "pwd").stdout == "/srv\n"
+    eventually(lambda: "command has ended with exit code 0" in (alice.status(job)["message"] or ""), "its end")
+    assert "Registry   registry" in alice.gateway("status", job).stdout
+
+
+def test_a_shell_opens_a_past_task_as_it_ran(alice):
+    alice.write("version", "old")
+    parent = alice.submit("echo made > $GATEWAY_JOB_OUTPUT_DIR/data", name="parent", image="none")
+    fields = {"base": "snapshot", "inputs": [{"job": parent, "output": "data", "mount": "/data"}]}
+    job = alice.wait(alice.submit("exit 1", matrix={"N": [5, 6]}, environment={"A": "set"}, **fields))["id"]
+    alice.write("version", "new")
+    assert "--task" in alice.gateway("shell", job, expect=2).stderr
+    opened = alice.gateway("shell", job, "--task", "1", "--command", "echo $A $N $(cat /data version)")
+    assert opened.stdout == "set 6 made old\n"
+    assert "This uses the snapshot of" in alice.gateway("retry", job).stderr
 
 
 @pytest.mark.core
@@ -109,6 +123,20 @@ def test_port_forward_reaches_loopback_for_its_owner_alone(alice, bob):
         assert fetch(bob, f"{url}/blob") == ""
         alice.gateway("cancel", job)
         assert process.wait(90) == 0
+
+
+@pytest.mark.core
+def test_a_job_whose_port_is_taken_goes_to_another_node(alice, bob):
+    running(bob, "echo up > up.$RANK", image="none", ports=[8103], workers=3, slurm={"nodelist": "n[1-3]"})
+    for worker in range(3):
+        bob.until_file(f"up.{worker}")
+    free, cornered = (
+        alice.submit("true", image="none", ports=[8103], slurm={"exclude": nodes}) for nodes in ("n3", "n[3-4]")
+    )
+    free, cornered = alice.wait(free), alice.wait(cornered)
+    assert (free["state"], free["nodes"]) == ("succeeded", ["n4"])
+    assert [each["reason"] for each in cornered["attempts"]] == ["requeued", "launch_failed"]
+    assert sorted(each["nodes"] for each in cornered["attempts"]) == [["n1"], ["n2"]]
 
 
 def test_two_jobs_on_one_node_never_get_each_others_traffic(alice):

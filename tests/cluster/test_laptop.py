@@ -84,7 +84,7 @@ def test_a_job_is_entered_and_its_port_and_the_dashboard_open_here(laptop):
     def fetch(url):
         return laptop.run("curl", "--silent", "--fail", "--max-time", "20", url, expect=None).stdout
 
-    with laptop.start("gateway", "port-forward", job, "18091") as forward:
+    with laptop.start("gateway", "port-forward", job) as forward:
         try:
             url = forward.stdout.readline().strip()
             eventually(lambda: fetch(url) == "hello", "the page")

@@ -127,6 +127,18 @@ def test_prune_removes_old_jobs_and_no_active_one(alice):
     assert recorded(alice) == folders(alice.home / "jobs") == active
 
 
+def test_remove_deletes_one_ended_job_that_no_other_needs(alice):
+    parent = alice.wait(alice.submit("echo > $GATEWAY_JOB_OUTPUT_DIR/data", image="none"))["id"]
+    child = alice.submit("true", inputs=[{"job": parent, "output": "data", "mount": "/data"}], start_at="now+1h")
+    assert "End it first" in alice.gateway("remove", child, expect=1).stderr
+    assert f"{child} may need" in alice.gateway("remove", parent, expect=1).stderr
+    alice.gateway("cancel", child)
+    alice.wait(child)
+    assert [job["id"] for job in alice.json("remove", child)] == [child]
+    assert [job["id"] for job in alice.json("list")] == [parent]
+    assert [(alice.home / "jobs" / job).exists() for job in (parent, child)] == [True, False]
+
+
 def test_prune_spares_a_job_that_was_requeued_after_its_end(alice):
     job = alice.wait(submit(alice))
     faults.until_slurm_is_done(alice)

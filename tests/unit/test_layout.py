@@ -18,7 +18,7 @@ MODULES = {
 LAYERS = [
     *("errors util", "spec", "site", "slurm", "lifecycle", "results formatting", "store", "images", "plan", "context"),
     *("submission tracking reporting sharing alerts", "maintenance", "interactive", "admin", "remote", "api"),
-    *("executor far_end", "web", "cli", "__main__"),
+    *("front_end", "executor far_end", "web", "cli", "__main__"),
 ]
 
 
@@ -51,7 +51,8 @@ def test_no_modules_import_each_other():
 
 
 FRONT_ENDS = sorted(module for module in MODULES if module.startswith(("gateway.cli", "gateway.web")))
-FACE = ("api", "errors", "results", "util", "__version__", "lifecycle.states")  # The last names the states in results.
+# The last names the states in results.
+FACE = ("api", "front_end", "errors", "results", "util", "__version__", "lifecycle.states")
 JOB_TEXT = "Turns what the user typed into a job file, and needs neither the record nor Slurm."
 STREAMS = "Carries bytes between a socket and the srun that `FrontEndGateway.entrance` names."
 EXCEPTIONS = {
@@ -60,12 +61,14 @@ EXCEPTIONS = {
     "cli.common": ("remote.warming remote.client.Remote", "Starts ssh before the face is loaded."),
     "cli.completion": ("store.completion site.config", "Runs at every Tab, so it cannot wait for SQLModel to load."),
     "cli.habits": ("spec.batch_script.array_as_fields", JOB_TEXT),
+    "cli.submitting": ("spec.starter", JOB_TEXT),
     "cli.overrides": ("spec", JOB_TEXT),
     "cli.views": ("store.samples.Sample store.metrics.Metrics", "The types in `Measurements`."),
     "web.api": ("spec.document", JOB_TEXT),
     "web.form": ("spec.document spec.layers.merge", JOB_TEXT),
     "web.new_job": ("spec.document.Document", JOB_TEXT),
-    "web.drawings": ("store.samples.Sample", "The type of what `FrontEndGateway.samples` returns."),
+    "web.drawings": ("store.samples.Sample store.metrics.Metrics", "The types of what `FrontEndGateway` returns."),
+    "web.plots": ("store.metrics", "The same."),
     "web.ports": ("interactive.forward.Tunnel", STREAMS),
     "web.terminal": ("interactive.entrance.Entrance interactive.forward.end_step", STREAMS),
 }

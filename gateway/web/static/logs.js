@@ -1,137 +1,183 @@
-// Shows a window onto each stream of a log, and moves it as the reader scrolls. The log may have any size.
-const MOST_PIECES = 6;
-const NEAR = 400;
+// Shows a window onto a log of any size, and moves it as the reader scrolls. A position has an offset in each stream.
+import { Screen } from "./log_screen.js";
 
-// Without colour codes, and with only the last state of a line that redraws itself.
-const readable = (text) =>
-  text.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "").split("\n").map((line) => line.replace(/\r$/, "").split("\r").pop()).join("\n");
+const MOST_LINES = 12000;
+const MOST_TEXT = 8e6;
+const NEAR = 400;
+const total = (position) => position[0] + position[1];
 
 function size(bytes) {
   const power = Math.min(4, Math.floor(Math.log2(bytes || 1) / 10));
   return `${+(bytes / 1024 ** power).toFixed(1)} ${["B", "KB", "MB", "GB", "TB"][power]}`;
 }
 
-class Pane {
-  pieces = [];
-  size = 0;
-  #turn = Promise.resolve();
-
-  constructor(section) {
-    this.section = section;
-    this.text = section.querySelector("pre");
-  }
-
-  get start() { return this.pieces[0]?.start ?? 0; }
-  get end() { return this.pieces.at(-1)?.end ?? 0; }
-  get below() { return this.text.scrollHeight - this.text.scrollTop - this.text.clientHeight; }
-
-  // One move at a time, so that pieces stay in order.
-  inTurn(move) { return (this.#turn = this.#turn.then(move).catch(() => {})); }
-
-  async read(position = "") {
-    const response = await fetch(this.section.dataset.source + position);
-    if (!response.ok) throw new Error(response.statusText);
-    const piece = await response.json();
-    Object.assign(this, { size: piece.size, ended: piece.ended });
-    return piece;
-  }
-
-  show(pieces) {
-    this.pieces = pieces;
-    this.text.textContent = readable(pieces.map((piece) => piece.text).join(""));
-    this.section.hidden &&= !this.size;
-    const part = this.end - this.start < this.size ? `${size(this.start)} to ${size(this.end)} of ` : "";
-    this.section.querySelector("small").textContent = part + size(this.size);
-  }
-
-  // Changes what lies above the reader, and keeps them on their line.
-  showInPlace(pieces) {
-    const below = this.below;
-    this.show(pieces);
-    this.text.scrollTop += this.below - below;
-  }
-
-  async top() {
-    this.show([await this.read("&start=0")]);
-    this.text.scrollTop = 0;
-  }
-
-  async bottom() {
-    this.show([await this.read()]);
-    this.text.scrollTop = this.text.scrollHeight;
-  }
-
-  async later() {
-    const piece = await this.read(`&start=${this.end}`);
-    if (piece.attempt !== this.pieces[0]?.attempt) return this.bottom();
-    if (!piece.text) return;
-    const last = this.pieces.at(-1);
-    const joined = piece.end - last.start < 65536 && { ...last, end: piece.end, text: last.text + piece.text };
-    this.show(joined ? [...this.pieces.slice(0, -1), joined] : [...this.pieces, piece]);
-    if (this.pieces.length > MOST_PIECES) this.showInPlace(this.pieces.slice(1));
-  }
-
-  async earlier() {
-    this.showInPlace([await this.read(`&end=${this.start}`), ...this.pieces]);
-    if (this.pieces.length > MOST_PIECES) this.show(this.pieces.slice(0, -1));
-  }
-
-  async follow() {
-    await this.later();
-    if (this.size - this.end > 3) await this.bottom();
-  }
-
-  async fillEdges() {
-    if (this.text.scrollTop < NEAR && this.start > 0) await this.earlier();
-    else if (this.below < NEAR && this.size - this.end > 3) await this.later();
-  }
+// Of a piece that is all one progress bar, only the end is left to be seen.
+function compact(text) {
+  const isOneLine = !text.includes("\n") && text.length > 8000;
+  return isOneLine && text.includes("\r") ? text.slice(text.lastIndexOf("\r", text.length - 4000)) : text;
 }
 
 customElements.define("log-view", class extends HTMLElement {
+  pieces = [];
+  #turn = Promise.resolve();
+
   connectedCallback() {
-    this.panes = [...this.querySelectorAll("[data-source]")].map((section) => new Pane(section));
+    this.text = this.querySelector("pre");
+    this.screen = new Screen(this.text);
     this.addEventListener("click", (event) => this[event.target.dataset.do]?.());
-    for (const pane of this.panes) {
-      pane.text.addEventListener("scroll", () => {
-        if (this.following && pane.below > 40) this.setFollowing(false);
-        if (!this.following) pane.inTurn(() => pane.fillEdges());
-      });
-    }
+    this.querySelector("[type=search]").addEventListener("change", (event) => this.search(event.target.value));
+    this.querySelector("[type=search]").addEventListener("input", (event) => event.target.value || this.search(""));
+    this.text.addEventListener("scroll", () => {
+      if (this.following && this.below > 40 && !this.moving) this.setFollowing(false);
+      if (!this.following && !this.moving) this.inTurn(() => this.fillEdges());
+    });
     this.bottom();
     this.tick();
   }
 
+  get start() { return this.pieces[0]?.start ?? [0, 0]; }
+  get end() { return this.pieces.at(-1)?.end ?? [0, 0]; }
+  get below() { return this.text.scrollHeight - this.text.scrollTop - this.text.clientHeight; }
+  get hasMore() { return total(this.size) - total(this.end) > 6; } // Less may be half a character in each stream.
+  get isTooLong() { return this.screen.lines > MOST_LINES || this.pieces.reduce((sum, each) => sum + each.text.length, 0) > MOST_TEXT; }
+
+  // One move at a time, so that pieces stay in order.
+  inTurn(move) {
+    const run = async () => {
+      this.moving = true;
+      await move();
+      this.describe();
+    };
+    const failed = () => (this.querySelector("[role=status]").textContent = "The log could not be read");
+    return (this.#turn = this.#turn.then(run).catch(failed).finally(() => (this.moving = false)));
+  }
+
+  async ask(what, more) {
+    const response = await fetch(`${this.dataset.job}/${what}?${this.dataset.query}&${new URLSearchParams(more)}`);
+    if (!response.ok) throw new Error(response.statusText);
+    return response.json();
+  }
+
+  async read(position = {}) {
+    const piece = await this.ask("log-window", position);
+    Object.assign(this, { size: piece.size, ended: piece.ended });
+    return { ...piece, text: compact(piece.text) };
+  }
+
+  show(pieces) {
+    this.pieces = pieces;
+    return this.screen.replace(pieces.map((piece) => piece.text).join(""));
+  }
+
+  // Changes what lies above the reader, and keeps them on their line.
+  async showInPlace(pieces) {
+    const below = this.below;
+    await this.show(pieces);
+    this.text.scrollTop += this.below - below;
+  }
+
+  async later() {
+    const piece = await this.read({ start: this.end });
+    if (piece.attempt !== this.pieces[0]?.attempt) return this.showEnd();
+    if (total(piece.end) === total(piece.start)) return false;
+    this.pieces.push(piece);
+    await this.screen.append(piece.text);
+    if (this.isTooLong && this.pieces.length > 2) await this.showInPlace(this.pieces.slice(Math.floor(this.pieces.length / 2)));
+    return true;
+  }
+
+  // Takes twice as much each time that a progress bar has left too few new lines.
+  async earlier() {
+    for (let count = 1, had = this.screen.lines; total(this.start) > 0 && this.screen.lines < had + 60 && this.isConnected; count *= 2) {
+      const pieces = [...this.pieces];
+      for (let more = 0; more < count && total(pieces[0].start) > 0; more++) pieces.unshift(await this.read({ end: pieces[0].start }));
+      await this.showInPlace(pieces);
+      if (this.isTooLong) break;
+    }
+    if (this.isTooLong && this.pieces.length > 2) {
+      const top = this.text.scrollTop;
+      await this.show(this.pieces.slice(0, Math.ceil(this.pieces.length / 2)));
+      this.text.scrollTop = top;
+    }
+  }
+
+  async fillEdges() {
+    if (this.text.scrollTop < NEAR) await this.earlier();
+    while (this.below < NEAR && this.hasMore && !this.isTooLong && this.isConnected && (await this.later()));
+  }
+
+  async showEnd() {
+    await this.show([await this.read()]);
+    if (this.screen.lines < 60) await this.earlier();
+    this.text.scrollTop = this.text.scrollHeight;
+  }
+
   async tick() {
     await new Promise((resolve) => setTimeout(resolve, 1000));
-    if (this.following && !document.hidden) {
-      await this.each(async (pane) => {
-        await pane.follow();
-        if (this.following) for (const each of this.panes) each.text.scrollTop = each.text.scrollHeight;
-      });
-      if (this.panes.every((pane) => pane.ended)) this.setFollowing(false);
-    }
+    await this.inTurn(async () => {
+      if (!this.following || document.hidden) return;
+      await this.later();
+      if (this.hasMore && total(this.size) - total(this.end) > 1e6) await this.showEnd();
+      if (this.following && getSelection().isCollapsed) this.text.scrollTop = this.text.scrollHeight;
+      if (this.ended && !this.hasMore) this.following = false;
+    });
     if (this.isConnected) this.tick();
   }
 
-  each(move) { return Promise.all(this.panes.map((pane) => pane.inTurn(() => move(pane)))); }
+  describe() {
+    const [start, end, whole] = [this.start, this.end, this.size ?? [0, 0]].map(total);
+    const said = {
+      "[data-place]": (end - start < whole ? `${size(start)} to ${size(end)} of ` : "") + size(whole),
+      "[data-do=toggle]": this.following ? "Pause" : "Follow",
+      "[role=status]": this.ended ? "The job has ended" : this.following ? "Following" : "Paused",
+    };
+    for (const [part, text] of Object.entries(said)) {
+      if (this.querySelector(part).textContent !== text) this.querySelector(part).textContent = text;
+    }
+  }
 
   setFollowing(following) {
-    const ended = this.panes.every((pane) => pane.ended);
     this.following = following;
-    this.querySelector("[data-do=toggle]").textContent = following ? "Pause" : "Follow";
-    this.querySelector("[role=status]").textContent = ended ? "The job has ended" : following ? "Following" : "Paused";
+    this.describe();
   }
 
   toggle() { return this.following ? this.setFollowing(false) : this.bottom(); }
 
-  top() {
-    this.setFollowing(false);
-    return this.each((pane) => pane.top());
+  top() { return this.goTo([0, 0]); }
+
+  bottom() {
+    return this.inTurn(async () => {
+      await this.showEnd();
+      this.following = true;
+    });
   }
 
-  async bottom() {
-    await this.each((pane) => pane.bottom());
-    for (const pane of this.panes) pane.text.scrollTop = pane.text.scrollHeight;
-    this.setFollowing(true);
+  goTo(start, findLine) {
+    this.setFollowing(false);
+    return this.inTurn(async () => {
+      await this.show([await this.read({ start })]);
+      const line = findLine?.([...this.text.children]);
+      line?.classList.add("match");
+      this.text.scrollTop = line ? line.offsetTop - this.text.clientHeight / 3 : 0;
+      if (!line) await this.fillEdges();
+    });
+  }
+
+  async search(text) {
+    const list = this.querySelector(".matches");
+    list.hidden = !text;
+    if (!text) return;
+    list.textContent = "Searching…";
+    const matches = await this.ask("log-matches", { text }).catch(() => null);
+    if (this.querySelector("[type=search]").value !== text) return;
+    const holds = (line) => line.textContent.toLowerCase().includes(text.toLowerCase());
+    const buttons = (matches ?? []).map((match, at) => {
+      const before = matches.slice(0, at).filter((each) => `${each.start}` === `${match.start}`).length;
+      const onclick = () => this.goTo(match.start, (lines) => lines.filter(holds)[before]);
+      return Object.assign(document.createElement("button"), { type: "button", className: "quiet mono", textContent: match.line, onclick });
+    });
+    const count = !matches ? "The search failed." : `${matches.length < 200 ? "" : "The first "}${matches.length} matching line${matches.length === 1 ? "" : "s"}`;
+    list.replaceChildren(Object.assign(document.createElement("small"), { textContent: count }), ...buttons);
+    buttons[0]?.click();
   }
 });

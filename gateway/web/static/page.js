@@ -4,11 +4,18 @@ const offline = document.getElementById("offline");
 const on = (name, listener) => document.addEventListener(name, listener);
 const isPoll = (event) => (event.detail.requestConfig?.elt ?? event.detail.elt)?.hasAttribute("data-poll");
 
-const address = new URL(location);
-if (address.searchParams.has("token")) {
-  address.searchParams.delete("token");
-  history.replaceState(null, "", address);
+// Neither the token nor the answer to an action belongs in the history.
+function tidyAddress() {
+  const address = new URL(location);
+  for (const name of ["token", "done"]) address.searchParams.delete(name);
+  if (address.href !== location.href) history.replaceState(history.state, "", address);
 }
+tidyAddress();
+on("htmx:afterSettle", tidyAddress);
+
+// An update changes only what differs. What the reader is typing or choosing stays as it is.
+Idiomorph.defaults.callbacks.beforeNodeMorphed = (old) => !(old === document.activeElement && old.matches("input"));
+Idiomorph.defaults.callbacks.beforeAttributeUpdated = (name) => name !== "open";
 
 root.style.colorScheme = localStorage.getItem("theme") ?? "";
 
@@ -34,13 +41,11 @@ function tell(message) {
   offline.hidden = !message;
 }
 
-// An update would drop selected text or a search under way, or take a button from under the pointer.
+// An update would drop a search under way, or take a button from under the pointer.
 let pressing = false;
 on("pointerdown", () => (pressing = true));
-on("pointerup", () => (pressing = false));
-on("pointercancel", () => (pressing = false));
-const isSelecting = () => !getSelection().isCollapsed && document.getElementById("live")?.contains(getSelection().anchorNode);
-const isBusy = () => pressing || isSelecting() || document.querySelector("[role=search].htmx-request");
+for (const name of ["pointerup", "pointercancel", "contextmenu", "change"]) on(name, () => (pressing = false));
+const isBusy = () => pressing || document.querySelector("[role=search].htmx-request");
 
 on("htmx:beforeRequest", (event) => {
   if (isPoll(event) && document.hidden) event.preventDefault();
@@ -54,9 +59,7 @@ on("htmx:beforeSwap", (event) => {
   const failedPart = target.id !== "page" && xhr.status >= 400;
   tell(!isPage ? xhr.responseText : failedPart ? "This page could not be updated. Reload it to see why." : "");
   event.detail.shouldSwap = isPage && !failedPart && target.isConnected && !(isPoll(event) && isBusy());
-  restore = target.id === "page" ? [] : [...target.querySelectorAll("details[id], [data-keep-scroll]")].map(
-    ({ id, open, scrollLeft }) => ({ id, open, scrollLeft }),
-  );
+  restore = target.id === "preview" ? [...target.querySelectorAll("details[id]")].map(({ id, open }) => ({ id, open })) : [];
 });
 on("htmx:afterSwap", (event) => {
   for (const before of restore) Object.assign(document.getElementById(before.id) ?? {}, before);

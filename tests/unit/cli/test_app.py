@@ -9,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 import gateway
+from gateway.cli.app import GROUPS
 from gateway.cli.app import gateway as app
 
 
@@ -103,3 +104,13 @@ def test_completing(words, expected):
 @pytest.mark.parametrize(("habit", "command"), [("ps -h", "list"), ("stop -h", "cancel"), ("help logs", "logs")])
 def test_habits_are_other_names(habit, command):
     assert run(*habit.split()).stdout.splitlines()[1:] == run(command, "--help").stdout.splitlines()[1:]
+
+
+def test_help_groups_every_command_once_and_cuts_no_description():
+    grouped = " ".join(GROUPS.values()).split()
+    commands = {name: app.get_command(click.Context(app), name) for name in app.list_commands(click.Context(app))}
+    assert sorted(grouped) == [name for name, command in commands.items() if not command.hidden]
+    for arguments in ((), *((name,) for name, command in commands.items() if isinstance(command, click.Group))):
+        listed = CliRunner().invoke(app, [*arguments, "--help"]).output.partition("Options:")[2]
+        assert "...\n" not in listed
+    assert all([each.name for each in command.params].count("cluster") == 1 for command in commands.values())

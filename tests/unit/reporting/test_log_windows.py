@@ -1,18 +1,39 @@
-from pathlib import Path
-
 import pytest
 
-from gateway.reporting.log_files import WINDOW_BYTES, read_window
+from gateway.reporting.log_windows import ProcessLog
+from tests.unit.reporting.test_logs import write
+
+MOST = 1 << 16
+LOGS = {
+    "lines": [(1, "out", "a line with é\n" * 20_000)],
+    "one line": [(1, "out", "€" * 70_000)],
+    "a long bar": [(1, "out", "before\n"), (2, "err", "\r█▌ 50%" * 30_000 + "\n"), (3, "out", "after\n")],
+    "turns": [(moment, ["out", "err"][moment % 2], f"{moment} é\n" * 900) for moment in range(1, 60)],
+    "short": [(1, "err", "short")],
+    "empty": [],
+}
 
 
-@pytest.mark.parametrize("text", ["a line with é\n" * 20_000, "€" * 70_000, "short", ""], ids=len)
-def test_windows_join_up_to_the_whole_log_in_both_directions(text):
-    (path := Path("log")).write_text(text, encoding="utf-8")
-    forwards, backwards = [read_window(path, 0, None)], [read_window(path, None, None)]
-    while forwards[-1].end < forwards[-1].size:
-        forwards.append(read_window(path, forwards[-1].end, None))
-    while backwards[0].start:
-        backwards.insert(0, read_window(path, None, backwards[0].start))
+def log_of(folder, writes):
+    logs = write(folder, *writes)
+    return ProcessLog(logs, logs.files())
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_windows_join_up_to_the_whole_log_in_both_directions(tmp_path, name):
+    log = log_of(tmp_path, LOGS[name])
+    forwards, backwards = [log.window([0, 0], None, MOST)], [log.window(None, None, MOST)]
+    while forwards[-1][1] != log.sizes():
+        forwards.append(log.window(forwards[-1][1], None, MOST))
+    while any(backwards[0][0]):
+        backwards.insert(0, log.window(None, backwards[0][0], MOST))
     for windows in (forwards, backwards):
-        assert "".join(each.text for each in windows) == text
-        assert max(each.end - each.start for each in windows) <= WINDOW_BYTES
+        assert "".join(text for _, _, text in windows) == "".join(text for _, _, text in LOGS[name])
+        assert max(sum(end) - sum(start) for start, end, _ in windows) <= MOST
+
+
+def test_a_match_says_where_to_read_on(tmp_path):
+    log = log_of(tmp_path, [(1, "out", "noise\n" * 40_000), (2, "err", "\x1b[31mGrößer\x1b[0m als\n")])
+    (match,) = log.matches("GRÖSSER")
+    assert match.line == "Größer als"
+    assert "Größer" in log.window(match.start, None, MOST)[2]

@@ -1,13 +1,36 @@
-import io
 import os
 
 import pytest
 
-from gateway.reporting.log_files import Folder, LogReader, Selection, last_lines, start_of_last_lines
+from gateway.reporting.log_files import Folder, LogFolders
+from gateway.reporting.log_reader import LogReader, Selection
+from gateway.reporting.log_tail import last_lines, on_screen
+
+
+def logs_in(folder):
+    return LogFolders([Folder(folder)])
 
 
 def text_of(reader, **options):
-    return b"".join(chunk for _, chunk in reader.read(**options)).decode()
+    """Each piece is decoded by itself, as for JSON."""
+    return "".join(piece.data.decode() for piece in reader.read(**options))
+
+
+def write(folder, *writes):
+    """Appends each (time, stream, text) to worker 0's log, and notes the times as the runtime does."""
+    for name in ("out", "err"):
+        (folder / f"1.0.{name}").touch()
+    written = {"out": 0, "err": 0}
+    for moment, name, text in writes:
+        with (folder / f"1.0.{name}").open("ab") as file:
+            file.write(text.encode())
+        written[name] = moment
+        sizes = (f"{(folder / f'1.0.{each}').stat().st_size} {at:.3f}" for each, at in written.items())
+        with (folder / "1.0.times").open("a") as file:
+            print(*sizes, file=file)
+    for name, moment in written.items():
+        os.utime(folder / f"1.0.{name}", (moment, moment))
+    return logs_in(folder)
 
 
 @pytest.fixture
@@ -33,23 +56,23 @@ def folder(tmp_path):
     ],
 )
 def test_selection(folder, selection, expected):
-    assert text_of(LogReader([Folder(folder)], selection)) == expected
+    assert text_of(LogReader(logs_in(folder), selection)) == expected
 
 
 @pytest.mark.parametrize(
     ("tail", "expected"), [(None, "[0] a\n[0] b\n[0] oops\n[2] c\n[2] d\n[10] z\n"), (1, "[0] oops\n[2] d\n[10] z\n")]
 )
 def test_labels(folder, tail, expected):
-    assert text_of(LogReader([Folder(folder)], Selection(tail=tail), labelled=True)) == expected
+    assert text_of(LogReader(logs_in(folder), Selection(tail=tail), labelled=True)) == expected
 
 
 def test_long_line_gets_one_label(tmp_path):
     (tmp_path / "1.0.out").write_text("x" * 200_000 + "\n")
-    assert text_of(LogReader([Folder(tmp_path)], Selection(), labelled=True)) == "[0] " + "x" * 200_000 + "\n"
+    assert text_of(LogReader(logs_in(tmp_path), Selection(), labelled=True)) == "[0] " + "x" * 200_000 + "\n"
 
 
 def test_following_gives_whole_new_lines_and_later_attempts(tmp_path):
-    reader = LogReader([Folder(logs := tmp_path / "logs")], Selection(), labelled=True)
+    reader = LogReader(logs_in(logs := tmp_path / "logs"), Selection(), labelled=True)
     assert text_of(reader, final=False) == ""
     logs.mkdir()
     (logs / "1.0.out").write_text("one\ntw")
@@ -60,17 +83,88 @@ def test_following_gives_whole_new_lines_and_later_attempts(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("data", "lines", "expected"),
-    [(b"", 1, (0, 0)), (b"a\nb\n", 1, (2, 1)), (b"a\nb", 1, (2, 1)), (b"a\nb\n", 5, (0, 2)), (b"\n\n", 1, (1, 1))],
+    ("text", "lines", "expected"),
+    [("", 1, ""), ("a\nb\n", 1, "b\n"), ("a\nb", 1, "b"), ("a\nb\n", 5, "a\nb\n"), ("\n\n", 1, "\n")],
 )
-def test_start_of_last_lines(data, lines, expected):
-    assert start_of_last_lines(io.BytesIO(data), lines) == expected
+def test_tail(tmp_path, text, lines, expected):
+    assert text_of(LogReader(write(tmp_path, (1, "out", text)), Selection(tail=lines))) == expected
 
 
-def test_tail_spans_blocks():
-    assert start_of_last_lines(io.BytesIO(b"123456789\n" * 20_000), 15_000) == (50_000, 15_000)
+def test_tail_spans_blocks(tmp_path):
+    logs = write(tmp_path, (1, "out", "123456789\n" * 20_000))
+    assert text_of(LogReader(logs, Selection(tail=15_000))) == "123456789\n" * 15_000
+
+
+TAKING_TURNS = [(60, "out", "one\n"), (61, "err", "two\n"), (62, "out", "three\n"), (63, "err", "four\n")]
+
+
+@pytest.mark.parametrize(
+    ("selection", "expected"),
+    [
+        (Selection(), "one\ntwo\nthree\nfour\n"),
+        (Selection(tail=3), "two\nthree\nfour\n"),
+        (Selection(tail=2, timestamps=True), "1970-01-01T00:01:02Z three\n1970-01-01T00:01:03Z four\n"),
+    ],
+)
+def test_streams_come_in_the_order_written(tmp_path, selection, expected):
+    assert text_of(LogReader(write(tmp_path, *TAKING_TURNS), selection)) == expected
+
+
+def test_half_a_line_waits_for_its_end(tmp_path):
+    logs = write(tmp_path, (1, "out", "first "), (2, "err", "warning\n"), (3, "out", "half\n"))
+    assert text_of(LogReader(logs, Selection())) == "warning\nfirst half\n"
+
+
+@pytest.mark.parametrize("times", [b"", b"\0" * 500, b"99999 1.0 99999 2.0\n", b"4 60.0 0 0.0\n4 6"])
+def test_damaged_times_lose_no_line(tmp_path, times):
+    logs = write(tmp_path, *TAKING_TURNS)
+    (tmp_path / "1.0.times").write_bytes(times)
+    assert sorted(text_of(LogReader(logs, Selection())).split()) == ["four", "one", "three", "two"]
+
+
+@pytest.mark.parametrize("text", ["x" + "€" * 70_000, "x" + "é😀\n" * 30_000], ids=len)
+def test_no_piece_cuts_a_character(tmp_path, text):
+    assert text_of(LogReader(write(tmp_path, (1, "out", text)), Selection())) == text
+
+
+def test_bars_of_several_tasks_stay_under_their_own_labels(tmp_path):
+    selection, shown = Selection(), ""
+    readers = {name: LogReader(logs_in(tmp_path / name), selection, name=name) for name in "ab"}
+    for percent in (10, 20):
+        for name, reader in readers.items():
+            (tmp_path / name).mkdir(exist_ok=True)
+            write(tmp_path / name, (percent, "err", f"{name} {percent}%\r"))
+            shown += text_of(reader, final=False)
+    assert on_screen(shown) == ["[a] a 10%", "[b] b 10%", "[a] a 20%", "[b] b 20%"]
+
+
+@pytest.mark.parametrize("fatal_at", [100, 2.5, 1.5])
+def test_warnings_do_not_hide_a_fatal_line_of_the_other_stream(tmp_path, fatal_at):
+    logs = write(tmp_path, *sorted([(2, "err", "warning\n" * 15), (fatal_at, "out", "FATAL\n")]))
+    assert "FATAL" in last_lines(logs, logs.files(), 10)
+
+
+def test_last_lines_are_the_last_written(tmp_path):
+    logs = write(tmp_path, (1, "err", "warning\n" * 15), (9, "out", "a\nFATAL\n"))
+    assert last_lines(logs, logs.files(), 3) == ["warning", "a", "FATAL"]
 
 
 def test_last_lines_are_fit_to_show(tmp_path):
-    (tmp_path / "log").write_bytes(b"first\n10%\r100%\r\n\xff\n" + b"x" * 900)
-    assert last_lines([Folder(tmp_path)], ["gone", "log"], 3) == ["100%", "\ufffd", "x" * 500]
+    (tmp_path / "1.0.out").write_bytes(b"first\n10%\r100%\r\n\xff\n" + b"x" * 900)
+    logs = logs_in(tmp_path)
+    assert last_lines(logs, logs.files(), 3) == ["100%", "\ufffd", "x" * 500]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("\x1b[1;31mred\x1b[0m\n", ["red"]),
+        ("spin |\b/\b-\n", ["spin -"]),
+        ("outer 0\ninner 1\x1b[A\router 1\n\rinner 2\n", ["outer 1", "inner 2"]),
+        ("\x1b]0;title\x07text\n", ["text"]),
+        ("".join(f"\r{step}/9999" for step in range(10_000)) + "\ndone\n", ["9999/9999", "done"]),
+    ],
+    ids=["colour", "backspace", "nested bars", "title", "long bar"],
+)
+def test_text_is_drawn_as_by_a_terminal(text, expected):
+    assert on_screen(text) == expected

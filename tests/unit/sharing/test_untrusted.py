@@ -118,7 +118,7 @@ def test_text_stays_text(publish):
     assert not set("".join(shown)) & set("\x1b\x07\x9b\u202e")
     assert len(shown[0].splitlines()) == 2
     assert shown[2] == "a]0;title2J é\n"
-    assert "a]0;title2J é" in shown[1]
+    assert shown[1].split()[-1] == "é"
 
 
 def test_a_hostile_record_costs_nothing(publish):

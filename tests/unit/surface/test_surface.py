@@ -14,11 +14,13 @@ from gateway import Gateway, InputError, WaitTimeoutError
 from tests.unit.surface.record import SECTIONS, broken, modules, named, top_command
 
 RELEASES = {path.stem: json.loads(path.read_text()) for path in Path(__file__).parent.glob("*.json")}
+# The page of logs opens on the worker that failed, and on worker 0 if none did.
+CORRECTED = {'GET /jobs/{}/logs query:source: was default "0.0", and is default null'}
 
 
 @pytest.mark.parametrize(("release", "section"), [(name, each) for name in sorted(RELEASES) for each in RELEASES[name]])
 def test_what_a_release_offered_is_still_there(release, section):
-    found = broken(RELEASES[release][section], SECTIONS[section]())
+    found = [each for each in broken(RELEASES[release][section], SECTIONS[section]()) if each not in CORRECTED]
     assert not found, "\n".join(found)
 
 

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import asdict
+from pathlib import Path
 
 import pytest
 from starlette.testclient import TestClient
@@ -11,6 +12,7 @@ from gateway.site.config import Config
 from gateway.site.tariff import Price, Tariff
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.web.app import create_app
+from gateway.web.downloads import name_for
 
 ID = "demo-k3f9x2qd"
 
@@ -33,7 +35,7 @@ def client(tmp_path, site_file, spec_of):
     requested = {"name": "demo", "command": "echo again"}
     price = asdict(Price(Tariff({}, "site"), {}, None))
     with Context(Config.load()).database.transaction() as session:
-        session.add(RunRow(id="run-a", name="nightly", cluster="c", fingerprint="", created_at=now))
+        session.add(RunRow(id="run-a", name="nightly-Größe", cluster="c", fingerprint="", created_at=now))
         session.add(JobRow(**names, **sweep, **times, folder=str(folder), price=price))
         matrix = {"A": ["1", "2"]}
         session.add(
@@ -46,10 +48,17 @@ def client(tmp_path, site_file, spec_of):
     ("address", "status", "text"),
     [
         ("/jobs?state=failed&search=dem", 200, ID),
+        ("/jobs?search=NIGHTLY", 200, ID),
+        ("/jobs?search=run-a", 200, ID),
+        ("/runs?search=night", 200, "run-a"),
+        ("/runs?search=other", 200, "No run matches"),
         ("/runs/run-a", 200, "nightly"),
+        ("/usage?first=2030-01-01&last=9999-12-31&by=day", 200, "Nothing has run"),
+        ("/usage?first=soon", 422, "is not a date"),
+        ("/files/outputs/demo", 200, "model"),
         ("/jobs/demo?task=1", 200, "model"),
         ("/jobs/demo?task=7", 404, "has no task 7"),
-        ("/jobs/demo/logs", 200, "&amp;task=1"),
+        ("/jobs/demo/logs?task=1", 200, "&amp;task=1"),
         ("/jobs/demo/logs", 200, "logs were not collected"),
         ("/jobs/demo/ports/80", 422, "has no port 80"),
         ("/new", 200, "Notes"),
@@ -69,3 +78,49 @@ def test_a_page_shows_the_record(client, address, status, text):
 
 def test_a_filter_leaves_other_jobs_out(client):
     assert [ID in client.get(f"/jobs?{query}").text for query in ("state=running", "search=other")] == [False, False]
+
+
+def test_search_ignores_case_beyond_ascii(client):
+    assert ID in client.get("/jobs?search=GRÖSSE").text
+
+
+@pytest.fixture
+def corpus(tmp_path, personal_file):
+    (tmp_path / "corpus/part").mkdir(parents=True)
+    (tmp_path / "corpus/part/é #1?.txt").write_text("inside")
+    (tmp_path / "private").write_text("outside")
+    (tmp_path / "corpus/away").symlink_to(tmp_path)
+    (tmp_path / "corpus/link").symlink_to(tmp_path / "private")
+    personal_file.write_text(f"datasets: {{corpus: {{path: '{tmp_path}/corpus'}}}}")
+
+
+def test_files_are_listed_and_downloaded(corpus, client):
+    address = "/files/datasets/corpus/part/%C3%A9%20%231%3F.txt"
+    assert address in client.get("/files/datasets/corpus/part").text
+    assert client.get(address).text == "inside"
+    whole = client.get("/files/datasets/corpus?whole=true").content
+    assert (b"inside" in whole, b"outside" in whole) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *(f"datasets/corpus/{rest}" for rest in ("link", "away", "away/private", "%2e%2e/private", "..%2fprivate")),
+        *("datasets/corpus/%2fetc", "datasets/corpus/%00", "volumes/%2e%2e", "outputs/demo/%2e%2e?task=1"),
+    ],
+)
+def test_files_never_leave_their_folders(corpus, client, path):
+    assert client.get(f"/files/{path}").status_code in (403, 404, 422)
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "task", "expected"),
+    [
+        ("model", "best.pt", None, "model.pt"),
+        ("a.csv", "a.csv", 3, "a.task-3.csv"),
+        ("x", "y.tar.gz", 0, "x.task-0.tar.gz"),
+    ],
+)
+def test_a_download_keeps_its_extension_and_names_its_task(name, file, task, expected):
+    Path(file).touch()
+    assert name_for(name, Path(file), task) == expected

@@ -1,0 +1,81 @@
+"""The pages that browse volumes, datasets and outputs."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import quote, unquote_to_bytes
+
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+
+from gateway.web.api import OptionalIndex
+from gateway.web.board import TheBoard
+from gateway.web.downloads import download, entries_in, name_for
+from gateway.web.paging import PageNumber, Paging
+from gateway.web.rendering import page
+
+router = APIRouter()
+
+_PER_PAGE = 200
+_RECENT_JOBS = 200
+
+
+def _parts(request: Request) -> list[str]:
+    """What follows /files/KIND/NAME. From the raw address, since a file's name need not be UTF-8."""
+    parts = [os.fsdecode(unquote_to_bytes(part)) for part in request.scope["raw_path"].split(b"/")[4:] if part]
+    if any(".." in part.split("/") or part.startswith("/") or "\0" in part for part in parts):
+        raise HTTPException(403, "That lies outside this folder.")
+    return parts
+
+
+Parts = Annotated[list[str], Depends(_parts)]
+
+
+@router.get("/files")
+def files_page(request: Request, board: TheBoard) -> Response:
+    recent = board.jobs(board.gateway.search("", (), _RECENT_JOBS, 0))
+    jobs = [job for job in recent if job.outputs or (job.tasks and job.spec.get("outputs"))]
+    return page(
+        request, "files.html", volumes=board.gateway.volume_names(), datasets=board.gateway.datasets(), jobs=jobs
+    )
+
+
+@router.get("/files/outputs/{job}")
+def outputs_page(request: Request, board: TheBoard, job: str, number: PageNumber = 1) -> Response:
+    found, outputs = board.job(job), board.gateway.outputs(job)
+    paging = Paging(number, len(outputs), _PER_PAGE)
+    return page(request, "outputs.html", job=found, outputs=outputs[paging.rows], paging=paging)
+
+
+@router.get("/files/{kind}/{name}")
+@router.get("/files/{kind}/{name}/{below:path}")
+def folder_page(
+    request: Request,
+    board: TheBoard,
+    kind: Literal["volumes", "datasets", "outputs"],
+    name: str,
+    parts: Parts,
+    task: OptionalIndex = None,
+    whole: bool = False,
+    number: PageNumber = 1,
+) -> Response:
+    """Lists a folder. Sends a file, or with `whole` a folder too."""
+    if kind == "outputs" and parts:
+        top, roots = board.gateway.locate_output(name, parts[0], task)
+        path = top.joinpath(*parts[1:])
+    else:
+        roots = [Path(os.path.realpath(board.gateway.folder_of(kind, name)))]
+        path = roots[0].joinpath(*parts)
+    if not any(Path(os.path.realpath(path)).is_relative_to(root) for root in roots):
+        raise HTTPException(403, "That lies outside this folder.")
+    if not path.exists():
+        raise HTTPException(404, f'There is no "{"/".join([name, *parts])}".')
+    if whole or not path.is_dir():
+        return download(name_for([name, *parts][-1], path, task), path, roots)
+    entries = entries_in(path, roots)
+    paging, steps = Paging(number, len(entries), _PER_PAGE), [name, *parts]
+    links = [
+        "/".join([f"/files/{kind}", *(quote(os.fsencode(each), safe="") for each in steps[: at + 1])])
+        for at in range(len(steps))
+    ]
+    trail = list(zip(steps, links, strict=True))
+    return page(request, "folder.html", trail=trail, entries=entries[paging.rows], paging=paging, task=task)
