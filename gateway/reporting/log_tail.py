@@ -11,7 +11,7 @@ from gateway.store.folders import LogFile
 _LOOKS_BACK = 1 << 20
 _MOST_DRAWN, _WIDTH = 8000, 500
 _LEAST_OF_EACH = 5
-_TOO_CLOSE_TO_ORDER = 1
+_TOO_CLOSE = 1
 _ONLY_TEXT = re.compile(r"[^\x00-\x08\x0b-\x1f\x7f-\x9f]*")
 
 
@@ -21,8 +21,12 @@ def last_lines(logs: LogFolders, files: Sequence[LogFile], count: int) -> list[s
         found = {file: status for file in files if (status := logs.status(file)).st_size}
         spans = {file: (max(0, status.st_size - _LOOKS_BACK), status.st_size) for file, status in found.items()}
         counts, end = logs.last_lines_of_each(spans, count), max((each.st_mtime for each in found.values()), default=0)
-        for file in (file for file, status in found.items() if end - status.st_mtime <= _TOO_CLOSE_TO_ORDER):
-            short = logs.last_lines_of_each({file: spans[file]}, min(_LEAST_OF_EACH, count // 2))[file] - counts[file]
+        latest = {
+            each.file: each.start for each in reversed(list(logs.in_order(spans))) if end - each.time <= _TOO_CLOSE
+        }
+        for file, start in latest.items():
+            fair = min(_LEAST_OF_EACH, count // 2)
+            short = logs.last_lines_of_each({file: (start, spans[file][1])}, fair)[file] - counts[file]
             if short > 0:
                 counts.update({counts.most_common(1)[0][0]: -short, file: short})
         tails = {file: (logs.start_of_last_lines(file, span, counts[file]), span[1]) for file, span in spans.items()}

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.cluster.conftest import alice, laptop, new_user  # noqa: F401
+from tests.cluster.conftest import alice, bob, laptop, new_user  # noqa: F401
 from tests.cluster.harness import dashboard
 
 CHROMIUM = "/src/cluster-test/inside/bin/chromium"

@@ -23,7 +23,7 @@ def test_a_pipeline_is_retried_and_its_results_files_and_usage_are_read(page, al
         {"name": "prepare", "command": "true"},
         {"name": LONG[:60], "matrix": {"N": [1, 2, 3]}, "depends_on": "prepare", **trials},
         {"name": "report", "command": "true", "depends_on": LONG[:60]},
-        {"name": "alarm", "command": "true", "depends_on": {"job": "prepare", "when": "failed"}},
+        {"name": "alarm", "command": "true", "depends_on": [{"job": "prepare", "when": "unsuccessful"}]},
     ]
     file = alice.write("p.yaml", {"name": "Größe", "defaults": {"image": "none", "project": LONG[:60]}, "jobs": jobs})
     alice.gateway("submit", file, "--wait", expect=1)

@@ -53,7 +53,7 @@ def test_follow_prints_lines_while_the_job_runs(alice):
 
 @pytest.mark.core
 def test_both_streams_come_in_the_order_written(alice):
-    command = "echo one; sleep 1.5; seq 2 20 >&2; sleep 1.5; echo three; sleep 1.5; echo 21 >&2; sleep 1.5; echo FATAL; exit 1"
+    command = "; sleep 1.5; ".join(["echo one", "seq 2 20 >&2", "echo three", "echo 21 >&2", "echo FATAL; exit 1"])
     job = alice.wait(alice.submit(command, image="none"))
     written = ["one", *map(str, range(2, 21)), "three", "21", "FATAL"]
     times, lines = zip(*map(str.split, alice.logs(job["id"], "--timestamps").splitlines()), strict=True)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import signal
 from contextlib import contextmanager
 
@@ -96,12 +97,12 @@ def test_keep_alive_needs_a_timeout_and_runs_the_entrypoint(alice):
     eventually(lambda: "world" in alice.logs(job), "the greeting")
     assert alice.gateway("exec", job, "pwd").stdout == "/srv\n"
     eventually(lambda: "command has ended with exit code 0" in (alice.status(job)["message"] or ""), "its end")
-    assert "Registry   registry" in alice.gateway("status", job).stdout
+    assert re.search(r"Registry +docker.io\n", alice.gateway("status", job).stdout)
 
 
 def test_a_shell_opens_a_past_task_as_it_ran(alice):
     alice.write("version", "old")
-    parent = alice.submit("echo made > $GATEWAY_JOB_OUTPUT_DIR/data", name="parent", image="none")
+    parent = alice.submit("echo made > data", image="none", outputs=[{"name": "data", "path": "data"}])
     fields = {"base": "snapshot", "inputs": [{"job": parent, "output": "data", "mount": "/data"}]}
     job = alice.wait(alice.submit("exit 1", matrix={"N": [5, 6]}, environment={"A": "set"}, **fields))["id"]
     alice.write("version", "new")

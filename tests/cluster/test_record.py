@@ -128,7 +128,7 @@ def test_prune_removes_old_jobs_and_no_active_one(alice):
 
 
 def test_remove_deletes_one_ended_job_that_no_other_needs(alice):
-    parent = alice.wait(alice.submit("echo > $GATEWAY_JOB_OUTPUT_DIR/data", image="none"))["id"]
+    parent = alice.wait(alice.submit("echo > data", image="none", outputs=[{"name": "data", "path": "data"}]))["id"]
     child = alice.submit("true", inputs=[{"job": parent, "output": "data", "mount": "/data"}], start_at="now+1h")
     assert "End it first" in alice.gateway("remove", child, expect=1).stderr
     assert f"{child} may need" in alice.gateway("remove", parent, expect=1).stderr

@@ -20,6 +20,7 @@ function compact(text) {
 customElements.define("log-view", class extends HTMLElement {
   pieces = [];
   #turn = Promise.resolve();
+  #jumps = 0; // That wait for their turn. Reading on through a long progress bar gives way to them.
 
   connectedCallback() {
     this.text = this.querySelector("pre");
@@ -39,6 +40,7 @@ customElements.define("log-view", class extends HTMLElement {
   get end() { return this.pieces.at(-1)?.end ?? [0, 0]; }
   get below() { return this.text.scrollHeight - this.text.scrollTop - this.text.clientHeight; }
   get hasMore() { return total(this.size) - total(this.end) > 6; } // Less may be half a character in each stream.
+  get mayReadOn() { return this.isConnected && !this.#jumps; }
   get isTooLong() { return this.screen.lines > MOST_LINES || this.pieces.reduce((sum, each) => sum + each.text.length, 0) > MOST_TEXT; }
 
   // One move at a time, so that pieces stay in order.
@@ -52,6 +54,11 @@ customElements.define("log-view", class extends HTMLElement {
     return (this.#turn = this.#turn.then(run).catch(failed).finally(() => (this.moving = false)));
   }
 
+  jump(move) {
+    this.#jumps++;
+    return this.inTurn(() => (this.#jumps--, move()));
+  }
+
   async ask(what, more) {
     const response = await fetch(`${this.dataset.job}/${what}?${this.dataset.query}&${new URLSearchParams(more)}`);
     if (!response.ok) throw new Error(response.statusText);
@@ -61,7 +68,7 @@ customElements.define("log-view", class extends HTMLElement {
   async read(position = {}) {
     const piece = await this.ask("log-window", position);
     Object.assign(this, { size: piece.size, ended: piece.ended });
-    return { ...piece, text: compact(piece.text) };
+    return { ...piece, text: compact(piece.text.replaceAll("\0", "")) };
   }
 
   show(pieces) {
@@ -88,9 +95,9 @@ customElements.define("log-view", class extends HTMLElement {
 
   // Takes twice as much each time that a progress bar has left too few new lines.
   async earlier() {
-    for (let count = 1, had = this.screen.lines; total(this.start) > 0 && this.screen.lines < had + 60 && this.isConnected; count *= 2) {
+    for (let count = 1, had = this.screen.lines; total(this.start) > 0 && this.screen.lines < had + 60 && this.mayReadOn; count *= 2) {
       const pieces = [...this.pieces];
-      for (let more = 0; more < count && total(pieces[0].start) > 0; more++) pieces.unshift(await this.read({ end: pieces[0].start }));
+      for (let more = 0; more < count && total(pieces[0].start) > 0 && this.mayReadOn; more++) pieces.unshift(await this.read({ end: pieces[0].start }));
       await this.showInPlace(pieces);
       if (this.isTooLong) break;
     }
@@ -103,7 +110,7 @@ customElements.define("log-view", class extends HTMLElement {
 
   async fillEdges() {
     if (this.text.scrollTop < NEAR) await this.earlier();
-    while (this.below < NEAR && this.hasMore && !this.isTooLong && this.isConnected && (await this.later()));
+    while (this.below < NEAR && this.hasMore && !this.isTooLong && this.mayReadOn && (await this.later()));
   }
 
   async showEnd() {
@@ -146,7 +153,7 @@ customElements.define("log-view", class extends HTMLElement {
   top() { return this.goTo([0, 0]); }
 
   bottom() {
-    return this.inTurn(async () => {
+    return this.jump(async () => {
       await this.showEnd();
       this.following = true;
     });
@@ -154,7 +161,7 @@ customElements.define("log-view", class extends HTMLElement {
 
   goTo(start, findLine) {
     this.setFollowing(false);
-    return this.inTurn(async () => {
+    return this.jump(async () => {
       await this.show([await this.read({ start })]);
       const line = findLine?.([...this.text.children]);
       line?.classList.add("match");

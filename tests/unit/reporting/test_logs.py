@@ -168,3 +168,8 @@ def test_last_lines_are_fit_to_show(tmp_path):
 )
 def test_text_is_drawn_as_by_a_terminal(text, expected):
     assert on_screen(text) == expected
+
+
+def test_an_old_line_does_not_displace_newer_ones(tmp_path):
+    logs = write(tmp_path, (1, "out", "old\n"), (5, "err", "warning\n" * 15), (9, "out", "FATAL\n"))
+    assert last_lines(logs, logs.files(), 10) == ["warning"] * 9 + ["FATAL"]
