@@ -92,6 +92,8 @@ def read_folder(folder: JobFolder) -> Restored:
     script = "" if needless else folder.script.read_text(errors="surrogateescape")
     events = outcome.get("events") or [{"job_id": job.id, "time": job.created_at, "kind": "created"}]
     submission = SubmissionRow.model_validate({**manifest["submission"], "script": script})
+    if Path(fixed["folder"]).parent == Path(manifest["home"], "jobs"):
+        _follow_home(submission, Path(manifest["home"]), folder.path.parents[1])
     adopt_matches(job, submission)
     others: list[Table] = [
         submission,
@@ -102,6 +104,17 @@ def read_folder(folder: JobFolder) -> Restored:
         *(EventRow.model_validate(row) for row in events),
     ]
     return Restored(Path(manifest["home"]), RunRow.model_validate({**manifest["run"], "answered": True}), job, others)
+
+
+def _follow_home(submission: SubmissionRow, old: Path, new: Path) -> None:
+    """The manifest names the home as it was at submission."""
+
+    def moved(path: str | None) -> str | None:
+        is_gone = path and Path(path).is_relative_to(old) and not os.path.exists(path)
+        return str(new / Path(path).relative_to(old)) if path and is_gone else path
+
+    if new != old:
+        submission.image_path, submission.snapshot = moved(submission.image_path), moved(submission.snapshot)
 
 
 def _restore(session: Session, restored: Restored) -> None:

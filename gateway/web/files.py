@@ -33,7 +33,7 @@ Parts = Annotated[list[str], Depends(_parts)]
 @router.get("/files")
 def files_page(request: Request, board: TheBoard) -> Response:
     recent = board.jobs(board.gateway.search("", (), _RECENT_JOBS, 0))
-    jobs = [job for job in recent if job.outputs or (job.tasks and job.spec.get("outputs"))]
+    jobs = [job for job in recent if job.outputs or job.tasks]  # Looking into every task would be slow.
     return page(
         request, "files.html", volumes=board.gateway.volume_names(), datasets=board.gateway.datasets(), jobs=jobs
     )

@@ -28,6 +28,10 @@ jobs:
     command: echo "$N"; cp /model.txt "$GATEWAY_JOB_OUTPUT_DIR"; test "$N" != 2
     inputs: [{job: make, output: model, mount: /model.txt}]
     matrix: {N: [1, 2]}
+  - name: packed
+    command: echo "$N" >&2; sleep 2; echo "after $N"
+    matrix: {N: [1, 2]}
+    pack: true
   - {name: skipped, command: "true", depends_on: [flaky]}
 """
 

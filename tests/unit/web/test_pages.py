@@ -55,6 +55,7 @@ def client(tmp_path, site_file, spec_of):
         ("/runs/run-a", 200, "nightly"),
         ("/usage?first=2030-01-01&last=9999-12-31&by=day", 200, "Nothing has run"),
         ("/usage?first=soon", 422, "is not a date"),
+        ("/files", 200, ID),
         ("/files/outputs/demo", 200, "model"),
         ("/jobs/demo?task=1", 200, "model"),
         ("/jobs/demo?task=7", 404, "has no task 7"),
