@@ -51,6 +51,7 @@ from gateway.spec.request import Flags, RunRequest, Source, read_request
 from gateway.store.secrets import Secrets
 from gateway.util.calls import with_plain_errors
 from gateway.util.files import personal_file, plain_storage_errors
+from gateway.util.streams import Interleaver
 from gateway.util.units import as_seconds, parse_since
 
 if TYPE_CHECKING:
@@ -447,7 +448,9 @@ class Gateway:
             stderr_only=stderr,
             timestamps=timestamps,
         )
-        return codecs.iterdecode((each.text.encode(errors="surrogateescape") for each in chunks), "utf-8", "replace")
+        interleave = Interleaver()
+        data = (interleave(each.stream, each.text).encode(errors="surrogateescape") for each in chunks)
+        return codecs.iterdecode(data, "utf-8", "replace")
 
     def outputs(self, job: JobRef, *, to: StrPath | None = None) -> builtins.list[Output]:
         """What a job has kept so far, with sizes. With `to`, copies it into that folder and returns the copies."""

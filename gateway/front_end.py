@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -114,13 +115,8 @@ class FrontEndGateway(Gateway):
         from gateway.reporting.details import details
 
         found = details(self._context, self._ids(jobs), trouble)
-        earlier, done = self._reader.tasks_taken_over([job.id for job in found]), State.SUCCEEDED.value
-        return [
-            dataclasses.replace(job, tasks={**job.tasks, done: job.tasks.get(done, 0) + earlier[job.id]})
-            if job.tasks and job.id in earlier
-            else job
-            for job in found
-        ]
+        earlier = self._reader.tasks_taken_over([job.id for job in found])
+        return [_with_earlier_tasks(job, earlier[job.id]) if job.id in earlier else job for job in found]
 
     def search_runs(self, text: str, limit: int, offset: int) -> tuple[list[Run], int]:
         """One page, and how many there are in all."""
@@ -239,3 +235,11 @@ class FrontEndGateway(Gateway):
     def clone_as(self, job: JobRef, source: Source, base: Path, key: str | None) -> Job:
         """`clone`, with a whole job file in place of overrides."""
         return self._clone(job, self._request(source, None, base), key=key)
+
+
+def _with_earlier_tasks(job: JobDetail, count: int) -> JobDetail:
+    tasks = Counter(job.tasks)
+    message = job.message and job.message.replace(
+        f" of {tasks.total():,} tasks", f" of {tasks.total() + count:,} tasks", 1
+    )
+    return dataclasses.replace(job, tasks=dict(tasks + Counter({State.SUCCEEDED.value: count})), message=message)

@@ -171,9 +171,13 @@ def tell_states(jobs: Iterable[Job]) -> None:
 
 
 def copy_logs(gateway: FrontEndGateway, job: str, out: BinaryIO, err: BinaryIO, **selection: Any) -> None:
+    from gateway.util.streams import Interleaver
+
+    interleave, one_place = Interleaver(), out is err or (out.isatty() and err.isatty())
     for chunk in gateway.log_chunks(job, for_terminal=True, **selection):
         target = err if chunk.stream == "stderr" else out
-        target.write(chunk.text.encode(errors="surrogateescape"))
+        text = interleave(chunk.stream, chunk.text) if one_place else chunk.text
+        target.write(text.encode(errors="surrogateescape"))
         target.flush()
 
 

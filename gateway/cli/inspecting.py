@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -111,6 +112,8 @@ def status(jobs: Sequence[str], tasks: bool, state: Sequence[str], as_json: bool
             show_run(group)
         alone = [job for job in found if job.run_id not in runs]
         own = [job for job in alone if job.folder]
+        tails = {job.id: gateway.extras(job, None).log_tail for job in own if (job.tasks or {}).get(State.FAILED)}
+        alone = [replace(job, log_tail=tails.get(job.id, job.log_tail)) for job in alone]
         show_details(alone, {each.id: each for each in (gateway.measurements(own) if own else ())})
         for listed in filter(None, task_lists.values()):
             click.echo()

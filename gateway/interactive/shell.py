@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import InputError
@@ -16,6 +17,8 @@ from gateway.interactive.entrance import Entrance, NotRunningError, find_entranc
 from gateway.lifecycle.states import State
 from gateway.spec.layers import Layer
 from gateway.spec.request import RunRequest
+from gateway.store import queries
+from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow
 from gateway.submission.idempotency import as_author
 from gateway.submission.planning import plan_on_cluster
@@ -114,9 +117,19 @@ def interactive_timeout(context: Context, request: RunRequest) -> int:
 def until_running(context: Context, job_id: str) -> None:
     told = None
     for (job,) in watch(context, [job_id]):
-        if job.state == State.RUNNING:
+        if job.state == State.RUNNING and _has_its_ports(context, job):
             return
         if State(job.state).ended:
             raise NotRunningError(f"{job.id} ended before it could be entered. {job.message}")
         if job.message not in (None, told):
             log.info("%s", told := job.message)
+
+
+def _has_its_ports(context: Context, job: JobRow) -> bool:
+    """Until then it may move to another node."""
+    with context.database.transaction() as session:
+        if not queries.job_and_submission(session, job.id)[1].spec["ports"]:
+            return True
+    folder = JobFolder(Path(job.folder))
+    record = (folder.task(job.task_indexes()[0]) if job.arrays else folder).record()
+    return bool(record and record[max(record)].last("ports_claimed"))

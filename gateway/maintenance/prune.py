@@ -67,14 +67,16 @@ def remove(context: Context, job_ids: Sequence[str]) -> list[Job]:
             if job.watch_until:
                 raise GatewayError(f"A second copy of {job.id} may yet reach Slurm. Remove it in an hour.")
         if other := queries.job_that_needs(session, list(tries.values())):
-            cure = "Remove both." if State(other.state).ended else "Wait for that job to end."
+            cure = "Remove both, or their whole run." if State(other.state).ended else "Wait for that job to end."
             raise GatewayError(f"Nothing was removed, since {other.id} may need those files. {cure}")
         return list(tries.values())
 
     with context.database.transaction() as session:
         chosen = choose(session)
     before = summaries(context, chosen)
-    _remove(context, context, choose)
+    for job in _remove(context, context, choose):
+        if job.log_dir not in (None, job.folder) and not job.public_folder:
+            log.warning("Its logs stay in %s, as logs.dir put them there.", job.log_dir)
     return before
 
 

@@ -19,6 +19,8 @@ from gateway.store.tables import JobRow
 BLOCK = 1 << 16
 _TIMES = re.compile(rb"(\d{1,18}) (\d{1,11}\.\d{1,9})(?: (\d{1,18}) (\d{1,11}\.\d{1,9}))?\n")
 _LONGEST_TIMES_LINE = 100
+_TOO_CLOSE_TO_ORDER = 1
+_LEAST_OF_EACH = 5
 
 Spans = Mapping[LogFile, tuple[int, int]]
 """From which byte, and up to which."""
@@ -111,18 +113,31 @@ class LogFolders:
                         return
         yield Stretch(self.status(file).st_mtime, file, start, end)
 
-    def last_lines_of_each(self, spans: Spans, lines: int) -> Counter[LogFile]:
-        """How many of the last `lines` lines are in each file."""
-        near_end = {file: (self.start_of_last_lines(file, span, lines), span[1]) for file, span in spans.items()}
+    def last_lines(self, spans: Spans, lines: int) -> Spans:
+        """Where both streams were written in the last second, neither hides the other."""
+        near_end = {file: (self._start_of_last_lines(file, span, lines), span[1]) for file, span in spans.items()}
+        stretches = list(self.in_order(near_end))[::-1]
+        counts = self._count_last_lines(stretches, spans, lines)
+        for file in spans:
+            latest = [
+                each for each in stretches if each.file == file and stretches[0].time - each.time <= _TOO_CLOSE_TO_ORDER
+            ]
+            if (
+                short := self._count_last_lines(latest, spans, min(_LEAST_OF_EACH, lines // 2))[file] - counts[file]
+            ) > 0:
+                counts.update({counts.most_common(1)[0][0]: -short, file: short})
+        return {file: (self._start_of_last_lines(file, span, counts[file]), span[1]) for file, span in spans.items()}
+
+    def _count_last_lines(self, backwards: Sequence[Stretch], spans: Spans, lines: int) -> Counter[LogFile]:
         counts: Counter[LogFile] = Counter()
-        for _, file, start, end in reversed(list(self.in_order(near_end))):
+        for _, file, start, end in backwards:
             # A line counts where it ends, and the file's last byte ends one.
             is_last = end == spans[file][1]
             ended = is_last + sum(block.count(b"\n") for block in self.blocks(file, start, end - is_last))
             counts[file] += min(ended, lines - counts.total())
         return counts
 
-    def start_of_last_lines(self, file: LogFile, span: tuple[int, int], lines: int) -> int:
+    def _start_of_last_lines(self, file: LogFile, span: tuple[int, int], lines: int) -> int:
         first, size = span
         if lines <= 0:
             return size

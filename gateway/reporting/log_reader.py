@@ -64,7 +64,8 @@ class LogReader:
         workers = [list(group) for _, group in groupby(chosen, key=lambda file: (file.attempt, file.worker))]
         if is_first and wanted.tail is not None:
             for group in workers:
-                self._skip_to_tail(self._unread(group), wanted.tail)
+                tails = self.logs.last_lines(self._unread(group), wanted.tail)
+                marks.update({str(file.path): start for file, (start, _) in tails.items()})
             yield Piece(LogFile(1, 0, 0, False, Path()), b"")  # So that the moved marks are heard of.
         for group in workers:
             yield from self.read_spans(self._unread(group), final=final)
@@ -81,11 +82,6 @@ class LogReader:
     def _unread(self, files: list[LogFile]) -> Spans:
         sizes = {file: self.logs.status(file).st_size for file in files}
         return {file: (min(self.selection.marks.get(str(file.path), 0), size), size) for file, size in sizes.items()}
-
-    def _skip_to_tail(self, spans: Spans, lines: int) -> None:
-        counts = self.logs.last_lines_of_each(spans, lines)
-        for file, span in spans.items():
-            self.selection.marks[str(file.path)] = self.logs.start_of_last_lines(file, span, counts[file])
 
     def _read_stretch(self, stretch: Stretch, *, is_last: bool, final: bool) -> Iterator[Piece]:
         """Half a line goes with the stretch that ends it, and no character is ever cut."""

@@ -7,33 +7,20 @@ from contextlib import suppress
 from gateway.reporting.log_files import LogFolders
 from gateway.reporting.log_reader import LogReader, Selection
 from gateway.store.folders import LogFile
+from gateway.util.streams import Interleaver
 
 _LOOKS_BACK = 1 << 20
 _MOST_DRAWN, _WIDTH = 8000, 500
-_LEAST_OF_EACH = 5
-_TOO_CLOSE = 1
 _ONLY_TEXT = re.compile(r"[^\x00-\x08\x0b-\x1f\x7f-\x9f]*")
 
 
 def last_lines(logs: LogFolders, files: Sequence[LogFile], count: int) -> list[str]:
-    """Reads a bounded amount. Where both streams were written in the last second, neither hides the other."""
+    """Reads a bounded amount."""
     with suppress(OSError):
-        found = {file: status for file in files if (status := logs.status(file)).st_size}
-        spans = {file: (max(0, status.st_size - _LOOKS_BACK), status.st_size) for file, status in found.items()}
-        counts, end = logs.last_lines_of_each(spans, count), max((each.st_mtime for each in found.values()), default=0)
-        latest = {
-            each.file: each.start for each in reversed(list(logs.in_order(spans))) if end - each.time <= _TOO_CLOSE
-        }
-        for file, start in latest.items():
-            fair = min(_LEAST_OF_EACH, count // 2)
-            short = logs.last_lines_of_each({file: (start, spans[file][1])}, fair)[file] - counts[file]
-            if short > 0:
-                counts.update({counts.most_common(1)[0][0]: -short, file: short})
-        tails = {file: (logs.start_of_last_lines(file, span, counts[file]), span[1]) for file, span in spans.items()}
-        text, last = "", None
-        for piece in LogReader(logs, Selection()).read_spans(tails):
-            text += "\n" * (piece.file != last and text[-1:] not in "\n") + piece.data.decode(errors="replace")
-            last = piece.file
+        sizes = {file: logs.status(file).st_size for file in files}
+        tails = logs.last_lines({file: (max(0, size - _LOOKS_BACK), size) for file, size in sizes.items()}, count)
+        interleave, pieces = Interleaver(), LogReader(logs, Selection()).read_spans(tails)
+        text = "".join(interleave(each.file, each.data.decode(errors="replace")) for each in pieces)
         return on_screen(text)[-count:]
     return []
 

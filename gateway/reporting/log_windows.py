@@ -1,6 +1,5 @@
 """Bounded pieces of one process's log, for a reader who scrolls through it or searches it."""
 
-import codecs
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -10,6 +9,7 @@ from gateway.reporting.log_reader import LogReader, Selection, whole_characters
 from gateway.reporting.log_tail import on_screen
 from gateway.results import LogMatch
 from gateway.store.folders import LogFile
+from gateway.util.streams import Interleaver
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _MOST_MATCHES = 200
@@ -44,8 +44,14 @@ class ProcessLog:
             spans[file] = min(first, spans[file][0]), max(last, spans[file][1])
         spans = {file: self._tidied(file, *span, forwards=bool(start)) for file, span in spans.items()}
         pieces = LogReader(self.logs, Selection(timestamps=timestamps)).read_spans(spans)
-        text = "".join(codecs.iterdecode((each.data for each in pieces), "utf-8", "replace"))
+        interleave = Interleaver(None if timestamps else self._open_line_before(spans))
+        text = "".join(interleave(each.file, each.data.decode(errors="replace")) for each in pieces)
         return [first for first, _ in spans.values()], [last for _, last in spans.values()], text
+
+    def _open_line_before(self, spans: Spans) -> LogFile | None:
+        last_bytes = self.logs.in_order({file: (max(first - 1, 0), first) for file, (first, _) in spans.items()})
+        last = max(last_bytes, default=None)
+        return last.file if last and list(self.logs.blocks(last.file, last.start, last.end)) != [b"\n"] else None
 
     def _tidied(self, file: LogFile, first: int, last: int, *, forwards: bool) -> tuple[int, int]:
         """Neither end cuts a character, and going backwards it begins on a whole line if one is near."""

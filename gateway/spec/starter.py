@@ -32,6 +32,8 @@ def starter_job(folder: Path) -> str:
             lines.append("build: {requirements: requirements.txt}")
         elif packages:
             lines += ["build:", "  pip:    # From pyproject.toml", *(f"    - {_as_yaml(each)}" for each in packages)]
+        else:
+            lines.append("# build: {pip: [numpy]}    # No list of packages was found. Name yours here.")
         lines.append(f"command: {_as_yaml(_command(folder))}")
     return "\n".join([*lines, _RESOURCES])
 
@@ -42,8 +44,8 @@ def _project(file: Path) -> tuple[list[str], str]:
     try:
         project = tomllib.loads(read_text(file)).get("project", {}) if file.is_file() else {}
         packages, wanted = [str(each) for each in project.get("dependencies", ())], project.get("requires-python", "")
-        for sign, version in re.findall(r"(>=|==|~=|<=|<)\s*3\.([0-9]+)", wanted):
-            bound = int(version) - (sign == "<")
+        for sign, version, patch in re.findall(r"(>=|==|~=|<=|<)\s*3\.([0-9]+)(\.[1-9])?", wanted):
+            bound = int(version) - (sign == "<" and not patch)
             minor = bound if sign in ("==", "~=") else (max if sign == ">=" else min)(minor, bound)
     except (tomllib.TOMLDecodeError, AttributeError, TypeError) as error:
         raise InputError(Problem(str(file), "", f"cannot be read ({error}). Mend it, or move it away.")) from None

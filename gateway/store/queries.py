@@ -115,13 +115,17 @@ def prunable_jobs(session: Session, ended_before: float, runs: Collection[str] |
 
 
 def job_that_needs(session: Session, jobs: Collection[JobRow]) -> JobRow | None:
-    """Another that reuses one of these, or is active and in their run or waiting for them."""
+    """Another that reuses one of these, is active in their run, or depends on them and may yet run or be retried."""
     going, is_active = {job.id for job in jobs}, col(JobRow.state).in_(ACTIVE)
     for batch in in_batches(jobs):
         ids = [job.id for job in batch]
         children = col(JobRow.id).in_(select(DependencyRow.job_id).where(col(DependencyRow.parent_id).in_(ids)))
         siblings = col(JobRow.run_id).in_({job.run_id for job in batch})
-        for others in (is_active & children, is_active & siblings, col(JobRow.reused_from).in_(ids)):
+        for others in (
+            children & (col(JobRow.state) != State.SUCCEEDED),
+            is_active & siblings,
+            col(JobRow.reused_from).in_(ids),
+        ):
             if found := [job for job in jobs_where(session, others) if job.id not in going]:
                 return found[0]
     return None

@@ -20,6 +20,7 @@ gw_claim_ports() {
       sleep "0.$((RANDOM % 9 + 1))"
     done
   done
+  if ((${#gw_ports[@]})); then gw_entry ports_claimed; fi
 }
 
 # In the batch script. Exits, unless no other node would take the job.

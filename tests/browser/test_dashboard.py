@@ -226,6 +226,14 @@ def test_an_update_keeps_a_selection_and_a_sideways_scroll(page, alice):
     expect(state(page)).to_have_text("cancelled")
     assert (page.evaluate("`${getSelection()}`"), table.evaluate("table => table.scrollLeft")) == ("alice", 150)
 
+    job = alice.submit("sleep 999", image="none", ports=[8203])
+    page.goto(f"/jobs/{job}")
+    expect(state(page)).to_have_text("running")
+    page.locator("#fact-Command").dblclick(position={"x": 8, "y": 8})
+    alice.gateway("cancel", job)
+    expect(state(page)).to_have_text("cancelled")
+    assert page.evaluate("`${getSelection()}`") == "sleep"
+
 
 def test_the_dashboard_works_through_an_ssh_tunnel(browser, laptop, alice):
     job = alice.submit("echo through; sleep 999", image="none")

@@ -53,11 +53,14 @@ def test_follow_prints_lines_while_the_job_runs(alice):
 
 @pytest.mark.core
 def test_both_streams_come_in_the_order_written(alice):
-    command = "; sleep 1.5; ".join(["echo one", "seq 2 20 >&2", "echo three", "echo 21 >&2", "echo FATAL; exit 1"])
+    command = "; sleep 1.5; ".join(
+        ["printf 'one\\r'", "seq 2 20 >&2", "echo three", "echo 21 >&2", "echo FATAL; exit 1"]
+    )
     job = alice.wait(alice.submit(command, image="none"))
     written = ["one", *map(str, range(2, 21)), "three", "21", "FATAL"]
     times, lines = zip(*map(str.split, alice.logs(job["id"], "--timestamps").splitlines()), strict=True)
     assert (list(lines), job["log_tail"]) == (written, written[-15:])
+    assert alice.logs(job["id"]).split("\n") == [*written, ""]
     assert (list(times), len(set(times))) == (sorted(times), 5)
 
 
@@ -101,6 +104,7 @@ def test_python_takes_arguments_in_their_natural_forms(alice):
 def test_logs_elsewhere_or_nowhere(alice):
     job = alice.wait(alice.submit("echo kept", logs={"dir": "my logs"}))
     assert (alice.folder / "my logs" / job["id"] / "1.0.out").read_text() == alice.logs("job") == "kept\n"
+    assert "Its logs stay in" in alice.gateway("remove", job["id"]).stderr
     assert alice.output_of("echo dropped", logs={"collect": False}) == ""
 
 

@@ -104,7 +104,10 @@ def test_a_shell_opens_a_past_task_as_it_ran(alice):
     alice.write("version", "old")
     parent = alice.submit("echo made > data", image="none", outputs=[{"name": "data", "path": "data"}])
     fields = {"base": "snapshot", "inputs": [{"job": parent, "output": "data", "mount": "/data"}]}
-    job = alice.wait(alice.submit("exit 1", matrix={"N": [5, 6]}, environment={"A": "set"}, **fields))["id"]
+    job = alice.wait(alice.submit("echo bad $N; exit 1", matrix={"N": [5, 6]}, environment={"A": "set"}, **fields))[
+        "id"
+    ]
+    assert "Last log lines\n  bad 5" in alice.gateway("status", job).stdout
     alice.write("version", "new")
     assert "--task" in alice.gateway("shell", job, expect=2).stderr
     opened = alice.gateway("shell", job, "--task", "1", "--command", "echo $A $N $(cat /data version)")
@@ -135,6 +138,7 @@ def test_a_job_whose_port_is_taken_goes_to_another_node(alice, bob):
         alice.submit("true", image="none", ports=[8103], slurm={"exclude": nodes}) for nodes in ("n3", "n[3-4]")
     )
     free, cornered = alice.wait(free), alice.wait(cornered)
+    assert alice.gateway("shell", free["id"], "--command", "hostname").stdout == "n4\n"
     assert (free["state"], free["nodes"]) == ("succeeded", ["n4"])
     assert [each["reason"] for each in cornered["attempts"]] == ["requeued", "launch_failed"]
     assert sorted(each["nodes"] for each in cornered["attempts"]) == [["n1"], ["n2"]]

@@ -134,6 +134,7 @@ def test_remove_deletes_one_ended_job_that_no_other_needs(alice):
     assert f"{child} may need" in alice.gateway("remove", parent, expect=1).stderr
     alice.gateway("cancel", child)
     alice.wait(child)
+    assert "Remove both" in alice.gateway("remove", parent, expect=1).stderr
     assert [job["id"] for job in alice.json("remove", child)] == [child]
     assert [job["id"] for job in alice.json("list")] == [parent]
     assert [(alice.home / "jobs" / job).exists() for job in (parent, child)] == [True, False]

@@ -180,7 +180,7 @@ customElements.define("log-view", class extends HTMLElement {
     const holds = (line) => line.textContent.toLowerCase().includes(text.toLowerCase());
     const buttons = (matches ?? []).map((match, at) => {
       const before = matches.slice(0, at).filter((each) => `${each.start}` === `${match.start}`).length;
-      const onclick = () => this.goTo(match.start, (lines) => lines.filter(holds)[before]);
+      const onclick = () => this.goTo(match.start, (lines) => lines.filter(holds).slice(0, before + 1).at(-1));
       return Object.assign(document.createElement("button"), { type: "button", className: "quiet mono", textContent: match.line, onclick });
     });
     const count = !matches ? "The search failed." : `${matches.length < 200 ? "" : "The first "}${matches.length} matching line${matches.length === 1 ? "" : "s"}`;

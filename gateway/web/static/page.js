@@ -52,6 +52,18 @@ on("htmx:beforeRequest", (event) => {
 });
 on("htmx:sendError", () => tell('The dashboard does not answer. Check "gateway ui" and your ssh tunnel. Jobs go on.'));
 
+// An update may move an element, which costs it its selection and its scroll.
+function keepPlace(part) {
+  const { anchorNode, anchorOffset, focusNode, focusOffset, isCollapsed } = getSelection();
+  const scrolled = [...part.querySelectorAll("*")].filter((each) => each.scrollLeft).map((each) => [each, each.scrollLeft]);
+  const fits = (node, offset) => node.isConnected && offset <= (node.length ?? node.childNodes.length);
+  queueMicrotask(() => {
+    for (const [each, left] of scrolled) each.scrollLeft = left;
+    if (isCollapsed || !fits(anchorNode, anchorOffset) || !fits(focusNode, focusOffset)) return;
+    getSelection().setBaseAndExtent(anchorNode, anchorOffset, focusNode, focusOffset);
+  });
+}
+
 let restore = [];
 on("htmx:beforeSwap", (event) => {
   const { xhr, target } = event.detail;
@@ -59,6 +71,7 @@ on("htmx:beforeSwap", (event) => {
   const failedPart = target.id !== "page" && xhr.status >= 400;
   tell(!isPage ? xhr.responseText : failedPart ? "This page could not be updated. Reload it to see why." : "");
   event.detail.shouldSwap = isPage && !failedPart && target.isConnected && !(isPoll(event) && isBusy());
+  if (isPoll(event)) keepPlace(target);
   restore = target.id === "preview" ? [...target.querySelectorAll("details[id]")].map(({ id, open }) => ({ id, open })) : [];
 });
 on("htmx:afterSwap", (event) => {

@@ -1,5 +1,6 @@
 import pytest
 
+from gateway.reporting.log_tail import on_screen
 from gateway.reporting.log_windows import ProcessLog
 from tests.unit.reporting.test_logs import write
 
@@ -37,3 +38,10 @@ def test_a_match_says_where_to_read_on(tmp_path):
     (match,) = log.matches("GRÖSSER")
     assert match.line == "Größer als"
     assert "Größer" in log.window(match.start, None, MOST)[2]
+
+
+@pytest.mark.parametrize("most", [MOST, 19])
+def test_a_line_never_lands_on_the_other_streams_bar(tmp_path, most):
+    log = log_of(tmp_path, [(1, "err", "step 123456 of 999\r"), (2, "out", "loss 0.1\n")])
+    _, end, text = log.window([0, 0], None, most)
+    assert on_screen(text + log.window(end, None, most)[2]) == ["step 123456 of 999", "loss 0.1"]

@@ -142,6 +142,7 @@ def test_bars_of_several_tasks_stay_under_their_own_labels(tmp_path):
 def test_warnings_do_not_hide_a_fatal_line_of_the_other_stream(tmp_path, fatal_at):
     logs = write(tmp_path, *sorted([(2, "err", "warning\n" * 15), (fatal_at, "out", "FATAL\n")]))
     assert "FATAL" in last_lines(logs, logs.files(), 10)
+    assert "FATAL" in text_of(LogReader(logs, Selection(tail=10)))
 
 
 def test_last_lines_are_the_last_written(tmp_path):
