@@ -54,6 +54,7 @@ def _run_id(bench: Bench, file: Path, home: str, user: str = "alice") -> str:
 
 def start(bench: Bench, report: Report) -> None:
     file = bench.write("job.yaml", JOB)
+    job = bench.run(gateway("submit", file, "--wait")).output.strip()
     completion = {"_GATEWAY_COMPLETE": "bash_complete", "COMP_WORDS": "gateway logs j", "COMP_CWORD": "2"}
     light = {
         "`--help`": gateway("--help"),
@@ -63,6 +64,7 @@ def start(bench: Bench, report: Report) -> None:
     offline = {"`validate`": gateway("validate", file), "`render`": gateway("render", file)}
     baselines = {"submitit": Command((PEERS_PYTHON, "-c", "import submitit")), "sqlmodel": SQLMODEL}
     figures = bench.compare(light | offline | baselines)
+    assert job in figures["Completion of a job id"].output
     for work in light | offline:
         baseline = "submitit" if work in light else "sqlmodel"
         report.ratio(work, figures[work], 1, f"`import {baseline}`", figures[baseline])
