@@ -22,7 +22,7 @@ def _run(bench: Bench, image: str, tasks: int, *, pack: bool = True) -> tuple[Fi
 
 
 def _plain_loop(bench: Bench, image: str, tasks: int) -> Figure:
-    loop = f"seq {tasks} | xargs -P {AT_ONCE} -I _ apptainer exec {image} true"
+    loop = f"seq {tasks} | xargs -P {AT_ONCE} -I % apptainer exec {image} true"
     return bench.run(Command(("srun", f"--cpus-per-task={AT_ONCE}", "sh", "-c", loop)))
 
 
