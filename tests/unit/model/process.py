@@ -11,14 +11,17 @@ import sqlite3
 import sys
 import threading
 import time
+import weakref
 from collections import Counter
 from contextlib import contextmanager
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 from gateway import Gateway
 from gateway.context import Context
+from gateway.store import database
 
 # Python's audit events that change a file, and which of their arguments names it.
 FILE_EVENTS = {
@@ -105,6 +108,7 @@ class Process:
             patch.setattr(time, "sleep", self._slurm.advance)
             patch.setattr(os, "urandom", self._random.randbytes)  # So that a schedule gives the same job ids again.
             patch.setattr(threading.Thread, "start", _start_unless_heartbeat)
+            patch.setattr(database, "weakref", SimpleNamespace(finalize=_finalize_unwatched))
             self.running.process = self
             try:
                 yield
@@ -141,6 +145,19 @@ def _start_unless_heartbeat(thread, start=threading.Thread.start):
     """No lock is held long enough to need its heartbeat, and starting the threads is slow."""
     if not thread.daemon:
         start(thread)
+
+
+def _finalize_unwatched(thing, clean_up, *arguments, **options):
+    """The garbage collector may run it during any later command, whose side effects it must not count among."""
+
+    def unwatched():
+        process, Process.running.process = getattr(Process.running, "process", None), None
+        try:
+            clean_up(*arguments, **options)
+        finally:
+            Process.running.process = process
+
+    return weakref.finalize(thing, unwatched)
 
 
 def _audit(event, arguments):
