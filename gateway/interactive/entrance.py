@@ -12,7 +12,7 @@ from gateway.errors import GatewayError, InputError, SlurmUnavailableError, requ
 from gateway.lifecycle.states import ON_NODES, State
 from gateway.slurm.tables import VISITING_STEP
 from gateway.slurm.values import hostnames
-from gateway.store import queries
+from gateway.store import history, queries
 from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow
 from gateway.tracking.refresh import Ask, refresh
@@ -55,11 +55,12 @@ def find_entrance(context: Context, job_id: str, worker: int, task: int | None) 
     trouble = refresh(context, [job_id], Ask.IF_OPEN)
     with context.database.transaction() as session:
         job, submission = queries.job_and_submission(session, job_id)
+        state = history.state_of(session, job, task)
     _check(context, job, 1 if submission.spec.get("script") else submission.spec["workers"], worker, task)
     if trouble:
         raise SlurmUnavailableError(trouble)
     folder = JobFolder(Path(job.folder))
-    attempt, fields = _running_attempt(job, folder if task is None else folder.task(task))
+    attempt, fields = _running_attempt(job, folder if task is None else folder.task(task), state)
     node, tools = hostnames(fields["nodes"])[worker], context.tools.on(job.routed_to)
     srun = tools.command_line(
         "srun",
@@ -87,8 +88,8 @@ def _check(context: Context, job: JobRow, workers: int, worker: int, task: int |
         raise InputError(f'{job.id} is on the cluster "{job.cluster}". Run this on one of its login nodes.')
 
 
-def _running_attempt(job: JobRow, folder: JobFolder) -> tuple[int, dict[str, str]]:
-    deadline = time.monotonic() + (_STARTING_PATIENCE if job.state == State.STARTING else 0)
+def _running_attempt(job: JobRow, folder: JobFolder, state: State) -> tuple[int, dict[str, str]]:
+    deadline = time.monotonic() + (_STARTING_PATIENCE if state is State.STARTING else 0)
     while True:
         record = folder.record()
         latest = record.get(max(record, default=0))

@@ -17,7 +17,7 @@ from gateway.interactive.entrance import Entrance, NotRunningError, find_entranc
 from gateway.lifecycle.states import State
 from gateway.spec.layers import Layer
 from gateway.spec.request import RunRequest
-from gateway.store import queries
+from gateway.store import history, queries
 from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow
 from gateway.submission.idempotency import as_author
@@ -117,7 +117,7 @@ def interactive_timeout(context: Context, request: RunRequest) -> int:
 def until_running(context: Context, job_id: str) -> None:
     told = None
     for (job,) in watch(context, [job_id]):
-        if job.state == State.RUNNING and _has_its_ports(context, job):
+        if job.state == State.RUNNING and _can_be_entered(context, job):
             return
         if State(job.state).ended:
             raise NotRunningError(f"{job.id} ended before it could be entered. {job.message}")
@@ -125,11 +125,14 @@ def until_running(context: Context, job_id: str) -> None:
             log.info("%s", told := job.message)
 
 
-def _has_its_ports(context: Context, job: JobRow) -> bool:
-    """Until then it may move to another node."""
+def _can_be_entered(context: Context, job: JobRow) -> bool:
+    task = job.task_indexes()[0] if job.arrays else None
     with context.database.transaction() as session:
+        if history.state_of(session, job, task) is not State.RUNNING:
+            return False
         if not queries.job_and_submission(session, job.id)[1].spec["ports"]:
             return True
+    # Until it has its ports, it may move to another node.
     folder = JobFolder(Path(job.folder))
-    record = (folder.task(job.task_indexes()[0]) if job.arrays else folder).record()
+    record = (folder if task is None else folder.task(task)).record()
     return bool(record and record[max(record)].last("ports_claimed"))

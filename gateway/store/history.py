@@ -136,6 +136,14 @@ def load_tasks(session: Session, job_id: str, table: type[TaskRow | PackerRow] =
     return {number: _decode(json.loads(text)) for number, text in rows}
 
 
+def state_of(session: Session, job: JobRow, task: int | None) -> State:
+    """Of the job, or of one task. A sweep reads "running" while its tasks still start."""
+    if task is None or State(job.state).ended:
+        return State(job.state)
+    row = session.get(TaskRow, (job.id, task))
+    return _decode(json.loads(row.verdict)).current.state if row else State.QUEUED
+
+
 def load_allocations(session: Session, job: JobRow) -> dict[int, Verdict]:
     """What Slurm ran and billed for a sweep."""
     return load_tasks(session, job.id, PackerRow if job.packers else TaskRow)

@@ -12,6 +12,8 @@ from tests.cluster.harness import eventually, outcome
 from tests.cluster.terminal import Terminal
 
 IDLE = {"keep_alive": True, "timeout": "10m"}
+# A sweep reads "running" while its tasks still start.
+SLOW_START = "sleep 4"
 PROMPT = r"[$#>] (\x1b\[6n)?$"
 
 
@@ -52,8 +54,8 @@ def test_exec_sees_each_workers_files_variables_and_gpus(alice):
 
 
 def test_exec_reaches_one_task_of_a_sweep_and_passes_ctrl_c_on(alice):
-    job = alice.submit(matrix={"X": ["a", "b"]}, **IDLE)
-    alice.until(job, tasks={"running": 2})
+    job = alice.submit(matrix={"X": ["a", "b"]}, prepare=SLOW_START, **IDLE)
+    eventually(lambda: "queued" not in alice.status(job)["tasks"], "both tasks to get their node")
     script = "trap 'exit 9' INT; echo $X; while :; do sleep 0.1; done"
     with alice.start("gateway", "exec", job, "--task", "1", "--", "sh", "-c", script) as process:
         assert process.stdout.readline() == "b\n"
@@ -62,7 +64,7 @@ def test_exec_reaches_one_task_of_a_sweep_and_passes_ctrl_c_on(alice):
             assert process.wait(30) == 9
         finally:
             process.terminate()
-    assert alice.status(job)["tasks"] == {"running": 2}
+    eventually(lambda: alice.status(job)["tasks"] == {"running": 2}, "both tasks to run on")
 
 
 @pytest.mark.core
@@ -104,9 +106,8 @@ def test_a_shell_opens_a_past_task_as_it_ran(alice):
     alice.write("version", "old")
     parent = alice.submit("echo made > data", image="none", outputs=[{"name": "data", "path": "data"}])
     fields = {"base": "snapshot", "inputs": [{"job": parent, "output": "data", "mount": "/data"}]}
-    job = alice.wait(alice.submit("echo bad $N; exit 1", matrix={"N": [5, 6]}, environment={"A": "set"}, **fields))[
-        "id"
-    ]
+    fields |= {"matrix": {"N": [5, 6]}, "environment": {"A": "set"}, "prepare": SLOW_START}
+    job = alice.wait(alice.submit("echo bad $N; exit 1", **fields))["id"]
     assert "Last log lines\n  bad 5" in alice.gateway("status", job).stdout
     alice.write("version", "new")
     assert "--task" in alice.gateway("shell", job, expect=2).stderr
