@@ -7,10 +7,13 @@
 gw_requeue_margin=10
 
 # Sets gw_time_limit and gw_deadline. Slurm knows best, since a retry or an admin may have changed the limit.
+# Fails in a grace period of preemption, whose end Slurm shows in place of the limit.
 gw_read_clock() {
-  local start end
-  read -r start end < <(gw_ask squeue --jobs="$gw_slurm_id" --format='%S %e')
-  if [[ $start$end =~ ^[0-9]+$ ]]; then
+  local start end preempted
+  read -r start end preempted < <(gw_ask squeue --jobs="$gw_slurm_id" --Format=starttime,endtime,preempttime)
+  if [[ $preempted =~ ^[1-9] ]]; then
+    return 1
+  elif [[ $start$end =~ ^[0-9]+$ ]]; then
     gw_time_limit=$((end - start)) gw_deadline=$end
   elif ((gw_time_limit > 0)) && [[ -z ${gw_deadline:-} ]]; then
     printf -v start '%(%s)T' -1
@@ -35,7 +38,7 @@ gw_sleep_until_left() {
   local now
   while printf -v now '%(%s)T' -1 && ((gw_deadline - $1 > now)); do
     sleep $((gw_deadline - $1 - now))
-    gw_read_clock
+    gw_read_clock || true
   done
 }
 

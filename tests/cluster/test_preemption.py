@@ -10,7 +10,7 @@ from tests.cluster.harness import as_root, eventually, outcome
 
 PREEMPTED = ("failed", "preempted", None)
 # The grace period is longer than KillWait, and so is the time that it takes to save.
-GRACE = "PartitionName=grace Nodes=n[2-4] PriorityTier=1 GraceTime=18"
+GRACE = "PartitionName=grace Nodes=ALL PriorityTier=1 GraceTime=18"
 WORK = """
 [ $GATEWAY_JOB_ATTEMPT -gt ${TIMES:-1} ] || {
   trap "$ANSWER" ${SIGNAL:-TERM}
@@ -20,6 +20,15 @@ WORK = """
 echo $GATEWAY_JOB_NAME.$GATEWAY_JOB_FAILURE_COUNT >> done
 """
 SAVE = "sleep $((13 * (RANK == WORLD_SIZE - 1))); echo $GATEWAY_JOB_NAME >> saved; exit 1"
+# Holds the first look at the time limit back until a grace period has begun, whose end Slurm then shows in its place.
+LATE_SQUEUE = """
+if [[ $SLURMD_NODENAME == n1 && -z $SLURM_RESTART_COUNT ]]; then
+  echo >> {folder}/up.late
+  until "$real" -h -j "$SLURM_JOB_ID" -O preempttime | grep -q '[0-9]'; do sleep 0.3; done
+fi
+exec "$real" "$@"
+"""
+LATE = {"command": '[ "$SLURM_RESTART_COUNT" ] || sleep 99; exec bash work.sh', "resources": {"timeout": "20m"}}
 
 
 def job(name, answer="-", nodes="n4", variables=None, **fields):
@@ -49,13 +58,19 @@ def test_preemption_with_a_grace_period(alice):
         job("finishes", "touch stop.finishes"),
         job("deaf", ""),
         job("often", nodes="n2", variables={"TIMES": "5"}),
+        job("late", "-", "n1", checkpoint={"signal": "USR1"}, **LATE),
+        job("packed", "-", "n1", {"TIMES": "0"}, matrix={"N": [0]}, pack=True, **LATE),
     ]
     child = {"name": "child", "command": "echo child >> done", "depends_on": [each["name"] for each in jobs]}
     alice.write("work.sh", WORK)
+    alice.wrap("squeue", LATE_SQUEUE.format(folder=alice.folder))
     defaults = {"image": "none", "queue": "grace", "command": "exec bash work.sh"}
     with faults.configured(GRACE):
         alice.gateway("submit", alice.write("run.yaml", {"defaults": defaults, "jobs": [*jobs, child]}))
-        eventually(lambda: sum(len(lines(alice, f"up.{each['name']}")) for each in jobs) == 9, "the programs to start")
+        eventually(lambda: len(lines(alice, "up.late")) >= 2, "the late jobs to get their node")
+        preempt("n1")
+        early = [f"up.{each['name']}" for each in jobs[:-2]]
+        eventually(lambda: sum(len(lines(alice, name)) for name in early) == 9, "the programs to start")
         preempt("n4")
         for times in range(1, 6):
             eventually(lambda times=times: len(lines(alice, "up.often")) == times, f"start number {times}")
@@ -65,11 +80,14 @@ def test_preemption_with_a_grace_period(alice):
         found = {each["name"]: each for each in alice.json("status", *(each["name"] for each in jobs), "--tasks")}
 
     once = ["checkpoints", "checkpoints", "deaf", "finishes", "often", "retries", "saves", "sweep", "sweep"]
+    once += ["late", "packed"]
     assert sorted(lines(alice, "done")) == sorted(["child", *(f"{name}.0" for name in once)])
     assert sorted(lines(alice, "saved")) == ["checkpoints", "checkpoints", "saves"]
     attempts = {name: (each["task_list"] or [each])[0]["attempts"] for name, each in found.items()}
+    # Its task starts in the grace period only if Slurm's answer took so long that the packer went on without it.
+    assert list(map(outcome, attempts.pop("packed"))) in ([SUCCEEDED], [PREEMPTED, SUCCEEDED])
     assert {name: list(map(outcome, each)) for name, each in attempts.items()} == {
-        **{each["name"]: [PREEMPTED, SUCCEEDED] for each in jobs},
+        **{name: [PREEMPTED, SUCCEEDED] for name in attempts},
         "finishes": [SUCCEEDED],
         "often": [*[PREEMPTED] * 5, SUCCEEDED],
     }
