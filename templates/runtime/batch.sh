@@ -26,12 +26,10 @@ gw_batch() {
     timeout 60 scancel "$gw_slurm_id"
     gw_stop
   fi
-  if [[ -n ${gw_warning_signal:-}${gw_time_percent:-}$gw_packed ]]; then gw_read_clock || gw_reason=preempted gw_status=''; fi
+  if [[ -n ${gw_warning_signal:-}${gw_time_percent:-}$gw_packed ]]; then gw_read_clock; fi
   if ((gw_attempt > 1)) && [[ -n ${SLURM_MEM_PER_GPU:-} ]]; then gw_read_memory_per_gpu; fi
   gw_record started "nodes=$SLURM_JOB_NODELIST" "cpus=${SLURM_CPUS_ON_NODE:-$gw_cpus}" "memory_mb=$gw_memory_mb" \
     "time_limit=$gw_time_limit" "job=$SLURM_JOB_ID" || exit 125
-  # A program that started now would get no notice.
-  if [[ $gw_reason == preempted ]]; then gw_finish; fi
   if [[ -n $gw_packed ]]; then gw_run_packer; fi
 
   GATEWAY_FAILURES=0

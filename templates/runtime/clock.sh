@@ -7,13 +7,11 @@
 gw_requeue_margin=10
 
 # Sets gw_time_limit and gw_deadline. Slurm knows best, since a retry or an admin may have changed the limit.
-# Fails in a grace period of preemption, whose end Slurm shows in place of the limit.
+# But in a grace period of preemption it shows the period's end in place of the limit.
 gw_read_clock() {
   local start end preempted
   read -r start end preempted < <(gw_ask squeue --jobs="$gw_slurm_id" --Format=starttime,endtime,preempttime)
-  if [[ $preempted =~ ^[1-9] ]]; then
-    return 1
-  elif [[ $start$end =~ ^[0-9]+$ ]]; then
+  if [[ $start$end =~ ^[0-9]+$ && $preempted != [1-9]* ]]; then
     gw_time_limit=$((end - start)) gw_deadline=$end
   elif ((gw_time_limit > 0)) && [[ -z ${gw_deadline:-} ]]; then
     printf -v start '%(%s)T' -1
@@ -38,7 +36,7 @@ gw_sleep_until_left() {
   local now
   while printf -v now '%(%s)T' -1 && ((gw_deadline - $1 > now)); do
     sleep $((gw_deadline - $1 - now))
-    gw_read_clock || true
+    gw_read_clock
   done
 }
 

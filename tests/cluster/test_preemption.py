@@ -23,12 +23,11 @@ SAVE = "sleep $((13 * (RANK == WORLD_SIZE - 1))); echo $GATEWAY_JOB_NAME >> save
 # Holds the first look at the time limit back until a grace period has begun, whose end Slurm then shows in its place.
 LATE_SQUEUE = """
 if [[ $SLURMD_NODENAME == n1 && -z $SLURM_RESTART_COUNT ]]; then
-  echo >> {folder}/up.late
+  echo >> {folder}/asked
   until "$real" -h -j "$SLURM_JOB_ID" -O preempttime | grep -q '[0-9]'; do sleep 0.3; done
 fi
 exec "$real" "$@"
 """
-LATE = {"command": '[ "$SLURM_RESTART_COUNT" ] || sleep 99; exec bash work.sh', "resources": {"timeout": "20m"}}
 
 
 def job(name, answer="-", nodes="n4", variables=None, **fields):
@@ -58,8 +57,7 @@ def test_preemption_with_a_grace_period(alice):
         job("finishes", "touch stop.finishes"),
         job("deaf", ""),
         job("often", nodes="n2", variables={"TIMES": "5"}),
-        job("late", "-", "n1", checkpoint={"signal": "USR1"}, **LATE),
-        job("packed", "-", "n1", {"TIMES": "0"}, matrix={"N": [0]}, pack=True, **LATE),
+        job("late", nodes="n1", matrix={"N": [0]}, pack=True, timeout="20m"),
     ]
     child = {"name": "child", "command": "echo child >> done", "depends_on": [each["name"] for each in jobs]}
     alice.write("work.sh", WORK)
@@ -67,9 +65,9 @@ def test_preemption_with_a_grace_period(alice):
     defaults = {"image": "none", "queue": "grace", "command": "exec bash work.sh"}
     with faults.configured(GRACE):
         alice.gateway("submit", alice.write("run.yaml", {"defaults": defaults, "jobs": [*jobs, child]}))
-        eventually(lambda: len(lines(alice, "up.late")) >= 2, "the late jobs to get their node")
+        alice.until_file("asked")
         preempt("n1")
-        early = [f"up.{each['name']}" for each in jobs[:-2]]
+        early = [f"up.{each['name']}" for each in jobs[:-1]]
         eventually(lambda: sum(len(lines(alice, name)) for name in early) == 9, "the programs to start")
         preempt("n4")
         for times in range(1, 6):
@@ -79,15 +77,12 @@ def test_preemption_with_a_grace_period(alice):
         faults.until_slurm_is_done(alice)
         found = {each["name"]: each for each in alice.json("status", *(each["name"] for each in jobs), "--tasks")}
 
-    once = ["checkpoints", "checkpoints", "deaf", "finishes", "often", "retries", "saves", "sweep", "sweep"]
-    once += ["late", "packed"]
+    once = ["checkpoints", "checkpoints", "deaf", "finishes", "late", "often", "retries", "saves", "sweep", "sweep"]
     assert sorted(lines(alice, "done")) == sorted(["child", *(f"{name}.0" for name in once)])
     assert sorted(lines(alice, "saved")) == ["checkpoints", "checkpoints", "saves"]
     attempts = {name: (each["task_list"] or [each])[0]["attempts"] for name, each in found.items()}
-    # Its task starts in the grace period only if Slurm's answer took so long that the packer went on without it.
-    assert list(map(outcome, attempts.pop("packed"))) in ([SUCCEEDED], [PREEMPTED, SUCCEEDED])
     assert {name: list(map(outcome, each)) for name, each in attempts.items()} == {
-        **{name: [PREEMPTED, SUCCEEDED] for name in attempts},
+        **{each["name"]: [PREEMPTED, SUCCEEDED] for each in jobs},
         "finishes": [SUCCEEDED],
         "often": [*[PREEMPTED] * 5, SUCCEEDED],
     }
