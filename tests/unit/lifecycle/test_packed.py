@@ -12,6 +12,7 @@ STARTED = "@ 10 1 started nodes=n1 packer=0 run=1\n"
 HANDED_ON = STARTED + "@ 11 1 ended reason=preempted exit= next=resume\n"
 RUNNING, WAITING = Outcome(1, State.RUNNING), Outcome(2, State.QUEUED)
 LOST_NODE = Outcome(1, State.FAILED, Reason.NODE_FAILURE, ended_at=20)
+NO_START = Outcome(2, State.FAILED, Reason.LAUNCH_FAILED, ended_at=25)
 DONE = Outcome(1, State.SUCCEEDED, ended_at=20)
 
 
@@ -23,6 +24,7 @@ DONE = Outcome(1, State.SUCCEEDED, ended_at=20)
         (STARTED + "@ 11 1 ended exit=0\n", [LOST_NODE], ["succeeded"]),
         (STARTED, [LOST_NODE, WAITING], ["node_failure", "queued"]),
         (STARTED, [LOST_NODE], ["node_failure"]),
+        (STARTED, [LOST_NODE, NO_START], ["node_failure", "launch_failed"]),
         (HANDED_ON, [RUNNING], ["preempted", "queued"]),
         (HANDED_ON, [LOST_NODE], ["preempted", "node_failure"]),
         ("", [LOST_NODE], ["node_failure"]),
