@@ -50,7 +50,7 @@ gw_prepare_outputs() {
   if ((gw_attempt > 1)) && gw_was_killed; then gw_each_output gw_distrust_output; fi
   for path in "${gw_output_folders[@]}"; do mkdir -p "$gw_here/written$path" || return; done
   gw_make_mount_points "${gw_inner_mounts[@]}" && gw_each_output gw_name_output || return
-  if ((gw_attempt > 1)); then touch "$gw_here/results/.began"; fi
+  if ((gw_attempt > 1)); then echo "$gw_attempt" >"$gw_here/results/.began"; fi
 }
 
 # gw_check_inputs [PATH ENTRIES]...
@@ -69,9 +69,10 @@ gw_check_inputs() {
   done
 }
 
-# Whether the attempt before this one had no say in when it ended.
+# Whether the last attempt that came as far as its outputs had no say in when it ended.
 gw_was_killed() {
-  local gw_attempt=$((gw_attempt - 1)) ending
+  local gw_attempt=1 ending
+  { read -r gw_attempt <"$gw_here/results/.began"; } 2>/dev/null
   ending=$(gw_recorded ended)
   # In a grace period the program's own exit code tells.
   if [[ $ending == *reason=preempted* && -n $(gw_recorded preempted) ]]; then ending=$(gw_recorded failed); fi

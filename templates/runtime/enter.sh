@@ -8,7 +8,7 @@ gw_join_worker() {
   local tries root=$gw_scratch_root term=${TERM:-dumb}
   gw_attempt=$GATEWAY_ENTERS
   gw_locate_scratch
-  for ((tries = 0; tries < 100; tries++)); do
+  for ((tries = 0; tries < 300; tries++)); do
     [[ ! -f $gw_scratch/variables ]] || break
     gw_nap_briefly
   done

@@ -121,7 +121,7 @@ gw_leave() {
 gw_may_go_on() {
   local now needs=$((2 * gw_longest_task + 1))
   if [[ -n $gw_got_term && -z $gw_leaving ]]; then
-    if ! gw_is_cancelled && [[ $(gw_ask_state 4) == grace ]]; then gw_leaving=preempted; else gw_leaving=stopped; fi
+    if ! gw_is_cancelled && [[ $(gw_ask_state) == grace ]]; then gw_leaving=preempted; else gw_leaving=stopped; fi
   fi
   if ((${gw_task_timeout:-0} > 0 && 2 * gw_task_timeout <= GATEWAY_TIME_LIMIT)); then needs=$gw_task_timeout; fi
   printf -v now '%(%s)T' -1

@@ -82,11 +82,12 @@ gw_run_task_attempt() {
 # gw_supervise ROLE: runs a worker here, with no srun, and passes on a cancel, the time limits and Slurm's TERM.
 # Sets gw_reason, gw_status and gw_words. Sets gw_task_was_cut if the task was stopped for the packer's sake.
 gw_supervise() {
-  local entries worker line now told=''
+  local entries worker line begun='' now told=''
   exec {entries}< <(gw_role=$1 && gw_copy_for_site && gw_worker)
   worker=$!
   while :; do
     if IFS= read -r -t 1 -u "$entries" line; then
+      line=$begun$line begun=''
       if [[ $line == '@ '* ]]; then printf '%s\n' "$line" >>"$gw_here/record"; fi 2>/dev/null
       if [[ $line =~ ^@\ [0-9]+\ [0-9]+\ failed\ (.*) ]]; then gw_failure=${BASH_REMATCH[1]}; fi
       if [[ $line =~ ^@\ [0-9]+\ [0-9]+\ preempted\  ]]; then gw_leaving=preempted; fi
@@ -94,6 +95,7 @@ gw_supervise() {
     elif (($? <= 128)); then
       break
     fi
+    begun+=$line # The second may be over in the middle of a line.
     [[ -z $told ]] || continue
     printf -v now '%(%s)T' -1
     { : <"$gw_here"; } 2>/dev/null # NFS looks again.

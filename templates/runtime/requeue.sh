@@ -2,12 +2,14 @@
 #
 # Reads: GATEWAY_FAILURES GATEWAY_RETRIES_HERE SLURM_JOB_PARTITION SLURM_MEM_PER_CPU SLURM_MEM_PER_GPU gw_attempt
 #   gw_avoided_nodes gw_comes_back_in gw_continuations gw_cpus gw_failed_worker gw_folder gw_gpus gw_here gw_memory_mb
-#   gw_memory_percent gw_most_memory_mb gw_most_time gw_reason gw_requeue_patience gw_retries gw_retry_delay
-#   gw_retry_exit_codes gw_slurm_id gw_status gw_time_limit gw_time_percent gw_warning_signal gw_words gw_workers
-# Sets: GATEWAY_RETRIES_HERE SLURM_MEM_PER_GPU SLURM_TIME_FORMAT gw_failed_worker gw_memory_mb gw_reason
+#   gw_memory_percent gw_most_memory_mb gw_most_time gw_no_answer gw_reason gw_requeue_patience gw_retries
+#   gw_retry_delay gw_retry_exit_codes gw_slurm_id gw_status gw_time_limit gw_time_percent gw_warning_signal gw_words
+#   gw_workers
+# Sets: GATEWAY_RETRIES_HERE SLURM_MEM_PER_GPU SLURM_TIME_FORMAT gw_failed_worker gw_memory_mb gw_no_answer gw_reason
 #   gw_requeue_patience gw_status gw_words
 
 gw_requeue_patience=3600
+gw_no_answer='imed out|contact|onnect|Zero Bytes|temporarily|standby|Unexpected m|(send|receive|shutdown) failure|uthentication|Rate limit|establish'
 
 # How many earlier attempts ended with next=$1.
 gw_attempts_followed_by() {
@@ -61,7 +63,7 @@ gw_requeue() {
   trap '' TERM
   # "Incomplete" makes this do nothing to a job that has been cancelled meanwhile.
   until said=$(gw_despite_term 60 scontrol requeue Incomplete "$gw_slurm_id" 2>&1); do
-    if [[ -n $said && ! $said =~ [Tt]imed\ out|contact|[Cc]onnect|Zero\ Bytes|temporarily|standby ]]; then
+    if [[ -n $said && ! $said =~ $gw_no_answer ]]; then
       if [[ $1 == retry && $gw_reason != timeout ]]; then gw_retry_here "$3"; fi
       gw_add_words "Slurm refused to requeue it: $said"
       return

@@ -22,7 +22,7 @@ gw_run_script() {
   set +m
   gw_await "$gw_step_pid"
   # TERM may be the script's own --signal, and a script may requeue itself and exit. Only Slurm can tell.
-  state=$(gw_ask_state 10)
+  state=$(gw_ask_state)
   if [[ $state == over || (-z $state && -n $gw_got_term) ]]; then
     { gw_slurm_messages >>"$(gw_stream_file 1)"; } 2>/dev/null
     gw_stop

@@ -52,7 +52,8 @@ gw_terminate() {
   fi
   while gw_any_alive "${gw_family[@]}" && ((SECONDS - since < grace - 1)); do gw_nap_briefly; done
   if gw_any_alive "${gw_family[@]}"; then kill -KILL "${gw_family[@]}"; fi
-  if ((${#gw_family[@]} == 0)); then kill -TERM "$1"; fi
+  # The program has not started yet, and must not.
+  if [[ ${#gw_family[@]} == 0 || ${gw_name_of[$1]:-} == bash ]]; then kill -TERM "$1"; fi
   kill -CONT "$1"
 } 2>/dev/null
 

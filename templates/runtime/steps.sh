@@ -1,13 +1,13 @@
 # Starts a step with srun, and finds out how it ended.
 #
-# Reads: SLURM_CPUS_PER_TASK SLURM_JOB_GPUS gw_cpus gw_folder gw_here gw_no_step_yet gw_out_of_time gw_own_kills
-#   gw_packed gw_reason gw_servers gw_slurm_log gw_slurm_log_start gw_srun_options gw_status gw_step_options gw_step_pid
-#   gw_stopping gw_until_leader gw_words gw_workers
+# Reads: SLURM_CPUS_PER_TASK SLURM_JOB_GPUS gw_cpus gw_folder gw_here gw_no_answer gw_no_step_yet gw_out_of_time
+#   gw_own_kills gw_packed gw_reason gw_servers gw_slurm_log gw_slurm_log_start gw_srun_options gw_status
+#   gw_step_options gw_step_pid gw_stopping gw_until_leader gw_words gw_workers
 # Sets: gw_failed_worker gw_no_step_yet gw_reason gw_srun_options gw_status gw_step_pid gw_words
 
 declare -a gw_step_options
 gw_no_step_yet='Unable to confirm allocation|Unable to create step[^'$'\n'']*'
-gw_no_step_yet+='(contact|[Cc]onnect|timed out|Zero Bytes|busy|disabled|[Pp]rolog|not yet ready)'
+gw_no_step_yet+="($gw_no_answer|busy|disabled|[Pp]rolog|not yet ready)"
 
 # gw_run_step LAUNCHER ROLE: sets gw_status, and on failure gw_reason, gw_failed_worker and gw_words.
 gw_run_step() {
@@ -44,8 +44,8 @@ gw_run_step() {
   fi
 
   # Slurm signals the workers before this script, so their failure may be the first news of a cancel.
-  state=$(gw_ask_state 10)
-  if [[ -n $(gw_recorded stopped_worker) || $state == over ]]; then gw_nap 2; fi
+  state=$(gw_ask_state)
+  if [[ $state == over ]]; then gw_nap 10; elif [[ -n $(gw_recorded stopped_worker) ]]; then gw_nap 2; fi
   if [[ -n $gw_stopping ]]; then gw_stop; fi
   gw_blame_first_failure
   if [[ -n $gw_out_of_time && $gw_reason != out_of_memory ]]; then gw_reason=timeout gw_status='' gw_failed_worker='' gw_words=''; fi

@@ -82,6 +82,8 @@ gw_run_program() {
     gw_become "$@" >&"$gw_out_pipe" 2>&"$gw_err_pipe" <"${gw_input:-/dev/null}" {gw_out_pipe}>&- {gw_err_pipe}>&- &
     gw_program=$! gw_process_group=$!
     set +m
+    # A signal that has come since the check above found no program to stop.
+    if [[ -n $gw_stopping$gw_out_of_time$gw_preempted ]]; then gw_terminate "$gw_program" 4; fi
     if gw_warning_time_has_come; then
       gw_nap 3 # Its shell and its interpreter catch signals before it does.
       gw_warn_program 30
@@ -116,7 +118,7 @@ gw_fail() {
   if [[ $gw_role == worker ]] && ((gw_processes > 1)); then who="The process was rank $SLURM_PROCID. "; fi
   gw_entry failed "worker=$gw_worker_index" "reason=$1" "exit=$2" "process=$gw_process_index" -- "$who${3:-}"
   # srun would kill the other workers, who may still be saving their checkpoints.
-  if [[ -n $gw_warned$gw_out_of_time$gw_preempted ]]; then exit 0; fi
+  if [[ -n $gw_warned$gw_out_of_time$gw_preempted && -z $gw_packed ]]; then exit 0; fi
   exit "${2:-125}"
 }
 
