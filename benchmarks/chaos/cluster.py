@@ -40,6 +40,7 @@ def unfriendly(submit_limit: int) -> Iterator[None]:
 class ClusterFaults:
     def __init__(self, workspace: Workspace, seed: int) -> None:
         self._workspace, self._random = workspace, random.Random(seed)
+        self._preempted: set[str] = set()
         self.kinds: dict[str, Callable[[], None]] = {
             "node_kill": self._kill_node,
             "preemption": lambda: self._preempt("batch"),
@@ -75,7 +76,9 @@ class ClusterFaults:
             as_root("clusterctl", "start", node)
 
     def _preempt(self, queue: str) -> None:
-        node = self._node_with_a_job(queue)
+        # The first is aimed at a job that cannot end before it strikes.
+        node = self._node_with_a_job(queue, "" if queue in self._preempted else f"stays-{queue}")
+        self._preempted.add(queue)
         whole_node = ("--partition=urgent", f"--nodelist={node}", "--cpus-per-task=8", "--output=/dev/null")
         as_root("sbatch", *whole_node, "--wrap=true")
         time.sleep(3)
@@ -88,11 +91,12 @@ class ClusterFaults:
         finally:
             filler.unlink()
 
-    def _node_with_a_job(self, queues: str) -> str:
+    def _node_with_a_job(self, queues: str, name: str = "") -> str:
         """Any node, if the faults so far have left no job running."""
         for _ in range(60):
             running = ("--user=alice", "--states=RUNNING", f"--partition={queues}")
-            if nodes := as_root("squeue", "--noheader", *running, "--format=%N").split():
+            rows = map(str.split, as_root("squeue", "--noheader", *running, "--format=%j %N").splitlines())
+            if nodes := [node for job, node in rows if job.startswith(name)]:
                 return self._random.choice(nodes)
             time.sleep(0.5)
         return "n1"

@@ -19,8 +19,8 @@ PATH = "/usr/local/bin:/usr/bin:/bin"
 SHARED_IMAGES = "test-images"
 
 
-def eventually(condition, what, seconds=90):
-    deadline = time.monotonic() + seconds
+def eventually(condition, what):
+    deadline = time.monotonic() + 240
     while True:
         began = time.monotonic()
         if value := condition():

@@ -89,6 +89,6 @@ def test_cron_runs_the_installed_line(new_user):
             assert bob.run("crontab", "-l").stdout == other + line
             assert f"GATEWAY_SITE_CONFIG={bob.root}/site.yaml " in line
             bob.run("crontab", "-", stdin="* " + line.partition(" ")[2])
-            assert eventually(lambda: receiver.events, "cron to sync", seconds=150) == ["succeeded"]
+            assert eventually(lambda: receiver.events, "cron to sync") == ["succeeded"]
     finally:
         bob.run("crontab", "-r")

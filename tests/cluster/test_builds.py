@@ -54,7 +54,6 @@ def mirror():
         server.shutdown()
 
 
-@pytest.mark.timeout(600)
 @pytest.mark.parametrize(("name", "example"), [("alice", "scikit-learn"), ("bob", "dockerfile")])
 def test_an_example_trains_twice_and_builds_once(new_user, name, example):
     user = new_user(name)

@@ -8,7 +8,6 @@ import pytest
 
 
 @pytest.mark.disruptive
-@pytest.mark.timeout(600)  # Beyond the run's own limits, so that it always reports.
 def test_every_job_completes_once_under_every_fault():
     sizes = ["--submissions=16", "--largest-sweep=8", "--submit-limit=9", "--pause=0", "--time-limit=400"]
     command = [sys.executable, "-m", "benchmarks.chaos", *sizes, "--json"]

@@ -53,9 +53,10 @@ def test_follow_prints_lines_while_the_job_runs(alice):
 
 @pytest.mark.core
 def test_both_streams_come_in_the_order_written(alice):
-    command = "; sleep 1.5; ".join(
-        ["printf 'one\\r'", "seq 2 20 >&2", "echo three", "echo 21 >&2", "echo FATAL; exit 1"]
-    )
+    writes = ["printf 'one\\r'", "seq 2 20 >&2", "echo three", "echo 21 >&2"]
+    noted = f'until [ "$(wc -l < {alice.home}/jobs/$GATEWAY_JOB_ID/1.0.times)" -ge %d ]; do sleep 0.2; done 2>/dev/null'
+    command = "".join(f"{each}; {noted % count}; sleep 1.1; " for count, each in enumerate(writes, 1))
+    command += "echo FATAL; exit 1"
     job = alice.wait(alice.submit(command, image="none"))
     written = ["one", *map(str, range(2, 21)), "three", "21", "FATAL"]
     times, lines = zip(*map(str.split, alice.logs(job["id"], "--timestamps").splitlines()), strict=True)

@@ -57,7 +57,7 @@ def test_a_snapshot_outlasts_edits_and_goes_with_its_last_job(alice):
     alice.write("code", "second\n")
     second = alice.gateway("clone", first).stdout.strip()
     for job in (first, second):
-        alice.wait(job)
+        alice.settled(job)
         assert alice.logs(job) == "first\ncode\njob.yaml\n"
     snapshots = alice.home / f"jobs/.snapshots.{alice.account.pw_uid}"
     assert len(list(snapshots.iterdir())) == 1

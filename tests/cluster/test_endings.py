@@ -30,7 +30,7 @@ def test_success(alice):
 
 
 def test_exit_code(alice):
-    result = alice.gateway("run", alice.job_file("echo result; echo it broke >&2; exit 7"), expect=7)
+    result = alice.gateway("run", alice.job_file("echo result; sleep 2; echo it broke >&2; exit 7"), expect=7)
     assert result.stdout == "result\n"
     assert outcome(alice.status("job")) == ("failed", "exit_code", 7)
     shown = alice.gateway("status", "job").stdout

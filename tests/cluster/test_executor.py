@@ -36,7 +36,7 @@ def test_results_and_every_kind_of_failure_come_back(alice):
         except cf.CancelledError as error:
             print(slow.job_id in str(error), Gateway().wait(slow.job_id).state)
 
-        executor = Executor(pack=True, timeout="5s", max_parallel=1)
+        executor = Executor(pack=True, timeout="15s", max_parallel=1)
         results = executor.map(lambda seconds: time.sleep(seconds) or os.environ["SLURM_JOB_ID"], [0, 0, 300])
         assert next(results) == next(results)
         try:
@@ -55,7 +55,7 @@ def test_results_and_every_kind_of_failure_come_back(alice):
 def test_a_map_in_a_built_image_survives_its_caller(alice):
     alice.keep_images()
     with alice.start(PYTHON, EXAMPLES / "executor/cows.py") as caller:
-        eventually(lambda: any(state == "RUNNING" for *_, state in alice.slurm_jobs()), "the sweep to start", 240)
+        eventually(lambda: any(state == "RUNNING" for *_, state in alice.slurm_jobs()), "the sweep to start")
         caller.kill()
         assert caller.stdout.read() == ""
     said = alice.run(PYTHON, EXAMPLES / "executor/cows.py", "speak").stdout

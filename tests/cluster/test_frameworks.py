@@ -88,7 +88,7 @@ def test_preempted_ddp_resumes_and_ends_as_if_undisturbed(alice, bob, torch_mpi)
     )
     job = submit_example(alice, "pytorch/job.yaml", torch_mpi, "--set", f"command={command}")
     node = alice.until(job, state="running")["nodes"][1]
-    eventually(lambda: saved_steps(alice.logs(job)), "the first checkpoint", seconds=180)
+    eventually(lambda: saved_steps(alice.logs(job)), "the first checkpoint")
     bob.run("srun", "--partition=urgent", "--exclusive", f"--nodelist={node}", "true")
     eventually(lambda: len(alice.status(job)["attempts"]) == 2, "the second attempt")
     saved = saved_steps(alice.logs(job, "--attempt", "1"))[-1]

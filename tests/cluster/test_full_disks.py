@@ -95,7 +95,8 @@ def test_a_job_says_what_a_full_disk_cost_it(alice):
     fill = f"dd if=/dev/zero of={home}/filler bs=1M 2>/dev/null"
     room = {"resources": {"memory": "1G"}}
     try:
-        command = f"echo first; {fill}; seq 99999; rm {home}/filler; echo last; {faults.COUNTED}"
+        logged = f"until [ -s {home}/jobs/$GATEWAY_JOB_ID/1.0.out ]; do sleep 0.1; done"
+        command = f"echo first; {logged}; {fill}; seq 99999; rm {home}/filler; echo last; {faults.COUNTED}"
         job = alice.wait(submit(alice, command=command, **room))
         lines = alice.logs(job["id"]).splitlines()
         assert (outcome(job), job["message"]) == (SUCCEEDED, "Its log lost lines to a full disk.")

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.cluster.faults import until_slurm_is_done
 from tests.cluster.harness import as_root, eventually, outcome
 from tests.cluster.oci import write_image
 
@@ -149,6 +150,7 @@ def test_a_job_keeps_its_image_when_the_tag_moves(alice, lab):
     new = lab.push("greeter")
     assert ran(alice, alice.submit(WHICH, image="app")) == (old, "busybox\n")
     assert ran(alice, alice.submit(WHICH, "--pull", image="app")) == (new, "/srv\n")
+    eventually(lambda: sum(state != "COMPLETED" for *_, state in alice.slurm_jobs()) == 2, "Slurm to let the two go")
     assert [image["digest"] for image in alice.json("image", "prune")] == [new]
     (kept,) = alice.json("image", "list")
     assert (kept["digest"], kept["names"], kept["active_jobs"]) == (old, [], sorted([queued, retried]))
@@ -161,6 +163,7 @@ def test_a_job_keeps_its_image_when_the_tag_moves(alice, lab):
 
     now = ("--set", "start_at=now+1s")
     assert ran(alice, alice.gateway("clone", queued, *now).stdout.strip()) == (old, "busybox\n")
+    until_slurm_is_done(alice)
     assert [image["digest"] for image in alice.json("image", "prune")] == [old]
     assert ran(alice, alice.gateway("clone", queued, *now).stdout.strip()) == (old, "busybox\n")
     assert ran(alice, alice.gateway("clone", queued, *now, "--pull").stdout.strip()) == (new, "/srv\n")

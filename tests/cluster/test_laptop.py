@@ -114,7 +114,7 @@ def test_run_goes_on_after_a_drop_and_ctrl_c_cancels(laptop):
             for count in range(120):
                 lines.append(run.stdout.readline())
                 if count in (10, 70):
-                    assert laptop.cut()
+                    eventually(laptop.cut, "a connection to cut")
             run.send_signal(signal.SIGINT)
             assert (run.wait(60), run.stdout.read()) == (130, "")
         finally:
@@ -143,7 +143,8 @@ def test_with_the_connection_cut_at_random_each_submission_runs_once(laptop, ali
 
     def cut_again_and_again():
         cuts = 0
-        while not done.wait(rng.uniform(0.05, 3)):
+        # On a slow machine a submission needs one of the longer gaps.
+        while not done.wait(rng.uniform(0.05, 3 if cuts % 8 < 7 else 12)):
             cuts += laptop.cut()
         return cuts
 

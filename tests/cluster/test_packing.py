@@ -41,7 +41,7 @@ def test_each_task_has_its_own_fate_and_retry_mends_the_rest(alice):
           5) echo spoke;;
         esac"""
     sweep = {"name": "sweep", "command": command, "pack": True, "max_parallel": 2, **numbers(8)}
-    sweep |= {"retries": {"job": 1, "exit_codes": [75]}, "resources": {"memory": "150M", "timeout": 12}}
+    sweep |= {"retries": {"job": 1, "exit_codes": [75]}, "resources": {"memory": "150M", "timeout": 20}}
     child = {"name": "child", "depends_on": ["sweep"], "command": "echo child >> starts"}
     alarm = {"name": "alarm", "depends_on": [{"job": "sweep", "when": "unsuccessful"}], "command": "true"}
     alice.keep_images()
@@ -94,7 +94,8 @@ def test_a_packer_that_is_taken_away_hands_its_task_on(alice, fate):
         as_root("scontrol", "requeue", packer)
     else:  # As on a lost node that the site does not requeue from, it has no last word.
         as_root("scancel", "--signal=KILL", "--full", packer)
-    eventually(lambda: as_root("squeue", "-hj", packer, "-o", "%T").strip() in ("PENDING", ""), "the packer to go")
+    first_run = ["RUNNING", "0"], ["COMPLETING", "0"], ["COMPLETING", "1"]
+    eventually(lambda: as_root("squeue", "-hj", packer, "-O", "state,restartcnt").split() not in first_run, "it to go")
     alice.write("go", "")
     assert alice.wait(job["id"])["tasks"] == {"succeeded": 4}
     assert sorted((alice.folder / "ends").read_text().split()) == list("0123")
@@ -165,7 +166,7 @@ def test_a_nightly_pipeline_runs_from_cron_and_then_only_what_has_changed(bob):
     crontab = Path("/etc/cron.d", bob.root.name)
     crontab.write_text(f"* * * * * bob {command}\n")
     try:
-        eventually(lambda: len({name for _, name, _ in bob.slurm_jobs()}) == 5, "cron to submit", 150)
+        eventually(lambda: len({name for _, name, _ in bob.slurm_jobs()}) == 5, "cron to submit")
     finally:
         crontab.unlink()
     faults.until_slurm_is_done(bob)

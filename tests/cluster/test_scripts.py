@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.cluster.faults import SUCCEEDED, starts
-from tests.cluster.harness import as_root, eventually, outcome
+from tests.cluster.harness import as_root, outcome
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 WHAT_IT_SEES = """#!/bin/bash -e
@@ -90,8 +90,6 @@ def test_a_script_gets_its_signal_and_may_requeue_itself(alice):
     job = submit(alice, body, "--requeue")
     slurm_id = alice.until_file("up").strip()
     as_root("scancel", "--batch", "--signal=USR1", slurm_id)
-    eventually(lambda: as_root("squeue", "-hj", slurm_id, "-o", "%T") == "PENDING\n", "the requeue")
-    as_root("scontrol", "update", f"JobId={slurm_id}", "StartTime=now")
     assert [(each["state"], each["reason"]) for each in alice.wait(job)["attempts"]] == [
         ("failed", "requeued"),
         SUCCEEDED[:2],

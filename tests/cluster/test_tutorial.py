@@ -35,7 +35,7 @@ def test_the_tutorial_works_as_written(alice):
     variables = "".join(f"{name}={value}\n" for name, value in alice.environment.items() if "GATEWAY" in name)
     alice.run("crontab", "-", stdin=variables + result.stdout.replace("0 2 ", "* * ", 1))
     try:
-        eventually(lambda: len(alice.json("runs", "--name", "nightly")) > 1, "cron to submit", seconds=150)
+        eventually(lambda: len(alice.json("runs", "--name", "nightly")) > 1, "cron to submit")
     finally:
         alice.run("crontab", "-r")
     assert alice.until_file(folder / "report.txt") == "The slope is 2.04\n"

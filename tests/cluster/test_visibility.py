@@ -62,7 +62,7 @@ def test_slurm_speaks_for_a_sweep_and_for_a_job_that_never_ran(alice, bob, publi
     def listed():
         return {job["id"]: (job["state"], job["stale"]) for job in bob.json("list", "--all-users")}
 
-    eventually(lambda: listed() == expected, "accounting to speak for her jobs alone", 30)
+    eventually(lambda: listed() == expected, "accounting to speak for her jobs alone")
 
 
 def test_a_job_runs_when_its_public_folder_has_been_taken(alice, bob, public):

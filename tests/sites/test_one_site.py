@@ -1,5 +1,7 @@
 """What is particular to one kind of site."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.cluster.harness import as_root, eventually, outcome
@@ -93,8 +95,12 @@ def test_a_retry_stays_on_its_nodes_where_requeues_are_forbidden(user):
 @pytest.mark.site("cloud-no-accounting")
 def test_a_sleeping_node_is_in_service_and_its_waking_is_free(user):
     assert user.json("queues")[0]["total"]["nodes"] == 4
-    job_id = user.submit("true", slurm={"nodelist": "n4"}, **AN_HOUR)
-    assert user.until(job_id, slurm_state="CONFIGURING")["cost"]["spent"] == 0
+    (slow_boot := Path("/srv/cluster/slow-boot")).touch()
+    try:
+        job_id = user.submit("true", slurm={"nodelist": "n4"}, **AN_HOUR)
+        assert user.until(job_id, slurm_state="CONFIGURING")["cost"]["spent"] == 0
+    finally:
+        slow_boot.unlink()
     eventually(lambda: not user.slurm_jobs() or user.slurm_jobs()[0][2] == "COMPLETED", "the job's end")
     job = user.status(job_id)
     assert job["started_at"] > job["created_at"]
