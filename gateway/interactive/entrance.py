@@ -55,10 +55,11 @@ def find_entrance(context: Context, job_id: str, worker: int, task: int | None) 
     trouble = refresh(context, [job_id], Ask.IF_OPEN)
     with context.database.transaction() as session:
         job, submission = queries.job_and_submission(session, job_id)
-        state = history.state_of(session, job, task)
     _check(context, job, 1 if submission.spec.get("script") else submission.spec["workers"], worker, task)
     if trouble:
         raise SlurmUnavailableError(trouble)
+    with context.database.transaction() as session:
+        state = history.state_of(session, job, task)
     folder = JobFolder(Path(job.folder))
     attempt, fields = _running_attempt(job, folder if task is None else folder.task(task), state)
     node, tools = hostnames(fields["nodes"])[worker], context.tools.on(job.routed_to)

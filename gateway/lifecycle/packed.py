@@ -50,16 +50,20 @@ def judge_task(evidence: Evidence, packers: Mapping[int, Verdict], last_word: Ou
         waits = Outcome(len(attempts) + 1, State.QUEUED)
         cancelled = replace(waits, state=State.CANCELLED, reason=Reason.BY_USER, message="Cancelled by you.")
         return Verdict((*attempts, cancelled if evidence.cancel_requested else waits))
-    if not attempts or records[-1].last("ended") or _never_resumed(attempts[-1], last_word):
+    if not attempts or records[-1].last("ended") or _never_resumed(records[-1], packers, last_word):
         attempts.append(replace(last_word, number=len(attempts) + 1))
     elif attempts[-1].reason is Reason.REQUEUED:
         attempts[-1] = replace(attempts[-1], state=State.LOST, reason=None, message=_UNEXPLAINED)
     return Verdict(tuple(attempts), confirmed=True, settled=packers_settled and attempts[-1].end_is_known)
 
 
-def _never_resumed(attempt: Outcome, last_word: Outcome) -> bool:
-    """It was interrupted, and something else then ended the packers."""
-    return attempt.reason in INTERRUPTIONS and last_word.reason not in (attempt.reason, None)
+def _never_resumed(record: AttemptRecord, packers: Mapping[int, Verdict], last_word: Outcome) -> bool:
+    """Its own packer was requeued, and met this end before it could take the task up again."""
+    started = record.last("started")
+    packer = packers.get(started.number("packer") or 0) if started else None
+    if not (started and packer and last_word.reason):
+        return False
+    return len(packer.attempts) > (started.number("run") or 1) and packer.current.reason is last_word.reason
 
 
 def _attempt(

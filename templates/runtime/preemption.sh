@@ -4,10 +4,10 @@
 #   gw_stopping gw_warned gw_warning gw_warning_signal gw_words gw_worker_index
 # Sets: gw_interrupted gw_preempted gw_stopping
 
-# Prints running, grace, over, or nothing if the controller gives no answer.
+# gw_ask_state [SECONDS]: prints running, grace, over, or nothing if the controller gives no answer.
 gw_ask_state() {
   local answer
-  answer=$(gw_ask squeue --states=all --jobs="$gw_slurm_id" --Format=state,preempttime) || return 0
+  answer=$(timeout "${1:-10}" squeue --noheader --states=all --jobs="$gw_slurm_id" --Format=state,preempttime 2>/dev/null) || return 0
   case $answer in
     RUNNING*[0-9]*) echo grace ;;
     *RUNNING*) echo running ;;
@@ -18,7 +18,8 @@ gw_ask_state() {
 # A worker's answer to TERM. In a grace period the program has all of it, and Slurm's second TERM ends it.
 gw_take_term() {
   gw_interrupted=1
-  if [[ -n $gw_preempted$gw_stopping ]] || gw_is_cancelled || [[ $(gw_ask_state) != grace ]]; then
+  # Long enough for a busy controller, and short enough that the program gets TERM within a KillWait of 10.
+  if [[ -n $gw_preempted$gw_stopping ]] || gw_is_cancelled || [[ $(gw_ask_state 7) != grace ]]; then
     gw_stopping=1
     if [[ -n $gw_program ]]; then gw_terminate "$gw_program"; fi
     return

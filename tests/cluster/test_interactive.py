@@ -65,6 +65,7 @@ def test_exec_reaches_one_task_of_a_sweep_and_passes_ctrl_c_on(alice):
         finally:
             process.terminate()
     eventually(lambda: alice.status(job)["tasks"] == {"running": 2}, "both tasks to run on")
+    assert "has no task" in alice.gateway("exec", job, "--task", "9" * 20, expect=2).stderr
 
 
 @pytest.mark.core

@@ -10,7 +10,8 @@ from tests.cluster.harness import as_root, eventually, outcome
 
 PREEMPTED = ("failed", "preempted", None)
 # The grace period is longer than KillWait, and so is the time that it takes to save.
-GRACE = "PartitionName=grace Nodes=ALL PriorityTier=1 GraceTime=18"
+GRACE = "PartitionName=grace Nodes=n[2-4] PriorityTier=1 GraceTime=18"
+LONG_GRACE = "PartitionName=long-grace Nodes=n1 PriorityTier=1 GraceTime=40"
 WORK = """
 [ $GATEWAY_JOB_ATTEMPT -gt ${TIMES:-1} ] || {
   trap "$ANSWER" ${SIGNAL:-TERM}
@@ -57,13 +58,13 @@ def test_preemption_with_a_grace_period(alice):
         job("finishes", "touch stop.finishes"),
         job("deaf", ""),
         job("often", nodes="n2", variables={"TIMES": "5"}),
-        job("late", nodes="n1", matrix={"N": [0]}, pack=True, timeout="20m"),
+        job("late", nodes="n1", queue="long-grace", matrix={"N": [0]}, pack=True, timeout="20m"),
     ]
     child = {"name": "child", "command": "echo child >> done", "depends_on": [each["name"] for each in jobs]}
     alice.write("work.sh", WORK)
     alice.wrap("squeue", LATE_SQUEUE.format(folder=alice.folder))
     defaults = {"image": "none", "queue": "grace", "command": "exec bash work.sh"}
-    with faults.configured(GRACE):
+    with faults.configured(GRACE, LONG_GRACE):
         alice.gateway("submit", alice.write("run.yaml", {"defaults": defaults, "jobs": [*jobs, child]}))
         alice.until_file("asked")
         preempt("n1")

@@ -40,3 +40,12 @@ def test_attempts(record, attempts, expected):
     verdict = judge_task(Evidence(30, 1, record=parse_record(record)), packers, last_word)
     assert (verdict and [each.reason or each.state for each in verdict.attempts]) == expected
     assert not verdict or verdict.settled == verdict.current.end_is_known
+
+
+def test_an_interrupted_task_is_not_given_another_packers_end():
+    ends = Outcome(1, State.CANCELLED, Reason.BY_ADMIN, ended_at=5), LOST_NODE
+    packers = {number: Verdict((end,), confirmed=True, settled=True) for number, end in enumerate(ends)}
+    last_word = left_over(packers, sum_up(packers, 2, WAITING, cancelled=False), Evidence(30, 1))
+    record = parse_record(STARTED.replace("packer=0", "packer=1"))
+    verdict = judge_task(Evidence(30, 1, record=record), packers, last_word)
+    assert [each.reason for each in verdict.attempts] == ["node_failure"]
