@@ -82,6 +82,15 @@ def save_outcomes(database: Database, job_ids: Sequence[str]) -> None:
             log.debug("The outcome of %s is in the database alone: %s", job.id, error)
 
 
+def key_at_submission(job: JobRow) -> str | None:
+    """Its run may have given the key up since."""
+    try:
+        key: str | None = json.loads(JobFolder(Path(job.folder)).manifest.read_text())["run"]["key"]
+    except (OSError, ValueError, KeyError):
+        return None
+    return key
+
+
 def saved_outcome(folder: JobFolder) -> dict[str, Any]:
     try:
         return dict(json.loads(folder.outcome.read_text()))

@@ -40,8 +40,6 @@ def restore_missing(database: Database, config: Config, *, thorough: bool = Fals
         known = queries.job_ids(session)
     unknown = (JobFolder(parent / name) for parent, name in listed if name not in known and JOB_ID.fullmatch(name))
     restored = [job for folder in unknown if (job := _read(config, folder, thorough))]
-    # The newest first, so that a key which was used again stays with its last run.
-    restored.sort(key=lambda each: each.run.created_at, reverse=True)
     for batch in queries.in_batches(restored):
         with database.transaction() as session:
             for each in batch:
@@ -118,14 +116,25 @@ def _follow_home(submission: SubmissionRow, old: Path, new: Path) -> None:
 
 
 def _restore(session: Session, restored: Restored) -> None:
-    run = restored.run
-    if session.get(JobRow, restored.job.id):
+    job, key = restored.job, restored.run.key
+    if session.get(JobRow, job.id):
         return
-    if not session.get(RunRow, run.id):
-        if restored.job.reason == Reason.REJECTED or (run.key and queries.run_with_key(session, run.cluster, run.key)):
-            run.key = None
-        session.add(run)
-    session.add_all([restored.job, *restored.others])
+    if not (run := session.get(RunRow, job.run_id)):
+        run = restored.run
+        run.key = None
+    session.add_all([run, job, *restored.others])
+    if key and key != run.key and not job.was_turned_away:
+        _give_key(session, run, key, job.created_at)
+
+
+def _give_key(session: Session, run: RunRow, key: str, used_at: float) -> None:
+    """A key that was used again belongs to the run that used it last."""
+    if holder := queries.run_with_key(session, run.cluster, key):
+        if any(job.created_at > used_at for job in queries.jobs_of_run(session, holder.id)):
+            return
+        holder.key = None
+        session.flush()
+    run.key = key
 
 
 def _unfinished(folder: JobFolder, job: JobRow) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
 from gateway.lifecycle.protocol import NO_COPY, Claim
+from gateway.lifecycle.states import Reason
 from gateway.slurm.rows import QueueRow
 from gateway.slurm.values import indexes, ranges
 from gateway.spec.matrix import Matrix
@@ -136,6 +137,11 @@ class JobRow(Table, table=True):
     def size(self) -> int:
         """How many tasks it has; 1 for a job that is no sweep."""
         return sum(self.tasks.values()) if self.tasks else 1
+
+    @property
+    def was_turned_away(self) -> bool:
+        """Slurm rejected it, or its run, and has no part of it."""
+        return self.reason == Reason.REJECTED and self.slurm_job_id is None
 
     @property
     def awaits_matches(self) -> bool:

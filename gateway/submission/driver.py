@@ -20,16 +20,15 @@ from gateway.lifecycle.protocol import (
     Phase,
     Progress,
     RuledOut,
-    Standing,
     Step,
     rejected_with,
 )
 from gateway.lifecycle.states import Reason, State
 from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, Request
 from gateway.store import history, queries
-from gateway.store.archive import save_outcomes, saved_outcome, write_folder
+from gateway.store.archive import save_outcomes, write_folder
 from gateway.store.database import Session
-from gateway.store.folders import JobFolder, pruned_since
+from gateway.store.folders import JobFolder, pruned_since, size_now
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.submission.copies import HeldCopies, request_for
 from gateway.submission.parents import (
@@ -49,6 +48,7 @@ SMALLEST_OVERLAPPED = 16
 _MAY_HAVE_RUN = (
     'Its folder is gone, so it may have run and been pruned before this database was put back. See "gateway retry".'
 )
+_WORDS_LOST = Rejected('the command that heard why was killed. "gateway retry" asks again.')
 
 Obstacle = Limited | Doubtful
 """It stops the jobs that come after, too."""
@@ -61,6 +61,8 @@ class Driver:
         """Notes that the run's unfinished jobs are in doubt. That has to be committed before `drive`."""
         self._context, self._run = context, run
         everyone = queries.jobs_of_run(session, run.id)
+        for job in (job for job in everyone if job.id not in just_recorded):
+            history.adopt_unrun_end(session, job)
         self._jobs = [job for job in everyone if job.state == State.CREATED]
         self._copies = {route: HeldCopies(context.on(route)) for route in {job.routed_to for job in self._jobs}}
         self._submissions: dict[str, SubmissionRow] = queries.submissions_of(session, (job.id for job in self._jobs))
@@ -79,8 +81,9 @@ class Driver:
         self._cut_for: Limited | None = None
         self._just_recorded = just_recorded
         # Until some of it may have been released, a run is accepted or rejected whole.
-        self._all_or_nothing = all(job.state == State.CREATED or job.reused_from for job in everyone) and not any(
-            job.claims for job in self._jobs
+        self._all_or_nothing = all(
+            (job.state == State.CREATED and not job.claims) or job.reused_from or job.was_turned_away
+            for job in everyone
         )
         for job in self._jobs:
             job.in_doubt = True
@@ -113,6 +116,9 @@ class Driver:
             for part in range(len(claims), len(job.claims))
         )
         cancelled = job.cancel_requested or folder.is_marked("cancelled")
+        if NO_COPY in claims[len(job.claims) :] and not (cancelled or self._progress[job.id].refusal):
+            refusal = ruling_out(self._parents[job.id], {}) or _WORDS_LOST
+            self._progress[job.id] = self._progress[job.id].refused(refusal)
         self._progress[job.id] = replace(
             self._progress[job.id], parts=job.parts, claims=claims, cancel_requested=cancelled
         )
@@ -120,7 +126,7 @@ class Driver:
     def _claim_every_part(self, job: JobRow) -> bool:
         """False if Slurm rejected the job, and with it the run."""
         while (progress := self._progress[job.id]).next_step not in (Step.RELEASE, Step.NONE):
-            if isinstance(progress.refusal, Rejected) and self._all_or_nothing:
+            if isinstance(progress.refusal, Rejected) and self._all_or_nothing and not self._any_has_started():
                 return False
             try:
                 self._progress[job.id] = self._take_step(job, progress)
@@ -132,6 +138,10 @@ class Driver:
             # For its own children, further down this run.
             job.state = State.FAILED if isinstance(progress.refusal, Rejected) else State.CANCELLED
         return True
+
+    def _any_has_started(self) -> bool:
+        """Unknown to the database, if an older one was put back or somebody released a copy by hand."""
+        return any(size_now(JobFolder(Path(job.folder)).record_file) > 0 for job in self._jobs)
 
     def _take_step(self, job: JobRow, progress: Progress) -> Progress:
         if progress.next_step is Step.CLAIM_NO_COPY:
@@ -281,10 +291,10 @@ class Driver:
                 if self._progress[job.id].in_doubt or job.id in held:
                     job.watch_until = time.time() + WATCH_FOR_SPARES
                 history.end_unrun(session, job, *(rejected if job.id == culprit.id else bystander))
+        save_outcomes(self._context.database, list(self._progress))  # Before the mark, which alone reads as a cancel.
         for folder in folders.values():
             folder.claim(NO_COPY)
             folder.mark("cancelled")
-        save_outcomes(self._context.database, list(self._progress))
 
 
 def _claim(job: JobRow, progress: Progress, claim: Claim) -> Progress:
@@ -315,8 +325,6 @@ def _record(session: Session, job: JobRow, progress: Progress) -> None:
         _reject_the_rest(session, job, progress.refusal)
     standing = progress.standing()
     if standing.state.ended:
-        if saved := saved_outcome(JobFolder(Path(job.folder))).get("job"):  # An older database has been put back.
-            standing = Standing(State(saved["state"]), Reason(saved["reason"]), saved["message"])
         history.end_unrun(session, job, *standing)
         return
     if job.reason in (Reason.BLOCKED, Reason.HELD) and 0 < job.released == len(job.claims) < job.parts:

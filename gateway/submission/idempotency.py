@@ -12,6 +12,7 @@ from gateway.lifecycle.states import Reason, State
 from gateway.results import Job
 from gateway.spec.request import RunRequest
 from gateway.store import queries
+from gateway.store.archive import key_at_submission
 from gateway.store.tables import JobRow, RunRow
 from gateway.submission.snapshots import Snapshots, base_has_changed
 from gateway.tracking.refresh import refresh
@@ -44,10 +45,22 @@ def earlier_run(
     if not key or not key.isprintable():
         raise InputError("The key is empty or holds a control character. Use text such as nightly-2030-01-31.")
     locks.enter_context(turn_for(context, "key", key))
-    run = _run_with_key(context, key) or (_run_with_key(context, key) if context.restore_missing() else None)
+    context.restore_missing()
+    run = _run_with_key(context, key)
     if run and run.fingerprint != fingerprint(request, key):
         raise InputError(f'The key "{key}" belongs to {run.id}, which asked for something else. Use a new key.')
     return run.id if run else None
+
+
+def take_key_back(context: Context, run: RunRow, first: JobRow, locks: ExitStack) -> None:
+    """For a retry. A run that Slurm rejected whole has given up its key, so a repeat would run beside the retry."""
+    if run.key or not (key := key_at_submission(first)):
+        return
+    locks.enter_context(turn_for(context, "key", key))
+    holder = _run_with_key(context, key)
+    if holder and holder.fingerprint == run.fingerprint:
+        raise InputError(f'{run.id} has been submitted again, as {holder.id} with the key "{key}". Retry that run.')
+    run.key = None if holder else key
 
 
 def _run_with_key(context: Context, key: str) -> RunRow | None:

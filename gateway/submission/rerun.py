@@ -4,7 +4,7 @@ import logging
 import os
 import shutil
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -159,12 +159,12 @@ def retry(
         raise SlurmUnavailableError(trouble)
     jobs, new_ids = context.load(job_ids), []
     for run_id in dict.fromkeys(job.run_id for job in jobs):
-        with idempotency.turn_for(context, "retry", run_id), keeping_images(context):
+        with idempotency.turn_for(context, "retry", run_id), keeping_images(context), ExitStack() as locks:
             _settle_held_back(context, run_id)
             names = {job.name for job in jobs if job.run_id == run_id}
             made = [] if known is None else _retried_since(context, run_id, names, known)
             new_ids += [job.id for job in made]
-            new_ids += _retry_run(context, run_id, names - {job.name for job in made}, overrides)
+            new_ids += _retry_run(context, run_id, names - {job.name for job in made}, overrides, locks)
     return new_ids
 
 
@@ -186,7 +186,9 @@ def _settle_held_back(context: Context, run_id: str) -> None:
         refresh(context, [job.id for job in waiting], Ask.NOW)
 
 
-def _retry_run(context: Context, run_id: str, names: Collection[str], overrides: Mapping[str, Any]) -> list[str]:
+def _retry_run(
+    context: Context, run_id: str, names: Collection[str], overrides: Mapping[str, Any], locks: ExitStack
+) -> list[str]:
     with context.database.transaction() as session:
         everyone = queries.jobs_of_run(session, run_id)
         if not everyone:
@@ -204,6 +206,7 @@ def _retry_run(context: Context, run_id: str, names: Collection[str], overrides:
         return []
     if run.cluster != context.cluster:
         raise InputError(f'{run_id} ran on the cluster "{run.cluster}". Retry it on one of its login nodes.')
+    idempotency.take_key_back(context, run, everyone[0], locks)
     chosen_ids = {job.id for job in chosen}
     references = {old: job.name if job.id in chosen_ids else job.id for old, job in latest.items()}
     flags = flag_layer(overrides)

@@ -341,7 +341,8 @@ class GatewayMachine(RuleBasedStateMachine):
             if not (active or any(job.active for job in self.slurm.queue.values())):
                 return
             if held := [job.id for job in active if job.name in self.holds_tried]:
-                self.process.run(lambda gateway, held=held: gateway.release(held))
+                # Refused if `sync` has just carried out a cancel, whose result the next look shows.
+                self.command(lambda gateway, held=held: gateway.release(held))
             self.slurm.schedule()
             while running := self.slurm.running():
                 self.slurm.finish(*running[0], 0)
