@@ -168,7 +168,8 @@ def _judge(job: JobRow, known: Verdict, survey: Survey, sweep: SweepVerdict | No
 
 
 def _watch_is_over(job: JobRow, survey: Survey) -> bool:
-    return job.watch_until is not None and survey.answered and job.watch_until < time.time()
+    """Not while Slurm has failed to answer a cancel, which may have been that of a spare copy."""
+    return job.watch_until is not None and survey.answered and not survey.trouble and job.watch_until < time.time()
 
 
 def _store(context: Context, changes: Mapping[str, _Change]) -> None:

@@ -45,6 +45,15 @@ def test_a_sweep_at_a_limit_lets_a_later_job_by():
     assert [start.job_id[:3] for start in machine.slurm.starts] == ["r0a", "r1a", "r0a", "r0a"]
 
 
+def test_a_spare_copy_is_watched_until_its_cancel_is_answered():
+    with schedule() as machine:
+        machine.submit("job", False, Luck(faults=(Fault.LATE,)))
+        machine.cancel(0, GOOD_LUCK)
+        machine.time_passes([], 1000)
+        machine.sync(Luck(faults=(Fault.TIMEOUT_BEFORE,)))
+    assert not any(job.active for job in machine.slurm.queue.values())
+
+
 def test_a_sweep_whose_folder_is_deleted_repeats_no_task():
     with schedule() as machine:
         machine.slurm.submit_limit = 1
