@@ -96,12 +96,12 @@ def judge_all(context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | N
         survey = (surveys.get(job.routed_to) if surveys and job.cluster == context.cluster else None) or Survey()
         known, ruled_out_before = history.known_verdict(job, attempts[job.id]), job.doomed
         job.doomed = job.doomed or _why_ruled_out(job, parents[job.id], states, survey)
-        sweep = None
-        if job.packers and job.slurm_job_id:
+        sweep, is_final = None, survey.answered and known.current.end_is_known and not os.path.exists(job.folder)
+        if job.packers and job.slurm_job_id and not is_final:
             sweep = judge_packed(job, tasks[job.id], packers[job.id], survey)
-        elif job.arrays and job.slurm_job_id:
+        elif job.arrays and job.slurm_job_id and not is_final:
             sweep = judge_sweep(job, tasks[job.id], survey)
-        verdict = _judge(job, known, survey, sweep)
+        verdict = _judge(job, known, survey, sweep, is_final=is_final)
         if verdict:
             states[job.id] = State.CANCELLED if job.doomed else verdict.current.state
         if (
@@ -151,8 +151,13 @@ def _why_ruled_out(job: JobRow, parents: Parents, states: Mapping[str, State], s
     return refusal.message if refusal and not (folder.record() or folder.started_tasks()) else None
 
 
-def _judge(job: JobRow, known: Verdict, survey: Survey, sweep: SweepVerdict | None) -> Verdict | None:
-    """None for a job that is not, or not yet, in Slurm's hands."""
+def _judge(
+    job: JobRow, known: Verdict, survey: Survey, sweep: SweepVerdict | None, *, is_final: bool
+) -> Verdict | None:
+    """None for a job that is not, or not yet, in Slurm's hands.
+
+    An end is final once the folder is gone, as after a killed `prune`. If Slurm requeues such a job, nothing runs.
+    """
     if job.slurm_job_id is None:
         return None
     record = {} if sweep else JobFolder(Path(job.folder)).record()
@@ -161,7 +166,10 @@ def _judge(job: JobRow, known: Verdict, survey: Survey, sweep: SweepVerdict | No
     seen = (survey.controller(job), survey.accounting(job), record)
     excess = survey.excesses.get(job.slurm_job_id)
     evidence = Evidence(time.time(), os.getuid(), *seen, job.cancel_requested, bool(job.doomed), excess)
-    verdict = sweep.whole if sweep else judge(known, evidence)
+    if is_final:
+        verdict = replace(known, confirmed=True, settled=True)
+    else:
+        verdict = sweep.whole if sweep else judge(known, evidence)
     if job.doomed and verdict.current.reason is Reason.DEPENDENCY_FAILED:
         verdict = replace(verdict, attempts=(*verdict.attempts[:-1], replace(verdict.current, message=job.doomed)))
     return replace(verdict, settled=False) if job.watch_until and not _watch_is_over(job, survey) else verdict

@@ -63,6 +63,18 @@ def test_a_sweep_whose_folder_is_deleted_repeats_no_task():
     assert [start.task for start in machine.slurm.starts] == [0, 1, 2]
 
 
+@pytest.mark.parametrize("shape", ["job", "sweep"])
+def test_a_job_that_slurm_requeued_after_its_end_stays_done_without_its_folder(shape):
+    with schedule() as machine:
+        machine.slurm.keeps_accounts = False
+        machine.submit(shape, False, GOOD_LUCK)
+        machine.preempt([True] * 3)
+        machine.sync(GOOD_LUCK)
+        shutil.rmtree(next((machine.root / "state/jobs").glob("r0a-*")))
+        machine.drain()
+        assert [job.state for job, _ in machine.report().values()] == ["succeeded"]
+
+
 def test_a_database_from_before_a_prune_repeats_no_task(machine, monkeypatch):
     monkeypatch.setattr(driver, "pruned_since", lambda home, _: pruned_since(home, 0))  # Files have the real time.
     machine.slurm.submit_limit, database = 1, machine.root / "state/gateway.db"
