@@ -8,7 +8,8 @@
 gw_ask_state() {
   local answer
   answer=$(timeout "${1:-10}" squeue --noheader --states=all --jobs="$gw_slurm_id" --Format=state,preempttime 2>/dev/null) || return 0
-  case $answer in
+  # Slurm shows SIGNALING until every node has confirmed the CONT that it sends before TERM.
+  case ${answer/SIGNALING/RUNNING} in
     RUNNING*[0-9]*) echo grace ;;
     *RUNNING*) echo running ;;
     *) echo over ;;

@@ -21,8 +21,10 @@ WORK = """
 echo $GATEWAY_JOB_NAME.$GATEWAY_JOB_FAILURE_COUNT >> done
 """
 SAVE = "sleep $((13 * (RANK == WORLD_SIZE - 1))); echo $GATEWAY_JOB_NAME >> saved; exit 1"
-# Holds the first look at the time limit back until a grace period has begun, whose end Slurm then shows in its place.
-LATE_SQUEUE = """
+# On n3 the job is still being signalled, as it often is for a moment when it has several nodes.
+# On n1 the first look at the time limit waits until a grace period has begun, whose end Slurm then shows in its place.
+SQUEUE = """
+if [[ $SLURMD_NODENAME == n3 ]]; then "$real" "$@" | sed s/RUNNING/SIGNALING/; exit; fi
 if [[ $SLURMD_NODENAME == n1 && -z $SLURM_RESTART_COUNT ]]; then
   echo >> {folder}/asked
   until "$real" -h -j "$SLURM_JOB_ID" -O preempttime | grep -q '[0-9]'; do sleep 0.3; done
@@ -62,7 +64,7 @@ def test_preemption_with_a_grace_period(alice):
     ]
     child = {"name": "child", "command": "echo child >> done", "depends_on": [each["name"] for each in jobs]}
     alice.write("work.sh", WORK)
-    alice.wrap("squeue", LATE_SQUEUE.format(folder=alice.folder))
+    alice.wrap("squeue", SQUEUE.format(folder=alice.folder))
     defaults = {"image": "none", "queue": "grace", "command": "exec bash work.sh"}
     with faults.configured(GRACE, LONG_GRACE):
         alice.gateway("submit", alice.write("run.yaml", {"defaults": defaults, "jobs": [*jobs, child]}))
