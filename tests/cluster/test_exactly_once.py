@@ -268,6 +268,16 @@ def test_twenty_submits_with_one_key_make_one_job(alice):
     assert "Use a new key" in changed.stderr
 
 
+def test_a_rejected_run_with_a_key_that_is_retried_and_repeated_runs_once(alice):
+    alice.wrap("sbatch", '[[ $* == *--test-only* ]] && exec "$real" "$@"; echo "sbatch: error: not today" >&2; exit 1')
+    submit(alice, "--key", "nightly", expect=2)
+    alice.unwrap("sbatch")
+    job_id = alice.gateway("retry", "job").stdout.strip()
+    assert submit(alice, "--key", "nightly", "--wait") == job_id
+    faults.until_slurm_is_done(alice)
+    assert (starts(alice), copies(alice)) == ([job_id], ["COMPLETED"])
+
+
 @pytest.mark.core
 @pytest.mark.disruptive
 def test_with_the_controller_down_the_record_is_stale_and_wishes_are_kept(alice):
