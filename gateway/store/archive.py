@@ -83,11 +83,8 @@ def save_outcomes(database: Database, job_ids: Sequence[str]) -> None:
 
 
 def key_at_submission(job: JobRow) -> str | None:
-    """Its run may have given the key up since."""
-    try:
-        key: str | None = json.loads(JobFolder(Path(job.folder)).manifest.read_text())["run"]["key"]
-    except (OSError, ValueError, KeyError):
-        return None
+    """Its run may have given the key up since. Raises OSError, ValueError or KeyError for a damaged folder."""
+    key: str | None = json.loads(JobFolder(Path(job.folder)).manifest.read_text())["run"]["key"]
     return key
 
 

@@ -57,6 +57,15 @@ class JobFolder:
     def record_file(self) -> Path:
         return self.path / "record"
 
+    @property
+    def is_gone(self) -> bool:
+        """A fault of the file system is no proof of that."""
+        try:
+            self.path.stat()
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+        return False
+
     def create(self, manifest: dict[str, Any], script: str, image: str | None) -> None:
         """The manifest comes last: a folder that has one is whole."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -123,7 +123,7 @@ def _restore(session: Session, restored: Restored) -> None:
         run = restored.run
         run.key = None
     session.add_all([run, job, *restored.others])
-    if key and key != run.key and not job.was_turned_away:
+    if key and key != run.key:
         _give_key(session, run, key, job.created_at)
 
 

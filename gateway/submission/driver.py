@@ -1,6 +1,5 @@
 """Takes the steps of `lifecycle/protocol.py` for the jobs of a run: claims, commits, and releases."""
 
-import os
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -82,8 +81,7 @@ class Driver:
         self._just_recorded = just_recorded
         # Until some of it may have been released, a run is accepted or rejected whole.
         self._all_or_nothing = all(
-            (job.state == State.CREATED and not job.claims) or job.reused_from or job.was_turned_away
-            for job in everyone
+            (job.state == State.CREATED and not job.claims) or job.reused_from for job in everyone
         )
         for job in self._jobs:
             job.in_doubt = True
@@ -105,8 +103,9 @@ class Driver:
         return self._obstacle
 
     def _read_folder(self, job: JobRow) -> None:
-        home, was_sent = self._context.config.home, bool(job.claims) or job.reason == Reason.SUBMIT_LIMIT
-        if was_sent and not os.path.exists(job.folder) and pruned_since(home, job.created_at):
+        home = self._context.config.home
+        # `prune` first completes what was cut short, so the folder has almost surely been there.
+        if JobFolder(Path(job.folder)).is_gone and pruned_since(home, job.created_at):
             self._progress[job.id] = self._progress[job.id].refused(RuledOut(_MAY_HAVE_RUN))
         folder = write_folder(home, self._run, job, self._submissions[job.id])
         job.apply_cuts(claims := folder.claims())
@@ -141,6 +140,7 @@ class Driver:
 
     def _any_has_started(self) -> bool:
         """Unknown to the database, if an older one was put back or somebody released a copy by hand."""
+        # The tasks of a sweep add empty lines to its record.
         return any(size_now(JobFolder(Path(job.folder)).record_file) > 0 for job in self._jobs)
 
     def _take_step(self, job: JobRow, progress: Progress) -> Progress:

@@ -5,14 +5,17 @@ import json
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import InputError
 from gateway.lifecycle.states import Reason, State
 from gateway.results import Job
 from gateway.spec.request import RunRequest
-from gateway.store import queries
+from gateway.store import history, queries
 from gateway.store.archive import key_at_submission
+from gateway.store.database import Session
+from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow, RunRow
 from gateway.submission.snapshots import Snapshots, base_has_changed
 from gateway.tracking.refresh import refresh
@@ -52,20 +55,38 @@ def earlier_run(
     return run.id if run else None
 
 
-def take_key_back(context: Context, run: RunRow, first: JobRow, locks: ExitStack) -> None:
-    """For a retry. A run that Slurm rejected whole has given up its key, so a repeat would run beside the retry."""
-    if run.key or not (key := key_at_submission(first)):
-        return
-    locks.enter_context(turn_for(context, "key", key))
-    holder = _run_with_key(context, key)
-    if holder and holder.fingerprint == run.fingerprint:
-        raise InputError(f'{run.id} has been submitted again, as {holder.id} with the key "{key}". Retry that run.')
-    run.key = None if holder else key
+def key_for_retry(context: Context, run: RunRow, jobs: Sequence[JobRow], locks: ExitStack) -> str | None:
+    """A run that Slurm rejected whole has given up its key. Unless it takes it back, a repeat would run as well."""
+    rejected = next((job for job in jobs if job.was_turned_away), None)
+    try:
+        key = run.key or (key_at_submission(rejected) if rejected else None)
+    except (OSError, ValueError, KeyError):
+        raise InputError(f"Slurm rejected {run.id}, and its folders cannot be read. Submit its file again.") from None
+    if key:
+        locks.enter_context(turn_for(context, "key", key))
+        if (holder := _run_with_key(context, key)) and holder.id != run.id:
+            cure = 'To run it all the same, use "gateway clone".'
+            raise InputError(f'{holder.id} has taken the key "{key}", and with it the place of {run.id}. {cure}')
+    return key
 
 
 def _run_with_key(context: Context, key: str) -> RunRow | None:
     with context.database.transaction() as session:
-        return queries.run_with_key(session, context.cluster, key)
+        run = queries.run_with_key(session, context.cluster, key)
+        # A database that was put back or rebuilt may have missed the rejection.
+        if run and _was_rejected_whole(session, run):
+            run.key = None
+    return run if run and run.key else None
+
+
+def _was_rejected_whole(session: Session, run: RunRow) -> bool:
+    """Only then are rejected jobs marked as cancelled."""
+    jobs = [job for job in queries.jobs_of_run(session, run.id) if not job.reused_from]
+    for job in jobs:
+        history.adopt_unrun_end(session, job)
+    return bool(jobs) and all(
+        job.was_turned_away and JobFolder(Path(job.folder)).is_marked("cancelled") for job in jobs
+    )
 
 
 def authorship(context: Context, run_id: str) -> Lock:

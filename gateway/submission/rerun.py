@@ -206,7 +206,7 @@ def _retry_run(
         return []
     if run.cluster != context.cluster:
         raise InputError(f'{run_id} ran on the cluster "{run.cluster}". Retry it on one of its login nodes.')
-    idempotency.take_key_back(context, run, everyone[0], locks)
+    run.key = idempotency.key_for_retry(context, run, everyone, locks)  # It is stored with the new jobs.
     chosen_ids = {job.id for job in chosen}
     references = {old: job.name if job.id in chosen_ids else job.id for old, job in latest.items()}
     flags = flag_layer(overrides)

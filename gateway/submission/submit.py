@@ -88,4 +88,6 @@ def _repeat(context: Context, run_id: str) -> list[JobRow]:
     publish_changes(context)
     with context.database.transaction() as session:
         jobs = queries.without_replaced(queries.jobs_of_run(session, run_id))
+    if any(job.was_turned_away for job in jobs):
+        log.info('"gateway retry %s" submits its rejected jobs again.', run_id)
     return idempotency.note_answer(context, run_id, [job.id for job in jobs])

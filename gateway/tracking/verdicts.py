@@ -96,7 +96,9 @@ def judge_all(context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | N
         survey = (surveys.get(job.routed_to) if surveys and job.cluster == context.cluster else None) or Survey()
         known, ruled_out_before = history.known_verdict(job, attempts[job.id]), job.doomed
         job.doomed = job.doomed or _why_ruled_out(job, parents[job.id], states, survey)
-        sweep, is_final = None, survey.answered and known.current.end_is_known and not os.path.exists(job.folder)
+        # Without its folder, as after a killed `prune`, a job runs nothing even if Slurm requeues it.
+        is_final = survey.answered and known.current.end_is_known and JobFolder(Path(job.folder)).is_gone
+        sweep = None
         if job.packers and job.slurm_job_id and not is_final:
             sweep = judge_packed(job, tasks[job.id], packers[job.id], survey)
         elif job.arrays and job.slurm_job_id and not is_final:
@@ -154,10 +156,7 @@ def _why_ruled_out(job: JobRow, parents: Parents, states: Mapping[str, State], s
 def _judge(
     job: JobRow, known: Verdict, survey: Survey, sweep: SweepVerdict | None, *, is_final: bool
 ) -> Verdict | None:
-    """None for a job that is not, or not yet, in Slurm's hands.
-
-    An end is final once the folder is gone, as after a killed `prune`. If Slurm requeues such a job, nothing runs.
-    """
+    """None for a job that is not, or not yet, in Slurm's hands."""
     if job.slurm_job_id is None:
         return None
     record = {} if sweep else JobFolder(Path(job.folder)).record()

@@ -75,12 +75,14 @@ def test_a_job_that_slurm_requeued_after_its_end_stays_done_without_its_folder(s
         assert [job.state for job, _ in machine.report().values()] == ["succeeded"]
 
 
-def test_a_database_from_before_a_prune_repeats_no_task(machine, monkeypatch):
+@pytest.mark.parametrize("faults", [(), (Fault.TIMEOUT_BEFORE,)])
+def test_a_database_from_before_a_prune_repeats_no_task(machine, monkeypatch, faults):
     monkeypatch.setattr(driver, "pruned_since", lambda home, _: pruned_since(home, 0))  # Files have the real time.
     machine.slurm.submit_limit, database = 1, machine.root / "state/gateway.db"
-    machine.submit("sweep", False, GOOD_LUCK)
+    machine.submit("sweep", False, Luck(faults=faults))
     older = database.read_bytes()
     machine.drain()
+    machine.time_passes([], 1000)
     machine.prune(GOOD_LUCK)
     database.write_bytes(older)
     machine.drain()

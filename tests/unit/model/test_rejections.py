@@ -1,6 +1,7 @@
 """A rejection, and then a retry, a repeat, a kill or an older database, against the Slurm in memory."""
 
 import itertools
+import shutil
 
 import pytest
 
@@ -30,21 +31,46 @@ def test_a_retry_takes_back_the_key_of_a_rejected_run(database):
     assert len(machine.slurm.starts) == 1
 
 
-def test_a_retry_that_is_rejected_too_frees_the_key_again():
+def test_a_retry_that_is_rejected_too_keeps_the_key(caplog):
+    caplog.set_level("INFO", "gateway")
     with schedule() as machine:
         machine.submit("job", True, REJECTED)
         machine.retry(0, REJECTED)
         machine.repeat(0, GOOD_LUCK)
-    assert len(machine.slurm.starts) == 1
+    assert (machine.slurm.starts, "submits its rejected jobs again" in caplog.text) == ([], True)
 
 
-def test_a_rejected_run_that_has_been_repeated_is_not_retried():
+@pytest.mark.parametrize("mended", [False, True])
+def test_a_rejected_run_whose_key_has_been_used_again_is_not_retried(mended):
     with schedule() as machine:
         machine.submit("job", True, REJECTED)
         (rejected,) = machine.report()
+        if mended:
+            (file := machine.submissions["r0a"].file).write_text(file.read_text().replace("'true'", "date"))
         machine.repeat(0, GOOD_LUCK)
-        with pytest.raises(InputError, match=r'submitted again, as run-.* with the key "r0"'):
+        with pytest.raises(InputError, match='has taken the key "r0"'):
             machine.process.run(lambda gateway: gateway.retry(rejected))
+    assert len(machine.slurm.starts) == 1
+
+
+def test_a_rejected_run_whose_folder_is_gone_is_not_retried():
+    with schedule() as machine:
+        machine.submit("job", True, REJECTED)
+        shutil.rmtree(next((machine.root / "state/jobs").glob("r0a-*")))
+        with pytest.raises(InputError, match="Submit its file again"):
+            machine.process.run(lambda gateway: gateway.retry("r0a"))
+        machine.repeat(0, GOOD_LUCK)
+    assert len(machine.slurm.starts) == 1
+
+
+@pytest.mark.parametrize("database", ["deleted", "from before the rejection"])
+def test_the_key_of_a_rejected_run_is_free_whatever_the_database_missed(database):
+    with schedule() as machine:
+        machine.submit("job", True, UNCONFIRMED)
+        older = (file := machine.root / "state/gateway.db").read_bytes()
+        machine.sync(REJECTED)
+        file.write_bytes(older if database != "deleted" else b"")
+        machine.repeat(0, GOOD_LUCK)
     assert len(machine.slurm.starts) == 1
 
 
