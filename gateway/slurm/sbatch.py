@@ -3,7 +3,7 @@
 import re
 import subprocess
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -78,18 +78,25 @@ class Request:
     kill_on_invalid_dependency: bool = True
     account: str | None = None
     """For `SBATCH_ACCOUNT`, on which some sites rely."""
+    exports: Mapping[str, str] = field(default_factory=dict)
+    """Variables for the script."""
 
     @property
     def variables(self) -> dict[str, str]:
-        return {"SBATCH_ACCOUNT": self.account} if self.account else {}
+        return {**self.exports, **({"SBATCH_ACCOUNT": self.account} if self.account else {})}
 
-    def arguments(self) -> list[str]:
+    def arguments(self, *, wrapped: bool = False) -> list[str]:
+        options = list(self.options)
+        if self.exports:
+            # Names here make Slurm run the login profile before each task. Only a wrapper may lose them otherwise.
+            named = [f"{name}={value}" for name, value in self.exports.items()] if wrapped else []
+            options.append("--export=" + ",".join(["ALL", *named]))
         # Each condition is named once, which keeps 10,000 parents within the longest argument that Linux allows.
         by_condition = groupby(sorted(self.dependencies), key=lambda each: each.partition(":")[0])
         lists = (name + "".join(each.removeprefix(name) for each in group) for name, group in by_condition)
         waiting = [f"--dependency={','.join(lists)}"]
         waiting += ["--kill-on-invalid-dep=yes"] * self.kill_on_invalid_dependency
-        return ["--parsable", "--hold", *self.options, *(waiting if self.dependencies else ()), str(self.script)]
+        return ["--parsable", "--hold", *options, *(waiting if self.dependencies else ()), str(self.script)]
 
 
 def test_only(tools: SlurmTools, request: Request) -> Forecast:
@@ -124,7 +131,8 @@ def submit_held(tools: SlurmTools, requests: Sequence[Request], at_once: int) ->
 
 def _start(tools: SlurmTools, request: Request) -> Program | Doubtful:
     try:
-        return tools.start("sbatch", *request.arguments(), variables=request.variables)
+        arguments = request.arguments(wrapped=tools.is_script("sbatch"))
+        return tools.start("sbatch", *arguments, variables=request.variables)
     except SlurmUnavailableError as error:
         return Doubtful(str(error).rstrip("."))
 

@@ -30,21 +30,27 @@ def request_for(job: JobRow, part: int, submission: SubmissionRow, dependencies:
         (*submission.sbatch_options, *_array_options(job, part, submission)),
         tuple(dependencies),
         account=submission.sbatch_account,
+        exports=_array_variables(job, part),
     )
 
 
 def _array_options(job: JobRow, part: int, submission: SubmissionRow) -> list[str]:
     if not job.arrays:
         return []
-    array, most = job.arrays[part], submission.max_parallel
+    tasks, most = job.arrays[part]["tasks"], submission.max_parallel
     if job.packers:
-        array, most = {"first": 0, "tasks": f"0-{job.packers - 1}"}, None
+        tasks, most = f"0-{job.packers - 1}", None
     return [
         f"--job-name={part_name(job.id, part)}",
-        f"--array={array['tasks']}" + (f"%{most}" if most else ""),
+        f"--array={tasks}" + (f"%{most}" if most else ""),
         "--output=" + log_pattern(job.folder, f"slurm-logs/{part}.%a.log"),
-        f"--export=ALL,GATEWAY_ARRAY={part},GATEWAY_FIRST_TASK={array['first']}",
     ]
+
+
+def _array_variables(job: JobRow, part: int) -> dict[str, str]:
+    if not job.arrays:
+        return {}
+    return {"GATEWAY_ARRAY": str(part), "GATEWAY_FIRST_TASK": str(0 if job.packers else job.arrays[part]["first"])}
 
 
 class HeldCopies:

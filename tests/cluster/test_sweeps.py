@@ -51,6 +51,19 @@ def test_max_parallel_holds_across_arrays_and_a_child_waits_for_all(alice):
     assert len({name for _, name, _ in alice.slurm_jobs()}) == 4
 
 
+@pytest.mark.core
+def test_a_task_starts_without_a_run_of_the_login_profile(alice):
+    assert alice.output_of("echo $I ${SLURM_GET_USER_ENV:-no}", image="none", matrix={"I": [7]}) == "[task 0] 7 no\n"
+
+
+def test_a_sweep_runs_behind_a_wrapper_that_drops_variables(alice):
+    small_arrays(alice)
+    alice.wrap("sbatch", 'exec env -i PATH="$PATH" $real "$@"')
+    job = alice.submit("echo $I >> ran", image="none", matrix={"I": [1, 2, 3]})
+    assert alice.wait(job)["tasks"] == {"succeeded": 3}
+    assert sorted((alice.folder / "ran").read_text().split()) == list("123")
+
+
 def test_one_task_can_be_cancelled(alice):
     small_arrays(alice)
     job = alice.submit("until [ -e go ]; do sleep 0.2; done", image="none", matrix={"I": [1, 2, 3]})

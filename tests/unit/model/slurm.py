@@ -270,7 +270,7 @@ class MemorySlurm:
         return Doubtful("Socket timed out on send/recv operation")
 
     def _accept(self, request, folder):
-        options, tasks = " ".join(request.options), _tasks_of(request)
+        options, tasks = " ".join(request.arguments(wrapped=True)), _tasks_of(request)
         if (tasks[-1].index or 0) >= MAX_ARRAY_SIZE:
             if self._hid_array_size:  # Then the gateway had to guess. Otherwise it has no excuse.
                 self.rejected.append(request.name)
