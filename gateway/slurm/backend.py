@@ -26,7 +26,7 @@ class Slurm(Protocol):
         """Those of these waiting jobs that are on their own above a limit on what runs at once, and how."""
 
     def is_wrapped(self) -> bool:
-        """Whether a script stands in for sbatch. It may then print any id."""
+        """Whether another program stands in for sbatch. It may then print any id."""
 
     def jobs(self, slurm_id: str | None = None) -> list[QueueRow]:
         """This user's jobs that the controller remembers: all, or one. An unknown id may count as no answer."""

@@ -65,7 +65,7 @@ class CommandsBackend:
         return {job["ArrayJobID"]: excess for job in jobs if (excess := known.excess(job))}
 
     def is_wrapped(self) -> bool:
-        return self._tools.is_script("sbatch")
+        return self._tools.is_sbatch_wrapped()
 
     def jobs(self, slurm_id: str | None = None) -> list[QueueRow]:
         mark = random_mark()

@@ -88,7 +88,7 @@ class Request:
     def arguments(self, *, wrapped: bool = False) -> list[str]:
         options = list(self.options)
         if self.exports:
-            # Names here make Slurm run the login profile before each task. Only a wrapper may lose them otherwise.
+            # Names survive a wrapper that drops the environment, but make Slurm run the login profile for each task.
             named = [f"{name}={value}" for name, value in self.exports.items()] if wrapped else []
             options.append("--export=" + ",".join(["ALL", *named]))
         # Each condition is named once, which keeps 10,000 parents within the longest argument that Linux allows.
@@ -131,7 +131,7 @@ def submit_held(tools: SlurmTools, requests: Sequence[Request], at_once: int) ->
 
 def _start(tools: SlurmTools, request: Request) -> Program | Doubtful:
     try:
-        arguments = request.arguments(wrapped=tools.is_script("sbatch"))
+        arguments = request.arguments(wrapped=bool(request.exports) and tools.is_sbatch_wrapped())
         return tools.start("sbatch", *arguments, variables=request.variables)
     except SlurmUnavailableError as error:
         return Doubtful(str(error).rstrip("."))

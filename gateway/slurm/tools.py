@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
 from gateway.errors import GatewayError, SlurmUnavailableError
@@ -62,13 +63,13 @@ class SlurmTools:
     def environment(self) -> dict[str, str]:
         return small_environment(_KEPT_VARIABLES, self.bin_dir)
 
-    def is_script(self, command: str) -> bool:
-        """Then it is the site's or the user's wrapper, and not Slurm's own."""
+    def is_sbatch_wrapped(self) -> bool:
+        """Slurm's own is compiled, and names a variable that it sets. A compiled wrapper has no cause to."""
         try:
-            with open(self.locate(command), "rb") as stream:
-                return stream.read(4) != b"\x7fELF"
+            program = Path(self.locate("sbatch")).read_bytes()
         except (OSError, SlurmUnavailableError):
             return True
+        return not (program.startswith(b"\x7fELF") and b"SLURM_GET_USER_ENV" in program)
 
     def start(self, command: str, *arguments: str, variables: Mapping[str, str]) -> Program:
         try:

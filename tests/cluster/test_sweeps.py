@@ -53,7 +53,9 @@ def test_max_parallel_holds_across_arrays_and_a_child_waits_for_all(alice):
 
 @pytest.mark.core
 def test_a_task_starts_without_a_run_of_the_login_profile(alice):
-    assert alice.output_of("echo $I ${SLURM_GET_USER_ENV:-no}", image="none", matrix={"I": [7]}) == "[task 0] 7 no\n"
+    small_arrays(alice)
+    output = alice.output_of("echo $I ${SLURM_GET_USER_ENV:-no}", image="none", matrix={"I": list("abc")})
+    assert sorted(output.splitlines()) == ["[task 0] a no", "[task 1] b no", "[task 2] c no"]
 
 
 def test_a_sweep_runs_behind_a_wrapper_that_drops_variables(alice):

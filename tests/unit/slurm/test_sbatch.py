@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 from subprocess import CompletedProcess
 
@@ -6,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, Request, read_answer
+from gateway.slurm.tools import SlurmTools
 from tests.unit.properties import examples
 
 FAILED = "sbatch: error: Batch job submission failed: "
@@ -75,3 +77,8 @@ def test_ten_thousand_parents_fit_in_one_argument():
     longest = max(request.arguments(), key=len)
     assert longest.startswith("--dependency=afterany:1:2,afterok:60000000:60000001:")
     assert len(longest) < 128 * 1024
+
+
+def test_a_compiled_program_in_place_of_sbatch_is_a_wrapper(tmp_path):
+    shutil.copy(shutil.which("env"), tmp_path / "sbatch")
+    assert SlurmTools(str(tmp_path)).is_sbatch_wrapped()
