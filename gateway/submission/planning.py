@@ -21,6 +21,7 @@ from gateway.site.queues import Queue
 from gateway.slurm.qos import wall_limiting
 from gateway.slurm.rows import Node
 from gateway.slurm.sbatch import Forecast, Rejected, WouldStart
+from gateway.slurm.values import hostnames
 from gateway.spec.matrix import Matrix
 from gateway.spec.request import RunRequest
 from gateway.store import queries
@@ -112,11 +113,10 @@ def _as_slurm_sees_them(
         context, cluster = context.on(plan.route), view_of(plan.route)
         if cluster.partitions and (dry or _worth_asking(plan, cluster)):
             if (key := (*plan.directives.items(), plan.cluster_options, plan.route)) not in forecasts:
-                with trial_request(plan, context.config) as request:
-                    forecasts[key] = context.slurm().test_only(request)
+                forecasts[key] = _forecast(context, plan)
             forecast = forecasts[key]
             if isinstance(forecast, Rejected):
-                problems += refusal_of(context, plan, forecast, dry=dry)
+                problems += _refusal_of(plan, forecast, dry=dry)
             plan = _routed(plan, forecast, context.config, cluster) if isinstance(forecast, WouldStart) else plan
         placed.append(replace(plan, warnings=(*plan.warnings, *_above_qos(plan, cluster))))
     if problems:
@@ -134,13 +134,20 @@ def _worth_asking(plan: Plan, cluster: ClusterView) -> bool:
     return cluster.has_filter and (not modest or any(each.limit is not None for each in cluster.associations))
 
 
-def refusal_of(context: Context, plan: Plan, forecast: Rejected, *, dry: bool) -> list[Problem | str]:
+def _forecast(context: Context, plan: Plan) -> Forecast:
+    with trial_request(plan, context.config) as request:
+        forecast = context.slurm().test_only(request)
+        if plan.doubts or not (isinstance(forecast, Rejected) and _FITS_NO_NODE.search(forecast.verdict)):
+            return forecast
+        # Nodes may have come back between the two looks, as all do soon after the controller starts.
+        return WouldStart() if _waits_for_repairs(context, plan) else context.slurm().test_only(request)
+
+
+def _refusal_of(plan: Plan, forecast: Rejected, *, dry: bool) -> list[Problem | str]:
     """Without `dry`, only what a held job would get past. The real sbatch says the rest."""
     fits_nowhere = _FITS_NO_NODE.search(forecast.verdict)
     if plan.doubts and (fits_nowhere or _NO_PARTITION.search(forecast.verdict)):
         return list(plan.doubts)
-    if fits_nowhere and _waits_for_repairs(context, plan):
-        return []
     final = fits_nowhere or (dry and not NOT_NOW.search(forecast.verdict))
     return [f"{plan.spec.name}: Slurm would reject the job: {forecast.message}"] if final else []
 
@@ -151,10 +158,11 @@ def _waits_for_repairs(context: Context, plan: Plan) -> bool:
     usable = ClusterView(ask_for_nodes=lambda: nodes).nodes_of(
         plan.directives.get("partition"), plan.directives.get("constraint")
     )
-    fitting = [
-        node for node in usable if fits(node, as_sent(plan.spec.resources, queue_of(plan.queue, context.config)))
-    ]
-    return len(fitting) >= plan.spec.workers > sum(node.available for node in fitting)
+    named, excluded = (set(hostnames(str(plan.directives.get(name, "")))) for name in ("nodelist", "exclude"))
+    amounts = as_sent(plan.spec.resources, queue_of(plan.queue, context.config))
+    fitting = [node for node in usable if node.name not in excluded and fits(node, amounts)]
+    down = {node.name for node in fitting if not node.available}
+    return len(fitting) >= plan.spec.workers and (len(fitting) - len(down) < plan.spec.workers or bool(named & down))
 
 
 def _above_qos(plan: Plan, cluster: ClusterView) -> Iterator[str]:

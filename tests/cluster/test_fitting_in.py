@@ -72,6 +72,28 @@ def test_a_partition_that_is_down_is_named_as_the_reason(alice):
         as_root("scontrol", "delete", f"PartitionName={name}")
 
 
+@pytest.mark.core
+@pytest.mark.disruptive
+def test_a_job_waits_for_a_node_that_is_out_of_service(alice):
+    only_n4 = [{"nodelist": "n4"}, {"exclude": "n[1-3]"}]
+    as_root("scontrol", "update", "NodeName=n4", "State=DRAIN", "Reason=repairs")
+    try:
+        job_ids = [alice.submit("true", image="none", slurm=options) for options in only_n4]
+        alice.submit("true", image="none", slurm=only_n4[0], resources={"cpu": 9}, expect=2)
+        # The node comes back just after Slurm has said that the job fits nowhere.
+        pause = f"cd {alice.folder}; echo >> asked; until [ -e back ]; do sleep 0.1; done"
+        alice.wrap("sbatch", f'"$real" "$@" || {{ {pause}; exit 1; }}')
+        submitting = alice.start("gateway", "submit", alice.job_file("true", image="none", slurm=only_n4[0]))
+        alice.until_file("asked")
+    finally:
+        as_root("scontrol", "update", "NodeName=n4", "State=RESUME")
+    as_root("clusterctl", "start", "n4")
+    alice.write("back", "")
+    job_id, said = submitting.communicate()
+    assert submitting.returncode == 0, said
+    assert [outcome(alice.wait(each)) for each in (*job_ids, job_id.strip())] == [("succeeded", None, 0)] * 3
+
+
 @pytest.mark.disruptive
 def test_a_maintenance_is_named_as_the_reason(alice):
     start = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(time.time() + 1800))
