@@ -3,10 +3,11 @@
 import re
 import time
 from collections.abc import Iterable
-from itertools import groupby, product
+from itertools import groupby, islice, product
 
 _MB_PER_SUFFIX = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
 _MOST_EXPANDED = 4_000_001
+_MOST_NODES = 100_000
 
 
 def number(text: str) -> int | None:
@@ -65,10 +66,10 @@ def hostnames(text: str) -> tuple[str, ...]:
     if text in ("", "(null)", "None", "None assigned", "n/a"):
         return ()
     names: list[str] = []
-    for pattern in re.findall(r"(?:[^,\[\]]|\[[^\]]*\])+", text):
+    for pattern in re.findall(r"(?:[^,\s\[\]]|\[[^\]]*\])+", text):
         pieces = re.split(r"\[([^\]]*)\]", pattern)
         choices = [_numbered(piece) if position % 2 else [piece] for position, piece in enumerate(pieces)]
-        names.extend("".join(combination) for combination in product(*choices))
+        names.extend(map("".join, islice(product(*choices), _MOST_NODES - len(names))))
     return tuple(names)
 
 

@@ -158,11 +158,16 @@ def _waits_for_repairs(context: Context, plan: Plan) -> bool:
     usable = ClusterView(ask_for_nodes=lambda: nodes).nodes_of(
         plan.directives.get("partition"), plan.directives.get("constraint")
     )
-    named, excluded = (set(hostnames(str(plan.directives.get(name, "")))) for name in ("nodelist", "exclude"))
-    amounts = as_sent(plan.spec.resources, queue_of(plan.queue, context.config))
-    fitting = [node for node in usable if node.name not in excluded and fits(node, amounts)]
-    down = {node.name for node in fitting if not node.available}
-    return len(fitting) >= plan.spec.workers and (len(fitting) - len(down) < plan.spec.workers or bool(named & down))
+    lists = [str(plan.directives.get(name, "")) for name in ("nodelist", "exclude")]
+    named, excluded = (set(() if "/" in each else hostnames(each)) for each in lists)
+    amounts, workers = as_sent(plan.spec.resources, queue_of(plan.queue, context.config)), plan.spec.workers
+    fitting = {node.name for node in usable if fits(node, amounts)} - excluded
+    if len(fitting) < workers or len(named & fitting) < min(len(named), workers):
+        return False
+    down = fitting & {node.name for node in usable if not node.available}
+    # Slurm reads a list with a slash from that file, which may name any node.
+    in_a_file = "nodefile" in plan.directives or "/" in "".join(lists)
+    return len(fitting - down) < workers or bool(down if in_a_file else down & named)
 
 
 def _above_qos(plan: Plan, cluster: ClusterView) -> Iterator[str]:

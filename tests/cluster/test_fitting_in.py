@@ -75,7 +75,9 @@ def test_a_partition_that_is_down_is_named_as_the_reason(alice):
 @pytest.mark.core
 @pytest.mark.disruptive
 def test_a_job_waits_for_a_node_that_is_out_of_service(alice):
-    only_n4 = [{"nodelist": "n4"}, {"exclude": "n[1-3]"}]
+    alice.write("hosts", "n4\n")
+    hosts = f"{alice.folder}/hosts"
+    only_n4 = [{"nodelist": "n4"}, {"exclude": "n[1-3]"}, {"nodelist": hosts}, {"nodefile": hosts}]
     as_root("scontrol", "update", "NodeName=n4", "State=DRAIN", "Reason=repairs")
     try:
         job_ids = [alice.submit("true", image="none", slurm=options) for options in only_n4]
@@ -91,7 +93,7 @@ def test_a_job_waits_for_a_node_that_is_out_of_service(alice):
     alice.write("back", "")
     job_id, said = submitting.communicate()
     assert submitting.returncode == 0, said
-    assert [outcome(alice.wait(each)) for each in (*job_ids, job_id.strip())] == [("succeeded", None, 0)] * 3
+    assert [outcome(alice.wait(each)) for each in (*job_ids, job_id.strip())] == [("succeeded", None, 0)] * 5
 
 
 @pytest.mark.disruptive

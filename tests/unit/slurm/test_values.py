@@ -21,6 +21,7 @@ from tests.unit.properties import examples
         (values.indexes, "1,5-11:3", (1, 5, 8, 11)),
         (values.indexes, "[1,3,5,...]", None),
         (values.hostnames, "n[09-10,7],r[1-2]g[1]", ("n09", "n10", "n7", "r1g1", "r2g1")),
+        (values.hostnames, "n1 n2, n3", ("n1", "n2", "n3")),
         (values.hostnames, "None assigned", ()),
         (values.resources, "cpu=2,mem=4G,gres/gpu=1", {"cpu": 2, "mem": 4096, "gres/gpu": 1}),
         (values.billing_weights, "CPU=1.0,Mem=0.25G", {"cpu": 1, "mem": 0.25 / 1024}),
@@ -35,6 +36,10 @@ def test_notation(parse, text, expected):
 def test_words_read_as_unknown(text):
     parsers = (values.number, values.moment, values.seconds, values.megabytes, values.indexes)
     assert [*(parse(text) for parse in parsers), *values.exit_status(text)] == [None] * 7
+
+
+def test_a_list_of_more_nodes_than_any_cluster_has_is_cut_short():
+    assert len(values.hostnames("r[1-9999]n[1-9999],gpu1")) == 100_000
 
 
 @examples(150)
