@@ -110,7 +110,7 @@ def _remove(context: Context, judged: Context, choose: Callable[[Session], list[
             unpublish(job)
         remove_tree(folder.with_name(_BIN + folder.name))
     with suppress(OSError):
-        note_prune(context.config.home)
+        note_prune(context.config.home, max((job.created_at for job in jobs), default=0))
     if judged is not context:
         _forget(judged, job_ids, snapshots)
     try:

@@ -82,6 +82,11 @@ def save_outcomes(database: Database, job_ids: Sequence[str]) -> None:
             log.debug("The outcome of %s is in the database alone: %s", job.id, error)
 
 
+def was_rejected_whole(job: JobRow) -> bool:
+    """With all of its run. Only then is a rejected job marked as cancelled."""
+    return job.was_turned_away and JobFolder(Path(job.folder)).is_marked("cancelled")
+
+
 def key_at_submission(job: JobRow) -> str | None:
     """Its run may have given the key up since. Raises OSError, ValueError or KeyError for a damaged folder."""
     key: str | None = json.loads(JobFolder(Path(job.folder)).manifest.read_text())["run"]["key"]

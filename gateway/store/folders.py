@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import math
 import os
 import re
 import shutil
@@ -245,12 +246,15 @@ def remove_tree(folder: Path) -> None:
             shutil.rmtree(folder)
 
 
-def note_prune(home: Path) -> None:
-    (home / "pruned").touch()
+def note_prune(home: Path, newest: float) -> None:
+    """Dates a file by the newest job that has ever been pruned. That needs no free block."""
+    if not may_be_pruned(home, newest):
+        (home / "pruned").touch()
+        os.utime(home / "pruned", (math.ceil(newest),) * 2)  # Some file systems keep whole seconds.
 
 
-def pruned_since(home: Path, moment: float) -> bool:
-    return (home / "pruned").exists() and (home / "pruned").stat().st_mtime >= moment
+def may_be_pruned(home: Path, created_at: float) -> bool:
+    return (home / "pruned").exists() and (home / "pruned").stat().st_mtime >= created_at
 
 
 def project_lock(copy: Path) -> Lock:

@@ -25,9 +25,9 @@ from gateway.lifecycle.protocol import (
 from gateway.lifecycle.states import Reason, State
 from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, Request
 from gateway.store import history, queries
-from gateway.store.archive import save_outcomes, write_folder
+from gateway.store.archive import save_outcomes, was_rejected_whole, write_folder
 from gateway.store.database import Session
-from gateway.store.folders import JobFolder, pruned_since, size_now
+from gateway.store.folders import JobFolder, may_be_pruned, size_now
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.submission.copies import HeldCopies, request_for
 from gateway.submission.parents import (
@@ -81,7 +81,8 @@ class Driver:
         self._just_recorded = just_recorded
         # Until some of it may have been released, a run is accepted or rejected whole.
         self._all_or_nothing = all(
-            (job.state == State.CREATED and not job.claims) or job.reused_from for job in everyone
+            (job.state == State.CREATED and not job.claims) or job.reused_from or was_rejected_whole(job)
+            for job in everyone
         )
         for job in self._jobs:
             job.in_doubt = True
@@ -104,8 +105,7 @@ class Driver:
 
     def _read_folder(self, job: JobRow) -> None:
         home = self._context.config.home
-        # `prune` first completes what was cut short, so the folder has almost surely been there.
-        if JobFolder(Path(job.folder)).is_gone and pruned_since(home, job.created_at):
+        if JobFolder(Path(job.folder)).is_gone and may_be_pruned(home, job.created_at):
             self._progress[job.id] = self._progress[job.id].refused(RuledOut(_MAY_HAVE_RUN))
         folder = write_folder(home, self._run, job, self._submissions[job.id])
         job.apply_cuts(claims := folder.claims())

@@ -5,7 +5,6 @@ import json
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import InputError
@@ -13,9 +12,8 @@ from gateway.lifecycle.states import Reason, State
 from gateway.results import Job
 from gateway.spec.request import RunRequest
 from gateway.store import history, queries
-from gateway.store.archive import key_at_submission
+from gateway.store.archive import key_at_submission, was_rejected_whole
 from gateway.store.database import Session
-from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow, RunRow
 from gateway.submission.snapshots import Snapshots, base_has_changed
 from gateway.tracking.refresh import refresh
@@ -74,19 +72,16 @@ def _run_with_key(context: Context, key: str) -> RunRow | None:
     with context.database.transaction() as session:
         run = queries.run_with_key(session, context.cluster, key)
         # A database that was put back or rebuilt may have missed the rejection.
-        if run and _was_rejected_whole(session, run):
+        if run and _has_lost_its_key(session, run):
             run.key = None
     return run if run and run.key else None
 
 
-def _was_rejected_whole(session: Session, run: RunRow) -> bool:
-    """Only then are rejected jobs marked as cancelled."""
+def _has_lost_its_key(session: Session, run: RunRow) -> bool:
     jobs = [job for job in queries.jobs_of_run(session, run.id) if not job.reused_from]
     for job in jobs:
         history.adopt_unrun_end(session, job)
-    return bool(jobs) and all(
-        job.was_turned_away and JobFolder(Path(job.folder)).is_marked("cancelled") for job in jobs
-    )
+    return bool(jobs) and all(map(was_rejected_whole, jobs))
 
 
 def authorship(context: Context, run_id: str) -> Lock:

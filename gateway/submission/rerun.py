@@ -19,6 +19,7 @@ from gateway.spec.document import Document
 from gateway.spec.layers import Layer
 from gateway.spec.request import Files, JobRequest, RunRequest, flag_layer, read_request
 from gateway.store import queries
+from gateway.store.archive import save_outcomes
 from gateway.store.folders import JobFolder
 from gateway.store.history import load_tasks
 from gateway.store.log_folders import make_log_folder
@@ -207,6 +208,8 @@ def _retry_run(
     if run.cluster != context.cluster:
         raise InputError(f'{run_id} ran on the cluster "{run.cluster}". Retry it on one of its login nodes.')
     run.key = idempotency.key_for_retry(context, run, everyone, locks)  # It is stored with the new jobs.
+    # A kill may have kept these ends from their folders, and a rebuilt database would then run both tries.
+    save_outcomes(context.database, [job.id for job in chosen if job.slurm_job_id is None])
     chosen_ids = {job.id for job in chosen}
     references = {old: job.name if job.id in chosen_ids else job.id for old, job in latest.items()}
     flags = flag_layer(overrides)
@@ -284,7 +287,8 @@ def _choose(
                 if when in ("succeeded", "each") and unsuccessful.get(job.name) is job
             }
     for name, job in unsuccessful.items():
-        if job.reason == Reason.DEPENDENCY_FAILED and any(is_chosen(parent) for parent, _ in parents[name]):
+        never_ran = job.reason == Reason.DEPENDENCY_FAILED or job.was_turned_away
+        if never_ran and any(is_chosen(parent) for parent, _ in parents[name]):
             chosen.add(name)
         if any(not is_chosen(parent) and rules_out(when, State(parent.state)) for parent, when in parents[name]):
             chosen.discard(name)

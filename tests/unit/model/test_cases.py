@@ -8,8 +8,7 @@ import pytest
 
 from gateway import InputError, JobSpec
 from gateway.maintenance import prune
-from gateway.store.folders import pruned_since
-from gateway.submission import driver, submit
+from gateway.submission import driver, record, submit
 from tests.unit.model.machine import GOOD_LUCK, Luck
 from tests.unit.model.process import Killed
 from tests.unit.model.slurm import Fault
@@ -76,8 +75,7 @@ def test_a_job_that_slurm_requeued_after_its_end_stays_done_without_its_folder(s
 
 
 @pytest.mark.parametrize("faults", [(), (Fault.TIMEOUT_BEFORE,)])
-def test_a_database_from_before_a_prune_repeats_no_task(machine, monkeypatch, faults):
-    monkeypatch.setattr(driver, "pruned_since", lambda home, _: pruned_since(home, 0))  # Files have the real time.
+def test_a_database_from_before_a_prune_repeats_no_task(machine, faults):
     machine.slurm.submit_limit, database = 1, machine.root / "state/gateway.db"
     machine.submit("sweep", False, Luck(faults=faults))
     older = database.read_bytes()
@@ -87,6 +85,23 @@ def test_a_database_from_before_a_prune_repeats_no_task(machine, monkeypatch, fa
     database.write_bytes(older)
     machine.drain()
     assert [start.task for start in machine.slurm.starts] == [0, 1, 2]
+
+
+def test_a_prune_of_older_jobs_spares_a_submit_that_was_killed_before_it_made_its_folders(machine, monkeypatch):
+    def die(*_):
+        raise Killed
+
+    machine.submit("job", False, GOOD_LUCK)
+    machine.drain()
+    machine.time_passes([], 1000)
+    with monkeypatch.context() as patch:
+        patch.setattr(record, "_write_folders", die)
+        machine.submit("chain", True, GOOD_LUCK)
+        patch.setattr(driver, "resume", lambda *_: None)  # As while the dead command's lock still counts.
+        machine.prune(GOOD_LUCK)
+    machine.repeat(0, GOOD_LUCK)
+    machine.drain()
+    assert (len(machine.pruned), len(machine.slurm.starts)) == (1, 4)
 
 
 def test_prune_spares_the_run_of_a_retry_that_an_older_database_lacks(machine):

@@ -31,13 +31,47 @@ def test_a_retry_takes_back_the_key_of_a_rejected_run(database):
     assert len(machine.slurm.starts) == 1
 
 
-def test_a_retry_that_is_rejected_too_keeps_the_key(caplog):
+@pytest.mark.parametrize("database", ["kept", "deleted"])
+def test_a_retry_of_a_rejected_run_is_rejected_whole_too_and_frees_the_key(database):
+    second_is_rejected = Luck(faults=(Fault.NONE, Fault.REJECTED, Fault.REJECTED))
+    with schedule() as machine:
+        machine.submit("chain", True, second_is_rejected)
+        machine.retry(2, second_is_rejected)
+        machine.drain()
+        assert machine.slurm.starts == []
+        if database == "deleted":
+            (machine.root / "state/gateway.db").write_bytes(b"")
+        machine.repeat(0, GOOD_LUCK)
+    assert len(machine.slurm.starts) == 3
+
+
+def test_a_retry_takes_along_the_children_that_were_rejected_with_its_job():
+    with schedule() as machine:
+        machine.submit("chain", True, REJECTED)
+        machine.retry(2, GOOD_LUCK)
+    assert len(machine.slurm.starts) == 3
+
+
+def test_a_repeat_of_a_run_that_was_rejected_in_part_names_the_cure(caplog):
     caplog.set_level("INFO", "gateway")
     with schedule() as machine:
-        machine.submit("job", True, REJECTED)
-        machine.retry(0, REJECTED)
+        machine.slurm.submit_limit = 1
+        machine.submit("fallback", True, GOOD_LUCK)
+        machine.time_passes([3], 1)
+        machine.sync(REJECTED)
         machine.repeat(0, GOOD_LUCK)
-    assert (machine.slurm.starts, "submits its rejected jobs again" in caplog.text) == ([], True)
+    assert (len(machine.slurm.starts), "submits its rejected jobs again" in caplog.text) == (1, True)
+
+
+def test_a_job_that_was_retried_stays_rejected_through_a_kill_and_a_lost_database():
+    for kill_at in itertools.count(20):
+        with schedule() as machine:
+            machine.submit("job", True, Luck(kill_at, (Fault.REJECTED,)))
+            machine.retry(0, GOOD_LUCK)
+            (machine.root / "state/gateway.db").write_bytes(b"")
+        assert len(machine.slurm.starts) == 1
+        if not machine.process.killed_at.total():
+            break
 
 
 @pytest.mark.parametrize("mended", [False, True])
