@@ -172,6 +172,17 @@ class JobFolder:
     def is_marked(self, wish: Wish) -> bool:
         return os.path.exists(self.path / wish)
 
+    def note_ruled_out(self, why: str) -> None:
+        """A claim that no copy may run reads as a rejection, to a database that has missed the parent's end."""
+        with contextlib.suppress(OSError):
+            write_whole(self.path / "ruled-out", why, 0o644)
+
+    def why_ruled_out(self) -> str | None:
+        try:
+            return (self.path / "ruled-out").read_text()
+        except OSError:
+            return None
+
     def record(self) -> dict[int, AttemptRecord]:
         try:
             return parse_record(self.record_file.read_text(encoding="utf-8", errors="replace"))

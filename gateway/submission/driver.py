@@ -116,7 +116,8 @@ class Driver:
         )
         cancelled = job.cancel_requested or folder.is_marked("cancelled")
         if NO_COPY in claims[len(job.claims) :] and not (cancelled or self._progress[job.id].refusal):
-            refusal = ruling_out(self._parents[job.id], {}) or _WORDS_LOST
+            why = folder.why_ruled_out()
+            refusal = RuledOut(why) if why else ruling_out(self._parents[job.id], {}) or _WORDS_LOST
             self._progress[job.id] = self._progress[job.id].refused(refusal)
         self._progress[job.id] = replace(
             self._progress[job.id], parts=job.parts, claims=claims, cancel_requested=cancelled
@@ -145,6 +146,8 @@ class Driver:
 
     def _take_step(self, job: JobRow, progress: Progress) -> Progress:
         if progress.next_step is Step.CLAIM_NO_COPY:
+            if isinstance(progress.refusal, RuledOut):
+                JobFolder(Path(job.folder)).note_ruled_out(progress.refusal.message)
             return _claim(job, progress, NO_COPY)
         # At a submit limit a copy may still be found, and may be the very one that fills the limit.
         if progress.next_step is Step.LOOK_UP_BY_NAME and not isinstance(self._obstacle, Doubtful):

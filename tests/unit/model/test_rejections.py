@@ -154,3 +154,16 @@ def test_a_kill_does_not_turn_a_job_that_was_ruled_out_into_a_rejected_one():
             assert endings(machine)[1] == ("r0b", "cancelled", "dependency_failed")
         if not machine.process.killed_at.total():
             break
+
+
+def test_an_older_database_does_not_turn_tasks_that_were_ruled_out_into_rejected_ones():
+    with schedule() as machine:
+        machine.slurm.submit_limit = 3
+        machine.submit("sweep in a chain", False, UNCONFIRMED)
+        machine.back_up_or_put_back_the_database()
+        machine.sync(GOOD_LUCK)
+        machine.time_passes([3], 1)
+        machine.drain()
+        machine.back_up_or_put_back_the_database()
+        machine.drain()
+        assert endings(machine)[1] == ("r0b", "cancelled", "dependency_failed")
