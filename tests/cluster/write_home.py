@@ -2,7 +2,7 @@
 
 ./cluster-test/cluster up
 ./cluster-test/cluster exec root sh -c 'cd /src && /opt/gateway/bin/python -B -m tests.cluster.write_home' \\
-    > tests/unit/store/released/format-2.tar.gz
+    > tests/unit/store/released/format-N.tar.gz
 """
 
 import io
@@ -33,6 +33,13 @@ jobs:
     matrix: {N: [1, 2]}
     pack: true
   - {name: skipped, command: "true", depends_on: [flaky]}
+  - name: follower
+    depends_on: [{job: sweep, each: true}]
+    command: echo "after $N"
+  - name: trained
+    command: echo 5 > "$GATEWAY_JOB_CHECKPOINT_DIR/step"; echo weights > last.ckpt; exit 4
+    base: snapshot
+  - {name: counted, command: wc -l nightly.yaml, reuse: true}
 """
 
 
@@ -40,6 +47,7 @@ def fill(user):
     """Returns what the gateway then reports."""
     user.gateway("secret", "set", "TOKEN", stdin="not a real one")
     user.gateway("submit", user.write("nightly.yaml", PIPELINE), "--key", "first-night", "--wait", expect=1)
+    user.submit("true", "--wait", name="late", depends_on=[user.status("flaky")["id"]], expect=1)
     waiting = user.submit("true", name="waiting", start_at="now+9h")
     user.gateway("hold", waiting)
     user.gateway("sync")
