@@ -84,7 +84,7 @@ def _rows(draft: Draft, rows: str | Sequence[Mapping[str, str]]) -> Matrix:
             draft.refuse(("matrix",), f"{path} is not a file. Name a table, or write it like {{SEED: [1, 2, 3]}}.")
             return Matrix()
         try:
-            return Matrix(read_table(path), zipped=True)
+            return read_table(path)
         except InputError as error:
             draft.problems += error.problems
             return Matrix()

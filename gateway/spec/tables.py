@@ -15,13 +15,13 @@ from gateway.errors import InputError, Problem
 from gateway.spec.document import read_text
 from gateway.spec.fields import as_text
 from gateway.spec.job import OwnVariable
+from gateway.spec.matrix import Matrix
 
 Rows = Iterator[tuple[int, dict[str, str]]]
 """Each with its line."""
 
 
-def read_table(path: Path) -> dict[str, list[str]]:
-    """Its columns."""
+def read_table(path: Path) -> Matrix:
     text = read_text(path)
     rows = dict(_json_rows(text, path) if text.lstrip().startswith(("{", "[")) else _separated_rows(text, path))
     if not rows:
@@ -34,7 +34,7 @@ def read_table(path: Path) -> dict[str, list[str]]:
             row.update({name: as_text(value) for name, value in row.items()})
         except ValueError as error:
             _refuse(path, line, f"a value {error}")
-    return {name: [row[name] for row in rows.values()] for name in names}
+    return Matrix({name: [row[name] for row in rows.values()] for name in names}, zipped=True)
 
 
 def column_names(rows: Iterable[Mapping[str, str]]) -> list[str]:
