@@ -332,9 +332,12 @@ class Gateway:
             return self._as_results(clone(self._context, ids[0], self._with_cluster(overrides), options))
         return self._as_results(clone_run(self._context, ids, self._with_cluster(overrides), options))
 
-    def retry(self, jobs: Jobs, *, overrides: Overrides = None) -> builtins.list[Job]:
-        """Runs again what did not succeed in a job, sweep or run. Returns the new jobs, which join the same run."""
-        return self._retry(jobs, overrides)
+    def retry(self, jobs: Jobs, *, overrides: Overrides = None, fresh: bool = False) -> builtins.list[Job]:
+        """Runs again what did not succeed in a job, sweep or run, and the jobs that ran without its results.
+
+        Each resumes from its checkpoint, unless `fresh`. Returns the new jobs, which join the same run.
+        """
+        return self._retry(jobs, overrides, fresh=fresh)
 
     def tasks(self, job: JobRef) -> builtins.list[Task]:
         """A sweep's tasks, as of the last refresh."""
@@ -453,11 +456,12 @@ class Gateway:
         return codecs.iterdecode(data, "utf-8", "replace")
 
     def outputs(self, job: JobRef, *, to: StrPath | None = None) -> builtins.list[Output]:
-        """What a job has kept so far, with sizes. With `to`, copies it into that folder and returns the copies."""
-        from gateway.reporting.outputs import copy_outputs, measured_outputs
+        """What a job has kept so far, each with its size and the state of the job or task that wrote it.
 
-        found = measured_outputs(self._context, self._reader.result_id(job))
-        return found if to is None else copy_outputs(found, Path(to))
+        With `to`, each replaces its namesake in that folder, whole or not at all, and the copies are returned.
+        """
+        found = self._reader.outputs(job)
+        return found.measured() if to is None else found.copy_to(Path(to))
 
     @overload
     def cancel(self, jobs: JobRef, *, tasks: Iterable[int] | None = ...) -> Job: ...  # type: ignore[overload-overlap]
@@ -680,11 +684,12 @@ class Gateway:
         return self._reader.known(references)
 
     def _retry(
-        self, jobs: Jobs, overrides: Overrides = None, known: Collection[str] | None = None
+        self, jobs: Jobs, overrides: Overrides = None, known: Collection[str] | None = None, *, fresh: bool = False
     ) -> builtins.list[Job]:
-        from gateway.submission.rerun import retry
+        from gateway.submission.retry import retry
 
-        return self._summaries(retry(self._context, self._ids(listed(jobs)), self._with_cluster(overrides), known))
+        ids = self._ids(listed(jobs))
+        return self._summaries(retry(self._context, ids, self._with_cluster(overrides), known, fresh=fresh))
 
     def _as_author(self, jobs: Sequence[Job]) -> AbstractContextManager[None]:
         from gateway.submission.idempotency import as_author

@@ -58,6 +58,8 @@ class Output:
     """Only `Gateway.outputs` measures it."""
     task: int | None = None
     """The index of the sweep's task that wrote it."""
+    state: State | None = None
+    """The state of the job or task that wrote it. Only `Gateway.outputs` gives it."""
 
 
 @dataclass(frozen=True, kw_only=True)

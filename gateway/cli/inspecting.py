@@ -158,20 +158,34 @@ def logs(job: str, follow: bool, as_json: bool, **selection: Any) -> None:
 
 @click.command(epilog=examples("gateway outputs train", "gateway outputs train --to results"))
 @job_argument("job")
-@click.option("--to", type=click.Path(file_okay=False), metavar="DIR", help="Copy them into this folder.")
+@click.option(
+    "--to",
+    type=click.Path(file_okay=False),
+    metavar="DIR",
+    help="Copy them there, over any namesakes.",
+)
 @json_option
 def outputs(job: str, to: str | None, as_json: bool) -> None:
     """List a job's outputs with their sizes, or copy them."""
     none = "No outputs. A job keeps what it lists under outputs, and what it writes to $GATEWAY_JOB_OUTPUT_DIR."
-    report(open_gateway().outputs(job, to=to), as_json, _show_outputs, none)
+    found = open_gateway().outputs(job, to=to)
+    report(found, as_json, _show_outputs, none)
+    for state in dict.fromkeys(each.state for each in found if each.state not in (None, "succeeded")):
+        names = [printable(_name_of(each)) for each in found if each.state == state]
+        what = "failed" if state == "failed" else f"was {state}" if state in ("cancelled", "lost") else "has not ended"
+        shown = ", ".join(names[:10]) + (", ..." if names[10:] else "")
+        say(f"These are of a job or task that {what}, and may not be whole: {shown}.")
+
+
+def _name_of(output: Output) -> str:
+    return output.name if output.task is None else f"{output.name}[{output.task}]"
 
 
 def _show_outputs(found: Sequence[Output]) -> None:
     from gateway.cli.terminal import print_table
     from gateway.util.units import format_bytes
 
-    named = ((each.name if each.task is None else f"{each.name}[{each.task}]", each) for each in found)
-    rows = ((printable(name), format_bytes(each.size_bytes or 0), printable(each.path)) for name, each in named)
+    rows = ((printable(_name_of(each)), format_bytes(each.size_bytes or 0), printable(each.path)) for each in found)
     print_table(("NAME", "SIZE", "PATH"), rows)
 
 

@@ -215,12 +215,13 @@ def clone(job: str, wait: bool, as_json: bool, **flags: Any) -> int:
 @click.command(epilog=examples("gateway retry run-k3f9x2qd", "gateway retry my-sweep --memory 8G --wait"))
 @job_argument("jobs", nargs=-1, required=True)
 @job_options
+@click.option("--fresh", is_flag=True, help="Start over, and not from the checkpoint.")
 @wait_option
 @json_option
-def retry(jobs: Sequence[str], wait: bool, as_json: bool, **flags: Any) -> int:
-    """Run again only what did not succeed in a run or a sweep."""
+def retry(jobs: Sequence[str], fresh: bool, wait: bool, as_json: bool, **flags: Any) -> int:
+    """Run again what did not succeed in a run or a sweep, and the jobs that ran without it."""
     gateway = open_gateway()
-    retried = gateway.retry(jobs, overrides=overrides_from(flags))
+    retried = gateway.retry(jobs, overrides=overrides_from(flags), fresh=fresh)
     if not retried:
         say("There is nothing to retry: each job has succeeded, is still active, or is ruled out by its parents.")
     return _announce(gateway, retried, wait, as_json)

@@ -19,8 +19,9 @@ from gateway.store.folders import JobFolder, log_files, note_prune, project_lock
 from gateway.store.log_folders import log_folders, unpublish
 from gateway.store.queries import in_batches
 from gateway.store.restore import job_folders
+from gateway.store.snapshot_folder import Snapshot
 from gateway.store.tables import JobRow
-from gateway.submission.snapshots import copies_used_by, remove_unused
+from gateway.submission.snapshots import remove_unused, snapshots_used_by
 from gateway.tracking.refresh import Ask, refresh
 from gateway.util.files import is_own_folder, plain_storage_errors
 from gateway.util.units import format_duration
@@ -103,7 +104,7 @@ def _remove(context: Context, judged: Context, choose: Callable[[Session], list[
         for folder in folders:
             _put_in_bin(folder)
     job_ids = [job.id for job in jobs]
-    snapshots = copies_used_by(judged, job_ids)
+    snapshots = snapshots_used_by(judged, job_ids)
     for job, folder in zip(jobs, folders, strict=True):
         # What a copy of a home shows as published is the original's.
         if folder == Path(job.folder) or not Path(job.folder).exists():
@@ -149,7 +150,7 @@ def _remove_unused_projects(context: Context, cutoff: float) -> None:
                 lock.release()
 
 
-def _forget(context: Context, job_ids: list[str], snapshots: set[Path]) -> None:
+def _forget(context: Context, job_ids: list[str], snapshots: set[Snapshot]) -> None:
     with context.database.transaction() as session:
         queries.forget(session, job_ids)
     remove_unused(context, snapshots)

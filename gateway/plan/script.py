@@ -86,7 +86,7 @@ def script_for(plan: Plan, config: Config, job_id: str, snapshot: Path | None, p
 
 def preview_script(plan: Plan, config: Config, run: Sequence[Plan] = ()) -> str:
     """The script that `submit` sends, but for the random part of each id, and the checks of earlier jobs' outputs."""
-    snapshot = config.snapshots_dir / f"{new_id('run', PLACEHOLDER)}.0" if plan.spec.base == "snapshot" else None
+    snapshot = config.snapshots_dir / f"{new_id('run', PLACEHOLDER)}.0/base" if plan.spec.base == "snapshot" else None
     parents = {}
     for name in {*plan.spec.follows, *(each.job for each in plan.spec.inputs)}:
         folder = config.jobs_dir / plan.earlier.get(name, [new_id(name, PLACEHOLDER)])[0]

@@ -163,6 +163,6 @@ def _as_local(error: GatewayError, copy: str | None, base: Path | None) -> Gatew
         for each in error.problems
     ]
     if any(copy in each.message for each in error.problems):
-        hint = "On the cluster, the base folder has only what .gitignore lets through, and other paths are its own."
+        hint = "Only the base folder travels. Any other path has to exist on the cluster."
         return type(error)(*problems, hint)
     return type(error)(*problems)

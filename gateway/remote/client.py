@@ -73,6 +73,7 @@ class Remote:
 
     def _attach_base_folder(self, call: Call) -> None:
         from gateway.remote.files import stamp_of
+        from gateway.spec.named_paths import read_by_gateway, read_by_job
         from gateway.spec.request import current_folder, fields_of
         from gateway.store.snapshots import choose_files
 
@@ -88,7 +89,8 @@ class Remote:
                 'Move the job into a folder of its own, or use "base: none".'
             )
         else:
-            files = choose_files(base, self._line.ask(Call("_snapshot_limit", {})), [self._home], "none")
+            named = {path for job in jobs for path in read_by_job(job, base) | read_by_gateway(job, base)}
+            files = choose_files(base, self._line.ask(Call("_snapshot_limit", {})), [self._home], "none", named)
         for link in [file.path for file in files if file.is_symlink() and _leaves(file.path, base)][:3]:
             log.warning("%s is a link out of the base folder, so what it leads to does not travel.", link)
         start = len(os.path.join(base, ""))
@@ -153,15 +155,17 @@ class Remote:
 
     def _outputs(self, job: JobRef, to: str | None = None) -> list[Output]:
         from gateway.remote.files import write_piece
+        from gateway.util.replacing import replacing
 
         if to is None:
             return list(self._ask("outputs", job=job))
         folder, job = Path(os.path.abspath(to)), self._ask("_pin_one", job=job)
         copies = self._ask("_output_names", job=job)
         call = Call("_output_pieces", {"job": job})
-        for piece in self._line.stream(call):
-            write_piece(folder, piece)
-            call.arguments |= {"name": piece.name, "offset": 0 if piece.is_last else piece.offset + len(piece.data)}
+        with replacing(folder, (each.name for each in copies), keeping=[self._home]) as partial:
+            for piece in self._line.stream(call):
+                write_piece(partial, piece)
+                call.arguments |= {"name": piece.name, "offset": 0 if piece.is_last else piece.offset + len(piece.data)}
         return [replace(each, path=str(folder / each.path)) for each in copies]
 
     def _exec(

@@ -1,7 +1,6 @@
 """The gateway as a caller over ssh sees it: `Gateway`, and the steps into which `client.py` splits some methods."""
 
 import logging
-import os
 from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import replace
@@ -69,7 +68,7 @@ class ServedGateway(FrontEndGateway):
         return self._ids(job, one_active=True)[0]
 
     def _tries(self, jobs: Jobs) -> list[str]:
-        from gateway.submission.rerun import tries_in_runs_of
+        from gateway.submission.retry import tries_in_runs_of
 
         return tries_in_runs_of(self._context, self._ids([jobs] if isinstance(jobs, JobRef) else jobs))
 
@@ -95,19 +94,11 @@ class ServedGateway(FrontEndGateway):
             moved.clear()
 
     def _output_names(self, job: JobRef) -> list[Output]:
-        from gateway.reporting.outputs import place_of_copy
-
-        return [replace(each, path=str(place_of_copy(each))) for each in self.outputs(job)]
+        return self._reader.outputs(job).as_copies()
 
     def _output_pieces(self, job: JobRef, name: str = "", offset: int = 0) -> Iterator[Piece]:
         """From that place in that file on."""
-        from gateway.reporting.outputs import place_of_copy
-
-        files: dict[str, Path] = {}
-        for output in self.outputs(job):
-            source = Path(os.path.realpath(output.path) if os.path.exists(output.path) else output.path)
-            below = (Path(folder, each) for folder, folders, names in os.walk(source) for each in (*folders, *names))
-            files |= {str(place_of_copy(output) / path.relative_to(source)): path for path in (source, *below)}
+        files = self._reader.outputs(job).files()
         for each in sorted(each for each in files if each >= name):
             yield from pieces_of(each, files[each], offset if each == name else 0)
 

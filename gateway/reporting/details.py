@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import overload
 
@@ -14,7 +15,7 @@ from gateway.lifecycle.states import ON_NODES, Reason, State
 from gateway.reporting.costs import AnyAttempt, attempts_to_count, better_request, cost_of, holdings, usage_of
 from gateway.reporting.log_files import Folder, LogFolders
 from gateway.reporting.log_tail import last_lines
-from gateway.reporting.outputs import outputs_in
+from gateway.reporting.outputs import outputs_in, written_base
 from gateway.results import Attempt, Event, Job, JobDetail, Task
 from gateway.site.tariff import Price
 from gateway.store import queries
@@ -101,8 +102,18 @@ def details(context: Context, job_ids: Sequence[str], trouble: str | None) -> li
         events = queries.rows_of(session, EventRow, job_ids)
         parents = parents_of(session, job_ids)
         tasks = {job.id: load_allocations(session, job) for job in jobs if job.arrays and not job.ended_at}
+    base_of = cache(written_base)  # The jobs of a run share one.
     return [
-        _detail(summary, job, submissions[job.id], attempts[job.id], events[job.id], parents[job.id], tasks.get(job.id))
+        _detail(
+            summary,
+            job,
+            submissions[job.id],
+            attempts[job.id],
+            events[job.id],
+            parents[job.id],
+            tasks.get(job.id),
+            base_of(submissions[job.id].snapshot),
+        )
         for job, summary in zip(jobs, summaries(context, jobs, trouble), strict=True)
     ]
 
@@ -135,6 +146,7 @@ def _detail(
     events: list[EventRow],
     parents: Parents,
     tasks: dict[int, Verdict] | None,
+    base: Path | None,
 ) -> JobDetail:
     counted = attempts_to_count(attempts, tasks)
     held = holdings(Price.from_dict(job.price), counted)
@@ -156,7 +168,7 @@ def _detail(
             Event(time=datetime.fromtimestamp(row.time, UTC), kind=row.kind, attempt=row.attempt, message=row.message)
             for row in sorted(events, key=lambda row: int(row.time))
         ],
-        outputs=outputs_in(folder.with_name(job.reused_from or folder.name)),
+        outputs=outputs_in(folder.with_name(job.reused_from or folder.name), base=base),
         usage=usage,
         cost=cost_of(job, counted),
         suggested_resources=better_request(submission.spec, usage, held, sweep=bool(job.arrays)) if succeeded else {},

@@ -16,6 +16,7 @@ from gateway.reporting.details import details, first_to_fail, last_words, summar
 from gateway.reporting.log_files import BLOCK, Folder, folders_of
 from gateway.reporting.log_reader import Piece, Selection
 from gateway.reporting.log_windows import Position, ProcessLog
+from gateway.reporting.outputs import JobOutputs, outputs_of
 from gateway.results import (
     Job,
     JobDetail,
@@ -72,6 +73,10 @@ class Reader:
         (job_id,) = self.own_ids(job)
         with self._context.database.transaction() as session:
             return queries.result_of(session, job_id)[0].id
+
+    def outputs(self, job: JobRef) -> JobOutputs:
+        refresh(self._context, [job_id := self.result_id(job)])
+        return outputs_of(self._context, job_id)
 
     def search(self, text: str, states: Collection[str], limit: int, offset: int) -> list[str]:
         with self._context.database.transaction() as session:

@@ -1,19 +1,29 @@
-"""Finds, measures and copies a job's outputs, as `templates/runtime/data.sh` lays them out."""
+"""Finds, measures and copies a job's outputs, as `templates/runtime/data.sh` and `keep.sh` lay them out."""
 
 import os
-import shutil
-from collections.abc import Sequence
-from dataclasses import replace
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import InputError, UnknownJobError
+from gateway.lifecycle.states import State
 from gateway.results import Output
 from gateway.store import queries
+from gateway.store.folders import JobFolder
+from gateway.store.history import load_tasks
+from gateway.store.resuming import has_checkpoint
+from gateway.store.snapshot_folder import Snapshot
+from gateway.util.replacing import copy_entry, replacing
 
 
-def outputs_in(folder: Path, task: int | None = None) -> list[Output]:
-    """Those of one job, or of one task: the declared ones that exist, then the rest of its output folder."""
+def outputs_in(folder: Path, task: int | None = None, base: Path | None = None) -> list[Output]:
+    """Lists those of one job or task: the declared ones that exist, the rest of its output folder, and our own.
+
+    `base` is the working copy of its snapshot, if the run has written there.
+    """
     declared = {
         link.name: Path(os.path.normpath(link.parent / link.readlink()))
         for link in entries(folder / "results")
@@ -23,7 +33,26 @@ def outputs_in(folder: Path, task: int | None = None) -> list[Output]:
     for path in entries(folder / "outputs"):
         if path not in declared.values():
             found[f"outputs/{path.name}" if path.name in declared else path.name] = path
+    ours = {"checkpoint": folder / "checkpoint" if has_checkpoint(folder) else None, **_homes(folder), "base": base}
+    for name, place in ours.items():
+        if place and place not in found.values():
+            found[f"gateway.{name}" if name in found or name in declared else name] = place
     return [Output(name=name, path=str(path), task=task) for name, path in found.items()]
+
+
+def _homes(folder: Path) -> dict[str, Path]:
+    """The last attempt's is "home". Any other is named like "home.attempt-1" or "home.worker-2"."""
+    kept = [(match, path) for path in entries(folder / "home") if (match := re.fullmatch(r"(\d+)\.(\d+)", path.name))]
+    last = str(max(JobFolder(folder).record(), default=1)) if kept else ""
+    return {
+        "home" + f".attempt-{match[1]}" * (match[1] != last) + f".worker-{match[2]}" * (match[2] != "0"): path
+        for match, path in kept
+    }
+
+
+def written_base(snapshot: str | None) -> Path | None:
+    """Returns the working copy of a snapshot, if its run has written there."""
+    return Path(snapshot) if snapshot and any(Snapshot(Path(snapshot)).writes()) else None
 
 
 def outputs_of_tasks(folder: Path) -> list[Output]:
@@ -50,56 +79,90 @@ def _numbered(folder: Path) -> list[Path]:
     return [path for path in entries(folder) if path.name.isdecimal()]
 
 
-def measured_outputs(context: Context, job_id: str) -> list[Output]:
-    (job,) = context.load([job_id])
-    found = outputs_in(Path(job.folder)) + outputs_of_tasks(Path(job.folder))
-    return [replace(output, size_bytes=_size(os.path.realpath(output.path))) for output in found]
+@dataclass(frozen=True)
+class JobOutputs:
+    """The outputs of one job and of its tasks."""
+
+    outputs: list[Output]
+    roots: list[Path]
+    """The folders that they lie in."""
+    base: Path | None
+
+    def measured(self) -> list[Output]:
+        return [replace(each, size_bytes=sum(map(_size, self._files(each).values()))) for each in self.outputs]
+
+    def as_copies(self) -> list[Output]:
+        """Returns each with the relative path that its copy gets."""
+        return [replace(each, path=str(_place_of_copy(each))) for each in self.measured()]
+
+    def files(self) -> dict[str, Path]:
+        """Returns every file, link and folder by the relative path of its copy."""
+        return {name: path for output in self.outputs for name, path in self._files(output).items()}
+
+    def _files(self, output: Output) -> dict[str, Path]:
+        place, top = _place_of_copy(output), Path(output.path)
+        if top == self.base:
+            return {str(place / name): top / name for name in ("", *Snapshot(top).writes())}
+        return dict(self._tree(place, top.resolve() if top.exists() else top, ()))
+
+    def _tree(self, place: Path, top: Path, outer: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
+        """A link to another of the job's files would lead nowhere in the copy, so it counts as what it names."""
+        yield str(place), top
+        for parent, folders, files in os.walk(top):
+            for path in (Path(parent, name) for name in (*folders, *files)):
+                its_place = place / path.relative_to(top)
+                target = Path(os.path.realpath(path)) if path.is_symlink() and path.exists() else top
+                is_ours = any(map(target.is_relative_to, self.roots))
+                is_circle = any(each.is_relative_to(target) for each in (top, *outer))
+                if is_ours and not is_circle and not target.is_relative_to(top):
+                    yield from self._tree(its_place, target, (top, *outer))
+                else:
+                    yield str(its_place), path
+
+    def copy_to(self, folder: Path) -> list[Output]:
+        folder, sources = Path(os.path.abspath(folder)), {each.name: Path(each.path) for each in self.outputs}
+        for name, path in sources.items():
+            if folder.resolve().is_relative_to(path.resolve()):
+                raise InputError(f'{folder} lies in the output "{name}" itself. Choose another folder.')
+        copies = self.as_copies()
+        with replacing(folder, sources, keeping=[*self.roots, *sources.values()]) as partial:
+            for name, path in self.files().items():
+                copy_entry(path, partial / name)
+        return [replace(each, path=str(folder / each.path)) for each in copies]
+
+
+def outputs_of(context: Context, job_id: str) -> JobOutputs:
+    """Each output has the state of the job or task that wrote it."""
+    with context.database.transaction() as session:
+        job, submission = queries.job_and_submission(session, job_id)
+        # A retried sweep takes over the tasks that succeeded in its earlier tries.
+        roots = [Path(each.folder).resolve() for each in queries.tries_of(session, job)]
+        states = dict.fromkeys(job.task_indexes(), State(job.state)) if job.arrays else {}
+        states |= {index: verdict.current.state for index, verdict in load_tasks(session, job.id).items()}
+    base = written_base(submission.snapshot)
+    outputs = [
+        replace(each, state=State(job.state) if each.task is None else states.get(each.task, State.SUCCEEDED))
+        for each in outputs_in(Path(job.folder), base=base) + outputs_of_tasks(Path(job.folder))
+    ]
+    return JobOutputs(outputs, roots + ([base.resolve()] if base else []), base)
 
 
 def locate_output(context: Context, job_id: str, name: str, task: int | None) -> tuple[Path, list[Path]]:
-    (job,) = context.load([job_id])
-    with context.database.transaction() as session:
-        # A retried sweep takes over the tasks of its earlier tries.
-        roots = [Path(each.folder).resolve() for each in queries.tries_of(session, job)]
-    for output in outputs_in(Path(job.folder)) if task is None else outputs_of_tasks(Path(job.folder)):
+    found = outputs_of(context, job_id)
+    for output in found.outputs:
         if (output.name, output.task) == (name, task):
-            return Path(output.path), roots
+            return Path(output.path), found.roots
     raise UnknownJobError(f'{job_id} has no output "{name}".')
 
 
-def _size(path: str) -> int:
-    files = (os.path.join(parent, name) for parent, _, names in os.walk(path) for name in names)
-    return sum(os.lstat(file).st_size for file in (files if os.path.isdir(path) else [path]) if os.path.lexists(file))
+def _size(path: Path) -> int:
+    with suppress(OSError):
+        return 0 if path.is_dir() and not path.is_symlink() else path.lstat().st_size
+    return 0
 
 
-def place_of_copy(output: Output) -> Path:
+def _place_of_copy(output: Output) -> Path:
     """Under its name, and a sweep's under NAME/INDEX."""
     if output.task is None:
         return Path(output.name)
     return Path(output.name, str(output.task), "" if os.path.isdir(output.path) else os.path.basename(output.path))
-
-
-def copy_outputs(outputs: Sequence[Output], folder: Path) -> list[Output]:
-    """Files that are there already are replaced."""
-    folder = Path(os.path.abspath(folder))
-    if inside := next((each for each in outputs if folder.resolve().is_relative_to(Path(each.path).resolve())), None):
-        raise InputError(f'{folder} lies in the output "{inside.name}" itself. Choose another folder.')
-    copies = []
-    for output in outputs:
-        source, target = Path(output.path), folder / place_of_copy(output)
-        _copy(source.resolve() if source.exists() else source, target)
-        copies.append(replace(output, path=str(target)))
-    return copies
-
-
-def _copy(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if source.parent.resolve() / source.name == target.parent.resolve() / target.name:
-        return
-    if source.is_symlink() or source.is_file():
-        target.unlink(missing_ok=True)
-        shutil.copy2(source, target, follow_symlinks=False)
-    elif source.is_dir():
-        target.mkdir(exist_ok=True)
-        for entry in source.iterdir():
-            _copy(entry, target / entry.name)

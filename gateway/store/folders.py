@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import stat
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -21,10 +22,11 @@ from gateway.util.files import TEMPLATES, write_whole
 from gateway.util.ids import part_name
 from gateway.util.locks import Lock
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Wish = Literal["cancelled", "held"]
 
+_RUNTIME_LIFE = 3600
 _LOG_NAME = re.compile(r"(\d+)\.(\d+)(?:\.(\d+))?\.(out|err)")
 
 
@@ -82,7 +84,8 @@ class JobFolder:
         own, text = self.path / "runtime.sh", runtime()
         shared = self.path.parent / f".runtime.{os.getuid()}.{hashlib.sha256(text.encode()).hexdigest()[:16]}"
         with contextlib.suppress(OSError):
-            if not shared.exists():
+            # A link is as old as its file, and scratch space is purged by age.
+            if not shared.exists() or time.time() - shared.stat().st_mtime > _RUNTIME_LIFE:
                 write_whole(shared, text, 0o444)
             # Others may be able to write in the folder for jobs, and a crash may have left the file empty.
             os.link(shared, own, follow_symlinks=False)

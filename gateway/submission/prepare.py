@@ -27,7 +27,7 @@ from gateway.submission.images import cached_images, images_for
 from gateway.submission.limits import held_back
 from gateway.submission.record import PreparedJob
 from gateway.submission.reuse import NOT_ASKED, Decision, decide_reuse
-from gateway.submission.snapshots import Snapshots, refuse_unseen_matches, snapshots_for
+from gateway.submission.snapshots import Snapshots, hand_down_writes, refuse_unseen_matches, snapshots_for
 from gateway.tracking.refresh import refresh
 from gateway.util.ids import new_id
 
@@ -46,7 +46,9 @@ class Options:
     force: bool = False
     """Run what `reuse` would skip."""
     snapshots: Snapshots = field(default_factory=dict)
-    """Earlier copies of base folders, to use in place of new ones."""
+    """For a retry or a shell: those to go on working in."""
+    cloned: Snapshots = field(default_factory=dict)
+    """For a clone: those whose files it gets, in place of the base folder's."""
     only_tasks: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """By job name, for a retry: the tasks of a sweep to run."""
     tried_before: Mapping[str, Path] = field(default_factory=dict)
@@ -62,7 +64,7 @@ def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Optio
     certain = [plan for plan in plans if not plan.spec.reuse]
     accounts = charge_accounts(context, certain, options.only_tasks)
     with about("base"):
-        snapshots = snapshots_for(context, run_id, plans, options.snapshots)
+        snapshots = snapshots_for(context, run_id, plans, options.snapshots, options.cloned)
     with about("build" if any(plan.recipe for plan in plans) else "image"):
         images = images_for(context, plans, options.pinned, pull=options.pull, rebuild=options.rebuild)
     _refuse_hiding(plans, images, config.site.apptainer)
@@ -70,11 +72,13 @@ def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Optio
     decisions = decide_reuse(context, plans, images, ids, force=options.force)
     if len(to_run := [plan for plan in plans if not decisions[plan.spec.name].source]) > len(certain):
         accounts = charge_accounts(context, to_run, options.only_tasks)
+    for base in snapshots.keys() - options.snapshots.keys():
+        hand_down_writes(context, snapshots[base], base, earlier)
     for name in {name for plan in plans if plan.image for name in plan.spec.volumes}:
         make_volume(config.volumes_dir, name)
     prepared, siblings = [], dict[str, Parent]()
     for plan in plans:
-        name, snapshot = plan.spec.name, snapshots[plan.base] if plan.spec.base == "snapshot" else None
+        name, snapshot = plan.spec.name, snapshots[plan.base].base if plan.spec.base == "snapshot" else None
         if snapshot:
             refuse_unseen_matches(plan, snapshot)
         read = {*plan.spec.follows, *(each.job for each in plan.spec.inputs)}

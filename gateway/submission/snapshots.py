@@ -3,68 +3,98 @@
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from gateway.context import Context
 from gateway.errors import InputError
 from gateway.plan.plan import Plan
+from gateway.site.config import Config
 from gateway.store import queries
-from gateway.store.folders import remove_tree
+from gateway.store.folders import JobFolder, remove_tree
+from gateway.store.snapshot_folder import Snapshot
 from gateway.store.tables import SubmissionRow
 
-Snapshots = Mapping[Path, Path]
-"""The copy of each base folder."""
+Snapshots = Mapping[Path, Snapshot]
+"""By base folder."""
 
 
-def snapshots_for(context: Context, run_id: str, plans: Sequence[Plan], earlier: Snapshots) -> Snapshots:
-    """A new copy is named RUN.RANDOM.DIGEST."""
-    config = context.config
-    snapshots = dict(earlier)
-    for base in {plan.base for plan in plans if plan.spec.base == "snapshot"}:
-        if base not in earlier:
-            from gateway.store.snapshots import choose_files, digest_of, take_snapshot
+def snapshot_files(config: Config, base: Path, jobs: Iterable[Mapping[str, Any]]) -> list[os.DirEntry[str]]:
+    """Returns what a snapshot for the jobs with these fields takes. A laptop has chosen what it has sent."""
+    from gateway.spec.named_paths import read_by_job
+    from gateway.store.snapshots import choose_files
 
-            files = choose_files(base, config.site.snapshot_limit, config.own_folders)
-            snapshots[base] = config.snapshots_dir / f"{run_id}.{os.urandom(4).hex()}.{digest_of(files)}"
-            take_snapshot(base, files, snapshots[base])
-        elif not earlier[base].is_dir():
-            raise InputError(f"The snapshot {earlier[base]} is gone. Submit the job file again, to take a new one.")
+    if base.parent == config.projects_dir:
+        named = set(os.listdir(base))
+    else:
+        named = {path for fields in jobs for path in read_by_job(fields, base)}
+    return choose_files(base, config.site.snapshot_limit, config.own_folders, named=named)
+
+
+def snapshots_for(context: Context, run_id: str, plans: Sequence[Plan], own: Snapshots, cloned: Snapshots) -> Snapshots:
+    """The run goes on in those that are its `own`, and gets new ones with the same files as the `cloned`."""
+    config, snapshots = context.config, dict(own)
+    wanting = [plan for plan in plans if plan.spec.base == "snapshot"]
+    for base in {plan.base for plan in wanting}:
+        if base in own:
+            own[base].require_whole()
+        elif base in cloned:
+            snapshots[base] = Snapshot.named(config.snapshots_dir, run_id, cloned[base].digest)
+            snapshots[base].take_from(cloned[base])
+        else:
+            from gateway.store.snapshots import digest_of
+
+            files = snapshot_files(config, base, (plan.spec.model_dump() for plan in wanting))
+            snapshots[base] = Snapshot.named(config.snapshots_dir, run_id, digest_of(files))
+            start = len(os.path.join(base.resolve(), ""))
+            snapshots[base].take(base, [file.path[start:] for file in files])
     return snapshots
 
 
-def base_has_changed(context: Context, run_id: str, reused: Snapshots) -> bool:
+def hand_down_writes(context: Context, snapshot: Snapshot, base: Path, parent_ids: Iterable[str]) -> None:
+    """A job may read what its parents of earlier runs wrote in the base folder, as it could under `base: live`."""
+    with context.database.transaction() as session:
+        parents = [queries.result_of(session, job_id) for job_id in set(parent_ids)]
+    ends: dict[Snapshot, int] = {}
+    for job, submission in parents:
+        record = JobFolder(Path(job.folder)).record_file
+        if submission.snapshot and Path(submission.base) == base and job.ended_at and record.exists():
+            theirs = Snapshot(Path(submission.snapshot))
+            ends[theirs] = max(ends.get(theirs, 0), record.stat().st_mtime_ns)
+    for theirs in sorted(ends, key=ends.__getitem__):
+        snapshot.add_writes(theirs, until=ends[theirs])
+
+
+def base_has_changed(context: Context, run_id: str, cloned: Snapshots) -> bool:
     """Whether a snapshot that is taken now would differ from the run's."""
-    from gateway.store.snapshots import choose_files, digest_of
+    from gateway.store.snapshots import digest_of
 
     with context.database.transaction() as session:
         job_ids = [job.id for job in queries.jobs_of_run(session, run_id)]
-    config = context.config
+    fields = [row.spec for row in _submissions(context, job_ids) if row.snapshot]
     return any(
-        digest != digest_of(choose_files(base, config.site.snapshot_limit, config.own_folders))
-        for base, copy in snapshots_of(context, job_ids).items()
-        for digest in copy.name.split(".")[2:]
-        if base not in reused
+        snapshot.digest != digest_of(snapshot_files(context.config, base, fields))
+        for base, snapshot in snapshots_of(context, job_ids).items()
+        if snapshot.digest and base not in cloned
     )
 
 
 def refuse_unseen_matches(plan: Plan, snapshot: Path) -> None:
-    """A glob is matched in the base folder itself, which may hold more than its copy."""
+    """A clone matches its glob in the base folder as it is now, which may hold more than the snapshot."""
     mounted = [mount.target for mount in plan.mounts if mount.target != str(plan.base)]
     for name in (name for name, axis in plan.spec.axes.items() if axis.glob):
         for path in (Path(os.path.normpath(plan.base / value)) for value in plan.matrix[name]):
             seen = not path.is_relative_to(plan.base) or os.path.lexists(snapshot / path.relative_to(plan.base))
             if not (seen or any(path.is_relative_to(target) for target in mounted)):
-                raise InputError(
-                    f"{plan.spec.name}: matrix.{name}: {path} is left out of the snapshot by .gitignore. "
-                    'Mount its folder, or use "base: live".'
-                )
+                cure = 'Submit the job file to take a new one, or use "base: live".'
+                raise InputError(f"{plan.spec.name}: matrix.{name}: {path} is not in the snapshot. {cure}")
 
 
 def snapshots_of(context: Context, job_ids: Iterable[str]) -> Snapshots:
-    return {Path(row.base): Path(row.snapshot) for row in _submissions(context, job_ids) if row.snapshot}
+    return {Path(row.base): Snapshot(Path(row.snapshot)) for row in _submissions(context, job_ids) if row.snapshot}
 
 
-def copies_used_by(context: Context, job_ids: Iterable[str]) -> set[Path]:
-    return {Path(row.snapshot) for row in _submissions(context, job_ids) if row.snapshot}
+def snapshots_used_by(context: Context, job_ids: Iterable[str]) -> set[Snapshot]:
+    return {Snapshot(Path(row.snapshot)) for row in _submissions(context, job_ids) if row.snapshot}
 
 
 def _submissions(context: Context, job_ids: Iterable[str]) -> Iterable[SubmissionRow]:
@@ -72,14 +102,14 @@ def _submissions(context: Context, job_ids: Iterable[str]) -> Iterable[Submissio
         return queries.submissions_of(session, list(job_ids)).values()
 
 
-def remove_unused(context: Context, copies: Collection[Path]) -> None:
+def remove_unused(context: Context, snapshots: Collection[Snapshot]) -> None:
     # In a copy of a home, the rows still point into the original.
-    for copy in (each for each in copies if each.parent == context.config.snapshots_dir):
+    for snapshot in (each for each in snapshots if each.folder.parent == context.config.snapshots_dir):
         with context.database.transaction() as session:
-            used = queries.is_snapshot_used(session, str(copy))
+            used = queries.is_snapshot_used(session, str(snapshot.base))
         if not used:
-            remove_tree(copy)
+            remove_tree(snapshot.folder)
 
 
 def discard_if_unrecorded(context: Context, run_id: str) -> None:
-    remove_unused(context, list(context.config.snapshots_dir.glob(f"{run_id}.*")))
+    remove_unused(context, [Snapshot(each) for each in context.config.snapshots_dir.glob(f"{run_id}.*/base")])

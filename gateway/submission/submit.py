@@ -40,7 +40,7 @@ def submit(context: Context, request: RunRequest, options: Options = _NO_OPTIONS
     if request.all_problems:
         plan_on_cluster(context, request)  # Raises them, with any others.
     with ExitStack() as locks:
-        earlier = idempotency.earlier_run(context, request, options.key, options.snapshots, locks)
+        earlier = idempotency.earlier_run(context, request, options.key, {**options.snapshots, **options.cloned}, locks)
         if options.no_overlap and not earlier and (active := idempotency.active_job(context, request.name, locks)):
             log.info('Nothing was submitted: "%s" is still active as %s.', request.name, active.run_id)
             raise StillActive(active)

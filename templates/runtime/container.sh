@@ -78,6 +78,9 @@ gw_export_to_container() {
     if [[ $pair == HOME=* ]]; then wanted_home=${pair#*=}; fi
   done
   gw_choose_home "$wanted_home"
+  if [[ $gw_role != enter && ($gw_job_home != /gateway/home || $home != /gateway/home) ]]; then
+    printf '%s\0' "$home" "$gw_job_home" >"$gw_scratch/homes"
+  fi
   gw_inside+=("$(gw_exports "HOME=$gw_job_home")")
   for pair in "${gw_passed[@]}"; do
     name=${pair%%=*}

@@ -5,8 +5,8 @@
 # gw_required_inputs has two for each: PATH, and the least number of entries that it must hold.
 #
 # Reads: gw_attempt gw_folder gw_here gw_inner_mounts gw_inputs gw_output_folders gw_outputs gw_reason
-#   gw_required_inputs gw_scratch gw_stopping gw_swept_inputs gw_task_index
-# Sets: gw_attempt gw_reason gw_status gw_words
+#   gw_required_inputs gw_stopping gw_swept_inputs gw_task_index
+# Sets: gw_attempt gw_here gw_reason gw_status gw_words
 
 declare -a gw_outputs gw_output_folders gw_inner_mounts gw_inputs gw_required_inputs gw_swept_inputs
 
@@ -37,10 +37,14 @@ gw_prepare_outputs() {
   ((${#gw_outputs[@]})) || return 0
   mkdir -p "$gw_here/results" || return
   [[ -e $gw_here/results/.since ]] || : >"$gw_here/results/.since"
-  if ((gw_attempt > 1)) && gw_was_killed; then gw_each_output gw_distrust_output; fi
+  if [[ -L $gw_here/resumed && ! -e $gw_here/results/.began ]]; then
+    gw_each_output gw_distrust_if_resumed_half
+  elif ((gw_attempt > 1)) && gw_was_killed; then
+    gw_each_output gw_distrust_if_recent
+  fi
   for path in "${gw_output_folders[@]}"; do mkdir -p "$gw_here/written$path" || return; done
   gw_make_mount_points "${gw_inner_mounts[@]}" && gw_each_output gw_name_output || return
-  if ((gw_attempt > 1)); then echo "$gw_attempt" >"$gw_here/results/.began"; fi
+  if ((gw_attempt > 1)) || [[ -L $gw_here/resumed ]]; then echo "$gw_attempt" >"$gw_here/results/.began"; fi
 }
 
 # gw_check_inputs [PATH ENTRIES]...
@@ -70,11 +74,24 @@ gw_was_killed() {
     [[ -z $(gw_recorded warned) && $ending =~ reason=(out_of_memory|timeout|preempted|requeued)|exit=1(29|[3-9][0-9]) ]]
 }
 
-# What a killed attempt wrote may be half of it. It stays for the program to resume from, and counts once it changes.
-gw_distrust_output() {
+gw_changed_in_last_attempt() {
   local began=$gw_here/results/.began
   [[ -e $began ]] || began=$gw_here/results/.since
-  (($(gw_last_change) >= $(stat -c %Y "$began"))) || return 0
+  (($(gw_last_change) >= $(stat -c %Y "$began")))
+}
+
+gw_distrust_if_recent() { if gw_changed_in_last_attempt; then gw_distrust_output; fi; }
+
+gw_distrust_if_resumed_half() { if gw_was_resumed_half; then gw_distrust_output; fi; }
+
+# A retry has copies of the outputs of the try that it resumes, whose folder shows whether they were whole.
+gw_was_resumed_half() {
+  local gw_here=$gw_here/resumed
+  gw_is_left_over || { gw_was_killed && gw_changed_in_last_attempt; }
+} 2>/dev/null
+
+# What a killed attempt wrote may be half of it. It stays for the program to resume from, and counts once it changes.
+gw_distrust_output() {
   rm -rf "$gw_folder/collected/$name${gw_task_index:+/$gw_task_index}"
   if [[ $how == mount || $how == scratch ]]; then rm -rf "${gw_here:?}/$kept"; fi
   touch "$gw_here/results/.killed.$name"
@@ -109,12 +126,6 @@ gw_mount_output_folders() {
   for path in "${gw_output_folders[@]}"; do gw_own_mount "$gw_here/written$path" "$path"; done
 }
 
-# Runs on every node, before its scratch space goes.
-gw_copy_from_scratch() {
-  if [[ $how == scratch && -e $gw_scratch/$origin ]]; then gw_copy_output "$gw_scratch/$origin"; fi
-  return 0
-}
-
 gw_copy_from_mount() {
   [[ $how == mount && -e $origin ]] || return 0
   # What an earlier job left there is no output of this one.
@@ -122,7 +133,7 @@ gw_copy_from_mount() {
   return 0
 }
 
-# Prints an entry for the record if it fails.
+# gw_copy_output SOURCE: prints an entry for the record if it fails.
 gw_copy_output() {
   local said
   said=$(exec 2>&1 && mkdir -p "$gw_here/${kept%/*}" &&
@@ -131,19 +142,6 @@ gw_copy_output() {
   rm -rf "${gw_here:?}/$kept" # Half a copy must not pass for the output.
   gw_entry uncopied "name=$name" -- "${said##*: }"
 }
-
-# A link such as /output/latest.pt -> /output/7.pt leads nowhere outside the container, unless it is made relative.
-gw_mend_links() (
-  local link target
-  if gw_is_left_over; then return 0; fi
-  shopt -s globstar dotglob nullglob
-  for link in "$gw_here/$kept" "$gw_here/$kept"/**; do
-    [[ -L $link ]] && target=$(readlink "$link") && [[ $target == /* ]] || continue
-    if [[ $target == /gateway/output/* ]]; then target=outputs/${target#/gateway/output/}; else target=written$target; fi
-    if [[ -e $gw_here/$target ]]; then ln -sfT "$(realpath -sm --relative-to="${link%/*}" "$gw_here/$target")" "$link"; fi
-  done
-  return 0
-)
 
 # A folder that was made for the job counts once something is in it.
 gw_output_exists() { [[ -e $gw_here/$kept ]] && [[ $how != folder || -n $(ls -A "$gw_here/$kept") ]] && ! gw_is_left_over; }
@@ -190,11 +188,12 @@ gw_link_witness() (
   return 0
 ) 2>/dev/null
 
-# Fails an attempt that has otherwise succeeded, if a required output is missing.
+# Fails an attempt that has otherwise succeeded, if a required output is missing, or its files were lost with scratch.
 gw_keep_outputs() {
   local missing='' incomplete=''
   gw_each_output gw_copy_from_mount >>"$gw_here/record"
-  gw_each_output gw_mend_links
+  gw_merge_homes
+  if [[ $(gw_recorded unkept) =~ --\ ([^$'\n']*) ]]; then gw_add_words "${BASH_REMATCH[1]}" && incomplete=1; fi
   gw_each_output gw_note_if_missing
   if [[ -z $gw_task_index ]]; then
     gw_each_output gw_collect_output

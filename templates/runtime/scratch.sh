@@ -65,7 +65,7 @@ gw_leave_scratch() {
 } 2>/dev/null
 
 gw_clean_up() {
-  gw_each_output gw_copy_from_scratch
+  (gw_keep_from_scratch)
   gw_remove_scratch "$gw_scratch"
 }
 

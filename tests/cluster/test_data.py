@@ -60,7 +60,7 @@ def test_a_snapshot_outlasts_edits_and_goes_with_its_last_job(alice):
         alice.settled(job)
         assert alice.logs(job) == "first\ncode\njob.yaml\n"
     snapshots = alice.home / f"jobs/.snapshots.{alice.account.pw_uid}"
-    assert len(list(snapshots.iterdir())) == 1
+    assert len(list(snapshots.iterdir())) == 2
     alice.gateway("prune", "--older-than", "0s")
     assert list(snapshots.iterdir()) == []
 
@@ -91,15 +91,15 @@ def test_outputs_that_are_links_are_kept_with_their_content(alice):
     assert [(alice.folder / "copy" / name).read_text() for name in ("near", "far")] == ["7\n", "7\n"]
 
 
-def test_a_sweep_refuses_a_shared_output_and_files_that_its_snapshot_lacks(alice):
+def test_a_sweep_refuses_a_shared_output_and_a_clone_files_that_its_snapshot_lacks(alice):
     alice.write(".gitignore", "*.csv")
-    alice.write("a.csv", "")
+    alice.write("a.csv", "ignored\n")
     matrix = {"FILE": {"glob": "*.csv"}}
-    for fields, cause in (
-        ({"outputs": declared(r="r.txt")}, "shared by all tasks"),
-        ({"base": "snapshot"}, "left out"),
-    ):
-        assert cause in alice.gateway("submit", alice.job_file("true", matrix=matrix, **fields), expect=2).stderr
+    file = alice.job_file("true", matrix=matrix, outputs=declared(r="r.txt"))
+    assert "shared by all tasks" in alice.gateway("submit", file, expect=2).stderr
+    assert "ignored" in alice.output_of("cat $FILE", matrix=matrix, base="snapshot")
+    alice.write("b.csv", "")
+    assert "b.csv is not in the snapshot" in alice.gateway("clone", "job", expect=2).stderr
 
 
 @pytest.mark.parametrize("fields", [{}, {"matrix": {"N": [0]}}], ids=["job", "sweep"])

@@ -30,10 +30,11 @@ def test_a_project_runs_and_its_output_comes_home(laptop, alice):
     result = laptop.gateway("run", "job.yaml")
     assert (result.stdout, "Quota" in result.stderr, waiting["cluster"]) == (f"job.yaml\nsrc\n{NASTY}\n", False, "hpc")
     for kept_by_one_snapshot in ("old", "src/written"):
-        (found,) = alice.home.glob(f"jobs/.*/*/{kept_by_one_snapshot}")
+        (found,) = alice.home.glob(f"jobs/.*/*/base/{kept_by_one_snapshot}")
         assert ".snapshots" in str(found)
     copies = laptop.json("outputs", "job", "--to", "home")
-    assert [each["path"] for each in copies] == [f"{laptop.root}/project/home/{name}" for name in ("d", "link")]
+    assert [each["path"] for each in copies] == [f"{laptop.root}/project/home/{name}" for name in ("d", "link", "base")]
+    assert [path.name for path in (laptop.folder / "home/base").rglob("*")] == ["src", "written"]
     assert (laptop.folder / "home/link").read_text().split() == list(map(str, range(1, 100000)))
     assert ("Slurm job" in laptop.gateway("status", "job").stdout, len(alice.json("list"))) == (True, 2)
     assert not list(laptop.seen(laptop.root).rglob("gateway.db"))

@@ -48,7 +48,7 @@ def test_a_read_only_dataset_is_not_writable_by_its_path_either(site_file, error
 def test_a_snapshot_takes_the_place_of_the_base_folder(job_file, tmp_path):
     script = Gateway().render(job_file("base: snapshot"))
     assert f"source={tmp_path}/state/jobs/.snapshots." in script
-    assert f".0,destination={Path.cwd()} " in script
+    assert f".0/base,destination={Path.cwd()} " in script
 
 
 def test_a_file_is_refused_for_too_many_tasks_in_all_or_an_impossible_dependency(errors_of):

@@ -13,6 +13,7 @@ from gateway.results import plain
 from gateway.store import migrations, queries
 from gateway.store.database import Database
 from gateway.store.secrets import Secrets
+from gateway.store.snapshot_folder import Snapshot
 
 ARCHIVES = sorted(Path(__file__).with_name("released").glob("*.tar.gz"))
 
@@ -27,7 +28,12 @@ def reported(request, tmp_path, site_file, monkeypatch):
     old_home = json.loads(text)["home"]
     site_file.write_text(f"slurm: {{bin_dir: '{site_file.parent}'}}")
     monkeypatch.setenv("GATEWAY_HOME", str(home))
-    return json.loads(text.replace(old_home, str(home)))
+    said = json.loads(text.replace(old_home, str(home)))
+    # Before format 3 a checkpoint was kept, but not listed.
+    for job in (job for job in said["jobs"] if job["name"] == "trained" and not job["outputs"]):
+        checkpoint = {"name": "checkpoint", "path": f"{job['folder']}/checkpoint"}
+        job["outputs"], said["outputs"][job["id"]] = [checkpoint], [checkpoint | {"size_bytes": 2}]
+    return said
 
 
 def as_far_as(value, known):
@@ -82,6 +88,16 @@ def test_the_folders_alone_bring_the_jobs_back(reported):
     ended = [job for job in reported["jobs"] if job["ended_at"]]
     assert [status_of(job) for job in ended] == ended
     assert Gateway().status("waiting").state == "queued"
+
+
+@pytest.mark.parametrize("reported", [each for each in ARCHIVES if "7128a66" in each.name], indirect=True)
+def test_a_snapshot_without_an_original_serves_a_retry_and_a_clone(reported):
+    (folder,) = Path(reported["home"]).glob("jobs/.snapshots.*/*")
+    old = Snapshot(folder)
+    old.renew()
+    (new := Snapshot.named(folder.parent, "run-clone", old.digest)).take_from(old)
+    assert (old.folder, len(new.digest)) == (folder, 16)
+    assert [(each.base / "last.ckpt").read_text() for each in (old, new)] == ["weights\n"] * 2
 
 
 def test_migrations_lead_to_the_schema_of_a_new_database(reported, tmp_path):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gateway.errors import InputError
-from gateway.store.snapshots import choose_files, project_files, take_snapshot
+from gateway.store.snapshots import choose_files, project_files
 
 
 def write(files):
@@ -14,16 +14,47 @@ def write(files):
         Path(name).write_text(text)
 
 
-def test_ignored_files_are_left_out(tmp_path):
+def chosen(base, left_out=(), named=()):
+    files = choose_files(Path(base), 1, left_out, named=named)
+    return {os.path.relpath(each.path, base) for each in files if each.is_file()}
+
+
+def test_ignored_files_are_left_out():
     kept = ["keep.log", "sub/top", "build", "docs/a/b.md", "v.x", "sub/mine.log", "cache/stays"]
     ignored = ["a.log", "top", "sub/build/x", "docs/a/b/c.pdf", "docs/c.pdf", "v.1", "#hash", "cache/x", "x.above"]
     write({f"base/{name}": "" for name in (*kept, *ignored, "state/db", "sub/.git")})
     rules = "# note\n*.log \n!keep.log\n/top\nbuild/\ndocs/**/*.pdf\nv.[0-9]\n\\#hash\ncache/**\n!cache/stays\n"
     write({".git/HEAD": "", ".gitignore": "*.above", "base/.gitignore": rules, "base/sub/.gitignore": "!mine.log"})
-    copy = tmp_path / "copy"
-    take_snapshot(Path("base"), choose_files(Path("base"), 1, [Path("base/state")]), copy)
-    found = {str(path.relative_to(copy)) for path in copy.rglob("*") if path.is_file()}
-    assert found == {*kept, ".gitignore", "sub/.gitignore"}
+    assert chosen("base", [Path("base/state")]) == {*kept, ".gitignore", "sub/.gitignore"}
+
+
+def test_what_git_tracks_is_taken_though_it_is_ignored():
+    tracked = ["src/data/__init__.py", "caf\udce9.log", "lib/data/own.py"]
+    write({f"repo/base/{name}": "" for name in (*tracked, "src/data/big", "a.log", "lib/data/big")})
+    write({"repo/.gitignore": "data/\n*.log"})
+    for repository, names in (("repo/base/lib", ["data/own.py"]), ("repo", [f"base/{name}" for name in tracked[:2]])):
+        subprocess.run(["git", "init", "--quiet", repository], check=True)
+        subprocess.run(["git", "add", "--force", *names], cwd=repository, check=True)
+    assert chosen("repo/base") == set(tracked)
+
+
+def test_a_repository_that_cannot_be_read_is_refused_only_if_that_matters(monkeypatch):
+    write({".git/index": "", ".gitignore": "*.log", "code": ""})
+    monkeypatch.setenv("PATH", "")
+    assert chosen(".") == {".gitignore", "code"}
+    write({"a.log": ""})
+    with pytest.raises(InputError, match="git is not installed"):
+        chosen(".")
+
+
+def test_what_the_job_names_is_taken_though_it_is_ignored():
+    wanted = {"raw/a.fq", "raw/deep/b.fq", "data/one/x.csv", "env/bin/tool"}
+    others = ["data/one/y.csv", "data/z.csv", "raw/__pycache__/a.pyc", "raw/venv/pyvenv.cfg", "env/pyvenv.cfg"]
+    write(dict.fromkeys([*wanted, *others], "") | {".gitignore": "*.fq\ndata/\nenv\n.*"})
+    assert chosen(".", named={"raw", "data/one/x.csv", "env/bin"}) == wanted
+    write({"raw/big": "x" * (1024**2 + 1)})
+    with pytest.raises(InputError, match="The job names raw, so"):
+        chosen(".", named={"raw"})
 
 
 NAMES = ["a.log", "a.py", "v1", "vx", "vX", "v-", "v ", "v\t", "#x", "!x", "top", "é", "v[", "d"]

@@ -1,0 +1,243 @@
+"""Submits again, within their run, the jobs that did not succeed and those that ran without their results."""
+
+import logging
+import os
+import shutil
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from gateway.context import Context
+from gateway.errors import InputError, SlurmUnavailableError
+from gateway.lifecycle.states import State
+from gateway.spec.document import Document
+from gateway.spec.layers import Layer
+from gateway.spec.request import JobRequest, RunRequest, flag_layer
+from gateway.store import queries
+from gateway.store.archive import save_outcomes
+from gateway.store.folders import JobFolder
+from gateway.store.history import load_tasks
+from gateway.store.log_folders import make_log_folder
+from gateway.store.resuming import has_checkpoint, link_or_copy, resume_from
+from gateway.store.tables import JobRow, SubmissionRow
+from gateway.submission import idempotency
+from gateway.submission.driver import resume
+from gateway.submission.images import keeping_images
+from gateway.submission.planning import plan_on_cluster
+from gateway.submission.prepare import Options
+from gateway.submission.record import Rows, raise_if_rejected
+from gateway.submission.rerun import (
+    as_requested,
+    first_submissions,
+    given_files,
+    pinned_image,
+    refuse_params,
+    relinked,
+    same_cluster,
+)
+from gateway.submission.retry_choice import choose
+from gateway.submission.snapshots import snapshots_of
+from gateway.submission.submit import add_to_run
+from gateway.tracking.control import cancel
+from gateway.tracking.refresh import Ask, refresh
+
+log = logging.getLogger("gateway")
+
+
+def tries_in_runs_of(context: Context, job_ids: Sequence[str]) -> list[str]:
+    with context.database.transaction() as session:
+        runs = queries.jobs_of_runs(session, {job.run_id for job in queries.jobs_by_id(session, job_ids)})
+    return [job.id for jobs in runs.values() for job in jobs]
+
+
+def retry(
+    context: Context,
+    job_ids: Sequence[str],
+    overrides: Mapping[str, Any],
+    known: Collection[str] | None = None,
+    *,
+    fresh: bool = False,
+) -> list[str]:
+    """Returns the new jobs' ids. With `known`, a job that has a try beyond those is not retried once more."""
+    if fixed := {"name", "matrix", "depends_on"} & set(overrides):
+        raise InputError(f'A retry cannot change {", ".join(sorted(fixed))}. Use "gateway clone" for that.')
+    refuse_params(overrides)
+    context.restore_missing()
+    if trouble := refresh(context, job_ids, Ask.NOW):
+        raise SlurmUnavailableError(trouble)
+    jobs, new_ids = context.load(job_ids), []
+    for run_id in dict.fromkeys(job.run_id for job in jobs):
+        with idempotency.turn_for(context, "retry", run_id), keeping_images(context), ExitStack() as locks:
+            _settle_held_back(context, run_id)
+            names = {job.name for job in jobs if job.run_id == run_id}
+            made = [] if known is None else _retried_since(context, run_id, names, known)
+            new_ids += [job.id for job in made]
+            new_ids += _retry_run(context, run_id, names - {job.name for job in made}, overrides, locks, fresh=fresh)
+    return new_ids
+
+
+def _retried_since(context: Context, run_id: str, names: Collection[str], known: Collection[str]) -> list[JobRow]:
+    """With the jobs that were made together with them."""
+    with context.database.transaction() as session:
+        new = [job for job in queries.jobs_of_run(session, run_id) if job.id not in known]
+    moments = {job.created_at for job in new if job.name in names}
+    return [job for job in new if job.created_at in moments]
+
+
+def _settle_held_back(context: Context, run_id: str) -> None:
+    """Ends the jobs that a limit held back and that a failure has ruled out since, so that the retry takes them too."""
+    with context.database.transaction() as session:
+        waiting = [job for job in queries.jobs_of_run(session, run_id) if job.state == State.CREATED]
+    if waiting and waiting[0].cluster == context.cluster:
+        with context.database.lock(run_id, patience=3600):
+            resume(context, run_id)
+        refresh(context, [job.id for job in waiting], Ask.NOW)
+
+
+def _retry_run(
+    context: Context,
+    run_id: str,
+    names: Collection[str],
+    overrides: Mapping[str, Any],
+    locks: ExitStack,
+    *,
+    fresh: bool,
+) -> list[str]:
+    with context.database.transaction() as session:
+        everyone = queries.jobs_of_run(session, run_id)
+        if not everyone:
+            raise InputError(f"{run_id} has just been pruned. Submit its file again.")
+        run = queries.run_of(session, everyone[0])
+        current = {job.name: job for job in everyone}
+        submissions = queries.submissions_of(session, (job.id for job in current.values()))
+        # A job refers to the parent that it was submitted with, which a retry may have replaced since.
+        latest = {job.id: current[job.name] for job in everyone}
+        outside = {parent for each in submissions.values() for parent, _ in each.parents if parent not in latest}
+        latest |= {job.id: queries.tries_of(session, job)[-1] for job in queries.jobs_by_id(session, outside)}
+        chosen, outdated = choose(current, latest, submissions, names)
+        tasks = {job.name: load_tasks(session, job.id) for job in chosen if job.arrays and job.name not in outdated}
+        firsts = first_submissions(session, everyone)
+    if not chosen:
+        return []
+    if run.cluster != context.cluster:
+        raise InputError(f'{run_id} ran on the cluster "{run.cluster}". Retry it on one of its login nodes.')
+    run.key = idempotency.key_for_retry(context, run, everyone, locks)  # It is stored with the new jobs.
+    # A kill may have kept these ends from their folders, and a rebuilt database would then run both tries.
+    save_outcomes(context.database, [job.id for job in chosen if job.slurm_job_id is None])
+    chosen_ids = {job.id for job in chosen}
+    references = {old: job.name if job.id in chosen_ids else job.id for old, job in latest.items()}
+    flags = flag_layer(overrides)
+    requests = [
+        _request(job, submissions[job.id], references, flags, firsts[job.name] if job.name in outdated else None)
+        for job in chosen
+    ]
+    plans = plan_on_cluster(context, RunRequest(requests, pipeline=True))
+    succeeded = {
+        name: {index for index, verdict in known.items() if verdict.current.state is State.SUCCEEDED}
+        for name, known in tasks.items()
+    }
+    redo = {name: [index for index in current[name].task_indexes() if index not in succeeded[name]] for name in tasks}
+    snapshots = snapshots_of(context, chosen_ids)
+    starts_over = fresh and len(chosen) == len(current) and not any(succeeded.values())
+    if not starts_over and all(State(job.state).ended for job in current.values()):
+        for snapshot in snapshots.values():
+            snapshot.renew()
+
+    def take_over(recorded: Rows) -> None:
+        for job, submission in recorded:
+            old = current[job.name]
+            resumes = not fresh and job.name not in outdated and _resume(old, job, redo.get(job.name))
+            if resumes or job.name in redo:
+                job.fingerprint = _joint_fingerprint(old, job, submission)
+            if job.name in redo:
+                _link_collected(Path(old.folder), Path(job.folder), set(map(str, redo[job.name])))
+                _link_tasks(old, job, set(redo[job.name]))
+        if active := [job.id for job in chosen if not State(job.state).ended]:
+            log.info("Cancelling %s, to run on what the retry makes.", ", ".join(active))
+            cancel(context, active)
+
+    options = Options(
+        pinned={
+            job.name: image for job in chosen if (image := pinned_image(context, job, submissions[job.id], overrides))
+        },
+        snapshots={} if starts_over else snapshots,
+        cloned=snapshots,
+        only_tasks=redo,
+        tried_before={name: Path(current[name].folder) for name in redo if succeeded[name]},
+        after=everyone[-1].created_at,
+        force=True,
+    )
+    jobs = add_to_run(context, run, plans, options, take_over)
+    raise_if_rejected(context, jobs)
+    if snapshots:
+        taken = datetime.fromtimestamp(everyone[0].created_at).astimezone()
+        log.warning("This uses the snapshot of %s. For your edits since then, submit the file again.", f"{taken:%F %R}")
+    return [job.id for job in jobs]
+
+
+def _resume(old: JobRow, new: JobRow, tasks: Sequence[int] | None) -> bool:
+    """Returns whether the job, or any of these tasks, has a checkpoint to resume from."""
+    before, after = JobFolder(Path(old.folder)), JobFolder(Path(new.folder))
+    pairs = [(before, after)]
+    if tasks is not None:
+        pairs = [(before.task(index), after.task(index)) for index in before.started_tasks().intersection(tasks)]
+    if pairs := [pair for pair in pairs if has_checkpoint(pair[0].path)]:
+        log.info('%s resumes from the checkpoint of %s. "retry --fresh" starts over.', new.id, old.id)
+        after.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for source, target in pairs:
+        resume_from(source.path, target.path)
+    return bool(pairs)
+
+
+def _joint_fingerprint(old: JobRow, new: JobRow, submission: SubmissionRow) -> dict[str, str]:
+    """Empty, so that it is never reused, if the work that the new job takes over ran on anything else."""
+    joint = new.fingerprint | {"tasks": old.fingerprint.get("tasks", "")}
+    # No task has run on a result that a parent had to bring about first, and has now replaced.
+    free = {"parents": ""} if all(when in ("succeeded", "each") for _, when in submission.parents) else {}
+    return joint if joint | free == old.fingerprint | free else {}
+
+
+def _request(
+    job: JobRow, submission: SubmissionRow, references: Mapping[str, str], flags: Layer, first: SubmissionRow | None
+) -> JobRequest:
+    """An outdated job has its `first` try, since it finds the tasks that it takes from its parents anew."""
+    data = relinked(as_requested(submission), references) | same_cluster(job, submission, flags.data)
+    if first and (first.late or not first.spec.get("matrix")):
+        data["matrix"] = first.requested.get("matrix")
+    elif submission.matrix and not submission.sweep.is_open:
+        data["matrix"] = submission.sweep.as_field()  # A glob may match other files by now, and a table change.
+        data |= {"pack": True} if submission.late else {}
+    own = Layer.read(data, Document(data, job.id))
+    # Whoever retries a script has often mended it.
+    path = os.path.join(submission.base, os.path.expanduser(data.get("script") or ""))
+    anew = "script" in flags.data or (os.path.isfile(path) and not path.startswith("/dev/"))
+    return JobRequest((own, flags), own, Path(submission.base)).with_files(given_files(job, ["script"] * anew))
+
+
+def _link_collected(old: Path, new: Path, redone: Collection[str]) -> None:
+    """The tasks that succeeded before count towards the new sweep's outputs."""
+    collected = old / "collected"
+    new.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if (old / "matches").exists():
+        shutil.copy(old / "matches", new)
+
+    def skip(folder: str, names: list[str]) -> list[str]:
+        return [name for name in names if name in redone] if Path(folder).parent == collected else []
+
+    if collected.is_dir():
+        shutil.copytree(
+            collected, new / "collected", symlinks=True, ignore=skip, copy_function=link_or_copy, dirs_exist_ok=True
+        )
+
+
+def _link_tasks(old: JobRow, new: JobRow, redone: Collection[int]) -> None:
+    """So do their logs and other files. A run is pruned whole, so the links last."""
+    make_log_folder(new)
+    for source, target in {(old.folder, new.folder), (old.log_dir or old.folder, new.log_dir or new.folder)}:
+        before, after = JobFolder(Path(source)), JobFolder(Path(target))
+        (after.path / "tasks").mkdir(parents=True, exist_ok=True)
+        for index in before.started_tasks().difference(redone):
+            with suppress(FileExistsError):
+                after.task(index).path.symlink_to(before.task(index).path.resolve())
