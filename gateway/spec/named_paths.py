@@ -45,14 +45,18 @@ def read_by_gateway(fields: Fields, base: Path) -> set[str]:
 
 
 def _shell_words(text: str) -> list[str]:
-    """Leaves out where the command goes with cd, and where it sends its output."""
-    lexer = shlex.shlex(text, posix=True, punctuation_chars=True)
-    lexer.whitespace_split, lexer.commenters = True, ""
+    """Leaves out the names of programs and modules, where the command goes with cd, and where it sends its output."""
+    lexer = shlex.shlex(text.replace("\\\n", " "), posix=True, punctuation_chars="();<>|&\n")
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
     try:
         words = list(lexer)
     except ValueError:  # A here-document or a comment may hold a lone quote.
-        words = re.findall(r"""[^\s'"`;|&()<>]+|>""", text)
-    kept = [word for before, word in zip(["", *words], words, strict=False) if before not in ("cd", ">")]
+        words = re.findall(r"""[^\s'"`;|&()<>]+|[>;|&\n]""", text)
+    kept = [
+        word
+        for before, word in zip([";", *words], words, strict=False)
+        if before not in ("cd", "-m", ">") and ("/" in word or "=" in word or not re.fullmatch(r"[(;|&\n]+", before))
+    ]
     # A quoted word may be a program in its turn.
     return [*kept, *(piece for word in kept for piece in re.findall(r"""['"]([^'"]+)['"]""", word))]
 

@@ -1,5 +1,6 @@
 """A run's snapshot: the base folder as it was submitted, and a copy of that in which the run's jobs work."""
 
+import filecmp
 import json
 import os
 import shutil
@@ -87,9 +88,11 @@ class Snapshot:
                 yield name
 
     def add_writes(self, other: "Snapshot", *, until: int) -> None:
-        """Copies what the other run had written by then, in nanoseconds."""
+        """Copies what the other run had written by then, in nanoseconds, unless the user has edited it since."""
         for name in other.writes():
-            if (other.base / name).lstat().st_mtime_ns <= until:
+            ours, theirs = self.folder / "original" / name, other.folder / "original" / name
+            is_edited = ours.exists() and not (theirs.exists() and filecmp.cmp(ours, theirs, shallow=False))
+            if (other.base / name).lstat().st_mtime_ns <= until and not is_edited:
                 (self.base / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.base / name).unlink(missing_ok=True)
                 shutil.copy(other.base / name, self.base / name, follow_symlinks=False)

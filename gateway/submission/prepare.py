@@ -46,9 +46,11 @@ class Options:
     force: bool = False
     """Run what `reuse` would skip."""
     snapshots: Snapshots = field(default_factory=dict)
-    """For a retry or a shell: those to go on working in."""
+    """For a retry: those to go on working in."""
     cloned: Snapshots = field(default_factory=dict)
     """For a clone: those whose files it gets, in place of the base folder's."""
+    past_job: str | None = None
+    """For a shell: the job whose writes in its snapshot are to be seen."""
     only_tasks: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """By job name, for a retry: the tasks of a sweep to run."""
     tried_before: Mapping[str, Path] = field(default_factory=dict)
@@ -73,7 +75,7 @@ def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Optio
     if len(to_run := [plan for plan in plans if not decisions[plan.spec.name].source]) > len(certain):
         accounts = charge_accounts(context, to_run, options.only_tasks)
     for base in snapshots.keys() - options.snapshots.keys():
-        hand_down_writes(context, snapshots[base], base, earlier)
+        hand_down_writes(context, snapshots[base], base, [*earlier, *filter(None, [options.past_job])])
     for name in {name for plan in plans if plan.image for name in plan.spec.volumes}:
         make_volume(config.volumes_dir, name)
     prepared, siblings = [], dict[str, Parent]()

@@ -61,7 +61,9 @@ def as_it_ran(
     request = read_request(Document(data, job.id), overrides, Path(submission.base), recorded=[given_files(job, ())])
     pinned = {request.name: image} if (image := pinned_image(context, job, submission, overrides)) else {}
     only_tasks = {} if task is None else {request.name: [task]}
-    return request, Options(pinned=pinned, snapshots=snapshots_of(context, [job_id]), only_tasks=only_tasks)
+    return request, Options(
+        pinned=pinned, cloned=snapshots_of(context, [job_id]), past_job=job_id, only_tasks=only_tasks
+    )
 
 
 def clone_run(context: Context, job_ids: Sequence[str], overrides: Mapping[str, Any], options: Options) -> list[JobRow]:

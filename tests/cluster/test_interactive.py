@@ -108,12 +108,15 @@ def test_a_shell_opens_a_past_task_as_it_ran(alice):
     parent = alice.submit("echo made > data", image="none", outputs=[{"name": "data", "path": "data"}])
     fields = {"base": "snapshot", "inputs": [{"job": parent, "output": "data", "mount": "/data"}]}
     fields |= {"matrix": {"N": [5, 6]}, "environment": {"A": "set"}, "prepare": SLOW_START}
-    job = alice.wait(alice.submit("echo bad $N; exit 1", **fields))["id"]
+    job = alice.wait(alice.submit("echo bad $N | tee wrote.$N; exit 1", **fields))["id"]
     assert "Last log lines\n  bad 5" in alice.gateway("status", job).stdout
     alice.write("version", "new")
     assert "--task" in alice.gateway("shell", job, expect=2).stderr
-    opened = alice.gateway("shell", job, "--task", "1", "--command", "echo $A $N $(cat /data version)")
-    assert opened.stdout == "set 6 made old\n"
+    opened = alice.gateway(
+        "shell", job, "--task", "1", "--command", "echo $A $N $(cat /data wrote.6 version; rm wrote.6)"
+    )
+    assert opened.stdout == "set 6 made bad 6 old\n"
+    assert [each["size_bytes"] for each in alice.json("outputs", job) if each["name"] == "base"] == [12]
     assert "This uses the snapshot of" in alice.gateway("retry", job).stderr
 
 

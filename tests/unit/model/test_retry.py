@@ -133,6 +133,9 @@ def test_a_clone_gets_what_its_parent_wrote_and_not_what_it_wrote_itself(user):
     os.utime(copy / "data", ns=(parents_end - 1,) * 2)
     os.utime(copy / "last.ckpt", ns=(parents_end + 1,) * 2)
     assert content(working_copy(user, user.clone("train"))).keys() == {"data", "nightly.yaml"}
+    assert content(working_copy(user, user.submit("nightly.yaml", only="train")[0]))["data"] == "made"
+    write(".", {"data": "edited"})
+    assert content(working_copy(user, user.submit("nightly.yaml", only="train")[0]))["data"] == "edited"
 
 
 def test_a_queued_jobs_files_are_fresh_and_keep_their_order(user):

@@ -29,6 +29,7 @@ def fields(**given):
         ({"command": "cat raw/*.fq; echo $((2 * 3)) . .. / ../work/.."}, {"raw/a.fq", "raw/b.fq"}),
         ({"command": """python -c "open('ref.fa')" """}, {"ref.fa"}),
         ({"command": "cat ref.fa # it's there"}, {"ref.fa"}),
+        ({"command": "raw login; conf\n./ref.fa \\\n sub | out -m raw"}, {"ref.fa", "sub"}),
         ({"command": "cd sub && fit > out/model.pt"}, set()),
         ({"command": ["fit", "raw"], "args": ["genome"]}, {"raw", "genome", "ref.fa"}),
         ({"command": "cat in.txt .", "workdir": "sub"}, {"sub/in.txt"}),
