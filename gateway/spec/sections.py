@@ -307,5 +307,6 @@ class Reuse(Model):
         return {} if str(data).lower() == "true" else data
 
     watch: Lines | None = Field(
-        None, description="Files, folders or globs whose content counts. Default: what a snapshot would take."
+        None, description="The files, folders or globs of the base folder that count. Default: all of it."
     )
+    ignore: Lines = Field([], description="Paths and globs that do not count, and variables written as `$NAME`.")

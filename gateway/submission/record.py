@@ -26,14 +26,14 @@ from gateway.spec.request import RunRequest
 from gateway.spec.sections import Dependency, Input
 from gateway.store import history, queries
 from gateway.store.archive import write_folder
-from gateway.store.folders import JobFolder
 from gateway.store.log_folders import unpublish
+from gateway.store.reuse_notes import write_notes
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.submission import idempotency
 from gateway.submission.budgets import account_variable
 from gateway.submission.driver import Driver, catch_up
 from gateway.submission.facts import or_else
-from gateway.submission.reuse import NOT_ASKED, Decision
+from gateway.submission.reuse import FORCED, NOT_ASKED, Decision
 from gateway.tracking.control import cancel
 from gateway.tracking.refresh import Ask, refresh
 from gateway.util.files import plain_storage_errors
@@ -180,7 +180,7 @@ def record_and_drive(context: Context, run: RunRow, rows: Rows, prepared: Sequen
             catch_up(context, held_back=False)
         publish_changes(context)
         jobs = idempotency.note_answer(context, run.id, job_ids)
-        _announce(run, jobs, [each.plan for each in prepared], context.config.known_as)
+        _announce(run, jobs, prepared, context.config.known_as)
     except KeyboardInterrupt:
         # Whoever presses Ctrl-C does not expect the next command to finish the submission.
         if interrupted := [job.id for job in context.load(job_ids)]:
@@ -203,7 +203,8 @@ def _write_folders(context: Context, run: RunRow, rows: Rows, prepared: Sequence
         with plain_storage_errors():
             for (job, submission), each in zip(rows, prepared, strict=True):
                 if job.fingerprint and not job.reused_from:
-                    JobFolder(Path(job.folder)).write_watched(each.reuse.watched)
+                    tasks = len(each.tasks or each.plan.matrix.indexes) if job.arrays and not job.packers else 0
+                    write_notes(Path(job.folder), each.reuse.inventory, tasks=tasks, continues=each.reuse.continues)
                 write_folder(context.config.home, run, job, submission)
     except StorageError:
         for job, _ in rows:
@@ -214,12 +215,14 @@ def _write_folders(context: Context, run: RunRow, rows: Rows, prepared: Sequence
         raise
 
 
-def _announce(run: RunRow, jobs: Sequence[JobRow], plans: Sequence[Plan], known_as: str | None) -> None:
-    for job, plan in zip(jobs[:10], plans, strict=False):
+def _announce(run: RunRow, jobs: Sequence[JobRow], prepared: Sequence[PreparedJob], known_as: str | None) -> None:
+    for job, each in zip(jobs[:10], prepared, strict=False):
+        if each.reuse.why_it_runs not in (None, FORCED):
+            log.info("%s runs, because %s.", job.id, each.reuse.why_it_runs)
         if job.reused_from:
             log.info("%s reuses %s, since nothing has changed.", job.id, job.reused_from)
         elif job.slurm_job_id and job.state != State.CREATED:
-            as_sent = replace(plan, queue=job.queue, price=Price.from_dict(job.price), packers=job.packers)
+            as_sent = replace(each.plan, queue=job.queue, price=Price.from_dict(job.price), packers=job.packers)
             request = describe_request(as_sent, job.size)
             cluster = job.routed_to or known_as
             log.info(

@@ -1,41 +1,45 @@
 """Decides whether a job with `reuse` has to run. In doubt, it does."""
 
 import filecmp
-import glob
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import InputError
 from gateway.images.cache import Image
 from gateway.plan.inputs import Parent, source_of
-from gateway.plan.mounts import normal_path
-from gateway.plan.packing import late_glob, late_pattern
+from gateway.plan.packing import late_pattern
 from gateway.plan.plan import Plan
-from gateway.site.config import expand_path
 from gateway.spec.sections import Dependency, Input
 from gateway.store import queries
+from gateway.store.digests import DigestCache
 from gateway.store.folders import JobFolder
-from gateway.store.snapshots import choose_files, digest_of
+from gateway.store.reuse_notes import Inventory, read_notes
 from gateway.store.tables import JobRow
+from gateway.submission.changes import Changes, PastJob, changes_since
+from gateway.submission.inventory import take_inventory
+from gateway.submission.readable import Readable, ignores_variable, late_matches, readable_by
 from gateway.tracking.refresh import refresh
 
+FORCED = "it is forced to"
+
 _MOST_CANDIDATES = 1000
+_MOST_COMPARED = 10
+"""Of those whose fingerprint fits."""
 # These say when and whether a job runs, or are counted in another form.
 _NO_PART_OF_THE_RESULT = {
     *("reuse", "start_at", "notify", "pack", "max_parallel"),
-    *("depends_on", "inputs", "matrix", "params", "image", "build"),
+    *("depends_on", "inputs", "matrix", "params", "environment", "image", "build"),
 }
 _CHANGES = {
     "parents": "a parent has run since",
-    "files": "a watched file has changed",
+    "script": "its script has changed",
     "image": "its image has changed",
-    "parameters": "a parameter has changed",
     "tasks": "its tasks have changed",
     "fields": "its fields have changed",
 }
@@ -46,59 +50,103 @@ class Decision:
     source: JobRow | None = None
     why_it_runs: str | None = None
     fingerprint: dict[str, str] = field(default_factory=dict)
-    watched: Sequence[str] = ()
-    """The files that must not change before the job starts."""
+    """It covers all but files, secrets and a script's variables, which only their owner may read."""
+    inventory: Inventory = field(default_factory=Inventory)
+    continues: bool = False
+    """It is the retry of a sweep, and takes over the tasks that have succeeded."""
+    overwritten: Mapping[str, str] = field(default_factory=dict)
+    """As in `Changes`. The source's result holds only together with those jobs'."""
 
 
 NOT_ASKED = Decision()
 
 
 def decide_reuse(
-    context: Context, plans: Sequence[Plan], images: Mapping[str, Image], ids: Mapping[str, str], *, force: bool
+    context: Context,
+    plans: Sequence[Plan],
+    images: Mapping[str, Image],
+    ids: Mapping[str, str],
+    *,
+    force: bool,
+    snapshots: Mapping[Path, Path] | None = None,
+    tried_before: Mapping[str, Path] | None = None,
 ) -> dict[str, Decision]:
-    """By name, like the `images` and the `ids` that the jobs will have. Parents come first."""
-    if any(plan.spec.reuse for plan in plans):
-        refresh(context)
-    decider, decisions = _Decider(context, dict(ids), force), {}
-    for plan in plans:
-        name = plan.spec.name
-        decisions[name] = decider.decide(plan, images.get(name)) if plan.spec.reuse else NOT_ASKED
-    return decisions
+    """By name, like the `images`, the `ids` that the jobs will have and `tried_before`. Parents come first."""
+    if not any(plan.spec.reuse for plan in plans):
+        return {plan.spec.name: NOT_ASKED for plan in plans}
+    refresh(context)
+    decider = _Decider(context, plans, snapshots or {}, tried_before or {})
+    must_run = dict.fromkeys(ids, FORCED) if force else {}
+    while True:
+        decisions = decider.decide_all(images, ids, must_run)
+        sources = {each.source.id for each in decisions.values() if each.source}
+        # A step that runs again needs the files of earlier steps as they wrote them.
+        spoiled = {
+            name: words
+            for name, each in decisions.items()
+            for writer, words in each.overwritten.items()
+            if writer not in sources
+        }
+        if not spoiled:
+            decider.digests.save()
+            return decisions
+        must_run |= spoiled
 
 
 class _Decider:
-    def __init__(self, context: Context, results: dict[str, str], force: bool) -> None:
-        """`results` has by name the job that will hold the result."""
-        self._context, self._results, self._force = context, results, force
-        self._read = cache(self._read_files)
+    def __init__(
+        self, context: Context, plans: Sequence[Plan], snapshots: Mapping[Path, Path], tried_before: Mapping[str, Path]
+    ) -> None:
+        self._context, self._plans, self._snapshots, self._tried_before = context, plans, snapshots, tried_before
+        self.digests = DigestCache(context.config.home / "digests")
+        self._inventory, self._pipeline = cache(self._take_inventory), cache(self._load_pipeline)
+        self._results: dict[str, str] = {}
+        """By name, the job that will hold the result."""
 
-    def decide(self, plan: Plan, image: Image | None) -> Decision:
+    def decide_all(
+        self, images: Mapping[str, Image], ids: Mapping[str, str], must_run: Mapping[str, str]
+    ) -> dict[str, Decision]:
+        decisions = {}
+        for plan in self._plans:
+            name = plan.spec.name
+            decision = self._decide(plan, images.get(name), must_run.get(name)) if plan.spec.reuse else NOT_ASKED
+            decisions[name], self._results[name] = decision, decision.source.id if decision.source else ids[name]
+        return decisions
+
+    def _decide(self, plan: Plan, image: Image | None, why_it_must_run: str | None) -> Decision:
         if plan.image and not (image and image.digest):
             return Decision(why_it_runs="its image has no digest, being a folder or not yet in the cache")
-        watch = plan.spec.reuse.watch if plan.spec.reuse else None
         try:
-            content, files = self._read(plan.base, None if watch is None else tuple(watch))
-        except (InputError, OSError) as error:
-            return Decision(why_it_runs=f"what it watches cannot be read whole. {str(error).rstrip('.')}")
-        fingerprint = self._fingerprint(plan, image, content)
-        source, why = (None, "it is forced to") if self._force else self._find(plan, fingerprint)
-        if source:
-            self._results[plan.spec.name] = source.id
-        return Decision(source, why, fingerprint, files)
+            readable = readable_by(plan, self._context.config, self._plans)
+        except InputError as error:
+            return Decision(why_it_runs=_why_unknown(error))
+        if isinstance(inventory := self._inventory(readable), str):
+            return Decision(why_it_runs=inventory)
+        decision = Decision(None, why_it_must_run, self._fingerprint(plan, image), inventory)
+        if first_try := self._tried_before.get(plan.spec.name):
+            # Without a fingerprint, a sweep whose tasks ran on different files is never reused.
+            changes = self._changes(plan, self._context.load([first_try.name])[0], readable, inventory)
+            return Decision(why_it_runs=why_it_must_run) if changes != Changes() else replace(decision, continues=True)
+        return decision if why_it_must_run else self._find_source(plan, readable, decision)
 
-    def _fingerprint(self, plan: Plan, image: Image | None, content: str) -> dict[str, str]:
+    def _take_inventory(self, readable: Readable) -> Inventory | str:
+        """Returns why there can be none, if so."""
+        try:
+            return take_inventory(readable, self._snapshots.get(readable.base), self._context.config, self.digests)
+        except (InputError, OSError) as error:
+            return _why_unknown(error)
+
+    def _fingerprint(self, plan: Plan, image: Image | None) -> dict[str, str]:
         spec = plan.spec
         related: list[Dependency | Input] = [*spec.depends_on, *spec.inputs]
-        links = [link.model_dump() | {"job": self._result_of(plan, link.job)} for link in related]
-        variables = {name: value for name, value in plan.environment.items() if name not in spec.params}
         fields = spec.model_dump(mode="json", exclude=_NO_PART_OF_THE_RESULT)
         parts = {
-            "parents": links,
-            "files": [content, plan.script.text] if plan.script else content,
+            "parents": [link.model_dump() | {"job": self._result_of(plan, link.job)} for link in related],
+            "script": plan.script and plan.script.text,
             "image": image and image.digest,
-            "parameters": spec.params,
             "tasks": [list(plan.matrix.items()), plan.matrix.zipped, late_pattern(spec)],
-            "fields": [fields, str(plan.base), variables, [each.model_dump() for each in plan.mounts], plan.setup],
+            "fields": [fields, str(plan.base), [each.model_dump() for each in plan.mounts], plan.setup],
+            **{f"${name}": value for name, value in plan.environment.items() if not ignores_variable(plan, name)},
         }
         return {name: _digest(part) for name, part in parts.items()}
 
@@ -107,56 +155,76 @@ class _Decider:
             return [self._results[parent]]
         return [job.reused_from or job.id for job in self._context.load(plan.earlier[parent])]
 
-    def _find(self, plan: Plan, fingerprint: Mapping[str, str]) -> tuple[JobRow | None, str | None]:
+    def _find_source(self, plan: Plan, readable: Readable, decision: Decision) -> Decision:
         with self._context.database.transaction() as session:
             earlier = [
                 job for job in queries.reusable_jobs(session, plan.spec.name, _MOST_CANDIDATES) if job.fingerprint
             ]
         doubt = None
-        for job in (job for job in earlier if job.fingerprint == fingerprint):
-            if not (problem := _why_unfit(plan, job)):
-                return job, None
+        for job in [job for job in earlier if not _changed_parts(plan, job, decision.fingerprint)][:_MOST_COMPARED]:
+            changes = self._changes(plan, job, readable, decision.inventory)
+            if not (problem := changes.why or _why_unfit(plan, job)):
+                return replace(decision, source=job, overwritten=changes.overwritten)
             doubt = doubt or problem
-        if doubt or not earlier:
-            return None, doubt or "no job like it has succeeded yet"
-        changes = [words for part, words in _CHANGES.items() if earlier[0].fingerprint.get(part) != fingerprint[part]]
-        return None, " and ".join(changes)
+        if not earlier:
+            return replace(decision, why_it_runs="no job like it has succeeded yet")
+        return replace(decision, why_it_runs=doubt or _differences(plan, earlier[0], decision.fingerprint))
 
-    def _read_files(self, base: Path, watch: tuple[str, ...] | None) -> tuple[str, list[str]]:
-        """The digest of their names and contents, and their paths."""
-        config = self._context.config
-        if watch is None:
-            chosen = [Path(each) for each in choose_files(base, config.site.snapshot_limit, config.own_folders)]
-        else:
-            chosen = sorted({path for pattern in watch for path in _matches(pattern, base)})
-        # A link counts with what it leads to.
-        chosen += [path.resolve() for path in chosen if path.is_symlink() and path.is_file()]
-        return digest_of(chosen), [str(path) for path in chosen if path.is_file()]
+    def _changes(self, plan: Plan, job: JobRow, readable: Readable, inventory: Inventory) -> Changes:
+        folder = JobFolder(Path(job.folder))
+        if not folder.manifest.exists():
+            return Changes(f"the folder of {job.id} is gone")
+        if name := _changed_variable(plan, folder):
+            return Changes(f"the variable {name} has changed")
+        if not (notes := read_notes(folder.path)):
+            return Changes(f"{job.id} left no list of the files that it could read")
+        return changes_since(job.id, notes, inventory, readable, partial(self._pipeline, job.run_id))
+
+    def _load_pipeline(self, run_id: str) -> list[PastJob]:
+        with self._context.database.transaction() as session:
+            rows = queries.times_in_runs_like(session, run_id, _MOST_CANDIDATES)
+        # Slurm's times are cut to whole seconds.
+        jobs = (
+            PastJob(job.id, job.name, Path(job.folder), int(max(start, job.created_at) * 1e9), int((end + 1) * 1e9))
+            for job, start, end in rows
+        )
+        return sorted(jobs, key=lambda job: (job.ended, job.started))
 
 
-def _matches(pattern: str, base: Path) -> Iterator[Path]:
-    literal = expand_path(pattern, base)
-    matches = glob.glob(os.path.expanduser(pattern), root_dir=base, recursive=True)
-    if not (found := [literal] if literal.exists() else [base / match for match in matches]):
-        raise InputError(f"{literal} does not exist. Check reuse.watch.")
+def _why_unknown(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return f"{error.filename} cannot be read ({error.strerror}). If it does not matter, list it under reuse.ignore"
+    return str(error).rstrip(".")
 
-    def fail(error: OSError) -> None:
-        raise error
 
-    for path in found:
-        yield path
-        for folder, folders, files in os.walk(path, onerror=fail, followlinks=True) if path.is_dir() else ():
-            folders[:] = [name for name in folders if name not in (".git", "__pycache__")]
-            yield from (Path(folder, name) for name in files)
+def _changed_parts(plan: Plan, job: JobRow, fingerprint: Mapping[str, str]) -> list[str]:
+    parts = (part for part in {**fingerprint, **job.fingerprint} if fingerprint.get(part) != job.fingerprint.get(part))
+    return [part for part in parts if not (part.startswith("$") and ignores_variable(plan, part[1:]))]
+
+
+def _differences(plan: Plan, job: JobRow, fingerprint: Mapping[str, str]) -> str:
+    if not job.fingerprint.keys() >= _CHANGES.keys():
+        return f"{job.id} dates from a release that did not note all that a job can read"
+    parts = _changed_parts(plan, job, fingerprint)
+    names = [part[1:] for part in parts if part not in _CHANGES][:1]
+    variables = (f"the {'parameter' if name in plan.spec.params else 'variable'} {name} has changed" for name in names)
+    return " and ".join([*(_CHANGES[part] for part in parts if part in _CHANGES), *variables])
+
+
+def _changed_variable(plan: Plan, folder: JobFolder) -> str | None:
+    """Finds one that a script inherits, and that the job in this folder did not get with the same value."""
+    if not plan.script:
+        return None
+    pairs = (pair.partition("=") for pair in os.fsdecode(folder.read("given/environment") or b"").split("\0")[:-1])
+    before = replace(plan.script, variables={name: value for name, _, value in pairs}).lasting_variables
+    now, replaced = plan.script.lasting_variables, {*plan.environment, *plan.secret_files, *plan.spec.unset}
+    changed = (name for name in sorted({*before, *now} - replaced) if before.get(name) != now.get(name))
+    return next((name for name in changed if not ignores_variable(plan, name)), None)
 
 
 def _why_unfit(plan: Plan, job: JobRow) -> str | None:
     folder = JobFolder(Path(job.folder))
-    if not folder.manifest.exists():
-        return f"the folder of {job.id} is gone"
-    if folder.ran_on_changed_files:
-        return f"a watched file changed while {job.id} was waiting or running"
-    if (matches := _late_matches(plan)) is not None and matches != set(folder.matches() or ()):
+    if (matches := late_matches(plan)) is not None and matches != set(folder.matches() or ()):
         return f"its glob matches other files than it did for {job.id}"
     parent = Parent(folder.path, plan.spec.outputs, plan.matrix)
     for output in plan.outputs:
@@ -170,15 +238,6 @@ def _why_unfit(plan: Plan, job: JobRow) -> str | None:
         ):
             return f"{output.origin} is no longer as {job.id} left it"
     return None
-
-
-def _late_matches(plan: Plan) -> set[str] | None:
-    """What a glob with `when: start` would find now. None if it has none, or looks into a parent's output."""
-    folder, pattern, prefix = late_glob(plan) or ("", "", "")
-    inputs = {normal_path(each.mount) for each in plan.spec.inputs}
-    if not folder or any(mount.source == folder and mount.target in inputs for mount in plan.mounts):
-        return None
-    return {prefix + match for match in glob.iglob(pattern, root_dir=folder, recursive=True)}
 
 
 def _is_in_place(plan: Plan, copy: Path, original: str) -> bool:

@@ -1,14 +1,40 @@
-# What a job notes of the files that "reuse" watches.
+# A job with "reuse" lists the files that it can read, when it starts and when it ends. The gateway compares the lists.
+# In the folder "reuse", it has named the places in "tops", what to skip in "left-out", and a sweep's size in "tasks".
 #
-# Reads: gw_folder
+# Reads: SLURM_JOB_ID gw_folder gw_task_index
 # Sets: nothing
 
-# With "reuse", a result counts only for the files as they were at submission. Without its list, a job is never reused.
-gw_check_watched() {
-  local list=$gw_folder/watched since changed
-  [[ -s $list ]] && since=$(stat -c %.9Y "$list") || return 0
-  # The time of the last change, since a copy or a move can bring an old time of modification.
-  changed=$(set -o pipefail && du --files0-from="$list" --dereference-args --total --time=ctime --time-style=+%s%N | tail -n 1 | cut -f 2) ||
-    changed=''
-  if [[ -z $changed ]] || ((changed > ${since//[!0-9]/})); then rm -f "$list"; fi
+# Of all attempts and tasks, the first to finish its list keeps it. So no program has started before it was made.
+gw_list_files_at_start() {
+  local notes=$gw_folder/reuse
+  [[ -e $notes/tops && ! -e $notes/began ]] || return 0
+  gw_list_files >"$notes/began.$SLURM_JOB_ID" && ln -T "$notes/began.$SLURM_JOB_ID" "$notes/began"
+  # A later list must not pass for the first. Without any, the job is never reused.
+  [[ -e $notes/began ]] || rm -f "$notes/tops"
+  rm -f "$notes/began.$SLURM_JOB_ID"
 } 2>/dev/null
+
+# The list gets its name before it is filled, so the one that was begun last stays.
+gw_list_files_at_end() {
+  local notes=$gw_folder/reuse
+  [[ -e $notes/tops && -e $notes/began ]] && gw_is_last_task || return 0
+  # shellcheck disable=SC2094 # It is renamed, not read.
+  { mv -fT "$notes/ended.$SLURM_JOB_ID" "$notes/ended" && gw_list_files; } >"$notes/ended.$SLURM_JOB_ID" || :
+} 2>/dev/null
+
+# It spares the file system a walk for each task of a sweep.
+gw_is_last_task() {
+  local notes=$gw_folder/reuse
+  [[ -e $notes/tasks ]] || return 0
+  mkdir -p "$notes/done" && : >"$notes/done/$gw_task_index" || return
+  # shellcheck disable=SC2012 # The names are numbers.
+  (($(ls -U "$notes/done" | wc -l) >= $(<"$notes/tasks")))
+}
+
+# Prints SIZE, TIME and PATH of each. It is the time of the last change, since a copy can bring an old time of modification.
+gw_list_files() {
+  du --files0-from="$gw_folder/reuse/tops" --exclude-from="$gw_folder/reuse/left-out" \
+    --all --count-links --bytes --time=ctime --time-style=+%s%N --null
+  # It exits with 1 for a place that does not exist, which then is rightly not in the list.
+  (($? <= 1)) && printf whole
+}
