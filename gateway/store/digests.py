@@ -13,8 +13,8 @@ from typing import NamedTuple, Self
 
 from gateway.util.files import write_whole
 
-LARGEST_READ = 64 * 1024**2
-MOST_READ = 256 * 1024**2
+LARGEST_READ = 32 * 1024**2
+MOST_READ = 96 * 1024**2
 """By one command. A digest only spares a job from running for a file that was touched, so one may be left unknown."""
 
 _SHARDS = 64

@@ -26,7 +26,7 @@ _OUT_OF_REACH = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ELOOP, errno.E
 _OF_THE_KERNEL = re.compile("/(dev|proc|sys)(/|$)")
 
 
-def take_inventory(readable: Readable, snapshot: Path | None, config: Config, digests: DigestCache) -> Inventory:
+def inventory_of(readable: Readable, snapshot: Path | None, config: Config, digests: DigestCache) -> Inventory:
     """Without a `snapshot`, what the job would read from one counts as a snapshot would take it now."""
     copied, linked = _read_snapshot(readable, snapshot, config, digests)
     walk = _Walk(readable)
@@ -56,7 +56,9 @@ def _outputs(readable: Readable) -> dict[str, Access]:
 def _content(path: str, mode: int, digest: str | None) -> str | None:
     if stat.S_ISLNK(mode):
         return f"@{os.readlink(path)}"
-    return digest and digest + "x" * bool(mode & stat.S_IXUSR) if stat.S_ISREG(mode) else FOLDER
+    if not stat.S_ISREG(mode):
+        return FOLDER
+    return f"{digest}x" if digest and mode & stat.S_IXUSR else digest
 
 
 def _secret_digest(secret: Path) -> str:
@@ -126,7 +128,8 @@ class _Walk:
     def _reach(self, path: str) -> str | None:
         """Notes the links on the way to it, and returns its real path unless that does not count."""
         *links, real = _way_to(path)
-        if _OF_THE_KERNEL.match(real) or any(map(self._readable.ignores, (*links, real))):
+        is_mounted = not self._readable.mounted.isdisjoint(upwards(real))
+        if _OF_THE_KERNEL.match(real) or any(map(self._readable.ignores, [real] if is_mounted else [*links, real])):
             return None
         for link in (link for link in links if link not in self.found):
             self.tops[link] = None
@@ -144,17 +147,21 @@ class _Walk:
         while folders:
             for entry in _entries_of(folders.pop()):
                 if self._readable.stops_at(entry.path):
-                    self.skipped |= {entry.path} if entry.is_dir() and entry.name not in NEVER_COUNTED else set()
-                elif entry.path not in self.found and (status := self._note(entry.path)):
-                    folders += [entry.path] * stat.S_ISDIR(status.st_mode)
-                    self._links += [entry.path] * stat.S_ISLNK(status.st_mode)
+                    if entry.is_dir() and entry.name not in NEVER_COUNTED:
+                        self.skipped.add(entry.path)
+                    continue
+                status = None if entry.path in self.found else self._note(entry.path)
+                if status and stat.S_ISDIR(status.st_mode):
+                    folders.append(entry.path)
+                elif entry.is_symlink():  # It may have been noted on the way to only a part of what it leads to.
+                    self._links.append(entry.path)
 
     def _note(self, path: str) -> os.stat_result | None:
         """Returns None for a file that the job could not get at either."""
         try:
             status = os.lstat(path)
             if status.st_dev in self._nfs and stat.S_ISREG(status.st_mode):
-                size_now(Path(path))
+                size_now(Path(path))  # It opens the file.
                 status = os.lstat(path)
         except OSError as error:
             if error.errno in _OUT_OF_REACH:

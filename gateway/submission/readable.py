@@ -180,12 +180,13 @@ def _gateways_own(config: Config, run: Iterable[Plan]) -> Iterator[str]:
 
 def _ignored_paths(plan: Plan) -> Iterator[str]:
     """Yields regular expressions. A path may be the cluster's or the container's, and may have links in it."""
+    sources = {mount.source for mount in (*plan.mounts, *plan.home_mounts)}
     for text in (text for text in _ignored(plan) if not _VARIABLE.fullmatch(text)):
         for start, rest in {(text, ""), _split_at_wildcard(text)}:
             for path in filter(None, {str(expand_path(start, plan.base)), _on_cluster(plan, start, str(plan.base))[0]}):
-                folder, name = os.path.split(path)
-                for real in {os.path.realpath(path), os.path.join(os.path.realpath(folder), name)}:
-                    yield re.escape(real.rstrip("/")) + _as_regex(rest)
+                # What an ignored link leads to may still count in its own right.
+                folder, name = (path, "") if rest or path in sources else os.path.split(path)
+                yield re.escape(os.path.join(os.path.realpath(folder), name).rstrip("/")) + _as_regex(rest)
 
 
 def _split_at_wildcard(pattern: str) -> tuple[str, str]:

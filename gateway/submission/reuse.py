@@ -22,7 +22,7 @@ from gateway.store.folders import JobFolder
 from gateway.store.reuse_notes import Inventory, read_notes
 from gateway.store.tables import JobRow
 from gateway.submission.changes import Changes, PastJob, changes_since
-from gateway.submission.inventory import take_inventory
+from gateway.submission.inventory import inventory_of
 from gateway.submission.readable import Readable, ignores_variable, late_matches, readable_by
 from gateway.tracking.refresh import refresh
 
@@ -132,7 +132,7 @@ class _Decider:
     def _take_inventory(self, readable: Readable) -> Inventory | str:
         """Returns why there can be none, if so."""
         try:
-            return take_inventory(readable, self._snapshots.get(readable.base), self._context.config, self.digests)
+            return inventory_of(readable, self._snapshots.get(readable.base), self._context.config, self.digests)
         except (InputError, OSError) as error:
             return _why_unknown(error)
 

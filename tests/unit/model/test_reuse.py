@@ -218,6 +218,19 @@ def test_what_links_lead_to_counts(user, tmp_path, base):
     assert user.why() == [f"{tmp_path}/current (and 1 more) has changed"]
 
 
+def test_a_link_is_followed_whole_though_another_has_led_through_it(user, tmp_path):
+    for name in ("../lib/a", "../lib/b", "../hub/notes"):
+        write(name)
+    for link, target in {"../hub/lib": "../lib", "part": "../hub/lib/a", "../second": "hub", "far": "../far"}.items():
+        Path(link).symlink_to(target)
+    Path("../far").mkdir()
+    Path("../far/hub").symlink_to("../second")
+    user.one()
+    user.go()
+    write("../lib/b", "second")
+    assert user.why() == [f"{tmp_path}/lib/b has changed"]
+
+
 def test_a_snapshot_counts_as_it_was_taken(user):
     write(".gitignore", "*.log")
     write("code")
@@ -350,7 +363,18 @@ def test_ignored_paths_do_not_count(user, image, tmp_path):
     for name in (*ignored, *counted):
         write(name)
     Path("link").symlink_to("../far")
-    ignore = ["notes [1]", "**/*.log", "run[0-9]/", "/d/tmp", "../data/*.lock", "link", "[z-a]", str(tmp_path)]
+    Path("latest").symlink_to("top.logs")
+    ignore = [
+        "latest",
+        "notes [1]",
+        "**/*.log",
+        "run[0-9]/",
+        "/d/tmp",
+        "../data/*.lock",
+        "link",
+        "[z-a]",
+        str(tmp_path),
+    ]
     user.one(reuse={"ignore": ignore}, image=image, mounts=["../data:/d:ro"])
     user.go()
     for name in ignored:
