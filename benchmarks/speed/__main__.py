@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.speed import packing, ssh, workloads
+from benchmarks.speed import packing, reusing, ssh, workloads
 from benchmarks.speed.bench import Bench, cancel_everything
 from benchmarks.speed.report import Report
 
@@ -20,6 +20,7 @@ WORKLOADS = (
     "look",
     "run",
     "build",
+    "reuse",
     "ssh",
     "history",
     "logs",
@@ -47,7 +48,7 @@ def main(names: tuple[str, ...], rounds: int, wait_minutes: float) -> None:
             for name in names or WORKLOADS:
                 click.echo(f"Measuring: {name}", err=True)
                 workload: Callable[..., None] = next(
-                    getattr(each, name) for each in (workloads, packing, ssh) if hasattr(each, name)
+                    getattr(each, name) for each in (workloads, packing, reusing, ssh) if hasattr(each, name)
                 )
                 (partial(workload, minutes=wait_minutes) if name == "wait" else workload)(bench, report)
         finally:
