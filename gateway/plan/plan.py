@@ -80,6 +80,10 @@ class Plan:
         return (self.spec.resources.cpu or self.processes) < self.processes
 
     @property
+    def has_parents(self) -> bool:
+        return bool(self.spec.depends_on or self.spec.inputs)
+
+    @property
     def most_cost(self) -> float | None:
         """For one attempt of each task."""
         return None if self.matrix.is_open else self.price.at_most(self.matrix.count)

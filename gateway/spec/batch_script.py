@@ -44,8 +44,11 @@ _UNHELD = {
 _COUNTS = ("nodes", "ntasks", "ntasks-per-node", "cpus-per-task", "cpus-per-gpu", "ntasks-per-gpu")
 _LARGEST_INDEX = 4_000_000
 _OF_THE_SHELL = re.compile("PWD|OLDPWD|_|SHLVL")
+# A script's result does not depend on these, so a name that a parameter could have, like WINDOW_SIZE, must not match.
 _OF_THE_SESSION = re.compile(
-    r"(SSH|XDG|DBUS|TERM|TMUX|KRB5|VSCODE|GPG).*|DISPLAY|STY|WINDOW.*|COLUMNS|LINES|MOTD_SHOWN"
+    r"(SSH|XDG|DBUS|TMUX|VSCODE|GPG|ITERM|KITTY|WEZTERM|KONSOLE|GNOME|ZELLIJ|STARSHIP|ATUIN)(_.*)?|KRB5.*"
+    r"|TERM(CAP|INFO|_PROGRAM.*|_SESSION_ID)?|COLORTERM|LS_COLORS|LC_TERMINAL.*|STY|DISPLAY|XAUTHORITY|WINDOW(ID|PATH)"
+    r"|COLUMNS|LINES|MOTD_SHOWN|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|HOSTNAME|HISTFILE"
 )
 _OF_AN_ENCLOSING_JOB = re.compile(
     r"SLURMD?_(?!CONF|JWT).*|SRUN_.*|PMIX?_.*|GATEWAY_(?!HOME|SITE_).*|LEPTON_.*|PET_.*|TMPDIR|\w+_VISIBLE_DEVICES"
@@ -130,7 +133,10 @@ class BatchScript:
     @property
     def lasting_variables(self) -> dict[str, str]:
         """Those that it gets, and that would be the same after logging in again."""
-        return {name: value for name, value in self._exported().items() if not _OF_THE_SESSION.fullmatch(name)}
+        lasting = {name: value for name, value in self._exported().items() if not _OF_THE_SESSION.fullmatch(name)}
+        if "STY" in self.variables:  # GNU screen sets both.
+            lasting.pop("WINDOW", None)
+        return lasting
 
     @property
     def interpreter(self) -> list[str]:

@@ -144,15 +144,6 @@ class JobFolder:
         except OSError:
             return None
 
-    def write_watched(self, files: Iterable[str]) -> None:
-        """For `reuse`. When the job starts and ends, it removes this list if any of the files has changed."""
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_whole(self.path / "watched", "".join(f"{file}\0" for file in files), 0o644)
-
-    @property
-    def ran_on_changed_files(self) -> bool:
-        return not (self.path / "watched").exists()
-
     @property
     def packers(self) -> "JobFolder":
         """A packed sweep's Slurm jobs keep their own records here, as if they were the tasks of a sweep."""

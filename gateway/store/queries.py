@@ -211,6 +211,16 @@ def reusable_jobs(session: Session, name: str, limit: int) -> list[JobRow]:
     return list(session.exec(select(JobRow).where(*ran).order_by(_NEWEST_FIRST).limit(limit)))
 
 
+def times_in_runs_like(session: Session, run_id: str, limit: int) -> list[tuple[JobRow, float, float]]:
+    """The newest jobs that have run, of all runs with this one's name, each with its first start and its last end."""
+    name = select(RunRow.name).where(RunRow.id == run_id).scalar_subquery()
+    runs = select(RunRow.id).where(RunRow.name == name)
+    start, end = func.min(AttemptRow.started_at), func.max(AttemptRow.ended_at)
+    jobs = select(JobRow, start, end).where(AttemptRow.job_id == JobRow.id, col(JobRow.run_id).in_(runs))
+    rows = session.exec(jobs.group_by(JobRow.id).order_by(_NEWEST_FIRST).limit(limit))
+    return [(job, started, ended) for job, started, ended in rows if started and ended]
+
+
 def unanswered_runs(session: Session, cluster: str, fingerprint: str, since: float) -> list[str]:
     """Those without a key whose command never told the user how it went, and that still have a wanted job."""
     runs = select(RunRow.id).where(

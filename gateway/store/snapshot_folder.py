@@ -6,7 +6,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -37,6 +37,10 @@ class Snapshot:
         return self.base.parent if self._has_original else self.base
 
     @property
+    def original(self) -> Path:
+        return self.folder / "original" if self._has_original else self.base
+
+    @property
     def digest(self) -> str:
         """The digest of the files that were taken. Format 1 has none."""
         return "".join(self.folder.name.split(".")[2:])
@@ -47,23 +51,22 @@ class Snapshot:
 
     def take(self, source: Path, names: Sequence[str]) -> None:
         self.folder.mkdir(mode=0o700, parents=True)
-        for copy in (self.folder / "original", self.base):
+        for copy in (self.original, self.base):
             copy.mkdir()
-        _copy_afresh(source, names, self.folder / "original")
-        _copy_afresh(self.folder / "original", names, self.base)
+        _copy_afresh(source, names, self.original)
+        _copy_afresh(self.original, names, self.base)
         self._note({name: _stamp(f"{self.base}/{name}") for name in names})
 
     def take_from(self, other: "Snapshot") -> None:
         """Starts from what the other run was given, and not from what it has written."""
         other.require_whole()
-        original = other.folder / "original" if other._has_original else other.base
-        self.take(original, list(_names_in(original)))
+        self.take(other.original, list(_names_in(other.original)))
 
     def require_whole(self) -> None:
         """A purge of old files leaves their folders."""
         if self._has_original:
             listing = self._listing()
-            is_whole = listing is not None and listing.keys() <= set(_names_in(self.folder / "original"))
+            is_whole = listing is not None and listing.keys() <= set(_names_in(self.original))
         else:
             is_whole = self.base.is_dir()
         if not is_whole:
@@ -75,7 +78,7 @@ class Snapshot:
         self.require_whole()
         if listing := self._listing():
             same = [name for name in _names_in(self.base) if listing.get(name) == _stamp(f"{self.base}/{name}")]
-            _copy_afresh(self.folder / "original", same, self.base)
+            _copy_afresh(self.original, same, self.base)
             self._note(listing | {name: _stamp(f"{self.base}/{name}") for name in same})
 
     def writes(self) -> Iterator[str]:
@@ -87,12 +90,15 @@ class Snapshot:
             if "__pycache__" not in name.split("/") and _stamp(f"{self.base}/{name}") not in ([], listing.get(name)):
                 yield name
 
-    def add_writes(self, other: "Snapshot", *, until: int) -> None:
-        """Copies what the other run had written by then, in nanoseconds, unless the user has edited it since."""
-        for name in other.writes():
-            ours, theirs = self.folder / "original" / name, other.folder / "original" / name
-            is_edited = ours.exists() and not (theirs.exists() and filecmp.cmp(ours, theirs, shallow=False))
-            if (other.base / name).lstat().st_mtime_ns <= until and not is_edited:
+    def writes_until(self, moment: int) -> list[str]:
+        """Returns those that were last changed by then, in nanoseconds."""
+        return [name for name in self.writes() if (stamp := _stamp(f"{self.base}/{name}")) and stamp[1] <= moment]
+
+    def add_writes(self, other: "Snapshot", names: Iterable[str]) -> None:
+        """Copies them from the other run, but for the files that the user has edited since it was submitted."""
+        for name in names:
+            ours, theirs = self.original / name, other.original / name
+            if not ours.exists() or (theirs.exists() and filecmp.cmp(ours, theirs, shallow=False)):
                 (self.base / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.base / name).unlink(missing_ok=True)
                 shutil.copy(other.base / name, self.base / name, follow_symlinks=False)

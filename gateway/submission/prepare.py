@@ -71,11 +71,15 @@ def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Optio
         images = images_for(context, plans, options.pinned, pull=options.pull, rebuild=options.rebuild)
     _refuse_hiding(plans, images, config.site.apptainer)
     ids = {plan.spec.name: new_id(plan.spec.name) for plan in plans}
-    decisions = decide_reuse(context, plans, images, ids, force=options.force)
+    decisions = decide_reuse(
+        context, plans, images, ids, force=options.force, snapshots=snapshots, tried_before=options.tried_before
+    )
     if len(to_run := [plan for plan in plans if not decisions[plan.spec.name].source]) > len(certain):
         accounts = charge_accounts(context, to_run, options.only_tasks)
-    for base in snapshots.keys() - options.snapshots.keys():
-        hand_down_writes(context, snapshots[base], base, [*earlier, *filter(None, [options.past_job])])
+    if any(plan.spec.base == "snapshot" and plan.has_parents for plan in to_run) or options.past_job:
+        writers = [*earlier, *(each.source.id for each in decisions.values() if each.source), options.past_job]
+        for base in snapshots.keys() - options.snapshots.keys():
+            hand_down_writes(context, snapshots[base], base, filter(None, writers))
     for name in {name for plan in plans if plan.image for name in plan.spec.volumes}:
         make_volume(config.volumes_dir, name)
     prepared, siblings = [], dict[str, Parent]()

@@ -1,5 +1,6 @@
 """Takes snapshots for runs, finds them again, and removes those that no job has."""
 
+import math
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from gateway.site.config import Config
 from gateway.store import queries
 from gateway.store.folders import JobFolder, remove_tree
 from gateway.store.snapshot_folder import Snapshot
-from gateway.store.tables import SubmissionRow
+from gateway.store.tables import JobRow, SubmissionRow
 
 Snapshots = Mapping[Path, Snapshot]
 """By base folder."""
@@ -52,16 +53,31 @@ def snapshots_for(context: Context, run_id: str, plans: Sequence[Plan], own: Sna
 
 def hand_down_writes(context: Context, snapshot: Snapshot, base: Path, parent_ids: Iterable[str]) -> None:
     """A job may read what its parents of earlier runs wrote in the base folder, as it could under `base: live`."""
+    for theirs, end in _last_ends(context, base, parent_ids).items():
+        snapshot.add_writes(theirs, theirs.writes_until(end))
+
+
+def has_writes_of_others(context: Context, base: Path, job: JobRow, job_ids: Collection[str]) -> bool:
+    """Says whether some of what its run had written when it ended may come from a job that is not among these."""
     with context.database.transaction() as session:
-        parents = [queries.result_of(session, job_id) for job_id in set(parent_ids)]
-    ends: dict[Snapshot, int] = {}
-    for job, submission in parents:
-        record = JobFolder(Path(job.folder)).record_file
-        if submission.snapshot and Path(submission.base) == base and job.ended_at and record.exists():
-            theirs = Snapshot(Path(submission.snapshot))
-            ends[theirs] = max(ends.get(theirs, 0), record.stat().st_mtime_ns)
-    for theirs in sorted(ends, key=ends.__getitem__):
-        snapshot.add_writes(theirs, until=ends[theirs])
+        run = queries.without_replaced(queries.jobs_of_run(session, job.run_id))
+    before = (each for each in run if each.reused_from or (each.started_at or math.inf) < (job.ended_at or 0))
+    if all((each.reused_from or each.id) in job_ids for each in before):
+        return False
+    return any(theirs.writes_until(end) for theirs, end in _last_ends(context, base, [job.id]).items())
+
+
+def _last_ends(context: Context, base: Path, job_ids: Iterable[str]) -> dict[Snapshot, int]:
+    """Returns for each snapshot when the last of these jobs ended in it, by the file system's clock, earliest first."""
+    with context.database.transaction() as session:
+        results = [queries.result_of(session, job_id) for job_id in set(job_ids)]
+    ends = sorted(
+        (record.stat().st_mtime_ns, submission.snapshot)
+        for job, submission in results
+        if submission.snapshot and Path(submission.base) == base and job.ended_at
+        if (record := JobFolder(Path(job.folder)).record_file).exists()
+    )
+    return {Snapshot(Path(snapshot)): end for end, snapshot in ends}
 
 
 def base_has_changed(context: Context, run_id: str, cloned: Snapshots) -> bool:

@@ -48,7 +48,7 @@ gw_batch() {
       gw_run_step launch worker
     fi
     gw_stop_clock
-    gw_check_watched
+    gw_list_files_at_end
     gw_keep_outputs
   else
     gw_reason=launch_failed gw_status='' gw_words=${gw_words:-"Its folders could not be made. Check your disk quota."}
@@ -84,5 +84,6 @@ gw_stop() {
   esac
   gw_record stopped "reason=$why"
   [[ -n $gw_packed ]] || gw_keep_outputs
+  gw_list_files_at_end
   exit 143
 }

@@ -28,7 +28,7 @@ gw_prepare_inputs() {
   for path in "${gw_inputs[@]}"; do
     if [[ ! -e $path ]]; then mkdir "${path%/*}" "$path" 2>/dev/null; fi
   done
-  gw_check_watched
+  gw_list_files_at_start
   gw_gather_values "${gw_swept_inputs[@]}"
 }
 

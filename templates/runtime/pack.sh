@@ -24,7 +24,7 @@ gw_run_packer() {
     export GATEWAY_DEADLINE=${gw_deadline:-} GATEWAY_TIME_LIMIT=$gw_time_limit
     gw_record running
     while gw_run_packing_step; do :; done
-    gw_check_watched
+    gw_list_files_at_end
   else
     gw_reason=launch_failed gw_status='' gw_words=${gw_words:-"Its folders could not be made. Check your disk quota."}
   fi

@@ -106,3 +106,11 @@ def test_a_job_is_followed_and_cancelled_from_the_other_host(alice, far):
         assert follower.stdout.readline() == "attempt 1\n"
         alice.gateway("cancel", job_id)
     assert (follower.returncode, outcome(far.status(job_id))) == (0, ("cancelled", "by_user", None))
+
+
+def test_reuse_sees_at_once_what_the_other_host_has_changed(alice, far):
+    file, job = alice.write("in.txt", "first"), bare_job(alice, reuse=True)
+    far.gateway("run", job)
+    assert far.json("submit", job, "--dry-run")[0]["why_it_runs"] is None
+    file.write_text("other")
+    assert far.json("submit", job, "--dry-run")[0]["why_it_runs"] == "in.txt has changed"

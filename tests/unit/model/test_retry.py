@@ -167,3 +167,18 @@ def test_a_snapshot_that_was_purged_in_part_is_refused(user):
         with pytest.raises(InputError, match="is gone, or part of it"):
             again("job")
     assert len(list(working_copy(user, "job").parents[1].iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    ("beside", "runs"), [([], ["fit"]), ([{"name": "log", "reuse": False}], ["clean", "fit", "log"])]
+)
+def test_a_step_gets_what_a_reused_one_wrote_if_no_other_job_can_have(user, beside, runs):
+    jobs = [{"name": "clean", "reuse": {"watch": []}}, {"name": "fit", "depends_on": ["clean"]}, *beside]
+    user.write(jobs, {"base": "snapshot"})
+    user.submit("nightly.yaml")
+    user.slurm.schedule()
+    write(working_copy(user, "clean"), {"clean.csv": "made"})
+    user.slurm.advance(5)
+    user.finish()
+    assert sorted(user.go()) == runs
+    assert ("clean.csv" in content(working_copy(user, "fit"))) == ("clean" not in runs)

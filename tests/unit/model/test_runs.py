@@ -1,4 +1,4 @@
-"""Runs, their parts and reuse, against the Slurm in memory."""
+"""Runs and their parts, against the Slurm in memory."""
 
 from pathlib import Path
 
@@ -116,72 +116,6 @@ def test_a_run_alerts_once_for_each_end(user, monkeypatch):
     ]
 
 
-@pytest.fixture
-def reusing(user):
-    for job in CHAIN:
-        Path(f"{job['name']}.py").write_text("first")
-    user.write([job | {"reuse": {"watch": f"{job['name']}.py"}} for job in CHAIN], params={"DAY": "mon"})
-    assert user.go() == ["fetch", "train", "report"]
-    return user
-
-
-def test_only_an_edited_step_and_its_descendants_run(reusing):
-    source = reusing.status("report").id
-    Path("fetch.py").write_text("first")
-    assert reusing.go() == []
-    job = reusing.status("report")
-    assert (job.state, job.reason, job.reused_from, job.cost.spent) == ("succeeded", "reused", source, 0)
-    Path("train.py").write_text("second")
-    assert reusing.why() == [None, "a watched file has changed", "a parent has run since"]
-    assert (reusing.go(), reusing.go()) == (["train", "report"], [])
-    assert reusing.go(force=True) == ["fetch", "train", "report"]
-
-
-def test_other_parameters_and_fields_and_any_doubt_make_it_run(reusing):
-    assert reusing.why(overrides={"params": {"DAY": "tue"}})[0] == "a parameter has changed"
-    assert reusing.why(overrides={"environment": {"A": "1"}})[0] == "its fields have changed"
-    Path(reusing.status("report").folder, "watched").unlink()
-    assert "changed while" in reusing.why()[2]
-    Path("train.py").unlink()
-    assert "train.py does not exist" in reusing.why()[1]
-
-
-def test_by_default_it_watches_what_a_snapshot_takes(user):
-    Path(".gitignore").write_text("*.log")
-    user.write(CHAIN[:1], {"reuse": True})
-    user.go()
-    Path("a.log").touch()
-    assert user.go() == []
-    Path("a.py").touch()
-    assert (user.go(), user.go(overrides={"reuse": False})) == (["fetch"], ["fetch"])
-
-
-def test_prune_spares_a_source_and_a_rebuild_keeps_what_was_reused(reusing, tmp_path):
-    reusing.slurm.advance(1000)
-    reusing.go()
-    assert reusing.prune(older_than=500) == []
-    (tmp_path / "state/gateway.db").unlink()
-    assert (reusing.finish(), reusing.status("train").reason) == ([], "reused")
-    assert len(reusing.prune(older_than=0)) == 6
-
-
-def test_prune_spares_the_source_of_a_source_run(reusing):
-    Path("train.py").write_text("second")
-    reusing.go()
-    reusing.write([CHAIN[0] | {"name": "other"}])
-    reusing.slurm.advance(1000)
-    reusing.clone(reusing.status("report").id)
-    reusing.finish()
-    assert (reusing.status("report").reason, reusing.prune(older_than=500)) == ("reused", [])
-
-
-def test_a_reused_job_shows_the_logs_of_its_source(reusing):
-    Path(reusing.status("fetch").folder, "1.0.out").write_text("fetched\n")
-    reusing.go()
-    for follow in (False, True):
-        assert reusing._process.run(lambda gateway, f=follow: "".join(gateway.logs("fetch", follow=f))) == "fetched\n"
-
-
 def test_a_part_prefers_a_parent_with_its_parameters(user, caplog):
     user.write(CHAIN, params={"DAY": "mon"})
     monday = user.submit("nightly.yaml")[0]
@@ -191,17 +125,6 @@ def test_a_part_prefers_a_parent_with_its_parameters(user, caplog):
     assert (user.status("train").parents, "ran with" in caplog.text) == ([monday.id], False)
     user.go(only="train", overrides={"params": {"DAY": "wed"}})
     assert "ran with DAY=tue" in caplog.text
-
-
-def test_a_folder_that_was_written_in_place_must_be_unchanged(user):
-    user.write([{"name": "fit", "reuse": {"watch": []}, "outputs": [{"name": "model", "path": "model"}]}])
-    user.go()
-    for folder in (Path("model"), Path(user.status("fit").folder, "collected/model")):
-        (folder / "deep").mkdir(parents=True)
-        (folder / "deep/weights").write_text("1")
-    assert user.why() == [None]
-    Path("model/deep/weights").write_text("22")
-    assert "no longer as" in user.why()[0]
 
 
 def test_a_retry_that_is_sent_again_finds_its_own_jobs_and_no_others(tmp_path):
