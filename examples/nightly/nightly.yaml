@@ -11,7 +11,7 @@ jobs:
     reuse: {watch: []}
   - name: split
     inputs: [{job: fetch, output: texts, mount: /texts}]
-    matrix: {TEXT: {glob: "/texts/*", when: start}}
+    matrix: {TEXT: {glob: "/texts/*"}}
     max_parallel: 2
     command: python3 split.py "$TEXT" > /output/words.txt
     outputs: [{name: words, path: /output/words.txt}]

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from gateway.errors import suggest
 from gateway.plan.draft import Draft
-from gateway.plan.mounts import normal_path
+from gateway.plan.mounts import dataset_mounts, normal_path, plan_mounts
+from gateway.plan.pairing import pair_tasks
 from gateway.plan.plan import Plan
+from gateway.site.config import Config
 from gateway.spec.document import KeyPath
 from gateway.spec.job import JobSpec, Mount
 from gateway.spec.matrix import Matrix
@@ -67,7 +69,13 @@ def must_succeed(spec: JobSpec, parent: str) -> bool:
     return not links or any(link.when == "succeeded" and not link.each for link in links)
 
 
-def input_mounts(draft: Draft) -> Iterator[tuple[KeyPath, Mount]]:
+def all_mounts(draft: Draft, config: Config, *, must_exist: bool) -> tuple[Mount, ...]:
+    """The source of an input's mount is only the output's name, until `with_parents` knows the job."""
+    data = [*dataset_mounts(draft, config, must_exist), *_input_mounts(draft)]
+    return plan_mounts(draft, data, [*config.site.container.mounts, *draft.queue.container.mounts], config.volumes_dir)
+
+
+def _input_mounts(draft: Draft) -> Iterator[tuple[KeyPath, Mount]]:
     for index, each in enumerate(draft.spec.inputs):
         yield ("inputs", index), Mount.model_construct(source=each.output, target=each.mount, mode="ro")
 
@@ -95,6 +103,8 @@ def with_parents(plan: Plan, parents: Mapping[str, Parent]) -> Plan:
     spec, paths = plan.spec, {}
     settings: dict[str, list[str]] = defaultdict(list)
     settings["follows"] = [str(parents[name].folder) for name in spec.follows]
+    pairs = [_pairs(plan.matrix, parents[name].matrix) for name in spec.follows]
+    settings["pairs"] = pairs if any(pairs) else []
     for wanted in spec.inputs:
         parent, target = parents[wanted.job], normal_path(wanted.mount)
         if wanted.job in spec.follows:
@@ -111,3 +121,9 @@ def with_parents(plan: Plan, parents: Mapping[str, Parent]) -> Plan:
         if mount.target not in settings["task_inputs"][2::3]
     )
     return replace(plan, mounts=mounts, features=plan.features | {key: each for key, each in settings.items() if each})
+
+
+def _pairs(child: Matrix, parent: Matrix) -> str:
+    """For `templates/runtime/follow.sh`. Empty if each task follows the one with its own index."""
+    tasks = [] if child.is_open or not parent else pair_tasks(child, parent)
+    return "" if tasks == list(range(len(tasks))) else " ".join(map(str, tasks))

@@ -1,21 +1,19 @@
 """A packed sweep: a few long-lived Slurm jobs, its packers, take its tasks in turn. See `templates/runtime/pack.sh`."""
 
 import math
-import os
-import posixpath
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from gateway.plan.allocation import Allocation
 from gateway.plan.draft import ClusterView, Draft
-from gateway.plan.mounts import is_within
+from gateway.plan.globs import MATCH_NOW, late_axes, locate
 from gateway.plan.plan import Plan
 from gateway.plan.resources import processes_per_node, time_limit
 from gateway.slurm.qos import wall_limiting
 from gateway.slurm.rows import Node
 from gateway.spec.document import KeyPath
-from gateway.spec.job import NO_IMAGE, JobSpec, Mount
+from gateway.spec.globs import Glob
+from gateway.spec.job import JobSpec
 
 # Longer jobs are hard to schedule, and a packer that runs out of time comes back.
 _USUAL_LIFE = 4 * 3600
@@ -41,9 +39,12 @@ def check_packing(draft: Draft) -> None:
         ("keep_alive",): spec.keep_alive,
         ("visibility",): spec.visibility == "public",
     }
-    cause = "pack" if spec.pack else "when: start" if not spec.follows else "each"
+    if spec.pack or spec.follows:
+        cause, cure = '"pack"' if spec.pack else '"each"', "Remove one."
+    else:
+        cause, cure = "a glob that is matched at the start", MATCH_NOW
     for path in (path for path, given in unheld.items() if given):
-        draft.refuse(path, f'cannot be used with "{cause}", whose tasks take turns in one Slurm job. Remove one.')
+        draft.refuse(path, f"cannot be used with {cause}, whose tasks take turns in one Slurm job. {cure}")
 
 
 def most_packers(draft: Draft, nodes: Sequence[Node], cluster: ClusterView) -> int:
@@ -82,40 +83,16 @@ def packer_seconds(draft: Draft, options: Mapping[str, Any], longest: int | None
 
 
 def late_pattern(spec: JobSpec) -> str | None:
-    return next((axis.glob for axis in spec.axes.values() if axis.when == "start"), None)
-
-
-def check_late_glob(draft: Draft, mounts: Sequence[Mount]) -> None:
-    if not late_pattern(draft.spec):
-        return
-    path, where = ("matrix", str(draft.matrix.late)), _glob_on_node(draft.spec, draft.base, mounts)
-    if not where:
-        cure = "Start it in the base folder, or at the mount of an input."
-        draft.refuse(path, f"would match files that the container does not see. {cure}")
-    elif (
-        draft.spec.base == "snapshot"
-        and draft.has_parents
-        and draft.spec.image != NO_IMAGE
-        and where[0] == str(draft.base)
-    ):
-        cure = 'Start it at the mount of an input, or use "base: live".'
-        draft.refuse(path, f"would look into a snapshot, which is taken before the parents run. {cure}")
+    return next((spec.axes[name].glob for name in late_axes(spec)), None)
 
 
 def late_glob(plan: Plan) -> list[str]:
-    return _glob_on_node(plan.spec, Path(plan.workdir) if plan.workdir and not plan.image else plan.base, plan.mounts)
+    """The arguments of `Glob.compile` for the glob that the packers match. Empty if there is none."""
+    pattern = late_pattern(plan.spec)
+    return locate(pattern, plan.base, plan.mounts) if pattern else []
 
 
-def _glob_on_node(spec: JobSpec, base: Path, mounts: Sequence[Mount]) -> list[str]:
-    """The folder to look in, the pattern below it, and what a match has before it when the program gets it."""
-    if not (pattern := late_pattern(spec)):
-        return []
-    pattern = os.path.expanduser(pattern)
-    if spec.image == NO_IMAGE:
-        return [str(base), pattern, ""]  # It is matched where the command starts.
-    whole = posixpath.normpath(posixpath.join(base, pattern)) + "/" * pattern.endswith("/")
-    holders = (mount for mount in mounts if is_within(posixpath.dirname(whole), mount.target))
-    if (holder := max(holders, key=lambda mount: len(mount.target), default=None)) is None:
-        return []
-    start = holder.target if pattern.startswith("/") else posixpath.relpath(holder.target, base)
-    return [holder.source, whole.removeprefix(f"{holder.target}/"), "" if start == "." else f"{start}/"]
+def late_glob_setting(plan: Plan) -> list[str]:
+    """For `templates/runtime/glob.sh`."""
+    glob = Glob.compile(*where) if (where := late_glob(plan)) else None
+    return [glob.folder, glob.prefix, *glob.steps] if glob else []

@@ -1,24 +1,25 @@
 """A matrix as tasks, and tasks as Slurm arrays."""
 
-import glob
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby, islice
+from itertools import groupby
 from typing import Any
 
 from gateway.errors import InputError
 from gateway.plan.draft import ClusterView, Draft
-from gateway.site.config import expand_path
+from gateway.plan.globs import late_axes, matches_now
+from gateway.plan.pairing import PairingError, describe_values, pair_tasks
+from gateway.site.config import Config, expand_path
 from gateway.slurm.values import number, ranges
 from gateway.spec.matrix import ARRAY_INDEX, Matrix
-from gateway.spec.sections import MAX_TASKS, Axis
+from gateway.spec.sections import MAX_TASKS
 from gateway.spec.tables import column_names, read_table
 
 _USUAL_ARRAY_SIZE = 1001
 
 
-def plan_matrix(draft: Draft, before: int) -> int:
+def plan_matrix(draft: Draft, config: Config, before: int) -> int:
     """Sets the draft's matrix. Returns how many tasks the file has with those `before`, and stops at the limit."""
     spec = draft.spec
     if spec.matrix is None:
@@ -27,7 +28,7 @@ def plan_matrix(draft: Draft, before: int) -> int:
         return before
     if not spec.matrix:
         draft.refuse(("matrix",), "is empty. Give it a variable, like {SEED: [1, 2, 3]}, or leave it out.")
-    draft.matrix = _combinations(draft) if isinstance(spec.matrix, dict) else _rows(draft, spec.matrix)
+    draft.matrix = _combinations(draft, config) if isinstance(spec.matrix, dict) else _rows(draft, spec.matrix)
     if draft.matrix.is_array and not _is_only_indexes(draft.matrix):
         draft.refuse(("matrix",), "cannot be combined with the script's --array, whose indexes are numbers. Keep one.")
         draft.matrix = Matrix()
@@ -47,35 +48,21 @@ def _is_only_indexes(matrix: Matrix) -> bool:
     return len(matrix) == 1 and are_numbers and len(set(values)) == len(values)
 
 
-def _combinations(draft: Draft) -> Matrix:
-    matrix, tasks = Matrix(of_script=bool(draft.spec.script)), 1
+def _combinations(draft: Draft, config: Config) -> Matrix:
+    late = late_axes(draft.spec)
+    matrix, tasks = Matrix(late=next(iter(late), None), of_script=bool(draft.spec.script)), 1
     for name, axis in draft.spec.axes.items():
-        matrix[name] = values = list(map(str, _values(axis, draft)))
-        if axis.when == "start":
-            if matrix.late:
-                draft.refuse(("matrix", name), 'is a second glob with "when: start". Keep one.')
-            matrix.late = name
-            continue
-        if axis.glob and draft.has_parents and axis.when is None:
-            cure = 'To match what they make, add "when: start"; if not, "when: submit".'
-            draft.warnings.append(f"matrix.{name} is matched now, before the job's parents have run. {cure}")
-        if not values:
-            cure = 'If a parent makes the files, add "when: start".' if axis.glob and draft.has_parents else "Check it."
-            cause = f"nothing in {draft.base} matches" if axis.glob else "has no values"
-            draft.refuse(("matrix", name), f"{cause}, so there would be no tasks. {cure}")
-        if (tasks := tasks * (len(values) or 1)) > MAX_TASKS:
+        if name in late:
+            matrix[name] = []
+        elif axis.glob:
+            matrix[name] = matches_now(draft, name, axis.glob, config)
+        else:
+            matrix[name] = list(map(str, range(*axis.range)[: MAX_TASKS + 1] if axis.range else axis.values or ()))
+            if not matrix[name]:
+                draft.refuse(("matrix", name), "has no values, so there would be no tasks. Check it.")
+        if (tasks := tasks * (len(matrix[name]) or 1)) > MAX_TASKS:
             return Matrix({name: values for name, values in matrix.items() if values})
     return matrix
-
-
-def _values(axis: Axis, draft: Draft) -> Sequence[object]:
-    """At most one more than is allowed."""
-    if axis.range:
-        return range(*axis.range)[: MAX_TASKS + 1]
-    if axis.glob and axis.when != "start":
-        matches = glob.iglob(os.path.expanduser(axis.glob), root_dir=draft.base, recursive=True)
-        return sorted(islice(matches, MAX_TASKS + 1))
-    return axis.values or []
 
 
 def _rows(draft: Draft, rows: str | Sequence[Mapping[str, str]]) -> Matrix:
@@ -98,36 +85,68 @@ def _rows(draft: Draft, rows: str | Sequence[Mapping[str, str]]) -> Matrix:
 
 
 def follow_sweeps(drafts: Sequence[Draft], cluster: ClusterView) -> None:
-    """With `each`, a job that has no matrix of its own takes its parent's. Parents come first."""
+    """Checks that each job with `each` can be paired with its parents, which come first."""
     in_file: dict[str, Draft] = {}
     for draft in drafts:
-        for index, link in (pair for pair in enumerate(draft.spec.depends_on) if pair[1].each):
-            earlier = draft.earlier.get(link.job, ())
-            if len(earlier) == 1 and cluster.find_matrix:
-                problem = _follow(draft, cluster.find_matrix(earlier[0]))
-            elif link.job in in_file and not in_file[link.job].problems:
-                problem = _follow(draft, in_file[link.job].matrix)
-            else:
-                problem = "is a whole run. Name one of its sweeps." if earlier else None
-            if problem:
-                draft.refuse(("depends_on", index), f'"{link.job}" {problem}')
+        followed = _followed(draft, in_file, cluster)
+        inherits = not draft.matrix
+        if inherits and followed:
+            draft.matrix = _inherited(list(followed.values()))
+        for index, theirs in followed.items():
+            # A lone parent's matrix needs no pairing with itself, and a matrix that was refused has none.
+            if not ((inherits and len(followed) == 1) or draft.problems):
+                _check_pairing(draft, index, theirs, inherits=inherits)
         in_file[draft.spec.name] = draft
 
 
-def _follow(draft: Draft, theirs: Matrix) -> str | None:
-    own = draft.matrix
-    if not theirs:
-        return 'is no sweep, so it has no tasks to follow. Remove "each".'
-    if theirs.is_array:
-        return 'is the array of a script, whose tasks cannot be followed one by one. Remove "each".'
-    if not own:
-        values = {name: [] if name == theirs.late else each for name, each in theirs.items()}
-        draft.matrix = Matrix(values, zipped=theirs.zipped, late=theirs.late)
-    elif own.is_open or theirs.is_open:
-        return 'and this job cannot be paired before "when: start" has matched. Follow one sweep, and leave out matrix.'
-    elif own.count != theirs.count:
-        return f"has {theirs.count:,} tasks, and this job {own.count:,}. Leave out matrix, and it gets the same."
-    return None
+def _followed(draft: Draft, in_file: Mapping[str, Draft], cluster: ClusterView) -> dict[int, Matrix]:
+    """The matrix of each sweep that the job follows, by its place in `depends_on`."""
+    followed: dict[str, tuple[int, Matrix]] = {}
+    for index, link in (pair for pair in enumerate(draft.spec.depends_on) if pair[1].each):
+        earlier, path = draft.earlier.get(link.job, ()), ("depends_on", index)
+        if len(earlier) == 1 and cluster.find_matrix:
+            theirs = cluster.find_matrix(earlier[0])
+        elif link.job in in_file and not in_file[link.job].problems:
+            theirs = in_file[link.job].matrix
+        else:
+            if earlier:
+                draft.refuse(path, f'"{link.job}" is a whole run. Name one of its sweeps.')
+            continue
+        if not theirs:
+            draft.refuse(path, f'"{link.job}" is no sweep, so it has no tasks to follow. Remove "each".')
+        elif theirs.is_array:
+            cause = "is the array of a script, whose tasks cannot be followed one by one"
+            draft.refuse(path, f'"{link.job}" {cause}. Remove "each".')
+        else:
+            followed.setdefault(link.job, (index, theirs))
+    return dict(followed.values())
+
+
+def _inherited(parents: Sequence[Matrix]) -> Matrix:
+    """For a job with no matrix of its own: that of the first parent with the most variables."""
+    theirs = max(parents, key=len)
+    # A lone parent's matches are read on the node, so that the job is the same whether or not they are known by now.
+    late = theirs.late if theirs.is_open or len(parents) == 1 else None
+    return Matrix(
+        {name: [] if name == late else each for name, each in theirs.items()}, zipped=theirs.zipped, late=late
+    )
+
+
+def _check_pairing(draft: Draft, index: int, theirs: Matrix, *, inherits: bool) -> None:
+    path, parent = ("depends_on", index), draft.spec.depends_on[index].job
+    if draft.matrix.is_open or theirs.is_open:
+        cure = 'Follow one sweep and leave out matrix, or give the glob "when: submit".'
+        draft.refuse(path, f'"{parent}" and this job cannot be paired, since a glob is matched at the start. {cure}')
+        return
+    try:
+        followed = set(pair_tasks(draft.matrix, theirs))
+    except PairingError as error:
+        draft.refuse(path, f'"{parent}" {error}')
+        return
+    if inherits and len(followed) < theirs.count:
+        which = describe_values(theirs.values_of(min(set(theirs.indexes) - followed)))
+        cure = "Give this job a matrix with the tasks that you want."
+        draft.refuse(path, f'"{parent}" has a task with {which}, which another parent lacks. {cure}')
 
 
 def largest_array(settings: Mapping[str, str]) -> int:

@@ -1,20 +1,36 @@
-# With "each", a task waits for the same task of other sweeps. gw_follows has their folders, and gw_task_inputs three words
-# for each of their outputs to mount: FOLDER, NAME and TARGET.
+# With "each", a task waits for one task of each of some other sweeps. gw_follows has their folders, and gw_task_inputs
+# three words for each of their outputs to mount: FOLDER, NAME and TARGET. gw_pairs has a word for each sweep, which lists
+# the task that each of this one's follows. Where that is empty, a task follows the one with its own index.
 #
-# Reads: GATEWAY_DEADLINE GATEWAY_FAILURES GATEWAY_MUST_STAY gw_asked_about_parents gw_attempt gw_follows gw_idle_since
-#   gw_job_id gw_longest_idle gw_parents_are_over gw_requeue_margin gw_scratch gw_task_index gw_task_inputs
-#   gw_task_state
-# Sets: gw_asked_about_parents gw_idle_since gw_leaving gw_parents_are_over gw_words
+# Reads: GATEWAY_DEADLINE GATEWAY_FAILURES GATEWAY_MUST_STAY gw_asked_about_parents gw_attempt gw_followed_task
+#   gw_follows gw_idle_since gw_job_id gw_longest_idle gw_pairs gw_parents_are_over gw_requeue_margin gw_scratch
+#   gw_task_index gw_task_inputs gw_task_state
+# Sets: gw_asked_about_parents gw_followed_task gw_idle_since gw_leaving gw_parents_are_over gw_words
 
-declare -a gw_task_inputs
+declare -a gw_task_inputs gw_pairs
+declare -A gw_followed_task
 declare gw_parents_are_over gw_idle_since gw_asked_about_parents
+
+# Sets gw_followed_task, by the parent's id and this sweep's task.
+gw_read_pairs() {
+  local position parent tasks task index
+  for position in "${!gw_pairs[@]}"; do
+    parent=${gw_follows[position]##*/} index=0
+    read -ra tasks <<<"${gw_pairs[position]}"
+    for task in "${tasks[@]}"; do gw_followed_task[$parent/$index]=$task index=$((index + 1)); done
+  done
+}
+
+# gw_find_followed PARENT INDEX: sets followed to the folder of the parent's task that this one follows.
+gw_find_followed() { followed=$1/tasks/${gw_followed_task[${1##*/}/$2]:-$2}; }
 
 # gw_parents_have_decided INDEX: whether all have succeeded, or one never will.
 gw_parents_have_decided() {
-  local parent gw_task_state gw_attempt GATEWAY_FAILURES waits=''
+  local parent followed gw_task_state gw_attempt GATEWAY_FAILURES waits=''
   [[ -z $gw_parents_are_over ]] || return 0
   for parent in "${gw_follows[@]}"; do
-    gw_read_task "$parent/tasks/$1"
+    gw_find_followed "$parent" "$1"
+    gw_read_task "$followed"
     if [[ $gw_task_state == failed ]]; then return 0; fi
     if [[ $gw_task_state != succeeded ]]; then waits=1; fi
   done
@@ -23,13 +39,14 @@ gw_parents_have_decided() {
 
 # gw_parents_have_succeeded INDEX: otherwise it sets gw_words.
 gw_parents_have_succeeded() {
-  local parent gw_task_state gw_attempt GATEWAY_FAILURES
+  local parent followed gw_task_state gw_attempt GATEWAY_FAILURES
   gw_idle_since=''
   for parent in "${gw_follows[@]}"; do
-    { : <"$parent/tasks" && : <"$parent/tasks/$1"; } 2>/dev/null # NFS looks again.
-    gw_read_task "$parent/tasks/$1"
+    gw_find_followed "$parent" "$1"
+    { : <"$parent/tasks" && : <"$followed"; } 2>/dev/null # NFS looks again.
+    gw_read_task "$followed"
     if [[ $gw_task_state != succeeded ]]; then
-      gw_words="Task $1 of ${parent##*/} did not succeed."
+      gw_words="Task ${followed##*/} of ${parent##*/} did not succeed."
       return 1
     fi
   done
@@ -70,10 +87,11 @@ gw_await_matches() {
 
 # An optional output that the task never wrote is an empty folder.
 gw_mount_task_inputs() {
-  local source
+  local source followed
   set -- "${gw_task_inputs[@]}"
   while (($#)); do
-    source=$1/tasks/$gw_task_index/results/$2
+    gw_find_followed "$1" "$gw_task_index"
+    source=$followed/results/$2
     [[ -e $source ]] || { source=$gw_scratch/nothing && mkdir -p "$source"; }
     gw_own_mount "$source" "$3" ro
     shift 3

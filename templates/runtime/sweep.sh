@@ -1,8 +1,13 @@
 # A sweep's task works in a folder of its own. The gateway splits a sweep into arrays, and tells each where it starts.
 #
-# Reads: GATEWAY_ARRAY GATEWAY_FIRST_TASK SLURM_ARRAY_JOB_ID SLURM_ARRAY_TASK_ID SLURM_JOB_ID gw_array gw_axes gw_folder
-#   gw_here gw_late_axis gw_logs gw_packed gw_task_index gw_zipped
-# Sets: gw_claim gw_claimant gw_here gw_logs gw_packer gw_packers gw_passed gw_slurm_id gw_slurm_log gw_task_index
+# Reads: GATEWAY_ARRAY GATEWAY_FIRST_TASK SLURM_ARRAY_JOB_ID SLURM_ARRAY_TASK_ID SLURM_JOB_ID gw_array gw_axes
+#   gw_contained gw_folder gw_here gw_late_axis gw_logs gw_packed gw_task_index gw_utf8 gw_zipped
+# Sets: gw_claim gw_claimant gw_here gw_inside gw_logs gw_packer gw_packers gw_passed gw_slurm_id gw_slurm_log
+#   gw_task_index gw_utf8
+
+# A run of ASCII, or one other character, for a regular expression in the C locale.
+gw_utf8=$'[\x01-\x7f]+|[\xc2-\xdf][\x80-\xbf]|(\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf]'
+gw_utf8+=$'|(\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2}'
 
 gw_locate_task() {
   gw_here=$gw_folder gw_slurm_id=$SLURM_JOB_ID gw_slurm_log=$gw_folder/slurm.log gw_task_index=''
@@ -25,6 +30,17 @@ gw_task_variables() {
   local values
   gw_read_values || exit 125
   gw_passed+=("GATEWAY_JOB_TASK_INDEX=$gw_task_index" "${values[@]}")
+  if [[ -n $gw_contained ]]; then gw_pass_bytes "${values[@]}"; fi
+}
+
+# gw_pass_bytes NAME=VALUE...: Apptainer replaces what is not UTF-8, so such a value is set again inside, from escapes.
+gw_pass_bytes() {
+  local LC_ALL=C pair quoted
+  for pair; do
+    [[ $pair =~ ^($gw_utf8)*$ ]] && continue
+    printf -v quoted %q "${pair#*=}"
+    gw_inside+=("export ${pair%%=*}=$quoted")
+  done
 }
 
 # Sets values to NAME=VALUE for each variable. gw_axes holds NAME=COUNT for each, and the file "matrix" all their values,
@@ -52,20 +68,34 @@ gw_read_values() {
 
 # One line of JSON, for the jobs that read this task's outputs.
 gw_write_values() {
-  local values pair text code control members=''
+  local values pair text members=''
   gw_read_values || return
   for pair in "${values[@]}"; do
-    text=${pair#*=}
-    text=${text//\\/\\\\} text=${text//\"/\\\"}
-    for code in {1..31}; do
-      [[ $text == *[[:cntrl:]]* ]] || break
-      printf -v code %02x "$code"
-      printf -v control %b "\\x$code"
-      text=${text//"$control"/\\u00$code}
-    done
+    gw_escape_for_json "${pair#*=}"
     members+="${members:+, }\"${pair%%=*}\": \"$text\""
   done
   printf '{"task": %s, "values": {%s}}\n' "$gw_task_index" "$members" >"$gw_here/values.json"
+}
+
+# Sets text. A byte that is not UTF-8 becomes \udcXX, which is how Python reads it in a file's name.
+gw_escape_for_json() {
+  local LC_ALL=C rest=${1//\\/\\\\} code control
+  rest=${rest//\"/\\\"} text=''
+  for code in {1..31}; do
+    [[ $rest == *[[:cntrl:]]* ]] || break
+    printf -v code %02x "$code"
+    printf -v control %b "\\x$code"
+    rest=${rest//"$control"/\\u00$code}
+  done
+  while [[ -n $rest ]]; do
+    if [[ $rest =~ ^($gw_utf8)+ ]]; then
+      text+=${BASH_REMATCH[0]} rest=${rest:${#BASH_REMATCH[0]}}
+    else
+      printf -v code %d "'${rest:0:1}"
+      printf -v code %02x $((code & 255))
+      text+=\\udc$code rest=${rest:1}
+    fi
+  done
 }
 
 # gw_gather_values [FOLDER TARGET]...: for each input that a sweep made, the lines of its tasks that succeeded.

@@ -11,10 +11,12 @@ from gateway.plan.packing import late_glob
 from gateway.plan.planner import plan_run
 from gateway.site.config import Config
 from gateway.slurm.rows import Node, Partition
+from gateway.spec.globs import Glob
 from gateway.spec.request import read_request
 
 ROWS = [{"SAMPLE": "007", "NOTE": "a, é"}, {"SAMPLE": "1.50", "NOTE": ""}]
 LATE = {"F": {"glob": "raw/*.csv", "when": "start"}}
+AFTER = {"name": "b", "depends_on": ["a"], "matrix": {"F": {"glob": "raw/*.csv"}}}
 EACH = {"name": "b", "depends_on": [{"job": "a", "each": True}]}
 
 
@@ -72,21 +74,57 @@ def test_a_bad_table_is_refused_by_line(text, error):
         ([{"matrix": ROWS}, EACH | {"checkpoint": {}}], 'checkpoint: cannot be used with "each"'),
         ([{}, {"name": "b", "depends_on": ["a"], "matrix": LATE, "base": "snapshot"}], "would look into a snapshot"),
         ([{}, EACH], '"a" is no sweep'),
-        ([{"matrix": ROWS}, EACH | {"matrix": {"N": [1]}}], '"a" has 2 tasks, and this job 1'),
+        ([{"matrix": ROWS}, EACH | {"matrix": {"N": [1, 2]}}], '"a" shares no variable with this job'),
+        ([{"matrix": {"F": {"glob": "rwa/*"}}}], "rwa, which does not exist"),
+        ([{"matrix": {"F": {"glob": "rwa/*", "when": "start"}}}], "rwa, which does not exist"),
+        ([{"matrix": {"F": {"glob": "raw/*.bam"}}}], "raw matches, so there would be no tasks"),
+        ([{}, AFTER | {"matrix": {"F": {"glob": "raw/*.{fq,fa}"}}}], "matrix.F: has braces"),
         ([{"matrix": LATE}, EACH | {"matrix": ROWS}], "cannot be paired"),
         ([{"matrix": ROWS}, EACH | {"depends_on": [{"job": "a", "each": True, "when": "ended"}]}], "cannot go with"),
     ],
 )
 def test_what_cannot_be_held_is_refused(jobs, error):
+    Path("raw").mkdir()
     with pytest.raises(InputError) as caught:
         plans(*json.loads(json.dumps(jobs)))
     assert error in str(caught.value)
 
 
-def test_a_plain_glob_after_a_parent_gets_a_warning():
-    Path("old.csv").touch()
-    _, plan = plans({}, {"name": "b", "depends_on": ["a"], "matrix": {"F": {"glob": "*.csv"}}})
-    assert 'add "when: start"' in plan.warnings[0]
+def test_a_plain_glob_after_a_parent_is_matched_at_the_start():
+    _, plan = plans({}, AFTER)
+    assert (plan.matrix.is_open, late_glob(plan), plan.warnings) == (True, [str(plan.base), "raw/*.csv", ""], ())
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"workers": 2},
+        {"base": "snapshot"},
+        {"base": "none"},
+        {"depends_on": [{"job": "a", "each": True}]},
+        {"matrix": AFTER["matrix"] | {"G": {"glob": "*", "when": "start"}}},
+    ],
+)
+def test_a_plain_glob_that_cannot_be_matched_at_the_start_needs_when(fields):
+    Path("raw").mkdir()
+    Path("raw/old.csv").touch()
+    parent, child = {"matrix": {"F": ["raw/old.csv"]}}, AFTER | fields
+    with pytest.raises(InputError, match='"when: submit"'):
+        plans(parent, child)
+    now = child["matrix"] | {"F": {"glob": "raw/*.csv", "when": "submit"}}
+    assert plans(parent, child | {"matrix": now})[1].matrix["F"] == ["raw/old.csv"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "found"),
+    [("/in/*", "/in/x"), ("./stage/*", "./stage/x"), ("over/*", "over/x"), ("stage/../over/?", "stage/../over/x")],
+)
+def test_a_glob_gives_the_same_values_at_both_times(pattern, found):
+    Path("stage").mkdir()
+    Path("stage/x").touch()
+    job = {"mounts": ["stage:/in", f"stage:{Path.cwd()}/over"]}
+    now, late = (plans(job | {"matrix": {"F": {"glob": pattern, "when": when}}})[0] for when in ("submit", "start"))
+    assert now.matrix["F"] == Glob.compile(*late_glob(late)).matches() == [found]
 
 
 @pytest.mark.parametrize(
@@ -106,6 +144,7 @@ def test_packers_are_as_many_as_can_run_and_last_for_their_tasks(fields, partiti
 @pytest.mark.parametrize(("pattern", "found"), [("raw/*", [".", "raw/*", ""]), ("/in/*/x", ["stage", "*/x", "/in/"])])
 def test_a_late_glob_is_matched_where_the_container_sees_it(pattern, found):
     Path("stage").mkdir()
+    Path("raw").mkdir()
     (plan,) = plans({"matrix": {"F": {"glob": pattern, "when": "start"}}, "mounts": ["stage:/in"]})
     assert late_glob(plan) == [str(plan.base / found[0]), *found[1:]]
 

@@ -1,0 +1,42 @@
+"""Which task of a parent each task of its child follows."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from gateway.spec.matrix import Matrix
+
+
+class PairingError(Exception):
+    """Its words go on from the parent's name, and give the cause and the cure."""
+
+
+def pair_tasks(child: Matrix, parent: Matrix) -> list[int]:
+    """For each of the child's tasks, the parent's one task that has the same values for the variables they share."""
+    if list(child.items()) == list(parent.items()) and child.zipped == parent.zipped:
+        return list(range(parent.count))  # The usual case, which need not spell out 100,000 tasks.
+    shared = [name for name in parent if name in child]
+    wanted, offered = _values(child, shared), _values(parent, shared)
+    if wanted == offered and len(shared) == len(parent):
+        return list(range(parent.count))  # The same list of tasks, in which a row may come twice.
+    if not shared and parent.count > 1:
+        cure = f"Give this job's matrix {' and '.join(parent)} too, or leave it out."
+        raise PairingError(f"shares no variable with this job, so their tasks cannot be paired. {cure}")
+    tasks = defaultdict(list)
+    for index, values in enumerate(offered):
+        tasks[values].append(index)
+    for values in (values for values in wanted if len(tasks[values]) != 1):
+        which = describe_values(dict(zip(shared, values, strict=True)))
+        if not tasks[values]:
+            raise PairingError(f"has no task with {which}. Run it with that task, or take the task out of this job.")
+        others = " and ".join(name for name in parent if name not in shared)
+        cure = f"Give this job's matrix {others} too" if others else "Add a variable that tells them apart"
+        raise PairingError(f'has {len(tasks[values]):,} tasks with {which}, and "each" follows one. {cure}.')
+    return [tasks[values][0] for values in wanted]
+
+
+def describe_values(values: Mapping[str, str]) -> str:
+    return ", ".join(f"{name}={value[:60]!r}" for name, value in values.items())
+
+
+def _values(matrix: Matrix, names: list[str]) -> list[tuple[str, ...]]:
+    return [tuple(map(task.__getitem__, names)) for task in map(matrix.values_of, range(matrix.count))]
