@@ -1,6 +1,9 @@
 """When a parent's end lets its child run."""
 
-from gateway.lifecycle.states import State
+from dataclasses import replace
+
+from gateway.lifecycle.evidence import Outcome, Verdict
+from gateway.lifecycle.states import Reason, State
 
 SLURM_CONDITIONS: dict[str, str] = {"succeeded": "afterok", "unsuccessful": "afternotok", "ended": "afterany"}
 _ENDS_THAT_SATISFY = {
@@ -19,3 +22,11 @@ def rules_out(when: str, parent: State) -> bool:
 def never_ran(parent_id: str, parent: State) -> str:
     ended = {State.CANCELLED: "was cancelled", State.LOST: "is lost"}.get(parent, parent.value)
     return f"Never ran, because it depends on {parent_id}, which {ended}."
+
+
+def as_never_run(verdict: Verdict, why: str) -> Verdict:
+    """For a job that was ruled out and has no record. Slurm may have started its script, which only found that out."""
+    if not (verdict.current.state.ended and verdict.current.started_at):
+        return verdict
+    outcome = Outcome(len(verdict.attempts), State.CANCELLED, Reason.DEPENDENCY_FAILED, why)
+    return replace(verdict, attempts=(*verdict.attempts[:-1], replace(outcome, ended_at=verdict.current.ended_at)))

@@ -20,14 +20,26 @@ def left_over(packers: Mapping[int, Verdict], whole: Verdict, evidence: Evidence
     if not whole.confirmed:
         return None
     ends = [each.current for each in packers.values() if each.current.state is not State.SUCCEEDED]
-    # A packer's exit code only says that some task failed.
-    cause = next((each for each in ends if each.reason is not Reason.EXIT_CODE), None)
+    cause = next((each for each in ends if not _only_reports_a_task(each)), None)
     if evidence.cancel_requested:
         return Outcome(1, State.CANCELLED, Reason.BY_USER, "Cancelled by you.", ended_at=whole.current.ended_at)
     if cause is None:
         return Outcome(1, State.LOST, None, _UNEXPLAINED, ended_at=whole.current.ended_at)
     state = State.CANCELLED if cause.reason is Reason.DEPENDENCY_FAILED else cause.state
-    return Outcome(1, state, cause.reason, cause.message, ended_at=whole.current.ended_at)
+    message = f"Its Slurm job ended. {cause.message}" if cause.reason is Reason.EXIT_CODE else cause.message
+    return Outcome(1, state, cause.reason, message, ended_at=whole.current.ended_at)
+
+
+def _only_reports_a_task(end: Outcome) -> bool:
+    """A packer exits with 1 to say that some task has failed. Any other code is its own death."""
+    return end.reason is Reason.EXIT_CODE and end.exit_code == 1
+
+
+def nothing_matched(packers: Verdict) -> Outcome:
+    """The end of a sweep whose glob has found nothing, whatever became of its packers after that."""
+    return Outcome(
+        1, State.SUCCEEDED, None, "Nothing matched, so it has no tasks.", 0, ended_at=packers.current.ended_at
+    )
 
 
 def judge_task(evidence: Evidence, packers: Mapping[int, Verdict], last_word: Outcome | None) -> Verdict | None:
@@ -53,8 +65,15 @@ def judge_task(evidence: Evidence, packers: Mapping[int, Verdict], last_word: Ou
     if not attempts or records[-1].last("ended") or _never_resumed(records[-1], packers, last_word):
         attempts.append(replace(last_word, number=len(attempts) + 1))
     elif attempts[-1].reason is Reason.REQUEUED:
-        attempts[-1] = replace(attempts[-1], state=State.LOST, reason=None, message=_UNEXPLAINED)
+        attempts[-1] = _left_undone(attempts[-1], _run_of(records[-1].last("started"), packers))
     return Verdict(tuple(attempts), confirmed=True, settled=packers_settled and attempts[-1].end_is_known)
+
+
+def _left_undone(attempt: Outcome, run: Outcome | None) -> Outcome:
+    """Nobody has taken the task up again since `run`, the attempt of its packer, ended."""
+    if run is None or run.state is not State.FAILED or _only_reports_a_task(run):
+        return replace(attempt, state=State.LOST, reason=None, message=_UNEXPLAINED)
+    return replace(attempt, reason=run.reason, message=f"Its Slurm job ended. {run.message}")
 
 
 def _never_resumed(record: AttemptRecord, packers: Mapping[int, Verdict], last_word: Outcome) -> bool:
@@ -108,8 +127,6 @@ def sum_up_packed(
     used = packers.current
     if total:
         whole = sum_up(tasks, total, used, cancelled=evidence.cancel_requested)
-    elif last_word and used.state is State.SUCCEEDED:
-        whole = replace(packers, attempts=(replace(used, message="Nothing matched, so it has no tasks."),))
     else:
         whole = replace(packers, attempts=(last_word or (Outcome(1, State.RUNNING) if used.state.ended else used),))
     outcome = whole.current

@@ -26,6 +26,7 @@ from gateway.lifecycle.states import Reason, State
 from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, Request
 from gateway.store import history, queries
 from gateway.store.archive import save_outcomes, was_rejected_whole, write_folder
+from gateway.store.awaited import checks_verdicts, note_awaited
 from gateway.store.database import Session
 from gateway.store.folders import JobFolder, may_be_pruned, size_now
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
@@ -33,6 +34,7 @@ from gateway.submission.copies import HeldCopies, request_for
 from gateway.submission.parents import (
     Parents,
     arrays_are_done,
+    awaited_sweeps,
     independent_batches,
     parents_of,
     ruling_out,
@@ -227,6 +229,10 @@ class Driver:
         dependencies = slurm_dependency(self._parents[job.id], partial(self._ids_in_slurm, job.routed_to))
         if not isinstance(dependencies, list):
             return dependencies
+        if any(parent.arrays for parent, _ in self._parents[job.id]):
+            if (sweeps := awaited_sweeps(self._parents[job.id])) and not checks_verdicts(job):
+                return ParentNotReady(f"It waits for the end of {sweeps[0][0].id}.")
+            note_awaited(self._context.database, job, sweeps)
         # One array at a time, so that the limit holds across them.
         if submission.max_parallel:
             copies = self._copies[job.routed_to]

@@ -69,14 +69,23 @@ def skipped_among(session: Session, jobs: Iterable[JobRow]) -> set[str]:
     return skipped
 
 
+def awaited_sweeps(parents: Parents) -> Parents:
+    """Those whose verdict the child has to check when it starts, because Slurm cannot tell it."""
+    return [
+        (parent, when)
+        for parent, when in parents
+        if parent.arrays and when in ("succeeded", "unsuccessful") and not State(parent.state).ended
+    ]
+
+
 def arrays_are_done(context: Context, job: JobRow, parts: Iterable[int], when: str) -> bool:
     """Whether these arrays of a sweep have ended as its child requires."""
-    if not job.arrays or job.packers or when == "unsuccessful":
+    if not job.arrays or job.packers:
         return False
     with context.database.transaction() as session:
         states = {index: verdict.current.state for index, verdict in load_tasks(session, job.id).items()}
     found = (states.get(index, State.QUEUED) for index in job.task_indexes(parts))
-    return all(state.ended and not rules_out(when, state) for state in found)
+    return all(state.ended and (when == "unsuccessful" or not rules_out(when, state)) for state in found)
 
 
 def slurm_dependency(
@@ -92,14 +101,20 @@ def slurm_dependency(
         slurm_ids = in_slurm(parent, when)
         if slurm_ids is None:
             return ParentNotReady(f"It depends on {parent.id}, which Slurm does not have whole.")
-        if when == "unsuccessful" and len(slurm_ids) > 1:
-            # Slurm cannot say "all have ended, and any has failed".
-            return ParentNotReady(f"It waits for the end of {parent.id}, a sweep of several arrays.")
         if when == "each":  # Any earlier, it would only hold resources.
             conditions += [f"after:{each}_{_first_task(parent)}" for each in slurm_ids[:1] if not parent.started_at]
             continue
-        conditions += [f"{SLURM_CONDITIONS[when]}:{slurm_id}" for slurm_id in slurm_ids]
+        conditions += [f"{_condition(parent, when)}:{slurm_id}" for slurm_id in slurm_ids]
     return conditions
+
+
+def _condition(parent: JobRow, when: str) -> str:
+    """Where Slurm could rule a sweep's child out wrongly, it only waits for the end.
+
+    A sweep can succeed although a packer has died. And Slurm neither counts a waiting task that was cancelled as a
+    failure, nor can it say "one of these arrays has failed, and all have ended".
+    """
+    return SLURM_CONDITIONS["ended" if parent.packers or (parent.arrays and when == "unsuccessful") else when]
 
 
 def _first_task(sweep: JobRow) -> int:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from gateway.lifecycle.dependencies import as_never_run
 from gateway.lifecycle.evidence import Evidence, Missing, Outcome, Verdict
 from gateway.lifecycle.judge import judge, why_waiting
-from gateway.lifecycle.packed import judge_task, left_over, sum_up_packed
+from gateway.lifecycle.packed import judge_task, left_over, nothing_matched, sum_up_packed
 from gateway.lifecycle.protocol import NO_COPY
 from gateway.lifecycle.states import Reason, State
 from gateway.lifecycle.sweep import count_states, sum_up
@@ -73,13 +74,12 @@ def judge_packed(
             if (verdict := judge_task(own, packers, last_word)) and verdict != before:
                 changed[index] = verdict
     tasks = {**known, **changed}
-    if (
-        not indexes and last_word and last_word.state is State.LOST and folder.matches()
-    ):  # They came after the caller had looked.
-        last_word, of_packers = (
-            None,
-            replace(of_packers, whole=replace(of_packers.whole, confirmed=False, settled=False)),
-        )
+    matches = folder.matches() if last_word and not indexes else None
+    if matches and last_word and last_word.state is State.LOST:  # They came after the caller had looked.
+        last_word = None
+        of_packers = replace(of_packers, whole=replace(of_packers.whole, confirmed=False, settled=False))
+    elif matches == []:
+        last_word = nothing_matched(of_packers.whole)
     whole = sum_up_packed(tasks, len(indexes), of_packers.whole, last_word, evidence)
     counts = count_states(tasks, len(indexes))
     return SweepVerdict(whole, counts, changed, _first_requeue(known, changed), packers=of_packers.changed)
@@ -115,7 +115,8 @@ def _judge_tasks(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> I
                 seen = (rows.live or survey.unlisted, rows.accounts or no_account, record)
                 wishes = (job.cancel_requested or index in cancelled, bool(job.doomed))
                 evidence = Evidence(now, uid, *seen, *wishes, left_its_array=part in whole_parts and not rows.accounts)
-                yield index, judge(before or _NOTHING_KNOWN, evidence)
+                verdict = judge(before or _NOTHING_KNOWN, evidence)
+                yield index, as_never_run(verdict, job.doomed) if job.doomed and not record else verdict
 
 
 def _needs_a_look(before: Verdict | None, live: QueueRow | None, survey: Survey, *, started: bool) -> bool:

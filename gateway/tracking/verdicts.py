@@ -9,6 +9,7 @@ from typing import Any
 
 from gateway.context import Context
 from gateway.lifecycle.attempts import INTERRUPTIONS
+from gateway.lifecycle.dependencies import as_never_run
 from gateway.lifecycle.evidence import Evidence, Missing, Verdict
 from gateway.lifecycle.judge import judge
 from gateway.lifecycle.record import AttemptRecord
@@ -24,6 +25,8 @@ from gateway.store.tables import AttemptRow, JobRow, PackerRow
 from gateway.submission.parents import Parents, parents_of, ruling_out
 from gateway.tracking.survey import Survey
 from gateway.tracking.sweeps import SweepVerdict, judge_packed, judge_sweep
+
+_KEPT_BACK = ("Dependency", "JobHeld")
 
 
 def judge_public_job(
@@ -86,7 +89,7 @@ def judge_all(context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | N
         for job in (job for job in jobs if job.awaits_matches):
             _take_matches(session, job)
         attempts = queries.rows_of(session, AttemptRow, (job.id for job in jobs))
-        parents = parents_of(session, (job.id for job in jobs if not job.started_at))
+        parents = parents_of(session, (job.id for job in jobs))
         tasks = {job.id: load_tasks(session, job.id) for job in jobs if job.arrays}
         packers = {job.id: load_tasks(session, job.id, PackerRow) for job in jobs if job.packers}
     changes: dict[str, _Change] = {}
@@ -145,12 +148,16 @@ def _why_ruled_out(job: JobRow, parents: Parents, states: Mapping[str, State], s
         return None
     if State(job.state).ended and job.reason not in (None, Reason.DEPENDENCY_FAILED):
         return None
-    row = survey.controller(job)
-    # Slurm has let it go, so it saw the parent end as required.
-    if isinstance(row, QueueRow) and row.state != "CANCELLED" and not row.reason.startswith(("Dependency", "JobHeld")):
-        return None
-    refusal, folder = ruling_out(parents, states), JobFolder(Path(job.folder))
-    return refusal.message if refusal and not (folder.record() or folder.started_tasks()) else None
+    row, folder = survey.controller(job), JobFolder(Path(job.folder))
+    listed = row if isinstance(row, QueueRow) else None
+    sweeps = [(parent, when) for parent, when in parents if parent.arrays]
+    if job.started_at or (listed and listed.state != "CANCELLED" and not listed.reason.startswith(_KEPT_BACK)):
+        # Slurm has let it go, so it saw its parents end as required. Only a sweep's verdict is not Slurm's to know.
+        parents = [(parent, when) for parent, when in sweeps if states.get(parent.id, parent.state) != State.LOST]
+    why = refusal.message if (refusal := ruling_out(parents, states)) else None
+    if sweeps and not (why or (listed and listed.state == "PENDING")):
+        why = folder.why_ruled_out()  # A node may know the verdict before we do.
+    return why if why and not (folder.record() or folder.started_tasks()) else None
 
 
 def _judge(
@@ -169,6 +176,8 @@ def _judge(
         verdict = replace(known, confirmed=True, settled=True)
     else:
         verdict = sweep.whole if sweep else judge(known, evidence)
+    if job.doomed and not (sweep or record or is_final):
+        verdict = as_never_run(verdict, job.doomed)
     if job.doomed and verdict.current.reason is Reason.DEPENDENCY_FAILED:
         verdict = replace(verdict, attempts=(*verdict.attempts[:-1], replace(verdict.current, message=job.doomed)))
     return replace(verdict, settled=False) if job.watch_until and not _watch_is_over(job, survey) else verdict

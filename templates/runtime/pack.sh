@@ -1,5 +1,5 @@
 # A packer: one Slurm job of a packed sweep. Its batch script starts one step, which takes task after task.
-# It exits with 0 only if it has left nothing undone and no task has failed, so Slurm's dependencies hold as for an array.
+# It exits with 0 only if it has left nothing undone and no task has failed.
 #
 # Reads: GATEWAY_DEADLINE GATEWAY_STEP_WAS_KILLED GATEWAY_TIME_LIMIT SLURM_ARRAY_JOB_ID gw_as_root gw_attempt gw_axes
 #   gw_deadline gw_folder gw_follows gw_got_term gw_late_axis gw_late_glob gw_leaving gw_longest_task gw_most_tasks
@@ -11,7 +11,7 @@
 #   gw_tasks_run gw_warned gw_words
 
 declare gw_packed gw_packer gw_late_axis
-declare -a gw_follows gw_late_glob
+declare -a gw_follows
 gw_most_tasks=100000
 gw_longest_idle=60
 
@@ -29,7 +29,7 @@ gw_run_packer() {
     gw_reason=launch_failed gw_status='' gw_words=${gw_words:-"Its folders could not be made. Check your disk quota."}
   fi
   if [[ -z $gw_reason ]]; then
-    gw_hurry_packers
+    gw_close_sweep
     if [[ -e $gw_packers/failed ]]; then gw_reason=exit_code gw_status=1; fi
   fi
   gw_record ended ${gw_reason:+"reason=$gw_reason"} "exit=$gw_status" -- "$gw_words"
@@ -71,15 +71,23 @@ gw_run_packing_step() {
   return 1
 }
 
-# Those that still wait have only to start and exit, for which Slurm finds a minute sooner than hours.
-gw_hurry_packers() {
-  local claim waiting
+# For the first packer to find that every task has ended. The children start only when no packer is left in Slurm.
+gw_close_sweep() {
+  local claim waiting priority
   for claim in "$gw_packers"/{running,handed}/[0-9]*; do [[ ! -L $claim ]] || return 0; done
-  ln -sT "$gw_packer" "$gw_packers/hurried" 2>/dev/null || return 0
-  while read -r waiting; do
-    timeout 10 scontrol update "JobId=$waiting" TimeLimit=1
-  done 2>/dev/null < <(SLURM_BITSTR_LEN=0 gw_ask squeue --jobs="$SLURM_ARRAY_JOB_ID" --states=PENDING --format=%i)
+  ln -sT "$gw_packer" "$gw_packers/closed" 2>/dev/null || return 0
+  gw_cancel_ruled_out_children
+  while read -r waiting priority; do
+    if [[ $priority == 0 ]]; then
+      timeout 10 scancel "$waiting" # It is held, as after a launch that failed, and would never start.
+    else
+      timeout 10 scontrol update "JobId=$waiting" TimeLimit=1 # It has only to exit, and Slurm soon finds a minute.
+    fi
+  done 2>/dev/null < <(gw_waiting_packers)
 }
+
+# Prints their ids and priorities. An id stands for a range of them.
+gw_waiting_packers() { SLURM_BITSTR_LEN=0 gw_ask squeue --jobs="$SLURM_ARRAY_JOB_ID" --states=PENDING --format='%i %Q'; }
 
 # The step. Its last entry says why it has left.
 gw_take_tasks() {
@@ -91,6 +99,7 @@ gw_take_tasks() {
   gw_load_modules
   gw_check_node
   gw_count_tasks
+  gw_read_pairs
   if [[ -z $gw_writable$gw_as_root ]]; then gw_study_image; fi
   if ((gw_attempt > 1 || ${GATEWAY_STEP_WAS_KILLED:-0})); then
     for index in $(gw_claim_of "$gw_packer"); do gw_work_on "$index"; done
@@ -135,7 +144,7 @@ gw_may_go_on() {
 gw_count_tasks() {
   local position count matches=$gw_folder/matches
   if [[ -n $gw_late_axis && ! -e $matches ]]; then
-    ((${#gw_late_glob[@]})) || gw_await_matches
+    if ((${#gw_late_glob[@]})); then gw_check_glob_folder; else gw_await_matches; fi
     gw_persist gw_list_matches "$matches.$gw_packer"
     ln "$matches.$gw_packer" "$matches" 2>/dev/null
     rm -f "$matches.$gw_packer"
@@ -143,7 +152,7 @@ gw_count_tasks() {
   gw_task_count=1
   for position in "${!gw_axes[@]}"; do
     if [[ ${gw_axes[position]%=*} == "$gw_late_axis" ]]; then
-      count=$(set -o pipefail && tr -cd '\0' <"$matches" | wc -c) || gw_cannot_launch "$matches cannot be read."
+      count=$(gw_count_matches "$gw_folder") || gw_cannot_launch "$matches cannot be read."
       gw_axes[position]=$gw_late_axis=$count
     fi
     if [[ -z ${gw_zipped:-} || $position == 0 ]]; then ((gw_task_count *= ${gw_axes[position]#*=})); fi
@@ -152,14 +161,8 @@ gw_count_tasks() {
     gw_cannot_launch "Its glob makes $gw_task_count tasks, and a sweep may have $gw_most_tasks. Narrow the pattern."
 }
 
-# gw_list_matches FILE. gw_late_glob has the folder to look in, the pattern, and what to put before each match.
-gw_list_matches() (
-  local IFS='' path
-  if ((${#gw_late_glob[@]} == 0)); then exec cat "${gw_follows[0]}/matches"; fi
-  cd "${gw_late_glob[0]}" || return 0
-  shopt -s globstar nullglob
-  # Without quotes it is matched, and nothing in it is run.
-  for path in ${gw_late_glob[1]//\\/\\\\}; do
-    if [[ -e $path ]]; then printf '%s\0' "${gw_late_glob[2]}$path"; fi
-  done | LC_ALL=C sort --zero-terminated
-) >"$1"
+# gw_list_matches FILE
+gw_list_matches() { if ((${#gw_late_glob[@]})); then gw_match_glob; else cat "${gw_follows[0]}/matches"; fi >"$1"; }
+
+# gw_count_matches FOLDER
+gw_count_matches() (set -o pipefail && tr -cd '\0' <"$1/matches" | wc -c) 2>/dev/null

@@ -13,6 +13,8 @@ HANDED_ON = STARTED + "@ 11 1 ended reason=preempted exit= next=resume\n"
 RUNNING, WAITING = Outcome(1, State.RUNNING), Outcome(2, State.QUEUED)
 LOST_NODE = Outcome(1, State.FAILED, Reason.NODE_FAILURE, ended_at=20)
 NO_START = Outcome(2, State.FAILED, Reason.LAUNCH_FAILED, ended_at=25)
+KILLED = Outcome(1, State.FAILED, Reason.EXIT_CODE, exit_code=137, ended_at=20)
+SAW_A_FAILURE = Outcome(1, State.FAILED, Reason.EXIT_CODE, exit_code=1, ended_at=20)
 DONE = Outcome(1, State.SUCCEEDED, ended_at=20)
 
 
@@ -28,9 +30,13 @@ DONE = Outcome(1, State.SUCCEEDED, ended_at=20)
         (HANDED_ON, [RUNNING], ["preempted", "queued"]),
         (HANDED_ON, [LOST_NODE], ["preempted", "node_failure"]),
         ("", [LOST_NODE], ["node_failure"]),
+        ("", [KILLED], ["exit_code"]),
+        (STARTED, [KILLED], ["exit_code"]),
         # The record may be late over NFS, and a packer's success says nothing of one task.
         ("", [DONE], ["lost"]),
         (STARTED, [DONE], ["lost"]),
+        ("", [SAW_A_FAILURE], ["lost"]),
+        (STARTED, [SAW_A_FAILURE], ["lost"]),
     ],
 )
 def test_attempts(record, attempts, expected):

@@ -276,7 +276,7 @@ class MemorySlurm:
                 self.rejected.append(request.name)
             return Rejected("Invalid job array specification")
         parents = []
-        for condition, parent_id in (each.split(":") for each in request.dependencies):
+        for condition, parent_id in (each.partition("_")[0].split(":") for each in request.dependencies):
             if parent_id in self.queue:
                 parents.append((condition, self.queue[parent_id]))
             elif condition != "afterany":
@@ -330,6 +330,10 @@ class MemorySlurm:
         if not self.holds_claim(job):
             self._end(task, "FAILED", 125)
             return
+        if not task.earlier and _is_ruled_out(job):
+            for each in (each for each in job.tasks if each.active):
+                self._cancel(job, each)
+            return
         here = _task_folder(job, task)
         here.mkdir(parents=True, exist_ok=True)
         if task.earlier and "ended exit=0" in (here / "record").read_text():
@@ -359,6 +363,21 @@ class MemorySlurm:
         if task.index is not None:
             with (job.folder / "record").open("a") as record:
                 record.write("\n")
+
+
+def _is_ruled_out(job):
+    """As templates/runtime/verdict.sh finds out."""
+    awaits = job.folder / "awaits"
+    for when, tasks, sweep in (line.split(" ", 2) for line in _text_of(awaits).splitlines()):
+        succeeded = all("ended exit=0" in _text_of(Path(sweep, f"tasks/{index}/record")) for index in indexes(tasks))
+        if succeeded != (when == "succeeded"):
+            (job.folder / "ruled-out").write_text(f"Never ran, because it depends on {Path(sweep).name}.")
+            return True
+    return False
+
+
+def _text_of(file):
+    return file.read_text() if file.exists() else ""
 
 
 def _tasks_of(request):

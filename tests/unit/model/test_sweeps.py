@@ -1,0 +1,50 @@
+"""Sweeps and their children, against the Slurm in memory."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.unit.model.test_runs import User
+
+SWEEP = {"name": "sweep", "matrix": {"S": ["a", "b", "c"]}}
+CHILDREN = [
+    {"name": name, "depends_on": [{"job": "sweep", "when": when}]}
+    for name, when in {"next": "succeeded", "alarm": "unsuccessful", "always": "ended"}.items()
+]
+
+
+@pytest.fixture
+def user(tmp_path):
+    return User(tmp_path)
+
+
+@pytest.mark.parametrize(("failing", "ran", "ruled_out"), [((), "next", "alarm"), ("sweep", "alarm", "next")])
+def test_the_children_of_several_arrays_need_no_further_command(user, failing, ran, ruled_out):
+    user.write([SWEEP, *CHILDREN])
+    assert sorted(user.go(failing)) == sorted(["sweep"] * 3 + ["always", ran])
+    job = user.status(ruled_out)
+    assert (job.state, job.reason, job.started_at, job.skipped) == ("cancelled", "dependency_failed", None, not failing)
+
+
+def test_a_job_whose_runtime_cannot_check_a_verdict_is_submitted_once_the_sweep_has_ended(user, monkeypatch):
+    monkeypatch.setattr("gateway.store.folders.FORMAT_VERSION", 2)
+    user.write([SWEEP, *CHILDREN[:2]])
+    assert (user.go(), user.finish()) == (["sweep"] * 3, ["next"])
+    assert user.status("alarm").skipped
+
+
+def test_what_was_paired_by_position_and_matched_at_submission_is_retried_and_cloned_so(user, monkeypatch):
+    Path("x.fq").touch()
+    each = {"name": "each", "matrix": {"N": [1, 2, 3]}, "depends_on": [{"job": "sweep", "each": True}]}
+    glob = {"name": "glob", "matrix": {"F": {"glob": "*.fq"}}, "depends_on": ["sweep"]}
+    user.write([SWEEP, each, glob])
+    with monkeypatch.context() as format_2:
+        for module in ("sweep", "inputs"):
+            format_2.setattr(f"gateway.plan.{module}.pair_tasks", lambda child, parent: list(range(child.count)))
+        for module in ("sweep", "globs", "packing"):
+            format_2.setattr(f"gateway.plan.{module}.late_axes", lambda spec: [])
+        run = user.submit("nightly.yaml")[0].run_id
+    user.cancel([run])
+    for _, each, glob in (user.retry([run]), user.clone_run(run)):
+        assert [task.values for task in user.tasks(each.id)] == [{"S": s, "N": n} for s, n in ("a1", "b2", "c3")]
+        assert [task.values for task in user.tasks(glob.id)] == [{"F": "x.fq"}]
