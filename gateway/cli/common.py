@@ -45,7 +45,11 @@ def stacked(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 
 
 def printable(text: str) -> str:
-    """Without the control characters by which a name or a log could take over the terminal."""
+    """Without the control characters by which a name or a log could take over the terminal.
+
+    A byte of a file's name that is not UTF-8 is shown as in \\xe9.
+    """
+    text = re.sub(r"[\udc80-\udcff]", lambda byte: f"\\x{ord(byte[0]) & 0xFF:x}", text)
     return re.sub(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "", text)
 
 

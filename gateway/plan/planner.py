@@ -22,18 +22,17 @@ from gateway.plan.directives import (
     time_directive,
 )
 from gateway.plan.draft import ClusterView, Draft
-from gateway.plan.inputs import check_inputs, input_mounts
+from gateway.plan.globs import check_late_glob
+from gateway.plan.inputs import all_mounts, check_inputs
 from gateway.plan.mounts import (
     dangling_warnings,
-    dataset_mounts,
     links_in,
     plan_log_root,
-    plan_mounts,
     plan_workdir,
     refuse_writing_by_path,
 )
 from gateway.plan.outputs import plan_outputs
-from gateway.plan.packing import check_late_glob, check_packing, most_packers, packer_seconds
+from gateway.plan.packing import check_packing, most_packers, packer_seconds
 from gateway.plan.plan import Plan
 from gateway.plan.prices import prices, usage_factor
 from gateway.plan.queues import ceilings, check_limits, fitting_elsewhere, spell_out_allocation
@@ -62,7 +61,7 @@ def plan_run(
             places[route] = config_for(route, config), _view_of(route, cluster, job, config)
         drafts.append(draft_job(job, route, *places[route]))
         check_conditions(drafts[-1])
-        if (tasks := plan_matrix(drafts[-1], tasks)) > MAX_TASKS:
+        if (tasks := plan_matrix(drafts[-1], places[route][0], tasks)) > MAX_TASKS:
             _raise_problems(request, drafts)
     drafts = parents_first(drafts, cluster, pipeline=request.pipeline)
     check_clusters(drafts, cluster)
@@ -122,13 +121,8 @@ def _plan(
         draft.warnings.append("gpu_type has no effect without gpu, the number of GPUs.")
     gpu_flag = {"nvidia": "--nv", "amd": "--rocm"}[draft.queue.gpu_vendor]
     refuse_writing_by_path(draft, config)
-    all_mounts = plan_mounts(
-        draft,
-        [*dataset_mounts(draft, config, cluster.for_real), *input_mounts(draft)],
-        [*site.container.mounts, *draft.queue.container.mounts],
-        config.volumes_dir,
-    )
-    mounts = tuple(mount for mount in all_mounts if mount.target.startswith("/"))
+    planned = all_mounts(draft, config, must_exist=cluster.for_real)
+    mounts = tuple(mount for mount in planned if mount.target.startswith("/"))
     image, recipe = plan_image(draft, config, cluster.for_real, recipes)
     if image and spec.base != "none":
         draft.warnings += dangling_warnings(links(draft.base), draft.base, mounts)
@@ -159,9 +153,7 @@ def _plan(
         image=image,
         recipe=recipe,
         mounts=mounts,
-        home_mounts=tuple(
-            sorted((each for each in all_mounts if each not in mounts), key=lambda each: f"{each.target}/")
-        ),
+        home_mounts=tuple(sorted((each for each in planned if each not in mounts), key=lambda each: f"{each.target}/")),
         path=plan_path(draft),
         outputs=plan_outputs(draft, mounts),
         workdir=plan_workdir(draft),

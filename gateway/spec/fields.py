@@ -65,7 +65,7 @@ def _is_blank(value: Any) -> bool:
     return value is None or isinstance(value, Blank)
 
 
-def as_text(value: Any) -> Any:
+def as_text(value: Any, errors: str = "strict") -> Any:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, Number) or hasattr(value, "__fspath__"):
@@ -75,7 +75,7 @@ def as_text(value: Any) -> Any:
     if "\0" in value:
         raise ValueError("holds a NUL character, which no program can receive. Remove it.")
     try:
-        size = len(value.encode())
+        size = len(value.encode(errors=errors))
     except UnicodeEncodeError:
         raise ValueError("is not valid UTF-8. Retype it.") from None
     if size > MAX_ARGUMENT_BYTES:
@@ -132,6 +132,10 @@ def one_or_many(item: Any) -> BeforeValidator:
 
 
 Text = Annotated[str, BeforeValidator(as_text, json_schema_input_type=str | float | bool)]
+# A sweep's value may be the name of a file, whose bytes need not be UTF-8.
+TaskValue = Annotated[
+    str, BeforeValidator(lambda value: as_text(value, "surrogateescape"), json_schema_input_type=str | float | bool)
+]
 Line = Annotated[Text, AfterValidator(_one_line)]
 Word = Annotated[Text, matching(r"\w[\w.+@-]{0,127}", "is not a usable name. Use letters, digits, and . _ - only.")]
 VariableName = Annotated[

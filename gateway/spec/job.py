@@ -15,6 +15,7 @@ from gateway.spec.fields import (
     Model,
     MountTarget,
     Positive,
+    TaskValue,
     Text,
     TimeLimit,
     VariableName,
@@ -114,7 +115,7 @@ SecretVariables = Annotated[
 ]
 MatrixField = Annotated[
     Annotated[dict[OwnVariable, Axis], Tag("[axes]")]
-    | Annotated[list[dict[OwnVariable, Text]], Tag("[rows]")]
+    | Annotated[list[dict[OwnVariable, TaskValue]], Tag("[rows]")]
     | Annotated[Line, Tag("[file]")],
     Discriminator(_form_of_matrix),
     BeforeValidator(lambda value: dict(value) if isinstance(value, Mapping) else as_list(value, MAX_TASKS + 1)),

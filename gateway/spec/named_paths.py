@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gateway.errors import InputError
+from gateway.spec.globs import Glob
 from gateway.spec.sections import ADDITIONS, WHOLE_RECIPES
 from gateway.spec.tables import read_table
 
@@ -72,7 +73,8 @@ def _matrix_values(matrix: Any, base: Path) -> Iterator[str]:
             if isinstance(axis, list):
                 yield from axis
             elif "glob" in axis:
-                yield from glob.iglob(axis["glob"], root_dir=base, recursive=True)
+                with suppress(ValueError):
+                    yield from Glob.compile(str(base), os.path.expanduser(axis["glob"])).matches()
     else:
         yield from (value for row in matrix or () for value in row.values())
 

@@ -11,6 +11,7 @@ from gateway.spec.fields import (
     Model,
     Positive,
     Seconds,
+    TaskValue,
     Text,
     TimeLimit,
     VariableName,
@@ -248,7 +249,7 @@ class Dependency(Model):
     when: Literal["succeeded", "unsuccessful", "ended"] = Field(
         "succeeded", description="The end to wait for. `unsuccessful` is failed or cancelled."
     )
-    each: bool = Field(False, description="Start each task once the same task of that sweep has succeeded.")
+    each: bool = Field(False, description="Start each task once the task of that sweep with its values has succeeded.")
 
     def model_post_init(self, context: Any) -> None:
         if self.each and self.when != "succeeded":
@@ -274,10 +275,10 @@ class Axis(Model):
 
     shorthand = "values"
 
-    values: list[Text] | None = Field(None, description="The values. A bare list means this.")
+    values: list[TaskValue] | None = Field(None, description="The values. A bare list means this.")
     glob: Line | None = Field(None, description="The paths that match, from the base folder.")
     when: Literal["submit", "start"] | None = Field(
-        None, description="When `glob` is matched: at submission (the default), or once the job's parents have ended."
+        None, description="When `glob` is matched. Default: `start` in a job with parents, otherwise `submit`."
     )
     range: Annotated[list[Bound], BeforeValidator(_pair)] | None = Field(None, description="`[FROM, BELOW]`.")
 

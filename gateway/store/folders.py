@@ -140,7 +140,7 @@ class JobFolder:
     def matches(self) -> list[str] | None:
         """What a glob with `when: start` has found. None until it is matched."""
         try:
-            return os.fsdecode((self.path / "matches").read_bytes()).split("\0")[:-1]
+            return (self.path / "matches").read_bytes().decode(errors="surrogateescape").split("\0")[:-1]
         except OSError:
             return None
 

@@ -37,7 +37,7 @@ def chosen_part(context: Context, request: RunRequest) -> RunRequest:
     refresh(context)
     with context.database.transaction() as session:
         tries = {name: queries.tries_in_runs_named(session, request.name, name) for name in sorted(left_out)}
-    latest = {name: _most_alike(each, jobs[name].data.get("params", {})) for name, each in tries.items()}
+    latest = {name: _last_alike(each, jobs[name].data.get("params", {})) for name, each in tries.items()}
     part = [_relinked(job, latest) for job in request.jobs if job.data.get("name") in chosen]
     for name, job in latest.items():
         if job:
@@ -45,15 +45,19 @@ def chosen_part(context: Context, request: RunRequest) -> RunRequest:
     return replace(request, jobs=part)
 
 
-def _most_alike(tries: Sequence[tuple[JobRow, dict[str, str]]], wanted: Mapping[str, str]) -> JobRow | None:
+def _last_alike(tries: Sequence[tuple[JobRow, dict[str, str]]], wanted: Mapping[str, str]) -> JobRow | None:
+    """Every job gets every parameter, so a try with other values may have made something else."""
+    if alike := next((job for job, params in tries if params == wanted), None):
+        return alike
     if not tries:
         return None
-    job, params = next((each for each in tries if each[1] == wanted), tries[0])
-    if others := [f"{name}={value}" for name, value in params.items() if wanted.get(name) != value]:
-        log.warning(
-            "%s ran with %s. To run it with today's parameters, add --from %s.", job.id, " ".join(others), job.name
-        )
-    return job
+    job, params = tries[0]
+    name = next(name for name in (*wanted, *params) if params.get(name) != wanted.get(name))
+    had = f"with {name}={params[name]}" if name in params else f"without {name}"
+    raise InputError(
+        f'"{job.name}" has not run with these parameters: {job.id} ran {had}. '
+        f"Add --from {job.name}. To change a variable for the later jobs alone, use --env in place of --param."
+    )
 
 
 def _relinked(job: JobRequest, latest: Mapping[str, JobRow | None]) -> JobRequest:

@@ -15,6 +15,7 @@ from gateway.plan.mounts import SYSTEM_FOLDERS, is_within, normal_path
 from gateway.plan.packing import late_glob, late_pattern
 from gateway.plan.plan import Plan
 from gateway.site.config import Config, expand_path
+from gateway.spec.globs import Glob
 from gateway.spec.job import Mount
 from gateway.store.reuse_notes import Access
 from gateway.util.ids import JOB_ID
@@ -130,7 +131,7 @@ def _named_files(plan: Plan) -> Iterator[tuple[str, Mount | None]]:
     """Yields the files that the matrix or a script's --input names, each with the mount that holds it."""
     values = [value for values in plan.matrix.values() for value in values]
     values += [*(late_matches(plan) or ()), plan.script.value("input") if plan.script else ""]
-    if plan.spec.depends_on and (pattern := late_pattern(plan.spec)):
+    if plan.has_parents and (pattern := late_pattern(plan.spec)):
         values.append(_split_at_wildcard(pattern)[0])  # A parent has yet to make what it will match there.
     starts = {str(plan.base), plan.workdir or str(plan.base)}
     for value in dict.fromkeys(filter(None, values)):
@@ -154,11 +155,11 @@ def _on_cluster(plan: Plan, text: str, start: str) -> tuple[str | None, Mount | 
 
 
 def late_matches(plan: Plan) -> set[str] | None:
-    """Finds what a glob with `when: start` would match now. None if it has none, or looks into a parent's output."""
+    """Finds what a late glob would match now. None if it has none, or looks into a parent's output."""
     folder, pattern, prefix = late_glob(plan) or ("", "", "")
     if not folder or any(mount.source == folder and _is_input(plan, mount) for mount in plan.mounts):
         return None
-    return {prefix + match for match in glob.iglob(pattern, root_dir=folder, recursive=True)}
+    return set(Glob.compile(folder, pattern, prefix).matches())
 
 
 def ignores_variable(plan: Plan, name: str) -> bool:

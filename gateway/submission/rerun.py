@@ -1,6 +1,5 @@
 """Reads past jobs back from the record, and submits them again as a new run: a clone, or a shell."""
 
-import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,11 +14,10 @@ from gateway.store import queries
 from gateway.store.database import Session
 from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow, SubmissionRow
+from gateway.submission.past_sweeps import followed_inputs_as_mounts, pairable_matrix, with_glob_times
 from gateway.submission.prepare import Options
 from gateway.submission.snapshots import snapshots_of
 from gateway.submission.submit import submit
-
-log = logging.getLogger("gateway")
 
 _IMAGE_FIELDS = {"image", "registry", "build"}
 _NO_PART_OF_A_SHELL = {"pack", "max_parallel", "reuse", "retries", "checkpoint", "notify", "start_at", "visibility"}
@@ -36,7 +34,7 @@ def clone(context: Context, job_id: str, changes: Mapping[str, Any] | RunRequest
         changes = {name: after.get(name) for name in _IMAGE_FIELDS if after.get(name) != before.get(name)}
     else:
         refuse_params(changes)
-        files = given_files(job, changes)
+        files, before = given_files(job, changes), before | pairable_matrix(context, submission)
         request = read_request(Document(before, job_id), changes, Path(submission.base), recorded=[files])
     pinned = {request.name: image} if (image := pinned_image(context, job, submission, changes)) else {}
     return submit(context, request, replace(options, pinned=pinned, cloned=snapshots_of(context, [job_id])))
@@ -51,8 +49,7 @@ def as_it_ran(
         cure = 'Pick one of "gateway status --tasks" with --task.' if submission.matrix else "Leave out --task."
         raise InputError(f"{job.id} is {'a' if submission.matrix else 'no'} sweep. {cure}")
     data: dict[str, Any] = as_requested(submission) | same_cluster(job, submission, overrides)
-    if submission.spec.get("inputs") and any(link.get("each") for link in data.get("depends_on", ())):
-        log.warning("An input from a sweep holds the outputs of all of its tasks here, each under its index.")
+    data |= {} if task is None else followed_inputs_as_mounts(context, submission, task)
     data = {name: value for name, value in data.items() if name not in _NO_PART_OF_A_SHELL} | {"name": "shell"}
     data["depends_on"] = [
         {"job": parent, "when": "ended"} for parent in {each["job"] for each in data.get("inputs", ())}
@@ -75,9 +72,10 @@ def clone_run(context: Context, job_ids: Sequence[str], overrides: Mapping[str, 
         tries = queries.jobs_of_run(session, run.id)
         firsts = first_submissions(session, tries)
     names = {job.id: job.name for job in tries}
+    written = {name: with_glob_times(first) | pairable_matrix(context, first) for name, first in firsts.items()}
     listed = [
         relinked(as_requested(submissions[job.id]), names)
-        | {"matrix": firsts[job.name].requested.get("matrix")}
+        | {"matrix": written[job.name].get("matrix")}
         | same_cluster(job, submissions[job.id], overrides)
         for job in jobs
     ]
@@ -115,7 +113,7 @@ def refuse_params(overrides: Mapping[str, Any]) -> None:
 def as_requested(submission: SubmissionRow) -> dict[str, Any]:
     """With the image that defaults gave it then, whatever they give now."""
     build = {name: value for name, value in (submission.spec.get("build") or {}).items() if value}
-    return submission.requested | {
+    return with_glob_times(submission) | {
         name: value for name, value in (("image", submission.spec["image"]), ("build", build)) if value
     }
 

@@ -25,6 +25,7 @@ from gateway.store.tables import JobRow, SubmissionRow
 from gateway.submission import idempotency
 from gateway.submission.driver import resume
 from gateway.submission.images import keeping_images
+from gateway.submission.past_sweeps import pairable_matrix
 from gateway.submission.planning import plan_on_cluster
 from gateway.submission.prepare import Options
 from gateway.submission.record import Rows, raise_if_rejected
@@ -130,7 +131,9 @@ def _retry_run(
     references = {old: job.name if job.id in chosen_ids else job.id for old, job in latest.items()}
     flags = flag_layer(overrides)
     requests = [
-        _request(job, submissions[job.id], references, flags, firsts[job.name] if job.name in outdated else None)
+        _request(
+            context, job, submissions[job.id], references, flags, firsts[job.name] if job.name in outdated else None
+        )
         for job in chosen
     ]
     plans = plan_on_cluster(context, RunRequest(requests, pipeline=True))
@@ -200,7 +203,12 @@ def _joint_fingerprint(old: JobRow, new: JobRow, submission: SubmissionRow) -> d
 
 
 def _request(
-    job: JobRow, submission: SubmissionRow, references: Mapping[str, str], flags: Layer, first: SubmissionRow | None
+    context: Context,
+    job: JobRow,
+    submission: SubmissionRow,
+    references: Mapping[str, str],
+    flags: Layer,
+    first: SubmissionRow | None,
 ) -> JobRequest:
     """An outdated job has its `first` try, since it finds the tasks that it takes from its parents anew."""
     data = relinked(as_requested(submission), references) | same_cluster(job, submission, flags.data)
@@ -208,7 +216,7 @@ def _request(
         data["matrix"] = first.requested.get("matrix")
     elif submission.matrix and not submission.sweep.is_open:
         data["matrix"] = submission.sweep.as_field()  # A glob may match other files by now, and a table change.
-        data |= {"pack": True} if submission.late else {}
+        data |= ({"pack": True} if submission.late else {}) | pairable_matrix(context, submission)
     own = Layer.read(data, Document(data, job.id))
     # Whoever retries a script has often mended it.
     path = os.path.join(submission.base, os.path.expanduser(data.get("script") or ""))

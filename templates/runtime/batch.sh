@@ -17,6 +17,7 @@ gw_batch() {
   fi
 
   gw_exit_if_over
+  gw_exit_if_ruled_out
   gw_stopping='' gw_reason='' gw_words='' gw_failed_worker='' gw_out_of_time='' gw_status=0
   gw_slurm_log_start=$(stat -c %s "$gw_slurm_log" 2>/dev/null) || gw_slurm_log_start=0
   gw_own_kills=$(gw_out_of_memory_kills)
@@ -64,6 +65,7 @@ gw_finish() {
   if [[ -z $gw_reason ]]; then
     if [[ -n $(gw_recorded preempted) ]]; then gw_add_words "It exited with 0 while Slurm was preempting it, which means done."; fi
     gw_record ended exit=0 ${gw_words:+-- "$gw_words"}
+    gw_cancel_ruled_out_children
     exit 0
   fi
   gw_requeue_if_allowed

@@ -125,3 +125,21 @@ def test_a_laptop_sends_what_is_tracked_or_named_and_fetches_each_runs_writes(la
         assert content(Path(laptop.folder, "got")) == dict.fromkeys(
             ["base/raw/a.fq.n", "base/raw/big.fq.n", "n/0/n", "n/1/n"], "10"
         )
+
+
+def test_a_glob_in_a_snapshot_matches_ignored_files_and_those_that_a_parent_wrote(alice):
+    alice.write(".gitignore", "raw/")
+    alice.write("raw/given.fq", "given")
+    jobs = [
+        {"name": "fetch", "command": "echo made > raw/made.fq"},
+        {
+            "name": "align",
+            "depends_on": ["fetch"],
+            "matrix": {"F": {"glob": "raw/*.fq"}},
+            "command": "cp $F ~/f",
+            "max_parallel": 2,
+        },
+    ]
+    defaults = {"image": "busybox", "base": "snapshot"}
+    alice.gateway("submit", alice.write("p.yaml", {"defaults": defaults, "jobs": jobs}), "--wait")
+    assert fetched(alice, "align") == {"base/raw/made.fq": "made", "home/0/f": "given", "home/1/f": "made"}

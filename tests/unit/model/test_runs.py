@@ -116,15 +116,16 @@ def test_a_run_alerts_once_for_each_end(user, monkeypatch):
     ]
 
 
-def test_a_part_prefers_a_parent_with_its_parameters(user, caplog):
+def test_a_part_needs_a_parent_with_its_parameters(user):
     user.write(CHAIN, params={"DAY": "mon"})
     monday = user.submit("nightly.yaml")[0]
     user.finish()
     user.go(overrides={"params": {"DAY": "tue"}})
     user.go(only="train")
-    assert (user.status("train").parents, "ran with" in caplog.text) == ([monday.id], False)
-    user.go(only="train", overrides={"params": {"DAY": "wed"}})
-    assert "ran with DAY=tue" in caplog.text
+    assert user.status("train").parents == [monday.id]
+    with pytest.raises(InputError, match=r"ran with DAY=tue\. Add --from fetch"):
+        user.go(only="train", overrides={"params": {"DAY": "wed"}})
+    assert user.go(only="train", overrides={"environment": {"DAY": "wed"}}) == ["train"]
 
 
 def test_a_retry_that_is_sent_again_finds_its_own_jobs_and_no_others(tmp_path):
