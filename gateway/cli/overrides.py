@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from collections.abc import Collection
 from itertools import pairwise
@@ -115,9 +114,11 @@ def overrides_from(flags: dict[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in flags.items() if value not in (None, ())}
     layers = [*map(_setting, given.pop("settings", ())), *translate_habits(given)]
     for file in given.pop("env_file", ()):
-        layers.append({"environment": _read_env_file(Path(file))})
+        from gateway.spec.env_file import read_env_file
+
+        layers.append({"environment": read_env_file(Path(file))})
     if pairs := given.pop("env", ()):
-        layers.append({"environment": dict(_variable(pair, "--env") for pair in pairs)})
+        layers.append({"environment": dict(map(_variable, pairs))})
     if pairs := given.pop("params", ()):
         layers.append({"params": dict(map(_parameter, pairs))})
     if resources := {name: given.pop(name) for name in _RESOURCES if name in given}:
@@ -126,10 +127,10 @@ def overrides_from(flags: dict[str, Any]) -> dict[str, Any]:
     return Flags(merge(*layers))
 
 
-def _variable(text: str, place: str) -> tuple[str, str]:
+def _variable(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals and name not in os.environ:
-        raise InputError(Problem(place, "", "has no value, and you have no such variable. Write NAME=VALUE."))
+        raise InputError(Problem("--env", "", "has no value, and you have no such variable. Write NAME=VALUE."))
     return name, value if equals else os.environ[name]
 
 
@@ -138,19 +139,6 @@ def _parameter(text: str) -> tuple[str, str]:
     if not equals:
         raise InputError(Problem("--param", "", f'"{text[:60]}" has no value. Write NAME=VALUE.'))
     return name, value
-
-
-def _read_env_file(path: Path) -> dict[str, str]:
-    """Values are taken as written, less one pair of quotes around the whole."""
-    from gateway.spec.document import read_text
-
-    variables = {}
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if line.strip() and not line.lstrip().startswith("#"):
-            name, value = _variable(re.sub(r"^\s*(export\s+)?", "", line), f"{path}:{number}")
-            quoted = re.fullmatch(r"""(["'])(.*)\1\s*""", value)
-            variables[name.strip()] = quoted[2] if quoted else value
-    return variables
 
 
 def _setting(text: str) -> dict[str, Any]:

@@ -44,8 +44,35 @@ def test_flags(monkeypatch, line, expected):
 
 
 def test_env_file():
-    Path("vars").write_bytes(b"\xef\xbb\xbf# note\r\n\r\nexport A='x y'\r\nB=$HOME # kept\r\nC=file\r\n")
-    assert parse("-e C=flag --env-file vars") == {"environment": {"A": "x y", "B": "$HOME # kept", "C": "flag"}}
+    Path("vars").write_bytes(b"\xef\xbb\xbf# note\r\n\r\nexport A='x y'\r\nB=$HOME # note\r\nC=file\r\n")
+    assert parse("-e C=flag --env-file vars") == {"environment": {"A": "x y", "B": "$HOME", "C": "flag"}}
+
+
+@pytest.mark.parametrize(
+    ("line", "value"),
+    [
+        ("A=0.5 # rate", "0.5"),
+        ("A = 2  ", "2"),
+        ('A="x # y" # note', "x # y"),
+        ("A=x#y", "x#y"),
+        ("A= # none", ""),
+        ("A=${HOME}/$(id)", "${HOME}/$(id)"),
+        ('A="one\ntwo\\nthree"', "one\ntwo\nthree"),
+        ("A='C:\\new'", "C:\\new"),
+        ("A", "mine"),
+    ],
+)
+def test_an_env_file_is_read_as_dotenv_with_no_expansion(monkeypatch, line, value):
+    monkeypatch.setenv("A", "mine")
+    Path("vars").write_text(f"{line}\n")
+    assert parse("--env-file vars") == {"environment": {"A": value}}
+
+
+@pytest.mark.parametrize("line", ['B="hunter2', 'B="hunter" 2', "B: hunter2", "hunter2", "=hunter2", "B-C=hunter2"])
+def test_a_bad_line_of_an_env_file_is_named_and_not_shown(line):
+    Path("vars").write_text(f"A=1\n\n\n{line}\nC=3\n")
+    with pytest.raises(InputError, match=r"^vars:4: (?!.*hunter)"):
+        parse("--env-file vars")
 
 
 @pytest.mark.parametrize(
