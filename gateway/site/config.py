@@ -18,7 +18,7 @@ from gateway.spec.document import Document, read_document
 from gateway.spec.image import ImageReference, parse_image
 from gateway.spec.layers import Layer
 from gateway.spec.validation import validate
-from gateway.util.files import gateway_home, personal_file
+from gateway.util.files import gateway_home, personal_file, require_own_home
 from gateway.util.programs import group_names, user_name
 
 StrPath = os.PathLike[str] | str
@@ -60,6 +60,9 @@ class Config:
     known_as: str | None = None
     callers_defaults: Document | None = None
     """For a caller over ssh: its name for this cluster, and its own personal file."""
+
+    def __post_init__(self) -> None:
+        require_own_home(self.home)
 
     @classmethod
     def load(cls, home: StrPath | None = None, site_file: StrPath | None = None, *, personal: bool = True) -> Self:

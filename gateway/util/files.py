@@ -4,12 +4,14 @@ import contextlib
 import errno
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from platformdirs.unix import Unix
 
-from gateway.errors import StorageError, UnwritableError
+from gateway.errors import InputError, StorageError, UnwritableError
+from gateway.util.programs import user_name
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the templates inside the package; a checkout keeps them beside it.
@@ -19,6 +21,22 @@ TEMPLATES = _PACKAGE / "_templates" if (_PACKAGE / "_templates").is_dir() else _
 def gateway_home(given: str | os.PathLike[str] | None = None, sites: Path | None = None) -> Path:
     home = given or os.environ.get("GATEWAY_HOME") or sites or Unix("gateway").user_state_dir
     return Path(os.path.abspath(os.path.expanduser(home)))
+
+
+def require_own_home(home: Path) -> None:
+    """Any command may submit the jobs that wait in a home, and they would run as whoever gave the command."""
+    try:
+        nearest = next(folder for folder in (home, *home.parents) if os.path.exists(folder))
+        owner = nearest.stat().st_uid
+    except OSError:
+        return  # The first use of the folder says why.
+    # Others may make a home in a colleague's shared folder. Root could anywhere, and would lock its owner out.
+    if owner != os.geteuid() and (nearest == home or os.geteuid() == 0):
+        name, place = user_name(owner), "belongs to" if nearest == home else "would be in a folder of"
+        raise InputError(
+            f"The gateway's folder {home} {place} {name}, and you are {user_name(os.geteuid())}. "
+            f"Run the command as {name}, or set GATEWAY_HOME to a folder of your own."
+        )
 
 
 def personal_file() -> Path:
@@ -86,3 +104,8 @@ def plain_storage_errors() -> Iterator[None]:
         raise
     except OSError as error:
         raise storage_error(error) from error
+    except UnicodeEncodeError as error:
+        if sys.getfilesystemencoding() == "utf-8":
+            raise
+        cure = "Start Python with PYTHONUTF8=1, or in a UTF-8 locale."
+        raise InputError(f"Your locale cannot hold the text {error.object[:60]!a}. {cure}") from error
