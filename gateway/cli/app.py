@@ -91,6 +91,9 @@ def gateway() -> None:
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() != "utf-8":
+        # Job files and scripts are UTF-8, so the paths and variables that they name have to be, whatever the locale.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     # Most of a short command's time goes on imports, which make no garbage.
     gc.set_threshold(200_000, 20, 100)
     # Pydantic would read the metadata of every installed package, to look for plugins.

@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 
 from gateway.errors import InputError, Problem, suggest
 from gateway.spec.document import Document, parse_document
+from gateway.spec.fields import as_text
 from gateway.spec.matrix import ARRAY_INDEX
 from gateway.spec.sbatch_directives import KNOWN_OPTIONS, MEMORY_OPTIONS, Directive, read_directives
 from gateway.spec.sections import MAX_TASKS
@@ -42,6 +43,7 @@ _UNHELD = {
     for option in options.split()
 }
 _COUNTS = ("nodes", "ntasks", "ntasks-per-node", "cpus-per-task", "cpus-per-gpu", "ntasks-per-gpu")
+_NO_GPUS = re.compile(r"\bgpu:[-.+]|^-|[\w.+-]{129}")
 _LARGEST_INDEX = 4_000_000
 _OF_THE_SHELL = re.compile("PWD|OLDPWD|_|SHLVL")
 _OF_THE_SESSION = re.compile(
@@ -196,16 +198,25 @@ class BatchScript:
                 raise InputError(self.problem(name, f"{cause} Use --no-overlap, or --depends-on."))
             if name in _COUNTS and not re.match(r"0*[1-9][0-9]{0,5}(?![0-9])", str(value)):
                 raise InputError(self.problem(name, f'"{str(value)[:40]}" is not a count. Write it like 4.'))
-            if parse := {"time": parse_slurm_time, "array": array_as_fields}.get(name):
+            if parse := {"time": parse_slurm_time, "array": array_as_fields, "chdir": _folder}.get(name):
                 self._parsed(name, parse)
             if name in MEMORY_OPTIONS:
                 self._parsed(name, parse_slurm_size)
+            if name in ("gres", *OPTIONS_OF_FIELD["resources", "gpu"]) and _NO_GPUS.search(str(value)):
+                cure = f"Write it like {'gpu:2 or gpu:a100:2' if name == 'gres' else '2 or a100:2'}."
+                raise InputError(self.problem(name, f'"{str(value)[:40]}" is not a number of GPUs. {cure}'))
 
     def _parsed(self, name: str, parse: Callable[[str], T]) -> T:
         try:
             return parse(self.value(name))
         except ValueError as error:
             raise InputError(self.problem(name, str(error))) from None
+
+
+def _folder(text: str) -> str:
+    if text.isspace():
+        raise ValueError("is only spaces. Name a folder, or leave it out.")
+    return str(as_text(text))
 
 
 def array_as_fields(text: str) -> dict[str, Any]:
@@ -221,4 +232,5 @@ def array_as_fields(text: str) -> dict[str, Any]:
         tasks.update(span[: MAX_TASKS + 1])
         if len(tasks) > MAX_TASKS or span[-1] > _LARGEST_INDEX:
             raise ValueError(f"has over {MAX_TASKS:,} tasks, or an index above {_LARGEST_INDEX:,}. Split it.")
-    return {"matrix": {ARRAY_INDEX: list(map(str, sorted(tasks)))}, "max_parallel": int(most or 0) or None}
+    at_once = min(int(most or 0), MAX_TASKS) or None
+    return {"matrix": {ARRAY_INDEX: list(map(str, sorted(tasks)))}, "max_parallel": at_once}
