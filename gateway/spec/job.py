@@ -41,13 +41,14 @@ from gateway.spec.sections import (
     Reuse,
     reference_to,
 )
+from gateway.spec.variables import as_variables
 from gateway.util.ids import SECRET_NAME
 from gateway.util.units import parse_duration
 
 NO_IMAGE = "none"
 
 
-def _not_reserved(name: str) -> str:
+def not_reserved(name: str) -> str:
     if name.startswith(("GATEWAY_JOB_", "LEPTON_")):
         raise ValueError("is reserved: the gateway sets GATEWAY_JOB_* and LEPTON_* itself. Choose another name.")
     return name
@@ -98,11 +99,23 @@ def _moment(value: Any) -> str:
         raise ValueError(f'"{text[:40]}" is not a date and time. {advice}') from None
 
 
+def _matrix(value: Any) -> Any:
+    """Its keys become the names of variables, as a table's headings do."""
+    value = value if isinstance(value, Mapping) else as_list(value, MAX_TASKS + 1)
+    return list(map(_keyed_by_variables, value)) if isinstance(value, list) else _keyed_by_variables(value)
+
+
+def _keyed_by_variables(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    return dict(zip(as_variables(map(str, value)), value.values(), strict=True))
+
+
 def _form_of_matrix(value: Any) -> str:
     return "[rows]" if isinstance(value, list | tuple) else "[axes]" if isinstance(value, dict) else "[file]"
 
 
-OwnVariable = Annotated[VariableName, AfterValidator(_not_reserved)]
+OwnVariable = Annotated[VariableName, AfterValidator(not_reserved)]
 Environment = Annotated[
     dict[OwnVariable, Text], BeforeValidator(_variables, json_schema_input_type=dict[str, Text | None] | list[str])
 ]
@@ -117,7 +130,7 @@ MatrixField = Annotated[
     | Annotated[list[dict[OwnVariable, Text]], Tag("[rows]")]
     | Annotated[Line, Tag("[file]")],
     Discriminator(_form_of_matrix),
-    BeforeValidator(lambda value: dict(value) if isinstance(value, Mapping) else as_list(value, MAX_TASKS + 1)),
+    BeforeValidator(_matrix),
 ]
 ReuseField = Annotated[
     Reuse | None,

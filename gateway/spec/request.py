@@ -86,6 +86,8 @@ class JobRequest:
     base: Path
     files: Files = field(default_factory=dict)
     script: BatchScript | None = None
+    is_recorded: bool = False
+    """`own` is what an earlier job asked for, which its user can no longer edit."""
 
     @property
     def data(self) -> dict[str, Any]:
@@ -188,7 +190,8 @@ def read_request(
         filled=recorded is not None,
     )
     pairs = zip(request.jobs, chain(files, repeat({})), strict=False)
-    return replace(request, jobs=[job.with_files(its_files) for job, its_files in pairs])
+    jobs = [replace(job.with_files(its_files), is_recorded=recorded is not None) for job, its_files in pairs]
+    return replace(request, jobs=jobs)
 
 
 def _read_fields(source: Document | Spelled | None, flags: Layer, base: Path, *, filled: bool) -> RunRequest:
