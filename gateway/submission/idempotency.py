@@ -2,15 +2,19 @@
 
 import hashlib
 import json
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import InputError
 from gateway.lifecycle.states import Reason, State
 from gateway.results import Job
+from gateway.site.config import expand_path
 from gateway.spec.request import RunRequest
+from gateway.spec.tables import gives_tasks
 from gateway.store import history, queries
 from gateway.store.archive import key_at_submission, was_rejected_whole
 from gateway.store.database import Session
@@ -50,7 +54,24 @@ def earlier_run(
     run = _run_with_key(context, key)
     if run and run.fingerprint != fingerprint(request, key):
         raise InputError(f'The key "{key}" belongs to {run.id}, which asked for something else. Use a new key.')
+    if run and (table := _changed_table(context, run.id)):
+        raise InputError(f'The key "{key}" belongs to {run.id}, and {table} has changed since. Use a new key.')
     return run.id if run else None
+
+
+def _changed_table(context: Context, run_id: str) -> Path | None:
+    """Returns a table that no longer gives the tasks that the run took from it.
+
+    A table that is gone does not count, and nor do a glob's matches: the run itself may have moved or made the files.
+    """
+    with context.database.transaction() as session:
+        submissions = queries.submissions_of(session, [job.id for job in queries.jobs_of_run(session, run_id)])
+    for submission in submissions.values():
+        if isinstance(named := submission.spec.get("matrix"), str):
+            table = expand_path(named, Path(submission.base))
+            if os.path.isfile(table) and not gives_tasks(table, submission.sweep):
+                return table
+    return None
 
 
 def key_for_retry(context: Context, run: RunRow, jobs: Sequence[JobRow], locks: ExitStack) -> str | None:
@@ -103,7 +124,7 @@ def as_author(context: Context, jobs: Sequence[Job | JobRow]) -> Iterator[None]:
 def _run_cut_short(context: Context, request: RunRequest, snapshots: Snapshots, held: ExitStack) -> str | None:
     """An identical request whose command was left in doubt, or killed. The user is trying again, not asking for two."""
     for run_id in _unanswered(context, request):
-        if base_has_changed(context, run_id, snapshots):
+        if _changed_table(context, run_id) or base_has_changed(context, run_id, snapshots):
             continue
         lock = authorship(context, run_id)
         if lock.try_acquire():  # Otherwise its own command is alive, and this is a second job.
