@@ -13,14 +13,17 @@ from gateway.errors import GatewayError
 
 def complete_jobs(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
     from gateway.store.completion import ids_starting_with
-    from gateway.util.files import gateway_home
+    from gateway.util.files import gateway_home, require_own_home
 
     if not ((home := gateway_home()) / "gateway.db").exists():  # The site may have moved it, which is slow to read.
         from gateway.site.config import Config
 
         with suppress(GatewayError):
             home = Config.load().home
-    return ids_starting_with(home, start)
+    with suppress(GatewayError):
+        require_own_home(home)
+        return ids_starting_with(home, start)
+    return []
 
 
 def job_argument(name: str, **settings: Any) -> Callable[[F], F]:

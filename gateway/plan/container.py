@@ -9,6 +9,7 @@ from dataclasses import replace
 from gateway.errors import InputError
 from gateway.images.recipe import Recipe
 from gateway.plan.draft import Draft
+from gateway.plan.variables import check_names
 from gateway.site.config import Config
 from gateway.site.registries import SourceError
 from gateway.spec.image import ImageReference
@@ -120,9 +121,8 @@ _LOOKS_EXPANDED = re.compile(r"\$\{?(PATH|USER|LOGNAME|HOME|PWD|LD_LIBRARY_PATH|
 
 def check_variables(draft: Draft) -> None:
     spec = draft.spec
+    check_names(draft)
     for name, value in spec.environment.items():
-        if name in ("UID", "EUID", "GID"):
-            draft.refuse(("environment", name), "is set by the shell and cannot be changed. Choose another name.")
         if name == "HOME" and spec.image != NO_IMAGE and not re.fullmatch(r"/[^:,]+", value):
             draft.refuse(("environment", name), "must be an absolute path below /, with no colon or comma. Change it.")
         if found := _LOOKS_EXPANDED.search(value) or re.search(rf"\$\{{?({name})\b", value):

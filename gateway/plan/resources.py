@@ -6,6 +6,7 @@ import re
 from gateway.plan.draft import Draft
 from gateway.plan.plan import Plan
 from gateway.spec.job import Amounts, JobSpec, Resources
+from gateway.spec.tables import Table
 from gateway.util.units import MB_PER_GB, count_of, format_duration, format_size, format_tokens
 
 _LAUNCHERS = re.compile(
@@ -79,6 +80,7 @@ def describe_request(plan: Plan, tasks: int | None = None) -> str:
     parts = (
         plan.queue and f"queue {plan.queue}",
         bool(plan.matrix) and (count_of(tasks, "task") if tasks else "a task for each match"),
+        isinstance(plan.matrix, Table) and plan.matrix.left_out,
         bool(plan.packers) and f"packed in at most {count_of(plan.packers, 'job')}",
         plan.spec.workers > 1 and f"{plan.spec.workers} workers",
         count_of(int(plan.price.request["cpu"]) // plan.spec.workers, "CPU"),

@@ -221,7 +221,8 @@ def _request(
     # Whoever retries a script has often mended it.
     path = os.path.join(submission.base, os.path.expanduser(data.get("script") or ""))
     anew = "script" in flags.data or (os.path.isfile(path) and not path.startswith("/dev/"))
-    return JobRequest((own, flags), own, Path(submission.base)).with_files(given_files(job, ["script"] * anew))
+    request = JobRequest((own, flags), own, Path(submission.base), is_recorded=True)
+    return request.with_files(given_files(job, ["script"] * anew))
 
 
 def _link_collected(old: Path, new: Path, redone: Collection[str]) -> None:

@@ -103,8 +103,8 @@ gw_export_to_container() {
     if [[ $name =~ ^(LANG|PATH)$ ]]; then gw_inside+=("$name="); else export -n "${name?}" && gw_inside+=("unset $name"); fi
   done
   # It adds this folder of the node's libraries to LD_LIBRARY_PATH, also when there are none.
-  gw_inside+=('for library in /.singularity.d/libs/*; do
-    if [ -e "$library" ]; then export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:-/.singularity.d/libs}"
+  gw_inside+=('for gateway_library in /.singularity.d/libs/*; do
+    if [ -e "$gateway_library" ]; then export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:-/.singularity.d/libs}"
     elif [ -n "${LD_LIBRARY_PATH:-}" ]; then export LD_LIBRARY_PATH="${LD_LIBRARY_PATH%:/.singularity.d/libs}"; fi
     break
   done')

@@ -30,7 +30,7 @@ def plans(*jobs, **partition):
     "content",
     [
         'SAMPLE,NOTE\n007,"a, é"\n1.50,\n'.encode(),
-        '\ufeffsep=;\r\n"SAMPLE"; NOTE ;;\r\n007;a, é;;\r\n\r\n1.50\r\n;;;\r\n'.encode(),
+        '\ufeffsep=;\r\n"SAMPLE"; NOTE ;;\r\n007;a, é;;\r\n\r\n1.50;\r\n;;;\r\n'.encode(),
         "sep=|\nSAMPLE|NOTE\n007 |a, é\n1.50|".encode(),
         "SAMPLE\tNOTE\r\n007\ta, é\r\n1.50\t\r\n".encode("utf-16"),
         '{"SAMPLE": "007", "NOTE": "a, é"}\n\n{"NOTE": null, "SAMPLE": 1.50}'.encode(),
@@ -45,8 +45,7 @@ def test_a_table_reads_like_a_list_of_rows(content):
     ("text", "error"),
     [
         ("A,B\n", "t.csv:1: has no rows"),
-        ("\nSample ID,B\n1,2", 't.csv:2: a column\'s name "Sample ID" is not a variable name'),
-        ("A,A\n1,2", "t.csv:1: names a column twice"),
+        ("A,A\n1,2", '"A" is there twice'),
         ('A,B\n"1\n1",2\n1,2,3', 't.csv:4: "3" is in a column with no name'),
         ('A,B\n1,"2\n3,4', "t.csv:2: is not valid CSV"),
         ('{"A": 1}\n{"A": 1, "B": 2}', "t.csv:1: lacks B"),
