@@ -461,7 +461,7 @@ class Gateway:
         With `to`, each replaces its namesake in that folder, whole or not at all, and the copies are returned.
         """
         found = self._reader.outputs(job)
-        return found.measured() if to is None else found.copy_to(Path(to))
+        return found.measured() if to is None else found.copy_to(Path(to), self._config.home)
 
     @overload
     def cancel(self, jobs: JobRef, *, tasks: Iterable[int] | None = ...) -> Job: ...  # type: ignore[overload-overlap]

@@ -119,6 +119,7 @@ def on_snapshot(plan: Plan, snapshot: Path, *, with_mounts: bool = False) -> Pla
         replace(output, origin=moved(output.origin)) if with_mounts or output.origin == output.path else output
         for output in plan.outputs
     )
+    listing = {"lists_snapshot": "yes"} if plan.has_parents else {}
     workdir = moved(plan.workdir) if plan.workdir and plan.image is None else plan.workdir
     return replace(
         plan,
@@ -126,5 +127,6 @@ def on_snapshot(plan: Plan, snapshot: Path, *, with_mounts: bool = False) -> Pla
         home_mounts=home_mounts,
         outputs=outputs,
         workdir=workdir,
+        features=plan.features | {"snapshot": [snapshot, base if plan.image else snapshot]} | listing,
         base=plan.base if plan.image else snapshot,
     )

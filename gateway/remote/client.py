@@ -162,7 +162,7 @@ class Remote:
         folder, job = Path(os.path.abspath(to)), self._ask("_pin_one", job=job)
         copies = self._ask("_output_names", job=job)
         call = Call("_output_pieces", {"job": job})
-        with replacing(folder, (each.name for each in copies), keeping=[self._home]) as partial:
+        with replacing(folder, (each.name for each in copies), self._home) as partial:
             for piece in self._line.stream(call):
                 write_piece(partial, piece)
                 call.arguments |= {"name": piece.name, "offset": 0 if piece.is_last else piece.offset + len(piece.data)}

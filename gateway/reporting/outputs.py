@@ -18,6 +18,8 @@ from gateway.store.resuming import has_checkpoint
 from gateway.store.snapshot_folder import Snapshot
 from gateway.util.replacing import copy_entry, replacing
 
+_HOME = re.compile(r"(?:(try-\d+)\.)?(\d+)\.(\d+)")
+
 
 def outputs_in(folder: Path, task: int | None = None, base: Path | None = None) -> list[Output]:
     """Lists those of one job or task: the declared ones that exist, the rest of its output folder, and our own.
@@ -41,13 +43,16 @@ def outputs_in(folder: Path, task: int | None = None, base: Path | None = None) 
 
 
 def _homes(folder: Path) -> dict[str, Path]:
-    """The last attempt's is "home". Any other is named like "home.attempt-1" or "home.worker-2"."""
-    kept = [(match, path) for path in entries(folder / "home") if (match := re.fullmatch(r"(\d+)\.(\d+)", path.name))]
+    """The last attempt's is "home". Others are named like "home.attempt-1", "home.worker-2" or "home.try-1"."""
+    kept = [(match, path) for path in entries(folder / "home") if (match := _HOME.fullmatch(path.name))]
     last = str(max(JobFolder(folder).record(), default=1)) if kept else ""
-    return {
-        "home" + f".attempt-{match[1]}" * (match[1] != last) + f".worker-{match[2]}" * (match[2] != "0"): path
-        for match, path in kept
-    }
+
+    def name_of(earlier_try: str | None, attempt: str, worker: str) -> str:
+        is_usual = attempt == ("1" if earlier_try else last)
+        parts = ("home", earlier_try, not is_usual and f"attempt-{attempt}", worker != "0" and f"worker-{worker}")
+        return ".".join(part for part in parts if isinstance(part, str))
+
+    return {name_of(match[1], match[2], match[3]): path for match, path in kept}
 
 
 def written_base(snapshot: str | None) -> Path | None:
@@ -119,13 +124,13 @@ class JobOutputs:
                 else:
                     yield str(its_place), path
 
-    def copy_to(self, folder: Path) -> list[Output]:
+    def copy_to(self, folder: Path, home: Path) -> list[Output]:
         folder, sources = Path(os.path.abspath(folder)), {each.name: Path(each.path) for each in self.outputs}
         for name, path in sources.items():
             if folder.resolve().is_relative_to(path.resolve()):
                 raise InputError(f'{folder} lies in the output "{name}" itself. Choose another folder.')
         copies = self.as_copies()
-        with replacing(folder, sources, keeping=[*self.roots, *sources.values()]) as partial:
+        with replacing(folder, sources, home, keeping=[*self.roots, *sources.values()]) as partial:
             for name, path in self.files().items():
                 copy_entry(path, partial / name)
         return [replace(each, path=str(folder / each.path)) for each in copies]

@@ -6,21 +6,34 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from gateway.errors import InputError
 from gateway.util.files import write_whole
 
-Listing = dict[str, list[int]]
-"""The stamp of each entry, by its path in the base folder. A folder comes before what is in it."""
+Stamp = list[int]
+"""A file's size and time. It is empty for a folder."""
+Listing = dict[str, list[Stamp]]
+"""For each path in the base folder, the stamps that it has had while no job had changed it."""
+
+
+class Changes(NamedTuple):
+    """What a run had done in its working copy by some moment."""
+
+    made: list[str]
+    """The files that it had written and the folders that it had made, each after its folder."""
+    removed: list[str]
+    lost: list[str]
+    """Those of the files that it has changed or removed since."""
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Its folder is named RUN.RANDOM.DIGEST, and holds `original`, `base` and `listing.json`.
+    """Its folder is named RUN.RANDOM.DIGEST, and holds `original`, `base`, `listing.json` and `starts`.
 
     In formats 1 and 2 that folder was itself the working copy, and the original was not kept.
     """
@@ -51,11 +64,11 @@ class Snapshot:
 
     def take(self, source: Path, names: Sequence[str]) -> None:
         self.folder.mkdir(mode=0o700, parents=True)
-        for copy in (self.original, self.base):
-            copy.mkdir()
+        for each in (self.original, self.base, self.folder / "starts"):
+            each.mkdir()
         _copy_afresh(source, names, self.original)
         _copy_afresh(self.original, names, self.base)
-        self._note({name: _stamp(f"{self.base}/{name}") for name in names})
+        self._note({name: [stamp] for name, stamp in self._stamps().items()})
 
     def take_from(self, other: "Snapshot") -> None:
         """Starts from what the other run was given, and not from what it has written."""
@@ -77,31 +90,48 @@ class Snapshot:
         """Gives fresh copies of the files that the run has not changed. No job may be working in it."""
         self.require_whole()
         if listing := self._listing():
-            same = [name for name in _names_in(self.base) if listing.get(name) == _stamp(f"{self.base}/{name}")]
+            same = [name for name, stamp in self._stamps().items() if stamp and stamp in listing.get(name, ())]
             _copy_afresh(self.original, same, self.base)
-            self._note(listing | {name: _stamp(f"{self.base}/{name}") for name in same})
+            self._note(listing | {name: [*listing[name], _stamp(f"{self.base}/{name}")] for name in same})
 
     def writes(self) -> Iterator[str]:
-        """Yields the files and links that the run has made or changed, but for Python's caches."""
-        if not self._has_original:
-            return
+        """Yields the files and links that the run has made or changed."""
         listing = self._listing() or {}
-        for name in _names_in(self.base):
-            if "__pycache__" not in name.split("/") and _stamp(f"{self.base}/{name}") not in ([], listing.get(name)):
+        for name in _names_in(self.base) if self._has_original else ():
+            if (stamp := _stamp(f"{self.base}/{name}")) and _is_written(name, stamp, listing):
                 yield name
 
-    def writes_until(self, moment: int) -> list[str]:
-        """Returns those that were last changed by then, in nanoseconds."""
-        return [name for name in self.writes() if (stamp := _stamp(f"{self.base}/{name}")) and stamp[1] <= moment]
+    def changes_until(self, moment: int) -> Changes:
+        """The moment is in nanoseconds. A job with parents lists the working copy in `starts` before it changes any."""
+        if (listing := self._listing()) is None:
+            return Changes([], [], [])
+        now, lists = self._stamps(), ((file.stat().st_mtime_ns, file) for file in self.folder.glob("starts/[!.]*"))
+        _, first = min(((time, file) for time, file in lists if time >= moment), default=(0, None))
+        then = _read_start(first, now) if first else now
+        made = [name for name, stamp in sorted(then.items()) if _is_written(name, stamp, listing)]
+        made = [name for name in made if not then[name] or then[name][1] <= moment]
+        lost = [name for name in made if then[name] and then[name] != now.get(name)]
+        return Changes(made, [name for name in listing if name not in then], lost)
 
-    def add_writes(self, other: "Snapshot", names: Iterable[str]) -> None:
-        """Copies them from the other run, but for the files that the user has edited since it was submitted."""
-        for name in names:
+    def repeat(self, other: "Snapshot", changes: Changes) -> None:
+        """Makes the other run's changes here, but not to a file that the user has edited since it was submitted."""
+
+        def is_unedited(name: str) -> bool:
             ours, theirs = self.original / name, other.original / name
-            if not ours.exists() or (theirs.exists() and filecmp.cmp(ours, theirs, shallow=False)):
-                (self.base / name).parent.mkdir(parents=True, exist_ok=True)
-                (self.base / name).unlink(missing_ok=True)
-                shutil.copy(other.base / name, self.base / name, follow_symlinks=False)
+            return not ours.is_file() or (theirs.is_file() and filecmp.cmp(ours, theirs, shallow=False))
+
+        for name in filter(is_unedited, reversed(changes.removed)):
+            with suppress(OSError):  # It is gone already, or a folder to which the user has added.
+                (self.base / name).rmdir() if _is_folder(self.base / name) else (self.base / name).unlink()
+        for name in filter(is_unedited, changes.made):
+            source, copy = other.base / name, self.base / name
+            (copy.parent if _stamp(str(source)) else copy).mkdir(parents=True, exist_ok=True)
+            if _stamp(str(source)):
+                copy.unlink(missing_ok=True)
+                shutil.copy(source, copy, follow_symlinks=False)
+
+    def _stamps(self) -> dict[str, Stamp]:
+        return {name: _stamp(f"{self.base}/{name}") for name in _names_in(self.base)}
 
     def _listing(self) -> Listing | None:
         try:
@@ -113,13 +143,29 @@ class Snapshot:
         write_whole(self.folder / "listing.json", json.dumps(listing))
 
 
+def _is_written(name: str, stamp: Stamp, listing: Listing) -> bool:
+    return stamp not in listing.get(name, ()) and "__pycache__" not in name.split("/")
+
+
+def _read_start(file: Path, now: Mapping[str, Stamp]) -> dict[str, Stamp]:
+    """It is the output of du, which does not tell folders from files."""
+    rows = (row.split("\t", 2) for row in os.fsdecode(file.read_bytes()).split("\0")[:-1])
+    stamps = {path.removeprefix("./"): [int(size), int(time)] for size, time, path in rows if path != "."}
+    folders = {os.path.dirname(name) for name in stamps} | {name for name, stamp in now.items() if not stamp}
+    return {name: [] if name in folders else stamp for name, stamp in stamps.items()}
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
 def _names_in(top: Path) -> Iterator[str]:
     for parent, folders, files in os.walk(top):
         start = os.path.join(parent, "")[len(str(top)) + 1 :]
         yield from (start + name for name in sorted([*folders, *files]))
 
 
-def _stamp(path: str) -> list[int]:
+def _stamp(path: str) -> Stamp:
     """A folder has none, and neither has a file that a running job has just removed."""
     try:
         found = os.lstat(path)

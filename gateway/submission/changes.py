@@ -150,7 +150,7 @@ class _Comparison:
         # For each version that they can account for, the jobs that made it.
         makers: dict[Sighting | None, list[str]] = {after: []}
         for job in self._other_steps:
-            if job.notes and len(set(pair := self._listed(job.notes, path))) > 1:
+            if job.notes and (pair := self._listed(job.notes, path))[0] != pair[1]:
                 earlier = [ids for seen, ids in makers.items() if seen == pair[0] or job.ran_at(seen)]
                 if earlier and self._wrote(job.id, job.notes, path):
                     makers[pair[1]] = [*earlier[-1], job.id]

@@ -1,6 +1,7 @@
 """Prepares each planned job for Slurm: its budget, snapshot, image, inputs and script."""
 
 import logging
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -27,7 +28,7 @@ from gateway.submission.images import cached_images, images_for
 from gateway.submission.limits import held_back
 from gateway.submission.record import PreparedJob
 from gateway.submission.reuse import NOT_ASKED, Decision, decide_reuse
-from gateway.submission.snapshots import Snapshots, hand_down_writes, refuse_unseen_matches, snapshots_for
+from gateway.submission.snapshots import Snapshots, hand_down_changes, refuse_unseen_matches, snapshots_for
 from gateway.tracking.refresh import refresh
 from gateway.util.ids import new_id
 
@@ -49,12 +50,12 @@ class Options:
     """For a retry: those to go on working in."""
     cloned: Snapshots = field(default_factory=dict)
     """For a clone: those whose files it gets, in place of the base folder's."""
-    past_job: str | None = None
-    """For a shell: the job whose writes in its snapshot are to be seen."""
+    with_changes: bool = False
+    """For a shell: it also gets what has been done in the snapshot that is `cloned`."""
     only_tasks: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """By job name, for a retry: the tasks of a sweep to run."""
     tried_before: Mapping[str, Path] = field(default_factory=dict)
-    """By job name, for a retry: the folder with the tasks that succeeded."""
+    """By job name, for a retry: the folder whose checkpoint or tasks it takes over."""
     after: float = 0
     """For a retry: when the run's last job was made."""
 
@@ -76,10 +77,12 @@ def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Optio
     )
     if len(to_run := [plan for plan in plans if not decisions[plan.spec.name].source]) > len(certain):
         accounts = charge_accounts(context, to_run, options.only_tasks)
-    if any(plan.spec.base == "snapshot" and plan.has_parents for plan in to_run) or options.past_job:
-        writers = [*earlier, *(each.source.id for each in decisions.values() if each.source), options.past_job]
-        for base in snapshots.keys() - options.snapshots.keys():
-            hand_down_writes(context, snapshots[base], base, filter(None, writers))
+    for base in snapshots.keys() - options.snapshots.keys():
+        if options.with_changes and (past := options.cloned.get(base)):
+            snapshots[base].repeat(past, past.changes_until(time.time_ns()))
+        elif any(plan.spec.base == "snapshot" and plan.has_parents for plan in to_run):
+            sources = [each.source.id for each in decisions.values() if each.source]
+            hand_down_changes(context, snapshots[base], base, [*earlier, *sources])
     for name in {name for plan in plans if plan.image for name in plan.spec.volumes}:
         make_volume(config.volumes_dir, name)
     prepared, siblings = [], dict[str, Parent]()

@@ -59,7 +59,7 @@ def as_it_ran(
     pinned = {request.name: image} if (image := pinned_image(context, job, submission, overrides)) else {}
     only_tasks = {} if task is None else {request.name: [task]}
     return request, Options(
-        pinned=pinned, cloned=snapshots_of(context, [job_id]), past_job=job_id, only_tasks=only_tasks
+        pinned=pinned, cloned=snapshots_of(context, [job_id]), with_changes=True, only_tasks=only_tasks
     )
 
 

@@ -2,9 +2,8 @@
 
 import logging
 import os
-import shutil
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -17,10 +16,7 @@ from gateway.spec.layers import Layer
 from gateway.spec.request import JobRequest, RunRequest, flag_layer
 from gateway.store import queries
 from gateway.store.archive import save_outcomes
-from gateway.store.folders import JobFolder
 from gateway.store.history import load_tasks
-from gateway.store.log_folders import make_log_folder
-from gateway.store.resuming import has_checkpoint, link_or_copy, resume_from
 from gateway.store.tables import JobRow, SubmissionRow
 from gateway.submission import idempotency
 from gateway.submission.driver import resume
@@ -41,6 +37,7 @@ from gateway.submission.rerun import (
 from gateway.submission.retry_choice import choose
 from gateway.submission.snapshots import snapshots_of
 from gateway.submission.submit import add_to_run
+from gateway.submission.takeover import Takeover
 from gateway.tracking.control import cancel
 from gateway.tracking.refresh import Ask, refresh
 
@@ -118,7 +115,7 @@ def _retry_run(
         outside = {parent for each in submissions.values() for parent, _ in each.parents if parent not in latest}
         latest |= {job.id: queries.tries_of(session, job)[-1] for job in queries.jobs_by_id(session, outside)}
         chosen, outdated = choose(current, latest, submissions, names)
-        tasks = {job.name: load_tasks(session, job.id) for job in chosen if job.arrays and job.name not in outdated}
+        tasks = {job.name: load_tasks(session, job.id) for job in chosen if job.name not in outdated}
         firsts = first_submissions(session, everyone)
     if not chosen:
         return []
@@ -137,69 +134,39 @@ def _retry_run(
         for job in chosen
     ]
     plans = plan_on_cluster(context, RunRequest(requests, pipeline=True))
-    succeeded = {
-        name: {index for index, verdict in known.items() if verdict.current.state is State.SUCCEEDED}
-        for name, known in tasks.items()
-    }
-    redo = {name: [index for index in current[name].task_indexes() if index not in succeeded[name]] for name in tasks}
+    taken = {job.name: Takeover.of(job, tasks[job.name], fresh=fresh) for job in chosen if job.name in tasks}
     snapshots = snapshots_of(context, chosen_ids)
-    starts_over = fresh and len(chosen) == len(current) and not any(succeeded.values())
+    starts_over = fresh and len(chosen) == len(current) and not any(each.has_work for each in taken.values())
     if not starts_over and all(State(job.state).ended for job in current.values()):
         for snapshot in snapshots.values():
             snapshot.renew()
 
     def take_over(recorded: Rows) -> None:
         for job, submission in recorded:
-            old = current[job.name]
-            resumes = not fresh and job.name not in outdated and _resume(old, job, redo.get(job.name))
-            if resumes or job.name in redo:
-                job.fingerprint = _joint_fingerprint(old, job, submission)
-            if job.name in redo:
-                _link_collected(Path(old.folder), Path(job.folder), set(map(str, redo[job.name])))
-                _link_tasks(old, job, set(redo[job.name]))
+            if job.name in taken:
+                taken[job.name].give_to(job, submission)
         if active := [job.id for job in chosen if not State(job.state).ended]:
             log.info("Cancelling %s, to run on what the retry makes.", ", ".join(active))
             cancel(context, active)
 
+    images = {job.name: pinned_image(context, job, submissions[job.id], overrides) for job in chosen}
     options = Options(
-        pinned={
-            job.name: image for job in chosen if (image := pinned_image(context, job, submissions[job.id], overrides))
-        },
+        pinned={name: image for name, image in images.items() if image},
         snapshots={} if starts_over else snapshots,
         cloned=snapshots,
-        only_tasks=redo,
-        tried_before={name: Path(current[name].folder) for name in redo if succeeded[name]},
+        only_tasks={name: each.redone for name, each in taken.items() if each.old.arrays},
+        tried_before={name: Path(each.old.folder) for name, each in taken.items() if each.has_work},
         after=everyone[-1].created_at,
         force=True,
     )
     jobs = add_to_run(context, run, plans, options, take_over)
     raise_if_rejected(context, jobs)
     if snapshots:
-        taken = datetime.fromtimestamp(everyone[0].created_at).astimezone()
-        log.warning("This uses the snapshot of %s. For your edits since then, submit the file again.", f"{taken:%F %R}")
+        moment = datetime.fromtimestamp(everyone[0].created_at).astimezone()
+        log.warning(
+            "This uses the snapshot of %s. For your edits since then, submit the file again.", f"{moment:%F %R}"
+        )
     return [job.id for job in jobs]
-
-
-def _resume(old: JobRow, new: JobRow, tasks: Sequence[int] | None) -> bool:
-    """Returns whether the job, or any of these tasks, has a checkpoint to resume from."""
-    before, after = JobFolder(Path(old.folder)), JobFolder(Path(new.folder))
-    pairs = [(before, after)]
-    if tasks is not None:
-        pairs = [(before.task(index), after.task(index)) for index in before.started_tasks().intersection(tasks)]
-    if pairs := [pair for pair in pairs if has_checkpoint(pair[0].path)]:
-        log.info('%s resumes from the checkpoint of %s. "retry --fresh" starts over.', new.id, old.id)
-        after.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for source, target in pairs:
-        resume_from(source.path, target.path)
-    return bool(pairs)
-
-
-def _joint_fingerprint(old: JobRow, new: JobRow, submission: SubmissionRow) -> dict[str, str]:
-    """Empty, so that it is never reused, if the work that the new job takes over ran on anything else."""
-    joint = new.fingerprint | {"tasks": old.fingerprint.get("tasks", "")}
-    # No task has run on a result that a parent had to bring about first, and has now replaced.
-    free = {"parents": ""} if all(when in ("succeeded", "each") for _, when in submission.parents) else {}
-    return joint if joint | free == old.fingerprint | free else {}
 
 
 def _request(
@@ -223,30 +190,3 @@ def _request(
     anew = "script" in flags.data or (os.path.isfile(path) and not path.startswith("/dev/"))
     request = JobRequest((own, flags), own, Path(submission.base), is_recorded=True)
     return request.with_files(given_files(job, ["script"] * anew))
-
-
-def _link_collected(old: Path, new: Path, redone: Collection[str]) -> None:
-    """The tasks that succeeded before count towards the new sweep's outputs."""
-    collected = old / "collected"
-    new.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if (old / "matches").exists():
-        shutil.copy(old / "matches", new)
-
-    def skip(folder: str, names: list[str]) -> list[str]:
-        return [name for name in names if name in redone] if Path(folder).parent == collected else []
-
-    if collected.is_dir():
-        shutil.copytree(
-            collected, new / "collected", symlinks=True, ignore=skip, copy_function=link_or_copy, dirs_exist_ok=True
-        )
-
-
-def _link_tasks(old: JobRow, new: JobRow, redone: Collection[int]) -> None:
-    """So do their logs and other files. A run is pruned whole, so the links last."""
-    make_log_folder(new)
-    for source, target in {(old.folder, new.folder), (old.log_dir or old.folder, new.log_dir or new.folder)}:
-        before, after = JobFolder(Path(source)), JobFolder(Path(target))
-        (after.path / "tasks").mkdir(parents=True, exist_ok=True)
-        for index in before.started_tasks().difference(redone):
-            with suppress(FileExistsError):
-                after.task(index).path.symlink_to(before.task(index).path.resolve())

@@ -24,7 +24,7 @@ from gateway.store.tables import JobRow
 from gateway.submission.changes import Changes, PastJob, changes_since
 from gateway.submission.inventory import inventory_of
 from gateway.submission.readable import Readable, ignores_variable, late_matches, readable_by
-from gateway.submission.snapshots import Snapshots, has_writes_of_others, snapshot_files
+from gateway.submission.snapshots import Snapshots, snapshot_files, why_changes_are_unclear
 from gateway.tracking.refresh import refresh
 
 FORCED = "it is forced to"
@@ -54,7 +54,7 @@ class Decision:
     """It covers all but files, secrets and a script's variables, which only their owner may read."""
     inventory: Inventory = field(default_factory=Inventory)
     continues: bool = False
-    """It is the retry of a sweep, and takes over the tasks that have succeeded."""
+    """It is a retry that takes over a checkpoint, or a sweep's tasks that have succeeded."""
     overwritten: Mapping[str, str] = field(default_factory=dict)
     """As in `Changes`. The source's result holds only together with those jobs'."""
 
@@ -88,24 +88,24 @@ def decide_reuse(
             for writer, words in each.overwritten.items()
             if writer not in sources
         }
-        spoiled |= _with_mixed_writes(context, plans, decisions, sources)
+        spoiled |= _with_unclear_changes(context, plans, decisions, sources)
         if not spoiled:
             decider.digests.save()
             return decisions
         must_run |= spoiled
 
 
-def _with_mixed_writes(
+def _with_unclear_changes(
     context: Context, plans: Sequence[Plan], decisions: Mapping[str, Decision], sources: Collection[str]
 ) -> dict[str, str]:
-    """A step that runs on a snapshot gets the writes of those that are reused, so these must be told from others'."""
+    """A step that runs on a snapshot gets the changes that the reused ones made there, so these must be known."""
     on_snapshot = [(plan, decisions[plan.spec.name].source) for plan in plans if plan.spec.base == "snapshot"]
     if all(source or not plan.has_parents for plan, source in on_snapshot):
         return {}
     return {
-        plan.spec.name: f"what {source.id} wrote in its snapshot cannot be told from another job's writes"
+        plan.spec.name: why
         for plan, source in on_snapshot
-        if source and has_writes_of_others(context, plan.base, source, sources)
+        if source and (why := why_changes_are_unclear(context, plan.base, source, sources))
     }
 
 
@@ -140,7 +140,7 @@ class _Decider:
             return Decision(why_it_runs=inventory)
         decision = Decision(None, why_it_must_run, self._fingerprint(plan, image), inventory)
         if first_try := self._tried_before.get(plan.spec.name):
-            # Without a fingerprint, a sweep whose tasks ran on different files is never reused.
+            # Without a fingerprint, a job whose tries ran on different files is never reused.
             changes = self._changes(plan, self._context.load([first_try.name])[0], readable, inventory)
             return Decision(why_it_runs=why_it_must_run) if changes != Changes() else replace(decision, continues=True)
         return decision if why_it_must_run else self._find_source(plan, readable, decision)
@@ -251,6 +251,8 @@ def _why_unfit(plan: Plan, job: JobRow) -> str | None:
     folder = JobFolder(Path(job.folder))
     if (matches := late_matches(plan)) is not None and matches != set(folder.matches() or ()):
         return f"its glob matches other files than it did for {job.id}"
+    if purged := _purged_folder(folder):
+        return f"the files in {purged} are gone"
     parent = Parent(folder.path, plan.spec.outputs, plan.matrix)
     for output in plan.outputs:
         source = source_of(parent, output.name)
@@ -263,6 +265,13 @@ def _why_unfit(plan: Plan, job: JobRow) -> str | None:
         ):
             return f"{output.origin} is no longer as {job.id} left it"
     return None
+
+
+def _purged_folder(folder: JobFolder) -> Path | None:
+    """A purge of old files leaves their folders, whereas a job removes those of them that it has left empty."""
+    ran_in = [folder, *map(folder.task, sorted(folder.started_tasks())[:1])]
+    kept = (each.path / name for each in ran_in for name in ("outputs", "checkpoint", "home"))
+    return next((path for path in kept if path.is_dir() and not any(files for _, _, files in os.walk(path))), None)
 
 
 def _is_in_place(plan: Plan, copy: Path, original: str) -> bool:

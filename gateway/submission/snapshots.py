@@ -51,20 +51,30 @@ def snapshots_for(context: Context, run_id: str, plans: Sequence[Plan], own: Sna
     return snapshots
 
 
-def hand_down_writes(context: Context, snapshot: Snapshot, base: Path, parent_ids: Iterable[str]) -> None:
+def hand_down_changes(context: Context, snapshot: Snapshot, base: Path, parent_ids: Iterable[str]) -> None:
     """A job may read what its parents of earlier runs wrote in the base folder, as it could under `base: live`."""
     for theirs, end in _last_ends(context, base, parent_ids).items():
-        snapshot.add_writes(theirs, theirs.writes_until(end))
+        if (changes := theirs.changes_until(end)).lost:
+            raise InputError(
+                f"base: a parent wrote {changes.lost[0]} in its snapshot, and a later job has changed it there. "
+                "Run the parents again too, by submitting or cloning the whole run."
+            )
+        snapshot.repeat(theirs, changes)
 
 
-def has_writes_of_others(context: Context, base: Path, job: JobRow, job_ids: Collection[str]) -> bool:
-    """Says whether some of what its run had written when it ended may come from a job that is not among these."""
+def why_changes_are_unclear(context: Context, base: Path, job: JobRow, job_ids: Collection[str]) -> str | None:
+    """Says why what the job did in its snapshot cannot be handed down, if only the jobs with these ids are reused."""
     with context.database.transaction() as session:
         run = queries.without_replaced(queries.jobs_of_run(session, job.run_id))
     before = (each for each in run if each.reused_from or (each.started_at or math.inf) < (job.ended_at or 0))
-    if all((each.reused_from or each.id) in job_ids for each in before):
-        return False
-    return any(theirs.writes_until(end) for theirs, end in _last_ends(context, base, [job.id]).items())
+    other = next((each for each in before if (each.reused_from or each.id) not in job_ids), None)
+    for theirs, end in _last_ends(context, base, [job.id]).items():
+        changes = theirs.changes_until(end)
+        if changes.lost:
+            return f"a later step has changed {changes.lost[0]} in the snapshot of {job.id}"
+        if other and (changes.made or changes.removed):
+            return f"what {job.id} did in its snapshot cannot be told from what {other.id} did"
+    return None
 
 
 def _last_ends(context: Context, base: Path, job_ids: Iterable[str]) -> dict[Snapshot, int]:

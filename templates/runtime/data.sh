@@ -29,6 +29,7 @@ gw_prepare_inputs() {
     if [[ ! -e $path ]]; then mkdir "${path%/*}" "$path" 2>/dev/null; fi
   done
   gw_list_files_at_start
+  gw_list_snapshot
   gw_gather_values "${gw_swept_inputs[@]}"
 }
 

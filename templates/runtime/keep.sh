@@ -2,7 +2,7 @@
 # to, and the home. A "path" here is as the program saw it, and a "place" is where that lies on the node.
 #
 # Reads: SLURM_NODEID gw_attempt gw_contained gw_folder gw_here gw_home_mounts gw_needs gw_node gw_output_folders
-#   gw_scratch gw_shm gw_targets gw_writable
+#   gw_scratch gw_shm gw_snapshot gw_targets gw_task_index gw_task_inputs gw_writable
 # Sets: nothing
 
 # It prints entries for the record, and changes the shell's options.
@@ -22,15 +22,25 @@ gw_keep_from_scratch() {
     gw_keep_links "$gw_here/checkpoint" "$gw_here/checkpoint"
   fi
   gw_each_output gw_keep_declared
+  if ((${#gw_snapshot[@]})) && gw_has_used_scratch; then gw_keep_links "${gw_snapshot[@]}"; fi
   gw_keep_home
+}
+
+gw_has_used_scratch() {
+  local entries=("$gw_scratch"/{tmp,home}/* "$gw_shm"/* "$gw_scratch"/layer.* "$gw_here"/{written,outputs}/*)
+  ((${#entries[@]}))
 }
 
 # Fills places, by path, as gw_become has mounted them.
 gw_list_places() {
-  local path index
+  local path index followed
   places=([/tmp]=$gw_scratch/tmp [/var/tmp]=$gw_scratch/tmp [/dev/shm]=$gw_shm [$mounted_home]=$gw_scratch/home)
   places+=([/gateway/output]=$gw_here/outputs [/gateway/checkpoint]=$gw_here/checkpoint)
   for path in "${gw_output_folders[@]}"; do places[$path]=$gw_here/written$path; done
+  for ((index = 0; index < ${#gw_task_inputs[@]}; index += 3)); do
+    gw_find_followed "${gw_task_inputs[index]}" "$gw_task_index"
+    places[${gw_task_inputs[index + 2]}]=$followed/results/${gw_task_inputs[index + 1]}
+  done
   for index in "${!gw_targets[@]}"; do places[${gw_targets[index]}]=${gw_needs[index]}; done
   for ((index = 0; index < ${#gw_home_mounts[@]}; index += 3)); do
     places[${job_home%/}${gw_home_mounts[index + 1]}]=${gw_home_mounts[index]}
@@ -80,9 +90,10 @@ gw_is_in_scratch() {
   return 1
 }
 
-# Outside the container, no path leads from an output into the run's snapshot, or from a mount into the job's folder.
+# gw_is_out_of_reach LINK PLACE: only in this container does a path lead to a snapshot, an input or the job's own folders.
 gw_is_out_of_reach() {
-  [[ -n $gw_contained ]] && [[ $place == "$gw_here"/* || ($link == "$gw_here"/* && $place == "${gw_folder%/*}"/.snapshots.*) ]]
+  [[ -n $gw_contained && $2 == "${gw_folder%/*}"/* ]] || return 1
+  ((${#gw_snapshot[@]} == 0)) || [[ $1 != "${gw_snapshot[0]}"/* || $2 != "${gw_snapshot[0]}"/* ]]
 }
 
 gw_keep_declared() {
@@ -106,19 +117,21 @@ gw_keep_links() {
     if [[ ! -L $link ]] || ! gw_resolve "$2${link#"$1"}"; then continue; fi
     if [[ $link == "$gw_here"/* && $place == "$gw_here"/* ]]; then
       gw_point_link "$place"
-    elif gw_is_in_scratch "$place" || gw_is_out_of_reach; then
+    elif gw_is_in_scratch "$place" || gw_is_out_of_reach "$link" "$place"; then
       gw_replace_link "$@"
     fi
   done
 }
 
+# gw_replace_link PLACE PATH...: puts a copy of place where link is, with the pairs of gw_keep_links.
 gw_replace_link() {
   local pairs=("$@") partial=${link%/*}/.partial.$gw_node.$BASHPID said
+  [[ -w ${link%/*} ]] || chmod u+w "${link%/*}"
   while (($#)); do
     if [[ $real/ == "$2"/* && ! -L $1 && -e $1${real#"$2"} ]]; then gw_point_link "$1${real#"$2"}" && return; fi
     shift 2
   done
-  if said=$(cp -RPT --preserve=mode,timestamps -- "$place" "$partial" 2>&1); then
+  if said=$(cp -RPT --reflink=auto --preserve=mode,timestamps -- "$place" "$partial" 2>&1); then
     # Another node may have replaced it first.
     if rm -- "$link" 2>/dev/null && mv -T -- "$partial" "$link"; then gw_keep_links "$link" "$real" "${pairs[@]}"; fi
   else

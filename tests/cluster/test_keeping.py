@@ -143,3 +143,31 @@ def test_a_glob_in_a_snapshot_matches_ignored_files_and_those_that_a_parent_wrot
     defaults = {"image": "busybox", "base": "snapshot"}
     alice.gateway("submit", alice.write("p.yaml", {"defaults": defaults, "jobs": jobs}), "--wait")
     assert fetched(alice, "align") == {"base/raw/made.fq": "made", "home/0/f": "given", "home/1/f": "made"}
+
+
+def test_a_step_that_runs_again_finds_the_snapshot_as_its_parent_left_it(alice):
+    for name in ("table", "outlier"):
+        alice.write(name, "raw\n")
+    clean = {"name": "clean", "command": "echo clean > table; rm outlier; mkdir plots", "reuse": {"watch": []}}
+    fit = {
+        "name": "fit",
+        "depends_on": ["clean"],
+        "command": "echo $(cat table; ls -d outlier plots 2>&-); $THEN table",
+    }
+    reasons = []
+    for then in ("true", "rm", "rm"):
+        fit["environment"] = {"THEN": then}
+        file = alice.write("p.yaml", {"defaults": {"image": "busybox", "base": "snapshot"}, "jobs": [clean, fit]})
+        reasons.append(alice.json("submit", file, "--wait")[0]["reason"])
+        assert alice.logs("fit") == "clean plots\n"
+    assert reasons == [None, "reused", None]
+    assert "a parent wrote table" in alice.gateway("clone", "fit", expect=2).stderr
+
+
+def test_a_link_to_an_input_or_from_a_snapshot_is_replaced_too(alice):
+    command = "ln -s /in /out/best; echo 2 > /tmp/t; ln -s /tmp/t latest; ln -s latest near; chmod 555 /out"
+    pick = {"name": "pick", "command": command, "outputs": [{"name": "out", "path": "/out/"}], "base": "snapshot"}
+    pick["inputs"] = [{"job": "train", "output": "model", "mount": "/in"}]
+    train = {"name": "train", "command": "echo 1 > /out/model", "outputs": [{"name": "model", "path": "/out/model"}]}
+    alice.gateway("submit", alice.write("p.yaml", {"defaults": {"image": "busybox"}, "jobs": [train, pick]}), "--wait")
+    assert fetched(alice, "pick") == {"out/best": "1", "base/latest": "2", "base/near": "2"}

@@ -77,6 +77,7 @@ def test_a_retry_resumes_with_the_outputs_of_its_checkpoint(user, task):
     user.go(failing="train")
     saved = {"checkpoint/step": "5", "outputs/log.csv": "1-5", "metrics.0": "{}"}
     write(first := folder("train"), saved)
+    write(first, {"home/1.0/part": ""})
     user.retry("train")
     assert saved.items() <= content(folder("train")).items()
     write(folder("train"), {"checkpoint/step": "7"})
@@ -85,9 +86,20 @@ def test_a_retry_resumes_with_the_outputs_of_its_checkpoint(user, task):
     assert [(each.name, each.task, each.state) for each in user.outputs("train")] == [
         ("log.csv", task, "failed"),
         ("checkpoint", task, "failed"),
+        ("home.try-1", task, "failed"),
     ]
     user.retry("train", fresh=True)
     assert content(folder("train")).keys().isdisjoint(saved)
+
+
+def test_two_tries_share_only_the_old_files_of_a_large_checkpoint(user, monkeypatch):
+    monkeypatch.setattr("gateway.store.resuming._MOST_COPIED", 3)
+    user.write([{"name": "train"}])
+    user.go(failing="train")
+    write(saved := Path(user.status("train").folder, "checkpoint"), {"early": "1", "last": "large"})
+    os.utime(saved / "early", (1, 1))
+    user.retry("train")
+    assert {file.name: file.stat().st_nlink for file in saved.iterdir()} == {"early": 2, "last": 1}
 
 
 def test_a_job_that_ran_on_a_replaced_result_does_not_resume(user):

@@ -357,6 +357,24 @@ def test_a_retried_sweep_is_reused_if_all_its_tasks_saw_the_same(user, edit, exp
     assert (user.finish(), user.go()) == (["job"], expected)
 
 
+@pytest.mark.parametrize(("edit", "expected"), [(":", []), ("echo mended > data", ["job"])])
+def test_a_resumed_job_is_reused_if_its_checkpoint_came_from_the_same_files(user, edit, expected):
+    write("data")
+    user.one()
+    user.go(failing="job")
+    write(f"{user.status('job').folder}/checkpoint/step")
+    subprocess.run(["bash", "-c", edit], check=True)
+    user.retry(["nightly"])
+    assert (user.finish(), user.go()) == (["job"], expected)
+
+
+def test_a_job_whose_home_was_purged_is_not_reused(user):
+    user.one()
+    user.go()
+    Path(user.status("job").folder, "home/1.0").mkdir(parents=True)
+    assert user.why()[0].endswith("/home are gone")
+
+
 def test_ignored_paths_do_not_count(user, image, tmp_path):
     ignored = ["notes [1]", "a/b/c.log", "top.log", "run7/x", "../data/tmp/x", "../data/y.lock", "../far/x"]
     counted = ["a/run7/x", "top.logs", "../data/x"]

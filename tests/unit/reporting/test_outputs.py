@@ -21,21 +21,28 @@ def content(folder):
 
 def copy(to):
     job = Path("job").absolute()
-    return JobOutputs(outputs_in(job) + outputs_of_tasks(job), [job], None).copy_to(Path(to))
+    return JobOutputs(outputs_in(job) + outputs_of_tasks(job), [job], None).copy_to(
+        Path(to), Path("../state").absolute()
+    )
 
 
 def test_a_copy_leaves_no_stale_file_and_touches_nothing_else():
-    write({"job/outputs/m/a": "new", "job/outputs/file": "new", "job/outputs/folder/x": "new"})
-    write({"got/m/a": "old", "got/m/b": "old", "got/file/was-a-folder": "old", "got/folder": "old", "got/mine": "mine"})
+    write({f"job/{name}": "old" for name in ("outputs/m/a", "outputs/m/b", "outputs/file/x", "outputs/folder")})
+    write({"got/mine": "mine", "job/tasks/0/outputs/vcf": "old", "job/tasks/1/outputs/vcf": "old"})
     copy("got")
-    assert content("got") == {"m/a": "new", "file": "new", "folder/x": "new", "mine": "mine"}
-    assert len(os.listdir("got")) == 4
+    shutil.rmtree("job")
+    write({f"job/{name}": "new" for name in ("outputs/m/a", "outputs/file", "outputs/folder/x", "tasks/0/outputs/vcf")})
+    copy("got")
+    assert content("got") == {"m/a": "new", "file": "new", "folder/x": "new", "vcf/0/vcf": "new", "mine": "mine"}
+    assert len(os.listdir("got")) == 5
 
 
-def test_a_smaller_sweep_leaves_no_task_of_a_larger_one():
-    write({"job/tasks/0/outputs/vcf": "new", "got/vcf/0/vcf": "old", "got/vcf/1/vcf": "old"})
+def test_a_folder_with_files_of_the_users_is_set_aside(caplog):
+    write({"job/outputs/figures/plot": "new", "got/figures/drawn": "mine"})
     copy("got")
-    assert content("got") == {"vcf/0/vcf": "new"}
+    (aside,) = Path("got").resolve().glob(".figures.*")
+    assert (content("got/figures"), content(aside)) == ({"plot": "new"}, {"drawn": "mine"})
+    assert f"such as drawn. It is now {aside}" in caplog.text
 
 
 def test_a_copy_that_fails_changes_nothing(monkeypatch):
