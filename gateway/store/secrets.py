@@ -10,6 +10,8 @@ from gateway.util.files import write_whole
 from gateway.util.ids import SECRET_NAME
 
 MAX_BYTES = 64 * 1024
+SHORTEST_MASKED = 6
+"""`templates/runtime/mask.sh` hides a value in logs from this length up."""
 
 
 @dataclass(frozen=True)
