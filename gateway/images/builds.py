@@ -69,7 +69,8 @@ def _build(supply: ImageSupply, recipe: Recipe, bases: list[Image], key: str) ->
     folder = target.with_suffix(".recipe")
     folder.mkdir(mode=0o700)
     try:
-        work = Construction(recipe, bases, target, folder, write_host_files(folder))
+        work = Construction(recipe, bases, target, folder)
+        write_host_files(folder, recipe.as_script())
         _write_recipe(recipe, folder, key)
         if supply.jobs:
             return Image(target, None, supply.jobs.start(work))

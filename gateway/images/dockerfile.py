@@ -37,7 +37,6 @@ class _Stage:
     name: str | None = None
     known: dict[str, str | None] = field(default_factory=dict)
     unset_arguments: set[str] = field(default_factory=set)
-    shell: list[str] = field(default_factory=lambda: ["/bin/sh", "-c"])
     has_cmd: bool = False
     image: ImageReference | None = None
     start: str = ""
@@ -177,7 +176,7 @@ class _Reader:
                 f"asks for {wanted}, but the queue is {self.architecture}. Remove --platform, or change queue."
             )
         if earlier:
-            stage.start, stage.shell = call("from_stage", stage.number, earlier.number), earlier.shell
+            stage.start = call("from_stage", stage.number, earlier.number)
             stage.needs.append(earlier)
             stage.known = dict(earlier.known)
             # BuildKit lets a stage's arguments through to the stages that start from it.
@@ -226,14 +225,11 @@ class _Reader:
     def _shell(self, instruction: Instruction) -> str:
         if not (words := instruction.as_list()):
             raise ValueError('must be a JSON list. Write it like ["/bin/bash", "-c"].')
-        self.stage.shell = words
-        return ""
+        return call("set_shell", *words)
 
     def _start(self, instruction: Instruction) -> str:
-        words = instruction.as_list()
-        code = call(
-            f"set_{instruction.name.lower()}", *([*self.stage.shell, instruction.value] if words is None else words)
-        )
+        words, function = instruction.as_list(), f"set_{instruction.name.lower()}"
+        code = call("with_shell", function, instruction.value) if words is None else call(function, *words)
         self.stage.has_cmd |= instruction.name == "CMD"
         # A new entrypoint drops the CMD that the base had for its own.
         return code if self.stage.has_cmd else f"{code}\nset_cmd"
@@ -248,7 +244,7 @@ class _Reader:
                 lines.append(f'printf %s {call(script)} >"$workspace/script"\nchmod +x "$workspace/script"')
                 lines.append('lend "$workspace/script" /gateway/script')
                 words = ["/gateway/script"]
-        return "\n".join([*lines, call("run", *(words or [*self.stage.shell, script]))])
+        return "\n".join([*lines, call("run", *words) if words else call("with_shell", "run", script)])
 
     def _mount(self, text: str) -> str:
         options = {key.lower(): value for key, _, value in (part.partition("=") for part in text.strip('"').split(","))}

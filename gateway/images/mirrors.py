@@ -9,8 +9,12 @@ import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote
 
 import yaml
+
+from gateway.images.recipe import LOGIN
+from gateway.store.secrets import SHORTEST_MASKED
 
 _SEEN_AT = "/gateway/host"
 _VARIABLES = re.compile(
@@ -19,14 +23,15 @@ _VARIABLES = re.compile(
     r"|UV_(INDEX\w*|EXTRA_INDEX_URL|DEFAULT_INDEX|INSECURE_HOST|NATIVE_TLS|HTTP_TIMEOUT)"
     r"|SSL_CERT_FILE|(REQUESTS|CURL)_CA_BUNDLE|GIT_SSL_CAINFO|NODE_EXTRA_CA_CERTS"
 )
+_CONDA_TOKEN = re.compile(r"/t/([\w-]+)")
 _CERTIFICATES = re.compile(r".*(CERT|CERT_FILE|CERTS|CA_BUNDLE|CAINFO|SSL_VERIFY)")
 _CONDA_KEYS = ("channel_alias", "channels", "default_channels", "custom_channels", "mirrored_channels", "proxy_servers")
 _PIP_FILES = ("/etc/xdg/pip/pip.conf", "/etc/pip.conf", "~/.pip/pip.conf", "~/.config/pip/pip.conf")
 _CONDA_FILES = ("/etc/conda/.condarc", "/etc/conda/condarc", "~/.config/conda/.condarc", "~/.condarc", "~/.mambarc")
 
 
-def write_host_files(recipe: Path) -> list[str]:
-    """Fills `host` in the recipe's folder. Returns the logins in it, each as `user:password@`."""
+def write_host_files(recipe: Path, steps: str) -> None:
+    """Fills `host` in the recipe's folder, and lists the passwords that the build may meet there or in its steps."""
     folder = recipe / "host"
     folder.mkdir()
     variables = {name: value for name, value in (*_pip_settings(), *os.environ.items()) if _VARIABLES.fullmatch(name)}
@@ -45,9 +50,21 @@ def write_host_files(recipe: Path) -> list[str]:
         variables["CONDARC"] = f"{_SEEN_AT}/condarc"
     script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items() if value)
     (folder / "variables.sh").write_bytes(os.fsencode(script))
-    logins = sorted(set(re.findall(r"://([^\s/@]+@)", " ".join([*variables.values(), conda]))))
-    (recipe / "logins").write_bytes(os.fsencode("".join(f"://{login}\n" for login in logins)))
-    return logins
+    settings = " ".join([*variables.values(), conda])
+    logins = sorted(set(LOGIN.findall(settings)))
+    (recipe / "logins").write_bytes(os.fsencode("".join(f"://{login}@\n" for login in logins)))
+    named = (value for name, value in variables.items() if name.endswith("_PASSWORD"))
+    passwords = {*named, *_CONDA_TOKEN.findall(settings), *_passwords_in(f"{settings} {steps}")}
+    (recipe / "passwords").write_bytes(os.fsencode("".join(f"{each}\0" for each in sorted(passwords))))
+
+
+def _passwords_in(text: str) -> Iterator[str]:
+    """Each login as a whole too, since it may be a token, or its password too short to be masked alone."""
+    for login in LOGIN.findall(text):
+        password = login.partition(":")[2]
+        yield from (login, password, unquote(password))
+        if password and len(login) < SHORTEST_MASKED:
+            yield f"://{login}@"
 
 
 def _pip_settings() -> Iterator[tuple[str, str]]:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shlex
 import shutil
 import stat
@@ -15,6 +16,12 @@ from gateway.spec.image import ImageReference
 
 Locate = Callable[[str], ImageReference]
 """Raises `ValueError`."""
+
+LOGIN = re.compile(r"(?<=://)(?<!ssh://)(?<!docker://)[^\s/]+(?=@)")
+"""The `user:password` or the token in an address."""
+
+# Raise it when the same steps come to make another image, so that no cache answers with the old one.
+_BUILDER_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,7 @@ class Recipe:
         """`context` is a copy to read in place of the original."""
         bases = [[source.uri for source in base.sources] or str(base.path) for base in self.bases]
         files = [(name, _fingerprint((context or self.context) / name, self.follows_links)) for name in self.files]
-        whole = json.dumps([[step.code for step in self.steps], bases, files, self.architecture])
+        whole = json.dumps([_BUILDER_VERSION, [step.code for step in self.steps], bases, files, self.architecture])
         return hashlib.sha256(whole.encode()).hexdigest()[:24]
 
     def copy_context(self, target: Path) -> None:
@@ -59,7 +66,9 @@ class Recipe:
         numbers = iter(range(1, total + 1))
         for step in self.steps:
             if step.label:
-                lines.append(call("step", f"{next(numbers)}/{total}: {' '.join(step.label.split())[:100]}"))
+                # A password that is cut short would pass the log's mask.
+                label = LOGIN.sub("***", " ".join(step.label.split()))[:100]
+                lines.append(call("step", f"{next(numbers)}/{total}: {label}"))
             lines.append(step.code)
         return "steps() {\n" + "\n".join(lines) + "\n}\n"
 

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from gateway.errors import GatewayError
-from gateway.images.work import Construction, Pull, Work
+from gateway.images.work import Pull, Work
 from gateway.util.files import size_of_tree
 from gateway.util.units import format_duration, format_size
 
@@ -35,7 +35,7 @@ def wait_with_progress(process: subprocess.Popen[bytes], output: int, workspace:
             b"\n"
         )
         position += len(whole_lines + newline)
-        for line in _lines(work, whole_lines.decode(errors="replace")):
+        for line in _lines(whole_lines.decode(errors="replace")):
             latest = line
             if line.startswith(f"{_OWN_LINE}Step "):
                 log.info("%s", line.removeprefix(_OWN_LINE))
@@ -60,7 +60,7 @@ def tail_of(output: int) -> str:
 
 
 def failure_of(work: Work, output: str) -> GatewayError:
-    lines = _lines(work, output)
+    lines = _lines(output)
     steps = [index for index, line in enumerate(lines) if line.startswith(f"{_OWN_LINE}Step ")]
     if lines and lines[-1].startswith(_OWN_LINE) and not steps:
         return GatewayError(lines[-1].removeprefix(_OWN_LINE))
@@ -71,13 +71,7 @@ def failure_of(work: Work, output: str) -> GatewayError:
     return GatewayError("\n".join([f"The build of {work.recipe.name} failed{at}", *last, _cure("\n".join(last))]))
 
 
-def _lines(work: Work, text: str) -> list[str]:
-    """Without passwords."""
-    if isinstance(work, Construction):
-        for login in work.logins:
-            text = text.replace(f"://{login}", "://***@")
-    elif work.login:
-        text = text.replace(work.login.partition(":")[2], "***")
+def _lines(text: str) -> list[str]:
     # A progress bar redraws its line, and only its last state counts.
     return [line.rstrip().rpartition("\r")[2] for line in text.split("\n") if line.strip()]
 

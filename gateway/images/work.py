@@ -51,7 +51,6 @@ class Construction:
     target: Path
     folder: Path
     """Holds the steps, and a copy of all that they read."""
-    logins: Sequence[str] = field(repr=False)
 
     @property
     def name(self) -> str:
@@ -79,7 +78,7 @@ Work = Pull | Construction
 
 def whole_script(work: Work, program: str | None, unpack_root: Path | None, marker: Path | None) -> str:
     settings = assignments(program=program, target=work.target, unpack_root=unpack_root, marker=marker)
-    return f"{_library('images/make.sh')}{work.script()}{settings}main\n"
+    return f"{_library('runtime/mask.sh', 'images/make.sh')}{work.script()}{settings}main\n"
 
 
 def assignments(**values: object) -> str:

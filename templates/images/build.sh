@@ -2,7 +2,7 @@
 #
 # Reads: recipe (a folder), bases (image files), and the function steps, which calls those below.
 # In $recipe, "context" has the files that the steps read, and "host" has the user's proxies and mirrors. RUN sees the
-# latter at $HOST_FILES.
+# latter at $HOST_FILES. "logins" must not stay in the image, and "passwords" must not show in the log.
 
 HOST_FILES=/gateway/host
 DEFAULT_PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
@@ -23,6 +23,8 @@ make_image() {
   local status=$?
   ((status == 0)) && chmod '=rwx' "$workspace/image.sif"
 }
+
+list_passwords() { cat "$recipe/passwords"; }
 
 step() { echo "gateway: Step $1"; }
 
@@ -76,9 +78,9 @@ leave_stage() {
   # After the base's own %environment, if it has one.
   (gw_image_env=("${pairs[@]}") && gw_image_exports) >>"$root/.singularity.d/env/92-build.sh"
   if [[ -n $new_start ]]; then write_runscript; fi
-  printf '{"User":%s,"Env":[%s],"Entrypoint":[%s],"Cmd":[%s],"WorkingDir":%s}' "$(as_json "$gw_image_user")" \
+  printf '{"User":%s,"Env":[%s],"Entrypoint":[%s],"Cmd":[%s],"WorkingDir":%s,"Shell":[%s]}' "$(as_json "$gw_image_user")" \
     "$(as_json "${env[@]}" "${pairs[@]}")" "$(as_json "${gw_image_entrypoint[@]}")" "$(as_json "${gw_image_cmd[@]}")" \
-    "$(as_json "$gw_image_workdir")" >"$root.json"
+    "$(as_json "$gw_image_workdir")" "$(as_json "${gw_image_shell[@]}")" >"$root.json"
 }
 
 as_json() {
@@ -116,6 +118,11 @@ set_env() {
 }
 
 set_user() { gw_image_user=$1; }
+
+set_shell() { gw_image_shell=("$@"); }
+
+# with_shell FUNCTION TEXT: for an instruction that is written as shell text.
+with_shell() { if ((${#gw_image_shell[@]})); then "$1" "${gw_image_shell[@]}" "$2"; else "$1" /bin/sh -c "$2"; fi; }
 
 set_entrypoint() { gw_image_entrypoint=("$@") new_start=yes; }
 
@@ -269,13 +276,17 @@ lend_micromamba() {
   if found=$(command -v "${MAMBA_EXE:-micromamba}"); then lend "$(realpath "$found")" /gateway/micromamba; fi
 }
 
-finish() {
+# refuse_leaks ROOT
+refuse_leaks() {
   local leaks
+  [[ -s $recipe/logins ]] && leaks=$(cd "$1" && grep -rlF --devices=skip --file="$recipe/logins" .) || return 0
+  leaks=${leaks%%$'\n'*}
+  refuse "The password of a proxy or a mirror was written to ${leaks#.}. Have the build remove that file."
+}
+
+finish() {
   leave_stage
-  if [[ -s $recipe/logins ]] && leaks=$(cd "$root" && grep -rlF --devices=skip --file="$recipe/logins" .); then
-    leaks=${leaks%%$'\n'*}
-    refuse "The password of a proxy or a mirror was written to ${leaks#.}. Have the build remove that file."
-  fi
+  refuse_leaks "$root"
   "$program" --quiet build "$workspace/image.sif" "$root"
   mv "$root.json" "$workspace/oci-config.json"
   "$program" sif add --datatype 6 --filename oci-config.json "$workspace/image.sif" "$workspace/oci-config.json"
@@ -294,4 +305,8 @@ build_definition() {
   mkdir -p "$recipe/context/$1"
   cd "$recipe/context/$1"
   "$program" build "${fakeroot[@]}" --bind "$workspace/host:$HOST_FILES" "${@:3}" "$workspace/image.sif" "$workspace/image.def"
+  if [[ -s $recipe/logins ]]; then
+    "$program" --quiet build --sandbox --fix-perms "$workspace/unpacked" "$workspace/image.sif"
+    refuse_leaks "$workspace/unpacked"
+  fi
 }

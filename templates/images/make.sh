@@ -1,8 +1,8 @@
 # Makes one image and puts it into the cache, whole or not at all. Runs on the login node, or as a job.
 #
-# Reads: program, target, digest, source, unpack_root, needed_mb, marker, and the function make_image, which leaves
-# $workspace/image.sif. On the login node, marker names a link to the workspace, and the work stops when standard input
-# closes.
+# Reads: program, target, digest, source, unpack_root, needed_mb, marker, and two functions: make_image, which leaves
+# $workspace/image.sif, and list_passwords, which ends each with NUL. On the login node, marker names a link to the
+# workspace, and the work stops when standard input closes.
 
 # The gateway shows such a line as it stands.
 refuse() {
@@ -61,6 +61,21 @@ make_and_publish() {
   mv "$workspace/image.sif" "$partial" && { mv -n "$partial" "$target" || [[ -e $target ]]; }
 }
 
+make_with_passwords_masked() {
+  local password masker status
+  while IFS= read -r -d '' password; do gw_add_secret "$password"; done < <(list_passwords)
+  if ((${#gw_masked[@]})); then
+    exec > >(gw_mask) 2>&1
+    masker=$!
+  fi
+  make_and_publish
+  status=$?
+  exec &>/dev/null
+  # A step may have left a server running, which holds the pipe open.
+  if [[ -n ${masker:-} ]]; then timeout 3 tail --pid="$masker" --follow --sleep-interval=0.05 /dev/null; fi
+  return "$status"
+}
+
 clean_up() {
   kill -KILL -- "-$maker" ${watcher:+"$watcher"}
   for _ in {1..50}; do
@@ -84,7 +99,7 @@ main() {
   partial=$target.$HOSTNAME.$$.partial watcher='' finished=''
   if [[ -n $marker ]]; then ln -sfT "$workspace" "$marker"; fi
   set -m # The work gets a process group of its own.
-  make_and_publish </dev/null &
+  make_with_passwords_masked </dev/null &
   maker=$!
   trap clean_up EXIT
   if [[ -n $marker ]]; then

@@ -8,3 +8,12 @@ make_image() {
   fi
   "$program" pull --disable-cache "${options[@]}" "$workspace/image.sif" "$source"
 }
+
+list_passwords() {
+  local login name
+  if [[ -r $auth_file ]]; then login=$(<"$auth_file") && printf '%s\0' "${login#*:}"; fi
+  for name in {APPTAINER,SINGULARITY}_DOCKER_PASSWORD; do printf '%s\0' "${!name:-}"; done
+  for name in http{,s}_proxy HTTP{,S}_PROXY; do
+    if [[ ${!name:-} =~ ://[^/:]*:([^/]*)@ ]]; then printf '%s\0' "${BASH_REMATCH[1]}"; fi
+  done
+}

@@ -1,10 +1,8 @@
-# What an image's author wrote down: ENV, WORKDIR, USER, ENTRYPOINT and CMD. Apptainer ignores some and mangles others,
-# but keeps the original as JSON in the SIF. Builds use this file too. gw_image_config is that JSON, or empty.
+# What an image's author wrote down: ENV, WORKDIR, USER, SHELL, ENTRYPOINT and CMD. Apptainer ignores some and mangles
+# others, but keeps the original as JSON in the SIF. Builds use this file too. gw_image_config is that JSON, or empty.
 #
-# Reads: gw_image_config gw_image_env gw_json_string
-# Sets: gw_image_cmd gw_image_config gw_image_entrypoint gw_image_env gw_image_user gw_image_workdir gw_json_string
-
-gw_json_string='"(([^"\\]|\\.)*)"'
+# Reads: gw_image_env
+# Sets: gw_image_cmd gw_image_config gw_image_entrypoint gw_image_env gw_image_shell gw_image_user gw_image_workdir
 
 # gw_read_image_config IMAGE: "apptainer sif" could do this, but each call of it takes 30 ms.
 gw_read_image_config() {
@@ -34,32 +32,31 @@ gw_json_objects() {
   printf %s "$objects"
 }
 
-# shellcheck disable=SC2034 # Only builds use gw_image_cmd.
+# Only the keys of the outermost object count. Labels, ports and volumes have keys of their own, and may come anywhere.
+# shellcheck disable=SC2034 # Only builds use gw_image_shell.
 gw_parse_image_config() {
-  local strings
-  gw_image_config=${1%%\"Labels\":*}
-  gw_json_strings Env && gw_image_env=("${strings[@]}")
-  gw_json_strings Entrypoint && gw_image_entrypoint=("${strings[@]}")
-  gw_json_strings Cmd && gw_image_cmd=("${strings[@]}")
-  gw_json_strings WorkingDir && gw_image_workdir=${strings[0]:-}
-  gw_json_strings User && gw_image_user=${strings[0]:-}
-}
-
-# gw_json_strings KEY: sets strings to the value, which is a string or a list of them.
-gw_json_strings() {
-  local LC_ALL=C rest text pattern="^ *$gw_json_string( *,)?"
-  strings=()
-  [[ $gw_image_config =~ \"$1\":\ *(\[?)(.*) ]] || return 0
-  local is_list=${BASH_REMATCH[1]}
-  rest=${BASH_REMATCH[2]}
-  while [[ $rest =~ $pattern ]]; do
-    rest=${rest:${#BASH_REMATCH[0]}} text=${BASH_REMATCH[1]}
+  local LC_ALL=C text pieces at depth=0 opened closed key=''
+  gw_image_config=$1 gw_image_workdir='' gw_image_user=''
+  gw_image_env=() gw_image_entrypoint=() gw_image_cmd=() gw_image_shell=()
+  # Without these two escapes, every second piece between quotes is a string.
+  text=${1//\\\\/'\x5c'} text=${text//'\"'/'\x22'}
+  mapfile -d '"' -t pieces <<<"$text"
+  for ((at = 1; at + 1 < ${#pieces[@]}; at += 2)); do
+    opened=${pieces[at - 1]//[^\{]/} closed=${pieces[at - 1]//[^\}]/}
+    depth=$((depth + ${#opened} - ${#closed}))
+    ((depth == 1)) || continue
+    if [[ ${pieces[at + 1]} == *:* ]]; then key=${pieces[at]} && continue; fi
     # printf knows JSON's other escapes. Go writes all that is not ASCII as it is, but for two separators.
-    text=${text//\\\\/'\x5c'} text=${text//'\"'/'\x22'} text=${text//'\/'/'\x2f'}
-    text=${text//'\u2028'/'\xe2\x80\xa8'} text=${text//'\u2029'/'\xe2\x80\xa9'}
+    text=${pieces[at]//'\/'/'\x2f'} text=${text//'\u2028'/'\xe2\x80\xa8'} text=${text//'\u2029'/'\xe2\x80\xa9'}
     printf -v text %b "$text"
-    strings+=("$text")
-    [[ -n $is_list ]] || break
+    case $key in
+      Env) gw_image_env+=("$text") ;;
+      Entrypoint) gw_image_entrypoint+=("$text") ;;
+      Cmd) gw_image_cmd+=("$text") ;;
+      Shell) gw_image_shell+=("$text") ;;
+      WorkingDir) gw_image_workdir=$text ;;
+      User) gw_image_user=$text ;;
+    esac
   done
 }
 

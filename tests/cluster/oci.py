@@ -7,6 +7,9 @@ import tarfile
 
 from tests.cluster.harness import as_root
 
+# Most real images have labels. These look like settings, too.
+LABELS = {"maintainer": "Lab <lab@example.org>", "User": "label", "WorkingDir": "/label", "notes": '}, "Cmd": ["no"]'}
+
 
 def write_image(user, files=None, *, name="app", architecture=None, **config):
     """busybox with one more layer and another configuration. Returns its name for `image`."""
@@ -28,7 +31,7 @@ def write_image(user, files=None, *, name="app", architecture=None, **config):
     layer = store(tar_of(files or {}))
     manifest["layers"].append({"mediaType": "application/vnd.oci.image.layer.v1.tar", **layer})
     settings["rootfs"]["diff_ids"].append(layer["digest"])
-    settings["config"] |= config | {"Env": settings["config"]["Env"] + config.get("Env", [])}
+    settings["config"] |= {"Labels": LABELS} | config | {"Env": settings["config"]["Env"] + config.get("Env", [])}
     settings["architecture"] = architecture or settings["architecture"]
     manifest["config"] |= store(settings)
     index["manifests"][0] |= store(manifest)

@@ -240,6 +240,30 @@ def test_a_mirror_reaches_the_build_and_its_password_does_not_stay(alice, mirror
     assert not [path for path in alice.home.rglob("*") if path.is_file() and b"canary7" in path.read_bytes()]
 
 
+def test_a_build_in_a_job_shows_no_password_and_a_definition_keeps_none(alice):
+    alice.site(pulls={"as_job": True})
+    alice.environment["PIP_INDEX_URL"] = "http://ana:canary7@packages.test/simple"
+    alice.write("app.def", "Bootstrap: docker\nFrom: busybox\n%post\n  echo $PIP_INDEX_URL | tee /leak\n")
+    job = alice.submit("true", image=None, build={"definition": "app.def"})
+    assert alice.wait(job)["reason"] == "dependency_failed"
+    (build,) = (each["id"] for each in alice.json("list") if each["name"].startswith("build"))
+    assert "\nhttp://***@packages.test/simple\n" in alice.logs(build)
+    assert "The password of a proxy or a mirror was written to /leak" in alice.logs(build)
+    assert not [path for path in alice.home.rglob("*") if path.is_file() and b"canary7" in path.read_bytes()]
+
+
+def test_a_build_inherits_the_settings_of_a_labelled_base(alice):
+    files = {"/etc/passwd": "app:x:1000:1000::/home/app:/bin/sh\n", "/app/readme": ""}
+    shell = ["/bin/env", "VIA=base", "/bin/sh", "-c"]
+    base = write_image(alice, files, User="app", WorkingDir="/app", Shell=shell)
+    as_root(
+        "skopeo", "copy", "--format=v2s2", f"{base}:latest", f"docker://registry.test:5000/library/{alice.root.name}"
+    )
+    first = f"FROM {alice.root.name} AS first\nRUN echo $VIA $PWD $HOME >made\n"
+    alice.write("Dockerfile", f"{first}FROM first\nCMD cat made; echo $VIA $PWD $HOME\n")
+    assert alice.output_of(writable=True, **DOCKERFILE) == "base /app /home/app\n" * 2
+
+
 def test_a_conda_environment(alice, mirror):
     try:
         with urllib.request.urlopen("http://packages.test/micromamba") as response:

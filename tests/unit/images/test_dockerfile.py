@@ -70,6 +70,11 @@ def test_an_entrypoint_drops_only_an_inherited_cmd():
     ]
 
 
+def test_shell_text_runs_in_sh_until_another_shell_is_set():
+    recipe = recipe_of('FROM a\nRUN one\nSHELL ["zsh", "-c"]\nRUN two')
+    assert calls_of(recipe, "run") == [["/bin/sh", "-c", "one"], ["zsh", "-c", "two"]]
+
+
 def test_here_documents():
     text = "FROM a\nRUN cat <<-'A' >a && cat << 'B'\n\t# one\n\n\tA\nFROM two \\\nB\nRUN echo '<<C' $((1<<D))\nRUN last"
     assert [call[-1] for call in calls_of(recipe_of(text), "run")] == [

@@ -1,5 +1,6 @@
 import json
 import subprocess
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.images.mirrors import write_host_files
+from gateway.images.recipe import Recipe, Step
 from gateway.plan.planner import plan_run
 from gateway.site.config import Config
 from gateway.spec.request import read_request
@@ -98,12 +100,52 @@ def test_only_mirrors_reach_a_build(monkeypatch, tmp_path):
     for name, value in {"PIP_CONFIG_FILE": tmp_path / "pip.conf", "PIP_CERT": "ca.pem", "TOKEN": "x"}.items():
         monkeypatch.setenv(name, str(value))
     monkeypatch.delenv("PIP_EXTRA_INDEX_URL", raising=False)
-    assert "a:b@" in write_host_files(tmp_path)
+    write_host_files(tmp_path, "")
+    assert "://a:b@\n" in (tmp_path / "logins").read_text()
     script = (tmp_path / "host/variables.sh").read_text()
     assert "export PIP_EXTRA_INDEX_URL=https://a:b@c/d\n" in script
     assert "export PIP_CERT=/gateway/host/PIP_CERT\n" in script
     assert (tmp_path / "host/PIP_CERT").read_text() == "pem"
     assert not any(name in script for name in ("TOKEN", "PIP_USER"))
+
+
+def test_every_password_that_a_build_meets_is_masked(monkeypatch, tmp_path):
+    monkeypatch.setenv("PIP_INDEX_URL", "https://ana:p%40ssword@a.test/simple")
+    monkeypatch.setenv("UV_INDEX_LAB_PASSWORD", "by-itself")
+    monkeypatch.setenv("CONDA_CHANNEL_ALIAS", "https://b.test/t/conda-token")
+    monkeypatch.setenv("ftp_proxy", "http://a:b@c.test")
+    command = "x" * 85 + " https://a-git-token@d.test ssh://gituser@e.test"
+    steps = recipe_of(image="busybox", build={"run": [command]}).as_script()
+    write_host_files(tmp_path, steps)
+    script = (TEMPLATES / "runtime/mask.sh").read_text()
+    script += 'while IFS= read -r -d "" each; do gw_add_secret "$each"; done <"$0"; gw_mask'
+    said = "//ana:p%40ssword@a p@ssword by-itself conda-token http://a:b@c a-git-token gituser"
+    done = subprocess.run(["bash", "-c", script, tmp_path / "passwords"], input=said, capture_output=True, text=True)
+    assert done.stdout == "//***@a *** *** *** http***c *** gituser"
+    assert " https://***@d" in steps.partition("\nrun ")[0]
+
+
+SETTINGS = {"User": "app", "WorkingDir": "/app", "Shell": ["/bin/bash", "-c"], "Cmd": ["a: {b"]}
+NESTED = {
+    "Labels": {"User": "label", 'a"WorkingDir': "}", "b\\": '},"Shell":["no"]', "Cmd": ""},
+    "Volumes": {"WorkingDir": {}},
+    "Healthcheck": {"Test": ["CMD", "no"], "Retries": 3},
+    "Entrypoint": None,
+}
+
+
+@pytest.mark.parametrize("config", [SETTINGS | NESTED, NESTED | SETTINGS], ids=["labels last", "labels first"])
+@pytest.mark.parametrize("form", [{"separators": (",", ":")}, {"indent": 2}], ids=["compact", "indented"])
+def test_labels_neither_hide_nor_pass_for_settings(config, form):
+    script = (TEMPLATES / "runtime/image_config.sh").read_text() + 'gw_parse_image_config "$0"; printf "%s|" '
+    script += " ".join(f'"${{gw_image_{name}[@]}}"' for name in ("user", "workdir", "shell", "entrypoint", "cmd"))
+    done = subprocess.run(["bash", "-c", script, json.dumps(config, **form)], capture_output=True, text=True)
+    assert done.stdout == "app|/app|/bin/bash|-c|a: {b|"
+
+
+def test_an_image_that_an_earlier_builder_made_is_not_found_in_the_cache():
+    steps = (Step("", "finish"),)
+    assert Recipe("a", steps, (), Path(), ()).key() != sha256(b'[["finish"], [], [], null]').hexdigest()[:24]
 
 
 @examples(60)
