@@ -1,7 +1,7 @@
 # The program writes to pipes, because "echo >/dev/stderr" would empty a file.
 #
-# Reads: gw_attempt gw_copiers gw_err_file gw_err_pipe gw_logs gw_out_pipe gw_process_index gw_public_folder gw_scratch
-#   gw_timing_pid gw_worker_index
+# Reads: gw_attempt gw_copiers gw_err_file gw_err_pipe gw_follow_pid gw_logs gw_masked gw_out_pipe gw_process_index
+#   gw_public_folder gw_scratch gw_secrets gw_timing_pid gw_worker_index
 # Sets: gw_copiers gw_err_file gw_err_pipe gw_out_pipe gw_timing_pid
 
 gw_open_logs() {
@@ -9,16 +9,31 @@ gw_open_logs() {
   if ((gw_process_index > 0)); then name+=.$gw_process_index; fi
   if [[ -n $gw_logs ]]; then
     gw_err_file=$gw_logs/$name.err
-    exec {gw_out_pipe}> >(gw_keep "$gw_logs/$name.out")
+    exec {gw_out_pipe}> >(gw_copy gw_keep "$gw_logs/$name.out")
     gw_copiers=($!)
-    exec {gw_err_pipe}> >(gw_keep "$gw_err_file")
+    exec {gw_err_pipe}> >(gw_copy gw_keep "$gw_err_file")
     gw_copiers+=($!)
     gw_start_timing "$gw_logs/$name"
   else
     gw_err_file=$gw_scratch/err.$name
-    exec {gw_out_pipe}>/dev/null {gw_err_pipe}> >(exec tail -c 2000 >"$gw_err_file")
+    exec {gw_out_pipe}>/dev/null {gw_err_pipe}> >(gw_copy gw_keep_end "$gw_err_file")
     gw_copiers=($!)
   fi
+}
+
+gw_read_secrets() {
+  local pair value
+  for pair in "${gw_secrets[@]}"; do
+    IFS= read -r -d '' value <"${pair#*=}"
+    gw_add_secret "$value"
+  done
+}
+
+# gw_copy COMMAND...: gives the command the program's output, without the values of its secrets.
+gw_copy() {
+  trap '' HUP INT QUIT ALRM XCPU TERM USR1 USR2
+  exec >/dev/null # A packer reads the worker's entries until nobody has that pipe open.
+  if ((${#gw_masked[@]})); then gw_mask | "$@"; else "$@"; fi
 }
 
 # gw_start_timing STEM: twice a second, notes in STEM.times how far both logs have got. Each line is
@@ -47,8 +62,6 @@ gw_keep_times() {
 # While the disk is full the program's output is dropped. Afterwards the log says so, and goes on.
 gw_keep() {
   local piece gap=$'\n[gateway: lines are missing here, because the disk was full]\n'
-  trap '' TERM USR1 USR2
-  exec >/dev/null
   if [[ -n ${gw_public_folder:-} ]]; then umask 022; fi
   until cat >>"$1"; do
     : >"$gw_scratch/lost-lines"
@@ -60,10 +73,13 @@ gw_keep() {
   done
 }
 
+gw_keep_end() { exec tail -c 2000 >"$1"; }
+
 # Something that the program left running may hold a pipe open for ever.
 gw_close_logs() {
   local since=$SECONDS pause=0.001
   exec {gw_out_pipe}>&- {gw_err_pipe}>&-
+  if [[ -n ${gw_follow_pid:-} ]]; then gw_stop_following; fi
   while gw_any_alive "${gw_copiers[@]}" && ((SECONDS - since < 3)); do sleep "$pause" && pause=0.01; done
   if [[ -n ${gw_timing_pid:-} ]]; then kill -KILL "$gw_timing_pid" 2>/dev/null; fi
   if [[ -e $gw_scratch/lost-lines ]]; then gw_entry lost_lines "worker=$gw_worker_index"; fi

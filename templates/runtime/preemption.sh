@@ -1,7 +1,7 @@
 # Preemption with a grace period. Slurm then sends TERM to the workers alone, and to everyone when the period is over.
 #
-# Reads: SLURM_JOB_NAME SLURM_RESTART_COUNT SLURM_VERSION gw_here gw_preempted gw_program gw_reason gw_slurm_id
-#   gw_stopping gw_warned gw_warning gw_warning_signal gw_words gw_worker_index
+# Reads: SLURM_JOB_NAME SLURM_RESTART_COUNT SLURM_VERSION gw_contained gw_family gw_here gw_preempted gw_program
+#   gw_reason gw_sampler_pid gw_slurm_id gw_stopping gw_warned gw_warning gw_warning_signal gw_words gw_worker_index
 # Sets: gw_interrupted gw_preempted gw_stopping
 
 # gw_ask_state [SECONDS]: prints running, grace, over, or nothing if the controller gives no answer.
@@ -26,9 +26,19 @@ gw_take_term() {
     return
   fi
   gw_preempted=1
+  local spared=''
+  if [[ -n $gw_program ]] && gw_needs_no_term; then spared=1; fi
   gw_entry preempted "worker=$gw_worker_index"
   if [[ -n ${gw_warning_signal:-} ]]; then gw_warn_program 3; fi
-  if [[ -n $gw_program && -z $gw_warned$gw_warning ]]; then gw_terminate "$gw_program" $((365 * 86400)); fi
+  if [[ -n $gw_program && -z $spared$gw_warned$gw_warning ]]; then gw_terminate "$gw_program" $((365 * 86400)); fi
+}
+
+# The program has just finished, or ignores TERM, which would only kill the shell around it. Its exit code then holds.
+gw_needs_no_term() {
+  # At some sites Slurm signals every process, and there is no telling which have died. The sampler is one of them.
+  [[ -z ${gw_sampler_pid:-} ]] || gw_any_alive "$gw_sampler_pid" || return
+  gw_find_family "$gw_program"
+  if ((${#gw_family[@]})); then gw_family_ignores_term; else [[ -z $gw_contained || -s $(gw_start_mark) ]]; fi
 }
 
 # Exits, unless Slurm refuses to requeue the job.

@@ -1,7 +1,7 @@
 # Slurm signals only the process that it started. These functions carry a signal on to the program.
 #
 # Reads: gw_contained gw_family gw_name_of gw_parent_of
-# Sets: gw_family gw_name_of gw_parent_of
+# Sets: gw_family gw_name_of gw_parent_of gw_terminated
 
 # Sets gw_family to the processes below $1, parents first, without Apptainer's helpers.
 # Also sets gw_name_of and gw_parent_of.
@@ -42,6 +42,7 @@ gw_any_alive() {
 # Gives every process of the program TERM, and by default nearly all of Slurm's KillWait. The rest is for clearing up.
 gw_terminate() {
   local since=$SECONDS grace=${2:-30}
+  gw_terminated=1
   # A shell dies at once, and Apptainer would then unmount the image under the program that is cleaning up.
   if [[ -n $gw_contained ]]; then kill -STOP "$1"; fi
   gw_find_family "$1"
@@ -56,6 +57,17 @@ gw_terminate() {
   if [[ ${#gw_family[@]} == 0 || ${gw_name_of[$1]:-} == bash ]]; then kill -TERM "$1"; fi
   kill -CONT "$1"
 } 2>/dev/null
+
+# None of gw_family would catch TERM or die of it. A shell that sets no trap and only waits for the others does not count.
+gw_family_ignores_term() {
+  local pid
+  for pid in "${gw_family[@]}"; do
+    if gw_has_signal SigIgn "$pid" TERM || ! gw_any_alive "$pid"; then continue; fi
+    gw_is_shell "$pid" && [[ " ${gw_parent_of[*]} " == *" $pid "* ]] && ! gw_has_signal SigCgt "$pid" TERM || return 1
+  done
+} 2>/dev/null
+
+gw_is_shell() { [[ ${gw_name_of[$1]} =~ ^(ba|da|a|z)?sh$ ]]; }
 
 gw_nap_briefly() { sleep 0.1; }
 
@@ -75,19 +87,20 @@ gw_deliver() {
       # A program's forked helpers inherit its handler, and are its own business.
       if [[ -n ${reached[${gw_parent_of[$pid]}]:-} ]]; then
         reached[$pid]=1
-      elif [[ ! ${gw_name_of[$pid]} =~ ^(apptainer|singularity)$ ]] && gw_handles "$pid" "$1"; then
+      elif [[ ! ${gw_name_of[$pid]} =~ ^(apptainer|singularity)$ ]] && gw_has_signal SigCgt "$pid" "$1"; then
         handlers+=("$pid")
-        [[ ${gw_name_of[$pid]} =~ ^(ba|da|a|z)?sh$ ]] || reached[$pid]=1
+        gw_is_shell "$pid" || reached[$pid]=1
       fi
     done
   done
   ((${#handlers[@]})) && kill "-$1" "${handlers[@]}"
 } 2>/dev/null
 
-gw_handles() {
+# gw_has_signal SET PID SIGNAL: the set is SigCgt for those that it catches, or SigIgn for those that it ignores.
+gw_has_signal() {
   local key mask
   while read -r key mask; do
-    if [[ $key == SigCgt: ]]; then return $((!(16#${mask: -8} >> ($(kill -l "$2") - 1) & 1))); fi
-  done <"/proc/$1/status"
+    if [[ $key == "$1:" ]]; then return $((!(16#${mask: -8} >> ($(kill -l "$3") - 1) & 1))); fi
+  done <"/proc/$2/status"
   return 1
 }

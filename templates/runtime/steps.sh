@@ -76,11 +76,11 @@ gw_clean_up_everywhere() {
 
 # The first worker to fail is the cause, and the others are bystanders.
 gw_blame_first_failure() {
-  local failures first
+  local failures first killed=$'\n''worker=[0-9]+ reason=out_of_memory'
   failures=$(gw_recorded failed)
   first=${failures%%$'\n'*}
-  if [[ $failures =~ worker=[0-9]+\ reason=out_of_memory ]]; then
-    first=${BASH_REMATCH[0]}
+  if [[ $'\n'$failures =~ $killed ]]; then
+    first=${BASH_REMATCH[0]:1}
   elif [[ -z $first || -z $(gw_recorded restarted) ]] && gw_slurm_saw_out_of_memory; then
     first='reason=out_of_memory'
   fi

@@ -1,15 +1,15 @@
 # One process of the job, as srun starts it on a node.
 #
-# Reads: GATEWAY_FAILURES SLURM_JOB_ID SLURM_PROCID gw_as_root gw_command gw_contained gw_err_file gw_err_pipe
-#   gw_failures gw_folder gw_input gw_needs gw_node gw_out_of_time gw_out_pipe gw_packed gw_preempted gw_prepare
-#   gw_process_group gw_process_index gw_processes gw_program gw_reason gw_replica_retries gw_retry_delay gw_role
-#   gw_scratch gw_script gw_secrets gw_status gw_stopping gw_until_leader gw_warned gw_warning gw_warning_signal
-#   gw_words gw_workdir gw_worker_index gw_workers gw_writable
+# Reads: GATEWAY_FAILURES SLURM_PROCID gw_as_root gw_command gw_contained gw_err_file gw_err_pipe gw_failures gw_folder
+#   gw_input gw_needs gw_node gw_out_of_time gw_out_pipe gw_packed gw_preempted gw_prepare gw_process_group
+#   gw_process_index gw_processes gw_program gw_reason gw_replica_retries gw_retry_delay gw_role gw_scratch gw_script
+#   gw_secrets gw_status gw_stopping gw_terminated gw_until_leader gw_warned gw_warning gw_warning_signal gw_words
+#   gw_workdir gw_worker_index gw_workers gw_writable
 # Sets: gw_failures gw_interrupted gw_out_of_time gw_preempted gw_process_group gw_program gw_reason gw_status
-#   gw_stopping gw_warned gw_warning gw_words
+#   gw_stopping gw_terminated gw_warned gw_warning gw_words
 
 gw_worker() {
-  gw_stopping='' gw_program='' gw_warning='' gw_warned='' gw_out_of_time='' gw_preempted=''
+  gw_stopping='' gw_program='' gw_warning='' gw_warned='' gw_out_of_time='' gw_preempted='' gw_terminated=''
   trap gw_take_term TERM
   trap 'gw_interrupted=1; gw_warn_program 3' USR1
   trap 'gw_interrupted=1 gw_out_of_time=1; if [[ -n $gw_program ]]; then gw_terminate "$gw_program" 4; fi' USR2
@@ -63,20 +63,14 @@ gw_lost_a_peer() {
     [[ $(tail -c 4000 "$gw_err_file") =~ [Cc]onnection\ (closed|reset)\ by|remote\ process\ exited|ncclRemoteError ]]
 }
 
-# The program has passed on the status of an srun that ran out of memory. Its output may also quote an old log.
-gw_own_step_was_killed() {
-  local said
-  [[ $gw_status =~ ^(1|137|253)$ ]] && said=$(tail -c 64K "$gw_err_file" | tr -d '\0') || return
-  [[ $said =~ oom[-_]kill\ event[^$'\n']*StepId=$SLURM_JOB_ID\. ||
-    $(tail -n 3 <<<"$said") =~ srun:\ error:\ [^\ ]+\ tasks?\ [^\ ]+\ Out\ Of\ Memory ]]
-}
-
 # Runs "$@" in the container to its end. Sets gw_status, and on failure gw_reason and gw_words.
 gw_run_program() {
-  local kills_before
+  local kills_before started_at
+  printf -v started_at '%(%s)T' -1
   kills_before=$(gw_out_of_memory_kills)
   gw_reason='' gw_words='' gw_status=143
   if [[ -z $gw_stopping$gw_out_of_time$gw_preempted ]]; then
+    gw_read_secrets
     if [[ -n $gw_script ]]; then gw_open_script_logs; else gw_open_logs; fi
     set -m # A process group of its own, so that the program's "kill 0" is not taken for Slurm's signal.
     gw_become "$@" >&"$gw_out_pipe" 2>&"$gw_err_pipe" <"${gw_input:-/dev/null}" {gw_out_pipe}>&- {gw_err_pipe}>&- &
@@ -99,14 +93,17 @@ gw_run_program() {
     exit 143
   elif (($(gw_out_of_memory_kills) > kills_before)); then
     gw_reason=out_of_memory gw_status=137
-  elif [[ -z $gw_contained ]] && gw_own_step_was_killed; then
+  elif [[ -z $gw_contained ]] && gw_own_step_was_killed "$started_at"; then
     gw_reason=out_of_memory gw_status=137 gw_words='It was in a step of its own, whose srun may set a lower limit.'
   elif [[ -n $gw_out_of_time ]]; then
     gw_reason=timeout gw_status=''
-  elif [[ -n $gw_contained && $gw_status == 255 && $(tail -n 3 "$gw_err_file") =~ FATAL:\ {3}([^$'\n']*) ]]; then
-    gw_reason=launch_failed gw_status='' gw_words="Apptainer said: ${BASH_REMATCH[1]}"
+  elif [[ -n $gw_contained ]] && gw_container_failed_to_start; then
+    gw_reason=launch_failed gw_status=''
   elif ((gw_status != 0)); then
     gw_reason=exit_code
+  elif [[ -n ${gw_terminated:-} ]]; then
+    # It was told to stop, so its 0 does not say that the work is done.
+    gw_reason=preempted gw_status=''
   fi
   if [[ -z $gw_script && $gw_reason =~ exit_code|launch_failed ]]; then gw_words=${gw_words:+$gw_words }$(gw_find_cure "$@"); fi
 }

@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from tests.cluster.harness import as_root, outcome
+from tests.cluster.oci import write_image
 
 pytestmark = pytest.mark.core
 
@@ -91,10 +92,27 @@ def test_a_program_that_signals_its_own_group(alice):
     assert outcome(alice.wait(alice.submit("trap '' TERM; kill 0", image="none"))) == ("succeeded", None, 0)
 
 
+@pytest.mark.core
 def test_exit_255_is_told_from_a_failed_launch(alice):
-    assert outcome(alice.wait(alice.submit("echo 'FATAL: no' >&2; exit 255"))) == ("failed", "exit_code", 255)
-    job = alice.wait(alice.submit("true", workdir="/nowhere", logs={"collect": False}))
-    assert outcome(job) == ("failed", "launch_failed", None)
+    files = {"/orphan": "#!/nowhere\n", "/lie": '#!/bin/sh\necho "FATAL:   $*" >&2; exit 255\n'}
+    image = write_image(alice, files, Entrypoint=["/lie"])
+    lies = [
+        {"command": "/lie container creation failed"},
+        {"command": "/lie exec /bin/sh failed: no"},
+        {"command": ["/lie", '"/lie": executable file not found in $PATH']},
+        {"args": ["bad token"]},
+    ]
+    failures = {
+        "/nowhere": {"command": "true", "workdir": "/nowhere", "logs": {"collect": False}},
+        "executable file not found": {"command": ["nosuch"]},
+        "exec /orphan failed": {"command": ["/orphan"]},
+    }
+    jobs = [{"name": f"job{index}", **fields} for index, fields in enumerate([*lies, *failures.values()])]
+    alice.gateway("submit", alice.write("run.yaml", {"defaults": {"image": image}, "jobs": jobs}))
+    ends = [alice.wait(each["name"]) for each in jobs]
+    assert list(map(outcome, ends)) == [("failed", "exit_code", 255)] * 4 + [("failed", "launch_failed", None)] * 3
+    for words, end in zip(failures, ends[4:], strict=True):
+        assert words in end["message"].partition("Apptainer said: ")[2]
 
 
 def test_run_says_that_the_job_goes_on_when_its_reader_leaves(alice):

@@ -47,6 +47,10 @@ def lines(user, name):
     return path.read_text().splitlines() if path.exists() else []
 
 
+def has_heard(user, name):
+    return any(" preempted " in record.read_text() for record in user.home.glob(f"jobs/{name}-*/**/record"))
+
+
 @pytest.mark.core
 @pytest.mark.disruptive
 def test_preemption_with_a_grace_period(alice):
@@ -57,7 +61,7 @@ def test_preemption_with_a_grace_period(alice):
         job("sweep", retries=1, matrix={"N": [0, 1]}),
         job("saves", SAVE, **in_a_shell),
         job("checkpoints", SAVE, "n[3-4]", {"SIGNAL": "USR1"}, **two_workers, **in_a_shell),
-        job("finishes", "touch stop.finishes"),
+        job("finishes", ""),
         job("deaf", ""),
         job("often", nodes="n2", variables={"TIMES": "5"}),
         job("late", nodes="n1", queue="long-grace", matrix={"N": [0]}, pack=True, timeout="20m"),
@@ -73,6 +77,8 @@ def test_preemption_with_a_grace_period(alice):
         early = [f"up.{each['name']}" for each in jobs[:-1]]
         eventually(lambda: sum(len(lines(alice, name)) for name in early) == 9, "the programs to start")
         preempt("n4")
+        eventually(lambda: has_heard(alice, "finishes"), "the grace period")
+        alice.write("stop.finishes", "")
         for times in range(1, 6):
             eventually(lambda times=times: len(lines(alice, "up.often")) == times, f"start number {times}")
             preempt("n2")
@@ -89,6 +95,57 @@ def test_preemption_with_a_grace_period(alice):
         "finishes": [SUCCEEDED],
         "often": [*[PREEMPTED] * 5, SUCCEEDED],
     }
+
+
+@pytest.mark.disruptive
+def test_exit_0_in_a_grace_period_means_done_only_without_a_term(alice):
+    packed, contained = {"matrix": {"N": [0]}, "pack": True}, {"image": "busybox", "command": "sh work.sh"}
+    scripts = {
+        "step-stops": "srun bash work.sh",
+        "no-step": "bash work.sh",
+        "step-before": "srun true; sleep 2; bash work.sh",
+    }
+    for name, body in scripts.items():
+        alice.write(f"{name}.sh", f"#!/bin/bash\n{body}\n")
+    stop = [
+        job("stops", "exit 0"),
+        job("contained", "exit 0", **contained),
+        job("child-dies", command="trap '' TERM; env --default-signal bash work.sh; true"),
+        job("task", "exit 0", matrix={"N": [0]}),
+        job("packed", "exit 0", **packed),
+        job("unwarned", "exit 0", checkpoint={"signal": "USR1"}, timeout="20m"),
+        job("step-stops", "exit 0", script="step-stops.sh"),
+    ]
+    finish = [
+        job("deaf-in-a-shell", "", "n3", image="busybox", command="sh work.sh; exit $?"),
+        job("deaf-packed", "", "n3", **packed),
+        job("warned", "touch stop.warned", "n3", {"SIGNAL": "USR1"}, checkpoint={"signal": "USR1"}, timeout="20m"),
+        job("no-step", nodes="n3", script="no-step.sh"),
+        job("step-before", nodes="n3", script="step-before.sh"),
+    ]
+    names = [each["name"] for each in (*stop, *finish)]
+    child = {"name": "child", "command": "cp done seen", "depends_on": names}
+    alice.write("work.sh", WORK)
+    run = {"defaults": {"image": "none", "queue": "grace", "command": "exec bash work.sh"}}
+    with faults.configured("PartitionName=grace Nodes=n[3-4] PriorityTier=1 GraceTime=120"):
+        alice.gateway("submit", alice.write("run.yaml", run | {"jobs": [*stop, *finish, child]}))
+        eventually(lambda: all(lines(alice, f"up.{name}") for name in names), "the programs to start")
+        preempt("n3")
+        preempt("n4")
+        eventually(lambda: all(has_heard(alice, name) for name in ("deaf-in-a-shell", "deaf-packed")), "the TERM")
+        for each in finish:
+            alice.write(f"stop.{each['name']}", "")
+        seen = alice.until_file("seen")
+        faults.until_slurm_is_done(alice)
+        found = {each["name"]: each for each in alice.json("status", *names, "--tasks")}
+
+    assert sorted(seen.split()) == sorted(f"{name}.0" for name in names)
+    attempts = {name: (each["task_list"] or [each])[0]["attempts"] for name, each in found.items()}
+    assert {name: list(map(outcome, each)) for name, each in attempts.items()} == {
+        **{each["name"]: [PREEMPTED, SUCCEEDED] for each in stop},
+        **{each["name"]: [SUCCEEDED] for each in finish},
+    }
+    assert [each[-1]["message"] for each in attempts.values()] == [None] * len(names)
 
 
 @pytest.mark.disruptive

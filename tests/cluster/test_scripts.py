@@ -54,6 +54,19 @@ def test_an_array_keeps_its_indexes_and_its_files(alice):
     assert (job["tasks"], alice.logs("squares", "--task", "5")) == ({"succeeded": 3}, "25\n")
 
 
+def test_a_script_reads_back_what_it_has_printed(alice):
+    body = "for i in 1 2 3; do seq 200000; echo LAST; tail -1 {0}; done; mv {0} moved.$SLURM_JOB_ID; echo end"
+    reading = [submit(alice, body.format("$SLURM_JOB_ID.out"), "-o %j.out")]
+    reading.append(submit(alice, body.format("own.txt"), "-o own.txt", "-e own.err"))
+    reopening = submit(alice, "echo one; echo two > /dev/stderr")
+    sharing = submit(alice, "echo $SLURM_ARRAY_TASK_ID", "-o all.txt", "--open-mode=append", "--array=1-2")
+    printed = ("".join(f"{number}\n" for number in range(1, 200001)) + "LAST\nLAST\n") * 3 + "end\n"
+    assert {outcome(alice.wait(job)) for job in (*reading, reopening, sharing)} == {SUCCEEDED}
+    assert [alice.logs(job) == printed for job in reading] == [True, True]
+    assert [file.read_text() == printed for file in alice.folder.glob("moved.*")] == [True, True]
+    assert (alice.logs(reopening), alice.logs(sharing, "--task", "2")) == ("one\ntwo\n", "2\n")
+
+
 def test_a_script_gains_keys_retries_clones_and_flags(alice):
     flags = ("--key", "once", "--retries", "1", "--set", "retries.delay=1s", "--time", "7", "--mem", "200")
     alice.environment["WHO"] = "first"
@@ -74,12 +87,15 @@ def test_a_script_gains_keys_retries_clones_and_flags(alice):
 @pytest.mark.usefixtures("memory_limits")
 def test_a_script_ends_with_its_cause(alice):
     bodies = {"exit 3": ("failed", "exit_code", 3), "srun tail /dev/zero": ("failed", "out_of_memory", 137)}
-    bodies["echo 'Detected 1 oom_kill event in StepId=0.0'; exit 1"] = ("failed", "exit_code", 1)
+    lie = "Detected 1 oom_kill event in StepId=$SLURM_JOB_ID.0.\nsrun: error: n1: task 0: Out Of Memory"
+    bodies[f'srun true; echo "{lie}" >&2; exit 1'] = ("failed", "exit_code", 1)
     jobs = {submit(alice, body, "--mem=100M"): end for body, end in bodies.items()}
     waiting = submit(alice, "trap 'echo bye; exit' TERM; echo up > up; sleep 300 & wait")
     alice.until_file("up")
     alice.gateway("cancel", waiting)
     assert {job: outcome(alice.wait(job)) for job in jobs} == jobs
+    # The job itself must know, since it decides on a retry with more memory.
+    assert "ended reason=out_of_memory" in (alice.home / "jobs" / list(jobs)[1] / "record").read_text()
     assert (outcome(alice.wait(waiting)), "bye" in alice.logs(waiting)) == (("cancelled", "by_user", None), True)
 
 

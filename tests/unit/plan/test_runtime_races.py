@@ -38,6 +38,19 @@ def test_a_container_that_is_stopped_while_it_is_set_up_does_not_start(shell):
     assert shell(script) == "busy\n"
 
 
+@pytest.mark.parametrize(("sampler", "reason"), [("$$", ""), ("0", "preempted")], ids=["by us", "by Slurm"])
+def test_a_program_that_ends_as_its_grace_period_begins(shell, sampler, reason):
+    """Where Slurm signals every process, it may have had the TERM."""
+    script = f"""gw_sampler_pid={sampler}
+        gw_open_logs() {{ exec {{gw_out_pipe}}>/dev/null {{gw_err_pipe}}>/dev/null; }}
+        gw_become() {{ :; }}
+        gw_ask_state() {{ echo grace; }}
+        gw_await() {{ wait "$1"; gw_status=$?; gw_take_term >/dev/null; }}
+        gw_run_program; echo "[$gw_reason]"
+    """
+    assert shell(script) == f"[{reason}]\n"
+
+
 def test_a_packer_hears_a_failure_that_arrives_in_pieces(shell):
     script = """gw_worker() { printf '@ 1 1 failed worker=0 rea'; sleep 1.5; echo 'son=timeout exit= --'; }
         gw_supervise worker; echo $gw_reason; cat record"""

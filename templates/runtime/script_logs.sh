@@ -1,0 +1,115 @@
+# The files of an sbatch script. gw_streams has the patterns of its --output, --error and --input.
+#
+# Reads: SLURM_ARRAY_JOB_ID SLURM_JOB_ID SLURM_JOB_USER SLURM_RESTART_COUNT gw_attempt gw_err_file gw_err_pipe gw_folder
+#   gw_follow_pid gw_followers gw_input gw_job_name gw_logs gw_masked gw_open_mode gw_out_pipe gw_process_group
+#   gw_streams gw_submit_dir gw_task_index gw_workdir
+# Sets: gw_copiers gw_err_file gw_err_pipe gw_follow_pid gw_followers gw_input
+
+declare gw_open_mode
+declare -a gw_streams
+
+# gw_stream_file POSITION: fills in a pattern of gw_streams, as Slurm does.
+gw_stream_file() {
+  local rest=${gw_streams[$1]} path='' value
+  if [[ $rest == *\\* ]]; then path=${rest//\\/} rest=''; fi
+  while [[ $rest =~ ^([^%]*)%([0-9]*)(.)(.*)$ ]]; do
+    set -- "${BASH_REMATCH[@]}"
+    case $4 in
+      A) value=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID} ;;
+      a) value=${gw_task_index:-4294967294} ;;
+      b) value=$((${gw_task_index:-4294967294} % 10)) ;;
+      j | J) value=$SLURM_JOB_ID ;;
+      n | t) value=0 ;;
+      r) value=${SLURM_RESTART_COUNT:-0} ;;
+      N) value=${HOSTNAME%%.*} ;;
+      s) value='batch' ;;
+      u) value=${SLURM_JOB_USER:-$(id -un)} ;;
+      x) value=$gw_job_name ;;
+      %) value=% ;;
+      *) value=%$3$4 ;;
+    esac
+    if [[ -n $3 && $4 == [AabjJntr] ]]; then printf -v value '%0*d' $((10#$3 > 10 ? 10 : 10#$3)) "$value"; fi
+    path+=$2$value rest=$5
+  done
+  path+=$rest
+  [[ $path == /* ]] || path=${gw_workdir:-$gw_submit_dir}/$path
+  printf %s "$path"
+}
+
+# In place of gw_open_logs. What it prints goes to its own files, and to the job's logs.
+gw_open_script_logs() {
+  local out err path log=${gw_logs:+$gw_logs/$gw_attempt.0}
+  out=$(gw_stream_file 0) err=$(gw_stream_file 1) gw_input=$(gw_stream_file 2)
+  [[ -r $gw_input ]] || gw_cannot_launch "Its --input $gw_input cannot be read."
+  for path in "$out" "$err"; do
+    { mkdir -p "${path%/*}/" && : >>"$path"; } 2>/dev/null || gw_cannot_launch "$path cannot be written. Change --output or --error."
+    if [[ $gw_open_mode != a ]]; then : >"$path"; fi
+  done
+  gw_copiers=() gw_followers=()
+  gw_open_stream gw_out_pipe "${gw_streams[0]}" "$out" "${log:+$log.out}"
+  if [[ $err == "$out" ]]; then
+    exec {gw_err_pipe}>&"$gw_out_pipe"
+    gw_err_file=${log:+$log.out}
+  else
+    gw_open_stream gw_err_pipe "${gw_streams[1]}" "$err" "${log:+$log.err}"
+    gw_err_file=${log:+$log.err}
+  fi
+  gw_err_file=${gw_err_file:-$err}
+  if [[ -n $log ]]; then gw_start_timing "$log"; fi
+}
+
+# gw_open_stream VARIABLE PATTERN FILE LOG: sets the variable to a descriptor for the script. LOG may be empty.
+gw_open_stream() {
+  local descriptor
+  if gw_may_write_directly "$2" "$3"; then
+    if [[ -n $4 ]]; then gw_follow_file "$3" "$4"; fi
+    exec {descriptor}>>"$3"
+  else
+    exec {descriptor}> >(gw_copy gw_keep_twice "$3" "$4")
+    gw_copiers+=($!)
+  fi
+  printf -v "$1" %s "$descriptor"
+}
+
+gw_keep_twice() { tee --append "$1" | gw_keep "${2:-/dev/null}"; }
+
+# gw_may_write_directly PATTERN FILE: as under sbatch, so that the script finds there what it has just printed.
+# The log then follows the file, which is right only if no other job writes to it, and ">/dev/stderr" does not empty it.
+gw_may_write_directly() {
+  local lines commands
+  [[ ${#gw_masked[@]} == 0 && -f $2 && -r $2 ]] || return
+  mapfile -t lines <"$gw_folder/given/script"
+  commands=${lines[*]/#\#*/}
+  [[ ! $commands =~ /dev/(stdout|stderr|fd/[12]) ]] || return
+  [[ ! $1 =~ %[0-9]*[jJ] ]] || return 0
+  [[ -z $gw_task_index || $1 =~ %[0-9]*a ]] || return
+  # A script that names the file takes it for its own.
+  [[ $1 =~ %[0-9]*A || $commands == *"${2##*/}"* ]]
+}
+
+# gw_follow_file FILE LOG: copies what is added to the file, until gw_stop_following.
+gw_follow_file() {
+  local file size
+  if [[ -z ${gw_follow_pid:-} ]]; then
+    (trap '' HUP INT QUIT ALRM XCPU TERM USR1 USR2 && exec tail --pid=$$ --follow /dev/null) &>/dev/null &
+    gw_follow_pid=$!
+    disown "$gw_follow_pid"
+  fi
+  size=$(stat --dereference -c %s "$1")
+  exec {file}<"$1" # The script may move it.
+  gw_copy gw_keep_following "$size" "$2" <&"$file" &
+  gw_followers+=($!) gw_copiers+=($!)
+  exec {file}<&-
+}
+
+gw_keep_following() {
+  tail --bytes="+$(($1 + 1))" --follow --sleep-interval=0.1 --pid="$gw_follow_pid" 2>/dev/null | gw_keep "$2"
+}
+
+# What the script has left running, such as a tee, gets a moment. The logs get as long as they need to catch up.
+gw_stop_following() {
+  local since=$SECONDS
+  while kill -0 -- "-$gw_process_group" && ((SECONDS - since < 3)); do gw_nap_briefly; done
+  kill -KILL "$gw_follow_pid"
+  while gw_any_alive "${gw_followers[@]}"; do sleep 0.03; done
+} 2>/dev/null
