@@ -36,7 +36,7 @@ gw_take_term() {
 # The program has just finished, or ignores TERM, which would only kill the shell around it. Its exit code then holds.
 gw_needs_no_term() {
   # At some sites Slurm signals every process, and there is no telling which have died. The sampler is one of them.
-  [[ -z ${gw_sampler_pid:-} ]] || gw_any_alive "$gw_sampler_pid" || return
+  [[ -z ${gw_sampler_pid:-} ]] || gw_any_alive "$gw_sampler_pid" || return 1
   gw_find_family "$gw_program"
   if ((${#gw_family[@]})); then gw_family_ignores_term; else [[ -z $gw_contained || -s $(gw_start_mark) ]]; fi
 }
