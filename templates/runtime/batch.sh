@@ -63,7 +63,6 @@ gw_is_cancelled() { [[ -e $gw_folder/cancelled || -e $gw_here/cancelled ]]; }
 gw_finish() {
   if [[ -n $(gw_recorded lost_lines) ]]; then gw_add_words "Its log lost lines to a full disk."; fi
   if [[ -z $gw_reason ]]; then
-    if [[ -n $(gw_recorded preempted) ]]; then gw_add_words "It exited with 0 while Slurm was preempting it, which means done."; fi
     gw_record ended exit=0 ${gw_words:+-- "$gw_words"}
     gw_cancel_ruled_out_children
     exit 0

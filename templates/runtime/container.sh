@@ -67,6 +67,7 @@ gw_become() {
     gw_pass "${pair%%=*}" "$value"
   done
   if [[ -n $gw_contained ]]; then gw_export_to_container; else gw_export_here; fi
+  if [[ -n $gw_contained ]]; then gw_note_start "${gw_wrapper[@]}" "$@"; fi
   container "${gw_wrapper[@]}" "$@"
 }
 

@@ -117,7 +117,6 @@ gw_supervise() {
 gw_judge_worker() {
   if [[ -z $gw_failure && $gw_status == 0 ]]; then
     gw_task_was_cut=''
-    if [[ $gw_leaving == preempted ]]; then gw_words="It exited with 0 while Slurm was preempting it, which means done."; fi
   elif [[ -z $gw_failure ]] && gw_is_cancelled; then
     gw_reason=by_user gw_status=''
   elif [[ -n $gw_got_term$gw_task_was_cut || $gw_leaving == preempted ]]; then
