@@ -1,17 +1,27 @@
-"""Stands before every route and socket. Other users share this host, and other sites share the browser."""
+"""Stands before every route and socket. Other users share this host, and other sites share the browser.
+
+The dashboard sets no cookie, because a browser would send it to every port of 127.0.0.1. static/credentials.js keeps
+the token, and sends it as a header. A page load or a download cannot have a header, so it brings a ticket.
+"""
 
 import re
 import secrets
+import time
+from pathlib import Path
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
-from starlette.responses import PlainTextResponse
+from starlette.responses import HTMLResponse, PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 MAX_BODY = 16 * 1024 * 1024
-COOKIE_PREFIX = "slurm_gateway_"
+TICKET_SECONDS = 60
 
-_OWN_HOST = re.compile(r"(?:127\.0\.0\.1|localhost|\[::1\])(?::([0-9]{1,5}))?")
+_HERE = Path(__file__).parent
+_SIGN_IN_PAGE = _HERE / "templates/sign_in.html"
+# A page cannot add a header when it loads these. They are the same for everyone.
+_STATIC_FILES = {f"/{file.relative_to(_HERE)}" for file in _HERE.glob("static/**/*") if file.is_file()}
+_OWN_HOST = re.compile(r"(?:127\.0\.0\.1|localhost|\[::1\])(?::[0-9]{1,5})?")
 PORT_HOST = re.compile(r"([a-z0-9-]{1,63})\.localhost(?::[0-9]{1,5})?")
 _HEADERS = {
     "content-security-policy": (
@@ -35,13 +45,26 @@ def matches(given: str | None, secret: str | None) -> bool:
     return bool(given and secret and secrets.compare_digest(given.encode(errors="replace"), secret.encode()))
 
 
-def cookie(name: str, value: str) -> str:
-    return f"{name}={value}; Path=/; HttpOnly; SameSite=Lax"
+class Tickets:
+    """A ticket stands for the token in one GET request. Browsers remember addresses, and note them on downloads."""
+
+    def __init__(self) -> None:
+        self._expiries: dict[str, float] = {}
+
+    def issue(self) -> str:
+        now, ticket = time.monotonic(), secrets.token_urlsafe(24)
+        self._expiries = {other: expiry for other, expiry in self._expiries.items() if expiry > now}
+        self._expiries[ticket] = now + TICKET_SECONDS
+        return ticket
+
+    def redeem(self, ticket: str) -> bool:
+        return self._expiries.pop(ticket, 0) > time.monotonic()
 
 
 class Guard:
     def __init__(self, dashboard: ASGIApp, token: str, ports: ASGIApp) -> None:
         self._dashboard, self._token, self._ports = dashboard, token, ports
+        self._tickets = Tickets()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -57,8 +80,7 @@ class Guard:
             if origin not in (None, f"http://{host}") and not hidden:
                 raise RefusedError(403, "Requests from other sites are refused.")
             if own:
-                send = self._admit(request, f"{COOKIE_PREFIX}{own[1] or 80}", send)
-                await self._dashboard(scope, await with_bounded_body(request, receive), send)
+                await self._serve_dashboard(request, receive, _with_headers(send))
             else:
                 await self._ports(scope, receive, send)
         except RefusedError as refusal:
@@ -67,24 +89,33 @@ class Guard:
             else:
                 await PlainTextResponse(f"{refusal}\n", refusal.status, _HEADERS)(scope, receive, send)
 
-    def _admit(self, request: HTTPConnection, cookie_name: str, send: Send) -> Send:
-        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        in_address = matches(request.query_params.get("token"), self._token)
-        if not (in_address or (scheme.lower() == "bearer" and matches(bearer.strip(), self._token))):
-            if not matches(request.cookies.get(cookie_name), self._token):
+    async def _serve_dashboard(self, request: HTTPConnection, receive: Receive, send: Send) -> None:
+        method, path = request.scope.get("method"), request.scope["path"]
+        is_public = method == "GET" and path in _STATIC_FILES
+        has_ticket = method == "GET" and self._tickets.redeem(request.query_params.get("ticket", ""))
+        if not (is_public or has_ticket or self._has_token(request)):
+            if method != "GET" or "text/html" not in request.headers.get("accept", ""):
                 raise RefusedError(401, 'This needs the token. Open the address that "gateway ui" printed.')
-            if request.scope.get("method") not in ("GET", "HEAD") and "origin" not in request.headers:
-                raise RefusedError(403, 'A change needs an Origin header, or "Authorization: Bearer".')
+            await HTMLResponse(_SIGN_IN_PAGE.read_bytes(), 401)(request.scope, receive, send)
+        elif (method, path) == ("POST", "/ticket"):
+            await PlainTextResponse(self._tickets.issue())(request.scope, receive, send)
+        else:
+            await self._dashboard(request.scope, await with_bounded_body(request, receive), send)
 
-        async def send_with_headers(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                headers = MutableHeaders(scope=message)
-                headers.update(_HEADERS | ({"cache-control": "no-cache"} if "etag" in headers else {}))
-                if in_address:
-                    headers.append("set-cookie", cookie(cookie_name, self._token))
-            await send(message)
+    def _has_token(self, request: HTTPConnection) -> bool:
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        in_header = scheme.lower() == "bearer" and matches(bearer.strip(), self._token)
+        return in_header or matches(request.query_params.get("token"), self._token)
 
-        return send_with_headers
+
+def _with_headers(send: Send) -> Send:
+    async def send_with_headers(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            headers = MutableHeaders(scope=message)
+            headers.update(_HEADERS | ({"cache-control": "no-cache"} if "etag" in headers else {}))
+        await send(message)
+
+    return send_with_headers
 
 
 async def with_bounded_body(request: HTTPConnection, receive: Receive) -> Receive:

@@ -25,11 +25,11 @@ from gateway.front_end import FrontEndGateway
 from gateway.interactive.forward import Tunnel
 from gateway.results import JobDetail
 from gateway.util.ids import suffix_of
-from gateway.web.guard import COOKIE_PREFIX, RefusedError, cookie, matches, with_bounded_body
+from gateway.web.guard import RefusedError, matches, with_bounded_body
 
 Access = Literal["private", "public", "closed"]
 TOKEN_PARAMETER = "gateway_token"
-_COOKIE = f"{COOKIE_PREFIX}port"
+_COOKIE = "slurm_gateway_port"
 _ONE_HOP = re.compile(r"connection|keep-alive|proxy-.*|te|trailer|transfer-encoding|upgrade|expect|sec-websocket-.*")
 
 
@@ -49,8 +49,13 @@ class Endpoint:
     public_token: str | None = None
     _server: asyncio.Future[asyncio.Server] | None = None
 
+    @cached_property
+    def host(self) -> str:
+        """Its cookie goes to every port of this name, so no other page may be able to guess it and lead there."""
+        return f"{self.label}-{secrets.token_hex(10)}.localhost"
+
     def link(self, dashboard_port: int | None, token: str) -> str:
-        return f"http://{self.label}.localhost:{dashboard_port or 80}/?{TOKEN_PARAMETER}={token}"
+        return f"http://{self.host}:{dashboard_port or 80}/?{TOKEN_PARAMETER}={token}"
 
     async def set_access(self, access: Access) -> None:
         """Going public again makes a new link, and those who lose access lose their connections too."""
@@ -96,6 +101,10 @@ class Ports:
         )
         return self.endpoints.setdefault(label, made)
 
+    def at_host(self, host: str) -> Endpoint | None:
+        endpoint = self.endpoints.get(host.rpartition("-")[0])
+        return endpoint if endpoint and matches(host, endpoint.host) else None
+
     async def close_all(self) -> None:
         await asyncio.gather(*(endpoint.tunnel.hang_up() for endpoint in self.endpoints.values()))
         if self.endpoints:
@@ -108,7 +117,7 @@ class Proxy:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = HTTPConnection(scope)
-        endpoint = self._ports.endpoints.get(request.headers["host"].lower().partition(".")[0])
+        endpoint = self._ports.at_host(request.headers["host"].lower().partition(":")[0])
         tokens = (endpoint.owners_token, endpoint.public_token) if endpoint else ()
         in_address = next((each for each in tokens if matches(request.query_params.get(TOKEN_PARAMETER), each)), None)
         if not endpoint or not (in_address or any(matches(request.cookies.get(_COOKIE), each) for each in tokens)):
@@ -127,7 +136,7 @@ class Proxy:
             response = await self._relay_request(endpoint, Request(scope, receive))
         # The owner who tries the public link would otherwise lose access together with it.
         if in_address and not matches(request.cookies.get(_COOKIE), endpoint.owners_token):
-            response.headers.append("set-cookie", cookie(_COOKIE, in_address))
+            response.headers.append("set-cookie", f"{_COOKIE}={in_address}; Path=/; HttpOnly; SameSite=Lax")
         await response(scope, receive, send)
 
     def _target(self, scope: Scope) -> str:
@@ -142,7 +151,7 @@ class Proxy:
         """The program sees a browser on its own loopback, which is all that many of them accept."""
         for name, value in request.headers.items():
             if name == "cookie":
-                value = "; ".join(each for each in re.split(r";\s*", value) if not each.startswith(COOKIE_PREFIX))
+                value = "; ".join(each for each in re.split(r";\s*", value) if not each.startswith(_COOKIE))
             elif name == "origin":
                 value = f"http://localhost:{endpoint.port}"
             credential = self._dashboard_token in value or f"{TOKEN_PARAMETER}=" in value
@@ -205,7 +214,7 @@ def _answer_headers(endpoint: Endpoint, answer: httpx.Response, host: str) -> It
         elif name == b"set-cookie":
             # A cookie must stay on this port's own host.
             value = re.sub(rb"(?i);\s*domain\s*=[^;]*", b"", value)
-        if not (_ONE_HOP.fullmatch(name.decode()) or (name == b"set-cookie" and COOKIE_PREFIX.encode() in value)):
+        if not (_ONE_HOP.fullmatch(name.decode()) or (name == b"set-cookie" and _COOKIE.encode() in value)):
             yield name, value
 
 

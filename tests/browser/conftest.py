@@ -26,6 +26,15 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
+def token_of(page):
+    return page.evaluate("localStorage.token")
+
+
+def visit(page, address):
+    """Loads a page in one step. Without the token, the page that signs in would come first."""
+    return page.goto(f"{address}{'&' if '?' in address else '?'}token={token_of(page)}")
+
+
 @pytest.fixture(scope="session")
 def browser():
     if not os.environ.get("GATEWAY_TEST_IMAGE_BROWSER"):

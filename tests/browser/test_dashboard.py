@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.conftest import SITE, button, state
+from tests.browser.conftest import SITE, button, state, visit
 from tests.cluster.faults import Calls
 from tests.cluster.harness import dashboard, eventually
 
@@ -90,7 +90,7 @@ def test_a_job_goes_from_the_form_to_its_logs_outputs_and_a_clone(page, alice):
 
 @pytest.mark.parametrize("site", [SITE | {"images": {"toolbox": "busybox"}}], ids=["catalogue"])
 def test_terminals_of_a_quick_deploy_live_on_while_minimised_until_it_is_cancelled(page, alice):
-    page.goto("/new")
+    visit(page, "/new")
     page.get_by_role("button", name="toolbox").click()
     screen = page.get_by_role("tabpanel")
     for word in ("first", "second"):
@@ -119,7 +119,7 @@ def test_terminals_of_a_quick_deploy_live_on_while_minimised_until_it_is_cancell
 def test_a_port_is_private_then_public_then_closed(page, alice, browser):
     job = alice.submit(["python3", "-c", ECHO_SERVER], image="none", ports=[8201, 8202])
     alice.until_file("up")
-    page.goto(f"/jobs/{job}")
+    visit(page, f"/jobs/{job}")
     with page.expect_popup() as popup:
         page.get_by_role("link", name="Open port 8201").click()
     app = popup.value
@@ -161,7 +161,7 @@ def test_a_task_shows_its_own_state_and_is_cancelled_alone(page, alice):
     command = r"""[ "$X" = bad ] || sleep 999; printf '\033[31mred\033[0m\n'; exit 3"""
     job = alice.submit(command, image="none", matrix={"X": ["bad", "a", "b"]})
     alice.until(job, tasks={"running": 2, "failed": 1})
-    page.goto(f"/jobs/{job}")
+    visit(page, f"/jobs/{job}")
     page.get_by_role("link", name="1 failed").click()
     expect(page.locator("#tasks tbody tr")).to_have_count(1)
     page.locator("#task-0").click()
@@ -169,8 +169,8 @@ def test_a_task_shows_its_own_state_and_is_cancelled_alone(page, alice):
     expect(state(page)).to_have_text("failed")
     expect(page.locator("main")).to_contain_text("X=bad")
     assert button(page, "Terminal").count() == 0
-    assert page.goto(f"/jobs/{job}?task=3").status == 404
-    page.goto(f"/jobs/{job}/logs?task=1")
+    assert visit(page, f"/jobs/{job}?task=3").status == 404
+    visit(page, f"/jobs/{job}/logs?task=1")
     button(page, "Cancel task").click()
     expect(state(page)).to_have_text("cancelled")
     assert alice.status(job)["tasks"] == {"running": 1, "failed": 1, "cancelled": 1}
@@ -196,7 +196,8 @@ def test_runs_and_filters_by_keyboard_with_many_tabs_sharing_one_refresh(page, a
     assert page.locator(".graph path").count() == 1
 
     calls, began = Calls(alice), page.evaluate("Date.now()")
-    page.evaluate("Promise.all([...Array(40)].map((_, n) => fetch(n % 2 ? '/' : '/api/v1/jobs').then(r => r.text())))")
+    ask = "(_, n) => fetch(`${n % 2 ? '/' : '/api/v1/jobs'}?token=${localStorage.token}`).then(answer => answer.ok)"
+    assert page.evaluate(f"Promise.all([...Array(40)].map({ask}))") == [True] * 40
     assert calls.take().get("squeue", 0) <= 2 + (page.evaluate("Date.now()") - began) / 5000
     button(page, "Cancel run").click()
     expect(page.locator(".tally")).to_contain_text("2 cancelled")
@@ -218,7 +219,7 @@ def test_a_live_update_does_not_discard_a_slow_search(page, alice):
 
 def test_an_update_keeps_a_selection_and_a_sideways_scroll(page, alice):
     job = alice.submit("true", image="none", start_at="now+1h", matrix={name: ["wide" * 9] for name in "ABCDEFGH"})
-    page.goto(f"/jobs/{job}")
+    visit(page, f"/jobs/{job}")
     table = page.locator("#tasks .scroll")
     table.evaluate("table => table.scrollLeft = 150")
     page.locator("#fact-User").dblclick(position={"x": 8, "y": 8})
@@ -227,7 +228,7 @@ def test_an_update_keeps_a_selection_and_a_sideways_scroll(page, alice):
     assert (page.evaluate("`${getSelection()}`"), table.evaluate("table => table.scrollLeft")) == ("alice", 150)
 
     job = alice.submit("sleep 999", image="none", ports=[8203])
-    page.goto(f"/jobs/{job}")
+    visit(page, f"/jobs/{job}")
     expect(state(page)).to_have_text("running")
     page.locator("#fact-Command").dblclick(position={"x": 8, "y": 8})
     alice.gateway("cancel", job)

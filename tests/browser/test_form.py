@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.conftest import SITE, button, state
+from tests.browser.conftest import SITE, button, state, visit
 from tests.cluster.test_accounting import account, set_budget  # noqa: F401
 
 CATALOGUE = {"images": {"gone": "/no/such.sif", "toolbox": "busybox"}}
@@ -13,7 +13,7 @@ def field(page, label):
 
 @pytest.mark.parametrize("site", [SITE | CATALOGUE], ids=["catalogue"])
 def test_the_form_keeps_its_text_until_it_is_submitted(page, alice):
-    page.goto("/new")
+    visit(page, "/new")
     expect(page.get_by_role("button", name="toolbox")).to_contain_text("At most")
     typed = {"Name": "mine", "Image": "none", "Command": "echo precious", "Base folder": "/nowhere", "CPUs": "6"}
     for label, text in typed.items():
@@ -53,7 +53,7 @@ class TestWithABudget:
 
     def test_a_refusal_stands_beside_its_field(self, page, alice, account):  # noqa: F811
         set_budget(alice, account, 100)
-        page.goto("/new")
+        visit(page, "/new")
         page.get_by_text("Scheduling").click()
         for label, text in {"Name": "a", "Image": "localhost:1/none", "Command": "true", "Time limit": "1h"}.items():
             field(page, label).fill(text)

@@ -2,7 +2,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.browser.conftest import button, state
+from tests.browser.conftest import button, state, visit
 from tests.cluster.harness import eventually
 
 PAUSE = "until [ -e {} ]; do sleep 0.2; done".format
@@ -30,7 +30,7 @@ def test_a_gigabyte_of_log_is_followed_paused_and_read_at_both_ends(page, alice)
     with file.open("r+b") as stream:
         stream.seek(2**30)
         stream.write(b"\n" + b"filler\n" * 50_000)
-    page.goto(f"/jobs/{job}/logs")
+    visit(page, f"/jobs/{job}/logs")
     expect(page.get_by_text("of 1 GB")).to_be_visible()
     alice.write("go", "")
     expect(log_of(page).locator("div").last).to_have_text("news")
@@ -49,7 +49,7 @@ def test_a_gigabyte_of_log_is_followed_paused_and_read_at_both_ends(page, alice)
 
 def test_long_bars_leave_the_rest_to_be_read_searched_and_downloaded(page, alice):
     job = alice.wait(alice.submit(["python3", "-c", BARS], image="none"))["id"]
-    page.goto(f"/jobs/{job}/logs")
+    visit(page, f"/jobs/{job}/logs")
     full = f"|{'█' * 29} | 9000/9000"
     lines = ["config", f"first {full}", "WARNING: not saved", "spin -", "outer 1", "inner 2", f"second {full}"]
     expect(log_of(page).locator("div")).to_have_text(lines)
@@ -68,10 +68,10 @@ def test_long_bars_leave_the_rest_to_be_read_searched_and_downloaded(page, alice
 def test_logs_learn_of_a_new_attempt_and_open_on_the_worker_that_failed(page, alice):
     command = f"echo try $GATEWAY_JOB_ATTEMPT of $RANK; {PAUSE('go')}; [ $RANK = 0 ] && sleep 999; exit 4"
     job = alice.submit(command, image="none", workers=2, retries=1)
-    page.goto(f"/jobs/{job}/logs")
+    visit(page, f"/jobs/{job}/logs")
     expect(log_of(page)).to_have_text("try 1 of 0")
     alice.write("go", "")
     expect(page.get_by_label("Attempt").locator("option")).to_have_text(["Latest", "1", "2"])
     expect(state(page)).to_have_text("failed")
-    page.goto(f"/jobs/{job}/logs")
+    visit(page, f"/jobs/{job}/logs")
     expect(log_of(page)).to_have_text("try 2 of 1")

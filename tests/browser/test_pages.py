@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.conftest import SITE, button
+from tests.browser.conftest import SITE, button, token_of, visit
 
 LONG = "a-very-long-word" * 4
 TRIAL = """
@@ -44,7 +44,10 @@ def test_a_pipeline_is_retried_and_its_results_files_and_usage_are_read(page, al
     expect(page.locator("#graph")).to_contain_text("3 of 3 done")
     assert page.locator(".graph path").count() == 3
     run = page.url
-    assert "nothing to retry" in page.request.post(f"{run}/retry", headers={"origin": run.partition("/runs")[0]}).text()
+    assert (
+        "nothing to retry"
+        in page.request.post(f"{run}/retry", headers={"authorization": f"Bearer {token_of(page)}"}).text()
+    )
 
     page.locator(".node", has_text="3 of 3").click()
     page.get_by_role("link", name="Results").click()
@@ -80,7 +83,7 @@ def test_a_pipeline_is_retried_and_its_results_files_and_usage_are_read(page, al
         f"{sweep}/results",
         sweep.replace("/jobs/", "/files/outputs/"),
     ]
-    assert [address for address in pages if not page.goto(address).ok or overflows(page)] == []
+    assert [address for address in pages if not visit(page, address).ok or overflows(page)] == []
 
 
 @pytest.fixture
@@ -91,6 +94,6 @@ def site(alice):
 def test_a_running_job_shows_its_progress_and_its_gpus(page, alice):
     alice.write(alice.bin / "nvidia-smi", NVIDIA_SMI, 0o755)
     command = """echo '{"progress": 0.25, "loss": 2}' >> $GATEWAY_JOB_METRICS; sleep 999"""
-    page.goto(f"/jobs/{alice.submit(command, image='none', queue='gpu', resources={'gpu': 2})}")
+    visit(page, f"/jobs/{alice.submit(command, image='none', queue='gpu', resources={'gpu': 2})}")
     expect(page.locator("#progress")).to_contain_text("25%")
     expect(page.locator("figure", has_text="GPU")).to_contain_text(["GPU 0mean 97%, peak 70G"])

@@ -1,4 +1,5 @@
 // Shows a window onto a log of any size, and moves it as the reader scrolls. A position has an offset in each stream.
+import { authorization } from "./credentials.js";
 import { Screen } from "./log_screen.js";
 
 const MOST_LINES = 12000;
@@ -60,7 +61,7 @@ customElements.define("log-view", class extends HTMLElement {
   }
 
   async ask(what, more) {
-    const response = await fetch(`${this.dataset.job}/${what}?${this.dataset.query}&${new URLSearchParams(more)}`);
+    const response = await fetch(`${this.dataset.job}/${what}?${this.dataset.query}&${new URLSearchParams(more)}`, { headers: authorization() });
     if (!response.ok) throw new Error(response.statusText);
     return response.json();
   }

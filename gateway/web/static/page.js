@@ -1,13 +1,32 @@
 // What every page does: the theme, live updates that leave the reader in peace, and keys.
+import { authorization, keepToken, withTicket } from "./credentials.js";
+
+const NO_ANSWER = 'The dashboard does not answer. Check "gateway ui" and your ssh tunnel. Jobs go on.';
 const root = document.documentElement;
 const offline = document.getElementById("offline");
 const on = (name, listener) => document.addEventListener(name, listener);
 const isPoll = (event) => (event.detail.requestConfig?.elt ?? event.detail.elt)?.hasAttribute("data-poll");
 
-// Neither the token nor the answer to an action belongs in the history.
+keepToken();
+on("htmx:configRequest", (event) => Object.assign(event.detail.headers, authorization()));
+on("htmx:historyCacheMiss", (event) => event.detail.xhr.setRequestHeader("Authorization", authorization().Authorization));
+
+// A download goes straight to its file. By way of the page that signs in, it would end the terminals.
+on("click", async (event) => {
+  const link = event.target.closest('a[hx-boost="false"]:not([target], [href^="#"])');
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  try {
+    Object.assign(link.cloneNode(), { href: await withTicket(link.href) }).click();
+  } catch (error) {
+    tell(error instanceof TypeError ? NO_ANSWER : error.message);
+  }
+});
+
+// Neither a credential nor the answer to an action belongs in the history.
 function tidyAddress() {
   const address = new URL(location);
-  for (const name of ["token", "done"]) address.searchParams.delete(name);
+  for (const name of ["token", "ticket", "done"]) address.searchParams.delete(name);
   if (address.href !== location.href) history.replaceState(history.state, "", address);
 }
 tidyAddress();
@@ -50,7 +69,7 @@ const isBusy = () => pressing || document.querySelector("[role=search].htmx-requ
 on("htmx:beforeRequest", (event) => {
   if (isPoll(event) && document.hidden) event.preventDefault();
 });
-on("htmx:sendError", () => tell('The dashboard does not answer. Check "gateway ui" and your ssh tunnel. Jobs go on.'));
+on("htmx:sendError", () => tell(NO_ANSWER));
 
 // An update may move an element, which costs it its selection and its scroll.
 function keepPlace(part) {

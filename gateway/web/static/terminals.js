@@ -1,4 +1,6 @@
 // The dock of terminals. It lies outside the page, so its shells go on while it is minimised and the page changes.
+import { token } from "./credentials.js";
+
 class Shell {
   constructor(dock, address, title) {
     this.tab = Object.assign(document.createElement("button"), { type: "button", role: "tab", textContent: title });
@@ -17,7 +19,7 @@ class Shell {
     this.terminal.open(this.screen);
     this.fit.fit();
     const { rows, cols } = this.terminal;
-    this.socket = new WebSocket(`ws://${location.host}${this.address}&rows=${rows}&columns=${cols}`);
+    this.socket = new WebSocket(`ws://${location.host}${this.address}&rows=${rows}&columns=${cols}&token=${token()}`);
     this.socket.binaryType = "arraybuffer";
     this.socket.onmessage = (event) => this.terminal.write(new Uint8Array(event.data));
     this.socket.onclose = () => this.terminal.write("\r\n\x1b[2m[The shell has ended.]\x1b[0m");

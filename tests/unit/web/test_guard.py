@@ -7,7 +7,7 @@ from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 
 from gateway import Gateway
-from gateway.web import api, new_job, pages
+from gateway.web import api, guard, new_job, pages
 from gateway.web.app import create_app
 from gateway.web.guard import MAX_BODY
 
@@ -23,7 +23,9 @@ ROUTES = [
         for method in route.methods
     ),
     ("GET", "/api/v1/openapi.json"),
-    ("GET", "/static/base.css"),
+    ("GET", "/static/missing.css"),
+    ("GET", "/static/%2e%2e/guard.py"),
+    ("POST", "/ticket"),
 ]
 
 
@@ -38,7 +40,8 @@ def client():
         ({}, 401),
         ({"authorization": "Bearer another"}, 401),
         ({"authorization": "Bearer "}, 401),
-        ({"cookie": "slurm_gateway_8470=another"}, 401),
+        ({"cookie": f"slurm_gateway_8470={TOKEN}"}, 401),
+        ({"accept": "text/html"}, 401),
         (BEARER | {"host": "example.test:8470"}, 403),
         (BEARER | {"host": "127.0.0.1.example.test"}, 403),
         (BEARER | {"origin": "http://example.test"}, 403),
@@ -64,13 +67,24 @@ def test_the_token_opens_routes_and_sockets(client):
         assert b"No job has the id" in socket.receive_bytes()
 
 
-def test_the_address_sets_a_cookie_that_changes_nothing_without_an_origin(client):
-    first = client.get(f"/static/icon.svg?token={TOKEN}")
-    assert "HttpOnly" in first.headers["set-cookie"]
+def test_the_address_opens_one_request_and_sets_no_cookie(client):
+    first = client.get(f"/api/v1/schema?token={TOKEN}")
+    assert (first.status_code, first.headers.get("set-cookie")) == (200, None)
     assert "default-src 'self'" in first.headers["content-security-policy"]
-    assert client.get("/static/icon.svg").status_code == 200
-    assert client.post("/api/v1/jobs/x/cancel").status_code == 403
-    assert client.post("/api/v1/jobs/x/cancel", headers={"origin": f"http://{ADDRESS}"}).status_code == 404
+    assert client.get("/api/v1/schema").status_code == 401
+
+
+def test_a_ticket_opens_one_get_request_and_expires(client, monkeypatch):
+    def ticket():
+        return client.post("/ticket", headers=BEARER).text
+
+    once = f"/api/v1/schema?ticket={ticket()}"
+    assert [client.get(once).status_code for _ in range(2)] == [200, 401]
+    assert {client.post(f"{path}?ticket={ticket()}").status_code for path in ("/ticket", "/api/v1/jobs")} == {401}
+    with pytest.raises(WebSocketDisconnect), client.websocket_connect(f"{TERMINAL}?ticket={ticket()}"):
+        pass
+    monkeypatch.setattr(guard, "TICKET_SECONDS", -1)
+    assert client.get(f"/api/v1/schema?ticket={ticket()}").status_code == 401
 
 
 @pytest.mark.parametrize("chunked", [False, True])
@@ -87,4 +101,4 @@ def test_pages_load_nothing_from_elsewhere(client):
     page = client.get("/jobs/none", headers=BEARER)
     assets = re.findall(r'<(?:script|link|img)[^>]* (?:src|href)="([^"]+)"', page.text)
     assert len(assets) > 5
-    assert all(each.startswith("/static/") and client.get(each, headers=BEARER).is_success for each in assets)
+    assert all(each.startswith("/static/") and client.get(each).is_success for each in assets)
