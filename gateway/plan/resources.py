@@ -8,11 +8,6 @@ from gateway.plan.plan import Plan
 from gateway.spec.job import Amounts, JobSpec, Resources
 from gateway.util.units import MB_PER_GB, count_of, format_duration, format_size, format_tokens
 
-_LAUNCHERS = re.compile(
-    r"\b(torchrun|torch\.distributed\.(run|launch)|accelerate(\.commands\.|\s+)launch|deepspeed|horovodrun"
-    r"|mpirun|mpiexec|srun|fabric\s+run|ray\s+start|tune\s+run|composer)\b"
-)
-
 
 def processes_per_node(spec: JobSpec) -> int:
     return spec.launcher.processes(spec.resources.gpu)
@@ -32,7 +27,7 @@ def _command_text(spec: JobSpec) -> str:
 
 def check_launcher(draft: Draft) -> None:
     spec = draft.spec
-    launcher, command = spec.launcher, _command_text(spec)
+    launcher = spec.launcher
     if draft.is_broken("launcher"):
         return
     if launcher.parameter_servers and launcher.type != "tensorflow":
@@ -47,12 +42,6 @@ def check_launcher(draft: Draft) -> None:
         draft.refuse(("command",), f"is required under {launcher.type}, to run on worker 0. Add one.")
     if launcher.starts_a_cluster and launcher.until == "all":
         draft.refuse(("launcher", "until"), f"would never come, since {launcher.type}'s workers do not end. Remove it.")
-    chosen = spec.script or spec.keep_alive or any(layer.sets(("launcher",)) for layer in draft.layers)
-    if (spec.resources.gpu or 0) > 1 and not (chosen or launcher.processes_per_node or _LAUNCHERS.search(command)):
-        draft.warnings.append(
-            f"one process gets all {spec.resources.gpu} GPUs, and Lightning would hang. Choose a launcher: "
-            'lightning, torch, jax or mpi; or write "launcher: plain" if one process is right.'
-        )
 
 
 def total_memory(resources: Amounts) -> int | None:

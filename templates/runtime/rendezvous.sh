@@ -1,8 +1,8 @@
 # How workers find each other.
 #
-# Reads: GATEWAY_HOSTS GATEWAY_PORT SLURM_JOB_ID SLURM_JOB_NODELIST gw_process_index gw_processes gw_rank gw_servers
-#   gw_worker_index gw_workers
-# Sets: GATEWAY_ADDRESSES GATEWAY_HOSTS GATEWAY_NODES GATEWAY_PORT GATEWAY_SERVER_PORTS
+# Reads: GATEWAY_HOSTS GATEWAY_PORT SLURM_JOB_ID SLURM_JOB_NODELIST gw_passed gw_process_index gw_processes gw_rank
+#   gw_servers gw_worker_index gw_workers
+# Sets: GATEWAY_ADDRESSES GATEWAY_HOSTS GATEWAY_NODES GATEWAY_PORT GATEWAY_SERVER_PORTS gw_passed
 
 gw_plan_rendezvous() {
   local hosts=("$SLURM_JOB_NODELIST") index addresses=() ports=()
@@ -53,4 +53,12 @@ gw_rank_variables() {
   gw_pass LOCAL_RANK "$gw_process_index"
   gw_pass LOCAL_WORLD_SIZE "$gw_processes"
   gw_pass WORLD_SIZE $((gw_workers * gw_processes))
+}
+
+# gw_withhold NAME...: takes back variables of the gateway's or of Slurm's. The job's "environment" may still set them.
+gw_withhold() {
+  local pair kept=()
+  for pair in "${gw_passed[@]}"; do [[ " $* " == *" ${pair%%=*} "* ]] || kept+=("$pair"); done
+  gw_passed=("${kept[@]}")
+  if (($#)); then export -n "${@?}"; fi
 }
