@@ -1,4 +1,4 @@
-# srun starts the ranks, so there is no mpirun. Any image with mpi4py and an MPI that speaks PMIx will do.
+# srun starts the ranks, so there is no mpirun. Any image with mpi4py will do.
 name: all-reduce
 image: fenicsproject/test-env:current-openmpi
 command: python3 all_reduce.py

@@ -133,9 +133,7 @@ class Queue(Model):
     gpu_style: Annotated[Literal["gres", "gpus-per-node", "gpus", "none"], BeforeValidator(_as_option)] = Field(
         "gres", description="The sbatch option for GPUs. `none` is for queues that give them unasked."
     )
-    mpi: Word | None = Field(
-        None, description="srun's plugin for MPI jobs. Default: `pmix` if Slurm has it, else `pmi2`."
-    )
+    mpi: Word | None = Field(None, description="srun's plugin for MPI jobs, unless their MPI is known to need another.")
     slurm: SbatchOptions = Field(default={}, description="Extra sbatch options by long name.")
     slurm_step: SrunOptions = Field(default={}, description="Extra srun options for the workers.")
     defaults: Defaults = Field(default_factory=Defaults.empty, description="What a job gets when it does not say.")

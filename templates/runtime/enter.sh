@@ -1,6 +1,7 @@
-# "gateway exec" and "gateway port-forward" run the job's script as an extra step, beside a worker.
+# "gateway exec" and "gateway port-forward" run the job's script as an extra step, beside a worker. A launcher may
+# also run a command in the container, before any worker starts.
 #
-# Reads: GATEWAY_ENTERS GATEWAY_FAILURES gw_family gw_program gw_scratch gw_scratch_root gw_status
+# Reads: GATEWAY_ENTERS GATEWAY_FAILURES gw_family gw_here gw_program gw_scratch gw_scratch_root gw_status
 # Sets: gw_attempt gw_failures gw_interrupted gw_program gw_scratch_root gw_variables
 
 # Takes on the variables that the worker on this node started with. GATEWAY_ENTERS is its attempt.
@@ -50,3 +51,9 @@ gw_enter() {
   wait "$copier"
   exit "$gw_status"
 }
+
+# gw_ask_inside COMMAND...: runs it from the batch script, with the program's image, mounts, modules and variables.
+gw_ask_inside() (
+  { gw_load_modules; gw_check_node; gw_make_scratch; gw_study_image; } >>"$gw_here/record"
+  gw_become "$@" </dev/null
+)
