@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.harness import eventually, outcome
+from tests.cluster.harness import as_root, eventually, outcome
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+PROGRAMS = Path(__file__).with_name("programs")
 SUCCEEDED = ("succeeded", None, 0)
 
 
@@ -17,6 +18,13 @@ SUCCEEDED = ("succeeded", None, 0)
 def torch_mpi():
     return os.environ.get("GATEWAY_TEST_IMAGE_TORCH_MPI") or pytest.skip(
         "needs the PyTorch and MPI image: run ./cluster-test/cluster test tests/cluster/test_frameworks.py"
+    )
+
+
+@pytest.fixture
+def mpich():
+    return os.environ.get("GATEWAY_TEST_IMAGE_MPICH") or pytest.skip(
+        "needs the MPICH image: run ./cluster-test/cluster test tests/cluster/test_frameworks.py"
     )
 
 
@@ -115,6 +123,45 @@ def test_mpi_all_reduce_over_two_nodes_with_two_ranks_each(alice, torch_mpi):
     ]
 
 
+def submit_mpich(user, image, *flags):
+    user.write("mpich_sum.py", (PROGRAMS / "mpich_sum.py").read_text())
+    return submit_example(user, "mpi/job.yaml", image, "--set", "command=python3 mpich_sum.py", *flags)
+
+
+def test_mpich_gets_its_plugin_in_an_image_and_from_a_module_though_the_queue_names_another(alice, mpich):
+    alice.site(queues={"batch": {"partition": "batch", "mpi": "pmix"}}, default_queue="batch")
+    # The node has no MPI. It gets the image's, without those libraries that it has itself.
+    libraries = next(Path(mpich, "usr/lib").glob("*-linux-gnu"))
+    alice.run("mkdir", "lib")
+    borrowed = ("libmpich.*", "libuc[mpst].*", "libgfortran.*", "libquadmath.*", "libhwloc.*")
+    alice.run("cp", "--symbolic-link", *(file for name in borrowed for file in libraries.glob(name)), "lib")
+    module = alice.write("mpich", f"#%Module\nprepend-path LD_LIBRARY_PATH {alice.folder}/lib\n")
+    for job in (submit_mpich(alice, mpich), submit_mpich(alice, "none", "--set", f"modules=[{module}]")):
+        assert lines_with("has the sum", log_of_success(alice, job)) == [
+            f"[{rank // 2}] rank {rank} of 4 has the sum {{10}}" for rank in range(4)
+        ]
+
+
+@pytest.mark.usefixtures("pmix")
+def test_under_the_wrong_plugin_no_rank_runs_alone(alice, mpich, torch_mpi):
+    cures = {
+        submit_mpich(alice, mpich, "--set", "slurm_step.mpi=pmix"): "pmi2",
+        submit_example(alice, "mpi/job.yaml", torch_mpi, "--set", "slurm_step.mpi=pmi2"): "pmix",
+    }
+    for job, plugin in cures.items():
+        ended = alice.wait(job)
+        assert (ended["state"], lines_with("has the sum", alice.logs(job))) == ("failed", [])
+        assert f'add "slurm_step: {{mpi: {plugin}}}"' in ended["message"]
+
+
+def test_open_mpi_does_not_start_where_slurm_lacks_pmix(alice, torch_mpi):
+    alice.wrap("srun", '[[ $1 == --mpi=list ]] || exec "$real" "$@"; "$real" "$@" 2>&1 | grep -v pmix')
+    alice.site(apptainer={"setup": f"PATH={alice.bin}:$PATH"})
+    job = alice.wait(submit_example(alice, "mpi/job.yaml", torch_mpi))
+    assert outcome(job) == ("failed", "launch_failed", None)
+    assert re.search(r"libmpi\.so\.40 needs srun's plugin pmix, which Slurm on n\d lacks", job["message"])
+
+
 def test_tensorflow_takes_a_step_on_two_workers(alice, tensorflow):
     log = log_of_success(alice, submit_example(alice, "tensorflow/job.yaml", tensorflow))
     # Alone, the workers would reach 0.5 and 1.
@@ -146,3 +193,58 @@ def test_an_mpi_script_runs_unchanged(alice, torch_mpi):
 def test_an_unmodified_program_computes_over_two_nodes(alice, distributed, example, lines):
     log = log_of_success(alice, submit_example(alice, f"{example}/job.yaml", distributed))
     assert sorted(line for line in log.splitlines() if re.search("the (sum|slope)", line)) == lines, log
+
+
+@pytest.mark.parametrize(("workers", "resources"), [(1, {}), (2, {"gpu": 2})])
+def test_lightning_runs_on_several_devices_with_no_launcher(alice, distributed, workers, resources):
+    program = (EXAMPLES / "lightning/train.py").read_text()
+    alice.write("train.py", program.replace("Trainer(", 'Trainer(accelerator="cpu", devices=2, '))
+    resources = {"cpu": 2, "memory": "3G", **resources}
+    log = alice.output_of("python train.py", image=distributed, workers=workers, resources=resources)
+    ranks = sorted(re.findall(r"rank (\d) of (\d) has the slope 3.00", log))
+    assert ranks == [(str(rank), str(2 * workers)) for rank in range(2 * workers)]
+
+
+def start_cluster(user, launcher, image):
+    """Returns a job whose cluster is up, the address of its head, and its secret. The example runs in `exec`."""
+    address = {"dask": "DASK_SCHEDULER_ADDRESS", "ray": "RAY_ADDRESS"}[launcher]
+    secret = {"dask": "sed -n 2p $DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY", "ray": "echo $RAY_AUTH_TOKEN"}[launcher]
+    command = f"command=echo ${address} $({secret}) > up; sleep 999"
+    job = submit_example(user, f"{launcher}/job.yaml", image, "--set", command)
+    head, secret = user.until_file("up").split()
+    assert "from 2 nodes" in user.gateway("exec", job, "--worker", "1", "--", "python", "squares.py").stdout
+    return user.status(job), head, secret
+
+
+def ports_of(job, node):
+    """The addresses on which the job's programs listen, apart from srun's own."""
+    script = f"""for pid in $(grep -lsxz GATEWAY_JOB_ID={job["id"]} /proc/[0-9]*/environ | cut -d/ -f3); do
+        ss -ltnpH | grep "pid=$pid,"; done; true"""
+    lines = as_root("srun", f"--nodelist={node}", "sh", "-c", script).splitlines()
+    return {re.sub(r"^\*|^0.0.0.0", "127.0.0.1", line.split()[3]) for line in lines}
+
+
+@pytest.mark.parametrize(("launcher", "program"), [("dask", "dask scheduler"), ("ray", "gcs_server")])
+def test_another_user_cannot_join_a_jobs_cluster(alice, bob, distributed, launcher, program):
+    job, head, secret = start_cluster(alice, launcher, distributed)
+    node, guest = job["nodes"][0], bob.write("guest.py", (PROGRAMS / "guest.py").read_text())
+    ports = ports_of(job, node)
+    assert len(ports) >= 4
+    beside = ("srun", "--mem=1G", f"--nodelist={node}", "apptainer", "exec", distributed)
+    seen = bob.run(*beside, "python", guest, launcher, head, *ports).stdout
+    assert lines_with("let in:", seen) == []
+    assert (program in seen, secret in seen) == (True, False)
+    assert subprocess.run(["grep", "-rqF", "-e", secret, job["folder"]], check=False).returncode == 1
+
+
+def test_a_dask_client_that_vanishes_breaks_no_other_connection(alice, distributed):
+    alice.write("vanishing_clients.py", (PROGRAMS / "vanishing_clients.py").read_text())
+    alice.write("own_preload.py", "def dask_setup(scheduler):\n    print('preloaded')\n")
+    flags = (
+        "--set",
+        "command=python vanishing_clients.py",
+        "--env",
+        "DASK_DISTRIBUTED__SCHEDULER__PRELOAD=['own_preload.py']",
+    )
+    log = log_of_success(alice, submit_example(alice, "dask/job.yaml", distributed, *flags))
+    assert {"[0] preloaded", "[0] the same workers remain"} <= set(log.splitlines())

@@ -112,3 +112,24 @@ def test_the_failing_ranks_own_log_is_shown(alice):
 def test_a_restart_leaves_nothing_of_the_failed_try_running(alice):
     command = "if [ $GATEWAY_JOB_FAILURE_COUNT = 0 ]; then sleep 600 & echo $! > pid; exit 1; fi; ! kill -0 $(cat pid)"
     assert alice.wait(alice.submit(command, image="none", retries={"replica": 1}))["state"] == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"image": "none", "resources": {"gpu": 2}}, "unset unset"),
+        ({"resources": {"gpu": 1}}, "0 unset"),
+        ({"environment": {"LOCAL_RANK": "7"}}, "7 unset"),
+    ],
+)
+def test_the_default_launcher_leaves_lightning_to_start_its_processes(alice, fields, expected):
+    command = "echo $RANK/$WORLD_SIZE $PL_TRAINER_NUM_NODES ${LOCAL_RANK-unset} ${SLURM_NTASKS-unset}"
+    output = alice.output_of(command, workers=2, **fields)
+    assert sorted(output.splitlines()) == [f"[{rank}] {rank}/2 2 {expected}" for rank in range(2)]
+
+
+def test_a_ray_that_would_run_open_is_not_started(alice):
+    alice.write("bin/ray", '#!/bin/sh\n[ "$1" = --version ] || touch started\necho ray, version 2.53.0\n', 0o755)
+    job = alice.wait(alice.submit("touch started", launcher="ray", path=["bin"]))
+    assert (job["state"], (alice.folder / "started").exists()) == ("failed", False)
+    assert "Install Ray 2.54 or later" in job["log_tail"][-1]
