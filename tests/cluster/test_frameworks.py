@@ -218,10 +218,12 @@ def start_cluster(user, launcher, image):
 
 def ports_of(job, node):
     """The addresses on which the job's programs listen, apart from srun's own."""
-    script = f"""for pid in $(grep -lsxz GATEWAY_JOB_ID={job["id"]} /proc/[0-9]*/environ | cut -d/ -f3); do
-        ss -ltnpH | grep "pid=$pid,"; done; true"""
-    lines = as_root("srun", f"--nodelist={node}", "sh", "-c", script).splitlines()
-    return {re.sub(r"^\*|^0.0.0.0", "127.0.0.1", line.split()[3]) for line in lines}
+    on_node = ("srun", f"--nodelist={node}")
+    processes = as_root(*on_node, "scontrol", "listpids", f"{job['slurm_job_id']}.0")
+    pids = re.findall(r"(?m)^\d+", processes)
+    sockets = as_root(*on_node, "ss", "-ltnpH").splitlines()
+    own = (line for line in sockets if "slurmstepd" not in line and any(f"pid={pid}," in line for pid in pids))
+    return {re.sub(r"^\*|^0.0.0.0", "127.0.0.1", line.split()[3]) for line in own}
 
 
 @pytest.mark.parametrize(("launcher", "program"), [("dask", "dask scheduler"), ("ray", "gcs_server")])
