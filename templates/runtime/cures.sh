@@ -10,6 +10,8 @@ gw_find_cure() {
   said=$(tail -c 4000 "$gw_err_file" | tr -d '\0')
   if [[ $said =~ srun:\ error:\ Unable\ to\ create|srun:\ (command\ )?not\ found ]]; then
     echo 'The command already runs under srun, on each worker. Use a "launcher", or submit an sbatch script.'
+  elif gw_ranks_could_not_meet "$said"; then
+    gw_cure_for_mpi
   elif [[ -z $gw_contained ]]; then
     return
   elif [[ -z $gw_writable && $said == *[Rr]ead-only\ file\ system* ]]; then

@@ -63,6 +63,9 @@ launcher_variables() {
   gw_pass PET_NPROC_PER_NODE 2
   gw_pass PET_MASTER_ADDR "${GATEWAY_HOSTS%% *}"
   gw_pass PET_MASTER_PORT "$GATEWAY_PORT"
+  # Lightning starts a process for each device, unless one of these tells it that somebody else has.
+  [[ ${SLURM_GPUS_ON_NODE:-${gw_gpus:-}} == 1 ]] || gw_withhold LOCAL_RANK SLURM_NTASKS
+  gw_pass PL_TRAINER_NUM_NODES "$gw_workers"
 }
 
 # Becomes the command "$@".

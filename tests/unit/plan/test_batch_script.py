@@ -101,15 +101,6 @@ def test_a_job_file_may_start_with_an_interpreter():
     assert is_script(b"#!/bin/sh\necho note: this", "job")
 
 
-@pytest.mark.parametrize(
-    ("text", "warned"),
-    [("command: python a.py", True), ("command: torchrun a.py", False), ("command: a\nlauncher: plain", False)],
-)
-def test_several_gpus_with_no_launcher_get_a_warning(spec_of, caplog, text, warned):
-    spec_of(f"{text}\nresources: {{gpu: 2}}")
-    assert ("Lightning would hang" in caplog.text) == warned
-
-
 @pytest.mark.parametrize(("timeout", "warned"), [("3m", False), ("180", True)])
 def test_only_a_bare_short_timeout_gets_advice_on_units(spec_of, caplog, timeout, warned):
     spec_of(f"timeout: {timeout}")
