@@ -11,7 +11,7 @@ from gateway.images.recipe import Recipe, Step, call
 from gateway.spec.document import read_document, read_text
 from gateway.spec.image import ImageReference
 from gateway.spec.sections import ADDITIONS, Build
-from gateway.store.snapshots import project_files
+from gateway.store.project_files import project_files
 
 _CONDA_PREFIX = "/opt/conda-env"
 _APT = """command -v apt-get >/dev/null || { echo 'This image has no apt-get. Install with "run".'; exit 1; }

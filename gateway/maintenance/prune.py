@@ -19,7 +19,7 @@ from gateway.store.folders import JobFolder, log_files, note_prune, project_lock
 from gateway.store.log_folders import log_folders, unpublish
 from gateway.store.queries import in_batches
 from gateway.store.restore import job_folders
-from gateway.store.snapshot_folder import Snapshot
+from gateway.store.snapshots import Snapshot
 from gateway.store.tables import JobRow
 from gateway.submission.snapshots import remove_unused, snapshots_used_by
 from gateway.tracking.refresh import Ask, refresh

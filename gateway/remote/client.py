@@ -75,7 +75,7 @@ class Remote:
         from gateway.remote.files import stamp_of
         from gateway.spec.named_paths import read_by_gateway, read_by_job
         from gateway.spec.request import current_folder, fields_of
-        from gateway.store.snapshots import choose_files
+        from gateway.store.project_files import choose_files
 
         source = call.arguments["source"]
         base = Path(call.arguments.pop("base", None) or current_folder()).resolve()

@@ -15,7 +15,7 @@ from gateway.store import queries
 from gateway.store.folders import JobFolder
 from gateway.store.history import load_tasks
 from gateway.store.resuming import has_checkpoint
-from gateway.store.snapshot_folder import Snapshot
+from gateway.store.snapshots import Snapshot
 from gateway.util.replacing import copy_entry, replacing
 
 _HOME = re.compile(r"(?:(try-\d+)\.)?(\d+)\.(\d+)")

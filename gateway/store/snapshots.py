@@ -1,151 +1,190 @@
-"""Chooses the files of a base folder that belong in a copy of it."""
+"""A run's snapshot: the base folder as it was submitted, and a copy of that in which the run's jobs work."""
 
-import hashlib
+import filecmp
+import json
 import os
-import re
-import subprocess
-from collections.abc import Collection, Iterable, Iterator
+import shutil
+import stat
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from gateway.errors import InputError
-from gateway.util.units import format_size
+from gateway.util.files import write_whole
 
-MOST_ENTRIES = 50_000
-
-Rules = list[tuple[str, re.Pattern[str], bool]]
-"""For each line of a .gitignore: its folder, its pattern, and whether it ignores. The first that matches decides."""
-
-# The rules in a folder that the job names, and in an ignored one.
-_EVERYTHING: Rules = []
-_NOTHING: Rules = [("", re.compile(""), True)]
-
-# pathspec does not know "[[:digit:]]" and its kin, so they are spelled out for it.
-_CHARACTER_CLASSES = {
-    "alnum": "a-zA-Z0-9", "alpha": "a-zA-Z", "blank": " \t", "cntrl": "\x01-\x1f\x7f", "digit": "0-9",
-    "graph": "0-~!-.", "lower": "a-z", "print": "0-~ -.", "punct": ":-@!-.[-`{-~", "space": " \t\n\r",
-    "upper": "A-Z", "xdigit": "0-9a-fA-F",
-}  # fmt: skip
+Stamp = list[int]
+"""A file's size and time. It is empty for a folder."""
+Listing = dict[str, list[Stamp]]
+"""For each path in the base folder, the stamps that it has had while no job had changed it."""
 
 
-def choose_files(
-    base: Path, limit_mb: int, left_out: Collection[Path], otherwise: str = "live", named: Collection[str] = ()
-) -> list[os.DirEntry[str]]:
-    """Refuses more than a snapshot may hold. `otherwise` is the kind of base that needs no snapshot."""
-    base = base.resolve()
-    chosen: list[os.DirEntry[str]] = []
-    size = 0
-    for entry in project_files(base, left_out, named):
-        chosen.append(entry)
-        size += entry.stat().st_size if entry.is_file(follow_symlinks=False) else 0
-        if size > limit_mb * 1024**2 or len(chosen) > MOST_ENTRIES:
-            limit = f"{MOST_ENTRIES:,} files" if len(chosen) > MOST_ENTRIES else format_size(limit_mb)
-            reached = Path(entry.path).relative_to(base)
-            cure = "List data in .gitignore, and mount it from its full path on the cluster"
-            if name := next((str(each) for each in (reached, *reached.parents[:-1]) if str(each) in named), None):
-                cure = f"The job names {name}, so .gitignore does not apply. Mount it from its full path on the cluster"
-            raise InputError(
-                f"base: {base} holds more than the {limit} that a snapshot may (reached at {reached}). "
-                f'{cure}, or use "base: {otherwise}".'
-            )
-    return chosen
+class Changes(NamedTuple):
+    """What a run had done in its working copy by some moment."""
+
+    made: list[str]
+    """The files that it had written and the folders that it had made, each after its folder."""
+    removed: list[str]
+    lost: list[str]
+    """Those of the files that it has changed or removed since."""
 
 
-def digest_of(chosen: Iterable[os.PathLike[str]]) -> str:
-    """Of names and contents."""
-    digest = hashlib.sha256()
-    for path in map(Path, chosen):
-        is_link = path.is_symlink()
-        digest.update(os.fsencode(f"\0{path}\0{os.readlink(path) if is_link else ''}"))
-        if not is_link and path.is_file():
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:16]
+@dataclass(frozen=True)
+class Snapshot:
+    """Its folder is named RUN.RANDOM.DIGEST, and holds `original`, `base`, `listing.json` and `starts`.
 
-
-def project_files(base: Path, left_out: Collection[Path], named: Collection[str] = ()) -> Iterator[os.DirEntry[str]]:
-    """Yields the files, folders and links that git tracks or would add, and all that is at or below a `named` path."""
-    top = next((folder for folder in (base, *base.parents) if (folder / ".git").exists()), base)
-    above = [rules for folder in base.parents if folder.is_relative_to(top) for rules in _rules_in(folder)]
-    never = {str(each) for path in left_out for each in (path, path.resolve())}
-    whole = {str(base / path) for path in named}
-    on_the_way, tracked = _with_folders(whole), cache(_tracked_in)
-
-    def walk(folder: Path, repository: Path, rules: Rules) -> Iterator[os.DirEntry[str]]:
-        rules = _EVERYTHING if rules is _EVERYTHING or str(folder) in whole else rules
-        rules = rules if rules is _EVERYTHING or rules is _NOTHING else _rules_in(folder) + rules
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-        repository = folder if any(entry.name == ".git" for entry in entries) else repository
-        for entry in entries:
-            is_folder = entry.is_dir(follow_symlinks=False)
-            if entry.name == ".git" or entry.path in never or not (is_folder or entry.is_symlink() or entry.is_file()):
-                continue
-            is_ignored = _is_by_product(entry) if rules is _EVERYTHING else _is_ignored(entry, rules)
-            if is_ignored and entry.path not in on_the_way and entry.path not in tracked(repository):
-                continue
-            yield entry
-            if is_folder:
-                yield from walk(Path(entry.path), repository, _NOTHING if is_ignored else rules)
-
-    return walk(base, top, above)
-
-
-def _is_ignored(entry: os.DirEntry[str], rules: Rules) -> bool:
-    marked = entry.path + ("d\0" if entry.is_dir(follow_symlinks=False) else "f\0")
-    return next((ignores for start, pattern, ignores in rules if pattern.match(marked.removeprefix(start))), False)
-
-
-def _is_by_product(entry: os.DirEntry[str]) -> bool:
-    """Python's caches and virtual environments are no part of a folder that a job names."""
-    return entry.name == "__pycache__" or (entry.is_dir() and os.path.exists(f"{entry.path}/pyvenv.cfg"))
-
-
-def _tracked_in(repository: Path) -> set[str]:
-    """Returns the paths that git tracks, with their folders."""
-    store = repository / ".git"
-    if store.is_file():  # A submodule or a work tree, which may have been copied without its repository.
-        store = repository / os.fsdecode(store.read_bytes()).removeprefix("gitdir:").strip()
-    if not (store / "index").is_file():
-        return set()
-    # The repository may be a colleague's, so it is read and none of its hooks is run.
-    command = ["git", "-c", "safe.directory=*", "-c", "core.fsmonitor=", "-C", str(repository), "ls-files", "-z"]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    try:
-        listed = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
-    except (OSError, subprocess.CalledProcessError) as error:
-        cause = "git is not installed" if isinstance(error, OSError) else os.fsdecode(error.stderr).strip()
-        cure = f'Make "git ls-files" work in {repository}.'
-        raise InputError(f"base: the files that git tracks cannot be listed: {cause}. {cure}") from None
-    return _with_folders(f"{repository}/{name}" for name in os.fsdecode(listed).split("\0")[:-1])
-
-
-def _with_folders(paths: Iterable[str]) -> set[str]:
-    found: set[str] = set()
-    for path in paths:
-        while path not in found:
-            found.add(path)
-            path = os.path.dirname(path)
-    return found
-
-
-def _rules_in(folder: Path) -> Rules:
-    """In pathspec, a pattern also matches all that is inside a matching folder, so "!*/" would keep every file.
-
-    A mark at the end of patterns and paths prevents that: "d" for a folder or "f" for a file, and then a NUL.
+    In formats 1 and 2 that folder was itself the working copy, and the original was not kept.
     """
-    if not (file := folder / ".gitignore").is_file():
-        return []
-    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
-    rules: Rules = []
-    for line in reversed(file.read_text("utf-8-sig", "surrogateescape").splitlines()):
-        line = re.sub(r"(?<!\\) +$", "", line)
-        glob = re.sub(r"/\*\*$", "/**/*", line.removesuffix("/"))
-        glob = re.sub(r"\[:(\w+):\](?=.*\])", lambda name: _CHARACTER_CLASSES.get(name[1], name[0]), glob)
-        with suppress(ValueError, re.error):  # To git, a malformed pattern matches nothing.
-            regex, ignores = GitIgnoreSpecPattern.pattern_to_regex(glob + ("d\0" if line.endswith("/") else "?\0"))
-            if regex:
-                regex = re.sub(r"(?<!\\)\[\^(?!/)", "(?!/)[^", regex)  # Or "[!x]" would match a slash.
-                rules.append((os.path.join(folder, ""), re.compile(regex, re.DOTALL), bool(ignores)))
-    return rules
+    base: Path
+    """The working copy, which the jobs see as their base folder."""
+
+    @classmethod
+    def named(cls, snapshots: Path, run_id: str, digest: str) -> Self:
+        return cls(snapshots / f"{run_id}.{os.urandom(4).hex()}.{digest}" / "base")
+
+    @property
+    def folder(self) -> Path:
+        return self.base.parent if self._has_original else self.base
+
+    @property
+    def original(self) -> Path:
+        return self.folder / "original" if self._has_original else self.base
+
+    @property
+    def digest(self) -> str:
+        """The digest of the files that were taken. Format 1 has none."""
+        return "".join(self.folder.name.split(".")[2:])
+
+    @property
+    def _has_original(self) -> bool:
+        return self.base.name == "base"
+
+    def take(self, source: Path, names: Sequence[str]) -> None:
+        self.folder.mkdir(mode=0o700, parents=True)
+        for each in (self.original, self.base, self.folder / "starts"):
+            each.mkdir()
+        _copy_afresh(source, names, self.original)
+        _copy_afresh(self.original, names, self.base)
+        self._note({name: [stamp] for name, stamp in self._stamps().items()})
+
+    def take_from(self, other: "Snapshot") -> None:
+        """Starts from what the other run was given, and not from what it has written."""
+        other.require_whole()
+        self.take(other.original, list(_names_in(other.original)))
+
+    def require_whole(self) -> None:
+        """A purge of old files leaves their folders."""
+        if self._has_original:
+            listing = self._listing()
+            is_whole = listing is not None and listing.keys() <= set(_names_in(self.original))
+        else:
+            is_whole = self.base.is_dir()
+        if not is_whole:
+            cure = "Submit the job file again, to take a new one."
+            raise InputError(f"The snapshot {self.folder} is gone, or part of it. {cure}")
+
+    def renew(self) -> None:
+        """Gives fresh copies of the files that the run has not changed. No job may be working in it."""
+        self.require_whole()
+        if listing := self._listing():
+            same = [name for name, stamp in self._stamps().items() if stamp and stamp in listing.get(name, ())]
+            _copy_afresh(self.original, same, self.base)
+            self._note(listing | {name: [*listing[name], _stamp(f"{self.base}/{name}")] for name in same})
+
+    def writes(self) -> Iterator[str]:
+        """Yields the files and links that the run has made or changed."""
+        listing = self._listing() or {}
+        for name in _names_in(self.base) if self._has_original else ():
+            if (stamp := _stamp(f"{self.base}/{name}")) and _is_written(name, stamp, listing):
+                yield name
+
+    def changes_until(self, moment: int) -> Changes:
+        """The moment is in nanoseconds. A job with parents lists the working copy in `starts` before it changes any."""
+        if (listing := self._listing()) is None:
+            return Changes([], [], [])
+        now, lists = self._stamps(), ((file.stat().st_mtime_ns, file) for file in self.folder.glob("starts/[!.]*"))
+        _, first = min(((time, file) for time, file in lists if time >= moment), default=(0, None))
+        then = _read_start(first, now) if first else now
+        made = [name for name, stamp in sorted(then.items()) if _is_written(name, stamp, listing)]
+        made = [name for name in made if not then[name] or then[name][1] <= moment]
+        lost = [name for name in made if then[name] and then[name] != now.get(name)]
+        return Changes(made, [name for name in listing if name not in then], lost)
+
+    def repeat(self, other: "Snapshot", changes: Changes) -> None:
+        """Makes the other run's changes here, but not to a file that the user has edited since it was submitted."""
+
+        def is_unedited(name: str) -> bool:
+            ours, theirs = self.original / name, other.original / name
+            return not ours.is_file() or (theirs.is_file() and filecmp.cmp(ours, theirs, shallow=False))
+
+        for name in filter(is_unedited, reversed(changes.removed)):
+            with suppress(OSError):  # It is gone already, or a folder to which the user has added.
+                (self.base / name).rmdir() if _is_folder(self.base / name) else (self.base / name).unlink()
+        for name in filter(is_unedited, changes.made):
+            source, copy = other.base / name, self.base / name
+            (copy.parent if _stamp(str(source)) else copy).mkdir(parents=True, exist_ok=True)
+            if _stamp(str(source)):
+                copy.unlink(missing_ok=True)
+                shutil.copy(source, copy, follow_symlinks=False)
+
+    def _stamps(self) -> dict[str, Stamp]:
+        return {name: _stamp(f"{self.base}/{name}") for name in _names_in(self.base)}
+
+    def _listing(self) -> Listing | None:
+        try:
+            return dict(json.loads((self.folder / "listing.json").read_text())) if self._has_original else None
+        except (OSError, ValueError):
+            return None
+
+    def _note(self, listing: Listing) -> None:
+        write_whole(self.folder / "listing.json", json.dumps(listing))
+
+
+def _is_written(name: str, stamp: Stamp, listing: Listing) -> bool:
+    return stamp not in listing.get(name, ()) and "__pycache__" not in name.split("/")
+
+
+def _read_start(file: Path, now: Mapping[str, Stamp]) -> dict[str, Stamp]:
+    """It is the output of du, which does not tell folders from files."""
+    rows = (row.split("\t", 2) for row in os.fsdecode(file.read_bytes()).split("\0")[:-1])
+    stamps = {path.removeprefix("./"): [int(size), int(time)] for size, time, path in rows if path != "."}
+    folders = {os.path.dirname(name) for name in stamps} | {name for name, stamp in now.items() if not stamp}
+    return {name: [] if name in folders else stamp for name, stamp in stamps.items()}
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _names_in(top: Path) -> Iterator[str]:
+    for parent, folders, files in os.walk(top):
+        start = os.path.join(parent, "")[len(str(top)) + 1 :]
+        yield from (start + name for name in sorted([*folders, *files]))
+
+
+def _stamp(path: str) -> Stamp:
+    """A folder has none, and neither has a file that a running job has just removed."""
+    try:
+        found = os.lstat(path)
+    except OSError:
+        return []
+    return [] if stat.S_ISDIR(found.st_mode) else [found.st_size, found.st_mtime_ns]
+
+
+def _copy_afresh(source: Path, names: Sequence[str], target: Path) -> None:
+    """A copy that kept its time could be purged while its job waits. The times keep their order, which make needs."""
+    found = {name: os.lstat(f"{source}/{name}") for name in names}
+    ranks = {moment: rank for rank, moment in enumerate(sorted({each.st_mtime_ns for each in found.values()}))}
+    # Well before any write of the job's, also on a file system that counts whole seconds.
+    start = (int(time.time()) - 60) * 10**9
+    for name, status in found.items():
+        copy = Path(target, name)
+        if stat.S_ISDIR(status.st_mode):
+            copy.mkdir(exist_ok=True)
+            continue
+        copy.unlink(missing_ok=True)
+        shutil.copy(f"{source}/{name}", copy, follow_symlinks=False)
+        os.utime(copy, ns=(start + ranks[status.st_mtime_ns] * 1000,) * 2, follow_symlinks=False)

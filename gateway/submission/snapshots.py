@@ -12,7 +12,7 @@ from gateway.plan.plan import Plan
 from gateway.site.config import Config
 from gateway.store import queries
 from gateway.store.folders import JobFolder, remove_tree
-from gateway.store.snapshot_folder import Snapshot
+from gateway.store.snapshots import Snapshot
 from gateway.store.tables import JobRow, SubmissionRow
 
 Snapshots = Mapping[Path, Snapshot]
@@ -22,7 +22,7 @@ Snapshots = Mapping[Path, Snapshot]
 def snapshot_files(config: Config, base: Path, jobs: Iterable[Mapping[str, Any]]) -> list[os.DirEntry[str]]:
     """Returns what a snapshot for the jobs with these fields takes. A laptop has chosen what it has sent."""
     from gateway.spec.named_paths import read_by_job
-    from gateway.store.snapshots import choose_files
+    from gateway.store.project_files import choose_files
 
     if base.parent == config.projects_dir:
         named = set(os.listdir(base))
@@ -42,7 +42,7 @@ def snapshots_for(context: Context, run_id: str, plans: Sequence[Plan], own: Sna
             snapshots[base] = Snapshot.named(config.snapshots_dir, run_id, cloned[base].digest)
             snapshots[base].take_from(cloned[base])
         else:
-            from gateway.store.snapshots import digest_of
+            from gateway.store.project_files import digest_of
 
             files = snapshot_files(config, base, (plan.spec.model_dump() for plan in wanting))
             snapshots[base] = Snapshot.named(config.snapshots_dir, run_id, digest_of(files))
@@ -92,7 +92,7 @@ def _last_ends(context: Context, base: Path, job_ids: Iterable[str]) -> dict[Sna
 
 def base_has_changed(context: Context, run_id: str, cloned: Snapshots) -> bool:
     """Whether a snapshot that is taken now would differ from the run's."""
-    from gateway.store.snapshots import digest_of
+    from gateway.store.project_files import digest_of
 
     with context.database.transaction() as session:
         job_ids = [job.id for job in queries.jobs_of_run(session, run_id)]

@@ -11,7 +11,7 @@ from gateway import InputError
 from gateway.remote.files import Piece, pieces_of, stamp_of, write_piece
 from gateway.remote.journal import pending
 from gateway.remote.projects import updated_copy
-from gateway.store.snapshots import choose_files
+from gateway.store.project_files import choose_files
 from tests.unit.properties import examples
 
 NAMES = st.sampled_from(["a", "b", "é \udcff"])

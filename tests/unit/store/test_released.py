@@ -13,7 +13,7 @@ from gateway.results import plain
 from gateway.store import migrations, queries
 from gateway.store.database import Database
 from gateway.store.secrets import Secrets
-from gateway.store.snapshot_folder import Snapshot
+from gateway.store.snapshots import Snapshot
 
 ARCHIVES = sorted(Path(__file__).with_name("released").glob("*.tar.gz"))
 

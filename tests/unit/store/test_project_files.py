@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gateway.errors import InputError
-from gateway.store.snapshots import choose_files, project_files
+from gateway.store.project_files import choose_files, project_files
 
 
 def write(files):
