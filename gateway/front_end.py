@@ -35,6 +35,7 @@ from gateway.results import (
 from gateway.site.clusters import LOCAL
 from gateway.site.config import expand_path
 from gateway.spec.request import Source
+from gateway.store.secrets import Secrets
 from gateway.util.files import plain_storage_errors
 
 if TYPE_CHECKING:
@@ -77,7 +78,11 @@ class FrontEndGateway(Gateway):
         folders = {
             row.id: Path(row.folder).with_name(row.reused_from or row.id) for row in self._context.load(self._ids(jobs))
         }
-        return [Measurements(job_id, read_metrics(folder), read_samples(folder)) for job_id, folder in folders.items()]
+        secrets = Secrets(self._config.home)
+        return [
+            Measurements(job_id, read_metrics(folder, secrets), read_samples(folder))
+            for job_id, folder in folders.items()
+        ]
 
     def chosen(self, jobs: Sequence[str], project: str | None) -> list[JobRef]:
         """Those jobs, and the active jobs of a project."""
@@ -143,7 +148,9 @@ class FrontEndGateway(Gateway):
 
         assert job.folder  # Only the user's own jobs have samples.
         folder = JobFolder(Path(job.folder))
-        return read_samples((folder if task is None else folder.task(task)).path).get(worker, [])
+        return read_samples((folder if task is None else folder.task(task)).path, Secrets(self._config.home)).get(
+            worker, []
+        )
 
     def metrics(self, job: JobDetail, task: int | None = None) -> Metrics:
         from gateway.store.folders import JobFolder
@@ -151,7 +158,7 @@ class FrontEndGateway(Gateway):
 
         assert job.folder
         folder = JobFolder(Path(job.folder).with_name(job.reused_from or job.id))
-        return read_metrics((folder if task is None else folder.task(task)).path)
+        return read_metrics((folder if task is None else folder.task(task)).path, Secrets(self._config.home))
 
     def log_piece(self, job: JobRef, **selection: Any) -> LogPiece:
         return self._reader.log_piece(job, **selection)

@@ -54,7 +54,12 @@ def write_host_files(recipe: Path, steps: str) -> None:
     logins = sorted(set(LOGIN.findall(settings)))
     (recipe / "logins").write_bytes(os.fsencode("".join(f"://{login}@\n" for login in logins)))
     named = (value for name, value in variables.items() if name.endswith("_PASSWORD"))
-    passwords = {*named, *_CONDA_TOKEN.findall(settings), *_passwords_in(f"{settings} {steps}")}
+    passwords = {
+        *named,
+        *_CONDA_TOKEN.findall(settings),
+        *_passwords_in(f"{settings} {steps}"),
+        *_hidden_arguments(steps),
+    }
     (recipe / "passwords").write_bytes(os.fsencode("".join(f"{each}\0" for each in sorted(passwords))))
 
 
@@ -65,6 +70,15 @@ def _passwords_in(text: str) -> Iterator[str]:
         yield from (login, password, unquote(password))
         if password and len(login) < SHORTEST_MASKED:
             yield f"://{login}@"
+
+
+def _hidden_arguments(steps: str) -> Iterator[str]:
+    """Yields the values of the variables that a login is made from, or whose names call them a password or a token."""
+    in_logins = set(re.findall(r"\$\{?(\w+)", " ".join(LOGIN.findall(steps))))
+    # A step has NAME=VALUE, or NAME "VALUE" for a Dockerfile's ARG and ENV.
+    for name, value in re.findall(r"""(\w+)(?:=| (?="))["']?([^\s"'$]+)""", steps):
+        if name in in_logins or re.search(r"(?i)(token|password|passwd|secret)$", name):
+            yield value
 
 
 def _pip_settings() -> Iterator[tuple[str, str]]:

@@ -11,6 +11,7 @@ from gateway.reporting.details import tasks_of
 from gateway.results import Result
 from gateway.store.folders import JobFolder
 from gateway.store.metrics import is_number, read_metrics
+from gateway.store.secrets import Secrets
 from gateway.tracking.refresh import refresh
 from gateway.util.units import count_of
 
@@ -24,9 +25,9 @@ def results_of(context: Context, job_id: str, sort: str | None, *, descending: b
     tasks: list[tuple[int | None, State, dict[str, str]]] = [(None, State(job.state), {})]
     if job.arrays:
         tasks = [(task.index, task.state, task.values) for task in tasks_of(context, job_id)]
-    results, broken = [], 0
+    results, broken, secrets = [], 0, Secrets(context.config.home)
     for index, state, values in tasks:
-        metrics = read_metrics(folder.path if index is None else folder.task(index).path)
+        metrics = read_metrics(folder.path if index is None else folder.task(index).path, secrets)
         results.append(Result(task=index, state=state, values=values, metrics=metrics.last))
         broken += metrics.broken_lines
     if broken:

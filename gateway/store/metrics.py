@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gateway.store.secrets import Secrets
+
 _WINDOWS, _WINDOW_BYTES = 64, 16 * 1024
 _MOST_KEYS = 200
 _MOST_WORKERS = 8
@@ -22,7 +24,7 @@ class Metrics:
     broken_lines: int = 0
 
 
-def read_metrics(folder: Path) -> Metrics:
+def read_metrics(folder: Path, secrets: Secrets) -> Metrics:
     """Of a job or a task. Where several workers write a key, the first one's holds."""
     metrics = Metrics()
     files = (path for path in folder.glob("metrics.*") if path.suffix[1:].isdecimal() and path.is_file())
@@ -37,7 +39,17 @@ def read_metrics(folder: Path) -> Metrics:
                     metrics.last[key] = value
                     if is_number(value):
                         metrics.history[key].append(value)
+    metrics.last = {key: _masked(value, secrets) for key, value in metrics.last.items()}
     return metrics
+
+
+def _masked(value: Any, secrets: Secrets) -> Any:
+    """A program may write its settings among its metrics."""
+    if isinstance(value, dict):
+        return {key: _masked(each, secrets) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_masked(each, secrets) for each in value]
+    return secrets.mask(value) if isinstance(value, str) else value
 
 
 def is_number(value: object) -> bool:

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from gateway.errors import InputError, suggest
@@ -42,6 +43,16 @@ class Secrets:
 
     def read(self, name: str) -> str:
         return self._existing(name).read_bytes().decode(errors="surrogateescape")
+
+    def mask(self, text: str) -> str:
+        for value in self._masked_values:
+            text = text.replace(value, "***")
+        return text
+
+    @cached_property
+    def _masked_values(self) -> list[str]:
+        values = (self.read(name).strip() for name in self.names())
+        return sorted((value for value in values if len(value) >= SHORTEST_MASKED), key=len, reverse=True)
 
     def remove(self, name: str) -> None:
         self._existing(name).unlink()

@@ -31,16 +31,17 @@ gw_add_masked() {
 
 # Copies its input to its output as it comes. It holds back only an end that may be the start of a value.
 gw_mask() {
-  local LC_ALL=C parts held=() buffer file
+  local LC_ALL=C parts held=() buffer file is_whole
   # The shell reads a pipe byte by byte, so each piece passes through a file, which is in memory and has no name.
   file=$(mktemp --tmpdir=/dev/shm) && exec {buffer}<"$file" && rm "$file" || return
   file=/dev/fd/$buffer
   while :; do
-    if dd bs=64K count=1 status=none >"$file" && [[ ! -s $file ]]; then break; fi
+    dd bs=64K count=1 status=none >"$file" && is_whole=1 || is_whole=''
+    [[ -s $file || -z $is_whole ]] || break
     # A variable cannot hold NUL, so the piece is kept as the parts between them.
     printf '\0' >>"$file"
     mapfile -d '' -t parts <"$file"
-    ((${#parts[@]})) || parts=($'\n[gateway: lines are missing here, because /dev/shm was full]\n')
+    [[ -n $is_whole && ${#parts[@]} != 0 ]] || parts=($'\n[gateway: lines are missing here, because /dev/shm was full]\n')
     gw_mask_piece more
     # Lets a trickle of lines gather, so that not each of them costs a process.
     if ((${#parts[@]} == 1 && ${#parts[0]} < 2000)); then sleep 0.02; fi
@@ -72,6 +73,7 @@ gw_find_start_of_value() {
   start=${start:-${parts[-1]}}
   while [[ ${value:0:${#start}} != "$start" ]]; do
     start=${start:1}
+    # Skips ahead to where its first six characters stand, or else to the last five.
     if ((${#start} > 5)) && [[ $start =~ "${value:0:6}".*|.{5}$ ]]; then start=${BASH_REMATCH[0]}; fi
   done
 }

@@ -1,9 +1,9 @@
 # The files of an sbatch script. gw_streams has the patterns of its --output, --error and --input.
 #
-# Reads: SLURM_ARRAY_JOB_ID SLURM_JOB_ID SLURM_JOB_USER SLURM_RESTART_COUNT gw_attempt gw_err_file gw_err_pipe gw_folder
-#   gw_follow_pid gw_followers gw_input gw_job_name gw_logs gw_masked gw_open_mode gw_out_pipe gw_process_group
-#   gw_streams gw_submit_dir gw_task_index gw_workdir
-# Sets: gw_copiers gw_err_file gw_err_pipe gw_follow_pid gw_followers gw_input
+# Reads: SLURM_ARRAY_JOB_ID SLURM_JOB_ID SLURM_JOB_USER SLURM_RESTART_COUNT gw_attempt gw_direct_files gw_err_file
+#   gw_err_pipe gw_folder gw_follow_pid gw_followers gw_input gw_job_name gw_logs gw_masked gw_open_mode gw_out_pipe
+#   gw_process_group gw_scratch gw_streams gw_submit_dir gw_task_index gw_workdir
+# Sets: gw_copiers gw_direct_files gw_err_file gw_err_pipe gw_follow_pid gw_followers gw_input gw_words
 
 declare gw_open_mode
 declare -a gw_streams
@@ -45,7 +45,7 @@ gw_open_script_logs() {
     { mkdir -p "${path%/*}/" && : >>"$path"; } 2>/dev/null || gw_cannot_launch "$path cannot be written. Change --output or --error."
     if [[ $gw_open_mode != a ]]; then : >"$path"; fi
   done
-  gw_copiers=() gw_followers=()
+  gw_copiers=() gw_followers=() gw_direct_files=()
   gw_open_stream gw_out_pipe "${gw_streams[0]}" "$out" "${log:+$log.out}"
   if [[ $err == "$out" ]]; then
     exec {gw_err_pipe}>&"$gw_out_pipe"
@@ -61,9 +61,10 @@ gw_open_script_logs() {
 # gw_open_stream VARIABLE PATTERN FILE LOG: sets the variable to a descriptor for the script. LOG may be empty.
 gw_open_stream() {
   local descriptor
-  if gw_may_write_directly "$2" "$3"; then
+  if gw_reads_own_file "$2" "$3"; then
     if [[ -n $4 ]]; then gw_follow_file "$3" "$4"; fi
     exec {descriptor}>>"$3"
+    gw_direct_files+=("$3")
   else
     exec {descriptor}> >(gw_copy gw_keep_twice "$3" "$4")
     gw_copiers+=($!)
@@ -71,20 +72,19 @@ gw_open_stream() {
   printf -v "$1" %s "$descriptor"
 }
 
-gw_keep_twice() { tee --append "$1" | gw_keep "${2:-/dev/null}"; }
+gw_keep_twice() { { tee --append "$1" || printf %s "$1" >"$gw_scratch/cut-short"; } | gw_keep "${2:-/dev/null}"; }
 
-# gw_may_write_directly PATTERN FILE: as under sbatch, so that the script finds there what it has just printed.
-# The log then follows the file, which is right only if no other job writes to it, and ">/dev/stderr" does not empty it.
-gw_may_write_directly() {
-  local lines commands
-  [[ ${#gw_masked[@]} == 0 && -f $2 && -r $2 ]] || return
+# gw_reads_own_file PATTERN FILE: such a script writes straight to it, so that it finds there what it has just printed.
+# The log then follows the file, which is right only if no other task writes to it, and ">/dev/stderr" does not empty it.
+gw_reads_own_file() {
+  local lines commands name=${2##*/}
   mapfile -t lines <"$gw_folder/given/script"
   commands=${lines[*]/#\#*/}
-  [[ ! $commands =~ /dev/(stdout|stderr|fd/[12]) ]] || return
-  [[ ! $1 =~ %[0-9]*[jJ] ]] || return 0
-  [[ -z $gw_task_index || $1 =~ %[0-9]*a ]] || return
-  # A script that names the file takes it for its own.
-  [[ $1 =~ %[0-9]*A || $commands == *"${2##*/}"* ]]
+  if [[ ! -f $2 || ! -r $2 || $commands =~ /dev/(stdout|stderr|fd/[12]) ]]; then return 1; fi
+  if [[ -n $gw_task_index && ! $1 =~ %[0-9]*[ajJ] ]]; then return 1; fi
+  # It has to put together a name with a number in it, or ask scontrol.
+  if [[ $1 == *%* && $name == *.* ]]; then name=.${name##*.}; elif [[ $1 == *%* ]]; then name=SLURM_; fi
+  [[ $commands == *"$name"* || $commands =~ Std(Out|Err) ]]
 }
 
 # gw_follow_file FILE LOG: copies what is added to the file, until gw_stop_following.
@@ -97,13 +97,14 @@ gw_follow_file() {
   fi
   size=$(stat --dereference -c %s "$1")
   exec {file}<"$1" # The script may move it.
-  gw_copy gw_keep_following "$size" "$2" <&"$file" &
+  gw_read_from "$size" <&"$file" | gw_copy gw_keep "$2" &
   gw_followers+=($!) gw_copiers+=($!)
   exec {file}<&-
 }
 
-gw_keep_following() {
-  tail --bytes="+$(($1 + 1))" --follow --sleep-interval=0.1 --pid="$gw_follow_pid" 2>/dev/null | gw_keep "$2"
+gw_read_from() {
+  trap '' HUP INT QUIT ALRM XCPU TERM USR1 USR2
+  exec tail --bytes="+$(($1 + 1))" --follow --sleep-interval=0.1 --pid="$gw_follow_pid" 2>/dev/null
 }
 
 # What the script has left running, such as a tee, gets a moment. The logs get as long as they need to catch up.
@@ -113,3 +114,15 @@ gw_stop_following() {
   kill -KILL "$gw_follow_pid"
   while gw_any_alive "${gw_followers[@]}"; do sleep 0.03; done
 } 2>/dev/null
+
+# What the script has written directly still holds its secrets. Fails, and sets gw_words, if one of its files is not whole.
+gw_finish_script_files() {
+  local file masked=$gw_scratch/masked
+  for file in "${gw_direct_files[@]}"; do
+    ((${#gw_masked[@]})) && [[ -f $file ]] || continue
+    { gw_mask <"$file" >"$masked" && cat "$masked" >"$file"; } || printf %s "$file" >"$gw_scratch/cut-short"
+  done
+  [[ -e $gw_scratch/cut-short ]] || return 0
+  gw_words="$(<"$gw_scratch/cut-short") could not be written in full. Check your disk quota."
+  return 1
+}

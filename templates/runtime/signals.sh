@@ -58,11 +58,11 @@ gw_terminate() {
   kill -CONT "$1"
 } 2>/dev/null
 
-# None of gw_family would catch TERM or die of it. A shell that sets no trap and only waits for the others does not count.
+# None of gw_family would catch TERM or die of it. A tee, or a shell that sets no trap and only waits, does not count.
 gw_family_ignores_term() {
   local pid
   for pid in "${gw_family[@]}"; do
-    if gw_has_signal SigIgn "$pid" TERM || ! gw_any_alive "$pid"; then continue; fi
+    if gw_has_signal SigIgn "$pid" TERM || ! gw_any_alive "$pid" || [[ ${gw_name_of[$pid]} == tee ]]; then continue; fi
     gw_is_shell "$pid" && [[ " ${gw_parent_of[*]} " == *" $pid "* ]] && ! gw_has_signal SigCgt "$pid" TERM || return 1
   done
 } 2>/dev/null

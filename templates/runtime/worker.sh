@@ -65,7 +65,7 @@ gw_lost_a_peer() {
 
 # Runs "$@" in the container to its end. Sets gw_status, and on failure gw_reason and gw_words.
 gw_run_program() {
-  local kills_before started_at
+  local kills_before started_at files_are_cut=''
   printf -v started_at '%(%s)T' -1
   kills_before=$(gw_out_of_memory_kills)
   gw_reason='' gw_words='' gw_status=143
@@ -87,6 +87,7 @@ gw_run_program() {
     # Slurm clears up after a job. A packer has to after each task, and a leader for the cluster that it has started.
     if [[ -n $gw_packed$gw_until_leader ]]; then kill -KILL -- "-$gw_process_group" 2>/dev/null; fi
     gw_close_logs
+    if [[ -n $gw_script ]] && ! gw_finish_script_files; then files_are_cut=1; fi
   fi
   if [[ -n $gw_stopping ]]; then
     gw_entry stopped_worker "worker=$gw_worker_index"
@@ -104,6 +105,8 @@ gw_run_program() {
   elif [[ -n ${gw_terminated:-} ]]; then
     # It was told to stop, so its 0 does not say that the work is done.
     gw_reason=preempted gw_status=''
+  elif [[ -n $files_are_cut ]]; then
+    gw_reason=missing_output gw_status=''
   fi
   if [[ -z $gw_script && $gw_reason =~ exit_code|launch_failed ]]; then gw_words=${gw_words:+$gw_words }$(gw_find_cure "$@"); fi
 }

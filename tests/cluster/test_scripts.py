@@ -67,6 +67,16 @@ def test_a_script_reads_back_what_it_has_printed(alice):
     assert (alice.logs(reopening), alice.logs(sharing, "--task", "2")) == ("one\ntwo\n", "2\n")
 
 
+def test_a_script_with_a_secret_reads_its_file_back_and_a_file_cut_short_fails_the_job(alice):
+    alice.gateway("secret", "set", "TOKEN", stdin="a-secret-value")
+    reading = submit(alice, "echo $TOKEN; wc -c < own.txt", "-o own.txt", flags=("--secret", "TOKEN"))
+    full = submit(alice, "echo result", "-o /dev/full")
+    assert (outcome(alice.wait(reading)), alice.logs(reading)) == (SUCCEEDED, "***\n15\n")
+    assert (alice.folder / "own.txt").read_text() == "***\n15\n"
+    assert outcome(ended := alice.wait(full)) == ("failed", "missing_output", None)
+    assert "/dev/full could not be written in full" in ended["message"]
+
+
 def test_a_script_gains_keys_retries_clones_and_flags(alice):
     flags = ("--key", "once", "--retries", "1", "--set", "retries.delay=1s", "--time", "7", "--mem", "200")
     alice.environment["WHO"] = "first"

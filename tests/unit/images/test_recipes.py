@@ -125,6 +125,14 @@ def test_every_password_that_a_build_meets_is_masked(monkeypatch, tmp_path):
     assert " https://***@d" in steps.partition("\nrun ")[0]
 
 
+def test_a_build_argument_in_a_login_is_masked(tmp_path):
+    Path("Dockerfile").write_text("FROM busybox\nARG PAT HF_TOKEN VERSION\nRUN git clone https://me:${PAT}@a.test/x")
+    arguments = {"PAT": "first-value", "HF_TOKEN": "second-value", "VERSION": "third-value"}
+    write_host_files(tmp_path, recipe_of(build={"dockerfile": "Dockerfile", "args": arguments}).as_script())
+    hidden = (tmp_path / "passwords").read_text().split("\0")
+    assert [value in hidden for value in arguments.values()] == [True, True, False]
+
+
 SETTINGS = {"User": "app", "WorkingDir": "/app", "Shell": ["/bin/bash", "-c"], "Cmd": ["a: {b"]}
 NESTED = {
     "Labels": {"User": "label", 'a"WorkingDir': "}", "b\\": '},"Shell":["no"]', "Cmd": ""},
