@@ -12,6 +12,7 @@ from gateway.lifecycle.states import State
 from gateway.spec.request import JobRequest, RunRequest
 from gateway.store import queries
 from gateway.store.tables import JobRow
+from gateway.submission.stand_ins import check_stand_ins
 from gateway.tracking.refresh import refresh
 
 log = logging.getLogger("gateway")
@@ -33,12 +34,14 @@ def chosen_part(context: Context, request: RunRequest) -> RunRequest:
     while children := {name for name in jobs.keys() - chosen if parents[name] & chosen}:
         chosen |= children
     chosen |= set(request.only)
-    left_out = {parent for name in chosen for parent in parents[name] if parent in jobs} - chosen
+    needed = {parent for name in chosen for parent in parents[name] if parent in jobs}
     refresh(context)
     with context.database.transaction() as session:
-        tries = {name: queries.tries_in_runs_named(session, request.name, name) for name in sorted(left_out)}
+        tries = {name: queries.tries_in_runs_named(session, request.name, name) for name in sorted(needed - chosen)}
     latest = {name: _last_alike(each, jobs[name].data.get("params", {})) for name, each in tries.items()}
     part = [_relinked(job, latest) for job in request.jobs if job.data.get("name") in chosen]
+    with context.database.transaction() as session:
+        check_stand_ins(session, {name: latest.get(name) for name in sorted(needed)}, jobs, parents)
     for name, job in latest.items():
         if job:
             log.info("%s is %s of %s.", name, job.id, job.run_id)
