@@ -15,23 +15,36 @@ def pair_tasks(child: Matrix, parent: Matrix) -> list[int]:
     if list(child.items()) == list(parent.items()) and child.zipped == parent.zipped:
         return list(range(parent.count))  # The usual case, which need not spell out 100,000 tasks.
     shared = [name for name in parent if name in child]
+    _refuse_near_names(child, parent)
     wanted, offered = _values(child, shared), _values(parent, shared)
     if wanted == offered and len(shared) == len(parent):
         return list(range(parent.count))  # The same list of tasks, in which a row may come twice.
-    if not shared and parent.count > 1:
+    if not shared and max(parent.count, child.count) > 1:
         cure = f"Give this job's matrix {' and '.join(parent)} too, or leave it out."
         raise PairingError(f"shares no variable with this job, so their tasks cannot be paired. {cure}")
     tasks = defaultdict(list)
     for index, values in enumerate(offered):
         tasks[values].append(index)
-    for values in (values for values in wanted if len(tasks[values]) != 1):
-        which = describe_values(dict(zip(shared, values, strict=True)))
-        if not tasks[values]:
-            raise PairingError(f"has no task with {which}. Run it with that task, or take the task out of this job.")
-        others = " and ".join(name for name in parent if name not in shared)
-        cure = f"Give this job's matrix {others} too" if others else "Add a variable that tells them apart"
-        raise PairingError(f'has {len(tasks[values]):,} tasks with {which}, and "each" follows one. {cure}.')
-    return [tasks[values][0] for values in wanted]
+    unpaired = next((values for values in wanted if len(tasks[values]) != 1), None)
+    if unpaired is None:
+        return [tasks[values][0] for values in wanted]
+    which = describe_values(dict(zip(shared, unpaired, strict=True)))
+    if not tasks[unpaired]:
+        raise PairingError(f"has no task with {which}. Run it with that task, or take the task out of this job.")
+    others = " and ".join(name for name in parent if name not in shared)
+    cure = f"Give this job's matrix {others} too" if others else "Add a variable that tells them apart"
+    raise PairingError(f'has {len(tasks[unpaired]):,} tasks with {which}, and "each" follows one. {cure}.')
+
+
+def _refuse_near_names(child: Matrix, parent: Matrix) -> None:
+    """They are most likely meant as one variable, and the tasks would be paired without it."""
+    ours, theirs = (
+        {name.replace("_", "").lower(): name for name in one if name not in other}
+        for one, other in ((child, parent), (parent, child))
+    )
+    if near := min(ours.keys() & theirs.keys(), default=None):
+        cure = "Spell them alike, or give one another name if they mean different things."
+        raise PairingError(f"has {theirs[near]} where this job has {ours[near]}. {cure}")
 
 
 def describe_values(values: Mapping[str, str]) -> str:

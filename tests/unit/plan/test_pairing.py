@@ -28,7 +28,7 @@ def rows(**columns):
         pytest.param(grid(N="12", S="ab"), grid(S="ab", N="12"), [0, 2, 1, 3], id="variables in another order"),
         pytest.param(grid(S="aab"), grid(S="aab"), [0, 1, 2], id="the same list with a repeat"),
         pytest.param(grid(S="b"), grid(S="aab"), [2], id="a repeat that nothing follows"),
-        pytest.param(grid(N="12"), grid(S="a"), [0, 0], id="only one to follow"),
+        pytest.param(grid(N="1"), grid(S="a"), [0], id="only one to follow"),
     ],
 )
 def test_tasks_are_paired_by_the_values_that_they_share(child, parent, pairs):
@@ -39,6 +39,9 @@ def test_tasks_are_paired_by_the_values_that_they_share(child, parent, pairs):
     ("child", "parent", "error"),
     [
         (grid(N="12"), grid(S="ab"), "shares no variable with this job.* matrix S too"),
+        (grid(N="12"), grid(S="a"), "shares no variable with this job"),
+        (rows(Sample="ba", lane="12"), rows(sample="ab", lane="12"), "has sample where this job has Sample"),
+        (rows(SampleID="ba", N="12"), rows(sample_id="ab", N="12"), "has sample_id where this job has SampleID"),
         (grid(S="abc"), grid(S="ab"), "has no task with S='c'"),
         (rows(S="a", READS="y"), rows(S="a", READS="x"), "has no task with S='a', READS='y'"),
         (grid(S="ab", M="12"), grid(S="ab", N="12"), "has 2 tasks with S='a'.* matrix N too"),
