@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import click
 
 from gateway.cli.common import printable
-from gateway.cli.terminal import print_table, styled
+from gateway.cli.terminal import print_table, styled, styled_state
 from gateway.cli.views import bar, state_cell
 from gateway.lifecycle.states import State
 from gateway.results import JobDetail, Task
@@ -21,7 +21,7 @@ def show_run(jobs: Sequence[JobDetail]) -> None:
     """Each job hangs under the last of its parents, and names the others."""
     click.echo(f"{styled(jobs[0].run_id, bold=True)}  {printable(jobs[0].run_name or '')}")
     rows = (
-        (branch + printable(job.name), state_cell(job), runtime(job), job.id, printable(note))
+        (branch + printable(job.name), _state(job), runtime(job), job.id, printable(note))
         for branch, job, note in _tree(jobs)
     )
     print_table(None, rows, "  ")
@@ -29,6 +29,11 @@ def show_run(jobs: Sequence[JobDetail]) -> None:
         if job.state in (State.FAILED, State.LOST):
             click.echo(f"\n{styled(printable(job.name), bold=True)}: {printable(job.message or '')}")
             click.echo("".join(f"  {printable(line)}\n" for line in job.log_tail[-5:]), nl=False)
+
+
+def _state(job: JobDetail) -> str:
+    had_nothing_to_do = job.state == State.SUCCEEDED and job.tasks == {} and not job.reused_from
+    return styled_state(job.state, f"{job.state} (0 tasks)") if had_nothing_to_do else state_cell(job)
 
 
 def _tree(jobs: Sequence[JobDetail]) -> Iterator[tuple[str, JobDetail, str]]:

@@ -5,7 +5,9 @@ import os
 import posixpath
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from gateway.errors import InputError
 from gateway.plan.draft import Draft
 from gateway.plan.inputs import all_mounts
 from gateway.plan.mounts import is_within, normal_path
@@ -16,25 +18,33 @@ from gateway.spec.job import NO_IMAGE, JobSpec, Mount
 MATCH_NOW = 'To match the files that are there now, give the glob "when: submit".'
 
 
+class Location(NamedTuple):
+    """The arguments of `Glob.compile`."""
+
+    folder: str
+    """The cluster's folder to look in."""
+    pattern: str
+    """What to match below it."""
+    prefix: str
+    """What a match has before it when the program gets it."""
+
+
 def late_axes(spec: JobSpec) -> list[str]:
     """The variables whose glob is matched when the job starts, which in a job with parents is the default."""
     default = "start" if spec.depends_on or spec.inputs else "submit"
     return [name for name, axis in spec.axes.items() if axis.glob and (axis.when or default) == "start"]
 
 
-def locate(pattern: str, base: Path, mounts: Sequence[Mount]) -> list[str]:
-    """The cluster's folder to look in, the pattern below it, and what a match has before it when the program gets it.
-
-    A pattern that starts in a mount looks into that mount's source. Any other looks at the path as it is.
-    """
+def locate(pattern: str, base: Path, mounts: Sequence[Mount]) -> Location:
+    """A pattern that starts in a mount looks into that mount's source. Any other looks at the path as it is."""
     pattern = os.path.expanduser(pattern)
     if (holder := _mount_of(pattern, base, mounts)) is None:
-        return [str(base), pattern, ""]
+        return Location(str(base), pattern, "")
     fixed = fixed_part(pattern)
     starts = [fixed[: at + 1] for at, character in enumerate(fixed) if character == "/"]
     places = {start: normal_path(posixpath.join(base, start)) for start in [""] * (pattern[0] != "/") + starts}
     prefix = next((start for start in reversed(places) if places[start] == holder.target), fixed)
-    return [holder.source + places[prefix].removeprefix(holder.target), pattern.removeprefix(prefix), prefix]
+    return Location(holder.source + places[prefix].removeprefix(holder.target), pattern.removeprefix(prefix), prefix)
 
 
 def _mount_of(pattern: str, base: Path, mounts: Sequence[Mount]) -> Mount | None:
@@ -54,7 +64,12 @@ def matches_now(draft: Draft, name: str, pattern: str, config: Config) -> list[s
         return []
     if not (glob := _compiled(draft, name, pattern, mounts, must_exist=True)):
         return []
-    if not (matches := glob.matches()):
+    try:
+        matches = glob.matches()
+    except InputError as error:
+        draft.refuse(path, str(error).removeprefix("The glob "))
+        return []
+    if not matches:
         cure = 'If a parent makes the files, remove "when: submit".' if draft.has_parents else "Check it."
         draft.refuse(path, f"nothing in {Path(glob.folder)} matches, so there would be no tasks. {cure}")
     return matches

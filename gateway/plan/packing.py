@@ -6,7 +6,7 @@ from typing import Any
 
 from gateway.plan.allocation import Allocation
 from gateway.plan.draft import ClusterView, Draft
-from gateway.plan.globs import MATCH_NOW, late_axes, locate
+from gateway.plan.globs import MATCH_NOW, Location, late_axes, locate
 from gateway.plan.plan import Plan
 from gateway.plan.resources import processes_per_node, time_limit
 from gateway.slurm.qos import wall_limiting
@@ -86,10 +86,15 @@ def late_pattern(spec: JobSpec) -> str | None:
     return next((spec.axes[name].glob for name in late_axes(spec)), None)
 
 
-def late_glob(plan: Plan) -> list[str]:
-    """The arguments of `Glob.compile` for the glob that the packers match. Empty if there is none."""
+def needs_a_match(spec: JobSpec) -> bool:
+    """Only a glob that says "when: start" may match nothing."""
+    return any(not spec.axes[name].when for name in late_axes(spec))
+
+
+def late_glob(plan: Plan) -> Location | None:
+    """Where the packers match a glob, if they do."""
     pattern = late_pattern(plan.spec)
-    return locate(pattern, plan.base, plan.mounts) if pattern else []
+    return locate(pattern, plan.base, plan.mounts) if pattern else None
 
 
 def late_glob_setting(plan: Plan) -> list[str]:

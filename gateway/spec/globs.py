@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Self
 
+from gateway.errors import InputError
 from gateway.spec.sections import MAX_TASKS
 
 _ANY_DEPTH = "**"
@@ -63,7 +64,7 @@ class Glob:
         return os.path.isdir(self.folder) and os.access(self.folder, os.R_OK | os.X_OK)
 
     def matches(self) -> list[str]:
-        """Sorted by their bytes. It stops at one more than a sweep may have."""
+        """Sorted by their bytes. It stops at one more than a sweep may have, and refuses an unreadable folder."""
         root, found = os.path.join(os.fsencode(self.folder), b""), set()
         for path in _walk(root, [step.encode(errors="surrogateescape") for step in self.steps]):
             found.add(path.removeprefix(root))
@@ -123,6 +124,11 @@ def _one_of(characters: set[str], *others: str) -> str:
 def _walk(folder: bytes, steps: Sequence[bytes], above: Sequence[bytes] = ()) -> Iterator[bytes]:
     """`folder` ends with a slash. `above` are those that `**` has come through, to which a link must not lead back."""
     step, rest = steps[0], steps[1:]
+    if step != b"=" and not os.access(folder, os.X_OK if step.startswith(b"=") else os.R_OK | os.X_OK):
+        if os.path.isdir(folder) and not folder.endswith(b"/lost+found/"):
+            cure = "Make it readable, or leave it out of the pattern."
+            raise InputError(f"The glob looks in {os.fsdecode(folder)}, which cannot be read. {cure}")
+        return
     if step == _ANY_DEPTH.encode():
         yield from _walk(folder, rest)
         above = [*above, folder]
@@ -145,5 +151,5 @@ def _walk(folder: bytes, steps: Sequence[bytes], above: Sequence[bytes] = ()) ->
 def _names_in(folder: bytes, *, hidden: bool) -> list[bytes]:
     try:
         return [name for name in os.listdir(folder) if hidden or not name.startswith(b".")]
-    except (PermissionError, FileNotFoundError, NotADirectoryError):
+    except (FileNotFoundError, NotADirectoryError):
         return []

@@ -1,7 +1,7 @@
 # Matches a sweep's glob when it starts. gw_late_glob has the folder to look in, what to put before each match, and the
 # steps that `spec/globs.py` has compiled. That file follows them in the same way.
 #
-# Reads: gw_late_glob gw_node
+# Reads: gw_late_glob gw_needs_a_match gw_node
 # Sets: nothing
 
 declare -a gw_late_glob
@@ -13,7 +13,19 @@ gw_check_glob_folder() {
     gw_cannot_launch "Its glob looks in $folder, which does not exist on $gw_node or cannot be read. Check the pattern."
 }
 
-# Prints the matches, each ended by a NUL.
+# gw_check_matches FILE UNREADABLE: the second has a line for each folder that the search could not look into.
+gw_check_matches() {
+  ((${#gw_late_glob[@]})) || return 0
+  local folder=${gw_late_glob[0]%/}/ words=''
+  if [[ -n $2 ]]; then
+    words="Its glob looks in $folder${2%%$'\n'*}, which cannot be read. Make it readable, or leave it out of the pattern."
+  elif [[ -n ${gw_needs_a_match:-} && ! -s $1 ]]; then
+    words="Nothing in $folder matches its glob. Check the pattern. If no tasks are fine, give it \"when: start\"."
+  fi
+  [[ -z $words ]] || { rm -f "$1"; gw_cannot_launch "$words"; }
+}
+
+# Prints the matches, each ended by a NUL, and on descriptor 3 the folders that cannot be read.
 gw_match_glob() (
   export LC_ALL=C
   cd "${gw_late_glob[0]}" || return
@@ -25,6 +37,10 @@ gw_match_glob() (
 gw_walk() {
   local folder=$1 step=$2 path name fitting=()
   shift 2
+  if [[ $step != = && ! (-x ${folder:-.} && ($step == =* || -r ${folder:-.})) ]]; then
+    [[ /$folder == */lost+found/ ]] || printf '%s\n' "$folder" >&3
+    return 0
+  fi
   case $step in
     '**')
       local above=()

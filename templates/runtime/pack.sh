@@ -142,10 +142,11 @@ gw_may_go_on() {
 
 # Sets gw_task_count. A late glob is matched by the first packer to get here, or else was by the sweep that it follows.
 gw_count_tasks() {
-  local position count matches=$gw_folder/matches
+  local position count matches=$gw_folder/matches unreadable=''
   if [[ -n $gw_late_axis && ! -e $matches ]]; then
     if ((${#gw_late_glob[@]})); then gw_check_glob_folder; else gw_await_matches; fi
     gw_persist gw_list_matches "$matches.$gw_packer"
+    gw_check_matches "$matches.$gw_packer" "$unreadable"
     ln "$matches.$gw_packer" "$matches" 2>/dev/null
     rm -f "$matches.$gw_packer"
   fi
@@ -161,8 +162,10 @@ gw_count_tasks() {
     gw_cannot_launch "Its glob makes $gw_task_count tasks, and a sweep may have $gw_most_tasks. Narrow the pattern."
 }
 
-# gw_list_matches FILE
-gw_list_matches() { if ((${#gw_late_glob[@]})); then gw_match_glob; else cat "${gw_follows[0]}/matches"; fi >"$1"; }
+# gw_list_matches FILE: sets unreadable.
+gw_list_matches() {
+  if ((${#gw_late_glob[@]})); then unreadable=$(gw_match_glob 3>&1 >"$1"); else cat "${gw_follows[0]}/matches" >"$1"; fi
+}
 
 # gw_count_matches FOLDER
 gw_count_matches() (set -o pipefail && tr -cd '\0' <"$1/matches" | wc -c) 2>/dev/null

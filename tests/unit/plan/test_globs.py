@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from gateway import InputError
 from gateway.plan.quoting import shell
 from gateway.spec.globs import Glob
 from gateway.store.folders import runtime
@@ -110,6 +111,19 @@ def test_what_a_pattern_means(pattern, found):
 def test_a_pattern_with_no_clear_meaning_is_refused(pattern, error):
     with pytest.raises(ValueError, match=error):
         Glob.compile(".", pattern)
+
+
+@pytest.mark.skipif(os.getuid() == 0, reason="Root reads every folder.")
+@pytest.mark.parametrize("pattern", ["*/*.fq", "**/*.fq", "*/a.fq"])
+def test_both_matchers_name_a_folder_that_cannot_be_read(pattern):
+    Path("tree").mkdir()
+    for name in ("lost+found", "run2"):
+        Path("tree", name).mkdir(mode=0)
+    glob = Glob.compile("tree", pattern)
+    with pytest.raises(InputError, match="tree/run2/, which cannot be read"):
+        glob.matches()
+    assert set(bash(f"gw_late_glob={shell([glob.folder, '', *glob.steps])}; gw_match_glob 3>&1").split()) == {"run2/"}
+    assert Glob.compile("tree", "*/").matches() == ["lost+found/", "run2/"]
 
 
 @pytest.mark.parametrize("locale", ["C", "C.UTF-8"])

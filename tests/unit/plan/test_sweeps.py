@@ -90,7 +90,7 @@ def test_what_cannot_be_held_is_refused(jobs, error):
 
 def test_a_plain_glob_after_a_parent_is_matched_at_the_start():
     _, plan = plans({}, AFTER)
-    assert (plan.matrix.is_open, late_glob(plan), plan.warnings) == (True, [str(plan.base), "raw/*.csv", ""], ())
+    assert (plan.matrix.is_open, late_glob(plan), plan.warnings) == (True, (str(plan.base), "raw/*.csv", ""), ())
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_a_late_glob_is_matched_where_the_container_sees_it(pattern, found):
     Path("stage").mkdir()
     Path("raw").mkdir()
     (plan,) = plans({"matrix": {"F": {"glob": pattern, "when": "start"}}, "mounts": ["stage:/in"]})
-    assert late_glob(plan) == [str(plan.base / found[0]), *found[1:]]
+    assert late_glob(plan) == (str(plan.base / found[0]), *found[1:])
 
 
 def test_spaces_around_a_value_count_only_inside_quotes():
