@@ -122,9 +122,12 @@ _LOOKS_EXPANDED = re.compile(r"\$\{?(PATH|USER|LOGNAME|HOME|PWD|LD_LIBRARY_PATH|
 def check_variables(draft: Draft) -> None:
     spec = draft.spec
     check_names(draft)
+    homes = {"environment": [spec.environment.get("HOME", "/home")], "matrix": draft.matrix.get("HOME", [])}
+    for field, values in homes.items():
+        if spec.image != NO_IMAGE and not all(re.fullmatch(r"/[^:,]+", value) for value in values):
+            cure = "Change it." if field == "environment" else "Change its values, or choose another name."
+            draft.refuse((field, "HOME"), f"must be an absolute path below /, with no colon or comma. {cure}")
     for name, value in spec.environment.items():
-        if name == "HOME" and spec.image != NO_IMAGE and not re.fullmatch(r"/[^:,]+", value):
-            draft.refuse(("environment", name), "must be an absolute path below /, with no colon or comma. Change it.")
         if found := _LOOKS_EXPANDED.search(value) or re.search(rf"\$\{{?({name})\b", value):
             cure = (
                 'To put a folder before the image\'s PATH, use "path: [FOLDER]".'

@@ -10,6 +10,7 @@ from gateway.errors import InputError
 from gateway.plan.draft import ClusterView, Draft
 from gateway.plan.globs import late_axes, matches_now
 from gateway.plan.pairing import PairingError, describe_values, pair_tasks
+from gateway.plan.variables import check_heading
 from gateway.site.config import Config, expand_path
 from gateway.slurm.values import number, ranges
 from gateway.spec.matrix import ARRAY_INDEX, Matrix
@@ -71,10 +72,12 @@ def _rows(draft: Draft, rows: str | Sequence[Mapping[str, str]]) -> Matrix:
             draft.refuse(("matrix",), f"{path} is not a file. Name a table, or write it like {{SEED: [1, 2, 3]}}.")
             return Matrix()
         try:
-            return read_table(path)
+            table = read_table(path)
         except InputError as error:
             draft.problems += error.problems
             return Matrix()
+        check_heading(draft, table)
+        return table
     names = column_names(rows)
     for index, row in enumerate(rows):
         if len(row) < max(len(names), 1):

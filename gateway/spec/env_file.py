@@ -9,6 +9,7 @@ from dotenv.parser import parse_stream
 
 from gateway.errors import InputError, Problem
 from gateway.spec.document import read_text
+from gateway.spec.variables import PROMPTS, why_it_cannot_arrive
 
 
 def read_env_file(path: Path) -> dict[str, str]:
@@ -22,6 +23,8 @@ def read_env_file(path: Path) -> dict[str, str]:
             continue
         elif not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             fault = "does not start with a variable's name. Use letters, digits and _, not starting with a digit."
+        elif name not in PROMPTS and (why := why_it_cannot_arrive(name)):
+            fault = f"{name} {why}"
         elif value is None and name not in os.environ:
             fault = "has no value, and you have no such variable. Write NAME=VALUE."
         else:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import statistics
 from collections.abc import Sequence
 
 from gateway.spec.separated import TableError
@@ -12,6 +13,7 @@ _TOTAL = re.compile(
     r"( samples| count)? ?(:|\(.*\))?"
 )
 _AMOUNT = re.compile(r"[-$€£ ]*(\d[\d,. ']*([%$€£]| \w+)?)?")
+_AVERAGE = re.compile(r"(?i)(mean|average|avg|median|mittelwert|moyenne)\.?:?")
 _SUM = re.compile(r"(?i)\b(sum|totals?)\b")
 
 
@@ -37,6 +39,8 @@ def refuse_footer(columns: Sequence[Sequence[str]], lines: Sequence[int]) -> Non
         may_be_sum = _TOTAL.fullmatch(label) or _SUM.search(label) or is_bare
         if is_named or (may_be_sum and any(_adds_up(column, index) for column in columns)):
             raise TableError(lines[index], f"is a total, and would run as a task. {cure}")
+        if _AVERAGE.fullmatch(label) and any(_is_average(column, index) for column in columns):
+            raise TableError(lines[index], f"is an average, and would run as a task. {cure}")
         is_set_apart = lines[index] > lines[index - 1] + 1
         if not rest and " " in label and (is_set_apart or ": " in label) and _are_filled(columns[1:], index):
             raise TableError(lines[index], f"looks like a note below the table, and would run as a task. {cure}")
@@ -49,6 +53,14 @@ def _are_filled(columns: Sequence[Sequence[str]], rows: int) -> bool:
 def _adds_up(column: Sequence[str], index: int) -> bool:
     above = sum(_number(cell) for cell in column[:index] if cell.strip())
     return index > 1 and above != 0 and math.isclose(_number(column[index]), above, rel_tol=1e-3)
+
+
+def _is_average(column: Sequence[str], index: int) -> bool:
+    above = [number for number in map(_number, column[:index]) if not math.isnan(number)]
+    if len(set(above)) < 2:
+        return False
+    averages = sum(above) / len(above), statistics.median(above)
+    return any(math.isclose(_number(column[index]), each, rel_tol=0.03) for each in averages)
 
 
 def _number(cell: str) -> float:

@@ -1,5 +1,6 @@
 """Reads a sweep's rows from a CSV, TSV or JSON Lines file."""
 
+import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ from gateway.errors import InputError, Problem
 from gateway.spec.document import decoded, read_bytes
 from gateway.spec.fields import as_text
 from gateway.spec.job import not_reserved
+from gateway.spec.likeness import could_be_a_value
 from gateway.spec.matrix import Matrix
 from gateway.spec.sections import MAX_TASKS
 from gateway.spec.separated import SEPARATORS, TableError, read_records
@@ -37,8 +39,19 @@ _JSON_AS_TEXT = json.JSONDecoder(object_pairs_hook=tuple, parse_int=str, parse_f
 class Table(Matrix):
     """The rows of a file."""
 
+    path: Path
+    digest: str
+    """The SHA-256 of the file as it was read."""
     left_out: str | None = None
     """What the file holds besides them, in words for a summary."""
+    doubtful_heading: int | None = None
+    """The line of a lone column's name, if that could as well be its first value."""
+
+    @property
+    def summary(self) -> str:
+        """Names its variables, so that a row that was taken for the heading shows."""
+        names = [f"${name[:40]}" for name in islice(self, 6)] + ["..."] * (len(self) > 6)
+        return ", ".join(filter(None, [f"with {' '.join(names)}", self.left_out]))
 
 
 def read_table(path: Path) -> Table:
@@ -48,10 +61,13 @@ def read_table(path: Path) -> Table:
     text, suffix = decoded(raw, str(path)), path.suffix.lower()
     try:
         if (_JSON.match(text) or suffix in (".json", ".jsonl", ".ndjson")) and not has_sections(text):
-            return _json_table(text)
-        return _separated_table(Sheet(text, "\t" if suffix == ".tsv" else ","))
+            table = _json_table(text)
+        else:
+            table = _separated_table(Sheet(text, "\t" if suffix == ".tsv" else ","))
     except TableError as error:
         raise InputError(Problem(f"{path}:{error.line}", "", str(error))) from None
+    table.path, table.digest = path, hashlib.sha256(raw).hexdigest()
+    return table
 
 
 def column_names(rows: Iterable[Mapping[str, str]]) -> list[str]:
@@ -89,6 +105,8 @@ def _separated_table(sheet: Sheet) -> Table:
         raise no_rows(sheet.skipped)
     refuse_units(list(table.values()), lines)
     refuse_footer(list(table.values()), lines)
+    if len(table) == 1 and not sheet.heading.is_comment and could_be_a_value(sheet.names[0], *table.values()):
+        table.doubtful_heading = sheet.heading.line
     table.left_out = _in_words(sheet.skipped, index=sheet.drops_index)
     return table
 

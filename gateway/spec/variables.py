@@ -38,6 +38,8 @@ def as_variables(headings: Iterable[str]) -> list[str]:
 
 
 def as_variable(heading: str) -> str:
-    """What a name cannot hold is left out at both ends, and becomes `_` in between."""
-    name = "_".join(re.findall(r"[A-Za-z0-9_]+", heading))
+    """Spaces and signs become one `_` between words. Each letter beyond ASCII becomes one too, so µM is not M."""
+    if not re.search(r"\w", heading, re.ASCII):
+        return ""
+    name = re.sub(r"\W", "_", "_".join(re.findall(r"\w+", heading)), flags=re.ASCII)
     return f"_{name}" if name[:1].isdigit() else name

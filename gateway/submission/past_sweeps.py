@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from gateway.context import Context
+from gateway.errors import InputError
 from gateway.plan.pairing import PairingError, pair_tasks
 from gateway.spec.matrix import Matrix
 from gateway.store import queries
 from gateway.store.folders import JobFolder
-from gateway.store.tables import SubmissionRow
+from gateway.store.tables import JobRow, SubmissionRow
 
 
 def with_glob_times(submission: SubmissionRow) -> dict[str, Any]:
@@ -22,6 +23,12 @@ def with_glob_times(submission: SubmissionRow) -> dict[str, Any]:
         if isinstance(axis, dict) and "glob" in axis and name != submission.late
     }
     return requested | {"matrix": matrix | timed}
+
+
+def refuse_stale_rows(job: JobRow) -> None:
+    """A retry keeps a sweep's rows, so it cannot mend one that `templates/runtime/table.sh` has stopped."""
+    if (note := Path(job.folder, "stale-table")).exists():
+        raise InputError(f"{job.id} cannot be retried: {note.read_text(encoding='utf-8', errors='replace')}")
 
 
 def pairable_matrix(context: Context, submission: SubmissionRow) -> dict[str, Any]:

@@ -18,7 +18,7 @@ def test_a_saved_sheet_and_an_env_file_arrive_as_they_are_meant(alice):
         "[task 0] m1 gut Zoë [0.5] [$HOME]",
         "[task 1] m3 lung c [0.5] [$HOME]",
     ]
-    assert "2 tasks, 3 lines of the table skipped" in result.stderr
+    assert "2 tasks, with $SampleID $body_site $library, 3 lines of the table skipped" in result.stderr
 
     alice.write("sheet.tsv", "UID\tsite\n17\tnorth\n")
     assert "sheet.tsv:1: the column UID is set by the shell" in alice.gateway("submit", file, expect=2).stderr

@@ -1,0 +1,27 @@
+# A sweep has the rows that its table had at submission, which are outdated if a job before it has written others.
+# gw_table has the table's path, its digest at submission, and the folders of those jobs.
+#
+# Reads: gw_folder gw_job_name gw_table gw_words
+# Sets: gw_words
+
+declare -a gw_table
+
+# It fails, and sets gw_words, if the table has changed while one of those jobs ran. Any other change is for a later run.
+gw_check_table() {
+  local changed parent record started
+  ((${#gw_table[@]})) || return 0
+  changed=$({ : <"${gw_table[0]}" && stat -L -c %Z "${gw_table[0]}"; } 2>/dev/null) || return 0
+  [[ $(sha256sum <"${gw_table[0]}") != "${gw_table[1]} "* ]] || return 0
+  for parent in "${gw_table[@]:2}"; do
+    for record in "$parent"/record "$parent"/tasks/*/record; do
+      { read -r _ started _ <"$record"; } 2>/dev/null || continue
+      [[ $started =~ ^[0-9]+$ ]] || continue
+      if ((started <= changed && changed <= $(stat -c %Y "$record"))); then
+        gw_words="${gw_table[0]##*/} changed while ${parent##*/} ran, and this sweep has the rows from before."
+        gw_words+=" Submit it again, in a pipeline with --from $gw_job_name."
+        printf %s "$gw_words" >"$gw_folder/stale-table"
+        return 1
+      fi
+    done
+  done
+}
