@@ -151,10 +151,11 @@ def _why_ruled_out(job: JobRow, parents: Parents, states: Mapping[str, State], s
     row, folder = survey.controller(job), JobFolder(Path(job.folder))
     listed = row if isinstance(row, QueueRow) else None
     sweeps = [(parent, when) for parent, when in parents if parent.arrays]
+    deciding = parents
     if job.started_at or (listed and listed.state != "CANCELLED" and not listed.reason.startswith(_KEPT_BACK)):
         # Slurm has let it go, so it saw its parents end as required. Only a sweep's verdict is not Slurm's to know.
-        parents = [(parent, when) for parent, when in sweeps if states.get(parent.id, parent.state) != State.LOST]
-    why = refusal.message if (refusal := ruling_out(parents, states)) else None
+        deciding = [(parent, when) for parent, when in sweeps if states.get(parent.id, parent.state) != State.LOST]
+    why = refusal.message if (refusal := ruling_out(deciding, states)) else None
     if sweeps and not (why or (listed and listed.state == "PENDING")):
         why = folder.why_ruled_out()  # A node may know the verdict before we do.
     return why if why and not (folder.record() or folder.started_tasks()) else None

@@ -47,13 +47,13 @@ gw_cancel_ruled_out_children() {
 
 # gw_judge_sweep FOLDER TASKS: sets verdict to succeeded, unsuccessful, or open if a task has not ended.
 gw_judge_sweep() {
-  local gw_task_state gw_attempt GATEWAY_FAILURES tasks=$2 ranges range index
+  local gw_task_state gw_attempt GATEWAY_FAILURES tasks=$2 matched ranges range index
   verdict=succeeded
   [[ ! -e $1/succeeded ]] || return 0
   { : <"$1" && : <"$1/tasks"; } 2>/dev/null # NFS looks again.
   if [[ $tasks == x* ]]; then
-    index=$(gw_count_matches "$1") || { verdict=open && return; }
-    tasks=0-$((${tasks#x} * index - 1))
+    matched=$(gw_count_matches "$1") || { verdict=open && return; }
+    tasks=0-$((${tasks#x} * matched - 1))
   fi
   IFS=, read -ra ranges <<<"$tasks"
   # From the last task down, since that finds an open one soonest.
