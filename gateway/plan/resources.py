@@ -69,7 +69,7 @@ def describe_request(plan: Plan, tasks: int | None = None) -> str:
     parts = (
         plan.queue and f"queue {plan.queue}",
         bool(plan.matrix) and (count_of(tasks, "task") if tasks else "a task for each match"),
-        isinstance(plan.matrix, Table) and plan.matrix.left_out,
+        isinstance(plan.matrix, Table) and plan.matrix.summary,
         bool(plan.packers) and f"packed in at most {count_of(plan.packers, 'job')}",
         plan.spec.workers > 1 and f"{plan.spec.workers} workers",
         count_of(int(plan.price.request["cpu"]) // plan.spec.workers, "CPU"),

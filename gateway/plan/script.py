@@ -14,7 +14,7 @@ from gateway.plan.batch_script import script_settings
 from gateway.plan.container import as_words, calls_module, command_words
 from gateway.plan.inputs import Parent, with_parents
 from gateway.plan.outputs import output_settings
-from gateway.plan.packing import late_glob_setting
+from gateway.plan.packing import late_glob_setting, needs_a_match
 from gateway.plan.plan import Plan, on_snapshot
 from gateway.plan.resources import cpu_count, time_limit, torchrun_processes
 from gateway.site.config import Config
@@ -107,6 +107,7 @@ def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
         "zipped": "yes" if plan.matrix.zipped else "",
         "late_axis": plan.matrix.late,
         "late_glob": late_glob_setting(plan),
+        "needs_a_match": "yes" if needs_a_match(spec) else "",
         "packed": "yes" if plan.packers else "",
         "task_timeout": plan.packers and spec.resources.timeout,
         "public_folder": plan.public_folder(folder),

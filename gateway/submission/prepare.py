@@ -17,6 +17,7 @@ from gateway.plan.outputs import output_folders
 from gateway.plan.plan import Plan
 from gateway.plan.resources import describe_request
 from gateway.plan.script import preview_script, script_for
+from gateway.plan.stale_tables import watching_table
 from gateway.results import Cost, Preview
 from gateway.site.config import Config
 from gateway.site.model import ApptainerSettings
@@ -92,7 +93,8 @@ def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Optio
             refuse_unseen_matches(plan, snapshot)
         read = {*plan.spec.follows, *(each.job for each in plan.spec.inputs)}
         parents = {each: _earlier(context, plan, each) if each in plan.earlier else siblings[each] for each in read}
-        script, source = script_for(plan, config, ids[name], snapshot, parents), decisions[name].source
+        watching = watching_table(plan, plans, ids, config.jobs_dir, snapshot)
+        script, source = script_for(watching, config, ids[name], snapshot, parents), decisions[name].source
         siblings[name] = Parent(
             Path(source.folder) if source else config.jobs_dir / ids[name], plan.spec.outputs, plan.matrix
         )

@@ -21,7 +21,7 @@ from gateway.store.tables import JobRow, SubmissionRow
 from gateway.submission import idempotency
 from gateway.submission.driver import resume
 from gateway.submission.images import keeping_images
-from gateway.submission.past_sweeps import pairable_matrix
+from gateway.submission.past_sweeps import pairable_matrix, refuse_stale_rows
 from gateway.submission.planning import plan_on_cluster
 from gateway.submission.prepare import Options
 from gateway.submission.record import Rows, raise_if_rejected
@@ -178,6 +178,7 @@ def _request(
     first: SubmissionRow | None,
 ) -> JobRequest:
     """An outdated job has its `first` try, since it finds the tasks that it takes from its parents anew."""
+    refuse_stale_rows(job)
     data = relinked(as_requested(submission), references) | same_cluster(job, submission, flags.data)
     if first and (first.late or not first.spec.get("matrix")):
         data["matrix"] = first.requested.get("matrix")

@@ -23,7 +23,7 @@ gw_each_output() {
 
 gw_prepare_inputs() {
   local path
-  gw_check_inputs "${gw_required_inputs[@]}" || return
+  gw_check_inputs "${gw_required_inputs[@]}" && gw_check_table || return
   # An output that its job never wrote is an empty folder.
   for path in "${gw_inputs[@]}"; do
     if [[ ! -e $path ]]; then mkdir "${path%/*}" "$path" 2>/dev/null; fi
