@@ -148,9 +148,7 @@ class FrontEndGateway(Gateway):
 
         assert job.folder  # Only the user's own jobs have samples.
         folder = JobFolder(Path(job.folder))
-        return read_samples((folder if task is None else folder.task(task)).path, Secrets(self._config.home)).get(
-            worker, []
-        )
+        return read_samples((folder if task is None else folder.task(task)).path).get(worker, [])
 
     def metrics(self, job: JobDetail, task: int | None = None) -> Metrics:
         from gateway.store.folders import JobFolder
