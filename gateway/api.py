@@ -57,9 +57,9 @@ from gateway.util.units import as_seconds, parse_since
 if TYPE_CHECKING:
     from gateway.context import Context
     from gateway.remote.routing import Router
-    from gateway.reporting.lookup import Reader
     from gateway.store.tables import JobRow
     from gateway.submission.prepare import Options
+    from gateway.views.lookup import Reader
 
 T = TypeVar("T")
 StrPath = os.PathLike[str] | str
@@ -197,7 +197,7 @@ class Gateway:
 
     @functools.cached_property
     def _reader(self) -> Reader:
-        from gateway.reporting.lookup import Reader
+        from gateway.views.lookup import Reader
 
         return Reader(self._context)
 
@@ -350,7 +350,7 @@ class Gateway:
 
         >>> best = gateway.results("train", sort="loss")[0].values
         """
-        from gateway.reporting.metrics import results_of
+        from gateway.views.metrics import results_of
 
         return results_of(self._context, self._reader.result_id(job), sort, descending=descending)
 
@@ -358,7 +358,7 @@ class Gateway:
         self, *, name: str | None = None, since: Since = None, until: Since = None, limit: int | None = 50
     ) -> builtins.list[Run]:
         """The runs that were submitted in that time, the newest first."""
-        from gateway.reporting.runs import list_runs
+        from gateway.views.runs import list_runs
 
         return list_runs(self._context, name, _epoch(since) or 0, _epoch(until) or math.inf, limit)
 
@@ -476,7 +476,7 @@ class Gateway:
 
         `tasks` cancels only those of a sweep, and lets the others go on.
         """
-        from gateway.tracking.control import cancel, cancel_tasks
+        from gateway.reconcile.control import cancel, cancel_tasks
 
         ids = self._ids(jobs := self._chosen(jobs, project), one_active=True)
         cancel(self._context, ids) if tasks is None else cancel_tasks(self._context, ids, list(tasks))
@@ -547,7 +547,7 @@ class Gateway:
 
     def queues(self, *, all: bool = False, all_clusters: bool = False) -> builtins.list[QueueInfo]:
         """The queues that this user may use, or `all`, with what is free in them now."""
-        from gateway.reporting.queues import describe_queues
+        from gateway.views.queues import describe_queues
 
         return [queue for queue in describe_queues(self._context, all_clusters=all_clusters) if queue.allowed or all]
 
@@ -561,7 +561,7 @@ class Gateway:
         self, *, by: str = "project", since: Since = None, until: Since = None, project: str | None = None
     ) -> builtins.list[UsageRow]:
         """What this user's jobs held and cost, by `project`, `queue`, `name` or `day`."""
-        from gateway.reporting.usage import usage
+        from gateway.views.usage import usage
 
         return usage(self._context, by, _epoch(since) or 0, _epoch(until) or math.inf, project)
 
@@ -740,7 +740,7 @@ class Gateway:
 
     def _watch(self, jobs: Sequence[str]) -> Iterator[builtins.list[Job]]:
         """For `Executor`: at short intervals until they have ended, the jobs, or none if nothing has changed."""
-        from gateway.tracking.wait import watch
+        from gateway.reconcile.wait import watch
 
         seen = None
         for rows in watch(self._context, jobs):
@@ -753,7 +753,7 @@ class Gateway:
         return JobFolder(Path(self._context.load([self._reader.result_id(job)])[0].folder)).read(name)
 
     def _set_hold(self, jobs: Jobs, *, held: bool) -> Job | builtins.list[Job]:
-        from gateway.tracking.control import set_hold
+        from gateway.reconcile.control import set_hold
 
         set_hold(self._context, ids := self._ids(jobs), held=held)
         return _shaped_like(jobs, self._summaries(ids))

@@ -107,7 +107,7 @@ class FrontEndGateway(Gateway):
 
     def refresh(self) -> str | None:
         """Brings the record up to date, or says why it is stale. `recorded` and `search` then ask Slurm nothing."""
-        from gateway.tracking.refresh import Ask, refresh
+        from gateway.reconcile.refresh import Ask, refresh
 
         try:
             with plain_storage_errors():
@@ -125,7 +125,7 @@ class FrontEndGateway(Gateway):
 
     def search_runs(self, text: str, limit: int, offset: int) -> tuple[list[Run], int]:
         """One page, and how many there are in all."""
-        from gateway.reporting.runs import search_runs
+        from gateway.views.runs import search_runs
 
         return search_runs(self._context, text, limit, offset)
 
@@ -213,8 +213,8 @@ class FrontEndGateway(Gateway):
 
     def estimate(self, source: Source, base: Path) -> Estimate:
         """`dry_run` for a job that is being typed: it warns where that would refuse for lack of budget."""
+        from gateway.facts import Facts
         from gateway.submission.budgets import tightest_budget
-        from gateway.submission.facts import Facts
         from gateway.submission.planning import plan_on_cluster
         from gateway.submission.prepare import preview
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from gateway.context import Context
 from gateway.errors import GatewayError, InputError, SlurmUnavailableError, require_numbered
 from gateway.lifecycle.states import ON_NODES, State
+from gateway.reconcile.refresh import Ask, refresh
 from gateway.slurm.tables import VISITING_STEP
 from gateway.slurm.values import hostnames
 from gateway.store import history, queries
 from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow
-from gateway.tracking.refresh import Ask, refresh
 
 # srun reports every exit code but 0 as an error of its own.
 _EXIT_NOTICE = re.compile(rb"srun: error: \S+: task 0: [^\n]*\n")

@@ -14,7 +14,7 @@ from gateway.context import Context
 from gateway.errors import GatewayError
 from gateway.interactive.entrance import Entrance, find_entrance, without_exit_notice
 from gateway.lifecycle.states import State
-from gateway.tracking.refresh import refresh
+from gateway.reconcile.refresh import refresh
 from gateway.util.sockets import is_own_connection, listen_on_loopback
 
 log = logging.getLogger("gateway")

@@ -15,6 +15,8 @@ from gateway.context import Context
 from gateway.errors import InputError
 from gateway.interactive.entrance import Entrance, NotRunningError, find_entrance, without_exit_notice
 from gateway.lifecycle.states import State
+from gateway.reconcile.control import cancel
+from gateway.reconcile.wait import watch
 from gateway.spec.layers import Layer
 from gateway.spec.request import RunRequest
 from gateway.store import history, queries
@@ -24,8 +26,6 @@ from gateway.submission.idempotency import as_author
 from gateway.submission.planning import plan_on_cluster
 from gateway.submission.prepare import Options
 from gateway.submission.submit import submit
-from gateway.tracking.control import cancel
-from gateway.tracking.wait import watch
 
 log = logging.getLogger("gateway")
 

@@ -3,7 +3,7 @@
 The claim is the commit. It is a link in the job's folder that can be made only once, and a copy that the link does not
 name exits as soon as it starts. So a kill at any moment is safe, and when in doubt we may always submit again.
 
-A job is one part, and a sweep has one part for each of its Slurm arrays. `submission/driver.py` takes the steps.
+A job is one part, and a sweep has one part for each of its Slurm arrays. `reconcile/driver.py` takes the steps.
 An array that a submit limit refuses is cut in two. That is a claim as well, so no copy of the whole array can run.
 """
 

@@ -14,6 +14,8 @@ from gateway.images.cache import Image, ImageCache, origin_of
 from gateway.lifecycle.states import ACTIVE, State
 from gateway.plan.clusters import route_to
 from gateway.plan.planner import plan_run
+from gateway.reconcile.refresh import refresh
+from gateway.reconcile.wait import watch
 from gateway.results import CachedImage
 from gateway.site.queues import Queue
 from gateway.site.registries import SourceError
@@ -23,8 +25,6 @@ from gateway.store.folders import remove_tree
 from gateway.store.secrets import Secrets
 from gateway.store.tables import JobRow
 from gateway.submission.images import image_caches, image_locks, image_supply, images_for, keeping_images
-from gateway.tracking.refresh import refresh
-from gateway.tracking.wait import watch
 from gateway.util.files import is_own_folder
 from gateway.util.locks import Lock
 

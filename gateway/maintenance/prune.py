@@ -11,6 +11,7 @@ from pathlib import Path
 from gateway.context import Context
 from gateway.errors import GatewayError, SlurmUnavailableError, UnwritableError
 from gateway.lifecycle.states import State
+from gateway.reconcile.refresh import Ask, refresh
 from gateway.reporting.details import summaries
 from gateway.results import Job
 from gateway.store import history, queries
@@ -22,7 +23,6 @@ from gateway.store.restore import job_folders
 from gateway.store.snapshots import Snapshot
 from gateway.store.tables import JobRow
 from gateway.submission.snapshots import remove_unused, snapshots_used_by
-from gateway.tracking.refresh import Ask, refresh
 from gateway.util.files import is_own_folder, plain_storage_errors
 from gateway.util.units import format_duration
 

@@ -14,11 +14,11 @@ from gateway.context import Context
 from gateway.errors import GatewayError, InputError, SlurmUnavailableError
 from gateway.lifecycle.states import ACTIVE
 from gateway.maintenance.prune import expire_jobs, expire_logs
+from gateway.reconcile.refresh import Ask, refresh
 from gateway.reporting.details import summaries
 from gateway.results import Job
 from gateway.site.config import Config
 from gateway.store.queries import Filter, most_relevant
-from gateway.tracking.refresh import Ask, refresh
 from gateway.util.programs import search_path, user_name
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from gateway.context import Context
 from gateway.errors import InputError, suggest
 from gateway.lifecycle.states import ACTIVE
+from gateway.reconcile.refresh import refresh
 from gateway.results import Volume
 from gateway.store import queries
 from gateway.store.folders import remove_tree
-from gateway.tracking.refresh import refresh
 from gateway.util.files import size_of_tree
 
 

@@ -1,1 +1,1 @@
-"""Tells users about their jobs."""
+"""Describes jobs from the record and their folders. It never asks Slurm."""

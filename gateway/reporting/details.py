@@ -22,9 +22,9 @@ from gateway.store import queries
 from gateway.store.folders import JobFolder, LogFile
 from gateway.store.history import load_allocations, load_tasks
 from gateway.store.log_folders import log_folders
+from gateway.store.parents import Parents, parents_of, skipped_among
 from gateway.store.samples import read_samples
 from gateway.store.tables import AttemptRow, EventRow, JobRow, SubmissionRow
-from gateway.submission.parents import Parents, parents_of, skipped_among
 
 _TAIL_LINES = 15
 _WENT_WRONG = (State.FAILED, State.LOST)

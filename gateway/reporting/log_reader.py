@@ -23,6 +23,9 @@ class Piece(NamedTuple):
     time: float = 0
 
 
+Pieces = Iterator[Piece]
+
+
 @dataclass(frozen=True)
 class Selection:
     attempt: int | None = None

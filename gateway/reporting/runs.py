@@ -1,6 +1,5 @@
 """Runs as a whole: their states, lengths and costs."""
 
-import logging
 import time
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -13,19 +12,8 @@ from gateway.reporting.details import moment
 from gateway.results import Cost, Run
 from gateway.store import queries
 from gateway.store.history import load_allocations
+from gateway.store.parents import skipped_among
 from gateway.store.tables import AttemptRow, JobRow, RunRow
-from gateway.submission.parents import skipped_among
-from gateway.tracking.refresh import Ask, refresh
-
-log = logging.getLogger("gateway")
-
-
-def list_runs(context: Context, name: str | None, since: float, until: float, limit: int | None) -> list[Run]:
-    if trouble := refresh(context, ask=Ask.IF_UNSETTLED):
-        log.warning("These runs show the last that is known. %s", trouble)
-    with context.database.transaction() as session:
-        rows = queries.runs_where(session, name, since, until, limit)
-    return [run for batch in queries.in_batches(rows) for run in describe_runs(context, batch)]
 
 
 def describe_runs(context: Context, runs: Sequence[RunRow]) -> list[Run]:
@@ -57,9 +45,3 @@ def _describe(run: RunRow, everyone: list[JobRow], skipped: Collection[str], cos
         duration_seconds=started_at and max(0, round((ended_at or time.time()) - started_at)),
         cost=total_of([costs[job.id] for job in everyone]),
     )
-
-
-def search_runs(context: Context, text: str, limit: int, offset: int) -> tuple[list[Run], int]:
-    with context.database.transaction() as session:
-        rows, total = queries.search_runs(session, text, limit, offset)
-    return describe_runs(context, rows), total

@@ -19,7 +19,7 @@ from gateway.context import Context
 from gateway.errors import GatewayError, InputError, UnknownJobError
 from gateway.lifecycle.record import AttemptRecord, parse_record
 from gateway.reporting.log_files import Folder
-from gateway.reporting.logs import Pieces
+from gateway.reporting.log_reader import Pieces
 from gateway.sharing.status import END_OF_TIME, MOST_ATTEMPTS, STATUS_FILE, Status
 from gateway.store.folders import LogFile
 from gateway.util.ids import JOB_ID, suffix_of

@@ -1,1 +1,1 @@
-"""From a request to jobs that Slurm has, each exactly once."""
+"""From a request to recorded jobs, which `reconcile` then gets to Slurm."""

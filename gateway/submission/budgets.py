@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence, Sized
 
 from gateway.context import Context
 from gateway.errors import InputError, about
+from gateway.facts import Facts
 from gateway.plan.plan import Plan
 from gateway.results import Budget
 from gateway.site.model import Site
 from gateway.slurm.accounts import Association, charged, default_account
-from gateway.submission.facts import Facts
 from gateway.util.programs import user_name
 from gateway.util.units import format_amount
 

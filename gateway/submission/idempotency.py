@@ -11,6 +11,7 @@ from pathlib import Path
 from gateway.context import Context
 from gateway.errors import InputError
 from gateway.lifecycle.states import Reason, State
+from gateway.reconcile.refresh import refresh
 from gateway.results import Job
 from gateway.site.config import expand_path
 from gateway.spec.request import RunRequest
@@ -20,7 +21,6 @@ from gateway.store.archive import key_at_submission, was_rejected_whole
 from gateway.store.database import Session
 from gateway.store.tables import JobRow, RunRow
 from gateway.submission.snapshots import Snapshots, base_has_changed
-from gateway.tracking.refresh import refresh
 from gateway.util.locks import Lock
 
 # After this long, an identical request without a key is taken for a new one.

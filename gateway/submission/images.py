@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import InputError
+from gateway.facts import Facts, or_else
 from gateway.images.apptainer import Apptainer
 from gateway.images.builds import cached_build, obtain_built, obtain_built_again
 from gateway.images.cache import Image, ImageCache
@@ -21,6 +22,7 @@ from gateway.images.work import Pull, Work, whole_script
 from gateway.lifecycle.states import ACTIVE
 from gateway.plan.plan import Plan
 from gateway.plan.script import script_for
+from gateway.reconcile.refresh import refresh
 from gateway.site.clusters import LOCAL
 from gateway.site.config import Config
 from gateway.slurm.rows import Node
@@ -29,10 +31,8 @@ from gateway.spec.job import NO_IMAGE
 from gateway.spec.request import read_request
 from gateway.store.secrets import Secrets
 from gateway.submission.budgets import charge_accounts
-from gateway.submission.facts import Facts, or_else
 from gateway.submission.planning import plan_on_cluster
 from gateway.submission.record import PreparedJob, as_rows, new_run, raise_if_rejected, record_and_drive
-from gateway.tracking.refresh import refresh
 from gateway.util.ids import new_id
 from gateway.util.locks import Lock
 from gateway.util.programs import user_name

@@ -9,11 +9,11 @@ from gateway.context import Context
 from gateway.errors import InputError, suggest
 from gateway.lifecycle.dependencies import rules_out
 from gateway.lifecycle.states import State
+from gateway.reconcile.refresh import refresh
 from gateway.spec.request import JobRequest, RunRequest
 from gateway.store import queries
 from gateway.store.tables import JobRow
 from gateway.submission.stand_ins import check_stand_ins
-from gateway.tracking.refresh import refresh
 
 log = logging.getLogger("gateway")
 

@@ -9,6 +9,7 @@ from functools import cache
 
 from gateway.context import Context
 from gateway.errors import InputError, Problem
+from gateway.facts import Facts, or_else, require_cluster
 from gateway.lifecycle.states import ACTIVE
 from gateway.plan.allocation import as_sent, fits
 from gateway.plan.draft import ClusterView
@@ -16,6 +17,7 @@ from gateway.plan.plan import Plan
 from gateway.plan.planner import log_warnings, plan_run
 from gateway.plan.prices import prices
 from gateway.plan.resources import time_limit, total_memory
+from gateway.reconcile.refresh import refresh
 from gateway.site.config import Config
 from gateway.site.queues import Queue
 from gateway.slurm.qos import wall_limiting
@@ -26,9 +28,7 @@ from gateway.spec.matrix import Matrix
 from gateway.spec.request import RunRequest
 from gateway.store import queries
 from gateway.store.archive import adopt_matches
-from gateway.submission.facts import Facts, or_else, require_cluster
 from gateway.submission.limits import trial_request
-from gateway.tracking.refresh import refresh
 from gateway.util.units import MB_PER_GB, format_duration
 
 log = logging.getLogger("gateway")

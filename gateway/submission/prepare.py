@@ -18,6 +18,7 @@ from gateway.plan.plan import Plan
 from gateway.plan.resources import describe_request
 from gateway.plan.script import preview_script, script_for
 from gateway.plan.stale_tables import watching_table
+from gateway.reconcile.refresh import refresh
 from gateway.results import Cost, Preview
 from gateway.site.config import Config
 from gateway.site.model import ApptainerSettings
@@ -30,7 +31,6 @@ from gateway.submission.limits import held_back
 from gateway.submission.record import PreparedJob
 from gateway.submission.reuse import NOT_ASKED, Decision, decide_reuse
 from gateway.submission.snapshots import Snapshots, hand_down_changes, refuse_unseen_matches, snapshots_for
-from gateway.tracking.refresh import refresh
 from gateway.util.ids import new_id
 
 log = logging.getLogger("gateway")

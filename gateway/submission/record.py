@@ -11,12 +11,16 @@ from typing import Any
 
 from gateway.context import Context
 from gateway.errors import InputError, StorageError
+from gateway.facts import or_else
 from gateway.images.cache import Image
 from gateway.lifecycle.protocol import rejected_with
 from gateway.lifecycle.states import Reason, State
 from gateway.plan.plan import Plan
 from gateway.plan.resources import describe_request
 from gateway.plan.sweep import largest_array, split_into_arrays
+from gateway.reconcile.control import cancel
+from gateway.reconcile.driver import Driver, catch_up
+from gateway.reconcile.refresh import Ask, refresh
 from gateway.sharing.publish import publish_changes
 from gateway.site.tariff import Price
 from gateway.slurm.comments import comment_for
@@ -31,11 +35,7 @@ from gateway.store.reuse_notes import write_notes
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.submission import idempotency
 from gateway.submission.budgets import account_variable
-from gateway.submission.driver import Driver, catch_up
-from gateway.submission.facts import or_else
 from gateway.submission.reuse import FORCED, NOT_ASKED, Decision
-from gateway.tracking.control import cancel
-from gateway.tracking.refresh import Ask, refresh
 from gateway.util.files import plain_storage_errors
 from gateway.util.ids import new_id, suffix_of
 from gateway.util.programs import user_name

@@ -11,6 +11,9 @@ from typing import Any
 from gateway.context import Context
 from gateway.errors import InputError, SlurmUnavailableError
 from gateway.lifecycle.states import State
+from gateway.reconcile.control import cancel
+from gateway.reconcile.driver import resume
+from gateway.reconcile.refresh import Ask, refresh
 from gateway.spec.document import Document
 from gateway.spec.layers import Layer
 from gateway.spec.request import JobRequest, RunRequest, flag_layer
@@ -19,7 +22,6 @@ from gateway.store.archive import save_outcomes
 from gateway.store.history import load_tasks
 from gateway.store.tables import JobRow, SubmissionRow
 from gateway.submission import idempotency
-from gateway.submission.driver import resume
 from gateway.submission.images import keeping_images
 from gateway.submission.past_sweeps import pairable_matrix, refuse_stale_rows
 from gateway.submission.planning import plan_on_cluster
@@ -38,8 +40,6 @@ from gateway.submission.retry_choice import choose
 from gateway.submission.snapshots import snapshots_of
 from gateway.submission.submit import add_to_run
 from gateway.submission.takeover import Takeover
-from gateway.tracking.control import cancel
-from gateway.tracking.refresh import Ask, refresh
 
 log = logging.getLogger("gateway")
 

@@ -15,6 +15,7 @@ from gateway.images.cache import Image
 from gateway.plan.inputs import Parent, source_of
 from gateway.plan.packing import late_pattern
 from gateway.plan.plan import Plan
+from gateway.reconcile.refresh import refresh
 from gateway.spec.sections import Dependency, Input
 from gateway.store import queries
 from gateway.store.digests import DigestCache
@@ -25,7 +26,6 @@ from gateway.submission.changes import Changes, PastJob, changes_since
 from gateway.submission.inventory import inventory_of
 from gateway.submission.readable import Readable, ignores_variable, late_matches, readable_by
 from gateway.submission.snapshots import Snapshots, snapshot_files, why_changes_are_unclear
-from gateway.tracking.refresh import refresh
 
 FORCED = "it is forced to"
 

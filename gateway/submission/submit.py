@@ -9,13 +9,13 @@ from pathlib import Path
 from gateway.context import Context
 from gateway.errors import StorageError
 from gateway.plan.plan import Plan
+from gateway.reconcile.driver import resume
 from gateway.sharing.publish import publish_changes
 from gateway.spec.request import RunRequest
 from gateway.store import queries
 from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow, RunRow
 from gateway.submission import idempotency
-from gateway.submission.driver import resume
 from gateway.submission.images import keeping_images
 from gateway.submission.parts import chosen_part
 from gateway.submission.planning import plan_on_cluster

@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gateway.submission.driver import SMALLEST_OVERLAPPED
+from gateway.reconcile.driver import SMALLEST_OVERLAPPED
 from tests.cluster.harness import as_root, eventually, sacctmgr
 
 SLURM_CONF = Path("/etc/slurm/slurm.conf")

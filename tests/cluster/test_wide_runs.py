@@ -68,7 +68,7 @@ def test_it_is_rejected_whole(alice):
 
 
 def test_a_kill_during_the_rejection_lets_none_of_it_run(alice):
-    die = "from gateway.submission.driver import Driver; Driver._reject_whole = lambda *_: os._exit(9)"
+    die = "from gateway.reconcile.driver import Driver; Driver._reject_whole = lambda *_: os._exit(9)"
     program = f"import os; {die}; from gateway.cli import main; main()"
     alice.run(sys.executable, "-c", program, "submit", wide(alice, slurm={"account": "no"}), expect=9)
     alice.gateway("sync", expect=None)

@@ -17,7 +17,20 @@ MODULES = {
 }
 LAYERS = [
     *("errors util", "spec", "site", "slurm", "lifecycle", "results formatting", "store", "images", "plan", "context"),
-    *("submission tracking reporting sharing alerts", "maintenance", "interactive", "admin", "remote", "api"),
+    *(
+        "facts",
+        "reporting",
+        "sharing",
+        "reconcile",
+        "submission",
+        "alerts",
+        "views",
+        "maintenance",
+        "interactive",
+        "admin",
+        "remote",
+        "api",
+    ),
     *("front_end", "executor far_end", "web", "cli", "__main__"),
 ]
 

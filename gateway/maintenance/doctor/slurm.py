@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 
 from gateway.context import Context
 from gateway.errors import GatewayError, SlurmUnavailableError
+from gateway.facts import live_view
 from gateway.plan.draft import ClusterView
 from gateway.plan.offers import Offer, offers
 from gateway.results import Check
 from gateway.slurm.accounts import charged, default_account, enforced, keeps_accounts
 from gateway.slurm.tools import SlurmTools
 from gateway.submission.budgets import budget_of
-from gateway.submission.facts import live_view
 from gateway.util.programs import user_name
 from gateway.util.units import count_of
 

@@ -10,9 +10,13 @@ from typing import Any
 
 from gateway.context import Context
 from gateway.errors import GatewayError, WaitTimeoutError
+from gateway.facts import Facts
 from gateway.lifecycle.states import Reason, State
 from gateway.maintenance.rebuild import mend_record
 from gateway.plan.offers import offers
+from gateway.reconcile.control import cancel
+from gateway.reconcile.refresh import Ask, refresh
+from gateway.reconcile.wait import watch
 from gateway.reporting.details import details
 from gateway.results import Check, JobDetail
 from gateway.site.config import Config
@@ -20,13 +24,9 @@ from gateway.spec.job import NO_IMAGE
 from gateway.spec.layers import Layer
 from gateway.spec.request import read_request
 from gateway.store.folders import JobFolder, remove_tree
-from gateway.submission.facts import Facts
 from gateway.submission.images import close_own_folders
 from gateway.submission.planning import plan_on_cluster
 from gateway.submission.submit import submit
-from gateway.tracking.control import cancel
-from gateway.tracking.refresh import Ask, refresh
-from gateway.tracking.wait import watch
 from gateway.util.files import plain_storage_errors
 from gateway.util.units import format_duration
 

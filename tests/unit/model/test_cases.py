@@ -8,7 +8,8 @@ import pytest
 
 from gateway import InputError, JobSpec
 from gateway.maintenance import prune
-from gateway.submission import driver, record, submit
+from gateway.reconcile import driver
+from gateway.submission import record, submit
 from tests.unit.model.machine import GOOD_LUCK, Luck
 from tests.unit.model.process import Killed
 from tests.unit.model.slurm import Fault

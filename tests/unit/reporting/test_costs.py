@@ -6,9 +6,9 @@ import pytest
 from gateway.lifecycle.evidence import Outcome
 from gateway.lifecycle.states import State
 from gateway.reporting.costs import cost_of
-from gateway.reporting.usage import shares_by_day
 from gateway.site.tariff import Price, Tariff
 from gateway.store.tables import JobRow
+from gateway.views.usage import shares_by_day
 
 PRICE = Price(Tariff.of_site(1, 0.25, 40, 0), {"cpu": 4, "mem": 8192, "gres/gpu": 2, "node": 2}, 3600)
 PER_HOUR = 86

@@ -8,11 +8,11 @@ from click.testing import CliRunner
 from gateway import Gateway
 from gateway.cli.app import gateway as command
 from gateway.errors import InputError, UnknownJobError
+from gateway.reconcile.survey import Survey
 from gateway.sharing.folder import ForeignFolder, read_job
 from gateway.sharing.view import row_of
 from gateway.slurm.commands import IDS_PER_CALL
 from gateway.store.tables import JobRow
-from gateway.tracking.survey import Survey
 from tests.unit.sharing.conftest import JOB
 
 SOUND = "sound-bbbbbbbb"

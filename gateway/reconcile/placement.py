@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from gateway.context import Context
+from gateway.facts import Facts
 from gateway.plan.draft import ClusterView
 from gateway.plan.prices import prices, usage_factor
 from gateway.site.queues import Queue
@@ -14,7 +15,6 @@ from gateway.slurm.rows import QueueRow
 from gateway.spec.job import JobSpec
 from gateway.store import queries
 from gateway.store.tables import JobRow
-from gateway.submission.facts import Facts
 
 
 def placements(context: Context, found: Iterable[tuple[JobRow, QueueRow]]) -> dict[str, dict[str, Any]]:

@@ -9,13 +9,13 @@ from datetime import datetime, timedelta
 
 from gateway.context import Context
 from gateway.errors import InputError, suggest
+from gateway.reconcile.refresh import Ask, refresh
 from gateway.reporting.costs import Holding, attempts_to_count, cpu_use, holdings, memory_use, percentage
 from gateway.results import UsageRow
 from gateway.site.tariff import Price
 from gateway.store import queries
 from gateway.store.history import load_allocations
 from gateway.store.tables import AttemptRow, JobRow
-from gateway.tracking.refresh import Ask, refresh
 
 GROUPINGS = ("project", "queue", "name", "day")
 

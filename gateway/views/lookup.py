@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 from gateway.context import Context
 from gateway.errors import InputError, UnknownJobError
 from gateway.lifecycle.states import State
+from gateway.reconcile.refresh import Ask, refresh
+from gateway.reconcile.wait import count_work, settle, watch
 from gateway.reporting.details import details, first_to_fail, last_words, summaries, tasks_of
 from gateway.reporting.log_files import BLOCK, Folder, folders_of
 from gateway.reporting.log_reader import Piece, Selection
@@ -34,12 +36,10 @@ from gateway.store import queries
 from gateway.store.folders import JobFolder, LogFile
 from gateway.store.queries import Filter, most_relevant
 from gateway.store.tables import JobRow
-from gateway.tracking.refresh import Ask, refresh
-from gateway.tracking.wait import count_work, settle, watch
 
 if TYPE_CHECKING:
-    from gateway.reporting.colleagues import Colleagues
     from gateway.sharing.folder import PublicJob
+    from gateway.views.colleagues import Colleagues
 
 _WINDOW_BYTES = 4 * BLOCK
 
@@ -184,7 +184,7 @@ class Reader:
 
     def log_pieces(self, job: JobRef, *, follow: bool, for_terminal: bool = False, **selection: Any) -> Iterator[Piece]:
         """The user's own logs come byte for byte. `for_terminal` makes another's plain text."""
-        from gateway.reporting.logs import stream_logs
+        from gateway.views.logs import stream_logs
 
         _, ids, public = self._find([job])
         if not public:
@@ -196,7 +196,7 @@ class Reader:
 
     @cached_property
     def _colleagues(self) -> Colleagues:
-        from gateway.reporting.colleagues import Colleagues
+        from gateway.views.colleagues import Colleagues
 
         return Colleagues(self._context)
 

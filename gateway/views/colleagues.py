@@ -9,19 +9,19 @@ from gateway.context import Context
 from gateway.errors import GatewayError
 from gateway.lifecycle.evidence import Outcome, Verdict
 from gateway.lifecycle.states import ON_NODES, State
+from gateway.reconcile.survey import Survey
+from gateway.reconcile.verdicts import judge_public_job, judge_public_sweep
+from gateway.reconcile.wait import Pace, count_work, first_stuck
 from gateway.reporting.costs import usage_of
 from gateway.reporting.details import attempt_of, log_tail, summary_of
-from gateway.reporting.log_reader import Selection
-from gateway.reporting.logs import JobLogs, Pieces, stream
+from gateway.reporting.log_reader import Pieces, Selection
 from gateway.results import Cost, Event, Job, JobDetail, Progress, Usage
 from gateway.sharing.folder import PublicJob, published_jobs, read_again, without_controls
 from gateway.sharing.view import attempts_of, message_for_reader, row_of
 from gateway.slurm.commands import CommandsBackend
 from gateway.store.queries import Filter
 from gateway.store.tables import JobRow
-from gateway.tracking.survey import Survey
-from gateway.tracking.verdicts import judge_public_job, judge_public_sweep
-from gateway.tracking.wait import Pace, count_work, first_stuck
+from gateway.views.logs import JobLogs, stream
 
 
 @dataclass(frozen=True)

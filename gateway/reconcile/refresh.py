@@ -8,14 +8,14 @@ from pathlib import Path
 from gateway.context import Context
 from gateway.errors import GatewayError, SlurmUnavailableError, StorageError, UnwritableError
 from gateway.lifecycle.states import State, has_ended
+from gateway.reconcile.driver import catch_up
+from gateway.reconcile.survey import Survey
 from gateway.sharing.publish import publish_changes
 from gateway.slurm.rows import QueueRow
 from gateway.store import history, queries
 from gateway.store.database import Session
 from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow, PollRow
-from gateway.submission.driver import catch_up
-from gateway.tracking.survey import Survey
 from gateway.util.ids import JOB_ID, part_name, part_number
 
 # For this long every refresh looks for a lost job. After that only `sync` and `status` do.
@@ -59,7 +59,7 @@ def refresh(
 
 def _refresh(context: Context, focus: Collection[str], ask: Ask, max_age: float, *, held_back: bool) -> str | None:
     # A plain submission judges nothing, and so loads none of the lifecycle.
-    from gateway.tracking.verdicts import judge_all
+    from gateway.reconcile.verdicts import judge_all
 
     began = time.time()
     try:
@@ -115,7 +115,7 @@ def _is_recent(poll: PollRow, began: float, interval: float) -> bool:
 
 def _poll_slurm(context: Context, jobs: list[JobRow]) -> str | None:
     """Returns why there was no answer, if so."""
-    from gateway.tracking.verdicts import judge_all
+    from gateway.reconcile.verdicts import judge_all
 
     started, jobs = time.time(), _with_marked_cancels(context, jobs)
     surveys: dict[str | None, Survey] = {}

@@ -1,31 +1,15 @@
 """Dependencies are resolved from the record, since Slurm ignores or refuses one on a job that it has forgotten."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from graphlib import TopologicalSorter
 
 from gateway.context import Context
-from gateway.lifecycle.dependencies import SLURM_CONDITIONS, never_ran, rules_out
+from gateway.lifecycle.dependencies import SLURM_CONDITIONS, rules_out
 from gateway.lifecycle.protocol import ParentNotReady, RuledOut
-from gateway.lifecycle.states import Reason, State
+from gateway.lifecycle.states import State
 from gateway.slurm.values import indexes
-from gateway.store import queries
-from gateway.store.database import Session
 from gateway.store.history import load_tasks
-from gateway.store.tables import DependencyRow, JobRow
-
-Parents = list[tuple[JobRow, str]]
-"""Each with the end that its child waits for."""
-
-
-def parents_of(session: Session, job_ids: Iterable[str]) -> dict[str, Parents]:
-    links = queries.rows_of(session, DependencyRow, job_ids)
-    ids = {link.parent_id for group in links.values() for link in group}
-    rows = {job.id: job for job in queries.jobs_by_id(session, ids)}
-    found: dict[str, Parents] = defaultdict(list)
-    for job_id, group in links.items():
-        found[job_id] = [(rows[link.parent_id], link.when) for link in group if link.parent_id in rows]
-    return found
+from gateway.store.parents import Parents, ruling_out
+from gateway.store.tables import JobRow
 
 
 def independent_batches(jobs: Sequence[JobRow], parents: Mapping[str, Parents]) -> Iterator[list[JobRow]]:
@@ -37,36 +21,6 @@ def independent_batches(jobs: Sequence[JobRow], parents: Mapping[str, Parents]) 
             batch = {}
         batch[job.id] = job
     yield list(batch.values())
-
-
-def ruling_out(parents: Parents, newer_states: Mapping[str, State]) -> RuledOut | None:
-    for parent, when in parents:
-        state = newer_states.get(parent.id, State(parent.state))
-        if _rules_out(parent, when, state):
-            return RuledOut(never_ran(parent.id, state))
-    return None
-
-
-def _rules_out(parent: JobRow, when: str, state: State) -> bool:
-    never_started = parent.doomed or (State(parent.state).ended and not parent.started_at)
-    return rules_out("succeeded" if when == "each" and never_started else when, state)
-
-
-def skipped_among(session: Session, jobs: Iterable[JobRow]) -> set[str]:
-    """The ids of those that never ran because all went well, as an alarm and all that follows it."""
-    causes: dict[str, list[JobRow]] = {}
-    while ruled_out := {job.id for job in jobs if job.reason == Reason.DEPENDENCY_FAILED} - causes.keys():
-        parents = parents_of(session, ruled_out)
-        for job_id in ruled_out:
-            causes[job_id] = [
-                parent for parent, when in parents[job_id] if _rules_out(parent, when, State(parent.state))
-            ]
-        jobs = [parent for job_id in ruled_out for parent in causes[job_id]]
-    skipped: set[str] = set()
-    for job_id in TopologicalSorter({key: [each.id for each in group] for key, group in causes.items()}).static_order():
-        if (group := causes.get(job_id)) and all(each.state == State.SUCCEEDED or each.id in skipped for each in group):
-            skipped.add(job_id)
-    return skipped
 
 
 def awaited_sweeps(parents: Parents) -> Parents:

@@ -23,24 +23,17 @@ from gateway.lifecycle.protocol import (
     rejected_with,
 )
 from gateway.lifecycle.states import Reason, State
+from gateway.reconcile.copies import HeldCopies, request_for
+from gateway.reconcile.parents import arrays_are_done, awaited_sweeps, independent_batches, slurm_dependency
+from gateway.reconcile.release import release
 from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, Request
 from gateway.store import history, queries
 from gateway.store.archive import save_outcomes, was_rejected_whole, write_folder
 from gateway.store.awaited import checks_verdicts, note_awaited
 from gateway.store.database import Session
 from gateway.store.folders import JobFolder, may_be_pruned, size_now
+from gateway.store.parents import Parents, parents_of, ruling_out
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
-from gateway.submission.copies import HeldCopies, request_for
-from gateway.submission.parents import (
-    Parents,
-    arrays_are_done,
-    awaited_sweeps,
-    independent_batches,
-    parents_of,
-    ruling_out,
-    slurm_dependency,
-)
-from gateway.submission.release import release
 from gateway.util.ids import job_of_part, part_name
 
 SMALLEST_OVERLAPPED = 16
@@ -174,9 +167,9 @@ class Driver:
 
     def _room_for_packers(self, job: JobRow, request: Request) -> int:
         """What a submit limit leaves once the rest of the run has its share, so that nothing waits for `sync`."""
+        from gateway.facts import Facts
         from gateway.plan.sweep import largest_array
-        from gateway.submission.facts import Facts
-        from gateway.submission.limits import room_for
+        from gateway.reconcile.limits import room_for
 
         context = self._context.on(job.routed_to)
         later = [each for each in self._jobs if each is not job and not self._progress[each.id].claims]
@@ -191,7 +184,7 @@ class Driver:
         return min(job.packers, max((room - others) // (1 + len(packed)), 1))
 
     def _meet_limit(self, job: JobRow, progress: Progress, request: Request, limit: Limited) -> Progress:
-        from gateway.submission.limits import never_accepted, room_for
+        from gateway.reconcile.limits import never_accepted, room_for
 
         context = self._context.on(job.routed_to)
         size = len(job.task_indexes([len(progress.claims)])) if job.arrays and not job.packers else 1
@@ -264,7 +257,7 @@ class Driver:
                 if self._progress[job.id].claims[part].cluster in (None, route)
             }
             if firsts and not isinstance(self._obstacle, Doubtful):
-                from gateway.submission.placement import placements
+                from gateway.reconcile.placement import placements
 
                 rows = ((firsts[slurm_id], row) for slurm_id, row in copies.rows_of(firsts).items())
                 placed |= placements(

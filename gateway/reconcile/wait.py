@@ -16,9 +16,9 @@ from gateway.errors import (
     WaitTimeoutError,
 )
 from gateway.lifecycle.states import Reason, State
+from gateway.reconcile.refresh import Ask, refresh
 from gateway.store.folders import JobFolder, size_now
 from gateway.store.tables import JobRow
-from gateway.tracking.refresh import Ask, refresh
 from gateway.util.files import plain_storage_errors
 from gateway.util.units import count_of, format_duration
 

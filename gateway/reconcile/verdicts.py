@@ -15,16 +15,16 @@ from gateway.lifecycle.judge import judge
 from gateway.lifecycle.record import AttemptRecord
 from gateway.lifecycle.states import Reason, State
 from gateway.lifecycle.sweep import count_states, sum_up
+from gateway.reconcile.survey import Survey
+from gateway.reconcile.sweeps import SweepVerdict, judge_packed, judge_sweep
 from gateway.slurm.rows import QueueRow
 from gateway.store import history, queries
 from gateway.store.archive import adopt_matches, save_outcomes
 from gateway.store.database import Session
 from gateway.store.folders import JobFolder
 from gateway.store.history import load_tasks, save_tasks
+from gateway.store.parents import Parents, parents_of, ruling_out
 from gateway.store.tables import AttemptRow, JobRow, PackerRow
-from gateway.submission.parents import Parents, parents_of, ruling_out
-from gateway.tracking.survey import Survey
-from gateway.tracking.sweeps import SweepVerdict, judge_packed, judge_sweep
 
 _KEPT_BACK = ("Dependency", "JobHeld")
 
@@ -138,7 +138,7 @@ def _new_placements(
     rows = ((job, row) for job in jobs if job.routed_to in surveys for row in surveys[job.routed_to].rows_of(job)[:1])
     if not (changed := [(job, row) for job, row in rows if not job.is_placed_as(row)]):
         return {}
-    from gateway.submission.placement import placements
+    from gateway.reconcile.placement import placements
 
     return placements(context, changed)
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from gateway.context import Context
 from gateway.errors import GatewayError, InputError, SlurmUnavailableError, StorageError
 from gateway.lifecycle.states import ON_NODES, Reason, State, has_ended
+from gateway.reconcile.refresh import Ask, refresh
 from gateway.store import history, queries
 from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow
-from gateway.tracking.refresh import Ask, refresh
 
 
 def cancel(context: Context, job_ids: Sequence[str]) -> None:

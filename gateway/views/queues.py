@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from gateway.context import Context
 from gateway.errors import SlurmUnavailableError
+from gateway.facts import live_view, or_else, require_cluster
 from gateway.plan.allocation import gpus_of
 from gateway.plan.clusters import queue_routes, route_to
 from gateway.plan.draft import ClusterView
@@ -18,7 +19,6 @@ from gateway.site.config import Config
 from gateway.slurm.commands import CommandsBackend
 from gateway.slurm.qos import Qos, cluster_names, minutes_used
 from gateway.slurm.rows import Node
-from gateway.submission.facts import live_view, or_else, require_cluster
 
 log = logging.getLogger("gateway")
 

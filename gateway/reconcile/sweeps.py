@@ -14,10 +14,10 @@ from gateway.lifecycle.packed import judge_task, left_over, nothing_matched, sum
 from gateway.lifecycle.protocol import NO_COPY
 from gateway.lifecycle.states import Reason, State
 from gateway.lifecycle.sweep import count_states, sum_up
+from gateway.reconcile.survey import Survey, TaskRows
 from gateway.slurm.rows import QueueRow
 from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow
-from gateway.tracking.survey import Survey, TaskRows
 
 _NOTHING_KNOWN = Verdict()
 

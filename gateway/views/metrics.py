@@ -7,12 +7,12 @@ from typing import Any
 from gateway.context import Context
 from gateway.errors import InputError, suggest
 from gateway.lifecycle.states import State
+from gateway.reconcile.refresh import refresh
 from gateway.reporting.details import tasks_of
 from gateway.results import Result
 from gateway.store.folders import JobFolder
 from gateway.store.metrics import is_number, read_metrics
 from gateway.store.secrets import Secrets
-from gateway.tracking.refresh import refresh
 from gateway.util.units import count_of
 
 log = logging.getLogger("gateway")

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,16 +10,14 @@ from gateway.context import Context
 from gateway.errors import InputError, require_numbered
 from gateway.lifecycle.judge import last_exit
 from gateway.lifecycle.states import WAITING, State
+from gateway.reconcile.wait import watch
 from gateway.reporting.log_files import Folder, LogFolders
-from gateway.reporting.log_reader import LogReader, Piece, Selection
+from gateway.reporting.log_reader import LogReader, Pieces, Selection
 from gateway.store import queries
 from gateway.store.log_folders import log_folders
 from gateway.store.tables import JobRow
-from gateway.tracking.wait import watch
 
 log = logging.getLogger("gateway")
-
-Pieces = Iterator[Piece]
 
 _WORTH_EXPLAINING = 2
 

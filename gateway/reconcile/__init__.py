@@ -1,0 +1,1 @@
+"""Moves recorded jobs on: gathers evidence, decides, acts on Slurm, and records what has changed."""

@@ -1,1 +1,0 @@
-"""Follows and controls the jobs that Slurm has."""
