@@ -76,11 +76,11 @@ def find_entrance(context: Context, job_id: str, worker: int, task: int | None) 
 
 def _check(context: Context, job: JobRow, workers: int, worker: int, task: int | None) -> None:
     require_numbered(job.id, "worker", worker, range(workers))
-    if job.packers:
+    if job.layout.is_packed:
         raise InputError(f"{job.id} is packed, and its tasks cannot be entered. Clone it with --set pack=false.")
-    if job.arrays and task is None:
+    if job.layout.is_sweep and task is None:
         raise InputError(f"{job.id} is a sweep. Pick a running task with --task.")
-    if task is not None and task not in job.task_indexes():
+    if task is not None and task not in job.layout.tasks():
         raise InputError(f'{job.id} has no task {task}. "gateway status --tasks" lists those of a sweep.')
     if job.state not in ON_NODES:
         cure = "Set keep_alive to hold a container." if State(job.state).ended else "Try again once it runs."

@@ -126,7 +126,7 @@ def until_running(context: Context, job_id: str) -> None:
 
 
 def _can_be_entered(context: Context, job: JobRow) -> bool:
-    task = job.task_indexes()[0] if job.arrays else None
+    task = job.layout.tasks()[0] if job.layout.is_sweep else None
     with context.database.transaction() as session:
         if history.state_of(session, job, task) is not State.RUNNING:
             return False

@@ -2,9 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from gateway.errors import InputError
 from gateway.plan.draft import ClusterView, Draft
@@ -12,7 +10,7 @@ from gateway.plan.globs import late_axes, matches_now
 from gateway.plan.pairing import PairingError, describe_values, pair_tasks
 from gateway.plan.variables import check_heading
 from gateway.site.config import Config, expand_path
-from gateway.slurm.values import number, ranges
+from gateway.slurm.values import number
 from gateway.spec.matrix import ARRAY_INDEX, Matrix
 from gateway.spec.sections import MAX_TASKS
 from gateway.spec.tables import column_names, read_table
@@ -158,9 +156,3 @@ def largest_array(settings: Mapping[str, str]) -> int:
         raise InputError("This cluster has switched job arrays off, so it cannot run a matrix. List the jobs instead.")
     tasks = re.search(r"max_array_tasks=([1-9]\d*)", settings.get("SchedulerParameters", ""))
     return min(most or _USUAL_ARRAY_SIZE, int(tasks[1])) if tasks else most or _USUAL_ARRAY_SIZE
-
-
-def split_into_arrays(indexes: Iterable[int], most: int) -> list[dict[str, Any]]:
-    """MaxArraySize caps an array's index, not its count, so each array counts from its own `first` task."""
-    blocks = groupby(sorted(indexes), key=lambda index: index // most * most)
-    return [{"first": first, "tasks": ranges(index - first for index in block)} for first, block in blocks]

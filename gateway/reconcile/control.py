@@ -43,11 +43,11 @@ def _mark_cancelled(job: JobRow, task: int | None = None) -> bool:
 
 def cancel_tasks(context: Context, job_ids: Sequence[str], tasks: Sequence[int]) -> None:
     for job in context.load(job_ids):
-        if unknown := sorted(set(tasks) - set(job.task_indexes())):
+        if unknown := sorted(set(tasks) - set(job.layout.tasks())):
             raise InputError(f'{job.id} has no task {unknown[0]}. "gateway status --tasks" lists those of a sweep.')
     jobs = _active_here(context, job_ids)
     unmarked = [job for job in jobs for index in tasks if not _mark_cancelled(job, index)]
-    if packed := next((job for job in unmarked if job.packers), None):  # Slurm knows nothing of its tasks.
+    if packed := next((job for job in unmarked if job.layout.is_packed), None):  # Slurm knows nothing of its tasks.
         raise StorageError(
             f"The cancel cannot be written in {packed.folder}. Free some space, or cancel the whole job."
         )

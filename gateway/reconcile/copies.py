@@ -35,11 +35,9 @@ def request_for(job: JobRow, part: int, submission: SubmissionRow, dependencies:
 
 
 def _array_options(job: JobRow, part: int, submission: SubmissionRow) -> list[str]:
-    if not job.arrays:
+    if not job.layout.is_sweep:
         return []
-    tasks, most = job.arrays[part]["tasks"], submission.max_parallel
-    if job.packers:
-        tasks, most = f"0-{job.packers - 1}", None
+    tasks, most = job.layout.slurm_array(part), None if job.layout.is_packed else submission.max_parallel
     return [
         f"--job-name={part_name(job.id, part)}",
         f"--array={tasks}" + (f"%{most}" if most else ""),
@@ -48,9 +46,9 @@ def _array_options(job: JobRow, part: int, submission: SubmissionRow) -> list[st
 
 
 def _array_variables(job: JobRow, part: int) -> dict[str, str]:
-    if not job.arrays:
+    if not job.layout.is_sweep:
         return {}
-    return {"GATEWAY_ARRAY": str(part), "GATEWAY_FIRST_TASK": str(0 if job.packers else job.arrays[part]["first"])}
+    return {"GATEWAY_ARRAY": str(part), "GATEWAY_FIRST_TASK": str(job.layout.first_task(part))}
 
 
 class HeldCopies:

@@ -63,7 +63,7 @@ class Driver:
         self._parents: dict[str, Parents] = parents_of(session, (job.id for job in self._jobs))
         self._progress = {
             job.id: Progress(
-                job.parts,
+                job.layout.parts,
                 released=job.released,
                 in_doubt=job.in_doubt and job.id not in just_recorded,
                 cancel_requested=job.cancel_requested,
@@ -115,7 +115,7 @@ class Driver:
             refusal = RuledOut(why) if why else ruling_out(self._parents[job.id], {}) or _WORDS_LOST
             self._progress[job.id] = self._progress[job.id].refused(refusal)
         self._progress[job.id] = replace(
-            self._progress[job.id], parts=job.parts, claims=claims, cancel_requested=cancelled
+            self._progress[job.id], parts=job.layout.parts, claims=claims, cancel_requested=cancelled
         )
 
     def _claim_every_part(self, job: JobRow) -> bool:
@@ -151,7 +151,7 @@ class Driver:
         request = ruling_out(self._parents[job.id], {}) or self._obstacle or self._request(job)
         if not isinstance(request, Request):
             return progress.refused(request)
-        if job.packers:
+        if job.layout.is_packed:
             job.packers = self._room_for_packers(job, request)
             request = request_for(job, 0, self._submissions[job.id], request.dependencies)
         match answer := self._copies[job.routed_to].submit(request):
@@ -173,10 +173,8 @@ class Driver:
 
         context = self._context.on(job.routed_to)
         later = [each for each in self._jobs if each is not job and not self._progress[each.id].claims]
-        packed, others = (
-            [each.packers for each in later if each.packers],
-            sum(each.size for each in later if not each.packers),
-        )
+        packed = [each.layout.packers for each in later if each.layout.is_packed]
+        others = sum(each.size for each in later if not each.layout.is_packed)
         # Slurm cannot be asked about more than one array holds.
         wanted = min(job.packers + sum(packed) + others, largest_array(Facts(context).view().settings))
         if (room := room_for(context, request, wanted) if job.packers > 1 else wanted) in (0, wanted):
@@ -187,7 +185,7 @@ class Driver:
         from gateway.reconcile.limits import never_accepted, room_for
 
         context = self._context.on(job.routed_to)
-        size = len(job.task_indexes([len(progress.claims)])) if job.arrays and not job.packers else 1
+        size = job.layout.slurm_jobs([len(progress.claims)]) if job.layout.has_array_tasks else 1
         # If Slurm refuses what it had found room for, its answers cannot be trusted, and halving finds the size.
         if room := room_for(context, request, size // 2 if self._cut_for else size - 1):
             self._cut_for = limit
@@ -202,8 +200,8 @@ class Driver:
             job.id: job
             for job in batch
             if job.routed_to == route
-            and job.parts == 1
-            and not job.packers
+            and job.layout.parts == 1
+            and not job.layout.is_packed
             and self._progress[job.id].phase is Phase.READY
         }
         try:
@@ -222,7 +220,7 @@ class Driver:
         dependencies = slurm_dependency(self._parents[job.id], partial(self._ids_in_slurm, job.routed_to))
         if not isinstance(dependencies, list):
             return dependencies
-        if any(parent.arrays for parent, _ in self._parents[job.id]):
+        if any(parent.layout.is_sweep for parent, _ in self._parents[job.id]):
             if (sweeps := awaited_sweeps(self._parents[job.id])) and not checks_verdicts(job):
                 return ParentNotReady(f"It waits for the end of {sweeps[0][0].id}.")
             note_awaited(self._context.database, job, sweeps)
@@ -236,11 +234,11 @@ class Driver:
     def _ids_in_slurm(self, route: str | None, parent: JobRow, when: str) -> list[str] | None:
         claims = self._progress[parent.id].claims if parent.id in self._progress else ()
         claims = claims or tuple(map(Claim, parent.claims))
-        if len(claims) < parent.parts or parent.routed_to != route:
+        if len(claims) < parent.layout.parts or parent.routed_to != route:
             return None
         listed = {part: each for part, each in _copies_in(claims) if self._copies[route].is_listed(parent, part, each)}
-        was_cut = {part for part, array in enumerate(parent.arrays) if not (array["tasks"] or parent.packers)}
-        forgotten = [part for part in range(parent.parts) if part not in listed and part not in was_cut]
+        was_cut = {part for part in range(parent.layout.parts) if not parent.layout.slurm_jobs([part])}
+        forgotten = [part for part in range(parent.layout.parts) if part not in listed and part not in was_cut]
         if forgotten and not arrays_are_done(self._context, parent, forgotten, when):
             return None
         return list(listed.values())
@@ -303,7 +301,7 @@ def _claim(job: JobRow, progress: Progress, claim: Claim) -> Progress:
     progress = progress.claimed(JobFolder(Path(job.folder)).claim(claim, len(progress.claims)))
     if progress.claims[-1].cut:
         job.apply_cuts(progress.claims)
-    return replace(progress, parts=job.parts)
+    return replace(progress, parts=job.layout.parts)
 
 
 def _copies_in(claims: Sequence[Claim]) -> list[tuple[int, str]]:
@@ -314,7 +312,7 @@ def _copies_in(claims: Sequence[Claim]) -> list[tuple[int, str]]:
 def _record(session: Session, job: JobRow, progress: Progress) -> None:
     job.apply_cuts(progress.claims)
     job.claims, job.doubts = [claim.slurm_id for claim in progress.claims], list(progress.doubts)
-    job.in_doubt = progress.in_doubt and len(job.claims) < job.parts
+    job.in_doubt = progress.in_doubt and len(job.claims) < job.layout.parts
     if progress.in_doubt:
         job.watch_until = time.time() + WATCH_FOR_SPARES
     if job.slurm_ids and job.slurm_job_id is None:
@@ -329,9 +327,9 @@ def _record(session: Session, job: JobRow, progress: Progress) -> None:
     if standing.state.ended:
         history.end_unrun(session, job, *standing)
         return
-    if job.reason in (Reason.BLOCKED, Reason.HELD) and 0 < job.released == len(job.claims) < job.parts:
+    if job.reason in (Reason.BLOCKED, Reason.HELD) and 0 < job.released == len(job.claims) < job.layout.parts:
         return  # What keeps its tasks in Slurm from starting says more than the limit that they fill.
-    if len(job.claims) < job.parts and job.reason != standing.reason:
+    if len(job.claims) < job.layout.parts and job.reason != standing.reason:
         history.note(session, job, standing.reason, standing.message)
     history.set_state(job, *standing)
 
@@ -342,7 +340,7 @@ def _reject_the_rest(session: Session, job: JobRow, refusal: Rejected) -> None:
     verdict = Verdict(
         (Outcome(1, State.FAILED, Reason.REJECTED, words, ended_at=time.time()),), confirmed=True, settled=True
     )
-    unsent = job.task_indexes(part for part, claim in enumerate(job.claims) if claim == NO_COPY)
+    unsent = job.layout.tasks(part for part, claim in enumerate(job.claims) if claim == NO_COPY)
     history.save_tasks(session, job.id, dict.fromkeys(unsent, verdict))
 
 

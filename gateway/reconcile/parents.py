@@ -28,17 +28,17 @@ def awaited_sweeps(parents: Parents) -> Parents:
     return [
         (parent, when)
         for parent, when in parents
-        if parent.arrays and when in ("succeeded", "unsuccessful") and not State(parent.state).ended
+        if parent.layout.is_sweep and when in ("succeeded", "unsuccessful") and not State(parent.state).ended
     ]
 
 
 def arrays_are_done(context: Context, job: JobRow, parts: Iterable[int], when: str) -> bool:
     """Whether these arrays of a sweep have ended as its child requires."""
-    if not job.arrays or job.packers:
+    if not job.layout.has_array_tasks:
         return False
     with context.database.transaction() as session:
         states = {index: verdict.current.state for index, verdict in load_tasks(session, job.id).items()}
-    found = (states.get(index, State.QUEUED) for index in job.task_indexes(parts))
+    found = (states.get(index, State.QUEUED) for index in job.layout.tasks(parts))
     return all(state.ended and (when == "unsuccessful" or not rules_out(when, state)) for state in found)
 
 
@@ -68,9 +68,12 @@ def _condition(parent: JobRow, when: str) -> str:
     A sweep can succeed although a packer has died. And Slurm neither counts a waiting task that was cancelled as a
     failure, nor can it say "one of these arrays has failed, and all have ended".
     """
-    return SLURM_CONDITIONS["ended" if parent.packers or (parent.arrays and when == "unsuccessful") else when]
+    return SLURM_CONDITIONS[
+        "ended" if parent.layout.is_packed or (parent.layout.is_sweep and when == "unsuccessful") else when
+    ]
 
 
 def _first_task(sweep: JobRow) -> int:
     """As its first array in Slurm counts."""
-    return 0 if sweep.packers else next(index for array in sweep.arrays for index in indexes(array["tasks"]) or ())
+    arrays = map(sweep.layout.slurm_array, range(sweep.layout.parts))
+    return next(index for array in arrays for index in indexes(array) or ())

@@ -40,7 +40,7 @@ def _placement(
         price = replace(price, tariff=replace(price.tariff, usage_factor=factor))
     asked = {name: amount for name, amount in row.resources.items() if name in ("cpu", "mem", "gres/gpu")}
     price = replace(
-        price.with_at_least(asked), time_limit=(None if job.packers else row.time_limit) or price.time_limit
+        price.with_at_least(asked), time_limit=(None if job.layout.is_packed else row.time_limit) or price.time_limit
     )
     queue = job.queue if job.queue in site.queues else row.partition
     known = {"partition": row.partition, "queue": queue, "qos": row.qos, "account": row.account or job.account}

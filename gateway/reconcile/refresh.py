@@ -184,7 +184,7 @@ def _unwanted_in(job: JobRow, row: QueueRow) -> list[str]:
         return [row.slurm_id] if claimed or State(job.state).ended else []
     if job.cancel_requested or job.doomed:
         return [row.slurm_id]
-    if not job.cancelled_tasks or job.packers:  # A packer watches for the mark in the task's folder.
+    if not job.cancelled_tasks or job.layout.is_packed:  # A packer watches for the mark in the task's folder.
         return []
-    first, cancelled = job.arrays[part_number(row.name)]["first"], set(job.cancelled_tasks)
+    first, cancelled = job.layout.first_task(part_number(row.name)), set(job.cancelled_tasks)
     return [f"{row.slurm_id}_{index}" for index in row.tasks or () if first + index in cancelled]

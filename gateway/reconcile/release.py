@@ -29,7 +29,7 @@ def release(context: Context, jobs: Sequence[JobRow], just_submitted: Collection
                 job.released = len(job.claims)
             if job.state == State.CREATED and job.id in refusals:
                 history.set_state(job, *not_released(*refusals[job.id]))
-            elif job.state == State.CREATED and job.released == job.parts:
+            elif job.state == State.CREATED and job.released == job.layout.parts:
                 history.set_state(job, State.QUEUED, Reason.HELD if job.hold_requested else None, None)
                 job.slurm_state = "PENDING"
 

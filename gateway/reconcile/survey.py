@@ -119,14 +119,14 @@ class Survey:
 
     def tasks(self, job: JobRow, started: Collection[int] = ()) -> dict[int, TaskRows]:
         """The tasks of a sweep that Slurm speaks of, by index. `started` are those that are known to have run."""
-        first_of = {part: array["first"] for part, array in enumerate(job.arrays)}
+        first_of = job.layout.first_task
         tasks: dict[int, TaskRows] = defaultdict(TaskRows)
         for live in self.rows_of(job):
             for offset in live.tasks or ():
-                tasks[first_of.get(part_number(live.name), 0) + offset].live = live
+                tasks[first_of(part_number(live.name)) + offset].live = live
         accounts = self.accounting(job)
         for row in () if isinstance(accounts, Missing) else sorted(accounts, key=lambda row: len(row.tasks or ()) > 1):
-            for index in (first_of.get(part_number(row.name), 0) + offset for offset in row.tasks or ()):
+            for index in (first_of(part_number(row.name)) + offset for offset in row.tasks or ()):
                 task = tasks[index]
                 # The one row for all waiting tasks may lag behind those that have started.
                 has_run = index in started or task.accounts or (task.live and task.live.nodes)
@@ -142,7 +142,7 @@ class Survey:
 
     def _may_have_accounts(self, job: JobRow) -> bool:
         rows = self.rows_of(job)
-        some_left = sum(len(row.tasks or "1") for row in rows) < (job.packers or job.size)
+        some_left = sum(len(row.tasks or "1") for row in rows) < (job.layout.packers or job.size)
         return bool(job.slurm_ids) and (some_left or any(has_ended(row.state) or row.restarts for row in rows))
 
 

@@ -39,7 +39,7 @@ def judge_sweep(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> Sw
     changed = {
         index: each for index, each in _judge_tasks(job, known, survey) if each != known.get(index, _NOTHING_KNOWN)
     }
-    tasks, total = {**known, **changed}, len(job.task_indexes())
+    tasks, total = {**known, **changed}, len(job.layout.tasks())
     pending = next((row for row in survey.rows_of(job) if row.state == "PENDING"), None)
     waiting = Outcome(1, State.QUEUED)
     if pending:
@@ -58,13 +58,13 @@ def judge_packed(
     folder = JobFolder(Path(job.folder))
     as_array: dict[str, Any] = {
         "folder": str(folder.packers.path),
-        "arrays": [{"first": 0, "tasks": f"0-{job.packers - 1}"}],
+        "arrays": job.layout.of_packers.arrays,
     }
     of_packers = judge_sweep(JobRow(**job.to_dict(without=["cancelled_tasks"]) | as_array), known_packers, survey)
     packers = {**known_packers, **of_packers.changed}
     evidence = Evidence(time.time(), os.getuid(), cancel_requested=job.cancel_requested)
     last_word = left_over(packers, of_packers.whole, evidence)
-    started, cancelled, indexes = folder.started_tasks(), set(job.cancelled_tasks), job.task_indexes()
+    started, cancelled, indexes = folder.started_tasks(), set(job.cancelled_tasks), job.layout.tasks()
     changed = {}
     for index in indexes:
         before = known.get(index)
@@ -106,7 +106,7 @@ def _judge_tasks(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> I
     in_slurm, no_account = survey.tasks(job, started), accounting if isinstance(accounting, Missing) else Missing.ABSENT
     whole_parts = survey.whole_parts(job)
     for part, slurm_id in enumerate(job.claims):
-        for index in job.task_indexes([part]):
+        for index in job.layout.tasks([part]):
             before, rows = known.get(index), in_slurm.get(index) or TaskRows()
             if slurm_id == NO_COPY:
                 yield index, before or _never_submitted(job, now)

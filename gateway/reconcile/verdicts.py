@@ -86,12 +86,12 @@ def judge_all(context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | N
     if not jobs:
         return
     with context.database.transaction() as session:
-        for job in (job for job in jobs if job.awaits_matches):
+        for job in (job for job in jobs if job.layout.awaits_matches):
             _take_matches(session, job)
         attempts = queries.rows_of(session, AttemptRow, (job.id for job in jobs))
         parents = parents_of(session, (job.id for job in jobs))
-        tasks = {job.id: load_tasks(session, job.id) for job in jobs if job.arrays}
-        packers = {job.id: load_tasks(session, job.id, PackerRow) for job in jobs if job.packers}
+        tasks = {job.id: load_tasks(session, job.id) for job in jobs if job.layout.is_sweep}
+        packers = {job.id: load_tasks(session, job.id, PackerRow) for job in jobs if job.layout.is_packed}
     changes: dict[str, _Change] = {}
     states: dict[str, State] = {}
     placed = _new_placements(context, jobs, surveys)
@@ -102,9 +102,9 @@ def judge_all(context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | N
         # Without its folder, as after a killed `prune`, a job runs nothing even if Slurm requeues it.
         is_final = survey.answered and known.current.end_is_known and JobFolder(Path(job.folder)).is_gone
         sweep = None
-        if job.packers and job.slurm_job_id and not is_final:
+        if job.layout.is_packed and job.slurm_job_id and not is_final:
             sweep = judge_packed(job, tasks[job.id], packers[job.id], survey)
-        elif job.arrays and job.slurm_job_id and not is_final:
+        elif job.layout.is_sweep and job.slurm_job_id and not is_final:
             sweep = judge_sweep(job, tasks[job.id], survey)
         verdict = _judge(job, known, survey, sweep, is_final=is_final)
         if verdict:
@@ -127,7 +127,7 @@ def judge_all(context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | N
 def _take_matches(session: Session, job: JobRow) -> None:
     """In the database, and in the copy of the row that the caller goes on with."""
     for row in queries.jobs_by_id(session, [job.id]):
-        if row.awaits_matches:
+        if row.layout.awaits_matches:
             adopt_matches(*queries.job_and_submission(session, job.id))
         job.sqlmodel_update(row.to_dict())
 
@@ -150,7 +150,7 @@ def _why_ruled_out(job: JobRow, parents: Parents, states: Mapping[str, State], s
         return None
     row, folder = survey.controller(job), JobFolder(Path(job.folder))
     listed = row if isinstance(row, QueueRow) else None
-    sweeps = [(parent, when) for parent, when in parents if parent.arrays]
+    sweeps = [(parent, when) for parent, when in parents if parent.layout.is_sweep]
     deciding = parents
     if job.started_at or (listed and listed.state != "CANCELLED" and not listed.reason.startswith(_KEPT_BACK)):
         # Slurm has let it go, so it saw its parents end as required. Only a sweep's verdict is not Slurm's to know.

@@ -67,7 +67,7 @@ def cost_of(job: JobRow, attempts: Sequence[AnyAttempt]) -> Cost:
     running = [each for each in held if each.attempt.state in ACTIVE]
     waiting = sum(count for state, count in (job.tasks or {job.state: 1}).items() if state in ACTIVE) - len(running)
     to_come = [*(_until_limit(each, price) for each in running), price.at_most(waiting) if waiting > 0 else 0]
-    return Cost(spent=spent, estimated_total=None if job.awaits_matches else _sum([spent, *to_come]))
+    return Cost(spent=spent, estimated_total=None if job.layout.awaits_matches else _sum([spent, *to_come]))
 
 
 def total_of(costs: Sequence[Cost]) -> Cost:

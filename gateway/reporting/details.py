@@ -101,7 +101,7 @@ def details(context: Context, job_ids: Sequence[str], trouble: str | None) -> li
         attempts = queries.rows_of(session, AttemptRow, job_ids)
         events = queries.rows_of(session, EventRow, job_ids)
         parents = parents_of(session, job_ids)
-        tasks = {job.id: load_allocations(session, job) for job in jobs if job.arrays and not job.ended_at}
+        tasks = {job.id: load_allocations(session, job) for job in jobs if job.layout.is_sweep and not job.ended_at}
     base_of = cache(written_base)  # The jobs of a run share one.
     return [
         _detail(
@@ -121,7 +121,7 @@ def details(context: Context, job_ids: Sequence[str], trouble: str | None) -> li
 def tasks_of(context: Context, job_id: str) -> list[Task]:
     with context.database.transaction() as session:
         job, submission = queries.result_of(session, job_id)
-        known, own = load_tasks(session, job.id), set(job.task_indexes())
+        known, own = load_tasks(session, job.id), set(job.layout.tasks())
         # A retry takes over the tasks that succeeded before it.
         earlier = [each for each in queries.tries_of(session, job) if each.created_at < job.created_at]
         known |= {
@@ -163,7 +163,7 @@ def _detail(
         **vars(replace(summary, message=summary.message or _command_has_ended(job, attempts)) if is_kept else summary),
         registry=(source or "").partition("://")[2].partition("/")[0] or None,
         spec=submission.spec,
-        attempts=[] if job.arrays else [attempt_of(row) for row in attempts],
+        attempts=[] if job.layout.is_sweep else [attempt_of(row) for row in attempts],
         events=[
             Event(time=datetime.fromtimestamp(row.time, UTC), kind=row.kind, attempt=row.attempt, message=row.message)
             for row in sorted(events, key=lambda row: int(row.time))
@@ -171,7 +171,9 @@ def _detail(
         outputs=outputs_in(folder.with_name(job.reused_from or folder.name), base=base),
         usage=usage,
         cost=cost_of(job, counted),
-        suggested_resources=better_request(submission.spec, usage, held, sweep=bool(job.arrays)) if succeeded else {},
+        suggested_resources=better_request(submission.spec, usage, held, sweep=job.layout.is_sweep)
+        if succeeded
+        else {},
         account=job.account,
         qos=job.qos or None,
         estimated_end=_estimated_end(job, attempts),
@@ -182,7 +184,7 @@ def _detail(
 
 
 def _estimated_end(job: JobRow, attempts: Sequence[AttemptRow]) -> datetime | None:
-    if job.arrays or not attempts or State(job.state).ended:
+    if job.layout.is_sweep or not attempts or State(job.state).ended:
         return None
     start = attempts[-1].started_at if job.state in ON_NODES else job.estimated_start
     limit = attempts[-1].time_limit or job.price["time_limit"]

@@ -142,7 +142,7 @@ def outputs_of(context: Context, job_id: str) -> JobOutputs:
         job, submission = queries.job_and_submission(session, job_id)
         # A retried sweep takes over the tasks that succeeded in its earlier tries.
         roots = [Path(each.folder).resolve() for each in queries.tries_of(session, job)]
-        states = dict.fromkeys(job.task_indexes(), State(job.state)) if job.arrays else {}
+        states = dict.fromkeys(job.layout.tasks(), State(job.state)) if job.layout.is_sweep else {}
         states |= {index: verdict.current.state for index, verdict in load_tasks(session, job.id).items()}
     base = written_base(submission.snapshot)
     outputs = [

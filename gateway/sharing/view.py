@@ -51,7 +51,7 @@ def status_of(job: JobRow, detail: JobDetail) -> Status:
             "resources": detail.spec["resources"],
             "parents": detail.parents[:MOST_LISTED],
             "keeps_logs": job.log_dir is not None,
-            "last_task": max(job.task_indexes(), default=None),
+            "last_task": max(job.layout.tasks(), default=None),
             "message": _IN_FEWER_WORDS.get(job.reason, job.message),
             "nodes": job.nodes[:MOST_LISTED],
             "attempts": [_attempt(each, len(attempts)) for each in attempts],
@@ -59,7 +59,7 @@ def status_of(job: JobRow, detail: JobDetail) -> Status:
             "usage": asdict(detail.usage),
             "tokens": detail.cost.spent,
             "slurm_ids": [int(claim) if claim.isdecimal() else 0 for claim in job.claims],
-            "first_tasks": [array["first"] for array in job.arrays],
+            "first_tasks": list(map(job.layout.first_task, range(job.layout.parts))) if job.layout.is_sweep else [],
             "routed": job.routed_to is not None,
         }
     )

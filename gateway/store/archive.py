@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from gateway.lifecycle.layout import Layout
 from gateway.lifecycle.states import State
 from gateway.spec.matrix import Matrix
 from gateway.spec.sections import MAX_TASKS
@@ -52,7 +53,8 @@ def adopt_matches(job: JobRow, submission: SubmissionRow) -> None:
     matrix = Matrix(submission.matrix | {submission.late: matches})
     if (count := matrix.count) <= MAX_TASKS:  # Otherwise its packers refuse to start.
         submission.matrix = dict(matrix)
-        job.arrays, job.tasks = [{"first": 0, "tasks": f"0-{count - 1}"}], job.tasks or {State.QUEUED.value: count}
+        job.arrays = list(Layout.of_sweep(range(count), count, job.packers).arrays)
+        job.tasks = job.tasks or {State.QUEUED.value: count}
         job.revision += 1
 
 
@@ -64,10 +66,10 @@ def save_outcomes(database: Database, job_ids: Sequence[str]) -> None:
         jobs = [job for job in queries.jobs_by_id(session, job_ids) if State(job.state).ended]
         attempts = queries.rows_of(session, AttemptRow, (job.id for job in jobs))
         events = queries.rows_of(session, EventRow, (job.id for job in jobs))
-        tasks = queries.rows_of(session, TaskRow, (job.id for job in jobs if job.arrays and job.settled))
-        packers = queries.rows_of(session, PackerRow, (job.id for job in jobs if job.packers and job.settled))
+        tasks = queries.rows_of(session, TaskRow, (job.id for job in jobs if job.layout.is_sweep and job.settled))
+        packers = queries.rows_of(session, PackerRow, (job.id for job in jobs if job.layout.is_packed and job.settled))
     for job in jobs:
-        if job.arrays and job.slurm_job_id and not job.settled:
+        if job.layout.is_sweep and job.slurm_job_id and not job.settled:
             continue
         outcome = {
             "tasks": {row.number: row.verdict for row in tasks[job.id]},

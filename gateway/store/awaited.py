@@ -36,8 +36,8 @@ def note_awaited(database: Database, job: JobRow, sweeps: Sequence[tuple[JobRow,
 
 
 def _tasks_of(database: Database, sweep: JobRow) -> str:
-    if not sweep.awaits_matches:
-        return ranges(sorted(sweep.task_indexes()))
+    if not sweep.layout.awaits_matches:
+        return ranges(sorted(sweep.layout.tasks()))
     with database.transaction() as session:
         matrix = queries.job_and_submission(session, sweep.id)[1].sweep
     return f"x{math.prod(len(values) for name, values in matrix.items() if name != matrix.late)}"

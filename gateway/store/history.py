@@ -156,7 +156,7 @@ def state_of(session: Session, job: JobRow, task: int | None) -> State:
 
 def load_allocations(session: Session, job: JobRow) -> dict[int, Verdict]:
     """What Slurm ran and billed for a sweep."""
-    return load_tasks(session, job.id, PackerRow if job.packers else TaskRow)
+    return load_tasks(session, job.id, PackerRow if job.layout.is_packed else TaskRow)
 
 
 def save_tasks(

@@ -143,14 +143,14 @@ def _unfinished(folder: JobFolder, job: JobRow) -> dict[str, Any]:
         return reused(job.reused_from, job.created_at)
     claims = folder.claims()
     first = next((claim for claim in claims if claim.slurm_id != NO_COPY), NO_COPY)
-    submitted = len(claims) == job.parts and first != NO_COPY
+    submitted = len(claims) == job.layout.parts and first != NO_COPY
     return {
         "state": State.QUEUED if submitted else State.CREATED,
         "reason": None if submitted else Reason.UNCONFIRMED,
-        "tasks": queued(len(job.task_indexes())) if job.arrays else None,
+        "tasks": queued(len(job.layout.tasks())) if job.layout.is_sweep else None,
         "slurm_job_id": first.slurm_id if submitted else None,
         "claims": [claim.slurm_id for claim in claims] if submitted else [],
-        "released": job.parts if submitted else 0,
+        "released": job.layout.parts if submitted else 0,
         "routed_to": first.cluster or job.routed_to,
         "cancel_requested": folder.is_marked("cancelled"),
         "hold_requested": folder.is_marked("held"),

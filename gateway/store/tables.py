@@ -7,10 +7,10 @@ from sqlalchemy import JSON, Index, text
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
+from gateway.lifecycle.layout import Layout
 from gateway.lifecycle.protocol import NO_COPY, Claim
 from gateway.lifecycle.states import Reason
 from gateway.slurm.rows import QueueRow
-from gateway.slurm.values import indexes, ranges
 from gateway.spec.matrix import Matrix
 from gateway.util.ids import part_name, part_number
 
@@ -77,9 +77,8 @@ class JobRow(Table, table=True):
     folder: str
     log_dir: str | None = None
     arrays: list[dict[str, Any]] = Field(default=[], sa_type=JSON)
-    """A sweep's parts, each with its `first` task and its `tasks` as sbatch counts them. A cut one has none."""
     packers: int = 0
-    """How many Slurm jobs a packed sweep has: one array, whatever its one part's `tasks` are."""
+    """These two store its `Layout`, which is what the rest of the code reads."""
     fingerprint: dict[str, str] = Field(default={}, sa_type=JSON)
     """With `reuse`: a digest of each thing that its result depends on."""
     reused_from: str | None = None
@@ -129,9 +128,8 @@ class JobRow(Table, table=True):
         return [claim for claim in self.claims if claim != NO_COPY]
 
     @property
-    def parts(self) -> int:
-        """How many Slurm jobs it takes."""
-        return len(self.arrays) or 1
+    def layout(self) -> Layout:
+        return Layout(self.arrays, self.packers)
 
     @property
     def size(self) -> int:
@@ -143,26 +141,14 @@ class JobRow(Table, table=True):
         """Slurm rejected it, or its run, and has no part of it."""
         return self.reason == Reason.REJECTED and self.slurm_job_id is None
 
-    @property
-    def awaits_matches(self) -> bool:
-        """A sweep that gets its tasks when it starts, and has none so far."""
-        return bool(self.packers) and not self.arrays[0]["tasks"]
-
-    def task_indexes(self, parts: Iterable[int] | None = None) -> list[int]:
-        arrays = self.arrays if parts is None else [self.arrays[part] for part in parts]
-        return [array["first"] + index for array in arrays for index in indexes(array["tasks"]) or ()]
-
     def apply_cuts(self, claims: Iterable[Claim]) -> None:
-        """Brings `arrays` up to the claims in the job's folder."""
-        for part, claim in enumerate(claims):
-            if claim.cut and (tasks := indexes((array := self.arrays[part])["tasks"])):
-                pieces = [array | {"tasks": ranges(each)} for each in ((), tasks[: claim.cut], tasks[claim.cut :])]
-                self.arrays = [*self.arrays[:part], *pieces, *self.arrays[part + 1 :]]
+        """Brings the layout up to the claims in the job's folder."""
+        self.arrays = list(self.layout.after_cuts(claims).arrays)
 
     def is_placed_as(self, row: QueueRow) -> bool:
         """The tasks of a sweep may be in several partitions, so it is read back only once."""
         now = (row.partition, row.qos, row.account or self.account)
-        return self.qos is not None and (bool(self.arrays) or now == (self.partition, self.qos, self.account))
+        return self.qos is not None and (self.layout.is_sweep or now == (self.partition, self.qos, self.account))
 
     def owns(self, slurm_id: str, name: str) -> bool:
         """Slurm reuses ids, so an id counts only under the name that it was submitted with."""

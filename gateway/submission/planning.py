@@ -58,7 +58,7 @@ def plan_on_cluster(context: Context, request: RunRequest, *, quiet: bool = Fals
     def find_matrix(job_id: str) -> Matrix:
         with context.database.transaction() as session:
             job, submission = queries.result_of(session, job_id)
-            if job.awaits_matches:
+            if job.layout.awaits_matches:
                 adopt_matches(job, submission)
             return submission.sweep
 

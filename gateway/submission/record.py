@@ -13,18 +13,18 @@ from gateway.context import Context
 from gateway.errors import InputError, StorageError
 from gateway.facts import or_else
 from gateway.images.cache import Image
+from gateway.lifecycle.layout import Layout
 from gateway.lifecycle.protocol import rejected_with
 from gateway.lifecycle.states import Reason, State
 from gateway.plan.plan import Plan
 from gateway.plan.resources import describe_request
-from gateway.plan.sweep import largest_array, split_into_arrays
+from gateway.plan.sweep import largest_array
 from gateway.reconcile.control import cancel
 from gateway.reconcile.driver import Driver, catch_up
 from gateway.reconcile.refresh import Ask, refresh
 from gateway.sharing.publish import publish_changes
 from gateway.site.tariff import Price
 from gateway.slurm.comments import comment_for
-from gateway.slurm.values import ranges
 from gateway.spec.job import NO_IMAGE
 from gateway.spec.request import RunRequest
 from gateway.spec.sections import Dependency, Input
@@ -84,6 +84,7 @@ def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob], afte
         parents = _parents(related) | ({(image.pull_job, "succeeded")} if image and image.pull_job else set())
         source, tasks = each.reuse.source, each.tasks or plan.matrix.indexes
         is_sweep, most_tasks = plan.matrix and not source, largest.get(plan.route, 0)
+        layout = Layout.of_sweep(tasks, most_tasks, plan.packers) if is_sweep else Layout()
         job = JobRow(
             id=each.id,
             suffix=suffix_of(each.id),
@@ -103,9 +104,9 @@ def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob], afte
             folder=str(folder),
             log_dir=str(log_dir) if log_dir else None,
             public_folder=str(public_folder) if public_folder else None,
-            arrays=_arrays(plan, tasks, most_tasks) if is_sweep else [],
+            arrays=list(layout.arrays),
             tasks=history.queued(len(tasks)) if is_sweep else None,
-            packers=min(plan.packers, len(tasks) or plan.packers, most_tasks) if is_sweep else 0,
+            packers=layout.packers,
             fingerprint=each.reuse.fingerprint,
             reused_from=source.id if source else None,
             hold_requested=bool(plan.script and "hold" in plan.script.options),
@@ -131,10 +132,6 @@ def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob], afte
         )
         rows.append((job, submission))
     return rows
-
-
-def _arrays(plan: Plan, tasks: Sequence[int], most: int) -> list[dict[str, Any]]:
-    return [{"first": 0, "tasks": ranges(tasks)}] if plan.packers else split_into_arrays(tasks, most)
 
 
 def _parents(related: Mapping[str, list[dict[str, Any]]]) -> set[tuple[str, str]]:
@@ -203,7 +200,7 @@ def _write_folders(context: Context, run: RunRow, rows: Rows, prepared: Sequence
         with plain_storage_errors():
             for (job, submission), each in zip(rows, prepared, strict=True):
                 if job.fingerprint and not job.reused_from:
-                    tasks = len(each.tasks or each.plan.matrix.indexes) if job.arrays and not job.packers else 0
+                    tasks = job.layout.slurm_jobs() if job.layout.has_array_tasks else 0
                     write_notes(Path(job.folder), each.reuse.inventory, tasks=tasks, continues=each.reuse.continues)
                 write_folder(context.config.home, run, job, submission)
     except StorageError:

@@ -154,7 +154,7 @@ def _retry_run(
         pinned={name: image for name, image in images.items() if image},
         snapshots={} if starts_over else snapshots,
         cloned=snapshots,
-        only_tasks={name: each.redone for name, each in taken.items() if each.old.arrays},
+        only_tasks={name: each.redone for name, each in taken.items() if each.old.layout.is_sweep},
         tried_before={name: Path(each.old.folder) for name, each in taken.items() if each.has_work},
         after=everyone[-1].created_at,
         force=True,

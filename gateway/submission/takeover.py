@@ -32,21 +32,25 @@ class Takeover:
     def of(cls, old: JobRow, tasks: Mapping[int, Verdict], *, fresh: bool) -> Self:
         folder = JobFolder(Path(old.folder))
         succeeded = {index for index, verdict in tasks.items() if verdict.current.state is State.SUCCEEDED}
-        redone = [index for index in old.task_indexes() if index not in succeeded]
-        places = [f"tasks/{index}" for index in folder.started_tasks().intersection(redone)] if old.arrays else ["."]
+        redone = [index for index in old.layout.tasks() if index not in succeeded]
+        places = (
+            [f"tasks/{index}" for index in folder.started_tasks().intersection(redone)]
+            if old.layout.is_sweep
+            else ["."]
+        )
         resumed = [place for place in places if not fresh and has_checkpoint(folder.path / place)]
         return cls(old, redone, resumed, bool(succeeded or resumed))
 
     def give_to(self, new: JobRow, submission: SubmissionRow) -> None:
         before, after = Path(self.old.folder), Path(new.folder)
-        if self.resumed or self.old.arrays:
+        if self.resumed or self.old.layout.is_sweep:
             after.mkdir(mode=0o700, parents=True, exist_ok=True)
             new.fingerprint = _joint_fingerprint(self.old, new, submission)
         if self.resumed:
             log.info('%s resumes from the checkpoint of %s. "retry --fresh" starts over.', new.id, self.old.id)
         for place in self.resumed:
             resume_from(before / place, after / place)
-        if self.old.arrays:
+        if self.old.layout.is_sweep:
             _link_collected(before, after, set(map(str, self.redone)))
             _link_tasks(self.old, new, set(self.redone))
 

@@ -43,7 +43,7 @@ class JobLogs:
 
     def read(self, *, final: bool) -> Pieces:
         wanted = self.selection.task
-        is_sweep = self.tasks or self.job.arrays
+        is_sweep = self.tasks or self.job.layout.is_sweep
         tasks: Sequence[int | None] = self._started_tasks() if is_sweep and wanted is None else [wanted]
         for task in tasks:
             if task in self._finished:
@@ -90,7 +90,7 @@ def stream_logs(context: Context, job_ids: Sequence[str], selection: Selection, 
         spec, folders = submissions[job.id].spec, [Folder(path) for path in log_folders(job)]
         workers = 1 if spec.get("script") else spec["workers"] + spec["launcher"]["parameter_servers"]
         records = Folder(Path(job.folder))
-        sources.append(JobLogs(job, records, folders, workers, job.task_indexes(), selection, named=len(jobs) > 1))
+        sources.append(JobLogs(job, records, folders, workers, job.layout.tasks(), selection, named=len(jobs) > 1))
     return stream(sources, watch(context, [job.id for job in jobs]) if follow else None)
 
 

@@ -103,17 +103,19 @@ class Reader:
 
     def tasks_taken_over(self, job_ids: Collection[str]) -> dict[str, int]:
         """For each retry of a sweep: how many tasks had succeeded before it."""
-        sweeps = [job for job in self._context.load(job_ids) if job.tasks and job.arrays]
+        sweeps = [job for job in self._context.load(job_ids) if job.tasks and job.layout.is_sweep]
         with self._context.database.transaction() as session:
             whole = queries.submissions_of(session, (job.id for job in sweeps))
-        return {job.id: rest for job in sweeps if (rest := whole[job.id].sweep.count - len(job.task_indexes())) > 0}
+        return {job.id: rest for job in sweeps if (rest := whole[job.id].sweep.count - len(job.layout.tasks())) > 0}
 
     def extras(self, job: JobDetail, task: int | None) -> JobExtras:
         """Without `task`, the logs of a sweep are those of its first task that has failed, or else has started."""
         with self._context.database.transaction() as session:
             in_run = queries.count_jobs(session, Filter(), JobRow.run_id == job.run_id) > 1
             row, _ = queries.result_of(session, job.id)
-        tasks = {each.index: each for each in tasks_of(self._context, row.id)} if row.tasks and row.arrays else {}
+        tasks = (
+            {each.index: each for each in tasks_of(self._context, row.id)} if row.tasks and row.layout.is_sweep else {}
+        )
         shown = task
         if tasks and task is None:
             failed = [index for index, each in tasks.items() if each.state is State.FAILED]

@@ -23,7 +23,7 @@ def results_of(context: Context, job_id: str, sort: str | None, *, descending: b
     (job,) = context.load([job_id])
     folder = JobFolder(Path(job.folder))
     tasks: list[tuple[int | None, State, dict[str, str]]] = [(None, State(job.state), {})]
-    if job.arrays:
+    if job.layout.is_sweep:
         tasks = [(task.index, task.state, task.values) for task in tasks_of(context, job_id)]
     results, broken, secrets = [], 0, Secrets(context.config.home)
     for index, state, values in tasks:

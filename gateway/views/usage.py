@@ -88,7 +88,7 @@ def _holdings_since(context: Context, since: float) -> Iterator[tuple[JobRow, Ho
             jobs, attempts = queries.jobs_by_id(session, batch), queries.rows_of(session, AttemptRow, batch)
         for job in jobs:
             tasks = None
-            if job.arrays:
+            if job.layout.is_sweep:
                 with context.database.transaction() as session:
                     tasks = load_allocations(session, job)
             counted = attempts_to_count(attempts[job.id], tasks)
