@@ -131,7 +131,8 @@ gw_replace_link() {
     if [[ $real/ == "$2"/* && ! -L $1 && -e $1${real#"$2"} ]]; then gw_point_link "$1${real#"$2"}" && return; fi
     shift 2
   done
-  if said=$(cp -RPT --reflink=auto --preserve=mode,timestamps -- "$place" "$partial" 2>&1); then
+  # A mount's source may itself be a link, as a parent's output is.
+  if said=$(cp -RHT --reflink=auto --preserve=mode,timestamps -- "$place" "$partial" 2>&1); then
     # Another node may have replaced it first.
     if rm -- "$link" 2>/dev/null && mv -T -- "$partial" "$link"; then gw_keep_links "$link" "$real" "${pairs[@]}"; fi
   else

@@ -118,13 +118,13 @@ def test_a_laptop_sends_what_is_tracked_or_named_and_fetches_each_runs_writes(la
     )
     (first,) = laptop.json("submit", "job.yaml", "--wait")
     (clone,) = laptop.json("clone", "job", "--wait")
-    laptop.write("got/base/stale", "")
+    laptop.write("got/base/notes", "mine")
     for job in (first, clone):
         assert laptop.logs(job["id"], "--task", "1") == "ref\nbig\n10\n"
         laptop.gateway("outputs", job["id"], "--to", "got")
-        assert content(Path(laptop.folder, "got")) == dict.fromkeys(
-            ["base/raw/a.fq.n", "base/raw/big.fq.n", "n/0/n", "n/1/n"], "10"
-        )
+        (aside,) = Path(laptop.folder, "got").glob(".base.before-*")
+        results = dict.fromkeys(["base/raw/a.fq.n", "base/raw/big.fq.n", "n/0/n", "n/1/n"], "10")
+        assert content(aside.parent) == results | {f"{aside.name}/notes": "mine"}
 
 
 def test_a_glob_in_a_snapshot_matches_ignored_files_and_those_that_a_parent_wrote(alice):
@@ -155,13 +155,14 @@ def test_a_step_that_runs_again_finds_the_snapshot_as_its_parent_left_it(alice):
         "command": "echo $(cat table; ls -d outlier plots 2>&-); $THEN table",
     }
     reasons = []
-    for then in ("true", "rm", "rm"):
+    for then in ("rm", "true", "rm"):
         fit["environment"] = {"THEN": then}
         file = alice.write("p.yaml", {"defaults": {"image": "busybox", "base": "snapshot"}, "jobs": [clean, fit]})
         reasons.append(alice.json("submit", file, "--wait")[0]["reason"])
         assert alice.logs("fit") == "clean plots\n"
-    assert reasons == [None, "reused", None]
-    assert "a parent wrote table" in alice.gateway("clone", "fit", expect=2).stderr
+        if len(reasons) == 1:
+            assert "a parent wrote table" in alice.gateway("clone", "fit", expect=2).stderr
+    assert reasons == [None, None, "reused"]
 
 
 def test_a_link_to_an_input_or_from_a_snapshot_is_replaced_too(alice):

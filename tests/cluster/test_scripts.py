@@ -131,7 +131,7 @@ def test_a_script_is_a_job_of_a_pipeline(alice):
 
 
 def test_the_bare_node_has_the_real_home_any_variable_and_srun(alice):
-    variables = {name: f"my {name}" for name in ("inputs", "outputs", "prefix", "folder", "name", "gw_here", "IFS")}
+    variables = {name: f"my {name}" for name in ("inputs", "outputs", "prefix", "folder", "name", "gw_here", "path")}
     program = "import json, os; print(json.dumps(dict(os.environ)))"
     seen = json.loads(alice.output_of(["python3", "-c", program], image="none", environment=variables))
     assert variables.items() | {("HOME", alice.account.pw_dir)} <= seen.items()
