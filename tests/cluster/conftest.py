@@ -13,12 +13,14 @@ def _inside_the_cluster():
 
 
 @pytest.fixture
-def new_user():
+def new_user(request):
     users = []
 
     def make(*arguments, **options):
-        users.append(User(*arguments, **options))
-        return users[-1]
+        users.append(user := User(*arguments, **options))
+        user.warm = not request.node.get_closest_marker("core")
+        user.gets_busybox = not request.node.get_closest_marker("pulls")
+        return user
 
     yield make
     for user in users:

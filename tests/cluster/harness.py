@@ -11,9 +11,12 @@ import subprocess
 import time
 import uuid
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import yaml
+
+from tests.cluster import warm_start
 
 PATH = "/usr/local/bin:/usr/bin:/bin"
 SHARED_IMAGES = "test-images"
@@ -39,8 +42,27 @@ def sacctmgr(*arguments):
     return as_root("flock", "/run/sacctmgr.lock", "sacctmgr", "--immediate", *arguments)
 
 
+def checked(finished, expect):
+    assert 'File "/opt/gateway' not in finished.stderr, finished.stderr
+    said = f"exit {finished.returncode}\n{finished.stdout}\n{finished.stderr}"
+    assert expect is None or finished.returncode == expect, said
+    return finished
+
+
+@cache
+def pulled_busybox(name):
+    user = User(name)
+    user.gateway("image", "pull", "busybox")
+    return user.home / "images"
+
+
 class User:
-    """One user with a project folder and a GATEWAY_HOME of their own."""
+    """One user with a project folder and a GATEWAY_HOME of their own.
+
+    If `warm`, commands skip Python's start. If `gets_busybox`, the first job finds that image in the cache.
+    """
+
+    warm = gets_busybox = False
 
     def __init__(self, name="alice", home_name="state"):
         self.account = pwd.getpwnam(name)
@@ -69,12 +91,18 @@ class User:
             except BaseException:
                 process.kill()
                 raise
-        assert 'File "/opt/gateway' not in err, err
-        assert expect is None or process.returncode == expect, f"exit {process.returncode}\n{out}\n{err}"
-        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+        return checked(subprocess.CompletedProcess(arguments, process.returncode, out, err), expect)
 
-    def gateway(self, *arguments, **options):
-        return self.run("gateway", *arguments, **options)
+    def gateway(self, *arguments, expect=0, **options):
+        if self.gets_busybox and arguments[0] in ("submit", "run") and not options:
+            self.gets_busybox = False
+            self.run("mkdir", "--parents", "--mode=700", self.home)
+            self.run("cp", "-aT", pulled_busybox(self.account.pw_name), self.home / "images")
+        # Python reads some variables only as it starts.
+        is_plain = all(name in ("PATH", "HOME") or name.startswith("GATEWAY_") for name in self.environment)
+        if options or not (self.warm and is_plain):
+            return self.run("gateway", *arguments, expect=expect, **options)
+        return checked(warm_start.run(self.account, arguments, self.folder, self.environment, 280), expect)
 
     def json(self, *arguments, **options):
         return json.loads(self.gateway(*arguments, "--json", **options).stdout)

@@ -16,6 +16,8 @@ import pytest
 from tests.cluster.harness import as_root, eventually, outcome
 from tests.cluster.oci import tar_of, write_image
 
+pytestmark = pytest.mark.pulls
+
 DOCKERFILE = {"image": None, "build": {"dockerfile": "Dockerfile"}}
 
 

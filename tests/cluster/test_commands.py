@@ -157,6 +157,7 @@ def test_refusals_take_one_line_and_queue_nothing(alice, fields, said):
     assert (result.stdout, alice.slurm_jobs()) == ("", [])
 
 
+@pytest.mark.pulls
 def test_no_apptainer(alice):
     alice.site(apptainer={"path": "/nowhere/apptainer"})
     result = alice.gateway("run", alice.job_file("true"), expect=130)

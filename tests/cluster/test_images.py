@@ -17,6 +17,8 @@ from tests.cluster.faults import until_slurm_is_done
 from tests.cluster.harness import as_root, eventually, outcome
 from tests.cluster.oci import write_image
 
+pytestmark = pytest.mark.pulls
+
 PASSWORD = "canary: $7 'x\"9f3b"
 LOGIN = f"ana:{PASSWORD}"
 WHICH = "echo ${GREETER_HOME:-busybox}"

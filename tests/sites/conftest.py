@@ -14,5 +14,7 @@ def pytest_collection_modifyitems(config, items):
     others = [item for item in here if (mark := item.get_closest_marker("site")) and PROFILE not in mark.args]
     items[:] = [item for item in items if item not in others]
     config.hook.pytest_deselected(items=others)
+    for item in here:
+        item.add_marker(pytest.mark.pulls)
     for item in here if not PROFILE else ():
         item.add_marker(pytest.mark.skip(reason="needs a kind of site: run ./cluster-test/cluster test --sites"))
