@@ -1,13 +1,10 @@
 """A Dockerfile's syntax: its instructions, and the quotes and variables in their words."""
 
-import io
 import json
 import re
-from collections.abc import Collection, Generator, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-
-from dockerfile_parse import DockerfileParser
 
 _HEREDOC = re.compile(r"""(?:^|\s)\d*<<(-?) ?(["']?)([A-Za-z_][\w.-]*)\2(?=\s|$)""")
 _QUOTED = re.compile(r"""(?<!<<)(?<!<<-)(?<!<< )(?<!<<- )(?<![\w.-])("[^"]*"|'[^']*')|\$\(\(.*?\)\)""")
@@ -41,32 +38,34 @@ def escape_of(text: str) -> str:
 
 
 def instructions_in(text: str) -> Iterator[Instruction]:
-    lines, start = text.split("\n"), 0
-    while start < len(lines):
-        start = yield from _until_heredoc(lines, start, escape_of(text))
+    lines, escape = enumerate(text.split("\n"), 1), escape_of(text)
+    # As in Docker, comments and blank lines count for nothing, also within an instruction.
+    code = ((number, line.rstrip()) for number, line in lines if line.strip()[:1] not in ("", "#"))
+    for number, line in code:
+        parts = [line]
+        while parts[-1].endswith(escape):
+            parts[-1] = parts[-1].removesuffix(escape)
+            parts.append(next(code, (0, ""))[1])
+        if words := "".join(parts).strip().split(maxsplit=1):
+            yield _instruction(number, words[0].upper(), "".join(words[1:]), lines)
 
 
-def _until_heredoc(lines: list[str], start: int, escape: str) -> Generator[Instruction, None, int]:
-    """The parser knows no here-documents, so it starts afresh after each. Returns where."""
-    # Unlike Docker, it ends an instruction at a blank line, and drops a lone word or an unfinished last line.
-    rest = [f"# escape={escape}", *(f"{line} " if line.strip() else "#" for line in lines[start:]), " "]
-    for found in DockerfileParser(fileobj=io.BytesIO("\n".join(rest).encode())).structure:
-        name, value, flags = found["instruction"], found["value"].strip(), []
-        if name == "COMMENT":
-            continue
-        while flag := re.match(r"""--([\w-]+)(?:=((?:"[^"]*"|\S)*))?\s*""", value):
-            flags.append((flag[1], flag[2] or ""))
-            value = value[flag.end() :]
-        heredocs, unclosed, end = [], None, start + int(found["endline"])
-        for opening in _HEREDOC.finditer(_QUOTED.sub("", value)) if name in ("RUN", "COPY", "ADD") else ():
-            body = [line.lstrip("\t") if opening[1] else line for line in lines[end:]]
-            size, unclosed = (body.index(opening[3]) + 1, None) if opening[3] in body else (len(body), opening[3])
-            heredocs.append("\n".join(body[:size]))
-            end += size
-        yield Instruction(start + found["startline"], name, tuple(flags), value, tuple(heredocs), unclosed)
-        if heredocs:
-            return end
-    return len(lines)
+def _instruction(number: int, name: str, value: str, below: Iterator[tuple[int, str]]) -> Instruction:
+    """Takes the lines of the instruction's here-documents from `below`."""
+    flags, heredocs, unclosed = [], [], None
+    while flag := re.match(r"""--([\w-]+)(?:=((?:"[^"]*"|\S)*))?\s*""", value):
+        flags.append((flag[1], flag[2] or ""))
+        value = value[flag.end() :]
+    for opening in _HEREDOC.finditer(_QUOTED.sub("", value)) if name in ("RUN", "COPY", "ADD") else ():
+        body = []
+        for _, line in below:
+            body.append(line.lstrip("\t") if opening[1] else line)
+            if body[-1] == opening[3]:
+                break
+        else:
+            unclosed = opening[3]
+        heredocs.append("\n".join(body))
+    return Instruction(number, name, tuple(flags), value, tuple(heredocs), unclosed)
 
 
 _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(\}|:?[-+?]|##?|%%?))", re.ASCII)
