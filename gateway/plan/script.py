@@ -16,7 +16,7 @@ from gateway.plan.inputs import Parent, with_parents
 from gateway.plan.outputs import output_settings
 from gateway.plan.packing import late_glob_setting, needs_a_match
 from gateway.plan.plan import Plan, on_snapshot
-from gateway.plan.resources import cpu_count, time_limit, torchrun_processes
+from gateway.plan.resources import time_limit, torchrun_processes
 from gateway.site.config import Config
 from gateway.slurm.values import ranges
 from gateway.util.files import TEMPLATES
@@ -41,23 +41,11 @@ def _environment(site_templates: Path) -> jinja2.Environment:
     return environment
 
 
-class _Directives(dict[str, object]):
-    """A site's template may read `cpus-per-task` also of a job that does not send it."""
-
-    cpus = 1
-
-    def __missing__(self, name: str) -> int:
-        if name != "cpus-per-task":
-            raise KeyError(name)
-        return self.cpus
-
-
 def render_script(plan: Plan, folder: Path, site_templates: Path) -> str:
     """The job's id is the name of its folder."""
     if re.search(r"[\x00-\x1f]", str(folder)):
         raise InputError(f"{str(folder)!r} holds a control character, which sbatch cannot take. Change GATEWAY_HOME.")
-    directives = _Directives({"job-name": folder.name, **plan.directives, "chdir": folder})
-    directives.cpus = cpu_count(plan.spec)
+    directives = {"job-name": folder.name, **plan.directives, "chdir": folder}
     if plan.packers:
         directives["array"] = f"0-{plan.packers - 1}"
     elif plan.matrix:

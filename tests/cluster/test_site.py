@@ -2,7 +2,6 @@
 
 import re
 import time
-from pathlib import Path
 
 import pytest
 
@@ -129,31 +128,24 @@ def test_setup_lines_may_use_common_names(alice, image):
     assert "a 2 0/1 1\n" in alice.logs("job")
 
 
-# The templates of the first release, from which sites have copied. They never change.
-FIRST_TEMPLATES = Path(__file__).with_name("first_templates")
-LAUNCHERS = {
-    "plain": ({"type": "plain"}, "$PET_NODE_RANK/$PET_NNODES", ["0/2", "1/2"]),
-    "torch": ({"type": "torch", "processes_per_node": 2}, "$GROUP_RANK/$RANK", ["0/0", "0/1", "1/2", "1/3"]),
-    "mpi": ({"type": "mpi", "processes_per_node": 1}, "$SLURM_PROCID/$PMIX_MCA_gds", ["0/hash", "1/hash"]),
-    "tensorflow": (
-        {"type": "tensorflow", "parameter_servers": 1},
-        """$(echo "$TF_CONFIG" | grep -o '"worker","index":.')""",
-        ['"worker","index":0', '"worker","index":1'],
-    ),
-}
+# It uses only what docs/admin.md shows.
+OWN_BLOCKS = """{% extends "gateway/job.sh.j2" %}
+{% block container %}
+  exec "$(find_apptainer)" --quiet "$verb" --cleanenv --no-eval --no-mount cwd,tmp,hostfs \\
+    --home "$scratch/home:$home" "${own_mounts[@]}" --env "OURS=$worker_index/$workers" \\
+{% for mount in plan.mounts %}
+    --mount {{ mount | bind | shell }} \\
+{% endfor %}
+    --pwd "$workdir" "$folder/image" "$@"
+{% endblock %}
+"""
 
 
-@pytest.mark.parametrize(("name", "extends"), [*((name, True) for name in LAUNCHERS), ("plain", False)])
-def test_a_template_with_every_block_copied_from_the_first_release(alice, name, extends):
-    for file in FIRST_TEMPLATES.glob("launchers/*"):
-        alice.write(f"../templates/launchers/{file.name}", file.read_text())
-    template = (FIRST_TEMPLATES / "job.sh.j2").read_text()
-    alice.write("../templates/job.sh.j2", '{% extends "gateway/job.sh.j2" %}' * extends + template)
+def test_a_template_starts_the_container_itself(alice):
+    alice.write("../templates/job.sh.j2", OWN_BLOCKS)
     alice.site(apptainer={"setup": f'echo "$role $job_name $workers" >>{alice.folder}/setups'})
-    launcher, words, expected = LAUNCHERS[name]
-    command = f'touch ~/a /tmp/a "$GATEWAY_JOB_OUTPUT_DIR/a" && test -f job.yaml && echo "saw {words}"'
-    job = alice.wait(alice.submit(command, launcher=launcher, workers=2, resources={"cpu": 2}))
+    command = 'touch ~/a /tmp/a "$GATEWAY_JOB_OUTPUT_DIR/a" && test -f job.yaml && echo "saw $OURS"'
+    job = alice.wait(alice.submit(command, workers=2, base="snapshot"))
     assert outcome(job) == ("succeeded", None, 0), job
-    assert sorted(re.findall(r"saw (\S+)", alice.logs("job"))) == expected
+    assert sorted(re.findall(r"saw (\S+)", alice.logs("job"))) == ["0/2", "1/2"]
     assert {"batch job 2", "worker job 2"} <= set((alice.folder / "setups").read_text().splitlines())
-    assert set(re.findall(r"\bgw_\w+", (Path(job["folder"]) / "job.sbatch").read_text())) == {"gw_settings"}

@@ -67,9 +67,9 @@ def test_gpu_flag(render, site_file, vendor, gpus, flags):
     assert {"--nv", "--rocm"} & set(render(f"resources: {{gpu: {gpus}}}").split()) == flags
 
 
-def test_a_template_can_read_cpus_that_are_left_to_the_site(render, site_template):
-    site_template.write_text('{{ directives["cpus-per-task"] }} {{ "cpus-per-task" in directives }}')
-    assert (render(), render("resources: {cpu: 3}")) == ("1 False", "3 True")
+def test_a_template_sees_only_the_directives_that_are_sent(render, site_template):
+    site_template.write_text('{{ directives.get("cpus-per-task", "none") }}')
+    assert (render(), render("resources: {cpu: 3}")) == ("none", "3")
 
 
 def test_site_overrides_one_block(render, site_template):
