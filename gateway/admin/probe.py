@@ -8,6 +8,7 @@ from typing import Any
 
 from gateway.admin.inventory import Inventory, gpu_types
 from gateway.errors import InputError
+from gateway.plan.forecast import NOT_NOW
 from gateway.plan.offers import Offer, offers
 from gateway.plan.planner import plan_run
 from gateway.site.config import Config
@@ -15,7 +16,6 @@ from gateway.slurm.sbatch import Rejected, WouldStart
 from gateway.spec.layers import merge
 from gateway.spec.request import read_request
 from gateway.submission.limits import trial_request
-from gateway.submission.planning import NOT_NOW
 
 _JOB = {"name": "check", "image": "none", "command": "true", "base": "none"}
 _MOST_ACCOUNTS = 4

@@ -15,23 +15,19 @@ from gateway.site.registries import SourceError
 from gateway.spec.image import ImageReference
 from gateway.spec.job import NO_IMAGE, JobSpec
 from gateway.spec.sections import ADDITIONS, Build
-from gateway.store.secrets import Secrets
 
 Recipes = dict[str, Recipe]
 """Those read so far, since the jobs of a run mostly share one."""
 
 
-def plan_image(
-    draft: Draft, config: Config, for_real: bool, recipes: Recipes
-) -> tuple[ImageReference | None, Recipe | None]:
+def plan_image(draft: Draft, config: Config, recipes: Recipes) -> tuple[ImageReference | None, Recipe | None]:
     spec = draft.spec
     if spec.image == NO_IMAGE:
         for name in {"build", "writable", "user"} & draft.request.own.data.keys():
             if getattr(spec, name) not in (False, "self"):
                 draft.refuse((name,), 'needs a container, and "image: none" has none. Remove it, or name an image.')
         return None, None
-    if spec.registry_auth and for_real and (missing := Secrets(config.home).missing(spec.registry_auth)):
-        draft.refuse(("registry_auth",), missing)
+    draft.require_secret(("registry_auth",), spec.registry_auth)
 
     def locate(name: str) -> ImageReference:
         reference = config.locate_image(name, draft.base, spec.registry, spec.registry_auth)

@@ -4,7 +4,7 @@ from typing import Any
 
 from gateway.errors import suggest
 from gateway.plan.batch_script import choose_partition, script_layers
-from gateway.plan.draft import ClusterView, Draft
+from gateway.plan.draft import ClusterView, Draft, Lookup
 from gateway.plan.queues import ceilings, choose_queue
 from gateway.site.config import Config
 from gateway.site.queues import Defaults
@@ -13,9 +13,11 @@ from gateway.spec.layers import Layer, merge
 from gateway.spec.request import JobRequest
 
 
-def draft_job(request: JobRequest, route: str | None, config: Config, cluster: ClusterView) -> Draft:
+def draft_job(
+    request: JobRequest, route: str | None, config: Config, cluster: ClusterView, lookup: Lookup | None
+) -> Draft:
     """Weakest first: the queue, groups, personal defaults, the catalogue's image, the shape, the request."""
-    draft = Draft(request, [Layer({}) if request.script else config.personal, *request.layers], route=route)
+    draft = Draft(request, [Layer({}) if request.script else config.personal, *request.layers], route, lookup)
     draft.problems += [problem for layer in request.layers for problem in layer.problems]
     draft.layers[1:1] = _shape_layers(draft, config)
     if request.script:

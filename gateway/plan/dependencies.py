@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from gateway.errors import InputError, suggest
-from gateway.plan.draft import ClusterView, Draft
+from gateway.plan.draft import Draft
 from gateway.spec.document import KeyPath
 from gateway.spec.sections import MAX_JOBS
 from gateway.util.ids import JOB_ID
@@ -18,8 +18,8 @@ def references(draft: Draft) -> Iterator[tuple[KeyPath, str]]:
     yield from ((("inputs", index), each.job) for index, each in enumerate(draft.spec.inputs))
 
 
-def parents_first(drafts: Sequence[Draft], cluster: ClusterView, *, pipeline: bool) -> list[Draft]:
-    """Otherwise in the file's order. Notes on each draft the earlier jobs that it refers to."""
+def parents_first(drafts: Sequence[Draft], *, pipeline: bool) -> list[Draft]:
+    """Keeps the file's order where it can. Notes on each draft the earlier jobs that it refers to."""
     positions: dict[str, int] = {}
     for position, draft in enumerate(drafts if pipeline else ()):
         if positions.setdefault(draft.spec.name, position) != position and "name" in draft.request.data:
@@ -36,7 +36,7 @@ def parents_first(drafts: Sequence[Draft], cluster: ClusterView, *, pipeline: bo
             if reference in positions:
                 sorter.add(position, positions[reference])
             else:
-                _look_outside(draft, path, reference, cluster, cure if positions else None)
+                _look_outside(draft, path, reference, cure if positions else None)
         if sum(len(draft.earlier.get(each, [each])) for each in {name for _, name in references(draft)}) > MAX_JOBS:
             gather = "Put a few jobs in between, each of which waits for some of them."
             draft.refuse(("depends_on",), f"waits for more than {MAX_JOBS:,} jobs, which sbatch cannot take. {gather}")
@@ -57,13 +57,13 @@ def parents_first(drafts: Sequence[Draft], cluster: ClusterView, *, pipeline: bo
     return ordered
 
 
-def check_clusters(drafts: Sequence[Draft], cluster: ClusterView) -> None:
+def check_clusters(drafts: Sequence[Draft]) -> None:
     """A controller knows only its own jobs."""
     in_file = {draft.spec.name: draft.route for draft in drafts}
     for draft in drafts:
         for path, reference in references(draft):
-            if reference in draft.earlier:
-                routes = {*cluster.find_waiting(draft.earlier[reference]).values()}
+            if draft.lookup and reference in draft.earlier:
+                routes = draft.lookup.active_routes(draft.earlier[reference])
             else:
                 routes = {in_file.get(reference, draft.route)}
             if routes - {draft.route}:
@@ -80,17 +80,15 @@ def check_conditions(draft: Draft) -> None:
             draft.refuse(("depends_on", index), f'"{each.job}" is also listed with "each". Keep one.')
 
 
-def _look_outside(
-    draft: Draft, path: KeyPath, reference: str, cluster: ClusterView, cure: Callable[[str], str] | None
-) -> None:
+def _look_outside(draft: Draft, path: KeyPath, reference: str, cure: Callable[[str], str] | None) -> None:
     """`cure` is given in a pipeline."""
     unknown = f'"{reference}" is neither a job in this file nor the id of an earlier one.'
     # In a pipeline a mistyped name must not find an old job of that name.
     if cure and not JOB_ID.fullmatch(reference):
         draft.refuse(path, f"{unknown} {cure(reference)}")
-    elif cluster.find_jobs:
+    elif draft.lookup:
         try:
-            draft.earlier[reference] = cluster.find_jobs(reference)
+            draft.earlier[reference] = draft.lookup.jobs(reference)
         except InputError as error:
             draft.refuse(path, str(error))
         if path[0] == "inputs" and len(draft.earlier.get(reference, ())) > 1:

@@ -13,7 +13,6 @@ from gateway.plan.resources import cpu_count, time_limit, total_memory
 from gateway.site.queues import Project
 from gateway.slurm.rows import Node
 from gateway.spec.sections import THRESHOLDS, Notify
-from gateway.store.secrets import Secrets
 from gateway.util.units import format_duration
 
 _LOW_PRIORITY = {"nice": 1000}
@@ -177,13 +176,12 @@ def mail_directives(notify: Notify | None) -> dict[str, str]:
     return {"mail-user": notify.email, "mail-type": ",".join(sorted({_MAIL_TYPES[each] for each in notify.events}))}
 
 
-def check_notify(draft: Draft, secrets: Secrets, must_exist: bool) -> None:
+def check_notify(draft: Draft) -> None:
     notify, resources = draft.spec.notify, draft.spec.resources
     if notify is None:
         return
     if notify.webhook_secret:
-        if must_exist and (missing := secrets.missing(notify.webhook_secret)):
-            draft.refuse(("notify", "webhook_secret"), missing)
+        draft.require_secret(("notify", "webhook_secret"), notify.webhook_secret)
     elif not notify.email:
         draft.refuse(("notify",), "names nobody to tell. Add email or webhook_secret.")
     else:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 from gateway.errors import Problem
 from gateway.site.queues import NO_PARTITION, Queue
@@ -31,18 +32,8 @@ class ClusterView:
     ask_for_qos: Callable[[], Sequence[Qos]] = tuple
     ask_for_access: Callable[[], Sequence[QosAccess]] = tuple
     ask_for_associations: Callable[[], Sequence[Association]] = tuple
-    """These two are about the user."""
+    """This and the one before it are about the user."""
     is_wrapped: Callable[[], bool] = bool
-    find_jobs: Callable[[str], list[str]] | None = None
-    """The ids of the recorded jobs that a reference means."""
-    find_waiting: Callable[[Sequence[str]], Mapping[str, str | None]] = lambda _: {}
-    """Of these recorded jobs, the active ones with their routes."""
-    elsewhere: Callable[[str], "ClusterView"] | None = None
-    """The view of another cluster. It raises an `InputError` if there is none of that name."""
-    find_matrix: Callable[[str], Matrix] | None = None
-    """Of a recorded job, by its id."""
-    for_real: bool = False
-    """The job is about to be submitted, so what it refers to has to exist by now."""
 
     @cached_property
     def nodes(self) -> Sequence[Node]:
@@ -98,6 +89,24 @@ class ClusterView:
         return [node for node in nodes if not constraint or satisfies(node.features, constraint)]
 
 
+class Lookup(Protocol):
+    """Answers for what a job refers to. Only a job that is about to be submitted has one, so it has to exist by now."""
+
+    def cluster(self, route: str | None) -> ClusterView:
+        """Raises an `InputError` if there is no cluster of that name."""
+
+    def jobs(self, reference: str) -> list[str]:
+        """Returns the ids of the recorded jobs that the reference means."""
+
+    def active_routes(self, job_ids: Sequence[str]) -> set[str | None]:
+        """Returns the clusters on which some of these jobs are still active."""
+
+    def matrix(self, job_id: str) -> Matrix: ...
+
+    def missing_secret(self, name: str) -> str | None:
+        """Returns the cause and the cure, if there is no such secret."""
+
+
 @dataclass
 class Draft:
     request: JobRequest
@@ -106,6 +115,7 @@ class Draft:
     spec: JobSpec = field(init=False)
     route: str | None = None
     """The cluster, unless it is this host's own."""
+    lookup: Lookup | None = None
     queue_name: str | None = None
     queue: Queue = field(default_factory=Queue.empty)
     named_partition: str | None = None
@@ -130,6 +140,10 @@ class Draft:
         """Says nothing about a field that was set aside as broken, whose own error has been noted."""
         if not self.is_broken(str(path[0])) or (len(path) > 1 and path[0] == "resources"):
             self.problems.append(blame(self.layers, self._as_written(path), message, self.request.own))
+
+    def require_secret(self, path: KeyPath, name: str | None) -> None:
+        if name and self.lookup and (missing := self.lookup.missing_secret(name)):
+            self.refuse(path, missing)
 
     @property
     def is_packed(self) -> bool:

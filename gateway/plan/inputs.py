@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gateway.errors import suggest
@@ -70,7 +70,7 @@ def must_succeed(spec: JobSpec, parent: str) -> bool:
 
 
 def all_mounts(draft: Draft, config: Config, *, must_exist: bool) -> tuple[Mount, ...]:
-    """The source of an input's mount is only the output's name, until `with_parents` knows the job."""
+    """The source of an input's mount is only the output's name, until `input_sources` knows the job."""
     data = [*dataset_mounts(draft, config, must_exist), *_input_mounts(draft)]
     return plan_mounts(draft, data, [*config.site.container.mounts, *draft.queue.container.mounts], config.volumes_dir)
 
@@ -98,8 +98,8 @@ def undeclared(wanted: Input, names: Collection[str]) -> str | None:
     return f'{wanted.job} declares no output "{wanted.output}". {cure}'
 
 
-def with_parents(plan: Plan, parents: Mapping[str, Parent]) -> Plan:
-    """`parents` is by the name or id that the job's file gives."""
+def input_sources(plan: Plan, parents: Mapping[str, Parent]) -> tuple[dict[str, str], dict[str, list[str]]]:
+    """Returns the path of each input by where it is mounted, and the script's settings for the parents."""
     spec, paths = plan.spec, {}
     settings: dict[str, list[str]] = defaultdict(list)
     settings["follows"] = [str(parents[name].folder) for name in spec.follows]
@@ -115,12 +115,7 @@ def with_parents(plan: Plan, parents: Mapping[str, Parent]) -> Plan:
         settings["inputs"].append(paths[target])
         settings["required_inputs"] += [] if source.entries is None else [paths[target], str(source.entries)]
         settings["swept_inputs"] += [str(parent.folder), target] if parent.matrix else []
-    mounts = tuple(
-        mount.model_copy(update={"source": paths[mount.target]}) if mount.target in paths else mount
-        for mount in plan.mounts
-        if mount.target not in settings["task_inputs"][2::3]
-    )
-    return replace(plan, mounts=mounts, features=plan.features | {key: each for key, each in settings.items() if each})
+    return paths, {key: each for key, each in settings.items() if each}
 
 
 def _pairs(child: Matrix, parent: Matrix) -> str:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -21,7 +20,7 @@ from gateway.plan.directives import (
     step_options,
     time_directive,
 )
-from gateway.plan.draft import ClusterView, Draft
+from gateway.plan.draft import ClusterView, Draft, Lookup
 from gateway.plan.globs import check_late_glob
 from gateway.plan.inputs import all_mounts, check_inputs
 from gateway.plan.mounts import (
@@ -50,39 +49,42 @@ log = logging.getLogger("gateway")
 
 
 def plan_run(
-    request: RunRequest, config: Config, cluster: ClusterView | None = None, *, quiet: bool = False
+    request: RunRequest,
+    config: Config,
+    cluster: ClusterView | None = None,
+    lookup: Lookup | None = None,
+    *,
+    quiet: bool = False,
 ) -> list[Plan]:
     """`quiet` leaves the warnings on the plans, and logs none."""
-    cluster = cluster or ClusterView()
     drafts, tasks = [], 0
-    places: dict[str | None, tuple[Config, ClusterView]] = {}
+    clusters: dict[str | None, tuple[Config, ClusterView]] = {}
     for job in request.jobs:
-        if (route := route_of(job, config)) not in places:
-            places[route] = config_for(route, config), _view_of(route, cluster, job, config)
-        drafts.append(draft_job(job, route, *places[route]))
+        if (route := route_of(job, config)) not in clusters:
+            view = _view_of(route, lookup, job, config) if route else cluster
+            clusters[route] = config_for(route, config), view or ClusterView()
+        drafts.append(draft_job(job, route, *clusters[route], lookup))
         check_conditions(drafts[-1])
-        if (tasks := plan_matrix(drafts[-1], places[route][0], tasks)) > MAX_TASKS:
+        if (tasks := plan_matrix(drafts[-1], clusters[route][0], tasks)) > MAX_TASKS:
             _raise_problems(request, drafts)
-    drafts = parents_first(drafts, cluster, pipeline=request.pipeline)
-    check_clusters(drafts, cluster)
-    follow_sweeps(drafts, cluster)
+    drafts = parents_first(drafts, pipeline=request.pipeline)
+    check_clusters(drafts)
+    follow_sweeps(drafts)
     check_inputs(drafts)
-    if request.notify and cluster.for_real and (missing := Secrets(config.home).missing(request.notify.webhook_secret)):
+    if request.notify and lookup and (missing := lookup.missing_secret(request.notify.webhook_secret)):
         drafts[0].problems.append(request.jobs[0].own.document.problem(("notify", "webhook_secret"), missing))
     recipes: Recipes = {}
     links = cache(links_in)
-    plans = [_plan(draft, *places[draft.route], recipes, links) for draft in drafts]
+    plans = [_plan(draft, *clusters[draft.route], recipes, links) for draft in drafts]
     _raise_problems(request, drafts)
     if not quiet:
         log_warnings(plans)
     return plans
 
 
-def _view_of(route: str | None, own: ClusterView, job: JobRequest, config: Config) -> ClusterView:
-    if route is None:
-        return own
+def _view_of(route: str, lookup: Lookup | None, job: JobRequest, config: Config) -> ClusterView | None:
     try:
-        return replace(own.elsewhere(route) if own.elsewhere else ClusterView(), for_real=own.for_real)
+        return lookup.cluster(route) if lookup else None
     except InputError as error:
         raise InputError(blame([config.personal, *job.layers], ("cluster",), str(error), job.own)) from None
 
@@ -116,14 +118,14 @@ def _plan(
     check_packing(draft)
     if spec.keep_alive and not spec.resources.timeout:
         draft.refuse(("keep_alive",), 'would hold its nodes for ever. Add a time limit, like "timeout: 2h".')
-    check_notify(draft, Secrets(config.home), cluster.for_real)
+    check_notify(draft)
     if "gpu_type" in draft.request.data.get("resources", {}) and spec.resources.gpu is None:
         draft.warnings.append("gpu_type has no effect without gpu, the number of GPUs.")
     gpu_flag = {"nvidia": "--nv", "amd": "--rocm"}[draft.queue.gpu_vendor]
     refuse_writing_by_path(draft, config)
-    planned = all_mounts(draft, config, must_exist=cluster.for_real)
+    planned = all_mounts(draft, config, must_exist=bool(draft.lookup))
     mounts = tuple(mount for mount in planned if mount.target.startswith("/"))
-    image, recipe = plan_image(draft, config, cluster.for_real, recipes)
+    image, recipe = plan_image(draft, config, recipes)
     if image and spec.base != "none":
         draft.warnings += dangling_warnings(links(draft.base), draft.base, mounts)
     options = scripts_options if script else directives(draft, site.projects, nodes, cluster)
@@ -172,7 +174,7 @@ def _plan(
         environment=environment,
         processes=processes_per_node(spec),
         mpi=draft.queue.mpi,
-        secret_files=_secret_files(draft, Secrets(config.home), cluster.for_real),
+        secret_files=_secret_files(draft, Secrets(config.home)),
         matrix=draft.matrix,
         packers=most_packers(draft, nodes, cluster),
         earlier=draft.earlier,
@@ -188,7 +190,7 @@ def _plan(
     )
 
 
-def _secret_files(draft: Draft, secrets: Secrets, must_exist: bool) -> dict[str, Path]:
+def _secret_files(draft: Draft, secrets: Secrets) -> dict[str, Path]:
     for variable, name in draft.spec.secrets.items():
         if variable in draft.spec.environment:
             draft.refuse(("secrets", variable), "is also set under environment. Keep one.")
@@ -196,6 +198,5 @@ def _secret_files(draft: Draft, secrets: Secrets, must_exist: bool) -> dict[str,
             draft.refuse(
                 ("secrets", variable), "cannot hold a secret, since it becomes an argument. Choose another name."
             )
-        if must_exist and (missing := secrets.missing(name)):
-            draft.refuse(("secrets", variable), missing)
+        draft.require_secret(("secrets", variable), name)
     return {variable: secrets.path(name) for variable, name in draft.spec.secrets.items()}

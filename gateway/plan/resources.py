@@ -5,6 +5,7 @@ import re
 
 from gateway.plan.draft import Draft
 from gateway.plan.plan import Plan
+from gateway.site.tariff import Price
 from gateway.spec.job import Amounts, JobSpec, Resources
 from gateway.spec.tables import Table
 from gateway.util.units import MB_PER_GB, count_of, format_duration, format_size, format_tokens
@@ -61,18 +62,20 @@ def cpu_count(spec: JobSpec) -> int:
     return spec.resources.cpu or processes_per_node(spec)
 
 
-def describe_request(plan: Plan, tasks: int | None = None) -> str:
+def describe_request(plan: Plan, tasks: int | None = None, sent: tuple[str | None, Price, int] | None = None) -> str:
+    """`sent` has the queue, the price and the number of packers that the job really got."""
+    queue, price, packers = sent or (plan.queue, plan.price, plan.packers)
     resources = plan.spec.resources
-    memory, seconds = total_memory(resources), resources.timeout if plan.packers else time_limit(resources)
+    memory, seconds = total_memory(resources), resources.timeout if packers else time_limit(resources)
     tasks = 0 if plan.matrix.is_open else tasks or plan.matrix.count
-    estimate = plan.price.at_most(tasks) if tasks else None
+    estimate = price.at_most(tasks) if tasks else None
     parts = (
-        plan.queue and f"queue {plan.queue}",
+        queue and f"queue {queue}",
         bool(plan.matrix) and (count_of(tasks, "task") if tasks else "a task for each match"),
         isinstance(plan.matrix, Table) and plan.matrix.summary,
-        bool(plan.packers) and f"packed in at most {count_of(plan.packers, 'job')}",
+        bool(packers) and f"packed in at most {count_of(packers, 'job')}",
         plan.spec.workers > 1 and f"{plan.spec.workers} workers",
-        count_of(int(plan.price.request["cpu"]) // plan.spec.workers, "CPU"),
+        count_of(int(price.request["cpu"]) // plan.spec.workers, "CPU"),
         "all memory" if resources.memory == "all" else memory and f"{format_size(memory)} memory",
         resources.gpu and count_of(resources.gpu, "GPU"),
         f"time limit {format_duration(seconds)}" if seconds else "the queue's time limit",

@@ -1,7 +1,7 @@
 """Renders a plan as an sbatch script."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,11 @@ from gateway.errors import InputError, Problem
 from gateway.plan import quoting
 from gateway.plan.batch_script import script_settings
 from gateway.plan.container import as_words, calls_module, command_words
-from gateway.plan.inputs import Parent, with_parents
+from gateway.plan.inputs import Parent
 from gateway.plan.outputs import output_settings
 from gateway.plan.packing import late_glob_setting, needs_a_match
-from gateway.plan.plan import Plan, on_snapshot
+from gateway.plan.places import Places, for_templates
+from gateway.plan.plan import Plan
 from gateway.plan.resources import time_limit, torchrun_processes
 from gateway.site.config import Config
 from gateway.slurm.values import ranges
@@ -41,8 +42,8 @@ def _environment(site_templates: Path) -> jinja2.Environment:
     return environment
 
 
-def render_script(plan: Plan, folder: Path, site_templates: Path) -> str:
-    """The job's id is the name of its folder."""
+def render_script(plan: Plan, places: Places, config: Config) -> str:
+    plan, folder, site_templates = for_templates(plan, places, config), places.folder, config.templates_dir
     if re.search(r"[\x00-\x1f]", str(folder)):
         raise InputError(f"{str(folder)!r} holds a control character, which sbatch cannot take. Change GATEWAY_HOME.")
     directives = {"job-name": folder.name, **plan.directives, "chdir": folder}
@@ -65,26 +66,19 @@ def render_script(plan: Plan, folder: Path, site_templates: Path) -> str:
         raise InputError(Problem(str(site_templates / "job.sh.j2"), "", f"{error}. {advice}")) from None
 
 
-def script_for(plan: Plan, config: Config, job_id: str, snapshot: Path | None, parents: Mapping[str, Parent]) -> str:
-    if snapshot:
-        plan = on_snapshot(plan, snapshot, with_mounts=plan.base.parent == config.projects_dir)
-    plan = with_parents(plan, parents)
-    return render_script(plan, config.jobs_dir / job_id, config.templates_dir)
-
-
 def preview_script(plan: Plan, config: Config, run: Sequence[Plan] = ()) -> str:
-    """The script that `submit` sends, but for the random part of each id, and the checks of earlier jobs' outputs."""
+    """It differs from the real script only in the random part of each id, and in the checks of other jobs' files."""
     snapshot = config.snapshots_dir / f"{new_id('run', PLACEHOLDER)}.0/base" if plan.spec.base == "snapshot" else None
     parents = {}
     for name in {*plan.spec.follows, *(each.job for each in plan.spec.inputs)}:
         folder = config.jobs_dir / plan.earlier.get(name, [new_id(name, PLACEHOLDER)])[0]
         sibling = next((other for other in run if other.spec.name == name and other is not plan), None)
         parents[name] = Parent(folder, sibling.spec.outputs, sibling.matrix) if sibling else Parent(folder)
-    return script_for(plan, config, new_id(plan.spec.name, PLACEHOLDER), snapshot, parents)
+    return render_script(plan, Places(config.jobs_dir / new_id(plan.spec.name, PLACEHOLDER), parents, snapshot), config)
 
 
 def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
-    """The script's shell variables. runtime.sh copies each to a name that starts with gw_."""
+    """Returns the script's shell variables. runtime.sh copies each to a name that starts with gw_."""
     spec = plan.spec
     optional = {
         "gpus": spec.resources.gpu,

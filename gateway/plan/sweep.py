@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from gateway.errors import InputError
-from gateway.plan.draft import ClusterView, Draft
+from gateway.plan.draft import Draft
 from gateway.plan.globs import late_axes, matches_now
 from gateway.plan.pairing import PairingError, describe_values, pair_tasks
 from gateway.plan.variables import check_heading
@@ -85,11 +85,11 @@ def _rows(draft: Draft, rows: str | Sequence[Mapping[str, str]]) -> Matrix:
     return Matrix({name: [row[name] for row in rows] for name in names}, zipped=bool(names))
 
 
-def follow_sweeps(drafts: Sequence[Draft], cluster: ClusterView) -> None:
+def follow_sweeps(drafts: Sequence[Draft]) -> None:
     """Checks that each job with `each` can be paired with its parents, which come first."""
     in_file: dict[str, Draft] = {}
     for draft in drafts:
-        followed = _followed(draft, in_file, cluster)
+        followed = _followed(draft, in_file)
         inherits = not draft.matrix
         if inherits and followed:
             draft.matrix = _inherited(list(followed.values()))
@@ -100,13 +100,13 @@ def follow_sweeps(drafts: Sequence[Draft], cluster: ClusterView) -> None:
         in_file[draft.spec.name] = draft
 
 
-def _followed(draft: Draft, in_file: Mapping[str, Draft], cluster: ClusterView) -> dict[int, Matrix]:
+def _followed(draft: Draft, in_file: Mapping[str, Draft]) -> dict[int, Matrix]:
     """The matrix of each sweep that the job follows, by its place in `depends_on`."""
     followed: dict[str, tuple[int, Matrix]] = {}
     for index, link in (pair for pair in enumerate(draft.spec.depends_on) if pair[1].each):
         earlier, path = draft.earlier.get(link.job, ()), ("depends_on", index)
-        if len(earlier) == 1 and cluster.find_matrix:
-            theirs = cluster.find_matrix(earlier[0])
+        if len(earlier) == 1 and draft.lookup:
+            theirs = draft.lookup.matrix(earlier[0])
         elif link.job in in_file and not in_file[link.job].problems:
             theirs = in_file[link.job].matrix
         else:

@@ -20,8 +20,9 @@ from gateway.images.recipe import Recipe
 from gateway.images.supply import ImageSupply
 from gateway.images.work import Pull, Work, whole_script
 from gateway.lifecycle.states import ACTIVE
+from gateway.plan.places import Places
 from gateway.plan.plan import Plan
-from gateway.plan.script import script_for
+from gateway.plan.script import render_script
 from gateway.reconcile.refresh import refresh
 from gateway.site.clusters import LOCAL
 from gateway.site.config import Config
@@ -165,7 +166,7 @@ class PullsAsJobs:
         request = read_request(None, fields, work.target.parent)
         (plan,), run, job_id = plan_on_cluster(context, request), new_run(context, request), new_id(work.name)
         account = charge_accounts(context, [plan], {})[plan.spec.name]
-        prepared = PreparedJob(job_id, plan, script_for(plan, config, job_id, None, {}), account)
+        prepared = PreparedJob(job_id, plan, render_script(plan, Places(config.jobs_dir / job_id, {}), config), account)
         raise_if_rejected(context, record_and_drive(context, run, as_rows(context, run, [prepared]), [prepared]))
         return job_id
 

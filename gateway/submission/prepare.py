@@ -14,10 +14,10 @@ from gateway.images.cache import Image
 from gateway.lifecycle.states import State
 from gateway.plan.inputs import Parent, source_of, undeclared
 from gateway.plan.outputs import output_folders
+from gateway.plan.places import Places, table_writers
 from gateway.plan.plan import Plan
 from gateway.plan.resources import describe_request
-from gateway.plan.script import preview_script, script_for
-from gateway.plan.stale_tables import watching_table
+from gateway.plan.script import preview_script, render_script
 from gateway.reconcile.refresh import refresh
 from gateway.results import Cost, Preview
 from gateway.site.config import Config
@@ -93,11 +93,9 @@ def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Optio
             refuse_unseen_matches(plan, snapshot)
         read = {*plan.spec.follows, *(each.job for each in plan.spec.inputs)}
         parents = {each: _earlier(context, plan, each) if each in plan.earlier else siblings[each] for each in read}
-        watching = watching_table(plan, plans, ids, config.jobs_dir, snapshot)
-        script, source = script_for(watching, config, ids[name], snapshot, parents), decisions[name].source
-        siblings[name] = Parent(
-            Path(source.folder) if source else config.jobs_dir / ids[name], plan.spec.outputs, plan.matrix
-        )
+        places = Places(config.jobs_dir / ids[name], parents, snapshot, table_writers(plan, plans, ids))
+        script, source = render_script(plan, places, config), decisions[name].source
+        siblings[name] = Parent(Path(source.folder) if source else places.folder, plan.spec.outputs, plan.matrix)
         needs = [parents[each].folder for each in read if each in plan.earlier]
         needs += filter(None, [options.tried_before.get(name), siblings[name].folder if source else None])
         image, tasks = images.get(name), options.only_tasks.get(name, ())
