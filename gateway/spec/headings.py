@@ -1,9 +1,14 @@
-"""Tells a table's heading from the titles and comments above it, and refuses where that would be a guess."""
+"""Tells a table's heading from the titles and comments above it.
+
+The candidates are the first line, unless it is clearly no heading, and any rival that reads as one too. A single
+candidate is the heading. With two, the table is refused, since a wrong guess would drop a task or make one up.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import takewhile
+from typing import NamedTuple
 
 from gateway.spec.likeness import (
     WORDS,
@@ -20,16 +25,24 @@ from gateway.spec.separated import Record, TableError
 _LONGEST_TITLE = 30
 
 
+class _Rival(NamedTuple):
+    """Another line than the first that could be the heading."""
+
+    record: Record
+    is_alone: bool
+    """The first line is clearly a title or a row."""
+    cure: str
+
+
 def find_heading(top: Sequence[Record], comments: Sequence[Record]) -> Record:
     """`top` has the table's first records that are no comments, and `comments` the others up to there."""
-    while True:
-        while len(top) > 2 and _is_title_as_wide_as_the_table(top):
-            top = top[1:]
-        heading = _commented_heading(top, comments)
-        if heading or not (start := _end_of_narrow_title(top)):
-            break
-        comments, top = [each for each in comments if each.line > top[start - 1].line], top[start:]
-    heading, rows = (heading, top) if heading else (top[0], top[1:])
+    heading = _only_candidate(top[0], _below_wide_title(top) or _in_comment(top, comments) or _below_narrow_title(top))
+    if heading.line > top[0].line:  # A title may have another below it.
+        start = top.index(heading)
+        if len(heading.filled) != len(top[0].filled):  # No heading stands above a narrow title.
+            comments = [each for each in comments if each.line > top[start - 1].line]
+        return find_heading(top[start:], comments)
+    rows = [each for each in top if each.line > heading.line]
     if value := value_in(heading, rows):
         example = "SAMPLE" if len(heading.filled) == 1 else "SAMPLE,READS"
         cure = f'Start the table with a line that names its columns in words, like "{example}".'
@@ -37,59 +50,66 @@ def find_heading(top: Sequence[Record], comments: Sequence[Record]) -> Record:
     if len(heading.cells) == 1:
         _refuse_spaces_as_separators(heading, rows)
     _refuse_second_heading(rows)
-    _refuse_heading_among_rows(heading, rows)
-    return heading
+    return _only_candidate(heading, _among_rows(heading, rows))
 
 
-def _commented_heading(top: Sequence[Record], comments: Sequence[Record]) -> Record | None:
+def _only_candidate(first: Record, rival: _Rival | None) -> Record:
+    if rival is None:
+        return first
+    if rival.is_alone:
+        return rival.record
+    if rival.record.is_comment:
+        raise TableError(rival.record.line, f"could be the heading, and so could line {first.line}. {rival.cure}")
+    raise TableError(first.line, f"could be the heading, or a title above line {rival.record.line}. {rival.cure}")
+
+
+def _in_comment(top: Sequence[Record], comments: Sequence[Record]) -> _Rival | None:
     """Finds a heading that starts with #, as `#SampleID` does."""
-    first, fitting = top[0], []
-    for comment in (each for each in comments if each.line < first.line):
-        record = comment._replace(cells=[comment.cells[0].lstrip("# "), *comment.cells[1:]])
-        is_prose = ", " in record.text and ", " not in first.text and any(" " in cell for cell in record.cells)
-        is_prose |= len(record.cells) == 1 and not re.fullmatch(r"#[\w.-]+", record.text)
-        is_remark = is_prose or record.text.startswith(("##", "#q2:")) or not record.filled
-        names_all = all(record.cell(column) or not first.cell(column) for column in range(1, len(first.cells)))
-        if not is_remark and len(record.cells) == len(first.cells) and names_all:
-            fitting.append(record)
-    names = [each for each in fitting if not value_in(each, top) and all(map(WORDS.fullmatch, each.filled))]
-    if not names or has_usual_name(first, top[1:]) or {*names[-1].filled} & {*first.filled}:
-        return None
-    if usual := next((each for each in names if has_usual_name(each, top)), None):
-        if usual.cell(0) == "SampleID" or not is_only_names(first, top[1:]):
-            return usual
-    elif len(top) == 1 or value_in(first, top[1:]):
-        return names[-1]
-    elif stands_out(first, top[1:]):
+    first, *rows = top
+    above = (each._replace(cells=[each.cells[0].lstrip("# "), *each.cells[1:]]) for each in comments)
+    names = [each for each in above if each.line < first.line and _names_the_columns(each, top)]
+    if not names or has_usual_name(first, rows) or {*names[-1].filled} & {*first.filled}:
         return None
     cure = "If it names the columns, remove the #. If it is a comment, start it with ##."
-    raise TableError((usual or names[-1]).line, f"could be the heading, and so could line {first.line}. {cure}")
+    if usual := next((each for each in names if has_usual_name(each, top)), None):
+        return _Rival(usual, usual.cell(0) == "SampleID" or not is_only_names(first, rows), cure)
+    is_row = not rows or bool(value_in(first, rows))
+    return _Rival(names[-1], is_row, cure) if is_row or not stands_out(first, rows) else None
 
 
-def _end_of_narrow_title(top: Sequence[Record]) -> int:
-    """Counts the records above the first that fills the table's columns, if that one is a heading and they are not."""
+def _names_the_columns(comment: Record, top: Sequence[Record]) -> bool:
+    first = top[0]
+    if comment.text.startswith(("##", "#q2:")) or not comment.filled or len(comment.cells) != len(first.cells):
+        return False
+    is_prose = ", " in comment.text and ", " not in first.text and any(" " in cell for cell in comment.cells)
+    if is_prose or (len(comment.cells) == 1 and not re.fullmatch(r"#[\w.-]+", comment.text)):
+        return False
+    names_all = all(comment.cell(column) or not first.cell(column) for column in range(1, len(first.cells)))
+    return names_all and not value_in(comment, top) and all(map(WORDS.fullmatch, comment.filled))
+
+
+def _below_narrow_title(top: Sequence[Record]) -> _Rival | None:
+    """Finds the first line that fills the table's columns, if it is not the first of all."""
     used = _columns_in_use(top)
     start = len(list(takewhile(lambda record: not all(map(record.cell, used)), top)))
     if not 0 < start < min(len(top) - 1, _LONGEST_TITLE):
-        return 0
+        return None
     title, heading, rows = top[:start], top[start], top[start + 1 :]
     if value_in(heading, rows) or all(len(row.cells) <= max(used) for row in rows):
-        return 0
+        return None
+    cure = "If it is a title, start it with #. If not, name every column, and quote the values that hold a separator."
     is_set_apart, all_names = heading.line > title[-1].end + 1, is_only_names(heading, rows)
-    if is_set_apart and all_names:
-        return start
-    if (is_set_apart or (all_names and has_usual_name(heading, rows))) and not has_usual_name(title[0], top[1:]):
-        return start
+    is_usual = has_usual_name(heading, rows)
+    is_marked = is_set_apart or (all_names and is_usual)
+    if (is_set_apart and all_names) or (is_marked and not has_usual_name(title[0], top[1:])):
+        return _Rival(heading, True, cure)
     are_single = all(len(each.filled) == 1 for each in title)
     if not are_single and (stands_out(title[0], top[1:]) or not stands_out(heading, rows)):
-        return 0
+        return None
     is_padded = are_single and len(heading.filled) > 2 and len(title[0].cells) > 1
     # The values of a list may be sentences or commands, which have a space after each separator.
-    is_clear = has_usual_name(heading, rows) or (stands_out(heading, rows) and not re.search("[,;|] ", heading.text))
-    if is_clear or is_padded or _is_sentence(title[0]):
-        return start
-    cure = "If it is a title, start it with #. If not, name every column, and quote the values that hold a separator."
-    raise TableError(title[0].line, f"could be the heading, or a title above the wider line {heading.line}. {cure}")
+    is_clear = is_usual or (stands_out(heading, rows) and not re.search("[,;|] ", heading.text))
+    return _Rival(heading, is_clear or is_padded or _is_sentence(title[0]), cure)
 
 
 def _columns_in_use(top: Sequence[Record]) -> list[int]:
@@ -106,24 +126,38 @@ def _is_sentence(record: Record) -> bool:
     return len(record.filled) == 1 and len(record.filled[0].split()) > 2
 
 
-def _is_title_as_wide_as_the_table(top: Sequence[Record]) -> bool:
-    """Such a title shows by the empty line below it, or by reading like a sentence."""
+def _below_wide_title(top: Sequence[Record]) -> _Rival | None:
+    """A title that is as wide as the table shows by the empty line below it, or by reading like a sentence."""
+    if len(top) < 3 or len(top[0].filled) != len(top[1].filled) or has_usual_name(top[0], top[1:]):
+        return None
     first, second, *rows = top
-    if len(first.filled) != len(second.filled) or has_usual_name(first, top[1:]):
-        return False
     is_usual, all_names = has_usual_name(second, rows), is_only_names(second, rows)
     is_list, is_plain = len(first.cells) == 1, all(cell.isidentifier() for cell in first.filled)
     if not (all_names or is_usual or (is_list and _is_sentence(first))) or value_in(second, rows):
-        return False
+        return None
     is_set_apart = second.line > first.end + 1 and rows[0].line == second.end + 1
     has_prose_comma = ", " in first.text and '"' not in first.text and not any(", " in each.text for each in top[1:])
     is_marked = is_set_apart or has_prose_comma
-    if (is_marked and (not is_plain or (is_usual and all_names))) or (_is_sentence(first) and is_usual):
-        return True
-    if is_marked or (is_usual and (all_names or is_list)) or (is_list and not is_plain):
-        cure = "If it is a title, start it with #. If it is the heading, end the name of a column with _ID or _NAME."
-        raise TableError(first.line, f"could be the heading, or a title above line {second.line}. {cure}")
-    return False
+    is_title = (is_marked and (not is_plain or (is_usual and all_names))) or (_is_sentence(first) and is_usual)
+    may_be_title = is_marked or (is_usual and (all_names or is_list)) or (is_list and not is_plain)
+    cure = "If it is a title, start it with #. If it is the heading, end the name of a column with _ID or _NAME."
+    return _Rival(second, is_title, cure) if is_title or may_be_title else None
+
+
+def _among_rows(heading: Record, rows: Sequence[Record]) -> _Rival | None:
+    """Lines like "Run ID,NS_042" above the true heading are as wide as a table of two columns."""
+    is_label = heading.cell(0).endswith(":") and not heading.filled[-1].endswith(":")
+    may_be_title = is_label or any(re.search(r"\d\d", cell) for cell in heading.filled[1:])
+    for at, record in enumerate(rows[: min(len(rows) - 1, _LONGEST_TITLE)]):
+        below = rows[at + 1 :]
+        if len(record.filled) < 2 or record.cells == heading.cells or not all(map(WORDS.fullmatch, record.filled)):
+            continue
+        columns = columns_of(record, below)
+        is_marked = has_usual_name(record, below) or (is_label and not record.cell(0).endswith(":"))
+        if is_marked and not any(is_like(*each) for each in columns) and (may_be_title or is_only_names(record, below)):
+            cure = f"Start each line of a title with #. If line {record.line} is a task, make it the last row."
+            return _Rival(record, False, cure)
+    return None
 
 
 def _refuse_spaces_as_separators(heading: Record, rows: Sequence[Record]) -> None:
@@ -144,18 +178,3 @@ def _refuse_second_heading(rows: Sequence[Record]) -> None:
             if has_usual_name(record, below) or (len(unlike) > 1 and all(unlike)):
                 cure = "Start the lines that are no tasks with #. If it is a task, remove the empty line above it."
                 raise TableError(record.line, f"looks like a second heading. {cure}")
-
-
-def _refuse_heading_among_rows(heading: Record, rows: Sequence[Record]) -> None:
-    """Lines like "Run ID,NS_042" above the true heading are as wide as a table of two columns."""
-    is_label = heading.cell(0).endswith(":") and not heading.filled[-1].endswith(":")
-    may_be_title = is_label or any(re.search(r"\d\d", cell) for cell in heading.filled[1:])
-    for at, record in enumerate(rows[: min(len(rows) - 1, _LONGEST_TITLE)]):
-        below = rows[at + 1 :]
-        if len(record.filled) < 2 or record.cells == heading.cells or not all(map(WORDS.fullmatch, record.filled)):
-            continue
-        columns = columns_of(record, below)
-        is_marked = has_usual_name(record, below) or (is_label and not record.cell(0).endswith(":"))
-        if is_marked and not any(is_like(*each) for each in columns) and (may_be_title or is_only_names(record, below)):
-            cure = f"Start each line of a title with #. If line {record.line} is a task, make it the last row."
-            raise TableError(heading.line, f"could be the heading, or a title above line {record.line}. {cure}")
