@@ -10,7 +10,7 @@ from gateway.plan.mounts import is_within
 from gateway.plan.plan import Plan
 from gateway.site.config import Config
 from gateway.spec.job import Mount
-from gateway.spec.tables import Table
+from gateway.spec.matrix import Table
 
 
 class Places(NamedTuple):

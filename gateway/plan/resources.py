@@ -7,7 +7,7 @@ from gateway.plan.draft import Draft
 from gateway.plan.plan import Plan
 from gateway.site.tariff import Price
 from gateway.spec.job import Amounts, JobSpec, Resources
-from gateway.spec.tables import Table
+from gateway.spec.matrix import Table
 from gateway.util.units import MB_PER_GB, count_of, format_duration, format_size, format_tokens
 
 

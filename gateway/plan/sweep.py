@@ -11,9 +11,8 @@ from gateway.plan.pairing import PairingError, describe_values, pair_tasks
 from gateway.plan.variables import check_heading
 from gateway.site.config import Config, expand_path
 from gateway.slurm.values import number
-from gateway.spec.matrix import ARRAY_INDEX, Matrix
+from gateway.spec.matrix import ARRAY_INDEX, Matrix, column_names
 from gateway.spec.sections import MAX_TASKS
-from gateway.spec.tables import column_names, read_table
 
 _USUAL_ARRAY_SIZE = 1001
 
@@ -66,6 +65,8 @@ def _combinations(draft: Draft, config: Config) -> Matrix:
 
 def _rows(draft: Draft, rows: str | Sequence[Mapping[str, str]]) -> Matrix:
     if isinstance(rows, str):
+        from gateway.spec.tables import read_table
+
         if not os.path.isfile(path := expand_path(rows, draft.base)):
             draft.refuse(("matrix",), f"{path} is not a file. Name a table, or write it like {{SEED: [1, 2, 3]}}.")
             return Matrix()

@@ -9,7 +9,7 @@ from gateway.errors import InputError, Problem
 from gateway.plan.draft import Draft
 from gateway.spec.document import read_bytes
 from gateway.spec.job import NO_IMAGE
-from gateway.spec.tables import Table
+from gateway.spec.matrix import Table
 from gateway.spec.variables import PROMPTS, why_it_cannot_arrive
 
 

@@ -1,7 +1,9 @@
 """A sweep's tasks, as the values that each one gets."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
 
 ARRAY_INDEX = "SLURM_ARRAY_TASK_ID"
 
@@ -55,3 +57,25 @@ class Matrix(dict[str, list[str]]):
     def as_field(self) -> dict[str, list[str]] | list[dict[str, str]]:
         """The `matrix` of a job with exactly these tasks."""
         return list(map(self.values_of, range(self.count))) if self.zipped else dict(self)
+
+
+class Table(Matrix):
+    """A table is a matrix that was read from a file."""
+
+    path: Path
+    digest: str
+    """The SHA-256 of the file as it was read."""
+    left_out: str | None = None
+    """What the file holds besides them, in words for a summary."""
+    doubtful_heading: int | None = None
+    """The line of a lone column's name, if that could as well be its first value."""
+
+    @property
+    def summary(self) -> str:
+        """Names its variables, so that a row that was taken for the heading shows."""
+        names = [f"${name[:40]}" for name in islice(self, 6)] + ["..."] * (len(self) > 6)
+        return ", ".join(filter(None, [f"with {' '.join(names)}", self.left_out]))
+
+
+def column_names(rows: Iterable[Mapping[str, str]]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row))

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, zip_longest
 from pathlib import Path
@@ -14,7 +14,7 @@ from gateway.spec.document import decoded, read_bytes
 from gateway.spec.fields import as_text
 from gateway.spec.job import not_reserved
 from gateway.spec.likeness import could_be_a_value
-from gateway.spec.matrix import Matrix
+from gateway.spec.matrix import Matrix, Table
 from gateway.spec.sections import MAX_TASKS
 from gateway.spec.separated import SEPARATORS, TableError, read_records
 from gateway.spec.sheets import Sheet, has_sections, no_rows, without_separator_line
@@ -36,24 +36,6 @@ _JSON = re.compile(r'(?:\s*+#.*+)*+\s*+(\{|\[\s*[{\["])')
 _JSON_AS_TEXT = json.JSONDecoder(object_pairs_hook=tuple, parse_int=str, parse_float=str, parse_constant=str)
 
 
-class Table(Matrix):
-    """The rows of a file."""
-
-    path: Path
-    digest: str
-    """The SHA-256 of the file as it was read."""
-    left_out: str | None = None
-    """What the file holds besides them, in words for a summary."""
-    doubtful_heading: int | None = None
-    """The line of a lone column's name, if that could as well be its first value."""
-
-    @property
-    def summary(self) -> str:
-        """Names its variables, so that a row that was taken for the heading shows."""
-        names = [f"${name[:40]}" for name in islice(self, 6)] + ["..."] * (len(self) > 6)
-        return ", ".join(filter(None, [f"with {' '.join(names)}", self.left_out]))
-
-
 def read_table(path: Path) -> Table:
     raw = read_bytes(path)
     if fault := next((words for starts, words in _NOT_TEXT.items() if raw.startswith(starts)), None):
@@ -68,10 +50,6 @@ def read_table(path: Path) -> Table:
         raise InputError(Problem(f"{path}:{error.line}", "", str(error))) from None
     table.path, table.digest = path, hashlib.sha256(raw).hexdigest()
     return table
-
-
-def column_names(rows: Iterable[Mapping[str, str]]) -> list[str]:
-    return list(dict.fromkeys(name for row in rows for name in row))
 
 
 def gives_tasks(path: Path, tasks: Matrix) -> bool:

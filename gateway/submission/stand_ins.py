@@ -7,7 +7,6 @@ from gateway.errors import InputError
 from gateway.site.config import expand_path
 from gateway.spec.matrix import Matrix
 from gateway.spec.request import JobRequest
-from gateway.spec.tables import gives_tasks, read_table
 from gateway.store import queries
 from gateway.store.database import Session
 from gateway.store.tables import JobRow
@@ -60,6 +59,8 @@ def _has_other_tasks(job: JobRequest, recorded: Matrix) -> bool:
     if not (matrix := job.data.get("matrix")):
         return False
     if isinstance(matrix, str):
+        from gateway.spec.tables import gives_tasks, read_table
+
         if not os.path.isfile(table := expand_path(matrix, job.base)) or gives_tasks(table, recorded):
             return False
         matrix = read_table(table).as_field()
