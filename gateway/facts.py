@@ -41,7 +41,7 @@ def require_cluster(context: Context) -> None:
 
 
 def live_view(context: Context) -> ClusterView:
-    """As it is now, with what is in use. Raises `SlurmUnavailableError`."""
+    """Returns the cluster as it is now, with what is in use. Raises `SlurmUnavailableError`."""
     slurm, facts = context.slurm(), Facts(context, fresh=True)
     return replace(facts.view(slurm.partitions()), ask_for_nodes=lambda: or_else(slurm.nodes, []))
 
@@ -73,13 +73,13 @@ class Facts:
         )
 
     def associations(self) -> list[Association]:
-        """The user's. An answer with a budget in it is never used twice, since that runs down."""
+        """Returns the user's associations. An answer with a budget in it is never used twice, since that runs down."""
         keeps = 0 if self.has_budget() else _KEEPS
         found = self._get("associations", lambda: self._slurm.associations(user_name()), keeps)
         return [Association(**each | {"at_once": tuple(map(tuple, each.get("at_once", ())))}) for each in found]
 
     def has_budget(self) -> bool:
-        """As far as is known."""
+        """Goes by the answer that was kept."""
         return any(each["limit"] is not None for each in self._kept("associations")[1])
 
     def _access(self) -> list[QosAccess]:

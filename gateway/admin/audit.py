@@ -38,7 +38,7 @@ class PlacedQueue:
         return "queues", self.name
 
     def setting(self, name: str) -> dict[KeyPath, str]:
-        """An account, QOS or constraint, which may be a field of the queue or one of its sbatch options."""
+        """Returns an account, QOS or constraint, which may be a field of the queue or one of its sbatch options."""
         given = {(*self.path, name): getattr(self.queue, name), (*self.path, "slurm", name): self.queue.slurm.get(name)}
         return {path: value for path, value in given.items() if value}
 
@@ -73,7 +73,7 @@ class Audit:
 
     @cached_property
     def queues(self) -> dict[str, PlacedQueue]:
-        """The file's, or else one for each partition."""
+        """These are the file's queues, or else one for each partition."""
         known, placed = self.inventory.partitions, {}
         for name, queue in (self.config.site.queues or {name: Queue() for name in known}).items():
             view = self.inventory.view

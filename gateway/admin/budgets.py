@@ -39,7 +39,7 @@ def parse_tokens(text: str) -> int | None:
 
 
 def why_budgets_fail(configured: Mapping[str, str]) -> Iterator[str]:
-    """Each cause, with its cure."""
+    """Names each cause, with its cure."""
     if "limits" not in enforced(configured):
         present = configured.get("AccountingStorageEnforce", "none")
         yield f'Slurm enforces no limits (AccountingStorageEnforce={present}). Add "limits" to that in slurm.conf.'
@@ -94,7 +94,7 @@ class Ledger:
         raise InputError(f'"{name[:80]}" is neither an account nor a project. {cure}')
 
     def select(self, name: str | None, user: str | None) -> list[Association]:
-        """An account with its users; a user's shares; or every account, and the shares that have a budget."""
+        """Selects an account with its users; a user's shares; or every account, and the shares that have a budget."""
         account = None if name is None else self.account_named(name)
         found = [each for each in self.known if account in (None, each.account)]
         if user is None and account is None:

@@ -15,7 +15,7 @@ _CHECKS = (check_names, check_sizes, check_rates, check_budgets, check_paths, ch
 
 
 def check_site(config: Config, inventory: Inventory, *, run: bool = False) -> list[Finding]:
-    """By file and line. The groups and defaults of whoever asks have no say. `run` also runs a job in each queue."""
+    """Sorts the findings by place. The caller's groups and defaults have no say. `run` runs a job in each queue."""
     audit = Audit(replace(config, personal_file=None), inventory)
     for check in _CHECKS:
         check(audit)

@@ -45,7 +45,7 @@ def check_paths(audit: Audit) -> None:
 
 
 def _common_part(audit: Audit, text: str) -> Path | None:
-    """The part of a path that is the same for every user."""
+    """Returns the part of a path that is the same for every user."""
     if personal := _PER_USER.search(text):
         text = text[: personal.start()].rpartition("/")[0]
     return expand_path(text, audit.config.site_file.parent) if text else None

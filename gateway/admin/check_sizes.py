@@ -67,7 +67,7 @@ def _check_queueless_shape(audit: Audit, name: str, asked: Mapping[str, Any]) ->
 
 
 def _faults(audit: Audit, own: Mapping[str, Any], queue: PlacedQueue) -> list[Fault]:
-    """What stops a job that asks for `own` and leaves the rest to the queue. Only what `own` says is blamed."""
+    """Finds what in `own` stops a job that leaves the rest to the queue."""
     settings = queue.queue
     resources = Amounts.model_validate(
         {"gpu_type": settings.gpu_type}

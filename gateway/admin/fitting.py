@@ -39,7 +39,7 @@ def fit_queues(queues: Sequence[ProposedQueue], inventory: Inventory) -> tuple[l
 
 
 def _find_rules(queue: ProposedQueue, inventory: Inventory, jobs: str | None) -> tuple[Rules, str | None]:
-    """The fewest that lead to the queue's partition, or else to the one that a filter prefers."""
+    """Finds the fewest rules that lead to the queue's partition, or else to the one that a filter prefers."""
     will_do, refusal = None, None
     for rules in islice(_candidates(queue, inventory, jobs), _MOST_TRIES):
         probe = _probe(queue, rules, inventory)

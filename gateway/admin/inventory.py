@@ -45,7 +45,7 @@ class Inventory:
         )
 
     def nodes_of(self, partition: Partition) -> list[Node]:
-        """Each as large as the partition lets a job use it. Nodes that are down count, since they come back."""
+        """Each is as large as the partition lets a job use it. Nodes that are down count, since they come back."""
         return [
             replace(
                 node,
@@ -73,7 +73,7 @@ def tools_of(config: Config) -> SlurmTools:
 
 
 def for_cluster(config: Config, name: str | None) -> Config:
-    """With only the queues that lead there."""
+    """Keeps only the queues that lead there."""
     return config_for(route_to(name, config), replace(config, cluster=name))
 
 
@@ -97,7 +97,7 @@ def may_hide_accounts(configured: Mapping[str, str]) -> bool:
 
 
 def gpu_types(nodes: Sequence[Node]) -> list[str]:
-    """With "" for GPUs that have no type."""
+    """The type "" stands for GPUs that have no type."""
     return sorted({kind for node in nodes for kind, count in node.gpus.items() if count})
 
 

@@ -41,7 +41,7 @@ class Probe:
         self.offers = {offer.name: offer for offer in offers(self.config, inventory.view)}
 
     def queue(self, name: str) -> Answer:
-        """For a job that names its memory, and for one with a GPU if the queue has any."""
+        """Asks about a job that names its memory, and about one with a GPU if the queue has any."""
         offer = self.offers[name]
         plain = (
             {}

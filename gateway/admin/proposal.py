@@ -77,7 +77,7 @@ def default_of(queues: Sequence[ProposedQueue]) -> ProposedQueue:
 
 
 def _qos_queues(usual: ProposedQueue, inventory: Inventory, taken: set[str]) -> list[ProposedQueue]:
-    """For those that whoever asks may name, and does not get anyway."""
+    """Proposes a queue for each QOS that the caller may name, and does not get anyway."""
     names = {name for each in inventory.access for name in each.names} - {each.usual for each in inventory.access}
     queues = []
     for qos in (
@@ -187,7 +187,7 @@ def _share(node: Node, parts: int, of: int) -> dict[str, int]:
 
 
 def _typical(nodes: Sequence[Node]) -> Node:
-    """The commonest kind, so that a shape can start on many nodes."""
+    """Returns the commonest kind, so that a shape can start on many nodes."""
     kinds = Counter(map(_kind, nodes))
     return max(nodes, key=lambda node: kinds[_kind(node)])
 

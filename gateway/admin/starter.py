@@ -100,7 +100,7 @@ def _lines(inventory: Inventory, bin_dir: str | None) -> Iterator[str]:
 
 
 def _project_lines(inventory: Inventory) -> Iterator[str]:
-    """The accounts of whoever asks, and as comments the first of the others."""
+    """Lists the caller's accounts, and as comments the first of the others."""
     own = inventory.own_accounts
     others = sorted({each.account for each in inventory.associations if each.user} - {"root", *own})
     yield "projects:" if own else "# projects:"

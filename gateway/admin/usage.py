@@ -43,7 +43,7 @@ class SiteUsage:
 
 
 def site_usage(tools: SlurmTools, by: str, since: float) -> tuple[list[SiteUsage], list[str]]:
-    """The dearest first, and what the figures may lack."""
+    """Returns the usage with the dearest first, and what the figures may lack."""
     slurm = CommandsBackend(tools)
     if not keeps_accounts(settings := slurm.settings()):
         raise GatewayError('Slurm keeps no accounts here, so only each user\'s own "gateway usage" knows their jobs.')
@@ -99,7 +99,7 @@ def _sum(group: str | None, jobs: Sequence[Sequence[Row]], factors: Mapping[str,
 
 
 def as_prometheus(by: str, rows: Sequence[SiteUsage]) -> Iterator[str]:
-    """In the text format, as node_exporter's textfile collector reads it."""
+    """Writes the text format, as node_exporter's textfile collector reads it."""
     for name in ("jobs", "users", "cpu_hours", "gpu_hours", "tokens"):
         yield f"# HELP gateway_{name} The {name.replace('_', ' ')} of gateway jobs in the period."
         yield f"# TYPE gateway_{name} gauge"

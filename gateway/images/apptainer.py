@@ -90,7 +90,7 @@ class Apptainer:
                 raise self._missing() if status == _NOT_FOUND else failure_of(work, tail_of(output.fileno()))
 
     def occupied(self, image: Path, paths: Sequence[str]) -> list[str] | None:
-        """The paths at which the image has a file, or a folder with something in it. None if it cannot be asked."""
+        """Returns the paths at which the image has a file or a filled folder, or None if it cannot be asked."""
         options = ["--quiet", "exec", "--cleanenv", "--contain", "--no-mount", "home,cwd,tmp,hostfs", "--pwd", "/"]
         command = self._own_command(*options, str(image), "/bin/sh", "-c", _OCCUPIED, "-", *paths)
         try:
@@ -136,7 +136,7 @@ def too_old(version: str) -> str | None:
 
 
 def remove_leftovers(cache: Path) -> None:
-    """What pulls and builds left when their whole host went down. Nothing may be under way."""
+    """Removes what pulls and builds left when their whole host went down. Nothing may be under way."""
     for marker in cache.glob(f"*.{socket.gethostname()}.workspace"):
         lock = Lock(cache / f"{marker.name.partition('.')[0]}.lock")
         if lock.try_acquire():

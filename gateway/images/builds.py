@@ -37,7 +37,7 @@ def obtain_built(supply: ImageSupply, recipe: Recipe, *, pull: bool = False, reb
 
 
 def obtain_built_again(supply: ImageSupply, recipe: Recipe, earlier: Image) -> Image:
-    """The very image that an earlier job had, unless its build never finished."""
+    """Returns the very image that an earlier job had, unless its build never finished."""
     if earlier.path.exists():
         return earlier
     if earlier.digest:

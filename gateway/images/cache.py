@@ -96,7 +96,7 @@ def key_of(reference: ImageReference, sources: Sequence[Source]) -> str:
 
 
 def origin_of(file: Path) -> tuple[str | None, str | None]:
-    """The digest and the URI that the pull noted beside the file."""
+    """Returns the digest and the URI that the pull noted beside the file."""
     try:
         digest, _, uri = Path(f"{file}.origin").read_text(errors="replace").strip().partition(" ")
     except OSError:
@@ -125,7 +125,7 @@ _EXT3_MAGIC_AT = 1080
 
 
 def architecture_of(file: Path) -> str | None:
-    """None where the format does not say. Refuses a file that Apptainer cannot run."""
+    """Returns None where the format does not say. Refuses a file that Apptainer cannot run."""
     with file.open("rb") as stream:
         head = stream.read(2048)
     if head[32:41] == b"SIF_MAGIC":

@@ -26,7 +26,7 @@ class BuildContext:
         self._exceptions = [rule[2:] for rule in rules if rule.startswith("!")]
 
     def select(self, pattern: str, files: set[str]) -> list[str]:
-        """The paths that match. Adds all that they hold to `files`. Raises `ValueError`."""
+        """Returns the paths that match, and adds all that they hold to `files`. Raises `ValueError`."""
         name = posixpath.normpath(f"/{pattern}").lstrip("/") or "."
         found = sorted(glob.glob(name, root_dir=self.folder, include_hidden=True))
         matches = [each for each in found if self._take(each, files)]

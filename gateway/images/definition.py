@@ -78,7 +78,7 @@ def _with_arguments(line: str, values: Mapping[str, str]) -> str:
 
 
 def _sections(lines: list[str], start: int, end: int) -> Iterator[tuple[int, str, str]]:
-    """Each line with its section. The line that opens a plain section has that section's name with a %."""
+    """Pairs each line with its section. The line that opens a plain section has that section's name with a %."""
     section = "header"
     for index in range(start, end):
         if opening := _SECTION.fullmatch(lines[index]):
@@ -103,7 +103,7 @@ def _base(header: Mapping[str, tuple[int, str]], file: Path, context: Path, loca
 
 
 def _sources(line: str, context: Path, place: str) -> Iterator[Path]:
-    """As Apptainer copies them, with links followed."""
+    """Follows links, as Apptainer does when it copies."""
     try:
         pattern = shlex.split(line)[0]
     except ValueError:

@@ -64,7 +64,7 @@ def write_host_files(recipe: Path, steps: str) -> None:
 
 
 def _passwords_in(text: str) -> Iterator[str]:
-    """Each login as a whole too, since it may be a token, or its password too short to be masked alone."""
+    """Each whole login counts too, since it may be a token, or its password too short to be masked alone."""
     for login in LOGIN.findall(text):
         password = login.partition(":")[2]
         yield from (login, password, unquote(password))

@@ -71,7 +71,7 @@ class _Repository:
 
 
 def manifest_digest(source: Source, login: str | None) -> str | None:
-    """None when the registry does not say. Apptainer may still get through, with logins and settings of its own."""
+    """Returns None if the registry does not say. Apptainer may still get through, with its own logins."""
     name = split_uri(source.uri)
     if name is None or not source.uri.startswith("docker://"):
         return None
@@ -95,7 +95,7 @@ def manifest_digest(source: Source, login: str | None) -> str | None:
 
 
 def packed_sizes(source: Source, login: str | None, architecture: str | None) -> dict[str, int]:
-    """The image's architectures, with the bytes to fetch for the wanted one. Empty when the registry does not say."""
+    """Returns the image's architectures, with the bytes to fetch for the wanted one, if the registry says."""
     name = split_uri(source.uri)
     assert name
     repository, wanted = _repository(source, name, login), architecture or architecture_named(platform.machine())
@@ -156,7 +156,7 @@ def _open(method: str, url: str, authorization: str | None) -> http.client.HTTPR
 
 
 def _mirror(host: str) -> tuple[str, bool] | None:
-    """Where Apptainer goes first for this host, and whether over plain HTTP."""
+    """Returns where Apptainer goes first for this host, and whether over plain HTTP."""
     for file in _MIRROR_FILES:
         try:
             for entry in tomllib.loads(Path(file).expanduser().read_text()).get("registry", ()):

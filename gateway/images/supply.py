@@ -58,14 +58,14 @@ class ImageSupply:
         return image
 
     def version_of(self, reference: ImageReference) -> str | None:
-        """What the name stands for, as far as that can be said without a network."""
+        """Returns what the name stands for, as far as that can be said without a network."""
         if not reference.sources:
             return self.obtain(reference).digest
         image, entry = self._cached(reference), self.own.look_up(reference)
         return image.path.name if image else entry.file if entry else None
 
     def obtain_again(self, reference: ImageReference, earlier: Image) -> Image:
-        """The very image that an earlier job had."""
+        """Returns the very image that an earlier job had."""
         if earlier.path.exists():
             return self.checked(reference.text, earlier)
         if earlier.digest is None:

@@ -21,7 +21,7 @@ class Instruction:
     unclosed: str | None = None
 
     def as_list(self) -> list[str] | None:
-        """The words of the JSON form."""
+        """Returns the words of the JSON form."""
         try:
             words = json.loads(self.value)
         except (ValueError, RecursionError):
@@ -99,7 +99,7 @@ class Scope:
     """Arguments that were declared and got no value."""
 
     def split(self, text: str) -> list[str]:
-        """At white space outside quotes and braces. Nothing is expanded yet."""
+        """Splits at white space outside quotes and braces. Nothing is expanded yet."""
         escaped = rf"{re.escape(self.escape)}."
         return re.findall(rf"""(?s)(?:{escaped}|"(?:{escaped}|[^"])*"|'[^']*'|\$\{{[^}}]*\}}|\S)+""", text)
 

@@ -58,7 +58,7 @@ class Construction:
 
     @property
     def after(self) -> list[str]:
-        """The jobs that pull its bases."""
+        """It waits for the jobs that pull its bases."""
         return [base.pull_job for base in self.bases if base.pull_job]
 
     def script(self) -> str:

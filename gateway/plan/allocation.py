@@ -121,7 +121,7 @@ class Allocation:
 
     @property
     def memory_mb(self) -> int:
-        """0 if that is unknown."""
+        """Returns 0 if that is unknown."""
         if self.spec.resources.memory == "all":
             return self._largest_memory
         if (memory := total_memory(self.spec.resources)) and self.queue.memory_style != "none":
@@ -131,7 +131,7 @@ class Allocation:
 
     @property
     def default_memory_mb(self) -> int:
-        """For a job that sbatch is told no memory for. 0 if that is unknown, or a whole node's."""
+        """A job that names no memory gets this much. It is 0 if that is unknown, or a whole node's."""
         if by_gpus := self._job_default("DefMemPerGPU") * (self.spec.resources.gpu or 0):
             return by_gpus
         partition = self.partition or Partition("")

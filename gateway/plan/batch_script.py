@@ -32,7 +32,7 @@ _DONE_BY_THE_SCRIPT = ("command", "prepare", "launcher", "modules", "slurm_step"
 
 
 def script_layers(script: BatchScript, config: Config) -> list[Layer]:
-    """Weakest first. No default may change what sbatch would allocate."""
+    """The weakest comes first. No default may change what sbatch would allocate."""
     personal = {name: value for name, value in config.personal.data.items() if name in _PERSONAL_DEFAULTS}
     fields, document = script.as_fields()
     kind = {"resources": {"gpu_type": _gpus(script.options)[0]}}
@@ -99,7 +99,7 @@ def _check(draft: Draft, script: BatchScript) -> None:
 
 
 def _size(draft: Draft, options: Options, nodes: Sequence[Node]) -> dict[str, Any]:
-    """For each node, as far as the options settle it. It gives the estimate of the cost, and is not sent to Slurm."""
+    """Returns what the options ask for on each node. It serves the estimate of the cost, and is not sent to Slurm."""
 
     def count(name: str) -> int:
         return _number(options.get(name))
@@ -150,7 +150,7 @@ def _gpus(options: Options) -> tuple[str | None, int]:
 
 
 def script_settings(script: BatchScript, matrix: Matrix, folder: Path, args: Sequence[str]) -> Mapping[str, Any]:
-    """For `templates/runtime/script.sh`."""
+    """Returns the settings for `templates/runtime/script.sh`."""
     output = script.value("output") or ("slurm-%A_%a.out" if matrix else "slurm-%j.out")
     files = (output, script.value("error") or output, script.value("input") or "none")
     tasks = matrix.indexes or [0]

@@ -14,7 +14,7 @@ from gateway.spec.request import JobRequest
 
 
 def route_to(name: str | None, config: Config) -> str | None:
-    """What `sbatch -M` is told."""
+    """Returns what `sbatch -M` is told."""
     if name is None or name == LOCAL:
         return None
     slurm = config.site.slurm
@@ -35,7 +35,7 @@ def queue_routes(config: Config) -> dict[str, str | None]:
 
 
 def config_for(route: str | None, config: Config) -> Config:
-    """With only the queues of that cluster."""
+    """Keeps only the queues of that cluster."""
     site, routes = config.site, queue_routes(config)
     if all(each == route for each in routes.values()):
         return config
@@ -49,7 +49,7 @@ def config_for(route: str | None, config: Config) -> Config:
 
 
 def route_of(request: JobRequest, config: Config) -> str | None:
-    """The cluster that the job names, or else its queue's, or else the user's default, or else the default queue's."""
+    """The job's own cluster comes first, then its queue's, then the user's default, then the default queue's."""
     site, own, personal = config.site, request.data, config.personal.data
     if own.get("cluster"):
         return route_to(own["cluster"], config)

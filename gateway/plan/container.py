@@ -55,7 +55,7 @@ def plan_image(draft: Draft, config: Config, recipes: Recipes) -> tuple[ImageRef
 
 
 def _is_one_kind(draft: Draft, build: Build) -> bool:
-    """False also for a build that asks for nothing."""
+    """Returns False also for a build that asks for nothing."""
     before = len(draft.problems)
     additions = [name for name in ADDITIONS if getattr(build, name)]
     if build.dockerfile and build.definition:
@@ -144,7 +144,7 @@ _MOST_FOR_LINUX = min(os.sysconf("SC_ARG_MAX"), 6 * 1024 * 1024) - 16_000
 
 
 def check_passed_size(draft: Draft, environment: Mapping[str, str], matrix: Mapping[str, Sequence[str]]) -> None:
-    """Of the variables and the command together. The node could only fail with "Argument list too long"."""
+    """The variables and the command count together. The node could only fail with "Argument list too long"."""
     longest = {name: max(values, key=len, default="") for name, values in matrix.items()}
     variables = [f"{name}={value}" for name, value in {**environment, **longest}.items()]
     contained = draft.spec.image != NO_IMAGE
@@ -165,7 +165,7 @@ def check_passed_size(draft: Draft, environment: Mapping[str, str], matrix: Mapp
 
 
 def plan_path(draft: Draft) -> tuple[str, ...]:
-    """Absolute folders, or ones that start with ~, which only the node can expand."""
+    """Returns absolute folders, or ones that start with ~, which only the node can expand."""
     folders = []
     for index, folder in enumerate(draft.spec.path):
         folders.append(folder if re.match(r"/|~(/|$)", folder) else os.path.normpath(draft.base / folder))

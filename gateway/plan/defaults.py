@@ -16,7 +16,7 @@ from gateway.spec.request import JobRequest
 def draft_job(
     request: JobRequest, route: str | None, config: Config, cluster: ClusterView, lookup: Lookup | None
 ) -> Draft:
-    """Weakest first: the queue, groups, personal defaults, the catalogue's image, the shape, the request."""
+    """Each overrides those before it: the queue, groups, personal defaults, the image, the shape, the request."""
     draft = Draft(request, [Layer({}) if request.script else config.personal, *request.layers], route, lookup)
     draft.problems += [problem for layer in request.layers for problem in layer.problems]
     draft.layers[1:1] = _shape_layers(draft, config)

@@ -78,7 +78,7 @@ def gres_names(gres: object) -> set[str]:
 
 
 def needs_driver(options: Mapping[str, Any]) -> bool:
-    """Whether they ask for a GPU, or a part of one, by other means than resources.gpu."""
+    """Says whether they ask for a GPU, or a part of one, by other means than resources.gpu."""
     return not gres_names(options.get("gres")).isdisjoint({"gpu", "shard", "mps"})
 
 
@@ -141,7 +141,7 @@ def _extra(options: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _setting(name: str, value: str) -> str | bool:
-    """True for a bare flag, and False for an option to leave out."""
+    """Returns True for a bare flag, and False for an option to leave out."""
     if name in _FLAGS:
         return {"": True, "true": True, "yes": True, "false": False, "no": False}.get(value.lower(), value)
     return value or False

@@ -69,7 +69,7 @@ class ClusterView:
         return next((each for each in self.partitions if each.default), None)
 
     def partition_of(self, name: str, queue: Queue) -> str | None:
-        """What sbatch is told. A queue that names none, and is no partition's namesake, may be a QOS or a route."""
+        """Returns what sbatch is told. A queue with no partition of its own or of its name may be a QOS or a route."""
         if queue.partition:
             return None if queue.partition == NO_PARTITION and not self.partition(NO_PARTITION) else queue.partition
         is_route = self.partitions and not self.partition(name) and (queue.qos or queue.constraint or self.has_filter)
@@ -83,7 +83,7 @@ class ClusterView:
         return next((each for each in self.partitions if each.name == name), None)
 
     def nodes_of(self, partitions: str | None, constraint: str | None = None) -> list[Node]:
-        """None for those of all partitions."""
+        """None stands for all partitions."""
         names = set(partitions.split(",")) if partitions else None
         nodes = (node for node in self.nodes if names is None or names.intersection(node.partitions))
         return [node for node in nodes if not constraint or satisfies(node.features, constraint)]
@@ -154,7 +154,7 @@ class Draft:
         return bool(self.spec.depends_on or self.spec.inputs)
 
     def doubt(self, path: KeyPath, message: str, *, sure: bool) -> None:
-        """For what the cluster does not seem to allow. Unless that is `sure`, Slurm is asked before it is refused."""
+        """Notes what the cluster does not seem to allow. Unless that is `sure`, Slurm is asked before a refusal."""
         if sure:
             self.refuse(path, message)
         else:

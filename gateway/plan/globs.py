@@ -30,7 +30,7 @@ class Location(NamedTuple):
 
 
 def late_axes(spec: JobSpec) -> list[str]:
-    """The variables whose glob is matched when the job starts, which in a job with parents is the default."""
+    """Returns the variables whose glob is matched when the job starts, which in a job with parents is the default."""
     default = "start" if spec.depends_on or spec.inputs else "submit"
     return [name for name, axis in spec.axes.items() if axis.glob and (axis.when or default) == "start"]
 
@@ -54,7 +54,7 @@ def _mount_of(pattern: str, base: Path, mounts: Sequence[Mount]) -> Mount | None
 
 
 def matches_now(draft: Draft, name: str, pattern: str, config: Config) -> list[str]:
-    """Empty if the glob is refused."""
+    """Returns nothing if the glob is refused."""
     trial = copy.copy(draft)
     trial.problems, trial.warnings = [], []  # What is wrong with the mounts is said when they are planned.
     mounts, path = all_mounts(trial, config, must_exist=False), ("matrix", name)

@@ -119,6 +119,6 @@ def input_sources(plan: Plan, parents: Mapping[str, Parent]) -> tuple[dict[str, 
 
 
 def _pairs(child: Matrix, parent: Matrix) -> str:
-    """For `templates/runtime/follow.sh`. Empty if each task follows the one with its own index."""
+    """`templates/runtime/follow.sh` reads this. It is empty if each task follows the one with its own index."""
     tasks = [] if child.is_open or not parent else pair_tasks(child, parent)
     return "" if tasks == list(range(len(tasks))) else " ".join(map(str, tasks))

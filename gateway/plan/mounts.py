@@ -21,7 +21,7 @@ SYSTEM_FOLDERS = {"/", "/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin
 def plan_mounts(
     draft: Draft, data: Iterable[tuple[KeyPath, Mount]], site_mounts: Sequence[Mount], volumes: Path
 ) -> tuple[Mount, ...]:
-    """Outer folders first, so that none hides another."""
+    """Outer folders come first, so that none hides another."""
     spec = draft.spec
     if spec.image == NO_IMAGE:
         for name in ("mounts", "datasets", "inputs"):
@@ -98,7 +98,7 @@ def normal_path(path: str) -> str:
 
 
 def dataset_mounts(draft: Draft, config: Config, must_exist: bool) -> Iterator[tuple[KeyPath, Mount]]:
-    """Each with the place in the job file that asks for it."""
+    """Yields each mount with the place in the job file that asks for it."""
     for index, wanted in enumerate(draft.spec.datasets):
         place, entry = ("datasets", index), config.datasets.get(wanted.name)
         if entry is None:

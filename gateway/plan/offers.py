@@ -42,7 +42,7 @@ def offers(config: Config, cluster: ClusterView) -> list[Offer]:
 
 
 def usable_qos(partition: Partition | None, queue: Queue, cluster: ClusterView) -> list[str]:
-    """Those that a job of this user's may name in the queue."""
+    """Returns each QOS that a job of this user's may name in the queue."""
     accounts = _usable_accounts(partition, queue, cluster)
     mine = dict.fromkeys(name for each in cluster.access if each.account in accounts for name in each.names)
     own = queue.qos or queue.slurm.get("qos")

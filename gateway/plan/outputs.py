@@ -84,7 +84,7 @@ def _route(draft: Draft, written: str, path: str, mounts: Sequence[Mount]) -> tu
 
 
 def output_folders(outputs: Sequence[KeptOutput]) -> list[str]:
-    """The paths in the container that a folder of the job's covers, outer ones first."""
+    """Returns the paths in the container that a folder of the job's covers, outer ones first."""
     return sorted({output.bound_at for output in outputs if output.bound_at})
 
 

@@ -48,7 +48,7 @@ def check_packing(draft: Draft) -> None:
 
 
 def most_packers(draft: Draft, nodes: Sequence[Node], cluster: ClusterView) -> int:
-    """0 for a job that is not packed. A submit limit may make them fewer."""
+    """Returns 0 for a job that is not packed. A submit limit may make them fewer."""
     if not draft.is_packed:
         return 0
     wanted, tasks = draft.spec.max_parallel, draft.matrix.count
@@ -67,7 +67,7 @@ def _packers_on(node: Node, size: Allocation) -> int:
 
 
 def packer_seconds(draft: Draft, options: Mapping[str, Any], longest: int | None, cluster: ClusterView) -> int | None:
-    """Its time limit: enough for all of its tasks, as far as the queue's `longest` and the QOS allow."""
+    """A packer's time limit is enough for all of its tasks, as far as the queue's `longest` and the QOS allow."""
     spec, for_one = draft.spec, time_limit(draft.spec.resources)
     if not (for_one and spec.resources.timeout):
         return None
@@ -92,12 +92,12 @@ def needs_a_match(spec: JobSpec) -> bool:
 
 
 def late_glob(plan: Plan) -> Location | None:
-    """Where the packers match a glob, if they do."""
+    """Returns where the packers match a glob, if they do."""
     pattern = late_pattern(plan.spec)
     return locate(pattern, plan.base, plan.mounts) if pattern else None
 
 
 def late_glob_setting(plan: Plan) -> list[str]:
-    """For `templates/runtime/glob.sh`."""
+    """`templates/runtime/glob.sh` reads this."""
     glob = Glob.compile(*where) if (where := late_glob(plan)) else None
     return [glob.folder, glob.prefix, *glob.steps] if glob else []

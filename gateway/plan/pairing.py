@@ -11,7 +11,7 @@ class PairingError(Exception):
 
 
 def pair_tasks(child: Matrix, parent: Matrix) -> list[int]:
-    """For each of the child's tasks, the parent's one task that has the same values for the variables they share."""
+    """Finds for each of the child's tasks the parent's one task with the same values for the variables they share."""
     if list(child.items()) == list(parent.items()) and child.zipped == parent.zipped:
         return list(range(parent.count))  # The usual case, which need not spell out 100,000 tasks.
     shared = [name for name in parent if name in child]

@@ -33,7 +33,7 @@ def usage_factor(qos: str | None, account: str | None, cluster: ClusterView) -> 
 def prices(
     spec: JobSpec, queue: Queue, partitions: str | None, factor: float, cluster: ClusterView
 ) -> tuple[Price, Price]:
-    """The price that users are shown, and the one that counts against a budget. Of several partitions, the dearest."""
+    """Returns the price that users see, and the one that counts against a budget, for the dearest of `partitions`."""
     named = map(cluster.partition, (partitions or "").split(","))
     found = [_prices_of(Allocation(spec, queue, partition, cluster), factor) for partition in named]
     return max(found, key=lambda pair: [math.inf if (most := each.at_most()) is None else most for each in pair])

@@ -48,7 +48,7 @@ def choose_queue(draft: Draft, name: str | None, config: Config, cluster: Cluste
 
 
 def queue_for_partition(partition: str | None, config: Config) -> str | None:
-    """The one queue of the site that leads there, if there is just one."""
+    """Returns the one queue of the site that leads there, if there is just one."""
     queues = config.site.queues
     names = [name for name, queue in queues.items() if (queue.partition or name) == partition and config.may_use(queue)]
     return partition if partition in names else names[0] if len(names) == 1 else None
@@ -102,7 +102,7 @@ def _above(asked: Mapping[str, int], limits: Ceilings) -> list[str]:
 
 
 def spell_out_allocation(draft: Draft, config: Config, cluster: ClusterView) -> None:
-    """Where Slurm's own choice would give more CPUs than the site allows, or none of the GPUs that are paid for."""
+    """Slurm's own choice might give more CPUs than the site allows, or none of the GPUs that are paid for."""
     resources, allocation = draft.spec.resources, Allocation(draft.spec, draft.queue, draft.partition, cluster)
     most_cpus, _ = ceilings(draft.queue, None, config.groups).get("cpu", (None, None))
     if most_cpus and not resources.cpu and cpu_count(draft.spec) <= most_cpus < allocation.least_cpus:
@@ -150,7 +150,7 @@ def _may_be_lifted(cluster: ClusterView) -> bool:
 
 
 def _check_allocation(draft: Draft, limits: Ceilings, cluster: ClusterView) -> None:
-    """For what Slurm would give the job without its saying so."""
+    """Checks what Slurm would give the job without its saying so."""
     spec, queue = draft.spec, f'queue "{draft.shown_queue}"'
     allocation, memory = Allocation(spec, draft.queue, draft.partition, cluster), total_memory(spec.resources)
     if is_exclusive(spec) and allocation.nodes and _above({"cpu": allocation.cpus, "gpu": allocation.gpus}, limits):

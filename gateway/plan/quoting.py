@@ -32,7 +32,7 @@ def _array(words: Sequence[str]) -> str:
 
 
 def option(name: str, value: object) -> str:
-    """An option as a directive spells it. True gives a bare flag."""
+    """Spells an option as a directive does. True gives a bare flag."""
     if value is True:
         return f"--{name}"
     text = str(value)
@@ -43,7 +43,7 @@ def option(name: str, value: object) -> str:
 
 
 def log_pattern(folder: str, pattern: str) -> str:
-    """For `--output`. Slurm 22.05 reads % and \\ in the folder of a relative path too."""
+    """Quotes a path for `--output`. Slurm 22.05 reads % and \\ in the folder of a relative path too."""
     if "\\" not in folder:
         return f"{folder.replace('%', '%%')}/{pattern}" if "%" in folder else pattern
     # A backslash switches every % off, and an array cannot do without its own.

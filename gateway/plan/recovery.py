@@ -13,7 +13,7 @@ _USUAL_WARNING = 120
 
 
 def recovery_settings(draft: Draft, limits: Ceilings) -> dict[str, Any]:
-    """Only those that the job uses, to keep its script short."""
+    """Returns only those that the job uses, to keep its script short."""
     retries, checkpoint = draft.spec.retries, draft.spec.checkpoint
     most = {name: amount for name, (amount, _) in limits.items()}
     _check(draft)

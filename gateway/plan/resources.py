@@ -16,7 +16,7 @@ def processes_per_node(spec: JobSpec) -> int:
 
 
 def torchrun_processes(spec: JobSpec) -> int | None:
-    """How many processes a worker is expected to start by itself, which then share its CPUs."""
+    """Returns how many processes a worker is expected to start by itself, which then share its CPUs."""
     if spec.launcher.type not in ("plain", "lightning") or spec.script:
         return None
     stated = re.search(r"--nproc[-_]per[-_]node[=\s]+([1-9][0-9]{0,5})\b", _command_text(spec))

@@ -102,7 +102,7 @@ def follow_sweeps(drafts: Sequence[Draft]) -> None:
 
 
 def _followed(draft: Draft, in_file: Mapping[str, Draft]) -> dict[int, Matrix]:
-    """The matrix of each sweep that the job follows, by its place in `depends_on`."""
+    """Returns the matrix of each sweep that the job follows, by its place in `depends_on`."""
     followed: dict[str, tuple[int, Matrix]] = {}
     for index, link in (pair for pair in enumerate(draft.spec.depends_on) if pair[1].each):
         earlier, path = draft.earlier.get(link.job, ()), ("depends_on", index)
@@ -125,7 +125,7 @@ def _followed(draft: Draft, in_file: Mapping[str, Draft]) -> dict[int, Matrix]:
 
 
 def _inherited(parents: Sequence[Matrix]) -> Matrix:
-    """For a job with no matrix of its own: that of the first parent with the most variables."""
+    """A job with no matrix of its own takes that of the first parent with the most variables."""
     theirs = max(parents, key=len)
     # A lone parent's matches are read on the node, so that the job is the same whether or not they are known by now.
     late = theirs.late if theirs.is_open or len(parents) == 1 else None

@@ -31,7 +31,7 @@ def expand_path(text: str, base: Path) -> Path:
 
 
 def _defaults_in(document: Document) -> Layer:
-    """The job fields in a personal file, at its top or under `defaults`."""
+    """Returns the job fields in a personal file, at its top or under `defaults`."""
     data = document.data or {}
     if isinstance(data, dict):
         # A mapping of datasets is the user's catalogue; a list is a default for jobs.
@@ -79,7 +79,7 @@ class Config:
         return cls(gateway_home(home, state), site, path, document, own_file, site_lists_none)
 
     def as_variables(self) -> list[str]:
-        """What leads another gateway command to the same record."""
+        """Returns what leads another gateway command to the same record."""
         own_site = self.site_file != DEFAULT_SITE_FILE
         return [f"GATEWAY_HOME={self.home}", *[f"GATEWAY_SITE_CONFIG={self.site_file}"] * own_site]
 
@@ -89,7 +89,7 @@ class Config:
 
     @cached_property
     def personal(self) -> Layer:
-        """The user's defaults for jobs."""
+        """These are the user's defaults for jobs."""
         document = self._personal_document()
         over_ssh, layer = clusters_in(document).over_ssh, _defaults_in(document)
         if self.personal_file and self.callers_defaults:
@@ -102,7 +102,7 @@ class Config:
 
     @property
     def default_cluster(self) -> str | None:
-        """Under this Slurm's database. A fault in the personal file does not stop a command that only looks."""
+        """It is under this Slurm's database. A fault in the personal file does not stop a command that only looks."""
         with suppress(InputError):
             return self.personal.data.get("cluster")
         return self.cluster
@@ -125,12 +125,12 @@ class Config:
 
     @cached_property
     def groups(self) -> dict[str, Group]:
-        """The site's groups that this user is in, in the site's order."""
+        """These are the site's groups that this user is in, in the site's order."""
         return {name: group for name, group in self.site.groups.items() if name in group_names()}
 
     @cached_property
     def default_queue(self) -> str | None:
-        """The site's for this user, whatever their own defaults say."""
+        """This is the site's choice for this user, whatever their own defaults say."""
         usable = [name for name, queue in self.site.queues.items() if self.may_use(queue)]
         choices = (*(group.default_queue for group in self.groups.values()), self.site.default_queue)
         return next(filter(None, choices), usable[0] if len(usable) == 1 and not self.queues_are_personal else None)
@@ -140,7 +140,7 @@ class Config:
 
     @cached_property
     def datasets(self) -> dict[str, CatalogueEntry]:
-        """With absolute paths. Where both have a name, the site's entry holds."""
+        """Their paths are absolute. Where both have a name, the site's entry holds."""
         document, catalogues = self._personal_document(), [(self.site.datasets, self.site_file)]
         if self.personal_file and isinstance(document.data, dict) and isinstance(document.data.get("datasets"), dict):
             document.data = {"datasets": document.data["datasets"]}
@@ -157,7 +157,7 @@ class Config:
 
     @cached_property
     def projects_dir(self) -> Path:
-        """For the copies of base folders that come over ssh."""
+        """It holds the copies of base folders that come over ssh."""
         return self.jobs_dir / f".projects.{os.getuid()}"
 
     @cached_property

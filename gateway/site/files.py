@@ -37,7 +37,7 @@ def read_site(path: Path) -> tuple[Site, Document]:
 
 
 def with_own_settings(site: Site, document: Document, personal: Path) -> tuple[Site, Document]:
-    """What is under `site:` in the user's own file. Its other faults show when a job is made."""
+    """Adds what is under `site:` in the user's own file. Its other faults show when a job is made."""
     own = read_personal(personal, "site")  # Going on without these settings could mean another state folder.
     if not _mapping(own.data).get("site"):
         return site, document

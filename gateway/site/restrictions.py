@@ -60,7 +60,7 @@ def _restrictions(site: Site, own: Site) -> Iterator[Restriction]:
 
 
 def _models_for(name: str, queue: Queue, site: Site) -> list[Queue]:
-    """The site's queues whose restrictions hold for this one: that of its name, and that of its partition."""
+    """A queue is held to the restrictions of the site's queue of its name, and of that of its partition."""
     namesake, partitions = site.queues.get(name), set((queue.partition or name).split(","))
     if namesake and namesake.partition == queue.partition:
         return [namesake]

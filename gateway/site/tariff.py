@@ -26,7 +26,7 @@ class Tariff:
         return cls({"cpu": cpu, "mem": memory_gb / MB_PER_GB, "gres/gpu": gpu, "node": node}, "site")
 
     def rates(self, gpu_type: str | None) -> dict[str, float]:
-        """As the site file spells them."""
+        """Spells them as the site file does."""
         weight = self.weights.get
         return {
             "cpu": weight("cpu", 0),
@@ -59,11 +59,11 @@ class Price:
         return cls(Tariff(**data["tariff"]), data["request"], data["time_limit"])
 
     def with_at_least(self, resources: Resources) -> Self:
-        """For what Slurm says that it will allocate."""
+        """Raises the request to what Slurm says that it will allocate."""
         more = {name: amount for name, amount in resources.items() if amount > self.request.get(name, 0)}
         return replace(self, request={**self.request, **more})
 
     def at_most(self, tasks: int = 1) -> float | None:
-        """For one attempt of each task that runs to its time limit."""
+        """Returns the cost of one attempt of each task that runs to its time limit."""
         per_hour = self.tariff.per_hour(self.request)
         return None if per_hour is None or self.time_limit is None else per_hour * self.time_limit / 3600 * tasks

@@ -60,7 +60,7 @@ def billing(text: str, key: str) -> tuple[int | None, int]:
 
 
 def resource_limits(text: str, key: str) -> tuple[tuple[str, int], ...]:
-    """From a line like `GrpTRES=cpu=8(2),mem=N(0)`, which gives each limit and then what is in use."""
+    """Reads a line like `GrpTRES=cpu=8(2),mem=N(0)`, which gives each limit and then what is in use."""
     match = re.search(rf"\b{key}=(\S*)", text)
     return tuple((name, int(most)) for name, most in re.findall(r"([^,=]+)=(\d+)\(", match[1] if match else ""))
 
@@ -70,7 +70,7 @@ def default_account(known: Sequence[Association], user: str) -> str | None:
 
 
 def charged(known: Sequence[Association], user: str, account: str, partition: str | None) -> Iterator[Association]:
-    """The user's share of the account, the account, and those above it: all that a job counts against."""
+    """A job counts against the user's share of the account, the account, and those above it."""
     shares = {each.partition: each for each in known if (each.user, each.account) == (user, account)}
     if share := shares.get(partition) or shares.get(None):
         yield share
@@ -81,7 +81,7 @@ def charged(known: Sequence[Association], user: str, account: str, partition: st
 
 
 def lineage(known: Sequence[Association], account: str) -> list[str]:
-    """The account, and those above it."""
+    """Returns the account, and those above it."""
     parents = {each.account: each.parent for each in known if each.user is None}
     names = [account.lower()]
     while parent := parents.pop(names[-1], None):
@@ -90,7 +90,7 @@ def lineage(known: Sequence[Association], account: str) -> list[str]:
 
 
 def budget_command(cluster: str, account: str, user: str | None, minutes: int | None) -> list[str]:
-    """The sacctmgr command that sets a budget, or with None removes it."""
+    """Returns the sacctmgr command that sets a budget, or with None removes it."""
     whose = ["user", "where", f"name={user}", f"account={account}"] if user else ["account", "where", f"name={account}"]
     setting = f"GrpTRESMins=billing={-1 if minutes is None else minutes}"
     return ["sacctmgr", "--immediate", "modify", *whose, f"cluster={cluster}", "set", setting]

@@ -17,35 +17,35 @@ class Slurm(Protocol):
         """An answer that had to come from the controller is kept in the folder `memory`."""
 
     def submit_held(self, requests: Sequence[Request], at_once: int = 1) -> list[Answer]:
-        """The answers, in order. Never raises. Once one is not accepted no more begin, so there may be fewer."""
+        """Answers in order, and never raises. Once one is not accepted no more begin, so there may be fewer answers."""
 
     def test_only(self, request: Request) -> Forecast:
-        """What sbatch would make of the request now, dependencies aside. Submits nothing, and never raises."""
+        """Says what sbatch would make of the request now, dependencies aside. Submits nothing, and never raises."""
 
     def excesses(self, slurm_ids: Sequence[str]) -> dict[str, str]:
-        """Those of these waiting jobs that are on their own above a limit on what runs at once, and how."""
+        """Says which of these waiting jobs are on their own above a limit on what runs at once, and how."""
 
     def is_wrapped(self) -> bool:
-        """Whether another program stands in for sbatch. It may then print any id."""
+        """Says whether another program stands in for sbatch. It may then print any id."""
 
     def jobs(self, slurm_id: str | None = None) -> list[QueueRow]:
-        """This user's jobs that the controller remembers: all, or one. An unknown id may count as no answer."""
+        """Returns this user's jobs that the controller remembers, or one. An unknown id may count as no answer."""
 
     def accounting(self, slurm_ids: Sequence[str]) -> list[AccountingRow]:
-        """Every attempt of this user's jobs with these ids. Empty where the site keeps no accounts."""
+        """Returns every attempt of this user's jobs with these ids, if the site keeps accounts."""
 
     def partitions(self) -> list[Partition]: ...
 
     def nodes(self) -> list[Node]: ...
 
     def settings(self) -> dict[str, str]:
-        """As `scontrol show config` names them."""
+        """They are named as in `scontrol show config`."""
 
     def associations(self, user: str | None = None) -> list[Association]:
-        """All accounts, with the users in them: everyone, or only `user`. Empty where the site keeps no accounts."""
+        """Returns all accounts, if the site keeps any, with the users in them: everyone, or only `user`."""
 
     def qos(self) -> list[Qos]:
-        """Empty where the site keeps no accounts."""
+        """Returns nothing where the site keeps no accounts."""
 
     def qos_access(self, cluster: str, user: str) -> list[QosAccess]: ...
 

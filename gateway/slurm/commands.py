@@ -27,7 +27,7 @@ class CommandsBackend:
         self._tools = tools
 
     def cluster_name(self, memory: Path) -> str:
-        """From slurm.conf if possible, which works with the controller down."""
+        """Reads slurm.conf if possible, which works with the controller down."""
         configured = os.environ.get("SLURM_CONF")
         # With Slurm in a folder of its own, the usual file may belong to another installation.
         standard = os.path.dirname(os.path.realpath(self._tools.locate("sbatch"))) in ("/usr/bin", "/bin")
@@ -75,7 +75,7 @@ class CommandsBackend:
         return tables.queue_rows(output, mark)
 
     def jobs_of(self, uids: Collection[int]) -> dict[int, list[QueueRow]]:
-        """By uid, as far as the site lets this user see them."""
+        """Returns the jobs by uid, as far as the site lets this user see them."""
         if not uids:
             return {}
         mark, users = random_mark(), ",".join(map(str, sorted(uids)))

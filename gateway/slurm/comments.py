@@ -16,5 +16,5 @@ def comment_for(queue: str | None, project: str | None, digest: str | None) -> s
 
 
 def read_comment(comment: str) -> dict[str, str]:
-    """Empty for a comment of another kind."""
+    """Returns nothing for a comment of another kind."""
     return dict(parse_qsl(comment, separator=",")) if comment.startswith("gateway=") else {}

@@ -18,7 +18,7 @@ def satisfies(features: Collection[str], constraint: str) -> bool:
 
 
 def _evaluate(tokens: Iterator[str], features: Collection[str]) -> bool:
-    """From left to right, as Slurm does: & binds no tighter than |."""
+    """Goes from left to right, as Slurm does: & binds no tighter than |."""
     result, operator = True, "&"
     for token in tokens:
         if token == ")":

@@ -31,7 +31,7 @@ class Limits:
         return None
 
     def _behind(self, job: Mapping[str, str]) -> Iterator[tuple[str, Mapping[str, int]]]:
-        """The limits that the job's reason speaks of."""
+        """Returns the limits that the job's reason speaks of."""
         if job["Reason"].startswith("AssocGrp"):
             for each in charged(self._associations, self._user, job["Account"], job["Partition"]):
                 yield f'{"your share of " * bool(each.user)}account "{each.account}"', dict(each.at_once)

@@ -138,7 +138,7 @@ def _shared_release(tools: SlurmTools) -> str:
 
 
 def _release(version: str) -> str | None:
-    """As pyslurm writes it: Slurm 24.05 is 24.5."""
+    """pyslurm writes Slurm 24.05 as 24.5."""
     match = re.search(r"(\d+)\.(\d+)", version)
     return f"{int(match[1])}.{int(match[2])}" if match else None
 

@@ -43,12 +43,12 @@ class QosAccess:
 
     @property
     def usual(self) -> str:
-        """Of a job that names none."""
+        """A job that names no QOS gets this one."""
         return self.default or (self.names[0] if len(self.names) == 1 else "normal")
 
 
 def wall_limiting(known: Mapping[str, Qos], own: str | None, partition: Partition | None) -> Qos | None:
-    """The QOS whose MaxWall holds for a job: the partition's, unless the job's own overrides that."""
+    """Returns the QOS whose MaxWall holds for a job: the partition's, unless the job's own overrides that."""
     mine, theirs = known.get((own or "").lower()), known.get((partition and partition.qos) or "")
     order = (mine, theirs) if mine and "OverPartQOS" in mine.flags else (theirs, mine)
     return next((each for each in order if each and each.max_seconds), None)
@@ -78,12 +78,12 @@ def qos_access(tools: SlurmTools, cluster: str, user: str) -> list[QosAccess]:
 
 
 def cluster_names(tools: SlurmTools) -> list[str]:
-    """All that share the database."""
+    """Returns all clusters that share the database."""
     return [name for (name,) in _rows(tools, "cluster", "cluster")]
 
 
 def minutes_used(tools: SlurmTools) -> dict[str, int]:
-    """Of each QOS's budget, as the controller counts it."""
+    """Returns the use of each QOS's budget, as the controller counts it."""
     _, *records = re.split(
         r"^QOS=([^\s(]+)", tools.ask("scontrol", "show", "assoc_mgr", "flags=qos"), flags=re.MULTILINE
     )
@@ -91,7 +91,7 @@ def minutes_used(tools: SlurmTools) -> dict[str, int]:
 
 
 def _rows(tools: SlurmTools, columns: str, *what: str) -> Iterator[list[str]]:
-    """Empty where the site keeps no accounts. Jobs do not need slurmdbd, so nothing waits long for it."""
+    """There are none where the site keeps no accounts. Jobs do not need slurmdbd, so nothing waits long for it."""
     brief = replace(tools, timeout=min(tools.timeout, _LONGEST_WAIT))
     try:
         output = brief.ask("sacctmgr", "--noheader", "--parsable2", "show", *what, f"format={columns}")

@@ -45,7 +45,7 @@ _SITES_WORDS = {
 
 
 def explain(output: str) -> tuple[str, str]:
-    """The message, and Slurm's own last sentence unless the refusal is the site's."""
+    """Returns the message, and Slurm's own last sentence unless the refusal is the site's."""
     bare = (_DECORATION.sub("", line).strip() for line in output.splitlines()[-20:])
     lines = [line for line in bare if re.search(r"\w", line)]
     *before, verdict = FAILED.split("\n".join(lines))

@@ -74,7 +74,7 @@ def _queue_row(cell: dict[str, str]) -> QueueRow:
 
 
 def accounting_rows(output: str, mark: str, uid: int) -> list[AccountingRow]:
-    """The rows of user `uid` alone, since Slurm reuses job ids."""
+    """Returns the rows of user `uid` alone, since Slurm reuses job ids."""
     return accounting_rows_by_user(output, mark).get(uid, [])
 
 
@@ -198,5 +198,5 @@ def _listed(record: dict[str, str], key: str) -> tuple[str, ...]:
 
 
 def settings(output: str) -> dict[str, str]:
-    """What `scontrol show config` prints."""
+    """Reads what `scontrol show config` prints."""
     return dict(re.findall(r"^(\w+) *= *(.*?) *$", output, re.MULTILINE))

@@ -88,7 +88,7 @@ class SlurmTools:
         return self.finish(command, self.start(command, *arguments, variables=variables))
 
     def ask(self, command: str, *arguments: str) -> str:
-        """The output of a question. Any failure means that there is no answer."""
+        """Returns the output of a question. Any failure means that there is no answer."""
         result = self.run(command, *arguments, variables=_READABLE_OUTPUT)
         # sacct can lose slurmdbd after printing its header, and still exit 0.
         errors = "\n".join(line for line in result.stderr.splitlines() if "error:" in line)
@@ -105,7 +105,7 @@ class SlurmTools:
 
 
 def complaint(command: str, result: subprocess.CompletedProcess[str]) -> str:
-    """What a command said, on one line."""
+    """Returns what a command said, on one line."""
     lines = (result.stderr.strip() or result.stdout.strip()).splitlines()
     said = dict.fromkeys(re.sub(rf"^(\S*{command}: )?(error: )?", "", line).strip() for line in lines[-6:])
     return "; ".join(filter(None, said))[:600] or f"{command} exited with {result.returncode}"

@@ -51,7 +51,7 @@ def exit_status(text: str) -> tuple[int | None, int | None]:
 
 
 def indexes(text: str) -> tuple[int, ...] | None:
-    """The tasks in `3`, `[4-9%2]` or `1,5-11:3`; None for a job that is no array."""
+    """Returns the tasks in `3`, `[4-9%2]` or `1,5-11:3`, or None for a job that is no array."""
     found: list[int] = []
     for part in text.strip("[]").partition("%")[0].split(","):
         match = re.fullmatch(r"(\d{1,7})(?:-(\d{1,7})(?::([1-9]\d{0,6}))?)?", part)
@@ -84,13 +84,13 @@ def _numbered(ranges: str) -> list[str]:
 
 
 def ranges(numbers: Iterable[int]) -> str:
-    """The reverse of `indexes`."""
+    """This is the reverse of `indexes`."""
     runs = ([each for _, each in run] for _, run in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]))
     return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
 def resources(text: str) -> dict[str, float]:
-    """A TRES list such as `cpu=2,mem=4G,gres/gpu=1`, with sizes in megabytes."""
+    """Reads a TRES list such as `cpu=2,mem=4G,gres/gpu=1`, with sizes in megabytes."""
     pairs = (item.partition("=") for item in text.split(","))
     return {name: amount for name, _, value in pairs if (amount := megabytes(value, bare=1)) is not None}
 
@@ -104,7 +104,7 @@ def billing_weights(text: str) -> dict[str, float]:
 
 
 def gpus(text: str) -> dict[str, int]:
-    """The GPUs in a Gres list such as `gpu:a100:2(S:0-1),shard:8`, by type."""
+    """Returns the GPUs in a Gres list such as `gpu:a100:2(S:0-1),shard:8`, by type."""
     counts: dict[str, int] = {}
     for item in re.sub(r"\([^)]*\)", "", text).split(","):
         if match := re.fullmatch(r"(?:gres[/:])?gpu(?::([^:]*))?(?::no_consume)?:(\d+)", item):

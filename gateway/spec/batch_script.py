@@ -128,13 +128,13 @@ class BatchScript:
 
     @property
     def files(self) -> dict[str, bytes]:
-        """For the job's folder."""
+        """These go into the job's folder."""
         variables = b"".join(os.fsencode(f"{name}={value}\0") for name, value in self._exported().items())
         return {"script": self.text.encode(errors="surrogateescape"), "environment": variables}
 
     @property
     def lasting_variables(self) -> dict[str, str]:
-        """Those that it gets, and that would be the same after logging in again."""
+        """The script gets these, and they would be the same after logging in again."""
         lasting = {name: value for name, value in self._exported().items() if not _OF_THE_SESSION.fullmatch(name)}
         if "STY" in self.variables:  # GNU screen sets both.
             lasting.pop("WINDOW", None)
@@ -142,13 +142,13 @@ class BatchScript:
 
     @property
     def interpreter(self) -> list[str]:
-        """As the kernel reads it. What sbatch does not export comes from a login shell."""
+        """It is read as the kernel reads it. What sbatch does not export comes from a login shell."""
         words = self.text[2:].partition("\n")[0].strip().split(maxsplit=1)
         listed = self.value("export").upper() not in ("", "ALL", "NIL") and "ALL" not in self.value("export").split(",")
         return ["/bin/bash", "--login", "-c", 'exec "$@"', "bash"] * listed + words
 
     def as_fields(self) -> tuple[dict[str, Any], Document]:
-        """What the gateway does in sbatch's place, and the lines that ask for it."""
+        """Returns what the gateway does in sbatch's place, and the lines that ask for it."""
         fields: dict[str, Any] = {}
         if "array" in self.options:
             fields |= self._parsed("array", array_as_fields)
@@ -162,7 +162,7 @@ class BatchScript:
         return fields, document
 
     def sets(self, path: tuple[str, ...]) -> bool:
-        """Whether a directive says what this field of a job would."""
+        """Says whether a directive says what this field of a job would."""
         names = path[1:] if path[0] == "slurm" else OPTIONS_OF_FIELD.get(path, ())
         return any(name in self.options for name in names) or (path[-1] == "gpu" and "gpu" in self.value("gres"))
 

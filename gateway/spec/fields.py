@@ -42,7 +42,7 @@ class Model(BaseModel):
 
     @classmethod
     def empty(cls) -> Self:
-        """With every default. Calling the class would first build a validator for it, which takes milliseconds."""
+        """Takes every default. Calling the class would first build a validator for it, which takes milliseconds."""
         return cast(Self, cls.model_construct())
 
     @classmethod
@@ -84,7 +84,7 @@ def as_text(value: Any, errors: str = "strict") -> Any:
 
 
 def as_list(value: Any, most: int) -> Any:
-    """Of a range, a generator or an array, which may be endless. Anything else stays as it is."""
+    """Makes a list of a range, a generator or an array, which may be endless. Anything else stays as it is."""
     if isinstance(value, str | bytes | list | BaseModel) or not isinstance(value, Iterable):
         return value
     return sorted(value, key=str) if isinstance(value, set | frozenset) else list(islice(value, most))
@@ -125,7 +125,7 @@ def _limit(seconds: int) -> int:
 
 
 def one_or_many(item: Any) -> BeforeValidator:
-    """For a list of `item`: lone text reads as a list of one."""
+    """Reads lone text as a list of one `item`."""
     return BeforeValidator(
         lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=list[item] | str
     )

@@ -74,7 +74,7 @@ class Glob:
 
 
 def fixed_part(pattern: str) -> str:
-    """The folders that come before the first wildcard, with their last slash."""
+    """Returns the folders that come before the first wildcard, with their last slash."""
     folders, slash, _ = _WILDCARD.split(pattern.rstrip("/") or "/")[0].rpartition("/")
     return folders + slash
 

@@ -26,7 +26,7 @@ class RegistryName(NamedTuple):
 
 
 def split_uri(uri: str) -> RegistryName | None:
-    """None for what does not come from a registry."""
+    """Returns None for what does not come from a registry."""
     scheme, _, location = uri.partition("://")
     name = _DOCKER_NAME.fullmatch(location) if scheme in ("docker", "oras") else None
     if not name or (scheme == "oras" and not name["host"]):

@@ -89,7 +89,7 @@ def _command(value: Any) -> str | list[str]:
 
 
 def _moment(value: Any) -> str:
-    """A time in UTC, or `now+SECONDSs`, which stays relative so that a repeated request is the same request."""
+    """Returns a time in UTC, or `now+SECONDSs`, which stays relative so that a repeated request is the same."""
     text = str(value).strip()
     if delay := re.fullmatch(r"(?:now\s*)?\+\s*(.+)|now", text):
         return f"now+{parse_duration(delay[1] or '0s')}s"
@@ -292,11 +292,11 @@ class JobSettings(Model):
 
     @property
     def follows(self) -> list[str]:
-        """The sweeps whose tasks its own wait for, one by one."""
+        """Its tasks wait for those of these sweeps, one by one."""
         return list(dict.fromkeys(each.job for each in self.depends_on if each.each))
 
     def given(self) -> dict[str, Any]:
-        """The fields that were set, in their full form, ready to merge or to store."""
+        """Returns the fields that were set, in their full form, ready to merge or to store."""
         data = self.model_dump(mode="json", exclude_unset=True)
         if "reuse" in data and self.reuse is None:
             data["reuse"] = False  # None would read as not given.

@@ -45,7 +45,7 @@ class Layer:
         return replace(self, data={key: value for key, value in self.data.items() if key != name})
 
     def under(self, stronger: "Layer") -> "Layer":
-        """Both as one. Each setting keeps its place."""
+        """Makes one layer of both. Each setting keeps its place."""
         written = merge(*(each.as_written(()) or {} for each in (self, stronger)))
         document = Document(written, self.document.source)
         for each in (self, stronger):
@@ -108,7 +108,7 @@ def _displaced(weaker: dict[str, Any], stronger: dict[str, Any]) -> tuple[str, .
 
 
 def blame(layers: Sequence[Layer], path: KeyPath, message: str, fallback: Layer) -> Problem:
-    """A problem placed in the strongest layer that sets `path`."""
+    """Places a problem in the strongest layer that sets `path`."""
     layer = next((layer for layer in reversed(layers) if layer.sets(path)), fallback)
     if path == ("resources", "timeout") and (*layer.at, "timeout") in layer.document.lines:
         path = ("timeout",)

@@ -25,7 +25,7 @@ class Matrix(dict[str, list[str]]):
 
     @property
     def is_array(self) -> bool:
-        """A script's --array, whose tasks keep their numbers."""
+        """The tasks of a script's --array keep their numbers."""
         return self._of_script and ARRAY_INDEX in self
 
     @property
@@ -34,7 +34,7 @@ class Matrix(dict[str, list[str]]):
 
     @property
     def count(self) -> int:
-        """1 for a job that is no sweep."""
+        """It is 1 for a job that is no sweep."""
         return len(next(iter(self.values()))) if self.zipped else math.prod(map(len, self.values()))
 
     @property
@@ -55,7 +55,7 @@ class Matrix(dict[str, list[str]]):
         return {name: chosen[name] for name in self}
 
     def as_field(self) -> dict[str, list[str]] | list[dict[str, str]]:
-        """The `matrix` of a job with exactly these tasks."""
+        """Returns the `matrix` of a job with exactly these tasks."""
         return list(map(self.values_of, range(self.count))) if self.zipped else dict(self)
 
 

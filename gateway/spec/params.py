@@ -16,7 +16,7 @@ _PLACEHOLDER = re.compile(r"\$\{\{(.*?)\}\}")
 
 
 def fill_params(document: Document, flags: Layer) -> Document:
-    """The document as if the values had been written in it. One without `params` stays as it is."""
+    """Returns the document as if the values had been written in it. One without `params` stays as it is."""
     declared, given = document.data.get("params") or {}, flags.data.get("params", {})
     if not isinstance(declared, dict):
         raise InputError(document.problem(("params",), "must be a mapping of names to defaults, like {DAY: monday}."))

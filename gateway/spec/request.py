@@ -37,7 +37,7 @@ class PipelineSpec(PipelineHeader):
     jobs: list[JobSpec] = Field(description="The jobs, each with a name of its own.")
 
     def given(self) -> dict[str, Any]:
-        """As a file would have it."""
+        """Returns the fields as a file would have them."""
         header = self.model_dump(mode="json", include={"name", "project", "params", "notify"})
         shared = {"defaults": self.defaults.given()} if self.defaults else {}
         return {**header, **shared, "jobs": [job.given() for job in self.jobs]}
@@ -146,7 +146,7 @@ def flag_layer(overrides: Mapping[str, Any] | None) -> Layer:
 
 
 def parse_source(raw: bytes, source: str) -> Document | Bundle:
-    """A job file, or an sbatch script."""
+    """Reads a job file, or an sbatch script."""
     if not is_script(raw, source):
         return parse_document(decoded(raw, source), source)
     name = BatchScript.read(source, {"script": raw}).name
@@ -165,7 +165,7 @@ def open_source(source: Source, base: Path | None) -> tuple[Opened, Path | None]
 
 
 def fields_of(source: Opened, overrides: Mapping[str, Any] | None) -> list[dict[str, Any]]:
-    """The sound fields of each job. It reads no other file."""
+    """Returns the sound fields of each job. It reads no other file."""
     fields = source.document if isinstance(source, Bundle) else source
     return [job.data for job in _read_fields(fields, flag_layer(overrides), Path(), filled=False).jobs]
 

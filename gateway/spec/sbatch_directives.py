@@ -46,7 +46,7 @@ class Directive(NamedTuple):
 
 
 def read_directives(text: str, source: str, variables: Mapping[str, str]) -> dict[str, Directive]:
-    """By long name. The last of a kind holds, and the caller's SBATCH_ variables come last."""
+    """Returns them by long name. The last of a kind holds, and the caller's SBATCH_ variables come last."""
     found: dict[str, Directive] = {}
     for name, directive in _options(deque(_words(text, source))):
         adds_up = name == "mail-type" and name in found
@@ -68,7 +68,7 @@ def read_directives(text: str, source: str, variables: Mapping[str, str]) -> dic
 
 
 def _words(text: str, source: str) -> Iterator[tuple[str, str]]:
-    """Each with its place. They end at the first command."""
+    """Yields each word with its place. They end at the first command."""
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip() and not line.lstrip().startswith("#"):
             return

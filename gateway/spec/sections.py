@@ -43,7 +43,7 @@ class Build(Model):
 
     @property
     def file(self) -> str | None:
-        """The one that describes the whole image."""
+        """This file describes the whole image."""
         return self.dockerfile or self.definition
 
 
@@ -103,7 +103,7 @@ class Launcher(Model):
         return self.type in ("ray", "dask")
 
     def processes(self, gpus: int | None) -> int:
-        """How many srun starts on each node."""
+        """Returns how many srun starts on each node."""
         return 1 if self.one_per_worker else self.processes_per_node or gpus or 1
 
 

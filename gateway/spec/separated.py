@@ -32,7 +32,7 @@ class Record(NamedTuple):
 
     @property
     def end(self) -> int:
-        """Its last line."""
+        """This is its last line."""
         return self.line + self.text.count("\n")
 
     @property

@@ -39,7 +39,7 @@ def starter_job(folder: Path) -> str:
 
 
 def _project(file: Path) -> tuple[list[str], str]:
-    """Its dependencies, and this Python's version unless it asks for another."""
+    """Takes the project's dependencies, and this Python's version unless it asks for another."""
     minor = sys.version_info.minor
     try:
         project = tomllib.loads(read_text(file)).get("project", {}) if file.is_file() else {}

@@ -38,7 +38,7 @@ _KNOWN_ELSEWHERE = {
 
 
 def validate(model: type[M], document: Document) -> M:
-    """The document as a model, or an error with all of its problems, in the order of their lines."""
+    """Returns the document as a model, or raises an error with all of its problems, in the order of their lines."""
     value, problems = try_validate(model, document.data, document)
     if value is None or document.problems:
         raise InputError(*sorted([*document.problems, *problems], key=lambda each: (len(each.place), each.place)))
@@ -100,7 +100,7 @@ def _fields_of(annotation: Any) -> dict[Any, Any]:
 
 
 def _bare(annotation: Any) -> Any:
-    """The type without `| None` and `Annotated`."""
+    """Returns the type without `| None` and `Annotated`."""
     while get_origin(annotation) in (Annotated, Union, types.UnionType):
         annotation = get_args(annotation)[0]
     return annotation

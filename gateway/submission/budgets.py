@@ -29,7 +29,7 @@ def budget_of(association: Association, site: Site) -> Budget:
 
 
 def own_budgets(context: Context) -> list[Budget]:
-    """Each of the user's accounts, and any other budget that their jobs count against."""
+    """Returns each of the user's accounts, and any other budget that their jobs count against."""
     user = user_name()
     known = context.slurm().associations(user)
     mine = {each.account for each in known if each.user == user}
@@ -49,7 +49,7 @@ def tightest_budget(known: Sequence[Association], plan: Plan, site: Site) -> Bud
 
 
 def charge_accounts(context: Context, plans: Sequence[Plan], only_tasks: Mapping[str, Sized]) -> dict[str, str | None]:
-    """Each job's account, by name. Refuses a run that a budget cannot cover to its time limits."""
+    """Returns each job's account, by name. Refuses a run that a budget cannot cover to its time limits."""
     accounts: dict[str, str | None] = {}
     for route in {plan.route for plan in plans}:
         accounts |= _charge(context.on(route), [plan for plan in plans if plan.route == route], only_tasks)

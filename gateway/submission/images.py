@@ -44,7 +44,7 @@ log = logging.getLogger("gateway")
 def images_for(
     context: Context, plans: Sequence[Plan], pinned: Mapping[str, Image], *, pull: bool, rebuild: bool
 ) -> dict[str, Image]:
-    """By job name, like `pinned`."""
+    """The keys are job names, as in `pinned`."""
     obtained: dict[tuple[Recipe | ImageReference, Image | None], Image] = {}
     images = {}
     for plan in plans:
@@ -67,7 +67,7 @@ def images_for(
 
 
 def cached_images(context: Context, plans: Sequence[Plan]) -> dict[str, Image]:
-    """Those of `images_for` that need no pull and no build."""
+    """Returns those of `images_for` that need no pull and no build."""
     images = {}
     for plan in plans:
         if plan.image:

@@ -20,7 +20,7 @@ from gateway.submission.budgets import account_variable
 
 @contextmanager
 def trial_request(plan: Plan, config: Config) -> Iterator[Request]:
-    """For `sbatch --test-only`. Of a sweep it has one task."""
+    """Makes a request for `sbatch --test-only`, with one task of a sweep."""
     with tempfile.NamedTemporaryFile("w", errors="surrogateescape") as script:
         script.write(preview_script(plan, config))
         script.flush()
@@ -29,7 +29,7 @@ def trial_request(plan: Plan, config: Config) -> Iterator[Request]:
 
 
 def held_back(context: Context, plans: Sequence[Plan], accounts: Mapping[str, str | None]) -> dict[str, int]:
-    """For a dry run: how many of each job's tasks would have to wait for room, by its name."""
+    """Tells a dry run how many of each job's tasks would have to wait for room, by its name."""
     alike: dict[tuple[str | None, ...], list[Plan]] = defaultdict(list)
     for plan in plans:
         alike[plan.route, plan.queue, accounts[plan.spec.name]].append(plan)

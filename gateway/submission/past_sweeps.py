@@ -13,7 +13,7 @@ from gateway.store.tables import JobRow, SubmissionRow
 
 
 def with_glob_times(submission: SubmissionRow) -> dict[str, Any]:
-    """What was requested. In a job of format 2, a glob with no `when` was matched at submission despite its parents."""
+    """Returns what was requested. In format 2, a glob with no `when` was matched at submission despite any parents."""
     requested, matrix = submission.requested, submission.requested.get("matrix")
     if not (isinstance(matrix, dict) and (requested.get("depends_on") or requested.get("inputs"))):
         return requested
@@ -32,7 +32,7 @@ def refuse_stale_rows(job: JobRow) -> None:
 
 
 def pairable_matrix(context: Context, submission: SubmissionRow) -> dict[str, Any]:
-    """Empty, unless only positions can pair the job's tasks, as they did in format 2.
+    """Returns nothing, unless only positions can pair the job's tasks, as they did in format 2.
 
     Each task then also gets the values of the task that it followed, which pair the two from now on.
     """
@@ -45,7 +45,7 @@ def pairable_matrix(context: Context, submission: SubmissionRow) -> dict[str, An
 
 
 def followed_inputs_as_mounts(context: Context, submission: SubmissionRow, task: int) -> dict[str, Any]:
-    """`inputs` and `mounts` for a job that follows nothing, and is to see what this task saw."""
+    """Returns `inputs` and `mounts` for a job that follows nothing, and is to see what this task saw."""
     followed, inputs, mounts = _followed(context, submission), [], []
     for each in submission.spec.get("inputs", ()):
         if each["job"] not in followed:
@@ -59,7 +59,7 @@ def followed_inputs_as_mounts(context: Context, submission: SubmissionRow, task:
 
 
 def _followed(context: Context, submission: SubmissionRow) -> dict[str, tuple[JobFolder, Matrix]]:
-    """By id, those that have not been pruned."""
+    """Returns the followed sweeps that have not been pruned, by id."""
     with context.database.transaction() as session:
         parents = queries.jobs_by_id(session, [job_id for job_id, when in submission.parents if when == "each"])
         results = {parent.id: queries.result_of(session, parent.id) for parent in parents}

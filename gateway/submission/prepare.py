@@ -147,7 +147,7 @@ def _refuse_hiding(plans: Sequence[Plan], images: Mapping[str, Image], settings:
 
 
 def previews(context: Context, plans: Sequence[Plan], *, force: bool) -> list[Preview]:
-    """What `prepare` would make of them. It pulls and builds nothing."""
+    """Shows what `prepare` would make of them. It pulls and builds nothing."""
     images = cached_images(context, [plan for plan in plans if plan.spec.reuse])
     ids = {plan.spec.name: new_id(plan.spec.name) for plan in plans}
     decisions = decide_reuse(context, plans, images, ids, force=force)

@@ -100,7 +100,7 @@ def same_cluster(job: JobRow, submission: SubmissionRow, changes: Mapping[str, A
 
 
 def given_files(job: JobRow, changed: Collection[str]) -> Files:
-    """The files that came with a job, less its script if another is wanted."""
+    """Returns the files that came with a job, less its script if another is wanted."""
     files = JobFolder(Path(job.folder)).given()
     return {name: content for name, content in files.items() if name != "script" or "script" not in changed}
 
@@ -111,7 +111,7 @@ def refuse_params(overrides: Mapping[str, Any]) -> None:
 
 
 def as_requested(submission: SubmissionRow) -> dict[str, Any]:
-    """With the image that defaults gave it then, whatever they give now."""
+    """The job keeps the image that defaults gave it then, whatever they give now."""
     build = {name: value for name, value in (submission.spec.get("build") or {}).items() if value}
     return with_glob_times(submission) | {
         name: value for name, value in (("image", submission.spec["image"]), ("build", build)) if value

@@ -72,7 +72,7 @@ def decide_reuse(
     snapshots: Snapshots | None = None,
     tried_before: Mapping[str, Path] | None = None,
 ) -> dict[str, Decision]:
-    """By name, like the `images`, the `ids` that the jobs will have and `tried_before`. Parents come first."""
+    """All mappings are by job name. `ids` are those that the jobs will have. Parents come first."""
     if not any(plan.spec.reuse for plan in plans):
         return {plan.spec.name: NOT_ASKED for plan in plans}
     refresh(context)

@@ -91,7 +91,7 @@ def _last_ends(context: Context, base: Path, job_ids: Iterable[str]) -> dict[Sna
 
 
 def base_has_changed(context: Context, run_id: str, cloned: Snapshots) -> bool:
-    """Whether a snapshot that is taken now would differ from the run's."""
+    """Says whether a snapshot that is taken now would differ from the run's."""
     from gateway.store.project_files import digest_of
 
     with context.database.transaction() as session:

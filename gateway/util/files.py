@@ -40,7 +40,7 @@ def require_own_home(home: Path) -> None:
 
 
 def personal_file() -> Path:
-    """At the same place on macOS as on Linux."""
+    """It is at the same place on macOS as on Linux."""
     return Path(Unix("gateway").user_config_dir, "config.yaml")
 
 
@@ -80,7 +80,7 @@ def make_folder(path: Path, mode: int, *, parents: bool = True) -> None:
 
 
 def size_of_tree(folder: Path) -> int:
-    """In bytes. Files may come and go meanwhile."""
+    """Counts bytes. Files may come and go meanwhile."""
     total = 0
     for parent, _, names in os.walk(folder):
         for name in names:

@@ -28,7 +28,7 @@ def suffix_of(job_id: str) -> str:
 
 
 def part_name(job_id: str, number: int) -> str:
-    """The Slurm job name of a job, or of one of a sweep's later arrays."""
+    """Returns the Slurm job name of a job, or of one of a sweep's later arrays."""
     return f"{job_id}.{number}" if number else job_id
 
 

@@ -55,7 +55,7 @@ class Lock:
         self._token = ""
 
     def held(self) -> bool:
-        """False once a holder that was suspended for long has lost the lock."""
+        """It is false once a holder that was suspended for long has lost the lock."""
         return bool(self._token) and _holder(self.path) == self._token
 
     def is_stalled(self) -> bool:
@@ -122,7 +122,7 @@ def _holder(path: Path) -> str | None:
 
 @cache
 def _this_host() -> str:
-    """Where this process's id means something: one boot of one host, in one PID namespace."""
+    """Names where this process's id means something: one boot of one host, in one PID namespace."""
     identity = name = socket.gethostname()
     with contextlib.suppress(OSError):
         identity += Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")

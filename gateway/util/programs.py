@@ -17,7 +17,7 @@ _USUAL_FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin", "/opt/slurm/bin")
 
 @cache
 def user_name(uid: int | None = None) -> str:
-    """From the uid, since cron sets no USER."""
+    """Goes by the uid, since cron sets no USER."""
     uid = os.getuid() if uid is None else uid
     try:
         return pwd.getpwuid(uid).pw_name

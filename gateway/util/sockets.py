@@ -10,7 +10,7 @@ from gateway.errors import InputError
 
 
 def is_own_connection(peer_address: tuple[str, int], own_address: tuple[str, int]) -> bool:
-    """Whether this user opened the other end. Everyone on a login node can reach its loopback."""
+    """Says whether this user opened the other end. Everyone on a login node can reach its loopback."""
     if sys.platform != "linux":
         return True  # A Mac is one person's, and has no such table.
     peer, own = _as_the_kernel_lists(*peer_address), _as_the_kernel_lists(*own_address)

@@ -79,14 +79,14 @@ def parse_slurm_size(text: str) -> int | Literal["all"]:
 
 
 def as_seconds(duration: float | timedelta | str) -> float:
-    """For Python's callers. Text needs a unit."""
+    """Takes a duration from a Python caller. Text needs a unit."""
     if isinstance(duration, timedelta):
         return duration.total_seconds()
     return parse_duration(duration) if isinstance(duration, str) else duration
 
 
 def parse_since(text: str) -> datetime:
-    """A date, or a time that long ago."""
+    """Reads a date, or a time that long ago."""
     try:
         return datetime.fromisoformat(text).astimezone()
     except (ValueError, OverflowError):
@@ -111,7 +111,7 @@ def format_size(megabytes: float) -> str:
 
 
 def format_duration(seconds: float) -> str:
-    """The two largest units, like 1h30m."""
+    """Shows the two largest units, like 1h30m."""
     rest = max(0, round(seconds))
     parts: list[str] = []
     for unit in "dhms":
