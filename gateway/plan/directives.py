@@ -13,7 +13,6 @@ from gateway.plan.resources import cpu_count, time_limit, total_memory
 from gateway.site.queues import Project
 from gateway.slurm.rows import Node
 from gateway.spec.sections import THRESHOLDS, Notify
-from gateway.store.secrets import Secrets
 from gateway.util.units import format_duration
 
 _LOW_PRIORITY = {"nice": 1000}
@@ -79,7 +78,7 @@ def gres_names(gres: object) -> set[str]:
 
 
 def needs_driver(options: Mapping[str, Any]) -> bool:
-    """Whether they ask for a GPU, or a part of one, by other means than resources.gpu."""
+    """Says whether they ask for a GPU, or a part of one, by other means than resources.gpu."""
     return not gres_names(options.get("gres")).isdisjoint({"gpu", "shard", "mps"})
 
 
@@ -142,7 +141,7 @@ def _extra(options: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _setting(name: str, value: str) -> str | bool:
-    """True for a bare flag, and False for an option to leave out."""
+    """Returns True for a bare flag, and False for an option to leave out."""
     if name in _FLAGS:
         return {"": True, "true": True, "yes": True, "false": False, "no": False}.get(value.lower(), value)
     return value or False
@@ -177,13 +176,12 @@ def mail_directives(notify: Notify | None) -> dict[str, str]:
     return {"mail-user": notify.email, "mail-type": ",".join(sorted({_MAIL_TYPES[each] for each in notify.events}))}
 
 
-def check_notify(draft: Draft, secrets: Secrets, must_exist: bool) -> None:
+def check_notify(draft: Draft) -> None:
     notify, resources = draft.spec.notify, draft.spec.resources
     if notify is None:
         return
     if notify.webhook_secret:
-        if must_exist and (missing := secrets.missing(notify.webhook_secret)):
-            draft.refuse(("notify", "webhook_secret"), missing)
+        draft.require_secret(("notify", "webhook_secret"), notify.webhook_secret)
     elif not notify.email:
         draft.refuse(("notify",), "names nobody to tell. Add email or webhook_secret.")
     else:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 from gateway.errors import Problem
 from gateway.site.queues import NO_PARTITION, Queue
@@ -31,18 +32,8 @@ class ClusterView:
     ask_for_qos: Callable[[], Sequence[Qos]] = tuple
     ask_for_access: Callable[[], Sequence[QosAccess]] = tuple
     ask_for_associations: Callable[[], Sequence[Association]] = tuple
-    """These two are about the user."""
+    """This and the one before it are about the user."""
     is_wrapped: Callable[[], bool] = bool
-    find_jobs: Callable[[str], list[str]] | None = None
-    """The ids of the recorded jobs that a reference means."""
-    find_waiting: Callable[[Sequence[str]], Mapping[str, str | None]] = lambda _: {}
-    """Of these recorded jobs, the active ones with their routes."""
-    elsewhere: Callable[[str], "ClusterView"] | None = None
-    """The view of another cluster. It raises an `InputError` if there is none of that name."""
-    find_matrix: Callable[[str], Matrix] | None = None
-    """Of a recorded job, by its id."""
-    for_real: bool = False
-    """The job is about to be submitted, so what it refers to has to exist by now."""
 
     @cached_property
     def nodes(self) -> Sequence[Node]:
@@ -78,7 +69,7 @@ class ClusterView:
         return next((each for each in self.partitions if each.default), None)
 
     def partition_of(self, name: str, queue: Queue) -> str | None:
-        """What sbatch is told. A queue that names none, and is no partition's namesake, may be a QOS or a route."""
+        """Returns what sbatch is told. A queue with no partition of its own or of its name may be a QOS or a route."""
         if queue.partition:
             return None if queue.partition == NO_PARTITION and not self.partition(NO_PARTITION) else queue.partition
         is_route = self.partitions and not self.partition(name) and (queue.qos or queue.constraint or self.has_filter)
@@ -92,10 +83,28 @@ class ClusterView:
         return next((each for each in self.partitions if each.name == name), None)
 
     def nodes_of(self, partitions: str | None, constraint: str | None = None) -> list[Node]:
-        """None for those of all partitions."""
+        """None stands for all partitions."""
         names = set(partitions.split(",")) if partitions else None
         nodes = (node for node in self.nodes if names is None or names.intersection(node.partitions))
         return [node for node in nodes if not constraint or satisfies(node.features, constraint)]
+
+
+class Lookup(Protocol):
+    """Answers for what a job refers to. Only a job that is about to be submitted has one, so it has to exist by now."""
+
+    def cluster(self, route: str | None) -> ClusterView:
+        """Raises an `InputError` if there is no cluster of that name."""
+
+    def jobs(self, reference: str) -> list[str]:
+        """Returns the ids of the recorded jobs that the reference means."""
+
+    def active_routes(self, job_ids: Sequence[str]) -> set[str | None]:
+        """Returns the clusters on which some of these jobs are still active."""
+
+    def matrix(self, job_id: str) -> Matrix: ...
+
+    def missing_secret(self, name: str) -> str | None:
+        """Returns the cause and the cure, if there is no such secret."""
 
 
 @dataclass
@@ -106,6 +115,7 @@ class Draft:
     spec: JobSpec = field(init=False)
     route: str | None = None
     """The cluster, unless it is this host's own."""
+    lookup: Lookup | None = None
     queue_name: str | None = None
     queue: Queue = field(default_factory=Queue.empty)
     named_partition: str | None = None
@@ -131,6 +141,10 @@ class Draft:
         if not self.is_broken(str(path[0])) or (len(path) > 1 and path[0] == "resources"):
             self.problems.append(blame(self.layers, self._as_written(path), message, self.request.own))
 
+    def require_secret(self, path: KeyPath, name: str | None) -> None:
+        if name and self.lookup and (missing := self.lookup.missing_secret(name)):
+            self.refuse(path, missing)
+
     @property
     def is_packed(self) -> bool:
         return bool(self.spec.follows or (self.matrix and (self.spec.pack or self.matrix.late)))
@@ -140,7 +154,7 @@ class Draft:
         return bool(self.spec.depends_on or self.spec.inputs)
 
     def doubt(self, path: KeyPath, message: str, *, sure: bool) -> None:
-        """For what the cluster does not seem to allow. Unless that is `sure`, Slurm is asked before it is refused."""
+        """Notes what the cluster does not seem to allow. Unless that is `sure`, Slurm is asked before a refusal."""
         if sure:
             self.refuse(path, message)
         else:

@@ -5,15 +5,14 @@ import re
 from collections.abc import Mapping, Sequence
 
 from gateway.errors import InputError
-from gateway.plan.draft import ClusterView, Draft
+from gateway.plan.draft import Draft
 from gateway.plan.globs import late_axes, matches_now
 from gateway.plan.pairing import PairingError, describe_values, pair_tasks
 from gateway.plan.variables import check_heading
 from gateway.site.config import Config, expand_path
 from gateway.slurm.values import number
-from gateway.spec.matrix import ARRAY_INDEX, Matrix
+from gateway.spec.matrix import ARRAY_INDEX, Matrix, column_names
 from gateway.spec.sections import MAX_TASKS
-from gateway.spec.tables import column_names, read_table
 
 _USUAL_ARRAY_SIZE = 1001
 
@@ -66,6 +65,8 @@ def _combinations(draft: Draft, config: Config) -> Matrix:
 
 def _rows(draft: Draft, rows: str | Sequence[Mapping[str, str]]) -> Matrix:
     if isinstance(rows, str):
+        from gateway.spec.tables import read_table
+
         if not os.path.isfile(path := expand_path(rows, draft.base)):
             draft.refuse(("matrix",), f"{path} is not a file. Name a table, or write it like {{SEED: [1, 2, 3]}}.")
             return Matrix()
@@ -85,11 +86,11 @@ def _rows(draft: Draft, rows: str | Sequence[Mapping[str, str]]) -> Matrix:
     return Matrix({name: [row[name] for row in rows] for name in names}, zipped=bool(names))
 
 
-def follow_sweeps(drafts: Sequence[Draft], cluster: ClusterView) -> None:
+def follow_sweeps(drafts: Sequence[Draft]) -> None:
     """Checks that each job with `each` can be paired with its parents, which come first."""
     in_file: dict[str, Draft] = {}
     for draft in drafts:
-        followed = _followed(draft, in_file, cluster)
+        followed = _followed(draft, in_file)
         inherits = not draft.matrix
         if inherits and followed:
             draft.matrix = _inherited(list(followed.values()))
@@ -100,13 +101,13 @@ def follow_sweeps(drafts: Sequence[Draft], cluster: ClusterView) -> None:
         in_file[draft.spec.name] = draft
 
 
-def _followed(draft: Draft, in_file: Mapping[str, Draft], cluster: ClusterView) -> dict[int, Matrix]:
-    """The matrix of each sweep that the job follows, by its place in `depends_on`."""
+def _followed(draft: Draft, in_file: Mapping[str, Draft]) -> dict[int, Matrix]:
+    """Returns the matrix of each sweep that the job follows, by its place in `depends_on`."""
     followed: dict[str, tuple[int, Matrix]] = {}
     for index, link in (pair for pair in enumerate(draft.spec.depends_on) if pair[1].each):
         earlier, path = draft.earlier.get(link.job, ()), ("depends_on", index)
-        if len(earlier) == 1 and cluster.find_matrix:
-            theirs = cluster.find_matrix(earlier[0])
+        if len(earlier) == 1 and draft.lookup:
+            theirs = draft.lookup.matrix(earlier[0])
         elif link.job in in_file and not in_file[link.job].problems:
             theirs = in_file[link.job].matrix
         else:
@@ -124,7 +125,7 @@ def _followed(draft: Draft, in_file: Mapping[str, Draft], cluster: ClusterView) 
 
 
 def _inherited(parents: Sequence[Matrix]) -> Matrix:
-    """For a job with no matrix of its own: that of the first parent with the most variables."""
+    """A job with no matrix of its own takes that of the first parent with the most variables."""
     theirs = max(parents, key=len)
     # A lone parent's matches are read on the node, so that the job is the same whether or not they are known by now.
     late = theirs.late if theirs.is_open or len(parents) == 1 else None

@@ -15,7 +15,6 @@ from gateway.reconcile.refresh import refresh
 from gateway.results import Job
 from gateway.site.config import expand_path
 from gateway.spec.request import RunRequest
-from gateway.spec.tables import gives_tasks
 from gateway.store import history, queries
 from gateway.store.archive import key_at_submission, was_rejected_whole
 from gateway.store.database import Session
@@ -68,6 +67,8 @@ def _changed_table(context: Context, run_id: str) -> Path | None:
         submissions = queries.submissions_of(session, [job.id for job in queries.jobs_of_run(session, run_id)])
     for submission in submissions.values():
         if isinstance(named := submission.spec.get("matrix"), str):
+            from gateway.spec.tables import gives_tasks
+
             table = expand_path(named, Path(submission.base))
             if os.path.isfile(table) and not gives_tasks(table, submission.sweep):
                 return table

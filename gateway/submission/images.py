@@ -20,8 +20,9 @@ from gateway.images.recipe import Recipe
 from gateway.images.supply import ImageSupply
 from gateway.images.work import Pull, Work, whole_script
 from gateway.lifecycle.states import ACTIVE
+from gateway.plan.places import Places
 from gateway.plan.plan import Plan
-from gateway.plan.script import script_for
+from gateway.plan.script import render_script
 from gateway.reconcile.refresh import refresh
 from gateway.site.clusters import LOCAL
 from gateway.site.config import Config
@@ -43,7 +44,7 @@ log = logging.getLogger("gateway")
 def images_for(
     context: Context, plans: Sequence[Plan], pinned: Mapping[str, Image], *, pull: bool, rebuild: bool
 ) -> dict[str, Image]:
-    """By job name, like `pinned`."""
+    """The keys are job names, as in `pinned`."""
     obtained: dict[tuple[Recipe | ImageReference, Image | None], Image] = {}
     images = {}
     for plan in plans:
@@ -66,7 +67,7 @@ def images_for(
 
 
 def cached_images(context: Context, plans: Sequence[Plan]) -> dict[str, Image]:
-    """Those of `images_for` that need no pull and no build."""
+    """Returns those of `images_for` that need no pull and no build."""
     images = {}
     for plan in plans:
         if plan.image:
@@ -165,7 +166,7 @@ class PullsAsJobs:
         request = read_request(None, fields, work.target.parent)
         (plan,), run, job_id = plan_on_cluster(context, request), new_run(context, request), new_id(work.name)
         account = charge_accounts(context, [plan], {})[plan.spec.name]
-        prepared = PreparedJob(job_id, plan, script_for(plan, config, job_id, None, {}), account)
+        prepared = PreparedJob(job_id, plan, render_script(plan, Places(config.jobs_dir / job_id, {}), config), account)
         raise_if_rejected(context, record_and_drive(context, run, as_rows(context, run, [prepared]), [prepared]))
         return job_id
 

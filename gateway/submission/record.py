@@ -5,7 +5,7 @@ import re
 import shutil
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -219,8 +219,7 @@ def _announce(run: RunRow, jobs: Sequence[JobRow], prepared: Sequence[PreparedJo
         if job.reused_from:
             log.info("%s reuses %s, since nothing has changed.", job.id, job.reused_from)
         elif job.slurm_job_id and job.state != State.CREATED:
-            as_sent = replace(each.plan, queue=job.queue, price=Price.from_dict(job.price), packers=job.packers)
-            request = describe_request(as_sent, job.size)
+            request = describe_request(each.plan, job.size, (job.queue, Price.from_dict(job.price), job.packers))
             cluster = job.routed_to or known_as
             log.info(
                 "Submitted %s as Slurm job %s%s: %s",
