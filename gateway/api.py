@@ -1,6 +1,6 @@
-"""`Gateway`: the front of every operation. The command line and the dashboard use nothing below it.
+"""`Gateway` declares every operation, as `operations.py` explains.
 
-Each operation is imported when first used, since login nodes import from slow disks.
+What an operation needs is imported when it is first used, since login nodes import from slow disks.
 """
 
 from __future__ import annotations
@@ -15,14 +15,16 @@ import logging
 import math
 import os
 import time
+from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overload
 
 from gateway.errors import InputError, Problem, UnwritableError
 from gateway.lifecycle.states import ACTIVE, states_named
+from gateway.operations import Operation, operation
 from gateway.results import (
     Budget,
     CachedImage,
@@ -56,6 +58,7 @@ from gateway.util.units import as_seconds, parse_since
 
 if TYPE_CHECKING:
     from gateway.context import Context
+    from gateway.remote.files import Piece
     from gateway.remote.routing import Router
     from gateway.store.tables import JobRow
     from gateway.submission.prepare import Options
@@ -80,81 +83,6 @@ class SubmitOptions(TypedDict, total=False):
     force: bool
 
 
-_NEED_NO_WRITING = {
-    *("list", "status", "wait", "tasks", "outputs", "cancel", "usage", "exec", "port_forward", "dry_run"),
-    *(
-        "_log_chunks",
-        "measurements",
-        "entrance",
-        "recorded",
-        "search",
-        "count_by_state",
-        "run_info",
-        "extras",
-        "log_window",
-        "log_piece",
-        "log_matches",
-        "search_runs",
-    ),
-    *("locate_output", "requested", "queues", "balance", "runs", "results"),
-}
-
-
-_ALSO_ROUTED = {"_log_chunks", "_as_author", "_watch", "_read"}
-_MADE_OF_OTHERS = {"run", "logs", "log_chunks", "chosen", "as_author", "remote", "is_here"}
-
-
-def operations(cls: type[T]) -> type[T]:
-    """Has every public method run on the right cluster, and explain a full disk or a wrong argument."""
-    for name, method in list(vars(cls).items()):
-        if inspect.isfunction(method) and (name in _ALSO_ROUTED or not name.startswith("_")):
-            here = _or_on_a_copy(with_plain_errors(method)) if name in _NEED_NO_WRITING else method
-            setattr(cls, name, with_plain_errors(here if name in _MADE_OF_OTHERS else _routed(here)))
-    return cls
-
-
-def _routed(method: Callable[..., T]) -> Callable[..., T]:
-    @functools.wraps(method)
-    def run(gateway: Gateway, *arguments: Any, **options: Any) -> T:
-        if gateway._router is None:
-            return method(gateway, *arguments, **options)
-        named = inspect.signature(method).bind(gateway, *arguments, **options).arguments
-        given = {name: value for name, value in named.items() if name not in ("self", "selection")}
-        result: T = gateway._router.call(method.__name__, given | named.get("selection", {}), gateway._call_here)
-        return result
-
-    return run
-
-
-def _or_on_a_copy(method: Callable[..., T]) -> Callable[..., T]:
-    """Where the database cannot be written, runs the method on a copy of it."""
-
-    @functools.wraps(method)
-    def run(gateway: Gateway, *arguments: Any, **options: Any) -> T:
-        from gateway.store.database import Database
-
-        if method.__name__ == "tasks" and gateway._stand_in:  # That is where the last refresh went.
-            return method(gateway._stand_in, *arguments, **options)
-        gateway._stand_in = None
-        why = "A suspended gateway command holds the database. Resume or end it."
-        if not Database(gateway._config.home).is_stalled():
-            try:
-                return method(gateway, *arguments, **options)
-            except UnwritableError as error:
-                why = str(error)
-        stand_in = copy.copy(gateway)
-        vars(stand_in).pop("_reader", None)
-        with plain_storage_errors():
-            stand_in._context = gateway._open(on_a_copy=True)
-        result = method(stand_in, *arguments, **options)
-        gateway._stand_in = stand_in
-        logging.getLogger("gateway").warning(why)
-        return result
-
-    return run
-
-
-@operations
 class Gateway:
     """Submits and follows jobs as the current user.
 
@@ -169,15 +97,50 @@ class Gateway:
         clusters = read_clusters(personal_file())
         under_slurm = None if cluster in clusters.over_ssh else cluster
         self._config = dataclasses.replace(Config.load(home, site_file), cluster=under_slurm)
-        self._stand_in: Gateway | None = None
+        self._last_copy: Gateway | None = None
         self._router: Router | None = None
         if clusters.over_ssh:
             from gateway.remote.routing import Router
 
-            self._router = Router(clusters, cluster, self._config.home, self._config.site.slurm.bin_dir)
+            self._router = Router(clusters, cluster, self._config, self._call_here)
 
-    def _call_here(self, method: str, arguments: Mapping[str, Any]) -> Any:
-        return getattr(self._here, method)(**arguments)
+    def _perform(
+        self, declared: Operation, method: Callable[..., Any], arguments: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
+        """Every call of an operation comes through here."""
+        if self._router:
+            given = inspect.signature(method).bind(self, *arguments, **options).arguments
+            del given["self"]
+            given |= given.pop("selection", {})
+            return self._router.call(declared, given)
+        if declared.database == "rereads" and self._last_copy:
+            return method(self._last_copy, *arguments, **options)
+        if declared.database in ("reads", "rereads"):
+            return self._or_on_a_copy(lambda gateway: method(gateway, *arguments, **options))
+        return method(self, *arguments, **options)
+
+    def _or_on_a_copy(self, call: Callable[[Self], T]) -> T:
+        """Where the database cannot be written, makes the call on a copy of it."""
+        from gateway.store.database import Database
+
+        self._last_copy = None
+        why = "A suspended gateway command holds the database. Resume or end it."
+        if not Database(self._config.home).is_stalled():
+            try:
+                with plain_storage_errors():
+                    return call(self)
+            except UnwritableError as error:
+                why = str(error)
+        on_a_copy = copy.copy(self)
+        vars(on_a_copy).pop("_reader", None)
+        on_a_copy._context = self._open(on_a_copy=True)
+        result = call(on_a_copy)
+        self._last_copy = on_a_copy
+        logging.getLogger("gateway").warning(why)
+        return result
+
+    def _call_here(self, name: str, arguments: Mapping[str, Any]) -> Any:
+        return getattr(self._here, name)(**arguments)
 
     @functools.cached_property
     def _here(self) -> Gateway:
@@ -208,6 +171,7 @@ class Gateway:
 
         return file_schema()
 
+    @operation("none", sends=("source", "defaults"))
     def validate(
         self, source: Source, *, overrides: Overrides = None, base: StrPath | None = None
     ) -> builtins.list[JobSpec]:
@@ -216,6 +180,7 @@ class Gateway:
 
         return [plan.spec for plan in plan_run(self._request(source, overrides, base), self._config)]
 
+    @operation("none", sends=("source", "defaults"))
     def render(self, source: Source, *, overrides: Overrides = None, base: StrPath | None = None) -> str:
         """The script that `submit` would send. Needs no Slurm."""
         from gateway.plan.planner import plan_run
@@ -228,6 +193,7 @@ class Gateway:
     def submit(self, source: JobSpec, **options: Unpack[SubmitOptions]) -> Job: ...
     @overload
     def submit(self, source: Any, **options: Unpack[SubmitOptions]) -> builtins.list[Job]: ...
+    @operation("writes", sends=("source", "defaults", "key"))
     def submit(
         self,
         source: Source,
@@ -269,6 +235,7 @@ class Gateway:
         jobs = self._as_results(rows)
         return jobs[0] if isinstance(source, JobSpec) else jobs
 
+    @operation("reads", sends=("source", "defaults"))
     def dry_run(
         self,
         source: Source,
@@ -291,6 +258,7 @@ class Gateway:
     def run(self, source: JobSpec, **options: Unpack[SubmitOptions]) -> JobDetail: ...
     @overload
     def run(self, source: Any, **options: Unpack[SubmitOptions]) -> builtins.list[JobDetail]: ...
+    @with_plain_errors
     def run(self, source: Any, **options: Unpack[SubmitOptions]) -> JobDetail | builtins.list[JobDetail]:
         """Submits like `submit`, and waits for the end.
 
@@ -300,6 +268,7 @@ class Gateway:
         with self._as_author([submitted] if isinstance(submitted, Job) else submitted):
             return self.wait(submitted)
 
+    @operation("writes", by="job", sends=("defaults", "key"))
     def clone(
         self,
         job: JobRef,
@@ -313,6 +282,7 @@ class Gateway:
         """Submits a past job again, with the image that it ran, unless `pull` or `rebuild_image` asks for today's."""
         return self._clone(job, self._with_cluster(overrides), key=key, pull=pull, rebuild=rebuild_image, force=force)
 
+    @operation("writes", by="run", sends=("defaults", "key"))
     def clone_run(
         self,
         run: JobRef,
@@ -332,6 +302,7 @@ class Gateway:
             return self._as_results(clone(self._context, ids[0], self._with_cluster(overrides), options))
         return self._as_results(clone_run(self._context, ids, self._with_cluster(overrides), options))
 
+    @operation("writes", by="jobs", in_steps=True, check="_tries")
     def retry(self, jobs: Jobs, *, overrides: Overrides = None, fresh: bool = False) -> builtins.list[Job]:
         """Runs again what did not succeed in a job, sweep or run, and the jobs that ran without its results.
 
@@ -339,12 +310,14 @@ class Gateway:
         """
         return self._retry(jobs, overrides, fresh=fresh)
 
+    @operation("rereads", by="job")
     def tasks(self, job: JobRef) -> builtins.list[Task]:
         """A sweep's tasks, as of the last refresh."""
         from gateway.reporting.details import tasks_of
 
         return tasks_of(self._context, self._ids(job)[0])
 
+    @operation("reads", by="job")
     def results(self, job: JobRef, *, sort: str | None = None, descending: bool = False) -> builtins.list[Result]:
         """Each task's values and last metrics. `sort` names a metric or a variable.
 
@@ -354,6 +327,7 @@ class Gateway:
 
         return results_of(self._context, self._reader.result_id(job), sort, descending=descending)
 
+    @operation("reads")
     def runs(
         self, *, name: str | None = None, since: Since = None, until: Since = None, limit: int | None = 50
     ) -> builtins.list[Run]:
@@ -362,6 +336,7 @@ class Gateway:
 
         return list_runs(self._context, name, _epoch(since) or 0, _epoch(until) or math.inf, limit)
 
+    @operation("reads")
     def list(
         self,
         *,
@@ -393,6 +368,7 @@ class Gateway:
     def status(self, jobs: JobRef) -> JobDetail: ...  # type: ignore[overload-overlap]
     @overload
     def status(self, jobs: Iterable[JobRef]) -> builtins.list[JobDetail]: ...
+    @operation("reads", by="jobs")
     def status(self, jobs: Jobs) -> JobDetail | builtins.list[JobDetail]:
         """Jobs in full, as they stand now, with why they wait or failed.
 
@@ -411,6 +387,7 @@ class Gateway:
         progress: Progress = ...,
         project: str | None = ...,
     ) -> builtins.list[JobDetail]: ...
+    @operation("reads", by="jobs", in_steps=True)
     def wait(
         self,
         jobs: Jobs | None = None,
@@ -428,6 +405,7 @@ class Gateway:
         jobs = self._chosen(jobs, project)
         return _shaped_like(jobs, self._reader.wait(jobs, _limit(timeout), progress))
 
+    @with_plain_errors
     def logs(
         self,
         job: JobRef,
@@ -455,6 +433,7 @@ class Gateway:
         data = (interleave(each.stream, each.text).encode(errors="surrogateescape") for each in chunks)
         return codecs.iterdecode(data, "utf-8", "replace")
 
+    @operation("reads", by="job", in_steps=True)
     def outputs(self, job: JobRef, *, to: StrPath | None = None) -> builtins.list[Output]:
         """What a job has kept so far, each with its size and the state of the job or task that wrote it.
 
@@ -469,6 +448,7 @@ class Gateway:
     def cancel(
         self, jobs: Iterable[JobRef] | None = ..., *, tasks: Iterable[int] | None = ..., project: str | None = ...
     ) -> builtins.list[Job]: ...
+    @operation("reads", by="jobs")  # On a copy, a cancel lasts through the job's folder.
     def cancel(
         self, jobs: Jobs | None = None, *, tasks: Iterable[int] | None = None, project: str | None = None
     ) -> Job | builtins.list[Job]:
@@ -486,6 +466,7 @@ class Gateway:
     def hold(self, jobs: JobRef) -> Job: ...  # type: ignore[overload-overlap]
     @overload
     def hold(self, jobs: Iterable[JobRef] | None = ..., *, project: str | None = ...) -> builtins.list[Job]: ...
+    @operation("writes", by="jobs")
     def hold(self, jobs: Jobs | None = None, *, project: str | None = None) -> Job | builtins.list[Job]:
         """Keeps waiting jobs from starting."""
         return self._set_hold(self._chosen(jobs, project), held=True)
@@ -494,10 +475,12 @@ class Gateway:
     def release(self, jobs: JobRef) -> Job: ...  # type: ignore[overload-overlap]
     @overload
     def release(self, jobs: Iterable[JobRef] | None = ..., *, project: str | None = ...) -> builtins.list[Job]: ...
+    @operation("writes", by="jobs")
     def release(self, jobs: Jobs | None = None, *, project: str | None = None) -> Job | builtins.list[Job]:
         """Lets held jobs start."""
         return self._set_hold(self._chosen(jobs, project), held=False)
 
+    @operation("reads", by="job", in_steps=True)
     def exec(self, job: JobRef, command: str | Sequence[str] = (), *, worker: int = 0, task: int | None = None) -> int:
         """Runs a command, or else a shell, in a running container, on our standard streams. Returns its exit code."""
         from gateway.interactive.entrance import find_entrance
@@ -505,6 +488,7 @@ class Gateway:
 
         return execute(find_entrance(self._context, self._ids(job, one_active=True)[0], worker, task), _words(command))
 
+    @operation("writes", by="job", sends=("source",), in_steps=True)
     def shell(
         self,
         source: Source = None,
@@ -523,6 +507,7 @@ class Gateway:
 
         return run_shell(self._context, *self._shell_request(source, overrides, base, job, task), task, _words(command))
 
+    @operation("reads", by="job", in_steps=True)
     def port_forward(
         self,
         job: JobRef,
@@ -538,6 +523,7 @@ class Gateway:
 
         forward_port(self._context, self._ids(job, one_active=True)[0], worker, task, port, local_port, ready)
 
+    @operation("writes")
     def sync(self) -> builtins.list[Job]:
         """Refreshes every job, submits what was cut short or held back, and sends alerts. Returns the active jobs."""
         from gateway.alerts.delivery import AlertSender
@@ -545,18 +531,21 @@ class Gateway:
 
         return sync(self._context, AlertSender(self._context).deliver)
 
+    @operation("reads")
     def queues(self, *, all: bool = False, all_clusters: bool = False) -> builtins.list[QueueInfo]:
         """The queues that this user may use, or `all`, with what is free in them now."""
         from gateway.views.queues import describe_queues
 
         return [queue for queue in describe_queues(self._context, all_clusters=all_clusters) if queue.allowed or all]
 
+    @operation("reads")
     def balance(self) -> builtins.list[Budget]:
         """This user's accounts, and the budgets that their jobs count against."""
         from gateway.submission.budgets import own_budgets
 
         return own_budgets(self._context.on_chosen_cluster())
 
+    @operation("reads")
     def usage(
         self, *, by: str = "project", since: Since = None, until: Since = None, project: str | None = None
     ) -> builtins.list[UsageRow]:
@@ -565,12 +554,14 @@ class Gateway:
 
         return usage(self._context, by, _epoch(since) or 0, _epoch(until) or math.inf, project)
 
+    @operation("none")
     def install_sync(self) -> str:
         """Has cron run `sync` every five minutes. Returns the line in the crontab."""
         from gateway.maintenance.sync import install_sync
 
         return install_sync(self._config)
 
+    @operation("writes")
     def prune(self, *, older_than: Duration, dry_run: bool = False) -> builtins.list[Job]:
         """Removes the jobs that ended that long ago, with their folders, and returns them."""
         from gateway.context import Context
@@ -581,12 +572,14 @@ class Gateway:
             context = self._context
         return prune(context, _seconds("older_than", older_than), dry_run=dry_run)
 
+    @operation("writes", by="jobs", check="_check_removal")
     def remove(self, jobs: Jobs) -> builtins.list[Job]:
         """Deletes jobs that have ended, with their other tries, logs and outputs. Returns them."""
         from gateway.maintenance.prune import remove
 
         return remove(self._context, self._ids(listed(jobs)))
 
+    @operation("writes", sends=("defaults",))
     def doctor(
         self, *, run: bool = False, queue: str | None = None, image: str | None = None, timeout: Duration | None = None
     ) -> builtins.list[Check]:
@@ -596,6 +589,7 @@ class Gateway:
 
         return examine(self._config, Trial(queue, image, _limit(timeout)) if run else None)
 
+    @operation("writes")
     def rebuild(self) -> int:
         """Restores a deleted or damaged database from the job folders. Returns how many jobs came back."""
         from gateway.context import Context
@@ -603,6 +597,7 @@ class Gateway:
 
         return rebuild(Context(self._config))
 
+    @operation("writes", sends=("defaults",))
     def pull_image(
         self, name: str, *, registry: str | None = None, registry_auth: str | None = None, queue: str | None = None
     ) -> CachedImage:
@@ -611,6 +606,7 @@ class Gateway:
 
         return pull_image(self._context, name, registry, registry_auth, queue)
 
+    @operation("writes", sends=("source", "defaults"))
     def build_image(
         self,
         source: Source,
@@ -625,30 +621,35 @@ class Gateway:
 
         return build_images(self._context, self._request(source, overrides, base), pull=pull, rebuild=rebuild_image)
 
+    @operation("reads")
     def list_images(self) -> builtins.list[CachedImage]:
         """The user's cached images and the site's."""
         from gateway.maintenance.images import list_images
 
         return list_images(self._context)
 
+    @operation("writes")
     def prune_images(self, *, older_than: Duration = 0, dry_run: bool = False) -> builtins.list[CachedImage]:
         """Removes the user's images that no active job uses, and returns them."""
         from gateway.maintenance.images import prune_images
 
         return prune_images(self._context, _seconds("older_than", older_than), dry_run=dry_run)
 
+    @operation("reads")
     def list_volumes(self) -> builtins.list[Volume]:
         """The user's volumes, with their sizes and the active jobs that use them."""
         from gateway.maintenance.volumes import list_volumes
 
         return list_volumes(self._context)
 
+    @operation("writes")
     def remove_volume(self, name: str) -> None:
         """Deletes a volume and all that it holds. Refuses one that an active job uses."""
         from gateway.maintenance.volumes import remove_volume
 
         remove_volume(self._context, name)
 
+    @operation("none")
     def datasets(self) -> builtins.list[DatasetInfo]:
         """The site's catalogue and the user's own."""
         return [
@@ -656,47 +657,33 @@ class Gateway:
             for name, entry in sorted(self._config.datasets.items())
         ]
 
+    @operation("none")
     def set_secret(self, name: str, value: str) -> None:
         """Stores or replaces a value that jobs name under `secrets`."""
         Secrets(self._config.home).write(name, value)
 
+    @operation("none")
     def list_secrets(self) -> builtins.list[str]:
         """The names of the user's secrets."""
         return Secrets(self._config.home).names()
 
+    @operation("none")
     def remove_secret(self, name: str) -> None:
         """Removes a secret. A queued job that needs it will fail to launch."""
         Secrets(self._config.home).remove(name)
 
-    def _request(self, source: Source, overrides: Overrides, base: StrPath | None) -> RunRequest:
-        return read_request(source, self._with_cluster(overrides), Path(base) if base else None)
+    # These operations serve the methods above, and `Executor`.
 
-    def _with_cluster(self, overrides: Overrides) -> Mapping[str, Any]:
-        if not (cluster := self._config.cluster):
-            return overrides or {}
-        return (Flags if isinstance(overrides, Flags) else dict)({**(overrides or {}), "cluster": cluster})
-
-    def _goes_over_ssh(self, cluster: str | None) -> bool:
-        """For `Executor`: whether a job with this field would."""
-        return self._router is not None and self._router.place_for(cluster) != LOCAL
-
-    def _known(self, references: Collection[str]) -> builtins.list[str]:
-        return self._reader.known(references)
-
-    def _retry(
-        self, jobs: Jobs, overrides: Overrides = None, known: Collection[str] | None = None, *, fresh: bool = False
-    ) -> builtins.list[Job]:
-        from gateway.submission.retry import retry
-
-        ids = self._ids(listed(jobs))
-        return self._summaries(retry(self._context, ids, self._with_cluster(overrides), known, fresh=fresh))
-
+    @operation("writes", by="jobs", in_steps=True)
     def _as_author(self, jobs: Sequence[Job]) -> AbstractContextManager[None]:
+        """A caller that waits for what it has submitted holds this. Meanwhile the same request means new jobs."""
         from gateway.submission.idempotency import as_author
 
         return as_author(self._context, jobs)
 
+    @operation("reads", by="job", in_steps=True)
     def _log_chunks(self, job: JobRef, **selection: Any) -> Iterator[LogChunk]:
+        """Gives what `logs` does, but byte for byte, and with the source of each chunk."""
         return (
             LogChunk(
                 file.attempt,
@@ -707,6 +694,123 @@ class Gateway:
             )
             for file, data, moment in self._reader.log_pieces(job, **selection)
         )
+
+    @operation("writes", by="jobs", in_steps=True)
+    def _watch(self, jobs: Sequence[str]) -> Iterator[builtins.list[Job]]:
+        """Yields the jobs at short intervals until they have ended, or an empty list if nothing has changed."""
+        from gateway.reconcile.wait import watch
+
+        seen = None
+        for rows in watch(self._context, jobs):
+            yield [] if rows is seen else self._as_results(seen := rows)
+
+    @operation("reads", by="job")
+    def _read(self, job: JobRef, name: str) -> bytes | None:
+        """Reads a file in the folder of a job, or of the one that it reuses."""
+        from gateway.store.folders import JobFolder
+
+        return JobFolder(Path(self._context.load([self._reader.result_id(job)])[0].folder)).read(name)
+
+    # These are the steps into which `remote/` splits an operation.
+
+    @operation("reads")
+    def _known(self, references: Collection[str]) -> builtins.list[str]:
+        return self._reader.known(references)
+
+    @operation("writes", by="jobs", sends=("defaults",))
+    def _retry(
+        self, jobs: Jobs, overrides: Overrides = None, known: Collection[str] | None = None, *, fresh: bool = False
+    ) -> builtins.list[Job]:
+        from gateway.submission.retry import retry
+
+        ids = self._ids(listed(jobs))
+        return self._summaries(retry(self._context, ids, self._with_cluster(overrides), known, fresh=fresh))
+
+    @operation("writes", by="jobs")
+    def _check_removal(self, jobs: Jobs) -> None:
+        from gateway.maintenance.prune import remove
+
+        remove(self._context, self._ids(listed(jobs)), dry_run=True)
+
+    @operation("none")
+    def _snapshot_limit(self) -> int:
+        return self._config.site.snapshot_limit
+
+    @operation("reads", by="jobs")
+    def _ids_to_wait_for(self, jobs: Jobs | None, project: str | None) -> builtins.list[str]:
+        return self._reader.ids(self._chosen(jobs, project))
+
+    @operation("reads", by="job")
+    def _job_or_run_id(self, job: JobRef) -> str:
+        """Returns the id of a job, or of a run of several."""
+        first, *others = self._reader.ids([job])
+        return self._context.load([first])[0].run_id if others else first
+
+    @operation("reads", by="job")
+    def _active_id(self, job: JobRef) -> str:
+        return self._ids(job, one_active=True)[0]
+
+    @operation("reads", by="jobs")
+    def _tries(self, jobs: Jobs) -> builtins.list[str]:
+        from gateway.submission.retry import tries_in_runs_of
+
+        return tries_in_runs_of(self._context, self._ids(listed(jobs)))
+
+    @operation("writes", by="job", sends=("source", "defaults", "key"))
+    def _start_shell(self, key: str, **asked: Any) -> Job:
+        from gateway.interactive.shell import start_shell
+
+        request, options = self._shell_request(**asked)
+        return self._as_results(start_shell(self._context, request, dataclasses.replace(options, key=key)))[0]
+
+    @operation("writes", by="job")
+    def _until_running(self, job: str) -> None:
+        from gateway.interactive.shell import until_running
+
+        until_running(self._context, job)
+
+    @operation("none", by="job")
+    def _marked_log_chunks(
+        self, job: JobRef, marks: dict[str, Any], **selection: Any
+    ) -> Iterator[tuple[LogChunk, Any]]:
+        """Each chunk comes with the marks that it has moved. Given them all, a later call goes on from there."""
+        moved: dict[str, Any] = {}
+        for chunk in self._log_chunks(job, marks=ChainMap(moved, marks), **selection):
+            yield chunk, moved
+            marks |= moved
+            moved.clear()
+
+    @operation("reads", by="job")
+    def _output_names(self, job: JobRef) -> builtins.list[Output]:
+        return self._reader.outputs(job).as_copies()
+
+    @operation("reads", by="job")
+    def _output_pieces(self, job: JobRef, name: str = "", offset: int = 0) -> Iterator[Piece]:
+        """Starts at that offset in that file."""
+        from gateway.remote.files import pieces_of
+
+        files = self._reader.outputs(job).files()
+        rest = sorted(each for each in files if each >= name)
+        return (piece for each in rest for piece in pieces_of(each, files[each], offset if each == name else 0))
+
+    # The rest are helpers, and run on this host.
+
+    def _request(self, source: Source, overrides: Overrides, base: StrPath | None) -> RunRequest:
+        request = read_request(source, self._with_cluster(overrides), Path(base) if base else None)
+        if self._config.known_as is None:
+            return request
+        from gateway.remote.projects import as_received
+
+        return as_received(request, self._config.personal)
+
+    def _with_cluster(self, overrides: Overrides) -> Mapping[str, Any]:
+        if not (cluster := self._config.cluster):
+            return overrides or {}
+        return (Flags if isinstance(overrides, Flags) else dict)({**(overrides or {}), "cluster": cluster})
+
+    def _goes_over_ssh(self, cluster: str | None) -> bool:
+        """Tells `Executor` whether a job that names this cluster leaves this host."""
+        return self._router is not None and self._router.place_for(cluster) != LOCAL
 
     def _shell_request(
         self,
@@ -737,20 +841,6 @@ class Gateway:
         if jobs is None:
             raise InputError("No job is named. Name one, or give project.")
         return jobs
-
-    def _watch(self, jobs: Sequence[str]) -> Iterator[builtins.list[Job]]:
-        """For `Executor`: at short intervals until they have ended, the jobs, or none if nothing has changed."""
-        from gateway.reconcile.wait import watch
-
-        seen = None
-        for rows in watch(self._context, jobs):
-            yield [] if rows is seen else self._as_results(seen := rows)
-
-    def _read(self, job: JobRef, name: str) -> bytes | None:
-        """For `Executor`: a file in the folder of a job, or of the one that it reuses."""
-        from gateway.store.folders import JobFolder
-
-        return JobFolder(Path(self._context.load([self._reader.result_id(job)])[0].folder)).read(name)
 
     def _set_hold(self, jobs: Jobs, *, held: bool) -> Job | builtins.list[Job]:
         from gateway.reconcile.control import set_hold

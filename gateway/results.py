@@ -1,6 +1,7 @@
 """What the gateway reports. `--json` prints the same fields."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from datetime import UTC, datetime
@@ -310,7 +311,7 @@ class Check:
     """Every failure and warning has one."""
 
 
-# Only `FrontEndGateway` returns the classes below, so they may change from one release to the next.
+# Only `front_end/` returns the classes below, so they may change from one release to the next.
 
 
 @dataclass(frozen=True)
@@ -368,11 +369,59 @@ class JobExtras:
 
 
 @dataclass(frozen=True)
+class GpuSample:
+    index: int
+    percent: int
+    memory_mb: int
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One node's use in the `seconds` before `time`, which counts from the epoch."""
+
+    time: int
+    attempt: int
+    seconds: int
+    cpu_percent: int
+    """Of the CPUs that the job has on the node."""
+    memory_mb: float
+    peak_memory_mb: float
+    """In this attempt so far, like `peak_scratch_mb`."""
+    memory_limit_mb: int
+    """0 if there is none."""
+    scratch_mb: float
+    peak_scratch_mb: float
+    gpus: tuple[GpuSample, ...]
+
+
+@dataclass
+class Metrics:
+    last: dict[str, Any] = field(default_factory=dict)
+    """Each key's last value. One that is no finite number, such as NaN, is None."""
+    history: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    broken_lines: int = 0
+
+
+def is_number(value: object) -> bool:
+    return type(value) in (int, float) and abs(value) < 1e300  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
 class Measurements:
     id: str
-    metrics: Any
-    samples: dict[int, list[Any]]
-    """As `store/metrics.py` and `store/samples.py` read them."""
+    metrics: Metrics
+    samples: dict[int, list[Sample]]
+
+
+@dataclass(frozen=True)
+class SiteUsage:
+    group: str | None
+    jobs: int
+    """Each task of a sweep is one."""
+    users: int
+    cpu_hours: float
+    gpu_hours: float
+    tokens: float
 
 
 @dataclass(frozen=True)

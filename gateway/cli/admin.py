@@ -1,7 +1,6 @@
 """`gateway admin`."""
 
 import functools
-import shlex
 import sys
 from collections.abc import Callable
 from datetime import datetime
@@ -13,18 +12,17 @@ import click
 from gateway.cli.common import (
     Since,
     chosen_cluster,
-    chosen_remote,
     csv_option,
     examples,
+    gateway_over_ssh,
     json_option,
     print_json,
     print_lines,
     printable,
     report,
     say,
+    show_progress,
 )
-from gateway.errors import InputError
-from gateway.util.files import gateway_home
 
 
 @click.group(
@@ -39,8 +37,9 @@ def _on_the_cluster(command: Callable[..., int | None]) -> Callable[..., int | N
 
     @functools.wraps(command)
     def run(**options: Any) -> int | None:
-        if remote := chosen_remote():
-            return remote.run_command(sys.argv[1:], terminal=False)
+        if gateway := gateway_over_ssh():
+            return gateway.run_command_there(sys.argv[1:])
+        show_progress()
         return command(chosen_cluster(), **options)
 
     return run
@@ -50,17 +49,9 @@ def _on_the_cluster(command: Callable[..., int | None]) -> Callable[..., int | N
 @_on_the_cluster
 def init(cluster: str | None) -> None:
     """Print a commented site file made from the cluster's partitions, nodes, QOS and rules."""
-    from gateway.admin.inventory import for_cluster, take_inventory, tools_of
-    from gateway.admin.starter import starter_file
-    from gateway.site.config import Config
+    from gateway.front_end.admin import starter_site_file
 
-    # The present file only says where Slurm is, and a missing or broken one is a reason to be here.
-    try:
-        config = Config.load(personal=False)
-    except InputError:
-        config = Config(gateway_home())
-    inventory = take_inventory(tools_of(for_cluster(config, cluster)))
-    click.echo(starter_file(inventory, config.site.slurm.bin_dir), nl=False)
+    click.echo(starter_site_file(cluster), nl=False)
 
 
 @admin.command(epilog=examples("gateway admin check", "gateway admin check new-site.yaml --json"))
@@ -70,30 +61,16 @@ def init(cluster: str | None) -> None:
 @_on_the_cluster
 def check(cluster: str | None, file: Path | None, run: bool, as_json: bool) -> int:
     """Hold FILE, or else the site file, and the site.d beside it against the cluster. Exit 1 on a mismatch."""
-    from gateway.admin.check import check_site
-    from gateway.admin.inventory import for_cluster, take_inventory, tools_of
-    from gateway.site.config import Config
-    from gateway.util.units import count_of
+    from gateway.front_end.admin import check_site_file
 
-    config = for_cluster(whole := Config.load(site_file=file, personal=False), cluster)
-    findings = check_site(config, take_inventory(tools_of(config)), run=run)
-    if left_out := sorted(whole.site.queues.keys() - config.site.queues.keys()):
-        say(f"Not checked, since they lead to another cluster: {', '.join(left_out)}. Use --cluster for them.")
+    findings, verdict = check_site_file(cluster, file, run=run)
     if as_json:
         print_json(findings)
     else:
         for finding in findings:
             click.echo(printable(f"{'Warning: ' if finding.severity == 'warning' else ''}{finding}"))
-    mismatches = sum(finding.severity == "mismatch" for finding in findings)
-    warnings = f", with {count_of(len(findings) - mismatches, 'warning')}" if len(findings) > mismatches else ""
-    if not config.site_document.source:
-        verdict = f", and {mismatches} of them cannot be used" if mismatches else ""
-        say(f'There is no {config.site_file}, so each partition is a queue{verdict}. "gateway admin init" prints one.')
-    elif mismatches:
-        say(f"{config.site_file} does not match the cluster in {count_of(mismatches, 'place')}{warnings}.")
-    else:
-        say(f"{config.site_file} matches the cluster{warnings}.")
-    return 1 if mismatches else 0
+    say(verdict)
+    return 1 if any(finding.severity == "mismatch" for finding in findings) else 0
 
 
 @admin.command(
@@ -113,28 +90,17 @@ def budget(
     cluster: str | None, name: str | None, tokens: str | None, user: str | None, apply: bool, as_json: bool
 ) -> None:
     """Show budgets, or print the sacctmgr command that sets one. A token is one billing unit for an hour."""
-    from gateway.admin.budgets import Ledger, parse_tokens
-    from gateway.admin.inventory import for_cluster, may_hide_accounts
     from gateway.cli.views import show_budgets
+    from gateway.front_end.admin import list_budgets, set_budget
     from gateway.results import plain
-    from gateway.site.config import Config
-    from gateway.submission.budgets import budget_of
 
     if (apply or tokens is not None) and (name is None or tokens is None):
         raise click.UsageError("To set a budget, give an ACCOUNT or PROJECT and then TOKENS.")
-    minutes = None if tokens is None else parse_tokens(tokens)
-    ledger = Ledger.read(for_cluster(Config.load(), cluster))
     if name is None or tokens is None:
-        budgets = [budget_of(each, ledger.site) for each in ledger.select(name, user)]
+        budgets = list_budgets(cluster, name, user)
         print_json(budgets) if as_json else show_budgets(budgets)
-        if may_hide_accounts(ledger.settings):
-            say("PrivateData may hide some from you. Root sees them all.")
         return
-    change = ledger.change(name, user, minutes)
-    for caution in ledger.cautions(name, change):
-        say(f"Warning: {caution}")
-    held = ledger.apply(change) if apply else change.subjects(ledger.known)
-    budgets, command = [budget_of(each, ledger.site) for each in held], shlex.join(change.command)
+    command, budgets = set_budget(cluster, name, user, tokens, apply=apply)
     if as_json:
         print_json({"command": command, "applied": apply, "budgets": plain(budgets)})
     elif apply:
@@ -155,20 +121,18 @@ def budget(
 @_on_the_cluster
 def usage(cluster: str | None, by: str, since: datetime, as_csv: bool, prometheus: bool, as_json: bool) -> None:
     """Show what all users' gateway jobs have used, from Slurm's accounting."""
-    from gateway.admin.inventory import for_cluster, tools_of
-    from gateway.admin.usage import SiteUsage, as_prometheus, site_usage
     from gateway.cli.views import print_usage_csv, show_site_usage
-    from gateway.site.config import Config
+    from gateway.front_end.admin import usage_for_prometheus, usage_of_site
+    from gateway.results import SiteUsage
 
     if as_csv + prometheus + as_json > 1:
         raise click.UsageError("Give one of --csv, --prometheus and --json.")
-    rows, cautions = site_usage(tools_of(for_cluster(Config.load(), cluster)), by, since.timestamp())
-    for caution in cautions:
-        say(f"Warning: {caution}")
+    if prometheus:
+        print_lines(usage_for_prometheus(cluster, by, since))
+        return
+    rows = usage_of_site(cluster, by, since)
     if as_csv:
         print_usage_csv(by, rows, SiteUsage)
-    elif prometheus:
-        print_lines(as_prometheus(by, rows))
     else:
         report(rows, as_json, lambda _: show_site_usage(by, rows), "No gateway job has run in that time.")
 

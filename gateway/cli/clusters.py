@@ -1,8 +1,5 @@
 """`gateway cluster`, and the command that answers at the far end."""
 
-import base64
-import json
-import os
 from collections.abc import Callable
 
 import click
@@ -26,7 +23,7 @@ def add(name: str, host: str | None, ssh: str | None, program: str | None, as_de
 
     HOST is what you give to ssh, and defaults to NAME.
     """
-    from gateway.remote.setup import add_cluster
+    from gateway.front_end.clusters import add_cluster
 
     say(add_cluster(name, host or ssh or name, program, as_default=as_default))
 
@@ -36,7 +33,7 @@ def add(name: str, host: str | None, ssh: str | None, program: str | None, as_de
 def list_clusters(as_json: bool) -> None:
     """List your clusters, and whether a connection to each is open."""
     from gateway.cli.terminal import print_table
-    from gateway.remote.setup import listed_clusters
+    from gateway.front_end.clusters import listed_clusters
 
     found = listed_clusters()
     rows = (
@@ -51,7 +48,7 @@ def list_clusters(as_json: bool) -> None:
 @click.argument("name")
 def remove(name: str) -> None:
     """Take a cluster off your list. Its jobs go on, and their record stays there."""
-    from gateway.remote.setup import remove_cluster
+    from gateway.front_end.clusters import remove_cluster
 
     remove_cluster(name)
     say(f'Removed the cluster "{name}".')
@@ -62,18 +59,13 @@ def remove(name: str) -> None:
 @click.pass_context
 def serve(context: click.Context, coded_command: str | None) -> object:
     """Answer a gateway at the other end of ssh, or run one command for it."""
-    from gateway.remote.wire import MARK
+    from gateway.front_end.server import receive_command, serve
 
     if coded_command is None:
-        from gateway.remote.server import serve
-
         serve({"_ui": _serve_dashboard})
         return 0
-    for descriptor in (1, 2):
-        if not os.isatty(descriptor):
-            os.write(descriptor, MARK + b"\n")
     context.meta["served"] = True
-    root, words = context.find_root().command, json.loads(base64.b16decode(coded_command))
+    root, words = context.find_root().command, receive_command(coded_command)
     with root.make_context("gateway", words, parent=context) as inner:
         return root.invoke(inner)
 

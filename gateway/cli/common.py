@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from gateway.front_end import FrontEndGateway
-    from gateway.remote.client import Remote
+    from gateway.front_end.gateway import FrontEndGateway
     from gateway.results import Job
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -91,20 +90,22 @@ def chosen_cluster() -> str | None:
 
 
 def open_gateway() -> FrontEndGateway:
-    from gateway.remote.warming import warm_up
+    from gateway.front_end.warming import warm_up
 
     warm_up(cluster := chosen_cluster())
-    from gateway.front_end import FrontEndGateway
+    from gateway.front_end.gateway import FrontEndGateway
 
     show_progress()
     return FrontEndGateway(cluster=cluster, over_ssh=not is_served())
 
 
-def chosen_remote() -> Remote | None:
-    """Without a cluster behind ssh, it needs no site file."""
-    from gateway.remote.warming import has_ssh_clusters
+def gateway_over_ssh() -> FrontEndGateway | None:
+    """Returns None if the chosen cluster is this host's. For a user without ssh clusters, it reads no site file."""
+    from gateway.front_end.warming import has_ssh_clusters
 
-    return open_gateway().remote() if has_ssh_clusters() and not is_served() else None
+    if is_served() or not has_ssh_clusters():
+        return None
+    return gateway if (gateway := open_gateway()).is_over_ssh() else None
 
 
 def print_json(value: Any) -> None:

@@ -2,28 +2,17 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import click
 
 from gateway.cli.common import F, examples
-from gateway.errors import GatewayError
 
 
 def complete_jobs(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-    from gateway.store.completion import ids_starting_with
-    from gateway.util.files import gateway_home, require_own_home
+    from gateway.front_end.completion import complete_id
 
-    if not ((home := gateway_home()) / "gateway.db").exists():  # The site may have moved it, which is slow to read.
-        from gateway.site.config import Config
-
-        with suppress(GatewayError):
-            home = Config.load().home
-    with suppress(GatewayError):
-        require_own_home(home)
-        return ids_starting_with(home, start)
-    return []
+    return complete_id(start)
 
 
 def job_argument(name: str, **settings: Any) -> Callable[[F], F]:

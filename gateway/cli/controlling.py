@@ -24,7 +24,7 @@ from gateway.cli.completion import job_argument
 from gateway.errors import WaitTimeoutError
 
 if TYPE_CHECKING:
-    from gateway.front_end import FrontEndGateway
+    from gateway.front_end.gateway import FrontEndGateway
     from gateway.results import Job, JobRef
 
 _choosing_jobs = stacked(

@@ -9,9 +9,9 @@ import click
 from gateway.cli.common import printable
 from gateway.cli.terminal import print_table, styled, styled_state
 from gateway.cli.views import bar, state_cell
+from gateway.formatting import runtime
 from gateway.lifecycle.states import State
 from gateway.results import JobDetail, Task
-from gateway.util.formatting import runtime
 
 _BAR_WIDTH = 30
 _DEEPEST_INDENT = 12

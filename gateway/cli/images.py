@@ -71,7 +71,7 @@ def prune_images(older_than: int | None, dry_run: bool, as_json: bool) -> None:
 
 def _show(images: Sequence[CachedImage]) -> None:
     from gateway.cli.terminal import print_table
-    from gateway.util.formatting import ago
+    from gateway.formatting import ago
     from gateway.util.units import format_size
 
     rows = (

@@ -112,7 +112,7 @@ def status(jobs: Sequence[str], tasks: bool, state: Sequence[str], as_json: bool
             show_run(group)
         alone = [job for job in found if job.run_id not in runs]
         own = [job for job in alone if job.folder]
-        tails = {job.id: gateway.extras(job, None).log_tail for job in own if (job.tasks or {}).get(State.FAILED)}
+        tails = {job.id: gateway.failed_task_tail(job) for job in own if (job.tasks or {}).get(State.FAILED)}
         alone = [replace(job, log_tail=tails.get(job.id, job.log_tail)) for job in alone]
         show_details(alone, {each.id: each for each in (gateway.measurements(own) if own else ())})
         for listed in filter(None, task_lists.values()):

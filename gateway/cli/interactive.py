@@ -11,8 +11,8 @@ from typing import Any
 import click
 
 from gateway.cli.common import (
-    chosen_remote,
     examples,
+    gateway_over_ssh,
     json_option,
     open_gateway,
     print_json,
@@ -130,13 +130,13 @@ def ui(port: int | None, socket_file: str | None) -> None:
     token = secrets.token_urlsafe(32)
     _tidy_up_on_signals()
     show_progress()
-    if not (remote := chosen_remote()):
+    if not (gateway := gateway_over_ssh()):
         load_dashboard()(port, _DASHBOARD_PORT, socket_file, token, ready)
     elif socket_file:
         raise click.UsageError("Over ssh the dashboard opens on a port of this computer. Leave out --socket.")
     else:
         with suppress(KeyboardInterrupt):
-            remote.serve_dashboard(port, _DASHBOARD_PORT, token, ready)
+            gateway.serve_dashboard_there(port, _DASHBOARD_PORT, token, ready)
 
 
 def load_dashboard() -> Callable[..., None]:

@@ -104,7 +104,7 @@ def doctor(run: bool, queue: str | None, image: str | None, timeout: int | None,
     try:
         gateway = open_gateway()
     except InputError as error:
-        from gateway.front_end import FrontEndGateway
+        from gateway.front_end.gateway import FrontEndGateway
 
         checks = FrontEndGateway.doctor_without_site(error, run=run)
     else:

@@ -73,7 +73,7 @@ def _cells(run: Run) -> list[Any]:
 
 def _show_runs(found: Sequence[Run]) -> None:
     from gateway.cli.terminal import print_table, styled_state
-    from gateway.util.formatting import ago
+    from gateway.formatting import ago
     from gateway.util.units import format_amount, format_duration
 
     rows = (

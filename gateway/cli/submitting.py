@@ -33,7 +33,7 @@ from gateway.cli.overrides import TakesArgs, job_options, named_after_image, ove
 from gateway.errors import GatewayError, InputError
 
 if TYPE_CHECKING:
-    from gateway.front_end import FrontEndGateway
+    from gateway.front_end.gateway import FrontEndGateway
     from gateway.results import Job, Preview
 
 EXIT_OWN_FAILURE = 125

@@ -13,13 +13,23 @@ from typing import Any
 
 import click
 
+from gateway import formatting
 from gateway.cli.common import printable
 from gateway.cli.terminal import print_table, styled, styled_state
-from gateway.results import Attempt, Budget, Job, JobDetail, Measurements, QueueInfo, Task, UsageRow
-from gateway.store.metrics import Metrics
-from gateway.store.samples import Sample
-from gateway.util import formatting
-from gateway.util.formatting import ago, describe_amounts, describe_qos, describe_rates, local_time, runtime
+from gateway.formatting import ago, describe_amounts, describe_qos, describe_rates, local_time, runtime
+from gateway.results import (
+    Attempt,
+    Budget,
+    Job,
+    JobDetail,
+    Measurements,
+    Metrics,
+    QueueInfo,
+    Sample,
+    SiteUsage,
+    Task,
+    UsageRow,
+)
 from gateway.util.units import count_of, format_amount, format_size
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -226,7 +236,7 @@ def show_usage(by: str, rows: Sequence[UsageRow]) -> None:
     print_table((by.upper(), "JOBS", "CPU HOURS", "GPU HOURS", "TOKENS", "CPU USED", "MEMORY USED"), cells)
 
 
-def show_site_usage(by: str, rows: Sequence[Any]) -> None:
+def show_site_usage(by: str, rows: Sequence[SiteUsage]) -> None:
     cells = ((printable(row.group or "-"), *map(_number, astuple(row)[1:])) for row in rows)
     print_table((by.upper(), "JOBS", "USERS", "CPU HOURS", "GPU HOURS", "TOKENS"), cells)
 

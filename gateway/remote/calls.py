@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from gateway.errors import ClusterUnreachableError, GatewayError, InputError
-from gateway.remote.ssh import DidNotStartError, Link, Session
+from gateway.remote.ssh import Channel, DidNotStartError, Link
 from gateway.remote.wire import Message, error_in
 from gateway.site.clusters import SshCluster
 
@@ -26,7 +26,7 @@ _LONGEST_PAUSE = 15
 class Call:
     method: str
     arguments: dict[str, Any]
-    """Read anew for each try, so that the caller can say where to go on."""
+    """They are read anew for each try, so that the caller can say where to go on."""
     callbacks: Mapping[str, Callable[[Any], object]] = field(default_factory=dict)
     watches: bool = False
     """It changes nothing, and may last for ever. It ends with its connection, and never stops trying."""
@@ -41,38 +41,38 @@ class InterruptedThere(KeyboardInterrupt):
 
 
 class Line:
-    """The sessions with one cluster. Each call takes an idle one, so threads and nested calls do not wait."""
+    """The channels to one cluster. Each call takes an idle one, so threads and nested calls do not wait."""
 
     def __init__(self, cluster: SshCluster) -> None:
         self.link = Link(cluster)
-        self._idle: list[Session] = []
+        self._idle: list[Channel] = []
         self._has_answered = False
 
     def warm_up(self) -> None:
         """Over a connection that is open already, has the far end start while this one does."""
         with suppress(GatewayError, OSError):
             if not self._idle and self.link.is_open():
-                self._idle.append(Session(self.link))
+                self._idle.append(Channel(self.link))
 
     def greeting(self) -> Message:
-        session = self._take()
-        self._idle.append(session)
-        return session.greeting
+        channel = self._take()
+        self._idle.append(channel)
+        return channel.greeting
 
     def ask(self, call: Call) -> Any:
         *_, result = self.stream(call)
         return result
 
     def stream(self, call: Call) -> Iterator[Any]:
-        """The items of a method that yields, or else its one result."""
+        """Yields the items of a method that yields, or else its one result."""
         down_since, pause = None, 0.1
         while True:
             try:
                 call.before_try()
-                session = self._take()
+                channel = self._take()
                 if call.watches:
                     down_since, pause = None, 0.1
-                yield from self._converse(session, call)
+                yield from self._exchange(channel, call)
                 return
             except ClusterUnreachableError as error:
                 if down_since is None and self._has_answered:
@@ -85,37 +85,37 @@ class Line:
             time.sleep(pause)
             pause = min(pause * 2, _LONGEST_PAUSE)
 
-    def _take(self) -> Session:
+    def _take(self) -> Channel:
         try:
-            session = self._idle.pop()
+            channel = self._idle.pop()
         except IndexError:
             self.link.open()
-            session = Session(self.link)
+            channel = Channel(self.link)
         try:
-            session.greet()
+            channel.greet()
         except BaseException as error:
-            session.close()
+            channel.close()
             if not (isinstance(error, DidNotStartError) and self.link.logs_in):
                 raise
             self.link.logs_in = False
             return self._take()
         self._has_answered = True
-        return session
+        return channel
 
-    def _converse(self, session: Session, call: Call) -> Iterator[Any]:
+    def _exchange(self, channel: Channel, call: Call) -> Iterator[Any]:
         about = {"callbacks": list(call.callbacks), "watches": call.watches, "known_as": self.link.cluster.name}
         try:
-            session.send({"call": call.method, "arguments": call.arguments, **about, **call.extras})
-            while not (message := _next_of_note(session, call)).keys() & {"result", "end", "error"}:
+            channel.send({"call": call.method, "arguments": call.arguments, **about, **call.extras})
+            while not (message := _next_answer(channel, call)).keys() & {"result", "end", "error"}:
                 yield message["item"]
         except KeyboardInterrupt:
-            heard = not call.watches and _interrupt(session, call)
-            session.close()
+            heard = not call.watches and _interrupt(channel, call)
+            channel.close()
             raise InterruptedThere if heard else KeyboardInterrupt from None
         except BaseException:
-            session.close()
+            channel.close()
             raise
-        self._idle.append(session)
+        self._idle.append(channel)
         if "error" in message:
             raise _as_local(error_in(message), message.get("base"), call.base)
         if "result" in message:
@@ -127,10 +127,10 @@ def line_to(cluster: SshCluster) -> Line:
     return Line(cluster)
 
 
-def _next_of_note(session: Session, call: Call) -> Message:
-    """Sees to what the far end says on the way."""
+def _next_answer(channel: Channel, call: Call) -> Message:
+    """Handles the log lines, callbacks and requests for files that come before it."""
     while True:
-        message = session.receive()
+        message = channel.receive()
         if "log" in message:
             log.log(message["level"], "%s", message["log"])
         elif "callback" in message:
@@ -141,16 +141,16 @@ def _next_of_note(session: Session, call: Call) -> Message:
             for name in message["needs"]:
                 if name in call.extras["stamps"]:
                     for piece in pieces_of(name, call.base / name):
-                        session.send({"piece": piece})
-            session.send({"piece": None})
+                        channel.send({"piece": piece})
+            channel.send({"piece": None})
         else:
             return message
 
 
-def _interrupt(session: Session, call: Call) -> bool:
+def _interrupt(channel: Channel, call: Call) -> bool:
     with suppress(GatewayError, ValueError):
-        session.send({"interrupt": True})
-        return "interrupted" in _next_of_note(session, replace(call, base=None))
+        channel.send({"interrupt": True})
+        return "interrupted" in _next_answer(channel, replace(call, base=None))
     return False
 
 

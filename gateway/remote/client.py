@@ -1,4 +1,4 @@
-"""The gateway on one cluster behind ssh. Most methods are simply called there; those below need more."""
+"""The gateway on one cluster behind ssh. Most operations are simply called there, and the others take steps."""
 
 import hashlib
 import logging
@@ -12,6 +12,7 @@ from typing import Any
 
 from gateway.errors import ClusterUnreachableError, GatewayError, InputError, WaitTimeoutError
 from gateway.lifecycle.states import Reason
+from gateway.operations import OPERATIONS, Operation
 from gateway.remote.calls import Call, InterruptedThere, line_to
 from gateway.remote.journal import pending
 from gateway.remote.wire import as_line
@@ -24,8 +25,6 @@ log = logging.getLogger("gateway")
 
 Arguments = dict[str, Any]
 
-_SUBMITTING = ("submit", "clone", "clone_run", "_start_shell")
-_USING_DEFAULTS = (*_SUBMITTING, "retry", "validate", "render", "dry_run", "build_image", "pull_image", "doctor")
 _NEED_THE_FOLDER = ("build", "script", "matrix", "mounts", "reuse")
 
 
@@ -33,25 +32,13 @@ class Remote:
     def __init__(self, cluster: SshCluster, home: Path) -> None:
         self.name, self._line, self._home = cluster.name, line_to(cluster), home
 
-    def call(self, method: str, arguments: Arguments) -> Any:
-        special: dict[str, Callable[..., Any]] = {
-            "retry": self._retry,
-            "wait": self._wait,
-            "_log_chunks": self._log_chunks,
-            "_watch": lambda **given: self._line.stream(Call("_watch", given, watches=True)),
-            "_as_author": self._as_author,
-            "outputs": self._outputs,
-            "exec": self._exec,
-            "shell": self._shell,
-            "port_forward": self._port_forward,
-        }
-        return special[method](**arguments) if method in special else self._ask(method, **arguments)
-
-    def greeting(self) -> Arguments:
-        return self._line.greeting()
+    def call(self, operation: Operation, arguments: Arguments) -> Any:
+        if operation.in_steps:
+            return getattr(self, f"_{operation.name.lstrip('_')}")(**arguments)
+        return self._ask(operation.name, **arguments)
 
     def run_command(self, words: Sequence[str], *, terminal: bool) -> int:
-        self.greeting()  # It explains a gateway that is missing, or too old.
+        self._line.greeting()  # It explains a gateway that is missing, or of another version.
         return self._line.link.run_command(words, terminal=terminal)
 
     def serve_dashboard(self, port: int | None, usual_port: int, token: str, ready: Callable[[int], None]) -> None:
@@ -59,15 +46,15 @@ class Remote:
 
     def _ask(self, method: str, /, **arguments: Any) -> Any:
         call = self._prepared(method, arguments)
-        if method in _SUBMITTING and arguments.get("key") is None:
+        if "key" in OPERATIONS[method].sends and arguments.get("key") is None:
             return self._once(call, lambda: {"key": f"ssh-{os.urandom(8).hex()}"})
         return self._line.ask(call)
 
     def _prepared(self, method: str, arguments: Arguments) -> Call:
-        call = Call(method, arguments)
-        if method in _USING_DEFAULTS:
+        call, sends = Call(method, arguments), OPERATIONS[method].sends
+        if "defaults" in sends:
             call.extras["defaults"] = read_personal(personal_file(), "[a-z_]+")
-        if "source" in arguments and arguments.get("job") is None:
+        if "source" in sends and arguments.get("job") is None:
             self._attach_base_folder(call)
         return call
 
@@ -117,15 +104,18 @@ class Remote:
             return result
 
     def _retry(self, **arguments: Any) -> Any:
-        call = replace(self._prepared("retry", arguments), method="_retry")
+        call = self._prepared("_retry", arguments)
         return self._once(call, lambda: {"known": self._ask("_tries", jobs=arguments["jobs"])})
 
     def _as_author(self, jobs: Sequence[str]) -> AbstractContextManager[None]:
         return nullcontext()
 
+    def _watch(self, jobs: Sequence[str]) -> Iterator[list[Job]]:
+        return self._line.stream(Call("_watch", {"jobs": jobs}, watches=True))
+
     def _wait(self, jobs: Any = None, timeout: Any = None, progress: Any = None, project: str | None = None) -> Any:
         """A name could mean another job after a reconnection, so it waits for ids."""
-        ids = self._ask("_pin", jobs=jobs, project=project)
+        ids = self._ask("_ids_to_wait_for", jobs=jobs, project=project)
         call = Call("wait", {"jobs": ids[0] if isinstance(jobs, JobRef) and project is None else ids}, watches=True)
         call.callbacks = {"progress": progress} if progress else {}
         began, tries = time.monotonic(), iter([True])
@@ -142,7 +132,7 @@ class Remote:
 
     def _log_chunks(self, job: JobRef, **selection: Any) -> Iterator[LogChunk]:
         marks: Arguments = {}
-        pinned = {"job": self._ask("_pin_one", job=job), "marks": marks}
+        pinned = {"job": self._ask("_job_or_run_id", job=job), "marks": marks}
         call = Call("_marked_log_chunks", selection | pinned, watches=selection.get("follow", False))
 
         def chunks() -> Iterator[LogChunk]:
@@ -159,7 +149,7 @@ class Remote:
 
         if to is None:
             return list(self._ask("outputs", job=job))
-        folder, job = Path(os.path.abspath(to)), self._ask("_pin_one", job=job)
+        folder, job = Path(os.path.abspath(to)), self._ask("_job_or_run_id", job=job)
         copies = self._ask("_output_names", job=job)
         call = Call("_output_pieces", {"job": job})
         with replacing(folder, (each.name for each in copies), self._home) as partial:
@@ -173,7 +163,7 @@ class Remote:
     ) -> int:
         words = ["/bin/sh", "-c", command] if isinstance(command, str) and command else command
         options = [f"--worker={worker}", *([] if task is None else [f"--task={task}"]), *flags]
-        job_id = self._ask("_one_active", job=job)
+        job_id = self._ask("_active_id", job=job)
         return self.run_command(["exec", *options, "--", job_id, *words], terminal=os.isatty(0) and os.isatty(1))
 
     def _shell(self, command: str | Sequence[str] = (), **request: Any) -> int:
@@ -188,7 +178,7 @@ class Remote:
     def _port_forward(
         self, job: JobRef, port: int, local_port: int | None = None, ready: Any = None, **which: Any
     ) -> None:
-        there = {"job": self._ask("_one_active", job=job), "port": port, "local_port": 0, **which}
+        there = {"job": self._ask("_active_id", job=job), "port": port, "local_port": 0, **which}
         self._forward(Call("port_forward", there), local_port, port, ready)
 
     def _forward(self, call: Call, port: int | None, usual_port: int, ready: Callable[[int], None] | None) -> None:
@@ -200,5 +190,5 @@ class Remote:
 
 
 def _leaves(link: str, base: Path) -> bool:
-    """One that leads nowhere here may be meant for the cluster."""
+    """A link that leads nowhere here may be meant for the cluster."""
     return os.path.exists(link) and not Path(link).resolve().is_relative_to(base)

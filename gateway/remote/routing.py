@@ -3,26 +3,28 @@
 import logging
 import re
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+import time
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from gateway.errors import ClusterUnreachableError, GatewayError, InputError, UnknownJobError, suggest
+from gateway.errors import ClusterUnreachableError, GatewayError, InputError, UnknownJobError, WaitTimeoutError, suggest
 from gateway.lifecycle.states import ON_NODES
+from gateway.operations import OPERATIONS, Operation
 from gateway.remote.client import Arguments, Remote
 from gateway.remote.journal import Whereabouts
-from gateway.results import Job, JobRef, Run
+from gateway.results import Job, JobRef, Run, listed
 from gateway.site.clusters import LOCAL, Clusters
+from gateway.site.config import Config
 from gateway.util.ids import JOB_ID
 from gateway.util.programs import search_path
+from gateway.util.units import as_seconds, format_duration
 
 log = logging.getLogger("gateway")
 
 Here = Callable[[str, Arguments], Any]
-"""Calls a method on this host."""
+"""Calls an operation on this host."""
 
-_TAKING_A_SOURCE = ("validate", "render", "submit", "dry_run", "shell", "build_image")
 _SUFFIX = re.compile(r"(?=.*[0-9])[a-z][a-z0-9]{7}")
 
 
@@ -33,34 +35,34 @@ class NoClusterChosenError(InputError):
 class Router:
     """A place is the name of a cluster behind ssh, or `LOCAL` for this host's Slurm and the clusters under it."""
 
-    def __init__(self, clusters: Clusters, chosen: str | None, home: Path, slurm_folder: str | None) -> None:
-        self._clusters, self._chosen, self._home, self._slurm_folder = clusters, chosen, home, slurm_folder
-        self._whereabouts = Whereabouts(home)
+    def __init__(self, clusters: Clusters, chosen: str | None, config: Config, here: Here) -> None:
+        self._clusters, self._chosen, self._config, self._here = clusters, chosen, config, here
+        self._whereabouts = Whereabouts(config.home)
 
-    def call(self, method: str, arguments: Arguments, here: Here) -> Any:
-        def ask(place: str, changed: Mapping[str, Any] = {}, name: str = method) -> Any:
-            given = {**arguments, **changed} if name == method else dict(changed)
-            result = here(name, given) if place == LOCAL else self.remote(place).call(name, _with_ids(given))
-            self._whereabouts.note(_ids_in(result), place)
-            return result
-
-        if method in _TAKING_A_SOURCE and arguments.get("job") is None:
-            return ask(self._place_of_request(arguments))
+    def call(self, operation: Operation, arguments: Arguments) -> Any:
+        if operation.by and (jobs := arguments.get(operation.by)) is not None:
+            try:
+                return self._ask_about(operation, operation.by, arguments)
+            except (UnknownJobError, NoClusterChosenError, ClusterUnreachableError) as error:
+                if not self._search(_references(jobs), error):
+                    raise
+            return self._ask_about(operation, operation.by, arguments)
+        if "source" in operation.sends:
+            return self._ask(self._place_of_request(arguments), operation, arguments)
         if arguments.get("all_clusters"):
-            return self._ask_all(method, arguments, ask)
-        if not (name := next((each for each in ("job", "jobs", "run") if arguments.get(each) is not None), None)):
-            return ask(self.usual_place)
-        if not isinstance(arguments[name], JobRef):
-            arguments[name] = list(arguments[name])
-        try:
-            return self._ask_about(name, arguments, ask)
-        except (UnknownJobError, NoClusterChosenError, ClusterUnreachableError) as error:
-            if not self._search(_references(arguments[name]), ask, error):
-                raise
-        return self._ask_about(name, arguments, ask)
+            return self._ask_all(operation, arguments)
+        return self._ask(self.usual_place, operation, arguments)
+
+    def _ask(self, place: str, operation: Operation, arguments: Arguments) -> Any:
+        if place == LOCAL:
+            result = self._here(operation.name, arguments)
+        else:
+            result = self.remote(place).call(operation, _with_ids(arguments, operation.by))
+        self._whereabouts.note(_ids_in(result), place)
+        return result
 
     def remote(self, place: str) -> Remote:
-        return Remote(self._clusters.over_ssh[place], self._home)
+        return Remote(self._clusters.over_ssh[place], self._config.home)
 
     @property
     def usual_place(self) -> str:
@@ -71,7 +73,7 @@ class Router:
 
     @cached_property
     def _has_slurm(self) -> bool:
-        return bool(self._slurm_folder or shutil.which("sbatch", path=search_path()))
+        return bool(self._config.site.slurm.bin_dir or shutil.which("sbatch", path=search_path()))
 
     @property
     def _places(self) -> list[str]:
@@ -118,22 +120,42 @@ class Router:
     def place_of_job(self, reference: str) -> str:
         return self._known_place(reference) or self.usual_place
 
-    def _ask_about(self, name: str, arguments: Arguments, ask: Callable[..., Any]) -> Any:
-        jobs, references = arguments[name], _references(arguments[name])
-        if isinstance(jobs, JobRef):
-            return ask(self.place_of_job(references[0]))
-        groups: dict[str, list[JobRef]] = {self.usual_place: []} if arguments.get("project") or not jobs else {}
-        for job, reference in zip(jobs, references, strict=True):
+    def _ask_about(self, operation: Operation, by: str, arguments: Arguments) -> Any:
+        jobs, references = arguments[by], _references(arguments[by])
+        groups: dict[str, list[JobRef]] = {self.usual_place: []} if arguments.get("project") or not references else {}
+        for job, reference in zip(listed(jobs), references, strict=True):
             groups.setdefault(self.place_of_job(reference), []).append(job)
         if len(groups) == 1:
-            return ask(next(iter(groups)))
-        found = []
-        for at, (place, group) in enumerate(groups.items()):
-            found += ask(place, {name: group} | ({"project": None} if at and "project" in arguments else {}))
+            return self._ask(next(iter(groups)), operation, arguments)
+        if operation.check:
+            for place, group in groups.items():
+                self._ask(place, OPERATIONS[operation.check], {by: group})
+        found = self._ask_each(operation, {place: arguments | {by: group} for place, group in groups.items()})
         order = {reference: at for at, reference in enumerate(references)}
         return sorted(found, key=lambda each: order.get(getattr(each, "id", ""), len(order)))
 
-    def _search(self, references: Iterable[str], ask: Callable[..., Any], first: GatewayError) -> bool:
+    def _ask_each(self, operation: Operation, calls: dict[str, Arguments]) -> list[Any]:
+        """Asks one cluster after another. They share one timeout, and a project is looked for only on the first."""
+        began, found, done = time.monotonic(), [], list[str]()
+        for place, arguments in calls.items():
+            timeout = arguments.get("timeout")
+            if done and timeout is not None:
+                arguments["timeout"] = max(as_seconds(timeout) - (time.monotonic() - began), 0)
+            if done:
+                arguments.pop("project", None)
+            try:
+                found += self._ask(place, operation, arguments)
+            except GatewayError as error:
+                if isinstance(error, WaitTimeoutError) and done and timeout is not None:
+                    waited = format_duration(as_seconds(timeout))
+                    raise WaitTimeoutError(f"Jobs on {place} are still active after {waited}.") from error
+                if operation.check and done:
+                    log.warning('"%s" is done on %s, and has stopped on %s.', operation.name, ", ".join(done), place)
+                raise
+            done.append(place)
+        return found
+
+    def _search(self, references: Iterable[str], first: GatewayError) -> bool:
         """Looks on every cluster for the ids that were not submitted from here. Returns whether it found any.
 
         An id may be on a cluster that does not answer, so that is then the error.
@@ -144,20 +166,20 @@ class Router:
         for place in (place for place in self._places if place != asked):
             if missing := [each for each in unknown if not self._known_place(each)]:
                 try:
-                    self._whereabouts.note(ask(place, {"references": missing}, "_known"), place)
+                    self._whereabouts.note(self._ask(place, OPERATIONS["_known"], {"references": missing}), place)
                 except GatewayError as error:
                     failure = error
         if failure and not all(map(self._known_place, unknown)):
             raise failure
         return any(map(self._known_place, unknown))
 
-    def _ask_all(self, method: str, arguments: Arguments, ask: Callable[..., Any]) -> list[Any]:
+    def _ask_all(self, operation: Operation, arguments: Arguments) -> list[Any]:
         offset, limit = arguments.get("offset", 0), arguments.get("limit", 50)
-        page = {"offset": 0, "limit": limit and offset + limit} if method == "list" else {}
+        page = {"offset": 0, "limit": limit and offset + limit} if operation.name == "list" else {}
         found, failures = [], []
         for place in self._places:
             try:
-                found += ask(place, page)
+                found += self._ask(place, operation, arguments | page)
             except InputError:
                 raise
             except GatewayError as error:
@@ -166,7 +188,7 @@ class Router:
             raise ClusterUnreachableError("\n".join(failures))
         for failure in failures:
             log.warning("%s", failure)
-        if method != "list":
+        if not page:
             return found
         found = list({job.id: job for job in found}.values())  # Two names may lead to one record.
         found.sort(key=lambda job: (job.state.ended, job.state not in ON_NODES, -job.created_at.timestamp()))
@@ -174,14 +196,13 @@ class Router:
 
 
 def _references(jobs: Any) -> list[str]:
-    return [job.id if isinstance(job, Job) else str(job) for job in ([jobs] if isinstance(jobs, JobRef) else jobs)]
+    return [job.id if isinstance(job, Job) else str(job) for job in listed(jobs)]
 
 
-def _with_ids(arguments: Arguments) -> Arguments:
-    named = {name: jobs for name in ("job", "jobs", "run") if (jobs := arguments.get(name)) is not None}
-    return arguments | {
-        name: _references(jobs)[0] if isinstance(jobs, JobRef) else _references(jobs) for name, jobs in named.items()
-    }
+def _with_ids(arguments: Arguments, by: str | None) -> Arguments:
+    if by is None or (jobs := arguments.get(by)) is None:
+        return dict(arguments)
+    return arguments | {by: _references(jobs)[0] if isinstance(jobs, JobRef) else _references(jobs)}
 
 
 def _ids_in(result: Any) -> list[str]:

@@ -1,8 +1,9 @@
-"""The system's ssh: one shared connection to each cluster, and sessions with the gateway at its far end."""
+"""The system's ssh: one shared connection to each cluster, and channels to the gateway at its far end."""
 
 import base64
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from typing import IO
 
 from gateway import __version__
 from gateway.errors import ClusterUnreachableError, GatewayError
-from gateway.remote.wire import MARK, PROTOCOL, Message, NewerMessageError, as_line, read_message
+from gateway.remote.wire import MARK, PROTOCOL, Message, as_line, read_message
 from gateway.site.clusters import SshCluster
 from gateway.util.files import make_folder
 
@@ -46,7 +47,7 @@ class Link:
     def __init__(self, cluster: SshCluster) -> None:
         self.cluster = cluster
         self.logs_in = True
-        """False once the login shell has ended without our command, as when its profile ends in "exec zsh"."""
+        """It turns false once the login shell has ended without our command, as when its profile ends in "exec zsh"."""
 
     @cached_property
     def _ssh(self) -> list[str]:
@@ -77,13 +78,13 @@ class Link:
             command, shown = [*self._ssh, "-T", "--", self.cluster.ssh, "true"], sys.stderr.isatty()
             code = subprocess.call(command, stdin=subprocess.DEVNULL, stdout=said, stderr=None if shown else said)
             if code == _SSH_FAILED:
-                raise self.unreachable(_last_words(said) or "ssh failed.")
+                raise self.unreachable(_last_line(said) or "ssh failed.")
 
     def unreachable(self, words: str) -> ClusterUnreachableError:
         return ClusterUnreachableError(f'{self.cluster.name} is unreachable: {words} Try "ssh {self.cluster.ssh}".')
 
     def serve_line(self, words: Sequence[str] = ()) -> str:
-        """For any user's shell. A login shell finds Slurm and the record as the user does. It gets no input."""
+        """The line suits any shell. A login shell, which gets no input, finds Slurm and the record as usual."""
         coded = base64.b16encode(json.dumps(list(words)).encode()).decode() if words else ""
         inner = f"PATH=\\$PATH:\\$HOME/.local/bin; exec {self.cluster.gateway} serve {coded} <&3 3<&-"
         return f"""sh -c 'exec bash {"-lc" if self.logs_in else "-c"} "{inner}" 3<&0 </dev/null'"""
@@ -107,7 +108,7 @@ class Link:
                 ssh.terminate()
 
 
-class Session:
+class Channel:
     """One gateway process at the far end, which answers one call after another."""
 
     def __init__(self, link: Link) -> None:
@@ -128,9 +129,13 @@ class Session:
         if self.greeting:
             return
         name, greeting = self._link.cluster.name, self.receive()
-        if greeting["protocol"] != PROTOCOL:
-            versions = f"The gateway on {name} is version {greeting['version']}, and this one is {__version__}."
-            raise GatewayError(f"{versions} Upgrade {'this one' if greeting['protocol'] > PROTOCOL else 'that one'}.")
+        theirs, ours = _release(greeting["protocol"], greeting["version"]), _release(PROTOCOL, __version__)
+        if theirs != ours:
+            age, which = ("newer", "this one") if theirs > ours else ("older", "that one")
+            raise GatewayError(
+                f"The gateway on {name} (version {greeting['version']}, protocol {greeting['protocol']}) is {age} than "
+                f"this one (version {__version__}, protocol {PROTOCOL}), and both must be the same. Upgrade {which}."
+            )
         self.greeting = greeting
 
     def send(self, message: Message | bytes) -> None:
@@ -143,17 +148,12 @@ class Session:
 
     def receive(self) -> Message:
         assert self._ssh.stdout
-        try:
-            message = read_message(self._ssh.stdout)
-        except NewerMessageError as error:
-            name = self._link.cluster.name
-            raise GatewayError(f"The gateway on {name} is newer, and has sent {error}. Upgrade this one.") from None
-        if message is None:
+        if (message := read_message(self._ssh.stdout)) is None:
             raise self._why_closed()
         return message
 
     def _why_closed(self) -> GatewayError:
-        cluster, code, words = self._link.cluster, self._ssh.wait(), _last_words(self._said)
+        cluster, code, words = self._link.cluster, self._ssh.wait(), _last_line(self._said)
         if self.greeting or code == _SSH_FAILED or not 0 <= code < 128:
             return self._link.unreachable("the connection dropped." if self.greeting or not words else words)
         if code in _NOT_FOUND:
@@ -162,6 +162,10 @@ class Session:
             return GatewayError(f"The gateway on {cluster.name} is too old to be used over ssh. Upgrade that one.")
         cure = f"Check that this works: ssh {cluster.ssh} \"bash -lc '{cluster.gateway} --version'\""
         return DidNotStartError(f"The gateway on {cluster.name} did not start. {words} {cure}")
+
+
+def _release(protocol: int, version: str) -> list[int]:
+    return [protocol, *map(int, re.findall("[0-9]+", version))]
 
 
 def _end(ssh: subprocess.Popen[bytes], said: IO[bytes]) -> None:
@@ -174,7 +178,7 @@ def _quietly(command: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
     return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
 
 
-def _last_words(said: IO[bytes]) -> str:
+def _last_line(said: IO[bytes]) -> str:
     said.seek(0)
     lines = said.read().decode(errors="replace").strip().splitlines()
     return f"{lines[-1][:300].rstrip('.')}." if lines else ""

@@ -5,7 +5,7 @@ import json
 import os
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from datetime import datetime, timedelta
 from enum import Enum
 from importlib import import_module
@@ -15,32 +15,25 @@ from typing import IO, Any
 
 from gateway import errors
 from gateway.errors import GatewayError, InputError
+from gateway.operations import MOST_ITEMS
 
-PROTOCOL = 1
-"""Raised only by a change that an older end would misread. New methods, arguments and fields need none."""
+PROTOCOL = 2
+"""Both ends must have the same. Raise it when an operation, an argument or a field of a result changes."""
 MARK = b"\x1egateway\x1f"
 
 Message = dict[str, Any]
 
-_MOST_ITEMS = 1_000_000
 # Classes that are not named here are in `gateway.results`.
 _MODULES = {
     "Blank": "spec.document",
     "Bundle": "spec.request",
     "Document": "spec.document",
     "Flags": "spec.request",
-    "GpuSample": "store.samples",
     "JobSpec": "spec.job",
-    "Metrics": "store.metrics",
     "Piece": "remote.files",
     "PipelineSpec": "spec.request",
     "Problem": "errors",
-    "Sample": "store.samples",
 }
-
-
-class NewerMessageError(GatewayError):
-    """It holds a kind of value that this end has never heard of."""
 
 
 def as_line(message: Message) -> bytes:
@@ -48,7 +41,7 @@ def as_line(message: Message) -> bytes:
 
 
 def read_message(stream: IO[bytes]) -> Message | None:
-    """None once the connection has closed."""
+    """Returns None once the connection has closed."""
     while (line := stream.readline()).endswith(b"\n"):
         if text := line.partition(MARK)[2]:
             return dict(json.loads(text, object_hook=_decoded))
@@ -79,7 +72,7 @@ def _encoded(value: Any) -> Any:
         plain = {key: _encoded(each) for key, each in value.items()}
         return {"$": kind, "is": plain} if kind == "Flags" else plain
     if isinstance(value, Iterable):
-        return [_encoded(each) for each in islice(value, _MOST_ITEMS)]
+        return [_encoded(each) for each in islice(value, MOST_ITEMS)]
     raise InputError(f"{value!r:.60} cannot be sent to a cluster. Use text, numbers, lists and mappings.")
 
 
@@ -93,24 +86,17 @@ def _decoded(found: dict[str, Any]) -> Any:
         return datetime.fromisoformat(value)
     if name == "pairs":
         return {tuple(key) if isinstance(key, list) else key: each for key, each in value}
-    try:
-        kind = getattr(import_module(f"gateway.{_MODULES.get(name, 'results')}"), name)
-        if hasattr(kind, "model_validate"):
-            return kind.model_validate(value)
-        if not is_dataclass(kind):
-            return kind(value)
-        # An older end leaves out the fields that came after it, and a newer one adds some.
-        needed = {each.name: None for each in fields(kind) if each.default is each.default_factory is MISSING}
-        return kind(**needed | {each.name: value[each.name] for each in fields(kind) if each.name in value})  # type: ignore[operator]
-    except (AttributeError, ValueError):
-        raise NewerMessageError(f"{name} {value!r:.60}") from None
+    kind = getattr(import_module(f"gateway.{_MODULES.get(name, 'results')}"), name)
+    if hasattr(kind, "model_validate"):
+        return kind.model_validate(value)
+    return kind(**value) if hasattr(kind, "__dataclass_fields__") else kind(value)
 
 
 def error_as_message(error: GatewayError) -> Message:
-    kinds = [each.__name__ for each in type(error).__mro__]
-    return {"error": str(error), "kinds": kinds, "problems": getattr(error, "problems", ())}
+    kind = next(each for each in type(error).__mro__ if each.__module__ == errors.__name__)
+    return {"error": str(error), "kind": kind.__name__, "problems": getattr(error, "problems", ())}
 
 
 def error_in(message: Message) -> GatewayError:
-    kind: type[GatewayError] = next(getattr(errors, name) for name in message["kinds"] if hasattr(errors, name))
+    kind: type[GatewayError] = getattr(errors, message["kind"])
     return kind(*message["problems"] or [message["error"]])

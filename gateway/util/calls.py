@@ -5,13 +5,15 @@ import inspect
 import types
 import typing
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from gateway.errors import GatewayError, InputError, Problem
 from gateway.util.files import plain_storage_errors
 
+F = TypeVar("F", bound=Callable[..., Any])
 
-def with_plain_errors(method: Callable[..., Any]) -> Callable[..., Any]:
+
+def with_plain_errors(method: F) -> F:
     @functools.wraps(method)
     def call(*arguments: Any, **options: Any) -> Any:
         try:
@@ -26,7 +28,7 @@ def with_plain_errors(method: Callable[..., Any]) -> Callable[..., Any]:
             raise
         return _plainly(result) if inspect.isgenerator(result) else result
 
-    return call
+    return cast(F, call)
 
 
 def _plainly(pieces: Iterable[Any]) -> Iterator[Any]:

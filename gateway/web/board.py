@@ -13,7 +13,7 @@ from fastapi import Depends
 from starlette.requests import HTTPConnection
 
 from gateway.errors import GatewayError, SlurmUnavailableError
-from gateway.front_end import FrontEndGateway
+from gateway.front_end.gateway import FrontEndGateway
 from gateway.results import JobDetail, Jobs
 from gateway.web.ports import Ports
 

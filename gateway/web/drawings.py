@@ -5,9 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from gateway.results import JobDetail
-from gateway.store.metrics import Metrics
-from gateway.store.samples import Sample
+from gateway.results import JobDetail, Metrics, Sample
 from gateway.util.units import count_of, format_duration, format_size
 from gateway.web.plots import curve
 

@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gateway.results import Result
-from gateway.store.metrics import Metrics, is_number
+from gateway.results import Metrics, Result, is_number
 
 MOST_CURVES = 8
 _MOST_PLOTS, _MOST_DOTS, _MOST_POINTS = 6, 2000, 200

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import AsyncIterator, Coroutine, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -21,8 +21,8 @@ from websockets.asyncio.client import ClientConnection, unix_connect
 from websockets.exceptions import WebSocketException
 
 from gateway.errors import InputError
-from gateway.front_end import FrontEndGateway
-from gateway.interactive.forward import Tunnel
+from gateway.front_end.gateway import FrontEndGateway
+from gateway.front_end.streams import PortTunnel
 from gateway.results import JobDetail
 from gateway.util.ids import suffix_of
 from gateway.web.guard import RefusedError, matches, with_bounded_body
@@ -40,7 +40,7 @@ class Endpoint:
     job_id: str
     label: str
     port: int
-    tunnel: Tunnel
+    tunnel: PortTunnel
     socket: Path
     closed_mark: Path
     """In the job's folder, so that a port stays closed after a restart."""
@@ -94,7 +94,7 @@ class Ports:
             raise InputError(f'{job.id} is {"a" if job.tasks else "no"} sweep. Give "task" for a sweep only.')
         label = f"{suffix_of(job.id)}-{port}"
         label += (f"-w{worker}" if worker else "") + ("" if task is None else f"-t{task}")
-        tunnel = Tunnel(partial(self._gateway.entrance, job.id, worker, task), port)
+        tunnel = PortTunnel(self._gateway, job.id, worker, task, port)
         mark = Path(job.folder or "", f"closed.{label}")
         made = Endpoint(
             job.id, label, port, tunnel, self._folder / label, mark, "closed" if mark.exists() else "private"

@@ -11,7 +11,8 @@ import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
-from gateway.util import formatting, units
+from gateway import formatting
+from gateway.util import units
 from gateway.util.programs import user_name
 
 _pages = jinja2.Environment(

@@ -15,24 +15,13 @@ MODULES = {
     ".".join(("gateway", *path.relative_to(ROOT).with_suffix("").parts)).removesuffix(".__init__"): path
     for path in ROOT.rglob("*.py")
 }
-LAYERS = [
-    *("errors util", "spec", "site", "slurm", "lifecycle", "results formatting", "store", "images", "plan", "context"),
-    *(
-        "facts",
-        "reporting",
-        "sharing",
-        "reconcile",
-        "submission",
-        "alerts",
-        "views",
-        "maintenance",
-        "interactive",
-        "admin",
-        "remote",
-        "api",
-    ),
-    *("front_end", "executor far_end", "web", "cli", "__main__"),
-]
+# Each package or top-level module imports only from those before it, so no two import each other.
+ORDER = """
+    errors util spec site slurm lifecycle results formatting store images plan context facts reporting sharing reconcile
+    submission alerts views maintenance interactive admin operations remote api front_end executor web cli __main__
+""".split()  # noqa: SIM905
+WORDS = ("__version__", "errors", "util", "spec", "lifecycle.states", "results", "formatting")
+FACE = ("api", "front_end")
 
 
 def imports_of(module):
@@ -50,10 +39,9 @@ def imports_of(module):
 GRAPH = {module: imports_of(module) for module in MODULES.keys() - {"gateway"}}
 
 
-def test_no_module_imports_from_a_later_layer():
+def test_no_package_imports_from_a_later_one():
     def layer(module):
-        part = re.sub("remote.serve[dr]", "far_end", module.replace("util.formatting", "formatting")).split(".")[1]
-        return next(index for index, names in enumerate(LAYERS) if part in names.split())
+        return ORDER.index(module.split(".")[1])
 
     assert [(module, each) for module in GRAPH for each in GRAPH[module] if layer(each) > layer(module)] == []
 
@@ -64,27 +52,6 @@ def test_no_modules_import_each_other():
 
 
 FRONT_ENDS = sorted(module for module in MODULES if module.startswith(("gateway.cli", "gateway.web")))
-# The last names the states in results.
-FACE = ("api", "front_end", "errors", "results", "util", "__version__", "lifecycle.states")
-JOB_TEXT = "Turns what the user typed into a job file, and needs neither the record nor Slurm."
-STREAMS = "Carries bytes between a socket and the srun that `FrontEndGateway.entrance` names."
-EXCEPTIONS = {
-    "cli.admin": ("admin site submission.budgets.budget_of", "Acts on the site, and works without a valid site file."),
-    "cli.clusters": ("remote", "Edits the user's list of clusters, and is the far end of ssh."),
-    "cli.common": ("remote.warming remote.client.Remote", "Starts ssh before the face is loaded."),
-    "cli.completion": ("store.completion site.config", "Runs at every Tab, so it cannot wait for SQLModel to load."),
-    "cli.habits": ("spec.batch_script.array_as_fields", JOB_TEXT),
-    "cli.submitting": ("spec.starter", JOB_TEXT),
-    "cli.overrides": ("spec", JOB_TEXT),
-    "cli.views": ("store.samples.Sample store.metrics.Metrics", "The types in `Measurements`."),
-    "web.api": ("spec.document", JOB_TEXT),
-    "web.form": ("spec.document spec.layers.merge", JOB_TEXT),
-    "web.new_job": ("spec.document.Document", JOB_TEXT),
-    "web.drawings": ("store.samples.Sample store.metrics.Metrics", "The types of what `FrontEndGateway` returns."),
-    "web.plots": ("store.metrics", "The same."),
-    "web.ports": ("interactive.forward.Tunnel", STREAMS),
-    "web.terminal": ("interactive.entrance.Entrance interactive.forward.end_step", STREAMS),
-}
 
 
 def is_within(name, prefixes):
@@ -104,15 +71,12 @@ def taken_from_below_the_face(module):
             names |= {start + alias.name for alias in node.names}
     watched = (name for name in names if is_within(name, ("gateway", "sqlite3", "sqlmodel", "sqlalchemy")))
     short = {name.removeprefix("gateway.") for name in watched}
-    return {name for name in short if not is_within(name, (*FACE, "cli", "web")) or "._" in name}
+    return {name for name in short if not is_within(name, (*WORDS, *FACE, "cli", "web")) or "._" in name}
 
 
 @pytest.mark.parametrize("module", FRONT_ENDS)
-def test_a_front_end_imports_only_the_face_and_needs_its_exceptions(module):
-    allowed = EXCEPTIONS.get(module.removeprefix("gateway."), [""])[0].split()
-    taken = taken_from_below_the_face(module)
-    assert [name for name in taken if not is_within(name, allowed)] == []
-    assert [each for each in allowed if not any(is_within(name, [each]) for name in taken)] == []
+def test_a_front_end_imports_only_the_words_and_the_face(module):
+    assert taken_from_below_the_face(module) == set()
 
 
 @pytest.mark.parametrize("module", FRONT_ENDS)
@@ -135,7 +99,6 @@ def test_only_the_store_speaks_sql():
         for node in nodes_of(module):
             imported = ast.unparse(node).split()[1] if isinstance(node, ast.Import | ast.ImportFrom) else ""
             on_session = isinstance(node, ast.Attribute) and ast.unparse(node.value) == "session"
-            on_session &= not module.startswith("gateway.remote.")  # Theirs is ssh's.
             if on_session or is_within(imported, ("sqlite3", "sqlmodel", "sqlalchemy")):
                 speakers.add(module)
     assert "gateway.store.queries" in speakers

@@ -2,16 +2,17 @@ import pytest
 
 from gateway import Gateway, InputError
 from gateway.errors import GatewayError
+from gateway.front_end.clusters import add_cluster
 from gateway.remote.client import Remote
-from gateway.remote.setup import add_cluster
 from gateway.remote.ssh import Link
+from gateway.remote.wire import PROTOCOL
 
 TWO = "clusters: {lumi: {ssh: lumi.example.org}, leo: leo.example.org}\n"
 
 
 @pytest.fixture
 def _no_ssh(monkeypatch):
-    monkeypatch.setattr(Remote, "call", lambda remote, method, arguments: remote.name)
+    monkeypatch.setattr(Remote, "call", lambda remote, operation, arguments: remote.name)
     monkeypatch.setattr("gateway.remote.routing.search_path", lambda: "/nowhere")
 
 
@@ -49,13 +50,16 @@ def test_a_bad_entry_is_refused_by_line(personal_file, entry, start):
         Gateway()
 
 
-@pytest.mark.parametrize(("protocol", "which"), [(0, "that one"), (99, "this one")])
-def test_another_protocol_says_which_end_to_upgrade(monkeypatch, protocol, which):
-    greeting = f'\\036gateway\\037{{"protocol": {protocol}, "version": "9"}}\\n'
+@pytest.mark.parametrize(
+    ("protocol", "version", "which"),
+    [(1, "0.1.0", "that one"), (99, "9", "this one"), (PROTOCOL, "0.0.9", "that one"), (PROTOCOL, "10.0", "this one")],
+)
+def test_another_version_says_which_end_to_upgrade(monkeypatch, protocol, version, which):
+    greeting = f'\\036gateway\\037{{"protocol": {protocol}, "version": "{version}"}}\\n'
     monkeypatch.setattr(Link, "open", lambda link: None)
     monkeypatch.setattr(Link, "command", lambda link, *options, far: ["printf", greeting])
     with pytest.raises(GatewayError, match=f"Upgrade {which}"):
-        add_cluster(f"v{protocol}", "example.org", None, as_default=False)
+        add_cluster("other", "example.org", None, as_default=False)
 
 
 def test_a_job_takes_the_queues_of_its_cluster(site_file, spec_of):

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway import Cost, InputError, JobSpec, PipelineSpec, State, Volume
+from gateway import Cost, InputError, JobSpec, PipelineSpec, State
 from gateway.errors import Problem, UnknownJobError
-from gateway.remote.wire import MARK, NewerMessageError, as_line, error_as_message, error_in, read_message
+from gateway.remote.wire import MARK, as_line, error_as_message, error_in, read_message
 from gateway.spec.document import Blank, parse_document
 from tests.unit.properties import examples
 
@@ -44,20 +44,11 @@ def test_a_line_that_was_cut_is_no_message():
     assert read_message(io.BytesIO(as_line({"result": 12})[:-1])) is None
 
 
-def test_another_version_may_add_or_lack_fields_but_not_states():
-    def read(text):
-        return read_message(io.BytesIO(MARK + b'{"v": %s}\n' % text))["v"]
-
-    assert read(b'{"$": "Volume", "is": {"name": "a", "colour": "red"}}') == Volume("a", None, None, None)
-    with pytest.raises(NewerMessageError):
-        read(b'{"$": "State", "is": "dreaming"}')
-
-
 def test_an_error_keeps_its_kind_and_its_problems():
-    class NewerError(UnknownJobError):
+    class SpecialError(UnknownJobError):
         pass
 
-    error = error_in(sent(error_as_message(NewerError(Problem("f:1", "a", "is wrong.")))))
+    error = error_in(sent(error_as_message(SpecialError(Problem("f:1", "a", "is wrong.")))))
     assert (type(error), error.problems) == (UnknownJobError, (Problem("f:1", "a", "is wrong."),))
     with pytest.raises(InputError, match="cannot be sent"):
         sent(object())

@@ -1,6 +1,7 @@
 """`gateway serve`, the far end: answers the calls that come over ssh, one after another."""
 
-import inspect
+import base64
+import json
 import logging
 import os
 import queue
@@ -14,10 +15,10 @@ from typing import IO, Any
 
 from gateway import __version__
 from gateway.errors import GatewayError
+from gateway.front_end.gateway import FrontEndGateway
 from gateway.remote.files import Piece
 from gateway.remote.projects import updated_copy
-from gateway.remote.served import ServedGateway
-from gateway.remote.wire import PROTOCOL, Message, NewerMessageError, as_line, error_as_message, read_message
+from gateway.remote.wire import MARK, PROTOCOL, Message, as_line, error_as_message, read_message
 from gateway.util.files import plain_storage_errors
 
 # A connection may die unnoticed, and the next try waits for the folder that this one holds.
@@ -33,14 +34,14 @@ class Server(logging.Handler):
         self._messages: queue.Queue[Message | None] = queue.Queue(maxsize=16)
         self._call: Message = {}
         self._hung_up, self._sending = threading.Event(), threading.RLock()
-        self._gateway: ServedGateway | None = None
+        self._gateway: FrontEndGateway | None = None
 
     def run(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
         self._send({"protocol": PROTOCOL, "version": __version__})
         try:
             while call := self._messages.get():
-                if "call" in call or "too_new" in call:  # Not the rest of an upload that has failed.
+                if "call" in call:  # Not the rest of an upload that has failed.
                     self._send(self._answer(call))
         except KeyboardInterrupt:
             self._send({"interrupted": bool(self._call)})
@@ -53,8 +54,6 @@ class Server(logging.Handler):
         while True:
             try:
                 message = read_message(self._incoming)
-            except NewerMessageError as error:
-                message = {"too_new": str(error)}
             except (OSError, ValueError):
                 message = None
             if message is None:
@@ -82,14 +81,14 @@ class Server(logging.Handler):
             sys.exit()
         try:
             with plain_storage_errors(), ExitStack() as held:
-                if "too_new" in call:
-                    raise _too_old(call["too_new"])
-                gateway = self._gateway = ServedGateway.for_call(call["known_as"], call.get("defaults"), self._gateway)
+                gateway = FrontEndGateway.for_caller(call["known_as"], call.get("defaults"), self._gateway)
+                self._gateway = gateway
                 arguments = call["arguments"] | {name: partial(self._call_back, name, []) for name in call["callbacks"]}
                 if "stamps" in call:
                     copy = updated_copy(gateway.projects_dir, call["origin"], call["stamps"], self._fetch)
                     arguments["base"] = base = held.enter_context(copy)
-                result = self._method(gateway, call["call"], arguments)(**arguments)
+                method = self._more_methods.get(call["call"]) or getattr(gateway, call["call"])
+                result = method(**arguments)
                 if not isinstance(result, Iterator):
                     return {"result": result}
                 for item in result:
@@ -104,15 +103,6 @@ class Server(logging.Handler):
         finally:
             if not isinstance(sys.exception(), KeyboardInterrupt):
                 self._call = {}
-
-    def _method(self, gateway: ServedGateway, name: str, arguments: Message) -> Callable[..., Any]:
-        if (method := self._more_methods.get(name) or getattr(gateway, name, None)) is None:
-            raise _too_old(name)
-        try:
-            inspect.signature(method).bind(**arguments)
-        except TypeError as error:
-            raise _too_old(f"{name} like this ({error})") from None
-        return method
 
     def _call_back(self, name: str, last: list[Any], value: Any) -> None:
         if last != [value]:
@@ -131,8 +121,12 @@ class Server(logging.Handler):
         sys.exit()
 
 
-def _too_old(what: str) -> GatewayError:
-    return GatewayError(f"The gateway on the cluster, version {__version__}, does not know {what}. Upgrade that one.")
+def receive_command(coded: str) -> list[str]:
+    """Returns the words of a command that has come over ssh, and marks where its output starts."""
+    for descriptor in (1, 2):
+        if not os.isatty(descriptor):
+            os.write(descriptor, MARK + b"\n")
+    return list(json.loads(base64.b16decode(coded)))
 
 
 def serve(more_methods: Methods) -> None:

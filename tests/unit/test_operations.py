@@ -1,0 +1,36 @@
+"""What the declaration of an operation promises on this host."""
+
+import inspect
+
+import pytest
+
+from gateway import Gateway
+from gateway.errors import UnwritableError
+from gateway.reconcile import control
+from gateway.views.lookup import Reader
+
+
+def test_a_second_try_on_a_copy_gets_the_same_arguments(monkeypatch):
+    tries = []
+
+    def cancel_tasks(context, job_ids, tasks):
+        tries.append((job_ids, tasks))
+        if not context.database.is_copy:
+            raise UnwritableError("The disk is full.")
+
+    monkeypatch.setattr(Reader, "own_ids", lambda reader, jobs, **_: list(jobs))
+    monkeypatch.setattr(control, "cancel_tasks", cancel_tasks)
+    Gateway().cancel((name for name in "ab"), tasks=iter([1, 2]))
+    assert tries == [(["a", "b"], [1, 2])] * 2
+
+
+@pytest.mark.parametrize("name", [name for name in vars(Gateway) if not name.startswith("_")])
+def test_every_public_method_is_declared_or_made_of_others(name):
+    from gateway.operations import OPERATIONS
+
+    assert (name in OPERATIONS) != (name in ("schema", "run", "logs"))
+    if name in OPERATIONS:
+        declared, parameters = OPERATIONS[name], inspect.signature(getattr(Gateway, name)).parameters
+        assert ("source" in declared.sends) == ("source" in parameters)
+        assert ("key" in declared.sends) == ("key" in parameters)
+        assert declared.by in (parameters.keys() & {"job", "jobs"} or {None, "run"})
