@@ -1,4 +1,4 @@
-"""Lists the public surface of whichever `gateway` is imported: all that programs, files and site templates can use.
+"""Lists the public surface of whichever `gateway` is imported: what the manual offers to programs, files and templates.
 
 To record a release, run this from the top of the repository, and commit the new file. Never edit an old one.
 
@@ -102,7 +102,7 @@ def public_names(kind):
 
 
 @contextmanager
-def fresh_user(site=""):
+def fresh_user():
     """An empty home and current folder, and a site file by which there is no Slurm."""
     logger = logging.getLogger("gateway")  # Commands set it up for themselves.
     with (
@@ -112,7 +112,7 @@ def fresh_user(site=""):
         mock.patch.dict(os.environ, GATEWAY_HOME=f"{folder}/home", GATEWAY_SITE_CONFIG=f"{folder}/site.yaml"),
         mock.patch.multiple(logger, handlers=[], propagate=logger.propagate, level=logger.level),
     ):
-        Path("site.yaml").write_text(f"slurm: {{bin_dir: .}}\n{site}".replace("HERE", folder))
+        Path("site.yaml").write_text("slurm: {bin_dir: .}")
         yield
 
 
@@ -239,8 +239,7 @@ def json_keys():
         subprocess.run(["tar", "--extract", "--no-same-owner", "--file", RELEASED_HOME], check=True)
         Path("home/gateway.db").unlink()
         Path("job.yaml").write_text("{name: a, image: busybox}")
-        methods = {name: getattr(gateway.Gateway, name) for name in NEED_A_CLUSTER if hasattr(gateway.Gateway, name)}
-        stand_ins = {name: returning_an_example(method) for name, method in methods.items()}
+        stand_ins = {name: returning_an_example(getattr(gateway.Gateway, name)) for name in NEED_A_CLUSTER}
         stand_ins["port_forward"] = lambda *_, ready, **__: ready(8000)
         stack.enter_context(mock.patch.multiple(gateway.Gateway, **stand_ins))
         stack.enter_context(mock.patch("signal.signal"))
@@ -298,8 +297,7 @@ def routes():
         include(app, router, **options | {"include_in_schema": True})
 
     with fresh_user(), mock.patch.object(fastapi.FastAPI, "include_router", include_in_schema):
-        create_app = named("create_app")  # The first release's also takes a gateway.
-        create_app(*[gateway.Gateway(), "token"][-len(inspect.signature(create_app).parameters) :])
+        named("create_app")("token")
     app = included[0][0]
     document = app.openapi()
     facts = {f"GET {app.openapi_url}": PRESENT}
@@ -377,53 +375,30 @@ def schema_facts(label, schema, document):
 
 # Site templates
 
-SITE_FOR_TEMPLATES = """
-paths: {public: HERE}
-queues: {gpu: {gpu_type: a100, limits: {memory: 64G, timeout: 1d}, rates: {cpu: 1}}}
-"""
-# Many settings exist only for a job that uses them, so these jobs use everything. A new feature is added here.
-JOBS_FOR_TEMPLATES = """
-defaults: {image: busybox, command: "true", resources: {cpu: 1, gpu: 1, memory: 1G, timeout: 1h}}
-jobs:
-  - name: first
-    prepare: "true"
-    secrets: [TOKEN]
-    mounts: [".:/results/inner"]
-    outputs: [{name: results, path: /results}]
-    ports: [80]
-    visibility: public
-    launcher: {type: tensorflow, parameter_servers: 1}
-    retries: {job: 1, exit_codes: [3], delay: 1m, memory_factor: 2, timeout_factor: 2}
-  - name: second
-    inputs: [{job: first, output: results, mount: /in}]
-    matrix: {A: [1, 2]}
-    retries: {replica: 1}
-    checkpoint: {signal: USR1}
-"""
+# The manual shows these, and the fields of `spec`. Other keys and attributes may change in any release.
+SHOWN_TO_TEMPLATES = (
+    *("plan", "plan queue", "plan partition", "plan image", "plan mounts"),
+    *("directives", "settings", "settings folder", "settings workers"),
+)
 
 
 def templates():
-    """What a site's job.sh.j2 is given, and what it can extend and include."""
+    """What a site's job.sh.j2 is given, and what it can extend."""
     render = jinja2.Template.render
-    with fresh_user(SITE_FOR_TEMPLATES), mock.patch.object(jinja2.Template, "render", autospec=True) as spy:
-        spy.side_effect = render
+    with fresh_user(), mock.patch.object(jinja2.Template, "render", autospec=True, side_effect=render) as spy:
         Path("templates").mkdir()
         Path("templates/job.sh.j2").write_text('{% extends "gateway/job.sh.j2" %}')
-        Path("jobs.yaml").write_text(JOBS_FOR_TEMPLATES)
-        gateway.Gateway().set_secret("TOKEN", "value")
-        gateway.Gateway().render("jobs.yaml")
+        gateway.Gateway().render({"name": "a", "image": "busybox"})
         environment, plain = spy.call_args.args[0].environment, jinja2.Environment()
-        facts = {f"block {name}": PRESENT for name in environment.get_template("gateway/job.sh.j2").blocks}
-        facts |= {f"file {name}": PRESENT for name in environment.list_templates(["j2"])}
-        facts |= {f"filter {name}": PRESENT for name in environment.filters.keys() - plain.filters.keys()}
-        facts |= {f"function {name}": PRESENT for name in environment.globals.keys() - plain.globals.keys()}
-        for call in spy.call_args_list:
-            variables = dict(*call.args[1:], **call.kwargs)
-            for name, value in variables.items():
-                facts |= key_facts(name, dict.fromkeys(value)) if isinstance(value, dict) else value_facts(name, value)
-            facts |= {f"plan {name}": PRESENT for name in public_names(type(variables["plan"]))}
-    # `plan.spec` is `spec` again.
-    return {name: fact for name, fact in facts.items() if not name.startswith("plan spec ")}
+        names = [f"block {name}" for name in environment.get_template("gateway/job.sh.j2").blocks]
+    variables = dict(*spy.call_args.args[1:], **spy.call_args.kwargs)
+    given = {*variables, *(f"settings {name}" for name in variables["settings"])}
+    given |= {f"plan {name}" for name in public_names(type(variables["plan"]))}
+    names += [name for name in SHOWN_TO_TEMPLATES if name in given]
+    names += [f"spec {name}" for name in type(variables["spec"]).model_fields]
+    names += [f"filter {name}" for name in environment.filters.keys() - plain.filters.keys()]
+    names += [f"function {name}" for name in environment.globals.keys() - plain.globals.keys()]
+    return dict.fromkeys(names, PRESENT)
 
 
 SECTIONS = {each.__name__: each for each in (python, commands, json_keys, routes, job_fields, site_fields, templates)}

@@ -14,18 +14,16 @@ from gateway import Gateway, InputError, WaitTimeoutError
 from tests.unit.surface.record import SECTIONS, broken, modules, named, top_command
 
 RELEASES = {path.stem: json.loads(path.read_text()) for path in Path(__file__).parent.glob("*.json")}
-# The page of logs opens on the worker that failed, and on worker 0 if none did.
-CORRECTED = {'GET /jobs/{}/logs query:source: was default "0.0", and is default null'}
 
 
 @pytest.mark.parametrize(("release", "section"), [(name, each) for name in sorted(RELEASES) for each in RELEASES[name]])
 def test_what_a_release_offered_is_still_there(release, section):
-    found = [each for each in broken(RELEASES[release][section], SECTIONS[section]()) if each not in CORRECTED]
+    found = broken(RELEASES[release][section], SECTIONS[section]())
     assert not found, "\n".join(found)
 
 
 def faults(section):
-    return broken(RELEASES["f370360"][section], SECTIONS[section]())
+    return broken(RELEASES["7128a66"][section], SECTIONS[section]())
 
 
 def command(name):
@@ -147,7 +145,7 @@ def test_a_lost_block_setting_or_attribute_of_the_plan_is_caught(monkeypatch):
     render, get_source = jinja2.Template.render, jinja2.FileSystemLoader.get_source
 
     def render_without(template, **variables):
-        del variables["settings"]["job_name"]
+        del variables["settings"]["workers"]
         return render(template, **variables)
 
     def renamed_block(*args):
@@ -156,6 +154,6 @@ def test_a_lost_block_setting_or_attribute_of_the_plan_is_caught(monkeypatch):
 
     monkeypatch.setattr(jinja2.Template, "render", render_without)
     monkeypatch.setattr(jinja2.FileSystemLoader, "get_source", renamed_block)
-    monkeypatch.delattr(named("Plan"), "overcommitted")
-    lost = ("block extra_directives", "settings job_name", "plan overcommitted")
+    monkeypatch.delitem(named("Plan").__annotations__, "queue")
+    lost = ("block extra_directives", "settings workers", "plan queue")
     assert set(faults("templates")) >= {f"{name}: is gone" for name in lost}
