@@ -15,7 +15,7 @@ import click
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from gateway.cli.app import gateway
+from gateway.cli.app import GROUPS, gateway
 from gateway.site.model import Site
 from gateway.spec.fields import Megabytes, Seconds, SiteSeconds
 from gateway.spec.job import JobSpec
@@ -91,10 +91,11 @@ def field_table(model: type[BaseModel]) -> str:
 
 def commands(group: click.Group = gateway, prefix: str = "") -> Iterator[tuple[str, click.Command]]:
     group.list_commands(click.Context(group))  # Loads them.
-    for name, command in group.commands.items():
+    for name in group.commands if prefix else " ".join(GROUPS.values()).split():
+        command = group.commands[name]
         if isinstance(command, click.Group):
             yield from commands(command, f"{prefix}{name} ")
-        elif not command.hidden:
+        else:
             yield prefix + name, command
 
 

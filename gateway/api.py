@@ -166,7 +166,7 @@ class Gateway:
 
     @staticmethod
     def schema() -> dict[str, Any]:
-        """The JSON Schema of a job file or a pipeline file."""
+        """Returns the JSON Schema of a job file or a pipeline file."""
         from gateway.spec.request import file_schema
 
         return file_schema()
@@ -175,14 +175,14 @@ class Gateway:
     def validate(
         self, source: Source, *, overrides: Overrides = None, base: StrPath | None = None
     ) -> builtins.list[JobSpec]:
-        """The jobs with all defaults applied, or an `InputError` with every problem. Needs no Slurm."""
+        """Returns the jobs with all defaults applied, or an `InputError` with every problem. Needs no Slurm."""
         from gateway.plan.planner import plan_run
 
         return [plan.spec for plan in plan_run(self._request(source, overrides, base), self._config)]
 
     @operation("none", sends=("source", "defaults"))
     def render(self, source: Source, *, overrides: Overrides = None, base: StrPath | None = None) -> str:
-        """The script that `submit` would send. Needs no Slurm."""
+        """Returns the script that `submit` would send. Needs no Slurm."""
         from gateway.plan.planner import plan_run
         from gateway.plan.script import preview_script
 
@@ -293,7 +293,7 @@ class Gateway:
         rebuild_image: bool = False,
         force: bool = False,
     ) -> builtins.list[Job]:
-        """`clone` for all the jobs of a run, which make a new one."""
+        """Clones all the jobs of a run, which make a new one."""
         from gateway.submission.prepare import Options
         from gateway.submission.rerun import clone, clone_run
 
@@ -312,14 +312,14 @@ class Gateway:
 
     @operation("rereads", by="job")
     def tasks(self, job: JobRef) -> builtins.list[Task]:
-        """A sweep's tasks, as of the last refresh."""
+        """Returns a sweep's tasks, as of the last refresh."""
         from gateway.reporting.details import tasks_of
 
         return tasks_of(self._context, self._ids(job)[0])
 
     @operation("reads", by="job")
     def results(self, job: JobRef, *, sort: str | None = None, descending: bool = False) -> builtins.list[Result]:
-        """Each task's values and last metrics. `sort` names a metric or a variable.
+        """Returns each task's values and last metrics. `sort` names a metric or a variable.
 
         >>> best = gateway.results("train", sort="loss")[0].values
         """
@@ -331,7 +331,7 @@ class Gateway:
     def runs(
         self, *, name: str | None = None, since: Since = None, until: Since = None, limit: int | None = 50
     ) -> builtins.list[Run]:
-        """The runs that were submitted in that time, the newest first."""
+        """Returns the runs that were submitted in that time, the newest first."""
         from gateway.views.runs import list_runs
 
         return list_runs(self._context, name, _epoch(since) or 0, _epoch(until) or math.inf, limit)
@@ -350,7 +350,7 @@ class Gateway:
         all_users: bool = False,
         all_clusters: bool = False,
     ) -> builtins.list[Job]:
-        """Running jobs, then waiting ones, then those that have ended; the newest first in each.
+        """Lists running jobs, then waiting ones, then those that have ended; the newest first in each.
 
         `all_users` adds the public jobs of other users. `all_clusters` logs a warning for each that is unreachable.
 
@@ -370,7 +370,7 @@ class Gateway:
     def status(self, jobs: Iterable[JobRef]) -> builtins.list[JobDetail]: ...
     @operation("reads", by="jobs")
     def status(self, jobs: Jobs) -> JobDetail | builtins.list[JobDetail]:
-        """Jobs in full, as they stand now, with why they wait or failed.
+        """Returns jobs in full, as they stand now, with why they wait or failed.
 
         >>> print(gateway.status("train").message)
         """
@@ -418,7 +418,7 @@ class Gateway:
         stderr: bool = False,
         timestamps: bool = False,
     ) -> Iterator[str]:
-        """The log's text, piece by piece, as in `"".join(gateway.logs("train", tail=20))`."""
+        """Yields the log's text, piece by piece, as in `"".join(gateway.logs("train", tail=20))`."""
         chunks = self._log_chunks(
             job,
             follow=follow,
@@ -435,7 +435,7 @@ class Gateway:
 
     @operation("reads", by="job", in_steps=True)
     def outputs(self, job: JobRef, *, to: StrPath | None = None) -> builtins.list[Output]:
-        """What a job has kept so far, each with its size and the state of the job or task that wrote it.
+        """Lists what a job has kept so far, each with its size and the state of the job or task that wrote it.
 
         With `to`, each replaces its namesake in that folder, whole or not at all, and the copies are returned.
         """
@@ -533,14 +533,14 @@ class Gateway:
 
     @operation("reads")
     def queues(self, *, all: bool = False, all_clusters: bool = False) -> builtins.list[QueueInfo]:
-        """The queues that this user may use, or `all`, with what is free in them now."""
+        """Lists the queues that this user may use, or `all`, with what is free in them now."""
         from gateway.views.queues import describe_queues
 
         return [queue for queue in describe_queues(self._context, all_clusters=all_clusters) if queue.allowed or all]
 
     @operation("reads")
     def balance(self) -> builtins.list[Budget]:
-        """This user's accounts, and the budgets that their jobs count against."""
+        """Lists this user's accounts, and the budgets that their jobs count against."""
         from gateway.submission.budgets import own_budgets
 
         return own_budgets(self._context.on_chosen_cluster())
@@ -549,7 +549,7 @@ class Gateway:
     def usage(
         self, *, by: str = "project", since: Since = None, until: Since = None, project: str | None = None
     ) -> builtins.list[UsageRow]:
-        """What this user's jobs held and cost, by `project`, `queue`, `name` or `day`."""
+        """Adds up what this user's jobs held and cost, by `project`, `queue`, `name` or `day`."""
         from gateway.views.usage import usage
 
         return usage(self._context, by, _epoch(since) or 0, _epoch(until) or math.inf, project)
@@ -623,7 +623,7 @@ class Gateway:
 
     @operation("reads")
     def list_images(self) -> builtins.list[CachedImage]:
-        """The user's cached images and the site's."""
+        """Lists the user's cached images and the site's."""
         from gateway.maintenance.images import list_images
 
         return list_images(self._context)
@@ -637,7 +637,7 @@ class Gateway:
 
     @operation("reads")
     def list_volumes(self) -> builtins.list[Volume]:
-        """The user's volumes, with their sizes and the active jobs that use them."""
+        """Lists the user's volumes, with their sizes and the active jobs that use them."""
         from gateway.maintenance.volumes import list_volumes
 
         return list_volumes(self._context)
@@ -651,7 +651,7 @@ class Gateway:
 
     @operation("none")
     def datasets(self) -> builtins.list[DatasetInfo]:
-        """The site's catalogue and the user's own."""
+        """Lists the site's datasets and the user's own."""
         return [
             DatasetInfo(name, entry.path, entry.mode or "rw", entry.description, os.path.exists(entry.path))
             for name, entry in sorted(self._config.datasets.items())
@@ -664,7 +664,7 @@ class Gateway:
 
     @operation("none")
     def list_secrets(self) -> builtins.list[str]:
-        """The names of the user's secrets."""
+        """Lists the names of the user's secrets."""
         return Secrets(self._config.home).names()
 
     @operation("none")

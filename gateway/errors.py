@@ -10,7 +10,7 @@ class GatewayError(Exception):
 
     exit_code = 1
     about = ""
-    """The job's field that is at fault, where the message names none."""
+    """It is the job's field that is at fault, where the message names none."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def about(field: str) -> Iterator[None]:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The cure for a name that is not among the choices."""
+    """Returns the cure for a name that is not among the choices."""
     from difflib import get_close_matches
 
     names = sorted(choices)
@@ -102,6 +102,6 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def require_numbered(job_id: str, kind: str, number: int | None, numbers: range) -> None:
-    """For a job's workers or attempts. None asks for none in particular."""
+    """Checks the number of a worker or an attempt. None asks for none in particular."""
     if number is not None and number not in numbers:
         raise InputError(f"{job_id} has no {kind} {number}. Its {kind}s are {numbers.start} to {numbers.stop - 1}.")

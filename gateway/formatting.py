@@ -40,7 +40,7 @@ def _size(amount: int | str) -> str:
 
 
 def describe_qos(qos: QosInfo) -> str:
-    """Empty for one that changes nothing."""
+    """A QOS that changes nothing gets an empty text."""
     parts = [
         format_duration(most)
         if name == "timeout"
@@ -106,7 +106,7 @@ def describe_cost(job: JobDetail) -> str:
 
 
 def describe_progress(job: JobDetail, share: float) -> str:
-    """With the time left, if the rest goes as fast as all attempts have so far."""
+    """Adds the time left, if the rest goes as fast as all attempts have so far."""
     seconds = job.usage.elapsed_seconds if job.state == "running" else None
     left = seconds * (1 - share) / share if seconds and 1e-6 < share < 1 else None
     return f"{share:.0%}" + (f", about {format_duration(math.ceil(left))} left" if left else "")
@@ -118,6 +118,6 @@ def describe_suggestion(job: JobDetail) -> str:
 
 
 def show_value(value: object) -> str:
-    """A metric, or a task's variable."""
+    """Formats a metric, or a task's variable."""
     text = "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
     return text.replace("\n", " ").replace("\t", " ")[:60]

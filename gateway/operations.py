@@ -21,13 +21,13 @@ class Operation:
     database: DatabaseUse
     """Where the database cannot be written, one that `reads` runs on a new copy, and one that `rereads` on the last."""
     by: str | None
-    """The argument whose jobs say which cluster answers. Without it, the job file or the user's default does."""
+    """This argument's jobs say which cluster answers. Without it, the job file or the user's default does."""
     sends: tuple[Baggage, ...]
-    """What goes along over ssh: the files of the `source`, the user's `defaults`, and a `key` against repeats."""
+    """These go along over ssh: the files of the `source`, the user's `defaults`, and a `key` against repeats."""
     in_steps: bool
     """Over ssh it takes more than one plain call, so `Remote` has a method for it."""
     check: str | None
-    """An operation that has to pass on every cluster concerned, before this one starts on any."""
+    """This other operation has to pass on every cluster concerned, before this one starts on any."""
 
 
 OPERATIONS: dict[str, Operation] = {}

@@ -20,7 +20,7 @@ class Attempt:
     message: str | None
     exit_code: int | None
     worker: int | None
-    """The worker whose failure ended the attempt."""
+    """This worker's failure ended the attempt."""
     nodes: list[str]
     started_at: datetime | None
     ended_at: datetime | None
@@ -54,18 +54,18 @@ class Event:
 class Output:
     name: str
     path: str
-    """On the host."""
+    """It is a path of the host."""
     size_bytes: int | None = None
     """Only `Gateway.outputs` measures it."""
     task: int | None = None
-    """The index of the sweep's task that wrote it."""
+    """It is the index of the sweep's task that wrote it."""
     state: State | None = None
-    """The state of the job or task that wrote it. Only `Gateway.outputs` gives it."""
+    """It is the state of the job or task that wrote it. Only `Gateway.outputs` gives it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Usage:
-    """Over all attempts."""
+    """It counts all attempts."""
 
     elapsed_seconds: float | None = None
     cpu_seconds: float | None = None
@@ -78,7 +78,7 @@ class Usage:
 
 @dataclass(frozen=True, kw_only=True)
 class Cost:
-    """In tokens. `estimated_total` is the cost at the time limit, and once the job has ended its final cost."""
+    """Costs are in tokens. `estimated_total` is the cost at the time limit, and after the end the final cost."""
 
     spent: float | None = None
     estimated_total: float | None = None
@@ -114,7 +114,7 @@ class Job:
     state_changed_at: datetime
     estimated_start: datetime | None
     run_name: str | None = None
-    """None for another user's job."""
+    """Another user's job has none."""
     skipped: bool = False
     """It was cancelled because all went well, as an alarm is."""
     reused_from: str | None = None
@@ -134,19 +134,19 @@ class JobDetail(Job):
     usage: Usage
     cost: Cost
     estimated_end: datetime | None = None
-    """When the present attempt reaches its time limit."""
+    """The present attempt reaches its time limit then."""
     account: str | None
     qos: str | None = None
     suggested_resources: dict[str, Any]
     """Smaller values for `resources`, where a job that succeeded used far less than it asked."""
     parents: list[str]
-    """The ids of the jobs that it depends on."""
+    """These are the ids of the jobs that it depends on."""
     folder: str | None
-    """None for another user's job."""
+    """Another user's job has none."""
     log_tail: list[str]
-    """The last lines of a failed job's log."""
+    """These are the last lines of a failed job's log."""
     registry: str | None = None
-    """The host from which its image was pulled."""
+    """Its image was pulled from this host."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,7 +160,7 @@ class Preview:
     script: str
     cost: Cost
     held_back: int = 0
-    """How many of its tasks a submit limit would hold back for now. A job that is no sweep counts as one."""
+    """A submit limit would hold back this many of its tasks for now. A job that is no sweep counts as one."""
     reused_from: str | None = None
     why_it_runs: str | None = None
     """A job with `reuse` has one of these two."""
@@ -176,7 +176,7 @@ class Run:
     counts: dict[str, int]
     """Its jobs by state, where `skipped` stands for those that were cancelled because all went well."""
     retried: int
-    """How many jobs `retry` has replaced."""
+    """`retry` has replaced this many jobs."""
     created_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
@@ -187,7 +187,7 @@ class Run:
 @dataclass(frozen=True, kw_only=True)
 class Result:
     task: int | None
-    """None for a job that is no sweep."""
+    """A job that is no sweep has none."""
     state: State
     values: dict[str, str]
     metrics: dict[str, Any]
@@ -196,7 +196,7 @@ class Result:
 @dataclass(frozen=True, kw_only=True)
 class CachedImage:
     names: list[str]
-    """Empty once its tag has moved on."""
+    """There are none once its tag has moved on."""
     digest: str | None
     source: str | None
     path: str
@@ -227,7 +227,7 @@ class DatasetInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class Capacity:
-    """Over a queue's nodes that are in service. Queues may share nodes."""
+    """It counts a queue's nodes that are in service. Queues may share nodes."""
 
     nodes: int
     cpu: int
@@ -239,12 +239,12 @@ class Capacity:
 class QosInfo:
     name: str
     usage_factor: float
-    """What each token counts for."""
+    """Each token counts this many times."""
     limits: dict[str, int]
     """`timeout`, `running_jobs`, `queued_jobs`, and amounts like `gpu_per_node` and `memory_per_user`."""
     budget: float | None
     balance: float | None
-    """In tokens, shared by all who use it."""
+    """These two are in tokens, and shared by all who use it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -254,14 +254,14 @@ class QueueInfo:
     name: str
     description: str | None
     partition: str
-    """Empty for a queue that leaves the choice to Slurm."""
+    """It is empty for a queue that leaves the choice to Slurm."""
     state: str | None
     default: bool
     allowed: bool
     gpu_type: str | None
     defaults: dict[str, Any]
     limits: dict[str, int]
-    """The lowest of the queue's, the partition's and those of the user's groups."""
+    """Each is the lowest of the queue's, the partition's and those of the user's groups."""
     rates: dict[str, float] | None
     priorities: list[str]
     shapes: dict[str, dict[str, Any]]
@@ -270,22 +270,22 @@ class QueueInfo:
     """`nodes` counts those that are wholly idle."""
     jobs_waiting: int | None
     qos: list[QosInfo] = field(default_factory=list)
-    """The partition's own, and those that the user's jobs may have here."""
+    """These are the partition's own, and those that the user's jobs may have here."""
     cluster: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """In tokens. `limit` and `balance` are None for an account without a budget."""
+    """Amounts are in tokens. `limit` and `balance` are None for an account without a budget."""
 
     account: str
     user: str | None
-    """Set for one user's share of the account."""
+    """It is set for one user's share of the account."""
     projects: list[str]
     limit: float | None
     used: float
     reserved: float
-    """What running jobs will add if they reach their time limits."""
+    """Running jobs will add this much if they reach their time limits."""
     balance: float | None
 
 
@@ -338,7 +338,7 @@ class LogPiece:
 
 @dataclass(frozen=True)
 class LogWindow:
-    """Of both streams. `start`, `end` and `size` have an offset in each."""
+    """It covers both streams. `start`, `end` and `size` have an offset in each."""
 
     start: list[int]
     end: list[int]
@@ -351,7 +351,7 @@ class LogWindow:
 @dataclass(frozen=True)
 class LogMatch:
     start: list[int]
-    """Of a window that holds it."""
+    """A window that starts here holds the match."""
     line: str
 
 
@@ -361,11 +361,11 @@ class JobExtras:
     logs_kept: bool
     log_task: int | None
     log_files: list[tuple[int, int, int]]
-    """The attempt, worker and process of each."""
+    """Each is an attempt, a worker and a process."""
     culprit: tuple[int, int]
-    """The worker and process that failed first, or else the first."""
+    """These are the worker and process that failed first, or else the first."""
     log_tail: list[str]
-    """Of a task that was asked for, and has failed."""
+    """It is empty unless the task that is shown has failed."""
 
 
 @dataclass(frozen=True)
@@ -383,10 +383,10 @@ class Sample:
     attempt: int
     seconds: int
     cpu_percent: int
-    """Of the CPUs that the job has on the node."""
+    """It is a share of the CPUs that the job has on the node."""
     memory_mb: float
     peak_memory_mb: float
-    """In this attempt so far, like `peak_scratch_mb`."""
+    """It covers this attempt so far, like `peak_scratch_mb`."""
     memory_limit_mb: int
     """0 if there is none."""
     scratch_mb: float
@@ -397,7 +397,7 @@ class Sample:
 @dataclass
 class Metrics:
     last: dict[str, Any] = field(default_factory=dict)
-    """Each key's last value. One that is no finite number, such as NaN, is None."""
+    """It holds each key's last value. One that is no finite number, such as NaN, is None."""
     history: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     broken_lines: int = 0
 
@@ -431,7 +431,7 @@ class RunInfo:
     job_ids: list[str]
     counts: dict[str, int]
     successors: dict[str, str]
-    """For each job that a retry has replaced, the one that stands for it now."""
+    """It maps each job that a retry has replaced to the one that stands for it now."""
 
 
 @dataclass(frozen=True)
@@ -452,7 +452,7 @@ class Requested:
 @dataclass(frozen=True)
 class Choices:
     catalogue: dict[str, str]
-    """The site's images, each with its description."""
+    """These are the site's images, each with its description."""
     images: list[str]
     projects: list[str]
 
@@ -471,11 +471,13 @@ def listed(jobs: Jobs) -> Iterable[JobRef]:
 
 
 def plain(value: Any) -> Any:
-    """Ready for JSON."""
+    """Returns the value in a form that is ready for JSON."""
     if is_dataclass(value):
         return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, datetime):
         return value.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return value.value if isinstance(value, State | Reason) else value

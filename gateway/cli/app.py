@@ -12,8 +12,9 @@ from gateway import __version__
 from gateway.cli.common import cluster_option, examples, say, stop_printing
 from gateway.errors import GatewayError
 
+# They load in this order until the command is found, so the most used and lightest come first.
 _MODULES = (
-    *("submitting", "inspecting", "results", "controlling", "interactive", "accounting"),
+    *("inspecting", "submitting", "results", "controlling", "interactive", "accounting"),
     *("images", "data", "maintenance", "admin", "clusters", "completion"),
 )
 GROUPS = {

@@ -44,7 +44,7 @@ def stacked(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 
 
 def printable(text: str) -> str:
-    """Without the control characters by which a name or a log could take over the terminal.
+    """Removes the control characters by which a name or a log could take over the terminal.
 
     A byte of a file's name that is not UTF-8 is shown as in \\xe9.
     """
@@ -81,7 +81,7 @@ def cluster_option() -> click.Option:
 
 
 def is_served() -> bool:
-    """Whether the command has come over ssh. Its --cluster has then led here."""
+    """Tells whether the command has come over ssh. Its --cluster has then led here."""
     return "served" in click.get_current_context().meta
 
 
@@ -187,6 +187,6 @@ def copy_logs(gateway: FrontEndGateway, job: str, out: BinaryIO, err: BinaryIO, 
 
 
 def stop_printing() -> int:
-    """For when the reader of a pipe has gone. Returns the exit code."""
+    """Call it when the reader of a pipe has gone. It returns the exit code."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 141

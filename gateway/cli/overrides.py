@@ -91,7 +91,7 @@ def _is_job_file(word: str, flags: Collection[str]) -> bool:
 
 
 def named_after_image(file: str | None, flags: dict[str, Any]) -> dict[str, Any]:
-    """The overrides. Without a file, they need not give a name."""
+    """Returns the overrides. Without a file, they need not give a name."""
     from gateway.spec.image import short_name
 
     overrides = overrides_from(flags)

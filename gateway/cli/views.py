@@ -247,7 +247,7 @@ def print_usage_csv(by: str, rows: Sequence[Any], kind: type = UsageRow) -> None
 
 
 def print_csv(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """In UTF-8, and a file's name byte for byte."""
+    """Writes UTF-8, and a file's name byte for byte."""
     writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerows(map(_inert, row) for row in chain([heading], rows))
     whole = re.sub(r"[\ud800-\udc7f\udd00-\udfff]", "\ufffd", text.getvalue())  # A metric may hold half a character.

@@ -83,7 +83,7 @@ def _runner() -> bytes:
 
 
 def read_counts(about: bytes) -> tuple[int, int]:
-    """From "calls.json": how many calls there are, and how many make a task."""
+    """Reads from "calls.json" how many calls there are, and how many make a task."""
     found = json.loads(about)
     return found["calls"], found["chunksize"]
 
@@ -93,5 +93,5 @@ def result_name(task: int | None) -> str:
 
 
 def read_outcomes(result: bytes) -> list[tuple[bytes, str]]:
-    """For each call of a task: its value or its error, still pickled, and the error's traceback."""
+    """Gives each call's value or error, still pickled, and the error's traceback."""
     return list(pickle.loads(result))

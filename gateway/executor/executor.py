@@ -24,7 +24,7 @@ _FOR_SWEEPS = ("pack", "max_parallel")
 
 
 class ShutDownError(GatewayError, RuntimeError):
-    """As `concurrent.futures` asks."""
+    """It is a `RuntimeError`, as `concurrent.futures` asks."""
 
 
 class Executor(concurrent.futures.Executor):
@@ -69,7 +69,7 @@ class Executor(concurrent.futures.Executor):
 
     @staticmethod
     def attach(job: JobRef, *, gateway: Gateway | None = None) -> list[JobFuture[Any]]:
-        """The futures of an executor's job, in the order of its calls. A name means its latest job."""
+        """Returns the futures of an executor's job, in the order of its calls. A name means its latest job."""
         gateway = gateway or Gateway()
         found = gateway.status(job)
         if (about := gateway._read(found, "given/calls.json")) is None:
@@ -85,7 +85,7 @@ class Executor(concurrent.futures.Executor):
             concurrent.futures.wait(list(self._futures))
 
     def _submit(self, fn: Callable[..., T], listed: Sequence[calls.Call], chunksize: int | None) -> list[JobFuture[T]]:
-        """With `chunksize`, as a sweep."""
+        """With `chunksize`, the calls become a sweep."""
         if self._is_shut_down:
             raise ShutDownError("This executor has been shut down. Make a new one.")
         if not callable(fn):

@@ -42,16 +42,16 @@ class JobFuture(Future[T]):
         return self.cancelled()
 
     def running(self) -> bool:
-        """Whether its job or its task was on a node at the last look."""
+        """Tells whether its job or its task was on a node at the last look."""
         return self._on_nodes and not self.done()
 
     def result(self, timeout: float | None = None) -> T:
-        """The function's value. Raises its exception, or a `JobError` if the job ended without either."""
+        """Returns the function's value. Raises its exception, or a `JobError` if the job ended without either."""
         self.exception(timeout)
         return super().result()
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        """What `result` would raise. Only a cancel is raised here too."""
+        """Returns what `result` would raise. Only a cancel is raised here too."""
         try:
             return super().exception(timeout)
         except CancelledError:
@@ -143,7 +143,7 @@ class Poll:
                             future._fail(f"could not be followed, and Executor.attach can try again. {error}")
 
     def _watch(self, job_ids: Sequence[str]) -> None:
-        """Until they have ended, or others have come."""
+        """Returns when these jobs have ended, or others have come."""
         began, seen = time.monotonic(), dict[str, Job]()
         for jobs in self._gateway._watch(list(job_ids)):
             looked_at = time.thread_time()

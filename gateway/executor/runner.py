@@ -43,7 +43,7 @@ def main() -> int:
 
 
 def _call(function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[bytes, str]:
-    """The value or the error, pickled, and the error's traceback."""
+    """Returns the value or the error, pickled, and the error's traceback."""
     try:
         return cloudpickle.dumps(function(*arguments, **options)), ""
     except (Exception, SystemExit) as error:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from gateway.errors import GatewayError
-from gateway.store.completion import ids_starting_with
+from gateway.store import completion
 from gateway.util.files import gateway_home, require_own_home
 
 
@@ -15,5 +15,5 @@ def complete_id(start: str) -> list[str]:
             home = Config.load().home
     with suppress(GatewayError):
         require_own_home(home)
-        return ids_starting_with(home, start)
+        return completion.ids_starting_with(home, start)
     return []

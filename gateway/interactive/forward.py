@@ -35,10 +35,10 @@ class Tunnel:
         self._slots = asyncio.Semaphore(_MOST_CONNECTIONS)
         self._connections: set[asyncio.Task[object]] = set()
         self.trouble: str | None = None
-        """Why the last connection failed."""
+        """It says why the last connection failed."""
 
     async def serve(self, reader: StreamReader, writer: StreamWriter) -> None:
-        """A callback for `asyncio.start_server`."""
+        """This is a callback for `asyncio.start_server`."""
         task = asyncio.current_task()
         assert task
         self._connections.add(task)

@@ -96,7 +96,7 @@ def run_shell(context: Context, request: RunRequest, options: Options, task: int
 
 
 def _kept_alive(context: Context, request: RunRequest, *, one_task: bool) -> RunRequest:
-    """The job as the file and flags describe it, but idle."""
+    """Returns the job as the file and flags describe it, but idle."""
     if request.pipeline or (request.jobs[0].data.get("matrix") and not one_task) or request.jobs[0].script:
         raise InputError("A shell is one job, not a pipeline, a sweep or a script. Give a plain job file, or flags.")
 

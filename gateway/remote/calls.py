@@ -18,7 +18,7 @@ from gateway.site.clusters import SshCluster
 log = logging.getLogger("gateway")
 
 PATIENCE = 60
-"""For how many seconds a call that only asks tries to get through again."""
+"""A call that does not watch tries to get through again for this many seconds."""
 _LONGEST_PAUSE = 15
 
 
@@ -32,7 +32,7 @@ class Call:
     """It changes nothing, and may last for ever. It ends with its connection, and never stops trying."""
     extras: Message = field(default_factory=dict)
     base: Path | None = None
-    """The folder from which the far end may ask for files."""
+    """The far end may ask for files from this folder."""
     before_try: Callable[[], None] = lambda: None
 
 
@@ -49,7 +49,7 @@ class Line:
         self._has_answered = False
 
     def warm_up(self) -> None:
-        """Over a connection that is open already, has the far end start while this one does."""
+        """If a connection is open already, the far end starts while this one does."""
         with suppress(GatewayError, OSError):
             if not self._idle and self.link.is_open():
                 self._idle.append(Channel(self.link))

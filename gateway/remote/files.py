@@ -16,16 +16,16 @@ _PIECE_BYTES = 256 * 1024
 @dataclass(frozen=True)
 class Piece:
     name: str
-    """From the folder that it goes into."""
+    """It counts from the folder that the piece goes into."""
     mode: int
     offset: int = 0
     data: bytes = b""
-    """Of a link, its target."""
+    """A link's data is its target."""
     is_last: bool = True
 
 
 def stamp_of(path: str | Path) -> str | None:
-    """Equal for two that need no copying. None if there is nothing."""
+    """Two files with equal stamps need no copying. A missing file has none."""
     try:
         mode = os.lstat(path).st_mode
     except (FileNotFoundError, NotADirectoryError):
@@ -39,7 +39,7 @@ def stamp_of(path: str | Path) -> str | None:
 
 
 def pieces_of(name: str, path: Path, offset: int = 0) -> Iterator[Piece]:
-    """Of a folder, only the folder itself."""
+    """A folder comes without what it holds."""
     mode = path.lstat().st_mode
     if stat.S_ISLNK(mode):
         yield Piece(name, mode, data=os.fsencode(os.readlink(path)))

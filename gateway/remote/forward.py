@@ -32,7 +32,7 @@ class Forwarder:
             ssh.kill()
 
     def lead_to(self, far_port: int) -> None:
-        """Called again after each reconnection."""
+        """It is called again after each reconnection."""
         is_first, self._far_port = not self._far_port, far_port
         if is_first:
             threading.Thread(target=self._accept, daemon=True).start()

@@ -18,7 +18,7 @@ _REPEAT_WINDOW = 3600
 
 
 class Whereabouts:
-    """Only a short cut: a job that it lacks is looked for on every cluster."""
+    """This is only a short cut: a job that it lacks is looked for on every cluster."""
 
     def __init__(self, home: Path) -> None:
         self._file = home / "whereabouts"
@@ -31,7 +31,7 @@ class Whereabouts:
         return {}
 
     def cluster_of(self, reference: str) -> str | None:
-        """Of the id of a job or a run, or of its suffix."""
+        """Takes the id of a job or a run, or its suffix."""
         found, cluster = self._known.get(suffix_of(reference), ("", None))
         return cluster if reference in (found, suffix_of(found)) else None
 
@@ -47,7 +47,7 @@ class Whereabouts:
 @dataclass(frozen=True)
 class Pending:
     guard: dict[str, Any]
-    """The arguments by which the far end knows a repeat."""
+    """The far end knows a repeat by these arguments."""
     file: Path
 
     def answered(self) -> None:

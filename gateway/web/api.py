@@ -172,7 +172,7 @@ def logs(
     timestamps: bool = False,
     download: bool = False,
 ) -> Response:
-    """The text that `gateway logs` prints."""
+    """Returns the text that `gateway logs` prints."""
     pieces = board.gateway.logs(
         job, tail=tail, worker=worker, task=task, attempt=attempt, stderr=stderr, timestamps=timestamps
     )
@@ -203,7 +203,7 @@ def log_window(
     end: Position = None,
     timestamps: bool = False,
 ) -> Response:
-    """For the page of logs: both streams, in the order written."""
+    """Gives the page of logs both streams, in the order written."""
     board.trouble.get()
     first, last = (each and [int(offset) for offset in each.split(",")] for each in (start, end))
     return _json(board.gateway.log_window(job, start=first, end=last, timestamps=timestamps, **process))
@@ -223,7 +223,7 @@ def log_piece(
     start: OptionalIndex = None,
     end: OptionalIndex = None,
 ) -> Response:
-    """At most 64 kB of one process's log: from byte `start`, up to byte `end`, or else the last."""
+    """Returns at most 64 kB of one process's log: from byte `start`, up to byte `end`, or else the last."""
     board.trouble.get()
     return _json(board.gateway.log_piece(job, is_stderr=stream == "stderr", start=start, end=end, **process))
 
@@ -235,7 +235,7 @@ def outputs(board: TheBoard, job: str) -> Response:
 
 @router.get("/jobs/{job}/outputs/{name:path}", response_class=StreamingResponse)
 def download_output(board: TheBoard, job: str, name: str, task: OptionalIndex = None) -> Response:
-    """A file as it is, and a folder as a tar file."""
+    """Sends a file as it is, and a folder as a tar file."""
     path, roots = board.gateway.locate_output(job, name, task)
     return download(name_for(name, path, task), path, roots)
 
@@ -286,5 +286,5 @@ def usage(
 
 @router.get("/schema")
 def schema(board: TheBoard) -> dict[str, Any]:
-    """The JSON Schema of job and pipeline files."""
+    """Returns the JSON Schema of job and pipeline files."""
     return board.gateway.schema()

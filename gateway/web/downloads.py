@@ -29,7 +29,7 @@ class Entry:
 
 
 def name_for(name: str, path: Path, task: int | None) -> str:
-    """An output's name, with its task and the file's own extension."""
+    """Returns an output's name, with its task and the file's own extension."""
     extension = found[0] if path.is_file() and (found := _EXTENSION.search(path.name)) else ""
     return os.path.basename(name).removesuffix(extension) + ("" if task is None else f".task-{task}") + extension
 
@@ -53,7 +53,7 @@ def entries_in(folder: Path, roots: list[Path]) -> list[Entry]:
 
 
 def download(filename: str, path: Path, roots: list[Path]) -> StreamingResponse:
-    """A file as it is, and a folder as a tar file."""
+    """Sends a file as it is, and a folder as a tar file."""
     if path.is_dir() and _is_inside(os.path.realpath(path), roots):
         return _attachment(_tar(path.resolve(), filename, roots), f"{filename}.tar", {})
     stream = _open_inside(path, roots)

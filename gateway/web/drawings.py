@@ -69,7 +69,7 @@ def progress_of(metrics: Metrics) -> float | None:
 
 
 def latest_use(samples: Sequence[Sample]) -> dict[str, float]:
-    """Percentages, from a worker's last sample."""
+    """Returns percentages, from a worker's last sample."""
     if not samples:
         return {}
     last = samples[-1]

@@ -20,7 +20,7 @@ _RECENT_JOBS = 200
 
 
 def _parts(request: Request) -> list[str]:
-    """What follows /files/KIND/NAME. From the raw address, since a file's name need not be UTF-8."""
+    """Returns what follows /files/KIND/NAME. It reads the raw address, since a file's name need not be UTF-8."""
     parts = [os.fsdecode(unquote_to_bytes(part)) for part in request.scope["raw_path"].split(b"/")[4:] if part]
     if any(".." in part.split("/") or part.startswith("/") or "\0" in part for part in parts):
         raise HTTPException(403, "That lies outside this folder.")

@@ -143,7 +143,7 @@ def _parse(field: Field, text: str) -> Any:
 
 
 def fill_form(data: Mapping[str, Any]) -> dict[str, str]:
-    """From a job's fields in their full form."""
+    """Takes a job's fields in their full form."""
     values = {}
     for name, field in FIELDS.items():
         value: Any = data
@@ -191,7 +191,7 @@ def as_yaml(value: Any) -> str:
 
 
 def errors_by_field(problems: Iterable[Problem]) -> dict[str, str]:
-    """In the form's order. What belongs to no field goes under the empty name."""
+    """Keeps the form's order. What belongs to no field goes under the empty name."""
     errors: dict[str, str] = {}
     for problem in problems:
         name = next((each for each in _LABELS if re.match(rf"{re.escape(each)}($|[.\[])", problem.field)), "")

@@ -19,13 +19,13 @@ class Plot:
     low: float
     high: float
     dots: list[tuple[float, float, str]] = field(default_factory=list)
-    """Each with what it stands for."""
+    """Each comes with what it stands for."""
     curves: dict[int | None, str] = field(default_factory=dict)
-    """By task."""
+    """The keys are tasks."""
 
 
 def scatter_plots(results: Sequence[Result], against: str) -> Iterator[Plot]:
-    """Each metric's last value against a variable."""
+    """Plots each metric's last value against a variable."""
     names = dict.fromkeys(name for each in results for name, value in each.metrics.items() if is_number(value))
     for name in [name for name in names if name != "progress"][:_MOST_PLOTS]:
         having = sorted(
@@ -45,7 +45,7 @@ def scatter_plots(results: Sequence[Result], against: str) -> Iterator[Plot]:
 
 
 def curve_plots(tasks: Mapping[int | None, Metrics]) -> Iterator[Plot]:
-    """Each metric that was written more than once, from its first value to its last."""
+    """Plots each metric that was written more than once, from its first value to its last."""
     names = dict.fromkeys(name for each in tasks.values() for name, values in each.history.items() if values[1:])
     for name in [name for name in names if name != "progress"][:_MOST_PLOTS]:
         series = {task: each.history.get(name, []) for task, each in tasks.items()}
@@ -61,7 +61,7 @@ def curve(values: Sequence[float], low: float, high: float) -> str:
 
 
 def shares(values: Sequence[float]) -> list[float]:
-    """From 0 for the lowest to 100 for the highest."""
+    """The lowest value gets 0, and the highest 100."""
     low, high = min(values, default=0), max(values, default=0)
     return [round(100 * (value - low) / (high - low), 1) if high > low else 50 for value in values]
 

@@ -43,7 +43,7 @@ class Endpoint:
     tunnel: PortTunnel
     socket: Path
     closed_mark: Path
-    """In the job's folder, so that a port stays closed after a restart."""
+    """It lies in the job's folder, so that a port stays closed after a restart."""
     access: Access = "private"
     owners_token: str = field(default_factory=lambda: secrets.token_urlsafe(24))
     public_token: str | None = None
@@ -229,7 +229,7 @@ async def _to_browser(program: ClientConnection, browser: WebSocket) -> None:
 
 
 async def until_either_ends(*coroutines: Coroutine[object, object, None]) -> None:
-    """For the two directions of a connection, where an error only means that one side has gone."""
+    """Runs the two directions of a connection, where an error only means that one side has gone."""
     tasks = [asyncio.create_task(each) for each in coroutines]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

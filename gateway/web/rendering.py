@@ -38,7 +38,7 @@ _pages.globals.update(formatting=formatting, user=user_name())
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
     def here(**changes: object) -> str:
-        """This page's address with some parameters changed, or removed by None."""
+        """Returns this page's address with some parameters changed, or removed by None."""
         query = {**request.query_params, **changes, "token": None, "ticket": None, "done": None}
         kept = urlencode({name: value for name, value in query.items() if value not in (None, "")})
         return str(request.scope["raw_path"].decode("latin-1")) + (kept and f"?{kept}")

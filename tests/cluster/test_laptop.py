@@ -72,6 +72,20 @@ def test_clusters_are_added_listed_found_and_removed(laptop, alice):
     assert {each["cluster"] for each in laptop.json("queues", env={"GATEWAY_CLUSTER": "hpc"})} == {"hpc"}
 
 
+def test_jobs_of_two_clusters_are_waited_for_and_removed_together(laptop):
+    laptop.configure(clusters={"twin": {"ssh": laptop.host, "gateway": laptop.far_gateway}})
+    sweep = laptop.submit("echo the cause; false", matrix={"N": [1]})
+    active = laptop.submit("true", cluster="twin", **IN_AN_HOUR)
+    laptop.gateway("wait", sweep, expect=1)
+    assert "  the cause" in laptop.gateway("status", sweep).stdout.partition("Last log lines")[2]
+    assert "Jobs on twin are still active" in laptop.gateway("wait", sweep, active, "--timeout", "1", expect=124).stderr
+    assert "End it first" in laptop.gateway("remove", sweep, active, expect=1).stderr
+    assert laptop.status(sweep)["state"] == "failed"
+    laptop.gateway("cancel", active)
+    laptop.gateway("wait", active, expect=1)
+    assert [job["id"] for job in laptop.json("remove", sweep, active)] == [sweep, active]
+
+
 def test_a_job_is_entered_and_its_port_and_the_dashboard_open_here(laptop):
     laptop.write("index.html", "hello")
     laptop.gateway("secret", "set", "TOKEN", stdin="hunter2\n")

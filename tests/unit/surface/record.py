@@ -1,6 +1,6 @@
 """Lists the public surface of whichever `gateway` is imported: what the manual offers to programs, files and templates.
 
-To record a release, run this from the top of the repository, and commit the new file. Never edit an old one.
+To record a release, run this from the top of the repository, and commit the new file in place of the old one.
 
     mkdir /tmp/release && git archive RELEASE | tar --extract --directory /tmp/release
     PYTHONPATH=/tmp/release python tests/unit/surface/record.py > tests/unit/surface/RELEASE.json
