@@ -4,10 +4,10 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from gateway.errors import GatewayError
 from gateway.lifecycle.states import meaning_of
+from gateway.results import SiteUsage
 from gateway.slurm import tables, values
 from gateway.slurm.accounts import keeps_accounts
 from gateway.slurm.commands import CommandsBackend, random_mark
@@ -29,17 +29,6 @@ _COLUMNS = (
     "Comment",
 )
 Row = Mapping[str, str]
-
-
-@dataclass(frozen=True)
-class SiteUsage:
-    group: str | None
-    jobs: int
-    """Each task of a sweep is one."""
-    users: int
-    cpu_hours: float
-    gpu_hours: float
-    tokens: float
 
 
 def site_usage(tools: SlurmTools, by: str, since: float) -> tuple[list[SiteUsage], list[str]]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.lifecycle.states import ON_NODES
-from gateway.results import Run
+from gateway.results import Run, Sample
 from gateway.spec.sections import Notify, level_in_mb
-from gateway.store.samples import Sample, read_samples
+from gateway.store.samples import read_samples
 from gateway.store.tables import AttemptRow, EventRow, JobRow
 from gateway.util.units import format_duration, format_size
 

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from gateway.front_end import FrontEndGateway
-    from gateway.remote.client import Remote
+    from gateway.front_end.gateway import FrontEndGateway
     from gateway.results import Job
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -45,7 +44,7 @@ def stacked(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 
 
 def printable(text: str) -> str:
-    """Without the control characters by which a name or a log could take over the terminal.
+    """Removes the control characters by which a name or a log could take over the terminal.
 
     A byte of a file's name that is not UTF-8 is shown as in \\xe9.
     """
@@ -82,7 +81,7 @@ def cluster_option() -> click.Option:
 
 
 def is_served() -> bool:
-    """Whether the command has come over ssh. Its --cluster has then led here."""
+    """Tells whether the command has come over ssh. Its --cluster has then led here."""
     return "served" in click.get_current_context().meta
 
 
@@ -91,20 +90,22 @@ def chosen_cluster() -> str | None:
 
 
 def open_gateway() -> FrontEndGateway:
-    from gateway.remote.warming import warm_up
+    from gateway.front_end.warming import warm_up
 
     warm_up(cluster := chosen_cluster())
-    from gateway.front_end import FrontEndGateway
+    from gateway.front_end.gateway import FrontEndGateway
 
     show_progress()
     return FrontEndGateway(cluster=cluster, over_ssh=not is_served())
 
 
-def chosen_remote() -> Remote | None:
-    """Without a cluster behind ssh, it needs no site file."""
-    from gateway.remote.warming import has_ssh_clusters
+def gateway_over_ssh() -> FrontEndGateway | None:
+    """Returns None if the chosen cluster is this host's. For a user without ssh clusters, it reads no site file."""
+    from gateway.front_end.warming import has_ssh_clusters
 
-    return open_gateway().remote() if has_ssh_clusters() and not is_served() else None
+    if is_served() or not has_ssh_clusters():
+        return None
+    return gateway if (gateway := open_gateway()).is_over_ssh() else None
 
 
 def print_json(value: Any) -> None:
@@ -186,6 +187,6 @@ def copy_logs(gateway: FrontEndGateway, job: str, out: BinaryIO, err: BinaryIO, 
 
 
 def stop_printing() -> int:
-    """For when the reader of a pipe has gone. Returns the exit code."""
+    """Call it when the reader of a pipe has gone. It returns the exit code."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 141

@@ -61,11 +61,13 @@ def _ending(tasks: Mapping[int, Verdict], counts: Mapping[str, int], total: int,
     index = min(index for index, verdict in tasks.items() if verdict.current.state is state)
     first = tasks[index].current
     unsuccessful = total - counts.get(State.SUCCEEDED, 0)
-    message = f"{unsuccessful:,} of {total:,} tasks did not succeed{RETRY_ADVICE}. Task {index}: "
     whole = first.reason in (Reason.DEPENDENCY_FAILED, Reason.REJECTED) and unsuccessful == total
-    return Outcome(
-        1, state, first.reason, ("" if whole else message) + str(first.message), first.exit_code, ended_at=ended_at
-    )
+    message = str(first.message) if whole else describe_failure(unsuccessful, total, index, first.message)
+    return Outcome(1, state, first.reason, message, first.exit_code, ended_at=ended_at)
+
+
+def describe_failure(unsuccessful: int, total: int, index: int, message: str | None) -> str:
+    return f"{unsuccessful:,} of {total:,} tasks did not succeed{RETRY_ADVICE}. Task {index}: {message}"
 
 
 def _seconds(attempt: Outcome) -> float:

@@ -53,7 +53,7 @@ def prune(context: Context, older_than: float, *, dry_run: bool) -> list[Job]:
     return summaries(context, jobs)
 
 
-def remove(context: Context, job_ids: Sequence[str]) -> list[Job]:
+def remove(context: Context, job_ids: Sequence[str], *, dry_run: bool = False) -> list[Job]:
     """Each with its other tries, which share files with it."""
     if trouble := refresh(context, job_ids, Ask.NOW):
         raise SlurmUnavailableError(f"{trouble}\nNothing was removed, since a job may be active again.")
@@ -75,6 +75,8 @@ def remove(context: Context, job_ids: Sequence[str]) -> list[Job]:
     with context.database.transaction() as session:
         chosen = choose(session)
     before = summaries(context, chosen)
+    if dry_run:
+        return before
     for job in _remove(context, context, choose):
         if job.log_dir not in (None, job.folder) and not job.public_folder:
             log.warning("Its logs stay in %s, as logs.dir put them there.", job.log_dir)

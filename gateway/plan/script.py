@@ -124,8 +124,6 @@ def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
         "apptainer": plan.apptainer,
         "needs": [*(mount.source for mount in (*plan.mounts, *plan.home_mounts)), *plan.secret_files.values()],
         "targets": [mount.target for mount in plan.mounts],
-        # Only site templates read this one.
-        "replaced": [mount.target for mount in plan.mounts if mount.target in ("/tmp", "/var/tmp", "/dev/shm")],
         "workdir": plan.workdir,
         "variables": [f"{name}={value}" for name, value in plan.environment.items()],
         **plan.features,

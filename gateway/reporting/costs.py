@@ -8,10 +8,10 @@ from typing import Any
 
 from gateway.lifecycle.evidence import Outcome, Verdict
 from gateway.lifecycle.states import ACTIVE, State
-from gateway.results import Cost, Usage
+from gateway.results import Cost, Sample, Usage
 from gateway.site.tariff import Price, Resources
 from gateway.spec.sections import Launcher
-from gateway.store.samples import Sample, gpu_utilization
+from gateway.store.samples import gpu_utilization
 from gateway.store.tables import AttemptRow, JobRow
 from gateway.util.units import MB_PER_GB, format_duration, format_size
 

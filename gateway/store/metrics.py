@@ -3,25 +3,16 @@
 import json
 import math
 import os
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gateway.results import Metrics, is_number
 from gateway.store.secrets import Secrets
 
 _WINDOWS, _WINDOW_BYTES = 64, 16 * 1024
 _MOST_KEYS = 200
 _MOST_WORKERS = 8
-
-
-@dataclass
-class Metrics:
-    last: dict[str, Any] = field(default_factory=dict)
-    """Each key's last value. One that is no finite number, such as NaN, is None."""
-    history: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
-    broken_lines: int = 0
 
 
 def read_metrics(folder: Path, secrets: Secrets) -> Metrics:
@@ -50,10 +41,6 @@ def _masked(value: Any, secrets: Secrets) -> Any:
     if isinstance(value, list):
         return [_masked(each, secrets) for each in value]
     return secrets.mask(value) if isinstance(value, str) else value
-
-
-def is_number(value: object) -> bool:
-    return type(value) in (int, float) and abs(value) < 1e300  # type: ignore[arg-type]
 
 
 def _lines(path: Path) -> Iterator[bytes]:

@@ -3,37 +3,12 @@
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
+
+from gateway.results import GpuSample, Sample
 
 _NAME = re.compile(r"samples\.(\d+)")
 _LINE = re.compile(r"^(\d{1,18}(?: \d{1,18}){8})((?: \d{1,9}:\d{1,9}:\d{1,9})*)\n", re.MULTILINE)
-
-
-@dataclass(frozen=True)
-class GpuSample:
-    index: int
-    percent: int
-    memory_mb: int
-
-
-@dataclass(frozen=True)
-class Sample:
-    """One node's use in the `seconds` before `time`, which counts from the epoch."""
-
-    time: int
-    attempt: int
-    seconds: int
-    cpu_percent: int
-    """Of the CPUs that the job has on the node."""
-    memory_mb: float
-    peak_memory_mb: float
-    """In this attempt so far, like `peak_scratch_mb`."""
-    memory_limit_mb: int
-    """0 if there is none."""
-    scratch_mb: float
-    peak_scratch_mb: float
-    gpus: tuple[GpuSample, ...]
 
 
 def read_samples(folder: Path) -> dict[int, list[Sample]]:

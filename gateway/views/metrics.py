@@ -9,9 +9,9 @@ from gateway.errors import InputError, suggest
 from gateway.lifecycle.states import State
 from gateway.reconcile.refresh import refresh
 from gateway.reporting.details import tasks_of
-from gateway.results import Result
+from gateway.results import Result, is_number
 from gateway.store.folders import JobFolder
-from gateway.store.metrics import is_number, read_metrics
+from gateway.store.metrics import read_metrics
 from gateway.store.secrets import Secrets
 from gateway.util.units import count_of
 

@@ -11,7 +11,8 @@ import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
-from gateway.util import formatting, units
+from gateway import formatting
+from gateway.util import units
 from gateway.util.programs import user_name
 
 _pages = jinja2.Environment(
@@ -37,7 +38,7 @@ _pages.globals.update(formatting=formatting, user=user_name())
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
     def here(**changes: object) -> str:
-        """This page's address with some parameters changed, or removed by None."""
+        """Returns this page's address with some parameters changed, or removed by None."""
         query = {**request.query_params, **changes, "token": None, "ticket": None, "done": None}
         kept = urlencode({name: value for name, value in query.items() if value not in (None, "")})
         return str(request.scope["raw_path"].decode("latin-1")) + (kept and f"?{kept}")

@@ -40,7 +40,7 @@ def _size(amount: int | str) -> str:
 
 
 def describe_qos(qos: QosInfo) -> str:
-    """Returns nothing for a QOS that changes nothing."""
+    """A QOS that changes nothing gets an empty text."""
     parts = [
         format_duration(most)
         if name == "timeout"
@@ -118,6 +118,6 @@ def describe_suggestion(job: JobDetail) -> str:
 
 
 def show_value(value: object) -> str:
-    """Shows a metric, or a task's variable."""
+    """Formats a metric, or a task's variable."""
     text = "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
     return text.replace("\n", " ").replace("\t", " ")[:60]
