@@ -53,7 +53,14 @@ gw_claim_task() {
   done
 }
 
-gw_hand_on() { gw_persist mv -fT "$gw_packers/running/$1" "$gw_packers/handed/$1"; }
+# gw_hand_on INDEX OWNER: over NFS a move may fail although it worked, and another packer may then claim the task.
+gw_hand_on() {
+  until mv -fT "$gw_packers/running/$1" "$gw_packers/handed/$1"; do
+    gw_pause
+    : <"$gw_packers/running" # NFS looks again.
+    [[ $(readlink "$gw_packers/running/$1") == "$2" ]] || return 0
+  done
+} 2>/dev/null
 
 # gw_claim_of PACKER: prints the task that it has, if any.
 gw_claim_of() {
@@ -77,7 +84,7 @@ gw_take_over() {
   [[ $alive == *" $gw_packer "* ]] || return 1
   for owner in $(readlink "${claims[@]}"); do
     if [[ $alive == *" $owner "* ]] || ! ln -sT "$gw_packer" "$gw_packers/heir.$owner" 2>/dev/null; then continue; fi
-    for claim in $(gw_claim_of "$owner"); do gw_hand_on "$claim"; done
+    for claim in $(gw_claim_of "$owner"); do gw_hand_on "$claim" "$owner"; done
     return 0
   done
   return 1

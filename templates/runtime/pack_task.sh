@@ -26,7 +26,7 @@ gw_work_on() {
     elif [[ -z $gw_leaving ]]; then
       gw_run_task_attempt
     else
-      gw_hand_on "$1"
+      gw_hand_on "$1" "$gw_packer"
       return
     fi
     unset GATEWAY_STEP_WAS_KILLED

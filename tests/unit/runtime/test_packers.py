@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from tests.unit.runtime.harness import SUCCEEDED, UNTIL_GO, eventually, go, lines, until_up
 
 
@@ -96,3 +98,23 @@ def test_what_a_task_leaves_running_is_killed_before_the_next(cluster):
     job.start(0)
     until_up()
     eventually(lambda: not os.path.exists(f"/proc/{lines('left')[0]}/exe"))
+
+
+@pytest.mark.parametrize(
+    ("first_move", "starts", "left"),
+    [
+        pytest.param(":", "010", {}, id="failed"),
+        pytest.param('"$real" "$@"', "010", {}, id="worked"),
+        pytest.param('"$real" "$@"; ln -s 2 "$2"; rm "$3"', "01", {"running/0": "2"}, id="claimed again"),
+    ],
+)
+def test_a_claim_is_handed_on_only_while_its_packer_has_it(cluster, first_move, starts, left):
+    """Over NFS a move that was sent twice says that it failed, and by then another packer may have the task."""
+    job = packed(cluster, UNTIL_GO, 2)
+    packer = job.start(0)
+    until_up()
+    packer.kill()
+    go()
+    cluster.wrap("squeue", "[[ $* != *%K* ]] || { seq 1 2; exit; }")
+    cluster.wrap("mv", f'if [[ $3 == */handed/0 ]] && mkdir "$CONTROLLER/moved"; then {first_move}; exit 1; fi')
+    assert (job.run(1), lines("starts"), claims(job)) == (0, list(starts), left)
