@@ -1,8 +1,4 @@
 # A program that runs with no container, and the modules of any job.
-#
-# Reads: SLURM_CPU_BIND SLURM_MEM_PER gw_folder gw_given gw_here gw_inside gw_modules gw_needs_module_system gw_node
-#   gw_own_record gw_passed gw_scratch gw_script gw_submit_dir gw_unwanted gw_wrapper
-# Sets: gw_checkpoint_dir gw_output_dir gw_passed gw_wrapper
 
 declare gw_submit_dir
 declare -a gw_modules gw_own_record

@@ -1,10 +1,4 @@
 # The batch script: runs one attempt, and exits with its verdict, because Slurm starts dependents on that.
-#
-# Reads: GATEWAY_FAILURES SLURM_CPUS_ON_NODE SLURM_JOB_ID SLURM_JOB_NODELIST SLURM_MEM_PER_GPU gw_attempt gw_claim
-#   gw_claimant gw_cpus gw_failed_worker gw_folder gw_here gw_memory_mb gw_packed gw_prepare gw_reason gw_script
-#   gw_slurm_id gw_slurm_log gw_status gw_time_limit gw_time_percent gw_warning_signal gw_words gw_writable
-# Sets: GATEWAY_FAILURES gw_failed_worker gw_interrupted gw_out_of_time gw_own_kills gw_reason gw_slurm_log_start
-#   gw_status gw_stopping gw_words
 
 gw_batch() {
   # The gateway commits to one copy of a job by linking its Slurm id here. Any other copy must not run.

@@ -1,8 +1,4 @@
 # A job that goes on after its time limit has to stop itself first: once Slurm has timed it out, it is over for good.
-#
-# Reads: GATEWAY_FAILURES GATEWAY_WARN_AT gw_clock_pid gw_deadline gw_requeue_margin gw_retries gw_slurm_id gw_step_pid
-#   gw_time_limit gw_warn_before gw_warning_signal
-# Sets: GATEWAY_WARN_AT gw_clock_pid gw_deadline gw_interrupted gw_out_of_time gw_requeue_margin gw_time_limit
 
 gw_requeue_margin=10
 

@@ -1,9 +1,6 @@
 # Ray and Dask: a head on worker 0, a worker on every node, and then the command on worker 0. ray.sh and dask.sh start them.
 # Their ports ask for GATEWAY_TOKEN, a secret of this attempt. It travels in variables, which only the user can read.
 # The functions that end in _inside run in the container, under its sh.
-#
-# Reads: GATEWAY_ADDRESSES GATEWAY_PORT gw_role gw_worker_index
-# Sets: gw_wrapper
 
 # gw_start_cluster VARIABLE SCHEME FUNCTION PROCESSES [HELPER...]: names the head in the variable, and starts the program
 # through the function, which may call the helpers.

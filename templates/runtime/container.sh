@@ -1,11 +1,4 @@
 # What the program sees: its variables, its own folders, and where it starts.
-#
-# Reads: SLURM_JOB_USER gw_apptainer gw_as_root gw_attempt gw_bind gw_checkpoint_dir gw_contained gw_entrypoint
-#   gw_failures gw_folder gw_given gw_here gw_image_options gw_image_workdir gw_inside gw_job_home gw_job_id gw_job_name
-#   gw_metrics gw_output_dir gw_own_files gw_passed gw_path_first gw_return_mark gw_role gw_scratch gw_script gw_secrets
-#   gw_swept_inputs gw_targets gw_unwanted gw_variables gw_workdir gw_worker_index gw_workers gw_wrapper
-# Sets: gw_bind gw_checkpoint_dir gw_entrypoint gw_inside gw_metrics gw_output_dir gw_own_files gw_passed gw_return_mark
-#   gw_wrapper
 
 # Apptainer drops a carriage return from a variable, so it travels as this and is put back inside.
 gw_return_mark=$'\x1e\x1f'

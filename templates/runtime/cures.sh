@@ -1,8 +1,4 @@
 # Failures that come from how a container differs here from one under Docker, and what to do about each.
-#
-# Reads: gw_as_root gw_base gw_contained gw_entrypoint gw_err_file gw_image_entrypoint gw_image_workdir gw_role
-#   gw_status gw_targets gw_variables gw_workdir gw_writable
-# Sets: nothing
 
 # gw_find_cure COMMAND...: prints a sentence for the job's message, or nothing.
 gw_find_cure() {

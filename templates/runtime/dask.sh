@@ -1,8 +1,4 @@
 # Starts Dask, as clusters.sh describes.
-#
-# Reads: GATEWAY_JOB_CPUS GATEWAY_JOB_MEMORY_MB GATEWAY_JOB_TOTAL_WORKERS GATEWAY_TOKEN GATEWAY_TOKEN_TIME gw_contained
-#   gw_own_files gw_role
-# Sets: GATEWAY_TOKEN GATEWAY_TOKEN_TIME
 
 # Dask has no passwords. Its token is a TLS key with a certificate, which each end shows, and trusts alone.
 gw_make_dask_key() {

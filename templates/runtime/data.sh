@@ -3,10 +3,6 @@
 #
 # The script sets gw_outputs to five words for each: NAME, PATH, required or optional, HOW, and the place to copy from.
 # gw_required_inputs has two for each: PATH, and the least number of entries that it must hold.
-#
-# Reads: gw_attempt gw_folder gw_here gw_inner_mounts gw_inputs gw_output_folders gw_outputs gw_reason
-#   gw_required_inputs gw_stopping gw_swept_inputs gw_task_index
-# Sets: gw_attempt gw_here gw_reason gw_status gw_words
 
 declare -a gw_outputs gw_output_folders gw_inner_mounts gw_inputs gw_required_inputs gw_swept_inputs
 

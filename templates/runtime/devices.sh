@@ -1,7 +1,4 @@
 # The node's GPUs and network, and the variables by which a program finds them.
-#
-# Reads: gw_gpu_vendor gw_passed_on
-# Sets: gw_driver
 
 declare -a gw_passed_on
 

@@ -1,8 +1,5 @@
 # "gateway exec" and "gateway port-forward" run the job's script as an extra step, beside a worker. A launcher may
 # also run a command in the container, before any worker starts.
-#
-# Reads: GATEWAY_ENTERS GATEWAY_FAILURES gw_family gw_here gw_program gw_scratch gw_scratch_root gw_status
-# Sets: gw_attempt gw_failures gw_interrupted gw_program gw_scratch_root gw_variables
 
 # Takes on the variables that the worker on this node started with. GATEWAY_ENTERS is its attempt.
 gw_join_worker() {

@@ -1,11 +1,6 @@
 # With "each", a task waits for one task of each of some other sweeps. gw_follows has their folders, and gw_task_inputs
 # three words for each of their outputs to mount: FOLDER, NAME and TARGET. gw_pairs has a word for each sweep, which lists
 # the task that each of this one's follows. Where that is empty, a task follows the one with its own index.
-#
-# Reads: GATEWAY_DEADLINE GATEWAY_FAILURES GATEWAY_MUST_STAY gw_asked_about_parents gw_attempt gw_followed_task
-#   gw_follows gw_idle_since gw_job_id gw_longest_idle gw_pairs gw_parents_are_over gw_requeue_margin gw_scratch
-#   gw_task_index gw_task_inputs gw_task_state
-# Sets: gw_asked_about_parents gw_followed_task gw_idle_since gw_leaving gw_parents_are_over gw_words
 
 declare -a gw_task_inputs gw_pairs
 declare -A gw_followed_task

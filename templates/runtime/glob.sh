@@ -1,8 +1,5 @@
 # Matches a sweep's glob when it starts. gw_late_glob has the folder to look in, what to put before each match, and the
 # steps that `spec/globs.py` has compiled. That file follows them in the same way.
-#
-# Reads: gw_late_glob gw_needs_a_match gw_node
-# Sets: nothing
 
 declare -a gw_late_glob
 

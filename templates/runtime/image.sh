@@ -1,9 +1,5 @@
 # How the image is run: read-only or writable, as the user or as root, and with which home.
 # gw_home_mounts has three words for each mount: SOURCE, the path below the home, and ro or rw.
-#
-# Reads: SLURM_LOCALID gw_as_root gw_bind gw_contained gw_folder gw_home_mounts gw_image_config gw_image_env
-#   gw_image_options gw_image_user gw_job_home gw_node gw_own_files gw_role gw_scratch gw_scratch_root gw_writable
-# Sets: gw_image_options gw_job_home
 
 declare gw_writable gw_as_root
 declare -a gw_home_mounts gw_path_first gw_unwanted

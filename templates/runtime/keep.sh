@@ -1,9 +1,5 @@
 # What a node keeps of a job's scratch space before removing it: the outputs that lie there, what links in outputs lead
 # to, and the home. A "path" here is as the program saw it, and a "place" is where that lies on the node.
-#
-# Reads: SLURM_NODEID gw_attempt gw_contained gw_folder gw_here gw_home_mounts gw_needs gw_node gw_output_folders
-#   gw_scratch gw_shm gw_snapshot gw_targets gw_task_index gw_task_inputs gw_writable
-# Sets: nothing
 
 # It prints entries for the record, and changes the shell's options.
 gw_keep_from_scratch() {

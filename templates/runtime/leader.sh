@@ -1,7 +1,4 @@
 # With "until: leader" the job is over when its first process has finished.
-#
-# Reads: gw_attempt gw_here gw_rank gw_step_pid gw_until_leader
-# Sets: nothing
 
 declare gw_until_leader
 

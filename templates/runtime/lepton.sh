@@ -1,8 +1,4 @@
 # The names and host names that scripts written for Lepton expect.
-#
-# Reads: GATEWAY_ADDRESSES gw_contained gw_failures gw_gpus gw_job_id gw_job_name gw_lepton_workspace gw_worker_index
-#   gw_workers
-# Sets: gw_inside gw_lepton_workspace
 
 gw_lepton_workspace=slurm
 

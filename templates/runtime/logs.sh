@@ -1,8 +1,4 @@
 # The program writes to pipes, because "echo >/dev/stderr" would empty a file.
-#
-# Reads: gw_attempt gw_copiers gw_err_file gw_err_pipe gw_follow_pid gw_logs gw_masked gw_out_pipe gw_process_index
-#   gw_public_folder gw_scratch gw_secrets gw_timing_pid gw_worker_index
-# Sets: gw_copiers gw_err_file gw_err_pipe gw_out_pipe gw_timing_pid
 
 gw_open_logs() {
   local name=$gw_attempt.$gw_worker_index

@@ -1,9 +1,4 @@
 # The job's script ends by calling this: with no argument as the batch script, or with a role under srun.
-#
-# Reads: GATEWAY_RETRIES_HERE SLURMD_NODENAME SLURM_CPUS_ON_NODE SLURM_CPUS_PER_TASK SLURM_LOCALID SLURM_MEM_PER_CPU
-#   SLURM_MEM_PER_GPU SLURM_MEM_PER_NODE SLURM_NODEID SLURM_PROCID SLURM_RESTART_COUNT gw_cpus gw_gpus gw_processes
-#   gw_rank gw_role gw_script gw_workers
-# Sets: gw_attempt gw_cpus gw_memory_mb gw_node gw_process_index gw_processes gw_rank gw_role gw_worker_index
 
 main() {
   gw_copy_from_script

@@ -1,8 +1,5 @@
 # Puts *** in place of secret values, in a stream of any bytes. Pulls and builds use this file too.
 # Only the shell's own commands see a value, so none is in an argument list.
-#
-# Reads: gw_masked
-# Sets: gw_masked
 
 declare -a gw_masked
 

@@ -1,8 +1,5 @@
 # Chooses srun's MPI plugin by the program's MPI library. An MPI that finds no server of its own protocol would run each
 # rank alone, as rank 0 of 1, so the protocols that the plugin does not serve are made to fail.
-#
-# Reads: gw_command gw_contained gw_node gw_processes gw_role gw_step_options gw_unserved gw_workers
-# Sets: gw_mpi_plugin gw_unserved
 
 # A name that no host and no part of PMIx has. An MPI's error quotes it.
 gw_unserved=not-served-by-this-mpi-plugin

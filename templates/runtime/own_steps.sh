@@ -1,7 +1,4 @@
 # Steps that a script or a command on the bare node starts with an srun of its own. Only Slurm knows their fate.
-#
-# Reads: SLURM_JOB_ID SLURM_JOB_NAME SLURM_STEP_ID gw_err_file gw_slurm_id gw_status
-# Sets: nothing
 
 # Prints STEP|START|END|STATE for each of the job's numbered steps.
 gw_accounted_steps() {

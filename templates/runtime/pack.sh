@@ -1,14 +1,5 @@
 # A packer: one Slurm job of a packed sweep. Its batch script starts one step, which takes task after task.
 # It exits with 0 only if it has left nothing undone and no task has failed.
-#
-# Reads: GATEWAY_DEADLINE GATEWAY_STEP_WAS_KILLED GATEWAY_TIME_LIMIT SLURM_ARRAY_JOB_ID gw_as_root gw_attempt gw_axes
-#   gw_deadline gw_folder gw_follows gw_got_term gw_late_axis gw_late_glob gw_leaving gw_longest_task gw_most_tasks
-#   gw_packer gw_packers gw_put_off gw_reason gw_requeue_margin gw_run gw_slurm_log gw_status gw_task_count
-#   gw_task_timeout gw_tasks_run gw_time_limit gw_words gw_writable gw_zipped
-# Sets: GATEWAY_DEADLINE GATEWAY_MUST_STAY GATEWAY_STEP_WAS_KILLED GATEWAY_TIME_LIMIT SLURM_BITSTR_LEN gw_attempt
-#   gw_axes gw_comes_back_in gw_failed_worker gw_got_term gw_interrupted gw_leaving gw_longest_idle gw_longest_task
-#   gw_most_tasks gw_out_of_time gw_preempted gw_reason gw_slurm_log_start gw_status gw_stopping gw_task_count
-#   gw_tasks_run gw_warned gw_words
 
 declare gw_packed gw_packer gw_late_axis
 declare -a gw_follows

@@ -1,10 +1,6 @@
 # Which packer runs which task. In the folder "packers", running/INDEX is a link to the number of the packer that has the
 # task, and only one can make it. A task that is handed on moves to handed/INDEX. The file "next" is a hint: all tasks
 # before it have been claimed.
-#
-# Reads: SLURM_ARRAY_JOB_ID gw_cursor gw_folder gw_got_term gw_most_put_off gw_packer gw_packers gw_put_off
-#   gw_task_count
-# Sets: gw_cursor gw_most_put_off gw_put_off
 
 declare -a gw_put_off
 gw_cursor=0

@@ -1,11 +1,4 @@
 # One task of a packed sweep, from its claim to its end. It has the folder and the record that it would have in an array.
-#
-# Reads: GATEWAY_DEADLINE GATEWAY_FAILURES GATEWAY_STEP_WAS_KILLED SLURM_JOB_ID SLURM_JOB_NODELIST gw_attempt gw_cpus
-#   gw_failure gw_folder gw_got_term gw_here gw_job_id gw_leaving gw_logs gw_longest_task gw_memory_mb gw_node gw_packer
-#   gw_packers gw_prepare gw_reason gw_requeue_margin gw_retries gw_retry_delay gw_run gw_scratch gw_scratch_root gw_shm
-#   gw_status gw_task_index gw_task_state gw_task_timeout gw_task_was_cut gw_tasks_run gw_words gw_writable
-# Sets: GATEWAY_FAILURES gw_attempt gw_failure gw_here gw_leaving gw_logs gw_longest_task gw_reason gw_role gw_run
-#   gw_scratch gw_shm gw_status gw_task_index gw_task_state gw_task_was_cut gw_tasks_run gw_words
 
 # gw_work_on INDEX: runs its attempts until it is over, or the packer has to leave. Then it gives up the claim.
 gw_work_on() {

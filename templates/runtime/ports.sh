@@ -1,7 +1,4 @@
 # Jobs on a node share its network. A job claims its ports, and a connection goes only to a process of this job.
-#
-# Reads: gw_folder gw_job_id gw_node gw_ports gw_slurm_id gw_task_index
-# Sets: gw_avoided_nodes gw_comes_back_in gw_status
 
 declare -a gw_ports
 

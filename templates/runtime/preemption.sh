@@ -1,8 +1,4 @@
 # Preemption with a grace period. Slurm then sends TERM to the workers alone, and to everyone when the period is over.
-#
-# Reads: SLURM_JOB_NAME SLURM_RESTART_COUNT SLURM_VERSION gw_contained gw_family gw_here gw_preempted gw_program
-#   gw_reason gw_sampler_pid gw_slurm_id gw_stopping gw_warned gw_warning gw_warning_signal gw_words gw_worker_index
-# Sets: gw_interrupted gw_preempted gw_stopping
 
 # gw_ask_state [SECONDS]: prints running, grace, over, or nothing if the controller gives no answer.
 gw_ask_state() {

@@ -1,7 +1,4 @@
 # A public job's logs and a copy of its record go in a folder that colleagues read, whatever the umask.
-#
-# Reads: gw_here gw_logs gw_public_folder
-# Sets: gw_logs gw_public_folder
 
 # The folder may have been cleared away since the submit, and its name taken by someone else.
 gw_locate_public() {

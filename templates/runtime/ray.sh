@@ -1,7 +1,4 @@
 # Starts Ray, as clusters.sh describes.
-#
-# Reads: GATEWAY_JOB_CPUS GATEWAY_JOB_GPUS GATEWAY_JOB_MEMORY_MB GATEWAY_JOB_TOTAL_WORKERS
-# Sets: nothing
 
 # gw_ray_inside HEAD OWN_ADDRESS _ COMMAND...
 gw_ray_inside() {

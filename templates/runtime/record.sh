@@ -1,9 +1,6 @@
 # The job's own account of itself, in the file "record". Each line is
 #   @ TIME ATTEMPT KIND [KEY=VALUE...] [-- WORDS]
 # Only the batch script's node appends to it. Workers print their lines, and srun carries them there.
-#
-# Reads: gw_attempt gw_folder gw_here gw_interrupted gw_packed gw_public_folder gw_status gw_task_index gw_words
-# Sets: gw_interrupted gw_status gw_words
 
 gw_entry() {
   local line="$*"

@@ -1,8 +1,4 @@
 # How workers find each other.
-#
-# Reads: GATEWAY_HOSTS GATEWAY_PORT SLURM_JOB_ID SLURM_JOB_NODELIST gw_passed gw_process_index gw_processes gw_rank
-#   gw_servers gw_worker_index gw_workers
-# Sets: GATEWAY_ADDRESSES GATEWAY_HOSTS GATEWAY_NODES GATEWAY_PORT GATEWAY_SERVER_PORTS gw_passed
 
 gw_plan_rendezvous() {
   local hosts=("$SLURM_JOB_NODELIST") index addresses=() ports=()

@@ -1,12 +1,4 @@
 # Retries and continuations. The job requeues itself, so it keeps its id and its dependents, and needs nobody logged in.
-#
-# Reads: GATEWAY_FAILURES GATEWAY_RETRIES_HERE SLURM_JOB_PARTITION SLURM_MEM_PER_CPU SLURM_MEM_PER_GPU gw_attempt
-#   gw_avoided_nodes gw_comes_back_in gw_continuations gw_cpus gw_failed_worker gw_folder gw_gpus gw_here gw_memory_mb
-#   gw_memory_percent gw_most_memory_mb gw_most_time gw_no_answer gw_reason gw_requeue_patience gw_retries
-#   gw_retry_delay gw_retry_exit_codes gw_slurm_id gw_status gw_time_limit gw_time_percent gw_warning_signal gw_words
-#   gw_workers
-# Sets: GATEWAY_RETRIES_HERE SLURM_MEM_PER_GPU SLURM_TIME_FORMAT gw_failed_worker gw_memory_mb gw_no_answer gw_reason
-#   gw_requeue_patience gw_status gw_words
 
 gw_requeue_patience=3600
 gw_no_answer='imed out|contact|onnect|Zero Bytes|temporarily|standby|Unexpected m|(send|receive|shutdown) failure|uthentication|Rate limit|establish'

@@ -1,8 +1,5 @@
 # A job with "reuse" lists the files that it can read, when it starts and when it ends. The gateway compares the lists.
 # In the folder "reuse", it has named the places in "tops", what to skip in "left-out", and a sweep's size in "tasks".
-#
-# Reads: SLURM_JOB_ID gw_folder gw_task_index
-# Sets: nothing
 
 # Of all attempts and tasks, the first to finish its list keeps it. So no program has started before it was made.
 gw_list_files_at_start() {

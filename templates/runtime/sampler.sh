@@ -1,10 +1,6 @@
 # The first process on each node notes the node's use in the file samples.WORKER. Each line is
 #   TIME ATTEMPT SECONDS CPU_PERCENT MEMORY_KB PEAK_MEMORY_KB MEMORY_LIMIT_MB SCRATCH_KB PEAK_SCRATCH_KB [GPU:PERCENT:MB...]
 # The percentages are means over SECONDS. The peaks are the attempt's so far, so that thinning the file loses none.
-#
-# Reads: SLURM_CPUS_ON_NODE gw_attempt gw_cgroup_root gw_cpus gw_family gw_gpus gw_here gw_memory_mb gw_most_samples
-#   gw_packed gw_process_index gw_role gw_sample_seconds gw_sampler_pid gw_scratch gw_script gw_worker_index
-# Sets: gw_cgroup_root gw_most_samples gw_sample_seconds gw_sampler_pid
 
 gw_sample_seconds=10
 gw_most_samples=720

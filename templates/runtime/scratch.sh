@@ -1,8 +1,4 @@
 # A job's own /tmp, /dev/shm and home on each node, shared by its processes there.
-#
-# Reads: SLURM_JOB_ID SLURM_LOCALID SLURM_TMPDIR gw_attempt gw_disk_mb gw_here gw_job_id gw_node gw_processes gw_scratch
-#   gw_scratch_root gw_servers gw_shm gw_shm_mb gw_stopping
-# Sets: gw_scratch gw_scratch_root gw_shm
 
 gw_locate_scratch() {
   local rest=$gw_scratch_root name

@@ -1,9 +1,4 @@
 # An sbatch script of the user's. It runs once, beside the batch script, so that all of the allocation is left to its srun.
-#
-# Reads: SLURM_OPEN_MODE gw_array gw_folder gw_got_signal gw_got_term gw_here gw_job_name gw_open_mode gw_out_of_time
-#   gw_reason gw_status gw_step_pid gw_stopping gw_time_percent gw_warning_signal
-# Sets: gw_failed_worker gw_got_signal gw_got_term gw_interrupted gw_passed gw_reason gw_status gw_step_pid gw_stopping
-#   gw_words
 
 declare gw_script
 declare -a gw_array

@@ -1,9 +1,4 @@
 # The files of an sbatch script. gw_streams has the patterns of its --output, --error and --input.
-#
-# Reads: SLURM_ARRAY_JOB_ID SLURM_JOB_ID SLURM_JOB_USER SLURM_RESTART_COUNT gw_attempt gw_direct_files gw_err_file
-#   gw_err_pipe gw_folder gw_follow_pid gw_followers gw_input gw_job_name gw_logs gw_masked gw_open_mode gw_out_pipe
-#   gw_process_group gw_scratch gw_streams gw_submit_dir gw_task_index gw_workdir
-# Sets: gw_copiers gw_direct_files gw_err_file gw_err_pipe gw_follow_pid gw_followers gw_input gw_words
 
 declare gw_open_mode
 declare -a gw_streams

@@ -1,7 +1,4 @@
 # Parameter servers run beside the workers, as a step of their own. They stop when the workers finish.
-#
-# Reads: gw_folder gw_here gw_servers gw_servers_pid gw_status gw_step_pid
-# Sets: gw_interrupted gw_servers_pid
 
 gw_start_servers() {
   ((${gw_servers:-0} > 0)) || return 0

@@ -1,7 +1,4 @@
 # Slurm signals only the process that it started. These functions carry a signal on to the program.
-#
-# Reads: gw_contained gw_family gw_name_of gw_parent_of
-# Sets: gw_family gw_name_of gw_parent_of gw_terminated
 
 # Sets gw_family to the processes below $1, parents first, without Apptainer's helpers.
 # Also sets gw_name_of and gw_parent_of.

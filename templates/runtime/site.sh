@@ -1,9 +1,5 @@
 # A site's setup lines and template blocks run in this shell, so the runtime's own names start with gw_. The plain names
 # here are for the site, and docs/admin.md lists them. This file also makes gw_NAME of each of the script's settings.
-#
-# Reads: gw_attempt gw_cpus gw_here gw_logs gw_memory_mb gw_node gw_process_index gw_processes gw_rank gw_role
-#   gw_scratch gw_scratch_root gw_settings gw_task_index gw_variables gw_worker_index
-# Sets: gw_passed
 
 # Runs before a setup line can change the script's settings and functions. gw_settings names the settings.
 gw_copy_from_script() {

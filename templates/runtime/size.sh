@@ -1,9 +1,4 @@
 # What Slurm allocated on each node, for the program to size itself by.
-#
-# Reads: GATEWAY_GPU_BY_NODE GATEWAY_MEMORY_BY_NODE GATEWAY_MEMORY_PER_GPU SLURM_GPUS_ON_NODE SLURM_JOB_CPUS_PER_NODE
-#   SLURM_MEM_PER_CPU SLURM_MEM_PER_GPU SLURM_MEM_PER_NODE SLURM_NODEID gw_cpus gw_gpu_type gw_gpus gw_memory_mb gw_role
-#   gw_slurm_id gw_torchrun_processes
-# Sets: GATEWAY_GPU_BY_NODE GATEWAY_MEMORY_BY_NODE GATEWAY_MEMORY_PER_GPU gw_torchrun_processes
 
 # The batch script asks once for all workers, and only for what Slurm's variables leave out.
 gw_describe_allocation() {

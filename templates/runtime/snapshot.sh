@@ -1,8 +1,5 @@
 # A job with parents lists its snapshot's working copy before it starts, which shows later runs what they had left there.
 # gw_snapshot has the copy's place on the node and its path for the program. See `store/snapshots.py`.
-#
-# Reads: SLURM_JOB_ID gw_job_id gw_lists_snapshot gw_snapshot
-# Sets: nothing
 
 declare gw_lists_snapshot
 declare -a gw_snapshot

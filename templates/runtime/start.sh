@@ -1,8 +1,4 @@
 # Tells Apptainer's failure to start from a program's own failure. Either may print "FATAL:" and exit with 255.
-#
-# Reads: gw_entrypoint gw_err_file gw_folder gw_image_cmd gw_image_entrypoint gw_own_files gw_process_group gw_scratch
-#   gw_status
-# Sets: gw_words
 
 # gw_note_start COMMAND...: has the container leave a mark, once it is up and has found the program.
 gw_note_start() {

@@ -1,9 +1,4 @@
 # Starts a step with srun, and finds out how it ended.
-#
-# Reads: SLURM_CPUS_PER_TASK SLURM_JOB_GPUS gw_cpus gw_folder gw_here gw_no_answer gw_no_step_yet gw_out_of_time
-#   gw_own_kills gw_packed gw_reason gw_servers gw_slurm_log gw_slurm_log_start gw_srun_options gw_status
-#   gw_step_options gw_step_pid gw_stopping gw_until_leader gw_words gw_workers
-# Sets: gw_failed_worker gw_no_step_yet gw_reason gw_srun_options gw_status gw_step_pid gw_words
 
 declare -a gw_step_options
 gw_no_step_yet='Unable to confirm allocation|Unable to create step[^'$'\n'']*'

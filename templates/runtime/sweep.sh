@@ -1,9 +1,4 @@
 # A sweep's task works in a folder of its own. The gateway splits a sweep into arrays, and tells each where it starts.
-#
-# Reads: GATEWAY_ARRAY GATEWAY_FIRST_TASK SLURM_ARRAY_JOB_ID SLURM_ARRAY_TASK_ID SLURM_JOB_ID gw_array gw_axes
-#   gw_contained gw_folder gw_here gw_late_axis gw_logs gw_packed gw_task_index gw_utf8 gw_zipped
-# Sets: gw_claim gw_claimant gw_here gw_inside gw_logs gw_packer gw_packers gw_passed gw_slurm_id gw_slurm_log
-#   gw_task_index gw_utf8
 
 # A run of ASCII, or one other character, for a regular expression in the C locale.
 gw_utf8=$'[\x01-\x7f]+|[\xc2-\xdf][\x80-\xbf]|(\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf]'

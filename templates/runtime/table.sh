@@ -1,8 +1,5 @@
 # A sweep has the rows that its table had at submission, which are outdated if a job before it has written others.
 # gw_table has the table's path, its digest at submission, and the folders of those jobs.
-#
-# Reads: gw_folder gw_job_name gw_table gw_words
-# Sets: gw_words
 
 declare -a gw_table
 

@@ -1,8 +1,5 @@
 # A sweep's children follow its verdict, which its tasks' records give. Slurm knows only how its Slurm jobs ended, so it
 # just lets a child start once they all have. `store/awaited.py` describes the files "awaits" and "children".
-#
-# Reads: GATEWAY_FAILURES gw_attempt gw_folder gw_job_id gw_packed gw_task_state
-# Sets: nothing
 
 # The batch script of a child, before anything is on record. It exits if a sweep has ruled the job out.
 gw_exit_if_ruled_out() {

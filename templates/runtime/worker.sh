@@ -1,12 +1,4 @@
 # One process of the job, as srun starts it on a node.
-#
-# Reads: GATEWAY_FAILURES SLURM_PROCID gw_as_root gw_command gw_contained gw_err_file gw_err_pipe gw_failures gw_folder
-#   gw_input gw_needs gw_node gw_out_of_time gw_out_pipe gw_packed gw_preempted gw_prepare gw_process_group
-#   gw_process_index gw_processes gw_program gw_reason gw_replica_retries gw_retry_delay gw_role gw_scratch gw_script
-#   gw_secrets gw_status gw_stopping gw_terminated gw_until_leader gw_warned gw_warning gw_warning_signal gw_words
-#   gw_workdir gw_worker_index gw_workers gw_writable
-# Sets: gw_failures gw_interrupted gw_out_of_time gw_preempted gw_process_group gw_program gw_reason gw_status
-#   gw_stopping gw_terminated gw_warned gw_warning gw_words
 
 gw_worker() {
   gw_stopping='' gw_program='' gw_warning='' gw_warned='' gw_out_of_time='' gw_preempted='' gw_terminated=''

@@ -1,7 +1,6 @@
-"""The runtime shares its shell with a site's lines, so its names have a prefix. Each file says which it uses."""
+"""The runtime shares its shell with a site's lines, so its names have a prefix."""
 
 import re
-import struct
 import subprocess
 from pathlib import Path
 
@@ -9,9 +8,7 @@ import pytest
 
 from gateway import Gateway
 from gateway.store.folders import runtime
-from gateway.util.files import TEMPLATES
 
-FILES = sorted((TEMPLATES / "runtime").glob("*.sh"))
 SITE_FUNCTIONS = {"main", "cannot_launch", "find_apptainer", "load_module_system", "own_mount", "pass"}
 SITE_VARIABLES = {
     *("role", "attempt", "here", "logs", "task_index", "node", "cpus", "memory_mb", "scratch", "scratch_root"),
@@ -82,14 +79,6 @@ def global_variables(text):
     return found
 
 
-def shared_variables(text):
-    """The runtime's, the gateway's and Slurm's variables that a file reads, and those that it sets."""
-    code = re.sub(r"^declare .*|(gw_pass|local) \w+(?= |$)", "", code_of(text), flags=re.MULTILINE)
-    functions = set(FUNCTION.findall(runtime()))
-    read = set(re.findall(r"\b(?:gw|GATEWAY|SLURMD?)_\w+\b(?!(?:\[[^\]]*\])?\+?=)", code)) - functions
-    return read, {name for name in assigned(code) if re.match(r"(gw|GATEWAY|SLURM)_", name)}
-
-
 def test_functions_have_the_prefix():
     listing = subprocess.run(["bash"], input=runtime() + "compgen -A function", env={}, capture_output=True, text=True)
     assert {name for name in listing.stdout.split() if not name.startswith("gw_")} == SITE_FUNCTIONS
@@ -108,14 +97,6 @@ def test_a_stray_global_is_found(line):
     assert global_variables(f"gw_a() {{\n  local y\n  y=1\n  {line}\n}}\ngw_b() {{\n  local x\n}}\n") - {"_"} == {"x"}
 
 
-@pytest.mark.parametrize("file", FILES, ids=lambda file: file.name)
-def test_a_header_names_what_its_file_reads_and_sets(file):
-    text = file.read_text()
-    header = text.partition("\n\n")[0].replace("\n#   ", " ")
-    listed = [re.search(rf"^# {verb}: (.*)", header, re.MULTILINE)[1].split() for verb in ("Reads", "Sets")]
-    assert listed == [sorted(names) or ["nothing"] for names in shared_variables(text)]
-
-
 def test_the_names_kept_for_sites_are_documented():
     section = (Path(__file__).parents[3] / "docs/admin.md").read_text().partition("## Script templates")[2]
     assert set(re.findall(r"`\$?(\w+)", section)) >= SITE_FUNCTIONS | SITE_VARIABLES
@@ -132,33 +113,3 @@ def test_the_runtime_keeps_its_own_copy_of_the_scripts_names(job_file):
     text = script.partition('\nsource "')[0] + f"\n{runtime()}\n{check}"
     result = subprocess.run(["bash"], input=text, env={"gpus": "4"}, capture_output=True, text=True, check=True)
     assert result.stdout == "2|echo|two words||0|PET_NNODES=2|unset|"
-
-
-def sif(*objects):
-    """Each object is its type, whether it is in use, and its bytes."""
-    table, data, start = b"", b"", 4096 + 48 * 585
-    for kind, used, content in objects:
-        table += struct.pack("<i?12xqq", kind, used, start + len(data), len(content)).ljust(585, b"\0")
-        data += content
-    header = (bytes(32) + b"SIF_MAGIC").ljust(96, b"\0") + struct.pack("<qq", 4096, 48 * 585)
-    return (header.ljust(4096, b"\0") + table).ljust(start, b"\0") + data
-
-
-OLD, NEW = (0x4006, True, b'{"WorkingDir":"/old"}'), (0x4006, True, b'{"WorkingDir":"/new"}')
-
-
-@pytest.mark.parametrize(
-    ("content", "workdir"),
-    [
-        pytest.param(sif(OLD, (0x4004, True, bytes(70_000)), NEW), "/new", id="the last config"),
-        pytest.param(sif(OLD, (0x4006, True, b'{"data":{"WorkingDir":"/x"}}')), "/old", id="not what inspect shows"),
-        pytest.param(sif(OLD, (0x4006, False, NEW[2]), (0x4001, True, NEW[2])), "/old", id="deleted or not JSON"),
-        pytest.param(sif(OLD).replace(b"SIF_MAGIC", b"NOT_MAGIC"), "", id="no SIF"),
-        pytest.param(sif(OLD)[:100], "", id="cut short"),
-    ],
-)
-def test_an_images_config_is_read_from_its_file(tmp_path, content, workdir):
-    (tmp_path / "image").write_bytes(content)
-    script = runtime() + 'gw_read_image_config image; printf %s "$gw_image_workdir"'
-    result = subprocess.run(["bash"], input=script, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert (result.stdout, result.stderr) == (workdir, "")
