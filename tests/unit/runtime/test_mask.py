@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from gateway.util.files import TEMPLATES
 from tests.unit.properties import examples
 
-LIBRARY = (TEMPLATES / "runtime/mask.sh").read_text() + 'for value; do gw_add_secret "$value"; done\n'
+LIBRARY = (TEMPLATES / "runtime/worker/mask.sh").read_text() + 'for value; do gw_add_secret "$value"; done\n'
 
 
 def start(*values):

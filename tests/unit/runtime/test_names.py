@@ -58,7 +58,7 @@ def code_of(text):
 
 def assigned(code):
     # These KEY=VALUE words are arguments.
-    code = re.sub(r"\b(gw_(record|note|entry)|dd|scontrol update) .*|\bwhy=\w+|entry\[1\]=\S+", "", code)
+    code = re.sub(r"\b(gw_(record|record_line|entry)|dd|scontrol update) .*|\bwhy=\w+|entry\[1\]=\S+", "", code)
     return {name for pattern in ASSIGNMENTS for names in re.findall(pattern, code) for name in names.split()}
 
 

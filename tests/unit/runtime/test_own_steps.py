@@ -11,7 +11,7 @@ def holds(check, tmp_path, sacct="", squeue="", next_step=""):
     (tmp_path / "err").write_text("srun: error: n1: task 0: Out Of Memory\n")
     script = f"""{runtime()}
         SLURM_JOB_ID=7 gw_status=1 gw_err_file=err
-        gw_nap() {{ :; }}
+        gw_sleep() {{ :; }}
         gw_ask() {{ printf '%s\\n' ${{!1}}; }}
         gw_on_every_node() {{ [[ -n $next_step ]] && echo "$next_step"; }}
         {check}"""

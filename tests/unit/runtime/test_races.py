@@ -25,7 +25,7 @@ def shell(tmp_path):
 def test_a_program_that_starts_just_after_its_signal_is_stopped(shell, contained):
     script = f"""gw_contained={contained}
         gw_open_logs() {{ exec {{gw_out_pipe}}>/dev/null {{gw_err_pipe}}>/dev/null; gw_out_of_time=1; }}
-        gw_become() {{ sleep 20; exec touch ran; }}
+        gw_exec_program() {{ sleep 20; exec touch ran; }}
         gw_run_program; echo $gw_reason; ls ran"""
     assert shell(script) == "timeout\n"
 
@@ -43,9 +43,9 @@ def test_a_program_that_ends_as_its_grace_period_begins(shell, sampler, reason):
     """Where Slurm signals every process, it may have had the TERM."""
     script = f"""gw_sampler_pid={sampler}
         gw_open_logs() {{ exec {{gw_out_pipe}}>/dev/null {{gw_err_pipe}}>/dev/null; }}
-        gw_become() {{ :; }}
+        gw_exec_program() {{ :; }}
         gw_ask_state() {{ echo grace; }}
-        gw_await() {{ wait "$1"; gw_status=$?; gw_take_term >/dev/null; }}
+        gw_await() {{ wait "$1"; gw_status=$?; gw_handle_term >/dev/null; }}
         gw_run_program; echo "[$gw_reason]"
     """
     assert shell(script) == f"[{reason}]\n"

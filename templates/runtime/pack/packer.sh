@@ -46,7 +46,7 @@ gw_run_packing_step() {
   gw_reason='' gw_status='' gw_words='' gw_failed_worker=''
   case ${left:-why=preempted} in
     why=done) gw_status=0 ;;
-    why=preempted) gw_reason=preempted && gw_come_back ;;
+    why=preempted) gw_reason=preempted && gw_requeue_preempted ;;
     why=time)
       gw_reason=timeout gw_comes_back_in=1
       gw_requeue continue requeued "It continues in a new attempt."
@@ -91,14 +91,14 @@ gw_take_tasks() {
   gw_check_node
   gw_count_tasks
   gw_read_pairs
-  if [[ -z $gw_writable$gw_as_root ]]; then gw_study_image; fi
+  if [[ -z $gw_writable$gw_as_root ]]; then gw_inspect_image; fi
   if ((gw_attempt > 1 || ${GATEWAY_STEP_WAS_KILLED:-0})); then
-    for index in $(gw_claim_of "$gw_packer"); do gw_work_on "$index"; done
+    for index in $(gw_claim_of "$gw_packer"); do gw_run_task "$index"; done
   fi
   while gw_may_go_on; do
     if gw_claim_next; then
-      gw_work_on "$index"
-    elif ((${#gw_put_off[@]})); then
+      gw_run_task "$index"
+    elif ((${#gw_deferred[@]})); then
       gw_wait_for_parents
     elif ! gw_take_over; then
       gw_leaving='done'
@@ -136,7 +136,7 @@ gw_count_tasks() {
   local position count matches=$gw_folder/matches unreadable=''
   if [[ -n $gw_late_axis && ! -e $matches ]]; then
     if ((${#gw_late_glob[@]})); then gw_check_glob_folder; else gw_await_matches; fi
-    gw_persist gw_list_matches "$matches.$gw_packer"
+    gw_until_written gw_list_matches "$matches.$gw_packer"
     gw_check_matches "$matches.$gw_packer" "$unreadable"
     ln "$matches.$gw_packer" "$matches" 2>/dev/null
     rm -f "$matches.$gw_packer"
@@ -152,11 +152,3 @@ gw_count_tasks() {
   ((gw_task_count <= gw_most_tasks)) ||
     gw_cannot_launch "Its glob makes $gw_task_count tasks, and a sweep may have $gw_most_tasks. Narrow the pattern."
 }
-
-# gw_list_matches FILE: sets unreadable.
-gw_list_matches() {
-  if ((${#gw_late_glob[@]})); then unreadable=$(gw_match_glob 3>&1 >"$1"); else cat "${gw_follows[0]}/matches" >"$1"; fi
-}
-
-# gw_count_matches FOLDER
-gw_count_matches() (set -o pipefail && tr -cd '\0' <"$1/matches" | wc -c) 2>/dev/null

@@ -1,3 +1,36 @@
+# Checks what a job reads, before it starts. gw_required_inputs has two words for each input: PATH, and the least number
+# of entries that it must hold.
+
+declare -a gw_inputs gw_required_inputs gw_swept_inputs
+
+gw_prepare_inputs() {
+  local path
+  gw_check_inputs "${gw_required_inputs[@]}" && gw_check_table || return
+  # An output that its job never wrote is an empty folder.
+  for path in "${gw_inputs[@]}"; do
+    if [[ ! -e $path ]]; then mkdir "${path%/*}" "$path" 2>/dev/null; fi
+  done
+  gw_list_files_at_start
+  gw_list_snapshot
+  gw_gather_values "${gw_swept_inputs[@]}"
+}
+
+# gw_check_inputs [PATH ENTRIES]...
+gw_check_inputs() {
+  local entries witness
+  while (($#)); do
+    witness=${1%/*}/.${1##*/}
+    # Opening the folder makes NFS look again.
+    { : <"${1%/*}"; } 2>/dev/null
+    if (($2 > 0)); then entries=$(ls -AUq -- "$1/" 2>/dev/null); else entries=''; fi
+    if [[ ! -e $1 || (-L $witness && ! -e $witness) ]] || (($(printf '%s' "${entries:+$entries$'\n'}" | wc -l) < $2)); then
+      gw_words="Its input $1 is gone, or part of it. Run the job that made it again with \"gateway clone\"."
+      return 1
+    fi
+    shift 2
+  done
+}
+
 # A sweep has the rows that its table had at submission, which are outdated if a job before it has written others.
 # gw_table has the table's path, its digest at submission, and the folders of those jobs.
 

@@ -1,8 +1,8 @@
 # Slurm signals only the process that it started. These functions carry a signal on to the program.
 
-# Sets gw_family to the processes below $1, parents first, without Apptainer's helpers.
+# Sets gw_pids to the processes below $1, parents first, without Apptainer's helpers.
 # Also sets gw_name_of and gw_parent_of.
-gw_find_family() {
+gw_find_processes() {
   local -A children=()
   declare -gA gw_name_of=() gw_parent_of=()
   local file line pid state parent queue=("$1")
@@ -15,14 +15,14 @@ gw_find_family() {
     gw_name_of[$pid]=${line%)*} gw_parent_of[$pid]=$parent
     children[$parent]+=" $pid"
   done
-  gw_family=()
+  gw_pids=()
   while ((${#queue[@]})); do
     pid=${queue[0]}
     read -ra line <<<"${children[$pid]:-}"
     queue=("${queue[@]:1}" "${line[@]}")
     case ${gw_name_of[$pid]:-} in
       '' | starter* | squashfuse* | fuse-overlayfs | fuse2fs | gocryptfs) ;;
-      *) if [[ $pid != "$1" || -z $gw_contained ]]; then gw_family+=("$pid"); fi ;;
+      *) if [[ $pid != "$1" || -z $gw_contained ]]; then gw_pids+=("$pid"); fi ;;
     esac
   done
 } 2>/dev/null
@@ -42,23 +42,23 @@ gw_terminate() {
   gw_terminated=1
   # A shell dies at once, and Apptainer would then unmount the image under the program that is cleaning up.
   if [[ -n $gw_contained ]]; then kill -STOP "$1"; fi
-  gw_find_family "$1"
-  kill -TERM "${gw_family[@]}"
-  gw_nap_briefly
-  if (($# < 2)) && gw_any_alive "${gw_family[@]}" && [[ $(timeout 4 scontrol show config) =~ KillWait\ *=\ *([0-9]+) ]]; then
+  gw_find_processes "$1"
+  kill -TERM "${gw_pids[@]}"
+  gw_sleep_briefly
+  if (($# < 2)) && gw_any_alive "${gw_pids[@]}" && [[ $(timeout 4 scontrol show config) =~ KillWait\ *=\ *([0-9]+) ]]; then
     grace=$((BASH_REMATCH[1] < 10 ? BASH_REMATCH[1] : BASH_REMATCH[1] - 3))
   fi
-  while gw_any_alive "${gw_family[@]}" && ((SECONDS - since < grace - 1)); do gw_nap_briefly; done
-  if gw_any_alive "${gw_family[@]}"; then kill -KILL "${gw_family[@]}"; fi
+  while gw_any_alive "${gw_pids[@]}" && ((SECONDS - since < grace - 1)); do gw_sleep_briefly; done
+  if gw_any_alive "${gw_pids[@]}"; then kill -KILL "${gw_pids[@]}"; fi
   # The program has not started yet, and must not.
-  if [[ ${#gw_family[@]} == 0 || ${gw_name_of[$1]:-} == bash ]]; then kill -TERM "$1"; fi
+  if [[ ${#gw_pids[@]} == 0 || ${gw_name_of[$1]:-} == bash ]]; then kill -TERM "$1"; fi
   kill -CONT "$1"
 } 2>/dev/null
 
-# None of gw_family would catch TERM or die of it. A tee, or a shell that sets no trap and only waits, does not count.
-gw_family_ignores_term() {
+# None of gw_pids would catch TERM or die of it. A tee, or a shell that sets no trap and only waits, does not count.
+gw_all_ignore_term() {
   local pid
-  for pid in "${gw_family[@]}"; do
+  for pid in "${gw_pids[@]}"; do
     if gw_has_signal SigIgn "$pid" TERM || ! gw_any_alive "$pid" || [[ ${gw_name_of[$pid]} == tee ]]; then continue; fi
     gw_is_shell "$pid" && [[ " ${gw_parent_of[*]} " == *" $pid "* ]] && ! gw_has_signal SigCgt "$pid" TERM || return 1
   done
@@ -66,7 +66,7 @@ gw_family_ignores_term() {
 
 gw_is_shell() { [[ ${gw_name_of[$1]} =~ ^(ba|da|a|z)?sh$ ]]; }
 
-gw_nap_briefly() { sleep 0.1; }
+gw_sleep_briefly() { sleep 0.1; }
 
 # gw_deliver SIGNAL PID SECONDS
 # Signals the processes that handle the signal. It would kill the others, such as the shell of a string command or tee.
@@ -77,10 +77,10 @@ gw_deliver() {
   # The program may only just have started.
   for ((tries = 0; tries < $3 * 10 && ${#handlers[@]} == 0; tries++)); do
     gw_any_alive "$2" || break
-    ((tries == 0)) || gw_nap_briefly
-    gw_find_family "$2"
+    ((tries == 0)) || gw_sleep_briefly
+    gw_find_processes "$2"
     reached=()
-    for pid in "${gw_family[@]}"; do
+    for pid in "${gw_pids[@]}"; do
       # A program's forked helpers inherit its handler, and are its own business.
       if [[ -n ${reached[${gw_parent_of[$pid]}]:-} ]]; then
         reached[$pid]=1
@@ -100,4 +100,40 @@ gw_has_signal() {
     if [[ $key == "$1:" ]]; then return $((!(16#${mask: -8} >> ($(kill -l "$3") - 1) & 1))); fi
   done <"/proc/$2/status"
   return 1
+}
+
+# A worker's answer to TERM. In a grace period the program has all of it, and Slurm's second TERM ends it.
+gw_handle_term() {
+  gw_interrupted=1
+  # Long enough for a busy controller, and short enough that the program gets TERM within a KillWait of 10.
+  if [[ -n $gw_preempted$gw_stopping ]] || gw_is_cancelled || [[ $(gw_ask_state 7) != grace ]]; then
+    gw_stopping=1
+    if [[ -n $gw_program ]]; then gw_terminate "$gw_program"; fi
+    return
+  fi
+  gw_preempted=1
+  local spared=''
+  if [[ -n $gw_program ]] && gw_needs_no_term; then spared=1; fi
+  gw_entry preempted "worker=$gw_worker_index"
+  if [[ -n ${gw_warning_signal:-} ]]; then gw_warn_program 3; fi
+  if [[ -n $gw_program && -z $spared$gw_warned$gw_warning ]]; then gw_terminate "$gw_program" $((365 * 86400)); fi
+}
+
+# The program has just finished, or ignores TERM, which would only kill the shell around it. Its exit code then holds.
+gw_needs_no_term() {
+  # At some sites Slurm signals every process, and there is no telling which have died. The sampler is one of them.
+  [[ -z ${gw_sampler_pid:-} ]] || gw_any_alive "$gw_sampler_pid" || return 1
+  gw_find_processes "$gw_program"
+  if ((${#gw_pids[@]})); then gw_all_ignore_term; else [[ -z $gw_contained || -s $(gw_start_mark) ]]; fi
+}
+
+# gw_warn_program SECONDS: how long it may take to set up its handler.
+gw_warn_program() {
+  [[ -n $gw_program && -z $gw_warning$gw_warned ]] || return 0
+  gw_warning=1 # The trap may run meanwhile, and a second signal could interrupt the saving.
+  if gw_deliver "${gw_warning_signal:-USR1}" "$gw_program" "$1" && [[ -n ${gw_warning_signal:-} ]]; then
+    gw_warned=1
+    gw_entry warned "worker=$gw_worker_index"
+  fi
+  gw_warning=''
 }

@@ -4,7 +4,7 @@
 declare gw_writable gw_as_root
 declare -a gw_home_mounts gw_path_first gw_unwanted
 
-gw_study_image() {
+gw_inspect_image() {
   gw_image_options=()
   [[ -n $gw_contained ]] || return 0
   gw_read_image_config "$gw_folder/image"

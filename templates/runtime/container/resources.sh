@@ -1,4 +1,6 @@
-# What Slurm allocated on each node, for the program to size itself by.
+# Tells the program what Slurm has allocated on its node, and how to find the GPUs and the network.
+
+declare -a gw_passed_on
 
 # The batch script asks once for all workers, and only for what Slurm's variables leave out.
 gw_describe_allocation() {
@@ -41,4 +43,36 @@ gw_size_variables() {
   gw_pass LEPTON_RESOURCE_ACCELERATOR_TYPE "${type%%$'\n'*}"
   if [[ $gw_role == prepare ]]; then gw_torchrun_processes=1; fi
   gw_pass_unless_set OMP_NUM_THREADS $((gw_cpus > ${gw_torchrun_processes:-1} ? gw_cpus / ${gw_torchrun_processes:-1} : 1))
+}
+
+# Where the site does not say, the node does: by the variable that Slurm sets, or else by its driver.
+gw_vendor() {
+  if [[ -n ${gw_gpu_vendor:-} ]]; then
+    echo "$gw_gpu_vendor"
+  elif [[ -n ${ROCR_VISIBLE_DEVICES:-} && -z ${CUDA_VISIBLE_DEVICES:-} ]] || [[ -e /dev/kfd && ! -e /dev/nvidiactl ]]; then
+    echo amd
+  else
+    echo nvidia
+  fi
+}
+
+# gw_choose_driver [OPTION]: Apptainer's option for the driver, if the job asked for a GPU or Slurm gave it one anyway.
+gw_choose_driver() {
+  gw_driver=()
+  [[ -n ${1:-}${CUDA_VISIBLE_DEVICES:-}${ROCR_VISIBLE_DEVICES:-} ]] || return 0
+  if [[ $(gw_vendor) == amd ]]; then gw_driver=(--rocm); else gw_driver=(--nv); fi
+}
+
+gw_pass_from_node() {
+  local name pattern own=CUDA_VISIBLE_DEVICES other=ROCR_VISIBLE_DEVICES
+  # AMD's libraries read both variables, and would apply one to what the other leaves.
+  if [[ -n ${CUDA_VISIBLE_DEVICES+set}${ROCR_VISIBLE_DEVICES+set} ]]; then
+    if [[ $(gw_vendor) == amd ]]; then own=ROCR_VISIBLE_DEVICES other=CUDA_VISIBLE_DEVICES; fi
+    gw_pass "$own" "${!own-${!other}}"
+    export -n "${other?}"
+  fi
+  for name in "${!SLINGSHOT_@}" "${!PALS_@}"; do gw_pass "$name" "${!name}"; done
+  for pattern in "${gw_passed_on[@]}"; do
+    for name in $(compgen -e -X "!$pattern"); do gw_pass "$name" "${!name}"; done
+  done
 }

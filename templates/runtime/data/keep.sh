@@ -27,7 +27,7 @@ gw_has_used_scratch() {
   ((${#entries[@]}))
 }
 
-# Fills places, by path, as gw_become has mounted them.
+# Fills places, by path, as gw_exec_program has mounted them.
 gw_list_places() {
   local path index followed
   places=([/tmp]=$gw_scratch/tmp [/var/tmp]=$gw_scratch/tmp [/dev/shm]=$gw_shm [$mounted_home]=$gw_scratch/home)

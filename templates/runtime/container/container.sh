@@ -9,7 +9,7 @@ gw_find_apptainer() {
 }
 
 # Replaces this process with the container, running "$@".
-gw_become() {
+gw_exec_program() {
   local name pair value gw_passed=() gw_inside=() gw_wrapper=() gw_job_home
   # The script's container block reads these, and a site's may too.
   local verb=exec own_mounts=() home workdir=$gw_workdir
@@ -40,7 +40,7 @@ gw_become() {
     fi
     workdir=${workdir:-${gw_image_workdir:-/}}
   else
-    gw_settle_on_node
+    gw_set_up_bare_node
   fi
   gw_job_variables
   if [[ -z $gw_script ]]; then

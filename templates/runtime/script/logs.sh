@@ -105,7 +105,7 @@ gw_read_from() {
 # What the script has left running, such as a tee, gets a moment. The logs get as long as they need to catch up.
 gw_stop_following() {
   local since=$SECONDS
-  while kill -0 -- "-$gw_process_group" && ((SECONDS - since < 3)); do gw_nap_briefly; done
+  while kill -0 -- "-$gw_process_group" && ((SECONDS - since < 3)); do gw_sleep_briefly; done
   kill -KILL "$gw_follow_pid"
   while gw_any_alive "${gw_followers[@]}"; do sleep 0.03; done
 } 2>/dev/null

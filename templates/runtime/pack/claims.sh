@@ -2,9 +2,9 @@
 # task, and only one can make it. A task that is handed on moves to handed/INDEX. The file "next" is a hint: all tasks
 # before it have been claimed.
 
-declare -a gw_put_off
+declare -a gw_deferred
 gw_cursor=0
-gw_most_put_off=1000
+gw_most_deferred=1000
 
 # Sets index to a task that this packer now has.
 gw_claim_next() {
@@ -13,21 +13,21 @@ gw_claim_next() {
     index=${path##*/}
     if [[ -L $path ]] && gw_claim_task; then return 0; fi
   done
-  for position in "${!gw_put_off[@]}"; do
-    index=${gw_put_off[position]}
+  for position in "${!gw_deferred[@]}"; do
+    index=${gw_deferred[position]}
     gw_parents_have_decided "$index" || continue
-    unset 'gw_put_off[position]'
+    unset 'gw_deferred[position]'
     if gw_claim_new_task; then return 0; fi
   done
   if { read -r hint <"$gw_packers/next"; } 2>/dev/null && [[ $hint =~ ^[0-9]{9}$ ]] && ((10#$hint > gw_cursor)); then
     gw_cursor=$((10#$hint))
   fi
-  while ((gw_cursor < gw_task_count && ${#gw_put_off[@]} < gw_most_put_off)); do
+  while ((gw_cursor < gw_task_count && ${#gw_deferred[@]} < gw_most_deferred)); do
     index=$((gw_cursor++))
     if ! gw_parents_have_decided "$index"; then
-      gw_put_off+=("$index")
+      gw_deferred+=("$index")
     elif gw_claim_new_task; then
-      if ((${#gw_put_off[@]} == 0)); then { printf '%09d\n' "$gw_cursor" 1<>"$gw_packers/next"; } 2>/dev/null; fi
+      if ((${#gw_deferred[@]} == 0)); then { printf '%09d\n' "$gw_cursor" 1<>"$gw_packers/next"; } 2>/dev/null; fi
       return 0
     fi
   done
@@ -42,7 +42,7 @@ gw_claim_task() {
   local said
   [[ ! -L $gw_packers/running/$index ]] || return 1
   until said=$(LC_ALL=C ln -sT "$gw_packer" "$gw_packers/running/$index" 2>&1); do
-    [[ $said == *'File exists'* ]] || { gw_pause && continue; }
+    [[ $said == *'File exists'* ]] || { gw_wait_for_disk && continue; }
     # Over NFS, a request that was sent twice fails although it worked.
     [[ $(readlink "$gw_packers/running/$index") == "$gw_packer" ]]
     return
@@ -52,7 +52,7 @@ gw_claim_task() {
 # gw_hand_on INDEX OWNER: over NFS a move may fail although it worked, and another packer may then claim the task.
 gw_hand_on() {
   until mv -fT "$gw_packers/running/$1" "$gw_packers/handed/$1"; do
-    gw_pause
+    gw_wait_for_disk
     : <"$gw_packers/running" # NFS looks again.
     [[ $(readlink "$gw_packers/running/$1") == "$2" ]] || return 0
   done
@@ -69,7 +69,7 @@ gw_claim_of() {
 gw_any_task_left() {
   local handed=("$gw_packers"/handed/[0-9]*) hint
   { read -r hint <"$gw_packers/next"; } 2>/dev/null
-  [[ -L ${handed[0]} ]] || ((${#gw_put_off[@]} || (gw_cursor < gw_task_count && 10#${hint:-0} < gw_task_count)))
+  [[ -L ${handed[0]} ]] || ((${#gw_deferred[@]} || (gw_cursor < gw_task_count && 10#${hint:-0} < gw_task_count)))
 }
 
 # Hands on the task of a packer that has ended for good, as where the site does not requeue. Fails if there is none.
@@ -87,9 +87,9 @@ gw_take_over() {
 }
 
 # Repeats a command for as long as the disk is full.
-gw_persist() { until "$@"; do gw_pause; done 2>/dev/null; }
+gw_until_written() { until "$@"; do gw_wait_for_disk; done 2>/dev/null; }
 
-gw_pause() {
+gw_wait_for_disk() {
   if [[ -n $gw_got_term ]]; then gw_may_go_on || gw_leave; fi
   sleep 2
 }

@@ -2,7 +2,7 @@
 
 gw_worker() {
   gw_stopping='' gw_program='' gw_warning='' gw_warned='' gw_out_of_time='' gw_preempted='' gw_terminated=''
-  trap gw_take_term TERM
+  trap gw_handle_term TERM
   trap 'gw_interrupted=1; gw_warn_program 3' USR1
   trap 'gw_interrupted=1 gw_out_of_time=1; if [[ -n $gw_program ]]; then gw_terminate "$gw_program" 4; fi' USR2
   trap 'gw_stop_sampler; gw_release_ports; gw_leave_scratch' EXIT
@@ -10,7 +10,7 @@ gw_worker() {
   # A packer has done these once for all of its tasks.
   [[ -n $gw_packed ]] || { setup >&2; gw_load_modules; gw_check_node; }
   gw_make_scratch
-  if [[ -z $gw_packed || -n $gw_writable$gw_as_root ]]; then gw_study_image; fi
+  if [[ -z $gw_packed || -n $gw_writable$gw_as_root ]]; then gw_inspect_image; fi
   if [[ $gw_role == worker && $gw_process_index == 0 && -z $gw_packed ]]; then
     gw_claim_ports
     export -p >"$gw_scratch/variables.new" && mv "$gw_scratch/variables.new" "$gw_scratch/variables"
@@ -32,18 +32,18 @@ gw_run_command() {
   local restarts=0
   until gw_run_program "${gw_command[@]}" && [[ -z $gw_reason ]]; do
     # A failure may follow from the leader's end, of which this worker has yet to hear.
-    if gw_follows_the_leader && [[ $gw_reason == exit_code && -z $gw_out_of_time ]]; then gw_nap 3; fi
+    if gw_follows_the_leader && [[ $gw_reason == exit_code && -z $gw_out_of_time ]]; then gw_sleep 3; fi
     if [[ -n $gw_out_of_time ]] && { [[ $gw_role == server ]] || gw_follows_the_leader; }; then return; fi
     if [[ -n $gw_warned$gw_out_of_time$gw_preempted || $gw_reason == launch_failed ]] || ! gw_exit_code_is_retried ||
       ((restarts++ >= ${gw_replica_retries:-0})); then
-      if gw_lost_a_peer; then gw_nap 3; fi
+      if gw_lost_a_peer; then gw_sleep 3; fi
       gw_fail "$gw_reason" "$gw_status" "$gw_words"
     fi
     gw_entry restarted "worker=$gw_worker_index" "reason=$gw_reason" "exit=$gw_status"
     ((gw_failures++))
     # What the failed try left running would keep its GPUs and its port.
     kill -KILL -- "-$gw_process_group" 2>/dev/null
-    gw_nap "${gw_retry_delay:-1}"
+    gw_sleep "${gw_retry_delay:-1}"
     gw_check_node
   done
   if [[ $gw_role == worker ]]; then gw_entry finished "worker=$gw_worker_index" "process=$gw_process_index"; fi
@@ -65,13 +65,13 @@ gw_run_program() {
     gw_read_secrets
     if [[ -n $gw_script ]]; then gw_open_script_logs; else gw_open_logs; fi
     set -m # A process group of its own, so that the program's "kill 0" is not taken for Slurm's signal.
-    gw_become "$@" >&"$gw_out_pipe" 2>&"$gw_err_pipe" <"${gw_input:-/dev/null}" {gw_out_pipe}>&- {gw_err_pipe}>&- &
+    gw_exec_program "$@" >&"$gw_out_pipe" 2>&"$gw_err_pipe" <"${gw_input:-/dev/null}" {gw_out_pipe}>&- {gw_err_pipe}>&- &
     gw_program=$! gw_process_group=$!
     set +m
     # A signal that has come since the check above found no program to stop.
     if [[ -n $gw_stopping$gw_out_of_time$gw_preempted ]]; then gw_terminate "$gw_program" 4; fi
     if gw_warning_time_has_come; then
-      gw_nap 3 # Its shell and its interpreter catch signals before it does.
+      gw_sleep 3 # Its shell and its interpreter catch signals before it does.
       gw_warn_program 30
     fi
     gw_await "$gw_program" 2>/dev/null
@@ -114,17 +114,6 @@ gw_fail() {
   exit "${2:-125}"
 }
 
-# gw_warn_program SECONDS: how long it may take to set up its handler.
-gw_warn_program() {
-  [[ -n $gw_program && -z $gw_warning$gw_warned ]] || return 0
-  gw_warning=1 # The trap may run meanwhile, and a second signal could interrupt the saving.
-  if gw_deliver "${gw_warning_signal:-USR1}" "$gw_program" "$1" && [[ -n ${gw_warning_signal:-} ]]; then
-    gw_warned=1
-    gw_entry warned "worker=$gw_worker_index"
-  fi
-  gw_warning=''
-}
-
 gw_cannot_launch() { gw_fail launch_failed '' "$1"; }
 
 gw_check_node() {
@@ -140,22 +129,4 @@ gw_check_node() {
   [[ -e $gw_folder/image ]] || gw_cannot_launch "The image $(readlink "$gw_folder/image") does not exist on $gw_node."
   command -v "$(gw_find_apptainer)" >/dev/null ||
     gw_cannot_launch "Apptainer is not on $gw_node. Set apptainer.path or apptainer.setup in the site file."
-}
-
-# srun would report such a kill as exit 1, and a parent that outlives its child would not report it at all.
-gw_out_of_memory_kills() {
-  local controllers path file key count
-  while IFS=: read -r _ controllers path; do
-    [[ $path == *step_* ]] || continue
-    case ,$controllers, in
-      *,memory,*) file=/sys/fs/cgroup/memory$path/memory.oom_control ;;
-      ,,) file=/sys/fs/cgroup$path/memory.events ;;
-      *) continue ;;
-    esac
-    [[ -r $file ]] || continue
-    while read -r key count; do
-      if [[ $key == oom_kill ]]; then echo "$count" && return; fi
-    done <"$file"
-  done </proc/self/cgroup
-  echo 0
 }

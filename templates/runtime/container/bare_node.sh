@@ -20,7 +20,7 @@ gw_load_modules() {
   done
 }
 
-gw_settle_on_node() {
+gw_set_up_bare_node() {
   local name
   gw_output_dir=$gw_here/outputs gw_checkpoint_dir=$gw_here/checkpoint
   cd "${workdir:-$gw_scratch/home}" || exit

@@ -1,7 +1,6 @@
 # Retries and continuations. The job requeues itself, so it keeps its id and its dependents, and needs nobody logged in.
 
 gw_requeue_patience=3600
-gw_no_answer='imed out|contact|onnect|Zero Bytes|temporarily|standby|Unexpected m|(send|receive|shutdown) failure|uthentication|Rate limit|establish'
 
 # How many earlier attempts ended with next=$1.
 gw_attempts_followed_by() {
@@ -28,7 +27,7 @@ gw_requeue_if_allowed() {
   if gw_is_cancelled; then return; fi
   gw_move_if_port_is_taken
   if [[ $gw_reason == preempted ]]; then
-    gw_come_back
+    gw_requeue_preempted
     return
   fi
   if [[ -n ${gw_warning_signal:-} && $gw_reason != out_of_memory && ($gw_reason == timeout || -n $(gw_recorded warned)) ]]; then
@@ -161,8 +160,6 @@ gw_read_memory_per_gpu() {
   gw_memory_mb=$((SLURM_MEM_PER_GPU * ${gw_gpus:-1}))
 }
 
-gw_ask() { SLURM_TIME_FORMAT=%s timeout 10 "$1" --noheader "${@:2}" 2>/dev/null; }
-
 # The smallest of the arguments that are numbers.
 gw_least() {
   local smallest=$1 number
@@ -170,11 +167,4 @@ gw_least() {
     if [[ $number =~ ^[0-9]+$ ]] && ((number < smallest)); then smallest=$number; fi
   done
   echo "$smallest"
-}
-
-# Prints nothing for "infinite".
-gw_seconds_of() {
-  [[ $1 =~ ^(([0-9]+)-)?(([0-9]+):)?([0-9]+):([0-9]+)$ ]] || return 0
-  local part=("${BASH_REMATCH[@]}")
-  echo $((((10#0${part[2]} * 24 + 10#0${part[4]}) * 60 + 10#${part[5]}) * 60 + 10#${part[6]}))
 }

@@ -14,7 +14,7 @@ gw_own_step_was_killed() {
   local tries steps start state
   [[ $gw_status =~ ^(1|137|253)$ && $(tail -c 64K "$gw_err_file" | tr -d '\0') =~ oom[-_]kill\ event|Out\ Of\ Memory ]] || return
   for ((tries = 0; tries < 5; tries++)); do
-    ((tries == 0)) || gw_nap 1
+    ((tries == 0)) || gw_sleep 1
     steps=$(gw_accounted_steps)
     # Without accounting there is only the worst exit code of all of the job's steps so far.
     if [[ -z $steps && $(gw_ask squeue --jobs="$gw_slurm_id" --Format=derivedec) == 0:125* ]]; then return 0; fi
@@ -33,7 +33,7 @@ gw_steps_missed_the_preemption() {
   [[ $last != 0 ]] || return 0
   read -r preempted < <(gw_ask squeue --jobs="$gw_slurm_id" --Format=preempttime)
   for ((tries = 0; tries < 5; tries++)); do
-    ((tries == 0)) || gw_nap 1
+    ((tries == 0)) || gw_sleep 1
     steps=$(gw_accounted_steps)
     [[ $preempted == [1-9]* && $'\n'$steps == *$'\n'"$last|"* ]] || continue
     while IFS='|' read -r step start end _; do

@@ -1,10 +1,9 @@
-# Outputs and inputs. Below $gw_here, "written" holds outputs under their paths in the container, and "results" has a link
+# A job's outputs. Below $gw_here, "written" holds them under their paths in the container, and "results" has a link
 # to each by its name. Other jobs mount $gw_folder/collected/NAME.
 #
 # The script sets gw_outputs to five words for each: NAME, PATH, required or optional, HOW, and the place to copy from.
-# gw_required_inputs has two for each: PATH, and the least number of entries that it must hold.
 
-declare -a gw_outputs gw_output_folders gw_inner_mounts gw_inputs gw_required_inputs gw_swept_inputs
+declare -a gw_outputs gw_output_folders gw_inner_mounts
 
 # gw_each_output FUNCTION: calls it with name, path, need, how, origin and kept set.
 gw_each_output() {
@@ -15,18 +14,6 @@ gw_each_output() {
     if [[ $how == own ]]; then kept=$origin; else kept=written$path; fi
     "$1" || return
   done
-}
-
-gw_prepare_inputs() {
-  local path
-  gw_check_inputs "${gw_required_inputs[@]}" && gw_check_table || return
-  # An output that its job never wrote is an empty folder.
-  for path in "${gw_inputs[@]}"; do
-    if [[ ! -e $path ]]; then mkdir "${path%/*}" "$path" 2>/dev/null; fi
-  done
-  gw_list_files_at_start
-  gw_list_snapshot
-  gw_gather_values "${gw_swept_inputs[@]}"
 }
 
 gw_prepare_outputs() {
@@ -42,22 +29,6 @@ gw_prepare_outputs() {
   for path in "${gw_output_folders[@]}"; do mkdir -p "$gw_here/written$path" || return; done
   gw_make_mount_points "${gw_inner_mounts[@]}" && gw_each_output gw_name_output || return
   if ((gw_attempt > 1)) || [[ -L $gw_here/resumed ]]; then echo "$gw_attempt" >"$gw_here/results/.began"; fi
-}
-
-# gw_check_inputs [PATH ENTRIES]...
-gw_check_inputs() {
-  local entries witness
-  while (($#)); do
-    witness=${1%/*}/.${1##*/}
-    # Opening the folder makes NFS look again.
-    { : <"${1%/*}"; } 2>/dev/null
-    if (($2 > 0)); then entries=$(ls -AUq -- "$1/" 2>/dev/null); else entries=''; fi
-    if [[ ! -e $1 || (-L $witness && ! -e $witness) ]] || (($(printf '%s' "${entries:+$entries$'\n'}" | wc -l) < $2)); then
-      gw_words="Its input $1 is gone, or part of it. Run the job that made it again with \"gateway clone\"."
-      return 1
-    fi
-    shift 2
-  done
 }
 
 # Whether the last attempt that came as far as its outputs had no say in when it ended.

@@ -1,8 +1,6 @@
 # Starts a step with srun, and finds out how it ended.
 
 declare -a gw_step_options
-gw_no_step_yet='Unable to confirm allocation|Unable to create step[^'$'\n'']*'
-gw_no_step_yet+="($gw_no_answer|busy|disabled|[Pp]rolog|not yet ready)"
 
 # gw_run_step LAUNCHER ROLE: sets gw_status, and on failure gw_reason, gw_failed_worker and gw_words.
 gw_run_step() {
@@ -25,7 +23,7 @@ gw_run_step() {
     said=$(gw_slurm_messages)
     if [[ ${said:${#before}} =~ $gw_no_step_yet ]]; then
       gw_srun_options+=(--overlap)
-      gw_nap 3
+      gw_sleep 3
     elif [[ ${said:${#before}} == *'Unable to create step'*'(gres)'* && -z ${SLURM_JOB_GPUS:-} ]] && ((tries == 0)); then
       gw_srun_options+=(--gres=none) # select/linear may give a node without naming its GPUs.
     else
@@ -40,7 +38,7 @@ gw_run_step() {
 
   # Slurm signals the workers before this script, so their failure may be the first news of a cancel.
   state=$(gw_ask_state)
-  if [[ $state == over ]]; then gw_nap 10; elif [[ -n $(gw_recorded stopped_worker) ]]; then gw_nap 2; fi
+  if [[ $state == over ]]; then gw_sleep 10; elif [[ -n $(gw_recorded stopped_worker) ]]; then gw_sleep 2; fi
   if [[ -n $gw_stopping ]]; then gw_stop; fi
   gw_blame_first_failure
   if [[ -n $gw_out_of_time && $gw_reason != out_of_memory ]]; then gw_reason=timeout gw_status='' gw_failed_worker='' gw_words=''; fi
@@ -92,15 +90,8 @@ gw_blame_first_failure() {
   if [[ $gw_reason == out_of_memory ]]; then gw_status=137; fi
 }
 
-gw_slurm_messages() { tail -c "+$((gw_slurm_log_start + 1))" "$gw_slurm_log" 2>/dev/null; }
-
-# For nodes whose cgroup counter the worker cannot read, or where the worker itself was killed.
-gw_slurm_saw_out_of_memory() {
-  (($(gw_out_of_memory_kills) > gw_own_kills)) || [[ $(gw_slurm_messages) =~ oom[-_]kill\ event|Out\ Of\ Memory ]]
-}
-
 # A sleep that a signal cuts short.
-gw_nap() {
+gw_sleep() {
   [[ -z $gw_stopping ]] || return 0
   sleep "$1" &
   wait $! || kill $! 2>/dev/null
@@ -109,4 +100,44 @@ gw_nap() {
 gw_on_every_node() {
   exec srun --nodes="$gw_workers" --ntasks="$gw_workers" --ntasks-per-node=1 ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$gw_cpus"} \
     --mpi=none --kill-on-bad-exit=1 --wait=0 "${gw_srun_options[@]}" "$@"
+}
+
+# With "until: leader" the job is over when its first process has finished.
+
+declare gw_until_leader
+
+# Runs in the background of the batch script. srun passes USR2 on, and the other workers then stop their programs.
+gw_watch_leader() {
+  local entry
+  while read -r entry; do
+    if [[ $entry == '@ '*" $gw_attempt finished worker=0 process=0" ]]; then kill -USR2 "$gw_step_pid" && return; fi
+  done < <(tail --lines=+1 --follow --sleep-interval=0.2 --pid="$gw_step_pid" "$gw_here/record")
+} 2>/dev/null
+
+gw_leader_has_finished() { [[ $(gw_recorded finished) == *'worker=0 process=0'* ]]; }
+
+gw_follows_the_leader() { [[ -n $gw_until_leader && $gw_rank != 0 ]]; }
+
+# Parameter servers run beside the workers, as a step of their own. They stop when the workers finish.
+
+gw_start_servers() {
+  ((${gw_servers:-0} > 0)) || return 0
+  gw_watch_servers &
+  gw_servers_pid=$!
+}
+
+# A server that fails stops the workers.
+gw_watch_servers() {
+  launch_servers bash "$gw_folder/job.sbatch" server >>"$gw_here/record" &
+  local step=$!
+  trap 'gw_interrupted=1; kill -USR2 "$step"' USR2
+  gw_await "$step"
+  if ((gw_status != 0)); then kill -USR2 "$gw_step_pid"; fi
+}
+
+gw_stop_servers() {
+  [[ -n ${gw_servers_pid:-} ]] || return 0
+  kill -USR2 "$gw_servers_pid" 2>/dev/null
+  wait "$gw_servers_pid"
+  gw_servers_pid=''
 }

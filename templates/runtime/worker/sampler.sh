@@ -104,9 +104,9 @@ gw_read_cpu_and_memory() {
 # Without a cgroup: adds up all that the step's slurmstepd has started.
 gw_read_processes() {
   local pid key value ticks=0
-  gw_find_family "$PPID"
+  gw_find_processes "$PPID"
   memory_kb=0
-  for pid in "${gw_family[@]}"; do
+  for pid in "${gw_pids[@]}"; do
     [[ $pid != "$PPID" ]] || continue
     gw_add_cpu_ticks ticks "$pid"
     while read -r key value _; do

@@ -8,7 +8,7 @@ gw_join_worker() {
   gw_locate_scratch
   for ((tries = 0; tries < 300; tries++)); do
     [[ ! -f $gw_scratch/variables ]] || break
-    gw_nap_briefly
+    gw_sleep_briefly
   done
   [[ -O $gw_scratch && ! -L $gw_scratch && -f $gw_scratch/variables ]] || gw_give_up "The worker has not started, or has ended."
   # With -g, or they would be local to this function.
@@ -29,20 +29,20 @@ gw_enter() {
   shift
   (($#)) || set -- /bin/sh -c 'for shell in bash /bin/bash; do command -v $shell >/dev/null && exec $shell --norc; done; exec /bin/sh'
   gw_failures=${GATEWAY_FAILURES:-0}
-  gw_study_image
+  gw_inspect_image
   if [[ $streams == terminal ]]; then
     gw_variables+=("TERM=$TERM")
-    gw_become "$@"
+    gw_exec_program "$@"
   fi
   # srun --unbuffered gives a terminal, which would change what the program prints.
   local copier
   exec > >(exec cat)
   copier=$!
   set -m # Otherwise a program in the background ignores INT.
-  gw_become "$@" &
+  gw_exec_program "$@" &
   gw_program=$!
   set +m
-  trap 'gw_interrupted=1; gw_find_family "$gw_program"; kill -INT "${gw_family[@]}" 2>/dev/null' INT
+  trap 'gw_interrupted=1; gw_find_processes "$gw_program"; kill -INT "${gw_pids[@]}" 2>/dev/null' INT
   gw_await "$gw_program" 2>/dev/null
   exec >&-
   wait "$copier"
@@ -51,6 +51,6 @@ gw_enter() {
 
 # gw_ask_inside COMMAND...: runs it from the batch script, with the program's image, mounts, modules and variables.
 gw_ask_inside() (
-  { gw_load_modules; gw_check_node; gw_make_scratch; gw_study_image; } >>"$gw_here/record"
-  gw_become "$@" </dev/null
+  { gw_load_modules; gw_check_node; gw_make_scratch; gw_inspect_image; } >>"$gw_here/record"
+  gw_exec_program "$@" </dev/null
 )

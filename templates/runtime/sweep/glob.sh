@@ -69,3 +69,11 @@ gw_walk_any_depth() {
     gw_walk_any_depth "$path" "${@:2}"
   done
 }
+
+# gw_list_matches FILE: sets unreadable.
+gw_list_matches() {
+  if ((${#gw_late_glob[@]})); then unreadable=$(gw_match_glob 3>&1 >"$1"); else cat "${gw_follows[0]}/matches" >"$1"; fi
+}
+
+# gw_count_matches FOLDER
+gw_count_matches() (set -o pipefail && tr -cd '\0' <"$1/matches" | wc -c) 2>/dev/null
