@@ -26,15 +26,3 @@ gw_recorded() {
 gw_field() { if [[ " ${2%% -- *}" =~ \ $1=([^ ]*) ]]; then printf '%s' "${BASH_REMATCH[1]}"; fi; }
 
 gw_words_of() { if [[ $1 == *' -- '* ]]; then printf '%s' "${1#* -- }"; fi; }
-
-# Waits for a child and sets gw_status. A trapped signal interrupts wait, so this waits again.
-gw_await() {
-  while :; do
-    gw_interrupted=
-    wait "$1"
-    gw_status=$?
-    if [[ -z $gw_interrupted ]] || ((gw_status <= 128)); then return; fi
-  done
-}
-
-gw_add_words() { gw_words+=${gw_words:+ }$1; }

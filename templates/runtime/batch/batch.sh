@@ -12,7 +12,8 @@ gw_batch() {
 
   gw_exit_if_over
   gw_exit_if_ruled_out
-  gw_stopping='' gw_reason='' gw_words='' gw_failed_worker='' gw_out_of_time='' gw_status=0
+  gw_stopping='' gw_out_of_time=''
+  gw_set_outcome '' 0
   gw_slurm_log_start=$(stat -c %s "$gw_slurm_log" 2>/dev/null) || gw_slurm_log_start=0
   gw_own_kills=$(gw_out_of_memory_kills)
   trap 'gw_stopping=1 gw_interrupted=1' TERM
@@ -31,28 +32,29 @@ gw_batch() {
   if ((gw_attempt > 1)); then GATEWAY_FAILURES=$(gw_attempts_followed_by retry); fi
   export GATEWAY_FAILURES
 
-  if mkdir -p "$gw_here/outputs" "$gw_here/checkpoint" && gw_make_log_folder && gw_prepare_inputs && gw_prepare_outputs; then
-    setup
-    [[ -n $gw_script ]] || { gw_plan_rendezvous; gw_describe_allocation; }
-    gw_start_clock
-    if [[ -n $gw_script ]]; then
-      gw_record running
-      gw_run_script
-    elif [[ ${#gw_prepare[@]} == 0 && -z $gw_writable ]] || gw_run_step gw_on_every_node prepare; then
-      gw_record running
-      gw_run_step launch worker
-    fi
-    gw_stop_clock
-    gw_list_files_at_end
-    gw_keep_outputs
-  else
-    gw_reason=launch_failed gw_status='' gw_words=${gw_words:-"Its folders could not be made. Check your disk quota."}
-  fi
-  gw_remove_unused_files
+  gw_run_attempt gw_run_workers
   gw_finish
 }
 
-gw_is_cancelled() { [[ -e $gw_folder/cancelled || -e $gw_here/cancelled ]]; }
+gw_run_workers() {
+  local gw_watchers=()
+  setup
+  [[ -n $gw_script ]] || { gw_plan_rendezvous; gw_describe_allocation; }
+  if gw_needs_clock; then
+    gw_listen_to_clock
+    gw_watchers=(gw_keep_time)
+  fi
+  if [[ -n $gw_script ]]; then
+    gw_record running
+    gw_run_script "${gw_watchers[@]}"
+  elif ! gw_needs_prepare || gw_run_step gw_on_every_node prepare "${gw_watchers[@]}"; then
+    gw_record running
+    if [[ -n $gw_until_leader ]]; then gw_watchers+=(gw_watch_leader); fi
+    gw_run_step launch worker "${gw_watchers[@]}"
+  fi
+  trap '' USR1 USR2
+  gw_list_files_at_end
+}
 
 gw_finish() {
   if [[ -n $(gw_recorded lost_lines) ]]; then gw_add_words "Its log lost lines to a full disk."; fi
@@ -63,7 +65,7 @@ gw_finish() {
   fi
   gw_requeue_if_allowed
   gw_record ended "reason=$gw_reason" "exit=$gw_status" "worker=$gw_failed_worker" -- "$gw_words"
-  exit $((gw_status ? gw_status : 125))
+  gw_exit_with_outcome
 }
 
 # Slurm is ending this attempt. The record says why, for when Slurm has forgotten, but claims no exit code.

@@ -15,7 +15,7 @@ gw_read_clock() {
   fi
 }
 
-# Runs in the background. USR1 tells the batch script to warn the workers, and USR2 to stop them.
+# A watcher. Its signals go through the batch script, which has to know that the time ran out.
 gw_keep_time() {
   if [[ -n ${gw_warning_signal:-} ]] && ! gw_warning_time_has_come; then gw_sleep_until_left "$gw_warn_before" && kill -USR1 $$; fi
   gw_sleep_until_left "$gw_requeue_margin" && kill -USR2 $$
@@ -28,26 +28,29 @@ gw_warning_time_has_come() {
   [[ -n ${GATEWAY_WARN_AT:-} ]] && ((now >= GATEWAY_WARN_AT))
 }
 
+# gw_sleep_until_left SECONDS: it always asks Slurm before it returns, since the limit may have been raised.
 gw_sleep_until_left() {
-  local now
-  while printf -v now '%(%s)T' -1 && ((gw_deadline - $1 > now)); do
-    sleep $((gw_deadline - $1 - now))
+  while :; do
+    sleep "$(gw_seconds_until_left "$1")"
     gw_read_clock
+    (($(gw_seconds_until_left "$1") > 0)) || return 0
   done
 }
 
-gw_start_clock() {
-  [[ -n ${gw_deadline:-} ]] || return 0
-  [[ -n ${gw_warning_signal:-} ]] || ((GATEWAY_FAILURES < ${gw_retries:-0})) || return 0
-  if [[ -n ${gw_warning_signal:-} ]]; then export GATEWAY_WARN_AT=$((gw_deadline - gw_warn_before)); fi
-  # srun passes both signals on to every worker.
-  trap 'gw_interrupted=1; kill -USR1 "$gw_step_pid"' USR1
-  trap 'gw_interrupted=1 gw_out_of_time=1; kill -USR2 "$gw_step_pid"' USR2
-  gw_keep_time &
-  gw_clock_pid=$!
+gw_seconds_until_left() {
+  local now
+  printf -v now '%(%s)T' -1
+  echo $((gw_deadline - $1 > now ? gw_deadline - $1 - now : 0))
 }
 
-gw_stop_clock() {
-  trap '' USR1 USR2
-  if [[ -n ${gw_clock_pid:-} ]]; then kill "$gw_clock_pid" 2>/dev/null; fi
+gw_needs_clock() {
+  [[ -n ${gw_deadline:-} ]] || return 1
+  [[ -n ${gw_warning_signal:-} ]] || ((GATEWAY_FAILURES < ${gw_retries:-0}))
+}
+
+gw_listen_to_clock() {
+  if [[ -n ${gw_warning_signal:-} ]]; then export GATEWAY_WARN_AT=$((gw_deadline - gw_warn_before)); fi
+  # srun passes both signals on to every worker.
+  trap 'gw_interrupted=1; gw_signal_child USR1' USR1
+  trap 'gw_interrupted=1 gw_out_of_time=1; gw_signal_child USR2' USR2
 }

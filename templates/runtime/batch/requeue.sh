@@ -31,7 +31,7 @@ gw_requeue_if_allowed() {
     return
   fi
   if [[ -n ${gw_warning_signal:-} && $gw_reason != out_of_memory && ($gw_reason == timeout || -n $(gw_recorded warned)) ]]; then
-    gw_reason=timeout gw_status='' gw_failed_worker='' gw_words=''
+    gw_set_outcome timeout
     if (($(gw_attempts_followed_by continue) < ${gw_continuations:-0})); then
       [[ -n $(gw_recorded warned) ]] || gw_words="Nothing handled SIG$gw_warning_signal, so it ran to its time limit. "
       gw_requeue continue requeued "${gw_words}It continues in a new attempt."
@@ -42,13 +42,11 @@ gw_requeue_if_allowed() {
   if gw_may_retry; then gw_requeue retry "$gw_reason" "${gw_words:+$gw_words }Retry $((GATEWAY_FAILURES + 1)) of $gw_retries follows."; fi
 }
 
-# gw_requeue NEXT REASON WORDS
+# gw_requeue NEXT REASON WORDS [CHANGE...]: exits, unless Slurm refuses. A change is as gw_plan_changes describes it.
 gw_requeue() {
-  local ending=(ended "reason=$2" "exit=$gw_status" "worker=$gw_failed_worker" "next=$1" --) said changes=() change outcome=$3
-  local settings since=$SECONDS
+  local ending=(ended "reason=$2" "exit=$gw_status" "worker=$gw_failed_worker" "next=$1" --) changes=("${@:4}") outcome=$3
+  local said change settings since=$SECONDS
   if [[ $1 == retry ]]; then gw_plan_changes; fi
-  if [[ $1 == move ]]; then changes+=("ExcNodeList=$gw_avoided_nodes another node"); fi
-  if [[ -n ${gw_comes_back_in:-} ]]; then gw_plan_delay "$gw_comes_back_in"; fi
   gw_record "${ending[@]}" "$outcome"
   # The requeue sends this script TERM, and KILL after KillWait. The changes have to be made in between.
   trap '' TERM
@@ -123,14 +121,14 @@ gw_plan_changes() {
       outcome+=" The queue allows no more time."
     fi
   fi
-  if [[ -n ${gw_retry_delay:-} ]]; then gw_plan_delay "$gw_retry_delay"; fi
+  if [[ -n ${gw_retry_delay:-} ]]; then changes+=("$(gw_delay "$gw_retry_delay")"); fi
 }
 
-# gw_plan_delay SECONDS: in place of Slurm's own two minutes.
-gw_plan_delay() {
+# gw_delay SECONDS: prints the change that takes the place of Slurm's own two minutes.
+gw_delay() {
   local now
   printf -v now '%(%s)T' -1
-  changes+=("StartTime=uts$((now + $1 + 1)) a delay of $1 seconds")
+  echo "StartTime=uts$((now + $1 + 1)) a delay of $1 seconds"
 }
 
 # What jobs can have on each node of the partition.

@@ -2,7 +2,7 @@
 
 declare -a gw_step_options
 
-# gw_run_step LAUNCHER ROLE: sets gw_status, and on failure gw_reason, gw_failed_worker and gw_words.
+# gw_run_step LAUNCHER ROLE [WATCHER...]: sets the outcome, and fails unless that is a success.
 gw_run_step() {
   local tries before said state
   # The controller may have missed the end of an earlier step. srun would then wait for ever for that step's CPUs.
@@ -11,11 +11,9 @@ gw_run_step() {
   for ((tries = 0; tries < 200; tries++)); do
     [[ -z $gw_stopping ]] || gw_stop
     before=$(gw_slurm_messages)
-    "$1" bash "$gw_folder/job.sbatch" "$2" >>"$gw_here/record" &
-    gw_step_pid=$!
-    if [[ $2 == worker ]]; then gw_start_servers; fi
-    if [[ $2 == worker && -n $gw_until_leader ]]; then gw_watch_leader & fi
-    gw_await "$gw_step_pid"
+    gw_start_child "$1" bash "$gw_folder/job.sbatch" "$2"
+    if [[ $2 == worker ]]; then gw_start_servers "$gw_child_pid"; fi
+    gw_supervise "${@:3}"
     [[ -z $gw_stopping ]] || gw_stop
     gw_stop_servers
     # If srun got no step, nothing has run, and it is safe to try again.
@@ -41,8 +39,8 @@ gw_run_step() {
   if [[ $state == over ]]; then gw_sleep 10; elif [[ -n $(gw_recorded stopped_worker) ]]; then gw_sleep 2; fi
   if [[ -n $gw_stopping ]]; then gw_stop; fi
   gw_blame_first_failure
-  if [[ -n $gw_out_of_time && $gw_reason != out_of_memory ]]; then gw_reason=timeout gw_status='' gw_failed_worker='' gw_words=''; fi
-  if [[ $state == grace || -n $(gw_recorded preempted) ]]; then gw_reason=preempted gw_status='' gw_failed_worker='' gw_words=''; fi
+  if [[ -n $gw_out_of_time && $gw_reason != out_of_memory ]]; then gw_set_outcome timeout; fi
+  if [[ $state == grace || -n $(gw_recorded preempted) ]]; then gw_set_outcome preempted; fi
   if [[ -z $gw_out_of_time$gw_packed ]]; then gw_clean_up_everywhere; fi
   return 1
 }
@@ -78,8 +76,7 @@ gw_blame_first_failure() {
     first='reason=out_of_memory'
   fi
   if [[ -n $first ]]; then
-    gw_reason=$(gw_field reason "$first") gw_failed_worker=$(gw_field worker "$first") gw_words=$(gw_words_of "$first")
-    gw_status=$(gw_field exit "$first")
+    gw_set_outcome_from "$first"
   elif ((gw_status > 128 && gw_status != 255)); then
     gw_reason=exit_code
   else
@@ -88,13 +85,6 @@ gw_blame_first_failure() {
     gw_words="srun said: ${gw_words%%$'\n'*}"
   fi
   if [[ $gw_reason == out_of_memory ]]; then gw_status=137; fi
-}
-
-# A sleep that a signal cuts short.
-gw_sleep() {
-  [[ -z $gw_stopping ]] || return 0
-  sleep "$1" &
-  wait $! || kill $! 2>/dev/null
 }
 
 gw_on_every_node() {
@@ -106,12 +96,12 @@ gw_on_every_node() {
 
 declare gw_until_leader
 
-# Runs in the background of the batch script. srun passes USR2 on, and the other workers then stop their programs.
+# A watcher. srun passes USR2 on, and the other workers then stop their programs.
 gw_watch_leader() {
   local entry
   while read -r entry; do
-    if [[ $entry == '@ '*" $gw_attempt finished worker=0 process=0" ]]; then kill -USR2 "$gw_step_pid" && return; fi
-  done < <(tail --lines=+1 --follow --sleep-interval=0.2 --pid="$gw_step_pid" "$gw_here/record")
+    if [[ $entry == '@ '*" $gw_attempt finished worker=0 process=0" ]]; then kill -USR2 "$1" && return; fi
+  done < <(tail --lines=+1 --follow --sleep-interval=0.2 --pid="$1" "$gw_here/record")
 } 2>/dev/null
 
 gw_leader_has_finished() { [[ $(gw_recorded finished) == *'worker=0 process=0'* ]]; }
@@ -120,19 +110,19 @@ gw_follows_the_leader() { [[ -n $gw_until_leader && $gw_rank != 0 ]]; }
 
 # Parameter servers run beside the workers, as a step of their own. They stop when the workers finish.
 
+# gw_start_servers PID: the pid is that of the workers' srun.
 gw_start_servers() {
   ((${gw_servers:-0} > 0)) || return 0
-  gw_watch_servers &
+  gw_watch_servers "$1" &
   gw_servers_pid=$!
 }
 
 # A server that fails stops the workers.
 gw_watch_servers() {
-  launch_servers bash "$gw_folder/job.sbatch" server >>"$gw_here/record" &
-  local step=$!
-  trap 'gw_interrupted=1; kill -USR2 "$step"' USR2
-  gw_await "$step"
-  if ((gw_status != 0)); then kill -USR2 "$gw_step_pid"; fi
+  gw_start_child launch_servers bash "$gw_folder/job.sbatch" server
+  trap 'gw_interrupted=1; gw_signal_child USR2' USR2
+  gw_supervise
+  if ((gw_status != 0)); then kill -USR2 "$1"; fi
 }
 
 gw_stop_servers() {

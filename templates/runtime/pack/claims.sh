@@ -11,13 +11,13 @@ gw_claim_next() {
   local path position hint
   for path in "$gw_packers"/handed/[0-9]*; do
     index=${path##*/}
-    if [[ -L $path ]] && gw_claim_task; then return 0; fi
+    if [[ -L $path ]] && gw_claim_task "$index"; then return 0; fi
   done
   for position in "${!gw_deferred[@]}"; do
     index=${gw_deferred[position]}
     gw_parents_have_decided "$index" || continue
     unset 'gw_deferred[position]'
-    if gw_claim_new_task; then return 0; fi
+    if gw_claim_new_task "$index"; then return 0; fi
   done
   if { read -r hint <"$gw_packers/next"; } 2>/dev/null && [[ $hint =~ ^[0-9]{9}$ ]] && ((10#$hint > gw_cursor)); then
     gw_cursor=$((10#$hint))
@@ -26,7 +26,7 @@ gw_claim_next() {
     index=$((gw_cursor++))
     if ! gw_parents_have_decided "$index"; then
       gw_deferred+=("$index")
-    elif gw_claim_new_task; then
+    elif gw_claim_new_task "$index"; then
       if ((${#gw_deferred[@]} == 0)); then { printf '%09d\n' "$gw_cursor" 1<>"$gw_packers/next"; } 2>/dev/null; fi
       return 0
     fi
@@ -34,17 +34,17 @@ gw_claim_next() {
   return 1
 }
 
-# One that has a record is over, or somebody has it or has handed it on.
-gw_claim_new_task() { [[ ! -e $gw_folder/tasks/$index/record ]] && gw_claim_task; }
+# gw_claim_new_task INDEX: one that has a record is over, or somebody has it or has handed it on.
+gw_claim_new_task() { [[ ! -e $gw_folder/tasks/$1/record ]] && gw_claim_task "$1"; }
 
-# Fails only if another packer has it. A full disk must not pass for that.
+# gw_claim_task INDEX: fails only if another packer has it. A full disk must not pass for that.
 gw_claim_task() {
   local said
-  [[ ! -L $gw_packers/running/$index ]] || return 1
-  until said=$(LC_ALL=C ln -sT "$gw_packer" "$gw_packers/running/$index" 2>&1); do
+  [[ ! -L $gw_packers/running/$1 ]] || return 1
+  until said=$(LC_ALL=C ln -sT "$gw_packer" "$gw_packers/running/$1" 2>&1); do
     [[ $said == *'File exists'* ]] || { gw_wait_for_disk && continue; }
     # Over NFS, a request that was sent twice fails although it worked.
-    [[ $(readlink "$gw_packers/running/$index") == "$gw_packer" ]]
+    [[ $(readlink "$gw_packers/running/$1") == "$gw_packer" ]]
     return
   done
 }

@@ -17,20 +17,19 @@ gw_run_packer() {
     while gw_run_packing_step; do :; done
     gw_list_files_at_end
   else
-    gw_reason=launch_failed gw_status='' gw_words=${gw_words:-"Its folders could not be made. Check your disk quota."}
+    gw_fail_set_up
   fi
   if [[ -z $gw_reason ]]; then
     gw_close_sweep
     if [[ -e $gw_packers/failed ]]; then gw_reason=exit_code gw_status=1; fi
   fi
   gw_record ended ${gw_reason:+"reason=$gw_reason"} "exit=$gw_status" -- "$gw_words"
-  if [[ -n $gw_reason ]]; then exit $((gw_status ? gw_status : 125)); fi
-  exit 0
+  gw_exit_with_outcome
 }
 
 # Succeeds if another step should follow. Otherwise it sets gw_reason, unless the packer has done its part.
 gw_run_packing_step() {
-  local before left
+  local before left delay
   before=$(gw_recorded left | wc -l)
   gw_slurm_log_start=$(stat -c %s "$gw_slurm_log" 2>/dev/null) || gw_slurm_log_start=0
   gw_run_step launch packer
@@ -41,19 +40,19 @@ gw_run_packing_step() {
     export GATEWAY_STEP_WAS_KILLED=1
     return 0
   fi
-  if [[ -z $left$gw_reason ]]; then gw_reason=launch_failed gw_status='' gw_words="Its record could not be written."; fi
+  if [[ -z $left$gw_reason ]]; then gw_set_outcome launch_failed '' "Its record could not be written."; fi
   if [[ -z $left && $gw_reason != preempted ]]; then return 1; fi
-  gw_reason='' gw_status='' gw_words='' gw_failed_worker=''
+  gw_set_outcome ''
   case ${left:-why=preempted} in
     why=done) gw_status=0 ;;
     why=preempted) gw_reason=preempted && gw_requeue_preempted ;;
     why=time)
-      gw_reason=timeout gw_comes_back_in=1
-      gw_requeue continue requeued "It continues in a new attempt."
+      gw_reason=timeout
+      gw_requeue continue requeued "It continues in a new attempt." "$(gw_delay 1)"
       ;;
     why=idle)
-      gw_comes_back_in=$(gw_least $((30 + 30 * $(gw_attempts_followed_by continue))) 600)
-      gw_requeue continue requeued "It gives its node back until more of its parents' tasks have ended."
+      delay=$(gw_least $((30 + 30 * $(gw_attempts_followed_by continue))) 600)
+      gw_requeue continue requeued "It gives its node back until more of its parents' tasks have ended." "$(gw_delay "$delay")"
       export GATEWAY_MUST_STAY=1 # The site forbids requeues.
       trap 'gw_stopping=1 gw_interrupted=1' TERM
       return 0
@@ -82,8 +81,9 @@ gw_waiting_packers() { SLURM_BITSTR_LEN=0 gw_ask squeue --jobs="$SLURM_ARRAY_JOB
 
 # The step. Its last entry says why it has left.
 gw_take_tasks() {
-  local gw_leaving='' gw_got_term='' gw_tasks_run=0 gw_longest_task=0 gw_task_count index
-  trap 'gw_interrupted=1 gw_got_term=1' TERM
+  local gw_leaving='' gw_got_term='' gw_child_pid='' gw_tasks_run=0 gw_longest_task=0 gw_task_count index
+  # A second TERM would cut short the grace period of the task that is running.
+  trap '[[ -n $gw_got_term ]] || gw_signal_child TERM; gw_interrupted=1 gw_got_term=1' TERM
   trap '' USR1 USR2
   gw_stopping='' gw_warned='' gw_out_of_time='' gw_preempted=''
   setup >&2
@@ -119,16 +119,20 @@ gw_leave() {
 
 # A task starts if it is sure to fit. Where its timeout is most of the packer's, it need only be likely to.
 gw_may_go_on() {
-  local now needs=$((2 * gw_longest_task + 1))
+  local needs=$((2 * gw_longest_task + 1))
   if [[ -n $gw_got_term && -z $gw_leaving ]]; then
     if ! gw_is_cancelled && [[ $(gw_ask_state) == grace ]]; then gw_leaving=preempted; else gw_leaving=stopped; fi
   fi
   if ((${gw_task_timeout:-0} > 0 && 2 * gw_task_timeout <= GATEWAY_TIME_LIMIT)); then needs=$gw_task_timeout; fi
-  printf -v now '%(%s)T' -1
-  if [[ -z $gw_leaving && -n $GATEWAY_DEADLINE ]] && ((gw_tasks_run && now + needs + gw_requeue_margin > GATEWAY_DEADLINE)); then
-    if gw_any_task_left; then gw_leaving='time'; fi
-  fi
+  if [[ -z $gw_leaving ]] && ((gw_tasks_run)) && gw_lacks_time "$needs" && gw_any_task_left; then gw_leaving='time'; fi
   [[ -z $gw_leaving ]]
+}
+
+# gw_lacks_time SECONDS: succeeds if the packer has to leave before they are over.
+gw_lacks_time() {
+  local now
+  printf -v now '%(%s)T' -1
+  [[ -n $GATEWAY_DEADLINE ]] && ((now + $1 + gw_requeue_margin > GATEWAY_DEADLINE))
 }
 
 # Sets gw_task_count. A late glob is matched by the first packer to get here, or else was by the sweep that it follows.

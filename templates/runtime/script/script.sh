@@ -3,16 +3,13 @@
 declare gw_script
 declare -a gw_array
 
-# In place of gw_run_step.
+# gw_run_script [WATCHER...]: it takes the place of gw_run_step.
 gw_run_script() {
   local state
   [[ -z $gw_stopping ]] || gw_stop
-  gw_forward_signals gw_step_pid
-  set -m # Otherwise it would ignore INT and QUIT.
-  bash "$gw_folder/job.sbatch" worker >>"$gw_here/record" &
-  gw_step_pid=$!
-  set +m
-  gw_await "$gw_step_pid"
+  gw_forward_signals gw_child_pid
+  gw_start_local_worker exec bash "$gw_folder/job.sbatch" worker
+  gw_supervise "$@"
   # TERM may be the script's own --signal, and a script may requeue itself and exit. Only Slurm can tell.
   state=$(gw_ask_state)
   if [[ $state == over || (-z $state && -n $gw_got_term) ]]; then
@@ -21,10 +18,10 @@ gw_run_script() {
   fi
   trap 'gw_stopping=1 gw_interrupted=1' TERM
   if [[ -n $(gw_recorded failed) || $gw_status != 0 ]]; then gw_blame_first_failure; fi
-  if [[ -n $gw_out_of_time && $gw_reason != out_of_memory ]]; then gw_reason=timeout gw_status='' gw_words=''; fi
+  if [[ -n $gw_out_of_time && $gw_reason != out_of_memory ]]; then gw_set_outcome timeout; fi
   # In a grace period Slurm signals its steps, or sends its --signal. It may have gone on to exit 0 with half its work.
   if [[ $state == grace ]] && { [[ -n $gw_reason$gw_got_signal ]] || ! gw_steps_missed_the_preemption; }; then
-    gw_reason=preempted gw_status='' gw_words=''
+    gw_set_outcome preempted
   fi
   gw_failed_worker=''
 }

@@ -56,7 +56,7 @@ gw_wait_for_parents() {
     gw_asked_about_parents=$now
     if gw_parents_have_left_slurm; then gw_parents_are_over=1 && return; fi
   fi
-  if [[ -n $GATEWAY_DEADLINE ]] && ((now + gw_requeue_margin > GATEWAY_DEADLINE)); then gw_leaving='time'; fi
+  if gw_lacks_time 0; then gw_leaving='time'; fi
   if [[ -z ${GATEWAY_MUST_STAY:-} ]] && ((now - gw_idle_since > gw_longest_idle)); then gw_leaving=idle; fi
   sleep 1
 }

@@ -28,7 +28,7 @@ gw_read_secrets() {
 # gw_copy COMMAND...: gives the command the program's output, without the values of its secrets.
 gw_copy() {
   trap '' HUP INT QUIT ALRM XCPU TERM USR1 USR2
-  exec >/dev/null # A packer reads the worker's entries until nobody has that pipe open.
+  exec >/dev/null # srun would wait for whatever holds its pipe.
   if ((${#gw_masked[@]})); then gw_mask | "$@"; else "$@"; fi
 }
 

@@ -29,8 +29,8 @@ gw_move_if_port_is_taken() {
   node=$(gw_field node "$taken")
   avoided+=${avoided:+,}$node
   timeout 30 sbatch --test-only "--exclude=$avoided" "$gw_folder/job.sbatch" &>/dev/null || return 0
-  gw_avoided_nodes=$avoided gw_comes_back_in=1 gw_status=''
-  gw_requeue move requeued "Port $(gw_field port "$taken") is in use on $node."
+  gw_status=''
+  gw_requeue move requeued "Port $(gw_field port "$taken") is in use on $node." "ExcNodeList=$avoided another node" "$(gw_delay 1)"
 }
 
 gw_release_ports() { if ((${#gw_ports[@]})); then rm -f /dev/shm/gateway-port.*.$$.*; fi; } 2>/dev/null

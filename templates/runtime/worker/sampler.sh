@@ -18,7 +18,7 @@ gw_stop_sampler() { if [[ -n ${gw_sampler_pid:-} ]]; then kill -KILL "$gw_sample
 
 gw_keep_samples() {
   trap '' USR1 USR2
-  local file=$gw_here/samples.$gw_worker_index pause=$gw_sample_seconds stride=1 readings=0 lines=0 silence cost=0 cost_before
+  local file=$gw_here/samples.$gw_worker_index pause=$gw_sample_seconds stride=1 readings=0 samples=0 silence cost=0 cost_before
   local cpu_file='' memory_file='' cpu_ms=0 cpu_before=0 memory_kb=0 peak_memory=0 scratch_kb=0 peak_scratch=0
   local node_cpus=${SLURM_CPUS_ON_NODE:-$gw_cpus} since now gpu_sum=() gpu_readings=() gpu_memory=()
   # Waiting on a pipe that stays silent leaves no sleep process behind.
@@ -27,7 +27,7 @@ gw_keep_samples() {
   while read -rt "$pause" -u "$silence"; (($? > 128)) && kill -0 $$; do
     if [[ -z ${now:-} ]]; then
       gw_find_counters </proc/self/cgroup
-      lines=$(wc -l <"$file") || lines=0
+      samples=$(wc -l <"$file") || samples=0
       # The step's counter includes a packer's earlier tasks.
       if [[ -n $gw_packed ]]; then gw_read_cpu_and_memory && cpu_before=$cpu_ms && printf -v since '%(%s)T' -1; fi
     fi
@@ -36,8 +36,8 @@ gw_keep_samples() {
     gw_read_gpus
     printf -v now '%(%s)T' -1
     if ((++readings >= stride && now > since)); then
-      if ((lines >= gw_most_samples)); then gw_thin_samples "$file" && lines=$(((lines + 1) / 2)) stride=$((stride * 2)); fi
-      if ((lines < gw_most_samples)) && gw_print_sample $((now - since)) >>"$file"; then ((lines++)); fi
+      if ((samples >= gw_most_samples)); then gw_thin_samples "$file" && samples=$(((samples + 1) / 2)) stride=$((stride * 2)); fi
+      if ((samples < gw_most_samples)) && gw_print_sample $((now - since)) >>"$file"; then ((samples++)); fi
       since=$now cpu_before=$cpu_ms readings=0 gpu_sum=() gpu_readings=()
     fi
     # Rest 200 times as long as the reading took of a core, which it may with many files or processes.

@@ -134,8 +134,9 @@ class Attempt:
             self.log = job.folder / f"slurm-logs/0.{index}.log"
         with self.log.open("a") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            command = ["env", "--default-signal", "bash", script]  # Pytest may have been started with INT ignored.
             self.process = subprocess.Popen(
-                ["bash", script], cwd=job.folder, env=environment | variables, start_new_session=True, **streams
+                command, cwd=job.folder, env=environment | variables, start_new_session=True, **streams
             )
 
     @property
@@ -168,10 +169,11 @@ class Attempt:
 
     def kill(self):
         """Kills what is left of the attempt's session, as Slurm clears a job's cgroup."""
-        for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
-            with suppress(ProcessLookupError):
-                if os.getsid(pid) == self.process.pid:
-                    os.kill(pid, signal.SIGKILL)
+        for number in (signal.SIGSTOP, signal.SIGKILL):  # No process may live to record the death of another.
+            for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+                with suppress(ProcessLookupError):
+                    if os.getsid(pid) == self.process.pid:
+                        os.kill(pid, number)
         self.process.wait()
 
     def _signal_tasks(self):

@@ -53,14 +53,14 @@ def test_a_program_that_ends_as_its_grace_period_begins(shell, sampler, reason):
 
 def test_a_packer_hears_a_failure_that_arrives_in_pieces(shell):
     script = """gw_worker() { printf '@ 1 1 failed worker=0 rea'; sleep 1.5; echo 'son=timeout exit= --'; }
-        gw_supervise worker; echo $gw_reason; cat record"""
+        gw_run_task_worker worker; echo $gw_reason; cat record"""
     assert shell(script) == "timeout\n@ 1 1 failed worker=0 reason=timeout exit= --\n"
 
 
 def test_a_packer_needs_no_entry_to_know_that_a_task_did_not_succeed(shell):
     script = """gw_packed=1
         gw_worker() { gw_out_of_time=1; gw_fail timeout '' >/dev/null; }
-        gw_supervise worker; echo $gw_reason"""
+        gw_run_task_worker worker; echo $gw_reason"""
     assert shell(script) == "exit_code\n"
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.unit.runtime.harness import SUCCEEDED, UNTIL_GO, go, lines, until_up
+from tests.unit.runtime.harness import SUCCEEDED, UNTIL_GO, eventually, go, lines, until_up
 
 SECOND_SUCCEEDS = '[ "$GATEWAY_JOB_ATTEMPT" = 2 ]'
 
@@ -83,6 +83,19 @@ def test_a_timeout_is_retried_with_more_time(cluster, where):
     assert (job.ends(), changes(job)) == ([("timeout", None), SUCCEEDED], ["TimeLimit=120"])
 
 
+def test_a_limit_that_was_raised_during_prepare_holds_for_the_command(cluster):
+    job = cluster.submit(UNTIL_GO, prepare="true", timeout="1h", retries={"job": 1, "timeout_factor": 2})
+    # Slurm's first answer is that the time is up, and the batch script remembers only that one.
+    first = 'mkdir "$CONTROLLER/asked" 2>/dev/null && { echo 1 2 N/A; exit; }'
+    cluster.wrap("squeue", f'if [[ $* == *endtime* ]]; then echo >> "{cluster.root}/asks"; {first}; fi')
+    attempt = job.start()
+    until_up()
+    asks = len(lines(cluster.root / "asks"))
+    eventually(lambda: len(lines(cluster.root / "asks")) > asks)
+    go()
+    assert (attempt.wait(), job.ends()) == (0, [SUCCEEDED])
+
+
 @pytest.mark.parametrize(("code", "ends"), [(0, [SUCCEEDED]), (1, [("requeued", None), ("timeout", None)])])
 def test_continuations_end_at_exit_0_or_at_their_limit(cluster, code, ends):
     checkpoint = {"before": "5m", "max_continuations": 1}
@@ -106,6 +119,8 @@ def test_a_program_that_does_not_handle_the_warning_runs_to_its_limit(cluster):
 
 
 def test_a_warning_that_comes_before_the_program_has_started_is_kept_for_it(cluster):
+    # The worker gives the program three seconds to set its trap.
+    cluster.wrap("sleep", f'[ "$1" != 3 ] || until [ -e "{cluster.root}/work/up" ]; do "$real" 0.02; done')
     command = ["sh", "-c", f"trap 'exit 0' USR1; {UNTIL_GO}"]
     job = cluster.submit(command, timeout="1h", checkpoint={"before": "5m"})
     assert (job.run(seconds_left=200), job.ends()) == (0, [SUCCEEDED])
