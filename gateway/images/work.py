@@ -70,7 +70,8 @@ class Construction:
             bases=[base.path for base in self.bases],
             needed_mb=packed_bytes * _ROOM_FACTOR >> 20,
         )
-        return _library("runtime/image_config.sh", "images/build.sh") + settings + 'source "$recipe/steps.sh" || exit\n'
+        library = _library("runtime/container/image_config.sh", "images/build.sh")
+        return library + settings + 'source "$recipe/steps.sh" || exit\n'
 
 
 Work = Pull | Construction
@@ -78,7 +79,7 @@ Work = Pull | Construction
 
 def whole_script(work: Work, program: str | None, unpack_root: Path | None, marker: Path | None) -> str:
     settings = assignments(program=program, target=work.target, unpack_root=unpack_root, marker=marker)
-    return f"{_library('runtime/mask.sh', 'images/make.sh')}{work.script()}{settings}main\n"
+    return f"{_library('runtime/worker/mask.sh', 'images/make.sh')}{work.script()}{settings}main\n"
 
 
 def assignments(**values: object) -> str:

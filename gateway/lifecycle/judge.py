@@ -71,7 +71,7 @@ def _sources(known: Verdict, evidence: Evidence) -> list[Sources]:
 
 
 def _ended_despite_requeue(known: Verdict, earlier: list[Sources], last: Sources) -> Outcome | None:
-    """Slurm may requeue a job that has come to its end. `templates/runtime/preemption.sh` then does not run it."""
+    """Slurm may requeue a job that has come to its end. `runtime/batch/preemption.sh` then does not run it."""
     ran = next((each for each in reversed(earlier) if each.record.last("started")), None)
     if ran is None or last.record.last("started") or not (ended := last_exit(ran.record)):
         return None

@@ -150,7 +150,7 @@ def _gpus(options: Options) -> tuple[str | None, int]:
 
 
 def script_settings(script: BatchScript, matrix: Matrix, folder: Path, args: Sequence[str]) -> Mapping[str, Any]:
-    """Returns the settings for `templates/runtime/script.sh`."""
+    """Returns the settings for `templates/runtime/script/script.sh`."""
     output = script.value("output") or ("slurm-%A_%a.out" if matrix else "slurm-%j.out")
     files = (output, script.value("error") or output, script.value("input") or "none")
     tasks = matrix.indexes or [0]

@@ -119,6 +119,6 @@ def input_sources(plan: Plan, parents: Mapping[str, Parent]) -> tuple[dict[str, 
 
 
 def _pairs(child: Matrix, parent: Matrix) -> str:
-    """`templates/runtime/follow.sh` reads this. It is empty if each task follows the one with its own index."""
+    """`templates/runtime/sweep/follow.sh` reads this. It is empty if each task follows the one with its own index."""
     tasks = [] if child.is_open or not parent else pair_tasks(child, parent)
     return "" if tasks == list(range(len(tasks))) else " ".join(map(str, tasks))

@@ -1,4 +1,4 @@
-"""Decides how each output gets into the job's folder. `templates/runtime/data.sh` carries it out."""
+"""Decides how each output gets into the job's folder. `templates/runtime/data/outputs.sh` carries it out."""
 
 import posixpath
 from collections.abc import Sequence

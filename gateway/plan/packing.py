@@ -1,4 +1,4 @@
-"""A packed sweep: a few long-lived Slurm jobs, its packers, take its tasks in turn. See `templates/runtime/pack.sh`."""
+"""A packed sweep: a few long-lived Slurm jobs, its packers, take its tasks in turn. See `runtime/pack/packer.sh`."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -98,6 +98,6 @@ def late_glob(plan: Plan) -> Location | None:
 
 
 def late_glob_setting(plan: Plan) -> list[str]:
-    """`templates/runtime/glob.sh` reads this."""
+    """`templates/runtime/sweep/glob.sh` reads this."""
     glob = Glob.compile(*where) if (where := late_glob(plan)) else None
     return [glob.folder, glob.prefix, *glob.steps] if glob else []

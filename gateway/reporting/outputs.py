@@ -1,4 +1,4 @@
-"""Finds, measures and copies a job's outputs, as `templates/runtime/data.sh` and `keep.sh` lay them out."""
+"""Finds, measures and copies a job's outputs, as `templates/runtime/data/outputs.sh` and `keep.sh` lay them out."""
 
 import os
 import re

@@ -1,7 +1,7 @@
 """What the glob of a matrix means.
 
 A pattern is compiled here into steps, one for each name of a path. `Glob.matches` follows them at submission, and
-`templates/runtime/glob.sh` on a node, so neither Python's rules nor those of a node's shell and locale have a say.
+`runtime/sweep/glob.sh` on a node, so neither Python's rules nor those of a node's shell and locale have a say.
 """
 
 import os

@@ -43,7 +43,7 @@ class Matrix(dict[str, list[str]]):
         return self.late is not None and not self[self.late]
 
     def values_of(self, index: int) -> dict[str, str]:
-        """The last variable changes fastest. `templates/runtime/sweep.sh` counts the same way."""
+        """The last variable changes fastest. `templates/runtime/sweep/tasks.sh` counts the same way."""
         if self.is_array:
             return {ARRAY_INDEX: str(index)}
         if self.zipped:

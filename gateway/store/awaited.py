@@ -1,4 +1,4 @@
-"""Tells a job which sweeps it waits for, and each sweep of that job. `templates/runtime/verdict.sh` reads both.
+"""Tells a job which sweeps it waits for, and each sweep of that job. `templates/runtime/sweep/verdict.sh` reads both.
 
 The job's file `awaits` has a line `WHEN TASKS FOLDER` for each sweep. TASKS are ranges like `0-4,7`, or `xN` for N
 tasks for each match of a glob. The sweep's folder `children` has a link to the folder of each job that waits for it.

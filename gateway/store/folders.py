@@ -33,7 +33,7 @@ _LOG_NAME = re.compile(r"(\d+)\.(\d+)(?:\.(\d+))?\.(out|err)")
 @cache
 def runtime() -> str:
     """The shell library that each job keeps for itself, so that an upgrade cannot change a queued job."""
-    return "\n".join(file.read_text(encoding="utf-8") for file in sorted((TEMPLATES / "runtime").glob("*.sh")))
+    return "\n".join(file.read_text(encoding="utf-8") for file in sorted((TEMPLATES / "runtime").rglob("*.sh")))
 
 
 @dataclass(frozen=True)
@@ -195,7 +195,7 @@ class LogFile:
 
     @property
     def times(self) -> Path:
-        """As `templates/runtime/logs.sh` describes it."""
+        """As `templates/runtime/worker/logs.sh` describes it."""
         return self.path.with_suffix(".times")
 
 

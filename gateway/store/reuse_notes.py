@@ -1,6 +1,6 @@
 """The folder `reuse` of a job: the files that it could read, as they stood at its submission, its start and its end.
 
-The gateway writes `submitted.json`. The job lists the same places, as `templates/runtime/reuse.sh` describes.
+The gateway writes `submitted.json`. The job lists the same places, as `templates/runtime/data/reuse.sh` describes.
 """
 
 import json

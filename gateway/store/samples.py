@@ -1,4 +1,4 @@
-"""Reads what `templates/runtime/sampler.sh` writes: the use of CPU, memory, scratch and GPUs over time."""
+"""Reads what `templates/runtime/worker/sampler.sh` writes: the use of CPU, memory, scratch and GPUs over time."""
 
 import os
 import re

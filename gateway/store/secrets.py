@@ -12,7 +12,7 @@ from gateway.util.ids import SECRET_NAME
 
 MAX_BYTES = 64 * 1024
 SHORTEST_MASKED = 6
-"""`templates/runtime/mask.sh` hides a value in logs from this length up."""
+"""`templates/runtime/worker/mask.sh` hides a value in logs from this length up."""
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def with_glob_times(submission: SubmissionRow) -> dict[str, Any]:
 
 
 def refuse_stale_rows(job: JobRow) -> None:
-    """A retry keeps a sweep's rows, so it cannot mend one that `templates/runtime/table.sh` has stopped."""
+    """A retry keeps a sweep's rows, so it cannot mend one that `templates/runtime/data/inputs.sh` has stopped."""
     if (note := Path(job.folder, "stale-table")).exists():
         raise InputError(f"{job.id} cannot be retried: {note.read_text(encoding='utf-8', errors='replace')}")
 

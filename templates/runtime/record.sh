@@ -1,9 +1,6 @@
 # The job's own account of itself, in the file "record". Each line is
 #   @ TIME ATTEMPT KIND [KEY=VALUE...] [-- WORDS]
 # Only the batch script's node appends to it. Workers print their lines, and srun carries them there.
-#
-# Reads: gw_attempt gw_folder gw_here gw_interrupted gw_packed gw_public_folder gw_status gw_task_index gw_words
-# Sets: gw_interrupted gw_status gw_words
 
 gw_entry() {
   local line="$*"
@@ -29,15 +26,3 @@ gw_recorded() {
 gw_field() { if [[ " ${2%% -- *}" =~ \ $1=([^ ]*) ]]; then printf '%s' "${BASH_REMATCH[1]}"; fi; }
 
 gw_words_of() { if [[ $1 == *' -- '* ]]; then printf '%s' "${1#* -- }"; fi; }
-
-# Waits for a child and sets gw_status. A trapped signal interrupts wait, so this waits again.
-gw_await() {
-  while :; do
-    gw_interrupted=
-    wait "$1"
-    gw_status=$?
-    if [[ -z $gw_interrupted ]] || ((gw_status <= 128)); then return; fi
-  done
-}
-
-gw_add_words() { gw_words+=${gw_words:+ }$1; }

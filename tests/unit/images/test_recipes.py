@@ -117,7 +117,7 @@ def test_every_password_that_a_build_meets_is_masked(monkeypatch, tmp_path):
     command = "x" * 85 + " https://a-git-token@d.test ssh://gituser@e.test"
     steps = recipe_of(image="busybox", build={"run": [command]}).as_script()
     write_host_files(tmp_path, steps)
-    script = (TEMPLATES / "runtime/mask.sh").read_text()
+    script = (TEMPLATES / "runtime/worker/mask.sh").read_text()
     script += 'while IFS= read -r -d "" each; do gw_add_secret "$each"; done <"$0"; gw_mask'
     said = "//ana:p%40ssword@a p@ssword by-itself conda-token http://a:b@c a-git-token gituser"
     done = subprocess.run(["bash", "-c", script, tmp_path / "passwords"], input=said, capture_output=True, text=True)
@@ -145,7 +145,7 @@ NESTED = {
 @pytest.mark.parametrize("config", [SETTINGS | NESTED, NESTED | SETTINGS], ids=["labels last", "labels first"])
 @pytest.mark.parametrize("form", [{"separators": (",", ":")}, {"indent": 2}], ids=["compact", "indented"])
 def test_labels_neither_hide_nor_pass_for_settings(config, form):
-    script = (TEMPLATES / "runtime/image_config.sh").read_text() + 'gw_parse_image_config "$0"; printf "%s|" '
+    script = (TEMPLATES / "runtime/container/image_config.sh").read_text() + 'gw_parse_image_config "$0"; printf "%s|" '
     script += " ".join(f'"${{gw_image_{name}[@]}}"' for name in ("user", "workdir", "shell", "entrypoint", "cmd"))
     done = subprocess.run(["bash", "-c", script, json.dumps(config, **form)], capture_output=True, text=True)
     assert done.stdout == "app|/app|/bin/bash|-c|a: {b|"
@@ -164,7 +164,8 @@ def test_an_image_that_an_earlier_builder_made_is_not_found_in_the_cache():
 def test_the_shell_reads_and_writes_an_images_json(values, locale):
     config = json.dumps({"Env": values, "Labels": {"User": "label"}}, ensure_ascii=False)
     config = config.replace("&", "\\u0026").replace("\u2028", "\\u2028")
-    library = "".join((TEMPLATES / name).read_text() for name in ("runtime/image_config.sh", "images/build.sh"))
+    names = ("runtime/container/image_config.sh", "images/build.sh")
+    library = "".join((TEMPLATES / name).read_text() for name in names)
     script = library + 'gw_parse_image_config "$1"; echo "[$(as_json "$gw_image_user" "${gw_image_env[@]}")]"'
     done = subprocess.run(["bash", "-c", script, "-", config], capture_output=True, env={"LC_ALL": locale}, check=True)
     assert json.loads(done.stdout) == ["", *values]

@@ -321,7 +321,7 @@ class MemorySlurm:
             start.ended, start.state = self.now(), "succeeded" if state == "COMPLETED" else state.lower()
             start.exit_code = None if state == "CANCELLED" else exit_code
 
-    # The node: what templates/runtime/batch.sh does.
+    # The node: what templates/runtime/batch/batch.sh does.
 
     def _start(self, job, task):
         task.state, task.start = "RUNNING", int(self._now)
@@ -366,7 +366,7 @@ class MemorySlurm:
 
 
 def _is_ruled_out(job):
-    """As templates/runtime/verdict.sh finds out."""
+    """As templates/runtime/sweep/verdict.sh finds out."""
     awaits = job.folder / "awaits"
     for when, tasks, sweep in (line.split(" ", 2) for line in _text_of(awaits).splitlines()):
         succeeded = all("ended exit=0" in _text_of(Path(sweep, f"tasks/{index}/record")) for index in indexes(tasks))

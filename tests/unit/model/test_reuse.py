@@ -53,7 +53,7 @@ class User(test_runs.User):
 
     def _runtime(self, job, task, function):
         variables = {"gw_folder": str(job.folder), "gw_task_index": str(task.index), "SLURM_JOB_ID": job.slurm_id}
-        script = f"source {TEMPLATES}/runtime/reuse.sh; {function}"
+        script = f"source {TEMPLATES}/runtime/data/reuse.sh; {function}"
         subprocess.run(["bash", "-c", script], env=os.environ | variables, check=True)
 
     def one(self, command="true", reuse=True, **fields):

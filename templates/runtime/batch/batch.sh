@@ -1,0 +1,86 @@
+# The batch script: runs one attempt, and exits with its verdict, because Slurm starts dependents on that.
+
+gw_batch() {
+  # The gateway commits to one copy of a job by linking its Slurm id here. Any other copy must not run.
+  ln -s "$gw_claimant" "$gw_claim" 2>/dev/null
+  local committed
+  committed=$(readlink "$gw_claim") || exit 125
+  if [[ ${committed%%;*} != "$gw_claimant" ]]; then
+    echo "gateway: job $SLURM_JOB_ID is a spare copy, and does not run." >&2
+    exit 125
+  fi
+
+  gw_exit_if_over
+  gw_exit_if_ruled_out
+  gw_stopping='' gw_out_of_time=''
+  gw_set_outcome '' 0
+  gw_slurm_log_start=$(stat -c %s "$gw_slurm_log" 2>/dev/null) || gw_slurm_log_start=0
+  gw_own_kills=$(gw_out_of_memory_kills)
+  trap 'gw_stopping=1 gw_interrupted=1' TERM
+  [[ -d $gw_here ]] || mkdir -p "$gw_here"
+  if gw_is_cancelled; then
+    timeout 60 scancel "$gw_slurm_id"
+    gw_stop
+  fi
+  if [[ -n ${gw_warning_signal:-}${gw_time_percent:-}$gw_packed ]]; then gw_read_clock; fi
+  if ((gw_attempt > 1)) && [[ -n ${SLURM_MEM_PER_GPU:-} ]]; then gw_read_memory_per_gpu; fi
+  gw_record started "nodes=$SLURM_JOB_NODELIST" "cpus=${SLURM_CPUS_ON_NODE:-$gw_cpus}" "memory_mb=$gw_memory_mb" \
+    "time_limit=$gw_time_limit" "job=$SLURM_JOB_ID" || exit 125
+  if [[ -n $gw_packed ]]; then gw_run_packer; fi
+
+  GATEWAY_FAILURES=0
+  if ((gw_attempt > 1)); then GATEWAY_FAILURES=$(gw_attempts_followed_by retry); fi
+  export GATEWAY_FAILURES
+
+  gw_run_attempt gw_run_workers
+  gw_finish
+}
+
+gw_run_workers() {
+  local gw_watchers=()
+  setup
+  [[ -n $gw_script ]] || { gw_plan_rendezvous; gw_describe_allocation; }
+  if gw_needs_clock; then
+    gw_listen_to_clock
+    gw_watchers=(gw_keep_time)
+  fi
+  if [[ -n $gw_script ]]; then
+    gw_record running
+    gw_run_script "${gw_watchers[@]}"
+  elif ! gw_needs_prepare || gw_run_step gw_on_every_node prepare "${gw_watchers[@]}"; then
+    gw_record running
+    if [[ -n $gw_until_leader ]]; then gw_watchers+=(gw_watch_leader); fi
+    gw_run_step launch worker "${gw_watchers[@]}"
+  fi
+  trap '' USR1 USR2
+  gw_list_files_at_end
+}
+
+gw_finish() {
+  if [[ -n $(gw_recorded lost_lines) ]]; then gw_add_words "Its log lost lines to a full disk."; fi
+  if [[ -z $gw_reason ]]; then
+    gw_record ended exit=0 ${gw_words:+-- "$gw_words"}
+    gw_cancel_ruled_out_children
+    exit 0
+  fi
+  gw_requeue_if_allowed
+  gw_record ended "reason=$gw_reason" "exit=$gw_status" "worker=$gw_failed_worker" -- "$gw_words"
+  gw_exit_with_outcome
+}
+
+# Slurm is ending this attempt. The record says why, for when Slurm has forgotten, but claims no exit code.
+gw_stop() {
+  local why
+  case $(gw_slurm_messages) in
+    *'DUE TO TIME LIMIT'*) why=timeout ;;
+    *'DUE TO PREEMPTION'*) why=preempted ;;
+    *'DUE TO NODE FAILURE'*) why=node_failure ;;
+    *'DUE TO JOB REQUEUE'*) why=requeued ;;
+    *'CANCELLED AT'*) why=cancelled ;;
+    *) why=unknown ;;
+  esac
+  gw_record stopped "reason=$why"
+  [[ -n $gw_packed ]] || gw_keep_outputs
+  gw_list_files_at_end
+  exit 143
+}

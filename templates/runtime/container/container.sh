@@ -1,0 +1,151 @@
+# What the program sees: its variables, its own folders, and where it starts.
+
+# Apptainer drops a carriage return from a variable, so it travels as this and is put back inside.
+gw_return_mark=$'\x1e\x1f'
+gw_entrypoint=/.singularity.d/runscript
+
+gw_find_apptainer() {
+  command -v "${gw_apptainer:-apptainer}" || command -v "${gw_apptainer:-singularity}" || printf '%s' "${gw_apptainer:-apptainer}"
+}
+
+# Replaces this process with the container, running "$@".
+gw_exec_program() {
+  local name pair value gw_passed=() gw_inside=() gw_wrapper=() gw_job_home
+  # The script's container block reads these, and a site's may too.
+  local verb=exec own_mounts=() home workdir=$gw_workdir
+  local gw_output_dir=/gateway/output gw_checkpoint_dir=/gateway/checkpoint gw_own_files=$gw_scratch/own.$BASHPID
+  # When memory runs out the kernel should kill the program, not the script that reports it.
+  { echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null
+  # A file for each node, since appends from several get mixed up over NFS.
+  local gw_metrics=$gw_here/metrics.$gw_worker_index
+  { : >>"$gw_metrics"; } 2>/dev/null || gw_metrics=/dev/null
+  if [[ -n $gw_contained ]]; then
+    own_mounts=("${gw_image_options[@]}")
+    gw_own_mount "$gw_scratch/tmp" /tmp
+    gw_own_mount "$gw_scratch/tmp" /var/tmp
+    gw_own_mount "$gw_scratch/shm" /dev/shm
+    gw_own_mount "$gw_here/outputs" "$gw_output_dir"
+    gw_own_mount "$gw_here/checkpoint" "$gw_checkpoint_dir"
+    gw_mount_output_folders
+    gw_mount_task_inputs
+    if ((${#gw_swept_inputs[@]})); then gw_own_mount "$gw_folder/values" /gateway/values ro; fi
+    if [[ $gw_metrics != /dev/null ]]; then gw_own_mount "$gw_metrics" /gateway/metrics.jsonl && gw_metrics=/gateway/metrics.jsonl; fi
+    if [[ -n ${gw_given:-} ]]; then gw_own_mount "$gw_folder/given" /gateway/given ro && gw_pass GATEWAY_GIVEN /gateway/given; fi
+    gw_hosts_table >"$gw_own_files.hosts"
+    gw_own_mount "$gw_own_files.hosts" /etc/hosts
+    gw_mount_image_variables
+    if [[ $1 == "$gw_entrypoint" ]]; then
+      shift
+      if (($# == 0)) || ! gw_is_squashfs; then verb=run; fi
+    fi
+    workdir=${workdir:-${gw_image_workdir:-/}}
+  else
+    gw_set_up_bare_node
+  fi
+  gw_job_variables
+  if [[ -z $gw_script ]]; then
+    gw_pass PYTHONUNBUFFERED 1
+    gw_size_variables
+    gw_rank_variables
+    gw_pass_from_node
+    gw_lepton_variables
+    if [[ $gw_role != prepare ]]; then launcher_variables; fi
+    gw_pass_site_variables
+  fi
+  gw_passed+=("${gw_variables[@]}")
+  gw_task_variables
+  for pair in "${gw_secrets[@]}"; do
+    value=''
+    IFS= read -r -d '' value <"${pair#*=}"
+    gw_pass "${pair%%=*}" "$value"
+  done
+  if [[ -n $gw_contained ]]; then gw_export_to_container; else gw_export_here; fi
+  if [[ -n $gw_contained ]]; then gw_note_start "${gw_wrapper[@]}" "$@"; fi
+  container "${gw_wrapper[@]}" "$@"
+}
+
+gw_export_to_container() {
+  local pair name prefix=APPTAINERENV_ wanted_home='' own_path=''
+  # Apptainer under this name reads SingularityCE's variables too.
+  if [[ $(gw_find_apptainer) =~ singularity[^/]*$ ]]; then prefix=SINGULARITYENV_; fi
+  for pair in "${gw_passed[@]}"; do
+    if [[ $pair == HOME=* ]]; then wanted_home=${pair#*=}; fi
+  done
+  gw_choose_home "$wanted_home"
+  if [[ $gw_role != enter && ($gw_job_home != /gateway/home || $home != /gateway/home) ]]; then
+    printf '%s\0' "$home" "$gw_job_home" >"$gw_scratch/homes"
+  fi
+  gw_inside+=("$(gw_exports "HOME=$gw_job_home")")
+  for pair in "${gw_passed[@]}"; do
+    name=${pair%%=*}
+    if [[ $name == HOME || " ${gw_unwanted[*]} " == *" $name "* ]]; then
+      continue
+    elif [[ $name == PATH ]]; then
+      own_path=yes gw_inside+=("$(gw_exports "$pair")")
+    elif [[ $pair == *$'\r'* ]]; then
+      export "$prefix${pair//$'\r'/$gw_return_mark}"
+      gw_inside+=("gateway_return=\$'\\r'; export $name=\"\${$name//$gw_return_mark/\$gateway_return}\"")
+    else
+      # The only way in that Apptainer neither splits nor evaluates.
+      export "$prefix$pair"
+    fi
+  done
+  gw_extend_path
+  if [[ -z $own_path ]]; then gw_inside+=('export PATH="${PATH:+$PATH:}${HOME%/}/.local/bin"'); fi
+  for name in "${gw_unwanted[@]}"; do
+    # Apptainer puts back what it was started with, and what it always sets, unless that is empty.
+    if [[ $name =~ ^(LANG|PATH)$ ]]; then gw_inside+=("$name="); else export -n "${name?}" && gw_inside+=("unset $name"); fi
+  done
+  # It adds this folder of the node's libraries to LD_LIBRARY_PATH, also when there are none.
+  gw_inside+=('for gateway_library in /.singularity.d/libs/*; do
+    if [ -e "$gateway_library" ]; then export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:-/.singularity.d/libs}"
+    elif [ -n "${LD_LIBRARY_PATH:-}" ]; then export LD_LIBRARY_PATH="${LD_LIBRARY_PATH%:/.singularity.d/libs}"; fi
+    break
+  done')
+  # Apptainer runs this inside the container, after the image's own set-up.
+  printf '%s\n' "${gw_inside[@]}" >"$gw_own_files.sh"
+  gw_own_mount "$gw_own_files.sh" /.singularity.d/env/99-zz-gateway.sh
+}
+
+gw_extend_path() {
+  local each first=''
+  for each in "${gw_path_first[@]}"; do
+    if [[ $each == /* ]]; then first+=$(gw_quoted "$each"):; else first+='"$HOME"'$(gw_quoted "${each:1}"):; fi
+  done
+  if [[ -n $first ]]; then gw_inside+=("export PATH=$first\"\$PATH\""); fi
+}
+
+gw_pass() { gw_passed+=("$1=$2"); }
+
+# The image's own value holds, and so does the job's.
+gw_pass_unless_set() { gw_inside+=("[ -n \"\${$1+set}\" ] || $(gw_exports "$1=$2")"); }
+
+# gw_own_mount SOURCE TARGET [ro]: gives way to a mount of the user's at the same place.
+gw_own_mount() {
+  local target
+  for target in "${gw_targets[@]}"; do [[ $target != "$2" ]] || return 0; done
+  gw_bind_option "$@"
+  own_mounts+=(--mount "$gw_bind")
+}
+
+# gw_bind_option SOURCE TARGET [ro]: sets gw_bind to the value for --mount.
+gw_bind_option() {
+  printf -v gw_bind 'type=bind,"source=%s","destination=%s"' "${1//\"/\"\"}" "${2//\"/\"\"}"
+  if [[ ${3:-} == ro ]]; then gw_bind+=,ro; fi
+}
+
+gw_job_variables() {
+  local user=${SLURM_JOB_USER:-$(id -un)}
+  if [[ -n ${gw_as_root:-} ]]; then user=root; fi
+  gw_pass_unless_set USER "$user"
+  gw_pass_unless_set LOGNAME "$user"
+  gw_pass GATEWAY_JOB_ID "$gw_job_id"
+  gw_pass GATEWAY_JOB_NAME "$gw_job_name"
+  gw_pass GATEWAY_JOB_ATTEMPT "$gw_attempt"
+  gw_pass GATEWAY_JOB_FAILURE_COUNT "$gw_failures"
+  gw_pass GATEWAY_JOB_WORKER_INDEX "$gw_worker_index"
+  gw_pass GATEWAY_JOB_TOTAL_WORKERS "$gw_workers"
+  gw_pass GATEWAY_JOB_OUTPUT_DIR "$gw_output_dir"
+  gw_pass GATEWAY_JOB_CHECKPOINT_DIR "$gw_checkpoint_dir"
+  gw_pass GATEWAY_JOB_METRICS "$gw_metrics"
+}

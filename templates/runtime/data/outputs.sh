@@ -1,0 +1,181 @@
+# A job's outputs. Below $gw_here, "written" holds them under their paths in the container, and "results" has a link
+# to each by its name. Other jobs mount $gw_folder/collected/NAME.
+#
+# The script sets gw_outputs to five words for each: NAME, PATH, required or optional, HOW, and the place to copy from.
+
+declare -a gw_outputs gw_output_folders gw_inner_mounts
+
+# gw_each_output FUNCTION: calls it with name, path, need, how, origin and kept set.
+gw_each_output() {
+  local index name path need how origin kept
+  for ((index = 0; index < ${#gw_outputs[@]}; index += 5)); do
+    name=${gw_outputs[index]} path=${gw_outputs[index + 1]} need=${gw_outputs[index + 2]}
+    how=${gw_outputs[index + 3]} origin=${gw_outputs[index + 4]}
+    if [[ $how == own ]]; then kept=$origin; else kept=written$path; fi
+    "$1" || return
+  done
+}
+
+gw_prepare_outputs() {
+  local path
+  ((${#gw_outputs[@]})) || return 0
+  mkdir -p "$gw_here/results" || return
+  [[ -e $gw_here/results/.since ]] || : >"$gw_here/results/.since"
+  if [[ -L $gw_here/resumed && ! -e $gw_here/results/.began ]]; then
+    gw_each_output gw_distrust_if_resumed_half
+  elif ((gw_attempt > 1)) && gw_was_killed; then
+    gw_each_output gw_distrust_if_recent
+  fi
+  for path in "${gw_output_folders[@]}"; do mkdir -p "$gw_here/written$path" || return; done
+  gw_make_mount_points "${gw_inner_mounts[@]}" && gw_each_output gw_name_output || return
+  if ((gw_attempt > 1)) || [[ -L $gw_here/resumed ]]; then echo "$gw_attempt" >"$gw_here/results/.began"; fi
+}
+
+# Whether the last attempt that came as far as its outputs had no say in when it ended.
+gw_was_killed() {
+  local gw_attempt=1 ending
+  { read -r gw_attempt <"$gw_here/results/.began"; } 2>/dev/null
+  ending=$(gw_recorded ended)
+  # In a grace period the program's own exit code tells.
+  if [[ $ending == *reason=preempted* && -n $(gw_recorded preempted) ]]; then ending=$(gw_recorded failed); fi
+  [[ -z $ending ]] ||
+    [[ -z $(gw_recorded warned) && $ending =~ reason=(out_of_memory|timeout|preempted|requeued)|exit=1(29|[3-9][0-9]) ]]
+}
+
+gw_changed_in_last_attempt() {
+  local began=$gw_here/results/.began
+  [[ -e $began ]] || began=$gw_here/results/.since
+  (($(gw_last_change) >= $(stat -c %Y "$began")))
+}
+
+gw_distrust_if_recent() { if gw_changed_in_last_attempt; then gw_distrust_output; fi; }
+
+gw_distrust_if_resumed_half() { if gw_was_resumed_half; then gw_distrust_output; fi; }
+
+# A retry has copies of the outputs of the try that it resumes, whose folder shows whether they were whole.
+gw_was_resumed_half() {
+  local gw_here=$gw_here/resumed
+  gw_is_left_over || { gw_was_killed && gw_changed_in_last_attempt; }
+} 2>/dev/null
+
+# What a killed attempt wrote may be half of it. It stays for the program to resume from, and counts once it changes.
+gw_distrust_output() {
+  rm -rf "$gw_folder/collected/$name${gw_task_index:+/$gw_task_index}"
+  if [[ $how == mount || $how == scratch ]]; then rm -rf "${gw_here:?}/$kept"; fi
+  touch "$gw_here/results/.killed.$name"
+  sleep 1 # Times are compared in whole seconds.
+}
+
+gw_is_left_over() {
+  [[ -e $gw_here/results/.killed.$name ]] && (($(gw_last_change) <= $(stat -c %Y "$gw_here/results/.killed.$name")))
+}
+
+# Of the output, where the program writes it.
+gw_last_change() {
+  local place=$gw_here/$kept time
+  if [[ $how == mount ]]; then place=$origin; fi
+  read -r _ time _ < <(du --summarize --dereference-args --time=ctime --time-style=+%s -- "$place" 2>/dev/null)
+  echo "${time:-0}"
+}
+
+# gw_make_mount_points [SOURCE TARGET]...
+gw_make_mount_points() {
+  while (($#)); do
+    mkdir -p "$gw_here/written${2%/*}" || return
+    if [[ -f $1 ]]; then : >>"$gw_here/written$2"; else mkdir -p "$gw_here/written$2"; fi
+    shift 2
+  done
+}
+
+gw_name_output() { ln -sfT "../$kept" "$gw_here/results/$name"; }
+
+gw_mount_output_folders() {
+  local path
+  for path in "${gw_output_folders[@]}"; do gw_own_mount "$gw_here/written$path" "$path"; done
+}
+
+gw_copy_from_mount() {
+  [[ $how == mount && -e $origin ]] || return 0
+  # What an earlier job left there is no output of this one.
+  if (($(gw_last_change) >= $(stat -c %Y "$gw_here/results/.since"))) && ! gw_is_left_over; then gw_copy_output "$origin"; fi
+  return 0
+}
+
+# gw_copy_output SOURCE: prints an entry for the record if it fails.
+gw_copy_output() {
+  local said
+  said=$(exec 2>&1 && mkdir -p "$gw_here/${kept%/*}" &&
+    cp -RHT --preserve=mode,timestamps --remove-destination -- "$1" "$gw_here/$kept") && return
+  [[ -e $1 ]] || return 0
+  rm -rf "${gw_here:?}/$kept" # Half a copy must not pass for the output.
+  gw_entry uncopied "name=$name" -- "${said##*: }"
+}
+
+# A folder that was made for the job counts once something is in it.
+gw_output_exists() { [[ -e $gw_here/$kept ]] && [[ $how != folder || -n $(ls -A "$gw_here/$kept") ]] && ! gw_is_left_over; }
+
+gw_note_if_missing() {
+  if gw_output_exists; then return 0; fi
+  if [[ $(gw_recorded uncopied) =~ name="$name"\ --\ ([^$'\n']*) ]]; then
+    gw_add_words "The output $name ($path) could not be copied: ${BASH_REMATCH[1]}."
+  elif [[ -e $gw_here/results/.killed.$name && -z $gw_reason ]]; then
+    gw_add_words "Only an attempt that was killed wrote $name ($path), so it does not count. If it is whole, touch it."
+  elif [[ $need == required ]]; then
+    missing+="${missing:+, }$name ($path)"
+  fi
+  if [[ $need == required ]]; then incomplete=1; fi
+}
+
+gw_collect_output() {
+  local target=$gw_folder/collected/$name
+  gw_output_exists || return 0
+  if [[ -z ${gw_task_index:-} ]]; then
+    mkdir -p "$gw_folder/collected"
+    rmdir "$target" 2>/dev/null
+    ln -sfT "../$kept" "$target" && gw_link_witness "$name"
+    return
+  fi
+  # Links of the symbolic kind would lead nowhere in another job's container.
+  target+=/$gw_task_index
+  rm -rf "$target"
+  mkdir -p "$target" || return
+  [[ -d $gw_here/$kept ]] || target+=/${kept##*/}
+  cp -RHlT "$gw_here/$kept" "$target" 2>/dev/null || cp -RHT --remove-destination "$gw_here/$kept" "$target" || return
+  gw_link_witness "$name/$gw_task_index"
+}
+
+# A purge of old files leaves their folders. The link collected/.NAME leads to one of the files, which shows that.
+gw_link_witness() (
+  local file
+  cd "$gw_folder/collected" || return 0
+  shopt -s globstar dotglob nullglob
+  for file in "$1"/**; do
+    if [[ -f $file ]]; then break; fi
+  done
+  if [[ -f ${file:-} ]]; then ln -sfT -- "$file" ".$name"; else rm -f -- ".$name"; fi
+  return 0
+) 2>/dev/null
+
+# Fails an attempt that has otherwise succeeded, if a required output is missing, or its files were lost with scratch.
+gw_keep_outputs() {
+  local missing='' incomplete=''
+  gw_each_output gw_copy_from_mount >>"$gw_here/record"
+  gw_merge_homes
+  if [[ $(gw_recorded unkept) =~ --\ ([^$'\n']*) ]]; then gw_add_words "${BASH_REMATCH[1]}" && incomplete=1; fi
+  gw_each_output gw_note_if_missing
+  if [[ -z $gw_task_index ]]; then
+    gw_each_output gw_collect_output
+  elif [[ -z $gw_reason$gw_stopping$incomplete ]] && ((${#gw_outputs[@]})); then # Only successes count for a sweep.
+    gw_each_output gw_collect_output && gw_write_values
+  fi || missing=${missing:-"they could not be collected; check your disk quota"}
+  [[ -n $missing$incomplete && -z $gw_reason ]] || return 0
+  gw_reason=missing_output gw_status=''
+  if [[ -n $missing ]]; then gw_add_words "Missing: $missing."; fi
+}
+
+# gw_remove_unused_files [FILE...]: those that the program has left empty.
+gw_remove_unused_files() {
+  local file empty=("$gw_here"/checkpoint/.command-ended.* "$gw_here/outputs" "$gw_here/checkpoint")
+  for file in "$gw_here"/metrics.* "$@"; do [[ -s $file ]] || empty+=("$file"); done
+  rm -df -- "${empty[@]}" 2>/dev/null
+}

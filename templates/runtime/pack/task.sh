@@ -1,0 +1,147 @@
+# One task of a packed sweep, from its claim to its end. It has the folder and the record that it would have in an array.
+
+# gw_run_task INDEX: runs its attempts until it is over, or the packer has to leave. Then it gives up the claim.
+gw_run_task() {
+  local gw_task_index=$1 gw_run=$gw_attempt gw_here=$gw_folder/tasks/$1 gw_logs=${gw_logs:+$gw_logs/tasks/$1}
+  local gw_attempt gw_scratch gw_shm gw_reason gw_status gw_words gw_failed_worker gw_task_state GATEWAY_FAILURES
+  if [[ -L $gw_packers/handed/$1 ]]; then rm -f "$gw_packers/handed/$1"; fi
+  # This also makes NFS look again.
+  gw_until_written mkdir -p "$gw_here"
+  while gw_read_task "$gw_here" && [[ $gw_task_state != succeeded && $gw_task_state != failed ]]; do
+    gw_set_outcome ''
+    if [[ $gw_task_state == open && -n ${GATEWAY_STEP_WAS_KILLED:-} ]]; then
+      gw_set_outcome out_of_memory 137
+      gw_end_task_attempt
+    elif ((++gw_attempt)) && gw_is_cancelled; then
+      gw_until_written gw_record_line ended reason=by_user
+    elif ! gw_parents_have_succeeded "$1"; then
+      gw_until_written gw_record_line ended reason=dependency_failed -- "$gw_words"
+    elif [[ -z $gw_leaving ]]; then
+      gw_run_task_attempt
+    else
+      gw_hand_on "$1" "$gw_packer"
+      return
+    fi
+    unset GATEWAY_STEP_WAS_KILLED
+  done
+  unset GATEWAY_STEP_WAS_KILLED
+  if [[ $gw_task_state == failed && ! -e $gw_packers/failed ]]; then gw_until_written touch "$gw_packers/failed"; fi
+  gw_until_written rm -f "$gw_packers/running/$1"
+}
+
+# gw_read_task FOLDER: sets gw_task_state to new, open, again, succeeded or failed, gw_attempt to its last attempt, and
+# GATEWAY_FAILURES to the retries that it has spent.
+gw_read_task() {
+  local mark number kind rest spent=()
+  gw_task_state=new gw_attempt=0
+  while read -r mark _ number kind rest; do
+    [[ $mark == @ ]] || continue
+    rest=" ${rest%%--*} "
+    case $kind$rest in
+      started*) gw_task_state=open gw_attempt=$number ;;
+      ended*' next=retry '*) gw_task_state=again spent[number]=1 ;;
+      ended*' next='*) gw_task_state=again ;;
+      ended*' reason='*) gw_task_state=failed ;;
+      ended*' exit=0 '*) gw_task_state=succeeded ;;
+    esac
+  done 2>/dev/null <"$1/record"
+  GATEWAY_FAILURES=${#spent[@]}
+}
+
+# After a full disk the record may end in half a line.
+gw_record_line() { gw_record "$@" || { echo >>"$gw_here/record" && false; }; }
+
+gw_run_task_attempt() {
+  local began=$SECONDS gw_task_interrupted=''
+  gw_scratch=$gw_scratch_root/gateway.$gw_job_id.$SLURM_JOB_ID-$gw_task_index.$gw_node.$gw_attempt
+  gw_shm=/dev/shm/${gw_scratch##*/}
+  gw_until_written gw_record_line started "nodes=$SLURM_JOB_NODELIST" "cpus=$gw_cpus" "memory_mb=$gw_memory_mb" \
+    "time_limit=${gw_task_timeout:-0}" "job=$SLURM_JOB_ID" "packer=$gw_packer" "run=$gw_run"
+  gw_run_attempt gw_run_task_workers "${gw_logs:-$gw_here}/$gw_attempt".0.{out,err}
+  ((++gw_tasks_run, gw_longest_task = SECONDS - began > gw_longest_task ? SECONDS - began : gw_longest_task))
+  gw_end_task_attempt
+}
+
+gw_run_task_workers() {
+  local gw_task_began=$SECONDS gw_packer_ends_first=''
+  if ((${gw_task_timeout:-0} == 0)) || gw_lacks_time "$gw_task_timeout"; then gw_packer_ends_first=1; fi
+  if gw_needs_prepare; then gw_run_task_worker prepare; fi
+  if [[ -z $gw_reason$gw_task_interrupted ]]; then gw_run_task_worker worker; fi
+  if [[ -e $gw_scratch ]]; then gw_clean_up >>"$gw_here/record"; fi
+  if [[ -n $gw_task_interrupted ]]; then gw_reason=requeued; fi
+}
+
+# gw_run_task_worker ROLE: sets the outcome, or else gw_task_interrupted if the task was stopped for the packer's sake.
+gw_run_task_worker() {
+  local failure
+  gw_start_local_worker gw_task_worker "$1"
+  gw_supervise gw_watch_task 2>/dev/null
+  if [[ -n $(gw_recorded preempted) ]]; then gw_leaving=preempted; fi
+  failure=$(gw_recorded failed)
+  [[ -n $failure || $gw_status != 0 ]] || return 0
+  if [[ -z $failure ]] && gw_is_cancelled; then
+    gw_set_outcome by_user
+    return
+  fi
+  if [[ -n $gw_got_term || $gw_leaving == preempted ]]; then
+    gw_task_interrupted=1
+  elif [[ -n $gw_packer_ends_first ]] && gw_lacks_time 0; then
+    gw_leaving='time'
+    # The first task has had all the time that a packer can give.
+    if ((gw_tasks_run > 0)); then gw_task_interrupted=1; fi
+  fi
+  if [[ -n $gw_task_interrupted ]]; then
+    gw_status=''
+  elif [[ -n $failure ]]; then
+    gw_set_outcome_from "$failure"
+  else
+    gw_reason=exit_code
+  fi
+}
+
+gw_task_worker() {
+  gw_role=$1
+  gw_copy_for_site
+  gw_worker
+}
+
+# A watcher, which does for a task what Slurm does for a job. It also passes on a TERM that came before the worker.
+gw_watch_task() {
+  local silence
+  # Waiting on a pipe that stays silent leaves no sleep process behind.
+  exec {silence}<> <(:)
+  while read -rt 1 -u "$silence"; gw_any_alive "$1"; do
+    : <"$gw_here" # NFS looks again.
+    if [[ -n $gw_got_term ]] || gw_is_cancelled; then
+      kill -TERM "$1"
+      return
+    elif ((${gw_task_timeout:-0} > 0 && SECONDS - gw_task_began > gw_task_timeout)) || gw_lacks_time 0; then
+      kill -USR2 "$1"
+      return
+    fi
+  done
+} >/dev/null
+
+gw_end_task_attempt() {
+  local entry=(ended "reason=$gw_reason" "exit=$gw_status")
+  gw_may_go_on
+  if [[ -z $gw_reason ]]; then
+    gw_until_written gw_record_line ended exit=0 ${gw_words:+-- "$gw_words"}
+  elif [[ -n ${gw_task_interrupted:-} && $gw_leaving == stopped ]]; then
+    gw_record_line stopped reason=unknown # The packer's own end says why.
+  elif [[ -n ${gw_task_interrupted:-} ]]; then
+    if [[ $gw_leaving == preempted ]]; then entry[1]=reason=preempted; fi
+    gw_until_written gw_record_line "${entry[@]}" next=resume -- "It is handed on."
+  elif [[ $gw_reason != by_user ]] && gw_may_retry; then
+    gw_until_written gw_record_line "${entry[@]}" next=retry -- "${gw_words:+$gw_words }Retry $((GATEWAY_FAILURES + 1)) of $gw_retries follows."
+    gw_wait_for_retry "${gw_retry_delay:-0}"
+  else
+    gw_until_written gw_record_line "${entry[@]}" -- "$gw_words"
+  fi
+}
+
+# gw_wait_for_retry SECONDS
+gw_wait_for_retry() {
+  local until=$((SECONDS + $1))
+  while ((SECONDS < until + ($1 > 0))) && gw_may_go_on && ! gw_is_cancelled; do sleep 1; done
+}

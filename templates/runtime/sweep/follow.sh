@@ -1,0 +1,94 @@
+# With "each", a task waits for one task of each of some other sweeps. gw_follows has their folders, and gw_task_inputs
+# three words for each of their outputs to mount: FOLDER, NAME and TARGET. gw_pairs has a word for each sweep, which lists
+# the task that each of this one's follows. Where that is empty, a task follows the one with its own index.
+
+declare -a gw_task_inputs gw_pairs
+declare -A gw_followed_task
+declare gw_parents_are_over gw_idle_since gw_asked_about_parents
+
+# Sets gw_followed_task, by the parent's id and this sweep's task.
+gw_read_pairs() {
+  local position parent tasks task index
+  for position in "${!gw_pairs[@]}"; do
+    parent=${gw_follows[position]##*/} index=0
+    read -ra tasks <<<"${gw_pairs[position]}"
+    for task in "${tasks[@]}"; do gw_followed_task[$parent/$index]=$task index=$((index + 1)); done
+  done
+}
+
+# gw_find_followed PARENT INDEX: sets followed to the folder of the parent's task that this one follows.
+gw_find_followed() { followed=$1/tasks/${gw_followed_task[${1##*/}/$2]:-$2}; }
+
+# gw_parents_have_decided INDEX: whether all have succeeded, or one never will.
+gw_parents_have_decided() {
+  local parent followed gw_task_state gw_attempt GATEWAY_FAILURES waits=''
+  [[ -z $gw_parents_are_over ]] || return 0
+  for parent in "${gw_follows[@]}"; do
+    gw_find_followed "$parent" "$1"
+    gw_read_task "$followed"
+    if [[ $gw_task_state == failed ]]; then return 0; fi
+    if [[ $gw_task_state != succeeded ]]; then waits=1; fi
+  done
+  [[ -z $waits ]]
+}
+
+# gw_parents_have_succeeded INDEX: otherwise it sets gw_words.
+gw_parents_have_succeeded() {
+  local parent followed gw_task_state gw_attempt GATEWAY_FAILURES
+  gw_idle_since=''
+  for parent in "${gw_follows[@]}"; do
+    gw_find_followed "$parent" "$1"
+    { : <"$parent/tasks" && : <"$followed"; } 2>/dev/null # NFS looks again.
+    gw_read_task "$followed"
+    if [[ $gw_task_state != succeeded ]]; then
+      gw_words="Task ${followed##*/} of ${parent##*/} did not succeed."
+      return 1
+    fi
+  done
+}
+
+# Waits a moment. A packer that has had nothing to do for long leaves, since its parents may need its node.
+gw_wait_for_parents() {
+  local now
+  printf -v now '%(%s)T' -1
+  : "${gw_idle_since:=$now}"
+  if ((now - ${gw_asked_about_parents:-0} >= 10)); then
+    gw_asked_about_parents=$now
+    if gw_parents_have_left_slurm; then gw_parents_are_over=1 && return; fi
+  fi
+  if gw_lacks_time 0; then gw_leaving='time'; fi
+  if [[ -z ${GATEWAY_MUST_STAY:-} ]] && ((now - gw_idle_since > gw_longest_idle)); then gw_leaving=idle; fi
+  sleep 1
+}
+
+# The gateway submits a job only once Slurm has all of its parents.
+gw_parents_have_left_slurm() {
+  local names parent
+  names=$'\n'$(gw_ask squeue --all --user="$UID" --format=%j)$'\n'
+  [[ $names == *$'\n'"$gw_job_id"$'\n'* ]] || return 1
+  for parent in "${gw_follows[@]}"; do
+    if [[ $names == *$'\n'"${parent##*/}"[.$'\n']* ]]; then return 1; fi
+  done
+}
+
+# Waits until the sweep that it follows has matched its glob.
+gw_await_matches() {
+  until { : <"${gw_follows[0]}"; } 2>/dev/null && [[ -e ${gw_follows[0]}/matches ]]; do
+    if [[ -n $gw_parents_are_over ]]; then gw_fail dependency_failed '' "${gw_follows[0]##*/} ended before it had any tasks."; fi
+    gw_may_go_on || gw_leave
+    gw_wait_for_parents
+  done
+}
+
+# An optional output that the task never wrote is an empty folder.
+gw_mount_task_inputs() {
+  local source followed
+  set -- "${gw_task_inputs[@]}"
+  while (($#)); do
+    gw_find_followed "$1" "$gw_task_index"
+    source=$followed/results/$2
+    [[ -e $source ]] || { source=$gw_scratch/nothing && mkdir -p "$source"; }
+    gw_own_mount "$source" "$3" ro
+    shift 3
+  done
+}

@@ -1,0 +1,110 @@
+# A sweep's task works in a folder of its own. The gateway splits a sweep into arrays, and tells each where it starts.
+
+# A run of ASCII, or one other character, for a regular expression in the C locale.
+gw_utf8=$'[\x01-\x7f]+|[\xc2-\xdf][\x80-\xbf]|(\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf]'
+gw_utf8+=$'|(\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2}'
+
+gw_locate_task() {
+  gw_here=$gw_folder gw_slurm_id=$SLURM_JOB_ID gw_slurm_log=$gw_folder/slurm.log gw_task_index=''
+  gw_claim=$gw_folder/slurm-id gw_claimant=$SLURM_JOB_ID
+  ((${#gw_axes[@]})) || return 0
+  # One task's SLURM_JOB_ID is the whole array's, so requeueing that would hit every task.
+  gw_slurm_id=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID gw_claimant=$SLURM_ARRAY_JOB_ID
+  gw_slurm_log=$gw_folder/slurm-logs/$GATEWAY_ARRAY.$SLURM_ARRAY_TASK_ID.log
+  if ((GATEWAY_ARRAY > 0)); then gw_claim+=.$GATEWAY_ARRAY; fi
+  if [[ -n $gw_packed ]]; then
+    gw_packer=$SLURM_ARRAY_TASK_ID gw_packers=$gw_folder/packers gw_here=$gw_folder/packers/tasks/$SLURM_ARRAY_TASK_ID
+  else
+    gw_task_index=$((GATEWAY_FIRST_TASK + SLURM_ARRAY_TASK_ID))
+    gw_here=$gw_folder/tasks/$gw_task_index gw_logs=${gw_logs:+$gw_logs/tasks/$gw_task_index}
+  fi
+}
+
+gw_task_variables() {
+  [[ -n $gw_task_index ]] || return 0
+  local values
+  gw_read_values || exit 125
+  gw_passed+=("GATEWAY_JOB_TASK_INDEX=$gw_task_index" "${values[@]}")
+  if [[ -n $gw_contained ]]; then gw_pass_bytes "${values[@]}"; fi
+}
+
+# gw_pass_bytes NAME=VALUE...: Apptainer replaces what is not UTF-8, so such a value is set again inside, from escapes.
+gw_pass_bytes() {
+  local LC_ALL=C pair quoted
+  for pair; do
+    [[ $pair =~ ^($gw_utf8)*$ ]] && continue
+    printf -v quoted %q "${pair#*=}"
+    gw_inside+=("export ${pair%%=*}=$quoted")
+  done
+}
+
+# Sets values to NAME=VALUE for each variable. gw_axes holds NAME=COUNT for each, and the file "matrix" all their values,
+# each ended by a NUL. Those of a late glob are in "matches".
+gw_read_values() {
+  local axis count stride=1 skip=0 file position value
+  values=()
+  if ((${#gw_array[@]})); then values=("SLURM_ARRAY_TASK_ID=$gw_task_index") && return; fi
+  for axis in "${gw_axes[@]}"; do ((stride *= ${axis#*=})); done
+  for axis in "${gw_axes[@]}"; do
+    count=${axis#*=}
+    if [[ -n ${gw_zipped:-} ]]; then stride=1; else ((stride /= count)); fi
+    file=$gw_folder/matches position=$((gw_task_index / stride % count))
+    if [[ ${axis%=*} != "$gw_late_axis" ]]; then file=$gw_folder/matrix position=$((skip + position)) skip=$((skip + count)); fi
+    # mapfile reads byte by byte.
+    if ((position < 100)); then
+      mapfile -d '' -t -n 1 -s "$position" value <"$file"
+    else
+      mapfile -d '' -t -n 1 value < <(tail --zero-terminated -n "+$((position + 1))" "$file" 2>/dev/null)
+    fi
+    ((${#value[@]})) || return 1
+    values+=("${axis%=*}=${value[0]}")
+  done
+}
+
+# One line of JSON, for the jobs that read this task's outputs.
+gw_write_values() {
+  local values pair text members=''
+  gw_read_values || return
+  for pair in "${values[@]}"; do
+    gw_escape_for_json "${pair#*=}"
+    members+="${members:+, }\"${pair%%=*}\": \"$text\""
+  done
+  printf '{"task": %s, "values": {%s}}\n' "$gw_task_index" "$members" >"$gw_here/values.json"
+}
+
+# Sets text. A byte that is not UTF-8 becomes \udcXX, which is how Python reads it in a file's name.
+gw_escape_for_json() {
+  local LC_ALL=C rest=${1//\\/\\\\} code control
+  rest=${rest//\"/\\\"} text=''
+  for code in {1..31}; do
+    [[ $rest == *[[:cntrl:]]* ]] || break
+    printf -v code %02x "$code"
+    printf -v control %b "\\x$code"
+    rest=${rest//"$control"/\\u00$code}
+  done
+  while [[ -n $rest ]]; do
+    if [[ $rest =~ ^($gw_utf8)+ ]]; then
+      text+=${BASH_REMATCH[0]} rest=${rest:${#BASH_REMATCH[0]}}
+    else
+      printf -v code %d "'${rest:0:1}"
+      printf -v code %02x $((code & 255))
+      text+=\\udc$code rest=${rest:1}
+    fi
+  done
+}
+
+# gw_gather_values [FOLDER TARGET]...: for each input that a sweep made, the lines of its tasks that succeeded.
+gw_gather_values() {
+  local file line index lines list
+  while (($#)); do
+    list=$gw_folder/values$2.jsonl lines=()
+    if [[ ! -e $list ]]; then
+      for file in "$1"/tasks/*/values.json; do
+        index=${file%/*}
+        if { IFS= read -r line <"$file"; } 2>/dev/null; then lines[${index##*/}]=$line$'\n'; fi
+      done
+      mkdir -p "${list%/*}" && printf %s "${lines[@]}" >"$list.$SLURM_JOB_ID" && mv -fT "$list.$SLURM_JOB_ID" "$list" || return
+    fi
+    shift 2
+  done
+}

@@ -1,0 +1,82 @@
+# The program writes to pipes, because "echo >/dev/stderr" would empty a file.
+
+gw_open_logs() {
+  local name=$gw_attempt.$gw_worker_index
+  if ((gw_process_index > 0)); then name+=.$gw_process_index; fi
+  if [[ -n $gw_logs ]]; then
+    gw_err_file=$gw_logs/$name.err
+    exec {gw_out_pipe}> >(gw_copy gw_keep "$gw_logs/$name.out")
+    gw_copiers=($!)
+    exec {gw_err_pipe}> >(gw_copy gw_keep "$gw_err_file")
+    gw_copiers+=($!)
+    gw_start_timing "$gw_logs/$name"
+  else
+    gw_err_file=$gw_scratch/err.$name
+    exec {gw_out_pipe}>/dev/null {gw_err_pipe}> >(gw_copy gw_keep_end "$gw_err_file")
+    gw_copiers=($!)
+  fi
+}
+
+gw_read_secrets() {
+  local pair value
+  for pair in "${gw_secrets[@]}"; do
+    IFS= read -r -d '' value <"${pair#*=}"
+    gw_add_secret "$value"
+  done
+}
+
+# gw_copy COMMAND...: gives the command the program's output, without the values of its secrets.
+gw_copy() {
+  trap '' HUP INT QUIT ALRM XCPU TERM USR1 USR2
+  exec >/dev/null # srun would wait for whatever holds its pipe.
+  if ((${#gw_masked[@]})); then gw_mask | "$@"; else "$@"; fi
+}
+
+# gw_start_timing STEM: twice a second, notes in STEM.times how far both logs have got. Each line is
+#   OUT_BYTES OUT_WRITTEN_AT ERR_BYTES ERR_WRITTEN_AT
+# The program's output does not pass through this, so it is not slowed.
+gw_start_timing() {
+  gw_keep_times "$1" </dev/null &>/dev/null {gw_out_pipe}>&- {gw_err_pipe}>&- &
+  gw_timing_pid=$!
+  disown "$gw_timing_pid"
+}
+
+gw_keep_times() {
+  local silence now last='' unchanged=0
+  trap '' HUP INT QUIT ALRM XCPU TERM USR1 USR2
+  if [[ -n ${gw_public_folder:-} ]]; then umask 022; fi
+  exec {silence}<> <(:)
+  while read -rt 0.5 -u "$silence"; (($? > 128)) && gw_any_alive "${gw_copiers[@]}"; do
+    [[ -s $1.out || -s $1.err ]] || continue
+    # A silent program costs no process. Some file systems count whole seconds, hence the further looks.
+    ((unchanged < 3)) || [[ $1.out -nt $1.times || $1.err -nt $1.times ]] || continue
+    now=$(LC_ALL=C stat --printf '%s %.3Y ' "$1.out" "$1.err")
+    if [[ $now == "$last" ]]; then ((++unchanged)); else echo "${now% }" >>"$1.times" && last=$now unchanged=0; fi
+  done
+}
+
+# While the disk is full the program's output is dropped. Afterwards the log says so, and goes on.
+gw_keep() {
+  local piece gap=$'\n[gateway: lines are missing here, because the disk was full]\n'
+  if [[ -n ${gw_public_folder:-} ]]; then umask 022; fi
+  until cat >>"$1"; do
+    : >"$gw_scratch/lost-lines"
+    while :; do
+      piece=$(dd bs=64K count=1 status=none | base64)
+      { printf %s "$gap" && base64 --decode <<<"$piece"; } >>"$1" && break
+      [[ -n $piece ]] || return 0
+    done 2>/dev/null
+  done
+}
+
+gw_keep_end() { exec tail -c 2000 >"$1"; }
+
+# Something that the program left running may hold a pipe open for ever.
+gw_close_logs() {
+  local since=$SECONDS pause=0.001
+  exec {gw_out_pipe}>&- {gw_err_pipe}>&-
+  if [[ -n ${gw_follow_pid:-} ]]; then gw_stop_following; fi
+  while gw_any_alive "${gw_copiers[@]}" && ((SECONDS - since < 3)); do sleep "$pause" && pause=0.01; done
+  if [[ -n ${gw_timing_pid:-} ]]; then kill -KILL "$gw_timing_pid" 2>/dev/null; fi
+  if [[ -e $gw_scratch/lost-lines ]]; then gw_entry lost_lines "worker=$gw_worker_index"; fi
+}

@@ -1,0 +1,132 @@
+# One process of the job, as srun starts it on a node.
+
+gw_worker() {
+  gw_stopping='' gw_program='' gw_warning='' gw_warned='' gw_out_of_time='' gw_preempted='' gw_terminated=''
+  trap gw_handle_term TERM
+  trap 'gw_interrupted=1; gw_warn_program 3' USR1
+  trap 'gw_interrupted=1 gw_out_of_time=1; if [[ -n $gw_program ]]; then gw_terminate "$gw_program" 4; fi' USR2
+  trap 'gw_stop_sampler; gw_release_ports; gw_leave_scratch' EXIT
+  if [[ -n $gw_script ]]; then gw_forward_signals gw_program; fi
+  # A packer has done these once for all of its tasks.
+  [[ -n $gw_packed ]] || { setup >&2; gw_load_modules; gw_check_node; }
+  gw_make_scratch
+  if [[ -z $gw_packed || -n $gw_writable$gw_as_root ]]; then gw_inspect_image; fi
+  if [[ $gw_role == worker && $gw_process_index == 0 && -z $gw_packed ]]; then
+    gw_claim_ports
+    export -p >"$gw_scratch/variables.new" && mv "$gw_scratch/variables.new" "$gw_scratch/variables"
+  fi
+  gw_start_sampler
+  gw_failures=${GATEWAY_FAILURES:-0}
+  if [[ $gw_role == prepare ]]; then gw_run_prepare; else gw_run_command; fi
+}
+
+gw_run_prepare() {
+  if ((${#gw_prepare[@]})); then
+    gw_run_program "${gw_prepare[@]}"
+    [[ -z $gw_reason ]] || gw_fail "${gw_reason/exit_code/prepare_failed}" "$gw_status" "$gw_words"
+  fi
+  trap - EXIT # What it left in /tmp and the home is for the workers.
+}
+
+gw_run_command() {
+  local restarts=0
+  until gw_run_program "${gw_command[@]}" && [[ -z $gw_reason ]]; do
+    # A failure may follow from the leader's end, of which this worker has yet to hear.
+    if gw_follows_the_leader && [[ $gw_reason == exit_code && -z $gw_out_of_time ]]; then gw_sleep 3; fi
+    if [[ -n $gw_out_of_time ]] && { [[ $gw_role == server ]] || gw_follows_the_leader; }; then return; fi
+    if [[ -n $gw_warned$gw_out_of_time$gw_preempted || $gw_reason == launch_failed ]] || ! gw_exit_code_is_retried ||
+      ((restarts++ >= ${gw_replica_retries:-0})); then
+      if gw_lost_a_peer; then gw_sleep 3; fi
+      gw_fail "$gw_reason" "$gw_status" "$gw_words"
+    fi
+    gw_entry restarted "worker=$gw_worker_index" "reason=$gw_reason" "exit=$gw_status"
+    ((gw_failures++))
+    # What the failed try left running would keep its GPUs and its port.
+    kill -KILL -- "-$gw_process_group" 2>/dev/null
+    gw_sleep "${gw_retry_delay:-1}"
+    gw_check_node
+  done
+  if [[ $gw_role == worker ]]; then gw_entry finished "worker=$gw_worker_index" "process=$gw_process_index"; fi
+}
+
+# Such a failure follows from another worker's, which gets a moment to be heard first.
+gw_lost_a_peer() {
+  ((gw_workers * gw_processes > 1)) && [[ $gw_reason == exit_code ]] &&
+    [[ $(tail -c 4000 "$gw_err_file") =~ [Cc]onnection\ (closed|reset)\ by|remote\ process\ exited|ncclRemoteError ]]
+}
+
+# Runs "$@" in the container to its end. Sets gw_status, and on failure gw_reason and gw_words.
+gw_run_program() {
+  local kills_before started_at files_are_cut=''
+  printf -v started_at '%(%s)T' -1
+  kills_before=$(gw_out_of_memory_kills)
+  gw_reason='' gw_words='' gw_status=143
+  if [[ -z $gw_stopping$gw_out_of_time$gw_preempted ]]; then
+    gw_read_secrets
+    if [[ -n $gw_script ]]; then gw_open_script_logs; else gw_open_logs; fi
+    set -m # A process group of its own, so that the program's "kill 0" is not taken for Slurm's signal.
+    gw_exec_program "$@" >&"$gw_out_pipe" 2>&"$gw_err_pipe" <"${gw_input:-/dev/null}" {gw_out_pipe}>&- {gw_err_pipe}>&- &
+    gw_program=$! gw_process_group=$!
+    set +m
+    # A signal that has come since the check above found no program to stop.
+    if [[ -n $gw_stopping$gw_out_of_time$gw_preempted ]]; then gw_terminate "$gw_program" 4; fi
+    if gw_warning_time_has_come; then
+      gw_sleep 3 # Its shell and its interpreter catch signals before it does.
+      gw_warn_program 30
+    fi
+    gw_await "$gw_program" 2>/dev/null
+    gw_program=''
+    # Slurm clears up after a job. A packer has to after each task, and a leader for the cluster that it has started.
+    if [[ -n $gw_packed$gw_until_leader ]]; then kill -KILL -- "-$gw_process_group" 2>/dev/null; fi
+    gw_close_logs
+    if [[ -n $gw_script ]] && ! gw_finish_script_files; then files_are_cut=1; fi
+  fi
+  if [[ -n $gw_stopping ]]; then
+    gw_entry stopped_worker "worker=$gw_worker_index"
+    exit 143
+  elif (($(gw_out_of_memory_kills) > kills_before)); then
+    gw_reason=out_of_memory gw_status=137
+  elif [[ -z $gw_contained ]] && gw_own_step_was_killed "$started_at"; then
+    gw_reason=out_of_memory gw_status=137 gw_words='It was in a step of its own, whose srun may set a lower limit.'
+  elif [[ -n $gw_out_of_time ]]; then
+    gw_reason=timeout gw_status=''
+  elif [[ -n $gw_contained ]] && gw_container_failed_to_start; then
+    gw_reason=launch_failed gw_status=''
+  elif ((gw_status != 0)); then
+    gw_reason=exit_code
+  elif [[ -n ${gw_terminated:-} ]]; then
+    # It was told to stop, so its 0 does not say that the work is done.
+    gw_reason=preempted gw_status=''
+  elif [[ -n $files_are_cut ]]; then
+    gw_reason=missing_output gw_status=''
+  fi
+  if [[ -z $gw_script && $gw_reason =~ exit_code|launch_failed ]]; then gw_words=${gw_words:+$gw_words }$(gw_find_cure "$@"); fi
+}
+
+# gw_fail REASON STATUS [WORDS]
+gw_fail() {
+  local who=''
+  if [[ $gw_role == server ]]; then who="It is parameter server $SLURM_PROCID. "; fi
+  if [[ $gw_role == worker ]] && ((gw_processes > 1)); then who="The process was rank $SLURM_PROCID. "; fi
+  gw_entry failed "worker=$gw_worker_index" "reason=$1" "exit=$2" "process=$gw_process_index" -- "$who${3:-}"
+  # srun would kill the other workers, who may still be saving their checkpoints.
+  if [[ -n $gw_warned$gw_out_of_time$gw_preempted && -z $gw_packed ]]; then exit 0; fi
+  exit "${2:-125}"
+}
+
+gw_cannot_launch() { gw_fail launch_failed '' "$1"; }
+
+gw_check_node() {
+  local path
+  for path in "${gw_needs[@]}"; do
+    [[ -e $path ]] || gw_cannot_launch "$path does not exist on $gw_node. Keep it on a file system that compute nodes share."
+  done
+  for path in "${gw_secrets[@]#*=}"; do
+    [[ -r $path && -s $path ]] || gw_cannot_launch "The secret ${path##*/} cannot be read on $gw_node. Set it again."
+  done
+  [[ -n $gw_contained || -d ${gw_workdir:-/} ]] || gw_cannot_launch "$gw_workdir does not exist on $gw_node."
+  [[ -n $gw_contained ]] || return 0
+  [[ -e $gw_folder/image ]] || gw_cannot_launch "The image $(readlink "$gw_folder/image") does not exist on $gw_node."
+  command -v "$(gw_find_apptainer)" >/dev/null ||
+    gw_cannot_launch "Apptainer is not on $gw_node. Set apptainer.path or apptainer.setup in the site file."
+}
