@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable
 from functools import cached_property
 
-from gateway.errors import SlurmUnavailableError, UnknownJobError
+from gateway.errors import SlurmUnavailableError
 from gateway.plan.clusters import config_for, route_to
 from gateway.site.config import Config
 from gateway.slurm.backend import Slurm
@@ -12,6 +12,7 @@ from gateway.slurm.commands import CommandsBackend
 from gateway.slurm.tools import SlurmTools
 from gateway.store import queries
 from gateway.store.database import Database
+from gateway.store.restore import JobFolders
 from gateway.store.tables import JobRow
 
 
@@ -19,7 +20,8 @@ class Context:
     def __init__(self, config: Config, *, on_a_copy: bool = False) -> None:
         """`on_a_copy` is for when the database cannot be written."""
         self.config = config
-        self.database = Database(config.home).copy() if on_a_copy else Database(config.home)
+        database = Database(config.home, JobFolders(config))
+        self.database = database.copy() if on_a_copy else database
         self.tools = SlurmTools(config.site.slurm.bin_dir, config.site.slurm.command_timeout)
         self.unpublishable: set[tuple[str, int]] = set()
         """The ids and revisions of the public jobs whose status could not be written."""
@@ -68,22 +70,8 @@ class Context:
             return None
 
     def resolve(self, references: Iterable[str], *, one_active: bool = False) -> list[str]:
-        """The ids of the jobs meant, each once."""
+        """Returns the ids of the jobs meant, each once."""
         references = list(references)
-        try:
-            return self._resolve(references, one_active=one_active)
-        except UnknownJobError:
-            if not self.restore_missing():
-                raise
-        return self._resolve(references, one_active=one_active)
-
-    def restore_missing(self) -> int:
-        """For where an older database, put back, would lose a job or run it twice."""
-        from gateway.store.restore import restore_missing
-
-        return restore_missing(self.database, self.config)
-
-    def _resolve(self, references: list[str], *, one_active: bool) -> list[str]:
         has_numbers = any(reference.isdecimal() for reference in references)
         cluster = (self.on_chosen_cluster().route or self.cluster_if_known) if has_numbers else None
         with self.database.transaction() as session:

@@ -17,6 +17,8 @@ from gateway.slurm.sbatch import Doubtful, Limited, Rejected
 WATCH_FOR_SPARES = 600
 """Seconds after a doubtful sbatch in which its copy may still land. Its credential has expired by then."""
 _FEWEST_DOUBTS = 3
+_LONGEST_REASON = 900
+"""In bytes. XFS allows a link 1,024."""
 _SYNC_COMPLETES = '"gateway sync" completes it, and it will run once.'
 
 
@@ -32,17 +34,38 @@ class Claim(str):
         """No copy may run. The next part takes that many of this one's tasks, and the part after it the rest."""
         return cls(f"cut:{tasks}")
 
+    @classmethod
+    def refused(cls, refusal: "Refusal | None") -> Self:
+        """No copy may run. The claim carries the reason, as far as a link has room for it."""
+        if not isinstance(refusal, Rejected | RuledOut):
+            return cls(NO_COPY)
+        kind = "rejected" if isinstance(refusal, Rejected) else "ruled-out"
+        return cls(f"{NO_COPY}:{kind}:{refusal.message.encode()[:_LONGEST_REASON].decode(errors='ignore')}")
+
+    @property
+    def is_no_copy(self) -> bool:
+        return self.partition(":")[0] == NO_COPY
+
+    @property
+    def refusal(self) -> "Rejected | RuledOut | None":
+        match self.split(":", 2):
+            case [_, "rejected", message]:
+                return Rejected(message)
+            case [_, "ruled-out", message]:
+                return RuledOut(message)
+        return None
+
     @property
     def cut(self) -> int | None:
         return int(self[4:]) if self.startswith("cut:") else None
 
     @property
     def slurm_id(self) -> str:
-        return NO_COPY if self.cut else self.partition(";")[0]
+        return NO_COPY if self.cut or self.is_no_copy else self.partition(";")[0]
 
     @property
     def cluster(self) -> str | None:
-        return self.partition(";")[2] or None
+        return None if self.is_no_copy else self.partition(";")[2] or None
 
 
 NO_COPY = Claim("none")

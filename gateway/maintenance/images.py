@@ -86,7 +86,6 @@ def list_images(context: Context) -> list[CachedImage]:
 
 def prune_images(context: Context, older_than: float, *, dry_run: bool) -> list[CachedImage]:
     own, _ = image_caches(context)
-    context.restore_missing()
     context.config.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     with Lock(image_locks(context) / "prune"):
         try:

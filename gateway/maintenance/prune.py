@@ -14,9 +14,9 @@ from gateway.lifecycle.states import State
 from gateway.reconcile.refresh import Ask, refresh
 from gateway.reporting.details import summaries
 from gateway.results import Job
-from gateway.store import history, queries
+from gateway.store import history, queries, submissions
 from gateway.store.database import Session
-from gateway.store.folders import JobFolder, log_files, note_prune, project_lock, remove_tree, remove_unused_runtimes
+from gateway.store.folders import JobFolder, log_files, project_lock, remove_tree, remove_unused_runtimes
 from gateway.store.log_folders import log_folders, unpublish
 from gateway.store.queries import in_batches
 from gateway.store.restore import job_folders
@@ -83,7 +83,6 @@ def remove(context: Context, job_ids: Sequence[str]) -> list[Job]:
 
 def _prunable(context: Context, cutoff: float) -> list[JobRow]:
     """Jobs that ended before then, of runs that are wholly over."""
-    context.restore_missing()
     # Those that nobody has seen end, and those that Slurm has requeued after their end.
     old = [job.id for job in _old_jobs(context, cutoff)]
     if (trouble := refresh(context, old, Ask.NOW)) and old:
@@ -100,6 +99,8 @@ def _remove(context: Context, judged: Context, choose: Callable[[Session], list[
     """A folder goes in one move, so no job ever reads half of it. A retry that has come meanwhile keeps its run."""
     with judged.database.transaction() as session:
         jobs = choose(session)
+        for file in submissions.record_files(context.config.home, {job.run_id for job in jobs}):
+            file.unlink(missing_ok=True)
         folders = [_own_folder(context, job) for job in jobs]
         for folder in folders:
             _put_in_bin(folder)
@@ -110,8 +111,6 @@ def _remove(context: Context, judged: Context, choose: Callable[[Session], list[
         if folder == Path(job.folder) or not Path(job.folder).exists():
             unpublish(job)
         remove_tree(folder.with_name(_BIN + folder.name))
-    with suppress(OSError):
-        note_prune(context.config.home, max((job.created_at for job in jobs), default=0))
     if judged is not context:
         _forget(judged, job_ids, snapshots)
     try:

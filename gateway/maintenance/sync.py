@@ -24,7 +24,6 @@ from gateway.util.programs import search_path, user_name
 
 def sync(context: Context, send_alerts: Callable[[], None]) -> list[Job]:
     """Returns the active jobs."""
-    context.restore_missing()
     trouble = refresh(context, ask=Ask.IF_UNSETTLED, held_back=True)
     send_alerts()
     expire_logs(context)

@@ -27,11 +27,11 @@ from gateway.reconcile.copies import HeldCopies, request_for
 from gateway.reconcile.parents import arrays_are_done, awaited_sweeps, independent_batches, slurm_dependency
 from gateway.reconcile.release import release
 from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, Request
-from gateway.store import history, queries
+from gateway.store import history, queries, submissions
 from gateway.store.archive import save_outcomes, was_rejected_whole, write_folder
 from gateway.store.awaited import checks_verdicts, note_awaited
 from gateway.store.database import Session
-from gateway.store.folders import JobFolder, may_be_pruned, size_now
+from gateway.store.folders import JobFolder, size_now
 from gateway.store.parents import Parents, parents_of, ruling_out
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.util.ids import job_of_part, part_name
@@ -39,9 +39,6 @@ from gateway.util.ids import job_of_part, part_name
 SMALLEST_OVERLAPPED = 16
 """Fewer jobs go to sbatch one by one, and so get their Slurm ids in the file's order."""
 
-_MAY_HAVE_RUN = (
-    'Its folder is gone, so it may have run and been pruned before this database was put back. See "gateway retry".'
-)
 _WORDS_LOST = Rejected('the command that heard why was killed. "gateway retry" asks again.')
 
 Obstacle = Limited | Doubtful
@@ -55,8 +52,6 @@ class Driver:
         """Notes that the run's unfinished jobs are in doubt. That has to be committed before `drive`."""
         self._context, self._run = context, run
         everyone = queries.jobs_of_run(session, run.id)
-        for job in (job for job in everyone if job.id not in just_recorded):
-            history.adopt_unrun_end(session, job)
         self._jobs = [job for job in everyone if job.state == State.CREATED]
         self._copies = {route: HeldCopies(context.on(route)) for route in {job.routed_to for job in self._jobs}}
         self._submissions: dict[str, SubmissionRow] = queries.submissions_of(session, (job.id for job in self._jobs))
@@ -99,10 +94,9 @@ class Driver:
         return self._obstacle
 
     def _read_folder(self, job: JobRow) -> None:
-        home = self._context.config.home
-        if JobFolder(Path(job.folder)).is_gone and may_be_pruned(home, job.created_at):
-            self._progress[job.id] = self._progress[job.id].refused(RuledOut(_MAY_HAVE_RUN))
-        folder = write_folder(home, self._run, job, self._submissions[job.id])
+        if job.doomed:
+            self._progress[job.id] = self._progress[job.id].refused(RuledOut(job.doomed))
+        folder = write_folder(self._context.config.home, self._run, job, self._submissions[job.id])
         job.apply_cuts(claims := folder.claims())
         # Where somebody deleted the folder, the database knows what has been submitted.
         claims += tuple(
@@ -110,9 +104,10 @@ class Driver:
             for part in range(len(claims), len(job.claims))
         )
         cancelled = job.cancel_requested or folder.is_marked("cancelled")
-        if NO_COPY in claims[len(job.claims) :] and not (cancelled or self._progress[job.id].refusal):
-            why = folder.why_ruled_out()
-            refusal = RuledOut(why) if why else ruling_out(self._parents[job.id], {}) or _WORDS_LOST
+        given_up = next((claim for claim in claims[len(job.claims) :] if claim.is_no_copy), None)
+        if given_up and not (cancelled or self._progress[job.id].refusal):
+            # The claims of format 2 carry no reason.
+            refusal = given_up.refusal or ruling_out(self._parents[job.id], {}) or _WORDS_LOST
             self._progress[job.id] = self._progress[job.id].refused(refusal)
         self._progress[job.id] = replace(
             self._progress[job.id], parts=job.layout.parts, claims=claims, cancel_requested=cancelled
@@ -141,9 +136,7 @@ class Driver:
 
     def _take_step(self, job: JobRow, progress: Progress) -> Progress:
         if progress.next_step is Step.CLAIM_NO_COPY:
-            if isinstance(progress.refusal, RuledOut):
-                JobFolder(Path(job.folder)).note_ruled_out(progress.refusal.message)
-            return _claim(job, progress, NO_COPY)
+            return _claim(job, progress, Claim.refused(progress.refusal))
         # At a submit limit a copy may still be found, and may be the very one that fills the limit.
         if progress.next_step is Step.LOOK_UP_BY_NAME and not isinstance(self._obstacle, Doubtful):
             found = self._copies[job.routed_to].find(part_name(job.id, len(progress.claims)))
@@ -276,25 +269,17 @@ class Driver:
         return [job for job in jobs if job.state == State.CREATED and job.slurm_job_id]
 
     def _reject_whole(self, culprit: JobRow) -> None:
-        """The database goes first. After a kill, claims alone would read as a run that was partly accepted."""
-        folders = {job.id: JobFolder(Path(job.folder)) for job in self._jobs if Path(job.folder).is_dir()}
-        held = {
-            job_id: claim for job_id, folder in folders.items() if (claim := folder.claimed() or NO_COPY) != NO_COPY
-        }
-        rejected = replace(self._progress[culprit.id], claims=()).standing()
-        bystander = rejected._replace(message=rejected_with(culprit.name))
+        """The decision is written once, before any job's claim. Claims alone would read as a partly accepted run."""
+        own = replace(self._progress[culprit.id], claims=()).standing().message
+        messages = {job.id: own if job is culprit else rejected_with(culprit.name) for job in self._jobs}
         with self._context.database.transaction() as session:
+            self._context.database.advance_stamp(session)
+            submissions.write_rejection(self._jobs[0], messages)
             if run := queries.run_by_id(session, self._run.id):
                 run.key = None  # Nothing ran, so the key is free for the mended file.
-            for job in (job for job in queries.jobs_by_id(session, self._progress) if job.state == State.CREATED):
-                job.routed_to = held.get(job.id, NO_COPY).cluster or job.routed_to
-                if self._progress[job.id].in_doubt or job.id in held:
-                    job.watch_until = time.time() + WATCH_FOR_SPARES
-                history.end_unrun(session, job, *(rejected if job.id == culprit.id else bystander))
-        save_outcomes(self._context.database, list(self._progress))  # Before the mark, which alone reads as a cancel.
-        for folder in folders.values():
-            folder.claim(NO_COPY)
-            folder.mark("cancelled")
+            for job in (job for job in queries.jobs_by_id(session, messages) if job.state == State.CREATED):
+                submissions.reject(session, job, messages[job.id], in_doubt=self._progress[job.id].in_doubt)
+        save_outcomes(self._context.database, list(messages))
 
 
 def _claim(job: JobRow, progress: Progress, claim: Claim) -> Progress:
@@ -347,6 +332,9 @@ def _reject_the_rest(session: Session, job: JobRow, refusal: Rejected) -> None:
 def resume(context: Context, run_id: str) -> Obstacle | None:
     """Goes on with a run that was cut short. The caller holds its lock."""
     with context.database.transaction() as session:
+        for file in submissions.record_files(context.config.home, [run_id]):
+            submissions.make_folders(context.config.home, file)
+            file.unlink()
         run = queries.run_by_id(session, run_id)
         driver = run and Driver(context, session, run)
     return driver.drive() if driver else None

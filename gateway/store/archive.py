@@ -28,7 +28,7 @@ _READ_BACK = {"queue", "partition", "account", "price", "packers", "routed_to"}
 
 
 def write_folder(home: Path, run: RunRow, job: JobRow, submission: SubmissionRow) -> JobFolder:
-    """Unless it is whole already."""
+    """Makes the job's folder, unless it is whole already."""
     folder = JobFolder(Path(job.folder))
     if not folder.manifest.exists():
         make_log_folder(job)
@@ -40,9 +40,10 @@ def write_folder(home: Path, run: RunRow, job: JobRow, submission: SubmissionRow
             "job": job.to_dict(only={*_FIXED_FIELDS, "image_digest"}),
             "submission": submission.to_dict(without={"script"}),
         }
-        folder.create(manifest, submission.script, submission.image_path)
         if job.hold_requested:
+            folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             folder.mark("held")
+        folder.create(manifest, submission.script, submission.image_path)
     return folder
 
 
@@ -85,7 +86,7 @@ def save_outcomes(database: Database, job_ids: Sequence[str]) -> None:
 
 
 def was_rejected_whole(job: JobRow) -> bool:
-    """With all of its run. Only then is a rejected job marked as cancelled."""
+    """Says whether it was rejected with all of its run. Only then is a rejected job marked as cancelled."""
     return job.was_turned_away and JobFolder(Path(job.folder)).is_marked("cancelled")
 
 

@@ -1,4 +1,7 @@
-"""Short transactions on SQLite, safe on a home that several login nodes share."""
+"""Short transactions on SQLite, safe on a home that several login nodes share.
+
+The database is an index of the job folders. Each transaction first makes sure that it is not behind them.
+"""
 
 import errno
 import fcntl
@@ -11,28 +14,43 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 from sqlalchemy import Engine, NullPool
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, NoResultFound
 from sqlmodel import Session as Session
 from sqlmodel import create_engine
 
-from gateway.errors import DamagedDatabaseError, StorageError, UnwritableError
+from gateway.errors import DamagedDatabaseError, StorageError, UnknownJobError, UnwritableError
 from gateway.store.migrations import bring_up_to_date
+from gateway.store.stamp import Stamp
+from gateway.store.tables import Table
 from gateway.util.files import FULL, plain_storage_errors
 from gateway.util.locks import Lock
 
 
+class Folders(Protocol):
+    """The job folders that a database indexes."""
+
+    stamp: Stamp
+
+    def follow_move(self, session: Session) -> None: ...
+
+    def reindex(self, session: Session, *, missed_changes: bool, is_copy: bool, asked: bool) -> int: ...
+
+
 class Database:
-    def __init__(self, home: Path, *, is_copy: bool = False) -> None:
+    def __init__(self, home: Path, folders: Folders | None = None, *, is_copy: bool = False) -> None:
         self.home = home
         self.path = home / "gateway.db"
+        self._folders = folders
+        self._is_first_use = True
         self.is_copy = is_copy
         """What is written to it is thrown away, so it must never lead to a submission."""
 
     def copy(self) -> "Database":
-        """In a temporary folder. It takes no lock: with its journal, SQLite undoes a change that was half made."""
-        copy = Database(Path(tempfile.mkdtemp(prefix="gateway-")), is_copy=True)
+        """Copies it to a temporary folder. That needs no lock: with the journal, SQLite undoes half a change."""
+        copy = Database(Path(tempfile.mkdtemp(prefix="gateway-")), self._folders, is_copy=True)
         weakref.finalize(copy, shutil.rmtree, copy.home, ignore_errors=True)
         for _ in range(5):
             before = self._last_change()
@@ -54,8 +72,8 @@ class Database:
         return Lock(self.home / "locks" / name, patience)
 
     @contextmanager
-    def transaction(self) -> Iterator[Session]:
-        """Never call Slurm inside one.
+    def transaction(self, *, as_it_is: bool = False) -> Iterator[Session]:
+        """Never call Slurm inside one. With `as_it_is`, the database is not compared with the folders first.
 
         Readers take the lock too: where file locks stop at the host, a reader would take a live journal for a crashed
         one and roll it back. The file is opened under the lock, which makes NFS drop what it has cached.
@@ -63,23 +81,75 @@ class Database:
         with plain_storage_errors():
             try:
                 with self.lock("database") as lock, Session(self._engine, expire_on_commit=False) as session:
-                    session.connection().exec_driver_sql("BEGIN IMMEDIATE")
+                    _begin(session)
                     bring_up_to_date(session.connection(), self.path)
+                    if not as_it_is and self._catch_up(session):
+                        self._commit(session, lock)  # It lasts even if the caller fails.
+                        _begin(session)
+                    self._is_first_use &= as_it_is
                     yield session
-                    session.flush()
-                    if not lock.held():
-                        raise StorageError(
-                            "This command was suspended for so long that it lost its turn. Run it again."
-                        )
-                    session.commit()
+                    self._commit(session, lock)
+            except NoResultFound:
+                raise UnknownJobError('That job has just been pruned. "gateway list --all" shows the others.') from None
             except (DBAPIError, sqlite3.Error) as error:
                 raise self._explain(getattr(error, "orig", error)) from error
 
+    def advance_stamp(self, session: Session) -> None:
+        """From here until the commit, a kill leaves the database behind the folders, which the next command reads.
+
+        Where the stamp cannot be written, the database keeps its own, and its changes are made all the same.
+        """
+        if self._folders and not self.is_copy:
+            before = _stamp_in(session)
+            count = max(before, self._folders.stamp.read() or 0) + 1
+            _set_stamp(session, count)  # On a full disk this fails, before the two can differ.
+            try:
+                self._folders.stamp.write(count)
+            except OSError:
+                _set_stamp(session, before)
+
     def first_fault(self) -> str | None:
-        """What SQLite's own check finds."""
-        with self.transaction() as session:
+        """Returns what SQLite's own check finds. Raises `DamagedDatabaseError` if a table or a column is missing."""
+        with self.transaction(as_it_is=True) as session:
+            for table in Table.metadata.tables.values():
+                session.connection().execute(table.select().limit(0))
             verdict = str(session.connection().exec_driver_sql("PRAGMA integrity_check(1)").scalar())
         return None if verdict == "ok" else verdict
+
+    def reindex(self) -> int:
+        """Reads the folders again, whatever the stamps say. Returns how many jobs had no row."""
+        with self.transaction(as_it_is=True) as session:
+            return self._reindex(session, self._folders, asked=True) if self._folders else 0
+
+    def _catch_up(self, session: Session) -> bool:
+        """Reads the folders again unless both sides have the same stamp. Returns whether that changed anything."""
+        if not self._folders:
+            return False
+        if (before := _stamp_in(session)) != self._folders.stamp.read():
+            self._reindex(session, self._folders, asked=False)
+        elif self._is_first_use:
+            self._folders.follow_move(session)
+        else:
+            return False
+        return _has_changes(session) or _stamp_in(session) != before
+
+    def _reindex(self, session: Session, folders: Folders, *, asked: bool) -> int:
+        folders.follow_move(session)
+        stamp = folders.stamp.read() or 0
+        count = folders.reindex(session, missed_changes=_stamp_in(session) < stamp, is_copy=self.is_copy, asked=asked)
+        if self.is_copy:
+            _set_stamp(session, stamp)
+        elif folders.stamp.path.parent.is_dir():
+            self.advance_stamp(session)
+        return count
+
+    def _commit(self, session: Session, lock: Lock) -> None:
+        has_changes = _has_changes(session)
+        if not lock.held():
+            raise StorageError("This command was suspended for so long that it lost its turn. Run it again.")
+        if has_changes:
+            self.advance_stamp(session)
+        session.commit()
 
     def _last_change(self) -> int:
         return self.path.stat().st_mtime_ns if self.path.exists() else 0
@@ -107,6 +177,25 @@ class Database:
             )
         kind = UnwritableError if name.startswith("SQLITE_READONLY") else StorageError
         return kind(f"{self.path} cannot be used: {error}. Check its permissions.")
+
+
+def _begin(session: Session) -> None:
+    session.connection().exec_driver_sql("BEGIN IMMEDIATE")
+
+
+def _has_changes(session: Session) -> bool:
+    """Each transaction has a connection of its own, so the connection's count is the transaction's."""
+    session.flush()
+    return bool(session.connection().exec_driver_sql("SELECT total_changes()").scalar_one())
+
+
+def _stamp_in(session: Session) -> int:
+    """It is in a field of the file's header that SQLite leaves to programs. A new database has 0 there."""
+    return int(session.connection().exec_driver_sql("PRAGMA application_id").scalar_one())
+
+
+def _set_stamp(session: Session, count: int) -> None:
+    session.connection().exec_driver_sql(f"PRAGMA application_id = {count}")
 
 
 def _connect(uri: str) -> sqlite3.Connection:

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import json
-import math
 import os
 import re
 import shutil
@@ -53,6 +52,10 @@ class JobFolder:
         return self.path / "outcome.json"
 
     @property
+    def rejection(self) -> Path:
+        return self.path / "rejected"
+
+    @property
     def slurm_log(self) -> Path:
         return self.path / "slurm.log"
 
@@ -99,16 +102,19 @@ class JobFolder:
             shared.unlink()
         write_whole(own, text, 0o644)
 
+    def claim_link(self, part: int = 0) -> Path:
+        return self.path / part_name("slurm-id", part)
+
     def claim(self, claim: Claim, part: int = 0) -> Claim:
         """Commits to one copy of the job, for good. Returns the first claim ever made, which may be another's."""
-        link = self.path / part_name("slurm-id", part)
+        link = self.claim_link(part)
         with contextlib.suppress(FileExistsError):
             os.symlink(claim, link)
         return Claim(os.readlink(link))
 
     def claimed(self, part: int = 0) -> Claim | None:
         try:
-            return Claim(os.readlink(self.path / part_name("slurm-id", part)))
+            return Claim(os.readlink(self.claim_link(part)))
         except FileNotFoundError:
             return None
 
@@ -166,12 +172,8 @@ class JobFolder:
     def is_marked(self, wish: Wish) -> bool:
         return os.path.exists(self.path / wish)
 
-    def note_ruled_out(self, why: str) -> None:
-        """A claim that no copy may run reads as a rejection, to a database that has missed the parent's end."""
-        with contextlib.suppress(OSError):
-            write_whole(self.path / "ruled-out", why, 0o644)
-
     def why_ruled_out(self) -> str | None:
+        """Returns what a node has found, as `templates/runtime/verdict.sh` describes it."""
         try:
             return (self.path / "ruled-out").read_text()
         except OSError:
@@ -249,17 +251,6 @@ def remove_tree(folder: Path) -> None:
                     path.chmod(0o700)
         with contextlib.suppress(FileNotFoundError):  # Another command is at it too.
             shutil.rmtree(folder)
-
-
-def note_prune(home: Path, newest: float) -> None:
-    """Dates a file by the newest job that has ever been pruned. That needs no free block."""
-    if not may_be_pruned(home, newest):
-        (home / "pruned").touch()
-        os.utime(home / "pruned", (math.ceil(newest),) * 2)  # Some file systems keep whole seconds.
-
-
-def may_be_pruned(home: Path, created_at: float) -> bool:
-    return (home / "pruned").exists() and (home / "pruned").stat().st_mtime >= created_at
 
 
 def project_lock(copy: Path) -> Lock:

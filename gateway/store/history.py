@@ -14,7 +14,6 @@ from sqlmodel import Session, select
 from gateway.lifecycle.evidence import Outcome, Verdict
 from gateway.lifecycle.protocol import NO_COPY, WATCH_FOR_SPARES
 from gateway.lifecycle.states import Reason, State
-from gateway.store.archive import saved_outcome
 from gateway.store.folders import JobFolder
 from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, PollRow, RunRow, SubmissionRow, TaskRow
 
@@ -81,17 +80,8 @@ def end_unrun(session: Session, job: JobRow, state: State, reason: Reason, messa
     note(session, job, state, message)
 
 
-def adopt_unrun_end(session: Session, job: JobRow) -> None:
-    """An older database that was put back may not know that a job has ended without Slurm. Its folder does."""
-    saved = saved_outcome(JobFolder(Path(job.folder))).get("job") if job.state == State.CREATED else None
-    if saved and saved["slurm_job_id"] is None:
-        job.watch_until = time.time() + WATCH_FOR_SPARES
-        end_unrun(session, job, State(saved["state"]), Reason(saved["reason"]), saved["message"])
-
-
 def request_cancel(session: Session, job: JobRow) -> None:
     """A job that Slurm does not have yet ends here."""
-    adopt_unrun_end(session, job)
     if job.cancel_requested or (State(job.state).ended and job.state != State.LOST):
         return
     job.cancel_requested = True
@@ -100,7 +90,7 @@ def request_cancel(session: Session, job: JobRow) -> None:
         folder = JobFolder(Path(job.folder))
         with suppress(OSError):  # The mark in its folder then stands for the claim.
             folder.claim(NO_COPY)
-        if (folder.claimed() or NO_COPY) == NO_COPY:
+        if (folder.claimed() or NO_COPY).is_no_copy:
             job.watch_until = time.time() + WATCH_FOR_SPARES if job.in_doubt else None
             end_unrun(session, job, State.CANCELLED, Reason.BY_USER, "Cancelled by you.")
 

@@ -6,11 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy import func
-from sqlmodel import col, select, update
+from sqlmodel import Session, col, select, update
 
-from gateway.errors import DamagedDatabaseError
 from gateway.site.config import Config
-from gateway.store.database import Database
 from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow, SubmissionRow
 from gateway.util.files import write_whole
@@ -18,29 +16,23 @@ from gateway.util.files import write_whole
 _PATHS = {JobRow: ("folder", "log_dir"), SubmissionRow: ("snapshot", "image_path")}
 
 
-def follow_move(database: Database, config: Config) -> None:
+def follow_move(session: Session, config: Config) -> None:
     """A copy of a home points into the original for as long as that exists."""
-    # `doctor --rebuild` comes this way too.
-    with suppress(DamagedDatabaseError), database.transaction() as session:
-        by_age = col(JobRow.created_at)
-        ends = (
-            session.exec(select(JobRow.folder).order_by(order).limit(1)).first() for order in (by_age, by_age.desc())
-        )
-        if not (move := next(filter(None, (_move_of(Path(folder), config) for folder in ends if folder)), None)):
-            return
-        old, new = (os.path.join(path, "") for path in move)
-        jobs = session.exec(select(JobRow.folder, JobRow.state).where(func.substr(JobRow.folder, 1, len(old)) == old))
-        for folder, state in jobs.all():
-            with suppress(OSError):
-                _mend_files(JobFolder(Path(new + folder.removeprefix(old))), old, new, unsent=state == "created")
-        for table, names in _PATHS.items():
-            for column in (getattr(table, name) for name in names):
-                moved = func.substr(column, 1, len(old)) == old
-                session.exec(
-                    update(table)
-                    .where(moved)
-                    .values({column: func.printf("%s%s", new, func.substr(column, len(old) + 1))})
-                )
+    by_age = col(JobRow.created_at)
+    ends = (session.exec(select(JobRow.folder).order_by(order).limit(1)).first() for order in (by_age, by_age.desc()))
+    if not (move := next(filter(None, (_move_of(Path(folder), config) for folder in ends if folder)), None)):
+        return
+    old, new = (os.path.join(path, "") for path in move)
+    jobs = session.exec(select(JobRow.folder, JobRow.state).where(func.substr(JobRow.folder, 1, len(old)) == old))
+    for folder, state in jobs.all():
+        with suppress(OSError):
+            _mend_files(JobFolder(Path(new + folder.removeprefix(old))), old, new, unsent=state == "created")
+    for table, names in _PATHS.items():
+        for column in (getattr(table, name) for name in names):
+            moved = func.substr(column, 1, len(old)) == old
+            session.exec(
+                update(table).where(moved).values({column: func.printf("%s%s", new, func.substr(column, len(old) + 1))})
+            )
 
 
 def _move_of(folder: Path, config: Config) -> tuple[Path, Path] | None:

@@ -1,52 +1,106 @@
-"""Reads jobs back from their folders, where the database has lost them."""
+"""Brings the database up to the job folders, where it is new, older than they are, or was killed while it wrote."""
 
 import json
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sqlmodel import Session
+
 from gateway.lifecycle.protocol import NO_COPY
 from gateway.lifecycle.states import Reason, State
 from gateway.site.config import Config
-from gateway.store import queries
+from gateway.store import moves, queries, submissions
 from gateway.store.archive import adopt_matches, saved_outcome
-from gateway.store.database import Database, Session
 from gateway.store.folders import FORMAT_VERSION, JobFolder
 from gateway.store.history import queued, reused
+from gateway.store.stamp import Stamp
 from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, RunRow, SubmissionRow, Table, TaskRow
 from gateway.util.ids import JOB_ID
 from gateway.util.units import count_of
 
 log = logging.getLogger("gateway")
 
+_MAY_HAVE_RUN = (
+    'Its folder is gone, so it may have run and been pruned before this database was put back. See "gateway retry".'
+)
+
 
 def job_folders(config: Config) -> Iterator[tuple[Path, str]]:
-    """The parent and the name of each."""
+    """Yields the parent and the name of each."""
     for parent in dict.fromkeys((config.jobs_dir, config.home / "jobs")):
         yield from ((parent, name) for name in (os.listdir(parent) if parent.is_dir() else ()))
 
 
-def restore_missing(database: Database, config: Config, *, thorough: bool = False) -> int:
-    """Adds every job that has a folder and no row, as after an older database was put back. Returns how many.
+class JobFolders:
+    """The folders of one home's jobs, as the database sees them."""
 
-    Unless `thorough`, it says what it restored, and passes over a folder that it cannot read.
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.stamp = Stamp(config.jobs_dir, config.home)
+
+    def follow_move(self, session: Session) -> None:
+        moves.follow_move(session, self._config)
+
+    def reindex(self, session: Session, *, missed_changes: bool, is_copy: bool, asked: bool) -> int:
+        """Returns how many jobs had no row. With `missed_changes`, the database is known to be the older side."""
+        if not is_copy:
+            for file in submissions.record_files(self._config.home):
+                submissions.make_folders(self._config.home, file)
+        count = _index_folders(session, self._config, thorough=asked)
+        if count and not asked:
+            log.warning(
+                "The database was missing or out of date. Restored %s from their folders.", count_of(count, "job")
+            )
+        if missed_changes and not is_copy:
+            _stop_jobs_without_folders(session)
+        return count
+
+
+def _index_folders(session: Session, config: Config, *, thorough: bool) -> int:
+    """Reads every job of which its folder knows more than the database. Returns how many had no row.
+
+    If `thorough`, it warns of each folder that it cannot read.
     """
-    # Folders first: a new job has its row before its folder, and a pruned one loses its folder before its row.
-    listed = list(job_folders(config))
-    with database.transaction() as session:
-        known = queries.job_ids(session)
-    unknown = (JobFolder(parent / name) for parent, name in listed if name not in known and JOB_ID.fullmatch(name))
-    restored = [job for folder in unknown if (job := _read(config, folder, thorough))]
-    for batch in queries.in_batches(restored):
-        with database.transaction() as session:
-            for each in batch:
-                _restore(session, each)
-    if restored and not thorough:
-        log.warning("%s lacked %s, now restored from the job folders.", database.path, count_of(len(restored), "job"))
-    return len(restored)
+    known = queries.job_ids(session)
+    behind = {job.id for job in queries.unsettled_jobs(session, None) if _has_later_outcome(job)}
+    folders = (
+        JobFolder(parent / name)
+        for parent, name in job_folders(config)
+        if name in behind or (name not in known and JOB_ID.fullmatch(name))
+    )
+    restored = [job for folder in folders if (job := _read(config, folder, thorough))]
+    queries.forget(session, [each.job.id for each in restored if each.job.id in behind])
+    cut_short = set(map(submissions.run_of_record, submissions.record_files(config.home)))
+    for each in restored:
+        each.run.answered = each.run.id not in cut_short
+        _restore(session, each)
+    _carry_out_rejections(
+        session, {job.run_id for job in queries.jobs_in_state(session, [State.CREATED, State.QUEUED])}
+    )
+    return sum(each.job.id not in known for each in restored)
+
+
+def _has_later_outcome(job: JobRow) -> bool:
+    revision: int = saved_outcome(JobFolder(Path(job.folder))).get("job", {}).get("revision", 0)
+    return revision > job.revision
+
+
+def _carry_out_rejections(session: Session, run_ids: Collection[str]) -> None:
+    for jobs in queries.jobs_of_runs(session, run_ids).values():
+        messages = submissions.rejections_among(jobs)
+        for job in jobs:
+            if job.id in messages and not State(job.state).ended:
+                submissions.reject(session, job, messages[job.id], in_doubt=True)
+
+
+def _stop_jobs_without_folders(session: Session) -> None:
+    for job in queries.jobs_in_state(session, [State.CREATED]):
+        if JobFolder(Path(job.folder)).is_gone:
+            job.doomed = _MAY_HAVE_RUN
 
 
 def _read(config: Config, folder: JobFolder, thorough: bool) -> "Restored | None":
@@ -101,7 +155,7 @@ def read_folder(folder: JobFolder) -> Restored:
         *(PackerRow(job_id=job.id, number=int(at), verdict=text) for at, text in outcome.get("packers", {}).items()),
         *(EventRow.model_validate(row) for row in events),
     ]
-    return Restored(Path(manifest["home"]), RunRow.model_validate({**manifest["run"], "answered": True}), job, others)
+    return Restored(Path(manifest["home"]), RunRow.model_validate(manifest["run"]), job, others)
 
 
 def _follow_home(submission: SubmissionRow, old: Path, new: Path) -> None:

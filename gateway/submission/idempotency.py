@@ -16,7 +16,7 @@ from gateway.results import Job
 from gateway.site.config import expand_path
 from gateway.spec.request import RunRequest
 from gateway.spec.tables import gives_tasks
-from gateway.store import history, queries
+from gateway.store import queries
 from gateway.store.archive import key_at_submission, was_rejected_whole
 from gateway.store.database import Session
 from gateway.store.tables import JobRow, RunRow
@@ -50,7 +50,6 @@ def earlier_run(
     if not key or not key.isprintable():
         raise InputError("The key is empty or holds a control character. Use text such as nightly-2030-01-31.")
     locks.enter_context(turn_for(context, "key", key))
-    context.restore_missing()
     run = _run_with_key(context, key)
     if run and run.fingerprint != fingerprint(request, key):
         raise InputError(f'The key "{key}" belongs to {run.id}, which asked for something else. Use a new key.')
@@ -100,8 +99,6 @@ def _run_with_key(context: Context, key: str) -> RunRow | None:
 
 def _has_lost_its_key(session: Session, run: RunRow) -> bool:
     jobs = [job for job in queries.jobs_of_run(session, run.id) if not job.reused_from]
-    for job in jobs:
-        history.adopt_unrun_end(session, job)
     return bool(jobs) and all(map(was_rejected_whole, jobs))
 
 
@@ -154,7 +151,6 @@ def _unanswered(context: Context, request: RunRequest) -> list[str]:
 def active_job(context: Context, name: str, locks: ExitStack) -> JobRow | None:
     """Of a run with this name."""
     locks.enter_context(turn_for(context, "name", name))
-    context.restore_missing()
     refresh(context, held_back=True)
     with context.database.transaction() as session:
         return queries.active_job_of_run_named(session, context.cluster, name)

@@ -1,10 +1,12 @@
-"""Writes prepared jobs down, in the database and in their folders, and then has them driven to Slurm."""
+"""Writes prepared jobs down, in their folders and in the database, and then has them driven to Slurm."""
 
 import logging
+import os
 import re
 import shutil
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -30,8 +32,10 @@ from gateway.spec.request import RunRequest
 from gateway.spec.sections import Dependency, Input
 from gateway.store import history, queries
 from gateway.store.archive import write_folder
+from gateway.store.folders import JobFolder
 from gateway.store.log_folders import unpublish
 from gateway.store.reuse_notes import write_notes
+from gateway.store.submissions import Rows, record_file, write_record
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.submission import idempotency
 from gateway.submission.budgets import account_variable
@@ -41,8 +45,6 @@ from gateway.util.ids import new_id, suffix_of
 from gateway.util.programs import user_name
 
 log = logging.getLogger("gateway")
-
-Rows = list[tuple[JobRow, SubmissionRow]]
 
 
 @dataclass(frozen=True)
@@ -167,12 +169,7 @@ def record_and_drive(context: Context, run: RunRow, rows: Rows, prepared: Sequen
     job_ids = [job.id for job, _ in rows]
     try:
         with context.database.lock(run.id):
-            with context.database.transaction() as session:
-                _refuse_if_pruned(prepared)
-                history.add_jobs(session, run, rows)
-                driver = Driver(context, session, run, just_recorded=set(job_ids))
-            _write_folders(context, run, rows, prepared)
-            obstacle = driver.drive()
+            obstacle = _record(context, run, rows, prepared).drive()
         if not obstacle:
             catch_up(context, held_back=False)
         publish_changes(context)
@@ -194,22 +191,49 @@ def _refuse_if_pruned(prepared: Sequence[PreparedJob]) -> None:
             raise InputError(f"{name}: it needs {folder}, which is gone. Submit the job that made it again.")
 
 
-def _write_folders(context: Context, run: RunRow, rows: Rows, prepared: Sequence[PreparedJob]) -> None:
-    """All of them or none, so that a full disk leaves no half-made job."""
+def _record(context: Context, run: RunRow, rows: Rows, prepared: Sequence[PreparedJob]) -> Driver:
+    """Records all the jobs or none, so that neither a kill nor a full disk leaves half a run."""
+    record, job_ids = record_file(context.config.home, run.id, rows[0][0].id), [job.id for job, _ in rows]
     try:
         with plain_storage_errors():
-            for (job, submission), each in zip(rows, prepared, strict=True):
-                if job.fingerprint and not job.reused_from:
-                    tasks = job.layout.slurm_jobs() if job.layout.has_array_tasks else 0
-                    write_notes(Path(job.folder), each.reuse.inventory, tasks=tasks, continues=each.reuse.continues)
-                write_folder(context.config.home, run, job, submission)
+            context.config.jobs_dir.mkdir(parents=True, exist_ok=True)
+            _write_reuse_notes(rows, prepared)
+            with context.database.transaction() as session:
+                _refuse_if_pruned(prepared)
+                context.database.advance_stamp(session)
+                write_record(record, run, rows)
+                history.add_jobs(session, run, rows)
+                driver = Driver(context, session, run, just_recorded=set(job_ids))
+            _write_folders(context, run, rows)
+            record.unlink()
     except StorageError:
-        for job, _ in rows:
-            shutil.rmtree(job.folder, ignore_errors=True)
-            unpublish(job)
-        with context.database.transaction() as session:
-            queries.forget(session, [job.id for job, _ in rows])
+        # While this command was suspended, another may have found the record and gone on with it.
+        if not any(os.path.lexists(JobFolder(Path(job.folder)).claim_link()) for job, _ in rows):
+            _take_back(context, record, rows)
         raise
+    return driver
+
+
+def _take_back(context: Context, record: Path, rows: Rows) -> None:
+    with suppress(OSError):
+        record.unlink()
+    for job, _ in rows:
+        shutil.rmtree(job.folder, ignore_errors=True)
+        unpublish(job)
+    with suppress(StorageError), context.database.transaction() as session:
+        queries.forget(session, [job.id for job, _ in rows])
+
+
+def _write_reuse_notes(rows: Rows, prepared: Sequence[PreparedJob]) -> None:
+    for (job, _), each in zip(rows, prepared, strict=True):
+        if job.fingerprint and not job.reused_from:
+            tasks = job.layout.slurm_jobs() if job.layout.has_array_tasks else 0
+            write_notes(Path(job.folder), each.reuse.inventory, tasks=tasks, continues=each.reuse.continues)
+
+
+def _write_folders(context: Context, run: RunRow, rows: Rows) -> None:
+    for job, submission in rows:
+        write_folder(context.config.home, run, job, submission)
 
 
 def _announce(run: RunRow, jobs: Sequence[JobRow], prepared: Sequence[PreparedJob], known_as: str | None) -> None:

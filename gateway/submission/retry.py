@@ -20,13 +20,14 @@ from gateway.spec.request import JobRequest, RunRequest, flag_layer
 from gateway.store import queries
 from gateway.store.archive import save_outcomes
 from gateway.store.history import load_tasks
+from gateway.store.submissions import Rows
 from gateway.store.tables import JobRow, SubmissionRow
 from gateway.submission import idempotency
 from gateway.submission.images import keeping_images
 from gateway.submission.past_sweeps import pairable_matrix, refuse_stale_rows
 from gateway.submission.planning import plan_on_cluster
 from gateway.submission.prepare import Options
-from gateway.submission.record import Rows, raise_if_rejected
+from gateway.submission.record import raise_if_rejected
 from gateway.submission.rerun import (
     as_requested,
     first_submissions,
@@ -62,7 +63,6 @@ def retry(
     if fixed := {"name", "matrix", "depends_on"} & set(overrides):
         raise InputError(f'A retry cannot change {", ".join(sorted(fixed))}. Use "gateway clone" for that.')
     refuse_params(overrides)
-    context.restore_missing()
     if trouble := refresh(context, job_ids, Ask.NOW):
         raise SlurmUnavailableError(trouble)
     jobs, new_ids = context.load(job_ids), []

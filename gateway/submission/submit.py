@@ -14,13 +14,14 @@ from gateway.sharing.publish import publish_changes
 from gateway.spec.request import RunRequest
 from gateway.store import queries
 from gateway.store.folders import JobFolder
+from gateway.store.submissions import Rows
 from gateway.store.tables import JobRow, RunRow
 from gateway.submission import idempotency
 from gateway.submission.images import keeping_images
 from gateway.submission.parts import chosen_part
 from gateway.submission.planning import plan_on_cluster
 from gateway.submission.prepare import Options, prepare
-from gateway.submission.record import Rows, as_rows, new_run, raise_if_rejected, record_and_drive
+from gateway.submission.record import as_rows, new_run, raise_if_rejected, record_and_drive
 from gateway.submission.snapshots import discard_if_unrecorded
 
 log = logging.getLogger("gateway")

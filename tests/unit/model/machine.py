@@ -324,7 +324,6 @@ class GatewayMachine(RuleBasedStateMachine):
         """By id: each job in full, with its tasks."""
 
         def read(gateway):
-            gateway._context.restore_missing()
             jobs = gateway.status([job.id for job in gateway.list(limit=None)])
             return {job.id: (job, gateway.tasks(job.id) if job.tasks else []) for job in jobs}
 
