@@ -19,6 +19,7 @@ from gateway.store.database import Session
 from gateway.store.folders import JobFolder, log_files, project_lock, remove_tree, remove_unused_runtimes
 from gateway.store.log_folders import log_folders, unpublish
 from gateway.store.queries import in_batches
+from gateway.store.removal import kept_runs, removal_lock
 from gateway.store.restore import job_folders
 from gateway.store.snapshots import Snapshot
 from gateway.store.tables import JobRow
@@ -42,7 +43,7 @@ def prune(context: Context, older_than: float, *, dry_run: bool) -> list[Job]:
         jobs = _prunable(judged, cutoff)
     if not dry_run:
         runs = in_batches(dict.fromkeys(job.run_id for job in jobs))
-        choices = (partial(queries.prunable_jobs, ended_before=cutoff, runs=batch) for batch in runs)
+        choices = (partial(_prunable_among, judged, cutoff, batch) for batch in runs)
         jobs = [job for choose in choices for job in _remove(context, judged, choose)]
         _empty_bin(context)  # Of a prune that was killed.
         remove_unused_runtimes(context.config.jobs_dir)
@@ -54,7 +55,7 @@ def prune(context: Context, older_than: float, *, dry_run: bool) -> list[Job]:
 
 
 def remove(context: Context, job_ids: Sequence[str]) -> list[Job]:
-    """Each with its other tries, which share files with it."""
+    """Removes each job with its other tries, which share files with it."""
     if trouble := refresh(context, job_ids, Ask.NOW):
         raise SlurmUnavailableError(f"{trouble}\nNothing was removed, since a job may be active again.")
 
@@ -62,7 +63,10 @@ def remove(context: Context, job_ids: Sequence[str]) -> list[Job]:
         tries = {
             each.id: each for job in queries.jobs_by_id(session, job_ids) for each in queries.tries_of(session, job)
         }
+        kept = kept_runs(context.database)
         for job in tries.values():
+            if job.run_id in kept:
+                raise GatewayError(f"Nothing was removed, since {job.run_id} is being retried. Wait for that to end.")
             if not State(job.state).ended:
                 raise GatewayError(f'{job.id} is {job.state}. End it first, with "gateway cancel".')
             if job.watch_until:
@@ -82,7 +86,7 @@ def remove(context: Context, job_ids: Sequence[str]) -> list[Job]:
 
 
 def _prunable(context: Context, cutoff: float) -> list[JobRow]:
-    """Jobs that ended before then, of runs that are wholly over."""
+    """Returns the jobs that ended before then, of runs that are wholly over."""
     # Those that nobody has seen end, and those that Slurm has requeued after their end.
     old = [job.id for job in _old_jobs(context, cutoff)]
     if (trouble := refresh(context, old, Ask.NOW)) and old:
@@ -95,7 +99,16 @@ def _old_jobs(context: Context, cutoff: float) -> list[JobRow]:
         return queries.prunable_jobs(session, cutoff)
 
 
+def _prunable_among(context: Context, cutoff: float, runs: Sequence[str], session: Session) -> list[JobRow]:
+    return queries.prunable_jobs(session, cutoff, runs, kept_runs(context.database))
+
+
 def _remove(context: Context, judged: Context, choose: Callable[[Session], list[JobRow]]) -> list[JobRow]:
+    with removal_lock(judged.database):
+        return _remove_chosen(context, judged, choose)
+
+
+def _remove_chosen(context: Context, judged: Context, choose: Callable[[Session], list[JobRow]]) -> list[JobRow]:
     """A folder goes in one move, so no job ever reads half of it. A retry that has come meanwhile keeps its run."""
     with judged.database.transaction() as session:
         jobs = choose(session)

@@ -144,13 +144,25 @@ def _poll_slurm(context: Context, jobs: list[JobRow]) -> str | None:
 
 def _with_marked_cancels(context: Context, jobs: list[JobRow]) -> list[JobRow]:
     """A cancel that was killed, or could not write the database, has left its mark in the job's folder."""
-    active = (job for job in jobs if not (job.cancel_requested or State(job.state).ended))
-    if not (marked := [job.id for job in active if JobFolder(Path(job.folder)).is_marked("cancelled")]):
+    active = [job for job in jobs if not (job.cancel_requested or State(job.state).ended)]
+    marked = [job.id for job in active if JobFolder(Path(job.folder)).is_marked("cancelled")]
+    tasks = {job.id: found for job in active if job.layout.is_sweep and (found := _newly_marked_tasks(job))}
+    if not (marked or tasks):
         return jobs
     with context.database.transaction() as session:
+        for job in queries.jobs_by_id(session, tasks):
+            history.request_cancel_of_tasks(session, job, tasks[job.id])
         for job in queries.jobs_by_id(session, marked):
             history.request_cancel(session, job)
     return context.load(job.id for job in jobs)
+
+
+def _newly_marked_tasks(job: JobRow) -> list[int]:
+    folder = JobFolder(Path(job.folder))
+    if not folder.is_marked("tasks-cancelled"):
+        return []
+    others = folder.started_tasks() & set(job.layout.tasks()) - set(job.cancelled_tasks)
+    return sorted(index for index in others if folder.task(index).is_marked("cancelled"))
 
 
 def _come_back_to_life(context: Context, survey: Survey, seen: Collection[str]) -> list[JobRow]:

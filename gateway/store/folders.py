@@ -23,7 +23,7 @@ from gateway.util.locks import Lock
 
 FORMAT_VERSION = 3
 
-Wish = Literal["cancelled", "held"]
+Wish = Literal["cancelled", "held", "tasks-cancelled"]
 
 _RUNTIME_LIFE = 3600
 _LOG_NAME = re.compile(r"(\d+)\.(\d+)(?:\.(\d+))?\.(out|err)")

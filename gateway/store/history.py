@@ -95,6 +95,11 @@ def request_cancel(session: Session, job: JobRow) -> None:
             end_unrun(session, job, State.CANCELLED, Reason.BY_USER, "Cancelled by you.")
 
 
+def request_cancel_of_tasks(session: Session, job: JobRow, tasks: Sequence[int]) -> None:
+    job.cancelled_tasks = sorted({*job.cancelled_tasks, *tasks})
+    note(session, job, "cancel_requested", f"Tasks {', '.join(map(str, tasks[:20]))}.")
+
+
 def apply_verdict(session: Session, job: JobRow, stored: Sequence[AttemptRow], verdict: Verdict) -> None:
     before = known_verdict(job, stored)
     for outcome in verdict.attempts:

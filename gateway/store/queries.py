@@ -94,10 +94,13 @@ def jobs_with_logs(session: Session, ended_before: float) -> list[JobRow]:
     return jobs_where(session, *old, col(JobRow.confirmed), ~col(JobRow.logs_expired))
 
 
-def prunable_jobs(session: Session, ended_before: float, runs: Collection[str] | None = None) -> list[JobRow]:
-    """Of all runs, or of these. A run goes whole, since `retry` needs all of it."""
+def prunable_jobs(
+    session: Session, ended_before: float, runs: Collection[str] | None = None, in_use: Collection[str] = ()
+) -> list[JobRow]:
+    """Looks in all runs, or in these. A run goes whole, since `retry` needs all of it. The runs `in_use` stay."""
     recent = func.coalesce(JobRow.ended_at, JobRow.state_changed_at) > ended_before
-    staying = select(JobRow.run_id).where(recent | col(JobRow.state).in_(ACTIVE) | col(JobRow.watch_until).is_not(None))
+    is_open = col(JobRow.state).in_(ACTIVE) | col(JobRow.watch_until).is_not(None)
+    staying = select(JobRow.run_id).where(recent | is_open | col(JobRow.run_id).in_(in_use))
     # A job that may yet run, or be retried, reads its parents' outputs.
     unfinished = select(JobRow.id).where(col(JobRow.run_id).in_(staying), JobRow.state != State.SUCCEEDED)
     parents = select(DependencyRow.parent_id).where(col(DependencyRow.job_id).in_(unfinished))

@@ -20,6 +20,7 @@ from gateway.spec.request import JobRequest, RunRequest, flag_layer
 from gateway.store import queries
 from gateway.store.archive import save_outcomes
 from gateway.store.history import load_tasks
+from gateway.store.removal import keeping_run
 from gateway.store.submissions import Rows
 from gateway.store.tables import JobRow, SubmissionRow
 from gateway.submission import idempotency
@@ -66,8 +67,10 @@ def retry(
     if trouble := refresh(context, job_ids, Ask.NOW):
         raise SlurmUnavailableError(trouble)
     jobs, new_ids = context.load(job_ids), []
+    if pruned := set(job_ids) - {job.id for job in jobs}:
+        raise InputError(f"{min(pruned)} has just been pruned. Submit its file again.")
     for run_id in dict.fromkeys(job.run_id for job in jobs):
-        with idempotency.turn_for(context, "retry", run_id), keeping_images(context), ExitStack() as locks:
+        with keeping_run(context.database, run_id), keeping_images(context), ExitStack() as locks:
             _settle_held_back(context, run_id)
             names = {job.name for job in jobs if job.run_id == run_id}
             made = [] if known is None else _retried_since(context, run_id, names, known)

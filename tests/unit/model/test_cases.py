@@ -9,7 +9,7 @@ import pytest
 from gateway import InputError, JobSpec
 from gateway.maintenance import prune
 from gateway.reconcile import driver
-from gateway.submission import record, submit
+from gateway.submission import record, retry, submit
 from tests.unit.model.machine import GOOD_LUCK, Luck
 from tests.unit.model.process import Killed
 from tests.unit.model.slurm import Fault
@@ -194,13 +194,37 @@ def test_a_retry_that_comes_after_prune_has_chosen_keeps_its_run(machine, monkey
     assert (machine.process.run(lambda gateway: gateway.prune(older_than=0)), data.exists()) == ([], True)
 
 
-def test_a_prune_that_comes_after_retry_has_prepared_stops_it(machine, monkeypatch):
-    def prune_and_record(*arguments, record=submit.record_and_drive):
-        machine.process._gateway.prune(older_than=0)
-        return record(*arguments)
+def prune_before(machine, monkeypatch, module, name):
+    step, pruned = getattr(module, name), []
 
+    def prune_first(*arguments, **options):
+        pruned.extend(machine.process._gateway.prune(older_than=0))
+        return step(*arguments, **options)
+
+    monkeypatch.setattr(module, name, prune_first)
+    return pruned
+
+
+def test_a_prune_that_comes_after_clone_has_prepared_stops_it(machine, monkeypatch):
     failed_child_of_a_parent_with_an_output(machine)
-    monkeypatch.setattr(submit, "record_and_drive", prune_and_record)
+    prune_before(machine, monkeypatch, submit, "record_and_drive")
     with pytest.raises(InputError, match="which is gone"):
+        machine.process.run(lambda gateway: gateway.clone("use"))
+    assert len(machine.slurm.queue) == 2
+
+
+@pytest.mark.parametrize("step", ["refresh", "keeping_run"])
+def test_a_prune_that_comes_before_retry_has_its_run_stops_it(machine, monkeypatch, step):
+    failed_child_of_a_parent_with_an_output(machine)
+    prune_before(machine, monkeypatch, retry, step)
+    with pytest.raises(InputError, match="has just been pruned"):
         machine.process.run(lambda gateway: gateway.retry("use"))
     assert len(machine.slurm.queue) == 2
+
+
+@pytest.mark.parametrize("step", ["_settle_held_back", "plan_on_cluster", "add_to_run"])
+def test_a_prune_spares_a_run_that_is_being_retried(machine, monkeypatch, step):
+    data = failed_child_of_a_parent_with_an_output(machine)
+    pruned = prune_before(machine, monkeypatch, retry, step)
+    (job,) = machine.process.run(lambda gateway: gateway.retry("use"))
+    assert (job.state, pruned, data.exists()) == ("queued", [], True)
