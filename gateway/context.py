@@ -72,17 +72,14 @@ class Context:
     def resolve(self, references: Iterable[str], *, one_active: bool = False) -> list[str]:
         """Returns the ids of the jobs meant, each once."""
         references = list(references)
-        has_numbers = any(reference.isdecimal() for reference in references)
-        cluster = (self.on_chosen_cluster().route or self.cluster_if_known) if has_numbers else None
+        cluster = self.cluster_of_numbers(references)
         with self.database.transaction() as session:
-            exact = {job.id for job in queries.jobs_by_id(session, references)}
-            found = (
-                [each]
-                if each in exact
-                else [job.id for job in queries.resolve(session, each, cluster, one_active=one_active)]
-                for each in references
-            )
-            return list(dict.fromkeys(job_id for ids in found for job_id in ids))
+            return queries.resolve_all(session, references, cluster, one_active=one_active)
+
+    def cluster_of_numbers(self, references: Iterable[str]) -> str | None:
+        """Returns the cluster whose Slurm ids are meant, if there are any."""
+        has_numbers = any(reference.isdecimal() for reference in references)
+        return (self.on_chosen_cluster().route or self.cluster_if_known) if has_numbers else None
 
     def load(self, job_ids: Iterable[str]) -> list[JobRow]:
         with self.database.transaction() as session:

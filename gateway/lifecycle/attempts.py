@@ -57,9 +57,9 @@ class Sources:
     ) -> Outcome:
         """`by` is the entry of the job's own record that says so."""
         rows = (row for row in (self.account, self.live) if row and has_ended(row.state))
-        last_word = self.record.last("ended") or self.record.last("stopped")
+        last_entry = self.record.last("ended") or self.record.last("stopped")
         times = [*(row.end for row in rows), self.known.ended_at, self.account and self.account.end]
-        ended_at = next(filter(None, times), None) or (last_word.time if last_word else self.evidence.now)
+        ended_at = next(filter(None, times), None) or (last_entry.time if last_entry else self.evidence.now)
         facts = self.facts()
         outcome = replace(
             facts,

@@ -157,8 +157,8 @@ def _forgotten(sources: Sources, forgotten_for: float) -> Outcome:
     removed = evidence.left_its_array and not (sources.record.entries or sources.known.started_at)
     if removed or (stopped and stopped.fields.get("reason") == "cancelled"):
         return sources.close(State.CANCELLED, None)
-    if (last_word := stopped or sources.record.last("ended")) and last_word.reason in INTERRUPTIONS:
-        return sources.close(State.FAILED, last_word.reason)
+    if (last_entry := stopped or sources.record.last("ended")) and last_entry.reason in INTERRUPTIONS:
+        return sources.close(State.FAILED, last_entry.reason)
     lost = sources.known.state is State.LOST
     if lost or evidence.accounting is Missing.ABSENT or forgotten_for >= EVIDENCE_GRACE:
         return replace(sources.facts(), state=State.LOST, reason=None, exit_code=None, message=messages.LOST)

@@ -42,28 +42,28 @@ def nothing_matched(packers: Verdict) -> Outcome:
     )
 
 
-def judge_task(evidence: Evidence, packers: Mapping[int, Verdict], last_word: Outcome | None) -> Verdict | None:
-    """`last_word` is what `left_over` gave. None for a task that only waits."""
+def judge_task(evidence: Evidence, packers: Mapping[int, Verdict], default_end: Outcome | None) -> Verdict | None:
+    """`default_end` is what `left_over` gave. None for a task that only waits."""
     records = [evidence.record[number] for number in sorted(evidence.record)]
     attempts = [
         _attempt(number, record, following, evidence, packers)
         for number, (record, following) in enumerate(zip_longest(records, records[1:]), 1)
     ]
-    packers_settled = last_word is not None and all(each.settled for each in packers.values())
+    packers_settled = default_end is not None and all(each.settled for each in packers.values())
     if records and last_exit(records[-1]):
         # Why an attempt was interrupted is known for sure only once accounting has it.
         explained = all(record.last("ended") for record in records)
         return Verdict(tuple(attempts), confirmed=True, settled=explained or packers_settled)
     if attempts and not attempts[-1].state.ended:
         return Verdict(tuple(attempts))
-    if last_word is None:
+    if default_end is None:
         if not (attempts or evidence.cancel_requested):
             return None
         waits = Outcome(len(attempts) + 1, State.QUEUED)
         cancelled = replace(waits, state=State.CANCELLED, reason=Reason.BY_USER, message="Cancelled by you.")
         return Verdict((*attempts, cancelled if evidence.cancel_requested else waits))
-    if not attempts or records[-1].last("ended") or _never_resumed(records[-1], packers, last_word):
-        attempts.append(replace(last_word, number=len(attempts) + 1))
+    if not attempts or records[-1].last("ended") or _never_resumed(records[-1], packers, default_end):
+        attempts.append(replace(default_end, number=len(attempts) + 1))
     elif attempts[-1].reason is Reason.REQUEUED:
         attempts[-1] = _left_undone(attempts[-1], _run_of(records[-1].last("started"), packers))
     return Verdict(tuple(attempts), confirmed=True, settled=packers_settled and attempts[-1].end_is_known)
@@ -76,13 +76,13 @@ def _left_undone(attempt: Outcome, run: Outcome | None) -> Outcome:
     return replace(attempt, reason=run.reason, message=f"Its Slurm job ended. {run.message}")
 
 
-def _never_resumed(record: AttemptRecord, packers: Mapping[int, Verdict], last_word: Outcome) -> bool:
+def _never_resumed(record: AttemptRecord, packers: Mapping[int, Verdict], default_end: Outcome) -> bool:
     """Its own packer was requeued, and met this end before it could take the task up again."""
     started = record.last("started")
     packer = packers.get(started.number("packer") or 0) if started else None
-    if not (started and packer and last_word.reason):
+    if not (started and packer and default_end.reason):
         return False
-    return len(packer.attempts) > (started.number("run") or 1) and packer.current.reason is last_word.reason
+    return len(packer.attempts) > (started.number("run") or 1) and packer.current.reason is default_end.reason
 
 
 def _attempt(
@@ -121,14 +121,14 @@ def _run_of(started: Entry | None, packers: Mapping[int, Verdict]) -> Outcome | 
 
 
 def sum_up_packed(
-    tasks: Mapping[int, Verdict], total: int, packers: Verdict, last_word: Outcome | None, evidence: Evidence
+    tasks: Mapping[int, Verdict], total: int, packers: Verdict, default_end: Outcome | None, evidence: Evidence
 ) -> Verdict:
     """The tasks give the state, and the packers what was used. With no tasks, or none yet, the packers give both."""
     used = packers.current
     if total:
         whole = sum_up(tasks, total, used, cancelled=evidence.cancel_requested)
     else:
-        whole = replace(packers, attempts=(last_word or (Outcome(1, State.RUNNING) if used.state.ended else used),))
+        whole = replace(packers, attempts=(default_end or (Outcome(1, State.RUNNING) if used.state.ended else used),))
     outcome = whole.current
     if not outcome.state.ended and used.state is not State.QUEUED:
         state = used.state if used.state in ON_NODES else State.RUNNING

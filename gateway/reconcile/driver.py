@@ -94,8 +94,8 @@ class Driver:
         return self._obstacle
 
     def _read_folder(self, job: JobRow) -> None:
-        if job.doomed:
-            self._progress[job.id] = self._progress[job.id].refused(RuledOut(job.doomed))
+        if job.why_ruled_out:
+            self._progress[job.id] = self._progress[job.id].refused(RuledOut(job.why_ruled_out))
         folder = write_folder(self._context.config.home, self._run, job, self._submissions[job.id])
         job.apply_cuts(claims := folder.claims())
         # Where somebody deleted the folder, the database knows what has been submitted.
@@ -305,7 +305,7 @@ def _record(session: Session, job: JobRow, progress: Progress) -> None:
         job.slurm_job_id, job.routed_to = first.slurm_id, first.cluster or job.routed_to
         history.note(session, job, "submitted", f"As Slurm job {first}.")
     if job.slurm_ids and isinstance(progress.refusal, RuledOut):
-        job.doomed = progress.refusal.message
+        job.why_ruled_out = progress.refusal.message
     if job.slurm_ids and isinstance(progress.refusal, Rejected):
         _reject_the_rest(session, job, progress.refusal)
     standing = progress.standing()

@@ -77,7 +77,7 @@ def _refresh(context: Context, focus: Collection[str], ask: Ask, max_age: float,
         with context.database.transaction() as session:
             jobs, poll = _jobs_to_judge(session, cluster, focus), queries.last_poll(session, cluster)
         interval = max(max_age, context.config.site.slurm.min_poll_interval)
-        if not any(_is_open(job, began) or _wanted(job, ask, focus) for job in jobs):
+        if not _needs_slurm(jobs, ask, focus):
             judge_all(context, jobs, {})
             return None
         if poll and ask is not Ask.NOW and _is_recent(poll, began, interval):
@@ -88,6 +88,17 @@ def _refresh(context: Context, focus: Collection[str], ask: Ask, max_age: float,
     if not (trouble or context.database.is_copy) and any(job.state == State.CREATED for job in jobs):
         catch_up(context, held_back=held_back)
     return trouble
+
+
+def jobs_if_slurm_is_needless(session: Session, cluster: str, focus: Collection[str], ask: Ask) -> list[JobRow]:
+    """Returns the jobs that `refresh` would judge by their own records alone, or none if it would ask Slurm."""
+    jobs = _jobs_to_judge(session, cluster, focus)
+    return [] if _needs_slurm(jobs, ask, focus) else jobs
+
+
+def _needs_slurm(jobs: Sequence[JobRow], ask: Ask, focus: Collection[str]) -> bool:
+    now = time.time()
+    return any(_is_open(job, now) or _wanted(job, ask, focus) for job in jobs)
 
 
 def _jobs_to_judge(session: Session, cluster: str | None, focus: Collection[str]) -> list[JobRow]:
@@ -130,9 +141,9 @@ def _poll_slurm(context: Context, jobs: list[JobRow]) -> str | None:
         _cancel_unwanted(context, routed_to, survey, group + unclaimed)
         survey.ask_accounting(slurm, [job for job in group if not job.settled])
         survey.ask_about_limits(slurm, group)
-    ruled_out_before = {job.id for job in jobs if job.doomed}
+    ruled_out_before = {job.id for job in jobs if job.why_ruled_out}
     judge_all(context, jobs, surveys)
-    if ruled_out := [job for job in jobs if job.doomed and job.id not in ruled_out_before]:
+    if ruled_out := [job for job in jobs if job.why_ruled_out and job.id not in ruled_out_before]:
         for routed_to, survey in surveys.items():
             _cancel_unwanted(context, routed_to, survey, [job for job in ruled_out if job.routed_to == routed_to])
         judge_all(context, context.load(job.id for job in ruled_out), surveys)
@@ -194,7 +205,7 @@ def _unwanted_in(job: JobRow, row: QueueRow) -> list[str]:
         # A copy of a part that has no claim may yet be adopted.
         claimed = row.name == part_name(job.id, part := part_number(row.name)) and part < len(job.claims)
         return [row.slurm_id] if claimed or State(job.state).ended else []
-    if job.cancel_requested or job.doomed:
+    if job.cancel_requested or job.why_ruled_out:
         return [row.slurm_id]
     if not job.cancelled_tasks or job.layout.is_packed:  # A packer watches for the mark in the task's folder.
         return []

@@ -63,24 +63,24 @@ def judge_packed(
     of_packers = judge_sweep(JobRow(**job.to_dict(without=["cancelled_tasks"]) | as_array), known_packers, survey)
     packers = {**known_packers, **of_packers.changed}
     evidence = Evidence(time.time(), os.getuid(), cancel_requested=job.cancel_requested)
-    last_word = left_over(packers, of_packers.whole, evidence)
+    default_end = left_over(packers, of_packers.whole, evidence)
     started, cancelled, indexes = folder.started_tasks(), set(job.cancelled_tasks), job.layout.tasks()
     changed = {}
     for index in indexes:
         before = known.get(index)
-        if (index in started or index in cancelled or last_word) and not (before and before.settled):
+        if (index in started or index in cancelled or default_end) and not (before and before.settled):
             record = folder.task(index).record() if index in started else {}
             own = replace(evidence, record=record, cancel_requested=job.cancel_requested or index in cancelled)
-            if (verdict := judge_task(own, packers, last_word)) and verdict != before:
+            if (verdict := judge_task(own, packers, default_end)) and verdict != before:
                 changed[index] = verdict
     tasks = {**known, **changed}
-    matches = folder.matches() if last_word and not indexes else None
-    if matches and last_word and last_word.state is State.LOST:  # They came after the caller had looked.
-        last_word = None
+    matches = folder.matches() if default_end and not indexes else None
+    if matches and default_end and default_end.state is State.LOST:  # They came after the caller had looked.
+        default_end = None
         of_packers = replace(of_packers, whole=replace(of_packers.whole, confirmed=False, settled=False))
     elif matches == []:
-        last_word = nothing_matched(of_packers.whole)
-    whole = sum_up_packed(tasks, len(indexes), of_packers.whole, last_word, evidence)
+        default_end = nothing_matched(of_packers.whole)
+    whole = sum_up_packed(tasks, len(indexes), of_packers.whole, default_end, evidence)
     counts = count_states(tasks, len(indexes))
     return SweepVerdict(whole, counts, changed, _first_requeue(known, changed), packers=of_packers.changed)
 
@@ -113,10 +113,10 @@ def _judge_tasks(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> I
             elif _needs_a_look(before, rows.live, survey, started=index in started):
                 record = folder.task(index).record() if index in started else {}
                 seen = (rows.live or survey.unlisted, rows.accounts or no_account, record)
-                wishes = (job.cancel_requested or index in cancelled, bool(job.doomed))
+                wishes = (job.cancel_requested or index in cancelled, bool(job.why_ruled_out))
                 evidence = Evidence(now, uid, *seen, *wishes, left_its_array=part in whole_parts and not rows.accounts)
                 verdict = judge(before or _NOTHING_KNOWN, evidence)
-                yield index, as_never_run(verdict, job.doomed) if job.doomed and not record else verdict
+                yield index, as_never_run(verdict, job.why_ruled_out) if job.why_ruled_out and not record else verdict
 
 
 def _needs_a_look(before: Verdict | None, live: QueueRow | None, survey: Survey, *, started: bool) -> bool:
@@ -129,8 +129,8 @@ def _needs_a_look(before: Verdict | None, live: QueueRow | None, survey: Survey,
 def _never_submitted(job: JobRow, now: float) -> Verdict:
     if job.cancel_requested:
         outcome = Outcome(1, State.CANCELLED, Reason.BY_USER, "Cancelled by you.", ended_at=now)
-    elif job.doomed:
-        outcome = Outcome(1, State.CANCELLED, Reason.DEPENDENCY_FAILED, job.doomed, ended_at=now)
+    elif job.why_ruled_out:
+        outcome = Outcome(1, State.CANCELLED, Reason.DEPENDENCY_FAILED, job.why_ruled_out, ended_at=now)
     else:
         outcome = Outcome(1, State.FAILED, Reason.REJECTED, "Slurm rejected this part of the sweep.", ended_at=now)
     return Verdict((outcome,), confirmed=True, settled=True)

@@ -81,47 +81,68 @@ class _Change:
     placement: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class Known:
+    """What the database holds about some jobs beyond their rows, by job id."""
+
+    attempts: Mapping[str, list[AttemptRow]]
+    parents: Mapping[str, Parents]
+    tasks: Mapping[str, dict[int, Verdict]]
+    packers: Mapping[str, dict[int, Verdict]]
+
+
 def judge_all(context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | None, Survey]) -> None:
     """`surveys` is by the cluster that jobs were routed to. Notes on each row if a parent has ruled it out."""
     if not jobs:
         return
     with context.database.transaction() as session:
-        for job in (job for job in jobs if job.layout.awaits_matches):
-            _take_matches(session, job)
-        attempts = queries.rows_of(session, AttemptRow, (job.id for job in jobs))
-        parents = parents_of(session, (job.id for job in jobs))
-        tasks = {job.id: load_tasks(session, job.id) for job in jobs if job.layout.is_sweep}
-        packers = {job.id: load_tasks(session, job.id, PackerRow) for job in jobs if job.layout.is_packed}
+        stored = read_known(session, jobs)
+    if changes := find_changes(context, jobs, stored, surveys):
+        _store(context, changes)
+        confirmed = [job_id for job_id, each in changes.items() if each.verdict and each.verdict.confirmed]
+        save_outcomes(context.database, confirmed)
+
+
+def read_known(session: Session, jobs: Sequence[JobRow]) -> Known:
+    for job in (job for job in jobs if job.layout.awaits_matches):
+        _take_matches(session, job)
+    return Known(
+        attempts=queries.rows_of(session, AttemptRow, (job.id for job in jobs)),
+        parents=parents_of(session, (job.id for job in jobs)),
+        tasks={job.id: load_tasks(session, job.id) for job in jobs if job.layout.is_sweep},
+        packers={job.id: load_tasks(session, job.id, PackerRow) for job in jobs if job.layout.is_packed},
+    )
+
+
+def find_changes(
+    context: Context, jobs: Sequence[JobRow], stored: Known, surveys: Mapping[str | None, Survey]
+) -> dict[str, _Change]:
     changes: dict[str, _Change] = {}
     states: dict[str, State] = {}
     placed = _new_placements(context, jobs, surveys)
     for job in sorted(jobs, key=lambda job: (job.created_at, job.position)):
         survey = (surveys.get(job.routed_to) if surveys and job.cluster == context.cluster else None) or Survey()
-        known, ruled_out_before = history.known_verdict(job, attempts[job.id]), job.doomed
-        job.doomed = job.doomed or _why_ruled_out(job, parents[job.id], states, survey)
+        known, ruled_out_before = history.known_verdict(job, stored.attempts[job.id]), job.why_ruled_out
+        job.why_ruled_out = job.why_ruled_out or _why_ruled_out(job, stored.parents[job.id], states, survey)
         # Without its folder, as after a killed `prune`, a job runs nothing even if Slurm requeues it.
         is_final = survey.answered and known.current.end_is_known and JobFolder(Path(job.folder)).is_gone
         sweep = None
         if job.layout.is_packed and job.slurm_job_id and not is_final:
-            sweep = judge_packed(job, tasks[job.id], packers[job.id], survey)
+            sweep = judge_packed(job, stored.tasks[job.id], stored.packers[job.id], survey)
         elif job.layout.is_sweep and job.slurm_job_id and not is_final:
-            sweep = judge_sweep(job, tasks[job.id], survey)
+            sweep = judge_sweep(job, stored.tasks[job.id], survey)
         verdict = _judge(job, known, survey, sweep, is_final=is_final)
         if verdict:
-            states[job.id] = State.CANCELLED if job.doomed else verdict.current.state
+            states[job.id] = State.CANCELLED if job.why_ruled_out else verdict.current.state
         if (
             verdict not in (None, known)
             or job.id in placed
             or (sweep and (sweep.changed or sweep.packers or sweep.standstill))
-            or job.doomed != ruled_out_before
+            or job.why_ruled_out != ruled_out_before
             or _watch_is_over(job, survey)
         ):
             changes[job.id] = _Change(job, verdict, survey, sweep, placed.get(job.id, {}))
-    if changes:
-        _store(context, changes)
-        save_outcomes(
-            context.database, [key for key, each in changes.items() if each.verdict and each.verdict.confirmed]
-        )
+    return changes
 
 
 def _take_matches(session: Session, job: JobRow) -> None:
@@ -172,15 +193,17 @@ def _judge(
         return None
     seen = (survey.controller(job), survey.accounting(job), record)
     excess = survey.excesses.get(job.slurm_job_id)
-    evidence = Evidence(time.time(), os.getuid(), *seen, job.cancel_requested, bool(job.doomed), excess)
+    evidence = Evidence(time.time(), os.getuid(), *seen, job.cancel_requested, bool(job.why_ruled_out), excess)
     if is_final:
         verdict = replace(known, confirmed=True, settled=True)
     else:
         verdict = sweep.whole if sweep else judge(known, evidence)
-    if job.doomed and not (sweep or record or is_final):
-        verdict = as_never_run(verdict, job.doomed)
-    if job.doomed and verdict.current.reason is Reason.DEPENDENCY_FAILED:
-        verdict = replace(verdict, attempts=(*verdict.attempts[:-1], replace(verdict.current, message=job.doomed)))
+    if job.why_ruled_out and not (sweep or record or is_final):
+        verdict = as_never_run(verdict, job.why_ruled_out)
+    if job.why_ruled_out and verdict.current.reason is Reason.DEPENDENCY_FAILED:
+        verdict = replace(
+            verdict, attempts=(*verdict.attempts[:-1], replace(verdict.current, message=job.why_ruled_out))
+        )
     return replace(verdict, settled=False) if job.watch_until and not _watch_is_over(job, survey) else verdict
 
 
@@ -198,7 +221,7 @@ def _store(context: Context, changes: Mapping[str, _Change]) -> None:
             change = changes[job.id]
             if job.revision != change.seen.revision:
                 continue
-            job.doomed = change.seen.doomed
+            job.why_ruled_out = change.seen.why_ruled_out
             if _watch_is_over(job, change.survey):
                 job.watch_until, job.settled = None, job.confirmed and job.slurm_job_id is None
             if job.image_digest is None:  # A pull job may have found it out by now.

@@ -1,6 +1,6 @@
 """Turns rows into what users see: a job in a list, a job in full, and a sweep's tasks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -19,6 +19,7 @@ from gateway.reporting.outputs import outputs_in, written_base
 from gateway.results import Attempt, Event, Job, JobDetail, Task
 from gateway.site.tariff import Price
 from gateway.store import queries
+from gateway.store.database import Session
 from gateway.store.folders import JobFolder, LogFile
 from gateway.store.history import load_allocations, load_tasks
 from gateway.store.log_folders import log_folders
@@ -33,6 +34,12 @@ _WENT_WRONG = (State.FAILED, State.LOST)
 def summaries(context: Context, jobs: Sequence[JobRow], trouble: str | None = None) -> list[Job]:
     with context.database.transaction() as session:
         names, skipped = queries.run_names(session, (job.run_id for job in jobs)), skipped_among(session, jobs)
+    return _summaries(context, jobs, names, skipped, trouble)
+
+
+def _summaries(
+    context: Context, jobs: Sequence[JobRow], names: Mapping[str, str], skipped: Container[str], trouble: str | None
+) -> list[Job]:
     known_as = context.config.known_as
     return [
         summary_of(
@@ -96,26 +103,40 @@ def moment(seconds: float | None) -> datetime | None:
 
 def details(context: Context, job_ids: Sequence[str], trouble: str | None) -> list[JobDetail]:
     with context.database.transaction() as session:
-        jobs = queries.jobs_by_id(session, job_ids)
-        submissions = queries.submissions_of(session, job_ids)
-        attempts = queries.rows_of(session, AttemptRow, job_ids)
-        events = queries.rows_of(session, EventRow, job_ids)
-        parents = parents_of(session, job_ids)
-        tasks = {job.id: load_allocations(session, job) for job in jobs if job.layout.is_sweep and not job.ended_at}
-    base_of = cache(written_base)  # The jobs of a run share one.
-    return [
-        _detail(
-            summary,
-            job,
-            submissions[job.id],
-            attempts[job.id],
-            events[job.id],
-            parents[job.id],
-            tasks.get(job.id),
-            base_of(submissions[job.id].snapshot),
-        )
-        for job, summary in zip(jobs, summaries(context, jobs, trouble), strict=True)
-    ]
+        stored = StoredDetails(session, job_ids)
+    return stored.describe(context, trouble)
+
+
+class StoredDetails:
+    """What the database holds of some jobs. Their files are read later, outside the transaction."""
+
+    def __init__(self, session: Session, job_ids: Sequence[str]) -> None:
+        self._jobs = jobs = queries.jobs_by_id(session, job_ids)
+        self._submissions = queries.submissions_of(session, job_ids)
+        self._attempts = queries.rows_of(session, AttemptRow, job_ids)
+        self._events = queries.rows_of(session, EventRow, job_ids)
+        self._parents = parents_of(session, job_ids)
+        active_sweeps = (job for job in jobs if job.layout.is_sweep and not job.ended_at)
+        self._tasks = {job.id: load_allocations(session, job) for job in active_sweeps}
+        self._run_names = queries.run_names(session, (job.run_id for job in jobs))
+        self._skipped = skipped_among(session, jobs)
+
+    def describe(self, context: Context, trouble: str | None) -> list[JobDetail]:
+        base_of = cache(written_base)  # The jobs of a run share one.
+        summaries = _summaries(context, self._jobs, self._run_names, self._skipped, trouble)
+        return [
+            _detail(
+                summary,
+                job,
+                self._submissions[job.id],
+                self._attempts[job.id],
+                self._events[job.id],
+                self._parents[job.id],
+                self._tasks.get(job.id),
+                base_of(self._submissions[job.id].snapshot),
+            )
+            for job, summary in zip(self._jobs, summaries, strict=True)
+        ]
 
 
 def tasks_of(context: Context, job_id: str) -> list[Task]:
@@ -206,10 +227,14 @@ def attempt_of(row: AnyAttempt) -> Attempt:
 
 
 def log_tail(job: JobRow, attempts: Sequence[AnyAttempt], records: Folder, folders: Iterable[Folder]) -> list[str]:
-    return last_words(attempts[-1], records, LogFolders(list(folders))) if attempts and job.state in _WENT_WRONG else []
+    return (
+        tail_of_first_failure(attempts[-1], records, LogFolders(list(folders)))
+        if attempts and job.state in _WENT_WRONG
+        else []
+    )
 
 
-def last_words(attempt: AnyAttempt | Attempt, records: Folder, logs: LogFolders) -> list[str]:
+def tail_of_first_failure(attempt: AnyAttempt | Attempt, records: Folder, logs: LogFolders) -> list[str]:
     """The last lines of the process that failed first."""
     source = attempt.number, *first_to_fail(attempt, records)
     return last_lines(

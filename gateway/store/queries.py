@@ -243,6 +243,17 @@ def run_with_key(session: Session, cluster: str, key: str) -> RunRow | None:
     return session.exec(select(RunRow).where(RunRow.cluster == cluster, RunRow.key == key)).first()
 
 
+def resolve_all(
+    session: Session, references: Collection[str], cluster: str | None, *, one_active: bool = False
+) -> list[str]:
+    exact = {job.id for job in jobs_by_id(session, references)}
+    found = (
+        [each] if each in exact else [job.id for job in resolve(session, each, cluster, one_active=one_active)]
+        for each in references
+    )
+    return list(dict.fromkeys(job_id for ids in found for job_id in ids))
+
+
 def resolve(session: Session, reference: str, cluster: str | None, *, one_active: bool = False) -> list[JobRow]:
     """The jobs meant by an id, a run id, a suffix, a Slurm job id, a name, or else the name of a run.
 

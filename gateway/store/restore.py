@@ -100,7 +100,7 @@ def _carry_out_rejections(session: Session, run_ids: Collection[str]) -> None:
 def _stop_jobs_without_folders(session: Session) -> None:
     for job in queries.jobs_in_state(session, [State.CREATED]):
         if JobFolder(Path(job.folder)).is_gone:
-            job.doomed = _MAY_HAVE_RUN
+            job.why_ruled_out = _MAY_HAVE_RUN
 
 
 def _read(config: Config, folder: JobFolder, thorough: bool) -> "Restored | None":
@@ -137,6 +137,7 @@ def read_folder(folder: JobFolder) -> Restored:
         {"state_changed_at": fixed["created_at"], **fixed, **outcome.get("job", {}), "folder": str(folder.path)}
     )
     job.apply_cuts(folder.claims())
+    job.why_ruled_out = job.why_ruled_out or outcome.get("job", {}).get("doomed")  # Its name before format 3.
     if not outcome.get("job"):
         job.sqlmodel_update(_unfinished(folder, job))
     # Only a job that has yet to be submitted needs its script.

@@ -39,7 +39,7 @@ class RunRow(Table, table=True):
     cluster: str
     key: str | None = None
     fingerprint: str
-    """Of what was asked for, so that a repeat can be told from a changed request."""
+    """It is a digest of the request, so that a repeat can be told from a changed request."""
     answered: bool = False
     """A command that submitted it lived to give Slurm's clear answer."""
     notify: dict[str, Any] = Field(default={}, sa_type=JSON)
@@ -111,8 +111,8 @@ class JobRow(Table, table=True):
     """Until then a spare copy may still land, and has to be cancelled."""
     cancel_requested: bool = False
     cancelled_tasks: list[int] = Field(default=[], sa_type=JSON)
-    doomed: str | None = None
-    """Why it can never run, once a parent has ruled it out."""
+    why_ruled_out: str | None = Field(default=None, sa_column_kwargs={"name": "doomed"})
+    """Why it can never run. The column keeps the name that released databases have."""
     logs_expired: bool = False
     hold_requested: bool = False
     missing_since: float | None = None

@@ -36,20 +36,20 @@ def fingerprint(request: RunRequest, key: str | None) -> str:
     return _digest([*((str(job.base), job.data) for job in request.jobs), *part, *contents, *variables])
 
 
-def turn_for(context: Context, *what: str) -> Lock:
-    """Held from the look for an earlier run until this one is recorded, pulls included."""
+def submit_lock(context: Context, *what: str) -> Lock:
+    """It is held from the look for an earlier run until this one is recorded, pulls included."""
     return context.database.lock(f"submit.{_digest([context.cluster, *what])[:24]}", patience=86400)
 
 
 def earlier_run(
     context: Context, request: RunRequest, key: str | None, snapshots: Snapshots, locks: ExitStack
 ) -> str | None:
-    """The id of the run that this request repeats. `snapshots` are those that it would use again."""
+    """Returns the id of the run that this request repeats. `snapshots` are those that it would use again."""
     if key is None:
         return _run_cut_short(context, request, snapshots, locks) if context.cluster_if_known else None
     if not key or not key.isprintable():
         raise InputError("The key is empty or holds a control character. Use text such as nightly-2030-01-31.")
-    locks.enter_context(turn_for(context, "key", key))
+    locks.enter_context(submit_lock(context, "key", key))
     run = _run_with_key(context, key)
     if run and run.fingerprint != fingerprint(request, key):
         raise InputError(f'The key "{key}" belongs to {run.id}, which asked for something else. Use a new key.')
@@ -81,7 +81,7 @@ def key_for_retry(context: Context, run: RunRow, jobs: Sequence[JobRow], locks: 
     except (OSError, ValueError, KeyError):
         raise InputError(f"Slurm rejected {run.id}, and its folders cannot be read. Submit its file again.") from None
     if key:
-        locks.enter_context(turn_for(context, "key", key))
+        locks.enter_context(submit_lock(context, "key", key))
         if (holder := _run_with_key(context, key)) and holder.id != run.id:
             cure = 'To run it all the same, use "gateway clone".'
             raise InputError(f'{holder.id} has taken the key "{key}", and with it the place of {run.id}. {cure}')
@@ -103,13 +103,13 @@ def _has_lost_its_key(session: Session, run: RunRow) -> bool:
 
 
 def authorship(context: Context, run_id: str) -> Lock:
-    """Held by the command that will tell the user about the run, and not by those that only help it along."""
+    """It is held by the command that will tell the user about the run, and not by those that only help it along."""
     return context.database.lock(f"{run_id}.author")
 
 
 @contextmanager
 def as_author(context: Context, jobs: Sequence[Job | JobRow]) -> Iterator[None]:
-    """For a command that waits for what it has submitted. While it lives, the same request is no retry."""
+    """While a command waits for what it has submitted, the same request is no retry."""
     with ExitStack() as held:
         if any(job.state == State.CREATED for job in jobs):
             lock = authorship(context, jobs[0].run_id)
@@ -119,7 +119,7 @@ def as_author(context: Context, jobs: Sequence[Job | JobRow]) -> Iterator[None]:
 
 
 def _run_cut_short(context: Context, request: RunRequest, snapshots: Snapshots, held: ExitStack) -> str | None:
-    """An identical request whose command was left in doubt, or killed. The user is trying again, not asking for two."""
+    """Finds an identical request whose command was left in doubt, or killed. The user is then trying again."""
     for run_id in _unanswered(context, request):
         if _changed_table(context, run_id) or base_has_changed(context, run_id, snapshots):
             continue
@@ -149,8 +149,8 @@ def _unanswered(context: Context, request: RunRequest) -> list[str]:
 
 
 def active_job(context: Context, name: str, locks: ExitStack) -> JobRow | None:
-    """Of a run with this name."""
-    locks.enter_context(turn_for(context, "name", name))
+    """Returns an active job of a run with this name."""
+    locks.enter_context(submit_lock(context, "name", name))
     refresh(context, held_back=True)
     with context.database.transaction() as session:
         return queries.active_job_of_run_named(session, context.cluster, name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 from gateway.context import Context
 from gateway.errors import InputError, UnknownJobError
 from gateway.lifecycle.states import State
-from gateway.reconcile.refresh import Ask, refresh
+from gateway.reconcile.refresh import Ask, jobs_if_slurm_is_needless, refresh
 from gateway.reconcile.wait import count_work, settle, watch
-from gateway.reporting.details import details, first_to_fail, last_words, summaries, tasks_of
+from gateway.reporting.details import StoredDetails, details, first_to_fail, summaries, tail_of_first_failure, tasks_of
 from gateway.reporting.log_files import BLOCK, Folder, folders_of
 from gateway.reporting.log_reader import Piece, Selection
 from gateway.reporting.log_windows import Position, ProcessLog
@@ -32,6 +33,7 @@ from gateway.results import (
     RunInfo,
     listed,
 )
+from gateway.sharing.publish import publish_changes
 from gateway.store import queries
 from gateway.store.folders import JobFolder, LogFile
 from gateway.store.queries import Filter, most_relevant
@@ -129,7 +131,7 @@ class Reader:
             log_task=shown,
             log_files=[(file.attempt, file.worker, file.process) for file in logs.files()],
             culprit=first_to_fail(last[0], records) if has_failed else (0, 0),
-            log_tail=last_words(last[0], records, logs) if has_failed and shown is not None else [],
+            log_tail=tail_of_first_failure(last[0], records, logs) if has_failed and shown is not None else [],
         )
 
     def log_piece(self, job: JobRef, is_stderr: bool, start: int | None, end: int | None, **which: Any) -> LogPiece:
@@ -169,11 +171,30 @@ class Reader:
         return self._colleagues.merge(own, wanted, limit, offset) if all_users else own
 
     def details(self, jobs: Jobs) -> list[JobDetail]:
+        jobs = jobs if isinstance(jobs, JobRef) else list(jobs)
+        with suppress(UnknownJobError):
+            return self._own_details(jobs)
         order, ids, public = self._find(jobs)
         found = self._colleagues.details(public) if public else []
         if ids or not public:
             found += details(self._context, ids, refresh(self._context, ids, Ask.IF_UNSETTLED))
         return _in_order(found, order)
+
+    def _own_details(self, jobs: Jobs) -> list[JobDetail]:
+        """With nothing to ask Slurm and nothing new in the folders, this takes one transaction."""
+        from gateway.reconcile.verdicts import find_changes, read_known
+
+        context, references = self._context, _references(jobs)
+        cluster, meant = context.cluster_if_known, context.cluster_of_numbers(references)
+        with context.database.transaction() as session:
+            ids = _just_one_for_one(jobs, queries.resolve_all(session, references, meant))
+            rows = jobs_if_slurm_is_needless(session, cluster, ids, Ask.IF_UNSETTLED) if cluster else []
+            if rows:
+                known, stored = read_known(session, rows), StoredDetails(session, ids)
+        if rows and not find_changes(context, rows, known, {}):
+            publish_changes(context)
+            return stored.describe(context, None)
+        return details(context, ids, refresh(context, ids, Ask.IF_UNSETTLED))
 
     def wait(self, jobs: Jobs, timeout: float | None, progress: Progress) -> list[JobDetail]:
         began = time.monotonic()

@@ -94,6 +94,18 @@ def test_a_key_holds_after_an_older_database_is_put_back(alice):
     assert starts(alice) == [job_id]
 
 
+def test_an_older_database_hides_no_job_that_needs_something(alice):
+    parent = alice.wait(alice.submit("echo > data", image="none", outputs=[{"name": "data", "path": "data"}]))["id"]
+    submit(alice, name="train", **IN_AN_HOUR)
+    older = (database := alice.home / "gateway.db").read_bytes()
+    inputs = [{"job": parent, "output": "data", "mount": "/data"}]
+    newer = alice.submit("true", name="train", inputs=inputs, volumes={"cache": "/cache"}, **IN_AN_HOUR)
+    for command, status in ((["volume", "remove", "cache"], 2), (["remove", parent], 1), (["cancel", "train"], 2)):
+        database.write_bytes(older)
+        assert newer in alice.gateway(*command, expect=status).stderr
+    assert copies(alice).count("PENDING") == 2
+
+
 def test_a_moved_home_keeps_its_logs_and_outputs(alice):
     command = "echo task $N; echo $N > $GATEWAY_JOB_OUTPUT_DIR/n; [ $N = 0 -o -e mended ]"
     submit(alice, "--wait", command=command, matrix={"N": [0, 1]}, expect=1)

@@ -42,8 +42,8 @@ DONE = Outcome(1, State.SUCCEEDED, ended_at=20)
 def test_attempts(record, attempts, expected):
     over = attempts[-1].state.ended
     packers, evidence = {0: Verdict(tuple(attempts), confirmed=over, settled=over)}, Evidence(30, 1)
-    last_word = left_over(packers, sum_up(packers, 1, WAITING, cancelled=False), evidence)
-    verdict = judge_task(Evidence(30, 1, record=parse_record(record)), packers, last_word)
+    default_end = left_over(packers, sum_up(packers, 1, WAITING, cancelled=False), evidence)
+    verdict = judge_task(Evidence(30, 1, record=parse_record(record)), packers, default_end)
     assert (verdict and [each.reason or each.state for each in verdict.attempts]) == expected
     assert not verdict or verdict.settled == verdict.current.end_is_known
 
@@ -51,7 +51,7 @@ def test_attempts(record, attempts, expected):
 def test_an_interrupted_task_is_not_given_another_packers_end():
     ends = Outcome(1, State.CANCELLED, Reason.BY_ADMIN, ended_at=5), LOST_NODE
     packers = {number: Verdict((end,), confirmed=True, settled=True) for number, end in enumerate(ends)}
-    last_word = left_over(packers, sum_up(packers, 2, WAITING, cancelled=False), Evidence(30, 1))
+    default_end = left_over(packers, sum_up(packers, 2, WAITING, cancelled=False), Evidence(30, 1))
     record = parse_record(STARTED.replace("packer=0", "packer=1"))
-    verdict = judge_task(Evidence(30, 1, record=record), packers, last_word)
+    verdict = judge_task(Evidence(30, 1, record=record), packers, default_end)
     assert [each.reason for each in verdict.attempts] == ["node_failure"]

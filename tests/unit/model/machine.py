@@ -28,6 +28,7 @@ from tests.unit.model.process import Killed, Process
 from tests.unit.model.slurm import LANDING_DELAY, MAX_ARRAY_SIZE, MIN_JOB_AGE, Fault, MemorySlurm
 
 SWEEP = {"matrix": {"N": list(range(MAX_ARRAY_SIZE + 1))}}
+PACKED = SWEEP | {"pack": True, "max_parallel": 2}
 # Each job's fields, where `when` is the end that it needs of the job before it.
 SHAPES = {
     "job": [{}],
@@ -36,6 +37,8 @@ SHAPES = {
     "sweep": [SWEEP],
     "sweep in turns": [SWEEP | {"max_parallel": 1}],
     "sweep in a chain": [{}, SWEEP | {"when": "succeeded"}, {"when": "succeeded"}],
+    "packed sweep": [PACKED],
+    "packed sweep in a chain": [{}, PACKED | {"when": "succeeded"}, {"when": "succeeded"}],
     "child of an earlier run": [{"when": "succeeded"}],
 }
 ENDS_THAT_SATISFY = {
@@ -203,16 +206,24 @@ class GatewayMachine(RuleBasedStateMachine):
 
     @rule()
     def back_up_or_put_back_the_database(self):
-        """A repeat without a key is then a new request, and a job that was still held waits for its user."""
         database, backup = self.root / "state/gateway.db", self.root / "backup"
         if backup.exists():
             backup.replace(database)
-            self.stopped["held"].clear()
-            self.holds_tried |= self.submissions.keys()
-            for submission in self.submissions.values():
-                submission.disturbed = True
+            self.allow_for_a_changed_database()
         elif database.exists():
             shutil.copy(database, backup)
+
+    @rule()
+    def lose_the_database(self):
+        (self.root / "state/gateway.db").unlink(missing_ok=True)
+        self.allow_for_a_changed_database()
+
+    def allow_for_a_changed_database(self):
+        """A repeat without a key is then a new request, and a job that was still held waits for its user."""
+        self.stopped["held"].clear()
+        self.holds_tried |= self.submissions.keys()
+        for submission in self.submissions.values():
+            submission.disturbed = True
 
     @rule(which=PICKS, luck=lucks(8))
     def hold(self, which, luck):

@@ -1,5 +1,6 @@
 """A Slurm in memory. Nothing happens in it until a test calls `schedule`, `finish` or `advance`."""
 
+import json
 import os
 import re
 from collections import deque
@@ -9,6 +10,7 @@ from enum import Enum
 from pathlib import Path
 
 from gateway.errors import SlurmUnavailableError
+from gateway.lifecycle.layout import Layout
 from gateway.slurm.rows import AccountingRow, Node, Partition, QueueRow
 from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, WouldStart
 from gateway.slurm.tools import SlurmRefusedError
@@ -18,6 +20,7 @@ MIN_JOB_AGE = 300
 """For this long the controller remembers a job that has ended."""
 LANDING_DELAY = 100
 MAX_ARRAY_SIZE = 2
+_FINAL = re.compile("ended (exit=0|reason=exit_code)")
 
 
 class Fault(Enum):
@@ -65,10 +68,16 @@ class Job:
     tasks: list[Task]
     parents: list[tuple[str, "Job"]] = field(default_factory=list)
     kill_on_invalid_dependency: bool = True
+    packed_tasks: list[int] = field(default_factory=list)
+    """If its array is one of packers: the sweep's tasks, which they share."""
 
     @property
     def active(self):
         return any(task.active for task in self.tasks)
+
+    @property
+    def is_packed(self):
+        return bool(self.packed_tasks)
 
     def option(self, pattern):
         found = re.search(pattern + r"(\d+)", self.options)
@@ -217,15 +226,25 @@ class MemorySlurm:
         return [(job, task) for job in self.queue.values() for task in job.tasks if task.state == "RUNNING"]
 
     def finish(self, job, task, exit_code):
+        """A packer finishes its task, and goes on to the next."""
+        if job.is_packed:
+            self._end_packed_task(job, task, exit_code)
+            self._take_packed_task(job, task)
+            return
         if task.start_in_books:
-            self._record(
-                job, task, f"ended reason=exit_code exit={exit_code} worker=0" if exit_code else "ended exit=0"
-            )
+            self._record(job, task, _ending(exit_code))
         self._end(task, "FAILED" if exit_code else "COMPLETED", exit_code)
 
     def preempt(self, job, task, *, finishes):
         """With a grace period, in which the program may finish. Slurm requeues it either way."""
-        if finishes:
+        if job.is_packed:
+            if finishes:
+                self._end_packed_task(job, task, 0)
+            else:
+                _record_packed_task(job, task, self._now, "ended reason=preempted next=resume")
+                self.starts.remove(task.start_in_books)
+            self._record(job, task, "ended reason=preempted next=resume")
+        elif finishes:
             self.finish(job, task, 0)
         else:
             self._record(job, task, "ended reason=preempted next=resume")
@@ -288,6 +307,7 @@ class MemorySlurm:
             self._last_id += 1
         slurm_id, kill = str(self._last_id), request.kill_on_invalid_dependency
         job = Job(slurm_id, request.name, request.script, options, folder, int(self._now), tasks, parents, kill)
+        job.packed_tasks = _packed_tasks(folder)
         self.queue[slurm_id] = job
         self._history.append(job)
         return Accepted(slurm_id)
@@ -312,6 +332,8 @@ class MemorySlurm:
     def _cancel(self, job, task):
         if task.start_in_books:
             self._record(job, task, "stopped reason=cancelled")
+            if job.is_packed:
+                _record_packed_task(job, task, self._now, "stopped reason=cancelled")
         task.cancelled_by = os.getuid()
         self._end(task, "CANCELLED")
 
@@ -346,8 +368,32 @@ class MemorySlurm:
             return
         self._record(job, task, f"started nodes=n1 cpus=1 memory_mb=256 time_limit=0 job={job.slurm_id}")
         self._record(job, task, "running")
+        if job.is_packed:
+            self._take_packed_task(job, task)
+            return
         task.start_in_books = Start(job.folder.name, None if task.index is None else int(here.name), self.now())
         self.starts.append(task.start_in_books)
+
+    def _take_packed_task(self, job, packer):
+        """As templates/runtime/pack.sh does. The tasks' records say what is left."""
+        claimed = {each.start_in_books.task for each in job.tasks if each.start_in_books and each.active}
+        records = {index: _text_of(job.folder / f"tasks/{index}/record") for index in job.packed_tasks}
+        left = [index for index, record in records.items() if index not in claimed and not _FINAL.search(record)]
+        if not left:
+            failed = any("reason=exit_code" in record for record in records.values())
+            self._record(job, packer, "left why=done")
+            self._record(job, packer, "ended reason=exit_code exit=1" if failed else "ended exit=0")
+            self._end(packer, "FAILED" if failed else "COMPLETED", int(failed))
+            return
+        packer.start_in_books = Start(job.folder.name, left[0], self.now())
+        self.starts.append(packer.start_in_books)
+        where = f"job={job.slurm_id} packer={packer.index} run={len(packer.earlier) + 1}"
+        _record_packed_task(job, packer, self._now, f"started nodes=n1 cpus=1 memory_mb=256 time_limit=0 {where}")
+
+    def _end_packed_task(self, job, packer, exit_code):
+        _record_packed_task(job, packer, self._now, _ending(exit_code))
+        start, packer.start_in_books = packer.start_in_books, None
+        start.ended, start.state, start.exit_code = self.now(), "failed" if exit_code else "succeeded", exit_code
 
     def holds_claim(self, job):
         """A copy that starts while there is no claim makes it."""
@@ -363,6 +409,26 @@ class MemorySlurm:
         if task.index is not None:
             with (job.folder / "record").open("a") as record:
                 record.write("\n")
+
+
+def _ending(exit_code):
+    return f"ended reason=exit_code exit={exit_code} worker=0" if exit_code else "ended exit=0"
+
+
+def _packed_tasks(folder):
+    if folder is None or not (folder / "job.json").exists():
+        return []
+    job = json.loads((folder / "job.json").read_text())["job"]
+    return Layout(job["arrays"]).tasks() if job["packers"] else []
+
+
+def _record_packed_task(job, packer, now, entry):
+    file = job.folder / f"tasks/{packer.start_in_books.task}/record"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    attempt = (_text_of(file) + f" {entry}").count(" started ")
+    with file.open("a") as record, (job.folder / "record").open("a") as whole:
+        record.write(f"@ {int(now)} {attempt} {entry}\n")
+        whole.write("\n")
 
 
 def _is_ruled_out(job):
@@ -386,6 +452,8 @@ def _tasks_of(request):
 
 
 def _task_folder(job, task):
+    if job.is_packed:
+        return job.folder / f"packers/tasks/{task.index}"
     return job.folder if task.index is None else job.folder / f"tasks/{job.option('GATEWAY_FIRST_TASK=') + task.index}"
 
 
