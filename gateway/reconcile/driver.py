@@ -332,9 +332,7 @@ def _reject_the_rest(session: Session, job: JobRow, refusal: Rejected) -> None:
 def resume(context: Context, run_id: str) -> Obstacle | None:
     """Goes on with a run that was cut short. The caller holds its lock."""
     with context.database.transaction() as session:
-        for file in submissions.record_files(context.config.home, [run_id]):
-            submissions.make_folders(context.config.home, file)
-            file.unlink()
+        submissions.finish_records(context.config.home, run_id)
         run = queries.run_by_id(session, run_id)
         driver = run and Driver(context, session, run)
     return driver.drive() if driver else None

@@ -36,7 +36,7 @@ class Folders(Protocol):
 
     def follow_move(self, session: Session) -> None: ...
 
-    def reindex(self, session: Session, *, missed_changes: bool, is_copy: bool, asked: bool) -> int: ...
+    def reindex(self, session: Session, *, missed_changes: bool, asked: bool) -> int: ...
 
 
 class Database:
@@ -126,6 +126,8 @@ class Database:
         if not self._folders:
             return False
         if (before := _stamp_in(session)) != self._folders.stamp.read():
+            if before and self._folders.stamp.is_out_of_reach():
+                return False  # Jobs can still be shown and cancelled while their folders cannot be read.
             self._reindex(session, self._folders, asked=False)
         elif self._is_first_use:
             self._folders.follow_move(session)
@@ -136,7 +138,7 @@ class Database:
     def _reindex(self, session: Session, folders: Folders, *, asked: bool) -> int:
         folders.follow_move(session)
         stamp = folders.stamp.read() or 0
-        count = folders.reindex(session, missed_changes=_stamp_in(session) < stamp, is_copy=self.is_copy, asked=asked)
+        count = folders.reindex(session, missed_changes=_stamp_in(session) < stamp, asked=asked)
         if self.is_copy:
             _set_stamp(session, stamp)
         elif folders.stamp.path.parent.is_dir():

@@ -15,7 +15,7 @@ from gateway.lifecycle.evidence import Outcome, Verdict
 from gateway.lifecycle.protocol import NO_COPY, WATCH_FOR_SPARES
 from gateway.lifecycle.states import Reason, State
 from gateway.store.folders import JobFolder
-from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, PollRow, RunRow, SubmissionRow, TaskRow
+from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, PollRow, SubmissionRow, TaskRow
 
 
 def known_verdict(job: JobRow, attempts: Sequence[AttemptRow]) -> Verdict:
@@ -33,15 +33,13 @@ def outcome_from(fields: dict[str, Any]) -> Outcome:
     return Outcome(**fields)
 
 
-def add_jobs(session: Session, run: RunRow, rows: Sequence[tuple[JobRow, SubmissionRow]]) -> None:
-    """The run may be there already, if these are retries."""
-    session.merge(run)
-    for job, submission in rows:
-        session.add_all((job, submission, *submission.dependencies()))
-        note(session, job, "created")
-        if job.reused_from:
-            job.sqlmodel_update(reused(job.reused_from, job.created_at))
-            note(session, job, job.state, job.message)
+def add_job(session: Session, job: JobRow, submission: SubmissionRow) -> None:
+    """Indexes a job as its submission's record has it."""
+    session.add_all((job, submission, *submission.dependencies()))
+    note(session, job, "created", at=job.created_at)
+    if job.reused_from:
+        job.sqlmodel_update(reused(job.reused_from, job.created_at))
+        note(session, job, job.state, job.message)
 
 
 def queued(tasks: int) -> dict[str, int]:

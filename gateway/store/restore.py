@@ -16,7 +16,7 @@ from gateway.site.config import Config
 from gateway.store import moves, queries, submissions
 from gateway.store.archive import adopt_matches, saved_outcome
 from gateway.store.folders import FORMAT_VERSION, JobFolder
-from gateway.store.history import queued, reused
+from gateway.store.history import add_job, queued, reused
 from gateway.store.stamp import Stamp
 from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, RunRow, SubmissionRow, Table, TaskRow
 from gateway.util.ids import JOB_ID
@@ -45,43 +45,39 @@ class JobFolders:
     def follow_move(self, session: Session) -> None:
         moves.follow_move(session, self._config)
 
-    def reindex(self, session: Session, *, missed_changes: bool, is_copy: bool, asked: bool) -> int:
+    def reindex(self, session: Session, *, missed_changes: bool, asked: bool) -> int:
         """Returns how many jobs had no row. With `missed_changes`, the database is known to be the older side."""
-        if not is_copy:
-            for file in submissions.record_files(self._config.home):
-                submissions.make_folders(self._config.home, file)
-        count = _index_folders(session, self._config, thorough=asked)
-        if count and not asked:
-            log.warning(
-                "The database was missing or out of date. Restored %s from their folders.", count_of(count, "job")
-            )
-        if missed_changes and not is_copy:
-            _stop_jobs_without_folders(session)
+        known, records = queries.job_ids(session), submissions.record_files(self._config.home)
+        cut_short = set(map(submissions.run_of_record, records))
+        # A record is deleted once its folders are whole, so reading it first misses no job.
+        recorded = [rows for file in records for rows in submissions.read_record(file)]
+        for each in self._read_folders(session, known, thorough=asked):
+            each.run.answered = each.run.id not in cut_short
+            _index_run(session, each.run, each.job)
+            session.add_all([each.job, *each.others])
+        for run, job, submission in recorded:
+            if not session.get(JobRow, job.id):
+                _index_run(session, run, job)
+                add_job(session, job, submission)
+        _carry_out_rejections(session)
+        if missed_changes:
+            _stop_jobs_without_folders(session, but_for=cut_short)
+        if (count := len(queries.job_ids(session) - known)) and not asked:
+            jobs = count_of(count, "job")
+            log.warning("The database was missing or out of date. Restored %s from their folders.", jobs)
         return count
 
-
-def _index_folders(session: Session, config: Config, *, thorough: bool) -> int:
-    """Reads every job of which its folder knows more than the database. Returns how many had no row.
-
-    If `thorough`, it warns of each folder that it cannot read.
-    """
-    known = queries.job_ids(session)
-    behind = {job.id for job in queries.unsettled_jobs(session, None) if _has_later_outcome(job)}
-    folders = (
-        JobFolder(parent / name)
-        for parent, name in job_folders(config)
-        if name in behind or (name not in known and JOB_ID.fullmatch(name))
-    )
-    restored = [job for folder in folders if (job := _read(config, folder, thorough))]
-    queries.forget(session, [each.job.id for each in restored if each.job.id in behind])
-    cut_short = set(map(submissions.run_of_record, submissions.record_files(config.home)))
-    for each in restored:
-        each.run.answered = each.run.id not in cut_short
-        _restore(session, each)
-    _carry_out_rejections(
-        session, {job.run_id for job in queries.jobs_in_state(session, [State.CREATED, State.QUEUED])}
-    )
-    return sum(each.job.id not in known for each in restored)
+    def _read_folders(self, session: Session, known: Collection[str], *, thorough: bool) -> list["Restored"]:
+        """Reads each job of which its folder knows more than the database, and drops its old rows."""
+        behind = {job.id for job in queries.unsettled_jobs(session, None) if _has_later_outcome(job)}
+        folders = (
+            JobFolder(parent / name)
+            for parent, name in reversed(list(job_folders(self._config)))  # The site's folder for jobs wins.
+            if name in behind or (name not in known and JOB_ID.fullmatch(name))
+        )
+        found = {each.job.id: each for folder in folders if (each := _read(self._config, folder, thorough))}
+        queries.forget(session, behind & found.keys())
+        return [job for job_id, job in found.items() if job_id in behind or job_id not in known]
 
 
 def _has_later_outcome(job: JobRow) -> bool:
@@ -89,7 +85,8 @@ def _has_later_outcome(job: JobRow) -> bool:
     return revision > job.revision
 
 
-def _carry_out_rejections(session: Session, run_ids: Collection[str]) -> None:
+def _carry_out_rejections(session: Session) -> None:
+    run_ids = {job.run_id for job in queries.jobs_in_state(session, [State.CREATED, State.QUEUED])}
     for jobs in queries.jobs_of_runs(session, run_ids).values():
         messages = submissions.rejections_among(jobs)
         for job in jobs:
@@ -97,9 +94,9 @@ def _carry_out_rejections(session: Session, run_ids: Collection[str]) -> None:
                 submissions.reject(session, job, messages[job.id], in_doubt=True)
 
 
-def _stop_jobs_without_folders(session: Session) -> None:
+def _stop_jobs_without_folders(session: Session, *, but_for: Collection[str]) -> None:
     for job in queries.jobs_in_state(session, [State.CREATED]):
-        if JobFolder(Path(job.folder)).is_gone:
+        if job.run_id not in but_for and JobFolder(Path(job.folder)).is_gone:
             job.why_ruled_out = _MAY_HAVE_RUN
 
 
@@ -170,14 +167,12 @@ def _follow_home(submission: SubmissionRow, old: Path, new: Path) -> None:
         submission.image_path, submission.snapshot = moved(submission.image_path), moved(submission.snapshot)
 
 
-def _restore(session: Session, restored: Restored) -> None:
-    job, key = restored.job, restored.run.key
-    if session.get(JobRow, job.id):
-        return
-    if not (run := session.get(RunRow, job.run_id)):
-        run = restored.run
-        run.key = None
-    session.add_all([run, job, *restored.others])
+def _index_run(session: Session, saved: RunRow, job: JobRow) -> None:
+    """Each job has a copy of its run, and a retry's copy may have taken the key back."""
+    key = saved.key
+    if not (run := session.get(RunRow, saved.id)):
+        run, saved.key = saved, None
+        session.add(run)
     if key and key != run.key:
         _give_key(session, run, key, job.created_at)
 

@@ -21,6 +21,14 @@ class Stamp:
         except (OSError, ValueError):
             return None
 
+    def is_out_of_reach(self) -> bool:
+        """Says whether its file system fails, or forbids a look."""
+        try:
+            self.path.lstat()
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)
+        return False
+
     def write(self, count: int) -> None:
         """Overwrites it in place, which needs no free block or inode."""
         with self._opened(os.O_WRONLY | os.O_CREAT) as descriptor:

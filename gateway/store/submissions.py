@@ -5,7 +5,7 @@ The record holds all its jobs. It is kept until each has its folder, so that a k
 
 import json
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -43,15 +43,22 @@ def write_record(file: Path, run: RunRow, rows: Rows) -> None:
     write_whole(file, json.dumps({"run": run.to_dict(), "jobs": jobs}))
 
 
-def make_folders(home: Path, file: Path) -> None:
-    """Makes those folders of a record that its own command has not made."""
+def read_record(file: Path) -> Iterator[tuple[RunRow, JobRow, SubmissionRow]]:
     try:
         record = json.loads(file.read_text())
     except (FileNotFoundError, ValueError):  # Its command has just finished, or a crash has left it empty.
         return
     for job, submission in record["jobs"]:
         if Path(job["folder"]).parent.is_dir():  # Otherwise the home has moved since.
-            write_folder(home, RunRow(**record["run"]), JobRow(**job), SubmissionRow(**submission))
+            yield RunRow(**record["run"]), JobRow(**job), SubmissionRow(**submission)
+
+
+def finish_records(home: Path, run_id: str) -> None:
+    """Makes the folders that a killed command has not made. The caller holds the run's lock."""
+    for file in record_files(home, [run_id]):
+        for rows in read_record(file):
+            write_folder(home, *rows)
+        file.unlink(missing_ok=True)
 
 
 def write_rejection(first: JobRow, messages: Mapping[str, str]) -> None:

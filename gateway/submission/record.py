@@ -202,10 +202,12 @@ def _record(context: Context, run: RunRow, rows: Rows, prepared: Sequence[Prepar
                 _refuse_if_pruned(prepared)
                 context.database.advance_stamp(session)
                 write_record(record, run, rows)
-                history.add_jobs(session, run, rows)
+                session.merge(run)  # It is there already, if these are retries.
+                for job, submission in rows:
+                    history.add_job(session, job, submission)
                 driver = Driver(context, session, run, just_recorded=set(job_ids))
             _write_folders(context, run, rows)
-            record.unlink()
+            record.unlink(missing_ok=True)
     except StorageError:
         # While this command was suspended, another may have found the record and gone on with it.
         if not any(os.path.lexists(JobFolder(Path(job.folder)).claim_link()) for job, _ in rows):

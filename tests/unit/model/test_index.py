@@ -72,6 +72,14 @@ def test_a_stamp_that_is_a_link_is_not_followed_and_hides_no_job(machine):
     assert (len(machine.report()), target.read_bytes()) == (2, before)
 
 
+def test_jobs_are_shown_while_their_folders_are_out_of_reach(machine, monkeypatch):
+    job = submit(machine, "job")
+    (jobs := machine.root / "state/jobs").rename(machine.root / "away")
+    jobs.touch()
+    monkeypatch.setattr(restore, "job_folders", lambda _: pytest.fail("The folders were listed."))
+    assert [each.id for each in machine.process.run(lambda gateway: gateway.list())] == [job.id]
+
+
 @pytest.mark.parametrize("faults", [(), (Fault.NONE, Fault.REJECTED, Fault.REJECTED)], ids=["accepted", "rejected"])
 def test_a_keyed_run_starts_whole_and_once_through_a_kill_and_a_lost_database(faults):
     for kill_at in itertools.count(0, 2):

@@ -23,7 +23,7 @@ def schedule():
 
 
 def test_random_schedules_keep_the_promise():
-    totals = run_schedules(25, seed_number=0, shrink=False)
+    totals = run_schedules(25, seed_number=1, shrink=False)
     assert totals["schedules"] >= 25
     assert min(totals["starts"], totals["kills"]) > 10
 
