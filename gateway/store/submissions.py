@@ -43,6 +43,12 @@ def write_record(file: Path, run: RunRow, rows: Rows) -> None:
     write_whole(file, json.dumps({"run": run.to_dict(), "jobs": jobs}))
 
 
+def index_record(session: Session, run: RunRow, rows: Rows) -> None:
+    session.merge(run)  # It is there already, if these are retries.
+    for job, submission in rows:
+        history.add_job(session, job, submission)
+
+
 def read_record(file: Path) -> Iterator[tuple[RunRow, JobRow, SubmissionRow]]:
     try:
         record = json.loads(file.read_text())

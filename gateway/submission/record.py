@@ -35,7 +35,7 @@ from gateway.store.archive import write_folder
 from gateway.store.folders import JobFolder
 from gateway.store.log_folders import unpublish
 from gateway.store.reuse_notes import write_notes
-from gateway.store.submissions import Rows, record_file, write_record
+from gateway.store.submissions import Rows, index_record, record_file, write_record
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.submission import idempotency
 from gateway.submission.budgets import account_variable
@@ -202,9 +202,7 @@ def _record(context: Context, run: RunRow, rows: Rows, prepared: Sequence[Prepar
                 _refuse_if_pruned(prepared)
                 context.database.advance_stamp(session)
                 write_record(record, run, rows)
-                session.merge(run)  # It is there already, if these are retries.
-                for job, submission in rows:
-                    history.add_job(session, job, submission)
+                index_record(session, run, rows)
                 driver = Driver(context, session, run, just_recorded=set(job_ids))
             _write_folders(context, run, rows)
             record.unlink(missing_ok=True)
