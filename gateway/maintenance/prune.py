@@ -14,11 +14,12 @@ from gateway.lifecycle.states import State
 from gateway.reconcile.refresh import Ask, refresh
 from gateway.reporting.details import summaries
 from gateway.results import Job
-from gateway.store import history, queries
+from gateway.store import history, queries, submissions
 from gateway.store.database import Session
-from gateway.store.folders import JobFolder, log_files, note_prune, project_lock, remove_tree, remove_unused_runtimes
+from gateway.store.folders import JobFolder, log_files, project_lock, remove_tree, remove_unused_runtimes
 from gateway.store.log_folders import log_folders, unpublish
 from gateway.store.queries import in_batches
+from gateway.store.removal import kept_runs, removal_lock
 from gateway.store.restore import job_folders
 from gateway.store.snapshots import Snapshot
 from gateway.store.tables import JobRow
@@ -42,7 +43,7 @@ def prune(context: Context, older_than: float, *, dry_run: bool) -> list[Job]:
         jobs = _prunable(judged, cutoff)
     if not dry_run:
         runs = in_batches(dict.fromkeys(job.run_id for job in jobs))
-        choices = (partial(queries.prunable_jobs, ended_before=cutoff, runs=batch) for batch in runs)
+        choices = (partial(_prunable_among, judged, cutoff, batch) for batch in runs)
         jobs = [job for choose in choices for job in _remove(context, judged, choose)]
         _empty_bin(context)  # Of a prune that was killed.
         remove_unused_runtimes(context.config.jobs_dir)
@@ -54,7 +55,7 @@ def prune(context: Context, older_than: float, *, dry_run: bool) -> list[Job]:
 
 
 def remove(context: Context, job_ids: Sequence[str], *, dry_run: bool = False) -> list[Job]:
-    """Each with its other tries, which share files with it."""
+    """Removes each job with its other tries, which share files with it."""
     if trouble := refresh(context, job_ids, Ask.NOW):
         raise SlurmUnavailableError(f"{trouble}\nNothing was removed, since a job may be active again.")
 
@@ -62,7 +63,10 @@ def remove(context: Context, job_ids: Sequence[str], *, dry_run: bool = False) -
         tries = {
             each.id: each for job in queries.jobs_by_id(session, job_ids) for each in queries.tries_of(session, job)
         }
+        kept = kept_runs(context.database)
         for job in tries.values():
+            if job.run_id in kept:
+                raise GatewayError(f"Nothing was removed, since {job.run_id} is being retried. Wait for that to end.")
             if not State(job.state).ended:
                 raise GatewayError(f'{job.id} is {job.state}. End it first, with "gateway cancel".')
             if job.watch_until:
@@ -84,8 +88,7 @@ def remove(context: Context, job_ids: Sequence[str], *, dry_run: bool = False) -
 
 
 def _prunable(context: Context, cutoff: float) -> list[JobRow]:
-    """Jobs that ended before then, of runs that are wholly over."""
-    context.restore_missing()
+    """Returns the jobs that ended before then, of runs that are wholly over."""
     # Those that nobody has seen end, and those that Slurm has requeued after their end.
     old = [job.id for job in _old_jobs(context, cutoff)]
     if (trouble := refresh(context, old, Ask.NOW)) and old:
@@ -98,10 +101,21 @@ def _old_jobs(context: Context, cutoff: float) -> list[JobRow]:
         return queries.prunable_jobs(session, cutoff)
 
 
+def _prunable_among(context: Context, cutoff: float, runs: Sequence[str], session: Session) -> list[JobRow]:
+    return queries.prunable_jobs(session, cutoff, runs, kept_runs(context.database))
+
+
 def _remove(context: Context, judged: Context, choose: Callable[[Session], list[JobRow]]) -> list[JobRow]:
+    with removal_lock(judged.database):
+        return _remove_chosen(context, judged, choose)
+
+
+def _remove_chosen(context: Context, judged: Context, choose: Callable[[Session], list[JobRow]]) -> list[JobRow]:
     """A folder goes in one move, so no job ever reads half of it. A retry that has come meanwhile keeps its run."""
     with judged.database.transaction() as session:
         jobs = choose(session)
+        for file in submissions.record_files(context.config.home, {job.run_id for job in jobs}):
+            file.unlink(missing_ok=True)
         folders = [_own_folder(context, job) for job in jobs]
         for folder in folders:
             _put_in_bin(folder)
@@ -112,8 +126,6 @@ def _remove(context: Context, judged: Context, choose: Callable[[Session], list[
         if folder == Path(job.folder) or not Path(job.folder).exists():
             unpublish(job)
         remove_tree(folder.with_name(_BIN + folder.name))
-    with suppress(OSError):
-        note_prune(context.config.home, max((job.created_at for job in jobs), default=0))
     if judged is not context:
         _forget(judged, job_ids, snapshots)
     try:

@@ -77,7 +77,7 @@ def _refresh(context: Context, focus: Collection[str], ask: Ask, max_age: float,
         with context.database.transaction() as session:
             jobs, poll = _jobs_to_judge(session, cluster, focus), queries.last_poll(session, cluster)
         interval = max(max_age, context.config.site.slurm.min_poll_interval)
-        if not any(_is_open(job, began) or _wanted(job, ask, focus) for job in jobs):
+        if not _needs_slurm(jobs, ask, focus):
             judge_all(context, jobs, {})
             return None
         if poll and ask is not Ask.NOW and _is_recent(poll, began, interval):
@@ -88,6 +88,17 @@ def _refresh(context: Context, focus: Collection[str], ask: Ask, max_age: float,
     if not (trouble or context.database.is_copy) and any(job.state == State.CREATED for job in jobs):
         catch_up(context, held_back=held_back)
     return trouble
+
+
+def jobs_if_slurm_is_needless(session: Session, cluster: str, focus: Collection[str], ask: Ask) -> list[JobRow]:
+    """Returns the jobs that `refresh` would judge by their own records alone, or none if it would ask Slurm."""
+    jobs = _jobs_to_judge(session, cluster, focus)
+    return [] if _needs_slurm(jobs, ask, focus) else jobs
+
+
+def _needs_slurm(jobs: Sequence[JobRow], ask: Ask, focus: Collection[str]) -> bool:
+    now = time.time()
+    return any(_is_open(job, now) or _wanted(job, ask, focus) for job in jobs)
 
 
 def _jobs_to_judge(session: Session, cluster: str | None, focus: Collection[str]) -> list[JobRow]:
@@ -130,9 +141,9 @@ def _poll_slurm(context: Context, jobs: list[JobRow]) -> str | None:
         _cancel_unwanted(context, routed_to, survey, group + unclaimed)
         survey.ask_accounting(slurm, [job for job in group if not job.settled])
         survey.ask_about_limits(slurm, group)
-    ruled_out_before = {job.id for job in jobs if job.doomed}
+    ruled_out_before = {job.id for job in jobs if job.why_ruled_out}
     judge_all(context, jobs, surveys)
-    if ruled_out := [job for job in jobs if job.doomed and job.id not in ruled_out_before]:
+    if ruled_out := [job for job in jobs if job.why_ruled_out and job.id not in ruled_out_before]:
         for routed_to, survey in surveys.items():
             _cancel_unwanted(context, routed_to, survey, [job for job in ruled_out if job.routed_to == routed_to])
         judge_all(context, context.load(job.id for job in ruled_out), surveys)
@@ -144,13 +155,25 @@ def _poll_slurm(context: Context, jobs: list[JobRow]) -> str | None:
 
 def _with_marked_cancels(context: Context, jobs: list[JobRow]) -> list[JobRow]:
     """A cancel that was killed, or could not write the database, has left its mark in the job's folder."""
-    active = (job for job in jobs if not (job.cancel_requested or State(job.state).ended))
-    if not (marked := [job.id for job in active if JobFolder(Path(job.folder)).is_marked("cancelled")]):
+    active = [job for job in jobs if not (job.cancel_requested or State(job.state).ended)]
+    marked = [job.id for job in active if JobFolder(Path(job.folder)).is_marked("cancelled")]
+    tasks = {job.id: found for job in active if job.layout.is_sweep and (found := _newly_marked_tasks(job))}
+    if not (marked or tasks):
         return jobs
     with context.database.transaction() as session:
+        for job in queries.jobs_by_id(session, tasks):
+            history.request_cancel_of_tasks(session, job, tasks[job.id])
         for job in queries.jobs_by_id(session, marked):
             history.request_cancel(session, job)
     return context.load(job.id for job in jobs)
+
+
+def _newly_marked_tasks(job: JobRow) -> list[int]:
+    folder = JobFolder(Path(job.folder))
+    if not folder.is_marked("tasks-cancelled"):
+        return []
+    others = folder.started_tasks() & set(job.layout.tasks()) - set(job.cancelled_tasks)
+    return sorted(index for index in others if folder.task(index).is_marked("cancelled"))
 
 
 def _come_back_to_life(context: Context, survey: Survey, seen: Collection[str]) -> list[JobRow]:
@@ -182,7 +205,7 @@ def _unwanted_in(job: JobRow, row: QueueRow) -> list[str]:
         # A copy of a part that has no claim may yet be adopted.
         claimed = row.name == part_name(job.id, part := part_number(row.name)) and part < len(job.claims)
         return [row.slurm_id] if claimed or State(job.state).ended else []
-    if job.cancel_requested or job.doomed:
+    if job.cancel_requested or job.why_ruled_out:
         return [row.slurm_id]
     if not job.cancelled_tasks or job.layout.is_packed:  # A packer watches for the mark in the task's folder.
         return []

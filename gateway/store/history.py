@@ -14,9 +14,8 @@ from sqlmodel import Session, select
 from gateway.lifecycle.evidence import Outcome, Verdict
 from gateway.lifecycle.protocol import NO_COPY, WATCH_FOR_SPARES
 from gateway.lifecycle.states import Reason, State
-from gateway.store.archive import saved_outcome
 from gateway.store.folders import JobFolder
-from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, PollRow, RunRow, SubmissionRow, TaskRow
+from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, PollRow, SubmissionRow, TaskRow
 
 
 def known_verdict(job: JobRow, attempts: Sequence[AttemptRow]) -> Verdict:
@@ -34,15 +33,13 @@ def outcome_from(fields: dict[str, Any]) -> Outcome:
     return Outcome(**fields)
 
 
-def add_jobs(session: Session, run: RunRow, rows: Sequence[tuple[JobRow, SubmissionRow]]) -> None:
-    """The run may be there already, if these are retries."""
-    session.merge(run)
-    for job, submission in rows:
-        session.add_all((job, submission, *submission.dependencies()))
-        note(session, job, "created")
-        if job.reused_from:
-            job.sqlmodel_update(reused(job.reused_from, job.created_at))
-            note(session, job, job.state, job.message)
+def add_job(session: Session, job: JobRow, submission: SubmissionRow) -> None:
+    """Indexes a job as its submission's record has it."""
+    session.add_all((job, submission, *submission.dependencies()))
+    note(session, job, "created", at=job.created_at)
+    if job.reused_from:
+        job.sqlmodel_update(reused(job.reused_from, job.created_at))
+        note(session, job, job.state, job.message)
 
 
 def queued(tasks: int) -> dict[str, int]:
@@ -81,17 +78,8 @@ def end_unrun(session: Session, job: JobRow, state: State, reason: Reason, messa
     note(session, job, state, message)
 
 
-def adopt_unrun_end(session: Session, job: JobRow) -> None:
-    """An older database that was put back may not know that a job has ended without Slurm. Its folder does."""
-    saved = saved_outcome(JobFolder(Path(job.folder))).get("job") if job.state == State.CREATED else None
-    if saved and saved["slurm_job_id"] is None:
-        job.watch_until = time.time() + WATCH_FOR_SPARES
-        end_unrun(session, job, State(saved["state"]), Reason(saved["reason"]), saved["message"])
-
-
 def request_cancel(session: Session, job: JobRow) -> None:
     """A job that Slurm does not have yet ends here."""
-    adopt_unrun_end(session, job)
     if job.cancel_requested or (State(job.state).ended and job.state != State.LOST):
         return
     job.cancel_requested = True
@@ -100,9 +88,14 @@ def request_cancel(session: Session, job: JobRow) -> None:
         folder = JobFolder(Path(job.folder))
         with suppress(OSError):  # The mark in its folder then stands for the claim.
             folder.claim(NO_COPY)
-        if (folder.claimed() or NO_COPY) == NO_COPY:
+        if (folder.claimed() or NO_COPY).is_no_copy:
             job.watch_until = time.time() + WATCH_FOR_SPARES if job.in_doubt else None
             end_unrun(session, job, State.CANCELLED, Reason.BY_USER, "Cancelled by you.")
+
+
+def request_cancel_of_tasks(session: Session, job: JobRow, tasks: Sequence[int]) -> None:
+    job.cancelled_tasks = sorted({*job.cancelled_tasks, *tasks})
+    note(session, job, "cancel_requested", f"Tasks {', '.join(map(str, tasks[:20]))}.")
 
 
 def apply_verdict(session: Session, job: JobRow, stored: Sequence[AttemptRow], verdict: Verdict) -> None:

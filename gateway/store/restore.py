@@ -1,52 +1,103 @@
-"""Reads jobs back from their folders, where the database has lost them."""
+"""Brings the database up to the job folders, where it is new, older than they are, or was killed while it wrote."""
 
 import json
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sqlmodel import Session
+
 from gateway.lifecycle.protocol import NO_COPY
 from gateway.lifecycle.states import Reason, State
 from gateway.site.config import Config
-from gateway.store import queries
+from gateway.store import moves, queries, submissions
 from gateway.store.archive import adopt_matches, saved_outcome
-from gateway.store.database import Database, Session
 from gateway.store.folders import FORMAT_VERSION, JobFolder
-from gateway.store.history import queued, reused
+from gateway.store.history import add_job, queued, reused
+from gateway.store.stamp import Stamp
 from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, RunRow, SubmissionRow, Table, TaskRow
 from gateway.util.ids import JOB_ID
 from gateway.util.units import count_of
 
 log = logging.getLogger("gateway")
 
+_MAY_HAVE_RUN = (
+    'Its folder is gone, so it may have run and been pruned before this database was put back. See "gateway retry".'
+)
+
 
 def job_folders(config: Config) -> Iterator[tuple[Path, str]]:
-    """The parent and the name of each."""
+    """Yields the parent and the name of each."""
     for parent in dict.fromkeys((config.jobs_dir, config.home / "jobs")):
         yield from ((parent, name) for name in (os.listdir(parent) if parent.is_dir() else ()))
 
 
-def restore_missing(database: Database, config: Config, *, thorough: bool = False) -> int:
-    """Adds every job that has a folder and no row, as after an older database was put back. Returns how many.
+class JobFolders:
+    """The folders of one home's jobs, as the database sees them."""
 
-    Unless `thorough`, it says what it restored, and passes over a folder that it cannot read.
-    """
-    # Folders first: a new job has its row before its folder, and a pruned one loses its folder before its row.
-    listed = list(job_folders(config))
-    with database.transaction() as session:
-        known = queries.job_ids(session)
-    unknown = (JobFolder(parent / name) for parent, name in listed if name not in known and JOB_ID.fullmatch(name))
-    restored = [job for folder in unknown if (job := _read(config, folder, thorough))]
-    for batch in queries.in_batches(restored):
-        with database.transaction() as session:
-            for each in batch:
-                _restore(session, each)
-    if restored and not thorough:
-        log.warning("%s lacked %s, now restored from the job folders.", database.path, count_of(len(restored), "job"))
-    return len(restored)
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.stamp = Stamp(config.jobs_dir, config.home)
+
+    def follow_move(self, session: Session) -> None:
+        moves.follow_move(session, self._config)
+
+    def reindex(self, session: Session, *, missed_changes: bool, asked: bool) -> int:
+        """Returns how many jobs had no row. With `missed_changes`, the database is known to be the older side."""
+        known, records = queries.job_ids(session), submissions.record_files(self._config.home)
+        cut_short = set(map(submissions.run_of_record, records))
+        # A record is deleted once its folders are whole, so reading it first misses no job.
+        recorded = [rows for file in records for rows in submissions.read_record(file)]
+        for each in self._read_folders(session, known, thorough=asked):
+            each.run.answered = each.run.id not in cut_short
+            _index_run(session, each.run, each.job)
+            session.add_all([each.job, *each.others])
+        for run, job, submission in recorded:
+            if not session.get(JobRow, job.id):
+                _index_run(session, run, job)
+                add_job(session, job, submission)
+        _carry_out_rejections(session)
+        if missed_changes:
+            _stop_jobs_without_folders(session, but_for=cut_short)
+        if (count := len(queries.job_ids(session) - known)) and not asked:
+            jobs = count_of(count, "job")
+            log.warning("The database was missing or out of date. Restored %s from their folders.", jobs)
+        return count
+
+    def _read_folders(self, session: Session, known: Collection[str], *, thorough: bool) -> list["Restored"]:
+        """Reads each job of which its folder knows more than the database, and drops its old rows."""
+        behind = {job.id for job in queries.unsettled_jobs(session, None) if _has_later_outcome(job)}
+        folders = (
+            JobFolder(parent / name)
+            for parent, name in reversed(list(job_folders(self._config)))  # The site's folder for jobs wins.
+            if name in behind or (name not in known and JOB_ID.fullmatch(name))
+        )
+        found = {each.job.id: each for folder in folders if (each := _read(self._config, folder, thorough))}
+        queries.forget(session, behind & found.keys())
+        return [job for job_id, job in found.items() if job_id in behind or job_id not in known]
+
+
+def _has_later_outcome(job: JobRow) -> bool:
+    revision: int = saved_outcome(JobFolder(Path(job.folder))).get("job", {}).get("revision", 0)
+    return revision > job.revision
+
+
+def _carry_out_rejections(session: Session) -> None:
+    run_ids = {job.run_id for job in queries.jobs_in_state(session, [State.CREATED, State.QUEUED])}
+    for jobs in queries.jobs_of_runs(session, run_ids).values():
+        messages = submissions.rejections_among(jobs)
+        for job in jobs:
+            if job.id in messages and not State(job.state).ended:
+                submissions.reject(session, job, messages[job.id], in_doubt=True)
+
+
+def _stop_jobs_without_folders(session: Session, *, but_for: Collection[str]) -> None:
+    for job in queries.jobs_in_state(session, [State.CREATED]):
+        if job.run_id not in but_for and JobFolder(Path(job.folder)).is_gone:
+            job.why_ruled_out = _MAY_HAVE_RUN
 
 
 def _read(config: Config, folder: JobFolder, thorough: bool) -> "Restored | None":
@@ -83,6 +134,7 @@ def read_folder(folder: JobFolder) -> Restored:
         {"state_changed_at": fixed["created_at"], **fixed, **outcome.get("job", {}), "folder": str(folder.path)}
     )
     job.apply_cuts(folder.claims())
+    job.why_ruled_out = job.why_ruled_out or outcome.get("job", {}).get("doomed")  # Its name before format 3.
     if not outcome.get("job"):
         job.sqlmodel_update(_unfinished(folder, job))
     # Only a job that has yet to be submitted needs its script.
@@ -101,7 +153,7 @@ def read_folder(folder: JobFolder) -> Restored:
         *(PackerRow(job_id=job.id, number=int(at), verdict=text) for at, text in outcome.get("packers", {}).items()),
         *(EventRow.model_validate(row) for row in events),
     ]
-    return Restored(Path(manifest["home"]), RunRow.model_validate({**manifest["run"], "answered": True}), job, others)
+    return Restored(Path(manifest["home"]), RunRow.model_validate(manifest["run"]), job, others)
 
 
 def _follow_home(submission: SubmissionRow, old: Path, new: Path) -> None:
@@ -115,14 +167,12 @@ def _follow_home(submission: SubmissionRow, old: Path, new: Path) -> None:
         submission.image_path, submission.snapshot = moved(submission.image_path), moved(submission.snapshot)
 
 
-def _restore(session: Session, restored: Restored) -> None:
-    job, key = restored.job, restored.run.key
-    if session.get(JobRow, job.id):
-        return
-    if not (run := session.get(RunRow, job.run_id)):
-        run = restored.run
-        run.key = None
-    session.add_all([run, job, *restored.others])
+def _index_run(session: Session, saved: RunRow, job: JobRow) -> None:
+    """Each job has a copy of its run, and a retry's copy may have taken the key back."""
+    key = saved.key
+    if not (run := session.get(RunRow, saved.id)):
+        run, saved.key = saved, None
+        session.add(run)
     if key and key != run.key:
         _give_key(session, run, key, job.created_at)
 
