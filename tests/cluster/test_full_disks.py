@@ -42,6 +42,7 @@ def test_a_full_disk_leaves_no_half_made_job(alice, full, free_bytes):
 
 
 @pytest.mark.parametrize("lack", ["blocks", "inodes"])
+@pytest.mark.pulls
 def test_with_no_room_jobs_are_shown_stopped_and_pruned(alice, lack):
     with faults.small_disk(alice, alice.home) as fill:
         job_id = submit(alice, **IN_AN_HOUR)

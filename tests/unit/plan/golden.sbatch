@@ -29,7 +29,6 @@ contained=yes
 apptainer=''
 needs=(/test/work)
 targets=(/data)
-replaced=()
 workdir=/data
 variables=('TAG=it'"'"'s 007')
 gpus=2
@@ -41,7 +40,7 @@ command=(
   'for _shell in bash /bin/bash /bin/sh; do command -v $_shell >/dev/null && exec $_shell -c "$0"; done'
   'python train.py --tag "$TAG"'
 )
-gw_settings='job_id job_name folder logs workers processes time_limit disk_mb shm_mb scratch_root contained apptainer needs targets replaced workdir variables gpus gpu_type torchrun_processes command'
+gw_settings='job_id job_name folder logs workers processes time_limit disk_mb shm_mb scratch_root contained apptainer needs targets workdir variables gpus gpu_type torchrun_processes command'
 
 # Runs first, on every node.
 setup() {

@@ -81,11 +81,6 @@ def test_site_overrides_one_block(render, site_template):
     assert lines[-1] == 'main "$@"'
 
 
-def test_a_template_sees_which_of_the_jobs_own_folders_a_mount_replaces(render, site_template):
-    site_template.write_text("{{ settings['replaced'] }}")
-    assert render("mounts: ['.:/tmp', '.:/data']") == "['/tmp']"
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [("\n{% blok %}", "job.sh.j2:2: .* Fix the template"), ("{{ nope }}", "job.sh.j2: 'nope' is undefined")],
