@@ -55,10 +55,20 @@ class TestWithABudget:
         set_budget(alice, account, 100)
         visit(page, "/new")
         page.get_by_text("Scheduling").click()
-        for label, text in {"Name": "a", "Image": "localhost:1/none", "Command": "true", "Time limit": "1h"}.items():
+        for label, text in {"Name": "a", "Image": "localhost:1/none", "Command": "true"}.items():
             field(page, label).fill(text)
+        held = []
+        page.route("**/new/preview", lambda route: held.append(route))
+        with page.expect_request(lambda request: "timeout=1h" in (request.post_data or "")):
+            field(page, "Time limit").fill("1h")
         button(page, "Submit job").click()
         expect(page.locator("#error-image")).to_contain_text("localhost:1/none")
+        # A preview that was asked for earlier knows nothing of the refusal.
+        with page.expect_request_finished(lambda request: request == held[-1].request):
+            held[-1].continue_()
+        page.unroute("**/new/preview")
+        page.evaluate("new Promise(requestAnimationFrame)")
+        assert "localhost:1/none" in page.locator("#error-image").inner_text()
         expect(page.locator("#error-image")).to_be_in_viewport()
 
         page.get_by_text("Scheduling").click()

@@ -66,8 +66,14 @@ on("pointerdown", () => (pressing = true));
 for (const name of ["pointerup", "pointercancel", "contextmenu", "change"]) on(name, () => (pressing = false));
 const isBusy = () => pressing || document.querySelector("[role=search].htmx-request");
 
+// The events of a part that has left the page do not reach the document, so the part itself drops a late answer.
+function dropIfGone(event) {
+  if (!event.currentTarget.isConnected) event.detail.shouldSwap = false;
+}
+
 on("htmx:beforeRequest", (event) => {
   if (isPoll(event) && document.hidden) event.preventDefault();
+  event.detail.target.addEventListener("htmx:beforeSwap", dropIfGone);
 });
 on("htmx:sendError", () => tell(NO_ANSWER));
 
@@ -89,7 +95,7 @@ on("htmx:beforeSwap", (event) => {
   const isPage = xhr.getResponseHeader("content-type")?.startsWith("text/html");
   const failedPart = target.id !== "page" && xhr.status >= 400;
   tell(!isPage ? xhr.responseText : failedPart ? "This page could not be updated. Reload it to see why." : "");
-  event.detail.shouldSwap = isPage && !failedPart && target.isConnected && !(isPoll(event) && isBusy());
+  event.detail.shouldSwap = isPage && !failedPart && !(isPoll(event) && isBusy());
   if (isPoll(event)) keepPlace(target);
   restore = target.id === "preview" ? [...target.querySelectorAll("details[id]")].map(({ id, open }) => ({ id, open })) : [];
 });
