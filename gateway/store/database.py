@@ -33,6 +33,8 @@ class Folders(Protocol):
     """The job folders that a database indexes."""
 
     stamp: Stamp
+    unread: set[Path]
+    """Those that could not be read at the last look, but may be later."""
 
     def follow_move(self, session: Session) -> None: ...
 
@@ -102,7 +104,8 @@ class Database:
         if self._folders and not self.is_copy:
             before = _stamp_in(session)
             count = max(before, self._folders.stamp.read() or 0) + 1
-            _set_stamp(session, count)  # On a full disk this fails, before the two can differ.
+            # On a full disk this fails, before the two can differ. They must differ while a folder is unread.
+            _set_stamp(session, count + bool(self._folders.unread))
             try:
                 self._folders.stamp.write(count)
             except OSError:

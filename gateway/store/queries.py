@@ -68,6 +68,12 @@ def unsettled_jobs(session: Session, cluster: str | None) -> list[JobRow]:
     return sorted(jobs, key=lambda job: (job.created_at, job.position))
 
 
+def revisions(session: Session, *, settled_too: bool) -> Iterable[tuple[str, str, int]]:
+    """Returns each job's id, folder and revision."""
+    jobs = select(JobRow.id, JobRow.folder, JobRow.revision)
+    return session.exec(jobs if settled_too else jobs.where(text("settled = 0")))
+
+
 def jobs_of_run(session: Session, run_id: str) -> list[JobRow]:
     return jobs_where(session, JobRow.run_id == run_id)
 

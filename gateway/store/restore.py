@@ -41,6 +41,7 @@ class JobFolders:
     def __init__(self, config: Config) -> None:
         self._config = config
         self.stamp = Stamp(config.jobs_dir, config.home)
+        self.unread: set[Path] = set()
 
     def follow_move(self, session: Session) -> None:
         moves.follow_move(session, self._config)
@@ -51,7 +52,9 @@ class JobFolders:
         cut_short = set(map(submissions.run_of_record, records))
         # A record is deleted once its folders are whole, so reading it first misses no job.
         recorded = [rows for file in records for rows in submissions.read_record(file)]
-        for each in self._read_folders(session, known, thorough=asked):
+        indexed = queries.revisions(session, settled_too=missed_changes or asked)
+        behind = {job_id for job_id, folder, revision in indexed if _saved_revision(folder) > revision}
+        for each in self._read_folders(session, known, behind, thorough=asked):
             each.run.answered = each.run.id not in cut_short
             _index_run(session, each.run, each.job)
             session.add_all([each.job, *each.others])
@@ -62,27 +65,43 @@ class JobFolders:
         _carry_out_rejections(session)
         if missed_changes:
             _stop_jobs_without_folders(session, but_for=cut_short)
+            _read_holds(session)
         if (count := len(queries.job_ids(session) - known)) and not asked:
             jobs = count_of(count, "job")
             log.warning("The database was missing or out of date. Restored %s from their folders.", jobs)
         return count
 
-    def _read_folders(self, session: Session, known: Collection[str], *, thorough: bool) -> list["Restored"]:
+    def _read_folders(self, session: Session, known: set[str], behind: set[str], *, thorough: bool) -> list["Restored"]:
         """Reads each job of which its folder knows more than the database, and drops its old rows."""
-        behind = {job.id for job in queries.unsettled_jobs(session, None) if _has_later_outcome(job)}
+        reported, self.unread = self.unread, set()
         folders = (
             JobFolder(parent / name)
             for parent, name in reversed(list(job_folders(self._config)))  # The site's folder for jobs wins.
             if name in behind or (name not in known and JOB_ID.fullmatch(name))
         )
-        found = {each.job.id: each for folder in folders if (each := _read(self._config, folder, thorough))}
+        found = {each.job.id: each for folder in folders if (each := self._read(folder, thorough))}
+        for path in sorted(self.unread - reported):
+            log.warning("%s cannot be read, so its job is not listed. Check its permissions.", path)
         queries.forget(session, behind & found.keys())
         return [job for job_id, job in found.items() if job_id in behind or job_id not in known]
 
+    def _read(self, folder: JobFolder, thorough: bool) -> "Restored | None":
+        try:
+            restored = read_folder(folder)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            if _may_pass(error) and _may_be_ours(folder.path):
+                self.unread.add(folder.path)
+            elif os.path.exists(folder.manifest):
+                level = logging.WARNING if thorough else logging.DEBUG
+                log.log(level, "Skipped %s, which cannot be read: %s", folder.path, str(error).partition("\n")[0])
+            return None
+        # Two homes may share the site's folder for jobs.
+        ours = restored.home == self._config.home or folder.path.is_relative_to(self._config.home)
+        return restored if ours or not restored.home.exists() else None
 
-def _has_later_outcome(job: JobRow) -> bool:
-    revision: int = saved_outcome(JobFolder(Path(job.folder))).get("job", {}).get("revision", 0)
-    return revision > job.revision
+
+def _saved_revision(folder: str) -> int:
+    return int(saved_outcome(JobFolder(Path(folder))).get("job", {}).get("revision", 0))
 
 
 def _carry_out_rejections(session: Session) -> None:
@@ -100,18 +119,21 @@ def _stop_jobs_without_folders(session: Session, *, but_for: Collection[str]) ->
             job.why_ruled_out = _MAY_HAVE_RUN
 
 
-def _read(config: Config, folder: JobFolder, thorough: bool) -> "Restored | None":
-    if not os.path.exists(folder.manifest):
-        return None
+def _read_holds(session: Session) -> None:
+    for job in queries.unsettled_jobs(session, None):
+        if os.path.exists((folder := JobFolder(Path(job.folder))).manifest):
+            job.hold_requested = folder.is_marked("held")
+
+
+def _may_pass(error: Exception) -> bool:
+    return isinstance(error, OSError) and not isinstance(error, FileNotFoundError | NotADirectoryError)
+
+
+def _may_be_ours(folder: Path) -> bool:
     try:
-        restored = read_folder(folder)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        level = logging.WARNING if thorough else logging.DEBUG
-        log.log(level, "Skipped %s, which cannot be read: %s", folder.path, str(error).partition("\n")[0])
-        return None
-    # Two homes may share the site's folder for jobs.
-    ours = restored.home == config.home or folder.path.is_relative_to(config.home)
-    return restored if ours or not restored.home.exists() else None
+        return folder.lstat().st_uid == os.getuid()
+    except OSError:
+        return True
 
 
 @dataclass(frozen=True)

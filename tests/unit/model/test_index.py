@@ -1,6 +1,8 @@
 """The database is an index of the job folders: it may be older than they are, lost, or damaged."""
 
+import errno
 import itertools
+import json
 import os
 import sqlite3
 from contextlib import closing
@@ -41,6 +43,43 @@ def test_with_an_older_database_a_parent_that_is_needed_stays(machine):
     machine.back_up_or_put_back_the_database()
     with pytest.raises(GatewayError, match=f"{child.id} may need"):
         machine.process.run(lambda gateway: gateway.remove(parent))
+
+
+def test_a_folder_that_could_not_be_read_is_looked_at_again(machine, monkeypatch, caplog):
+    def fail(folder):
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    job = submit(machine, "first")
+    machine.lose_the_database()
+    with monkeypatch.context() as patch:
+        patch.setattr(restore, "read_folder", fail)
+        other = submit(machine, "second")
+    assert f"{job.id} cannot be read" in caplog.text
+    assert set(machine.report()) == {job.id, other.id}
+
+
+def test_an_older_database_does_not_undo_a_hold(machine):
+    machine.submit("job", False, Luck(None, (Fault.TIMEOUT_BEFORE,) * 3))
+    machine.back_up_or_put_back_the_database()
+    machine.process.run(lambda gateway: gateway.hold("r0a"))
+    machine.back_up_or_put_back_the_database()
+    machine.time_passes([], 100)
+    machine.sync(GOOD_LUCK)
+    assert [job.reason for job, _ in machine.report().values()] == ["held"]
+
+
+def test_an_older_database_takes_a_later_outcome_of_a_job_that_had_settled(machine):
+    job = submit(machine, "job")
+    machine.drain()
+    machine.back_up_or_put_back_the_database()
+    submit(machine, "later")
+    file = machine.root / "state/jobs" / job.id / "outcome.json"
+    outcome = json.loads(file.read_text())
+    assert outcome["job"]["settled"]
+    outcome["job"] |= {"message": "It ran again.", "revision": outcome["job"]["revision"] + 5}
+    file.write_text(json.dumps(outcome))
+    machine.back_up_or_put_back_the_database()
+    assert machine.report()[job.id][0].message == "It ran again."
 
 
 def test_a_database_that_is_current_lists_no_folders(machine, monkeypatch):
