@@ -369,6 +369,8 @@ class GatewayMachine(RuleBasedStateMachine):
         starts = {(start.job_id, start.task): start for start in self.slurm.starts}
         missing = (self.promised | {job_id for job_id, _ in starts}) - reported.keys()
         assert not missing, f"Lost: {missing} are not in the record."
+        last_try = {job.name: job.id for job, _ in sorted(reported.values(), key=lambda each: each[0].created_at)}
+        replaced = reported.keys() - last_try.values()
         for job, tasks in reported.values():
             parents = [reported[parent][0] for parent in job.parents]
             ready = all(parent.state in ENDS_THAT_SATISFY[self.needs[job.name]] for parent in parents)
@@ -387,7 +389,8 @@ class GatewayMachine(RuleBasedStateMachine):
                     assert index in kept.keys() - {None}, f"Wrong: {said}, and never ran."
                 else:
                     assert (shown.state, shown.reason) in self.excuses(job, ready), f"Lost: {said}, and never ran."
-                if start and start.state == "cancelled":
+                # A retry cancels and replaces an active job that has read what it mends.
+                if start and start.state == "cancelled" and not (job.id in replaced and replaced & set(job.parents)):
                     assert job.name in self.cancels_tried, f"Lost: nobody asked to cancel {start}."
             if tasks:
                 states = {task.state for task in tasks}
