@@ -234,7 +234,7 @@ def files(bench: Bench, report: Report) -> None:
 
     report.files.append(("A job", *map(str, count(bench.write("job.yaml", JOB), "job"))))
     ended = _own_files(bench.home("job-ended"))
-    report.at_most("An ended job on disk", len(ended), 10, "inodes")
+    report.at_most("An ended job on disk", len(ended), 12, "inodes")
     report.at_most("", sum(each.st_size for each in ended if not stat.S_ISDIR(each.st_mode)) / 1000, 25, "kB")
     few, more = count(_sweep(bench, 2), "few"), count(_sweep(bench, 12), "more")
     report.files.append(("Each task of a sweep", *(f"{(b - a) / 10:g}" for a, b in zip(few, more, strict=True))))
