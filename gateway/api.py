@@ -154,9 +154,11 @@ class Gateway:
 
     def _open(self, *, on_a_copy: bool = False) -> Context:
         from gateway.context import Context
-        from gateway.maintenance.rebuild import mend_record
+        from gateway.maintenance.rebuild import warn_of_jobs_left_behind
 
-        return mend_record(Context(self._config, on_a_copy=on_a_copy))
+        context = Context(self._config, on_a_copy=on_a_copy)
+        warn_of_jobs_left_behind(context)
+        return context
 
     @functools.cached_property
     def _reader(self) -> Reader:

@@ -21,14 +21,13 @@ def rebuild(context: Context) -> int:
         return context.database.reindex()
 
 
-def mend_record(context: Context) -> Context:
+def warn_of_jobs_left_behind(context: Context) -> None:
     """Warns where the site has moved the home away from the user's earlier jobs."""
     config = context.config
     is_new = config.site.paths.state and size_now(context.database.path) <= 1 and not any(job_folders(config))
     if is_new and size_now((usual := gateway_home()) / "gateway.db") > 1:
         cure = f"To keep them, remove {config.home} and move that folder there."
         log.warning("paths.state has moved your state folder, and your earlier jobs are in %s. %s", usual, cure)
-    return context
 
 
 def _set_aside_if_damaged(context: Context) -> None:

@@ -12,7 +12,7 @@ from gateway.context import Context
 from gateway.errors import GatewayError, WaitTimeoutError
 from gateway.facts import Facts
 from gateway.lifecycle.states import Reason, State
-from gateway.maintenance.rebuild import mend_record
+from gateway.maintenance.rebuild import warn_of_jobs_left_behind
 from gateway.plan.offers import offers
 from gateway.reconcile.control import cancel
 from gateway.reconcile.refresh import Ask, refresh
@@ -61,7 +61,7 @@ def run_trial(config: Config, trial: Trial) -> list[Check]:
         with plain_storage_errors(), ExitStack() as afterwards:
             for folder in (exchange, sandbox):
                 afterwards.callback(remove_tree, folder)
-            mend_record(context)
+            warn_of_jobs_left_behind(context)
             close_own_folders(config)
             exchange.mkdir(mode=0o700, parents=True)
             trial = replace(trial, queue=trial.queue or _queue_if_none_is_default(context.on_chosen_cluster()))
