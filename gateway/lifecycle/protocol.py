@@ -166,6 +166,10 @@ class Progress:
         final = Rejected(f"sbatch keeps failing, although the controller answers ({answer.message}). Try it by hand.")
         return replace(self, doubts=doubts, in_doubt=True, refusal=final if expired else answer)
 
+    def answered(self) -> Self:
+        """An sbatch that names a limit is not one that keeps failing."""
+        return replace(self, doubts=())
+
     def not_found(self) -> Self:
         return replace(self, looked=True)
 

@@ -166,6 +166,7 @@ def _remove_unused_projects(context: Context, cutoff: float) -> None:
 
 def _forget(context: Context, job_ids: list[str], snapshots: set[Snapshot]) -> None:
     with context.database.transaction() as session:
+        context.database.note_removal(session)
         queries.forget(session, job_ids)
     remove_unused(context, snapshots)
 

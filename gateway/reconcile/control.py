@@ -2,21 +2,20 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import GatewayError, InputError, SlurmUnavailableError, StorageError
 from gateway.lifecycle.states import ON_NODES, Reason, State, has_ended
 from gateway.reconcile.refresh import Ask, refresh
 from gateway.store import history, queries
-from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow
+from gateway.util.ids import job_of_part
 
 
 def cancel(context: Context, job_ids: Sequence[str]) -> None:
     """The wish is recorded first, so that whichever command next reaches Slurm carries it out."""
     # Slurm may have requeued a job after its end.
-    any_ended = any(State(job.state).ended for job in context.load(job_ids))
+    any_ended = any(job.has_ended for job in context.load(job_ids))
     refresh(context, job_ids, Ask.NOW if any_ended else Ask.NEVER)
     # A lost job may turn up again.
     jobs = _active_here(context, job_ids) + [job for job in context.load(job_ids) if job.state == State.LOST]
@@ -29,7 +28,7 @@ def cancel(context: Context, job_ids: Sequence[str]) -> None:
 
 def _mark_cancelled(job: JobRow, task: int | None = None) -> bool:
     """The mark keeps the job from starting, and tells later commands if the database cannot."""
-    whole = JobFolder(Path(job.folder))
+    whole = job.files
     folder = whole if task is None else whole.task(task)
     with suppress(OSError):
         folder.path.mkdir(mode=0o700 if task is None else 0o777, parents=True, exist_ok=True)
@@ -60,7 +59,7 @@ def cancel_tasks(context: Context, job_ids: Sequence[str], tasks: Sequence[int])
 
 def _point_to_marked_tasks(job: JobRow) -> bool:
     """Later commands look for the marks of tasks only in a sweep that has this one."""
-    folder = JobFolder(Path(job.folder))
+    folder = job.files
     with suppress(OSError):
         folder.mark("tasks-cancelled")
     return folder.is_marked("tasks-cancelled")
@@ -88,11 +87,11 @@ def set_hold(context: Context, job_ids: Sequence[str], *, held: bool) -> None:
     if not jobs and (held or not active):
         states = ", ".join(f"{job.id} is {job.state}" for job in context.load(job_ids[:5]))
         raise GatewayError(f"Only a waiting job can be {'held' if held else 'released'}: {states}.")
-    for routed_to, slurm_ids in _live_ids(context, jobs).items():
+    for routed_to, slurm_ids in _live_ids(context, jobs, any_copy=held).items():
         slurm = context.on(routed_to).slurm()
         (slurm.hold if held else slurm.release)(slurm_ids)
     for job in jobs:
-        JobFolder(Path(job.folder)).mark("held", wanted=held)
+        job.files.mark("held", wanted=held)
     with context.database.transaction() as session:
         for job in queries.jobs_by_id(session, [job.id for job in jobs]):
             job.hold_requested = held
@@ -105,20 +104,19 @@ def _is_waiting(job: JobRow) -> bool:
 
 
 def _active_here(context: Context, job_ids: Sequence[str]) -> list[JobRow]:
-    jobs = [job for job in context.load(job_ids) if not State(job.state).ended]
+    jobs = [job for job in context.load(job_ids) if not job.has_ended]
     for job in jobs:
         if context.cluster_if_known not in (None, job.cluster):
             raise InputError(f'{job.id} is on the cluster "{job.cluster}". Run this on one of its login nodes.')
     return jobs
 
 
-def _live_ids(context: Context, jobs: Sequence[JobRow]) -> dict[str | None, list[str]]:
-    """By cluster. An id counts only while Slurm lists it under the job's name."""
-    by_id = {slurm_id: job for job in jobs for slurm_id in job.slurm_ids}
+def _live_ids(context: Context, jobs: Sequence[JobRow], *, any_copy: bool) -> dict[str | None, list[str]]:
+    """Returns them by cluster. With `any_copy`, that includes one whose claim the database has yet to hear of."""
+    by_id = {job.id: job for job in jobs}
     live: dict[str | None, list[str]] = {}
-    for routed_to in {job.routed_to for job in by_id.values()}:
-        rows = (
-            row for row in context.on(routed_to).slurm().jobs() if row.slurm_id in by_id and not has_ended(row.state)
-        )
-        live[routed_to] = sorted({row.slurm_id for row in rows if by_id[row.slurm_id].owns(row.slurm_id, row.name)})
+    for routed_to in {job.routed_to for job in jobs}:
+        rows = (row for row in context.on(routed_to).slurm().jobs() if not has_ended(row.state))
+        ours = ((row, by_id[job_id]) for row in rows if (job_id := job_of_part(row.name)) in by_id)
+        live[routed_to] = sorted({row.slurm_id for row, job in ours if any_copy or job.owns(row.slurm_id, row.name)})
     return live

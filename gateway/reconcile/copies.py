@@ -6,7 +6,6 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import SlurmUnavailableError
@@ -14,7 +13,6 @@ from gateway.lifecycle.states import has_ended
 from gateway.plan.quoting import log_pattern
 from gateway.slurm.rows import QueueRow
 from gateway.slurm.sbatch import Accepted, Answer, Doubtful, Limited, Rejected, Request
-from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow, SubmissionRow
 from gateway.util.ids import job_of_part, part_name
 
@@ -26,7 +24,7 @@ _LISTING_KEEPS = 20
 def request_for(job: JobRow, part: int, submission: SubmissionRow, dependencies: Sequence[str]) -> Request:
     return Request(
         part_name(job.id, part),
-        JobFolder(Path(job.folder)).script,
+        job.files.script,
         (*submission.sbatch_options, *_array_options(job, part, submission)),
         tuple(dependencies),
         account=submission.sbatch_account,

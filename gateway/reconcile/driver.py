@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from gateway.context import Context
@@ -19,6 +18,7 @@ from gateway.lifecycle.protocol import (
     Phase,
     Progress,
     RuledOut,
+    Standing,
     Step,
     rejected_with,
 )
@@ -31,7 +31,7 @@ from gateway.store import history, queries, submissions
 from gateway.store.archive import save_outcomes, was_rejected_whole, write_folder
 from gateway.store.awaited import checks_verdicts, note_awaited
 from gateway.store.database import Session
-from gateway.store.folders import JobFolder, size_now
+from gateway.store.folders import size_now
 from gateway.store.parents import Parents, parents_of, ruling_out
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.util.ids import job_of_part, part_name
@@ -66,32 +66,42 @@ class Driver:
             )
             for job in self._jobs
         }
-        self._obstacle: Obstacle | None = None
+        self.obstacle: Obstacle | None = None
+        self._culprit: JobRow | None = None
+        self._placed: dict[str, dict[str, Any]] = {}
+        self._answers: dict[str, Standing | None] = {}
         self._cut_for: Limited | None = None
         self._just_recorded = just_recorded
         # Until some of it may have been released, a run is accepted or rejected whole.
         self._all_or_nothing = all(
             (job.state == State.CREATED and not job.claims) or job.reused_from or was_rejected_whole(job)
             for job in everyone
-        )
+        ) and not any(job.files.is_marked("accepted") for job in self._jobs)
         for job in self._jobs:
             job.in_doubt = True
 
-    def drive(self) -> Obstacle | None:
+    def drive(self) -> None:
+        """Does all that it takes in Slurm and in the folders. `record` then tells the database."""
         # The first goes alone, which shows whether Slurm takes any.
         for batch in (self._jobs[:1], *independent_batches(self._jobs[1:], self._parents)):
             for job in batch:
                 self._read_folder(job)
-            for route in self._copies if len(batch) >= SMALLEST_OVERLAPPED and not self._obstacle else ():
+            for route in self._copies if len(batch) >= SMALLEST_OVERLAPPED and not self.obstacle else ():
                 self._submit_together(route, batch)
             for job in batch:
                 if not self._claim_every_part(job):
-                    self._reject_whole(job)
-                    return None
-        if self._jobs:
-            just_submitted = {each for copies in self._copies.values() for each in copies.just_submitted}
-            release(self._context, self._note_claims(), just_submitted)
-        return self._obstacle
+                    self._culprit = job
+                    return
+        self._placed = self._read_back()
+        self._release()
+
+    def record(self, session: Session) -> None:
+        jobs = [job for job in queries.jobs_by_id(session, self._progress) if job.state == State.CREATED]
+        if self._culprit:
+            self._reject_whole(session, self._culprit, jobs)
+        else:
+            self._note_claims(session, jobs)
+        save_outcomes(session, jobs)
 
     def _read_folder(self, job: JobRow) -> None:
         if job.why_ruled_out:
@@ -118,12 +128,14 @@ class Driver:
         while (progress := self._progress[job.id]).next_step not in (Step.RELEASE, Step.NONE):
             if isinstance(progress.refusal, Rejected) and self._all_or_nothing and not self._any_has_started():
                 return False
+            if progress.in_doubt:
+                job.files.mark("in-doubt")
             try:
                 self._progress[job.id] = self._take_step(job, progress)
             except SlurmUnavailableError as error:
                 self._progress[job.id] = progress.refused(Doubtful(str(error).rstrip(".")))
         if isinstance(progress.refusal, Obstacle):
-            self._obstacle = progress.refusal
+            self.obstacle = progress.refusal
         elif isinstance(progress.refusal, Rejected | RuledOut):
             # For its own children, further down this run.
             job.state = State.FAILED if isinstance(progress.refusal, Rejected) else State.CANCELLED
@@ -132,16 +144,16 @@ class Driver:
     def _any_has_started(self) -> bool:
         """Unknown to the database, if an older one was put back or somebody released a copy by hand."""
         # The tasks of a sweep add empty lines to its record.
-        return any(size_now(JobFolder(Path(job.folder)).record_file) > 0 for job in self._jobs)
+        return any(size_now(job.files.record_file) > 0 for job in self._jobs)
 
     def _take_step(self, job: JobRow, progress: Progress) -> Progress:
         if progress.next_step is Step.CLAIM_NO_COPY:
             return _claim(job, progress, Claim.refused(progress.refusal))
         # At a submit limit a copy may still be found, and may be the very one that fills the limit.
-        if progress.next_step is Step.LOOK_UP_BY_NAME and not isinstance(self._obstacle, Doubtful):
+        if progress.next_step is Step.LOOK_UP_BY_NAME and not isinstance(self.obstacle, Doubtful):
             found = self._copies[job.routed_to].find(part_name(job.id, len(progress.claims)))
             return _claim(job, progress, Claim.of(found)) if found else progress.not_found()
-        request = ruling_out(self._parents[job.id], {}) or self._obstacle or self._request(job)
+        request = ruling_out(self._parents[job.id], {}) or self.obstacle or self._request(job)
         if not isinstance(request, Request):
             return progress.refused(request)
         if job.layout.is_packed:
@@ -153,7 +165,7 @@ class Driver:
                 # An array that was cut to fit has filled the queue.
                 return progress.refused(self._cut_for) if self._cut_for else progress
             case Limited():
-                return self._meet_limit(job, progress, request, answer)
+                return self._meet_limit(job, progress.answered(), request, answer)
             case Doubtful(unlisted=True):
                 return progress.doubted(answer, time.time(), self._context.config.site.slurm.patience)
         return progress.refused(answer, by_sbatch=True)
@@ -247,7 +259,7 @@ class Driver:
                 for part, slurm_id in _copies_in(self._progress[job.id].claims)[:1]
                 if self._progress[job.id].claims[part].cluster in (None, route)
             }
-            if firsts and not isinstance(self._obstacle, Doubtful):
+            if firsts and not isinstance(self.obstacle, Doubtful):
                 from gateway.reconcile.placement import placements
 
                 rows = ((firsts[slurm_id], row) for slurm_id, row in copies.rows_of(firsts).items())
@@ -256,34 +268,46 @@ class Driver:
                 )
         return placed
 
-    def _note_claims(self) -> list[JobRow]:
-        """Copies the claims into the database. Returns the jobs of which Slurm has something."""
-        placed, packers = self._read_back(), {job.id: job.packers for job in self._jobs}
-        with self._context.database.transaction() as session:
-            jobs = [job for job in queries.jobs_by_id(session, self._progress) if job.state == State.CREATED]
-            for job in jobs:
-                job.sqlmodel_update({"packers": packers[job.id], **placed.get(job.id, {})})
-                job.cancel_requested |= self._progress[job.id].cancel_requested
-                _record(session, job, replace(self._progress[job.id], cancel_requested=job.cancel_requested))
-        save_outcomes(self._context.database, [job.id for job in jobs if job.state != State.CREATED])
-        return [job for job in jobs if job.state == State.CREATED and job.slurm_job_id]
+    def _release(self) -> None:
+        for job in self._jobs:
+            _take_claims(job, self._progress[job.id].claims)
+        claimed = [job for job in self._jobs if job.slurm_ids]
+        waiting = [job for job in self._jobs if self._progress[job.id].phase is Phase.WAITING]
+        if claimed and waiting and self._all_or_nothing:
+            waiting[0].files.mark("accepted")  # Whatever Slurm says of the rest, these may have run by then.
+        for job in claimed:
+            job.hold_requested |= job.files.is_marked("held")
+            job.cancel_requested |= job.files.is_marked("cancelled")
+        wanted = [job for job in claimed if not (job.hold_requested or job.cancel_requested)]
+        just_submitted = {each for copies in self._copies.values() for each in copies.just_submitted}
+        self._answers = release(self._context, wanted, just_submitted)
 
-    def _reject_whole(self, culprit: JobRow) -> None:
+    def _note_claims(self, session: Session, jobs: Sequence[JobRow]) -> None:
+        driven = {job.id: job for job in self._jobs}
+        for job in jobs:
+            job.sqlmodel_update({"packers": driven[job.id].packers, **self._placed.get(job.id, {})})
+            job.cancel_requested |= self._progress[job.id].cancel_requested
+            job.hold_requested |= job.files.is_marked("held")
+            _record(session, job, replace(self._progress[job.id], cancel_requested=job.cancel_requested))
+            if refused := self._answers.get(job.id):
+                history.set_state(job, *refused)
+            elif job.slurm_job_id and (job.id in self._answers or job.hold_requested or job.cancel_requested):
+                _note_release(job)
+
+    def _reject_whole(self, session: Session, culprit: JobRow, jobs: Sequence[JobRow]) -> None:
         """The decision is written once, before any job's claim. Claims alone would read as a partly accepted run."""
         own = replace(self._progress[culprit.id], claims=()).standing().message
         messages = {job.id: own if job is culprit else rejected_with(culprit.name) for job in self._jobs}
-        with self._context.database.transaction() as session:
-            self._context.database.advance_stamp(session)
-            submissions.write_rejection(self._jobs[0], messages)
-            if run := queries.run_by_id(session, self._run.id):
-                run.key = None  # Nothing ran, so the key is free for the mended file.
-            for job in (job for job in queries.jobs_by_id(session, messages) if job.state == State.CREATED):
-                submissions.reject(session, job, messages[job.id], in_doubt=self._progress[job.id].in_doubt)
-        save_outcomes(self._context.database, list(messages))
+        self._context.database.advance_stamp(session)
+        submissions.write_rejection(self._jobs[0], messages)
+        if run := queries.run_by_id(session, self._run.id):
+            run.key = None  # Nothing ran, so the key is free for the mended file.
+        for job in jobs:
+            submissions.reject(session, job, messages[job.id], in_doubt=self._progress[job.id].in_doubt)
 
 
 def _claim(job: JobRow, progress: Progress, claim: Claim) -> Progress:
-    progress = progress.claimed(JobFolder(Path(job.folder)).claim(claim, len(progress.claims)))
+    progress = progress.claimed(job.files.claim(claim, len(progress.claims)))
     if progress.claims[-1].cut:
         job.apply_cuts(progress.claims)
     return replace(progress, parts=job.layout.parts)
@@ -294,15 +318,29 @@ def _copies_in(claims: Sequence[Claim]) -> list[tuple[int, str]]:
     return [(part, claim.slurm_id) for part, claim in enumerate(claims) if claim.slurm_id != NO_COPY]
 
 
+def _take_claims(job: JobRow, claims: Sequence[Claim]) -> None:
+    job.apply_cuts(claims)
+    job.claims = [claim.slurm_id for claim in claims]
+    for part, _ in _copies_in(claims)[:1]:
+        job.routed_to = claims[part].cluster or job.routed_to
+
+
+def _note_release(job: JobRow) -> None:
+    job.released = len(job.claims)
+    if job.released == job.layout.parts:
+        history.set_state(job, State.QUEUED, Reason.HELD if job.hold_requested else None, None)
+        job.slurm_state = "PENDING"
+
+
 def _record(session: Session, job: JobRow, progress: Progress) -> None:
-    job.apply_cuts(progress.claims)
-    job.claims, job.doubts = [claim.slurm_id for claim in progress.claims], list(progress.doubts)
+    _take_claims(job, progress.claims)
+    job.doubts = list(progress.doubts)
     job.in_doubt = progress.in_doubt and len(job.claims) < job.layout.parts
     if progress.in_doubt:
         job.watch_until = time.time() + WATCH_FOR_SPARES
     if job.slurm_ids and job.slurm_job_id is None:
         first = progress.claims[_copies_in(progress.claims)[0][0]]
-        job.slurm_job_id, job.routed_to = first.slurm_id, first.cluster or job.routed_to
+        job.slurm_job_id = first.slurm_id
         history.note(session, job, "submitted", f"As Slurm job {first}.")
     if job.slurm_ids and isinstance(progress.refusal, RuledOut):
         job.why_ruled_out = progress.refusal.message
@@ -332,23 +370,32 @@ def _reject_the_rest(session: Session, job: JobRow, refusal: Rejected) -> None:
 def resume(context: Context, run_id: str) -> Obstacle | None:
     """Goes on with a run that was cut short. The caller holds its lock."""
     with context.database.transaction() as session:
-        submissions.finish_records(context.config.home, run_id)
-        run = queries.run_by_id(session, run_id)
-        driver = run and Driver(context, session, run)
-    return driver.drive() if driver else None
+        records = submissions.finish_records(context.config.home, run_id)
+        if not (run := queries.run_by_id(session, run_id)):
+            return None
+        driver = Driver(context, session, run)
+    driver.drive()
+    for file in records:
+        file.unlink(missing_ok=True)
+    with context.database.transaction() as session:
+        driver.record(session)
+    return driver.obstacle
+
+
+def runs_to_resume(session: Session, cluster: str, *, held_back: bool) -> list[list[JobRow]]:
+    """Returns the unfinished jobs of each run that was cut short, or with `held_back` stopped by a submit limit."""
+    runs: dict[str, list[JobRow]] = defaultdict(list)
+    for job in queries.jobs_in_state(session, [State.CREATED], cluster):
+        if held_back or _has_loose_end(job) or job.reason not in (Reason.SUBMIT_LIMIT, Reason.HELD, Reason.BLOCKED):
+            runs[job.run_id].append(job)
+    return list(runs.values())
 
 
 def catch_up(context: Context, *, held_back: bool) -> None:
-    """Resumes the runs that were cut short. With `held_back`, also those that a submit limit stopped."""
     with context.database.transaction() as session:
-        jobs = queries.jobs_in_state(session, [State.CREATED], context.cluster)
-    runs: dict[str, list[JobRow]] = defaultdict(list)
-    for job in jobs:
-        if held_back or _has_loose_end(job) or job.reason not in (Reason.SUBMIT_LIMIT, Reason.HELD, Reason.BLOCKED):
-            runs[job.run_id].append(job)
+        by_age = runs_to_resume(session, context.cluster, held_back=held_back)
     # One refusal speaks for the other runs in the same queue and project.
     full: set[tuple[str | None, ...]] = set()
-    by_age = list(runs.values())
     # A run that sbatch never confirms goes to the back, and so does a sweep that has had its turn at a limit.
     by_doubt = sorted(by_age, key=lambda run: max((job.watch_until or 0, len(job.claims)) for job in run))
     # A child that went before its parent gets another turn.

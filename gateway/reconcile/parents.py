@@ -28,7 +28,7 @@ def awaited_sweeps(parents: Parents) -> Parents:
     return [
         (parent, when)
         for parent, when in parents
-        if parent.layout.is_sweep and when in ("succeeded", "unsuccessful") and not State(parent.state).ended
+        if parent.layout.is_sweep and when in ("succeeded", "unsuccessful") and not parent.has_ended
     ]
 
 
@@ -50,7 +50,7 @@ def slurm_dependency(
         return ruled_out
     conditions = []
     for parent, when in parents:
-        if State(parent.state).ended:
+        if parent.has_ended:
             continue
         slurm_ids = in_slurm(parent, when)
         if slurm_ids is None:

@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from gateway.lifecycle.dependencies import as_never_run
@@ -16,7 +15,6 @@ from gateway.lifecycle.states import Reason, State
 from gateway.lifecycle.sweep import count_states, sum_up
 from gateway.reconcile.survey import Survey, TaskRows
 from gateway.slurm.rows import QueueRow
-from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow
 
 _NOTHING_KNOWN = Verdict()
@@ -55,7 +53,7 @@ def judge_packed(
     job: JobRow, known: Mapping[int, Verdict], known_packers: Mapping[int, Verdict], survey: Survey
 ) -> SweepVerdict:
     """The packers go first, since a record that is read after their end is whole."""
-    folder = JobFolder(Path(job.folder))
+    folder = job.files
     as_array: dict[str, Any] = {
         "folder": str(folder.packers.path),
         "arrays": job.layout.of_packers.arrays,
@@ -101,7 +99,7 @@ def _standstill(job: JobRow, waiting: Outcome) -> Outcome | None:
 
 
 def _judge_tasks(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> Iterator[tuple[int, Verdict]]:
-    now, uid, folder, cancelled = time.time(), os.getuid(), JobFolder(Path(job.folder)), set(job.cancelled_tasks)
+    now, uid, folder, cancelled = time.time(), os.getuid(), job.files, set(job.cancelled_tasks)
     started, accounting = folder.started_tasks(), survey.accounting(job)
     in_slurm, no_account = survey.tasks(job, started), accounting if isinstance(accounting, Missing) else Missing.ABSENT
     whole_parts = survey.whole_parts(job)

@@ -2,10 +2,11 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from gateway.context import Context
 from gateway.lifecycle.attempts import INTERRUPTIONS
@@ -13,7 +14,7 @@ from gateway.lifecycle.dependencies import as_never_run
 from gateway.lifecycle.evidence import Evidence, Missing, Verdict
 from gateway.lifecycle.judge import judge
 from gateway.lifecycle.record import AttemptRecord
-from gateway.lifecycle.states import Reason, State
+from gateway.lifecycle.states import Reason, State, has_ended
 from gateway.lifecycle.sweep import count_states, sum_up
 from gateway.reconcile.survey import Survey
 from gateway.reconcile.sweeps import SweepVerdict, judge_packed, judge_sweep
@@ -21,7 +22,6 @@ from gateway.slurm.rows import QueueRow
 from gateway.store import history, queries
 from gateway.store.archive import adopt_matches, save_outcomes
 from gateway.store.database import Session
-from gateway.store.folders import JobFolder
 from gateway.store.history import load_tasks, save_tasks
 from gateway.store.parents import Parents, parents_of, ruling_out
 from gateway.store.tables import AttemptRow, JobRow, PackerRow
@@ -81,56 +81,50 @@ class _Change:
     placement: dict[str, Any]
 
 
-@dataclass(frozen=True)
 class Known:
-    """What the database holds about some jobs beyond their rows, by job id."""
+    """What the database holds about some jobs, with all that it takes to judge them."""
 
-    attempts: Mapping[str, list[AttemptRow]]
-    parents: Mapping[str, Parents]
-    tasks: Mapping[str, dict[int, Verdict]]
-    packers: Mapping[str, dict[int, Verdict]]
+    def __init__(self, session: Session, jobs: Sequence[JobRow]) -> None:
+        for job in (job for job in jobs if job.layout.awaits_matches):
+            adopt_matches(*queries.job_and_submission(session, job.id))
+        self.jobs = jobs
+        self.attempts = queries.rows_of(session, AttemptRow, (job.id for job in jobs))
+        self.parents = parents_of(session, (job.id for job in jobs))
+        self.tasks = {job.id: load_tasks(session, job.id) for job in jobs if job.layout.is_sweep}
+        self.packers = {job.id: load_tasks(session, job.id, PackerRow) for job in jobs if job.layout.is_packed}
+
+    @classmethod
+    def load(cls, context: Context, job_ids: Iterable[str]) -> Self:
+        with context.database.transaction() as session:
+            return cls(session, queries.jobs_by_id(session, list(job_ids)))
 
 
-def judge_all(context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | None, Survey]) -> None:
-    """`surveys` is by the cluster that jobs were routed to. Notes on each row if a parent has ruled it out."""
-    if not jobs:
-        return
-    with context.database.transaction() as session:
-        stored = read_known(session, jobs)
-    if changes := find_changes(context, jobs, stored, surveys):
+def judge_all(context: Context, stored: Known, surveys: Mapping[str | None, Survey]) -> None:
+    """Takes `surveys` by the cluster that jobs were routed to. Notes on each row if a parent has ruled it out."""
+    if changes := _find_changes(context, stored, surveys):
         _store(context, changes)
-        confirmed = [job_id for job_id, each in changes.items() if each.verdict and each.verdict.confirmed]
-        save_outcomes(context.database, confirmed)
 
 
-def read_known(session: Session, jobs: Sequence[JobRow]) -> Known:
-    for job in (job for job in jobs if job.layout.awaits_matches):
-        _take_matches(session, job)
-    return Known(
-        attempts=queries.rows_of(session, AttemptRow, (job.id for job in jobs)),
-        parents=parents_of(session, (job.id for job in jobs)),
-        tasks={job.id: load_tasks(session, job.id) for job in jobs if job.layout.is_sweep},
-        packers={job.id: load_tasks(session, job.id, PackerRow) for job in jobs if job.layout.is_packed},
-    )
-
-
-def find_changes(
-    context: Context, jobs: Sequence[JobRow], stored: Known, surveys: Mapping[str | None, Survey]
-) -> dict[str, _Change]:
+def _find_changes(context: Context, stored: Known, surveys: Mapping[str | None, Survey]) -> dict[str, _Change]:
     changes: dict[str, _Change] = {}
     states: dict[str, State] = {}
-    placed = _new_placements(context, jobs, surveys)
-    for job in sorted(jobs, key=lambda job: (job.created_at, job.position)):
+    failing: dict[str, State] = {}
+    placed = _new_placements(context, stored.jobs, surveys)
+    for job in sorted(stored.jobs, key=lambda job: (job.created_at, job.position)):
         survey = (surveys.get(job.routed_to) if surveys and job.cluster == context.cluster else None) or Survey()
         known, ruled_out_before = history.known_verdict(job, stored.attempts[job.id]), job.why_ruled_out
-        job.why_ruled_out = job.why_ruled_out or _why_ruled_out(job, stored.parents[job.id], states, survey)
+        # Slurm cancels a sweep's child as soon as one of its arrays has failed, while others may still run.
+        parent_states = ChainMap(failing, states) if _has_left_the_queue(job, survey) else states
+        job.why_ruled_out = job.why_ruled_out or _why_ruled_out(job, stored.parents[job.id], parent_states, survey)
         # Without its folder, as after a killed `prune`, a job runs nothing even if Slurm requeues it.
-        is_final = survey.answered and known.current.end_is_known and JobFolder(Path(job.folder)).is_gone
+        is_final = survey.answered and known.current.end_is_known and job.files.is_gone
         sweep = None
         if job.layout.is_packed and job.slurm_job_id and not is_final:
             sweep = judge_packed(job, stored.tasks[job.id], stored.packers[job.id], survey)
         elif job.layout.is_sweep and job.slurm_job_id and not is_final:
             sweep = judge_sweep(job, stored.tasks[job.id], survey)
+            if not sweep.whole.current.state.ended and sweep.counts.keys() & {State.FAILED, State.CANCELLED}:
+                failing[job.id] = State.FAILED
         verdict = _judge(job, known, survey, sweep, is_final=is_final)
         if verdict:
             states[job.id] = State.CANCELLED if job.why_ruled_out else verdict.current.state
@@ -145,12 +139,8 @@ def find_changes(
     return changes
 
 
-def _take_matches(session: Session, job: JobRow) -> None:
-    """In the database, and in the copy of the row that the caller goes on with."""
-    for row in queries.jobs_by_id(session, [job.id]):
-        if row.layout.awaits_matches:
-            adopt_matches(*queries.job_and_submission(session, job.id))
-        job.sqlmodel_update(row.to_dict())
+def _has_left_the_queue(job: JobRow, survey: Survey) -> bool:
+    return survey.answered and all(has_ended(row.state) for row in survey.rows_of(job))
 
 
 def _new_placements(
@@ -167,9 +157,9 @@ def _new_placements(
 def _why_ruled_out(job: JobRow, parents: Parents, states: Mapping[str, State], survey: Survey) -> str | None:
     if not parents or job.slurm_job_id is None or job.cancel_requested:
         return None
-    if State(job.state).ended and job.reason not in (None, Reason.DEPENDENCY_FAILED):
+    if job.has_ended and job.reason not in (None, Reason.DEPENDENCY_FAILED):
         return None
-    row, folder = survey.controller(job), JobFolder(Path(job.folder))
+    row, folder = survey.controller(job), job.files
     listed = row if isinstance(row, QueueRow) else None
     sweeps = [(parent, when) for parent, when in parents if parent.layout.is_sweep]
     deciding = parents
@@ -188,7 +178,7 @@ def _judge(
     """None for a job that is not, or not yet, in Slurm's hands."""
     if job.slurm_job_id is None:
         return None
-    record = {} if sweep else JobFolder(Path(job.folder)).record()
+    record = {} if sweep else job.files.record()
     if job.state == State.CREATED and not record:
         return None
     seen = (survey.controller(job), survey.accounting(job), record)
@@ -216,7 +206,7 @@ def _store(context: Context, changes: Mapping[str, _Change]) -> None:
     from gateway.images.cache import origin_of
 
     with context.database.transaction() as session:
-        attempts = queries.rows_of(session, AttemptRow, changes)
+        attempts, confirmed = queries.rows_of(session, AttemptRow, changes), []
         for job in queries.jobs_by_id(session, changes):
             change = changes[job.id]
             if job.revision != change.seen.revision:
@@ -238,3 +228,6 @@ def _store(context: Context, changes: Mapping[str, _Change]) -> None:
             if change.verdict:
                 history.apply_verdict(session, job, attempts[job.id], change.verdict)
             job.sqlmodel_update(change.placement)
+            if change.verdict and change.verdict.confirmed:
+                confirmed.append(job)
+        save_outcomes(session, confirmed)

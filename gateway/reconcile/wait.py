@@ -4,7 +4,6 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import (
@@ -17,7 +16,7 @@ from gateway.errors import (
 )
 from gateway.lifecycle.states import Reason, State
 from gateway.reconcile.refresh import Ask, refresh
-from gateway.store.folders import JobFolder, size_now
+from gateway.store.folders import size_now
 from gateway.store.tables import JobRow
 from gateway.util.files import plain_storage_errors
 from gateway.util.units import count_of, format_duration
@@ -86,7 +85,7 @@ def _watch(context: Context, job_ids: Sequence[str], pace: Pace) -> Iterator[lis
     jobs = context.load(job_ids)
     while True:
         yield jobs
-        if not (active := [job for job in jobs if not State(job.state).ended]):
+        if not (active := [job for job in jobs if not job.has_ended]):
             return
         if trouble:
             pace.sleep(len(active), SlurmUnavailableError(trouble))
@@ -100,7 +99,7 @@ def _watch(context: Context, job_ids: Sequence[str], pace: Pace) -> Iterator[lis
 
         previous = sizes
         if time.monotonic() >= rested_at:
-            sizes = {job.id: size_now(JobFolder(Path(job.folder)).record_file) for job in active}
+            sizes = {job.id: size_now(job.files.record_file) for job in active}
         changed = [job_id for job_id, size in sizes.items() if size != previous.get(job_id, -1)]
         interval, since_poll = pace.poll_interval, time.monotonic() - last_poll
         made_room = made_room or (bool(changed) and any(job.reason == Reason.SUBMIT_LIMIT for job in active))

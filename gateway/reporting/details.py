@@ -1,6 +1,6 @@
 """Turns rows into what users see: a job in a list, a job in full, and a sweep's tasks."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -31,26 +31,32 @@ _TAIL_LINES = 15
 _WENT_WRONG = (State.FAILED, State.LOST)
 
 
-def summaries(context: Context, jobs: Sequence[JobRow], trouble: str | None = None) -> list[Job]:
+def summaries(context: Context, jobs: Sequence[JobRow]) -> list[Job]:
     with context.database.transaction() as session:
-        names, skipped = queries.run_names(session, (job.run_id for job in jobs)), skipped_among(session, jobs)
-    return _summaries(context, jobs, names, skipped, trouble)
+        stored = StoredSummaries(session, jobs)
+    return stored.describe(context, None)
 
 
-def _summaries(
-    context: Context, jobs: Sequence[JobRow], names: Mapping[str, str], skipped: Container[str], trouble: str | None
-) -> list[Job]:
-    known_as = context.config.known_as
-    return [
-        summary_of(
-            job,
-            names.get(job.run_id),
-            stale=_is_stale(context, job, trouble),
-            skipped=job.id in skipped,
-            known_as=known_as if known_as and job.cluster == context.cluster_if_known else None,
-        )
-        for job in jobs
-    ]
+class StoredSummaries:
+    """What the database holds for a list of jobs."""
+
+    def __init__(self, session: Session, jobs: Sequence[JobRow]) -> None:
+        self.jobs = jobs
+        self._run_names = queries.run_names(session, (job.run_id for job in jobs))
+        self._skipped = skipped_among(session, jobs)
+
+    def describe(self, context: Context, trouble: str | None) -> list[Job]:
+        known_as = context.config.known_as
+        return [
+            summary_of(
+                job,
+                self._run_names.get(job.run_id),
+                stale=_is_stale(context, job, trouble),
+                skipped=job.id in self._skipped,
+                known_as=known_as if known_as and job.cluster == context.cluster_if_known else None,
+            )
+            for job in self.jobs
+        ]
 
 
 def _is_stale(context: Context, job: JobRow, trouble: str | None) -> bool:
@@ -111,19 +117,18 @@ class StoredDetails:
     """What the database holds of some jobs. Their files are read later, outside the transaction."""
 
     def __init__(self, session: Session, job_ids: Sequence[str]) -> None:
-        self._jobs = jobs = queries.jobs_by_id(session, job_ids)
+        self.job_ids, jobs = job_ids, queries.jobs_by_id(session, job_ids)
+        self._summaries = StoredSummaries(session, jobs)
         self._submissions = queries.submissions_of(session, job_ids)
         self._attempts = queries.rows_of(session, AttemptRow, job_ids)
         self._events = queries.rows_of(session, EventRow, job_ids)
         self._parents = parents_of(session, job_ids)
         active_sweeps = (job for job in jobs if job.layout.is_sweep and not job.ended_at)
         self._tasks = {job.id: load_allocations(session, job) for job in active_sweeps}
-        self._run_names = queries.run_names(session, (job.run_id for job in jobs))
-        self._skipped = skipped_among(session, jobs)
 
     def describe(self, context: Context, trouble: str | None) -> list[JobDetail]:
         base_of = cache(written_base)  # The jobs of a run share one.
-        summaries = _summaries(context, self._jobs, self._run_names, self._skipped, trouble)
+        summaries = self._summaries.describe(context, trouble)
         return [
             _detail(
                 summary,
@@ -135,7 +140,7 @@ class StoredDetails:
                 self._tasks.get(job.id),
                 base_of(self._submissions[job.id].snapshot),
             )
-            for job, summary in zip(self._jobs, summaries, strict=True)
+            for job, summary in zip(self._summaries.jobs, summaries, strict=True)
         ]
 
 

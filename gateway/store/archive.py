@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from gateway.lifecycle.states import State
 from gateway.spec.matrix import Matrix
 from gateway.spec.sections import MAX_TASKS
 from gateway.store import queries
-from gateway.store.database import Database
+from gateway.store.database import Session
 from gateway.store.folders import JobFolder
 from gateway.store.log_folders import make_log_folder
 from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, RunRow, SubmissionRow, TaskRow
@@ -29,7 +29,7 @@ _READ_BACK = {"queue", "partition", "account", "price", "packers", "routed_to"}
 
 def write_folder(home: Path, run: RunRow, job: JobRow, submission: SubmissionRow) -> JobFolder:
     """Makes the job's folder, unless it is whole already."""
-    folder = JobFolder(Path(job.folder))
+    folder = job.files
     if not folder.manifest.exists():
         make_log_folder(job)
         if submission.matrix:
@@ -49,7 +49,7 @@ def write_folder(home: Path, run: RunRow, job: JobRow, submission: SubmissionRow
 
 def adopt_matches(job: JobRow, submission: SubmissionRow) -> None:
     """Gives a sweep the tasks that its glob has found on a node, if it has by now."""
-    if not (submission.late and (matches := JobFolder(Path(job.folder)).matches())):
+    if not (submission.late and (matches := job.files.matches())):
         return
     matrix = Matrix(submission.matrix | {submission.late: matches})
     if (count := matrix.count) <= MAX_TASKS:  # Otherwise its packers refuse to start.
@@ -59,19 +59,13 @@ def adopt_matches(job: JobRow, submission: SubmissionRow) -> None:
         job.revision += 1
 
 
-def save_outcomes(database: Database, job_ids: Sequence[str]) -> None:
+def save_outcomes(session: Session, jobs: Iterable[JobRow]) -> None:
     """Keeps how jobs ended in their folders, for when Slurm has forgotten and the database is gone."""
-    if not job_ids:
-        return
-    with database.transaction() as session:
-        jobs = [job for job in queries.jobs_by_id(session, job_ids) if State(job.state).ended]
-        attempts = queries.rows_of(session, AttemptRow, (job.id for job in jobs))
-        events = queries.rows_of(session, EventRow, (job.id for job in jobs))
-        tasks = queries.rows_of(session, TaskRow, (job.id for job in jobs if job.layout.is_sweep and job.settled))
-        packers = queries.rows_of(session, PackerRow, (job.id for job in jobs if job.layout.is_packed and job.settled))
-    for job in jobs:
-        if job.layout.is_sweep and job.slurm_job_id and not job.settled:
-            continue
+    ended = {job.id: job for job in jobs if job.has_ended and not _awaits_its_tasks(job)}
+    attempts, events = queries.rows_of(session, AttemptRow, ended), queries.rows_of(session, EventRow, ended)
+    sweeps = [job.id for job in ended.values() if job.layout.is_sweep]
+    tasks, packers = queries.rows_of(session, TaskRow, sweeps), queries.rows_of(session, PackerRow, sweeps)
+    for job in ended.values():
         outcome = {
             "tasks": {row.number: row.verdict for row in tasks[job.id]},
             "packers": {row.number: row.verdict for row in packers[job.id]},
@@ -80,19 +74,23 @@ def save_outcomes(database: Database, job_ids: Sequence[str]) -> None:
             "events": [row.to_dict(without={"id"}) for row in events[job.id]],
         }
         try:
-            write_whole(JobFolder(Path(job.folder)).outcome, json.dumps(outcome), 0o644)
+            write_whole(job.files.outcome, json.dumps(outcome), 0o644)
         except OSError as error:
             log.debug("The outcome of %s is in the database alone: %s", job.id, error)
 
 
+def _awaits_its_tasks(job: JobRow) -> bool:
+    return job.layout.is_sweep and job.slurm_job_id is not None and not job.settled
+
+
 def was_rejected_whole(job: JobRow) -> bool:
     """Says whether it was rejected with all of its run. Only then is a rejected job marked as cancelled."""
-    return job.was_turned_away and JobFolder(Path(job.folder)).is_marked("cancelled")
+    return job.was_turned_away and job.files.is_marked("cancelled")
 
 
 def key_at_submission(job: JobRow) -> str | None:
     """Its run may have given the key up since. Raises OSError, ValueError or KeyError for a damaged folder."""
-    key: str | None = json.loads(JobFolder(Path(job.folder)).manifest.read_text())["run"]["key"]
+    key: str | None = json.loads(job.files.manifest.read_text())["run"]["key"]
     return key
 
 

@@ -13,7 +13,6 @@ from pathlib import Path
 from gateway.slurm.values import ranges
 from gateway.store import queries
 from gateway.store.database import Database
-from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow
 from gateway.util.files import write_whole
 
@@ -22,7 +21,7 @@ _FIRST_FORMAT_THAT_CHECKS = 3
 
 def checks_verdicts(job: JobRow) -> bool:
     """A job keeps the runtime that it was recorded with, and an older one would start whatever the verdict."""
-    return bool(json.loads(JobFolder(Path(job.folder)).manifest.read_text())["format"] >= _FIRST_FORMAT_THAT_CHECKS)
+    return bool(json.loads(job.files.manifest.read_text())["format"] >= _FIRST_FORMAT_THAT_CHECKS)
 
 
 def note_awaited(database: Database, job: JobRow, sweeps: Sequence[tuple[JobRow, str]]) -> None:

@@ -23,6 +23,7 @@ from sqlmodel import create_engine
 
 from gateway.errors import DamagedDatabaseError, StorageError, UnknownJobError, UnwritableError
 from gateway.store.migrations import bring_up_to_date
+from gateway.store.polls import forget_polls
 from gateway.store.stamp import Stamp
 from gateway.store.tables import Table
 from gateway.util.files import FULL, plain_storage_errors
@@ -33,12 +34,13 @@ class Folders(Protocol):
     """The job folders that a database indexes."""
 
     stamp: Stamp
+    last_removal: Stamp
     unread: set[Path]
     """Those that could not be read at the last look, but may be later."""
 
     def follow_move(self, session: Session) -> None: ...
 
-    def reindex(self, session: Session, *, missed_changes: bool, asked: bool) -> int: ...
+    def reindex(self, session: Session, indexed_at: int, *, asked: bool) -> int: ...
 
 
 class Database:
@@ -47,6 +49,8 @@ class Database:
         self.path = home / "gateway.db"
         self._folders = folders
         self._is_first_use = True
+        self.commits = 0
+        """It counts the transactions of this process that changed anything."""
         self.is_copy = is_copy
         """What is written to it is thrown away, so it must never lead to a submission."""
 
@@ -111,6 +115,13 @@ class Database:
             except OSError:
                 _set_stamp(session, before)
 
+    def note_removal(self, session: Session) -> None:
+        """A database from before this transaction will drop the jobs whose folders are gone."""
+        if self._folders and not self.is_copy:
+            self.advance_stamp(session)
+            with suppress(OSError):
+                self._folders.last_removal.write(_stamp_in(session))
+
     def first_fault(self) -> str | None:
         """Returns what SQLite's own check finds. Raises `DamagedDatabaseError` if a table or a column is missing."""
         with self.transaction(as_it_is=True) as session:
@@ -139,9 +150,10 @@ class Database:
         return _has_changes(session) or _stamp_in(session) != before
 
     def _reindex(self, session: Session, folders: Folders, *, asked: bool) -> int:
+        forget_polls(self.home)
         folders.follow_move(session)
         stamp = folders.stamp.read() or 0
-        count = folders.reindex(session, missed_changes=_stamp_in(session) < stamp, asked=asked)
+        count = folders.reindex(session, _stamp_in(session), asked=asked)
         if self.is_copy:
             _set_stamp(session, stamp)
         elif folders.stamp.path.parent.is_dir():
@@ -154,6 +166,7 @@ class Database:
             raise StorageError("This command was suspended for so long that it lost its turn. Run it again.")
         if has_changes:
             self.advance_stamp(session)
+            self.commits += 1
         session.commit()
 
     def _last_change(self) -> int:

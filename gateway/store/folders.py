@@ -23,7 +23,7 @@ from gateway.util.locks import Lock
 
 FORMAT_VERSION = 3
 
-Wish = Literal["cancelled", "held", "tasks-cancelled"]
+Mark = Literal["accepted", "cancelled", "held", "in-doubt", "tasks-cancelled"]
 
 _RUNTIME_LIFE = 3600
 _LOG_NAME = re.compile(r"(\d+)\.(\d+)(?:\.(\d+))?\.(out|err)")
@@ -164,13 +164,13 @@ class JobFolder:
         except OSError:
             return set()
 
-    def mark(self, wish: Wish, *, wanted: bool = True) -> None:
+    def mark(self, name: Mark, *, wanted: bool = True) -> None:
         """The script looks for "cancelled" before it starts or retries."""
         with contextlib.suppress(FileNotFoundError):
-            (self.path / wish).touch() if wanted else (self.path / wish).unlink()
+            (self.path / name).touch() if wanted else (self.path / name).unlink()
 
-    def is_marked(self, wish: Wish) -> bool:
-        return os.path.exists(self.path / wish)
+    def is_marked(self, name: Mark) -> bool:
+        return os.path.exists(self.path / name)
 
     def why_ruled_out(self) -> str | None:
         """Returns what a node has found, as `templates/runtime/sweep/verdict.sh` describes it."""

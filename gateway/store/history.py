@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import insert
@@ -14,8 +13,7 @@ from sqlmodel import Session, select
 from gateway.lifecycle.evidence import Outcome, Verdict
 from gateway.lifecycle.protocol import NO_COPY, WATCH_FOR_SPARES
 from gateway.lifecycle.states import Reason, State
-from gateway.store.folders import JobFolder
-from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, PollRow, SubmissionRow, TaskRow
+from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, SubmissionRow, TaskRow
 
 
 def known_verdict(job: JobRow, attempts: Sequence[AttemptRow]) -> Verdict:
@@ -59,10 +57,6 @@ def note(session: Session, job: JobRow, kind: str, message: str | None = None, a
     session.add(EventRow(job_id=job.id, time=at or time.time(), kind=kind, message=message))
 
 
-def note_poll(session: Session, cluster: str, started_at: float, trouble: str | None) -> None:
-    session.merge(PollRow(cluster=cluster, started_at=started_at, finished_at=time.time(), trouble=trouble))
-
-
 def set_state(job: JobRow, state: State, reason: Reason | None, message: str | None, at: float | None = None) -> None:
     if job.state != state:
         job.state_changed_at = max(at or time.time(), job.created_at)
@@ -80,12 +74,12 @@ def end_unrun(session: Session, job: JobRow, state: State, reason: Reason, messa
 
 def request_cancel(session: Session, job: JobRow) -> None:
     """A job that Slurm does not have yet ends here."""
-    if job.cancel_requested or (State(job.state).ended and job.state != State.LOST):
+    if job.cancel_requested or (job.has_ended and job.state != State.LOST):
         return
     job.cancel_requested = True
     note(session, job, "cancel_requested")
     if job.slurm_job_id is None:
-        folder = JobFolder(Path(job.folder))
+        folder = job.files
         with suppress(OSError):  # The mark in its folder then stands for the claim.
             folder.claim(NO_COPY)
         if (folder.claimed() or NO_COPY).is_no_copy:
@@ -141,7 +135,7 @@ def load_tasks(session: Session, job_id: str, table: type[TaskRow | PackerRow] =
 
 def state_of(session: Session, job: JobRow, task: int | None) -> State:
     """Of the job, or of one task. A sweep reads "running" while its tasks still start."""
-    if task is None or State(job.state).ended:
+    if task is None or job.has_ended:
         return State(job.state)
     row = session.get(TaskRow, (job.id, task))
     return _decode(json.loads(row.verdict)).current.state if row else State.QUEUED

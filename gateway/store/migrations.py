@@ -25,7 +25,8 @@ STEPS: list[Sequence[str]] = [
         "ALTER TABLE submission ADD sbatch_account VARCHAR",
         """UPDATE submission SET sbatch_account = (SELECT account FROM job WHERE id = job_id)
             WHERE job_id IN (SELECT id FROM job WHERE state = 'created') AND script NOT LIKE '%#SBATCH --account=%'""",
-    )
+    ),
+    ("ALTER TABLE job RENAME doomed TO why_ruled_out", "DROP TABLE poll"),
 ]
 """`STEPS[0]` holds the statements that take version 1 to version 2."""
 

@@ -34,7 +34,7 @@ def ruling_out(parents: Parents, newer_states: Mapping[str, State]) -> RuledOut 
 
 
 def _rules_out(parent: JobRow, when: str, state: State) -> bool:
-    never_started = parent.why_ruled_out or (State(parent.state).ended and not parent.started_at)
+    never_started = parent.why_ruled_out or (parent.has_ended and not parent.started_at)
     return rules_out("succeeded" if when == "each" and never_started else when, state)
 
 

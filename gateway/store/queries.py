@@ -18,7 +18,6 @@ from gateway.store.tables import (
     EventRow,
     JobRow,
     PackerRow,
-    PollRow,
     RunRow,
     SubmissionRow,
     TaskRow,
@@ -154,10 +153,6 @@ def is_snapshot_used(session: Session, path: str) -> bool:
 
 def is_base_used(session: Session, path: str) -> bool:
     return session.exec(select(SubmissionRow.job_id).where(SubmissionRow.base == path)).first() is not None
-
-
-def last_poll(session: Session, cluster: str) -> PollRow | None:
-    return session.get(PollRow, cluster)
 
 
 def job_and_submission(session: Session, job_id: str) -> tuple[JobRow, SubmissionRow]:

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import time
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,13 +11,13 @@ from typing import Any
 
 from sqlmodel import Session
 
-from gateway.lifecycle.protocol import NO_COPY
+from gateway.lifecycle.protocol import NO_COPY, WATCH_FOR_SPARES
 from gateway.lifecycle.states import Reason, State
 from gateway.site.config import Config
 from gateway.store import moves, queries, submissions
 from gateway.store.archive import adopt_matches, saved_outcome
 from gateway.store.folders import FORMAT_VERSION, JobFolder
-from gateway.store.history import add_job, queued, reused
+from gateway.store.history import queued, reused
 from gateway.store.stamp import Stamp
 from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, RunRow, SubmissionRow, Table, TaskRow
 from gateway.util.ids import JOB_ID
@@ -24,9 +25,7 @@ from gateway.util.units import count_of
 
 log = logging.getLogger("gateway")
 
-_MAY_HAVE_RUN = (
-    'Its folder is gone, so it may have run and been pruned before this database was put back. See "gateway retry".'
-)
+_MAY_HAVE_RUN = 'Its folder is gone, so it may have run before this database was put back. See "gateway retry".'
 
 
 def job_folders(config: Config) -> Iterator[tuple[Path, str]]:
@@ -41,31 +40,36 @@ class JobFolders:
     def __init__(self, config: Config) -> None:
         self._config = config
         self.stamp = Stamp(config.jobs_dir, config.home)
+        self.last_removal = Stamp(config.jobs_dir, config.home, line=1)
         self.unread: set[Path] = set()
 
     def follow_move(self, session: Session) -> None:
         moves.follow_move(session, self._config)
 
-    def reindex(self, session: Session, *, missed_changes: bool, asked: bool) -> int:
-        """Returns how many jobs had no row. With `missed_changes`, the database is known to be the older side."""
+    def reindex(self, session: Session, indexed_at: int, *, asked: bool) -> int:
+        """Takes the database's stamp, and returns how many jobs had no row."""
+        missed_changes = indexed_at < (self.stamp.read() or 0)
         known, records = queries.job_ids(session), submissions.record_files(self._config.home)
         cut_short = set(map(submissions.run_of_record, records))
-        # A record is deleted once its folders are whole, so reading it first misses no job.
-        recorded = [rows for file in records for rows in submissions.read_record(file)]
+        # A record is deleted after its folders are whole, so reading it first misses no job.
+        recorded = list(filter(None, map(submissions.read_record, records)))
+        unsent = {job.id for _, rows in recorded for job, _ in rows}
         indexed = queries.revisions(session, settled_too=missed_changes or asked)
         behind = {job_id for job_id, folder, revision in indexed if _saved_revision(folder) > revision}
         for each in self._read_folders(session, known, behind, thorough=asked):
-            each.run.answered = each.run.id not in cut_short
-            _index_run(session, each.run, each.job)
-            session.add_all([each.job, *each.others])
-        for run, job, submission in recorded:
-            if not session.get(JobRow, job.id):
-                _index_run(session, run, job)
-                add_job(session, job, submission)
+            if each.job.has_ended or each.job.id not in unsent:
+                each.run.answered = each.run.id not in cut_short
+                submissions.index_run(session, each.run, each.job.created_at)
+                session.add_all([each.job, *each.others])
+        for run, rows in recorded:
+            if missing := [(job, submission) for job, submission in rows if not session.get(JobRow, job.id)]:
+                submissions.index_record(session, run, missing)
         _carry_out_rejections(session)
+        if indexed_at < (self.last_removal.read() or 0):
+            _forget_jobs_without_folders(session, but_for=unsent)
         if missed_changes:
             _stop_jobs_without_folders(session, but_for=cut_short)
-            _read_holds(session)
+            _read_marks(session)
         if (count := len(queries.job_ids(session) - known)) and not asked:
             jobs = count_of(count, "job")
             log.warning("The database was missing or out of date. Restored %s from their folders.", jobs)
@@ -109,20 +113,28 @@ def _carry_out_rejections(session: Session) -> None:
     for jobs in queries.jobs_of_runs(session, run_ids).values():
         messages = submissions.rejections_among(jobs)
         for job in jobs:
-            if job.id in messages and not State(job.state).ended:
+            if job.id in messages and not job.has_ended:
                 submissions.reject(session, job, messages[job.id], in_doubt=True)
+
+
+def _forget_jobs_without_folders(session: Session, *, but_for: Collection[str]) -> None:
+    jobs = queries.revisions(session, settled_too=True)
+    gone = [job_id for job_id, folder, _ in jobs if job_id not in but_for and JobFolder(Path(folder)).is_gone]
+    queries.forget(session, gone)
 
 
 def _stop_jobs_without_folders(session: Session, *, but_for: Collection[str]) -> None:
     for job in queries.jobs_in_state(session, [State.CREATED]):
-        if job.run_id not in but_for and JobFolder(Path(job.folder)).is_gone:
+        if job.run_id not in but_for and job.files.is_gone:
             job.why_ruled_out = _MAY_HAVE_RUN
 
 
-def _read_holds(session: Session) -> None:
+def _read_marks(session: Session) -> None:
     for job in queries.unsettled_jobs(session, None):
-        if os.path.exists((folder := JobFolder(Path(job.folder))).manifest):
-            job.hold_requested = folder.is_marked("held")
+        if os.path.exists(job.files.manifest):
+            job.hold_requested = job.files.is_marked("held")
+        if job.files.is_marked("in-doubt"):
+            job.watch_until = time.time() + WATCH_FOR_SPARES
 
 
 def _may_pass(error: Exception) -> bool:
@@ -187,26 +199,6 @@ def _follow_home(submission: SubmissionRow, old: Path, new: Path) -> None:
 
     if new != old:
         submission.image_path, submission.snapshot = moved(submission.image_path), moved(submission.snapshot)
-
-
-def _index_run(session: Session, saved: RunRow, job: JobRow) -> None:
-    """Each job has a copy of its run, and a retry's copy may have taken the key back."""
-    key = saved.key
-    if not (run := session.get(RunRow, saved.id)):
-        run, saved.key = saved, None
-        session.add(run)
-    if key and key != run.key:
-        _give_key(session, run, key, job.created_at)
-
-
-def _give_key(session: Session, run: RunRow, key: str, used_at: float) -> None:
-    """A key that was used again belongs to the run that used it last."""
-    if holder := queries.run_with_key(session, run.cluster, key):
-        if any(job.created_at > used_at for job in queries.jobs_of_run(session, holder.id)):
-            return
-        holder.key = None
-        session.flush()
-    run.key = key
 
 
 def _unfinished(folder: JobFolder, job: JobRow) -> dict[str, Any]:

@@ -6,9 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+_LINE = 11
+
 
 class Stamp:
-    def __init__(self, jobs: Path, home: Path) -> None:
+    """It is one line of a file. The first has the count, and the second what it was when jobs were last removed."""
+
+    def __init__(self, jobs: Path, home: Path, line: int = 0) -> None:
+        self._offset = line * _LINE
         # Several users, and several homes of one user, may share a folder for jobs.
         owner = hashlib.sha256(os.fsencode(home)).hexdigest()[:16]
         self.path = jobs / f".stamp.{os.getuid()}.{owner}"
@@ -17,7 +22,7 @@ class Stamp:
         """Returns None if there is none that can be read."""
         try:
             with self._opened(os.O_RDONLY) as descriptor:
-                return int(os.read(descriptor, 10))
+                return int(os.pread(descriptor, _LINE, self._offset))
         except (OSError, ValueError):
             return None
 
@@ -32,7 +37,7 @@ class Stamp:
     def write(self, count: int) -> None:
         """Overwrites it in place, which needs no free block or inode."""
         with self._opened(os.O_WRONLY | os.O_CREAT) as descriptor:
-            os.write(descriptor, b"%010d\n" % count)
+            os.pwrite(descriptor, b"%010d\n" % count, self._offset)
 
     @contextmanager
     def _opened(self, flags: int) -> Iterator[int]:

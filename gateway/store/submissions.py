@@ -1,11 +1,11 @@
 """The record of a submission, and its rejection. Each is written in one move, before the database hears of it.
 
-The record holds all its jobs. It is kept until each has its folder, so that a kill never leaves a part of a run.
+The record holds all its jobs. It is kept until they have gone to Slurm, so that a kill never leaves a part of a run.
 """
 
 import json
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,9 +13,8 @@ from sqlmodel import Session
 
 from gateway.lifecycle.protocol import NO_COPY, WATCH_FOR_SPARES
 from gateway.lifecycle.states import Reason, State
-from gateway.store import history
+from gateway.store import history, queries
 from gateway.store.archive import write_folder
-from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.util.files import write_whole
 
@@ -43,33 +42,52 @@ def write_record(file: Path, run: RunRow, rows: Rows) -> None:
     write_whole(file, json.dumps({"run": run.to_dict(), "jobs": jobs}))
 
 
-def index_record(session: Session, run: RunRow, rows: Rows) -> None:
-    session.merge(run)  # It is there already, if these are retries.
-    for job, submission in rows:
-        history.add_job(session, job, submission)
-
-
-def read_record(file: Path) -> Iterator[tuple[RunRow, JobRow, SubmissionRow]]:
+def read_record(file: Path) -> tuple[RunRow, Rows] | None:
     try:
         record = json.loads(file.read_text())
     except (FileNotFoundError, ValueError):  # Its command has just finished, or a crash has left it empty.
+        return None
+    rows = [(JobRow(**job), SubmissionRow(**submission)) for job, submission in record["jobs"]]
+    has_moved = not rows[0][0].files.path.parent.is_dir()
+    return None if has_moved else (RunRow(**record["run"]), rows)
+
+
+def index_record(session: Session, run: RunRow, rows: Rows) -> None:
+    for job, submission in rows:
+        history.add_job(session, job, submission)
+    index_run(session, run, rows[0][0].created_at)
+
+
+def index_run(session: Session, saved: RunRow, saved_at: float) -> None:
+    """Each submission has a copy of its run. A key that was used again belongs to the run that used it last."""
+    if not (run := session.get(RunRow, saved.id)):
+        session.add(run := RunRow(**saved.to_dict(without={"key"})))
+    if saved.key in (None, run.key):
         return
-    for job, submission in record["jobs"]:
-        if Path(job["folder"]).parent.is_dir():  # Otherwise the home has moved since.
-            yield RunRow(**record["run"]), JobRow(**job), SubmissionRow(**submission)
+    if holder := queries.run_with_key(session, run.cluster, saved.key):
+        if any(job.created_at > saved_at for job in queries.jobs_of_run(session, holder.id)):
+            return
+        holder.key = None
+        session.flush()
+    run.key = saved.key
 
 
-def finish_records(home: Path, run_id: str) -> None:
-    """Makes the folders that a killed command has not made. The caller holds the run's lock."""
-    for file in record_files(home, [run_id]):
-        for rows in read_record(file):
-            write_folder(home, *rows)
-        file.unlink(missing_ok=True)
+def finish_records(home: Path, run_id: str) -> list[Path]:
+    """Makes the folders that a killed command has not made, and returns its records."""
+    files = record_files(home, [run_id])
+    for run, rows in filter(None, map(read_record, files)):
+        write_folders(home, run, rows)
+    return files
+
+
+def write_folders(home: Path, run: RunRow, rows: Rows) -> None:
+    for job, submission in rows:
+        write_folder(home, run, job, submission)
 
 
 def write_rejection(first: JobRow, messages: Mapping[str, str]) -> None:
     """Decides that none of these jobs runs. `messages` has each one's reason, by its id."""
-    write_whole(JobFolder(Path(first.folder)).rejection, json.dumps(messages), 0o644)
+    write_whole(first.files.rejection, json.dumps(messages), 0o644)
 
 
 def rejections_among(jobs: Sequence[JobRow]) -> dict[str, str]:
@@ -77,13 +95,13 @@ def rejections_among(jobs: Sequence[JobRow]) -> dict[str, str]:
     messages: dict[str, str] = {}
     for job in jobs:
         with suppress(OSError, ValueError):
-            messages |= json.loads(JobFolder(Path(job.folder)).rejection.read_text())
+            messages |= json.loads(job.files.rejection.read_text())
     return messages
 
 
 def reject(session: Session, job: JobRow, message: str, *, in_doubt: bool) -> None:
     """Carries out a rejection for one job. A copy that Slurm holds can then never run, and is cancelled when seen."""
-    folder, claim = JobFolder(Path(job.folder)), NO_COPY
+    folder, claim = job.files, NO_COPY
     with suppress(OSError):
         claim = folder.claim(NO_COPY)
         folder.mark("cancelled")

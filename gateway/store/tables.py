@@ -1,6 +1,7 @@
 """The database's tables. Times are seconds since the epoch. A change here needs a step in `migrations`."""
 
 from collections.abc import Collection, Iterable
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import JSON, Index, text
@@ -9,9 +10,10 @@ from sqlmodel import Field, SQLModel
 
 from gateway.lifecycle.layout import Layout
 from gateway.lifecycle.protocol import NO_COPY, Claim
-from gateway.lifecycle.states import Reason
+from gateway.lifecycle.states import Reason, State
 from gateway.slurm.rows import QueueRow
 from gateway.spec.matrix import Matrix
+from gateway.store.folders import JobFolder
 from gateway.util.ids import part_name, part_number
 
 UNPUBLISHED = "public_folder IS NOT NULL AND published_revision IS NOT revision AND logs_expired = 0"
@@ -111,8 +113,7 @@ class JobRow(Table, table=True):
     """Until then a spare copy may still land, and has to be cancelled."""
     cancel_requested: bool = False
     cancelled_tasks: list[int] = Field(default=[], sa_type=JSON)
-    why_ruled_out: str | None = Field(default=None, sa_column_kwargs={"name": "doomed"})
-    """Why it can never run. The column keeps the name that released databases have."""
+    why_ruled_out: str | None = None
     logs_expired: bool = False
     hold_requested: bool = False
     missing_since: float | None = None
@@ -126,6 +127,14 @@ class JobRow(Table, table=True):
     @property
     def slurm_ids(self) -> list[str]:
         return [claim for claim in self.claims if claim != NO_COPY]
+
+    @property
+    def files(self) -> JobFolder:
+        return JobFolder(Path(self.folder))
+
+    @property
+    def has_ended(self) -> bool:
+        return State(self.state).ended
 
     @property
     def layout(self) -> Layout:
@@ -252,15 +261,3 @@ class EventRow(Table, table=True):
     kind: str
     attempt: int | None = None
     message: str | None = None
-
-
-class PollRow(Table, table=True):
-    """The last time that any of this user's commands asked a cluster."""
-
-    __tablename__ = "poll"
-
-    cluster: str = Field(primary_key=True)
-    started_at: float
-    finished_at: float
-    trouble: str | None = None
-    """Why the controller gave no answer."""

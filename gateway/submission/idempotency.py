@@ -132,13 +132,12 @@ def _run_cut_short(context: Context, request: RunRequest, snapshots: Snapshots, 
     return None
 
 
-def note_answer(context: Context, run_id: str, job_ids: Sequence[str]) -> list[JobRow]:
+def note_answer(session: Session, run_id: str, job_ids: Sequence[str]) -> list[JobRow]:
     """From now on the same request means new jobs. Returns the jobs as they stand."""
-    with context.database.transaction() as session:
-        jobs, run = queries.jobs_by_id(session, job_ids), queries.run_by_id(session, run_id)
-        # A submit limit is a clear answer, which a loop of submits meets.
-        if run and all(job.state != State.CREATED or job.reason == Reason.SUBMIT_LIMIT for job in jobs):
-            run.answered = True
+    jobs, run = queries.jobs_by_id(session, job_ids), queries.run_by_id(session, run_id)
+    # A submit limit is a clear answer, which a loop of submits meets.
+    if run and all(job.state != State.CREATED or job.reason == Reason.SUBMIT_LIMIT for job in jobs):
+        run.answered = True
     return jobs
 
 

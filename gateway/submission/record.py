@@ -22,7 +22,7 @@ from gateway.plan.plan import Plan
 from gateway.plan.resources import describe_request
 from gateway.plan.sweep import largest_array
 from gateway.reconcile.control import cancel
-from gateway.reconcile.driver import Driver, catch_up
+from gateway.reconcile.driver import Driver, catch_up, runs_to_resume
 from gateway.reconcile.refresh import Ask, refresh
 from gateway.sharing.publish import publish_changes
 from gateway.site.tariff import Price
@@ -31,11 +31,9 @@ from gateway.spec.job import NO_IMAGE
 from gateway.spec.request import RunRequest
 from gateway.spec.sections import Dependency, Input
 from gateway.store import history, queries
-from gateway.store.archive import write_folder
-from gateway.store.folders import JobFolder
 from gateway.store.log_folders import unpublish
 from gateway.store.reuse_notes import write_notes
-from gateway.store.submissions import Rows, index_record, record_file, write_record
+from gateway.store.submissions import Rows, index_record, record_file, write_folders, write_record
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.submission import idempotency
 from gateway.submission.budgets import account_variable
@@ -168,12 +166,7 @@ def _related_by_id(plan: Plan, siblings: Mapping[str, str]) -> dict[str, list[di
 def record_and_drive(context: Context, run: RunRow, rows: Rows, prepared: Sequence[PreparedJob]) -> list[JobRow]:
     job_ids = [job.id for job, _ in rows]
     try:
-        with context.database.lock(run.id):
-            obstacle = _record(context, run, rows, prepared).drive()
-        if not obstacle:
-            catch_up(context, held_back=False)
-        publish_changes(context)
-        jobs = idempotency.note_answer(context, run.id, job_ids)
+        jobs = _drive(context, run, rows, prepared)
         _announce(run, jobs, prepared, context.config.known_as)
     except KeyboardInterrupt:
         # Whoever presses Ctrl-C does not expect the next command to finish the submission.
@@ -184,6 +177,25 @@ def record_and_drive(context: Context, run: RunRow, rows: Rows, prepared: Sequen
     return jobs
 
 
+def _drive(context: Context, run: RunRow, rows: Rows, prepared: Sequence[PreparedJob]) -> list[JobRow]:
+    record, job_ids = record_file(context.config.home, run.id, rows[0][0].id), [job.id for job, _ in rows]
+    with context.database.lock(run.id):
+        driver = _record(context, record, run, rows, prepared)
+        driver.drive()
+        record.unlink(missing_ok=True)
+        with context.database.transaction() as session:
+            driver.record(session)
+            cut_short = not driver.obstacle and runs_to_resume(session, run.cluster, held_back=False)
+            # The answer must be the last thing that this command notes. Mostly there is nothing else to do first.
+            if not (cut_short or (context.config.public_dir and queries.unpublished_jobs(session))):
+                return idempotency.note_answer(session, run.id, job_ids)
+    if cut_short:
+        catch_up(context, held_back=False)
+    publish_changes(context)
+    with context.database.transaction() as session:
+        return idempotency.note_answer(session, run.id, job_ids)
+
+
 def _refuse_if_pruned(prepared: Sequence[PreparedJob]) -> None:
     """`prune` takes folders away in a transaction too, so either it sees these jobs, or they see what it did."""
     for folder, name in {folder: each.plan.spec.name for each in prepared for folder in each.needs}.items():
@@ -191,9 +203,8 @@ def _refuse_if_pruned(prepared: Sequence[PreparedJob]) -> None:
             raise InputError(f"{name}: it needs {folder}, which is gone. Submit the job that made it again.")
 
 
-def _record(context: Context, run: RunRow, rows: Rows, prepared: Sequence[PreparedJob]) -> Driver:
+def _record(context: Context, record: Path, run: RunRow, rows: Rows, prepared: Sequence[PreparedJob]) -> Driver:
     """Records all the jobs or none, so that neither a kill nor a full disk leaves half a run."""
-    record, job_ids = record_file(context.config.home, run.id, rows[0][0].id), [job.id for job, _ in rows]
     try:
         with plain_storage_errors():
             context.config.jobs_dir.mkdir(parents=True, exist_ok=True)
@@ -203,12 +214,11 @@ def _record(context: Context, run: RunRow, rows: Rows, prepared: Sequence[Prepar
                 context.database.advance_stamp(session)
                 write_record(record, run, rows)
                 index_record(session, run, rows)
-                driver = Driver(context, session, run, just_recorded=set(job_ids))
-            _write_folders(context, run, rows)
-            record.unlink(missing_ok=True)
+                driver = Driver(context, session, run, just_recorded={job.id for job, _ in rows})
+            write_folders(context.config.home, run, rows)
     except StorageError:
         # While this command was suspended, another may have found the record and gone on with it.
-        if not any(os.path.lexists(JobFolder(Path(job.folder)).claim_link()) for job, _ in rows):
+        if not any(os.path.lexists(job.files.claim_link()) for job, _ in rows):
             _take_back(context, record, rows)
         raise
     return driver
@@ -229,11 +239,6 @@ def _write_reuse_notes(rows: Rows, prepared: Sequence[PreparedJob]) -> None:
         if job.fingerprint and not job.reused_from:
             tasks = job.layout.slurm_jobs() if job.layout.has_array_tasks else 0
             write_notes(Path(job.folder), each.reuse.inventory, tasks=tasks, continues=each.reuse.continues)
-
-
-def _write_folders(context: Context, run: RunRow, rows: Rows) -> None:
-    for job, submission in rows:
-        write_folder(context.config.home, run, job, submission)
 
 
 def _announce(run: RunRow, jobs: Sequence[JobRow], prepared: Sequence[PreparedJob], known_as: str | None) -> None:

@@ -12,7 +12,6 @@ from gateway.spec.document import Document
 from gateway.spec.request import Files, RunRequest, read_request
 from gateway.store import queries
 from gateway.store.database import Session
-from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow, SubmissionRow
 from gateway.submission.past_sweeps import followed_inputs_as_mounts, pairable_matrix, with_glob_times
 from gateway.submission.prepare import Options
@@ -101,7 +100,7 @@ def same_cluster(job: JobRow, submission: SubmissionRow, changes: Mapping[str, A
 
 def given_files(job: JobRow, changed: Collection[str]) -> Files:
     """Returns the files that came with a job, less its script if another is wanted."""
-    files = JobFolder(Path(job.folder)).given()
+    files = job.files.given()
     return {name: content for name, content in files.items() if name != "script" or "script" not in changed}
 
 

@@ -120,13 +120,13 @@ def _retry_run(
         chosen, outdated = choose(current, latest, submissions, names)
         tasks = {job.name: load_tasks(session, job.id) for job in chosen if job.name not in outdated}
         firsts = first_submissions(session, everyone)
+        # A cancel leaves no outcome in the folder, and a rebuilt database must not run both tries.
+        save_outcomes(session, [job for job in chosen if job.slurm_job_id is None])
     if not chosen:
         return []
     if run.cluster != context.cluster:
         raise InputError(f'{run_id} ran on the cluster "{run.cluster}". Retry it on one of its login nodes.')
     run.key = idempotency.key_for_retry(context, run, everyone, locks)  # It is stored with the new jobs.
-    # A kill may have kept these ends from their folders, and a rebuilt database would then run both tries.
-    save_outcomes(context.database, [job.id for job in chosen if job.slurm_job_id is None])
     chosen_ids = {job.id for job in chosen}
     references = {old: job.name if job.id in chosen_ids else job.id for old, job in latest.items()}
     flags = flag_layer(overrides)
@@ -140,7 +140,7 @@ def _retry_run(
     taken = {job.name: Takeover.of(job, tasks[job.name], fresh=fresh) for job in chosen if job.name in tasks}
     snapshots = snapshots_of(context, chosen_ids)
     starts_over = fresh and len(chosen) == len(current) and not any(each.has_work for each in taken.values())
-    if not starts_over and all(State(job.state).ended for job in current.values()):
+    if not starts_over and all(job.has_ended for job in current.values()):
         for snapshot in snapshots.values():
             snapshot.renew()
 
@@ -148,7 +148,7 @@ def _retry_run(
         for job, submission in recorded:
             if job.name in taken:
                 taken[job.name].give_to(job, submission)
-        if active := [job.id for job in chosen if not State(job.state).ended]:
+        if active := [job.id for job in chosen if not job.has_ended]:
             log.info("Cancelling %s, to run on what the retry makes.", ", ".join(active))
             cancel(context, active)
 

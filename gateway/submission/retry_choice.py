@@ -18,7 +18,7 @@ def choose(
     They are the named jobs that did not succeed, the failed parents that those need, and the children that never ran.
     A job is outdated if it has run, or would run, on a result that the retry replaces. None of its work is kept.
     """
-    unsuccessful = {name for name, job in current.items() if State(job.state).ended and job.state != State.SUCCEEDED}
+    unsuccessful = {name for name, job in current.items() if job.has_ended and job.state != State.SUCCEEDED}
     parents = {
         name: [(latest[parent], when) for parent, when in submissions[job.id].parents if parent in latest]
         for name, job in current.items()
@@ -29,7 +29,7 @@ def choose(
         return job.name in group and current[job.name] is job
 
     def outdates(parent: JobRow, when: str, child: JobRow) -> bool:
-        if when == "unsuccessful" and State(child.state).ended:
+        if when == "unsuccessful" and child.has_ended:
             return False  # An alarm has done its work.
         return is_among(parent, chosen if when == "ended" else outdated)
 

@@ -4,7 +4,6 @@ import logging
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import StorageError
@@ -13,7 +12,6 @@ from gateway.reconcile.driver import resume
 from gateway.sharing.publish import publish_changes
 from gateway.spec.request import RunRequest
 from gateway.store import queries
-from gateway.store.folders import JobFolder
 from gateway.store.submissions import Rows
 from gateway.store.tables import JobRow, RunRow
 from gateway.submission import idempotency
@@ -70,7 +68,7 @@ def add_to_run(
         rows = as_rows(context, run, prepared, options.after)
         # Before the record, from which a later command could make all of the folder but these.
         for (job, _), plan in zip(rows, plans, strict=True):
-            JobFolder(Path(job.folder)).write_given(plan.files)
+            job.files.write_given(plan.files)
         fill_folders(rows)
         return record_and_drive(context, run, rows, prepared)
     except BaseException:
@@ -89,6 +87,6 @@ def _repeat(context: Context, run_id: str) -> list[JobRow]:
     publish_changes(context)
     with context.database.transaction() as session:
         jobs = queries.without_replaced(queries.jobs_of_run(session, run_id))
-    if any(job.was_turned_away for job in jobs):
-        log.info('"gateway retry %s" submits its rejected jobs again.', run_id)
-    return idempotency.note_answer(context, run_id, [job.id for job in jobs])
+        if any(job.was_turned_away for job in jobs):
+            log.info('"gateway retry %s" submits its rejected jobs again.', run_id)
+        return idempotency.note_answer(session, run_id, [job.id for job in jobs])

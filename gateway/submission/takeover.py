@@ -30,7 +30,7 @@ class Takeover:
 
     @classmethod
     def of(cls, old: JobRow, tasks: Mapping[int, Verdict], *, fresh: bool) -> Self:
-        folder = JobFolder(Path(old.folder))
+        folder = old.files
         succeeded = {index for index, verdict in tasks.items() if verdict.current.state is State.SUCCEEDED}
         redone = [index for index in old.layout.tasks() if index not in succeeded]
         places = (

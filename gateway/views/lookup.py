@@ -13,9 +13,16 @@ from typing import TYPE_CHECKING, Any
 from gateway.context import Context
 from gateway.errors import InputError, UnknownJobError
 from gateway.lifecycle.states import State
-from gateway.reconcile.refresh import Ask, jobs_if_slurm_is_needless, refresh
+from gateway.reconcile.refresh import Ask, read_fresh, refresh
 from gateway.reconcile.wait import count_work, settle, watch
-from gateway.reporting.details import StoredDetails, details, first_to_fail, summaries, tail_of_first_failure, tasks_of
+from gateway.reporting.details import (
+    StoredDetails,
+    StoredSummaries,
+    details,
+    first_to_fail,
+    tail_of_first_failure,
+    tasks_of,
+)
 from gateway.reporting.log_files import BLOCK, Folder, folders_of
 from gateway.reporting.log_reader import Piece, Selection
 from gateway.reporting.log_windows import Position, ProcessLog
@@ -33,8 +40,8 @@ from gateway.results import (
     RunInfo,
     listed,
 )
-from gateway.sharing.publish import publish_changes
 from gateway.store import queries
+from gateway.store.database import Session
 from gateway.store.folders import JobFolder, LogFile
 from gateway.store.queries import Filter, most_relevant
 from gateway.store.tables import JobRow
@@ -162,12 +169,14 @@ class Reader:
         return ProcessLog(logs, chosen), attempt, State(row.state).ended
 
     def page(self, wanted: Filter, limit: int | None, offset: int, *, all_users: bool) -> list[Job]:
-        trouble = refresh(self._context)
-        with self._context.database.transaction() as session:
-            # Others' jobs may come between any two of ours, so a page of everyone's starts from our first.
-            page = (limit and offset + limit, 0) if all_users else (limit, offset)
-            jobs = most_relevant(session, wanted, *page)
-        own = summaries(self._context, jobs, trouble)
+        # Others' jobs may come between any two of ours, so a page of everyone's starts from our first.
+        page = (limit and offset + limit, 0) if all_users else (limit, offset)
+
+        def read(session: Session) -> StoredSummaries:
+            return StoredSummaries(session, most_relevant(session, wanted, *page))
+
+        stored, trouble = read_fresh(self._context, read, lambda _: (), Ask.IF_OPEN)
+        own = stored.describe(self._context, trouble)
         return self._colleagues.merge(own, wanted, limit, offset) if all_users else own
 
     def details(self, jobs: Jobs) -> list[JobDetail]:
@@ -181,20 +190,14 @@ class Reader:
         return _in_order(found, order)
 
     def _own_details(self, jobs: Jobs) -> list[JobDetail]:
-        """With nothing to ask Slurm and nothing new in the folders, this takes one transaction."""
-        from gateway.reconcile.verdicts import find_changes, read_known
-
         context, references = self._context, _references(jobs)
-        cluster, meant = context.cluster_if_known, context.cluster_of_numbers(references)
-        with context.database.transaction() as session:
-            ids = _just_one_for_one(jobs, queries.resolve_all(session, references, meant))
-            rows = jobs_if_slurm_is_needless(session, cluster, ids, Ask.IF_UNSETTLED) if cluster else []
-            if rows:
-                known, stored = read_known(session, rows), StoredDetails(session, ids)
-        if rows and not find_changes(context, rows, known, {}):
-            publish_changes(context)
-            return stored.describe(context, None)
-        return details(context, ids, refresh(context, ids, Ask.IF_UNSETTLED))
+        cluster = context.cluster_of_numbers(references)
+
+        def read(session: Session) -> StoredDetails:
+            return StoredDetails(session, _just_one_for_one(jobs, queries.resolve_all(session, references, cluster)))
+
+        stored, trouble = read_fresh(context, read, lambda found: found.job_ids, Ask.IF_UNSETTLED)
+        return stored.describe(context, trouble)
 
     def wait(self, jobs: Jobs, timeout: float | None, progress: Progress) -> list[JobDetail]:
         began = time.monotonic()

@@ -175,7 +175,9 @@ class GatewayMachine(RuleBasedStateMachine):
         self.promised |= ids
 
     def was_rejected(self, submission):
-        return any(self.everything[name_of(name)] is submission for name in self.slurm.rejected)
+        return any(
+            self.everything[name_of(name)] is submission for name in [*self.slurm.rejected, *self.slurm.given_up]
+        )
 
     @rule(which=PICKS, luck=lucks(16))
     def repeat(self, which, luck):
@@ -251,7 +253,6 @@ class GatewayMachine(RuleBasedStateMachine):
 
     @rule(luck=lucks(16))
     def prune(self, luck):
-        (self.root / "backup").unlink(missing_ok=True)
         before = self.report()
         if (removed := self.command(lambda gateway: gateway.prune(older_than=0), luck)) is None:
             # Half a prune leaves jobs without their folders, which other commands do not expect.

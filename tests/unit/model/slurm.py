@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections import deque
+from collections import Counter, deque
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -114,6 +114,9 @@ class MemorySlurm:
         self.starts: list[Start] = []
         self.rejected: list[str] = []
         """The names of the submissions that were refused through no fault of the gateway."""
+        self.given_up: set[str] = set()
+        """The names of the submissions on which sbatch kept failing."""
+        self._failures_in_a_row = Counter()
         self.queue: dict[str, Job] = {}
         self._history: list[Job] = []
         self._in_flight = []
@@ -278,6 +281,7 @@ class MemorySlurm:
         folder = request.script.parent if request.script.with_name("job.json").exists() else None
         fault = self._next_fault()
         if fault is Fault.NONE:
+            self._failures_in_a_row[request.name] = 0
             return self._accept(request, folder)
         if fault is Fault.REJECTED:
             self.rejected.append(request.name)
@@ -286,6 +290,9 @@ class MemorySlurm:
             self._accept(request, folder)
         elif fault is Fault.LATE:
             self._in_flight.append((self._now + LANDING_DELAY, request, folder))
+        self._failures_in_a_row[request.name] += 1
+        if self._failures_in_a_row[request.name] >= 3:  # The manual lets the gateway take that for a refusal.
+            self.given_up.add(request.name)
         return Doubtful("Socket timed out on send/recv operation")
 
     def _accept(self, request, folder):

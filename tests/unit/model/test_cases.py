@@ -96,7 +96,7 @@ def test_a_prune_of_older_jobs_spares_a_submit_that_was_killed_before_it_made_it
     machine.drain()
     machine.time_passes([], 1000)
     with monkeypatch.context() as patch:
-        patch.setattr(record, "_write_folders", die)
+        patch.setattr(record, "write_folders", die)
         machine.submit("chain", True, GOOD_LUCK)
         patch.setattr(driver, "resume", lambda *_: None)  # As while the dead command's lock still counts.
         machine.prune(GOOD_LUCK)
@@ -228,3 +228,49 @@ def test_a_prune_spares_a_run_that_is_being_retried(machine, monkeypatch, step):
     pruned = prune_before(machine, monkeypatch, retry, step)
     (job,) = machine.process.run(lambda gateway: gateway.retry("use"))
     assert (job.state, pruned, data.exists()) == ("queued", [], True)
+
+
+def test_a_child_that_slurm_cancels_while_its_sweep_still_runs_reads_as_ruled_out():
+    with schedule() as machine:
+        machine.submit("sweep in a chain", False, GOOD_LUCK)
+        end_all(machine, 0)
+        machine.time_passes([3, 0], 1)
+        sweep, child = machine.process.run(lambda gateway: gateway.status(["r0b", "r0c"]))
+        assert (sweep.state, child.state, child.reason) == ("running", "cancelled", "dependency_failed")
+
+
+def test_a_clear_answer_between_timeouts_shows_that_sbatch_does_not_keep_failing():
+    with schedule() as machine:
+        machine.slurm.submit_limit = 1
+        machine.sbatch_with_a_reused_id(held=True)
+        machine.submit("job", False, Luck(faults=(Fault.TIMEOUT_BEFORE,)))
+        for _ in range(3):
+            machine.sync(GOOD_LUCK)
+            machine.time_passes([], 1000)
+            machine.sync(Luck(faults=(Fault.TIMEOUT_BEFORE,)))
+    assert [start.state for start in machine.slurm.starts] == ["succeeded"]
+
+
+def killed_after_the_release(machine, shape):
+    def die(*_):
+        raise Killed
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(driver.Driver, "record", die)
+        machine.submit(shape, False, GOOD_LUCK)
+
+
+def test_the_first_look_after_a_killed_submit_shows_how_its_job_ended():
+    with schedule() as machine:
+        killed_after_the_release(machine, "job")
+        end_all(machine, 3)
+        assert machine.process.run(lambda gateway: gateway.status("r0a")).exit_code == 3
+
+
+def test_a_run_of_which_a_job_was_released_is_not_rejected_whole():
+    with schedule() as machine:
+        machine.slurm.submit_limit = 1
+        killed_after_the_release(machine, "fallback")
+        machine.sync(Luck(faults=(Fault.REJECTED,) * 2))
+        jobs = machine.process.run(lambda gateway: gateway.status(["r0a", "r0b"]))
+        assert [job.state for job in jobs] == ["queued", "failed"]

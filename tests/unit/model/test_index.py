@@ -4,6 +4,7 @@ import errno
 import itertools
 import json
 import os
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -174,3 +175,52 @@ def test_a_claim_carries_its_reason(refusal):
 
 def test_a_long_reason_fits_in_a_link():
     assert len(os.fsencode(Claim.refused(Rejected("é" * 5000)))) < 1024
+
+
+def listed(machine):
+    return [job.name for job in machine.process.run(lambda gateway: gateway.list(limit=None))]
+
+
+def test_an_older_database_does_not_list_pruned_jobs_again(machine):
+    submit(machine, "old")
+    machine.back_up_or_put_back_the_database()
+    machine.time_passes([3], 1)
+    submit(machine, "new")
+    machine.process.run(lambda gateway: gateway.prune(older_than=0))
+    machine.back_up_or_put_back_the_database()
+    assert listed(machine) == ["new"]
+
+
+def test_an_older_database_keeps_a_job_whose_folder_was_purged(machine):
+    submit(machine, "pruned")
+    machine.time_passes([0], 1)
+    machine.process.run(lambda gateway: gateway.prune(older_than=0))
+    purged = submit(machine, "purged")
+    machine.time_passes([0], 1)
+    machine.sync(GOOD_LUCK)
+    machine.back_up_or_put_back_the_database()
+    submit(machine, "new")
+    shutil.rmtree(machine.root / "state/jobs" / purged.id)
+    machine.back_up_or_put_back_the_database()
+    assert listed(machine) == ["new", "purged"]
+
+
+def test_a_spare_copy_that_lands_after_the_database_was_lost_is_cancelled():
+    with schedule() as machine:
+        machine.submit("job", False, Luck(faults=(Fault.LATE,)))
+        machine.sync(GOOD_LUCK)
+        machine.lose_the_database()
+        machine.time_passes([0], 1)
+        machine.sync(GOOD_LUCK)
+    assert [job.tasks[0].state for job in machine.slurm.queue.values()] == ["COMPLETED", "CANCELLED"]
+
+
+def test_a_submit_that_is_killed_anywhere_needs_no_release_once_the_database_is_lost():
+    for kill_at in itertools.count():
+        with schedule() as machine:
+            machine.submit("job", False, Luck(kill_at))
+            machine.lose_the_database()
+            machine.holds_tried.clear()
+        if not machine.process.killed_at.total():
+            break
+    assert kill_at > 10
