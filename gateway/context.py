@@ -24,12 +24,12 @@ class Context:
         self.database = database.copy() if on_a_copy else database
         self.tools = SlurmTools(config.site.slurm.bin_dir, config.site.slurm.command_timeout)
         self.unpublishable: set[tuple[str, int]] = set()
-        """The ids and revisions of the public jobs whose status could not be written."""
+        """These are the ids and revisions of the public jobs whose status could not be written."""
         self._cluster: str | None = None
         self._root = self
 
     def on(self, route: str | None) -> "Context":
-        """The same record, with the Slurm and the queues of one cluster. None is this host's own."""
+        """Returns the same record, with the Slurm and the queues of one cluster. None is this host's own."""
         there = copy.copy(self._root)
         there.config, there.tools = config_for(route, self.whole_config), self.tools.on(route)
         return there
@@ -43,12 +43,12 @@ class Context:
         return CommandsBackend(self.tools)
 
     def on_chosen_cluster(self) -> "Context":
-        """The one that the user's jobs go to unless they say otherwise."""
+        """That is where the user's jobs go unless they say otherwise."""
         return self.on(route_to(self.config.default_cluster, self.config))
 
     @property
     def whole_config(self) -> Config:
-        """With the queues of every cluster."""
+        """It has the queues of every cluster."""
         return self._root.config
 
     @property
@@ -57,7 +57,7 @@ class Context:
 
     @property
     def cluster(self) -> str:
-        """This host's own, whatever the route. Raises `SlurmUnavailableError` when that cannot be found out."""
+        """It is this host's own, whatever the route. Raises `SlurmUnavailableError` if that cannot be found out."""
         if self._root._cluster is None:
             self._root._cluster = self._root.slurm().cluster_name(self.config.home / "hosts")
         return self._root._cluster

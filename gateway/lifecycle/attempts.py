@@ -19,7 +19,7 @@ _NO_FOLDER_EXIT = 125
 
 @dataclass(frozen=True, slots=True)
 class Sources:
-    """The evidence about one attempt."""
+    """It holds the evidence about one attempt."""
 
     evidence: Evidence
     known: Outcome
@@ -28,7 +28,7 @@ class Sources:
     account: AccountingRow | None
 
     def facts(self) -> Outcome:
-        """What was known, with nodes, times and usage brought up to date."""
+        """Returns what was known, with nodes, times and usage brought up to date."""
         known, started, account = self.known, self.record.last("started"), self.account
         # A job that never ran has no nodes, though Slurm gives it a start time.
         placed = [row for row in (account, self.live) if row and row.nodes and row.state != "PENDING"]
@@ -80,7 +80,7 @@ class Sources:
         return self.close(State.FAILED, ended.reason or Reason.EXIT_CODE, ended.number("exit"), ended)
 
     def by_slurm(self, row: QueueRow | AccountingRow) -> Outcome:
-        """For a row in a final state. The job's own record is the more precise, unless Slurm cut the job short."""
+        """The row is in a final state. The job's own record is the more precise, unless Slurm cut the job short."""
         state, reason = meaning_of(row.state) or (State.FAILED, None)
         ended = self.record.last("ended")
         ran_to_its_end = state is State.SUCCEEDED or reason in (Reason.EXIT_CODE, Reason.OUT_OF_MEMORY)
@@ -115,7 +115,7 @@ class Sources:
         )
 
     def superseded(self) -> Outcome:
-        """For an attempt that a later one followed."""
+        """Closes an attempt that a later one followed."""
         if ended := self.record.last("ended"):
             return self.by_own_record(ended)
         meaning = self.account and meaning_of(self.account.state)

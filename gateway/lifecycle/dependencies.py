@@ -25,7 +25,7 @@ def never_ran(parent_id: str, parent: State) -> str:
 
 
 def as_never_run(verdict: Verdict, why: str) -> Verdict:
-    """For a job that was ruled out and has no record. Slurm may have started its script, which only found that out."""
+    """The job was ruled out and has no record. Slurm may have started its script, which only found that out."""
     if not (verdict.current.state.ended and verdict.current.started_at):
         return verdict
     outcome = Outcome(len(verdict.attempts), State.CANCELLED, Reason.DEPENDENCY_FAILED, why)

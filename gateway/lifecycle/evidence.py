@@ -17,26 +17,26 @@ class Missing(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
-    """About one job, or one task of a sweep. Rows are matched by id, user and name before they get here."""
+    """It is about one job or task. Rows are matched by id, user and name before they get here."""
 
     now: float
     uid: int
     controller: QueueRow | Missing = Missing.UNASKED
     accounting: Sequence[AccountingRow] | Missing = Missing.UNASKED
-    """One row for each attempt, oldest first."""
+    """There is one row for each attempt, oldest first."""
     record: Mapping[int, AttemptRecord] = field(default_factory=dict)
     cancel_requested: bool = False
     dependency_failed: bool = False
     """A parent has ended in a way that rules the job out."""
     excess: str | None = None
-    """How the job alone is above the limit that it waits for."""
+    """It says how the job alone is above the limit that it waits for."""
     left_its_array: bool = False
-    """A task that Slurm no longer names, though it knows of the rest of its array."""
+    """Slurm no longer names this task, though it knows of the rest of its array."""
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """Where one attempt stands."""
+    """It says where one attempt stands."""
 
     number: int
     state: State
@@ -44,7 +44,7 @@ class Outcome:
     message: str | None = None
     exit_code: int | None = None
     worker: int | None = None
-    """The worker whose failure ended the attempt."""
+    """This worker's failure ended the attempt."""
     nodes: tuple[str, ...] = ()
     started_at: float | None = None
     ended_at: float | None = None
@@ -56,7 +56,7 @@ class Outcome:
     cpu_seconds: float | None = None
     peak_memory_mb: float | None = None
     allocated: dict[str, float] | None = None
-    """Over all workers, as accounting has it."""
+    """It covers all workers, as accounting has it."""
 
     @property
     def end_is_known(self) -> bool:
@@ -65,13 +65,13 @@ class Outcome:
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """Where a job stands: its last attempt speaks for it."""
+    """It says where a job stands. Its last attempt speaks for it."""
 
     attempts: tuple[Outcome, ...] = (Outcome(1, State.QUEUED),)
     slurm_state: str | None = None
     estimated_start: float | None = None
     missing_since: float | None = None
-    """When the controller was first seen not to know the job."""
+    """That is when the controller was first seen not to know the job."""
     confirmed: bool = False
     """The controller is done with the job."""
     settled: bool = False

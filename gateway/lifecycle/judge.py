@@ -11,9 +11,9 @@ from gateway.lifecycle.states import Reason, State, has_ended, meaning_of, pendi
 from gateway.slurm.rows import QueueRow
 
 EVIDENCE_GRACE = 60
-"""Seconds that accounting may lag or be down before a job that the controller forgot is called lost."""
+"""Accounting may lag or be down for so many seconds before a job that the controller forgot is called lost."""
 SETTLING_TIME = 600
-"""Seconds after a job's end in which a late source may still add to it."""
+"""For so many seconds after a job's end, a late source may still add to it."""
 
 
 def judge(known: Verdict, evidence: Evidence) -> Verdict:
@@ -42,7 +42,7 @@ def judge(known: Verdict, evidence: Evidence) -> Verdict:
 
 
 def _sources(known: Verdict, evidence: Evidence) -> list[Sources]:
-    """One for each attempt that any source has seen."""
+    """Returns one for each attempt that any source has seen."""
     live = evidence.controller if isinstance(evidence.controller, QueueRow) else None
     rows = () if isinstance(evidence.accounting, Missing) else evidence.accounting
     runs = [row for row in rows if row.state not in ("RESIZING", "REVOKED")]
@@ -131,7 +131,7 @@ def _unlisted(sources: Sources, forgotten_for: float | None) -> Outcome:
 
 
 def _by_record_alone(sources: Sources) -> Outcome | None:
-    """An end that no requeue follows."""
+    """Returns an end that no requeue follows."""
     if ended := last_exit(sources.record):
         return sources.by_own_record(ended)
     stopped = sources.record.last("stopped")
@@ -143,7 +143,7 @@ def _by_record_alone(sources: Sources) -> Outcome | None:
 
 
 def last_exit(record: AttemptRecord) -> Entry | None:
-    """None also while the job means to go on in another attempt."""
+    """Returns None also while the job means to go on in another attempt."""
     ended = record.last("ended")
     return ended if ended and "next" not in ended.fields else None
 

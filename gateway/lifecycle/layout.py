@@ -14,9 +14,9 @@ class Layout:
     """A part is what one call of sbatch submits, and what one claim commits to."""
 
     arrays: Sequence[dict[str, Any]] = ()
-    """A sweep's parts, each with its `first` task and its `tasks` counted from that one. A cut part has none."""
+    """Each part of a sweep has its `first` task, and its `tasks` counted from that one. A cut part has none."""
     packers: int = 0
-    """How many Slurm jobs a packed sweep has. They are its one part, and share all of its tasks."""
+    """A packed sweep has so many Slurm jobs. They are its one part, and share all of its tasks."""
 
     @classmethod
     def of_sweep(cls, tasks: Sequence[int], largest_array: int, packers: int = 0) -> Self:

@@ -16,7 +16,7 @@ _UNEXPLAINED = 'Its Slurm jobs have ended, and its record does not say how it di
 
 
 def left_over(packers: Mapping[int, Verdict], whole: Verdict, evidence: Evidence) -> Outcome | None:
-    """The end of a task that is not over when every packer is. None while one may still run."""
+    """Returns the end of a task that is not over when every packer is, or None while one may still run."""
     if not whole.confirmed:
         return None
     ends = [each.current for each in packers.values() if each.current.state is not State.SUCCEEDED]
@@ -36,14 +36,14 @@ def _only_reports_a_task(end: Outcome) -> bool:
 
 
 def nothing_matched(packers: Verdict) -> Outcome:
-    """The end of a sweep whose glob has found nothing, whatever became of its packers after that."""
+    """Returns the end of a sweep whose glob has found nothing, whatever became of its packers after that."""
     return Outcome(
         1, State.SUCCEEDED, None, "Nothing matched, so it has no tasks.", 0, ended_at=packers.current.ended_at
     )
 
 
 def judge_task(evidence: Evidence, packers: Mapping[int, Verdict], default_end: Outcome | None) -> Verdict | None:
-    """`default_end` is what `left_over` gave. None for a task that only waits."""
+    """`default_end` is what `left_over` gave. Returns None for a task that only waits."""
     records = [evidence.record[number] for number in sorted(evidence.record)]
     attempts = [
         _attempt(number, record, following, evidence, packers)
@@ -112,7 +112,7 @@ def _attempt(
 
 
 def _run_of(started: Entry | None, packers: Mapping[int, Verdict]) -> Outcome | None:
-    """The attempt of the packer that started a task, once that is over."""
+    """Returns the attempt of the packer that started a task, once that is over."""
     packer = packers.get(started.number("packer") or 0) if started else None
     number = (started and started.number("run")) or 1
     if packer and (number < len(packer.attempts) or (number == len(packer.attempts) and packer.confirmed)):

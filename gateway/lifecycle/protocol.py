@@ -15,15 +15,15 @@ from gateway.lifecycle.states import Reason, State
 from gateway.slurm.sbatch import Doubtful, Limited, Rejected
 
 WATCH_FOR_SPARES = 600
-"""Seconds after a doubtful sbatch in which its copy may still land. Its credential has expired by then."""
+"""For so many seconds after a doubtful sbatch its copy may still land. Its credential has expired by then."""
 _FEWEST_DOUBTS = 3
 _LONGEST_REASON = 900
-"""In bytes. XFS allows a link 1,024."""
+"""XFS allows a link 1,024 bytes."""
 _SYNC_COMPLETES = '"gateway sync" completes it, and it will run once.'
 
 
 class Claim(str):
-    """The one copy of a part that may run, as the link spells it: ID, or ID;CLUSTER where the site routed it."""
+    """It names the one copy of a part that may run: ID, or ID;CLUSTER where the site routed it."""
 
     @classmethod
     def of(cls, slurm_id: str, cluster: str | None = None) -> Self:
@@ -69,7 +69,6 @@ class Claim(str):
 
 
 NO_COPY = Claim("none")
-"""No copy may run."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ class ParentNotReady:
 
 
 Refusal = Rejected | RuledOut | Limited | Doubtful | ParentNotReady
-"""Why a part gets no copy now. The first two are final."""
+"""It says why a part gets no copy now. The first two are final."""
 
 
 class Phase(Enum):
@@ -129,7 +128,7 @@ class Standing(NamedTuple):
 
 @dataclass(frozen=True)
 class Progress:
-    """How far one job has come. All but `looked` and `refusal` are kept in its row or its folder."""
+    """It says how far one job has come. All but `looked` and `refusal` are kept in its row or its folder."""
 
     parts: int
     claims: tuple[Claim, ...] = ()
@@ -140,7 +139,7 @@ class Progress:
     """The controller was just asked for a copy of the next part, and had none."""
     refusal: Refusal | None = None
     doubts: tuple[float, ...] = ()
-    """When sbatch left the next part in doubt although the controller answered: the first times, and the last."""
+    """These are the first times and the last that sbatch left the next part in doubt while the controller answered."""
 
     @property
     def phase(self) -> Phase:
@@ -178,7 +177,7 @@ class Progress:
         return replace(self, refusal=refusal, in_doubt=self.in_doubt or (by_sbatch and isinstance(refusal, Doubtful)))
 
     def standing(self) -> Standing:
-        """What the record says of the job until it is released."""
+        """Returns what the record says of the job until it is released."""
         match self.refusal:
             case ParentNotReady(message):
                 return Standing(State.CREATED, Reason.DEPENDENCY, f'{message} "gateway sync" submits it when it can.')
@@ -200,7 +199,7 @@ class Progress:
 
 
 def rejected_with(culprit: str) -> str:
-    """The message of the other jobs in a run that is rejected whole."""
+    """Returns the message of the other jobs in a run that is rejected whole."""
     return f'Not run, because Slurm rejected "{culprit}".'
 
 

@@ -34,7 +34,7 @@ class AttemptRecord:
 
 
 def parse_record(text: str) -> dict[int, AttemptRecord]:
-    """By attempt number. A line that is half written, or not ours, is passed over."""
+    """Returns the attempts by number. A line that is half written, or not ours, is passed over."""
     attempts: dict[int, AttemptRecord] = {}
     for time, attempt, kind, pairs, words in _LINE.findall(text):
         fields = dict(pair.split("=", 1) for pair in pairs.split(" ") if pair)

@@ -9,7 +9,7 @@ _ORDER = (State.QUEUED, State.CREATED, State.FAILED, State.LOST, State.CANCELLED
 
 
 def state_of_run(states: Collection[State]) -> State:
-    """Of its jobs, without those that were skipped because all went well."""
+    """Takes the states of its jobs, without those that were skipped because all went well."""
     if any(state in ON_NODES for state in states):
         return State.RUNNING
     return next((state for state in _ORDER if state in states), State.SUCCEEDED)

@@ -116,7 +116,7 @@ _PENDING_REASONS = {
 
 
 def meaning_of(slurm_state: str) -> Meaning | None:
-    """None for a state that is not in the table. A state cut short, as in `OUT_OF_ME+`, is still known."""
+    """Returns None for a state that is not in the table. A state cut short, as in `OUT_OF_ME+`, is still known."""
     if slurm_state.endswith("+"):
         matches = [name for name in SLURM_STATES if name.startswith(slurm_state[:-1])]
         slurm_state = matches[0] if len(matches) == 1 else slurm_state

@@ -77,7 +77,7 @@ def _seconds(attempt: Outcome) -> float:
 
 
 def _mean_allocation(attempts: Iterable[Outcome]) -> dict[str, float] | None:
-    """Weighted by time, like the memory."""
+    """It is weighted by time, like the memory."""
     sums: dict[str, float] = defaultdict(float)
     seconds = 0.0
     for attempt in attempts:

@@ -50,12 +50,10 @@ def _array_variables(job: JobRow, part: int) -> dict[str, str]:
 
 
 class HeldCopies:
-    """Submits held copies of scripts, and finds those that Slurm has."""
-
     def __init__(self, context: Context) -> None:
         self._context = context
         self.just_submitted: set[str] = set()
-        """Ids that are known to be ours without another look."""
+        """These ids are known to be ours without another look."""
         self._listing: dict[str, list[QueueRow]] | None = None
         self._listed_at = 0.0
         self._seen: dict[str, QueueRow] = {}
@@ -74,7 +72,7 @@ class HeldCopies:
         return answer
 
     def submit_together(self, requests: Sequence[Request]) -> dict[str, str | None]:
-        """By name: the copy's id, or None where one may yet land. What is left out has not reached Slurm.
+        """Returns each copy's id by name, or None where one may yet land. What is left out has not reached Slurm.
 
         A wrapper may mix up or refuse calls that overlap, so only the controller's listing is believed.
         """
@@ -92,14 +90,14 @@ class HeldCopies:
         return any(row.slurm_id == slurm_id for row in self._list(again=False).get(part_name(job.id, part), ()))
 
     def rows_of(self, slurm_ids: Collection[str]) -> dict[str, QueueRow]:
-        """Of copies that were just submitted. It asks Slurm only if they were not seen on the way."""
+        """Asks Slurm only if these new copies were not seen on the way."""
         with suppress(SlurmUnavailableError):
             if not all(slurm_id in self._seen for slurm_id in slurm_ids):
                 self._list(again=True)
         return {slurm_id: self._seen[slurm_id] for slurm_id in slurm_ids if slurm_id in self._seen}
 
     def find(self, name: str, *, again: bool = False) -> str | None:
-        """The oldest live copy; failing that, one that somebody cancelled, since a cancel is never undone."""
+        """Returns the oldest live copy, or else one that somebody cancelled, since a cancel is never undone."""
         copies = self._list(again=again).get(name)
         return min(copies, key=lambda row: (has_ended(row.state), int(row.slurm_id))).slurm_id if copies else None
 

@@ -1,7 +1,6 @@
 """Takes the steps of `lifecycle/protocol.py` for the jobs of a run: claims, commits, and releases."""
 
 import time
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
@@ -124,7 +123,7 @@ class Driver:
         )
 
     def _claim_every_part(self, job: JobRow) -> bool:
-        """False if Slurm rejected the job, and with it the run."""
+        """Returns False if Slurm rejected the job, and with it the run."""
         while (progress := self._progress[job.id]).next_step not in (Step.RELEASE, Step.NONE):
             if isinstance(progress.refusal, Rejected) and self._all_or_nothing and not self._any_has_started():
                 return False
@@ -142,7 +141,7 @@ class Driver:
         return True
 
     def _any_has_started(self) -> bool:
-        """Unknown to the database, if an older one was put back or somebody released a copy by hand."""
+        """The database does not know, if an older one was put back or somebody released a copy by hand."""
         # The tasks of a sweep add empty lines to its record.
         return any(size_now(job.files.record_file) > 0 for job in self._jobs)
 
@@ -171,7 +170,7 @@ class Driver:
         return progress.refused(answer, by_sbatch=True)
 
     def _room_for_packers(self, job: JobRow, request: Request) -> int:
-        """What a submit limit leaves once the rest of the run has its share, so that nothing waits for `sync`."""
+        """Leaves the rest of the run its share of a submit limit, so that nothing waits for `sync`."""
         from gateway.facts import Facts
         from gateway.plan.sweep import largest_array
         from gateway.reconcile.limits import room_for
@@ -200,7 +199,7 @@ class Driver:
         return progress.refused(never or limit)
 
     def _submit_together(self, route: str | None, batch: Sequence[JobRow]) -> None:
-        """A head start for the plain cases. Any job that gets no claim here is then tried alone."""
+        """Gives the plain cases a head start. Any job that gets no claim here is then tried alone."""
         jobs = {
             job.id: job
             for job in batch
@@ -220,7 +219,6 @@ class Driver:
             )
 
     def _request(self, job: JobRow) -> Request | RuledOut | ParentNotReady:
-        """For the job's next part."""
         claims, submission = self._progress[job.id].claims, self._submissions[job.id]
         dependencies = slurm_dependency(self._parents[job.id], partial(self._ids_in_slurm, job.routed_to))
         if not isinstance(dependencies, list):
@@ -249,7 +247,6 @@ class Driver:
         return list(listed.values())
 
     def _read_back(self) -> dict[str, dict[str, Any]]:
-        """For the jobs that Slurm has just got."""
         placed: dict[str, dict[str, Any]] = {}
         for route, copies in self._copies.items():
             firsts = {
@@ -314,7 +311,7 @@ def _claim(job: JobRow, progress: Progress, claim: Claim) -> Progress:
 
 
 def _copies_in(claims: Sequence[Claim]) -> list[tuple[int, str]]:
-    """The parts that Slurm was given, each with its id."""
+    """Returns the parts that Slurm was given, each with its id."""
     return [(part, claim.slurm_id) for part, claim in enumerate(claims) if claim.slurm_id != NO_COPY]
 
 
@@ -358,62 +355,9 @@ def _record(session: Session, job: JobRow, progress: Progress) -> None:
 
 
 def _reject_the_rest(session: Session, job: JobRow, refusal: Rejected) -> None:
-    """Of a sweep that Slurm has in part."""
     words = f"Slurm rejected this part of the sweep: {refusal.message}"
     verdict = Verdict(
         (Outcome(1, State.FAILED, Reason.REJECTED, words, ended_at=time.time()),), confirmed=True, settled=True
     )
     unsent = job.layout.tasks(part for part, claim in enumerate(job.claims) if claim == NO_COPY)
     history.save_tasks(session, job.id, dict.fromkeys(unsent, verdict))
-
-
-def resume(context: Context, run_id: str) -> Obstacle | None:
-    """Goes on with a run that was cut short. The caller holds its lock."""
-    with context.database.transaction() as session:
-        records = submissions.finish_records(context.config.home, run_id)
-        if not (run := queries.run_by_id(session, run_id)):
-            return None
-        driver = Driver(context, session, run)
-    driver.drive()
-    for file in records:
-        file.unlink(missing_ok=True)
-    with context.database.transaction() as session:
-        driver.record(session)
-    return driver.obstacle
-
-
-def runs_to_resume(session: Session, cluster: str, *, held_back: bool) -> list[list[JobRow]]:
-    """Returns the unfinished jobs of each run that was cut short, or with `held_back` stopped by a submit limit."""
-    runs: dict[str, list[JobRow]] = defaultdict(list)
-    for job in queries.jobs_in_state(session, [State.CREATED], cluster):
-        if held_back or _has_loose_end(job) or job.reason not in (Reason.SUBMIT_LIMIT, Reason.HELD, Reason.BLOCKED):
-            runs[job.run_id].append(job)
-    return list(runs.values())
-
-
-def catch_up(context: Context, *, held_back: bool) -> None:
-    with context.database.transaction() as session:
-        by_age = runs_to_resume(session, context.cluster, held_back=held_back)
-    # One refusal speaks for the other runs in the same queue and project.
-    full: set[tuple[str | None, ...]] = set()
-    # A run that sbatch never confirms goes to the back, and so does a sweep that has had its turn at a limit.
-    by_doubt = sorted(by_age, key=lambda run: max((job.watch_until or 0, len(job.claims)) for job in run))
-    # A child that went before its parent gets another turn.
-    for run in by_doubt if by_doubt == by_age else by_doubt + by_age:
-        first = run[0]
-        lock, place = context.database.lock(first.run_id), (first.routed_to, first.queue, first.project)
-        if (place in full and not any(map(_has_loose_end, run))) or not lock.try_acquire():
-            continue
-        try:
-            obstacle = resume(context, first.run_id)
-        finally:
-            lock.release()
-        if isinstance(obstacle, Doubtful):
-            return
-        if obstacle:
-            full.add(place)
-
-
-def _has_loose_end(job: JobRow) -> bool:
-    """Its held copy may be the very job that fills the limit."""
-    return job.in_doubt or job.cancel_requested or len(job.claims) > job.released

@@ -12,7 +12,7 @@ from gateway.util.programs import user_name
 
 
 def room_for(context: Context, request: Request, most: int) -> int:
-    """How many tasks like this Slurm would take now, up to `most`."""
+    """Returns how many tasks like this Slurm would take now, up to `most`."""
 
     def too_many(count: int) -> bool:
         return isinstance(context.slurm().test_only(of_size(request, count)), Limited | Doubtful)
@@ -25,7 +25,7 @@ def room_for(context: Context, request: Request, most: int) -> int:
 def never_accepted(
     context: Context, request: Request, limit: Limited, account: str | None, partition: str | None
 ) -> Rejected | None:
-    """Whether the limit is 0: the account says so, or it refuses one job of a user who has none."""
+    """The limit is 0 if the account says so, or if Slurm refuses one job of a user who has none."""
     slurm = context.slurm()
 
     def has_no_jobs() -> bool:

@@ -13,7 +13,7 @@ from gateway.store.tables import JobRow
 
 
 def independent_batches(jobs: Sequence[JobRow], parents: Mapping[str, Parents]) -> Iterator[list[JobRow]]:
-    """In order, and none with a job beside its parent."""
+    """Keeps their order, and never puts a job beside its parent."""
     batch: dict[str, JobRow] = {}
     for job in jobs:
         if any(parent.id in batch for parent, _ in parents[job.id]):
@@ -24,7 +24,7 @@ def independent_batches(jobs: Sequence[JobRow], parents: Mapping[str, Parents]) 
 
 
 def awaited_sweeps(parents: Parents) -> Parents:
-    """Those whose verdict the child has to check when it starts, because Slurm cannot tell it."""
+    """Returns those whose verdict the child has to check when it starts, because Slurm cannot tell it."""
     return [
         (parent, when)
         for parent, when in parents
@@ -33,7 +33,7 @@ def awaited_sweeps(parents: Parents) -> Parents:
 
 
 def arrays_are_done(context: Context, job: JobRow, parts: Iterable[int], when: str) -> bool:
-    """Whether these arrays of a sweep have ended as its child requires."""
+    """Says whether these arrays of a sweep have ended as its child requires."""
     if not job.layout.has_array_tasks:
         return False
     with context.database.transaction() as session:
@@ -45,7 +45,7 @@ def arrays_are_done(context: Context, job: JobRow, parts: Iterable[int], when: s
 def slurm_dependency(
     parents: Parents, in_slurm: Callable[[JobRow, str], Sequence[str] | None]
 ) -> list[str] | RuledOut | ParentNotReady:
-    """The conditions for `--dependency`. `in_slurm` gives the Slurm jobs of a parent to wait for, if it can."""
+    """Returns the conditions for `--dependency`. `in_slurm` gives a parent's Slurm jobs to wait for, if it can."""
     if ruled_out := ruling_out(parents, {}):
         return ruled_out
     conditions = []
@@ -74,6 +74,6 @@ def _condition(parent: JobRow, when: str) -> str:
 
 
 def _first_task(sweep: JobRow) -> int:
-    """As its first array in Slurm counts."""
+    """Counts as its first array in Slurm does."""
     arrays = map(sweep.layout.slurm_array, range(sweep.layout.parts))
     return next(index for array in arrays for index in indexes(array) or ())

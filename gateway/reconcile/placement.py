@@ -18,7 +18,7 @@ from gateway.store.tables import JobRow
 
 
 def placements(context: Context, found: Iterable[tuple[JobRow, QueueRow]]) -> dict[str, dict[str, Any]]:
-    """By job id: the fields of its row, as Slurm has them."""
+    """Returns the fields of each job's row as Slurm has them, by its id."""
     view = cache(lambda route: Facts(context.on(route)).view())
     return {job.id: _placement(context, job, row, view) for job, row in found}
 

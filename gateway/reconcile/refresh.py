@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 from gateway.context import Context
 from gateway.errors import GatewayError, SlurmUnavailableError, StorageError, UnwritableError
 from gateway.lifecycle.states import State, has_ended
-from gateway.reconcile.driver import catch_up
+from gateway.reconcile.resume import catch_up
 from gateway.reconcile.survey import Survey
 from gateway.sharing.publish import publish_changes
 from gateway.slurm.rows import QueueRow
@@ -37,9 +37,9 @@ class Ask(Enum):
     IF_OPEN = auto()
     """Ask Slurm if some job's end is not yet confirmed."""
     IF_UNSETTLED = auto()
-    """Also if only a job's usage, or word of a lost job, is missing."""
+    """Ask also if only a job's usage, or word of a lost job, is missing."""
     NOW = auto()
-    """Whatever `min_poll_interval` says, and about settled jobs too, since we are changing something."""
+    """Ask whatever `min_poll_interval` says, and about settled jobs too, since we are changing something."""
 
 
 def refresh(
@@ -200,7 +200,7 @@ def _revived(context: Context, survey: Survey, seen: Collection[str]) -> list[st
 
 
 def _cancel_unwanted(context: Context, routed_to: str | None, survey: Survey, jobs: Sequence[JobRow]) -> None:
-    """Spare copies, and jobs whose cancel has not reached Slurm yet."""
+    """Cancels spare copies, and jobs whose cancel has not reached Slurm yet."""
     unwanted = {
         slurm_id
         for job in jobs

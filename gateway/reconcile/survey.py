@@ -28,14 +28,13 @@ class TaskRows:
 
 @dataclass
 class Survey:
-    """Empty, it stands for not having asked."""
+    """An empty one stands for not having asked."""
 
     listing: dict[str, list[QueueRow]] = field(default_factory=lambda: defaultdict(list))
-    """By job id."""
     unlisted: Missing = Missing.UNASKED
     trouble: str | None = None
     excesses: dict[str, str] = field(default_factory=dict)
-    """By Slurm id: how a waiting job alone is above its limit."""
+    """It says by Slurm id how a waiting job alone is above its limit."""
     _accounts: dict[str, list[AccountingRow] | Missing] = field(default_factory=dict)
 
     @property
@@ -46,12 +45,12 @@ class Survey:
         self._fetch_listing(slurm.jobs)
 
     def ask_accounting(self, slurm: Slurm, jobs: Sequence[JobRow]) -> None:
-        """Only about jobs of which an attempt may have ended; those with no known end come first."""
+        """Asks only about jobs of which an attempt may have ended. Those with no known end come first."""
         wanted = sorted(filter(self._may_have_accounts, jobs), key=lambda job: job.confirmed)[:IDS_PER_CALL]
         self._fetch_accounts(wanted, lambda: slurm.accounting([each for job in wanted for each in job.slurm_ids]))
 
     def ask_about_limits(self, slurm: Slurm, jobs: Sequence[JobRow]) -> None:
-        """Once, when a job meets a limit; and again only while it is above it."""
+        """Asks once when a job meets a limit, and again only while it is above it."""
         slurm_ids = [
             row.slurm_id
             for job in jobs
@@ -118,7 +117,7 @@ class Survey:
         return self._accounts.get(job.id, Missing.UNASKED)
 
     def tasks(self, job: JobRow, started: Collection[int] = ()) -> dict[int, TaskRows]:
-        """The tasks of a sweep that Slurm speaks of, by index. `started` are those that are known to have run."""
+        """Returns the tasks of a sweep that Slurm speaks of, by index. `started` are known to have run."""
         first_of = job.layout.first_task
         tasks: dict[int, TaskRows] = defaultdict(TaskRows)
         for live in self.rows_of(job):
@@ -135,7 +134,7 @@ class Survey:
         return tasks
 
     def whole_parts(self, job: JobRow) -> set[int]:
-        """The arrays of which Slurm would name every task that was not removed: listed, or ended in accounting."""
+        """Returns the arrays of which Slurm would name every task not removed: listed, or ended in accounting."""
         accounts = () if isinstance(found := self.accounting(job), Missing) else found
         ended = {row.name for row in accounts} - {row.name for row in accounts if not row.end}
         return {part_number(name) for name in ended | {row.name for row in self.rows_of(job)}}
@@ -147,7 +146,7 @@ class Survey:
 
 
 def _fair_share(jobs: Iterable[JobRow]) -> list[str]:
-    """As many Slurm ids as one call takes, from each owner in turn, so that none can crowd the others out."""
+    """Takes as many Slurm ids as fit one call, from each owner in turn, so that none can crowd the others out."""
     by_owner: dict[str, list[str]] = defaultdict(list)
     for job in jobs:
         if len(ids := by_owner[job.user]) < IDS_PER_CALL:

@@ -26,11 +26,10 @@ class SweepVerdict:
     counts: dict[str, int]
     changed: dict[int, Verdict]
     requeued: tuple[int, Outcome] | None
-    """The first task to be requeued, and the attempt that ended so. Only in the verdict that finds it."""
+    """The verdict that finds the first requeue has that task, and the attempt that ended so."""
     standstill: Outcome | None = None
-    """For a sweep that Slurm has only in part: its new reason, when that part has got stuck, or free again."""
+    """A sweep that Slurm has only in part gets this new reason when that part has got stuck, or free again."""
     packers: dict[int, Verdict] = field(default_factory=dict)
-    """Those that have changed."""
 
 
 def judge_sweep(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> SweepVerdict:

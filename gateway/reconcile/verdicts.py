@@ -32,7 +32,7 @@ _KEPT_BACK = ("Dependency", "JobHeld")
 def judge_public_job(
     job: JobRow, uid: int, known: Verdict, record: Mapping[int, AttemptRecord], survey: Survey
 ) -> tuple[Verdict | None, bool]:
-    """The verdict on another user's job, if there is any evidence, and whether it is stale.
+    """Returns the verdict on another user's job, if there is any evidence, and whether it is stale.
 
     Such a job is never called lost, since a site may hide one user's jobs from another.
     """
@@ -50,7 +50,7 @@ def judge_public_job(
 
 
 def judge_public_sweep(job: JobRow, uid: int, survey: Survey) -> tuple[Verdict | None, bool]:
-    """Like `judge_public_job`, but by Slurm alone, since tasks publish no record. Sets the row's `tasks`."""
+    """Judges by Slurm alone, since tasks publish no record. Sets the row's `tasks`."""
     tasks: dict[int, Verdict] = {}
     by_rows: dict[tuple[int, ...], Verdict] = {}
     for index, rows in survey.tasks(job).items():
@@ -82,7 +82,7 @@ class _Change:
 
 
 class Known:
-    """What the database holds about some jobs, with all that it takes to judge them."""
+    """This is what the database holds about some jobs, with all that it takes to judge them."""
 
     def __init__(self, session: Session, jobs: Sequence[JobRow]) -> None:
         for job in (job for job in jobs if job.layout.awaits_matches):
@@ -175,7 +175,7 @@ def _why_ruled_out(job: JobRow, parents: Parents, states: Mapping[str, State], s
 def _judge(
     job: JobRow, known: Verdict, survey: Survey, sweep: SweepVerdict | None, *, is_final: bool
 ) -> Verdict | None:
-    """None for a job that is not, or not yet, in Slurm's hands."""
+    """Returns None for a job that is not, or not yet, in Slurm's hands."""
     if job.slurm_job_id is None:
         return None
     record = {} if sweep else job.files.record()
@@ -198,7 +198,7 @@ def _judge(
 
 
 def _watch_is_over(job: JobRow, survey: Survey) -> bool:
-    """Not while Slurm has failed to answer a cancel, which may have been that of a spare copy."""
+    """It goes on while Slurm has failed to answer a cancel, which may have been that of a spare copy."""
     return job.watch_until is not None and survey.answered and not survey.trouble and job.watch_until < time.time()
 
 

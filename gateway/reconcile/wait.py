@@ -31,7 +31,7 @@ _SETTLING_PAUSES = (0, 0.1, 0.4, 1.0)
 
 
 class Pace:
-    """The timing of one wait: how long to sleep, how often to ask Slurm, and when to give up."""
+    """It decides for one wait how long to sleep, how often to ask Slurm, and when to give up."""
 
     def __init__(self, context: Context, timeout: float | None) -> None:
         self._timeout, self._patience = timeout, context.config.site.slurm.patience
@@ -55,7 +55,7 @@ class Pace:
 
 
 def first_stuck(active: Sequence[JobRow], stale: Collection[str] = ()) -> JobRow | None:
-    """A job that only a person can get going, if all the others are like it or wait for a parent."""
+    """Returns a job that only a person can get going, if all the others are like it or wait for a parent."""
     stuck = {job.id: job for job in active if job.reason in (Reason.BLOCKED, Reason.UNCONFIRMED) or job.id in stale}
     moving = any(job.id not in stuck and job.reason != Reason.DEPENDENCY for job in active)
     return None if moving else next(iter(stuck.values()), None)
@@ -125,7 +125,7 @@ def _watch(context: Context, job_ids: Sequence[str], pace: Pace) -> Iterator[lis
 
 
 def count_work(jobs: Sequence[JobRow]) -> dict[str, int]:
-    """Jobs and tasks, by state."""
+    """Counts jobs and tasks, by state."""
     counts: Counter[str] = Counter()
     for job in jobs:
         counts.update(job.tasks or [job.state])

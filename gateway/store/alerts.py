@@ -7,7 +7,7 @@ from gateway.store.tables import JobRow, RunRow, SubmissionRow
 
 
 def jobs_with_webhooks(session: Session, *, ended_after: float) -> list[tuple[JobRow, str, int | None]]:
-    """Each with its `notify` as JSON, and its `resources.disk`. Active jobs are among them."""
+    """Returns each with its `notify` as JSON, and its `resources.disk`. Active jobs are among them."""
     notify, disk = (func.json_extract(SubmissionRow.spec, path) for path in ("$.notify", "$.resources.disk"))
     query = select(JobRow, notify, disk).where(
         SubmissionRow.job_id == JobRow.id,

@@ -25,7 +25,6 @@ def checks_verdicts(job: JobRow) -> bool:
 
 
 def note_awaited(database: Database, job: JobRow, sweeps: Sequence[tuple[JobRow, str]]) -> None:
-    """Each sweep comes with the end that the job waits for."""
     lines = (f"{when} {_tasks_of(database, sweep)} {sweep.folder}\n" for sweep, when in sweeps)
     write_whole(Path(job.folder, "awaits"), "".join(lines), 0o644)
     for sweep, _ in sweeps:

@@ -31,12 +31,12 @@ from gateway.util.locks import Lock
 
 
 class Folders(Protocol):
-    """The job folders that a database indexes."""
+    """These are the job folders that a database indexes."""
 
     stamp: Stamp
     last_removal: Stamp
     unread: set[Path]
-    """Those that could not be read at the last look, but may be later."""
+    """These could not be read at the last look, but may be later."""
 
     def follow_move(self, session: Session) -> None: ...
 
@@ -69,7 +69,7 @@ class Database:
         return copy
 
     def is_stalled(self) -> bool:
-        """Whether a command that is suspended would keep others waiting."""
+        """Says whether a command that is suspended would keep others waiting."""
         locks = self.home / "locks"
         return any(Lock(path).is_stalled() for path in (locks / "database", *locks.glob("refresh.*")))
 

@@ -15,18 +15,17 @@ from gateway.util.files import write_whole
 
 LARGEST_READ = 32 * 1024**2
 MOST_READ = 96 * 1024**2
-"""By one command. A digest only spares a job from running for a file that was touched, so one may be left unknown."""
+"""One command reads no more. A digest only spares a run for a file that was touched, so one may be left unknown."""
 
 _SHARDS = 64
-_KEPT_UNUSED = 5000
-"""In each shard."""
+_UNUSED_IN_A_SHARD = 5000
 _SECOND = 10**9
 
 _Shard = dict[str, list[int | str]]
 
 
 class Stamp(NamedTuple):
-    """What tells, without reading it, that a file is unchanged. Times are in nanoseconds."""
+    """It tells that a file is unchanged, without reading it. Times are in nanoseconds."""
 
     size: int
     ctime: int
@@ -57,7 +56,7 @@ class DigestCache:
         self._used: dict[int, _Shard] = defaultdict(dict)
         self._grown: set[int] = set()
         self.read = cache(_read_digest)
-        """For the files of a snapshot, whose stamps no later command meets again."""
+        """This serves the files of a snapshot, whose stamps no later command meets again."""
 
     def digest(self, path: str, stamp: Stamp) -> str | None:
         """Returns None for a file that is too large to read, or that cannot be read."""
@@ -89,7 +88,7 @@ class DigestCache:
                 # Another command may have added some meanwhile.
                 unused = [pair for pair in self._load(number).items() if pair[0] not in used]
                 self._folder.mkdir(mode=0o700, exist_ok=True)
-                write_whole(self._folder / str(number), json.dumps(dict(unused[-_KEPT_UNUSED:]) | used))
+                write_whole(self._folder / str(number), json.dumps(dict(unused[-_UNUSED_IN_A_SHARD:]) | used))
 
     def _load(self, number: int) -> _Shard:
         try:

@@ -31,7 +31,7 @@ _LOG_NAME = re.compile(r"(\d+)\.(\d+)(?:\.(\d+))?\.(out|err)")
 
 @cache
 def runtime() -> str:
-    """The shell library that each job keeps for itself, so that an upgrade cannot change a queued job."""
+    """Returns the shell library that each job keeps for itself, so that an upgrade cannot change a queued job."""
     return "\n".join(file.read_text(encoding="utf-8") for file in sorted((TEMPLATES / "runtime").rglob("*.sh")))
 
 
@@ -83,7 +83,7 @@ class JobFolder:
         write_whole(self.manifest, json.dumps({"format": FORMAT_VERSION, **manifest}, indent=1), 0o644)
 
     def _add_runtime(self) -> None:
-        """A hard link to one file for each version, which is as good as a copy and takes no room."""
+        """Makes a hard link to one file for each version, which is as good as a copy and takes no room."""
         own, text = self.path / "runtime.sh", runtime()
         shared = self.path.parent / f".runtime.{os.getuid()}.{hashlib.sha256(text.encode()).hexdigest()[:16]}"
         with contextlib.suppress(OSError):
@@ -123,7 +123,7 @@ class JobFolder:
         return tuple(filter(None, takewhile(bool, map(self.claimed, count()))))
 
     def write_given(self, files: Mapping[str, bytes]) -> None:
-        """A script with its caller's variables, or the calls of an `Executor`. Only their owner may read them."""
+        """Writes a script with its caller's variables, or the calls of an `Executor`, for their owner's eyes alone."""
         for name, content in files.items():
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             (self.path / "given").mkdir(mode=0o700, exist_ok=True)
@@ -144,7 +144,7 @@ class JobFolder:
         write_whole(self.path / "matrix", "".join(f"{value}\0" for value in values), 0o644)
 
     def matches(self) -> list[str] | None:
-        """What a glob with `when: start` has found. None until it is matched."""
+        """Returns what a glob with `when: start` has found, or None until it is matched."""
         try:
             return (self.path / "matches").read_bytes().decode(errors="surrogateescape").split("\0")[:-1]
         except OSError:
@@ -191,13 +191,12 @@ class LogFile:
     attempt: int
     worker: int
     process: int
-    """On its worker."""
     is_stderr: bool
     path: Path
 
     @property
     def times(self) -> Path:
-        """As `templates/runtime/worker/logs.sh` describes it."""
+        """`templates/runtime/worker/logs.sh` describes this file."""
         return self.path.with_suffix(".times")
 
 
@@ -218,7 +217,7 @@ def log_files_among(names: Iterable[str], folder: Path) -> list[LogFile]:
 
 
 def size_now(path: Path) -> int:
-    """Opening the file makes NFS look again, where a bare stat may be a minute old. -1 if it is not there."""
+    """Returns -1 if it is not there. Opening the file makes NFS look again, where a stat may be a minute old."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except OSError:
@@ -242,7 +241,7 @@ def make_volume(volumes: Path, name: str) -> None:
 
 
 def remove_tree(folder: Path) -> None:
-    """Also where a job made its own folders read-only."""
+    """It also works where a job made its own folders read-only."""
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():
         for parent, names, _ in os.walk(folder):
@@ -254,5 +253,5 @@ def remove_tree(folder: Path) -> None:
 
 
 def project_lock(copy: Path) -> Lock:
-    """For the copy of a base folder that has come over ssh."""
+    """Guards the copy of a base folder that has come over ssh."""
     return Lock(copy.with_name(f".{copy.name}.lock"), patience=86400)

@@ -41,12 +41,12 @@ def add_job(session: Session, job: JobRow, submission: SubmissionRow) -> None:
 
 
 def queued(tasks: int) -> dict[str, int]:
-    """The counts of a sweep of which nothing has started."""
+    """Returns the counts of a sweep of which nothing has started."""
     return {State.QUEUED.value: tasks} if tasks else {}
 
 
 def reused(source: str, now: float) -> dict[str, Any]:
-    """The fields of a job that ends at once, and never reaches Slurm."""
+    """Returns the fields of a job that ends at once, and never reaches Slurm."""
     message = f"Not run, since nothing has changed since {source}. Its outputs are those of that job."
     ending = {"state": State.SUCCEEDED, "reason": Reason.REUSED, "message": message, "exit_code": 0, "ended_at": now}
     return ending | {"in_doubt": False, "confirmed": True, "settled": True}
@@ -113,7 +113,7 @@ def apply_verdict(session: Session, job: JobRow, stored: Sequence[AttemptRow], v
 
 
 def _events(job: JobRow, before: Verdict, after: Verdict) -> Iterator[EventRow]:
-    """What happened between two refreshes, in order, however long nobody looked."""
+    """Yields what happened between two refreshes, in order, however long nobody looked."""
     for outcome in after.attempts:
         earlier = before.attempts[outcome.number - 1] if outcome.number <= len(before.attempts) else None
         happened: list[tuple[float | None, str, str | None]] = []
@@ -134,7 +134,7 @@ def load_tasks(session: Session, job_id: str, table: type[TaskRow | PackerRow] =
 
 
 def state_of(session: Session, job: JobRow, task: int | None) -> State:
-    """Of the job, or of one task. A sweep reads "running" while its tasks still start."""
+    """Returns the state of the job, or of one task. A sweep reads "running" while its tasks still start."""
     if task is None or job.has_ended:
         return State(job.state)
     row = session.get(TaskRow, (job.id, task))
@@ -142,7 +142,7 @@ def state_of(session: Session, job: JobRow, task: int | None) -> State:
 
 
 def load_allocations(session: Session, job: JobRow) -> dict[int, Verdict]:
-    """What Slurm ran and billed for a sweep."""
+    """Returns what Slurm ran and billed for a sweep."""
     return load_tasks(session, job.id, PackerRow if job.layout.is_packed else TaskRow)
 
 

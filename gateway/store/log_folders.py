@@ -9,7 +9,7 @@ from gateway.util.files import is_own_folder, make_folder
 
 
 def make_log_folder(job: JobRow) -> None:
-    """Before Slurm has the job, while nobody else knows its id and so could take the name."""
+    """This comes before Slurm has the job, while nobody else knows its id and so could take the name."""
     if job.public_folder:
         # Publishing reports it, and the job then keeps its logs in its own folder.
         with suppress(OSError):

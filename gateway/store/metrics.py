@@ -16,7 +16,7 @@ _MOST_WORKERS = 8
 
 
 def read_metrics(folder: Path, secrets: Secrets) -> Metrics:
-    """Of a job or a task. Where several workers write a key, the first one's holds."""
+    """Where several workers write a key, the first one's holds."""
     metrics = Metrics()
     files = (path for path in folder.glob("metrics.*") if path.suffix[1:].isdecimal() and path.is_file())
     for path in sorted(files, key=lambda path: int(path.suffix[1:]))[:_MOST_WORKERS]:
@@ -44,7 +44,7 @@ def _masked(value: Any, secrets: Secrets) -> Any:
 
 
 def _lines(path: Path) -> Iterator[bytes]:
-    """Of a large file, those in evenly spread pieces, from its start to its end."""
+    """A large file is read in evenly spread pieces, from its start to its end."""
     with path.open("rb") as stream:
         if (size := os.fstat(stream.fileno()).st_size) <= _WINDOWS * _WINDOW_BYTES:
             yield from stream.read(size).split(b"\n")

@@ -12,7 +12,7 @@ from gateway.store.database import Session
 from gateway.store.tables import DependencyRow, JobRow
 
 Parents = list[tuple[JobRow, str]]
-"""Each with the end that its child waits for."""
+"""Each comes with the end that its child waits for."""
 
 
 def parents_of(session: Session, job_ids: Iterable[str]) -> dict[str, Parents]:
@@ -39,7 +39,7 @@ def _rules_out(parent: JobRow, when: str, state: State) -> bool:
 
 
 def skipped_among(session: Session, jobs: Iterable[JobRow]) -> set[str]:
-    """The ids of those that never ran because all went well, as an alarm and all that follows it."""
+    """Returns the ids of those that never ran because all went well, as an alarm and all that follows it."""
     causes: dict[str, list[JobRow]] = {}
     while ruled_out := {job.id for job in jobs if job.reason == Reason.DEPENDENCY_FAILED} - causes.keys():
         parents = parents_of(session, ruled_out)

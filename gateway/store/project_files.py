@@ -15,7 +15,7 @@ from gateway.util.units import format_size
 MOST_ENTRIES = 50_000
 
 Rules = list[tuple[str, re.Pattern[str], bool]]
-"""For each line of a .gitignore: its folder, its pattern, and whether it ignores. The first that matches decides."""
+"""Each line of a .gitignore has its folder, its pattern, and whether it ignores. The first that matches decides."""
 
 # The rules in a folder that the job names, and in an ignored one.
 _EVERYTHING: Rules = []
@@ -53,7 +53,6 @@ def choose_files(
 
 
 def digest_of(chosen: Iterable[os.PathLike[str]]) -> str:
-    """Of names and contents."""
     digest = hashlib.sha256()
     for path in map(Path, chosen):
         is_link = path.is_symlink()

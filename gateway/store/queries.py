@@ -42,13 +42,13 @@ def jobs_where(session: Session, *conditions: Any) -> list[JobRow]:
 
 
 def jobs_by_id(session: Session, job_ids: Collection[str]) -> list[JobRow]:
-    """In the order given, without those that do not exist."""
+    """Keeps the order given, and leaves out those that do not exist."""
     found = {job.id: job for batch in in_batches(job_ids) for job in jobs_where(session, col(JobRow.id).in_(batch))}
     return [found[job_id] for job_id in job_ids if job_id in found]
 
 
 def rows_of(session: Session, table: type[Child], job_ids: Iterable[str]) -> dict[str, list[Child]]:
-    """What `table` holds about each job, in the order of its primary key."""
+    """Returns what `table` holds about each job, in the order of its primary key."""
     grouped: dict[str, list[Child]] = defaultdict(list)
     order = class_mapper(table).primary_key
     for batch in in_batches(job_ids):
@@ -123,7 +123,7 @@ def prunable_jobs(
 
 
 def job_that_needs(session: Session, jobs: Collection[JobRow]) -> JobRow | None:
-    """Another that reuses one of these, is active in their run, or depends on them and may yet run or be retried."""
+    """Finds one that reuses them, is active in their run, or depends on them and may yet run or be retried."""
     going, is_active = {job.id for job in jobs}, col(JobRow.state).in_(ACTIVE)
     for batch in in_batches(jobs):
         ids = [job.id for job in batch]
@@ -160,7 +160,7 @@ def job_and_submission(session: Session, job_id: str) -> tuple[JobRow, Submissio
 
 
 def result_of(session: Session, job_id: str) -> tuple[JobRow, SubmissionRow]:
-    """The job itself, or the one that it reuses."""
+    """Returns the job itself, or the one that it reuses."""
     job = session.get_one(JobRow, job_id)
     source = job.reused_from and session.get(JobRow, job.reused_from)
     return job_and_submission(session, source.id if source else job_id)
@@ -180,14 +180,13 @@ def run_names(session: Session, run_ids: Iterable[str]) -> dict[str, str]:
 
 
 def search_runs(session: Session, text: str, limit: int, offset: int) -> tuple[list[RunRow], int]:
-    """One page, the newest first, and how many there are in all."""
+    """Returns one page, the newest first, and how many there are in all."""
     fits = or_(holds(RunRow.name, text), holds(RunRow.id, text))
     page = select(RunRow).where(fits).order_by(col(RunRow.created_at).desc()).offset(offset).limit(limit)
     return list(session.exec(page)), session.exec(select(func.count()).select_from(RunRow).where(fits)).one()
 
 
 def runs_where(session: Session, name: str | None, since: float, until: float, limit: int | None) -> list[RunRow]:
-    """The newest first."""
     runs = select(RunRow).where(RunRow.created_at >= since, RunRow.created_at < until)
     runs = runs if name is None else runs.where(RunRow.name == name)
     return list(session.exec(runs.order_by(col(RunRow.created_at).desc()).limit(limit)))
@@ -202,7 +201,7 @@ def jobs_of_runs(session: Session, run_ids: Iterable[str]) -> dict[str, list[Job
 
 
 def tries_in_runs_named(session: Session, run_name: str, job_name: str) -> list[tuple[JobRow, dict[str, str]]]:
-    """The newest first, each with its parameters."""
+    """Returns them newest first, each with its parameters."""
     runs = select(RunRow.id).where(RunRow.name == run_name)
     tries = select(JobRow, col(SubmissionRow.spec)["params"]).where(SubmissionRow.job_id == JobRow.id)
     named = tries.where(JobRow.name == job_name, col(JobRow.run_id).in_(runs))
@@ -210,13 +209,12 @@ def tries_in_runs_named(session: Session, run_name: str, job_name: str) -> list[
 
 
 def reusable_jobs(session: Session, name: str, limit: int) -> list[JobRow]:
-    """Those that really ran, and succeeded. The newest first."""
     ran = JobRow.name == name, JobRow.state == State.SUCCEEDED, col(JobRow.reused_from).is_(None)
     return list(session.exec(select(JobRow).where(*ran).order_by(_NEWEST_FIRST).limit(limit)))
 
 
 def times_in_runs_like(session: Session, run_id: str, limit: int) -> list[tuple[JobRow, float, float]]:
-    """The newest jobs that have run, of all runs with this one's name, each with its first start and its last end."""
+    """Returns the newest jobs that ran in runs of this one's name, each with its first start and its last end."""
     name = select(RunRow.name).where(RunRow.id == run_id).scalar_subquery()
     runs = select(RunRow.id).where(RunRow.name == name)
     start, end = func.min(AttemptRow.started_at), func.max(AttemptRow.ended_at)
@@ -226,7 +224,7 @@ def times_in_runs_like(session: Session, run_id: str, limit: int) -> list[tuple[
 
 
 def unanswered_runs(session: Session, cluster: str, fingerprint: str, since: float) -> list[str]:
-    """Those without a key whose command never told the user how it went, and that still have a wanted job."""
+    """Returns those without a key whose command never told the user how it went, and that still have a wanted job."""
     runs = select(RunRow.id).where(
         *(col(JobRow.state).in_(ACTIVE), ~col(JobRow.cancel_requested), JobRow.cluster == cluster),
         *(RunRow.id == JobRow.run_id, RunRow.fingerprint == fingerprint, RunRow.created_at > since),
@@ -256,7 +254,7 @@ def resolve_all(
 
 
 def resolve(session: Session, reference: str, cluster: str | None, *, one_active: bool = False) -> list[JobRow]:
-    """The jobs meant by an id, a run id, a suffix, a Slurm job id, a name, or else the name of a run.
+    """Returns the jobs meant by an id, a run id, a suffix, a Slurm job id, a name, or else the name of a run.
 
     With `one_active`, a name means its active job or run, and is refused if there are several.
     """
@@ -293,7 +291,7 @@ def ids_among(session: Session, references: Collection[str]) -> list[str]:
 
 
 def tries_of(session: Session, job: JobRow) -> list[JobRow]:
-    """The job with those that it retries and those that retry it, oldest first."""
+    """Returns the job with those that it retries and those that retry it, oldest first."""
     return jobs_where(session, JobRow.run_id == job.run_id, JobRow.name == job.name)
 
 
@@ -341,14 +339,14 @@ class Filter:
 
 
 def holds(column: Any, text: str) -> Any:
-    """In either case. SQLite's own test is much faster, and knows only ASCII."""
+    """Ignores case. SQLite's own test is much faster, and knows only ASCII."""
     if text.isascii():
         return col(column).icontains(text, autoescape=True)
     return func.instr(func.casefold(column), text.casefold().encode(errors="replace").decode()) > 0
 
 
 def most_relevant(session: Session, wanted: Filter, limit: int | None, offset: int = 0) -> list[JobRow]:
-    """Running jobs, then waiting ones, then those that have ended; the newest first in each."""
+    """Running jobs come first, then waiting ones, then those that have ended. Each group has the newest first."""
     matching = select(JobRow).where(*wanted.conditions())
     is_active = col(JobRow.state).in_(ACTIVE)
     running_first = case((col(JobRow.state).in_(ON_NODES), 0), else_=1)

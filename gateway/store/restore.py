@@ -35,8 +35,6 @@ def job_folders(config: Config) -> Iterator[tuple[Path, str]]:
 
 
 class JobFolders:
-    """The folders of one home's jobs, as the database sees them."""
-
     def __init__(self, config: Config) -> None:
         self._config = config
         self.stamp = Stamp(config.jobs_dir, config.home)

@@ -16,30 +16,28 @@ from gateway.store.digests import Stamp
 from gateway.util.files import write_whole
 
 FOLDER = "folder"
-"""The content of a folder, a socket or a device, of which only the presence counts."""
+"""This is the content of a folder, a socket or a device, of which only the presence counts."""
 
 
 class Access(IntEnum):
-    """Who is expected to change the files of a place while a job runs."""
+    """It says who is expected to change the files of a place while a job runs."""
 
     INPUT = 0
-    """Not the job."""
     SHARED = 1
-    """The job or its user, as in the base folder."""
+    """The job or its user may, as in the base folder."""
     WRITABLE = 2
-    """The job."""
     OUTPUT = 3
-    """The job, which has declared so."""
+    """The job has declared that it will."""
 
 
 class FileState(NamedTuple):
     stamp: Stamp
     content: str | None
-    """A digest, a link's text, or `FOLDER`. None if the file was not read."""
+    """It is a digest, a link's text or `FOLDER`, or None if the file was not read."""
 
 
 class Sighting(NamedTuple):
-    """The part of a stamp that a compute node can list."""
+    """This is the part of a stamp that a compute node can list."""
 
     size: int
     ctime: int
@@ -47,17 +45,17 @@ class Sighting(NamedTuple):
 
 @dataclass(frozen=True)
 class Inventory:
-    """All the files that count for a job. Paths have no links in them, but may end in one."""
+    """It holds all the files that count for a job. Paths have no links in them, but may end in one."""
 
     files: Mapping[str, FileState] = field(default_factory=dict)
     copied: Mapping[str, str] = field(default_factory=dict)
-    """The content of each file that the job reads from a snapshot, by the path of its original."""
+    """This is the content of each file that the job reads from a snapshot, by the path of its original."""
     places: Mapping[str, Access] = field(default_factory=dict)
     """The innermost one that holds a file decides."""
     tops: Sequence[str] = ()
-    """Where a walk has to start, to reach all of `files`."""
+    """A walk that starts from these reaches all of `files`."""
     left_out: Sequence[str] = ()
-    """Names and paths of the folders that such a walk need not enter."""
+    """Such a walk need not enter the folders with these names or paths."""
 
 
 @dataclass(frozen=True)

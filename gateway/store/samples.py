@@ -12,7 +12,7 @@ _LINE = re.compile(r"^(\d{1,18}(?: \d{1,18}){8})((?: \d{1,9}:\d{1,9}:\d{1,9})*)\
 
 
 def read_samples(folder: Path) -> dict[int, list[Sample]]:
-    """Each worker's samples, oldest first, from the folder of a job or of a task. Damaged lines are left out."""
+    """Returns each worker's samples, oldest first, from a job's or a task's folder. Damaged lines are left out."""
     try:
         files = {int(match[1]): folder / match[0] for match in map(_NAME.fullmatch, os.listdir(folder)) if match}
     except OSError:
@@ -21,7 +21,7 @@ def read_samples(folder: Path) -> dict[int, list[Sample]]:
 
 
 def gpu_utilization(samples: Iterable[Sample]) -> float | None:
-    """The mean over all GPUs, in percent. Samples lie evenly in time, however often their file was thinned."""
+    """Returns the mean of all GPUs, in percent. Samples lie evenly in time, however often their file was thinned."""
     readings = [gpu.percent for sample in samples for gpu in sample.gpus]
     return round(sum(readings) / len(readings), 1) if readings else None
 

@@ -58,7 +58,7 @@ class Secrets:
         self._existing(name).unlink()
 
     def missing(self, name: str) -> str | None:
-        """The cause and the cure, if there is no such secret."""
+        """Returns the cause and the cure, if there is no such secret."""
         if self.path(name).is_file():
             return None
         similar = advice if (advice := suggest(name, self.names())).startswith("Did") else ""

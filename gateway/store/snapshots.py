@@ -16,19 +16,19 @@ from gateway.errors import InputError
 from gateway.util.files import write_whole
 
 Stamp = list[int]
-"""A file's size and time. It is empty for a folder."""
+"""It is a file's size and time, or empty for a folder."""
 Listing = dict[str, list[Stamp]]
-"""For each path in the base folder, the stamps that it has had while no job had changed it."""
+"""Each path in the base folder has the stamps that it has had while no job had changed it."""
 
 
 class Changes(NamedTuple):
-    """What a run had done in its working copy by some moment."""
+    """These are what a run had done in its working copy by some moment."""
 
     made: list[str]
-    """The files that it had written and the folders that it had made, each after its folder."""
+    """These are the files and folders that it had made, each after its folder."""
     removed: list[str]
     lost: list[str]
-    """Those of the files that it has changed or removed since."""
+    """It has changed or removed these files since."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Snapshot:
     """
 
     base: Path
-    """The working copy, which the jobs see as their base folder."""
+    """This is the working copy, which the jobs see as their base folder."""
 
     @classmethod
     def named(cls, snapshots: Path, run_id: str, digest: str) -> Self:
@@ -55,7 +55,7 @@ class Snapshot:
 
     @property
     def digest(self) -> str:
-        """The digest of the files that were taken. Format 1 has none."""
+        """Format 1 has no digest of the files that were taken."""
         return "".join(self.folder.name.split(".")[2:])
 
     @property

@@ -31,8 +31,6 @@ class Table(SQLModel, registry=registry()):
 
 
 class RunRow(Table, table=True):
-    """One submission."""
-
     __tablename__ = "run"
     __table_args__ = (Index("run_by_key", "cluster", "key", unique=True),)
 
@@ -45,7 +43,7 @@ class RunRow(Table, table=True):
     answered: bool = False
     """A command that submitted it lived to give Slurm's clear answer."""
     notify: dict[str, Any] = Field(default={}, sa_type=JSON)
-    """A `RunNotify`, or empty."""
+    """It holds a `RunNotify`, or is empty."""
     created_at: float
 
 
@@ -62,7 +60,7 @@ class JobRow(Table, table=True):
     suffix: str = Field(index=True)
     run_id: str = Field(index=True)
     position: int = 0
-    """Within its run; parents come first."""
+    """Within its run, parents come first."""
     name: str
     user: str
     cluster: str
@@ -71,9 +69,8 @@ class JobRow(Table, table=True):
     partition: str | None = None
     account: str | None = None
     qos: str | None = None
-    """None until the job's placement has been read back from Slurm."""
+    """It is None until the job's placement has been read back from Slurm."""
     price: dict[str, Any] = Field(default={}, sa_type=JSON)
-    """A `Price`."""
     image: str
     image_digest: str | None = None
     folder: str
@@ -82,7 +79,7 @@ class JobRow(Table, table=True):
     packers: int = 0
     """These two store its `Layout`, which is what the rest of the code reads."""
     fingerprint: dict[str, str] = Field(default={}, sa_type=JSON)
-    """With `reuse`: a digest of each thing that its result depends on."""
+    """With `reuse`, it has a digest of each thing that the result depends on."""
     reused_from: str | None = None
     created_at: float = Field(index=True)
 
@@ -99,16 +96,15 @@ class JobRow(Table, table=True):
 
     slurm_job_id: str | None = Field(default=None, index=True)
     claims: list[str] = Field(default=[], sa_type=JSON)
-    """The Slurm id committed to for each part so far, or NO_COPY."""
+    """Each part so far has the Slurm id that was committed to, or NO_COPY."""
     released: int = 0
-    """How many of the claims have been let go."""
+    """So many of the claims have been let go."""
     slurm_state: str | None = None
     routed_to: str | None = None
-    """Another cluster that the job asked for, or that the site's sbatch sent it to."""
+    """This is another cluster that the job asked for, or that the site's sbatch sent it to."""
     in_doubt: bool = True
     """An sbatch may have reached the controller without our knowing."""
     doubts: list[float] = Field(default=[], sa_type=JSON)
-    """See `Progress.doubts`."""
     watch_until: float | None = None
     """Until then a spare copy may still land, and has to be cancelled."""
     cancel_requested: bool = False
@@ -120,7 +116,7 @@ class JobRow(Table, table=True):
     confirmed: bool = False
     settled: bool = False
     revision: int = 0
-    """Raised by every change, so that a refresh never overwrites what it has not seen."""
+    """Every change raises it, so that a refresh never overwrites what it has not seen."""
     public_folder: str | None = None
     published_revision: int | None = None
 
@@ -142,7 +138,7 @@ class JobRow(Table, table=True):
 
     @property
     def size(self) -> int:
-        """How many tasks it has; 1 for a job that is no sweep."""
+        """Counts its tasks. A job that is no sweep has one."""
         return sum(self.tasks.values()) if self.tasks else 1
 
     @property
@@ -166,7 +162,7 @@ class JobRow(Table, table=True):
 
 
 class SubmissionRow(Table, table=True):
-    """The bulky part of a job, which hardly changes."""
+    """This is the bulky part of a job, which hardly changes."""
 
     __tablename__ = "submission"
 
@@ -181,12 +177,11 @@ class SubmissionRow(Table, table=True):
     late: str | None = None
     """These three make its `Matrix`. The values of a `late` variable are filled in once they are known."""
     snapshot: str | None = None
-    """The copy of `base` that the job runs in."""
     parents: list[list[str]] = Field(default=[], sa_type=JSON)
-    """Pairs of a job id and the end to wait for. `DependencyRow` indexes them."""
+    """Each is a job id and the end to wait for. `DependencyRow` indexes them."""
     sbatch_options: list[str] = Field(default=[], sa_type=JSON)
     sbatch_account: str | None = None
-    """What `SBATCH_ACCOUNT` was, unless the script names an account."""
+    """This is what `SBATCH_ACCOUNT` was, unless the script names an account."""
 
     @property
     def sweep(self) -> Matrix:
@@ -210,7 +205,7 @@ class DependencyRow(Table, table=True):
 
 
 class AttemptRow(Table, table=True):
-    """A stored `Outcome`."""
+    """It stores an `Outcome`."""
 
     __tablename__ = "attempt"
 
@@ -239,11 +234,11 @@ class TaskRow(Table, table=True):
     job_id: str = Field(primary_key=True)
     number: int = Field(primary_key=True)
     verdict: str
-    """A `Verdict` with its attempts, as JSON."""
+    """It is a `Verdict` with its attempts, as JSON."""
 
 
 class PackerRow(Table, table=True):
-    """Like a task, for one of a packed sweep's Slurm jobs."""
+    """It is like a task, for one of a packed sweep's Slurm jobs."""
 
     __tablename__ = "packer"
 

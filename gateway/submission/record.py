@@ -22,8 +22,9 @@ from gateway.plan.plan import Plan
 from gateway.plan.resources import describe_request
 from gateway.plan.sweep import largest_array
 from gateway.reconcile.control import cancel
-from gateway.reconcile.driver import Driver, catch_up, runs_to_resume
+from gateway.reconcile.driver import Driver
 from gateway.reconcile.refresh import Ask, refresh
+from gateway.reconcile.resume import catch_up, runs_to_resume
 from gateway.sharing.publish import publish_changes
 from gateway.site.tariff import Price
 from gateway.slurm.comments import comment_for
@@ -54,9 +55,9 @@ class PreparedJob:
     image: Image | None = None
     snapshot: Path | None = None
     tasks: Sequence[int] = ()
-    """For the retry of a sweep: the only tasks to run."""
+    """The retry of a sweep runs only these."""
     needs: Sequence[Path] = ()
-    """The folders of earlier jobs that it reads."""
+    """It reads these folders of earlier jobs."""
     reuse: Decision = NOT_ASKED
 
 
@@ -135,14 +136,14 @@ def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob], afte
 
 
 def _parents(related: Mapping[str, list[dict[str, Any]]]) -> set[tuple[str, str]]:
-    """Each with the end to wait for. An input needs success, unless `depends_on` says otherwise."""
+    """Returns each with the end to wait for. An input needs success, unless `depends_on` says otherwise."""
     named = {(link["job"], "each" if link["each"] else link["when"]) for link in related.get("depends_on", ())}
     read = {link["job"] for link in related.get("inputs", ())} - {job_id for job_id, _ in named}
     return named | {(job_id, "succeeded") for job_id in read}
 
 
 def _comment(job: PreparedJob) -> list[str]:
-    """On the command line, since `render` cannot know the image's digest."""
+    """It goes on the command line, since `render` cannot know the image's digest."""
     if re.search(r"^#SBATCH\b.*\s--comment\b", job.script, re.MULTILINE):
         return []
     digest = job.image.digest if job.image else None
@@ -150,7 +151,7 @@ def _comment(job: PreparedJob) -> list[str]:
 
 
 def _related_by_id(plan: Plan, siblings: Mapping[str, str]) -> dict[str, list[dict[str, Any]]]:
-    """`depends_on` and `inputs`, with ids in place of names."""
+    """Returns `depends_on` and `inputs`, with ids in place of names."""
     groups: dict[str, Sequence[Dependency | Input]] = {"depends_on": plan.spec.depends_on, "inputs": plan.spec.inputs}
     return {
         name: [

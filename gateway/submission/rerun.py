@@ -42,7 +42,7 @@ def clone(context: Context, job_id: str, changes: Mapping[str, Any] | RunRequest
 def as_it_ran(
     context: Context, job_id: str, task: int | None, overrides: Mapping[str, Any]
 ) -> tuple[RunRequest, Options]:
-    """One job or task with its image, snapshot, values and inputs, and with nothing to wait for."""
+    """Asks for one job or task with its image, snapshot, values and inputs, and with nothing to wait for."""
     job, submission = recorded(context, job_id)
     if (task is None) == bool(submission.matrix) or (task is not None and task not in submission.sweep.indexes):
         cure = 'Pick one of "gateway status --tasks" with --task.' if submission.matrix else "Leave out --task."

@@ -12,8 +12,8 @@ from gateway.context import Context
 from gateway.errors import InputError, SlurmUnavailableError
 from gateway.lifecycle.states import State
 from gateway.reconcile.control import cancel
-from gateway.reconcile.driver import resume
 from gateway.reconcile.refresh import Ask, refresh
+from gateway.reconcile.resume import resume
 from gateway.spec.document import Document
 from gateway.spec.layers import Layer
 from gateway.spec.request import JobRequest, RunRequest, flag_layer
@@ -80,7 +80,7 @@ def retry(
 
 
 def _retried_since(context: Context, run_id: str, names: Collection[str], known: Collection[str]) -> list[JobRow]:
-    """With the jobs that were made together with them."""
+    """Returns them with the jobs that were made together with them."""
     with context.database.transaction() as session:
         new = [job for job in queries.jobs_of_run(session, run_id) if job.id not in known]
     moments = {job.created_at for job in new if job.name in names}

@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from gateway.context import Context
 from gateway.errors import StorageError
 from gateway.plan.plan import Plan
-from gateway.reconcile.driver import resume
+from gateway.reconcile.resume import resume
 from gateway.sharing.publish import publish_changes
 from gateway.spec.request import RunRequest
 from gateway.store import queries
@@ -28,7 +28,7 @@ _NO_OPTIONS = Options()
 
 
 class StillActive(Exception):
-    """With `no_overlap`: nothing was submitted, because of this job."""
+    """With `no_overlap`, nothing was submitted because of this job."""
 
     def __init__(self, job: JobRow) -> None:
         self.job = job

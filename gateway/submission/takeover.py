@@ -22,9 +22,8 @@ log = logging.getLogger("gateway")
 class Takeover:
     old: JobRow
     redone: list[int]
-    """The tasks of a sweep that run again."""
     resumed: list[str]
-    """The folders with a checkpoint, by their path in the job's folder."""
+    """These paths in the job's folder have a checkpoint."""
     has_work: bool
     """Some of the new job's result comes from the old one."""
 

@@ -130,7 +130,7 @@ def _this_host() -> str:
 
 
 def _started(pid: int) -> str:
-    """Tells a process from a later one with the same id. Empty when it is dead."""
+    """Tells a process from a later one with the same id. It is empty once the process is dead."""
     fields = _status(pid)
     return "" if fields[:1] in ([], [b"Z"]) else fields[19].decode()
 
