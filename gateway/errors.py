@@ -15,7 +15,7 @@ class GatewayError(Exception):
 
 @dataclass(frozen=True)
 class Problem:
-    """One fault in the input: where it is, and its cause and cure."""
+    """A problem is one fault in the input: where it is, and its cause and cure."""
 
     place: str
     field: str
@@ -26,7 +26,7 @@ class Problem:
 
 
 class InputError(GatewayError):
-    """Bad input, or a request that Slurm will never accept. Nothing runs."""
+    """The input is bad, or Slurm will never accept the request. Nothing runs."""
 
     exit_code = 2
     _MOST_SHOWN = 100

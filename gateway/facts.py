@@ -21,8 +21,9 @@ from gateway.util.programs import user_name
 
 T = TypeVar("T")
 
-_KEEPS = 60
-_KEEPS_LONGER = 600
+
+_TTL = 60
+_LONG_TTL = 600
 
 
 def or_else(ask: Callable[[], T], fallback: T) -> T:
@@ -56,16 +57,14 @@ class Facts:
 
     def view(self, partitions: list[Partition] | None = None) -> ClusterView:
         if partitions is None:
-            keeps = 0 if self.has_budget() else _KEEPS  # A budget is held against today's rates.
-            partitions = [Partition(**each) for each in self._get("partitions", self._slurm.partitions, keeps)]
+            ttl = 0 if self.has_budget() else _TTL  # A budget is held against today's rates.
+            partitions = [Partition(**each) for each in self._get("partitions", self._slurm.partitions, ttl)]
         if not partitions:
             return ClusterView()
         return ClusterView(
             partitions,
             ask_for_nodes=self._nodes,
-            ask_for_settings=lambda: dict(
-                self._get("settings", lambda: [*self._slurm.settings().items()], _KEEPS_LONGER)
-            ),
+            ask_for_settings=lambda: dict(self._get("settings", lambda: [*self._slurm.settings().items()], _LONG_TTL)),
             ask_for_qos=lambda: [Qos(**each) for each in self._get("qos", self._slurm.qos, of_controller=False)],
             ask_for_access=self._access,
             ask_for_associations=self.associations,
@@ -74,8 +73,8 @@ class Facts:
 
     def associations(self) -> list[Association]:
         """Returns the user's associations. An answer with a budget in it is never used twice, since that runs down."""
-        keeps = 0 if self.has_budget() else _KEEPS
-        found = self._get("associations", lambda: self._slurm.associations(user_name()), keeps)
+        ttl = 0 if self.has_budget() else _TTL
+        found = self._get("associations", lambda: self._slurm.associations(user_name()), ttl)
         return [Association(**each | {"at_once": tuple(map(tuple, each.get("at_once", ())))}) for each in found]
 
     def has_budget(self) -> bool:
@@ -95,14 +94,14 @@ class Facts:
             idle = {"name": "", "used_cpus": 0, "used_memory_mb": 0, "used_gpus": 0}
             return list(Counter(json.dumps(asdict(node) | idle) for node in self._slurm.nodes()).items())
 
-        found = self._get("nodes", kinds, _KEEPS_LONGER)
+        found = self._get("nodes", kinds, _LONG_TTL)
         return [node for text, count in found for node in [Node(**json.loads(text))] * count]
 
     def _get(
-        self, kind: str, ask: Callable[[], list[Any]], keeps: float = _KEEPS, *, of_controller: bool = True
+        self, kind: str, ask: Callable[[], list[Any]], ttl: float = _TTL, *, of_controller: bool = True
     ) -> list[Any]:
         asked_at, kept = (0, []) if self._fresh else self._kept(kind)
-        if not (0 <= time.time() - asked_at < keeps or self._controller_is_down):
+        if not (0 <= time.time() - asked_at < ttl or self._controller_is_down):
             try:
                 text = json.dumps([time.time(), ask()], default=asdict)
             except SlurmUnavailableError:

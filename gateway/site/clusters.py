@@ -11,7 +11,7 @@ from gateway.errors import InputError, Problem, suggest
 from gateway.spec.document import Blank, Document, KeyPath, read_document
 
 LOCAL = "local"
-"""Names the Slurm of this host."""
+"""This names the Slurm of this host."""
 NAME = r"(?a)\w[\w.-]{0,63}"
 
 # No shell gives any of these characters a meaning, but for the ~ at the start.

@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from string import Template
@@ -11,7 +11,7 @@ from typing import Self
 from gateway.errors import InputError
 from gateway.site.clusters import clusters_in
 from gateway.site.files import drop_ins, read_site, with_own_settings
-from gateway.site.model import CatalogueEntry, OwnDatasets, OwnRegistries, Site
+from gateway.site.model import CatalogueEntry, OwnCatalogues, Site
 from gateway.site.queues import Group, Queue
 from gateway.site.registries import Registries
 from gateway.spec.document import Document, read_document
@@ -56,10 +56,10 @@ class Config:
     queues_are_personal: bool = False
     """The site lists none, so the user's own stand beside the partitions."""
     cluster: str | None = None
-    """The one that the caller has chosen, under this Slurm's database."""
+    """The caller has chosen this one, under this Slurm's database."""
     known_as: str | None = None
     callers_defaults: Document | None = None
-    """For a caller over ssh: its name for this cluster, and its own personal file."""
+    """A caller over ssh gives its own personal file, and in `known_as` its name for this cluster."""
 
     def __post_init__(self) -> None:
         require_own_home(self.home)
@@ -72,10 +72,9 @@ class Config:
         exists = site_file or os.path.exists(path) or drop_ins(path)
         site, document = read_site(path) if exists else (Site.empty(), Document(None))
         site_lists_none = not site.queues
-        if personal:
-            site, document = with_own_settings(site, document, personal_file())
+        if own_file := personal_file() if personal else None:
+            site, document = with_own_settings(site, document, own_file)
         state = expand_path(site.paths.state, Path.home()) if site.paths.state else None
-        own_file = personal_file() if personal else None
         return cls(gateway_home(home, state), site, path, document, own_file, site_lists_none)
 
     def as_variables(self) -> list[str]:
@@ -90,7 +89,7 @@ class Config:
     @cached_property
     def personal(self) -> Layer:
         """These are the user's defaults for jobs."""
-        document = self._personal_document()
+        document = self._personal_document
         over_ssh, layer = clusters_in(document).over_ssh, _defaults_in(document)
         if self.personal_file and self.callers_defaults:
             layer = layer.under(_defaults_in(self.callers_defaults).without("cluster"))
@@ -102,17 +101,14 @@ class Config:
 
     @property
     def default_cluster(self) -> str | None:
-        """It is under this Slurm's database. A fault in the personal file does not stop a command that only looks."""
+        """A fault in the personal file does not stop a command that only looks. A cluster behind ssh never counts."""
         with suppress(InputError):
             return self.personal.data.get("cluster")
         return self.cluster
 
     @cached_property
     def registries(self) -> Registries:
-        document, own = self._personal_document(), []
-        if isinstance(document.data, dict) and "registries" in document.data:
-            document.data = {"registries": document.data["registries"]}
-            own = validate(OwnRegistries, document).registries
+        own = self._own("registries", object).registries
         rules = [group.own_registries for group in self.groups.values() if group.own_registries is not None]
         return Registries(self.site.registries, own, all(rules or [self.site.own_registries]))
 
@@ -141,10 +137,8 @@ class Config:
     @cached_property
     def datasets(self) -> dict[str, CatalogueEntry]:
         """Their paths are absolute. Where both have a name, the site's entry holds."""
-        document, catalogues = self._personal_document(), [(self.site.datasets, self.site_file)]
-        if self.personal_file and isinstance(document.data, dict) and isinstance(document.data.get("datasets"), dict):
-            document.data = {"datasets": document.data["datasets"]}
-            catalogues.insert(0, (validate(OwnDatasets, document).datasets, self.personal_file))
+        catalogues = [(self._own("datasets", dict).datasets, self.personal_file)] if self.personal_file else []
+        catalogues.append((self.site.datasets, self.site_file))
         return {
             name: entry.model_copy(update={"path": str(expand_path(entry.path, file.parent))})
             for catalogue, file in catalogues
@@ -193,9 +187,17 @@ class Config:
     def templates_dir(self) -> Path:
         return self._site_path(self.site.paths.templates) or self.site_file.parent / "templates"
 
+    @cached_property
     def _personal_document(self) -> Document:
         file = self.personal_file
         return read_document(file) if file and os.path.exists(file) else Document(None)
+
+    def _own(self, key: str, form: type) -> OwnCatalogues:
+        """Reads one key of the personal file, if it has that form, so that a fault in another does not matter."""
+        document = self._personal_document
+        if isinstance(document.data, dict) and key in document.data and isinstance(document.data[key], form):
+            return validate(OwnCatalogues, replace(document, data={key: document.data[key]}))
+        return OwnCatalogues.empty()
 
     def _site_path(self, text: str | None) -> Path | None:
         return expand_path(text, self.site_file.parent) if text else None

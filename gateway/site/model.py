@@ -97,12 +97,6 @@ def _distinct_names(registries: list[Registry]) -> list[Registry]:
 RegistryList = Annotated[list[Registry], AfterValidator(_distinct_names)]
 
 
-class OwnRegistries(Model):
-    """The part of a user's own file that is not job fields."""
-
-    registries: RegistryList = Field(default=[])
-
-
 class CatalogueEntry(Model):
     """Where a dataset is."""
 
@@ -113,9 +107,10 @@ class CatalogueEntry(Model):
     description: Line | None = Field(None, description="What it holds.")
 
 
-class OwnDatasets(Model):
-    """The catalogue in a user's own file."""
+class OwnCatalogues(Model):
+    """A user's own file may list these beside its job fields."""
 
+    registries: RegistryList = Field(default=[])
     datasets: dict[Word, CatalogueEntry] = Field(default={})
 
 

@@ -43,9 +43,8 @@ class Registries:
             if not chosen and not self.site:
                 sources.append(Source(f"docker://{DOCKER_HUB}/{name.repository}{name.version}"))
         if auth and len(sources) > 1:
-            raise SourceError(
-                "registry_auth", 'would send its password to several registries. Add "registry", to say which.'
-            )
+            message = 'would send its password to several registries. Add "registry", to say which.'
+            raise SourceError("registry_auth", message)
         return replace(image, sources=tuple(replace(each, auth=auth or each.auth) for each in sources))
 
     def _named(self, name: str) -> Registry:

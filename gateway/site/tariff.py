@@ -8,25 +8,24 @@ from typing import Any, Literal, Self
 from gateway.util.units import MB_PER_GB
 
 Resources = Mapping[str, float]
-"""Amounts over all workers, by Slurm's names: cpu, mem (in MB), node, gres/gpu and gres/gpu:TYPE."""
+"""These are amounts over all workers, by Slurm's names: cpu, mem (in MB), node, gres/gpu and gres/gpu:TYPE."""
 
 
 @dataclass(frozen=True)
 class Tariff:
     weights: Resources
-    """Tokens per hour for one of each. Empty when Slurm could not be asked."""
+    """One of each resource costs this many tokens per hour. It is empty when Slurm could not be asked."""
     source: Literal["site", "slurm"]
     largest_only: bool = False
-    """Slurm's MAX_TRES: the dearest resource alone is billed."""
-    usage_factor: float = 1
-    """Of the job's QOS."""
+    """Under Slurm's MAX_TRES, the dearest resource alone is billed."""
+    usage_factor: float = 1  # The job's QOS sets it.
 
     @classmethod
     def of_site(cls, cpu: float, memory_gb: float, gpu: float, node: float) -> Self:
         return cls({"cpu": cpu, "mem": memory_gb / MB_PER_GB, "gres/gpu": gpu, "node": node}, "site")
 
     def rates(self, gpu_type: str | None) -> dict[str, float]:
-        """Spells them as the site file does."""
+        """Returns the weights as the site file spells them."""
         weight = self.weights.get
         return {
             "cpu": weight("cpu", 0),
@@ -48,7 +47,7 @@ class Tariff:
 
 @dataclass(frozen=True)
 class Price:
-    """A job's terms, kept with it so that a later change of rates does not rewrite its cost."""
+    """A job keeps its terms, so that a later change of rates does not rewrite its cost."""
 
     tariff: Tariff
     request: Resources

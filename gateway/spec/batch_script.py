@@ -1,23 +1,51 @@
-"""An sbatch script as it was submitted: its text, its directives and its caller's variables."""
+"""Reads an sbatch script by sbatch's own rules."""
 
-import json
 import os
 import re
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
 from gateway.errors import InputError, Problem, suggest
-from gateway.spec.document import Document, parse_document
+from gateway.spec.document import Document, script_text
 from gateway.spec.fields import as_text
 from gateway.spec.matrix import ARRAY_INDEX
-from gateway.spec.sbatch_directives import KNOWN_OPTIONS, MEMORY_OPTIONS, Directive, read_directives
 from gateway.spec.sections import MAX_TASKS
 from gateway.util.units import parse_slurm_size, parse_slurm_time
 
+# Every option of sbatch, with its short form. Those with ? take no value, or only one that is attached.
+_OPTIONS = """
+account:A acctg-freq array:a batch bb bbf begin:b chdir:D cluster cluster-constraint clusters:M comment
+consolidate-segments? constraint:C container container-id contiguous? core-spec:S cores-per-socket cpu-freq cpus-per-gpu
+cpus-per-task:c deadline delay-boot dependency:d distribution:m error:e exclude:x exclusive? export export-file
+external? extra extra-node-info:B get-user-env? gid gpu-bind gpu-freq gpus:G gpus-per-node gpus-per-socket gpus-per-task
+gres gres-flags help:h? hint hold:H? ignore-pbs? input:i job-name:J kill-on-invalid-dep licenses:L mail-type mail-user
+mcs-label mem mem-bind mem-per-cpu mem-per-gpu mincpus network nice? no-kill:k? no-requeue? nodefile:F nodelist:w
+nodes:N ntasks:n ntasks-per-core ntasks-per-gpu ntasks-per-node ntasks-per-socket oom-kill-step? open-mode output:o
+overcommit:O? oversubscribe:s? parsable? partition:p prefer priority profile propagate? qos:q quiet:Q? reboot? requeue?
+reservation resv-ports? segment signal sockets-per-node spread-job? spread-segments? stepmgr? switches tasks-per-node
+test-only? thread-spec threads-per-core time:t time-min tmp tres-bind tres-per-task uid usage? use-min-nodes? verbose:v?
+version:V? wait:W? wait-all-nodes wckey wrap
+"""
+_KNOWN_OPTIONS = frozenset(re.findall(r"[a-z][a-z-]+", _OPTIONS))
+_FLAGS = frozenset(re.findall(r"([a-z-]{2,})(?::\w)?\?", _OPTIONS))
+_SHORT = {short: name for name, short in re.findall(r"([a-z-]+):(\w)", _OPTIONS)}
+_SYNONYMS = {"tasks-per-node": "ntasks-per-node", "cluster": "clusters"}
+_ALSO_VARIABLES = """
+account acctg-freq batch cluster-constraint clusters constraint core-spec cpus-per-gpu delay-boot distribution error
+exclusive export get-user-env gpu-bind gpu-freq gpus gpus-per-node gpus-per-socket gpus-per-task gres gres-flags hint
+ignore-pbs input job-name mem-bind mem-per-cpu mem-per-gpu network no-kill no-requeue open-mode output overcommit
+partition profile qos requeue reservation signal spread-job thread-spec threads-per-core tres-bind tres-per-task
+use-min-nodes wait-all-nodes wckey
+"""
+_VARIABLES = {name.upper().replace("-", "_"): name for name in _ALSO_VARIABLES.split()}
+_VARIABLES |= {"ARRAY_INX": "array", "MEM_PER_NODE": "mem", "TIMELIMIT": "time", "BURST_BUFFER": "bb"}
+_MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
+_QUOTED = r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
+_WORD = re.compile(rf"""\s*((?:\\.?|{_QUOTED}|[^\s"'#\\])+)""")
 T = TypeVar("T")
 
 OPTIONS_OF_FIELD = {
@@ -27,12 +55,12 @@ OPTIONS_OF_FIELD = {
     ("matrix",): ("array",),
     ("workdir",): ("chdir",),
     ("resources", "cpu"): ("cpus-per-task", "cpus-per-gpu"),
-    ("resources", "memory"): MEMORY_OPTIONS,
+    ("resources", "memory"): _MEMORY_OPTIONS,
     ("resources", "gpu"): ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket"),
     ("resources", "timeout"): ("time",),
     ("resources", "exclusive"): ("exclusive",),
 }
-_UNHELD = {
+_UNSUPPORTED = {
     option: cure
     for cure, options in {
         "Use --dry-run.": "test-only",
@@ -58,25 +86,92 @@ _OF_AN_ENCLOSING_JOB = re.compile(
 )
 
 
-def script_text(raw: bytes) -> str:
-    text = raw.decode(json.detect_encoding(raw), "surrogateescape").lstrip("\ufeff")
-    return text.replace("\r\n" if "\n" in text else "\r", "\n")
+class Directive(NamedTuple):
+    value: str | bool  # A bare flag is True.
+    place: str
 
 
-def is_script(raw: bytes, source: str) -> bool:
-    """To YAML a first line with #! is a comment, so a job file may have one too."""
-    with suppress(UnicodeError):
-        text = script_text(raw)
-        looks_like_one = re.match(r"#!(?!.*\bgateway\s+\w)", text) or re.search("(?m)^#SBATCH ", text)
-        if looks_like_one and not source.endswith((".yaml", ".yml", ".json")):
-            with suppress(InputError, UnicodeError):
-                data = parse_document(text, source).data
-                return not (isinstance(data, dict) and data.keys() & {"name", "image", "command", "jobs"})
-            return True
-    return False
+def read_directives(text: str, source: str, variables: Mapping[str, str]) -> dict[str, Directive]:
+    """Returns them by long name. The last of a kind holds, and the caller's SBATCH_ variables come last."""
+    found: dict[str, Directive] = {}
+    for name, directive in _options(deque(_words(text, source))):
+        adds_up = name == "mail-type" and name in found
+        found[name] = directive._replace(value=f"{found[name].value},{directive.value}") if adds_up else directive
+    for suffix, name in _VARIABLES.items():
+        if (value := variables.get(f"SBATCH_{suffix}")) is not None:
+            if name in _MEMORY_OPTIONS:
+                found = {other: each for other, each in found.items() if other not in _MEMORY_OPTIONS}
+            is_flag = name in _FLAGS and not (name == "exclusive" and value in ("user", "mcs", "topo"))
+            found[name] = Directive(is_flag or value, f"$SBATCH_{suffix}")
+    if "ignore-pbs" not in found and (foreign := re.search(r"(?m)^#(PBS|BSUB)\s+-", text)):
+        cause = f"sbatch would read this #{foreign[1]} line, and the gateway cannot."
+        _refuse(_place(text, foreign, source), f'{cause} Write it as an #SBATCH line, or add "#SBATCH --ignore-pbs".')
+    if burst_buffer := re.search(r"(?m)^#(BB|DW|BB_LUA)\s", text):
+        _refuse(_place(text, burst_buffer, source), "Slurm would not see this request for a burst buffer. Use --bbf.")
+    return found
 
 
-def callers_variables() -> dict[str, str]:
+def _words(text: str, source: str) -> Iterator[tuple[str, str]]:
+    """Yields each word with its place. They end at the first command."""
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip() and not line.lstrip().startswith("#"):
+            return
+        if not (start := re.match("#SBATCH|#SLURM", line)):
+            continue
+        place, at = f"{source}:{number}", start.end()
+        while word := _WORD.match(line, at):
+            at = word.end()
+            if plain := re.sub(rf"\\(.?)|({_QUOTED})", _unquoted, word[1]):
+                yield plain, place
+        if line[at:].lstrip()[:1] not in ("", "#"):
+            _refuse(place, "has a quote that is not closed. Close it.")
+
+
+def _unquoted(match: re.Match[str]) -> str:
+    return re.sub(r"\\(.)", r"\1", match[2][1:-1]) if match[2] else match[1]
+
+
+def _options(words: deque[tuple[str, str]]) -> Iterator[tuple[str, Directive]]:
+    while words:
+        word, place = words.popleft()
+        value: str | None
+        if word.lower() in ("hetjob", "packjob", ":"):
+            _refuse(place, "starts a heterogeneous job, which the gateway cannot follow. Submit it with sbatch.")
+        elif long := re.fullmatch(r"--([\w-]+)(?:=(.*))?", word):
+            name, value = _in_full(long[1], place), long[2]
+        elif word.startswith("-") and word[1:2] in _SHORT:
+            name, value = _SHORT[word[1]], word[2:] or None
+            if value and name in _FLAGS - {"no-kill"}:
+                words.appendleft((f"-{value}", place))
+                value = None
+        else:
+            _refuse(place, f'"{word[:40]}" is no option of sbatch. Correct it, or start a comment with #.')
+        if value is None and name not in _FLAGS:
+            # A site's plugin may add options, and only the next word can show whether they take a value.
+            if words and (name in _KNOWN_OPTIONS or not words[0][0].startswith("-")):
+                value = words.popleft()[0]
+            elif name in _KNOWN_OPTIONS:
+                _refuse(place, f"--{name} needs a value. Add one.")
+        yield _SYNONYMS.get(name, name), Directive(True if value is None else value, place)
+
+
+def _in_full(name: str, place: str) -> str:
+    meant = [name] if name in _KNOWN_OPTIONS else sorted(each for each in _KNOWN_OPTIONS if each.startswith(name))
+    if len({_SYNONYMS.get(each, each) for each in meant}) > 1:
+        _refuse(place, f"--{name} is short for both --{meant[0]} and --{meant[1]}. Write it out.")
+    return meant[0] if meant else name
+
+
+def _place(text: str, match: re.Match[str], source: str) -> str:
+    line = text.count("\n", 0, match.start()) + 1
+    return f"{source}:{line}"
+
+
+def _refuse(place: str, message: str) -> NoReturn:
+    raise InputError(Problem(place, "", message))
+
+
+def _callers_variables() -> dict[str, str]:
     nested = "SLURM_JOB_ID" in os.environ
     return {
         name: value
@@ -95,16 +190,11 @@ class BatchScript:
     @classmethod
     def read(cls, source: str, files: Mapping[str, bytes]) -> Self:
         """`files` has the script, and that of an earlier job its variables too."""
-        try:
-            text = script_text(files["script"])
-        except UnicodeError:
-            text = ""
+        text = script_text(files["script"])
         if not re.match(r"#![ \t]*\S", text) or "\0" in text:
-            raise InputError(
-                Problem(f"{source}:1", "", 'is no script. It must be text that starts like "#!/bin/bash".')
-            )
+            _refuse(f"{source}:1", 'is no script. It must be text that starts like "#!/bin/bash".')
         pairs = (os.fsdecode(pair).partition("=") for pair in files.get("environment", b"").split(b"\0")[:-1])
-        variables = {name: value for name, _, value in pairs} if "environment" in files else callers_variables()
+        variables = {name: value for name, _, value in pairs} if "environment" in files else _callers_variables()
         script = cls(source, text, variables, read_directives(text, source, variables))
         script._check()
         return script
@@ -128,13 +218,12 @@ class BatchScript:
 
     @property
     def files(self) -> dict[str, bytes]:
-        """These go into the job's folder."""
         variables = b"".join(os.fsencode(f"{name}={value}\0") for name, value in self._exported().items())
         return {"script": self.text.encode(errors="surrogateescape"), "environment": variables}
 
     @property
     def lasting_variables(self) -> dict[str, str]:
-        """The script gets these, and they would be the same after logging in again."""
+        """Returns the variables that the script gets, and that would be the same after logging in again."""
         lasting = {name: value for name, value in self._exported().items() if not _OF_THE_SESSION.fullmatch(name)}
         if "STY" in self.variables:  # GNU screen sets both.
             lasting.pop("WINDOW", None)
@@ -142,7 +231,7 @@ class BatchScript:
 
     @property
     def interpreter(self) -> list[str]:
-        """It is read as the kernel reads it. What sbatch does not export comes from a login shell."""
+        """The first line is read as the kernel reads it. What sbatch does not export comes from a login shell."""
         words = self.text[2:].partition("\n")[0].strip().split(maxsplit=1)
         listed = self.value("export").upper() not in ("", "ALL", "NIL") and "ALL" not in self.value("export").split(",")
         return ["/bin/bash", "--login", "-c", 'exec "$@"', "bash"] * listed + words
@@ -169,9 +258,9 @@ class BatchScript:
     def doubts(self) -> list[str]:
         """A site's plugin may add options, so one that sbatch itself lacks is not refused."""
         return [
-            str(self.problem(name, f"is no option of Slurm's own sbatch. {suggest(name, KNOWN_OPTIONS)}"))
-            for name in self.options.keys() - KNOWN_OPTIONS
-            if get_close_matches(name, KNOWN_OPTIONS, cutoff=0.8)
+            str(self.problem(name, f"is no option of Slurm's own sbatch. {suggest(name, _KNOWN_OPTIONS)}"))
+            for name in self.options.keys() - _KNOWN_OPTIONS
+            if get_close_matches(name, _KNOWN_OPTIONS, cutoff=0.8)
         ]
 
     def problem(self, name: str, message: str) -> Problem:
@@ -191,12 +280,12 @@ class BatchScript:
         return chosen if wanted.upper() == "ALL" else {"SLURM_EXPORT_ENV": wanted} | chosen
 
     def _check(self) -> None:
-        if len(sizes := [name for name in MEMORY_OPTIONS if name in self.options]) > 1:
+        if len(sizes := [name for name in _MEMORY_OPTIONS if name in self.options]) > 1:
             other = f"--{sizes[0]} at {self.directives[sizes[0]].place}"
             raise InputError(self.problem(sizes[1], f"cannot be combined with {other}. Keep one."))
         for name, value in self.options.items():
-            if name in _UNHELD:
-                raise InputError(self.problem(name, f"cannot be used with the gateway. {_UNHELD[name]}"))
+            if name in _UNSUPPORTED:
+                raise InputError(self.problem(name, f"cannot be used with the gateway. {_UNSUPPORTED[name]}"))
             if not str(value).isprintable():
                 raise InputError(self.problem(name, "holds a character that is not printable text. Retype it."))
             if name == "dependency" and "singleton" in str(value):
@@ -206,7 +295,7 @@ class BatchScript:
                 raise InputError(self.problem(name, f'"{str(value)[:40]}" is not a count. Write it like 4.'))
             if parse := {"time": parse_slurm_time, "array": array_as_fields, "chdir": _folder}.get(name):
                 self._parsed(name, parse)
-            if name in MEMORY_OPTIONS:
+            if name in _MEMORY_OPTIONS:
                 self._parsed(name, parse_slurm_size)
             if name in ("gres", *OPTIONS_OF_FIELD["resources", "gpu"]) and _NO_GPUS.search(str(value)):
                 cure = f"Write it like {'gpu:2 or gpu:a100:2' if name == 'gres' else '2 or a100:2'}."

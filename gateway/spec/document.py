@@ -3,9 +3,10 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, NoReturn
+from typing import Any, BinaryIO, NamedTuple, NoReturn
 
 import yaml
 
@@ -24,22 +25,20 @@ _SURROGATE_PAIR = re.compile(r"\\\\|\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2}
 
 
 class Blank(str):
-    """An unquoted empty value or `null`: "not given" for a field, and plain text for a variable."""
+    """An unquoted empty value or `null` means "not given" for a field, and is plain text for a variable."""
 
 
 @dataclass
 class Document:
-    """Data and where it came from."""
-
     data: Any
     source: str = ""
     lines: dict[KeyPath, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     sources: dict[KeyPath, str] = field(default_factory=dict)
-    """For what came from another file than `source`."""
+    """It has what came from another file than `source`."""
 
     def problem(self, path: KeyPath, message: str) -> Problem:
-        """Placed on the line of `path`, or of the nearest thing that holds it."""
+        """Places the problem on the line of `path`, or of the nearest thing that holds it."""
         known = path
         while known and known not in self.lines:
             known = known[:-1]
@@ -75,13 +74,34 @@ def read_stream(stream: BinaryIO, source: str) -> bytes:
 
 
 def decoded(raw: bytes, source: str) -> str:
-    """Text in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, and with plain newlines."""
+    """Reads UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, and makes its newlines plain."""
     try:
         text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(Problem(f"{source}:{line}", "", "is not UTF-8 text. Save the file as UTF-8.")) from None
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def script_text(raw: bytes) -> str:
+    """Unlike a job file, a script may hold bytes that are not UTF-8. Broken UTF-16 gives no text at all."""
+    try:
+        text = raw.decode(json.detect_encoding(raw), "surrogateescape").lstrip("\ufeff")
+    except UnicodeError:
+        return ""
+    return text.replace("\r\n" if "\n" in text else "\r", "\n")
+
+
+def is_script(raw: bytes, source: str) -> bool:
+    """To YAML a first line with #! is a comment, so a job file may have one too."""
+    text = script_text(raw)
+    looks_like_one = re.match(r"#!(?!.*\bgateway\s+\w)", text) or re.search("(?m)^#SBATCH ", text)
+    if not looks_like_one or source.endswith((".yaml", ".yml", ".json")):
+        return False
+    with suppress(InputError, UnicodeError):
+        data = parse_document(text, source).data
+        return not (isinstance(data, dict) and data.keys() & {"name", "image", "command", "jobs"})
+    return True
 
 
 def parse_document(text: str, source: str) -> Document:
@@ -124,8 +144,7 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str, source: str) -> Prob
     return Problem(f"{source}:{index + 1}", "", f"is not valid YAML ({error.problem}). {cure}")
 
 
-@dataclass
-class _Anchored:
+class _Anchored(NamedTuple):
     value: Any
     values: int
     characters: int

@@ -26,7 +26,7 @@ class Model(BaseModel):
         json_schema_extra={"patternProperties": {"^x-": {}}},
     )
     shorthand: ClassVar[str | None] = None
-    """The field that a lone value stands for."""
+    """A lone value stands for this field."""
 
     @model_validator(mode="before")
     @classmethod

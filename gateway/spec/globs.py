@@ -42,10 +42,10 @@ _SPECIAL_IN_BRACKETS = frozenset("\\[]^-")
 
 @dataclass(frozen=True)
 class Glob:
+    """The search starts in `folder`, which has to exist. `prefix` stands for that folder in each match."""
+
     folder: str
-    """Where the search starts. It has to exist."""
     prefix: str
-    """What stands for that folder in each match."""
     steps: tuple[str, ...]
     """Each is `**`, `=NAME`, or a regular expression that starts with `^` and means the same to Python and POSIX."""
 
@@ -64,7 +64,7 @@ class Glob:
         return os.path.isdir(self.folder) and os.access(self.folder, os.R_OK | os.X_OK)
 
     def matches(self) -> list[str]:
-        """Sorted by their bytes. It stops at one more than a sweep may have, and refuses an unreadable folder."""
+        """Sorts them by their bytes. It stops at one more than a sweep may have, and refuses an unreadable folder."""
         root, found = os.path.join(os.fsencode(self.folder), b""), set()
         for path in _walk(root, [step.encode(errors="surrogateescape") for step in self.steps]):
             found.add(path.removeprefix(root))

@@ -2,35 +2,37 @@
 
 The candidates are the first line, unless it is clearly no heading, and any rival that reads as one too. A single
 candidate is the heading. With two, the table is refused, since a wrong guess would drop a task or make one up.
+
+A cell is judged against the values below it. It is *like* them if it has their form, as SRR001 has that of SRR002, and
+*unlike* them if it is a word above numbers, paths or ids. A *usual name*, like "sample" or "run_id", marks a heading.
 """
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from gateway.spec.likeness import (
-    WORDS,
-    columns_of,
-    has_usual_name,
-    is_like,
-    is_only_names,
-    is_unlike,
-    stands_out,
-    value_in,
-)
 from gateway.spec.separated import Record, TableError
 
 _LONGEST_TITLE = 30
+_COLUMNS_TO_JUDGE_BY = 100
+_USUAL_NAME = re.compile(
+    r"(?i:(\S+ ){0,2}(\S*[^a-z ])?(id|name|sample|subject|file|filename|path|url|run|accession|chrom))"
+    r"|\S*[a-z](ID|Id|Name)|.*_(ID|NAME)"
+)
+_WORDS = re.compile(r"[#%$]? ?[^\W\d][\w .,:()\[\]%#/?'+°-]*")
+_COMMON_COLUMN = re.compile(
+    r"(?i)(gene|tissue|patient|chromosome|region|condition|model|dataset|seed|input|sample|subject|file|folder|dir)s?"
+)
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 
 
 class _Rival(NamedTuple):
-    """Another line than the first that could be the heading."""
+    """A rival is a later line that could be the heading. It `is_alone` if the first is clearly a title or a row."""
 
     record: Record
     is_alone: bool
-    """The first line is clearly a title or a row."""
     cure: str
 
 
@@ -85,7 +87,7 @@ def _names_the_columns(comment: Record, top: Sequence[Record]) -> bool:
     if is_prose or (len(comment.cells) == 1 and not re.fullmatch(r"#[\w.-]+", comment.text)):
         return False
     names_all = all(comment.cell(column) or not first.cell(column) for column in range(1, len(first.cells)))
-    return names_all and not value_in(comment, top) and all(map(WORDS.fullmatch, comment.filled))
+    return names_all and not value_in(comment, top) and all(map(_WORDS.fullmatch, comment.filled))
 
 
 def _below_narrow_title(top: Sequence[Record]) -> _Rival | None:
@@ -98,7 +100,7 @@ def _below_narrow_title(top: Sequence[Record]) -> _Rival | None:
     if value_in(heading, rows) or all(len(row.cells) <= max(used) for row in rows):
         return None
     cure = "If it is a title, start it with #. If not, name every column, and quote the values that hold a separator."
-    is_set_apart, all_names = heading.line > title[-1].end + 1, is_only_names(heading, rows)
+    is_set_apart, all_names = heading.line > title[-1].last_line + 1, is_only_names(heading, rows)
     is_usual = has_usual_name(heading, rows)
     is_marked = is_set_apart or (all_names and is_usual)
     if (is_set_apart and all_names) or (is_marked and not has_usual_name(title[0], top[1:])):
@@ -135,7 +137,7 @@ def _below_wide_title(top: Sequence[Record]) -> _Rival | None:
     is_list, is_plain = len(first.cells) == 1, all(cell.isidentifier() for cell in first.filled)
     if not (all_names or is_usual or (is_list and _is_sentence(first))) or value_in(second, rows):
         return None
-    is_set_apart = second.line > first.end + 1 and rows[0].line == second.end + 1
+    is_set_apart = second.line > first.last_line + 1 and rows[0].line == second.last_line + 1
     has_prose_comma = ", " in first.text and '"' not in first.text and not any(", " in each.text for each in top[1:])
     is_marked = is_set_apart or has_prose_comma
     is_title = (is_marked and (not is_plain or (is_usual and all_names))) or (_is_sentence(first) and is_usual)
@@ -150,7 +152,7 @@ def _among_rows(heading: Record, rows: Sequence[Record]) -> _Rival | None:
     may_be_title = is_label or any(re.search(r"\d\d", cell) for cell in heading.filled[1:])
     for at, record in enumerate(rows[: min(len(rows) - 1, _LONGEST_TITLE)]):
         below = rows[at + 1 :]
-        if len(record.filled) < 2 or record.cells == heading.cells or not all(map(WORDS.fullmatch, record.filled)):
+        if len(record.filled) < 2 or record.cells == heading.cells or not all(map(_WORDS.fullmatch, record.filled)):
             continue
         columns = columns_of(record, below)
         is_marked = has_usual_name(record, below) or (is_label and not record.cell(0).endswith(":"))
@@ -173,8 +175,103 @@ def _refuse_second_heading(rows: Sequence[Record]) -> None:
     """Below an empty line, it starts another table or ends a block of titles."""
     for at in range(1, len(rows) - 1):
         record, below = rows[at], rows[at + 1 :]
-        if record.line > rows[at - 1].end + 1 and below[0].line == record.end + 1 and is_only_names(record, below):
+        if (
+            record.line > rows[at - 1].last_line + 1
+            and below[0].line == record.last_line + 1
+            and is_only_names(record, below)
+        ):
             unlike = [is_unlike(*column) for column in columns_of(record, below)]
             if has_usual_name(record, below) or (len(unlike) > 1 and all(unlike)):
                 cure = "Start the lines that are no tasks with #. If it is a task, remove the empty line above it."
                 raise TableError(record.line, f"looks like a second heading. {cure}")
+
+
+def could_be_a_value(name: str, values: Sequence[str]) -> bool:
+    """Says whether nothing in a list shows that its first line is a heading, as with TP53 above EGFR."""
+    are_data = all(_NUMBER.fullmatch(value) or re.search(r"/|\.[a-z]\w*$", value) for value in values)
+    return not (are_data or _USUAL_NAME.fullmatch(name) or _COMMON_COLUMN.fullmatch(name))
+
+
+def value_in(record: Record, rows: Sequence[Record]) -> str | None:
+    """Returns a cell that looks like the values below it, unless the record has more of a heading than of a row."""
+    columns = columns_of(record, rows)
+    if len(record.cells) == 1 and not (_WORDS.fullmatch(cell := record.cell(0)) or _USUAL_NAME.fullmatch(cell)):
+        return cell
+    if file := next((cell for cell, values in columns if _shares(_file_forms, cell, values)), None):
+        return file
+    alike = [cell for cell, values in columns if is_like(cell, values)]
+    if not alike or has_usual_name(record, rows):
+        return None
+    return alike[0] if len(alike) >= sum(is_unlike(cell, values) for cell, values in columns) else None
+
+
+def stands_out(record: Record, rows: Sequence[Record]) -> bool:
+    return has_usual_name(record, rows) or any(is_unlike(cell, values) for cell, values in columns_of(record, rows))
+
+
+def is_only_names(record: Record, rows: Sequence[Record]) -> bool:
+    columns = columns_of(record, rows)
+    return any(is_unlike(*column) for column in columns) and not any(is_like(*column) for column in columns)
+
+
+def has_usual_name(record: Record, rows: Sequence[Record]) -> bool:
+    return any(
+        _USUAL_NAME.fullmatch(cell) and 2 * sum(1 for value in values if _USUAL_NAME.fullmatch(value)) <= len(values)
+        for cell, values in columns_of(record, rows)
+    )
+
+
+def columns_of(record: Record, rows: Sequence[Record]) -> list[tuple[str, list[str]]]:
+    """Pairs each filled cell with the values below it."""
+    if len(record.cells) > 1:
+        rows = [row for row in rows if row.cells != record.cells]  # Tables that were joined repeat their heading.
+    return [
+        (_shortened(cell), [_shortened(value) for row in rows if (value := row.cell(column))])
+        for column in range(min(len(record.cells), _COLUMNS_TO_JUDGE_BY))
+        if (cell := record.cell(column))
+    ]
+
+
+def _shortened(cell: str) -> str:
+    return cell if len(cell) < 200 else cell[:100] + cell[-100:]
+
+
+def is_like(cell: str, values: Sequence[str]) -> bool:
+    return cell in values or _shares(_forms, cell, values)
+
+
+def _shares(forms_of: Callable[[str], set[tuple[str, str]]], cell: str, values: Sequence[str]) -> bool:
+    forms = forms_of(cell)
+    return bool(values) and 2 * sum(1 for value in values if forms & forms_of(value)) >= len(values)
+
+
+def is_unlike(cell: str, values: Sequence[str]) -> bool:
+    """Says whether this is a name above numbers, paths or ids, or in capitals above small letters."""
+    are_data = all(re.search(r"[\d/]|\.\w+$", value) or (cell.isupper() and value.islower()) for value in values)
+    return bool(values and are_data and _WORDS.fullmatch(cell) and not is_like(cell, values))
+
+
+def _file_forms(cell: str) -> set[tuple[str, str]]:
+    """Returns a file's extension and where its path starts, which no heading shares with its values."""
+    found = {"extension": re.search(r"\.[A-Za-z]\w*$", cell), "start": re.match(r"[^\s/]*/", cell)}
+    return {(kind, each[0]) for kind, each in found.items() if each}
+
+
+def _forms(cell: str) -> set[tuple[str, str]]:
+    """Returns what the values of one column tend to share. A plain word has none of it."""
+    if _NUMBER.fullmatch(cell):
+        return {("number", "")}
+    forms = set()
+    if re.search(r"\d", cell):
+        forms.add(("pattern", re.sub(r"\d+", "0", re.sub("[A-Za-z]+", "a", cell))))
+    if re.fullmatch("[ACGTUN+-]{6,}", cell):
+        forms.add(("bases", ""))
+    if re.fullmatch(r"(?=.*\d)[0-9a-f-]{7,}", cell):
+        forms.add(("digest", ""))
+    if re.fullmatch(r"\S*/\S{3,}", cell):
+        forms.add(("path", ""))
+    if found := re.search(r"\.\w+$", cell):
+        forms.add(("extension", found[0]))
+    if found := re.match(r"[^\W_]{3,}[_-]", cell):
+        forms.add(("prefix", found[0].ljust(len(cell))))
+    return forms

@@ -18,11 +18,9 @@ _ARCHIVE = re.compile(r"(docker-archive|oci-archive|oci):(?://)?([^:]+)(:.*)?")
 
 
 class RegistryName(NamedTuple):
-    host: str
-    """Empty for a bare name."""
+    host: str  # A bare name has none.
     repository: str
-    version: str
-    """`:TAG` or `@DIGEST`."""
+    version: str  # It is `:TAG` or `@DIGEST`.
 
 
 def split_uri(uri: str) -> RegistryName | None:
@@ -37,12 +35,11 @@ def split_uri(uri: str) -> RegistryName | None:
 
 @dataclass(frozen=True)
 class Source:
-    """One place to pull from."""
+    """A source is one place to pull from. `auth` names a secret."""
 
     uri: str
     insecure: bool = False
     auth: str | None = None
-    """The name of a secret."""
 
     def at(self, digest: str) -> Self:
         name = split_uri(self.uri)
@@ -51,16 +48,15 @@ class Source:
 
 @dataclass(frozen=True)
 class ImageReference:
+    """Apptainer pulls the `uri`. Without one, the file or sandbox at `path` runs where it lies. An archive has both."""
+
     text: str
-    """As the user wrote it."""
     uri: str | None = None
-    """What Apptainer pulls. None for a file or sandbox that runs where it lies."""
     path: Path | None = None
-    """The local file, sandbox or archive."""
     sources: tuple[Source, ...] = ()
-    """Where to look for `uri`, in order, once the site's registries are known."""
+    """`uri` is looked for in these, in order, once the site's registries are known."""
     architecture: str | None = None
-    """The queue's. None stands for that of the host which pulls."""
+    """It is the queue's. None stands for that of the host which pulls."""
 
 
 def parse_image(text: str, base: Path) -> ImageReference:
@@ -73,26 +69,21 @@ def parse_image(text: str, base: Path) -> ImageReference:
     looks_local = text.startswith(("/", "./", "../", "~")) or text.endswith((".sif", ".simg", ".sqsh", "/"))
     if not text.startswith("docker://") and (looks_local or os.path.isdir(base / text / ".singularity.d")):
         return ImageReference(text, path=_existing(text, base))
-    name = _DOCKER_NAME.fullmatch(text.removeprefix("docker://")[:1000])
+    name = split_uri("docker://" + text.removeprefix("docker://")[:1000])
     if not name:
-        raise ValueError(
-            f'"{text[:80]}" is not an image. Write a Docker name in lower case (python:3.12), '
-            "an Apptainer URI, or the path of a .sif file."
-        )
-    version = f"@{name['digest']}" if name["digest"] else f":{name['tag'] or 'latest'}"
-    return ImageReference(
-        text, uri=f"docker://{name['host'] + '/' if name['host'] else ''}{name['repository']}{version}"
-    )
+        cure = "Write a Docker name in lower case (python:3.12), an Apptainer URI, or the path of a .sif file."
+        raise ValueError(f'"{text[:80]}" is not an image. {cure}')
+    return ImageReference(text, uri=f"docker://{name.host and name.host + '/'}{name.repository}{name.version}")
 
 
 def short_name(image: str) -> str:
-    """Like "python" for docker://library/python:3.12, and "app" for ./app.sif."""
+    """Returns "python" for docker://library/python:3.12, and "app" for ./app.sif."""
     last = re.sub(r"^(docker-\w+|oci-archive|oci):", "", image).rstrip("/").rpartition("/")[2]
     return re.sub(r"[:@].*|\.(sif|simg|sqsh|tar)$", "", last) or "job"
 
 
 def architecture_named(name: str) -> str:
-    """Docker's name for what the kernel and Slurm call otherwise."""
+    """Returns Docker's name for what the kernel and Slurm call otherwise."""
     return {"x86_64": "amd64", "aarch64": "arm64"}.get(name, name)
 
 

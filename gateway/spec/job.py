@@ -166,10 +166,8 @@ class Mount(Model):
             return data
         parts = data.split(":")
         if len(parts) not in (2, 3):
-            raise ValueError(
-                f'"{data[:60]}" is not SOURCE:TARGET or SOURCE:TARGET:ro. '
-                "For a path with a colon, write {source: ..., target: ...}."
-            )
+            cure = "For a path with a colon, write {source: ..., target: ...}."
+            raise ValueError(f'"{data[:60]}" is not SOURCE:TARGET or SOURCE:TARGET:ro. {cure}')
         return dict(zip(("source", "target", "mode"), parts, strict=False))
 
 
@@ -291,8 +289,12 @@ class JobSettings(Model):
         return self.matrix if isinstance(self.matrix, dict) else {}
 
     @property
+    def has_parents(self) -> bool:
+        return bool(self.depends_on or self.inputs)
+
+    @property
     def follows(self) -> list[str]:
-        """Its tasks wait for those of these sweeps, one by one."""
+        """Names the sweeps whose tasks this job's tasks wait for, one by one."""
         return list(dict.fromkeys(each.job for each in self.depends_on if each.each))
 
     def given(self) -> dict[str, Any]:

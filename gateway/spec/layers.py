@@ -1,19 +1,25 @@
 """Settings come in layers (flags, the job, defaults), and an error points at the layer that caused it."""
 
-from collections.abc import Sequence
+import logging
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from gateway.errors import Problem
-from gateway.spec.document import Document, KeyPath, format_path
+from gateway.errors import InputError, Problem, suggest
+from gateway.spec.document import Blank, Document, KeyPath, format_path
 from gateway.spec.job import JobSettings, JobSpec
 from gateway.spec.sections import WHOLE_RECIPES
 from gateway.spec.validation import try_validate
 
+log = logging.getLogger("gateway")
+
+_PLACEHOLDER = re.compile(r"\$\{\{(.*?)\}\}")
+
 
 @dataclass(frozen=True)
 class Layer:
-    """The sound settings of one source, in their full form, and what was wrong with the rest."""
+    """A layer has the sound settings of one source, in their full form, and what was wrong with the rest."""
 
     data: dict[str, Any]
     document: Document = field(default_factory=lambda: Document(None))
@@ -107,10 +113,69 @@ def _displaced(weaker: dict[str, Any], stronger: dict[str, Any]) -> tuple[str, .
     return ("build",) if before and "image" in stronger else ()
 
 
+def strongest(layers: Sequence[Layer], path: KeyPath) -> Layer | None:
+    return next((layer for layer in reversed(layers) if layer.sets(path)), None)
+
+
 def blame(layers: Sequence[Layer], path: KeyPath, message: str, fallback: Layer) -> Problem:
     """Places a problem in the strongest layer that sets `path`."""
-    layer = next((layer for layer in reversed(layers) if layer.sets(path)), fallback)
+    layer = strongest(layers, path) or fallback
     if path == ("resources", "timeout") and (*layer.at, "timeout") in layer.document.lines:
         path = ("timeout",)
     place = layer.document.problem(layer.at + path, message).place
     return Problem(place, format_path(fallback.at + path), message)
+
+
+def fill_params(document: Document, flags: Layer) -> Document:
+    """Returns the document as if the values of its `params` had been written in it."""
+    declared, given = document.data.get("params") or {}, flags.data.get("params", {})
+    if not isinstance(declared, dict):
+        raise InputError(document.problem(("params",), "must be a mapping of names to defaults, like {DAY: monday}."))
+    cure = 'Declare it in the file, like "params: {NAME: default}".'
+    problems = [
+        flags.document.problem(("params", name), f"is not a parameter. {suggest(name, declared) if declared else cure}")
+        for name in given
+        if name not in declared
+    ]
+    problems += [
+        document.problem(("params", name), f"has no default. Pass --param {name}=VALUE.")
+        for name, default in declared.items()
+        if name not in given and (default is None or isinstance(default, Blank))
+    ]
+    if not (declared or problems):
+        return document
+    settings = Layer.read({"params": declared | given}, document)
+    if problems or settings.problems:
+        raise InputError(*problems, *settings.problems)
+    values = settings.data["params"]
+    fields = {name: value for name, value in document.data.items() if name != "params"}
+    filled = _fill(fields, (), values, document, problems)
+    if problems:
+        raise InputError(*problems)
+    return replace(document, data=filled | {"params": values})
+
+
+def _fill(value: Any, path: KeyPath, params: Mapping[str, str], document: Document, problems: list[Problem]) -> Any:
+    if isinstance(value, dict):
+        return {key: _fill(item, (*path, str(key)), params, document, problems) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_fill(item, (*path, index), params, document, problems) for index, item in enumerate(value)]
+    # An anchor under x- is filled where it is used.
+    if not (isinstance(value, str) and (first := _PLACEHOLDER.search(value))) or str(path[0]).startswith("x-"):
+        return value
+    if _is_shell_text(path):
+        cure = "Use a Dockerfile's build.args." if "build" in path else f'Write "${first[1].strip()}".'
+        log.warning("%s", document.problem(path, f"is shell text, in which {first[0]} is not replaced. {cure}"))
+        return value
+
+    def value_of(placeholder: re.Match[str]) -> str:
+        if (name := placeholder[1].strip()) not in params:
+            problems.append(document.problem(path, f'"{name[:60]}" is not a parameter. {suggest(name, params)}'))
+        return params.get(name, "")
+
+    return _PLACEHOLDER.sub(value_of, value)
+
+
+def _is_shell_text(path: KeyPath) -> bool:
+    field = path[2:] if path[0] == "jobs" else path[1:] if path[0] == "defaults" else path
+    return field in (("command",), ("prepare",)) or field[:2] == ("build", "run")

@@ -9,7 +9,7 @@ ARRAY_INDEX = "SLURM_ARRAY_TASK_ID"
 
 
 class Matrix(dict[str, list[str]]):
-    """Each variable's values. Empty for a job that is no sweep."""
+    """A matrix maps each variable to its values. It is empty for a job that is no sweep."""
 
     def __init__(
         self,
@@ -34,12 +34,12 @@ class Matrix(dict[str, list[str]]):
 
     @property
     def count(self) -> int:
-        """It is 1 for a job that is no sweep."""
+        """A job that is no sweep counts as one task."""
         return len(next(iter(self.values()))) if self.zipped else math.prod(map(len, self.values()))
 
     @property
     def is_open(self) -> bool:
-        """Nobody knows yet how many tasks there are."""
+        """Says whether the number of tasks is still unknown."""
         return self.late is not None and not self[self.late]
 
     def values_of(self, index: int) -> dict[str, str]:
@@ -60,15 +60,14 @@ class Matrix(dict[str, list[str]]):
 
 
 class Table(Matrix):
-    """A table is a matrix that was read from a file."""
+    """A table is a matrix that was read from a file. `digest` is the SHA-256 of the file as it was read."""
 
     path: Path
     digest: str
-    """The SHA-256 of the file as it was read."""
     left_out: str | None = None
-    """What the file holds besides them, in words for a summary."""
+    """It says what the file holds besides the rows, in words for a summary."""
     doubtful_heading: int | None = None
-    """The line of a lone column's name, if that could as well be its first value."""
+    """This is the line of a lone column's name, if that could as well be its first value."""
 
     @property
     def summary(self) -> str:

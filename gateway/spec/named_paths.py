@@ -113,13 +113,8 @@ def _existing(places: Iterable[str], start: Path, base: Path) -> Iterator[str]:
     for place in places:
         path = os.path.normpath(os.path.join(start, place))
         name = path.removeprefix(inside)
-        if (
-            place
-            and name != path
-            and name.partition("/")[0] in here
-            and os.path.lexists(path)
-            and path != os.path.normpath(start)
-        ):
+        is_inside = name != path and name.partition("/")[0] in here
+        if is_inside and path != os.path.normpath(start) and os.path.lexists(path):
             yield name
             if (real := os.path.realpath(path)).startswith(real_inside):
                 yield real.removeprefix(real_inside)

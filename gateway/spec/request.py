@@ -5,19 +5,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field
 
 from gateway.errors import InputError, Problem
-from gateway.spec.batch_script import BatchScript, is_script
-from gateway.spec.document import Document, KeyPath, decoded, parse_document, read_bytes
+from gateway.spec.document import Document, KeyPath, decoded, is_script, parse_document, read_bytes
 from gateway.spec.fields import Line, Model, Text
 from gateway.spec.job import JobSettings, JobSpec, OwnVariable, Version
-from gateway.spec.layers import Layer, blame, merge
-from gateway.spec.params import fill_params
+from gateway.spec.layers import Layer, blame, fill_params, merge
 from gateway.spec.sections import MAX_JOBS, RunNotify
 from gateway.spec.validation import try_validate
+
+if TYPE_CHECKING:
+    from gateway.spec.batch_script import BatchScript
 
 
 class PipelineHeader(Model):
@@ -61,7 +62,7 @@ Files = Mapping[str, bytes]
 
 @dataclass(frozen=True)
 class Bundle:
-    """A job's fields, with files that go into its folder."""
+    """A bundle is a job's fields, with files that go into its folder."""
 
     document: Document
     files: Files
@@ -79,13 +80,13 @@ _DEFAULTS_FOR_SCRIPTS = {
 
 @dataclass(frozen=True)
 class JobRequest:
-    """One job's layers, weakest first. `own` is the one that describes the job itself."""
+    """The weakest of a job's layers comes first. `own` is the one that describes the job itself."""
 
     layers: tuple[Layer, ...]
     own: Layer
     base: Path
     files: Files = field(default_factory=dict)
-    script: BatchScript | None = None
+    script: "BatchScript | None" = None
     is_recorded: bool = False
     """`own` is what an earlier job asked for, which its user can no longer edit."""
 
@@ -102,12 +103,18 @@ class JobRequest:
             if not os.path.isfile(file := self.base / os.path.expanduser(path)):
                 raise InputError(blame(self.layers, ("script",), f"{file} is not a file. Check the path.", self.own))
             files = {**files, "script": read_bytes(file)}
-        script, first = BatchScript.read(path, files), self.layers.index(self.own)
+        script, first = _read_script(path, files), self.layers.index(self.own)
         weaker = (replace(layer, data=_left_open_by(script, layer.data)) for layer in self.layers[:first])
         return replace(self, layers=(*weaker, *self.layers[first:]), files=script.files, script=script)
 
 
-def _left_open_by(script: BatchScript, defaults: Mapping[str, Any]) -> dict[str, Any]:
+def _read_script(source: str, files: Files) -> "BatchScript":
+    from gateway.spec.batch_script import BatchScript
+
+    return BatchScript.read(source, files)
+
+
+def _left_open_by(script: "BatchScript", defaults: Mapping[str, Any]) -> dict[str, Any]:
     kept = {
         name: value for name, value in defaults.items() if name in _DEFAULTS_FOR_SCRIPTS and not script.sets((name,))
     }
@@ -125,7 +132,7 @@ class RunRequest:
     notify: RunNotify | None = None
     only: tuple[str, ...] = ()
     start_from: tuple[str, ...] = ()
-    """These two name the part of a pipeline to run."""
+    """This and `only` name the part of a pipeline to run."""
 
     @property
     def name(self) -> str:
@@ -137,7 +144,7 @@ class RunRequest:
 
 
 class Flags(dict[str, Any]):
-    """Overrides that were typed on the command line, as their errors then say."""
+    """These overrides were typed on the command line, as their errors then say."""
 
 
 def flag_layer(overrides: Mapping[str, Any] | None) -> Layer:
@@ -149,7 +156,7 @@ def parse_source(raw: bytes, source: str) -> Document | Bundle:
     """Reads a job file, or an sbatch script."""
     if not is_script(raw, source):
         return parse_document(decoded(raw, source), source)
-    name = BatchScript.read(source, {"script": raw}).name
+    name = _read_script(source, {"script": raw}).name
     return Bundle(Document({"name": name, "script": source}, source), {"script": raw})
 
 
@@ -166,8 +173,7 @@ def open_source(source: Source, base: Path | None) -> tuple[Opened, Path | None]
 
 def fields_of(source: Opened, overrides: Mapping[str, Any] | None) -> list[dict[str, Any]]:
     """Returns the sound fields of each job. It reads no other file."""
-    fields = source.document if isinstance(source, Bundle) else source
-    return [job.data for job in _read_fields(fields, flag_layer(overrides), Path(), filled=False).jobs]
+    return [job.data for job in _read_fields(source, flag_layer(overrides), Path(), filled=False).jobs]
 
 
 def read_request(
@@ -183,18 +189,15 @@ def read_request(
     """
     source, base = open_source(source, base)
     files = [source.files] if isinstance(source, Bundle) else recorded or ()
-    request = _read_fields(
-        source.document if isinstance(source, Bundle) else source,
-        flag_layer(overrides),
-        Path(os.path.abspath(base)) if base else current_folder(),
-        filled=recorded is not None,
-    )
+    base = Path(os.path.abspath(base)) if base else current_folder()
+    request = _read_fields(source, flag_layer(overrides), base, filled=recorded is not None)
     pairs = zip(request.jobs, chain(files, repeat({})), strict=False)
     jobs = [replace(job.with_files(its_files), is_recorded=recorded is not None) for job, its_files in pairs]
     return replace(request, jobs=jobs)
 
 
-def _read_fields(source: Document | Spelled | None, flags: Layer, base: Path, *, filled: bool) -> RunRequest:
+def _read_fields(source: Opened, flags: Layer, base: Path, *, filled: bool) -> RunRequest:
+    source = source.document if isinstance(source, Bundle) else source
     if source is None:
         return RunRequest([JobRequest((flags,), flags, base)])
     if isinstance(source, JobSpec) and not (source.params or "params" in flags.data):
@@ -203,9 +206,8 @@ def _read_fields(source: Document | Spelled | None, flags: Layer, base: Path, *,
     document = source if isinstance(source, Document) else Document(_as_data(source))
     if not isinstance(document.data, dict):
         cause = "is empty" if document.data is None else "is not a mapping"
-        raise InputError(
-            document.problem((), f'{cause}. A job file starts with lines like "name: ..." and "image: ...".')
-        )
+        cure = 'A job file starts with lines like "name: ..." and "image: ...".'
+        raise InputError(document.problem((), f"{cause}. {cure}"))
     if not filled and ("params" in document.data or "params" in flags.data or "jobs" in document.data):
         _refuse_inner_params(document)
         document = fill_params(document, flags)
@@ -243,23 +245,17 @@ def _read_pipeline(document: Document, flags: Layer, base: Path) -> RunRequest:
     top = Layer({name: value for name, value in for_all.items() if value}, document)
     defaults = Layer.read(document.data.get("defaults") or {}, document, ("defaults",), named=False)
     # These two flags are about the run as a whole.
-    shared = replace(flags, data={key: value for key, value in flags.data.items() if key not in ("name", "depends_on")})
+    shared = flags.without("name").without("depends_on")
     jobs = []
     for position, raw in enumerate(listed):
         own = Layer.read(raw, document, ("jobs", position))
         if after := flags.data.get("depends_on"):
-            own = replace(
-                own, data=own.data | {"depends_on": [*merge(defaults.data, own.data).get("depends_on", ()), *after]}
-            )
+            parents = merge(defaults.data, own.data).get("depends_on", ())
+            own = replace(own, data=own.data | {"depends_on": [*parents, *after]})
         jobs.append(JobRequest((top, defaults, own, shared), own, base))
     name = flags.data.get("name") or (header and header.name) or Path(document.source).stem or "pipeline"
-    return RunRequest(
-        jobs,
-        [*document.problems, *problems],
-        pipeline=True,
-        pipeline_name=name,
-        notify=header.notify if header else None,
-    )
+    notify = header.notify if header else None
+    return RunRequest(jobs, [*document.problems, *problems], pipeline=True, pipeline_name=name, notify=notify)
 
 
 def current_folder() -> Path:

@@ -43,7 +43,7 @@ class Build(Model):
 
     @property
     def file(self) -> str | None:
-        """This file describes the whole image."""
+        """Names the file that describes the whole image, if one does."""
         return self.dockerfile or self.definition
 
 
@@ -99,7 +99,7 @@ class Launcher(Model):
 
     @property
     def starts_a_cluster(self) -> bool:
-        """The command then runs on worker 0 alone."""
+        """Under such a launcher, the command runs on worker 0 alone."""
         return self.type in ("ray", "dask")
 
     def processes(self, gpus: int | None) -> int:

@@ -15,7 +15,7 @@ _COMMENT = re.compile(r"(?m) *#.*|```\w*$|[ :]*\|[ :|]*---[ :|-]*$")
 
 
 class TableError(Exception):
-    """What is wrong with a line of a table, with the cure."""
+    """Something is wrong with a line of a table. The message has the cure."""
 
     def __init__(self, line: int, message: str) -> None:
         super().__init__(message)
@@ -23,7 +23,7 @@ class TableError(Exception):
 
 
 class Record(NamedTuple):
-    """A line that is not empty, or several lines where quotes hold a line break."""
+    """A record is a line that is not empty, or several lines where quotes hold a line break."""
 
     line: int
     text: str
@@ -31,8 +31,7 @@ class Record(NamedTuple):
     is_comment: bool = False
 
     @property
-    def end(self) -> int:
-        """This is its last line."""
+    def last_line(self) -> int:
         return self.line + self.text.count("\n")
 
     @property

@@ -1,4 +1,4 @@
-"""A first job file that fits a folder."""
+"""Writes a first job file that fits a folder."""
 
 import json
 import re

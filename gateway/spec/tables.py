@@ -12,13 +12,12 @@ from typing import Any
 from gateway.errors import InputError, Problem
 from gateway.spec.document import decoded, read_bytes
 from gateway.spec.fields import as_text
+from gateway.spec.headings import could_be_a_value
 from gateway.spec.job import not_reserved
-from gateway.spec.likeness import could_be_a_value
 from gateway.spec.matrix import Matrix, Table
 from gateway.spec.sections import MAX_TASKS
 from gateway.spec.separated import SEPARATORS, TableError, read_records
-from gateway.spec.sheets import Sheet, has_sections, no_rows, without_separator_line
-from gateway.spec.stray_rows import refuse_footer, refuse_units
+from gateway.spec.sheets import Sheet, has_sections, no_rows, refuse_footer, refuse_units, without_separator_line
 from gateway.spec.variables import as_variables, why_it_cannot_arrive
 from gateway.util.units import count_of
 
@@ -120,9 +119,8 @@ def _json_rows(text: str) -> Iterator[tuple[int, dict[str, str]]]:
         row: dict[str, Any] = {}
         for name, value in pairs:
             if isinstance(value, tuple | list):
-                raise TableError(
-                    line, f"{name[:40]} holds a list or an object, which no variable can. Write it as text."
-                )
+                cause = f"{name[:40]} holds a list or an object, which no variable can."
+                raise TableError(line, f"{cause} Write it as text.")
             if name in row:
                 raise TableError(line, f'"{name[:40]}" is there twice. Keep one.')
             row[name] = "" if value is None else as_text(value) if isinstance(value, bool) else value

@@ -49,17 +49,15 @@ def try_validate(model: type[M], data: Any, document: Document, at: KeyPath = ()
     try:
         return model.model_validate(data), []
     except ValidationError as error:
-        return None, [
-            document.problem(at + path_of(details), explain(details, model))
-            for details in error.errors(include_url=False)
-        ]
+        errors = error.errors(include_url=False)
+        return None, [document.problem(at + _path_of(each), _explain(each, model)) for each in errors]
 
 
-def path_of(details: ErrorDetails) -> KeyPath:
+def _path_of(details: ErrorDetails) -> KeyPath:
     return tuple(part for part in details["loc"] if part not in ("[key]", "values", *_FORMS))
 
 
-def explain(details: ErrorDetails, model: type[BaseModel]) -> str:
+def _explain(details: ErrorDetails, model: type[BaseModel]) -> str:
     kind, context, given = details["type"], details.get("ctx", {}), _describe(details["input"])
     if kind == "value_error":
         return str(context["error"])

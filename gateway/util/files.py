@@ -62,7 +62,7 @@ def write_whole(path: Path, text: str | bytes, mode: int = 0o600, *, despite_uma
 
 
 def is_own_folder(path: Path) -> bool:
-    """A link to one is not."""
+    """A link to a folder does not count."""
     try:
         found = path.lstat()
     except OSError:

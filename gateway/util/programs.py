@@ -46,7 +46,7 @@ def small_environment(keep: Iterable[str], first_on_path: str | None = None) -> 
 
 
 class Program:
-    """Runs from the moment it is made."""
+    """A program runs from the moment that it is made."""
 
     def __init__(self, arguments: Sequence[str], environment: Mapping[str, str], timeout: float) -> None:
         self._deadline, self._finished = time.monotonic() + timeout, False

@@ -31,6 +31,5 @@ def listen_on_loopback(port: int, *, or_any: bool) -> socket.socket:
     except OSError as error:
         if or_any and error.errno in (errno.EADDRINUSE, errno.EACCES):
             return listen_on_loopback(0, or_any=False)
-        raise InputError(
-            f"Port {port} cannot be used on this host ({os.strerror(error.errno or 0)}). Choose another."
-        ) from None
+        cause = os.strerror(error.errno or 0)
+        raise InputError(f"Port {port} cannot be used on this host ({cause}). Choose another.") from None

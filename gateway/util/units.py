@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 from typing import Literal
@@ -28,7 +29,7 @@ _SECONDS_PER_UNIT = {
 
 
 def parse_size(text: str) -> int:
-    """Megabytes, rounded up. Every unit counts in powers of 1024, and a bare number is megabytes."""
+    """Returns megabytes, rounded up. Every unit counts in powers of 1024, and a bare number is megabytes."""
     match = _SIZE.fullmatch(text.strip().lower())
     if not match:
         raise ValueError(f'"{text[:40]}" is not a size. Write it like 512M, 4G or 1.5GiB.')
@@ -39,7 +40,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_duration(text: str, *, bare_seconds: bool = False) -> int:
-    """Seconds, rounded up. A number with no unit is accepted only with `bare_seconds`."""
+    """Returns seconds, rounded up. A number with no unit is accepted only with `bare_seconds`."""
     seconds = _seconds(text.strip().lower()[:100], bare_seconds)
     if seconds > _LONGEST_SECONDS:
         raise ValueError(f'"{text[:40]}" is more than ten years. Give a shorter time, like 12h.')
@@ -63,7 +64,7 @@ def _seconds(text: str, bare_seconds: bool) -> Fraction:
 
 
 def parse_slurm_time(text: str) -> int | None:
-    """Seconds, from Slurm's forms, in which a bare number is minutes. None is no limit."""
+    """Returns seconds, or None for no limit. In Slurm's forms a bare number is minutes."""
     if text.upper() in ("INFINITE", "UNLIMITED", "-1"):
         return None
     if not (found := re.fullmatch(r"(?:([0-9]{1,4})-)?([0-9]{1,7}(?::[0-9]{1,7}){0,2})", text)):
@@ -87,10 +88,8 @@ def as_seconds(duration: float | timedelta | str) -> float:
 
 def parse_since(text: str) -> datetime:
     """Reads a date, or a time that long ago."""
-    try:
+    with suppress(ValueError, OverflowError):
         return datetime.fromisoformat(text).astimezone()
-    except (ValueError, OverflowError):
-        pass
     try:
         return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
     except ValueError:
@@ -122,7 +121,7 @@ def format_duration(seconds: float) -> str:
 
 
 def format_amount(amount: float) -> str:
-    """Tokens or hours: two decimals, or two digits of a smaller amount."""
+    """Shows tokens or hours with two decimals, or two digits of a smaller amount."""
     decimals = min(6, max(2, 1 - math.floor(math.log10(abs(amount))))) if amount else 2
     return f"{amount:,.{decimals}f}".rstrip("0").rstrip(".")
 
