@@ -1,19 +1,18 @@
-"""Which nodes can run a job, and the most that Slurm will allocate on each of them."""
+"""What Slurm will allocate for a job at most, and what that costs."""
 
 import math
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
-from gateway.errors import suggest
 from gateway.plan.draft import ClusterView, Draft
-from gateway.plan.resources import cpu_count, total_memory
+from gateway.plan.resources import cpu_count, time_limit, total_memory
 from gateway.site.queues import Queue
+from gateway.site.tariff import Price, Tariff
 from gateway.slurm import values
 from gateway.slurm.rows import Node, Partition
 from gateway.spec.job import Amounts, JobSpec
-from gateway.util.units import count_of, format_size
 
 
 def gpus_of(node: Node, gpu_type: str | None) -> int:
@@ -34,47 +33,15 @@ def fits(node: Node, resources: Amounts) -> bool:
 
 
 def constraint_of(spec: JobSpec, queue: Queue) -> str:
-    given = list(
-        dict.fromkeys(filter(None, (queue.constraint, queue.slurm.get("constraint"), spec.slurm.get("constraint"))))
-    )
-    return "&".join(
-        f"({each})" if len(given) > 1 and re.fullmatch(r"[^\[(]*\|[^\[(]*", each) else each for each in given
-    )
+    given = (queue.constraint, queue.slurm.get("constraint"), spec.slurm.get("constraint"))
+    parts = list(dict.fromkeys(filter(None, given)))
+    if len(parts) > 1:
+        parts = [f"({each})" if re.fullmatch(r"[^\[(]*\|[^\[(]*", each) else each for each in parts]
+    return "&".join(parts)
 
 
-def candidate_nodes(draft: Draft, cluster: ClusterView) -> list[Node]:
-    """A filter may send a job that names no partition anywhere."""
-    assumed = None if cluster.has_filter or not draft.partition else draft.partition.name
-    return cluster.nodes_of(draft.named_partition or assumed, constraint_of(draft.spec, draft.queue))
-
-
-def check_fit(draft: Draft, nodes: Sequence[Node], cluster: ClusterView, elsewhere: Callable[[], str | None]) -> None:
-    """Slurm skips this check for a job that is submitted held."""
-    resources, workers = as_sent(draft.spec.resources, draft.queue), draft.spec.workers
-    fitting = sum(fits(node, resources) for node in nodes)
-    if draft.problems or not nodes or fitting >= workers:
-        return
-    anywhere = cluster.has_filter and not draft.named_partition
-    queue, cure = "the cluster" if anywhere else f'queue "{draft.shown_queue}"', elsewhere() or "Ask for less."
-    types, memory = {kind for node in nodes for kind in node.gpus if kind}, total_memory(resources) or 0
-    largest: list[tuple[str, int, int, Callable[[int], str]]] = [
-        ("cpu", resources.cpu or 1, max(node.cpus for node in nodes), str),
-        ("memory", memory, max(node.memory_mb if node.tracks_memory else memory for node in nodes), format_size),
-        ("gpu", resources.gpu or 0, max(gpus_of(node, None) for node in nodes), str),
-        ("disk", resources.disk or 0, max(node.disk_mb for node in nodes) or resources.disk or 0, format_size),
-    ]
-    faults: dict[tuple[str, ...], str] = {
-        ("resources", name): f"{show(asked)} is more than any node of {queue} has ({show(most)}). {cure}"
-        for name, asked, most, show in largest
-        if asked > most
-    }
-    if resources.gpu and resources.gpu_type and resources.gpu_type not in types:
-        faults["resources", "gpu_type"] = (
-            f'{queue} has no "{resources.gpu_type}" GPUs. {suggest(resources.gpu_type, types)}'
-        )
-    too_few = f"{queue} has {count_of(fitting, 'node')} of that size, and the job needs {workers}. {cure}"
-    for path, message in (faults or {("workers" if fitting else "resources",): too_few}).items():
-        draft.doubt(path, message, sure=not cluster.may_change_jobs)
+def candidate_nodes(draft: Draft) -> list[Node]:
+    return draft.cluster.nodes_of(draft.named_partition, constraint_of(draft.spec, draft.queue))
 
 
 def is_exclusive(spec: JobSpec, queue: Queue | None = None) -> bool:
@@ -84,19 +51,21 @@ def is_exclusive(spec: JobSpec, queue: Queue | None = None) -> bool:
 
 @dataclass(frozen=True)
 class Allocation:
-    """For one worker in one partition. Where nodes differ, it is that on the largest."""
+    """An allocation is for one worker in one partition. Where nodes differ, the largest counts."""
 
     spec: JobSpec
     queue: Queue
     partition: Partition | None
     cluster: ClusterView
 
+    @classmethod
+    def of(cls, draft: Draft) -> Self:
+        return cls(draft.spec, draft.queue, draft.partition, draft.cluster)
+
     @cached_property
     def nodes(self) -> list[Node]:
-        nodes = (
-            self.cluster.nodes_of(self.partition.name, constraint_of(self.spec, self.queue)) if self.partition else []
-        )
-        resources = as_sent(self.spec.resources, self.queue)
+        constraint, resources = constraint_of(self.spec, self.queue), as_sent(self.spec.resources, self.queue)
+        nodes = self.cluster.nodes_of(self.partition.name, constraint) if self.partition else []
         return [node for node in nodes if fits(node, resources)]
 
     @property
@@ -166,3 +135,45 @@ class Allocation:
     def _job_default(self, name: str) -> int:
         own = self.partition.job_defaults if self.partition else {}
         return int((values.resources(self.cluster.settings.get("JobDefaults", "")) | own).get(name, 0))
+
+
+def slurm_tariff(partition: Partition | None, cluster: ClusterView) -> Tariff:
+    if partition is None:
+        return Tariff({}, "slurm")
+    weights = partition.billing_weights or {"cpu": 1}
+    return Tariff(weights, "slurm", len(weights) > 1 and "MAX_TRES" in cluster.settings.get("PriorityFlags", ""))
+
+
+def queue_tariff(queue: Queue, partition: Partition | None, cluster: ClusterView) -> Tariff:
+    return Tariff.of_site(**queue.rates.model_dump()) if queue.rates else slurm_tariff(partition, cluster)
+
+
+def usage_factor(qos: str | None, account: str | None, cluster: ClusterView) -> float:
+    if all(each.usage_factor == 1 for each in cluster.qos.values()):
+        return 1
+    known = cluster.qos.get((qos or cluster.usual_qos(account) or "").lower())
+    return known.usage_factor if known else 1
+
+
+def prices(
+    spec: JobSpec, queue: Queue, partitions: str | None, factor: float, cluster: ClusterView
+) -> tuple[Price, Price]:
+    """Returns the price that users see, and the one that counts against a budget, for the dearest of `partitions`."""
+    named = map(cluster.partition, (partitions or "").split(","))
+    found = [_prices_of(Allocation(spec, queue, partition, cluster), factor) for partition in named]
+    return max(found, key=lambda pair: [math.inf if (most := each.at_most()) is None else most for each in pair])
+
+
+def _prices_of(allocation: Allocation, factor: float) -> tuple[Price, Price]:
+    spec, partition, cluster = allocation.spec, allocation.partition, allocation.cluster
+    each = {"cpu": allocation.cpus, "mem": allocation.memory_mb, "gres/gpu": allocation.gpus, "node": 1}
+    named = spec.resources.gpu_type
+    types = {named} if named else {kind for node in allocation.nodes for kind in node.gpus}
+    weights = partition.billing_weights if partition else {}
+    if names := [f"gres/gpu:{kind}".lower() for kind in sorted(types)]:
+        each[max(names, key=lambda name: weights.get(name, 0))] = allocation.gpus
+    request = {name: amount * spec.workers for name, amount in each.items() if amount}
+    seconds = time_limit(spec.resources) or (partition.default_seconds or partition.max_seconds if partition else None)
+    shown, billed = queue_tariff(allocation.queue, partition, cluster), slurm_tariff(partition, cluster)
+    shown, billed = replace(shown, usage_factor=factor), replace(billed, usage_factor=factor)
+    return Price(shown, request, seconds), Price(billed, request, seconds)

@@ -9,7 +9,7 @@ from typing import Any
 
 from gateway.plan.allocation import candidate_nodes
 from gateway.plan.directives import directives, gres_names
-from gateway.plan.draft import ClusterView, Draft
+from gateway.plan.draft import Draft
 from gateway.plan.queues import choose_queue, queue_for_partition
 from gateway.site.config import Config
 from gateway.site.queues import Queue
@@ -39,12 +39,11 @@ def script_layers(script: BatchScript, config: Config) -> list[Layer]:
     return [Layer(personal, config.personal.document), Layer(fields | kind | {"image": NO_IMAGE}, document)]
 
 
-def choose_partition(
-    draft: Draft, script: BatchScript, queue: str | None, config: Config, cluster: ClusterView
-) -> None:
+def choose_partition(draft: Draft, script: BatchScript) -> None:
     """A directive names a partition, so a queue that leads there adds only its name and its rates."""
+    queue, config, cluster = draft.fields.get("queue"), draft.config, draft.cluster
     if queue in config.site.queues:
-        choose_queue(draft, queue, config, cluster)
+        choose_queue(draft)
         return
     draft.named_partition = draft.queue_name = name = queue or script.value("partition") or None
     draft.partition = cluster.partition(name) if name else cluster.default_partition
@@ -53,12 +52,12 @@ def choose_partition(
         draft.queue = Queue.empty().model_copy(update={"rates": config.site.queues[known].rates})
 
 
-def adopt_script(draft: Draft, script: BatchScript, config: Config, cluster: ClusterView) -> Options:
+def adopt_script(draft: Draft, script: BatchScript) -> Options:
     """Returns its options for sbatch, and gives the draft's spec the size that they amount to."""
     _check(draft, script)
     spec, asked = draft.spec, Layer(draft.request.data)
-    nodes = candidate_nodes(draft, cluster)
-    own = directives(draft, config.site.projects, nodes, cluster)
+    nodes = candidate_nodes(draft)
+    own = directives(draft, nodes)
     options = {name: value for name, value in script.options.items() if name not in _DONE_BY_THE_GATEWAY}
     if script.cluster or draft.route or spec.cluster:
         options.pop("clusters", None)
@@ -91,7 +90,7 @@ def _check(draft: Draft, script: BatchScript) -> None:
         draft.refuse(("image",), "cannot be used with a script, which runs on the node itself. Remove one.")
     if spec.retries.replica:
         draft.refuse(("retries", "replica"), "cannot be used with a script, which runs once. Use retries.job.")
-    if "dependency" in script.options and draft.has_parents:
+    if "dependency" in script.options and spec.has_parents:
         draft.problems.append(script.problem("dependency", "cannot be combined with depends_on. Keep one."))
     draft.warnings += script.doubts()
     if "wait" in script.options:
@@ -141,7 +140,7 @@ def _gpu_count(options: Options, name: str) -> int:
 
 
 def _gpus(options: Options) -> tuple[str | None, int]:
-    """Their type, if one is named, and how many are asked for each node."""
+    """Returns their type, if one is named, and how many are asked for each node."""
     found = re.search(r"\bgpu(?::(?![0-9]+(?:,|$))([\w.+-]+))?(?::([0-9]{1,6}))?(?:,|$)", str(options.get("gres")))
     if found:
         return found[1], int(found[2] or 1)

@@ -3,25 +3,26 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from gateway.errors import InputError
 from gateway.images.recipe import Recipe
 from gateway.plan.draft import Draft
-from gateway.plan.variables import check_names
-from gateway.site.config import Config
 from gateway.site.registries import SourceError
 from gateway.spec.image import ImageReference
 from gateway.spec.job import NO_IMAGE, JobSpec
 from gateway.spec.sections import ADDITIONS, Build
+from gateway.spec.variables import PROMPTS, why_it_cannot_arrive
+from gateway.store.secrets import Secrets
 
 Recipes = dict[str, Recipe]
-"""Those read so far, since the jobs of a run mostly share one."""
+"""It keeps the recipes read so far, since the jobs of a run mostly share one."""
 
 
-def plan_image(draft: Draft, config: Config, recipes: Recipes) -> tuple[ImageReference | None, Recipe | None]:
-    spec = draft.spec
+def plan_image(draft: Draft, recipes: Recipes) -> tuple[ImageReference | None, Recipe | None]:
+    spec, config, architecture = draft.spec, draft.config, draft.queue.architecture
     if spec.image == NO_IMAGE:
         for name in {"build", "writable", "user"} & draft.request.own.data.keys():
             if getattr(spec, name) not in (False, "self"):
@@ -31,7 +32,7 @@ def plan_image(draft: Draft, config: Config, recipes: Recipes) -> tuple[ImageRef
 
     def locate(name: str) -> ImageReference:
         reference = config.locate_image(name, draft.base, spec.registry, spec.registry_auth)
-        return replace(reference, architecture=draft.queue.architecture)
+        return replace(reference, architecture=architecture)
 
     try:
         image = locate(spec.image) if spec.image else None
@@ -42,11 +43,11 @@ def plan_image(draft: Draft, config: Config, recipes: Recipes) -> tuple[ImageRef
         return image, None
     from gateway.images.reading import FieldError, read_recipe
 
-    key = repr((spec.build, draft.base, image, spec.registry, spec.registry_auth, draft.queue.architecture))
+    key = repr((spec.build, draft.base, image, spec.registry, spec.registry_auth, architecture))
     try:
         if key not in recipes:
-            recipe = read_recipe(spec.build, image, draft.base, locate, config.own_folders, draft.queue.architecture)
-            recipes[key] = replace(recipe, architecture=draft.queue.architecture)
+            recipe = read_recipe(spec.build, image, draft.base, locate, config.own_folders, architecture)
+            recipes[key] = replace(recipe, architecture=architecture)
     except FieldError as error:
         draft.refuse(("build", error.field), str(error))
     except InputError as error:
@@ -85,6 +86,8 @@ def check_command(draft: Draft) -> None:
     spec = draft.spec
     if spec.image == NO_IMAGE and not (spec.command or spec.args or spec.keep_alive or spec.script):
         draft.refuse(("command",), 'is required with "image: none", which has no entrypoint. Add one.')
+    if spec.keep_alive and not spec.resources.timeout:
+        draft.refuse(("keep_alive",), 'would hold its nodes for ever. Add a time limit, like "timeout: 2h".')
     if spec.command and spec.command[0].startswith("-"):
         draft.refuse(("command",), 'starts with an option. To pass options to the entrypoint, write "args: [...]".')
     elif spec.args and isinstance(spec.command, str):
@@ -115,9 +118,21 @@ def calls_module(spec: JobSpec) -> bool:
 _LOOKS_EXPANDED = re.compile(r"\$\{?(PATH|USER|LOGNAME|HOME|PWD|LD_LIBRARY_PATH|PYTHONPATH)\b")
 
 
+def _check_names(draft: Draft) -> None:
+    """What a recorded job had is let through, since a retry or a clone cannot rename it."""
+    spec, request = draft.spec, draft.request
+    environment = [name for name in spec.environment if name not in PROMPTS]  # They serve "gateway shell".
+    fields = {"environment": environment, "params": spec.params, "secrets": spec.secrets, "matrix": draft.matrix}
+    for field, names in fields.items():
+        for name in names:
+            fault = why_it_cannot_arrive(name, in_container=spec.image != NO_IMAGE)
+            if fault and not (request.is_recorded and request.own.sets((field, name))):
+                draft.refuse((field, name), fault)
+
+
 def check_variables(draft: Draft) -> None:
     spec = draft.spec
-    check_names(draft)
+    _check_names(draft)
     homes = {"environment": [spec.environment.get("HOME", "/home")], "matrix": draft.matrix.get("HOME", [])}
     for field, values in homes.items():
         if spec.image != NO_IMAGE and not all(re.fullmatch(r"/[^:,]+", value) for value in values):
@@ -143,9 +158,9 @@ _MOST_FOR_APPTAINER = 1024 * 1024 - 16_000
 _MOST_FOR_LINUX = min(os.sysconf("SC_ARG_MAX"), 6 * 1024 * 1024) - 16_000
 
 
-def check_passed_size(draft: Draft, environment: Mapping[str, str], matrix: Mapping[str, Sequence[str]]) -> None:
+def check_passed_size(draft: Draft, environment: Mapping[str, str]) -> None:
     """The variables and the command count together. The node could only fail with "Argument list too long"."""
-    longest = {name: max(values, key=len, default="") for name, values in matrix.items()}
+    longest = {name: max(values, key=len, default="") for name, values in draft.matrix.items()}
     variables = [f"{name}={value}" for name, value in {**environment, **longest}.items()]
     contained = draft.spec.image != NO_IMAGE
 
@@ -157,11 +172,9 @@ def check_passed_size(draft: Draft, environment: Mapping[str, str], matrix: Mapp
 
     sizes = {"environment": size(variables), "command": size(command_words(draft.spec))}
     if (total := sum(sizes.values())) > (most := _MOST_FOR_APPTAINER if contained else _MOST_FOR_LINUX):
-        draft.refuse(
-            (max(sizes, key=sizes.__getitem__),),
-            f"the variables and the command take {total // 1000:,} kB, and {'Apptainer' if contained else 'Linux'} "
-            f"passes on {most // 1000:,} kB. Put the data in a file.",
-        )
+        limit = f"{'Apptainer' if contained else 'Linux'} passes on {most // 1000:,} kB"
+        message = f"the variables and the command take {total // 1000:,} kB, and {limit}. Put the data in a file."
+        draft.refuse((max(sizes, key=sizes.__getitem__),), message)
 
 
 def plan_path(draft: Draft) -> tuple[str, ...]:
@@ -172,3 +185,14 @@ def plan_path(draft: Draft) -> tuple[str, ...]:
         if ":" in folders[-1] or "$" in folder:
             draft.refuse(("path", index), "must be one folder, with no colon or variable. The image's PATH follows it.")
     return tuple(folders)
+
+
+def plan_secret_files(draft: Draft) -> dict[str, Path]:
+    for variable, name in draft.spec.secrets.items():
+        place = ("secrets", variable)
+        if variable in draft.spec.environment:
+            draft.refuse(place, "is also set under environment. Keep one.")
+        if variable == "HOME":
+            draft.refuse(place, "cannot hold a secret, since it becomes an argument. Choose another name.")
+        draft.require_secret(place, name)
+    return {variable: Secrets(draft.config.home).path(name) for variable, name in draft.spec.secrets.items()}

@@ -8,10 +8,10 @@ from typing import Any
 
 from gateway.errors import suggest
 from gateway.plan.allocation import Allocation, constraint_of
-from gateway.plan.draft import ClusterView, Draft
+from gateway.plan.draft import Draft
 from gateway.plan.resources import cpu_count, time_limit, total_memory
-from gateway.site.queues import Project
 from gateway.slurm.rows import Node
+from gateway.spec.layers import strongest
 from gateway.spec.sections import THRESHOLDS, Notify
 from gateway.util.units import format_duration
 
@@ -29,19 +29,16 @@ _FLAGS = {
 }
 
 
-def directives(
-    draft: Draft, projects: Mapping[str, Project], nodes: Sequence[Node], cluster: ClusterView
-) -> dict[str, Any]:
+def directives(draft: Draft, nodes: Sequence[Node]) -> dict[str, Any]:
     """`nodes` are those that the job may get, if Slurm was asked."""
     spec, resources, queue = draft.spec, draft.spec.resources, draft.queue
     seconds = time_limit(resources)
     if seconds and resources.timeout and resources.timeout < _SHORT_TIMEOUT and _lacks_a_unit(draft):
-        draft.warnings.append(
-            f"the time limit is only {format_duration(seconds)}. For more, write it with a unit, like 2h."
-        )
+        limit = format_duration(seconds)
+        draft.warnings.append(f"the time limit is only {limit}. For more, write it with a unit, like 2h.")
     own = _extra({name: value for name, value in spec.slurm.items() if value or name in _FLAGS})
     extra = {"account": queue.account, "qos": queue.qos} | _extra(queue.slurm) | _priority(draft) | own
-    extra |= _project_account(draft, projects)
+    extra |= _project_account(draft)
     extra["constraint"] = constraint_of(spec, queue)
     extra["exclusive"] = resources.exclusive or extra.get("exclusive")
     if "gpu" in gres_names(own.get("gres")):
@@ -53,7 +50,7 @@ def directives(
         # --cpus-per-task would turn the site's defaults off, and keep the program from the rest of a whole node.
         "ntasks-per-node": 1 if resources.cpu else cpu_count(spec),
         "cpus-per-task": resources.cpu,
-        **(_memory(draft, cluster) if tracked else {}),
+        **(_memory(draft) if tracked else {}),
         **_gpus(draft, extra.pop("gres", None)),
         **time_directive(seconds),
         "begin": spec.start_at and _begin(spec.start_at),
@@ -64,13 +61,16 @@ def directives(
 
 def _lacks_a_unit(draft: Draft) -> bool:
     """Whoever comes from Slurm means minutes by a bare number."""
-    layer = next((each for each in reversed(draft.request.layers) if each.sets(("resources", "timeout"))), None)
+    layer = strongest(draft.request.layers, ("resources", "timeout"))
     written = layer and (layer.as_written(("timeout",)) or layer.as_written(("resources", "timeout")))
     return isinstance(written, str) and written.isdecimal() and not draft.is_packed
 
 
 def time_directive(seconds: int | None) -> dict[str, str]:
-    return {"time": _clock(seconds)} if seconds else {}
+    if not seconds:
+        return {}
+    days, minutes = divmod(seconds // 60, 24 * 60)
+    return {"time": f"{f'{days}-' if days else ''}{minutes // 60:02}:{minutes % 60:02}:00"}
 
 
 def gres_names(gres: object) -> set[str]:
@@ -89,13 +89,13 @@ def step_options(draft: Draft) -> list[str]:
     return [f"--{name}" if value.lower() in ("", "true") else f"--{name}={value}" for name, value in chosen.items()]
 
 
-def _memory(draft: Draft, cluster: ClusterView) -> dict[str, str]:
+def _memory(draft: Draft) -> dict[str, str]:
     style, memory = draft.queue.memory_style, total_memory(draft.spec.resources)
     if draft.spec.resources.memory == "all" and style != "none":
         return {"mem": "0"}
     if not memory or style == "none":
         return {}
-    cpus = Allocation(draft.spec, draft.queue, draft.partition, cluster).least_cpus
+    cpus = Allocation.of(draft).least_cpus
     shares = {"mem-per-cpu": cpus, "mem-per-gpu": draft.spec.resources.gpu}.get(style)
     return {style: f"{math.ceil(memory / shares)}M"} if shares else {"mem": f"{memory}M"}
 
@@ -124,14 +124,13 @@ def _priority(draft: Draft) -> dict[str, Any]:
     return _LOW_PRIORITY if priority == "low" else {}
 
 
-def _project_account(draft: Draft, projects: Mapping[str, Project]) -> dict[str, str]:
-    name = draft.spec.project or ""
+def _project_account(draft: Draft) -> dict[str, str]:
+    name, projects = draft.spec.project or "", draft.config.site.projects
     account = projects[name].account if name in projects else None
     if name and name not in projects and (advice := suggest(name, projects)).startswith("Did"):
         draft.warnings.append(f'the site lists no project "{name}", so no project\'s account is charged. {advice}')
-    if account and any(
-        layer.data.get("slurm", {}).get("account", account) != account for layer in draft.request.layers
-    ):
+    named = {layer.data.get("slurm", {}).get("account") for layer in draft.request.layers}
+    if account and named - {None, account}:
         draft.refuse(("slurm", "account"), f'differs from "{account}", which project "{name}" charges. Remove one.')
     return {"account": account} if account else {}
 
@@ -152,11 +151,6 @@ def _begin(start_at: str) -> str:
         return start_at.removesuffix("s")
     # Seconds since the epoch, which no time zone changes.
     return f"uts{max(1_000_000_000, int(datetime.fromisoformat(start_at).timestamp()))}"
-
-
-def _clock(seconds: int) -> str:
-    days, minutes = divmod(seconds // 60, 24 * 60)
-    return f"{f'{days}-' if days else ''}{minutes // 60:02}:{minutes % 60:02}:00"
 
 
 # Slurm has no type for success or a cancel alone.
@@ -189,9 +183,8 @@ def check_notify(draft: Draft) -> None:
             if getattr(notify, name):
                 draft.refuse(("notify", name), "is sent only by webhook. Add webhook_secret.")
     if notify.disk_above and notify.disk_above.endswith("%") and not resources.disk:
-        draft.refuse(
-            ("notify", "disk_above"), "is a share of resources.disk, which is not set. Set it, or give a size."
-        )
+        message = "is a share of resources.disk, which is not set. Set it, or give a size."
+        draft.refuse(("notify", "disk_above"), message)
     for option in mail_directives(notify):
         if option in draft.spec.slurm:
             draft.refuse(("slurm", option), "is also set by notify.email. Keep one.")

@@ -4,17 +4,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from gateway.errors import Problem
+from gateway.plan.plan import Plan
+from gateway.site.config import Config
 from gateway.site.queues import NO_PARTITION, Queue
 from gateway.slurm.accounts import Association, default_account
 from gateway.slurm.features import satisfies
 from gateway.slurm.qos import Qos, QosAccess
 from gateway.slurm.rows import Node, Partition
+from gateway.slurm.sbatch import Forecast
 from gateway.spec.document import KeyPath
 from gateway.spec.job import JobSpec
-from gateway.spec.layers import Layer, blame
+from gateway.spec.layers import Layer, blame, merge, strongest
 from gateway.spec.matrix import Matrix
 from gateway.spec.request import JobRequest
 from gateway.util.programs import user_name
@@ -24,7 +27,7 @@ _FILTERS = ("JobSubmitPlugins", "CliFilterPlugins")
 
 @dataclass
 class ClusterView:
-    """What Slurm says that it has. Empty when it was not asked, or gave no answer: all is then taken on trust."""
+    """Slurm says this of the cluster and the user. Without an answer it is empty, and all is taken on trust."""
 
     partitions: Sequence[Partition] = ()
     ask_for_nodes: Callable[[], Sequence[Node]] = tuple
@@ -32,7 +35,6 @@ class ClusterView:
     ask_for_qos: Callable[[], Sequence[Qos]] = tuple
     ask_for_access: Callable[[], Sequence[QosAccess]] = tuple
     ask_for_associations: Callable[[], Sequence[Association]] = tuple
-    """This and the one before it are about the user."""
     is_wrapped: Callable[[], bool] = bool
 
     @cached_property
@@ -61,7 +63,7 @@ class ClusterView:
 
     @cached_property
     def may_change_jobs(self) -> bool:
-        """Then only Slurm can say where a job goes, and whether it fits there."""
+        """If something may, only Slurm can say where a job goes, and whether it fits there."""
         return self.has_filter or self.is_wrapped()
 
     @property
@@ -83,7 +85,9 @@ class ClusterView:
         return next((each for each in self.partitions if each.name == name), None)
 
     def nodes_of(self, partitions: str | None, constraint: str | None = None) -> list[Node]:
-        """None stands for all partitions."""
+        """A job that names no partition goes to the default one, unless a filter may send it anywhere."""
+        if not partitions and self.default_partition and not self.has_filter:
+            partitions = self.default_partition.name
         names = set(partitions.split(",")) if partitions else None
         nodes = (node for node in self.nodes if names is None or names.intersection(node.partitions))
         return [node for node in nodes if not constraint or satisfies(node.features, constraint)]
@@ -103,25 +107,30 @@ class Lookup(Protocol):
 
     def matrix(self, job_id: str) -> Matrix: ...
 
+    def forecast(self, trial: Plan) -> Forecast | None:
+        """Returns what Slurm would do with the job, if that is worth asking."""
+
     def missing_secret(self, name: str) -> str | None:
         """Returns the cause and the cure, if there is no such secret."""
 
 
 @dataclass
 class Draft:
+    """A draft is a job while it is planned. `route` names its cluster, unless that is this host's own."""
+
     request: JobRequest
-    layers: list[Layer]
-    """Weakest first."""
+    route: str | None
+    config: Config
+    cluster: ClusterView
+    lookup: Lookup | None
+    layers: list[Layer] = field(default_factory=list)
+    """The weakest comes first."""
     spec: JobSpec = field(init=False)
-    route: str | None = None
-    """The cluster, unless it is this host's own."""
-    lookup: Lookup | None = None
     queue_name: str | None = None
     queue: Queue = field(default_factory=Queue.empty)
-    named_partition: str | None = None
-    """What sbatch is told."""
+    named_partition: str | None = None  # sbatch is told this.
     partition: Partition | None = None
-    """The one that is named, or else the default. None when Slurm was not asked, or there are several."""
+    """It is the named one, or else the default. It is None if Slurm was not asked, or several are named."""
     matrix: Matrix = field(default_factory=Matrix)
     earlier: dict[str, list[str]] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
@@ -136,10 +145,14 @@ class Draft:
     def shown_queue(self) -> str | None:
         return self.queue_name or (self.partition.name if self.partition else None)
 
+    @property
+    def fields(self) -> dict[str, Any]:
+        return merge(*(layer.data for layer in self.layers))
+
     def refuse(self, path: KeyPath, message: str) -> None:
         """Says nothing about a field that was set aside as broken, whose own error has been noted."""
         if not self.is_broken(str(path[0])) or (len(path) > 1 and path[0] == "resources"):
-            self.problems.append(blame(self.layers, self._as_written(path), message, self.request.own))
+            self.problems.append(self._problem(path, message))
 
     def require_secret(self, path: KeyPath, name: str | None) -> None:
         if name and self.lookup and (missing := self.lookup.missing_secret(name)):
@@ -149,21 +162,18 @@ class Draft:
     def is_packed(self) -> bool:
         return bool(self.spec.follows or (self.matrix and (self.spec.pack or self.matrix.late)))
 
-    @property
-    def has_parents(self) -> bool:
-        return bool(self.spec.depends_on or self.spec.inputs)
-
     def doubt(self, path: KeyPath, message: str, *, sure: bool) -> None:
         """Notes what the cluster does not seem to allow. Unless that is `sure`, Slurm is asked before a refusal."""
         if sure:
             self.refuse(path, message)
         else:
-            self.doubts.append(blame(self.layers, self._as_written(path), message, self.request.own))
-
-    def _as_written(self, path: KeyPath) -> KeyPath:
-        """An amount that came from a shape is the shape's fault, and that is what the user can change."""
-        source = next((layer for layer in reversed(self.layers) if layer.sets(path)), None)
-        return ("resources", "shape") if source and source.at[:1] == ("shapes",) else path
+            self.doubts.append(self._problem(path, message))
 
     def is_broken(self, name: str) -> bool:
         return any(name in layer.broken for layer in self.layers)
+
+    def _problem(self, path: KeyPath, message: str) -> Problem:
+        source = strongest(self.layers, path)
+        if source and source.at[:1] == ("shapes",):  # The user can change only the shape, not its amounts.
+            path = ("resources", "shape")
+        return blame(self.layers, path, message, self.request.own)

@@ -1,14 +1,14 @@
-"""Decides when Slurm is asked what it would do with a planned job, and what its answer means."""
+"""Decides when Slurm is asked what it would do with a job, and places the job by its answer."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
 
 from gateway.errors import Problem
-from gateway.plan.allocation import as_sent, fits
-from gateway.plan.draft import ClusterView
+from gateway.plan.allocation import as_sent, fits, prices, usage_factor
+from gateway.plan.draft import ClusterView, Draft
 from gateway.plan.plan import Plan
-from gateway.plan.prices import prices
 from gateway.plan.resources import time_limit, total_memory
 from gateway.site.config import Config
 from gateway.site.queues import Queue
@@ -55,7 +55,7 @@ def waits_for_repairs(plan: Plan, config: Config, nodes: Sequence[Node]) -> bool
     usable = ClusterView(ask_for_nodes=lambda: nodes).nodes_of(options.get("partition"), options.get("constraint"))
     lists = [str(options.get(name, "")) for name in ("nodelist", "exclude")]
     named, excluded = (set(() if "/" in each else hostnames(each)) for each in lists)
-    amounts = as_sent(plan.spec.resources, _queue_of(plan, config))
+    amounts = as_sent(plan.spec.resources, _site_queue(plan.queue, config))
     fitting = {node.name for node in usable if fits(node, amounts)} - excluded
     if len(fitting) < workers or len(named & fitting) < min(len(named), workers):
         return False
@@ -65,30 +65,38 @@ def waits_for_repairs(plan: Plan, config: Config, nodes: Sequence[Node]) -> bool
     return len(fitting - down) < workers or bool(down if in_a_file else down & named)
 
 
-def with_forecast(plan: Plan, forecast: Forecast | None, config: Config, cluster: ClusterView) -> Plan:
-    """Places the job where Slurm would run it. This fact alone comes after the plan, since Slurm judges the script."""
-    queue, partition, price, billed = plan.queue, plan.partition, plan.price, plan.billed
+def place(draft: Draft, unplaced: partial[Plan]) -> Plan:
+    """Finishes the plan with where the job would run, and its price there.
+
+    Slurm judges a whole script, so it is asked about a trial plan that assumes the partition which the job names.
+    """
+    spec, cluster, options = draft.spec, draft.cluster, unplaced.keywords["directives"]
+    queue, partition = draft.shown_queue, draft.partition.name if draft.partition else draft.named_partition
+    factor = usage_factor(options.get("qos"), options.get("account"), cluster)
+    price, billed = prices(spec, draft.queue, partition, factor, cluster)
+    forecast = draft.lookup and draft.lookup.forecast(unplaced(queue, partition, price, billed))
     if isinstance(forecast, WouldStart):
         if forecast.partition and forecast.partition not in (partition or "").split(","):
             partition = forecast.partition
-            queue = queue if queue in config.site.queues else partition
-            price, billed = prices(plan.spec, _queue_of(plan, config), partition, price.tariff.usage_factor, cluster)
+            price, billed = prices(spec, _site_queue(queue, draft.config), partition, factor, cluster)
+            queue = queue if queue in draft.config.site.queues else partition
         cpus = {"cpu": forecast.cpus or 0}
         price, billed = price.with_at_least(cpus), billed.with_at_least(cpus)
-    warnings = (*plan.warnings, *_above_qos(plan, partition, cluster))
-    return replace(plan, queue=queue, partition=partition, price=price, billed=billed, warnings=warnings)
+    _warn_of_qos_limit(draft, options, partition)
+    return unplaced(queue, partition, price, billed, warnings=tuple(draft.warnings))
 
 
-def _above_qos(plan: Plan, partition: str | None, cluster: ClusterView) -> Iterator[str]:
+def _warn_of_qos_limit(draft: Draft, options: Mapping[str, Any], partition: str | None) -> None:
     """Without DenyOnLimit, sbatch takes a job that is longer than its QOS allows."""
+    cluster = draft.cluster
     if not any(each.max_seconds for each in cluster.qos.values()):
         return
-    own = plan.directives.get("qos") or cluster.usual_qos(plan.directives.get("account"))
+    own = options.get("qos") or cluster.usual_qos(options.get("account"))
     qos = wall_limiting(cluster.qos, own, cluster.partition(partition))
-    if qos and qos.max_seconds and (time_limit(plan.spec.resources) or 0) > qos.max_seconds:
+    if qos and qos.max_seconds and (time_limit(draft.spec.resources) or 0) > qos.max_seconds:
         limit = format_duration(qos.max_seconds)
-        yield f'the QOS "{qos.name}" allows {limit}, so the job may never start. Lower the timeout.'
+        draft.warnings.append(f'the QOS "{qos.name}" allows {limit}, so the job may never start. Lower the timeout.')
 
 
-def _queue_of(plan: Plan, config: Config) -> Queue:
-    return config.site.queues.get(plan.queue or "") or Queue.empty()
+def _site_queue(name: str | None, config: Config) -> Queue:
+    return config.site.queues.get(name or "") or Queue.empty()

@@ -2,46 +2,41 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gateway.errors import suggest
 from gateway.plan.draft import Draft
-from gateway.plan.mounts import dataset_mounts, normal_path, plan_mounts
+from gateway.plan.mounts import normal_path
 from gateway.plan.pairing import pair_tasks
 from gateway.plan.plan import Plan
-from gateway.site.config import Config
-from gateway.spec.document import KeyPath
-from gateway.spec.job import JobSpec, Mount
+from gateway.spec.job import JobSpec
 from gateway.spec.matrix import Matrix
 from gateway.spec.sections import DeclaredOutput, Input
 
 
 @dataclass(frozen=True)
 class Parent:
-    """A job that another one reads or follows."""
-
     folder: Path
     outputs: Sequence[DeclaredOutput] | None = None
-    """None where that is unknown."""
+    """It is None where the job's outputs are unknown."""
     matrix: Matrix = field(default_factory=Matrix)
 
 
 @dataclass(frozen=True)
 class InputSource:
     folder: Path
-    """Of the job that makes it."""
     name: str
     entries: int | None = None
-    """How many it holds at least, once that job has succeeded. None if it need not exist."""
+    """It holds at least this many once its job has succeeded. With None, it need not exist."""
 
     @property
     def path(self) -> Path:
         return self.folder / "collected" / self.name
 
     def is_gone(self) -> bool:
-        """The job's script looks again when it starts."""
+        """Says whether a required output is missing. The job's script looks again when it starts."""
         if self.entries is None:
             return False
         if not self.path.exists() or self.was_purged():
@@ -49,39 +44,26 @@ class InputSource:
         return self.path.is_dir() and len(os.listdir(self.path)) < self.entries
 
     def was_purged(self) -> bool:
-        """It was made, and the file that `gw_link_witness` chose is gone."""
+        """Says whether it was made, and the file that `gw_link_witness` chose is gone."""
         links = self.path, self.path.with_name(f".{self.name}")
         return any(link.is_symlink() and not link.exists() for link in links)
 
 
 def source_of(parent: Parent, name: str, *, succeeded: bool = True) -> InputSource:
-    required = (
-        succeeded
-        and not parent.matrix.is_open
-        and any(output.name == name and not output.optional for output in parent.outputs or ())
-    )
-    return InputSource(parent.folder, name, (parent.matrix.count if parent.matrix else 0) if required else None)
+    is_required = any(output.name == name and not output.optional for output in parent.outputs or ())
+    if succeeded and is_required and not parent.matrix.is_open:
+        return InputSource(parent.folder, name, parent.matrix.count if parent.matrix else 0)
+    return InputSource(parent.folder, name)
 
 
 def must_succeed(spec: JobSpec, parent: str) -> bool:
-    """An input implies that, unless `depends_on` says how its job has to end."""
+    """An input implies that its job succeeds, unless `depends_on` says how that has to end."""
     links = [link for link in spec.depends_on if link.job == parent]
     return not links or any(link.when == "succeeded" and not link.each for link in links)
 
 
-def all_mounts(draft: Draft, config: Config, *, must_exist: bool) -> tuple[Mount, ...]:
-    """The source of an input's mount is only the output's name, until `input_sources` knows the job."""
-    data = [*dataset_mounts(draft, config, must_exist), *_input_mounts(draft)]
-    return plan_mounts(draft, data, [*config.site.container.mounts, *draft.queue.container.mounts], config.volumes_dir)
-
-
-def _input_mounts(draft: Draft) -> Iterator[tuple[KeyPath, Mount]]:
-    for index, each in enumerate(draft.spec.inputs):
-        yield ("inputs", index), Mount.model_construct(source=each.output, target=each.mount, mode="ro")
-
-
 def check_inputs(drafts: Sequence[Draft]) -> None:
-    """Against the jobs of the same file."""
+    """Checks the inputs that come from jobs of the same file."""
     declared = {draft.spec.name: draft for draft in drafts}
     for draft in drafts:
         for index, each in enumerate(draft.spec.inputs):

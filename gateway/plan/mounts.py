@@ -1,63 +1,93 @@
-"""What a job sees of the cluster's files, and where it starts."""
+"""What a job sees of the cluster's files, where it starts, and where its logs go."""
 
 import os
 import posixpath
 import re
+import stat
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
 from gateway.errors import suggest
 from gateway.plan.draft import Draft
-from gateway.site.config import Config, expand_path
+from gateway.site.config import expand_path
 from gateway.spec.document import KeyPath
-from gateway.spec.job import NO_IMAGE, Mount
+from gateway.spec.job import NO_IMAGE, Mode, Mount
 
 # Mounting one of these at its own path would hide the image's.
 SYSTEM_FOLDERS = {"/", "/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/tmp", "/usr", "/var"}
 
 
-def plan_mounts(
-    draft: Draft, data: Iterable[tuple[KeyPath, Mount]], site_mounts: Sequence[Mount], volumes: Path
-) -> tuple[Mount, ...]:
+def plan_mounts(draft: Draft) -> tuple[Mount, ...]:
     """Outer folders come first, so that none hides another."""
-    spec = draft.spec
+    spec, wanted = draft.spec, list(_wanted_mounts(draft))
     if spec.image == NO_IMAGE:
+        cause = 'need a container, and "image: none" has none.'
         for name in ("mounts", "datasets", "inputs"):
             if getattr(spec, name):
-                draft.refuse((name,), 'need a container, and "image: none" has none. Use the paths as they are.')
+                draft.refuse((name,), f"{cause} Use the paths as they are.")
         if draft.request.own.data.get("volumes"):
-            draft.refuse(("volumes",), f'need a container, and "image: none" has none. Use the folders in {volumes}.')
+            draft.refuse(("volumes",), f"{cause} Use the folders in {draft.config.volumes_dir}.")
         return ()
     mounts: dict[str, Mount] = {}
-    named = [
-        (("volumes", name), Mount.model_construct(source=str(volumes / name), target=target, mode="rw"))
-        for name, target in reversed(spec.volumes.items())
-    ]
-    for place, mount in (*((("mounts", index), mount) for index, mount in enumerate(spec.mounts)), *data, *named):
+    for place, mount in wanted:
         source, target = expand_path(mount.source, draft.base), _mount_point(mount.target)
         missing = place[0] == "mounts" and not os.path.exists(source)
-        if missing and draft.has_parents:
+        if missing and spec.has_parents:
             draft.warnings.append(f"{source} does not exist yet. A parent has to make it, or the job will not start.")
-        if missing and not draft.has_parents:
+        if missing and not spec.has_parents:
             draft.refuse(place, f"{source} does not exist, or you may not see it. Check the path.")
         elif target in mounts:
             # A volume among the defaults gives way.
             if place[0] != "volumes" or draft.request.own.sets(place):
                 draft.refuse(place, f"{target} is the target of another mount. Keep one.")
-        elif target == "/" or f"{target}/".startswith("/gateway/"):
+        elif target == "/" or is_within(target, "/gateway"):
             draft.refuse(place, f"{target} is in use by the container itself. Choose another target.")
-        mounts.setdefault(target, Mount.model_construct(source=str(source), target=target, mode=mount.mode))
+        mounts.setdefault(target, _mount(source, target, mount.mode))
     if spec.base != "none":
         base = str(draft.base)
         if base in SYSTEM_FOLDERS or re.search(r"[\x00-\x1f]", base):
             draft.refuse(("base",), f'{base!r} cannot be mounted as the base folder. Use another, or set "base: none".')
-        mounts.setdefault(base, Mount.model_construct(source=base, target=base, mode="rw"))
-    for mount in reversed(site_mounts):
+        mounts.setdefault(base, _mount(base, base, "rw"))
+    for mount in reversed([*draft.config.site.container.mounts, *draft.queue.container.mounts]):
         source, target = expand_path(mount.source, draft.base), _mount_point(mount.target)
-        mounts.setdefault(target, Mount.model_construct(source=str(source), target=target, mode=mount.mode))
+        mounts.setdefault(target, _mount(source, target, mount.mode))
     return tuple(sorted(mounts.values(), key=lambda mount: mount.target.count("/")))
+
+
+def _wanted_mounts(draft: Draft) -> Iterator[tuple[KeyPath, Mount]]:
+    """Yields each mount with the place in the job file that asks for it."""
+    for index, mount in enumerate(draft.spec.mounts):
+        yield ("mounts", index), mount
+    yield from _dataset_mounts(draft)
+    for index, each in enumerate(draft.spec.inputs):
+        yield ("inputs", index), _mount(each.output, each.mount, "ro")  # `input_sources` later finds the true source.
+    for name, target in reversed(draft.spec.volumes.items()):
+        yield ("volumes", name), _mount(draft.config.volumes_dir / name, target, "rw")
+
+
+def _dataset_mounts(draft: Draft) -> Iterator[tuple[KeyPath, Mount]]:
+    catalogue = draft.config.datasets if draft.spec.datasets else {}
+    for index, wanted in enumerate(draft.spec.datasets):
+        place, entry = ("datasets", index), catalogue.get(wanted.name)
+        if entry is None:
+            cure = suggest(wanted.name, catalogue) if catalogue else "Add it to datasets in your config.yaml."
+            draft.refuse((*place, "name"), f'"{wanted.name}" is not a dataset. {cure}')
+        elif wanted.mode == "rw" and entry.mode == "ro":
+            draft.refuse((*place, "mode"), f'"{wanted.name}" is read-only in the catalogue. Use "mode: ro".')
+        elif wanted.mount and not wanted.mount.startswith(("/", "~/")):
+            draft.refuse((*place, "mount"), f'"{wanted.mount}" is not an absolute path. Write it like /data.')
+        else:
+            if (missing := not os.path.exists(entry.path)) and draft.lookup:
+                draft.refuse(place, f"{entry.path} does not exist, or you may not see it. Check the catalogue.")
+            elif missing:
+                draft.warnings.append(f"{entry.path} does not exist here. It has to where the job is submitted.")
+            yield place, _mount(entry.path, wanted.mount or f"/datasets/{wanted.name}", wanted.mode)
+
+
+def _mount(source: Path | str, target: str, mode: Mode) -> Mount:
+    return Mount.model_construct(source=str(source), target=target, mode=mode)
 
 
 def plan_workdir(draft: Draft) -> str | None:
@@ -85,6 +115,32 @@ def plan_log_root(draft: Draft) -> Path | None:
     return root
 
 
+def plan_public_root(draft: Draft) -> Path | None:
+    if draft.spec.visibility != "public":
+        return None
+    if draft.spec.logs.dir is not None:
+        draft.refuse(("logs", "dir"), "cannot move the logs of a public job. Remove it, or make the job private.")
+    root = draft.config.public_dir
+    if root is None:
+        cure = "Make the job private, or ask an administrator to set paths.public in the site file."
+        draft.refuse(("visibility",), f"is public, but this site has no folder for public jobs. {cure}")
+    elif fault := _public_root_fault(root):
+        cure = f'Make the job private, or ask an administrator to run "install -d -m 1777 {root}".'
+        draft.refuse(("visibility",), f"is public, but the site's paths.public, {root}, {fault}. {cure}")
+    return root
+
+
+def _public_root_fault(root: Path) -> str | None:
+    if not os.path.isdir(root):
+        return "is not a folder"
+    if not os.access(root, os.W_OK | os.X_OK):
+        return "cannot be written by you"
+    mode = root.stat().st_mode
+    if mode & (stat.S_IWGRP | stat.S_IWOTH) and not mode & stat.S_ISVTX:
+        return "is not sticky, so others could replace your job's folder"
+    return None
+
+
 def _mount_point(target: str) -> str:
     return "~" + normal_path(target[1:]).rstrip("/") if target.startswith("~") else normal_path(target)
 
@@ -97,29 +153,7 @@ def normal_path(path: str) -> str:
     return posixpath.normpath("/" + path.lstrip("/"))
 
 
-def dataset_mounts(draft: Draft, config: Config, must_exist: bool) -> Iterator[tuple[KeyPath, Mount]]:
-    """Yields each mount with the place in the job file that asks for it."""
-    for index, wanted in enumerate(draft.spec.datasets):
-        place, entry = ("datasets", index), config.datasets.get(wanted.name)
-        if entry is None:
-            cure = (
-                suggest(wanted.name, config.datasets) if config.datasets else "Add it to datasets in your config.yaml."
-            )
-            draft.refuse((*place, "name"), f'"{wanted.name}" is not a dataset. {cure}')
-        elif wanted.mode == "rw" and entry.mode == "ro":
-            draft.refuse((*place, "mode"), f'"{wanted.name}" is read-only in the catalogue. Use "mode: ro".')
-        elif wanted.mount and not wanted.mount.startswith(("/", "~/")):
-            draft.refuse((*place, "mount"), f'"{wanted.mount}" is not an absolute path. Write it like /data.')
-        elif (missing := not os.path.exists(entry.path)) and must_exist:
-            draft.refuse(place, f"{entry.path} does not exist, or you may not see it. Check the catalogue.")
-        else:
-            if missing:
-                draft.warnings.append(f"{entry.path} does not exist here. It has to where the job is submitted.")
-            target = wanted.mount or f"/datasets/{wanted.name}"
-            yield place, Mount.model_construct(source=entry.path, target=target, mode=wanted.mode)
-
-
-def refuse_writing_by_path(draft: Draft, config: Config) -> None:
+def refuse_writing_by_path(draft: Draft) -> None:
     """A dataset that the catalogue keeps read-only stays so under `mounts`."""
     for index, mount in enumerate(draft.spec.mounts):
         if mount.mode == "ro":
@@ -127,12 +161,12 @@ def refuse_writing_by_path(draft: Draft, config: Config) -> None:
         source = Path(os.path.realpath(expand_path(mount.source, draft.base)))
         holders = {
             name: folder
-            for name, entry in config.datasets.items()
+            for name, entry in draft.config.datasets.items()
             if source.is_relative_to(folder := Path(os.path.realpath(entry.path)))
         }
         # The innermost entry decides, so that a site can open one folder of a dataset.
         name = max(holders, key=lambda name: len(holders[name].parts), default=None)
-        if name and config.datasets[name].mode == "ro":
+        if name and draft.config.datasets[name].mode == "ro":
             message = f'{source} belongs to the dataset "{name}", which is read-only in the catalogue. Mount it "ro".'
             draft.refuse(("mounts", index), message)
 

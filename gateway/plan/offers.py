@@ -16,9 +16,9 @@ class Offer:
     name: str
     queue: Queue
     partitions: str | None
-    """None for a queue that leaves the choice to Slurm."""
+    """It is None for a queue that leaves the choice to Slurm."""
     partition: Partition | None
-    """None also when Slurm was not asked, or the queue has several."""
+    """It is None also when Slurm was not asked, or the queue has several."""
     allowed: bool
 
     @property
@@ -26,8 +26,7 @@ class Offer:
         return max(self.partition.min_nodes if self.partition else 1, 1)
 
     def nodes(self, cluster: ClusterView) -> list[Node]:
-        assumed = None if cluster.has_filter or not cluster.default_partition else cluster.default_partition.name
-        return cluster.nodes_of(self.partitions or assumed, self.queue.constraint)
+        return cluster.nodes_of(self.partitions, self.queue.constraint)
 
 
 def offers(config: Config, cluster: ClusterView) -> list[Offer]:

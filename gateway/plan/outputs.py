@@ -2,16 +2,13 @@
 
 import posixpath
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Any, Literal
+from typing import Any
 
 from gateway.plan.draft import Draft
 from gateway.plan.mounts import SYSTEM_FOLDERS, is_within, normal_path
+from gateway.plan.plan import How, KeptOutput
 from gateway.spec.job import NO_IMAGE, Mount
-
-How = Literal["parent", "folder", "mount", "scratch", "own"]
-"""Written into a bind of its parent or itself, copied from a mount or scratch, or already in the job's folder."""
 
 _RUNTIME_FOLDERS: dict[str, tuple[How, str]] = {
     "/tmp": ("scratch", "tmp"),
@@ -22,19 +19,6 @@ _RUNTIME_FOLDERS: dict[str, tuple[How, str]] = {
     "/gateway/checkpoint": ("own", "checkpoint"),
 }
 _NEVER_COVERED = SYSTEM_FOLDERS | {"/home", "/run", "/usr/local"}
-
-
-@dataclass(frozen=True)
-class KeptOutput:
-    name: str
-    path: str
-    optional: bool
-    how: How
-    origin: str = ""
-
-    @property
-    def bound_at(self) -> str | None:
-        return {"parent": posixpath.dirname(self.path), "folder": self.path}.get(self.how)
 
 
 def plan_outputs(draft: Draft, mounts: Sequence[Mount]) -> tuple[KeptOutput, ...]:

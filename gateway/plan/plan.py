@@ -1,34 +1,53 @@
 """A plan is a job with every question answered."""
 
+import posixpath
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from gateway.errors import Problem
 from gateway.images.recipe import Recipe
-from gateway.plan.outputs import KeptOutput
 from gateway.site.tariff import Price
-from gateway.spec.batch_script import BatchScript
 from gateway.spec.image import ImageReference
 from gateway.spec.job import JobSpec, Mount
 from gateway.spec.matrix import Matrix
 from gateway.spec.request import Files
 
+if TYPE_CHECKING:
+    from gateway.spec.batch_script import BatchScript
+
+How = Literal["parent", "folder", "mount", "scratch", "own"]
+"""An output is written into a bind of its parent or itself, copied from a mount or scratch, or already in place."""
+
+
+@dataclass(frozen=True)
+class KeptOutput:
+    name: str
+    path: str
+    optional: bool
+    how: How
+    origin: str = ""
+
+    @property
+    def bound_at(self) -> str | None:
+        return {"parent": posixpath.dirname(self.path), "folder": self.path}.get(self.how)
+
 
 @dataclass(frozen=True)
 class Plan:
-    """Site templates see this as `plan`."""
+    """Site templates see these fields under `plan`. What a job lacks, such as a container, is None."""
 
-    spec: JobSpec
-    """It has all defaults applied."""
-    requested: dict[str, Any]
-    """These are the fields as the user gave them, which `clone` starts from."""
-    base: Path
     queue: str | None
     partition: str | None
     """The job is expected to run here. `directives` has what sbatch is told."""
+    price: Price
+    billed: Price
+    """This counts against a budget. It differs from `price` where the site's rates differ from Slurm's."""
+    spec: JobSpec
+    requested: dict[str, Any]
+    """These are the fields as the user gave them, which `clone` starts from. `spec` has the defaults too."""
+    base: Path
     image: ImageReference | None
-    """It is None without a container."""
     recipe: Recipe | None
     mounts: tuple[Mount, ...]
     home_mounts: tuple[Mount, ...]
@@ -37,17 +56,12 @@ class Plan:
     outputs: tuple[KeptOutput, ...]
     environment: dict[str, str]
     """It holds the site's variables and the job's."""
-    price: Price
-    billed: Price
-    """This counts against a budget. It differs from `price` where the site's rates differ from Slurm's."""
     workdir: str | None
     """None means the image's own."""
     log_root: Path | None
     public_root: Path | None
-    """A private job has none."""
     collect_logs: bool
     directives: dict[str, Any]
-    """These are sbatch's options for the resources and the queue."""
     cluster_options: tuple[str, ...]
     """These depend on what Slurm said. They go on sbatch's command line, so that `render` needs no Slurm."""
     features: dict[str, Any]
@@ -63,9 +77,8 @@ class Plan:
     scratch_root: str | None
     apptainer: str | None
     setup: tuple[str, ...]
-    script: BatchScript | None
+    script: "BatchScript | None"
     files: Files
-    """These come with the job, and go into its folder."""
     route: str | None = None
     """It names the cluster, unless that is this host's own."""
     packers: int = 0
@@ -80,7 +93,7 @@ class Plan:
 
     @property
     def has_parents(self) -> bool:
-        return bool(self.spec.depends_on or self.spec.inputs)
+        return self.spec.has_parents
 
     @property
     def most_cost(self) -> float | None:

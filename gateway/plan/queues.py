@@ -1,22 +1,24 @@
-"""Which queue a job goes to, and whether it keeps to the limits there."""
+"""Which queue a job goes to, and whether it keeps to the limits and fits the nodes there."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from gateway.errors import suggest
-from gateway.plan.allocation import Allocation, fits, gpus_of, is_exclusive
+from gateway.plan.allocation import Allocation, as_sent, fits, gpus_of, is_exclusive
 from gateway.plan.draft import ClusterView, Draft
 from gateway.plan.offers import Offer, offers
 from gateway.plan.resources import cpu_count, total_memory
 from gateway.site.config import Config
-from gateway.site.queues import Group, Queue, Shape
-from gateway.slurm.rows import Partition
-from gateway.spec.job import JobSpec
-from gateway.util.units import format_duration, format_size
+from gateway.site.queues import Group, Queue
+from gateway.slurm.rows import Node, Partition
+from gateway.spec.job import Amounts, JobSpec
+from gateway.spec.layers import strongest
+from gateway.util.units import count_of, format_duration, format_size
 
 
-def choose_queue(draft: Draft, name: str | None, config: Config, cluster: ClusterView) -> None:
+def choose_queue(draft: Draft) -> None:
     """When Slurm was not asked, a partition's name is taken on trust."""
+    name, config, cluster = draft.fields.get("queue"), draft.config, draft.cluster
     known, queues = {partition.name: partition for partition in cluster.partitions}, config.site.queues
     if name not in queues and not config.partitions_are_queues:
         name = queue_for_partition(name, config) or name
@@ -34,10 +36,8 @@ def choose_queue(draft: Draft, name: str | None, config: Config, cluster: Cluste
     elif name not in queues:
         draft.refuse(("queue",), f'"{name}" is not a queue. {suggest(name, usable)}')
     elif name not in usable:
-        groups = ", ".join(queues[name].groups)
-        draft.refuse(
-            ("queue",), f'"{name}" is only for members of {groups}, and you are not one. {suggest("", usable)}'
-        )
+        cause = f'"{name}" is only for members of {", ".join(queues[name].groups)}, and you are not one.'
+        draft.refuse(("queue",), f"{cause} {suggest('', usable)}")
     else:
         draft.queue = queues[name]
         draft.named_partition = wanted = cluster.partition_of(name, draft.queue)
@@ -55,92 +55,82 @@ def queue_for_partition(partition: str | None, config: Config) -> str | None:
 
 
 Ceilings = dict[str, tuple[int, str | None]]
-"""The lowest limit on each amount, and the group that sets it, if a group does."""
+"""It maps each amount to its lowest limit, and to the group that sets that, if a group does."""
 
 
 def ceilings(queue: Queue, partition: Partition | None, groups: Mapping[str, Group]) -> Ceilings:
     # Slurm accepts a job above a partition's limits, and then never starts it.
     of_partition = {"timeout": partition.max_seconds, "workers": partition.max_nodes} if partition else {}
-    sources = [
-        (None, vars(queue.limits)),
-        (None, of_partition),
-        *((name, vars(each.limits)) for name, each in groups.items()),
-    ]
+    of_groups = [(name, vars(each.limits)) for name, each in groups.items()]
     lowest: Ceilings = {}
-    for group, limits in sources:
+    for group, limits in [(None, vars(queue.limits)), (None, of_partition), *of_groups]:
         for name, most in limits.items():
             if most is not None and (name not in lowest or most < lowest[name][0]):
                 lowest[name] = most, group
     return lowest
 
 
-def show_amount(name: str, amount: int) -> str:
-    return (
-        format_duration(amount)
-        if name == "timeout"
-        else format_size(amount)
-        if name in ("memory", "disk")
-        else str(amount)
-    )
+def site_limits(draft: Draft) -> dict[str, int]:
+    """Returns the limits of the job's queue and the user's groups, without the partition's."""
+    return {name: most for name, (most, _) in ceilings(draft.queue, None, draft.config.groups).items()}
+
+
+def _shown(name: str, amount: int) -> str:
+    if name == "timeout":
+        return format_duration(amount)
+    return format_size(amount) if name in ("memory", "disk") else str(amount)
+
+
+def _size(size: Amounts) -> dict[str, int]:
+    amounts = {"cpu": size.cpu, "memory": total_memory(size), "gpu": size.gpu, "disk": size.disk}
+    return {name: amount for name, amount in amounts.items() if amount}
 
 
 def _asked(spec: JobSpec) -> dict[str, int]:
-    resources = spec.resources
-    amounts = {
-        "cpu": cpu_count(spec),
-        "memory": total_memory(resources),
-        "gpu": resources.gpu,
-        "disk": resources.disk,
-        "timeout": resources.timeout,
-        "workers": spec.workers,
-    }
-    return {name: amount for name, amount in amounts.items() if amount}
+    timeout = {"timeout": spec.resources.timeout} if spec.resources.timeout else {}
+    return {"cpu": cpu_count(spec), **_size(spec.resources), **timeout, "workers": spec.workers}
 
 
 def _above(asked: Mapping[str, int], limits: Ceilings) -> list[str]:
     return [name for name, amount in asked.items() if name in limits and amount > limits[name][0]]
 
 
-def spell_out_allocation(draft: Draft, config: Config, cluster: ClusterView) -> None:
+def spell_out_allocation(draft: Draft) -> None:
     """Slurm's own choice might give more CPUs than the site allows, or none of the GPUs that are paid for."""
-    resources, allocation = draft.spec.resources, Allocation(draft.spec, draft.queue, draft.partition, cluster)
-    most_cpus, _ = ceilings(draft.queue, None, config.groups).get("cpu", (None, None))
+    resources, launcher, allocation = draft.spec.resources, draft.spec.launcher, Allocation.of(draft)
+    most_cpus = site_limits(draft).get("cpu")
     if most_cpus and not resources.cpu and cpu_count(draft.spec) <= most_cpus < allocation.least_cpus:
         resources = resources.model_copy(update={"cpu": most_cpus})
     if resources.exclusive and resources.gpu is None:
         counts = {gpus_of(node, resources.gpu_type) for node in allocation.nodes}
         resources = resources.model_copy(update={"gpu": min(counts, default=0) or None})
         # The job has not said that it starts a process for each, so its one process keeps all the threads.
-        if resources.gpu and (launcher := draft.spec.launcher).type == "plain" and not launcher.processes_per_node:
-            draft.spec = draft.spec.model_copy(
-                update={"launcher": launcher.model_copy(update={"processes_per_node": 1})}
-            )
+        if resources.gpu and launcher.type == "plain" and not launcher.processes_per_node:
+            launcher = launcher.model_copy(update={"processes_per_node": 1})
     if resources is not draft.spec.resources:
-        draft.spec = draft.spec.model_copy(update={"resources": resources})
+        draft.spec = draft.spec.model_copy(update={"resources": resources, "launcher": launcher})
 
 
-def check_limits(draft: Draft, config: Config, cluster: ClusterView) -> None:
+def check_limits(draft: Draft) -> None:
     resources, asked = draft.spec.resources, _asked(draft.spec)
-    limits = ceilings(draft.queue, draft.partition, config.groups)
+    limits = ceilings(draft.queue, draft.partition, draft.config.groups)
     for name in _above(asked, limits):
         most, group = limits[name]
-        shown, allowed = show_amount(name, asked[name]), show_amount(name, most)
+        shown, allowed = _shown(name, asked[name]), _shown(name, most)
         shown = f"{asked[name]}{'s' if name == 'timeout' else 'M'}" if shown == allowed else shown
         shown += " (with shm)" if name == "memory" and resources.shm else ""
         shown += f" {name.upper()}s" if name in ("cpu", "gpu") and resources.shape else ""
         who = f'group "{group}"' if group else f'queue "{draft.shown_queue}"'
         scope = "" if name in ("timeout", "workers") else " per worker"
-        draft.doubt(
-            ("workers",) if name == "workers" else ("resources", name),
-            f"{shown} is more than {who} allows{scope} ({allowed}). {_cure(draft, name, limits, config, cluster)}",
-            sure=name in _above(asked, ceilings(draft.queue, None, config.groups)) or not _may_be_lifted(cluster),
-        )
+        message = f"{shown} is more than {who} allows{scope} ({allowed}). {_cure(draft, name, limits)}"
+        sure = asked[name] > site_limits(draft).get(name, math.inf) or not _may_be_lifted(draft.cluster)
+        draft.doubt(("workers",) if name == "workers" else ("resources", name), message, sure=sure)
     if draft.partition and draft.spec.workers < (least := draft.partition.min_nodes):
         too_few = f'queue "{draft.shown_queue}" starts only jobs of {least} nodes or more. Set "workers: {least}".'
-        draft.doubt(("workers",), too_few, sure=not _may_be_lifted(cluster))
-    _check_allocation(draft, limits, cluster)
+        draft.doubt(("workers",), too_few, sure=not _may_be_lifted(draft.cluster))
+    _check_allocation(draft, limits)
     if resources.gpu and draft.queue.gpu_type and resources.gpu_type != draft.queue.gpu_type:
-        cure = fitting_elsewhere(draft, config, cluster) or "Leave gpu_type out."
+        cure = fitting_elsewhere(draft) or "Leave gpu_type out."
         message = f'queue "{draft.shown_queue}" has {draft.queue.gpu_type} GPUs, not {resources.gpu_type}. {cure}'
         draft.refuse(("resources", "gpu_type"), message)
 
@@ -149,10 +139,10 @@ def _may_be_lifted(cluster: ClusterView) -> bool:
     return cluster.may_change_jobs or any(each.lifts_partition_limits for each in cluster.qos.values())
 
 
-def _check_allocation(draft: Draft, limits: Ceilings, cluster: ClusterView) -> None:
+def _check_allocation(draft: Draft, limits: Ceilings) -> None:
     """Checks what Slurm would give the job without its saying so."""
     spec, queue = draft.spec, f'queue "{draft.shown_queue}"'
-    allocation, memory = Allocation(spec, draft.queue, draft.partition, cluster), total_memory(spec.resources)
+    allocation, memory = Allocation.of(draft), total_memory(spec.resources)
     if is_exclusive(spec) and allocation.nodes and _above({"cpu": allocation.cpus, "gpu": allocation.gpus}, limits):
         field = "resources" if spec.resources.exclusive else "slurm"
         draft.refuse((field, "exclusive"), f"takes whole nodes, which is more than you may have in {queue}. Remove it.")
@@ -167,26 +157,55 @@ def _check_allocation(draft: Draft, limits: Ceilings, cluster: ClusterView) -> N
             draft.refuse(("resources", "memory"), f"{cause} Ask for less, or for more CPUs.")
 
 
-def _cure(draft: Draft, name: str, limits: Ceilings, config: Config, cluster: ClusterView) -> str:
+def check_fit(draft: Draft, nodes: Sequence[Node]) -> None:
+    """Slurm skips this check for a job that is submitted held."""
+    resources, workers = as_sent(draft.spec.resources, draft.queue), draft.spec.workers
+    fitting = sum(fits(node, resources) for node in nodes)
+    if draft.problems or not nodes or fitting >= workers:
+        return
+    anywhere = draft.cluster.has_filter and not draft.named_partition
+    queue = "the cluster" if anywhere else f'queue "{draft.shown_queue}"'
+    cure = fitting_elsewhere(draft) or "Ask for less."
+    types, memory = {kind for node in nodes for kind in node.gpus if kind}, total_memory(resources) or 0
+    largest: list[tuple[str, int, int, Callable[[int], str]]] = [
+        ("cpu", resources.cpu or 1, max(node.cpus for node in nodes), str),
+        ("memory", memory, max(node.memory_mb if node.tracks_memory else memory for node in nodes), format_size),
+        ("gpu", resources.gpu or 0, max(gpus_of(node, None) for node in nodes), str),
+        ("disk", resources.disk or 0, max(node.disk_mb for node in nodes) or resources.disk or 0, format_size),
+    ]
+    faults: dict[tuple[str, ...], str] = {
+        ("resources", name): f"{show(asked)} is more than any node of {queue} has ({show(most)}). {cure}"
+        for name, asked, most, show in largest
+        if asked > most
+    }
+    if resources.gpu and (wanted := resources.gpu_type) and wanted not in types:
+        faults["resources", "gpu_type"] = f'{queue} has no "{wanted}" GPUs. {suggest(wanted, types)}'
+    too_few = f"{queue} has {count_of(fitting, 'node')} of that size, and the job needs {workers}. {cure}"
+    for path, message in (faults or {("workers" if fitting else "resources",): too_few}).items():
+        draft.doubt(path, message, sure=not draft.cluster.may_change_jobs)
+
+
+def _cure(draft: Draft, name: str, limits: Ceilings) -> str:
     most = limits[name][0]
-    cure = f"Ask for at most {show_amount(name, most)}." if most else "Do without."
+    cure = f"Ask for at most {_shown(name, most)}." if most else "Do without."
     if name == "gpu" and most and not limits[name][1]:
         workers = math.ceil((draft.spec.resources.gpu or 0) * draft.spec.workers / most)
         cure = cure if _above({"workers": workers}, limits) else f"Use workers: {workers} with gpu: {most}."
-    if elsewhere := fitting_elsewhere(draft, config, cluster):
+    if elsewhere := fitting_elsewhere(draft):
         return f"{cure} {elsewhere}"
     within = {
         shape_name: _size(shape)[name]
-        for shape_name, shape in config.site.shapes.items()
+        for shape_name, shape in draft.config.site.shapes.items()
         if shape.queue in (None, draft.queue_name) and name in _size(shape) and not _above(_size(shape), limits)
     }
     return f'{cure} The largest shape that fits is "{max(within, key=within.__getitem__)}".' if within else cure
 
 
-def fitting_elsewhere(draft: Draft, config: Config, cluster: ClusterView) -> str | None:
+def fitting_elsewhere(draft: Draft) -> str | None:
     """Names another queue that would take the job as it is, and the smallest shape there that covers it."""
     needed = {name: amount for name, amount in _asked(draft.spec).items() if name in ("cpu", "memory", "gpu", "disk")}
-    for offer in _fitting_offers(draft, config, cluster):
+    config = draft.config
+    for offer in _fitting_offers(draft):
         sizes = {name: _size(shape) for name, shape in config.site.shapes.items() if shape.queue == offer.name}
         covering = [
             (sorted(size.items()), name)
@@ -198,12 +217,10 @@ def fitting_elsewhere(draft: Draft, config: Config, cluster: ClusterView) -> str
     return None
 
 
-def _fitting_offers(draft: Draft, config: Config, cluster: ClusterView) -> Iterator[Offer]:
-    spec = draft.spec
+def _fitting_offers(draft: Draft) -> Iterator[Offer]:
+    spec, config, cluster = draft.spec, draft.config, draft.cluster
     # A type that only the present queue implied is no part of the request.
-    gpu_type = (
-        spec.resources.gpu_type if any(each.sets(("resources", "gpu_type")) for each in draft.layers[1:]) else None
-    )
+    gpu_type = spec.resources.gpu_type if strongest(draft.layers[1:], ("resources", "gpu_type")) else None
     for offer in offers(config, cluster):
         queue = offer.queue
         if offer.name == draft.shown_queue or not offer.allowed:
@@ -218,8 +235,3 @@ def _fitting_offers(draft: Draft, config: Config, cluster: ClusterView) -> Itera
                 yield offer
         elif not resources.gpu or queue.gpu_type or (queue.limits.gpu and not gpu_type):
             yield offer
-
-
-def _size(shape: Shape) -> dict[str, int]:
-    amounts = {"cpu": shape.cpu, "memory": total_memory(shape), "gpu": shape.gpu, "disk": shape.disk}
-    return {name: amount for name, amount in amounts.items() if amount}

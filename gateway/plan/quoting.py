@@ -12,7 +12,7 @@ _WIDTH = 100
 
 
 def shell(value: object) -> str:
-    """One shell word, or an array for a list."""
+    """Returns one shell word, or an array for a list."""
     if isinstance(value, list | tuple):
         return _array([shell(item) for item in value])
     text = "" if value is None else str(value)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gateway.plan.draft import Draft
-from gateway.plan.queues import Ceilings
+from gateway.plan.queues import site_limits
 from gateway.plan.resources import time_limit
 from gateway.util.units import format_duration
 
@@ -12,12 +12,10 @@ _SHORTEST_WARNING = 15
 _USUAL_WARNING = 120
 
 
-def recovery_settings(draft: Draft, limits: Ceilings) -> dict[str, Any]:
-    """Returns only those that the job uses, to keep its script short."""
-    retries, checkpoint = draft.spec.retries, draft.spec.checkpoint
-    most = {name: amount for name, (amount, _) in limits.items()}
+def recovery_settings(draft: Draft) -> dict[str, Any]:
+    retries, checkpoint, most = draft.spec.retries, draft.spec.checkpoint, site_limits(draft)
     _check(draft)
-    settings = {
+    settings: dict[str, Any] = {
         "retries": retries.job,
         "replica_retries": retries.replica,
         "retry_exit_codes": retries.exit_codes,
@@ -30,12 +28,10 @@ def recovery_settings(draft: Draft, limits: Ceilings) -> dict[str, Any]:
     if checkpoint:
         limit = time_limit(draft.spec.resources)
         before = checkpoint.before or min(_USUAL_WARNING, limit // 2 if limit else _USUAL_WARNING)
-        settings |= {
-            "warning_signal": checkpoint.signal,
-            "warn_before": max(before, _SHORTEST_WARNING),
-            "continuations": checkpoint.max_continuations,
-        }
-    return {name: value for name, value in settings.items() if value}
+        settings["warning_signal"] = checkpoint.signal
+        settings["warn_before"] = max(before, _SHORTEST_WARNING)
+        settings["continuations"] = checkpoint.max_continuations
+    return settings
 
 
 def _check(draft: Draft) -> None:
@@ -47,7 +43,5 @@ def _check(draft: Draft) -> None:
         draft.refuse(("slurm", "no-requeue"), "would stop retries and checkpoints from working. Remove it.")
     limit = time_limit(spec.resources)
     if spec.checkpoint and spec.checkpoint.before and limit and spec.checkpoint.before >= limit:
-        message = (
-            f"is not shorter than the time limit ({format_duration(limit)}), so the job would never work. Lower it."
-        )
-        draft.refuse(("checkpoint", "before"), message)
+        cause = f"is not shorter than the time limit ({format_duration(limit)}), so the job would never work."
+        draft.refuse(("checkpoint", "before"), f"{cause} Lower it.")

@@ -47,7 +47,7 @@ def check_launcher(draft: Draft) -> None:
 
 
 def total_memory(resources: Amounts) -> int | None:
-    """/dev/shm counts against a job's memory, so it is guaranteed only if it comes on top. None also for `all`."""
+    """/dev/shm counts against a job's memory, so it is guaranteed only if it comes on top. For `all` it is None."""
     if resources.memory == "all":
         return None
     return (resources.memory or MB_PER_GB) + resources.shm if resources.shm else resources.memory

@@ -1,36 +1,108 @@
-"""Renders a plan as an sbatch script."""
+"""Renders a plan as the sbatch script of one submission."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
 from gateway.errors import InputError, Problem
 from gateway.plan import quoting
-from gateway.plan.batch_script import script_settings
 from gateway.plan.container import as_words, calls_module, command_words
-from gateway.plan.inputs import Parent
+from gateway.plan.inputs import Parent, input_sources
+from gateway.plan.mounts import is_within
 from gateway.plan.outputs import output_settings
-from gateway.plan.packing import late_glob_setting, needs_a_match
-from gateway.plan.places import Places, for_templates
+from gateway.plan.packing import late_pattern, needs_a_match
 from gateway.plan.plan import Plan
 from gateway.plan.resources import time_limit, torchrun_processes
+from gateway.plan.sweep import locate
 from gateway.site.config import Config
 from gateway.slurm.values import ranges
+from gateway.spec.globs import Glob
+from gateway.spec.job import Mount
+from gateway.spec.matrix import Table
 from gateway.util.files import TEMPLATES
 from gateway.util.ids import PLACEHOLDER, new_id
 
 
+class Places(NamedTuple):
+    """The name of the `folder` is the job's id."""
+
+    folder: Path
+    parents: Mapping[str, Parent]
+    """The keys are the names or ids that the job's file gives."""
+    snapshot: Path | None = None
+    table_writers: Sequence[str] = ()
+    """These jobs may change its table before it starts."""
+
+
+def table_writers(plan: Plan, run: Sequence[Plan], ids: Mapping[str, str]) -> list[str]:
+    """A table is read at submission, so a sweep must not run if a job before it writes other rows there.
+
+    In `run` parents come first, and `ids` is by their names.
+    """
+    if not (isinstance(plan.matrix, Table) and plan.has_parents):
+        return []
+    names, writers = {plan.spec.name}, set[str]()
+    for each in (each for each in reversed(run) if each.spec.name in names):
+        names |= {link.job for link in each.spec.depends_on} | {link.job for link in each.spec.inputs}
+        writers.update(*each.earlier.values())
+        if each.matrix != plan.matrix:  # A sweep over the same rows reads the table, and does not make it.
+            writers.add(ids[each.spec.name])
+    return sorted(writers)
+
+
+class OnNode:
+    """Templates see this as `plan`. It has the paths that the node uses, and takes all else from the plan.
+
+    In a container a snapshot takes the base folder's path. On the bare node the job starts in the snapshot.
+    """
+
+    def __init__(self, plan: Plan, places: Places, config: Config) -> None:
+        base, snapshot = str(plan.base), places.snapshot
+        # Of a folder that came over ssh, what is mounted from inside it is taken from the snapshot too.
+        came_over_ssh = plan.base.parent == config.projects_dir
+        inputs, input_settings = input_sources(plan, places.parents)
+        mounted_by_tasks = input_settings.get("task_inputs", [])[2::3]
+
+        def moved(path: str) -> str:
+            return str(snapshot) + path.removeprefix(base) if snapshot and is_within(path, base) else path
+
+        def placed(mount: Mount) -> Mount:
+            source = moved(mount.source) if came_over_ssh or mount.source == mount.target == base else mount.source
+            return mount.model_copy(update={"source": inputs.get(mount.target, source)})
+
+        self._plan = plan
+        self.base = plan.base if plan.image else snapshot or plan.base
+        self.workdir = moved(plan.workdir) if plan.workdir and not plan.image else plan.workdir
+        self.mounts = tuple(placed(mount) for mount in plan.mounts if mount.target not in mounted_by_tasks)
+        self.home_mounts = tuple(map(placed, plan.home_mounts))
+        self.outputs = tuple(
+            replace(output, origin=moved(output.origin)) if came_over_ssh or output.origin == output.path else output
+            for output in plan.outputs
+        )
+        self.features = dict(plan.features)
+        if places.table_writers and isinstance(table := plan.matrix, Table):
+            writers = [str(config.jobs_dir / job_id) for job_id in places.table_writers]
+            self.features["table"] = [moved(str(table.path)), table.digest, *writers]
+        if snapshot:
+            self.features["snapshot"] = [snapshot, base if plan.image else snapshot]
+        if snapshot and plan.has_parents:
+            self.features["lists_snapshot"] = "yes"
+        self.features |= input_settings
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._plan, name)
+
+
 @cache
 def _environment(site_templates: Path) -> jinja2.Environment:
-    own = jinja2.FileSystemLoader(TEMPLATES)
+    own, sites = jinja2.FileSystemLoader(TEMPLATES), jinja2.FileSystemLoader(site_templates)
     environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader(
-            [jinja2.PrefixLoader({"gateway": own}), jinja2.FileSystemLoader(site_templates), own]
-        ),
+        loader=jinja2.ChoiceLoader([jinja2.PrefixLoader({"gateway": own}), sites, own]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
@@ -43,7 +115,7 @@ def _environment(site_templates: Path) -> jinja2.Environment:
 
 
 def render_script(plan: Plan, places: Places, config: Config) -> str:
-    plan, folder, site_templates = for_templates(plan, places, config), places.folder, config.templates_dir
+    node, folder, site_templates = OnNode(plan, places, config), places.folder, config.templates_dir
     if re.search(r"[\x00-\x1f]", str(folder)):
         raise InputError(f"{str(folder)!r} holds a control character, which sbatch cannot take. Change GATEWAY_HOME.")
     directives = {"job-name": folder.name, **plan.directives, "chdir": folder}
@@ -56,11 +128,11 @@ def render_script(plan: Plan, places: Places, config: Config) -> str:
     directives |= {"output": quoting.log_pattern(str(folder), "slurm.log"), "open-mode": "append", "export": "ALL"}
     try:
         template = _environment(site_templates).get_template("job.sh.j2")
-        return template.render(plan=plan, spec=plan.spec, directives=directives, settings=_settings(plan, folder))
+        settings = _settings(plan, node, folder)
+        return template.render(plan=node, spec=plan.spec, directives=directives, settings=settings)
     except jinja2.TemplateSyntaxError as error:
-        raise InputError(
-            Problem(f"{error.filename}:{error.lineno}", "", f"{error.message} Fix the template.")
-        ) from None
+        place = f"{error.filename}:{error.lineno}"
+        raise InputError(Problem(place, "", f"{error.message} Fix the template.")) from None
     except (jinja2.TemplateError, RecursionError, TypeError) as error:
         advice = 'It should start with {% extends "gateway/job.sh.j2" %} and override blocks.'
         raise InputError(Problem(str(site_templates / "job.sh.j2"), "", f"{error}. {advice}")) from None
@@ -77,37 +149,38 @@ def preview_script(plan: Plan, config: Config, run: Sequence[Plan] = ()) -> str:
     return render_script(plan, Places(config.jobs_dir / new_id(plan.spec.name, PLACEHOLDER), parents, snapshot), config)
 
 
-def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
+def _settings(plan: Plan, node: OnNode, folder: Path) -> dict[str, Any]:
     """Returns the script's shell variables. runtime.sh copies each to a name that starts with gw_."""
     spec = plan.spec
+    glob = Glob.compile(*locate(pattern, node.base, node.mounts)) if (pattern := late_pattern(spec)) else None
     optional = {
         "gpus": spec.resources.gpu,
         "gpu_type": spec.resources.gpu and spec.resources.gpu_type,
         "servers": spec.launcher.parameter_servers,
         "secrets": [f"{variable}={path}" for variable, path in plan.secret_files.items()],
         "axes": [f"{name}={len(values)}" for name, values in plan.matrix.items()],
-        "zipped": "yes" if plan.matrix.zipped else "",
+        "zipped": plan.matrix.zipped,
         "late_axis": plan.matrix.late,
-        "late_glob": late_glob_setting(plan),
-        "needs_a_match": "yes" if needs_a_match(spec) else "",
-        "packed": "yes" if plan.packers else "",
+        "late_glob": glob and [glob.folder, glob.prefix, *glob.steps],  # For `runtime/sweep/glob.sh`.
+        "needs_a_match": needs_a_match(spec),
+        "packed": plan.packers > 0,
         "task_timeout": plan.packers and spec.resources.timeout,
         "public_folder": plan.public_folder(folder),
         "ports": spec.ports,
         "prepare": as_words(spec.prepare, spec),
         "modules": spec.modules,
-        "needs_module_system": "yes" if spec.modules or calls_module(spec) else "",
-        "given": "yes" if plan.files else "",
-        "submit_dir": None if plan.image else plan.base,
-        "until_leader": "yes" if spec.launcher.until == "leader" or spec.launcher.starts_a_cluster else "",
-        "base": plan.base if spec.args and spec.base != "none" else None,
-        "writable": "yes" if plan.image and spec.writable else "",
-        "as_root": "yes" if plan.image and spec.user == "root" else "",
+        "needs_module_system": bool(spec.modules) or calls_module(spec),
+        "given": bool(plan.files),
+        "submit_dir": None if plan.image else node.base,
+        "until_leader": spec.launcher.until == "leader" or spec.launcher.starts_a_cluster,
+        "base": node.base if spec.args and spec.base != "none" else None,
+        "writable": plan.image and spec.writable,
+        "as_root": plan.image and spec.user == "root",
         "path_first": plan.path,
         "unwanted": spec.unset,
-        "home_mounts": [word for each in plan.home_mounts for word in (each.source, each.target[1:], each.mode)],
+        "home_mounts": [word for each in node.home_mounts for word in (each.source, each.target[1:], each.mode)],
         "torchrun_processes": torchrun_processes(spec),
-        **output_settings(plan.outputs, plan.mounts),
+        **output_settings(node.outputs, node.mounts),
     }
     settings = {
         "job_id": folder.name,
@@ -122,14 +195,16 @@ def _settings(plan: Plan, folder: Path) -> dict[str, Any]:
         "scratch_root": plan.scratch_root,
         "contained": "yes" if plan.image else "",
         "apptainer": plan.apptainer,
-        "needs": [*(mount.source for mount in (*plan.mounts, *plan.home_mounts)), *plan.secret_files.values()],
-        "targets": [mount.target for mount in plan.mounts],
-        "workdir": plan.workdir,
+        "needs": [*(mount.source for mount in (*node.mounts, *node.home_mounts)), *plan.secret_files.values()],
+        "targets": [mount.target for mount in node.mounts],
+        "workdir": node.workdir,
         "variables": [f"{name}={value}" for name, value in plan.environment.items()],
-        **plan.features,
-        **{name: value for name, value in optional.items() if value},
+        **node.features,
+        **{name: "yes" if value is True else value for name, value in optional.items() if value},
         "command": command_words(spec),
     }
     if plan.script:
+        from gateway.plan.batch_script import script_settings
+
         settings |= script_settings(plan.script, plan.matrix, folder, spec.args)
     return settings | {"gw_settings": " ".join(settings)}

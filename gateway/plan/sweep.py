@@ -1,23 +1,31 @@
-"""A matrix as tasks, and tasks as Slurm arrays."""
+"""Turns a matrix into tasks. `spec/globs.py` says what a glob means."""
 
+import copy
 import os
+import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
 
-from gateway.errors import InputError
+from gateway.errors import InputError, Problem
 from gateway.plan.draft import Draft
-from gateway.plan.globs import late_axes, matches_now
+from gateway.plan.mounts import is_within, normal_path, plan_mounts
 from gateway.plan.pairing import PairingError, describe_values, pair_tasks
-from gateway.plan.variables import check_heading
-from gateway.site.config import Config, expand_path
+from gateway.site.config import expand_path
 from gateway.slurm.values import number
-from gateway.spec.matrix import ARRAY_INDEX, Matrix, column_names
+from gateway.spec.document import read_bytes
+from gateway.spec.globs import Glob, fixed_part
+from gateway.spec.job import NO_IMAGE, JobSpec, Mount
+from gateway.spec.matrix import ARRAY_INDEX, Matrix, Table, column_names
 from gateway.spec.sections import MAX_TASKS
 
 _USUAL_ARRAY_SIZE = 1001
+MATCH_NOW = 'To match the files that are there now, give the glob "when: submit".'
 
 
-def plan_matrix(draft: Draft, config: Config, before: int) -> int:
+def plan_matrix(draft: Draft, before: int) -> int:
     """Sets the draft's matrix. Returns how many tasks the file has with those `before`, and stops at the limit."""
     spec = draft.spec
     if spec.matrix is None:
@@ -26,7 +34,7 @@ def plan_matrix(draft: Draft, config: Config, before: int) -> int:
         return before
     if not spec.matrix:
         draft.refuse(("matrix",), "is empty. Give it a variable, like {SEED: [1, 2, 3]}, or leave it out.")
-    draft.matrix = _combinations(draft, config) if isinstance(spec.matrix, dict) else _rows(draft, spec.matrix)
+    draft.matrix = _combinations(draft) if isinstance(spec.matrix, dict) else _rows(draft, spec.matrix)
     if draft.matrix.is_array and not _is_only_indexes(draft.matrix):
         draft.refuse(("matrix",), "cannot be combined with the script's --array, whose indexes are numbers. Keep one.")
         draft.matrix = Matrix()
@@ -46,14 +54,14 @@ def _is_only_indexes(matrix: Matrix) -> bool:
     return len(matrix) == 1 and are_numbers and len(set(values)) == len(values)
 
 
-def _combinations(draft: Draft, config: Config) -> Matrix:
+def _combinations(draft: Draft) -> Matrix:
     late = late_axes(draft.spec)
     matrix, tasks = Matrix(late=next(iter(late), None), of_script=bool(draft.spec.script)), 1
     for name, axis in draft.spec.axes.items():
         if name in late:
             matrix[name] = []
         elif axis.glob:
-            matrix[name] = matches_now(draft, name, axis.glob, config)
+            matrix[name] = _matches_now(draft, name, axis.glob)
         else:
             matrix[name] = list(map(str, range(*axis.range)[: MAX_TASKS + 1] if axis.range else axis.values or ()))
             if not matrix[name]:
@@ -75,7 +83,7 @@ def _rows(draft: Draft, rows: str | Sequence[Mapping[str, str]]) -> Matrix:
         except InputError as error:
             draft.problems += error.problems
             return Matrix()
-        check_heading(draft, table)
+        _check_heading(draft, table)
         return table
     names = column_names(rows)
     for index, row in enumerate(rows):
@@ -84,6 +92,32 @@ def _rows(draft: Draft, rows: str | Sequence[Mapping[str, str]]) -> Matrix:
             draft.refuse(("matrix", index), f"lacks {missing}. Give each row the same variables.")
             return Matrix()
     return Matrix({name: [row[name] for row in rows] for name in names}, zipped=bool(names))
+
+
+def _check_heading(draft: Draft, table: Table) -> None:
+    """A heading that could be a value has to be a variable that the job uses, or a list would lose its first task."""
+    name = next(iter(table))
+    if table.doubtful_heading and not any(re.search(rf"\b{name}\b", text) for text in _texts_of(draft)):
+        cause = f"{name[:60]} could be the first value, since the job names no such variable"
+        cure = (
+            'Start the table with a heading, like "SAMPLE". '
+            f'If the program reads ${name[:60]} itself, say so with "environment: {{COLUMN: {name[:60]}}}".'
+        )
+        draft.problems.append(Problem(f"{table.path}:{table.doubtful_heading}", "", f"{cause}. {cure}"))
+
+
+def _texts_of(draft: Draft) -> Iterator[str]:
+    """Yields what the job runs, and the scripts that this names."""
+    spec = draft.spec
+    texts = [*spec.args, *spec.environment.values()]
+    for command in (spec.command, spec.prepare):
+        texts += [command] if isinstance(command, str) else command or []
+    yield from texts
+    yield from (content.decode(errors="replace") for content in draft.request.files.values())
+    for word in re.findall(r"[\w./-]+", " ".join(texts)):
+        if word.endswith((".py", ".sh", ".R", ".r", ".pl", ".jl")) and os.path.isfile(draft.base / word):
+            with suppress(InputError):
+                yield read_bytes(draft.base / word).decode(errors="replace")
 
 
 def follow_sweeps(drafts: Sequence[Draft]) -> None:
@@ -129,9 +163,8 @@ def _inherited(parents: Sequence[Matrix]) -> Matrix:
     theirs = max(parents, key=len)
     # A lone parent's matches are read on the node, so that the job is the same whether or not they are known by now.
     late = theirs.late if theirs.is_open or len(parents) == 1 else None
-    return Matrix(
-        {name: [] if name == late else each for name, each in theirs.items()}, zipped=theirs.zipped, late=late
-    )
+    values = {name: [] if name == late else each for name, each in theirs.items()}
+    return Matrix(values, zipped=theirs.zipped, late=late)
 
 
 def _check_pairing(draft: Draft, index: int, theirs: Matrix, *, inherits: bool) -> None:
@@ -157,3 +190,86 @@ def largest_array(settings: Mapping[str, str]) -> int:
         raise InputError("This cluster has switched job arrays off, so it cannot run a matrix. List the jobs instead.")
     tasks = re.search(r"max_array_tasks=([1-9]\d*)", settings.get("SchedulerParameters", ""))
     return min(most or _USUAL_ARRAY_SIZE, int(tasks[1])) if tasks else most or _USUAL_ARRAY_SIZE
+
+
+class Location(NamedTuple):
+    """`pattern` is matched below the cluster's `folder`, and the program gets each match with `prefix` before it."""
+
+    folder: str
+    pattern: str
+    prefix: str
+
+
+def late_axes(spec: JobSpec) -> list[str]:
+    """Returns the variables whose glob is matched when the job starts, which in a job with parents is the default."""
+    default = "start" if spec.has_parents else "submit"
+    return [name for name, axis in spec.axes.items() if axis.glob and (axis.when or default) == "start"]
+
+
+def locate(pattern: str, base: Path, mounts: Sequence[Mount]) -> Location:
+    """A pattern that starts in a mount looks into that mount's source. Any other looks at the path as it is."""
+    pattern = os.path.expanduser(pattern)
+    if (holder := _mount_of(pattern, base, mounts)) is None:
+        return Location(str(base), pattern, "")
+    fixed = fixed_part(pattern)
+    starts = [fixed[: at + 1] for at, character in enumerate(fixed) if character == "/"]
+    places = {start: normal_path(posixpath.join(base, start)) for start in [""] * (pattern[0] != "/") + starts}
+    prefix = next((start for start in reversed(places) if places[start] == holder.target), fixed)
+    return Location(holder.source + places[prefix].removeprefix(holder.target), pattern.removeprefix(prefix), prefix)
+
+
+def _mount_of(pattern: str, base: Path, mounts: Sequence[Mount]) -> Mount | None:
+    folder = normal_path(posixpath.join(base, fixed_part(os.path.expanduser(pattern))))
+    holders = (mount for mount in mounts if is_within(folder, mount.target))
+    return max(holders, key=lambda mount: len(mount.target), default=None)
+
+
+def _matches_now(draft: Draft, name: str, pattern: str) -> list[str]:
+    """Returns nothing if the glob is refused."""
+    trial = copy.copy(draft)
+    trial.problems, trial.warnings = [], []  # What is wrong with the mounts is said when they are planned.
+    mounts, path = plan_mounts(trial), ("matrix", name)
+    holder = _mount_of(pattern, draft.base, mounts)
+    if holder and holder.target in {normal_path(each.mount) for each in draft.spec.inputs}:
+        draft.refuse(path, 'looks into an input, which is not mounted before the job starts. Remove "when: submit".')
+        return []
+    if not (glob := _compiled(draft, name, pattern, mounts, must_exist=True)):
+        return []
+    try:
+        matches = glob.matches()
+    except InputError as error:
+        draft.refuse(path, str(error).removeprefix("The glob "))
+        return []
+    if not matches:
+        cure = 'If a parent makes the files, remove "when: submit".' if draft.spec.has_parents else "Check it."
+        draft.refuse(path, f"nothing in {Path(glob.folder)} matches, so there would be no tasks. {cure}")
+    return matches
+
+
+def check_late_glob(draft: Draft, mounts: Sequence[Mount]) -> None:
+    spec, late = draft.spec, late_axes(draft.spec)
+    if not late:
+        return
+    for name in late[1:]:
+        cure = 'Give all others "when: submit".'
+        draft.refuse(("matrix", name), f"is a second glob to match at the start, and a job can have one. {cure}")
+    path, pattern = ("matrix", late[0]), spec.axes[late[0]].glob or ""
+    holder = _mount_of(pattern, draft.base, mounts)
+    if spec.image != NO_IMAGE and not holder:
+        cure = f"Start it in the base folder, or at a mount. {MATCH_NOW}"
+        draft.refuse(path, f"would match files that the container does not see. {cure}")
+    else:
+        _compiled(draft, late[0], pattern, mounts, must_exist=not (spec.has_parents or spec.start_at))
+
+
+def _compiled(draft: Draft, name: str, pattern: str, mounts: Sequence[Mount], *, must_exist: bool) -> Glob | None:
+    try:
+        glob = Glob.compile(*locate(pattern, draft.base, mounts))
+    except ValueError as error:
+        draft.refuse(("matrix", name), str(error))
+        return None
+    if must_exist and not glob.can_be_read:
+        cause = f"looks in {Path(glob.folder)}, which does not exist or cannot be read"
+        draft.refuse(("matrix", name), f"{cause}. Check the pattern.")
+        return None
+    return glob

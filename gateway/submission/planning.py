@@ -9,7 +9,7 @@ from gateway.errors import InputError, Problem
 from gateway.facts import Facts, or_else, require_cluster
 from gateway.lifecycle.states import ACTIVE
 from gateway.plan.draft import ClusterView
-from gateway.plan.forecast import fits_no_node, needs_forecast, refusal_of, waits_for_repairs, with_forecast
+from gateway.plan.forecast import fits_no_node, needs_forecast, refusal_of, waits_for_repairs
 from gateway.plan.plan import Plan
 from gateway.plan.planner import log_warnings, plan_run
 from gateway.reconcile.refresh import refresh
@@ -32,13 +32,13 @@ def plan_on_cluster(context: Context, request: RunRequest, *, quiet: bool = Fals
 
     `dry` also refuses what sbatch itself would, since nothing will be submitted.
     """
-    lookup = _Lookup(context, fresh=dry)
+    lookup = _Lookup(context, dry=dry, fresh=dry)
     try:
-        plans = _plan(context, request, lookup, dry=dry)
+        plans = lookup.plan(request)
     except InputError:
         if not lookup.used_kept_facts:
             raise
-        plans = _plan(context, request, _Lookup(context, fresh=True), dry=dry)  # What was kept never causes a refusal.
+        plans = _Lookup(context, dry=dry, fresh=True).plan(request)  # What was kept never causes a refusal.
     if not quiet:
         log_warnings(plans)
         _warn_of_ignored_variables(plans)
@@ -48,11 +48,19 @@ def plan_on_cluster(context: Context, request: RunRequest, *, quiet: bool = Fals
 class _Lookup:
     """Implements the planner's `Lookup`. A fact is fetched when it is needed, since most jobs need few."""
 
-    def __init__(self, context: Context, *, fresh: bool) -> None:
-        self._context, self._fresh = context, fresh
+    def __init__(self, context: Context, *, dry: bool, fresh: bool) -> None:
+        self._context, self._dry, self._fresh = context, dry, fresh
         self._facts: dict[str | None, Facts] = {}
         self._views: dict[str | None, ClusterView] = {}
         self._jobs: dict[str, list[str]] = {}
+        self._forecasts: dict[object, Forecast] = {}
+        self._refusals: list[Problem | str] = []
+
+    def plan(self, request: RunRequest) -> list[Plan]:
+        plans = plan_run(request, self._context.whole_config, self.cluster(None), self, quiet=True)
+        if self._refusals:
+            raise InputError(*self._refusals)
+        return plans
 
     @property
     def used_kept_facts(self) -> bool:
@@ -95,24 +103,15 @@ class _Lookup:
     def missing_secret(self, name: str) -> str | None:
         return Secrets(self._context.config.home).missing(name)
 
-
-def _plan(context: Context, request: RunRequest, lookup: _Lookup, *, dry: bool) -> list[Plan]:
-    """Where a filter or a QOS has a say, Slurm is asked what it would do. Jobs that are alike share its answer."""
-    forecasts: dict[object, Forecast] = {}
-    problems: list[Problem | str] = []
-    plans = []
-    for plan in plan_run(request, context.whole_config, lookup.cluster(None), lookup, quiet=True):
-        there, cluster = context.on(plan.route), lookup.cluster(plan.route)
-        forecast = None
-        if cluster.partitions and (dry or needs_forecast(plan, cluster)):
-            if (key := (*plan.directives.items(), plan.cluster_options, plan.route)) not in forecasts:
-                forecasts[key] = _forecast(there, plan)
-            forecast = forecasts[key]
-            problems += refusal_of(plan, forecast, dry=dry)
-        plans.append(with_forecast(plan, forecast, there.config, cluster))
-    if problems:
-        raise InputError(*problems)
-    return plans
+    def forecast(self, trial: Plan) -> Forecast | None:
+        """Slurm is asked where a filter or a QOS has a say. Jobs that are alike share its answer."""
+        cluster = self.cluster(trial.route)
+        if not (cluster.partitions and (self._dry or needs_forecast(trial, cluster))):
+            return None
+        if (key := (*trial.directives.items(), trial.cluster_options, trial.route)) not in self._forecasts:
+            self._forecasts[key] = _forecast(self._context.on(trial.route), trial)
+        self._refusals += refusal_of(trial, self._forecasts[key], dry=self._dry)
+        return self._forecasts[key]
 
 
 def _forecast(context: Context, plan: Plan) -> Forecast:

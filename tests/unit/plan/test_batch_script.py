@@ -1,14 +1,17 @@
 """sbatch scripts: how their directives are read, and what goes to Slurm."""
 
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from gateway import Gateway, InputError
-from gateway.spec.batch_script import is_script
+from gateway.spec.batch_script import read_directives
+from gateway.spec.document import is_script
 from gateway.spec.request import read_request
-from gateway.spec.sbatch_directives import read_directives
 from gateway.submission.idempotency import fingerprint
 
 
@@ -126,3 +129,12 @@ def test_only_a_key_makes_a_script_with_other_variables_a_repeat(monkeypatch):
 
     first, again, other = fingerprints(SEED="1", SSH_TTY="a"), fingerprints(SSH_TTY="b"), fingerprints(SEED="2")
     assert (again, other[0] != first[0], other[1]) == (first, True, first[1])
+
+
+def test_a_job_file_does_not_load_what_reads_scripts():
+    render = "gateway.Gateway().render({'name': 'a', 'image': 'busybox'})"
+    program = f"import gateway, sys; {render}; print(*sys.modules)"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    loaded = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    assert "gateway.plan.script" in loaded
+    assert "batch_script" not in loaded
