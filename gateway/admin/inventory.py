@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from gateway.plan.allocation import slurm_tariff
 from gateway.plan.clusters import config_for, route_to
 from gateway.plan.draft import ClusterView
-from gateway.plan.prices import slurm_tariff
 from gateway.site.config import Config
 from gateway.site.tariff import Tariff
 from gateway.slurm.accounts import Association, keeps_accounts, lineage

@@ -7,8 +7,8 @@ from typing import Any
 
 from gateway.context import Context
 from gateway.facts import Facts
+from gateway.plan.allocation import prices, usage_factor
 from gateway.plan.draft import ClusterView
-from gateway.plan.prices import prices, usage_factor
 from gateway.site.queues import Queue
 from gateway.site.tariff import Price
 from gateway.slurm.rows import QueueRow

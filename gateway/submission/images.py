@@ -20,9 +20,8 @@ from gateway.images.recipe import Recipe
 from gateway.images.supply import ImageSupply
 from gateway.images.work import Pull, Work, whole_script
 from gateway.lifecycle.states import ACTIVE
-from gateway.plan.places import Places
 from gateway.plan.plan import Plan
-from gateway.plan.script import render_script
+from gateway.plan.script import Places, render_script
 from gateway.reconcile.refresh import refresh
 from gateway.site.clusters import LOCAL
 from gateway.site.config import Config

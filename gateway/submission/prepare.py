@@ -14,10 +14,9 @@ from gateway.images.cache import Image
 from gateway.lifecycle.states import State
 from gateway.plan.inputs import Parent, source_of, undeclared
 from gateway.plan.outputs import output_folders
-from gateway.plan.places import Places, table_writers
 from gateway.plan.plan import Plan
 from gateway.plan.resources import describe_request
-from gateway.plan.script import preview_script, render_script
+from gateway.plan.script import Places, preview_script, render_script, table_writers
 from gateway.reconcile.refresh import refresh
 from gateway.results import Cost, Preview
 from gateway.site.config import Config

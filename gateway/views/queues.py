@@ -8,11 +8,10 @@ from dataclasses import replace
 from gateway.context import Context
 from gateway.errors import SlurmUnavailableError
 from gateway.facts import live_view, or_else, require_cluster
-from gateway.plan.allocation import gpus_of
+from gateway.plan.allocation import gpus_of, queue_tariff
 from gateway.plan.clusters import queue_routes, route_to
 from gateway.plan.draft import ClusterView
 from gateway.plan.offers import Offer, offers, usable_qos
-from gateway.plan.prices import queue_tariff
 from gateway.plan.queues import ceilings
 from gateway.results import Capacity, QosInfo, QueueInfo
 from gateway.site.config import Config

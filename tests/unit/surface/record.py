@@ -393,7 +393,9 @@ def templates():
         names = [f"block {name}" for name in environment.get_template("gateway/job.sh.j2").blocks]
     variables = dict(*spy.call_args.args[1:], **spy.call_args.kwargs)
     given = {*variables, *(f"settings {name}" for name in variables["settings"])}
-    given |= {f"plan {name}" for name in public_names(type(variables["plan"]))}
+    given |= {
+        f"plan {name}" for name in public_names(type(variables["plan"]._plan)) if hasattr(variables["plan"], name)
+    }
     names += [name for name in SHOWN_TO_TEMPLATES if name in given]
     names += [f"spec {name}" for name in type(variables["spec"]).model_fields]
     names += [f"filter {name}" for name in environment.filters.keys() - plain.filters.keys()]
