@@ -17,22 +17,22 @@ from gateway.util.files import write_whole
 class Image:
     path: Path
     digest: str | None
-    """The registry's, or else the file's. None for a sandbox, and for a file that a job has yet to make."""
+    """It is the registry's, or else the file's. A sandbox has none, nor has a file that a job has yet to make."""
     pull_job: str | None = None
-    """The job after which the file exists."""
+    """The file exists once this job has succeeded."""
 
 
 @dataclass(frozen=True)
 class Entry:
     name: str
     file: str
-    """Relative to the cache, so that the folder can be copied. Absolute for a user's own file."""
+    """It is relative to the cache, so that the folder can be copied, and absolute for a user's own file."""
     digest: str | None
     time: float
     refreshed: bool = False
     pull_job: str | None = None
     bases: list[str | None] = field(default_factory=list)
-    """For a built image: the versions that it started from."""
+    """A built image started from these versions."""
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,7 @@ class ImageCache:
         return _read(self.folder / f"{key}.json")
 
     def write(self, key: str, entry: Entry) -> None:
-        # Users of an earlier release may read this cache too, and pass over an entry with a field that they don't know.
-        fields = {name: value for name, value in asdict(entry).items() if value != []}
-        write_whole(self.folder / f"{key}.json", json.dumps(fields), 0o666)
-
-    def files(self) -> list[Path]:
-        return sorted(self.folder.glob("*.sif"))
+        write_whole(self.folder / f"{key}.json", json.dumps(asdict(entry)), 0o666)
 
     def look_up(self, reference: ImageReference) -> Entry | None:
         """An entry answers for its own registry and those that were tried before it. Its file may not exist."""
@@ -66,9 +61,11 @@ class ImageCache:
 
     def remember(self, reference: ImageReference, source: Source | None, image: Image, *, refreshed: bool) -> None:
         file = image.path.name if image.path.parent == self.folder else str(image.path)
-        name = source.uri + (f" ({reference.architecture})" if reference.architecture else "") if source else file
+        name, tried = file, reference.sources[:0]
+        if source:
+            name = f"{source.uri} ({reference.architecture})" if reference.architecture else source.uri
+            tried = reference.sources[: reference.sources.index(source) + 1]
         entry = Entry(name, file, image.digest, time.time(), refreshed, image.pull_job)
-        tried = reference.sources[: reference.sources.index(source) + 1] if source else ()
         for key in {key_of(reference, tried), key_of(reference, tried[-1:])}:
             self.write(key, entry)
         for count in range(1, len(tried)):
@@ -140,7 +137,8 @@ def architecture_of(file: Path) -> str | None:
     if head[257:262] == b"ustar" or head.startswith(b"\x1f\x8b"):
         cure = f'For what "docker save" wrote, use "image: docker-archive:{file}".'
     elif file.suffix == ".def" or "dockerfile" in file.name.lower():
-        cure = f'To build it, use "build: {{{"definition" if file.suffix == ".def" else "dockerfile"}: {file.name}}}".'
+        field = "definition" if file.suffix == ".def" else "dockerfile"
+        cure = f'To build it, use "build: {{{field}: {file.name}}}".'
     else:
         cure = "Name a SIF or SquashFS file, or a sandbox. If it was downloaded, check that it came whole."
     raise InputError(f"{file} is not a container image. {cure}")

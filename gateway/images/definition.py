@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from pathlib import Path
 
 from gateway.errors import InputError, Problem
@@ -30,16 +31,13 @@ def read_definition(file: Path, context: Path, arguments: Mapping[str, str], loc
     first = next((index for index, line in enumerate(lines) if re.match(r"(?i)\s*(bootstrap\s*:|%)", line)), None)
     if first is None or "%" in lines[first].partition(":")[0]:
         raise InputError(Problem(str(file), "", 'has no header. Start it with "Bootstrap: docker" and "From: IMAGE".'))
-    starts = [
-        first,
-        *(index for index in range(first + 1, len(lines)) if lines[index].lower().startswith("bootstrap:")),
-    ]
+    later = [index for index in range(first + 1, len(lines)) if lines[index].lower().startswith("bootstrap:")]
     require_declared(arguments, set(_ARGUMENT.findall("\n".join(lines))), file)
     bases: list[ImageReference] = []
     files: set[Path] = set()
     written = list(lines)
-    for start, end in zip(starts, [*starts[1:], len(lines)], strict=True):
-        stage = list(_sections(lines, start if start != starts[0] else 0, end))
+    for start, end in pairwise([first, *later, len(lines)]):
+        stage = list(_sections(lines, 0 if start == first else start, end))
         defaults = [line.strip().partition("=") for _, section, line in stage if section == "arguments"]
         values = {name.strip(): value.strip().strip("\"'") for name, _, value in defaults} | dict(arguments)
         header = {}
@@ -60,17 +58,13 @@ def read_definition(file: Path, context: Path, arguments: Mapping[str, str], loc
     inner = [path for path in files if not path.is_absolute()]
     top = Path(os.path.commonpath([context, *(os.path.normpath(context / path) for path in inner)]))
     names = {str(path) if path.is_absolute() else os.path.relpath(context / path, top) for path in files}
-    used = [name for name in arguments if name in _ARGUMENT.findall("\n".join(written))]
-    options = [word for name in used for word in ("--build-arg", f"{name}={arguments[name]}")]
-    code = call("build_definition", os.path.relpath(context, top), "\n".join(written), *options)
-    return Recipe(
-        str(file),
-        (Step(f"apptainer build {file.name}", code),),
-        tuple(bases),
-        top,
-        tuple(sorted(names)),
-        follows_links=True,
-    )
+    definition, options = "\n".join(written), []
+    for name, value in arguments.items():
+        if name in _ARGUMENT.findall(definition):
+            options += ["--build-arg", f"{name}={value}"]
+    code = call("build_definition", os.path.relpath(context, top), definition, *options)
+    step = Step(f"apptainer build {file.name}", code)
+    return Recipe(str(file), (step,), tuple(bases), top, tuple(sorted(names)), follows_links=True)
 
 
 def _with_arguments(line: str, values: Mapping[str, str]) -> str:
@@ -92,12 +86,10 @@ def _sections(lines: list[str], start: int, end: int) -> Iterator[tuple[int, str
 def _base(header: Mapping[str, tuple[int, str]], file: Path, context: Path, locate: Locate) -> ImageReference:
     agent, (index, name) = header["bootstrap"][1], header["from"]
     name = "/".join([*(header[key][1] for key in ("registry", "namespace") if key in header), name])
+    if agent == "localimage":
+        name = str(context / os.path.expanduser(name))
     try:
-        return locate(
-            str(context / os.path.expanduser(name))
-            if agent == "localimage"
-            else _PREFIXES[agent] + name.removeprefix(f"{agent}://")
-        )
+        return locate(_PREFIXES[agent] + name.removeprefix(f"{agent}://"))
     except ValueError as error:
         raise InputError(Problem(f"{file}:{index + 1}", "From", str(error))) from None
 
@@ -114,8 +106,6 @@ def _sources(line: str, context: Path, place: str) -> Iterator[Path]:
     for match in matches:
         yield Path(match)
         for parent, folders, names in os.walk(context / match, followlinks=True):
-            yield from (
-                Path(match, os.path.relpath(parent, context / match), name)
-                for name in (*folders, *names)
-                if os.path.exists(os.path.join(parent, name))
-            )
+            for name in (*folders, *names):
+                if os.path.exists(os.path.join(parent, name)):
+                    yield Path(match, os.path.relpath(parent, context / match), name)

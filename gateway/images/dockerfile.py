@@ -1,5 +1,7 @@
-"""The recipe of a Dockerfile."""
+"""Reads a Dockerfile as a recipe, with the files of its context that it copies."""
 
+import glob
+import os
 import platform
 import posixpath
 import re
@@ -9,10 +11,11 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
+from pathspec import PathSpec
+
 from gateway.errors import InputError, Problem
-from gateway.images.context import BuildContext
-from gateway.images.recipe import Locate, Recipe, Step, call, require_declared
-from gateway.images.syntax import Instruction, Scope, Word, escape_of, instructions_in, literal
+from gateway.images.recipe import FINISH, Locate, Recipe, Step, call, require_declared
+from gateway.images.syntax import Instruction, Scope, escape_of, instructions_in, literal
 from gateway.spec.document import read_text
 from gateway.spec.image import ImageReference, architecture_named
 
@@ -40,7 +43,7 @@ class _Stage:
     has_cmd: bool = False
     image: ImageReference | None = None
     start: str = ""
-    """The code that makes its root, if that is not `image`."""
+    """This code makes its root, where there is no `image`."""
     label: str = ""
     steps: list[Step] = field(default_factory=list)
     needs: list["_Stage"] = field(default_factory=list)
@@ -61,7 +64,7 @@ def read_dockerfile(
     architecture: str | None,
 ) -> Recipe:
     text = read_text(file)
-    reader = _Reader(BuildContext(context, file, left_out), arguments, locate, escape_of(text), architecture)
+    reader = _Reader(_BuildContext(context, file, left_out), arguments, locate, escape_of(text), architecture)
     instructions = list(instructions_in(text))
     starts = (each.value.lower().split() for each in instructions if each.name == "FROM")
     reader.stage_names.update(words[2] for words in starts if words[2:] and words[2] != words[0])
@@ -69,10 +72,10 @@ def read_dockerfile(
         try:
             reader.read(instruction)
         except (ValueError, OSError) as error:
-            cause = (
-                f"{error.filename} cannot be read. List it in .dockerignore." if isinstance(error, OSError) else error
-            )
-            reader.stage.problems.append(Problem(f"{file}:{instruction.line}", instruction.name[:30], str(cause)))
+            cause = str(error)
+            if isinstance(error, OSError):
+                cause = f"{error.filename} cannot be read. List it in .dockerignore."
+            reader.stage.problems.append(Problem(f"{file}:{instruction.line}", instruction.name[:30], cause))
     # As under Docker, a stage that the last one does not need is not built.
     stages = _with_needs(reader.stage, [])
     if problems := [problem for stage in dict.fromkeys([reader.preamble, *stages]) for problem in stage.problems]:
@@ -83,12 +86,12 @@ def read_dockerfile(
     bases = list(dict.fromkeys(stage.image for stage in stages if stage.image))
     steps = []
     for stage in stages:
-        start = f'from_image {stage.number} "${{bases[{bases.index(stage.image)}]}}"' if stage.image else stage.start
+        start = stage.start
+        if stage.image:
+            start = f'from_image {stage.number} "${{bases[{bases.index(stage.image)}]}}"'
         steps += [Step(stage.label, start), *stage.steps]
-    files = sorted(name for stage in stages for name in stage.files)
-    return Recipe(
-        str(file), (*steps, Step("compressing the image", "finish")), tuple(bases), context, tuple(dict.fromkeys(files))
-    )
+    files = sorted({name for stage in stages for name in stage.files})
+    return Recipe(str(file), (*steps, FINISH), tuple(bases), context, tuple(files))
 
 
 def _with_needs(stage: _Stage, found: list[_Stage]) -> list[_Stage]:
@@ -99,19 +102,85 @@ def _with_needs(stage: _Stage, found: list[_Stage]) -> list[_Stage]:
     return found
 
 
+class _BuildContext:
+    def __init__(self, folder: Path, dockerfile: Path, left_out: Collection[Path]) -> None:
+        self.folder, self._left_out = folder, {os.path.relpath(path, folder) for path in left_out}
+        own = Path(f"{dockerfile}.dockerignore")
+        file = own if own.is_file() else folder / ".dockerignore"
+        lines = [line.strip() for line in read_text(file).split("\n")] if file.is_file() else []
+        rules = [_anchored(line) for line in lines if line.strip("!") and not line.startswith("#")]
+        try:
+            self._ignored = PathSpec.from_lines("gitignore", [rule + below for rule in rules for below in ("", "/**")])
+        except ValueError as error:
+            raise InputError(Problem(str(file), "", f"{error}. Correct that line.")) from None
+        self._exceptions = [rule[2:] for rule in rules if rule.startswith("!")]
+
+    def select(self, pattern: str, files: set[str]) -> list[str]:
+        """Returns the paths that match, and adds all that they hold to `files`. Raises `ValueError`."""
+        name = posixpath.normpath(f"/{pattern}").lstrip("/") or "."
+        found = sorted(glob.glob(name, root_dir=self.folder, include_hidden=True))
+        matches = [each for each in found if self._take(each, files)]
+        if not matches and not glob.has_magic(name):
+            cause = "is left out by .dockerignore" if found else f"is not in {self.folder}"
+            raise ValueError(
+                f"{pattern} {cause}. Check the path, or set build.context to the folder that it starts at."
+            )
+        return matches
+
+    def _take(self, name: str, files: set[str]) -> bool:
+        """A link on the way to a source is followed, unlike one inside a folder."""
+        top, real = os.path.realpath(self.folder), os.path.realpath(self.folder / name)
+        inner = os.path.relpath(real, top)
+        if inner.startswith("../") or inner == ".." or not os.path.exists(real):
+            raise ValueError(f"{name} is a link that leads out of {self.folder}. Copy the file there, or mount it.")
+        return not (name != inner and self._ignored.match_file(name)) and self._walk(inner, files)
+
+    def real(self, name: str) -> str:
+        return os.path.relpath(os.path.realpath(self.folder / name), os.path.realpath(self.folder))
+
+    def _walk(self, name: str, files: set[str]) -> bool:
+        path = self.folder / name
+        wanted = name == "." or not self._ignored.match_file(name)
+        if name in self._left_out:
+            return False
+        if path.is_dir() and not path.is_symlink():
+            if wanted or any(_may_hold(name, exception) for exception in self._exceptions):
+                inner = [self._walk(posixpath.normpath(f"{name}/{each}"), files) for each in os.listdir(path)]
+                wanted = wanted or any(inner)
+        elif not (path.is_file() or path.is_symlink()):
+            return False
+        if wanted:
+            files.add(name)
+        return wanted
+
+
+def _anchored(line: str) -> str:
+    """Unlike git, Docker matches every pattern from the top."""
+    return "!" * line.startswith("!") + "/" + posixpath.normpath("/" + line.removeprefix("!").strip()).lstrip("/")
+
+
+def _may_hold(folder: str, exception: str) -> bool:
+    first = exception.partition("/")[0]
+    return glob.has_magic(first) or first == folder.partition("/")[0]
+
+
 class _Reader:
     """Each instruction's method returns its code for `build.sh`, or raises `ValueError`."""
 
     def __init__(
-        self, context: BuildContext, arguments: Mapping[str, str], locate: Locate, escape: str, architecture: str | None
+        self,
+        context: _BuildContext,
+        arguments: Mapping[str, str],
+        locate: Locate,
+        escape: str,
+        architecture: str | None,
     ) -> None:
         self.context, self.arguments, self.locate, self.escape = context, arguments, locate, escape
         self.architecture = architecture or architecture_named(platform.machine())
         facts = {"PLATFORM": f"linux/{self.architecture}", "OS": "linux", "ARCH": self.architecture, "VARIANT": ""}
-        known: dict[str, str | None] = {
-            kind + name: value for kind in ("TARGET", "BUILD") for name, value in facts.items()
-        }
-        self.stage = self.preamble = _Stage(-1, known=known)
+        self.stage = self.preamble = _Stage(-1)
+        for kind in ("TARGET", "BUILD"):
+            self.preamble.known |= {kind + name: value for name, value in facts.items()}
         self.stages: list[_Stage] = []
         self.images: dict[str, _Stage] = {}
         self.declared: set[str] = set()
@@ -208,8 +277,8 @@ class _Reader:
 
     def _env(self, instruction: Instruction) -> str:
         words = self.scope.split(instruction.value)
-        if "=" not in words[0]:
-            words = [f"{words[0]}={instruction.value[len(words[0]) :].strip()}"] if words[1:] else words
+        if "=" not in words[0] and words[1:]:
+            words = [f"{words[0]}={instruction.value[len(words[0]) :].strip()}"]
         if stray := [word for word in words if "=" not in word]:
             raise ValueError(f"{stray[0][:40]} is not NAME=VALUE. Quote a value that holds spaces.")
         pairs = {
@@ -248,10 +317,8 @@ class _Reader:
 
     def _mount(self, text: str) -> str:
         options = {key.lower(): value for key, _, value in (part.partition("=") for part in text.strip('"').split(","))}
-        kind, target = (
-            options.get("type", "bind"),
-            options.get("target") or options.get("dst") or options.get("destination"),
-        )
+        kind = options.get("type", "bind")
+        target = options.get("target") or options.get("dst") or options.get("destination")
         if kind in ("secret", "ssh") and options.get("required", "false") == "false":
             return ""  # Docker too goes on without one that was not given.
         if kind not in ("bind", "cache", "tmpfs"):
@@ -284,18 +351,20 @@ class _Reader:
         names = [name for source in sources for name in self._local(self._plain(source))]
         if len(names) > 1:
             destination += literal("/")
-        return "\n".join(self._copy_one(name, mode, destination, unpack=instruction.name == "ADD") for name in names)
+        lines = []
+        for name in names:
+            real = self.context.real(name)
+            if instruction.name == "ADD" and _is_archive(self.context.folder / real):
+                lines.append(f"add_archive {destination} {call(real)}")
+            else:
+                source = f'"$recipe/context"/{call(real)}'
+                lines.append(f"copy {call(mode)} {destination} {source} {call(posixpath.basename(name))}")
+        return "\n".join(lines)
 
     def _local(self, source: str) -> list[str]:
         if re.match(r"\w+://|git@", source):
             raise ValueError("from a URL cannot be honoured. Download it with RUN.")
         return self.context.select(source, self.stage.files)
-
-    def _copy_one(self, name: str, mode: str, destination: Word, *, unpack: bool) -> str:
-        real = self.context.real(name)
-        if unpack and (path := self.context.folder / real).is_file() and _is_archive(path):
-            return f"add_archive {destination} {call(real)}"
-        return f'copy {call(mode)} {destination} "$recipe/context"/{call(real)} {call(posixpath.basename(name))}'
 
     def _source_stage(self, name: str) -> _Stage:
         earlier = self.stages[:-1]
@@ -322,6 +391,8 @@ def _variable_name(name: str) -> str:
 
 def _is_archive(path: Path) -> bool:
     """A file of zeros passes for an empty one."""
+    if not path.is_file():
+        return False
     try:
         with tarfile.open(path) as archive:
             return archive.next() is not None

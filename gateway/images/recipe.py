@@ -15,10 +15,10 @@ from gateway.errors import InputError, Problem, suggest
 from gateway.spec.image import ImageReference
 
 Locate = Callable[[str], ImageReference]
-"""Raises `ValueError`."""
+"""It raises `ValueError` for a name that it cannot find."""
 
 LOGIN = re.compile(r"(?<=://)(?<!ssh://)(?<!docker://)[^\s/]+(?=@)")
-"""The `user:password` or the token in an address."""
+"""It matches the `user:password` or the token in an address."""
 
 # Raise it when the same steps come to make another image, so that no cache answers with the old one.
 _BUILDER_VERSION = 2
@@ -27,8 +27,11 @@ _BUILDER_VERSION = 2
 @dataclass(frozen=True)
 class Step:
     label: str
-    """Shown as progress, and no part of the key. Empty for a step that takes no time."""
+    """It is shown as progress, and is no part of the key. A step that takes no time has none."""
     code: str
+
+
+FINISH = Step("compressing the image", "finish")
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,10 @@ class Recipe:
     bases: tuple[ImageReference, ...]
     context: Path
     files: tuple[str, ...]
-    """What the steps read. Those with a relative path lie in `context`, and the build gets a copy of them."""
+    """The steps read these. Those with a relative path lie in `context`, and the build gets a copy of them."""
     architecture: str | None = None
     also_copied: tuple[str, ...] = ()
-    """Files that the steps need, and whose changes call for no new build."""
+    """The steps need these too, but their changes call for no new build."""
     follows_links: bool = False
 
     def key(self, context: Path | None = None) -> str:
@@ -53,7 +56,9 @@ class Recipe:
 
     def copy_context(self, target: Path) -> None:
         target.mkdir()
-        for name in (name for name in (*self.files, *self.also_copied) if not os.path.isabs(name)):
+        for name in (*self.files, *self.also_copied):
+            if os.path.isabs(name):
+                continue
             original, copy = self.context / name, target / name
             copy.parent.mkdir(parents=True, exist_ok=True)
             if original.is_dir() and (self.follows_links or not original.is_symlink()):
@@ -62,13 +67,14 @@ class Recipe:
                 shutil.copy2(original, copy, follow_symlinks=self.follows_links)
 
     def as_script(self) -> str:
-        total, lines = sum(bool(step.label) for step in self.steps), []
-        numbers = iter(range(1, total + 1))
+        total = sum(bool(step.label) for step in self.steps)
+        number, lines = 0, []
         for step in self.steps:
             if step.label:
+                number += 1
                 # A password that is cut short would pass the log's mask.
                 label = LOGIN.sub("***", " ".join(step.label.split()))[:100]
-                lines.append(call("step", f"{next(numbers)}/{total}: {label}"))
+                lines.append(call("step", f"{number}/{total}: {label}"))
             lines.append(step.code)
         return "steps() {\n" + "\n".join(lines) + "\n}\n"
 
@@ -79,10 +85,10 @@ def call(*words: object) -> str:
 
 def require_declared(arguments: Collection[str], declared: Collection[str], file: Path) -> None:
     """Docker would pass over a mistyped argument, and build with the default."""
-    for name in (name for name in arguments if name not in declared):
-        raise InputError(
-            Problem(str(file), "", f"does not take {name}, which build.args sets. {suggest(name, declared)}")
-        )
+    for name in arguments:
+        if name not in declared:
+            message = f"does not take {name}, which build.args sets. {suggest(name, declared)}"
+            raise InputError(Problem(str(file), "", message))
 
 
 def _fingerprint(path: Path, follow_links: bool) -> str:

@@ -1,26 +1,30 @@
-"""Finds an image in the caches, or pulls it once."""
+"""Finds an image in the caches, or makes it once. The code that pulls and builds is loaded only for that."""
 
 import hashlib
 import logging
 import os
+import shutil
+import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from gateway.errors import GatewayError, InputError
 from gateway.images.apptainer import Apptainer
 from gateway.images.cache import Entry, Image, ImageCache, architecture_of, key_of, origin_of
-from gateway.images.reports import UnreachableError
-from gateway.images.work import Pull, Work
 from gateway.spec.image import ImageReference, Source
 from gateway.store.secrets import Secrets
 from gateway.util.locks import Lock
+
+if TYPE_CHECKING:
+    from gateway.images.recipe import Recipe
+    from gateway.images.work import Work
 
 log = logging.getLogger("gateway")
 
 
 class PullJobs(Protocol):
-    def start(self, work: Work) -> str: ...
+    def start(self, work: "Work") -> str: ...
     def is_active(self, job_id: str) -> bool: ...
 
 
@@ -31,63 +35,101 @@ class ImageSupply:
     apptainer: Apptainer
     secrets: Secrets
     require_architecture: Callable[[str, Collection[str]], None]
-    """Is told an image's name and architectures, and raises unless the job's nodes can run one of them."""
+    """It is told an image's name and architectures, and raises unless the job's nodes can run one of them."""
     jobs: PullJobs | None = None
-    """None pulls on the login node."""
+    """Without them, images are made on the login node."""
 
     def obtain(self, reference: ImageReference, *, refresh: bool = False) -> Image:
         if reference.uri is None and reference.path:
             if reference.path.is_dir():
                 return Image(reference.path, None)
-            self.checked(reference.text, Image(reference.path, None))
+            self._checked(reference.text, Image(reference.path, None))
         if not refresh and (image := self._cached(reference)):
-            return self.checked(reference.text, image)
+            return self._checked(reference.text, image)
         key = key_of(reference, reference.sources)
         with Lock(self.own.folder / f"{key}.lock", patience=86400):
-            if refresh or not (image := self._cached(reference) or self.on_its_way(self.own.look_up(reference))):
+            image = None if refresh else self._cached(reference) or self._on_its_way(self.own.look_up(reference))
+            if not image:
                 source, image = self._fetch(reference, key) if reference.sources else (None, _local(reference))
                 self.own.remember(reference, source, image, refreshed=refresh)
-            return self.checked(reference.text, image)
+            return self._checked(reference.text, image)
 
-    def at_hand(self, reference: ImageReference) -> Image | None:
+    def obtain_built(self, recipe: "Recipe", *, pull: bool = False, rebuild: bool = False) -> Image:
+        for base in recipe.bases if pull else ():
+            self.obtain(base, refresh=True)
+        key = recipe.key()
+        if not rebuild and (image := self._cached_build(recipe, key)):
+            return image
+        with Lock(self.own.folder / f"{key}.lock", patience=86400):
+            if not rebuild and (image := self._cached_build(recipe, key)):
+                return image
+            bases = [self.obtain(base) for base in recipe.bases]
+            image = self._build(recipe, bases, key)
+            pairs = zip(recipe.bases, bases, strict=True)
+            versions = [base.path.name if wanted.sources else base.digest for wanted, base in pairs]
+            entry = Entry(recipe.name, image.path.name, image.digest, time.time(), rebuild, image.pull_job, versions)
+            self.own.write(key, entry)
+            return image
+
+    def obtain_again(self, reference: ImageReference, recipe: "Recipe | None", earlier: Image) -> Image:
+        """Returns the very image that an earlier job had, unless that was never finished."""
+        if earlier.path.exists():
+            return self._checked(reference.text, earlier)
+        if not earlier.digest:
+            return self._checked(reference.text, self.obtain_built(recipe)) if recipe else self.obtain(reference)
+        gone = f"The image that the job ran ({earlier.digest[:19]}) has left the cache"
+        if recipe:
+            cure = 'To build it from today\'s files, use "gateway clone --rebuild-image".'
+            raise InputError(f"{gone}, and a new build may differ. {cure}")
+        architecture = earlier.path.stem.partition(".")[2] or None
+        if earlier.path.name != self.own.file_for(earlier.digest, architecture).name:
+            cure = f"Add --pull to use what {reference.text} is now."
+            raise InputError(f"{gone}, and no registry knows it by that digest. {cure}")
+        sources = tuple(source.at(earlier.digest) for source in reference.sources)
+        return self.obtain(replace(reference, sources=sources, architecture=reference.architecture or architecture))
+
+    def at_hand(self, reference: ImageReference, recipe: "Recipe | None") -> Image | None:
+        """Returns the image if it needs no pull and no build."""
+        if recipe:
+            return self._cached_build(recipe, recipe.key())
         return self._cached(reference) if reference.sources else self.obtain(reference)
 
-    def checked(self, name: str, image: Image) -> Image:
+    def _checked(self, name: str, image: Image) -> Image:
         if image.path.is_file() and (architecture := architecture_of(image.path)):
             self.require_architecture(name, [architecture])
         return image
 
-    def version_of(self, reference: ImageReference) -> str | None:
+    def _version_of(self, reference: ImageReference) -> str | None:
         """Returns what the name stands for, as far as that can be said without a network."""
         if not reference.sources:
             return self.obtain(reference).digest
-        image, entry = self._cached(reference), self.own.look_up(reference)
-        return image.path.name if image else entry.file if entry else None
-
-    def obtain_again(self, reference: ImageReference, earlier: Image) -> Image:
-        """Returns the very image that an earlier job had."""
-        if earlier.path.exists():
-            return self.checked(reference.text, earlier)
-        if earlier.digest is None:
-            return self.obtain(reference)
-        architecture = earlier.path.stem.partition(".")[2] or None
-        if earlier.path.name != self.own.file_for(earlier.digest, architecture).name:
-            raise InputError(
-                f"The image that the job ran ({earlier.digest[:19]}) has left the cache, and no registry knows it by "
-                f"that digest. Add --pull to use what {reference.text} is now."
-            )
-        sources = tuple(source.at(earlier.digest) for source in reference.sources)
-        return self.obtain(replace(reference, sources=sources, architecture=reference.architecture or architecture))
+        if image := self._cached(reference):
+            return image.path.name
+        entry = self.own.look_up(reference)
+        return entry.file if entry else None
 
     def _cached(self, reference: ImageReference) -> Image | None:
-        return self.best_of(self.own.look_up(reference), self.shared.look_up(reference) if self.shared else None)
+        return self._best_of(self.own.look_up(reference), self.shared.look_up(reference) if self.shared else None)
 
-    def best_of(self, own: Entry | None, shared: Entry | None) -> Image | None:
-        if self.shared and shared and not _overrides(own, shared) and (image := self.shared.image_of(shared)):
+    def _cached_build(self, recipe: "Recipe", key: str) -> Image | None:
+        """A base that has left the cache is taken to be what it was, so that no registry is asked."""
+
+        def current_entry(cache: ImageCache | None) -> Entry | None:
+            if not (cache and (entry := cache.read(key))):
+                return None
+            versions = zip(map(self._version_of, recipe.bases), entry.bases, strict=False)
+            return entry if all(now in (None, then) for now, then in versions) else None
+
+        own = current_entry(self.own)
+        return self._best_of(own, current_entry(self.shared)) or self._on_its_way(own)
+
+    def _best_of(self, own: Entry | None, shared: Entry | None) -> Image | None:
+        overridden = own and shared and own.refreshed and own.time > shared.time
+        if self.shared and shared and not overridden and (image := self.shared.image_of(shared)):
             return image
         return self.own.image_of(own) if own else None
 
-    def on_its_way(self, entry: Entry | None) -> Image | None:
+    def _on_its_way(self, entry: Entry | None) -> Image | None:
         if not (entry and entry.pull_job and self.jobs):
             return None
         if self.jobs.is_active(entry.pull_job):
@@ -95,21 +137,17 @@ class ImageSupply:
         return self.own.image_of(entry)
 
     def _fetch(self, reference: ImageReference, key: str) -> tuple[Source, Image]:
-        from gateway.images.registry import NoSuchImageError, manifest_digest
+        from gateway.images.pulls import NoSuchImageError, UnreachableError, manifest_digest
 
         failures: list[GatewayError] = []
         unanswered = []
         for source in reference.sources:
             try:
-                login = self._login(source)
-                digest = manifest_digest(source, login)
-                auth_file = self.secrets.path(source.auth) if source.auth and login else None
-                target = self.own.file_for(digest, reference.architecture)
-                pull = Pull(source, digest, target, auth_file, login, reference.architecture)
+                digest = manifest_digest(source, self._login(source))
                 if self.jobs and not digest:
-                    unanswered.append(pull)
+                    unanswered.append(source)
                     continue
-                image = self._carry_out(reference, pull, key)
+                image = self._pull(reference, source, digest, key)
             except (NoSuchImageError, UnreachableError) as error:
                 failures.append(error)
                 continue
@@ -118,29 +156,51 @@ class ImageSupply:
                     log.warning("%s Using %s instead.", failure, source.uri)
             return source, image
         if unanswered:
-            return unanswered[0].source, self._carry_out(reference, unanswered[0], key)
+            return unanswered[0], self._pull(reference, unanswered[0], None, key)
         kind = InputError if all(isinstance(failure, InputError) for failure in failures) else GatewayError
         raise kind("\n".join(map(str, failures)))
 
-    def _carry_out(self, reference: ImageReference, pull: Pull, key: str) -> Image:
-        from gateway.images.registry import packed_sizes
+    def _pull(self, reference: ImageReference, source: Source, digest: str | None, key: str) -> Image:
+        from gateway.images.pulls import packed_sizes, pull_work
 
-        for cache in filter(None, (self.shared, self.own)) if pull.digest else ():
-            if os.access(file := cache.file_for(pull.digest, pull.architecture), os.R_OK):
-                return Image(file, pull.digest)
-        if pull.digest and (sizes := packed_sizes(pull.source.at(pull.digest), pull.login, pull.architecture)):
+        architecture, login = reference.architecture, self._login(source)
+        for cache in filter(None, (self.shared, self.own)) if digest else ():
+            if os.access(file := cache.file_for(digest, architecture), os.R_OK):
+                return Image(file, digest)
+        sizes = packed_sizes(source.at(digest), login, architecture) if digest else {}
+        if sizes:
             self.require_architecture(reference.text, sizes)
-            pull = replace(pull, packed_bytes=max(sizes.values()))
+        target = self.own.file_for(digest, architecture)
+        if (coming := self._on_its_way(self.own.look_up(reference))) and coming.path == target:
+            return coming
+        auth_file = self.secrets.path(source.auth) if source.auth and login else None
+        work = pull_work(source, digest, architecture, auth_file, target, max(sizes.values(), default=0))
+        return self._make(work, key)
+
+    def _build(self, recipe: "Recipe", bases: list[Image], key: str) -> Image:
+        from gateway.images.builds import build_work
+
+        target = self.own.folder / f"built-{os.urandom(12).hex()}.sif"
+        folder = target.with_suffix(".recipe")
+        folder.mkdir(mode=0o700)
+        try:
+            return self._make(build_work(recipe, key, bases, target, folder), key)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+
+    def _make(self, work: "Work", key: str) -> Image:
+        doing = "Pulling" if work.kind == "pull" else "Building"
+        log.info("%s %s%s", doing, work.subject, " in a job" if self.jobs else "")
         if self.jobs:
-            coming = self.on_its_way(self.own.look_up(reference))
-            if coming and coming.path == pull.target:
-                return coming
-            return Image(pull.target, pull.digest, self.jobs.start(pull))
-        log.info("Pulling %s", pull.source.uri)
-        self.apptainer.carry_out(pull, key)
-        digest = pull.digest or origin_of(pull.target)[0]
-        log.info("Pulled %s (%s)", pull.source.uri, str(digest)[:19])
-        return Image(pull.target, digest)
+            return Image(work.target, work.digest, self.jobs.start(work))
+        work.run_here(self.apptainer, key)
+        digest = work.digest or origin_of(work.target)[0]
+        if work.kind == "pull":
+            log.info("Pulled %s (%.19s)", work.subject, digest)
+        else:
+            log.info("Built %.19s", digest)
+        return Image(work.target, digest)
 
     def _login(self, source: Source) -> str | None:
         """A user who lacks a registry's secret can still pull its public images."""
@@ -152,10 +212,6 @@ class ImageSupply:
                 f'The secret "{source.auth}" must hold user:password. Store it with "gateway secret set {source.auth}".'
             )
         return login
-
-
-def _overrides(own: Entry | None, shared: Entry) -> bool:
-    return own is not None and own.refreshed and own.time > shared.time
 
 
 def _local(reference: ImageReference) -> Image:

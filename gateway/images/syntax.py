@@ -17,7 +17,7 @@ class Instruction:
     flags: tuple[tuple[str, str], ...]
     value: str
     heredocs: tuple[str, ...] = ()
-    """Each with its closing line."""
+    """Each ends in its closing line."""
     unclosed: str | None = None
 
     def as_list(self) -> list[str] | None:
@@ -74,9 +74,9 @@ _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(\}|:?[-+?]|##?|%%?
 @dataclass(frozen=True)
 class Word:
     shell: str = ""
-    """To stand between double quotes."""
+    """It is to stand between double quotes."""
     text: str | None = ""
-    """None where it depends on the base image."""
+    """It is None where it depends on the base image."""
 
     def __add__(self, other: "Word") -> "Word":
         return Word(self.shell + other.shell, None if None in (self.text, other.text) else f"{self.text}{other.text}")
@@ -93,10 +93,10 @@ def literal(text: str) -> Word:
 class Scope:
     known: Mapping[str, str | None]
     has_base: bool
-    """Whether a name that is not known may still be set."""
+    """With a base image, a name that is not known may still be set."""
     escape: str = "\\"
     unset: Collection[str] = ()
-    """Arguments that were declared and got no value."""
+    """These arguments were declared and got no value."""
 
     def split(self, text: str) -> list[str]:
         """Splits at white space outside quotes and braces. Nothing is expanded yet."""
@@ -150,12 +150,12 @@ class Scope:
 
 def _apply(name: str, value: str, is_set: bool, operator: str, other: str | None) -> str | None:
     if operator[0] in "#%":
-        sizes = sorted(range(len(value) + 1), reverse=len(operator) == 2)
-        cuts = (
-            (value[:n], value[n:]) if operator[0] == "#" else (value[len(value) - n :], value[: len(value) - n])
-            for n in sizes
-        )
-        return next((rest for cut, rest in cuts if fnmatchcase(cut, other or "")), value)
+        for size in sorted(range(len(value) + 1), reverse=len(operator) == 2):
+            at = len(value) - size
+            cut, rest = (value[:size], value[size:]) if operator[0] == "#" else (value[at:], value[:at])
+            if fnmatchcase(cut, other or ""):
+                return rest
+        return value
     present = bool(value) if operator.startswith(":") else is_set
     if operator.endswith("?") and not present:
         raise ValueError(f"needs {name}. Give it under build.args.")

@@ -1,85 +1,117 @@
 """A pull or a build, as a script that runs on the login node or in a job."""
 
+import contextlib
+import logging
+import os
 import shlex
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from gateway.images.cache import Image
-from gateway.images.recipe import Recipe
-from gateway.spec.image import Source
-from gateway.util.files import TEMPLATES
+from gateway.errors import GatewayError
+from gateway.images.apptainer import KEPT_VARIABLES, NOT_FOUND, Apptainer
+from gateway.store.folders import remove_tree
+from gateway.util.files import TEMPLATES, is_own_folder, size_of_tree
+from gateway.util.locks import Lock
+from gateway.util.programs import small_environment
+from gateway.util.units import format_duration, format_size
 
+log = logging.getLogger("gateway")
+
+OWN_LINE = "gateway: "
+STEP_LINE = f"{OWN_LINE}Step "
 # An image's layers, their unpacked files and the SIF exist side by side. Files take about twice their packed size.
 _ROOM_FACTOR = 4
+_PROGRESS_EVERY = 5
+_MOST_READ = 4 << 20
+_ABANDONED_AFTER = 3600
 
 
 @dataclass(frozen=True)
-class Pull:
-    source: Source
-    digest: str | None
+class Work:
+    kind: Literal["pull", "build"]
+    subject: str
     target: Path
-    auth_file: Path | None
-    """The script reads the password from this file."""
-    login: str | None = field(repr=False)
-    architecture: str | None = None
-    packed_bytes: int = 0
+    packed_bytes: int
+    code: str
+    explain_failure: Callable[[list[str]], GatewayError]
+    digest: str | None = None
+    after_jobs: Sequence[str] = ()
 
-    @property
-    def name(self) -> str:
-        return f"pull {self.source.uri.rpartition('/')[2][:200]}"
-
-    @property
-    def after(self) -> list[str]:
-        return []
-
-    def script(self) -> str:
-        options = ["--no-https"] * self.source.insecure + (["--arch", self.architecture] if self.architecture else [])
-        return _library("images/pull.sh") + assignments(
-            source=self.source.at(self.digest).uri if self.digest else self.source.uri,
-            digest=self.digest,
-            auth_file=self.auth_file,
-            options=options,
-            needed_mb=self.packed_bytes * _ROOM_FACTOR >> 20,
-        )
-
-
-@dataclass(frozen=True)
-class Construction:
-    recipe: Recipe
-    bases: Sequence[Image]
-    target: Path
-    folder: Path
-    """Holds the steps, and a copy of all that they read."""
-
-    @property
-    def name(self) -> str:
-        return f"build {self.recipe.name[-200:]}"
-
-    @property
-    def after(self) -> list[str]:
-        """It waits for the jobs that pull its bases."""
-        return [base.pull_job for base in self.bases if base.pull_job]
-
-    def script(self) -> str:
-        packed_bytes = sum(base.path.stat().st_size for base in self.bases if base.path.is_file())
+    def script(self, apptainer: Apptainer, marker: Path | None = None) -> str:
         settings = assignments(
-            source=self.recipe.name,
-            digest=None,
-            recipe=self.folder,
-            bases=[base.path for base in self.bases],
-            needed_mb=packed_bytes * _ROOM_FACTOR >> 20,
+            program=apptainer.settings.path,
+            target=self.target,
+            digest=self.digest,
+            needed_mb=self.packed_bytes * _ROOM_FACTOR >> 20,
+            unpack_root=apptainer.unpack_root,
+            marker=marker,
         )
-        library = _library("runtime/container/image_config.sh", "images/build.sh")
-        return library + settings + 'source "$recipe/steps.sh" || exit\n'
+        return f"{library('runtime/worker/mask.sh', 'images/make.sh')}{self.code}{settings}main\n"
+
+    def run_here(self, apptainer: Apptainer, key: str) -> None:
+        """The caller holds the lock of `key`. The script outlives a kill of this process, to clean up."""
+        marker = self.target.parent / f"{key}.{socket.gethostname()}.workspace"
+        _remove_workspace(marker)
+        with tempfile.TemporaryFile() as output:
+            with subprocess.Popen(
+                apptainer.after_setup("bash", "-c", self.script(apptainer, marker)),
+                env=small_environment(KEPT_VARIABLES),
+                cwd="/",
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            ) as process:
+                status = self._wait_with_progress(process, output.fileno(), marker)
+            if status == NOT_FOUND:
+                raise GatewayError(
+                    f'Apptainer ("{apptainer.settings.path or "apptainer"}") is not installed here. Load its module, '
+                    "or set apptainer.path or apptainer.setup in the site file."
+                )
+            if status:
+                raise self._failure(output.fileno())
+
+    def _wait_with_progress(self, process: subprocess.Popen[bytes], output: int, workspace: Path) -> int:
+        started = told = time.monotonic()
+        position, latest = 0, ""
+        while True:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(0.3)
+            unread = os.pread(output, max(os.fstat(output).st_size - position, 0), position)
+            whole_lines = unread[: unread.rfind(b"\n") + 1]
+            position += len(whole_lines)
+            for line in _lines(whole_lines):
+                latest = line
+                if line.startswith(STEP_LINE):
+                    log.info("%s", line.removeprefix(OWN_LINE))
+                    told, latest = time.monotonic(), ""
+            if process.returncode is not None:
+                return process.returncode
+            if time.monotonic() - told > _PROGRESS_EVERY:
+                told = time.monotonic()
+                elapsed = format_duration(told - started)
+                if self.kind == "pull":
+                    size = format_size(size_of_tree(workspace) / 1024**2)
+                    log.info("  %s fetched and unpacked in %s", size, elapsed)
+                else:
+                    log.info("  %s  %s", elapsed, latest[:100])
+
+    def _failure(self, output: int) -> GatewayError:
+        lines = _lines(os.pread(output, _MOST_READ, max(os.fstat(output).st_size - _MOST_READ, 0)))
+        if lines and lines[-1].startswith(OWN_LINE) and not any(line.startswith(STEP_LINE) for line in lines):
+            return GatewayError(lines[-1].removeprefix(OWN_LINE))
+        return self.explain_failure(lines)
 
 
-Work = Pull | Construction
-
-
-def whole_script(work: Work, program: str | None, unpack_root: Path | None, marker: Path | None) -> str:
-    settings = assignments(program=program, target=work.target, unpack_root=unpack_root, marker=marker)
-    return f"{_library('runtime/worker/mask.sh', 'images/make.sh')}{work.script()}{settings}main\n"
+def _lines(output: bytes) -> list[str]:
+    # A progress bar redraws its line, and only its last state counts.
+    return [line.rstrip().rpartition("\r")[2] for line in output.decode(errors="replace").split("\n") if line.strip()]
 
 
 def assignments(**values: object) -> str:
@@ -92,5 +124,26 @@ def assignments(**values: object) -> str:
     )
 
 
-def _library(*names: str) -> str:
+def library(*names: str) -> str:
     return "".join((TEMPLATES / name).read_text(encoding="utf-8") for name in names)
+
+
+def remove_leftovers(cache: Path) -> None:
+    """Removes what pulls and builds left when their whole host went down. Nothing may be under way."""
+    for marker in cache.glob(f"*.{socket.gethostname()}.workspace"):
+        lock = Lock(cache / f"{marker.name.partition('.')[0]}.lock")
+        if lock.try_acquire():
+            _remove_workspace(marker)
+            lock.release()
+    for leftover in (*cache.glob("*.partial"), *cache.glob("pull-*")):
+        with contextlib.suppress(FileNotFoundError):
+            if time.time() - leftover.stat().st_ctime > _ABANDONED_AFTER:
+                remove_tree(leftover) if leftover.is_dir() else leftover.unlink()
+
+
+def _remove_workspace(marker: Path) -> None:
+    if marker.is_symlink():
+        if is_own_folder(workspace := marker.readlink()):
+            with contextlib.suppress(OSError):
+                remove_tree(workspace)
+        marker.unlink()

@@ -9,8 +9,8 @@ from time import time
 
 from gateway.context import Context
 from gateway.errors import GatewayError, InputError, Problem, StorageError, suggest
-from gateway.images.apptainer import remove_leftovers
 from gateway.images.cache import Image, ImageCache, origin_of
+from gateway.images.work import remove_leftovers
 from gateway.lifecycle.states import ACTIVE, State
 from gateway.plan.clusters import route_to
 from gateway.plan.planner import plan_run
@@ -79,7 +79,7 @@ def list_images(context: Context) -> list[CachedImage]:
     images = [
         _describe(file, sorted(names[file]), jobs[str(file)], shared=cache is shared)
         for cache in caches
-        for file in cache.files()
+        for file in cache.folder.glob("*.sif")
     ]
     return sorted(images, key=lambda image: (not image.names, image.names, image.path))
 
@@ -108,7 +108,7 @@ def prune_images(context: Context, older_than: float, *, dry_run: bool) -> list[
 
 
 def _remove_abandoned_recipes(context: Context, cache: ImageCache) -> None:
-    """Those of builds that were cancelled, or whose host went down."""
+    """A build leaves one if it is cancelled, or its host goes down."""
     makers = {entry.file: entry.pull_job for _, entry in cache.entries() if entry.pull_job}
     for folder in cache.folder.glob("*.recipe"):
         maker = makers.get(folder.with_suffix(".sif").name)

@@ -1,6 +1,5 @@
 """Gets images for jobs: on the login node, or in jobs of their own where the site wants that."""
 
-import logging
 import os
 import platform
 import stat
@@ -9,17 +8,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gateway.context import Context
 from gateway.errors import InputError
 from gateway.facts import Facts, or_else
 from gateway.images.apptainer import Apptainer
-from gateway.images.builds import cached_build, obtain_built, obtain_built_again
 from gateway.images.cache import Image, ImageCache
-from gateway.images.recipe import Recipe
 from gateway.images.supply import ImageSupply
-from gateway.images.work import Pull, Work, whole_script
 from gateway.lifecycle.states import ACTIVE
+from gateway.plan.draft import ClusterView
 from gateway.plan.places import Places
 from gateway.plan.plan import Plan
 from gateway.plan.script import render_script
@@ -38,14 +36,15 @@ from gateway.util.ids import new_id
 from gateway.util.locks import Lock
 from gateway.util.programs import user_name
 
-log = logging.getLogger("gateway")
+if TYPE_CHECKING:
+    from gateway.images.work import Work
 
 
 def images_for(
     context: Context, plans: Sequence[Plan], pinned: Mapping[str, Image], *, pull: bool, rebuild: bool
 ) -> dict[str, Image]:
     """The keys are job names, as in `pinned`."""
-    obtained: dict[tuple[Recipe | ImageReference, Image | None], Image] = {}
+    obtained: dict[object, Image] = {}
     images = {}
     for plan in plans:
         if not plan.image:
@@ -54,12 +53,10 @@ def images_for(
         wanted = plan.recipe or plan.image, earlier
         if wanted not in obtained:
             supply = _supply_for(context, plan, plan.image)
-            if plan.recipe and earlier:
-                obtained[wanted] = supply.checked(plan.image.text, obtain_built_again(supply, plan.recipe, earlier))
+            if earlier:
+                obtained[wanted] = supply.obtain_again(plan.image, plan.recipe, earlier)
             elif plan.recipe:
-                obtained[wanted] = obtain_built(supply, plan.recipe, pull=pull, rebuild=rebuild)
-            elif earlier:
-                obtained[wanted] = supply.obtain_again(plan.image, earlier)
+                obtained[wanted] = supply.obtain_built(plan.recipe, pull=pull, rebuild=rebuild)
             else:
                 obtained[wanted] = supply.obtain(plan.image, refresh=pull)
         images[plan.spec.name] = obtained[wanted]
@@ -70,14 +67,8 @@ def cached_images(context: Context, plans: Sequence[Plan]) -> dict[str, Image]:
     """Returns those of `images_for` that need no pull and no build."""
     images = {}
     for plan in plans:
-        if plan.image:
-            supply = _supply_for(context, plan, plan.image)
-            if (
-                image := cached_build(supply, plan.recipe, plan.recipe.key())
-                if plan.recipe
-                else supply.at_hand(plan.image)
-            ):
-                images[plan.spec.name] = image
+        if plan.image and (image := _supply_for(context, plan, plan.image).at_hand(plan.image, plan.recipe)):
+            images[plan.spec.name] = image
     return images
 
 
@@ -100,16 +91,12 @@ def keeping_images(context: Context) -> Iterator[None]:
 
 
 def image_supply(
-    context: Context,
-    slurm_options: Mapping[str, object],
-    architecture: str | None,
-    partition: str | None,
-    queue: str | None = None,
+    context: Context, options: Mapping[str, object], architecture: str | None, partition: str | None, queue: str | None
 ) -> ImageSupply:
     config = context.config
     apptainer = Apptainer(config.site.apptainer, config.unpack_dir)
     runs_here = apptainer.runs_here(config.home / "hosts")
-    jobs = PullsAsJobs(context, slurm_options, queue) if config.site.pulls.as_job or not runs_here else None
+    jobs = _PullsAsJobs(context, apptainer, options, queue) if config.site.pulls.as_job or not runs_here else None
     require = partial(_require_architecture, context, architecture, partition)
     return ImageSupply(*image_caches(context), apptainer, Secrets(config.home), require, jobs)
 
@@ -140,31 +127,32 @@ def image_locks(context: Context) -> Path:
 
 
 @dataclass(frozen=True)
-class PullsAsJobs:
+class _PullsAsJobs:
+    """The options and the queue are those of the job that needs the image."""
+
     context: Context
+    apptainer: Apptainer
     options: Mapping[str, object]
     queue: str | None
-    """These are of the job that needs the image."""
 
-    def start(self, work: Work) -> str:
+    def start(self, work: "Work") -> str:
         config = self.context.config
+        subject = work.subject.rpartition("/")[2][:200] if work.kind == "pull" else work.subject[-200:]
+        name = f"{work.kind} {subject}"
         fields = {
-            "name": work.name,
+            "name": name,
             "image": NO_IMAGE,
-            "command": ["bash", "-c", whole_script(work, config.site.apptainer.path, config.unpack_dir, marker=None)],
-            "depends_on": work.after,
+            "command": ["bash", "-c", work.script(self.apptainer)],
+            "depends_on": list(work.after_jobs),
             "cluster": self.context.route or LOCAL,
             **self._place(),
             "visibility": "private",
             "logs": {"collect": True},
         }
-        log.info(
-            "%s in a job", f"Pulling {work.source.uri}" if isinstance(work, Pull) else f"Building {work.recipe.name}"
-        )
         # Personal defaults, such as mounts and GPUs, are meant for the user's own programs.
         context = Context(replace(self.context.whole_config, personal_file=None))
         request = read_request(None, fields, work.target.parent)
-        (plan,), run, job_id = plan_on_cluster(context, request), new_run(context, request), new_id(work.name)
+        (plan,), run, job_id = plan_on_cluster(context, request), new_run(context, request), new_id(name)
         account = charge_accounts(context, [plan], {})[plan.spec.name]
         prepared = PreparedJob(job_id, plan, render_script(plan, Places(config.jobs_dir / job_id, {}), config), account)
         raise_if_rejected(context, record_and_drive(context, run, as_rows(context, run, [prepared]), [prepared]))
@@ -174,11 +162,8 @@ class PullsAsJobs:
         """What the site leaves open, and may insist on, is as for the job that needs the image."""
         config, cluster = self.context.config, Facts(self.context).view()
         settings = config.site.pulls
-        has_default = config.default_queue or (
-            config.partitions_are_queues and (cluster.default_partition or cluster.has_filter)
-        )
         is_here = settings.queue in config.site.queues or (config.partitions_are_queues and not self.context.route)
-        queue = (settings.queue if is_here else None) or (None if has_default else self.queue)
+        queue = (settings.queue if is_here else None) or (None if has_default_queue(config, cluster) else self.queue)
         resources = settings.resources.model_dump(mode="json", exclude_none=True)
         names = ["account"]
         if cluster.has_filter and config.partitions_are_queues:
@@ -190,6 +175,11 @@ class PullsAsJobs:
     def is_active(self, job_id: str) -> bool:
         refresh(self.context, [job_id])
         return any(job.state in ACTIVE and not job.cancel_requested for job in self.context.load([job_id]))
+
+
+def has_default_queue(config: Config, cluster: ClusterView) -> bool:
+    slurm_chooses = config.partitions_are_queues and (cluster.default_partition or cluster.has_filter)
+    return bool(config.default_queue or slurm_chooses)
 
 
 def close_own_folders(config: Config) -> None:

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.images.mirrors import write_host_files
+from gateway.images.builds import write_host_files
 from gateway.images.recipe import Recipe, Step
 from gateway.plan.planner import plan_run
 from gateway.site.config import Config

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from gateway.errors import InputError
-from gateway.images.registry import manifest_digest
+from gateway.images.pulls import manifest_digest
 from gateway.spec.image import Source
 
 DIGEST = "sha256:" + "ab" * 32
