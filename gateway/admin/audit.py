@@ -7,6 +7,7 @@ from typing import Literal
 from gateway.admin.inventory import Inventory
 from gateway.errors import Problem
 from gateway.site.config import Config
+from gateway.site.model import Site
 from gateway.site.queues import Queue
 from gateway.slurm.features import satisfies
 from gateway.slurm.rows import Node, Partition
@@ -23,19 +24,20 @@ class Finding(Problem):
 
 @dataclass(frozen=True)
 class PlacedQueue:
-    """A queue, with what it means on this cluster."""
-
     name: str
     queue: Queue
     partition_names: list[str]
-    """Empty for a queue that leaves the choice to Slurm."""
+    """A queue that leaves the choice to Slurm has none."""
     partitions: list[Partition]
-    """Those that its jobs may run in."""
     all_nodes: list[Node]
 
     @property
     def path(self) -> KeyPath:
         return "queues", self.name
+
+    @property
+    def named_partitions(self) -> list[Partition]:
+        return self.partitions if self.partition_names else []
 
     def setting(self, name: str) -> dict[KeyPath, str]:
         """Returns an account, QOS or constraint, which may be a field of the queue or one of its sbatch options."""
@@ -59,6 +61,10 @@ class Audit:
     inventory: Inventory
     findings: list[Finding] = field(default_factory=list)
 
+    @property
+    def site(self) -> Site:
+        return self.config.site
+
     def mismatch(self, path: KeyPath, message: str) -> None:
         self.note("mismatch", path, message)
 
@@ -75,7 +81,7 @@ class Audit:
     def queues(self) -> dict[str, PlacedQueue]:
         """These are the file's queues, or else one for each partition."""
         known, placed = self.inventory.partitions, {}
-        for name, queue in (self.config.site.queues or {name: Queue() for name in known}).items():
+        for name, queue in (self.site.queues or {name: Queue() for name in known}).items():
             view = self.inventory.view
             names = named.split(",") if (named := view.partition_of(name, queue)) else []
             anywhere = [each for each in known.values() if each.default or view.has_filter]
@@ -86,13 +92,12 @@ class Audit:
 
     @property
     def listed_queues(self) -> list[PlacedQueue]:
-        return list(self.queues.values()) if self.config.site.queues else []
+        return list(self.queues.values()) if self.site.queues else []
 
     @property
-    def accounts(self) -> dict[KeyPath, str]:
-        """Every account that the file charges."""
+    def charged_accounts(self) -> dict[KeyPath, str]:
         found = {path: name for queue in self.listed_queues for path, name in queue.setting("account").items()}
-        for name, project in self.config.site.projects.items():
+        for name, project in self.site.projects.items():
             if project.account:
                 found["projects", name, "account"] = project.account
         return found

@@ -28,7 +28,7 @@ class UnconfirmedError(GatewayError):
 
 
 def parse_tokens(text: str) -> int | None:
-    """Billing minutes, or None for no budget."""
+    """Returns billing minutes, or None for no budget."""
     if text.lower() == "none":
         return None
     if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]{1,12})?", text):
@@ -57,9 +57,6 @@ class Change:
     def subjects(self, known: Sequence[Association]) -> list[Association]:
         """A user may have a share for each partition."""
         return [each for each in known if (each.account, each.user) == (self.account, self.user)]
-
-    def is_in_force(self, known: Sequence[Association]) -> bool:
-        return {each.limit for each in self.subjects(known)} == {self.minutes}
 
 
 @dataclass(frozen=True)
@@ -143,15 +140,16 @@ class Ledger:
         )
         if re.search(r"privilege|permission denied|not authori[sz]ed", everything, re.IGNORECASE):
             raise GatewayError(no_right)
-        if result.returncode and PASSING_TROUBLE.search(everything):
+        if result.returncode and re.search(PASSING_TROUBLE, everything):
             raise SlurmUnavailableError(f"slurmdbd did not answer: {said}. Start it, then run this again.")
         unchanged = re.search(r"nothing modified|didn't affect anything", everything, re.IGNORECASE)
         if result.returncode and not unchanged:
             raise GatewayError(f"sacctmgr refused: {said}. The budget is as it was.")
         for pause in (0,) if unchanged else _CONFIRMING_PAUSES:
             time.sleep(pause)
-            if change.is_in_force(known := CommandsBackend(self.tools).associations()):
-                return change.subjects(known)
+            subjects = change.subjects(CommandsBackend(self.tools).associations())
+            if {each.limit for each in subjects} == {change.minutes}:
+                return subjects
         # Older releases say no more than this to a user without the right.
         if unchanged:
             raise GatewayError(f"sacctmgr modified nothing. Most likely {no_right}")

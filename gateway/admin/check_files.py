@@ -1,11 +1,10 @@
-"""Whether a site file's paths and images are there, and its template makes a script that can run."""
+"""Checks that a site file's paths and images are there, and that its template makes a script that can run."""
 
 import os
 import re
 import shlex
 import stat
 import subprocess
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,7 @@ _PER_USER = re.compile(r"^~(?:/|$)|\$\{?(?:USER|HOME)\b")
 
 
 def check_paths(audit: Audit) -> None:
-    site = audit.config.site
+    site = audit.site
     for name, dataset in site.datasets.items():
         _look_at(audit, ("datasets", name, "path"), dataset.path, "mismatch", "Create it, or correct the path.")
     containers = [((), site.container), *((queue.path, queue.queue.container) for queue in audit.listed_queues)]
@@ -98,7 +97,7 @@ def _check_public(audit: Audit, text: str) -> None:
 
 
 def check_images(audit: Audit) -> None:
-    config, site = audit.config, audit.config.site
+    config, site = audit.config, audit.site
     # A catalogue's name stands for its entry.
     named: dict[KeyPath, str] = {("images", name, "image"): name for name in site.images}
     for section, entries in (("queues", site.queues), ("groups", site.groups)):
@@ -112,6 +111,7 @@ def check_images(audit: Audit) -> None:
             audit.mismatch(path, str(error))
 
 
+_SAMPLE = {"name": "sample", "image": "busybox", "command": "true", "base": "none"}
 _VARIANTS: tuple[dict[str, Any], ...] = (
     {"image": "none"},
     {"project": "sample", "resources": {"cpu": 2, "memory": "1G", "gpu": 1, "timeout": "1h"}},
@@ -130,16 +130,11 @@ def check_template(audit: Audit) -> None:
     # Bare queues, so that no limit refuses a sample before it reaches the template.
     queues = {queue.name: Queue(partition=queue.queue.partition) for queue in audit.listed_queues}
     bare = replace(config, site=Site(queues=queues, paths=config.site.paths))
-    problems = (_problem(bare, fields) for fields in _samples(list(queues)))
-    if problem := next(filter(None, problems), None):
-        audit.add("mismatch", problem)
-
-
-def _samples(queues: list[str]) -> Iterator[dict[str, Any]]:
-    plain = {"name": "sample", "image": "busybox", "command": "true", "base": "none"}
-    in_each = [plain | {"queue": name} for name in queues] or [plain]
-    yield from in_each
-    yield from (in_each[0] | variant for variant in _VARIANTS)
+    in_each = [{"queue": name} for name in queues] or [{}]
+    for fields in (*in_each, *(in_each[0] | variant for variant in _VARIANTS)):
+        if problem := _problem(bare, _SAMPLE | fields):
+            audit.add("mismatch", problem)
+            return
 
 
 def _problem(config: Config, fields: dict[str, Any]) -> Problem | None:

@@ -28,9 +28,9 @@ class Inventory:
     associations: Sequence[Association] = ()
     qos: Mapping[str, Qos] = field(default_factory=dict)
     access: Sequence[QosAccess] = ()
-    """Of whoever asks."""
+    """It is that of whoever asks."""
     slurm: Slurm | None = None
-    """For test submissions."""
+    """Without it, no job is tried."""
 
     @cached_property
     def view(self) -> ClusterView:

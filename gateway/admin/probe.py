@@ -29,7 +29,7 @@ class Answer:
     """The refusal says nothing about the site file."""
     partition: str | None = None
     needed: Mapping[str, Any] = field(default_factory=dict)
-    """The fields that a user has to add to a job."""
+    """A user has to add these fields to a job."""
 
 
 class Probe:
@@ -43,11 +43,9 @@ class Probe:
     def queue(self, name: str) -> Answer:
         """Asks about a job that names its memory, and about one with a GPU if the queue has any."""
         offer = self.offers[name]
-        plain = (
-            {}
-            if offer.queue.defaults.memory
-            else {"memory": min(_SOME_MEMORY, offer.queue.limits.memory or _SOME_MEMORY)}
-        )
+        plain = {}
+        if not offer.queue.defaults.memory:
+            plain["memory"] = min(_SOME_MEMORY, offer.queue.limits.memory or _SOME_MEMORY)
         answer = self._with_what_users_add(offer, plain)
         if answer.refusal or offer.queue.limits.gpu == 0 or not gpu_types(offer.nodes(self._inventory.view)):
             return answer
@@ -66,7 +64,7 @@ class Probe:
         return answer
 
     def _additions(self, offer: Offer, resources: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-        """Nothing first. A filter may ask each user for a time limit, an account or a type of GPU."""
+        """The first is empty. A filter may ask each user for a time limit, an account or a type of GPU."""
         queue, inventory = offer.queue, self._inventory
         types = gpu_types(offer.nodes(inventory.view)) if "gpu" in resources and not queue.gpu_type else []
         choices: list[list[dict[str, Any]]] = [

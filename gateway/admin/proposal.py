@@ -1,15 +1,27 @@
-"""The queues and shapes that a cluster suggests."""
+"""Proposes queues and shapes for a cluster, and changes them until Slurm takes their jobs."""
 
+import os
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from glob import glob
+from itertools import chain, islice, product
+from typing import TypeVar
 
-from gateway.admin.inventory import Inventory, gpu_types, group_exists
+from gateway.admin import spelling
+from gateway.admin.inventory import Inventory, gpu_types
+from gateway.admin.probe import Probe
 from gateway.plan.allocation import gpus_of
+from gateway.plan.offers import usable_qos
+from gateway.site.config import Config
+from gateway.site.model import Site
+from gateway.site.queues import NO_PARTITION, Queue
 from gateway.slurm.qos import Qos
 from gateway.slurm.rows import Node, Partition
 from gateway.slurm.values import number
+from gateway.util.files import gateway_home
+from gateway.util.programs import user_name
 from gateway.util.units import MB_PER_GB
 
 _USUAL_TIMEOUT = 3600
@@ -19,22 +31,25 @@ _AMD = re.compile(r"(?<![a-z])mi\d|amd|instinct|radeon", re.IGNORECASE)
 _FRACTIONS = {"full": 1, "half": 2, "quarter": 4}
 # A site file's names have at most 128 characters, and ours are joined from several.
 _LONGEST_PART = 48
+_MOST_TRIES = 80
+_JOBS = "jobs"
+T = TypeVar("T")
+Shapes = dict[str, dict[str, int]]
+Rules = dict[str, str]
+"""They are keys of a queue, and under `_JOBS` the site's `paths.jobs`."""
 
 
 @dataclass(frozen=True)
 class ProposedQueue:
     name: str
     partition: Partition
-    gpu_type: str | None
     nodes: Sequence[Node]
-    groups: list[str]
     limits: dict[str, int]
     defaults: dict[str, int]
-    shapes: dict[str, dict[str, int]]
     settings: dict[str, str]
-    """The queue's other keys, `partition` among them."""
+    """These are the queue's other keys, `partition` among them."""
+    shapes: Shapes = field(default_factory=dict)
     refusal: str | None = None
-    """Why it is left out."""
 
 
 def why_unusable(partition: Partition, inventory: Inventory) -> str | None:
@@ -42,13 +57,15 @@ def why_unusable(partition: Partition, inventory: Inventory) -> str | None:
         return "sbatch cannot name it"
     if not inventory.nodes_of(partition):
         return "it has no nodes"
-    if partition.state == "INACTIVE" or partition.root_only or partition.needs_reservation:
-        return "it is inactive" if partition.state == "INACTIVE" else "it takes jobs only from root or a reservation"
+    if partition.state == "INACTIVE":
+        return "it is inactive"
+    if partition.root_only or partition.needs_reservation:
+        return "it takes jobs only from root or a reservation"
     return "it has MaxNodes=0" if partition.max_nodes == 0 else None
 
 
 def propose_queues(inventory: Inventory) -> list[ProposedQueue]:
-    """One for each partition, one more for each type of GPU where it has several, and one for each QOS."""
+    """Each partition gets one, each type of GPU where it has several, and each QOS."""
     usable = [each for each in inventory.partitions.values() if not why_unusable(each, inventory)]
     # A partition whose name will do keeps it, since jobs used that name before there was a site file.
     taken = {each.name for each in usable if _word(each.name) == each.name}
@@ -61,11 +78,15 @@ def propose_queues(inventory: Inventory) -> list[ProposedQueue]:
         nameable = [kind for kind in types if re.fullmatch(r"\w[\w.+@-]{0,127}", kind)]
         several = len(types) > 1
         only_type = nameable[0] if nameable and not several else None
-        queues.append(_queue(name, partition, inventory, only_type, nodes, shape_names, gpu_shapes=not several))
+        shapes = _cpu_shapes(nodes) | ({} if several else _gpu_shapes(nodes, only_type))
+        queue = _queue(name, partition, inventory, only_type, nodes)
+        queues.append(replace(queue, shapes=_named(name, shapes, shape_names)))
         for kind in nameable if several else ():
             own = [node for node in nodes if gpus_of(node, kind)]
             typed_name = _unique(f"{name[:_LONGEST_PART]}-{kind[:_LONGEST_PART]}", taken)
-            queues.append(_queue(typed_name, partition, inventory, kind, own, shape_names, cpu_shapes=False))
+            queue = _queue(typed_name, partition, inventory, kind, own)
+            shapes = _named(typed_name, _gpu_shapes(own, kind), shape_names)
+            queues.append(replace(queue, defaults=queue.defaults | {"gpu": 1}, shapes=shapes))
     return queues + (_qos_queues(default_of(queues), inventory, taken) if queues else [])
 
 
@@ -80,39 +101,33 @@ def _qos_queues(usual: ProposedQueue, inventory: Inventory, taken: set[str]) -> 
     """Proposes a queue for each QOS that the caller may name, and does not get anyway."""
     names = {name for each in inventory.access for name in each.names} - {each.usual for each in inventory.access}
     queues = []
-    for qos in (
-        inventory.qos[name] for name in sorted(names & inventory.qos.keys()) if usual.partition.admits_qos(name)
-    ):
-        limits = {
-            name: most for name, most in usual.limits.items() if name != "timeout" or not qos.lifts_partition_limits
-        }
-        limits, defaults = _within(qos, limits, usual.defaults)
-        name, settings = _unique(_word(qos.name), taken), usual.settings | {"qos": qos.name}
-        queues.append(replace(usual, name=name, limits=limits, defaults=defaults, shapes={}, settings=settings))
+    for name in filter(usual.partition.admits_qos, sorted(names & inventory.qos.keys())):
+        qos, limits = inventory.qos[name], dict(usual.limits)
+        if qos.lifts_partition_limits:
+            limits.pop("timeout", None)
+        settings = usual.settings | {"qos": name}
+        queue = replace(usual, name=_unique(_word(name), taken), limits=limits, shapes={}, settings=settings)
+        queues.append(_within(qos, queue))
     return queues
 
 
-def _within(qos: Qos | None, limits: dict[str, int], defaults: dict[str, int]) -> tuple[dict[str, int], dict[str, int]]:
-    if qos and qos.max_seconds:
-        limits = limits | {"timeout": min(qos.max_seconds, limits.get("timeout", qos.max_seconds))}
-        defaults = defaults | {"timeout": min(defaults["timeout"], qos.max_seconds)}
-    return limits, defaults
+def _within(qos: Qos | None, queue: ProposedQueue) -> ProposedQueue:
+    if not (most := qos and qos.max_seconds):
+        return queue
+    return replace(
+        queue,
+        limits=queue.limits | {"timeout": min(most, queue.limits.get("timeout", most))},
+        defaults=queue.defaults | {"timeout": min(most, queue.defaults["timeout"])},
+    )
+
+
+def _named(queue: str, shapes: Shapes, taken: set[str]) -> Shapes:
+    return {_unique(f"{queue[:100]}.{label[:20]}", taken): size for label, size in shapes.items()}
 
 
 def _queue(
-    name: str,
-    partition: Partition,
-    inventory: Inventory,
-    gpu_type: str | None,
-    nodes: Sequence[Node],
-    shape_names: set[str],
-    *,
-    cpu_shapes: bool = True,
-    gpu_shapes: bool = True,
+    name: str, partition: Partition, inventory: Inventory, gpu_type: str | None, nodes: Sequence[Node]
 ) -> ProposedQueue:
-    shapes = (_cpu_shapes(nodes) if cpu_shapes else {}) | (_gpu_shapes(nodes, gpu_type) if gpu_shapes else {})
-    limits, defaults = _limits(partition, nodes, gpu_type), _defaults(partition, nodes, inventory)
-    limits, defaults = _within(inventory.qos.get(partition.qos or ""), limits, defaults)
     types = [gpu_type] if gpu_type else gpu_types(nodes)
     settings = {
         "partition": partition.name,
@@ -121,17 +136,9 @@ def _queue(
         "gpu_type": gpu_type,
         "gpu_vendor": "amd" if types and all(map(_AMD.search, types)) else None,
     }
-    return ProposedQueue(
-        name=name,
-        partition=partition,
-        gpu_type=gpu_type,
-        nodes=nodes,
-        groups=[group for group in partition.allowed_groups if group_exists(group)],
-        limits=limits,
-        settings={key: value for key, value in settings.items() if value},
-        defaults=defaults | ({} if cpu_shapes else {"gpu": 1}),
-        shapes={_unique(f"{name[:100]}.{label[:20]}", shape_names): size for label, size in shapes.items()},
-    )
+    limits, defaults = _limits(partition, nodes, gpu_type), _defaults(partition, nodes, inventory)
+    queue = ProposedQueue(name, partition, nodes, limits, defaults, _without_empty(settings))
+    return _within(inventory.qos.get(partition.qos or ""), queue)
 
 
 def _only_account(partition: Partition, inventory: Inventory) -> str | None:
@@ -160,17 +167,15 @@ def _defaults(partition: Partition, nodes: Sequence[Node], inventory: Inventory)
     given = given or any(number(settings.get(name, "")) for name in ("DefMemPerCPU", "DefMemPerNode"))
     shared = not partition.whole_nodes and settings.get("SelectType") != "select/linear"
     memory = _rounded(min(_memory(node) // max(node.cpus, 1), _MOST_DEFAULT_MEMORY)) if shared and not given else 0
-    return {
-        name: value for name, value in {"memory": memory, "timeout": min(timeout, _LONGEST_TIMEOUT)}.items() if value
-    }
+    return _without_empty({"memory": memory, "timeout": min(timeout, _LONGEST_TIMEOUT)})
 
 
-def _cpu_shapes(nodes: Sequence[Node]) -> dict[str, dict[str, int]]:
+def _cpu_shapes(nodes: Sequence[Node]) -> Shapes:
     node = _typical([each for each in nodes if not each.gpus] or nodes)
     return {label: _share(node, 1, parts) for label, parts in reversed(_FRACTIONS.items()) if node.cpus >= parts}
 
 
-def _gpu_shapes(nodes: Sequence[Node], gpu_type: str | None) -> dict[str, dict[str, int]]:
+def _gpu_shapes(nodes: Sequence[Node], gpu_type: str | None) -> Shapes:
     if not (equipped := [node for node in nodes if gpus_of(node, gpu_type)]):
         return {}
     node = _typical(equipped)
@@ -182,8 +187,11 @@ def _gpu_shapes(nodes: Sequence[Node], gpu_type: str | None) -> dict[str, dict[s
 
 
 def _share(node: Node, parts: int, of: int) -> dict[str, int]:
-    share = {"cpu": max(1, node.cpus * parts // of), "memory": _rounded(_memory(node) * parts // of)}
-    return {name: value for name, value in share.items() if value}
+    return _without_empty({"cpu": max(1, node.cpus * parts // of), "memory": _rounded(_memory(node) * parts // of)})
+
+
+def _without_empty(values: Mapping[str, T | None]) -> dict[str, T]:
+    return {name: value for name, value in values.items() if value}
 
 
 def _typical(nodes: Sequence[Node]) -> Node:
@@ -201,7 +209,7 @@ def _memory(node: Node) -> int:
 
 
 def _rounded(megabytes: int) -> int:
-    """Down, so that the fractions of a node still fit on it together."""
+    """Rounds down, so that the fractions of a node still fit on it together."""
     return megabytes - megabytes % MB_PER_GB if megabytes >= 16 * MB_PER_GB else megabytes
 
 
@@ -216,3 +224,67 @@ def _unique(name: str, taken: set[str]) -> str:
         candidate = f"{name}-{count}"
     taken.add(candidate)
     return candidate
+
+
+def fit_queues(queues: Sequence[ProposedQueue], inventory: Inventory) -> tuple[list[ProposedQueue], str | None]:
+    """Also returns the folder for jobs, if the site refuses the usual one."""
+    fitted, jobs = [], None
+    for queue in queues:
+        rules, refusal = _find_rules(queue, inventory, jobs) if inventory.slurm else ({}, None)
+        jobs, probe = rules.get(_JOBS, jobs), _probe(queue, rules, inventory)
+        testable = inventory.slurm and not refusal and probe.offers[queue.name].allowed
+        answers = {name: probe.shape(name, queue.name) for name in queue.shapes} if testable else {}
+        refused = {name for name, answer in answers.items() if answer.refusal and not answer.for_now}
+        shapes = {name: size for name, size in queue.shapes.items() if name not in refused}
+        settings = queue.settings | {key: value for key, value in rules.items() if key != _JOBS}
+        fitted.append(replace(queue, settings=settings, shapes=shapes, refusal=refusal))
+    return fitted, jobs
+
+
+def _find_rules(queue: ProposedQueue, inventory: Inventory, jobs: str | None) -> tuple[Rules, str | None]:
+    """Finds the fewest rules that lead to the queue's partition, or else to the one that a filter prefers."""
+    will_do, refusal = None, None
+    for rules in islice(_candidates(queue, inventory, jobs), _MOST_TRIES):
+        probe = _probe(queue, rules, inventory)
+        if not probe.offers[queue.name].allowed and refusal is None:
+            return rules, None
+        answer = probe.queue(queue.name)
+        if answer.for_now or (not answer.refusal and (answer.partition == queue.partition.name or not queue.shapes)):
+            return rules, None
+        will_do = rules if will_do is None and not answer.refusal else will_do
+        refusal = refusal or answer.refusal or ""
+    return ({}, refusal) if will_do is None else (will_do, None)
+
+
+def _candidates(queue: ProposedQueue, inventory: Inventory, jobs: str | None) -> Iterator[Rules]:
+    features = sorted(set.intersection(*(set(node.features) for node in queue.nodes)))
+    qos = usable_qos(queue.partition, Queue.empty(), inventory.view) if "qos" not in queue.settings else []
+    choices = {
+        _JOBS: [] if jobs else _scratch_folders(),
+        "partition": [NO_PARTITION] if inventory.view.may_change_jobs else [],
+        "constraint": features[:3],
+        "memory_style": ["none"],
+        "gpu_style": ["gpus-per-node", "gpus"] if queue.limits["gpu"] else [],
+        # Those that cost no more than usual, and have no budget, come first.
+        "qos": sorted(qos, key=lambda name: (inventory.qos[name].usage_factor, inventory.qos[name].budget or 0))[:4],
+    }
+    combinations = product(*([None, *values] for values in choices.values()))
+    every = (_without_empty(dict(zip(choices, chosen, strict=True))) for chosen in combinations)
+    return (rules | ({_JOBS: jobs} if jobs else {}) for rules in sorted(every, key=len))
+
+
+def _scratch_folders() -> list[str]:
+    user = user_name()
+    found = chain(filter(None, [os.environ.get("SCRATCH")]), *map(glob, (f"/scratch*/{user}", f"/*/scratch*/{user}")))
+    return [f"{path.removesuffix(user)}$USER/gateway-jobs" for path in found if path.endswith(f"/{user}")][:1]
+
+
+def _probe(queue: ProposedQueue, rules: Rules, inventory: Inventory) -> Probe:
+    settings = queue.settings | {key: value for key, value in rules.items() if key != _JOBS}
+    amounts = {"defaults": spelling.amounts(queue.defaults), "limits": spelling.amounts(queue.limits)}
+    site = {
+        "queues": {queue.name: settings | amounts},
+        "shapes": {name: {"queue": queue.name, **size} for name, size in queue.shapes.items()},
+        "paths": {_JOBS: rules.get(_JOBS)},
+    }
+    return Probe(Config(gateway_home(), Site.model_validate(site)), inventory)

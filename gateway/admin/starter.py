@@ -1,11 +1,10 @@
 """Writes a first site file for a cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gateway.admin import spelling
-from gateway.admin.fitting import fit_queues
-from gateway.admin.inventory import Inventory, gpu_types
-from gateway.admin.proposal import ProposedQueue, default_of, propose_queues, why_unusable
+from gateway.admin.inventory import Inventory, gpu_types, group_exists
+from gateway.admin.proposal import ProposedQueue, default_of, fit_queues, propose_queues, why_unusable
 from gateway.admin.spelling import text
 from gateway.util.units import count_of
 
@@ -82,8 +81,9 @@ def _lines(inventory: Inventory, bin_dir: str | None) -> Iterator[str]:
     yield _QUEUES
     for queue in queues:
         yield from _queue_lines(queue, inventory)
-    for queue in (queue for queue in proposed if queue.refusal):
-        yield f"  # The queue {text(queue.name)} is left out, since Slurm refuses its jobs: {text(str(queue.refusal))}"
+    for queue in proposed:
+        if queue.refusal:
+            yield f"  # The queue {text(queue.name)} is left out, since Slurm refuses its jobs: {text(queue.refusal)}"
     for partition in inventory.partitions.values():
         if reason := why_unusable(partition, inventory):
             yield f"  # The partition {text(partition.name)} is left out: {reason}."
@@ -113,23 +113,29 @@ def _queue_lines(queue: ProposedQueue, inventory: Inventory) -> Iterator[str]:
     state = "" if partition.state == "UP" else f", {partition.state} at present"
     yield f"  {text(queue.name)}:"
     for key, value in queue.settings.items():
-        about = f"  # {text(partition.name)} has {count_of(len(queue.nodes), 'node')}{state}" * (key == "partition")
-        yield f"    {key}: {text(value)}{about}"
+        line = f"    {key}: {text(value)}"
+        if key == "partition":
+            line += f"  # {text(partition.name)} has {count_of(len(queue.nodes), 'node')}{state}"
+        yield line
     if features := sorted({feature for node in queue.nodes for feature in node.features}):
-        yield f"    # Features for a constraint: {', '.join(map(text, features[:20]))}"
+        yield f"    # Features for a constraint: {_listed(features[:20])}"
     if partition.allowed_accounts:
-        yield f"    # Only for the accounts {', '.join(map(text, partition.allowed_accounts[:20]))}"
-    if queue.groups:
-        yield f"    groups: [{', '.join(map(text, queue.groups))}]"
-    if unknown := [group for group in partition.allowed_groups if group not in queue.groups]:
-        yield f"    # AllowGroups has groups that this host does not know: {', '.join(map(text, unknown))}"
+        yield f"    # Only for the accounts {_listed(partition.allowed_accounts[:20])}"
+    if groups := list(filter(group_exists, partition.allowed_groups)):
+        yield f"    groups: [{_listed(groups)}]"
+    if unknown := [group for group in partition.allowed_groups if group not in groups]:
+        yield f"    # AllowGroups has groups that this host does not know: {_listed(unknown)}"
     yield f"    defaults: {spelling.mapping(spelling.amounts(queue.defaults))}"
     yield f"    limits: {spelling.mapping(spelling.amounts(queue.limits))}"
     tariff = inventory.tariff_of(partition)
-    types = [queue.gpu_type] if queue.gpu_type else gpu_types(queue.nodes) or [""]
+    types = [queue.settings["gpu_type"]] if "gpu_type" in queue.settings else gpu_types(queue.nodes) or [""]
     rates = {spelling.rates(tariff.rates(kind)) for kind in types}
     if tariff.largest_only or len(rates) > 1:
         how = "only a job's dearest resource (MAX_TRES)" if tariff.largest_only else "each type of GPU differently"
         yield f"    # Slurm bills {how}, which rates cannot say. Leave them out."
     else:
         yield f"    # rates: {rates.pop()}"
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(text, names))

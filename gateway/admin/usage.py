@@ -4,30 +4,19 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 from gateway.errors import GatewayError
 from gateway.lifecycle.states import meaning_of
 from gateway.results import SiteUsage
-from gateway.slurm import tables, values
+from gateway.slurm import values
 from gateway.slurm.accounts import keeps_accounts
-from gateway.slurm.commands import CommandsBackend, random_mark
+from gateway.slurm.commands import CommandsBackend
 from gateway.slurm.comments import read_comment
 from gateway.slurm.tools import SlurmTools
 from gateway.util.ids import JOB_ID, job_of_part
 
-_COLUMNS = (
-    "JobID",
-    "User",
-    "Account",
-    "Partition",
-    "QOS",
-    "State",
-    "ElapsedRaw",
-    "AllocTRES",
-    "JobName",
-    "WorkDir",
-    "Comment",
-)
+_COLUMNS = "JobID,User,Account,Partition,QOS,State,ElapsedRaw,AllocTRES,JobName,WorkDir,Comment"
 Row = Mapping[str, str]
 
 
@@ -41,11 +30,10 @@ def site_usage(tools: SlurmTools, by: str, since: float) -> tuple[list[SiteUsage
         cautions.append("PrivateData may hide other users' jobs from you. Root sees them all.")
     if by in ("queue", "image") and "job_comment" not in settings.get("AccountingStoreFlags", ""):
         cautions.append("Images and queues are in comments, which need AccountingStoreFlags=job_comment.")
-    mark, start = random_mark(), f"--starttime=uts{max(1_000_000_000, int(min(since, time.time() - 1)))}"
-    options = ("--allusers", "--allocations", "--duplicates", "--truncate", "--noconvert", start, "--endtime=now")
-    output = tools.ask("sacct", *options, "--parsable2", f"--delimiter={mark}", f"--format={','.join(_COLUMNS)}")
+    start = f"--starttime=uts{max(1_000_000_000, int(min(since, time.time() - 1)))}"
+    rows = slurm.sacct(_COLUMNS.split(","), "--allusers", "--allocations", "--truncate", start, "--endtime=now")
     factors = {each.name: each.usage_factor for each in slurm.qos()}
-    return add_up(tables.cells(output, mark, _COLUMNS, "sacct"), by, factors), cautions
+    return add_up(rows, by, factors), cautions
 
 
 def add_up(rows: Iterable[Row], by: str, factors: Mapping[str, float]) -> list[SiteUsage]:
@@ -78,7 +66,7 @@ def _group_of(last: Row, by: str) -> str | None:
 
 def _sum(group: str | None, jobs: Sequence[Sequence[Row]], factors: Mapping[str, float]) -> SiteUsage:
     hours: dict[str, float] = defaultdict(float)
-    for row in (row for attempts in jobs for row in attempts):
+    for row in chain.from_iterable(jobs):
         for name, amount in values.resources(row["AllocTRES"]).items():
             factor = factors.get(row["QOS"], 1) if name == "billing" else 1
             hours[name] += amount * factor * (values.number(row["ElapsedRaw"]) or 0) / 3600

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Association:
-    """An account, or one user's share of it. Amounts are billing minutes."""
+    """It is an account, or one user's share of it. Amounts are billing minutes."""
 
     account: str
     user: str | None
@@ -17,12 +17,12 @@ class Association:
     limit: int | None
     used: int
     reserved: int
-    """What running jobs will have used by their time limits."""
+    """Running jobs will have used this by their time limits."""
     at_once: tuple[tuple[str, int], ...] = ()
-    """The most of each resource that its running jobs may hold."""
+    """Its running jobs may hold this much of each resource."""
     submit_limit: int | None = None
     submitted: int = 0
-    """Its jobs and tasks in the queue."""
+    """Each task of an array counts."""
 
 
 def parse_associations(output: str) -> list[Association]:
@@ -30,7 +30,7 @@ def parse_associations(output: str) -> list[Association]:
     for text in re.split(r"^(?=ClusterName=)", output, flags=re.MULTILINE)[1:]:
         limit, used = billing(text, "GrpTRESMins")
         queued = re.findall(r"\b(?:Max|Grp)SubmitJobs=(\d+)\((\d+)\)", text)
-        tightest = min(queued, key=lambda pair: int(pair[0]) - int(pair[1]), default=None)
+        most, submitted = min(queued, key=lambda pair: int(pair[0]) - int(pair[1]), default=("", 0))
         found.append(
             Association(
                 account=_name(text, "Account") or "",
@@ -42,11 +42,17 @@ def parse_associations(output: str) -> list[Association]:
                 used=used,
                 reserved=billing(text, "GrpTRESRunMins")[1],
                 at_once=resource_limits(text, "GrpTRES"),
-                submit_limit=int(tightest[0]) if tightest else None,
-                submitted=int(tightest[1]) if tightest else 0,
+                submit_limit=int(most) if most else None,
+                submitted=int(submitted),
             )
         )
     return found
+
+
+def qos_records(output: str) -> dict[str, str]:
+    """Returns what `scontrol show assoc_mgr` prints of each QOS."""
+    _, *records = re.split(r"(?m)^QOS=([^\s(]+)", output)
+    return dict(zip(records[::2], records[1::2], strict=True))
 
 
 def _name(text: str, key: str) -> str | None:
@@ -101,7 +107,7 @@ def keeps_accounts(settings: Mapping[str, str]) -> bool:
 
 
 def enforced(settings: Mapping[str, str]) -> set[str]:
-    """AccountingStorageEnforce, with what each value implies."""
+    """Adds to AccountingStorageEnforce what each value implies."""
     named = set(settings.get("AccountingStorageEnforce", "").lower().split(","))
     limits = {"limits"} if named & {"all", "safe"} else set()
     return named | limits | ({"associations"} if named & {"all", "safe", "limits", "qos", "wckeys"} else set())

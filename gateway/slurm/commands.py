@@ -5,20 +5,21 @@ import os
 import re
 import socket
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from gateway.errors import SlurmUnavailableError
 from gateway.slurm import limits, sbatch, tables, values
 from gateway.slurm.accounts import Association, parse_associations
-from gateway.slurm.qos import Qos, QosAccess, list_qos, qos_access
+from gateway.slurm.qos import Qos, QosAccess, sacctmgr
 from gateway.slurm.rows import AccountingRow, Node, Partition, QueueRow
 from gateway.slurm.tools import SlurmRefusedError, SlurmTools
 from gateway.util.programs import user_name
 
 # Keeps a list of ids within the longest argument that Linux allows.
 IDS_PER_CALL = 10_000
+JOB_IS_GONE = "Invalid job id|already (completing|finished)"
 _USUAL_FILES = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf")
 
 
@@ -56,56 +57,53 @@ class CommandsBackend:
         return sbatch.test_only(self._tools, request)
 
     def excesses(self, slurm_ids: Sequence[str]) -> dict[str, str]:
-        mark, user = random_mark(), user_name()
-        columns = ",".join(f"{column}:{mark}" for column in limits.COLUMNS)
-        waiting = self._tools.ask("squeue", "--all", "--states=PENDING", f"--user={os.getuid()}", f"--Format={columns}")
-        records = self._tools.ask("scontrol", "show", "assoc_mgr", "flags=assoc,qos", f"users={user}")
-        known, wanted = limits.Limits(records, self.partitions(), user), set(slurm_ids)
-        jobs = (job for job in tables.cells(waiting, mark, limits.COLUMNS, "squeue") if job["ArrayJobID"] in wanted)
+        waiting = self._squeue(limits.COLUMNS, "--states=PENDING", f"--user={os.getuid()}")
+        records = self._tools.ask("scontrol", "show", "assoc_mgr", "flags=assoc,qos", f"users={user_name()}")
+        known, wanted = limits.Limits(records, self.partitions(), user_name()), set(slurm_ids)
+        jobs = (job for job in waiting if job["ArrayJobID"] in wanted)
         return {job["ArrayJobID"]: excess for job in jobs if (excess := known.excess(job))}
 
     def is_wrapped(self) -> bool:
         return self._tools.is_sbatch_wrapped()
 
     def jobs(self, slurm_id: str | None = None) -> list[QueueRow]:
-        mark = random_mark()
-        columns = ",".join(f"{column}:{mark}" for column in tables.QUEUE_COLUMNS)
-        only = [f"--user={os.getuid()}", *([f"--jobs={slurm_id}"] if slurm_id else [])]
-        output = self._tools.ask("squeue", "--all", "--states=all", *only, f"--Format={columns}")
-        return tables.queue_rows(output, mark)
+        only = [f"--jobs={slurm_id}"] if slurm_id else []
+        table = self._squeue(tables.QUEUE_COLUMNS, "--states=all", f"--user={os.getuid()}", *only)
+        return list(map(tables.queue_row, table))
 
     def jobs_of(self, uids: Collection[int]) -> dict[int, list[QueueRow]]:
         """Returns the jobs by uid, as far as the site lets this user see them."""
         if not uids:
             return {}
-        mark, users = random_mark(), ",".join(map(str, sorted(uids)))
-        columns = ",".join(f"{column}:{mark}" for column in tables.OWNED_QUEUE_COLUMNS)
-        output = self._tools.ask("squeue", "--all", "--states=all", f"--user={users}", f"--Format={columns}")
-        return tables.queue_rows_by_user(output, mark)
-
-    def accounting(self, slurm_ids: Sequence[str]) -> list[AccountingRow]:
-        mark = random_mark()
-        outputs = self._sacct(slurm_ids, mark)
-        return [row for output in outputs for row in tables.accounting_rows(output, mark, os.getuid())]
-
-    def accounting_by_user(self, slurm_ids: Sequence[str]) -> dict[int, list[AccountingRow]]:
-        mark = random_mark()
-        found: dict[int, list[AccountingRow]] = {}
-        for output in self._sacct(slurm_ids, mark, "--allusers"):
-            for uid, rows in tables.accounting_rows_by_user(output, mark).items():
-                found.setdefault(uid, []).extend(rows)
+        found, users = defaultdict(list), ",".join(map(str, sorted(uids)))
+        for cell in self._squeue(tables.OWNED_QUEUE_COLUMNS, "--states=all", f"--user={users}"):
+            if (uid := values.number(cell["UserID"])) is not None:
+                found[uid].append(tables.queue_row(cell))
         return found
 
-    def _sacct(self, slurm_ids: Sequence[str], mark: str, *more: str) -> Iterator[str]:
-        options = ("--parsable2", f"--delimiter={mark}", "--duplicates", "--noconvert", *more)
-        columns = f"--format={','.join(tables.ACCOUNTING_COLUMNS)}"
-        for batch in _batches(slurm_ids):
-            try:
-                yield self._tools.ask("sacct", *options, columns, f"--jobs={','.join(batch)}")
-            except SlurmUnavailableError as error:
-                if re.search("accounting storage is disabled|sacct is not (on|in) ", str(error), re.IGNORECASE):
-                    return
+    def _squeue(self, columns: Sequence[str], *options: str) -> Iterator[tables.Cells]:
+        mark = _random_mark()
+        layout = ",".join(f"{column}:{mark}" for column in columns)
+        return tables.cells(self._tools.ask("squeue", "--all", *options, f"--Format={layout}"), mark, columns, "squeue")
+
+    def accounting(self, slurm_ids: Sequence[str]) -> list[AccountingRow]:
+        return tables.accounting_rows(self._attempts(slurm_ids)).get(os.getuid(), [])
+
+    def accounting_by_user(self, slurm_ids: Sequence[str]) -> dict[int, list[AccountingRow]]:
+        return tables.accounting_rows(self._attempts(slurm_ids, "--allusers"))
+
+    def _attempts(self, slurm_ids: Sequence[str], *options: str) -> Iterator[tables.Cells]:
+        try:
+            for batch in _batches(slurm_ids):
+                yield from self.sacct(tables.ACCOUNTING_COLUMNS, *options, f"--jobs={','.join(batch)}")
+        except SlurmUnavailableError as error:
+            if not re.search("accounting storage is disabled|sacct is not (on|in) ", str(error), re.IGNORECASE):
                 raise
+
+    def sacct(self, columns: Sequence[str], *options: str) -> Iterator[tables.Cells]:
+        mark = _random_mark()
+        layout = ("--parsable2", f"--delimiter={mark}", "--duplicates", "--noconvert", f"--format={','.join(columns)}")
+        return tables.cells(self._tools.ask("sacct", *layout, *options), mark, columns, "sacct")
 
     def partitions(self) -> list[Partition]:
         return tables.partitions(self._tools.ask("scontrol", "--all", "--oneliner", "show", "partition"))
@@ -114,20 +112,21 @@ class CommandsBackend:
         return tables.nodes(self._tools.ask("scontrol", "--all", "--oneliner", "--details", "show", "node"))
 
     def settings(self) -> dict[str, str]:
-        return tables.settings(self._tools.ask("scontrol", "show", "config"))
+        return dict(re.findall(r"(?m)^(\w+) *= *(.*?) *$", self._tools.ask("scontrol", "show", "config")))
 
     def associations(self, user: str | None = None) -> list[Association]:
         only = [f"users={user}"] if user else []
         return parse_associations(self._tools.ask("scontrol", "show", "assoc_mgr", "flags=assoc", *only))
 
     def qos(self) -> list[Qos]:
-        return list_qos(self._tools)
+        return list(map(tables.qos_row, sacctmgr(self._tools, tables.QOS_COLUMNS, "qos")))
 
     def qos_access(self, cluster: str, user: str) -> list[QosAccess]:
-        return qos_access(self._tools, cluster, user)
+        rows = sacctmgr(self._tools, "account,qos,defaultqos", "assoc", f"user={user}", f"cluster={cluster}")
+        return [QosAccess(account, tuple(filter(None, names.split(","))), default) for account, names, default in rows]
 
     def waiting_jobs(self) -> Counter[frozenset[str]]:
-        """Everyone's pending jobs and tasks, by the partitions that they may start in."""
+        """Counts everyone's pending jobs and tasks, by the partitions that they may start in."""
         counts: Counter[frozenset[str]] = Counter()
         output = self._tools.ask("squeue", "--all", "--noheader", "--states=PENDING", "--format=waits %P %K")
         for partitions, tasks in re.findall(r"^waits (\S+) (\S+)", output, re.MULTILINE):
@@ -139,7 +138,7 @@ class CommandsBackend:
             try:
                 self._tools.tell("scancel", *batch)
             except SlurmRefusedError as error:
-                if not re.search("Invalid job id|already (completing|finished)", str(error)):
+                if not re.search(JOB_IS_GONE, str(error)):
                     raise
 
     def hold(self, slurm_ids: Sequence[str]) -> None:
@@ -159,7 +158,7 @@ class CommandsBackend:
                     raise
 
 
-def random_mark() -> str:
+def _random_mark() -> str:
     return f"|{os.urandom(4).hex()}|"
 
 

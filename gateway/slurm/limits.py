@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from gateway.slurm import values
-from gateway.slurm.accounts import charged, parse_associations, resource_limits
+from gateway.slurm.accounts import charged, parse_associations, qos_records, resource_limits
 from gateway.slurm.rows import Partition
 
 COLUMNS = ("ArrayJobID", "Reason", "QOS", "Partition", "Account", "tres-alloc")
-# By Slurm's reason.
+# Each of Slurm's reasons speaks of one setting.
 _QOS_SETTINGS = {r"^QOSMax.*PerUser": "MaxTRESPU", r"^Max.*PerAccount": "MaxTRESPA", r"^QOSGrp": "GrpTRES"}
 MAY_NEVER_FIT = re.compile("|".join(["^AssocGrp", *_QOS_SETTINGS]))
 
@@ -16,9 +16,8 @@ MAY_NEVER_FIT = re.compile("|".join(["^AssocGrp", *_QOS_SETTINGS]))
 class Limits:
     def __init__(self, records: str, partitions: Sequence[Partition], user: str) -> None:
         """`records` is what `scontrol show assoc_mgr` prints."""
-        associations, *qos = re.split(r"^QOS=([^\s(]+)", records, flags=re.MULTILINE)
-        self._associations, self._user = parse_associations(associations), user
-        self._qos = dict(zip(qos[::2], qos[1::2], strict=True))
+        self._associations = parse_associations(records.partition("\nQOS=")[0])
+        self._qos, self._user = qos_records(records), user
         self._partition_qos = {each.name: each.qos for each in partitions}
 
     def excess(self, job: Mapping[str, str]) -> str | None:

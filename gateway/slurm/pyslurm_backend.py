@@ -21,14 +21,13 @@ from typing import Any
 
 from gateway.errors import GatewayError, SlurmUnavailableError
 from gateway.slurm import values
-from gateway.slurm.commands import CommandsBackend
+from gateway.slurm.commands import JOB_IS_GONE, CommandsBackend
 from gateway.slurm.rows import AccountingRow, QueueRow
 from gateway.slurm.tools import PASSING_TROUBLE, SlurmRefusedError, SlurmTools, complaint
 from gateway.util.programs import run_program
 
 # Finding earlier attempts costs a query for each second in which jobs were submitted; beyond this, sacct is cheaper.
 _MOST_ACCOUNTING_QUERIES = 10
-_GONE = re.compile("Invalid job id|already (completing|finished)")
 
 
 class PyslurmUnusableError(GatewayError):
@@ -47,19 +46,17 @@ class PyslurmBackend(CommandsBackend):
     """Jobs still go through sbatch, for the site's filters. Costs need billing weights, which pyslurm does not give."""
 
     def jobs(self, slurm_id: str | None = None) -> list[QueueRow]:
-        deadline = self._deadline()
-        rows = self._call(deadline, "jobs")
+        rows, commands = self._try("jobs")
         if rows is None:
-            return CommandsBackend(self._until(deadline)).jobs(slurm_id)
+            return commands.jobs(slurm_id)
         return [QueueRow(**row) for row in rows if slurm_id in (None, row["slurm_id"])]
 
     def accounting(self, slurm_ids: Sequence[str]) -> list[AccountingRow]:
         if not slurm_ids:
             return []
-        deadline = self._deadline()
-        rows = self._call(deadline, "accounting", *slurm_ids) if _whole_jobs(slurm_ids) else None
+        rows, commands = self._try("accounting", *slurm_ids)
         if rows is None:
-            return CommandsBackend(self._until(deadline)).accounting(slurm_ids)
+            return commands.accounting(slurm_ids)
         return [AccountingRow(**row) for row in rows]
 
     def cancel(self, slurm_ids: Sequence[str]) -> None:
@@ -74,15 +71,18 @@ class PyslurmBackend(CommandsBackend):
     def _control(self, action: str, slurm_ids: Sequence[str]) -> None:
         if not slurm_ids:
             return
-        deadline = self._deadline()
-        refusals = self._call(deadline, action, *slurm_ids) if _whole_jobs(slurm_ids) else None
+        refusals, commands = self._try(action, *slurm_ids)
         if refusals is None:
-            getattr(CommandsBackend(self._until(deadline)), action)(slurm_ids)
+            getattr(commands, action)(slurm_ids)
         elif refusals:
             raise SlurmRefusedError(f"Slurm refused: {'; '.join(refusals[:6])}")
 
-    def _deadline(self) -> float:
-        return time.monotonic() + self._tools.timeout
+    def _try(self, request: str, *slurm_ids: str) -> tuple[Any, CommandsBackend]:
+        """Returns pyslurm's answer or None, and the commands backend with the time that is left."""
+        deadline = time.monotonic() + self._tools.timeout
+        # pyslurm has no notation for one task of an array.
+        answer = self._call(deadline, request, *slurm_ids) if all(map(str.isdecimal, slurm_ids)) else None
+        return answer, CommandsBackend(self._until(deadline))
 
     def _until(self, deadline: float) -> SlurmTools:
         return replace(self._tools, timeout=max(round(deadline - time.monotonic(), 1), 0.1))
@@ -103,7 +103,7 @@ class PyslurmBackend(CommandsBackend):
             raise SlurmUnavailableError(f"pyslurm could not be started: {error.strerror}.") from None
         except ValueError:
             said = complaint("pyslurm", result)
-            if PASSING_TROUBLE.search(said):
+            if re.search(PASSING_TROUBLE, said):
                 raise SlurmUnavailableError(f"Slurm did not answer: {said}") from None
             raise PyslurmUnusableError(f"pyslurm crashed ({said})", release) from None
         if "unusable" in answer:
@@ -113,18 +113,13 @@ class PyslurmBackend(CommandsBackend):
         return answer["result"]
 
 
-def _whole_jobs(slurm_ids: Sequence[str]) -> bool:
-    """pyslurm has no notation for one task of an array."""
-    return all(slurm_id.isdecimal() for slurm_id in slurm_ids)
-
-
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
 
 
 @cache
 def _shared_release(tools: SlurmTools) -> str:
-    """Checked before any import, since another release's pyslurm may load and then misread Slurm's structures."""
+    """This comes before any import, since another release's pyslurm may load and misread Slurm's structures."""
     slurm = tools.ask("sinfo", "--version").strip()
     if not (release := _release(slurm)):
         raise SlurmUnavailableError("sinfo --version printed no version. Try it by hand.")
@@ -259,7 +254,7 @@ def _control(act: Callable[[Any], None], pyslurm: Any, *slurm_ids: str, gone_is_
         try:
             act(pyslurm.Job(job_id))
         except pyslurm.RPCError as error:
-            if PASSING_TROUBLE.search(str(error)):
+            if re.search(PASSING_TROUBLE, str(error)):
                 raise
             return str(error)
         return None
@@ -272,7 +267,7 @@ def _control(act: Callable[[Any], None], pyslurm: Any, *slurm_ids: str, gone_is_
     return [
         f"{said} for job {job_id}"
         for job_id, said in refusals.items()
-        if said and not (job_id in may_be_gone and _GONE.search(said))
+        if said and not (job_id in may_be_gone and re.search(JOB_IS_GONE, said))
     ]
 
 

@@ -5,13 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from gateway.errors import SlurmUnavailableError
-from gateway.slurm import values
-from gateway.slurm.accounts import billing
+from gateway.slurm.accounts import billing, qos_records
 from gateway.slurm.rows import Partition
 from gateway.slurm.tools import SlurmTools
 
 _LONGEST_WAIT = 5
-_COLUMNS = "name,usagefactor,flags,maxwall,maxtres,maxtrespernode,maxtrespu,maxjobspu,maxsubmitpu,grptresmins"
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ class Qos:
     max_running: int | None = None
     max_queued: int | None = None
     budget: float | None = None
-    """In billing minutes."""
+    """It is in billing minutes."""
 
     @property
     def lifts_partition_limits(self) -> bool:
@@ -35,7 +33,7 @@ class Qos:
 
 @dataclass(frozen=True)
 class QosAccess:
-    """What a user may use under one account."""
+    """A user may use these QOS under this account."""
 
     account: str
     names: tuple[str, ...]
@@ -54,43 +52,18 @@ def wall_limiting(known: Mapping[str, Qos], own: str | None, partition: Partitio
     return next((each for each in order if each and each.max_seconds), None)
 
 
-def list_qos(tools: SlurmTools) -> list[Qos]:
-    return [
-        Qos(
-            name=name,
-            usage_factor=float(factor or 1),
-            flags=flags,
-            max_seconds=int(values.seconds(wall) or 0) or None,
-            per_job=values.resources(job),
-            per_node=values.resources(node),
-            per_user=values.resources(user),
-            max_running=values.number(running),
-            max_queued=values.number(queued),
-            budget=values.resources(minutes).get("billing"),
-        )
-        for name, factor, flags, wall, job, node, user, running, queued, minutes in _rows(tools, _COLUMNS, "qos")
-    ]
-
-
-def qos_access(tools: SlurmTools, cluster: str, user: str) -> list[QosAccess]:
-    rows = _rows(tools, "account,qos,defaultqos", "assoc", f"user={user}", f"cluster={cluster}")
-    return [QosAccess(account, tuple(filter(None, names.split(","))), default) for account, names, default in rows]
-
-
 def cluster_names(tools: SlurmTools) -> list[str]:
     """Returns all clusters that share the database."""
-    return [name for (name,) in _rows(tools, "cluster", "cluster")]
+    return [name for (name,) in sacctmgr(tools, "cluster", "cluster")]
 
 
 def minutes_used(tools: SlurmTools) -> dict[str, int]:
     """Returns the use of each QOS's budget, as the controller counts it."""
-    _, *records = re.split(
-        r"^QOS=([^\s(]+)", tools.ask("scontrol", "show", "assoc_mgr", "flags=qos"), flags=re.MULTILINE
-    )
-    return {name: billing(text, "GrpTRESMins")[1] for name, text in zip(records[::2], records[1::2], strict=True)}
+    output = tools.ask("scontrol", "show", "assoc_mgr", "flags=qos")
+    return {name: billing(text, "GrpTRESMins")[1] for name, text in qos_records(output).items()}
 
 
-def _rows(tools: SlurmTools, columns: str, *what: str) -> Iterator[list[str]]:
+def sacctmgr(tools: SlurmTools, columns: str, *what: str) -> Iterator[list[str]]:
     """There are none where the site keeps no accounts. Jobs do not need slurmdbd, so nothing waits long for it."""
     brief = replace(tools, timeout=min(tools.timeout, _LONGEST_WAIT))
     try:

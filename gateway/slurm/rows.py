@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True, slots=True)
 class QueueRow:
-    """A job as the controller sees it. For an array, `tasks` holds the indexes that the row stands for."""
+    """The controller sees a job so. For an array, `tasks` holds the indexes that the row stands for."""
 
     slurm_id: str
     name: str
@@ -24,7 +24,7 @@ class QueueRow:
     account: str = ""
     time_limit: int | None = None
     resources: dict[str, float] = field(default_factory=dict, compare=False)
-    """Over all nodes: what it has, or else what it asks for as the site's filters left it."""
+    """It has these over all nodes, or else asks for them, as the site's filters left it."""
 
     @property
     def held_by_user(self) -> bool:
@@ -33,7 +33,7 @@ class QueueRow:
 
 @dataclass(frozen=True, slots=True)
 class AccountingRow:
-    """One attempt of a job in accounting, with its steps folded in."""
+    """It is one attempt of a job, with its steps folded in."""
 
     slurm_id: str
     name: str
@@ -66,7 +66,7 @@ class Partition:
     default_memory_per_node: int | None = None
     whole_nodes: bool = False
     allowed_groups: tuple[str, ...] = ()
-    """Empty for everyone."""
+    """Without any, it is open to everyone."""
     qos: str | None = None
     min_nodes: int = 0
     allowed_accounts: tuple[str, ...] = ()
@@ -79,7 +79,7 @@ class Partition:
     max_memory_mb: int | None = None
     max_memory_per_cpu: int | None = None
     job_defaults: dict[str, float] = field(default_factory=dict)
-    """DefCpuPerGPU and DefMemPerGPU."""
+    """They are DefCpuPerGPU and DefMemPerGPU."""
     select_parameters: str = ""
 
     def admits_account(self, lineage: Collection[str]) -> bool:
@@ -101,16 +101,16 @@ class Node:
     available: bool
     cpus: int
     memory_mb: int
-    """What jobs can have, so without MemSpecLimit."""
+    """It leaves out MemSpecLimit, which jobs cannot have."""
     disk_mb: int = 0
     gpus: dict[str, int] = field(default_factory=dict)
-    """By type; "" for GPUs that have none."""
+    """The key is their type, or ""."""
     used_cpus: int = 0
     used_memory_mb: int = 0
     used_gpus: int = 0
     features: tuple[str, ...] = ()
     architecture: str = ""
-    """As `uname -m` gives it. Empty until the node has registered."""
+    """It is as `uname -m` gives it, once the node has registered."""
     threads_per_core: int = 1
     cores_per_socket: int = 1
 

@@ -9,16 +9,12 @@ from itertools import groupby
 from pathlib import Path
 
 from gateway.errors import SlurmUnavailableError
-from gateway.slurm.refusals import FAILED, explain
 from gateway.slurm.tools import NO_ANSWER, SlurmTools, complaint
 from gateway.util.programs import Program
 
 _JOB_ID = re.compile(r"^(?:Submitted batch job )?([1-9][0-9]*)(?:(?:;| on cluster )(\S+))?\s*$", re.MULTILINE)
 # Size and time violations end in the same sentence as these, so only the limit's own name tells them apart.
-_SUBMIT_LIMIT = re.compile(
-    r"error: (Assoc|QOS)?(Max|Grp)Submit\w*$|job queue full|Unable to create job record", re.MULTILINE
-)
-_PER_USER = re.compile(r"AssocMaxSubmit|MaxSubmitJobPerUser")
+_SUBMIT_LIMIT = r"(?m)error: (Assoc|QOS)?(Max|Grp)Submit\w*$|job queue full|Unable to create job record"
 
 
 @dataclass(frozen=True)
@@ -26,14 +22,14 @@ class Accepted:
     slurm_id: str
     cluster: str | None = None
     clean: bool = True
-    """False when a wrapper printed more than the id, which makes the id worth checking."""
+    """It is false when a wrapper printed more than the id, which makes the id worth checking."""
 
 
 @dataclass(frozen=True)
 class Rejected:
     message: str
     verdict: str = field(default="", compare=False)
-    """Slurm's own last sentence. Empty if the words are the site's."""
+    """It is Slurm's own last sentence, or empty if the words are the site's."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +40,7 @@ class Limited:
 
     @property
     def is_per_user(self) -> bool:
-        return bool(_PER_USER.search(self.message))
+        return bool(re.search("AssocMaxSubmit|MaxSubmitJobPerUser", self.message))
 
 
 @dataclass(frozen=True)
@@ -60,7 +56,7 @@ class Doubtful:
 class WouldStart:
     partition: str | None = None
     cpus: int | None = None
-    """Over all nodes."""
+    """They are counted over all nodes."""
 
 
 Answer = Accepted | Rejected | Limited | Doubtful
@@ -70,16 +66,15 @@ Forecast = WouldStart | Rejected | Limited | Doubtful
 @dataclass(frozen=True)
 class Request:
     name: str
-    """The job name that the script or the options give. The gateway knows its jobs by it."""
+    """The script or the options give this job name, by which the gateway knows its jobs."""
     script: Path
     options: tuple[str, ...] = ()
     dependencies: tuple[str, ...] = ()
-    """Like afterok:17."""
+    """Each is like afterok:17."""
     kill_on_invalid_dependency: bool = True
     account: str | None = None
-    """For `SBATCH_ACCOUNT`, on which some sites rely."""
+    """It goes into `SBATCH_ACCOUNT`, on which some sites rely."""
     exports: Mapping[str, str] = field(default_factory=dict)
-    """Variables for the script."""
 
     @property
     def variables(self) -> dict[str, str]:
@@ -155,11 +150,13 @@ def read_answer(result: subprocess.CompletedProcess[str]) -> Answer:
 
 
 def _read_failure(result: subprocess.CompletedProcess[str]) -> Rejected | Limited | Doubtful:
+    from gateway.slurm.refusals import FAILED, explain
+
     said = complaint("sbatch", result)
     everything = f"{result.stdout}\n{result.stderr}".strip()
     # A banner, a filter or a wrapper may say anything, so only Slurm's own last sentence can leave a doubt.
     *before, verdict = FAILED.split(everything)
-    if _SUBMIT_LIMIT.search(everything) and ("accounting/QOS policy" in verdict or _SUBMIT_LIMIT.search(verdict)):
+    if re.search(_SUBMIT_LIMIT, everything if "accounting/QOS policy" in verdict else verdict):
         return Limited(said)
     killed = result.returncode < 0 or result.returncode == 124 or 128 < result.returncode < 160
     wrapper_failed_afterwards = _JOB_ID.search(result.stdout) and "sbatch: error" not in everything

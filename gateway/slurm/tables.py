@@ -6,12 +6,16 @@ random mark. The header carries the mark too, which tells an empty table from ou
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from gateway.errors import SlurmUnavailableError
 from gateway.slurm import values
+from gateway.slurm.qos import Qos
 from gateway.slurm.rows import AccountingRow, Node, Partition, QueueRow
+from gateway.slurm.values import gpus, hostnames, indexes, moment, number, resources, time_limit
+
+Cells = dict[str, str]
 
 QUEUE_COLUMNS = (
     *("ArrayJobID", "ArrayTaskID", "Name", "State", "Reason", "RestartCnt"),
@@ -23,12 +27,13 @@ ACCOUNTING_COLUMNS = (
     *("JobID", "UID", "JobName", "State", "NodeList", "Submit", "Start", "End"),
     *("ElapsedRaw", "ExitCode", "TotalCPU", "MaxRSS", "AllocTRES"),
 )
+QOS_COLUMNS = "name,usagefactor,flags,maxwall,maxtres,maxtrespernode,maxtrespu,maxjobspu,maxsubmitpu,grptresmins"
 VISITING_STEP = "gateway-exec"
 """What becomes of such a step says nothing about the job."""
-_UNUSABLE_NODE = re.compile(r"\bDOWN|DRAIN|FAIL|NOT_RESPONDING|MAINT|FUTURE|INVAL|UNKNOWN|RESERVED")
+_UNUSABLE_NODE = r"\bDOWN|DRAIN|FAIL|NOT_RESPONDING|MAINT|FUTURE|INVAL|UNKNOWN|RESERVED"
 
 
-def cells(output: str, mark: str, columns: Sequence[str], command: str) -> Iterator[dict[str, str]]:
+def cells(output: str, mark: str, columns: Sequence[str], command: str) -> Iterator[Cells]:
     if mark not in output:
         raise SlurmUnavailableError(f"{command} printed something that is not its table. Try it by hand.")
     # A line that ends inside a name has too few cells, and is passed over.
@@ -38,54 +43,38 @@ def cells(output: str, mark: str, columns: Sequence[str], command: str) -> Itera
     return (dict(zip(columns, map(str.strip, line), strict=False)) for line in lines if len(line) >= len(columns))
 
 
-def queue_rows(output: str, mark: str) -> list[QueueRow]:
-    return [_queue_row(cell) for cell in cells(output, mark, QUEUE_COLUMNS, "squeue")]
-
-
-def queue_rows_by_user(output: str, mark: str) -> dict[int, list[QueueRow]]:
-    rows: dict[int, list[QueueRow]] = defaultdict(list)
-    for cell in cells(output, mark, OWNED_QUEUE_COLUMNS, "squeue"):
-        if (uid := values.number(cell["UserID"])) is not None:
-            rows[uid].append(_queue_row(cell))
-    return rows
-
-
-def _queue_row(cell: dict[str, str]) -> QueueRow:
+def queue_row(cell: Cells) -> QueueRow:
     exit_code, signal = values.exit_status(cell["exit_code"])
-    conditions = (cell["Dependency"] not in ("", "(null)"), values.moment(cell["EligibleTime"]))
+    conditions = (cell["Dependency"] not in ("", "(null)"), moment(cell["EligibleTime"]))
     return QueueRow(
         slurm_id=cell["ArrayJobID"],
         name=cell["Name"],
         state=cell["State"],
         reason=values.reason(cell["State"], cell["Reason"], *conditions),
-        restarts=values.number(cell["RestartCnt"]) or 0,
+        restarts=number(cell["RestartCnt"]) or 0,
         partition=cell["Partition"] or None,
-        nodes=values.hostnames(cell["NodeList"]),
-        start=values.moment(cell["StartTime"]),
-        end=values.moment(cell["EndTime"]),
+        nodes=hostnames(cell["NodeList"]),
+        start=moment(cell["StartTime"]),
+        end=moment(cell["EndTime"]),
         exit_code=exit_code,
         signal=signal,
-        tasks=values.indexes(cell["ArrayTaskID"]),
+        tasks=indexes(cell["ArrayTaskID"]),
         qos=cell["QOS"].replace("(null)", ""),
         account=cell["Account"].replace("(null)", ""),
-        time_limit=int(values.seconds(cell["TimeLimit"]) or 0) or None,
-        resources=values.resources(cell["tres-alloc"]),
+        time_limit=time_limit(cell["TimeLimit"]),
+        resources=resources(cell["tres-alloc"]),
     )
 
 
-def accounting_rows(output: str, mark: str, uid: int) -> list[AccountingRow]:
-    """Returns the rows of user `uid` alone, since Slurm reuses job ids."""
-    return accounting_rows_by_user(output, mark).get(uid, [])
-
-
-def accounting_rows_by_user(output: str, mark: str) -> dict[int, list[AccountingRow]]:
+def accounting_rows(table: Iterable[Cells]) -> dict[int, list[AccountingRow]]:
+    """Returns them by uid, since Slurm reuses job ids."""
     by_user: dict[int, list[AccountingRow]] = defaultdict(list)
     rows: list[AccountingRow] = []
     current = None
-    for cell in cells(output, mark, ACCOUNTING_COLUMNS, "sacct"):
+    for cell in table:
         job, is_step, _ = cell["JobID"].partition(".")
         if not is_step:
-            uid = values.number(cell["UID"])
+            uid = number(cell["UID"])
             current, rows = job, [] if uid is None else by_user[uid]
             rows.append(_accounting_row(cell))
         elif job == current:
@@ -93,7 +82,7 @@ def accounting_rows_by_user(output: str, mark: str) -> dict[int, list[Accounting
     return by_user
 
 
-def _accounting_row(cell: dict[str, str]) -> AccountingRow:
+def _accounting_row(cell: Cells) -> AccountingRow:
     slurm_id, _, tasks = cell["JobID"].partition("_")
     state, _, by = cell["State"].partition(" by ")
     exit_code, signal = values.exit_status(cell["ExitCode"])
@@ -101,89 +90,104 @@ def _accounting_row(cell: dict[str, str]) -> AccountingRow:
         slurm_id=slurm_id,
         name=cell["JobName"],
         state=state,
-        cancelled_by=values.number(by),
-        nodes=values.hostnames(cell["NodeList"]),
-        submit=values.moment(cell["Submit"]),
-        start=values.moment(cell["Start"]),
-        end=values.moment(cell["End"]),
-        elapsed=values.number(cell["ElapsedRaw"]),
+        cancelled_by=number(by),
+        nodes=hostnames(cell["NodeList"]),
+        submit=moment(cell["Submit"]),
+        start=moment(cell["Start"]),
+        end=moment(cell["End"]),
+        elapsed=number(cell["ElapsedRaw"]),
         exit_code=exit_code,
         signal=signal,
         cpu_seconds=values.seconds(cell["TotalCPU"]),
-        allocated=values.resources(cell["AllocTRES"]),
-        tasks=values.indexes(tasks),
+        allocated=resources(cell["AllocTRES"]),
+        tasks=indexes(tasks),
     )
 
 
-def _with_step(row: AccountingRow, cell: dict[str, str]) -> AccountingRow:
+def _with_step(row: AccountingRow, cell: Cells) -> AccountingRow:
     peak = max(row.peak_memory_mb or 0, values.megabytes(cell["MaxRSS"]) or 0) or None
-    out_of_memory = row.step_out_of_memory or (
-        cell["State"].startswith("OUT_OF_ME") and cell["JobName"] != VISITING_STEP
+    out_of_memory = cell["State"].startswith("OUT_OF_ME") and cell["JobName"] != VISITING_STEP
+    return replace(row, peak_memory_mb=peak, step_out_of_memory=row.step_out_of_memory or out_of_memory)
+
+
+def qos_row(row: Sequence[str]) -> Qos:
+    name, factor, flags, wall, job, node, user, running, queued, minutes = row
+    return Qos(
+        name=name,
+        usage_factor=float(factor or 1),
+        flags=flags,
+        max_seconds=time_limit(wall),
+        per_job=resources(job),
+        per_node=resources(node),
+        per_user=resources(user),
+        max_running=number(running),
+        max_queued=number(queued),
+        budget=resources(minutes).get("billing"),
     )
-    return replace(row, peak_memory_mb=peak, step_out_of_memory=out_of_memory)
 
 
-def _records(output: str, first_key: str) -> Iterator[dict[str, str]]:
+def _records(output: str, first_key: str) -> Iterator[Cells]:
+    """A field that a release does not print reads as empty."""
     for line in output.splitlines():
         if line.startswith(f"{first_key}="):
             # Reversed, so that free text near the end of the line cannot replace a field.
-            yield dict(reversed(re.findall(r"(\w+)=(\S*)", line)))
+            yield defaultdict(str, reversed(re.findall(r"(\w+)=(\S*)", line)))
 
 
 def partitions(output: str) -> list[Partition]:
     return [
         Partition(
             name=record["PartitionName"],
-            default=record.get("Default") == "YES",
+            default=record["Default"] == "YES",
             state=record.get("State", "UP"),
-            max_seconds=int(values.seconds(record.get("MaxTime", "")) or 0) or None,
-            default_seconds=int(values.seconds(record.get("DefaultTime", "")) or 0) or None,
-            min_nodes=values.number(record.get("MinNodes", "")) or 0,
-            max_nodes=values.number(record.get("MaxNodes", "")),
-            billing_weights=values.billing_weights(record.get("TRESBillingWeights", "")),
-            default_memory_per_cpu=values.number(record.get("DefMemPerCPU", "")),
-            default_memory_per_node=values.number(record.get("DefMemPerNode", "")),
-            whole_nodes=record.get("OverSubscribe") == "EXCLUSIVE" or record.get("Exclusive") == "NODE",
-            allowed_groups=() if record.get("AllowGroups") == "ALL" else _names(record.get("AllowGroups", "")),
-            qos=None if record.get("QoS") == "N/A" else record.get("QoS"),
-            allowed_accounts=_listed(record, "AllowAccounts"),
-            denied_accounts=_listed(record, "DenyAccounts"),
-            allowed_qos=_listed(record, "AllowQos"),
-            denied_qos=_listed(record, "DenyQos"),
-            root_only=record.get("RootOnly") == "YES",
-            needs_reservation=record.get("ReqResv") == "YES",
-            max_cpus=values.number(record.get("MaxCPUsPerNode", "")) or None,
-            max_memory_mb=values.number(record.get("MaxMemPerNode", "")) or None,
-            max_memory_per_cpu=values.number(record.get("MaxMemPerCPU", "")) or None,
-            job_defaults=values.resources(record.get("JobDefaults", "")),
-            select_parameters=record.get("SelectTypeParameters", "").replace("NONE", ""),
+            max_seconds=time_limit(record["MaxTime"]),
+            default_seconds=time_limit(record["DefaultTime"]),
+            min_nodes=number(record["MinNodes"]) or 0,
+            max_nodes=number(record["MaxNodes"]),
+            billing_weights=values.billing_weights(record["TRESBillingWeights"]),
+            default_memory_per_cpu=number(record["DefMemPerCPU"]),
+            default_memory_per_node=number(record["DefMemPerNode"]),
+            whole_nodes=record["OverSubscribe"] == "EXCLUSIVE" or record["Exclusive"] == "NODE",
+            allowed_groups=() if record["AllowGroups"] == "ALL" else _names(record["AllowGroups"]),
+            qos=None if record["QoS"] in ("", "N/A") else record["QoS"],
+            allowed_accounts=_listed(record["AllowAccounts"]),
+            denied_accounts=_listed(record["DenyAccounts"]),
+            allowed_qos=_listed(record["AllowQos"]),
+            denied_qos=_listed(record["DenyQos"]),
+            root_only=record["RootOnly"] == "YES",
+            needs_reservation=record["ReqResv"] == "YES",
+            max_cpus=number(record["MaxCPUsPerNode"]) or None,
+            max_memory_mb=number(record["MaxMemPerNode"]) or None,
+            max_memory_per_cpu=number(record["MaxMemPerCPU"]) or None,
+            job_defaults=resources(record["JobDefaults"]),
+            select_parameters=record["SelectTypeParameters"].replace("NONE", ""),
         )
         for record in _records(output, "PartitionName")
     ]
 
 
-def node_is_usable(state: str) -> bool:
+def _is_usable(state: str) -> bool:
     """Slurm wakes a node that is powered down, which does not respond until then."""
-    return not _UNUSABLE_NODE.search(state.replace("NOT_RESPONDING", "") if "POWER" in state else state)
+    return not re.search(_UNUSABLE_NODE, state.replace("NOT_RESPONDING", "") if "POWER" in state else state)
 
 
 def nodes(output: str) -> list[Node]:
     return [
         Node(
             name=record["NodeName"],
-            partitions=_names(record.get("Partitions", "")),
-            available=node_is_usable(record.get("State", "")),
-            cpus=values.number(record.get("CPUEfctv") or record.get("CPUTot", "")) or 0,
-            memory_mb=(values.number(record.get("RealMemory", "")) or 0) - int(record.get("MemSpecLimit", 0)),
-            disk_mb=values.number(record.get("TmpDisk", "")) or 0,
-            gpus=values.gpus(record.get("Gres", "")),
-            used_cpus=values.number(record.get("CPUAlloc", "")) or 0,
-            used_memory_mb=values.number(record.get("AllocMem", "")) or 0,
-            used_gpus=sum(values.gpus(record.get("GresUsed", "")).values()),
-            features=_names(record.get("AvailableFeatures", "")),
-            architecture=record.get("Arch", ""),
-            threads_per_core=values.number(record.get("ThreadsPerCore", "")) or 1,
-            cores_per_socket=values.number(record.get("CoresPerSocket", "")) or 1,
+            partitions=_names(record["Partitions"]),
+            available=_is_usable(record["State"]),
+            cpus=number(record["CPUEfctv"] or record["CPUTot"]) or 0,
+            memory_mb=(number(record["RealMemory"]) or 0) - int(record["MemSpecLimit"] or 0),
+            disk_mb=number(record["TmpDisk"]) or 0,
+            gpus=gpus(record["Gres"]),
+            used_cpus=number(record["CPUAlloc"]) or 0,
+            used_memory_mb=number(record["AllocMem"]) or 0,
+            used_gpus=sum(gpus(record["GresUsed"]).values()),
+            features=_names(record["AvailableFeatures"]),
+            architecture=record["Arch"],
+            threads_per_core=number(record["ThreadsPerCore"]) or 1,
+            cores_per_socket=number(record["CoresPerSocket"]) or 1,
         )
         for record in _records(output, "NodeName")
     ]
@@ -193,10 +197,5 @@ def _names(text: str) -> tuple[str, ...]:
     return tuple(name for name in text.split(",") if name not in ("", "(null)"))
 
 
-def _listed(record: dict[str, str], key: str) -> tuple[str, ...]:
-    return tuple(name for name in _names(record.get(key, "").lower()) if name != "all")
-
-
-def settings(output: str) -> dict[str, str]:
-    """Reads what `scontrol show config` prints."""
-    return dict(re.findall(r"^(\w+) *= *(.*?) *$", output, re.MULTILINE))
+def _listed(text: str) -> tuple[str, ...]:
+    return tuple(name for name in _names(text.lower()) if name != "all")

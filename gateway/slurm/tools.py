@@ -24,13 +24,12 @@ NO_ANSWER = (
     "|Resource temporarily unavailable|Connection (refused|reset by peer|timed out)|Transport endpoint is not connected"
     "|Could not establish a configuration source|Unable to establish control machine address|I/O error writing script"
 )
-"""Slurm's own sentences for a request that may not have arrived. A site's refusal may use any other words."""
+"""Slurm says these when a request may not have arrived. A site's refusal may use any other words."""
 
-PASSING_TROUBLE = re.compile(
-    r"timed? ?out|unable to contact|connection|communication|zero bytes|temporarily|try again|standby|shutting down"
+PASSING_TROUBLE = (
+    r"(?i)timed? ?out|unable to contact|connection|communication|zero bytes|temporarily|try again|standby|shutting down"
     r"|authentication|munge|credential|socket|unexpected (message|missing)|message (send|receive)|i/o error"
-    r"|rpc rate|unable to (resolve|establish)|configuration source|transport endpoint",
-    re.IGNORECASE,
+    r"|rpc rate|unable to (resolve|establish)|configuration source|transport endpoint"
 )
 
 
@@ -43,7 +42,7 @@ class SlurmTools:
     bin_dir: str | None = None
     timeout: float = 60
     cluster: str | None = None
-    """Set only for another cluster than this host's, since `--clusters` depends on slurmdbd."""
+    """It is None for this host's own, since `--clusters` depends on slurmdbd."""
 
     def on(self, cluster: str | None) -> Self:
         return replace(self, cluster=cluster)
@@ -92,7 +91,7 @@ class SlurmTools:
         result = self.run(command, *arguments, variables=_READABLE_OUTPUT)
         # sacct can lose slurmdbd after printing its header, and still exit 0.
         errors = "\n".join(line for line in result.stderr.splitlines() if "error:" in line)
-        if result.returncode or PASSING_TROUBLE.search(errors):
+        if result.returncode or (errors and re.search(PASSING_TROUBLE, errors)):
             raise SlurmUnavailableError(f"Slurm did not answer: {complaint(command, result)}")
         return result.stdout
 

@@ -28,12 +28,16 @@ def reason(state: str, given: str | None, has_dependency: bool, eligible_at: int
 
 
 def seconds(text: str) -> float | None:
-    """[DAYS-][HOURS:]MINUTES:SECONDS[.FRACTION]; None for UNLIMITED and the like."""
+    """Reads [DAYS-][HOURS:]MINUTES:SECONDS[.FRACTION], and returns None for UNLIMITED and the like."""
     match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)", text)
     if not match:
         return None
     days, hours, minutes, rest = (float(part or 0) for part in match.groups())
     return ((days * 24 + hours) * 60 + minutes) * 60 + rest
+
+
+def time_limit(text: str) -> int | None:
+    return int(seconds(text) or 0) or None
 
 
 def megabytes(text: str, bare: float = 1 / 1024**2) -> float | None:
@@ -43,7 +47,7 @@ def megabytes(text: str, bare: float = 1 / 1024**2) -> float | None:
 
 
 def exit_status(text: str) -> tuple[int | None, int | None]:
-    """Exit code and signal, from CODE:SIGNAL or from the raw wait status that older releases print."""
+    """Reads CODE:SIGNAL, or the raw wait status that older releases print."""
     if match := re.fullmatch(r"(\d+):(\d+)", text):
         return int(match[1]), int(match[2]) or None
     status = number(text)
@@ -96,7 +100,7 @@ def resources(text: str) -> dict[str, float]:
 
 
 def billing_weights(text: str) -> dict[str, float]:
-    """TRESBillingWeights, with the weight of memory per megabyte: `Mem=0.25G` means 0.25 per gigabyte."""
+    """Gives the weight of memory per megabyte. `Mem=0.25G` means 0.25 per gigabyte."""
     weights = {}
     for name, weight, suffix in re.findall(r"([^,=]+)=(\d*\.?\d+)([KMGTP]?)", text.upper()):
         weights[name.lower()] = float(weight) / _MB_PER_SUFFIX.get(suffix, 1)

@@ -14,6 +14,10 @@ def squeue(*rows):
     return "".join(MARK.join(row) + f"{MARK}\n" for row in (tables.QUEUE_COLUMNS, *rows))
 
 
+def queue_rows(output):
+    return [tables.queue_row(cell) for cell in tables.cells(output, MARK, tables.QUEUE_COLUMNS, "squeue")]
+
+
 def queued(slurm_id, name, state="PENDING", reason="None", eligible="N/A", dependency="(null)"):
     placement = ("(null)", "(null)", "UNLIMITED", "")
     return (slurm_id, "N/A", name, state, reason, "1", "cpu", "", "N/A", "N/A", "0:0", eligible, dependency, *placement)
@@ -21,13 +25,14 @@ def queued(slurm_id, name, state="PENDING", reason="None", eligible="N/A", depen
 
 def sacct(*lines):
     rows = (tables.ACCOUNTING_COLUMNS, *(line.split("|") for line in lines))
-    return tables.accounting_rows("".join(MARK.join(row) + "\n" for row in rows), MARK, 1001)
+    output = "".join(MARK.join(row) + "\n" for row in rows)
+    return tables.accounting_rows(tables.cells(output, MARK, tables.ACCOUNTING_COLUMNS, "sacct"))[1001]
 
 
 @examples(80)
 @given(st.text("a7|\n\r \x0b\u2028"))
 def test_no_name_disturbs_the_next_row(name):
-    rows = tables.queue_rows("Welcome 2026\n" + squeue(queued("6", name), queued("7", "job")), MARK)
+    rows = queue_rows("Welcome 2026\n" + squeue(queued("6", name), queued("7", "job")))
     assert [row.slurm_id for row in rows] == (["7"] if "\n" in name else ["6", "7"])
     assert rows[-1] == QueueRow("7", "job", "PENDING", restarts=1, partition="cpu", exit_code=0)
 
@@ -43,14 +48,14 @@ def test_no_name_disturbs_the_next_row(name):
     ],
 )
 def test_a_job_that_the_scheduler_has_not_seen_yet_has_its_reason(cells, reason):
-    (row,) = tables.queue_rows(squeue(queued("7", "job", **cells)), MARK)
+    (row,) = queue_rows(squeue(queued("7", "job", **cells)))
     assert row.reason == reason
 
 
 def test_an_empty_table_is_told_from_no_table():
-    assert tables.queue_rows(squeue(), MARK) == []
+    assert queue_rows(squeue()) == []
     with pytest.raises(SlurmUnavailableError, match="squeue printed something that is not its table"):
-        tables.queue_rows("", MARK)
+        queue_rows("")
 
 
 def test_a_job_that_never_ran_has_an_empty_last_cell():
