@@ -27,10 +27,9 @@ def sync(context: Context, send_alerts: Callable[[], None]) -> list[Job]:
     trouble = refresh(context, ask=Ask.IF_UNSETTLED, held_back=True)
     send_alerts()
     expire_logs(context)
-    if not trouble:
-        expire_jobs(context)
     if trouble:
         raise SlurmUnavailableError(trouble)
+    expire_jobs(context)
     with context.database.transaction() as session:
         jobs = most_relevant(session, Filter(ACTIVE), None)
     return summaries(context, jobs)
@@ -43,20 +42,18 @@ _ELSEWHERE = 'Run "gateway sync" every few minutes by other means, such as scron
 
 def install_sync(config: Config) -> str:
     """Returns the line. It replaces an earlier one for the same home, and leaves all others alone."""
-    line = sync_line(config)
-    home = f" {_assignment('GATEWAY_HOME', str(config.home))} "
-    listing = _crontab("-l")
-    if listing.returncode and b"no crontab" not in listing.stderr.lower():
-        raise _refusal(listing)
-    before = [os.fsdecode(each) for each in listing.stdout.splitlines()]
+    line = _cron_line(config)
+    home = f" GATEWAY_HOME={_quoted(str(config.home))} "
+    before = [os.fsdecode(each) for each in _crontab("-l").splitlines()]
     after = [each for each in before if each == line or not (each.endswith(_MARK) and home in each)]
-    after += [] if line in after else [line]
-    if after != before and (result := _crontab("-", text="\n".join(after) + "\n")).returncode:
-        raise _refusal(result)
+    if line not in after:
+        after.append(line)
+    if after != before:
+        _crontab("-", "\n".join(after) + "\n")
     return line
 
 
-def sync_line(config: Config) -> str:
+def _cron_line(config: Config) -> str:
     variables = {"GATEWAY_HOME": str(config.home)}
     if config.site_file.exists():
         variables["GATEWAY_SITE_CONFIG"] = str(config.site_file)
@@ -64,14 +61,10 @@ def sync_line(config: Config) -> str:
     # Only what is needed of PATH, since cron refuses a long line.
     slurm = [str(Path(found).parent)] if (found := shutil.which("sbatch", path=search_path())) else []
     variables["PATH"] = ":".join(dict.fromkeys([*slurm, "/usr/bin", "/bin"]))
-    words = " ".join(_assignment(name, value) for name, value in variables.items())
+    words = " ".join(f"{name}={_quoted(value)}" for name, value in variables.items())
     # -P: cron starts in the home folder, where a folder named gateway would be imported instead.
     minute = zlib.crc32(user_name().encode()) % 5  # So that a site's users do not all ask Slurm at once.
     return f"{minute}-59/5 * * * * {words} {_quoted(sys.executable)} -P -m gateway sync{_MARK}"
-
-
-def _assignment(name: str, value: str) -> str:
-    return f"{name}={_quoted(value)}"
 
 
 def _quoted(text: str) -> str:
@@ -80,20 +73,15 @@ def _quoted(text: str) -> str:
     return shlex.quote(text).replace("%", r"\%")
 
 
-def _crontab(argument: str, text: str = "") -> subprocess.CompletedProcess[bytes]:
+def _crontab(argument: str, text: str = "") -> bytes:
     environment = os.environ | {"PATH": search_path(), "LC_ALL": "C"}
     try:
-        return subprocess.run(
-            ["crontab", argument],
-            input=os.fsencode(text),
-            env=environment,
-            capture_output=True,
-            timeout=60,
-            check=False,
+        done = subprocess.run(
+            ["crontab", argument], input=os.fsencode(text), env=environment, capture_output=True, timeout=60
         )
     except (OSError, subprocess.TimeoutExpired):
         raise GatewayError(f"crontab is not installed here, or does not answer. {_ELSEWHERE}") from None
-
-
-def _refusal(result: subprocess.CompletedProcess[bytes]) -> GatewayError:
-    return GatewayError(f"crontab said: {result.stderr.decode(errors='replace').strip()}\n{_ELSEWHERE}")
+    has_none_yet = argument == "-l" and b"no crontab" in done.stderr.lower()
+    if done.returncode and not has_none_yet:
+        raise GatewayError(f"crontab said: {done.stderr.decode(errors='replace').strip()}\n{_ELSEWHERE}")
+    return done.stdout

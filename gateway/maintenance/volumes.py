@@ -25,7 +25,10 @@ def remove_volume(context: Context, name: str) -> None:
         raise InputError(f'There is no volume "{name}". {suggest(name, _names(folder))}')
     if users := _active_users(context)[name]:
         raise InputError(f'The volume "{name}" is in use by {", ".join(users[:5])}. Wait for them, or cancel them.')
-    (folder / name).unlink() if (folder / name).is_symlink() else remove_tree(folder / name)
+    if (folder / name).is_symlink():
+        (folder / name).unlink()
+    else:
+        remove_tree(folder / name)
 
 
 def _names(folder: Path) -> list[str]:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -24,7 +24,7 @@ from gateway.spec.job import NO_IMAGE
 from gateway.spec.layers import Layer
 from gateway.spec.request import read_request
 from gateway.store.folders import JobFolder, remove_tree
-from gateway.submission.images import close_own_folders
+from gateway.submission.images import close_own_folders, has_default_queue
 from gateway.submission.planning import plan_on_cluster
 from gateway.submission.submit import submit
 from gateway.util.files import plain_storage_errors
@@ -51,7 +51,7 @@ class Trial:
     image: str | None = None
     timeout: float | None = None
     fields: Mapping[str, Any] = field(default_factory=dict)
-    """What the site's users have to add to a job."""
+    """The site's users have to add these to a job."""
 
 
 def run_trial(config: Config, trial: Trial) -> list[Check]:
@@ -61,7 +61,7 @@ def run_trial(config: Config, trial: Trial) -> list[Check]:
         with plain_storage_errors(), ExitStack() as afterwards:
             for folder in (exchange, sandbox):
                 afterwards.callback(remove_tree, folder)
-            warn_of_jobs_left_behind(context)
+            warn_of_jobs_left_behind(context)  # Once it has a job, the home is new no longer.
             close_own_folders(config)
             exchange.mkdir(mode=0o700, parents=True)
             trial = replace(trial, queue=trial.queue or _queue_if_none_is_default(context.on_chosen_cluster()))
@@ -81,8 +81,7 @@ def run_trial(config: Config, trial: Trial) -> list[Check]:
 
 def _queue_if_none_is_default(context: Context) -> str | None:
     config, cluster = context.config, Facts(context).view()
-    slurm_chooses = config.partitions_are_queues and (cluster.default_partition or cluster.has_filter)
-    if slurm_chooses or config.default_queue or config.personal.data.get("queue"):
+    if has_default_queue(config, cluster) or config.personal.data.get("queue"):
         return None
     return next((offer.name for offer in offers(config, cluster) if offer.allowed), None)
 
@@ -107,8 +106,7 @@ def _fields(trial: Trial, exchange: Path, sandbox: Path) -> dict[str, Any]:
 
 
 def _make_sandbox(root: Path) -> Iterator[dict[str, str]]:
-    """An empty image, in the image folder. Yields the mounts that lend it the node's own programs."""
-    root.parent.mkdir(parents=True, exist_ok=True)
+    """Makes an empty image, and yields the mounts that lend it the node's own programs."""
     (root / "etc").mkdir(parents=True)
     for name in ("passwd", "group"):
         (root / "etc" / name).touch()
@@ -121,7 +119,7 @@ def _make_sandbox(root: Path) -> Iterator[dict[str, str]]:
 
 
 def _run(context: Context, fields: dict[str, Any], timeout: float | None) -> JobDetail:
-    """The job as it ended, or as it stood before it was cancelled."""
+    """Returns the job as it ended, or as it stood before it was cancelled."""
     (plan,) = plan_on_cluster(context, read_request(None, fields), quiet=True)
     fields["resources"] = fields["resources"] | {"timeout": min(plan.price.time_limit or _TIME_LIMIT, _TIME_LIMIT)}
     job_ids = [job.id for job in submit(context, read_request(None, fields))]
@@ -139,9 +137,12 @@ def _run(context: Context, fields: dict[str, Any], timeout: float | None) -> Job
             cancel(context, job_ids)
 
 
+def skipped(names: Iterable[str], why: str) -> list[Check]:
+    return [Check(name, "skipped", why) for name in names]
+
+
 def _did_not_run(detail: str, cure: str) -> list[Check]:
-    skipped = (Check(name, "skipped", "Needs the trial job.") for name in (_FILES, _CONTAINER))
-    return [Check(_JOB, "failed", detail, cure), *skipped]
+    return [Check(_JOB, "failed", detail, cure), *skipped((_FILES, _CONTAINER), "Needs the trial job.")]
 
 
 def _judge(job: JobDetail, config: Config, trial: Trial, *, answered: bool) -> Iterator[Check]:
@@ -162,9 +163,10 @@ def _judge(job: JobDetail, config: Config, trial: Trial, *, answered: bool) -> I
         yield Check(_CONTAINER, "skipped", "Needs shared files.")
         return
     unseen = " does not exist on " in message
+    container_ran = job.state == State.SUCCEEDED or job.exit_code == _UNREACHABLE_FILES
     if answered:
         yield Check(_FILES, "ok", f"{node} read and wrote {config.jobs_dir}")
-    elif unseen or job.state == State.SUCCEEDED or job.exit_code == _UNREACHABLE_FILES:
+    elif unseen or container_ran:
         cure = f"{_SHARE_FILES} The sources of the site's container.mounts must exist there too."
         yield Check(
             _FILES, "failed", message if unseen else f"{node} could not read and write {config.jobs_dir}.", cure
@@ -173,7 +175,7 @@ def _judge(job: JobDetail, config: Config, trial: Trial, *, answered: bool) -> I
         yield Check(_FILES, "ok", f"{node} read and wrote {job.folder}")
     if trial.image == NO_IMAGE or unseen:
         yield Check(_CONTAINER, "skipped", "Needs shared files." if unseen else "No image was asked for.")
-    elif job.state == State.SUCCEEDED or job.exit_code == _UNREACHABLE_FILES:
+    elif container_ran:
         yield Check(_CONTAINER, "ok", f"{node} started {trial.image or 'a container of its own programs'}")
     else:
         yield Check(_CONTAINER, "failed", "\n".join([message, *job.log_tail[-3:]]), f"{_cure(job, trial)} {more}")

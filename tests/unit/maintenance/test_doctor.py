@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gateway import Gateway
-from gateway.maintenance.doctor.storage import mount_of
+from gateway.maintenance.doctor.examine import mount_of
 from gateway.store.database import Database
 from tests.unit.cli.test_app import run
 
@@ -75,7 +75,7 @@ def test_apptainer(doctor, tmp_path, script, status):
 
 @pytest.mark.parametrize(("mode", "status"), [(0o755, "warning"), (0o770, "failed")])
 def test_a_state_folder_that_is_not_private(doctor, state, monkeypatch, mode, status):
-    monkeypatch.setattr("gateway.maintenance.doctor.storage.mount_of", lambda _: ("nfs", set()))
+    monkeypatch.setattr("gateway.maintenance.doctor.examine.mount_of", lambda _: ("nfs", set()))
     state.chmod(mode)
     check = doctor()["state folder"]
     assert (check.status, check.cure) == (status, f"chmod 700 {state}")
