@@ -43,9 +43,8 @@ def own_budgets(context: Context) -> list[Budget]:
 
 
 def tightest_budget(known: Sequence[Association], plan: Plan, site: Site) -> Budget | None:
-    return min(
-        (budget_of(each, site) for each in _limits(known, plan)), key=lambda each: each.balance or 0, default=None
-    )
+    budgets = [budget_of(each, site) for each in _limits(known, plan)]
+    return min(budgets, key=lambda each: each.balance or 0, default=None)
 
 
 def charge_accounts(context: Context, plans: Sequence[Plan], only_tasks: Mapping[str, Sized]) -> dict[str, str | None]:

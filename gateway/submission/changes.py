@@ -50,20 +50,14 @@ class Changes:
     why: str | None = None
     """It names a file that has changed, if any has."""
     overwritten: Mapping[str, str] = field(default_factory=dict)
-    """By the id of each other job that has changed what this one wrote: words that say so."""
+    """It has the id of each other job that has changed what this one wrote, with words that say so."""
 
 
-def changes_since(
-    job_id: str, notes: Notes, now: Inventory, readable: Readable, pipeline: Callable[[], Sequence[PastJob]]
-) -> Changes:
-    """`pipeline` gives the jobs of all runs with the name of this job's run, in the order of their ends."""
-    return _Comparison(job_id, notes, now, readable, pipeline).changes()
-
-
-class _Comparison:
+class Comparison:
     def __init__(
         self, job_id: str, notes: Notes, now: Inventory, readable: Readable, pipeline: Callable[[], Sequence[PastJob]]
     ) -> None:
+        """`pipeline` gives the jobs of all runs with the name of this job's run, in the order of their ends."""
         self._id, self._notes, self._now, self._readable, self._pipeline = job_id, notes, now, readable, pipeline
         self._then, self._tops, self._base = notes.submitted, set(now.tops), readable.base.resolve()
         self._overwritten: dict[str, str] = {}

@@ -29,7 +29,7 @@ from gateway.submission.budgets import charge_accounts
 from gateway.submission.images import cached_images, images_for
 from gateway.submission.limits import held_back
 from gateway.submission.record import PreparedJob
-from gateway.submission.reuse import NOT_ASKED, Decision, decide_reuse
+from gateway.submission.reuse_decision import NOT_ASKED, Decision
 from gateway.submission.snapshots import Snapshots, hand_down_changes, refuse_unseen_matches, snapshots_for
 from gateway.util.ids import new_id
 
@@ -38,27 +38,29 @@ log = logging.getLogger("gateway")
 
 @dataclass(frozen=True)
 class Options:
+    """Images, tasks and tries are by job name."""
+
     key: str | None = None
     pinned: Mapping[str, Image] = field(default_factory=dict)
-    """Images to use as they are, by job name, whatever their tag means by now."""
+    """These images are used as they are, whatever their tag means by now."""
     pull: bool = False
-    """Ask the registries again what each tag means."""
+    """The registries are asked again what each tag means."""
     rebuild: bool = False
     no_overlap: bool = False
     force: bool = False
-    """Run what `reuse` would skip."""
+    """It runs what `reuse` would skip."""
     snapshots: Snapshots = field(default_factory=dict)
-    """For a retry: those to go on working in."""
+    """A retry goes on working in these."""
     cloned: Snapshots = field(default_factory=dict)
-    """For a clone: those whose files it gets, in place of the base folder's."""
+    """A clone gets their files in place of the base folder's."""
     with_changes: bool = False
-    """For a shell: it also gets what has been done in the snapshot that is `cloned`."""
+    """A shell also gets what has been done in the snapshot that is `cloned`."""
     only_tasks: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    """By job name, for a retry: the tasks of a sweep to run."""
+    """A retry runs only these tasks of a sweep."""
     tried_before: Mapping[str, Path] = field(default_factory=dict)
-    """By job name, for a retry: the folder whose checkpoint or tasks it takes over."""
+    """A retry takes over the checkpoint or tasks in this folder."""
     after: float = 0
-    """For a retry: when the run's last job was made."""
+    """A retry comes after the run's last job, which was made then."""
 
 
 def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Options) -> list[PreparedJob]:
@@ -72,10 +74,7 @@ def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Optio
     with about("build" if any(plan.recipe for plan in plans) else "image"):
         images = images_for(context, plans, options.pinned, pull=options.pull, rebuild=options.rebuild)
     _refuse_hiding(plans, images, config.site.apptainer)
-    ids = {plan.spec.name: new_id(plan.spec.name) for plan in plans}
-    decisions = decide_reuse(
-        context, plans, images, ids, force=options.force, snapshots=snapshots, tried_before=options.tried_before
-    )
+    ids, decisions = _ids_and_decisions(context, plans, images, snapshots, options)
     if len(to_run := [plan for plan in plans if not decisions[plan.spec.name].source]) > len(certain):
         accounts = charge_accounts(context, to_run, options.only_tasks)
     for base in snapshots.keys() - options.snapshots.keys():
@@ -104,6 +103,17 @@ def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Optio
     return prepared
 
 
+def _ids_and_decisions(
+    context: Context, plans: Sequence[Plan], images: Mapping[str, Image], snapshots: Snapshots, options: Options
+) -> tuple[dict[str, str], dict[str, Decision]]:
+    ids = {plan.spec.name: new_id(plan.spec.name) for plan in plans}
+    if not any(plan.spec.reuse for plan in plans):
+        return ids, dict.fromkeys(ids, NOT_ASKED)
+    from gateway.submission.reuse import decide_reuse
+
+    return ids, decide_reuse(context, plans, images, ids, options.force, snapshots, options.tried_before)
+
+
 def _earlier(context: Context, plan: Plan, reference: str) -> Parent:
     with context.database.transaction() as session:
         job, submission = queries.result_of(session, plan.earlier[reference][0])
@@ -121,7 +131,6 @@ def _earlier(context: Context, plan: Plan, reference: str) -> Parent:
 
 
 def _refuse_hiding(plans: Sequence[Plan], images: Mapping[str, Image], settings: ApptainerSettings) -> None:
-    """`images` is by job name."""
     wanted: dict[Path, set[str]] = {}
     for plan in plans:
         if plan.image:
@@ -149,8 +158,7 @@ def _refuse_hiding(plans: Sequence[Plan], images: Mapping[str, Image], settings:
 def previews(context: Context, plans: Sequence[Plan], *, force: bool) -> list[Preview]:
     """Shows what `prepare` would make of them. It pulls and builds nothing."""
     images = cached_images(context, [plan for plan in plans if plan.spec.reuse])
-    ids = {plan.spec.name: new_id(plan.spec.name) for plan in plans}
-    decisions = decide_reuse(context, plans, images, ids, force=force)
+    _, decisions = _ids_and_decisions(context, plans, images, {}, Options(force=force))
     to_run = [plan for plan in plans if not decisions[plan.spec.name].source]
     waiting = held_back(context, to_run, charge_accounts(context, to_run, {}))
     return [

@@ -155,7 +155,7 @@ def _on_cluster(plan: Plan, text: str, start: str) -> tuple[str | None, Mount | 
 
 
 def late_matches(plan: Plan) -> set[str] | None:
-    """Finds what a late glob would match now. None if it has none, or looks into a parent's output."""
+    """Finds what a late glob would match now, unless there is none or it looks into a parent's output."""
     folder, pattern, prefix = late_glob(plan) or ("", "", "")
     if not folder or any(mount.source == folder and _is_input(plan, mount) for mount in plan.mounts):
         return None

@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -22,16 +22,14 @@ from gateway.store.digests import DigestCache
 from gateway.store.folders import JobFolder
 from gateway.store.reuse_notes import Inventory, read_notes
 from gateway.store.tables import JobRow
-from gateway.submission.changes import Changes, PastJob, changes_since
+from gateway.submission.changes import Changes, Comparison, PastJob
 from gateway.submission.inventory import inventory_of
 from gateway.submission.readable import Readable, ignores_variable, late_matches, readable_by
+from gateway.submission.reuse_decision import FORCED, NOT_ASKED, Decision
 from gateway.submission.snapshots import Snapshots, snapshot_files, why_changes_are_unclear
 
-FORCED = "it is forced to"
-
 _MOST_CANDIDATES = 1000
-_MOST_COMPARED = 10
-"""Of those whose fingerprint fits."""
+_MOST_COMPARED = 10  # This counts only those whose fingerprint fits.
 # These say when and whether a job runs, or are counted in another form.
 _NO_PART_OF_THE_RESULT = {
     *("reuse", "start_at", "notify", "pack", "max_parallel"),
@@ -46,37 +44,18 @@ _CHANGES = {
 }
 
 
-@dataclass(frozen=True)
-class Decision:
-    source: JobRow | None = None
-    why_it_runs: str | None = None
-    fingerprint: dict[str, str] = field(default_factory=dict)
-    """It covers all but files, secrets and a script's variables, which only their owner may read."""
-    inventory: Inventory = field(default_factory=Inventory)
-    continues: bool = False
-    """It is a retry that takes over a checkpoint, or a sweep's tasks that have succeeded."""
-    overwritten: Mapping[str, str] = field(default_factory=dict)
-    """As in `Changes`. The source's result holds only together with those jobs'."""
-
-
-NOT_ASKED = Decision()
-
-
 def decide_reuse(
     context: Context,
     plans: Sequence[Plan],
     images: Mapping[str, Image],
     ids: Mapping[str, str],
-    *,
     force: bool,
-    snapshots: Snapshots | None = None,
-    tried_before: Mapping[str, Path] | None = None,
+    snapshots: Snapshots,
+    tried_before: Mapping[str, Path],
 ) -> dict[str, Decision]:
     """All mappings are by job name. `ids` are those that the jobs will have. Parents come first."""
-    if not any(plan.spec.reuse for plan in plans):
-        return {plan.spec.name: NOT_ASKED for plan in plans}
     refresh(context)
-    decider = _Decider(context, plans, snapshots or {}, tried_before or {})
+    decider = _Decider(context, plans, snapshots, tried_before)
     must_run = dict.fromkeys(ids, FORCED) if force else {}
     while True:
         decisions = decider.decide_all(images, ids, must_run)
@@ -116,8 +95,7 @@ class _Decider:
         self._context, self._plans, self._snapshots, self._tried_before = context, plans, snapshots, tried_before
         self.digests = DigestCache(context.config.home / "digests")
         self._inventory, self._pipeline = cache(self._take_inventory), cache(self._load_pipeline)
-        self._results: dict[str, str] = {}
-        """By name, the job that will hold the result."""
+        self._result_ids: dict[str, str] = {}
 
     def decide_all(
         self, images: Mapping[str, Image], ids: Mapping[str, str], must_run: Mapping[str, str]
@@ -126,7 +104,7 @@ class _Decider:
         for plan in self._plans:
             name = plan.spec.name
             decision = self._decide(plan, images.get(name), must_run.get(name)) if plan.spec.reuse else NOT_ASKED
-            decisions[name], self._results[name] = decision, decision.source.id if decision.source else ids[name]
+            decisions[name], self._result_ids[name] = decision, decision.source.id if decision.source else ids[name]
         return decisions
 
     def _decide(self, plan: Plan, image: Image | None, why_it_must_run: str | None) -> Decision:
@@ -177,7 +155,7 @@ class _Decider:
 
     def _result_of(self, plan: Plan, parent: str) -> list[str]:
         if parent not in plan.earlier:
-            return [self._results[parent]]
+            return [self._result_ids[parent]]
         return [job.reused_from or job.id for job in self._context.load(plan.earlier[parent])]
 
     def _find_source(self, plan: Plan, readable: Readable, decision: Decision) -> Decision:
@@ -203,7 +181,7 @@ class _Decider:
             return Changes(f"the variable {name} has changed")
         if not (notes := read_notes(folder.path)):
             return Changes(f"{job.id} left no list of the files that it could read")
-        return changes_since(job.id, notes, inventory, readable, partial(self._pipeline, job.run_id))
+        return Comparison(job.id, notes, inventory, readable, partial(self._pipeline, job.run_id)).changes()
 
     def _load_pipeline(self, run_id: str) -> list[PastJob]:
         with self._context.database.transaction() as session:

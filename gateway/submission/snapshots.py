@@ -16,7 +16,7 @@ from gateway.store.snapshots import Snapshot
 from gateway.store.tables import JobRow, SubmissionRow
 
 Snapshots = Mapping[Path, Snapshot]
-"""By base folder."""
+"""The keys are base folders."""
 
 
 def snapshot_files(config: Config, base: Path, jobs: Iterable[Mapping[str, Any]]) -> list[os.DirEntry[str]]:
@@ -96,7 +96,7 @@ def base_has_changed(context: Context, run_id: str, cloned: Snapshots) -> bool:
 
     with context.database.transaction() as session:
         job_ids = [job.id for job in queries.jobs_of_run(session, run_id)]
-    fields = [row.spec for row in _submissions(context, job_ids) if row.snapshot]
+    fields = [row.spec for row, _ in _on_snapshots(context, job_ids)]
     return any(
         snapshot.digest != digest_of(snapshot_files(context.config, base, fields))
         for base, snapshot in snapshots_of(context, job_ids).items()
@@ -116,16 +116,17 @@ def refuse_unseen_matches(plan: Plan, snapshot: Path) -> None:
 
 
 def snapshots_of(context: Context, job_ids: Iterable[str]) -> Snapshots:
-    return {Path(row.base): Snapshot(Path(row.snapshot)) for row in _submissions(context, job_ids) if row.snapshot}
+    return {Path(row.base): snapshot for row, snapshot in _on_snapshots(context, job_ids)}
 
 
 def snapshots_used_by(context: Context, job_ids: Iterable[str]) -> set[Snapshot]:
-    return {Snapshot(Path(row.snapshot)) for row in _submissions(context, job_ids) if row.snapshot}
+    return {snapshot for _, snapshot in _on_snapshots(context, job_ids)}
 
 
-def _submissions(context: Context, job_ids: Iterable[str]) -> Iterable[SubmissionRow]:
+def _on_snapshots(context: Context, job_ids: Iterable[str]) -> list[tuple[SubmissionRow, Snapshot]]:
     with context.database.transaction() as session:
-        return queries.submissions_of(session, list(job_ids)).values()
+        rows = queries.submissions_of(session, list(job_ids)).values()
+    return [(row, Snapshot(Path(row.snapshot))) for row in rows if row.snapshot]
 
 
 def remove_unused(context: Context, snapshots: Collection[Snapshot]) -> None:
