@@ -75,7 +75,7 @@ class ImageSupply:
         """Returns the very image that an earlier job had, unless that was never finished."""
         if earlier.path.exists():
             return self._checked(reference.text, earlier)
-        if not earlier.digest:
+        if earlier.digest is None:
             return self._checked(reference.text, self.obtain_built(recipe)) if recipe else self.obtain(reference)
         gone = f"The image that the job ran ({earlier.digest[:19]}) has left the cache"
         if recipe:
