@@ -38,7 +38,7 @@ from gateway.store.submissions import Rows, index_record, record_file, write_fol
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.submission import idempotency
 from gateway.submission.budgets import account_variable
-from gateway.submission.reuse import FORCED, NOT_ASKED, Decision
+from gateway.submission.reuse_decision import FORCED, NOT_ASKED, Decision
 from gateway.util.files import plain_storage_errors
 from gateway.util.ids import new_id, suffix_of
 from gateway.util.programs import user_name
