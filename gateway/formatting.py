@@ -1,23 +1,42 @@
 """States, times, resources and costs in words, for the command line and the dashboard alike."""
 
-import math
-from collections.abc import Mapping
-from datetime import UTC, datetime
-from typing import Any
+from __future__ import annotations
 
-from gateway.results import Attempt, Job, JobDetail, QosInfo, Task
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, NamedTuple
+
 from gateway.util.units import count_of, format_amount, format_duration, format_size, format_tokens
+
+if TYPE_CHECKING:
+    from gateway.results import Attempt, Job, JobDetail, Metrics, QosInfo, Sample, Task
 
 _RATE_UNITS = {"cpu": "CPU", "memory_gb": "GB", "gpu": "GPU", "node": "node"}
 
 
+def abridged(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (", ..." if names[most:] else "")
+
+
+def describe_counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in counts.items())
+
+
 def state_notes(job: Job | Attempt | Task) -> str:
-    notes = [f"exit {job.exit_code}" if job.reason == "exit_code" and job.exit_code else job.reason]
-    if isinstance(job, Job) and job.tasks:
-        notes = [f"{count:,} {state}" for state, count in job.tasks.items()]
-    notes = ["skipped"] if isinstance(job, Job) and job.skipped else notes
-    notes += ["stale"] if isinstance(job, Job) and job.stale else []
-    return ", ".join(note for note in notes if note)
+    from gateway.results import Job
+
+    note = f"exit {job.exit_code}" if job.reason == "exit_code" and job.exit_code else job.reason
+    if not isinstance(job, Job):
+        return note or ""
+    if job.tasks:
+        note = describe_counts(job.tasks)
+    return listing("skipped" if job.skipped else note, job.stale and "stale")
+
+
+def listing(*parts: object) -> str:
+    """Leaves out each part whose condition was false."""
+    return ", ".join(str(part) for part in parts if part)
 
 
 def runtime(job: Job | Attempt | Task) -> str:
@@ -41,23 +60,23 @@ def _size(amount: int | str) -> str:
 
 def describe_qos(qos: QosInfo) -> str:
     """A QOS that changes nothing gets an empty text."""
-    parts = [
-        format_duration(most)
-        if name == "timeout"
-        else f"{format_size(most) if name.startswith('memory') else most} {name.replace('_', ' ')}"
-        for name, most in qos.limits.items()
-    ]
-    parts += [f"tokens count {qos.usage_factor:g} times"] * (qos.usage_factor != 1)
-    parts += (
-        [] if qos.budget is None else [f"{format_amount(qos.balance or 0)} of {format_amount(qos.budget)} tokens left"]
+    return listing(
+        *(_describe_limit(name, most) for name, most in qos.limits.items()),
+        qos.usage_factor != 1 and f"tokens count {qos.usage_factor:g} times",
+        qos.budget is not None and f"{format_amount(qos.balance or 0)} of {format_amount(qos.budget)} tokens left",
     )
-    return ", ".join(parts)
+
+
+def _describe_limit(name: str, most: int) -> str:
+    if name == "timeout":
+        return format_duration(most)
+    return f"{format_size(most) if name.startswith('memory') else most} {name.replace('_', ' ')}"
 
 
 def describe_amounts(amounts: Mapping[str, Any]) -> str:
-    """Limits, defaults, a shape or a job's resources."""
+    """Takes limits, defaults, a shape or a job's resources."""
     given = {name: value for name, value in amounts.items() if value is not None}
-    parts = [
+    return listing(
         "cpu" in given and count_of(given["cpu"], "CPU"),
         given.get("exclusive") and "whole nodes",
         *(f"{_size(given[name])} {name}" for name in ("memory", "shm", "disk") if name in given),
@@ -65,8 +84,7 @@ def describe_amounts(amounts: Mapping[str, Any]) -> str:
         "workers" in given and count_of(given["workers"], "worker"),
         "timeout" in given and format_duration(given["timeout"]),
         "image" in given and f"image {given['image']}",
-    ]
-    return ", ".join(part for part in parts if isinstance(part, str))
+    )
 
 
 def describe_rates(rates: Mapping[str, float]) -> str:
@@ -82,12 +100,11 @@ def describe_resources(job: JobDetail) -> str:
 
 def describe_usage(job: JobDetail) -> str:
     usage = job.usage
-    parts = (
+    return listing(
         usage.elapsed_seconds is not None and f"{format_duration(usage.elapsed_seconds)} elapsed",
         usage.cpu_seconds is not None and f"{format_duration(usage.cpu_seconds)} of CPU",
         usage.peak_memory_mb and f"{format_size(usage.peak_memory_mb)} peak memory",
     )
-    return ", ".join(part for part in parts if isinstance(part, str))
 
 
 def describe_efficiency(job: JobDetail) -> str:
@@ -105,6 +122,11 @@ def describe_cost(job: JobDetail) -> str:
     return words + (f" (account {job.account})" if job.account else "")
 
 
+def progress_of(metrics: Metrics) -> float | None:
+    last = (metrics.history.get("progress") or [-1])[-1]
+    return last if 0 <= last <= 1 else None
+
+
 def describe_progress(job: JobDetail, share: float) -> str:
     """Adds the time left, if the rest goes as fast as all attempts have so far."""
     seconds = job.usage.elapsed_seconds if job.state == "running" else None
@@ -119,5 +141,40 @@ def describe_suggestion(job: JobDetail) -> str:
 
 def show_value(value: object) -> str:
     """Formats a metric, or a task's variable."""
-    text = "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    if value is None:
+        return "-"
+    text = f"{value:.6g}" if isinstance(value, float) else str(value)
     return text.replace("\n", " ").replace("\t", " ")[:60]
+
+
+class UseGraph(NamedTuple):
+    """It shows a worker's use of one resource over time."""
+
+    title: str
+    summary: str
+    readings: Sequence[tuple[Sample, float]]
+    top: float = 100
+    is_size: bool = False
+
+
+def use_graphs(samples: Sequence[Sample]) -> Iterator[UseGraph]:
+    if not samples:
+        return
+    cpu = [(each, each.cpu_percent) for each in samples]
+    yield UseGraph("CPU", _mean(cpu), cpu)
+    memory = [(each, each.memory_mb) for each in samples]
+    peak = max(each.peak_memory_mb for each in samples)
+    top = max(peak, *(each.memory_limit_mb for each in samples))
+    yield UseGraph("Memory", f"peak {format_size(peak)}", memory, top, is_size=True)
+    if (peak := max(each.peak_scratch_mb for each in samples)) >= 1:
+        scratch = [(each, each.scratch_mb) for each in samples]
+        yield UseGraph("Scratch", f"peak {format_size(peak)}", scratch, peak, is_size=True)
+    gpus = [(each, gpu) for each in samples for gpu in each.gpus]
+    for index in sorted({gpu.index for _, gpu in gpus}):
+        busy = [(each, gpu.percent) for each, gpu in gpus if gpu.index == index]
+        peak = max(gpu.memory_mb for _, gpu in gpus if gpu.index == index)
+        yield UseGraph(f"GPU {index}", f"{_mean(busy)}, peak {format_size(peak)}", busy)
+
+
+def _mean(readings: Sequence[tuple[Sample, float]]) -> str:
+    return f"mean {sum(percent for _, percent in readings) / len(readings):.0f}%"

@@ -3,26 +3,27 @@
 import functools
 import sys
 from collections.abc import Callable
+from dataclasses import astuple
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
+from gateway.cli.accounting import amounts, print_usage_csv, show_budgets
 from gateway.cli.common import (
-    Since,
+    WHEN,
     chosen_cluster,
     csv_option,
     examples,
+    format_option,
     gateway_over_ssh,
     json_option,
-    print_json,
-    print_lines,
-    printable,
     report,
-    say,
     show_progress,
+    wants,
 )
+from gateway.cli.terminal import print_json, print_lines, print_table, printable, say
 
 
 @click.group(
@@ -59,16 +60,13 @@ def init(cluster: str | None) -> None:
 @click.option("--run", is_flag=True, help="Also run a tiny job in each queue.")
 @json_option
 @_on_the_cluster
-def check(cluster: str | None, file: Path | None, run: bool, as_json: bool) -> int:
+def check(cluster: str | None, file: Path | None, run: bool) -> int:
     """Hold FILE, or else the site file, and the site.d beside it against the cluster. Exit 1 on a mismatch."""
     from gateway.front_end.admin import check_site_file
 
     findings, verdict = check_site_file(cluster, file, run=run)
-    if as_json:
-        print_json(findings)
-    else:
-        for finding in findings:
-            click.echo(printable(f"{'Warning: ' if finding.severity == 'warning' else ''}{finding}"))
+    lines = (("Warning: " if each.severity == "warning" else "") + printable(str(each)) for each in findings)
+    report(findings, lambda _: print_lines(lines))
     say(verdict)
     return 1 if any(finding.severity == "mismatch" for finding in findings) else 0
 
@@ -86,55 +84,44 @@ def check(cluster: str | None, file: Path | None, run: bool, as_json: bool) -> i
 @click.option("--apply", is_flag=True, help="Run the command, and confirm the budget with the controller.")
 @json_option
 @_on_the_cluster
-def budget(
-    cluster: str | None, name: str | None, tokens: str | None, user: str | None, apply: bool, as_json: bool
-) -> None:
+def budget(cluster: str | None, name: str | None, tokens: str | None, user: str | None, apply: bool) -> None:
     """Show budgets, or print the sacctmgr command that sets one. A token is one billing unit for an hour."""
-    from gateway.cli.views import show_budgets
     from gateway.front_end.admin import list_budgets, set_budget
-    from gateway.results import plain
 
-    if (apply or tokens is not None) and (name is None or tokens is None):
+    if name is not None and tokens is not None:
+        command, budgets = set_budget(cluster, name, user, tokens, apply=apply)
+        outcome = {"command": command, "applied": apply, "budgets": budgets}
+        report(outcome, lambda _: show_budgets(budgets) if apply else click.echo(command))
+        done = f"Ran {command}, and the controller confirms it."
+        say(done if apply else "Nothing has changed yet. --apply runs this.")
+    elif apply or tokens is not None:
         raise click.UsageError("To set a budget, give an ACCOUNT or PROJECT and then TOKENS.")
-    if name is None or tokens is None:
-        budgets = list_budgets(cluster, name, user)
-        print_json(budgets) if as_json else show_budgets(budgets)
-        return
-    command, budgets = set_budget(cluster, name, user, tokens, apply=apply)
-    if as_json:
-        print_json({"command": command, "applied": apply, "budgets": plain(budgets)})
-    elif apply:
-        show_budgets(budgets)
     else:
-        click.echo(command)
-    say(f"Ran {command}, and the controller confirms it." if apply else "Nothing has changed yet. --apply runs this.")
+        budgets = list_budgets(cluster, name, user)
+        print_json(budgets) if wants("json") else show_budgets(budgets)
 
 
 @admin.command(epilog=examples("gateway admin usage --by account --since 90d", "gateway admin usage --prometheus"))
 @click.option(
     "--by", type=click.Choice(["user", "account", "queue", "image", "state"]), default="user", help="Default: user."
 )
-@click.option("--since", type=Since(), default="30d", help="Only what ran since then. Default: 30d.")
+@click.option("--since", type=WHEN, default="30d", help="Only what ran since then. Default: 30d.")
 @csv_option
-@click.option("--prometheus", is_flag=True, help="Print Prometheus's text format.")
+@format_option("--prometheus", help="Print Prometheus's text format.")
 @json_option
 @_on_the_cluster
-def usage(cluster: str | None, by: str, since: datetime, as_csv: bool, prometheus: bool, as_json: bool) -> None:
+def usage(cluster: str | None, by: str, since: datetime) -> None:
     """Show what all users' gateway jobs have used, from Slurm's accounting."""
-    from gateway.cli.views import print_usage_csv, show_site_usage
     from gateway.front_end.admin import usage_for_prometheus, usage_of_site
     from gateway.results import SiteUsage
 
-    if as_csv + prometheus + as_json > 1:
-        raise click.UsageError("Give one of --csv, --prometheus and --json.")
-    if prometheus:
+    if wants("prometheus"):
         print_lines(usage_for_prometheus(cluster, by, since))
         return
     rows = usage_of_site(cluster, by, since)
-    if as_csv:
+    if wants("csv"):
         print_usage_csv(by, rows, SiteUsage)
     else:
-        report(rows, as_json, lambda _: show_site_usage(by, rows), "No gateway job has run in that time.")
-
-
-COMMANDS = (admin,)
+        heading = (by.upper(), "JOBS", "USERS", "CPU HOURS", "GPU HOURS", "TOKENS")
+        cells = ((row.group or "-", *amounts(*astuple(row)[1:])) for row in rows)
+        report(rows, lambda _: print_table(heading, cells), "No gateway job has run in that time.")

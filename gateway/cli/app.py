@@ -4,19 +4,29 @@ import gc
 import io
 import os
 import sys
+from collections.abc import Iterable
 from importlib import import_module
 
 import click
 
 from gateway import __version__
-from gateway.cli.common import cluster_option, examples, say, stop_printing
+from gateway.cli.common import cluster_option, examples
+from gateway.cli.terminal import say, stop_printing
 from gateway.errors import GatewayError
 
-# They load in this order until the command is found, so the most used and lightest come first.
-_MODULES = (
-    *("inspecting", "submitting", "results", "controlling", "interactive", "accounting"),
-    *("images", "data", "maintenance", "admin", "clusters", "completion"),
-)
+_MODULES = {
+    "submitting": "init run submit clone retry validate render schema",
+    "inspecting": "list logs runs results outputs",
+    "status": "status",
+    "controlling": "wait cancel hold release remove",
+    "interactive": "shell exec port-forward ui",
+    "data": "image volume datasets secret",
+    "accounting": "queues balance usage",
+    "clusters": "cluster serve",
+    "maintenance": "sync prune doctor completion",
+    "admin": "admin",
+}
+_MODULE_OF = {name: module for module, names in _MODULES.items() for name in names.split()}
 GROUPS = {
     "Start jobs": "init run submit clone retry",
     "Follow jobs": "list status logs wait runs results outputs ui",
@@ -27,42 +37,40 @@ GROUPS = {
     "Clusters and costs": "cluster queues balance usage",
     "Look after the gateway": "sync prune doctor admin completion",
 }
-_WHOLE = 1000
 _HABITS = {"ps": "list", "ls": "list", "stop": "cancel"}
 
 
 class _Commands(click.Group):
+    """Imports only the module of the command at hand."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         return super().parse_args(ctx, [*args[1:], "--help"] if args[:1] == ["help"] else args)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         cmd_name = _HABITS.get(cmd_name, cmd_name)
-        self._load_until(cmd_name)
+        # For an unknown name, Click suggests one of the others.
+        self._load([cmd_name] if cmd_name in _MODULE_OF else _MODULE_OF)
         return super().get_command(ctx, cmd_name)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        self._load_until(None)
+        self._load(_MODULE_OF)
         return super().list_commands(ctx)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        self._load_until(None)
-        widest = max(map(len, self.commands))
+        widest = max(map(len, self.list_commands(ctx)))
         for title, names in GROUPS.items():
+            rows = [(name.ljust(widest), self.commands[name].short_help or "") for name in names.split()]
             with formatter.section(title):
-                formatter.write_dl(
-                    [(name.ljust(widest), self.commands[name].short_help or "") for name in names.split()]
-                )
+                formatter.write_dl(rows)
 
-    def _load_until(self, name: str | None) -> None:
-        for module in _MODULES:
-            if name in self.commands:
-                return
-            commands = import_module(f"gateway.cli.{module}").COMMANDS
-            for command in (each for each in commands if each.name not in self.commands):
-                for each in (command, *getattr(command, "commands", {}).values()):
-                    each.params.append(cluster_option())
-                    each.short_help = each.get_short_help_str(_WHOLE)  # Its first sentence, which Click would cut.
-                self.add_command(command)
+    def _load(self, names: Iterable[str]) -> None:
+        for name in set(names) - set(self.commands):
+            members = vars(import_module(f"gateway.cli.{_MODULE_OF[name]}")).values()
+            (command,) = (each for each in members if isinstance(each, click.Command) and each.name == name)
+            for each in (command, *getattr(command, "commands", {}).values()):
+                cluster_option(each)
+                each.short_help = each.get_short_help_str(1000)  # Click would cut its first sentence.
+            self.add_command(command)
 
     def invoke(self, ctx: click.Context) -> object:
         """Click itself would exit with 1, which means that a job failed."""
@@ -74,7 +82,6 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    params=[cluster_option()],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog=examples(
         "gateway run job.yaml",
@@ -83,6 +90,7 @@ class _Commands(click.Group):
         "gateway logs --follow hello",
     ),
 )
+@cluster_option
 @click.version_option(__version__, prog_name="gateway", message="%(prog)s %(version)s")
 def gateway() -> None:
     """Run container jobs on Slurm.

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import click
 
-from gateway.cli.common import examples, json_option, printable, report, say
+from gateway.cli.common import examples, json_option, report
+from gateway.cli.terminal import print_table, say
 
 
 @click.group(epilog=examples("gateway cluster add lumi me@lumi.example.org", "gateway submit job.yaml --cluster lumi"))
@@ -30,18 +31,17 @@ def add(name: str, host: str | None, ssh: str | None, program: str | None, as_de
 
 @cluster.command("list")
 @json_option
-def list_clusters(as_json: bool) -> None:
+def list_clusters() -> None:
     """List your clusters, and whether a connection to each is open."""
-    from gateway.cli.terminal import print_table
     from gateway.front_end.clusters import listed_clusters
 
     found = listed_clusters()
     rows = (
-        (each.name + " (default)" * each.default, each.ssh, printable(each.gateway), "open" if each.connected else "-")
+        (each.name + " (default)" * each.default, each.ssh, each.gateway, "open" if each.connected else "-")
         for each in found
     )
     none = 'You have none. "gateway cluster add NAME HOST" adds one.'
-    report(found, as_json, lambda _: print_table(("NAME", "SSH", "GATEWAY", "CONNECTION"), rows), none)
+    report(found, lambda _: print_table(("NAME", "SSH", "GATEWAY", "CONNECTION"), rows), none)
 
 
 @cluster.command()
@@ -65,8 +65,8 @@ def serve(context: click.Context, coded_command: str | None) -> object:
         serve({"_ui": _serve_dashboard})
         return 0
     context.meta["served"] = True
-    root, words = context.find_root().command, receive_command(coded_command)
-    with root.make_context("gateway", words, parent=context) as inner:
+    root = context.find_root().command
+    with root.make_context("gateway", receive_command(coded_command), parent=context) as inner:
         return root.invoke(inner)
 
 
@@ -74,6 +74,3 @@ def _serve_dashboard(token: str, ready: Callable[[int], None]) -> None:
     from gateway.cli.interactive import load_dashboard
 
     load_dashboard()(0, 0, None, token, lambda port, _: ready(port))
-
-
-COMMANDS = (cluster, serve)

@@ -1,11 +1,85 @@
-"""Commands for what jobs are given by name: volumes, datasets and secrets."""
+"""Commands for what jobs are given by name: images, volumes, datasets and secrets."""
+
+from __future__ import annotations
 
 import re
 import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from gateway.cli.common import examples, json_option, open_gateway, print_lines, printable, report, say
+from gateway.cli.common import DURATION, JOB_FILE, examples, json_option, open_gateway, report
+from gateway.cli.overrides import job_options, overrides_from, refresh_options, source_of
+from gateway.cli.terminal import print_lines, print_table, say
+from gateway.formatting import ago
+from gateway.util.units import count_of, format_size
+
+if TYPE_CHECKING:
+    from gateway.results import CachedImage
+
+
+@click.group(epilog=examples("gateway image pull python:3.12", "gateway image prune --older-than 30d"))
+def image() -> None:
+    """Look after the image cache."""
+
+
+@image.command("pull", epilog=examples("gateway image pull team/app:2 --registry lab --registry-auth lab-login"))
+@click.argument("name")
+@click.option("--registry", help="The one registry to ask.")
+@click.option("--registry-auth", metavar="SECRET", help="A secret that holds user:password.")
+@click.option("--queue", help="Pull for the architecture of this queue. Default: your default queue.")
+@json_option
+def pull_image(name: str, **options: Any) -> None:
+    """Pull an image, or refresh its tag, and print the path of its file."""
+    pulled = open_gateway().pull_image(name, **options)
+    report(pulled, lambda _: click.echo(pulled.path))
+
+
+@image.command("build", epilog=examples("gateway image build train.yaml", "gateway image build train.yaml --pull"))
+@click.argument("file", type=JOB_FILE)
+@job_options
+@refresh_options
+@json_option
+def build_image(file: str, pull: bool, rebuild_image: bool, **flags: Any) -> None:
+    """Build the image that a job file describes, and print the path of its file."""
+    built = open_gateway().build_image(
+        source_of(file), overrides=overrides_from(flags), pull=pull, rebuild_image=rebuild_image
+    )
+    report(built, lambda _: print_lines(each.path for each in built))
+
+
+@image.command("list", epilog=examples("gateway image list"))
+@json_option
+def list_images() -> None:
+    """List your images and the site's."""
+    report(open_gateway().list_images(), _show_images)
+
+
+@image.command("prune", epilog=examples("gateway image prune --older-than 30d --dry-run"))
+@click.option("--older-than", type=DURATION, help="Remove only images last used at least this long ago.")
+@click.option("--dry-run", is_flag=True, help="Print what would go, and remove nothing.")
+@json_option
+def prune_images(older_than: int | None, dry_run: bool) -> None:
+    """Remove your images that no active job uses."""
+    removed = open_gateway().prune_images(older_than=older_than or 0, dry_run=dry_run)
+    report(removed, _show_images)
+    say(f"{'Would remove' if dry_run else 'Removed'} {count_of(len(removed), 'image')}.")
+
+
+def _show_images(images: Sequence[CachedImage]) -> None:
+    rows = (
+        (
+            (each.digest or "-")[:19],
+            format_size(each.size_bytes / 1024**2),
+            ago(each.last_used_at),
+            len(each.active_jobs),
+            "shared" if each.shared else "own",
+            ", ".join(each.names) or f"{(each.source or '').partition('@')[0]} (replaced)",
+        )
+        for each in images
+    )
+    print_table(("DIGEST", "SIZE", "USED", "JOBS", "CACHE", "NAMES"), rows)
 
 
 @click.group(epilog=examples("gateway volume list", "gateway volume remove hub"))
@@ -15,17 +89,11 @@ def volume() -> None:
 
 @volume.command("list")
 @json_option
-def list_volumes(as_json: bool) -> None:
+def list_volumes() -> None:
     """List your volumes, with their sizes and the number of active jobs that use each."""
-    from gateway.cli.terminal import print_table
-    from gateway.util.units import format_size
-
     volumes = open_gateway().list_volumes()
-    rows = (
-        (printable(each.name), format_size(each.size_bytes / 1024**2), str(len(each.active_jobs)), printable(each.path))
-        for each in volumes
-    )
-    report(volumes, as_json, lambda _: print_table(("NAME", "SIZE", "JOBS", "PATH"), rows))
+    rows = ((each.name, format_size(each.size_bytes / 1024**2), len(each.active_jobs), each.path) for each in volumes)
+    report(volumes, lambda _: print_table(("NAME", "SIZE", "JOBS", "PATH"), rows))
 
 
 @volume.command("remove")
@@ -38,17 +106,15 @@ def remove_volume(name: str) -> None:
 
 @click.command(epilog=examples("gateway datasets"))
 @json_option
-def datasets(as_json: bool) -> None:
+def datasets() -> None:
     """List the datasets that jobs can mount by name."""
-    from gateway.cli.terminal import print_table
-
     found = open_gateway().datasets()
     rows = (
-        (each.name, each.mode, printable(each.path) + ("" if each.exists else " (missing)"), each.description or "")
+        (each.name, each.mode, each.path + ("" if each.exists else " (missing)"), each.description or "")
         for each in found
     )
     none = 'There are no datasets. Name some under "datasets" in the site file, or in your config.yaml.'
-    report(found, as_json, lambda _: print_table(("NAME", "MODE", "PATH", "DESCRIPTION"), rows), none)
+    report(found, lambda _: print_table(("NAME", "MODE", "PATH", "DESCRIPTION"), rows), none)
 
 
 @click.group(epilog=examples("gateway secret set HF_TOKEN", "gateway secret set ssh-key < ~/.ssh/deploy"))
@@ -77,9 +143,9 @@ def set_secret(context: click.Context, name: str) -> None:
 
 @secret.command("list")
 @json_option
-def list_secrets(as_json: bool) -> None:
+def list_secrets() -> None:
     """Print the names of your secrets."""
-    report(open_gateway().list_secrets(), as_json, print_lines)
+    report(open_gateway().list_secrets(), print_lines)
 
 
 @secret.command("remove")
@@ -88,6 +154,3 @@ def remove_secret(name: str) -> None:
     """Remove a secret. A queued job that needs it will fail to launch."""
     open_gateway().remove_secret(name)
     say(f'Removed the secret "{name}".')
-
-
-COMMANDS = (volume, datasets, secret)

@@ -1,33 +1,40 @@
-"""Commands that show jobs, their logs and their outputs."""
+"""Commands that list jobs and runs, and show their logs, results and outputs."""
 
 from __future__ import annotations
 
+import json
 import sys
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from gateway.cli.common import (
-    Since,
+    INDEX,
+    WHEN,
     all_clusters_option,
     copy_logs,
+    csv_option,
     examples,
+    job_argument,
     json_option,
     open_gateway,
-    print_json,
-    printable,
     report,
-    say,
+    wants,
 )
-from gateway.cli.completion import job_argument
+from gateway.cli.terminal import print_csv, print_table, say, styled_state
+from gateway.formatting import abridged, ago, describe_counts, runtime, show_value, state_notes
+from gateway.util.units import format_amount, format_bytes, format_duration
 
 if TYPE_CHECKING:
-    from gateway.results import Job, Output
+    from gateway.results import Job, Output, Result, Run
 
 _WATCH_SECONDS = 5
+_RUNS_SHOWN = 50
+_ENDINGS = {"failed": "failed", "cancelled": "was cancelled", "lost": "was lost"}
 
 
 @click.command(
@@ -40,153 +47,197 @@ _WATCH_SECONDS = 5
 @click.option("--state", multiple=True, help="Only jobs in this state. Repeatable, or separated by commas.")
 @click.option("--project", help="Only jobs of this project.")
 @click.option("--name", help="Only jobs with exactly this name.")
-@click.option("--since", type=Since(), help="Only jobs created since then, like 2d or 2030-01-31.")
+@click.option("--since", type=WHEN, help="Only jobs created since then, like 2d or 2030-01-31.")
 @click.option("--search", help="Only jobs with this text in their id, name, run, image, project or queue.")
 @click.option("--watch", is_flag=True, help="Keep the list up to date until Ctrl-C.")
 @json_option
-def list_jobs(everything: bool, limit: int, state: Sequence[str], watch: bool, as_json: bool, **filters: Any) -> None:
+def list_jobs(everything: bool, limit: int, state: Sequence[str], watch: bool, **filters: Any) -> None:
     """List jobs: running, then waiting, then ended."""
     gateway = open_gateway()
-    states = _split(state)
-
-    def show_table(jobs: list[Job]) -> None:
-        from gateway.cli.views import show_jobs
-
-        show_jobs(jobs, with_users=filters["all_users"], with_clusters=filters["all_clusters"])
+    columns = ["user"] * filters["all_users"] + ["cluster"] * filters["all_clusters"]
 
     def show() -> None:
-        jobs = gateway.list(state=states, limit=None if everything else limit + 1, **filters)
+        jobs = gateway.list(state=split_states(state), limit=None if everything else limit + 1, **filters)
         shown = jobs if everything else jobs[:limit]
-        if watch and not as_json:
+        if watch and not wants("json"):
             click.clear()
-        report(shown, as_json, show_table, 'No jobs. "gateway run --help" shows how to start one.')
-        _warn_if_stale(shown)
-        if len(jobs) > len(shown) and not as_json:
+        report(shown, lambda _: _show_jobs(shown, columns), 'No jobs. "gateway run --help" shows how to start one.')
+        warn_if_stale(shown)
+        if len(jobs) > len(shown) and not wants("json"):
             say(f"Showing the {limit} most relevant. --all shows the rest.")
 
-    _repeat(show) if watch else show()
-
-
-def _split(states: Sequence[str]) -> list[str]:
-    return [name.strip().lower() for names in states for name in names.split(",")]
-
-
-def _repeat(show: Callable[[], None]) -> None:
-    try:
+    if not watch:
+        show()
+        return
+    with suppress(KeyboardInterrupt):
         while True:
             show()
             time.sleep(_WATCH_SECONDS)
-    except KeyboardInterrupt:
-        return
 
 
-def _warn_if_stale(jobs: Sequence[Job]) -> None:
+def _show_jobs(jobs: Sequence[Job], columns: Sequence[str]) -> None:
+    rows = (
+        (
+            job.id,
+            *(getattr(job, name) for name in columns),
+            styled_state(job.state, state_notes(job)),
+            job.queue or "-",
+            runtime(job),
+            ago(job.created_at),
+            job.name[:60],
+        )
+        for job in jobs
+    )
+    print_table(("ID", *map(str.upper, columns), "STATE", "QUEUE", "TIME", "CREATED", "NAME"), rows)
+
+
+def split_states(states: Sequence[str]) -> list[str]:
+    return [name.strip().lower() for names in states for name in names.split(",")]
+
+
+def warn_if_stale(jobs: Sequence[Job]) -> None:
     if any(job.stale for job in jobs):
         say("Warning: Slurm gave no word of the jobs marked stale. They show the last that is known.")
-
-
-@click.command(epilog=examples("gateway status train", "gateway status k3f9x2qd --json"))
-@job_argument("jobs", nargs=-1, required=True)
-@click.option("--tasks", is_flag=True, help="Also list a sweep's tasks with their values; in JSON, as task_list.")
-@click.option("--state", multiple=True, help="Only list the tasks in this state. Repeatable, or separated by commas.")
-@json_option
-def status(jobs: Sequence[str], tasks: bool, state: Sequence[str], as_json: bool) -> None:
-    """Show jobs in full, with why they wait or failed. A run is drawn as a graph."""
-    from gateway.lifecycle.states import State, states_named
-
-    gateway, states, tasks = open_gateway(), states_named(_split(state)) or list(State), tasks or bool(state)
-    found = gateway.status(jobs)
-    task_lists = {job.id: [task for task in gateway.tasks(job) if task.state in states] for job in found if tasks}
-    if as_json:
-        from gateway.results import plain
-
-        print_json([job.to_dict() | {"task_list": plain(task_lists[job.id])} for job in found] if tasks else found)
-    else:
-        from gateway.cli.graph import show_run, show_tasks
-        from gateway.cli.views import show_details
-
-        asked = {job.run_id for job in found if job.run_id in jobs or job.run_name in jobs}
-        groups = {run: [job for job in found if job.run_id == run] for run in sorted(asked)}
-        runs = {run: group for run, group in groups.items() if len(group) > 1}
-        for group in runs.values():
-            show_run(group)
-        alone = [job for job in found if job.run_id not in runs]
-        own = [job for job in alone if job.folder]
-        tails = {job.id: gateway.failed_task_tail(job) for job in own if (job.tasks or {}).get(State.FAILED)}
-        alone = [replace(job, log_tail=tails.get(job.id, job.log_tail)) for job in alone]
-        show_details(alone, {each.id: each for each in (gateway.measurements(own) if own else ())})
-        for listed in filter(None, task_lists.values()):
-            click.echo()
-            show_tasks(listed)
-    _warn_if_stale(found)
 
 
 @click.command(epilog=examples("gateway logs train --follow", "gateway logs train --worker 1 --stderr --tail 50"))
 @job_argument("job")
 @click.option("--follow", "-f", is_flag=True, help="Keep printing until the job ends.")
-@click.option("--tail", "-n", type=click.IntRange(0), metavar="N", help="Only the last N lines of each worker.")
-@click.option("--worker", type=click.IntRange(0), metavar="I", help="Only this worker, counted from 0.")
+@click.option("--tail", "-n", type=INDEX, metavar="N", help="Only the last N lines of each worker.")
+@click.option("--worker", type=INDEX, metavar="I", help="Only this worker, counted from 0.")
 @click.option(
     "--attempt", type=click.IntRange(1), metavar="N", help="This attempt, counted from 1. Default: the latest."
 )
-@click.option("--task", type=click.IntRange(0), metavar="I", help="Only this task of a sweep, counted from 0.")
+@click.option("--task", type=INDEX, metavar="I", help="Only this task of a sweep, counted from 0.")
 @click.option("--stderr", "stderr_only", is_flag=True, help="Only standard error. Default: both streams.")
 @click.option("--timestamps", is_flag=True, help="Start each line with the time when it was written.")
 @json_option
-def logs(job: str, follow: bool, as_json: bool, **selection: Any) -> None:
+def logs(job: str, follow: bool, **selection: Any) -> None:
     """Print the output of a job or a run.
 
     With --json, print an array of pieces, each with its attempt, worker, stream and text, and with --timestamps its
     time.
     """
     gateway = open_gateway()
-    if not as_json:
+    if not wants("json"):
         copy_logs(gateway, job, sys.stdout.buffer, sys.stdout.buffer, follow=follow, **selection)
         return
-    import json
-
     opening = "["
-    for chunk in (each for each in gateway.log_chunks(job, follow=follow, labels=False, **selection) if each.text):
-        piece: dict[str, Any] = vars(chunk) | {
-            "text": chunk.text.encode(errors="surrogateescape").decode(errors="replace")
-        }
-        moment = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(piece.pop("time")))
-        click.echo(opening + json.dumps(piece | ({"time": moment} if selection["timestamps"] else {})))
+    for chunk in gateway.log_chunks(job, follow=follow, labels=False, **selection):
+        if not chunk.text:
+            continue
+        text = chunk.text.encode(errors="surrogateescape").decode(errors="replace")
+        piece = {"attempt": chunk.attempt, "worker": chunk.worker, "stream": chunk.stream, "text": text}
+        if selection["timestamps"]:
+            piece["time"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(chunk.time))
+        click.echo(opening + json.dumps(piece))
         opening = ","
     click.echo("[]" if opening == "[" else "]")
 
 
 @click.command(epilog=examples("gateway outputs train", "gateway outputs train --to results"))
 @job_argument("job")
-@click.option(
-    "--to",
-    type=click.Path(file_okay=False),
-    metavar="DIR",
-    help="Copy them there, over any namesakes.",
-)
+@click.option("--to", type=click.Path(file_okay=False), metavar="DIR", help="Copy them there, over any namesakes.")
 @json_option
-def outputs(job: str, to: str | None, as_json: bool) -> None:
+def outputs(job: str, to: str | None) -> None:
     """List a job's outputs with their sizes, or copy them."""
     none = "No outputs. A job keeps what it lists under outputs, and what it writes to $GATEWAY_JOB_OUTPUT_DIR."
     found = open_gateway().outputs(job, to=to)
-    report(found, as_json, _show_outputs, none)
-    for state in dict.fromkeys(each.state for each in found if each.state not in (None, "succeeded")):
-        names = [printable(_name_of(each)) for each in found if each.state == state]
-        what = "failed" if state == "failed" else f"was {state}" if state in ("cancelled", "lost") else "has not ended"
-        shown = ", ".join(names[:10]) + (", ..." if names[10:] else "")
-        say(f"These are of a job or task that {what}, and may not be whole: {shown}.")
+    rows = ((_name_of(each), format_bytes(each.size_bytes or 0), each.path) for each in found)
+    report(found, lambda _: print_table(("NAME", "SIZE", "PATH"), rows), none)
+    for state in dict.fromkeys(each.state for each in found):
+        if state is None or state == "succeeded":
+            continue
+        names = [_name_of(each) for each in found if each.state == state]
+        what = _ENDINGS.get(state, "has not ended")
+        say(f"These are of a job or task that {what}, and may not be whole: {abridged(names, 10)}.")
 
 
 def _name_of(output: Output) -> str:
     return output.name if output.task is None else f"{output.name}[{output.task}]"
 
 
-def _show_outputs(found: Sequence[Output]) -> None:
-    from gateway.cli.terminal import print_table
-    from gateway.util.units import format_bytes
+@click.command(epilog=examples("gateway runs", "gateway runs --name nightly --since 30d --csv"))
+@click.option("--name", help="Only runs with exactly this name.")
+@click.option("--since", type=WHEN, help="Only runs submitted since then, like 2d or 2030-01-31.")
+@click.option("--until", type=WHEN, help="Only runs submitted before then.")
+@click.option("--all", "everything", is_flag=True, help=f"Every run. Without a date, the default is {_RUNS_SHOWN}.")
+@csv_option
+@json_option
+def runs(name: str | None, since: datetime | None, until: datetime | None, everything: bool) -> None:
+    """List runs, the newest first, with their states, durations and costs."""
+    limit = None if everything or since or until else _RUNS_SHOWN + 1
+    found = open_gateway().runs(name=name, since=since, until=until, limit=limit)
+    if len(found) == limit:
+        found.pop()
+        say(f"Showing the latest {_RUNS_SHOWN}. --all shows the rest.")
+    if wants("csv"):
+        heading = ("id", "name", "state", "jobs", "succeeded", "failed", "cancelled", "skipped")
+        print_csv((*heading, "created_at", "started_at", "ended_at", "duration_seconds", "tokens"), map(_cells, found))
+    else:
+        report(found, _show_runs, "No runs.")
 
-    rows = ((printable(_name_of(each)), format_bytes(each.size_bytes or 0), printable(each.path)) for each in found)
-    print_table(("NAME", "SIZE", "PATH"), rows)
+
+def _cells(run: Run) -> list[Any]:
+    from gateway.results import plain
+
+    counts = (run.counts.get(name, 0) for name in ("succeeded", "failed", "cancelled", "skipped"))
+    times = plain([run.created_at, run.started_at, run.ended_at])
+    jobs = sum(run.counts.values())
+    return [run.id, run.name, run.state, jobs, *counts, *times, run.duration_seconds, run.cost.spent]
 
 
-COMMANDS = (list_jobs, status, logs, outputs)
+def _show_runs(found: Sequence[Run]) -> None:
+    rows = (
+        (
+            run.id,
+            styled_state(run.state),
+            describe_counts(run.counts),
+            "-" if run.duration_seconds is None else format_duration(run.duration_seconds),
+            "-" if run.cost.spent is None else format_amount(run.cost.spent),
+            ago(run.created_at),
+            run.name[:60],
+        )
+        for run in found
+    )
+    print_table(("ID", "STATE", "JOBS", "TIME", "TOKENS", "CREATED", "NAME"), rows)
+
+
+@click.command(epilog=examples("gateway results train --sort loss", "gateway results train --csv > results.csv"))
+@job_argument("job")
+@click.option("--sort", metavar="KEY", help="Order by this metric or variable, the lowest first.")
+@click.option("--descending", is_flag=True, help="The highest first.")
+@csv_option
+@json_option
+def results(job: str, sort: str | None, descending: bool) -> None:
+    """Show each task's values beside the last metrics that it wrote to $GATEWAY_JOB_METRICS."""
+    found = open_gateway().results(job, sort=sort, descending=descending)
+    if wants("csv"):
+        print_csv(*_as_table(found))
+    else:
+        report(found, _show_results, "It has no tasks.")
+
+
+def _as_table(found: Sequence[Result]) -> tuple[list[str], list[list[Any]]]:
+    variables = list(found[0].values) if found else []
+    metrics = list(dict.fromkeys(name for each in found for name in each.metrics))
+
+    def cell(value: Any) -> Any:
+        return json.dumps(value) if isinstance(value, dict | list | bool) else value
+
+    rows = [
+        [each.task, each.state, *each.values.values(), *(cell(each.metrics.get(name)) for name in metrics)]
+        for each in found
+    ]
+    heading = ["task", "state"]
+    for group, names in (("values", variables), ("metrics", metrics)):
+        heading += [f"{group}.{name}" if name in heading else name for name in names]
+    return heading, rows
+
+
+def _show_results(found: Sequence[Result]) -> None:
+    (_, _, *names), rows = _as_table(found)
+    cells = ((show_value(task), styled_state(state), *map(show_value, rest)) for task, state, *rest in rows)
+    print_table(("TASK", "STATE", *map(show_value, names)), cells)
+    if not any(each.metrics for each in found):
+        say('No metrics. A program appends lines like {"loss": 0.25} to the file $GATEWAY_JOB_METRICS.')

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -11,24 +12,25 @@ from typing import Any
 import click
 
 from gateway.cli.common import (
+    INDEX,
     examples,
     gateway_over_ssh,
+    job_argument,
     json_option,
     open_gateway,
-    print_json,
-    say,
+    report,
     show_progress,
     stacked,
 )
-from gateway.cli.completion import job_argument
 from gateway.cli.overrides import job_options, overrides_from, source_of
+from gateway.cli.terminal import say
 from gateway.errors import GatewayError
 
 _DASHBOARD_PORT = 8470
 
 _choosing_a_worker = stacked(
-    click.option("--worker", type=click.IntRange(0), default=0, metavar="I", help="The worker to reach. Default: 0."),
-    click.option("--task", type=click.IntRange(0), metavar="I", help="The task of a sweep to reach."),
+    click.option("--worker", type=INDEX, default=0, metavar="I", help="The worker to reach. Default: 0."),
+    click.option("--task", type=INDEX, metavar="I", help="The task of a sweep to reach."),
 )
 
 
@@ -63,7 +65,7 @@ def execute(job: str, command: Sequence[str], worker: int, task: int | None, the
 )
 @click.argument("file", metavar="[FILE|JOB]", required=False, type=click.Path(readable=False))
 @job_options
-@click.option("--task", type=click.IntRange(0), metavar="I", help="The task of a past sweep to open.")
+@click.option("--task", type=INDEX, metavar="I", help="The task of a past sweep to open.")
 def shell(file: str | None, command: str | None, task: int | None, **flags: Any) -> int:
     """Queue an interactive job, enter it, and release it on exit.
 
@@ -81,7 +83,7 @@ def shell(file: str | None, command: str | None, task: int | None, **flags: Any)
 @click.argument("port", metavar="[[LOCAL:]PORT]", required=False)
 @_choosing_a_worker
 @json_option
-def port_forward(job: str, port: str | None, worker: int, task: int | None, as_json: bool) -> None:
+def port_forward(job: str, port: str | None, worker: int, task: int | None) -> None:
     """Reach one of a job's ports from this host, until Ctrl-C or the job's end.
 
     Prints the local address. PORT defaults to the job's only one. LOCAL is PORT if that is free, and otherwise any
@@ -93,8 +95,8 @@ def port_forward(job: str, port: str | None, worker: int, task: int | None, as_j
 
     def ready(local: int) -> None:
         url = f"http://localhost:{local}"
-        print_json([{"url": url, "local_port": local, "port": int(match[2])}]) if as_json else click.echo(url)
-        tunnel = f" From your own computer: {ssh_line(local, f'127.0.0.1:{local}')}" if gateway.is_here(job) else ""
+        report([{"url": url, "local_port": local, "port": int(match[2])}], lambda _: click.echo(url))
+        tunnel = f" From your own computer: {_ssh_line(local, f'127.0.0.1:{local}')}" if gateway.is_here(job) else ""
         say(f"Forwarding port {local}.{tunnel}")
 
     _tidy_up_on_signals()
@@ -104,8 +106,7 @@ def port_forward(job: str, port: str | None, worker: int, task: int | None, as_j
     say("The job has ended.")
 
 
-def ssh_line(port: int, target: str) -> str:
-    import shlex
+def _ssh_line(port: int, target: str) -> str:
     import socket
 
     from gateway.util.programs import user_name
@@ -123,7 +124,7 @@ def ui(port: int | None, socket_file: str | None) -> None:
     def ready(local: int, target: str | None = None) -> None:
         click.echo(f"http://127.0.0.1:{local}/?token={token}")
         if target:
-            click.echo(ssh_line(local, target))
+            click.echo(_ssh_line(local, target))
         how = "Run the ssh line on your own computer, then open the address there." if target else "Open the address."
         say(f"{how} Ctrl-C stops the dashboard, not jobs.")
 
@@ -146,6 +147,3 @@ def load_dashboard() -> Callable[..., None]:
         cure = 'Install the gateway on the cluster with its extra "web": pip install ".[web]".'
         raise GatewayError(f"The dashboard needs {error.name}. {cure}") from None
     return serve
-
-
-COMMANDS = (execute, shell, port_forward, ui)

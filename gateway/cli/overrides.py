@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from gateway.cli.common import Duration, stacked
-from gateway.cli.habits import translate_habits
+from gateway.cli.common import DURATION, stacked
 from gateway.errors import InputError, Problem
+from gateway.util.units import parse_duration, parse_slurm_size, parse_slurm_time
 
 if TYPE_CHECKING:
     from gateway.spec.request import Source
 
 _RESOURCES = ("shape", "cpu", "memory", "gpu", "timeout")
+_OUR_NAMES = {"gpus": "gpu", "mem": "memory", "time": "timeout", "partition": "queue", "nodes": "workers"}
 
 job_options = stacked(
     click.option("--name", help="The job's name. Default without a file: the image's."),
@@ -40,14 +43,19 @@ job_options = stacked(
     click.option("--cpu", metavar="N", help="CPUs per worker."),
     click.option("--memory", metavar="SIZE", help="Memory per worker, like 4G."),
     click.option("--gpu", metavar="N", help="GPUs per worker."),
-    click.option("--timeout", type=Duration(), help="Time limit, like 90m."),
+    click.option("--timeout", type=DURATION, help="Time limit, like 90m."),
     click.option("--workers", metavar="N", help="Nodes, allocated together."),
     click.option("--depends-on", multiple=True, metavar="JOB", help="Start after this job has succeeded. Repeatable."),
     click.option("--set", "settings", multiple=True, metavar="A.B=VALUE", help="Set any field of the job file."),
+    # These are the flags of sbatch and Docker that people type out of habit.
     *(click.option(flag, hidden=True) for flag in ("--gpus", "--mem", "--time", "--partition", "--nodes", "--array")),
     *(click.option(flag, hidden=True) for flag in ("--account", "--workdir", "--retries")),
     click.option("--volume", "-v", "volumes", multiple=True, hidden=True),
     click.option("--port", "ports", multiple=True, hidden=True),
+)
+refresh_options = stacked(
+    click.option("--pull", is_flag=True, help="Ask the registry again what the image's tag means."),
+    click.option("--rebuild-image", is_flag=True, help="Build the image again, though its recipe has not changed."),
 )
 
 
@@ -56,10 +64,8 @@ class TakesArgs(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         takes_value = {name for each in self.params if not getattr(each, "is_flag", True) for name in each.opts}
-        at = next(
-            (at for at, pair in enumerate(pairwise(["", *args])) if pair[1] == "--" and pair[0] not in takes_value),
-            None,
-        )
+        pairs = enumerate(pairwise(["", *args]))
+        at = next((at for at, (last, word) in pairs if word == "--" and last not in takes_value), None)
         if at is None:
             try:
                 return super().parse_args(ctx, args)
@@ -69,11 +75,8 @@ class TakesArgs(click.Command):
                 raise click.UsageError(f"{error.message}. Put -- before the job's own arguments.", ctx) from None
         before, words = args[:at], args[at + 1 :]
         (own,) = (param for param in self.params if isinstance(param, click.Argument))
-        given = {
-            name: value
-            for name, value in self.make_parser(ctx).parse_args(list(before))[0].items()
-            if isinstance(value, str)
-        }
+        parsed, _, _ = self.make_parser(ctx).parse_args(list(before))
+        given = [name for name, value in parsed.items() if isinstance(value, str)]
         if words and own.name not in given and (own.required or (len(words) == 1 and _is_job_file(words[0], given))):
             before, words = [*before, "--", words[0]], words[1:]
         rest = super().parse_args(ctx, before)
@@ -112,7 +115,7 @@ def overrides_from(flags: dict[str, Any]) -> dict[str, Any]:
     from gateway.spec.request import Flags
 
     given = {name: value for name, value in flags.items() if value not in (None, ())}
-    layers = [*map(_setting, given.pop("settings", ())), *translate_habits(given)]
+    layers = [*map(_setting, given.pop("settings", ())), *_translate_habits(given)]
     for file in given.pop("env_file", ()):
         from gateway.spec.env_file import read_env_file
 
@@ -125,6 +128,48 @@ def overrides_from(flags: dict[str, Any]) -> dict[str, Any]:
         layers.append({"resources": resources})
     layers.append({name: list(value) if isinstance(value, tuple) else value for name, value in given.items()})
     return Flags(merge(*layers))
+
+
+def _translate_habits(flags: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Rewrites the flags of sbatch and Docker as our own. Yields the fields of those for which we have none."""
+    if ":" in flags.get("gpus", ""):
+        kind, _, flags["gpus"] = flags["gpus"].rpartition(":")
+        yield {"resources": {"gpu_type": kind}}
+    parsers: dict[str, Callable[[str], object]] = {"mem": parse_slurm_size, "time": _time}
+    for habit, ours in _OUR_NAMES.items():
+        if habit in flags:
+            if ours in flags:
+                raise click.UsageError(f"--{habit} is another name for --{ours}. Give one of them.")
+            with _parsing(f"--{habit}"):
+                flags[ours] = parsers.get(habit, str)(flags.pop(habit))
+    if "array" in flags:
+        from gateway.spec.batch_script import array_as_fields
+
+        with _parsing("--array"):
+            fields = array_as_fields(flags.pop("array"))
+        yield fields
+    if "account" in flags:
+        yield {"slurm": {"account": flags.pop("account")}}
+    for text in flags.pop("volumes", ()):
+        # As in Docker, a bare name is a volume. A folder of that name is more likely to be meant.
+        if (named := re.fullmatch(r"(\w[\w.-]*):([^:]+)", text)) and not os.path.exists(named[1]):
+            yield {"volumes": {named[1]: named[2]}}
+        else:
+            flags["mounts"] = (*flags.get("mounts", ()), text)
+
+
+def _time(text: str) -> int:
+    if seconds := parse_duration(text) if re.search("(?i)[0-9] *[a-z]", text) else parse_slurm_time(text):
+        return seconds
+    raise ValueError("cannot ask for no limit. Give the queue's longest time, or leave it out.")
+
+
+@contextmanager
+def _parsing(flag: str, field: str = "") -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(Problem(flag, field, str(error))) from None
 
 
 def _variable(text: str) -> tuple[str, str]:
@@ -165,10 +210,6 @@ def _setting(text: str) -> dict[str, Any]:
 
 def _require_unit(holder: Any, field: str) -> None:
     """A bare number is seconds only in a job file."""
-    from gateway.util.units import parse_duration
-
     if isinstance(holder, dict) and isinstance(timeout := holder.get("timeout"), str):
-        try:
+        with _parsing("--set", field):
             parse_duration(timeout)
-        except ValueError as error:
-            raise InputError(Problem("--set", field, str(error))) from None

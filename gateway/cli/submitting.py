@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import shlex
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,25 +13,25 @@ import click
 
 from gateway.cli.common import (
     EXIT_UNCONFIRMED,
-    F,
+    JOB_FILE,
     copy_logs,
     examples,
+    format_option,
+    job_argument,
     json_option,
     open_gateway,
-    print_json,
-    print_lines,
     report,
-    say,
     stacked,
-    stop_printing,
     tell_states,
+    wants,
     went_well,
 )
-from gateway.cli.completion import job_argument
 from gateway.cli.controlling import wait_for
-from gateway.cli.images import refresh_options
-from gateway.cli.overrides import TakesArgs, job_options, named_after_image, overrides_from, source_of
+from gateway.cli.overrides import TakesArgs, job_options, named_after_image, overrides_from, refresh_options, source_of
+from gateway.cli.terminal import print_json, print_lines, say, stop_printing
 from gateway.errors import GatewayError, InputError
+from gateway.formatting import abridged
+from gateway.util.units import format_amount
 
 if TYPE_CHECKING:
     from gateway.front_end.gateway import FrontEndGateway
@@ -40,20 +41,16 @@ EXIT_OWN_FAILURE = 125
 _EXIT_FOR_REASON = {"out_of_memory": 137, "timeout": 124}
 
 key_option = click.option("--key", help="A repeat with the same key gives the same jobs, and never new ones.")
-no_overlap_option = click.option(
-    "--no-overlap", is_flag=True, help="Submit nothing while a run of this name is active."
-)
 wait_option = click.option("--wait", is_flag=True, help="Wait for the end; exit 1 unless every job succeeded.")
 force_option = click.option("--force", is_flag=True, help="Also run the jobs that reuse would skip.")
-part_options = stacked(
+submit_options = stacked(
+    key_option,
+    refresh_options,
+    click.option("--no-overlap", is_flag=True, help="Submit nothing while a run of this name is active."),
     click.option("--only", multiple=True, metavar="JOB", help="Only this job of the pipeline. Repeatable."),
     click.option("--from", "start_from", multiple=True, metavar="JOB", help="This job and all after it. Repeatable."),
     force_option,
 )
-
-
-def _file_argument(*, required: bool) -> Callable[[F], F]:
-    return click.argument("file", required=required, type=click.Path(allow_dash=True, readable=False))
 
 
 @click.command(
@@ -64,18 +61,15 @@ def _file_argument(*, required: bool) -> Callable[[F], F]:
         "gateway submit --name hello --image busybox --command 'echo hello' --wait",
     ),
 )
-@_file_argument(required=False)
+@click.argument("file", required=False, type=JOB_FILE)
 @job_options
 @wait_option
-@key_option
-@refresh_options
-@no_overlap_option
-@part_options
+@submit_options
 @click.option(
     "--dry-run", is_flag=True, help="Check the request against the cluster, show its cost, and submit nothing."
 )
 @json_option
-def submit(file: str | None, wait: bool, dry_run: bool, as_json: bool, **flags: Any) -> int:
+def submit(file: str | None, wait: bool, dry_run: bool, **flags: Any) -> int:
     """Submit a job file or an sbatch script, and print one id per job.
 
     FILE is YAML, JSON or a script, or - for standard input. Flags stand alone, or override the file.
@@ -84,28 +78,25 @@ def submit(file: str | None, wait: bool, dry_run: bool, as_json: bool, **flags: 
     options = _submit_options(file, flags)
     if dry_run:
         asked = {name: options[name] for name in ("overrides", "only", "start_from", "force")}
-        return _dry_run(gateway.dry_run(source_of(file), **asked), as_json)
-    return _announce(gateway, gateway.submit(source_of(file), **options), wait, as_json)
+        return _dry_run(gateway.dry_run(source_of(file), **asked))
+    return _announce(gateway, gateway.submit(source_of(file), **options), wait)
 
 
 def _submit_options(file: str | None, flags: dict[str, Any]) -> dict[str, Any]:
-    options = {
-        name: flags.pop(name) for name in ("key", "pull", "rebuild_image", "no_overlap", "only", "start_from", "force")
-    }
+    names = ("key", "pull", "rebuild_image", "no_overlap", "only", "start_from", "force")
+    options = {name: flags.pop(name) for name in names}
     return options | {"overrides": named_after_image(file, flags)}
 
 
-def _dry_run(previews: list[Preview], as_json: bool) -> int:
-    from gateway.util.units import format_amount
-
-    report(previews, as_json, lambda _: print_lines(map(_describe_preview, previews)))
+def _dry_run(previews: list[Preview]) -> int:
+    report(previews, lambda _: print_lines(map(_describe_preview, previews)))
     costs = [preview.cost.estimated_total for preview in previews]
     if None in costs:
         say("The cost is open without a time limit, rates and a known number of tasks. Set resources.timeout.")
     elif len(costs) > 1:
         say(f"In all, at most {format_amount(sum(filter(None, costs)))} tokens.")
     if waiting := [each for each in previews if each.held_back]:
-        names = ", ".join(each.name for each in waiting[:5]) + (", ..." if waiting[5:] else "")
+        names = abridged([each.name for each in waiting], 5)
         count = sum(each.held_back for each in waiting)
         say(f'A submit limit would hold back {count:,} of the jobs and tasks ({names}), for "gateway sync" or "wait".')
     say("Nothing was submitted.")
@@ -118,14 +109,13 @@ def _describe_preview(job: Preview) -> str:
     return f"{job.name}: {job.summary}" + (f"\n  It would run, because {job.why_it_runs}." if job.why_it_runs else "")
 
 
-def _announce(gateway: FrontEndGateway, jobs: Sequence[Job], wait: bool, as_json: bool) -> int:
-    if not as_json:
+def _announce(gateway: FrontEndGateway, jobs: Sequence[Job], wait: bool) -> int:
+    if not wants("json"):
         print_lines(job.id for job in jobs)
     if wait and jobs:
         with gateway.as_author(jobs):
-            return wait_for(gateway, [job.id for job in jobs], None, as_json)
-    if as_json:
-        print_json(list(jobs))
+            return wait_for(gateway, [job.id for job in jobs], None)
+    report(jobs)
     unconfirmed = [job for job in jobs if job.state == "created"]
     tell_states(unconfirmed[:1])
     if len(unconfirmed) > 1:
@@ -136,14 +126,11 @@ def _announce(gateway: FrontEndGateway, jobs: Sequence[Job], wait: bool, as_json
 @click.command(
     cls=TakesArgs, epilog=examples("gateway run train.yaml -- --epochs 3", "gateway run --image python:3 -- python3 -V")
 )
-@_file_argument(required=False)
+@click.argument("file", required=False, type=JOB_FILE)
 @job_options
-@key_option
-@refresh_options
-@no_overlap_option
-@part_options
+@submit_options
 @json_option
-def run(file: str | None, as_json: bool, **flags: Any) -> int:
+def run(file: str | None, **flags: Any) -> int:
     """Submit a job, stream its logs, and exit with its exit code.
 
     Out of memory gives 137, a timeout 124, a cancel 130, and a failure of the gateway itself 125. Ctrl-C cancels the
@@ -155,8 +142,9 @@ def run(file: str | None, as_json: bool, **flags: Any) -> int:
     try:
         jobs = gateway.submit(source_of(file), **_submit_options(file, flags))
         if not jobs:
-            return _announce(gateway, jobs, False, as_json)
-        out = sys.stderr.buffer if as_json else sys.stdout.buffer
+            report(jobs)
+            return 0
+        out = sys.stderr.buffer if wants("json") else sys.stdout.buffer
         with gateway.as_author(jobs):
             copy_logs(gateway, jobs[0].run_id, out, sys.stderr.buffer, follow=True)
             ended = gateway.wait(jobs)
@@ -173,27 +161,30 @@ def run(file: str | None, as_json: bool, **flags: Any) -> int:
     except GatewayError as error:
         say(str(error))
         return EXIT_OWN_FAILURE
-    if as_json:
-        print_json(ended)
+    report(ended)
     tell_states(ended)
-    return next(filter(None, map(exit_code_of, ended)), 0)
+    return next(filter(None, map(_exit_code_of, ended)), 0)
 
 
 def _interrupted(gateway: FrontEndGateway, jobs: Sequence[Job]) -> int:
+    if not jobs:
+        say('\nInterrupted. "gateway list" shows whether a job was made.')
+        return 130
     try:
-        if not jobs:
-            say('\nInterrupted. "gateway list" shows whether a job was made.')
-        for job in gateway.cancel(jobs) if jobs else ():
+        for job in gateway.cancel(jobs):
             what = "is being cancelled" if job.state == "terminating" else f"is {job.state}"
             say(f"\nInterrupted. {job.id} {what}.")
     except (KeyboardInterrupt, GatewayError) as error:
-        say(f'\n{error}\nThe job may still be running. Check with "gateway status {jobs[0].id}".'.replace("\n\n", "\n"))
+        say(f"\n{error}".rstrip())
+        say(f'The job may still be running. Check with "gateway status {jobs[0].id}".')
     return 130
 
 
-def exit_code_of(job: Job) -> int:
-    if went_well(job) or job.state == "cancelled":
-        return 0 if went_well(job) else 130
+def _exit_code_of(job: Job) -> int:
+    if went_well(job):
+        return 0
+    if job.state == "cancelled":
+        return 130
     return _EXIT_FOR_REASON.get(job.reason or "") or job.exit_code or EXIT_OWN_FAILURE
 
 
@@ -205,11 +196,11 @@ def exit_code_of(job: Job) -> int:
 @refresh_options
 @force_option
 @json_option
-def clone(job: str, wait: bool, as_json: bool, **flags: Any) -> int:
+def clone(job: str, wait: bool, **flags: Any) -> int:
     """Submit a past job or run again, with overrides."""
     gateway = open_gateway()
     options = {name: flags.pop(name) for name in ("key", "pull", "rebuild_image", "force")}
-    return _announce(gateway, gateway.clone_run(job, overrides=overrides_from(flags), **options), wait, as_json)
+    return _announce(gateway, gateway.clone_run(job, overrides=overrides_from(flags), **options), wait)
 
 
 @click.command(epilog=examples("gateway retry run-k3f9x2qd", "gateway retry my-sweep --memory 8G --wait"))
@@ -218,26 +209,26 @@ def clone(job: str, wait: bool, as_json: bool, **flags: Any) -> int:
 @click.option("--fresh", is_flag=True, help="Start over, and not from the checkpoint.")
 @wait_option
 @json_option
-def retry(jobs: Sequence[str], fresh: bool, wait: bool, as_json: bool, **flags: Any) -> int:
+def retry(jobs: Sequence[str], fresh: bool, wait: bool, **flags: Any) -> int:
     """Run again what did not succeed in a run or a sweep, and the jobs that ran without it."""
     gateway = open_gateway()
     retried = gateway.retry(jobs, overrides=overrides_from(flags), fresh=fresh)
     if not retried:
         say("There is nothing to retry: each job has succeeded, is still active, or is ruled out by its parents.")
-    return _announce(gateway, retried, wait, as_json)
+    return _announce(gateway, retried, wait)
 
 
 @click.command(cls=TakesArgs, epilog=examples("gateway validate train.yaml", "gateway validate train.yaml --json"))
-@_file_argument(required=True)
+@click.argument("file", type=JOB_FILE)
 @job_options
 @json_option
-def validate(file: str, as_json: bool, **flags: Any) -> None:
+def validate(file: str, **flags: Any) -> None:
     """Check a job file, without Slurm.
 
     With --json, print its jobs with all defaults applied.
     """
-    specs = open_gateway().validate(source_of(file), overrides=named_after_image(file, flags))
-    if as_json:
+    specs = open_gateway().validate(source_of(file), overrides=overrides_from(flags))
+    if wants("json"):
         print_json([spec.model_dump(mode="json") for spec in specs])
     say(f"{file} is valid.")
 
@@ -245,17 +236,17 @@ def validate(file: str, as_json: bool, **flags: Any) -> None:
 @click.command(
     cls=TakesArgs, epilog=examples("gateway render train.yaml", "gateway render train.yaml --workers 4 | less")
 )
-@_file_argument(required=False)
+@click.argument("file", required=False, type=JOB_FILE)
 @job_options
 @json_option
-def render(file: str | None, as_json: bool, **flags: Any) -> None:
+def render(file: str | None, **flags: Any) -> None:
     """Print the sbatch script of a job file, without Slurm."""
     script = open_gateway().render(source_of(file), overrides=named_after_image(file, flags))
-    report({"script": script}, as_json, lambda _: sys.stdout.buffer.write(script.encode(errors="surrogateescape")))
+    report({"script": script}, lambda _: sys.stdout.buffer.write(script.encode(errors="surrogateescape")))
 
 
 @click.command(epilog=examples("gateway schema > job.schema.json"))
-@click.option("--json", is_flag=True, expose_value=False, hidden=True)
+@format_option("--json", hidden=True)
 def schema() -> None:
     """Print the JSON Schema of job files, for editors."""
     from gateway.api import Gateway
@@ -270,8 +261,6 @@ def init(file: Path) -> None:
 
     It builds from a Dockerfile, requirements.txt or pyproject.toml, if there is one. FILE defaults to job.yaml.
     """
-    import shlex
-
     from gateway.spec.starter import starter_job
 
     text = starter_job(file.absolute().parent)
@@ -282,6 +271,3 @@ def init(file: Path) -> None:
         raise InputError(f'{file} is there already. Give another name, like "gateway init other.yaml".') from None
     click.echo(text, nl=False)
     say(f'Wrote {file}. Check its command, then start it with "gateway run {shlex.quote(str(file))}".')
-
-
-COMMANDS = (init, submit, run, clone, retry, validate, render, schema)

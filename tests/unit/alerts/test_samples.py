@@ -1,6 +1,6 @@
 import subprocess
 
-from gateway.cli.views import sparkline
+from gateway.cli.status import sparkline
 from gateway.store.folders import runtime
 from gateway.store.samples import GpuSample, Sample, read_samples
 

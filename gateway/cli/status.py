@@ -1,0 +1,205 @@
+"""`gateway status`, which shows a job in full and a run as a tree."""
+
+from __future__ import annotations
+
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+import click
+
+from gateway import formatting
+from gateway.cli.common import examples, job_argument, json_option, open_gateway, wants
+from gateway.cli.inspecting import split_states, warn_if_stale
+from gateway.cli.terminal import bar, print_facts, print_json, print_lines, print_table, printable, styled, styled_state
+from gateway.formatting import abridged, ago, local_time, runtime, show_value, state_notes
+from gateway.lifecycle.states import State, states_named
+from gateway.util.units import count_of
+
+if TYPE_CHECKING:
+    from gateway.results import Attempt, JobDetail, Measurements, Metrics, Sample, Task
+
+_BARS = "▁▂▃▄▅▆▇█"
+_WIDTH = 40
+_MOST_WORKERS = 4
+_MOST_METRICS = 20
+_DEEPEST_INDENT = 12
+
+
+@click.command(epilog=examples("gateway status train", "gateway status k3f9x2qd --json"))
+@job_argument("jobs", nargs=-1, required=True)
+@click.option("--tasks", is_flag=True, help="Also list a sweep's tasks with their values; in JSON, as task_list.")
+@click.option("--state", multiple=True, help="Only list the tasks in this state. Repeatable, or separated by commas.")
+@json_option
+def status(jobs: Sequence[str], tasks: bool, state: Sequence[str]) -> None:
+    """Show jobs in full, with why they wait or failed. A run is drawn as a graph."""
+    gateway = open_gateway()
+    states = states_named(split_states(state)) or list(State)
+    found = gateway.status(jobs)
+    task_lists = {}
+    if tasks or state:
+        task_lists = {job.id: [task for task in gateway.tasks(job) if task.state in states] for job in found}
+    if wants("json"):
+        print_json([job.to_dict() | {"task_list": task_lists[job.id]} for job in found] if task_lists else found)
+    else:
+        asked = {job.run_id for job in found if job.run_id in jobs or job.run_name in jobs}
+        groups = {run: [job for job in found if job.run_id == run] for run in sorted(asked)}
+        runs = {run: group for run, group in groups.items() if len(group) > 1}
+        for group in runs.values():
+            _show_run(group)
+        alone = [job for job in found if job.run_id not in runs]
+        own = [job for job in alone if job.folder]
+        measured = {each.id: each for each in gateway.measurements(own)} if own else {}
+        for index, job in enumerate(alone):
+            if index:
+                click.echo()
+            has_failed_task = job.folder and (job.tasks or {}).get(State.FAILED)
+            _show_job(job, measured.get(job.id), gateway.failed_task_tail(job) if has_failed_task else job.log_tail)
+        for listed in filter(None, task_lists.values()):
+            _show_tasks(listed)
+    warn_if_stale(found)
+
+
+def _state(job: JobDetail | Attempt | Task) -> str:
+    return styled_state(job.state, state_notes(job))
+
+
+def _heading(text: str) -> None:
+    click.echo(f"\n{styled(text, bold=True)}")
+
+
+def _show_log(lines: Sequence[str]) -> None:
+    print_lines(f"  {printable(line)}" for line in lines)
+
+
+def _show_run(jobs: Sequence[JobDetail]) -> None:
+    click.echo(f"{styled(jobs[0].run_id, bold=True)}  {printable(jobs[0].run_name or '')}")
+    print_table(None, _tree(jobs), "  ")
+    for job in jobs:
+        if job.state in (State.FAILED, State.LOST):
+            click.echo(f"\n{styled(job.name, bold=True)}: {printable(job.message or '')}")
+            _show_log(job.log_tail[-5:])
+
+
+def _tree(jobs: Sequence[JobDetail]) -> Iterator[Sequence[str]]:
+    """Each job hangs under the last of its parents, and names the others."""
+    order = {job.id: position for position, job in enumerate(jobs)}
+    children: dict[str | None, list[JobDetail]] = defaultdict(list)
+    notes = {}
+    for job in jobs:
+        inside = [parent for parent in job.parents if parent in order]
+        under = max(inside, key=order.__getitem__, default=None)
+        others = [jobs[order[parent]].name if parent in order else parent for parent in job.parents if parent != under]
+        notes[job.id] = f"also after {abridged(others, 5)}" if others else ""
+        children[under].append(job)
+    pending = [(job, "", "") for job in reversed(children[None])]
+    while pending:
+        job, branch, indent = pending.pop()
+        had_nothing_to_do = job.state == State.SUCCEEDED and job.tasks == {} and not job.reused_from
+        state = styled_state(job.state, "0 tasks") if had_nothing_to_do else _state(job)
+        yield branch + job.name, state, runtime(job), job.id, notes[job.id]
+        indent = indent[-3 * _DEEPEST_INDENT :]
+        for position, child in enumerate(reversed(children[job.id])):
+            fork, stem = ("├─ ", "│  ") if position else ("└─ ", "   ")
+            pending.append((child, indent + fork, indent + stem))
+
+
+def _show_tasks(tasks: Sequence[Task]) -> None:
+    rows = ((task.index, _state(task), runtime(task), len(task.attempts), *task.values.values()) for task in tasks)
+    click.echo()
+    print_table(("TASK", "STATE", "TIME", "ATTEMPTS", *tasks[0].values), rows)
+
+
+def _show_job(job: JobDetail, measured: Measurements | None, log_tail: Sequence[str]) -> None:
+    click.echo(f"{styled(job.id, bold=True)}  {_state(job)}")
+    if job.message:
+        click.echo(printable(job.message))
+    click.echo()
+    print_facts(_facts(job))
+    if len(job.attempts) > 1:
+        _heading("Attempts")
+        rows = (
+            (each.number, _state(each), ",".join(each.nodes), runtime(each), each.message or "")
+            for each in job.attempts
+        )
+        print_table(None, rows, "  ")
+    if measured:
+        _show_metrics(job, measured.metrics)
+        _show_samples(measured.samples)
+    if log_tail:
+        _heading("Last log lines")
+        _show_log(log_tail)
+
+
+def _facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
+    command = job.spec["command"] or ""
+    first, *more = (command if isinstance(command, str) else shlex.join(command)).strip().split("\n")
+    yield "Name", job.name
+    yield "Run", None if job.run_name in (None, job.name) else f"{job.run_name} ({job.run_id})"
+    yield "User", None if job.folder else job.user
+    yield "Project", job.project
+    yield "Image", job.image + (f" ({job.image_digest[:19]})" if job.image_digest else "")
+    yield "Registry", job.registry
+    yield "Command", first[:200] + (" ..." if more or first[200:] else "")
+    yield "Depends on", ", ".join(job.parents[:10])
+    yield "Queue", job.queue
+    yield "Partition", None if job.partition == job.queue else job.partition
+    yield "QOS", None if job.qos == "normal" else job.qos
+    yield "Resources", formatting.describe_resources(job)
+    yield "Slurm job", job.slurm_job_id and f"{job.slurm_job_id} on {job.cluster}"
+    yield "Ports", ", ".join(map(str, job.spec.get("ports", ())))
+    yield "Nodes", ", ".join(job.nodes)
+    times = {
+        "Created": job.created_at,
+        "Starts about": job.estimated_start,
+        "Started": job.started_at,
+        "Time limit": job.estimated_end,
+        "Ended": job.ended_at,
+    }
+    yield from ((label, f"{local_time(moment)} ({ago(moment)})") for label, moment in times.items() if moment)
+    yield "Used", formatting.describe_usage(job)
+    yield "Efficiency", formatting.describe_efficiency(job)
+    yield "Cost", formatting.describe_cost(job)
+    yield "Advice", formatting.describe_suggestion(job)
+    yield "Outputs", ", ".join(list(dict.fromkeys(output.name for output in job.outputs))[:20])
+    yield "Folder", job.folder
+
+
+def _show_metrics(job: JobDetail, metrics: Metrics) -> None:
+    if not (metrics.last or metrics.broken_lines):
+        return
+    _heading("Metrics")
+    rows = []
+    for key, value in list(metrics.last.items())[:_MOST_METRICS]:
+        history = metrics.history.get(key, [])
+        if key == "progress" and (share := formatting.progress_of(metrics)) is not None:
+            rows.append((key, bar(share, _WIDTH), formatting.describe_progress(job, share)))
+        else:
+            low, high = min(history, default=0), max(history, default=0)
+            line = sparkline([each - low for each in history], high - low)
+            rows.append((show_value(key), line, show_value(value)))
+    print_table(None, rows, "  ")
+    if metrics.broken_lines:
+        click.echo(f"  Skipped {count_of(metrics.broken_lines, 'broken line')}.")
+
+
+def _show_samples(workers: Mapping[int, Sequence[Sample]]) -> None:
+    for worker, samples in list(workers.items())[:_MOST_WORKERS]:
+        _heading(f"Use on worker {worker}" if len(workers) > 1 else "Use")
+        print_table(None, map(_graph_row, formatting.use_graphs(samples)), "  ")
+    if len(workers) > _MOST_WORKERS:
+        click.echo(f"... and {len(workers) - _MOST_WORKERS} more.")
+
+
+def _graph_row(graph: formatting.UseGraph) -> Sequence[str]:
+    values = [value for _, value in graph.readings]
+    return graph.title, sparkline(values, graph.top, max if graph.is_size else fmean), graph.summary
+
+
+def sparkline(values: Sequence[float], full: float, merge: Callable[[Sequence[float]], float] = fmean) -> str:
+    """`full` is the value of the highest bar, and `merge` makes one bar of several values."""
+    count = min(len(values), _WIDTH)
+    bars = (merge(values[len(values) * at // count : len(values) * (at + 1) // count]) for at in range(count))
+    return "".join(_BARS[min(int(bar * len(_BARS) / (full or 1)), len(_BARS) - 1)] for bar in bars)
