@@ -37,7 +37,7 @@ def _submitted(jobs: list[Job]) -> Response:
 
 
 async def _document(request: Request) -> Document:
-    """Read like a job file, so that values stay as they were written."""
+    """Reads the body like a job file, so that values stay as they were written."""
     text = decoded(read_stream(io.BytesIO(await request.body()), "body"), "body")
     return await asyncio.to_thread(parse_document, text, "body")
 
@@ -89,7 +89,7 @@ def list_jobs(
     offset: Index = 0,
     all_users: bool = False,
 ) -> Response:
-    """Running jobs, then waiting ones, then those that have ended."""
+    """Lists running jobs, then waiting ones, then those that have ended."""
     states = [each for names in state or () for each in names.split(",")]
     filters: dict[str, Any] = {"project": project, "name": name, "search": search, "since": since or None}
     return _json(board.gateway.list(state=states, limit=limit, offset=offset, all_users=all_users, **filters))
@@ -179,9 +179,8 @@ def logs(
     first = next(pieces, "")  # A refusal has to come before the answer starts.
     which = {"task": task, "worker": worker, "attempt": attempt}
     name = ".".join([job, *(f"{kind}-{number}" for kind, number in which.items() if number is not None), "log"])
-    return StreamingResponse(
-        itertools.chain([first], pieces), 200, as_attachment(name) if download else {}, "text/plain"
-    )
+    headers = as_attachment(name) if download else {}
+    return StreamingResponse(itertools.chain([first], pieces), 200, headers, "text/plain")
 
 
 def _process(
@@ -204,7 +203,7 @@ def log_window(
     timestamps: bool = False,
 ) -> Response:
     """Gives the page of logs both streams, in the order written."""
-    board.trouble.get()
+    board.refresh()
     first, last = (each and [int(offset) for offset in each.split(",")] for each in (start, end))
     return _json(board.gateway.log_window(job, start=first, end=last, timestamps=timestamps, **process))
 
@@ -224,7 +223,7 @@ def log_piece(
     end: OptionalIndex = None,
 ) -> Response:
     """Returns at most 64 kB of one process's log: from byte `start`, up to byte `end`, or else the last."""
-    board.trouble.get()
+    board.refresh()
     return _json(board.gateway.log_piece(job, is_stderr=stream == "stderr", start=start, end=end, **process))
 
 
@@ -269,12 +268,12 @@ async def set_port_access(request: Request, access: NewAccess, endpoint: TheEndp
 
 @router.get("/queues", response_model=list[QueueInfo])
 def queues(board: TheBoard) -> Response:
-    return _json(board.queues.get())
+    return _json(board.queues())
 
 
 @router.get("/balance", response_model=list[Budget])
 def balance(board: TheBoard) -> Response:
-    return _json(board.balance.get())
+    return _json(board.balance())
 
 
 @router.get("/usage", response_model=list[UsageRow])

@@ -21,7 +21,7 @@ from gateway.errors import GatewayError, InputError, Problem, SlurmUnavailableEr
 from gateway.results import plain
 from gateway.util.files import storage_error
 from gateway.util.sockets import listen_on_loopback
-from gateway.web import api, files, new_job, pages, terminal, usage
+from gateway.web import api, files, new_job, pages, terminal
 from gateway.web.board import Board
 from gateway.web.guard import MAX_BODY, Guard
 from gateway.web.ports import Proxy
@@ -51,7 +51,7 @@ def create_app(token: str) -> ASGIApp:
     )
     app.state.board = board
     app.include_router(api.router)
-    for module in (pages, new_job, files, usage, terminal):
+    for module in (pages, new_job, files, terminal):
         app.include_router(module.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     for kind in (GatewayError, OSError, HTTPException, RequestValidationError):
@@ -67,9 +67,10 @@ def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, message = error.status_code, error.detail
     else:
-        status, message = next(code for kind, code in _STATUSES.items() if isinstance(error, kind)), str(error)
+        status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
+        message = str(error)
     if request.url.path.startswith("/api/"):
-        return JSONResponse({"error": message, "problems": plain(list(getattr(error, "problems", ())))}, status)
+        return JSONResponse({"error": message, "problems": plain(getattr(error, "problems", ()))}, status)
     return page(request, "error.html", status, message=message)
 
 
@@ -99,7 +100,9 @@ def serve(
 
 @contextmanager
 def _listen_on_file(path: Path) -> Iterator[socket.socket]:
-    _remove_if_dead(path)
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+        if stat.S_ISSOCK(path.lstat().st_mode) and probe.connect_ex(str(path)):
+            path.unlink()  # Nobody listens there any more.
     with socket.socket(socket.AF_UNIX) as listener:
         umask = os.umask(0o177)
         try:
@@ -113,9 +116,3 @@ def _listen_on_file(path: Path) -> Iterator[socket.socket]:
             yield listener
         finally:
             path.unlink(missing_ok=True)
-
-
-def _remove_if_dead(path: Path) -> None:
-    with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
-        if stat.S_ISSOCK(path.lstat().st_mode) and probe.connect_ex(str(path)):
-            path.unlink()

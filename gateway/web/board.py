@@ -25,7 +25,7 @@ _SYNC_SECONDS = 60
 
 
 class Recent(Generic[T]):
-    """A value that is made at most once in `seconds`, and less often if making it is slow."""
+    """Calls `make` at most once in `seconds`, and less often if it is slow. Other calls get its last answer."""
 
     def __init__(self, make: Callable[[], T], seconds: float) -> None:
         self._make, self._seconds = make, seconds
@@ -33,7 +33,7 @@ class Recent(Generic[T]):
         self._good_until = -math.inf
         self._answer: T | GatewayError
 
-    def get(self, *, if_unavailable: T | None = None) -> T:
+    def __call__(self, *, if_unavailable: T | None = None) -> T:
         with self._lock:
             if (began := time.monotonic()) >= self._good_until:
                 try:
@@ -54,12 +54,12 @@ class Board:
         self.gateway = gateway = FrontEndGateway(min_poll_interval=_POLL_SECONDS, over_ssh=False)
         self.base = gateway.base_folder("", Path.cwd())
         self.ports = Ports(gateway)
-        self.trouble = Recent(gateway.refresh, 1)
+        self.refresh = Recent(gateway.refresh, 1)
         self.queues = Recent(gateway.queues, 10)
         self.balance = Recent(gateway.balance, 30)
 
     def jobs(self, jobs: Jobs) -> list[JobDetail]:
-        return self.gateway.recorded(jobs, self.trouble.get())
+        return self.gateway.recorded(jobs, self.refresh())
 
     def job(self, reference: str) -> JobDetail:
         return self.jobs(reference)[0]

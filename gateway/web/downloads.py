@@ -35,14 +35,14 @@ def name_for(name: str, path: Path, task: int | None) -> str:
 
 
 def entries_in(folder: Path, roots: list[Path]) -> list[Entry]:
-    """Folders first. Judged by what was opened, like a file."""
+    """Lists the folders first. It checks what was opened, like `_open_inside`."""
     handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        if not _is_inside(real := os.readlink(f"/proc/self/fd/{handle}"), roots):
+        if not is_inside(real := os.readlink(f"/proc/self/fd/{handle}"), roots):
             raise HTTPException(403, "That lies outside this folder.")
         found = []
         for each in os.scandir(handle):
-            outside = each.is_symlink() and not _is_inside(os.path.realpath(Path(real, each.name)), roots)
+            outside = each.is_symlink() and not is_inside(os.path.realpath(Path(real, each.name)), roots)
             with suppress(OSError):
                 status = each.stat(follow_symlinks=not outside)
                 changed_at = datetime.fromtimestamp(min(max(status.st_mtime, 0), 1e11), UTC)
@@ -54,36 +54,37 @@ def entries_in(folder: Path, roots: list[Path]) -> list[Entry]:
 
 def download(filename: str, path: Path, roots: list[Path]) -> StreamingResponse:
     """Sends a file as it is, and a folder as a tar file."""
-    if path.is_dir() and _is_inside(os.path.realpath(path), roots):
-        return _attachment(_tar(path.resolve(), filename, roots), f"{filename}.tar", {})
-    stream = _open_inside(path, roots)
-    if stream is None:
+    if path.is_dir() and is_inside(os.path.realpath(path), roots):
+        content, headers = _tar(path.resolve(), filename, roots), as_attachment(f"{filename}.tar")
+    elif stream := _open_inside(path, roots):
+        size = os.fstat(stream.fileno()).st_size
+        content, headers = _content(stream, size), as_attachment(filename) | {"content-length": str(size)}
+    else:
         raise HTTPException(403, f'"{filename}" is not a plain file inside its folder.')
-    size = os.fstat(stream.fileno()).st_size
-    return _attachment(_content(stream, size), filename, {"content-length": str(size)})
+    return StreamingResponse(content, 200, headers, "application/octet-stream")
+
+
+def url_path(name: str) -> str:
+    return quote(os.fsencode(name), safe="")
 
 
 def as_attachment(filename: str) -> dict[str, str]:
-    return {"content-disposition": f"attachment; filename*=UTF-8''{quote(os.fsencode(filename), safe='')}"}
+    return {"content-disposition": f"attachment; filename*=UTF-8''{url_path(filename)}"}
 
 
-def _attachment(content: Iterator[bytes], filename: str, headers: dict[str, str]) -> StreamingResponse:
-    return StreamingResponse(content, 200, as_attachment(filename) | headers, "application/octet-stream")
-
-
-def _is_inside(path: str, roots: list[Path]) -> bool:
+def is_inside(path: str, roots: list[Path]) -> bool:
     return any(Path(path).is_relative_to(root) for root in roots)
 
 
 def _open_inside(path: Path, roots: list[Path]) -> BinaryIO | None:
-    """Judged by what was opened, since a running job may change a link at any moment."""
+    """Checks what was opened, since a running job may change a link at any moment."""
     try:
         handle = os.open(path, os.O_PATH)
     except OSError:
         return None
     try:
         opened = f"/proc/self/fd/{handle}"
-        safe = stat.S_ISREG(os.fstat(handle).st_mode) and _is_inside(os.readlink(opened), roots)
+        safe = stat.S_ISREG(os.fstat(handle).st_mode) and is_inside(os.readlink(opened), roots)
         return open(opened, "rb") if safe and os.access(opened, os.R_OK) else None
     finally:
         os.close(handle)
@@ -102,13 +103,15 @@ def _tar(folder: Path, name: str, roots: list[Path]) -> Iterator[bytes]:
     for parent, folders, files in os.walk(folder):
         links = (each for each in folders if Path(parent, each).is_symlink())
         for path in (Path(parent), *(Path(parent, each) for each in sorted([*files, *links]))):
-            entry, status = tarfile.TarInfo(str(name / path.relative_to(folder))), path.lstat()
-            entry.mode, entry.mtime = stat.S_IMODE(status.st_mode) & 0o777, int(status.st_mtime)
-            if not stat.S_ISREG(status.st_mode):
-                if path.is_symlink() or path.is_dir():
-                    link = os.readlink(path) if path.is_symlink() else ""
-                    entry.type, entry.linkname = tarfile.SYMTYPE if link else tarfile.DIRTYPE, link
-                    yield entry.tobuf()
+            status = path.lstat()
+            entry = tarfile.TarInfo(str(name / path.relative_to(folder)))
+            entry.mode, entry.mtime = status.st_mode & 0o777, int(status.st_mtime)
+            if stat.S_ISDIR(status.st_mode):
+                entry.type = tarfile.DIRTYPE
+                yield entry.tobuf()
+            elif stat.S_ISLNK(status.st_mode):
+                entry.type, entry.linkname = tarfile.SYMTYPE, os.readlink(path)
+                yield entry.tobuf()
             elif stream := _open_inside(path, roots):
                 entry.size = os.fstat(stream.fileno()).st_size
                 yield entry.tobuf()

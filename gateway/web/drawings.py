@@ -1,17 +1,21 @@
-"""The geometry of a job's graphs and of a run's."""
+"""The geometry of a job's charts, a sweep's plots and a run's graph."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
-from gateway.results import JobDetail, Metrics, Sample
+from gateway.formatting import use_graphs
+from gateway.results import JobDetail, Metrics, Result, Sample, is_number
 from gateway.util.units import count_of, format_duration, format_size
-from gateway.web.plots import curve
 
-NODE_WIDTH, NODE_HEIGHT = 190, 52
+_NODE_WIDTH, _NODE_HEIGHT = 190, 52
 _COLUMN, _ROW = 240, 68
 _MOST_METRICS = 12
+MOST_CURVES = 8
+_MOST_PLOTS, _MOST_DOTS, _MOST_POINTS = 6, 2000, 200
+_SPAN_FOR_LOGARITHM = 100
 
 
 @dataclass(frozen=True)
@@ -26,46 +30,22 @@ class Chart:
 
 
 def charts(samples: Sequence[Sample]) -> Iterator[Chart]:
-    if not samples:
-        return
-    yield _percent_chart("CPU", [(each, each.cpu_percent) for each in samples])
-    peak = max(each.peak_memory_mb for each in samples)
-    top = max(peak, *(each.memory_limit_mb for each in samples))
-    yield _chart(
-        "Memory", f"peak {format_size(peak)}", [(each, each.memory_mb) for each in samples], top, format_size(top)
-    )
-    for index in sorted({gpu.index for sample in samples for gpu in sample.gpus}):
-        readings = [(each, gpu) for each in samples for gpu in each.gpus if gpu.index == index]
-        memory = f", peak {format_size(max(gpu.memory_mb for _, gpu in readings))}"
-        yield _percent_chart(f"GPU {index}", [(each, gpu.percent) for each, gpu in readings], memory)
-    if (peak := max(each.peak_scratch_mb for each in samples)) >= 1:
-        readings_mb = [(each, each.scratch_mb) for each in samples]
-        yield _chart("Scratch", f"peak {format_size(peak)}", readings_mb, peak, format_size(peak))
-
-
-def _percent_chart(title: str, readings: Sequence[tuple[Sample, float]], more: str = "") -> Chart:
-    return _chart(title, f"mean {fmean(value for _, value in readings):.0f}%{more}", readings, 100, "100%")
-
-
-def _chart(title: str, summary: str, readings: Sequence[tuple[Sample, float]], full: float, top: str) -> Chart:
-    first = readings[0][0].time - readings[0][0].seconds
-    span = max(1, readings[-1][0].time - first)
-    spots = [(first, readings[0][1]), *((sample.time, value) for sample, value in readings)]
-    points = (f"{100 * (at - first) / span:.2f},{100 - min(100, 100 * value / (full or 1)):.1f}" for at, value in spots)
-    return Chart(title, summary, f"0 to {top}", f"over {format_duration(span)}", " ".join(points))
+    for graph in use_graphs(samples):
+        first, first_value = graph.readings[0]
+        start = first.time - first.seconds
+        spots = [(0, first_value), *((sample.time - start, value) for sample, value in graph.readings)]
+        span, full = max(1, spots[-1][0]), graph.top or 1
+        points = (f"{100 * at / span:.2f},{100 - min(100, 100 * value / full):.1f}" for at, value in spots)
+        top = format_size(graph.top) if graph.is_size else "100%"
+        yield Chart(graph.title, graph.summary, f"0 to {top}", f"over {format_duration(span)}", " ".join(points))
 
 
 def metric_charts(metrics: Metrics) -> Iterator[Chart]:
     numbers = {name: values for name, values in metrics.history.items() if name != "progress"}
     for name, values in list(numbers.items())[:_MOST_METRICS]:
         low, high = min(values), max(values)
-        points = curve(values if values[1:] else values * 2, low, high)
+        points = _curve(values if values[1:] else values * 2, low, high)
         yield Chart(name, f"last {values[-1]:.6g}", f"{low:.4g} to {high:.4g}", count_of(len(values), "value"), points)
-
-
-def progress_of(metrics: Metrics) -> float | None:
-    last = metrics.history.get("progress", [-1])[-1]
-    return last if 0 <= last <= 1 else None
 
 
 def latest_use(samples: Sequence[Sample]) -> dict[str, float]:
@@ -80,12 +60,83 @@ def latest_use(samples: Sequence[Sample]) -> dict[str, float]:
 
 
 @dataclass(frozen=True)
+class Plot:
+    """Its points lie in a box of 100 by 100."""
+
+    title: str
+    left: str
+    right: str
+    low: float
+    high: float
+    dots: list[tuple[float, float, str]] = field(default_factory=list)
+    """Each comes with what it stands for."""
+    curves: dict[int | None, str] = field(default_factory=dict)
+    """The keys are tasks."""
+
+
+def scatter_plots(results: Sequence[Result], against: str) -> Iterator[Plot]:
+    """Plots each metric's last value against a variable."""
+    names = dict.fromkeys(name for each in results for name, value in each.metrics.items() if is_number(value))
+    for name in [name for name in names if name != "progress"][:_MOST_PLOTS]:
+        having = [each for each in results if is_number(each.metrics.get(name))]
+        having.sort(key=lambda each: each.task or 0)
+        shown = having[:: math.ceil(len(having) / _MOST_DOTS)]
+        labels = [each.values.get(against, "") for each in shown]
+        values = [each.metrics[name] for each in shown]
+        places, is_logarithmic = _places(labels)
+        dots = [
+            (x, 100 - y, f"Task {each.task}: {against}={label}, {name}={each.metrics[name]:.6g}")
+            for each, label, x, y in zip(shown, labels, _shares(places), _shares(values), strict=True)
+        ]
+        left, right = (labels[places.index(end(places))] for end in (min, max))
+        title = f"{name} by {against or 'task'}" + " (logarithmic)" * is_logarithmic
+        yield Plot(title, left, right, min(values), max(values), dots=dots)
+
+
+def curve_plots(tasks: Mapping[int | None, Metrics]) -> Iterator[Plot]:
+    """Plots each metric that was written more than once, from its first value to its last."""
+    names = dict.fromkeys(name for each in tasks.values() for name, values in each.history.items() if values[1:])
+    for name in [name for name in names if name != "progress"][:_MOST_PLOTS]:
+        series = {task: each.history.get(name, []) for task, each in tasks.items()}
+        low, high = (end(value for values in series.values() for value in values) for end in (min, max))
+        curves = {task: _curve(values, low, high) for task, values in series.items()}
+        yield Plot(f"{name} as it went", "first", "last", low, high, curves=curves)
+
+
+def _curve(values: Sequence[float], low: float, high: float) -> str:
+    kept = [*values[: -1 : math.ceil(len(values) / _MOST_POINTS) or 1], *values[-1:]]
+    heights = _shares([low, high, *kept])[2:]
+    return " ".join(f"{x},{100 - y:.1f}" for x, y in zip(_shares(range(len(kept))), heights, strict=True))
+
+
+def _shares(values: Sequence[float]) -> list[float]:
+    """The lowest value gets 0, and the highest 100."""
+    low, high = min(values, default=0), max(values, default=0)
+    return [round(100 * (value - low) / (high - low), 1) if high > low else 50 for value in values]
+
+
+def _places(labels: Sequence[str]) -> tuple[list[float], bool]:
+    """Numbers stand at their value, or its logarithm, and words side by side."""
+    try:
+        numbers = list(map(float, labels))
+    except ValueError:
+        numbers = [math.nan]
+    if not all(map(is_number, numbers)):
+        order = {label: at for at, label in enumerate(dict.fromkeys(labels))}
+        return [order[label] for label in labels], False
+    steps = sorted(set(numbers))
+    # 1, 2, 3 ... 1000 spans as much as 1, 10, 100, 1000 does.
+    is_wide = steps[0] > 0 and steps[-1] / steps[0] >= _SPAN_FOR_LOGARITHM and steps[len(steps) // 2] < steps[-1] / 4
+    return ([math.log(number) for number in numbers], True) if is_wide else (numbers, False)
+
+
+@dataclass(frozen=True)
 class Graph:
     width: int
     height: int
     nodes: list[tuple[JobDetail, int, int]]
     edges: list[str]
-    """SVG paths."""
+    """Each is an SVG path."""
 
 
 def run_graph(jobs: Sequence[JobDetail], successors: Mapping[str, str]) -> Graph:
@@ -100,12 +151,12 @@ def run_graph(jobs: Sequence[JobDetail], successors: Mapping[str, str]) -> Graph
         cells[job.id], filled[column] = (column, row), row + 1
         edges += [_edge(parent, cells[job.id]) for parent in parents]
     nodes = [(job, cells[job.id][0] * _COLUMN, cells[job.id][1] * _ROW) for job in jobs]
-    return Graph(max(x for _, x, _ in nodes) + NODE_WIDTH, max(y for *_, y in nodes) + NODE_HEIGHT, nodes, edges)
+    return Graph(max(x for _, x, _ in nodes) + _NODE_WIDTH, max(y for *_, y in nodes) + _NODE_HEIGHT, nodes, edges)
 
 
 def _edge(source: tuple[int, int], target: tuple[int, int]) -> str:
-    x, y = source[0] * _COLUMN + NODE_WIDTH, source[1] * _ROW + NODE_HEIGHT // 2
-    to_x, to_y = target[0] * _COLUMN, target[1] * _ROW + NODE_HEIGHT // 2
+    x, y = source[0] * _COLUMN + _NODE_WIDTH, source[1] * _ROW + _NODE_HEIGHT // 2
+    to_x, to_y = target[0] * _COLUMN, target[1] * _ROW + _NODE_HEIGHT // 2
     if target[0] - source[0] == 1:
         return f"M{x},{y} C{x + 25},{y} {to_x - 25},{to_y} {to_x},{to_y}"
     # A long edge runs in the gap between two rows, clear of the jobs that it passes.

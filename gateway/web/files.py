@@ -3,15 +3,14 @@
 import os
 from pathlib import Path
 from typing import Annotated, Literal
-from urllib.parse import quote, unquote_to_bytes
+from urllib.parse import unquote_to_bytes
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 
 from gateway.web.api import OptionalIndex
 from gateway.web.board import TheBoard
-from gateway.web.downloads import download, entries_in, name_for
-from gateway.web.paging import PageNumber, Paging
-from gateway.web.rendering import page
+from gateway.web.downloads import download, entries_in, is_inside, name_for, url_path
+from gateway.web.rendering import PageNumber, Paging, page
 
 router = APIRouter()
 
@@ -34,9 +33,8 @@ Parts = Annotated[list[str], Depends(_parts)]
 def files_page(request: Request, board: TheBoard) -> Response:
     recent = board.jobs(board.gateway.search("", (), _RECENT_JOBS, 0))
     jobs = [job for job in recent if job.outputs or job.tasks]  # Looking into every task would be slow.
-    return page(
-        request, "files.html", volumes=board.gateway.volume_names(), datasets=board.gateway.datasets(), jobs=jobs
-    )
+    volumes, datasets = board.gateway.volume_names(), board.gateway.datasets()
+    return page(request, "files.html", volumes=volumes, datasets=datasets, jobs=jobs)
 
 
 @router.get("/files/outputs/{job}")
@@ -65,17 +63,17 @@ def folder_page(
     else:
         roots = [Path(os.path.realpath(board.gateway.folder_of(kind, name)))]
         path = roots[0].joinpath(*parts)
-    if not any(Path(os.path.realpath(path)).is_relative_to(root) for root in roots):
+    if not is_inside(os.path.realpath(path), roots):
         raise HTTPException(403, "That lies outside this folder.")
+    steps = [name, *parts]
     if not path.exists():
-        raise HTTPException(404, f'There is no "{"/".join([name, *parts])}".')
+        raise HTTPException(404, f'There is no "{"/".join(steps)}".')
     if whole or not path.is_dir():
-        return download(name_for([name, *parts][-1], path, task), path, roots)
+        return download(name_for(steps[-1], path, task), path, roots)
     entries = entries_in(path, roots)
-    paging, steps = Paging(number, len(entries), _PER_PAGE), [name, *parts]
-    links = [
-        "/".join([f"/files/{kind}", *(quote(os.fsencode(each), safe="") for each in steps[: at + 1])])
-        for at in range(len(steps))
-    ]
-    trail = list(zip(steps, links, strict=True))
+    paging = Paging(number, len(entries), _PER_PAGE)
+    trail, link = [], f"/files/{kind}"
+    for step in steps:
+        link += f"/{url_path(step)}"
+        trail.append((step, link))
     return page(request, "folder.html", trail=trail, entries=entries[paging.rows], paging=paging, task=task)

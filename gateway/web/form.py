@@ -19,7 +19,7 @@ Kind = Literal["text", "size", "time", "choice", "flag", "command", "words", "pa
 @dataclass(frozen=True)
 class Field:
     name: str
-    """Its path in a job file, but for the base folder."""
+    """It is the path in a job file, for all but the base folder."""
     label: str
     kind: Kind = "text"
     example: str = ""
@@ -110,7 +110,6 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
     ),
 }
 FIELDS = {field.name: field for fields in SECTIONS.values() for field in fields}
-_LABELS = {name: field.label for name, field in FIELDS.items()}
 
 
 def read_form(values: Mapping[str, str]) -> tuple[dict[str, Any], list[Problem]]:
@@ -130,7 +129,8 @@ def read_form(values: Mapping[str, str]) -> tuple[dict[str, Any], list[Problem]]
 
 
 def _parse(field: Field, text: str) -> Any:
-    if field.kind == "yaml" or re.match({"command": r'\["', "pairs": r"\{"}.get(field.kind, "(?!)"), text):
+    yaml_starts = {"yaml": "", "command": '["', "pairs": "{"}
+    if text.startswith(yaml_starts.get(field.kind, ())):
         document = parse_document(text, "line")
         if document.problems:
             raise InputError(*document.problems)
@@ -194,23 +194,23 @@ def errors_by_field(problems: Iterable[Problem]) -> dict[str, str]:
     """Keeps the form's order. What belongs to no field goes under the empty name."""
     errors: dict[str, str] = {}
     for problem in problems:
-        name = next((each for each in _LABELS if re.match(rf"{re.escape(each)}($|[.\[])", problem.field)), "")
-        name = name or next((each for each in _LABELS if each.startswith(f"{problem.field}.")), "")
-        label = _LABELS[name] if name and len(name) >= len(problem.field) else problem.field
+        name = next((each for each in FIELDS if re.match(rf"{re.escape(each)}($|[.\[])", problem.field)), "")
+        name = name or next((each for each in FIELDS if each.startswith(f"{problem.field}.")), "")
+        label = FIELDS[name].label if name and len(name) >= len(problem.field) else problem.field
         message = f"{label + ': ' if label else ''}{_in_form_words(problem.message)}"
-        errors[name] = errors[name] if message in errors.get(name, "") else f"{errors.get(name, '')} {message}".strip()
-    return {name: errors[name] for name in (*_LABELS, "") if name in errors}
+        if message not in errors.setdefault(name, ""):
+            errors[name] = f"{errors[name]} {message}".strip()
+    return {name: errors[name] for name in (*FIELDS, "") if name in errors}
 
 
 def _in_form_words(message: str) -> str:
     """A cure that is written for a job file or a flag names the form's fields instead."""
 
     def setting(found: re.Match[str]) -> str:
-        name = next(
-            (each for each in (found["name"], f"resources.{found['name']}", f"{found['name']}.type") if each in FIELDS),
-            None,
-        )
-        return f'"{found["quoted"] or found["bare"]}" under {FIELDS[name].label}' if name else found[0]
+        for name in (found["name"], f"resources.{found['name']}", f"{found['name']}.type"):
+            if name in FIELDS:
+                return f'"{found["quoted"] or found["bare"]}" under {FIELDS[name].label}'
+        return found[0]
 
     message = re.sub(r' Add ".*", or pass --\w+\.$', "", message)
     message = re.sub(

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -33,12 +34,6 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
     "cache-control": "no-store",
 }
-
-
-class RefusedError(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 def matches(given: str | None, secret: str | None) -> bool:
@@ -74,20 +69,20 @@ class Guard:
         try:
             own = _OWN_HOST.fullmatch(host)
             if not (own or PORT_HOST.fullmatch(host)):
-                raise RefusedError(403, 'This host name is not served. Use the address that "gateway ui" printed.')
+                raise HTTPException(403, 'This host name is not served. Use the address that "gateway ui" printed.')
             # A page under "Referrer-Policy: no-referrer" hides its origin even from its own server.
             hidden = not own and origin == "null" and request.headers.get("sec-fetch-site") == "same-origin"
             if origin not in (None, f"http://{host}") and not hidden:
-                raise RefusedError(403, "Requests from other sites are refused.")
+                raise HTTPException(403, "Requests from other sites are refused.")
             if own:
                 await self._serve_dashboard(request, receive, _with_headers(send))
             else:
                 await self._ports(scope, receive, send)
-        except RefusedError as refusal:
+        except HTTPException as refusal:
             if scope["type"] == "websocket":
                 await send({"type": "websocket.close", "code": 1008})
             else:
-                await PlainTextResponse(f"{refusal}\n", refusal.status, _HEADERS)(scope, receive, send)
+                await PlainTextResponse(f"{refusal.detail}\n", refusal.status_code, _HEADERS)(scope, receive, send)
 
     async def _serve_dashboard(self, request: HTTPConnection, receive: Receive, send: Send) -> None:
         method, path = request.scope.get("method"), request.scope["path"]
@@ -95,7 +90,7 @@ class Guard:
         has_ticket = method == "GET" and self._tickets.redeem(request.query_params.get("ticket", ""))
         if not (is_public or has_ticket or self._has_token(request)):
             if method != "GET" or "text/html" not in request.headers.get("accept", ""):
-                raise RefusedError(401, 'This needs the token. Open the address that "gateway ui" printed.')
+                raise HTTPException(401, 'This needs the token. Open the address that "gateway ui" printed.')
             await HTMLResponse(_SIGN_IN_PAGE.read_bytes(), 401)(request.scope, receive, send)
         elif (method, path) == ("POST", "/ticket"):
             await PlainTextResponse(self._tickets.issue())(request.scope, receive, send)
@@ -122,7 +117,7 @@ async def with_bounded_body(request: HTTPConnection, receive: Receive) -> Receiv
     """Reads the whole body first, since one sent in chunks states no length."""
     if request.scope["type"] != "http":
         return receive
-    too_large = RefusedError(413, "The request is larger than 16 MB. Keep data in files, and mount them.")
+    too_large = HTTPException(413, "The request is larger than 16 MB. Keep data in files, and mount them.")
     if int(request.headers.get("content-length", 0)) > MAX_BODY:
         raise too_large
     body = bytearray()

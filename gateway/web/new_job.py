@@ -41,7 +41,7 @@ def form_page(request: Request, board: TheBoard, clone: str = "", queue: str = "
 
 @router.post("/new/preview")
 def preview_part(request: Request, board: TheBoard, values: Posted) -> Response:
-    return page(request, "form_check.html", 200, fields=FIELDS, **_preview(board, values))
+    return page(request, "form_check.html", fields=FIELDS, **_preview(board, values))
 
 
 @router.post("/new")
@@ -59,20 +59,19 @@ def quick_deploy(request: Request, board: TheBoard, values: Posted) -> Response:
         return _submit(board, _deployment(board, values.get("image", "")) | {"key": values.get("key", "")})
     except GatewayError as error:
         words = " ".join(errors_by_field(_problems_of(error)).values())
-        answer = page(request, "deploy_refusal.html", 200, message=f"{values.get('image')} was not started. {words}")
-        answer.headers.update(
-            {"HX-Retarget": "#deploy-refusal", "HX-Reselect": "#deploy-refusal", "HX-Push-Url": "false"}
-        )
+        answer = page(request, "deploy_refusal.html", message=f"{values.get('image')} was not started. {words}")
+        target = "#deploy-refusal"
+        answer.headers.update({"HX-Retarget": target, "HX-Reselect": target, "HX-Push-Url": "false"})
         return answer
 
 
 @router.get("/new/deploy")
 def deploy_cost(request: Request, board: TheBoard, image: str) -> Response:
     try:
-        preview = _preview(board, _deployment(board, image))
+        estimate = board.gateway.estimate(*_file_and_base(board, _deployment(board, image)))
     except GatewayError:
-        preview = {"estimate": None}
-    return page(request, "deploy_cost.html", estimate=preview["estimate"])
+        estimate = None
+    return page(request, "deploy_cost.html", estimate=estimate)
 
 
 def _deployment(board: Board, image: str) -> dict[str, str]:
@@ -114,8 +113,8 @@ def _form(
     request: Request, board: Board, values: Mapping[str, str], refusal: list[Problem], chosen: Sequence[str] = ()
 ) -> Response:
     """`chosen` names the fields that the address has set, and a draft does not."""
-    choices, queues = board.gateway.choices(), board.queues.get(if_unavailable=[])
-    shown, key = _preview(board, values, refusal), values.get("key") or f"ui-{secrets.token_hex(12)}"
+    choices, queues = board.gateway.choices(), board.queues(if_unavailable=[])
+    key = values.get("key") or f"ui-{secrets.token_hex(12)}"
     return page(
         request,
         "form.html",
@@ -127,27 +126,29 @@ def _form(
         suggestions={"image": choices.images, "project": choices.projects},
         queue_names=[queue.name for queue in queues],
         shapes={name: shape for queue in queues for name, shape in queue.shapes.items()},
-        **shown,
+        **_preview(board, values, refusal),
     )
 
 
 def _preview(board: Board, values: Mapping[str, str], refusal: Sequence[Problem] = ()) -> dict[str, Any]:
     queue = values.get("queue") or board.gateway.usual_queue(values.get("resources.shape", ""))
-    (data, _), estimate, problems = read_form(values), None, list(refusal)
+    data, _ = read_form(values)
+    estimate, problems = None, list(refusal)
     try:
         estimate = board.gateway.estimate(*_file_and_base(board, {**values, "name": values.get("name") or "my-job"}))
         queue = estimate.preview.queue
     except InputError as error:
         # An empty field is no mistake while the form is being filled in.
         problems += [each for each in _problems_of(error) if each.field != "image" or values.get("image")]
-    if (
-        estimate
-        and estimate.over_budget
-        and not any(each.field in ("resources.timeout", "project") for each in problems)
-    ):
-        problems.append(
-            Problem("", "resources.timeout", "the job may cost more than your balance. Lower it, or ask for less.")
-        )
-    chosen = (each for each in board.queues.get(if_unavailable=[]) if (each.name == queue if queue else each.default))
-    shown = {"yaml": as_yaml(data) if data else "", "errors": errors_by_field(problems), "refused": bool(refusal)}
-    return shown | {"estimate": estimate, "queue": next(chosen, None)}
+    faulty = {each.field for each in problems}
+    if estimate and estimate.over_budget and faulty.isdisjoint(("resources.timeout", "project")):
+        cure = "the job may cost more than your balance. Lower it, or ask for less."
+        problems.append(Problem("", "resources.timeout", cure))
+    chosen = (each for each in board.queues(if_unavailable=[]) if (each.name == queue if queue else each.default))
+    return {
+        "yaml": as_yaml(data) if data else "",
+        "errors": errors_by_field(problems),
+        "refused": bool(refusal),
+        "estimate": estimate,
+        "queue": next(chosen, None),
+    }

@@ -1,21 +1,21 @@
-"""The pages that show jobs, runs and queues, and the buttons on them."""
+"""The pages that show jobs, runs, queues and usage, and the buttons on them."""
 
 from dataclasses import replace
-from typing import Annotated, Literal
+from datetime import date, datetime, time, timedelta
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from gateway.errors import UnknownJobError
+from gateway.errors import InputError, UnknownJobError
+from gateway.formatting import progress_of
 from gateway.lifecycle.states import ON_NODES, WAITING, State
 from gateway.results import Cost, JobDetail, Usage
 from gateway.web.api import Index, OptionalIndex, TheEndpoint, act_on_tasks
 from gateway.web.board import Board, TheBoard
-from gateway.web.drawings import charts, latest_use, metric_charts, progress_of, run_graph
-from gateway.web.paging import PageNumber, Paging
-from gateway.web.plots import MOST_CURVES, curve_plots, scatter_plots
+from gateway.web.drawings import MOST_CURVES, charts, curve_plots, latest_use, metric_charts, run_graph, scatter_plots
 from gateway.web.ports import Access
-from gateway.web.rendering import page
+from gateway.web.rendering import PageNumber, Paging, page
 
 router = APIRouter()
 
@@ -25,34 +25,37 @@ _STATE_FILTERS = {
     **{state.value: (state,) for state in (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.LOST)},
 }
 _MOST_DRAWN = 200
+_EARLIEST, _LATEST = date(1971, 1, 1), date(9000, 1, 1)
+
+Period = Literal["1d", "7d", "30d", "365d", "all", "this-month", "last-month"]
 
 
-def _use_of(board: Board, jobs: list[JobDetail]) -> dict[str, dict[str, float]]:
-    """Now for a job that runs, and on average for one that has ended."""
+def _job_table(board: Board, jobs: list[JobDetail], paging: Paging) -> dict[str, Any]:
+    """A job that runs is shown with its present use, and one that has ended with its average."""
     use = {}
     for job in jobs:
         usage = job.usage
         means = {"CPU": usage.cpu_efficiency, "Memory": usage.memory_efficiency, "GPU": usage.gpu_utilization}
         now = latest_use(board.gateway.samples(job)) if job.state in ON_NODES else {}
         use[job.id] = now or {name: share for name, share in means.items() if share is not None}
-    return use
+    return {"jobs": jobs, "use": use, "paging": paging, "trouble": board.refresh()}
 
 
 @router.get("/")
 @router.get("/jobs")
 def jobs_page(request: Request, board: TheBoard, state: str = "", search: str = "", number: PageNumber = 1) -> Response:
-    trouble, found = board.trouble.get(), board.gateway.count_by_state(search.strip())
+    board.refresh()
+    found = board.gateway.count_by_state(search.strip())
     counts = {name: sum(found.get(each, 0) for each in states) for name, states in _STATE_FILTERS.items()}
     paging = Paging(number, counts.get(state, sum(found.values())))
     ids = board.gateway.search(search.strip(), _STATE_FILTERS.get(state, ()), paging.size, paging.rows.start)
-    jobs = board.jobs(ids)
-    values = {"state": state, "search": search, "counts": counts, "paging": paging, "trouble": trouble}
-    return page(request, "jobs.html", 200, jobs=jobs, use=_use_of(board, jobs), **values)
+    table = _job_table(board, board.jobs(ids), paging)
+    return page(request, "jobs.html", state=state, search=search, counts=counts, **table)
 
 
 @router.get("/runs")
 def runs_page(request: Request, board: TheBoard, search: str = "", number: PageNumber = 1) -> Response:
-    trouble = board.trouble.get()
+    trouble = board.refresh()
     paging = Paging(number, board.gateway.search_runs(search.strip(), 0, 0)[1])
     runs, _ = board.gateway.search_runs(search.strip(), paging.size, paging.rows.start)
     return page(request, "runs.html", runs=runs, search=search, paging=paging, trouble=trouble)
@@ -60,17 +63,13 @@ def runs_page(request: Request, board: TheBoard, search: str = "", number: PageN
 
 @router.get("/runs/{run}")
 def run_page(request: Request, board: TheBoard, run: str, number: PageNumber = 1) -> Response:
-    trouble, info = board.trouble.get(), board.gateway.run_info(run)
+    board.refresh()
+    info = board.gateway.run_info(run)
     paging = Paging(number, len(info.job_ids))
     drawn = board.jobs(info.job_ids) if paging.total <= _MOST_DRAWN else []
-    jobs = drawn[paging.rows] or board.jobs(info.job_ids[paging.rows])
-    values = {
-        "name": info.name,
-        "counts": info.counts,
-        "graph": drawn and run_graph(drawn, info.successors),
-        "trouble": trouble,
-    }
-    return page(request, "run.html", 200, run=info.id, jobs=jobs, use=_use_of(board, jobs), paging=paging, **values)
+    table = _job_table(board, drawn[paging.rows] or board.jobs(info.job_ids[paging.rows]), paging)
+    graph = drawn and run_graph(drawn, info.successors)
+    return page(request, "run.html", run=info.id, name=info.name, counts=info.counts, graph=graph, **table)
 
 
 @router.get("/jobs/{reference}")
@@ -107,7 +106,7 @@ def job_page(
         reachable=reachable,
         endpoints=[board.ports.endpoint(whole, port, worker, task) for port in job.spec["ports"] if reachable],
         dashboard_port=request.url.port,
-        trouble=board.trouble.get(),
+        trouble=board.refresh(),
     )
 
 
@@ -126,19 +125,19 @@ def logs_page(
     job, _ = _job_or_task(board, job, extras.log_task)
     source = source or "{}.{}".format(*extras.culprit)
     sources = {file[1:] for file in extras.log_files} | {(each, 0) for each in range(job.spec["workers"])}
-    offered = {"attempts": sorted({file[0] for file in extras.log_files}), "sources": sorted(sources)}
-    chosen = {"attempt": attempt, "source": source, "worker": int(source.partition(".")[0]), "task": extras.log_task}
-    reachable = job.state is State.RUNNING
     return page(
         request,
         "logs.html",
-        200,
         job=job,
         extras=extras,
-        reachable=reachable,
+        reachable=job.state is State.RUNNING,
         timestamps=timestamps,
-        **offered,
-        **chosen,
+        attempts=sorted({file[0] for file in extras.log_files}),
+        sources=sorted(sources),
+        attempt=attempt,
+        source=source,
+        worker=int(source.partition(".")[0]),
+        task=extras.log_task,
     )
 
 
@@ -154,7 +153,8 @@ def results_page(
 ) -> Response:
     job = board.job(reference)
     results = board.gateway.results(job, sort=sort or None, descending=descending)
-    paging, variables = Paging(number, len(results)), list(results[0].values) if results else []
+    paging = Paging(number, len(results))
+    variables = list(results[0].values) if results else []
     against = against if against in variables else next(iter(variables), "")
     curves = {each.task: board.gateway.metrics(job, each.task) for each in results[paging.rows][:MOST_CURVES]}
     return page(
@@ -199,8 +199,9 @@ def control(
         (sweep,) = act_on_tasks(board, reference, action, [task])
         return RedirectResponse(f"/jobs/{sweep.id}?task={task}&done={action}", 303)
     changed = getattr(board.gateway, action)([reference])
-    job, done = (changed or board.jobs([reference]))[0], action if changed else "nothing"
-    return RedirectResponse((f"/runs/{job.run_id}" if kind == "runs" else f"/jobs/{job.id}") + f"?done={done}", 303)
+    job = (changed or board.jobs([reference]))[0]
+    done = action if changed else "nothing"
+    return RedirectResponse(f"/{kind}/{job.run_id if kind == 'runs' else job.id}?done={done}", 303)
 
 
 @router.get("/jobs/{job}/ports/{port}")
@@ -216,4 +217,41 @@ async def set_port_access(request: Request, endpoint: TheEndpoint, access: Acces
 
 @router.get("/queues")
 def queues_page(request: Request, board: TheBoard) -> Response:
-    return page(request, "queues.html", queues=board.queues.get())
+    return page(request, "queues.html", queues=board.queues())
+
+
+@router.get("/usage")
+def usage_page(
+    request: Request,
+    board: TheBoard,
+    by: str = "project",
+    since: Period = "30d",
+    first: str = "",
+    last: str = "",
+    project: str = "",
+) -> Response:
+    """`first` and `last` are days, and replace the period."""
+    month = datetime.now().astimezone().date().replace(day=1)
+    periods = {
+        "all": (None, None),
+        "this-month": (_midnight(month), None),
+        "last-month": (_midnight((month - timedelta(1)).replace(day=1)), _midnight(month)),
+    }
+    start, end = (_day(first), _day(last, after=1)) if first or last else periods.get(since, (since, None))
+    rows = board.gateway.usage(by=by, since=start, until=end, project=project or None)
+    budgets = [each for each in board.balance(if_unavailable=[]) if each.limit is not None]
+    chosen = {"since": "" if first or last else since, "first": first, "last": last, "project": project}
+    return page(request, "usage.html", 200, rows=rows, by=by, budgets=budgets, **chosen)
+
+
+def _day(text: str, after: int = 0) -> datetime | None:
+    if not text:
+        return None
+    try:
+        return _midnight(min(max(date.fromisoformat(text), _EARLIEST), _LATEST) + timedelta(after))
+    except ValueError:
+        raise InputError(f'"{text[:40]}" is not a date. Write it like 2030-01-31.') from None
+
+
+def _midnight(day: date) -> datetime:
+    return datetime.combine(day, time()).astimezone()

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Literal
 
 import httpx
+from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import RedirectResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
@@ -25,7 +26,7 @@ from gateway.front_end.gateway import FrontEndGateway
 from gateway.front_end.streams import PortTunnel
 from gateway.results import JobDetail
 from gateway.util.ids import suffix_of
-from gateway.web.guard import RefusedError, matches, with_bounded_body
+from gateway.web.guard import matches, with_bounded_body
 
 Access = Literal["private", "public", "closed"]
 TOKEN_PARAMETER = "gateway_token"
@@ -35,7 +36,7 @@ _ONE_HOP = re.compile(r"connection|keep-alive|proxy-.*|te|trailer|transfer-encod
 
 @dataclass
 class Endpoint:
-    """One port of one worker. It has a host name, and so an origin, of its own."""
+    """This is one port of one worker. It has a host name, and so an origin, of its own."""
 
     job_id: str
     label: str
@@ -61,7 +62,8 @@ class Endpoint:
         """Going public again makes a new link, and those who lose access lose their connections too."""
         if access != self.access:
             self.closed_mark.touch() if access == "closed" else self.closed_mark.unlink(missing_ok=True)
-            self.access, self.public_token = access, secrets.token_urlsafe(24) if access == "public" else None
+            self.access = access
+            self.public_token = secrets.token_urlsafe(24) if access == "public" else None
             if access != "public":
                 await self.tunnel.hang_up()
 
@@ -96,9 +98,8 @@ class Ports:
         label += (f"-w{worker}" if worker else "") + ("" if task is None else f"-t{task}")
         tunnel = PortTunnel(self._gateway, job.id, worker, task, port)
         mark = Path(job.folder or "", f"closed.{label}")
-        made = Endpoint(
-            job.id, label, port, tunnel, self._folder / label, mark, "closed" if mark.exists() else "private"
-        )
+        access: Access = "closed" if mark.exists() else "private"
+        made = Endpoint(job.id, label, port, tunnel, self._folder / label, mark, access)
         return self.endpoints.setdefault(label, made)
 
     def at_host(self, host: str) -> Endpoint | None:
@@ -121,16 +122,16 @@ class Proxy:
         tokens = (endpoint.owners_token, endpoint.public_token) if endpoint else ()
         in_address = next((each for each in tokens if matches(request.query_params.get(TOKEN_PARAMETER), each)), None)
         if not endpoint or not (in_address or any(matches(request.cookies.get(_COOKIE), each) for each in tokens)):
-            raise RefusedError(401, "This port needs its own link, and a link ends when its owner withdraws it.")
+            raise HTTPException(401, "This port needs its own link, and a link ends when its owner withdraws it.")
         receive = await with_bounded_body(request, receive)
         await endpoint.listen()
         if endpoint.access == "closed":
-            raise RefusedError(403, "This port is closed. Its owner can open it on the job's page.")
+            raise HTTPException(403, "This port is closed. Its owner can open it on the job's page.")
         if scope["type"] == "websocket":
             await self._relay_socket(endpoint, WebSocket(scope, receive, send))
             return
         if in_address and request.headers.get("sec-fetch-mode") == "navigate":
-            # So that the page's own scripts never see the token.
+            # The page's own scripts must never see the token.
             response: Response = RedirectResponse(f"http://{request.headers['host']}{self._target(scope)}", 303)
         else:
             response = await self._relay_request(endpoint, Request(scope, receive))
@@ -141,10 +142,8 @@ class Proxy:
 
     def _target(self, scope: Scope) -> str:
         parts = scope["query_string"].decode("latin-1").split("&")
-        kept = (
-            part for part in parts if not part.startswith(f"{TOKEN_PARAMETER}=") and self._dashboard_token not in part
-        )
-        query = "&".join(kept)
+        kept = (part for part in parts if not part.startswith(f"{TOKEN_PARAMETER}="))
+        query = "&".join(part for part in kept if self._dashboard_token not in part)
         return "/" + str(scope["raw_path"].decode("latin-1")).removeprefix("/") + (query and f"?{query}")
 
     def _headers(self, endpoint: Endpoint, request: HTTPConnection) -> Iterator[tuple[str, str]]:
@@ -171,7 +170,7 @@ class Proxy:
         try:
             answer = await endpoint.transport.handle_async_request(outgoing)
         except httpx.HTTPError:
-            raise RefusedError(502, endpoint.tunnel.trouble or f"Port {endpoint.port} gave no HTTP answer.") from None
+            raise HTTPException(502, endpoint.tunnel.trouble or f"Port {endpoint.port} gave no HTTP answer.") from None
 
         async def body() -> AsyncIterator[bytes]:
             try:
@@ -198,7 +197,7 @@ class Proxy:
                 close_timeout=1,
             )
         except (OSError, ValueError, WebSocketException):
-            raise RefusedError(502, f"Port {endpoint.port} did not take the WebSocket.") from None
+            raise HTTPException(502, f"Port {endpoint.port} did not take the WebSocket.") from None
         async with program:
             await browser.accept(program.subprotocol)
             await until_either_ends(_to_program(browser, program), _to_browser(program, browser))

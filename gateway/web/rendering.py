@@ -1,19 +1,21 @@
-"""Renders pages. Everything that goes into one is escaped."""
+"""Renders pages, and cuts long lists into them. Everything that goes into one is escaped."""
 
-import os
+import math
 import shlex
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from http import HTTPStatus
-from typing import Any
-from urllib.parse import quote, urlencode
+from typing import Annotated, Any
+from urllib.parse import urlencode
 
 import jinja2
-from fastapi import Request
+from fastapi import Query, Request
 from fastapi.responses import HTMLResponse
 
 from gateway import formatting
 from gateway.util import units
 from gateway.util.programs import user_name
+from gateway.web.downloads import url_path
 
 _pages = jinja2.Environment(
     loader=jinja2.PackageLoader("gateway.web"),
@@ -29,11 +31,32 @@ _pages.filters.update(
     size=units.format_size,
     bytes=units.format_bytes,
     count_of=units.count_of,
-    url_path=lambda name: quote(os.fsencode(name), safe=""),
+    url_path=url_path,
     value=formatting.show_value,
     command=lambda command: command if isinstance(command, str) else shlex.join(command),
 )
 _pages.globals.update(formatting=formatting, user=user_name())
+
+PageNumber = Annotated[int, Query(alias="page", ge=1, le=10**9)]
+
+
+@dataclass(frozen=True)
+class Paging:
+    wanted: int
+    total: int
+    size: int = 50
+
+    @property
+    def last(self) -> int:
+        return max(1, math.ceil(self.total / self.size))
+
+    @property
+    def number(self) -> int:
+        return min(self.wanted, self.last)
+
+    @property
+    def rows(self) -> slice:
+        return slice((self.number - 1) * self.size, min(self.total, self.number * self.size))
 
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
