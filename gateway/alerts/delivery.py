@@ -24,7 +24,7 @@ log = logging.getLogger("gateway")
 GIVE_UP_AFTER = 7 * 86400
 _SENDING_SECONDS = 20
 _SECONDS_BETWEEN_ROUNDS = 15
-_SECONDS_FOR_A_TURN = 6
+_SECONDS_FOR_THE_LOCK = 6
 
 
 class AlertSender:
@@ -37,13 +37,13 @@ class AlertSender:
         self._warned: set[str] = set()
 
     def deliver_now_and_then(self) -> None:
-        """For a loop that has other things to do."""
+        """A loop that has other things to do may call this at every pass."""
         if (began := time.monotonic()) >= self._next_round:
             self.deliver(patience=0)
             now = time.monotonic()
             self._next_round = now + max(_SECONDS_BETWEEN_ROUNDS, 20 * (now - began))
 
-    def deliver(self, patience: float = _SECONDS_FOR_A_TURN) -> None:
+    def deliver(self, patience: float = _SECONDS_FOR_THE_LOCK) -> None:
         if not (jobs := self._open_jobs() + self._ended_runs()):
             return
         with ExitStack() as stack:
@@ -83,12 +83,12 @@ class AlertSender:
     def _send(self, watched: Watched, alert: Alert) -> bool:
         from gateway.alerts.webhook import post
 
-        name, secrets = str(watched.notify.webhook_secret), Secrets(self._context.config.home)
-        trouble = secrets.missing(name) or post(secrets.read(name), payload(watched, alert))
+        name = str(watched.notify.webhook_secret)
+        secrets = Secrets(self._context.config.home)
+        trouble = secrets.missing(name) or post(secrets.read(name), _payload(watched, alert))
         if trouble:
-            self._warn(
-                f'Alerts for the webhook "{name}" were not sent: {trouble.rstrip(".")}. "gateway sync" tries again.'
-            )
+            cause = trouble.rstrip(".")
+            self._warn(f'Alerts for the webhook "{name}" were not sent: {cause}. "gateway sync" tries again.')
         return not trouble
 
     def _warn(self, message: str) -> None:
@@ -99,42 +99,35 @@ class AlertSender:
     def _open_jobs(self) -> list[Watched]:
         with self._context.database.transaction() as session:
             rows = jobs_with_webhooks(session, ended_after=time.time() - GIVE_UP_AFTER)
-        rows = [row for row in rows if self._job_ids is None or row[0].id in self._job_ids]
-        rows = [row for row in rows if _all_sent_mark(row[0]) not in _sent(row[0])]
+        rows = [row for row in rows if self._covers(row[0]) and _all_sent_mark(row[0]) not in _sent(row[0])]
         if not rows:
             return []
         ids = [job.id for job, _, _ in rows]
         with self._context.database.transaction() as session:
-            events, attempts = queries.rows_of(session, EventRow, ids), queries.rows_of(session, AttemptRow, ids)
+            events = queries.rows_of(session, EventRow, ids)
+            attempts = queries.rows_of(session, AttemptRow, ids)
             runs = queries.run_names(session, (job.run_id for job, _, _ in rows))
-        return [
-            Watched(
-                job,
-                Notify.model_validate_json(wishes),
-                disk_mb or 0,
-                events[job.id],
-                attempts[job.id],
-                runs[job.run_id],
-            )
-            for job, wishes, disk_mb in rows
-        ]
+        watched = []
+        for job, wishes, disk_mb in rows:
+            notify = Notify.model_validate_json(wishes)
+            watched.append(Watched(job, notify, runs[job.run_id], disk_mb or 0, events[job.id], attempts[job.id]))
+        return watched
 
     def _ended_runs(self) -> list[Watched]:
         with self._context.database.transaction() as session:
             rows = {run.id: run for run in runs_with_webhooks(session, ended_after=time.time() - GIVE_UP_AFTER)}
             jobs = queries.jobs_of_runs(session, rows)
-        ours = [
-            row
-            for row in rows.values()
-            if self._job_ids is None or any(job.id in self._job_ids for job in jobs[row.id])
-        ]
+        ours = [row for row in rows.values() if any(map(self._covers, jobs[row.id]))]
         return [
-            Watched(jobs[run.id][0], Notify.model_validate(rows[run.id].notify), 0, (), (), run.name, run)
+            Watched(jobs[run.id][0], Notify.model_validate(rows[run.id].notify), run.name, run=run)
             for run in (describe_runs(self._context, ours) if ours else ())
         ]
 
+    def _covers(self, job: JobRow) -> bool:
+        return self._job_ids is None or job.id in self._job_ids
 
-def payload(watched: Watched, alert: Alert) -> dict[str, object]:
+
+def _payload(watched: Watched, alert: Alert) -> dict[str, object]:
     job, run = watched.job, watched.run
     text = f"{(run or job).name} ({(run or job).id}) {alert.words}"
     fields = ("id", "run_id", "name", "user", "project", "state", "reason", "exit_code")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gateway.formatting import describe_counts
 from gateway.lifecycle.states import ON_NODES
 from gateway.results import Run, Sample
 from gateway.spec.sections import Notify, level_in_mb
@@ -27,20 +28,20 @@ class Alert:
 
 @dataclass(frozen=True)
 class Watched:
-    """A job with a webhook."""
+    """This job has a webhook."""
 
     job: JobRow
     notify: Notify
-    disk_mb: int
-    events: Sequence[EventRow]
-    attempts: Sequence[AttemptRow]
-    run_name: str | None = None
+    run_name: str
+    disk_mb: int = 0
+    events: Sequence[EventRow] = ()
+    attempts: Sequence[AttemptRow] = ()
     run: Run | None = None
-    """Set for the webhook of a whole run, which has ended. `job` is then its first, whose folder notes the alert."""
+    """The webhook of a whole run has it. `job` is then the run's first, whose folder notes the alert."""
 
 
 def due_alerts(watched: Watched, sent: Collection[str]) -> list[Alert]:
-    """Oldest first. A threshold gives one alert for each job."""
+    """The oldest comes first. A threshold gives one alert for each job."""
     if watched.run:
         return [alert for alert in _end_of_run(watched.run, watched.notify) if alert.id not in sent]
     found = {each.id: each for each in (*_too_long(watched), *_thresholds(watched, sent), *_events(watched))}
@@ -50,8 +51,7 @@ def due_alerts(watched: Watched, sent: Collection[str]) -> list[Alert]:
 def _end_of_run(run: Run, notify: Notify) -> Iterator[Alert]:
     """After a retry it has another end, and another alert."""
     if run.state in notify.events and run.ended_at:
-        counts = ", ".join(f"{count:,} {state}" for state, count in run.counts.items())
-        words = f"{_VERBS.get(run.state, run.state)}: {counts}."
+        words = f"{_VERBS.get(run.state, run.state)}: {describe_counts(run.counts)}."
         yield Alert(f"{run.id}.{run.state}.{run.retried}", run.state.value, run.ended_at.timestamp(), words)
 
 
@@ -59,9 +59,8 @@ def _events(watched: Watched) -> Iterator[Alert]:
     for event in watched.events:
         if event.kind in watched.notify.events:
             words = f"{_VERBS.get(event.kind, event.kind)}. {event.message or ''}".strip()
-            yield Alert(
-                f"{event.job_id}.{event.kind}.{event.attempt or 0}", event.kind, event.time, words, event.attempt
-            )
+            alert_id = f"{event.job_id}.{event.kind}.{event.attempt or 0}"
+            yield Alert(alert_id, event.kind, event.time, words, event.attempt)
 
 
 def _too_long(watched: Watched) -> Iterator[Alert]:
@@ -94,9 +93,8 @@ def _thresholds(watched: Watched, sent: Collection[str]) -> Iterator[Alert]:
                 if breach := next(_CHECKS[name](watched, samples), None):
                     unmet.remove(name)
                     sample, words = breach
-                    yield Alert(
-                        f"{job.id}.{name}", name, sample.time, f"{words} on worker {worker}{task}.", sample.attempt
-                    )
+                    words += f" on worker {worker}{task}."
+                    yield Alert(f"{job.id}.{name}", name, sample.time, words, sample.attempt)
         if not unmet:
             return
 

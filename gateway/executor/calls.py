@@ -1,14 +1,12 @@
-"""Calls as the files of a job, and their results out of its folder. `runner.py` is the other end."""
+"""Turns calls into the command and the files of a job. `runner.py` is the other end."""
 
 import io
 import json
-import math
 import os
-import pickle
 import struct
 import sys
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import accumulate
 from pathlib import Path
@@ -34,11 +32,15 @@ _FIND_PYTHON = (
 
 
 def command(*, contained: bool, is_remote: bool) -> list[str]:
-    if contained or is_remote:
-        missing = "the image has no Python. Use one that has." if contained else "the node has no Python. Set modules."
-        return ["/bin/sh", "-c", _FIND_PYTHON, f"gateway: {missing}", "python3", "python"]
-    missing = f"the node cannot see {sys.executable}. Keep your Python on a shared file system, or use an image."
-    return ["/bin/sh", "-c", _FIND_PYTHON, f"gateway: {missing}", sys.executable]
+    pythons = ["python3", "python"]
+    if contained:
+        missing = "the image has no Python. Use one that has."
+    elif is_remote:
+        missing = "the node has no Python. Set modules."
+    else:
+        missing = f"the node cannot see {sys.executable}. Keep your Python on a shared file system, or use an image."
+        pythons = [sys.executable]
+    return ["/bin/sh", "-c", _FIND_PYTHON, f"gateway: {missing}", *pythons]
 
 
 def as_files(
@@ -50,17 +52,9 @@ def as_files(
     except Exception as error:
         cure = "Pass plain data, and open files and connections inside the function."
         raise InputError(f"The function or an argument cannot be pickled ({error}). {cure}") from error
-    tasks = math.ceil(len(calls) / chunksize)
+    tasks = len(pieces) - 1
     starts = list(accumulate(map(len, pieces[:-1]), initial=8 * tasks))[1:]
-    path = [str(Path(folder).absolute()) for folder in sys.path]
-    if contained:  # The image has packages of its own, and sees only the base folder.
-        path = [each for each in path if Path(each).is_relative_to(Path.cwd()) and not _is_installed(each)]
-    # The base folder may be at another path by then.
-    path = [
-        os.path.relpath(each) if Path(each).is_relative_to(Path.cwd()) and not _is_installed(each) else each
-        for each in path
-    ]
-    about = {"calls": len(calls), "chunksize": chunksize, "tasks": tasks, "path": path}
+    about = {"calls": len(calls), "chunksize": chunksize, "tasks": tasks, "path": list(_import_path(contained))}
     return {
         "runner.zip": _runner(),
         "calls.json": json.dumps(about).encode(),
@@ -68,8 +62,13 @@ def as_files(
     }
 
 
-def _is_installed(folder: str) -> bool:
-    return "site-packages" in folder or Path(folder).is_relative_to(Path(sys.base_prefix, sys.platlibdir))
+def _import_path(contained: bool) -> Iterator[str]:
+    for folder in (Path(each).absolute() for each in sys.path):
+        is_installed = "site-packages" in str(folder) or folder.is_relative_to(Path(sys.base_prefix, sys.platlibdir))
+        if folder.is_relative_to(Path.cwd()) and not is_installed:
+            yield os.path.relpath(folder)  # The base folder may be at another path by then.
+        elif not contained:  # An image has packages of its own, and sees only the base folder.
+            yield str(folder)
 
 
 @cache
@@ -80,18 +79,3 @@ def _runner() -> bytes:
         for file in sorted(Path(cloudpickle.__file__).parent.glob("*.py")):
             archive.writestr(zipfile.ZipInfo(f"cloudpickle/{file.name}"), file.read_bytes())
     return buffer.getvalue()
-
-
-def read_counts(about: bytes) -> tuple[int, int]:
-    """Reads from "calls.json" how many calls there are, and how many make a task."""
-    found = json.loads(about)
-    return found["calls"], found["chunksize"]
-
-
-def result_name(task: int | None) -> str:
-    return ("" if task is None else f"tasks/{task}/") + "outputs/result.pickle"
-
-
-def read_outcomes(result: bytes) -> list[tuple[bytes, str]]:
-    """Gives each call's value or error, still pickled, and the error's traceback."""
-    return list(pickle.loads(result))

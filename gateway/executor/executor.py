@@ -1,6 +1,7 @@
 """`Executor`: `submit` makes a job of a call, and `map` a sweep."""
 
 import concurrent.futures
+import json
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -74,7 +75,8 @@ class Executor(concurrent.futures.Executor):
         found = gateway.status(job)
         if (about := gateway._read(found, "given/calls.json")) is None:
             raise InputError(f"{found.id} was not submitted by an Executor, so it has no futures.")
-        return Poll(gateway).futures_of(found.id, *calls.read_counts(about), sweep=found.tasks is not None)
+        counts = json.loads(about)
+        return Poll(gateway).futures_of(found.id, counts["calls"], None if found.tasks is None else counts["chunksize"])
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Takes no more calls. `cancel_futures` cancels all that have not ended, also those that are running."""
@@ -100,12 +102,10 @@ class Executor(concurrent.futures.Executor):
             fields = {name: value for name, value in fields.items() if name not in _FOR_SWEEPS}
         is_remote = self._gateway._goes_over_ssh(self._fields.get("cluster"))
         files = calls.as_files(fn, listed, chunksize or 1, contained=self._contained or is_remote)
-        document = Document(
-            fields | {"command": calls.command(contained=self._contained, is_remote=is_remote)}, "Executor"
-        )
-        (job,) = self._gateway.submit(Bundle(document, files))
+        fields["command"] = calls.command(contained=self._contained, is_remote=is_remote)
+        (job,) = self._gateway.submit(Bundle(Document(fields, "Executor"), files))
         self.jobs.append(job)
-        futures = self._poll.futures_of(job.id, len(listed), chunksize or 1, sweep=bool(chunksize))
+        futures = self._poll.futures_of(job.id, len(listed), chunksize)
         self._futures.update(futures)
         for future in futures:
             future.add_done_callback(self._futures.discard)

@@ -3,21 +3,21 @@
 import pickle
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import suppress
+from itertools import chain
 from typing import Any, TypeVar
 
 from gateway.api import Gateway
 from gateway.errors import GatewayError, JobError
-from gateway.executor import calls
 from gateway.lifecycle.states import ON_NODES, Reason, State
 from gateway.results import Job, Task
 
 T = TypeVar("T")
 
-_REST_PER_LOOK = 5
-_GATHERING = 1.0
+_SLEEP_PER_CPU_SECOND = 5
+_SHORTEST_WATCH_SECONDS = 1
 
 
 class JobCancelledError(JobError, CancelledError):
@@ -62,7 +62,7 @@ class JobFuture(Future[T]):
     def _label(self) -> str:
         return self.job_id if self.task is None else f"Task {self.task} of {self.job_id}"
 
-    def _give_up(self, why: str | None = None) -> None:
+    def _set_cancelled(self, why: str | None = None) -> None:
         with self._condition:
             if self.done():
                 return
@@ -71,7 +71,7 @@ class JobFuture(Future[T]):
             with suppress(RuntimeError):  # Another thread has told the waiters.
                 self.set_running_or_notify_cancel()
 
-    def _take(self, pickled: bytes, trace: str) -> None:
+    def _set_outcome(self, pickled: bytes, trace: str) -> None:
         try:
             value = pickle.loads(pickled)
         except Exception as error:
@@ -82,11 +82,8 @@ class JobFuture(Future[T]):
         if not trace:
             self.set_result(value)
             return
-        value = (
-            JobError(f"{self._label} raised {trace.splitlines()[-1]}", self.job_id, self.task)
-            if value is None
-            else value
-        )
+        if value is None:
+            value = JobError(f"{self._label} raised {trace.splitlines()[-1]}", self.job_id, self.task)
         value.__cause__ = RemoteTracebackError(f"in {self._label}\n{trace.rstrip()}")
         self.set_exception(value)
 
@@ -102,8 +99,9 @@ class Poll:
         self._open: dict[str, dict[int | None, list[JobFuture[Any]]]] = {}
         self._thread: threading.Thread | None = None
 
-    def futures_of(self, job_id: str, count: int, chunksize: int, *, sweep: bool) -> list[JobFuture[Any]]:
-        futures = [JobFuture[Any](self, job_id, call // chunksize if sweep else None) for call in range(count)]
+    def futures_of(self, job_id: str, count: int, chunksize: int | None) -> list[JobFuture[Any]]:
+        """Only a sweep has a `chunksize`."""
+        futures = [JobFuture[Any](self, job_id, call // chunksize if chunksize else None) for call in range(count)]
         by_task: dict[int | None, list[JobFuture[Any]]] = {}
         for future in futures:
             by_task.setdefault(future.task, []).append(future)
@@ -117,16 +115,21 @@ class Poll:
 
     def cancel(self, futures: Iterable[JobFuture[Any]]) -> None:
         tasks: dict[str, set[int | None]] = {}
-        for future in (each for each in futures if not each.done()):
-            tasks.setdefault(future.job_id, set()).add(future.task)
+        for future in futures:
+            if not future.done():
+                tasks.setdefault(future.job_id, set()).add(future.task)
         for job_id, chosen in tasks.items():
             job = self._gateway.cancel(job_id, tasks=[task for task in chosen if task is not None] or None)
-            parts: dict[int | None, Job | Task] = {None: job}
-            parts |= {task.index: task for task in ([] if None in chosen else self._gateway.tasks(job))}
-            # One that ended first has a result.
-            stopped = (task for task in chosen if parts[task].state not in (State.SUCCEEDED, State.FAILED))
-            for future in (each for task in stopped for each in self._open.get(job_id, {}).get(task, ())):
-                future._give_up()
+            for task, part in self._parts(job, chosen):
+                if part.state not in (State.SUCCEEDED, State.FAILED):  # One that ended first has a result.
+                    for future in self._open.get(job_id, {}).get(task, ()):
+                        future._set_cancelled()
+
+    def _parts(self, job: Job, tasks: Collection[int | None]) -> list[tuple[int | None, Job | Task]]:
+        """Finds those tasks of a sweep. None stands for a job that is no sweep."""
+        if None in tasks:
+            return [(None, job)]
+        return [(task.index, task) for task in self._gateway.tasks(job) if task.index in tasks]
 
     def _run(self) -> None:
         while True:
@@ -138,7 +141,7 @@ class Poll:
                 self._watch(job_ids)
             except Exception as error:
                 for job_id in job_ids:
-                    for future in (each for futures in self._open.pop(job_id, {}).values() for each in futures):
+                    for future in chain.from_iterable(self._open.pop(job_id, {}).values()):
                         with suppress(InvalidStateError):
                             future._fail(f"could not be followed, and Executor.attach can try again. {error}")
 
@@ -147,21 +150,19 @@ class Poll:
         began, seen = time.monotonic(), dict[str, Job]()
         for jobs in self._gateway._watch(list(job_ids)):
             looked_at = time.thread_time()
-            for job in (job for job in jobs if job.id in self._open and job != seen.get(job.id)):
-                seen[job.id] = job
-                self._settle(job)
-            time.sleep(_REST_PER_LOOK * min(time.thread_time() - looked_at, 1))
-            if time.monotonic() - began > _GATHERING and not set(job_ids).issuperset(list(self._open)):
+            for job in jobs:
+                if job.id in self._open and job != seen.get(job.id):
+                    seen[job.id] = job
+                    self._settle(job)
+            time.sleep(_SLEEP_PER_CPU_SECOND * min(time.thread_time() - looked_at, 1))
+            if time.monotonic() - began > _SHORTEST_WATCH_SECONDS and not set(job_ids).issuperset(list(self._open)):
                 return
         if pruned := set(job_ids) - seen.keys():
             raise GatewayError(f"{min(pruned)} has been pruned.")
 
     def _settle(self, job: Job) -> None:
         by_task = self._open[job.id]
-        parts: dict[int | None, Job | Task] = {None: job}
-        if None not in by_task:
-            parts = {task.index: task for task in self._gateway.tasks(job)}
-        for index, part in ((index, part) for index, part in parts.items() if index in by_task):
+        for index, part in self._parts(job, by_task):
             for future in by_task[index]:
                 future._on_nodes = part.state in ON_NODES
             if part.state.ended:
@@ -173,17 +174,18 @@ class Poll:
     def _resolve(self, futures: Sequence[JobFuture[Any]], part: Job | Task) -> None:
         job_id, task = futures[0].job_id, futures[0].task
         returned = part.state is State.SUCCEEDED or part.reason is Reason.EXIT_CODE
-        result = self._gateway._read(job_id, calls.result_name(task)) if returned else None
-        outcomes = calls.read_outcomes(result) if result else []
+        folder = "" if task is None else f"tasks/{task}/"
+        result = self._gateway._read(job_id, f"{folder}outputs/result.pickle") if returned else None
+        outcomes: list[tuple[bytes, str]] = pickle.loads(result) if result else []
         if part.state is not State.SUCCEEDED and not any(trace for _, trace in outcomes):
             outcomes = []  # Another worker has failed.
         tail = "" if outcomes or part.state is State.CANCELLED else self._last_lines(job_id, task)
         for position, future in enumerate(futures):
             with suppress(InvalidStateError):  # It was cancelled meanwhile.
                 if outcomes:
-                    future._take(*outcomes[position])
+                    future._set_outcome(*outcomes[position])
                 elif part.state is State.CANCELLED:
-                    future._give_up(part.message)
+                    future._set_cancelled(part.message)
                 else:
                     words = part.message or "It left no result."
                     future._fail(f"ended as {part.state}. {words}\n{tail}".rstrip(), part.reason)

@@ -29,16 +29,14 @@ class NotRunningError(GatewayError):
 @dataclass(frozen=True)
 class Entrance:
     job_id: str
-    node: str
     ports: Sequence[int]
     srun: Sequence[str]
     script: Path
     environment: dict[str, str]
 
     def to_command(self, command: Sequence[str], *, terminal: bool) -> list[str]:
-        if terminal:
-            return [*self.srun, "--pty", "bash", str(self.script), "enter", "terminal", *command]
-        return [*self.srun, "--unbuffered", "bash", str(self.script), "enter", "pipes", *command]
+        flag, streams = ("--pty", "terminal") if terminal else ("--unbuffered", "pipes")
+        return [*self.srun, flag, "bash", str(self.script), "enter", streams, *command]
 
     def to_port(self, port: int) -> list[str]:
         if port not in self.ports:
@@ -62,7 +60,8 @@ def find_entrance(context: Context, job_id: str, worker: int, task: int | None) 
         state = history.state_of(session, job, task)
     folder = JobFolder(Path(job.folder))
     attempt, fields = _running_attempt(job, folder if task is None else folder.task(task), state)
-    node, tools = hostnames(fields["nodes"])[worker], context.tools.on(job.routed_to)
+    node = hostnames(fields["nodes"])[worker]
+    tools = context.tools.on(job.routed_to)
     srun = tools.command_line(
         "srun",
         *(f"--jobid={fields['job']}", "--overlap", f"--job-name={VISITING_STEP}", f"--nodelist={node}"),
@@ -71,7 +70,7 @@ def find_entrance(context: Context, job_id: str, worker: int, task: int | None) 
         *("--quiet", "--disable-status", "--kill-on-bad-exit=0", "--export=ALL"),
     )
     variables = {"GATEWAY_ENTERS": str(attempt), "TERM": os.environ.get("TERM", "xterm-256color")}
-    return Entrance(job.id, node, submission.spec["ports"], srun, folder.script, tools.environment() | variables)
+    return Entrance(job.id, submission.spec["ports"], srun, folder.script, tools.environment() | variables)
 
 
 def _check(context: Context, job: JobRow, workers: int, worker: int, task: int | None) -> None:

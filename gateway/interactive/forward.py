@@ -46,9 +46,9 @@ class Tunnel:
             async with self._slots:
                 await self._carry(reader, writer)
         except GatewayError as error:
-            self._entrance, before, self.trouble = None, self.trouble, str(error)
-            if self.trouble != before:
+            if str(error) != self.trouble:
                 log.warning("%s", error)
+            self._entrance, self.trouble = None, str(error)
         except (OSError, asyncio.CancelledError):
             pass  # Either side hung up.
         finally:

@@ -55,7 +55,7 @@ class ForeignFolder(Folder):
             return None
 
     def record(self) -> dict[int, AttemptRecord]:
-        """Without its words, and without its lists of nodes, which can be written to expand without end."""
+        """Leaves out its words, and its lists of nodes, which can be written to expand without end."""
         record = parse_record((self.read("record", _LARGEST_RECORD) or b"").decode(errors="replace"))
         for attempt in record.values():
             sound = (entry for entry in attempt.entries if entry.time <= END_OF_TIME)
@@ -63,7 +63,7 @@ class ForeignFolder(Folder):
         return {number: attempt for number, attempt in record.items() if number <= MOST_ATTEMPTS}
 
     def read(self, name: str, most_bytes: int) -> bytes | None:
-        """None also for a file that is larger."""
+        """A file that is larger counts as missing."""
         if (stream := self.open(name)) is None:
             return None
         try:
@@ -101,7 +101,7 @@ class PublicJob:
 
 
 def read_job(path: Path) -> PublicJob | None:
-    """None for whatever is not a sound record, in the folder of its own id, under its true owner's name."""
+    """Accepts only a sound record, in the folder of its own id, under its true owner's name."""
     try:
         folder = ForeignFolder(path, path.lstat().st_uid)
         status = Status.model_validate_json(folder.read(STATUS_FILE, _LARGEST_STATUS) or b"", strict=True)
@@ -126,7 +126,7 @@ def published_jobs(context: Context) -> list[PublicJob]:
 
 
 def resolve(context: Context, references: Iterable[str]) -> list[str | PublicJob]:
-    """The ids of the user's own jobs, and others' jobs for the references that mean none of those. Each once."""
+    """Gives the user's own jobs as ids. Any other reference has to mean a public job. No job comes twice."""
     found: dict[str, str | PublicJob] = {}
     for reference in references:
         try:
@@ -175,7 +175,7 @@ def _read_all(context: Context, job_ids: list[str]) -> list[PublicJob]:
 
 
 def without_controls(text: str) -> str:
-    """With them another user's log could take over the reader's terminal."""
+    """With control characters, another user's log could take over the reader's terminal."""
     return _CONTROLS.sub("", text)
 
 

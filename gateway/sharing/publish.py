@@ -21,7 +21,7 @@ def publish_changes(context: Context) -> None:
     try:
         if context.database.is_copy or not (context.config.public_dir and _unpublished(context)):
             return
-        # In turns, so that an older status never replaces a newer one.
+        # The lock keeps an older status from replacing a newer one.
         with context.database.lock("publish", patience=30):
             for batch in queries.in_batches(_unpublished(context)):
                 _publish(context, batch)

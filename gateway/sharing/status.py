@@ -11,7 +11,7 @@ from gateway.util.ids import JOB_ID
 STATUS_FILE = "status.json"
 MOST_ATTEMPTS = 1000
 MOST_LISTED = 256
-"""Nodes, events and parents."""
+"""It limits the nodes, the events and the parents."""
 END_OF_TIME = 2**33
 
 _LONGEST_TEXT = 2000
@@ -28,7 +28,6 @@ Id = Annotated[str, Field(pattern=f"^{JOB_ID.pattern}$")]
 Moment = Annotated[float, Field(ge=0, le=END_OF_TIME)]
 Amount = Annotated[float, Field(ge=0, le=1e15)]
 Count = Annotated[int, Field(ge=0, le=10**15)]
-Nodes = Annotated[list[Text], Field(max_length=MOST_LISTED)]
 
 
 class _Part(BaseModel):
@@ -37,15 +36,18 @@ class _Part(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
-class AttemptStatus(_Part):
+class _Standing(_Part):
     state: State
     reason: Reason | None
     message: Text | None
     exit_code: Count | None
-    worker: Count | None
-    nodes: Nodes
+    nodes: Annotated[list[Text], Field(max_length=MOST_LISTED)]
     started_at: Moment | None
     ended_at: Moment | None
+
+
+class AttemptStatus(_Standing):
+    worker: Count | None
 
 
 class EventStatus(_Part):
@@ -74,7 +76,7 @@ class UsageStatus(_Part):
     memory_efficiency: Amount | None = None
 
 
-class Status(_Part):
+class Status(_Standing):
     format: Literal[1]
     id: Id
     run_id: Id
@@ -93,17 +95,10 @@ class Status(_Part):
     parents: Annotated[list[Id], Field(max_length=MOST_LISTED)]
     keeps_logs: bool
     last_task: Count | None
-    """The highest index of a sweep."""
+    """A sweep has it as its highest index."""
 
-    state: State
-    reason: Reason | None
-    message: Text | None
-    exit_code: Count | None
-    nodes: Nodes
     tasks: dict[State, Count] | None
     created_at: Moment
-    started_at: Moment | None
-    ended_at: Moment | None
     state_changed_at: Moment
     estimated_start: Moment | None
     attempts: Annotated[list[AttemptStatus], Field(max_length=MOST_ATTEMPTS)]
@@ -112,10 +107,10 @@ class Status(_Part):
     tokens: Amount | None
 
     slurm_ids: list[Annotated[int, Field(ge=0, le=2**32 - 16)]]
-    """One for each part, or 0 for a part that was never submitted."""
+    """Each part has one, which is 0 if it was never submitted."""
     first_tasks: list[Count]
-    """The index at which each part of a sweep starts."""
+    """Each part of a sweep starts at its index here."""
     slurm_state: Text | None
     routed: bool
-    """To another cluster, by the site's sbatch."""
+    """The site's sbatch has sent it to another cluster."""
     cancel_requested: bool

@@ -1,4 +1,4 @@
-"""From the owner's rows to the published status, and from there to rows for a reader."""
+"""Turns the owner's rows into the published status, and that into rows for a reader."""
 
 import os
 import re
@@ -75,7 +75,7 @@ def _attempt(attempt: Attempt, count: int) -> dict[str, Any]:
 
 
 def row_of(status: Status) -> JobRow:
-    """For the code that judges and shows a job. The row is never stored, and names no folder to read."""
+    """The row lets the usual code judge and show the job. It is never stored, and names no folder to read."""
     claims = [str(slurm_id or NO_COPY) for slurm_id in status.slurm_ids[:_MOST_PARTS]]
     return JobRow(
         **status.model_dump(mode="json", include=set(JobRow.model_fields)),
