@@ -19,6 +19,7 @@ from gateway.lifecycle.states import State, states_named
 from gateway.util.units import count_of
 
 if TYPE_CHECKING:
+    from gateway.front_end.gateway import FrontEndGateway
     from gateway.results import Attempt, JobDetail, Measurements, Metrics, Sample, Task
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -37,29 +38,34 @@ def status(jobs: Sequence[str], tasks: bool, state: Sequence[str]) -> None:
     """Show jobs in full, with why they wait or failed. A run is drawn as a graph."""
     gateway = open_gateway()
     states = states_named(split_states(state)) or list(State)
-    found = gateway.status(jobs)
-    task_lists = {}
-    if tasks or state:
-        task_lists = {job.id: [task for task in gateway.tasks(job) if task.state in states] for job in found}
+
+    def tasks_of(job: JobDetail) -> list[Task]:
+        return [task for task in gateway.tasks(job) if task.state in states]
+
     if wants("json"):
-        print_json([job.to_dict() | {"task_list": task_lists[job.id]} for job in found] if task_lists else found)
+        found = gateway.status(jobs)
+        print_json([job.to_dict() | {"task_list": tasks_of(job)} for job in found] if tasks or state else found)
     else:
-        asked = {job.run_id for job in found if job.run_id in jobs or job.run_name in jobs}
-        groups = {run: [job for job in found if job.run_id == run] for run in sorted(asked)}
-        runs = {run: group for run, group in groups.items() if len(group) > 1}
-        for group in runs.values():
-            _show_run(group)
-        alone = [job for job in found if job.run_id not in runs]
-        own = [job for job in alone if job.folder]
-        measured = {each.id: each for each in gateway.measurements(own)} if own else {}
-        for index, job in enumerate(alone):
-            if index:
-                click.echo()
+        groups = gateway.status_by_run(jobs)
+        _show_groups(gateway, groups)
+        found = [job for group in groups for job in group]
+        if tasks or state:
+            for listed in filter(None, map(tasks_of, found)):
+                _show_tasks(listed)
+    warn_if_stale(found)
+
+
+def _show_groups(gateway: FrontEndGateway, groups: Sequence[Sequence[JobDetail]]) -> None:
+    own = [job for job, *others in groups if job.folder and not others]
+    measured = {each.id: each for each in gateway.measurements(own)} if own else {}
+    for index, (job, *others) in enumerate(groups):
+        if index:
+            click.echo()
+        if others:
+            _show_run([job, *others])
+        else:
             has_failed_task = job.folder and (job.tasks or {}).get(State.FAILED)
             _show_job(job, measured.get(job.id), gateway.failed_task_tail(job) if has_failed_task else job.log_tail)
-        for listed in filter(None, task_lists.values()):
-            _show_tasks(listed)
-    warn_if_stale(found)
 
 
 def _state(job: JobDetail | Attempt | Task) -> str:

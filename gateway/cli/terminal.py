@@ -88,7 +88,7 @@ def print_facts(facts: Iterable[tuple[str, str | None]]) -> None:
 def _cell(value: object) -> Styled:
     if isinstance(value, Styled):
         return value
-    return Styled("-" if value is None else printable(str(value)))
+    return Styled(printable(str(value)))
 
 
 def _padded(cell: str, width: int) -> str:

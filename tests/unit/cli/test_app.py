@@ -114,3 +114,13 @@ def test_help_groups_every_command_once_and_cuts_no_description():
         listed = CliRunner().invoke(app, [*arguments, "--help"]).output.partition("Options:")[2]
         assert "...\n" not in listed
     assert all([each.name for each in command.params].count("cluster") == 1 for command in commands.values())
+
+
+def test_a_command_loads_no_module_of_unrelated_commands():
+    program = (
+        "import sys; from gateway.cli.app import gateway;"
+        "gateway.get_command(None, 'list'); print(*sorted(name for name in sys.modules if 'gateway.cli.' in name))"
+    )
+    environment = os.environ | {"PYTHONPATH": str(Path(gateway.__file__).parent.parent)}
+    loaded = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    assert loaded.replace("gateway.cli.", "").split() == ["app", "common", "inspecting", "terminal"]
