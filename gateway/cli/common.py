@@ -60,7 +60,9 @@ def complete_jobs(_context: click.Context, _parameter: click.Parameter, start: s
 
 
 def job_argument(name: str, **settings: Any) -> Callable[[F], F]:
-    shown = "JOB" if "nargs" not in settings else "JOB..." if "required" in settings else "[JOB...]"
+    shown = "JOB"
+    if "nargs" in settings:
+        shown = "JOB..." if "required" in settings else "[JOB...]"
     return click.argument(name, metavar=shown, shell_complete=complete_jobs, **settings)
 
 

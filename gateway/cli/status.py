@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from statistics import fmean
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -201,11 +200,15 @@ def _show_samples(workers: Mapping[int, Sequence[Sample]]) -> None:
 
 def _graph_row(graph: formatting.UseGraph) -> Sequence[str]:
     values = [value for _, value in graph.readings]
-    return graph.title, sparkline(values, graph.top, max if graph.is_size else fmean), graph.summary
+    return graph.title, sparkline(values, graph.top, peaks=graph.is_size), graph.summary
 
 
-def sparkline(values: Sequence[float], full: float, merge: Callable[[Sequence[float]], float] = fmean) -> str:
-    """`full` is the value of the highest bar, and `merge` makes one bar of several values."""
+def sparkline(values: Sequence[float], full: float, *, peaks: bool = False) -> str:
+    """`full` is the value of the highest bar. A bar shows the mean of its values, or with `peaks` the highest."""
     count = min(len(values), _WIDTH)
-    bars = (merge(values[len(values) * at // count : len(values) * (at + 1) // count]) for at in range(count))
-    return "".join(_BARS[min(int(bar * len(_BARS) / (full or 1)), len(_BARS) - 1)] for bar in bars)
+    line = ""
+    for at in range(count):
+        part = values[len(values) * at // count : len(values) * (at + 1) // count]
+        height = max(part) if peaks else sum(part) / len(part)
+        line += _BARS[min(int(height * len(_BARS) / (full or 1)), len(_BARS) - 1)]
+    return line
