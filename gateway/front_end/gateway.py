@@ -97,6 +97,14 @@ class FrontEndGateway(Gateway):
     def is_here(self, job: str) -> bool:
         return self._router is None or self._router.place_of_job(job) == LOCAL
 
+    def status_by_run(self, references: Sequence[str]) -> list[list[JobDetail]]:
+        """Returns what `status` does. The jobs of a run that is named share a list, and any other job has its own."""
+        groups: dict[str, list[JobDetail]] = {}
+        for job in self.status(references):
+            run_is_named = job.run_id in references or job.run_name in references
+            groups.setdefault(job.run_id if run_is_named else job.id, []).append(job)
+        return list(groups.values())
+
     @operation("reads", by="jobs")
     def measurements(self, jobs: Jobs) -> list[Measurements]:
         """Only the user's own jobs have any. The samples are by worker."""
