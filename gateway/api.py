@@ -102,7 +102,7 @@ class Gateway:
         if clusters.over_ssh:
             from gateway.remote.routing import Router
 
-            self._router = Router(clusters, cluster, self._config, self._call_here)
+            self._router = Router(clusters, cluster, self._config, here=copy.copy(self))
 
     def _perform(
         self, declared: Operation, method: Callable[..., Any], arguments: Sequence[Any], options: dict[str, Any]
@@ -138,15 +138,6 @@ class Gateway:
         self._last_copy = on_a_copy
         logging.getLogger("gateway").warning(why)
         return result
-
-    def _call_here(self, name: str, arguments: Mapping[str, Any]) -> Any:
-        return getattr(self._here, name)(**arguments)
-
-    @functools.cached_property
-    def _here(self) -> Gateway:
-        here = copy.copy(self)
-        here._router = None
-        return here
 
     @functools.cached_property
     def _context(self) -> Context:
@@ -282,7 +273,7 @@ class Gateway:
         force: bool = False,
     ) -> Job:
         """Submits a past job again, with the image that it ran, unless `pull` or `rebuild_image` asks for today's."""
-        return self._clone(job, self._with_cluster(overrides), key=key, pull=pull, rebuild=rebuild_image, force=force)
+        return self._clone(self._ids(job)[:1], overrides, key=key, pull=pull, rebuild=rebuild_image, force=force)[0]
 
     @operation("writes", by="run", sends=("defaults", "key"))
     def clone_run(
@@ -296,13 +287,7 @@ class Gateway:
         force: bool = False,
     ) -> builtins.list[Job]:
         """Clones all the jobs of a run, which make a new one."""
-        from gateway.submission.prepare import Options
-        from gateway.submission.rerun import clone, clone_run
-
-        ids, options = self._ids([run]), Options(key, pull=pull, rebuild=rebuild_image, force=force)
-        if len(ids) == 1:
-            return self._as_results(clone(self._context, ids[0], self._with_cluster(overrides), options))
-        return self._as_results(clone_run(self._context, ids, self._with_cluster(overrides), options))
+        return self._clone(self._ids([run]), overrides, key=key, pull=pull, rebuild=rebuild_image, force=force)
 
     @operation("writes", by="jobs", in_steps=True, check="_tries")
     def retry(self, jobs: Jobs, *, overrides: Overrides = None, fresh: bool = False) -> builtins.list[Job]:
@@ -334,9 +319,9 @@ class Gateway:
         self, *, name: str | None = None, since: Since = None, until: Since = None, limit: int | None = 50
     ) -> builtins.list[Run]:
         """Returns the runs that were submitted in that time, the newest first."""
-        from gateway.views.runs import list_runs
+        from gateway.views.listing import list_runs
 
-        return list_runs(self._context, name, _epoch(since) or 0, _epoch(until) or math.inf, limit)
+        return list_runs(self._context, name, _epoch("since", since) or 0, _epoch("until", until) or math.inf, limit)
 
     @operation("reads")
     def list(
@@ -359,12 +344,15 @@ class Gateway:
         >>> failed = gateway.list(state="failed", since="2d")
         """
         from gateway.store.queries import Filter
+        from gateway.views.listing import list_jobs
 
         if min(limit or 0, offset) < 0:
             raise InputError("limit and offset cannot be negative. Use limit=None for all jobs.")
         chosen = None if all_clusters or self._config.cluster == LOCAL else self._config.cluster
-        wanted = Filter(states_named(state), project, name, _epoch(since), search, chosen and chosen.lower())
-        return self._reader.page(wanted, limit, offset, all_users=all_users)
+        wanted = Filter(states_named(state), project, name, _epoch("since", since), search, chosen and chosen.lower())
+        if all_users:
+            return self._reader.colleagues.list_with_own(wanted, limit, offset)
+        return list_jobs(self._context, wanted, limit, offset)
 
     @overload
     def status(self, jobs: JobRef) -> JobDetail: ...  # type: ignore[overload-overlap]
@@ -461,7 +449,10 @@ class Gateway:
         from gateway.reconcile.control import cancel, cancel_tasks
 
         ids = self._ids(jobs := self._chosen(jobs, project), one_active=True)
-        cancel(self._context, ids) if tasks is None else cancel_tasks(self._context, ids, list(tasks))
+        if tasks is None:
+            cancel(self._context, ids)
+        else:
+            cancel_tasks(self._context, ids, list(tasks))
         return _shaped_like(jobs, self._summaries(ids))
 
     @overload
@@ -554,7 +545,7 @@ class Gateway:
         """Adds up what this user's jobs held and cost, by `project`, `queue`, `name` or `day`."""
         from gateway.views.usage import usage
 
-        return usage(self._context, by, _epoch(since) or 0, _epoch(until) or math.inf, project)
+        return usage(self._context, by, _epoch("since", since) or 0, _epoch("until", until) or math.inf, project)
 
     @operation("none")
     def install_sync(self) -> str:
@@ -686,16 +677,7 @@ class Gateway:
     @operation("reads", by="job", in_steps=True)
     def _log_chunks(self, job: JobRef, **selection: Any) -> Iterator[LogChunk]:
         """Gives what `logs` does, but byte for byte, and with the source of each chunk."""
-        return (
-            LogChunk(
-                file.attempt,
-                file.worker,
-                "stderr" if file.is_stderr else "stdout",
-                data.decode(errors="surrogateescape"),
-                moment,
-            )
-            for file, data, moment in self._reader.log_pieces(job, **selection)
-        )
+        return (piece.as_chunk() for piece in self._reader.log_pieces(job, **selection))
 
     @operation("writes", by="jobs", in_steps=True)
     def _watch(self, jobs: Sequence[str]) -> Iterator[builtins.list[Job]]:
@@ -717,7 +699,10 @@ class Gateway:
 
     @operation("reads")
     def _known(self, references: Collection[str]) -> builtins.list[str]:
-        return self._reader.known(references)
+        from gateway.store.queries import ids_among
+
+        with self._context.database.transaction() as session:
+            return ids_among(session, references)
 
     @operation("writes", by="jobs", sends=("defaults",))
     def _retry(
@@ -831,11 +816,13 @@ class Gateway:
             raise InputError("A task belongs to a past sweep. Name that job.")
         return self._request(source, overrides, base), Options()
 
-    def _clone(self, job: JobRef, changes: Mapping[str, Any] | RunRequest, **options: Any) -> Job:
+    def _clone(self, ids: Sequence[str], overrides: Overrides, **options: Any) -> builtins.list[Job]:
         from gateway.submission.prepare import Options
-        from gateway.submission.rerun import clone
+        from gateway.submission.rerun import clone, clone_run
 
-        return self._as_results(clone(self._context, self._ids(job)[0], changes, Options(**options)))[0]
+        if len(ids) == 1:
+            return self._as_results(clone(self._context, ids[0], self._with_cluster(overrides), Options(**options)))
+        return self._as_results(clone_run(self._context, ids, self._with_cluster(overrides), Options(**options)))
 
     def _chosen(self, jobs: Jobs | None, project: str | None) -> Jobs:
         if project is not None:
@@ -857,7 +844,7 @@ class Gateway:
         return self._as_results(self._context.load(job_ids))
 
     def _as_results(self, rows: Sequence[JobRow]) -> builtins.list[Job]:
-        from gateway.reporting.details import summaries
+        from gateway.reporting.summaries import summaries
 
         return summaries(self._context, rows)
 
@@ -882,14 +869,14 @@ def _limit(timeout: Duration | None) -> float | None:
     return None if timeout is None else _seconds("timeout", timeout)
 
 
-def _epoch(since: Since) -> float | None:
+def _epoch(name: str, moment: Since) -> float | None:
     try:
-        since = parse_since(since) if isinstance(since, str) else since
+        moment = parse_since(moment) if isinstance(moment, str) else moment
     except ValueError as error:
-        raise InputError(Problem("", "since", str(error))) from None
-    if isinstance(since, datetime):
-        return since.timestamp()
-    return None if since is None else time.time() - as_seconds(since)
+        raise InputError(Problem("", name, str(error))) from None
+    if isinstance(moment, datetime):
+        return moment.timestamp()
+    return None if moment is None else time.time() - as_seconds(moment)
 
 
 def _words(command: str | Sequence[str]) -> Sequence[str]:

@@ -1,7 +1,7 @@
 """How a method of `Gateway` is declared: what it does to the database, which cluster answers, and what travels."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal, cast
@@ -11,48 +11,36 @@ from gateway.util.calls import F, with_plain_errors
 # Both lie beyond what any argument may have, and keep an endless one from filling the memory.
 MOST_ITEMS, _DEEPEST = 1_000_000, 8
 
-DatabaseUse = Literal["writes", "reads", "rereads", "none"]
-Baggage = Literal["source", "defaults", "key"]
+OPERATIONS: dict[str, "Operation"] = {}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Operation:
-    name: str
-    database: DatabaseUse
+    """Declares the method that it decorates, and passes that method's calls to `Gateway._perform`."""
+
+    database: Literal["writes", "reads", "rereads", "none"]
     """Where the database cannot be written, one that `reads` runs on a new copy, and one that `rereads` on the last."""
-    by: str | None
+    by: str | None = None
     """This argument's jobs say which cluster answers. Without it, the job file or the user's default does."""
-    sends: tuple[Baggage, ...]
+    sends: tuple[Literal["source", "defaults", "key"], ...] = ()
     """These go along over ssh: the files of the `source`, the user's `defaults`, and a `key` against repeats."""
-    in_steps: bool
+    in_steps: bool = False
     """Over ssh it takes more than one plain call, so `Remote` has a method for it."""
-    check: str | None
+    check: str | None = None
     """This other operation has to pass on every cluster concerned, before this one starts on any."""
 
-
-OPERATIONS: dict[str, Operation] = {}
-
-
-def operation(
-    database: DatabaseUse,
-    *,
-    by: str | None = None,
-    sends: tuple[Baggage, ...] = (),
-    in_steps: bool = False,
-    check: str | None = None,
-) -> Callable[[F], F]:
-    """Declares a method, and passes its calls to `Gateway._perform`. The arguments are the fields of `Operation`."""
-
-    def declare(method: F) -> F:
-        declared = OPERATIONS[method.__name__] = Operation(method.__name__, database, by, sends, in_steps, check)
+    def __call__(self, method: F) -> F:
+        self.name = method.__name__
+        OPERATIONS[self.name] = self
 
         @functools.wraps(method)
         def call(gateway: Any, *arguments: Any, **options: Any) -> Any:
-            return gateway._perform(declared, method, _reusable(arguments), _reusable(options))
+            return gateway._perform(self, method, _reusable(arguments), _reusable(options))
 
         return with_plain_errors(cast(F, call))
 
-    return declare
+
+operation = Operation  # A decorator is written in lower case.
 
 
 def _reusable(value: Any, depth: int = 0) -> Any:

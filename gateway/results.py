@@ -1,15 +1,12 @@
 """What the gateway reports. `--json` prints the same fields."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
-from gateway.lifecycle.states import Reason, State
-
-T = TypeVar("T")
+from gateway.lifecycle.states import ON_NODES, Reason, State
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +25,6 @@ class Attempt:
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """One combination of a sweep's values."""
-
     index: int
     values: dict[str, str]
     state: State
@@ -52,20 +47,18 @@ class Event:
 
 @dataclass(frozen=True, kw_only=True)
 class Output:
+    """`path` is a path of the host. Only `Gateway.outputs` gives the size, and the state of its job or task."""
+
     name: str
     path: str
-    """It is a path of the host."""
     size_bytes: int | None = None
-    """Only `Gateway.outputs` measures it."""
     task: int | None = None
-    """It is the index of the sweep's task that wrote it."""
     state: State | None = None
-    """It is the state of the job or task that wrote it. Only `Gateway.outputs` gives it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Usage:
-    """It counts all attempts."""
+    """Usage counts all attempts. Utilization and efficiencies are percentages of what was allocated."""
 
     elapsed_seconds: float | None = None
     cpu_seconds: float | None = None
@@ -73,7 +66,6 @@ class Usage:
     gpu_utilization: float | None = None
     cpu_efficiency: float | None = None
     memory_efficiency: float | None = None
-    """These three are percentages of what was allocated."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +78,7 @@ class Cost:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """A job as it stood when it was asked about."""
+    """This is how a job stood when it was asked about. Another user's job has no `run_name`."""
 
     id: str
     run_id: str
@@ -114,7 +106,6 @@ class Job:
     state_changed_at: datetime
     estimated_start: datetime | None
     run_name: str | None = None
-    """Another user's job has none."""
     skipped: bool = False
     """It was cancelled because all went well, as an alarm is."""
     reused_from: str | None = None
@@ -125,7 +116,7 @@ class Job:
 
 @dataclass(frozen=True, kw_only=True)
 class JobDetail(Job):
-    """A job in full, from `status` and `wait`."""
+    """`status` and `wait` give a job in full. Another user's job has no `folder`."""
 
     spec: dict[str, Any]
     attempts: list[Attempt]
@@ -142,7 +133,6 @@ class JobDetail(Job):
     parents: list[str]
     """These are the ids of the jobs that it depends on."""
     folder: str | None
-    """Another user's job has none."""
     log_tail: list[str]
     """These are the last lines of a failed job's log."""
     registry: str | None = None
@@ -151,7 +141,7 @@ class JobDetail(Job):
 
 @dataclass(frozen=True, kw_only=True)
 class Preview:
-    """A job as `submit` would send it."""
+    """This is what `submit` would send. A job with `reuse` has either `reused_from` or `why_it_runs`."""
 
     name: str
     queue: str | None
@@ -163,18 +153,17 @@ class Preview:
     """A submit limit would hold back this many of its tasks for now. A job that is no sweep counts as one."""
     reused_from: str | None = None
     why_it_runs: str | None = None
-    """A job with `reuse` has one of these two."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """One submission, with its retries."""
+    """A run is one submission, with its retries."""
 
     id: str
     name: str
     state: State
     counts: dict[str, int]
-    """Its jobs by state, where `skipped` stands for those that were cancelled because all went well."""
+    """It counts the jobs by state, where `skipped` stands for those that were cancelled because all went well."""
     retried: int
     """`retry` has replaced this many jobs."""
     created_at: datetime
@@ -220,7 +209,7 @@ class DatasetInfo:
     name: str
     path: str
     mode: str
-    """`rw` if jobs may ask to write to it, or else `ro`."""
+    """It is `rw` if jobs may ask to write to it, or else `ro`."""
     description: str | None
     exists: bool
 
@@ -241,7 +230,7 @@ class QosInfo:
     usage_factor: float
     """Each token counts this many times."""
     limits: dict[str, int]
-    """`timeout`, `running_jobs`, `queued_jobs`, and amounts like `gpu_per_node` and `memory_per_user`."""
+    """The keys are `timeout`, `running_jobs`, `queued_jobs`, and amounts like `gpu_per_node` and `memory_per_user`."""
     budget: float | None
     balance: float | None
     """These two are in tokens, and shared by all who use it."""
@@ -325,50 +314,6 @@ class LogChunk:
 
 
 @dataclass(frozen=True)
-class LogPiece:
-    """`start`, `end` and `size` count bytes."""
-
-    start: int = 0
-    end: int = 0
-    size: int = 0
-    text: str = ""
-    attempt: int = 1
-    ended: bool = False
-
-
-@dataclass(frozen=True)
-class LogWindow:
-    """It covers both streams. `start`, `end` and `size` have an offset in each."""
-
-    start: list[int]
-    end: list[int]
-    size: list[int]
-    text: str
-    attempt: int
-    ended: bool
-
-
-@dataclass(frozen=True)
-class LogMatch:
-    start: list[int]
-    """A window that starts here holds the match."""
-    line: str
-
-
-@dataclass(frozen=True)
-class JobExtras:
-    in_run: bool
-    logs_kept: bool
-    log_task: int | None
-    log_files: list[tuple[int, int, int]]
-    """Each is an attempt, a worker and a process."""
-    culprit: tuple[int, int]
-    """These are the worker and process that failed first, or else the first."""
-    log_tail: list[str]
-    """It is empty unless the task that is shown has failed."""
-
-
-@dataclass(frozen=True)
 class GpuSample:
     index: int
     percent: int
@@ -377,7 +322,7 @@ class GpuSample:
 
 @dataclass(frozen=True)
 class Sample:
-    """One node's use in the `seconds` before `time`, which counts from the epoch."""
+    """A sample is one node's use in the `seconds` before `time`, which counts from the epoch."""
 
     time: int
     attempt: int
@@ -388,7 +333,7 @@ class Sample:
     peak_memory_mb: float
     """It covers this attempt so far, like `peak_scratch_mb`."""
     memory_limit_mb: int
-    """0 if there is none."""
+    """It is 0 if there is none."""
     scratch_mb: float
     peak_scratch_mb: float
     gpus: tuple[GpuSample, ...]
@@ -424,42 +369,10 @@ class SiteUsage:
     tokens: float
 
 
-@dataclass(frozen=True)
-class RunInfo:
-    id: str
-    name: str
-    job_ids: list[str]
-    counts: dict[str, int]
-    successors: dict[str, str]
-    """It maps each job that a retry has replaced to the one that stands for it now."""
-
-
-@dataclass(frozen=True)
-class Estimate:
-    preview: Preview
-    warnings: list[str]
-    budget: Budget | None
-    over_budget: bool
-
-
-@dataclass(frozen=True)
-class Requested:
-    id: str
-    base: str
-    fields: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Choices:
-    catalogue: dict[str, str]
-    """These are the site's images, each with its description."""
-    images: list[str]
-    projects: list[str]
-
-
 JobRef = Job | str | int
-"""A job, its id, the id's suffix, its Slurm job id, or its name. In a list, also a run's id or name.
+"""A reference is a job, its id, the id's suffix, its Slurm job id, or its name.
 
+A list also takes a run's id or name.
 `status`, `logs` and `wait` also take the id or suffix of another user's public job.
 """
 Jobs = JobRef | Iterable[JobRef]
@@ -468,6 +381,15 @@ Progress = Callable[[Mapping[str, int]], None] | None
 
 def listed(jobs: Jobs) -> Iterable[JobRef]:
     return [jobs] if isinstance(jobs, JobRef) else jobs
+
+
+def references_of(jobs: Jobs) -> list[str]:
+    return [job.id if isinstance(job, Job) else str(job) for job in listed(jobs)]
+
+
+def place_in_list(job: Job) -> tuple[bool, bool, float]:
+    """Running jobs come first, then waiting ones, then those that have ended; the newest first in each."""
+    return job.state.ended, job.state not in ON_NODES, -job.created_at.timestamp()
 
 
 def plain(value: Any) -> Any:
@@ -481,11 +403,3 @@ def plain(value: Any) -> Any:
     if isinstance(value, datetime):
         return value.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return value.value if isinstance(value, State | Reason) else value
-
-
-def from_json(kind: type[T], text: str | bytes) -> T:
-    """Reads back what `plain` made, as in `from_json(list[Job], text)`. Unknown keys are ignored."""
-    from pydantic import TypeAdapter
-
-    # Pydantic's own parser refuses the surrogates of a file name that is not UTF-8.
-    return TypeAdapter(kind).validate_python(json.loads(text))

@@ -12,7 +12,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from gateway.errors import InputError, Problem, suggest
-from gateway.remote.calls import line_to
+from gateway.remote.calls import channels_to
+from gateway.remote.ssh import Connection
 from gateway.site.clusters import SshCluster, read_clusters, require_sound
 from gateway.spec.document import read_document, read_text
 from gateway.util.files import personal_file, write_whole
@@ -30,8 +31,8 @@ class ListedCluster:
 def listed_clusters() -> list[ListedCluster]:
     clusters = read_clusters(personal_file())
     return [
-        ListedCluster(**vars(each), default=each.name == clusters.default, connected=line_to(each).link.is_open())
-        for each in clusters.over_ssh.values()
+        ListedCluster(each.name, each.ssh, each.gateway, name == clusters.default, Connection(each).is_open())
+        for name, each in clusters.over_ssh.items()
     ]
 
 
@@ -41,7 +42,7 @@ def add_cluster(name: str, ssh: str, program: str | None, *, as_default: bool) -
     if program and program.startswith(home := os.path.join(Path.home(), "")):
         program = f"~/{program.removeprefix(home)}"
     require_sound(cluster := SshCluster(name, ssh, program or "gateway"))
-    version = line_to(cluster).greeting()["version"]
+    version = channels_to(cluster).greeting()["version"]
     with _editing() as (data, defaults):
         data["clusters"] = data.get("clusters") or {}
         data["clusters"][name] = {"ssh": ssh} | ({"gateway": program} if program else {})

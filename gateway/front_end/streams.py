@@ -11,12 +11,12 @@ from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from gateway.front_end.gateway import FrontEndGateway
+from gateway.front_end.dashboard import DashboardGateway
 from gateway.interactive.forward import Tunnel, end_step
 
 
 class PortTunnel(Tunnel):
-    def __init__(self, gateway: FrontEndGateway, job: str, worker: int, task: int | None, port: int) -> None:
+    def __init__(self, gateway: DashboardGateway, job: str, worker: int, task: int | None, port: int) -> None:
         super().__init__(partial(gateway.entrance, job, worker, task), port)
 
 
@@ -36,7 +36,7 @@ class Terminal:
 
 @asynccontextmanager
 async def open_terminal(
-    gateway: FrontEndGateway, job: str, worker: int, task: int | None, rows: int, columns: int
+    gateway: DashboardGateway, job: str, worker: int, task: int | None, rows: int, columns: int
 ) -> AsyncIterator[Terminal]:
     """Runs a shell in the job's container."""
     entrance = await asyncio.to_thread(gateway.entrance, job, worker, task)

@@ -12,6 +12,6 @@ def warm_up(chosen: str | None) -> None:
     clusters = read_clusters(personal_file())
     only = next(iter(clusters.over_ssh)) if len(clusters.over_ssh) == 1 else None
     if cluster := clusters.over_ssh.get(chosen or clusters.default or only or ""):
-        from gateway.remote.calls import line_to
+        from gateway.remote.calls import channels_to
 
-        line_to(cluster).warm_up()
+        channels_to(cluster).warm_up()

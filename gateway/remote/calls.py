@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from gateway.errors import ClusterUnreachableError, GatewayError, InputError
-from gateway.remote.ssh import Channel, DidNotStartError, Link
+from gateway.remote.ssh import Channel, Connection, DidNotStartError, LoginRefusedError
 from gateway.remote.wire import Message, error_in
 from gateway.site.clusters import SshCluster
 
@@ -40,19 +40,19 @@ class InterruptedThere(KeyboardInterrupt):
     """The far end has heard of Ctrl-C in time, and cancelled what it had submitted."""
 
 
-class Line:
-    """The channels to one cluster. Each call takes an idle one, so threads and nested calls do not wait."""
+class ChannelPool:
+    """Keeps the channels to one cluster. Each call takes an idle one, so threads and nested calls do not wait."""
 
     def __init__(self, cluster: SshCluster) -> None:
-        self.link = Link(cluster)
+        self.connection = Connection(cluster)
         self._idle: list[Channel] = []
         self._has_answered = False
 
     def warm_up(self) -> None:
         """If a connection is open already, the far end starts while this one does."""
         with suppress(GatewayError, OSError):
-            if not self._idle and self.link.is_open():
-                self._idle.append(Channel(self.link))
+            if not self._idle and self.connection.is_open():
+                self._idle.append(Channel(self.connection))
 
     def greeting(self) -> Message:
         channel = self._take()
@@ -76,10 +76,10 @@ class Line:
                 return
             except ClusterUnreachableError as error:
                 if down_since is None and self._has_answered:
-                    log.info("The connection to %s has dropped. Trying again.", self.link.cluster.name)
+                    log.info("The connection to %s has dropped. Trying again.", self.connection.cluster.name)
                 down_since = down_since or time.monotonic()
                 patience = math.inf if call.watches else PATIENCE
-                refused = any(words in str(error) for words in ("Permission denied", "Host key"))
+                refused = isinstance(error, LoginRefusedError)
                 if refused or not self._has_answered or time.monotonic() - down_since > patience:
                     raise
             time.sleep(pause)
@@ -89,21 +89,21 @@ class Line:
         try:
             channel = self._idle.pop()
         except IndexError:
-            self.link.open()
-            channel = Channel(self.link)
+            self.connection.open()
+            channel = Channel(self.connection)
         try:
             channel.greet()
         except BaseException as error:
             channel.close()
-            if not (isinstance(error, DidNotStartError) and self.link.logs_in):
+            if not (isinstance(error, DidNotStartError) and self.connection.logs_in):
                 raise
-            self.link.logs_in = False
+            self.connection.logs_in = False
             return self._take()
         self._has_answered = True
         return channel
 
     def _exchange(self, channel: Channel, call: Call) -> Iterator[Any]:
-        about = {"callbacks": list(call.callbacks), "watches": call.watches, "known_as": self.link.cluster.name}
+        about = {"callbacks": list(call.callbacks), "watches": call.watches, "known_as": self.connection.cluster.name}
         try:
             channel.send({"call": call.method, "arguments": call.arguments, **about, **call.extras})
             while not (message := _next_answer(channel, call)).keys() & {"result", "end", "error"}:
@@ -123,8 +123,8 @@ class Line:
 
 
 @cache
-def line_to(cluster: SshCluster) -> Line:
-    return Line(cluster)
+def channels_to(cluster: SshCluster) -> ChannelPool:
+    return ChannelPool(cluster)
 
 
 def _next_answer(channel: Channel, call: Call) -> Message:

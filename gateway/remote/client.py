@@ -5,7 +5,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 from gateway.errors import ClusterUnreachableError, GatewayError, InputError, WaitTimeoutError
 from gateway.lifecycle.states import Reason
 from gateway.operations import OPERATIONS, Operation
-from gateway.remote.calls import Call, InterruptedThere, line_to
+from gateway.remote.calls import Call, InterruptedThere, channels_to
 from gateway.remote.journal import pending
 from gateway.remote.wire import as_line
 from gateway.results import Job, JobRef, LogChunk, Output
@@ -30,7 +30,7 @@ _NEED_THE_FOLDER = ("build", "script", "matrix", "mounts", "reuse")
 
 class Remote:
     def __init__(self, cluster: SshCluster, home: Path) -> None:
-        self.name, self._line, self._home = cluster.name, line_to(cluster), home
+        self.name, self._channels, self._home = cluster.name, channels_to(cluster), home
 
     def call(self, operation: Operation, arguments: Arguments) -> Any:
         if operation.in_steps:
@@ -38,8 +38,8 @@ class Remote:
         return self._ask(operation.name, **arguments)
 
     def run_command(self, words: Sequence[str], *, terminal: bool) -> int:
-        self._line.greeting()  # It explains a gateway that is missing, or of another version.
-        return self._line.link.run_command(words, terminal=terminal)
+        self._channels.greeting()  # It explains a gateway that is missing, or of another version.
+        return self._channels.connection.run_command(words, terminal=terminal)
 
     def serve_dashboard(self, port: int | None, usual_port: int, token: str, ready: Callable[[int], None]) -> None:
         self._forward(Call("_ui", {"token": token}), port, usual_port, ready)
@@ -48,7 +48,7 @@ class Remote:
         call = self._prepared(method, arguments)
         if "key" in OPERATIONS[method].sends and arguments.get("key") is None:
             return self._once(call, lambda: {"key": f"ssh-{os.urandom(8).hex()}"})
-        return self._line.ask(call)
+        return self._channels.ask(call)
 
     def _prepared(self, method: str, arguments: Arguments) -> Call:
         call, sends = Call(method, arguments), OPERATIONS[method].sends
@@ -77,7 +77,7 @@ class Remote:
             )
         else:
             named = {path for job in jobs for path in read_by_job(job, base) | read_by_gateway(job, base)}
-            files = choose_files(base, self._line.ask(Call("_snapshot_limit", {})), [self._home], "none", named)
+            files = choose_files(base, self._channels.ask(Call("_snapshot_limit", {})), [self._home], "none", named)
         for link in [file.path for file in files if file.is_symlink() and _leaves(file.path, base)][:3]:
             log.warning("%s is a link out of the base folder, so what it leads to does not travel.", link)
         start = len(os.path.join(base, ""))
@@ -92,7 +92,7 @@ class Remote:
         request = {"to": self.name, "call": call.method, "asked": asked, "stamps": call.extras.get("stamps")}
         with pending(self._home, hashlib.sha256(as_line(request)).hexdigest()[:32], new_guard) as entry:
             try:
-                result = self._line.ask(replace(call, arguments=call.arguments | entry.guard))
+                result = self._channels.ask(replace(call, arguments=call.arguments | entry.guard))
             except ClusterUnreachableError as error:
                 cure = "Repeat the command within an hour: it submits nothing twice, and finds what has arrived."
                 raise ClusterUnreachableError(f"{error}\n{cure}") from None
@@ -111,7 +111,7 @@ class Remote:
         return nullcontext()
 
     def _watch(self, jobs: Sequence[str]) -> Iterator[list[Job]]:
-        return self._line.stream(Call("_watch", {"jobs": jobs}, watches=True))
+        return self._channels.stream(Call("_watch", {"jobs": jobs}, watches=True))
 
     def _wait(self, jobs: Any = None, timeout: Any = None, progress: Any = None, project: str | None = None) -> Any:
         """A name could mean another job after a reconnection, so it waits for ids."""
@@ -128,7 +128,7 @@ class Remote:
                 call.arguments["timeout"] = left
 
         call.before_try = count_down
-        return self._line.ask(call)
+        return self._channels.ask(call)
 
     def _log_chunks(self, job: JobRef, **selection: Any) -> Iterator[LogChunk]:
         marks: Arguments = {}
@@ -136,7 +136,7 @@ class Remote:
         call = Call("_marked_log_chunks", selection | pinned, watches=selection.get("follow", False))
 
         def chunks() -> Iterator[LogChunk]:
-            for chunk, moved in self._line.stream(call):
+            for chunk, moved in self._channels.stream(call):
                 marks.update(moved)
                 if chunk.text:
                     yield chunk
@@ -153,7 +153,7 @@ class Remote:
         copies = self._ask("_output_names", job=job)
         call = Call("_output_pieces", {"job": job})
         with replacing(folder, (each.name for each in copies), self._home) as partial:
-            for piece in self._line.stream(call):
+            for piece in self._channels.stream(call):
                 write_piece(partial, piece)
                 call.arguments |= {"name": piece.name, "offset": 0 if piece.is_last else piece.offset + len(piece.data)}
         return [replace(each, path=str(folder / each.path)) for each in copies]
@@ -169,7 +169,7 @@ class Remote:
     def _shell(self, command: str | Sequence[str] = (), **request: Any) -> int:
         job = self._ask("_start_shell", **request).id
         try:
-            self._line.ask(Call("_until_running", {"job": job}, watches=True))
+            self._channels.ask(Call("_until_running", {"job": job}, watches=True))
             return self._exec(job, command, 0, request.get("task"), "--then-cancel")
         finally:
             with suppress(GatewayError):
@@ -185,8 +185,9 @@ class Remote:
         """The call listens on a port of the login node, and says which, for as long as it lasts."""
         from gateway.remote.forward import Forwarder
 
-        with Forwarder(self._line.link, usual_port if port is None else port, or_any=port is None, ready=ready) as here:
-            self._line.ask(replace(call, callbacks={"ready": here.lead_to}, watches=True))
+        wanted = usual_port if port is None else port
+        with closing(Forwarder(self._channels.connection, wanted, or_any=port is None, ready=ready)) as here:
+            self._channels.ask(replace(call, callbacks={"ready": here.lead_to}, watches=True))
 
 
 def _leaves(link: str, base: Path) -> bool:

@@ -6,25 +6,21 @@ import subprocess
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Self
 
-from gateway.remote.ssh import Link
+from gateway.remote.ssh import Connection
 from gateway.util.sockets import is_own_connection, listen_on_loopback
 
 log = logging.getLogger("gateway")
 
 
 class Forwarder:
-    def __init__(self, link: Link, port: int, *, or_any: bool, ready: Callable[[int], None] | None) -> None:
-        self._link, self._ready = link, ready
+    def __init__(self, connection: Connection, port: int, *, or_any: bool, ready: Callable[[int], None] | None) -> None:
+        self._connection, self._ready = connection, ready
         self._listener = listen_on_loopback(port, or_any=or_any)
         self._far_port = 0
         self._carriers: set[subprocess.Popen[bytes]] = set()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         with suppress(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
@@ -44,20 +40,16 @@ class Forwarder:
             while True:
                 threading.Thread(target=self._carry, args=self._listener.accept(), daemon=True).start()
 
-    def _carry(self, connection: socket.socket, peer: tuple[str, int]) -> None:
-        with connection:
-            if not is_own_connection(peer, connection.getsockname()):
+    def _carry(self, client: socket.socket, peer: tuple[str, int]) -> None:
+        with client:
+            if not is_own_connection(peer, client.getsockname()):
                 log.warning("Refused a connection that is not yours.")
                 return
-            command = self._link.command("-W", f"127.0.0.1:{self._far_port}")
-            ssh = subprocess.Popen(
-                command, stdin=connection.fileno(), stdout=connection.fileno(), stderr=subprocess.PIPE
-            )
+            command = self._connection.command("-W", f"127.0.0.1:{self._far_port}")
+            ssh = subprocess.Popen(command, stdin=client.fileno(), stdout=client.fileno(), stderr=subprocess.PIPE)
         self._carriers.add(ssh)
         said = ssh.communicate()[1].decode(errors="replace")
         self._carriers.discard(ssh)
         if "prohibited" in said or "refused by peer" in said:
-            log.warning(
-                "%s does not let ssh reach the port. Its admin may have set AllowTcpForwarding no.",
-                self._link.cluster.name,
-            )
+            name = self._connection.cluster.name
+            log.warning("%s does not let ssh reach the port. Its admin may have set AllowTcpForwarding no.", name)

@@ -4,16 +4,15 @@ import logging
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
 from gateway.errors import ClusterUnreachableError, GatewayError, InputError, UnknownJobError, WaitTimeoutError, suggest
-from gateway.lifecycle.states import ON_NODES
 from gateway.operations import OPERATIONS, Operation
 from gateway.remote.client import Arguments, Remote
 from gateway.remote.journal import Whereabouts
-from gateway.results import Job, JobRef, Run, listed
+from gateway.results import Job, JobRef, Run, listed, place_in_list, references_of
 from gateway.site.clusters import LOCAL, Clusters
 from gateway.site.config import Config
 from gateway.util.ids import JOB_ID
@@ -21,9 +20,6 @@ from gateway.util.programs import search_path
 from gateway.util.units import as_seconds, format_duration
 
 log = logging.getLogger("gateway")
-
-Here = Callable[[str, Arguments], Any]
-"""Calls an operation on this host."""
 
 _SUFFIX = re.compile(r"(?=.*[0-9])[a-z][a-z0-9]{7}")
 
@@ -35,7 +31,8 @@ class NoClusterChosenError(InputError):
 class Router:
     """A place is the name of a cluster behind ssh, or `LOCAL` for this host's Slurm and the clusters under it."""
 
-    def __init__(self, clusters: Clusters, chosen: str | None, config: Config, here: Here) -> None:
+    def __init__(self, clusters: Clusters, chosen: str | None, config: Config, here: object) -> None:
+        """`here` is the gateway that answers on this host."""
         self._clusters, self._chosen, self._config, self._here = clusters, chosen, config, here
         self._whereabouts = Whereabouts(config.home)
 
@@ -44,7 +41,7 @@ class Router:
             try:
                 return self._ask_about(operation, operation.by, arguments)
             except (UnknownJobError, NoClusterChosenError, ClusterUnreachableError) as error:
-                if not self._search(_references(jobs), error):
+                if not self._search(references_of(jobs), error):
                     raise
             return self._ask_about(operation, operation.by, arguments)
         if "source" in operation.sends:
@@ -55,7 +52,7 @@ class Router:
 
     def _ask(self, place: str, operation: Operation, arguments: Arguments) -> Any:
         if place == LOCAL:
-            result = self._here(operation.name, arguments)
+            result = getattr(self._here, operation.name)(**arguments)
         else:
             result = self.remote(place).call(operation, _with_ids(arguments, operation.by))
         self._whereabouts.note(_ids_in(result), place)
@@ -113,15 +110,14 @@ class Router:
         return place
 
     def _known_place(self, reference: str) -> str | None:
-        return (
-            place if (place := self._whereabouts.cluster_of(reference)) in (LOCAL, *self._clusters.over_ssh) else None
-        )
+        place = self._whereabouts.cluster_of(reference)
+        return place if place in (LOCAL, *self._clusters.over_ssh) else None
 
     def place_of_job(self, reference: str) -> str:
         return self._known_place(reference) or self.usual_place
 
     def _ask_about(self, operation: Operation, by: str, arguments: Arguments) -> Any:
-        jobs, references = arguments[by], _references(arguments[by])
+        jobs, references = arguments[by], references_of(arguments[by])
         groups: dict[str, list[JobRef]] = {self.usual_place: []} if arguments.get("project") or not references else {}
         for job, reference in zip(listed(jobs), references, strict=True):
             groups.setdefault(self.place_of_job(reference), []).append(job)
@@ -190,23 +186,17 @@ class Router:
             log.warning("%s", failure)
         if not page:
             return found
-        found = list({job.id: job for job in found}.values())  # Two names may lead to one record.
-        found.sort(key=lambda job: (job.state.ended, job.state not in ON_NODES, -job.created_at.timestamp()))
-        return found[offset : page["limit"]]
-
-
-def _references(jobs: Any) -> list[str]:
-    return [job.id if isinstance(job, Job) else str(job) for job in listed(jobs)]
+        jobs = {job.id: job for job in found}  # Two names may lead to one record.
+        return sorted(jobs.values(), key=place_in_list)[offset : page["limit"]]
 
 
 def _with_ids(arguments: Arguments, by: str | None) -> Arguments:
     if by is None or (jobs := arguments.get(by)) is None:
         return dict(arguments)
-    return arguments | {by: _references(jobs)[0] if isinstance(jobs, JobRef) else _references(jobs)}
+    return arguments | {by: references_of(jobs)[0] if isinstance(jobs, JobRef) else references_of(jobs)}
 
 
 def _ids_in(result: Any) -> list[str]:
     items = result if isinstance(result, list) else [result]
-    return [each.id for each in items if isinstance(each, Job | Run)] + [
-        each.run_id for each in items if isinstance(each, Job)
-    ]
+    ids = [each.id for each in items if isinstance(each, Job | Run)]
+    return ids + [each.run_id for each in items if isinstance(each, Job)]

@@ -41,9 +41,11 @@ class DidNotStartError(GatewayError):
     """The far shell has ended, and no gateway has spoken."""
 
 
-class Link:
-    """The way to one cluster."""
+class LoginRefusedError(ClusterUnreachableError):
+    """The user's key or the host's was not accepted, so trying again is of no use."""
 
+
+class Connection:
     def __init__(self, cluster: SshCluster) -> None:
         self.cluster = cluster
         self.logs_in = True
@@ -81,7 +83,8 @@ class Link:
                 raise self.unreachable(_last_line(said) or "ssh failed.")
 
     def unreachable(self, words: str) -> ClusterUnreachableError:
-        return ClusterUnreachableError(f'{self.cluster.name} is unreachable: {words} Try "ssh {self.cluster.ssh}".')
+        kind = LoginRefusedError if "Permission denied" in words or "Host key" in words else ClusterUnreachableError
+        return kind(f'{self.cluster.name} is unreachable: {words} Try "ssh {self.cluster.ssh}".')
 
     def serve_line(self, words: Sequence[str] = ()) -> str:
         """The line suits any shell. A login shell, which gets no input, finds Slurm and the record as usual."""
@@ -109,15 +112,15 @@ class Link:
 
 
 class Channel:
-    """One gateway process at the far end, which answers one call after another."""
+    """Talks to one gateway process at the far end, which answers one call after another."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, connection: Connection) -> None:
         """Returns at once, while the far end starts."""
-        self._link, self.greeting = link, Message()
+        self._connection, self.greeting = connection, Message()
         self._said = tempfile.TemporaryFile()  # noqa: SIM115 - `close` does.
         # Out of the terminal's reach, so that Ctrl-C is ours to pass on.
         self._ssh = subprocess.Popen(
-            link.command("-T", far=link.serve_line()),
+            connection.command("-T", far=connection.serve_line()),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._said,
@@ -128,7 +131,7 @@ class Channel:
     def greet(self) -> None:
         if self.greeting:
             return
-        name, greeting = self._link.cluster.name, self.receive()
+        name, greeting = self._connection.cluster.name, self.receive()
         theirs, ours = _release(greeting["protocol"], greeting["version"]), _release(PROTOCOL, __version__)
         if theirs != ours:
             age, which = ("newer", "this one") if theirs > ours else ("older", "that one")
@@ -138,10 +141,10 @@ class Channel:
             )
         self.greeting = greeting
 
-    def send(self, message: Message | bytes) -> None:
+    def send(self, message: Message) -> None:
         assert self._ssh.stdin
         try:
-            self._ssh.stdin.write(message if isinstance(message, bytes) else as_line(message))
+            self._ssh.stdin.write(as_line(message))
             self._ssh.stdin.flush()
         except OSError:
             raise self._why_closed() from None
@@ -153,9 +156,9 @@ class Channel:
         return message
 
     def _why_closed(self) -> GatewayError:
-        cluster, code, words = self._link.cluster, self._ssh.wait(), _last_line(self._said)
+        cluster, code, words = self._connection.cluster, self._ssh.wait(), _last_line(self._said)
         if self.greeting or code == _SSH_FAILED or not 0 <= code < 128:
-            return self._link.unreachable("the connection dropped." if self.greeting or not words else words)
+            return self._connection.unreachable("the connection dropped." if self.greeting or not words else words)
         if code in _NOT_FOUND:
             return GatewayError(f"{cluster.name} has no gateway: {words} {_HOW_TO_INSTALL.format(**vars(cluster))}")
         if "No such command" in words:

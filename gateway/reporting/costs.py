@@ -17,10 +17,14 @@ from gateway.util.units import MB_PER_GB, format_duration, format_size
 
 AnyAttempt = AttemptRow | Outcome
 
+_FAR_LESS = 25
+_HEADROOM = 1.5
+_SHORTEST_SUGGESTED = 600
+
 
 @dataclass(frozen=True)
-class Holding:
-    """One attempt's resources. `seconds` is None when nobody saw it end."""
+class Allocation:
+    """An attempt held these resources. `seconds` is None when nobody saw it end."""
 
     attempt: AnyAttempt
     resources: Resources
@@ -33,15 +37,15 @@ class Holding:
 
 
 def elapsed(attempt: AnyAttempt) -> float | None:
-    """Accounting's figure, which leaves out time suspended; else by the clock."""
+    """Prefers accounting's figure to the clock, since it leaves out the time suspended."""
     if attempt.elapsed is not None or attempt.started_at is None or attempt.state == State.LOST:
         return attempt.elapsed
     return max(0, round((attempt.ended_at or time.time()) - attempt.started_at))
 
 
-def holdings(price: Price, attempts: Iterable[AnyAttempt]) -> list[Holding]:
+def allocations(job: JobRow, attempts: Iterable[AnyAttempt]) -> list[Allocation]:
     """Accounting knows best what was allocated, then the job's own record, then the request."""
-    found = []
+    price, found = Price.from_dict(job.price), []
     for attempt in (each for each in attempts if each.started_at):
         recorded = {"cpu": attempt.cpus, "mem": attempt.memory_mb}
         held = {
@@ -49,7 +53,7 @@ def holdings(price: Price, attempts: Iterable[AnyAttempt]) -> list[Holding]:
             **{name: amount * price.request["node"] for name, amount in recorded.items() if amount},
             **(attempt.allocated or {}),
         }
-        found.append(Holding(attempt, held, elapsed(attempt), price.tariff.per_hour(held)))
+        found.append(Allocation(attempt, held, elapsed(attempt), price.tariff.per_hour(held)))
     return found
 
 
@@ -60,7 +64,7 @@ def attempts_to_count(attempts: Sequence[AttemptRow], tasks: Mapping[int, Verdic
 
 def cost_of(job: JobRow, attempts: Sequence[AnyAttempt]) -> Cost:
     price = Price.from_dict(job.price)
-    held = holdings(price, attempts)
+    held = allocations(job, attempts)
     spent = _sum(each.tokens for each in held)
     if State(job.state).ended:
         return Cost(spent=spent, estimated_total=spent)
@@ -74,11 +78,11 @@ def total_of(costs: Sequence[Cost]) -> Cost:
     return Cost(spent=_sum(each.spent for each in costs), estimated_total=_sum(each.estimated_total for each in costs))
 
 
-def _until_limit(holding: Holding, price: Price) -> float | None:
-    limit = holding.attempt.time_limit or price.time_limit
-    if holding.per_hour is None or limit is None:
+def _until_limit(allocation: Allocation, price: Price) -> float | None:
+    limit = allocation.attempt.time_limit or price.time_limit
+    if allocation.per_hour is None or limit is None:
         return None
-    return holding.per_hour * max(0, limit - (holding.seconds or 0)) / 3600
+    return allocation.per_hour * max(0, limit - (allocation.seconds or 0)) / 3600
 
 
 def _sum(amounts: Iterable[float | None]) -> float | None:
@@ -86,29 +90,24 @@ def _sum(amounts: Iterable[float | None]) -> float | None:
     return None if None in listed else round(sum(filter(None, listed)), 6)
 
 
-_FAR_LESS = 25
-_HEADROOM = 1.5
-_SHORTEST_SUGGESTED = 600
-
-
 def percentage(pairs: Iterable[tuple[float, float]]) -> float | None:
-    """Of pairs of what was used and what was held."""
+    """Each pair is what was used, and what was held."""
     used, held = map(sum, zip((0.0, 0.0), *pairs, strict=True))
     return round(100 * used / held, 1) if held else None
 
 
-def cpu_use(holding: Holding) -> tuple[float, float]:
-    used = holding.attempt.cpu_seconds
-    return (0, 0) if used is None or not holding.seconds else (used, holding.resources["cpu"] * holding.seconds)
+def cpu_use(allocation: Allocation) -> tuple[float, float]:
+    used, seconds = allocation.attempt.cpu_seconds, allocation.seconds
+    return (0, 0) if used is None or not seconds else (used, allocation.resources["cpu"] * seconds)
 
 
-def memory_use(holding: Holding) -> tuple[float, float]:
+def memory_use(allocation: Allocation) -> tuple[float, float]:
     """Accounting gives the peak of the largest process, which stands for each worker's."""
-    peak, held, seconds = holding.attempt.peak_memory_mb, holding.resources.get("mem"), holding.seconds or 0
-    return (peak * holding.resources["node"] * seconds, held * seconds) if peak and held else (0, 0)
+    peak, held, seconds = allocation.attempt.peak_memory_mb, allocation.resources.get("mem"), allocation.seconds or 0
+    return (peak * allocation.resources["node"] * seconds, held * seconds) if peak and held else (0, 0)
 
 
-def usage_of(attempts: Iterable[AnyAttempt], held: Sequence[Holding] = (), samples: Sequence[Sample] = ()) -> Usage:
+def usage_of(attempts: Iterable[AnyAttempt], held: Sequence[Allocation] = (), samples: Sequence[Sample] = ()) -> Usage:
     ran = [attempt for attempt in attempts if attempt.started_at]
     seconds = [each for each in map(elapsed, ran) if each is not None]
     cpu = [attempt.cpu_seconds for attempt in ran if attempt.cpu_seconds is not None]
@@ -125,9 +124,10 @@ def usage_of(attempts: Iterable[AnyAttempt], held: Sequence[Holding] = (), sampl
     )
 
 
-def better_request(spec: Mapping[str, Any], usage: Usage, held: Sequence[Holding], *, sweep: bool) -> dict[str, Any]:
-    """For a job that succeeded: the fields of `resources` of which it used far less than it asked."""
-    if spec.get("script"):  # Its size is only an estimate, and its fields are not where it would be changed.
+def better_request(job: JobRow, spec: Mapping[str, Any], usage: Usage, held: Sequence[Allocation]) -> dict[str, Any]:
+    """Returns the fields of `resources` of which a job that succeeded used far less than it asked."""
+    # A script's size is only an estimate, and its fields are not where it would be changed.
+    if job.state != State.SUCCEEDED or spec.get("script"):
         return {}
     asked, better = spec["resources"], {}
     processes = Launcher.model_construct(**spec["launcher"]).processes(asked["gpu"])
@@ -137,7 +137,7 @@ def better_request(spec: Mapping[str, Any], usage: Usage, held: Sequence[Holding
     if peak and isinstance(asked["memory"], int) and 100 * peak / asked["memory"] < _FAR_LESS:
         better["memory"] = math.ceil(peak * _HEADROOM / MB_PER_GB) * MB_PER_GB
     seconds = sum(each.seconds or 0 for each in held)
-    if held and not sweep and asked["timeout"] and 100 * seconds / asked["timeout"] < _FAR_LESS:
+    if held and not job.layout.is_sweep and asked["timeout"] and 100 * seconds / asked["timeout"] < _FAR_LESS:
         better["timeout"] = math.ceil(2 * seconds / _SHORTEST_SUGGESTED or 1) * _SHORTEST_SUGGESTED
     spell: dict[str, Callable[[int], Any]] = {"cpu": int, "memory": format_size, "timeout": format_duration}
     return {name: spell[name](amount) for name, amount in better.items() if amount < asked[name]}

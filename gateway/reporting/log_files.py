@@ -23,12 +23,12 @@ _TOO_CLOSE_TO_ORDER = 1
 _LEAST_OF_EACH = 5
 
 Spans = Mapping[LogFile, tuple[int, int]]
-"""From which byte, and up to which."""
+"""Each span is the offset of its first byte, and the one after its last."""
 
 
 @dataclass(frozen=True)
 class Folder:
-    """Where logs and records are read from. This one is the user's own; `ForeignFolder` is another user's."""
+    """Reads logs and records in a folder of the user's own. `ForeignFolder` reads another user's."""
 
     top: Path
     below: tuple[str, ...] = field(default=(), kw_only=True)
@@ -57,7 +57,7 @@ class Folder:
 
 
 class Stretch(NamedTuple):
-    """Bytes that were written within half a second, which ended at `time`."""
+    """These bytes were written within half a second, which ended at `time`."""
 
     time: float
     file: LogFile
@@ -67,7 +67,7 @@ class Stretch(NamedTuple):
 
 @dataclass(frozen=True)
 class LogFolders:
-    """Those of one job, or of one task."""
+    """Reads the logs of one job, or of one task."""
 
     folders: Sequence[Folder]
 
@@ -75,7 +75,7 @@ class LogFolders:
         return sorted(file for folder in self.folders for file in log_files_among(folder.names(), folder.path))
 
     def open(self, path: Path) -> BinaryIO:
-        """One that is not there reads as empty."""
+        """A file that is not there reads as empty."""
         with suppress(FileNotFoundError):
             for folder in (each for each in self.folders if each.path == path.parent):
                 return folder.open(path.name) or open(os.devnull, "rb")
@@ -99,7 +99,7 @@ class LogFolders:
         with self.open(file.times) as times:
 
             def notes_from(offset: int) -> Iterator[tuple[int, float]]:
-                """Of the lines that start there or later."""
+                """Skips the rest of a line that starts before the offset."""
                 if times.seek(max(offset - 1, 0)) or offset:
                     times.readline(_LONGEST_TIMES_LINE)
                 return _notes(times, file)
@@ -119,12 +119,10 @@ class LogFolders:
         stretches = list(self.in_order(near_end))[::-1]
         counts = self._count_last_lines(stretches, spans, lines)
         for file in spans:
-            latest = [
-                each for each in stretches if each.file == file and stretches[0].time - each.time <= _TOO_CLOSE_TO_ORDER
-            ]
-            if (
-                short := self._count_last_lines(latest, spans, min(_LEAST_OF_EACH, lines // 2))[file] - counts[file]
-            ) > 0:
+            own = (each for each in stretches if each.file == file)
+            latest = [each for each in own if stretches[0].time - each.time <= _TOO_CLOSE_TO_ORDER]
+            least = self._count_last_lines(latest, spans, min(_LEAST_OF_EACH, lines // 2))[file]
+            if (short := least - counts[file]) > 0:
                 counts.update({counts.most_common(1)[0][0]: -short, file: short})
         return {file: (self._start_of_last_lines(file, span, counts[file]), span[1]) for file, span in spans.items()}
 
@@ -152,7 +150,7 @@ class LogFolders:
 
 
 def _notes(times: BinaryIO, file: LogFile) -> Iterator[tuple[int, float]]:
-    """The file's size and the time of its last write, from each line. A damaged line ends them."""
+    """Yields the file's size and the time of its last write, from each line. A damaged line ends them."""
     while found := _TIMES.fullmatch(times.readline(_LONGEST_TIMES_LINE)):
         size, time = found.group(3, 4) if file.is_stderr else found.group(1, 2)
         yield int(size or 0), float(time or 0)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gateway.reporting.log_files import BLOCK, LogFolders, Spans, Stretch
+from gateway.results import LogChunk
 from gateway.store.folders import LogFile
 
 _OPEN_LINE = "open line"
@@ -22,6 +23,10 @@ class Piece(NamedTuple):
     data: bytes
     time: float = 0
 
+    def as_chunk(self) -> LogChunk:
+        file, text = self.file, self.data.decode(errors="surrogateescape")
+        return LogChunk(file.attempt, file.worker, "stderr" if file.is_stderr else "stdout", text, self.time)
+
 
 Pieces = Iterator[Piece]
 
@@ -29,16 +34,16 @@ Pieces = Iterator[Piece]
 @dataclass(frozen=True)
 class Selection:
     attempt: int | None = None
-    """None for the latest, and when following, for those that come after it."""
+    """None means the latest, and when following, also those that come after it."""
     worker: int | None = None
     task: int | None = None
     stderr_only: bool = False
     tail: int | None = None
     labels: bool = True
-    """Whether lines start with their worker, where there are several."""
+    """Lines start with their worker, where there are several."""
     timestamps: bool = False
     marks: MutableMapping[str, Any] = field(default_factory=dict)
-    """Where its readers stand: each file's offset under its path, and some more. A copy goes on from there."""
+    """Its readers note here where they stand, such as each file's offset. A copy goes on from there."""
 
 
 @dataclass
@@ -47,10 +52,9 @@ class LogReader:
 
     logs: LogFolders
     selection: Selection
-    labelled: bool = False
-    """Whether lines start with their worker."""
+    names_worker: bool = False
     name: str = ""
-    """Of the job or task, where lines of several are mixed."""
+    """Where the lines of several jobs or tasks are mixed, each starts with this."""
 
     def read(self, *, final: bool = True) -> Iterator[Piece]:
         """Unless `final`, a labelled line is held back until it is whole."""
@@ -89,7 +93,7 @@ class LogReader:
     def _read_stretch(self, stretch: Stretch, *, is_last: bool, final: bool) -> Iterator[Piece]:
         """Half a line goes with the stretch that ends it, and no character is ever cut."""
         file, marks = stretch.file, self.selection.marks
-        words = f"{self.name} {file.worker if self.labelled else ''}".strip()
+        words = f"{self.name} {file.worker if self.names_worker else ''}".strip()
         has_time = self.selection.timestamps and self.selection.labels
         moment = time.strftime("%Y-%m-%dT%H:%M:%SZ ", time.gmtime(stretch.time)) if has_time else ""
         label = (moment + (f"[{words}] " if words else "")).encode(errors="replace")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gateway.context import Context
-from gateway.errors import InputError, UnknownJobError
+from gateway.errors import InputError
 from gateway.lifecycle.states import State
 from gateway.results import Output
 from gateway.store import queries
@@ -22,17 +22,17 @@ _HOME = re.compile(r"(?:(try-\d+)\.)?(\d+)\.(\d+)")
 
 
 def outputs_in(folder: Path, task: int | None = None, base: Path | None = None) -> list[Output]:
-    """Lists those of one job or task: the declared ones that exist, the rest of its output folder, and our own.
+    """Lists the outputs of one job or task: the declared ones that exist, the rest of its output folder, and ours.
 
     `base` is the working copy of its snapshot, if the run has written there.
     """
     declared = {
         link.name: Path(os.path.normpath(link.parent / link.readlink()))
-        for link in entries(folder / "results")
+        for link in _entries(folder / "results")
         if link.is_symlink()
     }
-    found = {name: path for name, path in declared.items() if os.path.isfile(path) or entries(path)}
-    for path in entries(folder / "outputs"):
+    found = {name: path for name, path in declared.items() if os.path.isfile(path) or _entries(path)}
+    for path in _entries(folder / "outputs"):
         if path not in declared.values():
             found[f"outputs/{path.name}" if path.name in declared else path.name] = path
     ours = {"checkpoint": folder / "checkpoint" if has_checkpoint(folder) else None, **_homes(folder), "base": base}
@@ -44,7 +44,7 @@ def outputs_in(folder: Path, task: int | None = None, base: Path | None = None) 
 
 def _homes(folder: Path) -> dict[str, Path]:
     """The last attempt's is "home". Others are named like "home.attempt-1", "home.worker-2" or "home.try-1"."""
-    kept = [(match, path) for path in entries(folder / "home") if (match := _HOME.fullmatch(path.name))]
+    kept = [(match, path) for path in _entries(folder / "home") if (match := _HOME.fullmatch(path.name))]
     last = str(max(JobFolder(folder).record(), default=1)) if kept else ""
 
     def name_of(earlier_try: str | None, attempt: str, worker: str) -> str:
@@ -61,19 +61,19 @@ def written_base(snapshot: str | None) -> Path | None:
 
 
 def outputs_of_tasks(folder: Path) -> list[Output]:
-    """With those that a retried sweep took over, which it has only in collected form."""
+    """Includes those that a retried sweep took over, which it has only in collected form."""
     found = [output for task in _numbered(folder / "tasks") for output in outputs_in(task, int(task.name))]
     own = {(output.name, output.task) for output in found}
     found += [
         Output(name=named.name, path=str(task), task=int(task.name))
-        for named in (entries(folder / "collected") if (folder / "tasks").is_dir() else ())
+        for named in (_entries(folder / "collected") if (folder / "tasks").is_dir() else ())
         for task in _numbered(named)
         if (named.name, int(task.name)) not in own
     ]
     return sorted(found, key=lambda output: output.task or 0)
 
 
-def entries(folder: Path) -> list[Path]:
+def _entries(folder: Path) -> list[Path]:
     try:
         return sorted(folder.iterdir())
     except OSError:
@@ -81,16 +81,14 @@ def entries(folder: Path) -> list[Path]:
 
 
 def _numbered(folder: Path) -> list[Path]:
-    return [path for path in entries(folder) if path.name.isdecimal()]
+    return [path for path in _entries(folder) if path.name.isdecimal()]
 
 
 @dataclass(frozen=True)
 class JobOutputs:
-    """The outputs of one job and of its tasks."""
-
     outputs: list[Output]
     roots: list[Path]
-    """The folders that they lie in."""
+    """The outputs lie in these folders."""
     base: Path | None
 
     def measured(self) -> list[Output]:
@@ -152,14 +150,6 @@ def outputs_of(context: Context, job_id: str) -> JobOutputs:
     return JobOutputs(outputs, roots + ([base.resolve()] if base else []), base)
 
 
-def locate_output(context: Context, job_id: str, name: str, task: int | None) -> tuple[Path, list[Path]]:
-    found = outputs_of(context, job_id)
-    for output in found.outputs:
-        if (output.name, output.task) == (name, task):
-            return Path(output.path), found.roots
-    raise UnknownJobError(f'{job_id} has no output "{name}".')
-
-
 def _size(path: Path) -> int:
     with suppress(OSError):
         return 0 if path.is_dir() and not path.is_symlink() else path.lstat().st_size
@@ -167,7 +157,7 @@ def _size(path: Path) -> int:
 
 
 def _place_of_copy(output: Output) -> Path:
-    """Under its name, and a sweep's under NAME/INDEX."""
+    """A copy lies under the output's name, and a task's under NAME/INDEX."""
     if output.task is None:
         return Path(output.name)
     return Path(output.name, str(output.task), "" if os.path.isdir(output.path) else os.path.basename(output.path))

@@ -8,7 +8,7 @@ from gateway.context import Context
 from gateway.lifecycle.runs import state_of_run
 from gateway.lifecycle.states import State
 from gateway.reporting.costs import attempts_to_count, cost_of, total_of
-from gateway.reporting.details import moment
+from gateway.reporting.summaries import moment
 from gateway.results import Cost, Run
 from gateway.store import queries
 from gateway.store.history import load_allocations

@@ -3,35 +3,38 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 
 from gateway.context import Context
 from gateway.errors import GatewayError
 from gateway.lifecycle.evidence import Outcome, Verdict
-from gateway.lifecycle.states import ON_NODES, State
+from gateway.lifecycle.states import State
 from gateway.reconcile.survey import Survey
 from gateway.reconcile.verdicts import judge_public_job, judge_public_sweep
 from gateway.reconcile.wait import Pace, count_work, first_stuck
 from gateway.reporting.costs import usage_of
-from gateway.reporting.details import attempt_of, log_tail, summary_of
+from gateway.reporting.details import WENT_WRONG, attempt_of
+from gateway.reporting.log_excerpts import tail_of_failure
+from gateway.reporting.log_files import LogFolders
 from gateway.reporting.log_reader import Pieces, Selection
-from gateway.results import Cost, Event, Job, JobDetail, Progress, Usage
+from gateway.reporting.summaries import moment, summary_of
+from gateway.results import Cost, Event, Job, JobDetail, Progress, Usage, place_in_list
 from gateway.sharing.folder import PublicJob, published_jobs, read_again, without_controls
 from gateway.sharing.view import attempts_of, message_for_reader, row_of
 from gateway.slurm.commands import CommandsBackend
 from gateway.store.queries import Filter
 from gateway.store.tables import JobRow
+from gateway.views.listing import list_jobs
 from gateway.views.logs import JobLogs, stream
 
 
 @dataclass(frozen=True)
 class _Judged:
-    """A public job as it stands now. Its owner may not have run a command since it was queued."""
+    """A public job is judged anew, since its owner may not have run a command since it was queued."""
 
     published: PublicJob
     row: JobRow
     verdict: Verdict | None
-    """None where there is nothing to add to what was published."""
+    """It is None where there is nothing to add to what was published."""
     stale: bool
 
 
@@ -41,14 +44,14 @@ class Colleagues:
         self._surveys: dict[str, Survey] = {}
         self._asked_at = 0.0
 
-    def merge(self, own: Sequence[Job], wanted: Filter, limit: int | None, offset: int) -> list[Job]:
-        """One page of everyone's jobs. `own` holds the user's first `offset + limit`."""
+    def list_with_own(self, wanted: Filter, limit: int | None, offset: int) -> list[Job]:
+        # Others' jobs may come between any two of ours, so a page of everyone's starts from our first.
+        own = list_jobs(self._context, wanted, limit and offset + limit, 0)
         published = sorted(published_jobs(self._context), key=lambda job: job.status.position)
         judged = self._judge([job for job in published if _fits(job, wanted)])
         others = (summary_of(job.row, stale=job.stale) for job in judged)
         jobs = [*own, *(job for job in others if not wanted.states or job.state in wanted.states)]
-        jobs.sort(key=lambda job: (job.state.ended, job.state not in ON_NODES, -job.created_at.timestamp()))
-        return jobs[offset:][:limit]
+        return sorted(jobs, key=place_in_list)[offset:][:limit]
 
     def details(self, jobs: Sequence[PublicJob]) -> list[JobDetail]:
         return [_detail(job) for job in self._judge(jobs)]
@@ -122,15 +125,13 @@ def _detail(job: _Judged) -> JobDetail:
     else:
         usage, tokens = usage_of(attempts if State(job.row.state).ended else ()), None
     shown: Sequence[Outcome] = () if status.tasks else attempts
+    tail = tail_of_failure(shown[-1], folder, LogFolders([folder])) if shown and job.row.state in WENT_WRONG else []
     return JobDetail(
         **vars(summary_of(job.row, stale=job.stale)),
         spec=status.model_dump(include={"name", "image", "queue", "project", "workers", "resources"})
         | {"visibility": "public", "command": None},
         attempts=[attempt_of(replace(each, message=message_for_reader(each.reason, each.message))) for each in shown],
-        events=[
-            Event(time=datetime.fromtimestamp(each.time, UTC), kind=each.kind, attempt=each.attempt, message=None)
-            for each in status.events
-        ],
+        events=[Event(time=moment(e.time), kind=e.kind, attempt=e.attempt, message=None) for e in status.events],
         outputs=[],
         usage=usage,
         cost=Cost(spent=tokens, estimated_total=tokens),
@@ -138,12 +139,12 @@ def _detail(job: _Judged) -> JobDetail:
         suggested_resources={},
         parents=status.parents,
         folder=None,
-        log_tail=[without_controls(line) for line in log_tail(job.row, shown, folder, [folder])],
+        log_tail=[without_controls(line) for line in tail],
     )
 
 
 def _fits(job: PublicJob, wanted: Filter) -> bool:
-    """What `Filter` asks of the database, but for the state, which is known only once the job is judged."""
+    """Applies the filter as the database would, but for the state, which is known only once the job is judged."""
     status = job.status
     slurm_id = next((str(each) for each in status.slurm_ids if each), None)
     searched = (status.id, status.name, status.image, status.project, status.queue, slurm_id)

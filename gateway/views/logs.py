@@ -24,20 +24,19 @@ _WORTH_EXPLAINING = 2
 
 @dataclass
 class JobLogs:
-    """One reader for a job, or one for each task of a sweep."""
+    """Reads the logs of a job, or of each task of a sweep."""
 
     job: JobRow
     records: Folder
     folders: Sequence[Folder]
-    """Empty for a job that keeps no logs."""
+    """A job that keeps no logs has none."""
     workers: int
-    """With the parameter servers, which are numbered after the workers."""
+    """This counts the parameter servers too, which are numbered after the workers."""
     tasks: Sequence[int]
     selection: Selection
-    named: bool = False
-    """Whether lines start with the job's name."""
+    names_job: bool = False
     foreign: bool = False
-    """Whether it is another user's. Slurm may hide such a job, so it may run while its row says that it waits."""
+    """Slurm may hide another user's job, so it may run while its row says that it waits."""
     _readers: dict[int | None, LogReader] = field(default_factory=dict)
     _finished: set[int | None] = field(default_factory=set)
 
@@ -73,15 +72,14 @@ class JobLogs:
     def _reader(self, task: int | None) -> LogReader:
         if task not in self._readers:
             selection, folders = self.selection, [folder.task(task) for folder in self.folders or [self.records]]
-            words = [self.job.name] * self.named + [f"task {task}"] * (task is not None and selection.task is None)
+            words = [self.job.name] * self.names_job + [f"task {task}"] * (task is not None and selection.task is None)
             by_worker = self.workers > 1 and selection.worker is None
             labels = (by_worker, " ".join(words)) if selection.labels else (False, "")
             self._readers[task] = LogReader(LogFolders(folders), selection, *labels)
         return self._readers[task]
 
 
-def stream_logs(context: Context, job_ids: Sequence[str], selection: Selection, *, follow: bool) -> Pieces:
-    """Of the user's own jobs."""
+def stream_own(context: Context, job_ids: Sequence[str], selection: Selection, *, follow: bool) -> Pieces:
     with context.database.transaction() as session:
         job_ids = [job.reused_from or job.id for job in queries.jobs_by_id(session, job_ids)]
         jobs, submissions = queries.jobs_by_id(session, job_ids), queries.submissions_of(session, job_ids)
@@ -90,7 +88,7 @@ def stream_logs(context: Context, job_ids: Sequence[str], selection: Selection, 
         spec, folders = submissions[job.id].spec, [Folder(path) for path in log_folders(job)]
         workers = 1 if spec.get("script") else spec["workers"] + spec["launcher"]["parameter_servers"]
         records = Folder(Path(job.folder))
-        sources.append(JobLogs(job, records, folders, workers, job.layout.tasks(), selection, named=len(jobs) > 1))
+        sources.append(JobLogs(job, records, folders, workers, job.layout.tasks(), selection, names_job=len(jobs) > 1))
     return stream(sources, watch(context, [job.id for job in jobs]) if follow else None)
 
 

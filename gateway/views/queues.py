@@ -15,7 +15,6 @@ from gateway.plan.offers import Offer, offers, usable_qos
 from gateway.plan.prices import queue_tariff
 from gateway.plan.queues import ceilings
 from gateway.results import Capacity, QosInfo, QueueInfo
-from gateway.site.config import Config
 from gateway.slurm.commands import CommandsBackend
 from gateway.slurm.qos import Qos, cluster_names, minutes_used
 from gateway.slurm.rows import Node
@@ -23,22 +22,19 @@ from gateway.slurm.rows import Node
 log = logging.getLogger("gateway")
 
 
-def describe_queues(context: Context, *, all_clusters: bool = False) -> list[QueueInfo]:
-    """Of the chosen cluster. With none chosen, also the site's queues that lead to others."""
+def describe_queues(context: Context, *, all_clusters: bool) -> list[QueueInfo]:
+    """Describes the chosen cluster's queues. With none chosen, it adds the site's queues that lead to others."""
     first, config = context.on_chosen_cluster(), context.config
     others = {*queue_routes(config).values()} if all_clusters or not config.default_cluster else set()
     if all_clusters:
-        others |= {
-            None,
-            *(route_to(name, config) for name in or_else(lambda: cluster_names(context.tools), list[str]())),
-        }
+        names: list[str] = or_else(lambda: cluster_names(context.tools), [])
+        others |= {None, *(route_to(name, config) for name in names)}
     require_cluster(first)
     found = _queues_on(first)
     for route in sorted(others - {first.route}, key=str):
         try:
-            found += [
-                replace(each, default=each.name == config.default_queue) for each in _queues_on(context.on(route))
-            ]
+            there = _queues_on(context.on(route))
+            found += [replace(each, default=each.name == config.default_queue) for each in there]
         except SlurmUnavailableError as error:
             log.warning("%s is unreachable. %s", route or context.cluster, error)
     return found
@@ -54,25 +50,20 @@ def _queues_on(context: Context) -> list[QueueInfo]:
         cluster, waiting = ClusterView(), Counter()
     has_budgets = any(each.budget is not None for each in cluster.qos.values())
     used: dict[str, int] = or_else(lambda: minutes_used(context.tools), {}) if has_budgets else {}
-    config, name = context.config, context.route or context.config.known_as or context.cluster_if_known
-    return [
-        replace(_describe(offer, config, cluster, waiting, used), cluster=name) for offer in offers(config, cluster)
-    ]
+    return [_describe(offer, context, cluster, waiting, used) for offer in offers(context.config, cluster)]
 
 
 def _describe(
-    offer: Offer, config: Config, cluster: ClusterView, waiting: Counter[frozenset[str]], used: Mapping[str, int]
+    offer: Offer, context: Context, cluster: ClusterView, waiting: Counter[frozenset[str]], used: Mapping[str, int]
 ) -> QueueInfo:
-    queue, nodes = offer.queue, [node for node in offer.nodes(cluster) if node.available]
+    config, queue = context.config, offer.queue
+    nodes = [node for node in offer.nodes(cluster) if node.available]
     names = offer.partitions.split(",") if offer.partitions else {name for node in nodes for name in node.partitions}
     known = filter(None, map(cluster.partition, sorted(names)))
     partition = max(known, key=lambda each: sum(each.billing_weights.values()), default=None)
     own_qos = [offer.partition.qos] if offer.partition and offer.partition.qos else []
-    all_qos = [
-        cluster.qos[name]
-        for name in dict.fromkeys(own_qos + usable_qos(offer.partition, queue, cluster))
-        if name in cluster.qos
-    ]
+    qos_names = dict.fromkeys(own_qos + usable_qos(offer.partition, queue, cluster))
+    all_qos = [cluster.qos[name] for name in qos_names if name in cluster.qos]
     limits = {name: most for name, (most, _) in ceilings(queue, offer.partition, config.groups).items()}
     sure = [each.max_seconds for each in all_qos if each.name in (*own_qos, queue.qos) and each.max_seconds]
     if sure:  # Either may override the other.
@@ -81,15 +72,14 @@ def _describe(
     gpu_type = queue.gpu_type or (types.pop() if len(types) == 1 else None) or None
     tariff = queue_tariff(queue, partition, cluster)
     defaults = [queue.defaults, *(group.defaults for group in reversed(config.groups.values()))]
-    slurms_choice = (
-        config.partitions_are_queues and not config.default_queue and partition is not None and partition.default
-    )
+    slurm_chooses = config.partitions_are_queues and not config.default_queue
+    jobs_waiting = sum(count for where, count in waiting.items() if not where.isdisjoint(names))
     return QueueInfo(
         name=offer.name,
         description=queue.description,
         partition=offer.partitions or "",
         state=partition.state.lower() if partition else "missing" if cluster.partitions else None,
-        default=offer.name == config.default_queue or slurms_choice,
+        default=offer.name == config.default_queue or bool(slurm_chooses and partition and partition.default),
         allowed=offer.allowed,
         gpu_type=gpu_type,
         defaults={name: value for each in defaults for name, value in each.model_dump(exclude_none=True).items()},
@@ -103,10 +93,9 @@ def _describe(
         },
         total=_total(nodes, queue.gpu_type) if cluster.nodes else None,
         free=_free(nodes, queue.gpu_type) if cluster.nodes else None,
-        jobs_waiting=sum(count for where, count in waiting.items() if not where.isdisjoint(names))
-        if partition
-        else None,
+        jobs_waiting=jobs_waiting if partition else None,
         qos=[_describe_qos(each, used.get(each.name, 0)) for each in all_qos],
+        cluster=context.route or config.known_as or context.cluster_if_known,
     )
 
 

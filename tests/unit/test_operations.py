@@ -4,7 +4,7 @@ import inspect
 
 import pytest
 
-from gateway import Gateway
+from gateway import Gateway, InputError
 from gateway.errors import UnwritableError
 from gateway.reconcile import control
 from gateway.views.lookup import Reader
@@ -34,3 +34,10 @@ def test_every_public_method_is_declared_or_made_of_others(name):
         assert ("source" in declared.sends) == ("source" in parameters)
         assert ("key" in declared.sends) == ("key" in parameters)
         assert declared.by in (parameters.keys() & {"job", "jobs"} or {None, "run"})
+
+
+@pytest.mark.parametrize("method", ["runs", "usage"])
+@pytest.mark.parametrize("name", ["since", "until"])
+def test_a_bad_time_is_refused_under_its_own_name(method, name):
+    with pytest.raises(InputError, match=f'^{name}: "soon" is neither'):
+        getattr(Gateway(), method)(**{name: "soon"})

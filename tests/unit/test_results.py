@@ -8,13 +8,15 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import pytest
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from gateway import results
-from gateway.results import Job, JobDetail, from_json, plain
-from gateway.store.samples import Sample
+from gateway.front_end import dashboard
+from gateway.reporting.log_excerpts import LogMatch
+from gateway.results import Job, JobDetail, plain
 
-KINDS = [Sample, *(kind for kind in vars(results).values() if is_dataclass(kind))]
+KINDS = [LogMatch, *(kind for kind in vars(results).values() if is_dataclass(kind))]
+KINDS += [kind for kind in vars(dashboard).values() if is_dataclass(kind) and kind.__module__ == dashboard.__name__]
 VALUES = {
     str: "größe \udcff",  # A file name need not be UTF-8.
     int: 2**40,
@@ -23,6 +25,11 @@ VALUES = {
     datetime: datetime(2030, 1, 31, 22, 0, 1, tzinfo=UTC),
     Any: {"nested": [1, None, "2030-01-31T22:00:01Z"]},
 }
+
+
+def from_json(kind, text):
+    # Pydantic's own parser refuses the surrogates of a file name that is not UTF-8.
+    return TypeAdapter(kind).validate_python(json.loads(text))
 
 
 def example(kind, sparse):

@@ -71,6 +71,13 @@ def test_a_piece_stays_in_its_folder(tmp_path, name):
         write_piece(tmp_path / "work", Piece(name, 0o100644))
 
 
+def test_a_piece_does_not_follow_a_link_out_of_its_folder(tmp_path):
+    write_piece(tmp_path / "work", Piece("link", 0o120777, data=b".."))
+    with pytest.raises(InputError, match="outside"):
+        write_piece(tmp_path / "work", Piece("link/out", 0o100644))
+    assert not (tmp_path / "out").exists()
+
+
 def test_a_repeat_takes_over_only_from_a_command_that_has_ended_unanswered(tmp_path):
     guards = ({"key": number} for number in range(9)).__next__
     with pending(tmp_path, "same", guards) as first, pending(tmp_path, "same", guards) as beside:

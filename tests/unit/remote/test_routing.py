@@ -3,9 +3,11 @@ import pytest
 from gateway import Gateway, InputError
 from gateway.errors import GatewayError
 from gateway.front_end.clusters import add_cluster
+from gateway.remote.calls import Call, ChannelPool
 from gateway.remote.client import Remote
-from gateway.remote.ssh import Link
+from gateway.remote.ssh import Connection
 from gateway.remote.wire import PROTOCOL
+from gateway.site.clusters import SshCluster
 
 TWO = "clusters: {lumi: {ssh: lumi.example.org}, leo: leo.example.org}\n"
 
@@ -56,10 +58,23 @@ def test_a_bad_entry_is_refused_by_line(personal_file, entry, start):
 )
 def test_another_version_says_which_end_to_upgrade(monkeypatch, protocol, version, which):
     greeting = f'\\036gateway\\037{{"protocol": {protocol}, "version": "{version}"}}\\n'
-    monkeypatch.setattr(Link, "open", lambda link: None)
-    monkeypatch.setattr(Link, "command", lambda link, *options, far: ["printf", greeting])
+    monkeypatch.setattr(Connection, "open", lambda connection: None)
+    monkeypatch.setattr(Connection, "command", lambda connection, *options, far: ["printf", greeting])
     with pytest.raises(GatewayError, match=f"Upgrade {which}"):
         add_cluster("other", "example.org", None, as_default=False)
+
+
+def test_a_refused_login_is_not_tried_again(monkeypatch):
+    pool = ChannelPool(SshCluster("other", "other.invalid", "gateway"))
+    pool._has_answered = True
+    failures = iter(["Connection timed out.", "Permission denied (publickey)."])
+
+    def fail(connection):
+        raise connection.unreachable(next(failures))
+
+    monkeypatch.setattr(Connection, "open", fail)
+    with pytest.raises(GatewayError, match="other is unreachable: Permission denied"):
+        pool.ask(Call("list", {}))
 
 
 def test_a_job_takes_the_queues_of_its_cluster(site_file, spec_of):

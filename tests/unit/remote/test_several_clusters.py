@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from gateway import Gateway, GatewayError, WaitTimeoutError
-from gateway.remote.calls import Line
+from gateway.remote.calls import ChannelPool
 from gateway.remote.journal import Whereabouts
 
 ON_LUMI, ON_LEO = "a-k3f9x2qd", "b-m4g8y3re"
@@ -20,12 +20,12 @@ def far_ends(personal_file, tmp_path, monkeypatch):
     Whereabouts(tmp_path / "state").note([ON_LEO], "leo")
     ends = SimpleNamespace(calls=[], answer=lambda cluster, call: [])
 
-    def ask(line, call):
+    def ask(pool, call):
         call.before_try()
-        ends.calls.append((line.link.cluster.name, call.method, dict(call.arguments)))
-        return ends.answer(line.link.cluster.name, call)
+        ends.calls.append((pool.connection.cluster.name, call.method, dict(call.arguments)))
+        return ends.answer(pool.connection.cluster.name, call)
 
-    monkeypatch.setattr(Line, "ask", ask)
+    monkeypatch.setattr(ChannelPool, "ask", ask)
     return ends
 
 

@@ -1,7 +1,6 @@
 import pytest
 
-from gateway.reporting.log_tail import on_screen
-from gateway.reporting.log_windows import ProcessLog
+from gateway.reporting.log_excerpts import ProcessLog, on_screen
 from tests.unit.reporting.test_logs import write
 
 MOST = 1 << 16

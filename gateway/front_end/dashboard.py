@@ -1,0 +1,327 @@
+"""The operations that only the dashboard has. It runs beside the record, so none of them goes over ssh."""
+
+import os
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from gateway.api import Gateway
+from gateway.errors import InputError, Problem, UnknownJobError, UnwritableError
+from gateway.facts import Facts
+from gateway.interactive.entrance import Entrance, find_entrance
+from gateway.interactive.shell import interactive_timeout
+from gateway.lifecycle.states import State
+from gateway.lifecycle.sweep import describe_failure
+from gateway.operations import operation
+from gateway.plan.mounts import SYSTEM_FOLDERS
+from gateway.reconcile.refresh import Ask, refresh
+from gateway.reconcile.wait import count_work
+from gateway.reporting.details import details, tasks_of
+from gateway.reporting.log_excerpts import LogMatch, Position, ProcessLog, first_to_fail, tail_of_job
+from gateway.reporting.log_files import BLOCK, Folder, folders_of
+from gateway.reporting.outputs import outputs_of
+from gateway.reporting.runs import describe_runs
+from gateway.results import Budget, Job, JobDetail, JobRef, Jobs, Metrics, Preview, Run, Sample
+from gateway.site.config import expand_path
+from gateway.spec.request import Source
+from gateway.store import queries
+from gateway.store.folders import JobFolder, LogFile
+from gateway.store.metrics import read_metrics
+from gateway.store.queries import Filter
+from gateway.store.samples import read_samples
+from gateway.store.secrets import Secrets
+from gateway.store.tables import JobRow
+from gateway.submission import rerun
+from gateway.submission.budgets import tightest_budget
+from gateway.submission.planning import plan_on_cluster
+from gateway.submission.prepare import Options, preview
+from gateway.util.files import plain_storage_errors
+
+_WINDOW_BYTES = 4 * BLOCK
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    id: str
+    name: str
+    job_ids: list[str]
+    counts: dict[str, int]
+    successors: dict[str, str]
+    """It maps each job that a retry has replaced to the one that stands for it now."""
+
+
+@dataclass(frozen=True)
+class JobExtras:
+    in_run: bool
+    logs_kept: bool
+    log_task: int | None
+    log_files: list[tuple[int, int, int]]
+    """Each is an attempt, a worker and a process."""
+    culprit: tuple[int, int]
+    """These are the worker and process that failed first, or else the first."""
+    log_tail: list[str]
+    """It is empty unless the task that is shown has failed."""
+
+
+@dataclass(frozen=True)
+class LogPiece:
+    """`start`, `end` and `size` count bytes."""
+
+    start: int = 0
+    end: int = 0
+    size: int = 0
+    text: str = ""
+    attempt: int = 1
+    ended: bool = False
+
+
+@dataclass(frozen=True)
+class LogWindow:
+    """It covers both streams. `start`, `end` and `size` have an offset in each."""
+
+    start: list[int]
+    end: list[int]
+    size: list[int]
+    text: str
+    attempt: int
+    ended: bool
+
+
+@dataclass(frozen=True)
+class Choices:
+    catalogue: dict[str, str]
+    """These are the site's images, each with its description."""
+    images: list[str]
+    projects: list[str]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    preview: Preview
+    warnings: list[str]
+    budget: Budget | None
+    over_budget: bool
+
+
+@dataclass(frozen=True)
+class Requested:
+    id: str
+    base: str
+    fields: dict[str, Any]
+
+
+class DashboardGateway(Gateway):
+    def __init__(self, min_poll_interval: int) -> None:
+        """Callers, however many, share one look at Slurm in `min_poll_interval` seconds."""
+        super().__init__()
+        self._router, site = None, self._config.site
+        if min_poll_interval > site.slurm.min_poll_interval:
+            slurm = site.slurm.model_copy(update={"min_poll_interval": min_poll_interval})
+            self._config = replace(self._config, site=site.model_copy(update={"slurm": slurm}))
+
+    @operation("none")
+    def cluster(self) -> str | None:
+        return self._context.cluster_if_known
+
+    @operation("writes")
+    def refresh(self) -> str | None:
+        """Brings the record up to date, or says why it is stale. `recorded` and `search` then ask Slurm nothing."""
+        try:
+            with plain_storage_errors():
+                return refresh(self._context, ask=Ask.IF_UNSETTLED)
+        except UnwritableError as error:
+            return str(error)
+
+    @operation("reads")
+    def recorded(self, jobs: Jobs, trouble: str | None) -> list[JobDetail]:
+        """Gives the user's jobs in full. `trouble` is what `refresh` said. A retried sweep counts all its tasks."""
+        found = details(self._context, self._ids(jobs), trouble)
+        earlier = self._tasks_taken_over([job.id for job in found])
+        return [self._as_whole_sweep(job, earlier[job.id]) if job.id in earlier else job for job in found]
+
+    def _as_whole_sweep(self, retry: JobDetail, succeeded_before: int) -> JobDetail:
+        counts, message = Counter(retry.tasks) + Counter({State.SUCCEEDED.value: succeeded_before}), retry.message
+        went_wrong = retry.state.ended and retry.state is not State.SUCCEEDED
+        tasks = tasks_of(self._context, retry.id) if went_wrong else []
+        if first := next((task for task in tasks if task.state is retry.state), None):
+            unsuccessful = counts.total() - counts[State.SUCCEEDED]
+            message = describe_failure(unsuccessful, counts.total(), first.index, first.message)
+        return replace(retry, tasks=dict(counts), message=message)
+
+    def _tasks_taken_over(self, job_ids: Collection[str]) -> dict[str, int]:
+        """Returns for each retry of a sweep how many tasks had succeeded before it."""
+        sweeps = [job for job in self._context.load(job_ids) if job.tasks and job.layout.is_sweep]
+        with self._context.database.transaction() as session:
+            whole = queries.submissions_of(session, (job.id for job in sweeps))
+        return {job.id: rest for job in sweeps if (rest := whole[job.id].sweep.count - len(job.layout.tasks())) > 0}
+
+    @operation("reads")
+    def search(self, text: str, states: Collection[str], limit: int, offset: int) -> list[str]:
+        """Returns the ids of what `list` would give."""
+        with self._context.database.transaction() as session:
+            return [job.id for job in queries.most_relevant(session, Filter(states, search=text), limit, offset)]
+
+    @operation("reads")
+    def count_by_state(self, search: str) -> dict[str, int]:
+        with self._context.database.transaction() as session:
+            return queries.count_by_state(session, Filter(search=search))
+
+    @operation("reads")
+    def search_runs(self, text: str, limit: int, offset: int) -> tuple[list[Run], int]:
+        """Returns one page, and how many there are in all."""
+        with self._context.database.transaction() as session:
+            rows, total = queries.search_runs(session, text, limit, offset)
+        return describe_runs(self._context, rows), total
+
+    @operation("reads")
+    def run_info(self, run: str) -> RunInfo:
+        """Parents come first, since a retry takes the place of its first try."""
+        asked = self._context.load(self._ids([run]))
+        with self._context.database.transaction() as session:
+            row, everyone = queries.run_of(session, asked[0]), queries.jobs_of_run(session, asked[0].run_id)
+        latest = {job.name: job for job in everyone}
+        ids, counts = [job.id for job in latest.values()], Counter(count_work(list(latest.values())))
+        counts[State.SUCCEEDED.value] += sum(self._tasks_taken_over(ids).values())
+        successors = {job.id: latest[job.name].id for job in everyone if latest[job.name] is not job}
+        return RunInfo(row.id, row.name, ids, dict(+counts), successors)
+
+    @operation("reads")
+    def extras(self, job: JobDetail, task: int | None) -> JobExtras:
+        """Without `task`, the logs of a sweep are those of its first task that has failed, or else has started."""
+        with self._context.database.transaction() as session:
+            in_run = queries.count_jobs(session, Filter(), JobRow.run_id == job.run_id) > 1
+            row, _ = queries.result_of(session, job.id)
+        has_tasks = row.tasks and row.layout.is_sweep
+        tasks = {each.index: each for each in tasks_of(self._context, row.id)} if has_tasks else {}
+        if tasks and task is None:
+            failed = [index for index, each in tasks.items() if each.state is State.FAILED]
+            task = min(failed or JobFolder(Path(row.folder)).started_tasks() or tasks)
+        attempts = tasks[task].attempts if task in tasks else job.attempts
+        failure = attempts[-1] if attempts and attempts[-1].state is State.FAILED else None
+        return JobExtras(
+            in_run=in_run,
+            logs_kept=row.log_dir is not None and not row.logs_expired,
+            log_task=task,
+            log_files=[(file.attempt, file.worker, file.process) for file in folders_of(row, task).files()],
+            culprit=first_to_fail(failure, Folder(Path(row.folder)).task(task)) if failure else (0, 0),
+            log_tail=tail_of_job(row, failure, task) if failure and task is not None else [],
+        )
+
+    @operation("none")
+    def samples(self, job: JobDetail, worker: int = 0, task: int | None = None) -> list[Sample]:
+        assert job.folder  # Only the user's own jobs have samples and metrics.
+        return read_samples(Folder(Path(job.folder)).task(task).path).get(worker, [])
+
+    @operation("none")
+    def metrics(self, job: JobDetail, task: int | None = None) -> Metrics:
+        assert job.folder
+        folder = Folder(Path(job.folder).with_name(job.reused_from or job.id))
+        return read_metrics(folder.task(task).path, Secrets(self._config.home))
+
+    @operation("reads")
+    def log_piece(self, job: JobRef, is_stderr: bool, start: int | None, end: int | None, **which: Any) -> LogPiece:
+        log, attempt, ended = self._process_log(job, (is_stderr,), **which)
+        (first,), (last,), text = log.window(None if start is None else [start], None if end is None else [end], BLOCK)
+        return LogPiece(first, last, log.sizes()[0], text, attempt, ended)
+
+    @operation("reads")
+    def log_window(
+        self, job: JobRef, start: Position | None, end: Position | None, timestamps: bool, **which: Any
+    ) -> LogWindow:
+        log, attempt, ended = self._process_log(job, (False, True), **which)
+        first, last, text = log.window(start, end, _WINDOW_BYTES, timestamps=timestamps)
+        return LogWindow(list(first), list(last), log.sizes(), text, attempt, ended)
+
+    @operation("reads")
+    def log_matches(self, job: JobRef, text: str, **which: Any) -> list[LogMatch]:
+        return self._process_log(job, (False, True), **which)[0].matches(text)
+
+    def _process_log(
+        self, job: JobRef, streams: tuple[bool, ...], worker: int, process: int, task: int | None, attempt: int | None
+    ) -> tuple[ProcessLog, int, bool]:
+        """Also returns its attempt, and whether the job has ended."""
+        (row,) = self._context.load([self._reader.result_id(job)])
+        logs = folders_of(row, task)
+        files = {(each.attempt, each.worker, each.process, each.is_stderr): each for each in logs.files()}
+        attempt = attempt or max((key[0] for key in files), default=1)
+        keys = ((attempt, worker, process, is_stderr) for is_stderr in streams)
+        chosen = [files.get(key) or LogFile(*key, Path(f"/none/{key[-1]}.log")) for key in keys]
+        return ProcessLog(logs, chosen), attempt, State(row.state).ended
+
+    @operation("reads")
+    def entrance(self, job: JobRef, worker: int, task: int | None) -> Entrance:
+        """Finds the srun commands that lead into a running job."""
+        return find_entrance(self._context, self._ids(job)[0], worker, task)
+
+    @operation("none")
+    def folder_of(self, kind: str, name: str) -> Path:
+        """`kind` is either "volumes" or "datasets"."""
+        if kind == "datasets" and name in self._config.datasets:
+            return Path(self._config.datasets[name].path)
+        if kind == "volumes" and name in self.volume_names():
+            return self._config.volumes_dir / name
+        raise UnknownJobError(f'There is no "{name}" among your {kind}.')
+
+    @operation("none")
+    def volume_names(self) -> list[str]:
+        """Leaves out their sizes, which take long to add up."""
+        return sorted(each.name for each in self._config.volumes_dir.glob("[!.]*") if each.is_dir())
+
+    @operation("reads")
+    def locate_output(self, job: JobRef, name: str, task: int | None) -> tuple[Path, list[Path]]:
+        """Returns its path, and the folders that a link in it must not leave."""
+        found = outputs_of(self._context, job_id := self._reader.result_id(job))
+        for output in found.outputs:
+            if (output.name, output.task) == (name, task):
+                return Path(output.path), found.roots
+        raise UnknownJobError(f'{job_id} has no output "{name}".')
+
+    @operation("none")
+    def base_folder(self, given: str, start: Path) -> Path:
+        """A job without a file needs one. `given` counts from `start`, or from home if that is a system folder."""
+        folder = expand_path(given.strip().replace("\0", "?"), Path.home() if str(start) in SYSTEM_FOLDERS else start)
+        if not os.path.isdir(folder):
+            raise InputError(Problem("", "folder", f"{folder} is not a folder that you can open. Check the path."))
+        return folder
+
+    @operation("reads")
+    def choices(self) -> Choices:
+        site = self._config.site
+        catalogue = {name: entry.description or entry.image for name, entry in site.images.items()}
+        with self._context.database.transaction() as session:
+            images = dict.fromkeys([*catalogue, *queries.recent_images(session)])
+        return Choices(catalogue, list(images), list(site.projects))
+
+    @operation("none")
+    def usual_queue(self, shape: str) -> str | None:
+        """Returns the queue of a job that names none. None means the site's default."""
+        known = self._config.site.shapes.get(shape)
+        return (known and known.queue) or self._config.personal.data.get("queue")
+
+    @operation("reads")
+    def estimate(self, source: Source, base: Path) -> Estimate:
+        """Previews a job that is being typed. It warns where `dry_run` would refuse for lack of budget."""
+        (plan,) = plan_on_cluster(self._context, self._request(source, None, base), quiet=True)
+        budget = tightest_budget(Facts(self._context.on(plan.route)).associations(), plan, self._config.site)
+        too_much = budget is not None and (plan.billed.at_most(plan.matrix.count or 1) or 0) > (budget.balance or 0)
+        return Estimate(preview(plan, self._config), list(plan.warnings), budget, too_much)
+
+    @operation("reads")
+    def interactive_fields(self, image: str, base: Path) -> dict[str, Any]:
+        """Returns what a job of a catalogue's image needs, so that it waits for its user, but not for ever."""
+        seconds = interactive_timeout(self._context, self._request({"name": image, "image": image}, None, base))
+        return {"resources": {"timeout": seconds}, "keep_alive": self._config.site.images[image].command is None}
+
+    @operation("reads")
+    def requested(self, job: JobRef) -> Requested:
+        """Returns what `clone` starts from."""
+        row, submission = rerun.recorded(self._context, self._ids(job)[0])
+        return Requested(row.id, submission.base, rerun.as_requested(submission))
+
+    @operation("writes")
+    def clone_as(self, job: JobRef, source: Source, base: Path, key: str | None) -> Job:
+        """Works like `clone`, with a whole job file in place of overrides."""
+        request = self._request(source, None, base)
+        return self._as_results(rerun.clone(self._context, self._ids(job)[0], request, Options(key)))[0]

@@ -1,0 +1,160 @@
+"""Bounded parts of one process's log: its last lines, a window to scroll, and the lines that match a search."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from gateway.lifecycle.states import Reason, State
+from gateway.reporting.costs import AnyAttempt
+from gateway.reporting.log_files import BLOCK, Folder, LogFolders, Spans, Stretch, folders_of
+from gateway.reporting.log_reader import LogReader, Selection, whole_characters
+from gateway.results import Attempt
+from gateway.store.folders import JobFolder, LogFile
+from gateway.store.tables import JobRow
+from gateway.util.streams import Interleaver
+
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+_MOST_MATCHES = 200
+_TAIL_LINES, _TAIL_BYTES = 15, 1 << 20
+_MOST_DRAWN, _WIDTH = 8000, 500
+_ONLY_TEXT = re.compile(r"[^\x00-\x08\x0b-\x1f\x7f-\x9f]*")
+
+Position = Sequence[int]
+"""It has an offset in each of the streams."""
+
+
+@dataclass(frozen=True)
+class LogMatch:
+    start: list[int]
+    """A window that starts here holds the match."""
+    line: str
+
+
+@dataclass(frozen=True)
+class ProcessLog:
+    logs: LogFolders
+    streams: Sequence[LogFile]
+
+    def sizes(self) -> list[int]:
+        return [self.logs.status(file).st_size for file in self.streams]
+
+    def tail(self, count: int = _TAIL_LINES) -> list[str]:
+        with suppress(OSError):
+            sizes = zip(self.streams, self.sizes(), strict=True)
+            near_end = {file: (max(0, size - _TAIL_BYTES), size) for file, size in sizes}
+            return on_screen(self._text(self.logs.last_lines(near_end, count)))[-count:]
+        return []
+
+    def window(
+        self, start: Position | None, end: Position | None, most: int, *, timestamps: bool = False
+    ) -> tuple[Position, Position, str]:
+        """Reads about `most` bytes: forwards from `start`, or else backwards from `end` or the log's end."""
+        sizes = dict(zip(self.streams, self.sizes(), strict=True))
+        edge = {
+            file: min(at, sizes[file]) for file, at in zip(self.streams, start or end or sizes.values(), strict=True)
+        }
+        if start:
+            within = {file: (at, min(at + most, sizes[file])) for file, at in edge.items()}
+        else:
+            within = {file: (max(at - most, 0), at) for file, at in edge.items()}
+        stretches = list(self.logs.in_order(within))
+        spans = {file: (at, at) for file, at in edge.items()}
+        for _, file, first, last in _first_bytes(stretches if start else stretches[::-1], most, forwards=bool(start)):
+            spans[file] = min(first, spans[file][0]), max(last, spans[file][1])
+        spans = {file: self._tidied(file, *span, forwards=bool(start)) for file, span in spans.items()}
+        text = self._text(spans, timestamps=True) if timestamps else self._text(spans, self._open_line_before(spans))
+        return [first for first, _ in spans.values()], [last for _, last in spans.values()], text
+
+    def _text(self, spans: Spans, open_line: LogFile | None = None, *, timestamps: bool = False) -> str:
+        interleave, reader = Interleaver(open_line), LogReader(self.logs, Selection(timestamps=timestamps))
+        return "".join(interleave(each.file, each.data.decode(errors="replace")) for each in reader.read_spans(spans))
+
+    def _open_line_before(self, spans: Spans) -> LogFile | None:
+        last_bytes = self.logs.in_order({file: (max(first - 1, 0), first) for file, (first, _) in spans.items()})
+        last = max(last_bytes, default=None)
+        return last.file if last and list(self.logs.blocks(last.file, last.start, last.end)) != [b"\n"] else None
+
+    def _tidied(self, file: LogFile, first: int, last: int, *, forwards: bool) -> tuple[int, int]:
+        """Neither end cuts a character, and going backwards it begins on a whole line if one is near."""
+        data = b"".join(self.logs.blocks(file, max(first - 1, 0), last))
+        last -= min(len(data) - len(whole_characters(data)), last - first)
+        if forwards or not first:
+            return first, last
+        mid_character = len(data[1:4]) - len(data[1:4].lstrip(_CONTINUATION_BYTES))
+        newline = data.find(b"\n", 0, min(len(data), BLOCK) // 2 + 1)
+        return min(first + (newline if newline >= 0 else mid_character), last), last
+
+    def matches(self, text: str) -> list[LogMatch]:
+        """Returns the first lines that hold the text, in either case."""
+        return list(islice(self._matches(text.casefold()), _MOST_MATCHES))
+
+    def _matches(self, wanted: str) -> Iterator[LogMatch]:
+        whole: Spans = {file: (0, size) for file, size in zip(self.streams, self.sizes(), strict=True)}
+        selection, before, shown = Selection(), [0] * len(self.streams), None
+        for piece in LogReader(self.logs, selection).read_spans(whole):
+            if wanted in (text := piece.data.decode(errors="replace")).casefold():
+                for line in (line for line in text.split("\n") if wanted in line.casefold()):
+                    # A bar that fills many pieces is listed once.
+                    is_bar = "\r" in line.rstrip("\r")
+                    if not (is_bar and shown):
+                        yield LogMatch(before, "".join(on_screen(line)))
+                    shown = is_bar
+            before = [selection.marks.get(str(file.path), 0) for file in self.streams]
+
+
+def _first_bytes(stretches: Sequence[Stretch], most: int, *, forwards: bool) -> Iterator[Stretch]:
+    for each in stretches:
+        if forwards:
+            yield each._replace(end=min(each.end, each.start + most))
+        else:
+            yield each._replace(start=max(each.start, each.end - most))
+        if (most := most - (each.end - each.start)) <= 0:
+            return
+
+
+def tail_of_job(job: JobRow, attempt: AnyAttempt | Attempt, task: int | None = None) -> list[str]:
+    """A job that could not be launched may have no log of its own, and then Slurm's says why."""
+    folder = Folder(Path(job.folder))
+    tail = tail_of_failure(attempt, folder.task(task), folders_of(job, task))
+    if tail or task is not None or (job.state, job.reason) != (State.FAILED, Reason.LAUNCH_FAILED):
+        return tail
+    return ProcessLog(LogFolders([folder]), [LogFile(1, 0, 0, False, JobFolder(folder.path).slurm_log)]).tail()
+
+
+def tail_of_failure(attempt: AnyAttempt | Attempt, records: Folder, logs: LogFolders) -> list[str]:
+    """Returns the last lines of the process that failed first."""
+    source = attempt.number, *first_to_fail(attempt, records)
+    streams = [each for each in logs.files() if (each.attempt, each.worker, each.process) == source]
+    return ProcessLog(logs, streams).tail()
+
+
+def first_to_fail(attempt: AnyAttempt | Attempt, records: Folder) -> tuple[int, int]:
+    """Returns the worker, and the process on it."""
+    record = records.record().get(attempt.number)
+    failures = (entry for entry in (record.entries if record else ()) if entry.kind == "failed")
+    process = next((entry.number("process") for entry in failures if entry.number("worker") == attempt.worker), 0)
+    return attempt.worker or 0, process or 0
+
+
+def on_screen(text: str) -> list[str]:
+    """Returns its lines without colours, and with only the last state of what redraws itself."""
+    lines = text.removesuffix("\n").split("\n") if text else []
+    if _ONLY_TEXT.fullmatch(text):
+        return [line[:_WIDTH] for line in lines]
+    import pyte
+
+    screen = pyte.Screen(_WIDTH, len(lines))
+    screen.reset_mode(pyte.modes.DECAWM)
+    with suppress(TypeError, ValueError):  # It fails on some malformed sequences.
+        pyte.Stream(screen).feed("\r\n".join(map(_last_states, lines)))
+    rows = (screen.buffer[number] for number in range(screen.lines))
+    shown = ["".join(row[column].data for column in range(max(row, default=-1) + 1)).rstrip() for row in rows]
+    return "\n".join(shown).strip("\n").split("\n")
+
+
+def _last_states(line: str) -> str:
+    """The library is too slow for every state of a bar."""
+    return line if len(line) <= _MOST_DRAWN else line[-_MOST_DRAWN:].partition("\r")[2] or line[:_WIDTH]
