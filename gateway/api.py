@@ -321,7 +321,7 @@ class Gateway:
         """Returns the runs that were submitted in that time, the newest first."""
         from gateway.views.listing import list_runs
 
-        return list_runs(self._context, name, _epoch("since", since) or 0, _epoch("until", until) or math.inf, limit)
+        return list_runs(self._context, name, *_period(since, until), limit)
 
     @operation("reads")
     def list(
@@ -479,7 +479,8 @@ class Gateway:
         from gateway.interactive.entrance import find_entrance
         from gateway.interactive.shell import execute
 
-        return execute(find_entrance(self._context, self._ids(job, one_active=True)[0], worker, task), _words(command))
+        job_id = self._ids(job, one_active=True)[0]
+        return execute(find_entrance(self._context, job_id, worker, task), _words(command))
 
     @operation("writes", by="job", sends=("source",), in_steps=True)
     def shell(
@@ -498,7 +499,8 @@ class Gateway:
         """
         from gateway.interactive.shell import run_shell
 
-        return run_shell(self._context, *self._shell_request(source, overrides, base, job, task), task, _words(command))
+        request, options = self._shell_request(source, overrides, base, job, task)
+        return run_shell(self._context, request, options, task, _words(command))
 
     @operation("reads", by="job", in_steps=True)
     def port_forward(
@@ -545,7 +547,7 @@ class Gateway:
         """Adds up what this user's jobs held and cost, by `project`, `queue`, `name` or `day`."""
         from gateway.views.usage import usage
 
-        return usage(self._context, by, _epoch("since", since) or 0, _epoch("until", until) or math.inf, project)
+        return usage(self._context, by, *_period(since, until), project)
 
     @operation("none")
     def install_sync(self) -> str:
@@ -820,9 +822,10 @@ class Gateway:
         from gateway.submission.prepare import Options
         from gateway.submission.rerun import clone, clone_run
 
+        changes = self._with_cluster(overrides)
         if len(ids) == 1:
-            return self._as_results(clone(self._context, ids[0], self._with_cluster(overrides), Options(**options)))
-        return self._as_results(clone_run(self._context, ids, self._with_cluster(overrides), Options(**options)))
+            return self._as_results(clone(self._context, ids[0], changes, Options(**options)))
+        return self._as_results(clone_run(self._context, ids, changes, Options(**options)))
 
     def _chosen(self, jobs: Jobs | None, project: str | None) -> Jobs:
         if project is not None:
@@ -867,6 +870,10 @@ def _seconds(name: str, duration: Duration) -> float:
 
 def _limit(timeout: Duration | None) -> float | None:
     return None if timeout is None else _seconds("timeout", timeout)
+
+
+def _period(since: Since, until: Since) -> tuple[float, float]:
+    return _epoch("since", since) or 0, _epoch("until", until) or math.inf
 
 
 def _epoch(name: str, moment: Since) -> float | None:

@@ -142,13 +142,14 @@ class DashboardGateway(Gateway):
         return [self._as_whole_sweep(job, earlier[job.id]) if job.id in earlier else job for job in found]
 
     def _as_whole_sweep(self, retry: JobDetail, succeeded_before: int) -> JobDetail:
-        counts, message = Counter(retry.tasks) + Counter({State.SUCCEEDED.value: succeeded_before}), retry.message
+        counts, message = Counter(retry.tasks), retry.message
+        counts[State.SUCCEEDED.value] += succeeded_before
         went_wrong = retry.state.ended and retry.state is not State.SUCCEEDED
         tasks = tasks_of(self._context, retry.id) if went_wrong else []
         if first := next((task for task in tasks if task.state is retry.state), None):
             unsuccessful = counts.total() - counts[State.SUCCEEDED]
             message = describe_failure(unsuccessful, counts.total(), first.index, first.message)
-        return replace(retry, tasks=dict(counts), message=message)
+        return replace(retry, tasks=dict(+counts), message=message)
 
     def _tasks_taken_over(self, job_ids: Collection[str]) -> dict[str, int]:
         """Returns for each retry of a sweep how many tasks had succeeded before it."""
@@ -159,7 +160,6 @@ class DashboardGateway(Gateway):
 
     @operation("reads")
     def search(self, text: str, states: Collection[str], limit: int, offset: int) -> list[str]:
-        """Returns the ids of what `list` would give."""
         with self._context.database.transaction() as session:
             return [job.id for job in queries.most_relevant(session, Filter(states, search=text), limit, offset)]
 
@@ -252,12 +252,10 @@ class DashboardGateway(Gateway):
 
     @operation("reads")
     def entrance(self, job: JobRef, worker: int, task: int | None) -> Entrance:
-        """Finds the srun commands that lead into a running job."""
         return find_entrance(self._context, self._ids(job)[0], worker, task)
 
     @operation("none")
     def folder_of(self, kind: str, name: str) -> Path:
-        """`kind` is either "volumes" or "datasets"."""
         if kind == "datasets" and name in self._config.datasets:
             return Path(self._config.datasets[name].path)
         if kind == "volumes" and name in self.volume_names():
@@ -281,7 +279,8 @@ class DashboardGateway(Gateway):
     @operation("none")
     def base_folder(self, given: str, start: Path) -> Path:
         """A job without a file needs one. `given` counts from `start`, or from home if that is a system folder."""
-        folder = expand_path(given.strip().replace("\0", "?"), Path.home() if str(start) in SYSTEM_FOLDERS else start)
+        start = Path.home() if str(start) in SYSTEM_FOLDERS else start
+        folder = expand_path(given.strip().replace("\0", "?"), start)
         if not os.path.isdir(folder):
             raise InputError(Problem("", "folder", f"{folder} is not a folder that you can open. Check the path."))
         return folder
@@ -305,7 +304,8 @@ class DashboardGateway(Gateway):
         """Previews a job that is being typed. It warns where `dry_run` would refuse for lack of budget."""
         (plan,) = plan_on_cluster(self._context, self._request(source, None, base), quiet=True)
         budget = tightest_budget(Facts(self._context.on(plan.route)).associations(), plan, self._config.site)
-        too_much = budget is not None and (plan.billed.at_most(plan.matrix.count or 1) or 0) > (budget.balance or 0)
+        most = plan.billed.at_most(plan.matrix.count or 1) or 0
+        too_much = budget is not None and most > (budget.balance or 0)
         return Estimate(preview(plan, self._config), list(plan.warnings), budget, too_much)
 
     @operation("reads")

@@ -83,7 +83,6 @@ class FrontEndGateway(Gateway):
 
     @operation("reads", by="job")
     def failed_task_tail(self, job: JobRef) -> list[str]:
-        """Returns the last lines of the log of a sweep's first failed task."""
         from gateway.reporting.details import tasks_of
         from gateway.reporting.log_excerpts import tail_of_job
 

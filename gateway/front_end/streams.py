@@ -38,7 +38,6 @@ class Terminal:
 async def open_terminal(
     gateway: DashboardGateway, job: str, worker: int, task: int | None, rows: int, columns: int
 ) -> AsyncIterator[Terminal]:
-    """Runs a shell in the job's container."""
     entrance = await asyncio.to_thread(gateway.entrance, job, worker, task)
     loop, output = asyncio.get_running_loop(), asyncio.StreamReader()
     master, slave = os.openpty()

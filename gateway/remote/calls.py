@@ -44,7 +44,7 @@ class ChannelPool:
     """Keeps the channels to one cluster. Each call takes an idle one, so threads and nested calls do not wait."""
 
     def __init__(self, cluster: SshCluster) -> None:
-        self.connection = Connection(cluster)
+        self.name, self.connection = cluster.name, Connection(cluster)
         self._idle: list[Channel] = []
         self._has_answered = False
 
@@ -74,13 +74,14 @@ class ChannelPool:
                     down_since, pause = None, 0.1
                 yield from self._exchange(channel, call)
                 return
-            except ClusterUnreachableError as error:
+            except LoginRefusedError:
+                raise
+            except ClusterUnreachableError:
                 if down_since is None and self._has_answered:
-                    log.info("The connection to %s has dropped. Trying again.", self.connection.cluster.name)
+                    log.info("The connection to %s has dropped. Trying again.", self.name)
                 down_since = down_since or time.monotonic()
                 patience = math.inf if call.watches else PATIENCE
-                refused = isinstance(error, LoginRefusedError)
-                if refused or not self._has_answered or time.monotonic() - down_since > patience:
+                if not self._has_answered or time.monotonic() - down_since > patience:
                     raise
             time.sleep(pause)
             pause = min(pause * 2, _LONGEST_PAUSE)
@@ -103,7 +104,7 @@ class ChannelPool:
         return channel
 
     def _exchange(self, channel: Channel, call: Call) -> Iterator[Any]:
-        about = {"callbacks": list(call.callbacks), "watches": call.watches, "known_as": self.connection.cluster.name}
+        about = {"callbacks": list(call.callbacks), "watches": call.watches, "known_as": self.name}
         try:
             channel.send({"call": call.method, "arguments": call.arguments, **about, **call.extras})
             while not (message := _next_answer(channel, call)).keys() & {"result", "end", "error"}:

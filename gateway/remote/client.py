@@ -66,7 +66,8 @@ class Remote:
 
         source = call.arguments["source"]
         base = Path(call.arguments.pop("base", None) or current_folder()).resolve()
-        jobs, is_home = fields_of(source, call.arguments.get("overrides")), Path.home().resolve().is_relative_to(base)
+        jobs = fields_of(source, call.arguments.get("overrides"))
+        is_home = Path.home().resolve().is_relative_to(base)
         unused = all(job.get("base") == "none" and job.keys().isdisjoint(_NEED_THE_FOLDER) for job in jobs)
         if unused or (is_home and source is None):
             files = []
@@ -99,7 +100,8 @@ class Remote:
             except (InputError, InterruptedThere):
                 entry.answered()
                 raise
-            if not any(job.reason == Reason.UNCONFIRMED for job in ([result] if isinstance(result, Job) else result)):
+            jobs = [result] if isinstance(result, Job) else result
+            if not any(job.reason == Reason.UNCONFIRMED for job in jobs):
                 entry.answered()
             return result
 

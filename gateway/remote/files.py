@@ -57,8 +57,8 @@ def pieces_of(name: str, path: Path, offset: int = 0) -> Iterator[Piece]:
 def write_piece(folder: Path, piece: Piece) -> None:
     """A file gets its name once it is whole."""
     target = folder / piece.name
-    # An earlier piece may have made a link on the way to it.
-    if ".." in Path(piece.name).parts or not Path(os.path.realpath(target.parent)).is_relative_to(folder.resolve()):
+    parent = Path(os.path.realpath(target.parent))  # An earlier piece may have been a link.
+    if ".." in Path(piece.name).parts or not parent.is_relative_to(folder.resolve()):
         raise InputError(f"{piece.name} would lie outside {folder}.")
     if stat.S_ISDIR(piece.mode):
         target.mkdir(parents=True, exist_ok=True)

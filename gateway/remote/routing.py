@@ -65,9 +65,6 @@ class Router:
     def usual_place(self) -> str:
         return self.place_for(None)
 
-    def place_for(self, named_by_job: str | None) -> str:
-        return self._place(self._chosen or named_by_job or self._clusters.default)
-
     @cached_property
     def _has_slurm(self) -> bool:
         return bool(self._config.site.slurm.bin_dir or shutil.which("sbatch", path=search_path()))
@@ -76,7 +73,8 @@ class Router:
     def _places(self) -> list[str]:
         return [*[LOCAL] * self._has_slurm, *self._clusters.over_ssh]
 
-    def _place(self, name: str | None) -> str:
+    def place_for(self, named_by_job: str | None) -> str:
+        name = self._chosen or named_by_job or self._clusters.default
         names = self._clusters.over_ssh
         if name in names:
             return name
@@ -118,7 +116,9 @@ class Router:
 
     def _ask_about(self, operation: Operation, by: str, arguments: Arguments) -> Any:
         jobs, references = arguments[by], references_of(arguments[by])
-        groups: dict[str, list[JobRef]] = {self.usual_place: []} if arguments.get("project") or not references else {}
+        groups: dict[str, list[JobRef]] = {}
+        if arguments.get("project") or not references:
+            groups[self.usual_place] = []
         for job, reference in zip(listed(jobs), references, strict=True):
             groups.setdefault(self.place_of_job(reference), []).append(job)
         if len(groups) == 1:

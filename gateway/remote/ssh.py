@@ -83,7 +83,8 @@ class Connection:
                 raise self.unreachable(_last_line(said) or "ssh failed.")
 
     def unreachable(self, words: str) -> ClusterUnreachableError:
-        kind = LoginRefusedError if "Permission denied" in words or "Host key" in words else ClusterUnreachableError
+        refused = "Permission denied" in words or "Host key" in words
+        kind = LoginRefusedError if refused else ClusterUnreachableError
         return kind(f'{self.cluster.name} is unreachable: {words} Try "ssh {self.cluster.ssh}".')
 
     def serve_line(self, words: Sequence[str] = ()) -> str:

@@ -69,7 +69,8 @@ def cost_of(job: JobRow, attempts: Sequence[AnyAttempt]) -> Cost:
     if State(job.state).ended:
         return Cost(spent=spent, estimated_total=spent)
     running = [each for each in held if each.attempt.state in ACTIVE]
-    waiting = sum(count for state, count in (job.tasks or {job.state: 1}).items() if state in ACTIVE) - len(running)
+    counts = job.tasks or {job.state: 1}
+    waiting = sum(count for state, count in counts.items() if state in ACTIVE) - len(running)
     to_come = [*(_until_limit(each, price) for each in running), price.at_most(waiting) if waiting > 0 else 0]
     return Cost(spent=spent, estimated_total=None if job.layout.awaits_matches else _sum([spent, *to_come]))
 

@@ -54,7 +54,8 @@ class StoredDetails:
         submission, attempts, folder = self._submissions[job.id], self._attempts[job.id], Path(job.folder)
         counted = attempts_to_count(attempts, self._tasks.get(job.id))
         held = allocations(job, counted)
-        usage = usage_of(counted, held, [sample for worker in read_samples(folder).values() for sample in worker])
+        samples = [sample for worker in read_samples(folder).values() for sample in worker]
+        usage = usage_of(counted, held, samples)
         if job.state == State.RUNNING and submission.spec.get("keep_alive") and not summary.message:
             summary = replace(summary, message=_command_has_ended(job, attempts))
         source = origin_of(Path(submission.image_path))[1] if submission.image_path else None
@@ -65,7 +66,7 @@ class StoredDetails:
             registry=(source or "").partition("://")[2].partition("/")[0] or None,
             spec=submission.spec,
             attempts=[] if job.layout.is_sweep else [attempt_of(row) for row in attempts],
-            events=[Event(time=moment(e.time), kind=e.kind, attempt=e.attempt, message=e.message) for e in events],
+            events=[_event_of(row) for row in events],
             outputs=outputs_in(folder.with_name(job.reused_from or folder.name), base=base),
             usage=usage,
             cost=cost_of(job, counted),
@@ -85,9 +86,8 @@ def tasks_of(context: Context, job_id: str) -> list[Task]:
         known, own = load_tasks(session, job.id), set(job.layout.tasks())
         # A retry takes over the tasks that succeeded before it.
         earlier = [each for each in queries.tries_of(session, job) if each.created_at < job.created_at]
-        known |= {
-            index: task for each in earlier for index, task in load_tasks(session, each.id).items() if index not in own
-        }
+        for each in earlier:
+            known |= {index: task for index, task in load_tasks(session, each.id).items() if index not in own}
     unrun = Outcome(1, State.QUEUED)
     if job.slurm_job_id is None:
         unrun = Outcome(1, State(job.state), Reason(job.reason) if job.reason else None, job.message)
@@ -119,6 +119,10 @@ def attempt_of(row: AnyAttempt) -> Attempt:
         started_at=moment(row.started_at),
         ended_at=moment(row.ended_at),
     )
+
+
+def _event_of(row: EventRow) -> Event:
+    return Event(time=moment(row.time), kind=row.kind, attempt=row.attempt, message=row.message)
 
 
 def _log_tail(job: JobRow, attempts: Sequence[AttemptRow]) -> list[str]:

@@ -65,7 +65,8 @@ class ProcessLog:
         for _, file, first, last in _first_bytes(stretches if start else stretches[::-1], most, forwards=bool(start)):
             spans[file] = min(first, spans[file][0]), max(last, spans[file][1])
         spans = {file: self._tidied(file, *span, forwards=bool(start)) for file, span in spans.items()}
-        text = self._text(spans, timestamps=True) if timestamps else self._text(spans, self._open_line_before(spans))
+        open_line = None if timestamps else self._open_line_before(spans)
+        text = self._text(spans, open_line, timestamps=timestamps)
         return [first for first, _ in spans.values()], [last for _, last in spans.values()], text
 
     def _text(self, spans: Spans, open_line: LogFile | None = None, *, timestamps: bool = False) -> str:
@@ -118,14 +119,13 @@ def _first_bytes(stretches: Sequence[Stretch], most: int, *, forwards: bool) -> 
 def tail_of_job(job: JobRow, attempt: AnyAttempt | Attempt, task: int | None = None) -> list[str]:
     """A job that could not be launched may have no log of its own, and then Slurm's says why."""
     folder = Folder(Path(job.folder))
-    tail = tail_of_failure(attempt, folder.task(task), folders_of(job, task))
+    tail = tail_of_first_failure(attempt, folder.task(task), folders_of(job, task))
     if tail or task is not None or (job.state, job.reason) != (State.FAILED, Reason.LAUNCH_FAILED):
         return tail
     return ProcessLog(LogFolders([folder]), [LogFile(1, 0, 0, False, JobFolder(folder.path).slurm_log)]).tail()
 
 
-def tail_of_failure(attempt: AnyAttempt | Attempt, records: Folder, logs: LogFolders) -> list[str]:
-    """Returns the last lines of the process that failed first."""
+def tail_of_first_failure(attempt: AnyAttempt | Attempt, records: Folder, logs: LogFolders) -> list[str]:
     source = attempt.number, *first_to_fail(attempt, records)
     streams = [each for each in logs.files() if (each.attempt, each.worker, each.process) == source]
     return ProcessLog(logs, streams).tail()

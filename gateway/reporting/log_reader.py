@@ -113,7 +113,9 @@ class LogReader:
         """A line that redraws itself gets its label again. One that another has left open is ended first."""
         owner, last = self.selection.marks.get(_OPEN_LINE) or (None, "\n")
         self.selection.marks[_OPEN_LINE] = None if data.endswith(b"\n") else [str(file.path), chr(data[-1])]
-        opening, before = (b"", last.encode("latin-1")) if owner in (None, str(file.path)) else (b"\n", b"\n")
+        opening, before = b"\n", b"\n"
+        if owner in (None, str(file.path)):
+            opening, before = b"", last.encode("latin-1")
         data = before + (_CURSOR_UP.sub(b"", data) if b"\x1b" in data else data)
         if b"\r" in data:
             return opening + _LINE_START.sub(lambda _: label, data)[1:]

@@ -20,7 +20,8 @@ def describe_runs(context: Context, runs: Sequence[RunRow]) -> list[Run]:
     with context.database.transaction() as session:
         members = queries.jobs_of_runs(session, (run.id for run in runs))
         jobs = [job for group in members.values() for job in group]
-        attempts, skipped = queries.rows_of(session, AttemptRow, (job.id for job in jobs)), skipped_among(session, jobs)
+        attempts = queries.rows_of(session, AttemptRow, (job.id for job in jobs))
+        skipped = skipped_among(session, jobs)
         running = {job.id: load_allocations(session, job) for job in jobs if job.layout.is_sweep and not job.confirmed}
     costs = {job.id: cost_of(job, attempts_to_count(attempts[job.id], running.get(job.id))) for job in jobs}
     return [_describe(run, members[run.id], skipped, costs) for run in runs if members[run.id]]

@@ -14,7 +14,8 @@ from gateway.store.tables import JobRow
 
 def summaries(context: Context, jobs: Sequence[JobRow], trouble: str | None = None) -> list[Job]:
     with context.database.transaction() as session:
-        names, skipped = queries.run_names(session, (job.run_id for job in jobs)), skipped_among(session, jobs)
+        names = queries.run_names(session, (job.run_id for job in jobs))
+        skipped = skipped_among(session, jobs)
     return summarize(context, jobs, names, skipped, trouble)
 
 

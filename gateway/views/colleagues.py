@@ -13,7 +13,7 @@ from gateway.reconcile.verdicts import judge_public_job, judge_public_sweep
 from gateway.reconcile.wait import Pace, count_work, first_stuck
 from gateway.reporting.costs import usage_of
 from gateway.reporting.details import WENT_WRONG, attempt_of
-from gateway.reporting.log_excerpts import tail_of_failure
+from gateway.reporting.log_excerpts import tail_of_first_failure
 from gateway.reporting.log_files import LogFolders
 from gateway.reporting.log_reader import Pieces, Selection
 from gateway.reporting.summaries import moment, summary_of
@@ -58,7 +58,8 @@ class Colleagues:
 
     def logs(self, job: PublicJob, selection: Selection, *, follow: bool) -> Pieces:
         status, row = job.status, _judged(job, Survey()).row
-        folders, workers = [job.folder] if status.keeps_logs else [], status.workers + status.parameter_servers
+        folders = [job.folder] if status.keeps_logs else []
+        workers = status.workers + status.parameter_servers
         tasks = range(0 if status.last_task is None else status.last_task + 1)
         source = JobLogs(row, job.folder, folders, workers, tasks, selection, foreign=True)
         return stream([source], ([now.row] for (now,) in self._watch([job], None)) if follow else None)
@@ -74,7 +75,8 @@ class Colleagues:
         expired = time.monotonic() - self._asked_at >= max(max_age, context.config.site.slurm.min_poll_interval)
         if expired or any(job.status.id not in self._surveys for job in active):
             sent = (job for job in active if any(job.status.slurm_ids) and not job.status.routed)
-            here, survey = [job for job in sent if job.status.cluster == context.cluster_if_known], Survey()
+            here = [job for job in sent if job.status.cluster == context.cluster_if_known]
+            survey = Survey()
             uids = {job.status.id: job.folder.uid for job in here}
             survey.ask_about_others(CommandsBackend(context.tools), [row_of(job.status) for job in here], uids)
             self._surveys = {job.status.id: survey if job.status.id in uids else Survey() for job in active}
@@ -125,13 +127,17 @@ def _detail(job: _Judged) -> JobDetail:
     else:
         usage, tokens = usage_of(attempts if State(job.row.state).ended else ()), None
     shown: Sequence[Outcome] = () if status.tasks else attempts
-    tail = tail_of_failure(shown[-1], folder, LogFolders([folder])) if shown and job.row.state in WENT_WRONG else []
+    tail = []
+    if shown and job.row.state in WENT_WRONG:
+        tail = tail_of_first_failure(shown[-1], folder, LogFolders([folder]))
     return JobDetail(
         **vars(summary_of(job.row, stale=job.stale)),
         spec=status.model_dump(include={"name", "image", "queue", "project", "workers", "resources"})
         | {"visibility": "public", "command": None},
         attempts=[attempt_of(replace(each, message=message_for_reader(each.reason, each.message))) for each in shown],
-        events=[Event(time=moment(e.time), kind=e.kind, attempt=e.attempt, message=None) for e in status.events],
+        events=[
+            Event(time=moment(each.time), kind=each.kind, attempt=each.attempt, message=None) for each in status.events
+        ],
         outputs=[],
         usage=usage,
         cost=Cost(spent=tokens, estimated_total=tokens),

@@ -24,8 +24,6 @@ _WORTH_EXPLAINING = 2
 
 @dataclass
 class JobLogs:
-    """Reads the logs of a job, or of each task of a sweep."""
-
     job: JobRow
     records: Folder
     folders: Sequence[Folder]
@@ -71,8 +69,11 @@ class JobLogs:
 
     def _reader(self, task: int | None) -> LogReader:
         if task not in self._readers:
-            selection, folders = self.selection, [folder.task(task) for folder in self.folders or [self.records]]
-            words = [self.job.name] * self.names_job + [f"task {task}"] * (task is not None and selection.task is None)
+            selection = self.selection
+            folders = [folder.task(task) for folder in self.folders or [self.records]]
+            words = [self.job.name] if self.names_job else []
+            if task is not None and selection.task is None:
+                words.append(f"task {task}")
             by_worker = self.workers > 1 and selection.worker is None
             labels = (by_worker, " ".join(words)) if selection.labels else (False, "")
             self._readers[task] = LogReader(LogFolders(folders), selection, *labels)

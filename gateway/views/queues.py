@@ -72,14 +72,16 @@ def _describe(
     gpu_type = queue.gpu_type or (types.pop() if len(types) == 1 else None) or None
     tariff = queue_tariff(queue, partition, cluster)
     defaults = [queue.defaults, *(group.defaults for group in reversed(config.groups.values()))]
-    slurm_chooses = config.partitions_are_queues and not config.default_queue
+    is_default = offer.name == config.default_queue
+    if config.partitions_are_queues and not config.default_queue and partition:
+        is_default = partition.default
     jobs_waiting = sum(count for where, count in waiting.items() if not where.isdisjoint(names))
     return QueueInfo(
         name=offer.name,
         description=queue.description,
         partition=offer.partitions or "",
         state=partition.state.lower() if partition else "missing" if cluster.partitions else None,
-        default=offer.name == config.default_queue or bool(slurm_chooses and partition and partition.default),
+        default=is_default,
         allowed=offer.allowed,
         gpu_type=gpu_type,
         defaults={name: value for each in defaults for name, value in each.model_dump(exclude_none=True).items()},

@@ -77,7 +77,8 @@ def _allocations_since(context: Context, since: float, project: str | None) -> I
         job_ids = queries.ids_that_ran_since(session, since)
     for batch in queries.in_batches(job_ids):
         with context.database.transaction() as session:
-            jobs, attempts = queries.jobs_by_id(session, batch), queries.rows_of(session, AttemptRow, batch)
+            jobs = queries.jobs_by_id(session, batch)
+            attempts = queries.rows_of(session, AttemptRow, batch)
         for job in (each for each in jobs if project in (None, each.project)):
             tasks = None
             if job.layout.is_sweep:
