@@ -102,7 +102,7 @@ class Gateway:
         if clusters.over_ssh:
             from gateway.remote.routing import Router
 
-            self._router = Router(clusters, cluster, self._config, self._call_here)
+            self._router = Router(clusters, cluster, self._config, here=copy.copy(self))
 
     def _perform(
         self, declared: Operation, method: Callable[..., Any], arguments: Sequence[Any], options: dict[str, Any]
@@ -138,15 +138,6 @@ class Gateway:
         self._last_copy = on_a_copy
         logging.getLogger("gateway").warning(why)
         return result
-
-    def _call_here(self, name: str, arguments: Mapping[str, Any]) -> Any:
-        return getattr(self._here, name)(**arguments)
-
-    @functools.cached_property
-    def _here(self) -> Gateway:
-        here = copy.copy(self)
-        here._router = None
-        return here
 
     @functools.cached_property
     def _context(self) -> Context:
@@ -228,13 +219,12 @@ class Gateway:
         request = _part(self._request(source, overrides, base), only, start_from)
         options = Options(key, pull=pull, rebuild=rebuild_image, no_overlap=no_overlap, force=force)
         try:
-            rows = submit(self._context, request, options)
+            jobs = submit(self._context, request, options)
         except StillActive as overlap:
-            rows = [overlap.job] if isinstance(source, JobSpec) else []
+            jobs = self._as_results([overlap.job]) if isinstance(source, JobSpec) else []
         if isinstance(source, builtins.list | tuple):
             places = {job.data["name"]: place for place, job in enumerate(request.jobs)}
-            rows.sort(key=lambda row: places[row.name])
-        jobs = self._as_results(rows)
+            jobs.sort(key=lambda job: places[job.name])
         return jobs[0] if isinstance(source, JobSpec) else jobs
 
     @operation("reads", sends=("source", "defaults"))
@@ -282,7 +272,7 @@ class Gateway:
         force: bool = False,
     ) -> Job:
         """Submits a past job again, with the image that it ran, unless `pull` or `rebuild_image` asks for today's."""
-        return self._clone(job, self._with_cluster(overrides), key=key, pull=pull, rebuild=rebuild_image, force=force)
+        return self._clone(self._ids(job)[:1], overrides, key=key, pull=pull, rebuild=rebuild_image, force=force)[0]
 
     @operation("writes", by="run", sends=("defaults", "key"))
     def clone_run(
@@ -296,13 +286,7 @@ class Gateway:
         force: bool = False,
     ) -> builtins.list[Job]:
         """Clones all the jobs of a run, which make a new one."""
-        from gateway.submission.prepare import Options
-        from gateway.submission.rerun import clone, clone_run
-
-        ids, options = self._ids([run]), Options(key, pull=pull, rebuild=rebuild_image, force=force)
-        if len(ids) == 1:
-            return self._as_results(clone(self._context, ids[0], self._with_cluster(overrides), options))
-        return self._as_results(clone_run(self._context, ids, self._with_cluster(overrides), options))
+        return self._clone(self._ids([run]), overrides, key=key, pull=pull, rebuild=rebuild_image, force=force)
 
     @operation("writes", by="jobs", in_steps=True, check="_tries")
     def retry(self, jobs: Jobs, *, overrides: Overrides = None, fresh: bool = False) -> builtins.list[Job]:
@@ -334,9 +318,9 @@ class Gateway:
         self, *, name: str | None = None, since: Since = None, until: Since = None, limit: int | None = 50
     ) -> builtins.list[Run]:
         """Returns the runs that were submitted in that time, the newest first."""
-        from gateway.views.runs import list_runs
+        from gateway.views.listing import list_runs
 
-        return list_runs(self._context, name, _epoch(since) or 0, _epoch(until) or math.inf, limit)
+        return list_runs(self._context, name, *_period(since, until), limit)
 
     @operation("reads")
     def list(
@@ -359,12 +343,15 @@ class Gateway:
         >>> failed = gateway.list(state="failed", since="2d")
         """
         from gateway.store.queries import Filter
+        from gateway.views.listing import list_jobs
 
         if min(limit or 0, offset) < 0:
             raise InputError("limit and offset cannot be negative. Use limit=None for all jobs.")
         chosen = None if all_clusters or self._config.cluster == LOCAL else self._config.cluster
-        wanted = Filter(states_named(state), project, name, _epoch(since), search, chosen and chosen.lower())
-        return self._reader.page(wanted, limit, offset, all_users=all_users)
+        wanted = Filter(states_named(state), project, name, _epoch("since", since), search, chosen and chosen.lower())
+        if all_users:
+            return self._reader.colleagues.list_with_own(wanted, limit, offset)
+        return list_jobs(self._context, wanted, limit, offset)
 
     @overload
     def status(self, jobs: JobRef) -> JobDetail: ...  # type: ignore[overload-overlap]
@@ -461,7 +448,10 @@ class Gateway:
         from gateway.reconcile.control import cancel, cancel_tasks
 
         ids = self._ids(jobs := self._chosen(jobs, project), one_active=True)
-        cancel(self._context, ids) if tasks is None else cancel_tasks(self._context, ids, list(tasks))
+        if tasks is None:
+            cancel(self._context, ids)
+        else:
+            cancel_tasks(self._context, ids, list(tasks))
         return _shaped_like(jobs, self._summaries(ids))
 
     @overload
@@ -488,7 +478,8 @@ class Gateway:
         from gateway.interactive.entrance import find_entrance
         from gateway.interactive.shell import execute
 
-        return execute(find_entrance(self._context, self._ids(job, one_active=True)[0], worker, task), _words(command))
+        job_id = self._ids(job, one_active=True)[0]
+        return execute(find_entrance(self._context, job_id, worker, task), _words(command))
 
     @operation("writes", by="job", sends=("source",), in_steps=True)
     def shell(
@@ -507,7 +498,8 @@ class Gateway:
         """
         from gateway.interactive.shell import run_shell
 
-        return run_shell(self._context, *self._shell_request(source, overrides, base, job, task), task, _words(command))
+        request, options = self._shell_request(source, overrides, base, job, task)
+        return run_shell(self._context, request, options, task, _words(command))
 
     @operation("reads", by="job", in_steps=True)
     def port_forward(
@@ -554,7 +546,7 @@ class Gateway:
         """Adds up what this user's jobs held and cost, by `project`, `queue`, `name` or `day`."""
         from gateway.views.usage import usage
 
-        return usage(self._context, by, _epoch(since) or 0, _epoch(until) or math.inf, project)
+        return usage(self._context, by, *_period(since, until), project)
 
     @operation("none")
     def install_sync(self) -> str:
@@ -686,16 +678,7 @@ class Gateway:
     @operation("reads", by="job", in_steps=True)
     def _log_chunks(self, job: JobRef, **selection: Any) -> Iterator[LogChunk]:
         """Gives what `logs` does, but byte for byte, and with the source of each chunk."""
-        return (
-            LogChunk(
-                file.attempt,
-                file.worker,
-                "stderr" if file.is_stderr else "stdout",
-                data.decode(errors="surrogateescape"),
-                moment,
-            )
-            for file, data, moment in self._reader.log_pieces(job, **selection)
-        )
+        return (piece.as_chunk() for piece in self._reader.log_pieces(job, **selection))
 
     @operation("writes", by="jobs", in_steps=True)
     def _watch(self, jobs: Sequence[str]) -> Iterator[builtins.list[Job]]:
@@ -717,7 +700,10 @@ class Gateway:
 
     @operation("reads")
     def _known(self, references: Collection[str]) -> builtins.list[str]:
-        return self._reader.known(references)
+        from gateway.store.queries import ids_among
+
+        with self._context.database.transaction() as session:
+            return ids_among(session, references)
 
     @operation("writes", by="jobs", sends=("defaults",))
     def _retry(
@@ -763,7 +749,7 @@ class Gateway:
         from gateway.interactive.shell import start_shell
 
         request, options = self._shell_request(**asked)
-        return self._as_results(start_shell(self._context, request, dataclasses.replace(options, key=key)))[0]
+        return start_shell(self._context, request, dataclasses.replace(options, key=key))[0]
 
     @operation("writes", by="job")
     def _until_running(self, job: str) -> None:
@@ -831,11 +817,14 @@ class Gateway:
             raise InputError("A task belongs to a past sweep. Name that job.")
         return self._request(source, overrides, base), Options()
 
-    def _clone(self, job: JobRef, changes: Mapping[str, Any] | RunRequest, **options: Any) -> Job:
+    def _clone(self, ids: Sequence[str], overrides: Overrides, **options: Any) -> builtins.list[Job]:
         from gateway.submission.prepare import Options
-        from gateway.submission.rerun import clone
+        from gateway.submission.rerun import clone, clone_run
 
-        return self._as_results(clone(self._context, self._ids(job)[0], changes, Options(**options)))[0]
+        changes = self._with_cluster(overrides)
+        if len(ids) == 1:
+            return clone(self._context, ids[0], changes, Options(**options))
+        return clone_run(self._context, ids, changes, Options(**options))
 
     def _chosen(self, jobs: Jobs | None, project: str | None) -> Jobs:
         if project is not None:
@@ -857,7 +846,7 @@ class Gateway:
         return self._as_results(self._context.load(job_ids))
 
     def _as_results(self, rows: Sequence[JobRow]) -> builtins.list[Job]:
-        from gateway.reporting.details import summaries
+        from gateway.reporting.summaries import summaries
 
         return summaries(self._context, rows)
 
@@ -882,14 +871,18 @@ def _limit(timeout: Duration | None) -> float | None:
     return None if timeout is None else _seconds("timeout", timeout)
 
 
-def _epoch(since: Since) -> float | None:
+def _period(since: Since, until: Since) -> tuple[float, float]:
+    return _epoch("since", since) or 0, _epoch("until", until) or math.inf
+
+
+def _epoch(name: str, moment: Since) -> float | None:
     try:
-        since = parse_since(since) if isinstance(since, str) else since
+        moment = parse_since(moment) if isinstance(moment, str) else moment
     except ValueError as error:
-        raise InputError(Problem("", "since", str(error))) from None
-    if isinstance(since, datetime):
-        return since.timestamp()
-    return None if since is None else time.time() - as_seconds(since)
+        raise InputError(Problem("", name, str(error))) from None
+    if isinstance(moment, datetime):
+        return moment.timestamp()
+    return None if moment is None else time.time() - as_seconds(moment)
 
 
 def _words(command: str | Sequence[str]) -> Sequence[str]:

@@ -17,6 +17,7 @@ from gateway.interactive.entrance import Entrance, NotRunningError, find_entranc
 from gateway.lifecycle.states import State
 from gateway.reconcile.control import cancel
 from gateway.reconcile.wait import watch
+from gateway.results import Job
 from gateway.spec.layers import Layer
 from gateway.spec.request import RunRequest
 from gateway.store import history, queries
@@ -79,7 +80,7 @@ def _interrupts_to(process: subprocess.Popen[bytes] | None) -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
 
 
-def start_shell(context: Context, request: RunRequest, options: Options) -> list[JobRow]:
+def start_shell(context: Context, request: RunRequest, options: Options) -> list[Job]:
     return submit(context, _kept_alive(context, request, one_task=bool(options.only_tasks)), options)
 
 

@@ -12,7 +12,7 @@ from gateway.context import Context
 from gateway.errors import GatewayError, SlurmUnavailableError, UnwritableError
 from gateway.lifecycle.states import State
 from gateway.reconcile.refresh import Ask, refresh
-from gateway.reporting.details import summaries
+from gateway.reporting.summaries import summaries
 from gateway.results import Job
 from gateway.store import history, queries, submissions
 from gateway.store.database import Session

@@ -15,7 +15,7 @@ from gateway.errors import GatewayError, InputError, SlurmUnavailableError
 from gateway.lifecycle.states import ACTIVE
 from gateway.maintenance.prune import expire_jobs, expire_logs
 from gateway.reconcile.refresh import Ask, refresh
-from gateway.reporting.details import summaries
+from gateway.reporting.summaries import summaries
 from gateway.results import Job
 from gateway.site.config import Config
 from gateway.store.queries import Filter, most_relevant

@@ -12,6 +12,7 @@ from gateway.context import Context
 from gateway.errors import InputError
 from gateway.lifecycle.states import Reason, State
 from gateway.reconcile.refresh import refresh
+from gateway.reporting.summaries import StoredSummaries
 from gateway.results import Job
 from gateway.site.config import expand_path
 from gateway.spec.request import RunRequest
@@ -109,7 +110,7 @@ def authorship(context: Context, run_id: str) -> Lock:
 
 
 @contextmanager
-def as_author(context: Context, jobs: Sequence[Job | JobRow]) -> Iterator[None]:
+def as_author(context: Context, jobs: Sequence[Job]) -> Iterator[None]:
     """While a command waits for what it has submitted, the same request is no retry."""
     with ExitStack() as held:
         if any(job.state == State.CREATED for job in jobs):
@@ -132,13 +133,13 @@ def _run_cut_short(context: Context, request: RunRequest, snapshots: Snapshots, 
     return None
 
 
-def note_answer(session: Session, run_id: str, job_ids: Sequence[str]) -> list[JobRow]:
+def note_answer(session: Session, run_id: str, job_ids: Sequence[str]) -> StoredSummaries:
     """From now on the same request means new jobs. Returns the jobs as they stand."""
     jobs, run = queries.jobs_by_id(session, job_ids), queries.run_by_id(session, run_id)
     # A submit limit is a clear answer, which a loop of submits meets.
     if run and all(job.state != State.CREATED or job.reason == Reason.SUBMIT_LIMIT for job in jobs):
         run.answered = True
-    return jobs
+    return StoredSummaries(session, jobs)
 
 
 def _unanswered(context: Context, request: RunRequest) -> list[str]:

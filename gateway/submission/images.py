@@ -17,6 +17,7 @@ from gateway.images.apptainer import Apptainer
 from gateway.images.cache import Image, ImageCache
 from gateway.images.supply import ImageSupply
 from gateway.lifecycle.states import ACTIVE
+from gateway.plan.draft import ClusterView
 from gateway.plan.plan import Plan
 from gateway.plan.script import Places, render_script
 from gateway.reconcile.refresh import refresh
@@ -153,7 +154,7 @@ class _PullsAsJobs:
         (plan,), run, job_id = plan_on_cluster(context, request), new_run(context, request), new_id(name)
         account = charge_accounts(context, [plan], {})[plan.spec.name]
         prepared = PreparedJob(job_id, plan, render_script(plan, Places(config.jobs_dir / job_id, {}), config), account)
-        raise_if_rejected(context, record_and_drive(context, run, as_rows(context, run, [prepared]), [prepared]))
+        raise_if_rejected(context, record_and_drive(context, run, as_rows(context, run, [prepared]), [prepared]).jobs)
         return job_id
 
     def _place(self) -> dict[str, object]:

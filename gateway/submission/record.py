@@ -25,6 +25,7 @@ from gateway.reconcile.control import cancel
 from gateway.reconcile.driver import Driver
 from gateway.reconcile.refresh import Ask, refresh
 from gateway.reconcile.resume import catch_up, runs_to_resume
+from gateway.reporting.summaries import StoredSummaries
 from gateway.sharing.publish import publish_changes
 from gateway.site.tariff import Price
 from gateway.slurm.comments import comment_for
@@ -164,21 +165,21 @@ def _related_by_id(plan: Plan, siblings: Mapping[str, str]) -> dict[str, list[di
     }
 
 
-def record_and_drive(context: Context, run: RunRow, rows: Rows, prepared: Sequence[PreparedJob]) -> list[JobRow]:
+def record_and_drive(context: Context, run: RunRow, rows: Rows, prepared: Sequence[PreparedJob]) -> StoredSummaries:
     job_ids = [job.id for job, _ in rows]
     try:
-        jobs = _drive(context, run, rows, prepared)
-        _announce(run, jobs, prepared, context.config.known_as)
+        stored = _drive(context, run, rows, prepared)
+        _announce(run, stored.jobs, prepared, context.config.known_as)
     except KeyboardInterrupt:
         # Whoever presses Ctrl-C does not expect the next command to finish the submission.
         if interrupted := [job.id for job in context.load(job_ids)]:
             log.info("Interrupted. Cancelling %s.", ", ".join(interrupted[:5]) + (", ..." if interrupted[5:] else ""))
             cancel(context, interrupted)
         raise
-    return jobs
+    return stored
 
 
-def _drive(context: Context, run: RunRow, rows: Rows, prepared: Sequence[PreparedJob]) -> list[JobRow]:
+def _drive(context: Context, run: RunRow, rows: Rows, prepared: Sequence[PreparedJob]) -> StoredSummaries:
     record, job_ids = record_file(context.config.home, run.id, rows[0][0].id), [job.id for job, _ in rows]
     with context.database.lock(run.id):
         driver = _record(context, record, run, rows, prepared)

@@ -8,6 +8,7 @@ from typing import Any
 from gateway.context import Context
 from gateway.errors import InputError
 from gateway.images.cache import Image
+from gateway.results import Job
 from gateway.spec.document import Document
 from gateway.spec.request import Files, RunRequest, read_request
 from gateway.store import queries
@@ -22,7 +23,7 @@ _IMAGE_FIELDS = {"image", "registry", "build"}
 _NO_PART_OF_A_SHELL = {"pack", "max_parallel", "reuse", "retries", "checkpoint", "notify", "start_at", "visibility"}
 
 
-def clone(context: Context, job_id: str, changes: Mapping[str, Any] | RunRequest, options: Options) -> list[JobRow]:
+def clone(context: Context, job_id: str, changes: Mapping[str, Any] | RunRequest, options: Options) -> list[Job]:
     """`changes` is overrides, or the whole request as edited. The job's image and files are used again."""
     job, submission = recorded(context, job_id)
     before = as_requested(submission) | same_cluster(job, submission, changes)
@@ -62,7 +63,7 @@ def as_it_ran(
     )
 
 
-def clone_run(context: Context, job_ids: Sequence[str], overrides: Mapping[str, Any], options: Options) -> list[JobRow]:
+def clone_run(context: Context, job_ids: Sequence[str], overrides: Mapping[str, Any], options: Options) -> list[Job]:
     """`job_ids` are the present jobs of one run."""
     refuse_params(overrides)
     with context.database.transaction() as session:

@@ -162,7 +162,7 @@ def _retry_run(
         after=everyone[-1].created_at,
         force=True,
     )
-    jobs = add_to_run(context, run, plans, options, take_over)
+    jobs = add_to_run(context, run, plans, options, take_over).jobs
     raise_if_rejected(context, jobs)
     if snapshots:
         moment = datetime.fromtimestamp(everyone[0].created_at).astimezone()

@@ -9,6 +9,8 @@ from gateway.context import Context
 from gateway.errors import StorageError
 from gateway.plan.plan import Plan
 from gateway.reconcile.resume import resume
+from gateway.reporting.summaries import StoredSummaries
+from gateway.results import Job
 from gateway.sharing.publish import publish_changes
 from gateway.spec.request import RunRequest
 from gateway.store import queries
@@ -34,7 +36,7 @@ class StillActive(Exception):
         self.job = job
 
 
-def submit(context: Context, request: RunRequest, options: Options = _NO_OPTIONS) -> list[JobRow]:
+def submit(context: Context, request: RunRequest, options: Options = _NO_OPTIONS) -> list[Job]:
     """A job that Slurm has not confirmed is left `created`."""
     if request.all_problems:
         plan_on_cluster(context, request)  # Raises them, with any others.
@@ -45,14 +47,14 @@ def submit(context: Context, request: RunRequest, options: Options = _NO_OPTIONS
             raise StillActive(active)
         locks.enter_context(keeping_images(context))
         if earlier:
-            jobs = _repeat(context, earlier)
+            stored = _repeat(context, earlier)
         else:
             plans = plan_on_cluster(context, chosen_part(context, request))
             run = new_run(context, request, options.key)
             with idempotency.authorship(context, run.id):
-                jobs = add_to_run(context, run, plans, options)
-    raise_if_rejected(context, jobs)
-    return jobs
+                stored = add_to_run(context, run, plans, options)
+    raise_if_rejected(context, stored.jobs)
+    return stored.describe(context)
 
 
 def add_to_run(
@@ -61,7 +63,7 @@ def add_to_run(
     plans: Sequence[Plan],
     options: Options,
     fill_folders: Callable[[Rows], None] = lambda _: None,
-) -> list[JobRow]:
+) -> StoredSummaries:
     rows: Rows = []
     try:
         prepared = prepare(context, run.id, plans, options)
@@ -80,7 +82,7 @@ def add_to_run(
         raise
 
 
-def _repeat(context: Context, run_id: str) -> list[JobRow]:
+def _repeat(context: Context, run_id: str) -> StoredSummaries:
     log.info("This repeats %s, so no new job is made.", run_id)
     with context.database.lock(run_id, patience=3600):
         resume(context, run_id)

@@ -13,7 +13,8 @@ from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
 
 from gateway.errors import InputError
-from gateway.results import Budget, Job, JobDetail, LogPiece, Output, Preview, QueueInfo, Task, UsageRow, plain
+from gateway.front_end.dashboard import LogPiece
+from gateway.results import Budget, Job, JobDetail, Output, Preview, QueueInfo, Task, UsageRow, plain
 from gateway.spec.document import Document, decoded, parse_document, read_stream
 from gateway.web.board import Board, TheBoard
 from gateway.web.downloads import as_attachment, download, name_for
@@ -204,7 +205,7 @@ def log_window(
 ) -> Response:
     """Gives the page of logs both streams, in the order written."""
     board.refresh()
-    first, last = (each and [int(offset) for offset in each.split(",")] for each in (start, end))
+    first, last = ([int(offset) for offset in each.split(",")] if each else None for each in (start, end))
     return _json(board.gateway.log_window(job, start=first, end=last, timestamps=timestamps, **process))
 
 

@@ -13,7 +13,7 @@ from fastapi import Depends
 from starlette.requests import HTTPConnection
 
 from gateway.errors import GatewayError, SlurmUnavailableError
-from gateway.front_end.gateway import FrontEndGateway
+from gateway.front_end.dashboard import DashboardGateway
 from gateway.results import JobDetail, Jobs
 from gateway.web.ports import Ports
 
@@ -51,7 +51,7 @@ class Recent(Generic[T]):
 
 class Board:
     def __init__(self) -> None:
-        self.gateway = gateway = FrontEndGateway(min_poll_interval=_POLL_SECONDS, over_ssh=False)
+        self.gateway = gateway = DashboardGateway(min_poll_interval=_POLL_SECONDS)
         self.base = gateway.base_folder("", Path.cwd())
         self.ports = Ports(gateway)
         self.refresh = Recent(gateway.refresh, 1)

@@ -22,7 +22,7 @@ from websockets.asyncio.client import ClientConnection, unix_connect
 from websockets.exceptions import WebSocketException
 
 from gateway.errors import InputError
-from gateway.front_end.gateway import FrontEndGateway
+from gateway.front_end.dashboard import DashboardGateway
 from gateway.front_end.streams import PortTunnel
 from gateway.results import JobDetail
 from gateway.util.ids import suffix_of
@@ -81,7 +81,7 @@ class Endpoint:
 class Ports:
     """A dashboard starts with every port private, but for those that were closed."""
 
-    def __init__(self, gateway: FrontEndGateway) -> None:
+    def __init__(self, gateway: DashboardGateway) -> None:
         self._gateway = gateway
         self.endpoints: dict[str, Endpoint] = {}
 

@@ -15,13 +15,21 @@ def transactions_of(machine, command):
     return len(opened)
 
 
-def status(machine):
-    return machine.process.run(lambda gateway: gateway.status("r0a"))
-
-
-@pytest.mark.parametrize("shape", ["job", "chain", "packed sweep"])
-def test_a_submit_of_any_size_and_a_status_with_nothing_new(shape):
+@pytest.mark.parametrize("with_key", [False, True])
+@pytest.mark.parametrize("shape", ["job", "chain", "sweep", "packed sweep in a chain"])
+def test_a_submit_of_any_size_makes_three(shape, with_key):
     with schedule() as machine:
-        assert transactions_of(machine, lambda machine: machine.submit(shape, False, GOOD_LUCK)) <= 7
-        machine.drain()
-        assert transactions_of(machine, status) == 1
+        assert transactions_of(machine, lambda machine: machine.submit(shape, with_key, GOOD_LUCK)) == 3
+
+
+@pytest.mark.parametrize("look", [lambda gateway: gateway.status("r0a"), lambda gateway: gateway.list()])
+@pytest.mark.parametrize("shape", ["job", "chain", "packed sweep"])
+def test_a_look_that_finds_nothing_new_makes_one_whether_jobs_wait_run_or_have_ended(shape, look):
+    with schedule() as machine:
+        machine.submit(shape, False, GOOD_LUCK)
+        for step in (lambda: None, machine.slurm.schedule, machine.drain):
+            step()
+            machine.slurm.advance(60)
+            machine.process.run(look)
+            machine.slurm.advance(60)
+            assert transactions_of(machine, lambda machine: machine.process.run(look)) == 1
