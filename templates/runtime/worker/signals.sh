@@ -105,8 +105,10 @@ gw_has_signal() {
 # A worker's answer to TERM. In a grace period the program has all of it, and Slurm's second TERM ends it.
 gw_handle_term() {
   gw_interrupted=1
+  # A packed task hears of a cancel from Slurm and from its watcher. A second TERM could interrupt the program's cleanup.
+  [[ -z $gw_stopping ]] || return 0
   # Long enough for a busy controller, and short enough that the program gets TERM within a KillWait of 10.
-  if [[ -n $gw_preempted$gw_stopping ]] || gw_is_cancelled || [[ $(gw_ask_state 7) != grace ]]; then
+  if [[ -n $gw_preempted ]] || gw_is_cancelled || [[ $(gw_ask_state 7) != grace ]]; then
     gw_stopping=1
     if [[ -n $gw_program ]]; then gw_terminate "$gw_program"; fi
     return

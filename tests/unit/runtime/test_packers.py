@@ -1,6 +1,7 @@
 """Packers share out a sweep's tasks, and each task has a fate of its own."""
 
 import os
+import time
 
 import pytest
 
@@ -72,6 +73,19 @@ def test_a_cancel_stops_a_running_task_and_skips_a_waiting_one(cluster):
     packer.wait()
     assert [job.ends(task) for task in range(3)] == [[("by_user", None)], [("by_user", None)], [SUCCEEDED]]
     assert lines("starts") == ["0", "2"]
+
+
+def test_a_task_of_a_cancelled_sweep_gets_one_term(cluster):
+    """Its packer hears of the cancel twice: from Slurm, and from the sweep's folder."""
+    job = packed(cluster, f"trap 'echo >> terms' TERM; {UNTIL_GO}", 1)
+    packer = job.start(0)
+    until_up()
+    (job.folder / "cancelled").touch()
+    packer.stop()
+    eventually(lambda: lines("terms"))
+    time.sleep(2)  # The folder is looked at once a second.
+    go()
+    assert (packer.wait(), len(lines("terms")), job.ends(0)) == (143, 1, [("by_user", None)])
 
 
 def test_a_packer_that_slurm_stops_hands_its_task_on(cluster):
