@@ -1,5 +1,9 @@
 # The job's script ends by calling this: with no argument as the batch script, or with a role under srun.
 
+# What this process is, and where it works. A packer has local ones in their place while it runs a task.
+declare gw_role gw_node gw_attempt gw_worker_index gw_rank gw_process_index gw_processes gw_cpus gw_memory_mb
+declare gw_here gw_logs gw_task_index gw_packer gw_packers gw_slurm_id gw_slurm_log
+
 main() {
   gw_copy_from_script
   gw_node=${SLURMD_NODENAME:-$HOSTNAME}
@@ -29,4 +33,18 @@ main() {
     enter) gw_enter "${@:2}" ;;
     relay) gw_relay "$2" ;;
   esac
+}
+
+gw_locate_task() {
+  gw_here=$gw_folder gw_slurm_id=$SLURM_JOB_ID gw_slurm_log=$gw_folder/slurm.log gw_task_index=''
+  ((${#gw_axes[@]})) || return 0
+  # One task's SLURM_JOB_ID is the whole array's, so requeueing that would hit every task.
+  gw_slurm_id=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+  gw_slurm_log=$gw_folder/slurm-logs/$GATEWAY_ARRAY.$SLURM_ARRAY_TASK_ID.log
+  if [[ -n $gw_packed ]]; then
+    gw_packer=$SLURM_ARRAY_TASK_ID gw_packers=$gw_folder/packers gw_here=$gw_folder/packers/tasks/$SLURM_ARRAY_TASK_ID
+  else
+    gw_task_index=$((GATEWAY_FIRST_TASK + SLURM_ARRAY_TASK_ID))
+    gw_here=$gw_folder/tasks/$gw_task_index gw_logs=${gw_logs:+$gw_logs/tasks/$gw_task_index}
+  fi
 }

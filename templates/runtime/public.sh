@@ -1,5 +1,7 @@
 # A public job's logs and a copy of its record go in a folder that colleagues read, whatever the umask.
 
+declare gw_public_folder
+
 # The folder may have been cleared away since the submit, and its name taken by someone else.
 gw_locate_public() {
   [[ -n ${gw_public_folder:-} ]] || return 0

@@ -3,6 +3,7 @@
 gw_no_answer='imed out|contact|onnect|Zero Bytes|temporarily|standby|Unexpected m|(send|receive|shutdown) failure|uthentication|Rate limit|establish'
 gw_no_step_yet='Unable to confirm allocation|Unable to create step[^'$'\n'']*'
 gw_no_step_yet+="($gw_no_answer|busy|disabled|[Pp]rolog|not yet ready)"
+declare gw_slurm_log_start gw_own_kills
 
 gw_ask() { SLURM_TIME_FORMAT=%s timeout 10 "$1" --noheader "${@:2}" 2>/dev/null; }
 
@@ -16,6 +17,12 @@ gw_ask_state() {
     *RUNNING*) echo running ;;
     *) echo over ;;
   esac
+}
+
+# What Slurm has logged and the kernel has killed so far says nothing about the steps that follow.
+gw_set_slurm_baseline() {
+  gw_slurm_log_start=$(stat -c %s "$gw_slurm_log" 2>/dev/null) || gw_slurm_log_start=0
+  gw_own_kills=$(gw_out_of_memory_kills)
 }
 
 gw_slurm_messages() { tail -c "+$((gw_slurm_log_start + 1))" "$gw_slurm_log" 2>/dev/null; }

@@ -1,7 +1,10 @@
 # The supervisor starts a process, watches it, and reads from the record how it ended. The batch script uses it for its
 # steps or for a user's script, and a packer for each of its tasks.
-#
-# An attempt's outcome is in gw_reason, which is empty for a success, gw_status, gw_words and gw_failed_worker.
+
+# An attempt's outcome. The reason is empty for a success.
+declare gw_reason='' gw_status=0 gw_words='' gw_failed_worker=''
+# What traps share with the code that they interrupt. Every trap sets gw_interrupted.
+declare gw_child_pid='' gw_interrupted='' gw_got_term='' gw_stopping='' gw_out_of_time=''
 
 # gw_run_attempt RUNNER [FILE...]: the function RUNNER runs the workers. The files are removed if they stay empty.
 gw_run_attempt() {
@@ -53,8 +56,10 @@ gw_supervise() {
   if ((${#watchers[@]})); then kill -KILL "${watchers[@]}" 2>/dev/null; fi
 }
 
+gw_trap_term() { trap 'gw_stopping=1 gw_interrupted=1' TERM; }
+
 # gw_signal_child SIGNAL: fails if none is running.
-gw_signal_child() { kill "-$1" "${gw_child_pid:-}" 2>/dev/null; }
+gw_signal_child() { kill "-$1" "$gw_child_pid" 2>/dev/null; }
 
 # Waits for a child and sets gw_status. A trapped signal interrupts wait, so this waits again.
 gw_await() {

@@ -1,22 +1,11 @@
 # The batch script: runs one attempt, and exits with its verdict, because Slurm starts dependents on that.
 
 gw_batch() {
-  # The gateway commits to one copy of a job by linking its Slurm id here. Any other copy must not run.
-  ln -s "$gw_claimant" "$gw_claim" 2>/dev/null
-  local committed
-  committed=$(readlink "$gw_claim") || exit 125
-  if [[ ${committed%%;*} != "$gw_claimant" ]]; then
-    echo "gateway: job $SLURM_JOB_ID is a spare copy, and does not run." >&2
-    exit 125
-  fi
-
+  gw_exit_if_spare_copy
   gw_exit_if_over
   gw_exit_if_ruled_out
-  gw_stopping='' gw_out_of_time=''
-  gw_set_outcome '' 0
-  gw_slurm_log_start=$(stat -c %s "$gw_slurm_log" 2>/dev/null) || gw_slurm_log_start=0
-  gw_own_kills=$(gw_out_of_memory_kills)
-  trap 'gw_stopping=1 gw_interrupted=1' TERM
+  gw_set_slurm_baseline
+  gw_trap_term
   [[ -d $gw_here ]] || mkdir -p "$gw_here"
   if gw_is_cancelled; then
     timeout 60 scancel "$gw_slurm_id"
@@ -34,6 +23,17 @@ gw_batch() {
 
   gw_run_attempt gw_run_workers
   gw_finish
+}
+
+# The gateway commits to one copy of a job by linking its Slurm id. Any other copy must not run.
+gw_exit_if_spare_copy() {
+  local claim=$gw_folder/slurm-id id=${gw_slurm_id%_*} committed
+  if ((${#gw_axes[@]} && GATEWAY_ARRAY > 0)); then claim+=.$GATEWAY_ARRAY; fi
+  ln -s "$id" "$claim" 2>/dev/null
+  committed=$(readlink "$claim") || exit 125
+  [[ ${committed%%;*} != "$id" ]] || return 0
+  echo "gateway: job $SLURM_JOB_ID is a spare copy, and does not run." >&2
+  exit 125
 }
 
 gw_run_workers() {

@@ -1,6 +1,7 @@
 # A job that goes on after its time limit has to stop itself first: once Slurm has timed it out, it is over for good.
 
 gw_requeue_margin=10
+declare gw_time_limit gw_deadline
 
 # Sets gw_time_limit and gw_deadline. Slurm knows best, since a retry or an admin may have changed the limit.
 # But in a grace period of preemption it shows the period's end in place of the limit.

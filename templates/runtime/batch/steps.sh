@@ -4,18 +4,21 @@ declare -a gw_step_options
 
 # gw_run_step LAUNCHER ROLE [WATCHER...]: sets the outcome, and fails unless that is a success.
 gw_run_step() {
-  local tries before said state
+  local tries before said state servers_pid=''
   # The controller may have missed the end of an earlier step. srun would then wait for ever for that step's CPUs.
-  gw_srun_options=(--immediate=10)
+  local gw_srun_options=(--immediate=10)
   if [[ $2 != prepare ]]; then gw_srun_options+=("${gw_step_options[@]}"); fi
   for ((tries = 0; tries < 200; tries++)); do
     [[ -z $gw_stopping ]] || gw_stop
     before=$(gw_slurm_messages)
     gw_start_child "$1" bash "$gw_folder/job.sbatch" "$2"
-    if [[ $2 == worker ]]; then gw_start_servers "$gw_child_pid"; fi
+    if [[ $2 == worker ]] && ((${gw_servers:-0} > 0)); then
+      gw_watch_servers "$gw_child_pid" &
+      servers_pid=$!
+    fi
     gw_supervise "${@:3}"
     [[ -z $gw_stopping ]] || gw_stop
-    gw_stop_servers
+    if [[ -n $servers_pid ]]; then gw_stop_servers "$servers_pid"; fi
     # If srun got no step, nothing has run, and it is safe to try again.
     ((gw_status != 0)) || break
     said=$(gw_slurm_messages)
@@ -110,14 +113,7 @@ gw_follows_the_leader() { [[ -n $gw_until_leader && $gw_rank != 0 ]]; }
 
 # Parameter servers run beside the workers, as a step of their own. They stop when the workers finish.
 
-# gw_start_servers PID: the pid is that of the workers' srun.
-gw_start_servers() {
-  ((${gw_servers:-0} > 0)) || return 0
-  gw_watch_servers "$1" &
-  gw_servers_pid=$!
-}
-
-# A server that fails stops the workers.
+# gw_watch_servers PID: a server that fails stops the workers, whose srun has this pid.
 gw_watch_servers() {
   gw_start_child launch_servers bash "$gw_folder/job.sbatch" server
   trap 'gw_interrupted=1; gw_signal_child USR2' USR2
@@ -125,9 +121,8 @@ gw_watch_servers() {
   if ((gw_status != 0)); then kill -USR2 "$1"; fi
 }
 
+# gw_stop_servers PID: the pid is that of gw_watch_servers.
 gw_stop_servers() {
-  [[ -n ${gw_servers_pid:-} ]] || return 0
-  kill -USR2 "$gw_servers_pid" 2>/dev/null
-  wait "$gw_servers_pid"
-  gw_servers_pid=''
+  kill -USR2 "$1" 2>/dev/null
+  wait "$1"
 }

@@ -10,7 +10,8 @@ gw_find_apptainer() {
 
 # Replaces this process with the container, running "$@".
 gw_exec_program() {
-  local name pair value gw_passed=() gw_inside=() gw_wrapper=() gw_job_home
+  local name pair value gw_passed=() gw_inside=() gw_wrapper=() gw_driver=() gw_job_home
+  local gw_failures=$((${GATEWAY_FAILURES:-0} + ${gw_restarts:-0}))
   # The script's container block reads these, and a site's may too.
   local verb=exec own_mounts=() home workdir=$gw_workdir
   local gw_output_dir=/gateway/output gw_checkpoint_dir=/gateway/checkpoint gw_own_files=$gw_scratch/own.$BASHPID
@@ -124,14 +125,15 @@ gw_pass_unless_set() { gw_inside+=("[ -n \"\${$1+set}\" ] || $(gw_exports "$1=$2
 gw_own_mount() {
   local target
   for target in "${gw_targets[@]}"; do [[ $target != "$2" ]] || return 0; done
-  gw_bind_option "$@"
-  own_mounts+=(--mount "$gw_bind")
+  gw_add_mount "$@"
 }
 
-# gw_bind_option SOURCE TARGET [ro]: sets gw_bind to the value for --mount.
-gw_bind_option() {
-  printf -v gw_bind 'type=bind,"source=%s","destination=%s"' "${1//\"/\"\"}" "${2//\"/\"\"}"
-  if [[ ${3:-} == ro ]]; then gw_bind+=,ro; fi
+# gw_add_mount SOURCE TARGET [ro]: adds Apptainer's option for it to own_mounts.
+gw_add_mount() {
+  local bind
+  printf -v bind 'type=bind,"source=%s","destination=%s"' "${1//\"/\"\"}" "${2//\"/\"\"}"
+  if [[ ${3:-} == ro ]]; then bind+=,ro; fi
+  own_mounts+=(--mount "$bind")
 }
 
 gw_job_variables() {

@@ -3,6 +3,7 @@
 
 declare gw_writable gw_as_root
 declare -a gw_home_mounts gw_path_first gw_unwanted
+declare -a gw_image_options
 
 gw_inspect_image() {
   gw_image_options=()
@@ -25,7 +26,7 @@ gw_use_fakeroot() {
 
 # Each process writes to a layer of its own, above the one that prepare wrote. "gateway exec" also sees the worker's.
 gw_use_overlay() {
-  local said layer own=$gw_scratch/layer.$gw_role.${SLURM_LOCALID:-0}
+  local said layer own_mounts=() own=$gw_scratch/layer.$gw_role.${SLURM_LOCALID:-0}
   if [[ $gw_role == enter ]]; then own=$gw_scratch/layer.enter.$$; fi
   for layer in "$gw_scratch/layer.prepare.0" "$gw_scratch/layer.worker.0"; do
     if [[ $layer != "$own" && -d $layer/upper && ($gw_role == enter || $layer == *prepare.0) ]]; then
@@ -39,8 +40,8 @@ gw_use_overlay() {
     gw_cannot_launch "\"writable: true\" needs an overlay in $gw_scratch_root, which $gw_node did not allow. Apptainer said: ${said##*FATAL:   }"
   # The processes of a node share one /tmp, which starts as the image's.
   if [[ -n $(gw_occupied /tmp) ]]; then
-    gw_bind_option "$gw_scratch/tmp" /gateway/tmp
-    gw_plain_container --mount "$gw_bind" "$gw_folder/image" \
+    gw_add_mount "$gw_scratch/tmp" /gateway/tmp
+    gw_plain_container "${own_mounts[@]}" "$gw_folder/image" \
       /bin/sh -c 'PATH=$PATH:/usr/bin:/bin; cp -RPp /tmp/. /gateway/tmp/' >&2
   fi
 }
@@ -52,10 +53,10 @@ gw_plain_container() (
 
 # gw_look_inside SCRIPT [OPTION...]: runs it in the shell that is built into Apptainer, since the image may have none.
 gw_look_inside() {
-  local file=$gw_scratch/look.$BASHPID.sh
+  local file=$gw_scratch/look.$BASHPID.sh own_mounts=()
   printf '%s\nexit 0\n' "$1" >"$file"
-  gw_bind_option "$file" /.singularity.d/env/00-gateway.sh
-  gw_plain_container "${@:2}" --mount "$gw_bind" "$gw_folder/image" none
+  gw_add_mount "$file" /.singularity.d/env/00-gateway.sh
+  gw_plain_container "${@:2}" "${own_mounts[@]}" "$gw_folder/image" none
 }
 
 # Prints those of the paths at which the image has a file, or a folder with more in it than a new account gets.
@@ -113,6 +114,7 @@ gw_mount_image_variables() {
   local scripts=/.singularity.d/env
   if [[ -n $gw_image_config ]]; then
     gw_image_exports >"$gw_own_files.image"
+    gw_own_mount "$gw_own_files.image" $scripts/10-docker2singularity.sh
   elif gw_is_squashfs; then
     # Enroot, and so Pyxis, keeps them in /etc/environment.
     echo 'if [ -f /etc/environment ] && [ ! -e /.singularity.d/runscript ]; then
@@ -122,7 +124,6 @@ gw_mount_image_variables() {
     fi' >"$gw_own_files.image"
     gw_own_mount "$gw_own_files.image" $scripts/10-enroot.sh
   fi
-  if [[ -n $gw_image_config ]]; then gw_own_mount "$gw_own_files.image" $scripts/10-docker2singularity.sh; fi
   # Apptainer lets variables in right after 99-base.sh, which an image that it did not build itself lacks.
   if [[ -d $gw_folder/image && ! -e $gw_folder/image$scripts/99-base.sh ]] || gw_is_squashfs; then
     echo 'export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/.singularity.d/libs"' >"$gw_own_files.base"

@@ -1,6 +1,9 @@
 # What an image's author wrote down: ENV, WORKDIR, USER, SHELL, ENTRYPOINT and CMD. Apptainer ignores some and mangles
 # others, but keeps the original as JSON in the SIF. Builds use this file too. gw_image_config is that JSON, or empty.
 
+declare gw_image_config gw_image_workdir gw_image_user
+declare -a gw_image_env gw_image_entrypoint gw_image_cmd gw_image_shell
+
 # gw_read_image_config IMAGE: "apptainer sif" could do this, but each call of it takes 30 ms.
 gw_read_image_config() {
   local start size found=''

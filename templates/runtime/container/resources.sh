@@ -28,6 +28,7 @@ gw_cpus_on_node() {
 
 gw_size_variables() {
   local node_cpus node_gpus=${SLURM_GPUS_ON_NODE:-${gw_gpus:-0}} index=${SLURM_NODEID:-0} memory types type
+  local sharers=${gw_torchrun_processes:-1}
   node_cpus=$(gw_cpus_on_node)
   read -ra memory <<<"${GATEWAY_MEMORY_BY_NODE:-}"
   read -ra types <<<"${GATEWAY_GPU_BY_NODE:-}"
@@ -41,8 +42,8 @@ gw_size_variables() {
   gw_pass GATEWAY_JOB_MEMORY_MB "${memory[index]}"
   gw_pass GATEWAY_JOB_GPUS "$node_gpus"
   gw_pass LEPTON_RESOURCE_ACCELERATOR_TYPE "${type%%$'\n'*}"
-  if [[ $gw_role == prepare ]]; then gw_torchrun_processes=1; fi
-  gw_pass_unless_set OMP_NUM_THREADS $((gw_cpus > ${gw_torchrun_processes:-1} ? gw_cpus / ${gw_torchrun_processes:-1} : 1))
+  if [[ $gw_role == prepare ]]; then sharers=1; fi
+  gw_pass_unless_set OMP_NUM_THREADS $((gw_cpus > sharers ? gw_cpus / sharers : 1))
 }
 
 # Where the site does not say, the node does: by the variable that Slurm sets, or else by its driver.
@@ -58,7 +59,6 @@ gw_vendor() {
 
 # gw_choose_driver [OPTION]: Apptainer's option for the driver, if the job asked for a GPU or Slurm gave it one anyway.
 gw_choose_driver() {
-  gw_driver=()
   [[ -n ${1:-}${CUDA_VISIBLE_DEVICES:-}${ROCR_VISIBLE_DEVICES:-} ]] || return 0
   if [[ $(gw_vendor) == amd ]]; then gw_driver=(--rocm); else gw_driver=(--nv); fi
 }

@@ -1,8 +1,8 @@
 # A packer: one Slurm job of a packed sweep. Its batch script starts one step, which takes task after task.
 # It exits with 0 only if it has left nothing undone and no task has failed.
 
-declare gw_packed gw_packer gw_late_axis
-declare -a gw_follows
+declare gw_packed gw_late_axis
+declare -a gw_follows gw_axes
 gw_most_tasks=100000
 gw_longest_idle=60
 
@@ -31,7 +31,7 @@ gw_run_packer() {
 gw_run_packing_step() {
   local before left delay
   before=$(gw_recorded left | wc -l)
-  gw_slurm_log_start=$(stat -c %s "$gw_slurm_log" 2>/dev/null) || gw_slurm_log_start=0
+  gw_set_slurm_baseline
   gw_run_step launch packer
   left=$(gw_recorded left | tail -n "+$((before + 1))")
   unset GATEWAY_STEP_WAS_KILLED
@@ -54,7 +54,7 @@ gw_run_packing_step() {
       delay=$(gw_least $((30 + 30 * $(gw_attempts_followed_by continue))) 600)
       gw_requeue continue requeued "It gives its node back until more of its parents' tasks have ended." "$(gw_delay "$delay")"
       export GATEWAY_MUST_STAY=1 # The site forbids requeues.
-      trap 'gw_stopping=1 gw_interrupted=1' TERM
+      gw_trap_term
       return 0
       ;;
   esac
@@ -81,11 +81,10 @@ gw_waiting_packers() { SLURM_BITSTR_LEN=0 gw_ask squeue --jobs="$SLURM_ARRAY_JOB
 
 # The step. Its last entry says why it has left.
 gw_take_tasks() {
-  local gw_leaving='' gw_got_term='' gw_child_pid='' gw_tasks_run=0 gw_longest_task=0 gw_task_count index
+  local gw_leaving='' gw_tasks_run=0 gw_longest_task=0 gw_task_count index
   # A second TERM would cut short the grace period of the task that is running.
   trap '[[ -n $gw_got_term ]] || gw_signal_child TERM; gw_interrupted=1 gw_got_term=1' TERM
   trap '' USR1 USR2
-  gw_stopping='' gw_warned='' gw_out_of_time='' gw_preempted=''
   setup >&2
   gw_load_modules
   gw_check_node

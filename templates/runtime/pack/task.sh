@@ -53,8 +53,7 @@ gw_record_line() { gw_record "$@" || { echo >>"$gw_here/record" && false; }; }
 
 gw_run_task_attempt() {
   local began=$SECONDS gw_task_interrupted=''
-  gw_scratch=$gw_scratch_root/gateway.$gw_job_id.$SLURM_JOB_ID-$gw_task_index.$gw_node.$gw_attempt
-  gw_shm=/dev/shm/${gw_scratch##*/}
+  gw_name_scratch "$SLURM_JOB_ID-$gw_task_index"
   gw_until_written gw_record_line started "nodes=$SLURM_JOB_NODELIST" "cpus=$gw_cpus" "memory_mb=$gw_memory_mb" \
     "time_limit=${gw_task_timeout:-0}" "job=$SLURM_JOB_ID" "packer=$gw_packer" "run=$gw_run"
   gw_run_attempt gw_run_task_workers "${gw_logs:-$gw_here}/$gw_attempt".0.{out,err}

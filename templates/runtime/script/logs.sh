@@ -40,7 +40,6 @@ gw_open_script_logs() {
     { mkdir -p "${path%/*}/" && : >>"$path"; } 2>/dev/null || gw_cannot_launch "$path cannot be written. Change --output or --error."
     if [[ $gw_open_mode != a ]]; then : >"$path"; fi
   done
-  gw_copiers=() gw_followers=() gw_direct_files=()
   gw_open_stream gw_out_pipe "${gw_streams[0]}" "$out" "${log:+$log.out}"
   if [[ $err == "$out" ]]; then
     exec {gw_err_pipe}>&"$gw_out_pipe"
@@ -85,7 +84,7 @@ gw_reads_own_file() {
 # gw_follow_file FILE LOG: copies what is added to the file, until gw_stop_following.
 gw_follow_file() {
   local file size
-  if [[ -z ${gw_follow_pid:-} ]]; then
+  if [[ -z $gw_follow_pid ]]; then
     (trap '' HUP INT QUIT ALRM XCPU TERM USR1 USR2 && exec tail --pid=$$ --follow /dev/null) &>/dev/null &
     gw_follow_pid=$!
     disown "$gw_follow_pid"

@@ -1,6 +1,7 @@
 # An sbatch script of the user's. It runs once, beside the batch script, so that all of the allocation is left to its srun.
 
 declare gw_script
+declare gw_got_signal=''
 declare -a gw_array
 
 # gw_run_script [WATCHER...]: it takes the place of gw_run_step.
@@ -16,7 +17,7 @@ gw_run_script() {
     { gw_slurm_messages >>"$(gw_stream_file 1)"; } 2>/dev/null
     gw_stop
   fi
-  trap 'gw_stopping=1 gw_interrupted=1' TERM
+  gw_trap_term
   if [[ -n $(gw_recorded failed) || $gw_status != 0 ]]; then gw_blame_first_failure; fi
   if [[ -n $gw_out_of_time && $gw_reason != out_of_memory ]]; then gw_set_outcome timeout; fi
   # In a grace period Slurm signals its steps, or sends its --signal. It may have gone on to exit 0 with half its work.
@@ -29,7 +30,6 @@ gw_run_script() {
 # gw_forward_signals VARIABLE: to the process that it names, which under sbatch would have got them.
 gw_forward_signals() {
   local signal signals=(HUP INT QUIT ALRM URG XCPU WINCH)
-  gw_got_signal='' gw_got_term=''
   [[ -n ${gw_warning_signal:-}${gw_time_percent:-} ]] || signals+=(USR1 USR2)
   # shellcheck disable=SC2064 # The names are filled in now.
   for signal in "${signals[@]}"; do trap "gw_interrupted=1 gw_got_signal=1; kill -$signal \"\$$1\" 2>/dev/null" "$signal"; done

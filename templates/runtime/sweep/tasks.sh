@@ -4,22 +4,6 @@
 gw_utf8=$'[\x01-\x7f]+|[\xc2-\xdf][\x80-\xbf]|(\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf]'
 gw_utf8+=$'|(\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2}'
 
-gw_locate_task() {
-  gw_here=$gw_folder gw_slurm_id=$SLURM_JOB_ID gw_slurm_log=$gw_folder/slurm.log gw_task_index=''
-  gw_claim=$gw_folder/slurm-id gw_claimant=$SLURM_JOB_ID
-  ((${#gw_axes[@]})) || return 0
-  # One task's SLURM_JOB_ID is the whole array's, so requeueing that would hit every task.
-  gw_slurm_id=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID gw_claimant=$SLURM_ARRAY_JOB_ID
-  gw_slurm_log=$gw_folder/slurm-logs/$GATEWAY_ARRAY.$SLURM_ARRAY_TASK_ID.log
-  if ((GATEWAY_ARRAY > 0)); then gw_claim+=.$GATEWAY_ARRAY; fi
-  if [[ -n $gw_packed ]]; then
-    gw_packer=$SLURM_ARRAY_TASK_ID gw_packers=$gw_folder/packers gw_here=$gw_folder/packers/tasks/$SLURM_ARRAY_TASK_ID
-  else
-    gw_task_index=$((GATEWAY_FIRST_TASK + SLURM_ARRAY_TASK_ID))
-    gw_here=$gw_folder/tasks/$gw_task_index gw_logs=${gw_logs:+$gw_logs/tasks/$gw_task_index}
-  fi
-}
-
 gw_task_variables() {
   [[ -n $gw_task_index ]] || return 0
   local values

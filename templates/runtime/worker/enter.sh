@@ -3,8 +3,7 @@
 
 # Takes on the variables that the worker on this node started with. GATEWAY_ENTERS is its attempt.
 gw_join_worker() {
-  local tries root=$gw_scratch_root term=${TERM:-dumb}
-  gw_attempt=$GATEWAY_ENTERS
+  local tries term=${TERM:-dumb} gw_attempt=$GATEWAY_ENTERS gw_scratch_root=$gw_scratch_root
   gw_locate_scratch
   for ((tries = 0; tries < 300; tries++)); do
     [[ ! -f $gw_scratch/variables ]] || break
@@ -15,7 +14,7 @@ gw_join_worker() {
   # shellcheck disable=SC1091,SC2317,SC2329
   { declare() { builtin declare -g "$@"; } && source "$gw_scratch/variables"; } 2>/dev/null
   unset -f declare
-  gw_scratch_root=$root TERM=$term
+  TERM=$term
 }
 
 gw_give_up() {
@@ -28,21 +27,21 @@ gw_enter() {
   local streams=$1
   shift
   (($#)) || set -- /bin/sh -c 'for shell in bash /bin/bash; do command -v $shell >/dev/null && exec $shell --norc; done; exec /bin/sh'
-  gw_failures=${GATEWAY_FAILURES:-0}
   gw_inspect_image
   if [[ $streams == terminal ]]; then
-    gw_variables+=("TERM=$TERM")
+    local gw_variables=("${gw_variables[@]}" "TERM=$TERM")
     gw_exec_program "$@"
   fi
   # srun --unbuffered gives a terminal, which would change what the program prints.
-  local copier
+  local copier gw_program pids
+  local -A name_of parent_of
   exec > >(exec cat)
   copier=$!
   set -m # Otherwise a program in the background ignores INT.
   gw_exec_program "$@" &
   gw_program=$!
   set +m
-  trap 'gw_interrupted=1; gw_find_processes "$gw_program"; kill -INT "${gw_pids[@]}" 2>/dev/null' INT
+  trap 'gw_interrupted=1; gw_find_processes "$gw_program"; kill -INT "${pids[@]}" 2>/dev/null' INT
   gw_await "$gw_program" 2>/dev/null
   exec >&-
   wait "$copier"

@@ -1,19 +1,21 @@
 # The program writes to pipes, because "echo >/dev/stderr" would empty a file.
 
+declare gw_err_file
+
 gw_open_logs() {
   local name=$gw_attempt.$gw_worker_index
   if ((gw_process_index > 0)); then name+=.$gw_process_index; fi
   if [[ -n $gw_logs ]]; then
     gw_err_file=$gw_logs/$name.err
     exec {gw_out_pipe}> >(gw_copy gw_keep "$gw_logs/$name.out")
-    gw_copiers=($!)
+    gw_copiers+=($!)
     exec {gw_err_pipe}> >(gw_copy gw_keep "$gw_err_file")
     gw_copiers+=($!)
     gw_start_timing "$gw_logs/$name"
   else
     gw_err_file=$gw_scratch/err.$name
     exec {gw_out_pipe}>/dev/null {gw_err_pipe}> >(gw_copy gw_keep_end "$gw_err_file")
-    gw_copiers=($!)
+    gw_copiers+=($!)
   fi
 }
 
@@ -75,8 +77,8 @@ gw_keep_end() { exec tail -c 2000 >"$1"; }
 gw_close_logs() {
   local since=$SECONDS pause=0.001
   exec {gw_out_pipe}>&- {gw_err_pipe}>&-
-  if [[ -n ${gw_follow_pid:-} ]]; then gw_stop_following; fi
+  if [[ -n $gw_follow_pid ]]; then gw_stop_following; fi
   while gw_any_alive "${gw_copiers[@]}" && ((SECONDS - since < 3)); do sleep "$pause" && pause=0.01; done
-  if [[ -n ${gw_timing_pid:-} ]]; then kill -KILL "$gw_timing_pid" 2>/dev/null; fi
+  if [[ -n $gw_timing_pid ]]; then kill -KILL "$gw_timing_pid" 2>/dev/null; fi
   if [[ -e $gw_scratch/lost-lines ]]; then gw_entry lost_lines "worker=$gw_worker_index"; fi
 }

@@ -5,6 +5,7 @@
 gw_sample_seconds=10
 gw_most_samples=720
 gw_cgroup_root=/sys/fs/cgroup
+declare gw_sampler_pid=''
 
 gw_start_sampler() {
   [[ $gw_role == worker && $gw_process_index == 0 ]] || return 0
@@ -14,7 +15,7 @@ gw_start_sampler() {
   disown "$gw_sampler_pid"
 }
 
-gw_stop_sampler() { if [[ -n ${gw_sampler_pid:-} ]]; then kill -KILL "$gw_sampler_pid"; fi; } 2>/dev/null
+gw_stop_sampler() { if [[ -n $gw_sampler_pid ]]; then kill -KILL "$gw_sampler_pid"; fi; } 2>/dev/null
 
 gw_keep_samples() {
   trap '' USR1 USR2
@@ -103,10 +104,11 @@ gw_read_cpu_and_memory() {
 
 # Without a cgroup: adds up all that the step's slurmstepd has started.
 gw_read_processes() {
-  local pid key value ticks=0
+  local pid pids key value ticks=0
+  local -A name_of parent_of
   gw_find_processes "$PPID"
   memory_kb=0
-  for pid in "${gw_pids[@]}"; do
+  for pid in "${pids[@]}"; do
     [[ $pid != "$PPID" ]] || continue
     gw_add_cpu_ticks ticks "$pid"
     while read -r key value _; do

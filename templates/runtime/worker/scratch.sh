@@ -1,5 +1,7 @@
 # A job's own /tmp, /dev/shm and home on each node, shared by its processes there.
 
+declare gw_scratch_root gw_scratch gw_shm
+
 gw_locate_scratch() {
   local rest=$gw_scratch_root name
   gw_scratch_root=
@@ -13,8 +15,12 @@ gw_locate_scratch() {
     gw_scratch_root=${SLURM_TMPDIR:-${TMPDIR:-/tmp}}
     if gw_is_noexec "$gw_scratch_root" && [[ -w /var/tmp ]] && ! gw_is_noexec /var/tmp; then gw_scratch_root=/var/tmp; fi
   fi
-  # With the node's name, since a site's scratch space may be shared.
-  gw_scratch=$gw_scratch_root/gateway.$gw_job_id.$SLURM_JOB_ID.$gw_node.$gw_attempt
+  gw_name_scratch "$SLURM_JOB_ID"
+}
+
+# gw_name_scratch ID: with the node's name, since a site's scratch space may be shared.
+gw_name_scratch() {
+  gw_scratch=$gw_scratch_root/gateway.$gw_job_id.$1.$gw_node.$gw_attempt
   gw_shm=/dev/shm/${gw_scratch##*/}
 }
 

@@ -1,28 +1,29 @@
 # Slurm signals only the process that it started. These functions carry a signal on to the program.
 
-# Sets gw_pids to the processes below $1, parents first, without Apptainer's helpers.
-# Also sets gw_name_of and gw_parent_of.
+declare gw_terminated='' gw_preempted='' gw_warning='' gw_warned=''
+
+# Sets pids to the processes below $1, parents first, without Apptainer's helpers, and fills the maps name_of and parent_of.
+# Each caller has its own three, since a trap may call this while another caller still uses them.
 gw_find_processes() {
   local -A children=()
-  declare -gA gw_name_of=() gw_parent_of=()
   local file line pid state parent queue=("$1")
+  pids=() name_of=() parent_of=()
   for file in /proc/[0-9]*/stat; do
     read -r line <"$file" || continue
     pid=${line%% *}
     read -r state parent _ <<<"${line##*) }"
     [[ $state != Z ]] || continue
     line=${line#*(}
-    gw_name_of[$pid]=${line%)*} gw_parent_of[$pid]=$parent
+    name_of[$pid]=${line%)*} parent_of[$pid]=$parent
     children[$parent]+=" $pid"
   done
-  gw_pids=()
   while ((${#queue[@]})); do
     pid=${queue[0]}
     read -ra line <<<"${children[$pid]:-}"
     queue=("${queue[@]:1}" "${line[@]}")
-    case ${gw_name_of[$pid]:-} in
+    case ${name_of[$pid]:-} in
       '' | starter* | squashfuse* | fuse-overlayfs | fuse2fs | gocryptfs) ;;
-      *) if [[ $pid != "$1" || -z $gw_contained ]]; then gw_pids+=("$pid"); fi ;;
+      *) if [[ $pid != "$1" || -z $gw_contained ]]; then pids+=("$pid"); fi ;;
     esac
   done
 } 2>/dev/null
@@ -38,33 +39,25 @@ gw_any_alive() {
 # gw_terminate PID [SECONDS]
 # Gives every process of the program TERM, and by default nearly all of Slurm's KillWait. The rest is for clearing up.
 gw_terminate() {
-  local since=$SECONDS grace=${2:-30}
+  local since=$SECONDS grace=${2:-30} pids
+  local -A name_of parent_of
   gw_terminated=1
   # A shell dies at once, and Apptainer would then unmount the image under the program that is cleaning up.
   if [[ -n $gw_contained ]]; then kill -STOP "$1"; fi
   gw_find_processes "$1"
-  kill -TERM "${gw_pids[@]}"
+  kill -TERM "${pids[@]}"
   gw_sleep_briefly
-  if (($# < 2)) && gw_any_alive "${gw_pids[@]}" && [[ $(timeout 4 scontrol show config) =~ KillWait\ *=\ *([0-9]+) ]]; then
+  if (($# < 2)) && gw_any_alive "${pids[@]}" && [[ $(timeout 4 scontrol show config) =~ KillWait\ *=\ *([0-9]+) ]]; then
     grace=$((BASH_REMATCH[1] < 10 ? BASH_REMATCH[1] : BASH_REMATCH[1] - 3))
   fi
-  while gw_any_alive "${gw_pids[@]}" && ((SECONDS - since < grace - 1)); do gw_sleep_briefly; done
-  if gw_any_alive "${gw_pids[@]}"; then kill -KILL "${gw_pids[@]}"; fi
+  while gw_any_alive "${pids[@]}" && ((SECONDS - since < grace - 1)); do gw_sleep_briefly; done
+  if gw_any_alive "${pids[@]}"; then kill -KILL "${pids[@]}"; fi
   # The program has not started yet, and must not.
-  if [[ ${#gw_pids[@]} == 0 || ${gw_name_of[$1]:-} == bash ]]; then kill -TERM "$1"; fi
+  if [[ ${#pids[@]} == 0 || ${name_of[$1]:-} == bash ]]; then kill -TERM "$1"; fi
   kill -CONT "$1"
 } 2>/dev/null
 
-# None of gw_pids would catch TERM or die of it. A tee, or a shell that sets no trap and only waits, does not count.
-gw_all_ignore_term() {
-  local pid
-  for pid in "${gw_pids[@]}"; do
-    if gw_has_signal SigIgn "$pid" TERM || ! gw_any_alive "$pid" || [[ ${gw_name_of[$pid]} == tee ]]; then continue; fi
-    gw_is_shell "$pid" && [[ " ${gw_parent_of[*]} " == *" $pid "* ]] && ! gw_has_signal SigCgt "$pid" TERM || return 1
-  done
-} 2>/dev/null
-
-gw_is_shell() { [[ ${gw_name_of[$1]} =~ ^(ba|da|a|z)?sh$ ]]; }
+gw_is_shell() { [[ $1 =~ ^(ba|da|a|z)?sh$ ]]; }
 
 gw_sleep_briefly() { sleep 0.1; }
 
@@ -72,21 +65,21 @@ gw_sleep_briefly() { sleep 0.1; }
 # Signals the processes that handle the signal. It would kill the others, such as the shell of a string command or tee.
 # Fails if none does.
 gw_deliver() {
-  local pid handlers=() tries
-  local -A reached
+  local pid pids handlers=() tries
+  local -A reached name_of parent_of
   # The program may only just have started.
   for ((tries = 0; tries < $3 * 10 && ${#handlers[@]} == 0; tries++)); do
     gw_any_alive "$2" || break
     ((tries == 0)) || gw_sleep_briefly
     gw_find_processes "$2"
     reached=()
-    for pid in "${gw_pids[@]}"; do
+    for pid in "${pids[@]}"; do
       # A program's forked helpers inherit its handler, and are its own business.
-      if [[ -n ${reached[${gw_parent_of[$pid]}]:-} ]]; then
+      if [[ -n ${reached[${parent_of[$pid]}]:-} ]]; then
         reached[$pid]=1
-      elif [[ ! ${gw_name_of[$pid]} =~ ^(apptainer|singularity)$ ]] && gw_has_signal SigCgt "$pid" "$1"; then
+      elif [[ ! ${name_of[$pid]} =~ ^(apptainer|singularity)$ ]] && gw_has_signal SigCgt "$pid" "$1"; then
         handlers+=("$pid")
-        gw_is_shell "$pid" || reached[$pid]=1
+        gw_is_shell "${name_of[$pid]}" || reached[$pid]=1
       fi
     done
   done
@@ -123,11 +116,18 @@ gw_handle_term() {
 
 # The program has just finished, or ignores TERM, which would only kill the shell around it. Its exit code then holds.
 gw_needs_no_term() {
+  local pid pids
+  local -A name_of parent_of
   # At some sites Slurm signals every process, and there is no telling which have died. The sampler is one of them.
-  [[ -z ${gw_sampler_pid:-} ]] || gw_any_alive "$gw_sampler_pid" || return 1
+  [[ -z $gw_sampler_pid ]] || gw_any_alive "$gw_sampler_pid" || return 1
   gw_find_processes "$gw_program"
-  if ((${#gw_pids[@]})); then gw_all_ignore_term; else [[ -z $gw_contained || -s $(gw_start_mark) ]]; fi
-}
+  ((${#pids[@]})) || [[ -z $gw_contained || -s $(gw_start_mark) ]] || return 1
+  # None may catch TERM or die of it. A tee, or a shell that sets no trap and only waits, does not count.
+  for pid in "${pids[@]}"; do
+    if gw_has_signal SigIgn "$pid" TERM || ! gw_any_alive "$pid" || [[ ${name_of[$pid]} == tee ]]; then continue; fi
+    gw_is_shell "${name_of[$pid]}" && [[ " ${parent_of[*]} " == *" $pid "* ]] && ! gw_has_signal SigCgt "$pid" TERM || return 1
+  done
+} 2>/dev/null
 
 # gw_warn_program SECONDS: how long it may take to set up its handler.
 gw_warn_program() {

@@ -1,7 +1,9 @@
 # One process of the job, as srun starts it on a node.
 
+# Both are the program's pid. The first is empty unless it is running.
+declare gw_program='' gw_process_group=''
+
 gw_worker() {
-  gw_stopping='' gw_program='' gw_warning='' gw_warned='' gw_out_of_time='' gw_preempted='' gw_terminated=''
   trap gw_handle_term TERM
   trap 'gw_interrupted=1; gw_warn_program 3' USR1
   trap 'gw_interrupted=1 gw_out_of_time=1; if [[ -n $gw_program ]]; then gw_terminate "$gw_program" 4; fi' USR2
@@ -16,7 +18,6 @@ gw_worker() {
     export -p >"$gw_scratch/variables.new" && mv "$gw_scratch/variables.new" "$gw_scratch/variables"
   fi
   gw_start_sampler
-  gw_failures=${GATEWAY_FAILURES:-0}
   if [[ $gw_role == prepare ]]; then gw_run_prepare; else gw_run_command; fi
 }
 
@@ -29,18 +30,17 @@ gw_run_prepare() {
 }
 
 gw_run_command() {
-  local restarts=0
+  local gw_restarts=0
   until gw_run_program "${gw_command[@]}" && [[ -z $gw_reason ]]; do
     # A failure may follow from the leader's end, of which this worker has yet to hear.
     if gw_follows_the_leader && [[ $gw_reason == exit_code && -z $gw_out_of_time ]]; then gw_sleep 3; fi
     if [[ -n $gw_out_of_time ]] && { [[ $gw_role == server ]] || gw_follows_the_leader; }; then return; fi
     if [[ -n $gw_warned$gw_out_of_time$gw_preempted || $gw_reason == launch_failed ]] || ! gw_exit_code_is_retried ||
-      ((restarts++ >= ${gw_replica_retries:-0})); then
+      ((gw_restarts++ >= ${gw_replica_retries:-0})); then
       if gw_lost_a_peer; then gw_sleep 3; fi
       gw_fail "$gw_reason" "$gw_status" "$gw_words"
     fi
     gw_entry restarted "worker=$gw_worker_index" "reason=$gw_reason" "exit=$gw_status"
-    ((gw_failures++))
     # What the failed try left running would keep its GPUs and its port.
     kill -KILL -- "-$gw_process_group" 2>/dev/null
     gw_sleep "${gw_retry_delay:-1}"
@@ -58,6 +58,8 @@ gw_lost_a_peer() {
 # Runs "$@" in the container to its end. Sets gw_status, and on failure gw_reason and gw_words.
 gw_run_program() {
   local kills_before started_at files_are_cut=''
+  # These last from opening the logs to closing them.
+  local gw_input=/dev/null gw_out_pipe gw_err_pipe gw_copiers=() gw_timing_pid='' gw_direct_files=() gw_followers=() gw_follow_pid=''
   printf -v started_at '%(%s)T' -1
   kills_before=$(gw_out_of_memory_kills)
   gw_reason='' gw_words='' gw_status=143
@@ -65,7 +67,7 @@ gw_run_program() {
     gw_read_secrets
     if [[ -n $gw_script ]]; then gw_open_script_logs; else gw_open_logs; fi
     set -m # A process group of its own, so that the program's "kill 0" is not taken for Slurm's signal.
-    gw_exec_program "$@" >&"$gw_out_pipe" 2>&"$gw_err_pipe" <"${gw_input:-/dev/null}" {gw_out_pipe}>&- {gw_err_pipe}>&- &
+    gw_exec_program "$@" >&"$gw_out_pipe" 2>&"$gw_err_pipe" <"$gw_input" {gw_out_pipe}>&- {gw_err_pipe}>&- &
     gw_program=$! gw_process_group=$!
     set +m
     # A signal that has come since the check above found no program to stop.
@@ -94,7 +96,7 @@ gw_run_program() {
     gw_reason=launch_failed gw_status=''
   elif ((gw_status != 0)); then
     gw_reason=exit_code
-  elif [[ -n ${gw_terminated:-} ]]; then
+  elif [[ -n $gw_terminated ]]; then
     # It was told to stop, so its 0 does not say that the work is done.
     gw_reason=preempted gw_status=''
   elif [[ -n $files_are_cut ]]; then

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,8 @@ SITE_VARIABLES = {
 }
 # The shell's and Slurm's.
 FOREIGN = {"_", "IFS", "PATH", "TERM", "LC_ALL", "SLURM_BITSTR_LEN", "SLURM_TIME_FORMAT", "SLURM_MEM_PER_GPU"}
+# These are local to a function that reaches the runtime through the job's script, which is not read here.
+LOCAL_ABOVE_THE_SCRIPT = {"gw_passed", "gw_wrapper", "gw_driver", "gw_mpi_plugin"}
 FUNCTION = re.compile(r"^(\w+)\(\)", re.MULTILINE)
 NOT_CODE = re.compile(r"\\.|\$'(\\.|[^'])*'|'[^']*'|(?<!\S)#[^\n]*", re.DOTALL)
 ASSIGNMENTS = (
@@ -87,6 +90,13 @@ def test_functions_have_the_prefix():
 def test_global_variables_have_the_prefix():
     plain = {name for name in global_variables(runtime()) if not name.startswith(("gw_", "GATEWAY_"))}
     assert plain - FOREIGN == SITE_VARIABLES
+
+
+def test_each_global_variable_is_declared_once():
+    declarations = " ".join(re.findall(r"^(?:declare .*|gw_\w+=)", runtime(), re.MULTILINE))
+    counts = Counter(re.findall(r"\bgw_\w+", declarations))
+    names = {name for name in global_variables(runtime()) if name.startswith("gw_")} - LOCAL_ABOVE_THE_SCRIPT
+    assert {name: counts[name] for name in names if counts[name] != 1} == {}
 
 
 @pytest.mark.parametrize(
