@@ -14,13 +14,16 @@ gw_record() {
   if [[ -z $gw_task_index && -n ${gw_public_folder:-} ]]; then gw_publish_record || :; fi
 }
 
-# Prints what follows KIND in each of this attempt's entries of that kind.
+# Prints what follows KIND in each of this attempt's entries of that kind, and fails if there is none.
 gw_recorded() {
-  local mark number kind rest
+  local mark number kind rest status=1
   while read -r mark _ number kind rest; do
-    if [[ $mark == @ && $number == "$gw_attempt" && $kind == "$1" ]]; then printf '%s\n' "$rest"; fi
+    if [[ $mark == @ && $number == "$gw_attempt" && $kind == "$1" ]]; then printf '%s\n' "$rest" && status=0; fi
   done <"$gw_here/record"
+  return "$status"
 }
+
+gw_has_recorded() { gw_recorded "$1" >/dev/null; }
 
 # gw_field KEY ENTRY
 gw_field() { if [[ " ${2%% -- *}" =~ \ $1=([^ ]*) ]]; then printf '%s' "${BASH_REMATCH[1]}"; fi; }

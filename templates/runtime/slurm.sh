@@ -21,11 +21,11 @@ gw_ask_state() {
 
 # What Slurm has logged and the kernel has killed so far says nothing about the steps that follow.
 gw_set_slurm_baseline() {
-  gw_slurm_log_start=$(stat -c %s "$gw_slurm_log" 2>/dev/null) || gw_slurm_log_start=0
+  [[ -s $gw_slurm_log ]] && gw_slurm_log_start=$(stat -c %s "$gw_slurm_log" 2>/dev/null) || gw_slurm_log_start=0
   gw_own_kills=$(gw_out_of_memory_kills)
 }
 
-gw_slurm_messages() { tail -c "+$((gw_slurm_log_start + 1))" "$gw_slurm_log" 2>/dev/null; }
+gw_slurm_messages() { if [[ -s $gw_slurm_log ]]; then tail -c "+$((gw_slurm_log_start + 1))" "$gw_slurm_log" 2>/dev/null; fi; }
 
 # For nodes whose cgroup counter the worker cannot read, or where the worker itself was killed.
 gw_slurm_saw_out_of_memory() {

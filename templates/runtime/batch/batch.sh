@@ -29,7 +29,7 @@ gw_batch() {
 gw_exit_if_spare_copy() {
   local claim=$gw_folder/slurm-id id=${gw_slurm_id%_*} committed
   if ((${#gw_axes[@]} && GATEWAY_ARRAY > 0)); then claim+=.$GATEWAY_ARRAY; fi
-  ln -s "$id" "$claim" 2>/dev/null
+  [[ -L $claim ]] || ln -s "$id" "$claim" 2>/dev/null
   committed=$(readlink "$claim") || exit 125
   [[ ${committed%%;*} != "$id" ]] || return 0
   echo "gateway: job $SLURM_JOB_ID is a spare copy, and does not run." >&2
@@ -57,7 +57,7 @@ gw_run_workers() {
 }
 
 gw_finish() {
-  if [[ -n $(gw_recorded lost_lines) ]]; then gw_add_words "Its log lost lines to a full disk."; fi
+  if gw_has_recorded lost_lines; then gw_add_words "Its log lost lines to a full disk."; fi
   if [[ -z $gw_reason ]]; then
     gw_record ended exit=0 ${gw_words:+-- "$gw_words"}
     gw_cancel_ruled_out_children

@@ -33,7 +33,7 @@ gw_requeue_if_allowed() {
   if [[ -n ${gw_warning_signal:-} && $gw_reason != out_of_memory && ($gw_reason == timeout || -n $(gw_recorded warned)) ]]; then
     gw_set_outcome timeout
     if (($(gw_attempts_followed_by continue) < ${gw_continuations:-0})); then
-      [[ -n $(gw_recorded warned) ]] || gw_words="Nothing handled SIG$gw_warning_signal, so it ran to its time limit. "
+      gw_has_recorded warned || gw_words="Nothing handled SIG$gw_warning_signal, so it ran to its time limit. "
       gw_requeue continue requeued "${gw_words}It continues in a new attempt."
       return
     fi

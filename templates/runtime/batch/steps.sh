@@ -39,20 +39,20 @@ gw_run_step() {
 
   # Slurm signals the workers before this script, so their failure may be the first news of a cancel.
   state=$(gw_ask_state)
-  if [[ $state == over ]]; then gw_sleep 10; elif [[ -n $(gw_recorded stopped_worker) ]]; then gw_sleep 2; fi
+  if [[ $state == over ]]; then gw_sleep 10; elif gw_has_recorded stopped_worker; then gw_sleep 2; fi
   if [[ -n $gw_stopping ]]; then gw_stop; fi
   gw_blame_first_failure
   if [[ -n $gw_out_of_time && $gw_reason != out_of_memory ]]; then gw_set_outcome timeout; fi
-  if [[ $state == grace || -n $(gw_recorded preempted) ]]; then gw_set_outcome preempted; fi
+  if [[ $state == grace ]] || gw_has_recorded preempted; then gw_set_outcome preempted; fi
   if [[ -z $gw_out_of_time$gw_packed ]]; then gw_clean_up_everywhere; fi
   return 1
 }
 
 gw_step_succeeded() {
-  [[ -z $(gw_recorded failed) ]] || return 1
+  if gw_has_recorded failed; then return 1; fi
   if [[ $1 == worker && -n $gw_until_leader ]]; then
     gw_leader_has_finished
-  elif [[ -n $(gw_recorded restarted) ]]; then
+  elif gw_has_recorded restarted; then
     # Slurm holds an out-of-memory kill against the step, even if a restarted worker got over it.
     (($(gw_recorded finished | wc -l) == gw_workers))
   else

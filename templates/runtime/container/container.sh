@@ -76,13 +76,13 @@ gw_export_to_container() {
   if [[ $gw_role != enter && ($gw_job_home != /gateway/home || $home != /gateway/home) ]]; then
     printf '%s\0' "$home" "$gw_job_home" >"$gw_scratch/homes"
   fi
-  gw_inside+=("$(gw_exports "HOME=$gw_job_home")")
+  gw_export_inside HOME "$gw_job_home"
   for pair in "${gw_passed[@]}"; do
     name=${pair%%=*}
     if [[ $name == HOME || " ${gw_unwanted[*]} " == *" $name "* ]]; then
       continue
     elif [[ $name == PATH ]]; then
-      own_path=yes gw_inside+=("$(gw_exports "$pair")")
+      own_path=yes && gw_export_inside PATH "${pair#*=}"
     elif [[ $pair == *$'\r'* ]]; then
       export "$prefix${pair//$'\r'/$gw_return_mark}"
       gw_inside+=("gateway_return=\$'\\r'; export $name=\"\${$name//$gw_return_mark/\$gateway_return}\"")
@@ -109,17 +109,26 @@ gw_export_to_container() {
 }
 
 gw_extend_path() {
-  local each first=''
+  local each quoted first=''
   for each in "${gw_path_first[@]}"; do
-    if [[ $each == /* ]]; then first+=$(gw_quoted "$each"):; else first+='"$HOME"'$(gw_quoted "${each:1}"):; fi
+    if [[ $each != /* ]]; then first+='"$HOME"' each=${each:1}; fi
+    gw_quote quoted "$each"
+    first+=$quoted:
   done
   if [[ -n $first ]]; then gw_inside+=("export PATH=$first\"\$PATH\""); fi
 }
 
 gw_pass() { gw_passed+=("$1=$2"); }
 
+# gw_export_inside NAME VALUE [PREFIX]: sets it in the container's own shell, after the image's set-up.
+gw_export_inside() {
+  local quoted
+  gw_quote quoted "$2"
+  gw_inside+=("${3:-}export $1=$quoted")
+}
+
 # The image's own value holds, and so does the job's.
-gw_pass_unless_set() { gw_inside+=("[ -n \"\${$1+set}\" ] || $(gw_exports "$1=$2")"); }
+gw_pass_unless_set() { gw_export_inside "$1" "$2" "[ -n \"\${$1+set}\" ] || "; }
 
 # gw_own_mount SOURCE TARGET [ro]: gives way to a mount of the user's at the same place.
 gw_own_mount() {

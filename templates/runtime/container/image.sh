@@ -62,7 +62,7 @@ gw_look_inside() {
 # Prints those of the paths at which the image has a file, or a folder with more in it than a new account gets.
 gw_occupied() {
   local path paths=''
-  for path; do paths+=" $(gw_quoted "$path")"; done
+  for path; do gw_quote path "$path" && paths+=" $path"; done
   gw_look_inside "for path in$paths"'; do for each in "$path" "$path"/* "$path"/.[!.]*; do
     case ${each#"$path"} in /.bashrc | /.profile | /.bash_logout) continue ;; esac
     if [ -f "$each" ] || { [ -e "$each" ] && [ "$each" != "$path" ]; }; then printf "%s\n" "$path"; break; fi
@@ -83,14 +83,15 @@ gw_image_home() {
 
 # gw_choose_home [HOME]: sets gw_job_home to the program's HOME, and home to where the job's own empty one is mounted.
 gw_choose_home() {
+  local quoted outer='' outer_source=$gw_scratch/home point
   home=/gateway/home gw_job_home=${1:-/gateway/home}
   if [[ -n $gw_writable ]]; then
     gw_job_home=${1:-$(gw_image_home)}
-    if [[ -z $(gw_look_inside "[ ! -d $(gw_quoted "$gw_job_home") ] || echo yes" 2>/dev/null) ]]; then home=$gw_job_home; fi
+    gw_quote quoted "$gw_job_home"
+    if [[ -z $(gw_look_inside "[ ! -d $quoted ] || echo yes" 2>/dev/null) ]]; then home=$gw_job_home; fi
   elif [[ -n ${1:-} && -z $(gw_occupied "$1") ]]; then
     home=$1
   fi
-  local outer='' outer_source=$gw_scratch/home point
   set -- "${gw_home_mounts[@]}"
   while (($#)); do
     # Apptainer makes no mount point inside another mount.

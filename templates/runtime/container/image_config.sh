@@ -60,22 +60,21 @@ gw_parse_image_config() {
   done
 }
 
-# One word for the shell that is built into Apptainer, which drops a plain carriage return, and in an assignment
-# keeps the backslash of \'.
-gw_quoted() {
+# gw_quote VARIABLE TEXT: sets it to one word for the shell that is built into Apptainer, which drops a plain carriage
+# return, and in an assignment keeps the backslash of \'.
+gw_quote() {
   local apostrophe="'\"'\"'" return="'\$'\\r''" text
-  text=${1//"'"/"$apostrophe"}
-  printf "'%s'" "${text//$'\r'/"$return"}"
+  text=${2//"'"/"$apostrophe"}
+  printf -v "$1" "'%s'" "${text//$'\r'/"$return"}"
 }
 
 # gw_exports NAME=VALUE...: a script for that shell. Names that no shell can hold are left out, as Apptainer leaves them.
 gw_exports() {
-  local pair
+  local pair quoted
   for pair; do
     [[ $pair =~ ^[A-Za-z_][A-Za-z0-9_]*= && ! $pair =~ ^(UID|EUID|GID)= ]] || continue
-    printf 'export %s=' "${pair%%=*}"
-    gw_quoted "${pair#*=}"
-    echo
+    gw_quote quoted "${pair#*=}"
+    printf 'export %s=%s\n' "${pair%%=*}" "$quoted"
   done
 }
 

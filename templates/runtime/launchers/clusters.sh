@@ -59,7 +59,7 @@ gw_require_tokens_inside() {
 gw_make_dask_key() {
   local request=(openssl req -x509 -newkey rsa:2048 -nodes -days 3650 -subj /CN=dask -keyout /dev/stdout)
   if command -v openssl >/dev/null; then GATEWAY_TOKEN=$("${request[@]}"); else GATEWAY_TOKEN=$(gw_ask_inside "${request[@]}"); fi 2>/dev/null
-  [[ -z $(gw_recorded failed) ]] || exit 125
+  if gw_has_recorded failed; then exit 125; fi
   [[ $GATEWAY_TOKEN == *'END CERTIFICATE'* ]] ||
     gw_cannot_launch '"launcher: dask" needs a working openssl command, on the node or in the image. Install it, as with build.apt.'
   GATEWAY_TOKEN_TIME=$(date +%s)

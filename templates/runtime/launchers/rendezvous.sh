@@ -1,29 +1,38 @@
 # How workers find each other.
 
 gw_plan_rendezvous() {
-  local hosts=("$SLURM_JOB_NODELIST") index addresses=() ports=()
+  local hosts=("$SLURM_JOB_NODELIST") index found addresses=() ports=()
   if ((gw_workers > 1)); then mapfile -t hosts < <(timeout 60 scontrol show hostnames "$SLURM_JOB_NODELIST"); fi
   export GATEWAY_NODES="${hosts[*]}"
   for index in "${!hosts[@]}"; do
-    addresses+=("$(gw_address_of "${hosts[index]}")")
+    found=$(timeout 30 getent ahostsv4 "${hosts[index]}")
+    addresses+=("$(gw_address_of "${hosts[index]}" "$found")")
     # A NodeName need not be a host's name.
-    timeout 30 getent ahosts "${hosts[index]}" >/dev/null || hosts[index]=${addresses[index]}
+    [[ -n $found ]] || timeout 30 getent ahosts "${hosts[index]}" >/dev/null || hosts[index]=${addresses[index]}
   done
   mapfile -t ports < <(gw_free_ports $((1 + ${gw_servers:-0})))
   export GATEWAY_HOSTS="${hosts[*]}" GATEWAY_ADDRESSES="${addresses[*]}"
   export GATEWAY_PORT=${ports[0]} GATEWAY_SERVER_PORTS="${ports[*]:1}"
 }
 
-# One that other nodes can reach, where a host's own name may also stand for loopback.
+# gw_address_of NODE ADDRESSES: prints one that other nodes can reach. ADDRESSES is what getent has for the node's name.
 gw_address_of() {
-  local address name=$1 tries
-  for tries in name node_address; do
-    while read -r address _; do
-      if [[ $address != 127.* ]]; then echo "$address" && return; fi
-    done < <(timeout 30 getent ahostsv4 "$name")
-    if [[ $tries == name ]] && ((gw_workers > 1)); then name=$(gw_ask sinfo --nodes="$1" --format=%o | head -n 1); fi
-  done
+  local name
+  if gw_outside_address "$2"; then return; fi
+  if ((gw_workers > 1)); then
+    name=$(gw_ask sinfo --nodes="$1" --format=%o | head -n 1)
+    if gw_outside_address "$(timeout 30 getent ahostsv4 "$name")"; then return; fi
+  fi
   echo 127.0.0.1
+}
+
+# Prints the first address in getent's lines that is not loopback, for which a host's own name may also stand.
+gw_outside_address() {
+  local word
+  for word in $1; do
+    if [[ $word =~ ^[0-9]+(\.[0-9]+){3}$ && $word != 127.* ]]; then echo "$word" && return; fi
+  done
+  return 1
 }
 
 # Below the kernel's ephemeral range. Starting from the job's id keeps apart jobs that start at the same moment.

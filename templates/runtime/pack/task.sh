@@ -75,9 +75,9 @@ gw_run_task_worker() {
   local failure
   gw_start_local_worker gw_task_worker "$1"
   gw_supervise gw_watch_task 2>/dev/null
-  if [[ -n $(gw_recorded preempted) ]]; then gw_leaving=preempted; fi
+  if gw_has_recorded preempted; then gw_leaving=preempted; fi
+  gw_has_recorded failed || ((gw_status != 0)) || return 0
   failure=$(gw_recorded failed)
-  [[ -n $failure || $gw_status != 0 ]] || return 0
   if [[ -z $failure ]] && gw_is_cancelled; then
     gw_set_outcome by_user
     return

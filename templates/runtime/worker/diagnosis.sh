@@ -8,8 +8,9 @@ gw_note_start() {
   if [[ $verb == run ]]; then name=${gw_image_entrypoint[0]:-${1:-${gw_image_cmd[0]:-}}}; fi
   : >"$gw_own_files.started"
   gw_own_mount "$gw_own_files.started" $mark
+  gw_quote name "$name"
   {
-    echo "(name=$(gw_quoted "$name")"
+    echo "(name=$name"
     # Apptainer itself carries out a runscript that was made from ENTRYPOINT and CMD. Any other is the program.
     [[ $verb != run ]] || echo 'if [ -f '"$gw_entrypoint"' ]; then
       case $(<'"$gw_entrypoint"') in *SINGULARITY_OCI_RUN*) ;; *) name='"$gw_entrypoint"' ;; esac
