@@ -23,25 +23,23 @@ gw_keep_time() {
 }
 
 # A worker whose program starts after that moment warns it without being told.
-gw_warning_time_has_come() {
+gw_warning_time_has_come() { [[ -n ${GATEWAY_WARN_AT:-} ]] && gw_time_has_come "$GATEWAY_WARN_AT"; }
+
+gw_time_has_come() {
   local now
   printf -v now '%(%s)T' -1
-  [[ -n ${GATEWAY_WARN_AT:-} ]] && ((now >= GATEWAY_WARN_AT))
+  ((now >= $1))
 }
 
 # gw_sleep_until_left SECONDS: it always asks Slurm before it returns, since the limit may have been raised.
 gw_sleep_until_left() {
-  while :; do
-    sleep "$(gw_seconds_until_left "$1")"
-    gw_read_clock
-    (($(gw_seconds_until_left "$1") > 0)) || return 0
-  done
-}
-
-gw_seconds_until_left() {
   local now
-  printf -v now '%(%s)T' -1
-  echo $((gw_deadline - $1 > now ? gw_deadline - $1 - now : 0))
+  while :; do
+    printf -v now '%(%s)T' -1
+    if ((now < gw_deadline - $1)); then sleep $((gw_deadline - $1 - now)); fi
+    gw_read_clock
+    if gw_time_has_come $((gw_deadline - $1)); then return; fi
+  done
 }
 
 gw_needs_clock() {

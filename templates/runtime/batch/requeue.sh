@@ -39,8 +39,10 @@ gw_requeue_if_allowed() {
     fi
     gw_words="It has used its ${gw_continuations:-0} continuations."
   fi
-  if gw_may_retry; then gw_requeue retry "$gw_reason" "${gw_words:+$gw_words }Retry $((GATEWAY_FAILURES + 1)) of $gw_retries follows."; fi
+  if gw_may_retry; then gw_requeue retry "$gw_reason" "$(gw_retry_message)"; fi
 }
+
+gw_retry_message() { printf %s "${gw_words:+$gw_words }Retry $((GATEWAY_FAILURES + 1)) of $gw_retries follows."; }
 
 # gw_requeue NEXT REASON WORDS [CHANGE...]: exits, unless Slurm refuses. A change is as gw_plan_changes describes it.
 gw_requeue() {

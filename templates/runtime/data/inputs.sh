@@ -15,13 +15,18 @@ gw_prepare_inputs() {
   gw_gather_values "${gw_swept_inputs[@]}"
 }
 
+# gw_refresh PATH...: opening a file or a folder makes NFS look at it again. Fails at the first that cannot be opened.
+gw_refresh() {
+  local path
+  for path; do : <"$path" || return; done
+} 2>/dev/null
+
 # gw_check_inputs [PATH ENTRIES]...
 gw_check_inputs() {
   local entries witness
   while (($#)); do
     witness=${1%/*}/.${1##*/}
-    # Opening the folder makes NFS look again.
-    { : <"${1%/*}"; } 2>/dev/null
+    gw_refresh "${1%/*}"
     if (($2 > 0)); then entries=$(ls -AUq -- "$1/" 2>/dev/null); else entries=''; fi
     if [[ ! -e $1 || (-L $witness && ! -e $witness) ]] || (($(printf '%s' "${entries:+$entries$'\n'}" | wc -l) < $2)); then
       gw_words="Its input $1 is gone, or part of it. Run the job that made it again with \"gateway clone\"."
@@ -40,7 +45,7 @@ declare -a gw_table
 gw_check_table() {
   local changed parent record started
   ((${#gw_table[@]})) || return 0
-  changed=$({ : <"${gw_table[0]}" && stat -L -c %Z "${gw_table[0]}"; } 2>/dev/null) || return 0
+  changed=$(gw_refresh "${gw_table[0]}" && stat -L -c %Z "${gw_table[0]}" 2>/dev/null) || return 0
   [[ $(sha256sum <"${gw_table[0]}") != "${gw_table[1]} "* ]] || return 0
   for parent in "${gw_table[@]:2}"; do
     for record in "$parent"/record "$parent"/tasks/*/record; do

@@ -129,7 +129,7 @@ gw_note_if_missing() {
 gw_collect_output() {
   local target=$gw_folder/collected/$name
   gw_output_exists || return 0
-  if [[ -z ${gw_task_index:-} ]]; then
+  if [[ -z $gw_task_index ]]; then
     mkdir -p "$gw_folder/collected"
     rmdir "$target" 2>/dev/null
     ln -sfT "../$kept" "$target" && gw_link_witness "$name"

@@ -53,7 +53,7 @@ gw_claim_task() {
 gw_hand_on() {
   until mv -fT "$gw_packers/running/$1" "$gw_packers/handed/$1"; do
     gw_wait_for_disk
-    : <"$gw_packers/running" # NFS looks again.
+    gw_refresh "$gw_packers/running"
     [[ $(readlink "$gw_packers/running/$1") == "$2" ]] || return 0
   done
 } 2>/dev/null

@@ -128,11 +128,7 @@ gw_may_go_on() {
 }
 
 # gw_lacks_time SECONDS: succeeds if the packer has to leave before they are over.
-gw_lacks_time() {
-  local now
-  printf -v now '%(%s)T' -1
-  [[ -n $GATEWAY_DEADLINE ]] && ((now + $1 + gw_requeue_margin > GATEWAY_DEADLINE))
-}
+gw_lacks_time() { [[ -n $GATEWAY_DEADLINE ]] && gw_time_has_come $((GATEWAY_DEADLINE - gw_requeue_margin - $1 + 1)); }
 
 # Sets gw_task_count. A late glob is matched by the first packer to get here, or else was by the sweep that it follows.
 gw_count_tasks() {

@@ -110,7 +110,7 @@ gw_watch_task() {
   # Waiting on a pipe that stays silent leaves no sleep process behind.
   exec {silence}<> <(:)
   while read -rt 1 -u "$silence"; gw_any_alive "$1"; do
-    : <"$gw_here" # NFS looks again.
+    gw_refresh "$gw_here"
     if [[ -n $gw_got_term ]] || gw_is_cancelled; then
       kill -TERM "$1"
       return
@@ -132,7 +132,7 @@ gw_end_task_attempt() {
     if [[ $gw_leaving == preempted ]]; then entry[1]=reason=preempted; fi
     gw_until_written gw_record_line "${entry[@]}" next=resume -- "It is handed on."
   elif [[ $gw_reason != by_user ]] && gw_may_retry; then
-    gw_until_written gw_record_line "${entry[@]}" next=retry -- "${gw_words:+$gw_words }Retry $((GATEWAY_FAILURES + 1)) of $gw_retries follows."
+    gw_until_written gw_record_line "${entry[@]}" next=retry -- "$(gw_retry_message)"
     gw_wait_for_retry "${gw_retry_delay:-0}"
   else
     gw_until_written gw_record_line "${entry[@]}" -- "$gw_words"

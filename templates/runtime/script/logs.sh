@@ -85,7 +85,7 @@ gw_reads_own_file() {
 gw_follow_file() {
   local file size
   if [[ -z $gw_follow_pid ]]; then
-    (trap '' HUP INT QUIT ALRM XCPU TERM USR1 USR2 && exec tail --pid=$$ --follow /dev/null) &>/dev/null &
+    (gw_ignore_signals && exec tail --pid=$$ --follow /dev/null) &>/dev/null &
     gw_follow_pid=$!
     disown "$gw_follow_pid"
   fi
@@ -97,7 +97,7 @@ gw_follow_file() {
 }
 
 gw_read_from() {
-  trap '' HUP INT QUIT ALRM XCPU TERM USR1 USR2
+  gw_ignore_signals
   exec tail --bytes="+$(($1 + 1))" --follow --sleep-interval=0.1 --pid="$gw_follow_pid" 2>/dev/null
 }
 

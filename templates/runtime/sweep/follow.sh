@@ -38,7 +38,7 @@ gw_parents_have_succeeded() {
   gw_idle_since=''
   for parent in "${gw_follows[@]}"; do
     gw_find_followed "$parent" "$1"
-    { : <"$parent/tasks" && : <"$followed"; } 2>/dev/null # NFS looks again.
+    gw_refresh "$parent/tasks" "$followed"
     gw_read_task "$followed"
     if [[ $gw_task_state != succeeded ]]; then
       gw_words="Task ${followed##*/} of ${parent##*/} did not succeed."
@@ -73,7 +73,7 @@ gw_parents_have_left_slurm() {
 
 # Waits until the sweep that it follows has matched its glob.
 gw_await_matches() {
-  until { : <"${gw_follows[0]}"; } 2>/dev/null && [[ -e ${gw_follows[0]}/matches ]]; do
+  until gw_refresh "${gw_follows[0]}" && [[ -e ${gw_follows[0]}/matches ]]; do
     if [[ -n $gw_parents_are_over ]]; then gw_fail dependency_failed '' "${gw_follows[0]##*/} ended before it had any tasks."; fi
     gw_may_go_on || gw_leave
     gw_wait_for_parents

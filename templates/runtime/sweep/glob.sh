@@ -5,7 +5,7 @@ declare -a gw_late_glob
 
 gw_check_glob_folder() {
   local folder=${gw_late_glob[0]}
-  { : <"${folder%/*/}/"; } 2>/dev/null # NFS looks again.
+  gw_refresh "${folder%/*/}/"
   [[ -d $folder && -r $folder && -x $folder ]] ||
     gw_cannot_launch "Its glob looks in $folder, which does not exist on $gw_node or cannot be read. Check the pattern."
 }

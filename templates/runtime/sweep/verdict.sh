@@ -47,7 +47,7 @@ gw_judge_sweep() {
   local gw_task_state gw_attempt GATEWAY_FAILURES tasks=$2 matched ranges range index
   verdict=succeeded
   [[ ! -e $1/succeeded ]] || return 0
-  { : <"$1" && : <"$1/tasks"; } 2>/dev/null # NFS looks again.
+  gw_refresh "$1" "$1/tasks"
   if [[ $tasks == x* ]]; then
     matched=$(gw_count_matches "$1") || { verdict=open && return; }
     tasks=0-$((${tasks#x} * matched - 1))
@@ -56,7 +56,7 @@ gw_judge_sweep() {
   # From the last task down, since that finds an open one soonest.
   for ((range = ${#ranges[@]} - 1; range >= 0; range--)); do
     for ((index = ${ranges[range]#*-}; index >= ${ranges[range]%%-*}; index--)); do
-      { : <"$1/tasks/$index"; } 2>/dev/null
+      gw_refresh "$1/tasks/$index"
       gw_read_task "$1/tasks/$index"
       case $gw_task_state in
         succeeded) ;;

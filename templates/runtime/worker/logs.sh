@@ -27,9 +27,12 @@ gw_read_secrets() {
   done
 }
 
+# A process that writes a log has to outlive the program, whatever signal the job gets.
+gw_ignore_signals() { trap '' HUP INT QUIT ALRM XCPU TERM USR1 USR2; }
+
 # gw_copy COMMAND...: gives the command the program's output, without the values of its secrets.
 gw_copy() {
-  trap '' HUP INT QUIT ALRM XCPU TERM USR1 USR2
+  gw_ignore_signals
   exec >/dev/null # srun would wait for whatever holds its pipe.
   if ((${#gw_masked[@]})); then gw_mask | "$@"; else "$@"; fi
 }
@@ -45,7 +48,7 @@ gw_start_timing() {
 
 gw_keep_times() {
   local silence now last='' unchanged=0
-  trap '' HUP INT QUIT ALRM XCPU TERM USR1 USR2
+  gw_ignore_signals
   if [[ -n ${gw_public_folder:-} ]]; then umask 022; fi
   exec {silence}<> <(:)
   while read -rt 0.5 -u "$silence"; (($? > 128)) && gw_any_alive "${gw_copiers[@]}"; do
