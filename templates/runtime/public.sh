@@ -20,7 +20,7 @@ gw_make_log_folder() {
   fi
 }
 
-# Without the words, which may name a secret or a private path.
+# Without the messages, which may name a secret or a private path.
 gw_publish_record() (
   local line
   umask 022

@@ -1,5 +1,5 @@
 # The job's own account of itself, in the file "record". Each line is
-#   @ TIME ATTEMPT KIND [KEY=VALUE...] [-- WORDS]
+#   @ TIME ATTEMPT KIND [KEY=VALUE...] [-- MESSAGE]
 # Only the batch script's node appends to it. Workers print their lines, and srun carries them there.
 
 gw_entry() {
@@ -28,4 +28,4 @@ gw_has_recorded() { gw_recorded "$1" >/dev/null; }
 # gw_field KEY ENTRY
 gw_field() { if [[ " ${2%% -- *}" =~ \ $1=([^ ]*) ]]; then printf '%s' "${BASH_REMATCH[1]}"; fi; }
 
-gw_words_of() { if [[ $1 == *' -- '* ]]; then printf '%s' "${1#* -- }"; fi; }
+gw_message_of() { if [[ $1 == *' -- '* ]]; then printf '%s' "${1#* -- }"; fi; }

@@ -2,7 +2,7 @@
 # steps or for a user's script, and a packer for each of its tasks.
 
 # An attempt's outcome. The reason is empty for a success.
-declare gw_reason='' gw_status=0 gw_words='' gw_failed_worker=''
+declare gw_reason='' gw_status=0 gw_message='' gw_failed_worker=''
 # What traps share with the code that they interrupt. Every trap sets gw_interrupted.
 declare gw_child_pid='' gw_interrupted='' gw_got_term='' gw_stopping='' gw_out_of_time=''
 
@@ -24,7 +24,7 @@ gw_set_up_attempt() {
   gw_prepare_outputs
 }
 
-gw_fail_set_up() { gw_set_outcome launch_failed '' "${gw_words:-Its folders could not be made. Check your disk quota.}"; }
+gw_fail_set_up() { gw_set_outcome launch_failed '' "${gw_message:-Its folders could not be made. Check your disk quota.}"; }
 
 gw_needs_prepare() { [[ ${#gw_prepare[@]} != 0 || -n $gw_writable ]]; }
 
@@ -80,15 +80,15 @@ gw_sleep() {
 
 gw_is_cancelled() { [[ -e $gw_folder/cancelled || -e $gw_here/cancelled ]]; }
 
-# gw_set_outcome REASON [STATUS [WORDS [WORKER]]]
-gw_set_outcome() { gw_reason=$1 gw_status=${2:-} gw_words=${3:-} gw_failed_worker=${4:-}; }
+# gw_set_outcome REASON [STATUS [MESSAGE [WORKER]]]
+gw_set_outcome() { gw_reason=$1 gw_status=${2:-} gw_message=${3:-} gw_failed_worker=${4:-}; }
 
 # gw_set_outcome_from ENTRY: takes it from a worker's entry "failed".
 gw_set_outcome_from() {
-  gw_set_outcome "$(gw_field reason "$1")" "$(gw_field exit "$1")" "$(gw_words_of "$1")" "$(gw_field worker "$1")"
+  gw_set_outcome "$(gw_field reason "$1")" "$(gw_field exit "$1")" "$(gw_message_of "$1")" "$(gw_field worker "$1")"
 }
 
-gw_add_words() { gw_words+=${gw_words:+ }$1; }
+gw_add_to_message() { gw_message+=${gw_message:+ }$1; }
 
 # Exits with the code that stands for the outcome. A failure that has no code of its own gets 125.
 gw_exit_with_outcome() {

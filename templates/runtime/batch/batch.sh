@@ -42,7 +42,7 @@ gw_run_workers() {
   [[ -n $gw_script ]] || { gw_plan_rendezvous; gw_describe_allocation; }
   if gw_needs_clock; then
     gw_listen_to_clock
-    gw_watchers=(gw_keep_time)
+    gw_watchers=(gw_watch_clock)
   fi
   if [[ -n $gw_script ]]; then
     gw_record running
@@ -57,14 +57,14 @@ gw_run_workers() {
 }
 
 gw_finish() {
-  if gw_has_recorded lost_lines; then gw_add_words "Its log lost lines to a full disk."; fi
+  if gw_has_recorded lost_lines; then gw_add_to_message "Its log lost lines to a full disk."; fi
   if [[ -z $gw_reason ]]; then
-    gw_record ended exit=0 ${gw_words:+-- "$gw_words"}
+    gw_record ended exit=0 ${gw_message:+-- "$gw_message"}
     gw_cancel_ruled_out_children
     exit 0
   fi
   gw_requeue_if_allowed
-  gw_record ended "reason=$gw_reason" "exit=$gw_status" "worker=$gw_failed_worker" -- "$gw_words"
+  gw_record ended "reason=$gw_reason" "exit=$gw_status" "worker=$gw_failed_worker" -- "$gw_message"
   gw_exit_with_outcome
 }
 

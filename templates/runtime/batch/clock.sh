@@ -17,7 +17,7 @@ gw_read_clock() {
 }
 
 # A watcher. Its signals go through the batch script, which has to know that the time ran out.
-gw_keep_time() {
+gw_watch_clock() {
   if [[ -n ${gw_warning_signal:-} ]] && ! gw_warning_time_has_come; then gw_sleep_until_left "$gw_warn_before" && kill -USR1 $$; fi
   gw_sleep_until_left "$gw_requeue_margin" && kill -USR2 $$
 }

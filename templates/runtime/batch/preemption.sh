@@ -3,10 +3,10 @@
 # Exits, unless Slurm refuses to requeue the job.
 gw_requeue_preempted() {
   if gw_slurm_requeues_at_exit; then
-    gw_record ended "reason=$gw_reason" "next=resume" -- "$gw_words"
+    gw_record ended "reason=$gw_reason" "next=resume" -- "$gw_message"
     exit 143
   fi
-  gw_requeue resume preempted "$gw_words"
+  gw_requeue resume preempted "$gw_message"
 }
 
 # From 24.05 Slurm requeues a job that exits in its grace period, but holds it at the MaxBatchRequeue-th time. A job

@@ -1,6 +1,6 @@
 # Retries and continuations. The job requeues itself, so it keeps its id and its dependents, and needs nobody logged in.
 
-gw_requeue_patience=3600
+gw_requeue_timeout=3600
 
 # How many earlier attempts ended with next=$1.
 gw_attempts_followed_by() {
@@ -33,50 +33,50 @@ gw_requeue_if_allowed() {
   if [[ -n ${gw_warning_signal:-} && $gw_reason != out_of_memory && ($gw_reason == timeout || -n $(gw_recorded warned)) ]]; then
     gw_set_outcome timeout
     if (($(gw_attempts_followed_by continue) < ${gw_continuations:-0})); then
-      gw_has_recorded warned || gw_words="Nothing handled SIG$gw_warning_signal, so it ran to its time limit. "
-      gw_requeue continue requeued "${gw_words}It continues in a new attempt."
+      gw_has_recorded warned || gw_message="Nothing handled SIG$gw_warning_signal, so it ran to its time limit. "
+      gw_requeue continue requeued "${gw_message}It continues in a new attempt."
       return
     fi
-    gw_words="It has used its ${gw_continuations:-0} continuations."
+    gw_message="It has used its ${gw_continuations:-0} continuations."
   fi
   if gw_may_retry; then gw_requeue retry "$gw_reason" "$(gw_retry_message)"; fi
 }
 
-gw_retry_message() { printf %s "${gw_words:+$gw_words }Retry $((GATEWAY_FAILURES + 1)) of $gw_retries follows."; }
+gw_retry_message() { printf %s "${gw_message:+$gw_message }Retry $((GATEWAY_FAILURES + 1)) of $gw_retries follows."; }
 
-# gw_requeue NEXT REASON WORDS [CHANGE...]: exits, unless Slurm refuses. A change is as gw_plan_changes describes it.
+# gw_requeue NEXT REASON MESSAGE [CHANGE...]: exits, unless Slurm refuses. A change is as gw_plan_changes describes it.
 gw_requeue() {
   local ending=(ended "reason=$2" "exit=$gw_status" "worker=$gw_failed_worker" "next=$1" --) changes=("${@:4}") outcome=$3
-  local said change settings since=$SECONDS
+  local answer change settings since=$SECONDS
   if [[ $1 == retry ]]; then gw_plan_changes; fi
   gw_record "${ending[@]}" "$outcome"
   # The requeue sends this script TERM, and KILL after KillWait. The changes have to be made in between.
   trap '' TERM
   # "Incomplete" makes this do nothing to a job that has been cancelled meanwhile.
-  until said=$(gw_despite_term 60 scontrol requeue Incomplete "$gw_slurm_id" 2>&1); do
-    if [[ -n $said && ! $said =~ $gw_no_answer ]]; then
+  until answer=$(gw_run_ignoring_term 60 scontrol requeue Incomplete "$gw_slurm_id" 2>&1); do
+    if [[ -n $answer && ! $answer =~ $gw_no_answer ]]; then
       if [[ $1 == retry && $gw_reason != timeout ]]; then gw_retry_here "$3"; fi
-      gw_add_words "Slurm refused to requeue it: $said"
+      gw_add_to_message "Slurm refused to requeue it: $answer"
       return
-    elif ((SECONDS - since > gw_requeue_patience)); then
-      gw_add_words "It could not be requeued, because Slurm gave no answer for $((gw_requeue_patience / 60)) minutes."
+    elif ((SECONDS - since > gw_requeue_timeout)); then
+      gw_add_to_message "It could not be requeued, because Slurm gave no answer for $((gw_requeue_timeout / 60)) minutes."
       return
     fi
     sleep 5
   done
   for change in "${changes[@]}"; do
     IFS='|' read -ra settings <<<"${change%% *}"
-    if said=$(gw_despite_term 10 scontrol update "JobId=$gw_slurm_id" "${settings[@]}" 2>&1); then
+    if answer=$(gw_run_ignoring_term 10 scontrol update "JobId=$gw_slurm_id" "${settings[@]}" 2>&1); then
       outcome+=" It gets ${change#* }."
     else
-      outcome+=" The site refused ${change#* }: ${said%%$'\n'*}."
+      outcome+=" The site refused ${change#* }: ${answer%%$'\n'*}."
     fi
     gw_record "${ending[@]}" "$outcome"
   done
   exit $((gw_status ? gw_status : 125))
 }
 
-# gw_retry_here WORDS: for a site that forbids requeues. The attempts then share one allocation and its time limit.
+# gw_retry_here MESSAGE: for a site that forbids requeues. The attempts then share one allocation and its time limit.
 gw_retry_here() {
   trap - TERM USR1 USR2
   gw_record ended "reason=$gw_reason" "exit=$gw_status" "worker=$gw_failed_worker" "here=1" "next=retry" -- \
@@ -94,9 +94,9 @@ gw_count_retries_here() {
   done <"$gw_here/record"
 }
 
-# gw_despite_term SECONDS COMMAND...
+# gw_run_ignoring_term SECONDS COMMAND...
 # Some sites send TERM to all of a job's processes, and timeout passes it on even if this script ignores it.
-gw_despite_term() { timeout --signal=HUP "$1" "$BASH" -c 'trap "" TERM; exec "$@"' bash "${@:2}"; }
+gw_run_ignoring_term() { timeout --signal=HUP "$1" "$BASH" -c 'trap "" TERM; exec "$@"' bash "${@:2}"; }
 
 # Adds to changes: settings for "scontrol update", joined by |, then the same in words.
 gw_plan_changes() {
@@ -104,7 +104,7 @@ gw_plan_changes() {
   if [[ $gw_reason == out_of_memory && -n ${gw_memory_percent:-} ]]; then
     # The job needs as many nodes of that size as it has workers.
     most=$(gw_memory_of_nodes | sort -rn | head -n "$gw_workers" | tail -n 1)
-    wanted=$(gw_least $((gw_memory_mb * gw_memory_percent / 100)) "$most" "${gw_most_memory_mb:-}")
+    wanted=$(gw_minimum $((gw_memory_mb * gw_memory_percent / 100)) "$most" "${gw_most_memory_mb:-}")
     if [[ -n ${SLURM_MEM_PER_CPU:-} ]] && ((wanted / gw_cpus > SLURM_MEM_PER_CPU)); then
       changes+=("MinMemoryCPU=$((wanted / gw_cpus)) $((wanted - wanted % gw_cpus))M of memory")
     elif [[ -n ${SLURM_MEM_PER_GPU:-} ]] && ((wanted / ${gw_gpus:-1} > SLURM_MEM_PER_GPU)); then
@@ -116,7 +116,7 @@ gw_plan_changes() {
     fi
   elif [[ $gw_reason == timeout && -n ${gw_time_percent:-} ]]; then
     most=$(gw_seconds_of "$(gw_ask sinfo --partition="$SLURM_JOB_PARTITION" --format=%l | head -n 1)")
-    wanted=$(($(gw_least $((gw_time_limit * gw_time_percent / 100 + 59)) "$most" "${gw_most_time:-}") / 60))
+    wanted=$(($(gw_minimum $((gw_time_limit * gw_time_percent / 100 + 59)) "$most" "${gw_most_time:-}") / 60))
     if ((wanted * 60 > gw_time_limit)); then
       changes+=("TimeLimit=$wanted $wanted minutes")
     else
@@ -161,7 +161,7 @@ gw_read_memory_per_gpu() {
 }
 
 # The smallest of the arguments that are numbers.
-gw_least() {
+gw_minimum() {
   local smallest=$1 number
   for number; do
     if [[ $number =~ ^[0-9]+$ ]] && ((number < smallest)); then smallest=$number; fi

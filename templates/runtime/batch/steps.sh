@@ -4,7 +4,7 @@ declare -a gw_step_options
 
 # gw_run_step LAUNCHER ROLE [WATCHER...]: sets the outcome, and fails unless that is a success.
 gw_run_step() {
-  local tries before said state servers_pid=''
+  local tries before slurm_log state servers_pid=''
   # The controller may have missed the end of an earlier step. srun would then wait for ever for that step's CPUs.
   local gw_srun_options=(--immediate=10)
   if [[ $2 != prepare ]]; then gw_srun_options+=("${gw_step_options[@]}"); fi
@@ -21,11 +21,11 @@ gw_run_step() {
     if [[ -n $servers_pid ]]; then gw_stop_servers "$servers_pid"; fi
     # If srun got no step, nothing has run, and it is safe to try again.
     ((gw_status != 0)) || break
-    said=$(gw_slurm_messages)
-    if [[ ${said:${#before}} =~ $gw_no_step_yet ]]; then
+    slurm_log=$(gw_slurm_messages)
+    if [[ ${slurm_log:${#before}} =~ $gw_no_step_yet ]]; then
       gw_srun_options+=(--overlap)
       gw_sleep 3
-    elif [[ ${said:${#before}} == *'Unable to create step'*'(gres)'* && -z ${SLURM_JOB_GPUS:-} ]] && ((tries == 0)); then
+    elif [[ ${slurm_log:${#before}} == *'Unable to create step'*'(gres)'* && -z ${SLURM_JOB_GPUS:-} ]] && ((tries == 0)); then
       gw_srun_options+=(--gres=none) # select/linear may give a node without naming its GPUs.
     else
       break
@@ -41,7 +41,7 @@ gw_run_step() {
   state=$(gw_ask_state)
   if [[ $state == over ]]; then gw_sleep 10; elif gw_has_recorded stopped_worker; then gw_sleep 2; fi
   if [[ -n $gw_stopping ]]; then gw_stop; fi
-  gw_blame_first_failure
+  gw_set_outcome_from_first_failure
   if [[ -n $gw_out_of_time && $gw_reason != out_of_memory ]]; then gw_set_outcome timeout; fi
   if [[ $state == grace ]] || gw_has_recorded preempted; then gw_set_outcome preempted; fi
   if [[ -z $gw_out_of_time$gw_packed ]]; then gw_clean_up_everywhere; fi
@@ -69,7 +69,7 @@ gw_clean_up_everywhere() {
 } >>"$gw_here/record"
 
 # The first worker to fail is the cause, and the others are bystanders.
-gw_blame_first_failure() {
+gw_set_outcome_from_first_failure() {
   local failures first killed=$'\n''worker=[0-9]+ reason=out_of_memory'
   failures=$(gw_recorded failed)
   first=${failures%%$'\n'*}
@@ -83,9 +83,9 @@ gw_blame_first_failure() {
   elif ((gw_status > 128 && gw_status != 255)); then
     gw_reason=exit_code
   else
-    gw_reason=launch_failed gw_status='' gw_words=$(gw_slurm_messages)
-    gw_words=${gw_words##*error: } gw_words=${gw_words##*srun: }
-    gw_words="srun said: ${gw_words%%$'\n'*}"
+    gw_reason=launch_failed gw_status='' gw_message=$(gw_slurm_messages)
+    gw_message=${gw_message##*error: } gw_message=${gw_message##*srun: }
+    gw_message="srun said: ${gw_message%%$'\n'*}"
   fi
   if [[ $gw_reason == out_of_memory ]]; then gw_status=137; fi
 }

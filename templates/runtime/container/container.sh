@@ -61,7 +61,7 @@ gw_exec_program() {
     gw_pass "${pair%%=*}" "$value"
   done
   if [[ -n $gw_contained ]]; then gw_export_to_container; else gw_export_here; fi
-  if [[ -n $gw_contained ]]; then gw_note_start "${gw_wrapper[@]}" "$@"; fi
+  if [[ -n $gw_contained ]]; then gw_add_start_mark "${gw_wrapper[@]}" "$@"; fi
   container "${gw_wrapper[@]}" "$@"
 }
 

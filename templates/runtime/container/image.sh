@@ -16,17 +16,17 @@ gw_inspect_image() {
 # The node's fakeroot command does not run in an image with an older or another C library. Such an image gets a root who
 # cannot give files away.
 gw_use_fakeroot() {
-  local said
+  local error
   gw_image_options=(--fakeroot)
-  said=$(gw_plain_container "${gw_image_options[@]}" "$gw_folder/image" /bin/sh -c : 2>&1) && return
+  error=$(gw_plain_container "${gw_image_options[@]}" "$gw_folder/image" /bin/sh -c : 2>&1) && return
   gw_image_options+=(--ignore-fakeroot-command)
   gw_look_inside : "${gw_image_options[@]}" &>/dev/null && return
-  gw_cannot_launch "\"user: root\" needs user namespaces or a line in /etc/subuid on $gw_node. Apptainer said: ${said##*FATAL:   }"
+  gw_cannot_launch "\"user: root\" needs user namespaces or a line in /etc/subuid on $gw_node. Apptainer said: ${error##*FATAL:   }"
 }
 
 # Each process writes to a layer of its own, above the one that prepare wrote. "gateway exec" also sees the worker's.
 gw_use_overlay() {
-  local said layer own_mounts=() own=$gw_scratch/layer.$gw_role.${SLURM_LOCALID:-0}
+  local error layer own_mounts=() own=$gw_scratch/layer.$gw_role.${SLURM_LOCALID:-0}
   if [[ $gw_role == enter ]]; then own=$gw_scratch/layer.enter.$$; fi
   for layer in "$gw_scratch/layer.prepare.0" "$gw_scratch/layer.worker.0"; do
     if [[ $layer != "$own" && -d $layer/upper && ($gw_role == enter || $layer == *prepare.0) ]]; then
@@ -36,10 +36,10 @@ gw_use_overlay() {
   mkdir -p "$own"
   gw_image_options+=(--overlay "$own")
   [[ $gw_role == prepare ]] || return 0
-  said=$(gw_look_inside ': >/.singularity.d/writable || exit 1' "${gw_image_options[@]}" 2>&1) ||
-    gw_cannot_launch "\"writable: true\" needs an overlay in $gw_scratch_root, which $gw_node did not allow. Apptainer said: ${said##*FATAL:   }"
+  error=$(gw_look_inside ': >/.singularity.d/writable || exit 1' "${gw_image_options[@]}" 2>&1) ||
+    gw_cannot_launch "\"writable: true\" needs an overlay in $gw_scratch_root, which $gw_node did not allow. Apptainer said: ${error##*FATAL:   }"
   # The processes of a node share one /tmp, which starts as the image's.
-  if [[ -n $(gw_occupied /tmp) ]]; then
+  if [[ -n $(gw_nonempty_in_image /tmp) ]]; then
     gw_add_mount "$gw_scratch/tmp" /gateway/tmp
     gw_plain_container "${own_mounts[@]}" "$gw_folder/image" \
       /bin/sh -c 'PATH=$PATH:/usr/bin:/bin; cp -RPp /tmp/. /gateway/tmp/' >&2
@@ -60,7 +60,7 @@ gw_look_inside() {
 }
 
 # Prints those of the paths at which the image has a file, or a folder with more in it than a new account gets.
-gw_occupied() {
+gw_nonempty_in_image() {
   local path paths=''
   for path; do gw_quote path "$path" && paths+=" $path"; done
   gw_look_inside "for path in$paths"'; do for each in "$path" "$path"/* "$path"/.[!.]*; do
@@ -89,7 +89,7 @@ gw_choose_home() {
     gw_job_home=${1:-$(gw_image_home)}
     gw_quote quoted "$gw_job_home"
     if [[ -z $(gw_look_inside "[ ! -d $quoted ] || echo yes" 2>/dev/null) ]]; then home=$gw_job_home; fi
-  elif [[ -n ${1:-} && -z $(gw_occupied "$1") ]]; then
+  elif [[ -n ${1:-} && -z $(gw_nonempty_in_image "$1") ]]; then
     home=$1
   fi
   set -- "${gw_home_mounts[@]}"

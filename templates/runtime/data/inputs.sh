@@ -29,7 +29,7 @@ gw_check_inputs() {
     gw_refresh "${1%/*}"
     if (($2 > 0)); then entries=$(ls -AUq -- "$1/" 2>/dev/null); else entries=''; fi
     if [[ ! -e $1 || (-L $witness && ! -e $witness) ]] || (($(printf '%s' "${entries:+$entries$'\n'}" | wc -l) < $2)); then
-      gw_words="Its input $1 is gone, or part of it. Run the job that made it again with \"gateway clone\"."
+      gw_message="Its input $1 is gone, or part of it. Run the job that made it again with \"gateway clone\"."
       return 1
     fi
     shift 2
@@ -41,7 +41,7 @@ gw_check_inputs() {
 
 declare -a gw_table
 
-# It fails, and sets gw_words, if the table has changed while one of those jobs ran. Any other change is for a later run.
+# It fails, and sets gw_message, if the table has changed while one of those jobs ran. Any other change is for a later run.
 gw_check_table() {
   local changed parent record started
   ((${#gw_table[@]})) || return 0
@@ -52,9 +52,9 @@ gw_check_table() {
       { read -r _ started _ <"$record"; } 2>/dev/null || continue
       [[ $started =~ ^[0-9]+$ ]] || continue
       if ((started <= changed && changed <= $(stat -c %Y "$record"))); then
-        gw_words="${gw_table[0]##*/} changed while ${parent##*/} ran, and this sweep has the rows from before."
-        gw_words+=" Submit it again, in a pipeline with --from $gw_job_name."
-        printf %s "$gw_words" >"$gw_folder/stale-table"
+        gw_message="${gw_table[0]##*/} changed while ${parent##*/} ran, and this sweep has the rows from before."
+        gw_message+=" Submit it again, in a pipeline with --from $gw_job_name."
+        printf %s "$gw_message" >"$gw_folder/stale-table"
         return 1
       fi
     done

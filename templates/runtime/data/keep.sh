@@ -98,7 +98,7 @@ gw_keep_declared() {
     if gw_resolve "$path"; then gw_copy_output "$place" && gw_keep_links "$gw_here/$kept" "$real"; fi
   elif [[ $how == mount ]]; then
     gw_keep_links "$origin" "$path"
-  elif [[ $how != own ]] && ! gw_is_left_over; then
+  elif [[ $how != own ]] && ! gw_is_stale; then
     gw_keep_links "$gw_here/$kept" "$path"
   fi
   return 0
@@ -121,18 +121,18 @@ gw_keep_links() {
 
 # gw_replace_link PLACE PATH...: puts a copy of place where link is, with the pairs of gw_keep_links.
 gw_replace_link() {
-  local pairs=("$@") partial=${link%/*}/.partial.$gw_node.$BASHPID said
+  local pairs=("$@") partial=${link%/*}/.partial.$gw_node.$BASHPID error
   [[ -w ${link%/*} ]] || chmod u+w "${link%/*}"
   while (($#)); do
     if [[ $real/ == "$2"/* && ! -L $1 && -e $1${real#"$2"} ]]; then gw_point_link "$1${real#"$2"}" && return; fi
     shift 2
   done
   # A mount's source may itself be a link, as a parent's output is.
-  if said=$(cp -RHT --reflink=auto --preserve=mode,timestamps -- "$place" "$partial" 2>&1); then
+  if error=$(cp -RHT --reflink=auto --preserve=mode,timestamps -- "$place" "$partial" 2>&1); then
     # Another node may have replaced it first.
     if rm -- "$link" 2>/dev/null && mv -T -- "$partial" "$link"; then gw_keep_links "$link" "$real" "${pairs[@]}"; fi
   else
-    gw_entry unkept -- "A link in its outputs leads to $real, which could not be kept: ${said##*: }."
+    gw_entry unkept -- "A link in its outputs leads to $real, which could not be kept: ${error##*: }."
   fi
   rm -rf -- "$partial"
 }
@@ -146,7 +146,7 @@ gw_point_link() {
 
 # Each node puts it in home/ATTEMPT.WORKER. Hidden names are left out, since they hold caches and passwords.
 gw_keep_home() {
-  local folder entry said written=() homes=("$gw_scratch/home") path=$mounted_home
+  local folder entry error written=() homes=("$gw_scratch/home") path=$mounted_home
   local kept=$gw_here/home/$gw_attempt.${SLURM_NODEID:-0}
   if [[ -n $gw_writable && $job_home != "$mounted_home" && $job_home != / ]]; then
     path=$job_home homes=("$gw_scratch"/layer.{prepare,worker}.*/upper"$job_home")
@@ -157,13 +157,13 @@ gw_keep_home() {
     done
   done
   ((${#written[@]})) && [[ ! -e $kept ]] || return 0
-  if said=$(exec 2>&1 && mkdir -p "$kept.partial" && for entry in "${written[@]}"; do
+  if error=$(exec 2>&1 && mkdir -p "$kept.partial" && for entry in "${written[@]}"; do
     cp -RP --preserve=mode,timestamps --remove-destination -t "$kept.partial" -- "$entry" || exit
   done && mv -T "$kept.partial" "$kept"); then
     gw_keep_links "$kept" "$path"
   else
     rm -rf "$kept.partial"
-    gw_entry unkept -- "What it wrote to its home could not be kept: ${said##*: }. Write what need not be kept to /tmp."
+    gw_entry unkept -- "What it wrote to its home could not be kept: ${error##*: }. Write what need not be kept to /tmp."
   fi
 }
 

@@ -22,9 +22,9 @@ gw_prepare_outputs() {
   mkdir -p "$gw_here/results" || return
   [[ -e $gw_here/results/.since ]] || : >"$gw_here/results/.since"
   if [[ -L $gw_here/resumed && ! -e $gw_here/results/.began ]]; then
-    gw_each_output gw_distrust_if_resumed_half
+    gw_each_output gw_mark_stale_if_resumed_partial
   elif ((gw_attempt > 1)) && gw_was_killed; then
-    gw_each_output gw_distrust_if_recent
+    gw_each_output gw_mark_stale_if_recent
   fi
   for path in "${gw_output_folders[@]}"; do mkdir -p "$gw_here/written$path" || return; done
   gw_make_mount_points "${gw_inner_mounts[@]}" && gw_each_output gw_name_output || return
@@ -48,25 +48,25 @@ gw_changed_in_last_attempt() {
   (($(gw_last_change) >= $(stat -c %Y "$began")))
 }
 
-gw_distrust_if_recent() { if gw_changed_in_last_attempt; then gw_distrust_output; fi; }
+gw_mark_stale_if_recent() { if gw_changed_in_last_attempt; then gw_mark_stale; fi; }
 
-gw_distrust_if_resumed_half() { if gw_was_resumed_half; then gw_distrust_output; fi; }
+gw_mark_stale_if_resumed_partial() { if gw_resumed_output_is_partial; then gw_mark_stale; fi; }
 
 # A retry has copies of the outputs of the try that it resumes, whose folder shows whether they were whole.
-gw_was_resumed_half() {
+gw_resumed_output_is_partial() {
   local gw_here=$gw_here/resumed
-  gw_is_left_over || { gw_was_killed && gw_changed_in_last_attempt; }
+  gw_is_stale || { gw_was_killed && gw_changed_in_last_attempt; }
 } 2>/dev/null
 
 # What a killed attempt wrote may be half of it. It stays for the program to resume from, and counts once it changes.
-gw_distrust_output() {
+gw_mark_stale() {
   rm -rf "$gw_folder/collected/$name${gw_task_index:+/$gw_task_index}"
   if [[ $how == mount || $how == scratch ]]; then rm -rf "${gw_here:?}/$kept"; fi
   touch "$gw_here/results/.killed.$name"
   sleep 1 # Times are compared in whole seconds.
 }
 
-gw_is_left_over() {
+gw_is_stale() {
   [[ -e $gw_here/results/.killed.$name ]] && (($(gw_last_change) <= $(stat -c %Y "$gw_here/results/.killed.$name")))
 }
 
@@ -97,29 +97,29 @@ gw_mount_output_folders() {
 gw_copy_from_mount() {
   [[ $how == mount && -e $origin ]] || return 0
   # What an earlier job left there is no output of this one.
-  if (($(gw_last_change) >= $(stat -c %Y "$gw_here/results/.since"))) && ! gw_is_left_over; then gw_copy_output "$origin"; fi
+  if (($(gw_last_change) >= $(stat -c %Y "$gw_here/results/.since"))) && ! gw_is_stale; then gw_copy_output "$origin"; fi
   return 0
 }
 
 # gw_copy_output SOURCE: prints an entry for the record if it fails.
 gw_copy_output() {
-  local said
-  said=$(exec 2>&1 && mkdir -p "$gw_here/${kept%/*}" &&
+  local error
+  error=$(exec 2>&1 && mkdir -p "$gw_here/${kept%/*}" &&
     cp -RHT --preserve=mode,timestamps --remove-destination -- "$1" "$gw_here/$kept") && return
   [[ -e $1 ]] || return 0
   rm -rf "${gw_here:?}/$kept" # Half a copy must not pass for the output.
-  gw_entry uncopied "name=$name" -- "${said##*: }"
+  gw_entry uncopied "name=$name" -- "${error##*: }"
 }
 
 # A folder that was made for the job counts once something is in it.
-gw_output_exists() { [[ -e $gw_here/$kept ]] && [[ $how != folder || -n $(ls -A "$gw_here/$kept") ]] && ! gw_is_left_over; }
+gw_output_exists() { [[ -e $gw_here/$kept ]] && [[ $how != folder || -n $(ls -A "$gw_here/$kept") ]] && ! gw_is_stale; }
 
-gw_note_if_missing() {
+gw_report_if_missing() {
   if gw_output_exists; then return 0; fi
   if [[ $(gw_recorded uncopied) =~ name="$name"\ --\ ([^$'\n']*) ]]; then
-    gw_add_words "The output $name ($path) could not be copied: ${BASH_REMATCH[1]}."
+    gw_add_to_message "The output $name ($path) could not be copied: ${BASH_REMATCH[1]}."
   elif [[ -e $gw_here/results/.killed.$name && -z $gw_reason ]]; then
-    gw_add_words "Only an attempt that was killed wrote $name ($path), so it does not count. If it is whole, touch it."
+    gw_add_to_message "Only an attempt that was killed wrote $name ($path), so it does not count. If it is whole, touch it."
   elif [[ $need == required ]]; then
     missing+="${missing:+, }$name ($path)"
   fi
@@ -161,8 +161,8 @@ gw_keep_outputs() {
   local missing='' incomplete=''
   gw_each_output gw_copy_from_mount >>"$gw_here/record"
   gw_merge_homes
-  if [[ $(gw_recorded unkept) =~ --\ ([^$'\n']*) ]]; then gw_add_words "${BASH_REMATCH[1]}" && incomplete=1; fi
-  gw_each_output gw_note_if_missing
+  if [[ $(gw_recorded unkept) =~ --\ ([^$'\n']*) ]]; then gw_add_to_message "${BASH_REMATCH[1]}" && incomplete=1; fi
+  gw_each_output gw_report_if_missing
   if [[ -z $gw_task_index ]]; then
     gw_each_output gw_collect_output
   elif [[ -z $gw_reason$gw_stopping$incomplete ]] && ((${#gw_outputs[@]})); then # Only successes count for a sweep.
@@ -170,7 +170,7 @@ gw_keep_outputs() {
   fi || missing=${missing:-"they could not be collected; check your disk quota"}
   [[ -n $missing$incomplete && -z $gw_reason ]] || return 0
   gw_reason=missing_output gw_status=''
-  if [[ -n $missing ]]; then gw_add_words "Missing: $missing."; fi
+  if [[ -n $missing ]]; then gw_add_to_message "Missing: $missing."; fi
 }
 
 # gw_remove_unused_files [FILE...]: those that the program has left empty.

@@ -18,7 +18,7 @@ gw_require_inside() {
 
 # gw_ray_inside HEAD OWN_ADDRESS _ COMMAND...
 gw_ray_inside() {
-  local python said store=$((GATEWAY_JOB_MEMORY_MB * 3 / 10)) options settings head="$1"
+  local python ray_log store=$((GATEWAY_JOB_MEMORY_MB * 3 / 10)) options settings head="$1"
   python=$(command -v python3 || command -v python)
   # Ray would size itself by the whole node, and take ports that another job may have.
   options="--node-ip-address=$2 --num-cpus=$GATEWAY_JOB_CPUS --num-gpus=$GATEWAY_JOB_GPUS --disable-usage-stats"
@@ -35,9 +35,9 @@ gw_ray_inside() {
 while socket.socket().connect_ex((sys.argv[1], int(sys.argv[2]))): time.sleep(0.2)' "$head" "$MASTER_PORT"
     exec env $settings ray start --address="$RAY_ADDRESS" --block $options >/dev/null
   else
-    said=$(mktemp)
-    env $settings ray start --head --port="$MASTER_PORT" --include-dashboard=false $options >"$said" 2>&1 ||
-      { cat "$said" >&2 && exit 1; }
+    ray_log=$(mktemp)
+    env $settings ray start --head --port="$MASTER_PORT" --include-dashboard=false $options >"$ray_log" 2>&1 ||
+      { cat "$ray_log" >&2 && exit 1; }
   fi
   "$python" -c 'import ray, sys, time
 ray.init(logging_level="ERROR")

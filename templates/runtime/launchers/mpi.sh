@@ -8,7 +8,7 @@ gw_unserved=not-served-by-this-mpi-plugin
 # shellcheck disable=SC2034 # The launcher's template reads it.
 gw_choose_mpi_plugin() {
   local words libraries offered fitting plugin
-  local cure='Ask the admins for it, or use another MPI: MPICH works with pmi2, and Open MPI with pmix.'
+  local hint='Ask the admins for it, or use another MPI: MPICH works with pmi2, and Open MPI with pmix.'
   gw_mpi_plugin=none
   # slurm_step comes later on srun's command line.
   [[ " ${gw_step_options[*]}" != *' --mpi='* ]] || return 0
@@ -23,7 +23,7 @@ gw_choose_mpi_plugin() {
   done
   ((gw_workers * gw_processes > 1)) || return 0
   fitting=${fitting:-pmix pmi2} libraries=${libraries%%$'\n'*}
-  gw_cannot_launch "The MPI of ${libraries:-the program} needs srun's plugin ${fitting// / or }, which Slurm on $gw_node lacks. $cure"
+  gw_cannot_launch "The MPI of ${libraries:-the program} needs srun's plugin ${fitting// / or }, which Slurm on $gw_node lacks. $hint"
 }
 
 # gw_plugins_for LIBRARIES: prints the plugins that fit, the best first. Slurm's pmi2 serves both PMI-1 and PMI-2.
@@ -80,7 +80,7 @@ gw_mpi_variables() {
 # gw_ranks_could_not_meet ERRORS: only for the wording of a failure's message.
 gw_ranks_could_not_meet() { [[ -n ${PMI_FD:-}${PMIX_NAMESPACE:-} && $1 =~ $gw_unserved|MPIR_pmi_init|PMIx_Init\ failed|help-pmix-mca-base ]]; }
 
-gw_cure_for_mpi() {
+gw_hint_for_mpi() {
   local other=pmix
   if [[ -n ${PMIX_NAMESPACE:-} ]]; then other=pmi2; fi
   echo "The ranks could not meet. If its MPI needs srun's other plugin, add \"slurm_step: {mpi: $other}\"."

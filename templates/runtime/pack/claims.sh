@@ -4,7 +4,7 @@
 
 declare -a gw_deferred
 gw_cursor=0
-gw_most_deferred=1000
+gw_max_deferred=1000
 
 # Sets index to a task that this packer now has.
 gw_claim_next() {
@@ -22,7 +22,7 @@ gw_claim_next() {
   if { read -r hint <"$gw_packers/next"; } 2>/dev/null && [[ $hint =~ ^[0-9]{9}$ ]] && ((10#$hint > gw_cursor)); then
     gw_cursor=$((10#$hint))
   fi
-  while ((gw_cursor < gw_task_count && ${#gw_deferred[@]} < gw_most_deferred)); do
+  while ((gw_cursor < gw_task_count && ${#gw_deferred[@]} < gw_max_deferred)); do
     index=$((gw_cursor++))
     if ! gw_parents_have_decided "$index"; then
       gw_deferred+=("$index")
@@ -39,10 +39,10 @@ gw_claim_new_task() { [[ ! -e $gw_folder/tasks/$1/record ]] && gw_claim_task "$1
 
 # gw_claim_task INDEX: fails only if another packer has it. A full disk must not pass for that.
 gw_claim_task() {
-  local said
+  local error
   [[ ! -L $gw_packers/running/$1 ]] || return 1
-  until said=$(LC_ALL=C ln -sT "$gw_packer" "$gw_packers/running/$1" 2>&1); do
-    [[ $said == *'File exists'* ]] || { gw_wait_for_disk && continue; }
+  until error=$(LC_ALL=C ln -sT "$gw_packer" "$gw_packers/running/$1" 2>&1); do
+    [[ $error == *'File exists'* ]] || { gw_wait_for_disk && continue; }
     # Over NFS, a request that was sent twice fails although it worked.
     [[ $(readlink "$gw_packers/running/$1") == "$gw_packer" ]]
     return
@@ -90,6 +90,6 @@ gw_take_over() {
 gw_until_written() { until "$@"; do gw_wait_for_disk; done 2>/dev/null; }
 
 gw_wait_for_disk() {
-  if [[ -n $gw_got_term ]]; then gw_may_go_on || gw_leave; fi
+  if [[ -n $gw_got_term ]]; then gw_may_continue || gw_leave; fi
   sleep 2
 }

@@ -3,8 +3,8 @@
 
 declare gw_packed gw_late_axis
 declare -a gw_follows gw_axes
-gw_most_tasks=100000
-gw_longest_idle=60
+gw_max_tasks=100000
+gw_max_idle_seconds=60
 
 # The batch script, once the attempt is on record. It exits.
 gw_run_packer() {
@@ -23,7 +23,7 @@ gw_run_packer() {
     gw_close_sweep
     if [[ -e $gw_packers/failed ]]; then gw_reason=exit_code gw_status=1; fi
   fi
-  gw_record ended ${gw_reason:+"reason=$gw_reason"} "exit=$gw_status" -- "$gw_words"
+  gw_record ended ${gw_reason:+"reason=$gw_reason"} "exit=$gw_status" -- "$gw_message"
   gw_exit_with_outcome
 }
 
@@ -51,7 +51,7 @@ gw_run_packing_step() {
       gw_requeue continue requeued "It continues in a new attempt." "$(gw_delay 1)"
       ;;
     why=idle)
-      delay=$(gw_least $((30 + 30 * $(gw_attempts_followed_by continue))) 600)
+      delay=$(gw_minimum $((30 + 30 * $(gw_attempts_followed_by continue))) 600)
       gw_requeue continue requeued "It gives its node back until more of its parents' tasks have ended." "$(gw_delay "$delay")"
       export GATEWAY_MUST_STAY=1 # The site forbids requeues.
       gw_trap_term
@@ -81,7 +81,7 @@ gw_waiting_packers() { SLURM_BITSTR_LEN=0 gw_ask squeue --jobs="$SLURM_ARRAY_JOB
 
 # The step. Its last entry says why it has left.
 gw_take_tasks() {
-  local gw_leaving='' gw_tasks_run=0 gw_longest_task=0 gw_task_count index
+  local gw_leave_reason='' gw_tasks_run=0 gw_longest_task=0 gw_task_count index
   # A second TERM would cut short the grace period of the task that is running.
   trap '[[ -n $gw_got_term ]] || gw_signal_child TERM; gw_interrupted=1 gw_got_term=1' TERM
   trap '' USR1 USR2
@@ -94,37 +94,37 @@ gw_take_tasks() {
   if ((gw_attempt > 1 || ${GATEWAY_STEP_WAS_KILLED:-0})); then
     for index in $(gw_claim_of "$gw_packer"); do gw_run_task "$index"; done
   fi
-  while gw_may_go_on; do
+  while gw_may_continue; do
     if gw_claim_next; then
       gw_run_task "$index"
     elif ((${#gw_deferred[@]})); then
       gw_wait_for_parents
     elif ! gw_take_over; then
-      gw_leaving='done'
+      gw_leave_reason='done'
     fi
   done
   gw_leave
 }
 
 gw_leave() {
-  local gw_attempt=${gw_run:-$gw_attempt}
-  if [[ $gw_leaving == stopped ]]; then
+  local gw_attempt=${gw_packer_attempt:-$gw_attempt}
+  if [[ $gw_leave_reason == stopped ]]; then
     gw_entry stopped_worker worker=0
     exit 143
   fi
-  gw_entry left "why=$gw_leaving"
+  gw_entry left "why=$gw_leave_reason"
   exit 0
 }
 
 # A task starts if it is sure to fit. Where its timeout is most of the packer's, it need only be likely to.
-gw_may_go_on() {
+gw_may_continue() {
   local needs=$((2 * gw_longest_task + 1))
-  if [[ -n $gw_got_term && -z $gw_leaving ]]; then
-    if ! gw_is_cancelled && [[ $(gw_ask_state) == grace ]]; then gw_leaving=preempted; else gw_leaving=stopped; fi
+  if [[ -n $gw_got_term && -z $gw_leave_reason ]]; then
+    if ! gw_is_cancelled && [[ $(gw_ask_state) == grace ]]; then gw_leave_reason=preempted; else gw_leave_reason=stopped; fi
   fi
   if ((${gw_task_timeout:-0} > 0 && 2 * gw_task_timeout <= GATEWAY_TIME_LIMIT)); then needs=$gw_task_timeout; fi
-  if [[ -z $gw_leaving ]] && ((gw_tasks_run)) && gw_lacks_time "$needs" && gw_any_task_left; then gw_leaving='time'; fi
-  [[ -z $gw_leaving ]]
+  if [[ -z $gw_leave_reason ]] && ((gw_tasks_run)) && gw_lacks_time "$needs" && gw_any_task_left; then gw_leave_reason='time'; fi
+  [[ -z $gw_leave_reason ]]
 }
 
 # gw_lacks_time SECONDS: succeeds if the packer has to leave before they are over.
@@ -148,6 +148,6 @@ gw_count_tasks() {
     fi
     if [[ -z ${gw_zipped:-} || $position == 0 ]]; then ((gw_task_count *= ${gw_axes[position]#*=})); fi
   done
-  ((gw_task_count <= gw_most_tasks)) ||
-    gw_cannot_launch "Its glob makes $gw_task_count tasks, and a sweep may have $gw_most_tasks. Narrow the pattern."
+  ((gw_task_count <= gw_max_tasks)) ||
+    gw_cannot_launch "Its glob makes $gw_task_count tasks, and a sweep may have $gw_max_tasks. Narrow the pattern."
 }

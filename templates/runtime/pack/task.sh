@@ -2,8 +2,8 @@
 
 # gw_run_task INDEX: runs its attempts until it is over, or the packer has to leave. Then it gives up the claim.
 gw_run_task() {
-  local gw_task_index=$1 gw_run=$gw_attempt gw_here=$gw_folder/tasks/$1 gw_logs=${gw_logs:+$gw_logs/tasks/$1}
-  local gw_attempt gw_scratch gw_shm gw_reason gw_status gw_words gw_failed_worker gw_task_state GATEWAY_FAILURES
+  local gw_task_index=$1 gw_packer_attempt=$gw_attempt gw_here=$gw_folder/tasks/$1 gw_logs=${gw_logs:+$gw_logs/tasks/$1}
+  local gw_attempt gw_scratch gw_shm gw_reason gw_status gw_message gw_failed_worker gw_task_state GATEWAY_FAILURES
   if [[ -L $gw_packers/handed/$1 ]]; then rm -f "$gw_packers/handed/$1"; fi
   # This also makes NFS look again.
   gw_until_written mkdir -p "$gw_here"
@@ -15,8 +15,8 @@ gw_run_task() {
     elif ((++gw_attempt)) && gw_is_cancelled; then
       gw_until_written gw_record_line ended reason=by_user
     elif ! gw_parents_have_succeeded "$1"; then
-      gw_until_written gw_record_line ended reason=dependency_failed -- "$gw_words"
-    elif [[ -z $gw_leaving ]]; then
+      gw_until_written gw_record_line ended reason=dependency_failed -- "$gw_message"
+    elif [[ -z $gw_leave_reason ]]; then
       gw_run_task_attempt
     else
       gw_hand_on "$1" "$gw_packer"
@@ -55,7 +55,7 @@ gw_run_task_attempt() {
   local began=$SECONDS gw_task_interrupted=''
   gw_name_scratch "$SLURM_JOB_ID-$gw_task_index"
   gw_until_written gw_record_line started "nodes=$SLURM_JOB_NODELIST" "cpus=$gw_cpus" "memory_mb=$gw_memory_mb" \
-    "time_limit=${gw_task_timeout:-0}" "job=$SLURM_JOB_ID" "packer=$gw_packer" "run=$gw_run"
+    "time_limit=${gw_task_timeout:-0}" "job=$SLURM_JOB_ID" "packer=$gw_packer" "run=$gw_packer_attempt"
   gw_run_attempt gw_run_task_workers "${gw_logs:-$gw_here}/$gw_attempt".0.{out,err}
   ((++gw_tasks_run, gw_longest_task = SECONDS - began > gw_longest_task ? SECONDS - began : gw_longest_task))
   gw_end_task_attempt
@@ -75,17 +75,17 @@ gw_run_task_worker() {
   local failure
   gw_start_local_worker gw_task_worker "$1"
   gw_supervise gw_watch_task 2>/dev/null
-  if gw_has_recorded preempted; then gw_leaving=preempted; fi
+  if gw_has_recorded preempted; then gw_leave_reason=preempted; fi
   gw_has_recorded failed || ((gw_status != 0)) || return 0
   failure=$(gw_recorded failed)
   if [[ -z $failure ]] && gw_is_cancelled; then
     gw_set_outcome by_user
     return
   fi
-  if [[ -n $gw_got_term || $gw_leaving == preempted ]]; then
+  if [[ -n $gw_got_term || $gw_leave_reason == preempted ]]; then
     gw_task_interrupted=1
   elif [[ -n $gw_packer_ends_first ]] && gw_lacks_time 0; then
-    gw_leaving='time'
+    gw_leave_reason='time'
     # The first task has had all the time that a packer can give.
     if ((gw_tasks_run > 0)); then gw_task_interrupted=1; fi
   fi
@@ -106,10 +106,10 @@ gw_task_worker() {
 
 # A watcher, which does for a task what Slurm does for a job. It also passes on a TERM that came before the worker.
 gw_watch_task() {
-  local silence
+  local idle_pipe
   # Waiting on a pipe that stays silent leaves no sleep process behind.
-  exec {silence}<> <(:)
-  while read -rt 1 -u "$silence"; gw_any_alive "$1"; do
+  exec {idle_pipe}<> <(:)
+  while read -rt 1 -u "$idle_pipe"; gw_any_alive "$1"; do
     gw_refresh "$gw_here"
     if [[ -n $gw_got_term ]] || gw_is_cancelled; then
       kill -TERM "$1"
@@ -123,24 +123,24 @@ gw_watch_task() {
 
 gw_end_task_attempt() {
   local entry=(ended "reason=$gw_reason" "exit=$gw_status")
-  gw_may_go_on
+  gw_may_continue
   if [[ -z $gw_reason ]]; then
-    gw_until_written gw_record_line ended exit=0 ${gw_words:+-- "$gw_words"}
-  elif [[ -n ${gw_task_interrupted:-} && $gw_leaving == stopped ]]; then
+    gw_until_written gw_record_line ended exit=0 ${gw_message:+-- "$gw_message"}
+  elif [[ -n ${gw_task_interrupted:-} && $gw_leave_reason == stopped ]]; then
     gw_record_line stopped reason=unknown # The packer's own end says why.
   elif [[ -n ${gw_task_interrupted:-} ]]; then
-    if [[ $gw_leaving == preempted ]]; then entry[1]=reason=preempted; fi
+    if [[ $gw_leave_reason == preempted ]]; then entry[1]=reason=preempted; fi
     gw_until_written gw_record_line "${entry[@]}" next=resume -- "It is handed on."
   elif [[ $gw_reason != by_user ]] && gw_may_retry; then
     gw_until_written gw_record_line "${entry[@]}" next=retry -- "$(gw_retry_message)"
     gw_wait_for_retry "${gw_retry_delay:-0}"
   else
-    gw_until_written gw_record_line "${entry[@]}" -- "$gw_words"
+    gw_until_written gw_record_line "${entry[@]}" -- "$gw_message"
   fi
 }
 
 # gw_wait_for_retry SECONDS
 gw_wait_for_retry() {
   local until=$((SECONDS + $1))
-  while ((SECONDS < until + ($1 > 0))) && gw_may_go_on && ! gw_is_cancelled; do sleep 1; done
+  while ((SECONDS < until + ($1 > 0))) && gw_may_continue && ! gw_is_cancelled; do sleep 1; done
 }

@@ -60,13 +60,13 @@ gw_open_stream() {
     exec {descriptor}>>"$3"
     gw_direct_files+=("$3")
   else
-    exec {descriptor}> >(gw_copy gw_keep_twice "$3" "$4")
+    exec {descriptor}> >(gw_copy gw_write_file_and_log "$3" "$4")
     gw_copiers+=($!)
   fi
   printf -v "$1" %s "$descriptor"
 }
 
-gw_keep_twice() { { tee --append "$1" || printf %s "$1" >"$gw_scratch/cut-short"; } | gw_keep "${2:-/dev/null}"; }
+gw_write_file_and_log() { { tee --append "$1" || printf %s "$1" >"$gw_scratch/cut-short"; } | gw_write_log "${2:-/dev/null}"; }
 
 # gw_reads_own_file PATTERN FILE: such a script writes straight to it, so that it finds there what it has just printed.
 # The log then follows the file, which is right only if no other task writes to it, and ">/dev/stderr" does not empty it.
@@ -91,7 +91,7 @@ gw_follow_file() {
   fi
   size=$(stat --dereference -c %s "$1")
   exec {file}<"$1" # The script may move it.
-  gw_read_from "$size" <&"$file" | gw_copy gw_keep "$2" &
+  gw_read_from "$size" <&"$file" | gw_copy gw_write_log "$2" &
   gw_followers+=($!) gw_copiers+=($!)
   exec {file}<&-
 }
@@ -109,7 +109,7 @@ gw_stop_following() {
   while gw_any_alive "${gw_followers[@]}"; do sleep 0.03; done
 } 2>/dev/null
 
-# What the script has written directly still holds its secrets. Fails, and sets gw_words, if one of its files is not whole.
+# What the script has written directly still holds its secrets. Fails, and sets gw_message, if one of its files is not whole.
 gw_finish_script_files() {
   local file masked=$gw_scratch/masked
   for file in "${gw_direct_files[@]}"; do
@@ -117,6 +117,6 @@ gw_finish_script_files() {
     { gw_mask <"$file" >"$masked" && cat "$masked" >"$file"; } || printf %s "$file" >"$gw_scratch/cut-short"
   done
   [[ -e $gw_scratch/cut-short ]] || return 0
-  gw_words="$(<"$gw_scratch/cut-short") could not be written in full. Check your disk quota."
+  gw_message="$(<"$gw_scratch/cut-short") could not be written in full. Check your disk quota."
   return 1
 }

@@ -18,7 +18,7 @@ gw_run_script() {
     gw_stop
   fi
   gw_trap_term
-  if gw_has_recorded failed || ((gw_status != 0)); then gw_blame_first_failure; fi
+  if gw_has_recorded failed || ((gw_status != 0)); then gw_set_outcome_from_first_failure; fi
   if [[ -n $gw_out_of_time && $gw_reason != out_of_memory ]]; then gw_set_outcome timeout; fi
   # In a grace period Slurm signals its steps, or sends its --signal. It may have gone on to exit 0 with half its work.
   if [[ $state == grace ]] && { [[ -n $gw_reason$gw_got_signal ]] || ! gw_steps_missed_the_preemption; }; then

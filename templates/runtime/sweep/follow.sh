@@ -32,7 +32,7 @@ gw_parents_have_decided() {
   [[ -z $waits ]]
 }
 
-# gw_parents_have_succeeded INDEX: otherwise it sets gw_words.
+# gw_parents_have_succeeded INDEX: otherwise it sets gw_message.
 gw_parents_have_succeeded() {
   local parent followed gw_task_state gw_attempt GATEWAY_FAILURES
   gw_idle_since=''
@@ -41,7 +41,7 @@ gw_parents_have_succeeded() {
     gw_refresh "$parent/tasks" "$followed"
     gw_read_task "$followed"
     if [[ $gw_task_state != succeeded ]]; then
-      gw_words="Task ${followed##*/} of ${parent##*/} did not succeed."
+      gw_message="Task ${followed##*/} of ${parent##*/} did not succeed."
       return 1
     fi
   done
@@ -56,8 +56,8 @@ gw_wait_for_parents() {
     gw_asked_about_parents=$now
     if gw_parents_have_left_slurm; then gw_parents_are_over=1 && return; fi
   fi
-  if gw_lacks_time 0; then gw_leaving='time'; fi
-  if [[ -z ${GATEWAY_MUST_STAY:-} ]] && ((now - gw_idle_since > gw_longest_idle)); then gw_leaving=idle; fi
+  if gw_lacks_time 0; then gw_leave_reason='time'; fi
+  if [[ -z ${GATEWAY_MUST_STAY:-} ]] && ((now - gw_idle_since > gw_max_idle_seconds)); then gw_leave_reason=idle; fi
   sleep 1
 }
 
@@ -75,7 +75,7 @@ gw_parents_have_left_slurm() {
 gw_await_matches() {
   until gw_refresh "${gw_follows[0]}" && [[ -e ${gw_follows[0]}/matches ]]; do
     if [[ -n $gw_parents_are_over ]]; then gw_fail dependency_failed '' "${gw_follows[0]##*/} ended before it had any tasks."; fi
-    gw_may_go_on || gw_leave
+    gw_may_continue || gw_leave
     gw_wait_for_parents
   done
 }

@@ -19,7 +19,7 @@ gw_is_ruled_out() {
     gw_judge_sweep "$sweep" "$tasks"
     # No Slurm job is left to do what is still open.
     if [[ ${verdict/open/unsuccessful} != "$when" ]]; then
-      gw_note_ruled_out "$gw_folder" "$sweep" "$verdict"
+      gw_mark_ruled_out "$gw_folder" "$sweep" "$verdict"
       return 0
     fi
   done <"$gw_folder/awaits" || exit 125
@@ -37,7 +37,7 @@ gw_cancel_ruled_out_children() {
       [[ -n $verdict ]] || gw_judge_sweep "$gw_folder" "$tasks"
       # Somebody may have requeued an array's failed task, which its record does not show yet.
       [[ $verdict == succeeded || ($verdict == unsuccessful && -n $gw_packed) ]] || return 0
-      if [[ $verdict != "$when" ]] && gw_note_ruled_out "$child" "$sweep" "$verdict"; then gw_cancel_job_in "$child"; fi
+      if [[ $verdict != "$when" ]] && gw_mark_ruled_out "$child" "$sweep" "$verdict"; then gw_cancel_job_in "$child"; fi
     done <"$child/awaits"
   done
 }
@@ -69,8 +69,8 @@ gw_judge_sweep() {
   if [[ $verdict == succeeded ]]; then { : >"$1/succeeded"; } 2>/dev/null; fi
 }
 
-# gw_note_ruled_out CHILD SWEEP VERDICT
-gw_note_ruled_out() {
+# gw_mark_ruled_out CHILD SWEEP VERDICT
+gw_mark_ruled_out() {
   local ended='did not succeed'
   if [[ $3 == succeeded ]]; then ended=succeeded; fi
   printf 'Never ran, because it depends on %s, which %s.' "${2##*/}" "$ended" >"$1/ruled-out"

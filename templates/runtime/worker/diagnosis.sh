@@ -2,8 +2,8 @@
 
 # Apptainer's failure to start is not the program's own failure, though either may print "FATAL:" and exit with 255.
 
-# gw_note_start COMMAND...: has the container leave a mark, once it is up and has found the program.
-gw_note_start() {
+# gw_add_start_mark COMMAND...: has the container leave a mark, once it is up and has found the program.
+gw_add_start_mark() {
   local name=$1 mark=/.singularity.d/gateway-started
   if [[ $verb == run ]]; then name=${gw_image_entrypoint[0]:-${1:-${gw_image_cmd[0]:-}}}; fi
   : >"$gw_own_files.started"
@@ -26,16 +26,16 @@ gw_note_start() {
 # That file, as the worker knows it. It holds the program's name, or nothing.
 gw_start_mark() { echo "$gw_scratch/own.$gw_process_group.started"; }
 
-# Succeeds, and sets gw_words, if the program that has just ended never ran.
+# Succeeds, and sets gw_message, if the program that has just ended never ran.
 gw_container_failed_to_start() {
   [[ $gw_status == 255 && $(tail -n 3 "$gw_err_file" | tr -d '\0') =~ FATAL:\ {3}([^$'\n']*) ]] || return
-  local said=${BASH_REMATCH[1]} mark
+  local errors=${BASH_REMATCH[1]} mark
   mark=$(gw_start_mark)
-  if [[ -s $mark ]]; then gw_kernel_refused "$(<"$mark")" "$said" || return; fi
-  gw_words="Apptainer said: $said"
+  if [[ -s $mark ]]; then gw_kernel_refused "$(<"$mark")" "$errors" || return; fi
+  gw_message="Apptainer said: $errors"
 }
 
-# gw_kernel_refused PROGRAM WORDS: a program that was found may lack its interpreter, or be for another architecture.
+# gw_kernel_refused PROGRAM MESSAGE: a program that was found may lack its interpreter, or be for another architecture.
 # Apptainer then names that very program, or else the image's shell, which is easily tried.
 gw_kernel_refused() {
   if [[ $1 != sh && $2 == exec\ *"/$1 failed: "* ]]; then return 0; fi
@@ -43,30 +43,30 @@ gw_kernel_refused() {
     ! gw_plain_container "$gw_folder/image" /bin/sh -c : 2>/dev/null
 }
 
-# Some failures come from how a container differs here from one under Docker, and have a known cure.
+# Some failures come from how a container differs here from one under Docker, and have a known fix.
 
-# gw_find_cure COMMAND...: prints a sentence for the job's message, or nothing.
-gw_find_cure() {
-  local said
-  said=$(tail -c 4000 "$gw_err_file" | tr -d '\0')
-  if [[ $said =~ srun:\ error:\ Unable\ to\ create|srun:\ (command\ )?not\ found ]]; then
+# gw_find_hint COMMAND...: prints a sentence for the job's message, or nothing.
+gw_find_hint() {
+  local errors
+  errors=$(tail -c 4000 "$gw_err_file" | tr -d '\0')
+  if [[ $errors =~ srun:\ error:\ Unable\ to\ create|srun:\ (command\ )?not\ found ]]; then
     echo 'The command already runs under srun, on each worker. Use a "launcher", or submit an sbatch script.'
-  elif gw_ranks_could_not_meet "$said"; then
-    gw_cure_for_mpi
+  elif gw_ranks_could_not_meet "$errors"; then
+    gw_hint_for_mpi
   elif [[ -z $gw_contained ]]; then
     return
-  elif [[ -z $gw_writable && $said == *[Rr]ead-only\ file\ system* ]]; then
+  elif [[ -z $gw_writable && $errors == *[Rr]ead-only\ file\ system* ]]; then
     echo 'It tried to write where it cannot. If that is in the image, add "writable: true".'
-  elif [[ -z $gw_as_root && $said =~ are\ you\ root|superuser\ privilege|must\ be\ (run\ as\ )?root ]]; then
+  elif [[ -z $gw_as_root && $errors =~ are\ you\ root|superuser\ privilege|must\ be\ (run\ as\ )?root ]]; then
     echo 'It wants to be root. Add "user: root" and "writable: true", or install packages with "build".'
   elif ((${#gw_image_entrypoint[@]})) && [[ $1 != "$gw_entrypoint" && $gw_role != prepare ]] &&
-    [[ $gw_status == 127 || $said =~ executable\ file\ not\ found|No\ module\ named ]]; then
+    [[ $gw_status == 127 || $errors =~ executable\ file\ not\ found|No\ module\ named ]]; then
     echo "\"command\" replaces the image's entrypoint (${gw_image_entrypoint[0]:0:80}), which may set it up." \
       'To run through the entrypoint, write "args: [...]" instead.'
-  elif [[ $1 == "$gw_entrypoint" && -z $gw_workdir && $said == *'No such file'* ]] && gw_names_a_base_file "${@:2}"; then
+  elif [[ $1 == "$gw_entrypoint" && -z $gw_workdir && $errors == *'No such file'* ]] && gw_names_a_base_file "${@:2}"; then
     echo "With \"args\" it starts in the image's WORKDIR. To start in the base folder, add \"workdir: .\"."
-  elif [[ $said =~ [Nn]o\ such\ file|not\ found|No\ module\ named|does\ not\ exist|nonexistent ]]; then
-    gw_cure_for_hidden_files "$said"
+  elif [[ $errors =~ [Nn]o\ such\ file|not\ found|No\ module\ named|does\ not\ exist|nonexistent ]]; then
+    gw_hint_for_hidden_files "$errors"
   fi
 } 2>/dev/null
 
@@ -78,7 +78,7 @@ gw_names_a_base_file() {
   return 1
 }
 
-gw_cure_for_hidden_files() {
+gw_hint_for_hidden_files() {
   local path suspects=() own_home=''
   for path in "${gw_targets[@]}" /tmp; do
     if [[ $1 == *"$path"* || $path == "$gw_workdir" || $path == "$gw_image_workdir" ]]; then suspects+=("$path"); fi
@@ -87,7 +87,7 @@ gw_cure_for_hidden_files() {
     own_home=$(gw_image_home)
     if [[ $1 == */gateway/home* ]]; then suspects+=("$own_home"); else suspects+=("$own_home/.local"); fi
   fi
-  ((${#suspects[@]})) && path=$(gw_occupied "${suspects[@]}") || return 0
+  ((${#suspects[@]})) && path=$(gw_nonempty_in_image "${suspects[@]}") || return 0
   path=${path%%$'\n'*}
   if [[ -z $path || $path == /tmp && -n $gw_writable ]]; then
     return

@@ -9,7 +9,7 @@ gw_join_worker() {
     [[ ! -f $gw_scratch/variables ]] || break
     gw_sleep_briefly
   done
-  [[ -O $gw_scratch && ! -L $gw_scratch && -f $gw_scratch/variables ]] || gw_give_up "The worker has not started, or has ended."
+  [[ -O $gw_scratch && ! -L $gw_scratch && -f $gw_scratch/variables ]] || gw_abort "The worker has not started, or has ended."
   # With -g, or they would be local to this function.
   # shellcheck disable=SC1091,SC2317,SC2329
   { declare() { builtin declare -g "$@"; } && source "$gw_scratch/variables"; } 2>/dev/null
@@ -17,7 +17,7 @@ gw_join_worker() {
   TERM=$term
 }
 
-gw_give_up() {
+gw_abort() {
   echo "gateway: $1" >&2
   exit 125
 }

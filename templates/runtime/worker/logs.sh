@@ -7,14 +7,14 @@ gw_open_logs() {
   if ((gw_process_index > 0)); then name+=.$gw_process_index; fi
   if [[ -n $gw_logs ]]; then
     gw_err_file=$gw_logs/$name.err
-    exec {gw_out_pipe}> >(gw_copy gw_keep "$gw_logs/$name.out")
+    exec {gw_out_pipe}> >(gw_copy gw_write_log "$gw_logs/$name.out")
     gw_copiers+=($!)
-    exec {gw_err_pipe}> >(gw_copy gw_keep "$gw_err_file")
+    exec {gw_err_pipe}> >(gw_copy gw_write_log "$gw_err_file")
     gw_copiers+=($!)
     gw_start_timing "$gw_logs/$name"
   else
     gw_err_file=$gw_scratch/err.$name
-    exec {gw_out_pipe}>/dev/null {gw_err_pipe}> >(gw_copy gw_keep_end "$gw_err_file")
+    exec {gw_out_pipe}>/dev/null {gw_err_pipe}> >(gw_copy gw_write_log_tail "$gw_err_file")
     gw_copiers+=($!)
   fi
 }
@@ -41,17 +41,17 @@ gw_copy() {
 #   OUT_BYTES OUT_WRITTEN_AT ERR_BYTES ERR_WRITTEN_AT
 # The program's output does not pass through this, so it is not slowed.
 gw_start_timing() {
-  gw_keep_times "$1" </dev/null &>/dev/null {gw_out_pipe}>&- {gw_err_pipe}>&- &
+  gw_write_times "$1" </dev/null &>/dev/null {gw_out_pipe}>&- {gw_err_pipe}>&- &
   gw_timing_pid=$!
   disown "$gw_timing_pid"
 }
 
-gw_keep_times() {
-  local silence now last='' unchanged=0
+gw_write_times() {
+  local idle_pipe now last='' unchanged=0
   gw_ignore_signals
   if [[ -n ${gw_public_folder:-} ]]; then umask 022; fi
-  exec {silence}<> <(:)
-  while read -rt 0.5 -u "$silence"; (($? > 128)) && gw_any_alive "${gw_copiers[@]}"; do
+  exec {idle_pipe}<> <(:)
+  while read -rt 0.5 -u "$idle_pipe"; (($? > 128)) && gw_any_alive "${gw_copiers[@]}"; do
     [[ -s $1.out || -s $1.err ]] || continue
     # A silent program costs no process. Some file systems count whole seconds, hence the further looks.
     ((unchanged < 3)) || [[ $1.out -nt $1.times || $1.err -nt $1.times ]] || continue
@@ -61,7 +61,7 @@ gw_keep_times() {
 }
 
 # While the disk is full the program's output is dropped. Afterwards the log says so, and goes on.
-gw_keep() {
+gw_write_log() {
   local piece gap=$'\n[gateway: lines are missing here, because the disk was full]\n'
   if [[ -n ${gw_public_folder:-} ]]; then umask 022; fi
   until cat >>"$1"; do
@@ -74,7 +74,7 @@ gw_keep() {
   done
 }
 
-gw_keep_end() { exec tail -c 2000 >"$1"; }
+gw_write_log_tail() { exec tail -c 2000 >"$1"; }
 
 # Something that the program left running may hold a pipe open for ever.
 gw_close_logs() {

@@ -83,11 +83,11 @@ gw_relay() {
   local address inode files host='' socket
   files=$(gw_open_files)
   while read -r address inode; do
-    [[ $files == *"socket:[$inode]"* ]] || gw_give_up "Port $1 on $gw_node belongs to another job, so nothing was sent."
+    [[ $files == *"socket:[$inode]"* ]] || gw_abort "Port $1 on $gw_node belongs to another job, so nothing was sent."
     host=$(gw_host_of "$address")
   done < <(gw_listeners "$1")
-  [[ -n $host ]] || gw_give_up "Nothing listens on port $1 yet. Check the job's logs."
-  { exec {socket}<>"/dev/tcp/$host/$1"; } 2>/dev/null || gw_give_up "Port $1 on $gw_node refused the connection."
+  [[ -n $host ]] || gw_abort "Nothing listens on port $1 yet. Check the job's logs."
+  { exec {socket}<>"/dev/tcp/$host/$1"; } 2>/dev/null || gw_abort "Port $1 on $gw_node refused the connection."
   echo connected
   # bash cannot close half of a socket, so the gateway ends this step once the answer has come.
   cat <&0 >&"$socket" 2>/dev/null &

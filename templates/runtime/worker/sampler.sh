@@ -3,29 +3,29 @@
 # The percentages are means over SECONDS. The peaks are the attempt's so far, so that thinning the file loses none.
 
 gw_sample_seconds=10
-gw_most_samples=720
+gw_max_samples=720
 gw_cgroup_root=/sys/fs/cgroup
 declare gw_sampler_pid=''
 
 gw_start_sampler() {
   [[ $gw_role == worker && $gw_process_index == 0 ]] || return 0
   # srun would wait for whatever holds its pipes.
-  gw_keep_samples </dev/null >/dev/null 2>&1 &
+  gw_write_samples </dev/null >/dev/null 2>&1 &
   gw_sampler_pid=$!
   disown "$gw_sampler_pid"
 }
 
 gw_stop_sampler() { if [[ -n $gw_sampler_pid ]]; then kill -KILL "$gw_sampler_pid"; fi; } 2>/dev/null
 
-gw_keep_samples() {
+gw_write_samples() {
   trap '' USR1 USR2
-  local file=$gw_here/samples.$gw_worker_index pause=$gw_sample_seconds stride=1 readings=0 samples=0 silence cost=0 cost_before
+  local file=$gw_here/samples.$gw_worker_index pause=$gw_sample_seconds stride=1 readings=0 samples=0 idle_pipe cost=0 cost_before
   local cpu_file='' memory_file='' cpu_ms=0 cpu_before=0 memory_kb=0 peak_memory=0 scratch_kb=0 peak_scratch=0
   local node_cpus=${SLURM_CPUS_ON_NODE:-$gw_cpus} since now gpu_sum=() gpu_readings=() gpu_memory=()
   # Waiting on a pipe that stays silent leaves no sleep process behind.
-  exec {silence}<> <(:) || return
+  exec {idle_pipe}<> <(:) || return
   printf -v since '%(%s)T' -1
-  while read -rt "$pause" -u "$silence"; (($? > 128)) && kill -0 $$; do
+  while read -rt "$pause" -u "$idle_pipe"; (($? > 128)) && kill -0 $$; do
     if [[ -z ${now:-} ]]; then
       gw_find_counters </proc/self/cgroup
       samples=$(wc -l <"$file") || samples=0
@@ -37,8 +37,8 @@ gw_keep_samples() {
     gw_read_gpus
     printf -v now '%(%s)T' -1
     if ((++readings >= stride && now > since)); then
-      if ((samples >= gw_most_samples)); then gw_thin_samples "$file" && samples=$(((samples + 1) / 2)) stride=$((stride * 2)); fi
-      if ((samples < gw_most_samples)) && gw_print_sample $((now - since)) >>"$file"; then ((samples++)); fi
+      if ((samples >= gw_max_samples)); then gw_thin_samples "$file" && samples=$(((samples + 1) / 2)) stride=$((stride * 2)); fi
+      if ((samples < gw_max_samples)) && gw_print_sample $((now - since)) >>"$file"; then ((samples++)); fi
       since=$now cpu_before=$cpu_ms readings=0 gpu_sum=() gpu_readings=()
     fi
     # Rest 200 times as long as the reading took of a core, which it may with many files or processes.

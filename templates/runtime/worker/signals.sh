@@ -1,6 +1,6 @@
 # Slurm signals only the process that it started. These functions carry a signal on to the program.
 
-declare gw_terminated='' gw_preempted='' gw_warning='' gw_warned=''
+declare gw_terminated='' gw_preempted='' gw_sending_warning='' gw_warned=''
 
 # Sets pids to the processes below $1, parents first, without Apptainer's helpers, and fills the maps name_of and parent_of.
 # Each caller has its own three, since a trap may call this while another caller still uses them.
@@ -61,10 +61,10 @@ gw_is_shell() { [[ $1 =~ ^(ba|da|a|z)?sh$ ]]; }
 
 gw_sleep_briefly() { sleep 0.1; }
 
-# gw_deliver SIGNAL PID SECONDS
+# gw_signal_handlers SIGNAL PID SECONDS
 # Signals the processes that handle the signal. It would kill the others, such as the shell of a string command or tee.
 # Fails if none does.
-gw_deliver() {
+gw_signal_handlers() {
   local pid pids handlers=() tries
   local -A reached name_of parent_of
   # The program may only just have started.
@@ -111,7 +111,7 @@ gw_handle_term() {
   if [[ -n $gw_program ]] && gw_needs_no_term; then spared=1; fi
   gw_entry preempted "worker=$gw_worker_index"
   if [[ -n ${gw_warning_signal:-} ]]; then gw_warn_program 3; fi
-  if [[ -n $gw_program && -z $spared$gw_warned$gw_warning ]]; then gw_terminate "$gw_program" $((365 * 86400)); fi
+  if [[ -n $gw_program && -z $spared$gw_warned$gw_sending_warning ]]; then gw_terminate "$gw_program" $((365 * 86400)); fi
 }
 
 # The program has just finished, or ignores TERM, which would only kill the shell around it. Its exit code then holds.
@@ -131,11 +131,11 @@ gw_needs_no_term() {
 
 # gw_warn_program SECONDS: how long it may take to set up its handler.
 gw_warn_program() {
-  [[ -n $gw_program && -z $gw_warning$gw_warned ]] || return 0
-  gw_warning=1 # The trap may run meanwhile, and a second signal could interrupt the saving.
-  if gw_deliver "${gw_warning_signal:-USR1}" "$gw_program" "$1" && [[ -n ${gw_warning_signal:-} ]]; then
+  [[ -n $gw_program && -z $gw_sending_warning$gw_warned ]] || return 0
+  gw_sending_warning=1 # The trap may run meanwhile, and a second signal could interrupt the saving.
+  if gw_signal_handlers "${gw_warning_signal:-USR1}" "$gw_program" "$1" && [[ -n ${gw_warning_signal:-} ]]; then
     gw_warned=1
     gw_entry warned "worker=$gw_worker_index"
   fi
-  gw_warning=''
+  gw_sending_warning=''
 }

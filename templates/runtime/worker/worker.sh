@@ -24,7 +24,7 @@ gw_worker() {
 gw_run_prepare() {
   if ((${#gw_prepare[@]})); then
     gw_run_program "${gw_prepare[@]}"
-    [[ -z $gw_reason ]] || gw_fail "${gw_reason/exit_code/prepare_failed}" "$gw_status" "$gw_words"
+    [[ -z $gw_reason ]] || gw_fail "${gw_reason/exit_code/prepare_failed}" "$gw_status" "$gw_message"
   fi
   trap - EXIT # What it left in /tmp and the home is for the workers.
 }
@@ -38,7 +38,7 @@ gw_run_command() {
     if [[ -n $gw_warned$gw_out_of_time$gw_preempted || $gw_reason == launch_failed ]] || ! gw_exit_code_is_retried ||
       ((gw_restarts++ >= ${gw_replica_retries:-0})); then
       if gw_lost_a_peer; then gw_sleep 3; fi
-      gw_fail "$gw_reason" "$gw_status" "$gw_words"
+      gw_fail "$gw_reason" "$gw_status" "$gw_message"
     fi
     gw_entry restarted "worker=$gw_worker_index" "reason=$gw_reason" "exit=$gw_status"
     # What the failed try left running would keep its GPUs and its port.
@@ -55,14 +55,14 @@ gw_lost_a_peer() {
     [[ $(tail -c 4000 "$gw_err_file") =~ [Cc]onnection\ (closed|reset)\ by|remote\ process\ exited|ncclRemoteError ]]
 }
 
-# Runs "$@" in the container to its end. Sets gw_status, and on failure gw_reason and gw_words.
+# Runs "$@" in the container to its end. Sets gw_status, and on failure gw_reason and gw_message.
 gw_run_program() {
   local kills_before started_at files_are_cut=''
   # These last from opening the logs to closing them.
   local gw_input=/dev/null gw_out_pipe gw_err_pipe gw_copiers=() gw_timing_pid='' gw_direct_files=() gw_followers=() gw_follow_pid=''
   printf -v started_at '%(%s)T' -1
   kills_before=$(gw_out_of_memory_kills)
-  gw_reason='' gw_words='' gw_status=143
+  gw_reason='' gw_message='' gw_status=143
   if [[ -z $gw_stopping$gw_out_of_time$gw_preempted ]]; then
     gw_read_secrets
     if [[ -n $gw_script ]]; then gw_open_script_logs; else gw_open_logs; fi
@@ -89,7 +89,7 @@ gw_run_program() {
   elif (($(gw_out_of_memory_kills) > kills_before)); then
     gw_reason=out_of_memory gw_status=137
   elif [[ -z $gw_contained ]] && gw_own_step_was_killed "$started_at"; then
-    gw_reason=out_of_memory gw_status=137 gw_words='It was in a step of its own, whose srun may set a lower limit.'
+    gw_reason=out_of_memory gw_status=137 gw_message='It was in a step of its own, whose srun may set a lower limit.'
   elif [[ -n $gw_out_of_time ]]; then
     gw_reason=timeout gw_status=''
   elif [[ -n $gw_contained ]] && gw_container_failed_to_start; then
@@ -102,10 +102,10 @@ gw_run_program() {
   elif [[ -n $files_are_cut ]]; then
     gw_reason=missing_output gw_status=''
   fi
-  if [[ -z $gw_script && $gw_reason =~ exit_code|launch_failed ]]; then gw_words=${gw_words:+$gw_words }$(gw_find_cure "$@"); fi
+  if [[ -z $gw_script && $gw_reason =~ exit_code|launch_failed ]]; then gw_message=${gw_message:+$gw_message }$(gw_find_hint "$@"); fi
 }
 
-# gw_fail REASON STATUS [WORDS]
+# gw_fail REASON STATUS [MESSAGE]
 gw_fail() {
   local who=''
   if [[ $gw_role == server ]]; then who="It is parameter server $SLURM_PROCID. "; fi
