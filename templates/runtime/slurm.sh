@@ -3,6 +3,7 @@
 gw_no_answer='imed out|contact|onnect|Zero Bytes|temporarily|standby|Unexpected m|(send|receive|shutdown) failure|uthentication|Rate limit|establish'
 gw_no_step_yet='Unable to confirm allocation|Unable to create step[^'$'\n'']*'
 gw_no_step_yet+="($gw_no_answer|busy|disabled|[Pp]rolog|not yet ready)"
+declare gw_slurm_log_start gw_own_kills
 
 gw_ask() { SLURM_TIME_FORMAT=%s timeout 10 "$1" --noheader "${@:2}" 2>/dev/null; }
 
@@ -18,7 +19,13 @@ gw_ask_state() {
   esac
 }
 
-gw_slurm_messages() { tail -c "+$((gw_slurm_log_start + 1))" "$gw_slurm_log" 2>/dev/null; }
+# What Slurm has logged and the kernel has killed so far says nothing about the steps that follow.
+gw_set_slurm_baseline() {
+  [[ -s $gw_slurm_log ]] && gw_slurm_log_start=$(stat -c %s "$gw_slurm_log" 2>/dev/null) || gw_slurm_log_start=0
+  gw_own_kills=$(gw_out_of_memory_kills)
+}
+
+gw_slurm_messages() { if [[ -s $gw_slurm_log ]]; then tail -c "+$((gw_slurm_log_start + 1))" "$gw_slurm_log" 2>/dev/null; fi; }
 
 # For nodes whose cgroup counter the worker cannot read, or where the worker itself was killed.
 gw_slurm_saw_out_of_memory() {

@@ -1,7 +1,10 @@
 # The supervisor starts a process, watches it, and reads from the record how it ended. The batch script uses it for its
 # steps or for a user's script, and a packer for each of its tasks.
-#
-# An attempt's outcome is in gw_reason, which is empty for a success, gw_status, gw_words and gw_failed_worker.
+
+# An attempt's outcome. The reason is empty for a success.
+declare gw_reason='' gw_status=0 gw_message='' gw_failed_worker=''
+# What traps share with the code that they interrupt. Every trap sets gw_interrupted.
+declare gw_child_pid='' gw_interrupted='' gw_got_term='' gw_stopping='' gw_out_of_time=''
 
 # gw_run_attempt RUNNER [FILE...]: the function RUNNER runs the workers. The files are removed if they stay empty.
 gw_run_attempt() {
@@ -21,7 +24,7 @@ gw_set_up_attempt() {
   gw_prepare_outputs
 }
 
-gw_fail_set_up() { gw_set_outcome launch_failed '' "${gw_words:-Its folders could not be made. Check your disk quota.}"; }
+gw_fail_set_up() { gw_set_outcome launch_failed '' "${gw_message:-Its folders could not be made. Check your disk quota.}"; }
 
 gw_needs_prepare() { [[ ${#gw_prepare[@]} != 0 || -n $gw_writable ]]; }
 
@@ -53,8 +56,10 @@ gw_supervise() {
   if ((${#watchers[@]})); then kill -KILL "${watchers[@]}" 2>/dev/null; fi
 }
 
+gw_trap_term() { trap 'gw_stopping=1 gw_interrupted=1' TERM; }
+
 # gw_signal_child SIGNAL: fails if none is running.
-gw_signal_child() { kill "-$1" "${gw_child_pid:-}" 2>/dev/null; }
+gw_signal_child() { kill "-$1" "$gw_child_pid" 2>/dev/null; }
 
 # Waits for a child and sets gw_status. A trapped signal interrupts wait, so this waits again.
 gw_await() {
@@ -75,15 +80,15 @@ gw_sleep() {
 
 gw_is_cancelled() { [[ -e $gw_folder/cancelled || -e $gw_here/cancelled ]]; }
 
-# gw_set_outcome REASON [STATUS [WORDS [WORKER]]]
-gw_set_outcome() { gw_reason=$1 gw_status=${2:-} gw_words=${3:-} gw_failed_worker=${4:-}; }
+# gw_set_outcome REASON [STATUS [MESSAGE [WORKER]]]
+gw_set_outcome() { gw_reason=$1 gw_status=${2:-} gw_message=${3:-} gw_failed_worker=${4:-}; }
 
 # gw_set_outcome_from ENTRY: takes it from a worker's entry "failed".
 gw_set_outcome_from() {
-  gw_set_outcome "$(gw_field reason "$1")" "$(gw_field exit "$1")" "$(gw_words_of "$1")" "$(gw_field worker "$1")"
+  gw_set_outcome "$(gw_field reason "$1")" "$(gw_field exit "$1")" "$(gw_message_of "$1")" "$(gw_field worker "$1")"
 }
 
-gw_add_words() { gw_words+=${gw_words:+ }$1; }
+gw_add_to_message() { gw_message+=${gw_message:+ }$1; }
 
 # Exits with the code that stands for the outcome. A failure that has no code of its own gets 125.
 gw_exit_with_outcome() {

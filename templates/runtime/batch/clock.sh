@@ -1,6 +1,7 @@
 # A job that goes on after its time limit has to stop itself first: once Slurm has timed it out, it is over for good.
 
 gw_requeue_margin=10
+declare gw_time_limit gw_deadline
 
 # Sets gw_time_limit and gw_deadline. Slurm knows best, since a retry or an admin may have changed the limit.
 # But in a grace period of preemption it shows the period's end in place of the limit.
@@ -16,31 +17,29 @@ gw_read_clock() {
 }
 
 # A watcher. Its signals go through the batch script, which has to know that the time ran out.
-gw_keep_time() {
+gw_watch_clock() {
   if [[ -n ${gw_warning_signal:-} ]] && ! gw_warning_time_has_come; then gw_sleep_until_left "$gw_warn_before" && kill -USR1 $$; fi
   gw_sleep_until_left "$gw_requeue_margin" && kill -USR2 $$
 }
 
 # A worker whose program starts after that moment warns it without being told.
-gw_warning_time_has_come() {
+gw_warning_time_has_come() { [[ -n ${GATEWAY_WARN_AT:-} ]] && gw_time_has_come "$GATEWAY_WARN_AT"; }
+
+gw_time_has_come() {
   local now
   printf -v now '%(%s)T' -1
-  [[ -n ${GATEWAY_WARN_AT:-} ]] && ((now >= GATEWAY_WARN_AT))
+  ((now >= $1))
 }
 
 # gw_sleep_until_left SECONDS: it always asks Slurm before it returns, since the limit may have been raised.
 gw_sleep_until_left() {
-  while :; do
-    sleep "$(gw_seconds_until_left "$1")"
-    gw_read_clock
-    (($(gw_seconds_until_left "$1") > 0)) || return 0
-  done
-}
-
-gw_seconds_until_left() {
   local now
-  printf -v now '%(%s)T' -1
-  echo $((gw_deadline - $1 > now ? gw_deadline - $1 - now : 0))
+  while :; do
+    printf -v now '%(%s)T' -1
+    if ((now < gw_deadline - $1)); then sleep $((gw_deadline - $1 - now)); fi
+    gw_read_clock
+    if gw_time_has_come $((gw_deadline - $1)); then return; fi
+  done
 }
 
 gw_needs_clock() {

@@ -4,25 +4,28 @@ declare -a gw_step_options
 
 # gw_run_step LAUNCHER ROLE [WATCHER...]: sets the outcome, and fails unless that is a success.
 gw_run_step() {
-  local tries before said state
+  local tries before slurm_log state servers_pid=''
   # The controller may have missed the end of an earlier step. srun would then wait for ever for that step's CPUs.
-  gw_srun_options=(--immediate=10)
+  local gw_srun_options=(--immediate=10)
   if [[ $2 != prepare ]]; then gw_srun_options+=("${gw_step_options[@]}"); fi
   for ((tries = 0; tries < 200; tries++)); do
     [[ -z $gw_stopping ]] || gw_stop
     before=$(gw_slurm_messages)
     gw_start_child "$1" bash "$gw_folder/job.sbatch" "$2"
-    if [[ $2 == worker ]]; then gw_start_servers "$gw_child_pid"; fi
+    if [[ $2 == worker ]] && ((${gw_servers:-0} > 0)); then
+      gw_watch_servers "$gw_child_pid" &
+      servers_pid=$!
+    fi
     gw_supervise "${@:3}"
     [[ -z $gw_stopping ]] || gw_stop
-    gw_stop_servers
+    if [[ -n $servers_pid ]]; then gw_stop_servers "$servers_pid"; fi
     # If srun got no step, nothing has run, and it is safe to try again.
     ((gw_status != 0)) || break
-    said=$(gw_slurm_messages)
-    if [[ ${said:${#before}} =~ $gw_no_step_yet ]]; then
+    slurm_log=$(gw_slurm_messages)
+    if [[ ${slurm_log:${#before}} =~ $gw_no_step_yet ]]; then
       gw_srun_options+=(--overlap)
       gw_sleep 3
-    elif [[ ${said:${#before}} == *'Unable to create step'*'(gres)'* && -z ${SLURM_JOB_GPUS:-} ]] && ((tries == 0)); then
+    elif [[ ${slurm_log:${#before}} == *'Unable to create step'*'(gres)'* && -z ${SLURM_JOB_GPUS:-} ]] && ((tries == 0)); then
       gw_srun_options+=(--gres=none) # select/linear may give a node without naming its GPUs.
     else
       break
@@ -36,20 +39,20 @@ gw_run_step() {
 
   # Slurm signals the workers before this script, so their failure may be the first news of a cancel.
   state=$(gw_ask_state)
-  if [[ $state == over ]]; then gw_sleep 10; elif [[ -n $(gw_recorded stopped_worker) ]]; then gw_sleep 2; fi
+  if [[ $state == over ]]; then gw_sleep 10; elif gw_has_recorded stopped_worker; then gw_sleep 2; fi
   if [[ -n $gw_stopping ]]; then gw_stop; fi
-  gw_blame_first_failure
+  gw_set_outcome_from_first_failure
   if [[ -n $gw_out_of_time && $gw_reason != out_of_memory ]]; then gw_set_outcome timeout; fi
-  if [[ $state == grace || -n $(gw_recorded preempted) ]]; then gw_set_outcome preempted; fi
+  if [[ $state == grace ]] || gw_has_recorded preempted; then gw_set_outcome preempted; fi
   if [[ -z $gw_out_of_time$gw_packed ]]; then gw_clean_up_everywhere; fi
   return 1
 }
 
 gw_step_succeeded() {
-  [[ -z $(gw_recorded failed) ]] || return 1
+  if gw_has_recorded failed; then return 1; fi
   if [[ $1 == worker && -n $gw_until_leader ]]; then
     gw_leader_has_finished
-  elif [[ -n $(gw_recorded restarted) ]]; then
+  elif gw_has_recorded restarted; then
     # Slurm holds an out-of-memory kill against the step, even if a restarted worker got over it.
     (($(gw_recorded finished | wc -l) == gw_workers))
   else
@@ -66,7 +69,7 @@ gw_clean_up_everywhere() {
 } >>"$gw_here/record"
 
 # The first worker to fail is the cause, and the others are bystanders.
-gw_blame_first_failure() {
+gw_set_outcome_from_first_failure() {
   local failures first killed=$'\n''worker=[0-9]+ reason=out_of_memory'
   failures=$(gw_recorded failed)
   first=${failures%%$'\n'*}
@@ -80,9 +83,9 @@ gw_blame_first_failure() {
   elif ((gw_status > 128 && gw_status != 255)); then
     gw_reason=exit_code
   else
-    gw_reason=launch_failed gw_status='' gw_words=$(gw_slurm_messages)
-    gw_words=${gw_words##*error: } gw_words=${gw_words##*srun: }
-    gw_words="srun said: ${gw_words%%$'\n'*}"
+    gw_reason=launch_failed gw_status='' gw_message=$(gw_slurm_messages)
+    gw_message=${gw_message##*error: } gw_message=${gw_message##*srun: }
+    gw_message="srun said: ${gw_message%%$'\n'*}"
   fi
   if [[ $gw_reason == out_of_memory ]]; then gw_status=137; fi
 }
@@ -110,14 +113,7 @@ gw_follows_the_leader() { [[ -n $gw_until_leader && $gw_rank != 0 ]]; }
 
 # Parameter servers run beside the workers, as a step of their own. They stop when the workers finish.
 
-# gw_start_servers PID: the pid is that of the workers' srun.
-gw_start_servers() {
-  ((${gw_servers:-0} > 0)) || return 0
-  gw_watch_servers "$1" &
-  gw_servers_pid=$!
-}
-
-# A server that fails stops the workers.
+# gw_watch_servers PID: a server that fails stops the workers, whose srun has this pid.
 gw_watch_servers() {
   gw_start_child launch_servers bash "$gw_folder/job.sbatch" server
   trap 'gw_interrupted=1; gw_signal_child USR2' USR2
@@ -125,9 +121,8 @@ gw_watch_servers() {
   if ((gw_status != 0)); then kill -USR2 "$1"; fi
 }
 
+# gw_stop_servers PID: the pid is that of gw_watch_servers.
 gw_stop_servers() {
-  [[ -n ${gw_servers_pid:-} ]] || return 0
-  kill -USR2 "$gw_servers_pid" 2>/dev/null
-  wait "$gw_servers_pid"
-  gw_servers_pid=''
+  kill -USR2 "$1" 2>/dev/null
+  wait "$1"
 }

@@ -10,7 +10,8 @@ gw_find_apptainer() {
 
 # Replaces this process with the container, running "$@".
 gw_exec_program() {
-  local name pair value gw_passed=() gw_inside=() gw_wrapper=() gw_job_home
+  local name pair value gw_passed=() gw_inside=() gw_wrapper=() gw_driver=() gw_job_home
+  local gw_failures=$((${GATEWAY_FAILURES:-0} + ${gw_restarts:-0}))
   # The script's container block reads these, and a site's may too.
   local verb=exec own_mounts=() home workdir=$gw_workdir
   local gw_output_dir=/gateway/output gw_checkpoint_dir=/gateway/checkpoint gw_own_files=$gw_scratch/own.$BASHPID
@@ -60,7 +61,7 @@ gw_exec_program() {
     gw_pass "${pair%%=*}" "$value"
   done
   if [[ -n $gw_contained ]]; then gw_export_to_container; else gw_export_here; fi
-  if [[ -n $gw_contained ]]; then gw_note_start "${gw_wrapper[@]}" "$@"; fi
+  if [[ -n $gw_contained ]]; then gw_add_start_mark "${gw_wrapper[@]}" "$@"; fi
   container "${gw_wrapper[@]}" "$@"
 }
 
@@ -75,13 +76,13 @@ gw_export_to_container() {
   if [[ $gw_role != enter && ($gw_job_home != /gateway/home || $home != /gateway/home) ]]; then
     printf '%s\0' "$home" "$gw_job_home" >"$gw_scratch/homes"
   fi
-  gw_inside+=("$(gw_exports "HOME=$gw_job_home")")
+  gw_export_inside HOME "$gw_job_home"
   for pair in "${gw_passed[@]}"; do
     name=${pair%%=*}
     if [[ $name == HOME || " ${gw_unwanted[*]} " == *" $name "* ]]; then
       continue
     elif [[ $name == PATH ]]; then
-      own_path=yes gw_inside+=("$(gw_exports "$pair")")
+      own_path=yes && gw_export_inside PATH "${pair#*=}"
     elif [[ $pair == *$'\r'* ]]; then
       export "$prefix${pair//$'\r'/$gw_return_mark}"
       gw_inside+=("gateway_return=\$'\\r'; export $name=\"\${$name//$gw_return_mark/\$gateway_return}\"")
@@ -108,30 +109,40 @@ gw_export_to_container() {
 }
 
 gw_extend_path() {
-  local each first=''
+  local each quoted first=''
   for each in "${gw_path_first[@]}"; do
-    if [[ $each == /* ]]; then first+=$(gw_quoted "$each"):; else first+='"$HOME"'$(gw_quoted "${each:1}"):; fi
+    if [[ $each != /* ]]; then first+='"$HOME"' each=${each:1}; fi
+    gw_quote quoted "$each"
+    first+=$quoted:
   done
   if [[ -n $first ]]; then gw_inside+=("export PATH=$first\"\$PATH\""); fi
 }
 
 gw_pass() { gw_passed+=("$1=$2"); }
 
+# gw_export_inside NAME VALUE [PREFIX]: sets it in the container's own shell, after the image's set-up.
+gw_export_inside() {
+  local quoted
+  gw_quote quoted "$2"
+  gw_inside+=("${3:-}export $1=$quoted")
+}
+
 # The image's own value holds, and so does the job's.
-gw_pass_unless_set() { gw_inside+=("[ -n \"\${$1+set}\" ] || $(gw_exports "$1=$2")"); }
+gw_pass_unless_set() { gw_export_inside "$1" "$2" "[ -n \"\${$1+set}\" ] || "; }
 
 # gw_own_mount SOURCE TARGET [ro]: gives way to a mount of the user's at the same place.
 gw_own_mount() {
   local target
   for target in "${gw_targets[@]}"; do [[ $target != "$2" ]] || return 0; done
-  gw_bind_option "$@"
-  own_mounts+=(--mount "$gw_bind")
+  gw_add_mount "$@"
 }
 
-# gw_bind_option SOURCE TARGET [ro]: sets gw_bind to the value for --mount.
-gw_bind_option() {
-  printf -v gw_bind 'type=bind,"source=%s","destination=%s"' "${1//\"/\"\"}" "${2//\"/\"\"}"
-  if [[ ${3:-} == ro ]]; then gw_bind+=,ro; fi
+# gw_add_mount SOURCE TARGET [ro]: adds Apptainer's option for it to own_mounts.
+gw_add_mount() {
+  local bind
+  printf -v bind 'type=bind,"source=%s","destination=%s"' "${1//\"/\"\"}" "${2//\"/\"\"}"
+  if [[ ${3:-} == ro ]]; then bind+=,ro; fi
+  own_mounts+=(--mount "$bind")
 }
 
 gw_job_variables() {

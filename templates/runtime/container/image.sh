@@ -3,6 +3,7 @@
 
 declare gw_writable gw_as_root
 declare -a gw_home_mounts gw_path_first gw_unwanted
+declare -a gw_image_options
 
 gw_inspect_image() {
   gw_image_options=()
@@ -15,17 +16,17 @@ gw_inspect_image() {
 # The node's fakeroot command does not run in an image with an older or another C library. Such an image gets a root who
 # cannot give files away.
 gw_use_fakeroot() {
-  local said
+  local error
   gw_image_options=(--fakeroot)
-  said=$(gw_plain_container "${gw_image_options[@]}" "$gw_folder/image" /bin/sh -c : 2>&1) && return
+  error=$(gw_plain_container "${gw_image_options[@]}" "$gw_folder/image" /bin/sh -c : 2>&1) && return
   gw_image_options+=(--ignore-fakeroot-command)
   gw_look_inside : "${gw_image_options[@]}" &>/dev/null && return
-  gw_cannot_launch "\"user: root\" needs user namespaces or a line in /etc/subuid on $gw_node. Apptainer said: ${said##*FATAL:   }"
+  gw_cannot_launch "\"user: root\" needs user namespaces or a line in /etc/subuid on $gw_node. Apptainer said: ${error##*FATAL:   }"
 }
 
 # Each process writes to a layer of its own, above the one that prepare wrote. "gateway exec" also sees the worker's.
 gw_use_overlay() {
-  local said layer own=$gw_scratch/layer.$gw_role.${SLURM_LOCALID:-0}
+  local error layer own_mounts=() own=$gw_scratch/layer.$gw_role.${SLURM_LOCALID:-0}
   if [[ $gw_role == enter ]]; then own=$gw_scratch/layer.enter.$$; fi
   for layer in "$gw_scratch/layer.prepare.0" "$gw_scratch/layer.worker.0"; do
     if [[ $layer != "$own" && -d $layer/upper && ($gw_role == enter || $layer == *prepare.0) ]]; then
@@ -35,12 +36,12 @@ gw_use_overlay() {
   mkdir -p "$own"
   gw_image_options+=(--overlay "$own")
   [[ $gw_role == prepare ]] || return 0
-  said=$(gw_look_inside ': >/.singularity.d/writable || exit 1' "${gw_image_options[@]}" 2>&1) ||
-    gw_cannot_launch "\"writable: true\" needs an overlay in $gw_scratch_root, which $gw_node did not allow. Apptainer said: ${said##*FATAL:   }"
+  error=$(gw_look_inside ': >/.singularity.d/writable || exit 1' "${gw_image_options[@]}" 2>&1) ||
+    gw_cannot_launch "\"writable: true\" needs an overlay in $gw_scratch_root, which $gw_node did not allow. Apptainer said: ${error##*FATAL:   }"
   # The processes of a node share one /tmp, which starts as the image's.
-  if [[ -n $(gw_occupied /tmp) ]]; then
-    gw_bind_option "$gw_scratch/tmp" /gateway/tmp
-    gw_plain_container --mount "$gw_bind" "$gw_folder/image" \
+  if [[ -n $(gw_nonempty_in_image /tmp) ]]; then
+    gw_add_mount "$gw_scratch/tmp" /gateway/tmp
+    gw_plain_container "${own_mounts[@]}" "$gw_folder/image" \
       /bin/sh -c 'PATH=$PATH:/usr/bin:/bin; cp -RPp /tmp/. /gateway/tmp/' >&2
   fi
 }
@@ -52,16 +53,16 @@ gw_plain_container() (
 
 # gw_look_inside SCRIPT [OPTION...]: runs it in the shell that is built into Apptainer, since the image may have none.
 gw_look_inside() {
-  local file=$gw_scratch/look.$BASHPID.sh
+  local file=$gw_scratch/look.$BASHPID.sh own_mounts=()
   printf '%s\nexit 0\n' "$1" >"$file"
-  gw_bind_option "$file" /.singularity.d/env/00-gateway.sh
-  gw_plain_container "${@:2}" --mount "$gw_bind" "$gw_folder/image" none
+  gw_add_mount "$file" /.singularity.d/env/00-gateway.sh
+  gw_plain_container "${@:2}" "${own_mounts[@]}" "$gw_folder/image" none
 }
 
 # Prints those of the paths at which the image has a file, or a folder with more in it than a new account gets.
-gw_occupied() {
+gw_nonempty_in_image() {
   local path paths=''
-  for path; do paths+=" $(gw_quoted "$path")"; done
+  for path; do gw_quote path "$path" && paths+=" $path"; done
   gw_look_inside "for path in$paths"'; do for each in "$path" "$path"/* "$path"/.[!.]*; do
     case ${each#"$path"} in /.bashrc | /.profile | /.bash_logout) continue ;; esac
     if [ -f "$each" ] || { [ -e "$each" ] && [ "$each" != "$path" ]; }; then printf "%s\n" "$path"; break; fi
@@ -82,14 +83,15 @@ gw_image_home() {
 
 # gw_choose_home [HOME]: sets gw_job_home to the program's HOME, and home to where the job's own empty one is mounted.
 gw_choose_home() {
+  local quoted outer='' outer_source=$gw_scratch/home point
   home=/gateway/home gw_job_home=${1:-/gateway/home}
   if [[ -n $gw_writable ]]; then
     gw_job_home=${1:-$(gw_image_home)}
-    if [[ -z $(gw_look_inside "[ ! -d $(gw_quoted "$gw_job_home") ] || echo yes" 2>/dev/null) ]]; then home=$gw_job_home; fi
-  elif [[ -n ${1:-} && -z $(gw_occupied "$1") ]]; then
+    gw_quote quoted "$gw_job_home"
+    if [[ -z $(gw_look_inside "[ ! -d $quoted ] || echo yes" 2>/dev/null) ]]; then home=$gw_job_home; fi
+  elif [[ -n ${1:-} && -z $(gw_nonempty_in_image "$1") ]]; then
     home=$1
   fi
-  local outer='' outer_source=$gw_scratch/home point
   set -- "${gw_home_mounts[@]}"
   while (($#)); do
     # Apptainer makes no mount point inside another mount.
@@ -113,6 +115,7 @@ gw_mount_image_variables() {
   local scripts=/.singularity.d/env
   if [[ -n $gw_image_config ]]; then
     gw_image_exports >"$gw_own_files.image"
+    gw_own_mount "$gw_own_files.image" $scripts/10-docker2singularity.sh
   elif gw_is_squashfs; then
     # Enroot, and so Pyxis, keeps them in /etc/environment.
     echo 'if [ -f /etc/environment ] && [ ! -e /.singularity.d/runscript ]; then
@@ -122,7 +125,6 @@ gw_mount_image_variables() {
     fi' >"$gw_own_files.image"
     gw_own_mount "$gw_own_files.image" $scripts/10-enroot.sh
   fi
-  if [[ -n $gw_image_config ]]; then gw_own_mount "$gw_own_files.image" $scripts/10-docker2singularity.sh; fi
   # Apptainer lets variables in right after 99-base.sh, which an image that it did not build itself lacks.
   if [[ -d $gw_folder/image && ! -e $gw_folder/image$scripts/99-base.sh ]] || gw_is_squashfs; then
     echo 'export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/.singularity.d/libs"' >"$gw_own_files.base"

@@ -40,7 +40,6 @@ gw_open_script_logs() {
     { mkdir -p "${path%/*}/" && : >>"$path"; } 2>/dev/null || gw_cannot_launch "$path cannot be written. Change --output or --error."
     if [[ $gw_open_mode != a ]]; then : >"$path"; fi
   done
-  gw_copiers=() gw_followers=() gw_direct_files=()
   gw_open_stream gw_out_pipe "${gw_streams[0]}" "$out" "${log:+$log.out}"
   if [[ $err == "$out" ]]; then
     exec {gw_err_pipe}>&"$gw_out_pipe"
@@ -61,13 +60,13 @@ gw_open_stream() {
     exec {descriptor}>>"$3"
     gw_direct_files+=("$3")
   else
-    exec {descriptor}> >(gw_copy gw_keep_twice "$3" "$4")
+    exec {descriptor}> >(gw_copy gw_write_file_and_log "$3" "$4")
     gw_copiers+=($!)
   fi
   printf -v "$1" %s "$descriptor"
 }
 
-gw_keep_twice() { { tee --append "$1" || printf %s "$1" >"$gw_scratch/cut-short"; } | gw_keep "${2:-/dev/null}"; }
+gw_write_file_and_log() { { tee --append "$1" || printf %s "$1" >"$gw_scratch/cut-short"; } | gw_write_log "${2:-/dev/null}"; }
 
 # gw_reads_own_file PATTERN FILE: such a script writes straight to it, so that it finds there what it has just printed.
 # The log then follows the file, which is right only if no other task writes to it, and ">/dev/stderr" does not empty it.
@@ -85,20 +84,20 @@ gw_reads_own_file() {
 # gw_follow_file FILE LOG: copies what is added to the file, until gw_stop_following.
 gw_follow_file() {
   local file size
-  if [[ -z ${gw_follow_pid:-} ]]; then
-    (trap '' HUP INT QUIT ALRM XCPU TERM USR1 USR2 && exec tail --pid=$$ --follow /dev/null) &>/dev/null &
+  if [[ -z $gw_follow_pid ]]; then
+    (gw_ignore_signals && exec tail --pid=$$ --follow /dev/null) &>/dev/null &
     gw_follow_pid=$!
     disown "$gw_follow_pid"
   fi
   size=$(stat --dereference -c %s "$1")
   exec {file}<"$1" # The script may move it.
-  gw_read_from "$size" <&"$file" | gw_copy gw_keep "$2" &
+  gw_read_from "$size" <&"$file" | gw_copy gw_write_log "$2" &
   gw_followers+=($!) gw_copiers+=($!)
   exec {file}<&-
 }
 
 gw_read_from() {
-  trap '' HUP INT QUIT ALRM XCPU TERM USR1 USR2
+  gw_ignore_signals
   exec tail --bytes="+$(($1 + 1))" --follow --sleep-interval=0.1 --pid="$gw_follow_pid" 2>/dev/null
 }
 
@@ -110,7 +109,7 @@ gw_stop_following() {
   while gw_any_alive "${gw_followers[@]}"; do sleep 0.03; done
 } 2>/dev/null
 
-# What the script has written directly still holds its secrets. Fails, and sets gw_words, if one of its files is not whole.
+# What the script has written directly still holds its secrets. Fails, and sets gw_message, if one of its files is not whole.
 gw_finish_script_files() {
   local file masked=$gw_scratch/masked
   for file in "${gw_direct_files[@]}"; do
@@ -118,6 +117,6 @@ gw_finish_script_files() {
     { gw_mask <"$file" >"$masked" && cat "$masked" >"$file"; } || printf %s "$file" >"$gw_scratch/cut-short"
   done
   [[ -e $gw_scratch/cut-short ]] || return 0
-  gw_words="$(<"$gw_scratch/cut-short") could not be written in full. Check your disk quota."
+  gw_message="$(<"$gw_scratch/cut-short") could not be written in full. Check your disk quota."
   return 1
 }

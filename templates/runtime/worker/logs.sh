@@ -1,19 +1,21 @@
 # The program writes to pipes, because "echo >/dev/stderr" would empty a file.
 
+declare gw_err_file
+
 gw_open_logs() {
   local name=$gw_attempt.$gw_worker_index
   if ((gw_process_index > 0)); then name+=.$gw_process_index; fi
   if [[ -n $gw_logs ]]; then
     gw_err_file=$gw_logs/$name.err
-    exec {gw_out_pipe}> >(gw_copy gw_keep "$gw_logs/$name.out")
-    gw_copiers=($!)
-    exec {gw_err_pipe}> >(gw_copy gw_keep "$gw_err_file")
+    exec {gw_out_pipe}> >(gw_copy gw_write_log "$gw_logs/$name.out")
+    gw_copiers+=($!)
+    exec {gw_err_pipe}> >(gw_copy gw_write_log "$gw_err_file")
     gw_copiers+=($!)
     gw_start_timing "$gw_logs/$name"
   else
     gw_err_file=$gw_scratch/err.$name
-    exec {gw_out_pipe}>/dev/null {gw_err_pipe}> >(gw_copy gw_keep_end "$gw_err_file")
-    gw_copiers=($!)
+    exec {gw_out_pipe}>/dev/null {gw_err_pipe}> >(gw_copy gw_write_log_tail "$gw_err_file")
+    gw_copiers+=($!)
   fi
 }
 
@@ -25,9 +27,12 @@ gw_read_secrets() {
   done
 }
 
+# A process that writes a log has to outlive the program, whatever signal the job gets.
+gw_ignore_signals() { trap '' HUP INT QUIT ALRM XCPU TERM USR1 USR2; }
+
 # gw_copy COMMAND...: gives the command the program's output, without the values of its secrets.
 gw_copy() {
-  trap '' HUP INT QUIT ALRM XCPU TERM USR1 USR2
+  gw_ignore_signals
   exec >/dev/null # srun would wait for whatever holds its pipe.
   if ((${#gw_masked[@]})); then gw_mask | "$@"; else "$@"; fi
 }
@@ -36,17 +41,17 @@ gw_copy() {
 #   OUT_BYTES OUT_WRITTEN_AT ERR_BYTES ERR_WRITTEN_AT
 # The program's output does not pass through this, so it is not slowed.
 gw_start_timing() {
-  gw_keep_times "$1" </dev/null &>/dev/null {gw_out_pipe}>&- {gw_err_pipe}>&- &
+  gw_write_times "$1" </dev/null &>/dev/null {gw_out_pipe}>&- {gw_err_pipe}>&- &
   gw_timing_pid=$!
   disown "$gw_timing_pid"
 }
 
-gw_keep_times() {
-  local silence now last='' unchanged=0
-  trap '' HUP INT QUIT ALRM XCPU TERM USR1 USR2
+gw_write_times() {
+  local idle_pipe now last='' unchanged=0
+  gw_ignore_signals
   if [[ -n ${gw_public_folder:-} ]]; then umask 022; fi
-  exec {silence}<> <(:)
-  while read -rt 0.5 -u "$silence"; (($? > 128)) && gw_any_alive "${gw_copiers[@]}"; do
+  exec {idle_pipe}<> <(:)
+  while read -rt 0.5 -u "$idle_pipe"; (($? > 128)) && gw_any_alive "${gw_copiers[@]}"; do
     [[ -s $1.out || -s $1.err ]] || continue
     # A silent program costs no process. Some file systems count whole seconds, hence the further looks.
     ((unchanged < 3)) || [[ $1.out -nt $1.times || $1.err -nt $1.times ]] || continue
@@ -56,7 +61,7 @@ gw_keep_times() {
 }
 
 # While the disk is full the program's output is dropped. Afterwards the log says so, and goes on.
-gw_keep() {
+gw_write_log() {
   local piece gap=$'\n[gateway: lines are missing here, because the disk was full]\n'
   if [[ -n ${gw_public_folder:-} ]]; then umask 022; fi
   until cat >>"$1"; do
@@ -69,14 +74,14 @@ gw_keep() {
   done
 }
 
-gw_keep_end() { exec tail -c 2000 >"$1"; }
+gw_write_log_tail() { exec tail -c 2000 >"$1"; }
 
 # Something that the program left running may hold a pipe open for ever.
 gw_close_logs() {
   local since=$SECONDS pause=0.001
   exec {gw_out_pipe}>&- {gw_err_pipe}>&-
-  if [[ -n ${gw_follow_pid:-} ]]; then gw_stop_following; fi
+  if [[ -n $gw_follow_pid ]]; then gw_stop_following; fi
   while gw_any_alive "${gw_copiers[@]}" && ((SECONDS - since < 3)); do sleep "$pause" && pause=0.01; done
-  if [[ -n ${gw_timing_pid:-} ]]; then kill -KILL "$gw_timing_pid" 2>/dev/null; fi
+  if [[ -n $gw_timing_pid ]]; then kill -KILL "$gw_timing_pid" 2>/dev/null; fi
   if [[ -e $gw_scratch/lost-lines ]]; then gw_entry lost_lines "worker=$gw_worker_index"; fi
 }

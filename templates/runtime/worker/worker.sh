@@ -1,7 +1,9 @@
 # One process of the job, as srun starts it on a node.
 
+# Both are the program's pid. The first is empty unless it is running.
+declare gw_program='' gw_process_group=''
+
 gw_worker() {
-  gw_stopping='' gw_program='' gw_warning='' gw_warned='' gw_out_of_time='' gw_preempted='' gw_terminated=''
   trap gw_handle_term TERM
   trap 'gw_interrupted=1; gw_warn_program 3' USR1
   trap 'gw_interrupted=1 gw_out_of_time=1; if [[ -n $gw_program ]]; then gw_terminate "$gw_program" 4; fi' USR2
@@ -16,31 +18,29 @@ gw_worker() {
     export -p >"$gw_scratch/variables.new" && mv "$gw_scratch/variables.new" "$gw_scratch/variables"
   fi
   gw_start_sampler
-  gw_failures=${GATEWAY_FAILURES:-0}
   if [[ $gw_role == prepare ]]; then gw_run_prepare; else gw_run_command; fi
 }
 
 gw_run_prepare() {
   if ((${#gw_prepare[@]})); then
     gw_run_program "${gw_prepare[@]}"
-    [[ -z $gw_reason ]] || gw_fail "${gw_reason/exit_code/prepare_failed}" "$gw_status" "$gw_words"
+    [[ -z $gw_reason ]] || gw_fail "${gw_reason/exit_code/prepare_failed}" "$gw_status" "$gw_message"
   fi
   trap - EXIT # What it left in /tmp and the home is for the workers.
 }
 
 gw_run_command() {
-  local restarts=0
+  local gw_restarts=0
   until gw_run_program "${gw_command[@]}" && [[ -z $gw_reason ]]; do
     # A failure may follow from the leader's end, of which this worker has yet to hear.
     if gw_follows_the_leader && [[ $gw_reason == exit_code && -z $gw_out_of_time ]]; then gw_sleep 3; fi
     if [[ -n $gw_out_of_time ]] && { [[ $gw_role == server ]] || gw_follows_the_leader; }; then return; fi
     if [[ -n $gw_warned$gw_out_of_time$gw_preempted || $gw_reason == launch_failed ]] || ! gw_exit_code_is_retried ||
-      ((restarts++ >= ${gw_replica_retries:-0})); then
+      ((gw_restarts++ >= ${gw_replica_retries:-0})); then
       if gw_lost_a_peer; then gw_sleep 3; fi
-      gw_fail "$gw_reason" "$gw_status" "$gw_words"
+      gw_fail "$gw_reason" "$gw_status" "$gw_message"
     fi
     gw_entry restarted "worker=$gw_worker_index" "reason=$gw_reason" "exit=$gw_status"
-    ((gw_failures++))
     # What the failed try left running would keep its GPUs and its port.
     kill -KILL -- "-$gw_process_group" 2>/dev/null
     gw_sleep "${gw_retry_delay:-1}"
@@ -55,17 +55,19 @@ gw_lost_a_peer() {
     [[ $(tail -c 4000 "$gw_err_file") =~ [Cc]onnection\ (closed|reset)\ by|remote\ process\ exited|ncclRemoteError ]]
 }
 
-# Runs "$@" in the container to its end. Sets gw_status, and on failure gw_reason and gw_words.
+# Runs "$@" in the container to its end. Sets gw_status, and on failure gw_reason and gw_message.
 gw_run_program() {
   local kills_before started_at files_are_cut=''
+  # These last from opening the logs to closing them.
+  local gw_input=/dev/null gw_out_pipe gw_err_pipe gw_copiers=() gw_timing_pid='' gw_direct_files=() gw_followers=() gw_follow_pid=''
   printf -v started_at '%(%s)T' -1
   kills_before=$(gw_out_of_memory_kills)
-  gw_reason='' gw_words='' gw_status=143
+  gw_reason='' gw_message='' gw_status=143
   if [[ -z $gw_stopping$gw_out_of_time$gw_preempted ]]; then
     gw_read_secrets
     if [[ -n $gw_script ]]; then gw_open_script_logs; else gw_open_logs; fi
     set -m # A process group of its own, so that the program's "kill 0" is not taken for Slurm's signal.
-    gw_exec_program "$@" >&"$gw_out_pipe" 2>&"$gw_err_pipe" <"${gw_input:-/dev/null}" {gw_out_pipe}>&- {gw_err_pipe}>&- &
+    gw_exec_program "$@" >&"$gw_out_pipe" 2>&"$gw_err_pipe" <"$gw_input" {gw_out_pipe}>&- {gw_err_pipe}>&- &
     gw_program=$! gw_process_group=$!
     set +m
     # A signal that has come since the check above found no program to stop.
@@ -87,23 +89,23 @@ gw_run_program() {
   elif (($(gw_out_of_memory_kills) > kills_before)); then
     gw_reason=out_of_memory gw_status=137
   elif [[ -z $gw_contained ]] && gw_own_step_was_killed "$started_at"; then
-    gw_reason=out_of_memory gw_status=137 gw_words='It was in a step of its own, whose srun may set a lower limit.'
+    gw_reason=out_of_memory gw_status=137 gw_message='It was in a step of its own, whose srun may set a lower limit.'
   elif [[ -n $gw_out_of_time ]]; then
     gw_reason=timeout gw_status=''
   elif [[ -n $gw_contained ]] && gw_container_failed_to_start; then
     gw_reason=launch_failed gw_status=''
   elif ((gw_status != 0)); then
     gw_reason=exit_code
-  elif [[ -n ${gw_terminated:-} ]]; then
+  elif [[ -n $gw_terminated ]]; then
     # It was told to stop, so its 0 does not say that the work is done.
     gw_reason=preempted gw_status=''
   elif [[ -n $files_are_cut ]]; then
     gw_reason=missing_output gw_status=''
   fi
-  if [[ -z $gw_script && $gw_reason =~ exit_code|launch_failed ]]; then gw_words=${gw_words:+$gw_words }$(gw_find_cure "$@"); fi
+  if [[ -z $gw_script && $gw_reason =~ exit_code|launch_failed ]]; then gw_message=${gw_message:+$gw_message }$(gw_find_hint "$@"); fi
 }
 
-# gw_fail REASON STATUS [WORDS]
+# gw_fail REASON STATUS [MESSAGE]
 gw_fail() {
   local who=''
   if [[ $gw_role == server ]]; then who="It is parameter server $SLURM_PROCID. "; fi
