@@ -11,7 +11,6 @@ import copy
 import dataclasses
 import functools
 import inspect
-import logging
 import math
 import os
 import time
@@ -22,7 +21,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overload
 
-from gateway.errors import InputError, Problem, UnwritableError
+from gateway.errors import InputError, Problem, UnwritableError, log
 from gateway.lifecycle.states import ACTIVE, states_named
 from gateway.operations import Operation, operation
 from gateway.results import (
@@ -136,7 +135,7 @@ class Gateway:
         on_a_copy._context = self._open(on_a_copy=True)
         result = call(on_a_copy)
         self._last_copy = on_a_copy
-        logging.getLogger("gateway").warning(why)
+        log.warning(why)
         return result
 
     @functools.cached_property
@@ -702,8 +701,7 @@ class Gateway:
     def _known(self, references: Collection[str]) -> builtins.list[str]:
         from gateway.store.queries import ids_among
 
-        with self._context.database.transaction() as session:
-            return ids_among(session, references)
+        return self._context.read(ids_among, references)
 
     @operation("writes", by="jobs", sends=("defaults",))
     def _retry(

@@ -1,8 +1,9 @@
 """What every operation works with."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
+from typing import Concatenate, ParamSpec, TypeVar
 
 from gateway.errors import SlurmUnavailableError
 from gateway.plan.clusters import config_for, route_to
@@ -11,9 +12,12 @@ from gateway.slurm.backend import Slurm
 from gateway.slurm.commands import CommandsBackend
 from gateway.slurm.tools import SlurmTools
 from gateway.store import queries
-from gateway.store.database import Database
+from gateway.store.database import Database, Session
 from gateway.store.restore import JobFolders
 from gateway.store.tables import JobRow
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Context:
@@ -72,9 +76,7 @@ class Context:
     def resolve(self, references: Iterable[str], *, one_active: bool = False) -> list[str]:
         """Returns the ids of the jobs meant, each once."""
         references = list(references)
-        cluster = self.cluster_of_numbers(references)
-        with self.database.transaction() as session:
-            return queries.resolve_all(session, references, cluster, one_active=one_active)
+        return self.read(queries.resolve_all, references, self.cluster_of_numbers(references), one_active=one_active)
 
     def cluster_of_numbers(self, references: Iterable[str]) -> str | None:
         """Returns the cluster whose Slurm ids are meant, if there are any."""
@@ -82,5 +84,9 @@ class Context:
         return (self.on_chosen_cluster().route or self.cluster_if_known) if has_numbers else None
 
     def load(self, job_ids: Iterable[str]) -> list[JobRow]:
+        return self.read(queries.jobs_by_id, list(job_ids))
+
+    def read(self, query: Callable[Concatenate[Session, P], T], *arguments: P.args, **options: P.kwargs) -> T:
+        """Runs one query, in a transaction of its own."""
         with self.database.transaction() as session:
-            return queries.jobs_by_id(session, list(job_ids))
+            return query(session, *arguments, **options)

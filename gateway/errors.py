@@ -1,8 +1,11 @@
-"""The errors that users are meant to read. Each carries the exit code of the command line."""
+"""What users are told: the log, and errors, each of which carries the exit code of the command line."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+
+log = logging.getLogger("gateway")
 
 
 class GatewayError(Exception):

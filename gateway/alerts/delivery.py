@@ -1,6 +1,5 @@
 """Sends the alerts that are due. A job's folder lists those that arrived, so a rebuilt database repeats none."""
 
-import logging
 import math
 import time
 from collections.abc import Collection, Iterator
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from gateway.alerts.due import Alert, Watched, due_alerts
 from gateway.context import Context
-from gateway.errors import StorageError
+from gateway.errors import StorageError, log
 from gateway.reporting.runs import describe_runs
 from gateway.results import plain
 from gateway.spec.sections import Notify
@@ -18,8 +17,6 @@ from gateway.store import queries
 from gateway.store.alerts import jobs_with_webhooks, runs_with_webhooks
 from gateway.store.secrets import Secrets
 from gateway.store.tables import AttemptRow, EventRow, JobRow
-
-log = logging.getLogger("gateway")
 
 GIVE_UP_AFTER = 7 * 86400
 _SENDING_SECONDS = 20
@@ -97,8 +94,7 @@ class AlertSender:
             log.warning("%s", message)
 
     def _open_jobs(self) -> list[Watched]:
-        with self._context.database.transaction() as session:
-            rows = jobs_with_webhooks(session, ended_after=time.time() - GIVE_UP_AFTER)
+        rows = self._context.read(jobs_with_webhooks, ended_after=time.time() - GIVE_UP_AFTER)
         rows = [row for row in rows if self._covers(row[0]) and _all_sent_mark(row[0]) not in _sent(row[0])]
         if not rows:
             return []

@@ -1,6 +1,5 @@
 """What `gateway admin` does. It acts on the site and on no user's jobs, so it needs no `Gateway`."""
 
-import logging
 import shlex
 from datetime import datetime
 from pathlib import Path
@@ -8,14 +7,12 @@ from pathlib import Path
 from gateway.admin import budgets, check, inventory, usage
 from gateway.admin.audit import Finding
 from gateway.admin.starter import starter_file
-from gateway.errors import InputError
+from gateway.errors import InputError, log
 from gateway.results import Budget, SiteUsage
 from gateway.site.config import Config
 from gateway.submission.budgets import budget_of
 from gateway.util.files import gateway_home
 from gateway.util.units import count_of
-
-log = logging.getLogger("gateway")
 
 
 def starter_site_file(cluster: str | None) -> str:

@@ -27,7 +27,7 @@ from gateway.results import Budget, Job, JobDetail, JobRef, Jobs, Metrics, Previ
 from gateway.site.config import expand_path
 from gateway.spec.request import Source
 from gateway.store import queries
-from gateway.store.folders import JobFolder, LogFile
+from gateway.store.folders import LogFile
 from gateway.store.metrics import read_metrics
 from gateway.store.queries import Filter
 from gateway.store.samples import read_samples
@@ -154,8 +154,7 @@ class DashboardGateway(Gateway):
     def _tasks_taken_over(self, job_ids: Collection[str]) -> dict[str, int]:
         """Returns for each retry of a sweep how many tasks had succeeded before it."""
         sweeps = [job for job in self._context.load(job_ids) if job.tasks and job.layout.is_sweep]
-        with self._context.database.transaction() as session:
-            whole = queries.submissions_of(session, (job.id for job in sweeps))
+        whole = self._context.read(queries.submissions_of, (job.id for job in sweeps))
         return {job.id: rest for job in sweeps if (rest := whole[job.id].sweep.count - len(job.layout.tasks())) > 0}
 
     @operation("reads")
@@ -165,14 +164,12 @@ class DashboardGateway(Gateway):
 
     @operation("reads")
     def count_by_state(self, search: str) -> dict[str, int]:
-        with self._context.database.transaction() as session:
-            return queries.count_by_state(session, Filter(search=search))
+        return self._context.read(queries.count_by_state, Filter(search=search))
 
     @operation("reads")
     def search_runs(self, text: str, limit: int, offset: int) -> tuple[list[Run], int]:
         """Returns one page, and how many there are in all."""
-        with self._context.database.transaction() as session:
-            rows, total = queries.search_runs(session, text, limit, offset)
+        rows, total = self._context.read(queries.search_runs, text, limit, offset)
         return describe_runs(self._context, rows), total
 
     @operation("reads")
@@ -197,7 +194,7 @@ class DashboardGateway(Gateway):
         tasks = {each.index: each for each in tasks_of(self._context, row.id)} if has_tasks else {}
         if tasks and task is None:
             failed = [index for index, each in tasks.items() if each.state is State.FAILED]
-            task = min(failed or JobFolder(Path(row.folder)).started_tasks() or tasks)
+            task = min(failed or row.files.started_tasks() or tasks)
         attempts = tasks[task].attempts if task in tasks else job.attempts
         failure = attempts[-1] if attempts and attempts[-1].state is State.FAILED else None
         return JobExtras(
@@ -248,7 +245,7 @@ class DashboardGateway(Gateway):
         attempt = attempt or max((key[0] for key in files), default=1)
         keys = ((attempt, worker, process, is_stderr) for is_stderr in streams)
         chosen = [files.get(key) or LogFile(*key, Path(f"/none/{key[-1]}.log")) for key in keys]
-        return ProcessLog(logs, chosen), attempt, State(row.state).ended
+        return ProcessLog(logs, chosen), attempt, row.has_ended
 
     @operation("reads")
     def entrance(self, job: JobRef, worker: int, task: int | None) -> Entrance:

@@ -1,7 +1,6 @@
 """Finds an image in the caches, or makes it once. The code that pulls and builds is loaded only for that."""
 
 import hashlib
-import logging
 import os
 import shutil
 import time
@@ -9,7 +8,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol
 
-from gateway.errors import GatewayError, InputError
+from gateway.errors import GatewayError, InputError, log
 from gateway.images.apptainer import Apptainer
 from gateway.images.cache import Entry, Image, ImageCache, architecture_of, key_of, origin_of
 from gateway.spec.image import ImageReference, Source
@@ -19,8 +18,6 @@ from gateway.util.locks import Lock
 if TYPE_CHECKING:
     from gateway.images.recipe import Recipe
     from gateway.images.work import Work
-
-log = logging.getLogger("gateway")
 
 
 class PullJobs(Protocol):

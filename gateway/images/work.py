@@ -1,7 +1,6 @@
 """A pull or a build, as a script that runs on the login node or in a job."""
 
 import contextlib
-import logging
 import os
 import shlex
 import socket
@@ -13,15 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from gateway.errors import GatewayError
+from gateway.errors import GatewayError, log
 from gateway.images.apptainer import KEPT_VARIABLES, NOT_FOUND, Apptainer
 from gateway.store.folders import remove_tree
 from gateway.util.files import TEMPLATES, is_own_folder, size_of_tree
 from gateway.util.locks import Lock
 from gateway.util.programs import small_environment
 from gateway.util.units import format_duration, format_size
-
-log = logging.getLogger("gateway")
 
 OWN_LINE = "gateway: "
 STEP_LINE = f"{OWN_LINE}Step "

@@ -51,14 +51,12 @@ def without_exit_notice(errors: bytes) -> bytes:
 
 def find_entrance(context: Context, job_id: str, worker: int, task: int | None) -> Entrance:
     trouble = refresh(context, [job_id], Ask.IF_OPEN)
-    with context.database.transaction() as session:
-        job, submission = queries.job_and_submission(session, job_id)
+    job, submission = context.read(queries.job_and_submission, job_id)
     _check(context, job, 1 if submission.spec.get("script") else submission.spec["workers"], worker, task)
     if trouble:
         raise SlurmUnavailableError(trouble)
-    with context.database.transaction() as session:
-        state = history.state_of(session, job, task)
-    folder = JobFolder(Path(job.folder))
+    state = context.read(history.state_of, job, task)
+    folder = job.files
     attempt, fields = _running_attempt(job, folder if task is None else folder.task(task), state)
     node = hostnames(fields["nodes"])[worker]
     tools = context.tools.on(job.routed_to)
@@ -82,7 +80,7 @@ def _check(context: Context, job: JobRow, workers: int, worker: int, task: int |
     if task is not None and task not in job.layout.tasks():
         raise InputError(f'{job.id} has no task {task}. "gateway status --tasks" lists those of a sweep.')
     if job.state not in ON_NODES:
-        cure = "Set keep_alive to hold a container." if State(job.state).ended else "Try again once it runs."
+        cure = "Set keep_alive to hold a container." if job.has_ended else "Try again once it runs."
         raise NotRunningError(f"{job.id} is not running: its state is {job.state}. {cure}")
     if job.cluster != context.cluster:
         raise InputError(f'{job.id} is on the cluster "{job.cluster}". Run this on one of its login nodes.')

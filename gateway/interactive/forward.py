@@ -1,7 +1,6 @@
 """Carries connections from a local port to one of a job's."""
 
 import asyncio
-import logging
 import socket
 import time
 from asyncio import StreamReader, StreamWriter
@@ -11,13 +10,11 @@ from contextlib import suppress
 from functools import partial
 
 from gateway.context import Context
-from gateway.errors import GatewayError
+from gateway.errors import GatewayError, log
 from gateway.interactive.entrance import Entrance, find_entrance, without_exit_notice
 from gateway.lifecycle.states import State
 from gateway.reconcile.refresh import refresh
 from gateway.util.sockets import is_own_connection, listen_on_loopback
-
-log = logging.getLogger("gateway")
 
 _MOST_CONNECTIONS = 64
 _CONNECTING_SECONDS = 60

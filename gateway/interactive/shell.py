@@ -1,6 +1,5 @@
 """Runs a command or a shell in a job's container, and in a job that exists just for that."""
 
-import logging
 import os
 import select
 import signal
@@ -9,10 +8,9 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 
 from gateway.context import Context
-from gateway.errors import InputError
+from gateway.errors import InputError, log
 from gateway.interactive.entrance import Entrance, NotRunningError, find_entrance, without_exit_notice
 from gateway.lifecycle.states import State
 from gateway.reconcile.control import cancel
@@ -21,14 +19,11 @@ from gateway.results import Job
 from gateway.spec.layers import Layer
 from gateway.spec.request import RunRequest
 from gateway.store import history, queries
-from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow
 from gateway.submission.idempotency import as_author
 from gateway.submission.planning import plan_on_cluster
 from gateway.submission.prepare import Options
 from gateway.submission.submit import submit
-
-log = logging.getLogger("gateway")
 
 _USUAL_SECONDS = 3600
 
@@ -120,7 +115,7 @@ def until_running(context: Context, job_id: str) -> None:
     for (job,) in watch(context, [job_id]):
         if job.state == State.RUNNING and _can_be_entered(context, job):
             return
-        if State(job.state).ended:
+        if job.has_ended:
             raise NotRunningError(f"{job.id} ended before it could be entered. {job.message}")
         if job.message not in (None, told):
             log.info("%s", told := job.message)
@@ -134,6 +129,6 @@ def _can_be_entered(context: Context, job: JobRow) -> bool:
         if not queries.job_and_submission(session, job.id)[1].spec["ports"]:
             return True
     # Until it has its ports, it may move to another node.
-    folder = JobFolder(Path(job.folder))
+    folder = job.files
     record = (folder if task is None else folder.task(task)).record()
     return bool(record and record[max(record)].last("ports_claimed"))

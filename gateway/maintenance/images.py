@@ -68,8 +68,7 @@ def _when_made(context: Context, images: Sequence[Image]) -> list[CachedImage]:
 
 def list_images(context: Context) -> list[CachedImage]:
     refresh(context)
-    with context.database.transaction() as session:
-        jobs = queries.jobs_by_image(session)
+    jobs = context.read(queries.jobs_by_image)
     own, shared = image_caches(context)
     caches = [own, shared] if shared else [own]
     names: dict[Path, set[str]] = defaultdict(set)

@@ -1,7 +1,6 @@
 """Removes old jobs with their folders, and the logs that the site keeps no longer."""
 
 import errno
-import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -9,8 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from gateway.context import Context
-from gateway.errors import GatewayError, SlurmUnavailableError, UnwritableError
-from gateway.lifecycle.states import State
+from gateway.errors import GatewayError, SlurmUnavailableError, UnwritableError, log
 from gateway.reconcile.refresh import Ask, refresh
 from gateway.reporting.summaries import summaries
 from gateway.results import Job
@@ -26,8 +24,6 @@ from gateway.store.tables import JobRow
 from gateway.submission.snapshots import remove_unused, snapshots_used_by
 from gateway.util.files import is_own_folder, plain_storage_errors
 from gateway.util.units import format_duration
-
-log = logging.getLogger("gateway")
 
 _BIN = ".pruned."
 
@@ -67,17 +63,16 @@ def remove(context: Context, job_ids: Sequence[str], *, dry_run: bool = False) -
         for job in tries.values():
             if job.run_id in kept:
                 raise GatewayError(f"Nothing was removed, since {job.run_id} is being retried. Wait for that to end.")
-            if not State(job.state).ended:
+            if not job.has_ended:
                 raise GatewayError(f'{job.id} is {job.state}. End it first, with "gateway cancel".')
             if job.watch_until:
                 raise GatewayError(f"A second copy of {job.id} may yet reach Slurm. Remove it in an hour.")
         if other := queries.job_that_needs(session, list(tries.values())):
-            cure = "Remove both, or their whole run." if State(other.state).ended else "Wait for that job to end."
+            cure = "Remove both, or their whole run." if other.has_ended else "Wait for that job to end."
             raise GatewayError(f"Nothing was removed, since {other.id} may need those files. {cure}")
         return list(tries.values())
 
-    with context.database.transaction() as session:
-        chosen = choose(session)
+    chosen = context.read(choose)
     before = summaries(context, chosen)
     if dry_run:
         return before
@@ -97,8 +92,7 @@ def _prunable(context: Context, cutoff: float) -> list[JobRow]:
 
 
 def _old_jobs(context: Context, cutoff: float) -> list[JobRow]:
-    with context.database.transaction() as session:
-        return queries.prunable_jobs(session, cutoff)
+    return context.read(queries.prunable_jobs, cutoff)
 
 
 def _prunable_among(context: Context, cutoff: float, runs: Sequence[str], session: Session) -> list[JobRow]:
@@ -156,8 +150,7 @@ def _remove_unused_projects(context: Context, cutoff: float) -> None:
     for copy in context.config.projects_dir.glob("[!.]*"):
         if copy.stat().st_mtime < cutoff and (lock := project_lock(copy)).try_acquire():
             try:
-                with context.database.transaction() as session:
-                    used = queries.is_base_used(session, str(copy))
+                used = context.read(queries.is_base_used, str(copy))
                 if not used:
                     remove_tree(copy)
             finally:
@@ -186,8 +179,7 @@ def expire_jobs(context: Context) -> None:
 def expire_logs(context: Context) -> None:
     if not (retention := context.config.site.logs.retention):
         return
-    with context.database.transaction() as session:
-        jobs = queries.jobs_with_logs(session, time.time() - retention)
+    jobs = context.read(queries.jobs_with_logs, time.time() - retention)
     for batch in in_batches(job for job in jobs if job.log_dir or job.public_folder):
         for job in batch:
             unpublish(job)

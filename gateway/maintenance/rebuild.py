@@ -1,17 +1,14 @@
 """Restores the database from the job folders."""
 
-import logging
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from gateway.context import Context
-from gateway.errors import DamagedDatabaseError
+from gateway.errors import DamagedDatabaseError, log
 from gateway.store.folders import size_now
 from gateway.store.restore import job_folders
 from gateway.util.files import gateway_home
-
-log = logging.getLogger("gateway")
 
 
 def rebuild(context: Context) -> int:

@@ -30,8 +30,7 @@ def sync(context: Context, send_alerts: Callable[[], None]) -> list[Job]:
     if trouble:
         raise SlurmUnavailableError(trouble)
     expire_jobs(context)
-    with context.database.transaction() as session:
-        jobs = most_relevant(session, Filter(ACTIVE), None)
+    jobs = context.read(most_relevant, Filter(ACTIVE), None)
     return summaries(context, jobs)
 
 

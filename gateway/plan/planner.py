@@ -1,11 +1,10 @@
 """Turns a request into plans, or into an error that lists everything wrong with it."""
 
-import logging
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 
-from gateway.errors import InputError
+from gateway.errors import InputError, log
 from gateway.plan import container, directives, mounts, packing, queues, sweep
 from gateway.plan.allocation import candidate_nodes
 from gateway.plan.clusters import config_for, route_of
@@ -22,8 +21,6 @@ from gateway.site.config import Config
 from gateway.spec.layers import blame
 from gateway.spec.request import JobRequest, RunRequest
 from gateway.spec.sections import MAX_TASKS
-
-log = logging.getLogger("gateway")
 
 
 def plan_run(

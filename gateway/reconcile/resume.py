@@ -36,8 +36,7 @@ def runs_to_resume(session: Session, cluster: str, *, held_back: bool) -> list[l
 
 
 def catch_up(context: Context, *, held_back: bool) -> None:
-    with context.database.transaction() as session:
-        by_age = runs_to_resume(session, context.cluster, held_back=held_back)
+    by_age = context.read(runs_to_resume, context.cluster, held_back=held_back)
     # One refusal speaks for the other runs in the same queue and project.
     full: set[tuple[str | None, ...]] = set()
     # A run that sbatch never confirms goes to the back, and so does a sweep that has had its turn at a limit.

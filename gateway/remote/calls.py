@@ -1,6 +1,5 @@
 """Calls a method of the gateway on a cluster, and calls it again when the connection drops."""
 
-import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -10,12 +9,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from gateway.errors import ClusterUnreachableError, GatewayError, InputError
+from gateway.errors import ClusterUnreachableError, GatewayError, InputError, log
 from gateway.remote.ssh import Channel, Connection, DidNotStartError, LoginRefusedError
 from gateway.remote.wire import Message, error_in
 from gateway.site.clusters import SshCluster
-
-log = logging.getLogger("gateway")
 
 PATIENCE = 60
 """A call that does not watch tries to get through again for this many seconds."""

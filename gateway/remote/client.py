@@ -1,7 +1,6 @@
 """The gateway on one cluster behind ssh. Most operations are simply called there, and the others take steps."""
 
 import hashlib
-import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gateway.errors import ClusterUnreachableError, GatewayError, InputError, WaitTimeoutError
+from gateway.errors import ClusterUnreachableError, GatewayError, InputError, WaitTimeoutError, log
 from gateway.lifecycle.states import Reason
 from gateway.operations import OPERATIONS, Operation
 from gateway.remote.calls import Call, InterruptedThere, channels_to
@@ -20,8 +19,6 @@ from gateway.results import Job, JobRef, LogChunk, Output
 from gateway.site.clusters import SshCluster, read_personal
 from gateway.util.files import personal_file
 from gateway.util.units import as_seconds
-
-log = logging.getLogger("gateway")
 
 Arguments = dict[str, Any]
 

@@ -1,16 +1,14 @@
 """Leads a port of the laptop to one on the login node. Each connection is an `ssh -W` over the shared one."""
 
-import logging
 import socket
 import subprocess
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from gateway.errors import log
 from gateway.remote.ssh import Connection
 from gateway.util.sockets import is_own_connection, listen_on_loopback
-
-log = logging.getLogger("gateway")
 
 
 class Forwarder:

@@ -1,7 +1,6 @@
 """The cluster's copy of a base folder on a laptop. Each submit brings it up to date, and takes its snapshot from it."""
 
 import hashlib
-import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -9,13 +8,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path, PurePath
 
-from gateway.errors import InputError
+from gateway.errors import InputError, log
 from gateway.remote.files import Piece, stamp_of, write_piece
 from gateway.spec.layers import Layer, blame, merge
 from gateway.spec.request import JobRequest, RunRequest
 from gateway.store.folders import project_lock, remove_tree
-
-log = logging.getLogger("gateway")
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Decides which cluster answers a call: by the caller's choice, the job file, a job's id, or the default."""
 
-import logging
 import re
 import shutil
 import time
@@ -8,7 +7,15 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-from gateway.errors import ClusterUnreachableError, GatewayError, InputError, UnknownJobError, WaitTimeoutError, suggest
+from gateway.errors import (
+    ClusterUnreachableError,
+    GatewayError,
+    InputError,
+    UnknownJobError,
+    WaitTimeoutError,
+    log,
+    suggest,
+)
 from gateway.operations import OPERATIONS, Operation
 from gateway.remote.client import Arguments, Remote
 from gateway.remote.journal import Whereabouts
@@ -18,8 +25,6 @@ from gateway.site.config import Config
 from gateway.util.ids import JOB_ID
 from gateway.util.programs import search_path
 from gateway.util.units import as_seconds, format_duration
-
-log = logging.getLogger("gateway")
 
 _SUFFIX = re.compile(r"(?=.*[0-9])[a-z][a-z0-9]{7}")
 

@@ -66,7 +66,7 @@ def cost_of(job: JobRow, attempts: Sequence[AnyAttempt]) -> Cost:
     price = Price.from_dict(job.price)
     held = allocations(job, attempts)
     spent = _sum(each.tokens for each in held)
-    if State(job.state).ended:
+    if job.has_ended:
         return Cost(spent=spent, estimated_total=spent)
     running = [each for each in held if each.attempt.state in ACTIVE]
     counts = job.tasks or {job.state: 1}

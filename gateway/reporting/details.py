@@ -26,8 +26,7 @@ WENT_WRONG = (State.FAILED, State.LOST)
 
 
 def details(context: Context, job_ids: Sequence[str], trouble: str | None) -> list[JobDetail]:
-    with context.database.transaction() as session:
-        stored = StoredDetails(session, job_ids)
+    stored = context.read(StoredDetails, job_ids)
     return stored.describe(context, trouble)
 
 
@@ -98,7 +97,7 @@ def tasks_of(context: Context, job_id: str) -> list[Task]:
 
 
 def _estimated_end(job: JobRow, attempts: Sequence[AttemptRow]) -> datetime | None:
-    if job.layout.is_sweep or not attempts or State(job.state).ended:
+    if job.layout.is_sweep or not attempts or job.has_ended:
         return None
     start = attempts[-1].started_at if job.state in ON_NODES else job.estimated_start
     limit = attempts[-1].time_limit or job.price["time_limit"]

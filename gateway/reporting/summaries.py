@@ -14,8 +14,7 @@ from gateway.store.tables import JobRow
 
 
 def summaries(context: Context, jobs: Sequence[JobRow]) -> list[Job]:
-    with context.database.transaction() as session:
-        stored = StoredSummaries(session, jobs)
+    stored = context.read(StoredSummaries, jobs)
     return stored.describe(context)
 
 
@@ -42,7 +41,7 @@ class StoredSummaries:
 
 
 def _is_stale(context: Context, job: JobRow, trouble: str | None) -> bool:
-    if State(job.state).ended:
+    if job.has_ended:
         return trouble is not None and job.state == State.LOST
     return trouble is not None or job.missing_since is not None or job.cluster != context.cluster_if_known
 

@@ -1,7 +1,6 @@
 """Finds and reads what others have published. They may put anything there, and change it at any moment."""
 
 import codecs
-import logging
 import os
 import re
 import stat
@@ -16,7 +15,7 @@ from typing import BinaryIO
 from pydantic import ValidationError
 
 from gateway.context import Context
-from gateway.errors import GatewayError, InputError, UnknownJobError
+from gateway.errors import GatewayError, InputError, UnknownJobError, log
 from gateway.lifecycle.record import AttemptRecord, parse_record
 from gateway.reporting.log_files import Folder
 from gateway.reporting.log_reader import Pieces
@@ -24,8 +23,6 @@ from gateway.sharing.status import END_OF_TIME, MOST_ATTEMPTS, STATUS_FILE, Stat
 from gateway.store.folders import LogFile
 from gateway.util.ids import JOB_ID, suffix_of
 from gateway.util.programs import user_name
-
-log = logging.getLogger("gateway")
 
 # Without O_NONBLOCK, opening a FIFO waits for a writer.
 _CAREFULLY = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY

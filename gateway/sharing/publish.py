@@ -1,19 +1,16 @@
 """Keeps each public job's status file up with the record."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from gateway.context import Context
-from gateway.errors import GatewayError
+from gateway.errors import GatewayError, log
 from gateway.results import JobDetail
 from gateway.store import queries
 from gateway.store.tables import JobRow
 from gateway.util.files import make_folder, write_whole
-
-log = logging.getLogger("gateway")
 
 
 def publish_changes(context: Context) -> None:

@@ -1,21 +1,18 @@
 """Reads the site file, with its drop-ins and the user's own additions laid over it."""
 
-import logging
 import os
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from gateway.errors import InputError, Problem, suggest
+from gateway.errors import InputError, Problem, log, suggest
 from gateway.site.clusters import read_personal
 from gateway.site.model import Site
 from gateway.site.queues import NO_PARTITION, Limits, Queue
 from gateway.spec.document import Blank, Document, KeyPath, read_document
 from gateway.spec.layers import merge
 from gateway.spec.validation import validate
-
-log = logging.getLogger("gateway")
 
 Restriction = tuple[KeyPath, Any, Callable[[Any, Any], Any]]
 """A restriction has its place, the site's value, and a function that picks between that and the user's."""

@@ -1,18 +1,15 @@
 """Settings come in layers (flags, the job, defaults), and an error points at the layer that caused it."""
 
-import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from gateway.errors import InputError, Problem, suggest
+from gateway.errors import InputError, Problem, log, suggest
 from gateway.spec.document import Blank, Document, KeyPath, format_path
 from gateway.spec.job import JobSettings, JobSpec
 from gateway.spec.sections import WHOLE_RECIPES
 from gateway.spec.validation import try_validate
-
-log = logging.getLogger("gateway")
 
 _PLACEHOLDER = re.compile(r"\$\{\{(.*?)\}\}")
 

@@ -1,11 +1,11 @@
 """A job's rows as files in its folder. The database can be rebuilt from these."""
 
 import json
-import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from gateway.errors import log
 from gateway.lifecycle.layout import Layout
 from gateway.lifecycle.states import State
 from gateway.spec.matrix import Matrix
@@ -16,8 +16,6 @@ from gateway.store.folders import JobFolder
 from gateway.store.log_folders import make_log_folder
 from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, RunRow, SubmissionRow, TaskRow
 from gateway.util.files import write_whole
-
-log = logging.getLogger("gateway")
 
 _FIXED_FIELDS = {
     *("id", "suffix", "run_id", "position", "name", "user", "cluster", "project", "queue", "partition"),

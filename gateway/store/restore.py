@@ -11,6 +11,7 @@ from typing import Any
 
 from sqlmodel import Session
 
+from gateway.errors import log
 from gateway.lifecycle.protocol import NO_COPY, WATCH_FOR_SPARES
 from gateway.lifecycle.states import Reason, State
 from gateway.site.config import Config
@@ -22,8 +23,6 @@ from gateway.store.stamp import Stamp
 from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, RunRow, SubmissionRow, Table, TaskRow
 from gateway.util.ids import JOB_ID
 from gateway.util.units import count_of
-
-log = logging.getLogger("gateway")
 
 _MAY_HAVE_RUN = 'Its folder is gone, so it may have run before this database was put back. See "gateway retry".'
 

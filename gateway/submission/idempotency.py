@@ -143,18 +143,16 @@ def note_answer(session: Session, run_id: str, job_ids: Sequence[str]) -> Stored
 
 
 def _unanswered(context: Context, request: RunRequest) -> list[str]:
-    with context.database.transaction() as session:
-        return queries.unanswered_runs(
-            session, context.cluster, fingerprint(request, None), time.time() - _RETRY_WINDOW
-        )
+    return context.read(
+        queries.unanswered_runs, context.cluster, fingerprint(request, None), time.time() - _RETRY_WINDOW
+    )
 
 
 def active_job(context: Context, name: str, locks: ExitStack) -> JobRow | None:
     """Returns an active job of a run with this name."""
     locks.enter_context(submit_lock(context, "name", name))
     refresh(context, held_back=True)
-    with context.database.transaction() as session:
-        return queries.active_job_of_run_named(session, context.cluster, name)
+    return context.read(queries.active_job_of_run_named, context.cluster, name)
 
 
 def _digest(value: object) -> str:

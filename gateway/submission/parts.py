@@ -1,13 +1,12 @@
 """Runs a part of a pipeline on what the other jobs made when they last ran, unless that is outdated."""
 
-import logging
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from gateway.context import Context
-from gateway.errors import InputError, suggest
+from gateway.errors import InputError, log, suggest
 from gateway.lifecycle.dependencies import rules_out
 from gateway.lifecycle.states import State
 from gateway.reconcile.refresh import refresh
@@ -17,8 +16,6 @@ from gateway.spec.request import JobRequest, RunRequest
 from gateway.store import queries
 from gateway.store.database import Session
 from gateway.store.tables import JobRow
-
-log = logging.getLogger("gateway")
 
 _LINKS = ("depends_on", "inputs")
 

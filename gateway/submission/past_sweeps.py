@@ -63,7 +63,7 @@ def _followed(context: Context, submission: SubmissionRow) -> dict[str, tuple[Jo
     with context.database.transaction() as session:
         parents = queries.jobs_by_id(session, [job_id for job_id, when in submission.parents if when == "each"])
         results = {parent.id: queries.result_of(session, parent.id) for parent in parents}
-        return {job_id: (JobFolder(Path(job.folder)), row.sweep) for job_id, (job, row) in results.items()}
+        return {job_id: (job.files, row.sweep) for job_id, (job, row) in results.items()}
 
 
 def _pairs(child: Matrix, parent: Matrix) -> list[int] | None:

@@ -1,11 +1,10 @@
 """Gathers the facts that a plan needs, from Slurm and from the record."""
 
-import logging
 import os
 from collections.abc import Sequence
 
 from gateway.context import Context
-from gateway.errors import InputError, Problem
+from gateway.errors import InputError, Problem, log
 from gateway.facts import Facts, or_else, require_cluster
 from gateway.lifecycle.states import ACTIVE
 from gateway.plan.draft import ClusterView
@@ -21,8 +20,6 @@ from gateway.store import queries
 from gateway.store.archive import adopt_matches
 from gateway.store.secrets import Secrets
 from gateway.submission.limits import trial_request
-
-log = logging.getLogger("gateway")
 
 _IGNORED_VARIABLES = {"partition": "queue", "qos": "slurm.qos", "reservation": "slurm.reservation"}
 

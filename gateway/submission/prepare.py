@@ -1,6 +1,5 @@
 """Prepares each planned job for Slurm: its budget, snapshot, image, inputs and script."""
 
-import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from gateway.context import Context
-from gateway.errors import InputError, about
+from gateway.errors import InputError, about, log
 from gateway.images.apptainer import Apptainer
 from gateway.images.cache import Image
 from gateway.lifecycle.states import State
@@ -31,8 +30,6 @@ from gateway.submission.record import PreparedJob
 from gateway.submission.reuse_decision import NOT_ASKED, Decision
 from gateway.submission.snapshots import Snapshots, hand_down_changes, refuse_unseen_matches, snapshots_for
 from gateway.util.ids import new_id
-
-log = logging.getLogger("gateway")
 
 
 @dataclass(frozen=True)
@@ -114,8 +111,7 @@ def _ids_and_decisions(
 
 
 def _earlier(context: Context, plan: Plan, reference: str) -> Parent:
-    with context.database.transaction() as session:
-        job, submission = queries.result_of(session, plan.earlier[reference][0])
+    job, submission = context.read(queries.result_of, plan.earlier[reference][0])
     outputs = [DeclaredOutput.model_construct(**each) for each in submission.spec.get("outputs", ())]
     parent = Parent(Path(job.folder), outputs, submission.sweep)
     for wanted in (each for each in plan.spec.inputs if each.job == reference):

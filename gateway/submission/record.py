@@ -1,6 +1,5 @@
 """Writes prepared jobs down, in their folders and in the database, and then has them driven to Slurm."""
 
-import logging
 import os
 import re
 import shutil
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from gateway.context import Context
-from gateway.errors import InputError, StorageError
+from gateway.errors import InputError, StorageError, log
 from gateway.facts import or_else
 from gateway.images.cache import Image
 from gateway.lifecycle.layout import Layout
@@ -43,8 +42,6 @@ from gateway.submission.reuse_decision import FORCED, NOT_ASKED, Decision
 from gateway.util.files import plain_storage_errors
 from gateway.util.ids import new_id, suffix_of
 from gateway.util.programs import user_name
-
-log = logging.getLogger("gateway")
 
 
 @dataclass(frozen=True)
@@ -194,8 +191,7 @@ def _drive(context: Context, run: RunRow, rows: Rows, prepared: Sequence[Prepare
     if cut_short:
         catch_up(context, held_back=False)
     publish_changes(context)
-    with context.database.transaction() as session:
-        return idempotency.note_answer(session, run.id, job_ids)
+    return context.read(idempotency.note_answer, run.id, job_ids)
 
 
 def _refuse_if_pruned(prepared: Sequence[PreparedJob]) -> None:

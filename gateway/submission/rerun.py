@@ -119,8 +119,7 @@ def as_requested(submission: SubmissionRow) -> dict[str, Any]:
 
 
 def recorded(context: Context, job_id: str) -> tuple[JobRow, SubmissionRow]:
-    with context.database.transaction() as session:
-        return queries.job_and_submission(session, job_id)
+    return context.read(queries.job_and_submission, job_id)
 
 
 def pinned_image(

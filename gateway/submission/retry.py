@@ -1,6 +1,5 @@
 """Submits again, within their run, the jobs that did not succeed and those that ran without their results."""
 
-import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gateway.context import Context
-from gateway.errors import InputError, SlurmUnavailableError
+from gateway.errors import InputError, SlurmUnavailableError, log
 from gateway.lifecycle.states import State
 from gateway.reconcile.control import cancel
 from gateway.reconcile.refresh import Ask, refresh
@@ -42,8 +41,6 @@ from gateway.submission.retry_choice import choose
 from gateway.submission.snapshots import snapshots_of
 from gateway.submission.submit import add_to_run
 from gateway.submission.takeover import Takeover
-
-log = logging.getLogger("gateway")
 
 
 def tries_in_runs_of(context: Context, job_ids: Sequence[str]) -> list[str]:

@@ -174,7 +174,7 @@ class _Decider:
         return replace(decision, why_it_runs=doubt or _differences(plan, earlier[0], decision.fingerprint))
 
     def _changes(self, plan: Plan, job: JobRow, readable: Readable, inventory: Inventory) -> Changes:
-        folder = JobFolder(Path(job.folder))
+        folder = job.files
         if not folder.manifest.exists():
             return Changes(f"the folder of {job.id} is gone")
         if name := _changed_variable(plan, folder):
@@ -184,8 +184,7 @@ class _Decider:
         return Comparison(job.id, notes, inventory, readable, partial(self._pipeline, job.run_id)).changes()
 
     def _load_pipeline(self, run_id: str) -> list[PastJob]:
-        with self._context.database.transaction() as session:
-            rows = queries.times_in_runs_like(session, run_id, _MOST_CANDIDATES)
+        rows = self._context.read(queries.times_in_runs_like, run_id, _MOST_CANDIDATES)
         # Slurm's times are cut to whole seconds.
         jobs = (
             PastJob(job.id, job.name, Path(job.folder), int(max(start, job.created_at) * 1e9), int((end + 1) * 1e9))
@@ -226,7 +225,7 @@ def _changed_variable(plan: Plan, folder: JobFolder) -> str | None:
 
 
 def _why_unfit(plan: Plan, job: JobRow) -> str | None:
-    folder = JobFolder(Path(job.folder))
+    folder = job.files
     if (matches := late_matches(plan)) is not None and matches != set(folder.matches() or ()):
         return f"its glob matches other files than it did for {job.id}"
     if purged := _purged_folder(folder):

@@ -11,7 +11,7 @@ from gateway.errors import InputError
 from gateway.plan.plan import Plan
 from gateway.site.config import Config
 from gateway.store import queries
-from gateway.store.folders import JobFolder, remove_tree
+from gateway.store.folders import remove_tree
 from gateway.store.snapshots import Snapshot
 from gateway.store.tables import JobRow, SubmissionRow
 
@@ -85,7 +85,7 @@ def _last_ends(context: Context, base: Path, job_ids: Iterable[str]) -> dict[Sna
         (record.stat().st_mtime_ns, submission.snapshot)
         for job, submission in results
         if submission.snapshot and Path(submission.base) == base and job.ended_at
-        if (record := JobFolder(Path(job.folder)).record_file).exists()
+        if (record := job.files.record_file).exists()
     )
     return {Snapshot(Path(snapshot)): end for end, snapshot in ends}
 
@@ -132,8 +132,7 @@ def _on_snapshots(context: Context, job_ids: Iterable[str]) -> list[tuple[Submis
 def remove_unused(context: Context, snapshots: Collection[Snapshot]) -> None:
     # In a copy of a home, the rows still point into the original.
     for snapshot in (each for each in snapshots if each.folder.parent == context.config.snapshots_dir):
-        with context.database.transaction() as session:
-            used = queries.is_snapshot_used(session, str(snapshot.base))
+        used = context.read(queries.is_snapshot_used, str(snapshot.base))
         if not used:
             remove_tree(snapshot.folder)
 

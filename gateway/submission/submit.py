@@ -1,12 +1,11 @@
 """A submission from end to end: plan the jobs, prepare them, record them, and drive them to Slurm."""
 
-import logging
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 
 from gateway.context import Context
-from gateway.errors import StorageError
+from gateway.errors import StorageError, log
 from gateway.plan.plan import Plan
 from gateway.reconcile.resume import resume
 from gateway.reporting.summaries import StoredSummaries
@@ -23,8 +22,6 @@ from gateway.submission.planning import plan_on_cluster
 from gateway.submission.prepare import Options, prepare
 from gateway.submission.record import as_rows, new_run, raise_if_rejected, record_and_drive
 from gateway.submission.snapshots import discard_if_unrecorded
-
-log = logging.getLogger("gateway")
 
 _NO_OPTIONS = Options()
 

@@ -1,6 +1,5 @@
 """What a retry takes over from the try before it: checkpoints, and a sweep's tasks that have succeeded."""
 
-import logging
 import shutil
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -8,14 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from gateway.errors import log
 from gateway.lifecycle.evidence import Verdict
 from gateway.lifecycle.states import State
 from gateway.store.folders import JobFolder
 from gateway.store.log_folders import make_log_folder
 from gateway.store.resuming import has_checkpoint, link_or_copy, resume_from
 from gateway.store.tables import JobRow, SubmissionRow
-
-log = logging.getLogger("gateway")
 
 
 @dataclass(frozen=True)

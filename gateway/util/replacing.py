@@ -1,7 +1,6 @@
 """Replaces files and folders of the user's with new ones, each whole or not at all."""
 
 import hashlib
-import logging
 import os
 import shutil
 import tempfile
@@ -10,10 +9,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gateway.errors import InputError
+from gateway.errors import InputError, log
 from gateway.util.files import write_whole
-
-log = logging.getLogger("gateway")
 
 
 @contextmanager

@@ -1,15 +1,12 @@
 """Lists the user's jobs and runs."""
 
-import logging
-
 from gateway.context import Context
+from gateway.errors import log
 from gateway.reconcile.refresh import Ask, read_fresh, refresh
 from gateway.reporting.summaries import StoredSummaries
 from gateway.results import Job, Run
 from gateway.store import queries
 from gateway.store.database import Session
-
-log = logging.getLogger("gateway")
 
 
 def list_jobs(context: Context, wanted: queries.Filter, limit: int | None, offset: int) -> list[Job]:
@@ -25,6 +22,5 @@ def list_runs(context: Context, name: str | None, since: float, until: float, li
 
     if trouble := refresh(context, ask=Ask.IF_UNSETTLED):
         log.warning("These runs show the last that is known. %s", trouble)
-    with context.database.transaction() as session:
-        rows = queries.runs_where(session, name, since, until, limit)
+    rows = context.read(queries.runs_where, name, since, until, limit)
     return [run for batch in queries.in_batches(rows) for run in describe_runs(context, batch)]

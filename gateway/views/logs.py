@@ -1,13 +1,12 @@
 """Logs as a stream: what there is now, or all that comes until the jobs end."""
 
-import logging
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gateway.context import Context
-from gateway.errors import InputError, require_numbered
+from gateway.errors import InputError, log, require_numbered
 from gateway.lifecycle.judge import last_exit
 from gateway.lifecycle.states import WAITING, State
 from gateway.reconcile.wait import watch
@@ -16,8 +15,6 @@ from gateway.reporting.log_reader import LogReader, Pieces, Selection
 from gateway.store import queries
 from gateway.store.log_folders import log_folders
 from gateway.store.tables import JobRow
-
-log = logging.getLogger("gateway")
 
 _WORTH_EXPLAINING = 2
 
@@ -118,7 +115,7 @@ def _follow(sources: dict[str, JobLogs], updates: Iterable[Sequence[JobRow]]) ->
     for jobs in updates:
         for job in jobs:
             if job.id in sources and (job.started_at or job.state not in WAITING or sources[job.id].foreign):
-                ended = State(job.state).ended
+                ended = job.has_ended
                 yield from (sources.pop(job.id) if ended else sources[job.id]).read(final=ended)
         first = jobs[0]
         worth_explaining = first.state in WAITING and time.time() - first.created_at > _WORTH_EXPLAINING

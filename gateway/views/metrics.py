@@ -1,27 +1,22 @@
 """Each task's values beside its last metrics."""
 
-import logging
-from pathlib import Path
 from typing import Any
 
 from gateway.context import Context
-from gateway.errors import InputError, suggest
+from gateway.errors import InputError, log, suggest
 from gateway.lifecycle.states import State
 from gateway.reconcile.refresh import refresh
 from gateway.reporting.details import tasks_of
 from gateway.results import Result, is_number
-from gateway.store.folders import JobFolder
 from gateway.store.metrics import read_metrics
 from gateway.store.secrets import Secrets
 from gateway.util.units import count_of
-
-log = logging.getLogger("gateway")
 
 
 def results_of(context: Context, job_id: str, sort: str | None, *, descending: bool) -> list[Result]:
     refresh(context, [job_id])
     (job,) = context.load([job_id])
-    folder = JobFolder(Path(job.folder))
+    folder = job.files
     tasks: list[tuple[int | None, State, dict[str, str]]] = [(None, State(job.state), {})]
     if job.layout.is_sweep:
         tasks = [(task.index, task.state, task.values) for task in tasks_of(context, job_id)]

@@ -1,12 +1,11 @@
 """What each queue offers, and what is free in it now."""
 
-import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gateway.context import Context
-from gateway.errors import SlurmUnavailableError
+from gateway.errors import SlurmUnavailableError, log
 from gateway.facts import live_view, or_else, require_cluster
 from gateway.plan.allocation import gpus_of, queue_tariff
 from gateway.plan.clusters import queue_routes, route_to
@@ -17,8 +16,6 @@ from gateway.results import Capacity, QosInfo, QueueInfo
 from gateway.slurm.commands import CommandsBackend
 from gateway.slurm.qos import Qos, cluster_names, minutes_used
 from gateway.slurm.rows import Node
-
-log = logging.getLogger("gateway")
 
 
 def describe_queues(context: Context, *, all_clusters: bool) -> list[QueueInfo]:

@@ -73,8 +73,7 @@ def shares_by_day(start: float, end: float, since: float, until: float = math.in
 
 def _allocations_since(context: Context, since: float, project: str | None) -> Iterator[tuple[JobRow, Allocation]]:
     """Reads in batches, which keeps both memory and each transaction small."""
-    with context.database.transaction() as session:
-        job_ids = queries.ids_that_ran_since(session, since)
+    job_ids = context.read(queries.ids_that_ran_since, since)
     for batch in queries.in_batches(job_ids):
         with context.database.transaction() as session:
             jobs = queries.jobs_by_id(session, batch)
@@ -82,7 +81,6 @@ def _allocations_since(context: Context, since: float, project: str | None) -> I
         for job in (each for each in jobs if project in (None, each.project)):
             tasks = None
             if job.layout.is_sweep:
-                with context.database.transaction() as session:
-                    tasks = load_allocations(session, job)
+                tasks = context.read(load_allocations, job)
             for allocation in allocations(job, attempts_to_count(attempts[job.id], tasks)):
                 yield job, allocation

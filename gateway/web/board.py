@@ -1,7 +1,6 @@
 """What all of the dashboard's tabs share: one gateway, and one recent answer to each question for Slurm."""
 
 import asyncio
-import logging
 import math
 import threading
 import time
@@ -12,12 +11,11 @@ from typing import Annotated, Generic, TypeVar
 from fastapi import Depends
 from starlette.requests import HTTPConnection
 
-from gateway.errors import GatewayError, SlurmUnavailableError
+from gateway.errors import GatewayError, SlurmUnavailableError, log
 from gateway.front_end.dashboard import DashboardGateway
 from gateway.results import JobDetail, Jobs
 from gateway.web.ports import Ports
 
-log = logging.getLogger("gateway")
 T = TypeVar("T")
 
 _POLL_SECONDS = 5

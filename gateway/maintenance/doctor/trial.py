@@ -1,6 +1,5 @@
 """A tiny real job, which proves that a node sees the user's folders and can start a container."""
 
-import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gateway.context import Context
-from gateway.errors import GatewayError, WaitTimeoutError
+from gateway.errors import GatewayError, WaitTimeoutError, log
 from gateway.facts import Facts
 from gateway.lifecycle.states import Reason, State
 from gateway.maintenance.rebuild import warn_of_jobs_left_behind
@@ -29,8 +28,6 @@ from gateway.submission.planning import plan_on_cluster
 from gateway.submission.submit import submit
 from gateway.util.files import plain_storage_errors
 from gateway.util.units import format_duration
-
-log = logging.getLogger("gateway")
 
 TRIAL_CHECKS = _JOB, _FILES, _CONTAINER = "trial job", "shared files", "container"
 _USUAL_WAIT = _TIME_LIMIT = 300
