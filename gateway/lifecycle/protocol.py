@@ -91,33 +91,15 @@ Refusal = Rejected | RuledOut | Limited | Doubtful | ParentNotReady
 
 class Phase(Enum):
     READY = auto()
-    """The next part has no copy in Slurm, as far as anyone can tell."""
+    """The next part has no copy in Slurm, as far as anyone can tell. Submit one, held."""
     IN_DOUBT = auto()
-    """An earlier sbatch may have reached the controller."""
+    """An earlier sbatch may have reached the controller. Look for its copy by name."""
     WAITING = auto()
     """A limit, an outage or a parent keeps the next part back."""
     ABANDONED = auto()
-    """The job was cancelled, rejected or ruled out before every part had a claim."""
+    """The job was cancelled, rejected or ruled out before every part had a claim. Claim that no copy may run."""
     CLAIMED = auto()
     RELEASED = auto()
-
-
-class Step(Enum):
-    SUBMIT_HELD = auto()
-    LOOK_UP_BY_NAME = auto()
-    CLAIM_NO_COPY = auto()
-    RELEASE = auto()
-    NONE = auto()
-
-
-NEXT_STEP = {
-    Phase.READY: Step.SUBMIT_HELD,
-    Phase.IN_DOUBT: Step.LOOK_UP_BY_NAME,
-    Phase.WAITING: Step.NONE,
-    Phase.ABANDONED: Step.CLAIM_NO_COPY,
-    Phase.CLAIMED: Step.RELEASE,
-    Phase.RELEASED: Step.NONE,
-}
 
 
 class Standing(NamedTuple):
@@ -151,10 +133,6 @@ class Progress:
             return Phase.WAITING
         return Phase.IN_DOUBT if self.in_doubt and not self.looked else Phase.READY
 
-    @property
-    def next_step(self) -> Step:
-        return NEXT_STEP[self.phase]
-
     def claimed(self, claim: Claim) -> Self:
         return replace(self, claims=(*self.claims, claim), doubts=(), looked=False)
 
@@ -164,13 +142,6 @@ class Progress:
         expired = len(doubts) == _FEWEST_DOUBTS and now - doubts[0] >= patience
         final = Rejected(f"sbatch keeps failing, although the controller answers ({answer.message}). Try it by hand.")
         return replace(self, doubts=doubts, in_doubt=True, refusal=final if expired else answer)
-
-    def answered(self) -> Self:
-        """An sbatch that names a limit is not one that keeps failing."""
-        return replace(self, doubts=())
-
-    def not_found(self) -> Self:
-        return replace(self, looked=True)
 
     def refused(self, refusal: Refusal, *, by_sbatch: bool = False) -> Self:
         """Only an sbatch that gave no clear answer can have left a copy."""

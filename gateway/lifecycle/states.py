@@ -131,3 +131,14 @@ def has_ended(slurm_state: str) -> bool:
 def pending_reason(slurm_reason: str) -> Reason:
     matches = (reason for pattern, reason in _PENDING_REASONS.items() if re.search(pattern, slurm_reason))
     return next(matches, Reason.RESOURCES)
+
+
+# A run has the first of these that any of its jobs has.
+_RUN_ORDER = (State.QUEUED, State.CREATED, State.FAILED, State.LOST, State.CANCELLED)
+
+
+def state_of_run(states: Collection[State]) -> State:
+    """Takes the states of its jobs, without those that were skipped because all went well."""
+    if any(state in ON_NODES for state in states):
+        return State.RUNNING
+    return next((state for state in _RUN_ORDER if state in states), State.SUCCEEDED)

@@ -50,19 +50,14 @@ def cancel_tasks(context: Context, job_ids: Sequence[str], tasks: Sequence[int])
         raise StorageError(
             f"The cancel cannot be written in {packed.folder}. Free some space, or cancel the whole job."
         )
-    unmarked += [job for job in jobs if not _point_to_marked_tasks(job)]
+    for job in jobs:
+        with suppress(OSError):  # Later commands look for the marks of tasks only in a sweep that has this one.
+            job.files.mark("tasks-cancelled")
+    unmarked += [job for job in jobs if not job.files.is_marked("tasks-cancelled")]
     with context.database.transaction() as session:
         for job in queries.jobs_by_id(session, [job.id for job in jobs]):
             history.request_cancel_of_tasks(session, job, tasks)
     _carry_out(context, job_ids, unmarked)
-
-
-def _point_to_marked_tasks(job: JobRow) -> bool:
-    """Later commands look for the marks of tasks only in a sweep that has this one."""
-    folder = job.files
-    with suppress(OSError):
-        folder.mark("tasks-cancelled")
-    return folder.is_marked("tasks-cancelled")
 
 
 def _carry_out(context: Context, job_ids: Sequence[str], unmarked: Sequence[JobRow]) -> None:

@@ -18,17 +18,22 @@ from gateway.lifecycle.protocol import (
     Progress,
     RuledOut,
     Standing,
-    Step,
     rejected_with,
 )
 from gateway.lifecycle.states import Reason, State
 from gateway.reconcile.copies import HeldCopies, request_for
-from gateway.reconcile.parents import arrays_are_done, awaited_sweeps, independent_batches, slurm_dependency
+from gateway.reconcile.parents import (
+    arrays_are_done,
+    awaited_sweeps,
+    checks_verdicts,
+    independent_batches,
+    note_awaited,
+    slurm_dependency,
+)
 from gateway.reconcile.release import release
 from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, Request
 from gateway.store import history, queries, submissions
 from gateway.store.archive import save_outcomes, was_rejected_whole, write_folder
-from gateway.store.awaited import checks_verdicts, note_awaited
 from gateway.store.database import Session
 from gateway.store.folders import size_now
 from gateway.store.parents import Parents, parents_of, ruling_out
@@ -124,7 +129,7 @@ class Driver:
 
     def _claim_every_part(self, job: JobRow) -> bool:
         """Returns False if Slurm rejected the job, and with it the run."""
-        while (progress := self._progress[job.id]).next_step not in (Step.RELEASE, Step.NONE):
+        while (progress := self._progress[job.id]).phase in (Phase.READY, Phase.IN_DOUBT, Phase.ABANDONED):
             if isinstance(progress.refusal, Rejected) and self._all_or_nothing and not self._any_has_started():
                 return False
             if progress.in_doubt:
@@ -146,12 +151,12 @@ class Driver:
         return any(size_now(job.files.record_file) > 0 for job in self._jobs)
 
     def _take_step(self, job: JobRow, progress: Progress) -> Progress:
-        if progress.next_step is Step.CLAIM_NO_COPY:
+        if progress.phase is Phase.ABANDONED:
             return _claim(job, progress, Claim.refused(progress.refusal))
         # At a submit limit a copy may still be found, and may be the very one that fills the limit.
-        if progress.next_step is Step.LOOK_UP_BY_NAME and not isinstance(self.obstacle, Doubtful):
+        if progress.phase is Phase.IN_DOUBT and not isinstance(self.obstacle, Doubtful):
             found = self._copies[job.routed_to].find(part_name(job.id, len(progress.claims)))
-            return _claim(job, progress, Claim.of(found)) if found else progress.not_found()
+            return _claim(job, progress, Claim.of(found)) if found else replace(progress, looked=True)
         request = ruling_out(self._parents[job.id], {}) or self.obstacle or self._request(job)
         if not isinstance(request, Request):
             return progress.refused(request)
@@ -164,7 +169,8 @@ class Driver:
                 # An array that was cut to fit has filled the queue.
                 return progress.refused(self._cut_for) if self._cut_for else progress
             case Limited():
-                return self._meet_limit(job, progress.answered(), request, answer)
+                # An sbatch that names a limit is not one that keeps failing.
+                return self._meet_limit(job, replace(progress, doubts=()), request, answer)
             case Doubtful(unlisted=True):
                 return progress.doubted(answer, time.time(), self._context.config.site.slurm.patience)
         return progress.refused(answer, by_sbatch=True)
@@ -226,7 +232,7 @@ class Driver:
         if any(parent.layout.is_sweep for parent, _ in self._parents[job.id]):
             if (sweeps := awaited_sweeps(self._parents[job.id])) and not checks_verdicts(job):
                 return ParentNotReady(f"It waits for the end of {sweeps[0][0].id}.")
-            note_awaited(self._context.database, job, sweeps)
+            note_awaited(self._context, job, sweeps)
         # One array at a time, so that the limit holds across them.
         if submission.max_parallel:
             copies = self._copies[job.routed_to]

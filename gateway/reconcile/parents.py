@@ -1,15 +1,23 @@
 """Dependencies are resolved from the record, since Slurm ignores or refuses one on a job that it has forgotten."""
 
+import json
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from gateway.context import Context
 from gateway.lifecycle.dependencies import SLURM_CONDITIONS, rules_out
 from gateway.lifecycle.protocol import ParentNotReady, RuledOut
 from gateway.lifecycle.states import State
-from gateway.slurm.values import indexes
+from gateway.slurm.values import indexes, ranges
+from gateway.store import queries
 from gateway.store.history import load_tasks
 from gateway.store.parents import Parents, ruling_out
 from gateway.store.tables import JobRow
+from gateway.util.files import write_whole
+
+_FIRST_FORMAT_THAT_CHECKS = 3
 
 
 def independent_batches(jobs: Sequence[JobRow], parents: Mapping[str, Parents]) -> Iterator[list[JobRow]]:
@@ -36,8 +44,7 @@ def arrays_are_done(context: Context, job: JobRow, parts: Iterable[int], when: s
     """Says whether these arrays of a sweep have ended as its child requires."""
     if not job.layout.has_array_tasks:
         return False
-    with context.database.transaction() as session:
-        states = {index: verdict.current.state for index, verdict in load_tasks(session, job.id).items()}
+    states = {index: verdict.current.state for index, verdict in context.read(load_tasks, job.id).items()}
     found = (states.get(index, State.QUEUED) for index in job.layout.tasks(parts))
     return all(state.ended and (when == "unsuccessful" or not rules_out(when, state)) for state in found)
 
@@ -77,3 +84,29 @@ def _first_task(sweep: JobRow) -> int:
     """Counts as its first array in Slurm does."""
     arrays = map(sweep.layout.slurm_array, range(sweep.layout.parts))
     return next(index for array in arrays for index in indexes(array) or ())
+
+
+def checks_verdicts(job: JobRow) -> bool:
+    """A job keeps the runtime that it was recorded with, and an older one would start whatever the verdict."""
+    return bool(json.loads(job.files.manifest.read_text())["format"] >= _FIRST_FORMAT_THAT_CHECKS)
+
+
+def note_awaited(context: Context, job: JobRow, sweeps: Parents) -> None:
+    """Tells a job which sweeps it waits for, and each sweep of that job, for `templates/runtime/sweep/verdict.sh`.
+
+    The job's file `awaits` has a line `WHEN TASKS FOLDER` for each sweep. TASKS are ranges like `0-4,7`, or `xN` for N
+    tasks for each match of a glob. The sweep's folder `children` has a link to the folder of each job that waits.
+    """
+    lines = (f"{when} {_tasks_of(context, sweep)} {sweep.folder}\n" for sweep, when in sweeps)
+    write_whole(Path(job.folder, "awaits"), "".join(lines), 0o644)
+    for sweep, _ in sweeps:
+        with suppress(OSError):  # Without the link, the job finds out for itself.
+            Path(sweep.folder, "children").mkdir(exist_ok=True)
+            Path(sweep.folder, "children", job.id).symlink_to(job.folder)
+
+
+def _tasks_of(context: Context, sweep: JobRow) -> str:
+    if not sweep.layout.awaits_matches:
+        return ranges(sorted(sweep.layout.tasks()))
+    matrix = context.read(queries.job_and_submission, sweep.id)[1].sweep
+    return f"x{math.prod(len(values) for name, values in matrix.items() if name != matrix.late)}"

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from gateway.context import Context
-from gateway.lifecycle.runs import state_of_run
-from gateway.lifecycle.states import State
+from gateway.lifecycle.states import State, state_of_run
 from gateway.reporting.costs import attempts_to_count, cost_of, total_of
 from gateway.reporting.summaries import moment
 from gateway.results import Cost, Run

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from sqlmodel import Session
+
 from gateway.errors import log
 from gateway.lifecycle.layout import Layout
 from gateway.lifecycle.states import State
 from gateway.spec.matrix import Matrix
 from gateway.spec.sections import MAX_TASKS
 from gateway.store import queries
-from gateway.store.database import Session
 from gateway.store.folders import JobFolder
 from gateway.store.log_folders import make_log_folder
 from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, RunRow, SubmissionRow, TaskRow

@@ -14,7 +14,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
 
 from sqlalchemy import Engine, NullPool
 from sqlalchemy.exc import DBAPIError, NoResultFound
@@ -24,27 +23,14 @@ from sqlmodel import create_engine
 from gateway.errors import DamagedDatabaseError, StorageError, UnknownJobError, UnwritableError
 from gateway.store.migrations import bring_up_to_date
 from gateway.store.polls import forget_polls
-from gateway.store.stamp import Stamp
+from gateway.store.restore import JobFolders
 from gateway.store.tables import Table
 from gateway.util.files import FULL, plain_storage_errors
 from gateway.util.locks import Lock
 
 
-class Folders(Protocol):
-    """These are the job folders that a database indexes."""
-
-    stamp: Stamp
-    last_removal: Stamp
-    unread: set[Path]
-    """These could not be read at the last look, but may be later."""
-
-    def follow_move(self, session: Session) -> None: ...
-
-    def reindex(self, session: Session, indexed_at: int, *, asked: bool) -> int: ...
-
-
 class Database:
-    def __init__(self, home: Path, folders: Folders | None = None, *, is_copy: bool = False) -> None:
+    def __init__(self, home: Path, folders: JobFolders | None = None, *, is_copy: bool = False) -> None:
         self.home = home
         self.path = home / "gateway.db"
         self._folders = folders
@@ -149,7 +135,7 @@ class Database:
             return False
         return _has_changes(session) or _stamp_in(session) != before
 
-    def _reindex(self, session: Session, folders: Folders, *, asked: bool) -> int:
+    def _reindex(self, session: Session, folders: JobFolders, *, asked: bool) -> int:
         forget_polls(self.home)
         folders.follow_move(session)
         stamp = folders.stamp.read() or 0

@@ -35,33 +35,26 @@ def runtime() -> str:
     return "\n".join(file.read_text(encoding="utf-8") for file in sorted((TEMPLATES / "runtime").rglob("*.sh")))
 
 
+class _Entry:
+    """It gives the path of one file in a job's folder."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, folder: "JobFolder", _: object) -> Path:
+        return folder.path / self._name
+
+
 @dataclass(frozen=True)
 class JobFolder:
     path: Path
 
-    @property
-    def script(self) -> Path:
-        return self.path / "job.sbatch"
-
-    @property
-    def manifest(self) -> Path:
-        return self.path / "job.json"
-
-    @property
-    def outcome(self) -> Path:
-        return self.path / "outcome.json"
-
-    @property
-    def rejection(self) -> Path:
-        return self.path / "rejected"
-
-    @property
-    def slurm_log(self) -> Path:
-        return self.path / "slurm.log"
-
-    @property
-    def record_file(self) -> Path:
-        return self.path / "record"
+    script = _Entry("job.sbatch")
+    manifest = _Entry("job.json")
+    outcome = _Entry("outcome.json")
+    rejection = _Entry("rejected")
+    slurm_log = _Entry("slurm.log")
+    record_file = _Entry("record")
 
     @property
     def is_gone(self) -> bool:

@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from graphlib import TopologicalSorter
 
+from sqlmodel import Session
+
 from gateway.lifecycle.dependencies import never_ran, rules_out
 from gateway.lifecycle.protocol import RuledOut
 from gateway.lifecycle.states import Reason, State
 from gateway.store import queries
-from gateway.store.database import Session
 from gateway.store.tables import DependencyRow, JobRow
 
 Parents = list[tuple[JobRow, str]]

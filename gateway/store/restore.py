@@ -39,6 +39,7 @@ class JobFolders:
         self.stamp = Stamp(config.jobs_dir, config.home)
         self.last_removal = Stamp(config.jobs_dir, config.home, line=1)
         self.unread: set[Path] = set()
+        """These could not be read at the last look, but may be later."""
 
     def follow_move(self, session: Session) -> None:
         moves.follow_move(session, self._config)

@@ -1,5 +1,5 @@
 # A sweep's children follow its verdict, which its tasks' records give. Slurm knows only how its Slurm jobs ended, so it
-# just lets a child start once they all have. `store/awaited.py` describes the files "awaits" and "children".
+# just lets a child start once they all have. `reconcile/parents.py` describes the files "awaits" and "children".
 
 # The batch script of a child, before anything is on record. It exits if a sweep has ruled the job out.
 gw_exit_if_ruled_out() {

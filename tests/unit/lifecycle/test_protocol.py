@@ -1,8 +1,9 @@
+from dataclasses import replace
 from itertools import product
 
 import pytest
 
-from gateway.lifecycle.protocol import NO_COPY, Claim, ParentNotReady, Progress, RuledOut, Step
+from gateway.lifecycle.protocol import NO_COPY, Claim, ParentNotReady, Phase, Progress, RuledOut
 from gateway.slurm.sbatch import Doubtful, Limited, Rejected
 
 COPY = Claim.of("7")
@@ -21,7 +22,7 @@ def test_a_claim_reads_as_its_link_is_written():
 
 
 def test_nothing_is_submitted_that_is_unwanted_or_may_be_there():
-    submitting = [each for each in EVERY_PROGRESS if each.next_step is Step.SUBMIT_HELD]
+    submitting = [each for each in EVERY_PROGRESS if each.phase is Phase.READY]
     assert submitting
     for each in submitting:
         assert (len(each.claims) < 2, each.cancel_requested, each.refusal) == (True, False, None)
@@ -30,10 +31,14 @@ def test_nothing_is_submitted_that_is_unwanted_or_may_be_there():
 
 def test_each_part_of_a_doubted_job_is_looked_up():
     steps = [Progress(2, in_doubt=True)]
-    for change in (Progress.not_found, lambda each: each.claimed(COPY), lambda each: each.claimed(COPY)):
+    for change in (
+        lambda each: replace(each, looked=True),
+        lambda each: each.claimed(COPY),
+        lambda each: each.claimed(COPY),
+    ):
         steps.append(change(steps[-1]))
-    expected = [Step.LOOK_UP_BY_NAME, Step.SUBMIT_HELD, Step.LOOK_UP_BY_NAME, Step.RELEASE]
-    assert [each.next_step for each in steps] == expected
+    expected = [Phase.IN_DOUBT, Phase.READY, Phase.IN_DOUBT, Phase.CLAIMED]
+    assert [each.phase for each in steps] == expected
 
 
 def test_only_an_unclear_sbatch_causes_doubt():
@@ -63,11 +68,11 @@ def test_a_job_ends_unrun_only_when_no_copy_can_run(progress, state, reason):
 
 
 @pytest.mark.parametrize(
-    ("times", "step"),
-    [((0, 1, 2, 599), Step.NONE), ((0, 9000), Step.NONE), ((0, 1, 2, 600), Step.CLAIM_NO_COPY)],
+    ("times", "phase"),
+    [((0, 1, 2, 599), Phase.WAITING), ((0, 9000), Phase.WAITING), ((0, 1, 2, 600), Phase.ABANDONED)],
 )
-def test_doubt_expires_after_several_tries_and_the_sites_patience(times, step):
+def test_doubt_expires_after_several_tries_and_the_sites_patience(times, phase):
     progress = Progress(1)
     for now in times:
         progress = progress.doubted(Doubtful("why", unlisted=True), now, patience=600)
-    assert progress.next_step is step
+    assert progress.phase is phase

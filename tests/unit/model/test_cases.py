@@ -8,7 +8,7 @@ import pytest
 
 from gateway import InputError, JobSpec
 from gateway.maintenance import prune
-from gateway.reconcile import driver
+from gateway.reconcile import driver, resume
 from gateway.submission import record, retry, submit
 from tests.unit.model.machine import GOOD_LUCK, Luck
 from tests.unit.model.process import Killed
@@ -98,7 +98,7 @@ def test_a_prune_of_older_jobs_spares_a_submit_that_was_killed_before_it_made_it
     with monkeypatch.context() as patch:
         patch.setattr(record, "write_folders", die)
         machine.submit("chain", True, GOOD_LUCK)
-        patch.setattr(driver, "resume", lambda *_: None)  # As while the dead command's lock still counts.
+        patch.setattr(resume, "resume", lambda *_: None)  # As while the dead command's lock still counts.
         machine.prune(GOOD_LUCK)
     machine.repeat(0, GOOD_LUCK)
     machine.drain()
