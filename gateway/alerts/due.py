@@ -1,7 +1,7 @@
 """Works out a job's alerts from its events and samples. The same facts always give the same ids."""
 
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from gateway.store.tables import AttemptRow, EventRow, JobRow
 from gateway.util.units import format_duration, format_size
 
 IDLE_SECONDS = 300
+_SAMPLED = ("memory_above", "disk_above", "cpu_below", "gpu_below")
 _VERBS = {"requeued": "was requeued", "cancelled": "was cancelled", "lost": "is lost"}
 
 
@@ -81,7 +82,7 @@ def _too_long(watched: Watched) -> Iterator[Alert]:
 
 def _thresholds(watched: Watched, sent: Collection[str]) -> Iterator[Alert]:
     job = watched.job
-    unmet = [name for name in _CHECKS if getattr(watched.notify, name) and f"{job.id}.{name}" not in sent]
+    unmet = [name for name in _SAMPLED if getattr(watched.notify, name) and f"{job.id}.{name}" not in sent]
     if not unmet:
         return
     # A link leads to a task of the sweep that this one retries.
@@ -90,7 +91,7 @@ def _thresholds(watched: Watched, sent: Collection[str]) -> Iterator[Alert]:
         task = "" if folder == Path(job.folder) else f" of task {folder.name}"
         for worker, samples in read_samples(folder).items():
             for name in list(unmet):
-                if breach := next(_CHECKS[name](watched, samples), None):
+                if breach := next(_breaches(watched, name, samples), None):
                     unmet.remove(name)
                     sample, words = breach
                     words += f" on worker {worker}{task}."
@@ -99,34 +100,27 @@ def _thresholds(watched: Watched, sent: Collection[str]) -> Iterator[Alert]:
             return
 
 
-Breaches = Iterator[tuple[Sample, str]]
+def _breaches(watched: Watched, name: str, samples: Sequence[Sample]) -> Iterator[tuple[Sample, str]]:
+    """Yields each sample that crosses the threshold of that name, with the words for it."""
+    threshold = getattr(watched.notify, name)
+    if name == "memory_above":
+        for sample in samples:
+            if 0 < (level := level_in_mb(threshold, sample.memory_limit_mb)) < sample.peak_memory_mb:
+                yield sample, f"used {format_size(sample.peak_memory_mb)} of memory, above {format_size(level)},"
+    elif name == "disk_above":
+        level = level_in_mb(threshold, watched.disk_mb)
+        for sample in samples:
+            if sample.peak_scratch_mb > level:
+                yield sample, f"used {format_size(sample.peak_scratch_mb)} of scratch, above {format_size(level)},"
+    elif name == "cpu_below":
+        yield from _idle([(sample, sample.cpu_percent) for sample in samples], threshold, "its CPUs")
+    else:
+        for index in sorted({gpu.index for sample in samples for gpu in sample.gpus}):
+            readings = [(sample, gpu.percent) for sample in samples for gpu in sample.gpus if gpu.index == index]
+            yield from _idle(readings, threshold, f"GPU {index}")
 
 
-def _memory(watched: Watched, samples: Sequence[Sample]) -> Breaches:
-    for sample in samples:
-        level = level_in_mb(watched.notify.memory_above or "0M", sample.memory_limit_mb)
-        if 0 < level < sample.peak_memory_mb:
-            yield sample, f"used {format_size(sample.peak_memory_mb)} of memory, above {format_size(level)},"
-
-
-def _disk(watched: Watched, samples: Sequence[Sample]) -> Breaches:
-    level = level_in_mb(watched.notify.disk_above or "0M", watched.disk_mb)
-    for sample in samples:
-        if sample.peak_scratch_mb > level:
-            yield sample, f"used {format_size(sample.peak_scratch_mb)} of scratch, above {format_size(level)},"
-
-
-def _cpu(watched: Watched, samples: Sequence[Sample]) -> Breaches:
-    return _idle([(sample, sample.cpu_percent) for sample in samples], watched.notify.cpu_below or 0, "its CPUs")
-
-
-def _gpu(watched: Watched, samples: Sequence[Sample]) -> Breaches:
-    for index in sorted({gpu.index for sample in samples for gpu in sample.gpus}):
-        readings = [(sample, gpu.percent) for sample in samples for gpu in sample.gpus if gpu.index == index]
-        yield from _idle(readings, watched.notify.gpu_below or 0, f"GPU {index}")
-
-
-def _idle(readings: Sequence[tuple[Sample, int]], level: float, what: str) -> Breaches:
+def _idle(readings: Sequence[tuple[Sample, int]], level: float, what: str) -> Iterator[tuple[Sample, str]]:
     first: Sample | None = None
     for sample, percent in readings:
         if percent >= level:
@@ -135,11 +129,3 @@ def _idle(readings: Sequence[tuple[Sample, int]], level: float, what: str) -> Br
         first = first if first and first.attempt == sample.attempt else sample
         if sample.time - first.time + first.seconds >= IDLE_SECONDS:
             yield sample, f"used under {level:g}% of {what} for {format_duration(IDLE_SECONDS)}"
-
-
-_CHECKS: dict[str, Callable[[Watched, Sequence[Sample]], Breaches]] = {
-    "memory_above": _memory,
-    "disk_above": _disk,
-    "cpu_below": _cpu,
-    "gpu_below": _gpu,
-}
