@@ -14,7 +14,7 @@ from ruamel.yaml.error import YAMLError
 from gateway.errors import InputError, Problem, suggest
 from gateway.remote.calls import channels_to
 from gateway.remote.ssh import Connection
-from gateway.site.clusters import SshCluster, read_clusters, require_sound
+from gateway.site.clusters import SshCluster, faults_of, read_clusters
 from gateway.spec.document import read_document, read_text
 from gateway.util.files import personal_file, write_whole
 
@@ -41,11 +41,13 @@ def add_cluster(name: str, ssh: str, program: str | None, *, as_default: bool) -
     # The local shell has made ~ into the local home.
     if program and program.startswith(home := os.path.join(Path.home(), "")):
         program = f"~/{program.removeprefix(home)}"
-    require_sound(cluster := SshCluster(name, ssh, program or "gateway"))
-    version = channels_to(cluster).greeting()["version"]
+    entry = {"ssh": ssh} | ({"gateway": program} if program else {})
+    if problems := [Problem("", str(path[-1]), message) for path, message in faults_of({name: entry})]:
+        raise InputError(*problems)
+    version = channels_to(SshCluster(name, **entry)).greeting()["version"]
     with _editing() as (data, defaults):
         data["clusters"] = data.get("clusters") or {}
-        data["clusters"][name] = {"ssh": ssh} | ({"gateway": program} if program else {})
+        data["clusters"][name] = entry
         if as_default:
             defaults["cluster"] = name
     return f'Added "{name}", which has gateway {version}. "gateway doctor --cluster {name}" checks its Slurm.'
@@ -74,7 +76,9 @@ def _editing() -> Iterator[tuple[Any, Any]]:
         data = None
     if not isinstance(data, dict):
         raise InputError(*(found and found.problems) or [Problem(str(file), "", "is not a mapping. Mend it first.")])
-    comments = "" if data else text.rstrip("{}\n") + "\n" * bool(text.rstrip("{}\n"))
+    comments = "" if data else text.rstrip("{}\n")
+    if comments:
+        comments += "\n"
     yield data, data["defaults"] if isinstance(data.get("defaults"), dict) else data
     yaml.dump(data, written := io.StringIO())
     file.parent.mkdir(parents=True, exist_ok=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gateway.errors import InputError, Problem, suggest
+from gateway.errors import InputError, suggest
 from gateway.spec.document import Blank, Document, KeyPath, read_document
 
 LOCAL = "local"
@@ -80,9 +80,3 @@ def faults_of(listed: Any) -> Iterator[tuple[KeyPath, str]]:
                 yield (name, key), f"is not a setting of a cluster. {suggest(key, _FORMS)}"
             elif not (isinstance(value, str) and re.fullmatch(_FORMS[key][0], value)):
                 yield (name, key), f"cannot be {value!r:.60}. {_FORMS[key][1]}"
-
-
-def require_sound(cluster: SshCluster) -> None:
-    listed = {cluster.name: {"ssh": cluster.ssh, "gateway": cluster.gateway}}
-    if problems := [Problem("", str(path[-1]), message) for path, message in faults_of(listed)]:
-        raise InputError(*problems)
