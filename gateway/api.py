@@ -23,7 +23,7 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overloa
 
 from gateway.errors import InputError, Problem, UnwritableError, log
 from gateway.lifecycle.states import ACTIVE, states_named
-from gateway.operations import Operation, operation
+from gateway.operations import Operation, operation, with_plain_errors
 from gateway.results import (
     Budget,
     CachedImage,
@@ -48,9 +48,8 @@ from gateway.results import (
 from gateway.site.clusters import LOCAL, read_clusters
 from gateway.site.config import Config
 from gateway.spec.job import JobSpec
-from gateway.spec.request import Flags, RunRequest, Source, read_request
+from gateway.spec.request import Flags, RunRequest, Source, file_schema, read_request
 from gateway.store.secrets import Secrets
-from gateway.util.calls import with_plain_errors
 from gateway.util.files import personal_file, plain_storage_errors
 from gateway.util.streams import Interleaver
 from gateway.util.units import as_seconds, parse_since
@@ -60,7 +59,6 @@ if TYPE_CHECKING:
     from gateway.remote.files import Piece
     from gateway.remote.routing import Router
     from gateway.store.tables import JobRow
-    from gateway.submission.prepare import Options
     from gateway.views.lookup import Reader
 
 T = TypeVar("T")
@@ -159,8 +157,6 @@ class Gateway:
     @staticmethod
     def schema() -> dict[str, Any]:
         """Returns the JSON Schema of a job file or a pipeline file."""
-        from gateway.spec.request import file_schema
-
         return file_schema()
 
     @operation("none", sends=("source", "defaults"))
@@ -497,8 +493,8 @@ class Gateway:
         """
         from gateway.interactive.shell import run_shell
 
-        request, options = self._shell_request(source, overrides, base, job, task)
-        return run_shell(self._context, request, options, task, _words(command))
+        idle = self._start_shell(source, overrides, base, job, task)
+        return run_shell(self._context, idle, task, _words(command))
 
     @operation("reads", by="job", in_steps=True)
     def port_forward(
@@ -512,9 +508,11 @@ class Gateway:
         ready: Callable[[int], None] | None = None,
     ) -> None:
         """Leads a loopback port to one of the job's, until the job ends. `ready` is told the local port."""
+        from gateway.interactive.entrance import find_entrance
         from gateway.interactive.forward import forward_port
 
-        forward_port(self._context, self._ids(job, one_active=True)[0], worker, task, port, local_port, ready)
+        find = functools.partial(find_entrance, self._context, self._ids(job, one_active=True)[0], worker, task)
+        forward_port(self._context, find, port, local_port, ready)
 
     @operation("writes")
     def sync(self) -> builtins.list[Job]:
@@ -691,9 +689,8 @@ class Gateway:
     @operation("reads", by="job")
     def _read(self, job: JobRef, name: str) -> bytes | None:
         """Reads a file in the folder of a job, or of the one that it reuses."""
-        from gateway.store.folders import JobFolder
-
-        return JobFolder(Path(self._context.load([self._reader.result_id(job)])[0].folder)).read(name)
+        (row,) = self._context.load([self._reader.result_id(job)])
+        return row.files.read(name)
 
     # These are the steps into which `remote/` splits an operation.
 
@@ -743,11 +740,27 @@ class Gateway:
         return tries_in_runs_of(self._context, self._ids(listed(jobs)))
 
     @operation("writes", by="job", sends=("source", "defaults", "key"))
-    def _start_shell(self, key: str, **asked: Any) -> Job:
+    def _start_shell(
+        self,
+        source: Source = None,
+        overrides: Overrides = None,
+        base: StrPath | None = None,
+        job: JobRef | None = None,
+        task: int | None = None,
+        key: str | None = None,
+    ) -> Job:
         from gateway.interactive.shell import start_shell
+        from gateway.submission.prepare import Options
+        from gateway.submission.rerun import as_it_ran
 
-        request, options = self._shell_request(**asked)
-        return start_shell(self._context, request, dataclasses.replace(options, key=key))[0]
+        if job is not None:
+            past = self._reader.result_id(job)
+            request, options = as_it_ran(self._context, past, task, self._with_cluster(overrides))
+        elif task is not None:
+            raise InputError("A task belongs to a past sweep. Name that job.")
+        else:
+            request, options = self._request(source, overrides, base), Options()
+        return start_shell(self._context, request, dataclasses.replace(options, key=key))
 
     @operation("writes", by="job")
     def _until_running(self, job: str) -> None:
@@ -797,23 +810,6 @@ class Gateway:
     def _goes_over_ssh(self, cluster: str | None) -> bool:
         """Tells `Executor` whether a job that names this cluster leaves this host."""
         return self._router is not None and self._router.place_for(cluster) != LOCAL
-
-    def _shell_request(
-        self,
-        source: Source = None,
-        overrides: Overrides = None,
-        base: StrPath | None = None,
-        job: JobRef | None = None,
-        task: int | None = None,
-    ) -> tuple[RunRequest, Options]:
-        from gateway.submission.prepare import Options
-        from gateway.submission.rerun import as_it_ran
-
-        if job is not None:
-            return as_it_ran(self._context, self._reader.result_id(job), task, self._with_cluster(overrides))
-        if task is not None:
-            raise InputError("A task belongs to a past sweep. Name that job.")
-        return self._request(source, overrides, base), Options()
 
     def _clone(self, ids: Sequence[str], overrides: Overrides, **options: Any) -> builtins.list[Job]:
         from gateway.submission.prepare import Options

@@ -1,12 +1,18 @@
 """How a method of `Gateway` is declared: what it does to the database, which cluster answers, and what travels."""
 
 import functools
-from collections.abc import Iterator
+import inspect
+import types
+import typing
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Literal, cast
+from typing import Any, Literal, TypeVar, cast
 
-from gateway.util.calls import F, with_plain_errors
+from gateway.errors import GatewayError, InputError, Problem
+from gateway.util.files import plain_storage_errors
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 # Both lie beyond what any argument may have, and keep an endless one from filling the memory.
 MOST_ITEMS, _DEEPEST = 1_000_000, 8
@@ -52,3 +58,52 @@ def _reusable(value: Any, depth: int = 0) -> Any:
     if depth < _DEEPEST and type(value) in (list, tuple):
         return type(value)(_reusable(each, depth + 1) for each in value)
     return value
+
+
+def with_plain_errors(method: F) -> F:
+    """Makes a method raise only errors that are meant to be read."""
+
+    @functools.wraps(method)
+    def call(*arguments: Any, **options: Any) -> Any:
+        try:
+            with plain_storage_errors():
+                result = method(*arguments, **options)
+        except GatewayError:
+            raise
+        except Exception as error:
+            # Only now, since reading the annotations takes longer than most calls.
+            if problems := list(_misfits(method, arguments, options)):
+                raise InputError(*problems) from error
+            raise
+        return _plainly(result) if inspect.isgenerator(result) else result
+
+    return cast(F, call)
+
+
+def _plainly(pieces: Iterable[Any]) -> Iterator[Any]:
+    with plain_storage_errors():
+        yield from pieces
+
+
+def _misfits(method: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Iterator[Problem]:
+    try:
+        hints, given = typing.get_type_hints(method), inspect.signature(method).bind(*arguments, **options).arguments
+    except (NameError, TypeError):
+        return
+    topic = "Gateway" if method.__name__.startswith("_") else f"Gateway.{method.__name__}"
+    for name, value in given.items():
+        if name in hints and name != "options" and not _fits(value, hints[name]):
+            yield Problem("", name, f"cannot be {value!r:.40}. See help({topic}).")
+
+
+def _fits(value: object, hint: Any) -> bool:
+    kind, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if kind in (typing.Union, types.UnionType):
+        return any(_fits(value, part) for part in parts)
+    if kind is Any or not isinstance(kind, type):
+        return True
+    if isinstance(value, Collection) and len(parts) == 1 and not all(_fits(each, parts[0]) for each in value):
+        return False
+    if isinstance(value, str) and "\0" in value:
+        return False
+    return isinstance(value, (int, float) if kind is float else kind)

@@ -14,7 +14,7 @@ from functools import partial
 from typing import IO, Any
 
 from gateway import __version__
-from gateway.errors import GatewayError
+from gateway.errors import GatewayError, log
 from gateway.front_end.gateway import FrontEndGateway
 from gateway.remote.files import Piece
 from gateway.remote.projects import updated_copy
@@ -51,17 +51,12 @@ class Server(logging.Handler):
 
     def _listen(self) -> None:
         """A call that changes something goes on to its end when the connection drops, and one that watches does not."""
-        while True:
-            try:
-                message = read_message(self._incoming)
-            except (OSError, ValueError):
-                message = None
-            if message is None:
-                break
-            if "interrupt" in message:
-                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
-            else:
-                self._messages.put(message)
+        with suppress(OSError, ValueError):
+            while message := read_message(self._incoming):
+                if "interrupt" in message:
+                    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+                else:
+                    self._messages.put(message)
         self._hung_up.set()
         if self._call.get("watches"):
             os.kill(os.getpid(), signal.SIGTERM)
@@ -135,9 +130,8 @@ def serve(more_methods: Methods) -> None:
         server = Server(open(os.dup(0), "rb"), outgoing, more_methods)  # noqa: SIM115 - A thread reads it to the end.
         for descriptor in (0, 1, 2):
             os.dup2(nothing.fileno(), descriptor)
-        logger = logging.getLogger("gateway")
-        logger.handlers, logger.propagate = [server], False
-        logger.setLevel(logging.INFO)
+        log.handlers, log.propagate = [server], False
+        log.setLevel(logging.INFO)
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         server.run()

@@ -1,18 +1,19 @@
 """The dashboard's ways into a running job: a tunnel to a port, and a terminal."""
 
 import asyncio
+import json
 import os
 import signal
 import termios
 import tty
-from asyncio.subprocess import PIPE, Process
+from asyncio.subprocess import Process
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
 from gateway.front_end.dashboard import DashboardGateway
-from gateway.interactive.forward import Tunnel, end_step
+from gateway.interactive.forward import Tunnel, end_step, start_step
 
 
 class PortTunnel(Tunnel):
@@ -22,16 +23,26 @@ class PortTunnel(Tunnel):
 
 @dataclass
 class Terminal:
-    output: asyncio.StreamReader
-    keys: asyncio.WriteTransport
+    """It speaks as a WebSocket does. Bytes are keys and output, and text gives the size."""
+
+    _output: asyncio.StreamReader
+    _keys: asyncio.WriteTransport
     _master: int
     _srun: Process
     errors: bytes = b""
     """Once the terminal is closed, this is what srun had to say."""
 
-    def resize(self, rows: int, columns: int) -> None:
-        _set_size(self._master, rows, columns)
-        self._srun.send_signal(signal.SIGWINCH)
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while chunk := await self._output.read(1 << 16):
+            yield chunk
+
+    async def send(self, message: str | bytes) -> None:
+        if isinstance(message, bytes):
+            self._keys.write(message)
+        else:
+            size = json.loads(message)
+            _set_size(self._master, int(size["rows"]), int(size["columns"]))
+            self._srun.send_signal(signal.SIGWINCH)
 
 
 @asynccontextmanager
@@ -46,15 +57,8 @@ async def open_terminal(
         with open(slave, "r+b", buffering=0) as theirs:
             tty.setraw(slave)
             _set_size(master, rows, columns)
-            srun = await asyncio.create_subprocess_exec(
-                *entrance.to_command((), terminal=True),
-                stdin=theirs,
-                stdout=theirs,
-                stderr=PIPE,
-                env=entrance.environment | {"TERM": "xterm-256color"},
-                cwd="/",
-                start_new_session=True,
-            )
+            environment = entrance.environment | {"TERM": "xterm-256color"}
+            srun = await start_step(entrance.to_command((), terminal=True), environment, theirs)
         reading, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(output), ours)
         keys, _ = await loop.connect_write_pipe(asyncio.Protocol, open(os.dup(master), "wb", buffering=0))  # noqa: SIM115
         files.callback(reading.close)

@@ -5,16 +5,15 @@ import socket
 import time
 from asyncio import StreamReader, StreamWriter
 from asyncio.subprocess import PIPE, Process
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
+from typing import IO
 
 from gateway.context import Context
 from gateway.errors import GatewayError, log
-from gateway.interactive.entrance import Entrance, find_entrance, without_exit_notice
-from gateway.lifecycle.states import State
+from gateway.interactive.entrance import Entrance, without_exit_notice
 from gateway.reconcile.refresh import refresh
-from gateway.util.sockets import is_own_connection, listen_on_loopback
+from gateway.util.sockets import admits, listen_on_loopback
 
 _MOST_CONNECTIONS = 64
 _CONNECTING_SECONDS = 60
@@ -59,15 +58,7 @@ class Tunnel:
 
     async def _carry(self, reader: StreamReader, writer: StreamWriter) -> None:
         self._entrance = entrance = self._entrance or await asyncio.to_thread(self._find)
-        srun = await asyncio.create_subprocess_exec(
-            *entrance.to_port(self._port),
-            stdin=PIPE,
-            stdout=PIPE,
-            stderr=PIPE,
-            env=entrance.environment,
-            cwd="/",
-            start_new_session=True,
-        )
+        srun = await start_step(entrance.to_port(self._port), entrance.environment, PIPE)
         try:
             await _connected(srun)
             self.trouble = None
@@ -118,6 +109,13 @@ async def _exchange(reader: StreamReader, writer: StreamWriter, srun: Process) -
         await asyncio.gather(up, down, return_exceptions=True)
 
 
+async def start_step(command: list[str], environment: Mapping[str, str], streams: int | IO[bytes]) -> Process:
+    """`streams` becomes both its standard input and its standard output."""
+    return await asyncio.create_subprocess_exec(
+        *command, stdin=streams, stdout=streams, stderr=PIPE, env=environment, cwd="/", start_new_session=True
+    )
+
+
 async def end_step(srun: Process) -> bytes:
     """TERM makes srun kill its step, and leaves the job alone. Returns srun's standard error."""
     with suppress(ProcessLookupError):
@@ -131,36 +129,27 @@ async def end_step(srun: Process) -> bytes:
 
 
 def forward_port(
-    context: Context,
-    job_id: str,
-    worker: int,
-    task: int | None,
-    port: int,
-    local_port: int | None,
-    ready: Callable[[int], None] | None,
+    context: Context, find: Callable[[], Entrance], port: int, local: int | None, ready: Callable[[int], None] | None
 ) -> None:
-    find = partial(find_entrance, context, job_id, worker, task)
-    find().to_port(port)
+    """Serves this user's connections until the job ends."""
+    entrance, tunnel = find(), Tunnel(find, port)
+    entrance.to_port(port)  # It refuses a port that the job does not declare.
 
     def has_ended() -> bool:
-        refresh(context, [job_id], max_age=60)
-        return State(context.load([job_id])[0].state).ended
+        refresh(context, [entrance.job_id], max_age=60)
+        return context.load([entrance.job_id])[0].has_ended
 
-    with listen_on_loopback(port if local_port is None else local_port, or_any=local_port is None) as listener:
+    with listen_on_loopback(local, port) as listener:
         if ready:
             ready(listener.getsockname()[1])
-        asyncio.run(_serve(listener, Tunnel(find, port), has_ended))
+        asyncio.run(_serve(listener, tunnel, has_ended))
 
 
 async def _serve(listener: socket.socket, tunnel: Tunnel, has_ended: Callable[[], bool]) -> None:
-    """Serves this user's connections until the job ends."""
-
     async def accept(reader: StreamReader, writer: StreamWriter) -> None:
-        if is_own_connection(writer.get_extra_info("peername"), writer.get_extra_info("sockname")):
+        if admits(writer.get_extra_info("peername"), writer.get_extra_info("sockname")):
             await tunnel.serve(reader, writer)
-        else:
-            log.warning("Refused a connection that is not yours.")
-            writer.close()
+        writer.close()
 
     server = await asyncio.start_server(accept, sock=listener)
     try:

@@ -75,33 +75,28 @@ def _interrupts_to(process: subprocess.Popen[bytes] | None) -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
 
 
-def start_shell(context: Context, request: RunRequest, options: Options) -> list[Job]:
-    return submit(context, _kept_alive(context, request, one_task=bool(options.only_tasks)), options)
-
-
-def run_shell(context: Context, request: RunRequest, options: Options, task: int | None, command: Sequence[str]) -> int:
-    jobs = start_shell(context, request, options)
-    job_id = jobs[0].id
-    try:
-        with as_author(context, jobs):
-            until_running(context, job_id)
-            return execute(find_entrance(context, job_id, 0, task), command)
-    finally:
-        cancel(context, [job_id])
-        log.info("Released %s.", job_id)
-
-
-def _kept_alive(context: Context, request: RunRequest, *, one_task: bool) -> RunRequest:
-    """Returns the job as the file and flags describe it, but idle."""
-    if request.pipeline or (request.jobs[0].data.get("matrix") and not one_task) or request.jobs[0].script:
+def start_shell(context: Context, request: RunRequest, options: Options) -> Job:
+    """Submits the job as the file and flags describe it, but idle."""
+    job = request.jobs[0]
+    if request.pipeline or job.script or (job.data.get("matrix") and not options.only_tasks):
         raise InputError("A shell is one job, not a pipeline, a sweep or a script. Give a plain job file, or flags.")
 
     def with_fields(**fields: object) -> RunRequest:
-        (job,) = request.jobs
         idle = {"command": ["/bin/sh", "-c", ":"], "args": [], "outputs": [], **fields}
         return replace(request, jobs=[replace(job, layers=(Layer({"name": "shell"}), *job.layers, Layer(idle)))])
 
-    return with_fields(keep_alive=True, resources={"timeout": interactive_timeout(context, with_fields())})
+    timeout = interactive_timeout(context, with_fields())
+    return submit(context, with_fields(keep_alive=True, resources={"timeout": timeout}), options)[0]
+
+
+def run_shell(context: Context, job: Job, task: int | None, command: Sequence[str]) -> int:
+    try:
+        with as_author(context, [job]):
+            until_running(context, job.id)
+            return execute(find_entrance(context, job.id, 0, task), command)
+    finally:
+        cancel(context, [job.id])
+        log.info("Released %s.", job.id)
 
 
 def interactive_timeout(context: Context, request: RunRequest) -> int:

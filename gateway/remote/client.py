@@ -1,10 +1,12 @@
 """The gateway on one cluster behind ssh. Most operations are simply called there, and the others take steps."""
 
+import fcntl
 import hashlib
+import json
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,16 +15,21 @@ from gateway.errors import ClusterUnreachableError, GatewayError, InputError, Wa
 from gateway.lifecycle.states import Reason
 from gateway.operations import OPERATIONS, Operation
 from gateway.remote.calls import Call, InterruptedThere, channels_to
-from gateway.remote.journal import pending
+from gateway.remote.files import stamp_of, write_piece
+from gateway.remote.ssh import Forwarder
 from gateway.remote.wire import as_line
 from gateway.results import Job, JobRef, LogChunk, Output
 from gateway.site.clusters import SshCluster, read_personal
+from gateway.spec.request import current_folder, fields_of
 from gateway.util.files import personal_file
+from gateway.util.sockets import listen_on_loopback
 from gateway.util.units import as_seconds
 
 Arguments = dict[str, Any]
 
 _NEED_THE_FOLDER = ("build", "script", "matrix", "mounts", "reuse")
+# After this long, the same request is taken for a new one.
+_REPEAT_WINDOW = 3600
 
 
 class Remote:
@@ -56,9 +63,7 @@ class Remote:
         return call
 
     def _attach_base_folder(self, call: Call) -> None:
-        from gateway.remote.files import stamp_of
         from gateway.spec.named_paths import read_by_gateway, read_by_job
-        from gateway.spec.request import current_folder, fields_of
         from gateway.store.project_files import choose_files
 
         source = call.arguments["source"]
@@ -88,18 +93,19 @@ class Remote:
         # Lines and places may differ between two copies of one request.
         asked = {name: getattr(value, "data", value) for name, value in call.arguments.items()}
         request = {"to": self.name, "call": call.method, "asked": asked, "stamps": call.extras.get("stamps")}
-        with pending(self._home, hashlib.sha256(as_line(request)).hexdigest()[:32], new_guard) as entry:
+        digest = hashlib.sha256(as_line(request)).hexdigest()[:32]
+        with pending(self._home, digest, new_guard) as (guard, unanswered):
             try:
-                result = self._channels.ask(replace(call, arguments=call.arguments | entry.guard))
+                result = self._channels.ask(replace(call, arguments=call.arguments | guard))
             except ClusterUnreachableError as error:
                 cure = "Repeat the command within an hour: it submits nothing twice, and finds what has arrived."
                 raise ClusterUnreachableError(f"{error}\n{cure}") from None
             except (InputError, InterruptedThere):
-                entry.answered()
+                unanswered.unlink(missing_ok=True)
                 raise
             jobs = [result] if isinstance(result, Job) else result
             if not any(job.reason == Reason.UNCONFIRMED for job in jobs):
-                entry.answered()
+                unanswered.unlink(missing_ok=True)
             return result
 
     def _retry(self, **arguments: Any) -> Any:
@@ -143,7 +149,6 @@ class Remote:
         return chunks()
 
     def _outputs(self, job: JobRef, to: str | None = None) -> list[Output]:
-        from gateway.remote.files import write_piece
         from gateway.util.replacing import replacing
 
         if to is None:
@@ -161,7 +166,9 @@ class Remote:
         self, job: JobRef, command: str | Sequence[str] = (), worker: int = 0, task: int | None = None, *flags: str
     ) -> int:
         words = ["/bin/sh", "-c", command] if isinstance(command, str) and command else command
-        options = [f"--worker={worker}", *([] if task is None else [f"--task={task}"]), *flags]
+        options = [f"--worker={worker}", *flags]
+        if task is not None:
+            options.append(f"--task={task}")
         job_id = self._ask("_active_id", job=job)
         return self.run_command(["exec", *options, "--", job_id, *words], terminal=os.isatty(0) and os.isatty(1))
 
@@ -182,11 +189,42 @@ class Remote:
 
     def _forward(self, call: Call, port: int | None, usual_port: int, ready: Callable[[int], None] | None) -> None:
         """The call listens on a port of the login node, and says which, for as long as it lasts."""
-        from gateway.remote.forward import Forwarder
-
-        wanted = usual_port if port is None else port
-        with closing(Forwarder(self._channels.connection, wanted, or_any=port is None, ready=ready)) as here:
+        listener = listen_on_loopback(port, usual_port)
+        with closing(Forwarder(self._channels.connection, listener, ready)) as here:
             self._channels.ask(replace(call, callbacks={"ready": here.lead_to}, watches=True))
+
+
+@contextmanager
+def pending(home: Path, digest: str, new_guard: Callable[[], Arguments]) -> Iterator[tuple[Arguments, Path]]:
+    """Gives a request's guard, by which the far end knows a repeat, and the file to delete once it is answered.
+
+    Takes over the same request from a command that has ended with no answer. One that still runs keeps its own.
+    """
+    (folder := home / "unanswered").mkdir(mode=0o700, parents=True, exist_ok=True)
+    for path in sorted(folder.iterdir()):
+        try:
+            if time.time() - path.stat().st_mtime > _REPEAT_WINDOW:
+                path.unlink()
+            if not path.name.startswith(digest):
+                continue
+            file = path.open()
+        except FileNotFoundError:
+            continue
+        with file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                os.utime(path)  # Fails if it was answered meanwhile.
+                guard = json.load(file)
+            except (OSError, ValueError):
+                continue
+            yield guard, path
+            return
+    guard, path = new_guard(), folder / f"{digest}.{os.urandom(4).hex()}"
+    with path.open("x") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        json.dump(guard, file)
+        file.flush()
+        yield guard, path
 
 
 def _leaves(link: str, base: Path) -> bool:

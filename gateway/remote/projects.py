@@ -38,9 +38,14 @@ def _keep_same(top: str, below: str, stamps: Mapping[str, str]) -> Iterator[str]
         name, is_folder = os.path.join(below, entry.name), entry.is_dir(follow_symlinks=False)
         if name in stamps and stamp_of(entry.path) == stamps[name]:
             yield name
-            yield from _keep_same(top, name, stamps) if is_folder else ()
-        elif name != ".git":
-            remove_tree(Path(entry.path)) if is_folder else os.unlink(entry.path)
+            if is_folder:
+                yield from _keep_same(top, name, stamps)
+        elif name == ".git":
+            continue
+        elif is_folder:
+            remove_tree(Path(entry.path))
+        else:
+            os.unlink(entry.path)
 
 
 def as_received(request: RunRequest, personal: Layer) -> RunRequest:

@@ -4,7 +4,9 @@ import re
 import shutil
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from gateway.errors import (
@@ -18,11 +20,11 @@ from gateway.errors import (
 )
 from gateway.operations import OPERATIONS, Operation
 from gateway.remote.client import Arguments, Remote
-from gateway.remote.journal import Whereabouts
 from gateway.results import Job, JobRef, Run, listed, place_in_list, references_of
 from gateway.site.clusters import LOCAL, Clusters
 from gateway.site.config import Config
-from gateway.util.ids import JOB_ID
+from gateway.spec.request import fields_of, open_source
+from gateway.util.ids import JOB_ID, suffix_of
 from gateway.util.programs import search_path
 from gateway.util.units import as_seconds, format_duration
 
@@ -31,6 +33,33 @@ _SUFFIX = re.compile(r"(?=.*[0-9])[a-z][a-z0-9]{7}")
 
 class NoClusterChosenError(InputError):
     """There are several, and no default."""
+
+
+class Whereabouts:
+    """Remembers which cluster has each job. One that it lacks is looked for on every cluster."""
+
+    def __init__(self, home: Path) -> None:
+        self._file = home / "whereabouts"
+
+    @cached_property
+    def _known(self) -> dict[str, tuple[str, str]]:
+        with suppress(OSError):
+            lines = map(str.split, self._file.read_text(errors="replace").splitlines())
+            return {suffix_of(words[0]): (words[0], words[1]) for words in lines if len(words) == 2}
+        return {}
+
+    def cluster_of(self, reference: str) -> str | None:
+        """Takes the id of a job or a run, or its suffix."""
+        found, cluster = self._known.get(suffix_of(reference), ("", None))
+        return cluster if reference in (found, suffix_of(found)) else None
+
+    def note(self, ids: Iterable[str], cluster: str) -> None:
+        if new := {each for each in ids if self.cluster_of(each) != cluster}:
+            self._known.update({suffix_of(each): (each, cluster) for each in new})
+            with suppress(OSError):
+                self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                with self._file.open("a") as file:
+                    file.write("".join(f"{each} {cluster}\n" for each in new))
 
 
 class Router:
@@ -97,8 +126,6 @@ class Router:
 
     def _place_of_request(self, arguments: Arguments) -> str:
         """Reads the source into `arguments`, since a pipe can be read only once."""
-        from gateway.spec.request import fields_of, open_source
-
         arguments["source"], arguments["base"] = open_source(arguments.get("source"), arguments.get("base"))
         jobs = fields_of(arguments["source"], arguments.get("overrides"))
         places = {self.place_for(job.get("cluster")) for job in jobs}
@@ -163,7 +190,8 @@ class Router:
         """
         ids = [each for each in references if JOB_ID.fullmatch(each) or _SUFFIX.fullmatch(each)]
         unknown = [each for each in ids if not (self._chosen or self._known_place(each))]
-        asked, failure = None if isinstance(first, NoClusterChosenError) else self.usual_place, None
+        asked = None if isinstance(first, NoClusterChosenError) else self.usual_place
+        failure = None
         for place in (place for place in self._places if place != asked):
             if missing := [each for each in unknown if not self._known_place(each)]:
                 try:
@@ -198,7 +226,8 @@ class Router:
 def _with_ids(arguments: Arguments, by: str | None) -> Arguments:
     if by is None or (jobs := arguments.get(by)) is None:
         return dict(arguments)
-    return arguments | {by: references_of(jobs)[0] if isinstance(jobs, JobRef) else references_of(jobs)}
+    ids = references_of(jobs)
+    return arguments | {by: ids[0] if isinstance(jobs, JobRef) else ids}
 
 
 def _ids_in(result: Any) -> list[str]:

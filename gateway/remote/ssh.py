@@ -1,26 +1,28 @@
-"""The system's ssh: one shared connection to each cluster, and channels to the gateway at its far end."""
+"""The system's ssh: one shared connection to each cluster, and the channels and ports that go over it."""
 
 import base64
 import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import IO
 
 from gateway import __version__
-from gateway.errors import ClusterUnreachableError, GatewayError
+from gateway.errors import ClusterUnreachableError, GatewayError, log
 from gateway.remote.wire import MARK, PROTOCOL, Message, as_line, read_message
 from gateway.site.clusters import SshCluster
 from gateway.util.files import make_folder
+from gateway.util.sockets import admits
 
 _SSH_FAILED, _NOT_FOUND = 255, (126, 127)
 # For each setting: what `ssh -G` says where the user has not set it, and what we then set.
@@ -158,14 +160,58 @@ class Channel:
 
     def _why_closed(self) -> GatewayError:
         cluster, code, words = self._connection.cluster, self._ssh.wait(), _last_line(self._said)
-        if self.greeting or code == _SSH_FAILED or not 0 <= code < 128:
-            return self._connection.unreachable("the connection dropped." if self.greeting or not words else words)
+        if self.greeting:
+            return self._connection.unreachable("the connection dropped.")
+        if not 0 <= code < 128:
+            return self._connection.unreachable(words or "the connection dropped.")
         if code in _NOT_FOUND:
             return GatewayError(f"{cluster.name} has no gateway: {words} {_HOW_TO_INSTALL.format(**vars(cluster))}")
         if "No such command" in words:
             return GatewayError(f"The gateway on {cluster.name} is too old to be used over ssh. Upgrade that one.")
         cure = f"Check that this works: ssh {cluster.ssh} \"bash -lc '{cluster.gateway} --version'\""
         return DidNotStartError(f"The gateway on {cluster.name} did not start. {words} {cure}")
+
+
+class Forwarder:
+    """Leads a port of the laptop to one on the login node. Each connection is an `ssh -W` over the shared one."""
+
+    def __init__(self, connection: Connection, listener: socket.socket, ready: Callable[[int], None] | None) -> None:
+        self._connection, self._listener, self._ready = connection, listener, ready
+        self._far_port = 0
+        self._carriers: set[subprocess.Popen[bytes]] = set()
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        for ssh in list(self._carriers):
+            ssh.kill()
+
+    def lead_to(self, far_port: int) -> None:
+        """It is called again after each reconnection."""
+        is_first, self._far_port = not self._far_port, far_port
+        if is_first:
+            threading.Thread(target=self._accept, daemon=True).start()
+            if self._ready:
+                self._ready(self._listener.getsockname()[1])
+
+    def _accept(self) -> None:
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=self._carry, args=self._listener.accept(), daemon=True).start()
+
+    def _carry(self, client: socket.socket, peer: tuple[str, int]) -> None:
+        with client:
+            if not admits(peer, client.getsockname()):
+                return
+            command = self._connection.command("-W", f"127.0.0.1:{self._far_port}")
+            ssh = subprocess.Popen(command, stdin=client.fileno(), stdout=client.fileno(), stderr=subprocess.PIPE)
+        self._carriers.add(ssh)
+        said = ssh.communicate()[1].decode(errors="replace")
+        self._carriers.discard(ssh)
+        if "prohibited" in said or "refused by peer" in said:
+            name = self._connection.cluster.name
+            log.warning("%s does not let ssh reach the port. Its admin may have set AllowTcpForwarding no.", name)
 
 
 def _release(protocol: int, version: str) -> list[int]:

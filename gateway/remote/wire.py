@@ -52,8 +52,10 @@ def _encoded(value: Any) -> Any:
     kind = type(value).__name__
     if value is None or type(value) in (str, int, float, bool):
         return value
-    if isinstance(value, Enum) or kind == "Blank":
-        return {"$": kind, "is": str(value)} if kind in ("State", "Reason", "Blank") else _encoded(value.value)
+    if kind == "Blank" or (isinstance(value, Enum) and kind in ("State", "Reason")):
+        return {"$": kind, "is": str(value)}
+    if isinstance(value, Enum):
+        return _encoded(value.value)
     if isinstance(value, str | Number | os.PathLike):
         return str(value)
     if isinstance(value, bytes):

@@ -89,10 +89,9 @@ def serve(
         ws_max_size=MAX_BODY,
         timeout_graceful_shutdown=2,
     )
-    wanted = usual_port if port is None else port
     path = Path(os.path.abspath(os.path.expanduser(socket_file))) if socket_file else None
-    with _listen_on_file(path) if path else listen_on_loopback(wanted, or_any=port is None) as listener:
-        local = wanted or usual_port if path else listener.getsockname()[1]
+    with _listen_on_file(path) if path else listen_on_loopback(port, usual_port) as listener:
+        local = port or usual_port if path else listener.getsockname()[1]
         ready(local, str(path or f"127.0.0.1:{local}"))
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])

@@ -5,7 +5,7 @@ import re
 import secrets
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Coroutine, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,7 +23,7 @@ from websockets.exceptions import WebSocketException
 
 from gateway.errors import InputError
 from gateway.front_end.dashboard import DashboardGateway
-from gateway.front_end.streams import PortTunnel
+from gateway.front_end.streams import PortTunnel, Terminal
 from gateway.results import JobDetail
 from gateway.util.ids import suffix_of
 from gateway.web.guard import matches, with_bounded_body
@@ -61,7 +61,10 @@ class Endpoint:
     async def set_access(self, access: Access) -> None:
         """Going public again makes a new link, and those who lose access lose their connections too."""
         if access != self.access:
-            self.closed_mark.touch() if access == "closed" else self.closed_mark.unlink(missing_ok=True)
+            if access == "closed":
+                self.closed_mark.touch()
+            else:
+                self.closed_mark.unlink(missing_ok=True)
             self.access = access
             self.public_token = secrets.token_urlsafe(24) if access == "public" else None
             if access != "public":
@@ -200,7 +203,7 @@ class Proxy:
             raise HTTPException(502, f"Port {endpoint.port} did not take the WebSocket.") from None
         async with program:
             await browser.accept(program.subprotocol)
-            await until_either_ends(_to_program(browser, program), _to_browser(program, browser))
+            await relay(browser, program)
             with suppress(RuntimeError, WebSocketDisconnect):
                 await browser.close()
 
@@ -217,19 +220,18 @@ def _answer_headers(endpoint: Endpoint, answer: httpx.Response, host: str) -> It
             yield name, value
 
 
-async def _to_program(browser: WebSocket, program: ClientConnection) -> None:
-    while (message := await browser.receive())["type"] == "websocket.receive":
-        await program.send(message["bytes"] if message.get("text") is None else message["text"])
+async def relay(browser: WebSocket, program: ClientConnection | Terminal) -> None:
+    """Passes messages both ways until either side ends. An error only means that one side has gone."""
 
+    async def to_program() -> None:
+        while (message := await browser.receive())["type"] == "websocket.receive":
+            await program.send(message["bytes"] if message.get("text") is None else message["text"])
 
-async def _to_browser(program: ClientConnection, browser: WebSocket) -> None:
-    async for data in program:
-        await (browser.send_text(data) if isinstance(data, str) else browser.send_bytes(data))
+    async def to_browser() -> None:
+        async for data in program:
+            await (browser.send_text(data) if isinstance(data, str) else browser.send_bytes(data))
 
-
-async def until_either_ends(*coroutines: Coroutine[object, object, None]) -> None:
-    """Runs the two directions of a connection, where an error only means that one side has gone."""
-    tasks = [asyncio.create_task(each) for each in coroutines]
+    tasks = [asyncio.create_task(to_program()), asyncio.create_task(to_browser())]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:

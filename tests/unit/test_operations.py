@@ -41,3 +41,14 @@ def test_every_public_method_is_declared_or_made_of_others(name):
 def test_a_bad_time_is_refused_under_its_own_name(method, name):
     with pytest.raises(InputError, match=f'^{name}: "soon" is neither'):
         getattr(Gateway(), method)(**{name: "soon"})
+
+
+def test_a_wrong_argument_points_to_no_private_method():
+    with pytest.raises(InputError, match=r"overrides: cannot be 1\. See help\(Gateway\)\.$"):
+        Gateway().shell(overrides=1)
+
+
+@pytest.mark.parametrize("source", [{"image": "a", "matrix": {"N": [1]}}, {"jobs": [{"name": "a"}]}])
+def test_a_shell_is_one_job(source):
+    with pytest.raises(InputError, match="A shell is one job"):
+        Gateway().shell(source)

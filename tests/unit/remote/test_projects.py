@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway import InputError
+from gateway.remote.client import pending
 from gateway.remote.files import Piece, pieces_of, stamp_of, write_piece
-from gateway.remote.journal import pending
 from gateway.remote.projects import updated_copy
 from gateway.store.project_files import choose_files
 from tests.unit.properties import examples
@@ -80,9 +80,9 @@ def test_a_piece_does_not_follow_a_link_out_of_its_folder(tmp_path):
 
 def test_a_repeat_takes_over_only_from_a_command_that_has_ended_unanswered(tmp_path):
     guards = ({"key": number} for number in range(9)).__next__
-    with pending(tmp_path, "same", guards) as first, pending(tmp_path, "same", guards) as beside:
-        beside.answered()
-    with pending(tmp_path, "other", guards) as other, pending(tmp_path, "same", guards) as repeat:
-        repeat.answered()
-    with pending(tmp_path, "same", guards) as later:
-        assert [each.guard["key"] for each in (first, beside, other, repeat, later)] == [0, 1, 2, 0, 3]
+    with pending(tmp_path, "same", guards) as (first, _), pending(tmp_path, "same", guards) as (beside, file):
+        file.unlink()
+    with pending(tmp_path, "other", guards) as (other, _), pending(tmp_path, "same", guards) as (repeat, file):
+        file.unlink()
+    with pending(tmp_path, "same", guards) as (later, _):
+        assert [each["key"] for each in (first, beside, other, repeat, later)] == [0, 1, 2, 0, 3]

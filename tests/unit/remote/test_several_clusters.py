@@ -7,7 +7,7 @@ import pytest
 
 from gateway import Gateway, GatewayError, WaitTimeoutError
 from gateway.remote.calls import ChannelPool
-from gateway.remote.journal import Whereabouts
+from gateway.remote.routing import Whereabouts
 
 ON_LUMI, ON_LEO = "a-k3f9x2qd", "b-m4g8y3re"
 
