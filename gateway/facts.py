@@ -3,9 +3,10 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,8 +21,6 @@ from gateway.util.files import write_whole
 from gateway.util.programs import user_name
 
 T = TypeVar("T")
-
-
 _TTL = 60
 _LONG_TTL = 600
 
@@ -44,50 +43,28 @@ def require_cluster(context: Context) -> None:
 def live_view(context: Context) -> ClusterView:
     """Returns the cluster as it is now, with what is in use. Raises `SlurmUnavailableError`."""
     slurm, facts = context.slurm(), Facts(context, fresh=True)
-    return replace(facts.view(slurm.partitions()), ask_for_nodes=lambda: or_else(slurm.nodes, []))
+    vars(facts).update(partitions=slurm.partitions(), nodes=or_else(slurm.nodes, list[Node]()))
+    return facts
 
 
-class Facts:
-    """While Slurm gives no answer, the last one stands, unless they are to be `fresh`."""
+class Facts(ClusterView):
+    """Each fact is asked for at its first use. Without an answer the last one stands, unless it is to be `fresh`."""
 
     def __init__(self, context: Context, *, fresh: bool = False) -> None:
         self._context, self._slurm, self._fresh = context, context.slurm(), fresh
         self._controller_is_down = False
         self.any_kept = False
 
-    def view(self, partitions: list[Partition] | None = None) -> ClusterView:
-        if partitions is None:
-            ttl = 0 if self.has_budget() else _TTL  # A budget is held against today's rates.
-            partitions = [Partition(**each) for each in self._get("partitions", self._slurm.partitions, ttl)]
-        if not partitions:
-            return ClusterView()
-        return ClusterView(
-            partitions,
-            ask_for_nodes=self._nodes,
-            ask_for_settings=lambda: dict(self._get("settings", lambda: [*self._slurm.settings().items()], _LONG_TTL)),
-            ask_for_qos=lambda: [Qos(**each) for each in self._get("qos", self._slurm.qos, of_controller=False)],
-            ask_for_access=self._access,
-            ask_for_associations=self.associations,
-            is_wrapped=self._slurm.is_wrapped,
-        )
+    def view(self) -> ClusterView:
+        """Where not even the partitions are known, nothing more is asked."""
+        return self if self.partitions else ClusterView()
 
-    def associations(self) -> list[Association]:
-        """Returns the user's associations. An answer with a budget in it is never used twice, since that runs down."""
-        ttl = 0 if self.has_budget() else _TTL
-        found = self._get("associations", lambda: self._slurm.associations(user_name()), ttl)
-        return [Association(**each | {"at_once": tuple(map(tuple, each.get("at_once", ())))}) for each in found]
+    @cached_property
+    def partitions(self) -> Sequence[Partition]:
+        return [Partition(**each) for each in self._get("partitions", self._slurm.partitions, self._billing_ttl())]
 
-    def has_budget(self) -> bool:
-        """Goes by the answer that was kept."""
-        return any(each["limit"] is not None for each in self._kept("associations")[1])
-
-    def _access(self) -> list[QosAccess]:
-        def ask() -> list[QosAccess]:
-            return self._slurm.qos_access(self._cluster, user_name())
-
-        return [QosAccess(**each) for each in self._get("access", ask, of_controller=False)]
-
-    def _nodes(self) -> list[Node]:
+    @cached_property
+    def nodes(self) -> Sequence[Node]:
         """Thousands of nodes are of a few kinds, and only those are kept."""
 
         def kinds() -> list[tuple[str, int]]:
@@ -96,6 +73,33 @@ class Facts:
 
         found = self._get("nodes", kinds, _LONG_TTL)
         return [node for text, count in found for node in [Node(**json.loads(text))] * count]
+
+    @cached_property
+    def settings(self) -> Mapping[str, str]:
+        return dict(self._get("settings", lambda: [*self._slurm.settings().items()], _LONG_TTL))
+
+    @cached_property
+    def qos(self) -> Mapping[str, Qos]:
+        return {each["name"]: Qos(**each) for each in self._get("qos", self._slurm.qos, of_controller=False)}
+
+    @cached_property
+    def access(self) -> Sequence[QosAccess]:
+        found = self._get("access", lambda: self._slurm.qos_access(self._cluster, user_name()), of_controller=False)
+        return [QosAccess(**each) for each in found]
+
+    @cached_property
+    def associations(self) -> Sequence[Association]:
+        found = self._get("associations", lambda: self._slurm.associations(user_name()), self._billing_ttl())
+        return [Association(**each | {"at_once": tuple(map(tuple, each.get("at_once", ())))}) for each in found]
+
+    @cached_property
+    def is_wrapped(self) -> bool:
+        return self._slurm.is_wrapped()
+
+    def _billing_ttl(self) -> float:
+        """A budget runs down, and is held against today's rates. Where there is one, neither is used twice."""
+        _, associations = self._kept("associations")
+        return 0 if any(each["limit"] is not None for each in associations) else _TTL
 
     def _get(
         self, kind: str, ask: Callable[[], list[Any]], ttl: float = _TTL, *, of_controller: bool = True

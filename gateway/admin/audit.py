@@ -72,21 +72,17 @@ class Audit:
         self.note("warning", path, message)
 
     def note(self, severity: Severity, path: KeyPath, message: str) -> None:
-        self.add(severity, self.config.site_document.problem(path, message))
-
-    def add(self, severity: Severity, problem: Problem) -> None:
-        self.findings.append(Finding(problem.place, problem.field, problem.message, severity))
+        self.findings.append(Finding(**vars(self.config.site_document.problem(path, message)), severity=severity))
 
     @cached_property
     def queues(self) -> dict[str, PlacedQueue]:
         """These are the file's queues, or else one for each partition."""
-        known, placed = self.inventory.partitions, {}
-        for name, queue in (self.site.queues or {name: Queue() for name in known}).items():
-            view = self.inventory.view
-            names = named.split(",") if (named := view.partition_of(name, queue)) else []
-            anywhere = [each for each in known.values() if each.default or view.has_filter]
-            partitions = [known[each] for each in names if each in known] if names else anywhere
-            nodes = [node for partition in partitions for node in self.inventory.nodes_of(partition)]
+        inventory, placed = self.inventory, {}
+        anywhere = [each for each in inventory.partitions if each.default or inventory.has_filter]
+        for name, queue in (self.site.queues or {each.name: Queue() for each in inventory.partitions}).items():
+            names = named.split(",") if (named := inventory.partition_of(name, queue)) else []
+            partitions = list(filter(None, map(inventory.partition, names))) if names else anywhere
+            nodes = [node for partition in partitions for node in inventory.nodes_in(partition)]
             placed[name] = PlacedQueue(name, queue, names, partitions, nodes)
         return placed
 

@@ -8,14 +8,16 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Self
 
-from gateway.admin.inventory import may_hide_accounts, tools_of
-from gateway.errors import GatewayError, InputError, SlurmUnavailableError, suggest
+from gateway.admin.inventory import for_cluster, may_hide_accounts, tools_of
+from gateway.errors import GatewayError, InputError, SlurmUnavailableError, log, suggest
+from gateway.results import Budget
 from gateway.site.config import Config
 from gateway.site.model import Site
 from gateway.slurm import values
-from gateway.slurm.accounts import Association, budget_command, enforced, keeps_accounts
+from gateway.slurm.accounts import Association, enforced, keeps_accounts
 from gateway.slurm.commands import CommandsBackend
 from gateway.slurm.tools import PASSING_TROUBLE, SlurmTools, complaint
+from gateway.submission.budgets import budget_of
 from gateway.util.programs import user_name
 from gateway.util.units import format_amount, format_duration
 
@@ -25,6 +27,27 @@ _CONFIRMING_PAUSES = (0, 0.2, 0.5, 1, 2, 4, 8)
 
 class UnconfirmedError(GatewayError):
     exit_code = 75
+
+
+def list_budgets(cluster: str | None, name: str | None, user: str | None) -> list[Budget]:
+    ledger = Ledger.read(cluster)
+    found = ledger.select(name, user)
+    if may_hide_accounts(ledger.settings):
+        log.info("PrivateData may hide some budgets from you. Root sees them all.")
+    return [budget_of(each, ledger.site) for each in found]
+
+
+def set_budget(
+    cluster: str | None, name: str, user: str | None, tokens: str, *, apply: bool
+) -> tuple[str, list[Budget]]:
+    """Returns the command that sets it, and the budgets concerned. Only `apply` runs that command."""
+    minutes, ledger = parse_tokens(tokens), Ledger.read(cluster)
+    holders = ledger.holders(name, user)
+    for caution in ledger.cautions(name, holders, minutes):
+        log.warning("%s", caution)
+    if apply:
+        holders = ledger.apply(holders[0], minutes)
+    return shlex.join(ledger.command(holders[0], minutes)), [budget_of(each, ledger.site) for each in holders]
 
 
 def parse_tokens(text: str) -> int | None:
@@ -48,18 +71,6 @@ def why_budgets_fail(configured: Mapping[str, str]) -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class Change:
-    account: str
-    user: str | None
-    minutes: int | None
-    command: list[str]
-
-    def subjects(self, known: Sequence[Association]) -> list[Association]:
-        """A user may have a share for each partition."""
-        return [each for each in known if (each.account, each.user) == (self.account, self.user)]
-
-
-@dataclass(frozen=True)
 class Ledger:
     site: Site
     tools: SlurmTools
@@ -67,11 +78,12 @@ class Ledger:
     known: Sequence[Association]
 
     @classmethod
-    def read(cls, config: Config) -> Self:
-        site, tools = config.site, tools_of(config)
-        if not keeps_accounts(configured := CommandsBackend(tools).settings()):
+    def read(cls, cluster: str | None) -> Self:
+        config = for_cluster(Config.load(), cluster)
+        slurm = CommandsBackend(tools := tools_of(config))
+        if not keeps_accounts(settings := slurm.settings()):
             raise GatewayError("Slurm keeps no accounts here, so there are no budgets. Set up slurmdbd first.")
-        return cls(site, tools, configured, CommandsBackend(tools).associations())
+        return cls(config.site, tools, settings, slurm.associations())
 
     def account_named(self, name: str) -> str:
         """Slurm's own name wins over a project's, since a project's account can be named too."""
@@ -104,24 +116,31 @@ class Ledger:
             raise InputError(f'"{user[:80]}" is not in {where}. Check the name, or run: {cure}')
         return shares
 
-    def change(self, name: str, user: str | None, minutes: int | None) -> Change:
-        account = self.select(name, user)[0].account
-        change = Change(account, user, minutes, budget_command(self.settings["ClusterName"], account, user, minutes))
-        if not change.subjects(self.known):
-            raise GatewayError(f'PrivateData hides the budget of account "{account}" from you. Run this as root.')
-        return change
+    def holders(self, name: str, user: str | None) -> list[Association]:
+        """Returns what a change of budget applies to. A user may have a share for each partition."""
+        shown = self.select(name, user)
+        if found := [each for each in shown if each.user == user]:
+            return found
+        raise GatewayError(f'PrivateData hides the budget of account "{shown[0].account}" from you. Run this as root.')
 
-    def cautions(self, name: str, change: Change) -> Iterator[str]:
-        project = self.site.projects.get(name)
-        if project and project.account and project.account.lower() != change.account:
-            yield f'this is about the account "{change.account}". The project of that name charges "{project.account}".'
-        if change.minutes is None:
+    def command(self, holder: Association, minutes: int | None) -> list[str]:
+        """Returns the sacctmgr command that sets a budget, or with None removes it."""
+        whose = ["account", "where", f"name={holder.account}"]
+        if holder.user:
+            whose = ["user", "where", f"name={holder.user}", f"account={holder.account}"]
+        setting = f"GrpTRESMins=billing={-1 if minutes is None else minutes}"
+        return ["sacctmgr", "--immediate", "modify", *whose, f"cluster={self.settings['ClusterName']}", "set", setting]
+
+    def cautions(self, name: str, holders: Sequence[Association], minutes: int | None) -> Iterator[str]:
+        project, account, user = self.site.projects.get(name), holders[0].account, holders[0].user
+        if project and project.account and project.account.lower() != account:
+            yield f'this is about the account "{account}". The project of that name charges "{project.account}".'
+        if minutes is None:
             return
         yield from why_budgets_fail(self.settings)
-        subjects = change.subjects(self.known)
-        if len(subjects) > 1:
-            yield f"{change.user} has {len(subjects)} shares of this account, by partition, and each gets this budget."
-        if (used := max(each.used for each in subjects)) and used >= change.minutes:
+        if len(holders) > 1:
+            yield f"{user} has {len(holders)} shares of this account, by partition, and each gets this budget."
+        if (used := max(each.used for each in holders)) and used >= minutes:
             yield f"{format_amount(used / 60)} tokens are already used, so no job will start and running ones may stop."
         if half_life := values.seconds(self.settings.get("PriorityDecayHalfLife", "")):
             yield (
@@ -129,14 +148,15 @@ class Ledger:
                 "set PriorityDecayHalfLife=0 and a PriorityUsageResetPeriod in slurm.conf."
             )
 
-    def apply(self, change: Change) -> list[Association]:
+    def apply(self, holder: Association, minutes: int | None) -> list[Association]:
         """Returns what the controller then holds."""
-        result = self.tools.run(*change.command, variables={})
+        command = self.command(holder, minutes)
+        result = self.tools.run(*command, variables={})
         said, everything = complaint("sacctmgr", result), result.stdout + result.stderr
-        coordinated = "the account" if change.user else "an account above it"
+        coordinated = "the account" if holder.user else "an account above it"
         no_right = (
             f"Slurm does not let {user_name()} change this budget, so nothing changed. Have root, a Slurm operator "
-            f"or a coordinator of {coordinated} run: {shlex.join(change.command)}"
+            f"or a coordinator of {coordinated} run: {shlex.join(command)}"
         )
         if re.search(r"privilege|permission denied|not authori[sz]ed", everything, re.IGNORECASE):
             raise GatewayError(no_right)
@@ -147,13 +167,14 @@ class Ledger:
             raise GatewayError(f"sacctmgr refused: {said}. The budget is as it was.")
         for pause in (0,) if unchanged else _CONFIRMING_PAUSES:
             time.sleep(pause)
-            subjects = change.subjects(CommandsBackend(self.tools).associations())
-            if {each.limit for each in subjects} == {change.minutes}:
-                return subjects
+            known = CommandsBackend(self.tools).associations()
+            holders = [each for each in known if (each.account, each.user) == (holder.account, holder.user)]
+            if {each.limit for each in holders} == {minutes}:
+                return holders
         # Older releases say no more than this to a user without the right.
         if unchanged:
             raise GatewayError(f"sacctmgr modified nothing. Most likely {no_right}")
         raise UnconfirmedError(
             "slurmdbd took the change, but the controller does not enforce it yet. Look again with "
-            f'"gateway admin budget {change.account}"; if it stays so, restart slurmctld.'
+            f'"gateway admin budget {holder.account}"; if it stays so, restart slurmctld.'
         )

@@ -2,19 +2,38 @@
 
 import os
 from dataclasses import replace
+from pathlib import Path
 
 from gateway.admin.audit import Audit, Finding, Severity
 from gateway.admin.check_files import check_images, check_paths, check_template
 from gateway.admin.check_slurm import check_budgets, check_names, check_rates, check_sizes
-from gateway.admin.inventory import Inventory
+from gateway.admin.inventory import Inventory, for_cluster
 from gateway.admin.probe import Answer, Probe
+from gateway.errors import log
 from gateway.maintenance.doctor.trial import Trial, run_trial
 from gateway.site.config import Config
 from gateway.spec.document import KeyPath, format_path
+from gateway.util.units import count_of
 
 _CHECKS = (check_names, check_sizes, check_rates, check_budgets, check_paths, check_images, check_template)
 _SEVERITIES: dict[str, Severity] = {"failed": "mismatch", "warning": "warning"}
 _WHAT_USERS_ADD = {"timeout": "a time limit", "account": "a project or account", "gpu_type": "a type of GPU"}
+
+
+def check_site_file(cluster: str | None, file: Path | None, *, run: bool) -> tuple[list[Finding], str]:
+    """Returns the findings, and a sentence that sums them up."""
+    config = for_cluster(whole := Config.load(site_file=file, personal=False), cluster)
+    findings = check_site(config, Inventory.take(config), run=run)
+    if left_out := ", ".join(sorted(whole.site.queues.keys() - config.site.queues.keys())):
+        log.info("Not checked, since they lead to another cluster: %s. Use --cluster for them.", left_out)
+    file, mismatches = config.site_file, sum(finding.severity == "mismatch" for finding in findings)
+    warnings = f", with {count_of(len(findings) - mismatches, 'warning')}" if len(findings) > mismatches else ""
+    if not config.site_document.source:
+        unusable = f", and {mismatches} of them cannot be used" if mismatches else ""
+        return findings, f'There is no {file}, so each partition is a queue{unusable}. "gateway admin init" prints one.'
+    if mismatches:
+        return findings, f"{file} does not match the cluster in {count_of(mismatches, 'place')}{warnings}."
+    return findings, f"{file} matches the cluster{warnings}."
 
 
 def check_site(config: Config, inventory: Inventory, *, run: bool = False) -> list[Finding]:
@@ -36,7 +55,7 @@ def _check_jobs(audit: Audit, *, run: bool) -> None:
     if audit.inventory.slurm is None:
         return
     probe, working = Probe(audit.config, audit.inventory), []
-    if os.getuid() == 0 and audit.inventory.view.has_filter:
+    if os.getuid() == 0 and audit.inventory.has_filter:
         audit.warn((), "Slurm's filters may let root's jobs pass. Check again as an ordinary user.")
     for name, offer in probe.offers.items():
         path = ("queues", name)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gateway.admin.audit import Audit, Severity
+from gateway.admin.audit import Audit, Finding, Severity
 from gateway.errors import InputError, Problem
 from gateway.plan.planner import plan_run
 from gateway.plan.script import preview_script
@@ -133,7 +133,7 @@ def check_template(audit: Audit) -> None:
     in_each = [{"queue": name} for name in queues] or [{}]
     for fields in (*in_each, *(in_each[0] | variant for variant in _VARIANTS)):
         if problem := _problem(bare, _SAMPLE | fields):
-            audit.add("mismatch", problem)
+            audit.findings.append(Finding(**vars(problem), severity="mismatch"))
             return
 
 

@@ -9,12 +9,12 @@ from typing import Any
 from gateway.admin import spelling
 from gateway.admin.audit import Audit, PlacedQueue
 from gateway.admin.budgets import why_budgets_fail
-from gateway.admin.inventory import gpu_types, group_exists, may_hide_accounts
+from gateway.admin.inventory import features_of, gpu_types, group_exists, may_hide_accounts
 from gateway.errors import suggest
-from gateway.plan.allocation import fits, gpus_of
+from gateway.plan.allocation import fits, gpus_of, slurm_tariff
 from gateway.plan.resources import total_memory
 from gateway.site.queues import Limits, Rates
-from gateway.slurm.accounts import keeps_accounts
+from gateway.slurm.accounts import keeps_accounts, lineage
 from gateway.slurm.features import features_in
 from gateway.slurm.qos import wall_limiting
 from gateway.slurm.rows import Partition
@@ -42,12 +42,13 @@ def check_names(audit: Audit) -> None:
 
 
 def _check_partitions(audit: Audit, queue: PlacedQueue) -> None:
-    known, path = audit.inventory.partitions, (*queue.path, "partition")
+    known = {each.name: each for each in audit.inventory.partitions}
+    path = (*queue.path, "partition")
     for name in queue.partition_names:
         if name not in known:
             implied = "" if queue.queue.partition else ", and a queue's own name is its default"
             audit.mismatch(path, f'Slurm has no partition "{name}"{implied}. {suggest(name, known)}')
-        elif not audit.inventory.nodes_of(known[name]):
+        elif not audit.inventory.nodes_in(known[name]):
             audit.warn(path, f'partition "{name}" has no nodes, so no job starts there. Add some, or remove the queue.')
 
 
@@ -55,7 +56,7 @@ def _check_hardware(audit: Audit, queue: PlacedQueue) -> None:
     if not queue.all_nodes:
         return
     where = f'partition "{",".join(queue.partition_names)}"' if queue.partition_names else "the cluster"
-    features = {feature for node in queue.all_nodes for feature in node.features}
+    features = features_of(queue.all_nodes)
     for path, constraint in queue.setting("constraint").items():
         missing = [name for name in features_in(constraint) if name not in features]
         for name in missing:
@@ -93,7 +94,7 @@ def _check_account_access(audit: Audit, queue: PlacedQueue) -> None:
     known = {each.account for each in inventory.associations if each.user is None}
     for path, name in queue.setting("account").items():
         for partition in queue.named_partitions if name.lower() in known else ():
-            if not partition.admits_account(inventory.lineage(name)):
+            if not partition.admits_account(lineage(inventory.associations, name)):
                 cure = "Choose another, or change its AllowAccounts or DenyAccounts."
                 audit.mismatch(path, f'partition "{partition.name}" does not take the account "{name}". {cure}')
 
@@ -164,7 +165,7 @@ def _report(audit: Audit, path: KeyPath, faults: list[Fault]) -> None:
 
 def _queue_or_default(audit: Audit, name: str | None) -> PlacedQueue | None:
     site = audit.site
-    slurms = (each.name for each in audit.inventory.partitions.values() if each.default and not site.queues)
+    slurms = (each.name for each in audit.inventory.partitions if each.default and not site.queues)
     only = next(iter(site.queues)) if len(site.queues) == 1 else ""
     return audit.queues.get(name or site.default_queue or next(slurms, only))
 
@@ -270,8 +271,8 @@ def check_rates(audit: Audit) -> None:
 
 
 def _difference(audit: Audit, queue: PlacedQueue, rates: Rates, partition: Partition) -> str | None:
-    tariff, ours = audit.inventory.tariff_of(partition), rates.model_dump()
-    types = [queue.queue.gpu_type] if queue.queue.gpu_type else gpu_types(queue.nodes)
+    tariff, ours = slurm_tariff(partition, audit.inventory), rates.model_dump()
+    types = gpu_types(queue.nodes, queue.queue.gpu_type)
     # Where there are no GPUs, their rate charges nobody.
     compared = [name for name in ours if name != "gpu" or types]
     same = partial(math.isclose, rel_tol=1e-6, abs_tol=1e-9)
@@ -299,9 +300,9 @@ def _difference(audit: Audit, queue: PlacedQueue, rates: Rates, partition: Parti
 def _agreeing_weights(audit: Audit, queue: PlacedQueue, rates: Rates, partition: Partition) -> dict[str, float]:
     """They keep the weights that the queue has no say in: other types of GPU, licences and the like."""
     weights = {"cpu": rates.cpu, "mem": rates.memory_gb / MB_PER_GB, "node": rates.node}
-    types = gpu_types(audit.inventory.nodes_of(partition))
+    types = gpu_types(audit.inventory.nodes_in(partition))
     if queue.queue.gpu_type and len(types) > 1 and all(types):
-        tariff = audit.inventory.tariff_of(partition)
+        tariff = slurm_tariff(partition, audit.inventory)
         for kind in types:
             weights[f"gres/gpu:{kind.lower()}"] = (
                 rates.gpu if kind == queue.queue.gpu_type else tariff.rates(kind)["gpu"]
@@ -322,10 +323,10 @@ def _weight(name: str, weight: float) -> str:
 def check_budgets(audit: Audit) -> None:
     inventory, accounts = audit.inventory, audit.charged_accounts
     budgeted = sorted({each.account for each in inventory.associations if each.limit is not None})
-    charged = [(path, each) for path, name in accounts.items() for each in inventory.lineage(name) if each in budgeted]
+    above = [(path, each) for path, name in accounts.items() for each in lineage(inventory.associations, name)]
     for cause in why_budgets_fail(inventory.settings) if keeps_accounts(inventory.settings) else ():
         if budgeted:
-            path, account = charged[0] if charged else ((), budgeted[0])
+            path, account = next((pair for pair in above if pair[1] in budgeted), ((), budgeted[0]))
             audit.mismatch(path, f'account "{account}" has a budget, but {cause}')
         elif accounts:
             audit.warn(next(iter(accounts)), f"a budget would have no effect, since {cause}")

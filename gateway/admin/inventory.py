@@ -3,48 +3,40 @@
 import grp
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
+from typing import Self
 
-from gateway.plan.allocation import slurm_tariff
 from gateway.plan.clusters import config_for, route_to
 from gateway.plan.draft import ClusterView
 from gateway.site.config import Config
-from gateway.site.tariff import Tariff
-from gateway.slurm.accounts import Association, keeps_accounts, lineage
+from gateway.slurm.accounts import keeps_accounts
 from gateway.slurm.backend import Slurm
 from gateway.slurm.commands import CommandsBackend
-from gateway.slurm.qos import Qos, QosAccess
 from gateway.slurm.rows import Node, Partition
 from gateway.slurm.tools import SlurmTools
 from gateway.util.programs import user_name
 
 
 @dataclass(frozen=True)
-class Inventory:
-    partitions: Mapping[str, Partition]
-    nodes: Sequence[Node]
-    settings: Mapping[str, str]
-    associations: Sequence[Association] = ()
-    qos: Mapping[str, Qos] = field(default_factory=dict)
-    access: Sequence[QosAccess] = ()
-    """It is that of whoever asks."""
+class Inventory(ClusterView):
+    """It has everyone's associations, and the access to QOS of whoever asks."""
+
     slurm: Slurm | None = None
     """Without it, no job is tried."""
 
-    @cached_property
-    def view(self) -> ClusterView:
-        return ClusterView(
-            list(self.partitions.values()),
-            ask_for_nodes=lambda: self.nodes,
-            ask_for_settings=lambda: self.settings,
-            ask_for_qos=lambda: list(self.qos.values()),
-            ask_for_access=lambda: self.access,
-            ask_for_associations=lambda: self.associations,
-            is_wrapped=self.slurm.is_wrapped if self.slurm else bool,
-        )
+    @classmethod
+    def take(cls, config: Config) -> Self:
+        """Raises `SlurmUnavailableError`."""
+        slurm = CommandsBackend(tools_of(config))
+        settings = slurm.settings()
+        found = cls(slurm.partitions(), slurm.nodes(), settings, is_wrapped=slurm.is_wrapped(), slurm=slurm)
+        if not keeps_accounts(settings):
+            return found
+        access = slurm.qos_access(settings.get("ClusterName", ""), user_name())
+        qos = {each.name: each for each in slurm.qos()}
+        return replace(found, qos=qos, access=access, associations=slurm.associations())
 
-    def nodes_of(self, partition: Partition) -> list[Node]:
+    def nodes_in(self, partition: Partition) -> list[Node]:
         """Each is as large as the partition lets a job use it. Nodes that are down count, since they come back."""
         return [
             replace(
@@ -55,12 +47,6 @@ class Inventory:
             for node in self.nodes
             if partition.name in node.partitions
         ]
-
-    def tariff_of(self, partition: Partition) -> Tariff:
-        return slurm_tariff(partition, self.view)
-
-    def lineage(self, account: str) -> list[str]:
-        return lineage(self.associations, account)
 
     @property
     def own_accounts(self) -> list[str]:
@@ -77,28 +63,19 @@ def for_cluster(config: Config, name: str | None) -> Config:
     return config_for(route_to(name, config), replace(config, cluster=name))
 
 
-def take_inventory(tools: SlurmTools) -> Inventory:
-    """Raises `SlurmUnavailableError`."""
-    slurm = CommandsBackend(tools)
-    configured, partitions = slurm.settings(), {each.name: each for each in slurm.partitions()}
-    inventory = Inventory(partitions, slurm.nodes(), configured, slurm=slurm)
-    if not keeps_accounts(configured):
-        return inventory
-    access = slurm.qos_access(configured.get("ClusterName", ""), user_name())
-    return replace(
-        inventory, associations=slurm.associations(), qos={each.name: each for each in slurm.qos()}, access=access
-    )
-
-
 def may_hide_accounts(configured: Mapping[str, str]) -> bool:
     """Under PrivateData, Slurm shows all associations only to its operators."""
     private = set(configured.get("PrivateData", "").lower().split(","))
     return os.getuid() != 0 and not private.isdisjoint({"accounts", "usage", "users"})
 
 
-def gpu_types(nodes: Sequence[Node]) -> list[str]:
-    """The type "" stands for GPUs that have no type."""
-    return sorted({kind for node in nodes for kind, count in node.gpus.items() if count})
+def gpu_types(nodes: Sequence[Node], chosen: str | None = None) -> list[str]:
+    """Returns the chosen type, or else all that the nodes have. The type "" stands for GPUs that have none."""
+    return [chosen] if chosen else sorted({kind for node in nodes for kind, count in node.gpus.items() if count})
+
+
+def features_of(nodes: Sequence[Node]) -> list[str]:
+    return sorted({feature for node in nodes for feature in node.features})
 
 
 def group_exists(name: str) -> bool:

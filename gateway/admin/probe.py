@@ -38,7 +38,7 @@ class Probe:
         queues = {name: queue.model_copy(update={"groups": []}) for name, queue in config.site.queues.items()}
         self.config = replace(config, site=config.site.model_copy(update={"queues": queues, "groups": {}}))
         self._inventory = inventory
-        self.offers = {offer.name: offer for offer in offers(self.config, inventory.view)}
+        self.offers = {offer.name: offer for offer in offers(self.config, inventory)}
 
     def queue(self, name: str) -> Answer:
         """Asks about a job that names its memory, and about one with a GPU if the queue has any."""
@@ -47,7 +47,7 @@ class Probe:
         if not offer.queue.defaults.memory:
             plain["memory"] = min(_SOME_MEMORY, offer.queue.limits.memory or _SOME_MEMORY)
         answer = self._with_what_users_add(offer, plain)
-        if answer.refusal or offer.queue.limits.gpu == 0 or not gpu_types(offer.nodes(self._inventory.view)):
+        if answer.refusal or offer.queue.limits.gpu == 0 or not gpu_types(offer.nodes(self._inventory)):
             return answer
         with_gpu = self._with_what_users_add(offer, plain | {"gpu": 1})
         return with_gpu if with_gpu.refusal else replace(answer, partition=with_gpu.partition)
@@ -66,7 +66,7 @@ class Probe:
     def _additions(self, offer: Offer, resources: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         """The first is empty. A filter may ask each user for a time limit, an account or a type of GPU."""
         queue, inventory = offer.queue, self._inventory
-        types = gpu_types(offer.nodes(inventory.view)) if "gpu" in resources and not queue.gpu_type else []
+        types = gpu_types(offer.nodes(inventory)) if "gpu" in resources and not queue.gpu_type else []
         choices: list[list[dict[str, Any]]] = [
             [{"resources": {"gpu_type": kind}} for kind in types[:1] if kind],
             [] if queue.account else [{"slurm": {"account": each}} for each in inventory.own_accounts[:_MOST_ACCOUNTS]],
@@ -75,9 +75,9 @@ class Probe:
         return (merge(*chosen) for chosen in product(*([{}, *each] for each in choices)))
 
     def _ask(self, fields: Mapping[str, Any]) -> Answer:
-        slurm, view = self._inventory.slurm, self._inventory.view
+        slurm, job = self._inventory.slurm, {**_JOB, **fields}
         try:
-            (plan,) = plan_run(read_request(None, {**_JOB, **fields}, Path("/")), self.config, view, quiet=True)
+            (plan,) = plan_run(read_request(None, job, Path("/")), self.config, self._inventory, quiet=True)
         except InputError as error:
             return Answer(error.problems[0].message)
         if slurm is None:

@@ -17,6 +17,7 @@ from gateway.plan.offers import usable_qos
 from gateway.site.config import Config
 from gateway.site.model import Site
 from gateway.site.queues import NO_PARTITION, Queue
+from gateway.slurm.accounts import lineage
 from gateway.slurm.qos import Qos
 from gateway.slurm.rows import Node, Partition
 from gateway.slurm.values import number
@@ -55,7 +56,7 @@ class ProposedQueue:
 def why_unusable(partition: Partition, inventory: Inventory) -> str | None:
     if "," in partition.name:
         return "sbatch cannot name it"
-    if not inventory.nodes_of(partition):
+    if not inventory.nodes_in(partition):
         return "it has no nodes"
     if partition.state == "INACTIVE":
         return "it is inactive"
@@ -66,13 +67,13 @@ def why_unusable(partition: Partition, inventory: Inventory) -> str | None:
 
 def propose_queues(inventory: Inventory) -> list[ProposedQueue]:
     """Each partition gets one, each type of GPU where it has several, and each QOS."""
-    usable = [each for each in inventory.partitions.values() if not why_unusable(each, inventory)]
+    usable = [each for each in inventory.partitions if not why_unusable(each, inventory)]
     # A partition whose name will do keeps it, since jobs used that name before there was a site file.
     taken = {each.name for each in usable if _word(each.name) == each.name}
     shape_names: set[str] = set()
     queues = []
     for partition in usable:
-        nodes = inventory.nodes_of(partition)
+        nodes = inventory.nodes_in(partition)
         name = partition.name if _word(partition.name) == partition.name else _unique(_word(partition.name), taken)
         types = gpu_types(nodes)
         nameable = [kind for kind in types if re.fullmatch(r"\w[\w.+@-]{0,127}", kind)]
@@ -128,7 +129,7 @@ def _named(queue: str, shapes: Shapes, taken: set[str]) -> Shapes:
 def _queue(
     name: str, partition: Partition, inventory: Inventory, gpu_type: str | None, nodes: Sequence[Node]
 ) -> ProposedQueue:
-    types = [gpu_type] if gpu_type else gpu_types(nodes)
+    types = gpu_types(nodes, gpu_type)
     settings = {
         "partition": partition.name,
         "account": _only_account(partition, inventory),
@@ -143,7 +144,7 @@ def _queue(
 
 def _only_account(partition: Partition, inventory: Inventory) -> str | None:
     accounts = {each.account for each in inventory.associations}
-    admitted = [name for name in accounts if partition.admits_account(inventory.lineage(name))]
+    admitted = [name for name in accounts if partition.admits_account(lineage(inventory.associations, name))]
     return admitted[0] if partition.allowed_accounts and len(admitted) == 1 else None
 
 
@@ -258,10 +259,10 @@ def _find_rules(queue: ProposedQueue, inventory: Inventory, jobs: str | None) ->
 
 def _candidates(queue: ProposedQueue, inventory: Inventory, jobs: str | None) -> Iterator[Rules]:
     features = sorted(set.intersection(*(set(node.features) for node in queue.nodes)))
-    qos = usable_qos(queue.partition, Queue.empty(), inventory.view) if "qos" not in queue.settings else []
+    qos = usable_qos(queue.partition, Queue.empty(), inventory) if "qos" not in queue.settings else []
     choices = {
         _JOBS: [] if jobs else _scratch_folders(),
-        "partition": [NO_PARTITION] if inventory.view.may_change_jobs else [],
+        "partition": [NO_PARTITION] if inventory.may_change_jobs else [],
         "constraint": features[:3],
         "memory_style": ["none"],
         "gpu_style": ["gpus-per-node", "gpus"] if queue.limits["gpu"] else [],

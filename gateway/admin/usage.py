@@ -6,34 +6,33 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
-from gateway.errors import GatewayError
+from gateway.admin.inventory import for_cluster, tools_of
+from gateway.errors import GatewayError, log
 from gateway.lifecycle.states import meaning_of
 from gateway.results import SiteUsage
+from gateway.site.config import Config
 from gateway.slurm import values
 from gateway.slurm.accounts import keeps_accounts
 from gateway.slurm.commands import CommandsBackend
 from gateway.slurm.comments import read_comment
-from gateway.slurm.tools import SlurmTools
 from gateway.util.ids import JOB_ID, job_of_part
 
 _COLUMNS = "JobID,User,Account,Partition,QOS,State,ElapsedRaw,AllocTRES,JobName,WorkDir,Comment"
 Row = Mapping[str, str]
 
 
-def site_usage(tools: SlurmTools, by: str, since: float) -> tuple[list[SiteUsage], list[str]]:
-    """Returns the usage with the dearest first, and what the figures may lack."""
-    slurm = CommandsBackend(tools)
+def site_usage(cluster: str | None, by: str, since: float) -> list[SiteUsage]:
+    """Returns the usage with the dearest first, and warns of what the figures may lack."""
+    slurm = CommandsBackend(tools_of(for_cluster(Config.load(), cluster)))
     if not keeps_accounts(settings := slurm.settings()):
         raise GatewayError('Slurm keeps no accounts here, so only each user\'s own "gateway usage" knows their jobs.')
-    cautions = []
     if os.getuid() and "jobs" in settings.get("PrivateData", "").lower():
-        cautions.append("PrivateData may hide other users' jobs from you. Root sees them all.")
+        log.warning("PrivateData may hide other users' jobs from you. Root sees them all.")
     if by in ("queue", "image") and "job_comment" not in settings.get("AccountingStoreFlags", ""):
-        cautions.append("Images and queues are in comments, which need AccountingStoreFlags=job_comment.")
+        log.warning("Images and queues are in comments, which need AccountingStoreFlags=job_comment.")
     start = f"--starttime=uts{max(1_000_000_000, int(min(since, time.time() - 1)))}"
     rows = slurm.sacct(_COLUMNS.split(","), "--allusers", "--allocations", "--truncate", start, "--endtime=now")
-    factors = {each.name: each.usage_factor for each in slurm.qos()}
-    return add_up(rows, by, factors), cautions
+    return add_up(rows, by, {each.name: each.usage_factor for each in slurm.qos()})
 
 
 def add_up(rows: Iterable[Row], by: str, factors: Mapping[str, float]) -> list[SiteUsage]:

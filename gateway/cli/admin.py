@@ -112,14 +112,13 @@ def budget(cluster: str | None, name: str | None, tokens: str | None, user: str 
 @_on_the_cluster
 def usage(cluster: str | None, by: str, since: datetime) -> None:
     """Show what all users' gateway jobs have used, from Slurm's accounting."""
-    from gateway.front_end.admin import usage_for_prometheus, usage_of_site
+    from gateway.front_end.admin import as_prometheus, site_usage
     from gateway.results import SiteUsage
 
+    rows = site_usage(cluster, by, since.timestamp())
     if wants("prometheus"):
-        print_lines(usage_for_prometheus(cluster, by, since))
-        return
-    rows = usage_of_site(cluster, by, since)
-    if wants("csv"):
+        print_lines(as_prometheus(by, rows))
+    elif wants("csv"):
         print_usage_csv(by, rows, SiteUsage)
     else:
         heading = (by.upper(), "JOBS", "USERS", "CPU HOURS", "GPU HOURS", "TOKENS")

@@ -52,7 +52,7 @@ def refusal_of(plan: Plan, forecast: Forecast, *, dry: bool) -> list[Problem | s
 def waits_for_repairs(plan: Plan, config: Config, nodes: Sequence[Node]) -> bool:
     """`--test-only` leaves out the nodes that are down, and sbatch does not."""
     options, workers = plan.directives, plan.spec.workers
-    usable = ClusterView(ask_for_nodes=lambda: nodes).nodes_of(options.get("partition"), options.get("constraint"))
+    usable = ClusterView(nodes=nodes).nodes_of(options.get("partition"), options.get("constraint"))
     lists = [str(options.get(name, "")) for name in ("nodelist", "exclude")]
     named, excluded = (set(() if "/" in each else hostnames(each)) for each in lists)
     amounts = as_sent(plan.spec.resources, _site_queue(plan.queue, config))

@@ -49,4 +49,4 @@ def of_size(request: Request, tasks: int) -> Request:
 
 
 def charged_associations(context: Context, account: str | None, partition: str | None) -> list[Association]:
-    return list(charged(Facts(context, fresh=True).associations(), user_name(), account or "", partition))
+    return list(charged(Facts(context, fresh=True).associations, user_name(), account or "", partition))

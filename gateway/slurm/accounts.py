@@ -95,13 +95,6 @@ def lineage(known: Sequence[Association], account: str) -> list[str]:
     return names
 
 
-def budget_command(cluster: str, account: str, user: str | None, minutes: int | None) -> list[str]:
-    """Returns the sacctmgr command that sets a budget, or with None removes it."""
-    whose = ["user", "where", f"name={user}", f"account={account}"] if user else ["account", "where", f"name={account}"]
-    setting = f"GrpTRESMins=billing={-1 if minutes is None else minutes}"
-    return ["sacctmgr", "--immediate", "modify", *whose, f"cluster={cluster}", "set", setting]
-
-
 def keeps_accounts(settings: Mapping[str, str]) -> bool:
     return "slurmdbd" in settings.get("AccountingStorageType", "")
 

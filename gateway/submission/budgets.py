@@ -57,7 +57,7 @@ def charge_accounts(context: Context, plans: Sequence[Plan], only_tasks: Mapping
 
 def _charge(context: Context, plans: Sequence[Plan], only_tasks: Mapping[str, Sized]) -> dict[str, str | None]:
     asked = any(plan.billed.tariff.weights for plan in plans)  # Otherwise Slurm has just failed to answer.
-    known = Facts(context).associations() if asked else []
+    known = Facts(context).associations if asked else []
     needs: dict[Association, float] = defaultdict(float)
     for plan in plans:
         tasks = len(only_tasks.get(plan.spec.name, ())) or plan.matrix.count or 1

@@ -18,18 +18,16 @@ def association(account, user=None, parent="root", limit=None, used=0):
 
 
 MIXED = Inventory(
-    partitions={
-        "cpu": Partition("cpu", default=True, max_seconds=90_060, max_nodes=2),
-        "gpu": Partition(
+    partitions=[
+        Partition("cpu", default=True, max_seconds=90_060, max_nodes=2),
+        Partition(
             "gpu",
             billing_weights=billing_weights("CPU=1,Mem=0.25G,GRES/gpu:a100=40,GRES/gpu:v100=10,License/x=3"),
             allowed_groups=(OWN_GROUP, "no-such-group"),
         ),
-        "capped": Partition(
-            "capped", allowed_accounts=("science",), denied_qos=("urgent",), max_cpus=16, max_memory_mb=32768
-        ),
-        "empty": Partition("empty"),
-    },
+        Partition("capped", allowed_accounts=("science",), denied_qos=("urgent",), max_cpus=16, max_memory_mb=32768),
+        Partition("empty"),
+    ],
     nodes=[
         *(Node(f"c{index}", ("cpu", "capped"), True, 64, 250_000, features=("intel",)) for index in range(3)),
         Node("fat", ("cpu",), False, 32, 1_000_000, features=("amd", "big")),

@@ -46,21 +46,33 @@ def test_what_is_shown():
 )
 def test_unknown_names(name, user, words):
     with pytest.raises(InputError) as caught:
-        LEDGER.change(name, user, 60)
+        LEDGER.holders(name, user)
     assert words in str(caught.value)
 
 
 def test_an_account_of_which_slurm_shows_only_a_share():
     with pytest.raises(GatewayError, match="PrivateData hides"):
-        replace(LEDGER, known=[each for each in MIXED.associations if each.user]).change("ml", None, 60)
+        replace(LEDGER, known=[each for each in MIXED.associations if each.user]).holders("ml", None)
+
+
+@pytest.mark.parametrize(
+    ("user", "minutes", "words"),
+    [
+        (None, 60, "account where name=ml cluster=hpc set GrpTRESMins=billing=60"),
+        ("ana", None, "user where name=ana account=ml cluster=hpc set GrpTRESMins=billing=-1"),
+    ],
+)
+def test_the_command(user, minutes, words):
+    (holder,) = LEDGER.holders("Vision lab", user)
+    assert LEDGER.command(holder, minutes) == ["sacctmgr", "--immediate", "modify", *words.split()]
 
 
 def test_cautions():
     ledger = replace(LEDGER, settings=configured(PriorityDecayHalfLife="7-00:00:00").settings)
-    used, refills = ledger.cautions("ml", ledger.change("ml", "ana", 60))
+    used, refills = ledger.cautions("ml", ledger.holders("ml", "ana"), 60)
     assert used.startswith("2 tokens are already used")
     assert refills.startswith("usage halves every 7d")
-    (ambiguous,) = ledger.cautions("arts", ledger.change("arts", None, None))
+    (ambiguous,) = ledger.cautions("arts", ledger.holders("arts", None), None)
     assert 'The project of that name charges "ml"' in ambiguous
 
 
@@ -79,7 +91,7 @@ def test_a_change_that_does_not_take(monkeypatch, status, said, exit_code, words
     monkeypatch.setattr(budgets.CommandsBackend, "associations", lambda _: MIXED.associations)
     monkeypatch.setattr(budgets, "_CONFIRMING_PAUSES", (0, 0))
     with pytest.raises(GatewayError, match=words) as caught:
-        LEDGER.apply(LEDGER.change("ml", None, 60))
+        LEDGER.apply(LEDGER.holders("ml", None)[0], 60)
     assert caught.value.exit_code == exit_code
 
 

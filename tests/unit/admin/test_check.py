@@ -120,7 +120,7 @@ def test_the_weights_that_are_advised_agree(check):
     (finding,) = check(text)
     line = "CPU=2,Mem=0.5G,GRES/gpu:a100=80,GRES/gpu:v100=10,license/x=3"
     assert finding.message.endswith(f'TRESBillingWeights="{line}".')
-    mended = {"gpu": replace(MIXED.partitions["gpu"], billing_weights=billing_weights(line))}
+    mended = [replace(MIXED.partition("gpu"), billing_weights=billing_weights(line))]
     assert check(text, replace(MIXED, partitions=mended)) == []
     (finding,) = check(text, replace(configured(PriorityFlags="MAX_TRES"), partitions=mended))
     assert "dearest resource" in finding.message

@@ -69,11 +69,11 @@ def test_the_commented_examples_load(site_file):
 def test_odd_names(start):
     names = ["null", "007", "a:b", "a/b", "a-b", "-x", "#1", "<<", "~", "größe", 'q"{', "x-y", "p" * 300, "a,b"]
     nodes = [Node("n1", tuple(names), True, 1, 1, gpus={"": 1, "1g.5gb": 7, "odd/type": 1})]
-    partitions = {name: Partition(name, default=name == "null") for name in names}
+    partitions = [Partition(name, default=name == "null") for name in names]
     site = start(replace(MIXED, partitions=partitions, nodes=nodes))
     assert {queue.partition for queue in site.queues.values()} == set(names) - {"a,b"}
     assert (site.default_queue, site.queues["a-b"].partition) == ("null", "a-b")
 
 
 def test_a_cluster_with_no_partition(start):
-    assert start(replace(MIXED, partitions={}, nodes=[])).queues == {}
+    assert start(replace(MIXED, partitions=[], nodes=[])).queues == {}

@@ -17,7 +17,7 @@ NODE = Node("n1", ("p",), True, 16, 32000, gpus={"": 4}, threads_per_core=2, cor
 
 def plan(fields, node=NODE, settings=(), **partition):
     partitions, qos = [Partition("p", default=True, **partition)], [Qos("dear", usage_factor=3)]
-    cluster = ClusterView(partitions, lambda: [node], lambda: dict(settings), lambda: qos)
+    cluster = ClusterView(partitions, [node], dict(settings), {each.name: each for each in qos})
     job = {"name": "job", "image": "none", "command": "true", "timeout": "1h", **fields}
     return plan_run(read_request(None, job), Config.load(), cluster)[0]
 

@@ -16,7 +16,7 @@ from gateway.spec.request import read_request
 
 def planned(forecast):
     partitions = [Partition("usual", default=True), Partition("dear", billing_weights={"cpu": 10}, qos="brief")]
-    cluster = ClusterView(partitions, ask_for_qos=lambda: [Qos("brief", max_seconds=600)])
+    cluster = ClusterView(partitions, qos={"brief": Qos("brief", max_seconds=600)})
     config, job = Config.load(), {"name": "a", "image": "busybox", "resources": {"timeout": "1h"}}
     (plan,) = plan_run(read_request(job), config, cluster, SimpleNamespace(forecast=lambda trial: forecast))
     return plan
