@@ -14,8 +14,7 @@ from gateway.context import Context
 from gateway.errors import InputError, SlurmUnavailableError, suggest
 from gateway.plan.draft import ClusterView
 from gateway.site.clusters import LOCAL, read_clusters
-from gateway.slurm.accounts import Association
-from gateway.slurm.qos import Qos, QosAccess, cluster_names
+from gateway.slurm.accounts import Association, Qos, QosAccess, cluster_names
 from gateway.slurm.rows import Node, Partition
 from gateway.util.files import write_whole
 from gateway.util.programs import user_name
@@ -48,7 +47,7 @@ def live_view(context: Context) -> ClusterView:
 
 
 class Facts(ClusterView):
-    """Each fact is asked for at its first use. Without an answer the last one stands, unless it is to be `fresh`."""
+    """A fact is fetched at its first use. Without an answer the last one stands, unless `fresh`."""
 
     def __init__(self, context: Context, *, fresh: bool = False) -> None:
         self._context, self._slurm, self._fresh = context, context.slurm(), fresh
@@ -61,7 +60,8 @@ class Facts(ClusterView):
 
     @cached_property
     def partitions(self) -> Sequence[Partition]:
-        return [Partition(**each) for each in self._get("partitions", self._slurm.partitions, self._billing_ttl())]
+        found = self._get("partitions", self._slurm.partitions, self._billing_ttl())
+        return [Partition(**each) for each in found]
 
     @cached_property
     def nodes(self) -> Sequence[Node]:

@@ -30,6 +30,7 @@ class PlacedQueue:
     """A queue that leaves the choice to Slurm has none."""
     partitions: list[Partition]
     all_nodes: list[Node]
+    inventory: Inventory
 
     @property
     def path(self) -> KeyPath:
@@ -41,8 +42,8 @@ class PlacedQueue:
 
     def setting(self, name: str) -> dict[KeyPath, str]:
         """Returns an account, QOS or constraint, which may be a field of the queue or one of its sbatch options."""
-        given = {(*self.path, name): getattr(self.queue, name), (*self.path, "slurm", name): self.queue.slurm.get(name)}
-        return {path: value for path, value in given.items() if value}
+        given = {(name,): getattr(self.queue, name), ("slurm", name): self.queue.slurm.get(name)}
+        return {(*self.path, *keys): value for keys, value in given.items() if value}
 
     @cached_property
     def matching_nodes(self) -> list[Node]:
@@ -72,7 +73,8 @@ class Audit:
         self.note("warning", path, message)
 
     def note(self, severity: Severity, path: KeyPath, message: str) -> None:
-        self.findings.append(Finding(**vars(self.config.site_document.problem(path, message)), severity=severity))
+        problem = self.config.site_document.problem(path, message)
+        self.findings.append(Finding(**vars(problem), severity=severity))
 
     @cached_property
     def queues(self) -> dict[str, PlacedQueue]:
@@ -80,10 +82,11 @@ class Audit:
         inventory, placed = self.inventory, {}
         anywhere = [each for each in inventory.partitions if each.default or inventory.has_filter]
         for name, queue in (self.site.queues or {each.name: Queue() for each in inventory.partitions}).items():
-            names = named.split(",") if (named := inventory.partition_of(name, queue)) else []
+            named = inventory.partition_of(name, queue)
+            names = named.split(",") if named else []
             partitions = list(filter(None, map(inventory.partition, names))) if names else anywhere
             nodes = [node for partition in partitions for node in inventory.nodes_in(partition)]
-            placed[name] = PlacedQueue(name, queue, names, partitions, nodes)
+            placed[name] = PlacedQueue(name, queue, names, partitions, nodes, inventory)
         return placed
 
     @property

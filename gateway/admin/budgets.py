@@ -129,7 +129,8 @@ class Ledger:
         if holder.user:
             whose = ["user", "where", f"name={holder.user}", f"account={holder.account}"]
         setting = f"GrpTRESMins=billing={-1 if minutes is None else minutes}"
-        return ["sacctmgr", "--immediate", "modify", *whose, f"cluster={self.settings['ClusterName']}", "set", setting]
+        cluster = f"cluster={self.settings['ClusterName']}"
+        return ["sacctmgr", "--immediate", "modify", *whose, cluster, "set", setting]
 
     def cautions(self, name: str, holders: Sequence[Association], minutes: int | None) -> Iterator[str]:
         project, account, user = self.site.projects.get(name), holders[0].account, holders[0].user
@@ -140,7 +141,8 @@ class Ledger:
         yield from why_budgets_fail(self.settings)
         if len(holders) > 1:
             yield f"{user} has {len(holders)} shares of this account, by partition, and each gets this budget."
-        if (used := max(each.used for each in holders)) and used >= minutes:
+        used = max(each.used for each in holders)
+        if used and used >= minutes:
             yield f"{format_amount(used / 60)} tokens are already used, so no job will start and running ones may stop."
         if half_life := values.seconds(self.settings.get("PriorityDecayHalfLife", "")):
             yield (

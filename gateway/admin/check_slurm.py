@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -11,12 +11,11 @@ from gateway.admin.audit import Audit, PlacedQueue
 from gateway.admin.budgets import why_budgets_fail
 from gateway.admin.inventory import features_of, gpu_types, group_exists, may_hide_accounts
 from gateway.errors import suggest
-from gateway.plan.allocation import fits, gpus_of, slurm_tariff
+from gateway.plan.allocation import fits, largest, slurm_tariff
 from gateway.plan.resources import total_memory
 from gateway.site.queues import Limits, Rates
-from gateway.slurm.accounts import keeps_accounts, lineage
+from gateway.slurm.accounts import keeps_accounts, lineage, wall_limiting
 from gateway.slurm.features import features_in
-from gateway.slurm.qos import wall_limiting
 from gateway.slurm.rows import Partition
 from gateway.spec.document import KeyPath
 from gateway.spec.fields import Model
@@ -26,7 +25,7 @@ from gateway.util.units import MB_PER_GB
 _NO_ACCOUNTS = "has no effect, since Slurm keeps no accounts here. Set up slurmdbd, or remove it."
 Bounds = dict[str, tuple[int, str]]
 """Each amount has its most, and the words for what sets that."""
-Fault = tuple[KeyPath, str]
+Faults = dict[KeyPath, str]
 _SLURM_NAMES = {"cpu": "CPU", "mem": "Mem", "node": "Node"}
 
 
@@ -100,7 +99,8 @@ def _check_account_access(audit: Audit, queue: PlacedQueue) -> None:
 
 
 def _check_accounts(audit: Audit) -> None:
-    settings, known = audit.inventory.settings, {each.account for each in audit.inventory.associations}
+    settings = audit.inventory.settings
+    known = {each.account for each in audit.inventory.associations}
     for path, name in audit.charged_accounts.items():
         if name.lower() in known:
             continue
@@ -137,29 +137,29 @@ def check_sizes(audit: Audit) -> None:
     site = audit.site
     for queue in audit.listed_queues:
         limits = _given(queue.queue.limits)
-        _report(audit, (*queue.path, "limits"), _above(limits, _of_cluster(audit, queue, queue.queue.gpu_type)))
-        _report(audit, (*queue.path, "defaults"), _faults(audit, _given(queue.queue.defaults), queue))
+        _report(audit, (*queue.path, "limits"), _above(limits, _of_cluster(queue, queue.queue.gpu_type)))
+        _report(audit, (*queue.path, "defaults"), _faults(_given(queue.queue.defaults), queue))
     for name, shape in site.shapes.items():
         if shape.queue is None:
             _check_queueless_shape(audit, name, shape.resources())
         elif shape.queue in audit.queues:
-            _report(audit, ("shapes", name), _faults(audit, shape.resources(), audit.queues[shape.queue]))
+            _report(audit, ("shapes", name), _faults(shape.resources(), audit.queues[shape.queue]))
     for name, group in site.groups.items():
         path, asked = ("groups", name, "defaults"), _given(group.defaults)
         faults = _above(asked, _of_limits(group.limits, f'group "{name}" allows'))
         if queue_of_group := _queue_or_default(audit, group.default_queue):
-            faults = faults or _faults(audit, asked, queue_of_group)
+            faults = faults or _faults(asked, queue_of_group)
         _report(audit, path, faults)
     if site.pulls.as_job and (queue_of_pulls := _queue_or_default(audit, site.pulls.queue)):
-        _report(audit, ("pulls", "resources"), _faults(audit, _given(site.pulls.resources), queue_of_pulls))
+        _report(audit, ("pulls", "resources"), _faults(_given(site.pulls.resources), queue_of_pulls))
 
 
 def _given(model: Model) -> dict[str, Any]:
     return model.model_dump(exclude_none=True, exclude={"image"})
 
 
-def _report(audit: Audit, path: KeyPath, faults: list[Fault]) -> None:
-    for inner, message in faults:
+def _report(audit: Audit, path: KeyPath, faults: Faults) -> None:
+    for inner, message in faults.items():
         audit.mismatch((*path, *inner), message)
 
 
@@ -171,23 +171,22 @@ def _queue_or_default(audit: Audit, name: str | None) -> PlacedQueue | None:
 
 
 def _check_queueless_shape(audit: Audit, name: str, asked: Mapping[str, Any]) -> None:
-    faults = [_faults(audit, asked, queue) for queue in audit.queues.values() if queue.partitions]
+    faults = [_faults(asked, queue) for queue in audit.queues.values() if queue.partitions]
     if faults and all(faults):
-        inner, message = min(faults, key=len)[0]
+        inner, message = next(iter(min(faults, key=len).items()))
         audit.mismatch(("shapes", name, *inner), f"the shape fits no queue. For one, {message}")
 
 
-def _faults(audit: Audit, own: Mapping[str, Any], queue: PlacedQueue) -> list[Fault]:
+def _faults(own: Mapping[str, Any], queue: PlacedQueue) -> Faults:
     """Finds what in `own` stops a job that leaves the rest to the queue."""
     settings = queue.queue
-    resources = Amounts.model_validate(
-        {"gpu_type": settings.gpu_type}
-        | {name: value for name, value in (_given(settings.defaults) | dict(own)).items() if name != "timeout"}
-    )
+    given = {"gpu_type": settings.gpu_type, **_given(settings.defaults), **own}
+    given.pop("timeout", None)
+    resources = Amounts.model_validate(given)
     if "gpu_type" in own and (wrong_type := _wrong_gpu_type(own["gpu_type"], queue)):
-        return [(("gpu_type",), wrong_type)]
+        return {("gpu_type",): wrong_type}
     asked = dict(own) | ({"memory": total_memory(resources)} if "shm" in own else {})
-    cluster = _of_cluster(audit, queue, resources.gpu_type)
+    cluster = _of_cluster(queue, resources.gpu_type)
     bounds = _of_limits(settings.limits, f'queue "{queue.name}" allows')
     bounds |= {name: bound for name, bound in cluster.items() if name not in bounds or bound[0] < bounds[name][0]}
     if faults := _above(asked, bounds):
@@ -195,8 +194,8 @@ def _faults(audit: Audit, own: Mapping[str, Any], queue: PlacedQueue) -> list[Fa
     # An amount that is too much by itself has been reported where it was written.
     unreported = own and not _above(_given(resources) | {"memory": total_memory(resources) or 0}, cluster)
     if unreported and "gpu" in cluster and not any(fits(node, resources) for node in queue.nodes):
-        return [((), f'no node of queue "{queue.name}" has all of this at once. Ask for less.')]
-    return []
+        return {(): f'no node of queue "{queue.name}" has all of this at once. Ask for less.'}
+    return {}
 
 
 def _wrong_gpu_type(wanted: str, queue: PlacedQueue) -> str | None:
@@ -208,15 +207,15 @@ def _wrong_gpu_type(wanted: str, queue: PlacedQueue) -> str | None:
     return None
 
 
-def _above(asked: Mapping[str, Any], bounds: Bounds) -> list[Fault]:
-    faults: list[Fault] = []
+def _above(asked: Mapping[str, Any], bounds: Bounds) -> Faults:
+    faults: Faults = {}
     for name, (most, what) in bounds.items():
         if asked.get(name) != "all" and (asked.get(name) or 0) > most:
             amount = spelling.amount(name, asked[name])
             if name == "memory" and "shm" in asked:
                 amount += " (with shm)"
             cure = f"({spelling.amount(name, most)}). Lower it to at most that." if most else "(none). Remove it."
-            faults.append(((name,), f"{amount} is more than {what} {cure}"))
+            faults[(name,)] = f"{amount} is more than {what} {cure}"
     return faults
 
 
@@ -224,9 +223,9 @@ def _of_limits(limits: Limits, what: str) -> Bounds:
     return {name: (most, what) for name, most in _given(limits).items()}
 
 
-def _of_cluster(audit: Audit, queue: PlacedQueue, gpu_type: str | None) -> Bounds:
+def _of_cluster(queue: PlacedQueue, gpu_type: str | None) -> Bounds:
     """Of several partitions, a job starts in one that takes it."""
-    candidates = [dict(_of_partition(audit, queue, each, gpu_type)) for each in queue.partitions]
+    candidates = [_of_partition(queue, each, gpu_type) for each in queue.partitions]
     return {
         name: max(bounds[name] for bounds in candidates)
         for name in Limits.model_fields
@@ -234,44 +233,43 @@ def _of_cluster(audit: Audit, queue: PlacedQueue, gpu_type: str | None) -> Bound
     }
 
 
-def _of_partition(
-    audit: Audit, queue: PlacedQueue, partition: Partition, gpu_type: str | None
-) -> Iterator[tuple[str, tuple[int, str]]]:
+def _of_partition(queue: PlacedQueue, partition: Partition, gpu_type: str | None) -> Bounds:
+    bounds: Bounds = {}
     allows = f'of partition "{partition.name}" allows'
-    own = audit.inventory.qos.get((queue.queue.qos or "").lower())
-    qos, lifted = wall_limiting(audit.inventory.qos, queue.queue.qos, partition), own and own.lifts_partition_limits
-    if qos and qos.max_seconds and (lifted or qos.max_seconds < (partition.max_seconds or math.inf)):
-        yield "timeout", (qos.max_seconds, f'MaxWall of the QOS "{qos.name}" allows')
-    elif partition.max_seconds and not lifted:
-        yield "timeout", (partition.max_seconds, f"MaxTime {allows}")
+    own = queue.inventory.qos.get((queue.queue.qos or "").lower())
+    lifted = own and own.lifts_partition_limits
+    if partition.max_seconds and not lifted:
+        bounds["timeout"] = partition.max_seconds, f"MaxTime {allows}"
+    qos = wall_limiting(queue.inventory.qos, queue.queue.qos, partition)
+    if qos and qos.max_seconds and (not bounds or qos.max_seconds < bounds["timeout"][0]):
+        bounds["timeout"] = qos.max_seconds, f'MaxWall of the QOS "{qos.name}" allows'
     if not (nodes := [node for node in queue.nodes if partition.name in node.partitions]):
-        return
-    has = f'any node of queue "{queue.name}" has'
-    cpus, memory = max(node.cpus for node in nodes), max(node.memory_mb for node in nodes)
-    yield "cpu", (cpus, f"MaxCPUsPerNode {allows}" if cpus == partition.max_cpus else has)
-    if any(node.tracks_memory for node in nodes):
-        yield "memory", (memory, f"MaxMemPerNode {allows}" if memory == partition.max_memory_mb else has)
+        return bounds
+    sizes = largest(nodes, gpu_type)
     # A type that does not exist is a finding of its own.
-    if queue.queue.gpu_style != "none" and (gpu_type is None or gpu_type in gpu_types(queue.nodes)):
-        yield "gpu", (max(gpus_of(node, gpu_type) for node in nodes), has)
-    if disk := max(node.disk_mb for node in nodes):
-        yield "disk", (disk, has)
-    count = len({node.name for node in nodes})
-    if partition.max_nodes is not None and partition.max_nodes <= count:
-        yield "workers", (partition.max_nodes, f"MaxNodes {allows}")
-    else:
-        yield "workers", (count, f'the number of nodes in queue "{queue.name}"')
+    if queue.queue.gpu_style == "none" or gpu_type not in (None, *gpu_types(queue.nodes)):
+        del sizes["gpu"]
+    bounds |= {name: (most, f'any node of queue "{queue.name}" has') for name, most in sizes.items()}
+    bounds["workers"] = len({node.name for node in nodes}), f'the number of nodes in queue "{queue.name}"'
+    for name, setting, most in (
+        ("cpu", "MaxCPUsPerNode", partition.max_cpus),
+        ("memory", "MaxMemPerNode", partition.max_memory_mb),
+        ("workers", "MaxNodes", partition.max_nodes),
+    ):
+        if most is not None and name in bounds and most <= bounds[name][0]:
+            bounds[name] = most, f"{setting} {allows}"
+    return bounds
 
 
 def check_rates(audit: Audit) -> None:
     for queue in audit.listed_queues:
         for partition in queue.named_partitions:
-            if queue.queue.rates and (message := _difference(audit, queue, queue.queue.rates, partition)):
+            if queue.queue.rates and (message := _difference(queue, queue.queue.rates, partition)):
                 audit.mismatch((*queue.path, "rates"), message)
 
 
-def _difference(audit: Audit, queue: PlacedQueue, rates: Rates, partition: Partition) -> str | None:
-    tariff, ours = slurm_tariff(partition, audit.inventory), rates.model_dump()
+def _difference(queue: PlacedQueue, rates: Rates, partition: Partition) -> str | None:
+    tariff, ours = slurm_tariff(partition, queue.inventory), rates.model_dump()
     types = gpu_types(queue.nodes, queue.queue.gpu_type)
     # Where there are no GPUs, their rate charges nobody.
     compared = [name for name in ours if name != "gpu" or types]
@@ -282,9 +280,9 @@ def _difference(audit: Audit, queue: PlacedQueue, rates: Rates, partition: Parti
     if not differing:
         only = "Slurm bills only a job's dearest resource (PriorityFlags=MAX_TRES), but rates add up."
         return f"{only} Remove rates, or that flag." if largest_only else None
-    weights = _agreeing_weights(audit, queue, rates, partition)
+    weights = _agreeing_weights(queue, rates, partition)
     line = ",".join(_weight(name, weight) for name, weight in weights.items())
-    tracked = audit.inventory.settings.get("AccountingStorageTRES", "").lower().split(",")
+    tracked = queue.inventory.settings.get("AccountingStorageTRES", "").lower().split(",")
     untracked = [name for name in weights if name.startswith("gres/") and name not in tracked]
     cures = [f'give the partition TRESBillingWeights="{line}"']
     if untracked:
@@ -297,16 +295,15 @@ def _difference(audit: Audit, queue: PlacedQueue, rates: Rates, partition: Parti
     )
 
 
-def _agreeing_weights(audit: Audit, queue: PlacedQueue, rates: Rates, partition: Partition) -> dict[str, float]:
+def _agreeing_weights(queue: PlacedQueue, rates: Rates, partition: Partition) -> dict[str, float]:
     """They keep the weights that the queue has no say in: other types of GPU, licences and the like."""
     weights = {"cpu": rates.cpu, "mem": rates.memory_gb / MB_PER_GB, "node": rates.node}
-    types = gpu_types(audit.inventory.nodes_in(partition))
+    types = gpu_types(queue.inventory.nodes_in(partition))
     if queue.queue.gpu_type and len(types) > 1 and all(types):
-        tariff = slurm_tariff(partition, audit.inventory)
+        tariff = slurm_tariff(partition, queue.inventory)
         for kind in types:
-            weights[f"gres/gpu:{kind.lower()}"] = (
-                rates.gpu if kind == queue.queue.gpu_type else tariff.rates(kind)["gpu"]
-            )
+            is_ours = kind == queue.queue.gpu_type
+            weights[f"gres/gpu:{kind.lower()}"] = rates.gpu if is_ours else tariff.rates(kind)["gpu"]
     elif types:
         weights["gres/gpu"] = rates.gpu
     for name, weight in partition.billing_weights.items():
@@ -322,11 +319,14 @@ def _weight(name: str, weight: float) -> str:
 
 def check_budgets(audit: Audit) -> None:
     inventory, accounts = audit.inventory, audit.charged_accounts
-    budgeted = sorted({each.account for each in inventory.associations if each.limit is not None})
+    if not keeps_accounts(inventory.settings):
+        return
+    budgeted = {each.account for each in inventory.associations if each.limit is not None}
     above = [(path, each) for path, name in accounts.items() for each in lineage(inventory.associations, name)]
-    for cause in why_budgets_fail(inventory.settings) if keeps_accounts(inventory.settings) else ():
+    charged = [(path, account) for path, account in above if account in budgeted]
+    for cause in why_budgets_fail(inventory.settings):
         if budgeted:
-            path, account = next((pair for pair in above if pair[1] in budgeted), ((), budgeted[0]))
+            path, account = charged[0] if charged else ((), min(budgeted))
             audit.mismatch(path, f'account "{account}" has a budget, but {cause}')
         elif accounts:
             audit.warn(next(iter(accounts)), f"a budget would have no effect, since {cause}")

@@ -4,7 +4,6 @@ import grp
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
 from gateway.plan.clusters import config_for, route_to
 from gateway.plan.draft import ClusterView
@@ -24,18 +23,6 @@ class Inventory(ClusterView):
     slurm: Slurm | None = None
     """Without it, no job is tried."""
 
-    @classmethod
-    def take(cls, config: Config) -> Self:
-        """Raises `SlurmUnavailableError`."""
-        slurm = CommandsBackend(tools_of(config))
-        settings = slurm.settings()
-        found = cls(slurm.partitions(), slurm.nodes(), settings, is_wrapped=slurm.is_wrapped(), slurm=slurm)
-        if not keeps_accounts(settings):
-            return found
-        access = slurm.qos_access(settings.get("ClusterName", ""), user_name())
-        qos = {each.name: each for each in slurm.qos()}
-        return replace(found, qos=qos, access=access, associations=slurm.associations())
-
     def nodes_in(self, partition: Partition) -> list[Node]:
         """Each is as large as the partition lets a job use it. Nodes that are down count, since they come back."""
         return [
@@ -51,6 +38,18 @@ class Inventory(ClusterView):
     @property
     def own_accounts(self) -> list[str]:
         return sorted({each.account for each in self.associations if each.user == user_name()} - {"root"})
+
+
+def take_inventory(config: Config) -> Inventory:
+    """Raises `SlurmUnavailableError`."""
+    slurm = CommandsBackend(tools_of(config))
+    settings = slurm.settings()
+    found = Inventory(slurm.partitions(), slurm.nodes(), settings, is_wrapped=slurm.is_wrapped(), slurm=slurm)
+    if not keeps_accounts(settings):
+        return found
+    access = slurm.qos_access(settings.get("ClusterName", ""), user_name())
+    qos = {each.name: each for each in slurm.qos()}
+    return replace(found, qos=qos, access=access, associations=slurm.associations())
 
 
 def tools_of(config: Config) -> SlurmTools:
@@ -71,7 +70,9 @@ def may_hide_accounts(configured: Mapping[str, str]) -> bool:
 
 def gpu_types(nodes: Sequence[Node], chosen: str | None = None) -> list[str]:
     """Returns the chosen type, or else all that the nodes have. The type "" stands for GPUs that have none."""
-    return [chosen] if chosen else sorted({kind for node in nodes for kind, count in node.gpus.items() if count})
+    if chosen:
+        return [chosen]
+    return sorted({kind for node in nodes for kind, count in node.gpus.items() if count})
 
 
 def features_of(nodes: Sequence[Node]) -> list[str]:

@@ -9,8 +9,8 @@ from typing import Any
 from gateway.admin.inventory import Inventory, gpu_types
 from gateway.errors import InputError
 from gateway.plan.forecast import NOT_NOW
-from gateway.plan.offers import Offer, offers
 from gateway.plan.planner import plan_run
+from gateway.plan.queues import Offer, offers
 from gateway.site.config import Config
 from gateway.slurm.sbatch import Rejected, WouldStart
 from gateway.spec.layers import merge
@@ -75,9 +75,10 @@ class Probe:
         return (merge(*chosen) for chosen in product(*([{}, *each] for each in choices)))
 
     def _ask(self, fields: Mapping[str, Any]) -> Answer:
-        slurm, job = self._inventory.slurm, {**_JOB, **fields}
+        slurm = self._inventory.slurm
         try:
-            (plan,) = plan_run(read_request(None, job, Path("/")), self.config, self._inventory, quiet=True)
+            job = read_request(None, {**_JOB, **fields}, Path("/"))
+            (plan,) = plan_run(job, self.config, self._inventory, quiet=True)
         except InputError as error:
             return Answer(error.problems[0].message)
         if slurm is None:

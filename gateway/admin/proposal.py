@@ -2,23 +2,22 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from glob import glob
 from itertools import chain, islice, product
+from statistics import mode
 from typing import TypeVar
 
 from gateway.admin import spelling
 from gateway.admin.inventory import Inventory, gpu_types
 from gateway.admin.probe import Probe
-from gateway.plan.allocation import gpus_of
-from gateway.plan.offers import usable_qos
+from gateway.plan.allocation import gpus_of, largest
+from gateway.plan.queues import usable_qos
 from gateway.site.config import Config
 from gateway.site.model import Site
 from gateway.site.queues import NO_PARTITION, Queue
-from gateway.slurm.accounts import lineage
-from gateway.slurm.qos import Qos
+from gateway.slurm.accounts import Qos, lineage
 from gateway.slurm.rows import Node, Partition
 from gateway.slurm.values import number
 from gateway.util.files import gateway_home
@@ -33,11 +32,8 @@ _FRACTIONS = {"full": 1, "half": 2, "quarter": 4}
 # A site file's names have at most 128 characters, and ours are joined from several.
 _LONGEST_PART = 48
 _MOST_TRIES = 80
-_JOBS = "jobs"
 T = TypeVar("T")
 Shapes = dict[str, dict[str, int]]
-Rules = dict[str, str]
-"""They are keys of a queue, and under `_JOBS` the site's `paths.jobs`."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +46,8 @@ class ProposedQueue:
     settings: dict[str, str]
     """These are the queue's other keys, `partition` among them."""
     shapes: Shapes = field(default_factory=dict)
+    jobs_dir: str | None = None
+    """This is the site's `paths.jobs`, where Slurm refuses jobs from the usual folder."""
     refusal: str | None = None
 
 
@@ -74,7 +72,8 @@ def propose_queues(inventory: Inventory) -> list[ProposedQueue]:
     queues = []
     for partition in usable:
         nodes = inventory.nodes_in(partition)
-        name = partition.name if _word(partition.name) == partition.name else _unique(_word(partition.name), taken)
+        word = _word(partition.name)
+        name = word if word == partition.name else _unique(word, taken)
         types = gpu_types(nodes)
         nameable = [kind for kind in types if re.fullmatch(r"\w[\w.+@-]{0,127}", kind)]
         several = len(types) > 1
@@ -130,34 +129,22 @@ def _queue(
     name: str, partition: Partition, inventory: Inventory, gpu_type: str | None, nodes: Sequence[Node]
 ) -> ProposedQueue:
     types = gpu_types(nodes, gpu_type)
+    accounts = {each.account for each in inventory.associations}
+    admitted = [each for each in accounts if partition.admits_account(lineage(inventory.associations, each))]
     settings = {
         "partition": partition.name,
-        "account": _only_account(partition, inventory),
+        "account": admitted[0] if partition.allowed_accounts and len(admitted) == 1 else None,
         "qos": partition.allowed_qos[0] if len(partition.allowed_qos) == 1 else None,
         "gpu_type": gpu_type,
         "gpu_vendor": "amd" if types and all(map(_AMD.search, types)) else None,
     }
-    limits, defaults = _limits(partition, nodes, gpu_type), _defaults(partition, nodes, inventory)
+    limits = largest(nodes, gpu_type)
+    limits["workers"] = min(len(nodes), partition.max_nodes or len(nodes))
+    if partition.max_seconds:
+        limits["timeout"] = min(partition.max_seconds, _LONGEST_TIMEOUT)
+    defaults = _defaults(partition, nodes, inventory)
     queue = ProposedQueue(name, partition, nodes, limits, defaults, _without_empty(settings))
     return _within(inventory.qos.get(partition.qos or ""), queue)
-
-
-def _only_account(partition: Partition, inventory: Inventory) -> str | None:
-    accounts = {each.account for each in inventory.associations}
-    admitted = [name for name in accounts if partition.admits_account(lineage(inventory.associations, name))]
-    return admitted[0] if partition.allowed_accounts and len(admitted) == 1 else None
-
-
-def _limits(partition: Partition, nodes: Sequence[Node], gpu_type: str | None) -> dict[str, int]:
-    limits = {
-        "cpu": max(node.cpus for node in nodes),
-        "memory": max(map(_memory, nodes)),
-        "gpu": max(gpus_of(node, gpu_type) for node in nodes),
-        "disk": max(node.disk_mb for node in nodes),
-        "workers": min(len(nodes), partition.max_nodes or len(nodes)),
-        "timeout": min(partition.max_seconds or 0, _LONGEST_TIMEOUT),
-    }
-    return {name: most for name, most in limits.items() if most or name == "gpu"}
 
 
 def _defaults(partition: Partition, nodes: Sequence[Node], inventory: Inventory) -> dict[str, int]:
@@ -197,12 +184,8 @@ def _without_empty(values: Mapping[str, T | None]) -> dict[str, T]:
 
 def _typical(nodes: Sequence[Node]) -> Node:
     """Returns the commonest kind, so that a shape can start on many nodes."""
-    kinds = Counter(map(_kind, nodes))
-    return max(nodes, key=lambda node: kinds[_kind(node)])
-
-
-def _kind(node: Node) -> object:
-    return node.cpus, node.memory_mb, frozenset(node.gpus.items())
+    kinds = [(node.cpus, node.memory_mb, frozenset(node.gpus.items())) for node in nodes]
+    return nodes[kinds.index(mode(kinds))]
 
 
 def _memory(node: Node) -> int:
@@ -229,39 +212,42 @@ def _unique(name: str, taken: set[str]) -> str:
 
 def fit_queues(queues: Sequence[ProposedQueue], inventory: Inventory) -> tuple[list[ProposedQueue], str | None]:
     """Also returns the folder for jobs, if the site refuses the usual one."""
-    fitted, jobs = [], None
-    for queue in queues:
-        rules, refusal = _find_rules(queue, inventory, jobs) if inventory.slurm else ({}, None)
-        jobs, probe = rules.get(_JOBS, jobs), _probe(queue, rules, inventory)
-        testable = inventory.slurm and not refusal and probe.offers[queue.name].allowed
+    if inventory.slurm is None:
+        return list(queues), None
+    fitted, jobs_dir = [], None
+    for proposed in queues:
+        queue = _best_variant(replace(proposed, jobs_dir=jobs_dir), inventory)
+        jobs_dir, probe = queue.jobs_dir, _probe(queue, inventory)
+        testable = not queue.refusal and probe.offers[queue.name].allowed
         answers = {name: probe.shape(name, queue.name) for name in queue.shapes} if testable else {}
         refused = {name for name, answer in answers.items() if answer.refusal and not answer.for_now}
         shapes = {name: size for name, size in queue.shapes.items() if name not in refused}
-        settings = queue.settings | {key: value for key, value in rules.items() if key != _JOBS}
-        fitted.append(replace(queue, settings=settings, shapes=shapes, refusal=refusal))
-    return fitted, jobs
+        fitted.append(replace(queue, shapes=shapes))
+    return fitted, jobs_dir
 
 
-def _find_rules(queue: ProposedQueue, inventory: Inventory, jobs: str | None) -> tuple[Rules, str | None]:
-    """Finds the fewest rules that lead to the queue's partition, or else to the one that a filter prefers."""
+def _best_variant(queue: ProposedQueue, inventory: Inventory) -> ProposedQueue:
+    """Finds the fewest changes that lead to the queue's partition, or else to the one that a filter prefers."""
     will_do, refusal = None, None
-    for rules in islice(_candidates(queue, inventory, jobs), _MOST_TRIES):
-        probe = _probe(queue, rules, inventory)
-        if not probe.offers[queue.name].allowed and refusal is None:
-            return rules, None
+    for variant in islice(_variants(queue, inventory), _MOST_TRIES):
+        probe = _probe(variant, inventory)
+        if not probe.offers[queue.name].allowed and not (will_do or refusal):
+            return variant
         answer = probe.queue(queue.name)
-        if answer.for_now or (not answer.refusal and (answer.partition == queue.partition.name or not queue.shapes)):
-            return rules, None
-        will_do = rules if will_do is None and not answer.refusal else will_do
-        refusal = refusal or answer.refusal or ""
-    return ({}, refusal) if will_do is None else (will_do, None)
+        if answer.refusal and not answer.for_now:
+            refusal = refusal or answer.refusal
+        elif answer.for_now or answer.partition == queue.partition.name or not queue.shapes:
+            return variant
+        else:
+            will_do = will_do or variant
+    return will_do or replace(queue, refusal=refusal)
 
 
-def _candidates(queue: ProposedQueue, inventory: Inventory, jobs: str | None) -> Iterator[Rules]:
+def _variants(queue: ProposedQueue, inventory: Inventory) -> Iterator[ProposedQueue]:
     features = sorted(set.intersection(*(set(node.features) for node in queue.nodes)))
     qos = usable_qos(queue.partition, Queue.empty(), inventory) if "qos" not in queue.settings else []
     choices = {
-        _JOBS: [] if jobs else _scratch_folders(),
+        "jobs_dir": [] if queue.jobs_dir else _scratch_folders(),
         "partition": [NO_PARTITION] if inventory.may_change_jobs else [],
         "constraint": features[:3],
         "memory_style": ["none"],
@@ -271,7 +257,9 @@ def _candidates(queue: ProposedQueue, inventory: Inventory, jobs: str | None) ->
     }
     combinations = product(*([None, *values] for values in choices.values()))
     every = (_without_empty(dict(zip(choices, chosen, strict=True))) for chosen in combinations)
-    return (rules | ({_JOBS: jobs} if jobs else {}) for rules in sorted(every, key=len))
+    for changes in sorted(every, key=len):
+        jobs_dir = changes.pop("jobs_dir", queue.jobs_dir)
+        yield replace(queue, settings=queue.settings | changes, jobs_dir=jobs_dir)
 
 
 def _scratch_folders() -> list[str]:
@@ -280,12 +268,11 @@ def _scratch_folders() -> list[str]:
     return [f"{path.removesuffix(user)}$USER/gateway-jobs" for path in found if path.endswith(f"/{user}")][:1]
 
 
-def _probe(queue: ProposedQueue, rules: Rules, inventory: Inventory) -> Probe:
-    settings = queue.settings | {key: value for key, value in rules.items() if key != _JOBS}
+def _probe(queue: ProposedQueue, inventory: Inventory) -> Probe:
     amounts = {"defaults": spelling.amounts(queue.defaults), "limits": spelling.amounts(queue.limits)}
     site = {
-        "queues": {queue.name: settings | amounts},
+        "queues": {queue.name: queue.settings | amounts},
         "shapes": {name: {"queue": queue.name, **size} for name, size in queue.shapes.items()},
-        "paths": {_JOBS: rules.get(_JOBS)},
+        "paths": {"jobs": queue.jobs_dir},
     }
     return Probe(Config(gateway_home(), Site.model_validate(site)), inventory)

@@ -5,7 +5,7 @@ from functools import partial
 import jinja2
 
 from gateway.admin import spelling
-from gateway.admin.inventory import Inventory, features_of, for_cluster, gpu_types, group_exists
+from gateway.admin.inventory import Inventory, features_of, for_cluster, gpu_types, group_exists, take_inventory
 from gateway.admin.proposal import ProposedQueue, default_of, fit_queues, propose_queues, why_unusable
 from gateway.errors import InputError
 from gateway.plan.allocation import slurm_tariff
@@ -30,7 +30,7 @@ def starter_site_file(cluster: str | None) -> str:
         config = Config.load(personal=False)
     except InputError:
         config = Config(gateway_home())
-    return starter_file(Inventory.take(for_cluster(config, cluster)), config.site.slurm.bin_dir)
+    return starter_file(take_inventory(for_cluster(config, cluster)), config.site.slurm.bin_dir)
 
 
 def starter_file(inventory: Inventory, bin_dir: str | None = None) -> str:

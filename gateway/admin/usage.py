@@ -4,7 +4,6 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
 
 from gateway.admin.inventory import for_cluster, tools_of
 from gateway.errors import GatewayError, log
@@ -36,13 +35,12 @@ def site_usage(cluster: str | None, by: str, since: float) -> list[SiteUsage]:
 
 
 def add_up(rows: Iterable[Row], by: str, factors: Mapping[str, float]) -> list[SiteUsage]:
-    jobs: dict[tuple[str, str], list[Row]] = defaultdict(list)
-    for row in filter(_is_ours, rows):
-        jobs[row["JobID"], row["JobName"]].append(row)
-    groups: dict[str | None, list[list[Row]]] = defaultdict(list)
-    for attempts in jobs.values():
-        groups[_group_of(attempts[-1], by)].append(attempts)
-    found = [_sum(group, members, factors) for group, members in groups.items()]
+    ours = list(filter(_is_ours, rows))
+    last_attempts = {(row["JobID"], row["JobName"]): row for row in ours}
+    groups: dict[str | None, list[Row]] = defaultdict(list)
+    for row in ours:
+        groups[_group_of(last_attempts[row["JobID"], row["JobName"]], by)].append(row)
+    found = [_sum(group, attempts, factors) for group, attempts in groups.items()]
     return sorted(found, key=lambda each: (-each.tokens, each.group or ""))
 
 
@@ -63,14 +61,15 @@ def _group_of(last: Row, by: str) -> str | None:
     }[by] or None
 
 
-def _sum(group: str | None, jobs: Sequence[Sequence[Row]], factors: Mapping[str, float]) -> SiteUsage:
+def _sum(group: str | None, attempts: Sequence[Row], factors: Mapping[str, float]) -> SiteUsage:
     hours: dict[str, float] = defaultdict(float)
-    for row in chain.from_iterable(jobs):
+    for row in attempts:
         for name, amount in values.resources(row["AllocTRES"]).items():
             factor = factors.get(row["QOS"], 1) if name == "billing" else 1
             hours[name] += amount * factor * (values.number(row["ElapsedRaw"]) or 0) / 3600
-    count = sum(len(values.indexes(attempts[-1]["JobID"].partition("_")[2]) or [0]) for attempts in jobs)
-    users = len({attempts[-1]["User"] for attempts in jobs})
+    jobs = {(row["JobID"], row["JobName"]) for row in attempts}
+    count = sum(len(values.indexes(slurm_id.partition("_")[2]) or [0]) for slurm_id, _ in jobs)
+    users = len({row["User"] for row in attempts})
     return SiteUsage(group, count, users, *(round(hours[name], 6) for name in ("cpu", "gres/gpu", "billing")))
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -17,6 +18,17 @@ from gateway.spec.job import Amounts, JobSpec
 
 def gpus_of(node: Node, gpu_type: str | None) -> int:
     return node.gpus.get(gpu_type, 0) if gpu_type else sum(node.gpus.values())
+
+
+def largest(nodes: Sequence[Node], gpu_type: str | None = None) -> dict[str, int]:
+    """Returns the most that any of the nodes has. It leaves out memory and disk where Slurm knows of none."""
+    amounts = {
+        "cpu": max(node.cpus for node in nodes),
+        "memory": max(node.memory_mb if node.tracks_memory else 0 for node in nodes),
+        "gpu": max(gpus_of(node, gpu_type) for node in nodes),
+        "disk": max(node.disk_mb for node in nodes),
+    }
+    return {name: most for name, most in amounts.items() if most or name in ("cpu", "gpu")}
 
 
 def as_sent(resources: Amounts, queue: Queue) -> Amounts:
@@ -174,6 +186,6 @@ def _prices_of(allocation: Allocation, factor: float) -> tuple[Price, Price]:
         each[max(names, key=lambda name: weights.get(name, 0))] = allocation.gpus
     request = {name: amount * spec.workers for name, amount in each.items() if amount}
     seconds = time_limit(spec.resources) or (partition.default_seconds or partition.max_seconds if partition else None)
-    shown, billed = queue_tariff(allocation.queue, partition, cluster), slurm_tariff(partition, cluster)
-    shown, billed = replace(shown, usage_factor=factor), replace(billed, usage_factor=factor)
+    shown = replace(queue_tariff(allocation.queue, partition, cluster), usage_factor=factor)
+    billed = replace(slurm_tariff(partition, cluster), usage_factor=factor)
     return Price(shown, request, seconds), Price(billed, request, seconds)

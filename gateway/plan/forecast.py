@@ -12,7 +12,7 @@ from gateway.plan.plan import Plan
 from gateway.plan.resources import time_limit, total_memory
 from gateway.site.config import Config
 from gateway.site.queues import Queue
-from gateway.slurm.qos import wall_limiting
+from gateway.slurm.accounts import wall_limiting
 from gateway.slurm.rows import Node
 from gateway.slurm.sbatch import Forecast, Rejected, WouldStart
 from gateway.slurm.values import hostnames

@@ -1,19 +1,91 @@
-"""Which queue a job goes to, and whether it keeps to the limits and fits the nodes there."""
+"""Which queues a user may use, which one a job goes to, and whether it fits there."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from gateway.errors import suggest
-from gateway.plan.allocation import Allocation, as_sent, fits, gpus_of, is_exclusive
+from gateway.plan.allocation import Allocation, as_sent, fits, gpus_of, is_exclusive, largest
 from gateway.plan.draft import ClusterView, Draft
-from gateway.plan.offers import Offer, offers
 from gateway.plan.resources import cpu_count, total_memory
 from gateway.site.config import Config
 from gateway.site.queues import Group, Queue
+from gateway.slurm.accounts import lineage
 from gateway.slurm.rows import Node, Partition
 from gateway.spec.job import Amounts, JobSpec
 from gateway.spec.layers import strongest
+from gateway.util.programs import group_names, user_name
 from gateway.util.units import count_of, format_duration, format_size
+
+Ceilings = dict[str, tuple[int, str | None]]
+"""It maps each amount to its lowest limit, and to the group that sets that, if a group does."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    name: str
+    queue: Queue
+    partitions: str | None
+    """It is None for a queue that leaves the choice to Slurm."""
+    partition: Partition | None
+    """It is None also when Slurm was not asked, or the queue has several."""
+    limits: Ceilings
+    allowed: bool
+
+    @property
+    def least_workers(self) -> int:
+        return max(self.partition.min_nodes if self.partition else 1, 1)
+
+    def nodes(self, cluster: ClusterView) -> list[Node]:
+        return cluster.nodes_of(self.partitions, self.queue.constraint)
+
+
+def offers(config: Config, cluster: ClusterView) -> list[Offer]:
+    found = []
+    bare = {each.name: Queue() for each in cluster.partitions if config.partitions_are_queues}
+    for name, queue in (bare | config.site.queues).items():
+        named = cluster.partition_of(name, queue)
+        partitions = map(cluster.partition, (named or "").split(","))
+        allowed = config.may_use(queue) and any(_admits(each, queue, cluster) for each in partitions)
+        limits = ceilings(queue, cluster.partition(named), config.groups)
+        found.append(Offer(name, queue, named, cluster.partition(named), limits, allowed))
+    return found
+
+
+def usable_qos(partition: Partition | None, queue: Queue, cluster: ClusterView) -> list[str]:
+    """Returns each QOS that a job of this user's may name in the queue."""
+    accounts = _usable_accounts(partition, queue, cluster)
+    mine = dict.fromkeys(name for each in cluster.access if each.account in accounts for name in each.names)
+    named = list(mine)
+    if own := queue.qos or queue.slurm.get("qos"):
+        named = [own.lower(), *(each.qos.lower() for each in queue.priorities.values() if each.qos)]
+    return [name for name in named if name in mine and (partition is None or partition.admits_qos(name))]
+
+
+def _admits(partition: Partition | None, queue: Queue, cluster: ClusterView) -> bool:
+    if partition:
+        unreserved = partition.needs_reservation and "reservation" not in queue.slurm
+        barred = partition.allowed_groups and group_names().isdisjoint(partition.allowed_groups)
+        if barred or unreserved or (partition.root_only and os.getuid()) or partition.state == "INACTIVE":
+            return False
+    if not any(each.user for each in cluster.associations):
+        return True  # Slurm keeps no accounts, or asks for none.
+    own = (queue.qos or queue.slurm.get("qos") or "").lower()
+    usable = usable_qos(partition, queue, cluster)
+    qos_will_do = not cluster.access or (own in usable if own else bool(usable))
+    return qos_will_do and bool(_usable_accounts(partition, queue, cluster))
+
+
+def _usable_accounts(partition: Partition | None, queue: Queue, cluster: ClusterView) -> set[str]:
+    known, named = cluster.associations, (queue.account or queue.slurm.get("account") or "").lower()
+    shares = (each for each in known if each.user == user_name() and named in ("", each.account))
+    return {
+        each.account
+        for each in shares
+        if not partition
+        or (each.partition in (None, partition.name) and partition.admits_account(lineage(known, each.account)))
+    }
 
 
 def choose_queue(draft: Draft) -> None:
@@ -52,10 +124,6 @@ def queue_for_partition(partition: str | None, config: Config) -> str | None:
     queues = config.site.queues
     names = [name for name, queue in queues.items() if (queue.partition or name) == partition and config.may_use(queue)]
     return partition if partition in names else names[0] if len(names) == 1 else None
-
-
-Ceilings = dict[str, tuple[int, str | None]]
-"""It maps each amount to its lowest limit, and to the group that sets that, if a group does."""
 
 
 def ceilings(queue: Queue, partition: Partition | None, groups: Mapping[str, Group]) -> Ceilings:
@@ -130,7 +198,7 @@ def check_limits(draft: Draft) -> None:
         draft.doubt(("workers",), too_few, sure=not _may_be_lifted(draft.cluster))
     _check_allocation(draft, limits)
     if resources.gpu and draft.queue.gpu_type and resources.gpu_type != draft.queue.gpu_type:
-        cure = fitting_elsewhere(draft) or "Leave gpu_type out."
+        cure = _fitting_elsewhere(draft) or "Leave gpu_type out."
         message = f'queue "{draft.shown_queue}" has {draft.queue.gpu_type} GPUs, not {resources.gpu_type}. {cure}'
         draft.refuse(("resources", "gpu_type"), message)
 
@@ -165,19 +233,15 @@ def check_fit(draft: Draft, nodes: Sequence[Node]) -> None:
         return
     anywhere = draft.cluster.has_filter and not draft.named_partition
     queue = "the cluster" if anywhere else f'queue "{draft.shown_queue}"'
-    cure = fitting_elsewhere(draft) or "Ask for less."
-    types, memory = {kind for node in nodes for kind in node.gpus if kind}, total_memory(resources) or 0
-    largest: list[tuple[str, int, int, Callable[[int], str]]] = [
-        ("cpu", resources.cpu or 1, max(node.cpus for node in nodes), str),
-        ("memory", memory, max(node.memory_mb if node.tracks_memory else memory for node in nodes), format_size),
-        ("gpu", resources.gpu or 0, max(gpus_of(node, None) for node in nodes), str),
-        ("disk", resources.disk or 0, max(node.disk_mb for node in nodes) or resources.disk or 0, format_size),
-    ]
-    faults: dict[tuple[str, ...], str] = {
-        ("resources", name): f"{show(asked)} is more than any node of {queue} has ({show(most)}). {cure}"
-        for name, asked, most, show in largest
-        if asked > most
-    }
+    cure = _fitting_elsewhere(draft) or "Ask for less."
+    types, most = {kind for node in nodes for kind in node.gpus if kind}, largest(nodes)
+    if not all(node.tracks_memory for node in nodes):
+        most.pop("memory", None)
+    faults: dict[tuple[str, ...], str] = {}
+    for name, asked in _size(resources).items():
+        if asked > most.get(name, asked):
+            cause = f"is more than any node of {queue} has ({_shown(name, most[name])})."
+            faults["resources", name] = f"{_shown(name, asked)} {cause} {cure}"
     if resources.gpu and (wanted := resources.gpu_type) and wanted not in types:
         faults["resources", "gpu_type"] = f'{queue} has no "{wanted}" GPUs. {suggest(wanted, types)}'
     too_few = f"{queue} has {count_of(fitting, 'node')} of that size, and the job needs {workers}. {cure}"
@@ -191,7 +255,7 @@ def _cure(draft: Draft, name: str, limits: Ceilings) -> str:
     if name == "gpu" and most and not limits[name][1]:
         workers = math.ceil((draft.spec.resources.gpu or 0) * draft.spec.workers / most)
         cure = cure if _above({"workers": workers}, limits) else f"Use workers: {workers} with gpu: {most}."
-    if elsewhere := fitting_elsewhere(draft):
+    if elsewhere := _fitting_elsewhere(draft):
         return f"{cure} {elsewhere}"
     within = {
         shape_name: _size(shape)[name]
@@ -201,37 +265,32 @@ def _cure(draft: Draft, name: str, limits: Ceilings) -> str:
     return f'{cure} The largest shape that fits is "{max(within, key=within.__getitem__)}".' if within else cure
 
 
-def fitting_elsewhere(draft: Draft) -> str | None:
+def _fitting_elsewhere(draft: Draft) -> str | None:
     """Names another queue that would take the job as it is, and the smallest shape there that covers it."""
-    needed = {name: amount for name, amount in _asked(draft.spec).items() if name in ("cpu", "memory", "gpu", "disk")}
     config = draft.config
-    for offer in _fitting_offers(draft):
+    needed = {name: amount for name, amount in _asked(draft.spec).items() if name not in ("timeout", "workers")}
+    for offer in offers(config, draft.cluster):
+        if offer.name == draft.shown_queue or not offer.allowed or not _would_fit(draft, offer):
+            continue
         sizes = {name: _size(shape) for name, shape in config.site.shapes.items() if shape.queue == offer.name}
         covering = [
             (sorted(size.items()), name)
             for name, size in sizes.items()
-            if all(size.get(key, 0) >= amount for key, amount in needed.items())
-            and not _above(size, ceilings(offer.queue, offer.partition, config.groups))
+            if all(size.get(key, 0) >= amount for key, amount in needed.items()) and not _above(size, offer.limits)
         ]
         return f'It would fit queue "{offer.name}"' + (f', or shape "{min(covering)[1]}".' if covering else ".")
     return None
 
 
-def _fitting_offers(draft: Draft) -> Iterator[Offer]:
-    spec, config, cluster = draft.spec, draft.config, draft.cluster
+def _would_fit(draft: Draft, offer: Offer) -> bool:
+    spec, cluster, queue = draft.spec, draft.cluster, offer.queue
+    if _above(_asked(spec), offer.limits):
+        return False
     # A type that only the present queue implied is no part of the request.
     gpu_type = spec.resources.gpu_type if strongest(draft.layers[1:], ("resources", "gpu_type")) else None
-    for offer in offers(config, cluster):
-        queue = offer.queue
-        if offer.name == draft.shown_queue or not offer.allowed:
-            continue
-        if _above(_asked(spec), ceilings(queue, offer.partition, config.groups)):
-            continue
-        if spec.resources.gpu and gpu_type and queue.gpu_type not in (None, gpu_type):
-            continue
-        resources = spec.resources.model_copy(update={"gpu_type": gpu_type or queue.gpu_type})
-        if cluster.nodes:
-            if sum(fits(node, resources) for node in offer.nodes(cluster)) >= spec.workers:
-                yield offer
-        elif not resources.gpu or queue.gpu_type or (queue.limits.gpu and not gpu_type):
-            yield offer
+    if spec.resources.gpu and gpu_type and queue.gpu_type not in (None, gpu_type):
+        return False
+    resources = spec.resources.model_copy(update={"gpu_type": gpu_type or queue.gpu_type})
+    if cluster.nodes:
+        return sum(fits(node, resources) for node in offer.nodes(cluster)) >= spec.workers
+    return bool(not resources.gpu or queue.gpu_type or (queue.limits.gpu and not gpu_type))

@@ -19,12 +19,9 @@ def torchrun_processes(spec: JobSpec) -> int | None:
     """Returns how many processes a worker is expected to start by itself, which then share its CPUs."""
     if spec.launcher.type not in ("plain", "lightning") or spec.script:
         return None
-    stated = re.search(r"--nproc[-_]per[-_]node[=\s]+([1-9][0-9]{0,5})\b", _command_text(spec))
+    command = spec.command if isinstance(spec.command, str) else " ".join([*(spec.command or ()), *spec.args])
+    stated = re.search(r"--nproc[-_]per[-_]node[=\s]+([1-9][0-9]{0,5})\b", command)
     return int(stated[1]) if stated else spec.launcher.processes_per_node or spec.resources.gpu
-
-
-def _command_text(spec: JobSpec) -> str:
-    return spec.command if isinstance(spec.command, str) else " ".join([*(spec.command or ()), *spec.args])
 
 
 def check_launcher(draft: Draft) -> None:

@@ -26,21 +26,19 @@ _SLURMS_WORDS = {
     ),
     r"permission denied|not permitted": "you may not use this queue or option. Choose another",
 }
-_IN_THE_SITE_FILE = 'in the site file, or under "site:" in ~/.config/gateway/config.yaml'
+_SETTING = 'Setting {} in the site file, or under "site:" in ~/.config/gateway/config.yaml may cure it.'
 # The first match wins.
 _SITES_WORDS = {
-    r"(?<![\w/])/home|home (dir|folder|file)|\$HOME|scratch|working dir": (
-        f"Setting paths.jobs {_IN_THE_SITE_FILE} may cure it."
-    ),
-    r"--mem\b|--mem-per": f"Setting the queue's memory_style {_IN_THE_SITE_FILE} may cure it.",
-    r"--gres|--gpus": f"Setting the queue's gpu_style {_IN_THE_SITE_FILE} may cure it.",
+    r"(?<![\w/])/home|home (dir|folder|file)|\$HOME|scratch|working dir": _SETTING.format("paths.jobs"),
+    r"--mem\b|--mem-per": _SETTING.format("the queue's memory_style"),
+    r"--gres|--gpus": _SETTING.format("the queue's gpu_style"),
     r"(not|n't) (name|specify|give|request).* partition": 'Leave queue out, or give the queue "partition: none".',
     r"GPU (model|type)|type of GPU": "Set resources.gpu_type.",
     r"cpus-per-task|(request|specify|number of) (cores|CPUs)": "Set resources.cpu.",
     r"account|allocation": "Set project, or slurm.account.",
     r"time limit|wall ?time|--time": "Set resources.timeout.",
     r"constraint| (?-i:-C)\b": "Set slurm.constraint, or choose a queue that has one.",
-    r"memory": f"Setting the queue's memory_style {_IN_THE_SITE_FILE} may cure it.",
+    r"memory": _SETTING.format("the queue's memory_style"),
 }
 
 

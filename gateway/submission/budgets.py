@@ -17,10 +17,11 @@ from gateway.util.units import format_amount
 
 def budget_of(association: Association, site: Site) -> Budget:
     limit, used = association.limit, association.used
+    charging = {name: (each.account or "").lower() for name, each in site.projects.items()}
     return Budget(
         account=association.account,
         user=association.user,
-        projects=[name for name, project in site.projects.items() if project.account == association.account],
+        projects=[name for name, account in charging.items() if account == association.account],
         limit=None if limit is None else round(limit / 60, 4),
         used=round(used / 60, 4),
         reserved=round(association.reserved / 60, 4),
@@ -49,26 +50,20 @@ def tightest_budget(known: Sequence[Association], plan: Plan, site: Site) -> Bud
 
 def charge_accounts(context: Context, plans: Sequence[Plan], only_tasks: Mapping[str, Sized]) -> dict[str, str | None]:
     """Returns each job's account, by name. Refuses a run that a budget cannot cover to its time limits."""
-    accounts: dict[str, str | None] = {}
-    for route in {plan.route for plan in plans}:
-        accounts |= _charge(context.on(route), [plan for plan in plans if plan.route == route], only_tasks)
-    return accounts
-
-
-def _charge(context: Context, plans: Sequence[Plan], only_tasks: Mapping[str, Sized]) -> dict[str, str | None]:
-    asked = any(plan.billed.tariff.weights for plan in plans)  # Otherwise Slurm has just failed to answer.
-    known = Facts(context).associations if asked else []
-    needs: dict[Association, float] = defaultdict(float)
+    # Where no plan has Slurm's rates, it has just failed to answer.
+    answering = {plan.route for plan in plans if plan.billed.tariff.weights}
+    known = {route: Facts(context.on(route)).associations for route in answering}
+    needs: dict[tuple[str | None, Association], float] = defaultdict(float)
     for plan in plans:
         tasks = len(only_tasks.get(plan.spec.name, ())) or plan.matrix.count or 1
-        for association in _limits(known, plan):
-            needs[association] += plan.billed.at_most(tasks) or 0
-    for association, need in needs.items():
+        for association in _limits(known.get(plan.route, ()), plan):
+            needs[plan.route, association] += plan.billed.at_most(tasks) or 0
+    for (route, association), need in needs.items():
         budget = budget_of(association, context.config.site)
         if need > (budget.balance or 0) + 1e-4 or not budget.balance:
             with about("resources.timeout" if budget.balance else "project"):
-                raise InputError(_refusal(budget, need, plans))
-    return {plan.spec.name: _account(known, plan) for plan in plans}
+                raise InputError(_refusal(budget, need, [plan for plan in plans if plan.route == route]))
+    return {plan.spec.name: _account(known.get(plan.route, ()), plan) for plan in plans}
 
 
 def account_variable(plan: Plan) -> str | None:

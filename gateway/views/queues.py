@@ -10,11 +10,10 @@ from gateway.facts import live_view, or_else, require_cluster
 from gateway.plan.allocation import gpus_of, queue_tariff
 from gateway.plan.clusters import queue_routes, route_to
 from gateway.plan.draft import ClusterView
-from gateway.plan.offers import Offer, offers, usable_qos
-from gateway.plan.queues import ceilings
+from gateway.plan.queues import Offer, offers, usable_qos
 from gateway.results import Capacity, QosInfo, QueueInfo
+from gateway.slurm.accounts import Qos, cluster_names, minutes_used
 from gateway.slurm.commands import CommandsBackend
-from gateway.slurm.qos import Qos, cluster_names, minutes_used
 from gateway.slurm.rows import Node
 
 
@@ -60,7 +59,7 @@ def _describe(
     own_qos = [offer.partition.qos] if offer.partition and offer.partition.qos else []
     qos_names = dict.fromkeys(own_qos + usable_qos(offer.partition, queue, cluster))
     all_qos = [cluster.qos[name] for name in qos_names if name in cluster.qos]
-    limits = {name: most for name, (most, _) in ceilings(queue, offer.partition, config.groups).items()}
+    limits = {name: most for name, (most, _) in offer.limits.items()}
     sure = [each.max_seconds for each in all_qos if each.name in (*own_qos, queue.qos) and each.max_seconds]
     if sure:  # Either may override the other.
         limits["timeout"] = min(max(sure), limits.get("timeout", max(sure)))

@@ -39,21 +39,18 @@ def usage(context: Context, by: str, since: float, until: float, project: str | 
 
 def _amounts(allocation: Allocation) -> dict[str, float]:
     hours = (allocation.seconds or 0) / 3600
-    return {
-        "cpu_hours": allocation.resources["cpu"] * hours,
-        "gpu_hours": allocation.resources.get("gres/gpu", 0) * hours,
-        "tokens": allocation.tokens or 0,
-        **dict(zip(("cpu_used", "cpu_held"), cpu_use(allocation), strict=True)),
-        **dict(zip(("memory_used", "memory_held"), memory_use(allocation), strict=True)),
-    }
+    amounts = {name: allocation.resources.get(name, 0) * hours for name in ("cpu", "gres/gpu")}
+    amounts["cpu_used"], amounts["cpu_held"] = cpu_use(allocation)
+    amounts["memory_used"], amounts["memory_held"] = memory_use(allocation)
+    return amounts | {"tokens": allocation.tokens or 0}
 
 
 def _row(group: str | None, jobs: int, sums: dict[str, float]) -> UsageRow:
     return UsageRow(
         group=group,
         jobs=jobs,
-        cpu_hours=round(sums["cpu_hours"], 6),
-        gpu_hours=round(sums["gpu_hours"], 6),
+        cpu_hours=round(sums["cpu"], 6),
+        gpu_hours=round(sums["gres/gpu"], 6),
         tokens=round(sums["tokens"], 6),
         cpu_efficiency=percentage([(sums["cpu_used"], sums["cpu_held"])]),
         memory_efficiency=percentage([(sums["memory_used"], sums["memory_held"])]),
@@ -79,8 +76,6 @@ def _allocations_since(context: Context, since: float, project: str | None) -> I
             jobs = queries.jobs_by_id(session, batch)
             attempts = queries.rows_of(session, AttemptRow, batch)
         for job in (each for each in jobs if project in (None, each.project)):
-            tasks = None
-            if job.layout.is_sweep:
-                tasks = context.read(load_allocations, job)
+            tasks = context.read(load_allocations, job) if job.layout.is_sweep else None
             for allocation in allocations(job, attempts_to_count(attempts[job.id], tasks)):
                 yield job, allocation

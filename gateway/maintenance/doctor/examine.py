@@ -15,7 +15,7 @@ from gateway.facts import live_view
 from gateway.images.apptainer import NEWER_RUNTIME, Apptainer, too_old
 from gateway.maintenance.doctor.trial import TRIAL_CHECKS, Trial, run_trial, skipped
 from gateway.plan.draft import ClusterView
-from gateway.plan.offers import Offer, offers
+from gateway.plan.queues import Offer, offers
 from gateway.results import Check
 from gateway.site.config import Config
 from gateway.slurm.accounts import charged, default_account, enforced, keeps_accounts
@@ -103,7 +103,6 @@ def _check_slurm(context: Context) -> Iterator[Check]:
     try:
         configured = context.slurm().settings()
         cluster = live_view(context)
-        nodes = cluster.nodes
         context.slurm().jobs()
     except GatewayError as error:
         cure = f'Try "scontrol ping". If it fails too, slurmctld or munge is down, or out of reach. {_TELL_ADMIN}'
@@ -111,7 +110,8 @@ def _check_slurm(context: Context) -> Iterator[Check]:
         yield Check("controller", "failed", str(error), cure if unreachable else 'Set slurm.backend to "commands".')
         yield from skipped(_NEED_THE_CONTROLLER, "Needs the controller.")
         return
-    in_service = f"{sum(node.available for node in nodes)} of {count_of(len(nodes), 'node')} in service"
+    available = sum(node.available for node in cluster.nodes)
+    in_service = f"{available} of {count_of(len(cluster.nodes), 'node')} in service"
     name, release = configured.get("ClusterName"), configured.get("SLURM_VERSION")
     yield Check("controller", "ok", f'Cluster "{name}", Slurm {release}, {in_service}')
     yield _check_queues(context, cluster)
@@ -213,7 +213,7 @@ def _check_storage(context: Context) -> Iterator[Check]:
         return
     yield (locks := _check_locks(context.database))
     failed = locks.status == "failed"
-    yield Check("database", "skipped", "Needs locks.") if failed else _check_database(context.database)
+    yield Check("database", "skipped", "Needs locks.") if failed else _check_database(context)
 
 
 def _check_state(home: Path) -> Check:
@@ -295,8 +295,8 @@ def _check_locks(database: Database) -> Check:
     return Check(name, "ok", f"File locks {how}. The gateway's own work, and are enough")
 
 
-def _check_database(database: Database) -> Check:
-    name = "database"
+def _check_database(context: Context) -> Check:
+    name, database = "database", context.database
     # Opening it would make an empty one, and the next command would then not restore it.
     if size_now(database.path) == 0 or not os.path.lexists(database.path):
         return Check(name, "ok", "There is none. The next command makes it, from the job folders if there are any")
@@ -304,8 +304,7 @@ def _check_database(database: Database) -> Check:
         with database.lock("database", patience=ABANDONED_AFTER + 10):
             pass
         fault = database.first_fault()
-        with database.transaction() as session:
-            jobs = queries.count_jobs(session, queries.Filter())
+        jobs = context.read(queries.count_jobs, queries.Filter())
     except DamagedDatabaseError as error:
         fault = str(error)
     except StorageError as error:

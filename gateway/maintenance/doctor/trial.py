@@ -12,7 +12,7 @@ from gateway.errors import GatewayError, WaitTimeoutError, log
 from gateway.facts import Facts
 from gateway.lifecycle.states import Reason, State
 from gateway.maintenance.rebuild import warn_of_jobs_left_behind
-from gateway.plan.offers import offers
+from gateway.plan.queues import offers
 from gateway.reconcile.control import cancel
 from gateway.reconcile.refresh import Ask, refresh
 from gateway.reconcile.wait import watch
@@ -85,11 +85,9 @@ def _queue_if_none_is_default(context: Context) -> str | None:
 
 def _without_personal_extras(config: Config) -> Config:
     """Defaults that say where the user may run stay. Mounts, GPUs and retries are meant for their own programs."""
-    kept = {
-        name: value for name, value in config.personal.data.items() if name in ("cluster", "queue", "project", "slurm")
-    }
-    plain = replace(config)
-    vars(plain)["personal"] = Layer(kept, config.personal.document, config.personal.at)
+    personal, plain = config.personal, replace(config)
+    kept = {name: value for name, value in personal.data.items() if name in ("cluster", "queue", "project", "slurm")}
+    vars(plain)["personal"] = Layer(kept, personal.document, personal.at)
     return plain
 
 
@@ -129,7 +127,7 @@ def _run(context: Context, fields: dict[str, Any], timeout: float | None) -> Job
             refresh(context, job_ids, Ask.NOW)
         return details(context, job_ids, None)[0]
     finally:
-        if not State(context.load(job_ids)[0].state).ended:
+        if not context.load(job_ids)[0].has_ended:
             log.info("Cancelling %s.", job_ids[0])
             cancel(context, job_ids)
 
@@ -165,9 +163,8 @@ def _judge(job: JobDetail, config: Config, trial: Trial, *, answered: bool) -> I
         yield Check(_FILES, "ok", f"{node} read and wrote {config.jobs_dir}")
     elif unseen or container_ran:
         cure = f"{_SHARE_FILES} The sources of the site's container.mounts must exist there too."
-        yield Check(
-            _FILES, "failed", message if unseen else f"{node} could not read and write {config.jobs_dir}.", cure
-        )
+        detail = message if unseen else f"{node} could not read and write {config.jobs_dir}."
+        yield Check(_FILES, "failed", detail, cure)
     else:
         yield Check(_FILES, "ok", f"{node} read and wrote {job.folder}")
     if trial.image == NO_IMAGE or unseen:

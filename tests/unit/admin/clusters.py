@@ -5,8 +5,7 @@ import os
 from dataclasses import replace
 
 from gateway.admin.inventory import Inventory
-from gateway.slurm.accounts import Association
-from gateway.slurm.qos import Qos
+from gateway.slurm.accounts import Association, Qos
 from gateway.slurm.rows import Node, Partition
 from gateway.slurm.values import billing_weights
 

@@ -8,6 +8,7 @@ from gateway.admin.budgets import Ledger, parse_tokens
 from gateway.errors import GatewayError, InputError
 from gateway.site.model import Site
 from gateway.slurm.tools import SlurmTools
+from gateway.submission.budgets import budget_of
 from tests.unit.admin.clusters import MIXED, configured
 from tests.unit.cli.test_app import run
 
@@ -65,6 +66,11 @@ def test_an_account_of_which_slurm_shows_only_a_share():
 def test_the_command(user, minutes, words):
     (holder,) = LEDGER.holders("Vision lab", user)
     assert LEDGER.command(holder, minutes) == ["sacctmgr", "--immediate", "modify", *words.split()]
+
+
+def test_a_budget_lists_its_projects_whatever_the_case_of_their_account():
+    (holder,) = LEDGER.holders("ml", None)
+    assert budget_of(holder, SITE).projects == ["Vision lab", "arts"]
 
 
 def test_cautions():

@@ -5,10 +5,11 @@ from dataclasses import replace
 import pytest
 
 from gateway import InputError
+from gateway.plan.allocation import usage_factor
 from gateway.plan.draft import ClusterView
 from gateway.plan.planner import plan_run
 from gateway.site.config import Config
-from gateway.slurm.qos import Qos
+from gateway.slurm.accounts import Qos, QosAccess
 from gateway.slurm.rows import Node, Partition
 from gateway.spec.request import read_request
 
@@ -70,3 +71,9 @@ def test_the_sites_default_cpus_stay_within_its_limit(site_file):
 def test_a_job_that_is_too_small_for_its_partition_is_refused():
     with pytest.raises(InputError, match=r'only jobs of 2 nodes or more\. Set "workers: 2"'):
         plan({}, min_nodes=2)
+
+
+@pytest.mark.parametrize("account", ["ml", "ML"])
+def test_a_job_that_names_no_qos_is_priced_by_the_default_of_its_account(account):
+    cluster = ClusterView(qos={"dear": Qos("dear", usage_factor=3)}, access=[QosAccess("ml", ("dear",), "")])
+    assert usage_factor(None, account, cluster) == 3

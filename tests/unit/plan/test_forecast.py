@@ -8,7 +8,7 @@ from gateway import InputError
 from gateway.plan.draft import ClusterView
 from gateway.plan.planner import plan_run
 from gateway.site.config import Config
-from gateway.slurm.qos import Qos
+from gateway.slurm.accounts import Qos
 from gateway.slurm.rows import Partition
 from gateway.slurm.sbatch import WouldStart
 from gateway.spec.request import read_request

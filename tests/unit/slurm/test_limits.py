@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.slurm.limits import COLUMNS, Limits
+from gateway.slurm.accounts import LIMIT_COLUMNS, Limits
 from gateway.slurm.rows import Partition
 
 RECORDS = """
@@ -32,5 +32,5 @@ QOS=large(2)
 )
 def test_only_a_job_that_can_never_fit_has_an_excess(job, excess):
     limits = Limits(RECORDS, [Partition("plain"), Partition("wide", qos="large")], "ana")
-    found = limits.excess(dict(zip(COLUMNS, ["1", *job.split()], strict=True)))
+    found = limits.excess(dict(zip(LIMIT_COLUMNS, ["1", *job.split()], strict=True)))
     assert excess in found if excess else found is None
