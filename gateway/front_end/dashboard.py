@@ -300,7 +300,7 @@ class DashboardGateway(Gateway):
     def estimate(self, source: Source, base: Path) -> Estimate:
         """Previews a job that is being typed. It warns where `dry_run` would refuse for lack of budget."""
         (plan,) = plan_on_cluster(self._context, self._request(source, None, base), quiet=True)
-        budget = tightest_budget(Facts(self._context.on(plan.route)).associations(), plan, self._config.site)
+        budget = tightest_budget(Facts(self._context.on(plan.route)).associations, plan, self._config.site)
         most = plan.billed.at_most(plan.matrix.count or 1) or 0
         too_much = budget is not None and most > (budget.balance or 0)
         return Estimate(preview(plan, self._config), list(plan.warnings), budget, too_much)

@@ -1,6 +1,6 @@
 """What planning works on: a job with the problems found so far, and what is known of the cluster."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,9 +10,8 @@ from gateway.errors import Problem
 from gateway.plan.plan import Plan
 from gateway.site.config import Config
 from gateway.site.queues import NO_PARTITION, Queue
-from gateway.slurm.accounts import Association, default_account
+from gateway.slurm.accounts import Association, Qos, QosAccess, default_account
 from gateway.slurm.features import satisfies
-from gateway.slurm.qos import Qos, QosAccess
 from gateway.slurm.rows import Node, Partition
 from gateway.slurm.sbatch import Forecast
 from gateway.spec.document import KeyPath
@@ -25,37 +24,17 @@ from gateway.util.programs import user_name
 _FILTERS = ("JobSubmitPlugins", "CliFilterPlugins")
 
 
-@dataclass
+@dataclass(frozen=True)
 class ClusterView:
     """Slurm says this of the cluster and the user. Without an answer it is empty, and all is taken on trust."""
 
     partitions: Sequence[Partition] = ()
-    ask_for_nodes: Callable[[], Sequence[Node]] = tuple
-    ask_for_settings: Callable[[], Mapping[str, str]] = dict
-    ask_for_qos: Callable[[], Sequence[Qos]] = tuple
-    ask_for_access: Callable[[], Sequence[QosAccess]] = tuple
-    ask_for_associations: Callable[[], Sequence[Association]] = tuple
-    is_wrapped: Callable[[], bool] = bool
-
-    @cached_property
-    def nodes(self) -> Sequence[Node]:
-        return self.ask_for_nodes()
-
-    @cached_property
-    def settings(self) -> Mapping[str, str]:
-        return self.ask_for_settings()
-
-    @cached_property
-    def qos(self) -> Mapping[str, Qos]:
-        return {each.name: each for each in self.ask_for_qos()}
-
-    @cached_property
-    def access(self) -> Sequence[QosAccess]:
-        return self.ask_for_access()
-
-    @cached_property
-    def associations(self) -> Sequence[Association]:
-        return self.ask_for_associations()
+    nodes: Sequence[Node] = ()
+    settings: Mapping[str, str] = field(default_factory=dict)
+    qos: Mapping[str, Qos] = field(default_factory=dict)
+    access: Sequence[QosAccess] = ()
+    associations: Sequence[Association] = ()
+    is_wrapped: bool = False
 
     @cached_property
     def has_filter(self) -> bool:
@@ -64,7 +43,7 @@ class ClusterView:
     @cached_property
     def may_change_jobs(self) -> bool:
         """If something may, only Slurm can say where a job goes, and whether it fits there."""
-        return self.has_filter or self.is_wrapped()
+        return self.has_filter or self.is_wrapped
 
     @property
     def default_partition(self) -> Partition | None:
@@ -78,7 +57,7 @@ class ClusterView:
         return None if is_route else name
 
     def usual_qos(self, account: str | None) -> str | None:
-        account = account or default_account(self.associations, user_name())
+        account = account.lower() if account else default_account(self.associations, user_name())
         return next((each.usual for each in self.access if each.account == account), None)
 
     def partition(self, name: str | None) -> Partition | None:

@@ -10,7 +10,7 @@ from gateway.plan.plan import Plan
 from gateway.plan.queues import ceilings
 from gateway.plan.resources import processes_per_node, time_limit
 from gateway.plan.sweep import MATCH_NOW, Location, late_axes, locate
-from gateway.slurm.qos import wall_limiting
+from gateway.slurm.accounts import wall_limiting
 from gateway.slurm.rows import Node
 from gateway.spec.document import KeyPath
 from gateway.spec.job import JobSpec

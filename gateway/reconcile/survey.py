@@ -10,9 +10,9 @@ from typing import TypeVar
 from gateway.errors import SlurmUnavailableError
 from gateway.lifecycle.evidence import Missing
 from gateway.lifecycle.states import WAITING, Reason, has_ended, pending_reason
+from gateway.slurm.accounts import MAY_NEVER_FIT
 from gateway.slurm.backend import Slurm
 from gateway.slurm.commands import IDS_PER_CALL, CommandsBackend
-from gateway.slurm.limits import MAY_NEVER_FIT
 from gateway.slurm.rows import AccountingRow, QueueRow
 from gateway.store.tables import JobRow
 from gateway.util.ids import job_of_part, part_number

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from gateway.slurm.accounts import Association
-from gateway.slurm.qos import Qos, QosAccess
+from gateway.slurm.accounts import Association, Qos, QosAccess
 from gateway.slurm.rows import AccountingRow, Node, Partition, QueueRow
 from gateway.slurm.sbatch import Answer, Forecast, Request
 

@@ -10,9 +10,8 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from gateway.errors import SlurmUnavailableError
-from gateway.slurm import limits, sbatch, tables, values
-from gateway.slurm.accounts import Association, parse_associations
-from gateway.slurm.qos import Qos, QosAccess, sacctmgr
+from gateway.slurm import sbatch, tables, values
+from gateway.slurm.accounts import LIMIT_COLUMNS, Association, Limits, Qos, QosAccess, parse_associations, sacctmgr
 from gateway.slurm.rows import AccountingRow, Node, Partition, QueueRow
 from gateway.slurm.tools import SlurmRefusedError, SlurmTools
 from gateway.util.programs import user_name
@@ -57,9 +56,9 @@ class CommandsBackend:
         return sbatch.test_only(self._tools, request)
 
     def excesses(self, slurm_ids: Sequence[str]) -> dict[str, str]:
-        waiting = self._squeue(limits.COLUMNS, "--states=PENDING", f"--user={os.getuid()}")
+        waiting = self._squeue(LIMIT_COLUMNS, "--states=PENDING", f"--user={os.getuid()}")
         records = self._tools.ask("scontrol", "show", "assoc_mgr", "flags=assoc,qos", f"users={user_name()}")
-        known, wanted = limits.Limits(records, self.partitions(), user_name()), set(slurm_ids)
+        known, wanted = Limits(records, self.partitions(), user_name()), set(slurm_ids)
         jobs = (job for job in waiting if job["ArrayJobID"] in wanted)
         return {job["ArrayJobID"]: excess for job in jobs if (excess := known.excess(job))}
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from gateway.errors import SlurmUnavailableError
 from gateway.slurm import values
-from gateway.slurm.qos import Qos
+from gateway.slurm.accounts import Qos
 from gateway.slurm.rows import AccountingRow, Node, Partition, QueueRow
 from gateway.slurm.values import gpus, hostnames, indexes, moment, number, resources, time_limit
 

@@ -8,7 +8,7 @@ from gateway import InputError
 from gateway.plan.draft import ClusterView
 from gateway.plan.planner import plan_run
 from gateway.site.config import Config
-from gateway.slurm.qos import Qos
+from gateway.slurm.accounts import Qos
 from gateway.slurm.rows import Partition
 from gateway.slurm.sbatch import WouldStart
 from gateway.spec.request import read_request
@@ -16,7 +16,7 @@ from gateway.spec.request import read_request
 
 def planned(forecast):
     partitions = [Partition("usual", default=True), Partition("dear", billing_weights={"cpu": 10}, qos="brief")]
-    cluster = ClusterView(partitions, ask_for_qos=lambda: [Qos("brief", max_seconds=600)])
+    cluster = ClusterView(partitions, qos={"brief": Qos("brief", max_seconds=600)})
     config, job = Config.load(), {"name": "a", "image": "busybox", "resources": {"timeout": "1h"}}
     (plan,) = plan_run(read_request(job), config, cluster, SimpleNamespace(forecast=lambda trial: forecast))
     return plan

@@ -21,7 +21,7 @@ EACH = {"name": "b", "depends_on": [{"job": "a", "each": True}]}
 
 
 def plans(*jobs, **partition):
-    cluster = ClusterView([Partition("p", default=True, **partition)], lambda: [Node("n", ("p",), True, 8, 8000)] * 2)
+    cluster = ClusterView([Partition("p", default=True, **partition)], [Node("n", ("p",), True, 8, 8000)] * 2)
     jobs = [{"name": "a", "image": "busybox", **job} for job in jobs]
     return plan_run(read_request({"jobs": jobs}), Config.load(), cluster)
 
