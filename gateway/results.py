@@ -312,6 +312,9 @@ class LogChunk:
     """Bytes that are not UTF-8 are kept, as by the error handler `surrogateescape`."""
     time: float = 0
 
+    def valid_text(self) -> str:
+        return self.text.encode(errors="surrogateescape").decode(errors="replace")
+
 
 @dataclass(frozen=True)
 class GpuSample:

@@ -126,8 +126,7 @@ def logs(job: str, follow: bool, **selection: Any) -> None:
     for chunk in gateway.log_chunks(job, follow=follow, labels=False, **selection):
         if not chunk.text:
             continue
-        text = chunk.text.encode(errors="surrogateescape").decode(errors="replace")
-        piece = {"attempt": chunk.attempt, "worker": chunk.worker, "stream": chunk.stream, "text": text}
+        piece = {"attempt": chunk.attempt, "worker": chunk.worker, "stream": chunk.stream, "text": chunk.valid_text()}
         if selection["timestamps"]:
             piece["time"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(chunk.time))
         click.echo(opening + json.dumps(piece))

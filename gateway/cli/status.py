@@ -182,7 +182,8 @@ def _show_metrics(job: JobDetail, metrics: Metrics) -> None:
         if key == "progress" and (share := formatting.progress_of(metrics)) is not None:
             rows.append((key, bar(share, _WIDTH), formatting.describe_progress(job, share)))
         else:
-            low, high = min(history, default=0), max(history, default=0)
+            low = min(history, default=0)
+            high = max(history, default=0)
             line = sparkline([each - low for each in history], high - low)
             rows.append((show_value(key), line, show_value(value)))
     print_table(None, rows, "  ")
@@ -193,14 +194,13 @@ def _show_metrics(job: JobDetail, metrics: Metrics) -> None:
 def _show_samples(workers: Mapping[int, Sequence[Sample]]) -> None:
     for worker, samples in list(workers.items())[:_MOST_WORKERS]:
         _heading(f"Use on worker {worker}" if len(workers) > 1 else "Use")
-        print_table(None, map(_graph_row, formatting.use_graphs(samples)), "  ")
+        rows = []
+        for graph in formatting.use_graphs(samples):
+            line = sparkline([value for _, value in graph.readings], graph.top, peaks=graph.is_size)
+            rows.append((graph.title, line, graph.summary))
+        print_table(None, rows, "  ")
     if len(workers) > _MOST_WORKERS:
         click.echo(f"... and {len(workers) - _MOST_WORKERS} more.")
-
-
-def _graph_row(graph: formatting.UseGraph) -> Sequence[str]:
-    values = [value for _, value in graph.readings]
-    return graph.title, sparkline(values, graph.top, peaks=graph.is_size), graph.summary
 
 
 def sparkline(values: Sequence[float], full: float, *, peaks: bool = False) -> str:

@@ -74,8 +74,9 @@ def print_json(value: Any) -> None:
 
 def print_table(headings: Sequence[str] | None, rows: Rows, indent: str = "") -> None:
     """Cells are never cut or wrapped, so that an id can always be copied whole."""
-    lines = [[styled(heading, dim=True) for heading in headings]] if headings else []
-    lines += [list(map(_cell, row)) for row in rows]
+    lines: list[list[str]] = [[styled(heading, dim=True) for heading in headings]] if headings else []
+    for row in rows:
+        lines.append([cell if isinstance(cell, Styled) else printable(str(cell)) for cell in row])
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     print_lines(indent + "  ".join(map(_padded, line, widths)).rstrip() for line in lines)
 
@@ -83,12 +84,6 @@ def print_table(headings: Sequence[str] | None, rows: Rows, indent: str = "") ->
 def print_facts(facts: Iterable[tuple[str, str | None]]) -> None:
     rows = ((styled(label, dim=True), text) for label, text in facts if text)
     print_table(None, rows, "  ")
-
-
-def _cell(value: object) -> Styled:
-    if isinstance(value, Styled):
-        return value
-    return Styled(printable(str(value)))
 
 
 def _padded(cell: str, width: int) -> str:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,24 +13,21 @@ from gateway.facts import Facts
 from gateway.interactive.entrance import Entrance, find_entrance
 from gateway.interactive.shell import interactive_timeout
 from gateway.lifecycle.states import State
-from gateway.lifecycle.sweep import describe_failure
 from gateway.operations import operation
 from gateway.plan.mounts import SYSTEM_FOLDERS
 from gateway.reconcile.refresh import Ask, refresh
 from gateway.reconcile.wait import count_work
-from gateway.reporting.details import details, tasks_of
-from gateway.reporting.log_excerpts import LogMatch, Position, ProcessLog, first_to_fail, tail_of_job
-from gateway.reporting.log_files import BLOCK, Folder, folders_of
+from gateway.reporting.details import details, message_of_sweep, tasks_of
+from gateway.reporting.log_excerpts import ProcessLog, first_to_fail, tail_of_job
+from gateway.reporting.logs import Folder, LogFile, logs_of
 from gateway.reporting.outputs import outputs_of
 from gateway.reporting.runs import describe_runs
 from gateway.results import Budget, Job, JobDetail, JobRef, Jobs, Metrics, Preview, Run, Sample
 from gateway.site.config import expand_path
 from gateway.spec.request import Source
 from gateway.store import queries
-from gateway.store.folders import LogFile
-from gateway.store.metrics import read_metrics
+from gateway.store.measurements import read_metrics, read_samples
 from gateway.store.queries import Filter
-from gateway.store.samples import read_samples
 from gateway.store.secrets import Secrets
 from gateway.store.tables import JobRow
 from gateway.submission import rerun
@@ -38,8 +35,6 @@ from gateway.submission.budgets import tightest_budget
 from gateway.submission.planning import plan_on_cluster
 from gateway.submission.prepare import Options, preview
 from gateway.util.files import plain_storage_errors
-
-_WINDOW_BYTES = 4 * BLOCK
 
 
 @dataclass(frozen=True)
@@ -63,30 +58,6 @@ class JobExtras:
     """These are the worker and process that failed first, or else the first."""
     log_tail: list[str]
     """It is empty unless the task that is shown has failed."""
-
-
-@dataclass(frozen=True)
-class LogPiece:
-    """`start`, `end` and `size` count bytes."""
-
-    start: int = 0
-    end: int = 0
-    size: int = 0
-    text: str = ""
-    attempt: int = 1
-    ended: bool = False
-
-
-@dataclass(frozen=True)
-class LogWindow:
-    """It covers both streams. `start`, `end` and `size` have an offset in each."""
-
-    start: list[int]
-    end: list[int]
-    size: list[int]
-    text: str
-    attempt: int
-    ended: bool
 
 
 @dataclass(frozen=True)
@@ -142,14 +113,9 @@ class DashboardGateway(Gateway):
         return [self._as_whole_sweep(job, earlier[job.id]) if job.id in earlier else job for job in found]
 
     def _as_whole_sweep(self, retry: JobDetail, succeeded_before: int) -> JobDetail:
-        counts, message = Counter(retry.tasks), retry.message
-        counts[State.SUCCEEDED.value] += succeeded_before
-        went_wrong = retry.state.ended and retry.state is not State.SUCCEEDED
-        tasks = tasks_of(self._context, retry.id) if went_wrong else []
-        if first := next((task for task in tasks if task.state is retry.state), None):
-            unsuccessful = counts.total() - counts[State.SUCCEEDED]
-            message = describe_failure(unsuccessful, counts.total(), first.index, first.message)
-        return replace(retry, tasks=dict(+counts), message=message)
+        counts = Counter(retry.tasks) + Counter({State.SUCCEEDED.value: succeeded_before})
+        whole = replace(retry, tasks=dict(counts))
+        return replace(whole, message=message_of_sweep(self._context, whole, own=True))
 
     def _tasks_taken_over(self, job_ids: Collection[str]) -> dict[str, int]:
         """Returns for each retry of a sweep how many tasks had succeeded before it."""
@@ -159,8 +125,8 @@ class DashboardGateway(Gateway):
 
     @operation("reads")
     def search(self, text: str, states: Collection[str], limit: int, offset: int) -> list[str]:
-        with self._context.database.transaction() as session:
-            return [job.id for job in queries.most_relevant(session, Filter(states, search=text), limit, offset)]
+        found = self._context.read(queries.most_relevant, Filter(states, search=text), limit, offset)
+        return [job.id for job in found]
 
     @operation("reads")
     def count_by_state(self, search: str) -> dict[str, int]:
@@ -177,9 +143,11 @@ class DashboardGateway(Gateway):
         """Parents come first, since a retry takes the place of its first try."""
         asked = self._context.load(self._ids([run]))
         with self._context.database.transaction() as session:
-            row, everyone = queries.run_of(session, asked[0]), queries.jobs_of_run(session, asked[0].run_id)
+            row = queries.run_of(session, asked[0])
+            everyone = queries.jobs_of_run(session, asked[0].run_id)
         latest = {job.name: job for job in everyone}
-        ids, counts = [job.id for job in latest.values()], Counter(count_work(list(latest.values())))
+        ids = [job.id for job in latest.values()]
+        counts = Counter(count_work(list(latest.values())))
         counts[State.SUCCEEDED.value] += sum(self._tasks_taken_over(ids).values())
         successors = {job.id: latest[job.name].id for job in everyone if latest[job.name] is not job}
         return RunInfo(row.id, row.name, ids, dict(+counts), successors)
@@ -201,7 +169,7 @@ class DashboardGateway(Gateway):
             in_run=in_run,
             logs_kept=row.log_dir is not None and not row.logs_expired,
             log_task=task,
-            log_files=[(file.attempt, file.worker, file.process) for file in folders_of(row, task).files()],
+            log_files=[(file.attempt, file.worker, file.process) for file in logs_of(row, task)],
             culprit=first_to_fail(failure, Folder(Path(row.folder)).task(task)) if failure else (0, 0),
             log_tail=tail_of_job(row, failure, task) if failure and task is not None else [],
         )
@@ -218,34 +186,14 @@ class DashboardGateway(Gateway):
         return read_metrics(folder.task(task).path, Secrets(self._config.home))
 
     @operation("reads")
-    def log_piece(self, job: JobRef, is_stderr: bool, start: int | None, end: int | None, **which: Any) -> LogPiece:
-        log, attempt, ended = self._process_log(job, (is_stderr,), **which)
-        (first,), (last,), text = log.window(None if start is None else [start], None if end is None else [end], BLOCK)
-        return LogPiece(first, last, log.sizes()[0], text, attempt, ended)
-
-    @operation("reads")
-    def log_window(
-        self, job: JobRef, start: Position | None, end: Position | None, timestamps: bool, **which: Any
-    ) -> LogWindow:
-        log, attempt, ended = self._process_log(job, (False, True), **which)
-        first, last, text = log.window(start, end, _WINDOW_BYTES, timestamps=timestamps)
-        return LogWindow(list(first), list(last), log.sizes(), text, attempt, ended)
-
-    @operation("reads")
-    def log_matches(self, job: JobRef, text: str, **which: Any) -> list[LogMatch]:
-        return self._process_log(job, (False, True), **which)[0].matches(text)
-
-    def _process_log(
-        self, job: JobRef, streams: tuple[bool, ...], worker: int, process: int, task: int | None, attempt: int | None
-    ) -> tuple[ProcessLog, int, bool]:
-        """Also returns its attempt, and whether the job has ended."""
+    def process_log(
+        self, job: JobRef, streams: Sequence[str], worker: int, process: int, task: int | None, attempt: int | None
+    ) -> ProcessLog:
         (row,) = self._context.load([self._reader.result_id(job)])
-        logs = folders_of(row, task)
-        files = {(each.attempt, each.worker, each.process, each.is_stderr): each for each in logs.files()}
+        files = {(each.attempt, each.worker, each.process, each.is_stderr): each for each in logs_of(row, task)}
         attempt = attempt or max((key[0] for key in files), default=1)
-        keys = ((attempt, worker, process, is_stderr) for is_stderr in streams)
-        chosen = [files.get(key) or LogFile(*key, Path(f"/none/{key[-1]}.log")) for key in keys]
-        return ProcessLog(logs, chosen), attempt, row.has_ended
+        keys = {name: (attempt, worker, process, name == "stderr") for name in streams}
+        return ProcessLog([files.get(key) or LogFile(*key, Path(name)) for name, key in keys.items()], row.has_ended)
 
     @operation("reads")
     def entrance(self, job: JobRef, worker: int, task: int | None) -> Entrance:
@@ -286,8 +234,7 @@ class DashboardGateway(Gateway):
     def choices(self) -> Choices:
         site = self._config.site
         catalogue = {name: entry.description or entry.image for name, entry in site.images.items()}
-        with self._context.database.transaction() as session:
-            images = dict.fromkeys([*catalogue, *queries.recent_images(session)])
+        images = dict.fromkeys([*catalogue, *self._context.read(queries.recent_images)])
         return Choices(catalogue, list(images), list(site.projects))
 
     @operation("none")

@@ -7,8 +7,6 @@ from dataclasses import replace
 from gateway.lifecycle.evidence import Outcome, Verdict
 from gateway.lifecycle.states import ON_NODES, Reason, State
 
-RETRY_ADVICE = '; "gateway retry" reruns them'
-
 
 def count_states(tasks: Mapping[int, Verdict], total: int) -> dict[str, int]:
     """A task of which nothing is known is still queued."""
@@ -17,7 +15,7 @@ def count_states(tasks: Mapping[int, Verdict], total: int) -> dict[str, int]:
     return {state.value: counts[state] for state in State if counts[state]}
 
 
-def sum_up(tasks: Mapping[int, Verdict], total: int, waiting: Outcome, *, cancelled: bool) -> Verdict:
+def sum_up(tasks: Mapping[int, Verdict], total: int, waiting: Outcome, *, cancelled: bool, own: bool = True) -> Verdict:
     """One attempt stands for the whole sweep. `waiting` says why the tasks that have no verdict yet are queued."""
     counts = count_states(tasks, total)
     ran = [attempt for verdict in tasks.values() for attempt in verdict.attempts if attempt.started_at]
@@ -27,7 +25,7 @@ def sum_up(tasks: Mapping[int, Verdict], total: int, waiting: Outcome, *, cancel
     elif active:
         outcome = Outcome(1, State.QUEUED, waiting.reason, waiting.message)
     else:
-        outcome = _ending(tasks, counts, total, cancelled)
+        outcome = _ending(tasks, counts, cancelled, own)
     seconds = sum(map(_seconds, ran))
     outcome = replace(
         outcome,
@@ -51,7 +49,7 @@ def sum_up(tasks: Mapping[int, Verdict], total: int, waiting: Outcome, *, cancel
     )
 
 
-def _ending(tasks: Mapping[int, Verdict], counts: Mapping[str, int], total: int, cancelled: bool) -> Outcome:
+def _ending(tasks: Mapping[int, Verdict], counts: Mapping[str, int], cancelled: bool, own: bool) -> Outcome:
     ended_at = max(verdict.current.ended_at or 0 for verdict in tasks.values()) or None
     order = [*([State.CANCELLED] if cancelled else []), State.FAILED, State.LOST, State.CANCELLED]
     state = next((state for state in order if state in counts), None)
@@ -60,14 +58,17 @@ def _ending(tasks: Mapping[int, Verdict], counts: Mapping[str, int], total: int,
         return Outcome(1, State.SUCCEEDED, None, next(notes, None), 0, ended_at=ended_at)
     index = min(index for index, verdict in tasks.items() if verdict.current.state is state)
     first = tasks[index].current
-    unsuccessful = total - counts.get(State.SUCCEEDED, 0)
-    whole = first.reason in (Reason.DEPENDENCY_FAILED, Reason.REJECTED) and unsuccessful == total
-    message = str(first.message) if whole else describe_failure(unsuccessful, total, index, first.message)
+    whole = first.reason in (Reason.DEPENDENCY_FAILED, Reason.REJECTED) and State.SUCCEEDED not in counts
+    message = str(first.message) if whole else describe_failure(counts, index, first.message, own=own)
     return Outcome(1, state, first.reason, message, first.exit_code, ended_at=ended_at)
 
 
-def describe_failure(unsuccessful: int, total: int, index: int, message: str | None) -> str:
-    return f"{unsuccessful:,} of {total:,} tasks did not succeed{RETRY_ADVICE}. Task {index}: {message}"
+def describe_failure(counts: Mapping[str, int], index: int, message: str | None, *, own: bool) -> str:
+    """Only the reader of their `own` sweep can retry it."""
+    total = sum(counts.values())
+    unsuccessful = total - counts.get(State.SUCCEEDED, 0)
+    advice = '; "gateway retry" reruns them' if own else ""
+    return f"{unsuccessful:,} of {total:,} tasks did not succeed{advice}. Task {index}: {message}"
 
 
 def _seconds(attempt: Outcome) -> float:

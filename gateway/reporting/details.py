@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
@@ -11,30 +11,31 @@ from gateway.context import Context
 from gateway.images.cache import origin_of
 from gateway.lifecycle.evidence import Outcome
 from gateway.lifecycle.states import ON_NODES, Reason, State
-from gateway.reporting.costs import AnyAttempt, allocations, attempts_to_count, better_request, cost_of, usage_of
+from gateway.lifecycle.sweep import describe_failure
+from gateway.reporting.costs import allocations, attempts_to_count, better_request, cost_of, usage_of
 from gateway.reporting.outputs import outputs_in, written_base
-from gateway.reporting.summaries import StoredSummaries, moment
+from gateway.reporting.summaries import StoredSummaries, result_from
 from gateway.results import Attempt, Event, Job, JobDetail, Task
 from gateway.store import queries
 from gateway.store.database import Session
 from gateway.store.history import load_allocations, load_tasks
+from gateway.store.measurements import read_samples
 from gateway.store.parents import parents_of
-from gateway.store.samples import read_samples
 from gateway.store.tables import AttemptRow, EventRow, JobRow
 
 WENT_WRONG = (State.FAILED, State.LOST)
 
 
 def details(context: Context, job_ids: Sequence[str], trouble: str | None) -> list[JobDetail]:
-    stored = context.read(StoredDetails, job_ids)
-    return stored.describe(context, trouble)
+    return context.read(StoredDetails, job_ids).describe(context, trouble)
 
 
 class StoredDetails:
     """Reads what the database holds of some jobs. `describe` reads their files later, outside the transaction."""
 
     def __init__(self, session: Session, job_ids: Sequence[str]) -> None:
-        self.job_ids, jobs = job_ids, queries.jobs_by_id(session, job_ids)
+        self.job_ids = job_ids
+        jobs = queries.jobs_by_id(session, job_ids)
         self._summaries = StoredSummaries(session, jobs)
         self._submissions = queries.submissions_of(session, job_ids)
         self._attempts = queries.rows_of(session, AttemptRow, job_ids)
@@ -48,7 +49,9 @@ class StoredDetails:
         return list(map(self._detail, self._summaries.jobs, self._summaries.describe(context, trouble)))
 
     def _detail(self, job: JobRow, summary: Job) -> JobDetail:
-        submission, attempts, folder = self._submissions[job.id], self._attempts[job.id], Path(job.folder)
+        submission = self._submissions[job.id]
+        attempts = self._attempts[job.id]
+        folder = Path(job.folder)
         counted = attempts_to_count(attempts, self._tasks.get(job.id))
         held = allocations(job, counted)
         samples = [sample for worker in read_samples(folder).values() for sample in worker]
@@ -62,8 +65,8 @@ class StoredDetails:
             **vars(summary),
             registry=(source or "").partition("://")[2].partition("/")[0] or None,
             spec=submission.spec,
-            attempts=[] if job.layout.is_sweep else [attempt_of(row) for row in attempts],
-            events=[_event_of(row) for row in events],
+            attempts=[] if job.layout.is_sweep else [result_from(Attempt, row) for row in attempts],
+            events=[result_from(Event, row) for row in events],
             outputs=outputs_in(folder.with_name(job.reused_from or folder.name), base=base),
             usage=usage,
             cost=cost_of(job, counted),
@@ -80,7 +83,8 @@ class StoredDetails:
 def tasks_of(context: Context, job_id: str) -> list[Task]:
     with context.database.transaction() as session:
         job, submission = queries.result_of(session, job_id)
-        known, own = load_tasks(session, job.id), set(job.layout.tasks())
+        known = load_tasks(session, job.id)
+        own = set(job.layout.tasks())
         # A retry takes over the tasks that succeeded before it.
         earlier = [each for each in queries.tries_of(session, job) if each.created_at < job.created_at]
         for each in earlier:
@@ -90,10 +94,19 @@ def tasks_of(context: Context, job_id: str) -> list[Task]:
         unrun = Outcome(1, State(job.state), Reason(job.reason) if job.reason else None, job.message)
     tasks, matrix = [], submission.sweep
     for index in sorted(own | known.keys()):
-        attempts = [attempt_of(outcome) for outcome in (known[index].attempts if index in known else [unrun])]
-        last = {name: value for name, value in vars(attempts[-1]).items() if name not in ("number", "worker")}
-        tasks.append(Task(index=index, values=matrix.values_of(index), attempts=attempts, **last))
+        outcomes = known[index].attempts if index in known else [unrun]
+        attempts = [result_from(Attempt, each) for each in outcomes]
+        tasks.append(result_from(Task, outcomes[-1], index=index, values=matrix.values_of(index), attempts=attempts))
     return tasks
+
+
+def message_of_sweep(context: Context, sweep: Job, *, own: bool) -> str | None:
+    """Words a failure from the sweep's counts and tasks, for its owner or for others."""
+    if sweep.tasks and sweep.state.ended and sweep.state is not State.SUCCEEDED:
+        for task in tasks_of(context, sweep.id):
+            if (task.state, task.reason) == (sweep.state, sweep.reason):
+                return describe_failure(sweep.tasks, task.index, task.message, own=own)
+    return sweep.message
 
 
 def _estimated_end(job: JobRow, attempts: Sequence[AttemptRow]) -> datetime | None:
@@ -101,25 +114,7 @@ def _estimated_end(job: JobRow, attempts: Sequence[AttemptRow]) -> datetime | No
         return None
     start = attempts[-1].started_at if job.state in ON_NODES else job.estimated_start
     limit = attempts[-1].time_limit or job.price["time_limit"]
-    return moment(start + limit) if start and limit else None
-
-
-def attempt_of(row: AnyAttempt) -> Attempt:
-    return Attempt(
-        number=row.number,
-        state=State(row.state),
-        reason=Reason(row.reason) if row.reason else None,
-        message=row.message,
-        exit_code=row.exit_code,
-        worker=row.worker,
-        nodes=list(row.nodes),
-        started_at=moment(row.started_at),
-        ended_at=moment(row.ended_at),
-    )
-
-
-def _event_of(row: EventRow) -> Event:
-    return Event(time=moment(row.time), kind=row.kind, attempt=row.attempt, message=row.message)
+    return datetime.fromtimestamp(start + limit, UTC) if start and limit else None
 
 
 def _log_tail(job: JobRow, attempts: Sequence[AttemptRow]) -> list[str]:

@@ -4,20 +4,17 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 from gateway.lifecycle.states import Reason, State
+from gateway.reporting import logs
 from gateway.reporting.costs import AnyAttempt
-from gateway.reporting.log_files import BLOCK, Folder, LogFolders, Spans, Stretch, folders_of
-from gateway.reporting.log_reader import LogReader, Selection, whole_characters
+from gateway.reporting.logs import BLOCK, Folder, LogFile, LogReader, Selection, Spans, Stretch
 from gateway.results import Attempt
-from gateway.store.folders import JobFolder, LogFile
 from gateway.store.tables import JobRow
 from gateway.util.streams import Interleaver
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
-_MOST_MATCHES = 200
 _TAIL_LINES, _TAIL_BYTES = 15, 1 << 20
 _MOST_DRAWN, _WIDTH = 8000, 500
 _ONLY_TEXT = re.compile(r"[^\x00-\x08\x0b-\x1f\x7f-\x9f]*")
@@ -35,70 +32,68 @@ class LogMatch:
 
 @dataclass(frozen=True)
 class ProcessLog:
-    logs: LogFolders
     streams: Sequence[LogFile]
+    has_ended: bool = False
 
-    def sizes(self) -> list[int]:
-        return [self.logs.status(file).st_size for file in self.streams]
+    def sizes(self) -> dict[LogFile, int]:
+        return {file: file.status().st_size for file in self.streams}
 
     def tail(self, count: int = _TAIL_LINES) -> list[str]:
         with suppress(OSError):
-            sizes = zip(self.streams, self.sizes(), strict=True)
-            near_end = {file: (max(0, size - _TAIL_BYTES), size) for file, size in sizes}
-            return on_screen(self._text(self.logs.last_lines(near_end, count)))[-count:]
+            near_end = {file: (max(0, size - _TAIL_BYTES), size) for file, size in self.sizes().items()}
+            return on_screen(self._text(logs.last_lines(near_end, count)))[-count:]
         return []
 
     def window(
         self, start: Position | None, end: Position | None, most: int, *, timestamps: bool = False
-    ) -> tuple[Position, Position, str]:
+    ) -> tuple[list[int], list[int], str]:
         """Reads about `most` bytes: forwards from `start`, or else backwards from `end` or the log's end."""
-        sizes = dict(zip(self.streams, self.sizes(), strict=True))
-        edge = {
-            file: min(at, sizes[file]) for file, at in zip(self.streams, start or end or sizes.values(), strict=True)
-        }
+        sizes = self.sizes()
+        asked = zip(sizes, start or end or sizes.values(), strict=True)
+        edge = {file: min(at, sizes[file]) for file, at in asked}
         if start:
             within = {file: (at, min(at + most, sizes[file])) for file, at in edge.items()}
         else:
             within = {file: (max(at - most, 0), at) for file, at in edge.items()}
-        stretches = list(self.logs.in_order(within))
         spans = {file: (at, at) for file, at in edge.items()}
-        for _, file, first, last in _first_bytes(stretches if start else stretches[::-1], most, forwards=bool(start)):
+        for _, file, first, last in _first_bytes(within, most, forwards=bool(start)):
             spans[file] = min(first, spans[file][0]), max(last, spans[file][1])
         spans = {file: self._tidied(file, *span, forwards=bool(start)) for file, span in spans.items()}
         open_line = None if timestamps else self._open_line_before(spans)
         text = self._text(spans, open_line, timestamps=timestamps)
         return [first for first, _ in spans.values()], [last for _, last in spans.values()], text
 
-    def _text(self, spans: Spans, open_line: LogFile | None = None, *, timestamps: bool = False) -> str:
-        interleave, reader = Interleaver(open_line), LogReader(self.logs, Selection(timestamps=timestamps))
-        return "".join(interleave(each.file, each.data.decode(errors="replace")) for each in reader.read_spans(spans))
+    def _text(self, spans: Spans, open_line: str | None = None, *, timestamps: bool = False) -> str:
+        interleave = Interleaver(open_line)
+        reader = LogReader((), Selection(timestamps=timestamps))
+        return "".join(interleave(each.stream, each.valid_text()) for each in reader.read_spans(spans))
 
-    def _open_line_before(self, spans: Spans) -> LogFile | None:
-        last_bytes = self.logs.in_order({file: (max(first - 1, 0), first) for file, (first, _) in spans.items()})
+    def _open_line_before(self, spans: Spans) -> str | None:
+        last_bytes = logs.in_order({file: (max(first - 1, 0), first) for file, (first, _) in spans.items()})
         last = max(last_bytes, default=None)
-        return last.file if last and list(self.logs.blocks(last.file, last.start, last.end)) != [b"\n"] else None
+        return last.file.stream if last and last.file.read(last.start, last.end) != b"\n" else None
 
     def _tidied(self, file: LogFile, first: int, last: int, *, forwards: bool) -> tuple[int, int]:
         """Neither end cuts a character, and going backwards it begins on a whole line if one is near."""
-        data = b"".join(self.logs.blocks(file, max(first - 1, 0), last))
-        last -= min(len(data) - len(whole_characters(data)), last - first)
+        data = file.read(max(first - 1, 0), last)
+        last -= min(len(data) - len(logs.whole_characters(data)), last - first)
         if forwards or not first:
             return first, last
         mid_character = len(data[1:4]) - len(data[1:4].lstrip(_CONTINUATION_BYTES))
         newline = data.find(b"\n", 0, min(len(data), BLOCK) // 2 + 1)
         return min(first + (newline if newline >= 0 else mid_character), last), last
 
-    def matches(self, text: str) -> list[LogMatch]:
-        """Returns the first lines that hold the text, in either case."""
-        return list(islice(self._matches(text.casefold()), _MOST_MATCHES))
-
-    def _matches(self, wanted: str) -> Iterator[LogMatch]:
-        whole: Spans = {file: (0, size) for file, size in zip(self.streams, self.sizes(), strict=True)}
-        selection, before, shown = Selection(), [0] * len(self.streams), None
-        for piece in LogReader(self.logs, selection).read_spans(whole):
-            if wanted in (text := piece.data.decode(errors="replace")).casefold():
+    def matches(self, wanted: str) -> Iterator[LogMatch]:
+        """Yields the lines that hold the text, in either case."""
+        wanted = wanted.casefold()
+        whole = {file: (0, size) for file, size in self.sizes().items()}
+        selection = Selection()
+        before = [0] * len(self.streams)
+        shown = None
+        for chunk in LogReader((), selection).read_spans(whole):
+            if wanted in (text := chunk.valid_text()).casefold():
                 for line in (line for line in text.split("\n") if wanted in line.casefold()):
-                    # A bar that fills many pieces is listed once.
+                    # A bar that fills many chunks is listed once.
                     is_bar = "\r" in line.rstrip("\r")
                     if not (is_bar and shown):
                         yield LogMatch(before, "".join(on_screen(line)))
@@ -106,8 +101,8 @@ class ProcessLog:
             before = [selection.marks.get(str(file.path), 0) for file in self.streams]
 
 
-def _first_bytes(stretches: Sequence[Stretch], most: int, *, forwards: bool) -> Iterator[Stretch]:
-    for each in stretches:
+def _first_bytes(spans: Spans, most: int, *, forwards: bool) -> Iterator[Stretch]:
+    for each in list(logs.in_order(spans))[:: 1 if forwards else -1]:
         if forwards:
             yield each._replace(end=min(each.end, each.start + most))
         else:
@@ -119,16 +114,15 @@ def _first_bytes(stretches: Sequence[Stretch], most: int, *, forwards: bool) -> 
 def tail_of_job(job: JobRow, attempt: AnyAttempt | Attempt, task: int | None = None) -> list[str]:
     """A job that could not be launched may have no log of its own, and then Slurm's says why."""
     folder = Folder(Path(job.folder))
-    tail = tail_of_first_failure(attempt, folder.task(task), folders_of(job, task))
+    tail = tail_of_first_failure(attempt, folder.task(task), logs.logs_of(job, task))
     if tail or task is not None or (job.state, job.reason) != (State.FAILED, Reason.LAUNCH_FAILED):
         return tail
-    return ProcessLog(LogFolders([folder]), [LogFile(1, 0, 0, False, JobFolder(folder.path).slurm_log)]).tail()
+    return ProcessLog([LogFile(1, 0, 0, False, job.files.slurm_log, folder)]).tail()
 
 
-def tail_of_first_failure(attempt: AnyAttempt | Attempt, records: Folder, logs: LogFolders) -> list[str]:
+def tail_of_first_failure(attempt: AnyAttempt | Attempt, records: Folder, files: Sequence[LogFile]) -> list[str]:
     source = attempt.number, *first_to_fail(attempt, records)
-    streams = [each for each in logs.files() if (each.attempt, each.worker, each.process) == source]
-    return ProcessLog(logs, streams).tail()
+    return ProcessLog([each for each in files if (each.attempt, each.worker, each.process) == source]).tail()
 
 
 def first_to_fail(attempt: AnyAttempt | Attempt, records: Folder) -> tuple[int, int]:

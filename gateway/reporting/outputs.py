@@ -103,7 +103,8 @@ class JobOutputs:
         return {name: path for output in self.outputs for name, path in self._files(output).items()}
 
     def _files(self, output: Output) -> dict[str, Path]:
-        place, top = _place_of_copy(output), Path(output.path)
+        place = _place_of_copy(output)
+        top = Path(output.path)
         if top == self.base:
             return {str(place / name): top / name for name in ("", *Snapshot(top).writes())}
         return dict(self._tree(place, top.resolve() if top.exists() else top, ()))
@@ -123,7 +124,8 @@ class JobOutputs:
                     yield str(its_place), path
 
     def copy_to(self, folder: Path, home: Path) -> list[Output]:
-        folder, sources = Path(os.path.abspath(folder)), {each.name: Path(each.path) for each in self.outputs}
+        folder = Path(os.path.abspath(folder))
+        sources = {each.name: Path(each.path) for each in self.outputs}
         for name, path in sources.items():
             if folder.resolve().is_relative_to(path.resolve()):
                 raise InputError(f'{folder} lies in the output "{name}" itself. Choose another folder.')

@@ -8,7 +8,7 @@ from gateway.context import Context
 from gateway.lifecycle.runs import state_of_run
 from gateway.lifecycle.states import State
 from gateway.reporting.costs import attempts_to_count, cost_of, total_of
-from gateway.reporting.summaries import moment
+from gateway.reporting.summaries import result_from
 from gateway.results import Cost, Run
 from gateway.store import queries
 from gateway.store.history import load_allocations
@@ -34,15 +34,14 @@ def _describe(run: RunRow, everyone: list[JobRow], skipped: Collection[str], cos
     started_at = min((job.started_at for job in everyone if job.started_at), default=None)
     ended_at = max(job.ended_at or job.state_changed_at for job in jobs) if state.ended else None
     counts = Counter("skipped" if job.id in skipped else job.state for job in jobs)
-    return Run(
-        id=run.id,
-        name=run.name,
+    return result_from(
+        Run,
+        run,
         state=state,
         counts={name: counts[name] for name in (*map(str, State), "skipped") if counts[name]},
         retried=len(everyone) - len(jobs),
-        created_at=moment(run.created_at),
-        started_at=moment(started_at),
-        ended_at=moment(ended_at),
+        started_at=started_at,
+        ended_at=ended_at,
         duration_seconds=started_at and max(0, round((ended_at or time.time()) - started_at)),
         cost=total_of([costs[job.id] for job in everyone]),
     )

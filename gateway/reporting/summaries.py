@@ -1,21 +1,29 @@
 """Turns rows into jobs as a list shows them. It reads no file, so that `submit` and `list` load little."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import MISSING, fields
 from datetime import UTC, datetime
-from typing import overload
+from functools import partial
+from typing import Any, TypeVar
 
 from gateway.context import Context
 from gateway.lifecycle.states import Reason, State
-from gateway.results import Job
+from gateway.results import Attempt, Event, Job, Run, Task
 from gateway.store import queries
 from gateway.store.database import Session
 from gateway.store.parents import skipped_among
 from gateway.store.tables import JobRow
 
+T = TypeVar("T", Job, Attempt, Task, Event, Run)
+
+# A row has a time as seconds, and a state or a reason as text.
+_TIMES = ("time", "created_at", "started_at", "ended_at", "state_changed_at", "estimated_start")
+_CONVERSIONS: dict[str, Callable[[Any], Any]] = {"state": State, "reason": Reason, "nodes": list}
+_CONVERSIONS |= dict.fromkeys(_TIMES, partial(datetime.fromtimestamp, tz=UTC))
+
 
 def summaries(context: Context, jobs: Sequence[JobRow]) -> list[Job]:
-    stored = context.read(StoredSummaries, jobs)
-    return stored.describe(context)
+    return context.read(StoredSummaries, jobs).describe(context)
 
 
 class StoredSummaries:
@@ -27,17 +35,22 @@ class StoredSummaries:
         self._skipped = skipped_among(session, jobs)
 
     def describe(self, context: Context, trouble: str | None = None) -> list[Job]:
-        known_as = context.config.known_as
         return [
-            summary_of(
+            result_from(
+                Job,
                 job,
-                self._run_names.get(job.run_id),
+                cluster=job.routed_to or _cluster_as_known(context, job),
+                run_name=self._run_names.get(job.run_id),
                 stale=_is_stale(context, job, trouble),
                 skipped=job.id in self._skipped,
-                known_as=known_as if known_as and job.cluster == context.cluster_if_known else None,
             )
             for job in self.jobs
         ]
+
+
+def _cluster_as_known(context: Context, job: JobRow) -> str:
+    known_as = context.config.known_as
+    return known_as if known_as and job.cluster == context.cluster_if_known else job.cluster
 
 
 def _is_stale(context: Context, job: JobRow, trouble: str | None) -> bool:
@@ -46,43 +59,11 @@ def _is_stale(context: Context, job: JobRow, trouble: str | None) -> bool:
     return trouble is not None or job.missing_since is not None or job.cluster != context.cluster_if_known
 
 
-def summary_of(
-    job: JobRow, run_name: str | None = None, *, stale: bool, skipped: bool = False, known_as: str | None = None
-) -> Job:
-    return Job(
-        id=job.id,
-        run_id=job.run_id,
-        name=job.name,
-        user=job.user,
-        cluster=job.routed_to or known_as or job.cluster,
-        project=job.project,
-        state=State(job.state),
-        reason=Reason(job.reason) if job.reason else None,
-        message=job.message,
-        exit_code=job.exit_code,
-        stale=stale,
-        queue=job.queue,
-        partition=job.partition,
-        slurm_job_id=job.slurm_job_id,
-        slurm_state=job.slurm_state,
-        image=job.image,
-        image_digest=job.image_digest,
-        nodes=job.nodes,
-        tasks=job.tasks,
-        created_at=moment(job.created_at),
-        started_at=moment(job.started_at),
-        ended_at=moment(job.ended_at),
-        state_changed_at=moment(job.state_changed_at),
-        estimated_start=moment(job.estimated_start),
-        run_name=run_name,
-        skipped=skipped,
-        reused_from=job.reused_from,
-    )
-
-
-@overload
-def moment(seconds: float) -> datetime: ...
-@overload
-def moment(seconds: float | None) -> datetime | None: ...
-def moment(seconds: float | None) -> datetime | None:
-    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+def result_from(kind: type[T], row: object, **given: Any) -> T:
+    """Makes a result. A field that is not given comes from the row's attribute of that name, if there is one."""
+    for field in fields(kind):
+        value = given[field.name] if field.name in given else getattr(row, field.name, MISSING)
+        if value is not MISSING:
+            convert = _CONVERSIONS.get(field.name)
+            given[field.name] = convert(value) if convert and value is not None else value
+    return kind(**given)

@@ -1,11 +1,9 @@
 """Finds and reads what others have published. They may put anything there, and change it at any moment."""
 
-import codecs
 import os
 import re
 import stat
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -17,10 +15,8 @@ from pydantic import ValidationError
 from gateway.context import Context
 from gateway.errors import GatewayError, InputError, UnknownJobError, log
 from gateway.lifecycle.record import AttemptRecord, parse_record
-from gateway.reporting.log_files import Folder
-from gateway.reporting.log_reader import Pieces
+from gateway.reporting.logs import Folder
 from gateway.sharing.status import END_OF_TIME, MOST_ATTEMPTS, STATUS_FILE, Status
-from gateway.store.folders import LogFile
 from gateway.util.ids import JOB_ID, suffix_of
 from gateway.util.programs import user_name
 
@@ -96,6 +92,14 @@ class PublicJob:
     folder: ForeignFolder
     status: Status
 
+    def refusal(self) -> InputError:
+        """Says why it cannot be acted on."""
+        job_id = self.status.id
+        owner = self.status.user
+        if self.folder.uid == os.getuid():
+            return InputError(f"{job_id} belongs to {owner}, but to another GATEWAY_HOME. Set that one first.")
+        return InputError(f"{job_id} belongs to {owner}. You can see its status and logs; for more, ask {owner}.")
+
 
 def read_job(path: Path) -> PublicJob | None:
     """Accepts only a sound record, in the folder of its own id, under its true owner's name."""
@@ -122,26 +126,18 @@ def published_jobs(context: Context) -> list[PublicJob]:
     return _read_all(context, _ids(context))
 
 
-def resolve(context: Context, references: Iterable[str]) -> list[str | PublicJob]:
-    """Gives the user's own jobs as ids. Any other reference has to mean a public job. No job comes twice."""
-    found: dict[str, str | PublicJob] = {}
+def resolve(context: Context, references: Iterable[str]) -> tuple[list[str], dict[str, PublicJob]]:
+    """Returns the ids of all the jobs meant, each once, and those of them that are public jobs of others."""
+    ids, public = [], {}
     for reference in references:
         try:
-            found |= {job_id: job_id for job_id in context.resolve([reference])}
+            ids += context.resolve([reference])
         except UnknownJobError:
             if (job := _find(context, reference)) is None:
                 raise
-            found[job.status.id] = job
-    return list(found.values())
-
-
-def refuse_others(context: Context, references: Iterable[str]) -> None:
-    for job in resolve(context, references):
-        if isinstance(job, PublicJob):
-            job_id, owner = job.status.id, job.status.user
-            if job.folder.uid == os.getuid():
-                raise InputError(f"{job_id} belongs to {owner}, but to another GATEWAY_HOME. Set that one first.")
-            raise InputError(f"{job_id} belongs to {owner}. You can see its status and logs; for more, ask {owner}.")
+            ids.append(job.status.id)
+            public[job.status.id] = job
+    return list(dict.fromkeys(ids)), public
 
 
 def _find(context: Context, reference: str) -> PublicJob | None:
@@ -174,9 +170,3 @@ def _read_all(context: Context, job_ids: list[str]) -> list[PublicJob]:
 def without_controls(text: str) -> str:
     """With control characters, another user's log could take over the reader's terminal."""
     return _CONTROLS.sub("", text)
-
-
-def as_text(pieces: Pieces) -> Pieces:
-    decoder = codecs.getincrementaldecoder("utf-8")
-    decoders: dict[LogFile, codecs.IncrementalDecoder] = defaultdict(lambda: decoder("replace"))
-    return (each._replace(data=without_controls(decoders[each.file].decode(each.data)).encode()) for each in pieces)

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from gateway.context import Context
-from gateway.errors import InputError, UnknownJobError
+from gateway.errors import InputError, UnknownJobError, log, suggest
+from gateway.lifecycle.states import State
 from gateway.reconcile.refresh import Ask, read_fresh, refresh
 from gateway.reconcile.wait import count_work, settle, watch
-from gateway.reporting.details import StoredDetails, details
+from gateway.reporting.details import StoredDetails, details, tasks_of
 from gateway.reporting.outputs import JobOutputs, outputs_of
-from gateway.results import JobDetail, JobRef, Jobs, Progress, references_of
+from gateway.results import JobDetail, JobRef, Jobs, LogChunk, Progress, Result, is_number, references_of
 from gateway.store import queries
 from gateway.store.database import Session
+from gateway.store.measurements import read_metrics
+from gateway.store.secrets import Secrets
+from gateway.util.units import count_of
 
 if TYPE_CHECKING:
-    from gateway.reporting.log_reader import Pieces
     from gateway.sharing.folder import PublicJob
     from gateway.views.colleagues import Colleagues
 
@@ -29,13 +33,12 @@ class Reader:
 
     def own_ids(self, jobs: Jobs, *, one_active: bool = False) -> list[str]:
         """Refuses another user's job."""
-        references = references_of(jobs)
         try:
-            return _just_one_for_one(jobs, self._context.resolve(references, one_active=one_active))
+            return _just_one_for_one(jobs, self._context.resolve(references_of(jobs), one_active=one_active))
         except UnknownJobError:
-            from gateway.sharing.folder import refuse_others
-
-            refuse_others(self._context, references)
+            _, public = self._find(jobs)
+            for job in public.values():
+                raise job.refusal() from None
             raise
 
     def ids(self, jobs: Jobs) -> list[str]:
@@ -52,18 +55,39 @@ class Reader:
         refresh(self._context, [job_id := self.result_id(job)])
         return outputs_of(self._context, job_id)
 
+    def results(self, job: JobRef, sort: str | None, *, descending: bool) -> list[Result]:
+        refresh(self._context, [job_id := self.result_id(job)])
+        (row,) = self._context.load([job_id])
+        tasks: list[tuple[int | None, State, dict[str, str]]] = [(None, State(row.state), {})]
+        if row.layout.is_sweep:
+            tasks = [(task.index, task.state, task.values) for task in tasks_of(self._context, job_id)]
+        results = []
+        broken = 0
+        secrets = Secrets(self._context.config.home)
+        for index, state, values in tasks:
+            folder = row.files if index is None else row.files.task(index)
+            metrics = read_metrics(folder.path, secrets)
+            results.append(Result(task=index, state=state, values=values, metrics=metrics.last))
+            broken += metrics.broken_lines
+        if broken:
+            log.warning("Skipped %s in the metrics. Each must be one JSON object.", count_of(broken, "broken line"))
+        if sort:
+            return _sorted(results, sort, descending=descending)
+        return results[::-1] if descending else results
+
     def details(self, jobs: Jobs) -> list[JobDetail]:
-        jobs = jobs if isinstance(jobs, JobRef) else list(jobs)
         with suppress(UnknownJobError):
             return self._own_details(jobs)
-        order, ids, public = self._find(jobs)
-        found = self.colleagues.details(public) if public else []
-        if ids or not public:
-            found += details(self._context, ids, refresh(self._context, ids, Ask.IF_UNSETTLED))
-        return _in_order(found, order)
+        ids, public = self._find(jobs)
+        own = [job_id for job_id in ids if job_id not in public]
+        found = self.colleagues.details(list(public.values()))
+        if own:
+            found += self._own_details(own)
+        return _in_order(found, ids)
 
     def _own_details(self, jobs: Jobs) -> list[JobDetail]:
-        context, references = self._context, references_of(jobs)
+        context = self._context
+        references = references_of(jobs)
         cluster = context.cluster_of_numbers(references)
 
         def read(session: Session) -> StoredDetails:
@@ -74,25 +98,23 @@ class Reader:
 
     def wait(self, jobs: Jobs, timeout: float | None, progress: Progress) -> list[JobDetail]:
         began = time.monotonic()
-        order, ids, public = self._find(jobs)
-        found = self._wait_for_own(ids, timeout, progress) if ids or not public else []
+        ids, public = self._find(jobs)
+        own = [job_id for job_id in ids if job_id not in public]
+        found = self._wait_for_own(own, timeout, progress) if own or not public else []
         if public:
-            left = timeout and (max(timeout - (time.monotonic() - began), 0) if ids else timeout)
-            found += self.colleagues.wait(public, left, progress)
-        return _in_order(found, order)
+            left = timeout and (max(timeout - (time.monotonic() - began), 0) if own else timeout)
+            found += self.colleagues.wait(list(public.values()), left, progress)
+        return _in_order(found, ids)
 
-    def log_pieces(self, job: JobRef, *, follow: bool, for_terminal: bool = False, **selection: Any) -> Pieces:
+    def logs(self, job: JobRef, *, follow: bool, for_terminal: bool = False, **selection: Any) -> Iterator[LogChunk]:
         """The user's own logs come byte for byte. `for_terminal` makes another's plain text."""
-        from gateway.reporting.log_reader import Selection
+        from gateway.reporting.logs import Selection
         from gateway.views.logs import stream_own
 
-        _, ids, public = self._find([job])
-        if not public:
-            return stream_own(self._context, ids, Selection(**selection), follow=follow)
-        from gateway.sharing.folder import as_text
-
-        pieces = self.colleagues.logs(public[0], Selection(**selection), follow=follow)
-        return as_text(pieces) if for_terminal else pieces
+        ids, public = self._find([job])
+        if public:
+            return self.colleagues.logs(public[ids[0]], Selection(**selection), follow=follow, plain=for_terminal)
+        return stream_own(self._context, ids, Selection(**selection), follow=follow)
 
     @cached_property
     def colleagues(self) -> Colleagues:
@@ -112,19 +134,12 @@ class Reader:
         alerts.deliver()
         return details(self._context, ids, None)
 
-    def _find(self, jobs: Jobs) -> tuple[list[str], list[str], list[PublicJob]]:
-        """Returns the ids of all the jobs meant, the ids of the user's own, and the public jobs of others."""
-        references = references_of(jobs)
-        try:
-            ids = _just_one_for_one(jobs, self._context.resolve(references))
-        except UnknownJobError:
-            from gateway.sharing.folder import resolve
+    def _find(self, jobs: Jobs) -> tuple[list[str], dict[str, PublicJob]]:
+        with suppress(UnknownJobError):
+            return _just_one_for_one(jobs, self._context.resolve(references_of(jobs))), {}
+        from gateway.sharing.folder import resolve
 
-            found = resolve(self._context, references)
-            ids = [job if isinstance(job, str) else job.status.id for job in found]
-            public = [job for job in found if not isinstance(job, str)]
-            return ids, [job for job in found if isinstance(job, str)], public
-        return ids, ids, []
+        return resolve(self._context, references_of(jobs))
 
 
 def _just_one_for_one(asked: Jobs, ids: list[str]) -> list[str]:
@@ -136,3 +151,24 @@ def _just_one_for_one(asked: Jobs, ids: list[str]) -> list[str]:
 def _in_order(jobs: list[JobDetail], ids: list[str]) -> list[JobDetail]:
     by_id = {job.id: job for job in jobs}
     return [by_id[job_id] for job_id in ids if job_id in by_id]
+
+
+def _sorted(results: list[Result], key: str, *, descending: bool) -> list[Result]:
+    """Tasks that lack the key come last, in either order."""
+    known = {name for each in results for name in (*each.values, *each.metrics)}
+    if key not in known and any(each.metrics for each in results):
+        raise InputError(f'No task has a metric or a variable "{key}". {suggest(key, known)}')
+    ranked = [(_rank(each.metrics.get(key, each.values.get(key))), each) for each in results]
+    numbers, texts = (
+        sorted((pair for pair in ranked if type(pair[0]) is kind), key=lambda pair: pair[0], reverse=descending)
+        for kind in (float, str)
+    )
+    return [each for _, each in (*numbers, *texts, *(pair for pair in ranked if pair[0] is None))]
+
+
+def _rank(value: Any) -> Any:
+    """A variable's value is text, also where it spells a number."""
+    try:
+        return number if is_number(number := float(value)) else None
+    except (TypeError, ValueError, OverflowError):
+        return None if value is None else str(value)

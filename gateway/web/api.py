@@ -6,14 +6,13 @@ import itertools
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
 
 from gateway.errors import InputError
-from gateway.front_end.dashboard import LogPiece
 from gateway.results import Budget, Job, JobDetail, Output, Preview, QueueInfo, Task, UsageRow, plain
 from gateway.spec.document import Document, decoded, parse_document, read_stream
 from gateway.web.board import Board, TheBoard
@@ -23,8 +22,12 @@ from gateway.web.ports import Access, Endpoint
 # The guard checks the token. This only tells OpenAPI about it.
 router = APIRouter(prefix="/api/v1", dependencies=[Depends(HTTPBearer(auto_error=False))])
 
+Offset = TypeVar("Offset", int, list[int])
 Index = Annotated[int, Query(ge=0, le=10**9)]
 OptionalIndex = Annotated[int | None, Query(ge=0, le=10**15)]
+_PIECE = 1 << 16
+_MOST_MATCHES = 200
+_BOTH_STREAMS = ("stdout", "stderr")
 _OBJECT = {"schema": {"type": "object"}}
 _BODY = {"requestBody": {"content": {"application/json": _OBJECT, "application/yaml": _OBJECT}}}
 
@@ -184,6 +187,18 @@ def logs(
     return StreamingResponse(itertools.chain([first], pieces), 200, headers, "text/plain")
 
 
+@dataclass(frozen=True)
+class LogPiece(Generic[Offset]):
+    """`start`, `end` and `size` count bytes. A piece of both streams has a count for each."""
+
+    start: Offset
+    end: Offset
+    size: Offset
+    text: str
+    attempt: int
+    ended: bool
+
+
 def _process(
     worker: Index = 0, process: Index = 0, task: OptionalIndex = None, attempt: OptionalIndex = None
 ) -> dict[str, Any]:
@@ -206,15 +221,19 @@ def log_window(
     """Gives the page of logs both streams, in the order written."""
     board.refresh()
     first, last = ([int(offset) for offset in each.split(",")] if each else None for each in (start, end))
-    return _json(board.gateway.log_window(job, start=first, end=last, timestamps=timestamps, **process))
+    log = board.gateway.process_log(job, _BOTH_STREAMS, **process)
+    first, last, text = log.window(first, last, 4 * _PIECE, timestamps=timestamps)
+    sizes = list(log.sizes().values())
+    return _json(LogPiece(first, last, sizes, text, log.streams[0].attempt, log.has_ended))
 
 
 @router.get("/jobs/{job}/log-matches", include_in_schema=False)
 def log_matches(board: TheBoard, job: str, process: TheProcess, text: Annotated[str, Query(min_length=1)]) -> Response:
-    return _json(board.gateway.log_matches(job, text=text, **process))
+    log = board.gateway.process_log(job, _BOTH_STREAMS, **process)
+    return _json(list(itertools.islice(log.matches(text), _MOST_MATCHES)))
 
 
-@router.get("/jobs/{job}/logs/{stream}", response_model=LogPiece)
+@router.get("/jobs/{job}/logs/{stream}", response_model=LogPiece[int])
 def log_piece(
     board: TheBoard,
     job: str,
@@ -225,7 +244,10 @@ def log_piece(
 ) -> Response:
     """Returns at most 64 kB of one process's log: from byte `start`, up to byte `end`, or else the last."""
     board.refresh()
-    return _json(board.gateway.log_piece(job, is_stderr=stream == "stderr", start=start, end=end, **process))
+    log = board.gateway.process_log(job, [stream], **process)
+    (first,), (last,), text = log.window(None if start is None else [start], None if end is None else [end], _PIECE)
+    ((file, size),) = log.sizes().items()
+    return _json(LogPiece(first, last, size, text, file.attempt, log.has_ended))
 
 
 @router.get("/jobs/{job}/outputs", response_model=list[Output])

@@ -55,10 +55,12 @@ def entries_in(folder: Path, roots: list[Path]) -> list[Entry]:
 def download(filename: str, path: Path, roots: list[Path]) -> StreamingResponse:
     """Sends a file as it is, and a folder as a tar file."""
     if path.is_dir() and is_inside(os.path.realpath(path), roots):
-        content, headers = _tar(path.resolve(), filename, roots), as_attachment(f"{filename}.tar")
+        content = _tar(path.resolve(), filename, roots)
+        headers = as_attachment(f"{filename}.tar")
     elif stream := _open_inside(path, roots):
         size = os.fstat(stream.fileno()).st_size
-        content, headers = _content(stream, size), as_attachment(filename) | {"content-length": str(size)}
+        content = _content(stream, size)
+        headers = as_attachment(filename) | {"content-length": str(size)}
     else:
         raise HTTPException(403, f'"{filename}" is not a plain file inside its folder.')
     return StreamingResponse(content, 200, headers, "application/octet-stream")
@@ -105,12 +107,14 @@ def _tar(folder: Path, name: str, roots: list[Path]) -> Iterator[bytes]:
         for path in (Path(parent), *(Path(parent, each) for each in sorted([*files, *links]))):
             status = path.lstat()
             entry = tarfile.TarInfo(str(name / path.relative_to(folder)))
-            entry.mode, entry.mtime = status.st_mode & 0o777, int(status.st_mtime)
+            entry.mode = status.st_mode & 0o777
+            entry.mtime = int(status.st_mtime)
             if stat.S_ISDIR(status.st_mode):
                 entry.type = tarfile.DIRTYPE
                 yield entry.tobuf()
             elif stat.S_ISLNK(status.st_mode):
-                entry.type, entry.linkname = tarfile.SYMTYPE, os.readlink(path)
+                entry.type = tarfile.SYMTYPE
+                entry.linkname = os.readlink(path)
                 yield entry.tobuf()
             elif stream := _open_inside(path, roots):
                 entry.size = os.fstat(stream.fileno()).st_size

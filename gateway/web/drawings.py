@@ -3,30 +3,34 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import fmean
 
 from gateway.formatting import use_graphs
 from gateway.results import JobDetail, Metrics, Result, Sample, is_number
 from gateway.util.units import count_of, format_duration, format_size
 
-_NODE_WIDTH, _NODE_HEIGHT = 190, 52
-_COLUMN, _ROW = 240, 68
 _MOST_METRICS = 12
 MOST_CURVES = 8
 _MOST_PLOTS, _MOST_DOTS, _MOST_POINTS = 6, 2000, 200
 _SPAN_FOR_LOGARITHM = 100
 
+Cell = tuple[int, int]
+
 
 @dataclass(frozen=True)
 class Chart:
-    """`points` lie in a box of 100 by 100."""
+    """All points lie in a box of 100 by 100. `left` and `right` are written below it."""
 
     title: str
     summary: str
-    scale: str
-    span: str
-    points: str
+    left: str
+    right: str
+    area: str = ""
+    dots: Sequence[tuple[float, float, str]] = ()
+    """Each comes with what it stands for."""
+    curves: Sequence[tuple[int | None, str]] = ()
+    """Each comes after its task."""
 
 
 def charts(samples: Sequence[Sample]) -> Iterator[Chart]:
@@ -34,7 +38,8 @@ def charts(samples: Sequence[Sample]) -> Iterator[Chart]:
         first, first_value = graph.readings[0]
         start = first.time - first.seconds
         spots = [(0, first_value), *((sample.time - start, value) for sample, value in graph.readings)]
-        span, full = max(1, spots[-1][0]), graph.top or 1
+        span = max(1, spots[-1][0])
+        full = graph.top or 1
         points = (f"{100 * at / span:.2f},{100 - min(100, 100 * value / full):.1f}" for at, value in spots)
         top = format_size(graph.top) if graph.is_size else "100%"
         yield Chart(graph.title, graph.summary, f"0 to {top}", f"over {format_duration(span)}", " ".join(points))
@@ -59,22 +64,7 @@ def latest_use(samples: Sequence[Sample]) -> dict[str, float]:
     return use | ({"GPU": fmean(gpu.percent for gpu in last.gpus)} if last.gpus else {})
 
 
-@dataclass(frozen=True)
-class Plot:
-    """Its points lie in a box of 100 by 100."""
-
-    title: str
-    left: str
-    right: str
-    low: float
-    high: float
-    dots: list[tuple[float, float, str]] = field(default_factory=list)
-    """Each comes with what it stands for."""
-    curves: dict[int | None, str] = field(default_factory=dict)
-    """The keys are tasks."""
-
-
-def scatter_plots(results: Sequence[Result], against: str) -> Iterator[Plot]:
+def scatter_plots(results: Sequence[Result], against: str) -> Iterator[Chart]:
     """Plots each metric's last value against a variable."""
     names = dict.fromkeys(name for each in results for name, value in each.metrics.items() if is_number(value))
     for name in [name for name in names if name != "progress"][:_MOST_PLOTS]:
@@ -90,17 +80,17 @@ def scatter_plots(results: Sequence[Result], against: str) -> Iterator[Plot]:
         ]
         left, right = (labels[places.index(end(places))] for end in (min, max))
         title = f"{name} by {against or 'task'}" + " (logarithmic)" * is_logarithmic
-        yield Plot(title, left, right, min(values), max(values), dots=dots)
+        yield Chart(title, f"{min(values):.4g} to {max(values):.4g}", left, right, dots=dots)
 
 
-def curve_plots(tasks: Mapping[int | None, Metrics]) -> Iterator[Plot]:
+def curve_plots(tasks: Mapping[int | None, Metrics]) -> Iterator[Chart]:
     """Plots each metric that was written more than once, from its first value to its last."""
     names = dict.fromkeys(name for each in tasks.values() for name, values in each.history.items() if values[1:])
     for name in [name for name in names if name != "progress"][:_MOST_PLOTS]:
         series = {task: each.history.get(name, []) for task, each in tasks.items()}
         low, high = (end(value for values in series.values() for value in values) for end in (min, max))
-        curves = {task: _curve(values, low, high) for task, values in series.items()}
-        yield Plot(f"{name} as it went", "first", "last", low, high, curves=curves)
+        curves = [(task, _curve(values, low, high)) for task, values in series.items()]
+        yield Chart(f"{name} as it went", f"{low:.4g} to {high:.4g}", "first", "last", curves=curves)
 
 
 def _curve(values: Sequence[float], low: float, high: float) -> str:
@@ -111,7 +101,8 @@ def _curve(values: Sequence[float], low: float, high: float) -> str:
 
 def _shares(values: Sequence[float]) -> list[float]:
     """The lowest value gets 0, and the highest 100."""
-    low, high = min(values, default=0), max(values, default=0)
+    low = min(values, default=0)
+    high = max(values, default=0)
     return [round(100 * (value - low) / (high - low), 1) if high > low else 50 for value in values]
 
 
@@ -130,36 +121,14 @@ def _places(labels: Sequence[str]) -> tuple[list[float], bool]:
     return ([math.log(number) for number in numbers], True) if is_wide else (numbers, False)
 
 
-@dataclass(frozen=True)
-class Graph:
-    width: int
-    height: int
-    nodes: list[tuple[JobDetail, int, int]]
-    edges: list[str]
-    """Each is an SVG path."""
-
-
-def run_graph(jobs: Sequence[JobDetail], successors: Mapping[str, str]) -> Graph:
-    """Each job stands one column to the right of its last parent. `jobs` has parents first."""
-    cells: dict[str, tuple[int, int]] = {}
+def run_graph(jobs: Sequence[JobDetail], successors: Mapping[str, str]) -> Iterator[tuple[JobDetail, Cell, list[Cell]]]:
+    """Yields each job with its cell, one column to the right of its last parent, and with its parents' cells."""
+    cells: dict[str, Cell] = {}
     filled: Counter[int] = Counter()
-    edges = []
     for job in jobs:
         parents = [cells[now] for each in job.parents if (now := successors.get(each, each)) in cells]
         column = max((column + 1 for column, _ in parents), default=0)
         row = max(filled[column], min((row for _, row in parents), default=0))
-        cells[job.id], filled[column] = (column, row), row + 1
-        edges += [_edge(parent, cells[job.id]) for parent in parents]
-    nodes = [(job, cells[job.id][0] * _COLUMN, cells[job.id][1] * _ROW) for job in jobs]
-    return Graph(max(x for _, x, _ in nodes) + _NODE_WIDTH, max(y for *_, y in nodes) + _NODE_HEIGHT, nodes, edges)
-
-
-def _edge(source: tuple[int, int], target: tuple[int, int]) -> str:
-    x, y = source[0] * _COLUMN + _NODE_WIDTH, source[1] * _ROW + _NODE_HEIGHT // 2
-    to_x, to_y = target[0] * _COLUMN, target[1] * _ROW + _NODE_HEIGHT // 2
-    if target[0] - source[0] == 1:
-        return f"M{x},{y} C{x + 25},{y} {to_x - 25},{to_y} {to_x},{to_y}"
-    # A long edge runs in the gap between two rows, clear of the jobs that it passes.
-    lane = y + _ROW // 2
-    leaving = f"M{x},{y} C{x + 25},{y} {x + 15},{lane} {x + 40},{lane}"
-    return f"{leaving} H{to_x - 40} C{to_x - 15},{lane} {to_x - 25},{to_y} {to_x},{to_y}"
+        cells[job.id] = (column, row)
+        filled[column] = row + 1
+        yield job, (column, row), parents

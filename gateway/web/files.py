@@ -33,13 +33,15 @@ Parts = Annotated[list[str], Depends(_parts)]
 def files_page(request: Request, board: TheBoard) -> Response:
     recent = board.jobs(board.gateway.search("", (), _RECENT_JOBS, 0))
     jobs = [job for job in recent if job.outputs or job.tasks]  # Looking into every task would be slow.
-    volumes, datasets = board.gateway.volume_names(), board.gateway.datasets()
+    volumes = board.gateway.volume_names()
+    datasets = board.gateway.datasets()
     return page(request, "files.html", volumes=volumes, datasets=datasets, jobs=jobs)
 
 
 @router.get("/files/outputs/{job}")
 def outputs_page(request: Request, board: TheBoard, job: str, number: PageNumber = 1) -> Response:
-    found, outputs = board.job(job), board.gateway.outputs(job)
+    found = board.job(job)
+    outputs = board.gateway.outputs(job)
     paging = Paging(number, len(outputs), _PER_PAGE)
     return page(request, "outputs.html", job=found, outputs=outputs[paging.rows], paging=paging)
 

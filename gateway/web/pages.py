@@ -68,7 +68,7 @@ def run_page(request: Request, board: TheBoard, run: str, number: PageNumber = 1
     paging = Paging(number, len(info.job_ids))
     drawn = board.jobs(info.job_ids) if paging.total <= _MOST_DRAWN else []
     table = _job_table(board, drawn[paging.rows] or board.jobs(info.job_ids[paging.rows]), paging)
-    graph = drawn and run_graph(drawn, info.successors)
+    graph = list(run_graph(drawn, info.successors))
     return page(request, "run.html", run=info.id, name=info.name, counts=info.counts, graph=graph, **table)
 
 
@@ -85,7 +85,8 @@ def job_page(
     whole = board.job(reference)
     job, values = _job_or_task(board, whole, task)
     tasks = [each for each in board.gateway.tasks(job) if state in ("", each.state)] if job.tasks else []
-    extras, metrics = board.gateway.extras(whole, task), board.gateway.metrics(job, task)
+    extras = board.gateway.extras(whole, task)
+    metrics = board.gateway.metrics(job, task)
     reachable = job.state is State.RUNNING and not job.tasks
     paging = Paging(number, len(tasks))
     return page(
@@ -93,7 +94,6 @@ def job_page(
         "job.html",
         job=job,
         extras=extras,
-        log_tail=extras.log_tail or job.log_tail,
         state=state,
         progress=progress_of(metrics),
         worker=worker,
@@ -103,7 +103,6 @@ def job_page(
         charts=[*metric_charts(metrics), *charts(board.gateway.samples(job, worker, task))],
         task_values=values,
         outputs=[] if job.tasks else [each for each in board.gateway.outputs(job) if each.task == task],
-        reachable=reachable,
         endpoints=[board.ports.endpoint(whole, port, worker, task) for port in job.spec["ports"] if reachable],
         dashboard_port=request.url.port,
         trouble=board.refresh(),
@@ -130,9 +129,7 @@ def logs_page(
         "logs.html",
         job=job,
         extras=extras,
-        reachable=job.state is State.RUNNING,
         timestamps=timestamps,
-        attempts=sorted({file[0] for file in extras.log_files}),
         sources=sorted(sources),
         attempt=attempt,
         source=source,
@@ -162,7 +159,6 @@ def results_page(
         "results.html",
         job=job,
         task=None,
-        reachable=False,
         extras=board.gateway.extras(job, None),
         results=results[paging.rows],
         paging=paging,

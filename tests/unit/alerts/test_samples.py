@@ -2,7 +2,7 @@ import subprocess
 
 from gateway.cli.status import sparkline
 from gateway.store.folders import runtime
-from gateway.store.samples import GpuSample, Sample, read_samples
+from gateway.store.measurements import GpuSample, Sample, read_samples
 
 
 def shell(script, folder):

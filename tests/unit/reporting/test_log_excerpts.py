@@ -1,6 +1,7 @@
 import pytest
 
 from gateway.reporting.log_excerpts import ProcessLog, on_screen
+from gateway.reporting.logs import logs_in
 from tests.unit.reporting.test_logs import write
 
 MOST = 1 << 16
@@ -15,15 +16,14 @@ LOGS = {
 
 
 def log_of(folder, writes):
-    logs = write(folder, *writes)
-    return ProcessLog(logs, logs.files())
+    return ProcessLog(logs_in(write(folder, *writes)))
 
 
 @pytest.mark.parametrize("name", LOGS)
 def test_windows_join_up_to_the_whole_log_in_both_directions(tmp_path, name):
     log = log_of(tmp_path, LOGS[name])
     forwards, backwards = [log.window([0, 0], None, MOST)], [log.window(None, None, MOST)]
-    while forwards[-1][1] != log.sizes():
+    while forwards[-1][1] != list(log.sizes().values()):
         forwards.append(log.window(forwards[-1][1], None, MOST))
     while any(backwards[0][0]):
         backwards.insert(0, log.window(None, backwards[0][0], MOST))

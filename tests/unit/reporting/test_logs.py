@@ -3,17 +3,16 @@ import os
 import pytest
 
 from gateway.reporting.log_excerpts import ProcessLog, on_screen
-from gateway.reporting.log_files import Folder, LogFolders
-from gateway.reporting.log_reader import LogReader, Selection
+from gateway.reporting.logs import Folder, LogReader, Selection, logs_in
 
 
-def logs_in(folder):
-    return LogFolders([Folder(folder)])
+def folders_at(folder):
+    return [Folder(folder)]
 
 
 def text_of(reader, **options):
-    """Each piece is decoded by itself, as for JSON."""
-    return "".join(piece.data.decode() for piece in reader.read(**options))
+    """Each chunk has to be valid by itself, as for JSON."""
+    return "".join(chunk.text.encode().decode() for chunk in reader.read(**options))
 
 
 def write(folder, *writes):
@@ -30,7 +29,7 @@ def write(folder, *writes):
             print(*sizes, file=file)
     for name, moment in written.items():
         os.utime(folder / f"1.0.{name}", (moment, moment))
-    return logs_in(folder)
+    return folders_at(folder)
 
 
 @pytest.fixture
@@ -56,23 +55,23 @@ def folder(tmp_path):
     ],
 )
 def test_selection(folder, selection, expected):
-    assert text_of(LogReader(logs_in(folder), selection)) == expected
+    assert text_of(LogReader(folders_at(folder), selection)) == expected
 
 
 @pytest.mark.parametrize(
     ("tail", "expected"), [(None, "[0] a\n[0] b\n[0] oops\n[2] c\n[2] d\n[10] z\n"), (1, "[0] oops\n[2] d\n[10] z\n")]
 )
 def test_labels(folder, tail, expected):
-    assert text_of(LogReader(logs_in(folder), Selection(tail=tail), names_worker=True)) == expected
+    assert text_of(LogReader(folders_at(folder), Selection(tail=tail), names_worker=True)) == expected
 
 
 def test_long_line_gets_one_label(tmp_path):
     (tmp_path / "1.0.out").write_text("x" * 200_000 + "\n")
-    assert text_of(LogReader(logs_in(tmp_path), Selection(), names_worker=True)) == "[0] " + "x" * 200_000 + "\n"
+    assert text_of(LogReader(folders_at(tmp_path), Selection(), names_worker=True)) == "[0] " + "x" * 200_000 + "\n"
 
 
 def test_following_gives_whole_new_lines_and_later_attempts(tmp_path):
-    reader = LogReader(logs_in(logs := tmp_path / "logs"), Selection(), names_worker=True)
+    reader = LogReader(folders_at(logs := tmp_path / "logs"), Selection(), names_worker=True)
     assert text_of(reader, final=False) == ""
     logs.mkdir()
     (logs / "1.0.out").write_text("one\ntw")
@@ -129,7 +128,7 @@ def test_no_piece_cuts_a_character(tmp_path, text):
 
 def test_bars_of_several_tasks_stay_under_their_own_labels(tmp_path):
     selection, shown = Selection(), ""
-    readers = {name: LogReader(logs_in(tmp_path / name), selection, name=name) for name in "ab"}
+    readers = {name: LogReader(folders_at(tmp_path / name), selection, name=name) for name in "ab"}
     for percent in (10, 20):
         for name, reader in readers.items():
             (tmp_path / name).mkdir(exist_ok=True)
@@ -141,19 +140,19 @@ def test_bars_of_several_tasks_stay_under_their_own_labels(tmp_path):
 @pytest.mark.parametrize("fatal_at", [100, 2.5, 1.5])
 def test_warnings_do_not_hide_a_fatal_line_of_the_other_stream(tmp_path, fatal_at):
     logs = write(tmp_path, *sorted([(2, "err", "warning\n" * 15), (fatal_at, "out", "FATAL\n")]))
-    assert "FATAL" in ProcessLog(logs, logs.files()).tail(10)
+    assert "FATAL" in ProcessLog(logs_in(logs)).tail(10)
     assert "FATAL" in text_of(LogReader(logs, Selection(tail=10)))
 
 
 def test_last_lines_are_the_last_written(tmp_path):
     logs = write(tmp_path, (1, "err", "warning\n" * 15), (9, "out", "a\nFATAL\n"))
-    assert ProcessLog(logs, logs.files()).tail(3) == ["warning", "a", "FATAL"]
+    assert ProcessLog(logs_in(logs)).tail(3) == ["warning", "a", "FATAL"]
 
 
 def test_last_lines_are_fit_to_show(tmp_path):
     (tmp_path / "1.0.out").write_bytes(b"first\n10%\r100%\r\n\xff\n" + b"x" * 900)
-    logs = logs_in(tmp_path)
-    assert ProcessLog(logs, logs.files()).tail(3) == ["100%", "\ufffd", "x" * 500]
+    logs = folders_at(tmp_path)
+    assert ProcessLog(logs_in(logs)).tail(3) == ["100%", "\ufffd", "x" * 500]
 
 
 @pytest.mark.parametrize(
@@ -173,4 +172,4 @@ def test_text_is_drawn_as_by_a_terminal(text, expected):
 
 def test_an_old_line_does_not_displace_newer_ones(tmp_path):
     logs = write(tmp_path, (1, "out", "old\n"), (5, "err", "warning\n" * 15), (9, "out", "FATAL\n"))
-    assert ProcessLog(logs, logs.files()).tail(10) == ["warning"] * 9 + ["FATAL"]
+    assert ProcessLog(logs_in(logs)).tail(10) == ["warning"] * 9 + ["FATAL"]

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 from datetime import timedelta
@@ -6,6 +7,7 @@ import pytest
 
 from gateway import Gateway
 from gateway.slurm.tables import QUEUE_COLUMNS
+from tests.unit.model.test_runs import User
 
 PUBLIC = "visibility: public"
 SBATCH = f"""
@@ -118,3 +120,17 @@ def test_a_private_job_leaves_nothing_open(submit, public, tmp_path, umask):
     closed = ("state/jobs", "state/images", f"state/jobs/{job.id}", f"logs/{job.id}", snapshot)
     assert {mode(tmp_path / name) for name in closed} == {0o700}
     assert os.listdir(public) == []
+
+
+def test_only_the_owner_of_a_sweep_is_advised_to_retry(tmp_path):
+    (tmp_path / "model").mkdir()
+    (public := tmp_path / "shared").mkdir()
+    public.chmod(0o1777)
+    user = User(tmp_path / "model")
+    (tmp_path / "model/site.yaml").write_text(f"paths: {{public: '{public}'}}")
+    user.write([{"name": "sweep", "matrix": {"A": [1, 2]}, "visibility": "public"}])
+    user.go(failing="sweep")
+    job = user.status("sweep")
+    assert job.message.startswith('2 of 2 tasks did not succeed; "gateway retry" reruns them. Task 0: ')
+    published = json.loads((public / job.id / "status.json").read_text())
+    assert published["message"].startswith("2 of 2 tasks did not succeed. Task 0: ")

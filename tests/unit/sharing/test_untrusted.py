@@ -10,7 +10,7 @@ from gateway.cli.app import gateway as command
 from gateway.errors import InputError, UnknownJobError
 from gateway.reconcile.survey import Survey
 from gateway.sharing.folder import ForeignFolder, read_job
-from gateway.sharing.view import row_of
+from gateway.sharing.status import row_of
 from gateway.slurm.commands import IDS_PER_CALL
 from gateway.store.tables import JobRow
 from tests.unit.sharing.conftest import JOB

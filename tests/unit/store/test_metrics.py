@@ -2,9 +2,9 @@ import json
 from pathlib import Path
 
 from gateway.results import Result
-from gateway.store.metrics import read_metrics
+from gateway.store.measurements import read_metrics
 from gateway.store.secrets import Secrets
-from gateway.views.metrics import _sorted
+from gateway.views.lookup import _sorted
 
 
 def test_each_key_keeps_its_last_value_and_broken_lines_are_counted():

@@ -1,15 +1,23 @@
-"""The JSON lines that a program appends to `$GATEWAY_JOB_METRICS`, which is the file metrics.WORKER."""
+"""What is measured while a job runs.
+
+Metrics are the JSON lines that a program appends to `$GATEWAY_JOB_METRICS`, which is the file metrics.WORKER.
+Samples are the use of CPU, memory, scratch and GPUs, as `templates/runtime/worker/sampler.sh` writes it.
+"""
 
 import json
 import math
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gateway.results import Metrics, is_number
+from gateway.results import GpuSample, Metrics, Sample, is_number
 from gateway.store.secrets import Secrets
 
+_SAMPLE_FILE = re.compile(r"samples\.(\d+)")
+_SAMPLE = re.compile(r"^(\d{1,18}(?: \d{1,18}){8})((?: \d{1,9}:\d{1,9}:\d{1,9})*)\n", re.MULTILINE)
 _WINDOWS, _WINDOW_BYTES = 64, 16 * 1024
 _MOST_KEYS = 200
 _MOST_WORKERS = 8
@@ -65,3 +73,36 @@ def _parse(line: bytes) -> dict[str, Any] | None:
 
 def _finite(text: str) -> float | None:
     return number if math.isfinite(number := float(text)) else None
+
+
+def read_samples(folder: Path) -> dict[int, list[Sample]]:
+    """Returns each worker's samples, oldest first, from a job's or a task's folder. Damaged lines are left out."""
+    found = {}
+    with suppress(OSError):
+        for match in filter(None, map(_SAMPLE_FILE.fullmatch, os.listdir(folder))):
+            with suppress(OSError):
+                text = (folder / match[0]).read_text(encoding="ascii", errors="replace")
+                found[int(match[1])] = [_sample(*line) for line in _SAMPLE.findall(text)]
+    return {worker: samples for worker, samples in sorted(found.items()) if samples}
+
+
+def gpu_utilization(samples: Iterable[Sample]) -> float | None:
+    """Returns the mean of all GPUs, in percent. Samples lie evenly in time, however often their file was thinned."""
+    readings = [gpu.percent for sample in samples for gpu in sample.gpus]
+    return round(sum(readings) / len(readings), 1) if readings else None
+
+
+def _sample(numbers: str, gpus: str) -> Sample:
+    time, attempt, seconds, cpu, memory, peak_memory, limit, scratch, peak_scratch = map(int, numbers.split())
+    return Sample(
+        time=time,
+        attempt=attempt,
+        seconds=seconds,
+        cpu_percent=cpu,
+        memory_mb=round(memory / 1024, 1),
+        peak_memory_mb=round(peak_memory / 1024, 1),
+        memory_limit_mb=limit,
+        scratch_mb=round(scratch / 1024, 1),
+        peak_scratch_mb=round(peak_scratch / 1024, 1),
+        gpus=tuple(GpuSample(*map(int, gpu.split(":"))) for gpu in gpus.split()),
+    )
