@@ -304,9 +304,7 @@ class Gateway:
 
         >>> best = gateway.results("train", sort="loss")[0].values
         """
-        from gateway.views.metrics import results_of
-
-        return results_of(self._context, self._reader.result_id(job), sort, descending=descending)
+        return self._reader.results(job, sort, descending=descending)
 
     @operation("reads")
     def runs(
@@ -675,7 +673,7 @@ class Gateway:
     @operation("reads", by="job", in_steps=True)
     def _log_chunks(self, job: JobRef, **selection: Any) -> Iterator[LogChunk]:
         """Gives what `logs` does, but byte for byte, and with the source of each chunk."""
-        return (piece.as_chunk() for piece in self._reader.log_pieces(job, **selection))
+        return self._reader.logs(job, **selection)
 
     @operation("writes", by="jobs", in_steps=True)
     def _watch(self, jobs: Sequence[str]) -> Iterator[builtins.list[Job]]:

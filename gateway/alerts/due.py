@@ -9,7 +9,7 @@ from gateway.formatting import describe_counts
 from gateway.lifecycle.states import ON_NODES
 from gateway.results import Run, Sample
 from gateway.spec.sections import Notify, level_in_mb
-from gateway.store.samples import read_samples
+from gateway.store.measurements import read_samples
 from gateway.store.tables import AttemptRow, EventRow, JobRow
 from gateway.util.units import format_duration, format_size
 

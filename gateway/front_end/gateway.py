@@ -80,8 +80,7 @@ class FrontEndGateway(Gateway):
     @operation("reads", by="jobs")
     def measurements(self, jobs: Jobs) -> list[Measurements]:
         """Only the user's own jobs have any. The samples are by worker."""
-        from gateway.store.metrics import read_metrics
-        from gateway.store.samples import read_samples
+        from gateway.store.measurements import read_metrics, read_samples
 
         found, secrets = [], Secrets(self._config.home)
         details = [job for job in listed(jobs) if isinstance(job, JobDetail)]  # Over ssh, only their ids travel.

@@ -10,11 +10,12 @@ from pathlib import Path
 from gateway.context import Context
 from gateway.errors import GatewayError, SlurmUnavailableError, UnwritableError, log
 from gateway.reconcile.refresh import Ask, refresh
+from gateway.reporting.logs import Folder, logs_in
 from gateway.reporting.summaries import summaries
 from gateway.results import Job
 from gateway.store import history, queries, submissions
 from gateway.store.database import Session
-from gateway.store.folders import JobFolder, log_files, project_lock, remove_tree, remove_unused_runtimes
+from gateway.store.folders import JobFolder, project_lock, remove_tree, remove_unused_runtimes
 from gateway.store.log_folders import log_folders, unpublish
 from gateway.store.queries import in_batches
 from gateway.store.removal import kept_runs, removal_lock
@@ -183,11 +184,10 @@ def expire_logs(context: Context) -> None:
     for batch in in_batches(job for job in jobs if job.log_dir or job.public_folder):
         for job in batch:
             unpublish(job)
-        for logs in (JobFolder(path) for job in batch for path in log_folders(job)):
-            for folder in (logs, *map(logs.task, logs.started_tasks())):
-                for file in log_files(folder.path):
-                    file.path.unlink(missing_ok=True)
-                    file.times.unlink(missing_ok=True)
+        for path in (path for job in batch for path in log_folders(job)):
+            for file in logs_in(map(Folder(path).task, (None, *JobFolder(path).started_tasks()))):
+                file.path.unlink(missing_ok=True)
+                file.times.unlink(missing_ok=True)
         with context.database.transaction() as session:
             for job in queries.jobs_by_id(session, [job.id for job in batch]):
                 job.logs_expired = True

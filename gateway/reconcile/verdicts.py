@@ -69,7 +69,7 @@ def judge_public_sweep(job: JobRow, uid: int, survey: Survey) -> tuple[Verdict |
         return None, True
     job.tasks = count_states(tasks, len(tasks))
     waiting = active[0] if active else Verdict().current
-    return sum_up(tasks, len(tasks), waiting, cancelled=job.cancel_requested), not complete
+    return sum_up(tasks, len(tasks), waiting, cancelled=job.cancel_requested, own=False), not complete
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from gateway.lifecycle.states import ACTIVE, State
 from gateway.results import Cost, Sample, Usage
 from gateway.site.tariff import Price, Resources
 from gateway.spec.sections import Launcher
-from gateway.store.samples import gpu_utilization
+from gateway.store.measurements import gpu_utilization
 from gateway.store.tables import AttemptRow, JobRow
 from gateway.util.units import MB_PER_GB, format_duration, format_size
 

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import json
 import os
-import re
 import shutil
 import stat
 import time
@@ -26,7 +25,6 @@ FORMAT_VERSION = 3
 Mark = Literal["accepted", "cancelled", "held", "in-doubt", "tasks-cancelled"]
 
 _RUNTIME_LIFE = 3600
-_LOG_NAME = re.compile(r"(\d+)\.(\d+)(?:\.(\d+))?\.(out|err)")
 
 
 @cache
@@ -177,36 +175,6 @@ class JobFolder:
             return parse_record(self.record_file.read_text(encoding="utf-8", errors="replace"))
         except OSError:
             return {}
-
-
-@dataclass(frozen=True, order=True)
-class LogFile:
-    attempt: int
-    worker: int
-    process: int
-    is_stderr: bool
-    path: Path
-
-    @property
-    def times(self) -> Path:
-        """`templates/runtime/worker/logs.sh` describes this file."""
-        return self.path.with_suffix(".times")
-
-
-def log_files(folder: Path) -> list[LogFile]:
-    try:
-        names = os.listdir(folder)
-    except FileNotFoundError:
-        return []
-    return log_files_among(names, folder)
-
-
-def log_files_among(names: Iterable[str], folder: Path) -> list[LogFile]:
-    matches = filter(None, map(_LOG_NAME.fullmatch, names))
-    return sorted(
-        LogFile(int(match[1]), int(match[2]), int(match[3] or 0), match[4] == "err", folder / match[0])
-        for match in matches
-    )
 
 
 def size_now(path: Path) -> int:
