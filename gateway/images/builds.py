@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -19,6 +20,7 @@ from gateway.images.cache import Image
 from gateway.images.recipe import LOGIN, Recipe
 from gateway.images.work import OWN_LINE, STEP_LINE, Work, assignments, library
 from gateway.store.secrets import SHORTEST_MASKED
+from gateway.util.replacing import copy_entry
 
 _LAST_LINES = 20
 _SEEN_AT = "/gateway/host"
@@ -33,14 +35,25 @@ _CERTIFICATES = re.compile(r".*(CERT|CERT_FILE|CERTS|CA_BUNDLE|CAINFO|SSL_VERIFY
 _CONDA_KEYS = ("channel_alias", "channels", "default_channels", "custom_channels", "mirrored_channels", "proxy_servers")
 _PIP_FILES = ("/etc/xdg/pip/pip.conf", "/etc/pip.conf", "~/.pip/pip.conf", "~/.config/pip/pip.conf")
 _CONDA_FILES = ("/etc/conda/.condarc", "/etc/conda/condarc", "~/.config/conda/.condarc", "~/.condarc", "~/.mambarc")
+_CURES = {
+    "no space left|quota exceeded": "Set APPTAINER_TMPDIR to a folder with more room.",
+    "exec format error|image's architecture": "Set pulls.as_job, with a pulls.queue of the image's architecture.",
+    "(chown|ownership|setgroups|setuid).*(invalid argument|not permitted)": (
+        "The step needs more than one user. Ask the admin for a line in /etc/subuid, or choose a base image "
+        "in which this host's fakeroot command runs."
+    ),
+}
 
 
 def build_work(recipe: Recipe, key: str, bases: Sequence[Image], target: Path, folder: Path) -> Work:
     """Fills `folder` with the steps, and with a copy of all that they read."""
     steps = recipe.as_script()
     write_host_files(folder, steps)
-    recipe.copy_context(folder / "context")
-    if recipe.key(folder / "context") != key:
+    (copy := folder / "context").mkdir()
+    for name in filterfalse(os.path.isabs, (*recipe.files, *recipe.also_copied)):
+        original = recipe.context / name
+        copy_entry(original.resolve() if recipe.follows_links else original, copy / name)
+    if recipe.key(copy) != key:
         raise InputError(f"Files in {recipe.context} changed while they were copied for the build. Try again.")
     (folder / "steps.sh").write_text(steps, "utf-8", "surrogateescape")
     code = library("runtime/container/image_config.sh", "images/build.sh")
@@ -56,20 +69,9 @@ def _failure(name: str, lines: list[str]) -> GatewayError:
     at = f" at step {lines[steps[-1]].removeprefix(STEP_LINE)}" if steps else ""
     of_last_step = lines[steps[-1] + 1 :] if steps else lines
     last = [f"  {line.removeprefix(OWN_LINE)[:300]}" for line in of_last_step[-_LAST_LINES:]]
-    return GatewayError("\n".join([f"The build of {name} failed{at}", *last, _cure("\n".join(last))]))
-
-
-def _cure(said: str) -> str:
-    cures = {
-        "no space left|quota exceeded": "Set APPTAINER_TMPDIR to a folder with more room.",
-        "exec format error|image's architecture": "Set pulls.as_job, with a pulls.queue of the image's architecture.",
-        "(chown|ownership|setgroups|setuid).*(invalid argument|not permitted)": (
-            "The step needs more than one user. Ask the admin for a line in /etc/subuid, or choose a base image "
-            "in which this host's fakeroot command runs."
-        ),
-    }
-    found = (cure for pattern, cure in cures.items() if re.search(pattern, said, re.IGNORECASE))
-    return next(found, "Nothing was submitted. Mend that step, and try again.")
+    cures = (cure for pattern, cure in _CURES.items() if re.search(pattern, "\n".join(last), re.IGNORECASE))
+    cure = next(cures, "Nothing was submitted. Mend that step, and try again.")
+    return GatewayError("\n".join([f"The build of {name} failed{at}", *last, cure]))
 
 
 def write_host_files(recipe: Path, steps: str) -> None:

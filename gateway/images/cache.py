@@ -45,7 +45,10 @@ class ImageCache:
         return self.folder / (f"{name}.{architecture}.sif" if architecture else f"{name}.sif")
 
     def read(self, key: str) -> Entry | None:
-        return _read(self.folder / f"{key}.json")
+        try:
+            return Entry(**json.loads((self.folder / f"{key}.json").read_text()))
+        except (OSError, ValueError, TypeError):
+            return None
 
     def write(self, key: str, entry: Entry) -> None:
         write_whole(self.folder / f"{key}.json", json.dumps(asdict(entry)), 0o666)
@@ -72,7 +75,7 @@ class ImageCache:
             (self.folder / f"{key_of(reference, tried[:count])}.json").unlink(missing_ok=True)
 
     def entries(self) -> Iterator[tuple[Path, Entry]]:
-        return ((path, entry) for path in self.folder.glob("*.json") if (entry := _read(path)))
+        return ((path, entry) for path in self.folder.glob("*.json") if (entry := self.read(path.stem)))
 
     def remove(self, file: Path) -> None:
         for path, entry in self.entries():
@@ -99,13 +102,6 @@ def origin_of(file: Path) -> tuple[str | None, str | None]:
     except OSError:
         return None, None
     return digest, uri
-
-
-def _read(path: Path) -> Entry | None:
-    try:
-        return Entry(**json.loads(path.read_text()))
-    except (OSError, ValueError, TypeError):
-        return None
 
 
 _SIF_ARCHITECTURES = {

@@ -34,72 +34,20 @@ _FLAGS = {
 }
 
 
-@dataclass(eq=False)
-class _Stage:
+@dataclass(eq=False, kw_only=True)
+class _Stage(Scope):
     number: int
     name: str | None = None
-    known: dict[str, str | None] = field(default_factory=dict)
-    unset_arguments: set[str] = field(default_factory=set)
     has_cmd: bool = False
     image: ImageReference | None = None
     start: str = ""
-    """This code makes its root, where there is no `image`."""
+    """This code makes its root."""
     label: str = ""
     steps: list[Step] = field(default_factory=list)
-    needs: list["_Stage"] = field(default_factory=list)
+    needs: dict["_Stage", None] = field(default_factory=dict)
+    """These are all the stages to build before it, in their order."""
     files: set[str] = field(default_factory=set)
     problems: list[Problem] = field(default_factory=list)
-
-    @property
-    def root(self) -> str:
-        return f'"$workspace/stage.{self.number}"'
-
-
-def read_dockerfile(
-    file: Path,
-    context: Path,
-    arguments: Mapping[str, str],
-    locate: Locate,
-    left_out: Collection[Path],
-    architecture: str | None,
-) -> Recipe:
-    text = read_text(file)
-    reader = _Reader(_BuildContext(context, file, left_out), arguments, locate, escape_of(text), architecture)
-    instructions = list(instructions_in(text))
-    starts = (each.value.lower().split() for each in instructions if each.name == "FROM")
-    reader.stage_names.update(words[2] for words in starts if words[2:] and words[2] != words[0])
-    for instruction in instructions:
-        try:
-            reader.read(instruction)
-        except (ValueError, OSError) as error:
-            cause = str(error)
-            if isinstance(error, OSError):
-                cause = f"{error.filename} cannot be read. List it in .dockerignore."
-            reader.stage.problems.append(Problem(f"{file}:{instruction.line}", instruction.name[:30], cause))
-    # As under Docker, a stage that the last one does not need is not built.
-    stages = _with_needs(reader.stage, [])
-    if problems := [problem for stage in dict.fromkeys([reader.preamble, *stages]) for problem in stage.problems]:
-        raise InputError(*problems)
-    if not reader.stages:
-        raise InputError(Problem(str(file), "", 'has no FROM. Start it with a line like "FROM python:3.13-slim".'))
-    require_declared(arguments, reader.declared, file)
-    bases = list(dict.fromkeys(stage.image for stage in stages if stage.image))
-    steps = []
-    for stage in stages:
-        start = stage.start
-        if stage.image:
-            start = f'from_image {stage.number} "${{bases[{bases.index(stage.image)}]}}"'
-        steps += [Step(stage.label, start), *stage.steps]
-    files = sorted({name for stage in stages for name in stage.files})
-    return Recipe(str(file), (*steps, FINISH), tuple(bases), context, tuple(files))
-
-
-def _with_needs(stage: _Stage, found: list[_Stage]) -> list[_Stage]:
-    if stage not in found:
-        for earlier in stage.needs:
-            _with_needs(earlier, found)
-        found.append(stage)
-    return found
 
 
 class _BuildContext:
@@ -113,7 +61,7 @@ class _BuildContext:
             self._ignored = PathSpec.from_lines("gitignore", [rule + below for rule in rules for below in ("", "/**")])
         except ValueError as error:
             raise InputError(Problem(str(file), "", f"{error}. Correct that line.")) from None
-        self._exceptions = [rule[2:] for rule in rules if rule.startswith("!")]
+        self._tops_of_exceptions = [rule.split("/")[1] for rule in rules if rule.startswith("!")]
 
     def select(self, pattern: str, files: set[str]) -> list[str]:
         """Returns the paths that match, and adds all that they hold to `files`. Raises `ValueError`."""
@@ -129,9 +77,8 @@ class _BuildContext:
 
     def _take(self, name: str, files: set[str]) -> bool:
         """A link on the way to a source is followed, unlike one inside a folder."""
-        top, real = os.path.realpath(self.folder), os.path.realpath(self.folder / name)
-        inner = os.path.relpath(real, top)
-        if inner.startswith("../") or inner == ".." or not os.path.exists(real):
+        inner = self.real(name)
+        if inner.partition("/")[0] == ".." or not os.path.exists(self.folder / inner):
             raise ValueError(f"{name} is a link that leads out of {self.folder}. Copy the file there, or mount it.")
         return not (name != inner and self._ignored.match_file(name)) and self._walk(inner, files)
 
@@ -144,7 +91,8 @@ class _BuildContext:
         if name in self._left_out:
             return False
         if path.is_dir() and not path.is_symlink():
-            if wanted or any(_may_hold(name, exception) for exception in self._exceptions):
+            top = name.partition("/")[0]
+            if wanted or any(each == top or glob.has_magic(each) for each in self._tops_of_exceptions):
                 inner = [self._walk(posixpath.normpath(f"{name}/{each}"), files) for each in os.listdir(path)]
                 wanted = wanted or any(inner)
         elif not (path.is_file() or path.is_symlink()):
@@ -159,26 +107,24 @@ def _anchored(line: str) -> str:
     return "!" * line.startswith("!") + "/" + posixpath.normpath("/" + line.removeprefix("!").strip()).lstrip("/")
 
 
-def _may_hold(folder: str, exception: str) -> bool:
-    first = exception.partition("/")[0]
-    return glob.has_magic(first) or first == folder.partition("/")[0]
-
-
-class _Reader:
-    """Each instruction's method returns its code for `build.sh`, or raises `ValueError`."""
+class Dockerfile:
+    """It is read once, by `recipe`. Each instruction's method returns its code for `build.sh`, or raises `ValueError`."""
 
     def __init__(
         self,
-        context: _BuildContext,
+        file: Path,
+        context: Path,
         arguments: Mapping[str, str],
         locate: Locate,
-        escape: str,
+        left_out: Collection[Path],
         architecture: str | None,
     ) -> None:
-        self.context, self.arguments, self.locate, self.escape = context, arguments, locate, escape
+        self.file, self.text = file, read_text(file)
+        self.context = _BuildContext(context, file, left_out)
+        self.arguments, self.locate = arguments, locate
         self.architecture = architecture or architecture_named(platform.machine())
         facts = {"PLATFORM": f"linux/{self.architecture}", "OS": "linux", "ARCH": self.architecture, "VARIANT": ""}
-        self.stage = self.preamble = _Stage(-1)
+        self.stage = self.preamble = _Stage(number=-1, has_base=False, escape=escape_of(self.text))
         for kind in ("TARGET", "BUILD"):
             self.preamble.known |= {kind + name: value for name, value in facts.items()}
         self.stages: list[_Stage] = []
@@ -186,11 +132,36 @@ class _Reader:
         self.declared: set[str] = set()
         self.stage_names: set[str] = set()
 
-    @property
-    def scope(self) -> Scope:
-        return Scope(self.stage.known, self.stage is not self.preamble, self.escape, self.stage.unset_arguments)
+    def recipe(self) -> Recipe:
+        instructions = list(instructions_in(self.text))
+        starts = (each.value.lower().split() for each in instructions if each.name == "FROM")
+        self.stage_names.update(words[2] for words in starts if words[2:] and words[2] != words[0])
+        for instruction in instructions:
+            try:
+                self._read(instruction)
+            except (ValueError, OSError) as error:
+                cause = str(error)
+                if isinstance(error, OSError):
+                    cause = f"{error.filename} cannot be read. List it in .dockerignore."
+                self.stage.problems.append(Problem(f"{self.file}:{instruction.line}", instruction.name[:30], cause))
+        # As under Docker, a stage that the last one does not need is not built.
+        stages = [*self.stage.needs, self.stage]
+        if problems := [problem for stage in dict.fromkeys([self.preamble, *stages]) for problem in stage.problems]:
+            raise InputError(*problems)
+        if not self.stages:
+            cure = 'Start it with a line like "FROM python:3.13-slim".'
+            raise InputError(Problem(str(self.file), "", f"has no FROM. {cure}"))
+        require_declared(self.arguments, self.declared, self.file)
+        bases = list(dict.fromkeys(stage.image for stage in stages if stage.image))
+        steps = []
+        for stage in stages:
+            if stage.image:
+                stage.start = f'from_image {stage.number} "${{bases[{bases.index(stage.image)}]}}"'
+            steps += [Step(stage.label, stage.start), *stage.steps]
+        files = sorted({name for stage in stages for name in stage.files})
+        return Recipe(str(self.file), (*steps, FINISH), tuple(bases), self.context.folder, tuple(files))
 
-    def read(self, instruction: Instruction) -> None:
+    def _read(self, instruction: Instruction) -> None:
         name = instruction.name
         methods = {
             "FROM": self._from,
@@ -206,8 +177,8 @@ class _Reader:
             "CMD": self._start,
         }
         if name == "FROM":
-            self.stages.append(_Stage(len(self.stages) + len(self.images), label=f"FROM {instruction.value}"))
-            self.stage = self.stages[-1]
+            self.stage = _Stage(number=len(self.stages) + len(self.images), escape=self.preamble.escape)
+            self.stages.append(self.stage)
         if (name, instruction.value.upper()) == ("HEALTHCHECK", "NONE"):
             return
         if instruction.unclosed:
@@ -232,7 +203,7 @@ class _Reader:
             self.stage.steps.append(Step(f"line {instruction.line}: {name} {instruction.value}" if slow else "", code))
 
     def _from(self, instruction: Instruction) -> str:
-        stage, scope = self.stage, Scope(self.preamble.known, False, self.escape)
+        stage, scope = self.stage, self.preamble
         words = scope.split(instruction.value)
         if len(words) not in (1, 3) or (words[1:] and words[1].upper() != "AS"):
             raise ValueError('is not "IMAGE" or "IMAGE AS NAME". Write one of those.')
@@ -246,7 +217,7 @@ class _Reader:
             )
         if earlier:
             stage.start = call("from_stage", stage.number, earlier.number)
-            stage.needs.append(earlier)
+            stage.needs |= earlier.needs | {earlier: None}
             stage.known = dict(earlier.known)
             # BuildKit lets a stage's arguments through to the stages that start from it.
             stage.steps += [Step("", call("set_arg", *pair)) for pair in earlier.known.items() if pair[1] is not None]
@@ -263,33 +234,33 @@ class _Reader:
 
     def _arg(self, instruction: Instruction) -> str:
         lines = []
-        for word in takewhile(lambda word: not word.startswith("#"), self.scope.split(instruction.value)):
+        for word in takewhile(lambda word: not word.startswith("#"), self.stage.split(instruction.value)):
             name, equals, default = word.partition("=")
             self.declared.add(_variable_name(name))
             given = self.arguments.get(name, None if equals else self.preamble.known.get(name))
             if given is not None or equals:
-                value = self.scope.expand(default) if given is None else literal(given)
+                value = self.stage.expand(default) if given is None else literal(given)
                 self.stage.known[name] = value.text
                 lines.append(f"set_arg {call(name)} {value}")
             else:
-                self.stage.unset_arguments.add(name)
+                self.stage.unset.add(name)
         return "\n".join(lines)
 
     def _env(self, instruction: Instruction) -> str:
-        words = self.scope.split(instruction.value)
+        words = self.stage.split(instruction.value)
         if "=" not in words[0] and words[1:]:
             words = [f"{words[0]}={instruction.value[len(words[0]) :].strip()}"]
         if stray := [word for word in words if "=" not in word]:
             raise ValueError(f"{stray[0][:40]} is not NAME=VALUE. Quote a value that holds spaces.")
         pairs = {
-            _variable_name(self._plain(name)): self.scope.expand(value)
+            _variable_name(self._plain(name)): self.stage.expand(value)
             for name, _, value in (word.partition("=") for word in words)
         }
         self.stage.known.update({name: value.text for name, value in pairs.items()})
         return "set_env " + " ".join(f"{call(name)} {value}" for name, value in pairs.items())
 
     def _setting(self, instruction: Instruction) -> str:
-        return f"set_{instruction.name.lower()} {self.scope.expand(instruction.value)}"
+        return f"set_{instruction.name.lower()} {self.stage.expand(instruction.value)}"
 
     def _shell(self, instruction: Instruction) -> str:
         if not (words := instruction.as_list()):
@@ -326,29 +297,33 @@ class _Reader:
         if not target:
             raise ValueError("--mount needs a target. Add target=PATH.")
         if kind != "bind":
-            return f"lend_{kind} {self.scope.expand(target)}"
+            return f"lend_{kind} {self.stage.expand(target)}"
         source = self._plain(options.get("source", options.get("src", ".")))
         if "from" in options:
-            lent = f'"$(inside {self._source_stage(self._plain(options["from"])).root} {call(source)})"'
+            lent = f'"$(inside {self._root_of(self._plain(options["from"]))} {call(source)})"'
         else:
             (found, *_) = self.context.select(source, self.stage.files) or [source]
             lent = f'"$recipe/context"/{call(self.context.real(found))}'
-        return f"lend_copy {lent} {self.scope.expand(target)}"
+        return f"lend_copy {lent} {self.stage.expand(target)}"
 
     def _copy(self, instruction: Instruction) -> str:
         flags = {flag: self._plain(value) for flag, value in instruction.flags if flag != "chown"}
-        *sources, last = instruction.as_list() or self.scope.split(instruction.value)
+        *sources, last = instruction.as_list() or self.stage.split(instruction.value)
         if not sources:
             raise ValueError("needs a source and a destination. Give both.")
         if instruction.heredocs:
             raise ValueError("from a here-document cannot be honoured. Put the text in a file, or write it with RUN.")
-        mode, destination = flags.get("chmod", ""), self.scope.expand(last)
+        mode, destination = flags.get("chmod", ""), self.stage.expand(last)
         if not re.fullmatch(r"[0-7]{0,4}|[ugoa,+=rwxXst-]+", mode):
             raise ValueError(f"--chmod={mode} is not a mode. Write it like 755.")
         if "from" in flags:
-            patterns = " ".join(str(self.scope.expand(source)) for source in sources)
-            return f"copy_matches {call(mode)} {destination} {self._source_stage(flags['from']).root} {patterns}"
-        names = [name for source in sources for name in self._local(self._plain(source))]
+            patterns = " ".join(str(self.stage.expand(source)) for source in sources)
+            return f"copy_matches {call(mode)} {destination} {self._root_of(flags['from'])} {patterns}"
+        names = []
+        for source in map(self._plain, sources):
+            if re.match(r"\w+://|git@", source):
+                raise ValueError("from a URL cannot be honoured. Download it with RUN.")
+            names += self.context.select(source, self.stage.files)
         if len(names) > 1:
             destination += literal("/")
         lines = []
@@ -361,24 +336,20 @@ class _Reader:
                 lines.append(f"copy {call(mode)} {destination} {source} {call(posixpath.basename(name))}")
         return "\n".join(lines)
 
-    def _local(self, source: str) -> list[str]:
-        if re.match(r"\w+://|git@", source):
-            raise ValueError("from a URL cannot be honoured. Download it with RUN.")
-        return self.context.select(source, self.stage.files)
-
-    def _source_stage(self, name: str) -> _Stage:
+    def _root_of(self, name: str) -> str:
         earlier = self.stages[:-1]
         stage = earlier[int(name)] if name.isdecimal() and int(name) < len(earlier) else self._stage_named(name)
         if stage is None and (name.isdecimal() or name.lower() in self.stage_names):
             raise ValueError(f"--from={name} is not an earlier stage. Name one, or an image.")
         if stage is None and name not in self.images:
             number = len(self.stages) + len(self.images)
-            self.images[name] = _Stage(number, image=self.locate(name), label=f"unpacking {name}")
-        self.stage.needs.append(stage := stage or self.images[name])
-        return stage
+            self.images[name] = _Stage(number=number, image=self.locate(name), label=f"unpacking {name}")
+        stage = stage or self.images[name]
+        self.stage.needs |= stage.needs | {stage: None}
+        return f'"$workspace/stage.{stage.number}"'
 
     def _plain(self, text: str) -> str:
-        if (plain := self.scope.expand(text).text) is None:
+        if (plain := self.stage.expand(text).text) is None:
             raise ValueError(f"{text[:60]} uses a variable that this stage does not set. Declare it with ARG or ENV.")
         return plain
 
@@ -391,10 +362,8 @@ def _variable_name(name: str) -> str:
 
 def _is_archive(path: Path) -> bool:
     """A file of zeros passes for an empty one."""
-    if not path.is_file():
-        return False
     try:
         with tarfile.open(path) as archive:
             return archive.next() is not None
-    except (tarfile.TarError, EOFError):
+    except (tarfile.TarError, EOFError, IsADirectoryError):
         return False

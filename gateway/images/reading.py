@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gateway.errors import InputError, Problem
 from gateway.images.recipe import FINISH, Locate, Recipe, Step, call
+from gateway.site.registries import SourceError
 from gateway.spec.document import read_document, read_text
 from gateway.spec.image import ImageReference
 from gateway.spec.sections import ADDITIONS, Build
@@ -38,12 +39,6 @@ _LOCAL = re.compile(
 )
 
 
-class FieldError(ValueError):
-    def __init__(self, field: str, message: str) -> None:
-        super().__init__(message)
-        self.field = field
-
-
 def read_recipe(
     build: Build,
     image: ImageReference | None,
@@ -52,25 +47,25 @@ def read_recipe(
     left_out: Collection[Path],
     architecture: str | None,
 ) -> Recipe:
-    """Raises `FieldError` for a fault in the job file, and `InputError` for one in a file that it names."""
+    """Raises `SourceError` for a fault in the job file, and `InputError` for one in a file that it names."""
     paths = {}
     for field in ("context", "dockerfile", "definition", "requirements", "conda"):
         if text := getattr(build, field):
             paths[field] = path = Path(os.path.abspath(base / os.path.expanduser(text)))
             kind, exists = ("folder", os.path.isdir) if field == "context" else ("file", os.path.isfile)
             if not exists(path):
-                raise FieldError(field, f"{path} is not a {kind}. Check the path, which starts at the base folder.")
+                raise SourceError(field, f"{path} is not a {kind}. Check the path, which starts at the base folder.")
     context = paths.get("context", base)
     if build.dockerfile:
-        from gateway.images.dockerfile import read_dockerfile
+        from gateway.images.dockerfile import Dockerfile
 
-        return read_dockerfile(paths["dockerfile"], context, build.args, locate, left_out, architecture)
+        return Dockerfile(paths["dockerfile"], context, build.args, locate, left_out, architecture).recipe()
     if build.definition:
         from gateway.images.definition import read_definition
 
         return read_definition(paths["definition"], context, build.args, locate)
     assert image
-    return _read_packages(build, image, base, paths, left_out)
+    return _read_packages(build, image, base, paths, _Reads(left_out))
 
 
 class _Reads:
@@ -138,10 +133,7 @@ class _Reads:
             self._add(Path(os.path.normpath(path.parent / os.readlink(path))))
 
 
-def _read_packages(
-    build: Build, image: ImageReference, base: Path, paths: Mapping[str, Path], left_out: Collection[Path]
-) -> Recipe:
-    reads = _Reads(left_out)
+def _read_packages(build: Build, image: ImageReference, base: Path, paths: Mapping[str, Path], reads: _Reads) -> Recipe:
     if build.conda:
         reads.environment(paths["conda"])
     if build.requirements:
@@ -153,13 +145,10 @@ def _read_packages(
         raise InputError(f"build: the files that pip reads have no folder in common with {base}. Move them into it.")
     # An editable package is then found in the base folder when the job runs.
     place = context if reads.in_place else Path("/gateway/context")
-
-    def seen(path: Path) -> Path:
-        return place / path.relative_to(context)
-
-    lend = f'mkdir -p "$recipe/context"/{call(base.relative_to(context))}\nlend "$recipe/context" {call(place)}\n'
-    lend += f"run_in={call(seen(base))}\n"
-    steps = _steps(build, image, lend, {field: seen(path) for field, path in paths.items()})
+    seen = {field: place / path.relative_to(context) for field, path in paths.items()}
+    start = base.relative_to(context)
+    lend = f'mkdir -p "$recipe/context"/{call(start)}\nlend "$recipe/context" {call(place)}\n'
+    steps = _steps(build, image, f"{lend}run_in={call(place / start)}\n", seen)
     name = f"{image.text} with {', '.join(field for field in ADDITIONS if getattr(build, field))} of {base}"
     files = sorted(str(file.relative_to(context)) for file in reads.files)
     others = sorted(str(file.relative_to(context)) for file in reads.also_copied - reads.files)

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import stat
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from gateway.errors import InputError, Problem, suggest
 from gateway.spec.image import ImageReference
+from gateway.util.files import sha256_of
 
 Locate = Callable[[str], ImageReference]
 """It raises `ValueError` for a name that it cannot find."""
@@ -54,18 +54,6 @@ class Recipe:
         whole = json.dumps([_BUILDER_VERSION, [step.code for step in self.steps], bases, files, self.architecture])
         return hashlib.sha256(whole.encode()).hexdigest()[:24]
 
-    def copy_context(self, target: Path) -> None:
-        target.mkdir()
-        for name in (*self.files, *self.also_copied):
-            if os.path.isabs(name):
-                continue
-            original, copy = self.context / name, target / name
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            if original.is_dir() and (self.follows_links or not original.is_symlink()):
-                copy.mkdir(exist_ok=True)
-            else:
-                shutil.copy2(original, copy, follow_symlinks=self.follows_links)
-
     def as_script(self) -> str:
         total = sum(bool(step.label) for step in self.steps)
         number, lines = 0, []
@@ -97,5 +85,4 @@ def _fingerprint(path: Path, follow_links: bool) -> str:
         return f"link {os.readlink(path)}"
     if stat.S_ISDIR(mode):
         return "folder"
-    with path.open("rb") as stream:
-        return f"{mode & stat.S_IXUSR} {hashlib.file_digest(stream, 'sha256').hexdigest()}"
+    return f"{mode & stat.S_IXUSR} {sha256_of(path)}"

@@ -1,6 +1,5 @@
 """Finds an image in the caches, or makes it once. The code that pulls and builds is loaded only for that."""
 
-import hashlib
 import os
 import shutil
 import time
@@ -11,12 +10,13 @@ from typing import TYPE_CHECKING, Protocol
 from gateway.errors import GatewayError, InputError, log
 from gateway.images.apptainer import Apptainer
 from gateway.images.cache import Entry, Image, ImageCache, architecture_of, key_of, origin_of
+from gateway.images.recipe import Recipe
 from gateway.spec.image import ImageReference, Source
 from gateway.store.secrets import Secrets
+from gateway.util.files import sha256_of
 from gateway.util.locks import Lock
 
 if TYPE_CHECKING:
-    from gateway.images.recipe import Recipe
     from gateway.images.work import Work
 
 
@@ -47,11 +47,11 @@ class ImageSupply:
         with Lock(self.own.folder / f"{key}.lock", patience=86400):
             image = None if refresh else self._cached(reference) or self._on_its_way(self.own.look_up(reference))
             if not image:
-                source, image = self._fetch(reference, key) if reference.sources else (None, _local(reference))
+                source, image = self._fetch(reference, key)
                 self.own.remember(reference, source, image, refreshed=refresh)
             return self._checked(reference.text, image)
 
-    def obtain_built(self, recipe: "Recipe", *, pull: bool = False, rebuild: bool = False) -> Image:
+    def obtain_built(self, recipe: Recipe, *, pull: bool = False, rebuild: bool = False) -> Image:
         for base in recipe.bases if pull else ():
             self.obtain(base, refresh=True)
         key = recipe.key()
@@ -68,7 +68,7 @@ class ImageSupply:
             self.own.write(key, entry)
             return image
 
-    def obtain_again(self, reference: ImageReference, recipe: "Recipe | None", earlier: Image) -> Image:
+    def obtain_again(self, reference: ImageReference, recipe: Recipe | None, earlier: Image) -> Image:
         """Returns the very image that an earlier job had, unless that was never finished."""
         if earlier.path.exists():
             return self._checked(reference.text, earlier)
@@ -85,7 +85,7 @@ class ImageSupply:
         sources = tuple(source.at(earlier.digest) for source in reference.sources)
         return self.obtain(replace(reference, sources=sources, architecture=reference.architecture or architecture))
 
-    def at_hand(self, reference: ImageReference, recipe: "Recipe | None") -> Image | None:
+    def at_hand(self, reference: ImageReference, recipe: Recipe | None) -> Image | None:
         """Returns the image if it needs no pull and no build."""
         if recipe:
             return self._cached_build(recipe, recipe.key())
@@ -108,7 +108,7 @@ class ImageSupply:
     def _cached(self, reference: ImageReference) -> Image | None:
         return self._best_of(self.own.look_up(reference), self.shared.look_up(reference) if self.shared else None)
 
-    def _cached_build(self, recipe: "Recipe", key: str) -> Image | None:
+    def _cached_build(self, recipe: Recipe, key: str) -> Image | None:
         """A base that has left the cache is taken to be what it was, so that no registry is asked."""
 
         def current_entry(cache: ImageCache | None) -> Entry | None:
@@ -133,7 +133,9 @@ class ImageSupply:
             return Image(self.own.folder / entry.file, entry.digest, entry.pull_job)
         return self.own.image_of(entry)
 
-    def _fetch(self, reference: ImageReference, key: str) -> tuple[Source, Image]:
+    def _fetch(self, reference: ImageReference, key: str) -> tuple[Source | None, Image]:
+        if reference.path and not reference.sources:
+            return None, Image(reference.path, f"sha256:{sha256_of(reference.path)}")
         from gateway.images.pulls import NoSuchImageError, UnreachableError, manifest_digest
 
         failures: list[GatewayError] = []
@@ -174,7 +176,7 @@ class ImageSupply:
         work = pull_work(source, digest, architecture, auth_file, target, max(sizes.values(), default=0))
         return self._make(work, key)
 
-    def _build(self, recipe: "Recipe", bases: list[Image], key: str) -> Image:
+    def _build(self, recipe: Recipe, bases: list[Image], key: str) -> Image:
         from gateway.images.builds import build_work
 
         target = self.own.folder / f"built-{os.urandom(12).hex()}.sif"
@@ -209,9 +211,3 @@ class ImageSupply:
                 f'The secret "{source.auth}" must hold user:password. Store it with "gateway secret set {source.auth}".'
             )
         return login
-
-
-def _local(reference: ImageReference) -> Image:
-    assert reference.path
-    with reference.path.open("rb") as stream:
-        return Image(reference.path, f"sha256:{hashlib.file_digest(stream, 'sha256').hexdigest()}")

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 _HEREDOC = re.compile(r"""(?:^|\s)\d*<<(-?) ?(["']?)([A-Za-z_][\w.-]*)\2(?=\s|$)""")
@@ -89,13 +89,13 @@ def literal(text: str) -> Word:
     return Word(re.sub(r'([\\"$`])', r"\\\1", text), text)
 
 
-@dataclass
+@dataclass(eq=False)
 class Scope:
-    known: Mapping[str, str | None]
-    has_base: bool
+    known: dict[str, str | None] = field(default_factory=dict)
+    has_base: bool = True
     """With a base image, a name that is not known may still be set."""
     escape: str = "\\"
-    unset: Collection[str] = ()
+    unset: set[str] = field(default_factory=set)
     """These arguments were declared and got no value."""
 
     def split(self, text: str) -> list[str]:

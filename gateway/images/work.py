@@ -66,13 +66,17 @@ class Work:
                 start_new_session=True,
             ) as process:
                 status = self._wait_with_progress(process, output.fileno(), marker)
-            if status == NOT_FOUND:
-                raise GatewayError(
-                    f'Apptainer ("{apptainer.settings.path or "apptainer"}") is not installed here. Load its module, '
-                    "or set apptainer.path or apptainer.setup in the site file."
-                )
-            if status:
-                raise self._failure(output.fileno())
+            output.seek(max(output.seek(0, os.SEEK_END) - _MOST_READ, 0))
+            lines = _lines(output.read())
+        if status == NOT_FOUND:
+            raise GatewayError(
+                f'Apptainer ("{apptainer.settings.path or "apptainer"}") is not installed here. Load its module, '
+                "or set apptainer.path or apptainer.setup in the site file."
+            )
+        if status:
+            if lines and lines[-1].startswith(OWN_LINE) and not any(line.startswith(STEP_LINE) for line in lines):
+                raise GatewayError(lines[-1].removeprefix(OWN_LINE))
+            raise self.explain_failure(lines)
 
     def _wait_with_progress(self, process: subprocess.Popen[bytes], output: int, workspace: Path) -> int:
         started = told = time.monotonic()
@@ -98,12 +102,6 @@ class Work:
                     log.info("  %s fetched and unpacked in %s", size, elapsed)
                 else:
                     log.info("  %s  %s", elapsed, latest[:100])
-
-    def _failure(self, output: int) -> GatewayError:
-        lines = _lines(os.pread(output, _MOST_READ, max(os.fstat(output).st_size - _MOST_READ, 0)))
-        if lines and lines[-1].startswith(OWN_LINE) and not any(line.startswith(STEP_LINE) for line in lines):
-            return GatewayError(lines[-1].removeprefix(OWN_LINE))
-        return self.explain_failure(lines)
 
 
 def _lines(output: bytes) -> list[str]:

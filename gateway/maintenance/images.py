@@ -62,7 +62,12 @@ def build_images(context: Context, request: RunRequest, *, pull: bool, rebuild: 
 
 def _when_made(context: Context, images: Sequence[Image]) -> list[CachedImage]:
     for job_id in filter(None, (image.pull_job for image in images)):
-        _await(context, job_id)
+        for _ in watch(context, [job_id], None):
+            pass
+        (job,) = context.load([job_id])
+        if job.state != State.SUCCEEDED:
+            kind = job.name.partition(" ")[0]
+            raise GatewayError(f'The {kind} did not succeed. {job.message} "gateway logs {job_id}" says more.')
     return [each for each in list_images(context) if Path(each.path) in {image.path for image in images}]
 
 
@@ -129,13 +134,3 @@ def _describe(file: Path, names: list[str], jobs: Sequence[JobRow], *, shared: b
         # Until Slurm confirms an end, the job may yet be requeued.
         active_jobs=[job.id for job in jobs if job.state in ACTIVE or not job.confirmed],
     )
-
-
-def _await(context: Context, job_id: str) -> None:
-    for _ in watch(context, [job_id], None):
-        pass
-    (job,) = context.load([job_id])
-    if job.state != State.SUCCEEDED:
-        raise GatewayError(
-            f'The {job.name.partition(" ")[0]} did not succeed. {job.message} "gateway logs {job_id}" says more.'
-        )

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import os
 import stat
 import sys
@@ -59,6 +60,11 @@ def write_whole(path: Path, text: str | bytes, mode: int = 0o600, *, despite_uma
         with contextlib.suppress(OSError):
             partial.unlink()
         raise
+
+
+def sha256_of(path: str | Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def is_own_folder(path: Path) -> bool:
