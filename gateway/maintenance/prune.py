@@ -19,13 +19,13 @@ from gateway.store.log_folders import log_folders, unpublish
 from gateway.store.queries import in_batches
 from gateway.store.removal import kept_runs, removal_lock
 from gateway.store.restore import job_folders
-from gateway.store.snapshots import Snapshot
 from gateway.store.tables import JobRow
-from gateway.submission.snapshots import remove_unused, snapshots_used_by
+from gateway.submission.snapshots import remove_unused
 from gateway.util.files import is_own_folder, plain_storage_errors
 from gateway.util.units import format_duration
 
 _BIN = ".pruned."
+_IN_DOUBT = "Nothing was removed, since a job may be active again."
 
 
 def prune(context: Context, older_than: float, *, dry_run: bool) -> list[Job]:
@@ -38,10 +38,15 @@ def prune(context: Context, older_than: float, *, dry_run: bool) -> list[Job]:
         judged = Context(context.config, on_a_copy=True)
         jobs = _prunable(judged, cutoff)
     if not dry_run:
-        runs = in_batches(dict.fromkeys(job.run_id for job in jobs))
-        choices = (partial(_prunable_among, judged, cutoff, batch) for batch in runs)
-        jobs = [job for choose in choices for job in _remove(context, judged, choose)]
-        _empty_bin(context)  # Of a prune that was killed.
+        batches = in_batches(dict.fromkeys(job.run_id for job in jobs))
+
+        def choose(runs: list[str], session: Session) -> list[JobRow]:
+            return queries.prunable_jobs(session, cutoff, runs, kept_runs(judged.database))
+
+        jobs = [job for runs in batches for job in _remove(context, judged, partial(choose, runs))]
+        for parent, name in job_folders(context.config):
+            if name.startswith(_BIN) and is_own_folder(parent / name):
+                remove_tree(parent / name)  # A prune that was killed has left it.
         remove_unused_runtimes(context.config.jobs_dir)
         with suppress(OSError):
             _remove_unused_projects(judged, cutoff)
@@ -53,7 +58,7 @@ def prune(context: Context, older_than: float, *, dry_run: bool) -> list[Job]:
 def remove(context: Context, job_ids: Sequence[str], *, dry_run: bool = False) -> list[Job]:
     """Removes each job with its other tries, which share files with it."""
     if trouble := refresh(context, job_ids, Ask.NOW):
-        raise SlurmUnavailableError(f"{trouble}\nNothing was removed, since a job may be active again.")
+        raise SlurmUnavailableError(f"{trouble}\n{_IN_DOUBT}")
 
     def choose(session: Session) -> list[JobRow]:
         tries = {
@@ -72,8 +77,7 @@ def remove(context: Context, job_ids: Sequence[str], *, dry_run: bool = False) -
             raise GatewayError(f"Nothing was removed, since {other.id} may need those files. {cure}")
         return list(tries.values())
 
-    chosen = context.read(choose)
-    before = summaries(context, chosen)
+    before = summaries(context, context.read(choose))
     if dry_run:
         return before
     for job in _remove(context, context, choose):
@@ -85,47 +89,38 @@ def remove(context: Context, job_ids: Sequence[str], *, dry_run: bool = False) -
 def _prunable(context: Context, cutoff: float) -> list[JobRow]:
     """Returns the jobs that ended before then, of runs that are wholly over."""
     # Those that nobody has seen end, and those that Slurm has requeued after their end.
-    old = [job.id for job in _old_jobs(context, cutoff)]
+    old = [job.id for job in context.read(queries.prunable_jobs, cutoff)]
     if (trouble := refresh(context, old, Ask.NOW)) and old:
-        raise SlurmUnavailableError(f"{trouble}\nNothing was removed, since a job may be active again.")
-    return _old_jobs(context, cutoff)
-
-
-def _old_jobs(context: Context, cutoff: float) -> list[JobRow]:
+        raise SlurmUnavailableError(f"{trouble}\n{_IN_DOUBT}")
     return context.read(queries.prunable_jobs, cutoff)
 
 
-def _prunable_among(context: Context, cutoff: float, runs: Sequence[str], session: Session) -> list[JobRow]:
-    return queries.prunable_jobs(session, cutoff, runs, kept_runs(context.database))
-
-
 def _remove(context: Context, judged: Context, choose: Callable[[Session], list[JobRow]]) -> list[JobRow]:
-    with removal_lock(judged.database):
-        return _remove_chosen(context, judged, choose)
-
-
-def _remove_chosen(context: Context, judged: Context, choose: Callable[[Session], list[JobRow]]) -> list[JobRow]:
     """A folder goes in one move, so no job ever reads half of it. A retry that has come meanwhile keeps its run."""
-    with judged.database.transaction() as session:
-        jobs = choose(session)
-        for file in submissions.record_files(context.config.home, {job.run_id for job in jobs}):
-            file.unlink(missing_ok=True)
-        folders = [_own_folder(context, job) for job in jobs]
-        for folder in folders:
-            _put_in_bin(folder)
-    job_ids = [job.id for job in jobs]
-    snapshots = snapshots_used_by(judged, job_ids)
-    for job, folder in zip(jobs, folders, strict=True):
-        # What a copy of a home shows as published is the original's.
-        if folder == Path(job.folder) or not Path(job.folder).exists():
-            unpublish(job)
-        remove_tree(folder.with_name(_BIN + folder.name))
-    if judged is not context:
-        _forget(judged, job_ids, snapshots)
-    try:
-        _forget(context, job_ids, snapshots)
-    except UnwritableError as error:
-        log.warning("The folders are gone, and the next prune takes the jobs off the list. %s", error)
+    with removal_lock(judged.database):
+        with judged.database.transaction() as session:
+            jobs = choose(session)
+            for file in submissions.record_files(context.config.home, {job.run_id for job in jobs}):
+                file.unlink(missing_ok=True)
+            folders = [_own_folder(context, job) for job in jobs]
+            for folder in folders:
+                _put_in_bin(folder)
+        job_ids = [job.id for job in jobs]
+        rows = judged.read(queries.submissions_of, job_ids).values()
+        snapshots = {Path(row.snapshot) for row in rows if row.snapshot}
+        for job, folder in zip(jobs, folders, strict=True):
+            # What a copy of a home shows as published is the original's.
+            if folder == Path(job.folder) or not Path(job.folder).exists():
+                unpublish(job)
+            remove_tree(folder.with_name(_BIN + folder.name))
+        try:
+            for each in dict.fromkeys((judged, context)):
+                with each.database.transaction() as session:
+                    each.database.note_removal(session)
+                    queries.forget(session, job_ids)
+                remove_unused(each, snapshots)
+        except UnwritableError as error:
+            log.warning("The folders are gone, and the next prune takes the jobs off the list. %s", error)
     return jobs
 
 
@@ -140,28 +135,14 @@ def _put_in_bin(folder: Path) -> None:
             raise
 
 
-def _empty_bin(context: Context) -> None:
-    for parent, name in job_folders(context.config):
-        if name.startswith(_BIN) and is_own_folder(parent / name):
-            remove_tree(parent / name)
-
-
 def _remove_unused_projects(context: Context, cutoff: float) -> None:
     for copy in context.config.projects_dir.glob("[!.]*"):
         if copy.stat().st_mtime < cutoff and (lock := project_lock(copy)).try_acquire():
             try:
-                used = context.read(queries.is_base_used, str(copy))
-                if not used:
+                if not context.read(queries.is_base_used, str(copy)):
                     remove_tree(copy)
             finally:
                 lock.release()
-
-
-def _forget(context: Context, job_ids: list[str], snapshots: set[Snapshot]) -> None:
-    with context.database.transaction() as session:
-        context.database.note_removal(session)
-        queries.forget(session, job_ids)
-    remove_unused(context, snapshots)
 
 
 def _own_folder(context: Context, job: JobRow) -> Path:
@@ -172,7 +153,7 @@ def _own_folder(context: Context, job: JobRow) -> Path:
 
 def expire_jobs(context: Context) -> None:
     retention = context.config.site.jobs.retention
-    if retention and _old_jobs(context, time.time() - retention):
+    if retention and context.read(queries.prunable_jobs, time.time() - retention):
         prune(context, retention, dry_run=False)
 
 

@@ -1,7 +1,6 @@
 """Restores the database from the job folders."""
 
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from gateway.context import Context
@@ -13,9 +12,20 @@ from gateway.util.files import gateway_home
 
 def rebuild(context: Context) -> int:
     """Adds every job that has a folder and no row, and returns how many. A damaged database is set aside first."""
-    with context.database.lock("rebuild", patience=3600):
-        _set_aside_if_damaged(context)
-        return context.database.reindex()
+    database = context.database
+    with database.lock("rebuild", patience=3600):
+        try:
+            is_sound = database.first_fault() is None
+        except DamagedDatabaseError:
+            is_sound = False
+        if not is_sound:
+            aside = Path(f"{database.path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}")
+            with database.lock("database"):
+                database.path.replace(aside)
+                Path(f"{database.path}-journal").unlink(missing_ok=True)
+                database.path.touch(mode=0o600)
+            log.info("The damaged database is now %s.", aside)
+        return database.reindex()
 
 
 def warn_of_jobs_left_behind(context: Context) -> None:
@@ -25,16 +35,3 @@ def warn_of_jobs_left_behind(context: Context) -> None:
     if is_new and size_now((usual := gateway_home()) / "gateway.db") > 1:
         cure = f"To keep them, remove {config.home} and move that folder there."
         log.warning("paths.state has moved your state folder, and your earlier jobs are in %s. %s", usual, cure)
-
-
-def _set_aside_if_damaged(context: Context) -> None:
-    database = context.database
-    with suppress(DamagedDatabaseError):
-        if database.first_fault() is None:
-            return
-    aside = database.path.with_name(f"{database.path.name}.damaged-{time.strftime('%Y%m%d-%H%M%S')}")
-    with database.lock("database"):
-        database.path.replace(aside)
-        Path(f"{database.path}-journal").unlink(missing_ok=True)
-        database.path.touch(mode=0o600)
-    log.info("The damaged database is now %s.", aside)

@@ -30,8 +30,7 @@ def sync(context: Context, send_alerts: Callable[[], None]) -> list[Job]:
     if trouble:
         raise SlurmUnavailableError(trouble)
     expire_jobs(context)
-    jobs = context.read(most_relevant, Filter(ACTIVE), None)
-    return summaries(context, jobs)
+    return summaries(context, context.read(most_relevant, Filter(ACTIVE), None))
 
 
 _MARK = " # gateway sync --install"

@@ -1,6 +1,5 @@
 """Chooses the files of a base folder that belong in a copy of it."""
 
-import hashlib
 import os
 import re
 import subprocess
@@ -50,17 +49,6 @@ def choose_files(
                 f'{cure}, or use "base: {otherwise}".'
             )
     return chosen
-
-
-def digest_of(chosen: Iterable[os.PathLike[str]]) -> str:
-    digest = hashlib.sha256()
-    for path in map(Path, chosen):
-        is_link = path.is_symlink()
-        digest.update(os.fsencode(f"\0{path}\0{os.readlink(path) if is_link else ''}"))
-        if not is_link and path.is_file():
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:16]
 
 
 def project_files(base: Path, left_out: Collection[Path], named: Collection[str] = ()) -> Iterator[os.DirEntry[str]]:

@@ -1,22 +1,57 @@
-"""The folder `reuse` of a job: the files that it could read, as they stood at its submission, its start and its end.
+"""What `reuse` keeps on disk: each job's notes of the files that it could read, and the digests of files.
 
-The gateway writes `submitted.json`. The job lists the same places, as `templates/runtime/data/reuse.sh` describes.
+The notes are in the job's folder `reuse`. The gateway writes `submitted.json`, and the job lists the same places at its
+start and its end, as `templates/runtime/data/reuse.sh` describes.
 """
 
 import json
 import os
 import re
+import time
+import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from gateway.store.digests import Stamp
-from gateway.util.files import write_whole
+from gateway.store.tables import JobRow
+from gateway.util.files import sha256_of, write_whole
 
+FORCED = "it is forced to"
 FOLDER = "folder"
 """This is the content of a folder, a socket or a device, of which only the presence counts."""
+
+LARGEST_READ = 32 * 1024**2
+MOST_READ = 96 * 1024**2
+"""One command reads no more. A digest only spares a run for a file that was touched, so one may be left unknown."""
+
+_SHARDS = 64
+_UNUSED_IN_A_SHARD = 5000
+_SECOND = 10**9
+
+_Shard = dict[str, list[int | str]]
+
+
+class Stamp(NamedTuple):
+    """It tells that a file is unchanged, without reading it. Times are in nanoseconds."""
+
+    size: int
+    ctime: int
+    mtime: int
+    inode: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> Self:
+        return cls(status.st_size, status.st_ctime_ns, status.st_mtime_ns, status.st_ino)
+
+    def is_settled(self) -> bool:
+        """Within the tick of its last change, a file can change again and keep its stamp."""
+        tick = _SECOND // 20 if self.ctime % _SECOND else 2 * _SECOND  # Some file systems keep whole seconds.
+        return self.ctime + tick < time.time_ns()
 
 
 class Access(IntEnum):
@@ -58,13 +93,29 @@ class Inventory:
     """Such a walk need not enter the folders with these names or paths."""
 
 
-@dataclass(frozen=True)
-class Notes:
-    submitted: Inventory
+@dataclass(frozen=True, kw_only=True)
+class Notes(Inventory):
+    """These add what the job listed at its start and its end to the inventory of its submission."""
+
     began: Mapping[str, Sighting]
     ended: Mapping[str, Sighting]
     continues: bool
-    """It is the retry of a sweep, whose other tasks ran on the files as they were at this one's submission."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    source: JobRow | None = None
+    why_it_runs: str | None = None
+    fingerprint: dict[str, str] = field(default_factory=dict)
+    """It covers all but files, secrets and a script's variables, which only their owner may read."""
+    inventory: Inventory = field(default_factory=Inventory)
+    continues: bool = False
+    """It is a retry that takes over a checkpoint or tasks, which come from the files as they are now."""
+    overwritten: Mapping[str, str] = field(default_factory=dict)
+    """The source's result holds only together with these jobs'. Each id has words that say what it changed."""
+
+
+NOT_ASKED = Decision()
 
 
 def write_notes(job_folder: Path, inventory: Inventory, *, tasks: int, continues: bool) -> None:
@@ -90,13 +141,10 @@ def read_notes(job_folder: Path) -> Notes | None:
     folder = job_folder / "reuse"
     try:
         data = json.loads((folder / "submitted.json").read_bytes())
-        inventory = Inventory(
-            files={path: FileState(Stamp(*stamp), content) for path, (stamp, content) in data["files"].items()},
-            copied=data["copied"],
-            places={path: Access(access) for path, access in data["places"].items()},
-        )
+        files = {path: FileState(Stamp(*stamp), content) for path, (stamp, content) in data["files"].items()}
+        places = {path: Access(access) for path, access in data["places"].items()}
         began, ended = (_read_listing(folder / name) if data["tops"] else {} for name in ("began", "ended"))
-        return Notes(inventory, began, ended, data["continues"])
+        return Notes(files, data["copied"], places, began=began, ended=ended, continues=data["continues"])
     except (OSError, ValueError, KeyError):
         return None
 
@@ -107,3 +155,54 @@ def _read_listing(file: Path) -> dict[str, Sighting]:
         raise ValueError(f"{file} is cut short.")
     rows = (line.split("\t", 2) for line in lines)
     return {path: Sighting(int(size), int(ctime)) for size, ctime, path in rows}
+
+
+class DigestCache:
+    """It keeps digests by stamp, so that an unchanged file is read only once.
+
+    It needs no lock: each shard is replaced whole, and an entry that is lost only costs another read.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._left_to_read = folder, MOST_READ
+        self._stored = cache(self._load)
+        self._used: dict[int, _Shard] = defaultdict(dict)
+        self._grown: set[int] = set()
+        self.read = cache(lambda path: sha256_of(path)[:32])
+        """This serves the files of a snapshot, whose stamps no later command meets again."""
+
+    def digest(self, path: str, stamp: Stamp) -> str | None:
+        """Returns None for a file that is too large to read, or that cannot be read."""
+        # The files of a folder share a shard, so that a small project loads few of them.
+        number = zlib.crc32(os.fsencode(path.rpartition("/")[0])) % _SHARDS
+        entry = self._used[number].get(path) or self._stored(number).get(path)
+        if entry and tuple(entry[:-1]) == stamp:
+            self._used[number][path] = entry
+            return str(entry[-1])
+        if stamp.size > min(LARGEST_READ, self._left_to_read):
+            return None
+        self._left_to_read -= stamp.size
+        is_settled = stamp.is_settled()
+        try:
+            digest = sha256_of(path)[:32]
+        except (FileNotFoundError, PermissionError):
+            return None
+        if is_settled:
+            self._used[number][path] = [*stamp, digest]
+            self._grown.add(number)
+        return digest
+
+    def save(self) -> None:
+        with suppress(OSError):
+            for number in self._grown:
+                used = self._used[number]
+                # Another command may have added some meanwhile.
+                unused = [pair for pair in self._load(number).items() if pair[0] not in used]
+                self._folder.mkdir(mode=0o700, exist_ok=True)
+                write_whole(self._folder / str(number), json.dumps(dict(unused[-_UNUSED_IN_A_SHARD:]) | used))
+
+    def _load(self, number: int) -> _Shard:
+        try:
+            return dict(json.loads((self._folder / str(number)).read_bytes()))
+        except (OSError, ValueError):
+            return {}

@@ -1,20 +1,23 @@
 """A run's snapshot: the base folder as it was submitted, and a copy of that in which the run's jobs work."""
 
 import filecmp
+import hashlib
 import json
 import os
 import shutil
 import stat
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from gateway.errors import InputError
-from gateway.util.files import write_whole
+from gateway.util.files import sha256_of, write_whole
 
+Files = Mapping[str, str]
+"""It gives paths by their names in the base folder, each after its folder."""
 Stamp = list[int]
 """It is a file's size and time, or empty for a folder."""
 Listing = dict[str, list[Stamp]]
@@ -42,8 +45,16 @@ class Snapshot:
     """This is the working copy, which the jobs see as their base folder."""
 
     @classmethod
-    def named(cls, snapshots: Path, run_id: str, digest: str) -> Self:
-        return cls(snapshots / f"{run_id}.{os.urandom(4).hex()}.{digest}" / "base")
+    def take(cls, snapshots: Path, run_id: str, digest: str, files: Files) -> Self:
+        new = cls(snapshots / f"{run_id}.{os.urandom(4).hex()}.{digest}" / "base")
+        new.folder.mkdir(mode=0o700, parents=True)
+        for each in (new.original, new.base, new.folder / "starts"):
+            each.mkdir()
+        _copy_afresh(files, new.original)
+        _copy_afresh(dict(_walk(new.original)), new.base)
+        listing = {name: [stamp] for name, stamp in new._stamps().items()}
+        write_whole(new.folder / "listing.json", json.dumps(listing))
+        return new
 
     @property
     def folder(self) -> Path:
@@ -62,43 +73,30 @@ class Snapshot:
     def _has_original(self) -> bool:
         return self.base.name == "base"
 
-    def take(self, source: Path, names: Sequence[str]) -> None:
-        self.folder.mkdir(mode=0o700, parents=True)
-        for each in (self.original, self.base, self.folder / "starts"):
-            each.mkdir()
-        _copy_afresh(source, names, self.original)
-        _copy_afresh(self.original, names, self.base)
-        self._note({name: [stamp] for name, stamp in self._stamps().items()})
-
-    def take_from(self, other: "Snapshot") -> None:
-        """Starts from what the other run was given, and not from what it has written."""
-        other.require_whole()
-        self.take(other.original, list(_names_in(other.original)))
-
-    def require_whole(self) -> None:
-        """A purge of old files leaves their folders."""
-        if self._has_original:
-            listing = self._listing()
-            is_whole = listing is not None and listing.keys() <= set(_names_in(self.original))
-        else:
-            is_whole = self.base.is_dir()
-        if not is_whole:
+    def files(self) -> Files:
+        """Returns what the run was given, if all of it is left. A purge of old files leaves their folders."""
+        files, listing = dict(_walk(self.original)), self._listing()
+        is_whole = listing is not None and listing.keys() <= files.keys()
+        if not (is_whole if self._has_original else self.base.is_dir()):
             cure = "Submit the job file again, to take a new one."
             raise InputError(f"The snapshot {self.folder} is gone, or part of it. {cure}")
+        return files
 
     def renew(self) -> None:
         """Gives fresh copies of the files that the run has not changed. No job may be working in it."""
-        self.require_whole()
+        files = self.files()
         if listing := self._listing():
             same = [name for name, stamp in self._stamps().items() if stamp and stamp in listing.get(name, ())]
-            _copy_afresh(self.original, same, self.base)
-            self._note(listing | {name: [*listing[name], _stamp(f"{self.base}/{name}")] for name in same})
+            _copy_afresh({name: files[name] for name in same}, self.base)
+            for name in same:
+                listing[name].append(_stamp(self.base / name))
+            write_whole(self.folder / "listing.json", json.dumps(listing))
 
     def writes(self) -> Iterator[str]:
         """Yields the files and links that the run has made or changed."""
         listing = self._listing() or {}
-        for name in _names_in(self.base) if self._has_original else ():
-            if (stamp := _stamp(f"{self.base}/{name}")) and _is_written(name, stamp, listing):
+        for name, path in _walk(self.base) if self._has_original else ():
+            if (stamp := _stamp(path)) and _is_written(name, stamp, listing):
                 yield name
 
     def changes_until(self, moment: int) -> Changes:
@@ -121,17 +119,18 @@ class Snapshot:
             return not ours.is_file() or (theirs.is_file() and filecmp.cmp(ours, theirs, shallow=False))
 
         for name in filter(is_unedited, reversed(changes.removed)):
+            path = self.base / name
             with suppress(OSError):  # It is gone already, or a folder to which the user has added.
-                (self.base / name).rmdir() if _is_folder(self.base / name) else (self.base / name).unlink()
+                path.unlink() if _stamp(path) else path.rmdir()
         for name in filter(is_unedited, changes.made):
             source, copy = other.base / name, self.base / name
-            (copy.parent if _stamp(str(source)) else copy).mkdir(parents=True, exist_ok=True)
-            if _stamp(str(source)):
+            (copy.parent if _stamp(source) else copy).mkdir(parents=True, exist_ok=True)
+            if _stamp(source):
                 copy.unlink(missing_ok=True)
                 shutil.copy(source, copy, follow_symlinks=False)
 
     def _stamps(self) -> dict[str, Stamp]:
-        return {name: _stamp(f"{self.base}/{name}") for name in _names_in(self.base)}
+        return {name: _stamp(path) for name, path in _walk(self.base)}
 
     def _listing(self) -> Listing | None:
         try:
@@ -139,8 +138,15 @@ class Snapshot:
         except (OSError, ValueError):
             return None
 
-    def _note(self, listing: Listing) -> None:
-        write_whole(self.folder / "listing.json", json.dumps(listing))
+
+def digest_of(files: Files) -> str:
+    digest = hashlib.sha256()
+    for path in files.values():
+        is_link = os.path.islink(path)
+        digest.update(os.fsencode(f"\0{path}\0{os.readlink(path) if is_link else ''}"))
+        if not is_link and os.path.isfile(path):
+            digest.update(bytes.fromhex(sha256_of(path)))
+    return digest.hexdigest()[:16]
 
 
 def _is_written(name: str, stamp: Stamp, listing: Listing) -> bool:
@@ -155,17 +161,14 @@ def _read_start(file: Path, now: Mapping[str, Stamp]) -> dict[str, Stamp]:
     return {name: [] if name in folders else stamp for name, stamp in stamps.items()}
 
 
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
-
-
-def _names_in(top: Path) -> Iterator[str]:
+def _walk(top: Path) -> Iterator[tuple[str, str]]:
     for parent, folders, files in os.walk(top):
-        start = os.path.join(parent, "")[len(str(top)) + 1 :]
-        yield from (start + name for name in sorted([*folders, *files]))
+        for name in sorted([*folders, *files]):
+            path = os.path.join(parent, name)
+            yield path.removeprefix(f"{top}/"), path
 
 
-def _stamp(path: str) -> Stamp:
+def _stamp(path: str | Path) -> Stamp:
     """A folder has none, and neither has a file that a running job has just removed."""
     try:
         found = os.lstat(path)
@@ -174,9 +177,9 @@ def _stamp(path: str) -> Stamp:
     return [] if stat.S_ISDIR(found.st_mode) else [found.st_size, found.st_mtime_ns]
 
 
-def _copy_afresh(source: Path, names: Sequence[str], target: Path) -> None:
+def _copy_afresh(files: Files, target: Path) -> None:
     """A copy that kept its time could be purged while its job waits. The times keep their order, which make needs."""
-    found = {name: os.lstat(f"{source}/{name}") for name in names}
+    found = {name: os.lstat(path) for name, path in files.items()}
     ranks = {moment: rank for rank, moment in enumerate(sorted({each.st_mtime_ns for each in found.values()}))}
     # Well before any write of the job's, also on a file system that counts whole seconds.
     start = (int(time.time()) - 60) * 10**9
@@ -186,5 +189,5 @@ def _copy_afresh(source: Path, names: Sequence[str], target: Path) -> None:
             copy.mkdir(exist_ok=True)
             continue
         copy.unlink(missing_ok=True)
-        shutil.copy(f"{source}/{name}", copy, follow_symlinks=False)
+        shutil.copy(files[name], copy, follow_symlinks=False)
         os.utime(copy, ns=(start + ranks[status.st_mtime_ns] * 1000,) * 2, follow_symlinks=False)

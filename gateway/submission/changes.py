@@ -4,14 +4,14 @@ Nothing records who wrote a file. A change while a job ran is taken for its own 
 """
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
-from gateway.store.reuse_notes import FOLDER, Access, FileState, Inventory, Notes, Sighting, read_notes
-from gateway.submission.readable import Readable, access_at, upwards
+from gateway.store.reuse_notes import FOLDER, Access, Decision, FileState, Inventory, Notes, Sighting, read_notes
+from gateway.submission.inventory import Readable, access_at, upwards
 
 # People edit these while their jobs run, and jobs seldom rewrite them.
 _SOURCE_CODE = (
@@ -37,20 +37,10 @@ class PastJob:
         if not (notes := read_notes(self.folder)):
             return None
         began, ended = notes.began.items(), notes.ended.items()
-        return Notes(
-            Inventory(places=notes.submitted.places), dict(began - ended), dict(ended - began), notes.continues
-        )
+        return replace(notes, files={}, copied={}, began=dict(began - ended), ended=dict(ended - began))
 
     def ran_at(self, seen: Sighting | None) -> bool:
         return seen is not None and self.started <= seen.ctime <= self.ended
-
-
-@dataclass(frozen=True)
-class Changes:
-    why: str | None = None
-    """It names a file that has changed, if any has."""
-    overwritten: Mapping[str, str] = field(default_factory=dict)
-    """It has the id of each other job that has changed what this one wrote, with words that say so."""
 
 
 class Comparison:
@@ -58,26 +48,28 @@ class Comparison:
         self, job_id: str, notes: Notes, now: Inventory, readable: Readable, pipeline: Callable[[], Sequence[PastJob]]
     ) -> None:
         """`pipeline` gives the jobs of all runs with the name of this job's run, in the order of their ends."""
-        self._id, self._notes, self._now, self._readable, self._pipeline = job_id, notes, now, readable, pipeline
-        self._then, self._tops, self._base = notes.submitted, set(now.tops), readable.base.resolve()
+        self._id, self._then, self._now = job_id, notes, now
+        self._readable, self._pipeline = readable, pipeline
+        self._tops, self._base = set(now.tops), readable.base.resolve()
         self._overwritten: dict[str, str] = {}
 
-    def changes(self) -> Changes:
+    def decide(self) -> Decision:
+        """Names a file that has changed, if any has."""
         then, now = self._then, self._now
         found = {
             path: _verb(then.copied.get(path), now.copied.get(path))
             for path in {*then.copied, *now.copied}
             if then.copied.get(path) != now.copied.get(path) and not self._readable.ignores(path)
         }
-        for path in {*now.files, *then.files, *self._notes.began, *self._notes.ended}:
+        for path in {*now.files, *then.files, *then.began, *then.ended}:
             if (path in now.files or self._is_missing(path)) and (words := self._change_of(path)):
                 found[path] = words
         # A file says more than the folder that came or went with it.
         folders = {os.path.dirname(path) for path in found}
         if not (files := sorted(found.keys() - folders) or sorted(found)):
-            return Changes(overwritten=self._overwritten)
+            return Decision(overwritten=self._overwritten)
         more = f" (and {len(files) - 1:,} more)" * (len(files) > 1)
-        return Changes(f"{self._shown(files[0])}{more} {found[files[0]]}")
+        return Decision(why_it_runs=f"{self._shown(files[0])}{more} {found[files[0]]}")
 
     def _is_missing(self, path: str) -> bool:
         """The other reason for its absence from the inventory is that it does not count."""
@@ -86,14 +78,14 @@ class Comparison:
 
     def _change_of(self, path: str) -> str | None:
         then, now = self._then.files.get(path), self._now.files.get(path)
-        before, after = self._listed(self._notes, path)
+        before, after = self._listed(self._then, path)
         if before == after == _sighting(then):
             is_same = _have_same_content(then, now)
         elif self._is_only_the_nodes(path):
             return None
-        elif self._notes.continues and before != _sighting(then):
+        elif self._then.continues and before != _sighting(then):
             return f"changed before {self._id} ran the rest of its sweep"
-        elif before != after and not self._wrote(self._id, self._notes, path):
+        elif before != after and not self._wrote(self._id, self._then, path):
             cure = ". If the job writes it, declare it as an output or list it under reuse.ignore"
             is_input = access_at(path, self._then.places) == Access.INPUT
             return f"changed while {self._id} was running{'' if is_input else cure}"
@@ -115,7 +107,7 @@ class Comparison:
 
     def _wrote(self, job_id: str, notes: Notes, path: str) -> bool:
         """Says whether the change to a file while a job ran can be taken for that job's."""
-        access, (before, _) = access_at(path, notes.submitted.places), self._listed(notes, path)
+        access, (before, _) = access_at(path, notes.places), self._listed(notes, path)
         if access in (Access.INPUT, Access.OUTPUT):
             return access == Access.OUTPUT
         if before is None:
@@ -131,7 +123,7 @@ class Comparison:
     def _users_kinds(self) -> set[tuple[str, str]]:
         """A file that appears among the user's files of its kind, like one more sample, is no other step's."""
         kinds = set()
-        for path, seen in self._notes.began.items():
+        for path, seen in self._then.began.items():
             if _kind(path) not in kinds and not self._dates_from_a_job(seen, but=self._id):
                 kinds.add(_kind(path))
         return {(folder, suffix) for folder, suffix in kinds if folder != str(self._base)}
@@ -140,7 +132,7 @@ class Comparison:
         """Says whether the writes of the pipeline's other steps lead from the file as it was left to today's."""
         if access_at(path, self._then.places) == Access.INPUT:
             return False
-        before, after = self._listed(self._notes, path)
+        before, after = self._listed(self._then, path)
         # For each version that they can account for, the jobs that made it.
         makers: dict[Sighting | None, list[str]] = {after: []}
         for job in self._other_steps:

@@ -51,7 +51,7 @@ def images_for(
         earlier = None if pull or (rebuild and plan.recipe) else pinned.get(plan.spec.name)
         wanted = plan.recipe or plan.image, earlier
         if wanted not in obtained:
-            supply = _supply_for(context, plan, plan.image)
+            supply = supply_for(context, plan, plan.image)
             if earlier:
                 obtained[wanted] = supply.obtain_again(plan.image, plan.recipe, earlier)
             elif plan.recipe:
@@ -62,16 +62,7 @@ def images_for(
     return images
 
 
-def cached_images(context: Context, plans: Sequence[Plan]) -> dict[str, Image]:
-    """Returns those of `images_for` that need no pull and no build."""
-    images = {}
-    for plan in plans:
-        if plan.image and (image := _supply_for(context, plan, plan.image).at_hand(plan.image, plan.recipe)):
-            images[plan.spec.name] = image
-    return images
-
-
-def _supply_for(context: Context, plan: Plan, image: ImageReference) -> ImageSupply:
+def supply_for(context: Context, plan: Plan, image: ImageReference) -> ImageSupply:
     return image_supply(context.on(plan.route), plan.directives, image.architecture, plan.partition, plan.queue)
 
 
@@ -184,13 +175,9 @@ def has_default_queue(config: Config, cluster: ClusterView) -> bool:
 def close_own_folders(config: Config) -> None:
     """A folder that a site gives to everyone is left as it is, since closing it would lock the others out."""
     for folder in (config.jobs_dir, config.images_dir):
-        if _is_personal(folder, config) and folder != config.shared_images_dir:
+        is_personal = user_name() in folder.parts or config.home in folder.parents or Path.home() in folder.parents
+        if is_personal and folder != config.shared_images_dir:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             found = folder.stat()
             if found.st_uid == os.getuid() and found.st_mode & 0o077:
                 folder.chmod(stat.S_IMODE(found.st_mode) & ~0o077)
-
-
-def _is_personal(folder: Path, config: Config) -> bool:
-    below = any(folder.is_relative_to(top) and folder != top for top in (config.home, Path.home()))
-    return below or user_name() in folder.parts

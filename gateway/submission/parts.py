@@ -40,8 +40,7 @@ def chosen_part(context: Context, request: RunRequest) -> RunRequest:
         tries = {name: queries.tries_in_runs_named(session, request.name, name) for name in sorted(needed - chosen)}
     latest = {name: _last_alike(each, jobs[name].data.get("params", {})) for name, each in tries.items()}
     part = [_relinked(job, latest) for job in request.jobs if job.data.get("name") in chosen]
-    with context.database.transaction() as session:
-        _check_stand_ins(session, {name: latest.get(name) for name in sorted(needed)}, jobs, parents)
+    context.read(_check_stand_ins, {name: latest.get(name) for name in sorted(needed)}, jobs, parents)
     for name, job in latest.items():
         if job:
             log.info("%s is %s of %s.", name, job.id, job.run_id)

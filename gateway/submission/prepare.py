@@ -23,11 +23,11 @@ from gateway.site.model import ApptainerSettings
 from gateway.spec.sections import DeclaredOutput
 from gateway.store import queries
 from gateway.store.folders import make_volume
+from gateway.store.reuse_notes import NOT_ASKED, Decision
 from gateway.submission.budgets import charge_accounts
-from gateway.submission.images import cached_images, images_for
+from gateway.submission.images import images_for, supply_for
 from gateway.submission.limits import held_back
 from gateway.submission.record import PreparedJob
-from gateway.submission.reuse_decision import NOT_ASKED, Decision
 from gateway.submission.snapshots import Snapshots, hand_down_changes, refuse_unseen_matches, snapshots_for
 from gateway.util.ids import new_id
 
@@ -105,9 +105,9 @@ def _ids_and_decisions(
     ids = {plan.spec.name: new_id(plan.spec.name) for plan in plans}
     if not any(plan.spec.reuse for plan in plans):
         return ids, dict.fromkeys(ids, NOT_ASKED)
-    from gateway.submission.reuse import decide_reuse
+    from gateway.submission.reuse import Decider
 
-    return ids, decide_reuse(context, plans, images, ids, options.force, snapshots, options.tried_before)
+    return ids, Decider(context, plans, images, ids, snapshots, options.tried_before).decide(options.force)
 
 
 def _earlier(context: Context, plan: Plan, reference: str) -> Parent:
@@ -152,7 +152,10 @@ def _refuse_hiding(plans: Sequence[Plan], images: Mapping[str, Image], settings:
 
 def previews(context: Context, plans: Sequence[Plan], *, force: bool) -> list[Preview]:
     """Shows what `prepare` would make of them. It pulls and builds nothing."""
-    images = cached_images(context, [plan for plan in plans if plan.spec.reuse])
+    images = {}
+    for plan in (plan for plan in plans if plan.spec.reuse):
+        if plan.image and (image := supply_for(context, plan, plan.image).at_hand(plan.image, plan.recipe)):
+            images[plan.spec.name] = image
     _, decisions = _ids_and_decisions(context, plans, images, {}, Options(force=force))
     to_run = [plan for plan in plans if not decisions[plan.spec.name].source]
     waiting = held_back(context, to_run, charge_accounts(context, to_run, {}))

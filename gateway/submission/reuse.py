@@ -4,8 +4,8 @@ import filecmp
 import hashlib
 import json
 import os
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -18,14 +18,12 @@ from gateway.plan.plan import Plan
 from gateway.reconcile.refresh import refresh
 from gateway.spec.sections import Dependency, Input
 from gateway.store import queries
-from gateway.store.digests import DigestCache
 from gateway.store.folders import JobFolder
-from gateway.store.reuse_notes import Inventory, read_notes
+from gateway.store.reuse_notes import FORCED, NOT_ASKED, Decision, DigestCache, Inventory, read_notes
+from gateway.store.snapshots import Files
 from gateway.store.tables import JobRow
-from gateway.submission.changes import Changes, Comparison, PastJob
-from gateway.submission.inventory import inventory_of
-from gateway.submission.readable import Readable, ignores_variable, late_matches, readable_by
-from gateway.submission.reuse_decision import FORCED, NOT_ASKED, Decision
+from gateway.submission.changes import Comparison, PastJob
+from gateway.submission.inventory import Readable, ignores_variable, inventory_of, late_matches, readable_by
 from gateway.submission.snapshots import Snapshots, snapshot_files, why_changes_are_unclear
 
 _MOST_CANDIDATES = 1000
@@ -44,100 +42,85 @@ _CHANGES = {
 }
 
 
-def decide_reuse(
-    context: Context,
-    plans: Sequence[Plan],
-    images: Mapping[str, Image],
-    ids: Mapping[str, str],
-    force: bool,
-    snapshots: Snapshots,
-    tried_before: Mapping[str, Path],
-) -> dict[str, Decision]:
-    """All mappings are by job name. `ids` are those that the jobs will have. Parents come first."""
-    refresh(context)
-    decider = _Decider(context, plans, snapshots, tried_before)
-    must_run = dict.fromkeys(ids, FORCED) if force else {}
-    while True:
-        decisions = decider.decide_all(images, ids, must_run)
-        sources = {each.source.id for each in decisions.values() if each.source}
-        # A step that runs again needs the files of earlier steps as they wrote them.
-        spoiled = {
-            name: words
-            for name, each in decisions.items()
-            for writer, words in each.overwritten.items()
-            if writer not in sources
-        }
-        spoiled |= _with_unclear_changes(context, plans, decisions, sources)
-        if not spoiled:
-            decider.digests.save()
-            return decisions
-        must_run |= spoiled
+@dataclass
+class Decider:
+    context: Context
+    plans: Sequence[Plan]
+    """Parents come first."""
+    images: Mapping[str, Image]
+    ids: Mapping[str, str]
+    """These are the ids that the jobs will have. Images, ids and tries are by job name."""
+    snapshots: Snapshots
+    tried_before: Mapping[str, Path]
 
-
-def _with_unclear_changes(
-    context: Context, plans: Sequence[Plan], decisions: Mapping[str, Decision], sources: Collection[str]
-) -> dict[str, str]:
-    """A step that runs on a snapshot gets the changes that the reused ones made there, so these must be known."""
-    on_snapshot = [(plan, decisions[plan.spec.name].source) for plan in plans if plan.spec.base == "snapshot"]
-    if all(source or not plan.has_parents for plan, source in on_snapshot):
-        return {}
-    return {
-        plan.spec.name: why
-        for plan, source in on_snapshot
-        if source and (why := why_changes_are_unclear(context, plan.base, source, sources))
-    }
-
-
-class _Decider:
-    def __init__(
-        self, context: Context, plans: Sequence[Plan], snapshots: Snapshots, tried_before: Mapping[str, Path]
-    ) -> None:
-        self._context, self._plans, self._snapshots, self._tried_before = context, plans, snapshots, tried_before
-        self.digests = DigestCache(context.config.home / "digests")
+    def __post_init__(self) -> None:
+        self._digests = DigestCache(self.context.config.home / "digests")
         self._inventory, self._pipeline = cache(self._take_inventory), cache(self._load_pipeline)
-        self._result_ids: dict[str, str] = {}
+        self._decisions: dict[str, Decision] = {}
 
-    def decide_all(
-        self, images: Mapping[str, Image], ids: Mapping[str, str], must_run: Mapping[str, str]
-    ) -> dict[str, Decision]:
-        decisions = {}
-        for plan in self._plans:
-            name = plan.spec.name
-            decision = self._decide(plan, images.get(name), must_run.get(name)) if plan.spec.reuse else NOT_ASKED
-            decisions[name], self._result_ids[name] = decision, decision.source.id if decision.source else ids[name]
-        return decisions
+    def decide(self, force: bool) -> dict[str, Decision]:
+        refresh(self.context)
+        must_run = dict.fromkeys(self.ids, FORCED) if force else {}
+        while True:
+            for plan in self.plans:
+                name = plan.spec.name
+                self._decisions[name] = self._decide(plan, must_run.get(name)) if plan.spec.reuse else NOT_ASKED
+            if not (spoiled := dict(self._spoiled())):
+                self._digests.save()
+                return self._decisions
+            must_run |= spoiled
 
-    def _decide(self, plan: Plan, image: Image | None, why_it_must_run: str | None) -> Decision:
+    def _spoiled(self) -> Iterator[tuple[str, str]]:
+        """Yields the jobs that cannot be reused because others run, each with the reason."""
+        sources = {name: each.source for name, each in self._decisions.items() if each.source}
+        reused = {job.id for job in sources.values()}
+        # A step that runs again needs the files of earlier steps as they wrote them.
+        for name, each in self._decisions.items():
+            yield from ((name, words) for writer, words in each.overwritten.items() if writer not in reused)
+        # A step that runs on a snapshot gets the changes that the reused ones made there, so these must be known.
+        plans = {plan.spec.name: plan for plan in self.plans if plan.spec.base == "snapshot"}
+        if any(plans[name].has_parents for name in plans.keys() - sources.keys()):
+            for name in plans.keys() & sources.keys():
+                if why := why_changes_are_unclear(self.context, plans[name].base, sources[name], reused):
+                    yield name, why
+
+    def _decide(self, plan: Plan, why_it_must_run: str | None) -> Decision:
+        image = self.images.get(plan.spec.name)
         if plan.image and not (image and image.digest):
             return Decision(why_it_runs="its image has no digest, being a folder or not yet in the cache")
         try:
-            readable = readable_by(plan, self._context.config, self._plans)
+            readable = readable_by(plan, self.context.config, self.plans)
         except InputError as error:
-            return Decision(why_it_runs=_why_unknown(error))
+            return Decision(why_it_runs=str(error).rstrip("."))
         if isinstance(inventory := self._inventory(readable), str):
             return Decision(why_it_runs=inventory)
         decision = Decision(None, why_it_must_run, self._fingerprint(plan, image), inventory)
-        if first_try := self._tried_before.get(plan.spec.name):
+        if first_try := self.tried_before.get(plan.spec.name):
             # Without a fingerprint, a job whose tries ran on different files is never reused.
-            changes = self._changes(plan, self._context.load([first_try.name])[0], readable, inventory)
-            return Decision(why_it_runs=why_it_must_run) if changes != Changes() else replace(decision, continues=True)
+            found = self._compare(plan, self.context.load([first_try.name])[0], readable, inventory)
+            if found.why_it_runs or found.overwritten:
+                return Decision(why_it_runs=why_it_must_run)
+            return replace(decision, continues=True)
         return decision if why_it_must_run else self._find_source(plan, readable, decision)
 
     def _take_inventory(self, readable: Readable) -> Inventory | str:
         """Returns why there can be none, if so."""
         try:
-            return inventory_of(readable, partial(self._snapshot_files, readable.base), self.digests)
-        except (InputError, OSError) as error:
-            return _why_unknown(error)
+            return inventory_of(readable, self._snapshot_files(readable), self._digests)
+        except InputError as error:
+            return str(error).rstrip(".")
+        except OSError as error:
+            cure = "If it does not matter, list it under reuse.ignore"
+            return f"{error.filename} cannot be read ({error.strerror}). {cure}"
 
-    def _snapshot_files(self, base: Path) -> dict[str, str]:
+    def _snapshot_files(self, readable: Readable) -> Files:
         """A retry runs on an old snapshot, and the base folder may have changed even since a new one was taken."""
-        if snapshot := self._snapshots.get(base):
-            top, files = snapshot.original, map(str, snapshot.original.rglob("*"))
-        else:
-            fields = (plan.spec.model_dump() for plan in self._plans if plan.spec.base == "snapshot")
-            top, files = base.resolve(), map(os.fspath, snapshot_files(self._context.config, base, fields))
-        return {os.path.relpath(file, top): file for file in files}
+        if not any(place.is_copied for place in readable.places):
+            return {}
+        if snapshot := self.snapshots.get(readable.base):
+            return snapshot.files()
+        fields = (plan.spec.model_dump() for plan in self.plans if plan.spec.base == "snapshot")
+        return snapshot_files(self.context.config, readable.base, fields)
 
     def _fingerprint(self, plan: Plan, image: Image | None) -> dict[str, str]:
         spec = plan.spec
@@ -155,48 +138,40 @@ class _Decider:
 
     def _result_of(self, plan: Plan, parent: str) -> list[str]:
         if parent not in plan.earlier:
-            return [self._result_ids[parent]]
-        return [job.reused_from or job.id for job in self._context.load(plan.earlier[parent])]
+            source = self._decisions[parent].source
+            return [source.id if source else self.ids[parent]]
+        return [job.reused_from or job.id for job in self.context.load(plan.earlier[parent])]
 
     def _find_source(self, plan: Plan, readable: Readable, decision: Decision) -> Decision:
-        with self._context.database.transaction() as session:
-            earlier = [
-                job for job in queries.reusable_jobs(session, plan.spec.name, _MOST_CANDIDATES) if job.fingerprint
-            ]
+        candidates = self.context.read(queries.reusable_jobs, plan.spec.name, _MOST_CANDIDATES)
+        if not (earlier := [job for job in candidates if job.fingerprint]):
+            return replace(decision, why_it_runs="no job like it has succeeded yet")
         doubt = None
         for job in [job for job in earlier if not _changed_parts(plan, job, decision.fingerprint)][:_MOST_COMPARED]:
-            changes = self._changes(plan, job, readable, decision.inventory)
-            if not (problem := changes.why or _why_unfit(plan, job)):
-                return replace(decision, source=job, overwritten=changes.overwritten)
+            found = self._compare(plan, job, readable, decision.inventory)
+            if not (problem := found.why_it_runs or _why_unfit(plan, job)):
+                return replace(decision, source=job, overwritten=found.overwritten)
             doubt = doubt or problem
-        if not earlier:
-            return replace(decision, why_it_runs="no job like it has succeeded yet")
         return replace(decision, why_it_runs=doubt or _differences(plan, earlier[0], decision.fingerprint))
 
-    def _changes(self, plan: Plan, job: JobRow, readable: Readable, inventory: Inventory) -> Changes:
-        folder = job.files
-        if not folder.manifest.exists():
-            return Changes(f"the folder of {job.id} is gone")
-        if name := _changed_variable(plan, folder):
-            return Changes(f"the variable {name} has changed")
-        if not (notes := read_notes(folder.path)):
-            return Changes(f"{job.id} left no list of the files that it could read")
-        return Comparison(job.id, notes, inventory, readable, partial(self._pipeline, job.run_id)).changes()
+    def _compare(self, plan: Plan, job: JobRow, readable: Readable, now: Inventory) -> Decision:
+        """It gives no reason to run if all is as the job saw it or left it."""
+        if not job.files.manifest.exists():
+            return Decision(why_it_runs=f"the folder of {job.id} is gone")
+        if name := _changed_variable(plan, job.files):
+            return Decision(why_it_runs=f"the variable {name} has changed")
+        if not (notes := read_notes(job.files.path)):
+            return Decision(why_it_runs=f"{job.id} left no list of the files that it could read")
+        return Comparison(job.id, notes, now, readable, partial(self._pipeline, job.run_id)).decide()
 
     def _load_pipeline(self, run_id: str) -> list[PastJob]:
-        rows = self._context.read(queries.times_in_runs_like, run_id, _MOST_CANDIDATES)
+        rows = self.context.read(queries.times_in_runs_like, run_id, _MOST_CANDIDATES)
         # Slurm's times are cut to whole seconds.
         jobs = (
             PastJob(job.id, job.name, Path(job.folder), int(max(start, job.created_at) * 1e9), int((end + 1) * 1e9))
             for job, start, end in rows
         )
         return sorted(jobs, key=lambda job: (job.ended, job.started))
-
-
-def _why_unknown(error: Exception) -> str:
-    if isinstance(error, OSError):
-        return f"{error.filename} cannot be read ({error.strerror}). If it does not matter, list it under reuse.ignore"
-    return str(error).rstrip(".")
 
 
 def _changed_parts(plan: Plan, job: JobRow, fingerprint: Mapping[str, str]) -> list[str]:
@@ -235,11 +210,8 @@ def _why_unfit(plan: Plan, job: JobRow) -> str | None:
         source = source_of(parent, output.name)
         if source.is_gone() or source.was_purged():
             return f'the output "{output.name}" of {job.id} is gone'
-        if (
-            output.how == "mount"
-            and plan.spec.base != "snapshot"
-            and not _is_in_place(plan, source.path, output.origin)
-        ):
+        is_live = output.how == "mount" and plan.spec.base != "snapshot"
+        if is_live and not _is_in_place(plan, source.path, output.origin):
             return f"{output.origin} is no longer as {job.id} left it"
     return None
 

@@ -12,14 +12,14 @@ from gateway.plan.plan import Plan
 from gateway.site.config import Config
 from gateway.store import queries
 from gateway.store.folders import remove_tree
-from gateway.store.snapshots import Snapshot
-from gateway.store.tables import JobRow, SubmissionRow
+from gateway.store.snapshots import Files, Snapshot, digest_of
+from gateway.store.tables import JobRow
 
 Snapshots = Mapping[Path, Snapshot]
 """The keys are base folders."""
 
 
-def snapshot_files(config: Config, base: Path, jobs: Iterable[Mapping[str, Any]]) -> list[os.DirEntry[str]]:
+def snapshot_files(config: Config, base: Path, jobs: Iterable[Mapping[str, Any]]) -> Files:
     """Returns what a snapshot for the jobs with these fields takes. A laptop has chosen what it has sent."""
     from gateway.spec.named_paths import read_by_job
     from gateway.store.project_files import choose_files
@@ -28,7 +28,9 @@ def snapshot_files(config: Config, base: Path, jobs: Iterable[Mapping[str, Any]]
         named = set(os.listdir(base))
     else:
         named = {path for fields in jobs for path in read_by_job(fields, base)}
-    return choose_files(base, config.site.snapshot_limit, config.own_folders, named=named)
+    chosen = choose_files(base, config.site.snapshot_limit, config.own_folders, named=named)
+    start = os.path.join(base.resolve(), "")
+    return {file.path.removeprefix(start): file.path for file in chosen}
 
 
 def snapshots_for(context: Context, run_id: str, plans: Sequence[Plan], own: Snapshots, cloned: Snapshots) -> Snapshots:
@@ -37,17 +39,12 @@ def snapshots_for(context: Context, run_id: str, plans: Sequence[Plan], own: Sna
     wanting = [plan for plan in plans if plan.spec.base == "snapshot"]
     for base in {plan.base for plan in wanting}:
         if base in own:
-            own[base].require_whole()
-        elif base in cloned:
-            snapshots[base] = Snapshot.named(config.snapshots_dir, run_id, cloned[base].digest)
-            snapshots[base].take_from(cloned[base])
+            own[base].files()  # It refuses one that has been purged.
+        elif past := cloned.get(base):
+            snapshots[base] = Snapshot.take(config.snapshots_dir, run_id, past.digest, past.files())
         else:
-            from gateway.store.project_files import digest_of
-
             files = snapshot_files(config, base, (plan.spec.model_dump() for plan in wanting))
-            snapshots[base] = Snapshot.named(config.snapshots_dir, run_id, digest_of(files))
-            start = len(os.path.join(base.resolve(), ""))
-            snapshots[base].take(base, [file.path[start:] for file in files])
+            snapshots[base] = Snapshot.take(config.snapshots_dir, run_id, digest_of(files), files)
     return snapshots
 
 
@@ -64,8 +61,7 @@ def hand_down_changes(context: Context, snapshot: Snapshot, base: Path, parent_i
 
 def why_changes_are_unclear(context: Context, base: Path, job: JobRow, job_ids: Collection[str]) -> str | None:
     """Says why what the job did in its snapshot cannot be handed down, if only the jobs with these ids are reused."""
-    with context.database.transaction() as session:
-        run = queries.without_replaced(queries.jobs_of_run(session, job.run_id))
+    run = queries.without_replaced(context.read(queries.jobs_of_run, job.run_id))
     before = (each for each in run if each.reused_from or (each.started_at or math.inf) < (job.ended_at or 0))
     other = next((each for each in before if (each.reused_from or each.id) not in job_ids), None)
     for theirs, end in _last_ends(context, base, [job.id]).items():
@@ -92,11 +88,9 @@ def _last_ends(context: Context, base: Path, job_ids: Iterable[str]) -> dict[Sna
 
 def base_has_changed(context: Context, run_id: str, cloned: Snapshots) -> bool:
     """Says whether a snapshot that is taken now would differ from the run's."""
-    from gateway.store.project_files import digest_of
-
-    with context.database.transaction() as session:
-        job_ids = [job.id for job in queries.jobs_of_run(session, run_id)]
-    fields = [row.spec for row, _ in _on_snapshots(context, job_ids)]
+    job_ids = [job.id for job in context.read(queries.jobs_of_run, run_id)]
+    rows = context.read(queries.submissions_of, job_ids).values()
+    fields = [row.spec for row in rows if row.snapshot]
     return any(
         snapshot.digest != digest_of(snapshot_files(context.config, base, fields))
         for base, snapshot in snapshots_of(context, job_ids).items()
@@ -116,26 +110,17 @@ def refuse_unseen_matches(plan: Plan, snapshot: Path) -> None:
 
 
 def snapshots_of(context: Context, job_ids: Iterable[str]) -> Snapshots:
-    return {Path(row.base): snapshot for row, snapshot in _on_snapshots(context, job_ids)}
+    rows = context.read(queries.submissions_of, list(job_ids)).values()
+    return {Path(row.base): Snapshot(Path(row.snapshot)) for row in rows if row.snapshot}
 
 
-def snapshots_used_by(context: Context, job_ids: Iterable[str]) -> set[Snapshot]:
-    return {snapshot for _, snapshot in _on_snapshots(context, job_ids)}
-
-
-def _on_snapshots(context: Context, job_ids: Iterable[str]) -> list[tuple[SubmissionRow, Snapshot]]:
-    with context.database.transaction() as session:
-        rows = queries.submissions_of(session, list(job_ids)).values()
-    return [(row, Snapshot(Path(row.snapshot))) for row in rows if row.snapshot]
-
-
-def remove_unused(context: Context, snapshots: Collection[Snapshot]) -> None:
-    # In a copy of a home, the rows still point into the original.
-    for snapshot in (each for each in snapshots if each.folder.parent == context.config.snapshots_dir):
-        used = context.read(queries.is_snapshot_used, str(snapshot.base))
-        if not used:
+def remove_unused(context: Context, working_copies: Iterable[Path]) -> None:
+    for snapshot in map(Snapshot, working_copies):
+        # In a copy of a home, the rows still point into the original.
+        is_ours = snapshot.folder.parent == context.config.snapshots_dir
+        if is_ours and not context.read(queries.is_snapshot_used, str(snapshot.base)):
             remove_tree(snapshot.folder)
 
 
 def discard_if_unrecorded(context: Context, run_id: str) -> None:
-    remove_unused(context, [Snapshot(each) for each in context.config.snapshots_dir.glob(f"{run_id}.*/base")])
+    remove_unused(context, context.config.snapshots_dir.glob(f"{run_id}.*/base"))

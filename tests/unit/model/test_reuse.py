@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gateway.store import digests
+from gateway.store import reuse_notes
 from gateway.submission import inventory, reuse
 from gateway.submission.changes import PastJob
 from gateway.util.files import TEMPLATES
@@ -431,11 +431,11 @@ def test_a_secrets_value_counts_and_leaves_nothing_to_guess_from(user, tmp_path)
 
 
 def test_an_unchanged_file_is_read_once_and_a_large_one_never(user, monkeypatch):
-    read, real = [], digests._read_digest
-    monkeypatch.setattr(digests, "_read_digest", lambda path: read.append(Path(path).name) or real(path))
+    read, real = [], reuse_notes.sha256_of
+    monkeypatch.setattr(reuse_notes, "sha256_of", lambda path: read.append(Path(path).name) or real(path))
     write("small")
     write("large")
-    os.truncate("large", digests.LARGEST_READ + 1)
+    os.truncate("large", reuse_notes.LARGEST_READ + 1)
     user.one(reuse={"watch": ["small", "large"]})
     monkeypatch.setattr("time.time_ns", lambda: os.stat("small").st_ctime_ns)
     user.go()
@@ -459,7 +459,7 @@ def test_past_the_limit_it_runs_and_says_why(user, monkeypatch, caplog):
 def test_a_job_of_an_earlier_release_runs_once_more(user, monkeypatch):
     user.one()
     with monkeypatch.context() as earlier:
-        earlier.setattr(reuse._Decider, "_fingerprint", lambda *_: dict.fromkeys(("files", "fields", "tasks"), "0"))
+        earlier.setattr(reuse.Decider, "_fingerprint", lambda *_: dict.fromkeys(("files", "fields", "tasks"), "0"))
         user.go()
     assert "dates from a release" in user.why()[0]
     assert (user.go(), user.go()) == (["job"], [])
