@@ -108,7 +108,7 @@ def _anchored(line: str) -> str:
 
 
 class Dockerfile:
-    """It is read once, by `recipe`. Each instruction's method returns its code for `build.sh`, or raises `ValueError`."""
+    """Each instruction's method returns its code for `build.sh`, or raises `ValueError`."""
 
     def __init__(
         self,
