@@ -69,7 +69,8 @@ def _failure(name: str, lines: list[str]) -> GatewayError:
     at = f" at step {lines[steps[-1]].removeprefix(STEP_LINE)}" if steps else ""
     of_last_step = lines[steps[-1] + 1 :] if steps else lines
     last = [f"  {line.removeprefix(OWN_LINE)[:300]}" for line in of_last_step[-_LAST_LINES:]]
-    cures = (cure for pattern, cure in _CURES.items() if re.search(pattern, "\n".join(last), re.IGNORECASE))
+    said = "\n".join(last)
+    cures = (cure for pattern, cure in _CURES.items() if re.search(pattern, said, re.IGNORECASE))
     cure = next(cures, "Nothing was submitted. Mend that step, and try again.")
     return GatewayError("\n".join([f"The build of {name} failed{at}", *last, cure]))
 

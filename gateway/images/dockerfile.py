@@ -52,7 +52,8 @@ class _Stage(Scope):
 
 class _BuildContext:
     def __init__(self, folder: Path, dockerfile: Path, left_out: Collection[Path]) -> None:
-        self.folder, self._left_out = folder, {os.path.relpath(path, folder) for path in left_out}
+        self.folder = folder
+        self._left_out = {os.path.relpath(path, folder) for path in left_out}
         own = Path(f"{dockerfile}.dockerignore")
         file = own if own.is_file() else folder / ".dockerignore"
         lines = [line.strip() for line in read_text(file).split("\n")] if file.is_file() else []
@@ -121,7 +122,8 @@ class Dockerfile:
     ) -> None:
         self.file, self.text = file, read_text(file)
         self.context = _BuildContext(context, file, left_out)
-        self.arguments, self.locate = arguments, locate
+        self.arguments = arguments
+        self.locate = locate
         self.architecture = architecture or architecture_named(platform.machine())
         facts = {"PLATFORM": f"linux/{self.architecture}", "OS": "linux", "ARCH": self.architecture, "VARIANT": ""}
         self.stage = self.preamble = _Stage(number=-1, has_base=False, escape=escape_of(self.text))
@@ -209,7 +211,8 @@ class Dockerfile:
             raise ValueError('is not "IMAGE" or "IMAGE AS NAME". Write one of those.')
         image = scope.expand(words[0]).text or ""
         earlier = self._stage_named(image)
-        stage.name, stage.label = words[2].lower() if words[1:] else None, f"FROM {image}"
+        stage.name = words[2].lower() if words[1:] else None
+        stage.label = f"FROM {image}"
         wanted = scope.expand(dict(instruction.flags).get("platform", "")).text
         if wanted and architecture_named(wanted.removeprefix("linux/").partition("/")[0]) != self.architecture:
             raise ValueError(
@@ -268,7 +271,8 @@ class Dockerfile:
         return call("set_shell", *words)
 
     def _start(self, instruction: Instruction) -> str:
-        words, function = instruction.as_list(), f"set_{instruction.name.lower()}"
+        words = instruction.as_list()
+        function = f"set_{instruction.name.lower()}"
         code = call("with_shell", function, instruction.value) if words is None else call(function, *words)
         self.stage.has_cmd |= instruction.name == "CMD"
         # A new entrypoint drops the CMD that the base had for its own.
@@ -287,7 +291,8 @@ class Dockerfile:
         return "\n".join([*lines, call("run", *words) if words else call("with_shell", "run", script)])
 
     def _mount(self, text: str) -> str:
-        options = {key.lower(): value for key, _, value in (part.partition("=") for part in text.strip('"').split(","))}
+        parts = (part.partition("=") for part in text.strip('"').split(","))
+        options = {key.lower(): value for key, _, value in parts}
         kind = options.get("type", "bind")
         target = options.get("target") or options.get("dst") or options.get("destination")
         if kind in ("secret", "ssh") and options.get("required", "false") == "false":
@@ -313,7 +318,8 @@ class Dockerfile:
             raise ValueError("needs a source and a destination. Give both.")
         if instruction.heredocs:
             raise ValueError("from a here-document cannot be honoured. Put the text in a file, or write it with RUN.")
-        mode, destination = flags.get("chmod", ""), self.stage.expand(last)
+        mode = flags.get("chmod", "")
+        destination = self.stage.expand(last)
         if not re.fullmatch(r"[0-7]{0,4}|[ugoa,+=rwxXst-]+", mode):
             raise ValueError(f"--chmod={mode} is not a mode. Write it like 755.")
         if "from" in flags:

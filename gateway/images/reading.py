@@ -149,7 +149,8 @@ def _read_packages(build: Build, image: ImageReference, base: Path, paths: Mappi
     start = base.relative_to(context)
     lend = f'mkdir -p "$recipe/context"/{call(start)}\nlend "$recipe/context" {call(place)}\n'
     steps = _steps(build, image, f"{lend}run_in={call(place / start)}\n", seen)
-    name = f"{image.text} with {', '.join(field for field in ADDITIONS if getattr(build, field))} of {base}"
+    added = ", ".join(field for field in ADDITIONS if getattr(build, field))
+    name = f"{image.text} with {added} of {base}"
     files = sorted(str(file.relative_to(context)) for file in reads.files)
     others = sorted(str(file.relative_to(context)) for file in reads.also_copied - reads.files)
     return Recipe(name, tuple(steps), (image,), context, tuple(files), also_copied=tuple(others))

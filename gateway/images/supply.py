@@ -162,7 +162,8 @@ class ImageSupply:
     def _pull(self, reference: ImageReference, source: Source, digest: str | None, key: str) -> Image:
         from gateway.images.pulls import packed_sizes, pull_work
 
-        architecture, login = reference.architecture, self._login(source)
+        architecture = reference.architecture
+        login = self._login(source)
         for cache in filter(None, (self.shared, self.own)) if digest else ():
             if os.access(file := cache.file_for(digest, architecture), os.R_OK):
                 return Image(file, digest)

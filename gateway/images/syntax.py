@@ -38,7 +38,8 @@ def escape_of(text: str) -> str:
 
 
 def instructions_in(text: str) -> Iterator[Instruction]:
-    lines, escape = enumerate(text.split("\n"), 1), escape_of(text)
+    lines = enumerate(text.split("\n"), 1)
+    escape = escape_of(text)
     # As in Docker, comments and blank lines count for nothing, also within an instruction.
     code = ((number, line.rstrip()) for number, line in lines if line.strip()[:1] not in ("", "#"))
     for number, line in code:
@@ -113,7 +114,8 @@ class Scope:
     def _until(self, text: str, at: int, end: str) -> tuple[Word, int]:
         word = Word()
         while at < len(text) and text[at] != end:
-            character, following = text[at], text[at + 1 : at + 2]
+            character = text[at]
+            following = text[at + 1 : at + 2]
             if character == self.escape and (end != '"' or following in ('"', "$", self.escape)):
                 part, at = literal(following), at + 2
             elif character == "$" and (following == "{" or _VARIABLE.match(text, at)):
@@ -134,7 +136,8 @@ class Scope:
     def _variable(self, text: str, at: int) -> tuple[Word, int]:
         if not (match := _VARIABLE.match(text, at)):
             raise ValueError(f"cannot expand {text[at : at + 30]}. Use $NAME, or ${{NAME}} with :-, :+, :?, # or %.")
-        name, operator = match[1] or match[2], match[3] or "}"
+        name = match[1] or match[2]
+        operator = match[3] or "}"
         value = self.known.get(name, None if self.has_base and name not in self.unset else "")
         if operator == "}":
             return Word(f"${{vars[{name}]}}", value), match.end()

@@ -91,7 +91,8 @@ class Work:
                 latest = line
                 if line.startswith(STEP_LINE):
                     log.info("%s", line.removeprefix(OWN_LINE))
-                    told, latest = time.monotonic(), ""
+                    told = time.monotonic()
+                    latest = ""
             if process.returncode is not None:
                 return process.returncode
             if time.monotonic() - told > _PROGRESS_EVERY:
@@ -105,8 +106,9 @@ class Work:
 
 
 def _lines(output: bytes) -> list[str]:
+    lines = output.decode(errors="replace").split("\n")
     # A progress bar redraws its line, and only its last state counts.
-    return [line.rstrip().rpartition("\r")[2] for line in output.decode(errors="replace").split("\n") if line.strip()]
+    return [line.rstrip().rpartition("\r")[2] for line in lines if line.strip()]
 
 
 def assignments(**values: object) -> str:

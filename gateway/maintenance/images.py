@@ -68,7 +68,8 @@ def _when_made(context: Context, images: Sequence[Image]) -> list[CachedImage]:
         if job.state != State.SUCCEEDED:
             kind = job.name.partition(" ")[0]
             raise GatewayError(f'The {kind} did not succeed. {job.message} "gateway logs {job_id}" says more.')
-    return [each for each in list_images(context) if Path(each.path) in {image.path for image in images}]
+    paths = {image.path for image in images}
+    return [each for each in list_images(context) if Path(each.path) in paths]
 
 
 def list_images(context: Context) -> list[CachedImage]:
@@ -116,7 +117,8 @@ def _remove_abandoned_recipes(context: Context, cache: ImageCache) -> None:
     makers = {entry.file: entry.pull_job for _, entry in cache.entries() if entry.pull_job}
     for folder in cache.folder.glob("*.recipe"):
         maker = makers.get(folder.with_suffix(".sif").name)
-        if is_own_folder(folder) and not any(job.state in ACTIVE for job in context.load([maker] if maker else [])):
+        jobs = context.load([maker] if maker else [])
+        if is_own_folder(folder) and not any(job.state in ACTIVE for job in jobs):
             remove_tree(folder)
 
 

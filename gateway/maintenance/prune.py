@@ -33,7 +33,8 @@ def prune(context: Context, older_than: float, *, dry_run: bool) -> list[Job]:
     cutoff = time.time() - older_than  # Fixed, so that no job comes of age after Slurm was asked.
     try:
         with plain_storage_errors():
-            judged, jobs = context, _prunable(context, cutoff)
+            judged = context
+            jobs = _prunable(context, cutoff)
     except UnwritableError:
         judged = Context(context.config, on_a_copy=True)
         jobs = _prunable(judged, cutoff)

@@ -42,7 +42,8 @@ def choose_files(
             limit = f"{MOST_ENTRIES:,} files" if len(chosen) > MOST_ENTRIES else format_size(limit_mb)
             reached = Path(entry.path).relative_to(base)
             cure = "List data in .gitignore, and mount it from its full path on the cluster"
-            if name := next((str(each) for each in (reached, *reached.parents[:-1]) if str(each) in named), None):
+            way = map(str, (reached, *reached.parents[:-1]))
+            if name := next((each for each in way if each in named), None):
                 cure = f"The job names {name}, so .gitignore does not apply. Mount it from its full path on the cluster"
             raise InputError(
                 f"base: {base} holds more than the {limit} that a snapshot may (reached at {reached}). "
@@ -57,7 +58,8 @@ def project_files(base: Path, left_out: Collection[Path], named: Collection[str]
     above = [rules for folder in base.parents if folder.is_relative_to(top) for rules in _rules_in(folder)]
     never = {str(each) for path in left_out for each in (path, path.resolve())}
     whole = {str(base / path) for path in named}
-    on_the_way, tracked = _with_folders(whole), cache(_tracked_in)
+    on_the_way = _with_folders(whole)
+    tracked = cache(_tracked_in)
 
     def walk(folder: Path, repository: Path, rules: Rules) -> Iterator[os.DirEntry[str]]:
         rules = _EVERYTHING if rules is _EVERYTHING or str(folder) in whole else rules

@@ -133,7 +133,8 @@ def write_notes(job_folder: Path, inventory: Inventory, *, tasks: int, continues
 
 def _as_patterns(paths: Iterable[str]) -> str:
     """For `du --exclude-from`, which takes a pattern from each line and drops the spaces at its end."""
-    return "".join(re.sub(r"[][*?\\]", r"\\\g<0>", path) + "\n" for path in paths if not re.search(r"\n|\s$", path))
+    usable = (path for path in paths if not re.search(r"\n|\s$", path))
+    return "".join(re.sub(r"[][*?\\]", r"\\\g<0>", path) + "\n" for path in usable)
 
 
 def read_notes(job_folder: Path) -> Notes | None:
@@ -164,7 +165,8 @@ class DigestCache:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._left_to_read = folder, MOST_READ
+        self._folder = folder
+        self._left_to_read = MOST_READ
         self._stored = cache(self._load)
         self._used: dict[int, _Shard] = defaultdict(dict)
         self._grown: set[int] = set()

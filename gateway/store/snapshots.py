@@ -75,7 +75,8 @@ class Snapshot:
 
     def files(self) -> Files:
         """Returns what the run was given, if all of it is left. A purge of old files leaves their folders."""
-        files, listing = dict(_walk(self.original)), self._listing()
+        files = dict(_walk(self.original))
+        listing = self._listing()
         is_whole = listing is not None and listing.keys() <= files.keys()
         if not (is_whole if self._has_original else self.base.is_dir()):
             cure = "Submit the job file again, to take a new one."
@@ -103,7 +104,8 @@ class Snapshot:
         """The moment is in nanoseconds. A job with parents lists the working copy in `starts` before it changes any."""
         if (listing := self._listing()) is None:
             return Changes([], [], [])
-        now, lists = self._stamps(), ((file.stat().st_mtime_ns, file) for file in self.folder.glob("starts/[!.]*"))
+        now = self._stamps()
+        lists = ((file.stat().st_mtime_ns, file) for file in self.folder.glob("starts/[!.]*"))
         _, first = min(((time, file) for time, file in lists if time >= moment), default=(0, None))
         then = _read_start(first, now) if first else now
         made = [name for name, stamp in sorted(then.items()) if _is_written(name, stamp, listing)]
@@ -115,7 +117,8 @@ class Snapshot:
         """Makes the other run's changes here, but not to a file that the user has edited since it was submitted."""
 
         def is_unedited(name: str) -> bool:
-            ours, theirs = self.original / name, other.original / name
+            ours = self.original / name
+            theirs = other.original / name
             return not ours.is_file() or (theirs.is_file() and filecmp.cmp(ours, theirs, shallow=False))
 
         for name in filter(is_unedited, reversed(changes.removed)):
@@ -123,7 +126,8 @@ class Snapshot:
             with suppress(OSError):  # It is gone already, or a folder to which the user has added.
                 path.unlink() if _stamp(path) else path.rmdir()
         for name in filter(is_unedited, changes.made):
-            source, copy = other.base / name, self.base / name
+            source = other.base / name
+            copy = self.base / name
             (copy.parent if _stamp(source) else copy).mkdir(parents=True, exist_ok=True)
             if _stamp(source):
                 copy.unlink(missing_ok=True)
@@ -180,7 +184,8 @@ def _stamp(path: str | Path) -> Stamp:
 def _copy_afresh(files: Files, target: Path) -> None:
     """A copy that kept its time could be purged while its job waits. The times keep their order, which make needs."""
     found = {name: os.lstat(path) for name, path in files.items()}
-    ranks = {moment: rank for rank, moment in enumerate(sorted({each.st_mtime_ns for each in found.values()}))}
+    moments = sorted({each.st_mtime_ns for each in found.values()})
+    ranks = {moment: rank for rank, moment in enumerate(moments)}
     # Well before any write of the job's, also on a file system that counts whole seconds.
     start = (int(time.time()) - 60) * 10**9
     for name, status in found.items():

@@ -41,7 +41,8 @@ class Takeover:
         return cls(old, redone, resumed, bool(succeeded or resumed))
 
     def give_to(self, new: JobRow, submission: SubmissionRow) -> None:
-        before, after = Path(self.old.folder), Path(new.folder)
+        before = Path(self.old.folder)
+        after = Path(new.folder)
         if self.resumed or self.old.layout.is_sweep:
             after.mkdir(mode=0o700, parents=True, exist_ok=True)
             new.fingerprint = _joint_fingerprint(self.old, new, submission)
@@ -56,7 +57,8 @@ class Takeover:
 def _joint_fingerprint(old: JobRow, new: JobRow, submission: SubmissionRow) -> dict[str, str]:
     """It is empty, so that the job is never reused, if the work that it takes over ran on anything else."""
     joint = new.fingerprint | {"tasks": old.fingerprint.get("tasks", "")}
-    differing = {part for part in {*joint, *old.fingerprint} if joint.get(part) != old.fingerprint.get(part)}
+    parts = {*joint, *old.fingerprint}
+    differing = {part for part in parts if joint.get(part) != old.fingerprint.get(part)}
     # No task has run on a result that a parent had to bring about first, and has now replaced.
     if all(when in ("succeeded", "each") for _, when in submission.parents):
         differing.discard("parents")
@@ -67,7 +69,8 @@ def _link_tasks(old: JobRow, new: JobRow, redone: Collection[int]) -> None:
     """The tasks that succeeded before count towards the new sweep. A run is pruned whole, so the links last."""
     if (matches := Path(old.folder, "matches")).exists():
         shutil.copy(matches, new.folder)
-    collected, copy = Path(old.folder, "collected"), Path(new.folder, "collected")
+    collected = Path(old.folder, "collected")
+    copy = Path(new.folder, "collected")
 
     def skip(folder: str, _: list[str]) -> set[str]:
         return set(map(str, redone)) if Path(folder).parent == collected else set()
@@ -76,7 +79,8 @@ def _link_tasks(old: JobRow, new: JobRow, redone: Collection[int]) -> None:
         shutil.copytree(collected, copy, symlinks=True, ignore=skip, copy_function=_link_or_copy, dirs_exist_ok=True)
     make_log_folder(new)
     for source, target in {(old.folder, new.folder), (old.log_dir or old.folder, new.log_dir or new.folder)}:
-        before, after = JobFolder(Path(source)), JobFolder(Path(target))
+        before = JobFolder(Path(source))
+        after = JobFolder(Path(target))
         (after.path / "tasks").mkdir(parents=True, exist_ok=True)
         for index in before.started_tasks().difference(redone):
             with suppress(FileExistsError):

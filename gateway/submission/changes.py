@@ -36,7 +36,8 @@ class PastJob:
         """They keep only the files that changed while it ran, since a pipeline may have many jobs."""
         if not (notes := read_notes(self.folder)):
             return None
-        began, ended = notes.began.items(), notes.ended.items()
+        began = notes.began.items()
+        ended = notes.ended.items()
         return replace(notes, files={}, copied={}, began=dict(began - ended), ended=dict(ended - began))
 
     def ran_at(self, seen: Sighting | None) -> bool:
@@ -48,9 +49,13 @@ class Comparison:
         self, job_id: str, notes: Notes, now: Inventory, readable: Readable, pipeline: Callable[[], Sequence[PastJob]]
     ) -> None:
         """`pipeline` gives the jobs of all runs with the name of this job's run, in the order of their ends."""
-        self._id, self._then, self._now = job_id, notes, now
-        self._readable, self._pipeline = readable, pipeline
-        self._tops, self._base = set(now.tops), readable.base.resolve()
+        self._id = job_id
+        self._then = notes
+        self._now = now
+        self._readable = readable
+        self._pipeline = pipeline
+        self._tops = set(now.tops)
+        self._base = readable.base.resolve()
         self._overwritten: dict[str, str] = {}
 
     def decide(self) -> Decision:
@@ -77,7 +82,8 @@ class Comparison:
         return not (any(map(self._readable.stops_at, way)) or os.path.lexists(path))
 
     def _change_of(self, path: str) -> str | None:
-        then, now = self._then.files.get(path), self._now.files.get(path)
+        then = self._then.files.get(path)
+        now = self._now.files.get(path)
         before, after = self._listed(self._then, path)
         if before == after == _sighting(then):
             is_same = _have_same_content(then, now)
@@ -95,7 +101,8 @@ class Comparison:
 
     def _listed(self, notes: Notes, path: str) -> tuple[Sighting | None, Sighting | None]:
         """Returns how a job saw the file at its start and at its end."""
-        before, after = notes.began.get(path), notes.ended.get(path)
+        before = notes.began.get(path)
+        after = notes.ended.get(path)
         known = self._then.files.get(path) or self._now.files.get(path)
         return (before and _PRESENT, after and _PRESENT) if known and known.content == FOLDER else (before, after)
 

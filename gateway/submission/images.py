@@ -108,7 +108,8 @@ def _require_architecture(
 
 
 def image_caches(context: Context) -> tuple[ImageCache, ImageCache | None]:
-    own, shared = context.config.images_dir, context.config.shared_images_dir
+    own = context.config.images_dir
+    shared = context.config.shared_images_dir
     return ImageCache(own), ImageCache(shared) if shared and shared != own else None
 
 
@@ -150,10 +151,13 @@ class _PullsAsJobs:
 
     def _place(self) -> dict[str, object]:
         """What the site leaves open, and may insist on, is as for the job that needs the image."""
-        config, cluster = self.context.config, Facts(self.context).view()
+        config = self.context.config
+        cluster = Facts(self.context).view()
         settings = config.site.pulls
         is_here = settings.queue in config.site.queues or (config.partitions_are_queues and not self.context.route)
-        queue = (settings.queue if is_here else None) or (None if has_default_queue(config, cluster) else self.queue)
+        queue = settings.queue if is_here else None
+        if not (queue or has_default_queue(config, cluster)):
+            queue = self.queue
         resources = settings.resources.model_dump(mode="json", exclude_none=True)
         names = ["account"]
         if cluster.has_filter and config.partitions_are_queues:

@@ -86,7 +86,8 @@ def access_at(path: str, places: Mapping[str, Access]) -> Access:
 
 
 def readable_by(plan: Plan, config: Config, run: Sequence[Plan]) -> Readable:
-    base, on_snapshot = str(plan.base), plan.spec.base == "snapshot"
+    base = str(plan.base)
+    on_snapshot = plan.spec.base == "snapshot"
     from_laptop = on_snapshot and plan.base.parent == config.projects_dir
     mounts = [mount for mount in (*plan.mounts, *plan.home_mounts) if not _is_input(plan, mount)]
 
@@ -94,8 +95,10 @@ def readable_by(plan: Plan, config: Config, run: Sequence[Plan]) -> Readable:
         return Place(path, access, on_snapshot and is_within(path, base))
 
     def in_mount(path: str, mount: Mount, if_writable: Access) -> Place:
-        access = Access.INPUT if mount.mode == "ro" else Access.SHARED if is_within(path, base) else if_writable
-        return Place(path, access, is_within(path, base) and (from_laptop or (on_snapshot and _is_base(plan, mount))))
+        is_inside = is_within(path, base)
+        is_copied = is_inside and (from_laptop or (on_snapshot and _is_base(plan, mount)))
+        access = Access.SHARED if is_inside else if_writable
+        return Place(path, Access.INPUT if mount.mode == "ro" else access, is_copied)
 
     places = [in_base(path, access) for path, access in _watched(plan)]
     places += [in_mount(mount.source, mount, Access.WRITABLE) for mount in mounts if not _is_base(plan, mount)]
@@ -285,7 +288,9 @@ class _Walk:
         self.places: dict[str, Access] = {}
         self.tops: dict[str, None] = {}
         self.skipped: set[str] = set()
-        self._readable, self._links, self._nfs = readable, deque[str](), _nfs_devices()
+        self._readable = readable
+        self._links = deque[str]()
+        self._nfs = _nfs_devices()
 
     def through(self, places: list[Place]) -> None:
         # Outer places come first, so that those inside them need no walk of their own.
@@ -363,7 +368,9 @@ def _entries_of(folder: str) -> Iterable[os.DirEntry[str]]:
 
 def _way_to(path: str) -> Iterator[str]:
     """Yields each link that is followed to reach it, and last its real path."""
-    real, parts, followed = "", path.split("/")[::-1], 0
+    real = ""
+    parts = path.split("/")[::-1]
+    followed = 0
     while parts:
         if (name := parts.pop()) == "..":
             real = real.rpartition("/")[0]

@@ -76,7 +76,8 @@ def _relinked(job: JobRequest, latest: Mapping[str, JobRow | None]) -> JobReques
             raise InputError(f'{data["name"]} needs "{name}", and {parent.id} is {parent.state}. Add --from {name}.')
         return link | {"job": parent.id}
 
-    own = replace(job.own, data=job.own.data | {key: list(map(relink, data[key])) for key in _LINKS if key in data})
+    links = {key: list(map(relink, data[key])) for key in _LINKS if key in data}
+    own = replace(job.own, data=job.own.data | links)
     return replace(job, layers=tuple(own if layer is job.own else layer for layer in job.layers), own=own)
 
 

@@ -83,17 +83,20 @@ def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Optio
         make_volume(config.volumes_dir, name)
     prepared, siblings = [], dict[str, Parent]()
     for plan in plans:
-        name, snapshot = plan.spec.name, snapshots[plan.base].base if plan.spec.base == "snapshot" else None
+        name = plan.spec.name
+        snapshot = snapshots[plan.base].base if plan.spec.base == "snapshot" else None
         if snapshot:
             refuse_unseen_matches(plan, snapshot)
         read = {*plan.spec.follows, *(each.job for each in plan.spec.inputs)}
         parents = {each: _earlier(context, plan, each) if each in plan.earlier else siblings[each] for each in read}
         places = Places(config.jobs_dir / ids[name], parents, snapshot, table_writers(plan, plans, ids))
-        script, source = render_script(plan, places, config), decisions[name].source
+        script = render_script(plan, places, config)
+        source = decisions[name].source
         siblings[name] = Parent(Path(source.folder) if source else places.folder, plan.spec.outputs, plan.matrix)
         needs = [parents[each].folder for each in read if each in plan.earlier]
         needs += filter(None, [options.tried_before.get(name), siblings[name].folder if source else None])
-        image, tasks = images.get(name), options.only_tasks.get(name, ())
+        image = images.get(name)
+        tasks = options.only_tasks.get(name, ())
         job = PreparedJob(ids[name], plan, script, accounts.get(name), image, snapshot, tasks, needs, decisions[name])
         prepared.append(job)
     return prepared

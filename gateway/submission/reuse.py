@@ -55,7 +55,8 @@ class Decider:
 
     def __post_init__(self) -> None:
         self._digests = DigestCache(self.context.config.home / "digests")
-        self._inventory, self._pipeline = cache(self._take_inventory), cache(self._load_pipeline)
+        self._inventory = cache(self._take_inventory)
+        self._pipeline = cache(self._load_pipeline)
         self._decisions: dict[str, Decision] = {}
 
     def decide(self, force: bool) -> dict[str, Decision]:
@@ -147,7 +148,8 @@ class Decider:
         if not (earlier := [job for job in candidates if job.fingerprint]):
             return replace(decision, why_it_runs="no job like it has succeeded yet")
         doubt = None
-        for job in [job for job in earlier if not _changed_parts(plan, job, decision.fingerprint)][:_MOST_COMPARED]:
+        alike = [job for job in earlier if not _changed_parts(plan, job, decision.fingerprint)]
+        for job in alike[:_MOST_COMPARED]:
             found = self._compare(plan, job, readable, decision.inventory)
             if not (problem := found.why_it_runs or _why_unfit(plan, job)):
                 return replace(decision, source=job, overwritten=found.overwritten)
@@ -175,7 +177,8 @@ class Decider:
 
 
 def _changed_parts(plan: Plan, job: JobRow, fingerprint: Mapping[str, str]) -> list[str]:
-    parts = (part for part in {**fingerprint, **job.fingerprint} if fingerprint.get(part) != job.fingerprint.get(part))
+    before = job.fingerprint
+    parts = (part for part in {**fingerprint, **before} if fingerprint.get(part) != before.get(part))
     return [part for part in parts if not (part.startswith("$") and ignores_variable(plan, part[1:]))]
 
 
@@ -194,7 +197,8 @@ def _changed_variable(plan: Plan, folder: JobFolder) -> str | None:
         return None
     pairs = (pair.partition("=") for pair in os.fsdecode(folder.read("given/environment") or b"").split("\0")[:-1])
     before = replace(plan.script, variables={name: value for name, _, value in pairs}).lasting_variables
-    now, replaced = plan.script.lasting_variables, {*plan.environment, *plan.secret_files, *plan.spec.unset}
+    now = plan.script.lasting_variables
+    replaced = {*plan.environment, *plan.secret_files, *plan.spec.unset}
     changed = (name for name in sorted({*before, *now} - replaced) if before.get(name) != now.get(name))
     return next((name for name in changed if not ignores_variable(plan, name)), None)
 

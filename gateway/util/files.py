@@ -33,7 +33,8 @@ def require_own_home(home: Path) -> None:
         return  # The first use of the folder says why.
     # Others may make a home in a colleague's shared folder. Root could anywhere, and would lock its owner out.
     if owner != os.geteuid() and (nearest == home or os.geteuid() == 0):
-        name, place = user_name(owner), "belongs to" if nearest == home else "would be in a folder of"
+        name = user_name(owner)
+        place = "belongs to" if nearest == home else "would be in a folder of"
         raise InputError(
             f"The gateway's folder {home} {place} {name}, and you are {user_name(os.geteuid())}. "
             f"Run the command as {name}, or set GATEWAY_HOME to a folder of your own."
