@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 _HEREDOC = re.compile(r"""(?:^|\s)\d*<<(-?) ?(["']?)([A-Za-z_][\w.-]*)\2(?=\s|$)""")
@@ -38,7 +38,8 @@ def escape_of(text: str) -> str:
 
 
 def instructions_in(text: str) -> Iterator[Instruction]:
-    lines, escape = enumerate(text.split("\n"), 1), escape_of(text)
+    lines = enumerate(text.split("\n"), 1)
+    escape = escape_of(text)
     # As in Docker, comments and blank lines count for nothing, also within an instruction.
     code = ((number, line.rstrip()) for number, line in lines if line.strip()[:1] not in ("", "#"))
     for number, line in code:
@@ -89,13 +90,13 @@ def literal(text: str) -> Word:
     return Word(re.sub(r'([\\"$`])', r"\\\1", text), text)
 
 
-@dataclass
+@dataclass(eq=False)
 class Scope:
-    known: Mapping[str, str | None]
-    has_base: bool
+    known: dict[str, str | None] = field(default_factory=dict)
+    has_base: bool = True
     """With a base image, a name that is not known may still be set."""
     escape: str = "\\"
-    unset: Collection[str] = ()
+    unset: set[str] = field(default_factory=set)
     """These arguments were declared and got no value."""
 
     def split(self, text: str) -> list[str]:
@@ -113,7 +114,8 @@ class Scope:
     def _until(self, text: str, at: int, end: str) -> tuple[Word, int]:
         word = Word()
         while at < len(text) and text[at] != end:
-            character, following = text[at], text[at + 1 : at + 2]
+            character = text[at]
+            following = text[at + 1 : at + 2]
             if character == self.escape and (end != '"' or following in ('"', "$", self.escape)):
                 part, at = literal(following), at + 2
             elif character == "$" and (following == "{" or _VARIABLE.match(text, at)):
@@ -134,7 +136,8 @@ class Scope:
     def _variable(self, text: str, at: int) -> tuple[Word, int]:
         if not (match := _VARIABLE.match(text, at)):
             raise ValueError(f"cannot expand {text[at : at + 30]}. Use $NAME, or ${{NAME}} with :-, :+, :?, # or %.")
-        name, operator = match[1] or match[2], match[3] or "}"
+        name = match[1] or match[2]
+        operator = match[3] or "}"
         value = self.known.get(name, None if self.has_base and name not in self.unset else "")
         if operator == "}":
             return Word(f"${{vars[{name}]}}", value), match.end()

@@ -41,14 +41,14 @@ def plan_image(draft: Draft, recipes: Recipes) -> tuple[ImageReference | None, R
         return None, None
     if not (spec.build and _is_one_kind(draft, spec.build) and (image or spec.build.file)):
         return image, None
-    from gateway.images.reading import FieldError, read_recipe
+    from gateway.images.reading import read_recipe
 
     key = repr((spec.build, draft.base, image, spec.registry, spec.registry_auth, architecture))
     try:
         if key not in recipes:
             recipe = read_recipe(spec.build, image, draft.base, locate, config.own_folders, architecture)
             recipes[key] = replace(recipe, architecture=architecture)
-    except FieldError as error:
+    except SourceError as error:
         draft.refuse(("build", error.field), str(error))
     except InputError as error:
         draft.problems += error.problems

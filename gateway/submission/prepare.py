@@ -23,11 +23,11 @@ from gateway.site.model import ApptainerSettings
 from gateway.spec.sections import DeclaredOutput
 from gateway.store import queries
 from gateway.store.folders import make_volume
+from gateway.store.reuse_notes import NOT_ASKED, Decision
 from gateway.submission.budgets import charge_accounts
-from gateway.submission.images import cached_images, images_for
+from gateway.submission.images import images_for, supply_for
 from gateway.submission.limits import held_back
 from gateway.submission.record import PreparedJob
-from gateway.submission.reuse_decision import NOT_ASKED, Decision
 from gateway.submission.snapshots import Snapshots, hand_down_changes, refuse_unseen_matches, snapshots_for
 from gateway.util.ids import new_id
 
@@ -83,17 +83,20 @@ def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Optio
         make_volume(config.volumes_dir, name)
     prepared, siblings = [], dict[str, Parent]()
     for plan in plans:
-        name, snapshot = plan.spec.name, snapshots[plan.base].base if plan.spec.base == "snapshot" else None
+        name = plan.spec.name
+        snapshot = snapshots[plan.base].base if plan.spec.base == "snapshot" else None
         if snapshot:
             refuse_unseen_matches(plan, snapshot)
         read = {*plan.spec.follows, *(each.job for each in plan.spec.inputs)}
         parents = {each: _earlier(context, plan, each) if each in plan.earlier else siblings[each] for each in read}
         places = Places(config.jobs_dir / ids[name], parents, snapshot, table_writers(plan, plans, ids))
-        script, source = render_script(plan, places, config), decisions[name].source
+        script = render_script(plan, places, config)
+        source = decisions[name].source
         siblings[name] = Parent(Path(source.folder) if source else places.folder, plan.spec.outputs, plan.matrix)
         needs = [parents[each].folder for each in read if each in plan.earlier]
         needs += filter(None, [options.tried_before.get(name), siblings[name].folder if source else None])
-        image, tasks = images.get(name), options.only_tasks.get(name, ())
+        image = images.get(name)
+        tasks = options.only_tasks.get(name, ())
         job = PreparedJob(ids[name], plan, script, accounts.get(name), image, snapshot, tasks, needs, decisions[name])
         prepared.append(job)
     return prepared
@@ -105,9 +108,9 @@ def _ids_and_decisions(
     ids = {plan.spec.name: new_id(plan.spec.name) for plan in plans}
     if not any(plan.spec.reuse for plan in plans):
         return ids, dict.fromkeys(ids, NOT_ASKED)
-    from gateway.submission.reuse import decide_reuse
+    from gateway.submission.reuse import Decider
 
-    return ids, decide_reuse(context, plans, images, ids, options.force, snapshots, options.tried_before)
+    return ids, Decider(context, plans, images, ids, snapshots, options.tried_before).decide(options.force)
 
 
 def _earlier(context: Context, plan: Plan, reference: str) -> Parent:
@@ -152,7 +155,10 @@ def _refuse_hiding(plans: Sequence[Plan], images: Mapping[str, Image], settings:
 
 def previews(context: Context, plans: Sequence[Plan], *, force: bool) -> list[Preview]:
     """Shows what `prepare` would make of them. It pulls and builds nothing."""
-    images = cached_images(context, [plan for plan in plans if plan.spec.reuse])
+    images = {}
+    for plan in (plan for plan in plans if plan.spec.reuse):
+        if plan.image and (image := supply_for(context, plan, plan.image).at_hand(plan.image, plan.recipe)):
+            images[plan.spec.name] = image
     _, decisions = _ids_and_decisions(context, plans, images, {}, Options(force=force))
     to_run = [plan for plan in plans if not decisions[plan.spec.name].source]
     waiting = held_back(context, to_run, charge_accounts(context, to_run, {}))

@@ -33,12 +33,11 @@ from gateway.spec.request import RunRequest
 from gateway.spec.sections import Dependency, Input
 from gateway.store import history, queries
 from gateway.store.log_folders import unpublish
-from gateway.store.reuse_notes import write_notes
+from gateway.store.reuse_notes import FORCED, NOT_ASKED, Decision, write_notes
 from gateway.store.submissions import Rows, index_record, record_file, write_folders, write_record
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.submission import idempotency
 from gateway.submission.budgets import account_variable
-from gateway.submission.reuse_decision import FORCED, NOT_ASKED, Decision
 from gateway.util.files import plain_storage_errors
 from gateway.util.ids import new_id, suffix_of
 from gateway.util.programs import user_name

@@ -22,6 +22,7 @@ from gateway.store.history import load_tasks
 from gateway.store.removal import keeping_run
 from gateway.store.submissions import Rows
 from gateway.store.tables import JobRow, SubmissionRow
+from gateway.store.takeover import Takeover
 from gateway.submission import idempotency
 from gateway.submission.images import keeping_images
 from gateway.submission.past_sweeps import pairable_matrix, refuse_stale_rows
@@ -40,7 +41,6 @@ from gateway.submission.rerun import (
 from gateway.submission.retry_choice import choose
 from gateway.submission.snapshots import snapshots_of
 from gateway.submission.submit import add_to_run
-from gateway.submission.takeover import Takeover
 
 
 def tries_in_runs_of(context: Context, job_ids: Sequence[str]) -> list[str]:

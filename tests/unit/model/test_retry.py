@@ -93,7 +93,7 @@ def test_a_retry_resumes_with_the_outputs_of_its_checkpoint(user, task):
 
 
 def test_two_tries_share_only_the_old_files_of_a_large_checkpoint(user, monkeypatch):
-    monkeypatch.setattr("gateway.store.resuming._MOST_COPIED", 3)
+    monkeypatch.setattr("gateway.store.takeover._MOST_COPIED", 3)
     user.write([{"name": "train"}])
     user.go(failing="train")
     write(saved := Path(user.status("train").folder, "checkpoint"), {"early": "1", "last": "large"})

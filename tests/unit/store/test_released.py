@@ -95,7 +95,7 @@ def test_a_snapshot_without_an_original_serves_a_retry_and_a_clone(reported):
     (folder,) = Path(reported["home"]).glob("jobs/.snapshots.*/*")
     old = Snapshot(folder)
     old.renew()
-    (new := Snapshot.named(folder.parent, "run-clone", old.digest)).take_from(old)
+    new = Snapshot.take(folder.parent, "run-clone", old.digest, old.files())
     assert (old.folder, len(new.digest)) == (folder, 16)
     assert [(each.base / "last.ckpt").read_text() for each in (old, new)] == ["weights\n"] * 2
 
