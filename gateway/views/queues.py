@@ -60,7 +60,9 @@ def _describe(
     qos_names = dict.fromkeys(own_qos + usable_qos(offer.partition, queue, cluster))
     all_qos = [cluster.qos[name] for name in qos_names if name in cluster.qos]
     limits = {name: most for name, (most, _) in offer.limits.items()}
-    sure = [each.max_seconds for each in all_qos if each.name in (*own_qos, queue.qos) and each.max_seconds]
+    sure = [
+        each.max_seconds for each in all_qos if each.name in (*own_qos, (queue.qos or "").lower()) and each.max_seconds
+    ]
     if sure:  # Either may override the other.
         limits["timeout"] = min(max(sure), limits.get("timeout", max(sure)))
     types = {kind for node in nodes for kind in node.gpus}
