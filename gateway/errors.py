@@ -42,6 +42,10 @@ class InputError(GatewayError):
             lines.append(f"... and {len(self.problems) - self._MOST_SHOWN} more.")
         super().__init__("\n".join(lines))
 
+    @classmethod
+    def at(cls, place: object, message: str) -> "InputError":
+        return cls(Problem(str(place), "", message))
+
 
 class UnknownJobError(InputError):
     """No recorded job answers to the given id or name."""
@@ -81,6 +85,14 @@ class JobError(GatewayError):
     def __init__(self, message: str, job_id: str = "", task: int | None = None, reason: str | None = None) -> None:
         super().__init__(message)
         self.job_id, self.task, self.reason = job_id, task, reason
+
+
+class FieldError(ValueError):
+    """A field's value is wrong. Whoever catches this knows where it was written."""
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(message)
+        self.field = field
 
 
 @contextmanager

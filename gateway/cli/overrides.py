@@ -113,12 +113,11 @@ def source_of(file: str | None) -> Source:
 def overrides_from(flags: dict[str, Any]) -> dict[str, Any]:
     from gateway.spec.layers import merge
     from gateway.spec.request import Flags
+    from gateway.spec.variables import read_env_file
 
     given = {name: value for name, value in flags.items() if value not in (None, ())}
     layers = [*map(_setting, given.pop("settings", ())), *_translate_habits(given)]
     for file in given.pop("env_file", ()):
-        from gateway.spec.env_file import read_env_file
-
         layers.append({"environment": read_env_file(Path(file))})
     if pairs := given.pop("env", ()):
         layers.append({"environment": dict(map(_variable, pairs))})
@@ -175,24 +174,24 @@ def _parsing(flag: str, field: str = "") -> Iterator[None]:
 def _variable(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals and name not in os.environ:
-        raise InputError(Problem("--env", "", "has no value, and you have no such variable. Write NAME=VALUE."))
+        raise InputError.at("--env", "has no value, and you have no such variable. Write NAME=VALUE.")
     return name, value if equals else os.environ[name]
 
 
 def _parameter(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
-        raise InputError(Problem("--param", "", f'"{text[:60]}" has no value. Write NAME=VALUE.'))
+        raise InputError.at("--param", f'"{text[:60]}" has no value. Write NAME=VALUE.')
     return name, value
 
 
 def _setting(text: str) -> dict[str, Any]:
-    from gateway.spec.document import parse_document
+    from gateway.spec.document import parse_document, value_at
 
     key, equals, raw = text.partition("=")
     path = key.split(".")
     if not (equals and all(path)):
-        raise InputError(Problem("--set", "", f'"{text}" is not FIELD=VALUE. Write it like resources.cpu=4.'))
+        raise InputError.at("--set", f'"{text}" is not FIELD=VALUE. Write it like resources.cpu=4.')
     value: Any = raw
     if raw.startswith(("[", "{")) and not (path[0] in ("environment", "params", "slurm") and path[1:]):
         document = parse_document(raw.encode(errors="replace").decode(), f"--set {key}")
@@ -203,13 +202,8 @@ def _setting(text: str) -> dict[str, Any]:
         value = [each.strip() for each in raw.split(",")]
     for part in reversed(path):
         value = {part: value}
-    _require_unit(value, "timeout")
-    _require_unit(value.get("resources"), "resources.timeout")
+    for field in ("timeout", "resources.timeout"):
+        if isinstance(timeout := value_at(value, field.split(".")), str):
+            with _parsing("--set", field):
+                parse_duration(timeout)  # A bare number is seconds only in a job file.
     return dict(value)
-
-
-def _require_unit(holder: Any, field: str) -> None:
-    """A bare number is seconds only in a job file."""
-    if isinstance(holder, dict) and isinstance(timeout := holder.get("timeout"), str):
-        with _parsing("--set", field):
-            parse_duration(timeout)

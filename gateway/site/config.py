@@ -1,28 +1,30 @@
 """Finds and reads the site file and personal defaults, and says where the gateway keeps things."""
 
 import os
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from string import Template
-from typing import Self
+from typing import Any, Self
 
-from gateway.errors import InputError
-from gateway.site.clusters import clusters_in
-from gateway.site.files import drop_ins, read_site, with_own_settings
+from gateway.errors import InputError, log, suggest
+from gateway.site.clusters import clusters_in, read_personal
 from gateway.site.model import CatalogueEntry, OwnCatalogues, Site
-from gateway.site.queues import Group, Queue
+from gateway.site.queues import NO_PARTITION, Group, Limits, Queue
 from gateway.site.registries import Registries
-from gateway.spec.document import Document, read_document
+from gateway.spec.document import Blank, Document, KeyPath, read_document, value_at
 from gateway.spec.image import ImageReference, parse_image
-from gateway.spec.layers import Layer
+from gateway.spec.layers import Layer, overlay
 from gateway.spec.validation import validate
 from gateway.util.files import gateway_home, personal_file, require_own_home
 from gateway.util.programs import group_names, user_name
 
 StrPath = os.PathLike[str] | str
 DEFAULT_SITE_FILE = Path("/etc/gateway/site.yaml")
+Restriction = tuple[KeyPath, Any, Callable[[Any, Any], Any]]
+"""A restriction has its place, the site's value, and a function that picks between that and the user's."""
 
 
 def expand_path(text: str, base: Path) -> Path:
@@ -69,7 +71,7 @@ class Config:
         """Without `personal`, the user's own file has no say."""
         site_file = site_file or os.environ.get("GATEWAY_SITE_CONFIG")
         path = Path(os.path.abspath(site_file or DEFAULT_SITE_FILE))
-        exists = site_file or os.path.exists(path) or drop_ins(path)
+        exists = site_file or os.path.exists(path) or _drop_ins(path)
         site, document = read_site(path) if exists else (Site.empty(), Document(None))
         site_lists_none = not site.queues
         if own_file := personal_file() if personal else None:
@@ -201,3 +203,135 @@ class Config:
 
     def _site_path(self, text: str | None) -> Path | None:
         return expand_path(text, self.site_file.parent) if text else None
+
+
+def _drop_ins(site_file: Path) -> list[Path]:
+    folder = site_file.parent / "site.d"
+    try:
+        names = os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise InputError.at(folder, f"cannot be read ({error.strerror}). Check its mode.") from None
+    return sorted(folder / name for name in names if name.endswith((".yaml", ".yml", ".json")) and name[0] != ".")
+
+
+def read_site(path: Path) -> tuple[Site, Document]:
+    additions = [each for each in _drop_ins(path) if each != path]
+    document = Document(None, str(path)) if additions and not os.path.lexists(path) else read_document(path)
+    document.data = {} if document.data is None else document.data
+    for addition in additions if isinstance(document.data, dict) else ():
+        document = _with_addition(document, read_document(addition))
+    return _validated(document), document
+
+
+def with_own_settings(site: Site, document: Document, personal: Path) -> tuple[Site, Document]:
+    """Adds what is under `site:` in the user's own file. Its other faults show when a job is made."""
+    # Going on without these settings could mean another state folder.
+    own = read_personal(personal, "site").section(("site",))
+    if not own.data:
+        return site, document
+    both = _with_addition(document, own)
+    return _keep_restrictions(site, _validated(both), both), both
+
+
+def _with_addition(document: Document, addition: Document) -> Document:
+    if isinstance(addition.data, dict | None):
+        return overlay(document, addition)
+    problem = addition.problem((), 'is not a mapping. Start it with a line like "queues:".')
+    return overlay(document, Document(None, problems=[*addition.problems, problem]))
+
+
+def _validated(document: Document) -> Site:
+    """Queues' names are checked in the raw data, so that these errors come together with any others."""
+
+    def names_in(section: str) -> list[str]:
+        entries = value_at(document.data, [section])
+        return list(entries) if isinstance(entries, dict) else []
+
+    queues = names_in("queues")
+    paths: list[KeyPath] = [("default_queue",), ("pulls", "queue")]
+    paths += [("shapes", name, "queue") for name in names_in("shapes")]
+    paths += [("groups", name, "default_queue") for name in names_in("groups")]
+    for path in paths:
+        name = value_at(document.data, path)
+        if queues and isinstance(name, str) and not isinstance(name, Blank) and name not in queues:
+            document.problems.append(document.problem(path, f'"{name[:80]}" is not a queue. {suggest(name, queues)}'))
+    return validate(Site, document)
+
+
+def _keep_restrictions(site: Site, own: Site, document: Document) -> Site:
+    """What the site forbids stays forbidden. `own` is the site with the user's settings laid over it."""
+    for path, theirs, stricter in _restrictions(site, own):
+        mine = _get(own, path)
+        if (kept := theirs if mine is None else stricter(theirs, mine)) != mine:
+            own = _with(own, path, kept)
+            if path in document.lines:
+                log.warning("%s", document.problem(path, "would lift what the site has set, so it is ignored."))
+    return own
+
+
+def _restrictions(site: Site, own: Site) -> Iterator[Restriction]:
+    # Written out as nothing, a section would take the site's away.
+    for section in ("queues", "groups", "datasets"):
+        if getattr(site, section).keys() - getattr(own, section).keys():
+            yield (section,), getattr(site, section), lambda theirs, mine: theirs | mine
+    for name, queue in own.queues.items():
+        for model in _models_for(name, queue, site):
+            yield from _limits(("queues", name), model.limits)
+            if model.groups:
+                yield ("queues", name, "groups"), model.groups, _theirs
+    for name, group in own.groups.items():
+        if name in site.groups:
+            yield from _limits(("groups", name), site.groups[name].limits)
+        if group.own_registries is not None or name in site.groups:
+            rule = site.groups[name].own_registries if name in site.groups else None
+            if rule is False or (rule is None and not site.own_registries):
+                yield ("groups", name, "own_registries"), rule, _theirs
+    for name, entry in site.datasets.items():
+        if entry.mode == "ro" and name in own.datasets:
+            yield ("datasets", name), entry, _theirs
+    if not site.own_registries or any(group.own_registries is False for group in site.groups.values()):
+        yield ("registries",), site.registries, _theirs
+        yield ("images",), site.images, _theirs
+    yield ("own_registries",), site.own_registries, min
+    yield ("snapshot_limit",), site.snapshot_limit, min
+    yield ("pulls", "as_job"), site.pulls.as_job, max
+    yield ("slurm", "min_poll_interval"), site.slurm.min_poll_interval, max
+    if "submits_at_once" in site.slurm.model_fields_set:
+        yield ("slurm", "submits_at_once"), site.slurm.submits_at_once, min
+    for section in ("logs", "jobs"):
+        if retention := getattr(site, section).retention:
+            yield (section, "retention"), retention, min
+
+
+def _models_for(name: str, queue: Queue, site: Site) -> list[Queue]:
+    """A queue is held to the restrictions of the site's queue of its name, and of that of its partition."""
+    namesake, partitions = site.queues.get(name), set((queue.partition or name).split(","))
+    if namesake and namesake.partition == queue.partition:
+        return [namesake]
+    alike = [each for key, each in site.queues.items() if partitions & set((each.partition or key).split(","))]
+    if not alike and (queue.partition or NO_PARTITION) == NO_PARTITION:  # Slurm may send its jobs to any of them.
+        alike = [each for each in site.queues.values() if each.partition == NO_PARTITION] or [*site.queues.values()]
+    return [*filter(None, [namesake]), *alike]
+
+
+def _limits(path: KeyPath, limits: Limits) -> Iterator[Restriction]:
+    return (((*path, "limits", name), most, min) for name, most in vars(limits).items() if most is not None)
+
+
+def _theirs(theirs: Any, _mine: Any) -> Any:
+    return theirs
+
+
+def _get(value: Any, path: KeyPath) -> Any:
+    for key in map(str, path):
+        value = value[key] if isinstance(value, dict) else getattr(value, key)
+    return value
+
+
+def _with(value: Any, path: KeyPath, new: Any) -> Any:
+    if not path:
+        return new
+    change = {str(path[0]): _with(_get(value, path[:1]), path[1:], new)}
+    return value | change if isinstance(value, dict) else value.model_copy(update=change)

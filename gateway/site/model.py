@@ -5,19 +5,9 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from gateway.site.queues import Container, Group, Project, Queue, Shape
-from gateway.spec.fields import (
-    Line,
-    Megabytes,
-    Model,
-    Positive,
-    SiteSeconds,
-    SiteTimeLimit,
-    Text,
-    Word,
-    matching,
-    one_or_many,
-)
+from gateway.spec.fields import Line, Megabytes, Model, Positive, SiteSeconds, SiteTimeLimit, Text, Word, matching
 from gateway.spec.job import Command, Environment, Ports, SecretName
+from gateway.spec.sections import ShellLines
 
 
 class Paths(Model):
@@ -67,9 +57,7 @@ class ApptainerSettings(Model):
     """How to reach Apptainer."""
 
     path: Line | None = Field(None, description="The program. Default: `apptainer` on `PATH`, or else `singularity`.")
-    setup: Annotated[list[Text], one_or_many(Text)] = Field(
-        default=[], description="Shell lines to run first, like `module load apptainer`."
-    )
+    setup: ShellLines = Field([], description="Shell lines to run first, like `module load apptainer`.")
 
 
 class Registry(Model):
@@ -110,8 +98,8 @@ class CatalogueEntry(Model):
 class OwnCatalogues(Model):
     """A user's own file may list these beside its job fields."""
 
-    registries: RegistryList = Field(default=[])
-    datasets: dict[Word, CatalogueEntry] = Field(default={})
+    registries: RegistryList = Field([])
+    datasets: dict[Word, CatalogueEntry] = Field({})
 
 
 class CatalogueImage(Model):
@@ -122,8 +110,8 @@ class CatalogueImage(Model):
     image: Line = Field(description="A Docker name, an Apptainer URI or an absolute path.")
     description: Line | None = Field(None, description="Shown to users.")
     command: Command | None = Field(None, description="Default: the image's entrypoint.")
-    ports: Ports = Field(default=[], description="The ports that the command listens on.")
-    environment: Environment = Field(default={}, description="Variables.")
+    ports: Ports = Field([], description="The ports that the command listens on.")
+    environment: Environment = Field({}, description="Variables.")
 
 
 class PullResources(Model):
@@ -165,17 +153,17 @@ class Site(Model):
     """What a cluster offers. Everything is optional."""
 
     default_queue: Line | None = Field(None, description="The queue of a job that names none.")
-    queues: dict[Word, Queue] = Field(default={}, description="Default: one for each partition.")
-    shapes: dict[Word, Shape] = Field(default={}, description="Sizes of worker, for `resources.shape`.")
-    projects: dict[Line, Project] = Field(default={}, description="Jobs may also name projects not listed.")
-    groups: dict[Line, Group] = Field(default={}, description="Settings by Unix group.")
+    queues: dict[Word, Queue] = Field({}, description="Default: one for each partition.")
+    shapes: dict[Word, Shape] = Field({}, description="Sizes of worker, for `resources.shape`.")
+    projects: dict[Line, Project] = Field({}, description="Jobs may also name projects not listed.")
+    groups: dict[Line, Group] = Field({}, description="Settings by Unix group.")
     container: Container = Field(default_factory=Container.empty, description="What every container gets.")
-    images: dict[Word, CatalogueImage] = Field(default={}, description="Names for a job's `image`.")
+    images: dict[Word, CatalogueImage] = Field({}, description="Names for a job's `image`.")
     registries: RegistryList = Field(
-        default=[], description="Where a bare image name is looked up, in order. Default: Docker Hub."
+        [], description="Where a bare image name is looked up, in order. Default: Docker Hub."
     )
     own_registries: bool = Field(True, description="Whether users may add registries, or name another host.")
-    datasets: dict[Word, CatalogueEntry] = Field(default={}, description="[Datasets](data.md), by name.")
+    datasets: dict[Word, CatalogueEntry] = Field({}, description="[Datasets](data.md), by name.")
     snapshot_limit: Megabytes = Field(500, description="The most that `base: snapshot` copies.")
     pulls: Pulls = Field(default_factory=Pulls.empty, description="Where images are pulled and built.")
     paths: Paths = Field(default_factory=Paths.empty, description="Where things are kept.")

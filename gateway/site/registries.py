@@ -4,17 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from gateway.errors import suggest
+from gateway.errors import FieldError, suggest
 from gateway.site.model import Registry
 from gateway.spec.image import ImageReference, Source, split_uri
 
 DOCKER_HUB = "docker.io"
-
-
-class SourceError(ValueError):
-    def __init__(self, field: str, message: str) -> None:
-        super().__init__(message)
-        self.field = field
 
 
 @dataclass(frozen=True)
@@ -28,7 +22,7 @@ class Registries:
         return [*self.site, *(self.own if self.own_allowed else ())]
 
     def locate(self, image: ImageReference, registry: str | None, auth: str | None) -> ImageReference:
-        """Adds the sources to try, in order. Raises `SourceError`."""
+        """Adds the sources to try, in order. Raises `FieldError`."""
         chosen = self._named(registry) if registry else None
         if image.uri is None:
             return image
@@ -44,7 +38,7 @@ class Registries:
                 sources.append(Source(f"docker://{DOCKER_HUB}/{name.repository}{name.version}"))
         if auth and len(sources) > 1:
             message = 'would send its password to several registries. Add "registry", to say which.'
-            raise SourceError("registry_auth", message)
+            raise FieldError("registry_auth", message)
         return replace(image, sources=tuple(replace(each, auth=auth or each.auth) for each in sources))
 
     def _named(self, name: str) -> Registry:
@@ -52,15 +46,15 @@ class Registries:
             return found
         names = [each.name for each in self.usable]
         if any(each.name == name for each in self.own):
-            raise SourceError("registry", f"this site does not allow registries of your own. {suggest('', names)}")
-        raise SourceError("registry", f'"{name}" is not a registry. {suggest(name, names)}')
+            raise FieldError("registry", f"this site does not allow registries of your own. {suggest('', names)}")
+        raise FieldError("registry", f'"{name}" is not a registry. {suggest(name, names)}')
 
     def _at_host(self, uri: str) -> Source:
         location = uri.partition("://")[2]
         matching = [each for each in self.usable if location.startswith(f"{each.host}/")]
         allowed = [each.host for each in self.site] or [DOCKER_HUB]
         if not self.own_allowed and not any(location.startswith(f"{host}/") for host in allowed):
-            raise SourceError("image", f"this site allows only its own registries. Use one of: {', '.join(allowed)}.")
+            raise FieldError("image", f"this site allows only its own registries. Use one of: {', '.join(allowed)}.")
         return _source(uri, max(matching, key=lambda each: len(each.host), default=None))
 
 

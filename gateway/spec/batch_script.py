@@ -3,11 +3,11 @@
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any, NamedTuple, NoReturn, Self, TypeVar
+from typing import Any, NamedTuple, NoReturn, Self
 
 from gateway.errors import InputError, Problem, suggest
 from gateway.spec.document import Document, script_text
@@ -46,7 +46,6 @@ _VARIABLES |= {"ARRAY_INX": "array", "MEM_PER_NODE": "mem", "TIMELIMIT": "time",
 _MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
 _QUOTED = r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
 _WORD = re.compile(rf"""\s*((?:\\.?|{_QUOTED}|[^\s"'#\\])+)""")
-T = TypeVar("T")
 
 OPTIONS_OF_FIELD = {
     ("workers",): ("nodes",),
@@ -59,6 +58,11 @@ OPTIONS_OF_FIELD = {
     ("resources", "gpu"): ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket"),
     ("resources", "timeout"): ("time",),
     ("resources", "exclusive"): ("exclusive",),
+}
+_DEFAULTS_THAT_APPLY = {
+    *("queue", "project", "priority", "visibility", "logs", "notify", "environment", "params", "secrets", "unset"),
+    *("path", "resources", "workers", "retries", "slurm", "start_at", "depends_on", "base", "workdir", "reuse"),
+    *("script", "args", "cluster", "checkpoint", "matrix", "max_parallel", "outputs"),
 }
 _UNSUPPORTED = {
     option: cure
@@ -168,7 +172,7 @@ def _place(text: str, match: re.Match[str], source: str) -> str:
 
 
 def _refuse(place: str, message: str) -> NoReturn:
-    raise InputError(Problem(place, "", message))
+    raise InputError.at(place, message)
 
 
 def _callers_variables() -> dict[str, str]:
@@ -238,9 +242,7 @@ class BatchScript:
 
     def as_fields(self) -> tuple[dict[str, Any], Document]:
         """Returns what the gateway does in sbatch's place, and the lines that ask for it."""
-        fields: dict[str, Any] = {}
-        if "array" in self.options:
-            fields |= self._parsed("array", array_as_fields)
+        fields = array_as_fields(self.value("array")) if "array" in self.options else {}
         if chdir := self.value("chdir"):
             fields["workdir"] = chdir
         document = Document(fields, self.source)
@@ -254,6 +256,14 @@ class BatchScript:
         """Says whether a directive says what this field of a job would."""
         names = path[1:] if path[0] == "slurm" else OPTIONS_OF_FIELD.get(path, ())
         return any(name in self.options for name in names) or (path[-1] == "gpu" and "gpu" in self.value("gres"))
+
+    def leaves_open(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the defaults that apply to a script, and that no directive overrules."""
+        names = (name for name in defaults if name in _DEFAULTS_THAT_APPLY)
+        kept = {name: defaults[name] for name in names if not self.sets((name,))}
+        for name in kept.keys() & {"resources", "slurm"}:
+            kept[name] = {key: value for key, value in kept[name].items() if not self.sets((name, key))}
+        return kept
 
     def doubts(self) -> list[str]:
         """A site's plugin may add options, so one that sbatch itself lacks is not refused."""
@@ -284,34 +294,33 @@ class BatchScript:
             other = f"--{sizes[0]} at {self.directives[sizes[0]].place}"
             raise InputError(self.problem(sizes[1], f"cannot be combined with {other}. Keep one."))
         for name, value in self.options.items():
-            if name in _UNSUPPORTED:
-                raise InputError(self.problem(name, f"cannot be used with the gateway. {_UNSUPPORTED[name]}"))
-            if not str(value).isprintable():
-                raise InputError(self.problem(name, "holds a character that is not printable text. Retype it."))
-            if name == "dependency" and "singleton" in str(value):
-                cause = "singleton goes by the job's name in Slurm, which is its id here."
-                raise InputError(self.problem(name, f"{cause} Use --no-overlap, or --depends-on."))
-            if name in _COUNTS and not re.match(r"0*[1-9][0-9]{0,5}(?![0-9])", str(value)):
-                raise InputError(self.problem(name, f'"{str(value)[:40]}" is not a count. Write it like 4.'))
-            if parse := {"time": parse_slurm_time, "array": array_as_fields, "chdir": _folder}.get(name):
-                self._parsed(name, parse)
-            if name in _MEMORY_OPTIONS:
-                self._parsed(name, parse_slurm_size)
-            if name in ("gres", *OPTIONS_OF_FIELD["resources", "gpu"]) and _NO_GPUS.search(str(value)):
-                cure = f"Write it like {'gpu:2 or gpu:a100:2' if name == 'gres' else '2 or a100:2'}."
-                raise InputError(self.problem(name, f'"{str(value)[:40]}" is not a number of GPUs. {cure}'))
-
-    def _parsed(self, name: str, parse: Callable[[str], T]) -> T:
-        try:
-            return parse(self.value(name))
-        except ValueError as error:
-            raise InputError(self.problem(name, str(error))) from None
+            try:
+                _check_option(name, str(value))
+            except ValueError as error:
+                raise InputError(self.problem(name, str(error))) from None
 
 
-def _folder(text: str) -> str:
-    if text.isspace():
+def _check_option(name: str, value: str) -> None:
+    if name in _UNSUPPORTED:
+        raise ValueError(f"cannot be used with the gateway. {_UNSUPPORTED[name]}")
+    if not value.isprintable():
+        raise ValueError("holds a character that is not printable text. Retype it.")
+    if name == "dependency" and "singleton" in value:
+        cause = "singleton goes by the job's name in Slurm, which is its id here."
+        raise ValueError(f"{cause} Use --no-overlap, or --depends-on.")
+    if name in _COUNTS and not re.match(r"0*[1-9][0-9]{0,5}(?![0-9])", value):
+        raise ValueError(f'"{value[:40]}" is not a count. Write it like 4.')
+    if name in ("gres", *OPTIONS_OF_FIELD["resources", "gpu"]) and _NO_GPUS.search(value):
+        example = "gpu:2 or gpu:a100:2" if name == "gres" else "2 or a100:2"
+        raise ValueError(f'"{value[:40]}" is not a number of GPUs. Write it like {example}.')
+    if name == "chdir" and as_text(value).isspace():
         raise ValueError("is only spaces. Name a folder, or leave it out.")
-    return str(as_text(text))
+    if name in _MEMORY_OPTIONS:
+        parse_slurm_size(value)
+    elif name == "time":
+        parse_slurm_time(value)
+    elif name == "array":
+        array_as_fields(value)
 
 
 def array_as_fields(text: str) -> dict[str, Any]:

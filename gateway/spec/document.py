@@ -2,9 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, NoReturn
 
@@ -17,6 +19,7 @@ MAX_DEPTH = 50
 MAX_VALUES = 500_000
 
 KeyPath = tuple[str | int, ...]
+Files = Mapping[str, bytes]
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep. Flatten it."
@@ -36,6 +39,8 @@ class Document:
     problems: list[Problem] = field(default_factory=list)
     sources: dict[KeyPath, str] = field(default_factory=dict)
     """It has what came from another file than `source`."""
+    files: Files = field(default_factory=dict)
+    """These go into the folder of the job that the document describes."""
 
     def problem(self, path: KeyPath, message: str) -> Problem:
         """Places the problem on the line of `path`, or of the nearest thing that holds it."""
@@ -45,9 +50,25 @@ class Document:
         source, line = self.sources.get(known, self.source), self.lines.get(known)
         return Problem(f"{source}:{line}" if line else source, format_path(path), message)
 
+    def section(self, at: KeyPath) -> "Document":
+        """Makes a document of what is at this path. Each value keeps its place."""
+        inner = {path: path[len(at) :] for path in self.lines if path[: len(at)] == at}
+        lines = {short: self.lines[path] for path, short in inner.items()}
+        sources = {short: self.sources.get(path, self.source) for path, short in inner.items()}
+        data = value_at(self.data, at)
+        return Document(None if isinstance(data, Blank) else data, self.source, lines, sources=sources)
+
 
 def format_path(path: KeyPath) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part[:80]}" for part in path).removeprefix(".")
+
+
+def value_at(data: Any, path: Sequence[str | int]) -> Any:
+    """Returns None where the path leads nowhere."""
+    try:
+        return reduce(getitem, path, data)
+    except (LookupError, TypeError):
+        return None
 
 
 def read_document(path: Path) -> Document:
@@ -63,13 +84,13 @@ def read_bytes(path: Path) -> bytes:
         with path.open("rb") as stream:
             return read_stream(stream, str(path))
     except OSError as error:
-        raise InputError(Problem(str(path), "", f"cannot be read ({error.strerror}). Check the path.")) from None
+        raise InputError.at(path, f"cannot be read ({error.strerror}). Check the path.") from None
 
 
 def read_stream(stream: BinaryIO, source: str) -> bytes:
     raw = stream.read(MAX_BYTES + 1)
     if len(raw) > MAX_BYTES:
-        raise InputError(Problem(source, "", "is larger than 16 MB. Keep data in files of its own, and mount them."))
+        raise InputError.at(source, "is larger than 16 MB. Keep data in files of its own, and mount them.")
     return raw
 
 
@@ -79,7 +100,7 @@ def decoded(raw: bytes, source: str) -> str:
         text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(Problem(f"{source}:{line}", "", "is not UTF-8 text. Save the file as UTF-8.")) from None
+        raise InputError.at(f"{source}:{line}", "is not UTF-8 text. Save the file as UTF-8.") from None
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -114,7 +135,7 @@ def parse_document(text: str, source: str) -> Document:
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
         message = "holds a control character. Remove it, or check that this is a text file."
-        raise InputError(Problem(f"{source}:{line}", "", message)) from None
+        raise InputError.at(f"{source}:{line}", message) from None
 
 
 def _as_one_escape(match: re.Match[str]) -> str:

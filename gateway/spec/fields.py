@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from itertools import islice
 from numbers import Number
-from typing import Annotated, Any, ClassVar, Literal, Self, cast
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, cast
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 
@@ -13,6 +13,7 @@ from gateway.util.units import parse_duration, parse_size
 
 # Linux refuses to start a program with a longer argument or variable.
 MAX_ARGUMENT_BYTES = 128_000
+T = TypeVar("T")
 
 
 class Model(BaseModel):
@@ -124,13 +125,21 @@ def _limit(seconds: int) -> int:
     return seconds
 
 
-def one_or_many(item: Any) -> BeforeValidator:
-    """Reads lone text as a list of one `item`."""
+def if_text(change: Callable[[str], Any], written_as: Any = str) -> BeforeValidator:
+    """Changes text before it is checked. `written_as` is the type that the JSON Schema shows."""
     return BeforeValidator(
-        lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=list[item] | str
+        lambda value: change(value) if isinstance(value, str) else value, json_schema_input_type=written_as
     )
 
 
+class _LoneItem:
+    """Reads lone text as a list of one item."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return if_text(lambda text: [text], source | str).__get_pydantic_core_schema__(source, handler)
+
+
+OneOrMany = Annotated[list[T], _LoneItem()]
 Text = Annotated[str, BeforeValidator(as_text, json_schema_input_type=str | float | bool)]
 # A sweep's value may be the name of a file, whose bytes need not be UTF-8.
 TaskValue = Annotated[

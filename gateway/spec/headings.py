@@ -11,7 +11,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import takewhile
-from typing import NamedTuple
 
 from gateway.spec.separated import Record, TableError
 
@@ -28,17 +27,9 @@ _COMMON_COLUMN = re.compile(
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 
 
-class _Rival(NamedTuple):
-    """A rival is a later line that could be the heading. It `is_alone` if the first is clearly a title or a row."""
-
-    record: Record
-    is_alone: bool
-    cure: str
-
-
 def find_heading(top: Sequence[Record], comments: Sequence[Record]) -> Record:
     """`top` has the table's first records that are no comments, and `comments` the others up to there."""
-    heading = _only_candidate(top[0], _below_wide_title(top) or _in_comment(top, comments) or _below_narrow_title(top))
+    heading = _below_wide_title(top) or _in_comment(top, comments) or _below_narrow_title(top) or top[0]
     if heading.line > top[0].line:  # A title may have another below it.
         start = top.index(heading)
         if len(heading.filled) != len(top[0].filled):  # No heading stands above a narrow title.
@@ -52,20 +43,19 @@ def find_heading(top: Sequence[Record], comments: Sequence[Record]) -> Record:
     if len(heading.cells) == 1:
         _refuse_spaces_as_separators(heading, rows)
     _refuse_second_heading(rows)
-    return _only_candidate(heading, _among_rows(heading, rows))
+    return _among_rows(heading, rows) or heading
 
 
-def _only_candidate(first: Record, rival: _Rival | None) -> Record:
-    if rival is None:
-        return first
-    if rival.is_alone:
-        return rival.record
-    if rival.record.is_comment:
-        raise TableError(rival.record.line, f"could be the heading, and so could line {first.line}. {rival.cure}")
-    raise TableError(first.line, f"could be the heading, or a title above line {rival.record.line}. {rival.cure}")
+def _if_alone(rival: Record, is_alone: bool, first: Record, cure: str) -> Record:
+    """A rival is another line that could be the heading. It `is_alone` if the first is clearly a title or a row."""
+    if is_alone:
+        return rival
+    if rival.is_comment:
+        raise TableError(rival.line, f"could be the heading, and so could line {first.line}. {cure}")
+    raise TableError(first.line, f"could be the heading, or a title above line {rival.line}. {cure}")
 
 
-def _in_comment(top: Sequence[Record], comments: Sequence[Record]) -> _Rival | None:
+def _in_comment(top: Sequence[Record], comments: Sequence[Record]) -> Record | None:
     """Finds a heading that starts with #, as `#SampleID` does."""
     first, *rows = top
     above = (each._replace(cells=[each.cells[0].lstrip("# "), *each.cells[1:]]) for each in comments)
@@ -74,9 +64,9 @@ def _in_comment(top: Sequence[Record], comments: Sequence[Record]) -> _Rival | N
         return None
     cure = "If it names the columns, remove the #. If it is a comment, start it with ##."
     if usual := next((each for each in names if has_usual_name(each, top)), None):
-        return _Rival(usual, usual.cell(0) == "SampleID" or not is_only_names(first, rows), cure)
+        return _if_alone(usual, usual.cell(0) == "SampleID" or not is_only_names(first, rows), first, cure)
     is_row = not rows or bool(value_in(first, rows))
-    return _Rival(names[-1], is_row, cure) if is_row or not stands_out(first, rows) else None
+    return _if_alone(names[-1], is_row, first, cure) if is_row or not stands_out(first, rows) else None
 
 
 def _names_the_columns(comment: Record, top: Sequence[Record]) -> bool:
@@ -90,7 +80,7 @@ def _names_the_columns(comment: Record, top: Sequence[Record]) -> bool:
     return names_all and not value_in(comment, top) and all(map(_WORDS.fullmatch, comment.filled))
 
 
-def _below_narrow_title(top: Sequence[Record]) -> _Rival | None:
+def _below_narrow_title(top: Sequence[Record]) -> Record | None:
     """Finds the first line that fills the table's columns, if it is not the first of all."""
     used = _columns_in_use(top)
     start = len(list(takewhile(lambda record: not all(map(record.cell, used)), top)))
@@ -104,14 +94,14 @@ def _below_narrow_title(top: Sequence[Record]) -> _Rival | None:
     is_usual = has_usual_name(heading, rows)
     is_marked = is_set_apart or (all_names and is_usual)
     if (is_set_apart and all_names) or (is_marked and not has_usual_name(title[0], top[1:])):
-        return _Rival(heading, True, cure)
+        return heading
     are_single = all(len(each.filled) == 1 for each in title)
     if not are_single and (stands_out(title[0], top[1:]) or not stands_out(heading, rows)):
         return None
     is_padded = are_single and len(heading.filled) > 2 and len(title[0].cells) > 1
     # The values of a list may be sentences or commands, which have a space after each separator.
     is_clear = is_usual or (stands_out(heading, rows) and not re.search("[,;|] ", heading.text))
-    return _Rival(heading, is_clear or is_padded or _is_sentence(title[0]), cure)
+    return _if_alone(heading, is_clear or is_padded or _is_sentence(title[0]), title[0], cure)
 
 
 def _columns_in_use(top: Sequence[Record]) -> list[int]:
@@ -128,7 +118,7 @@ def _is_sentence(record: Record) -> bool:
     return len(record.filled) == 1 and len(record.filled[0].split()) > 2
 
 
-def _below_wide_title(top: Sequence[Record]) -> _Rival | None:
+def _below_wide_title(top: Sequence[Record]) -> Record | None:
     """A title that is as wide as the table shows by the empty line below it, or by reading like a sentence."""
     if len(top) < 3 or len(top[0].filled) != len(top[1].filled) or has_usual_name(top[0], top[1:]):
         return None
@@ -143,10 +133,10 @@ def _below_wide_title(top: Sequence[Record]) -> _Rival | None:
     is_title = (is_marked and (not is_plain or (is_usual and all_names))) or (_is_sentence(first) and is_usual)
     may_be_title = is_marked or (is_usual and (all_names or is_list)) or (is_list and not is_plain)
     cure = "If it is a title, start it with #. If it is the heading, end the name of a column with _ID or _NAME."
-    return _Rival(second, is_title, cure) if is_title or may_be_title else None
+    return _if_alone(second, is_title, first, cure) if is_title or may_be_title else None
 
 
-def _among_rows(heading: Record, rows: Sequence[Record]) -> _Rival | None:
+def _among_rows(heading: Record, rows: Sequence[Record]) -> Record | None:
     """Lines like "Run ID,NS_042" above the true heading are as wide as a table of two columns."""
     is_label = heading.cell(0).endswith(":") and not heading.filled[-1].endswith(":")
     may_be_title = is_label or any(re.search(r"\d\d", cell) for cell in heading.filled[1:])
@@ -158,7 +148,7 @@ def _among_rows(heading: Record, rows: Sequence[Record]) -> _Rival | None:
         is_marked = has_usual_name(record, below) or (is_label and not record.cell(0).endswith(":"))
         if is_marked and not any(is_like(*each) for each in columns) and (may_be_title or is_only_names(record, below)):
             cure = f"Start each line of a title with #. If line {record.line} is a task, make it the last row."
-            return _Rival(record, False, cure)
+            return _if_alone(record, False, heading, cure)
     return None
 
 

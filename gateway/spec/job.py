@@ -14,6 +14,7 @@ from gateway.spec.fields import (
     Memory,
     Model,
     MountTarget,
+    OneOrMany,
     Positive,
     TaskValue,
     Text,
@@ -23,7 +24,6 @@ from gateway.spec.fields import (
     as_list,
     as_text,
     matching,
-    one_or_many,
 )
 from gateway.spec.sbatch_options import SbatchOptions, SrunOptions
 from gateway.spec.sections import (
@@ -42,17 +42,11 @@ from gateway.spec.sections import (
     Reuse,
     reference_to,
 )
-from gateway.spec.variables import as_variables
+from gateway.spec.variables import as_variables, not_reserved
 from gateway.util.ids import SECRET_NAME
 from gateway.util.units import parse_duration
 
 NO_IMAGE = "none"
-
-
-def not_reserved(name: str) -> str:
-    if name.startswith(("GATEWAY_JOB_", "LEPTON_")):
-        raise ValueError("is reserved: the gateway sets GATEWAY_JOB_* and LEPTON_* itself. Choose another name.")
-    return name
 
 
 def _variables(value: Any) -> Any:
@@ -146,7 +140,7 @@ ModuleName = Annotated[Line, matching(r"[^-\s]\S*", "is not the name of one modu
 Mode = Literal["ro", "rw"]
 Priority = Literal["low", "normal", "high"]
 Port = Annotated[int, Field(ge=1, le=65535)]
-Ports = Annotated[list[Port], one_or_many(Port), AfterValidator(lambda ports: list(dict.fromkeys(ports)))]
+Ports = Annotated[OneOrMany[Port], AfterValidator(lambda ports: list(dict.fromkeys(ports)))]
 
 
 class Mount(Model):
@@ -211,7 +205,7 @@ class JobSettings(Model):
         None, description="Text runs under bash (or sh); a list meets no shell. Default: the image's entrypoint."
     )
     args: list[Text] = Field(
-        default=[],
+        [],
         description="Words for the image's entrypoint in place of its `CMD`, a list `command` or a `script`.",
     )
     script: Line | None = Field(None, description="An [sbatch script](scripts.md), in place of `image` and `command`.")
@@ -228,40 +222,34 @@ class JobSettings(Model):
         "live",
         description="`live` mounts the job file's folder at its own path, `snapshot` a copy, `none` nothing.",
     )
-    environment: Environment = Field(default={}, description="Variables, which arrive exactly as written.")
-    modules: Annotated[list[ModuleName], one_or_many(ModuleName)] = Field(
-        default=[], description="[Environment modules](scripts.md#without-a-container) to load on each node."
+    environment: Environment = Field({}, description="Variables, which arrive exactly as written.")
+    modules: OneOrMany[ModuleName] = Field(
+        [], description="[Environment modules](scripts.md#without-a-container) to load on each node."
     )
     params: dict[OwnVariable, Text] = Field(
-        default={}, description="[Parameters](pipelines.md#parameters) with their defaults, for `--param` to set."
+        {}, description="[Parameters](pipelines.md#parameters) with their defaults, for `--param` to set."
     )
-    path: Lines = Field(default=[], description="Folders to put before the image's `PATH`.")
-    unset: Annotated[list[VariableName], one_or_many(VariableName)] = Field(
-        default=[], description="Variables to remove."
-    )
+    path: Lines = Field([], description="Folders to put before the image's `PATH`.")
+    unset: OneOrMany[VariableName] = Field([], description="Variables to remove.")
     secrets: SecretVariables = Field(
-        default={}, description="`[NAME]` or `{VARIABLE: secret-name}`, from `gateway secret set`."
+        {}, description="`[NAME]` or `{VARIABLE: secret-name}`, from `gateway secret set`."
     )
-    mounts: Annotated[list[Mount], one_or_many(Mount)] = Field(
-        default=[], description="`SOURCE:TARGET[:ro]`, or `{source, target, mode}`."
-    )
+    mounts: OneOrMany[Mount] = Field([], description="`SOURCE:TARGET[:ro]`, or `{source, target, mode}`.")
     volumes: Annotated[dict[Word, MountTarget], BeforeValidator(_volumes)] = Field(
-        default={}, description="`{NAME: TARGET}`: [folders](data.md#volumes) that outlive jobs."
+        {}, description="`{NAME: TARGET}`: [folders](data.md#volumes) that outlive jobs."
     )
-    datasets: Annotated[list[Dataset], one_or_many(Dataset)] = Field(
-        default=[], description="[Datasets](data.md) to mount, by name."
-    )
-    outputs: list[DeclaredOutput] = Field(default=[], description="Files and folders to [keep](data.md).")
+    datasets: OneOrMany[Dataset] = Field([], description="[Datasets](data.md) to mount, by name.")
+    outputs: list[DeclaredOutput] = Field([], description="Files and folders to [keep](data.md).")
     resources: Resources = Field(default_factory=Resources.empty, description="What each worker gets.")
     timeout: TimeLimit | None = Field(None, exclude=True, description="The same as `resources.timeout`.")
     workers: Positive = Field(1, description="Nodes, allocated together.")
     launcher: Launcher = Field(default_factory=Launcher.empty, description="A launcher's name, or the full form.")
     retries: Retries = Field(default_factory=Retries.empty, description="A number of retries, or the full form.")
     checkpoint: Checkpoint | None = Field(None, description="Continue past the time limit, in new attempts.")
-    depends_on: Annotated[list[Dependency], one_or_many(Dependency), BeforeValidator(reference_to)] = Field(
-        default=[], description="Names in the same file, ids of earlier jobs, or `{job, when, each}`."
+    depends_on: Annotated[OneOrMany[Dependency], BeforeValidator(reference_to)] = Field(
+        [], description="Names in the same file, ids of earlier jobs, or `{job, when, each}`."
     )
-    inputs: list[Input] = Field(default=[], description="Other jobs' outputs, read-only.")
+    inputs: list[Input] = Field([], description="Other jobs' outputs, read-only.")
     matrix: MatrixField | None = Field(
         None,
         description="A [sweep](sweeps.md): variables to combine, a list of rows, or a CSV, TSV or JSON Lines file.",
@@ -276,13 +264,13 @@ class JobSettings(Model):
     visibility: Literal["private", "public"] = Field(
         "private", description="`public` lets colleagues [see](sharing.md) the job's status and logs."
     )
-    ports: Ports = Field(default=[], description="Ports that the job [listens on](interactive.md#ports).")
+    ports: Ports = Field([], description="Ports that the job [listens on](interactive.md#ports).")
     keep_alive: bool = Field(False, description="Hold the container until its timeout, also after the command ends.")
     logs: Logs = Field(default_factory=Logs.empty, description="What becomes of the job's output.")
     notify: Notify | None = Field(None, description="[Alerts](alerts.md) by email and by webhook.")
     start_at: Moment | None = Field(None, description="Earliest start, like `2030-01-31T22:00` or `now+2h`.")
-    slurm: SbatchOptions = Field(default={}, description="Extra sbatch options by long name. `true` gives a bare flag.")
-    slurm_step: SrunOptions = Field(default={}, description="Extra srun options for the workers, like `cpu-bind`.")
+    slurm: SbatchOptions = Field({}, description="Extra sbatch options by long name. `true` gives a bare flag.")
+    slurm_step: SrunOptions = Field({}, description="Extra srun options for the workers, like `cpu-bind`.")
 
     @property
     def axes(self) -> dict[str, Axis]:

@@ -1,12 +1,12 @@
 """Settings come in layers (flags, the job, defaults), and an error points at the layer that caused it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from gateway.errors import InputError, Problem, log, suggest
-from gateway.spec.document import Blank, Document, KeyPath, format_path
+from gateway.spec.document import Blank, Document, KeyPath, format_path, value_at
 from gateway.spec.job import JobSettings, JobSpec
 from gateway.spec.sections import WHOLE_RECIPES
 from gateway.spec.validation import try_validate
@@ -49,23 +49,11 @@ class Layer:
 
     def under(self, stronger: "Layer") -> "Layer":
         """Makes one layer of both. Each setting keeps its place."""
-        written = merge(*(each.as_written(()) or {} for each in (self, stronger)))
-        document = Document(written, self.document.source)
-        for each in (self, stronger):
-            for path, line in each.document.lines.items():
-                if path[: len(each.at)] == each.at:
-                    document.lines[path[len(each.at) :]] = line
-                    document.sources[path[len(each.at) :]] = each.document.sources.get(path, each.document.source)
+        document = overlay(self.document.section(self.at), stronger.document.section(stronger.at))
         return Layer(merge(self.data, stronger.data), document)
 
     def as_written(self, path: KeyPath) -> Any:
-        value = self.document.data
-        try:
-            for part in self.at + path:
-                value = value[part]
-        except (LookupError, TypeError):
-            return None
-        return value
+        return value_at(self.document.data, self.at + path)
 
     def sets(self, path: KeyPath) -> bool:
         value: Any = self.data
@@ -99,6 +87,17 @@ def merge(*mappings: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def overlay(weaker: Document, stronger: Document) -> Document:
+    """Merges two documents. Each value keeps its place."""
+    return Document(
+        merge(weaker.data or {}, stronger.data or {}),
+        weaker.source,
+        weaker.lines | stronger.lines,
+        weaker.problems + stronger.problems,
+        weaker.sources | dict.fromkeys(stronger.lines, stronger.source) | stronger.sources,
+    )
+
+
 def _displaced(weaker: dict[str, Any], stronger: dict[str, Any]) -> tuple[str, ...]:
     """A Dockerfile or a definition stands for the whole image, so it merges with no other kind."""
     before, after = (
@@ -125,6 +124,12 @@ def blame(layers: Sequence[Layer], path: KeyPath, message: str, fallback: Layer)
 
 def fill_params(document: Document, flags: Layer) -> Document:
     """Returns the document as if the values of its `params` had been written in it."""
+    jobs = document.data.get("jobs")
+    positions = range(len(jobs)) if isinstance(jobs, list) else ()
+    inner: list[KeyPath] = [("jobs", at, "params") for at in positions]
+    for path in (*inner, ("defaults", "params")):
+        if value_at(document.data, path):
+            raise InputError(document.problem(path, "belong to the whole run. Move them to the top."))
     declared, given = document.data.get("params") or {}, flags.data.get("params", {})
     if not isinstance(declared, dict):
         raise InputError(document.problem(("params",), "must be a mapping of names to defaults, like {DAY: monday}."))
@@ -146,31 +151,28 @@ def fill_params(document: Document, flags: Layer) -> Document:
         raise InputError(*problems, *settings.problems)
     values = settings.data["params"]
     fields = {name: value for name, value in document.data.items() if name != "params"}
-    filled = _fill(fields, (), values, document, problems)
+
+    def fill(value: Any, path: KeyPath) -> Any:
+        if isinstance(value, dict):
+            return {key: fill(item, (*path, str(key))) for key, item in value.items()}
+        if isinstance(value, list):
+            return [fill(item, (*path, index)) for index, item in enumerate(value)]
+        # An anchor under x- is filled where it is used.
+        if not (isinstance(value, str) and (first := _PLACEHOLDER.search(value))) or str(path[0]).startswith("x-"):
+            return value
+        if _is_shell_text(path):
+            cure = "Use a Dockerfile's build.args." if "build" in path else f'Write "${first[1].strip()}".'
+            log.warning("%s", document.problem(path, f"is shell text, in which {first[0]} is not replaced. {cure}"))
+            return value
+        for name in map(str.strip, _PLACEHOLDER.findall(value)):
+            if name not in values:
+                problems.append(document.problem(path, f'"{name[:60]}" is not a parameter. {suggest(name, values)}'))
+        return _PLACEHOLDER.sub(lambda found: values.get(found[1].strip(), ""), value)
+
+    filled = fill(fields, ())
     if problems:
         raise InputError(*problems)
     return replace(document, data=filled | {"params": values})
-
-
-def _fill(value: Any, path: KeyPath, params: Mapping[str, str], document: Document, problems: list[Problem]) -> Any:
-    if isinstance(value, dict):
-        return {key: _fill(item, (*path, str(key)), params, document, problems) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_fill(item, (*path, index), params, document, problems) for index, item in enumerate(value)]
-    # An anchor under x- is filled where it is used.
-    if not (isinstance(value, str) and (first := _PLACEHOLDER.search(value))) or str(path[0]).startswith("x-"):
-        return value
-    if _is_shell_text(path):
-        cure = "Use a Dockerfile's build.args." if "build" in path else f'Write "${first[1].strip()}".'
-        log.warning("%s", document.problem(path, f"is shell text, in which {first[0]} is not replaced. {cure}"))
-        return value
-
-    def value_of(placeholder: re.Match[str]) -> str:
-        if (name := placeholder[1].strip()) not in params:
-            problems.append(document.problem(path, f'"{name[:60]}" is not a parameter. {suggest(name, params)}'))
-        return params.get(name, "")
-
-    return _PLACEHOLDER.sub(value_of, value)
 
 
 def _is_shell_text(path: KeyPath) -> bool:

@@ -1,7 +1,7 @@
 """A sweep's tasks, as the values that each one gets."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -74,7 +74,3 @@ class Table(Matrix):
         """Names its variables, so that a row that was taken for the heading shows."""
         names = [f"${name[:40]}" for name in islice(self, 6)] + ["..."] * (len(self) > 6)
         return ", ".join(filter(None, [f"with {' '.join(names)}", self.left_out]))
-
-
-def column_names(rows: Iterable[Mapping[str, str]]) -> list[str]:
-    return list(dict.fromkeys(name for row in rows for name in row))

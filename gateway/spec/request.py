@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import Field
 
 from gateway.errors import InputError, Problem
-from gateway.spec.document import Document, KeyPath, decoded, is_script, parse_document, read_bytes
+from gateway.spec.document import Document, Files, decoded, is_script, parse_document, read_bytes
 from gateway.spec.fields import Line, Model, Text
 from gateway.spec.job import JobSettings, JobSpec, OwnVariable, Version
 from gateway.spec.layers import Layer, blame, fill_params, merge
@@ -25,7 +25,7 @@ class PipelineHeader(Model):
     version: Version = Field(1, description="The version of the file format.")
     name: Line | None = Field(None, description="The run's name. Default: the file's.")
     project: Line | None = Field(None, description="The project of every job that names none.")
-    params: dict[OwnVariable, Text] = Field(default={}, description="Parameters with their defaults, for every job.")
+    params: dict[OwnVariable, Text] = Field({}, description="Parameters with their defaults, for every job.")
     notify: RunNotify | None = Field(None, description="One alert for the whole run.")
     defaults: Any = None
     jobs: Any = None
@@ -57,25 +57,9 @@ def file_schema() -> dict[str, Any]:
     }
 
 
-Files = Mapping[str, bytes]
-
-
-@dataclass(frozen=True)
-class Bundle:
-    """A bundle is a job's fields, with files that go into its folder."""
-
-    document: Document
-    files: Files
-
-
 Spelled = JobSpec | PipelineSpec | Mapping[str, Any] | Iterable[JobSpec]
-Opened = Spelled | Document | Bundle | None
+Opened = Spelled | Document | None
 Source = Opened | os.PathLike[str] | str
-_DEFAULTS_FOR_SCRIPTS = {
-    *("queue", "project", "priority", "visibility", "logs", "notify", "environment", "params", "secrets", "unset"),
-    *("path", "resources", "workers", "retries", "slurm", "start_at", "depends_on", "base", "workdir", "reuse"),
-    *("script", "args", "cluster", "checkpoint", "matrix", "max_parallel", "outputs"),
-}
 
 
 @dataclass(frozen=True)
@@ -99,28 +83,15 @@ class JobRequest:
         path = next((layer.data["script"] for layer in reversed(self.layers) if layer.data.get("script")), None)
         if path is None:
             return replace(self, files=files)
+        from gateway.spec.batch_script import BatchScript
+
         if "script" not in files:
             if not os.path.isfile(file := self.base / os.path.expanduser(path)):
                 raise InputError(blame(self.layers, ("script",), f"{file} is not a file. Check the path.", self.own))
             files = {**files, "script": read_bytes(file)}
-        script, first = _read_script(path, files), self.layers.index(self.own)
-        weaker = (replace(layer, data=_left_open_by(script, layer.data)) for layer in self.layers[:first])
+        script, first = BatchScript.read(path, files), self.layers.index(self.own)
+        weaker = (replace(layer, data=script.leaves_open(layer.data)) for layer in self.layers[:first])
         return replace(self, layers=(*weaker, *self.layers[first:]), files=script.files, script=script)
-
-
-def _read_script(source: str, files: Files) -> "BatchScript":
-    from gateway.spec.batch_script import BatchScript
-
-    return BatchScript.read(source, files)
-
-
-def _left_open_by(script: "BatchScript", defaults: Mapping[str, Any]) -> dict[str, Any]:
-    kept = {
-        name: value for name, value in defaults.items() if name in _DEFAULTS_FOR_SCRIPTS and not script.sets((name,))
-    }
-    for name in kept.keys() & {"resources", "slurm"}:
-        kept[name] = {key: value for key, value in kept[name].items() if not script.sets((name, key))}
-    return kept
 
 
 @dataclass(frozen=True)
@@ -152,12 +123,14 @@ def flag_layer(overrides: Mapping[str, Any] | None) -> Layer:
     return Layer.read(dict(overrides or {}), Document(None, place))
 
 
-def parse_source(raw: bytes, source: str) -> Document | Bundle:
+def parse_source(raw: bytes, source: str) -> Document:
     """Reads a job file, or an sbatch script."""
     if not is_script(raw, source):
         return parse_document(decoded(raw, source), source)
-    name = _read_script(source, {"script": raw}).name
-    return Bundle(Document({"name": name, "script": source}, source), {"script": raw})
+    from gateway.spec.batch_script import BatchScript
+
+    name = BatchScript.read(source, {"script": raw}).name
+    return Document({"name": name, "script": source}, source, files={"script": raw})
 
 
 def open_source(source: Source, base: Path | None) -> tuple[Opened, Path | None]:
@@ -167,7 +140,7 @@ def open_source(source: Source, base: Path | None) -> tuple[Opened, Path | None]
     path = Path(source)
     parsed = parse_source(read_bytes(path), str(path))
     # A script runs where it is submitted. A pipe, as in <(...), has no folder of its own.
-    has_folder = isinstance(parsed, Document) and path.is_file() and path.parts[1:2] != ("dev",)
+    has_folder = not parsed.files and path.is_file() and path.parts[1:2] != ("dev",)
     return parsed, base or (path.parent if has_folder else None)
 
 
@@ -188,7 +161,7 @@ def read_request(
     For jobs from the record, `recorded` has the files of each. Their fields hold the values of their parameters.
     """
     source, base = open_source(source, base)
-    files = [source.files] if isinstance(source, Bundle) else recorded or ()
+    files = [source.files] if isinstance(source, Document) and source.files else recorded or ()
     base = Path(os.path.abspath(base)) if base else current_folder()
     request = _read_fields(source, flag_layer(overrides), base, filled=recorded is not None)
     pairs = zip(request.jobs, chain(files, repeat({})), strict=False)
@@ -197,7 +170,6 @@ def read_request(
 
 
 def _read_fields(source: Opened, flags: Layer, base: Path, *, filled: bool) -> RunRequest:
-    source = source.document if isinstance(source, Bundle) else source
     if source is None:
         return RunRequest([JobRequest((flags,), flags, base)])
     if isinstance(source, JobSpec) and not (source.params or "params" in flags.data):
@@ -209,7 +181,6 @@ def _read_fields(source: Opened, flags: Layer, base: Path, *, filled: bool) -> R
         cure = 'A job file starts with lines like "name: ..." and "image: ...".'
         raise InputError(document.problem((), f"{cause}. {cure}"))
     if not filled and ("params" in document.data or "params" in flags.data or "jobs" in document.data):
-        _refuse_inner_params(document)
         document = fill_params(document, flags)
     if "jobs" in document.data:
         return _read_pipeline(document, flags, base)
@@ -224,14 +195,6 @@ def _as_data(source: Spelled) -> dict[str, Any]:
         return dict(source)
     jobs = [job.given() if isinstance(job, JobSpec) else job for job in source]
     return {"name": jobs[0].get("name") if jobs and isinstance(jobs[0], dict) else None, "jobs": jobs}
-
-
-def _refuse_inner_params(document: Document) -> None:
-    jobs = listed if isinstance(listed := document.data.get("jobs"), list) else []
-    parts: dict[KeyPath, Any] = {("jobs", position): job for position, job in enumerate(jobs)}
-    for path, fields in (parts | {("defaults",): document.data.get("defaults")}).items():
-        if isinstance(fields, dict) and fields.get("params"):
-            raise InputError(document.problem((*path, "params"), "belong to the whole run. Move them to the top."))
 
 
 def _read_pipeline(document: Document, flags: Layer, base: Path) -> RunRequest:

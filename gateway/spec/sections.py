@@ -9,6 +9,7 @@ from gateway.spec.fields import (
     Count,
     Line,
     Model,
+    OneOrMany,
     Positive,
     Seconds,
     TaskValue,
@@ -17,13 +18,14 @@ from gateway.spec.fields import (
     VariableName,
     Word,
     as_list,
+    if_text,
     matching,
-    one_or_many,
 )
 from gateway.util.ids import SECRET_NAME
 from gateway.util.units import parse_size
 
-Lines = Annotated[list[Line], one_or_many(Line)]
+Lines = OneOrMany[Line]
+ShellLines = OneOrMany[Text]
 ADDITIONS = ("apt", "conda", "requirements", "pip", "run")
 WHOLE_RECIPES = ("dockerfile", "definition")
 
@@ -31,14 +33,14 @@ WHOLE_RECIPES = ("dockerfile", "definition")
 class Build(Model):
     """What to add to `image`, or a file that describes the whole image. Paths start at the base folder."""
 
-    apt: Lines = Field(default=[], description="Debian packages.")
+    apt: Lines = Field([], description="Debian packages.")
     conda: Line | None = Field(None, description="An `environment.yml`. Its environment comes first on `PATH`.")
     requirements: Line | None = Field(None, description="A `requirements.txt`.")
-    pip: Lines = Field(default=[], description="Python packages, as pip names them.")
-    run: Annotated[list[Text], one_or_many(Text)] = Field(default=[], description="Shell commands, run last, as root.")
+    pip: Lines = Field([], description="Python packages, as pip names them.")
+    run: ShellLines = Field([], description="Shell commands, run last, as root.")
     dockerfile: Line | None = Field(None, description="A Dockerfile, in place of `image`.")
     definition: Line | None = Field(None, description="An Apptainer definition file, in place of `image`.")
-    args: dict[VariableName, Text] = Field(default={}, description="Build arguments for either file.")
+    args: dict[VariableName, Text] = Field({}, description="Build arguments for either file.")
     context: Line | None = Field(None, description="The folder that either file copies from. Default: the base folder.")
 
     @property
@@ -72,10 +74,6 @@ _OTHER_NAMES = {
 }
 
 
-def _own_name(value: Any) -> Any:
-    return _OTHER_NAMES.get(value.lower(), value.lower()) if isinstance(value, str) else value
-
-
 class Launcher(Model):
     """How the command is started on the workers."""
 
@@ -83,7 +81,7 @@ class Launcher(Model):
 
     type: Annotated[
         Literal["plain", "torch", "tensorflow", "mpi", "lightning", "jax", "ray", "dask"],
-        BeforeValidator(_own_name, json_schema_input_type=str),
+        if_text(lambda name: _OTHER_NAMES.get(name.lower(), name.lower())),
     ] = Field("plain", description="One of the [launchers](distributed.md#launchers).")
     processes_per_node: Positive | None = Field(
         None, description="In place of one per GPU. Under `plain`, how many a bare `torchrun` starts."
@@ -155,7 +153,7 @@ class RunNotify(Model):
     """One alert for a whole run, once all of its jobs have ended."""
 
     webhook_secret: WebhookSecret = Field(description="A secret that holds the URL to which the run's end is posted.")
-    events: Annotated[list[RunEnd], one_or_many(RunEnd)] = Field(
+    events: OneOrMany[RunEnd] = Field(
         default_factory=lambda: list(get_args(RunEnd)),
         description="Of `succeeded`, `failed`, `cancelled` and `lost`. Default: all.",
     )
@@ -164,7 +162,7 @@ class RunNotify(Model):
 class Notify(Model):
     """Alerts by email and by webhook."""
 
-    events: Annotated[list[EventName], one_or_many(EventName)] = Field(
+    events: OneOrMany[EventName] = Field(
         default_factory=lambda: list(FINAL_EVENTS),
         description="Of `started`, `requeued`, `succeeded`, `failed`, `cancelled` and `lost`. Default: the last four.",
     )
@@ -193,28 +191,28 @@ class Retries(Model):
 
     job: Tries = Field(0, description="How often the whole job is started again.")
     replica: Tries = Field(0, description="How often a failed worker is restarted in place, while the others go on.")
-    exit_codes: Annotated[list[ExitCode], one_or_many(ExitCode)] = Field(
-        default=[], description="Retry only after these. Default: after any failure but a timeout."
+    exit_codes: OneOrMany[ExitCode] = Field(
+        [], description="Retry only after these. Default: after any failure but a timeout."
     )
     delay: Seconds = Field(0, description="The least time before a retry.")
     memory_factor: Factor | None = Field(None, description="Multiplies the memory after an out-of-memory kill.")
     timeout_factor: Factor | None = Field(None, description="Retries after a timeout, and multiplies the time limit.")
 
 
-def _signal_name(value: Any) -> Any:
-    return value.upper().removeprefix("SIG") if isinstance(value, str) else value
-
-
-class Checkpoint(Model):
-    """Warns the program before its time limit, and continues it in a new attempt unless it then exits 0."""
+class _Switch(Model):
+    """`true` turns such a section on, with its defaults."""
 
     @classmethod
     def expand(cls, data: Any) -> Any:
-        return {} if data in (True, "true") else data
+        return {} if str(data).lower() == "true" else data
+
+
+class Checkpoint(_Switch):
+    """Warns the program before its time limit, and continues it in a new attempt unless it then exits 0."""
 
     signal: Annotated[
         Literal["USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "URG", "XCPU"],
-        BeforeValidator(_signal_name, json_schema_input_type=str),
+        if_text(lambda name: name.upper().removeprefix("SIG")),
     ] = Field("USR1", description="The warning.")
     before: TimeLimit | None = Field(
         None, description="How long before the limit it comes; at least 15s. Default: 2m, or half of a shorter limit."
@@ -300,12 +298,8 @@ class Axis(Model):
         return {"range": self.range}
 
 
-class Reuse(Model):
+class Reuse(_Switch):
     """Skips the job if an earlier one has succeeded with the same fields, image, parents and files."""
-
-    @classmethod
-    def expand(cls, data: Any) -> Any:
-        return {} if str(data).lower() == "true" else data
 
     watch: Lines | None = Field(
         None, description="The files, folders or globs of the base folder that count. Default: all of it."

@@ -1,6 +1,7 @@
 """Holds data against a model, and words what is wrong as place, cause and cure."""
 
 import types
+from collections.abc import Iterable
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
@@ -49,12 +50,11 @@ def try_validate(model: type[M], data: Any, document: Document, at: KeyPath = ()
     try:
         return model.model_validate(data), []
     except ValidationError as error:
-        errors = error.errors(include_url=False)
-        return None, [document.problem(at + _path_of(each), _explain(each, model)) for each in errors]
-
-
-def _path_of(details: ErrorDetails) -> KeyPath:
-    return tuple(part for part in details["loc"] if part not in ("[key]", "values", *_FORMS))
+        problems = []
+        for each in error.errors(include_url=False):
+            path = tuple(part for part in each["loc"] if part not in ("[key]", "values", *_FORMS))
+            problems.append(document.problem(at + path, _explain(each, model)))
+        return None, problems
 
 
 def _explain(details: ErrorDetails, model: type[BaseModel]) -> str:
@@ -80,17 +80,21 @@ def _describe(value: Any) -> str:
 
 
 def _key_advice(model: type[BaseModel], path: KeyPath) -> str:
-    parent: Any = model
-    for part in (part for part in path[:-1] if part not in _FORMS):
-        fields = _fields_of(parent)
-        parent = _bare(fields[part] if part in fields else (get_args(parent) or [None])[-1])
-    fields = _fields_of(parent)
+    fields = _fields_of(type_at(model, [part for part in path[:-1] if part not in _FORMS]))
     key = str(path[-1]).strip().lower()
     key = key if key in fields else _KNOWN_ELSEWHERE.get(key, key)
     for name, annotation in fields.items():
         if key not in fields and key in _fields_of(_bare(annotation)):
             return f'Put "{key}" under "{name}".'
     return suggest(key, fields)
+
+
+def type_at(annotation: Any, path: Iterable[str | int]) -> Any:
+    """Follows a path through models, mappings and lists."""
+    for part in path:
+        fields = _fields_of(annotation)
+        annotation = _bare(fields[part] if part in fields else (get_args(annotation) or [None])[-1])
+    return annotation
 
 
 def _fields_of(annotation: Any) -> dict[Any, Any]:

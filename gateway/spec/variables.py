@@ -1,7 +1,13 @@
-"""Turns headings into the names of variables, and knows the names that never reach a program."""
+"""Knows which names a variable may have, and makes variables of a table's headings and a dotenv file."""
 
+import io
+import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
+
+from gateway.errors import InputError
+from gateway.spec.document import read_text
 
 # The shell that runs a command gives these values of its own, whatever it was started with.
 _OF_THE_SHELL = re.compile(
@@ -12,6 +18,12 @@ PROMPTS = ("PS1", "PS2")
 """Only an interactive shell keeps these."""
 # Apptainer's start-up script loops over the variables with these two.
 _OF_APPTAINER = ("e", "key")
+
+
+def not_reserved(name: str) -> str:
+    if name.startswith(("GATEWAY_JOB_", "LEPTON_")):
+        raise ValueError("is reserved: the gateway sets GATEWAY_JOB_* and LEPTON_* itself. Choose another name.")
+    return name
 
 
 def why_it_cannot_arrive(name: str, *, in_container: bool = False) -> str | None:
@@ -43,3 +55,27 @@ def as_variable(heading: str) -> str:
         return ""
     name = re.sub(r"\W", "_", "_".join(re.findall(r"\w+", heading)), flags=re.ASCII)
     return f"_{name}" if name[:1].isdigit() else name
+
+
+def read_env_file(path: Path) -> dict[str, str]:
+    """Nothing is expanded, and a name alone copies the caller's value. No error shows a line, which may be secret."""
+    from dotenv.parser import parse_stream
+
+    variables = {}
+    for name, value, (text, line), is_unreadable in parse_stream(io.StringIO(read_text(path))):
+        line += text.removesuffix(text.lstrip()).count("\n")  # The parser starts at the empty lines above.
+        if is_unreadable:
+            fault = "is not NAME=VALUE. Write it so, close its quotes, and put only a comment after them."
+        elif name is None:
+            continue
+        elif not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            fault = "does not start with a variable's name. Use letters, digits and _, not starting with a digit."
+        elif name not in PROMPTS and (why := why_it_cannot_arrive(name)):
+            fault = f"{name} {why}"
+        elif value is None and name not in os.environ:
+            fault = "has no value, and you have no such variable. Write NAME=VALUE."
+        else:
+            variables[name] = os.environ[name] if value is None else value
+            continue
+        raise InputError.at(f"{path}:{line}", fault)
+    return variables

@@ -4,13 +4,15 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import yaml
 
 from gateway.errors import InputError, Problem
-from gateway.spec.document import parse_document
+from gateway.spec.document import parse_document, value_at
+from gateway.spec.job import JobSpec
 from gateway.spec.layers import merge
+from gateway.spec.validation import type_at
 from gateway.util.units import format_duration, format_size, parse_duration, parse_size
 
 Kind = Literal["text", "size", "time", "choice", "flag", "command", "words", "pairs", "yaml", "folder"]
@@ -24,7 +26,11 @@ class Field:
     kind: Kind = "text"
     example: str = ""
     hint: str = ""
-    choices: tuple[str, ...] = ()
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        annotation = type_at(JobSpec, self.name.split("."))
+        return ("true", "false") if annotation is bool else get_args(annotation)
 
 
 SECTIONS: dict[str, tuple[Field, ...]] = {
@@ -56,7 +62,7 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
     "Container": (
         Field("args", "Arguments", "yaml", "[--epochs, 10]", "For the image's entrypoint."),
         Field("build", "Build", "yaml", "{requirements: requirements.txt}"),
-        Field("user", "User", "choice", choices=("self", "root")),
+        Field("user", "User", "choice"),
         Field("writable", "Let the job write anywhere in the image", "flag"),
     ),
     "Files and data": (
@@ -67,7 +73,7 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
         Field("inputs", "Inputs", "yaml", "- {job: ID, output: model, mount: /model.pt}"),
         Field("script", "sbatch script", hint="In place of an image and a command."),
         Field("workdir", "Working folder"),
-        Field("base", "Mount of the base folder", "choice", choices=("live", "snapshot", "none")),
+        Field("base", "Mount of the base folder", "choice"),
         Field("resources.disk", "Scratch at /tmp", "size", "like 50G"),
         Field("resources.shm", "Shared memory", "size", "like 8G"),
         Field("resources.exclusive", "Take whole nodes", "flag"),
@@ -75,8 +81,8 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
     "Scheduling": (
         Field("project", "Project"),
         Field("cluster", "Cluster", hint="Another one under the same Slurm database."),
-        Field("priority", "Priority", "choice", choices=("low", "normal", "high")),
-        Field("visibility", "Visibility", "choice", choices=("private", "public")),
+        Field("priority", "Priority", "choice"),
+        Field("visibility", "Visibility", "choice"),
         Field("resources.gpu_type", "GPU type"),
         Field("start_at", "Earliest start", example="now+2h"),
         Field("max_parallel", "Most tasks at once"),
@@ -86,13 +92,8 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
         Field("depends_on", "Depends on", "yaml", "- JOB-ID"),
     ),
     "Launch and recovery": (
-        Field(
-            "launcher.type",
-            "Launcher",
-            "choice",
-            choices=("plain", "torch", "tensorflow", "mpi", "lightning", "jax", "ray", "dask"),
-        ),
-        Field("launcher.until", "End with", "choice", choices=("all", "leader")),
+        Field("launcher.type", "Launcher", "choice"),
+        Field("launcher.until", "End with", "choice"),
         Field("launcher.processes_per_node", "Processes per worker"),
         Field("launcher.parameter_servers", "Parameter servers"),
         Field("prepare", "Prepare", "command", "", "Runs once on every node, before the command."),
@@ -103,7 +104,7 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
         Field("registry", "Registry"),
         Field("registry_auth", "Secret with its login"),
         Field("logs.dir", "Folder for logs"),
-        Field("logs.collect", "Keep logs", "choice", choices=("true", "false")),
+        Field("logs.collect", "Keep logs", "choice"),
         Field("notify", "Alerts", "yaml", "{email: you@example.org}"),
         Field("slurm", "sbatch options", "yaml", "constraint: ib"),
         Field("slurm_step", "srun options", "yaml", "cpu-bind: cores"),
@@ -146,9 +147,7 @@ def fill_form(data: Mapping[str, Any]) -> dict[str, str]:
     """Takes a job's fields in their full form."""
     values = {}
     for name, field in FIELDS.items():
-        value: Any = data
-        for part in name.split("."):
-            value = value.get(part) if value else None
+        value = value_at(data, name.split("."))
         if value not in (None, [], {}) or (name in ("checkpoint", "reuse") and value == {}):
             values[name] = _show(field, value)
     return values

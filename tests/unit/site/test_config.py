@@ -1,7 +1,9 @@
 import pytest
 
 from gateway.site import config
-from gateway.site.config import Config
+from gateway.site.config import Config, with_own_settings
+from gateway.site.model import Site
+from gateway.spec.document import Document
 
 
 @pytest.mark.parametrize(
@@ -61,3 +63,11 @@ def test_paths_expand_and_start_at_the_site_file(site_file, tmp_path):
 def test_errors_in_personal_defaults(personal_file, errors_of):
     personal_file.write_text("project: a\nworkers: two")
     assert errors_of() == ['home/.config/gateway/config.yaml:2: workers: is "two", but must be a whole number.']
+
+
+@pytest.mark.parametrize("text", ["defaults: ~", "defaults: null", "site: ~"])
+def test_a_blank_section_of_the_personal_file_is_not_given(tmp_path, text):
+    file = tmp_path / "config.yaml"
+    file.write_text(text)
+    assert with_own_settings(Site(), Document(None), file)[0] == Site()
+    assert Config(tmp_path, personal_file=file, cluster="other").personal.data == {"cluster": "other"}

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from gateway.errors import InputError
+from gateway.errors import FieldError, InputError
 from gateway.site.config import Config
 from gateway.site.model import Registry
-from gateway.site.registries import Registries, SourceError
+from gateway.site.registries import Registries
 from gateway.spec.image import Source, parse_image
 
 LAB = Registry(name="lab", host="lab.test/ml", auth="login")
@@ -39,7 +39,7 @@ def test_sources(registries, name, registry, sources):
     ],
 )
 def test_refused(registries, name, registry, auth, message):
-    with pytest.raises(SourceError, match=message):
+    with pytest.raises(FieldError, match=message):
         registries.locate(parse_image(name, Path("/")), registry, auth)
 
 

@@ -9,6 +9,7 @@ def test_variables_arrive_as_written(spec_of, value):
 @pytest.mark.parametrize(
     ("short", "full"),
     [
+        ("checkpoint: True", "checkpoint: {}"),
         ("timeout: 600", "resources: {timeout: 10m}"),
         ("resources: {memory: 2048}", "resources: {memory: 2gib}"),
         ("environment: [A=b=c]", "environment: {A: b=c}"),
