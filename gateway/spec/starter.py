@@ -5,40 +5,27 @@ import re
 import shlex
 import sys
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 
-from gateway.errors import InputError, Problem
+from jinja2 import Template
+
+from gateway.errors import InputError
 from gateway.spec.document import read_text
 
 _USUAL_PROGRAMS = ("train.py", "main.py", "run.py", "app.py")
 _NOT_PROGRAMS = re.compile(r"setup\.py|conftest\.py|noxfile\.py|_.*|test_.*")
-_RESOURCES = """resources:
-  cpu: 2
-  memory: 4G
-  # gpu: 1
-  timeout: 1h
-"""
 
 
 def starter_job(folder: Path) -> str:
-    lines = [f"name: {_as_yaml(folder.name.strip() or 'job')}"]
+    text = Path(__file__).with_suffix(".yaml.j2").read_text(encoding="utf-8")
+    template: Template = Template(text, trim_blocks=True, keep_trailing_newline=True)
     dockerfile = next((name for name in ("Dockerfile", "Containerfile") if (folder / name).is_file()), None)
-    if dockerfile:
-        lines += [f"build: {{dockerfile: {dockerfile}}}", "# command: python train.py    # Without one, its CMD runs."]
-    else:
-        packages, python = _project(folder / "pyproject.toml")
-        lines.append(f"image: python:{python}-slim")
-        if (folder / "requirements.txt").is_file():
-            lines.append("build: {requirements: requirements.txt}")
-        elif packages:
-            lines += ["build:", "  pip:    # From pyproject.toml", *(f"    - {_as_yaml(each)}" for each in packages)]
-        else:
-            lines.append("# build: {pip: [numpy]}    # No list of packages was found. Name yours here.")
-        lines.append(f"command: {_as_yaml(_command(folder))}")
-    return "\n".join([*lines, _RESOURCES])
+    found = {"dockerfile": dockerfile} if dockerfile else _project(folder / "pyproject.toml")
+    return template.render(found, folder=folder, command=_command(folder), as_yaml=_as_yaml)
 
 
-def _project(file: Path) -> tuple[list[str], str]:
+def _project(file: Path) -> Mapping[str, object]:
     """Takes the project's dependencies, and this Python's version unless it asks for another."""
     minor = sys.version_info.minor
     try:
@@ -48,8 +35,8 @@ def _project(file: Path) -> tuple[list[str], str]:
             bound = int(version) - (sign == "<" and not patch)
             minor = bound if sign in ("==", "~=") else (max if sign == ">=" else min)(minor, bound)
     except (tomllib.TOMLDecodeError, AttributeError, TypeError) as error:
-        raise InputError(Problem(str(file), "", f"cannot be read ({error}). Mend it, or move it away.")) from None
-    return packages, f"3.{minor}"
+        raise InputError.at(file, f"cannot be read ({error}). Mend it, or move it away.") from None
+    return {"packages": packages, "python": f"3.{minor}"}
 
 
 def _command(folder: Path) -> str:
