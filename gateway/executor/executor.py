@@ -14,7 +14,6 @@ from gateway.executor.futures import JobFuture, Poll
 from gateway.results import Job, JobRef
 from gateway.spec.document import Document
 from gateway.spec.job import NO_IMAGE
-from gateway.spec.request import Bundle
 from gateway.spec.sections import MAX_TASKS
 
 P = ParamSpec("P")
@@ -103,7 +102,7 @@ class Executor(concurrent.futures.Executor):
         is_remote = self._gateway._goes_over_ssh(self._fields.get("cluster"))
         files = calls.as_files(fn, listed, chunksize or 1, contained=self._contained or is_remote)
         fields["command"] = calls.command(contained=self._contained, is_remote=is_remote)
-        (job,) = self._gateway.submit(Bundle(Document(fields, "Executor"), files))
+        (job,) = self._gateway.submit(Document(fields, "Executor", files=files))
         self.jobs.append(job)
         futures = self._poll.futures_of(job.id, len(listed), chunksize)
         self._futures.update(futures)

@@ -6,9 +6,8 @@ import urllib.parse
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from gateway.errors import InputError, Problem
+from gateway.errors import FieldError, InputError, Problem
 from gateway.images.recipe import FINISH, Locate, Recipe, Step, call
-from gateway.site.registries import SourceError
 from gateway.spec.document import read_document, read_text
 from gateway.spec.image import ImageReference
 from gateway.spec.sections import ADDITIONS, Build
@@ -47,14 +46,14 @@ def read_recipe(
     left_out: Collection[Path],
     architecture: str | None,
 ) -> Recipe:
-    """Raises `SourceError` for a fault in the job file, and `InputError` for one in a file that it names."""
+    """Raises `FieldError` for a fault in the job file, and `InputError` for one in a file that it names."""
     paths = {}
     for field in ("context", "dockerfile", "definition", "requirements", "conda"):
         if text := getattr(build, field):
             paths[field] = path = Path(os.path.abspath(base / os.path.expanduser(text)))
             kind, exists = ("folder", os.path.isdir) if field == "context" else ("file", os.path.isfile)
             if not exists(path):
-                raise SourceError(field, f"{path} is not a {kind}. Check the path, which starts at the base folder.")
+                raise FieldError(field, f"{path} is not a {kind}. Check the path, which starts at the base folder.")
     context = paths.get("context", base)
     if build.dockerfile:
         from gateway.images.dockerfile import Dockerfile

@@ -8,7 +8,7 @@ from pathlib import Path
 from time import time
 
 from gateway.context import Context
-from gateway.errors import GatewayError, InputError, Problem, StorageError, suggest
+from gateway.errors import FieldError, GatewayError, InputError, Problem, StorageError, suggest
 from gateway.images.cache import Image, ImageCache, origin_of
 from gateway.images.work import remove_leftovers
 from gateway.lifecycle.states import ACTIVE, State
@@ -18,7 +18,6 @@ from gateway.reconcile.refresh import refresh
 from gateway.reconcile.wait import watch
 from gateway.results import CachedImage
 from gateway.site.queues import Queue
-from gateway.site.registries import SourceError
 from gateway.spec.request import RunRequest
 from gateway.store import queries
 from gateway.store.folders import remove_tree
@@ -38,7 +37,7 @@ def pull_image(context: Context, name: str, registry: str | None, auth: str | No
     try:
         reference = replace(config.locate_image(name, Path.cwd(), registry, auth), architecture=chosen.architecture)
     except ValueError as error:
-        raise InputError(Problem("", error.field if isinstance(error, SourceError) else "", str(error))) from None
+        raise InputError(Problem("", error.field if isinstance(error, FieldError) else "", str(error))) from None
     if reference.uri is None:
         raise InputError(f"{reference.path} runs where it lies, so there is nothing to pull.")
     if auth and (missing := Secrets(config.home).missing(auth)):

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from gateway.errors import InputError
+from gateway.errors import FieldError, InputError
 from gateway.images.recipe import Recipe
 from gateway.plan.draft import Draft
-from gateway.site.registries import SourceError
 from gateway.spec.image import ImageReference
 from gateway.spec.job import NO_IMAGE, JobSpec
 from gateway.spec.sections import ADDITIONS, Build
@@ -37,7 +36,7 @@ def plan_image(draft: Draft, recipes: Recipes) -> tuple[ImageReference | None, R
     try:
         image = locate(spec.image) if spec.image else None
     except ValueError as error:
-        draft.refuse((error.field if isinstance(error, SourceError) else "image",), str(error))
+        draft.refuse((error.field if isinstance(error, FieldError) else "image",), str(error))
         return None, None
     if not (spec.build and _is_one_kind(draft, spec.build) and (image or spec.build.file)):
         return image, None
@@ -48,7 +47,7 @@ def plan_image(draft: Draft, recipes: Recipes) -> tuple[ImageReference | None, R
         if key not in recipes:
             recipe = read_recipe(spec.build, image, draft.base, locate, config.own_folders, architecture)
             recipes[key] = replace(recipe, architecture=architecture)
-    except SourceError as error:
+    except FieldError as error:
         draft.refuse(("build", error.field), str(error))
     except InputError as error:
         draft.problems += error.problems

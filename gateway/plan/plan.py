@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from gateway.errors import Problem
 from gateway.images.recipe import Recipe
 from gateway.site.tariff import Price
+from gateway.spec.document import Files
 from gateway.spec.image import ImageReference
 from gateway.spec.job import JobSpec, Mount
 from gateway.spec.matrix import Matrix
-from gateway.spec.request import Files
 
 if TYPE_CHECKING:
     from gateway.spec.batch_script import BatchScript

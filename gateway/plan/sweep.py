@@ -18,7 +18,7 @@ from gateway.slurm.values import number
 from gateway.spec.document import read_bytes
 from gateway.spec.globs import Glob, fixed_part
 from gateway.spec.job import NO_IMAGE, JobSpec, Mount
-from gateway.spec.matrix import ARRAY_INDEX, Matrix, Table, column_names
+from gateway.spec.matrix import ARRAY_INDEX, Matrix, Table
 from gateway.spec.sections import MAX_TASKS
 
 _USUAL_ARRAY_SIZE = 1001
@@ -85,7 +85,7 @@ def _rows(draft: Draft, rows: str | Sequence[Mapping[str, str]]) -> Matrix:
             return Matrix()
         _check_heading(draft, table)
         return table
-    names = column_names(rows)
+    names = list(dict.fromkeys(name for row in rows for name in row))
     for index, row in enumerate(rows):
         if len(row) < max(len(names), 1):
             missing = next((name for name in names if name not in row), "a variable")

@@ -26,7 +26,6 @@ Message = dict[str, Any]
 # Classes that are not named here are in `gateway.results`.
 _MODULES = {
     "Blank": "spec.document",
-    "Bundle": "spec.request",
     "Document": "spec.document",
     "Flags": "spec.request",
     "JobSpec": "spec.job",

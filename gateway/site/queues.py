@@ -9,12 +9,12 @@ from gateway.spec.fields import (
     Line,
     Megabytes,
     Model,
+    OneOrMany,
     Positive,
     SiteTimeLimit,
     Text,
     Word,
     matching,
-    one_or_many,
 )
 from gateway.spec.image import architecture_named
 from gateway.spec.job import Amounts, Environment, Mount, Priority
@@ -95,11 +95,11 @@ class PrioritySettings(Model):
 class Container(Model):
     """What every container gets. A job's own mount or variable of the same name wins."""
 
-    mounts: Annotated[list[SiteMount], one_or_many(SiteMount)] = Field(
+    mounts: OneOrMany[SiteMount] = Field(
         default=[], description="`SOURCE:TARGET[:ro]`. `$USER`, `$HOME` and `~` are expanded in the source."
     )
     environment: Environment = Field(default={}, description="Variables.")
-    pass_variables: Annotated[list[VariablePattern], one_or_many(VariablePattern)] = Field(
+    pass_variables: OneOrMany[VariablePattern] = Field(
         default=[], description="Variables of the node to pass on, like `FI_*`, beside `SLINGSHOT_*` and `PALS_*`."
     )
 
@@ -117,9 +117,7 @@ class Queue(Model):
     account: Word | None = Field(None, description="Charged when the job's project has none. Default: the user's own.")
     qos: Word | None = Field(None, description="The Slurm QOS.")
     constraint: Line | None = Field(None, description="Node features, as for sbatch. A job's own are added.")
-    groups: Annotated[list[Line], one_or_many(Line)] = Field(
-        default=[], description="The Unix groups that may use it. Default: everyone."
-    )
+    groups: OneOrMany[Line] = Field(default=[], description="The Unix groups that may use it. Default: everyone.")
     architecture: Architecture | None = Field(
         None, description="Its nodes' processors, for which images are pulled. Default: the login node's."
     )

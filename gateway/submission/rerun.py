@@ -9,8 +9,8 @@ from gateway.context import Context
 from gateway.errors import InputError
 from gateway.images.cache import Image
 from gateway.results import Job
-from gateway.spec.document import Document
-from gateway.spec.request import Files, RunRequest, read_request
+from gateway.spec.document import Document, Files
+from gateway.spec.request import RunRequest, read_request
 from gateway.store import queries
 from gateway.store.database import Session
 from gateway.store.tables import JobRow, SubmissionRow

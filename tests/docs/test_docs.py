@@ -15,8 +15,7 @@ from gateway import Gateway
 from gateway.lifecycle.protocol import Phase
 from gateway.lifecycle.states import Reason, State
 from gateway.site.clusters import read_clusters
-from gateway.site.config import Config
-from gateway.site.files import read_site, with_own_settings
+from gateway.site.config import Config, read_site, with_own_settings
 from gateway.site.model import Site
 from gateway.spec.document import Document, parse_document
 from gateway.spec.job import JobSpec

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gateway import InputError
-from gateway.spec.env_file import read_env_file
+from gateway.spec.variables import read_env_file
 from tests.unit.plan.test_sweeps import plans
 
 
