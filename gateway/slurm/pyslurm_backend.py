@@ -5,17 +5,17 @@ So each call runs this module in a child process, which gets the time limit and 
 Where pyslurm would lose information, the commands backend answers instead.
 """
 
-import json
 import os
+import pickle
 import pwd
 import re
 import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
-from functools import cache, partial
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 from importlib import import_module, metadata
 from typing import Any
 
@@ -49,72 +49,57 @@ class PyslurmBackend(CommandsBackend):
         rows, commands = self._try("jobs")
         if rows is None:
             return commands.jobs(slurm_id)
-        return [QueueRow(**row) for row in rows if slurm_id in (None, row["slurm_id"])]
+        return [row for row in rows if slurm_id in (None, row.slurm_id)]
 
     def accounting(self, slurm_ids: Sequence[str]) -> list[AccountingRow]:
-        if not slurm_ids:
-            return []
-        rows, commands = self._try("accounting", *slurm_ids)
-        if rows is None:
-            return commands.accounting(slurm_ids)
-        return [AccountingRow(**row) for row in rows]
+        return list(self._call("accounting", slurm_ids))
 
     def cancel(self, slurm_ids: Sequence[str]) -> None:
-        self._control("cancel", slurm_ids)
+        self._call("cancel", slurm_ids)
 
     def hold(self, slurm_ids: Sequence[str]) -> None:
-        self._control("hold", slurm_ids)
+        self._call("hold", slurm_ids)
 
     def release(self, slurm_ids: Sequence[str]) -> None:
-        self._control("release", slurm_ids)
+        self._call("release", slurm_ids)
 
-    def _control(self, action: str, slurm_ids: Sequence[str]) -> None:
+    def _call(self, method: str, slurm_ids: Sequence[str]) -> Any:
         if not slurm_ids:
-            return
-        refusals, commands = self._try(action, *slurm_ids)
-        if refusals is None:
-            getattr(commands, action)(slurm_ids)
-        elif refusals:
-            raise SlurmRefusedError(f"Slurm refused: {'; '.join(refusals[:6])}")
+            return []
+        if not all(map(str.isdecimal, slurm_ids)):
+            # pyslurm has no notation for one task of an array.
+            return getattr(super(), method)(slurm_ids)
+        answer, commands = self._try(method, *slurm_ids)
+        return getattr(commands, method)(slurm_ids) if answer is None else answer
 
-    def _try(self, request: str, *slurm_ids: str) -> tuple[Any, CommandsBackend]:
-        """Returns pyslurm's answer or None, and the commands backend with the time that is left."""
-        deadline = time.monotonic() + self._tools.timeout
-        # pyslurm has no notation for one task of an array.
-        answer = self._call(deadline, request, *slurm_ids) if all(map(str.isdecimal, slurm_ids)) else None
-        return answer, CommandsBackend(self._until(deadline))
-
-    def _until(self, deadline: float) -> SlurmTools:
-        return replace(self._tools, timeout=max(round(deadline - time.monotonic(), 1), 0.1))
-
-    def _call(self, deadline: float, *request: str) -> Any:
-        release = _shared_release(self._tools)
+    def _try(self, *request: str) -> tuple[Any, CommandsBackend]:
+        """Returns the child's answer, and the commands backend with the time that is left."""
+        tools = self._tools
+        deadline, release = time.monotonic() + tools.timeout, _shared_release(tools)
         # The child must import what this process would, also from a folder that `module load` added.
-        environment = self._tools.environment() | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        environment = tools.environment() | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        command = [sys.executable, "-P", "-m", __name__, *request]
         try:
-            command = [sys.executable, "-P", "-m", __name__, *request]
-            result = run_program(command, environment, self._until(deadline).timeout)
-            answer = json.loads(result.stdout.rstrip().rpartition("\n")[2], object_hook=_with_tuples)
+            result = run_program(command, environment, _time_until(deadline))
         except subprocess.TimeoutExpired:
-            raise SlurmUnavailableError(
-                f"Slurm gave pyslurm no answer within {self._tools.timeout:g} seconds."
-            ) from None
+            raise SlurmUnavailableError(f"Slurm gave pyslurm no answer within {tools.timeout:g} seconds.") from None
         except OSError as error:
             raise SlurmUnavailableError(f"pyslurm could not be started: {error.strerror}.") from None
-        except ValueError:
+        if not (printed := re.search(r"answer=([0-9a-f]+)\n", result.stdout)):
             said = complaint("pyslurm", result)
             if re.search(PASSING_TROUBLE, said):
-                raise SlurmUnavailableError(f"Slurm did not answer: {said}") from None
-            raise PyslurmUnusableError(f"pyslurm crashed ({said})", release) from None
-        if "unusable" in answer:
-            raise PyslurmUnusableError(answer["unusable"], release)
-        if "unavailable" in answer:
-            raise SlurmUnavailableError(f"Slurm did not answer: {answer['unavailable']}")
-        return answer["result"]
+                raise SlurmUnavailableError(f"Slurm did not answer: {said}")
+            raise PyslurmUnusableError(f"pyslurm crashed ({said})", release)
+        answer = pickle.loads(bytes.fromhex(printed[1]))
+        if isinstance(answer, GatewayError):
+            raise answer
+        if isinstance(answer, str):
+            raise PyslurmUnusableError(answer, release)
+        return answer, CommandsBackend(replace(tools, timeout=_time_until(deadline)))
 
 
-def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+def _time_until(deadline: float) -> float:
+    return max(round(deadline - time.monotonic(), 1), 0.1)
 
 
 @cache
@@ -182,40 +167,36 @@ def _tasks(job: Any) -> tuple[int, ...] | None:
     return values.indexes(waiting)
 
 
-def _accounting(pyslurm: Any, *slurm_ids: str) -> list[AccountingRow] | None:
-    try:
-        attempts = _every_attempt(pyslurm, [int(slurm_id) for slurm_id in slurm_ids])
-    except pyslurm.RPCError:
-        return None  # Only sacct tells a site without accounting from one whose slurmdbd is down.
-    if attempts is None or any(map(_exit_code_in_doubt, attempts)):
-        return None
-    return [_accounting_row(job) for job in sorted(attempts, key=lambda job: (job.id, job.submit_time))]
-
-
-def _every_attempt(pyslurm: Any, ids: list[int]) -> list[Any] | None:
+def _accounting(pyslurm: Any, ids: list[int]) -> list[AccountingRow] | None:
     """pyslurm gives only a job's latest attempt, so this asks again for the time before that one was submitted."""
-    connection = pyslurm.db.Connection.open()
 
-    def load(ids: Sequence[int], **window: int) -> list[Any]:
-        wanted = pyslurm.db.JobFilter(ids=list(ids), **window)
-        return [job for job in pyslurm.db.Jobs.load(wanted, connection).values() if job.user_id == os.getuid()]
+    def load(ids: list[int], **window: int) -> list[Any]:
+        jobs = pyslurm.db.Jobs.load(pyslurm.db.JobFilter(ids=ids, **window), connection)
+        return [job for job in jobs.values() if job.user_id == os.getuid()]
 
     attempts: list[Any] = []
-    latest, queries = load(ids), 1
-    while latest:
-        attempts += latest
-        by_second = defaultdict(set)
-        for job in latest:
-            by_second[job.submit_time].add(job.id)
-        if (queries := queries + len(by_second)) > _MOST_ACCOUNTING_QUERIES:
-            return None
-        latest = [
-            job
-            for second, group in by_second.items()
-            for job in load(sorted(group), start_time=1, end_time=second - 1)
-            if job.id in group and job.submit_time < second
-        ]
-    return attempts
+    try:
+        connection = pyslurm.db.Connection.open()
+        latest, queries = load(ids), 1
+        while latest:
+            attempts += latest
+            by_second = defaultdict(set)
+            for job in latest:
+                by_second[job.submit_time].add(job.id)
+            if (queries := queries + len(by_second)) > _MOST_ACCOUNTING_QUERIES:
+                return None
+            latest = [
+                job
+                for second, group in by_second.items()
+                for job in load(sorted(group), start_time=1, end_time=second - 1)
+                if job.id in group and job.submit_time < second
+            ]
+    except pyslurm.RPCError:
+        return None  # Only sacct tells a site without accounting from one whose slurmdbd is down.
+    attempts.sort(key=lambda job: (job.id, job.submit_time))
+    if any(map(_exit_code_in_doubt, attempts)):
+        return None
+    return list(map(_accounting_row, attempts))
 
 
 def _accounting_row(job: Any) -> AccountingRow:
@@ -247,12 +228,12 @@ def _uid(name: str | None) -> int | None:
         return None
 
 
-def _control(act: Callable[[Any], None], pyslurm: Any, *slurm_ids: str, gone_is_fine: bool = False) -> list[str]:
-    """Returns Slurm's refusals. pyslurm acts on one record, and each started task of an array has its own."""
+def _control(pyslurm: Any, action: str, ids: list[int]) -> bool | None:
+    """pyslurm acts on one record, and each started task of an array has its own."""
 
     def refusal(job_id: int) -> str | None:
         try:
-            act(pyslurm.Job(job_id))
+            getattr(pyslurm.Job(job_id), action)()
         except pyslurm.RPCError as error:
             if re.search(PASSING_TROUBLE, str(error)):
                 raise
@@ -260,47 +241,44 @@ def _control(act: Callable[[Any], None], pyslurm: Any, *slurm_ids: str, gone_is_
         return None
 
     # The waiting tasks share the array's own id. They go first, so that none starts after the listing.
-    refusals = {job_id: refusal(job_id) for job_id in map(int, slurm_ids)}
+    refusals = {job_id: refusal(job_id) for job_id in ids}
     tasks = [job for job in pyslurm.Jobs.load().values() if job.array_id in refusals]
     refusals |= {job.id: refusal(job.id) for job in tasks if job.id not in refusals}
-    may_be_gone = set(refusals) if gone_is_fine else {job.id for job in tasks}
-    return [
+    # hold(mode="user") crashes pyslurm 24.11.0. A plain hold is the same, unless the user is a Slurm operator.
+    for job in pyslurm.Jobs.load().values() if action == "hold" else ():
+        if job.state_reason == "JobHeldAdmin" and (job.array_id or job.id) in ids:
+            return None
+    may_be_gone = set(refusals) if action == "cancel" else {job.id for job in tasks}
+    complaints = [
         f"{said} for job {job_id}"
         for job_id, said in refusals.items()
         if said and not (job_id in may_be_gone and re.search(JOB_IS_GONE, said))
     ]
+    if complaints:
+        raise SlurmRefusedError(f"Slurm refused: {'; '.join(complaints[:6])}")
+    return True
 
 
-def _hold(pyslurm: Any, *slurm_ids: str) -> list[str] | None:
-    """hold(mode="user") crashes pyslurm 24.11.0. A plain hold is the same, unless the user is a Slurm operator."""
-    refusals = _control(lambda job: job.hold(), pyslurm, *slurm_ids)
-    as_admin = {
-        str(job.array_id or job.id) for job in pyslurm.Jobs.load().values() if job.state_reason == "JobHeldAdmin"
-    }
-    return refusals if as_admin.isdisjoint(slurm_ids) else None
-
-
-_REQUESTS: dict[str, Callable[..., object]] = {
-    "jobs": _jobs,
-    "accounting": _accounting,
-    "cancel": partial(_control, lambda job: job.cancel(), gone_is_fine=True),
-    "hold": _hold,
-    "release": partial(_control, lambda job: job.release()),
-}
-
-
-def _answer(request: str, *slurm_ids: str) -> dict[str, object]:
+def _answer(method: str, ids: list[int]) -> object:
+    """The parent raises an error that this returns. Text says why pyslurm is unusable."""
     try:
         pyslurm = import_module("pyslurm")
     except Exception as error:
-        return {"unusable": f"pyslurm does not load ({error})"}
+        return f"pyslurm does not load ({error})"
     try:
-        return {"result": _REQUESTS[request](pyslurm, *slurm_ids)}
+        if method == "jobs":
+            return _jobs(pyslurm)
+        if method == "accounting":
+            return _accounting(pyslurm, ids)
+        return _control(pyslurm, method, ids)
+    except SlurmRefusedError as error:
+        return error
     except pyslurm.RPCError as error:
-        return {"unavailable": str(error)}
+        return SlurmUnavailableError(f"Slurm did not answer: {error}")
     except Exception as error:
-        return {"unusable": f"pyslurm failed ({type(error).__name__}: {error})"}
+        return f"pyslurm failed ({type(error).__name__}: {error})"
 
 
 if __name__ == "__main__":
-    print(json.dumps(_answer(*sys.argv[1:]), default=asdict))
+    answer = _answer(sys.argv[1], list(map(int, sys.argv[2:])))
+    print(f"answer={pickle.dumps(answer).hex()}")

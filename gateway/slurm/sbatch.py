@@ -1,16 +1,15 @@
-"""Every submission goes through sbatch, so that the site's filters apply. This module reads its answer."""
+"""Every job goes through sbatch, so that the site's filters apply. These are its requests and answers."""
 
 import re
 import subprocess
-from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
+from urllib.parse import parse_qsl, urlencode
 
-from gateway.errors import SlurmUnavailableError
-from gateway.slurm.tools import NO_ANSWER, SlurmTools, complaint
-from gateway.util.programs import Program
+from gateway import __version__
+from gateway.slurm.tools import NO_ANSWER, complaint
 
 _JOB_ID = re.compile(r"^(?:Submitted batch job )?([1-9][0-9]*)(?:(?:;| on cluster )(\S+))?\s*$", re.MULTILINE)
 # Size and time violations end in the same sentence as these, so only the limit's own name tells them apart.
@@ -94,62 +93,17 @@ class Request:
         return ["--parsable", "--hold", *options, *(waiting if self.dependencies else ()), str(self.script)]
 
 
-def test_only(tools: SlurmTools, request: Request) -> Forecast:
-    arguments = ("--test-only", *request.options, str(request.script))
-    try:
-        result = tools.run("sbatch", *arguments, variables=request.variables)
-    except SlurmUnavailableError as error:
-        return Doubtful(str(error).rstrip("."))
-    if result.returncode:
-        return _read_failure(result)
-    found = re.search(r"using (\d+) processors on nodes \S+ in partition (\S+)", result.stderr)
-    return WouldStart(found[2], int(found[1])) if found else WouldStart()
-
-
-def submit_held(tools: SlurmTools, requests: Sequence[Request], at_once: int) -> list[Answer]:
-    answers: list[Answer] = []
-    running: deque[Program | Doubtful] = deque()
-    waiting = deque(requests)
-    try:
-        while waiting or running:
-            while waiting and len(running) < at_once:
-                running.append(_start(tools, waiting.popleft()))
-            answers.append(_finish(tools, running.popleft()))
-            if not isinstance(answers[-1], Accepted):
-                waiting.clear()
-    finally:
-        for each in running:
-            if isinstance(each, Program):
-                each.close()
-    return answers
-
-
-def _start(tools: SlurmTools, request: Request) -> Program | Doubtful:
-    try:
-        arguments = request.arguments(wrapped=bool(request.exports) and tools.is_sbatch_wrapped())
-        return tools.start("sbatch", *arguments, variables=request.variables)
-    except SlurmUnavailableError as error:
-        return Doubtful(str(error).rstrip("."))
-
-
-def _finish(tools: SlurmTools, started: Program | Doubtful) -> Answer:
-    try:
-        return started if isinstance(started, Doubtful) else read_answer(tools.finish("sbatch", started))
-    except SlurmUnavailableError as error:
-        return Doubtful(str(error).rstrip("."))
-
-
 def read_answer(result: subprocess.CompletedProcess[str]) -> Answer:
-    if result.returncode == 0:
-        ids = set(_JOB_ID.findall(result.stdout))
-        if len(ids) != 1:
-            return Doubtful("sbatch did not print one job id")
-        slurm_id, cluster = ids.pop()
-        return Accepted(slurm_id, cluster or None, clean=result.stdout.strip() == slurm_id)
-    return _read_failure(result)
+    if result.returncode:
+        return read_failure(result)
+    ids = set(_JOB_ID.findall(result.stdout))
+    if len(ids) != 1:
+        return Doubtful("sbatch did not print one job id")
+    slurm_id, cluster = ids.pop()
+    return Accepted(slurm_id, cluster or None, clean=result.stdout.strip() == slurm_id)
 
 
-def _read_failure(result: subprocess.CompletedProcess[str]) -> Rejected | Limited | Doubtful:
+def read_failure(result: subprocess.CompletedProcess[str]) -> Rejected | Limited | Doubtful:
     from gateway.slurm.refusals import FAILED, explain
 
     said = complaint("sbatch", result)
@@ -164,3 +118,19 @@ def _read_failure(result: subprocess.CompletedProcess[str]) -> Rejected | Limite
     if killed or not everything or wrapper_failed_afterwards or passing:
         return Doubtful(said)
     return Rejected(*explain(result.stderr.strip() or result.stdout.strip()))
+
+
+def comment_for(queue: str | None, project: str | None, digest: str | None) -> str:
+    """Accounting knows the gateway's jobs by this. Every user may be able to read it."""
+    fields = {
+        "gateway": __version__,
+        "queue": queue,
+        "project": project,
+        "image": digest and digest.split(":")[-1][:12],
+    }
+    return urlencode({name: value[:40] for name, value in fields.items() if value}).replace("&", ",")
+
+
+def read_comment(comment: str) -> dict[str, str]:
+    """Returns nothing for a comment of another kind."""
+    return dict(parse_qsl(comment, separator=",")) if comment.startswith("gateway=") else {}

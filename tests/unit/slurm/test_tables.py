@@ -1,9 +1,11 @@
+from unittest.mock import Mock
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.errors import SlurmUnavailableError
-from gateway.slurm import tables
+from gateway.slurm import commands
 from gateway.slurm.rows import AccountingRow, Node, Partition, QueueRow
 from tests.unit.properties import examples
 
@@ -11,11 +13,11 @@ MARK = "|0a1b2c3d|"
 
 
 def squeue(*rows):
-    return "".join(MARK.join(row) + f"{MARK}\n" for row in (tables.QUEUE_COLUMNS, *rows))
+    return "".join(MARK.join(row) + f"{MARK}\n" for row in (commands.QUEUE_COLUMNS, *rows))
 
 
 def queue_rows(output):
-    return [tables.queue_row(cell) for cell in tables.cells(output, MARK, tables.QUEUE_COLUMNS, "squeue")]
+    return [commands.queue_row(cell) for cell in commands.cells(output, MARK, commands.QUEUE_COLUMNS, "squeue")]
 
 
 def queued(slurm_id, name, state="PENDING", reason="None", eligible="N/A", dependency="(null)"):
@@ -24,9 +26,9 @@ def queued(slurm_id, name, state="PENDING", reason="None", eligible="N/A", depen
 
 
 def sacct(*lines):
-    rows = (tables.ACCOUNTING_COLUMNS, *(line.split("|") for line in lines))
+    rows = (commands.ACCOUNTING_COLUMNS, *(line.split("|") for line in lines))
     output = "".join(MARK.join(row) + "\n" for row in rows)
-    return tables.accounting_rows(tables.cells(output, MARK, tables.ACCOUNTING_COLUMNS, "sacct"))[1001]
+    return commands.accounting_rows(commands.cells(output, MARK, commands.ACCOUNTING_COLUMNS, "sacct"))[1001]
 
 
 @examples(80)
@@ -84,5 +86,6 @@ def test_partitions_and_nodes():
         "PartitionName=cpu Default=YES DefaultTime=NONE MaxNodes=UNLIMITED MaxTime=1-00:00:00 State=UP\n"
         "NodeName=n1 CPUTot=4 RealMemory=100 State=IDLE+DRAIN Partitions=cpu Gres=(null) Reason=was State=IDLE\n"
     )
-    assert tables.partitions(text) == [Partition("cpu", default=True, max_seconds=86400)]
-    assert tables.nodes(text) == [Node("n1", ("cpu",), available=False, cpus=4, memory_mb=100)]
+    slurm = commands.CommandsBackend(Mock(ask=lambda *arguments: text))
+    assert slurm.partitions() == [Partition("cpu", default=True, max_seconds=86400)]
+    assert slurm.nodes() == [Node("n1", ("cpu",), available=False, cpus=4, memory_mb=100)]
