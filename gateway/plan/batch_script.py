@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,6 @@ from gateway.plan.allocation import candidate_nodes
 from gateway.plan.directives import directives, gres_names
 from gateway.plan.draft import Draft
 from gateway.plan.queues import choose_queue, queue_for_partition
-from gateway.site.config import Config
 from gateway.site.queues import Queue
 from gateway.slurm.rows import Node
 from gateway.slurm.values import hostnames
@@ -31,20 +31,18 @@ _DONE_BY_THE_GATEWAY = {
 _DONE_BY_THE_SCRIPT = ("command", "prepare", "launcher", "modules", "slurm_step", "keep_alive", "pack")
 
 
-def script_layers(script: BatchScript, config: Config) -> list[Layer]:
-    """The weakest comes first. No default may change what sbatch would allocate."""
+def apply_script_defaults(draft: Draft, script: BatchScript) -> None:
+    """No default may change what sbatch would allocate."""
+    config, cluster = draft.config, draft.cluster
     personal = {name: value for name, value in config.personal.data.items() if name in _PERSONAL_DEFAULTS}
     fields, document = script.as_fields()
-    kind = {"resources": {"gpu_type": _gpus(script.options)[0]}}
-    return [Layer(personal, config.personal.document), Layer(fields | kind | {"image": NO_IMAGE}, document)]
-
-
-def choose_partition(draft: Draft, script: BatchScript) -> None:
-    """A directive names a partition, so a queue that leads there adds only its name and its rates."""
-    queue, config, cluster = draft.fields.get("queue"), draft.config, draft.cluster
+    implied = {"resources": {"gpu_type": _gpus(script.options)[0]}, "image": NO_IMAGE}
+    draft.layers[:1] = [Layer(personal, config.personal.document), Layer(fields | implied, document)]
+    queue = draft.fields.get("queue")
     if queue in config.site.queues:
         choose_queue(draft)
         return
+    # A directive names a partition, so a queue that leads there adds only its name and its rates.
     draft.named_partition = draft.queue_name = name = queue or script.value("partition") or None
     draft.partition = cluster.partition(name) if name else cluster.default_partition
     if known := queue_for_partition(name or draft.shown_queue, config):
@@ -84,7 +82,7 @@ def adopt_script(draft: Draft, script: BatchScript) -> Options:
 
 def _check(draft: Draft, script: BatchScript) -> None:
     spec, given = draft.spec, draft.request.data
-    for name in (name for name in _DONE_BY_THE_SCRIPT if given.get(name)):
+    for name in filter(given.get, _DONE_BY_THE_SCRIPT):
         draft.refuse((name,), "cannot be used with a script, which starts its own programs. Remove it.")
     if spec.image != NO_IMAGE:
         draft.refuse(("image",), "cannot be used with a script, which runs on the node itself. Remove one.")
@@ -99,10 +97,7 @@ def _check(draft: Draft, script: BatchScript) -> None:
 
 def _size(draft: Draft, options: Options, nodes: Sequence[Node]) -> dict[str, Any]:
     """Returns what the options ask for on each node. It serves the estimate of the cost, and is not sent to Slurm."""
-
-    def count(name: str) -> int:
-        return _number(options.get(name))
-
+    spec, count = draft.spec, partial(_count, options)
     kind, gpus = _gpus(options)
     per_task, per_node = count("cpus-per-task") or 1, count("ntasks-per-node")
     workers = count("nodes") or len(hostnames(options.get("nodelist", "")))
@@ -110,7 +105,7 @@ def _size(draft: Draft, options: Options, nodes: Sequence[Node]) -> dict[str, An
     fitting = max((node.cpus // per_task for node in nodes), default=0)
     workers = min(workers, tasks) or math.ceil(tasks / (per_node or fitting or tasks))
     on_node = math.ceil(tasks / workers)
-    gpus = gpus or on_node * _gpu_count(options, "gpus-per-task") or math.ceil(_gpu_count(options, "gpus") / workers)
+    gpus = gpus or on_node * count("gpus-per-task") or math.ceil(count("gpus") / workers)
     cpus = gpus * count("cpus-per-gpu") or max(on_node, gpus * count("ntasks-per-gpu")) * per_task
     memory = None
     for name, shares in (("mem", 1), ("mem-per-cpu", cpus), ("mem-per-gpu", gpus or 1)):
@@ -126,17 +121,14 @@ def _size(draft: Draft, options: Options, nodes: Sequence[Node]) -> dict[str, An
         "timeout": parse_slurm_time(options.get("time", "0")),
     }
     read = {name: options[name] for name in ("constraint", "hint", "threads-per-core") if name in options}
-    spec = draft.spec
     return {"workers": workers, "resources": spec.resources.model_copy(update=resources), "slurm": spec.slurm | read}
 
 
-def _number(text: object) -> int:
-    found = re.match("[0-9]{1,6}", str(text))
+def _count(options: Options, name: str) -> int:
+    """A number of GPUs may follow their type, as in a100:4."""
+    text = str(options.get(name))
+    found = re.match("[0-9]{1,6}", text.rpartition(":")[2] if name.startswith("gpus") else text)
     return int(found[0]) if found else 0
-
-
-def _gpu_count(options: Options, name: str) -> int:
-    return _number(str(options.get(name)).rpartition(":")[2])
 
 
 def _gpus(options: Options) -> tuple[str | None, int]:
@@ -145,7 +137,7 @@ def _gpus(options: Options) -> tuple[str | None, int]:
     if found:
         return found[1], int(found[2] or 1)
     named = (re.match(r"(\w[\w.+-]*):", str(options.get(name))) for name in OPTIONS_OF_FIELD["resources", "gpu"])
-    return next((each[1] for each in named if each), None), _gpu_count(options, "gpus-per-node")
+    return next((each[1] for each in named if each), None), _count(options, "gpus-per-node")
 
 
 def script_settings(script: BatchScript, matrix: Matrix, folder: Path, args: Sequence[str]) -> Mapping[str, Any]:

@@ -118,21 +118,16 @@ def calls_module(spec: JobSpec) -> bool:
 _LOOKS_EXPANDED = re.compile(r"\$\{?(PATH|USER|LOGNAME|HOME|PWD|LD_LIBRARY_PATH|PYTHONPATH)\b")
 
 
-def _check_names(draft: Draft) -> None:
-    """What a recorded job had is let through, since a retry or a clone cannot rename it."""
+def check_variables(draft: Draft) -> None:
     spec, request = draft.spec, draft.request
     environment = [name for name in spec.environment if name not in PROMPTS]  # They serve "gateway shell".
     fields = {"environment": environment, "params": spec.params, "secrets": spec.secrets, "matrix": draft.matrix}
     for field, names in fields.items():
         for name in names:
             fault = why_it_cannot_arrive(name, in_container=spec.image != NO_IMAGE)
+            # What a recorded job had is let through, since a retry or a clone cannot rename it.
             if fault and not (request.is_recorded and request.own.sets((field, name))):
                 draft.refuse((field, name), fault)
-
-
-def check_variables(draft: Draft) -> None:
-    spec = draft.spec
-    _check_names(draft)
     homes = {"environment": [spec.environment.get("HOME", "/home")], "matrix": draft.matrix.get("HOME", [])}
     for field, values in homes.items():
         if spec.image != NO_IMAGE and not all(re.fullmatch(r"/[^:,]+", value) for value in values):
@@ -149,7 +144,7 @@ def check_variables(draft: Draft) -> None:
     for index, name in enumerate(spec.unset):
         if name in ("HOME", "PWD", "UID", "EUID", "GID"):
             draft.refuse(("unset", index), f"{name} is always set. Remove it from the list.")
-        elif name in spec.secrets or name in draft.matrix or name in draft.request.own.data.get("environment", ()):
+        elif name in spec.secrets or name in draft.matrix or request.own.sets(("environment", name)):
             draft.refuse(("unset", index), f"the job also sets {name}. Keep one.")
 
 

@@ -20,6 +20,7 @@ from gateway.spec.job import JobSpec
 from gateway.spec.layers import Layer, blame, merge, strongest
 from gateway.spec.matrix import Matrix
 from gateway.spec.request import JobRequest
+from gateway.store.secrets import Secrets
 from gateway.util.programs import user_name
 
 _FILTERS = ("JobSubmitPlugins", "CliFilterPlugins")
@@ -110,9 +111,6 @@ class Lookup(Protocol):
     def forecast(self, trial: Plan) -> Forecast | None:
         """Returns what Slurm would do with the job, if that is worth asking."""
 
-    def missing_secret(self, name: str) -> str | None:
-        """Returns the cause and the cure, if there is no such secret."""
-
 
 @dataclass
 class Draft:
@@ -155,7 +153,7 @@ class Draft:
             self.problems.append(self._problem(path, message))
 
     def require_secret(self, path: KeyPath, name: str | None) -> None:
-        if name and self.lookup and (missing := self.lookup.missing_secret(name)):
+        if name and self.lookup and (missing := Secrets(self.config.home).missing(name)):
             self.refuse(path, missing)
 
     @property

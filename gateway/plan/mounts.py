@@ -1,4 +1,4 @@
-"""What a job sees of the cluster's files, where it starts, and where its logs go."""
+"""What a job sees of the cluster's files, and where its logs and outputs go."""
 
 import os
 import posixpath
@@ -6,11 +6,13 @@ import re
 import stat
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from gateway.errors import suggest
 from gateway.plan.draft import Draft
+from gateway.plan.plan import How, KeptOutput
 from gateway.site.config import expand_path
 from gateway.spec.document import KeyPath
 from gateway.spec.job import NO_IMAGE, Mode, Mount
@@ -58,18 +60,11 @@ def plan_mounts(draft: Draft) -> tuple[Mount, ...]:
 
 def _wanted_mounts(draft: Draft) -> Iterator[tuple[KeyPath, Mount]]:
     """Yields each mount with the place in the job file that asks for it."""
-    for index, mount in enumerate(draft.spec.mounts):
+    spec = draft.spec
+    for index, mount in enumerate(spec.mounts):
         yield ("mounts", index), mount
-    yield from _dataset_mounts(draft)
-    for index, each in enumerate(draft.spec.inputs):
-        yield ("inputs", index), _mount(each.output, each.mount, "ro")  # `input_sources` later finds the true source.
-    for name, target in reversed(draft.spec.volumes.items()):
-        yield ("volumes", name), _mount(draft.config.volumes_dir / name, target, "rw")
-
-
-def _dataset_mounts(draft: Draft) -> Iterator[tuple[KeyPath, Mount]]:
-    catalogue = draft.config.datasets if draft.spec.datasets else {}
-    for index, wanted in enumerate(draft.spec.datasets):
+    catalogue = draft.config.datasets if spec.datasets else {}
+    for index, wanted in enumerate(spec.datasets):
         place, entry = ("datasets", index), catalogue.get(wanted.name)
         if entry is None:
             cure = suggest(wanted.name, catalogue) if catalogue else "Add it to datasets in your config.yaml."
@@ -84,6 +79,10 @@ def _dataset_mounts(draft: Draft) -> Iterator[tuple[KeyPath, Mount]]:
             elif missing:
                 draft.warnings.append(f"{entry.path} does not exist here. It has to where the job is submitted.")
             yield place, _mount(entry.path, wanted.mount or f"/datasets/{wanted.name}", wanted.mode)
+    for index, each in enumerate(spec.inputs):
+        yield ("inputs", index), _mount(each.output, each.mount, "ro")  # `input_sources` later finds the true source.
+    for name, target in reversed(spec.volumes.items()):
+        yield ("volumes", name), _mount(draft.config.volumes_dir / name, target, "rw")
 
 
 def _mount(source: Path | str, target: str, mode: Mode) -> Mount:
@@ -145,8 +144,8 @@ def _mount_point(target: str) -> str:
     return "~" + normal_path(target[1:]).rstrip("/") if target.startswith("~") else normal_path(target)
 
 
-def is_within(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder}/")
+def is_within(path: str, *folders: str) -> bool:
+    return any(f"{path}/".startswith(f"{folder}/") for folder in folders)
 
 
 def normal_path(path: str) -> str:
@@ -177,11 +176,27 @@ _MOST_NAMED = 3
 
 
 def links_in(base: Path) -> list[str]:
-    return [entry.path for entry in islice(_breadth_first(base), _MOST_ENTRIES) if entry.is_symlink()]
+    """Looks breadth first, and not into hidden folders or virtual environments."""
+    entries: list[os.DirEntry[str]] = []
+    folders = deque([str(base)])
+    while folders and len(entries) < _MOST_ENTRIES:
+        with suppress(OSError), os.scandir(folders.popleft()) as listing:
+            visible = (entry for entry in listing if not entry.name.startswith("."))
+            for entry in islice(visible, _MOST_ENTRIES - len(entries)):
+                entries.append(entry)
+                if entry.is_dir(follow_symlinks=False) and not os.path.exists(f"{entry.path}/pyvenv.cfg"):
+                    folders.append(entry.path)
+    return [entry.path for entry in entries if entry.is_symlink()]
 
 
 def dangling_warnings(links: Sequence[str], base: Path, mounts: Sequence[Mount]) -> list[str]:
-    dangling = [(link, target) for link in links if (target := _unseen_target(link, mounts))]
+    # The image has system folders of its own.
+    seen = [*(mount.target for mount in mounts), *(SYSTEM_FOLDERS - {"/", "/tmp", "/var"})]
+    dangling = []
+    for link in filter(os.path.exists, links):
+        target = os.path.normpath(os.path.join(os.path.dirname(link), os.readlink(link)))
+        if not is_within(target, *seen):
+            dangling.append((link, target))
     warnings = [
         f"the link {os.path.relpath(link, base)} leads to {target}, which the container will not see. "
         f'Add "{os.path.realpath(target)}:{target}" to mounts.'
@@ -194,23 +209,64 @@ def dangling_warnings(links: Sequence[str], base: Path, mounts: Sequence[Mount])
     return warnings
 
 
-def _unseen_target(link: str, mounts: Sequence[Mount]) -> str | None:
-    if not os.path.exists(link):
-        return None
-    target = os.path.normpath(os.path.join(os.path.dirname(link), os.readlink(link)))
-    # The image has system folders of its own.
-    seen = [*(mount.target for mount in mounts), *(SYSTEM_FOLDERS - {"/", "/tmp", "/var"})]
-    return None if any(is_within(target, folder) for folder in seen) else target
+_RUNTIME_FOLDERS: dict[str, tuple[How, str]] = {
+    "/tmp": ("scratch", "tmp"),
+    "/var/tmp": ("scratch", "tmp"),
+    "/dev/shm": ("scratch", "shm"),
+    "/gateway/home": ("scratch", "home"),
+    "/gateway/output": ("own", "outputs"),
+    "/gateway/checkpoint": ("own", "checkpoint"),
+}
+_NEVER_COVERED = SYSTEM_FOLDERS | {"/home", "/run", "/usr/local"}
 
 
-def _breadth_first(base: Path) -> Iterator[os.DirEntry[str]]:
-    folders = deque([str(base)])
-    while folders:
+def plan_outputs(draft: Draft, mounts: Sequence[Mount]) -> tuple[KeptOutput, ...]:
+    """Decides how each output gets into the job's folder. `templates/runtime/data/outputs.sh` carries it out."""
+    kept: dict[str, KeptOutput] = {}
+    for index, output in enumerate(draft.spec.outputs):
+        path = normal_path(posixpath.join(draft.base, output.path))
+        if output.name in kept:
+            draft.refuse(("outputs", index, "name"), f'"{output.name}" names another output too. Rename one.')
         try:
-            with os.scandir(folders.popleft()) as entries:
-                for entry in (each for each in entries if not each.name.startswith(".")):
-                    yield entry
-                    if entry.is_dir(follow_symlinks=False) and not os.path.exists(f"{entry.path}/pyvenv.cfg"):
-                        folders.append(entry.path)
-        except OSError:
-            continue
+            how, origin = _route(draft, output.path, path, mounts)
+            if how == "mount" and draft.matrix and draft.spec.max_parallel != 1:
+                cure = "Write to $GATEWAY_JOB_OUTPUT_DIR" if draft.spec.image == NO_IMAGE else "Use a path in /output"
+                raise ValueError(f"{path} is shared by all tasks, which would overwrite each other's. {cure}.")
+        except ValueError as error:
+            draft.refuse(("outputs", index, "path"), str(error))
+        else:
+            kept[output.name] = KeptOutput(output.name, path, output.optional, how, origin)
+    return tuple(kept.values())
+
+
+def _route(draft: Draft, written: str, path: str, mounts: Sequence[Mount]) -> tuple[How, str]:
+    if written.startswith("~") or "$" in written:
+        raise ValueError("is taken as written, with no ~ or variables. Write it like /output/model.pt.")
+    if path in _NEVER_COVERED:
+        raise ValueError(f"{path} is a system folder. Use one like /output.")
+    if draft.spec.image == NO_IMAGE:
+        return "mount", path
+    if draft.spec.base == "none" and not written.startswith("/"):
+        raise ValueError('is relative, but "base: none" mounts no base folder. Give an absolute path.')
+    places = dict(_RUNTIME_FOLDERS)
+    places.update({mount.target: ("mount", mount.source) for mount in mounts})
+    if holder := max((place for place in places if is_within(path, place)), key=len, default=None):
+        if any(mount.target == holder and mount.mode == "ro" for mount in mounts):
+            raise ValueError(f"{path} lies in {holder}, which is read-only. Use a path like /output.")
+        how, origin = places[holder]
+        return how, origin + path.removeprefix(holder)
+    if is_within(path, "/gateway", "/dev", "/proc", "/sys", "/.singularity.d"):
+        raise ValueError(f"{path} is in use by the container itself. Use a path like /output.")
+    parent, name = posixpath.split(path)
+    if written.endswith("/"):
+        return "folder", ""
+    if parent not in _NEVER_COVERED:
+        return "parent", ""
+    if PurePosixPath(name).suffix:
+        raise ValueError(f"{parent} cannot be made writable. Use /output/{name}, or end a folder's path with /.")
+    return "folder", ""
+
+
+def output_folders(outputs: Sequence[KeptOutput]) -> list[str]:
+    """Returns the paths in the container that a folder of the job's covers, outer ones first."""
+    return sorted({output.bound_at for output in outputs if output.bound_at})

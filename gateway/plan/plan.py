@@ -74,8 +74,6 @@ class Plan:
     earlier: dict[str, list[str]]
     """It maps each reference to a job outside the run to the ids that it means."""
     gpu_flag: str | None
-    scratch_root: str | None
-    apptainer: str | None
     setup: tuple[str, ...]
     script: "BatchScript | None"
     files: Files
@@ -90,10 +88,6 @@ class Plan:
     @property
     def overcommitted(self) -> bool:
         return (self.spec.resources.cpu or self.processes) < self.processes
-
-    @property
-    def has_parents(self) -> bool:
-        return self.spec.has_parents
 
     @property
     def most_cost(self) -> float | None:

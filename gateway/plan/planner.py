@@ -3,24 +3,24 @@
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
-from gateway.errors import InputError, log
-from gateway.plan import container, directives, mounts, packing, queues, sweep
+from gateway.errors import InputError, log, suggest
+from gateway.plan import container, directives, mounts, queues, sweep
 from gateway.plan.allocation import candidate_nodes
 from gateway.plan.clusters import config_for, route_of
-from gateway.plan.defaults import apply_defaults
-from gateway.plan.dependencies import check_clusters, check_conditions, parents_first
+from gateway.plan.dependencies import check_conditions, check_parents, parents_first
 from gateway.plan.draft import ClusterView, Draft, Lookup
 from gateway.plan.forecast import place
-from gateway.plan.inputs import check_inputs
-from gateway.plan.outputs import plan_outputs
 from gateway.plan.plan import Plan
-from gateway.plan.recovery import recovery_settings
 from gateway.plan.resources import check_launcher, processes_per_node
 from gateway.site.config import Config
-from gateway.spec.layers import blame
-from gateway.spec.request import JobRequest, RunRequest
+from gateway.site.queues import Defaults
+from gateway.spec.job import JobSpec
+from gateway.spec.layers import Layer, blame, merge
+from gateway.spec.request import RunRequest
 from gateway.spec.sections import MAX_TASKS
+from gateway.store.secrets import Secrets
 
 
 def plan_run(
@@ -36,19 +36,21 @@ def plan_run(
     clusters: dict[str | None, tuple[Config, ClusterView]] = {}
     for job in request.jobs:
         if (route := route_of(job, config)) not in clusters:
-            view = _view_of(route, lookup, job, config) if route else cluster
+            try:
+                view = (lookup and lookup.cluster(route)) if route else cluster
+            except InputError as error:
+                problem = blame([config.personal, *job.layers], ("cluster",), str(error), job.own)
+                raise InputError(problem) from None
             clusters[route] = config_for(route, config), view or ClusterView()
         draft = Draft(job, route, *clusters[route], lookup)
         drafts.append(draft)
-        apply_defaults(draft)
+        _apply_defaults(draft)
         check_conditions(draft)
         if (tasks := sweep.plan_matrix(draft, tasks)) > MAX_TASKS:
             _raise_problems(request, drafts)
     drafts = parents_first(drafts, pipeline=request.pipeline)
-    check_clusters(drafts)
-    sweep.follow_sweeps(drafts)
-    check_inputs(drafts)
-    if request.notify and lookup and (missing := lookup.missing_secret(request.notify.webhook_secret)):
+    check_parents(drafts)
+    if request.notify and lookup and (missing := Secrets(config.home).missing(request.notify.webhook_secret)):
         drafts[0].problems.append(request.jobs[0].own.document.problem(("notify", "webhook_secret"), missing))
     recipes: container.Recipes = {}
     links = cache(mounts.links_in)
@@ -58,13 +60,6 @@ def plan_run(
     if not quiet:
         log_warnings(plans)
     return plans
-
-
-def _view_of(route: str, lookup: Lookup | None, job: JobRequest, config: Config) -> ClusterView | None:
-    try:
-        return lookup.cluster(route) if lookup else None
-    except InputError as error:
-        raise InputError(blame([config.personal, *job.layers], ("cluster",), str(error), job.own)) from None
 
 
 def log_warnings(plans: Sequence[Plan]) -> None:
@@ -94,7 +89,7 @@ def _work_out(draft: Draft, recipes: container.Recipes, links: Callable[[Path], 
     container.check_variables(draft)
     container.check_command(draft)
     check_launcher(draft)
-    packing.check_packing(draft)
+    sweep.check_packing(draft)
     directives.check_notify(draft)
     if "gpu_type" in draft.request.data.get("resources", {}) and spec.resources.gpu is None:
         draft.warnings.append("gpu_type has no effect without gpu, the number of GPUs.")
@@ -108,8 +103,8 @@ def _work_out(draft: Draft, recipes: container.Recipes, links: Callable[[Path], 
     options = scripts_options if script else directives.directives(draft, nodes)
     options |= {name: value for name, value in directives.mail_directives(spec.notify).items() if name not in options}
     if draft.is_packed:
-        options |= directives.time_directive(packing.packer_seconds(draft, options))
-    features = recovery_settings(draft) | {
+        options |= directives.time_directive(sweep.packer_seconds(draft, options))
+    features = directives.recovery_settings(draft) | {
         "gpu_vendor": queue.gpu_vendor if "gpu_vendor" in queue.model_fields_set else None,
         "passed_on": [*site.container.pass_variables, *queue.container.pass_variables],
         "step_options": directives.step_options(draft),
@@ -132,7 +127,7 @@ def _work_out(draft: Draft, recipes: container.Recipes, links: Callable[[Path], 
         mounts=absolute,
         home_mounts=tuple(in_home),
         path=container.plan_path(draft),
-        outputs=plan_outputs(draft, absolute),
+        outputs=mounts.plan_outputs(draft, absolute),
         workdir=mounts.plan_workdir(draft),
         log_root=mounts.plan_log_root(draft),
         public_root=mounts.plan_public_root(draft),
@@ -145,14 +140,76 @@ def _work_out(draft: Draft, recipes: container.Recipes, links: Callable[[Path], 
         mpi=queue.mpi,
         secret_files=container.plan_secret_files(draft),
         matrix=draft.matrix,
-        packers=packing.most_packers(draft, nodes),
+        packers=sweep.most_packers(draft, nodes),
         earlier=draft.earlier,
         gpu_flag={"nvidia": "--nv", "amd": "--rocm"}[queue.gpu_vendor] if uses_gpus else None,
-        scratch_root=site.paths.scratch,
-        apptainer=site.apptainer.path,
         setup=() if script else tuple(site.apptainer.setup),
         script=script,
         route=draft.route,
         files=draft.request.files,
         doubts=tuple(draft.doubts),
     )
+
+
+def _apply_defaults(draft: Draft) -> None:
+    """Each overrides those before it: the queue, groups, personal defaults, the image, the shape, the request."""
+    request, config = draft.request, draft.config
+    draft.layers = [Layer({}) if request.script else config.personal, *request.layers]
+    draft.problems += [problem for layer in request.layers for problem in layer.problems]
+    draft.layers[1:1] = _shape_layers(draft)
+    if request.script:
+        from gateway.plan.batch_script import apply_script_defaults
+
+        apply_script_defaults(draft, request.script)
+    else:
+        queues.choose_queue(draft)
+        weaker = [_queue_layer(draft), *_group_layers(config)]
+        draft.layers[:0] = weaker
+        draft.layers[len(weaker) + 1 : len(weaker) + 1] = _catalogue_layers(draft)
+    data = draft.fields
+    draft.spec = spec = JobSpec.model_validate({"name": "unnamed", **data})
+    if "name" not in data:
+        draft.refuse(("name",), 'is required. Add "name: my-job", or pass --name.')
+    if spec.script and not request.script:
+        draft.refuse(("script",), "belongs to one job, and cannot be a default. Remove it.")
+    if not (spec.image or (spec.build and spec.build.file) or draft.is_broken("build")):
+        draft.refuse(("image",), 'is required. Add "image: python:3.12", or pass --image.')
+
+
+def _shape_layers(draft: Draft) -> list[Layer]:
+    name, shapes = draft.fields.get("resources", {}).get("shape"), draft.config.site.shapes
+    if name in shapes:
+        queue = {"queue": shapes[name].queue} if shapes[name].queue else {}
+        return [Layer({**queue, "resources": shapes[name].resources()}, draft.config.site_document, ("shapes", name))]
+    if name:
+        cure = suggest(name, shapes) if shapes else "This site has none, so give cpu, memory and gpu."
+        draft.refuse(("resources", "shape"), f'"{name}" is not a shape. {cure}')
+    return []
+
+
+def _catalogue_layers(draft: Draft) -> list[Layer]:
+    name, config = draft.fields.get("image"), draft.config
+    if name not in config.site.images:
+        return []
+    data = config.site.images[name].model_dump(exclude_defaults=True, exclude={"image", "description"})
+    return [Layer(data, config.site_document, ("images", name))]
+
+
+def _queue_layer(draft: Draft) -> Layer:
+    # A job that names no time would get the partition's, which may be above the limit.
+    longest = queues.site_limits(draft).get("timeout")
+    implied = {name: value for name, value in (("gpu_type", draft.queue.gpu_type), ("timeout", longest)) if value}
+    data = merge({"resources": implied}, _as_fields(draft.queue.defaults))
+    return Layer(data, draft.config.site_document, ("queues", draft.queue_name or "", "defaults"))
+
+
+def _group_layers(config: Config) -> list[Layer]:
+    return [
+        Layer(_as_fields(group.defaults), config.site_document, ("groups", name, "defaults"))
+        for name, group in reversed(config.groups.items())
+    ]
+
+
+def _as_fields(defaults: Defaults) -> dict[str, Any]:
+    resources = defaults.model_dump(exclude_none=True, exclude={"image"})
+    return {"resources": resources} | ({"image": defaults.image} if defaults.image else {})

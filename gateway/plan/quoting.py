@@ -2,33 +2,26 @@
 
 import re
 import shlex
-from collections.abc import Sequence
 
 from gateway.spec.job import Mount
 
 # sbatch refuses a carriage return, and reads #PBS and #BSUB lines anywhere near the top of a script.
 _NEEDS_ESCAPES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\udc80-\udcff]|\n\s*#")
+_ESCAPES = {code: rf"\x{code & 0xFF:02x}" for code in (*range(0x20), 0x7F, *range(0xDC80, 0xDD00))}
+_ESCAPES |= str.maketrans({"\n": r"\n", "'": r"\'", "\\": r"\\"})
 _WIDTH = 100
 
 
 def shell(value: object) -> str:
     """Returns one shell word, or an array for a list."""
     if isinstance(value, list | tuple):
-        return _array([shell(item) for item in value])
+        words = [shell(item) for item in value]
+        line = " ".join(words)
+        return f"({line})" if len(line) <= _WIDTH else "(\n" + "".join(f"  {word}\n" for word in words) + ")"
     text = "" if value is None else str(value)
-    if not _NEEDS_ESCAPES.search(text):
-        return shlex.quote(text)
-    escaped = re.sub(r"[\x00-\x1f\x7f'\\\udc80-\udcff]", lambda match: _escape(match[0]), text)
-    return f"$'{escaped}'"
-
-
-def _escape(character: str) -> str:
-    return {"\n": r"\n", "'": r"\'", "\\": r"\\"}.get(character) or rf"\x{ord(character) & 0xFF:02x}"
-
-
-def _array(words: Sequence[str]) -> str:
-    line = " ".join(words)
-    return f"({line})" if len(line) <= _WIDTH else "(\n" + "".join(f"  {word}\n" for word in words) + ")"
+    if _NEEDS_ESCAPES.search(text):
+        return f"$'{text.translate(_ESCAPES)}'"
+    return shlex.quote(text)
 
 
 def option(name: str, value: object) -> str:

@@ -12,13 +12,11 @@ import jinja2
 from gateway.errors import InputError, Problem
 from gateway.plan import quoting
 from gateway.plan.container import as_words, calls_module, command_words
-from gateway.plan.inputs import Parent, input_sources
-from gateway.plan.mounts import is_within
-from gateway.plan.outputs import output_settings
-from gateway.plan.packing import late_pattern, needs_a_match
+from gateway.plan.dependencies import Parent, input_sources
+from gateway.plan.mounts import is_within, output_folders
 from gateway.plan.plan import Plan
 from gateway.plan.resources import time_limit, torchrun_processes
-from gateway.plan.sweep import locate
+from gateway.plan.sweep import late_axes, late_glob
 from gateway.site.config import Config
 from gateway.slurm.values import ranges
 from gateway.spec.globs import Glob
@@ -44,7 +42,7 @@ def table_writers(plan: Plan, run: Sequence[Plan], ids: Mapping[str, str]) -> li
 
     In `run` parents come first, and `ids` is by their names.
     """
-    if not (isinstance(plan.matrix, Table) and plan.has_parents):
+    if not (isinstance(plan.matrix, Table) and plan.spec.has_parents):
         return []
     names, writers = {plan.spec.name}, set[str]()
     for each in (each for each in reversed(run) if each.spec.name in names):
@@ -55,47 +53,44 @@ def table_writers(plan: Plan, run: Sequence[Plan], ids: Mapping[str, str]) -> li
     return sorted(writers)
 
 
-class OnNode:
-    """Templates see this as `plan`. It has the paths that the node uses, and takes all else from the plan.
+def on_node(plan: Plan, places: Places, config: Config) -> Plan:
+    """Returns the plan with the paths that the node uses, which is how templates see it.
 
     In a container a snapshot takes the base folder's path. On the bare node the job starts in the snapshot.
     """
+    base, snapshot = str(plan.base), places.snapshot
+    # Of a folder that came over ssh, what is mounted from inside it is taken from the snapshot too.
+    came_over_ssh = plan.base.parent == config.projects_dir
+    inputs, input_settings = input_sources(plan, places.parents)
+    mounted_by_tasks = input_settings.get("task_inputs", [])[2::3]
 
-    def __init__(self, plan: Plan, places: Places, config: Config) -> None:
-        base, snapshot = str(plan.base), places.snapshot
-        # Of a folder that came over ssh, what is mounted from inside it is taken from the snapshot too.
-        came_over_ssh = plan.base.parent == config.projects_dir
-        inputs, input_settings = input_sources(plan, places.parents)
-        mounted_by_tasks = input_settings.get("task_inputs", [])[2::3]
+    def moved(path: str) -> str:
+        return str(snapshot) + path.removeprefix(base) if snapshot and is_within(path, base) else path
 
-        def moved(path: str) -> str:
-            return str(snapshot) + path.removeprefix(base) if snapshot and is_within(path, base) else path
+    def placed(mount: Mount) -> Mount:
+        source = moved(mount.source) if came_over_ssh or mount.source == mount.target == base else mount.source
+        return mount.model_copy(update={"source": inputs.get(mount.target, source)})
 
-        def placed(mount: Mount) -> Mount:
-            source = moved(mount.source) if came_over_ssh or mount.source == mount.target == base else mount.source
-            return mount.model_copy(update={"source": inputs.get(mount.target, source)})
-
-        self._plan = plan
-        self.base = plan.base if plan.image else snapshot or plan.base
-        self.workdir = moved(plan.workdir) if plan.workdir and not plan.image else plan.workdir
-        self.mounts = tuple(placed(mount) for mount in plan.mounts if mount.target not in mounted_by_tasks)
-        self.home_mounts = tuple(map(placed, plan.home_mounts))
-        self.outputs = tuple(
+    features = dict(plan.features)
+    if places.table_writers and isinstance(table := plan.matrix, Table):
+        writers = [str(config.jobs_dir / job_id) for job_id in places.table_writers]
+        features["table"] = [moved(str(table.path)), table.digest, *writers]
+    if snapshot:
+        features["snapshot"] = [snapshot, base if plan.image else snapshot]
+    if snapshot and plan.spec.has_parents:
+        features["lists_snapshot"] = "yes"
+    return replace(
+        plan,
+        base=plan.base if plan.image else snapshot or plan.base,
+        workdir=moved(plan.workdir) if plan.workdir and not plan.image else plan.workdir,
+        mounts=tuple(placed(mount) for mount in plan.mounts if mount.target not in mounted_by_tasks),
+        home_mounts=tuple(map(placed, plan.home_mounts)),
+        outputs=tuple(
             replace(output, origin=moved(output.origin)) if came_over_ssh or output.origin == output.path else output
             for output in plan.outputs
-        )
-        self.features = dict(plan.features)
-        if places.table_writers and isinstance(table := plan.matrix, Table):
-            writers = [str(config.jobs_dir / job_id) for job_id in places.table_writers]
-            self.features["table"] = [moved(str(table.path)), table.digest, *writers]
-        if snapshot:
-            self.features["snapshot"] = [snapshot, base if plan.image else snapshot]
-        if snapshot and plan.has_parents:
-            self.features["lists_snapshot"] = "yes"
-        self.features |= input_settings
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._plan, name)
+        ),
+        features=features | input_settings,
+    )
 
 
 @cache
@@ -115,7 +110,7 @@ def _environment(site_templates: Path) -> jinja2.Environment:
 
 
 def render_script(plan: Plan, places: Places, config: Config) -> str:
-    node, folder, site_templates = OnNode(plan, places, config), places.folder, config.templates_dir
+    plan, folder = on_node(plan, places, config), places.folder
     if re.search(r"[\x00-\x1f]", str(folder)):
         raise InputError(f"{str(folder)!r} holds a control character, which sbatch cannot take. Change GATEWAY_HOME.")
     directives = {"job-name": folder.name, **plan.directives, "chdir": folder}
@@ -127,15 +122,15 @@ def render_script(plan: Plan, places: Places, config: Config) -> str:
         directives["array"] = tasks + (f"%{plan.spec.max_parallel}" if plan.spec.max_parallel else "")
     directives |= {"output": quoting.log_pattern(str(folder), "slurm.log"), "open-mode": "append", "export": "ALL"}
     try:
-        template = _environment(site_templates).get_template("job.sh.j2")
-        settings = _settings(plan, node, folder)
-        return template.render(plan=node, spec=plan.spec, directives=directives, settings=settings)
+        template = _environment(config.templates_dir).get_template("job.sh.j2")
+        settings = _settings(plan, folder, config)
+        return template.render(plan=plan, spec=plan.spec, directives=directives, settings=settings)
     except jinja2.TemplateSyntaxError as error:
         place = f"{error.filename}:{error.lineno}"
         raise InputError(Problem(place, "", f"{error.message} Fix the template.")) from None
     except (jinja2.TemplateError, RecursionError, TypeError) as error:
         advice = 'It should start with {% extends "gateway/job.sh.j2" %} and override blocks.'
-        raise InputError(Problem(str(site_templates / "job.sh.j2"), "", f"{error}. {advice}")) from None
+        raise InputError(Problem(str(config.templates_dir / "job.sh.j2"), "", f"{error}. {advice}")) from None
 
 
 def preview_script(plan: Plan, config: Config, run: Sequence[Plan] = ()) -> str:
@@ -149,10 +144,12 @@ def preview_script(plan: Plan, config: Config, run: Sequence[Plan] = ()) -> str:
     return render_script(plan, Places(config.jobs_dir / new_id(plan.spec.name, PLACEHOLDER), parents, snapshot), config)
 
 
-def _settings(plan: Plan, node: OnNode, folder: Path) -> dict[str, Any]:
+def _settings(plan: Plan, folder: Path, config: Config) -> dict[str, Any]:
     """Returns the script's shell variables. runtime.sh copies each to a name that starts with gw_."""
-    spec = plan.spec
-    glob = Glob.compile(*locate(pattern, node.base, node.mounts)) if (pattern := late_pattern(spec)) else None
+    spec, location, folders = plan.spec, late_glob(plan), output_folders(plan.outputs)
+    glob = Glob.compile(*location) if location else None
+    # Apptainer makes no mount point inside another mount.
+    inner = [mount for mount in plan.mounts if is_within(mount.target, *folders)]
     optional = {
         "gpus": spec.resources.gpu,
         "gpu_type": spec.resources.gpu and spec.resources.gpu_type,
@@ -162,7 +159,8 @@ def _settings(plan: Plan, node: OnNode, folder: Path) -> dict[str, Any]:
         "zipped": plan.matrix.zipped,
         "late_axis": plan.matrix.late,
         "late_glob": glob and [glob.folder, glob.prefix, *glob.steps],  # For `runtime/sweep/glob.sh`.
-        "needs_a_match": needs_a_match(spec),
+        # Only a glob that says "when: start" may match nothing.
+        "needs_a_match": any(not spec.axes[name].when for name in late_axes(spec)),
         "packed": plan.packers > 0,
         "task_timeout": plan.packers and spec.resources.timeout,
         "public_folder": plan.public_folder(folder),
@@ -171,16 +169,22 @@ def _settings(plan: Plan, node: OnNode, folder: Path) -> dict[str, Any]:
         "modules": spec.modules,
         "needs_module_system": bool(spec.modules) or calls_module(spec),
         "given": bool(plan.files),
-        "submit_dir": None if plan.image else node.base,
+        "submit_dir": None if plan.image else plan.base,
         "until_leader": spec.launcher.until == "leader" or spec.launcher.starts_a_cluster,
-        "base": node.base if spec.args and spec.base != "none" else None,
+        "base": plan.base if spec.args and spec.base != "none" else None,
         "writable": plan.image and spec.writable,
         "as_root": plan.image and spec.user == "root",
         "path_first": plan.path,
         "unwanted": spec.unset,
-        "home_mounts": [word for each in node.home_mounts for word in (each.source, each.target[1:], each.mode)],
+        "home_mounts": [word for each in plan.home_mounts for word in (each.source, each.target[1:], each.mode)],
         "torchrun_processes": torchrun_processes(spec),
-        **output_settings(node.outputs, node.mounts),
+        "outputs": [
+            word
+            for each in plan.outputs
+            for word in (each.name, each.path, "optional" if each.optional else "required", each.how, each.origin)
+        ],
+        "output_folders": folders,
+        "inner_mounts": [word for mount in inner for word in (mount.source, mount.target)],
     }
     settings = {
         "job_id": folder.name,
@@ -192,14 +196,14 @@ def _settings(plan: Plan, node: OnNode, folder: Path) -> dict[str, Any]:
         "time_limit": time_limit(spec.resources) or 0,
         "disk_mb": spec.resources.disk or 0,
         "shm_mb": spec.resources.shm or 0,
-        "scratch_root": plan.scratch_root,
+        "scratch_root": config.site.paths.scratch,
         "contained": "yes" if plan.image else "",
-        "apptainer": plan.apptainer,
-        "needs": [*(mount.source for mount in (*node.mounts, *node.home_mounts)), *plan.secret_files.values()],
-        "targets": [mount.target for mount in node.mounts],
-        "workdir": node.workdir,
+        "apptainer": config.site.apptainer.path,
+        "needs": [*(mount.source for mount in (*plan.mounts, *plan.home_mounts)), *plan.secret_files.values()],
+        "targets": [mount.target for mount in plan.mounts],
+        "workdir": plan.workdir,
         "variables": [f"{name}={value}" for name, value in plan.environment.items()],
-        **node.features,
+        **plan.features,
         **{name: "yes" if value is True else value for name, value in optional.items() if value},
         "command": command_words(spec),
     }

@@ -1,28 +1,42 @@
-"""Turns a matrix into tasks. `spec/globs.py` says what a glob means."""
+"""Turns a matrix into tasks, and packs them. `spec/globs.py` says what a glob means.
+
+In a packed sweep a few long-lived Slurm jobs, its packers, take the tasks in turn. See `runtime/pack/packer.sh`.
+"""
 
 import copy
+import math
 import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gateway.errors import InputError, Problem
+from gateway.plan.allocation import Allocation
 from gateway.plan.draft import Draft
 from gateway.plan.mounts import is_within, normal_path, plan_mounts
-from gateway.plan.pairing import PairingError, describe_values, pair_tasks
+from gateway.plan.plan import Plan
+from gateway.plan.queues import ceilings
+from gateway.plan.resources import processes_per_node, time_limit
 from gateway.site.config import expand_path
+from gateway.slurm.qos import wall_limiting
+from gateway.slurm.rows import Node
 from gateway.slurm.values import number
-from gateway.spec.document import read_bytes
+from gateway.spec.document import KeyPath, read_bytes
 from gateway.spec.globs import Glob, fixed_part
 from gateway.spec.job import NO_IMAGE, JobSpec, Mount
 from gateway.spec.matrix import ARRAY_INDEX, Matrix, Table, column_names
 from gateway.spec.sections import MAX_TASKS
 
 _USUAL_ARRAY_SIZE = 1001
-MATCH_NOW = 'To match the files that are there now, give the glob "when: submit".'
+_MATCH_NOW = 'To match the files that are there now, give the glob "when: submit".'
+# Longer jobs are hard to schedule, and a packer that runs out of time comes back.
+_USUAL_LIFE = 4 * 3600
+_TIME_TO_LEAVE = 60
+_TIME_TO_START_A_TASK = 5
+_PACKERS_FOR_UNKNOWN_TASKS = 16
 
 
 def plan_matrix(draft: Draft, before: int) -> int:
@@ -39,7 +53,7 @@ def plan_matrix(draft: Draft, before: int) -> int:
         draft.refuse(("matrix",), "cannot be combined with the script's --array, whose indexes are numbers. Keep one.")
         draft.matrix = Matrix()
     for name in draft.matrix:
-        if name in spec.secrets or name in draft.request.own.data.get("environment", ()):
+        if name in spec.secrets or draft.request.own.sets(("environment", name)):
             draft.refuse(("matrix", name), "is also set under environment or secrets. Keep one.")
     if (tasks := draft.matrix.count if draft.matrix else 0) > MAX_TASKS:
         draft.refuse(("matrix",), f"makes more than {MAX_TASKS:,} tasks. Split it, or do more in each task.")
@@ -63,7 +77,8 @@ def _combinations(draft: Draft) -> Matrix:
         elif axis.glob:
             matrix[name] = _matches_now(draft, name, axis.glob)
         else:
-            matrix[name] = list(map(str, range(*axis.range)[: MAX_TASKS + 1] if axis.range else axis.values or ()))
+            values = range(*axis.range)[: MAX_TASKS + 1] if axis.range else axis.values
+            matrix[name] = list(map(str, values or ()))
             if not matrix[name]:
                 draft.refuse(("matrix", name), "has no values, so there would be no tasks. Check it.")
         if (tasks := tasks * (len(matrix[name]) or 1)) > MAX_TASKS:
@@ -98,10 +113,11 @@ def _check_heading(draft: Draft, table: Table) -> None:
     """A heading that could be a value has to be a variable that the job uses, or a list would lose its first task."""
     name = next(iter(table))
     if table.doubtful_heading and not any(re.search(rf"\b{name}\b", text) for text in _texts_of(draft)):
-        cause = f"{name[:60]} could be the first value, since the job names no such variable"
+        name = name[:60]
+        cause = f"{name} could be the first value, since the job names no such variable"
         cure = (
             'Start the table with a heading, like "SAMPLE". '
-            f'If the program reads ${name[:60]} itself, say so with "environment: {{COLUMN: {name[:60]}}}".'
+            f'If the program reads ${name} itself, say so with "environment: {{COLUMN: {name}}}".'
         )
         draft.problems.append(Problem(f"{table.path}:{table.doubtful_heading}", "", f"{cause}. {cure}"))
 
@@ -118,70 +134,6 @@ def _texts_of(draft: Draft) -> Iterator[str]:
         if word.endswith((".py", ".sh", ".R", ".r", ".pl", ".jl")) and os.path.isfile(draft.base / word):
             with suppress(InputError):
                 yield read_bytes(draft.base / word).decode(errors="replace")
-
-
-def follow_sweeps(drafts: Sequence[Draft]) -> None:
-    """Checks that each job with `each` can be paired with its parents, which come first."""
-    in_file: dict[str, Draft] = {}
-    for draft in drafts:
-        followed = _followed(draft, in_file)
-        inherits = not draft.matrix
-        if inherits and followed:
-            draft.matrix = _inherited(list(followed.values()))
-        for index, theirs in followed.items():
-            # A lone parent's matrix needs no pairing with itself, and a matrix that was refused has none.
-            if not ((inherits and len(followed) == 1) or draft.problems):
-                _check_pairing(draft, index, theirs, inherits=inherits)
-        in_file[draft.spec.name] = draft
-
-
-def _followed(draft: Draft, in_file: Mapping[str, Draft]) -> dict[int, Matrix]:
-    """Returns the matrix of each sweep that the job follows, by its place in `depends_on`."""
-    followed: dict[str, tuple[int, Matrix]] = {}
-    for index, link in (pair for pair in enumerate(draft.spec.depends_on) if pair[1].each):
-        earlier, path = draft.earlier.get(link.job, ()), ("depends_on", index)
-        if len(earlier) == 1 and draft.lookup:
-            theirs = draft.lookup.matrix(earlier[0])
-        elif link.job in in_file and not in_file[link.job].problems:
-            theirs = in_file[link.job].matrix
-        else:
-            if earlier:
-                draft.refuse(path, f'"{link.job}" is a whole run. Name one of its sweeps.')
-            continue
-        if not theirs:
-            draft.refuse(path, f'"{link.job}" is no sweep, so it has no tasks to follow. Remove "each".')
-        elif theirs.is_array:
-            cause = "is the array of a script, whose tasks cannot be followed one by one"
-            draft.refuse(path, f'"{link.job}" {cause}. Remove "each".')
-        else:
-            followed.setdefault(link.job, (index, theirs))
-    return dict(followed.values())
-
-
-def _inherited(parents: Sequence[Matrix]) -> Matrix:
-    """A job with no matrix of its own takes that of the first parent with the most variables."""
-    theirs = max(parents, key=len)
-    # A lone parent's matches are read on the node, so that the job is the same whether or not they are known by now.
-    late = theirs.late if theirs.is_open or len(parents) == 1 else None
-    values = {name: [] if name == late else each for name, each in theirs.items()}
-    return Matrix(values, zipped=theirs.zipped, late=late)
-
-
-def _check_pairing(draft: Draft, index: int, theirs: Matrix, *, inherits: bool) -> None:
-    path, parent = ("depends_on", index), draft.spec.depends_on[index].job
-    if draft.matrix.is_open or theirs.is_open:
-        cure = 'Follow one sweep and leave out matrix, or give the glob "when: submit".'
-        draft.refuse(path, f'"{parent}" and this job cannot be paired, since a glob is matched at the start. {cure}')
-        return
-    try:
-        followed = set(pair_tasks(draft.matrix, theirs))
-    except PairingError as error:
-        draft.refuse(path, f'"{parent}" {error}')
-        return
-    if inherits and len(followed) < theirs.count:
-        which = describe_values(theirs.values_of(min(set(theirs.indexes) - followed)))
-        cure = "Give this job a matrix with the tasks that you want."
-        draft.refuse(path, f'"{parent}" has a task with {which}, which another parent lacks. {cure}')
 
 
 def largest_array(settings: Mapping[str, str]) -> int:
@@ -206,14 +158,26 @@ def late_axes(spec: JobSpec) -> list[str]:
     return [name for name, axis in spec.axes.items() if axis.glob and (axis.when or default) == "start"]
 
 
-def locate(pattern: str, base: Path, mounts: Sequence[Mount]) -> Location:
+def late_pattern(spec: JobSpec) -> str | None:
+    return next((spec.axes[name].glob for name in late_axes(spec)), None)
+
+
+def late_glob(plan: Plan) -> Location | None:
+    """Returns where the packers match a glob, if they do."""
+    pattern = late_pattern(plan.spec)
+    return _locate(pattern, plan.base, plan.mounts) if pattern else None
+
+
+def _locate(pattern: str, base: Path, mounts: Sequence[Mount]) -> Location:
     """A pattern that starts in a mount looks into that mount's source. Any other looks at the path as it is."""
     pattern = os.path.expanduser(pattern)
     if (holder := _mount_of(pattern, base, mounts)) is None:
         return Location(str(base), pattern, "")
     fixed = fixed_part(pattern)
     starts = [fixed[: at + 1] for at, character in enumerate(fixed) if character == "/"]
-    places = {start: normal_path(posixpath.join(base, start)) for start in [""] * (pattern[0] != "/") + starts}
+    if not pattern.startswith("/"):
+        starts.insert(0, "")
+    places = {start: normal_path(posixpath.join(base, start)) for start in starts}
     prefix = next((start for start in reversed(places) if places[start] == holder.target), fixed)
     return Location(holder.source + places[prefix].removeprefix(holder.target), pattern.removeprefix(prefix), prefix)
 
@@ -256,7 +220,7 @@ def check_late_glob(draft: Draft, mounts: Sequence[Mount]) -> None:
     path, pattern = ("matrix", late[0]), spec.axes[late[0]].glob or ""
     holder = _mount_of(pattern, draft.base, mounts)
     if spec.image != NO_IMAGE and not holder:
-        cure = f"Start it in the base folder, or at a mount. {MATCH_NOW}"
+        cure = f"Start it in the base folder, or at a mount. {_MATCH_NOW}"
         draft.refuse(path, f"would match files that the container does not see. {cure}")
     else:
         _compiled(draft, late[0], pattern, mounts, must_exist=not (spec.has_parents or spec.start_at))
@@ -264,7 +228,7 @@ def check_late_glob(draft: Draft, mounts: Sequence[Mount]) -> None:
 
 def _compiled(draft: Draft, name: str, pattern: str, mounts: Sequence[Mount], *, must_exist: bool) -> Glob | None:
     try:
-        glob = Glob.compile(*locate(pattern, draft.base, mounts))
+        glob = Glob.compile(*_locate(pattern, draft.base, mounts))
     except ValueError as error:
         draft.refuse(("matrix", name), str(error))
         return None
@@ -273,3 +237,64 @@ def _compiled(draft: Draft, name: str, pattern: str, mounts: Sequence[Mount], *,
         draft.refuse(("matrix", name), f"{cause}. Check the pattern.")
         return None
     return glob
+
+
+def check_packing(draft: Draft) -> None:
+    spec = draft.spec
+    if spec.pack and not (draft.matrix or draft.problems):
+        draft.warnings.append("pack has no effect without matrix.")
+    if not draft.is_packed:
+        return
+    unsupported: dict[KeyPath, object] = {
+        ("workers",): spec.workers > 1,
+        ("launcher",): processes_per_node(spec) > 1 or spec.launcher.type != "plain",
+        ("script",): spec.script and not spec.pack,
+        ("checkpoint",): spec.checkpoint,
+        ("retries", "memory_factor"): spec.retries.memory_factor,
+        ("retries", "timeout_factor"): spec.retries.timeout_factor,
+        ("ports",): spec.ports,
+        ("keep_alive",): spec.keep_alive,
+        ("visibility",): spec.visibility == "public",
+    }
+    if spec.pack or spec.follows:
+        cause, cure = '"pack"' if spec.pack else '"each"', "Remove one."
+    else:
+        cause, cure = "a glob that is matched at the start", _MATCH_NOW
+    for path in filter(unsupported.get, unsupported):
+        draft.refuse(path, f"cannot be used with {cause}, whose tasks take turns in one Slurm job. {cure}")
+
+
+def most_packers(draft: Draft, nodes: Sequence[Node]) -> int:
+    """Returns 0 for a job that is not packed. A submit limit may make them fewer."""
+    if not draft.is_packed:
+        return 0
+    wanted, tasks = draft.spec.max_parallel, draft.matrix.count
+    if draft.matrix.is_open:
+        return wanted or _PACKERS_FOR_UNKNOWN_TASKS
+    # More than can run at once would only wait in the queue.
+    size = Allocation.of(draft)
+    at_once = sum(_packers_on(node, size) for node in nodes)
+    return min(tasks, wanted or at_once or _PACKERS_FOR_UNKNOWN_TASKS)
+
+
+def _packers_on(node: Node, size: Allocation) -> int:
+    memory = size.memory_mb if node.tracks_memory else 0
+    shares = ((node.cpus, size.cpus), (node.memory_mb, memory), (sum(node.gpus.values()), size.gpus))
+    return min(has // needs for has, needs in shares if needs)
+
+
+def packer_seconds(draft: Draft, options: Mapping[str, Any]) -> int | None:
+    """A packer's time limit is enough for all of its tasks, as far as the queue and the QOS allow."""
+    spec, cluster, for_one = draft.spec, draft.cluster, time_limit(draft.spec.resources)
+    if not (for_one and spec.resources.timeout):
+        return None
+    share = math.inf if draft.matrix.is_open else math.ceil(draft.matrix.count / (spec.max_parallel or 1))
+    for_all = share * (spec.retries.job + 1) * (spec.resources.timeout + _TIME_TO_START_A_TASK) + _TIME_TO_LEAVE
+    own = options.get("qos") or cluster.usual_qos(options.get("account"))
+    # A filter may choose any QOS.
+    any_qos = cluster.qos.values() if cluster.has_filter and not options.get("qos") else ()
+    walls = [each.max_seconds for each in (wall_limiting(cluster.qos, own, draft.partition), *any_qos) if each]
+    longest, _ = ceilings(draft.queue, draft.partition, draft.config.groups).get("timeout", (None, None))
+    limits = [each for each in (longest, *walls) if each and each >= for_one]
+    wanted = math.ceil(min(for_all, max(_USUAL_LIFE, 2 * for_one + _TIME_TO_LEAVE)) / 60) * 60
+    return min([wanted, *limits])

@@ -18,7 +18,6 @@ from gateway.spec.matrix import Matrix
 from gateway.spec.request import RunRequest
 from gateway.store import queries
 from gateway.store.archive import adopt_matches
-from gateway.store.secrets import Secrets
 from gateway.submission.limits import trial_request
 
 _IGNORED_VARIABLES = {"partition": "queue", "qos": "slurm.qos", "reservation": "slurm.reservation"}
@@ -33,7 +32,7 @@ def plan_on_cluster(context: Context, request: RunRequest, *, quiet: bool = Fals
     try:
         plans = lookup.plan(request)
     except InputError:
-        if not lookup.used_kept_facts:
+        if not any(each.any_kept for each in lookup.facts.values()):
             raise
         plans = _Lookup(context, dry=dry, fresh=True).plan(request)  # What was kept never causes a refusal.
     if not quiet:
@@ -47,7 +46,7 @@ class _Lookup:
 
     def __init__(self, context: Context, *, dry: bool, fresh: bool) -> None:
         self._context, self._dry, self._fresh = context, dry, fresh
-        self._facts: dict[str | None, Facts] = {}
+        self.facts: dict[str | None, Facts] = {}
         self._views: dict[str | None, ClusterView] = {}
         self._jobs: dict[str, list[str]] = {}
         self._forecasts: dict[object, Forecast] = {}
@@ -59,14 +58,10 @@ class _Lookup:
             raise InputError(*self._refusals)
         return plans
 
-    @property
-    def used_kept_facts(self) -> bool:
-        return any(each.any_kept for each in self._facts.values())
-
     def cluster(self, route: str | None) -> ClusterView:
         if route not in self._views:
-            self._facts[route] = Facts(self._context.on(route), fresh=self._fresh)
-            self._views[route] = self._facts[route].view()
+            self.facts[route] = Facts(self._context.on(route), fresh=self._fresh)
+            self._views[route] = self.facts[route].view()
             if route and not self._views[route].partitions:
                 require_cluster(self._context.on(route))
         return self._views[route]
@@ -88,7 +83,7 @@ class _Lookup:
             return submission.sweep
 
     def active_routes(self, job_ids: Sequence[str]) -> set[str | None]:
-        context, uses_other_clusters = self._context, len(self._facts) > 1
+        context, uses_other_clusters = self._context, len(self.facts) > 1
         jobs = context.load(job_ids)
         if uses_other_clusters or any(job.routed_to for job in jobs):
             refresh(context, job_ids)
@@ -96,9 +91,6 @@ class _Lookup:
         if not uses_other_clusters and context.slurm().is_wrapped():
             return set()  # A site's sbatch may send the new job where it has sent these.
         return {job.routed_to for job in jobs if job.state in ACTIVE}
-
-    def missing_secret(self, name: str) -> str | None:
-        return Secrets(self._context.config.home).missing(name)
 
     def forecast(self, trial: Plan) -> Forecast | None:
         """Slurm is asked where a filter or a QOS has a say. Jobs that are alike share its answer."""

@@ -5,9 +5,8 @@ from pathlib import Path
 import pytest
 
 from gateway import InputError
-from gateway.plan.inputs import Parent
-from gateway.plan.pairing import PairingError, pair_tasks
-from gateway.plan.script import OnNode, Places
+from gateway.plan.dependencies import PairingError, Parent, pair_tasks
+from gateway.plan.script import Places, on_node
 from gateway.site.config import Config
 from gateway.spec.matrix import Matrix
 from tests.unit.plan.test_sweeps import plans
@@ -59,7 +58,7 @@ def follower_of(first, second):
     child = {"name": "c", "depends_on": [{"job": name, "each": True} for name in "ab"]}
     *parents, plan = plans({"matrix": first}, {"name": "b", "matrix": second}, child)
     by_name = {each.spec.name: Parent(Path(each.spec.name), [], each.matrix) for each in parents}
-    return OnNode(plan, Places(Path("c"), by_name), Config.load())
+    return on_node(plan, Places(Path("c"), by_name), Config.load())
 
 
 def test_a_job_with_no_matrix_takes_the_one_with_most_variables_and_pairs_it_with_the_others():

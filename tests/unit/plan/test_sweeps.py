@@ -7,8 +7,8 @@ import pytest
 
 from gateway import InputError
 from gateway.plan.draft import ClusterView
-from gateway.plan.packing import late_glob
 from gateway.plan.planner import plan_run
+from gateway.plan.sweep import late_glob
 from gateway.site.config import Config
 from gateway.slurm.rows import Node, Partition
 from gateway.spec.globs import Glob
