@@ -13,7 +13,7 @@ from gateway.site.config import Config
 from gateway.slurm import values
 from gateway.slurm.accounts import keeps_accounts
 from gateway.slurm.commands import CommandsBackend
-from gateway.slurm.comments import read_comment
+from gateway.slurm.sbatch import read_comment
 from gateway.util.ids import JOB_ID, job_of_part
 
 _COLUMNS = "JobID,User,Account,Partition,QOS,State,ElapsedRaw,AllocTRES,JobName,WorkDir,Comment"

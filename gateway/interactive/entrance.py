@@ -11,7 +11,7 @@ from gateway.context import Context
 from gateway.errors import GatewayError, InputError, SlurmUnavailableError, require_numbered
 from gateway.lifecycle.states import ON_NODES, State
 from gateway.reconcile.refresh import Ask, refresh
-from gateway.slurm.tables import VISITING_STEP
+from gateway.slurm.commands import VISITING_STEP
 from gateway.slurm.values import hostnames
 from gateway.store import history, queries
 from gateway.store.folders import JobFolder

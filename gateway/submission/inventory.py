@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 from gateway.errors import InputError
 from gateway.plan.mounts import SYSTEM_FOLDERS, is_within, normal_path
-from gateway.plan.packing import late_glob, late_pattern
 from gateway.plan.plan import Plan
+from gateway.plan.sweep import late_glob, late_pattern
 from gateway.site.config import Config, expand_path
 from gateway.spec.globs import Glob
 from gateway.spec.job import Mount
@@ -147,7 +147,7 @@ def _named_files(plan: Plan) -> Iterator[tuple[str, Mount | None]]:
     """Yields the files that the matrix or a script's --input names, each with the mount that holds it."""
     values = [value for values in plan.matrix.values() for value in values]
     values += [*(late_matches(plan) or ()), plan.script.value("input") if plan.script else ""]
-    if plan.has_parents and (pattern := late_pattern(plan.spec)):
+    if plan.spec.has_parents and (pattern := late_pattern(plan.spec)):
         values.append(_split_at_wildcard(pattern)[0])  # A parent has yet to make what it will match there.
     starts = {str(plan.base), plan.workdir or str(plan.base)}
     for value in dict.fromkeys(filter(None, values)):

@@ -5,7 +5,7 @@ from typing import Any
 
 from gateway.context import Context
 from gateway.errors import InputError
-from gateway.plan.pairing import PairingError, pair_tasks
+from gateway.plan.dependencies import PairingError, pair_tasks
 from gateway.spec.matrix import Matrix
 from gateway.store import queries
 from gateway.store.folders import JobFolder

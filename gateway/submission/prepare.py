@@ -11,8 +11,8 @@ from gateway.errors import InputError, about, log
 from gateway.images.apptainer import Apptainer
 from gateway.images.cache import Image
 from gateway.lifecycle.states import State
-from gateway.plan.inputs import Parent, source_of, undeclared
-from gateway.plan.outputs import output_folders
+from gateway.plan.dependencies import Parent, undeclared
+from gateway.plan.mounts import output_folders
 from gateway.plan.plan import Plan
 from gateway.plan.resources import describe_request
 from gateway.plan.script import Places, preview_script, render_script, table_writers
@@ -76,7 +76,7 @@ def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Optio
     for base in snapshots.keys() - options.snapshots.keys():
         if options.with_changes and (past := options.cloned.get(base)):
             snapshots[base].repeat(past, past.changes_until(time.time_ns()))
-        elif any(plan.spec.base == "snapshot" and plan.has_parents for plan in to_run):
+        elif any(plan.spec.base == "snapshot" and plan.spec.has_parents for plan in to_run):
             sources = [each.source.id for each in decisions.values() if each.source]
             hand_down_changes(context, snapshots[base], base, [*earlier, *sources])
     for name in {name for plan in plans if plan.image for name in plan.spec.volumes}:
@@ -120,9 +120,10 @@ def _earlier(context: Context, plan: Plan, reference: str) -> Parent:
     for wanted in (each for each in plan.spec.inputs if each.job == reference):
         if problem := undeclared(wanted, [output.name for output in outputs]):
             raise InputError(f"{plan.spec.name}: inputs: {problem}")
-        if job.state == State.SUCCEEDED and (source := source_of(parent, wanted.output)).is_gone():
+        if job.state == State.SUCCEEDED and parent.has_lost(wanted.output):
+            path = parent.path_of(wanted.output)
             raise InputError(
-                f'{plan.spec.name}: inputs: the output "{wanted.output}" of {job.id} is gone from {source.path}, '
+                f'{plan.spec.name}: inputs: the output "{wanted.output}" of {job.id} is gone from {path}, '
                 f'or part of it. Run that job again with "gateway clone {job.id}", and name the new one.'
             )
     return parent

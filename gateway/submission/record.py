@@ -27,7 +27,7 @@ from gateway.reconcile.resume import catch_up, runs_to_resume
 from gateway.reporting.summaries import StoredSummaries
 from gateway.sharing.publish import publish_changes
 from gateway.site.tariff import Price
-from gateway.slurm.comments import comment_for
+from gateway.slurm.sbatch import comment_for
 from gateway.spec.job import NO_IMAGE
 from gateway.spec.request import RunRequest
 from gateway.spec.sections import Dependency, Input

@@ -12,9 +12,9 @@ from pathlib import Path
 from gateway.context import Context
 from gateway.errors import InputError
 from gateway.images.cache import Image
-from gateway.plan.inputs import Parent, source_of
-from gateway.plan.packing import late_pattern
+from gateway.plan.dependencies import Parent
 from gateway.plan.plan import Plan
+from gateway.plan.sweep import late_pattern
 from gateway.reconcile.refresh import refresh
 from gateway.spec.sections import Dependency, Input
 from gateway.store import queries
@@ -80,7 +80,7 @@ class Decider:
             yield from ((name, words) for writer, words in each.overwritten.items() if writer not in reused)
         # A step that runs on a snapshot gets the changes that the reused ones made there, so these must be known.
         plans = {plan.spec.name: plan for plan in self.plans if plan.spec.base == "snapshot"}
-        if any(plans[name].has_parents for name in plans.keys() - sources.keys()):
+        if any(plans[name].spec.has_parents for name in plans.keys() - sources.keys()):
             for name in plans.keys() & sources.keys():
                 if why := why_changes_are_unclear(self.context, plans[name].base, sources[name], reused):
                     yield name, why
@@ -211,11 +211,10 @@ def _why_unfit(plan: Plan, job: JobRow) -> str | None:
         return f"the files in {purged} are gone"
     parent = Parent(folder.path, plan.spec.outputs, plan.matrix)
     for output in plan.outputs:
-        source = source_of(parent, output.name)
-        if source.is_gone() or source.was_purged():
+        if parent.has_lost(output.name) or parent.was_purged(output.name):
             return f'the output "{output.name}" of {job.id} is gone'
         is_live = output.how == "mount" and plan.spec.base != "snapshot"
-        if is_live and not _is_in_place(plan, source.path, output.origin):
+        if is_live and not _is_in_place(plan, parent.path_of(output.name), output.origin):
             return f"{output.origin} is no longer as {job.id} left it"
     return None
 

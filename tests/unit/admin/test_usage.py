@@ -1,7 +1,7 @@
 import pytest
 
 from gateway.admin.usage import SiteUsage, add_up, as_prometheus
-from gateway.slurm.comments import comment_for, read_comment
+from gateway.slurm.sbatch import comment_for, read_comment
 
 
 def row(job_id="1", **cells):

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from gateway.slurm.tables import ACCOUNTING_COLUMNS, OWNED_QUEUE_COLUMNS
+from gateway.slurm.commands import ACCOUNTING_COLUMNS, OWNED_QUEUE_COLUMNS
 from gateway.util.programs import user_name
 
 JOB = "train-aaaaaaaa"

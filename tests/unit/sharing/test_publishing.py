@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from gateway import Gateway
-from gateway.slurm.tables import QUEUE_COLUMNS
+from gateway.slurm.commands import QUEUE_COLUMNS
 from tests.unit.model.test_runs import User
 
 PUBLIC = "visibility: public"
