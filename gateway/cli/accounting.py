@@ -1,26 +1,23 @@
 """Commands about what the site offers, and what has been spent."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import astuple, fields
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from gateway.cli.common import WHEN, all_clusters_option, csv_option, examples, json_option, open_gateway, report, wants
+from gateway.cli.common import open_gateway, report, wants
+from gateway.cli.options import WHEN, all_clusters_option, csv_option, examples, flag, json_option
 from gateway.cli.terminal import print_csv, print_facts, print_table, printable, styled
 from gateway.errors import SlurmUnavailableError
 from gateway.formatting import describe_amounts, describe_qos, describe_rates, listing
+from gateway.results import Budget, QueueInfo, UsageRow
 from gateway.util.units import count_of, format_amount, format_size
-
-if TYPE_CHECKING:
-    from gateway.results import Budget, QueueInfo, UsageRow
 
 
 @click.command(epilog=examples("gateway queues", "gateway queues --json"))
-@click.option("--all", "everything", is_flag=True, help="Also the queues that you may not use.")
+@flag("--all", "everything", help="Also the queues that you may not use.")
 @all_clusters_option
 @json_option
 def queues(everything: bool, all_clusters: bool) -> None:
@@ -46,7 +43,8 @@ def _show_queues(queues: Sequence[QueueInfo], with_clusters: bool) -> None:
 
 def _queue_facts(queue: QueueInfo) -> Iterator[tuple[str, str]]:
     if (free := queue.free) and (total := queue.total):
-        gpus = f", {free.gpu} of {total.gpu} {f'{queue.gpu_type} ' if queue.gpu_type else ''}GPUs" if total.gpu else ""
+        kind = f"{queue.gpu_type} " if queue.gpu_type else ""
+        gpus = f", {free.gpu} of {total.gpu} {kind}GPUs" if total.gpu else ""
         memory = f"{format_size(free.memory_mb)} of {format_size(total.memory_mb)} memory"
         yield "Free", f"{free.cpu:,} of {total.cpu:,} CPUs, {memory}{gpus}"
     yield "Waiting", "" if queue.jobs_waiting is None else count_of(queue.jobs_waiting, "job")
@@ -92,8 +90,6 @@ def show_budgets(budgets: Sequence[Budget]) -> None:
 @json_option
 def usage(by: str, **filters: Any) -> None:
     """Show the CPU hours, GPU hours, tokens and efficiency of your jobs."""
-    from gateway.results import UsageRow
-
     gateway = open_gateway()
     rows = gateway.usage(by=by, **filters)
     if wants("csv"):

@@ -11,19 +11,10 @@ from typing import Any
 import click
 
 from gateway.cli.accounting import amounts, print_usage_csv, show_budgets
-from gateway.cli.common import (
-    WHEN,
-    chosen_cluster,
-    csv_option,
-    examples,
-    format_option,
-    gateway_over_ssh,
-    json_option,
-    report,
-    show_progress,
-    wants,
-)
+from gateway.cli.common import chosen_cluster, is_over_ssh, open_gateway, report, show_progress, wants
+from gateway.cli.options import WHEN, csv_option, examples, flag, format_option, json_option
 from gateway.cli.terminal import print_json, print_lines, print_table, printable, say
+from gateway.results import SiteUsage
 
 
 @click.group(
@@ -38,8 +29,8 @@ def _on_the_cluster(command: Callable[..., int | None]) -> Callable[..., int | N
 
     @functools.wraps(command)
     def run(**options: Any) -> int | None:
-        if gateway := gateway_over_ssh():
-            return gateway.run_command_there(sys.argv[1:])
+        if is_over_ssh():
+            return open_gateway().run_command_there(sys.argv[1:])
         show_progress()
         return command(chosen_cluster(), **options)
 
@@ -57,7 +48,7 @@ def init(cluster: str | None) -> None:
 
 @admin.command(epilog=examples("gateway admin check", "gateway admin check new-site.yaml --json"))
 @click.argument("file", required=False, type=click.Path(path_type=Path, readable=False))
-@click.option("--run", is_flag=True, help="Also run a tiny job in each queue.")
+@flag("--run", help="Also run a tiny job in each queue.")
 @json_option
 @_on_the_cluster
 def check(cluster: str | None, file: Path | None, run: bool) -> int:
@@ -81,7 +72,7 @@ def check(cluster: str | None, file: Path | None, run: bool) -> int:
 @click.argument("name", metavar="[ACCOUNT|PROJECT]", required=False)
 @click.argument("tokens", metavar="[TOKENS|none]", required=False)
 @click.option("--user", help="One user's share of the account.")
-@click.option("--apply", is_flag=True, help="Run the command, and confirm the budget with the controller.")
+@flag("--apply", help="Run the command, and confirm the budget with the controller.")
 @json_option
 @_on_the_cluster
 def budget(cluster: str | None, name: str | None, tokens: str | None, user: str | None, apply: bool) -> None:
@@ -94,7 +85,7 @@ def budget(cluster: str | None, name: str | None, tokens: str | None, user: str 
         report(outcome, lambda _: show_budgets(budgets) if apply else click.echo(command))
         done = f"Ran {command}, and the controller confirms it."
         say(done if apply else "Nothing has changed yet. --apply runs this.")
-    elif apply or tokens is not None:
+    elif apply:
         raise click.UsageError("To set a budget, give an ACCOUNT or PROJECT and then TOKENS.")
     else:
         budgets = list_budgets(cluster, name, user)
@@ -113,7 +104,6 @@ def budget(cluster: str | None, name: str | None, tokens: str | None, user: str 
 def usage(cluster: str | None, by: str, since: datetime) -> None:
     """Show what all users' gateway jobs have used, from Slurm's accounting."""
     from gateway.front_end.admin import as_prometheus, site_usage
-    from gateway.results import SiteUsage
 
     rows = site_usage(cluster, by, since.timestamp())
     if wants("prometheus"):

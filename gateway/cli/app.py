@@ -10,7 +10,7 @@ from importlib import import_module
 import click
 
 from gateway import __version__
-from gateway.cli.common import cluster_option, examples
+from gateway.cli.options import cluster_option, examples
 from gateway.cli.terminal import say, stop_printing
 from gateway.errors import GatewayError
 
@@ -22,8 +22,7 @@ _MODULES = {
     "interactive": "shell exec port-forward ui",
     "data": "image volume datasets secret",
     "accounting": "queues balance usage",
-    "clusters": "cluster serve",
-    "maintenance": "sync prune doctor completion",
+    "maintenance": "sync prune doctor completion cluster serve",
     "admin": "admin",
 }
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names.split()}

@@ -1,80 +1,24 @@
-"""What the commands share: their options, the format of their output, and the gateway."""
+"""What commands do alike when they run: open the gateway, and report."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterable
-from functools import partial
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, cast
 
 import click
 
 from gateway.cli.terminal import print_json, say
+from gateway.errors import GatewayError, log
+from gateway.results import Job
 from gateway.util.streams import Interleaver
-from gateway.util.units import parse_duration, parse_since
 
 if TYPE_CHECKING:
     from gateway.front_end.gateway import FrontEndGateway
-    from gateway.results import Job
 
-F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 EXIT_UNCONFIRMED = 75
-
-
-def examples(*lines: str) -> str:
-    return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
-
-
-def stacked(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
-    def apply(function: F) -> F:
-        for decorator in reversed(decorators):
-            function = decorator(function)
-        return function
-
-    return apply
-
-
-class _Parsed(click.ParamType[Any]):
-    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
-        self.name, self._parse = name, parse
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> object:
-        try:
-            return self._parse(str(value))
-        except ValueError as error:
-            self.fail(str(error), param, ctx)
-
-
-DURATION = _Parsed("duration", parse_duration)
-DURATION_OR_SECONDS = _Parsed("duration", partial(parse_duration, bare_seconds=True))
-WHEN = _Parsed("when", parse_since)
-INDEX = click.IntRange(0)
-JOB_FILE = click.Path(allow_dash=True, readable=False)
-
-
-def complete_jobs(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-    from gateway.front_end.completion import complete_id
-
-    return complete_id(start)
-
-
-def job_argument(name: str, **settings: Any) -> Callable[[F], F]:
-    shown = "JOB"
-    if "nargs" in settings:
-        shown = "JOB..." if "required" in settings else "[JOB...]"
-    return click.argument(name, metavar=shown, shell_complete=complete_jobs, **settings)
-
-
-def _note_format(context: click.Context, option: click.Parameter, given: bool) -> None:
-    if given and context.meta.setdefault("format", option.name) != option.name:
-        raise click.UsageError(f"Give --{context.meta['format']} or --{option.name}, not both.")
-
-
-format_option = partial(click.option, is_flag=True, expose_value=False, callback=_note_format)
-json_option = format_option("--json", help="Print JSON.")
-csv_option = format_option("--csv", help="Print CSV that is safe to open in a spreadsheet.")
-all_clusters_option = click.option("--all-clusters", is_flag=True, help="Of every cluster that you can reach.")
 
 
 def wants(output_format: str) -> bool:
@@ -91,16 +35,6 @@ def report(found: T, show: Callable[[T], object] | None = None, if_empty: str = 
         say(if_empty)
 
 
-def _note_cluster(context: click.Context, _parameter: click.Parameter, name: str | None) -> None:
-    if name is not None:
-        context.meta["cluster"] = name
-
-
-cluster_option = click.option(
-    "--cluster", metavar="NAME", expose_value=False, callback=_note_cluster, help="The cluster to use."
-)
-
-
 def _is_served() -> bool:
     """Tells whether the command has come over ssh. Its --cluster has then led here."""
     return "served" in click.get_current_context().meta
@@ -110,35 +44,35 @@ def chosen_cluster() -> str | None:
     return None if _is_served() else click.get_current_context().meta.get("cluster")
 
 
+class _Teller(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+
+
 def show_progress() -> None:
-    import logging
-
-    class Teller(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
-
-    logger = logging.getLogger("gateway")
-    logger.handlers, logger.propagate = [Teller()], False
-    logger.setLevel(logging.INFO)
+    log.handlers, log.propagate = [_Teller()], False
+    log.setLevel(logging.INFO)
 
 
 def open_gateway() -> FrontEndGateway:
+    """All calls within one command get the same gateway."""
     from gateway.front_end.warming import warm_up
 
-    warm_up(cluster := chosen_cluster())
-    from gateway.front_end.gateway import FrontEndGateway
+    meta = click.get_current_context().meta
+    if "gateway" not in meta:
+        warm_up(cluster := chosen_cluster())
+        from gateway.front_end.gateway import FrontEndGateway
 
-    show_progress()
-    return FrontEndGateway(cluster=cluster, over_ssh=not _is_served())
+        show_progress()
+        meta["gateway"] = FrontEndGateway(cluster=cluster, over_ssh=not _is_served())
+    return cast("FrontEndGateway", meta["gateway"])
 
 
-def gateway_over_ssh() -> FrontEndGateway | None:
-    """Returns None if the chosen cluster is this host's. For a user without ssh clusters, it reads no site file."""
+def is_over_ssh() -> bool:
+    """For a user without ssh clusters, it reads no site file."""
     from gateway.front_end.warming import has_ssh_clusters
 
-    if _is_served() or not has_ssh_clusters():
-        return None
-    return gateway if (gateway := open_gateway()).is_over_ssh() else None
+    return not _is_served() and has_ssh_clusters() and open_gateway().is_over_ssh()
 
 
 def went_well(job: Job) -> bool:
@@ -151,11 +85,20 @@ def tell_states(jobs: Iterable[Job]) -> None:
         say(f"{job.id} {'was skipped' if job.skipped else state}. {job.message or ''}".rstrip())
 
 
-def copy_logs(gateway: FrontEndGateway, job: str, out: BinaryIO, err: BinaryIO, **selection: Any) -> None:
+def copy_logs(job: str, out: BinaryIO, err: BinaryIO, **selection: Any) -> None:
     interleave = Interleaver()
     one_place = out is err or (out.isatty() and err.isatty())
-    for chunk in gateway.log_chunks(job, for_terminal=True, **selection):
+    for chunk in open_gateway().log_chunks(job, for_terminal=True, **selection):
         target = err if chunk.stream == "stderr" else out
         text = interleave(chunk.stream, chunk.text) if one_place else chunk.text
         target.write(text.encode(errors="surrogateescape"))
         target.flush()
+
+
+def load_dashboard() -> Callable[..., None]:
+    try:
+        from gateway.web.app import serve
+    except ModuleNotFoundError as error:
+        cure = 'Install the gateway on the cluster with its extra "web": pip install ".[web]".'
+        raise GatewayError(f"The dashboard needs {error.name}. {cure}") from None
+    return serve

@@ -1,35 +1,18 @@
 """Commands that act on jobs, or wait for them."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import click
 
-from gateway.cli.common import (
-    DURATION_OR_SECONDS,
-    INDEX,
-    examples,
-    job_argument,
-    json_option,
-    open_gateway,
-    report,
-    stacked,
-    tell_states,
-    wants,
-    went_well,
-)
+from gateway.cli.common import open_gateway, report, tell_states, wants, went_well
+from gateway.cli.options import DURATION_OR_SECONDS, INDEX, examples, job_argument, json_option, stacked
 from gateway.cli.terminal import bar, print_json, say
 from gateway.errors import WaitTimeoutError
 from gateway.formatting import describe_counts
 from gateway.lifecycle.states import State
-
-if TYPE_CHECKING:
-    from gateway.front_end.gateway import FrontEndGateway
-    from gateway.results import Job, JobRef, Progress
+from gateway.results import Job, JobRef, Progress
 
 _BAR_WIDTH = 30
 
@@ -43,11 +26,11 @@ _choosing_jobs = stacked(
 @click.option("--timeout", type=DURATION_OR_SECONDS, help="Give up after this long, with exit code 124.")
 def wait(jobs: Sequence[str], project: str | None, timeout: int | None) -> int:
     """Wait for jobs to end. Exit 1 unless all of them succeeded, or were skipped because others did."""
+    return wait_for(open_gateway().chosen(_named(jobs, project), project), timeout)
+
+
+def wait_for(jobs: Sequence[JobRef], timeout: int | None) -> int:
     gateway = open_gateway()
-    return wait_for(gateway, gateway.chosen(_named(jobs, project), project), timeout)
-
-
-def wait_for(gateway: FrontEndGateway, jobs: Sequence[JobRef], timeout: int | None) -> int:
     try:
         with _progress_bar() as progress:
             ended = gateway.wait(jobs, timeout=timeout, progress=progress)

@@ -1,22 +1,19 @@
 """Commands for what jobs are given by name: images, volumes, datasets and secrets."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from gateway.cli.common import DURATION, JOB_FILE, examples, json_option, open_gateway, report
+from gateway.cli.common import open_gateway, report
+from gateway.cli.options import DURATION, JOB_FILE, examples, flag, json_option
 from gateway.cli.overrides import job_options, overrides_from, refresh_options, source_of
 from gateway.cli.terminal import print_lines, print_table, say
 from gateway.formatting import ago
+from gateway.results import CachedImage
 from gateway.util.units import count_of, format_size
-
-if TYPE_CHECKING:
-    from gateway.results import CachedImage
 
 
 @click.group(epilog=examples("gateway image pull python:3.12", "gateway image prune --older-than 30d"))
@@ -58,7 +55,7 @@ def list_images() -> None:
 
 @image.command("prune", epilog=examples("gateway image prune --older-than 30d --dry-run"))
 @click.option("--older-than", type=DURATION, help="Remove only images last used at least this long ago.")
-@click.option("--dry-run", is_flag=True, help="Print what would go, and remove nothing.")
+@flag("--dry-run", help="Print what would go, and remove nothing.")
 @json_option
 def prune_images(older_than: int | None, dry_run: bool) -> None:
     """Remove your images that no active job uses."""

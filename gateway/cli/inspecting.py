@@ -1,36 +1,21 @@
 """Commands that list jobs and runs, and show their logs, results and outputs."""
 
-from __future__ import annotations
-
 import json
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from gateway.cli.common import (
-    INDEX,
-    WHEN,
-    all_clusters_option,
-    copy_logs,
-    csv_option,
-    examples,
-    job_argument,
-    json_option,
-    open_gateway,
-    report,
-    wants,
-)
+from gateway.cli.common import copy_logs, open_gateway, report, wants
+from gateway.cli.options import INDEX, WHEN, all_clusters_option, csv_option, examples, flag, job_argument, json_option
 from gateway.cli.terminal import print_csv, print_table, say, styled_state
 from gateway.formatting import abridged, ago, describe_counts, runtime, show_value, state_notes
+from gateway.results import Job, Output, Result, Run, plain
 from gateway.util.units import format_amount, format_bytes, format_duration
-
-if TYPE_CHECKING:
-    from gateway.results import Job, Output, Result, Run
 
 _WATCH_SECONDS = 5
 _RUNS_SHOWN = 50
@@ -40,8 +25,8 @@ _ENDINGS = {"failed": "failed", "cancelled": "was cancelled", "lost": "was lost"
 @click.command(
     "list", epilog=examples("gateway list", "gateway list --state failed --since 2d", "gateway list --all --json")
 )
-@click.option("--all", "everything", is_flag=True, help="Every job, not only the most relevant.")
-@click.option("--all-users", is_flag=True, help="Also the public jobs of other users.")
+@flag("--all", "everything", help="Every job, not only the most relevant.")
+@flag("--all-users", help="Also the public jobs of other users.")
 @all_clusters_option
 @click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True, help="How many to show.")
 @click.option("--state", multiple=True, help="Only jobs in this state. Repeatable, or separated by commas.")
@@ -49,7 +34,7 @@ _ENDINGS = {"failed": "failed", "cancelled": "was cancelled", "lost": "was lost"
 @click.option("--name", help="Only jobs with exactly this name.")
 @click.option("--since", type=WHEN, help="Only jobs created since then, like 2d or 2030-01-31.")
 @click.option("--search", help="Only jobs with this text in their id, name, run, image, project or queue.")
-@click.option("--watch", is_flag=True, help="Keep the list up to date until Ctrl-C.")
+@flag("--watch", help="Keep the list up to date until Ctrl-C.")
 @json_option
 def list_jobs(everything: bool, limit: int, state: Sequence[str], watch: bool, **filters: Any) -> None:
     """List jobs: running, then waiting, then ended."""
@@ -102,15 +87,15 @@ def warn_if_stale(jobs: Sequence[Job]) -> None:
 
 @click.command(epilog=examples("gateway logs train --follow", "gateway logs train --worker 1 --stderr --tail 50"))
 @job_argument("job")
-@click.option("--follow", "-f", is_flag=True, help="Keep printing until the job ends.")
+@flag("--follow", "-f", help="Keep printing until the job ends.")
 @click.option("--tail", "-n", type=INDEX, metavar="N", help="Only the last N lines of each worker.")
 @click.option("--worker", type=INDEX, metavar="I", help="Only this worker, counted from 0.")
 @click.option(
     "--attempt", type=click.IntRange(1), metavar="N", help="This attempt, counted from 1. Default: the latest."
 )
 @click.option("--task", type=INDEX, metavar="I", help="Only this task of a sweep, counted from 0.")
-@click.option("--stderr", "stderr_only", is_flag=True, help="Only standard error. Default: both streams.")
-@click.option("--timestamps", is_flag=True, help="Start each line with the time when it was written.")
+@flag("--stderr", "stderr_only", help="Only standard error. Default: both streams.")
+@flag("--timestamps", help="Start each line with the time when it was written.")
 @json_option
 def logs(job: str, follow: bool, **selection: Any) -> None:
     """Print the output of a job or a run.
@@ -118,12 +103,11 @@ def logs(job: str, follow: bool, **selection: Any) -> None:
     With --json, print an array of pieces, each with its attempt, worker, stream and text, and with --timestamps its
     time.
     """
-    gateway = open_gateway()
     if not wants("json"):
-        copy_logs(gateway, job, sys.stdout.buffer, sys.stdout.buffer, follow=follow, **selection)
+        copy_logs(job, sys.stdout.buffer, sys.stdout.buffer, follow=follow, **selection)
         return
     opening = "["
-    for chunk in gateway.log_chunks(job, follow=follow, labels=False, **selection):
+    for chunk in open_gateway().log_chunks(job, follow=follow, labels=False, **selection):
         if not chunk.text:
             continue
         piece = {"attempt": chunk.attempt, "worker": chunk.worker, "stream": chunk.stream, "text": chunk.valid_text()}
@@ -145,11 +129,10 @@ def outputs(job: str, to: str | None) -> None:
     rows = ((_name_of(each), format_bytes(each.size_bytes or 0), each.path) for each in found)
     report(found, lambda _: print_table(("NAME", "SIZE", "PATH"), rows), none)
     for state in dict.fromkeys(each.state for each in found):
-        if state is None or state == "succeeded":
-            continue
-        names = [_name_of(each) for each in found if each.state == state]
-        what = _ENDINGS.get(state, "has not ended")
-        say(f"These are of a job or task that {what}, and may not be whole: {abridged(names, 10)}.")
+        if state and state != "succeeded":
+            names = [_name_of(each) for each in found if each.state == state]
+            what = _ENDINGS.get(state, "has not ended")
+            say(f"These are of a job or task that {what}, and may not be whole: {abridged(names, 10)}.")
 
 
 def _name_of(output: Output) -> str:
@@ -160,7 +143,7 @@ def _name_of(output: Output) -> str:
 @click.option("--name", help="Only runs with exactly this name.")
 @click.option("--since", type=WHEN, help="Only runs submitted since then, like 2d or 2030-01-31.")
 @click.option("--until", type=WHEN, help="Only runs submitted before then.")
-@click.option("--all", "everything", is_flag=True, help=f"Every run. Without a date, the default is {_RUNS_SHOWN}.")
+@flag("--all", "everything", help=f"Every run. Without a date, the default is {_RUNS_SHOWN}.")
 @csv_option
 @json_option
 def runs(name: str | None, since: datetime | None, until: datetime | None, everything: bool) -> None:
@@ -178,8 +161,6 @@ def runs(name: str | None, since: datetime | None, until: datetime | None, every
 
 
 def _cells(run: Run) -> list[Any]:
-    from gateway.results import plain
-
     counts = (run.counts.get(name, 0) for name in ("succeeded", "failed", "cancelled", "skipped"))
     times = plain([run.created_at, run.started_at, run.ended_at])
     jobs = sum(run.counts.values())
@@ -205,7 +186,7 @@ def _show_runs(found: Sequence[Run]) -> None:
 @click.command(epilog=examples("gateway results train --sort loss", "gateway results train --csv > results.csv"))
 @job_argument("job")
 @click.option("--sort", metavar="KEY", help="Order by this metric or variable, the lowest first.")
-@click.option("--descending", is_flag=True, help="The highest first.")
+@flag("--descending", help="The highest first.")
 @csv_option
 @json_option
 def results(job: str, sort: str | None, descending: bool) -> None:

@@ -5,26 +5,16 @@ import re
 import shlex
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import click
 
-from gateway.cli.common import (
-    INDEX,
-    examples,
-    gateway_over_ssh,
-    job_argument,
-    json_option,
-    open_gateway,
-    report,
-    show_progress,
-    stacked,
-)
+from gateway.cli.common import is_over_ssh, load_dashboard, open_gateway, report, show_progress
+from gateway.cli.options import INDEX, examples, flag, job_argument, json_option, stacked
 from gateway.cli.overrides import job_options, overrides_from, source_of
 from gateway.cli.terminal import say
-from gateway.errors import GatewayError
 
 _DASHBOARD_PORT = 8470
 
@@ -43,7 +33,7 @@ def _tidy_up_on_signals() -> None:
 @job_argument("job")
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 @_choosing_a_worker
-@click.option("--then-cancel", is_flag=True, hidden=True)
+@flag("--then-cancel", hidden=True)
 def execute(job: str, command: Sequence[str], worker: int, task: int | None, then_cancel: bool) -> int:
     """Open a shell in a running job's container, or run a command there and exit with its code."""
     _tidy_up_on_signals()
@@ -107,11 +97,9 @@ def port_forward(job: str, port: str | None, worker: int, task: int | None) -> N
 
 
 def _ssh_line(port: int, target: str) -> str:
-    import socket
-
     from gateway.util.programs import user_name
 
-    return shlex.join(["ssh", "-L", f"{port}:{target}", "-N", f"{user_name()}@{socket.gethostname()}"])
+    return shlex.join(["ssh", "-L", f"{port}:{target}", "-N", f"{user_name()}@{os.uname().nodename}"])
 
 
 @click.command(epilog=examples("gateway ui", "gateway ui --socket ~/gateway.sock"))
@@ -131,19 +119,10 @@ def ui(port: int | None, socket_file: str | None) -> None:
     token = secrets.token_urlsafe(32)
     _tidy_up_on_signals()
     show_progress()
-    if not (gateway := gateway_over_ssh()):
+    if not is_over_ssh():
         load_dashboard()(port, _DASHBOARD_PORT, socket_file, token, ready)
     elif socket_file:
         raise click.UsageError("Over ssh the dashboard opens on a port of this computer. Leave out --socket.")
     else:
         with suppress(KeyboardInterrupt):
-            gateway.serve_dashboard_there(port, _DASHBOARD_PORT, token, ready)
-
-
-def load_dashboard() -> Callable[..., None]:
-    try:
-        from gateway.web.app import serve
-    except ModuleNotFoundError as error:
-        cure = 'Install the gateway on the cluster with its extra "web": pip install ".[web]".'
-        raise GatewayError(f"The dashboard needs {error.name}. {cure}") from None
-    return serve
+            open_gateway().serve_dashboard_there(port, _DASHBOARD_PORT, token, ready)

@@ -1,27 +1,23 @@
-"""Commands that look after the gateway's own state and set-up."""
-
-from __future__ import annotations
+"""Commands that look after the gateway's state, its set-up and its clusters."""
 
 import os
 import signal
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
 
 import click
 
-from gateway.cli.common import DURATION, EXIT_UNCONFIRMED, examples, json_option, open_gateway, report, tell_states
+from gateway.cli.common import EXIT_UNCONFIRMED, load_dashboard, open_gateway, report, tell_states
+from gateway.cli.options import DURATION, examples, flag, json_option
 from gateway.cli.terminal import print_lines, print_table, say, styled
 from gateway.errors import InputError
+from gateway.results import Check
 from gateway.util.units import count_of
-
-if TYPE_CHECKING:
-    from gateway.results import Check
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
 @click.command(epilog=examples("gateway sync", "gateway sync --install"))
-@click.option("--install", is_flag=True, help="Instead, add a line to your crontab that syncs every five minutes.")
+@flag("--install", help="Instead, add a line to your crontab that syncs every five minutes.")
 @json_option
 def sync(install: bool) -> int:
     """Refresh every job, submit what was cut short or held back, and send alerts.
@@ -41,7 +37,7 @@ def sync(install: bool) -> int:
 
 @click.command(epilog=examples("gateway prune --older-than 30d --dry-run", "gateway prune --older-than 30d"))
 @click.option("--older-than", type=DURATION, required=True, help="Remove jobs that ended at least this long ago.")
-@click.option("--dry-run", is_flag=True, help="Print what would go, and remove nothing.")
+@flag("--dry-run", help="Print what would go, and remove nothing.")
 @json_option
 def prune(older_than: int, dry_run: bool) -> None:
     """Remove old jobs with their logs and outputs, and print their ids. Active jobs are never touched."""
@@ -51,11 +47,11 @@ def prune(older_than: int, dry_run: bool) -> None:
 
 
 @click.command(epilog=examples("gateway doctor", "gateway doctor --run --queue gpu", "gateway doctor --rebuild"))
-@click.option("--run", is_flag=True, help="Also try a tiny job, which needs no registry.")
+@flag("--run", help="Also try a tiny job, which needs no registry.")
 @click.option("--queue", help="The queue of that job.")
 @click.option("--image", help="Its image, which needs /bin/sh. Default: the node's own programs.")
 @click.option("--timeout", type=DURATION, help="Cancel it if it has not ended by then. Default: 5m.")
-@click.option("--rebuild", is_flag=True, help="Instead, restore a deleted or damaged database from the job folders.")
+@flag("--rebuild", help="Instead, restore a deleted or damaged database from the job folders.")
 @json_option
 def doctor(run: bool, queue: str | None, image: str | None, timeout: int | None, rebuild: bool) -> int:
     """Check the set-up, and give the cure for each failure. Exit 1 on any."""
@@ -106,3 +102,69 @@ def completion(context: click.Context, shell: str | None) -> None:
     if completer is None:
         raise click.UsageError("Name your shell: bash, zsh or fish.")
     click.echo(completer(context.find_root().command, {}, "gateway", "_GATEWAY_COMPLETE").source())
+
+
+@click.group(epilog=examples("gateway cluster add lumi me@lumi.example.org", "gateway submit job.yaml --cluster lumi"))
+def cluster() -> None:
+    """Keep the list of the clusters that you reach over ssh."""
+
+
+@cluster.command(epilog=examples("gateway cluster add lumi me@lumi.example.org --default"))
+@click.argument("name")
+@click.argument("host", required=False)
+@click.option("--ssh", hidden=True)
+@click.option("--gateway", "program", metavar="PATH", help="The gateway there, if a login shell does not find it.")
+@flag("--default", "as_default", help="Use it whenever no cluster is named.")
+def add(name: str, host: str | None, ssh: str | None, program: str | None, as_default: bool) -> None:
+    """Check the way to a cluster, and add it to your config.yaml.
+
+    HOST is what you give to ssh, and defaults to NAME.
+    """
+    from gateway.front_end.clusters import add_cluster
+
+    say(add_cluster(name, host or ssh or name, program, as_default=as_default))
+
+
+@cluster.command("list")
+@json_option
+def list_clusters() -> None:
+    """List your clusters, and whether a connection to each is open."""
+    from gateway.front_end.clusters import listed_clusters
+
+    found = listed_clusters()
+    rows = (
+        (each.name + " (default)" * each.default, each.ssh, each.gateway, "open" if each.connected else "-")
+        for each in found
+    )
+    none = 'You have none. "gateway cluster add NAME HOST" adds one.'
+    report(found, lambda _: print_table(("NAME", "SSH", "GATEWAY", "CONNECTION"), rows), none)
+
+
+@cluster.command()
+@click.argument("name")
+def remove(name: str) -> None:
+    """Take a cluster off your list. Its jobs go on, and their record stays there."""
+    from gateway.front_end.clusters import remove_cluster
+
+    remove_cluster(name)
+    say(f'Removed the cluster "{name}".')
+
+
+@click.command(hidden=True)
+@click.argument("coded_command", required=False)
+@click.pass_context
+def serve(context: click.Context, coded_command: str | None) -> object:
+    """Answer a gateway at the other end of ssh, or run one command for it."""
+    from gateway.front_end.server import receive_command, serve
+
+    if coded_command is None:
+        serve({"_ui": _serve_dashboard})
+        return 0
+    context.meta["served"] = True
+    root = context.find_root().command
+    with root.make_context("gateway", receive_command(coded_command), parent=context) as inner:
+        return root.invoke(inner)
+
+
+def _serve_dashboard(token: str, ready: Callable[[int], None]) -> None:
+    load_dashboard()(0, 0, None, token, lambda port, _: ready(port))

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gateway.cli.common import DURATION, stacked
+from gateway.cli.options import DURATION, flag, stacked
 from gateway.errors import InputError, Problem
+from gateway.spec.image import short_name
 from gateway.util.units import parse_duration, parse_slurm_size, parse_slurm_time
 
 if TYPE_CHECKING:
@@ -48,14 +49,14 @@ job_options = stacked(
     click.option("--depends-on", multiple=True, metavar="JOB", help="Start after this job has succeeded. Repeatable."),
     click.option("--set", "settings", multiple=True, metavar="A.B=VALUE", help="Set any field of the job file."),
     # These are the flags of sbatch and Docker that people type out of habit.
-    *(click.option(flag, hidden=True) for flag in ("--gpus", "--mem", "--time", "--partition", "--nodes", "--array")),
-    *(click.option(flag, hidden=True) for flag in ("--account", "--workdir", "--retries")),
+    *(click.option(name, hidden=True) for name in ("--gpus", "--mem", "--time", "--partition", "--nodes", "--array")),
+    *(click.option(name, hidden=True) for name in ("--account", "--workdir", "--retries")),
     click.option("--volume", "-v", "volumes", multiple=True, hidden=True),
     click.option("--port", "ports", multiple=True, hidden=True),
 )
 refresh_options = stacked(
-    click.option("--pull", is_flag=True, help="Ask the registry again what the image's tag means."),
-    click.option("--rebuild-image", is_flag=True, help="Build the image again, though its recipe has not changed."),
+    flag("--pull", help="Ask the registry again what the image's tag means."),
+    flag("--rebuild-image", help="Build the image again, though its recipe has not changed."),
 )
 
 
@@ -95,8 +96,6 @@ def _is_job_file(word: str, flags: Collection[str]) -> bool:
 
 def named_after_image(file: str | None, flags: dict[str, Any]) -> dict[str, Any]:
     """Returns the overrides. Without a file, they need not give a name."""
-    from gateway.spec.image import short_name
-
     overrides = overrides_from(flags)
     if file is None and isinstance(image := overrides.get("image"), str):
         overrides.setdefault("name", short_name(image))
@@ -158,17 +157,18 @@ def _translate_habits(flags: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _time(text: str) -> int:
-    if seconds := parse_duration(text) if re.search("(?i)[0-9] *[a-z]", text) else parse_slurm_time(text):
+    parse = parse_duration if re.search("(?i)[0-9] *[a-z]", text) else parse_slurm_time
+    if seconds := parse(text):
         return seconds
     raise ValueError("cannot ask for no limit. Give the queue's longest time, or leave it out.")
 
 
 @contextmanager
-def _parsing(flag: str, field: str = "") -> Iterator[None]:
+def _parsing(place: str, field: str = "") -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise InputError(Problem(flag, field, str(error))) from None
+        raise InputError(Problem(place, field, str(error))) from None
 
 
 def _variable(text: str) -> tuple[str, str]:

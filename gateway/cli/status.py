@@ -1,25 +1,20 @@
 """`gateway status`, which shows a job in full and a run as a tree."""
 
-from __future__ import annotations
-
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import click
 
 from gateway import formatting
-from gateway.cli.common import examples, job_argument, json_option, open_gateway, wants
+from gateway.cli.common import open_gateway, wants
 from gateway.cli.inspecting import split_states, warn_if_stale
+from gateway.cli.options import examples, flag, job_argument, json_option
 from gateway.cli.terminal import bar, print_facts, print_json, print_lines, print_table, printable, styled, styled_state
 from gateway.formatting import abridged, ago, local_time, runtime, show_value, state_notes
 from gateway.lifecycle.states import State, states_named
+from gateway.results import Attempt, JobDetail, Measurements, Metrics, Sample, Task
 from gateway.util.units import count_of
-
-if TYPE_CHECKING:
-    from gateway.front_end.gateway import FrontEndGateway
-    from gateway.results import Attempt, JobDetail, Measurements, Metrics, Sample, Task
 
 _BARS = "▁▂▃▄▅▆▇█"
 _WIDTH = 40
@@ -30,7 +25,7 @@ _DEEPEST_INDENT = 12
 
 @click.command(epilog=examples("gateway status train", "gateway status k3f9x2qd --json"))
 @job_argument("jobs", nargs=-1, required=True)
-@click.option("--tasks", is_flag=True, help="Also list a sweep's tasks with their values; in JSON, as task_list.")
+@flag("--tasks", help="Also list a sweep's tasks with their values; in JSON, as task_list.")
 @click.option("--state", multiple=True, help="Only list the tasks in this state. Repeatable, or separated by commas.")
 @json_option
 def status(jobs: Sequence[str], tasks: bool, state: Sequence[str]) -> None:
@@ -46,7 +41,7 @@ def status(jobs: Sequence[str], tasks: bool, state: Sequence[str]) -> None:
         print_json([job.to_dict() | {"task_list": tasks_of(job)} for job in found] if tasks or state else found)
     else:
         groups = gateway.status_by_run(jobs)
-        _show_groups(gateway, groups)
+        _show_groups(groups)
         found = [job for group in groups for job in group]
         if tasks or state:
             for listed in filter(None, map(tasks_of, found)):
@@ -54,7 +49,8 @@ def status(jobs: Sequence[str], tasks: bool, state: Sequence[str]) -> None:
     warn_if_stale(found)
 
 
-def _show_groups(gateway: FrontEndGateway, groups: Sequence[Sequence[JobDetail]]) -> None:
+def _show_groups(groups: Sequence[Sequence[JobDetail]]) -> None:
+    gateway = open_gateway()
     own = [job for job, *others in groups if job.folder and not others]
     measured = {each.id: each for each in gateway.measurements(own)} if own else {}
     for index, (job, *others) in enumerate(groups):

@@ -1,52 +1,34 @@
 """Commands that take a job file."""
 
-from __future__ import annotations
-
 import shlex
 import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from gateway.cli.common import (
-    EXIT_UNCONFIRMED,
-    JOB_FILE,
-    copy_logs,
-    examples,
-    format_option,
-    job_argument,
-    json_option,
-    open_gateway,
-    report,
-    stacked,
-    tell_states,
-    wants,
-    went_well,
-)
+from gateway.cli.common import EXIT_UNCONFIRMED, copy_logs, open_gateway, report, tell_states, wants, went_well
 from gateway.cli.controlling import wait_for
+from gateway.cli.options import JOB_FILE, examples, flag, format_option, job_argument, json_option, stacked
 from gateway.cli.overrides import TakesArgs, job_options, named_after_image, overrides_from, refresh_options, source_of
 from gateway.cli.terminal import print_json, print_lines, say, stop_printing
 from gateway.errors import GatewayError, InputError
 from gateway.formatting import abridged
+from gateway.results import Job, Preview
 from gateway.util.units import format_amount
-
-if TYPE_CHECKING:
-    from gateway.front_end.gateway import FrontEndGateway
-    from gateway.results import Job, Preview
 
 EXIT_OWN_FAILURE = 125
 _EXIT_FOR_REASON = {"out_of_memory": 137, "timeout": 124}
 
 key_option = click.option("--key", help="A repeat with the same key gives the same jobs, and never new ones.")
-wait_option = click.option("--wait", is_flag=True, help="Wait for the end; exit 1 unless every job succeeded.")
-force_option = click.option("--force", is_flag=True, help="Also run the jobs that reuse would skip.")
+wait_option = flag("--wait", help="Wait for the end; exit 1 unless every job succeeded.")
+force_option = flag("--force", help="Also run the jobs that reuse would skip.")
 submit_options = stacked(
     key_option,
     refresh_options,
-    click.option("--no-overlap", is_flag=True, help="Submit nothing while a run of this name is active."),
+    flag("--no-overlap", help="Submit nothing while a run of this name is active."),
     click.option("--only", multiple=True, metavar="JOB", help="Only this job of the pipeline. Repeatable."),
     click.option("--from", "start_from", multiple=True, metavar="JOB", help="This job and all after it. Repeatable."),
     force_option,
@@ -65,9 +47,7 @@ submit_options = stacked(
 @job_options
 @wait_option
 @submit_options
-@click.option(
-    "--dry-run", is_flag=True, help="Check the request against the cluster, show its cost, and submit nothing."
-)
+@flag("--dry-run", help="Check the request against the cluster, show its cost, and submit nothing.")
 @json_option
 def submit(file: str | None, wait: bool, dry_run: bool, **flags: Any) -> int:
     """Submit a job file or an sbatch script, and print one id per job.
@@ -78,8 +58,9 @@ def submit(file: str | None, wait: bool, dry_run: bool, **flags: Any) -> int:
     options = _submit_options(file, flags)
     if dry_run:
         asked = {name: options[name] for name in ("overrides", "only", "start_from", "force")}
-        return _dry_run(gateway.dry_run(source_of(file), **asked))
-    return _announce(gateway, gateway.submit(source_of(file), **options), wait)
+        _show_dry_run(gateway.dry_run(source_of(file), **asked))
+        return 0
+    return _announce(gateway.submit(source_of(file), **options), wait)
 
 
 def _submit_options(file: str | None, flags: dict[str, Any]) -> dict[str, Any]:
@@ -88,7 +69,7 @@ def _submit_options(file: str | None, flags: dict[str, Any]) -> dict[str, Any]:
     return options | {"overrides": named_after_image(file, flags)}
 
 
-def _dry_run(previews: list[Preview]) -> int:
+def _show_dry_run(previews: list[Preview]) -> None:
     report(previews, lambda _: print_lines(map(_describe_preview, previews)))
     costs = [preview.cost.estimated_total for preview in previews]
     if None in costs:
@@ -100,7 +81,6 @@ def _dry_run(previews: list[Preview]) -> int:
         count = sum(each.held_back for each in waiting)
         say(f'A submit limit would hold back {count:,} of the jobs and tasks ({names}), for "gateway sync" or "wait".')
     say("Nothing was submitted.")
-    return 0
 
 
 def _describe_preview(job: Preview) -> str:
@@ -109,12 +89,12 @@ def _describe_preview(job: Preview) -> str:
     return f"{job.name}: {job.summary}" + (f"\n  It would run, because {job.why_it_runs}." if job.why_it_runs else "")
 
 
-def _announce(gateway: FrontEndGateway, jobs: Sequence[Job], wait: bool) -> int:
+def _announce(jobs: Sequence[Job], wait: bool) -> int:
     if not wants("json"):
         print_lines(job.id for job in jobs)
     if wait and jobs:
-        with gateway.as_author(jobs):
-            return wait_for(gateway, [job.id for job in jobs], None)
+        with open_gateway().as_author(jobs):
+            return wait_for([job.id for job in jobs], None)
     report(jobs)
     unconfirmed = [job for job in jobs if job.state == "created"]
     tell_states(unconfirmed[:1])
@@ -146,10 +126,10 @@ def run(file: str | None, **flags: Any) -> int:
             return 0
         out = sys.stderr.buffer if wants("json") else sys.stdout.buffer
         with gateway.as_author(jobs):
-            copy_logs(gateway, jobs[0].run_id, out, sys.stderr.buffer, follow=True)
+            copy_logs(jobs[0].run_id, out, sys.stderr.buffer, follow=True)
             ended = gateway.wait(jobs)
     except KeyboardInterrupt:
-        return _interrupted(gateway, jobs)
+        return _interrupted(jobs)
     except (BrokenPipeError, SystemExit) as error:
         for job in jobs:
             say(f'Stopped watching. {job.id} goes on; "gateway cancel {job.id}" ends it.')
@@ -166,12 +146,12 @@ def run(file: str | None, **flags: Any) -> int:
     return next(filter(None, map(_exit_code_of, ended)), 0)
 
 
-def _interrupted(gateway: FrontEndGateway, jobs: Sequence[Job]) -> int:
+def _interrupted(jobs: Sequence[Job]) -> int:
     if not jobs:
         say('\nInterrupted. "gateway list" shows whether a job was made.')
         return 130
     try:
-        for job in gateway.cancel(jobs):
+        for job in open_gateway().cancel(jobs):
             what = "is being cancelled" if job.state == "terminating" else f"is {job.state}"
             say(f"\nInterrupted. {job.id} {what}.")
     except (KeyboardInterrupt, GatewayError) as error:
@@ -198,24 +178,22 @@ def _exit_code_of(job: Job) -> int:
 @json_option
 def clone(job: str, wait: bool, **flags: Any) -> int:
     """Submit a past job or run again, with overrides."""
-    gateway = open_gateway()
     options = {name: flags.pop(name) for name in ("key", "pull", "rebuild_image", "force")}
-    return _announce(gateway, gateway.clone_run(job, overrides=overrides_from(flags), **options), wait)
+    return _announce(open_gateway().clone_run(job, overrides=overrides_from(flags), **options), wait)
 
 
 @click.command(epilog=examples("gateway retry run-k3f9x2qd", "gateway retry my-sweep --memory 8G --wait"))
 @job_argument("jobs", nargs=-1, required=True)
 @job_options
-@click.option("--fresh", is_flag=True, help="Start over, and not from the checkpoint.")
+@flag("--fresh", help="Start over, and not from the checkpoint.")
 @wait_option
 @json_option
 def retry(jobs: Sequence[str], fresh: bool, wait: bool, **flags: Any) -> int:
     """Run again what did not succeed in a run or a sweep, and the jobs that ran without it."""
-    gateway = open_gateway()
-    retried = gateway.retry(jobs, overrides=overrides_from(flags), fresh=fresh)
+    retried = open_gateway().retry(jobs, overrides=overrides_from(flags), fresh=fresh)
     if not retried:
         say("There is nothing to retry: each job has succeeded, is still active, or is ruled out by its parents.")
-    return _announce(gateway, retried, wait)
+    return _announce(retried, wait)
 
 
 @click.command(cls=TakesArgs, epilog=examples("gateway validate train.yaml", "gateway validate train.yaml --json"))

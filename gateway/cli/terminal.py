@@ -13,6 +13,8 @@ from typing import Any
 
 import click
 
+from gateway.results import plain
+
 _STATE_COLOURS = {
     "created": "yellow",
     "queued": "yellow",
@@ -65,8 +67,6 @@ def print_lines(lines: Iterable[str]) -> None:
 
 
 def print_json(value: Any) -> None:
-    from gateway.results import plain
-
     data = plain(value)
     # Indenting takes the slow, pure Python path.
     click.echo(json.dumps(data, indent=2 if sys.stdout.isatty() or isinstance(data, dict) else None))

@@ -123,4 +123,4 @@ def test_a_command_loads_no_module_of_unrelated_commands():
     )
     environment = os.environ | {"PYTHONPATH": str(Path(gateway.__file__).parent.parent)}
     loaded = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
-    assert loaded.replace("gateway.cli.", "").split() == ["app", "common", "inspecting", "terminal"]
+    assert loaded.replace("gateway.cli.", "").split() == ["app", "common", "inspecting", "options", "terminal"]
