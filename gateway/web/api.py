@@ -62,18 +62,11 @@ def _base(board: TheBoard, base: str | None = None) -> Path:
     return board.gateway.base_folder(base or "", board.base)
 
 
-def _access(body: Annotated[dict[str, Any], Depends(_overrides)]) -> Any:
-    if body.get("access") not in get_args(Access):
-        raise InputError('The body must be {"access": "private"}, or the same with "public" or "closed".')
-    return body["access"]
-
-
 def _endpoint(board: TheBoard, job: str, port: int, worker: Index = 0, task: OptionalIndex = None) -> Endpoint:
     return board.ports.endpoint(board.job(job), port, worker, task)
 
 
 TheEndpoint = Annotated[Endpoint, Depends(_endpoint)]
-NewAccess = Annotated[Access, Depends(_access)]
 Key = Annotated[str | None, Depends(_key)]
 Base = Annotated[Path, Depends(_base)]
 JobFile = Annotated[Document, Depends(_document)]
@@ -283,9 +276,11 @@ def ports(request: Request, board: TheBoard, job: str, worker: Index = 0, task: 
 
 
 @router.put("/jobs/{job}/ports/{port}", response_model=Port, openapi_extra=_BODY)
-async def set_port_access(request: Request, access: NewAccess, endpoint: TheEndpoint) -> Response:
+async def set_port_access(request: Request, body: Overrides, endpoint: TheEndpoint) -> Response:
     """The body is `{"access": ...}`, with "private", "public" or "closed"."""
-    await endpoint.set_access(access)
+    if body.get("access") not in get_args(Access):
+        raise InputError('The body must be {"access": "private"}, or the same with "public" or "closed".')
+    await endpoint.set_access(body["access"])
     return _json(_port(endpoint, request))
 
 

@@ -23,7 +23,7 @@ _SIGN_IN_PAGE = _HERE / "templates/sign_in.html"
 # A page cannot add a header when it loads these. They are the same for everyone.
 _STATIC_FILES = {f"/{file.relative_to(_HERE)}" for file in _HERE.glob("static/**/*") if file.is_file()}
 _OWN_HOST = re.compile(r"(?:127\.0\.0\.1|localhost|\[::1\])(?::[0-9]{1,5})?")
-PORT_HOST = re.compile(r"([a-z0-9-]{1,63})\.localhost(?::[0-9]{1,5})?")
+_PORT_HOST = re.compile(r"([a-z0-9-]{1,63})\.localhost(?::[0-9]{1,5})?")
 _HEADERS = {
     "content-security-policy": (
         "default-src 'self'; style-src 'self' 'unsafe-inline'; base-uri 'none'; frame-ancestors 'none'; "
@@ -68,7 +68,7 @@ class Guard:
         host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
         try:
             own = _OWN_HOST.fullmatch(host)
-            if not (own or PORT_HOST.fullmatch(host)):
+            if not (own or _PORT_HOST.fullmatch(host)):
                 raise HTTPException(403, 'This host name is not served. Use the address that "gateway ui" printed.')
             # A page under "Referrer-Policy: no-referrer" hides its origin even from its own server.
             hidden = not own and origin == "null" and request.headers.get("sec-fetch-site") == "same-origin"

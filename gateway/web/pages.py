@@ -1,20 +1,26 @@
-"""The pages that show jobs, runs, queues and usage, and the buttons on them."""
+"""The pages that show jobs, runs, queues, usage and files, and the buttons on them."""
 
+import os
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
+from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import unquote_to_bytes
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response, WebSocket, WebSocketDisconnect
 from fastapi.responses import RedirectResponse
 
-from gateway.errors import InputError, UnknownJobError
+from gateway.errors import GatewayError, InputError, UnknownJobError
 from gateway.formatting import progress_of
+from gateway.front_end.streams import open_terminal
 from gateway.lifecycle.states import ON_NODES, WAITING, State
 from gateway.results import Cost, JobDetail, Usage
 from gateway.web.api import Index, OptionalIndex, TheEndpoint, act_on_tasks
 from gateway.web.board import Board, TheBoard
+from gateway.web.downloads import download, entries_in, is_inside, name_for, url_path
 from gateway.web.drawings import MOST_CURVES, charts, curve_plots, latest_use, metric_charts, run_graph, scatter_plots
-from gateway.web.ports import Access
+from gateway.web.ports import Access, relay
 from gateway.web.rendering import PageNumber, Paging, page
 
 router = APIRouter()
@@ -25,6 +31,8 @@ _STATE_FILTERS = {
     **{state.value: (state,) for state in (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.LOST)},
 }
 _MOST_DRAWN = 200
+_FILES_PER_PAGE = 200
+_RECENT_JOBS = 200
 _EARLIEST, _LATEST = date(1971, 1, 1), date(9000, 1, 1)
 
 Period = Literal["1d", "7d", "30d", "365d", "all", "this-month", "last-month"]
@@ -211,6 +219,29 @@ async def set_port_access(request: Request, endpoint: TheEndpoint, access: Acces
     return RedirectResponse(f"/jobs/{endpoint.job_id}?{request.url.query}".rstrip("?"), 303)
 
 
+@router.websocket("/api/v1/jobs/{job}/terminal")
+async def terminal(
+    socket: WebSocket,
+    board: TheBoard,
+    job: str,
+    worker: int = 0,
+    task: int | None = None,
+    rows: int = 24,
+    columns: int = 80,
+) -> None:
+    """Opens a shell in the job. Binary messages are keys and output; text ones give the size."""
+    await socket.accept()
+    try:
+        async with open_terminal(board.gateway, job, worker, task, rows, columns) as shell:
+            await relay(socket, shell)
+        errors = shell.errors
+    except GatewayError as error:
+        errors = f"{error}\n".encode()
+    with suppress(RuntimeError, WebSocketDisconnect):
+        await socket.send_bytes(errors.replace(b"\n", b"\r\n"))
+        await socket.close()
+
+
 @router.get("/queues")
 def queues_page(request: Request, board: TheBoard) -> Response:
     return page(request, "queues.html", queues=board.queues())
@@ -233,7 +264,9 @@ def usage_page(
         "this-month": (_midnight(month), None),
         "last-month": (_midnight((month - timedelta(1)).replace(day=1)), _midnight(month)),
     }
-    start, end = (_day(first), _day(last, after=1)) if first or last else periods.get(since, (since, None))
+    start, end = periods.get(since, (since, None))
+    if first or last:
+        start, end = _day(first), _day(last, after=1)
     rows = board.gateway.usage(by=by, since=start, until=end, project=project or None)
     budgets = [each for each in board.balance(if_unavailable=[]) if each.limit is not None]
     chosen = {"since": "" if first or last else since, "first": first, "last": last, "project": project}
@@ -251,3 +284,63 @@ def _day(text: str, after: int = 0) -> datetime | None:
 
 def _midnight(day: date) -> datetime:
     return datetime.combine(day, time()).astimezone()
+
+
+def _parts(request: Request) -> list[str]:
+    """Returns what follows /files/KIND/NAME. It reads the raw address, since a file's name need not be UTF-8."""
+    parts = [os.fsdecode(unquote_to_bytes(part)) for part in request.scope["raw_path"].split(b"/")[4:] if part]
+    if any(".." in part.split("/") or part.startswith("/") or "\0" in part for part in parts):
+        raise HTTPException(403, "That lies outside this folder.")
+    return parts
+
+
+@router.get("/files")
+def files_page(request: Request, board: TheBoard) -> Response:
+    recent = board.jobs(board.gateway.search("", (), _RECENT_JOBS, 0))
+    jobs = [job for job in recent if job.outputs or job.tasks]  # Looking into every task would be slow.
+    volumes = board.gateway.volume_names()
+    datasets = board.gateway.datasets()
+    return page(request, "files.html", volumes=volumes, datasets=datasets, jobs=jobs)
+
+
+@router.get("/files/outputs/{job}")
+def outputs_page(request: Request, board: TheBoard, job: str, number: PageNumber = 1) -> Response:
+    found = board.job(job)
+    outputs = board.gateway.outputs(job)
+    paging = Paging(number, len(outputs), _FILES_PER_PAGE)
+    return page(request, "outputs.html", job=found, outputs=outputs[paging.rows], paging=paging)
+
+
+@router.get("/files/{kind}/{name}")
+@router.get("/files/{kind}/{name}/{below:path}")
+def folder_page(
+    request: Request,
+    board: TheBoard,
+    kind: Literal["volumes", "datasets", "outputs"],
+    name: str,
+    parts: Annotated[list[str], Depends(_parts)],
+    task: OptionalIndex = None,
+    whole: bool = False,
+    number: PageNumber = 1,
+) -> Response:
+    """Lists a folder. Sends a file, or with `whole` a folder too."""
+    if kind == "outputs" and parts:
+        top, roots = board.gateway.locate_output(name, parts[0], task)
+        path = top.joinpath(*parts[1:])
+    else:
+        roots = [Path(os.path.realpath(board.gateway.folder_of(kind, name)))]
+        path = roots[0].joinpath(*parts)
+    if not is_inside(os.path.realpath(path), roots):
+        raise HTTPException(403, "That lies outside this folder.")
+    steps = [name, *parts]
+    if not path.exists():
+        raise HTTPException(404, f'There is no "{"/".join(steps)}".')
+    if whole or not path.is_dir():
+        return download(name_for(steps[-1], path, task), path, roots)
+    entries = entries_in(path, roots)
+    paging = Paging(number, len(entries), _FILES_PER_PAGE)
+    trail, link = [], f"/files/{kind}"
+    for step in steps:
+        link += f"/{url_path(step)}"
+        trail.append((step, link))
+    return page(request, "folder.html", trail=trail, entries=entries[paging.rows], paging=paging, task=task)

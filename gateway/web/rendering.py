@@ -2,7 +2,6 @@
 
 import math
 import shlex
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Annotated, Any
@@ -40,23 +39,14 @@ _pages.globals.update(formatting=formatting, user=user_name())
 PageNumber = Annotated[int, Query(alias="page", ge=1, le=10**9)]
 
 
-@dataclass(frozen=True)
 class Paging:
-    wanted: int
-    total: int
-    size: int = 50
+    """A page beyond the end gives the last one."""
 
-    @property
-    def last(self) -> int:
-        return max(1, math.ceil(self.total / self.size))
-
-    @property
-    def number(self) -> int:
-        return min(self.wanted, self.last)
-
-    @property
-    def rows(self) -> slice:
-        return slice((self.number - 1) * self.size, min(self.total, self.number * self.size))
+    def __init__(self, wanted: int, total: int, size: int = 50) -> None:
+        self.total, self.size = total, size
+        self.last = max(1, math.ceil(total / size))
+        self.number = min(wanted, self.last)
+        self.rows = slice((self.number - 1) * size, min(total, self.number * size))
 
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:

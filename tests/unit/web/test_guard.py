@@ -20,7 +20,7 @@ ROUTES = [
         (method, re.sub(r"\{.*?\}", "1", route.path))
         for module in (api, pages, new_job)
         for route in module.router.routes
-        for method in route.methods
+        for method in getattr(route, "methods", ())
     ),
     ("GET", "/api/v1/openapi.json"),
     ("GET", "/static/missing.css"),

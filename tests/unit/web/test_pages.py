@@ -20,7 +20,8 @@ ID = "demo-k3f9x2qd"
 @pytest.fixture
 def client(tmp_path, site_file, spec_of):
     site_file.write_text(f"slurm: {{bin_dir: '{tmp_path}'}}\nimages: {{lab: {{image: python, description: Notes}}}}")
-    spec, now, folder = spec_of("matrix: {A: [1, 2]}").model_dump(mode="json"), time.time(), tmp_path / ID
+    spec = spec_of("matrix: {A: [1, 2]}\nports: [8301]").model_dump(mode="json")
+    now, folder = time.time(), tmp_path / ID
     (folder / "tasks/1/outputs").mkdir(parents=True)
     (folder / "tasks/1/outputs/model").write_text("weights")
     names = {"id": ID, "suffix": "k3f9x2qd", "run_id": "run-a", "name": "demo", "user": "u", "cluster": "c"}
@@ -125,3 +126,8 @@ def test_files_never_leave_their_folders(corpus, client, path):
 def test_a_download_keeps_its_extension_and_names_its_task(name, file, task, expected):
     Path(file).touch()
     assert name_for(name, Path(file), task) == expected
+
+
+def test_a_port_needs_a_known_access(client):
+    answer = client.put("/api/v1/jobs/demo/ports/8301?task=1", content='{"access": "open"}')
+    assert (answer.status_code, "The body must be" in answer.text) == (422, True)
