@@ -5,7 +5,7 @@ import os
 import pytest
 
 from gateway import Gateway, InputError
-from gateway.cli.common import complete_jobs
+from gateway.cli.options import complete_jobs
 
 
 def become(monkeypatch, uid):
