@@ -1,4 +1,4 @@
-"""What Slurm will allocate for a job at most, and what that costs."""
+"""What a job needs, what Slurm will allocate for it at most, and what that costs."""
 
 import math
 import re
@@ -8,12 +8,34 @@ from functools import cached_property
 from typing import Self
 
 from gateway.plan.draft import ClusterView, Draft
-from gateway.plan.resources import cpu_count, time_limit, total_memory
+from gateway.plan.plan import Plan
 from gateway.site.queues import Queue
 from gateway.site.tariff import Price, Tariff
 from gateway.slurm import values
 from gateway.slurm.rows import Node, Partition
-from gateway.spec.job import Amounts, JobSpec
+from gateway.spec.job import Amounts, JobSpec, Resources
+from gateway.spec.matrix import Table
+from gateway.util.units import MB_PER_GB, count_of, format_duration, format_size, format_tokens
+
+
+def processes_per_node(spec: JobSpec) -> int:
+    return spec.launcher.processes(spec.resources.gpu)
+
+
+def cpu_count(spec: JobSpec) -> int:
+    return spec.resources.cpu or processes_per_node(spec)
+
+
+def total_memory(resources: Amounts) -> int | None:
+    """/dev/shm counts against a job's memory, so it is guaranteed only if it comes on top. For `all` it is None."""
+    if resources.memory == "all":
+        return None
+    return (resources.memory or MB_PER_GB) + resources.shm if resources.shm else resources.memory
+
+
+def time_limit(resources: Resources) -> int | None:
+    """Slurm counts whole minutes."""
+    return resources.timeout and math.ceil(resources.timeout / 60) * 60
 
 
 def gpus_of(node: Node, gpu_type: str | None) -> int:
@@ -103,12 +125,13 @@ class Allocation:
     @property
     def memory_mb(self) -> int:
         """Returns 0 if that is unknown."""
+        whole_node = max((node.memory_mb for node in self.nodes if node.tracks_memory), default=0)
         if self.spec.resources.memory == "all":
-            return self._largest_memory
+            return whole_node
         if (memory := total_memory(self.spec.resources)) and self.queue.memory_style != "none":
             per_cpu = self.queue.memory_style == "mem-per-cpu"
             return math.ceil(memory / self.least_cpus) * self.cpus if per_cpu else memory
-        return max(memory or 0, self.default_memory_mb or self._largest_memory)
+        return max(memory or 0, self.default_memory_mb or whole_node)
 
     @property
     def default_memory_mb(self) -> int:
@@ -119,10 +142,6 @@ class Allocation:
         own = partition.default_memory_per_cpu, partition.default_memory_per_node
         per_cpu, per_node = own if any(own) else (self._setting("DefMemPerCPU"), self._setting("DefMemPerNode"))
         return per_cpu * self.cpus if per_cpu else per_node or 0
-
-    @property
-    def _largest_memory(self) -> int:
-        return max((node.memory_mb for node in self.nodes if node.tracks_memory), default=0)
 
     def _cpus_on(self, node: Node) -> int:
         if self.takes_whole_nodes:
@@ -189,3 +208,26 @@ def _prices_of(allocation: Allocation, factor: float) -> tuple[Price, Price]:
     shown = replace(queue_tariff(allocation.queue, partition, cluster), usage_factor=factor)
     billed = replace(slurm_tariff(partition, cluster), usage_factor=factor)
     return Price(shown, request, seconds), Price(billed, request, seconds)
+
+
+def describe_request(plan: Plan, tasks: int | None = None, sent: tuple[str | None, Price, int] | None = None) -> str:
+    """`sent` has the queue, the price and the number of packers that the job really got."""
+    queue, price, packers = sent or (plan.queue, plan.price, plan.packers)
+    resources = plan.spec.resources
+    memory, seconds = total_memory(resources), resources.timeout if packers else time_limit(resources)
+    tasks = 0 if plan.matrix.is_open else tasks or plan.matrix.count
+    estimate = price.at_most(tasks) if tasks else None
+    parts = (
+        queue and f"queue {queue}",
+        bool(plan.matrix) and (count_of(tasks, "task") if tasks else "a task for each match"),
+        isinstance(plan.matrix, Table) and plan.matrix.summary,
+        bool(packers) and f"packed in at most {count_of(packers, 'job')}",
+        plan.spec.workers > 1 and f"{plan.spec.workers} workers",
+        count_of(int(price.request["cpu"]) // plan.spec.workers, "CPU"),
+        "all memory" if resources.memory == "all" else memory and f"{format_size(memory)} memory",
+        resources.gpu and count_of(resources.gpu, "GPU"),
+        f"time limit {format_duration(seconds)}" if seconds else "the queue's time limit",
+        estimate is not None and f"at most {format_tokens(estimate)}",
+        plan.directives.get("account") and f"account {plan.directives['account']}",
+    )
+    return ", ".join(part for part in parts if isinstance(part, str))

@@ -33,7 +33,7 @@ _DONE_BY_THE_SCRIPT = ("command", "prepare", "launcher", "modules", "slurm_step"
 
 def apply_script_defaults(draft: Draft, script: BatchScript) -> None:
     """No default may change what sbatch would allocate."""
-    config, cluster = draft.config, draft.cluster
+    config = draft.config
     personal = {name: value for name, value in config.personal.data.items() if name in _PERSONAL_DEFAULTS}
     fields, document = script.as_fields()
     implied = {"resources": {"gpu_type": _gpus(script.options)[0]}, "image": NO_IMAGE}
@@ -44,7 +44,6 @@ def apply_script_defaults(draft: Draft, script: BatchScript) -> None:
         return
     # A directive names a partition, so a queue that leads there adds only its name and its rates.
     draft.named_partition = draft.queue_name = name = queue or script.value("partition") or None
-    draft.partition = cluster.partition(name) if name else cluster.default_partition
     if known := queue_for_partition(name or draft.shown_queue, config):
         draft.queue_name = known
         draft.queue = Queue.empty().model_copy(update={"rates": config.site.queues[known].rates})

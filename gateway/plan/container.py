@@ -1,4 +1,4 @@
-"""What runs in a job's container: its image, its command and its variables."""
+"""What runs in a job's container: its image, command, launcher and variables."""
 
 import json
 import os
@@ -16,11 +16,9 @@ from gateway.spec.sections import ADDITIONS, Build
 from gateway.spec.variables import PROMPTS, why_it_cannot_arrive
 from gateway.store.secrets import Secrets
 
-Recipes = dict[str, Recipe]
-"""It keeps the recipes read so far, since the jobs of a run mostly share one."""
 
-
-def plan_image(draft: Draft, recipes: Recipes) -> tuple[ImageReference | None, Recipe | None]:
+def plan_image(draft: Draft, recipes: dict[str, Recipe]) -> tuple[ImageReference | None, Recipe | None]:
+    """`recipes` keeps those read so far, since the jobs of a run mostly share one."""
     spec, config, architecture = draft.spec, draft.config, draft.queue.architecture
     if spec.image == NO_IMAGE:
         for name in {"build", "writable", "user"} & draft.request.own.data.keys():
@@ -112,6 +110,33 @@ def as_words(command: str | list[str] | None, spec: JobSpec, *, pipefail: bool =
 def calls_module(spec: JobSpec) -> bool:
     texts = (each for each in (spec.command, spec.prepare) if isinstance(each, str))
     return spec.image == NO_IMAGE and any(re.search(r"(?<![\w./-])(module|ml)\s", text) for text in texts)
+
+
+def check_launcher(draft: Draft) -> None:
+    spec, launcher = draft.spec, draft.spec.launcher
+    if draft.is_broken("launcher"):
+        return
+    if launcher.parameter_servers and launcher.type != "tensorflow":
+        draft.refuse(("launcher", "parameter_servers"), 'are for the launcher "tensorflow". Remove them, or use it.')
+    if launcher.type == "tensorflow" and (launcher.processes_per_node or 1) > 1:
+        message = "must be 1 for tensorflow, where one process drives all of a worker's GPUs. Remove it."
+        draft.refuse(("launcher", "processes_per_node"), message)
+    if spec.retries.replica and launcher.type not in ("plain", "tensorflow"):
+        message = f"cannot work under {launcher.type}, whose processes cannot rejoin. Use retries.job."
+        draft.refuse(("retries", "replica"), message)
+    if launcher.starts_a_cluster and not spec.command:
+        draft.refuse(("command",), f"is required under {launcher.type}, to run on worker 0. Add one.")
+    if launcher.starts_a_cluster and launcher.until == "all":
+        draft.refuse(("launcher", "until"), f"would never come, since {launcher.type}'s workers do not end. Remove it.")
+
+
+def torchrun_processes(spec: JobSpec) -> int | None:
+    """Returns how many processes a worker is expected to start by itself, which then share its CPUs."""
+    if spec.launcher.type not in ("plain", "lightning") or spec.script:
+        return None
+    command = spec.command if isinstance(spec.command, str) else " ".join([*(spec.command or ()), *spec.args])
+    stated = re.search(r"--nproc[-_]per[-_]node[=\s]+([1-9][0-9]{0,5})\b", command)
+    return int(stated[1]) if stated else spec.launcher.processes_per_node or spec.resources.gpu
 
 
 _LOOKS_EXPANDED = re.compile(r"\$\{?(PATH|USER|LOGNAME|HOME|PWD|LD_LIBRARY_PATH|PYTHONPATH)\b")

@@ -7,10 +7,9 @@ from datetime import datetime
 from typing import Any
 
 from gateway.errors import suggest
-from gateway.plan.allocation import Allocation, constraint_of
+from gateway.plan.allocation import Allocation, constraint_of, cpu_count, time_limit, total_memory
 from gateway.plan.draft import Draft
 from gateway.plan.queues import site_limits
-from gateway.plan.resources import cpu_count, time_limit, total_memory
 from gateway.slurm.rows import Node
 from gateway.spec.layers import strongest
 from gateway.spec.sections import THRESHOLDS, Notify
@@ -77,11 +76,6 @@ def time_directive(seconds: int | None) -> dict[str, str]:
 
 def gres_names(gres: object) -> set[str]:
     return {re.sub("^gres[:/]", "", each).partition(":")[0] for each in str(gres or "").split(",")}
-
-
-def needs_driver(options: Mapping[str, Any]) -> bool:
-    """Says whether they ask for a GPU, or a part of one, by other means than resources.gpu."""
-    return not gres_names(options.get("gres")).isdisjoint({"gpu", "shard", "mps"})
 
 
 def step_options(draft: Draft) -> list[str]:

@@ -11,9 +11,9 @@ from gateway.plan.plan import Plan
 from gateway.site.config import Config
 from gateway.site.queues import NO_PARTITION, Queue
 from gateway.slurm.accounts import Association, Qos, QosAccess, default_account
-from gateway.slurm.features import satisfies
 from gateway.slurm.rows import Node, Partition
 from gateway.slurm.sbatch import Forecast
+from gateway.slurm.values import satisfies
 from gateway.spec.document import KeyPath
 from gateway.spec.job import JobSpec
 from gateway.spec.layers import Layer, blame, merge, strongest
@@ -106,8 +106,6 @@ class Draft:
     queue_name: str | None = None
     queue: Queue = field(default_factory=Queue.empty)
     named_partition: str | None = None  # sbatch is told this.
-    partition: Partition | None = None
-    """It is the named one, or else the default. It is None if Slurm was not asked, or several are named."""
     matrix: Matrix = field(default_factory=Matrix)
     earlier: dict[str, list[str]] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
@@ -117,6 +115,11 @@ class Draft:
     @property
     def base(self) -> Path:
         return self.request.base
+
+    @property
+    def partition(self) -> Partition | None:
+        """It is the named one, or else the default. It is None if Slurm was not asked, or several are named."""
+        return self.cluster.partition(self.named_partition) if self.named_partition else self.cluster.default_partition
 
     @property
     def shown_queue(self) -> str | None:

@@ -6,10 +6,9 @@ from functools import partial
 from typing import Any
 
 from gateway.errors import Problem
-from gateway.plan.allocation import as_sent, fits, prices, usage_factor
+from gateway.plan.allocation import as_sent, fits, prices, time_limit, total_memory, usage_factor
 from gateway.plan.draft import ClusterView, Draft
 from gateway.plan.plan import Plan
-from gateway.plan.resources import time_limit, total_memory
 from gateway.site.config import Config
 from gateway.site.queues import Queue
 from gateway.slurm.accounts import wall_limiting

@@ -265,8 +265,3 @@ def _route(draft: Draft, written: str, path: str, mounts: Sequence[Mount]) -> tu
     if PurePosixPath(name).suffix:
         raise ValueError(f"{parent} cannot be made writable. Use /output/{name}, or end a folder's path with /.")
     return "folder", ""
-
-
-def output_folders(outputs: Sequence[KeptOutput]) -> list[str]:
-    """Returns the paths in the container that a folder of the job's covers, outer ones first."""
-    return sorted({output.bound_at for output in outputs if output.bound_at})

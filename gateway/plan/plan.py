@@ -94,6 +94,11 @@ class Plan:
         """It counts one attempt of each task."""
         return None if self.matrix.is_open else self.price.at_most(self.matrix.count)
 
+    @property
+    def output_folders(self) -> list[str]:
+        """The job's folders cover these paths in the container, outer ones first."""
+        return sorted({output.bound_at for output in self.outputs if output.bound_at})
+
     def log_dir(self, folder: Path) -> Path | None:
         if not self.collect_logs:
             return None

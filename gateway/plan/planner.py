@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from gateway.errors import InputError, log, suggest
+from gateway.images.recipe import Recipe
 from gateway.plan import container, directives, mounts, queues, sweep
-from gateway.plan.allocation import candidate_nodes
+from gateway.plan.allocation import candidate_nodes, processes_per_node
 from gateway.plan.clusters import config_for, route_of
 from gateway.plan.dependencies import check_conditions, check_parents, parents_first
 from gateway.plan.draft import ClusterView, Draft, Lookup
 from gateway.plan.forecast import place
 from gateway.plan.plan import Plan
-from gateway.plan.resources import check_launcher, processes_per_node
 from gateway.site.config import Config
 from gateway.site.queues import Defaults
 from gateway.spec.job import JobSpec
@@ -52,7 +52,7 @@ def plan_run(
     check_parents(drafts)
     if request.notify and lookup and (missing := Secrets(config.home).missing(request.notify.webhook_secret)):
         drafts[0].problems.append(request.jobs[0].own.document.problem(("notify", "webhook_secret"), missing))
-    recipes: container.Recipes = {}
+    recipes: dict[str, Recipe] = {}
     links = cache(mounts.links_in)
     unplaced = [_work_out(draft, recipes, links) for draft in drafts]
     _raise_problems(request, drafts)
@@ -73,7 +73,7 @@ def _raise_problems(request: RunRequest, drafts: Sequence[Draft]) -> None:
         raise InputError(*sorted(problems, key=lambda problem: (len(problem.place), problem.place)))
 
 
-def _work_out(draft: Draft, recipes: container.Recipes, links: Callable[[Path], list[str]]) -> partial[Plan]:
+def _work_out(draft: Draft, recipes: dict[str, Recipe], links: Callable[[Path], list[str]]) -> partial[Plan]:
     """Checks the job, and works out all of its plan but its place, which `place` adds once the run is sound."""
     if script := draft.request.script:
         from gateway.plan.batch_script import adopt_script
@@ -88,7 +88,7 @@ def _work_out(draft: Draft, recipes: container.Recipes, links: Callable[[Path], 
         queues.check_fit(draft, nodes)
     container.check_variables(draft)
     container.check_command(draft)
-    check_launcher(draft)
+    container.check_launcher(draft)
     sweep.check_packing(draft)
     directives.check_notify(draft)
     if "gpu_type" in draft.request.data.get("resources", {}) and spec.resources.gpu is None:
@@ -116,7 +116,8 @@ def _work_out(draft: Draft, recipes: container.Recipes, links: Callable[[Path], 
     sweep.check_late_glob(draft, absolute)
     # Where nodes declare no disk Slurm refuses --tmp outright, and the job's own check on the node stands alone.
     asks_for_disk = spec.resources.disk and any(node.disk_mb for node in nodes)
-    uses_gpus = spec.resources.gpu or directives.needs_driver(options)
+    # --gres too may ask for a GPU, or a part.
+    uses_gpus = spec.resources.gpu or directives.gres_names(options.get("gres")) & {"gpu", "shard", "mps"}
     return partial(
         Plan,
         spec=spec,
@@ -163,7 +164,7 @@ def _apply_defaults(draft: Draft) -> None:
         apply_script_defaults(draft, request.script)
     else:
         queues.choose_queue(draft)
-        weaker = [_queue_layer(draft), *_group_layers(config)]
+        weaker = _site_layers(draft)
         draft.layers[:0] = weaker
         draft.layers[len(weaker) + 1 : len(weaker) + 1] = _catalogue_layers(draft)
     data = draft.fields
@@ -195,19 +196,15 @@ def _catalogue_layers(draft: Draft) -> list[Layer]:
     return [Layer(data, config.site_document, ("images", name))]
 
 
-def _queue_layer(draft: Draft) -> Layer:
+def _site_layers(draft: Draft) -> list[Layer]:
     # A job that names no time would get the partition's, which may be above the limit.
     longest = queues.site_limits(draft).get("timeout")
     implied = {name: value for name, value in (("gpu_type", draft.queue.gpu_type), ("timeout", longest)) if value}
     data = merge({"resources": implied}, _as_fields(draft.queue.defaults))
-    return Layer(data, draft.config.site_document, ("queues", draft.queue_name or "", "defaults"))
-
-
-def _group_layers(config: Config) -> list[Layer]:
-    return [
-        Layer(_as_fields(group.defaults), config.site_document, ("groups", name, "defaults"))
-        for name, group in reversed(config.groups.items())
-    ]
+    layers = [Layer(data, draft.config.site_document, ("queues", draft.queue_name or "", "defaults"))]
+    for name, group in reversed(draft.config.groups.items()):
+        layers.append(Layer(_as_fields(group.defaults), draft.config.site_document, ("groups", name, "defaults")))
+    return layers
 
 
 def _as_fields(defaults: Defaults) -> dict[str, Any]:

@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gateway.errors import suggest
-from gateway.plan.allocation import Allocation, as_sent, fits, gpus_of, is_exclusive, largest
+from gateway.plan.allocation import Allocation, as_sent, cpu_count, fits, gpus_of, is_exclusive, largest, total_memory
 from gateway.plan.draft import ClusterView, Draft
-from gateway.plan.resources import cpu_count, total_memory
 from gateway.site.config import Config
 from gateway.site.queues import Group, Queue
 from gateway.slurm.accounts import lineage
@@ -91,7 +90,7 @@ def _usable_accounts(partition: Partition | None, queue: Queue, cluster: Cluster
 def choose_queue(draft: Draft) -> None:
     """When Slurm was not asked, a partition's name is taken on trust."""
     name, config, cluster = draft.fields.get("queue"), draft.config, draft.cluster
-    known, queues = {partition.name: partition for partition in cluster.partitions}, config.site.queues
+    known, queues = {partition.name for partition in cluster.partitions}, config.site.queues
     if name not in queues and not config.partitions_are_queues:
         name = queue_for_partition(name, config) or name
     draft.queue_name = draft.named_partition = name = name or config.default_queue
@@ -99,7 +98,7 @@ def choose_queue(draft: Draft) -> None:
     if config.partitions_are_queues and name not in queues:
         if not name and (usual := cluster.default_partition) and usual.name in queues:
             draft.queue = queues[usual.name]
-        if known and not (all(part in known for part in name.split(",")) if name else cluster.default_partition):
+        if known and not (known.issuperset(name.split(",")) if name else cluster.default_partition):
             usable = [offer.name for offer in offers(config, cluster) if offer.allowed]
             cause = f'"{name}" is not a queue.' if name else "is required, since the cluster has no default partition."
             draft.doubt(("queue",), f"{cause} {suggest(name or '', usable)}", sure=not cluster.may_change_jobs)
@@ -113,10 +112,9 @@ def choose_queue(draft: Draft) -> None:
     else:
         draft.queue = queues[name]
         draft.named_partition = wanted = cluster.partition_of(name, draft.queue)
-        if wanted and known and not all(part in known for part in wanted.split(",")):
+        if wanted and known and not known.issuperset(wanted.split(",")):
             gone = f'"{name}" maps to the partition "{wanted}", which is gone. Tell the site\'s admin.'
             draft.doubt(("queue",), gone, sure=not cluster.may_change_jobs)
-    draft.partition = known.get(draft.named_partition) if draft.named_partition else cluster.default_partition
 
 
 def queue_for_partition(partition: str | None, config: Config) -> str | None:
@@ -250,9 +248,9 @@ def check_fit(draft: Draft, nodes: Sequence[Node]) -> None:
 
 
 def _cure(draft: Draft, name: str, limits: Ceilings) -> str:
-    most = limits[name][0]
+    most, group = limits[name]
     cure = f"Ask for at most {_shown(name, most)}." if most else "Do without."
-    if name == "gpu" and most and not limits[name][1]:
+    if name == "gpu" and most and not group:
         workers = math.ceil((draft.spec.resources.gpu or 0) * draft.spec.workers / most)
         cure = cure if _above({"workers": workers}, limits) else f"Use workers: {workers} with gpu: {most}."
     if elsewhere := _fitting_elsewhere(draft):

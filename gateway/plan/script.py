@@ -11,11 +11,11 @@ import jinja2
 
 from gateway.errors import InputError, Problem
 from gateway.plan import quoting
-from gateway.plan.container import as_words, calls_module, command_words
+from gateway.plan.allocation import time_limit
+from gateway.plan.container import as_words, calls_module, command_words, torchrun_processes
 from gateway.plan.dependencies import Parent, input_sources
-from gateway.plan.mounts import is_within, output_folders
+from gateway.plan.mounts import is_within
 from gateway.plan.plan import Plan
-from gateway.plan.resources import time_limit, torchrun_processes
 from gateway.plan.sweep import late_axes, late_glob
 from gateway.site.config import Config
 from gateway.slurm.values import ranges
@@ -146,7 +146,7 @@ def preview_script(plan: Plan, config: Config, run: Sequence[Plan] = ()) -> str:
 
 def _settings(plan: Plan, folder: Path, config: Config) -> dict[str, Any]:
     """Returns the script's shell variables. runtime.sh copies each to a name that starts with gw_."""
-    spec, location, folders = plan.spec, late_glob(plan), output_folders(plan.outputs)
+    spec, location, folders = plan.spec, late_glob(plan), plan.output_folders
     glob = Glob.compile(*location) if location else None
     # Apptainer makes no mount point inside another mount.
     inner = [mount for mount in plan.mounts if is_within(mount.target, *folders)]

@@ -14,12 +14,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gateway.errors import InputError, Problem
-from gateway.plan.allocation import Allocation
+from gateway.plan.allocation import Allocation, processes_per_node, time_limit
 from gateway.plan.draft import Draft
 from gateway.plan.mounts import is_within, normal_path, plan_mounts
 from gateway.plan.plan import Plan
 from gateway.plan.queues import ceilings
-from gateway.plan.resources import processes_per_node, time_limit
 from gateway.site.config import expand_path
 from gateway.slurm.accounts import wall_limiting
 from gateway.slurm.rows import Node
@@ -272,15 +271,12 @@ def most_packers(draft: Draft, nodes: Sequence[Node]) -> int:
     if draft.matrix.is_open:
         return wanted or _PACKERS_FOR_UNKNOWN_TASKS
     # More than can run at once would only wait in the queue.
-    size = Allocation.of(draft)
-    at_once = sum(_packers_on(node, size) for node in nodes)
+    size, at_once = Allocation.of(draft), 0
+    for node in nodes:
+        memory = size.memory_mb if node.tracks_memory else 0
+        shares = ((node.cpus, size.cpus), (node.memory_mb, memory), (sum(node.gpus.values()), size.gpus))
+        at_once += min(has // needs for has, needs in shares if needs)
     return min(tasks, wanted or at_once or _PACKERS_FOR_UNKNOWN_TASKS)
-
-
-def _packers_on(node: Node, size: Allocation) -> int:
-    memory = size.memory_mb if node.tracks_memory else 0
-    shares = ((node.cpus, size.cpus), (node.memory_mb, memory), (sum(node.gpus.values()), size.gpus))
-    return min(has // needs for has, needs in shares if needs)
 
 
 def packer_seconds(draft: Draft, options: Mapping[str, Any]) -> int | None:

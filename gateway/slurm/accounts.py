@@ -74,27 +74,26 @@ class QosAccess:
 
 
 def parse_associations(output: str) -> list[Association]:
-    found = []
-    for text in re.split(r"^(?=ClusterName=)", output, flags=re.MULTILINE)[1:]:
-        limit, used = _billing(text, "GrpTRESMins")
-        queued = re.findall(r"\b(?:Max|Grp)SubmitJobs=(\d+)\((\d+)\)", text)
-        most, submitted = min(queued, key=lambda pair: int(pair[0]) - int(pair[1]), default=("", 0))
-        found.append(
-            Association(
-                account=_name(text, "Account") or "",
-                user=_name(text, "UserName"),
-                partition=_name(text, "Partition"),
-                parent=_name(text, "ParentAccount"),
-                default=_name(text, "DefAssoc") == "Yes",
-                limit=limit,
-                used=used,
-                reserved=_billing(text, "GrpTRESRunMins")[1],
-                at_once=_resource_limits(text, "GrpTRES"),
-                submit_limit=int(most) if most else None,
-                submitted=int(submitted),
-            )
-        )
-    return found
+    return list(map(_association, re.split(r"(?m)^(?=ClusterName=)", output)[1:]))
+
+
+def _association(text: str) -> Association:
+    limit, used = _billing(text, "GrpTRESMins")
+    queued = re.findall(r"\b(?:Max|Grp)SubmitJobs=(\d+)\((\d+)\)", text)
+    most, submitted = min(queued, key=lambda pair: int(pair[0]) - int(pair[1]), default=("", 0))
+    return Association(
+        account=_name(text, "Account") or "",
+        user=_name(text, "UserName"),
+        partition=_name(text, "Partition"),
+        parent=_name(text, "ParentAccount"),
+        default=_name(text, "DefAssoc") == "Yes",
+        limit=limit,
+        used=used,
+        reserved=_billing(text, "GrpTRESRunMins")[1],
+        at_once=_resource_limits(text, "GrpTRES"),
+        submit_limit=int(most) if most else None,
+        submitted=int(submitted),
+    )
 
 
 def _qos_records(output: str) -> dict[str, str]:

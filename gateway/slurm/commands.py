@@ -124,7 +124,12 @@ class CommandsBackend:
         return {job["ArrayJobID"]: excess for job in jobs if (excess := known.excess(job))}
 
     def is_wrapped(self) -> bool:
-        return self._tools.is_sbatch_wrapped()
+        """Slurm's own is compiled, and names a variable that it sets. A compiled wrapper has no cause to."""
+        try:
+            program = Path(self._tools.locate("sbatch")).read_bytes()
+        except (OSError, SlurmUnavailableError):
+            return True
+        return not (program.startswith(b"\x7fELF") and b"SLURM_GET_USER_ENV" in program)
 
     def jobs(self, slurm_id: str | None = None) -> list[QueueRow]:
         only = [f"--jobs={slurm_id}"] if slurm_id else []

@@ -6,7 +6,6 @@ import subprocess
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 from gateway.errors import GatewayError, SlurmUnavailableError
@@ -61,14 +60,6 @@ class SlurmTools:
 
     def environment(self) -> dict[str, str]:
         return small_environment(_KEPT_VARIABLES, self.bin_dir)
-
-    def is_sbatch_wrapped(self) -> bool:
-        """Slurm's own is compiled, and names a variable that it sets. A compiled wrapper has no cause to."""
-        try:
-            program = Path(self.locate("sbatch")).read_bytes()
-        except (OSError, SlurmUnavailableError):
-            return True
-        return not (program.startswith(b"\x7fELF") and b"SLURM_GET_USER_ENV" in program)
 
     def start(self, command: str, *arguments: str, variables: Mapping[str, str]) -> Program:
         try:

@@ -2,12 +2,13 @@
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby, islice, product
 
 _MB_PER_SUFFIX = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
 _MOST_EXPANDED = 4_000_001
 _MOST_NODES = 100_000
+_FEATURE = r"[^&|,()\[\]*\s]+"
 
 
 def number(text: str) -> int | None:
@@ -114,3 +115,28 @@ def gpus(text: str) -> dict[str, int]:
         if match := re.fullmatch(r"(?:gres[/:])?gpu(?::([^:]*))?(?::no_consume)?:(\d+)", item):
             counts[match[1] or ""] = counts.get(match[1] or "", 0) + int(match[2])
     return counts
+
+
+def features_in(constraint: str) -> list[str]:
+    return list(dict.fromkeys(re.findall(_FEATURE, re.sub(r"\*\d+", "", constraint))))
+
+
+def satisfies(features: Collection[str], constraint: str) -> bool:
+    """Brackets and counts speak of several nodes together, so under them any node may take part."""
+    if re.search(r"[\[*]", constraint):
+        return True
+    return _evaluate(iter(re.findall(rf"{_FEATURE}|[&|,()]", constraint)), features)
+
+
+def _evaluate(tokens: Iterator[str], features: Collection[str]) -> bool:
+    """Goes from left to right, as Slurm does: & binds no tighter than |."""
+    result, operator = True, "&"
+    for token in tokens:
+        if token == ")":
+            break
+        if token in ("&", ",", "|"):
+            operator = token
+            continue
+        value = _evaluate(tokens, features) if token == "(" else token in features
+        result = (result or value) if operator == "|" else (result and value)
+    return result

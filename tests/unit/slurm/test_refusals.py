@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.slurm.refusals import explain
+from gateway.slurm.sbatch import explain
 
 FAILED = "\nsbatch: error: Batch job submission failed: Unspecified error"
 

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gateway.slurm.commands import CommandsBackend
 from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, Request, read_answer
 from gateway.slurm.tools import SlurmTools
 from tests.unit.properties import examples
@@ -81,4 +82,4 @@ def test_ten_thousand_parents_fit_in_one_argument():
 
 def test_a_compiled_program_in_place_of_sbatch_is_a_wrapper(tmp_path):
     shutil.copy(shutil.which("env"), tmp_path / "sbatch")
-    assert SlurmTools(str(tmp_path)).is_sbatch_wrapped()
+    assert CommandsBackend(SlurmTools(str(tmp_path))).is_wrapped()
