@@ -9,8 +9,8 @@ from gateway.errors import Problem
 from gateway.site.config import Config
 from gateway.site.model import Site
 from gateway.site.queues import Queue
-from gateway.slurm.features import satisfies
 from gateway.slurm.rows import Node, Partition
+from gateway.slurm.values import satisfies
 from gateway.spec.document import KeyPath
 
 Severity = Literal["mismatch", "warning"]

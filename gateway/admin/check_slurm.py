@@ -11,12 +11,11 @@ from gateway.admin.audit import Audit, PlacedQueue
 from gateway.admin.budgets import why_budgets_fail
 from gateway.admin.inventory import features_of, gpu_types, group_exists, may_hide_accounts
 from gateway.errors import suggest
-from gateway.plan.allocation import fits, largest, slurm_tariff
-from gateway.plan.resources import total_memory
+from gateway.plan.allocation import fits, largest, slurm_tariff, total_memory
 from gateway.site.queues import Limits, Rates
 from gateway.slurm.accounts import keeps_accounts, lineage, wall_limiting
-from gateway.slurm.features import features_in
 from gateway.slurm.rows import Partition
+from gateway.slurm.values import features_in
 from gateway.spec.document import KeyPath
 from gateway.spec.fields import Model
 from gateway.spec.job import Amounts

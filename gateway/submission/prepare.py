@@ -11,10 +11,9 @@ from gateway.errors import InputError, about, log
 from gateway.images.apptainer import Apptainer
 from gateway.images.cache import Image
 from gateway.lifecycle.states import State
+from gateway.plan.allocation import describe_request
 from gateway.plan.dependencies import Parent, undeclared
-from gateway.plan.mounts import output_folders
 from gateway.plan.plan import Plan
-from gateway.plan.resources import describe_request
 from gateway.plan.script import Places, preview_script, render_script, table_writers
 from gateway.reconcile.refresh import refresh
 from gateway.results import Cost, Preview
@@ -133,7 +132,7 @@ def _refuse_hiding(plans: Sequence[Plan], images: Mapping[str, Image], settings:
     wanted: dict[Path, set[str]] = {}
     for plan in plans:
         if plan.image:
-            wanted.setdefault(images[plan.spec.name].path, set()).update(output_folders(plan.outputs))
+            wanted.setdefault(images[plan.spec.name].path, set()).update(plan.output_folders)
 
     @cache
     def occupied(image: Path, name: str) -> list[str]:

@@ -17,8 +17,8 @@ from gateway.images.cache import Image
 from gateway.lifecycle.layout import Layout
 from gateway.lifecycle.protocol import rejected_with
 from gateway.lifecycle.states import Reason, State
+from gateway.plan.allocation import describe_request
 from gateway.plan.plan import Plan
-from gateway.plan.resources import describe_request
 from gateway.plan.sweep import largest_array
 from gateway.reconcile.control import cancel
 from gateway.reconcile.driver import Driver
