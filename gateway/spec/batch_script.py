@@ -6,8 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cached_property
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 from gateway.errors import InputError, Problem, suggest
 from gateway.spec.document import Document, script_text
@@ -65,14 +64,10 @@ _DEFAULTS_THAT_APPLY = {
     *("script", "args", "cluster", "checkpoint", "matrix", "max_parallel", "outputs"),
 }
 _UNSUPPORTED = {
-    option: cure
-    for cure, options in {
-        "Use --dry-run.": "test-only",
-        "Write a job file with image.": "container container-id",
-        "Use --env-file.": "export-file",
-        "Remove it.": "wrap uid gid help usage version external",
-    }.items()
-    for option in options.split()
+    "test-only": "Use --dry-run.",
+    "export-file": "Use --env-file.",
+    **dict.fromkeys(("container", "container-id"), "Write a job file with image."),
+    **dict.fromkeys(("wrap", "uid", "gid", "help", "usage", "version", "external"), "Remove it."),
 }
 _COUNTS = ("nodes", "ntasks", "ntasks-per-node", "cpus-per-task", "cpus-per-gpu", "ntasks-per-gpu")
 _NO_GPUS = re.compile(r"\bgpu:[-.+]|^-|[\w.+-]{129}")
@@ -89,30 +84,28 @@ _OF_AN_ENCLOSING_JOB = re.compile(
     r"|GPU_DEVICE_ORDINAL|(LOCAL_|NODE_)?RANK|(LOCAL_)?WORLD_SIZE|MASTER_(ADDR|PORT)|WORKER_ADDRS"
 )
 
-
-class Directive(NamedTuple):
-    value: str | bool  # A bare flag is True.
-    place: str
+Options = dict[str, str | bool]  # A bare flag is True.
 
 
-def read_directives(text: str, source: str, variables: Mapping[str, str]) -> dict[str, Directive]:
-    """Returns them by long name. The last of a kind holds, and the caller's SBATCH_ variables come last."""
-    found: dict[str, Directive] = {}
-    for name, directive in _options(deque(_words(text, source))):
-        adds_up = name == "mail-type" and name in found
-        found[name] = directive._replace(value=f"{found[name].value},{directive.value}") if adds_up else directive
+def read_directives(text: str, source: str, variables: Mapping[str, str]) -> tuple[Options, dict[str, str]]:
+    """Returns values and places by long name. The last of a kind holds, and the SBATCH_ variables come last."""
+    options: Options = {}
+    places = {}
+    for name, given, place in _options(deque(_words(text, source))):
+        options[name] = f"{options[name]},{given}" if name == "mail-type" and name in options else given
+        places[name] = place
     for suffix, name in _VARIABLES.items():
         if (value := variables.get(f"SBATCH_{suffix}")) is not None:
             if name in _MEMORY_OPTIONS:
-                found = {other: each for other, each in found.items() if other not in _MEMORY_OPTIONS}
+                options = {other: each for other, each in options.items() if other not in _MEMORY_OPTIONS}
             is_flag = name in _FLAGS and not (name == "exclusive" and value in ("user", "mcs", "topo"))
-            found[name] = Directive(is_flag or value, f"$SBATCH_{suffix}")
-    if "ignore-pbs" not in found and (foreign := re.search(r"(?m)^#(PBS|BSUB)\s+-", text)):
+            options[name], places[name] = is_flag or value, f"$SBATCH_{suffix}"
+    if "ignore-pbs" not in options and (foreign := re.search(r"(?m)^#(PBS|BSUB)\s+-", text)):
         cause = f"sbatch would read this #{foreign[1]} line, and the gateway cannot."
         _refuse(_place(text, foreign, source), f'{cause} Write it as an #SBATCH line, or add "#SBATCH --ignore-pbs".')
     if burst_buffer := re.search(r"(?m)^#(BB|DW|BB_LUA)\s", text):
         _refuse(_place(text, burst_buffer, source), "Slurm would not see this request for a burst buffer. Use --bbf.")
-    return found
+    return options, places
 
 
 def _words(text: str, source: str) -> Iterator[tuple[str, str]]:
@@ -135,7 +128,7 @@ def _unquoted(match: re.Match[str]) -> str:
     return re.sub(r"\\(.)", r"\1", match[2][1:-1]) if match[2] else match[1]
 
 
-def _options(words: deque[tuple[str, str]]) -> Iterator[tuple[str, Directive]]:
+def _options(words: deque[tuple[str, str]]) -> Iterator[tuple[str, str | bool, str]]:
     while words:
         word, place = words.popleft()
         value: str | None
@@ -156,7 +149,7 @@ def _options(words: deque[tuple[str, str]]) -> Iterator[tuple[str, Directive]]:
                 value = words.popleft()[0]
             elif name in _KNOWN_OPTIONS:
                 _refuse(place, f"--{name} needs a value. Add one.")
-        yield _SYNONYMS.get(name, name), Directive(True if value is None else value, place)
+        yield _SYNONYMS.get(name, name), True if value is None else value, place
 
 
 def _in_full(name: str, place: str) -> str:
@@ -189,7 +182,18 @@ class BatchScript:
     source: str
     text: str
     variables: Mapping[str, str]
-    directives: Mapping[str, Directive]
+    options: Options
+    places: Mapping[str, str]
+
+    def __post_init__(self) -> None:
+        if len(sizes := [name for name in _MEMORY_OPTIONS if name in self.options]) > 1:
+            other = f"--{sizes[0]} at {self.places[sizes[0]]}"
+            raise InputError(self.problem(sizes[1], f"cannot be combined with {other}. Keep one."))
+        for name, value in self.options.items():
+            try:
+                _check_option(name, str(value))
+            except ValueError as error:
+                raise InputError(self.problem(name, str(error))) from None
 
     @classmethod
     def read(cls, source: str, files: Mapping[str, bytes]) -> Self:
@@ -199,13 +203,7 @@ class BatchScript:
             _refuse(f"{source}:1", 'is no script. It must be text that starts like "#!/bin/bash".')
         pairs = (os.fsdecode(pair).partition("=") for pair in files.get("environment", b"").split(b"\0")[:-1])
         variables = {name: value for name, _, value in pairs} if "environment" in files else _callers_variables()
-        script = cls(source, text, variables, read_directives(text, source, variables))
-        script._check()
-        return script
-
-    @cached_property
-    def options(self) -> dict[str, str | bool]:
-        return {name: directive.value for name, directive in self.directives.items()}
+        return cls(source, text, variables, *read_directives(text, source, variables))
 
     def value(self, name: str) -> str:
         return str(self.options.get(name, ""))
@@ -247,7 +245,7 @@ class BatchScript:
             fields["workdir"] = chdir
         document = Document(fields, self.source)
         for path, names in OPTIONS_OF_FIELD.items():
-            for place in (self.directives[name].place for name in names if name in self.directives):
+            for place in (self.places[name] for name in names if name in self.options):
                 document.lines[path] = 0
                 document.sources[path] = place
         return fields, document
@@ -274,7 +272,7 @@ class BatchScript:
         ]
 
     def problem(self, name: str, message: str) -> Problem:
-        return Problem(self.directives[name].place, f"--{name}", message)
+        return Problem(self.places[name], f"--{name}", message)
 
     def _exported(self) -> dict[str, str]:
         wanted = self.value("export") or "ALL"
@@ -288,16 +286,6 @@ class BatchScript:
             elif name in self.variables:
                 chosen[name] = self.variables[name]
         return chosen if wanted.upper() == "ALL" else {"SLURM_EXPORT_ENV": wanted} | chosen
-
-    def _check(self) -> None:
-        if len(sizes := [name for name in _MEMORY_OPTIONS if name in self.options]) > 1:
-            other = f"--{sizes[0]} at {self.directives[sizes[0]].place}"
-            raise InputError(self.problem(sizes[1], f"cannot be combined with {other}. Keep one."))
-        for name, value in self.options.items():
-            try:
-                _check_option(name, str(value))
-            except ValueError as error:
-                raise InputError(self.problem(name, str(error))) from None
 
 
 def _check_option(name: str, value: str) -> None:
