@@ -14,6 +14,7 @@ from itertools import takewhile
 
 from gateway.spec.separated import Record, TableError
 
+Records = Sequence[Record]
 _LONGEST_TITLE = 30
 _COLUMNS_TO_JUDGE_BY = 100
 _USUAL_NAME = re.compile(
@@ -27,7 +28,7 @@ _COMMON_COLUMN = re.compile(
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 
 
-def find_heading(top: Sequence[Record], comments: Sequence[Record]) -> Record:
+def find_heading(top: Records, comments: Records) -> Record:
     """`top` has the table's first records that are no comments, and `comments` the others up to there."""
     heading = _below_wide_title(top) or _in_comment(top, comments) or _below_narrow_title(top) or top[0]
     if heading.line > top[0].line:  # A title may have another below it.
@@ -55,7 +56,7 @@ def _if_alone(rival: Record, is_alone: bool, first: Record, cure: str) -> Record
     raise TableError(first.line, f"could be the heading, or a title above line {rival.line}. {cure}")
 
 
-def _in_comment(top: Sequence[Record], comments: Sequence[Record]) -> Record | None:
+def _in_comment(top: Records, comments: Records) -> Record | None:
     """Finds a heading that starts with #, as `#SampleID` does."""
     first, *rows = top
     above = (each._replace(cells=[each.cells[0].lstrip("# "), *each.cells[1:]]) for each in comments)
@@ -69,7 +70,7 @@ def _in_comment(top: Sequence[Record], comments: Sequence[Record]) -> Record | N
     return _if_alone(names[-1], is_row, first, cure) if is_row or not stands_out(first, rows) else None
 
 
-def _names_the_columns(comment: Record, top: Sequence[Record]) -> bool:
+def _names_the_columns(comment: Record, top: Records) -> bool:
     first = top[0]
     if comment.text.startswith(("##", "#q2:")) or not comment.filled or len(comment.cells) != len(first.cells):
         return False
@@ -80,7 +81,7 @@ def _names_the_columns(comment: Record, top: Sequence[Record]) -> bool:
     return names_all and not value_in(comment, top) and all(map(_WORDS.fullmatch, comment.filled))
 
 
-def _below_narrow_title(top: Sequence[Record]) -> Record | None:
+def _below_narrow_title(top: Records) -> Record | None:
     """Finds the first line that fills the table's columns, if it is not the first of all."""
     used = _columns_in_use(top)
     start = len(list(takewhile(lambda record: not all(map(record.cell, used)), top)))
@@ -104,10 +105,10 @@ def _below_narrow_title(top: Sequence[Record]) -> Record | None:
     return _if_alone(heading, is_clear or is_padded or _is_sentence(title[0]), title[0], cure)
 
 
-def _columns_in_use(top: Sequence[Record]) -> list[int]:
+def _columns_in_use(top: Records) -> list[int]:
     """Returns those that most rows fill, or else that any does. The first is left out, since it may have no name."""
 
-    def counts(records: Sequence[Record]) -> Counter[int]:
+    def counts(records: Records) -> Counter[int]:
         return Counter(column for each in records for column, cell in enumerate(each.cells) if column and cell.strip())
 
     lower = top[len(top) // 2 :]
@@ -118,7 +119,7 @@ def _is_sentence(record: Record) -> bool:
     return len(record.filled) == 1 and len(record.filled[0].split()) > 2
 
 
-def _below_wide_title(top: Sequence[Record]) -> Record | None:
+def _below_wide_title(top: Records) -> Record | None:
     """A title that is as wide as the table shows by the empty line below it, or by reading like a sentence."""
     if len(top) < 3 or len(top[0].filled) != len(top[1].filled) or has_usual_name(top[0], top[1:]):
         return None
@@ -136,7 +137,7 @@ def _below_wide_title(top: Sequence[Record]) -> Record | None:
     return _if_alone(second, is_title, first, cure) if is_title or may_be_title else None
 
 
-def _among_rows(heading: Record, rows: Sequence[Record]) -> Record | None:
+def _among_rows(heading: Record, rows: Records) -> Record | None:
     """Lines like "Run ID,NS_042" above the true heading are as wide as a table of two columns."""
     is_label = heading.cell(0).endswith(":") and not heading.filled[-1].endswith(":")
     may_be_title = is_label or any(re.search(r"\d\d", cell) for cell in heading.filled[1:])
@@ -152,7 +153,7 @@ def _among_rows(heading: Record, rows: Sequence[Record]) -> Record | None:
     return None
 
 
-def _refuse_spaces_as_separators(heading: Record, rows: Sequence[Record]) -> None:
+def _refuse_spaces_as_separators(heading: Record, rows: Records) -> None:
     share_a_word = len(rows) > 1 and len({row.text.split()[0] for row in rows}) == 1
     if re.fullmatch(r"(?i)(?!id )\S+ name", heading.cell(0)) or (share_a_word and heading.cell(0).endswith(" ID")):
         return
@@ -161,15 +162,12 @@ def _refuse_spaces_as_separators(heading: Record, rows: Sequence[Record]) -> Non
         raise TableError(heading.line, f"seems to have spaces between its columns. {cure}")
 
 
-def _refuse_second_heading(rows: Sequence[Record]) -> None:
+def _refuse_second_heading(rows: Records) -> None:
     """Below an empty line, it starts another table or ends a block of titles."""
     for at in range(1, len(rows) - 1):
         record, below = rows[at], rows[at + 1 :]
-        if (
-            record.line > rows[at - 1].last_line + 1
-            and below[0].line == record.last_line + 1
-            and is_only_names(record, below)
-        ):
+        is_set_apart = record.line > rows[at - 1].last_line + 1 and below[0].line == record.last_line + 1
+        if is_set_apart and is_only_names(record, below):
             unlike = [is_unlike(*column) for column in columns_of(record, below)]
             if has_usual_name(record, below) or (len(unlike) > 1 and all(unlike)):
                 cure = "Start the lines that are no tasks with #. If it is a task, remove the empty line above it."
@@ -182,7 +180,7 @@ def could_be_a_value(name: str, values: Sequence[str]) -> bool:
     return not (are_data or _USUAL_NAME.fullmatch(name) or _COMMON_COLUMN.fullmatch(name))
 
 
-def value_in(record: Record, rows: Sequence[Record]) -> str | None:
+def value_in(record: Record, rows: Records) -> str | None:
     """Returns a cell that looks like the values below it, unless the record has more of a heading than of a row."""
     columns = columns_of(record, rows)
     if len(record.cells) == 1 and not (_WORDS.fullmatch(cell := record.cell(0)) or _USUAL_NAME.fullmatch(cell)):
@@ -192,26 +190,26 @@ def value_in(record: Record, rows: Sequence[Record]) -> str | None:
     alike = [cell for cell, values in columns if is_like(cell, values)]
     if not alike or has_usual_name(record, rows):
         return None
-    return alike[0] if len(alike) >= sum(is_unlike(cell, values) for cell, values in columns) else None
+    return alike[0] if len(alike) >= sum(is_unlike(*column) for column in columns) else None
 
 
-def stands_out(record: Record, rows: Sequence[Record]) -> bool:
-    return has_usual_name(record, rows) or any(is_unlike(cell, values) for cell, values in columns_of(record, rows))
+def stands_out(record: Record, rows: Records) -> bool:
+    return has_usual_name(record, rows) or any(is_unlike(*column) for column in columns_of(record, rows))
 
 
-def is_only_names(record: Record, rows: Sequence[Record]) -> bool:
+def is_only_names(record: Record, rows: Records) -> bool:
     columns = columns_of(record, rows)
     return any(is_unlike(*column) for column in columns) and not any(is_like(*column) for column in columns)
 
 
-def has_usual_name(record: Record, rows: Sequence[Record]) -> bool:
+def has_usual_name(record: Record, rows: Records) -> bool:
     return any(
         _USUAL_NAME.fullmatch(cell) and 2 * sum(1 for value in values if _USUAL_NAME.fullmatch(value)) <= len(values)
         for cell, values in columns_of(record, rows)
     )
 
 
-def columns_of(record: Record, rows: Sequence[Record]) -> list[tuple[str, list[str]]]:
+def columns_of(record: Record, rows: Records) -> list[tuple[str, list[str]]]:
     """Pairs each filled cell with the values below it."""
     if len(record.cells) > 1:
         rows = [row for row in rows if row.cells != record.cells]  # Tables that were joined repeat their heading.

@@ -45,10 +45,11 @@ class Record(NamedTuple):
 def read_records(text: str, separator: str, *, with_comments: bool = True) -> Iterator[Record]:
     """The csv module cannot say whether a cell had quotes, and only without them do spaces and a # not count."""
     cell = re.compile(rf' *+(?:"((?:[^"]++|"")*+)" *|(?!")([^{separator}\n]*))([{separator}\n]|\Z)')
-    empty_lines = re.compile(rf"(?:(?:[^\S\n]|[{separator}])*+(?:\n|\Z))*+")
+    filled_line = re.compile(rf"(?m)^(?:[^\S\n]|[{separator}])*+.")
     line, start, at = 1, 0, 0
-    while (at := _end_of(empty_lines, text, at)) < len(text):
-        line, start = line + text.count("\n", start, at), at
+    while found := filled_line.search(text, at):
+        line += text.count("\n", start, found.start())
+        start = at = found.start()
         if with_comments and (found := _COMMENT.match(text, at)):
             at = found.end()
             yield Record(line, found[0], [each.strip(' "') for each in found[0].split(separator, MOST_COLUMNS)], True)
@@ -82,8 +83,3 @@ def likely_separator(text: str) -> str | None:
 
     scores = {separator: agreement(separator) for separator in SEPARATORS if separator in text}
     return max(filter(scores.get, scores), key=scores.__getitem__, default=None)
-
-
-def _end_of(pattern: re.Pattern[str], text: str, at: int) -> int:
-    found = pattern.match(text, at)
-    return found.end() if found else at

@@ -23,6 +23,7 @@ from gateway.spec.variables import as_variables, not_reserved, why_it_cannot_arr
 from gateway.util.units import count_of
 
 MAX_CELLS = 2_000_000
+_Row = tuple[int, list[str]]  # It has its line first.
 
 _NOT_TEXT = {
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): 'is a workbook or an archive, not text. Save the sheet as "CSV UTF-8".',
@@ -93,7 +94,7 @@ def _json_table(text: str) -> Table:
     if not first:
         raise _no_rows(comments)
 
-    def values() -> Iterator[tuple[int, list[str]]]:
+    def values() -> Iterator[_Row]:
         for line, row in _json_rows(text):
             if odd := row.keys() ^ first.keys():
                 lacks, has = (line, first_line) if (name := min(odd)) in first else (first_line, line)
@@ -141,9 +142,9 @@ def _variables(headings: Sequence[str], line: int) -> list[str]:
     return names
 
 
-def _gather(names: Sequence[str], rows: Iterable[tuple[int, list[str]]]) -> tuple[Table, list[int]]:
+def _gather(names: Sequence[str], rows: Iterable[_Row]) -> tuple[Table, list[int]]:
     """Returns the table and the line of each row. It stops at the first row beyond a limit."""
-    table, lines = Table({name: [] for name in names}, zipped=True), list[int]()
+    table, lines = Table({name: [] for name in names}, zipped=True), []
     for line, values in rows:
         lines.append(line)
         if len(lines) > MAX_TASKS:
@@ -177,7 +178,7 @@ def _separated_table(text: str, usual_separator: str) -> Table:
     drops_index = not columns[0] and any(row.cell(0) for row in top)
     names = list(filter(None, columns))
 
-    def rows() -> Iterator[tuple[int, list[str]]]:
+    def rows() -> Iterator[_Row]:
         nonlocal skipped
         for record in read_records(text, separator):
             if record.is_comment or record.line <= heading.line:
