@@ -12,7 +12,7 @@ from gateway.spec.document import Blank, Document, KeyPath, read_document
 
 LOCAL = "local"
 """This names the Slurm of this host."""
-NAME = r"(?a)\w[\w.-]{0,63}"
+_NAME = r"(?a)\w[\w.-]{0,63}"
 
 # No shell gives any of these characters a meaning, but for the ~ at the start.
 _FORMS = {
@@ -37,11 +37,11 @@ class Clusters:
 def read_personal(file: Path, needed_for: str) -> Document:
     """A fault in it is raised only if it has the key `needed_for`. Otherwise that shows when a job is made."""
     try:
-        return read_document(file) if os.path.exists(file) else Document(None)
+        return read_document(file) if os.path.exists(file) else Document()
     except InputError:
         if os.access(file, os.R_OK) and file.is_file() and re.search(f"(?m)^{needed_for}:".encode(), file.read_bytes()):
             raise
-        return Document(None)
+        return Document()
 
 
 def read_clusters(file: Path) -> Clusters:
@@ -71,7 +71,7 @@ def faults_of(listed: Any) -> Iterator[tuple[KeyPath, str]]:
         yield (), "must be a mapping. Write it like {lumi: {ssh: lumi.example.org}}."
         return
     for name, entry in listed.items():
-        if name == LOCAL or not re.fullmatch(NAME, name):
+        if name == LOCAL or not re.fullmatch(_NAME, name):
             yield (name,), f'cannot name a cluster. Use letters, digits and hyphens, and not "{LOCAL}".'
         if "ssh" not in (given := _in_full(entry)):
             yield (name,), "needs the host. Add it like {ssh: lumi.example.org}."

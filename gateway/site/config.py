@@ -53,7 +53,7 @@ class Config:
     home: Path
     site: Site = field(default_factory=Site.empty)
     site_file: Path = DEFAULT_SITE_FILE
-    site_document: Document = field(default_factory=lambda: Document(None))
+    site_document: Document = field(default_factory=Document)
     personal_file: Path | None = None
     queues_are_personal: bool = False
     """The site lists none, so the user's own stand beside the partitions."""
@@ -72,7 +72,7 @@ class Config:
         site_file = site_file or os.environ.get("GATEWAY_SITE_CONFIG")
         path = Path(os.path.abspath(site_file or DEFAULT_SITE_FILE))
         exists = site_file or os.path.exists(path) or _drop_ins(path)
-        site, document = read_site(path) if exists else (Site.empty(), Document(None))
+        site, document = read_site(path) if exists else (Site.empty(), Document())
         site_lists_none = not site.queues
         if own_file := personal_file() if personal else None:
             site, document = with_own_settings(site, document, own_file)
@@ -192,7 +192,7 @@ class Config:
     @cached_property
     def _personal_document(self) -> Document:
         file = self.personal_file
-        return read_document(file) if file and os.path.exists(file) else Document(None)
+        return read_document(file) if file and os.path.exists(file) else Document()
 
     def _own(self, key: str, form: type) -> OwnCatalogues:
         """Reads one key of the personal file, if it has that form, so that a fault in another does not matter."""
@@ -239,7 +239,7 @@ def _with_addition(document: Document, addition: Document) -> Document:
     if isinstance(addition.data, dict | None):
         return overlay(document, addition)
     problem = addition.problem((), 'is not a mapping. Start it with a line like "queues:".')
-    return overlay(document, Document(None, problems=[*addition.problems, problem]))
+    return overlay(document, Document(problems=[*addition.problems, problem]))
 
 
 def _validated(document: Document) -> Site:

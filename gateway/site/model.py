@@ -6,6 +6,7 @@ from pydantic import AfterValidator, Field
 
 from gateway.site.queues import Container, Group, Project, Queue, Shape
 from gateway.spec.fields import Line, Megabytes, Model, Positive, SiteSeconds, SiteTimeLimit, Text, Word, matching
+from gateway.spec.image import HOST
 from gateway.spec.job import Command, Environment, Ports, SecretName
 from gateway.spec.sections import ShellLines
 
@@ -67,7 +68,7 @@ class Registry(Model):
     host: Annotated[
         Text,
         matching(
-            r"(?a)(?:(?:localhost|[\w-]+(?:\.[\w-]+)+)(?::\d+)?|[\w-]+:\d+)(?:/[a-z0-9]+(?:[._-]+[a-z0-9]+)*)*",
+            rf"(?a)(?:{HOST})(?:/[a-z0-9]+(?:[._-]+[a-z0-9]+)*)*",
             "is not a host. Write it like registry.example.org:5000, with no scheme.",
         ),
     ] = Field(description="`HOST[:PORT][/PREFIX]`.")

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
 from gateway.spec.fields import (
     Count,
@@ -14,6 +14,7 @@ from gateway.spec.fields import (
     SiteTimeLimit,
     Text,
     Word,
+    if_text,
     matching,
 )
 from gateway.spec.image import architecture_named
@@ -24,13 +25,13 @@ NO_PARTITION = "none"
 Rate = Annotated[float, Field(ge=0, le=1e9)]
 
 
-def _as_option(value: Any) -> Any:
-    return value.removeprefix("--").replace("_", "-") if isinstance(value, str) else value
+def _as_option(text: str) -> str:
+    return text.removeprefix("--").replace("_", "-")
 
 
-def _memory_option(value: Any) -> Any:
-    spelled = _as_option(value)
-    return {"per-node": "mem", "per-cpu": "mem-per-cpu", "per-gpu": "mem-per-gpu"}.get(str(spelled), spelled)
+def _memory_option(text: str) -> str:
+    name = _as_option(text)
+    return {"per-node": "mem", "per-cpu": "mem-per-cpu", "per-gpu": "mem-per-gpu"}.get(name, name)
 
 
 def _absolute_source(mount: Mount) -> Mount:
@@ -39,10 +40,7 @@ def _absolute_source(mount: Mount) -> Mount:
     return mount
 
 
-Architecture = Annotated[
-    Literal["amd64", "arm64", "ppc64le", "riscv64", "s390x"],
-    BeforeValidator(lambda value: architecture_named(value) if isinstance(value, str) else value),
-]
+Architecture = Annotated[Literal["amd64", "arm64", "ppc64le", "riscv64", "s390x"], if_text(architecture_named)]
 VariablePattern = Annotated[Text, matching(r"(?a)[A-Za-z_]\w*\*?", "is not a name, or the start of one and a *.")]
 SiteMount = Annotated[Mount, AfterValidator(_absolute_source)]
 
@@ -96,11 +94,11 @@ class Container(Model):
     """What every container gets. A job's own mount or variable of the same name wins."""
 
     mounts: OneOrMany[SiteMount] = Field(
-        default=[], description="`SOURCE:TARGET[:ro]`. `$USER`, `$HOME` and `~` are expanded in the source."
+        [], description="`SOURCE:TARGET[:ro]`. `$USER`, `$HOME` and `~` are expanded in the source."
     )
-    environment: Environment = Field(default={}, description="Variables.")
+    environment: Environment = Field({}, description="Variables.")
     pass_variables: OneOrMany[VariablePattern] = Field(
-        default=[], description="Variables of the node to pass on, like `FI_*`, beside `SLINGSHOT_*` and `PALS_*`."
+        [], description="Variables of the node to pass on, like `FI_*`, beside `SLINGSHOT_*` and `PALS_*`."
     )
 
 
@@ -117,7 +115,7 @@ class Queue(Model):
     account: Word | None = Field(None, description="Charged when the job's project has none. Default: the user's own.")
     qos: Word | None = Field(None, description="The Slurm QOS.")
     constraint: Line | None = Field(None, description="Node features, as for sbatch. A job's own are added.")
-    groups: OneOrMany[Line] = Field(default=[], description="The Unix groups that may use it. Default: everyone.")
+    groups: OneOrMany[Line] = Field([], description="The Unix groups that may use it. Default: everyone.")
     architecture: Architecture | None = Field(
         None, description="Its nodes' processors, for which images are pulled. Default: the login node's."
     )
@@ -125,19 +123,19 @@ class Queue(Model):
     gpu_vendor: Literal["nvidia", "amd"] = Field(
         "nvidia", description="Chooses Apptainer's `--nv` or `--rocm`. Unless it is given, a node may say `amd`."
     )
-    memory_style: Annotated[Literal["mem", "mem-per-cpu", "mem-per-gpu", "none"], BeforeValidator(_memory_option)] = (
-        Field("mem", description="The sbatch option for memory, rounded up. `none` is for whole nodes.")
+    memory_style: Annotated[Literal["mem", "mem-per-cpu", "mem-per-gpu", "none"], if_text(_memory_option)] = Field(
+        "mem", description="The sbatch option for memory, rounded up. `none` is for whole nodes."
     )
-    gpu_style: Annotated[Literal["gres", "gpus-per-node", "gpus", "none"], BeforeValidator(_as_option)] = Field(
+    gpu_style: Annotated[Literal["gres", "gpus-per-node", "gpus", "none"], if_text(_as_option)] = Field(
         "gres", description="The sbatch option for GPUs. `none` is for queues that give them unasked."
     )
     mpi: Word | None = Field(None, description="srun's plugin for MPI jobs, unless their MPI is known to need another.")
-    slurm: SbatchOptions = Field(default={}, description="Extra sbatch options by long name.")
-    slurm_step: SrunOptions = Field(default={}, description="Extra srun options for the workers.")
+    slurm: SbatchOptions = Field({}, description="Extra sbatch options by long name.")
+    slurm_step: SrunOptions = Field({}, description="Extra srun options for the workers.")
     defaults: Defaults = Field(default_factory=Defaults.empty, description="What a job gets when it does not say.")
     limits: Limits = Field(default_factory=Limits.empty, description="The most that a job may ask for.")
     priorities: dict[Priority, PrioritySettings] = Field(
-        default={}, description="What `low`, `normal` and `high` mean. Default: `low` is `nice: 1000`."
+        {}, description="What `low`, `normal` and `high` mean. Default: `low` is `nice: 1000`."
     )
     rates: Rates | None = Field(None, description="Tokens per hour. Default: what Slurm bills.")
     container: Container = Field(default_factory=Container.empty, description="Added to the site's `container`.")

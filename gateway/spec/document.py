@@ -33,7 +33,7 @@ class Blank(str):
 
 @dataclass
 class Document:
-    data: Any
+    data: Any = None
     source: str = ""
     lines: dict[KeyPath, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)

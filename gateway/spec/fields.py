@@ -7,6 +7,7 @@ from numbers import Number
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, cast
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
+from pydantic_core import PydanticUndefined
 
 from gateway.spec.document import Blank
 from gateway.util.units import parse_duration, parse_size
@@ -37,7 +38,7 @@ class Model(BaseModel):
             data = {
                 key: value
                 for key, value in data.items()
-                if not (str(key).startswith("x-") or (key in cls.model_fields and _is_blank(value)))
+                if not (str(key).startswith("x-") or (isinstance(value, Blank | None) and key in cls.model_fields))
             }
         return cls.expand(data)
 
@@ -60,10 +61,6 @@ class Model(BaseModel):
             full["anyOf"] = [{"type": "object"}, {key: short[key] for key in short if key != "default"}]
             full.pop("type", None)
         return schema
-
-
-def _is_blank(value: Any) -> bool:
-    return value is None or isinstance(value, Blank)
 
 
 def as_text(value: Any, errors: str = "strict") -> Any:
@@ -125,8 +122,8 @@ def _limit(seconds: int) -> int:
     return seconds
 
 
-def if_text(change: Callable[[str], Any], written_as: Any = str) -> BeforeValidator:
-    """Changes text before it is checked. `written_as` is the type that the JSON Schema shows."""
+def if_text(change: Callable[[str], Any], written_as: Any = PydanticUndefined) -> BeforeValidator:
+    """Changes text before it is checked. `written_as` is for the JSON Schema."""
     return BeforeValidator(
         lambda value: change(value) if isinstance(value, str) else value, json_schema_input_type=written_as
     )

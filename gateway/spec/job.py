@@ -73,13 +73,13 @@ def _volumes(value: Any) -> Any:
 
 
 def _command(value: Any) -> str | list[str]:
-    words = list(value) if isinstance(value, list | tuple) else [value]
-    words = [as_text(word) for word in words]
+    is_list = isinstance(value, list | tuple)
+    words = [as_text(word) for word in (value if is_list else [value])]
     if not all(isinstance(word, str) for word in words):
         raise ValueError('must be text or a list of words. If it holds ": " or starts with a bracket, quote it.')
     if not words or not words[0].strip():
         raise ValueError("is empty. Give a command, or leave the field out.")
-    return words if isinstance(value, list | tuple) else str(words[0])
+    return words if is_list else str(words[0])
 
 
 def _moment(value: Any) -> str:

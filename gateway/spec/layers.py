@@ -19,7 +19,7 @@ class Layer:
     """A layer has the sound settings of one source, in their full form, and what was wrong with the rest."""
 
     data: dict[str, Any]
-    document: Document = field(default_factory=lambda: Document(None))
+    document: Document = field(default_factory=Document)
     at: KeyPath = ()
     problems: tuple[Problem, ...] = ()
     broken: frozenset[str] = frozenset()
@@ -44,8 +44,8 @@ class Layer:
                 sound = merge(sound, _alone(model, key, {inner: item}, document))
         return cls(sound, document, at, tuple(problems), frozenset(broken))
 
-    def without(self, name: str) -> Self:
-        return replace(self, data={key: value for key, value in self.data.items() if key != name})
+    def without(self, *names: str) -> Self:
+        return replace(self, data={key: self.data[key] for key in self.data if key not in names})
 
     def under(self, stronger: "Layer") -> "Layer":
         """Makes one layer of both. Each setting keeps its place."""

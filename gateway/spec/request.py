@@ -208,7 +208,7 @@ def _read_pipeline(document: Document, flags: Layer, base: Path) -> RunRequest:
     top = Layer({name: value for name, value in for_all.items() if value}, document)
     defaults = Layer.read(document.data.get("defaults") or {}, document, ("defaults",), named=False)
     # These two flags are about the run as a whole.
-    shared = flags.without("name").without("depends_on")
+    shared = flags.without("name", "depends_on")
     jobs = []
     for position, raw in enumerate(listed):
         own = Layer.read(raw, document, ("jobs", position))

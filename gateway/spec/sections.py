@@ -81,7 +81,7 @@ class Launcher(Model):
 
     type: Annotated[
         Literal["plain", "torch", "tensorflow", "mpi", "lightning", "jax", "ray", "dask"],
-        if_text(lambda name: _OTHER_NAMES.get(name.lower(), name.lower())),
+        if_text(lambda name: _OTHER_NAMES.get(name.lower(), name.lower()), str),
     ] = Field("plain", description="One of the [launchers](distributed.md#launchers).")
     processes_per_node: Positive | None = Field(
         None, description="In place of one per GPU. Under `plain`, how many a bare `torchrun` starts."
@@ -92,22 +92,18 @@ class Launcher(Model):
     )
 
     @property
-    def one_per_worker(self) -> bool:
-        return self.type not in ("torch", "mpi", "jax")
-
-    @property
     def starts_a_cluster(self) -> bool:
         """Under such a launcher, the command runs on worker 0 alone."""
         return self.type in ("ray", "dask")
 
     def processes(self, gpus: int | None) -> int:
         """Returns how many srun starts on each node."""
-        return 1 if self.one_per_worker else self.processes_per_node or gpus or 1
+        one_per_worker = self.type not in ("torch", "mpi", "jax")
+        return 1 if one_per_worker else self.processes_per_node or gpus or 1
 
 
-EventName = Literal["started", "requeued", "succeeded", "failed", "cancelled", "lost"]
-RunEnd = Literal["succeeded", "failed", "cancelled", "lost"]
-FINAL_EVENTS: tuple[EventName, ...] = ("succeeded", "failed", "cancelled", "lost")
+FinalEvent = Literal["succeeded", "failed", "cancelled", "lost"]
+EventName = Literal["started", "requeued", FinalEvent]
 THRESHOLDS = ("running_longer_than", "memory_above", "cpu_below", "gpu_below", "disk_above")
 
 
@@ -153,8 +149,8 @@ class RunNotify(Model):
     """One alert for a whole run, once all of its jobs have ended."""
 
     webhook_secret: WebhookSecret = Field(description="A secret that holds the URL to which the run's end is posted.")
-    events: OneOrMany[RunEnd] = Field(
-        default_factory=lambda: list(get_args(RunEnd)),
+    events: OneOrMany[FinalEvent] = Field(
+        default_factory=lambda: list(get_args(FinalEvent)),
         description="Of `succeeded`, `failed`, `cancelled` and `lost`. Default: all.",
     )
 
@@ -163,7 +159,7 @@ class Notify(Model):
     """Alerts by email and by webhook."""
 
     events: OneOrMany[EventName] = Field(
-        default_factory=lambda: list(FINAL_EVENTS),
+        default_factory=lambda: list(get_args(FinalEvent)),
         description="Of `started`, `requeued`, `succeeded`, `failed`, `cancelled` and `lost`. Default: the last four.",
     )
     email: Address | None = Field(None, description="Slurm mails the events to this address.")
@@ -212,7 +208,7 @@ class Checkpoint(_Switch):
 
     signal: Annotated[
         Literal["USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "URG", "XCPU"],
-        if_text(lambda name: name.upper().removeprefix("SIG")),
+        if_text(lambda name: name.upper().removeprefix("SIG"), str),
     ] = Field("USR1", description="The warning.")
     before: TimeLimit | None = Field(
         None, description="How long before the limit it comes; at least 15s. Default: 2m, or half of a shorter limit."
