@@ -11,8 +11,7 @@ from typing import Any, Self
 
 from gateway.errors import InputError, log, suggest
 from gateway.site.clusters import clusters_in, read_personal
-from gateway.site.model import CatalogueEntry, OwnCatalogues, Site
-from gateway.site.queues import NO_PARTITION, Group, Limits, Queue
+from gateway.site.model import NO_PARTITION, CatalogueEntry, Group, Limits, OwnCatalogues, Queue, Site
 from gateway.site.registries import Registries
 from gateway.spec.document import Blank, Document, KeyPath, read_document, value_at
 from gateway.spec.image import ImageReference, parse_image
