@@ -7,8 +7,7 @@ from typing import Literal
 from gateway.admin.inventory import Inventory
 from gateway.errors import Problem
 from gateway.site.config import Config
-from gateway.site.model import Site
-from gateway.site.queues import Queue
+from gateway.site.model import Queue, Site
 from gateway.slurm.rows import Node, Partition
 from gateway.slurm.values import satisfies
 from gateway.spec.document import KeyPath

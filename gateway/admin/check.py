@@ -18,8 +18,7 @@ from gateway.maintenance.doctor.trial import Trial, run_trial
 from gateway.plan.planner import plan_run
 from gateway.plan.script import preview_script
 from gateway.site.config import Config, expand_path
-from gateway.site.model import Site
-from gateway.site.queues import Queue
+from gateway.site.model import Queue, Site
 from gateway.spec.document import KeyPath, format_path
 from gateway.spec.job import NO_IMAGE
 from gateway.spec.request import read_request

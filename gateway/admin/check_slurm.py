@@ -12,7 +12,7 @@ from gateway.admin.budgets import why_budgets_fail
 from gateway.admin.inventory import features_of, gpu_types, group_exists, may_hide_accounts
 from gateway.errors import suggest
 from gateway.plan.allocation import fits, largest, slurm_tariff, total_memory
-from gateway.site.queues import Limits, Rates
+from gateway.site.model import Limits, Rates
 from gateway.slurm.accounts import keeps_accounts, lineage, wall_limiting
 from gateway.slurm.rows import Partition
 from gateway.slurm.values import features_in

@@ -15,8 +15,7 @@ from gateway.admin.probe import Probe
 from gateway.plan.allocation import gpus_of, largest
 from gateway.plan.queues import usable_qos
 from gateway.site.config import Config
-from gateway.site.model import Site
-from gateway.site.queues import NO_PARTITION, Queue
+from gateway.site.model import NO_PARTITION, Queue, Site
 from gateway.slurm.accounts import Qos, lineage
 from gateway.slurm.rows import Node, Partition
 from gateway.slurm.values import number

@@ -17,7 +17,7 @@ from gateway.plan.planner import plan_run
 from gateway.reconcile.refresh import refresh
 from gateway.reconcile.wait import watch
 from gateway.results import CachedImage
-from gateway.site.queues import Queue
+from gateway.site.model import Queue
 from gateway.spec.request import RunRequest
 from gateway.store import queries
 from gateway.store.folders import remove_tree

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+from gateway.plan.allocation import cpu_count, time_limit, total_memory
 from gateway.plan.draft import ClusterView, Draft
 from gateway.plan.plan import Plan
-from gateway.site.queues import Queue
+from gateway.site.model import Queue
 from gateway.site.tariff import Price, Tariff
 from gateway.slurm import values
 from gateway.slurm.rows import Node, Partition

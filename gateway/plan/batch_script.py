@@ -12,7 +12,7 @@ from gateway.plan.allocation import candidate_nodes
 from gateway.plan.directives import directives, gres_names
 from gateway.plan.draft import Draft
 from gateway.plan.queues import choose_queue, queue_for_partition
-from gateway.site.queues import Queue
+from gateway.site.model import Queue
 from gateway.slurm.rows import Node
 from gateway.slurm.values import hostnames
 from gateway.spec.batch_script import OPTIONS_OF_FIELD, BatchScript

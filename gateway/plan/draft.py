@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from gateway.errors import Problem
 from gateway.plan.plan import Plan
 from gateway.site.config import Config
-from gateway.site.queues import NO_PARTITION, Queue
+from gateway.site.model import NO_PARTITION, Queue
 from gateway.slurm.accounts import Association, Qos, QosAccess, default_account
 from gateway.slurm.rows import Node, Partition
 from gateway.slurm.sbatch import Forecast

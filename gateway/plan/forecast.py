@@ -10,7 +10,7 @@ from gateway.plan.allocation import as_sent, fits, prices, time_limit, total_mem
 from gateway.plan.draft import ClusterView, Draft
 from gateway.plan.plan import Plan
 from gateway.site.config import Config
-from gateway.site.queues import Queue
+from gateway.site.model import Queue
 from gateway.slurm.accounts import wall_limiting
 from gateway.slurm.rows import Node
 from gateway.slurm.sbatch import Forecast, Rejected, WouldStart

@@ -15,7 +15,7 @@ from gateway.plan.draft import ClusterView, Draft, Lookup
 from gateway.plan.forecast import place
 from gateway.plan.plan import Plan
 from gateway.site.config import Config
-from gateway.site.queues import Defaults
+from gateway.site.model import Defaults
 from gateway.spec.job import JobSpec
 from gateway.spec.layers import Layer, blame, merge
 from gateway.spec.request import RunRequest

@@ -9,7 +9,7 @@ from gateway.errors import suggest
 from gateway.plan.allocation import Allocation, as_sent, cpu_count, fits, gpus_of, is_exclusive, largest, total_memory
 from gateway.plan.draft import ClusterView, Draft
 from gateway.site.config import Config
-from gateway.site.queues import Group, Queue
+from gateway.site.model import Group, Queue
 from gateway.slurm.accounts import lineage
 from gateway.slurm.rows import Node, Partition
 from gateway.spec.job import Amounts, JobSpec

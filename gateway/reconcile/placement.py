@@ -8,7 +8,7 @@ from typing import Any
 from gateway.context import Context
 from gateway.facts import Facts
 from gateway.plan.allocation import prices, usage_factor
-from gateway.site.queues import Queue
+from gateway.site.model import Queue
 from gateway.site.tariff import Price
 from gateway.slurm.rows import QueueRow
 from gateway.spec.job import JobSpec

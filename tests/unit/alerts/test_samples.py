@@ -1,8 +1,9 @@
 import subprocess
 
 from gateway.cli.status import sparkline
+from gateway.results import GpuSample, Sample
 from gateway.store.folders import runtime
-from gateway.store.measurements import GpuSample, Sample, read_samples
+from gateway.store.measurements import read_samples
 
 
 def shell(script, folder):

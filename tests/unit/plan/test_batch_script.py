@@ -16,7 +16,7 @@ from gateway.submission.idempotency import fingerprint
 
 
 def options_of(text, **variables):
-    return {name: each.value for name, each in read_directives(f"#!/bin/sh\n{text}", "f", variables).items()}
+    return read_directives(f"#!/bin/sh\n{text}", "f", variables)[0]
 
 
 def write(*directives):
