@@ -30,10 +30,6 @@ done; done"""
 NOT_FOUND = 127
 
 
-class NoVersionError(GatewayError):
-    """Apptainer does not run here."""
-
-
 @dataclass(frozen=True)
 class Apptainer:
     settings: ApptainerSettings
@@ -51,7 +47,7 @@ class Apptainer:
             return True
         try:
             version = self.version()
-        except NoVersionError:
+        except GatewayError:
             return False
         if complaint := too_old(version):
             raise InputError(f"{complaint} {NEWER_RUNTIME}")
@@ -74,11 +70,11 @@ class Apptainer:
         try:
             done = self._run("--version", timeout=60)
         except subprocess.TimeoutExpired:
-            raise NoVersionError(f"{name} did not give its version within a minute.") from None
+            raise GatewayError(f"{name} did not give its version within a minute.") from None
         if done.returncode == NOT_FOUND and not self.settings.setup and "not found" in done.stderr:
-            raise NoVersionError(f"{name} is not installed here.")
+            raise GatewayError(f"{name} is not installed here.")
         if done.returncode or not done.stdout.strip():
-            raise NoVersionError(f"{name} does not run: {' '.join(done.stderr.split())[-400:] or 'it printed nothing'}")
+            raise GatewayError(f"{name} does not run: {' '.join(done.stderr.split())[-400:] or 'it printed nothing'}")
         return done.stdout.strip().rpartition("\n")[2]
 
     def _run(self, *arguments: str, timeout: float) -> subprocess.CompletedProcess[str]:

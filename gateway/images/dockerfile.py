@@ -50,7 +50,7 @@ class _Stage(Scope):
     problems: list[Problem] = field(default_factory=list)
 
 
-class _BuildContext:
+class BuildContext:
     def __init__(self, folder: Path, dockerfile: Path, left_out: Collection[Path]) -> None:
         self.folder = folder
         self._left_out = {os.path.relpath(path, folder) for path in left_out}
@@ -61,7 +61,7 @@ class _BuildContext:
         try:
             self._ignored = PathSpec.from_lines("gitignore", [rule + below for rule in rules for below in ("", "/**")])
         except ValueError as error:
-            raise InputError(Problem(str(file), "", f"{error}. Correct that line.")) from None
+            raise InputError.at(file, f"{error}. Correct that line.") from None
         self._tops_of_exceptions = [rule.split("/")[1] for rule in rules if rule.startswith("!")]
 
     def select(self, pattern: str, files: set[str]) -> list[str]:
@@ -112,16 +112,10 @@ class Dockerfile:
     """Each instruction's method returns its code for `build.sh`, or raises `ValueError`."""
 
     def __init__(
-        self,
-        file: Path,
-        context: Path,
-        arguments: Mapping[str, str],
-        locate: Locate,
-        left_out: Collection[Path],
-        architecture: str | None,
+        self, file: Path, context: BuildContext, arguments: Mapping[str, str], locate: Locate, architecture: str | None
     ) -> None:
         self.file, self.text = file, read_text(file)
-        self.context = _BuildContext(context, file, left_out)
+        self.context = context
         self.arguments = arguments
         self.locate = locate
         self.architecture = architecture or architecture_named(platform.machine())
@@ -151,8 +145,7 @@ class Dockerfile:
         if problems := [problem for stage in dict.fromkeys([self.preamble, *stages]) for problem in stage.problems]:
             raise InputError(*problems)
         if not self.stages:
-            cure = 'Start it with a line like "FROM python:3.13-slim".'
-            raise InputError(Problem(str(self.file), "", f"has no FROM. {cure}"))
+            raise InputError.at(self.file, 'has no FROM. Start it with a line like "FROM python:3.13-slim".')
         require_declared(self.arguments, self.declared, self.file)
         bases = list(dict.fromkeys(stage.image for stage in stages if stage.image))
         steps = []

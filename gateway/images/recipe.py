@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from gateway.errors import InputError, Problem, suggest
+from gateway.errors import InputError, suggest
 from gateway.spec.image import ImageReference
 from gateway.util.files import sha256_of
 
@@ -75,8 +75,7 @@ def require_declared(arguments: Collection[str], declared: Collection[str], file
     """Docker would pass over a mistyped argument, and build with the default."""
     for name in arguments:
         if name not in declared:
-            message = f"does not take {name}, which build.args sets. {suggest(name, declared)}"
-            raise InputError(Problem(str(file), "", message))
+            raise InputError.at(file, f"does not take {name}, which build.args sets. {suggest(name, declared)}")
 
 
 def _fingerprint(path: Path, follow_links: bool) -> str:

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.errors import InputError
-from gateway.images.dockerfile import Dockerfile
+from gateway.images.dockerfile import BuildContext, Dockerfile
 from gateway.images.syntax import Scope
 from gateway.spec.image import parse_image
 from gateway.util.files import TEMPLATES
@@ -19,9 +19,8 @@ def recipe_of(text, files=(), **arguments):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(files[name] if isinstance(files, dict) else name)
     Path("Dockerfile").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return Dockerfile(
-        Path("Dockerfile"), Path.cwd(), arguments, lambda name: parse_image(name, Path()), (), "amd64"
-    ).recipe()
+    context = BuildContext(Path.cwd(), Path("Dockerfile"), ())
+    return Dockerfile(Path("Dockerfile"), context, arguments, lambda name: parse_image(name, Path()), "amd64").recipe()
 
 
 def calls_of(recipe, name):

@@ -67,6 +67,11 @@ def test_a_definition_starts_with_its_header(errors_of):
     assert "has no header" in errors_of("name: a\nbuild: {definition: app.def}", bare=True)[0]
 
 
+def test_a_nul_character_in_a_definition_is_refused(errors_of):
+    write({"app.def": "Bootstrap: docker\nFrom: a\n%files\n a\0/* /x"})
+    assert "holds a NUL character" in errors_of("name: a\nbuild: {definition: app.def}", bare=True)[0]
+
+
 @pytest.mark.parametrize(
     ("text", "error"),
     [
