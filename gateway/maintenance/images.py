@@ -42,11 +42,10 @@ def pull_image(context: Context, name: str, registry: str | None, auth: str | No
         raise InputError(f"{reference.path} runs where it lies, so there is nothing to pull.")
     if auth and (missing := Secrets(config.home).missing(auth)):
         raise InputError(Problem("", "registry_auth", missing))
+    cluster = chosen.cluster if queue in config.site.queues else config.default_cluster
+    there = context.on(route_to(cluster, config))
+    options = config.personal.data.get("slurm", {})
     with keeping_images(context):
-        options = config.personal.data.get("slurm", {})
-        there = (
-            context.on(route_to(chosen.cluster, config)) if queue in config.site.queues else context.on_chosen_cluster()
-        )
         supply = image_supply(there, options, chosen.architecture, chosen.partition or queue, queue)
         return _when_made(context, [supply.obtain(reference, refresh=True)])[0]
 
@@ -61,7 +60,7 @@ def build_images(context: Context, request: RunRequest, *, pull: bool, rebuild: 
 
 def _when_made(context: Context, images: Sequence[Image]) -> list[CachedImage]:
     for job_id in filter(None, (image.pull_job for image in images)):
-        for _ in watch(context, [job_id], None):
+        for _ in watch(context, [job_id]):
             pass
         (job,) = context.load([job_id])
         if job.state != State.SUCCEEDED:

@@ -38,23 +38,18 @@ _MOVE_HOME = "set GATEWAY_HOME to a folder of your own that compute nodes share"
 _HOST_ONLY_LOCKS = {"nolock", "localflock", "local_lock=all", "local_lock=posix"}
 
 
-def examine(config: Config, trial: Trial | None = None) -> list[Check]:
-    source = config.site_document.source
-    site = Check("site file", "ok", source or f"There is no {config.site_file}, so each partition is a queue.")
-    return _examine(config, site, trial)
-
-
 def examine_without_site(error: InputError, *, run: bool) -> list[Check]:
     """With a site file that does not load, the other checks use the default settings."""
     cure = 'Have the site\'s admin mend it; "gateway admin check" tests it. The checks below go without it.'
     config = Config(gateway_home(), personal_file=personal_file())
-    return _examine(config, Check("site file", "failed", str(error), cure), Trial() if run else None)
+    return examine(config, Trial() if run else None, Check("site file", "failed", str(error), cure))
 
 
-def _examine(config: Config, site: Check, trial: Trial | None) -> list[Check]:
+def examine(config: Config, trial: Trial | None, broken_site: Check | None = None) -> list[Check]:
     context = Context(config)
+    source = config.site_document.source or f"There is no {config.site_file}, so each partition is a queue."
     checks = [
-        site,
+        broken_site or Check("site file", "ok", source),
         _check_personal(config),
         *_check_slurm(context.on_chosen_cluster()),
         _check_apptainer(config),
@@ -114,7 +109,7 @@ def _check_slurm(context: Context) -> Iterator[Check]:
     in_service = f"{available} of {count_of(len(cluster.nodes), 'node')} in service"
     name, release = configured.get("ClusterName"), configured.get("SLURM_VERSION")
     yield Check("controller", "ok", f'Cluster "{name}", Slurm {release}, {in_service}')
-    yield _check_queues(context, cluster)
+    yield _check_queues(context.config, cluster)
     yield _check_accounting(context, configured)
     yield _check_account(context, configured)
 
@@ -144,8 +139,8 @@ def _exists(tools: SlurmTools, command: str) -> bool:
         return False
 
 
-def _check_queues(context: Context, cluster: ClusterView) -> Check:
-    mine = [offer for offer in offers(context.config, cluster) if offer.allowed]
+def _check_queues(config: Config, cluster: ClusterView) -> Check:
+    mine = [offer for offer in offers(config, cluster) if offer.allowed]
     if not mine:
         cure = 'Ask to join one of their groups or accounts. "gateway queues --all" lists the queues.'
         return Check("queues", "failed", "No queue is open to you.", cure)
