@@ -11,8 +11,7 @@ from typing import Any
 
 from gateway.admin.audit import Audit, Finding, Severity
 from gateway.admin.check_slurm import check_budgets, check_names, check_rates, check_sizes
-from gateway.admin.inventory import Inventory
-from gateway.admin.probe import Answer, Probe
+from gateway.admin.inventory import Answer, Inventory, Probe
 from gateway.errors import InputError, Problem
 from gateway.maintenance.doctor.trial import Trial, run_trial
 from gateway.plan.planner import plan_run

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from gateway.admin import spelling
+from gateway.admin.accounting import why_budgets_fail
 from gateway.admin.audit import Audit, PlacedQueue
-from gateway.admin.budgets import why_budgets_fail
 from gateway.admin.inventory import features_of, gpu_types, group_exists, may_hide_accounts
 from gateway.errors import suggest
 from gateway.plan.allocation import fits, largest, slurm_tariff
@@ -145,11 +145,11 @@ def check_sizes(audit: Audit) -> None:
         elif shape.queue in audit.queues:
             _report(audit, ("shapes", name), _faults(shape.resources(), audit.queues[shape.queue]))
     for name, group in site.groups.items():
-        path, asked = ("groups", name, "defaults"), _given(group.defaults)
+        asked = _given(group.defaults)
         faults = _above(asked, _of_limits(group.limits, f'group "{name}" allows'))
         if queue_of_group := _queue_or_default(audit, group.default_queue):
             faults = faults or _faults(asked, queue_of_group)
-        _report(audit, path, faults)
+        _report(audit, ("groups", name, "defaults"), faults)
     if site.pulls.as_job and (queue_of_pulls := _queue_or_default(audit, site.pulls.queue)):
         _report(audit, ("pulls", "resources"), _faults(_given(site.pulls.resources), queue_of_pulls))
 

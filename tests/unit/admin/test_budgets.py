@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from gateway.admin import budgets
-from gateway.admin.budgets import Ledger, parse_tokens
+from gateway.admin import accounting
+from gateway.admin.accounting import Ledger, parse_tokens
 from gateway.errors import GatewayError, InputError
 from gateway.site.model import Site
 from gateway.slurm.tools import SlurmTools
@@ -94,8 +94,8 @@ def test_cautions():
 )
 def test_a_change_that_does_not_take(monkeypatch, status, said, exit_code, words):
     monkeypatch.setattr(SlurmTools, "run", lambda *_, **__: subprocess.CompletedProcess([], status, "", said))
-    monkeypatch.setattr(budgets.CommandsBackend, "associations", lambda _: MIXED.associations)
-    monkeypatch.setattr(budgets, "_CONFIRMING_PAUSES", (0, 0))
+    monkeypatch.setattr(accounting.CommandsBackend, "associations", lambda _: MIXED.associations)
+    monkeypatch.setattr(accounting, "_CONFIRMING_PAUSES", (0, 0))
     with pytest.raises(GatewayError, match=words) as caught:
         LEDGER.apply(LEDGER.holders("ml", None)[0], 60)
     assert caught.value.exit_code == exit_code

@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.admin.usage import SiteUsage, add_up, as_prometheus
+from gateway.admin.accounting import SiteUsage, add_up, as_prometheus
 from gateway.slurm.sbatch import comment_for, read_comment
 
 
