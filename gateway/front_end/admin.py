@@ -3,10 +3,9 @@
 from pathlib import Path
 
 from gateway.admin import check, inventory
+from gateway.admin.accounting import as_prometheus, list_budgets, set_budget, site_usage
 from gateway.admin.audit import Finding
-from gateway.admin.budgets import list_budgets, set_budget
 from gateway.admin.starter import starter_site_file
-from gateway.admin.usage import as_prometheus, site_usage
 from gateway.errors import log
 from gateway.site.config import Config
 from gateway.util.units import count_of
