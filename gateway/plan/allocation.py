@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-from gateway.plan.allocation import cpu_count, time_limit, total_memory
 from gateway.plan.draft import ClusterView, Draft
 from gateway.plan.plan import Plan
 from gateway.site.model import Queue

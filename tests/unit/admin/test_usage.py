@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.admin.usage import add_up, as_prometheus
+from gateway.admin.accounting import add_up, as_prometheus
 from gateway.results import SiteUsage
 from gateway.slurm.sbatch import comment_for, read_comment
 
