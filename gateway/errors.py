@@ -18,8 +18,6 @@ class GatewayError(Exception):
 
 @dataclass(frozen=True)
 class Problem:
-    """A problem is one fault in the input: where it is, and its cause and cure."""
-
     place: str
     field: str
     message: str

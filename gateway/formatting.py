@@ -1,9 +1,10 @@
-"""States, times, resources and costs in words, for the command line and the dashboard alike."""
+"""States, times, resources, costs and logs as text, for the command line and the dashboard alike."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -147,9 +148,21 @@ def show_value(value: object) -> str:
     return text.replace("\n", " ").replace("\t", " ")[:60]
 
 
-class UseGraph(NamedTuple):
-    """It shows a worker's use of one resource over time."""
+@dataclass
+class Interleaver:
+    """Ends a line that one stream has left open before another writes, which would continue or overwrite it."""
 
+    open_in: Hashable = None
+
+    def __call__(self, stream: Hashable, text: str) -> str:
+        if not text:
+            return text
+        interrupts = self.open_in not in (None, stream) and not text.startswith("\n")
+        self.open_in = None if text.endswith("\n") else stream
+        return "\n" * interrupts + text
+
+
+class UseGraph(NamedTuple):
     title: str
     summary: str
     readings: Sequence[tuple[Sample, float]]

@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from gateway.formatting import Interleaver
 from gateway.lifecycle.states import Reason, State
 from gateway.reporting import logs
 from gateway.reporting.costs import AnyAttempt
-from gateway.reporting.logs import BLOCK, Folder, LogFile, LogReader, Selection, Spans, Stretch
+from gateway.reporting.logs import BLOCK, Folder, LogFile, LogReader, Selection, Spans
 from gateway.results import Attempt
 from gateway.store.tables import JobRow
-from gateway.util.streams import Interleaver
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _TAIL_LINES, _TAIL_BYTES = 15, 1 << 20
@@ -55,9 +55,15 @@ class ProcessLog:
             within = {file: (at, min(at + most, sizes[file])) for file, at in edge.items()}
         else:
             within = {file: (max(at - most, 0), at) for file, at in edge.items()}
+        stretches = list(logs.in_order(within))
         spans = {file: (at, at) for file, at in edge.items()}
-        for _, file, first, last in _first_bytes(within, most, forwards=bool(start)):
-            spans[file] = min(first, spans[file][0]), max(last, spans[file][1])
+        for _, file, first, last in stretches if start else reversed(stretches):
+            if start:
+                spans[file] = edge[file], min(last, first + most)
+            else:
+                spans[file] = max(first, last - most), edge[file]
+            if (most := most - (last - first)) <= 0:
+                break
         spans = {file: self._tidied(file, *span, forwards=bool(start)) for file, span in spans.items()}
         open_line = None if timestamps else self._open_line_before(spans)
         text = self._text(spans, open_line, timestamps=timestamps)
@@ -87,10 +93,10 @@ class ProcessLog:
         """Yields the lines that hold the text, in either case."""
         wanted = wanted.casefold()
         whole = {file: (0, size) for file, size in self.sizes().items()}
-        selection = Selection()
+        reader = LogReader((), Selection())
         before = [0] * len(self.streams)
         shown = None
-        for chunk in LogReader((), selection).read_spans(whole):
+        for chunk in reader.read_spans(whole):
             if wanted in (text := chunk.valid_text()).casefold():
                 for line in (line for line in text.split("\n") if wanted in line.casefold()):
                     # A bar that fills many chunks is listed once.
@@ -98,17 +104,7 @@ class ProcessLog:
                     if not (is_bar and shown):
                         yield LogMatch(before, "".join(on_screen(line)))
                     shown = is_bar
-            before = [selection.marks.get(str(file.path), 0) for file in self.streams]
-
-
-def _first_bytes(spans: Spans, most: int, *, forwards: bool) -> Iterator[Stretch]:
-    for each in list(logs.in_order(spans))[:: 1 if forwards else -1]:
-        if forwards:
-            yield each._replace(end=min(each.end, each.start + most))
-        else:
-            yield each._replace(start=max(each.start, each.end - most))
-        if (most := most - (each.end - each.start)) <= 0:
-            return
+            before = list(map(reader.offset, self.streams))
 
 
 def tail_of_job(job: JobRow, attempt: AnyAttempt | Attempt, task: int | None = None) -> list[str]:

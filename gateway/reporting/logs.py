@@ -209,7 +209,7 @@ class LogReader:
     def read(self, *, final: bool = True) -> Iterator[LogChunk]:
         """Unless `final`, a labelled line is held back until it is whole."""
         wanted = self.selection
-        marks = self.selection.marks
+        marks = wanted.marks
         files = logs_in(self.folders)
         is_first = (key := f"first attempt in {self.folders[0].path}") not in marks
         first = marks.setdefault(key, max((file.attempt for file in files), default=1))
@@ -233,23 +233,26 @@ class LogReader:
                 yield LogChunk(group[0].attempt, group[0].worker, group[0].stream, "\n")
 
     def read_spans(self, spans: Spans, *, final: bool = True) -> Iterator[LogChunk]:
-        marks = self.selection.marks
-        marks.update({str(file.path): at for file, (at, _) in spans.items() if marks.get(str(file.path), 0) != at})
+        moved = {str(file.path): at for file, (at, _) in spans.items() if self.offset(file) != at}
+        self.selection.marks.update(moved)
         for stretch in in_order(spans):
             yield from self._read_stretch(stretch, is_last=stretch.end == spans[stretch.file][1], final=final)
 
+    def offset(self, file: LogFile) -> int:
+        return int(self.selection.marks.get(str(file.path), 0))
+
     def _unread(self, files: list[LogFile]) -> Spans:
         sizes = {file: file.status().st_size for file in files}
-        return {file: (min(self.selection.marks.get(str(file.path), 0), size), size) for file, size in sizes.items()}
+        return {file: (min(self.offset(file), size), size) for file, size in sizes.items()}
 
     def _read_stretch(self, stretch: Stretch, *, is_last: bool, final: bool) -> Iterator[LogChunk]:
         """Half a line goes with the stretch that ends it, and no character is ever cut."""
-        file, marks = stretch.file, self.selection.marks
+        file = stretch.file
         words = f"{self.name} {file.worker if self.names_worker else ''}".strip()
         has_time = self.selection.timestamps and self.selection.labels
         moment = time.strftime("%Y-%m-%dT%H:%M:%SZ ", time.gmtime(stretch.time)) if has_time else ""
         label = (moment + (f"[{words}] " if words else "")).encode(errors="replace")
-        while (start := marks.get(str(file.path), 0)) < stretch.end:
+        while (start := self.offset(file)) < stretch.end:
             data = file.read(start, min(start + BLOCK, stretch.end))
             at_end = is_last and start + len(data) == stretch.end
             if not (at_end and final):
@@ -258,7 +261,7 @@ class LogReader:
                 data = whole_characters(data) if cannot_wait else whole_lines
             if not data:
                 return
-            marks[str(file.path)] = start + len(data)
+            self.selection.marks[str(file.path)] = start + len(data)
             data = self._with_label(file, data, label) if label else data
             yield LogChunk(file.attempt, file.worker, file.stream, data.decode(errors="surrogateescape"), stretch.time)
 

@@ -16,7 +16,7 @@ from gateway.store.folders import JobFolder
 from gateway.store.history import load_tasks
 from gateway.store.snapshots import Snapshot
 from gateway.store.takeover import has_checkpoint
-from gateway.util.replacing import copy_entry, replacing
+from gateway.util.files import copy_entry, replacing
 
 _HOME = re.compile(r"(?:(try-\d+)\.)?(\d+)\.(\d+)")
 
@@ -56,7 +56,6 @@ def _homes(folder: Path) -> dict[str, Path]:
 
 
 def written_base(snapshot: str | None) -> Path | None:
-    """Returns the working copy of a snapshot, if its run has written there."""
     return Path(snapshot) if snapshot and any(Snapshot(Path(snapshot)).writes()) else None
 
 

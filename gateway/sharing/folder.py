@@ -5,7 +5,7 @@ import re
 import stat
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
@@ -49,22 +49,18 @@ class ForeignFolder(Folder):
 
     def record(self) -> dict[int, AttemptRecord]:
         """Leaves out its words, and its lists of nodes, which can be written to expand without end."""
-        record = parse_record((self.read("record", _LARGEST_RECORD) or b"").decode(errors="replace"))
+        record = parse_record(self.read("record", _LARGEST_RECORD).decode(errors="replace"))
         for attempt in record.values():
             sound = (entry for entry in attempt.entries if entry.time <= END_OF_TIME)
             attempt.entries = [replace(entry, fields=entry.fields | {"nodes": ""}, text="") for entry in sound]
         return {number: attempt for number, attempt in record.items() if number <= MOST_ATTEMPTS}
 
-    def read(self, name: str, most_bytes: int) -> bytes | None:
-        """A file that is larger counts as missing."""
-        if (stream := self.open(name)) is None:
-            return None
-        try:
-            with stream:
-                size = os.fstat(stream.fileno()).st_size
-                return stream.read(size) if size <= most_bytes else None
-        except OSError:
-            return None
+    def read(self, name: str, most_bytes: int) -> bytes:
+        """A file that is larger, or missing, reads as empty."""
+        with suppress(OSError), self.open(name) or open(os.devnull, "rb") as stream:
+            if (size := os.fstat(stream.fileno()).st_size) <= most_bytes:
+                return stream.read(size)
+        return b""
 
     @contextmanager
     def _descriptor(self) -> Iterator[int]:
@@ -93,7 +89,6 @@ class PublicJob:
     status: Status
 
     def refusal(self) -> InputError:
-        """Says why it cannot be acted on."""
         job_id = self.status.id
         owner = self.status.user
         if self.folder.uid == os.getuid():
@@ -105,7 +100,7 @@ def read_job(path: Path) -> PublicJob | None:
     """Accepts only a sound record, in the folder of its own id, under its true owner's name."""
     try:
         folder = ForeignFolder(path, path.lstat().st_uid)
-        status = Status.model_validate_json(folder.read(STATUS_FILE, _LARGEST_STATUS) or b"", strict=True)
+        status = Status.model_validate_json(folder.read(STATUS_FILE, _LARGEST_STATUS), strict=True)
     except (OSError, ValidationError):
         return None
     honest = status.id == path.name and status.user == user_name(folder.uid)

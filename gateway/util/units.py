@@ -103,8 +103,8 @@ def format_bytes(count: int) -> str:
 
 
 def format_size(megabytes: float) -> str:
-    for unit in "TG":
-        if megabytes >= (factor := int(_MB_PER_UNIT[unit.lower()])):
+    for unit, factor in (("T", 1024**2), ("G", MB_PER_GB)):
+        if megabytes >= factor:
             return f"{round(megabytes / factor, 2):g}{unit}"
     return f"{round(megabytes)}M"
 
