@@ -1,27 +1,58 @@
-"""Sends the alerts that are due. A job's folder lists those that arrived, so a rebuilt database repeats none."""
+"""Sends the alerts that a job's events and samples call for. The same facts always give the same ids.
+
+A job's folder lists those that arrived, so a rebuilt database repeats none.
+"""
 
 import math
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from gateway.alerts.due import Alert, Watched, due_alerts
 from gateway.context import Context
 from gateway.errors import StorageError, log
-from gateway.reporting.runs import describe_runs
-from gateway.results import plain
-from gateway.spec.sections import Notify
+from gateway.formatting import describe_counts
+from gateway.lifecycle.states import ON_NODES
+from gateway.reporting.details import describe_runs
+from gateway.results import Run, Sample, plain
+from gateway.spec.sections import Notify, level_in_mb
 from gateway.store import queries
 from gateway.store.alerts import jobs_with_webhooks, runs_with_webhooks
+from gateway.store.measurements import read_samples
 from gateway.store.secrets import Secrets
 from gateway.store.tables import AttemptRow, EventRow, JobRow
+from gateway.util.units import format_duration, format_size
 
 GIVE_UP_AFTER = 7 * 86400
 _SENDING_SECONDS = 20
 _SECONDS_BETWEEN_ROUNDS = 15
 _SECONDS_FOR_THE_LOCK = 6
+IDLE_SECONDS = 300
+_SAMPLED = ("memory_above", "disk_above", "cpu_below", "gpu_below")
+_VERBS = {"requeued": "was requeued", "cancelled": "was cancelled", "lost": "is lost"}
+
+
+@dataclass(frozen=True)
+class Alert:
+    id: str
+    event: str
+    time: float
+    words: str
+    attempt: int | None = None
+
+
+@dataclass(frozen=True)
+class Watched:
+    job: JobRow
+    notify: Notify
+    run_name: str
+    disk_mb: int = 0
+    events: Sequence[EventRow] = ()
+    attempts: Sequence[AttemptRow] = ()
+    run: Run | None = None
+    """The webhook of a whole run has it. `job` is then the run's first, whose folder notes the alert."""
 
 
 class AlertSender:
@@ -34,7 +65,6 @@ class AlertSender:
         self._warned: set[str] = set()
 
     def deliver_now_and_then(self) -> None:
-        """A loop that has other things to do may call this at every pass."""
         if (began := time.monotonic()) >= self._next_round:
             self.deliver(patience=0)
             now = time.monotonic()
@@ -68,7 +98,7 @@ class AlertSender:
             # Opened first: an alert that could not be noted would be sent again and again.
             with _ledger(job).open("a", encoding="utf-8", buffering=1) as ledger:
                 sent = _sent(job)
-                for alert in due_alerts(watched, sent):
+                for alert in _due_alerts(watched, sent):
                     yield alert
                     ledger.write(f"{alert.id}\n")
                 if job.settled and not watched.run and _all_sent_mark(job) not in sent:
@@ -154,3 +184,94 @@ def _sent(job: JobRow) -> set[str]:
 def _all_sent_mark(job: JobRow) -> str:
     """Spares later rounds the job, unless it changes again."""
     return f"all.{job.state}.{job.state_changed_at:.0f}"
+
+
+def _due_alerts(watched: Watched, sent: Collection[str]) -> list[Alert]:
+    """The oldest comes first. A threshold gives one alert for each job."""
+    if watched.run:
+        found = [*_end_of_run(watched.run, watched.notify)]
+    else:
+        found = [*_too_long(watched), *_thresholds(watched, sent), *_events(watched)]
+    unsent = {each.id: each for each in found if each.id not in sent}
+    return sorted(unsent.values(), key=lambda each: each.time)
+
+
+def _end_of_run(run: Run, notify: Notify) -> Iterator[Alert]:
+    """After a retry it has another end, and another alert."""
+    if run.state in notify.events and run.ended_at:
+        words = f"{_VERBS.get(run.state, run.state)}: {describe_counts(run.counts)}."
+        yield Alert(f"{run.id}.{run.state}.{run.retried}", run.state.value, run.ended_at.timestamp(), words)
+
+
+def _events(watched: Watched) -> Iterator[Alert]:
+    for event in watched.events:
+        if event.kind in watched.notify.events:
+            words = f"{_VERBS.get(event.kind, event.kind)}. {event.message or ''}".strip()
+            alert_id = f"{event.job_id}.{event.kind}.{event.attempt or 0}"
+            yield Alert(alert_id, event.kind, event.time, words, event.attempt)
+
+
+def _too_long(watched: Watched) -> Iterator[Alert]:
+    job, limit = watched.job, watched.notify.running_longer_than
+    if not limit:
+        return
+    left: float = limit
+    runs: list[AttemptRow | JobRow] = [*watched.attempts] or [job]
+    for run in runs:
+        end = run.ended_at or (time.time() if run.state in ON_NODES else None)
+        if run.started_at and end and run.state != "lost":
+            if end - run.started_at > left:
+                words = f"has run for longer than {format_duration(limit)}."
+                yield Alert(f"{job.id}.running_longer_than", "running_longer_than", run.started_at + left, words)
+                return
+            left -= end - run.started_at
+
+
+def _thresholds(watched: Watched, sent: Collection[str]) -> Iterator[Alert]:
+    job = watched.job
+    unmet = [name for name in _SAMPLED if getattr(watched.notify, name) and f"{job.id}.{name}" not in sent]
+    if not unmet:
+        return
+    # A link leads to a task of the sweep that this one retries.
+    tasks = sorted(path for path in Path(job.folder).glob("tasks/*") if not path.is_symlink())
+    for folder in (Path(job.folder), *tasks):
+        task = "" if folder == Path(job.folder) else f" of task {folder.name}"
+        for worker, samples in read_samples(folder).items():
+            for name in list(unmet):
+                if breach := next(_breaches(watched, name, samples), None):
+                    unmet.remove(name)
+                    sample, words = breach
+                    words += f" on worker {worker}{task}."
+                    yield Alert(f"{job.id}.{name}", name, sample.time, words, sample.attempt)
+        if not unmet:
+            return
+
+
+def _breaches(watched: Watched, name: str, samples: Sequence[Sample]) -> Iterator[tuple[Sample, str]]:
+    threshold = getattr(watched.notify, name)
+    if name == "memory_above":
+        for sample in samples:
+            if 0 < (level := level_in_mb(threshold, sample.memory_limit_mb)) < sample.peak_memory_mb:
+                yield sample, f"used {format_size(sample.peak_memory_mb)} of memory, above {format_size(level)},"
+    elif name == "disk_above":
+        level = level_in_mb(threshold, watched.disk_mb)
+        for sample in samples:
+            if sample.peak_scratch_mb > level:
+                yield sample, f"used {format_size(sample.peak_scratch_mb)} of scratch, above {format_size(level)},"
+    elif name == "cpu_below":
+        yield from _idle([(sample, sample.cpu_percent) for sample in samples], threshold, "its CPUs")
+    else:
+        for index in sorted({gpu.index for sample in samples for gpu in sample.gpus}):
+            readings = [(sample, gpu.percent) for sample in samples for gpu in sample.gpus if gpu.index == index]
+            yield from _idle(readings, threshold, f"GPU {index}")
+
+
+def _idle(readings: Sequence[tuple[Sample, int]], level: float, what: str) -> Iterator[tuple[Sample, str]]:
+    first: Sample | None = None
+    for sample, percent in readings:
+        if percent >= level:
+            first = None
+            continue
+        first = first if first and first.attempt == sample.attempt else sample
+        if sample.time - first.time + first.seconds >= IDLE_SECONDS:
+            yield sample, f"used under {level:g}% of {what} for {format_duration(IDLE_SECONDS)}"

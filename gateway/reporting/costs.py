@@ -35,6 +35,21 @@ class Allocation:
     def tokens(self) -> float | None:
         return None if self.per_hour is None or self.seconds is None else self.per_hour * self.seconds / 3600
 
+    def tokens_to_come(self, price: Price) -> float | None:
+        limit = self.attempt.time_limit or price.time_limit
+        if self.per_hour is None or limit is None:
+            return None
+        return self.per_hour * max(0, limit - (self.seconds or 0)) / 3600
+
+    def cpu_use(self) -> tuple[float, float]:
+        used, seconds = self.attempt.cpu_seconds, self.seconds
+        return (0, 0) if used is None or not seconds else (used, self.resources["cpu"] * seconds)
+
+    def memory_use(self) -> tuple[float, float]:
+        """Accounting gives the peak of the largest process, which stands for each worker's."""
+        peak, held, seconds = self.attempt.peak_memory_mb, self.resources.get("mem"), self.seconds or 0
+        return (peak * self.resources["node"] * seconds, held * seconds) if peak and held else (0, 0)
+
 
 def elapsed(attempt: AnyAttempt) -> float | None:
     """Prefers accounting's figure to the clock, since it leaves out the time suspended."""
@@ -43,10 +58,13 @@ def elapsed(attempt: AnyAttempt) -> float | None:
     return max(0, round((attempt.ended_at or time.time()) - attempt.started_at))
 
 
-def allocations(job: JobRow, attempts: Iterable[AnyAttempt]) -> list[Allocation]:
-    """Accounting knows best what was allocated, then the job's own record, then the request."""
+def allocations(job: JobRow, attempts: Sequence[AnyAttempt], tasks: Mapping[int, Verdict] | None) -> list[Allocation]:
+    """A sweep's one attempt sums up only the tasks that have ended, so the others need `tasks`."""
+    if tasks:
+        attempts = [attempt for verdict in tasks.values() for attempt in verdict.attempts]
     price, found = Price.from_dict(job.price), []
     for attempt in (each for each in attempts if each.started_at):
+        # Accounting knows best what was allocated, then the job's own record, then the request.
         recorded = {"cpu": attempt.cpus, "mem": attempt.memory_mb}
         held = {
             **price.request,
@@ -57,33 +75,20 @@ def allocations(job: JobRow, attempts: Iterable[AnyAttempt]) -> list[Allocation]
     return found
 
 
-def attempts_to_count(attempts: Sequence[AttemptRow], tasks: Mapping[int, Verdict] | None) -> Sequence[AnyAttempt]:
-    """A sweep's one attempt sums up only the tasks that have ended, so the others need `tasks`."""
-    return [attempt for verdict in tasks.values() for attempt in verdict.attempts] if tasks else attempts
-
-
-def cost_of(job: JobRow, attempts: Sequence[AnyAttempt]) -> Cost:
+def cost_of(job: JobRow, held: Sequence[Allocation]) -> Cost:
     price = Price.from_dict(job.price)
-    held = allocations(job, attempts)
     spent = _sum(each.tokens for each in held)
     if job.has_ended:
         return Cost(spent=spent, estimated_total=spent)
     running = [each for each in held if each.attempt.state in ACTIVE]
     counts = job.tasks or {job.state: 1}
     waiting = sum(count for state, count in counts.items() if state in ACTIVE) - len(running)
-    to_come = [*(_until_limit(each, price) for each in running), price.at_most(waiting) if waiting > 0 else 0]
+    to_come = [*(each.tokens_to_come(price) for each in running), price.at_most(waiting) if waiting > 0 else 0]
     return Cost(spent=spent, estimated_total=None if job.layout.awaits_matches else _sum([spent, *to_come]))
 
 
 def total_of(costs: Sequence[Cost]) -> Cost:
     return Cost(spent=_sum(each.spent for each in costs), estimated_total=_sum(each.estimated_total for each in costs))
-
-
-def _until_limit(allocation: Allocation, price: Price) -> float | None:
-    limit = allocation.attempt.time_limit or price.time_limit
-    if allocation.per_hour is None or limit is None:
-        return None
-    return allocation.per_hour * max(0, limit - (allocation.seconds or 0)) / 3600
 
 
 def _sum(amounts: Iterable[float | None]) -> float | None:
@@ -95,17 +100,6 @@ def percentage(pairs: Iterable[tuple[float, float]]) -> float | None:
     """Each pair is what was used, and what was held."""
     used, held = map(sum, zip((0.0, 0.0), *pairs, strict=True))
     return round(100 * used / held, 1) if held else None
-
-
-def cpu_use(allocation: Allocation) -> tuple[float, float]:
-    used, seconds = allocation.attempt.cpu_seconds, allocation.seconds
-    return (0, 0) if used is None or not seconds else (used, allocation.resources["cpu"] * seconds)
-
-
-def memory_use(allocation: Allocation) -> tuple[float, float]:
-    """Accounting gives the peak of the largest process, which stands for each worker's."""
-    peak, held, seconds = allocation.attempt.peak_memory_mb, allocation.resources.get("mem"), allocation.seconds or 0
-    return (peak * allocation.resources["node"] * seconds, held * seconds) if peak and held else (0, 0)
 
 
 def usage_of(attempts: Iterable[AnyAttempt], held: Sequence[Allocation] = (), samples: Sequence[Sample] = ()) -> Usage:
@@ -120,8 +114,8 @@ def usage_of(attempts: Iterable[AnyAttempt], held: Sequence[Allocation] = (), sa
         cpu_seconds=round(sum(cpu), 3) if cpu else None,
         peak_memory_mb=max(peaks, default=None),
         gpu_utilization=gpu_utilization(samples),
-        cpu_efficiency=percentage(map(cpu_use, held)),
-        memory_efficiency=percentage(map(memory_use, held)),
+        cpu_efficiency=percentage(each.cpu_use() for each in held),
+        memory_efficiency=percentage(each.memory_use() for each in held),
     )
 
 

@@ -1,6 +1,8 @@
-"""Turns rows and job folders into jobs in full, and into the tasks of a sweep."""
+"""Turns rows and job folders into jobs in full, the tasks of a sweep, and runs as a whole."""
 
-from collections.abc import Sequence
+import time
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -10,18 +12,18 @@ from pathlib import Path
 from gateway.context import Context
 from gateway.images.cache import origin_of
 from gateway.lifecycle.evidence import Outcome
-from gateway.lifecycle.states import ON_NODES, Reason, State
+from gateway.lifecycle.states import ON_NODES, Reason, State, state_of_run
 from gateway.lifecycle.sweep import describe_failure
-from gateway.reporting.costs import allocations, attempts_to_count, better_request, cost_of, usage_of
+from gateway.reporting.costs import allocations, better_request, cost_of, total_of, usage_of
 from gateway.reporting.outputs import outputs_in, written_base
 from gateway.reporting.summaries import StoredSummaries, result_from
-from gateway.results import Attempt, Event, Job, JobDetail, Task
+from gateway.results import Attempt, Cost, Event, Job, JobDetail, Run, Task
 from gateway.store import queries
 from gateway.store.database import Session
 from gateway.store.history import load_allocations, load_tasks
 from gateway.store.measurements import read_samples
-from gateway.store.parents import parents_of
-from gateway.store.tables import AttemptRow, EventRow, JobRow
+from gateway.store.parents import parents_of, skipped_among
+from gateway.store.tables import AttemptRow, EventRow, JobRow, RunRow
 
 WENT_WRONG = (State.FAILED, State.LOST)
 
@@ -52,10 +54,9 @@ class StoredDetails:
         submission = self._submissions[job.id]
         attempts = self._attempts[job.id]
         folder = Path(job.folder)
-        counted = attempts_to_count(attempts, self._tasks.get(job.id))
-        held = allocations(job, counted)
+        held = allocations(job, attempts, self._tasks.get(job.id))
         samples = [sample for worker in read_samples(folder).values() for sample in worker]
-        usage = usage_of(counted, held, samples)
+        usage = usage_of((each.attempt for each in held), held, samples)
         if job.state == State.RUNNING and submission.spec.get("keep_alive") and not summary.message:
             summary = replace(summary, message=_command_has_ended(job, attempts))
         source = origin_of(Path(submission.image_path))[1] if submission.image_path else None
@@ -69,7 +70,7 @@ class StoredDetails:
             events=[result_from(Event, row) for row in events],
             outputs=outputs_in(folder.with_name(job.reused_from or folder.name), base=base),
             usage=usage,
-            cost=cost_of(job, counted),
+            cost=cost_of(job, held),
             suggested_resources=better_request(job, submission.spec, usage, held),
             account=job.account,
             qos=job.qos or None,
@@ -131,3 +132,34 @@ def _command_has_ended(job: JobRow, attempts: Sequence[AttemptRow]) -> str | Non
         code = int(Path(job.folder, f"checkpoint/.command-ended.{attempts[-1].number}.0").read_text())
         return f"Its command has ended with exit code {code}, and keep_alive holds the container."
     return None
+
+
+def describe_runs(context: Context, runs: Sequence[RunRow]) -> list[Run]:
+    with context.database.transaction() as session:
+        members = queries.jobs_of_runs(session, (run.id for run in runs))
+        jobs = [job for group in members.values() for job in group]
+        attempts = queries.rows_of(session, AttemptRow, (job.id for job in jobs))
+        skipped = skipped_among(session, jobs)
+        running = {job.id: load_allocations(session, job) for job in jobs if job.layout.is_sweep and not job.confirmed}
+    costs = {job.id: cost_of(job, allocations(job, attempts[job.id], running.get(job.id))) for job in jobs}
+    return [_describe_run(run, members[run.id], skipped, costs) for run in runs if members[run.id]]
+
+
+def _describe_run(run: RunRow, everyone: list[JobRow], skipped: Collection[str], costs: Mapping[str, Cost]) -> Run:
+    """A job that was retried counts only towards the time and the cost."""
+    jobs = queries.without_replaced(everyone)
+    state = state_of_run([State(job.state) for job in jobs if job.id not in skipped])
+    started_at = min((job.started_at for job in everyone if job.started_at), default=None)
+    ended_at = max(job.ended_at or job.state_changed_at for job in jobs) if state.ended else None
+    counts = Counter("skipped" if job.id in skipped else job.state for job in jobs)
+    return result_from(
+        Run,
+        run,
+        state=state,
+        counts={name: counts[name] for name in (*map(str, State), "skipped") if counts[name]},
+        retried=len(everyone) - len(jobs),
+        started_at=started_at,
+        ended_at=ended_at,
+        duration_seconds=started_at and max(0, round((ended_at or time.time()) - started_at)),
+        cost=total_of([costs[job.id] for job in everyone]),
+    )

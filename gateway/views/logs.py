@@ -116,8 +116,8 @@ def _follow(sources: dict[str, JobLogs], updates: Iterable[Sequence[JobRow]]) ->
     for jobs in updates:
         for job in jobs:
             if job.id in sources and (job.started_at or job.state not in WAITING or sources[job.id].foreign):
-                ended = job.has_ended
-                yield from (sources.pop(job.id) if ended else sources[job.id]).read(final=ended)
+                source = sources.pop(job.id) if job.has_ended else sources[job.id]
+                yield from source.read(final=job.has_ended)
         first = jobs[0]
         worth_explaining = first.state in WAITING and time.time() - first.created_at > _WORTH_EXPLAINING
         if worth_explaining and first.message not in (None, told):

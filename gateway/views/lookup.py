@@ -48,8 +48,7 @@ class Reader:
     def result_id(self, job: JobRef) -> str:
         """Returns the id of the job that it reuses, or else its own."""
         (job_id,) = self.own_ids(job)
-        with self._context.database.transaction() as session:
-            return queries.result_of(session, job_id)[0].id
+        return self._context.read(queries.result_of, job_id)[0].id
 
     def outputs(self, job: JobRef) -> JobOutputs:
         refresh(self._context, [job_id := self.result_id(job)])
@@ -86,15 +85,14 @@ class Reader:
         return _in_order(found, ids)
 
     def _own_details(self, jobs: Jobs) -> list[JobDetail]:
-        context = self._context
         references = references_of(jobs)
-        cluster = context.cluster_of_numbers(references)
+        cluster = self._context.cluster_of_numbers(references)
 
         def read(session: Session) -> StoredDetails:
             return StoredDetails(session, _just_one_for_one(jobs, queries.resolve_all(session, references, cluster)))
 
-        stored, trouble = read_fresh(context, read, lambda found: found.job_ids, Ask.IF_UNSETTLED)
-        return stored.describe(context, trouble)
+        stored, trouble = read_fresh(self._context, read, lambda found: found.job_ids, Ask.IF_UNSETTLED)
+        return stored.describe(self._context, trouble)
 
     def wait(self, jobs: Jobs, timeout: float | None, progress: Progress) -> list[JobDetail]:
         began = time.monotonic()
@@ -158,17 +156,16 @@ def _sorted(results: list[Result], key: str, *, descending: bool) -> list[Result
     known = {name for each in results for name in (*each.values, *each.metrics)}
     if key not in known and any(each.metrics for each in results):
         raise InputError(f'No task has a metric or a variable "{key}". {suggest(key, known)}')
-    ranked = [(_rank(each.metrics.get(key, each.values.get(key))), each) for each in results]
-    numbers, texts = (
-        sorted((pair for pair in ranked if type(pair[0]) is kind), key=lambda pair: pair[0], reverse=descending)
-        for kind in (float, str)
-    )
-    return [each for _, each in (*numbers, *texts, *(pair for pair in ranked if pair[0] is None))]
 
+    def rank(result: Result) -> Any:
+        """A variable's value is text, also where it spells a number."""
+        value: Any = result.metrics.get(key, result.values.get(key))
+        try:
+            return number if is_number(number := float(value)) else None
+        except (TypeError, ValueError, OverflowError):
+            return None if value is None else str(value)
 
-def _rank(value: Any) -> Any:
-    """A variable's value is text, also where it spells a number."""
-    try:
-        return number if is_number(number := float(value)) else None
-    except (TypeError, ValueError, OverflowError):
-        return None if value is None else str(value)
+    numbers = [each for each in results if isinstance(rank(each), float)]
+    texts = [each for each in results if isinstance(rank(each), str)]
+    lacking = [each for each in results if rank(each) is None]
+    return sorted(numbers, key=rank, reverse=descending) + sorted(texts, key=rank, reverse=descending) + lacking

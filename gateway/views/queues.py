@@ -60,11 +60,9 @@ def _describe(
     qos_names = dict.fromkeys(own_qos + usable_qos(offer.partition, queue, cluster))
     all_qos = [cluster.qos[name] for name in qos_names if name in cluster.qos]
     limits = {name: most for name, (most, _) in offer.limits.items()}
-    sure = [
-        each.max_seconds for each in all_qos if each.name in (*own_qos, (queue.qos or "").lower()) and each.max_seconds
-    ]
-    if sure:  # Either may override the other.
-        limits["timeout"] = min(max(sure), limits.get("timeout", max(sure)))
+    sure = (each for each in all_qos if each.name in (*own_qos, (queue.qos or "").lower()))
+    if longest := max((each.max_seconds or 0 for each in sure), default=0):  # Either may override the other.
+        limits["timeout"] = min(longest, limits.get("timeout", longest))
     types = {kind for node in nodes for kind in node.gpus}
     gpu_type = queue.gpu_type or (types.pop() if len(types) == 1 else None) or None
     tariff = queue_tariff(queue, partition, cluster)

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from gateway.context import Context
 from gateway.errors import InputError, suggest
 from gateway.reconcile.refresh import Ask, refresh
-from gateway.reporting.costs import Allocation, allocations, attempts_to_count, cpu_use, memory_use, percentage
+from gateway.reporting.costs import Allocation, allocations, percentage
 from gateway.results import UsageRow
 from gateway.store import queries
 from gateway.store.history import load_allocations
@@ -40,8 +40,8 @@ def usage(context: Context, by: str, since: float, until: float, project: str | 
 def _amounts(allocation: Allocation) -> dict[str, float]:
     hours = (allocation.seconds or 0) / 3600
     amounts = {name: allocation.resources.get(name, 0) * hours for name in ("cpu", "gres/gpu")}
-    amounts["cpu_used"], amounts["cpu_held"] = cpu_use(allocation)
-    amounts["memory_used"], amounts["memory_held"] = memory_use(allocation)
+    amounts["cpu_used"], amounts["cpu_held"] = allocation.cpu_use()
+    amounts["memory_used"], amounts["memory_held"] = allocation.memory_use()
     return amounts | {"tokens": allocation.tokens or 0}
 
 
@@ -70,12 +70,11 @@ def shares_by_day(start: float, end: float, since: float, until: float = math.in
 
 def _allocations_since(context: Context, since: float, project: str | None) -> Iterator[tuple[JobRow, Allocation]]:
     """Reads in batches, which keeps both memory and each transaction small."""
-    job_ids = context.read(queries.ids_that_ran_since, since)
-    for batch in queries.in_batches(job_ids):
+    for batch in queries.in_batches(context.read(queries.ids_that_ran_since, since)):
         with context.database.transaction() as session:
             jobs = queries.jobs_by_id(session, batch)
             attempts = queries.rows_of(session, AttemptRow, batch)
         for job in (each for each in jobs if project in (None, each.project)):
             tasks = context.read(load_allocations, job) if job.layout.is_sweep else None
-            for allocation in allocations(job, attempts_to_count(attempts[job.id], tasks)):
+            for allocation in allocations(job, attempts[job.id], tasks):
                 yield job, allocation

@@ -5,7 +5,7 @@ import pytest
 
 from gateway.lifecycle.evidence import Outcome
 from gateway.lifecycle.states import State
-from gateway.reporting.costs import cost_of
+from gateway.reporting.costs import allocations, cost_of
 from gateway.site.tariff import Price, Tariff
 from gateway.store.tables import JobRow
 from gateway.views.usage import shares_by_day
@@ -15,7 +15,8 @@ PER_HOUR = 86
 
 
 def cost(state, *attempts, tasks=None):
-    found = cost_of(JobRow(state=state, tasks=tasks, price=asdict(PRICE)), attempts)
+    job = JobRow(state=state, tasks=tasks, price=asdict(PRICE))
+    found = cost_of(job, allocations(job, attempts, None))
     return found.spent, found.estimated_total
 
 
