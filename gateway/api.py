@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overload
 
 from gateway.errors import InputError, Problem, UnwritableError, log
+from gateway.formatting import Interleaver
 from gateway.lifecycle.states import ACTIVE, states_named
 from gateway.operations import Operation, operation, with_plain_errors
 from gateway.results import (
@@ -51,7 +52,6 @@ from gateway.spec.job import JobSpec
 from gateway.spec.request import Flags, RunRequest, Source, file_schema, read_request
 from gateway.store.secrets import Secrets
 from gateway.util.files import personal_file, plain_storage_errors
-from gateway.util.streams import Interleaver
 from gateway.util.units import as_seconds, parse_since
 
 if TYPE_CHECKING:

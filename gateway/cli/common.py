@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 import click
 
 from gateway.cli.terminal import print_json, say
-from gateway.util.streams import Interleaver
+from gateway.formatting import Interleaver
 from gateway.util.units import parse_duration, parse_since
 
 if TYPE_CHECKING:

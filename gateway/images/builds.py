@@ -20,7 +20,7 @@ from gateway.images.cache import Image
 from gateway.images.recipe import LOGIN, Recipe
 from gateway.images.work import OWN_LINE, STEP_LINE, Work, assignments, library
 from gateway.store.secrets import SHORTEST_MASKED
-from gateway.util.replacing import copy_entry
+from gateway.util.files import copy_entry
 
 _LAST_LINES = 20
 _SEEN_AT = "/gateway/host"

@@ -21,7 +21,7 @@ from gateway.remote.wire import as_line
 from gateway.results import Job, JobRef, LogChunk, Output
 from gateway.site.clusters import SshCluster, read_personal
 from gateway.spec.request import current_folder, fields_of
-from gateway.util.files import personal_file
+from gateway.util.files import personal_file, replacing
 from gateway.util.sockets import listen_on_loopback
 from gateway.util.units import as_seconds
 
@@ -149,8 +149,6 @@ class Remote:
         return chunks()
 
     def _outputs(self, job: JobRef, to: str | None = None) -> list[Output]:
-        from gateway.util.replacing import replacing
-
         if to is None:
             return list(self._ask("outputs", job=job))
         folder, job = Path(os.path.abspath(to)), self._ask("_job_or_run_id", job=job)
