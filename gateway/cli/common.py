@@ -10,8 +10,8 @@ import click
 
 from gateway.cli.terminal import print_json, say
 from gateway.errors import GatewayError, log
+from gateway.formatting import Interleaver
 from gateway.results import Job
-from gateway.util.streams import Interleaver
 
 if TYPE_CHECKING:
     from gateway.front_end.gateway import FrontEndGateway
