@@ -3,15 +3,14 @@
 import json
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 from gateway.util.files import write_whole
 
 
-@dataclass(frozen=True)
-class Poll:
+class Poll(NamedTuple):
     started_at: float
     finished_at: float
     trouble: str | None
@@ -25,14 +24,14 @@ class Poll:
 
 
 def last_poll(home: Path, cluster: str) -> Poll | None:
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, TypeError):
         return Poll(**json.loads(_file(home, cluster).read_text()))
     return None
 
 
 def note_poll(home: Path, cluster: str, poll: Poll) -> None:
     with suppress(OSError):
-        write_whole(_file(home, cluster), json.dumps(asdict(poll)))
+        write_whole(_file(home, cluster), json.dumps(poll._asdict()))
 
 
 def forget_polls(home: Path) -> None:
