@@ -74,9 +74,8 @@ def _cause(outcome: Outcome) -> str:
             return f"The prepare command {_exited(outcome.exit_code)}{where}, so no worker started."
         case Reason.OUT_OF_MEMORY:
             limit = f" (the limit was {format_size(outcome.memory_mb)})" if outcome.memory_mb else ""
-            return (
-                f"{f'Worker {outcome.worker} ran' if several else 'Ran'} out of memory{limit}. Raise resources.memory."
-            )
+            ran = f"Worker {outcome.worker} ran" if several else "Ran"
+            return f"{ran} out of memory{limit}. Raise resources.memory."
         case Reason.TIMEOUT:
             return _timed_out(outcome)
         case Reason.LAUNCH_FAILED:
@@ -91,7 +90,8 @@ def _timed_out(outcome: Outcome) -> str:
     budget = '"gateway balance" shows'
     if not outcome.time_limit:
         return f"Reached its time limit, or used up its budget. Set resources.timeout; {budget} the budget."
-    limit, ran = format_duration(outcome.time_limit), (outcome.ended_at or 0) - (outcome.started_at or 0)
+    limit = format_duration(outcome.time_limit)
+    ran = (outcome.ended_at or 0) - (outcome.started_at or 0)
     if 0 < ran < outcome.time_limit - _STOPS_EARLY_BY:
         return (
             f"Slurm stopped it after {format_duration(ran)} of its {limit}: a budget ran out, or an administrator "

@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import zip_longest
 
-from gateway.lifecycle.attempts import INTERRUPTIONS, Sources
-from gateway.lifecycle.evidence import Evidence, Outcome, Verdict
-from gateway.lifecycle.judge import last_exit
-from gateway.lifecycle.record import AttemptRecord, Entry
+from gateway.lifecycle.evidence import AttemptRecord, Entry, Evidence, Outcome, Verdict
+from gateway.lifecycle.judge import INTERRUPTIONS, Sources, last_exit
 from gateway.lifecycle.states import ON_NODES, Reason, State
 from gateway.lifecycle.sweep import sum_up
 
@@ -21,13 +19,14 @@ def left_over(packers: Mapping[int, Verdict], whole: Verdict, evidence: Evidence
         return None
     ends = [each.current for each in packers.values() if each.current.state is not State.SUCCEEDED]
     cause = next((each for each in ends if not _only_reports_a_task(each)), None)
+    ended_at = whole.current.ended_at
     if evidence.cancel_requested:
-        return Outcome(1, State.CANCELLED, Reason.BY_USER, "Cancelled by you.", ended_at=whole.current.ended_at)
+        return Outcome(1, State.CANCELLED, Reason.BY_USER, "Cancelled by you.", ended_at=ended_at)
     if cause is None:
-        return Outcome(1, State.LOST, None, _UNEXPLAINED, ended_at=whole.current.ended_at)
+        return Outcome(1, State.LOST, None, _UNEXPLAINED, ended_at=ended_at)
     state = State.CANCELLED if cause.reason is Reason.DEPENDENCY_FAILED else cause.state
     message = f"Its Slurm job ended. {cause.message}" if cause.reason is Reason.EXIT_CODE else cause.message
-    return Outcome(1, state, cause.reason, message, ended_at=whole.current.ended_at)
+    return Outcome(1, state, cause.reason, message, ended_at=ended_at)
 
 
 def _only_reports_a_task(end: Outcome) -> bool:
@@ -37,9 +36,8 @@ def _only_reports_a_task(end: Outcome) -> bool:
 
 def nothing_matched(packers: Verdict) -> Outcome:
     """Returns the end of a sweep whose glob has found nothing, whatever became of its packers after that."""
-    return Outcome(
-        1, State.SUCCEEDED, None, "Nothing matched, so it has no tasks.", 0, ended_at=packers.current.ended_at
-    )
+    message = "Nothing matched, so it has no tasks."
+    return Outcome(1, State.SUCCEEDED, message=message, exit_code=0, ended_at=packers.current.ended_at)
 
 
 def judge_task(evidence: Evidence, packers: Mapping[int, Verdict], default_end: Outcome | None) -> Verdict | None:

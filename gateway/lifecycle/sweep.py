@@ -27,6 +27,7 @@ def sum_up(tasks: Mapping[int, Verdict], total: int, waiting: Outcome, *, cancel
     else:
         outcome = _ending(tasks, counts, cancelled, own)
     seconds = sum(map(_seconds, ran))
+    cpu_seconds = [attempt.cpu_seconds for attempt in ran if attempt.cpu_seconds is not None]
     outcome = replace(
         outcome,
         nodes=tuple(sorted({node for attempt in ran for node in attempt.nodes})),
@@ -35,7 +36,7 @@ def sum_up(tasks: Mapping[int, Verdict], total: int, waiting: Outcome, *, cancel
         # Weighted by time, so that memory times elapsed is what all the tasks held.
         memory_mb=round(sum((each.memory_mb or 0) * _seconds(each) for each in ran) / seconds) if seconds else None,
         elapsed=seconds if ran else None,
-        cpu_seconds=_total(attempt.cpu_seconds for attempt in ran),
+        cpu_seconds=sum(cpu_seconds) if cpu_seconds else None,
         peak_memory_mb=max((attempt.peak_memory_mb or 0 for attempt in ran), default=0) or None,
         allocated=_mean_allocation(ran),
     )
@@ -87,8 +88,3 @@ def _mean_allocation(attempts: Iterable[Outcome]) -> dict[str, float] | None:
             for name, amount in attempt.allocated.items():
                 sums[name] += amount * attempt.elapsed
     return {name: total / seconds for name, total in sums.items()} or None
-
-
-def _total(amounts: Iterable[float | None]) -> float | None:
-    known = [amount for amount in amounts if amount is not None]
-    return sum(known) if known else None

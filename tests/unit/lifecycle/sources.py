@@ -1,7 +1,6 @@
 """Short ways to write evidence."""
 
-from gateway.lifecycle.evidence import Evidence, Missing
-from gateway.lifecycle.record import parse_record
+from gateway.lifecycle.evidence import Evidence, Missing, parse_record
 from gateway.slurm.rows import AccountingRow, QueueRow
 
 ME, NOW = 1001, 2000

@@ -2,9 +2,8 @@
 
 import pytest
 
-from gateway.lifecycle.evidence import Evidence, Outcome, Verdict
+from gateway.lifecycle.evidence import Evidence, Outcome, Verdict, parse_record
 from gateway.lifecycle.packed import judge_task, left_over
-from gateway.lifecycle.record import parse_record
 from gateway.lifecycle.states import Reason, State
 from gateway.lifecycle.sweep import sum_up
 

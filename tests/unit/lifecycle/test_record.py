@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.lifecycle.record import Entry, parse_record
+from gateway.lifecycle.evidence import Entry, parse_record
 from tests.unit.properties import examples
 
 names = st.text("abc_", min_size=1, max_size=5)
