@@ -28,6 +28,8 @@ from gateway.store.tables import Table
 from gateway.util.files import FULL, plain_storage_errors
 from gateway.util.locks import Lock
 
+_KEPT = "keep."
+
 
 class Database:
     def __init__(self, home: Path, folders: JobFolders | None = None, *, is_copy: bool = False) -> None:
@@ -162,11 +164,7 @@ class Database:
     def _engine(self) -> Engine:
         os.close(os.open(self.path, os.O_CREAT | os.O_RDONLY, 0o600))
         uri = self.path.as_uri() + ("" if file_locks_work(self.home) else "?vfs=unix-none")
-        return create_engine(
-            "sqlite://",
-            creator=lambda: _connect(uri),
-            poolclass=NullPool,
-        )
+        return create_engine("sqlite://", creator=lambda: _connect(uri), poolclass=NullPool)
 
     def _explain(self, error: BaseException) -> StorageError:
         name = getattr(error, "sqlite_errorname", "")
@@ -176,9 +174,8 @@ class Database:
         if name.startswith("SQLITE_BUSY"):
             return UnwritableError(f"{self.path} is held by a suspended command, or another program. Resume or end it.")
         if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")) or "no such" in str(error):
-            return DamagedDatabaseError(
-                f'{self.path} is damaged ({error}). Restore it with "gateway doctor --rebuild".'
-            )
+            cure = 'Restore it with "gateway doctor --rebuild".'
+            return DamagedDatabaseError(f"{self.path} is damaged ({error}). {cure}")
         kind = UnwritableError if name.startswith("SQLITE_READONLY") else StorageError
         return kind(f"{self.path} cannot be used: {error}. Check its permissions.")
 
@@ -216,3 +213,28 @@ def file_locks_work(folder: Path) -> bool:
         except OSError as error:
             return error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
     return True
+
+
+def removal_lock(database: Database) -> Lock:
+    """It is held from the choice of the jobs to remove until their folders and rows are gone."""
+    return database.lock("removal", patience=86400)
+
+
+@contextmanager
+def keeping_run(database: Database, run_id: str) -> Iterator[None]:
+    """Keeps a removal and any other retry away. Inside, the run is either gone whole or stays whole."""
+    with database.lock(_KEPT + run_id, patience=86400):
+        with removal_lock(database):  # A removal that has not seen the first lock finishes now.
+            pass
+        yield
+
+
+def kept_runs(database: Database) -> set[str]:
+    """Returns the runs that live commands are keeping."""
+    kept = set()
+    for path in (database.home / "locks").glob(f"{_KEPT}*[!~]"):
+        if (lock := Lock(path)).try_acquire():
+            lock.release()
+        else:
+            kept.add(path.name.removeprefix(_KEPT))
+    return kept

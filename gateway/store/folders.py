@@ -1,21 +1,21 @@
-"""A job's folder: all that a compute node needs, and all that it leaves behind."""
+"""The job folders. Each has all that a compute node needs, and all that it leaves behind."""
 
-import contextlib
 import hashlib
 import json
 import os
 import shutil
 import stat
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, Literal
 
+from gateway.lifecycle.evidence import AttemptRecord, parse_record
 from gateway.lifecycle.protocol import Claim
-from gateway.lifecycle.record import AttemptRecord, parse_record
 from gateway.util.files import TEMPLATES, write_whole
 from gateway.util.ids import part_name
 from gateway.util.locks import Lock
@@ -25,6 +25,7 @@ FORMAT_VERSION = 3
 Mark = Literal["accepted", "cancelled", "held", "in-doubt", "tasks-cancelled"]
 
 _RUNTIME_LIFE = 3600
+_STAMP_LINE = 11
 
 
 @cache
@@ -63,13 +64,16 @@ class JobFolder:
             return isinstance(error, FileNotFoundError)
         return False
 
+    def make(self) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+
     def create(self, manifest: dict[str, Any], script: str, image: str | None) -> None:
         """The manifest comes last: a folder that has one is whole."""
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.make()
         write_whole(self.script, script, 0o644)
         self._add_runtime()
         if image:
-            with contextlib.suppress(FileExistsError):
+            with suppress(FileExistsError):
                 (self.path / "image").symlink_to(image)
         write_whole(self.manifest, json.dumps({"format": FORMAT_VERSION, **manifest}, indent=1), 0o644)
 
@@ -77,7 +81,7 @@ class JobFolder:
         """Makes a hard link to one file for each version, which is as good as a copy and takes no room."""
         own, text = self.path / "runtime.sh", runtime()
         shared = self.path.parent / f".runtime.{os.getuid()}.{hashlib.sha256(text.encode()).hexdigest()[:16]}"
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             # A link is as old as its file, and scratch space is purged by age.
             if not shared.exists() or time.time() - shared.stat().st_mtime > _RUNTIME_LIFE:
                 write_whole(shared, text, 0o444)
@@ -99,7 +103,7 @@ class JobFolder:
     def claim(self, claim: Claim, part: int = 0) -> Claim:
         """Commits to one copy of the job, for good. Returns the first claim ever made, which may be another's."""
         link = self.claim_link(part)
-        with contextlib.suppress(FileExistsError):
+        with suppress(FileExistsError):
             os.symlink(claim, link)
         return Claim(os.readlink(link))
 
@@ -116,7 +120,7 @@ class JobFolder:
     def write_given(self, files: Mapping[str, bytes]) -> None:
         """Writes a script with its caller's variables, or the calls of an `Executor`, for their owner's eyes alone."""
         for name, content in files.items():
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.make()
             (self.path / "given").mkdir(mode=0o700, exist_ok=True)
             write_whole(self.path / "given" / name, content, 0o700 if name == "script" else 0o600)
 
@@ -130,8 +134,9 @@ class JobFolder:
         return {file.name: file.read_bytes() for file in sorted(self.path.glob("given/[!.]*"))}
 
     def write_matrix(self, values: Iterable[str]) -> None:
-        for folder in (self.path, self.path / "tasks", self.path / "slurm-logs"):
-            folder.mkdir(mode=0o700 if folder == self.path else 0o777, parents=True, exist_ok=True)
+        self.make()
+        for name in ("tasks", "slurm-logs"):
+            (self.path / name).mkdir(exist_ok=True)
         write_whole(self.path / "matrix", "".join(f"{value}\0" for value in values), 0o644)
 
     def matches(self) -> list[str] | None:
@@ -157,7 +162,7 @@ class JobFolder:
 
     def mark(self, name: Mark, *, wanted: bool = True) -> None:
         """The script looks for "cancelled" before it starts or retries."""
-        with contextlib.suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):
             (self.path / name).touch() if wanted else (self.path / name).unlink()
 
     def is_marked(self, name: Mark) -> bool:
@@ -169,6 +174,12 @@ class JobFolder:
             return (self.path / "ruled-out").read_text()
         except OSError:
             return None
+
+    def saved_outcome(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self.outcome.read_text()))
+        except (OSError, ValueError):
+            return {}
 
     def record(self) -> dict[int, AttemptRecord]:
         try:
@@ -191,7 +202,7 @@ def size_now(path: Path) -> int:
 
 def remove_unused_runtimes(jobs: Path) -> None:
     for file in jobs.glob(f".runtime.{os.getuid()}.*"):
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             if file.lstat().st_nlink == 1:
                 file.unlink()
 
@@ -209,10 +220,55 @@ def remove_tree(folder: Path) -> None:
             for path in (Path(parent, name) for name in names):
                 if not path.is_symlink():
                     path.chmod(0o700)
-        with contextlib.suppress(FileNotFoundError):  # Another command is at it too.
+        with suppress(FileNotFoundError):  # Another command is at it too.
             shutil.rmtree(folder)
 
 
 def project_lock(copy: Path) -> Lock:
     """Guards the copy of a base folder that has come over ssh."""
     return Lock(copy.with_name(f".{copy.name}.lock"), patience=86400)
+
+
+class Stamp:
+    """It counts the database's changes beside the job folders, so that a database can tell that it is behind them.
+
+    It is one line of a file. The first has the count, and the second what it was when jobs were last removed.
+    """
+
+    def __init__(self, jobs: Path, home: Path, line: int = 0) -> None:
+        self._offset = line * _STAMP_LINE
+        # Several users, and several homes of one user, may share a folder for jobs.
+        owner = hashlib.sha256(os.fsencode(home)).hexdigest()[:16]
+        self.path = jobs / f".stamp.{os.getuid()}.{owner}"
+
+    def read(self) -> int | None:
+        """Returns None if there is none that can be read."""
+        try:
+            with self._opened(os.O_RDONLY) as descriptor:
+                return int(os.pread(descriptor, _STAMP_LINE, self._offset))
+        except (OSError, ValueError):
+            return None
+
+    def is_out_of_reach(self) -> bool:
+        """Says whether its file system fails, or forbids a look."""
+        try:
+            self.path.lstat()
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)
+        return False
+
+    def write(self, count: int) -> None:
+        """Overwrites it in place, which needs no free block or inode."""
+        with self._opened(os.O_WRONLY | os.O_CREAT) as descriptor:
+            os.pwrite(descriptor, b"%010d\n" % count, self._offset)
+
+    @contextmanager
+    def _opened(self, flags: int) -> Iterator[int]:
+        """Opening the file makes NFS look again, and closing it makes NFS send what was written."""
+        descriptor = os.open(self.path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+        try:
+            if os.fstat(descriptor).st_uid != os.getuid():
+                raise PermissionError(f"{self.path} is not yours")
+            yield descriptor
+        finally:
+            os.close(descriptor)

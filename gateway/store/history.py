@@ -17,12 +17,8 @@ from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, Submis
 
 
 def known_verdict(job: JobRow, attempts: Sequence[AttemptRow]) -> Verdict:
-    outcomes = tuple(map(outcome_of, attempts)) or (Outcome(1, State.QUEUED),)
+    outcomes = tuple(outcome_from(row.to_dict(without={"job_id"})) for row in attempts) or (Outcome(1, State.QUEUED),)
     return Verdict(outcomes, job.slurm_state, job.estimated_start, job.missing_since, job.confirmed, job.settled)
-
-
-def outcome_of(row: AttemptRow) -> Outcome:
-    return outcome_from({name: getattr(row, name) for name in Outcome.__slots__})
 
 
 def outcome_from(fields: dict[str, Any]) -> Outcome:
@@ -130,7 +126,7 @@ def _events(job: JobRow, before: Verdict, after: Verdict) -> Iterator[EventRow]:
 
 def load_tasks(session: Session, job_id: str, table: type[TaskRow | PackerRow] = TaskRow) -> dict[int, Verdict]:
     rows = session.exec(select(table.number, table.verdict).where(table.job_id == job_id))
-    return {number: _decode(json.loads(text)) for number, text in rows}
+    return {number: _decode(text) for number, text in rows}
 
 
 def state_of(session: Session, job: JobRow, task: int | None) -> State:
@@ -138,7 +134,7 @@ def state_of(session: Session, job: JobRow, task: int | None) -> State:
     if task is None or job.has_ended:
         return State(job.state)
     row = session.get(TaskRow, (job.id, task))
-    return _decode(json.loads(row.verdict)).current.state if row else State.QUEUED
+    return _decode(row.verdict).current.state if row else State.QUEUED
 
 
 def load_allocations(session: Session, job: JobRow) -> dict[int, Verdict]:
@@ -149,20 +145,16 @@ def load_allocations(session: Session, job: JobRow) -> dict[int, Verdict]:
 def save_tasks(
     session: Session, job_id: str, tasks: Mapping[int, Verdict], table: type[TaskRow | PackerRow] = TaskRow
 ) -> None:
-    rows = [{"job_id": job_id, "number": index, "verdict": json.dumps(_encode(each))} for index, each in tasks.items()]
-    if rows:
+    texts = {index: json.dumps(verdict, default=_set_fields) for index, verdict in tasks.items()}
+    if rows := [{"job_id": job_id, "number": index, "verdict": text} for index, text in texts.items()]:
         session.connection().execute(insert(table).prefix_with("OR REPLACE"), rows)
-
-
-def _encode(verdict: Verdict) -> dict[str, Any]:
-    attempts = [_set_fields(attempt) for attempt in verdict.attempts]
-    return {**_set_fields(verdict), "attempts": attempts}
 
 
 def _set_fields(value: Outcome | Verdict) -> dict[str, Any]:
     return {name: item for name in value.__slots__ if (item := getattr(value, name)) is not None}
 
 
-def _decode(data: dict[str, Any]) -> Verdict:
+def _decode(text: str) -> Verdict:
+    data = json.loads(text)
     data["attempts"] = tuple(map(outcome_from, data["attempts"]))
     return Verdict(**data)

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 from sqlalchemy import Connection
@@ -44,20 +45,14 @@ def bring_up_to_date(connection: Connection, path: Path) -> None:
     if found == 0:
         Table.metadata.create_all(connection)
     else:
-        _back_up(path, found)
-        for statement in (statement for step in STEPS[found - 1 :] for statement in step):
+        backup = path.with_name(f"{path.name}.v{found}.backup")
+        backup.touch(mode=0o600)
+        # SQLite's own backup would wait for ever on the caller's transaction, which has yet to write anything.
+        shutil.copyfile(path, backup)
+        for statement in chain.from_iterable(STEPS[found - 1 :]):
             try:
                 connection.exec_driver_sql(statement)
             except DBAPIError as error:
-                advice = "It is unchanged, so the gateway that wrote it still reads it."
-                raise StorageError(
-                    f"{path} could not be migrated from schema {found}: {error.orig}. {advice}"
-                ) from error
+                cause = f"{path} could not be migrated from schema {found}: {error.orig}."
+                raise StorageError(f"{cause} It is unchanged, so the gateway that wrote it still reads it.") from error
     connection.exec_driver_sql(f"PRAGMA user_version = {current}")
-
-
-def _back_up(path: Path, version: int) -> None:
-    backup = path.with_name(f"{path.name}.v{version}.backup")
-    backup.touch(mode=0o600)
-    # SQLite's own backup would wait for ever on the caller's transaction, which has yet to write anything.
-    shutil.copyfile(path, backup)

@@ -28,6 +28,7 @@ Child = TypeVar("Child", AttemptRow, DependencyRow, EventRow, PackerRow, Submiss
 
 _IN_ORDER = (col(JobRow.created_at), col(JobRow.position))
 _CLUSTER = func.coalesce(JobRow.routed_to, JobRow.cluster)
+_IS_ACTIVE = col(JobRow.state).in_(ACTIVE)
 _NEWEST_FIRST = col(JobRow.created_at).desc()
 
 
@@ -95,7 +96,7 @@ def unpublished_jobs(session: Session) -> list[JobRow]:
 
 
 def jobs_with_logs(session: Session, ended_before: float) -> list[JobRow]:
-    old = col(JobRow.state).not_in(ACTIVE), col(JobRow.ended_at) < ended_before
+    old = ~_IS_ACTIVE, col(JobRow.ended_at) < ended_before
     return jobs_where(session, *old, col(JobRow.confirmed), ~col(JobRow.logs_expired))
 
 
@@ -104,18 +105,15 @@ def prunable_jobs(
 ) -> list[JobRow]:
     """Looks in all runs, or in these. A run goes whole, since `retry` needs all of it. The runs `in_use` stay."""
     recent = func.coalesce(JobRow.ended_at, JobRow.state_changed_at) > ended_before
-    is_open = col(JobRow.state).in_(ACTIVE) | col(JobRow.watch_until).is_not(None)
+    is_open = _IS_ACTIVE | col(JobRow.watch_until).is_not(None)
     staying = select(JobRow.run_id).where(recent | is_open | col(JobRow.run_id).in_(in_use))
     # A job that may yet run, or be retried, reads its parents' outputs.
     unfinished = select(JobRow.id).where(col(JobRow.run_id).in_(staying), JobRow.state != State.SUCCEEDED)
     parents = select(DependencyRow.parent_id).where(col(DependencyRow.job_id).in_(unfinished))
     needed = select(JobRow.run_id).where(col(JobRow.id).in_(parents))
     # A job that was reused has its outputs in the folder of its source, whose run may have reused others.
-    kept = (
-        select(JobRow.run_id)
-        .where(col(JobRow.run_id).in_(staying) | col(JobRow.run_id).in_(needed))
-        .cte(recursive=True)
-    )
+    is_kept = col(JobRow.run_id).in_(staying) | col(JobRow.run_id).in_(needed)
+    kept = select(JobRow.run_id).where(is_kept).cte(recursive=True)
     source = aliased(JobRow)
     kept = kept.union(select(source.run_id).where(source.id == JobRow.reused_from, JobRow.run_id == kept.c.run_id))
     among = [] if runs is None else [col(JobRow.run_id).in_(runs)]
@@ -124,14 +122,14 @@ def prunable_jobs(
 
 def job_that_needs(session: Session, jobs: Collection[JobRow]) -> JobRow | None:
     """Finds one that reuses them, is active in their run, or depends on them and may yet run or be retried."""
-    going, is_active = {job.id for job in jobs}, col(JobRow.state).in_(ACTIVE)
+    going = {job.id for job in jobs}
     for batch in in_batches(jobs):
         ids = [job.id for job in batch]
         children = col(JobRow.id).in_(select(DependencyRow.job_id).where(col(DependencyRow.parent_id).in_(ids)))
         siblings = col(JobRow.run_id).in_({job.run_id for job in batch})
         for others in (
             children & (col(JobRow.state) != State.SUCCEEDED),
-            is_active & siblings,
+            _IS_ACTIVE & siblings,
             col(JobRow.reused_from).in_(ids),
         ):
             if found := [job for job in jobs_where(session, others) if job.id not in going]:
@@ -210,7 +208,7 @@ def tries_in_runs_named(session: Session, run_name: str, job_name: str) -> list[
 
 def reusable_jobs(session: Session, name: str, limit: int) -> list[JobRow]:
     ran = JobRow.name == name, JobRow.state == State.SUCCEEDED, col(JobRow.reused_from).is_(None)
-    return list(session.exec(select(JobRow).where(*ran).order_by(_NEWEST_FIRST).limit(limit)))
+    return _latest(session, *ran, limit=limit)
 
 
 def times_in_runs_like(session: Session, run_id: str, limit: int) -> list[tuple[JobRow, float, float]]:
@@ -226,7 +224,7 @@ def times_in_runs_like(session: Session, run_id: str, limit: int) -> list[tuple[
 def unanswered_runs(session: Session, cluster: str, fingerprint: str, since: float) -> list[str]:
     """Returns those without a key whose command never told the user how it went, and that still have a wanted job."""
     runs = select(RunRow.id).where(
-        *(col(JobRow.state).in_(ACTIVE), ~col(JobRow.cancel_requested), JobRow.cluster == cluster),
+        *(_IS_ACTIVE, ~col(JobRow.cancel_requested), JobRow.cluster == cluster),
         *(RunRow.id == JobRow.run_id, RunRow.fingerprint == fingerprint, RunRow.created_at > since),
         *(~col(RunRow.answered), col(RunRow.key).is_(None)),
     )
@@ -234,7 +232,7 @@ def unanswered_runs(session: Session, cluster: str, fingerprint: str, since: flo
 
 
 def active_job_of_run_named(session: Session, cluster: str, name: str) -> JobRow | None:
-    active = select(JobRow).where(RunRow.id == JobRow.run_id, col(JobRow.state).in_(ACTIVE)).order_by(*_IN_ORDER)
+    active = select(JobRow).where(RunRow.id == JobRow.run_id, _IS_ACTIVE).order_by(*_IN_ORDER)
     return session.exec(active.where(RunRow.name == name, RunRow.cluster == cluster)).first()
 
 
@@ -267,7 +265,7 @@ def resolve(session: Session, reference: str, cluster: str | None, *, one_active
         if latest := _latest(session, JobRow.slurm_job_id == reference, here):
             return latest
     if one_active:
-        active = jobs_where(session, JobRow.name == reference, col(JobRow.state).in_(ACTIVE))
+        active = jobs_where(session, JobRow.name == reference, _IS_ACTIVE)
         if len(active) > 1:
             ids = ", ".join(job.id for job in active[:10])
             raise InputError(f'{len(active)} active jobs are named "{reference}". Give an id: {ids}.')
@@ -276,7 +274,7 @@ def resolve(session: Session, reference: str, cluster: str | None, *, one_active
     if latest := _latest(session, JobRow.name == reference):
         return latest
     named = select(RunRow.id).where(RunRow.name == reference).order_by(col(RunRow.created_at).desc())
-    is_active = col(RunRow.id).in_(select(JobRow.run_id).where(col(JobRow.state).in_(ACTIVE)))
+    is_active = col(RunRow.id).in_(select(JobRow.run_id).where(_IS_ACTIVE))
     runs = list(session.exec(named.where(is_active))) if one_active else []
     if len(runs) > 1:
         raise InputError(f'{len(runs)} active runs are named "{reference}". Give an id: {", ".join(runs[:10])}.')
@@ -300,8 +298,8 @@ def without_replaced(run: list[JobRow]) -> list[JobRow]:
     return list({job.name: job for job in run}.values())
 
 
-def _latest(session: Session, *conditions: Any) -> list[JobRow]:
-    return list(session.exec(select(JobRow).where(*conditions).order_by(_NEWEST_FIRST).limit(1)))
+def _latest(session: Session, *conditions: Any, limit: int = 1) -> list[JobRow]:
+    return list(session.exec(select(JobRow).where(*conditions).order_by(_NEWEST_FIRST).limit(limit)))
 
 
 @dataclass(frozen=True)
@@ -348,13 +346,12 @@ def holds(column: Any, text: str) -> Any:
 def most_relevant(session: Session, wanted: Filter, limit: int | None, offset: int = 0) -> list[JobRow]:
     """Running jobs come first, then waiting ones, then those that have ended. Each group has the newest first."""
     matching = select(JobRow).where(*wanted.conditions())
-    is_active = col(JobRow.state).in_(ACTIVE)
     running_first = case((col(JobRow.state).in_(ON_NODES), 0), else_=1)
-    active = matching.where(is_active).order_by(running_first, _NEWEST_FIRST, col(JobRow.position))
+    active = matching.where(_IS_ACTIVE).order_by(running_first, _NEWEST_FIRST, col(JobRow.position))
     jobs = list(session.exec(active.offset(offset).limit(limit)))
     if limit is None or len(jobs) < limit:
-        skipped = 0 if jobs or not offset else offset - count_jobs(session, wanted, is_active)
-        ended = matching.where(~is_active).order_by(_NEWEST_FIRST, col(JobRow.position))
+        skipped = 0 if jobs or not offset else offset - count_jobs(session, wanted, _IS_ACTIVE)
+        ended = matching.where(~_IS_ACTIVE).order_by(_NEWEST_FIRST, col(JobRow.position))
         jobs += session.exec(ended.offset(skipped).limit(limit and limit - len(jobs)))
     return jobs
 
@@ -364,9 +361,8 @@ def count_jobs(session: Session, wanted: Filter, *conditions: Any) -> int:
 
 
 def count_by_state(session: Session, wanted: Filter) -> dict[str, int]:
-    return dict(
-        session.exec(select(JobRow.state, func.count()).where(*wanted.conditions()).group_by(JobRow.state)).all()
-    )
+    counts = select(JobRow.state, func.count()).where(*wanted.conditions()).group_by(JobRow.state)
+    return dict(session.exec(counts).all())
 
 
 def recent_images(session: Session) -> list[str]:
@@ -382,3 +378,21 @@ def forget(session: Session, job_ids: Iterable[str]) -> None:
         session.exec(delete(JobRow).where(col(JobRow.id).in_(batch)))
         has_jobs = select(JobRow.id).where(JobRow.run_id == RunRow.id).exists()
         session.exec(delete(RunRow).where(col(RunRow.id).in_(runs), ~has_jobs))
+
+
+def jobs_with_webhooks(session: Session, *, ended_after: float) -> list[tuple[JobRow, str, int | None]]:
+    """Returns each with its `notify` as JSON, and its `resources.disk`. Active jobs are among them."""
+    notify = func.json_extract(SubmissionRow.spec, "$.notify")
+    disk = func.json_extract(SubmissionRow.spec, "$.resources.disk")
+    query = select(JobRow, notify, disk).where(
+        SubmissionRow.job_id == JobRow.id,
+        _IS_ACTIVE | (col(JobRow.state_changed_at) > ended_after),
+        func.json_extract(SubmissionRow.spec, "$.notify.webhook_secret").is_not(None),
+    )
+    return list(session.exec(query.order_by(*_IN_ORDER)))
+
+
+def runs_with_webhooks(session: Session, *, ended_after: float) -> list[RunRow]:
+    recent = select(JobRow.run_id).where(JobRow.state_changed_at > ended_after)
+    has_webhook = func.json_extract(RunRow.notify, "$.webhook_secret").is_not(None)
+    return list(session.exec(select(RunRow).where(has_webhook, col(RunRow.id).in_(recent))))

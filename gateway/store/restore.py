@@ -1,29 +1,30 @@
-"""Brings the database up to the job folders, where it is new, older than they are, or was killed while it wrote."""
+"""Brings the database up to the job folders, after it was lost or put back, a kill, or a move of the home."""
 
 import json
 import logging
 import os
+import re
 import time
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlmodel import Session
+from sqlmodel import Session, col, func, select, update
 
 from gateway.errors import log
 from gateway.lifecycle.protocol import NO_COPY, WATCH_FOR_SPARES
 from gateway.lifecycle.states import Reason, State
 from gateway.site.config import Config
-from gateway.store import moves, queries, submissions
-from gateway.store.archive import adopt_matches, saved_outcome
-from gateway.store.folders import FORMAT_VERSION, JobFolder
+from gateway.store import archive, queries
+from gateway.store.folders import FORMAT_VERSION, JobFolder, Stamp
 from gateway.store.history import queued, reused
-from gateway.store.stamp import Stamp
 from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, RunRow, SubmissionRow, Table, TaskRow
+from gateway.util.files import write_whole
 from gateway.util.ids import JOB_ID
 from gateway.util.units import count_of
 
+_PATHS = {JobRow: ("folder", "log_dir"), SubmissionRow: ("snapshot", "image_path")}
 _MAY_HAVE_RUN = 'Its folder is gone, so it may have run before this database was put back. See "gateway retry".'
 
 
@@ -42,26 +43,40 @@ class JobFolders:
         """These could not be read at the last look, but may be later."""
 
     def follow_move(self, session: Session) -> None:
-        moves.follow_move(session, self._config)
+        """Rows, scripts and links hold whole paths. A copy of a home points into the original while that exists."""
+        ends = (col(JobRow.created_at).asc(), col(JobRow.created_at).desc())
+        folders = (session.exec(select(JobRow.folder).order_by(order).limit(1)).first() for order in ends)
+        moves = (_move_of(Path(folder), self._config) for folder in folders if folder)
+        if not (move := next(filter(None, moves), None)):
+            return
+        old, new = (os.path.join(path, "") for path in move)
+        jobs = session.exec(select(JobRow.folder, JobRow.state).where(func.substr(JobRow.folder, 1, len(old)) == old))
+        for folder, state in jobs.all():
+            with suppress(OSError):
+                _mend_files(JobFolder(Path(new + folder.removeprefix(old))), old, new, unsent=state == "created")
+        for table, names in _PATHS.items():
+            for column in (getattr(table, name) for name in names):
+                moved = func.printf("%s%s", new, func.substr(column, len(old) + 1))
+                session.exec(update(table).where(func.substr(column, 1, len(old)) == old).values({column: moved}))
 
     def reindex(self, session: Session, indexed_at: int, *, asked: bool) -> int:
         """Takes the database's stamp, and returns how many jobs had no row."""
         missed_changes = indexed_at < (self.stamp.read() or 0)
-        known, records = queries.job_ids(session), submissions.record_files(self._config.home)
-        cut_short = set(map(submissions.run_of_record, records))
+        known, records = queries.job_ids(session), archive.record_files(self._config.home)
+        cut_short = set(map(archive.run_of_record, records))
         # A record is deleted after its folders are whole, so reading it first misses no job.
-        recorded = list(filter(None, map(submissions.read_record, records)))
+        recorded = list(filter(None, map(archive.read_record, records)))
         unsent = {job.id for _, rows in recorded for job, _ in rows}
         indexed = queries.revisions(session, settled_too=missed_changes or asked)
         behind = {job_id for job_id, folder, revision in indexed if _saved_revision(folder) > revision}
         for each in self._read_folders(session, known, behind, thorough=asked):
             if each.job.has_ended or each.job.id not in unsent:
                 each.run.answered = each.run.id not in cut_short
-                submissions.index_run(session, each.run, each.job.created_at)
+                archive.index_run(session, each.run, each.job.created_at)
                 session.add_all([each.job, *each.others])
         for run, rows in recorded:
             if missing := [(job, submission) for job, submission in rows if not session.get(JobRow, job.id)]:
-                submissions.index_record(session, run, missing)
+                archive.index_record(session, run, missing)
         _carry_out_rejections(session)
         if indexed_at < (self.last_removal.read() or 0):
             _forget_jobs_without_folders(session, but_for=unsent)
@@ -103,16 +118,16 @@ class JobFolders:
 
 
 def _saved_revision(folder: str) -> int:
-    return int(saved_outcome(JobFolder(Path(folder))).get("job", {}).get("revision", 0))
+    return int(JobFolder(Path(folder)).saved_outcome().get("job", {}).get("revision", 0))
 
 
 def _carry_out_rejections(session: Session) -> None:
     run_ids = {job.run_id for job in queries.jobs_in_state(session, [State.CREATED, State.QUEUED])}
     for jobs in queries.jobs_of_runs(session, run_ids).values():
-        messages = submissions.rejections_among(jobs)
+        messages = archive.rejections_among(jobs)
         for job in jobs:
             if job.id in messages and not job.has_ended:
-                submissions.reject(session, job, messages[job.id], in_doubt=True)
+                archive.reject(session, job, messages[job.id], in_doubt=True)
 
 
 def _forget_jobs_without_folders(session: Session, *, but_for: Collection[str]) -> None:
@@ -146,8 +161,7 @@ def _may_be_ours(folder: Path) -> bool:
         return True
 
 
-@dataclass(frozen=True)
-class Restored:
+class Restored(NamedTuple):
     home: Path
     run: RunRow
     job: JobRow
@@ -159,7 +173,7 @@ def read_folder(folder: JobFolder) -> Restored:
     manifest = json.loads(folder.manifest.read_text())
     if manifest["format"] > FORMAT_VERSION:
         raise ValueError("it was written by a newer slurm-gateway")
-    fixed, outcome = dict(manifest["job"]), saved_outcome(folder)
+    fixed, outcome = dict(manifest["job"]), folder.saved_outcome()
     if fixed["log_dir"] == fixed["folder"]:
         fixed["log_dir"] = str(folder.path)
     job = JobRow.model_validate(
@@ -174,9 +188,11 @@ def read_folder(folder: JobFolder) -> Restored:
     script = "" if needless else folder.script.read_text(errors="surrogateescape")
     events = outcome.get("events") or [{"job_id": job.id, "time": job.created_at, "kind": "created"}]
     submission = SubmissionRow.model_validate({**manifest["submission"], "script": script})
-    if Path(fixed["folder"]).parent == Path(manifest["home"], "jobs"):
-        _follow_home(submission, Path(manifest["home"]), folder.path.parents[1])
-    adopt_matches(job, submission)
+    home = Path(manifest["home"])
+    if Path(fixed["folder"]).parent == home / "jobs":
+        submission.image_path = _moved(submission.image_path, home, folder.path.parents[1])
+        submission.snapshot = _moved(submission.snapshot, home, folder.path.parents[1])
+    archive.adopt_matches(job, submission)
     others: list[Table] = [
         submission,
         *submission.dependencies(),
@@ -185,18 +201,14 @@ def read_folder(folder: JobFolder) -> Restored:
         *(PackerRow(job_id=job.id, number=int(at), verdict=text) for at, text in outcome.get("packers", {}).items()),
         *(EventRow.model_validate(row) for row in events),
     ]
-    return Restored(Path(manifest["home"]), RunRow.model_validate(manifest["run"]), job, others)
+    return Restored(home, RunRow.model_validate(manifest["run"]), job, others)
 
 
-def _follow_home(submission: SubmissionRow, old: Path, new: Path) -> None:
+def _moved(path: str | None, old_home: Path, new_home: Path) -> str | None:
     """The manifest names the home as it was at submission."""
-
-    def moved(path: str | None) -> str | None:
-        is_gone = path and Path(path).is_relative_to(old) and not os.path.exists(path)
-        return str(new / Path(path).relative_to(old)) if path and is_gone else path
-
-    if new != old:
-        submission.image_path, submission.snapshot = moved(submission.image_path), moved(submission.snapshot)
+    if path and Path(path).is_relative_to(old_home) and not os.path.exists(path):
+        return str(new_home / Path(path).relative_to(old_home))
+    return path
 
 
 def _unfinished(folder: JobFolder, job: JobRow) -> dict[str, Any]:
@@ -217,3 +229,22 @@ def _unfinished(folder: JobFolder, job: JobRow) -> dict[str, Any]:
         "cancel_requested": folder.is_marked("cancelled"),
         "hold_requested": folder.is_marked("held"),
     }
+
+
+def _move_of(folder: Path, config: Config) -> tuple[Path, Path] | None:
+    if folder.parent == config.jobs_dir or os.path.exists(folder):
+        return None
+    if folder.parent.name == "jobs" and os.path.isdir(config.home / "jobs" / folder.name):
+        return folder.parents[1], config.home
+    return (folder.parent, config.jobs_dir) if os.path.isdir(config.jobs_dir / folder.name) else None
+
+
+def _mend_files(folder: JobFolder, old: str, new: str, *, unsent: bool) -> None:
+    for link in (folder.path / "image", *(folder.task(index).path for index in folder.started_tasks())):
+        if link.is_symlink() and (target := os.readlink(link)).startswith(old):
+            link.unlink()
+            link.symlink_to(new + target.removeprefix(old))
+    # Any other path would need quoting. Such a job fails to launch, and `retry` writes its script anew.
+    if unsent and re.fullmatch(r"[\w./-]+", old + new):
+        script = folder.script.read_text(errors="surrogateescape")
+        write_whole(folder.script, re.sub(rf"(?<![\w./-]){re.escape(old)}", new, script), 0o644)

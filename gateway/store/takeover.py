@@ -41,15 +41,13 @@ class Takeover:
         return cls(old, redone, resumed, bool(succeeded or resumed))
 
     def give_to(self, new: JobRow, submission: SubmissionRow) -> None:
-        before = Path(self.old.folder)
-        after = Path(new.folder)
         if self.resumed or self.old.layout.is_sweep:
-            after.mkdir(mode=0o700, parents=True, exist_ok=True)
+            new.files.make()
             new.fingerprint = _joint_fingerprint(self.old, new, submission)
         if self.resumed:
             log.info('%s resumes from the checkpoint of %s. "retry --fresh" starts over.', new.id, self.old.id)
         for place in self.resumed:
-            _resume_from(before / place, after / place)
+            _resume_from(Path(self.old.folder, place), Path(new.folder, place))
         if self.old.layout.is_sweep:
             _link_tasks(self.old, new, set(self.redone))
 
