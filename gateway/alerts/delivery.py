@@ -14,7 +14,7 @@ from gateway.reporting.runs import describe_runs
 from gateway.results import plain
 from gateway.spec.sections import Notify
 from gateway.store import queries
-from gateway.store.alerts import jobs_with_webhooks, runs_with_webhooks
+from gateway.store.queries import jobs_with_webhooks, runs_with_webhooks
 from gateway.store.secrets import Secrets
 from gateway.store.tables import AttemptRow, EventRow, JobRow
 

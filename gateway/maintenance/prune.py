@@ -13,12 +13,11 @@ from gateway.reconcile.refresh import Ask, refresh
 from gateway.reporting.logs import Folder, logs_in
 from gateway.reporting.summaries import summaries
 from gateway.results import Job
-from gateway.store import history, queries, submissions
-from gateway.store.database import Session
+from gateway.store import archive, history, queries
+from gateway.store.database import Session, kept_runs, removal_lock
 from gateway.store.folders import JobFolder, project_lock, remove_tree, remove_unused_runtimes
 from gateway.store.log_folders import log_folders, unpublish
 from gateway.store.queries import in_batches
-from gateway.store.removal import kept_runs, removal_lock
 from gateway.store.restore import job_folders
 from gateway.store.tables import JobRow
 from gateway.submission.snapshots import remove_unused
@@ -102,7 +101,7 @@ def _remove(context: Context, judged: Context, choose: Callable[[Session], list[
     with removal_lock(judged.database):
         with judged.database.transaction() as session:
             jobs = choose(session)
-            for file in submissions.record_files(context.config.home, {job.run_id for job in jobs}):
+            for file in archive.record_files(context.config.home, {job.run_id for job in jobs}):
                 file.unlink(missing_ok=True)
             folders = [_own_folder(context, job) for job in jobs]
             for folder in folders:

@@ -32,8 +32,8 @@ from gateway.reconcile.parents import (
 )
 from gateway.reconcile.release import release
 from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, Request
-from gateway.store import history, queries, submissions
-from gateway.store.archive import save_outcomes, was_rejected_whole, write_folder
+from gateway.store import history, queries
+from gateway.store.archive import reject, save_outcomes, was_rejected_whole, write_folder, write_rejection
 from gateway.store.database import Session
 from gateway.store.folders import size_now
 from gateway.store.parents import Parents, parents_of, ruling_out
@@ -302,11 +302,11 @@ class Driver:
         own = replace(self._progress[culprit.id], claims=()).standing().message
         messages = {job.id: own if job is culprit else rejected_with(culprit.name) for job in self._jobs}
         self._context.database.advance_stamp(session)
-        submissions.write_rejection(self._jobs[0], messages)
+        write_rejection(self._jobs[0], messages)
         if run := queries.run_by_id(session, self._run.id):
             run.key = None  # Nothing ran, so the key is free for the mended file.
         for job in jobs:
-            submissions.reject(session, job, messages[job.id], in_doubt=self._progress[job.id].in_doubt)
+            reject(session, job, messages[job.id], in_doubt=self._progress[job.id].in_doubt)
 
 
 def _claim(job: JobRow, progress: Progress, claim: Claim) -> Progress:

@@ -6,7 +6,7 @@ from gateway.context import Context
 from gateway.lifecycle.states import Reason, State
 from gateway.reconcile.driver import Driver, Obstacle
 from gateway.slurm.sbatch import Doubtful
-from gateway.store import queries, submissions
+from gateway.store import archive, queries
 from gateway.store.database import Session
 from gateway.store.tables import JobRow
 
@@ -14,7 +14,7 @@ from gateway.store.tables import JobRow
 def resume(context: Context, run_id: str) -> Obstacle | None:
     """Goes on with a run that was cut short. The caller holds its lock."""
     with context.database.transaction() as session:
-        records = submissions.finish_records(context.config.home, run_id)
+        records = archive.finish_records(context.config.home, run_id)
         if not (run := queries.run_by_id(session, run_id)):
             return None
         driver = Driver(context, session, run)

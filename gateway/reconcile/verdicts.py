@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from gateway.context import Context
-from gateway.lifecycle.attempts import INTERRUPTIONS
 from gateway.lifecycle.dependencies import as_never_run
-from gateway.lifecycle.evidence import Evidence, Missing, Verdict
-from gateway.lifecycle.judge import judge
-from gateway.lifecycle.record import AttemptRecord
+from gateway.lifecycle.evidence import AttemptRecord, Evidence, Missing, Verdict
+from gateway.lifecycle.judge import INTERRUPTIONS, judge
 from gateway.lifecycle.states import Reason, State, has_ended
 from gateway.lifecycle.sweep import count_states, sum_up
 from gateway.reconcile.survey import Survey

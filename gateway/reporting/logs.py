@@ -13,7 +13,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, NamedTuple, Self
 
-from gateway.lifecycle.record import AttemptRecord
+from gateway.lifecycle.evidence import AttemptRecord
 from gateway.results import LogChunk
 from gateway.store.folders import JobFolder
 from gateway.store.log_folders import log_folders

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from gateway.context import Context
 from gateway.errors import GatewayError, InputError, UnknownJobError, log
-from gateway.lifecycle.record import AttemptRecord, parse_record
+from gateway.lifecycle.evidence import AttemptRecord, parse_record
 from gateway.reporting.logs import Folder
 from gateway.sharing.status import END_OF_TIME, MOST_ATTEMPTS, STATUS_FILE, Status
 from gateway.util.ids import JOB_ID, suffix_of

@@ -32,9 +32,9 @@ from gateway.spec.job import NO_IMAGE
 from gateway.spec.request import RunRequest
 from gateway.spec.sections import Dependency, Input
 from gateway.store import history, queries
+from gateway.store.archive import Rows, index_record, record_file, write_folders, write_record
 from gateway.store.log_folders import unpublish
 from gateway.store.reuse_notes import FORCED, NOT_ASKED, Decision, write_notes
-from gateway.store.submissions import Rows, index_record, record_file, write_folders, write_record
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.submission import idempotency
 from gateway.submission.budgets import account_variable

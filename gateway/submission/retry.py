@@ -17,10 +17,9 @@ from gateway.spec.document import Document
 from gateway.spec.layers import Layer
 from gateway.spec.request import JobRequest, RunRequest, flag_layer
 from gateway.store import queries
-from gateway.store.archive import save_outcomes
+from gateway.store.archive import Rows, save_outcomes
+from gateway.store.database import keeping_run
 from gateway.store.history import load_tasks
-from gateway.store.removal import keeping_run
-from gateway.store.submissions import Rows
 from gateway.store.tables import JobRow, SubmissionRow
 from gateway.store.takeover import Takeover
 from gateway.submission import idempotency

@@ -13,7 +13,7 @@ from gateway.results import Job
 from gateway.sharing.publish import publish_changes
 from gateway.spec.request import RunRequest
 from gateway.store import queries
-from gateway.store.submissions import Rows
+from gateway.store.archive import Rows
 from gateway.store.tables import JobRow, RunRow
 from gateway.submission import idempotency
 from gateway.submission.images import keeping_images

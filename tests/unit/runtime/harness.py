@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gateway import Gateway
-from gateway.lifecycle.record import parse_record
+from gateway.lifecycle.evidence import parse_record
 
 STAND_INS = Path(__file__).with_name("stand_ins")
 PATIENCE = 120
