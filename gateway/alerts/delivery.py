@@ -19,8 +19,8 @@ from gateway.reporting.details import describe_runs
 from gateway.results import Run, Sample, plain
 from gateway.spec.sections import Notify, level_in_mb
 from gateway.store import queries
-from gateway.store.alerts import jobs_with_webhooks, runs_with_webhooks
 from gateway.store.measurements import read_samples
+from gateway.store.queries import jobs_with_webhooks, runs_with_webhooks
 from gateway.store.secrets import Secrets
 from gateway.store.tables import AttemptRow, EventRow, JobRow
 from gateway.util.units import format_duration, format_size
