@@ -20,6 +20,7 @@ from gateway.remote.ssh import Forwarder
 from gateway.remote.wire import as_line
 from gateway.results import Job, JobRef, LogChunk, Output
 from gateway.site.clusters import SshCluster, read_personal
+from gateway.spec.document import Document
 from gateway.spec.request import current_folder, fields_of
 from gateway.util.files import personal_file
 from gateway.util.sockets import listen_on_loopback
@@ -90,8 +91,9 @@ class Remote:
 
     def _once(self, call: Call, new_guard: Callable[[], Arguments]) -> Any:
         """Neither a new try nor the user's repeat of a command that got no answer makes new jobs."""
-        # Lines and places may differ between two copies of one request.
-        asked = {name: getattr(value, "data", value) for name, value in call.arguments.items()}
+        asked = dict(call.arguments)
+        if isinstance(source := asked.get("source"), Document):
+            asked["source"] = source.data, source.files  # Lines and places may differ between two copies of it.
         request = {"to": self.name, "call": call.method, "asked": asked, "stamps": call.extras.get("stamps")}
         digest = hashlib.sha256(as_line(request)).hexdigest()[:32]
         with pending(self._home, digest, new_guard) as (guard, unanswered):

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gateway import Gateway, GatewayError, WaitTimeoutError
+from gateway import Executor, Gateway, GatewayError, WaitTimeoutError
+from gateway.errors import ClusterUnreachableError
 from gateway.remote.calls import ChannelPool
 from gateway.remote.routing import Whereabouts
 
@@ -79,3 +80,16 @@ def test_an_iterator_inside_the_overrides_arrives_whole(far_ends):
     Gateway().submit({"name": "a", "image": "b", "base": "none"}, overrides={"matrix": {"N": iter([1, 2])}})
     *_, given = far_ends.calls[-1]
     assert list(given["overrides"]["matrix"]["N"]) == [1, 2]
+
+
+def test_an_unanswered_request_is_repeated_only_by_one_with_the_same_files(far_ends):
+    def drop(cluster, call):
+        raise ClusterUnreachableError("The connection dropped.")
+
+    far_ends.answer = drop
+    executor = Executor(base="none")
+    for argument in (1, 2, 1):
+        with pytest.raises(ClusterUnreachableError):
+            executor.submit(abs, argument)
+    first, other, repeat = (given["key"] for _, _, given in far_ends.calls)
+    assert first == repeat != other
