@@ -56,9 +56,9 @@ from gateway.util.units import as_seconds, parse_since
 
 if TYPE_CHECKING:
     from gateway.context import Context
-    from gateway.remote.files import Piece
+    from gateway.remote.client import Remote
     from gateway.remote.routing import Router
-    from gateway.store.tables import JobRow
+    from gateway.remote.wire import Piece
     from gateway.views.lookup import Reader
 
 T = TypeVar("T")
@@ -209,15 +209,15 @@ class Gateway:
         from gateway.submission.prepare import Options
         from gateway.submission.submit import StillActive, submit
 
-        if isinstance(source, builtins.list | tuple) and not source:
+        if isinstance(source, list | tuple) and not source:
             return []
         request = _part(self._request(source, overrides, base), only, start_from)
         options = Options(key, pull=pull, rebuild=rebuild_image, no_overlap=no_overlap, force=force)
         try:
             jobs = submit(self._context, request, options)
         except StillActive as overlap:
-            jobs = self._as_results([overlap.job]) if isinstance(source, JobSpec) else []
-        if isinstance(source, builtins.list | tuple):
+            jobs = self._summaries([overlap.job.id]) if isinstance(source, JobSpec) else []
+        if isinstance(source, list | tuple):
             places = {job.data["name"]: place for place, job in enumerate(request.jobs)}
             jobs.sort(key=lambda job: places[job.name])
         return jobs[0] if isinstance(source, JobSpec) else jobs
@@ -251,7 +251,7 @@ class Gateway:
 
         >>> job = gateway.run(JobSpec(name="hello", image="busybox", command="echo hello"))
         """
-        submitted: Job | builtins.list[Job] = self.submit(source, **options)
+        submitted: Job | list[Job] = self.submit(source, **options)
         with self._as_author([submitted] if isinstance(submitted, Job) else submitted):
             return self.wait(submitted)
 
@@ -468,11 +468,9 @@ class Gateway:
     @operation("reads", by="job", in_steps=True)
     def exec(self, job: JobRef, command: str | Sequence[str] = (), *, worker: int = 0, task: int | None = None) -> int:
         """Runs a command, or else a shell, in a running container, on our standard streams. Returns its exit code."""
-        from gateway.interactive.entrance import find_entrance
-        from gateway.interactive.shell import execute
+        from gateway.interactive.entrance import execute
 
-        job_id = self._ids(job, one_active=True)[0]
-        return execute(find_entrance(self._context, job_id, worker, task), _words(command))
+        return execute(self._context, self._ids(job, one_active=True)[0], worker, task, command)
 
     @operation("writes", by="job", sends=("source",), in_steps=True)
     def shell(
@@ -489,10 +487,9 @@ class Gateway:
 
         With `job` in place of `source`, it is set up as that past job, or its `task`, was.
         """
-        from gateway.interactive.shell import run_shell
+        from gateway.interactive.entrance import run_shell
 
-        idle = self._start_shell(source, overrides, base, job, task)
-        return run_shell(self._context, idle, task, _words(command))
+        return run_shell(self._context, self._start_shell(source, overrides, base, job, task), task, command)
 
     @operation("reads", by="job", in_steps=True)
     def port_forward(
@@ -507,7 +504,7 @@ class Gateway:
     ) -> None:
         """Leads a loopback port to one of the job's, until the job ends. `ready` is told the local port."""
         from gateway.interactive.entrance import find_entrance
-        from gateway.interactive.forward import forward_port
+        from gateway.interactive.streams import forward_port
 
         find = functools.partial(find_entrance, self._context, self._ids(job, one_active=True)[0], worker, task)
         forward_port(self._context, find, port, local_port, ready)
@@ -559,7 +556,7 @@ class Gateway:
         context = Context(self._config)
         with suppress(UnwritableError), plain_storage_errors():
             context = self._context
-        return prune(context, _seconds("older_than", older_than), dry_run=dry_run)
+        return prune(context, _parsed("older_than", as_seconds, older_than), dry_run=dry_run)
 
     @operation("writes", by="jobs", check="_check_removal")
     def remove(self, jobs: Jobs) -> builtins.list[Job]:
@@ -622,7 +619,7 @@ class Gateway:
         """Removes the user's images that no active job uses, and returns them."""
         from gateway.maintenance.images import prune_images
 
-        return prune_images(self._context, _seconds("older_than", older_than), dry_run=dry_run)
+        return prune_images(self._context, _parsed("older_than", as_seconds, older_than), dry_run=dry_run)
 
     @operation("reads")
     def list_volumes(self) -> builtins.list[Volume]:
@@ -679,10 +676,11 @@ class Gateway:
     def _watch(self, jobs: Sequence[str]) -> Iterator[builtins.list[Job]]:
         """Yields the jobs at short intervals until they have ended, or an empty list if nothing has changed."""
         from gateway.reconcile.wait import watch
+        from gateway.reporting.summaries import summaries
 
         seen = None
         for rows in watch(self._context, jobs):
-            yield [] if rows is seen else self._as_results(seen := rows)
+            yield [] if rows is seen else summaries(self._context, seen := rows)
 
     @operation("reads", by="job")
     def _read(self, job: JobRef, name: str) -> bytes | None:
@@ -747,7 +745,7 @@ class Gateway:
         task: int | None = None,
         key: str | None = None,
     ) -> Job:
-        from gateway.interactive.shell import start_shell
+        from gateway.interactive.entrance import start_shell
         from gateway.submission.prepare import Options
         from gateway.submission.rerun import as_it_ran
 
@@ -762,7 +760,7 @@ class Gateway:
 
     @operation("writes", by="job")
     def _until_running(self, job: str) -> None:
-        from gateway.interactive.shell import until_running
+        from gateway.interactive.entrance import until_running
 
         until_running(self._context, job)
 
@@ -784,7 +782,7 @@ class Gateway:
     @operation("reads", by="job")
     def _output_pieces(self, job: JobRef, name: str = "", offset: int = 0) -> Iterator[Piece]:
         """Starts at that offset in that file."""
-        from gateway.remote.files import pieces_of
+        from gateway.remote.wire import pieces_of
 
         files = self._reader.outputs(job).files()
         rest = sorted(each for each in files if each >= name)
@@ -805,9 +803,11 @@ class Gateway:
             return overrides or {}
         return (Flags if isinstance(overrides, Flags) else dict)({**(overrides or {}), "cluster": cluster})
 
-    def _goes_over_ssh(self, cluster: str | None) -> bool:
-        """Tells `Executor` whether a job that names this cluster leaves this host."""
-        return self._router is not None and self._router.place_for(cluster) != LOCAL
+    def _remote(self, cluster: str | None = None) -> Remote | None:
+        """Returns the far end that gets a job which names this cluster, or None if the job stays on this host."""
+        if self._router and (place := self._router.place_for(cluster)) != LOCAL:
+            return self._router.remote(place)
+        return None
 
     def _clone(self, ids: Sequence[str], overrides: Overrides, **options: Any) -> builtins.list[Job]:
         from gateway.submission.prepare import Options
@@ -835,12 +835,9 @@ class Gateway:
         return self._reader.own_ids(jobs, one_active=one_active)
 
     def _summaries(self, job_ids: Iterable[str]) -> builtins.list[Job]:
-        return self._as_results(self._context.load(job_ids))
-
-    def _as_results(self, rows: Sequence[JobRow]) -> builtins.list[Job]:
         from gateway.reporting.summaries import summaries
 
-        return summaries(self._context, rows)
+        return summaries(self._context, self._context.load(job_ids))
 
 
 def _part(request: RunRequest, only: str | Collection[str], start_from: str | Collection[str]) -> RunRequest:
@@ -852,15 +849,15 @@ def _shaped_like(asked: object, results: list[T]) -> T | list[T]:
     return results[0] if isinstance(asked, JobRef) else results
 
 
-def _seconds(name: str, duration: Duration) -> float:
+def _parsed(name: str, parse: Callable[[Any], T], argument: Duration) -> T:
     try:
-        return as_seconds(duration)
+        return parse(argument)
     except ValueError as error:
         raise InputError(Problem("", name, str(error))) from None
 
 
 def _limit(timeout: Duration | None) -> float | None:
-    return None if timeout is None else _seconds("timeout", timeout)
+    return None if timeout is None else _parsed("timeout", as_seconds, timeout)
 
 
 def _period(since: Since, until: Since) -> tuple[float, float]:
@@ -868,14 +865,8 @@ def _period(since: Since, until: Since) -> tuple[float, float]:
 
 
 def _epoch(name: str, moment: Since) -> float | None:
-    try:
-        moment = parse_since(moment) if isinstance(moment, str) else moment
-    except ValueError as error:
-        raise InputError(Problem("", name, str(error))) from None
+    if isinstance(moment, str):
+        moment = _parsed(name, parse_since, moment)
     if isinstance(moment, datetime):
         return moment.timestamp()
     return None if moment is None else time.time() - as_seconds(moment)
-
-
-def _words(command: str | Sequence[str]) -> Sequence[str]:
-    return ["/bin/sh", "-c", command] if isinstance(command, str) and command else command

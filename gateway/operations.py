@@ -2,12 +2,11 @@
 
 import functools
 import inspect
-import types
-import typing
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Literal, TypeVar, cast
+from types import UnionType
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from gateway.errors import GatewayError, InputError, Problem
 from gateway.util.files import plain_storage_errors
@@ -87,7 +86,7 @@ def _plainly(pieces: Iterable[Any]) -> Iterator[Any]:
 
 def _misfits(method: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Iterator[Problem]:
     try:
-        hints, given = typing.get_type_hints(method), inspect.signature(method).bind(*arguments, **options).arguments
+        hints, given = get_type_hints(method), inspect.signature(method).bind(*arguments, **options).arguments
     except (NameError, TypeError):
         return
     topic = "Gateway" if method.__name__.startswith("_") else f"Gateway.{method.__name__}"
@@ -97,8 +96,8 @@ def _misfits(method: Callable[..., Any], arguments: tuple[Any, ...], options: di
 
 
 def _fits(value: object, hint: Any) -> bool:
-    kind, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
-    if kind in (typing.Union, types.UnionType):
+    kind, parts = get_origin(hint) or hint, get_args(hint)
+    if kind in (Union, UnionType):
         return any(_fits(value, part) for part in parts)
     if kind is Any or not isinstance(kind, type):
         return True

@@ -34,7 +34,9 @@ class JobFuture(Future[T]):
     def __init__(self, poll: "Poll", job_id: str, task: int | None) -> None:
         super().__init__()
         self.job_id, self.task = job_id, task
-        self._poll, self._on_nodes, self._why_cancelled = poll, False, "Cancelled by you."
+        self._poll = poll
+        self._on_nodes = False
+        self._why_cancelled = "Cancelled by you."
 
     def cancel(self) -> bool:
         """Cancels its job or its task, also if that is running."""

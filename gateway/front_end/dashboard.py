@@ -10,8 +10,8 @@ from typing import Any
 from gateway.api import Gateway
 from gateway.errors import InputError, Problem, UnknownJobError, UnwritableError
 from gateway.facts import Facts
-from gateway.interactive.entrance import Entrance, find_entrance
-from gateway.interactive.shell import interactive_timeout
+from gateway.interactive.entrance import Entrance, find_entrance, interactive_timeout
+from gateway.interactive.streams import Terminal, Tunnel, open_terminal
 from gateway.lifecycle.states import State
 from gateway.operations import operation
 from gateway.plan.mounts import SYSTEM_FOLDERS
@@ -35,6 +35,8 @@ from gateway.submission.budgets import tightest_budget
 from gateway.submission.planning import plan_on_cluster
 from gateway.submission.prepare import Options, preview
 from gateway.util.files import plain_storage_errors
+
+__all__ = ["DashboardGateway", "Terminal", "Tunnel", "open_terminal"]
 
 
 @dataclass(frozen=True)

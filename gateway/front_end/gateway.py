@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -17,7 +17,7 @@ from gateway.spec.document import Document
 from gateway.store.secrets import Secrets
 
 if TYPE_CHECKING:
-    from gateway.remote.client import Remote
+    from gateway.remote.client import Remote as Remote
 
 
 class FrontEndGateway(Gateway):
@@ -25,6 +25,7 @@ class FrontEndGateway(Gateway):
 
     as_author = Gateway._as_author
     log_chunks = Gateway._log_chunks
+    remote = Gateway._remote
 
     def __init__(self, *, cluster: str | None = None, over_ssh: bool = True) -> None:
         super().__init__(cluster=cluster)
@@ -49,22 +50,6 @@ class FrontEndGateway(Gateway):
         from gateway.maintenance.doctor.examine import examine_without_site
 
         return examine_without_site(error, run=run)
-
-    def is_over_ssh(self) -> bool:
-        """Tells whether the chosen cluster, or else the default, is behind ssh."""
-        return self._goes_over_ssh(None)
-
-    def run_command_there(self, words: Sequence[str]) -> int:
-        return self._remote().run_command(words, terminal=False)
-
-    def serve_dashboard_there(
-        self, port: int | None, usual_port: int, token: str, ready: Callable[[int], None]
-    ) -> None:
-        self._remote().serve_dashboard(port, usual_port, token, ready)
-
-    def _remote(self) -> Remote:
-        assert self._router
-        return self._router.remote(self._router.usual_place)
 
     def is_here(self, job: str) -> bool:
         return self._router is None or self._router.place_of_job(job) == LOCAL

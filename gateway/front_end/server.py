@@ -16,9 +16,8 @@ from typing import IO, Any
 from gateway import __version__
 from gateway.errors import GatewayError, log
 from gateway.front_end.gateway import FrontEndGateway
-from gateway.remote.files import Piece
 from gateway.remote.projects import updated_copy
-from gateway.remote.wire import MARK, PROTOCOL, Message, as_line, error_as_message, read_message
+from gateway.remote.wire import MARK, PROTOCOL, Message, Piece, as_line, error_as_message, read_message
 from gateway.util.files import plain_storage_errors
 
 # A connection may die unnoticed, and the next try waits for the folder that this one holds.
@@ -33,7 +32,8 @@ class Server(logging.Handler):
         self._incoming, self._outgoing, self._more_methods = incoming, outgoing, more_methods
         self._messages: queue.Queue[Message | None] = queue.Queue(maxsize=16)
         self._call: Message = {}
-        self._hung_up, self._sending = threading.Event(), threading.RLock()
+        self._hung_up = threading.Event()
+        self._sending = threading.RLock()
         self._gateway: FrontEndGateway | None = None
 
     def run(self) -> None:
@@ -76,13 +76,12 @@ class Server(logging.Handler):
             sys.exit()
         try:
             with plain_storage_errors(), ExitStack() as held:
-                gateway = FrontEndGateway.for_caller(call["known_as"], call.get("defaults"), self._gateway)
-                self._gateway = gateway
+                self._gateway = FrontEndGateway.for_caller(call["known_as"], call.get("defaults"), self._gateway)
                 arguments = call["arguments"] | {name: partial(self._call_back, name, []) for name in call["callbacks"]}
                 if "stamps" in call:
-                    copy = updated_copy(gateway.projects_dir, call["origin"], call["stamps"], self._fetch)
+                    copy = updated_copy(self._gateway.projects_dir, call["origin"], call["stamps"], self._fetch)
                     arguments["base"] = base = held.enter_context(copy)
-                method = self._more_methods.get(call["call"]) or getattr(gateway, call["call"])
+                method = self._more_methods.get(call["call"]) or getattr(self._gateway, call["call"])
                 result = method(**arguments)
                 if not isinstance(result, Iterator):
                     return {"result": result}

@@ -9,9 +9,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from gateway.errors import ClusterUnreachableError, GatewayError, InputError, log
+from gateway.errors import ClusterUnreachableError, GatewayError, InputError, Problem, log
 from gateway.remote.ssh import Channel, Connection, DidNotStartError, LoginRefusedError
-from gateway.remote.wire import Message, error_in
+from gateway.remote.wire import Message, error_in, pieces_of
 from gateway.site.clusters import SshCluster
 
 PATIENCE = 60
@@ -134,8 +134,6 @@ def _next_answer(channel: Channel, call: Call) -> Message:
         elif "callback" in message:
             call.callbacks[message["callback"]](message["value"])
         elif "needs" in message and call.base:
-            from gateway.remote.files import pieces_of
-
             for name in message["needs"]:
                 if name in call.extras["stamps"]:
                     for piece in pieces_of(name, call.base / name):
@@ -156,11 +154,10 @@ def _as_local(error: GatewayError, copy: str | None, base: Path | None) -> Gatew
     """An error in a file of the base folder names the file that the user edits."""
     if not (isinstance(error, InputError) and copy and base):
         return error
-    problems = [
+    problems: list[Problem | str] = [
         replace(each, place=each.place.replace(copy, str(base)), message=each.message.replace(copy, str(base)))
         for each in error.problems
     ]
     if any(copy in each.message for each in error.problems):
-        hint = "Only the base folder travels. Any other path has to exist on the cluster."
-        return type(error)(*problems, hint)
+        problems.append("Only the base folder travels. Any other path has to exist on the cluster.")
     return type(error)(*problems)

@@ -15,9 +15,8 @@ from gateway.errors import ClusterUnreachableError, GatewayError, InputError, Wa
 from gateway.lifecycle.states import Reason
 from gateway.operations import OPERATIONS, Operation
 from gateway.remote.calls import Call, InterruptedThere, channels_to
-from gateway.remote.files import stamp_of, write_piece
 from gateway.remote.ssh import Forwarder
-from gateway.remote.wire import as_line
+from gateway.remote.wire import as_line, stamp_of, write_piece
 from gateway.results import Job, JobRef, LogChunk, Output
 from gateway.site.clusters import SshCluster, read_personal
 from gateway.spec.document import Document

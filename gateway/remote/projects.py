@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 
 from gateway.errors import InputError, log
-from gateway.remote.files import Piece, stamp_of, write_piece
+from gateway.remote.wire import Piece, stamp_of, write_piece
 from gateway.spec.layers import Layer, blame, merge
 from gateway.spec.request import JobRequest, RunRequest
 from gateway.store.folders import project_lock, remove_tree

@@ -67,7 +67,10 @@ class Router:
 
     def __init__(self, clusters: Clusters, chosen: str | None, config: Config, here: object) -> None:
         """`here` is the gateway that answers on this host."""
-        self._clusters, self._chosen, self._config, self._here = clusters, chosen, config, here
+        self._clusters = clusters
+        self._chosen = chosen
+        self._config = config
+        self._here = here
         self._whereabouts = Whereabouts(config.home)
 
     def call(self, operation: Operation, arguments: Arguments) -> Any:

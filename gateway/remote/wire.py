@@ -1,16 +1,20 @@
-"""What the two ends say to each other: one JSON object on a line, behind a mark that no banner or profile prints."""
+"""What travels between the two ends: messages, each a line of JSON, and in them the pieces of files."""
 
 import base64
+import hashlib
 import json
 import os
+import stat
+import threading
 import zlib
-from collections.abc import Iterable, Mapping
-from dataclasses import fields, is_dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass
 from datetime import datetime, timedelta
 from enum import Enum
 from importlib import import_module
 from itertools import islice
 from numbers import Number
+from pathlib import Path
 from typing import IO, Any
 
 from gateway import errors
@@ -20,6 +24,8 @@ from gateway.operations import MOST_ITEMS
 PROTOCOL = 2
 """Both ends must have the same. Raise it when an operation, an argument or a field of a result changes."""
 MARK = b"\x1egateway\x1f"
+"""It starts each message, and no banner or profile prints it."""
+_PIECE_BYTES = 256 * 1024
 
 Message = dict[str, Any]
 
@@ -29,7 +35,7 @@ _MODULES = {
     "Document": "spec.document",
     "Flags": "spec.request",
     "JobSpec": "spec.job",
-    "Piece": "remote.files",
+    "Piece": "remote.wire",
     "PipelineSpec": "spec.request",
     "Problem": "errors",
 }
@@ -101,3 +107,72 @@ def error_as_message(error: GatewayError) -> Message:
 def error_in(message: Message) -> GatewayError:
     kind: type[GatewayError] = getattr(errors, message["kind"])
     return kind(*message["problems"] or [message["error"]])
+
+
+@dataclass(frozen=True)
+class Piece:
+    name: str
+    """It counts from the folder that the piece goes into."""
+    mode: int
+    offset: int = 0
+    data: bytes = b""
+    """A link's data is its target."""
+    is_last: bool = True
+
+
+def stamp_of(path: str | Path) -> str | None:
+    """Two files with equal stamps need no copying. A missing file has none."""
+    try:
+        mode = os.lstat(path).st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if stat.S_ISLNK(mode):
+        return f"@{os.readlink(path)}"
+    if not stat.S_ISREG(mode):
+        return "/"
+    with open(path, "rb") as file:
+        return "x" * bool(mode & stat.S_IXUSR) + hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def pieces_of(name: str, path: Path, offset: int = 0) -> Iterator[Piece]:
+    """A folder comes without what it holds."""
+    mode = path.lstat().st_mode
+    if stat.S_ISLNK(mode):
+        yield Piece(name, mode, data=os.fsencode(os.readlink(path)))
+    elif stat.S_ISDIR(mode):
+        yield Piece(name, mode)
+    elif stat.S_ISREG(mode):
+        with path.open("rb") as file:
+            file.seek(offset)
+            while len(data := file.read(_PIECE_BYTES)) == _PIECE_BYTES:
+                yield Piece(name, mode, offset, data, is_last=False)
+                offset += len(data)
+            yield Piece(name, mode, offset, data)
+
+
+def write_piece(folder: Path, piece: Piece) -> None:
+    """A file gets its name once it is whole."""
+    target = folder / piece.name
+    parent = Path(os.path.realpath(target.parent))  # An earlier piece may have been a link.
+    if ".." in Path(piece.name).parts or not parent.is_relative_to(folder.resolve()):
+        raise InputError(f"{piece.name} would lie outside {folder}.")
+    if stat.S_ISDIR(piece.mode):
+        target.mkdir(parents=True, exist_ok=True)
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".gateway-partial.{os.getpid()}.{threading.get_native_id()}")
+    try:
+        if not piece.offset:
+            partial.unlink(missing_ok=True)
+        if stat.S_ISLNK(piece.mode):
+            partial.symlink_to(os.fsdecode(piece.data))
+        else:
+            flags = os.O_WRONLY | (0 if piece.offset else os.O_CREAT)
+            with open(os.open(partial, flags, piece.mode & 0o777 | 0o600), "wb") as file:
+                file.seek(piece.offset)
+                file.write(piece.data)
+        if piece.is_last:
+            partial.replace(target)
+    except BaseException:
+        partial.unlink(missing_ok=True)
+        raise

@@ -9,9 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from gateway import InputError
-from gateway.front_end.streams import open_terminal
-from gateway.interactive import forward
-from gateway.interactive.entrance import Entrance
+from gateway.interactive import streams
+from gateway.interactive.entrance import Entrance, execute
 from gateway.util.sockets import admits, listen_on_loopback
 from gateway.web.ports import relay
 
@@ -44,24 +43,32 @@ def test_a_port_is_forwarded_until_the_job_ends(monkeypatch):
             client.sendall(b"ping\n")
             answers.append(client.recv(100))
 
-    monkeypatch.setattr(forward, "refresh", ask_once)
+    monkeypatch.setattr(streams, "refresh", ask_once)
     context = SimpleNamespace(load=lambda ids: [SimpleNamespace(has_ended=True)])
     entrance = entrance_to("echo prolog; echo connected; exec cat")
-    forward.forward_port(context, lambda: entrance, 80, 0, ports.append)
+    streams.forward_port(context, lambda: entrance, 80, 0, ports.append)
     assert answers == [b"ping\n"]
     with pytest.raises(InputError, match="does not declare port 81"):
-        forward.forward_port(context, lambda: entrance, 81, 0, ports.append)
+        streams.forward_port(context, lambda: entrance, 81, 0, ports.append)
 
 
 def test_a_terminal_takes_its_size_and_keys_from_the_browser():
-    gateway = SimpleNamespace(entrance=lambda *_: entrance_to('read -r word; echo "$word" $(stty size)'))
+    entrance = entrance_to('read -r word; echo "$word" $(stty size)')
 
     async def session():
         typed, shown = asyncio.Queue(), asyncio.Queue()
         typed.put_nowait({"type": "websocket.receive", "text": '{"rows": 30, "columns": 100}'})
         typed.put_nowait({"type": "websocket.receive", "bytes": b"hello\n"})
-        async with asyncio.timeout(30), open_terminal(gateway, "a", 0, None, 24, 80) as terminal:
+        async with asyncio.timeout(30), streams.open_terminal(lambda: entrance, 24, 80) as terminal:
             await relay(SimpleNamespace(receive=typed.get, send_bytes=shown.put), terminal)
         return shown.get_nowait()
 
     assert asyncio.run(session()) == b"hello 30 100\n"
+
+
+@pytest.mark.parametrize(("command", "words"), [("a | b", "/bin/sh,-c,a | b,"), (["a", "b c"], "a,b c,"), ("", ",")])
+def test_only_a_command_given_as_text_goes_through_a_shell(monkeypatch, capfd, command, words):
+    srun = entrance_to('shift 4; printf %s, "$@"; exit 3')
+    monkeypatch.setattr("gateway.interactive.entrance.find_entrance", lambda *_: srun)
+    assert execute(None, "a", 0, None, command) == 3
+    assert capfd.readouterr().out == words

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from gateway import InputError
 from gateway.remote.client import pending
-from gateway.remote.files import Piece, pieces_of, stamp_of, write_piece
 from gateway.remote.projects import updated_copy
+from gateway.remote.wire import Piece, pieces_of, stamp_of, write_piece
 from gateway.store.project_files import choose_files
 from tests.unit.properties import examples
 

@@ -3,6 +3,7 @@ import pytest
 from gateway import Gateway, InputError
 from gateway.errors import GatewayError
 from gateway.front_end.clusters import add_cluster
+from gateway.front_end.gateway import FrontEndGateway
 from gateway.remote.calls import Call, ChannelPool
 from gateway.remote.client import Remote
 from gateway.remote.ssh import Connection
@@ -85,3 +86,10 @@ def test_a_job_takes_the_queues_of_its_cluster(site_file, spec_of):
         3,
         None,
     ]
+
+
+def test_the_command_line_gets_a_far_end_only_for_a_cluster_behind_ssh(personal_file):
+    assert FrontEndGateway().remote() is None
+    personal_file.write_text(f"{TWO}cluster: lumi")
+    assert [FrontEndGateway(cluster=name).remote().name for name in (None, "leo")] == ["lumi", "leo"]
+    assert FrontEndGateway(cluster="local").remote() is None

@@ -1,12 +1,18 @@
-"""Carries connections from a local port to one of a job's."""
+"""Carries bytes to and from a running job: connections to one of its ports, and a terminal for the dashboard."""
 
 import asyncio
+import json
+import os
+import signal
 import socket
+import termios
 import time
+import tty
 from asyncio import StreamReader, StreamWriter
 from asyncio.subprocess import PIPE, Process
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
 from typing import IO
 
 from gateway.context import Context
@@ -58,13 +64,13 @@ class Tunnel:
 
     async def _carry(self, reader: StreamReader, writer: StreamWriter) -> None:
         self._entrance = entrance = self._entrance or await asyncio.to_thread(self._find)
-        srun = await start_step(entrance.to_port(self._port), entrance.environment, PIPE)
+        srun = await _start_step(entrance.to_port(self._port), entrance.environment, PIPE)
         try:
             await _connected(srun)
             self.trouble = None
             await _exchange(reader, writer, srun)
         finally:
-            await end_step(srun)
+            await _end_step(srun)
 
 
 async def _connected(srun: Process) -> None:
@@ -109,25 +115,6 @@ async def _exchange(reader: StreamReader, writer: StreamWriter, srun: Process) -
         await asyncio.gather(up, down, return_exceptions=True)
 
 
-async def start_step(command: list[str], environment: Mapping[str, str], streams: int | IO[bytes]) -> Process:
-    """`streams` becomes both its standard input and its standard output."""
-    return await asyncio.create_subprocess_exec(
-        *command, stdin=streams, stdout=streams, stderr=PIPE, env=environment, cwd="/", start_new_session=True
-    )
-
-
-async def end_step(srun: Process) -> bytes:
-    """TERM makes srun kill its step, and leaves the job alone. Returns srun's standard error."""
-    with suppress(ProcessLookupError):
-        srun.terminate()
-    try:
-        return without_exit_notice((await asyncio.wait_for(srun.communicate(), 5))[1])
-    except (TimeoutError, RuntimeError):
-        with suppress(ProcessLookupError):
-            srun.kill()
-        return b""
-
-
 def forward_port(
     context: Context, find: Callable[[], Entrance], port: int, local: int | None, ready: Callable[[int], None] | None
 ) -> None:
@@ -158,3 +145,73 @@ async def _serve(listener: socket.socket, tunnel: Tunnel, has_ended: Callable[[]
     finally:
         server.close()
         await tunnel.hang_up()
+
+
+@dataclass
+class Terminal:
+    """It speaks as a WebSocket does. Bytes are keys and output, and text gives the size."""
+
+    _output: StreamReader
+    _keys: asyncio.WriteTransport
+    _master: int
+    _srun: Process
+    errors: bytes = b""
+    """Once the terminal is closed, this is what srun had to say."""
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while chunk := await self._output.read(_CHUNK):
+            yield chunk
+
+    async def send(self, message: str | bytes) -> None:
+        if isinstance(message, bytes):
+            self._keys.write(message)
+        else:
+            size = json.loads(message)
+            _set_size(self._master, int(size["rows"]), int(size["columns"]))
+            self._srun.send_signal(signal.SIGWINCH)
+
+
+@asynccontextmanager
+async def open_terminal(find: Callable[[], Entrance], rows: int, columns: int) -> AsyncIterator[Terminal]:
+    entrance = await asyncio.to_thread(find)
+    loop, output = asyncio.get_running_loop(), StreamReader()
+    master, slave = os.openpty()
+    with ExitStack() as files:
+        ours = files.enter_context(open(master, "r+b", buffering=0))
+        with open(slave, "r+b", buffering=0) as theirs:
+            tty.setraw(slave)
+            _set_size(master, rows, columns)
+            environment = entrance.environment | {"TERM": "xterm-256color"}
+            srun = await _start_step(entrance.to_command((), terminal=True), environment, theirs)
+        reading, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(output), ours)
+        keys, _ = await loop.connect_write_pipe(asyncio.Protocol, open(os.dup(master), "wb", buffering=0))  # noqa: SIM115
+        files.callback(reading.close)
+        files.callback(keys.close)
+        terminal = Terminal(output, keys, master, srun)
+        try:
+            yield terminal
+        finally:
+            terminal.errors = await _end_step(srun)
+
+
+def _set_size(master: int, rows: int, columns: int) -> None:
+    termios.tcsetwinsize(master, (min(max(rows, 1), 1000), min(max(columns, 1), 1000)))
+
+
+async def _start_step(command: list[str], environment: Mapping[str, str], streams: int | IO[bytes]) -> Process:
+    """`streams` becomes both its standard input and its standard output."""
+    return await asyncio.create_subprocess_exec(
+        *command, stdin=streams, stdout=streams, stderr=PIPE, env=environment, cwd="/", start_new_session=True
+    )
+
+
+async def _end_step(srun: Process) -> bytes:
+    """TERM makes srun kill its step, and leaves the job alone. Returns srun's standard error."""
+    with suppress(ProcessLookupError):
+        srun.terminate()
+    try:
+        return without_exit_notice((await asyncio.wait_for(srun.communicate(), 5))[1])
+    except (TimeoutError, RuntimeError):
+        with suppress(ProcessLookupError):
+            srun.kill()
+        return b""
