@@ -39,7 +39,7 @@ def _on_the_cluster(command: Callable[..., int | None]) -> Callable[..., int | N
     @functools.wraps(command)
     def run(**options: Any) -> int | None:
         if gateway := gateway_over_ssh():
-            return gateway.run_command_there(sys.argv[1:])
+            return gateway.run_command(sys.argv[1:], terminal=False)
         show_progress()
         return command(chosen_cluster(), **options)
 

@@ -13,7 +13,7 @@ from gateway.util.streams import Interleaver
 from gateway.util.units import parse_duration, parse_since
 
 if TYPE_CHECKING:
-    from gateway.front_end.gateway import FrontEndGateway
+    from gateway.front_end.gateway import FrontEndGateway, Remote
     from gateway.results import Job
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -132,13 +132,13 @@ def open_gateway() -> FrontEndGateway:
     return FrontEndGateway(cluster=cluster, over_ssh=not _is_served())
 
 
-def gateway_over_ssh() -> FrontEndGateway | None:
+def gateway_over_ssh() -> Remote | None:
     """Returns None if the chosen cluster is this host's. For a user without ssh clusters, it reads no site file."""
     from gateway.front_end.warming import has_ssh_clusters
 
     if _is_served() or not has_ssh_clusters():
         return None
-    return gateway if (gateway := open_gateway()).is_over_ssh() else None
+    return open_gateway().remote()
 
 
 def went_well(job: Job) -> bool:

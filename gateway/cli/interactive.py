@@ -137,7 +137,7 @@ def ui(port: int | None, socket_file: str | None) -> None:
         raise click.UsageError("Over ssh the dashboard opens on a port of this computer. Leave out --socket.")
     else:
         with suppress(KeyboardInterrupt):
-            gateway.serve_dashboard_there(port, _DASHBOARD_PORT, token, ready)
+            gateway.serve_dashboard(port, _DASHBOARD_PORT, token, ready)
 
 
 def load_dashboard() -> Callable[..., None]:

@@ -22,8 +22,7 @@ from websockets.asyncio.client import ClientConnection, unix_connect
 from websockets.exceptions import WebSocketException
 
 from gateway.errors import InputError
-from gateway.front_end.dashboard import DashboardGateway
-from gateway.front_end.streams import PortTunnel, Terminal
+from gateway.front_end.dashboard import DashboardGateway, Terminal, Tunnel
 from gateway.results import JobDetail
 from gateway.util.ids import suffix_of
 from gateway.web.guard import matches, with_bounded_body
@@ -41,7 +40,7 @@ class Endpoint:
     job_id: str
     label: str
     port: int
-    tunnel: PortTunnel
+    tunnel: Tunnel
     socket: Path
     closed_mark: Path
     """It lies in the job's folder, so that a port stays closed after a restart."""
@@ -99,7 +98,7 @@ class Ports:
             raise InputError(f'{job.id} is {"a" if job.tasks else "no"} sweep. Give "task" for a sweep only.')
         label = f"{suffix_of(job.id)}-{port}"
         label += (f"-w{worker}" if worker else "") + ("" if task is None else f"-t{task}")
-        tunnel = PortTunnel(self._gateway, job.id, worker, task, port)
+        tunnel = Tunnel(lambda: self._gateway.entrance(job.id, worker, task), port)
         mark = Path(job.folder or "", f"closed.{label}")
         access: Access = "closed" if mark.exists() else "private"
         made = Endpoint(job.id, label, port, tunnel, self._folder / label, mark, access)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
 from gateway.errors import GatewayError
-from gateway.front_end.streams import open_terminal
+from gateway.front_end.dashboard import open_terminal
 from gateway.web.board import TheBoard
 from gateway.web.ports import relay
 
@@ -24,7 +24,7 @@ async def terminal(
 ) -> None:
     await socket.accept()
     try:
-        async with open_terminal(board.gateway, job, worker, task, rows, columns) as shell:
+        async with open_terminal(lambda: board.gateway.entrance(job, worker, task), rows, columns) as shell:
             await relay(socket, shell)
         errors = shell.errors
     except GatewayError as error:

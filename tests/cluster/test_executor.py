@@ -69,8 +69,8 @@ def test_an_image_with_no_python_or_another_gets_a_clear_error(alice):
     alice.keep_images()
     program = """
         import sys
-        from gateway.executor import calls
-        calls._MAIN = calls._MAIN.format(3, 99)
+        from gateway.executor import executor
+        executor._MAIN = executor._MAIN.format(3, 99)
         for future in [Executor(image=image).submit(abs, 1) for image in ("busybox", "python:3")]:
             print(future.exception())
     """
