@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from gateway.cli.accounting import amounts, print_usage_csv, show_budgets
-from gateway.cli.common import chosen_cluster, is_over_ssh, open_gateway, report, show_progress, wants
+from gateway.cli.common import chosen_cluster, remote, report, show_progress, wants
 from gateway.cli.options import WHEN, csv_option, examples, flag, format_option, json_option
 from gateway.cli.terminal import print_json, print_lines, print_table, printable, say
 from gateway.results import SiteUsage
@@ -29,8 +29,8 @@ def _on_the_cluster(command: Callable[..., int | None]) -> Callable[..., int | N
 
     @functools.wraps(command)
     def run(**options: Any) -> int | None:
-        if is_over_ssh():
-            return open_gateway().run_command_there(sys.argv[1:])
+        if cluster := remote():
+            return cluster.run_command(sys.argv[1:], terminal=False)
         show_progress()
         return command(chosen_cluster(), **options)
 

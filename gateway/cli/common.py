@@ -14,7 +14,7 @@ from gateway.formatting import Interleaver
 from gateway.results import Job
 
 if TYPE_CHECKING:
-    from gateway.front_end.gateway import FrontEndGateway
+    from gateway.front_end.gateway import FrontEndGateway, Remote
 
 T = TypeVar("T")
 
@@ -68,11 +68,11 @@ def open_gateway() -> FrontEndGateway:
     return cast("FrontEndGateway", meta["gateway"])
 
 
-def is_over_ssh() -> bool:
-    """For a user without ssh clusters, it reads no site file."""
+def remote() -> Remote | None:
+    """Returns the chosen cluster if it is behind ssh. For a user without ssh clusters, it reads no site file."""
     from gateway.front_end.warming import has_ssh_clusters
 
-    return not _is_served() and has_ssh_clusters() and open_gateway().is_over_ssh()
+    return open_gateway().remote() if not _is_served() and has_ssh_clusters() else None
 
 
 def went_well(job: Job) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from gateway.cli.common import is_over_ssh, load_dashboard, open_gateway, report, show_progress
+from gateway.cli.common import load_dashboard, open_gateway, remote, report, show_progress
 from gateway.cli.options import INDEX, examples, flag, job_argument, json_option, stacked
 from gateway.cli.overrides import job_options, overrides_from, source_of
 from gateway.cli.terminal import say
@@ -119,10 +119,10 @@ def ui(port: int | None, socket_file: str | None) -> None:
     token = secrets.token_urlsafe(32)
     _tidy_up_on_signals()
     show_progress()
-    if not is_over_ssh():
+    if not (cluster := remote()):
         load_dashboard()(port, _DASHBOARD_PORT, socket_file, token, ready)
     elif socket_file:
         raise click.UsageError("Over ssh the dashboard opens on a port of this computer. Leave out --socket.")
     else:
         with suppress(KeyboardInterrupt):
-            open_gateway().serve_dashboard_there(port, _DASHBOARD_PORT, token, ready)
+            cluster.serve_dashboard(port, _DASHBOARD_PORT, token, ready)

@@ -13,7 +13,7 @@ from fastapi.responses import RedirectResponse
 
 from gateway.errors import GatewayError, InputError, UnknownJobError
 from gateway.formatting import progress_of
-from gateway.front_end.streams import open_terminal
+from gateway.interactive.streams import open_terminal
 from gateway.lifecycle.states import ON_NODES, WAITING, State
 from gateway.results import Cost, JobDetail, Usage
 from gateway.web.api import Index, OptionalIndex, TheEndpoint, act_on_tasks
@@ -232,7 +232,7 @@ async def terminal(
     """Opens a shell in the job. Binary messages are keys and output; text ones give the size."""
     await socket.accept()
     try:
-        async with open_terminal(board.gateway, job, worker, task, rows, columns) as shell:
+        async with open_terminal(lambda: board.gateway.entrance(job, worker, task), rows, columns) as shell:
             await relay(socket, shell)
         errors = shell.errors
     except GatewayError as error:
