@@ -1,7 +1,7 @@
 """Cancel, hold and release."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from gateway.context import Context
 from gateway.errors import GatewayError, InputError, SlurmUnavailableError, StorageError
@@ -77,6 +77,15 @@ def _carry_out(context: Context, job_ids: Sequence[str], unmarked: Sequence[JobR
 def set_hold(context: Context, job_ids: Sequence[str], *, held: bool) -> None:
     if trouble := refresh(context, job_ids, Ask.NOW):
         raise SlurmUnavailableError(trouble)
+    with ExitStack() as locks:
+        # A command that is still submitting them would release a held job, or leave a released one held.
+        for run_id in sorted({job.run_id for job in context.load(job_ids) if job.state == State.CREATED}):
+            locks.enter_context(context.database.lock(run_id))
+        _set_hold(context, job_ids, held=held)
+    refresh(context, job_ids, Ask.NOW)
+
+
+def _set_hold(context: Context, job_ids: Sequence[str], *, held: bool) -> None:
     active = _active_here(context, job_ids)
     jobs = [job for job in active if _is_waiting(job)]
     if not jobs and (held or not active):
@@ -91,7 +100,6 @@ def set_hold(context: Context, job_ids: Sequence[str], *, held: bool) -> None:
         for job in queries.jobs_by_id(session, [job.id for job in jobs]):
             job.hold_requested = held
             history.note(session, job, "held" if held else "released")
-    refresh(context, job_ids, Ask.NOW)
 
 
 def _is_waiting(job: JobRow) -> bool:

@@ -104,7 +104,7 @@ class Driver:
         if self._culprit:
             self._reject_whole(session, self._culprit, jobs)
         else:
-            self._note_claims(session, jobs)
+            self._accept(session, jobs)
         save_outcomes(session, jobs)
 
     def _read_folder(self, job: JobRow) -> None:
@@ -285,7 +285,7 @@ class Driver:
         just_submitted = {each for copies in self._copies.values() for each in copies.just_submitted}
         self._answers = release(self._context, wanted, just_submitted)
 
-    def _note_claims(self, session: Session, jobs: Sequence[JobRow]) -> None:
+    def _accept(self, session: Session, jobs: Sequence[JobRow]) -> None:
         driven = {job.id: job for job in self._jobs}
         for job in jobs:
             job.sqlmodel_update({"packers": driven[job.id].packers, **self._placed.get(job.id, {})})
@@ -335,16 +335,28 @@ def _note_release(job: JobRow) -> None:
         job.slurm_state = "PENDING"
 
 
+def _note_claims(session: Session, job: JobRow, claims: Sequence[Claim]) -> None:
+    _take_claims(job, claims)
+    if job.slurm_ids and job.slurm_job_id is None:
+        first = next(claim for claim in claims if claim.slurm_id != NO_COPY)
+        job.slurm_job_id = first.slurm_id
+        history.note(session, job, "submitted", f"As Slurm job {first}.")
+
+
+def adopt_if_started(session: Session, job: JobRow) -> None:
+    """A job whose submit was killed after the release can then be judged, even while its run cannot be resumed."""
+    if not (job.claims or job.layout.is_sweep) and (claims := job.files.claims()) and job.files.record():
+        _note_claims(session, job, claims)
+        if job.files.is_marked("in-doubt"):
+            job.watch_until = time.time() + WATCH_FOR_SPARES
+
+
 def _record(session: Session, job: JobRow, progress: Progress) -> None:
-    _take_claims(job, progress.claims)
+    _note_claims(session, job, progress.claims)
     job.doubts = list(progress.doubts)
     job.in_doubt = progress.in_doubt and len(job.claims) < job.layout.parts
     if progress.in_doubt:
         job.watch_until = time.time() + WATCH_FOR_SPARES
-    if job.slurm_ids and job.slurm_job_id is None:
-        first = progress.claims[_copies_in(progress.claims)[0][0]]
-        job.slurm_job_id = first.slurm_id
-        history.note(session, job, "submitted", f"As Slurm job {first}.")
     if job.slurm_ids and isinstance(progress.refusal, RuledOut):
         job.why_ruled_out = progress.refusal.message
     if job.slurm_ids and isinstance(progress.refusal, Rejected):

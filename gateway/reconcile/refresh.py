@@ -118,11 +118,13 @@ def _refresh(context: Context, find: _Focus, ask: Ask, max_age: float, *, held_b
             trouble = poll.trouble
         else:
             trouble = _poll_slurm(context, known)
-    created = [job.id for job in known.jobs if job.state == State.CREATED]
+    created = [job for job in known.jobs if job.state == State.CREATED]
     if created and not (trouble or context.database.is_copy):
+        claimed = [job.id for job in created if job.files.claimed(job.released)]
         catch_up(context, held_back=held_back)
-        # A command that was killed may have released them long ago.
-        judge_all(context, Known.load(context, created), {})
+        # A command that was killed may have released them long ago, and only Slurm knows what became of them.
+        if claimed and any(job.state == State.QUEUED for job in context.load(claimed)):
+            return _refresh(context, lambda _: focus, Ask.NOW, 0, held_back=False)
     return trouble
 
 

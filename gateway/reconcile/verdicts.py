@@ -16,6 +16,7 @@ from gateway.lifecycle.judge import judge
 from gateway.lifecycle.record import AttemptRecord
 from gateway.lifecycle.states import Reason, State, has_ended
 from gateway.lifecycle.sweep import count_states, sum_up
+from gateway.reconcile.driver import adopt_if_started
 from gateway.reconcile.survey import Survey
 from gateway.reconcile.sweeps import SweepVerdict, judge_packed, judge_sweep
 from gateway.slurm.rows import QueueRow
@@ -87,6 +88,8 @@ class Known:
     def __init__(self, session: Session, jobs: Sequence[JobRow]) -> None:
         for job in (job for job in jobs if job.layout.awaits_matches):
             adopt_matches(*queries.job_and_submission(session, job.id))
+        for job in (job for job in jobs if job.state == State.CREATED):
+            adopt_if_started(session, job)
         self.jobs = jobs
         self.attempts = queries.rows_of(session, AttemptRow, (job.id for job in jobs))
         self.parents = parents_of(session, (job.id for job in jobs))

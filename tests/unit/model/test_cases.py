@@ -7,6 +7,7 @@ import time
 import pytest
 
 from gateway import InputError, JobSpec
+from gateway.errors import StorageError
 from gateway.maintenance import prune
 from gateway.reconcile import driver, resume
 from gateway.submission import record, retry, submit
@@ -274,3 +275,39 @@ def test_a_run_of_which_a_job_was_released_is_not_rejected_whole():
         machine.sync(Luck(faults=(Fault.REJECTED,) * 2))
         jobs = machine.process.run(lambda gateway: gateway.status(["r0a", "r0b"]))
         assert [job.state for job in jobs] == ["queued", "failed"]
+
+
+def test_the_first_look_after_a_killed_submit_shows_an_end_that_only_slurm_knows(machine):
+    killed_after_the_release(machine, "job")
+    machine.slurm.cancel(["1"])
+    assert machine.process.run(lambda gateway: gateway.status("r0a")).state == "cancelled"
+
+
+@pytest.mark.parametrize("trouble", ["no inode", "no controller"])
+def test_a_job_of_a_killed_submit_shows_its_end_although_its_run_cannot_be_resumed(machine, trouble):
+    killed_after_the_release(machine, "job")
+    end_all(machine, 3)
+    machine.slurm.answers_left = 0 if trouble == "no controller" else None
+    job = machine.process.run(lambda gateway: gateway.status("r0a"), full=trouble == "no inode")
+    assert (job.state, job.exit_code, job.slurm_job_id) == ("failed", 3, "1")
+
+
+@pytest.mark.parametrize("shape", ["job", "sweep", "packed sweep"])
+def test_a_cancel_after_a_killed_submit_leaves_a_success_as_it_is(machine, shape):
+    killed_after_the_release(machine, shape)
+    for _ in range(3):
+        machine.time_passes([0, 0, 0], 1)
+    assert machine.process.run(lambda gateway: gateway.cancel("r0a")).state == "succeeded"
+
+
+@pytest.mark.parametrize("command", ["hold", "release"])
+def test_a_hold_or_a_release_waits_for_the_submit_that_would_undo_it(machine, monkeypatch, command):
+    def interrupted(*arguments, release=driver.release):
+        with pytest.raises(StorageError, match="is still held"):
+            getattr(machine.process._gateway, command)("r0a")
+        return release(*arguments)
+
+    monkeypatch.setattr(driver, "release", interrupted)
+    machine.submit("job", False, GOOD_LUCK)
+    job = machine.process.run(lambda gateway: gateway.status("r0a"))
+    assert (job.state, job.reason == "held") == ("queued", False)
