@@ -28,15 +28,14 @@ def cancel(context: Context, job_ids: Sequence[str]) -> None:
 
 def _mark_cancelled(job: JobRow, task: int | None = None) -> bool:
     """The mark keeps the job from starting, and tells later commands if the database cannot."""
-    whole = job.files
-    folder = whole if task is None else whole.task(task)
+    folder = job.files if task is None else job.files.task(task)
     with suppress(OSError):
         folder.path.mkdir(mode=0o700 if task is None else 0o777, parents=True, exist_ok=True)
         folder.mark("cancelled")
         return True
     if task is None:
         with suppress(OSError):  # With no inode to be had, a file that it no longer needs becomes the mark.
-            (whole.path / "runtime.sh").rename(whole.path / "cancelled")
+            (folder.path / "runtime.sh").rename(folder.path / "cancelled")
     return folder.is_marked("cancelled")
 
 
@@ -91,9 +90,15 @@ def _set_hold(context: Context, job_ids: Sequence[str], *, held: bool) -> None:
     if not jobs and (held or not active):
         states = ", ".join(f"{job.id} is {job.state}" for job in context.load(job_ids[:5]))
         raise GatewayError(f"Only a waiting job can be {'held' if held else 'released'}: {states}.")
-    for routed_to, slurm_ids in _live_ids(context, jobs, any_copy=held).items():
+    by_id = {job.id: job for job in jobs}
+    for routed_to in {job.routed_to for job in jobs}:
         slurm = context.on(routed_to).slurm()
-        (slurm.hold if held else slurm.release)(slurm_ids)
+        live = (row for row in slurm.jobs() if job_of_part(row.name) in by_id and not has_ended(row.state))
+        if held:  # That includes a copy whose claim the database has yet to hear of.
+            slurm.hold(sorted({row.slurm_id for row in live}))
+        else:
+            claimed = {row.slurm_id for row in live if by_id[job_of_part(row.name)].owns(row.slurm_id, row.name)}
+            slurm.release(sorted(claimed))
     for job in jobs:
         job.files.mark("held", wanted=held)
     with context.database.transaction() as session:
@@ -112,14 +117,3 @@ def _active_here(context: Context, job_ids: Sequence[str]) -> list[JobRow]:
         if context.cluster_if_known not in (None, job.cluster):
             raise InputError(f'{job.id} is on the cluster "{job.cluster}". Run this on one of its login nodes.')
     return jobs
-
-
-def _live_ids(context: Context, jobs: Sequence[JobRow], *, any_copy: bool) -> dict[str | None, list[str]]:
-    """Returns them by cluster. With `any_copy`, that includes one whose claim the database has yet to hear of."""
-    by_id = {job.id: job for job in jobs}
-    live: dict[str | None, list[str]] = {}
-    for routed_to in {job.routed_to for job in jobs}:
-        rows = (row for row in context.on(routed_to).slurm().jobs() if not has_ended(row.state))
-        ours = ((row, by_id[job_id]) for row in rows if (job_id := job_of_part(row.name)) in by_id)
-        live[routed_to] = sorted({row.slurm_id for row, job in ours if any_copy or job.owns(row.slurm_id, row.name)})
-    return live

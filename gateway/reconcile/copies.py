@@ -1,4 +1,4 @@
-"""Gets one held copy of a script into Slurm, and finds out its id, whatever sbatch and its wrappers do."""
+"""Gets one held copy of a script into Slurm, finds out its id whatever sbatch and its wrappers do, and releases it."""
 
 import time
 from collections import defaultdict
@@ -9,10 +9,13 @@ from functools import cached_property
 
 from gateway.context import Context
 from gateway.errors import SlurmUnavailableError
+from gateway.lifecycle.protocol import NO_COPY, Standing, not_released
 from gateway.lifecycle.states import has_ended
 from gateway.plan.quoting import log_pattern
+from gateway.slurm.backend import Slurm
 from gateway.slurm.rows import QueueRow
 from gateway.slurm.sbatch import Accepted, Answer, Doubtful, Limited, Rejected, Request
+from gateway.slurm.tools import SlurmRefusedError
 from gateway.store.tables import JobRow, SubmissionRow
 from gateway.util.ids import job_of_part, part_name
 
@@ -22,31 +25,16 @@ _LISTING_KEEPS = 20
 
 
 def request_for(job: JobRow, part: int, submission: SubmissionRow, dependencies: Sequence[str]) -> Request:
-    return Request(
-        part_name(job.id, part),
-        job.files.script,
-        (*submission.sbatch_options, *_array_options(job, part, submission)),
-        tuple(dependencies),
-        account=submission.sbatch_account,
-        exports=_array_variables(job, part),
-    )
-
-
-def _array_options(job: JobRow, part: int, submission: SubmissionRow) -> list[str]:
-    if not job.layout.is_sweep:
-        return []
-    tasks, most = job.layout.slurm_array(part), None if job.layout.is_packed else submission.max_parallel
-    return [
-        f"--job-name={part_name(job.id, part)}",
-        f"--array={tasks}" + (f"%{most}" if most else ""),
-        "--output=" + log_pattern(job.folder, f"slurm-logs/{part}.%a.log"),
-    ]
-
-
-def _array_variables(job: JobRow, part: int) -> dict[str, str]:
-    if not job.layout.is_sweep:
-        return {}
-    return {"GATEWAY_ARRAY": str(part), "GATEWAY_FIRST_TASK": str(job.layout.first_task(part))}
+    name = part_name(job.id, part)
+    options = list(submission.sbatch_options)
+    exports = {}
+    if job.layout.is_sweep:
+        throttle = f"%{submission.max_parallel}" if submission.max_parallel and not job.layout.is_packed else ""
+        log = log_pattern(job.folder, f"slurm-logs/{part}.%a.log")
+        options += [f"--job-name={name}", f"--array={job.layout.slurm_array(part)}{throttle}", f"--output={log}"]
+        exports = {"GATEWAY_ARRAY": str(part), "GATEWAY_FIRST_TASK": str(job.layout.first_task(part))}
+    account = submission.sbatch_account
+    return Request(name, job.files.script, tuple(options), tuple(dependencies), account=account, exports=exports)
 
 
 class HeldCopies:
@@ -117,7 +105,8 @@ class HeldCopies:
 
     def _list(self, *, again: bool) -> dict[str, list[QueueRow]]:
         if self._listing is None or again or time.monotonic() - self._listed_at > _LISTING_KEEPS:
-            self._listed_at, self._listing = time.monotonic(), None
+            self._listed_at = time.monotonic()
+            self._listing = None
             by_name = defaultdict(list)
             for row in self._context.slurm().jobs():
                 by_name[row.name].append(row)
@@ -151,7 +140,8 @@ class HeldCopies:
             return Accepted(answer.slurm_id)
         listed = None if elsewhere else self._look_up(answer.slurm_id)
         if listed and listed.name == name:
-            self._ids_hold, self._seen[answer.slurm_id] = not self._wrapped, listed
+            self._ids_hold = not self._wrapped
+            self._seen[answer.slurm_id] = listed
             return Accepted(answer.slurm_id)
         try:
             copy = self.find(name, again=True)
@@ -180,3 +170,41 @@ class HeldCopies:
         with suppress(SlurmUnavailableError):
             return next((row for row in self._context.slurm().jobs(slurm_id) if row.slurm_id == slurm_id), None)
         return None
+
+
+def release(context: Context, jobs: Sequence[JobRow], just_submitted: Collection[str]) -> dict[str, Standing | None]:
+    """Returns Slurm's answer for each job that got one, by id: None if it let the job go, or else why it did not."""
+    answers: dict[str, Standing | None] = {}
+    for routed_to in {job.routed_to for job in jobs}:
+        group = [job for job in jobs if job.routed_to == routed_to]
+        with suppress(SlurmUnavailableError):
+            refusals = _release_on(context.on(routed_to).slurm(), group, just_submitted)
+            answers |= {job.id: refusals.get(job.id) for job in group}
+    return answers
+
+
+def _release_on(slurm: Slurm, jobs: Sequence[JobRow], just_submitted: Collection[str]) -> dict[str, Standing]:
+    """Returns the jobs that Slurm goes on holding."""
+    due = {claim: job for job in jobs for claim in job.claims[job.released :] if claim != NO_COPY}
+    refusal = None
+    if all(slurm_id in just_submitted for slurm_id in due) and not (refusal := _try_release(slurm, list(due))):
+        return {}
+    # By now an id may belong to another job, or the job may be running already.
+    if not (held := _held(slurm, due, also_by_admin=bool(refusal))) or not (refusal := _try_release(slurm, held)):
+        return {}
+    return {due[each].id: not_released(each, refusal) for each in _held(slurm, due, also_by_admin=True)}
+
+
+def _held(slurm: Slurm, due: dict[str, JobRow], *, also_by_admin: bool) -> list[str]:
+    rows = (row for row in slurm.jobs() if row.held_by_user or (also_by_admin and row.reason == "JobHeldAdmin"))
+    ours = {row.slurm_id for row in rows if row.slurm_id in due and due[row.slurm_id].owns(row.slurm_id, row.name)}
+    return sorted(ours)
+
+
+def _try_release(slurm: Slurm, slurm_ids: Sequence[str]) -> str | None:
+    """Slurm releases all that it can, also when it refuses some."""
+    try:
+        slurm.release(slurm_ids)
+    except SlurmRefusedError as error:
+        return f"{str(error).rstrip('.')}."
+    return None

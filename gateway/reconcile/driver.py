@@ -21,7 +21,7 @@ from gateway.lifecycle.protocol import (
     rejected_with,
 )
 from gateway.lifecycle.states import Reason, State
-from gateway.reconcile.copies import HeldCopies, request_for
+from gateway.reconcile.copies import HeldCopies, release, request_for
 from gateway.reconcile.parents import (
     arrays_are_done,
     awaited_sweeps,
@@ -30,7 +30,6 @@ from gateway.reconcile.parents import (
     note_awaited,
     slurm_dependency,
 )
-from gateway.reconcile.release import release
 from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, Request
 from gateway.store import history, queries, submissions
 from gateway.store.archive import save_outcomes, was_rejected_whole, write_folder
@@ -113,10 +112,9 @@ class Driver:
         folder = write_folder(self._context.config.home, self._run, job, self._submissions[job.id])
         job.apply_cuts(claims := folder.claims())
         # Where somebody deleted the folder, the database knows what has been submitted.
-        claims += tuple(
-            folder.claim(Claim.of(job.claims[part], job.routed_to) if job.claims[part] != NO_COPY else NO_COPY, part)
-            for part in range(len(claims), len(job.claims))
-        )
+        for slurm_id in job.claims[len(claims) :]:
+            known = NO_COPY if slurm_id == NO_COPY else Claim.of(slurm_id, job.routed_to)
+            claims += (folder.claim(known, len(claims)),)
         cancelled = job.cancel_requested or folder.is_marked("cancelled")
         given_up = next((claim for claim in claims[len(job.claims) :] if claim.is_no_copy), None)
         if given_up and not (cancelled or self._progress[job.id].refusal):
@@ -219,13 +217,14 @@ class Driver:
         except SlurmUnavailableError:
             return
         for job_id, slurm_id in self._copies[route].submit_together(requests).items():
-            progress = self._progress[job_id]
-            self._progress[job_id] = (
-                _claim(jobs[job_id], progress, Claim.of(slurm_id)) if slurm_id else replace(progress, in_doubt=True)
-            )
+            if slurm_id:
+                self._progress[job_id] = _claim(jobs[job_id], self._progress[job_id], Claim.of(slurm_id))
+            else:
+                self._progress[job_id] = replace(self._progress[job_id], in_doubt=True)
 
     def _request(self, job: JobRow) -> Request | RuledOut | ParentNotReady:
-        claims, submission = self._progress[job.id].claims, self._submissions[job.id]
+        claims = self._progress[job.id].claims
+        submission = self._submissions[job.id]
         dependencies = slurm_dependency(self._parents[job.id], partial(self._ids_in_slurm, job.routed_to))
         if not isinstance(dependencies, list):
             return dependencies
@@ -266,9 +265,8 @@ class Driver:
                 from gateway.reconcile.placement import placements
 
                 rows = ((firsts[slurm_id], row) for slurm_id, row in copies.rows_of(firsts).items())
-                placed |= placements(
-                    self._context, ((job, row) for job, row in rows if job_of_part(row.name) == job.id)
-                )
+                ours = [(job, row) for job, row in rows if job_of_part(row.name) == job.id]
+                placed |= placements(self._context, ours)
         return placed
 
     def _release(self) -> None:
@@ -295,7 +293,10 @@ class Driver:
             if refused := self._answers.get(job.id):
                 history.set_state(job, *refused)
             elif job.slurm_job_id and (job.id in self._answers or job.hold_requested or job.cancel_requested):
-                _note_release(job)
+                job.released = len(job.claims)
+                if job.released == job.layout.parts:
+                    history.set_state(job, State.QUEUED, Reason.HELD if job.hold_requested else None, None)
+                    job.slurm_state = "PENDING"
 
     def _reject_whole(self, session: Session, culprit: JobRow, jobs: Sequence[JobRow]) -> None:
         """The decision is written once, before any job's claim. Claims alone would read as a partly accepted run."""
@@ -326,13 +327,6 @@ def _take_claims(job: JobRow, claims: Sequence[Claim]) -> None:
     job.claims = [claim.slurm_id for claim in claims]
     for part, _ in _copies_in(claims)[:1]:
         job.routed_to = claims[part].cluster or job.routed_to
-
-
-def _note_release(job: JobRow) -> None:
-    job.released = len(job.claims)
-    if job.released == job.layout.parts:
-        history.set_state(job, State.QUEUED, Reason.HELD if job.hold_requested else None, None)
-        job.slurm_state = "PENDING"
 
 
 def _note_claims(session: Session, job: JobRow, claims: Sequence[Claim]) -> None:
@@ -374,8 +368,6 @@ def _record(session: Session, job: JobRow, progress: Progress) -> None:
 
 def _reject_the_rest(session: Session, job: JobRow, refusal: Rejected) -> None:
     words = f"Slurm rejected this part of the sweep: {refusal.message}"
-    verdict = Verdict(
-        (Outcome(1, State.FAILED, Reason.REJECTED, words, ended_at=time.time()),), confirmed=True, settled=True
-    )
+    outcome = Outcome(1, State.FAILED, Reason.REJECTED, words, ended_at=time.time())
     unsent = job.layout.tasks(part for part, claim in enumerate(job.claims) if claim == NO_COPY)
-    history.save_tasks(session, job.id, dict.fromkeys(unsent, verdict))
+    history.save_tasks(session, job.id, dict.fromkeys(unsent, Verdict((outcome,), confirmed=True, settled=True)))

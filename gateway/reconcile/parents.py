@@ -75,9 +75,8 @@ def _condition(parent: JobRow, when: str) -> str:
     A sweep can succeed although a packer has died. And Slurm neither counts a waiting task that was cancelled as a
     failure, nor can it say "one of these arrays has failed, and all have ended".
     """
-    return SLURM_CONDITIONS[
-        "ended" if parent.layout.is_packed or (parent.layout.is_sweep and when == "unsuccessful") else when
-    ]
+    may_err = parent.layout.is_packed or (parent.layout.is_sweep and when == "unsuccessful")
+    return SLURM_CONDITIONS["ended" if may_err else when]
 
 
 def _first_task(sweep: JobRow) -> int:

@@ -25,7 +25,8 @@ def placements(context: Context, found: Iterable[tuple[JobRow, QueueRow]]) -> di
 
 
 def _placement(context: Context, job: JobRow, row: QueueRow, cluster: Facts) -> dict[str, Any]:
-    site, price = context.whole_config.site, Price.from_dict(job.price)
+    site = context.whole_config.site
+    price = Price.from_dict(job.price)
     moved = row.partition not in (job.partition, *(job.partition or "").split(","))
     if (moved or row.qos != job.qos) and cluster.partitions:
         factor = usage_factor(row.qos, row.account, cluster)

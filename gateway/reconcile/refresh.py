@@ -143,13 +143,15 @@ def _poll_slurm(context: Context, known: Known) -> str | None:
     """Returns why there was no answer, if so."""
     from gateway.reconcile.verdicts import Known, judge_all
 
-    started, job_ids = time.time(), [job.id for job in known.jobs]
+    started = time.time()
+    job_ids = [job.id for job in known.jobs]
     if _note_marked_cancels(context, known.jobs):
         known = Known.load(context, job_ids)
     surveys: dict[str | None, Survey] = {}
     for routed_to in {job.routed_to for job in known.jobs if job.cluster == context.cluster}:
-        slurm, survey = context.on(routed_to).slurm(), surveys.setdefault(routed_to, Survey())
-        survey.ask_controller(slurm)
+        slurm = context.on(routed_to).slurm()
+        survey = surveys[routed_to] = Survey()
+        survey.ask_controller(slurm.jobs)
         if revived := _revived(context, survey, set(job_ids)):
             job_ids += revived
             known = Known.load(context, job_ids)
@@ -175,7 +177,8 @@ def _note_marked_cancels(context: Context, jobs: Sequence[JobRow]) -> bool:
     """A cancel that was killed, or could not write the database, has left its mark. Says whether there was one."""
     active = [job for job in jobs if not (job.cancel_requested or job.has_ended)]
     marked = [job.id for job in active if job.files.is_marked("cancelled")]
-    tasks = {job.id: found for job in active if job.layout.is_sweep and (found := _newly_marked_tasks(job))}
+    sweeps = (job for job in active if job.layout.is_sweep and job.files.is_marked("tasks-cancelled"))
+    tasks = {job.id: found for job in sweeps if (found := _newly_marked_tasks(job))}
     if not (marked or tasks):
         return False
     with context.database.transaction() as session:
@@ -187,11 +190,8 @@ def _note_marked_cancels(context: Context, jobs: Sequence[JobRow]) -> bool:
 
 
 def _newly_marked_tasks(job: JobRow) -> list[int]:
-    folder = job.files
-    if not folder.is_marked("tasks-cancelled"):
-        return []
-    others = folder.started_tasks() & set(job.layout.tasks()) - set(job.cancelled_tasks)
-    return sorted(index for index in others if folder.task(index).is_marked("cancelled"))
+    others = job.files.started_tasks() & set(job.layout.tasks()) - set(job.cancelled_tasks)
+    return sorted(index for index in others if job.files.task(index).is_marked("cancelled"))
 
 
 def _revived(context: Context, survey: Survey, seen: Collection[str]) -> list[str]:
@@ -203,13 +203,11 @@ def _revived(context: Context, survey: Survey, seen: Collection[str]) -> list[st
 
 def _cancel_unwanted(context: Context, routed_to: str | None, survey: Survey, jobs: Sequence[JobRow]) -> None:
     """Cancels spare copies, and jobs whose cancel has not reached Slurm yet."""
-    unwanted = {
-        slurm_id
-        for job in jobs
-        for row in survey.listing.get(job.id, ())
-        if not has_ended(row.state)
-        for slurm_id in _unwanted_in(job, row)
-    }
+    unwanted: set[str] = set()
+    for job in jobs:
+        for row in survey.listing.get(job.id, ()):
+            if not has_ended(row.state):
+                unwanted.update(_unwanted_in(job, row))
     try:
         context.on(routed_to).slurm().cancel(sorted(unwanted))
     except GatewayError as error:
@@ -219,15 +217,16 @@ def _cancel_unwanted(context: Context, routed_to: str | None, survey: Survey, jo
 
 
 def _unwanted_in(job: JobRow, row: QueueRow) -> list[str]:
-    if job.cancel_requested:
+    part = part_number(row.name)
+    is_claimed = job.owns(row.slurm_id, row.name)
+    if job.cancel_requested or (is_claimed and job.why_ruled_out):
         return [row.slurm_id]
-    if not job.owns(row.slurm_id, row.name):
+    if not is_claimed:
         # A copy of a part that has no claim may yet be adopted.
-        claimed = row.name == part_name(job.id, part := part_number(row.name)) and part < len(job.claims)
-        return [row.slurm_id] if claimed or job.has_ended else []
-    if job.why_ruled_out:
-        return [row.slurm_id]
+        is_spare = row.name == part_name(job.id, part) and part < len(job.claims)
+        return [row.slurm_id] if is_spare or job.has_ended else []
     if not job.cancelled_tasks or job.layout.is_packed:  # A packer watches for the mark in the task's folder.
         return []
-    first, cancelled = job.layout.first_task(part_number(row.name)), set(job.cancelled_tasks)
+    first = job.layout.first_task(part)
+    cancelled = set(job.cancelled_tasks)
     return [f"{row.slurm_id}_{index}" for index in row.tasks or () if first + index in cancelled]

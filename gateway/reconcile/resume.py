@@ -44,7 +44,8 @@ def catch_up(context: Context, *, held_back: bool) -> None:
     # A child that went before its parent gets another turn.
     for run in by_doubt if by_doubt == by_age else by_doubt + by_age:
         first = run[0]
-        lock, place = context.database.lock(first.run_id), (first.routed_to, first.queue, first.project)
+        lock = context.database.lock(first.run_id)
+        place = (first.routed_to, first.queue, first.project)
         if (place in full and not any(map(_has_loose_end, run))) or not lock.try_acquire():
             continue
         try:

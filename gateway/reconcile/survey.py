@@ -41,8 +41,16 @@ class Survey:
     def answered(self) -> bool:
         return self.unlisted is Missing.ABSENT
 
-    def ask_controller(self, slurm: Slurm) -> None:
-        self._fetch_listing(slurm.jobs)
+    def ask_controller(self, fetch: Callable[[], Iterable[QueueRow]]) -> None:
+        try:
+            rows = fetch()
+        except SlurmUnavailableError as error:
+            self.unlisted = Missing.UNAVAILABLE
+            self.trouble = str(error)
+            return
+        self.unlisted = Missing.ABSENT
+        for row in rows:
+            self.listing[job_of_part(row.name)].append(row)
 
     def ask_accounting(self, slurm: Slurm, jobs: Sequence[JobRow]) -> None:
         """Asks only about jobs of which an attempt may have ended. Those with no known end come first."""
@@ -51,12 +59,11 @@ class Survey:
 
     def ask_about_limits(self, slurm: Slurm, jobs: Sequence[JobRow]) -> None:
         """Asks once when a job meets a limit, and again only while it is above it."""
+        waiting = (job for job in jobs if {job.state, *(job.tasks or ())} <= set(WAITING))
         slurm_ids = [
             row.slurm_id
-            for job in jobs
-            for row in (
-                self.rows_of(job) if job.state in WAITING and not (job.tasks or {}).keys() - set(WAITING) else ()
-            )
+            for job in waiting
+            for row in self.rows_of(job)
             if MAY_NEVER_FIT.search(row.reason) and pending_reason(row.reason) is Reason.LIMIT
             if job.reason != Reason.LIMIT or row.reason not in str(job.message)
         ]
@@ -72,19 +79,9 @@ class Survey:
 
         # squeue refuses a uid that has no name.
         named = {uids[job.id] for job in jobs if job.user != str(uids[job.id])}
-        self._fetch_listing(lambda: of_owners(slurm.jobs_of(named)))
+        self.ask_controller(lambda: of_owners(slurm.jobs_of(named)))
         wanted = list(filter(self._may_have_accounts, jobs))
         self._fetch_accounts(wanted, lambda: of_owners(slurm.accounting_by_user(_fair_share(wanted))))
-
-    def _fetch_listing(self, fetch: Callable[[], Iterable[QueueRow]]) -> None:
-        try:
-            rows = fetch()
-        except SlurmUnavailableError as error:
-            self.unlisted, self.trouble = Missing.UNAVAILABLE, str(error)
-            return
-        self.unlisted = Missing.ABSENT
-        for row in rows:
-            self.listing[job_of_part(row.name)].append(row)
 
     def _fetch_accounts(self, wanted: Sequence[JobRow], fetch: Callable[[], Iterable[AccountingRow]]) -> None:
         try:

@@ -36,7 +36,8 @@ def judge_sweep(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> Sw
     changed = {
         index: each for index, each in _judge_tasks(job, known, survey) if each != known.get(index, _NOTHING_KNOWN)
     }
-    tasks, total = {**known, **changed}, len(job.layout.tasks())
+    tasks = {**known, **changed}
+    total = len(job.layout.tasks())
     pending = next((row for row in survey.rows_of(job) if row.state == "PENDING"), None)
     waiting = Outcome(1, State.QUEUED)
     if pending:
@@ -53,15 +54,14 @@ def judge_packed(
 ) -> SweepVerdict:
     """The packers go first, since a record that is read after their end is whole."""
     folder = job.files
-    as_array: dict[str, Any] = {
-        "folder": str(folder.packers.path),
-        "arrays": job.layout.of_packers.arrays,
-    }
+    as_array: dict[str, Any] = {"folder": str(folder.packers.path), "arrays": job.layout.of_packers.arrays}
     of_packers = judge_sweep(JobRow(**job.to_dict(without=["cancelled_tasks"]) | as_array), known_packers, survey)
     packers = {**known_packers, **of_packers.changed}
     evidence = Evidence(time.time(), os.getuid(), cancel_requested=job.cancel_requested)
     default_end = left_over(packers, of_packers.whole, evidence)
-    started, cancelled, indexes = folder.started_tasks(), set(job.cancelled_tasks), job.layout.tasks()
+    started = folder.started_tasks()
+    cancelled = set(job.cancelled_tasks)
+    indexes = job.layout.tasks()
     changed = {}
     for index in indexes:
         before = known.get(index)
@@ -98,13 +98,17 @@ def _standstill(job: JobRow, waiting: Outcome) -> Outcome | None:
 
 
 def _judge_tasks(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> Iterator[tuple[int, Verdict]]:
-    now, uid, folder, cancelled = time.time(), os.getuid(), job.files, set(job.cancelled_tasks)
-    started, accounting = folder.started_tasks(), survey.accounting(job)
-    in_slurm, no_account = survey.tasks(job, started), accounting if isinstance(accounting, Missing) else Missing.ABSENT
+    now, uid, folder = time.time(), os.getuid(), job.files
+    started = folder.started_tasks()
+    cancelled = set(job.cancelled_tasks)
+    accounting = survey.accounting(job)
+    no_account = accounting if isinstance(accounting, Missing) else Missing.ABSENT
+    in_slurm = survey.tasks(job, started)
     whole_parts = survey.whole_parts(job)
     for part, slurm_id in enumerate(job.claims):
         for index in job.layout.tasks([part]):
-            before, rows = known.get(index), in_slurm.get(index) or TaskRows()
+            before = known.get(index)
+            rows = in_slurm.get(index) or TaskRows()
             if slurm_id == NO_COPY:
                 yield index, before or _never_submitted(job, now)
             elif _needs_a_look(before, rows.live, survey, started=index in started):

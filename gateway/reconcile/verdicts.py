@@ -5,7 +5,6 @@ import time
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 from gateway.context import Context
@@ -38,10 +37,12 @@ def judge_public_job(
     Such a job is never called lost, since a site may hide one user's jobs from another.
     """
     evidence = Evidence(time.time(), uid, survey.controller(job), survey.accounting(job), record, job.cancel_requested)
-    listed, accounted = isinstance(evidence.controller, QueueRow), not isinstance(evidence.accounting, Missing)
+    listed = isinstance(evidence.controller, QueueRow)
+    accounted = not isinstance(evidence.accounting, Missing)
     if not (listed or accounted or record):
         return None, True
-    verdict, stopped = judge(known, evidence), record[max(record)].last("stopped") if record else None
+    verdict = judge(known, evidence)
+    stopped = record[max(record)].last("stopped") if record else None
     # A job that we cannot see in Slurm may be back in its queue.
     maybe_requeued = not accounted and stopped is not None and stopped.reason in INTERRUPTIONS
     if listed or (verdict.current.end_is_known and not maybe_requeued):
@@ -65,7 +66,8 @@ def judge_public_sweep(job: JobRow, uid: int, survey: Survey) -> tuple[Verdict |
             by_rows[key] = judge(Verdict(), evidence)
         if rows.live or (rows.accounts and by_rows[key].current.end_is_known):
             tasks[index] = by_rows[key]
-    complete, active = len(tasks) == job.size, [each.current for each in tasks.values() if not each.current.state.ended]
+    complete = len(tasks) == job.size
+    active = [each.current for each in tasks.values() if not each.current.state.ended]
     if not (tasks and (complete or active)):
         return None, True
     job.tasks = count_states(tasks, len(tasks))
@@ -115,9 +117,11 @@ def _find_changes(context: Context, stored: Known, surveys: Mapping[str | None, 
     placed = _new_placements(context, stored.jobs, surveys)
     for job in sorted(stored.jobs, key=lambda job: (job.created_at, job.position)):
         survey = (surveys.get(job.routed_to) if surveys and job.cluster == context.cluster else None) or Survey()
-        known, ruled_out_before = history.known_verdict(job, stored.attempts[job.id]), job.why_ruled_out
+        known = history.known_verdict(job, stored.attempts[job.id])
+        ruled_out_before = job.why_ruled_out
         # Slurm cancels a sweep's child as soon as one of its arrays has failed, while others may still run.
-        parent_states = ChainMap(failing, states) if _has_left_the_queue(job, survey) else states
+        has_left_the_queue = survey.answered and all(has_ended(row.state) for row in survey.rows_of(job))
+        parent_states = ChainMap(failing, states) if has_left_the_queue else states
         job.why_ruled_out = job.why_ruled_out or _why_ruled_out(job, stored.parents[job.id], parent_states, survey)
         # Without its folder, as after a killed `prune`, a job runs nothing even if Slurm requeues it.
         is_final = survey.answered and known.current.end_is_known and job.files.is_gone
@@ -140,10 +144,6 @@ def _find_changes(context: Context, stored: Known, surveys: Mapping[str | None, 
         ):
             changes[job.id] = _Change(job, verdict, survey, sweep, placed.get(job.id, {}))
     return changes
-
-
-def _has_left_the_queue(job: JobRow, survey: Survey) -> bool:
-    return survey.answered and all(has_ended(row.state) for row in survey.rows_of(job))
 
 
 def _new_placements(
@@ -194,9 +194,8 @@ def _judge(
     if job.why_ruled_out and not (sweep or record or is_final):
         verdict = as_never_run(verdict, job.why_ruled_out)
     if job.why_ruled_out and verdict.current.reason is Reason.DEPENDENCY_FAILED:
-        verdict = replace(
-            verdict, attempts=(*verdict.attempts[:-1], replace(verdict.current, message=job.why_ruled_out))
-        )
+        last = replace(verdict.current, message=job.why_ruled_out)
+        verdict = replace(verdict, attempts=(*verdict.attempts[:-1], last))
     return replace(verdict, settled=False) if job.watch_until and not _watch_is_over(job, survey) else verdict
 
 
@@ -209,16 +208,18 @@ def _store(context: Context, changes: Mapping[str, _Change]) -> None:
     from gateway.images.cache import origin_of
 
     with context.database.transaction() as session:
-        attempts, confirmed = queries.rows_of(session, AttemptRow, changes), []
+        attempts = queries.rows_of(session, AttemptRow, changes)
+        confirmed = []
         for job in queries.jobs_by_id(session, changes):
             change = changes[job.id]
             if job.revision != change.seen.revision:
                 continue
             job.why_ruled_out = change.seen.why_ruled_out
             if _watch_is_over(job, change.survey):
-                job.watch_until, job.settled = None, job.confirmed and job.slurm_job_id is None
+                job.watch_until = None
+                job.settled = job.confirmed and job.slurm_job_id is None
             if job.image_digest is None:  # A pull job may have found it out by now.
-                job.image_digest = origin_of((Path(job.folder) / "image").resolve())[0]
+                job.image_digest = origin_of((job.files.path / "image").resolve())[0]
             if change.sweep:
                 save_tasks(session, job.id, change.sweep.changed)
                 save_tasks(session, job.id, change.sweep.packers, PackerRow)

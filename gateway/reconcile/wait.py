@@ -34,7 +34,8 @@ class Pace:
     """It decides for one wait how long to sleep, how often to ask Slurm, and when to give up."""
 
     def __init__(self, context: Context, timeout: float | None) -> None:
-        self._timeout, self._patience = timeout, context.config.site.slurm.patience
+        self._timeout = timeout
+        self._patience = context.config.site.slurm.patience
         self._began = self._last_hope = time.monotonic()
         self.poll_interval = _SHORTEST_POLL
 
@@ -80,7 +81,10 @@ def watch(context: Context, job_ids: Sequence[str], timeout: float | None = None
 def _watch(context: Context, job_ids: Sequence[str], pace: Pace) -> Iterator[list[JobRow]]:
     last_poll, made_room = time.monotonic(), False
     trouble = refresh(context, job_ids, held_back=True)
-    early_polls, failures_polled, stamp, rested_at = _EARLY_POLLS, 0, 0, 0.0
+    early_polls = _EARLY_POLLS
+    failures_polled = 0
+    stamp = 0
+    rested_at = 0.0
     sizes: dict[str, int] = {}
     jobs = context.load(job_ids)
     while True:
@@ -101,7 +105,8 @@ def _watch(context: Context, job_ids: Sequence[str], pace: Pace) -> Iterator[lis
         if time.monotonic() >= rested_at:
             sizes = {job.id: size_now(job.files.record_file) for job in active}
         changed = [job_id for job_id, size in sizes.items() if size != previous.get(job_id, -1)]
-        interval, since_poll = pace.poll_interval, time.monotonic() - last_poll
+        interval = pace.poll_interval
+        since_poll = time.monotonic() - last_poll
         made_room = made_room or (bool(changed) and any(job.reason == Reason.SUBMIT_LIMIT for job in active))
         interval = min(interval, _REFILL_POLL) if made_room else interval
         # Only Slurm can say what becomes of a job that it is stopping, or of the children of one that failed.
@@ -111,7 +116,9 @@ def _watch(context: Context, job_ids: Sequence[str], pace: Pace) -> Iterator[lis
         if since_poll >= interval or eager:
             early_polls -= since_poll < interval
             trouble = refresh(context, max_age=min(interval, since_poll) * 0.9, held_back=True)
-            last_poll, failures_polled, made_room = time.monotonic(), failures, False
+            last_poll = time.monotonic()
+            failures_polled = failures
+            made_room = False
         elif changed:
             began = time.process_time()
             refresh(context, changed, Ask.NEVER)

@@ -114,7 +114,8 @@ class Comparison:
 
     def _wrote(self, job_id: str, notes: Notes, path: str) -> bool:
         """Says whether the change to a file while a job ran can be taken for that job's."""
-        access, (before, _) = access_at(path, notes.places), self._listed(notes, path)
+        access = access_at(path, notes.places)
+        (before, _) = self._listed(notes, path)
         if access in (Access.INPUT, Access.OUTPUT):
             return access == Access.OUTPUT
         if before is None:

@@ -33,12 +33,12 @@ def fingerprint(request: RunRequest, key: str | None) -> str:
     files = (content for job in request.jobs for name, content in job.files.items() if name != "environment")
     contents = (hashlib.sha256(content).hexdigest() for content in files)
     variables = [job.script.lasting_variables for job in request.jobs if job.script and key is None]
-    return _digest([*((str(job.base), job.data) for job in request.jobs), *part, *contents, *variables])
+    return json_digest([*((str(job.base), job.data) for job in request.jobs), *part, *contents, *variables])
 
 
 def submit_lock(context: Context, *what: str) -> Lock:
     """It is held from the look for an earlier run until this one is recorded, pulls included."""
-    return context.database.lock(f"submit.{_digest([context.cluster, *what])[:24]}", patience=86400)
+    return context.database.lock(f"submit.{json_digest([context.cluster, *what])[:24]}", patience=86400)
 
 
 def earlier_run(
@@ -93,15 +93,11 @@ def key_for_retry(context: Context, run: RunRow, jobs: Sequence[JobRow], locks: 
 def _run_with_key(context: Context, key: str) -> RunRow | None:
     with context.database.transaction() as session:
         run = queries.run_with_key(session, context.cluster, key)
+        jobs = [job for job in queries.jobs_of_run(session, run.id) if not job.reused_from] if run else []
         # A database that was put back or rebuilt may have missed the rejection.
-        if run and _has_lost_its_key(session, run):
+        if run and jobs and all(map(was_rejected_whole, jobs)):
             run.key = None
     return run if run and run.key else None
-
-
-def _has_lost_its_key(session: Session, run: RunRow) -> bool:
-    jobs = [job for job in queries.jobs_of_run(session, run.id) if not job.reused_from]
-    return bool(jobs) and all(map(was_rejected_whole, jobs))
 
 
 def authorship(context: Context, run_id: str) -> Lock:
@@ -135,7 +131,8 @@ def _run_cut_short(context: Context, request: RunRequest, snapshots: Snapshots, 
 
 def note_answer(session: Session, run_id: str, job_ids: Sequence[str]) -> StoredSummaries:
     """From now on the same request means new jobs. Returns the jobs as they stand."""
-    jobs, run = queries.jobs_by_id(session, job_ids), queries.run_by_id(session, run_id)
+    jobs = queries.jobs_by_id(session, job_ids)
+    run = queries.run_by_id(session, run_id)
     # A submit limit is a clear answer, which a loop of submits meets.
     if run and all(job.state != State.CREATED or job.reason == Reason.SUBMIT_LIMIT for job in jobs):
         run.answered = True
@@ -143,9 +140,8 @@ def note_answer(session: Session, run_id: str, job_ids: Sequence[str]) -> Stored
 
 
 def _unanswered(context: Context, request: RunRequest) -> list[str]:
-    return context.read(
-        queries.unanswered_runs, context.cluster, fingerprint(request, None), time.time() - _RETRY_WINDOW
-    )
+    since = time.time() - _RETRY_WINDOW
+    return context.read(queries.unanswered_runs, context.cluster, fingerprint(request, None), since)
 
 
 def active_job(context: Context, name: str, locks: ExitStack) -> JobRow | None:
@@ -155,5 +151,5 @@ def active_job(context: Context, name: str, locks: ExitStack) -> JobRow | None:
     return context.read(queries.active_job_of_run_named, context.cluster, name)
 
 
-def _digest(value: object) -> str:
+def json_digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

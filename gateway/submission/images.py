@@ -143,7 +143,9 @@ class _PullsAsJobs:
         # Personal defaults, such as mounts and GPUs, are meant for the user's own programs.
         context = Context(replace(self.context.whole_config, personal_file=None))
         request = read_request(None, fields, work.target.parent)
-        (plan,), run, job_id = plan_on_cluster(context, request), new_run(context, request), new_id(name)
+        (plan,) = plan_on_cluster(context, request)
+        run = new_run(context, request)
+        job_id = new_id(name)
         account = charge_accounts(context, [plan], {})[plan.spec.name]
         prepared = PreparedJob(job_id, plan, render_script(plan, Places(config.jobs_dir / job_id, {}), config), account)
         raise_if_rejected(context, record_and_drive(context, run, as_rows(context, run, [prepared]), [prepared]).jobs)

@@ -100,7 +100,8 @@ def _check_stand_ins(
         for name, source in _sources(session, job, sorted(jobs.keys() & parents[job.name])).items():
             if name not in results:
                 if source:
-                    results[name], readers[name] = _result(source), job
+                    results[name] = _result(source)
+                    readers[name] = job
                     pending.append(source)
             elif not source or _result(source) != results[name]:
                 stale = " ".join(f"--from {each.name}" for each in (readers.get(name), job) if each)

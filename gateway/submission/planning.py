@@ -1,7 +1,11 @@
-"""Gathers the facts that a plan needs, from Slurm and from the record."""
+"""Gathers the facts that a plan needs from the record and from Slurm, and asks Slurm what it would do with a plan."""
 
 import os
-from collections.abc import Sequence
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import InputError, Problem, log
@@ -11,14 +15,18 @@ from gateway.plan.draft import ClusterView
 from gateway.plan.forecast import fits_no_node, needs_forecast, refusal_of, waits_for_repairs
 from gateway.plan.plan import Plan
 from gateway.plan.planner import log_warnings, plan_run
+from gateway.plan.script import preview_script
+from gateway.plan.sweep import largest_array
+from gateway.reconcile.limits import charged_associations, never_accepted, of_size, room_for
 from gateway.reconcile.refresh import refresh
+from gateway.site.config import Config
 from gateway.slurm.rows import Node
-from gateway.slurm.sbatch import Forecast, WouldStart
+from gateway.slurm.sbatch import Forecast, Limited, Request, WouldStart
 from gateway.spec.matrix import Matrix
 from gateway.spec.request import RunRequest
 from gateway.store import queries
 from gateway.store.archive import adopt_matches
-from gateway.submission.limits import trial_request
+from gateway.submission.budgets import account_variable
 
 _IGNORED_VARIABLES = {"partition": "queue", "qos": "slurm.qos", "reservation": "slurm.reservation"}
 
@@ -45,7 +53,9 @@ class _Lookup:
     """Implements the planner's `Lookup`. A fact is fetched when it is needed, since most jobs need few."""
 
     def __init__(self, context: Context, *, dry: bool, fresh: bool) -> None:
-        self._context, self._dry, self._fresh = context, dry, fresh
+        self._context = context
+        self._dry = dry
+        self._fresh = fresh
         self.facts: dict[str | None, Facts] = {}
         self._views: dict[str | None, ClusterView] = {}
         self._jobs: dict[str, list[str]] = {}
@@ -83,7 +93,8 @@ class _Lookup:
             return submission.sweep
 
     def active_routes(self, job_ids: Sequence[str]) -> set[str | None]:
-        context, uses_other_clusters = self._context, len(self.facts) > 1
+        context = self._context
+        uses_other_clusters = len(self.facts) > 1
         jobs = context.load(job_ids)
         if uses_other_clusters or any(job.routed_to for job in jobs):
             refresh(context, job_ids)
@@ -119,3 +130,46 @@ def _warn_of_ignored_variables(plans: Sequence[Plan]) -> None:
         value = os.environ.get(variable := f"SBATCH_{option.upper()}")
         if value and any(plan.directives.get(option) != value for plan in plans):
             log.warning("%s=%s is ignored. Set %s in the job, or in your personal defaults.", variable, value, field)
+
+
+@contextmanager
+def trial_request(plan: Plan, config: Config) -> Iterator[Request]:
+    """Makes a request for `sbatch --test-only`, with one task of a sweep."""
+    with tempfile.NamedTemporaryFile("w", errors="surrogateescape") as script:
+        script.write(preview_script(plan, config))
+        script.flush()
+        options = (*plan.cluster_options, *(["--array=0-0"] if plan.matrix else ()))
+        yield Request(plan.spec.name, Path(script.name), options, account=account_variable(plan))
+
+
+def held_back(context: Context, plans: Sequence[Plan], accounts: Mapping[str, str | None]) -> dict[str, int]:
+    """Tells a dry run how many of each job's tasks would have to wait for room, by its name."""
+    alike: dict[tuple[str | None, ...], list[Plan]] = defaultdict(list)
+    for plan in plans:
+        alike[plan.route, plan.queue, accounts[plan.spec.name]].append(plan)
+    found = {}
+    for (route, _, account), group in alike.items():
+        room = _room_now(context.on(route), group[0], account, sum(_least_jobs(plan) for plan in group))
+        for plan in group:
+            found[plan.spec.name] = max(_least_jobs(plan) - room, 0)
+            room = max(room - _least_jobs(plan), 0)
+    return found
+
+
+def _least_jobs(plan: Plan) -> int:
+    return 1 if plan.packers else plan.matrix.count
+
+
+def _room_now(context: Context, plan: Plan, account: str | None, wanted: int) -> int:
+    try:
+        most = min(wanted, largest_array(or_else(context.slurm().settings, {}))) if wanted > 1 else 1
+    except InputError:  # There are no arrays to ask with.
+        most = 1
+    with trial_request(plan, context.config) as request:
+        if isinstance(limit := context.slurm().test_only(of_size(request, most)), Limited):
+            if never := never_accepted(context, request, limit, account, plan.partition):
+                raise InputError(f"{plan.spec.name}: Slurm would reject the job: {never.message}")
+            return room_for(context, request, most - 1)
+    # Beyond the size of one array, only the account's own limits can be known.
+    known = charged_associations(context, account, plan.partition) if wanted > most else ()
+    return min([wanted, *(max(most, each.submit_limit - each.submitted) for each in known if each.submit_limit)])

@@ -26,7 +26,7 @@ from gateway.store.folders import make_volume
 from gateway.store.reuse_notes import NOT_ASKED, Decision
 from gateway.submission.budgets import charge_accounts
 from gateway.submission.images import images_for, supply_for
-from gateway.submission.limits import held_back
+from gateway.submission.planning import held_back
 from gateway.submission.record import PreparedJob
 from gateway.submission.snapshots import Snapshots, hand_down_changes, refuse_unseen_matches, snapshots_for
 from gateway.util.ids import new_id

@@ -72,17 +72,23 @@ def new_run(context: Context, request: RunRequest, key: str | None = None) -> Ru
 
 def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob], after: float = 0) -> Rows:
     """Jobs are in the order of `created_at`. With `after`, a retry follows its job whatever this host's clock says."""
-    siblings, now, rows = {each.plan.spec.name: each.id for each in prepared}, max(time.time(), after + 0.001), []
+    now = max(time.time(), after + 0.001)
+    siblings = {each.plan.spec.name: each.id for each in prepared}
     with_sweeps = {each.plan.route for each in prepared if each.plan.matrix}
     largest = {route: largest_array(or_else(context.on(route).slurm().settings, {})) for route in with_sweeps}
+    rows = []
     for position, each in enumerate(prepared):
-        plan, image, folder = each.plan, each.image, context.config.jobs_dir / each.id
-        log_dir, public_folder = plan.log_dir(folder), plan.public_folder(folder)
+        plan = each.plan
+        image = each.image
+        folder = context.config.jobs_dir / each.id
+        log_dir = plan.log_dir(folder)
+        public_folder = plan.public_folder(folder)
         related = _related_by_id(plan, siblings)
         parents = _parents(related) | ({(image.pull_job, "succeeded")} if image and image.pull_job else set())
-        source, tasks = each.reuse.source, each.tasks or plan.matrix.indexes
-        is_sweep, most_tasks = plan.matrix and not source, largest.get(plan.route, 0)
-        layout = Layout.of_sweep(tasks, most_tasks, plan.packers) if is_sweep else Layout()
+        source = each.reuse.source
+        tasks = each.tasks or plan.matrix.indexes
+        is_sweep = plan.matrix and not source
+        layout = Layout.of_sweep(tasks, largest[plan.route], plan.packers) if is_sweep else Layout()
         job = JobRow(
             id=each.id,
             suffix=suffix_of(each.id),
@@ -162,21 +168,21 @@ def _related_by_id(plan: Plan, siblings: Mapping[str, str]) -> dict[str, list[di
 
 
 def record_and_drive(context: Context, run: RunRow, rows: Rows, prepared: Sequence[PreparedJob]) -> StoredSummaries:
-    job_ids = [job.id for job, _ in rows]
     try:
         stored = _drive(context, run, rows, prepared)
         _announce(run, stored.jobs, prepared, context.config.known_as)
+        return stored
     except KeyboardInterrupt:
         # Whoever presses Ctrl-C does not expect the next command to finish the submission.
-        if interrupted := [job.id for job in context.load(job_ids)]:
+        if interrupted := [job.id for job in context.load(each.id for each in prepared)]:
             log.info("Interrupted. Cancelling %s.", ", ".join(interrupted[:5]) + (", ..." if interrupted[5:] else ""))
             cancel(context, interrupted)
         raise
-    return stored
 
 
 def _drive(context: Context, run: RunRow, rows: Rows, prepared: Sequence[PreparedJob]) -> StoredSummaries:
-    record, job_ids = record_file(context.config.home, run.id, rows[0][0].id), [job.id for job, _ in rows]
+    job_ids = [job.id for job, _ in rows]
+    record = record_file(context.config.home, run.id, job_ids[0])
     with context.database.lock(run.id):
         driver = _record(context, record, run, rows, prepared)
         driver.drive()
@@ -195,7 +201,8 @@ def _drive(context: Context, run: RunRow, rows: Rows, prepared: Sequence[Prepare
 
 def _refuse_if_pruned(prepared: Sequence[PreparedJob]) -> None:
     """`prune` takes folders away in a transaction too, so either it sees these jobs, or they see what it did."""
-    for folder, name in {folder: each.plan.spec.name for each in prepared for folder in each.needs}.items():
+    needed_by = {folder: each.plan.spec.name for each in prepared for folder in each.needs}
+    for folder, name in needed_by.items():
         if not folder.is_dir():
             raise InputError(f"{name}: it needs {folder}, which is gone. Submit the job that made it again.")
 
@@ -247,13 +254,8 @@ def _announce(run: RunRow, jobs: Sequence[JobRow], prepared: Sequence[PreparedJo
         elif job.slurm_job_id and job.state != State.CREATED:
             request = describe_request(each.plan, job.size, (job.queue, Price.from_dict(job.price), job.packers))
             cluster = job.routed_to or known_as
-            log.info(
-                "Submitted %s as Slurm job %s%s: %s",
-                job.id,
-                job.slurm_job_id,
-                f" on {cluster}" * bool(cluster),
-                request,
-            )
+            where = f" on {cluster}" if cluster else ""
+            log.info("Submitted %s as Slurm job %s%s: %s", job.id, job.slurm_job_id, where, request)
     if len(jobs) > 1:
         log.info("These %d jobs are the run %s.", len(jobs), run.id)
 

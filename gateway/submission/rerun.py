@@ -8,13 +8,15 @@ from typing import Any
 from gateway.context import Context
 from gateway.errors import InputError
 from gateway.images.cache import Image
+from gateway.plan.dependencies import PairingError, pair_tasks
 from gateway.results import Job
 from gateway.spec.document import Document, Files
+from gateway.spec.matrix import Matrix
 from gateway.spec.request import RunRequest, read_request
 from gateway.store import queries
 from gateway.store.database import Session
+from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow, SubmissionRow
-from gateway.submission.past_sweeps import followed_inputs_as_mounts, pairable_matrix, with_glob_times
 from gateway.submission.prepare import Options
 from gateway.submission.snapshots import snapshots_of
 from gateway.submission.submit import submit
@@ -25,7 +27,7 @@ _NO_PART_OF_A_SHELL = {"pack", "max_parallel", "reuse", "retries", "checkpoint",
 
 def clone(context: Context, job_id: str, changes: Mapping[str, Any] | RunRequest, options: Options) -> list[Job]:
     """`changes` is overrides, or the whole request as edited. The job's image and files are used again."""
-    job, submission = recorded(context, job_id)
+    job, submission = context.read(queries.job_and_submission, job_id)
     before = as_requested(submission) | same_cluster(job, submission, changes)
     if isinstance(changes, RunRequest):
         after = changes.jobs[0].data
@@ -44,35 +46,34 @@ def as_it_ran(
     context: Context, job_id: str, task: int | None, overrides: Mapping[str, Any]
 ) -> tuple[RunRequest, Options]:
     """Asks for one job or task with its image, snapshot, values and inputs, and with nothing to wait for."""
-    job, submission = recorded(context, job_id)
+    job, submission = context.read(queries.job_and_submission, job_id)
     if (task is None) == bool(submission.matrix) or (task is not None and task not in submission.sweep.indexes):
         cure = 'Pick one of "gateway status --tasks" with --task.' if submission.matrix else "Leave out --task."
         raise InputError(f"{job.id} is {'a' if submission.matrix else 'no'} sweep. {cure}")
     data: dict[str, Any] = as_requested(submission) | same_cluster(job, submission, overrides)
-    data |= {} if task is None else followed_inputs_as_mounts(context, submission, task)
+    data |= {} if task is None else _followed_inputs_as_mounts(context, submission, task)
     data = {name: value for name, value in data.items() if name not in _NO_PART_OF_A_SHELL} | {"name": "shell"}
-    data["depends_on"] = [
-        {"job": parent, "when": "ended"} for parent in {each["job"] for each in data.get("inputs", ())}
-    ]
+    parents = {each["job"] for each in data.get("inputs", ())}
+    data["depends_on"] = [{"job": parent, "when": "ended"} for parent in parents]
     data |= {"matrix": submission.sweep.as_field()} if submission.matrix else {}
     request = read_request(Document(data, job.id), overrides, Path(submission.base), recorded=[given_files(job, ())])
     pinned = {request.name: image} if (image := pinned_image(context, job, submission, overrides)) else {}
     only_tasks = {} if task is None else {request.name: [task]}
-    return request, Options(
-        pinned=pinned, cloned=snapshots_of(context, [job_id]), with_changes=True, only_tasks=only_tasks
-    )
+    cloned = snapshots_of(context, [job_id])
+    return request, Options(pinned=pinned, cloned=cloned, with_changes=True, only_tasks=only_tasks)
 
 
 def clone_run(context: Context, job_ids: Sequence[str], overrides: Mapping[str, Any], options: Options) -> list[Job]:
     """`job_ids` are the present jobs of one run."""
     refuse_params(overrides)
     with context.database.transaction() as session:
-        jobs, submissions = queries.jobs_by_id(session, job_ids), queries.submissions_of(session, job_ids)
+        jobs = queries.jobs_by_id(session, job_ids)
+        submissions = queries.submissions_of(session, job_ids)
         run = queries.run_of(session, jobs[0])
         tries = queries.jobs_of_run(session, run.id)
         firsts = first_submissions(session, tries)
     names = {job.id: job.name for job in tries}
-    written = {name: with_glob_times(first) | pairable_matrix(context, first) for name, first in firsts.items()}
+    written = {name: _with_glob_times(first) | pairable_matrix(context, first) for name, first in firsts.items()}
     listed = [
         relinked(as_requested(submissions[job.id]), names)
         | {"matrix": written[job.name].get("matrix")}
@@ -113,13 +114,8 @@ def refuse_params(overrides: Mapping[str, Any]) -> None:
 def as_requested(submission: SubmissionRow) -> dict[str, Any]:
     """The job keeps the image that defaults gave it then, whatever they give now."""
     build = {name: value for name, value in (submission.spec.get("build") or {}).items() if value}
-    return with_glob_times(submission) | {
-        name: value for name, value in (("image", submission.spec["image"]), ("build", build)) if value
-    }
-
-
-def recorded(context: Context, job_id: str) -> tuple[JobRow, SubmissionRow]:
-    return context.read(queries.job_and_submission, job_id)
+    kept = {"image": submission.spec["image"], "build": build}
+    return _with_glob_times(submission) | {name: value for name, value in kept.items() if value}
 
 
 def pinned_image(
@@ -136,3 +132,61 @@ def relinked(data: dict[str, Any], references: Mapping[str, str]) -> dict[str, A
         field: [each | {"job": references.get(each["job"], each["job"])} for each in data[field]]
         for field in {"depends_on", "inputs"} & set(data)
     }
+
+
+def _with_glob_times(submission: SubmissionRow) -> dict[str, Any]:
+    """Returns what was requested. In format 2, a glob with no `when` was matched at submission despite any parents."""
+    requested = submission.requested
+    matrix = submission.requested.get("matrix")
+    if not (isinstance(matrix, dict) and (requested.get("depends_on") or requested.get("inputs"))):
+        return requested
+    timed = {
+        name: {"when": "submit"} | axis
+        for name, axis in matrix.items()
+        if isinstance(axis, dict) and "glob" in axis and name != submission.late
+    }
+    return requested | {"matrix": matrix | timed}
+
+
+def pairable_matrix(context: Context, submission: SubmissionRow) -> dict[str, Any]:
+    """Returns nothing, unless only positions can pair the job's tasks, as they did in format 2.
+
+    Each task then also gets the values of the task that it followed, which pair the two from now on.
+    """
+    own = submission.sweep
+    for _, theirs in _followed(context, submission).values():
+        if not own.is_open and own.count == theirs.count and _pairs(own, theirs) is None:
+            rows = [theirs.values_of(index) | own.values_of(index) for index in range(own.count)]
+            own = Matrix({name: [row[name] for row in rows] for name in rows[0]}, zipped=True)
+    return {} if own == submission.sweep else {"matrix": own.as_field()}
+
+
+def _followed_inputs_as_mounts(context: Context, submission: SubmissionRow, task: int) -> dict[str, Any]:
+    """Returns `inputs` and `mounts` for a job that follows nothing, and is to see what this task saw."""
+    followed = _followed(context, submission)
+    inputs = []
+    mounts = []
+    for each in submission.spec.get("inputs", ()):
+        if each["job"] not in followed:
+            inputs.append(each)
+            continue
+        folder, theirs = followed[each["job"]]
+        pairs = _pairs(submission.sweep, theirs)
+        if (source := folder.task(pairs[task] if pairs else task).path / "results" / each["output"]).exists():
+            mounts.append({"source": str(source), "target": each["mount"], "mode": "ro"})
+    return {"inputs": inputs, "mounts": [*submission.spec["mounts"], *mounts]} if followed else {}
+
+
+def _followed(context: Context, submission: SubmissionRow) -> dict[str, tuple[JobFolder, Matrix]]:
+    """Returns the followed sweeps that have not been pruned, by id."""
+    with context.database.transaction() as session:
+        parents = queries.jobs_by_id(session, [job_id for job_id, when in submission.parents if when == "each"])
+        results = {parent.id: queries.result_of(session, parent.id) for parent in parents}
+        return {job_id: (job.files, row.sweep) for job_id, (job, row) in results.items()}
+
+
+def _pairs(child: Matrix, parent: Matrix) -> list[int] | None:
+    try:
+        return pair_tasks(child, parent)
+    except PairingError:
+        return None

@@ -1,15 +1,16 @@
 """Submits again, within their run, the jobs that did not succeed and those that ran without their results."""
 
 import os
+import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from gateway.context import Context
 from gateway.errors import InputError, SlurmUnavailableError, log
-from gateway.lifecycle.states import State
+from gateway.lifecycle.dependencies import rules_out
+from gateway.lifecycle.states import Reason, State
 from gateway.reconcile.control import cancel
 from gateway.reconcile.refresh import Ask, refresh
 from gateway.reconcile.resume import resume
@@ -23,22 +24,11 @@ from gateway.store.removal import keeping_run
 from gateway.store.submissions import Rows
 from gateway.store.tables import JobRow, SubmissionRow
 from gateway.store.takeover import Takeover
-from gateway.submission import idempotency
+from gateway.submission import idempotency, rerun
 from gateway.submission.images import keeping_images
-from gateway.submission.past_sweeps import pairable_matrix, refuse_stale_rows
 from gateway.submission.planning import plan_on_cluster
 from gateway.submission.prepare import Options
 from gateway.submission.record import raise_if_rejected
-from gateway.submission.rerun import (
-    as_requested,
-    first_submissions,
-    given_files,
-    pinned_image,
-    refuse_params,
-    relinked,
-    same_cluster,
-)
-from gateway.submission.retry_choice import choose
 from gateway.submission.snapshots import snapshots_of
 from gateway.submission.submit import add_to_run
 
@@ -60,7 +50,7 @@ def retry(
     """Returns the new jobs' ids. With `known`, a job that has a try beyond those is not retried once more."""
     if fixed := {"name", "matrix", "depends_on"} & set(overrides):
         raise InputError(f'A retry cannot change {", ".join(sorted(fixed))}. Use "gateway clone" for that.')
-    refuse_params(overrides)
+    rerun.refuse_params(overrides)
     if trouble := refresh(context, job_ids, Ask.NOW):
         raise SlurmUnavailableError(trouble)
     jobs, new_ids = context.load(job_ids), []
@@ -78,16 +68,14 @@ def retry(
 
 def _retried_since(context: Context, run_id: str, names: Collection[str], known: Collection[str]) -> list[JobRow]:
     """Returns them with the jobs that were made together with them."""
-    with context.database.transaction() as session:
-        new = [job for job in queries.jobs_of_run(session, run_id) if job.id not in known]
+    new = [job for job in context.read(queries.jobs_of_run, run_id) if job.id not in known]
     moments = {job.created_at for job in new if job.name in names}
     return [job for job in new if job.created_at in moments]
 
 
 def _settle_held_back(context: Context, run_id: str) -> None:
     """Ends the jobs that a limit held back and that a failure has ruled out since, so that the retry takes them too."""
-    with context.database.transaction() as session:
-        waiting = [job for job in queries.jobs_of_run(session, run_id) if job.state == State.CREATED]
+    waiting = [job for job in context.read(queries.jobs_of_run, run_id) if job.state == State.CREATED]
     if waiting and waiting[0].cluster == context.cluster:
         with context.database.lock(run_id, patience=3600):
             resume(context, run_id)
@@ -114,9 +102,9 @@ def _retry_run(
         latest = {job.id: current[job.name] for job in everyone}
         outside = {parent for each in submissions.values() for parent, _ in each.parents if parent not in latest}
         latest |= {job.id: queries.tries_of(session, job)[-1] for job in queries.jobs_by_id(session, outside)}
-        chosen, outdated = choose(current, latest, submissions, names)
+        chosen, outdated = _choose(current, latest, submissions, names)
         tasks = {job.name: load_tasks(session, job.id) for job in chosen if job.name not in outdated}
-        firsts = first_submissions(session, everyone)
+        firsts = rerun.first_submissions(session, [job for job in everyone if job.name in outdated])
         # A cancel leaves no outcome in the folder, and a rebuilt database must not run both tries.
         save_outcomes(session, [job for job in chosen if job.slurm_job_id is None])
     if not chosen:
@@ -127,12 +115,7 @@ def _retry_run(
     chosen_ids = {job.id for job in chosen}
     references = {old: job.name if job.id in chosen_ids else job.id for old, job in latest.items()}
     flags = flag_layer(overrides)
-    requests = [
-        _request(
-            context, job, submissions[job.id], references, flags, firsts[job.name] if job.name in outdated else None
-        )
-        for job in chosen
-    ]
+    requests = [_request(context, job, submissions[job.id], references, flags, firsts.get(job.name)) for job in chosen]
     plans = plan_on_cluster(context, RunRequest(requests, pipeline=True))
     taken = {job.name: Takeover.of(job, tasks[job.name], fresh=fresh) for job in chosen if job.name in tasks}
     snapshots = snapshots_of(context, chosen_ids)
@@ -149,7 +132,7 @@ def _retry_run(
             log.info("Cancelling %s, to run on what the retry makes.", ", ".join(active))
             cancel(context, active)
 
-    images = {job.name: pinned_image(context, job, submissions[job.id], overrides) for job in chosen}
+    images = {job.name: rerun.pinned_image(context, job, submissions[job.id], overrides) for job in chosen}
     options = Options(
         pinned={name: image for name, image in images.items() if image},
         snapshots={} if starts_over else snapshots,
@@ -162,10 +145,8 @@ def _retry_run(
     jobs = add_to_run(context, run, plans, options, take_over).jobs
     raise_if_rejected(context, jobs)
     if snapshots:
-        moment = datetime.fromtimestamp(everyone[0].created_at).astimezone()
-        log.warning(
-            "This uses the snapshot of %s. For your edits since then, submit the file again.", f"{moment:%F %R}"
-        )
+        moment = time.strftime("%F %R", time.localtime(everyone[0].created_at))
+        log.warning("This uses the snapshot of %s. For your edits since then, submit the file again.", moment)
     return [job.id for job in jobs]
 
 
@@ -178,16 +159,63 @@ def _request(
     first: SubmissionRow | None,
 ) -> JobRequest:
     """An outdated job has its `first` try, since it finds the tasks that it takes from its parents anew."""
-    refuse_stale_rows(job)
-    data = relinked(as_requested(submission), references) | same_cluster(job, submission, flags.data)
+    # A retry keeps a sweep's rows, so it cannot mend one that `templates/runtime/data/inputs.sh` has stopped.
+    if (note := Path(job.folder, "stale-table")).exists():
+        raise InputError(f"{job.id} cannot be retried: {note.read_text(encoding='utf-8', errors='replace')}")
+    data = rerun.relinked(rerun.as_requested(submission), references) | rerun.same_cluster(job, submission, flags.data)
     if first and (first.late or not first.spec.get("matrix")):
         data["matrix"] = first.requested.get("matrix")
     elif submission.matrix and not submission.sweep.is_open:
         data["matrix"] = submission.sweep.as_field()  # A glob may match other files by now, and a table change.
-        data |= ({"pack": True} if submission.late else {}) | pairable_matrix(context, submission)
+        data |= ({"pack": True} if submission.late else {}) | rerun.pairable_matrix(context, submission)
     own = Layer.read(data, Document(data, job.id))
     # Whoever retries a script has often mended it.
     path = os.path.join(submission.base, os.path.expanduser(data.get("script") or ""))
     anew = "script" in flags.data or (os.path.isfile(path) and not path.startswith("/dev/"))
     request = JobRequest((own, flags), own, Path(submission.base), is_recorded=True)
-    return request.with_files(given_files(job, ["script"] * anew))
+    return request.with_files(rerun.given_files(job, ["script"] * anew))
+
+
+def _choose(
+    current: Mapping[str, JobRow],
+    latest: Mapping[str, JobRow],
+    submissions: Mapping[str, SubmissionRow],
+    names: Collection[str],
+) -> tuple[list[JobRow], set[str]]:
+    """Returns the jobs to submit again, and the names of those among them that are outdated.
+
+    They are the named jobs that did not succeed, the failed parents that those need, and the children that never ran.
+    A job is outdated if it has run, or would run, on a result that the retry replaces. None of its work is kept.
+    """
+    unsuccessful = {name for name, job in current.items() if job.has_ended and job.state != State.SUCCEEDED}
+    parents = {
+        name: [(latest[parent], when) for parent, when in submissions[job.id].parents if parent in latest]
+        for name, job in current.items()
+    }
+    chosen = unsuccessful & set(names)
+    outdated = set[str]()
+
+    def is_among(job: JobRow, group: Collection[str]) -> bool:
+        return job.name in group and current[job.name] is job
+
+    def outdates(parent: JobRow, when: str, child: JobRow) -> bool:
+        if when == "unsuccessful" and child.has_ended:
+            return False  # An alarm has done its work.
+        return is_among(parent, chosen if when == "ended" else outdated)
+
+    # Parents come before their children, so one pass up and one down reach everything.
+    for name in reversed(list(current)):
+        if name in chosen:
+            needed = (job for job, when in parents[name] if when in ("succeeded", "each"))
+            chosen |= {job.name for job in needed if is_among(job, unsuccessful)}
+    for name, job in current.items():
+        never_ran = name in unsuccessful and (job.reason == Reason.DEPENDENCY_FAILED or job.was_turned_away)
+        unwanted = name not in chosen and (job.cancel_requested and job.state != State.SUCCEEDED)
+        if any(not is_among(parent, chosen) and rules_out(when, State(parent.state)) for parent, when in parents[name]):
+            chosen.discard(name)
+        elif any(outdates(parent, when, job) for parent, when in parents[name]) and not unwanted:
+            chosen.add(name)
+            outdated.add(name)
+        elif never_ran and any(is_among(parent, chosen) for parent, _ in parents[name]):
+            chosen.add(name)
+    return [job for name, job in current.items() if name in chosen], outdated

@@ -1,8 +1,6 @@
 """Decides whether a job with `reuse` has to run. In doubt, it does."""
 
 import filecmp
-import hashlib
-import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +21,7 @@ from gateway.store.reuse_notes import FORCED, NOT_ASKED, Decision, DigestCache, 
 from gateway.store.snapshots import Files
 from gateway.store.tables import JobRow
 from gateway.submission.changes import Comparison, PastJob
+from gateway.submission.idempotency import json_digest
 from gateway.submission.inventory import Readable, ignores_variable, inventory_of, late_matches, readable_by
 from gateway.submission.snapshots import Snapshots, snapshot_files, why_changes_are_unclear
 
@@ -135,7 +134,7 @@ class Decider:
             "fields": [fields, str(plan.base), [each.model_dump() for each in plan.mounts], plan.setup],
             **{f"${name}": value for name, value in plan.environment.items() if not ignores_variable(plan, name)},
         }
-        return {name: _digest(part) for name, part in parts.items()}
+        return {name: json_digest(part)[:32] for name, part in parts.items()}
 
     def _result_of(self, plan: Plan, parent: str) -> list[str]:
         if parent not in plan.earlier:
@@ -233,7 +232,3 @@ def _is_in_place(plan: Plan, copy: Path, original: str) -> bool:
     files = [copy] if copy.is_file() else filter(Path.is_file, copy.rglob("*"))
     pairs = ((file, Path(original, file.relative_to(copy))) for file in files)
     return all(there.is_file() and filecmp.cmp(file, there) for file, there in pairs)
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

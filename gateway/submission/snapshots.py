@@ -120,7 +120,3 @@ def remove_unused(context: Context, working_copies: Iterable[Path]) -> None:
         is_ours = snapshot.folder.parent == context.config.snapshots_dir
         if is_ours and not context.read(queries.is_snapshot_used, str(snapshot.base)):
             remove_tree(snapshot.folder)
-
-
-def discard_if_unrecorded(context: Context, run_id: str) -> None:
-    remove_unused(context, context.config.snapshots_dir.glob(f"{run_id}.*/base"))

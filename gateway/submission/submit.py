@@ -21,7 +21,7 @@ from gateway.submission.parts import chosen_part
 from gateway.submission.planning import plan_on_cluster
 from gateway.submission.prepare import Options, prepare
 from gateway.submission.record import as_rows, new_run, raise_if_rejected, record_and_drive
-from gateway.submission.snapshots import discard_if_unrecorded
+from gateway.submission.snapshots import remove_unused
 
 _NO_OPTIONS = Options()
 
@@ -75,7 +75,7 @@ def add_to_run(
             recorded = {job.id for job in context.load(job.id for job, _ in rows)}
             for job in (job for job, _ in rows if job.id not in recorded):
                 shutil.rmtree(job.folder, ignore_errors=True)
-            discard_if_unrecorded(context, run.id)
+            remove_unused(context, context.config.snapshots_dir.glob(f"{run.id}.*/base"))
         raise
 
 
