@@ -15,7 +15,7 @@ from gateway.site.config import Config
 from gateway.slurm.sbatch import Rejected, WouldStart
 from gateway.spec.layers import merge
 from gateway.spec.request import read_request
-from gateway.submission.limits import trial_request
+from gateway.submission.planning import trial_request
 
 _JOB = {"name": "check", "image": "none", "command": "true", "base": "none"}
 _MOST_ACCOUNTS = 4

@@ -261,7 +261,7 @@ class DashboardGateway(Gateway):
     @operation("reads")
     def requested(self, job: JobRef) -> Requested:
         """Returns what `clone` starts from."""
-        row, submission = rerun.recorded(self._context, self._ids(job)[0])
+        row, submission = self._context.read(queries.job_and_submission, self._ids(job)[0])
         return Requested(row.id, submission.base, rerun.as_requested(submission))
 
     @operation("writes")
