@@ -23,7 +23,7 @@ from gateway.slurm.sbatch import Rejected, WouldStart
 from gateway.slurm.tools import SlurmTools
 from gateway.spec.layers import merge
 from gateway.spec.request import read_request
-from gateway.submission.limits import trial_request
+from gateway.submission.planning import trial_request
 from gateway.util.programs import user_name
 
 _JOB = {"name": "check", "image": "none", "command": "true", "base": "none"}

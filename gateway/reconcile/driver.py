@@ -21,7 +21,7 @@ from gateway.lifecycle.protocol import (
     rejected_with,
 )
 from gateway.lifecycle.states import Reason, State
-from gateway.reconcile.copies import HeldCopies, request_for
+from gateway.reconcile.copies import HeldCopies, release, request_for
 from gateway.reconcile.parents import (
     arrays_are_done,
     awaited_sweeps,
@@ -30,7 +30,6 @@ from gateway.reconcile.parents import (
     note_awaited,
     slurm_dependency,
 )
-from gateway.reconcile.release import release
 from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, Request
 from gateway.store import history, queries
 from gateway.store.archive import reject, save_outcomes, was_rejected_whole, write_folder, write_rejection
@@ -104,7 +103,7 @@ class Driver:
         if self._culprit:
             self._reject_whole(session, self._culprit, jobs)
         else:
-            self._note_claims(session, jobs)
+            self._accept(session, jobs)
         save_outcomes(session, jobs)
 
     def _read_folder(self, job: JobRow) -> None:
@@ -113,10 +112,9 @@ class Driver:
         folder = write_folder(self._context.config.home, self._run, job, self._submissions[job.id])
         job.apply_cuts(claims := folder.claims())
         # Where somebody deleted the folder, the database knows what has been submitted.
-        claims += tuple(
-            folder.claim(Claim.of(job.claims[part], job.routed_to) if job.claims[part] != NO_COPY else NO_COPY, part)
-            for part in range(len(claims), len(job.claims))
-        )
+        for slurm_id in job.claims[len(claims) :]:
+            known = NO_COPY if slurm_id == NO_COPY else Claim.of(slurm_id, job.routed_to)
+            claims += (folder.claim(known, len(claims)),)
         cancelled = job.cancel_requested or folder.is_marked("cancelled")
         given_up = next((claim for claim in claims[len(job.claims) :] if claim.is_no_copy), None)
         if given_up and not (cancelled or self._progress[job.id].refusal):
@@ -219,13 +217,14 @@ class Driver:
         except SlurmUnavailableError:
             return
         for job_id, slurm_id in self._copies[route].submit_together(requests).items():
-            progress = self._progress[job_id]
-            self._progress[job_id] = (
-                _claim(jobs[job_id], progress, Claim.of(slurm_id)) if slurm_id else replace(progress, in_doubt=True)
-            )
+            if slurm_id:
+                self._progress[job_id] = _claim(jobs[job_id], self._progress[job_id], Claim.of(slurm_id))
+            else:
+                self._progress[job_id] = replace(self._progress[job_id], in_doubt=True)
 
     def _request(self, job: JobRow) -> Request | RuledOut | ParentNotReady:
-        claims, submission = self._progress[job.id].claims, self._submissions[job.id]
+        claims = self._progress[job.id].claims
+        submission = self._submissions[job.id]
         dependencies = slurm_dependency(self._parents[job.id], partial(self._ids_in_slurm, job.routed_to))
         if not isinstance(dependencies, list):
             return dependencies
@@ -266,9 +265,8 @@ class Driver:
                 from gateway.reconcile.placement import placements
 
                 rows = ((firsts[slurm_id], row) for slurm_id, row in copies.rows_of(firsts).items())
-                placed |= placements(
-                    self._context, ((job, row) for job, row in rows if job_of_part(row.name) == job.id)
-                )
+                ours = [(job, row) for job, row in rows if job_of_part(row.name) == job.id]
+                placed |= placements(self._context, ours)
         return placed
 
     def _release(self) -> None:
@@ -285,7 +283,7 @@ class Driver:
         just_submitted = {each for copies in self._copies.values() for each in copies.just_submitted}
         self._answers = release(self._context, wanted, just_submitted)
 
-    def _note_claims(self, session: Session, jobs: Sequence[JobRow]) -> None:
+    def _accept(self, session: Session, jobs: Sequence[JobRow]) -> None:
         driven = {job.id: job for job in self._jobs}
         for job in jobs:
             job.sqlmodel_update({"packers": driven[job.id].packers, **self._placed.get(job.id, {})})
@@ -295,7 +293,10 @@ class Driver:
             if refused := self._answers.get(job.id):
                 history.set_state(job, *refused)
             elif job.slurm_job_id and (job.id in self._answers or job.hold_requested or job.cancel_requested):
-                _note_release(job)
+                job.released = len(job.claims)
+                if job.released == job.layout.parts:
+                    history.set_state(job, State.QUEUED, Reason.HELD if job.hold_requested else None, None)
+                    job.slurm_state = "PENDING"
 
     def _reject_whole(self, session: Session, culprit: JobRow, jobs: Sequence[JobRow]) -> None:
         """The decision is written once, before any job's claim. Claims alone would read as a partly accepted run."""
@@ -328,23 +329,28 @@ def _take_claims(job: JobRow, claims: Sequence[Claim]) -> None:
         job.routed_to = claims[part].cluster or job.routed_to
 
 
-def _note_release(job: JobRow) -> None:
-    job.released = len(job.claims)
-    if job.released == job.layout.parts:
-        history.set_state(job, State.QUEUED, Reason.HELD if job.hold_requested else None, None)
-        job.slurm_state = "PENDING"
+def _note_claims(session: Session, job: JobRow, claims: Sequence[Claim]) -> None:
+    _take_claims(job, claims)
+    if job.slurm_ids and job.slurm_job_id is None:
+        first = next(claim for claim in claims if claim.slurm_id != NO_COPY)
+        job.slurm_job_id = first.slurm_id
+        history.note(session, job, "submitted", f"As Slurm job {first}.")
+
+
+def adopt_if_started(session: Session, job: JobRow) -> None:
+    """A job whose submit was killed after the release can then be judged, even while its run cannot be resumed."""
+    if not (job.claims or job.layout.is_sweep) and (claims := job.files.claims()) and job.files.record():
+        _note_claims(session, job, claims)
+        if job.files.is_marked("in-doubt"):
+            job.watch_until = time.time() + WATCH_FOR_SPARES
 
 
 def _record(session: Session, job: JobRow, progress: Progress) -> None:
-    _take_claims(job, progress.claims)
+    _note_claims(session, job, progress.claims)
     job.doubts = list(progress.doubts)
     job.in_doubt = progress.in_doubt and len(job.claims) < job.layout.parts
     if progress.in_doubt:
         job.watch_until = time.time() + WATCH_FOR_SPARES
-    if job.slurm_ids and job.slurm_job_id is None:
-        first = progress.claims[_copies_in(progress.claims)[0][0]]
-        job.slurm_job_id = first.slurm_id
-        history.note(session, job, "submitted", f"As Slurm job {first}.")
     if job.slurm_ids and isinstance(progress.refusal, RuledOut):
         job.why_ruled_out = progress.refusal.message
     if job.slurm_ids and isinstance(progress.refusal, Rejected):
@@ -362,8 +368,6 @@ def _record(session: Session, job: JobRow, progress: Progress) -> None:
 
 def _reject_the_rest(session: Session, job: JobRow, refusal: Rejected) -> None:
     words = f"Slurm rejected this part of the sweep: {refusal.message}"
-    verdict = Verdict(
-        (Outcome(1, State.FAILED, Reason.REJECTED, words, ended_at=time.time()),), confirmed=True, settled=True
-    )
+    outcome = Outcome(1, State.FAILED, Reason.REJECTED, words, ended_at=time.time())
     unsent = job.layout.tasks(part for part, claim in enumerate(job.claims) if claim == NO_COPY)
-    history.save_tasks(session, job.id, dict.fromkeys(unsent, verdict))
+    history.save_tasks(session, job.id, dict.fromkeys(unsent, Verdict((outcome,), confirmed=True, settled=True)))
