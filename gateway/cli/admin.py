@@ -41,7 +41,7 @@ def _on_the_cluster(command: Callable[..., int | None]) -> Callable[..., int | N
 @_on_the_cluster
 def init(cluster: str | None) -> None:
     """Print a commented site file made from the cluster's partitions, nodes, QOS and rules."""
-    from gateway.admin.starter import starter_site_file
+    from gateway.front_end.admin import starter_site_file
 
     click.echo(starter_site_file(cluster), nl=False)
 
@@ -77,7 +77,7 @@ def check(cluster: str | None, file: Path | None, run: bool) -> int:
 @_on_the_cluster
 def budget(cluster: str | None, name: str | None, tokens: str | None, user: str | None, apply: bool) -> None:
     """Show budgets, or print the sacctmgr command that sets one. A token is one billing unit for an hour."""
-    from gateway.admin.accounting import list_budgets, set_budget
+    from gateway.front_end.admin import list_budgets, set_budget
 
     if name is not None and tokens is not None:
         command, budgets = set_budget(cluster, name, user, tokens, apply=apply)
@@ -103,7 +103,7 @@ def budget(cluster: str | None, name: str | None, tokens: str | None, user: str 
 @_on_the_cluster
 def usage(cluster: str | None, by: str, since: datetime) -> None:
     """Show what all users' gateway jobs have used, from Slurm's accounting."""
-    from gateway.admin.accounting import as_prometheus, site_usage
+    from gateway.front_end.admin import as_prometheus, site_usage
 
     rows = site_usage(cluster, by, since.timestamp())
     if wants("prometheus"):

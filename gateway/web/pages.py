@@ -13,7 +13,7 @@ from fastapi.responses import RedirectResponse
 
 from gateway.errors import GatewayError, InputError, UnknownJobError
 from gateway.formatting import progress_of
-from gateway.interactive.streams import open_terminal
+from gateway.front_end.dashboard import open_terminal
 from gateway.lifecycle.states import ON_NODES, WAITING, State
 from gateway.results import Cost, JobDetail, Usage
 from gateway.web.api import Index, OptionalIndex, TheEndpoint, act_on_tasks

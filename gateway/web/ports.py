@@ -22,8 +22,7 @@ from websockets.asyncio.client import ClientConnection, unix_connect
 from websockets.exceptions import WebSocketException
 
 from gateway.errors import InputError
-from gateway.front_end.dashboard import DashboardGateway
-from gateway.interactive.streams import Terminal, Tunnel
+from gateway.front_end.dashboard import DashboardGateway, Terminal, Tunnel
 from gateway.results import JobDetail
 from gateway.util.ids import suffix_of
 from gateway.web.guard import matches, with_bounded_body
