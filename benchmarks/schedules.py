@@ -41,20 +41,21 @@ def main() -> int:
         parser.error("--count and --processes must be at least 1.")
     counts = (min(left, SCHEDULES_PER_SEED) for left in range(options.count, 0, -SCHEDULES_PER_SEED))
     totals: Counter[str] = Counter()
-    began = time.monotonic()
+    began, failures = time.monotonic(), 0
     with Pool(options.processes) as pool:
         run = partial(run_batch, shrink=not options.no_shrink)
         for result in pool.imap_unordered(run, enumerate(counts, options.seed)):
             if isinstance(result, str):
                 print(result, file=sys.stderr)
-                return 1
+                failures += 1
+                continue
             totals += result
             rate = totals["schedules"] / (time.monotonic() - began)
             print(
                 ", ".join(f"{count:,} {name}" for name, count in totals.items()), f"({rate:.1f} a second)", flush=True
             )
-    print("No job started twice, was lost or was reported wrongly.")
-    return 0
+    print(f"Failed batches: {failures}." if failures else "No job started twice, was lost or was reported wrongly.")
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":

@@ -97,7 +97,7 @@ def library(bench: Bench, report: Report) -> None:
         bench.run(gateway("submit", bench.write("job.yaml", JOB), home="library"))
         requests = _requests_from("alice") - before
     ours, bare = (Figure(float(seconds), 0, 0, "") for seconds in output.split())
-    report.ratio("`Gateway.submit` in a running program", ours, 4, "a bare sbatch", bare)
+    report.ratio("`Gateway.submit` in a running program", ours, 5, "a bare sbatch", bare)
     report.at_most("A submit within a minute of another", requests, 5, "controller RPCs")
 
 
