@@ -15,7 +15,7 @@ from gateway.reporting.summaries import summaries
 from gateway.results import Job
 from gateway.store import archive, history, queries
 from gateway.store.database import Session, kept_runs, removal_lock
-from gateway.store.folders import JobFolder, project_lock, remove_tree, remove_unused_runtimes
+from gateway.store.folders import JobFolder, Stamp, project_lock, remove_tree, remove_unused_runtimes
 from gateway.store.log_folders import log_folders, unpublish
 from gateway.store.queries import in_batches
 from gateway.store.restore import job_folders
@@ -72,7 +72,7 @@ def remove(context: Context, job_ids: Sequence[str], *, dry_run: bool = False) -
             if not job.has_ended:
                 raise GatewayError(f'{job.id} is {job.state}. End it first, with "gateway cancel".')
             if job.watch_until:
-                raise GatewayError(f"A second copy of {job.id} may yet reach Slurm. Remove it in an hour.")
+                raise GatewayError(f"A second copy of {job.id} may yet reach Slurm. Remove it in ten minutes.")
         if other := queries.job_that_needs(session, list(tries.values())):
             cure = "Remove both, or their whole run." if other.has_ended else "Wait for that job to end."
             raise GatewayError(f"Nothing was removed, since {other.id} may need those files. {cure}")
@@ -114,10 +114,11 @@ def _remove(context: Context, judged: Context, choose: Callable[[Session], list[
             if folder == Path(job.folder) or not Path(job.folder).exists():
                 unpublish(job)
             remove_tree(folder.with_name(_BIN + folder.name))
+        if job_ids:
+            Stamp(context.config.jobs_dir, context.config.home).note_removed(job_ids)
         try:
             for each in dict.fromkeys((judged, context)):
                 with each.database.transaction() as session:
-                    each.database.note_removal(session)
                     queries.forget(session, job_ids)
                 remove_unused(each, snapshots)
         except UnwritableError as error:

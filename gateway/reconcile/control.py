@@ -74,8 +74,16 @@ def _carry_out(context: Context, job_ids: Sequence[str], unmarked: Sequence[JobR
 
 
 def set_hold(context: Context, job_ids: Sequence[str], *, held: bool) -> None:
-    if trouble := refresh(context, job_ids, Ask.NOW):
-        raise SlurmUnavailableError(trouble)
+    with ExitStack() as undo:
+        # The refresh completes a submit that was killed, and would release the very jobs that are to be held.
+        for job in context.load(job_ids) if held else ():
+            if job.state == State.CREATED and not job.files.is_marked("held"):
+                job.files.make()
+                job.files.mark("held")
+                undo.callback(job.files.mark, "held", wanted=False)
+        if trouble := refresh(context, job_ids, Ask.NOW):
+            raise SlurmUnavailableError(trouble)
+        undo.pop_all()
     with ExitStack() as locks:
         # A command that is still submitting them would release a held job, or leave a released one held.
         for run_id in sorted({job.run_id for job in context.load(job_ids) if job.state == State.CREATED}):

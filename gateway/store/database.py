@@ -103,13 +103,6 @@ class Database:
             except OSError:
                 _set_stamp(session, before)
 
-    def note_removal(self, session: Session) -> None:
-        """A database from before this transaction will drop the jobs whose folders are gone."""
-        if self._folders and not self.is_copy:
-            self.advance_stamp(session)
-            with suppress(OSError):
-                self._folders.last_removal.write(_stamp_in(session))
-
     def first_fault(self) -> str | None:
         """Returns what SQLite's own check finds. Raises `DamagedDatabaseError` if a table or a column is missing."""
         with self.transaction(as_it_is=True) as session:

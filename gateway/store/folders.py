@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
 
 from gateway.lifecycle.evidence import AttemptRecord, parse_record
 from gateway.lifecycle.protocol import Claim
@@ -22,10 +22,9 @@ from gateway.util.locks import Lock
 
 FORMAT_VERSION = 3
 
-Mark = Literal["accepted", "cancelled", "held", "in-doubt", "tasks-cancelled"]
+Mark = Literal["accepted", "cancelled", "held", "in-doubt", "outdated", "tasks-cancelled"]
 
 _RUNTIME_LIFE = 3600
-_STAMP_LINE = 11
 
 
 @cache
@@ -230,22 +229,19 @@ def project_lock(copy: Path) -> Lock:
 
 
 class Stamp:
-    """It counts the database's changes beside the job folders, so that a database can tell that it is behind them.
+    """It counts the database's changes beside the job folders, so that a database can tell that it is behind them."""
 
-    It is one line of a file. The first has the count, and the second what it was when jobs were last removed.
-    """
-
-    def __init__(self, jobs: Path, home: Path, line: int = 0) -> None:
-        self._offset = line * _STAMP_LINE
+    def __init__(self, jobs: Path, home: Path) -> None:
         # Several users, and several homes of one user, may share a folder for jobs.
-        owner = hashlib.sha256(os.fsencode(home)).hexdigest()[:16]
-        self.path = jobs / f".stamp.{os.getuid()}.{owner}"
+        owner = f"{os.getuid()}.{hashlib.sha256(os.fsencode(home)).hexdigest()[:16]}"
+        self.path = jobs / f".stamp.{owner}"
+        self._removed = jobs / f".removed.{owner}"
 
     def read(self) -> int | None:
         """Returns None if there is none that can be read."""
         try:
-            with self._opened(os.O_RDONLY) as descriptor:
-                return int(os.pread(descriptor, _STAMP_LINE, self._offset))
+            with _opened(self.path, os.O_RDONLY) as file:
+                return int(file.read(10))
         except (OSError, ValueError):
             return None
 
@@ -259,16 +255,25 @@ class Stamp:
 
     def write(self, count: int) -> None:
         """Overwrites it in place, which needs no free block or inode."""
-        with self._opened(os.O_WRONLY | os.O_CREAT) as descriptor:
-            os.pwrite(descriptor, b"%010d\n" % count, self._offset)
+        with _opened(self.path, os.O_WRONLY | os.O_CREAT) as file:
+            file.write(b"%010d\n" % count)
 
-    @contextmanager
-    def _opened(self, flags: int) -> Iterator[int]:
-        """Opening the file makes NFS look again, and closing it makes NFS send what was written."""
-        descriptor = os.open(self.path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
-        try:
-            if os.fstat(descriptor).st_uid != os.getuid():
-                raise PermissionError(f"{self.path} is not yours")
-            yield descriptor
-        finally:
-            os.close(descriptor)
+    def note_removed(self, job_ids: Iterable[str]) -> None:
+        """A folder that is gone does not say whether its job was removed, or only its files were purged."""
+        with suppress(OSError), _opened(self._removed, os.O_WRONLY | os.O_CREAT | os.O_APPEND) as file:
+            file.write("".join(f"\n{job_id}" for job_id in job_ids).encode())
+
+    def removed(self) -> set[str]:
+        with suppress(OSError, ValueError), _opened(self._removed, os.O_RDONLY) as file:
+            return set(file.read().decode().split())
+        return set()
+
+
+@contextmanager
+def _opened(path: Path, flags: int) -> Iterator[BinaryIO]:
+    """Opening the file makes NFS look again, and closing it makes NFS send what was written."""
+    descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+    with open(descriptor, "rb" if flags == os.O_RDONLY else "wb") as file:
+        if os.fstat(descriptor).st_uid != os.getuid():
+            raise PermissionError(f"{path} is not yours")
+        yield file

@@ -38,7 +38,6 @@ class JobFolders:
     def __init__(self, config: Config) -> None:
         self._config = config
         self.stamp = Stamp(config.jobs_dir, config.home)
-        self.last_removal = Stamp(config.jobs_dir, config.home, line=1)
         self.unread: set[Path] = set()
         """These could not be read at the last look, but may be later."""
 
@@ -78,9 +77,8 @@ class JobFolders:
             if missing := [(job, submission) for job, submission in rows if not session.get(JobRow, job.id)]:
                 archive.index_record(session, run, missing)
         _carry_out_rejections(session)
-        if indexed_at < (self.last_removal.read() or 0):
-            _forget_jobs_without_folders(session, but_for=unsent)
         if missed_changes:
+            queries.forget(session, self.stamp.removed() & known)
             _stop_jobs_without_folders(session, but_for=cut_short)
             _read_marks(session)
         if (count := len(queries.job_ids(session) - known)) and not asked:
@@ -128,12 +126,6 @@ def _carry_out_rejections(session: Session) -> None:
         for job in jobs:
             if job.id in messages and not job.has_ended:
                 archive.reject(session, job, messages[job.id], in_doubt=True)
-
-
-def _forget_jobs_without_folders(session: Session, *, but_for: Collection[str]) -> None:
-    jobs = queries.revisions(session, settled_too=True)
-    gone = [job_id for job_id, folder, _ in jobs if job_id not in but_for and JobFolder(Path(folder)).is_gone]
-    queries.forget(session, gone)
 
 
 def _stop_jobs_without_folders(session: Session, *, but_for: Collection[str]) -> None:

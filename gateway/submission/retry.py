@@ -129,6 +129,9 @@ def _retry_run(
                 taken[job.name].give_to(job, submission)
         if active := [job.id for job in chosen if not job.has_ended]:
             log.info("Cancelling %s, to run on what the retry makes.", ", ".join(active))
+            for job in context.load(active):
+                if not job.cancel_requested:
+                    job.files.mark("outdated")  # If this command goes no further, the next retry still runs it again.
             cancel(context, active)
 
     images = {job.name: rerun.pinned_image(context, job, submissions[job.id], overrides) for job in chosen}
@@ -209,7 +212,8 @@ def _choose(
             chosen |= {job.name for job in needed if is_among(job, unsuccessful)}
     for name, job in current.items():
         never_ran = name in unsuccessful and (job.reason == Reason.DEPENDENCY_FAILED or job.was_turned_away)
-        unwanted = name not in chosen and (job.cancel_requested and job.state != State.SUCCEEDED)
+        was_given_up = job.cancel_requested and job.state != State.SUCCEEDED and not job.files.is_marked("outdated")
+        unwanted = name not in chosen and was_given_up
         if any(not is_among(parent, chosen) and rules_out(when, State(parent.state)) for parent, when in parents[name]):
             chosen.discard(name)
         elif any(outdates(parent, when, job) for parent, when in parents[name]) and not unwanted:

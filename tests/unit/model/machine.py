@@ -254,12 +254,14 @@ class GatewayMachine(RuleBasedStateMachine):
     @rule(luck=lucks(16))
     def prune(self, luck):
         before = self.report()
-        if (removed := self.command(lambda gateway: gateway.prune(older_than=0), luck)) is None:
+        if (said := self.command(lambda gateway: gateway.prune(older_than=0), luck)) is None:
             # Half a prune leaves jobs without their folders, which other commands do not expect.
-            removed = self.process.run(lambda gateway: gateway.prune(older_than=0))
-        for job in removed:
-            self.pruned[job.id] = before[job.id]
-        left = {job.name for job in self.process.run(lambda gateway: gateway.list(limit=None))}
+            self.process.run(lambda gateway: gateway.prune(older_than=0))
+        listed = self.process.run(lambda gateway: gateway.list(limit=None))
+        gone = before.keys() - {job.id for job in listed}
+        assert said is None or gone == {job.id for job in said}, f"Lost: prune named {said}, and {gone} are gone."
+        self.pruned |= {job_id: before[job_id] for job_id in gone}
+        removed, left = [before[job_id][0] for job_id in gone], {job.name for job in listed}
         for name in {job.name for job in removed}:
             assert name not in left or self.was_rejected(self.everything[name]), "Lost: half a run was pruned."
             self.submissions.pop(name, None)
@@ -320,7 +322,8 @@ class GatewayMachine(RuleBasedStateMachine):
             by_name[name_of(start.job_id), start.task].append(start)
         for (name, _), (*earlier, last) in by_name.items():
             assert len(earlier) <= self.everything[name].retries, f"Twice: {earlier} and {last}, with no retry."
-            over = all(each.state in ("failed", "cancelled") and each.ended < last.began for each in earlier)
+            ends = ("failed", "cancelled", "succeeded") if self.may_be_outdated(name) else ("failed", "cancelled")
+            over = all(each.state in ends and each.ended < last.began for each in earlier)
             assert over, f"Twice: {last} retries {earlier}."
 
     def nothing_starts_once_cancelled_or_held(self):
@@ -370,8 +373,6 @@ class GatewayMachine(RuleBasedStateMachine):
         starts = {(start.job_id, start.task): start for start in self.slurm.starts}
         missing = (self.promised | {job_id for job_id, _ in starts}) - reported.keys()
         assert not missing, f"Lost: {missing} are not in the record."
-        last_try = {job.name: job.id for job, _ in sorted(reported.values(), key=lambda each: each[0].created_at)}
-        replaced = reported.keys() - last_try.values()
         for job, tasks in reported.values():
             parents = [reported[parent][0] for parent in job.parents]
             ready = all(parent.state in ENDS_THAT_SATISFY[self.needs[job.name]] for parent in parents)
@@ -390,16 +391,22 @@ class GatewayMachine(RuleBasedStateMachine):
                     assert index in kept.keys() - {None}, f"Wrong: {said}, and never ran."
                 else:
                     assert (shown.state, shown.reason) in self.excuses(job, ready), f"Lost: {said}, and never ran."
-                # A retry cancels and replaces an active job that has read what it mends.
-                if start and start.state == "cancelled" and not (job.id in replaced and replaced & set(job.parents)):
-                    assert job.name in self.cancels_tried, f"Lost: nobody asked to cancel {start}."
+                if start and start.state == "cancelled":
+                    assert self.may_be_cancelled(job.name), f"Lost: nobody asked to cancel {start}."
             if tasks:
                 states = {task.state for task in tasks}
                 assert job.state in (states - {"succeeded"} or states), f"Wrong: {job.id} is {job.state}: {states}."
 
+    def may_be_outdated(self, name):
+        """A retry runs a job again that has read what it mends, and first cancels it if it is active."""
+        return self.needs.get(name) == "ended" and self.everything[name].retries > 0
+
+    def may_be_cancelled(self, name):
+        return name in self.cancels_tried or self.may_be_outdated(name)
+
     def excuses(self, job, parents_are_ready):
         """The ends that a job may have without having run."""
-        if job.name in self.cancels_tried:
+        if self.may_be_cancelled(job.name):
             yield "cancelled", "by_user"
         if not parents_are_ready:
             yield "cancelled", "dependency_failed"

@@ -311,3 +311,28 @@ def test_a_hold_or_a_release_waits_for_the_submit_that_would_undo_it(machine, mo
     machine.submit("job", False, GOOD_LUCK)
     job = machine.process.run(lambda gateway: gateway.status("r0a"))
     assert (job.state, job.reason == "held") == ("queued", False)
+
+
+def test_a_hold_does_not_start_the_job_whose_killed_submit_it_completes():
+    for kill_at in itertools.count():
+        with schedule() as machine:
+            machine.submit("job", False, Luck(kill_at))
+            is_released = any(not job.tasks[0].held for job in machine.slurm.queue.values())
+            machine.hold(0, Luck(eager=True))
+            assert is_released or not machine.slurm.starts, kill_at
+        if not machine.process.killed_at.total():
+            break
+    assert kill_at > 10
+
+
+def test_a_retry_that_failed_after_it_cancelled_an_outdated_job_runs_it_at_the_next_try():
+    with schedule() as machine:
+        machine.submit("chain", False, GOOD_LUCK)
+        end_all(machine, 0, 3)
+        machine.retry(1, Luck(faults=(Fault.TIMEOUT_AFTER,)))
+        assert [start.state for start in machine.slurm.starts] == ["succeeded", "failed", "cancelled"]
+        machine.retry(1, GOOD_LUCK)
+    assert [(start.job_id[:3], start.state) for start in machine.slurm.starts[3:]] == [
+        ("r0b", "succeeded"),
+        ("r0c", "succeeded"),
+    ]

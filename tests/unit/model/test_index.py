@@ -192,17 +192,14 @@ def test_an_older_database_does_not_list_pruned_jobs_again(machine):
 
 
 def test_an_older_database_keeps_a_job_whose_folder_was_purged(machine):
-    submit(machine, "pruned")
-    machine.time_passes([0], 1)
-    machine.process.run(lambda gateway: gateway.prune(older_than=0))
-    purged = submit(machine, "purged")
-    machine.time_passes([0], 1)
+    purged, removed = submit(machine, "purged"), submit(machine, "removed")
+    machine.time_passes([0, 0], 1)
     machine.sync(GOOD_LUCK)
-    machine.back_up_or_put_back_the_database()
-    submit(machine, "new")
     shutil.rmtree(machine.root / "state/jobs" / purged.id)
     machine.back_up_or_put_back_the_database()
-    assert listed(machine) == ["new", "purged"]
+    machine.process.run(lambda gateway: gateway.remove(removed))
+    machine.back_up_or_put_back_the_database()
+    assert listed(machine) == ["purged"]
 
 
 def test_a_spare_copy_that_lands_after_the_database_was_lost_is_cancelled():
