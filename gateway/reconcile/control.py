@@ -94,7 +94,7 @@ def set_hold(context: Context, job_ids: Sequence[str], *, held: bool) -> None:
 
 def _set_hold(context: Context, job_ids: Sequence[str], *, held: bool) -> None:
     active = _active_here(context, job_ids)
-    jobs = [job for job in active if _is_waiting(job)]
+    jobs = [job for job in active if _is_waiting(job) and not (held and _is_taking_tasks(job))]
     if not jobs and (held or not active):
         states = ", ".join(f"{job.id} is {job.state}" for job in context.load(job_ids[:5]))
         raise GatewayError(f"Only a waiting job can be {'held' if held else 'released'}: {states}.")
@@ -117,6 +117,11 @@ def _set_hold(context: Context, job_ids: Sequence[str], *, held: bool) -> None:
 
 def _is_waiting(job: JobRow) -> bool:
     return State.QUEUED in (job.tasks or ()) or (job.state not in ON_NODES and job.reason != Reason.SUSPENDED)
+
+
+def _is_taking_tasks(job: JobRow) -> bool:
+    """A packer that runs goes on to the next task, whatever Slurm holds."""
+    return job.layout.is_packed and job.state in ON_NODES
 
 
 def _active_here(context: Context, job_ids: Sequence[str]) -> list[JobRow]:

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from gateway import InputError, JobSpec
+from gateway import GatewayError, InputError, JobSpec
 from gateway.errors import StorageError
 from gateway.maintenance import prune
 from gateway.reconcile import driver, resume
@@ -336,3 +336,13 @@ def test_a_retry_that_failed_after_it_cancelled_an_outdated_job_runs_it_at_the_n
         ("r0b", "succeeded"),
         ("r0c", "succeeded"),
     ]
+
+
+def test_a_packed_sweep_can_be_held_only_until_a_packer_runs():
+    with schedule() as machine:
+        machine.submit("packed sweep", False, GOOD_LUCK)
+        assert machine.process.run(lambda gateway: gateway.hold("r0a")).reason == "held"
+        machine.release(0, GOOD_LUCK)
+        machine.slurm.schedule()
+        with pytest.raises(GatewayError, match="Only a waiting job can be held"):
+            machine.process.run(lambda gateway: gateway.hold("r0a"))
