@@ -202,7 +202,8 @@ class GatewayMachine(RuleBasedStateMachine):
         name = self.pick(which)
         self.cancels_tried.add(name)
         self.submissions[name].disturbed = True
-        with suppress(UnknownJobError, StorageError):  # A job that has no folder yet has nothing to mark.
+        # A job that has no folder yet has nothing to mark, and to an older database two tries may both seem active.
+        with suppress(InputError, UnknownJobError, StorageError):
             job = self.process.run(lambda gateway: gateway.cancel(name), full=True)
             self.stopped["cancelled"].setdefault(job.id, self.slurm.now())
 
