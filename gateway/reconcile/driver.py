@@ -111,6 +111,7 @@ class Driver:
             self._progress[job.id] = self._progress[job.id].refused(RuledOut(job.why_ruled_out))
         folder = write_folder(self._context.config.home, self._run, job, self._submissions[job.id])
         job.apply_cuts(claims := folder.claims())
+        job.packers = job.packers and (folder.packer_count() or job.packers)
         # Where somebody deleted the folder, the database knows what has been submitted.
         for slurm_id in job.claims[len(claims) :]:
             known = NO_COPY if slurm_id == NO_COPY else Claim.of(slurm_id, job.routed_to)
@@ -158,8 +159,9 @@ class Driver:
         request = ruling_out(self._parents[job.id], {}) or self.obstacle or self._request(job)
         if not isinstance(request, Request):
             return progress.refused(request)
-        if job.layout.is_packed:
-            job.packers = self._room_for_packers(job, request)
+        if job.layout.is_packed and (room := self._room_for_packers(job, request)) != job.packers:
+            job.packers = room
+            job.files.note_packer_count(room)
             request = request_for(job, 0, self._submissions[job.id], request.dependencies)
         match answer := self._copies[job.routed_to].submit(request):
             case Accepted():

@@ -150,6 +150,15 @@ class JobFolder:
         """A packed sweep's Slurm jobs keep their own records here, as if they were the tasks of a sweep."""
         return JobFolder(self.path / "packers")
 
+    def note_packer_count(self, count: int) -> None:
+        """A submit limit may leave room for fewer than the manifest has."""
+        write_whole(self.path / "packer-count", str(count), 0o644)
+
+    def packer_count(self) -> int | None:
+        with suppress(OSError, ValueError):
+            return int((self.path / "packer-count").read_text())
+        return None
+
     def task(self, index: int) -> "JobFolder":
         return JobFolder(self.path / f"tasks/{index}")
 

@@ -172,6 +172,7 @@ def read_folder(folder: JobFolder) -> Restored:
         {"state_changed_at": fixed["created_at"], **fixed, **outcome.get("job", {}), "folder": str(folder.path)}
     )
     job.apply_cuts(folder.claims())
+    job.packers = job.packers and (folder.packer_count() or job.packers)
     job.why_ruled_out = job.why_ruled_out or outcome.get("job", {}).get("doomed")  # Its name before format 3.
     if not outcome.get("job"):
         job.sqlmodel_update(_unfinished(folder, job))

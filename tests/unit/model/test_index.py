@@ -221,3 +221,13 @@ def test_a_submit_that_is_killed_anywhere_needs_no_release_once_the_database_is_
         if not machine.process.killed_at.total():
             break
     assert kill_at > 10
+
+
+def test_a_lost_database_does_not_bring_back_the_packers_that_a_limit_left_out():
+    with schedule() as machine:
+        machine.slurm.submit_limit = 2
+        machine.submit("packed sweep in a chain", False, GOOD_LUCK)
+        machine.lose_the_database()
+        machine.sync(GOOD_LUCK)
+        machine.time_passes([3], 1)
+    assert [start.state for start in machine.slurm.starts] == ["failed"]
