@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Concatenate, ParamSpec, TypeVar
 
-from gateway.errors import SlurmUnavailableError
+from gateway.errors import InputError, SlurmUnavailableError
 from gateway.plan.clusters import config_for, route_to
 from gateway.site.config import Config
 from gateway.slurm.backend import Slurm
@@ -72,6 +72,11 @@ class Context:
             return self.cluster
         except SlurmUnavailableError:
             return None
+
+    def require_here(self, jobs: Iterable[JobRow], cure: str) -> None:
+        for job in jobs:
+            if self.cluster_if_known not in (None, job.cluster):
+                raise InputError(f'{job.id} is on the cluster "{job.cluster}". {cure}')
 
     def resolve(self, references: Iterable[str], *, one_active: bool = False) -> list[str]:
         """Returns the ids of the jobs meant, each once."""

@@ -6,10 +6,10 @@ A job's folder lists those that arrived, so a rebuilt database repeats none.
 import math
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
+from functools import cache
 
 from gateway.context import Context
 from gateway.errors import StorageError, log
@@ -19,8 +19,8 @@ from gateway.reporting.details import describe_runs
 from gateway.results import Run, Sample, plain
 from gateway.spec.sections import Notify, level_in_mb
 from gateway.store import queries
+from gateway.store.folders import text_if_any
 from gateway.store.measurements import read_samples
-from gateway.store.queries import jobs_with_webhooks, runs_with_webhooks
 from gateway.store.secrets import Secrets
 from gateway.store.tables import AttemptRow, EventRow, JobRow
 from gateway.util.units import format_duration, format_size
@@ -62,7 +62,7 @@ class AlertSender:
         self._context = context
         self._job_ids = None if job_ids is None else set(job_ids)
         self._next_round = -math.inf
-        self._warned: set[str] = set()
+        self._warn_once = cache(log.warning)
 
     def deliver_now_and_then(self) -> None:
         if (began := time.monotonic()) >= self._next_round:
@@ -73,11 +73,8 @@ class AlertSender:
     def deliver(self, patience: float = _SECONDS_FOR_THE_LOCK) -> None:
         if not (jobs := self._open_jobs() + self._ended_runs()):
             return
-        with ExitStack() as stack:
-            try:
-                lock = stack.enter_context(self._context.database.lock("alerts", patience))
-            except StorageError:
-                return  # Another command is sending. What it misses goes in the next round.
+        # Another command may be sending. What it misses goes in the next round.
+        with suppress(StorageError), self._context.database.lock("alerts", patience) as lock:
             deadline = None
             down: set[str] = set()
             for watched in jobs:
@@ -96,7 +93,7 @@ class AlertSender:
         job = watched.job
         try:
             # Opened first: an alert that could not be noted would be sent again and again.
-            with _ledger(job).open("a", encoding="utf-8", buffering=1) as ledger:
+            with job.files.alerts_sent.open("a", encoding="utf-8", buffering=1) as ledger:
                 sent = _sent(job)
                 for alert in _due_alerts(watched, sent):
                     yield alert
@@ -104,8 +101,8 @@ class AlertSender:
                 if job.settled and not watched.run and _all_sent_mark(job) not in sent:
                     ledger.write(f"{_all_sent_mark(job)}\n")
         except OSError as error:
-            if Path(job.folder).is_dir():
-                self._warn(f"{_ledger(job)}: {error.strerror}. Alerts wait until it can be written.")
+            if job.files.path.is_dir():
+                self._warn_once(f"{job.files.alerts_sent}: {error.strerror}. Alerts wait until it can be written.")
 
     def _send(self, watched: Watched, alert: Alert) -> bool:
         from gateway.alerts.webhook import post
@@ -115,16 +112,11 @@ class AlertSender:
         trouble = secrets.missing(name) or post(secrets.read(name), _payload(watched, alert))
         if trouble:
             cause = trouble.rstrip(".")
-            self._warn(f'Alerts for the webhook "{name}" were not sent: {cause}. "gateway sync" tries again.')
+            self._warn_once(f'Alerts for the webhook "{name}" were not sent: {cause}. "gateway sync" tries again.')
         return not trouble
 
-    def _warn(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            log.warning("%s", message)
-
     def _open_jobs(self) -> list[Watched]:
-        rows = self._context.read(jobs_with_webhooks, ended_after=time.time() - GIVE_UP_AFTER)
+        rows = self._context.read(queries.jobs_with_webhooks, ended_after=time.time() - GIVE_UP_AFTER)
         rows = [row for row in rows if self._covers(row[0]) and _all_sent_mark(row[0]) not in _sent(row[0])]
         if not rows:
             return []
@@ -141,7 +133,7 @@ class AlertSender:
 
     def _ended_runs(self) -> list[Watched]:
         with self._context.database.transaction() as session:
-            rows = {run.id: run for run in runs_with_webhooks(session, ended_after=time.time() - GIVE_UP_AFTER)}
+            rows = queries.runs_with_webhooks(session, ended_after=time.time() - GIVE_UP_AFTER)
             jobs = queries.jobs_of_runs(session, rows)
         ours = [row for row in rows.values() if any(map(self._covers, jobs[row.id]))]
         return [
@@ -170,15 +162,8 @@ def _payload(watched: Watched, alert: Alert) -> dict[str, object]:
     }
 
 
-def _ledger(job: JobRow) -> Path:
-    return Path(job.folder) / "alerts-sent"
-
-
 def _sent(job: JobRow) -> set[str]:
-    try:
-        return set(_ledger(job).read_text(encoding="utf-8", errors="replace").split())
-    except OSError:
-        return set()
+    return set(text_if_any(job.files.alerts_sent).split())
 
 
 def _all_sent_mark(job: JobRow) -> str:
@@ -233,9 +218,9 @@ def _thresholds(watched: Watched, sent: Collection[str]) -> Iterator[Alert]:
     if not unmet:
         return
     # A link leads to a task of the sweep that this one retries.
-    tasks = sorted(path for path in Path(job.folder).glob("tasks/*") if not path.is_symlink())
-    for folder in (Path(job.folder), *tasks):
-        task = "" if folder == Path(job.folder) else f" of task {folder.name}"
+    tasks = sorted(path for path in job.files.path.glob("tasks/*") if not path.is_symlink())
+    for folder in (job.files.path, *tasks):
+        task = "" if folder == job.files.path else f" of task {folder.name}"
         for worker, samples in read_samples(folder).items():
             for name in list(unmet):
                 if breach := next(_breaches(watched, name, samples), None):

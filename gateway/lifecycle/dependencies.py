@@ -19,11 +19,6 @@ def rules_out(when: str, parent: State) -> bool:
     return parent.ended and parent not in _ENDS_THAT_SATISFY[when]
 
 
-def never_ran(parent_id: str, parent: State) -> str:
-    ended = {State.CANCELLED: "was cancelled", State.LOST: "is lost"}.get(parent, parent.value)
-    return f"Never ran, because it depends on {parent_id}, which {ended}."
-
-
 def as_never_run(verdict: Verdict, why: str) -> Verdict:
     """The job was ruled out and has no record. Slurm may have started its script, which only found that out."""
     if not (verdict.current.state.ended and verdict.current.started_at):

@@ -118,3 +118,7 @@ class Verdict:
     @property
     def current(self) -> Outcome:
         return self.attempts[-1]
+
+
+Verdicts = Mapping[int, Verdict]
+"""They are those of a sweep's tasks, or of its packers, by index."""

@@ -1,7 +1,7 @@
 """How a job's tasks map to Slurm jobs. A job is a single one, a few arrays, or one array of packers."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Self
 
@@ -69,11 +69,11 @@ class Layout:
         """Counts them as a submit limit does."""
         return self.packers or (len(self.tasks(parts)) if self.is_sweep else 1)
 
-    def after_cuts(self, claims: Iterable[Claim]) -> Self:
+    def arrays_after_cuts(self, claims: Iterable[Claim]) -> list[dict[str, Any]]:
         """A part that a claim has cut becomes an empty one, followed by its two halves."""
         arrays = list(self.arrays)
         for part, claim in enumerate(claims):
             if claim.cut and (tasks := indexes(arrays[part]["tasks"])):
                 pieces = ((), tasks[: claim.cut], tasks[claim.cut :])
                 arrays[part : part + 1] = [arrays[part] | {"tasks": ranges(each)} for each in pieces]
-        return replace(self, arrays=arrays)
+        return arrays

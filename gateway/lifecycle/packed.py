@@ -1,10 +1,9 @@
 """The tasks of a packed sweep. Slurm knows only its packers, so a task is judged by its record and by theirs."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from itertools import zip_longest
 
-from gateway.lifecycle.evidence import AttemptRecord, Entry, Evidence, Outcome, Verdict
+from gateway.lifecycle.evidence import AttemptRecord, Entry, Evidence, Outcome, Verdict, Verdicts
 from gateway.lifecycle.judge import INTERRUPTIONS, Sources, last_exit
 from gateway.lifecycle.states import ON_NODES, Reason, State
 from gateway.lifecycle.sweep import sum_up
@@ -13,7 +12,7 @@ _NEVER_RAN = (Reason.BY_USER, Reason.DEPENDENCY_FAILED)
 _UNEXPLAINED = 'Its Slurm jobs have ended, and its record does not say how it did. "gateway retry" runs it again.'
 
 
-def left_over(packers: Mapping[int, Verdict], whole: Verdict, evidence: Evidence) -> Outcome | None:
+def left_over(packers: Verdicts, whole: Verdict, evidence: Evidence) -> Outcome | None:
     """Returns the end of a task that is not over when every packer is, or None while one may still run."""
     if not whole.confirmed:
         return None
@@ -40,7 +39,7 @@ def nothing_matched(packers: Verdict) -> Outcome:
     return Outcome(1, State.SUCCEEDED, message=message, exit_code=0, ended_at=packers.current.ended_at)
 
 
-def judge_task(evidence: Evidence, packers: Mapping[int, Verdict], default_end: Outcome | None) -> Verdict | None:
+def judge_task(evidence: Evidence, packers: Verdicts, default_end: Outcome | None) -> Verdict | None:
     """`default_end` is what `left_over` gave. Returns None for a task that only waits."""
     records = [evidence.record[number] for number in sorted(evidence.record)]
     attempts = [
@@ -74,7 +73,7 @@ def _left_undone(attempt: Outcome, run: Outcome | None) -> Outcome:
     return replace(attempt, reason=run.reason, message=f"Its Slurm job ended. {run.message}")
 
 
-def _never_resumed(record: AttemptRecord, packers: Mapping[int, Verdict], default_end: Outcome) -> bool:
+def _never_resumed(record: AttemptRecord, packers: Verdicts, default_end: Outcome) -> bool:
     """Its own packer was requeued, and met this end before it could take the task up again."""
     started = record.last("started")
     packer = packers.get(started.number("packer") or 0) if started else None
@@ -84,11 +83,7 @@ def _never_resumed(record: AttemptRecord, packers: Mapping[int, Verdict], defaul
 
 
 def _attempt(
-    number: int,
-    record: AttemptRecord,
-    following: AttemptRecord | None,
-    evidence: Evidence,
-    packers: Mapping[int, Verdict],
+    number: int, record: AttemptRecord, following: AttemptRecord | None, evidence: Evidence, packers: Verdicts
 ) -> Outcome:
     if ended := record.last("ended"):
         sources = Sources(evidence, Outcome(number, State.QUEUED), record, None, None)
@@ -109,7 +104,7 @@ def _attempt(
     return sources.close(State.FAILED, cause or Reason.REQUEUED)
 
 
-def _run_of(started: Entry | None, packers: Mapping[int, Verdict]) -> Outcome | None:
+def _run_of(started: Entry | None, packers: Verdicts) -> Outcome | None:
     """Returns the attempt of the packer that started a task, once that is over."""
     packer = packers.get(started.number("packer") or 0) if started else None
     number = (started and started.number("run")) or 1
@@ -119,7 +114,7 @@ def _run_of(started: Entry | None, packers: Mapping[int, Verdict]) -> Outcome | 
 
 
 def sum_up_packed(
-    tasks: Mapping[int, Verdict], total: int, packers: Verdict, default_end: Outcome | None, evidence: Evidence
+    tasks: Verdicts, total: int, packers: Verdict, default_end: Outcome | None, evidence: Evidence
 ) -> Verdict:
     """The tasks give the state, and the packers what was used. With no tasks, or none yet, the packers give both."""
     used = packers.current

@@ -99,7 +99,6 @@ class Phase(Enum):
     ABANDONED = auto()
     """The job was cancelled, rejected or ruled out before every part had a claim. Claim that no copy may run."""
     CLAIMED = auto()
-    RELEASED = auto()
 
 
 class Standing(NamedTuple):
@@ -114,7 +113,6 @@ class Progress:
 
     parts: int
     claims: tuple[Claim, ...] = ()
-    released: int = 0
     in_doubt: bool = False
     cancel_requested: bool = False
     looked: bool = False
@@ -126,7 +124,7 @@ class Progress:
     @property
     def phase(self) -> Phase:
         if len(self.claims) == self.parts:
-            return Phase.RELEASED if self.released == self.parts else Phase.CLAIMED
+            return Phase.CLAIMED
         if self.cancel_requested or isinstance(self.refusal, Rejected | RuledOut):
             return Phase.ABANDONED
         if self.refusal:

@@ -4,18 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from gateway.lifecycle.evidence import Outcome, Verdict
+from gateway.lifecycle.evidence import Outcome, Verdict, Verdicts
 from gateway.lifecycle.states import ON_NODES, Reason, State
 
 
-def count_states(tasks: Mapping[int, Verdict], total: int) -> dict[str, int]:
+def count_states(tasks: Verdicts, total: int) -> dict[str, int]:
     """A task of which nothing is known is still queued."""
     counts = Counter(verdict.current.state for verdict in tasks.values())
     counts[State.QUEUED] += total - len(tasks)
     return {state.value: counts[state] for state in State if counts[state]}
 
 
-def sum_up(tasks: Mapping[int, Verdict], total: int, waiting: Outcome, *, cancelled: bool, own: bool = True) -> Verdict:
+def sum_up(tasks: Verdicts, total: int, waiting: Outcome, *, cancelled: bool, own: bool = True) -> Verdict:
     """One attempt stands for the whole sweep. `waiting` says why the tasks that have no verdict yet are queued."""
     counts = count_states(tasks, total)
     ran = [attempt for verdict in tasks.values() for attempt in verdict.attempts if attempt.started_at]
@@ -50,7 +50,7 @@ def sum_up(tasks: Mapping[int, Verdict], total: int, waiting: Outcome, *, cancel
     )
 
 
-def _ending(tasks: Mapping[int, Verdict], counts: Mapping[str, int], cancelled: bool, own: bool) -> Outcome:
+def _ending(tasks: Verdicts, counts: Mapping[str, int], cancelled: bool, own: bool) -> Outcome:
     ended_at = max(verdict.current.ended_at or 0 for verdict in tasks.values()) or None
     order = [*([State.CANCELLED] if cancelled else []), State.FAILED, State.LOST, State.CANCELLED]
     state = next((state for state in order if state in counts), None)

@@ -17,7 +17,6 @@ from gateway.store import archive, history, queries
 from gateway.store.database import Session, kept_runs, removal_lock
 from gateway.store.folders import JobFolder, Stamp, project_lock, remove_tree, remove_unused_runtimes
 from gateway.store.log_folders import log_folders, unpublish
-from gateway.store.queries import in_batches
 from gateway.store.restore import job_folders
 from gateway.store.tables import JobRow
 from gateway.submission.snapshots import remove_unused
@@ -39,7 +38,7 @@ def prune(context: Context, older_than: float, *, dry_run: bool) -> list[Job]:
         judged = Context(context.config, on_a_copy=True)
         jobs = _prunable(judged, cutoff)
     if not dry_run:
-        batches = in_batches(dict.fromkeys(job.run_id for job in jobs))
+        batches = queries.in_batches(dict.fromkeys(job.run_id for job in jobs))
 
         def choose(runs: list[str], session: Session) -> list[JobRow]:
             return queries.prunable_jobs(session, cutoff, runs, kept_runs(judged.database))
@@ -163,7 +162,7 @@ def expire_logs(context: Context) -> None:
     if not (retention := context.config.site.logs.retention):
         return
     jobs = context.read(queries.jobs_with_logs, time.time() - retention)
-    for batch in in_batches(job for job in jobs if job.log_dir or job.public_folder):
+    for batch in queries.in_batches(job for job in jobs if job.log_dir or job.public_folder):
         for job in batch:
             unpublish(job)
         for path in (path for job in batch for path in log_folders(job)):

@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from gateway.context import Context
-from gateway.errors import DamagedDatabaseError, log
+from gateway.errors import log
 from gateway.store.folders import size_now
 from gateway.store.restore import job_folders
 from gateway.util.files import gateway_home
@@ -14,11 +14,7 @@ def rebuild(context: Context) -> int:
     """Adds every job that has a folder and no row, and returns how many. A damaged database is set aside first."""
     database = context.database
     with database.lock("rebuild", patience=3600):
-        try:
-            is_sound = database.first_fault() is None
-        except DamagedDatabaseError:
-            is_sound = False
-        if not is_sound:
+        if not database.is_sound():
             aside = Path(f"{database.path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}")
             with database.lock("database"):
                 database.path.replace(aside)

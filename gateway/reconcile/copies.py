@@ -23,6 +23,9 @@ _SECOND_LOOK_AFTER = 1.5
 # Well within the time for which the controller remembers a job that has ended.
 _LISTING_KEEPS = 20
 
+Releases = dict[str, Standing | None]
+"""It has Slurm's answer for each job that got one, by id: None if it let the job go, or else why it did not."""
+
 
 def request_for(job: JobRow, part: int, submission: SubmissionRow, dependencies: Sequence[str]) -> Request:
     name = part_name(job.id, part)
@@ -75,7 +78,7 @@ class HeldCopies:
     def is_listed(self, job: JobRow, part: int, slurm_id: str) -> bool:
         if slurm_id in self.just_submitted:
             return True
-        return any(row.slurm_id == slurm_id for row in self._list(again=False).get(part_name(job.id, part), ()))
+        return any(row.slurm_id == slurm_id for row in self._list().get(part_name(job.id, part), ()))
 
     def rows_of(self, slurm_ids: Collection[str]) -> dict[str, QueueRow]:
         """Asks Slurm only if these new copies were not seen on the way."""
@@ -103,7 +106,7 @@ class HeldCopies:
                 break
         return tried
 
-    def _list(self, *, again: bool) -> dict[str, list[QueueRow]]:
+    def _list(self, *, again: bool = False) -> dict[str, list[QueueRow]]:
         if self._listing is None or again or time.monotonic() - self._listed_at > _LISTING_KEEPS:
             self._listed_at = time.monotonic()
             self._listing = None
@@ -172,9 +175,8 @@ class HeldCopies:
         return None
 
 
-def release(context: Context, jobs: Sequence[JobRow], just_submitted: Collection[str]) -> dict[str, Standing | None]:
-    """Returns Slurm's answer for each job that got one, by id: None if it let the job go, or else why it did not."""
-    answers: dict[str, Standing | None] = {}
+def release(context: Context, jobs: Sequence[JobRow], just_submitted: Collection[str]) -> Releases:
+    answers: Releases = {}
     for routed_to in {job.routed_to for job in jobs}:
         group = [job for job in jobs if job.routed_to == routed_to]
         with suppress(SlurmUnavailableError):

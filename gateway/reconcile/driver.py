@@ -9,34 +9,17 @@ from typing import Any
 from gateway.context import Context
 from gateway.errors import SlurmUnavailableError
 from gateway.lifecycle.evidence import Outcome, Verdict
-from gateway.lifecycle.protocol import (
-    NO_COPY,
-    WATCH_FOR_SPARES,
-    Claim,
-    ParentNotReady,
-    Phase,
-    Progress,
-    RuledOut,
-    Standing,
-    rejected_with,
-)
+from gateway.lifecycle.protocol import NO_COPY, Claim, ParentNotReady, Phase, Progress, RuledOut, rejected_with
 from gateway.lifecycle.states import Reason, State
-from gateway.reconcile.copies import HeldCopies, release, request_for
-from gateway.reconcile.parents import (
-    arrays_are_done,
-    awaited_sweeps,
-    checks_verdicts,
-    independent_batches,
-    note_awaited,
-    slurm_dependency,
-)
+from gateway.reconcile import parents
+from gateway.reconcile.copies import HeldCopies, Releases, release, request_for
 from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, Request
 from gateway.store import history, queries
 from gateway.store.archive import reject, save_outcomes, was_rejected_whole, write_folder, write_rejection
 from gateway.store.database import Session
 from gateway.store.folders import size_now
-from gateway.store.parents import Parents, parents_of, ruling_out
-from gateway.store.tables import JobRow, RunRow, SubmissionRow
+from gateway.store.parents import parents_of, ruling_out
+from gateway.store.tables import JobRow, RunRow
 from gateway.util.ids import job_of_part, part_name
 
 SMALLEST_OVERLAPPED = 16
@@ -57,12 +40,11 @@ class Driver:
         everyone = queries.jobs_of_run(session, run.id)
         self._jobs = [job for job in everyone if job.state == State.CREATED]
         self._copies = {route: HeldCopies(context.on(route)) for route in {job.routed_to for job in self._jobs}}
-        self._submissions: dict[str, SubmissionRow] = queries.submissions_of(session, (job.id for job in self._jobs))
-        self._parents: dict[str, Parents] = parents_of(session, (job.id for job in self._jobs))
+        self._submissions = queries.submissions_of(session, (job.id for job in self._jobs))
+        self._parents = parents_of(session, (job.id for job in self._jobs))
         self._progress = {
             job.id: Progress(
                 job.layout.parts,
-                released=job.released,
                 in_doubt=job.in_doubt and job.id not in just_recorded,
                 cancel_requested=job.cancel_requested,
                 doubts=tuple(job.doubts),
@@ -72,7 +54,7 @@ class Driver:
         self.obstacle: Obstacle | None = None
         self._culprit: JobRow | None = None
         self._placed: dict[str, dict[str, Any]] = {}
-        self._answers: dict[str, Standing | None] = {}
+        self._answers: Releases = {}
         self._cut_for: Limited | None = None
         self._just_recorded = just_recorded
         # Until some of it may have been released, a run is accepted or rejected whole.
@@ -86,7 +68,7 @@ class Driver:
     def drive(self) -> None:
         """Does all that it takes in Slurm and in the folders. `record` then tells the database."""
         # The first goes alone, which shows whether Slurm takes any.
-        for batch in (self._jobs[:1], *independent_batches(self._jobs[1:], self._parents)):
+        for batch in (self._jobs[:1], *parents.independent_batches(self._jobs[1:], self._parents)):
             for job in batch:
                 self._read_folder(job)
             for route in self._copies if len(batch) >= SMALLEST_OVERLAPPED and not self.obstacle else ():
@@ -95,7 +77,7 @@ class Driver:
                 if not self._claim_every_part(job):
                     self._culprit = job
                     return
-        self._placed = self._read_back()
+        self._read_back()
         self._release()
 
     def record(self, session: Session) -> None:
@@ -107,24 +89,21 @@ class Driver:
         save_outcomes(session, jobs)
 
     def _read_folder(self, job: JobRow) -> None:
-        if job.why_ruled_out:
-            self._progress[job.id] = self._progress[job.id].refused(RuledOut(job.why_ruled_out))
         folder = write_folder(self._context.config.home, self._run, job, self._submissions[job.id])
-        job.apply_cuts(claims := folder.claims())
-        job.packers = job.packers and (folder.packer_count() or job.packers)
+        claims = job.read_claims()
         # Where somebody deleted the folder, the database knows what has been submitted.
         for slurm_id in job.claims[len(claims) :]:
             known = NO_COPY if slurm_id == NO_COPY else Claim.of(slurm_id, job.routed_to)
             claims += (folder.claim(known, len(claims)),)
         cancelled = job.cancel_requested or folder.is_marked("cancelled")
         given_up = next((claim for claim in claims[len(job.claims) :] if claim.is_no_copy), None)
-        if given_up and not (cancelled or self._progress[job.id].refusal):
+        progress = replace(self._progress[job.id], parts=job.layout.parts, claims=claims, cancel_requested=cancelled)
+        if job.why_ruled_out:
+            progress = progress.refused(RuledOut(job.why_ruled_out))
+        elif given_up and not cancelled:
             # The claims of format 2 carry no reason.
-            refusal = given_up.refusal or ruling_out(self._parents[job.id], {}) or _WORDS_LOST
-            self._progress[job.id] = self._progress[job.id].refused(refusal)
-        self._progress[job.id] = replace(
-            self._progress[job.id], parts=job.layout.parts, claims=claims, cancel_requested=cancelled
-        )
+            progress = progress.refused(given_up.refusal or ruling_out(self._parents[job.id]) or _WORDS_LOST)
+        self._progress[job.id] = progress
 
     def _claim_every_part(self, job: JobRow) -> bool:
         """Returns False if Slurm rejected the job, and with it the run."""
@@ -156,7 +135,7 @@ class Driver:
         if progress.phase is Phase.IN_DOUBT and not isinstance(self.obstacle, Doubtful):
             found = self._copies[job.routed_to].find(part_name(job.id, len(progress.claims)))
             return _claim(job, progress, Claim.of(found)) if found else replace(progress, looked=True)
-        request = ruling_out(self._parents[job.id], {}) or self.obstacle or self._request(job)
+        request = ruling_out(self._parents[job.id]) or self.obstacle or self._request(job)
         if not isinstance(request, Request):
             return progress.refused(request)
         if job.layout.is_packed and (room := self._room_for_packers(job, request)) != job.packers:
@@ -226,14 +205,14 @@ class Driver:
 
     def _request(self, job: JobRow) -> Request | RuledOut | ParentNotReady:
         claims = self._progress[job.id].claims
-        submission = self._submissions[job.id]
-        dependencies = slurm_dependency(self._parents[job.id], partial(self._ids_in_slurm, job.routed_to))
+        submission, awaited = self._submissions[job.id], self._parents[job.id]
+        dependencies = parents.slurm_dependency(awaited, partial(self._ids_in_slurm, job.routed_to))
         if not isinstance(dependencies, list):
             return dependencies
-        if any(parent.layout.is_sweep for parent, _ in self._parents[job.id]):
-            if (sweeps := awaited_sweeps(self._parents[job.id])) and not checks_verdicts(job):
+        if any(parent.layout.is_sweep for parent, _ in awaited):
+            if (sweeps := parents.awaited_sweeps(awaited)) and not parents.checks_verdicts(job):
                 return ParentNotReady(f"It waits for the end of {sweeps[0][0].id}.")
-            note_awaited(self._context, job, sweeps)
+            parents.note_awaited(self._context, job, sweeps)
         # One array at a time, so that the limit holds across them.
         if submission.max_parallel:
             copies = self._copies[job.routed_to]
@@ -247,14 +226,13 @@ class Driver:
         if len(claims) < parent.layout.parts or parent.routed_to != route:
             return None
         listed = {part: each for part, each in _copies_in(claims) if self._copies[route].is_listed(parent, part, each)}
-        was_cut = {part for part in range(parent.layout.parts) if not parent.layout.slurm_jobs([part])}
-        forgotten = [part for part in range(parent.layout.parts) if part not in listed and part not in was_cut]
-        if forgotten and not arrays_are_done(self._context, parent, forgotten, when):
+        uncut = (part for part in range(parent.layout.parts) if parent.layout.slurm_jobs([part]))
+        forgotten = [part for part in uncut if part not in listed]
+        if forgotten and not parents.arrays_are_done(self._context, parent, forgotten, when):
             return None
         return list(listed.values())
 
-    def _read_back(self) -> dict[str, dict[str, Any]]:
-        placed: dict[str, dict[str, Any]] = {}
+    def _read_back(self) -> None:
         for route, copies in self._copies.items():
             firsts = {
                 slurm_id: job
@@ -268,8 +246,7 @@ class Driver:
 
                 rows = ((firsts[slurm_id], row) for slurm_id, row in copies.rows_of(firsts).items())
                 ours = [(job, row) for job, row in rows if job_of_part(row.name) == job.id]
-                placed |= placements(self._context, ours)
-        return placed
+                self._placed |= placements(self._context, ours)
 
     def _release(self) -> None:
         for job in self._jobs:
@@ -286,9 +263,9 @@ class Driver:
         self._answers = release(self._context, wanted, just_submitted)
 
     def _accept(self, session: Session, jobs: Sequence[JobRow]) -> None:
-        driven = {job.id: job for job in self._jobs}
+        packers = {job.id: job.packers for job in self._jobs}
         for job in jobs:
-            job.sqlmodel_update({"packers": driven[job.id].packers, **self._placed.get(job.id, {})})
+            job.sqlmodel_update({"packers": packers[job.id], **self._placed.get(job.id, {})})
             job.cancel_requested |= self._progress[job.id].cancel_requested
             job.hold_requested |= job.files.is_marked("held")
             _record(session, job, replace(self._progress[job.id], cancel_requested=job.cancel_requested))
@@ -344,7 +321,7 @@ def adopt_if_started(session: Session, job: JobRow) -> None:
     if not (job.claims or job.layout.is_sweep) and (claims := job.files.claims()) and job.files.record():
         _note_claims(session, job, claims)
         if job.files.is_marked("in-doubt"):
-            job.watch_until = time.time() + WATCH_FOR_SPARES
+            job.watch_for_spares()
 
 
 def _record(session: Session, job: JobRow, progress: Progress) -> None:
@@ -352,7 +329,7 @@ def _record(session: Session, job: JobRow, progress: Progress) -> None:
     job.doubts = list(progress.doubts)
     job.in_doubt = progress.in_doubt and len(job.claims) < job.layout.parts
     if progress.in_doubt:
-        job.watch_until = time.time() + WATCH_FOR_SPARES
+        job.watch_for_spares()
     if job.slurm_ids and isinstance(progress.refusal, RuledOut):
         job.why_ruled_out = progress.refusal.message
     if job.slurm_ids and isinstance(progress.refusal, Rejected):

@@ -53,7 +53,7 @@ def slurm_dependency(
     parents: Parents, in_slurm: Callable[[JobRow, str], Sequence[str] | None]
 ) -> list[str] | RuledOut | ParentNotReady:
     """Returns the conditions for `--dependency`. `in_slurm` gives a parent's Slurm jobs to wait for, if it can."""
-    if ruled_out := ruling_out(parents, {}):
+    if ruled_out := ruling_out(parents):
         return ruled_out
     conditions = []
     for parent, when in parents:

@@ -1,7 +1,5 @@
 """Brings the record up to date: asks Slurm, cancels what should not be there, and has the jobs judged."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
@@ -25,7 +23,7 @@ if TYPE_CHECKING:
     from gateway.reconcile.verdicts import Known
 
 T = TypeVar("T")
-_Focus = Callable[[Session], Collection[str]]
+_Focus = Collection[str] | Callable[[Session], Collection[str]]
 
 # For this long every refresh looks for a lost job. After that only `sync` and `status` do.
 _SEARCH_FOR_LOST = 86400
@@ -43,19 +41,22 @@ class Ask(Enum):
 
 
 def refresh(
-    context: Context,
-    focus: Collection[str] = (),
-    ask: Ask = Ask.IF_OPEN,
-    *,
-    max_age: float = 0,
-    held_back: bool = False,
+    context: Context, focus: _Focus = (), ask: Ask = Ask.IF_OPEN, *, max_age: float = 0, held_back: bool = False
 ) -> str | None:
     """Returns why the record is stale, if so.
 
-    `focus` names jobs to look at even if they are settled. Another command's answer is reused if it is younger than
-    `max_age`. `held_back` also submits what a submit limit stopped.
+    `focus` names or finds jobs to look at even if they are settled. Another command's answer is reused if it is younger
+    than `max_age`. `held_back` also submits what a submit limit stopped.
     """
-    return _try_to_refresh(context, lambda _: focus, ask, max_age, held_back=held_back)
+    try:
+        trouble = _refresh(context, focus, ask, max_age, held_back=held_back)
+    except StorageError as error:
+        # A command that only looks can still show the record, or go on with a copy of it.
+        if held_back or ask in (Ask.NEVER, Ask.NOW) or isinstance(error, UnwritableError):
+            raise
+        return str(error)
+    publish_changes(context)
+    return trouble
 
 
 def read_fresh(
@@ -72,30 +73,18 @@ def read_fresh(
         return focus(readings[0])
 
     commits = context.database.commits
-    trouble = _try_to_refresh(context, read_first, ask, 0, held_back=False)
-    if not readings or context.database.commits != commits:
-        with context.database.transaction() as session:
-            readings.append(read(session))
-    return readings[-1], trouble
+    trouble = refresh(context, read_first, ask)
+    if readings and context.database.commits == commits:
+        return readings[0], trouble
+    return context.read(read), trouble
 
 
-def _try_to_refresh(context: Context, find: _Focus, ask: Ask, max_age: float, *, held_back: bool) -> str | None:
-    try:
-        trouble = _refresh(context, find, ask, max_age, held_back=held_back)
-    except StorageError as error:
-        # A command that only looks can still show the record, or go on with a copy of it.
-        if held_back or ask in (Ask.NEVER, Ask.NOW) or isinstance(error, UnwritableError):
-            raise
-        return str(error)
-    publish_changes(context)
-    return trouble
-
-
-def _refresh(context: Context, find: _Focus, ask: Ask, max_age: float, *, held_back: bool) -> str | None:
+def _refresh(context: Context, focus: _Focus, ask: Ask, max_age: float, *, held_back: bool) -> str | None:
     # A plain submission judges nothing, and so loads none of the lifecycle.
-    from gateway.reconcile.verdicts import Known, judge_all
+    from gateway.reconcile.verdicts import Known
 
-    fresh_since = time.time() - max(max_age, context.config.site.slurm.min_poll_interval)
+    interval = max(max_age, context.config.site.slurm.min_poll_interval)
+    fresh_since = time.time() - interval
     cluster, trouble = None, None
     try:
         cluster = context.cluster
@@ -105,16 +94,16 @@ def _refresh(context: Context, find: _Focus, ask: Ask, max_age: float, *, held_b
     # Commands that arrive together take turns, and the later ones use the answer of the first.
     with context.database.lock(f"refresh.{cluster}", patience=3600) if may_ask else nullcontext():
         with context.database.transaction() as session:
-            focus = find(session)
+            focus = focus(session) if callable(focus) else focus
             others = [] if ask is Ask.NEVER else queries.unsettled_jobs(session, cluster)
             jobs = {job.id: job for job in others + queries.jobs_by_id(session, focus)}
             known = Known(session, list(jobs.values()))
         if not (may_ask and any(_is_open(job) or _wanted(job, ask, focus) for job in known.jobs)):
-            judge_all(context, known, {})
+            known.judge_all(context, {})
             return trouble
         poll = last_poll(context.database.home, context.cluster)
-        if poll and ask is not Ask.NOW and poll.counts_since(fresh_since):
-            judge_all(context, known, {})
+        if poll and ask is not Ask.NOW and poll.counts_since(fresh_since, interval):
+            known.judge_all(context, {})
             trouble = poll.trouble
         else:
             trouble = _poll_slurm(context, known)
@@ -124,7 +113,7 @@ def _refresh(context: Context, find: _Focus, ask: Ask, max_age: float, *, held_b
         catch_up(context, held_back=held_back)
         # A command that was killed may have released them long ago, and only Slurm knows what became of them.
         if claimed and any(job.state == State.QUEUED for job in context.load(claimed)):
-            return _refresh(context, lambda _: focus, Ask.NOW, 0, held_back=False)
+            return _refresh(context, focus, Ask.NOW, 0, held_back=False)
     return trouble
 
 
@@ -139,14 +128,12 @@ def _wanted(job: JobRow, ask: Ask, focus: Collection[str]) -> bool:
     return ask is not Ask.IF_OPEN and (not focus or job.id in focus)
 
 
-def _poll_slurm(context: Context, known: Known) -> str | None:
+def _poll_slurm(context: Context, known: "Known") -> str | None:
     """Returns why there was no answer, if so."""
-    from gateway.reconcile.verdicts import Known, judge_all
-
     started = time.time()
     job_ids = [job.id for job in known.jobs]
     if _note_marked_cancels(context, known.jobs):
-        known = Known.load(context, job_ids)
+        known = known.load(context, job_ids)
     surveys: dict[str | None, Survey] = {}
     for routed_to in {job.routed_to for job in known.jobs if job.cluster == context.cluster}:
         slurm = context.on(routed_to).slurm()
@@ -154,7 +141,7 @@ def _poll_slurm(context: Context, known: Known) -> str | None:
         survey.ask_controller(slurm.jobs)
         if revived := _revived(context, survey, set(job_ids)):
             job_ids += revived
-            known = Known.load(context, job_ids)
+            known = known.load(context, job_ids)
         here = [job for job in known.jobs if job.cluster == context.cluster]
         group = [job for job in here if job.routed_to == routed_to]
         # A job without a claim has no cluster yet, so its spare copies may be on any.
@@ -163,11 +150,11 @@ def _poll_slurm(context: Context, known: Known) -> str | None:
         survey.ask_accounting(slurm, [job for job in group if not job.settled])
         survey.ask_about_limits(slurm, group)
     ruled_out_before = {job.id for job in known.jobs if job.why_ruled_out}
-    judge_all(context, known, surveys)
+    known.judge_all(context, surveys)
     if ruled_out := [job for job in known.jobs if job.why_ruled_out and job.id not in ruled_out_before]:
         for routed_to, survey in surveys.items():
             _cancel_unwanted(context, routed_to, survey, [job for job in ruled_out if job.routed_to == routed_to])
-        judge_all(context, Known.load(context, (job.id for job in ruled_out)), surveys)
+        known.load(context, (job.id for job in ruled_out)).judge_all(context, surveys)
     trouble = next((survey.trouble for survey in surveys.values() if survey.trouble), None)
     note_poll(context.database.home, context.cluster, Poll(started, time.time(), trouble))
     return trouble

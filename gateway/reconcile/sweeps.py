@@ -2,12 +2,12 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gateway.lifecycle.dependencies import as_never_run
-from gateway.lifecycle.evidence import Evidence, Missing, Outcome, Verdict
+from gateway.lifecycle.evidence import Evidence, Missing, Outcome, Verdict, Verdicts
 from gateway.lifecycle.judge import judge, why_waiting
 from gateway.lifecycle.packed import judge_task, left_over, nothing_matched, sum_up_packed
 from gateway.lifecycle.protocol import NO_COPY
@@ -32,7 +32,7 @@ class SweepVerdict:
     packers: dict[int, Verdict] = field(default_factory=dict)
 
 
-def judge_sweep(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> SweepVerdict:
+def judge_sweep(job: JobRow, known: Verdicts, survey: Survey) -> SweepVerdict:
     changed = {
         index: each for index, each in _judge_tasks(job, known, survey) if each != known.get(index, _NOTHING_KNOWN)
     }
@@ -49,9 +49,7 @@ def judge_sweep(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> Sw
     return SweepVerdict(whole, count_states(tasks, total), changed, _first_requeue(known, changed), standstill)
 
 
-def judge_packed(
-    job: JobRow, known: Mapping[int, Verdict], known_packers: Mapping[int, Verdict], survey: Survey
-) -> SweepVerdict:
+def judge_packed(job: JobRow, known: Verdicts, known_packers: Verdicts, survey: Survey) -> SweepVerdict:
     """The packers go first, since a record that is read after their end is whole."""
     folder = job.files
     as_array: dict[str, Any] = {"folder": str(folder.packers.path), "arrays": job.layout.of_packers.arrays}
@@ -82,7 +80,7 @@ def judge_packed(
     return SweepVerdict(whole, counts, changed, _first_requeue(known, changed), packers=of_packers.changed)
 
 
-def _first_requeue(known: Mapping[int, Verdict], changed: Mapping[int, Verdict]) -> tuple[int, Outcome] | None:
+def _first_requeue(known: Verdicts, changed: Verdicts) -> tuple[int, Outcome] | None:
     first = next(((index, each.attempts[0]) for index, each in changed.items() if each.attempts[1:]), None)
     return None if first and any(each.attempts[1:] for each in known.values()) else first
 
@@ -97,7 +95,7 @@ def _standstill(job: JobRow, waiting: Outcome) -> Outcome | None:
     return free if job.reason in stuck else None
 
 
-def _judge_tasks(job: JobRow, known: Mapping[int, Verdict], survey: Survey) -> Iterator[tuple[int, Verdict]]:
+def _judge_tasks(job: JobRow, known: Verdicts, survey: Survey) -> Iterator[tuple[int, Verdict]]:
     now, uid, folder = time.time(), os.getuid(), job.files
     started = folder.started_tasks()
     cancelled = set(job.cancelled_tasks)

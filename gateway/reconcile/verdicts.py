@@ -20,9 +20,11 @@ from gateway.slurm.rows import QueueRow
 from gateway.store import history, queries
 from gateway.store.archive import adopt_matches, save_outcomes
 from gateway.store.database import Session
-from gateway.store.history import load_tasks, save_tasks
 from gateway.store.parents import Parents, parents_of, ruling_out
 from gateway.store.tables import AttemptRow, JobRow, PackerRow
+
+Surveys = Mapping[str | None, Survey]
+"""There is one for each cluster that jobs were routed to."""
 
 _KEPT_BACK = ("Dependency", "JobHeld")
 
@@ -93,22 +95,21 @@ class Known:
         self.jobs = jobs
         self.attempts = queries.rows_of(session, AttemptRow, (job.id for job in jobs))
         self.parents = parents_of(session, (job.id for job in jobs))
-        self.tasks = {job.id: load_tasks(session, job.id) for job in jobs if job.layout.is_sweep}
-        self.packers = {job.id: load_tasks(session, job.id, PackerRow) for job in jobs if job.layout.is_packed}
+        self.tasks = {job.id: history.load_tasks(session, job.id) for job in jobs if job.layout.is_sweep}
+        self.packers = {job.id: history.load_tasks(session, job.id, PackerRow) for job in jobs if job.layout.is_packed}
 
     @classmethod
     def load(cls, context: Context, job_ids: Iterable[str]) -> Self:
         with context.database.transaction() as session:
             return cls(session, queries.jobs_by_id(session, list(job_ids)))
 
+    def judge_all(self, context: Context, surveys: Surveys) -> None:
+        """Also notes on each row if a parent has ruled it out."""
+        if changes := _find_changes(context, self, surveys):
+            _store(context, changes)
 
-def judge_all(context: Context, stored: Known, surveys: Mapping[str | None, Survey]) -> None:
-    """Takes `surveys` by the cluster that jobs were routed to. Notes on each row if a parent has ruled it out."""
-    if changes := _find_changes(context, stored, surveys):
-        _store(context, changes)
 
-
-def _find_changes(context: Context, stored: Known, surveys: Mapping[str | None, Survey]) -> dict[str, _Change]:
+def _find_changes(context: Context, stored: Known, surveys: Surveys) -> dict[str, _Change]:
     changes: dict[str, _Change] = {}
     states: dict[str, State] = {}
     failing: dict[str, State] = {}
@@ -144,9 +145,7 @@ def _find_changes(context: Context, stored: Known, surveys: Mapping[str | None, 
     return changes
 
 
-def _new_placements(
-    context: Context, jobs: Sequence[JobRow], surveys: Mapping[str | None, Survey]
-) -> dict[str, dict[str, Any]]:
+def _new_placements(context: Context, jobs: Sequence[JobRow], surveys: Surveys) -> dict[str, dict[str, Any]]:
     rows = ((job, row) for job in jobs if job.routed_to in surveys for row in surveys[job.routed_to].rows_of(job)[:1])
     if not (changed := [(job, row) for job, row in rows if not job.is_placed_as(row)]):
         return {}
@@ -219,8 +218,8 @@ def _store(context: Context, changes: Mapping[str, _Change]) -> None:
             if job.image_digest is None:  # A pull job may have found it out by now.
                 job.image_digest = origin_of((job.files.path / "image").resolve())[0]
             if change.sweep:
-                save_tasks(session, job.id, change.sweep.changed)
-                save_tasks(session, job.id, change.sweep.packers, PackerRow)
+                history.save_tasks(session, job.id, change.sweep.changed)
+                history.save_tasks(session, job.id, change.sweep.packers, PackerRow)
                 job.tasks, job.revision = change.sweep.counts, job.revision + 1
                 if standstill := change.sweep.standstill:
                     history.set_state(job, State.CREATED, standstill.reason, standstill.message)

@@ -6,14 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 
 from gateway.context import Context
-from gateway.errors import (
-    GatewayError,
-    InputError,
-    SlurmUnavailableError,
-    StorageError,
-    UnwritableError,
-    WaitTimeoutError,
-)
+from gateway.errors import GatewayError, SlurmUnavailableError, StorageError, UnwritableError, WaitTimeoutError
 from gateway.lifecycle.states import Reason, State
 from gateway.reconcile.refresh import Ask, refresh
 from gateway.store.folders import size_now
@@ -98,17 +91,15 @@ def _watch(context: Context, job_ids: Sequence[str], pace: Pace) -> Iterator[lis
         else:
             stuck = first_stuck(active)
             pace.sleep(len(active), GatewayError(f"{stuck.id}: {stuck.message}") if stuck else None)
-        if elsewhere := next((job for job in active if context.cluster_if_known not in (None, job.cluster)), None):
-            raise InputError(f'{elsewhere.id} is on the cluster "{elsewhere.cluster}". Wait on its login node.')
+        context.require_here(active, "Wait on its login node.")
 
         previous = sizes
         if time.monotonic() >= rested_at:
             sizes = {job.id: size_now(job.files.record_file) for job in active}
         changed = [job_id for job_id, size in sizes.items() if size != previous.get(job_id, -1)]
-        interval = pace.poll_interval
         since_poll = time.monotonic() - last_poll
         made_room = made_room or (bool(changed) and any(job.reason == Reason.SUBMIT_LIMIT for job in active))
-        interval = min(interval, _REFILL_POLL) if made_room else interval
+        interval = min(pace.poll_interval, _REFILL_POLL) if made_room else pace.poll_interval
         # Only Slurm can say what becomes of a job that it is stopping, or of the children of one that failed.
         failures = sum(job.state in (State.FAILED, State.CANCELLED) for job in jobs)
         news = failures > failures_polled or any(job.state == State.TERMINATING for job in active)

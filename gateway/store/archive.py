@@ -5,8 +5,7 @@ part of a run. Each job's folder then has its manifest, and later its outcome or
 """
 
 import json
-import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from sqlmodel import Session
 
 from gateway.errors import log
 from gateway.lifecycle.layout import Layout
-from gateway.lifecycle.protocol import NO_COPY, WATCH_FOR_SPARES
+from gateway.lifecycle.protocol import NO_COPY
 from gateway.lifecycle.states import Reason, State
 from gateway.spec.matrix import Matrix
 from gateway.spec.sections import MAX_TASKS
@@ -67,7 +66,11 @@ def read_record(file: Path) -> tuple[RunRow, Rows] | None:
 
 def index_record(session: Session, run: RunRow, rows: Rows) -> None:
     for job, submission in rows:
-        history.add_job(session, job, submission)
+        session.add_all((job, submission, *submission.dependencies()))
+        history.note(session, job, "created", at=job.created_at)
+        if job.reused_from:
+            job.sqlmodel_update(history.reused(job.reused_from, job.created_at))
+            history.note(session, job, job.state, job.message)
     index_run(session, run, rows[0][0].created_at)
 
 
@@ -129,14 +132,6 @@ def write_rejection(first: JobRow, messages: Mapping[str, str]) -> None:
     write_whole(first.files.rejection, json.dumps(messages), 0o644)
 
 
-def rejections_among(jobs: Sequence[JobRow]) -> dict[str, str]:
-    messages: dict[str, str] = {}
-    for job in jobs:
-        with suppress(OSError, ValueError):
-            messages |= json.loads(job.files.rejection.read_text())
-    return messages
-
-
 def reject(session: Session, job: JobRow, message: str, *, in_doubt: bool) -> None:
     """Carries out a rejection for one job. A copy that Slurm holds can then never run, and is cancelled when seen."""
     folder, claim = job.files, NO_COPY
@@ -146,7 +141,7 @@ def reject(session: Session, job: JobRow, message: str, *, in_doubt: bool) -> No
     job.routed_to = claim.cluster or job.routed_to
     job.slurm_job_id, job.claims, job.released = None, [], 0
     if in_doubt or claim.slurm_id != NO_COPY:
-        job.watch_until = time.time() + WATCH_FOR_SPARES
+        job.watch_for_spares()
     history.end_unrun(session, job, State.FAILED, Reason.REJECTED, message)
 
 

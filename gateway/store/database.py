@@ -14,8 +14,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import Engine, NullPool
+from sqlalchemy import CursorResult, Engine, NullPool
 from sqlalchemy.exc import DBAPIError, NoResultFound
 from sqlmodel import Session as Session
 from sqlmodel import create_engine
@@ -75,11 +76,11 @@ class Database:
         with plain_storage_errors():
             try:
                 with self.lock("database") as lock, Session(self._engine, expire_on_commit=False) as session:
-                    _begin(session)
+                    _run(session, "BEGIN IMMEDIATE")
                     bring_up_to_date(session.connection(), self.path)
                     if not as_it_is and self._catch_up(session):
                         self._commit(session, lock)  # It lasts even if the caller fails.
-                        _begin(session)
+                        _run(session, "BEGIN IMMEDIATE")
                     self._is_first_use &= as_it_is
                     yield session
                     self._commit(session, lock)
@@ -103,13 +104,13 @@ class Database:
             except OSError:
                 _set_stamp(session, before)
 
-    def first_fault(self) -> str | None:
-        """Returns what SQLite's own check finds. Raises `DamagedDatabaseError` if a table or a column is missing."""
-        with self.transaction(as_it_is=True) as session:
+    def is_sound(self) -> bool:
+        """Says whether it has every table and column, and passes SQLite's own check."""
+        with suppress(DamagedDatabaseError), self.transaction(as_it_is=True) as session:
             for table in Table.metadata.tables.values():
                 session.connection().execute(table.select().limit(0))
-            verdict = str(session.connection().exec_driver_sql("PRAGMA integrity_check(1)").scalar())
-        return None if verdict == "ok" else verdict
+            return bool(_run(session, "PRAGMA integrity_check(1)").scalar() == "ok")
+        return False
 
     def reindex(self) -> int:
         """Reads the folders again, whatever the stamps say. Returns how many jobs had no row."""
@@ -173,23 +174,23 @@ class Database:
         return kind(f"{self.path} cannot be used: {error}. Check its permissions.")
 
 
-def _begin(session: Session) -> None:
-    session.connection().exec_driver_sql("BEGIN IMMEDIATE")
+def _run(session: Session, statement: str) -> CursorResult[Any]:
+    return session.connection().exec_driver_sql(statement)
 
 
 def _has_changes(session: Session) -> bool:
     """Each transaction has a connection of its own, so the connection's count is the transaction's."""
     session.flush()
-    return bool(session.connection().exec_driver_sql("SELECT total_changes()").scalar_one())
+    return bool(_run(session, "SELECT total_changes()").scalar_one())
 
 
 def _stamp_in(session: Session) -> int:
     """It is in a field of the file's header that SQLite leaves to programs. A new database has 0 there."""
-    return int(session.connection().exec_driver_sql("PRAGMA application_id").scalar_one())
+    return int(_run(session, "PRAGMA application_id").scalar_one())
 
 
 def _set_stamp(session: Session, count: int) -> None:
-    session.connection().exec_driver_sql(f"PRAGMA application_id = {count}")
+    _run(session, f"PRAGMA application_id = {count}")
 
 
 def _connect(uri: str) -> sqlite3.Connection:
@@ -223,7 +224,6 @@ def keeping_run(database: Database, run_id: str) -> Iterator[None]:
 
 
 def kept_runs(database: Database) -> set[str]:
-    """Returns the runs that live commands are keeping."""
     kept = set()
     for path in (database.home / "locks").glob(f"{_KEPT}*[!~]"):
         if (lock := Lock(path)).try_acquire():

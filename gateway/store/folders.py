@@ -53,6 +53,7 @@ class JobFolder:
     rejection = _Entry("rejected")
     slurm_log = _Entry("slurm.log")
     record_file = _Entry("record")
+    alerts_sent = _Entry("alerts-sent")
 
     @property
     def is_gone(self) -> bool:
@@ -155,9 +156,8 @@ class JobFolder:
         write_whole(self.path / "packer-count", str(count), 0o644)
 
     def packer_count(self) -> int | None:
-        with suppress(OSError, ValueError):
-            return int((self.path / "packer-count").read_text())
-        return None
+        text = text_if_any(self.path / "packer-count")
+        return int(text) if text.isdecimal() else None
 
     def task(self, index: int) -> "JobFolder":
         return JobFolder(self.path / f"tasks/{index}")
@@ -178,22 +178,28 @@ class JobFolder:
 
     def why_ruled_out(self) -> str | None:
         """Returns what a node has found, as `templates/runtime/sweep/verdict.sh` describes it."""
-        try:
-            return (self.path / "ruled-out").read_text()
-        except OSError:
-            return None
+        return text_if_any(self.path / "ruled-out") or None
 
     def saved_outcome(self) -> dict[str, Any]:
-        try:
-            return dict(json.loads(self.outcome.read_text()))
-        except (OSError, ValueError):
-            return {}
+        return json_if_any(self.outcome)
 
     def record(self) -> dict[int, AttemptRecord]:
-        try:
-            return parse_record(self.record_file.read_text(encoding="utf-8", errors="replace"))
-        except OSError:
-            return {}
+        return parse_record(text_if_any(self.record_file))
+
+
+def text_if_any(file: Path, errors: str = "replace") -> str:
+    try:
+        return file.read_text(encoding="utf-8", errors=errors)
+    except OSError:
+        return ""
+
+
+def json_if_any(file: Path) -> dict[str, Any]:
+    """A file that is missing or damaged reads as an empty object."""
+    try:
+        return dict(json.loads(file.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
 
 
 def size_now(path: Path) -> int:

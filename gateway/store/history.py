@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
@@ -10,10 +10,12 @@ from typing import Any
 from sqlalchemy import insert
 from sqlmodel import Session, select
 
-from gateway.lifecycle.evidence import Outcome, Verdict
+from gateway.lifecycle.evidence import Outcome, Verdict, Verdicts
 from gateway.lifecycle.protocol import NO_COPY, WATCH_FOR_SPARES
 from gateway.lifecycle.states import Reason, State
-from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, SubmissionRow, TaskRow
+from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, TaskRow
+
+_Table = type[TaskRow | PackerRow]
 
 
 def known_verdict(job: JobRow, attempts: Sequence[AttemptRow]) -> Verdict:
@@ -25,15 +27,6 @@ def outcome_from(fields: dict[str, Any]) -> Outcome:
     reason = fields.get("reason")
     fields.update(state=State(fields["state"]), reason=reason and Reason(reason), nodes=tuple(fields["nodes"]))
     return Outcome(**fields)
-
-
-def add_job(session: Session, job: JobRow, submission: SubmissionRow) -> None:
-    """Indexes a job as its submission's record has it."""
-    session.add_all((job, submission, *submission.dependencies()))
-    note(session, job, "created", at=job.created_at)
-    if job.reused_from:
-        job.sqlmodel_update(reused(job.reused_from, job.created_at))
-        note(session, job, job.state, job.message)
 
 
 def queued(tasks: int) -> dict[str, int]:
@@ -124,7 +117,7 @@ def _events(job: JobRow, before: Verdict, after: Verdict) -> Iterator[EventRow]:
             yield EventRow(job_id=job.id, time=when, kind=kind, attempt=outcome.number, message=message)
 
 
-def load_tasks(session: Session, job_id: str, table: type[TaskRow | PackerRow] = TaskRow) -> dict[int, Verdict]:
+def load_tasks(session: Session, job_id: str, table: _Table = TaskRow) -> dict[int, Verdict]:
     rows = session.exec(select(table.number, table.verdict).where(table.job_id == job_id))
     return {number: _decode(text) for number, text in rows}
 
@@ -142,9 +135,7 @@ def load_allocations(session: Session, job: JobRow) -> dict[int, Verdict]:
     return load_tasks(session, job.id, PackerRow if job.layout.is_packed else TaskRow)
 
 
-def save_tasks(
-    session: Session, job_id: str, tasks: Mapping[int, Verdict], table: type[TaskRow | PackerRow] = TaskRow
-) -> None:
+def save_tasks(session: Session, job_id: str, tasks: Verdicts, table: _Table = TaskRow) -> None:
     texts = {index: json.dumps(verdict, default=_set_fields) for index, verdict in tasks.items()}
     if rows := [{"job_id": job_id, "number": index, "verdict": text} for index, text in texts.items()]:
         session.connection().execute(insert(table).prefix_with("OR REPLACE"), rows)

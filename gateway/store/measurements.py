@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from gateway.results import GpuSample, Metrics, Sample, is_number
+from gateway.store.folders import text_if_any
 from gateway.store.secrets import Secrets
 
 _SAMPLE_FILE = re.compile(r"samples\.(\d+)")
-_SAMPLE = re.compile(r"^(\d{1,18}(?: \d{1,18}){8})((?: \d{1,9}:\d{1,9}:\d{1,9})*)\n", re.MULTILINE)
+_SAMPLE = re.compile(r"^(\d{1,18}(?: \d{1,18}){8})((?: \d{1,9}:\d{1,9}:\d{1,9})*)\n", re.MULTILINE | re.ASCII)
 _WINDOWS, _WINDOW_BYTES = 64, 16 * 1024
 _MOST_KEYS = 200
 _MOST_WORKERS = 8
@@ -80,9 +81,7 @@ def read_samples(folder: Path) -> dict[int, list[Sample]]:
     found = {}
     with suppress(OSError):
         for match in filter(None, map(_SAMPLE_FILE.fullmatch, os.listdir(folder))):
-            with suppress(OSError):
-                text = (folder / match[0]).read_text(encoding="ascii", errors="replace")
-                found[int(match[1])] = [_sample(*line) for line in _SAMPLE.findall(text)]
+            found[int(match[1])] = [_sample(*line) for line in _SAMPLE.findall(text_if_any(folder / match[0]))]
     return {worker: samples for worker, samples in sorted(found.items()) if samples}
 
 

@@ -6,7 +6,7 @@ from graphlib import TopologicalSorter
 
 from sqlmodel import Session
 
-from gateway.lifecycle.dependencies import never_ran, rules_out
+from gateway.lifecycle.dependencies import rules_out
 from gateway.lifecycle.protocol import RuledOut
 from gateway.lifecycle.states import Reason, State
 from gateway.store import queries
@@ -26,11 +26,12 @@ def parents_of(session: Session, job_ids: Iterable[str]) -> dict[str, Parents]:
     return found
 
 
-def ruling_out(parents: Parents, newer_states: Mapping[str, State]) -> RuledOut | None:
+def ruling_out(parents: Parents, newer_states: Mapping[str, State] = {}) -> RuledOut | None:
     for parent, when in parents:
         state = newer_states.get(parent.id, State(parent.state))
         if _rules_out(parent, when, state):
-            return RuledOut(never_ran(parent.id, state))
+            ended = {State.CANCELLED: "was cancelled", State.LOST: "is lost"}.get(state, state.value)
+            return RuledOut(f"Never ran, because it depends on {parent.id}, which {ended}.")
     return None
 
 

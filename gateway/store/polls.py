@@ -16,8 +16,8 @@ class Poll(NamedTuple):
     trouble: str | None
     """It says why the controller gave no answer."""
 
-    def counts_since(self, moment: float) -> bool:
-        if self.finished_at > time.time() + 5:
+    def counts_since(self, moment: float, interval: float) -> bool:
+        if self.finished_at > time.time() + max(interval, 5):
             return False  # It was written by a host whose clock is ahead.
         # An answer is as old as its question, but a failure is news until the moment it came.
         return (self.finished_at if self.trouble else self.started_at) >= moment

@@ -11,21 +11,13 @@ from sqlmodel import Session, col, delete, select
 
 from gateway.errors import InputError, UnknownJobError
 from gateway.lifecycle.states import ACTIVE, ON_NODES, State
-from gateway.store.tables import (
-    UNPUBLISHED,
-    AttemptRow,
-    DependencyRow,
-    EventRow,
-    JobRow,
-    PackerRow,
-    RunRow,
-    SubmissionRow,
-    TaskRow,
-)
+from gateway.store import tables
+from gateway.store.tables import AttemptRow, DependencyRow, EventRow, JobRow, PackerRow, RunRow, SubmissionRow, TaskRow
 
 T = TypeVar("T")
 Child = TypeVar("Child", AttemptRow, DependencyRow, EventRow, PackerRow, SubmissionRow, TaskRow)
 
+_JOB_ID, _RUN_ID = col(JobRow.id), col(JobRow.run_id)
 _IN_ORDER = (col(JobRow.created_at), col(JobRow.position))
 _CLUSTER = func.coalesce(JobRow.routed_to, JobRow.cluster)
 _IS_ACTIVE = col(JobRow.state).in_(ACTIVE)
@@ -44,7 +36,7 @@ def jobs_where(session: Session, *conditions: Any) -> list[JobRow]:
 
 def jobs_by_id(session: Session, job_ids: Collection[str]) -> list[JobRow]:
     """Keeps the order given, and leaves out those that do not exist."""
-    found = {job.id: job for batch in in_batches(job_ids) for job in jobs_where(session, col(JobRow.id).in_(batch))}
+    found = {job.id: job for batch in in_batches(job_ids) for job in jobs_where(session, _JOB_ID.in_(batch))}
     return [found[job_id] for job_id in job_ids if job_id in found]
 
 
@@ -92,7 +84,7 @@ def ids_that_ran_since(session: Session, since: float) -> list[str]:
 
 
 def unpublished_jobs(session: Session) -> list[JobRow]:
-    return list(session.exec(select(JobRow).where(text(UNPUBLISHED))))
+    return list(session.exec(select(JobRow).where(text(tables.UNPUBLISHED))))
 
 
 def jobs_with_logs(session: Session, ended_before: float) -> list[JobRow]:
@@ -106,18 +98,18 @@ def prunable_jobs(
     """Looks in all runs, or in these. A run goes whole, since `retry` needs all of it. The runs `in_use` stay."""
     recent = func.coalesce(JobRow.ended_at, JobRow.state_changed_at) > ended_before
     is_open = _IS_ACTIVE | col(JobRow.watch_until).is_not(None)
-    staying = select(JobRow.run_id).where(recent | is_open | col(JobRow.run_id).in_(in_use))
+    staying = select(JobRow.run_id).where(recent | is_open | _RUN_ID.in_(in_use))
     # A job that may yet run, or be retried, reads its parents' outputs.
-    unfinished = select(JobRow.id).where(col(JobRow.run_id).in_(staying), JobRow.state != State.SUCCEEDED)
+    unfinished = select(JobRow.id).where(_RUN_ID.in_(staying), JobRow.state != State.SUCCEEDED)
     parents = select(DependencyRow.parent_id).where(col(DependencyRow.job_id).in_(unfinished))
-    needed = select(JobRow.run_id).where(col(JobRow.id).in_(parents))
+    needed = select(JobRow.run_id).where(_JOB_ID.in_(parents))
     # A job that was reused has its outputs in the folder of its source, whose run may have reused others.
-    is_kept = col(JobRow.run_id).in_(staying) | col(JobRow.run_id).in_(needed)
+    is_kept = _RUN_ID.in_(staying) | _RUN_ID.in_(needed)
     kept = select(JobRow.run_id).where(is_kept).cte(recursive=True)
     source = aliased(JobRow)
     kept = kept.union(select(source.run_id).where(source.id == JobRow.reused_from, JobRow.run_id == kept.c.run_id))
-    among = [] if runs is None else [col(JobRow.run_id).in_(runs)]
-    return jobs_where(session, *among, col(JobRow.run_id).not_in(select(kept.c.run_id)))
+    among = [] if runs is None else [_RUN_ID.in_(runs)]
+    return jobs_where(session, *among, _RUN_ID.not_in(select(kept.c.run_id)))
 
 
 def job_that_needs(session: Session, jobs: Collection[JobRow]) -> JobRow | None:
@@ -125,8 +117,8 @@ def job_that_needs(session: Session, jobs: Collection[JobRow]) -> JobRow | None:
     going = {job.id for job in jobs}
     for batch in in_batches(jobs):
         ids = [job.id for job in batch]
-        children = col(JobRow.id).in_(select(DependencyRow.job_id).where(col(DependencyRow.parent_id).in_(ids)))
-        siblings = col(JobRow.run_id).in_({job.run_id for job in batch})
+        children = _JOB_ID.in_(select(DependencyRow.job_id).where(col(DependencyRow.parent_id).in_(ids)))
+        siblings = _RUN_ID.in_({job.run_id for job in batch})
         for others in (
             children & (col(JobRow.state) != State.SUCCEEDED),
             _IS_ACTIVE & siblings,
@@ -193,7 +185,7 @@ def runs_where(session: Session, name: str | None, since: float, until: float, l
 def jobs_of_runs(session: Session, run_ids: Iterable[str]) -> dict[str, list[JobRow]]:
     found = defaultdict(list)
     for batch in in_batches(run_ids):
-        for job in jobs_where(session, col(JobRow.run_id).in_(batch)):
+        for job in jobs_where(session, _RUN_ID.in_(batch)):
             found[job.run_id].append(job)
     return found
 
@@ -202,7 +194,7 @@ def tries_in_runs_named(session: Session, run_name: str, job_name: str) -> list[
     """Returns them newest first, each with its parameters."""
     runs = select(RunRow.id).where(RunRow.name == run_name)
     tries = select(JobRow, col(SubmissionRow.spec)["params"]).where(SubmissionRow.job_id == JobRow.id)
-    named = tries.where(JobRow.name == job_name, col(JobRow.run_id).in_(runs))
+    named = tries.where(JobRow.name == job_name, _RUN_ID.in_(runs))
     return [(job, params or {}) for job, params in session.exec(named.order_by(_NEWEST_FIRST))]
 
 
@@ -216,7 +208,7 @@ def times_in_runs_like(session: Session, run_id: str, limit: int) -> list[tuple[
     name = select(RunRow.name).where(RunRow.id == run_id).scalar_subquery()
     runs = select(RunRow.id).where(RunRow.name == name)
     start, end = func.min(AttemptRow.started_at), func.max(AttemptRow.ended_at)
-    jobs = select(JobRow, start, end).where(AttemptRow.job_id == JobRow.id, col(JobRow.run_id).in_(runs))
+    jobs = select(JobRow, start, end).where(AttemptRow.job_id == JobRow.id, _RUN_ID.in_(runs))
     rows = session.exec(jobs.group_by(JobRow.id).order_by(_NEWEST_FIRST).limit(limit))
     return [(job, started, ended) for job, started, ended in rows if started and ended]
 
@@ -333,7 +325,7 @@ class Filter:
                 JobRow.slurm_job_id,
             )
             runs = select(RunRow.id).where(holds(RunRow.name, self.search))
-            yield or_(*(holds(column, self.search) for column in own), col(JobRow.run_id).in_(runs))
+            yield or_(*(holds(column, self.search) for column in own), _RUN_ID.in_(runs))
 
 
 def holds(column: Any, text: str) -> Any:
@@ -372,10 +364,10 @@ def recent_images(session: Session) -> list[str]:
 def forget(session: Session, job_ids: Iterable[str]) -> None:
     """Removes the jobs, and each run with its last job."""
     for batch in in_batches(job_ids):
-        runs = set(session.exec(select(JobRow.run_id).where(col(JobRow.id).in_(batch))))
+        runs = set(session.exec(select(JobRow.run_id).where(_JOB_ID.in_(batch))))
         for table in (AttemptRow, DependencyRow, EventRow, PackerRow, SubmissionRow, TaskRow):
             session.exec(delete(table).where(col(table.job_id).in_(batch)))
-        session.exec(delete(JobRow).where(col(JobRow.id).in_(batch)))
+        session.exec(delete(JobRow).where(_JOB_ID.in_(batch)))
         has_jobs = select(JobRow.id).where(JobRow.run_id == RunRow.id).exists()
         session.exec(delete(RunRow).where(col(RunRow.id).in_(runs), ~has_jobs))
 
@@ -392,7 +384,7 @@ def jobs_with_webhooks(session: Session, *, ended_after: float) -> list[tuple[Jo
     return list(session.exec(query.order_by(*_IN_ORDER)))
 
 
-def runs_with_webhooks(session: Session, *, ended_after: float) -> list[RunRow]:
+def runs_with_webhooks(session: Session, *, ended_after: float) -> dict[str, RunRow]:
     recent = select(JobRow.run_id).where(JobRow.state_changed_at > ended_after)
     has_webhook = func.json_extract(RunRow.notify, "$.webhook_secret").is_not(None)
-    return list(session.exec(select(RunRow).where(has_webhook, col(RunRow.id).in_(recent))))
+    return {run.id: run for run in session.exec(select(RunRow).where(has_webhook, col(RunRow.id).in_(recent)))}

@@ -4,27 +4,25 @@ import json
 import logging
 import os
 import re
-import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sqlmodel import Session, col, func, select, update
+from sqlmodel import Session, col, select
 
 from gateway.errors import log
-from gateway.lifecycle.protocol import NO_COPY, WATCH_FOR_SPARES
+from gateway.lifecycle.protocol import NO_COPY, Claim
 from gateway.lifecycle.states import Reason, State
 from gateway.site.config import Config
 from gateway.store import archive, queries
-from gateway.store.folders import FORMAT_VERSION, JobFolder, Stamp
+from gateway.store.folders import FORMAT_VERSION, JobFolder, Stamp, json_if_any
 from gateway.store.history import queued, reused
 from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, RunRow, SubmissionRow, Table, TaskRow
 from gateway.util.files import write_whole
 from gateway.util.ids import JOB_ID
 from gateway.util.units import count_of
 
-_PATHS = {JobRow: ("folder", "log_dir"), SubmissionRow: ("snapshot", "image_path")}
 _MAY_HAVE_RUN = 'Its folder is gone, so it may have run before this database was put back. See "gateway retry".'
 
 
@@ -46,17 +44,12 @@ class JobFolders:
         ends = (col(JobRow.created_at).asc(), col(JobRow.created_at).desc())
         folders = (session.exec(select(JobRow.folder).order_by(order).limit(1)).first() for order in ends)
         moves = (_move_of(Path(folder), self._config) for folder in folders if folder)
-        if not (move := next(filter(None, moves), None)):
-            return
-        old, new = (os.path.join(path, "") for path in move)
-        jobs = session.exec(select(JobRow.folder, JobRow.state).where(func.substr(JobRow.folder, 1, len(old)) == old))
-        for folder, state in jobs.all():
-            with suppress(OSError):
-                _mend_files(JobFolder(Path(new + folder.removeprefix(old))), old, new, unsent=state == "created")
-        for table, names in _PATHS.items():
-            for column in (getattr(table, name) for name in names):
-                moved = func.printf("%s%s", new, func.substr(column, len(old) + 1))
-                session.exec(update(table).where(func.substr(column, 1, len(old)) == old).values({column: moved}))
+        if move := next(filter(None, moves), None):
+            rows = select(JobRow, SubmissionRow).where(SubmissionRow.job_id == JobRow.id)
+            for job, submission in session.exec(rows):
+                job.folder = move.of(job.folder)
+                job.log_dir = job.log_dir and move.of(job.log_dir)
+                move.mend(job, submission)
 
     def reindex(self, session: Session, indexed_at: int, *, asked: bool) -> int:
         """Takes the database's stamp, and returns how many jobs had no row."""
@@ -79,8 +72,7 @@ class JobFolders:
         _carry_out_rejections(session)
         if missed_changes:
             queries.forget(session, self.stamp.removed() & known)
-            _stop_jobs_without_folders(session, but_for=cut_short)
-            _read_marks(session)
+            _read_marks(session, cut_short)
         if (count := len(queries.job_ids(session) - known)) and not asked:
             jobs = count_of(count, "job")
             log.warning("The database was missing or out of date. Restored %s from their folders.", jobs)
@@ -102,17 +94,15 @@ class JobFolders:
 
     def _read(self, folder: JobFolder, thorough: bool) -> "Restored | None":
         try:
-            restored = read_folder(folder)
+            return read_folder(folder, self._config)
         except (OSError, ValueError, KeyError, TypeError) as error:
-            if _may_pass(error) and _may_be_ours(folder.path):
+            may_pass = isinstance(error, OSError) and not isinstance(error, FileNotFoundError | NotADirectoryError)
+            if may_pass and _may_be_ours(folder.path):
                 self.unread.add(folder.path)
             elif os.path.exists(folder.manifest):
                 level = logging.WARNING if thorough else logging.DEBUG
                 log.log(level, "Skipped %s, which cannot be read: %s", folder.path, str(error).partition("\n")[0])
             return None
-        # Two homes may share the site's folder for jobs.
-        ours = restored.home == self._config.home or folder.path.is_relative_to(self._config.home)
-        return restored if ours or not restored.home.exists() else None
 
 
 def _saved_revision(folder: str) -> int:
@@ -122,28 +112,22 @@ def _saved_revision(folder: str) -> int:
 def _carry_out_rejections(session: Session) -> None:
     run_ids = {job.run_id for job in queries.jobs_in_state(session, [State.CREATED, State.QUEUED])}
     for jobs in queries.jobs_of_runs(session, run_ids).values():
-        messages = archive.rejections_among(jobs)
+        messages: dict[str, str] = {}
+        for job in jobs:
+            messages |= json_if_any(job.files.rejection)
         for job in jobs:
             if job.id in messages and not job.has_ended:
                 archive.reject(session, job, messages[job.id], in_doubt=True)
 
 
-def _stop_jobs_without_folders(session: Session, *, but_for: Collection[str]) -> None:
-    for job in queries.jobs_in_state(session, [State.CREATED]):
-        if job.run_id not in but_for and job.files.is_gone:
-            job.why_ruled_out = _MAY_HAVE_RUN
-
-
-def _read_marks(session: Session) -> None:
+def _read_marks(session: Session, runs_cut_short: Collection[str]) -> None:
     for job in queries.unsettled_jobs(session, None):
+        if job.state == State.CREATED and job.run_id not in runs_cut_short and job.files.is_gone:
+            job.why_ruled_out = _MAY_HAVE_RUN
         if os.path.exists(job.files.manifest):
             job.hold_requested = job.files.is_marked("held")
         if job.files.is_marked("in-doubt"):
-            job.watch_until = time.time() + WATCH_FOR_SPARES
-
-
-def _may_pass(error: Exception) -> bool:
-    return isinstance(error, OSError) and not isinstance(error, FileNotFoundError | NotADirectoryError)
+            job.watch_for_spares()
 
 
 def _may_be_ours(folder: Path) -> bool:
@@ -154,37 +138,37 @@ def _may_be_ours(folder: Path) -> bool:
 
 
 class Restored(NamedTuple):
-    home: Path
     run: RunRow
     job: JobRow
     others: list[Table]
 
 
-def read_folder(folder: JobFolder) -> Restored:
-    """Raises OSError, ValueError, KeyError or TypeError for a folder that is damaged."""
+def read_folder(folder: JobFolder, config: Config) -> Restored | None:
+    """Returns None for another home's. Raises OSError, ValueError, KeyError or TypeError for one that is damaged."""
     manifest = json.loads(folder.manifest.read_text())
     if manifest["format"] > FORMAT_VERSION:
         raise ValueError("it was written by a newer slurm-gateway")
+    # Two homes may share the site's folder for jobs.
+    home = Path(manifest["home"])
+    if home != config.home and home.exists() and not folder.path.is_relative_to(config.home):
+        return None
     fixed, outcome = dict(manifest["job"]), folder.saved_outcome()
     if fixed["log_dir"] == fixed["folder"]:
         fixed["log_dir"] = str(folder.path)
     job = JobRow.model_validate(
         {"state_changed_at": fixed["created_at"], **fixed, **outcome.get("job", {}), "folder": str(folder.path)}
     )
-    job.apply_cuts(folder.claims())
-    job.packers = job.packers and (folder.packer_count() or job.packers)
+    claims = job.read_claims()
     job.why_ruled_out = job.why_ruled_out or outcome.get("job", {}).get("doomed")  # Its name before format 3.
     if not outcome.get("job"):
-        job.sqlmodel_update(_unfinished(folder, job))
+        job.sqlmodel_update(_unfinished(job, claims))
     # Only a job that has yet to be submitted needs its script.
-    needless = not folder.script.exists() and folder.claimed()
+    needless = not folder.script.exists() and claims
     script = "" if needless else folder.script.read_text(errors="surrogateescape")
     events = outcome.get("events") or [{"job_id": job.id, "time": job.created_at, "kind": "created"}]
     submission = SubmissionRow.model_validate({**manifest["submission"], "script": script})
-    home = Path(manifest["home"])
-    if Path(fixed["folder"]).parent == home / "jobs":
-        submission.image_path = _moved(submission.image_path, home, folder.path.parents[1])
-        submission.snapshot = _moved(submission.snapshot, home, folder.path.parents[1])
+    if move := _move_of(Path(fixed["folder"]), config):
+        move.mend(job, submission)
     archive.adopt_matches(job, submission)
     others: list[Table] = [
         submission,
@@ -194,21 +178,13 @@ def read_folder(folder: JobFolder) -> Restored:
         *(PackerRow(job_id=job.id, number=int(at), verdict=text) for at, text in outcome.get("packers", {}).items()),
         *(EventRow.model_validate(row) for row in events),
     ]
-    return Restored(home, RunRow.model_validate(manifest["run"]), job, others)
+    return Restored(RunRow.model_validate(manifest["run"]), job, others)
 
 
-def _moved(path: str | None, old_home: Path, new_home: Path) -> str | None:
-    """The manifest names the home as it was at submission."""
-    if path and Path(path).is_relative_to(old_home) and not os.path.exists(path):
-        return str(new_home / Path(path).relative_to(old_home))
-    return path
-
-
-def _unfinished(folder: JobFolder, job: JobRow) -> dict[str, Any]:
+def _unfinished(job: JobRow, claims: Sequence[Claim]) -> dict[str, Any]:
     """A job that Slurm has comes back `queued`, not `created`, whose release would undo a hold."""
     if job.reused_from:
         return reused(job.reused_from, job.created_at)
-    claims = folder.claims()
     first = next((claim for claim in claims if claim.slurm_id != NO_COPY), NO_COPY)
     submitted = len(claims) == job.layout.parts and first != NO_COPY
     return {
@@ -219,25 +195,39 @@ def _unfinished(folder: JobFolder, job: JobRow) -> dict[str, Any]:
         "claims": [claim.slurm_id for claim in claims] if submitted else [],
         "released": job.layout.parts if submitted else 0,
         "routed_to": first.cluster or job.routed_to,
-        "cancel_requested": folder.is_marked("cancelled"),
-        "hold_requested": folder.is_marked("held"),
+        "cancel_requested": job.files.is_marked("cancelled"),
+        "hold_requested": job.files.is_marked("held"),
     }
 
 
-def _move_of(folder: Path, config: Config) -> tuple[Path, Path] | None:
+class _Move(NamedTuple):
+    old: Path
+    new: Path
+
+    def of(self, path: str) -> str:
+        return str(self.new / Path(path).relative_to(self.old)) if Path(path).is_relative_to(self.old) else path
+
+    def mend(self, job: JobRow, submission: SubmissionRow) -> None:
+        """The job's row names its new folder already. Its links and its script may have been mended before."""
+        submission.snapshot = submission.snapshot and self.of(submission.snapshot)
+        submission.image_path = submission.image_path and self.of(submission.image_path)
+        folder = job.files
+        old, new = (os.path.join(path, "") for path in self)
+        with suppress(OSError):
+            for link in (folder.path / "image", *(folder.task(index).path for index in folder.started_tasks())):
+                if link.is_symlink() and (target := os.readlink(link)).startswith(old) and not link.exists():
+                    link.unlink()
+                    link.symlink_to(self.of(target))
+            # Any other path would need quoting. Such a job fails to launch, and `retry` writes its script anew.
+            if job.state == State.CREATED and re.fullmatch(r"[\w./-]+", old + new):
+                script = folder.script.read_text(errors="surrogateescape")
+                if _Move(self.new, self.old).of(job.folder) in script:  # It still names its old folder.
+                    write_whole(folder.script, re.sub(rf"(?<![\w./-]){re.escape(old)}", new, script), 0o644)
+
+
+def _move_of(folder: Path, config: Config) -> _Move | None:
     if folder.parent == config.jobs_dir or os.path.exists(folder):
         return None
     if folder.parent.name == "jobs" and os.path.isdir(config.home / "jobs" / folder.name):
-        return folder.parents[1], config.home
-    return (folder.parent, config.jobs_dir) if os.path.isdir(config.jobs_dir / folder.name) else None
-
-
-def _mend_files(folder: JobFolder, old: str, new: str, *, unsent: bool) -> None:
-    for link in (folder.path / "image", *(folder.task(index).path for index in folder.started_tasks())):
-        if link.is_symlink() and (target := os.readlink(link)).startswith(old):
-            link.unlink()
-            link.symlink_to(new + target.removeprefix(old))
-    # Any other path would need quoting. Such a job fails to launch, and `retry` writes its script anew.
-    if unsent and re.fullmatch(r"[\w./-]+", old + new):
-        script = folder.script.read_text(errors="surrogateescape")
-        write_whole(folder.script, re.sub(rf"(?<![\w./-]){re.escape(old)}", new, script), 0o644)
+        return _Move(folder.parents[1], config.home)
+    return _Move(folder.parent, config.jobs_dir) if os.path.isdir(config.jobs_dir / folder.name) else None

@@ -18,6 +18,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from gateway.store.folders import json_if_any
 from gateway.store.tables import JobRow
 from gateway.util.files import sha256_of, write_whole
 
@@ -204,7 +205,4 @@ class DigestCache:
                 write_whole(self._folder / str(number), json.dumps(dict(unused[-_UNUSED_IN_A_SHARD:]) | used))
 
     def _load(self, number: int) -> _Shard:
-        try:
-            return dict(json.loads((self._folder / str(number)).read_bytes()))
-        except (OSError, ValueError):
-            return {}
+        return json_if_any(self._folder / str(number))

@@ -1,5 +1,6 @@
 """The database's tables. Times are seconds since the epoch. A change here needs a step in `migrations`."""
 
+import time
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
 from gateway.lifecycle.layout import Layout
-from gateway.lifecycle.protocol import NO_COPY, Claim
+from gateway.lifecycle.protocol import NO_COPY, WATCH_FOR_SPARES, Claim
 from gateway.lifecycle.states import Reason, State
 from gateway.slurm.rows import QueueRow
 from gateway.spec.matrix import Matrix
@@ -147,8 +148,16 @@ class JobRow(Table, table=True):
         return self.reason == Reason.REJECTED and self.slurm_job_id is None
 
     def apply_cuts(self, claims: Iterable[Claim]) -> None:
-        """Brings the layout up to the claims in the job's folder."""
-        self.arrays = list(self.layout.after_cuts(claims).arrays)
+        self.arrays = self.layout.arrays_after_cuts(claims)
+
+    def read_claims(self) -> tuple[Claim, ...]:
+        """Also brings the layout up to the job's folder, which has what submit limits have made of it."""
+        self.apply_cuts(claims := self.files.claims())
+        self.packers = self.packers and (self.files.packer_count() or self.packers)
+        return claims
+
+    def watch_for_spares(self) -> None:
+        self.watch_until = time.time() + WATCH_FOR_SPARES
 
     def is_placed_as(self, row: QueueRow) -> bool:
         """The tasks of a sweep may be in several partitions, so it is read back only once."""

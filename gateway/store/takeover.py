@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from gateway.errors import log
-from gateway.lifecycle.evidence import Verdict
+from gateway.lifecycle.evidence import Verdicts
 from gateway.lifecycle.states import State
 from gateway.store.folders import JobFolder
 from gateway.store.log_folders import make_log_folder
@@ -30,7 +30,7 @@ class Takeover:
     """Some of the new job's result comes from the old one."""
 
     @classmethod
-    def of(cls, old: JobRow, tasks: Mapping[int, Verdict], *, fresh: bool) -> Self:
+    def of(cls, old: JobRow, tasks: Verdicts, *, fresh: bool) -> Self:
         folder = old.files
         succeeded = {index for index, verdict in tasks.items() if verdict.current.state is State.SUCCEEDED}
         redone = [index for index in old.layout.tasks() if index not in succeeded]

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from gateway.context import Context
-from gateway.errors import DamagedDatabaseError, GatewayError, InputError, Problem, SlurmUnavailableError, StorageError
+from gateway.errors import GatewayError, InputError, Problem, SlurmUnavailableError, StorageError
 from gateway.facts import live_view
 from gateway.images.apptainer import NEWER_RUNTIME, Apptainer, too_old
 from gateway.maintenance.doctor.trial import TRIAL_CHECKS, Trial, run_trial, skipped
@@ -22,7 +22,7 @@ from gateway.slurm.accounts import charged, default_account, enforced, keeps_acc
 from gateway.slurm.tools import SlurmTools
 from gateway.store import queries
 from gateway.store.database import Database, file_locks_work
-from gateway.store.folders import size_now
+from gateway.store.folders import size_now, text_if_any
 from gateway.submission.budgets import budget_of
 from gateway.util.files import FULL, gateway_home, personal_file
 from gateway.util.locks import ABANDONED_AFTER, Lock
@@ -259,10 +259,7 @@ def _unwritable(name: str, folder: Path, error: OSError, move_it: str) -> Check:
 
 def mount_of(folder: Path, table: Path = Path("/proc/self/mounts")) -> tuple[str | None, set[str]]:
     """Returns the type and the options of a folder's file system."""
-    try:
-        rows = [line.split(" ") for line in table.read_text(errors="surrogateescape").splitlines()]
-    except OSError:
-        return None, set()
+    rows = (line.split(" ") for line in text_if_any(table, "surrogateescape").splitlines())
     real, found = folder.resolve(), {}
     for _, escaped, kind, options, *_ in rows:
         point = re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), escaped)
@@ -298,14 +295,11 @@ def _check_database(context: Context) -> Check:
     try:
         with database.lock("database", patience=ABANDONED_AFTER + 10):
             pass
-        fault = database.first_fault()
+        if not database.is_sound():
+            cure = '"gateway doctor --rebuild" sets it aside and restores it from the job folders.'
+            return Check(name, "failed", f"{database.path} is damaged.", cure)
         jobs = context.read(queries.count_jobs, queries.Filter())
-    except DamagedDatabaseError as error:
-        fault = str(error)
     except StorageError as error:
         cause, _, cure = str(error).rpartition(". ")
         return Check(name, "failed", f"{cause}.", cure)
-    if fault:
-        cure = '"gateway doctor --rebuild" sets it aside and restores it from the job folders.'
-        return Check(name, "failed", f"{database.path} is damaged.", cure)
     return Check(name, "ok", f"{database.path} is sound, with {count_of(jobs, 'job')}")

@@ -9,7 +9,7 @@ from gateway.slurm.sbatch import Doubtful, Limited, Rejected
 COPY = Claim.of("7")
 REFUSALS = [None, *(kind("why") for kind in (Rejected, RuledOut, Limited, Doubtful, ParentNotReady))]
 EVERY_PROGRESS = [
-    Progress(2, claims, 0, *flags, refusal)
+    Progress(2, claims, *flags, refusal)
     for claims in ((), (COPY,), (COPY, NO_COPY))
     for flags in product((False, True), repeat=3)
     for refusal in REFUSALS

@@ -325,6 +325,16 @@ def test_a_hold_does_not_start_the_job_whose_killed_submit_it_completes():
     assert kill_at > 10
 
 
+@pytest.mark.parametrize("shape", ["job", "packed sweep"])
+def test_a_hold_that_is_refused_after_a_killed_submit_leaves_no_trace(machine, shape):
+    killed_after_the_release(machine, shape)
+    machine.slurm.schedule()
+    with pytest.raises(GatewayError, match="Only a waiting job can be held"):
+        machine.process.run(lambda gateway: gateway.hold("r0a"))
+    (job,) = machine.process.run(lambda gateway: gateway._context.load([gateway.status("r0a").id]))
+    assert (job.files.is_marked("held"), job.hold_requested) == (False, False)
+
+
 def test_a_retry_that_failed_after_it_cancelled_an_outdated_job_runs_it_at_the_next_try():
     with schedule() as machine:
         machine.submit("chain", False, GOOD_LUCK)

@@ -7,6 +7,7 @@ import os
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,7 @@ from gateway.errors import DamagedDatabaseError, SlurmUnavailableError
 from gateway.lifecycle.protocol import NO_COPY, Claim, RuledOut
 from gateway.slurm.sbatch import Rejected
 from gateway.store import restore
+from gateway.store.tables import JobRow, SubmissionRow
 from tests.unit.model.machine import GOOD_LUCK, Luck
 from tests.unit.model.slurm import Fault
 from tests.unit.model.test_cases import machine as machine
@@ -47,7 +49,7 @@ def test_with_an_older_database_a_parent_that_is_needed_stays(machine):
 
 
 def test_a_folder_that_could_not_be_read_is_looked_at_again(machine, monkeypatch, caplog):
-    def fail(folder):
+    def fail(folder, config):
         raise OSError(errno.ESTALE, "Stale file handle")
 
     job = submit(machine, "first")
@@ -144,12 +146,24 @@ def test_a_run_comes_back_whole_if_the_database_is_lost_before_it_has_all_its_fo
     assert counts == {0, 3}
 
 
+@pytest.mark.parametrize(("old", "new"), [("/mnt{}", "{}"), ("{}", "{}/inner")])
+def test_a_script_follows_its_home_only_once(tmp_path, old, new):
+    old, new = (Path(path.format(tmp_path)) for path in (old, new))
+    job = JobRow(folder=f"{new}/jobs/x")
+    job.files.make()
+    job.files.script.write_text(f"folder={old}/jobs/x")
+    for _ in range(2):
+        restore._Move(old, new).mend(job, SubmissionRow())
+        assert job.files.script.read_text() == f"folder={job.folder}"
+
+
 def test_a_missing_column_is_damage_that_a_rebuild_mends(machine):
     job = submit(machine, "job")
     with closing(sqlite3.connect(machine.root / "state/gateway.db")) as database:
         database.execute("ALTER TABLE job DROP COLUMN qos")
     with pytest.raises(DamagedDatabaseError, match="doctor --rebuild"):
-        machine.process.run(lambda gateway: gateway._context.database.first_fault())
+        machine.process.run(lambda gateway: gateway.list())
+    assert not machine.process.run(lambda gateway: gateway._context.database.is_sound())
     assert machine.process.run(lambda gateway: gateway.rebuild()) == 1
     assert list(machine.report()) == [job.id]
 

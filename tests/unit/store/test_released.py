@@ -90,6 +90,21 @@ def test_the_folders_alone_bring_the_jobs_back(reported):
     assert Gateway().status("waiting").state == "queued"
 
 
+@pytest.mark.parametrize("loses_the_database", [False, True])
+def test_the_paths_and_links_of_a_moved_home_follow_it(reported, loses_the_database):
+    home = Path(reported["home"])
+    if loses_the_database:
+        (home / "gateway.db").unlink()
+    Gateway().list()
+    with Database(home).transaction() as session:
+        rows = queries.submissions_of(session, queries.job_ids(session)).values()
+    paths = [Path(path) for row in rows for path in (row.snapshot, row.image_path) if path]
+    links = [link.readlink() for link in home.glob("jobs/*/image")]
+    assert paths
+    assert links
+    assert [path for path in paths + links if not path.is_relative_to(home)] == []
+
+
 @pytest.mark.parametrize("reported", [each for each in ARCHIVES if "7128a66" in each.name], indirect=True)
 def test_a_snapshot_without_an_original_serves_a_retry_and_a_clone(reported):
     (folder,) = Path(reported["home"]).glob("jobs/.snapshots.*/*")
