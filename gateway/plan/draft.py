@@ -129,10 +129,17 @@ class Draft:
     def fields(self) -> dict[str, Any]:
         return merge(*(layer.data for layer in self.layers))
 
-    def refuse(self, path: KeyPath, message: str) -> None:
-        """Says nothing about a field that was set aside as broken, whose own error has been noted."""
-        if not self.is_broken(str(path[0])) or (len(path) > 1 and path[0] == "resources"):
-            self.problems.append(self._problem(path, message))
+    def refuse(self, path: KeyPath, message: str, *, sure: bool = True) -> None:
+        """Unless the fault is `sure`, it is only a doubt, and Slurm is asked before a refusal."""
+        source = strongest(self.layers, path)
+        # The user can change only the shape, not its amounts.
+        blamed = ("resources", "shape") if source and source.at[:1] == ("shapes",) else path
+        problem = blame(self.layers, blamed, message, self.request.own)
+        if not sure:
+            self.doubts.append(problem)
+        # A field that was set aside as broken has an error of its own.
+        elif not self.is_broken(str(path[0])) or (len(path) > 1 and path[0] == "resources"):
+            self.problems.append(problem)
 
     def require_secret(self, path: KeyPath, name: str | None) -> None:
         if name and self.lookup and (missing := Secrets(self.config.home).missing(name)):
@@ -142,18 +149,5 @@ class Draft:
     def is_packed(self) -> bool:
         return bool(self.spec.follows or (self.matrix and (self.spec.pack or self.matrix.late)))
 
-    def doubt(self, path: KeyPath, message: str, *, sure: bool) -> None:
-        """Notes what the cluster does not seem to allow. Unless that is `sure`, Slurm is asked before a refusal."""
-        if sure:
-            self.refuse(path, message)
-        else:
-            self.doubts.append(self._problem(path, message))
-
     def is_broken(self, name: str) -> bool:
         return any(name in layer.broken for layer in self.layers)
-
-    def _problem(self, path: KeyPath, message: str) -> Problem:
-        source = strongest(self.layers, path)
-        if source and source.at[:1] == ("shapes",):  # The user can change only the shape, not its amounts.
-            path = ("resources", "shape")
-        return blame(self.layers, path, message, self.request.own)

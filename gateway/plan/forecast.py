@@ -45,7 +45,7 @@ def refusal_of(plan: Plan, forecast: Forecast, *, dry: bool) -> list[Problem | s
     if plan.doubts and (fits_no_node(forecast) or _NO_PARTITION.search(forecast.verdict)):
         return list(plan.doubts)
     final = fits_no_node(forecast) or (dry and not NOT_NOW.search(forecast.verdict))
-    return [f"{plan.spec.name}: Slurm would reject the job: {forecast.message}"] if final else []
+    return [f"{plan.name}: Slurm would reject the job: {forecast.message}"] if final else []
 
 
 def waits_for_repairs(plan: Plan, config: Config, nodes: Sequence[Node]) -> bool:

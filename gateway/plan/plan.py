@@ -86,6 +86,10 @@ class Plan:
     """Slurm may refuse the job for these reasons, unless a filter or a QOS allows it."""
 
     @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
     def overcommitted(self) -> bool:
         return (self.spec.resources.cpu or self.processes) < self.processes
 

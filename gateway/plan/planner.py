@@ -64,7 +64,7 @@ def plan_run(
 
 def log_warnings(plans: Sequence[Plan]) -> None:
     """Jobs that share their defaults share their warnings."""
-    for warning, name in {each: plan.spec.name for plan in reversed(plans) for each in plan.warnings}.items():
+    for warning, name in {each: plan.name for plan in reversed(plans) for each in plan.warnings}.items():
         log.warning("%s: %s", name, warning)
 
 

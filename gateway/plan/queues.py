@@ -101,7 +101,7 @@ def choose_queue(draft: Draft) -> None:
         if known and not (known.issuperset(name.split(",")) if name else cluster.default_partition):
             usable = [offer.name for offer in offers(config, cluster) if offer.allowed]
             cause = f'"{name}" is not a queue.' if name else "is required, since the cluster has no default partition."
-            draft.doubt(("queue",), f"{cause} {suggest(name or '', usable)}", sure=not cluster.may_change_jobs)
+            draft.refuse(("queue",), f"{cause} {suggest(name or '', usable)}", sure=not cluster.may_change_jobs)
     elif name is None:
         draft.refuse(("queue",), f"is required, since the site has no default queue. {suggest('', usable)}")
     elif name not in queues:
@@ -114,7 +114,7 @@ def choose_queue(draft: Draft) -> None:
         draft.named_partition = wanted = cluster.partition_of(name, draft.queue)
         if wanted and known and not known.issuperset(wanted.split(",")):
             gone = f'"{name}" maps to the partition "{wanted}", which is gone. Tell the site\'s admin.'
-            draft.doubt(("queue",), gone, sure=not cluster.may_change_jobs)
+            draft.refuse(("queue",), gone, sure=not cluster.may_change_jobs)
 
 
 def queue_for_partition(partition: str | None, config: Config) -> str | None:
@@ -190,10 +190,10 @@ def check_limits(draft: Draft) -> None:
         scope = "" if name in ("timeout", "workers") else " per worker"
         message = f"{shown} is more than {who} allows{scope} ({allowed}). {_cure(draft, name, limits)}"
         sure = asked[name] > site_limits(draft).get(name, math.inf) or not _may_be_lifted(draft.cluster)
-        draft.doubt(("workers",) if name == "workers" else ("resources", name), message, sure=sure)
+        draft.refuse(("workers",) if name == "workers" else ("resources", name), message, sure=sure)
     if draft.partition and draft.spec.workers < (least := draft.partition.min_nodes):
         too_few = f'queue "{draft.shown_queue}" starts only jobs of {least} nodes or more. Set "workers: {least}".'
-        draft.doubt(("workers",), too_few, sure=not _may_be_lifted(draft.cluster))
+        draft.refuse(("workers",), too_few, sure=not _may_be_lifted(draft.cluster))
     _check_allocation(draft, limits)
     if resources.gpu and draft.queue.gpu_type and resources.gpu_type != draft.queue.gpu_type:
         cure = _fitting_elsewhere(draft) or "Leave gpu_type out."
@@ -244,7 +244,7 @@ def check_fit(draft: Draft, nodes: Sequence[Node]) -> None:
         faults["resources", "gpu_type"] = f'{queue} has no "{wanted}" GPUs. {suggest(wanted, types)}'
     too_few = f"{queue} has {count_of(fitting, 'node')} of that size, and the job needs {workers}. {cure}"
     for path, message in (faults or {("workers" if fitting else "resources",): too_few}).items():
-        draft.doubt(path, message, sure=not draft.cluster.may_change_jobs)
+        draft.refuse(path, message, sure=not draft.cluster.may_change_jobs)
 
 
 def _cure(draft: Draft, name: str, limits: Ceilings) -> str:

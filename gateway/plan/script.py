@@ -19,7 +19,6 @@ from gateway.plan.plan import Plan
 from gateway.plan.sweep import late_axes, late_glob
 from gateway.site.config import Config
 from gateway.slurm.values import ranges
-from gateway.spec.globs import Glob
 from gateway.spec.job import Mount
 from gateway.spec.matrix import Table
 from gateway.util.files import TEMPLATES
@@ -44,12 +43,12 @@ def table_writers(plan: Plan, run: Sequence[Plan], ids: Mapping[str, str]) -> li
     """
     if not (isinstance(plan.matrix, Table) and plan.spec.has_parents):
         return []
-    names, writers = {plan.spec.name}, set[str]()
-    for each in (each for each in reversed(run) if each.spec.name in names):
+    names, writers = {plan.name}, set[str]()
+    for each in (each for each in reversed(run) if each.name in names):
         names |= {link.job for link in each.spec.depends_on} | {link.job for link in each.spec.inputs}
         writers.update(*each.earlier.values())
         if each.matrix != plan.matrix:  # A sweep over the same rows reads the table, and does not make it.
-            writers.add(ids[each.spec.name])
+            writers.add(ids[each.name])
     return sorted(writers)
 
 
@@ -139,15 +138,14 @@ def preview_script(plan: Plan, config: Config, run: Sequence[Plan] = ()) -> str:
     parents = {}
     for name in {*plan.spec.follows, *(each.job for each in plan.spec.inputs)}:
         folder = config.jobs_dir / plan.earlier.get(name, [new_id(name, PLACEHOLDER)])[0]
-        sibling = next((other for other in run if other.spec.name == name and other is not plan), None)
+        sibling = next((other for other in run if other.name == name and other is not plan), None)
         parents[name] = Parent(folder, sibling.spec.outputs, sibling.matrix) if sibling else Parent(folder)
-    return render_script(plan, Places(config.jobs_dir / new_id(plan.spec.name, PLACEHOLDER), parents, snapshot), config)
+    return render_script(plan, Places(config.jobs_dir / new_id(plan.name, PLACEHOLDER), parents, snapshot), config)
 
 
 def _settings(plan: Plan, folder: Path, config: Config) -> dict[str, Any]:
     """Returns the script's shell variables. runtime.sh copies each to a name that starts with gw_."""
-    spec, location, folders = plan.spec, late_glob(plan), plan.output_folders
-    glob = Glob.compile(*location) if location else None
+    spec, glob, folders = plan.spec, late_glob(plan), plan.output_folders
     # Apptainer makes no mount point inside another mount.
     inner = [mount for mount in plan.mounts if is_within(mount.target, *folders)]
     optional = {

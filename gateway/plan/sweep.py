@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from gateway.errors import InputError, Problem
 from gateway.plan.allocation import Allocation, processes_per_node, time_limit
@@ -143,14 +143,6 @@ def largest_array(settings: Mapping[str, str]) -> int:
     return min(most or _USUAL_ARRAY_SIZE, int(tasks[1])) if tasks else most or _USUAL_ARRAY_SIZE
 
 
-class Location(NamedTuple):
-    """`pattern` is matched below the cluster's `folder`, and the program gets each match with `prefix` before it."""
-
-    folder: str
-    pattern: str
-    prefix: str
-
-
 def late_axes(spec: JobSpec) -> list[str]:
     """Returns the variables whose glob is matched when the job starts, which in a job with parents is the default."""
     default = "start" if spec.has_parents else "submit"
@@ -161,27 +153,28 @@ def late_pattern(spec: JobSpec) -> str | None:
     return next((spec.axes[name].glob for name in late_axes(spec)), None)
 
 
-def late_glob(plan: Plan) -> Location | None:
-    """Returns where the packers match a glob, if they do."""
+def late_glob(plan: Plan) -> Glob | None:
+    """Returns the glob that the packers match, if there is one."""
     pattern = late_pattern(plan.spec)
     return _locate(pattern, plan.base, plan.mounts) if pattern else None
 
 
-def _locate(pattern: str, base: Path, mounts: Sequence[Mount]) -> Location:
+def _locate(pattern: str, base: Path, mounts: Sequence[Mount]) -> Glob:
     """A pattern that starts in a mount looks into that mount's source. Any other looks at the path as it is."""
     pattern = os.path.expanduser(pattern)
-    if (holder := _mount_of(pattern, base, mounts)) is None:
-        return Location(str(base), pattern, "")
+    if (holder := mount_of(pattern, base, mounts)) is None:
+        return Glob.compile(str(base), pattern)
     fixed = fixed_part(pattern)
     starts = [fixed[: at + 1] for at, character in enumerate(fixed) if character == "/"]
     if not pattern.startswith("/"):
         starts.insert(0, "")
     places = {start: normal_path(posixpath.join(base, start)) for start in starts}
     prefix = next((start for start in reversed(places) if places[start] == holder.target), fixed)
-    return Location(holder.source + places[prefix].removeprefix(holder.target), pattern.removeprefix(prefix), prefix)
+    folder = holder.source + places[prefix].removeprefix(holder.target)
+    return Glob.compile(folder, pattern.removeprefix(prefix), prefix)
 
 
-def _mount_of(pattern: str, base: Path, mounts: Sequence[Mount]) -> Mount | None:
+def mount_of(pattern: str, base: Path, mounts: Sequence[Mount]) -> Mount | None:
     folder = normal_path(posixpath.join(base, fixed_part(os.path.expanduser(pattern))))
     holders = (mount for mount in mounts if is_within(folder, mount.target))
     return max(holders, key=lambda mount: len(mount.target), default=None)
@@ -192,7 +185,7 @@ def _matches_now(draft: Draft, name: str, pattern: str) -> list[str]:
     trial = copy.copy(draft)
     trial.problems, trial.warnings = [], []  # What is wrong with the mounts is said when they are planned.
     mounts, path = plan_mounts(trial), ("matrix", name)
-    holder = _mount_of(pattern, draft.base, mounts)
+    holder = mount_of(pattern, draft.base, mounts)
     if holder and holder.target in {normal_path(each.mount) for each in draft.spec.inputs}:
         draft.refuse(path, 'looks into an input, which is not mounted before the job starts. Remove "when: submit".')
         return []
@@ -217,7 +210,7 @@ def check_late_glob(draft: Draft, mounts: Sequence[Mount]) -> None:
         cure = 'Give all others "when: submit".'
         draft.refuse(("matrix", name), f"is a second glob to match at the start, and a job can have one. {cure}")
     path, pattern = ("matrix", late[0]), spec.axes[late[0]].glob or ""
-    holder = _mount_of(pattern, draft.base, mounts)
+    holder = mount_of(pattern, draft.base, mounts)
     if spec.image != NO_IMAGE and not holder:
         cure = f"Start it in the base folder, or at a mount. {_MATCH_NOW}"
         draft.refuse(path, f"would match files that the container does not see. {cure}")
@@ -227,7 +220,7 @@ def check_late_glob(draft: Draft, mounts: Sequence[Mount]) -> None:
 
 def _compiled(draft: Draft, name: str, pattern: str, mounts: Sequence[Mount], *, must_exist: bool) -> Glob | None:
     try:
-        glob = Glob.compile(*_locate(pattern, draft.base, mounts))
+        glob = _locate(pattern, draft.base, mounts)
     except ValueError as error:
         draft.refuse(("matrix", name), str(error))
         return None

@@ -289,9 +289,7 @@ class Axis(Model):
     def _as_written(self) -> Any:
         if self.values is not None:
             return self.values
-        if self.glob:
-            return {"glob": self.glob} | ({"when": self.when} if self.when else {})
-        return {"range": self.range}
+        return {name: value for name, value in self if value is not None}
 
 
 class Reuse(_Switch):

@@ -55,7 +55,7 @@ def charge_accounts(context: Context, plans: Sequence[Plan], only_tasks: Mapping
     known = {route: Facts(context.on(route)).associations for route in answering}
     needs: dict[tuple[str | None, Association], float] = defaultdict(float)
     for plan in plans:
-        tasks = len(only_tasks.get(plan.spec.name, ())) or plan.matrix.count or 1
+        tasks = len(only_tasks.get(plan.name, ())) or plan.matrix.count or 1
         for association in _limits(known.get(plan.route, ()), plan):
             needs[plan.route, association] += plan.billed.at_most(tasks) or 0
     for (route, association), need in needs.items():
@@ -63,7 +63,7 @@ def charge_accounts(context: Context, plans: Sequence[Plan], only_tasks: Mapping
         if need > (budget.balance or 0) + 1e-4 or not budget.balance:
             with about("resources.timeout" if budget.balance else "project"):
                 raise InputError(_refusal(budget, need, [plan for plan in plans if plan.route == route]))
-    return {plan.spec.name: _account(known.get(plan.route, ()), plan) for plan in plans}
+    return {plan.name: _account(known.get(plan.route, ()), plan) for plan in plans}
 
 
 def account_variable(plan: Plan) -> str | None:
@@ -84,7 +84,7 @@ def _limits(known: Sequence[Association], plan: Plan) -> list[Association]:
 
 
 def _refusal(budget: Budget, need: float, plans: Sequence[Plan]) -> str:
-    what = plans[0].spec.name if len(plans) == 1 else "This run"
+    what = plans[0].name if len(plans) == 1 else "This run"
     cost = f"may cost {format_amount(need)} tokens" if need else "has no time limit"
     whose = f'your share of account "{budget.account}"' if budget.user else f'account "{budget.account}"'
     cure = "Lower resources.timeout or the resources, or ask" if budget.balance else "Choose another project, or ask"

@@ -19,7 +19,7 @@ from gateway.spec.request import RunRequest
 from gateway.store import queries
 from gateway.store.archive import key_at_submission, was_rejected_whole
 from gateway.store.database import Session
-from gateway.store.tables import JobRow, RunRow
+from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.submission.snapshots import Snapshots, base_has_changed
 from gateway.util.locks import Lock
 
@@ -49,23 +49,26 @@ def earlier_run(
         return _run_cut_short(context, request, snapshots, locks) if context.cluster_if_known else None
     if not key or not key.isprintable():
         raise InputError("The key is empty or holds a control character. Use text such as nightly-2030-01-31.")
-    locks.enter_context(submit_lock(context, "key", key))
-    run = _run_with_key(context, key)
-    if run and run.fingerprint != fingerprint(request, key):
+    if not (run := _run_with_key(context, key, locks)):
+        return None
+    if run.fingerprint != fingerprint(request, key):
         raise InputError(f'The key "{key}" belongs to {run.id}, which asked for something else. Use a new key.')
-    if run and (table := _changed_table(context, run.id)):
+    if table := _changed_table(context.read(_submissions, run.id)):
         raise InputError(f'The key "{key}" belongs to {run.id}, and {table} has changed since. Use a new key.')
-    return run.id if run else None
+    return run.id
 
 
-def _changed_table(context: Context, run_id: str) -> Path | None:
+def _submissions(session: Session, run_id: str) -> list[SubmissionRow]:
+    job_ids = [job.id for job in queries.jobs_of_run(session, run_id)]
+    return list(queries.submissions_of(session, job_ids).values())
+
+
+def _changed_table(submissions: Sequence[SubmissionRow]) -> Path | None:
     """Returns a table that no longer gives the tasks that the run took from it.
 
     A table that is gone does not count, and nor do a glob's matches: the run itself may have moved or made the files.
     """
-    with context.database.transaction() as session:
-        submissions = queries.submissions_of(session, [job.id for job in queries.jobs_of_run(session, run_id)])
-    for submission in submissions.values():
+    for submission in submissions:
         if isinstance(named := submission.spec.get("matrix"), str):
             from gateway.spec.tables import gives_tasks
 
@@ -82,15 +85,14 @@ def key_for_retry(context: Context, run: RunRow, jobs: Sequence[JobRow], locks: 
         key = run.key or (key_at_submission(rejected) if rejected else None)
     except (OSError, ValueError, KeyError):
         raise InputError(f"Slurm rejected {run.id}, and its folders cannot be read. Submit its file again.") from None
-    if key:
-        locks.enter_context(submit_lock(context, "key", key))
-        if (holder := _run_with_key(context, key)) and holder.id != run.id:
-            cure = 'To run it all the same, use "gateway clone".'
-            raise InputError(f'{holder.id} has taken the key "{key}", and with it the place of {run.id}. {cure}')
+    if key and (holder := _run_with_key(context, key, locks)) and holder.id != run.id:
+        cure = 'To run it all the same, use "gateway clone".'
+        raise InputError(f'{holder.id} has taken the key "{key}", and with it the place of {run.id}. {cure}')
     return key
 
 
-def _run_with_key(context: Context, key: str) -> RunRow | None:
+def _run_with_key(context: Context, key: str, locks: ExitStack) -> RunRow | None:
+    locks.enter_context(submit_lock(context, "key", key))
     with context.database.transaction() as session:
         run = queries.run_with_key(session, context.cluster, key)
         jobs = [job for job in queries.jobs_of_run(session, run.id) if not job.reused_from] if run else []
@@ -119,7 +121,8 @@ def as_author(context: Context, jobs: Sequence[Job]) -> Iterator[None]:
 def _run_cut_short(context: Context, request: RunRequest, snapshots: Snapshots, held: ExitStack) -> str | None:
     """Finds an identical request whose command was left in doubt, or killed. The user is then trying again."""
     for run_id in _unanswered(context, request):
-        if _changed_table(context, run_id) or base_has_changed(context, run_id, snapshots):
+        rows = context.read(_submissions, run_id)
+        if _changed_table(rows) or base_has_changed(context.config, rows, snapshots):
             continue
         lock = authorship(context, run_id)
         if lock.try_acquire():  # Otherwise its own command is alive, and this is a second job.

@@ -23,7 +23,6 @@ from gateway.plan.script import Places, render_script
 from gateway.reconcile.refresh import refresh
 from gateway.site.clusters import LOCAL
 from gateway.site.config import Config
-from gateway.slurm.rows import Node
 from gateway.spec.image import ImageReference, architecture_named
 from gateway.spec.job import NO_IMAGE
 from gateway.spec.request import read_request
@@ -40,7 +39,7 @@ if TYPE_CHECKING:
 
 
 def images_for(
-    context: Context, plans: Sequence[Plan], pinned: Mapping[str, Image], *, pull: bool, rebuild: bool
+    context: Context, plans: Sequence[Plan], pinned: Mapping[str, Image | None], *, pull: bool, rebuild: bool
 ) -> dict[str, Image]:
     """The keys are job names, as in `pinned`."""
     obtained: dict[object, Image] = {}
@@ -48,7 +47,7 @@ def images_for(
     for plan in plans:
         if not plan.image:
             continue
-        earlier = None if pull or (rebuild and plan.recipe) else pinned.get(plan.spec.name)
+        earlier = None if pull or (rebuild and plan.recipe) else pinned.get(plan.name)
         wanted = plan.recipe or plan.image, earlier
         if wanted not in obtained:
             supply = supply_for(context, plan, plan.image)
@@ -58,7 +57,7 @@ def images_for(
                 obtained[wanted] = supply.obtain_built(plan.recipe, pull=pull, rebuild=rebuild)
             else:
                 obtained[wanted] = supply.obtain(plan.image, refresh=pull)
-        images[plan.spec.name] = obtained[wanted]
+        images[plan.name] = obtained[wanted]
     return images
 
 
@@ -97,8 +96,7 @@ def _require_architecture(
     """Where the site states none, only Slurm can say that the nodes are unlike this host."""
     wanted = {stated or architecture_named(platform.machine())}
     if not stated and wanted.isdisjoint(offered):
-        nodes = or_else(context.slurm().nodes, list[Node]())
-        usable = (node for node in nodes if not partition or set(partition.split(",")) & set(node.partitions))
+        usable = ClusterView(nodes=or_else(context.slurm().nodes, [])).nodes_of(partition)
         wanted = {architecture_named(node.architecture) for node in usable if node.architecture} or wanted
     if wanted.isdisjoint(offered):
         raise InputError(
@@ -146,7 +144,7 @@ class _PullsAsJobs:
         (plan,) = plan_on_cluster(context, request)
         run = new_run(context, request)
         job_id = new_id(name)
-        account = charge_accounts(context, [plan], {})[plan.spec.name]
+        account = charge_accounts(context, [plan], {})[plan.name]
         prepared = PreparedJob(job_id, plan, render_script(plan, Places(config.jobs_dir / job_id, {}), config), account)
         raise_if_rejected(context, record_and_drive(context, run, as_rows(context, run, [prepared]), [prepared]).jobs)
         return job_id

@@ -18,9 +18,8 @@ from typing import NamedTuple
 from gateway.errors import InputError
 from gateway.plan.mounts import SYSTEM_FOLDERS, is_within, normal_path
 from gateway.plan.plan import Plan
-from gateway.plan.sweep import late_glob, late_pattern
+from gateway.plan.sweep import late_glob, late_pattern, mount_of
 from gateway.site.config import Config, expand_path
-from gateway.spec.globs import Glob
 from gateway.spec.job import Mount
 from gateway.store.folders import size_now
 from gateway.store.reuse_notes import FOLDER, Access, DigestCache, FileState, Inventory, Stamp
@@ -172,10 +171,9 @@ def _on_cluster(plan: Plan, text: str, start: str) -> tuple[str | None, Mount | 
 
 def late_matches(plan: Plan) -> set[str] | None:
     """Finds what a late glob would match now, unless there is none or it looks into a parent's output."""
-    folder, pattern, prefix = late_glob(plan) or ("", "", "")
-    if not folder or any(mount.source == folder and _is_input(plan, mount) for mount in plan.mounts):
-        return None
-    return set(Glob.compile(folder, pattern, prefix).matches())
+    late = late_glob(plan)
+    holder = mount_of(late_pattern(plan.spec) or "", plan.base, plan.mounts)
+    return None if not late or (holder and _is_input(plan, holder)) else set(late.matches())
 
 
 def ignores_variable(plan: Plan, name: str) -> bool:

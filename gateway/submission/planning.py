@@ -20,7 +20,6 @@ from gateway.plan.sweep import largest_array
 from gateway.reconcile.limits import charged_associations, never_accepted, of_size, room_for
 from gateway.reconcile.refresh import refresh
 from gateway.site.config import Config
-from gateway.slurm.rows import Node
 from gateway.slurm.sbatch import Forecast, Limited, Request, WouldStart
 from gateway.spec.matrix import Matrix
 from gateway.spec.request import RunRequest
@@ -57,7 +56,6 @@ class _Lookup:
         self._dry = dry
         self._fresh = fresh
         self.facts: dict[str | None, Facts] = {}
-        self._views: dict[str | None, ClusterView] = {}
         self._jobs: dict[str, list[str]] = {}
         self._forecasts: dict[object, Forecast] = {}
         self._refusals: list[Problem | str] = []
@@ -69,12 +67,11 @@ class _Lookup:
         return plans
 
     def cluster(self, route: str | None) -> ClusterView:
-        if route not in self._views:
+        if route not in self.facts:
             self.facts[route] = Facts(self._context.on(route), fresh=self._fresh)
-            self._views[route] = self.facts[route].view()
-            if route and not self._views[route].partitions:
+            if route and not self.facts[route].partitions:
                 require_cluster(self._context.on(route))
-        return self._views[route]
+        return self.facts[route].view()
 
     def jobs(self, reference: str) -> list[str]:
         if reference not in self._jobs:
@@ -119,7 +116,7 @@ def _forecast(context: Context, plan: Plan) -> Forecast:
         forecast = context.slurm().test_only(request)
         if plan.doubts or not fits_no_node(forecast):
             return forecast
-        if waits_for_repairs(plan, context.config, or_else(context.slurm().nodes, list[Node]())):
+        if waits_for_repairs(plan, context.config, or_else(context.slurm().nodes, [])):
             return WouldStart()
         # Nodes may have come back between the two looks, as all do soon after the controller starts.
         return context.slurm().test_only(request)
@@ -139,19 +136,19 @@ def trial_request(plan: Plan, config: Config) -> Iterator[Request]:
         script.write(preview_script(plan, config))
         script.flush()
         options = (*plan.cluster_options, *(["--array=0-0"] if plan.matrix else ()))
-        yield Request(plan.spec.name, Path(script.name), options, account=account_variable(plan))
+        yield Request(plan.name, Path(script.name), options, account=account_variable(plan))
 
 
 def held_back(context: Context, plans: Sequence[Plan], accounts: Mapping[str, str | None]) -> dict[str, int]:
     """Tells a dry run how many of each job's tasks would have to wait for room, by its name."""
     alike: dict[tuple[str | None, ...], list[Plan]] = defaultdict(list)
     for plan in plans:
-        alike[plan.route, plan.queue, accounts[plan.spec.name]].append(plan)
+        alike[plan.route, plan.queue, accounts[plan.name]].append(plan)
     found = {}
     for (route, _, account), group in alike.items():
         room = _room_now(context.on(route), group[0], account, sum(_least_jobs(plan) for plan in group))
         for plan in group:
-            found[plan.spec.name] = max(_least_jobs(plan) - room, 0)
+            found[plan.name] = max(_least_jobs(plan) - room, 0)
             room = max(room - _least_jobs(plan), 0)
     return found
 
@@ -168,7 +165,7 @@ def _room_now(context: Context, plan: Plan, account: str | None, wanted: int) ->
     with trial_request(plan, context.config) as request:
         if isinstance(limit := context.slurm().test_only(of_size(request, most)), Limited):
             if never := never_accepted(context, request, limit, account, plan.partition):
-                raise InputError(f"{plan.spec.name}: Slurm would reject the job: {never.message}")
+                raise InputError(f"{plan.name}: Slurm would reject the job: {never.message}")
             return room_for(context, request, most - 1)
     # Beyond the size of one array, only the account's own limits can be known.
     known = charged_associations(context, account, plan.partition) if wanted > most else ()

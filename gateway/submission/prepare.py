@@ -36,7 +36,7 @@ class Options:
     """Images, tasks and tries are by job name."""
 
     key: str | None = None
-    pinned: Mapping[str, Image] = field(default_factory=dict)
+    pinned: Mapping[str, Image | None] = field(default_factory=dict)
     """These images are used as they are, whatever their tag means by now."""
     pull: bool = False
     """The registries are asked again what each tag means."""
@@ -70,7 +70,7 @@ def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Optio
         images = images_for(context, plans, options.pinned, pull=options.pull, rebuild=options.rebuild)
     _refuse_hiding(plans, images, config.site.apptainer)
     ids, decisions = _ids_and_decisions(context, plans, images, snapshots, options)
-    if len(to_run := [plan for plan in plans if not decisions[plan.spec.name].source]) > len(certain):
+    if len(to_run := [plan for plan in plans if not decisions[plan.name].source]) > len(certain):
         accounts = charge_accounts(context, to_run, options.only_tasks)
     for base in snapshots.keys() - options.snapshots.keys():
         if options.with_changes and (past := options.cloned.get(base)):
@@ -82,7 +82,7 @@ def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Optio
         make_volume(config.volumes_dir, name)
     prepared, siblings = [], dict[str, Parent]()
     for plan in plans:
-        name = plan.spec.name
+        name = plan.name
         snapshot = snapshots[plan.base].base if plan.spec.base == "snapshot" else None
         if snapshot:
             refuse_unseen_matches(plan, snapshot)
@@ -104,7 +104,7 @@ def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Optio
 def _ids_and_decisions(
     context: Context, plans: Sequence[Plan], images: Mapping[str, Image], snapshots: Snapshots, options: Options
 ) -> tuple[dict[str, str], dict[str, Decision]]:
-    ids = {plan.spec.name: new_id(plan.spec.name) for plan in plans}
+    ids = {plan.name: new_id(plan.name) for plan in plans}
     if not any(plan.spec.reuse for plan in plans):
         return ids, dict.fromkeys(ids, NOT_ASKED)
     from gateway.submission.reuse import Decider
@@ -118,11 +118,11 @@ def _earlier(context: Context, plan: Plan, reference: str) -> Parent:
     parent = Parent(Path(job.folder), outputs, submission.sweep)
     for wanted in (each for each in plan.spec.inputs if each.job == reference):
         if problem := undeclared(wanted, [output.name for output in outputs]):
-            raise InputError(f"{plan.spec.name}: inputs: {problem}")
+            raise InputError(f"{plan.name}: inputs: {problem}")
         if job.state == State.SUCCEEDED and parent.has_lost(wanted.output):
             path = parent.path_of(wanted.output)
             raise InputError(
-                f'{plan.spec.name}: inputs: the output "{wanted.output}" of {job.id} is gone from {path}, '
+                f'{plan.name}: inputs: the output "{wanted.output}" of {job.id} is gone from {path}, '
                 f'or part of it. Run that job again with "gateway clone {job.id}", and name the new one.'
             )
     return parent
@@ -132,7 +132,7 @@ def _refuse_hiding(plans: Sequence[Plan], images: Mapping[str, Image], settings:
     wanted: dict[Path, set[str]] = {}
     for plan in plans:
         if plan.image:
-            wanted.setdefault(images[plan.spec.name].path, set()).update(plan.output_folders)
+            wanted.setdefault(images[plan.name].path, set()).update(plan.output_folders)
 
     @cache
     def occupied(image: Path, name: str) -> list[str]:
@@ -143,11 +143,11 @@ def _refuse_hiding(plans: Sequence[Plan], images: Mapping[str, Image], settings:
         return found or []
 
     problems = [
-        f'{plan.spec.name}: the output "{output.name}" needs {output.bound_at} to be writable, which would hide '
+        f'{plan.name}: the output "{output.name}" needs {output.bound_at} to be writable, which would hide '
         "the image's files there. Use a folder like /output, or end a folder's path with /."
         for plan in plans
         for output in plan.outputs
-        if plan.image and output.bound_at and output.bound_at in occupied(images[plan.spec.name].path, plan.image.text)
+        if plan.image and output.bound_at and output.bound_at in occupied(images[plan.name].path, plan.image.text)
     ]
     if problems:
         raise InputError(*problems)
@@ -158,14 +158,11 @@ def previews(context: Context, plans: Sequence[Plan], *, force: bool) -> list[Pr
     images = {}
     for plan in (plan for plan in plans if plan.spec.reuse):
         if plan.image and (image := supply_for(context, plan, plan.image).at_hand(plan.image, plan.recipe)):
-            images[plan.spec.name] = image
+            images[plan.name] = image
     _, decisions = _ids_and_decisions(context, plans, images, {}, Options(force=force))
-    to_run = [plan for plan in plans if not decisions[plan.spec.name].source]
+    to_run = [plan for plan in plans if not decisions[plan.name].source]
     waiting = held_back(context, to_run, charge_accounts(context, to_run, {}))
-    return [
-        preview(plan, context.config, plans, waiting.get(plan.spec.name, 0), decisions[plan.spec.name])
-        for plan in plans
-    ]
+    return [preview(plan, context.config, plans, waiting.get(plan.name, 0), decisions[plan.name]) for plan in plans]
 
 
 def preview(
@@ -173,7 +170,7 @@ def preview(
 ) -> Preview:
     estimate = 0 if decision.source else plan.most_cost
     return Preview(
-        name=plan.spec.name,
+        name=plan.name,
         queue=plan.queue,
         summary=describe_request(plan),
         spec=plan.spec.model_dump(mode="json"),

@@ -30,7 +30,6 @@ from gateway.site.tariff import Price
 from gateway.slurm.sbatch import comment_for
 from gateway.spec.job import NO_IMAGE
 from gateway.spec.request import RunRequest
-from gateway.spec.sections import Dependency, Input
 from gateway.store import history, queries
 from gateway.store.archive import Rows, index_record, record_file, write_folders, write_record
 from gateway.store.log_folders import unpublish
@@ -73,7 +72,7 @@ def new_run(context: Context, request: RunRequest, key: str | None = None) -> Ru
 def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob], after: float = 0) -> Rows:
     """Jobs are in the order of `created_at`. With `after`, a retry follows its job whatever this host's clock says."""
     now = max(time.time(), after + 0.001)
-    siblings = {each.plan.spec.name: each.id for each in prepared}
+    siblings = {each.plan.name: each.id for each in prepared}
     with_sweeps = {each.plan.route for each in prepared if each.plan.matrix}
     largest = {route: largest_array(or_else(context.on(route).slurm().settings, {})) for route in with_sweeps}
     rows = []
@@ -94,7 +93,7 @@ def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob], afte
             suffix=suffix_of(each.id),
             run_id=run.id,
             position=position,
-            name=plan.spec.name,
+            name=plan.name,
             user=user_name(),
             cluster=run.cluster,
             routed_to=plan.route,
@@ -155,14 +154,14 @@ def _comment(job: PreparedJob) -> list[str]:
 
 def _related_by_id(plan: Plan, siblings: Mapping[str, str]) -> dict[str, list[dict[str, Any]]]:
     """Returns `depends_on` and `inputs`, with ids in place of names."""
-    groups: dict[str, Sequence[Dependency | Input]] = {"depends_on": plan.spec.depends_on, "inputs": plan.spec.inputs}
+    links = plan.spec.model_dump(include={"depends_on", "inputs"})
     return {
         name: [
-            each.model_dump() | {"job": job_id}
-            for each in group
-            for job_id in plan.earlier.get(each.job) or [siblings[each.job]]
+            link | {"job": job_id}
+            for link in group
+            for job_id in plan.earlier.get(link["job"]) or [siblings[link["job"]]]
         ]
-        for name, group in groups.items()
+        for name, group in links.items()
         if group
     }
 
@@ -201,7 +200,7 @@ def _drive(context: Context, run: RunRow, rows: Rows, prepared: Sequence[Prepare
 
 def _refuse_if_pruned(prepared: Sequence[PreparedJob]) -> None:
     """`prune` takes folders away in a transaction too, so either it sees these jobs, or they see what it did."""
-    needed_by = {folder: each.plan.spec.name for each in prepared for folder in each.needs}
+    needed_by = {folder: each.plan.name for each in prepared for folder in each.needs}
     for folder, name in needed_by.items():
         if not folder.is_dir():
             raise InputError(f"{name}: it needs {folder}, which is gone. Submit the job that made it again.")

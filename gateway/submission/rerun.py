@@ -38,8 +38,8 @@ def clone(context: Context, job_id: str, changes: Mapping[str, Any] | RunRequest
         refuse_params(changes)
         files, before = given_files(job, changes), before | pairable_matrix(context, submission)
         request = read_request(Document(before, job_id), changes, Path(submission.base), recorded=[files])
-    pinned = {request.name: image} if (image := pinned_image(context, job, submission, changes)) else {}
-    return submit(context, request, replace(options, pinned=pinned, cloned=snapshots_of(context, [job_id])))
+    pinned = {request.name: pinned_image(context, job, submission, changes)}
+    return submit(context, request, replace(options, pinned=pinned, cloned=snapshots_of([submission])))
 
 
 def as_it_ran(
@@ -57,10 +57,9 @@ def as_it_ran(
     data["depends_on"] = [{"job": parent, "when": "ended"} for parent in parents]
     data |= {"matrix": submission.sweep.as_field()} if submission.matrix else {}
     request = read_request(Document(data, job.id), overrides, Path(submission.base), recorded=[given_files(job, ())])
-    pinned = {request.name: image} if (image := pinned_image(context, job, submission, overrides)) else {}
+    pinned = {request.name: pinned_image(context, job, submission, overrides)}
     only_tasks = {} if task is None else {request.name: [task]}
-    cloned = snapshots_of(context, [job_id])
-    return request, Options(pinned=pinned, cloned=cloned, with_changes=True, only_tasks=only_tasks)
+    return request, Options(pinned=pinned, cloned=snapshots_of([submission]), with_changes=True, only_tasks=only_tasks)
 
 
 def clone_run(context: Context, job_ids: Sequence[str], overrides: Mapping[str, Any], options: Options) -> list[Job]:
@@ -83,8 +82,8 @@ def clone_run(context: Context, job_ids: Sequence[str], overrides: Mapping[str, 
     document = Document({"name": run.name, "notify": run.notify or None, "jobs": listed}, run.id)
     files = [given_files(job, overrides) for job in jobs]
     request = read_request(document, overrides, Path(submissions[jobs[0].id].base), recorded=files)
-    pinned = {job.name: image for job in jobs if (image := pinned_image(context, job, submissions[job.id], overrides))}
-    return submit(context, request, replace(options, pinned=pinned, cloned=snapshots_of(context, job_ids)))
+    pinned = {job.name: pinned_image(context, job, submissions[job.id], overrides) for job in jobs}
+    return submit(context, request, replace(options, pinned=pinned, cloned=snapshots_of(submissions.values())))
 
 
 def first_submissions(session: Session, tries: Sequence[JobRow]) -> dict[str, SubmissionRow]:
@@ -118,13 +117,11 @@ def as_requested(submission: SubmissionRow) -> dict[str, Any]:
     return _with_glob_times(submission) | {name: value for name, value in kept.items() if value}
 
 
-def pinned_image(
-    context: Context, job: JobRow, submission: SubmissionRow, overrides: Mapping[str, Any]
-) -> Image | None:
+def pinned_image(context: Context, job: JobRow, submission: SubmissionRow, changed: Collection[str]) -> Image | None:
     path = Path(submission.image_path) if submission.image_path else None
     # A file of the user's own may have changed since.
     cached = path and path.parent in (context.config.images_dir, context.config.shared_images_dir)
-    return Image(path, job.image_digest) if path and cached and _IMAGE_FIELDS.isdisjoint(overrides) else None
+    return Image(path, job.image_digest) if path and cached and _IMAGE_FIELDS.isdisjoint(changed) else None
 
 
 def relinked(data: dict[str, Any], references: Mapping[str, str]) -> dict[str, Any]:
@@ -137,7 +134,7 @@ def relinked(data: dict[str, Any], references: Mapping[str, str]) -> dict[str, A
 def _with_glob_times(submission: SubmissionRow) -> dict[str, Any]:
     """Returns what was requested. In format 2, a glob with no `when` was matched at submission despite any parents."""
     requested = submission.requested
-    matrix = submission.requested.get("matrix")
+    matrix = requested.get("matrix")
     if not (isinstance(matrix, dict) and (requested.get("depends_on") or requested.get("inputs"))):
         return requested
     timed = {

@@ -117,7 +117,7 @@ def _retry_run(
     requests = [_request(context, job, submissions[job.id], references, flags, firsts.get(job.name)) for job in chosen]
     plans = plan_on_cluster(context, RunRequest(requests, pipeline=True))
     taken = {job.name: Takeover.of(job, tasks[job.name], fresh=fresh) for job in chosen if job.name in tasks}
-    snapshots = snapshots_of(context, chosen_ids)
+    snapshots = snapshots_of(submissions[job.id] for job in chosen)
     starts_over = fresh and len(chosen) == len(current) and not any(each.has_work for each in taken.values())
     if not starts_over and all(job.has_ended for job in current.values()):
         for snapshot in snapshots.values():
@@ -134,9 +134,8 @@ def _retry_run(
                     job.files.mark("outdated")  # If this command goes no further, the next retry still runs it again.
             cancel(context, active)
 
-    images = {job.name: rerun.pinned_image(context, job, submissions[job.id], overrides) for job in chosen}
     options = Options(
-        pinned={name: image for name, image in images.items() if image},
+        pinned={job.name: rerun.pinned_image(context, job, submissions[job.id], overrides) for job in chosen},
         snapshots={} if starts_over else snapshots,
         cloned=snapshots,
         only_tasks={name: each.redone for name, each in taken.items() if each.old.layout.is_sweep},

@@ -14,7 +14,6 @@ from gateway.plan.dependencies import Parent
 from gateway.plan.plan import Plan
 from gateway.plan.sweep import late_pattern
 from gateway.reconcile.refresh import refresh
-from gateway.spec.sections import Dependency, Input
 from gateway.store import queries
 from gateway.store.folders import JobFolder
 from gateway.store.reuse_notes import FORCED, NOT_ASKED, Decision, DigestCache, Inventory, read_notes
@@ -63,7 +62,7 @@ class Decider:
         must_run = dict.fromkeys(self.ids, FORCED) if force else {}
         while True:
             for plan in self.plans:
-                name = plan.spec.name
+                name = plan.name
                 self._decisions[name] = self._decide(plan, must_run.get(name)) if plan.spec.reuse else NOT_ASKED
             if not (spoiled := dict(self._spoiled())):
                 self._digests.save()
@@ -78,14 +77,14 @@ class Decider:
         for name, each in self._decisions.items():
             yield from ((name, words) for writer, words in each.overwritten.items() if writer not in reused)
         # A step that runs on a snapshot gets the changes that the reused ones made there, so these must be known.
-        plans = {plan.spec.name: plan for plan in self.plans if plan.spec.base == "snapshot"}
+        plans = {plan.name: plan for plan in self.plans if plan.spec.base == "snapshot"}
         if any(plans[name].spec.has_parents for name in plans.keys() - sources.keys()):
             for name in plans.keys() & sources.keys():
                 if why := why_changes_are_unclear(self.context, plans[name].base, sources[name], reused):
                     yield name, why
 
     def _decide(self, plan: Plan, why_it_must_run: str | None) -> Decision:
-        image = self.images.get(plan.spec.name)
+        image = self.images.get(plan.name)
         if plan.image and not (image and image.digest):
             return Decision(why_it_runs="its image has no digest, being a folder or not yet in the cache")
         try:
@@ -95,7 +94,7 @@ class Decider:
         if isinstance(inventory := self._inventory(readable), str):
             return Decision(why_it_runs=inventory)
         decision = Decision(None, why_it_must_run, self._fingerprint(plan, image), inventory)
-        if first_try := self.tried_before.get(plan.spec.name):
+        if first_try := self.tried_before.get(plan.name):
             # Without a fingerprint, a job whose tries ran on different files is never reused.
             found = self._compare(plan, self.context.load([first_try.name])[0], readable, inventory)
             if found.why_it_runs or found.overwritten:
@@ -124,7 +123,7 @@ class Decider:
 
     def _fingerprint(self, plan: Plan, image: Image | None) -> dict[str, str]:
         spec = plan.spec
-        related: list[Dependency | Input] = [*spec.depends_on, *spec.inputs]
+        related = spec.depends_on + spec.inputs
         fields = spec.model_dump(mode="json", exclude=_NO_PART_OF_THE_RESULT)
         parts = {
             "parents": [link.model_dump() | {"job": self._result_of(plan, link.job)} for link in related],
@@ -143,7 +142,7 @@ class Decider:
         return [job.reused_from or job.id for job in self.context.load(plan.earlier[parent])]
 
     def _find_source(self, plan: Plan, readable: Readable, decision: Decision) -> Decision:
-        candidates = self.context.read(queries.reusable_jobs, plan.spec.name, _MOST_CANDIDATES)
+        candidates = self.context.read(queries.reusable_jobs, plan.name, _MOST_CANDIDATES)
         if not (earlier := [job for job in candidates if job.fingerprint]):
             return replace(decision, why_it_runs="no job like it has succeeded yet")
         doubt = None

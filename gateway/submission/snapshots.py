@@ -13,7 +13,7 @@ from gateway.site.config import Config
 from gateway.store import queries
 from gateway.store.folders import remove_tree
 from gateway.store.snapshots import Files, Snapshot, digest_of
-from gateway.store.tables import JobRow
+from gateway.store.tables import JobRow, SubmissionRow
 
 Snapshots = Mapping[Path, Snapshot]
 """The keys are base folders."""
@@ -86,14 +86,12 @@ def _last_ends(context: Context, base: Path, job_ids: Iterable[str]) -> dict[Sna
     return {Snapshot(Path(snapshot)): end for end, snapshot in ends}
 
 
-def base_has_changed(context: Context, run_id: str, cloned: Snapshots) -> bool:
-    """Says whether a snapshot that is taken now would differ from the run's."""
-    job_ids = [job.id for job in context.read(queries.jobs_of_run, run_id)]
-    rows = context.read(queries.submissions_of, job_ids).values()
+def base_has_changed(config: Config, rows: Collection[SubmissionRow], cloned: Snapshots) -> bool:
+    """Says whether a snapshot that is taken now would differ from that of these jobs."""
     fields = [row.spec for row in rows if row.snapshot]
     return any(
-        snapshot.digest != digest_of(snapshot_files(context.config, base, fields))
-        for base, snapshot in snapshots_of(context, job_ids).items()
+        snapshot.digest != digest_of(snapshot_files(config, base, fields))
+        for base, snapshot in snapshots_of(rows).items()
         if snapshot.digest and base not in cloned
     )
 
@@ -106,11 +104,10 @@ def refuse_unseen_matches(plan: Plan, snapshot: Path) -> None:
             seen = not path.is_relative_to(plan.base) or os.path.lexists(snapshot / path.relative_to(plan.base))
             if not (seen or any(path.is_relative_to(target) for target in mounted)):
                 cure = 'Submit the job file to take a new one, or use "base: live".'
-                raise InputError(f"{plan.spec.name}: matrix.{name}: {path} is not in the snapshot. {cure}")
+                raise InputError(f"{plan.name}: matrix.{name}: {path} is not in the snapshot. {cure}")
 
 
-def snapshots_of(context: Context, job_ids: Iterable[str]) -> Snapshots:
-    rows = context.read(queries.submissions_of, list(job_ids)).values()
+def snapshots_of(rows: Iterable[SubmissionRow]) -> Snapshots:
     return {Path(row.base): Snapshot(Path(row.snapshot)) for row in rows if row.snapshot}
 
 

@@ -90,7 +90,8 @@ def test_what_cannot_be_held_is_refused(jobs, error):
 
 def test_a_plain_glob_after_a_parent_is_matched_at_the_start():
     _, plan = plans({}, AFTER)
-    assert (plan.matrix.is_open, late_glob(plan), plan.warnings) == (True, (str(plan.base), "raw/*.csv", ""), ())
+    assert (plan.matrix.is_open, plan.warnings) == (True, ())
+    assert late_glob(plan) == Glob.compile(str(plan.base), "raw/*.csv")
 
 
 @pytest.mark.parametrize(
@@ -121,7 +122,7 @@ def test_a_glob_gives_the_same_values_at_both_times(pattern, found):
     Path("stage/x").touch()
     job = {"mounts": ["stage:/in", f"stage:{Path.cwd()}/over"]}
     now, late = (plans(job | {"matrix": {"F": {"glob": pattern, "when": when}}})[0] for when in ("submit", "start"))
-    assert now.matrix["F"] == Glob.compile(*late_glob(late)).matches() == [found]
+    assert now.matrix["F"] == late_glob(late).matches() == [found]
 
 
 @pytest.mark.parametrize(
@@ -143,7 +144,7 @@ def test_a_late_glob_is_matched_where_the_container_sees_it(pattern, found):
     Path("stage").mkdir()
     Path("raw").mkdir()
     (plan,) = plans({"matrix": {"F": {"glob": pattern, "when": "start"}}, "mounts": ["stage:/in"]})
-    assert late_glob(plan) == (str(plan.base / found[0]), *found[1:])
+    assert late_glob(plan) == Glob.compile(str(plan.base / found[0]), *found[1:])
 
 
 def test_spaces_around_a_value_count_only_inside_quotes():
