@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, PlainValidator, Tag
 
+from gateway.spec import sections
 from gateway.spec.fields import (
     Count,
     Line,
@@ -26,22 +27,6 @@ from gateway.spec.fields import (
     matching,
 )
 from gateway.spec.sbatch_options import SbatchOptions, SrunOptions
-from gateway.spec.sections import (
-    MAX_TASKS,
-    Axis,
-    Build,
-    Checkpoint,
-    Dataset,
-    DeclaredOutput,
-    Dependency,
-    Input,
-    Launcher,
-    Lines,
-    Notify,
-    Retries,
-    Reuse,
-    reference_to,
-)
 from gateway.spec.variables import as_variables, not_reserved
 from gateway.util.ids import SECRET_NAME
 from gateway.util.units import parse_duration
@@ -96,7 +81,7 @@ def _moment(value: Any) -> str:
 
 def _matrix(value: Any) -> Any:
     """Its keys become the names of variables, as a table's headings do."""
-    value = value if isinstance(value, Mapping) else as_list(value, MAX_TASKS + 1)
+    value = value if isinstance(value, Mapping) else as_list(value, sections.MAX_TASKS + 1)
     return list(map(_keyed_by_variables, value)) if isinstance(value, list) else _keyed_by_variables(value)
 
 
@@ -121,16 +106,17 @@ SecretVariables = Annotated[
     dict[OwnVariable, SecretName], BeforeValidator(_secrets, json_schema_input_type=dict[str, str] | list[str] | str)
 ]
 MatrixField = Annotated[
-    Annotated[dict[OwnVariable, Axis], Tag("[axes]")]
+    Annotated[dict[OwnVariable, sections.Axis], Tag("[axes]")]
     | Annotated[list[dict[OwnVariable, TaskValue]], Tag("[rows]")]
     | Annotated[Line, Tag("[file]")],
     Discriminator(_form_of_matrix),
     BeforeValidator(_matrix),
 ]
 ReuseField = Annotated[
-    Reuse | None,
+    sections.Reuse | None,
     BeforeValidator(
-        lambda value: None if str(value).lower() == "false" else value, json_schema_input_type=Reuse | bool | None
+        lambda value: None if str(value).lower() == "false" else value,
+        json_schema_input_type=sections.Reuse | bool | None,
     ),
 ]
 Command = Annotated[str | list[str], PlainValidator(_command, json_schema_input_type=Text | list[Text])]
@@ -209,7 +195,7 @@ class JobSettings(Model):
         description="Words for the image's entrypoint in place of its `CMD`, a list `command` or a `script`.",
     )
     script: Line | None = Field(None, description="An [sbatch script](scripts.md), in place of `image` and `command`.")
-    build: Build | None = Field(None, description="What to [build](building.md) into the image.")
+    build: sections.Build | None = Field(None, description="What to [build](building.md) into the image.")
     writable: bool = Field(False, description="Let the job write anywhere in the image, and use the image's own home.")
     user: Literal["self", "root"] = Field("self", description="`root` makes the job root inside its container.")
     prepare: Command | None = Field(
@@ -229,7 +215,7 @@ class JobSettings(Model):
     params: dict[OwnVariable, Text] = Field(
         {}, description="[Parameters](pipelines.md#parameters) with their defaults, for `--param` to set."
     )
-    path: Lines = Field([], description="Folders to put before the image's `PATH`.")
+    path: sections.Lines = Field([], description="Folders to put before the image's `PATH`.")
     unset: OneOrMany[VariableName] = Field([], description="Variables to remove.")
     secrets: SecretVariables = Field(
         {}, description="`[NAME]` or `{VARIABLE: secret-name}`, from `gateway secret set`."
@@ -238,18 +224,22 @@ class JobSettings(Model):
     volumes: Annotated[dict[Word, MountTarget], BeforeValidator(_volumes)] = Field(
         {}, description="`{NAME: TARGET}`: [folders](data.md#volumes) that outlive jobs."
     )
-    datasets: OneOrMany[Dataset] = Field([], description="[Datasets](data.md) to mount, by name.")
-    outputs: list[DeclaredOutput] = Field([], description="Files and folders to [keep](data.md).")
+    datasets: OneOrMany[sections.Dataset] = Field([], description="[Datasets](data.md) to mount, by name.")
+    outputs: list[sections.DeclaredOutput] = Field([], description="Files and folders to [keep](data.md).")
     resources: Resources = Field(default_factory=Resources.empty, description="What each worker gets.")
     timeout: TimeLimit | None = Field(None, exclude=True, description="The same as `resources.timeout`.")
     workers: Positive = Field(1, description="Nodes, allocated together.")
-    launcher: Launcher = Field(default_factory=Launcher.empty, description="A launcher's name, or the full form.")
-    retries: Retries = Field(default_factory=Retries.empty, description="A number of retries, or the full form.")
-    checkpoint: Checkpoint | None = Field(None, description="Continue past the time limit, in new attempts.")
-    depends_on: Annotated[OneOrMany[Dependency], BeforeValidator(reference_to)] = Field(
+    launcher: sections.Launcher = Field(
+        default_factory=sections.Launcher.empty, description="A launcher's name, or the full form."
+    )
+    retries: sections.Retries = Field(
+        default_factory=sections.Retries.empty, description="A number of retries, or the full form."
+    )
+    checkpoint: sections.Checkpoint | None = Field(None, description="Continue past the time limit, in new attempts.")
+    depends_on: Annotated[OneOrMany[sections.Dependency], BeforeValidator(sections.reference_to)] = Field(
         [], description="Names in the same file, ids of earlier jobs, or `{job, when, each}`."
     )
-    inputs: list[Input] = Field([], description="Other jobs' outputs, read-only.")
+    inputs: list[sections.Input] = Field([], description="Other jobs' outputs, read-only.")
     matrix: MatrixField | None = Field(
         None,
         description="A [sweep](sweeps.md): variables to combine, a list of rows, or a CSV, TSV or JSON Lines file.",
@@ -267,13 +257,13 @@ class JobSettings(Model):
     ports: Ports = Field([], description="Ports that the job [listens on](interactive.md#ports).")
     keep_alive: bool = Field(False, description="Hold the container until its timeout, also after the command ends.")
     logs: Logs = Field(default_factory=Logs.empty, description="What becomes of the job's output.")
-    notify: Notify | None = Field(None, description="[Alerts](alerts.md) by email and by webhook.")
+    notify: sections.Notify | None = Field(None, description="[Alerts](alerts.md) by email and by webhook.")
     start_at: Moment | None = Field(None, description="Earliest start, like `2030-01-31T22:00` or `now+2h`.")
     slurm: SbatchOptions = Field({}, description="Extra sbatch options by long name. `true` gives a bare flag.")
     slurm_step: SrunOptions = Field({}, description="Extra srun options for the workers, like `cpu-bind`.")
 
     @property
-    def axes(self) -> dict[str, Axis]:
+    def axes(self) -> dict[str, sections.Axis]:
         return self.matrix if isinstance(self.matrix, dict) else {}
 
     @property
