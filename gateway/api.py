@@ -5,7 +5,6 @@ What an operation needs is imported when it is first used, since login nodes imp
 
 from __future__ import annotations
 
-import builtins
 import codecs
 import copy
 import dataclasses
@@ -16,7 +15,7 @@ import os
 import time
 from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overload
@@ -160,9 +159,7 @@ class Gateway:
         return file_schema()
 
     @operation("none", sends=("source", "defaults"))
-    def validate(
-        self, source: Source, *, overrides: Overrides = None, base: StrPath | None = None
-    ) -> builtins.list[JobSpec]:
+    def validate(self, source: Source, *, overrides: Overrides = None, base: StrPath | None = None) -> list[JobSpec]:
         """Returns the jobs with all defaults applied, or an `InputError` with every problem. Needs no Slurm."""
         from gateway.plan.planner import plan_run
 
@@ -180,7 +177,7 @@ class Gateway:
     @overload
     def submit(self, source: JobSpec, **options: Unpack[SubmitOptions]) -> Job: ...
     @overload
-    def submit(self, source: Any, **options: Unpack[SubmitOptions]) -> builtins.list[Job]: ...
+    def submit(self, source: Any, **options: Unpack[SubmitOptions]) -> list[Job]: ...
     @operation("writes", sends=("source", "defaults", "key"))
     def submit(
         self,
@@ -195,7 +192,7 @@ class Gateway:
         only: str | Collection[str] = (),
         start_from: str | Collection[str] = (),
         force: bool = False,
-    ) -> Job | builtins.list[Job]:
+    ) -> Job | list[Job]:
         """Submits a spec and returns its job, or a file or a list of specs and returns its jobs.
 
         A job that Slurm has not confirmed comes back `created`, and any later call completes it. A repeat with the
@@ -232,7 +229,7 @@ class Gateway:
         only: str | Collection[str] = (),
         start_from: str | Collection[str] = (),
         force: bool = False,
-    ) -> builtins.list[Preview]:
+    ) -> list[Preview]:
         """Checks a request against the cluster, and says what `submit` would do."""
         from gateway.submission.parts import chosen_part
         from gateway.submission.planning import plan_on_cluster
@@ -244,9 +241,9 @@ class Gateway:
     @overload
     def run(self, source: JobSpec, **options: Unpack[SubmitOptions]) -> JobDetail: ...
     @overload
-    def run(self, source: Any, **options: Unpack[SubmitOptions]) -> builtins.list[JobDetail]: ...
+    def run(self, source: Any, **options: Unpack[SubmitOptions]) -> list[JobDetail]: ...
     @with_plain_errors
-    def run(self, source: Any, **options: Unpack[SubmitOptions]) -> JobDetail | builtins.list[JobDetail]:
+    def run(self, source: Any, **options: Unpack[SubmitOptions]) -> JobDetail | list[JobDetail]:
         """Submits like `submit`, and waits for the end.
 
         >>> job = gateway.run(JobSpec(name="hello", image="busybox", command="echo hello"))
@@ -279,12 +276,12 @@ class Gateway:
         key: str | None = None,
         rebuild_image: bool = False,
         force: bool = False,
-    ) -> builtins.list[Job]:
+    ) -> list[Job]:
         """Clones all the jobs of a run, which make a new one."""
         return self._clone(self._ids([run]), overrides, key=key, pull=pull, rebuild=rebuild_image, force=force)
 
     @operation("writes", by="jobs", in_steps=True, check="_tries")
-    def retry(self, jobs: Jobs, *, overrides: Overrides = None, fresh: bool = False) -> builtins.list[Job]:
+    def retry(self, jobs: Jobs, *, overrides: Overrides = None, fresh: bool = False) -> list[Job]:
         """Runs again what did not succeed in a job, sweep or run, and the jobs that ran without its results.
 
         Each resumes from its checkpoint, unless `fresh`. Returns the new jobs, which join the same run.
@@ -292,14 +289,14 @@ class Gateway:
         return self._retry(jobs, overrides, fresh=fresh)
 
     @operation("rereads", by="job")
-    def tasks(self, job: JobRef) -> builtins.list[Task]:
+    def tasks(self, job: JobRef) -> list[Task]:
         """Returns a sweep's tasks, as of the last refresh."""
         from gateway.reporting.details import tasks_of
 
         return tasks_of(self._context, self._ids(job)[0])
 
     @operation("reads", by="job")
-    def results(self, job: JobRef, *, sort: str | None = None, descending: bool = False) -> builtins.list[Result]:
+    def results(self, job: JobRef, *, sort: str | None = None, descending: bool = False) -> list[Result]:
         """Returns each task's values and last metrics. `sort` names a metric or a variable.
 
         >>> best = gateway.results("train", sort="loss")[0].values
@@ -309,49 +306,18 @@ class Gateway:
     @operation("reads")
     def runs(
         self, *, name: str | None = None, since: Since = None, until: Since = None, limit: int | None = 50
-    ) -> builtins.list[Run]:
+    ) -> list[Run]:
         """Returns the runs that were submitted in that time, the newest first."""
         from gateway.views.listing import list_runs
 
         return list_runs(self._context, name, *_period(since, until), limit)
 
-    @operation("reads")
-    def list(
-        self,
-        *,
-        state: str | Collection[str] = (),
-        project: str | None = None,
-        name: str | None = None,
-        since: Since = None,
-        search: str | None = None,
-        limit: int | None = 50,
-        offset: int = 0,
-        all_users: bool = False,
-        all_clusters: bool = False,
-    ) -> builtins.list[Job]:
-        """Lists running jobs, then waiting ones, then those that have ended; the newest first in each.
-
-        `all_users` adds the public jobs of other users. `all_clusters` logs a warning for each that is unreachable.
-
-        >>> failed = gateway.list(state="failed", since="2d")
-        """
-        from gateway.store.queries import Filter
-        from gateway.views.listing import list_jobs
-
-        if min(limit or 0, offset) < 0:
-            raise InputError("limit and offset cannot be negative. Use limit=None for all jobs.")
-        chosen = None if all_clusters or self._config.cluster == LOCAL else self._config.cluster
-        wanted = Filter(states_named(state), project, name, _epoch("since", since), search, chosen and chosen.lower())
-        if all_users:
-            return self._reader.colleagues.list_with_own(wanted, limit, offset)
-        return list_jobs(self._context, wanted, limit, offset)
-
     @overload
     def status(self, jobs: JobRef) -> JobDetail: ...  # type: ignore[overload-overlap]
     @overload
-    def status(self, jobs: Iterable[JobRef]) -> builtins.list[JobDetail]: ...
+    def status(self, jobs: Iterable[JobRef]) -> list[JobDetail]: ...
     @operation("reads", by="jobs")
-    def status(self, jobs: Jobs) -> JobDetail | builtins.list[JobDetail]:
+    def status(self, jobs: Jobs) -> JobDetail | list[JobDetail]:
         """Returns jobs in full, as they stand now, with why they wait or failed.
 
         >>> print(gateway.status("train").message)
@@ -368,7 +334,7 @@ class Gateway:
         timeout: Duration | None = ...,
         progress: Progress = ...,
         project: str | None = ...,
-    ) -> builtins.list[JobDetail]: ...
+    ) -> list[JobDetail]: ...
     @operation("reads", by="jobs", in_steps=True)
     def wait(
         self,
@@ -377,7 +343,7 @@ class Gateway:
         timeout: Duration | None = None,
         progress: Progress = None,
         project: str | None = None,
-    ) -> JobDetail | builtins.list[JobDetail]:
+    ) -> JobDetail | list[JobDetail]:
         """Returns once the jobs have ended, well or not. Raises `WaitTimeoutError` after `timeout` seconds.
 
         `progress` is called often, with the number of jobs and tasks in each state.
@@ -416,7 +382,7 @@ class Gateway:
         return codecs.iterdecode(data, "utf-8", "replace")
 
     @operation("reads", by="job", in_steps=True)
-    def outputs(self, job: JobRef, *, to: StrPath | None = None) -> builtins.list[Output]:
+    def outputs(self, job: JobRef, *, to: StrPath | None = None) -> list[Output]:
         """Lists what a job has kept so far, each with its size and the state of the job or task that wrote it.
 
         With `to`, each replaces its namesake in that folder, whole or not at all, and the copies are returned.
@@ -429,11 +395,11 @@ class Gateway:
     @overload
     def cancel(
         self, jobs: Iterable[JobRef] | None = ..., *, tasks: Iterable[int] | None = ..., project: str | None = ...
-    ) -> builtins.list[Job]: ...
+    ) -> list[Job]: ...
     @operation("reads", by="jobs")  # On a copy, a cancel lasts through the job's folder.
     def cancel(
         self, jobs: Jobs | None = None, *, tasks: Iterable[int] | None = None, project: str | None = None
-    ) -> Job | builtins.list[Job]:
+    ) -> Job | list[Job]:
         """A running program gets TERM and time to clean up. A job that has ended is left as it is.
 
         `tasks` cancels only those of a sweep, and lets the others go on.
@@ -450,18 +416,18 @@ class Gateway:
     @overload
     def hold(self, jobs: JobRef) -> Job: ...  # type: ignore[overload-overlap]
     @overload
-    def hold(self, jobs: Iterable[JobRef] | None = ..., *, project: str | None = ...) -> builtins.list[Job]: ...
+    def hold(self, jobs: Iterable[JobRef] | None = ..., *, project: str | None = ...) -> list[Job]: ...
     @operation("writes", by="jobs")
-    def hold(self, jobs: Jobs | None = None, *, project: str | None = None) -> Job | builtins.list[Job]:
+    def hold(self, jobs: Jobs | None = None, *, project: str | None = None) -> Job | list[Job]:
         """Keeps waiting jobs from starting."""
         return self._set_hold(self._chosen(jobs, project), held=True)
 
     @overload
     def release(self, jobs: JobRef) -> Job: ...  # type: ignore[overload-overlap]
     @overload
-    def release(self, jobs: Iterable[JobRef] | None = ..., *, project: str | None = ...) -> builtins.list[Job]: ...
+    def release(self, jobs: Iterable[JobRef] | None = ..., *, project: str | None = ...) -> list[Job]: ...
     @operation("writes", by="jobs")
-    def release(self, jobs: Jobs | None = None, *, project: str | None = None) -> Job | builtins.list[Job]:
+    def release(self, jobs: Jobs | None = None, *, project: str | None = None) -> Job | list[Job]:
         """Lets held jobs start."""
         return self._set_hold(self._chosen(jobs, project), held=False)
 
@@ -510,7 +476,7 @@ class Gateway:
         forward_port(self._context, find, port, local_port, ready)
 
     @operation("writes")
-    def sync(self) -> builtins.list[Job]:
+    def sync(self) -> list[Job]:
         """Refreshes every job, submits what was cut short or held back, and sends alerts. Returns the active jobs."""
         from gateway.alerts.delivery import AlertSender
         from gateway.maintenance.sync import sync
@@ -518,14 +484,14 @@ class Gateway:
         return sync(self._context, AlertSender(self._context).deliver)
 
     @operation("reads")
-    def queues(self, *, all: bool = False, all_clusters: bool = False) -> builtins.list[QueueInfo]:
+    def queues(self, *, all: bool = False, all_clusters: bool = False) -> list[QueueInfo]:
         """Lists the queues that this user may use, or `all`, with what is free in them now."""
         from gateway.views.queues import describe_queues
 
         return [queue for queue in describe_queues(self._context, all_clusters=all_clusters) if queue.allowed or all]
 
     @operation("reads")
-    def balance(self) -> builtins.list[Budget]:
+    def balance(self) -> list[Budget]:
         """Lists this user's accounts, and the budgets that their jobs count against."""
         from gateway.submission.budgets import own_budgets
 
@@ -534,7 +500,7 @@ class Gateway:
     @operation("reads")
     def usage(
         self, *, by: str = "project", since: Since = None, until: Since = None, project: str | None = None
-    ) -> builtins.list[UsageRow]:
+    ) -> list[UsageRow]:
         """Adds up what this user's jobs held and cost, by `project`, `queue`, `name` or `day`."""
         from gateway.views.usage import usage
 
@@ -548,18 +514,14 @@ class Gateway:
         return install_sync(self._config)
 
     @operation("writes")
-    def prune(self, *, older_than: Duration, dry_run: bool = False) -> builtins.list[Job]:
+    def prune(self, *, older_than: Duration, dry_run: bool = False) -> list[Job]:
         """Removes the jobs that ended that long ago, with their folders, and returns them."""
-        from gateway.context import Context
         from gateway.maintenance.prune import prune
 
-        context = Context(self._config)
-        with suppress(UnwritableError), plain_storage_errors():
-            context = self._context
-        return prune(context, _parsed("older_than", as_seconds, older_than), dry_run=dry_run)
+        return prune(self._context, _parsed("older_than", as_seconds, older_than), dry_run=dry_run)
 
     @operation("writes", by="jobs", check="_check_removal")
-    def remove(self, jobs: Jobs) -> builtins.list[Job]:
+    def remove(self, jobs: Jobs) -> list[Job]:
         """Deletes jobs that have ended, with their other tries, logs and outputs. Returns them."""
         from gateway.maintenance.prune import remove
 
@@ -568,7 +530,7 @@ class Gateway:
     @operation("writes", sends=("defaults",))
     def doctor(
         self, *, run: bool = False, queue: str | None = None, image: str | None = None, timeout: Duration | None = None
-    ) -> builtins.list[Check]:
+    ) -> list[Check]:
         """Checks the set-up. `run` also tries a tiny job, and cancels it after `timeout` seconds (default: 300)."""
         from gateway.maintenance.doctor.examine import examine
         from gateway.maintenance.doctor.trial import Trial
@@ -601,28 +563,28 @@ class Gateway:
         base: StrPath | None = None,
         pull: bool = False,
         rebuild_image: bool = False,
-    ) -> builtins.list[CachedImage]:
+    ) -> list[CachedImage]:
         """Builds the images of a job or pipeline file, as `submit` would, and returns them."""
         from gateway.maintenance.images import build_images
 
         return build_images(self._context, self._request(source, overrides, base), pull=pull, rebuild=rebuild_image)
 
     @operation("reads")
-    def list_images(self) -> builtins.list[CachedImage]:
+    def list_images(self) -> list[CachedImage]:
         """Lists the user's cached images and the site's."""
         from gateway.maintenance.images import list_images
 
         return list_images(self._context)
 
     @operation("writes")
-    def prune_images(self, *, older_than: Duration = 0, dry_run: bool = False) -> builtins.list[CachedImage]:
+    def prune_images(self, *, older_than: Duration = 0, dry_run: bool = False) -> list[CachedImage]:
         """Removes the user's images that no active job uses, and returns them."""
         from gateway.maintenance.images import prune_images
 
         return prune_images(self._context, _parsed("older_than", as_seconds, older_than), dry_run=dry_run)
 
     @operation("reads")
-    def list_volumes(self) -> builtins.list[Volume]:
+    def list_volumes(self) -> list[Volume]:
         """Lists the user's volumes, with their sizes and the active jobs that use them."""
         from gateway.maintenance.volumes import list_volumes
 
@@ -636,7 +598,7 @@ class Gateway:
         remove_volume(self._context, name)
 
     @operation("none")
-    def datasets(self) -> builtins.list[DatasetInfo]:
+    def datasets(self) -> list[DatasetInfo]:
         """Lists the site's datasets and the user's own."""
         return [
             DatasetInfo(name, entry.path, entry.mode or "rw", entry.description, os.path.exists(entry.path))
@@ -649,7 +611,7 @@ class Gateway:
         Secrets(self._config.home).write(name, value)
 
     @operation("none")
-    def list_secrets(self) -> builtins.list[str]:
+    def list_secrets(self) -> list[str]:
         """Lists the names of the user's secrets."""
         return Secrets(self._config.home).names()
 
@@ -673,7 +635,7 @@ class Gateway:
         return self._reader.logs(job, **selection)
 
     @operation("writes", by="jobs", in_steps=True)
-    def _watch(self, jobs: Sequence[str]) -> Iterator[builtins.list[Job]]:
+    def _watch(self, jobs: Sequence[str]) -> Iterator[list[Job]]:
         """Yields the jobs at short intervals until they have ended, or an empty list if nothing has changed."""
         from gateway.reconcile.wait import watch
         from gateway.reporting.summaries import summaries
@@ -691,7 +653,7 @@ class Gateway:
     # These are the steps into which `remote/` splits an operation.
 
     @operation("reads")
-    def _known(self, references: Collection[str]) -> builtins.list[str]:
+    def _known(self, references: Collection[str]) -> list[str]:
         from gateway.store.queries import ids_among
 
         return self._context.read(ids_among, references)
@@ -699,7 +661,7 @@ class Gateway:
     @operation("writes", by="jobs", sends=("defaults",))
     def _retry(
         self, jobs: Jobs, overrides: Overrides = None, known: Collection[str] | None = None, *, fresh: bool = False
-    ) -> builtins.list[Job]:
+    ) -> list[Job]:
         from gateway.submission.retry import retry
 
         ids = self._ids(listed(jobs))
@@ -716,7 +678,7 @@ class Gateway:
         return self._config.site.snapshot_limit
 
     @operation("reads", by="jobs")
-    def _ids_to_wait_for(self, jobs: Jobs | None, project: str | None) -> builtins.list[str]:
+    def _ids_to_wait_for(self, jobs: Jobs | None, project: str | None) -> list[str]:
         return self._reader.ids(self._chosen(jobs, project))
 
     @operation("reads", by="job")
@@ -730,7 +692,7 @@ class Gateway:
         return self._ids(job, one_active=True)[0]
 
     @operation("reads", by="jobs")
-    def _tries(self, jobs: Jobs) -> builtins.list[str]:
+    def _tries(self, jobs: Jobs) -> list[str]:
         from gateway.submission.retry import tries_in_runs_of
 
         return tries_in_runs_of(self._context, self._ids(listed(jobs)))
@@ -776,7 +738,7 @@ class Gateway:
             moved.clear()
 
     @operation("reads", by="job")
-    def _output_names(self, job: JobRef) -> builtins.list[Output]:
+    def _output_names(self, job: JobRef) -> list[Output]:
         return self._reader.outputs(job).as_copies()
 
     @operation("reads", by="job")
@@ -809,7 +771,7 @@ class Gateway:
             return self._router.remote(place)
         return None
 
-    def _clone(self, ids: Sequence[str], overrides: Overrides, **options: Any) -> builtins.list[Job]:
+    def _clone(self, ids: Sequence[str], overrides: Overrides, **options: Any) -> list[Job]:
         from gateway.submission.prepare import Options
         from gateway.submission.rerun import clone, clone_run
 
@@ -825,19 +787,51 @@ class Gateway:
             raise InputError("No job is named. Name one, or give project.")
         return jobs
 
-    def _set_hold(self, jobs: Jobs, *, held: bool) -> Job | builtins.list[Job]:
+    def _set_hold(self, jobs: Jobs, *, held: bool) -> Job | list[Job]:
         from gateway.reconcile.control import set_hold
 
         set_hold(self._context, ids := self._ids(jobs), held=held)
         return _shaped_like(jobs, self._summaries(ids))
 
-    def _ids(self, jobs: Jobs, *, one_active: bool = False) -> builtins.list[str]:
+    def _ids(self, jobs: Jobs, *, one_active: bool = False) -> list[str]:
         return self._reader.own_ids(jobs, one_active=one_active)
 
-    def _summaries(self, job_ids: Iterable[str]) -> builtins.list[Job]:
+    def _summaries(self, job_ids: Iterable[str]) -> list[Job]:
         from gateway.reporting.summaries import summaries
 
         return summaries(self._context, self._context.load(job_ids))
+
+    # This comes last, since below it mypy would take `list` in an annotation for the method.
+    @operation("reads")
+    def list(
+        self,
+        *,
+        state: str | Collection[str] = (),
+        project: str | None = None,
+        name: str | None = None,
+        since: Since = None,
+        search: str | None = None,
+        limit: int | None = 50,
+        offset: int = 0,
+        all_users: bool = False,
+        all_clusters: bool = False,
+    ) -> list[Job]:
+        """Lists running jobs, then waiting ones, then those that have ended; the newest first in each.
+
+        `all_users` adds the public jobs of other users. `all_clusters` logs a warning for each that is unreachable.
+
+        >>> failed = gateway.list(state="failed", since="2d")
+        """
+        from gateway.store.queries import Filter
+        from gateway.views.listing import list_jobs
+
+        if min(limit or 0, offset) < 0:
+            raise InputError("limit and offset cannot be negative. Use limit=None for all jobs.")
+        chosen = None if all_clusters or self._config.cluster == LOCAL else self._config.cluster
+        wanted = Filter(states_named(state), project, name, _epoch("since", since), search, chosen and chosen.lower())
+        if all_users:
+            return self._reader.colleagues.list_with_own(wanted, limit, offset)
+        return list_jobs(self._context, wanted, limit, offset)
 
 
 def _part(request: RunRequest, only: str | Collection[str], start_from: str | Collection[str]) -> RunRequest:

@@ -1,7 +1,6 @@
 """What travels between the two ends: messages, each a line of JSON, and in them the pieces of files."""
 
 import base64
-import hashlib
 import json
 import os
 import stat
@@ -20,6 +19,7 @@ from typing import IO, Any
 from gateway import errors
 from gateway.errors import GatewayError, InputError
 from gateway.operations import MOST_ITEMS
+from gateway.util.files import sha256_of
 
 PROTOCOL = 2
 """Both ends must have the same. Raise it when an operation, an argument or a field of a result changes."""
@@ -130,8 +130,7 @@ def stamp_of(path: str | Path) -> str | None:
         return f"@{os.readlink(path)}"
     if not stat.S_ISREG(mode):
         return "/"
-    with open(path, "rb") as file:
-        return "x" * bool(mode & stat.S_IXUSR) + hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    return "x" * bool(mode & stat.S_IXUSR) + sha256_of(path)[:32]
 
 
 def pieces_of(name: str, path: Path, offset: int = 0) -> Iterator[Piece]:
