@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import click
 
 from gateway.cli.common import open_gateway, report, tell_states, wants, went_well
-from gateway.cli.options import DURATION_OR_SECONDS, INDEX, examples, job_argument, json_option, stacked
+from gateway.cli.options import DURATION_OR_SECONDS, INDEX, examples, jobs_argument, json_option, naming_jobs, stacked
 from gateway.cli.terminal import bar, print_json, say
 from gateway.errors import WaitTimeoutError
 from gateway.formatting import describe_counts
@@ -16,9 +16,9 @@ from gateway.results import Job, JobRef, Progress
 
 _BAR_WIDTH = 30
 
-_choosing_jobs = stacked(
-    job_argument("jobs", nargs=-1), click.option("--project", help="All active jobs of this project."), json_option
-)
+_any_jobs = naming_jobs("jobs", metavar="[JOB...]", nargs=-1)
+_project_option = click.option("--project", help="All active jobs of this project.")
+_choosing_jobs = stacked(_any_jobs, _project_option, json_option)
 
 
 @click.command(epilog=examples("gateway wait train", "gateway wait --project nightly --timeout 2h --json"))
@@ -47,7 +47,6 @@ def wait_for(jobs: Sequence[JobRef], timeout: int | None) -> int:
 
 @contextmanager
 def _progress_bar() -> Iterator[Progress]:
-    """Draws on a terminal, and does nothing elsewhere."""
     drawn = ""
 
     def draw(counts: Mapping[str, int]) -> None:
@@ -94,7 +93,7 @@ def release(jobs: Sequence[str], project: str | None) -> None:
 
 
 @click.command(epilog=examples("gateway remove train-k3f9x2qd"))
-@job_argument("jobs", nargs=-1, required=True)
+@jobs_argument
 @json_option
 def remove(jobs: Sequence[str]) -> None:
     """Delete a job or a run that has ended, with its logs and outputs.

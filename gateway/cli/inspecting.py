@@ -86,7 +86,7 @@ def warn_if_stale(jobs: Sequence[Job]) -> None:
 
 
 @click.command(epilog=examples("gateway logs train --follow", "gateway logs train --worker 1 --stderr --tail 50"))
-@job_argument("job")
+@job_argument
 @flag("--follow", "-f", help="Keep printing until the job ends.")
 @click.option("--tail", "-n", type=INDEX, metavar="N", help="Only the last N lines of each worker.")
 @click.option("--worker", type=INDEX, metavar="I", help="Only this worker, counted from 0.")
@@ -119,7 +119,7 @@ def logs(job: str, follow: bool, **selection: Any) -> None:
 
 
 @click.command(epilog=examples("gateway outputs train", "gateway outputs train --to results"))
-@job_argument("job")
+@job_argument
 @click.option("--to", type=click.Path(file_okay=False), metavar="DIR", help="Copy them there, over any namesakes.")
 @json_option
 def outputs(job: str, to: str | None) -> None:
@@ -184,7 +184,7 @@ def _show_runs(found: Sequence[Run]) -> None:
 
 
 @click.command(epilog=examples("gateway results train --sort loss", "gateway results train --csv > results.csv"))
-@job_argument("job")
+@job_argument
 @click.option("--sort", metavar="KEY", help="Order by this metric or variable, the lowest first.")
 @flag("--descending", help="The highest first.")
 @csv_option

@@ -30,7 +30,7 @@ def _tidy_up_on_signals() -> None:
 
 
 @click.command("exec", epilog=examples("gateway exec train", "gateway exec train --worker 1 -- nvidia-smi -L"))
-@job_argument("job")
+@job_argument
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 @_choosing_a_worker
 @flag("--then-cancel", hidden=True)
@@ -69,7 +69,7 @@ def shell(file: str | None, command: str | None, task: int | None, **flags: Any)
 
 
 @click.command("port-forward", epilog=examples("gateway port-forward notebook", "gateway port-forward app 9000:80"))
-@job_argument("job")
+@job_argument
 @click.argument("port", metavar="[[LOCAL:]PORT]", required=False)
 @_choosing_a_worker
 @json_option

@@ -24,20 +24,15 @@ def stacked(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     return apply
 
 
-class _Parsed(click.ParamType[Any]):
-    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
-        self.name, self._parse = name, parse
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> object:
-        try:
-            return self._parse(str(value))
-        except ValueError as error:
-            self.fail(str(error), param, ctx)
+def _value_type(name: str, parse: Callable[[str], Any]) -> click.ParamType[Any]:
+    kind = click.types.FuncParamType(parse)
+    kind.name = name
+    return kind
 
 
-DURATION = _Parsed("duration", parse_duration)
-DURATION_OR_SECONDS = _Parsed("duration", partial(parse_duration, bare_seconds=True))
-WHEN = _Parsed("when", parse_since)
+DURATION = _value_type("duration", parse_duration)
+DURATION_OR_SECONDS = _value_type("duration", lambda text: parse_duration(text, bare_seconds=True))
+WHEN = _value_type("when", parse_since)
 INDEX = click.IntRange(0)
 JOB_FILE = click.Path(allow_dash=True, readable=False)
 
@@ -48,11 +43,9 @@ def complete_jobs(_context: click.Context, _parameter: click.Parameter, start: s
     return complete_id(start)
 
 
-def job_argument(name: str, **settings: Any) -> Callable[[F], F]:
-    shown = "JOB"
-    if "nargs" in settings:
-        shown = "JOB..." if "required" in settings else "[JOB...]"
-    return click.argument(name, metavar=shown, shell_complete=complete_jobs, **settings)
+naming_jobs = partial(click.argument, shell_complete=complete_jobs)
+job_argument = naming_jobs("job")
+jobs_argument = naming_jobs("jobs", metavar="JOB...", nargs=-1, required=True)
 
 
 def _note_format(context: click.Context, option: click.Parameter, given: bool) -> None:

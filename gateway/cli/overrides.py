@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,19 +25,16 @@ if TYPE_CHECKING:
 _RESOURCES = ("shape", "cpu", "memory", "gpu", "timeout")
 _OUR_NAMES = {"gpus": "gpu", "mem": "memory", "time": "timeout", "partition": "queue", "nodes": "workers"}
 
+_repeatable = partial(click.option, multiple=True)
 job_options = stacked(
     click.option("--name", help="The job's name. Default without a file: the image's."),
     click.option("--image", help="A Docker name, an Apptainer URI, a .sif path, or none."),
     click.option("--command", help="Shell text to run in the container."),
-    click.option("--env", "-e", multiple=True, metavar="K=V", help="Set a variable; K alone copies yours. Repeatable."),
-    click.option(
-        "--param", "params", multiple=True, metavar="NAME=VALUE", help="Set one of the file's params. Repeatable."
-    ),
-    click.option("--env-file", multiple=True, type=click.Path(), help="Read K=V lines from a file. Repeatable."),
-    click.option(
-        "--secret", "secrets", multiple=True, metavar="NAME", help="Pass a secret; V=NAME renames it. Repeatable."
-    ),
-    click.option("--mount", "mounts", multiple=True, metavar="SOURCE:TARGET[:ro]", help="Mount a path. Repeatable."),
+    _repeatable("--env", "-e", metavar="K=V", help="Set a variable; K alone copies yours. Repeatable."),
+    _repeatable("--param", "params", metavar="NAME=VALUE", help="Set one of the file's params. Repeatable."),
+    _repeatable("--env-file", type=click.Path(), help="Read K=V lines from a file. Repeatable."),
+    _repeatable("--secret", "secrets", metavar="NAME", help="Pass a secret; V=NAME renames it. Repeatable."),
+    _repeatable("--mount", "mounts", metavar="SOURCE:TARGET[:ro]", help="Mount a path. Repeatable."),
     click.option("--queue", help="The queue to run in."),
     click.option("--project", help="The project that the job belongs to."),
     click.option("--priority", metavar="LEVEL", help="low, normal or high."),
@@ -46,13 +44,13 @@ job_options = stacked(
     click.option("--gpu", metavar="N", help="GPUs per worker."),
     click.option("--timeout", type=DURATION, help="Time limit, like 90m."),
     click.option("--workers", metavar="N", help="Nodes, allocated together."),
-    click.option("--depends-on", multiple=True, metavar="JOB", help="Start after this job has succeeded. Repeatable."),
-    click.option("--set", "settings", multiple=True, metavar="A.B=VALUE", help="Set any field of the job file."),
+    _repeatable("--depends-on", metavar="JOB", help="Start after this job has succeeded. Repeatable."),
+    _repeatable("--set", "settings", metavar="A.B=VALUE", help="Set any field of the job file."),
     # These are the flags of sbatch and Docker that people type out of habit.
     *(click.option(name, hidden=True) for name in ("--gpus", "--mem", "--time", "--partition", "--nodes", "--array")),
     *(click.option(name, hidden=True) for name in ("--account", "--workdir", "--retries")),
-    click.option("--volume", "-v", "volumes", multiple=True, hidden=True),
-    click.option("--port", "ports", multiple=True, hidden=True),
+    _repeatable("--volume", "-v", "volumes", hidden=True),
+    _repeatable("--port", "ports", hidden=True),
 )
 refresh_options = stacked(
     flag("--pull", help="Ask the registry again what the image's tag means."),

@@ -9,7 +9,7 @@ import click
 from gateway import formatting
 from gateway.cli.common import open_gateway, wants
 from gateway.cli.inspecting import split_states, warn_if_stale
-from gateway.cli.options import examples, flag, job_argument, json_option
+from gateway.cli.options import examples, flag, jobs_argument, json_option
 from gateway.cli.terminal import bar, print_facts, print_json, print_lines, print_table, printable, styled, styled_state
 from gateway.formatting import abridged, ago, local_time, runtime, show_value, state_notes
 from gateway.lifecycle.states import State, states_named
@@ -24,7 +24,7 @@ _DEEPEST_INDENT = 12
 
 
 @click.command(epilog=examples("gateway status train", "gateway status k3f9x2qd --json"))
-@job_argument("jobs", nargs=-1, required=True)
+@jobs_argument
 @flag("--tasks", help="Also list a sweep's tasks with their values; in JSON, as task_list.")
 @click.option("--state", multiple=True, help="Only list the tasks in this state. Repeatable, or separated by commas.")
 @json_option

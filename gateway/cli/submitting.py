@@ -11,7 +11,7 @@ import click
 
 from gateway.cli.common import EXIT_UNCONFIRMED, copy_logs, open_gateway, report, tell_states, wants, went_well
 from gateway.cli.controlling import wait_for
-from gateway.cli.options import JOB_FILE, examples, flag, format_option, job_argument, json_option, stacked
+from gateway.cli.options import JOB_FILE, examples, flag, job_argument, jobs_argument, json_option, stacked
 from gateway.cli.overrides import TakesArgs, job_options, named_after_image, overrides_from, refresh_options, source_of
 from gateway.cli.terminal import print_json, print_lines, say, stop_printing
 from gateway.errors import GatewayError, InputError
@@ -169,7 +169,7 @@ def _exit_code_of(job: Job) -> int:
 
 
 @click.command(cls=TakesArgs, epilog=examples("gateway clone train", "gateway clone train-k3f9x2qd --memory 64G"))
-@job_argument("job")
+@job_argument
 @job_options
 @wait_option
 @key_option
@@ -183,7 +183,7 @@ def clone(job: str, wait: bool, **flags: Any) -> int:
 
 
 @click.command(epilog=examples("gateway retry run-k3f9x2qd", "gateway retry my-sweep --memory 8G --wait"))
-@job_argument("jobs", nargs=-1, required=True)
+@jobs_argument
 @job_options
 @flag("--fresh", help="Start over, and not from the checkpoint.")
 @wait_option
@@ -224,7 +224,7 @@ def render(file: str | None, **flags: Any) -> None:
 
 
 @click.command(epilog=examples("gateway schema > job.schema.json"))
-@format_option("--json", hidden=True)
+@flag("--json", hidden=True, expose_value=False)
 def schema() -> None:
     """Print the JSON Schema of job files, for editors."""
     from gateway.api import Gateway
