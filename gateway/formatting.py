@@ -1,17 +1,13 @@
 """States, times, resources, costs and logs as text, for the command line and the dashboard alike."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from gateway.results import Attempt, Job, JobDetail, Metrics, QosInfo, Sample, Task
 from gateway.util.units import count_of, format_amount, format_duration, format_size, format_tokens
-
-if TYPE_CHECKING:
-    from gateway.results import Attempt, Job, JobDetail, Metrics, QosInfo, Sample, Task
 
 _RATE_UNITS = {"cpu": "CPU", "memory_gb": "GB", "gpu": "GPU", "node": "node"}
 
@@ -25,8 +21,6 @@ def describe_counts(counts: Mapping[str, int]) -> str:
 
 
 def state_notes(job: Job | Attempt | Task) -> str:
-    from gateway.results import Job
-
     note = f"exit {job.exit_code}" if job.reason == "exit_code" and job.exit_code else job.reason
     if not isinstance(job, Job):
         return note or ""

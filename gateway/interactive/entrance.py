@@ -37,10 +37,6 @@ _STARTING_PATIENCE = 30
 _USUAL_SECONDS = 3600
 
 
-class NotRunningError(GatewayError):
-    """The job has no container to enter."""
-
-
 @dataclass(frozen=True)
 class Entrance:
     job_id: str
@@ -94,7 +90,7 @@ def _check(context: Context, job: JobRow, workers: int, worker: int, task: int |
         raise InputError(f'{job.id} has no task {task}. "gateway status --tasks" lists those of a sweep.')
     if job.state not in ON_NODES:
         cure = "Set keep_alive to hold a container." if job.has_ended else "Try again once it runs."
-        raise NotRunningError(f"{job.id} is not running: its state is {job.state}. {cure}")
+        raise GatewayError(f"{job.id} is not running: its state is {job.state}. {cure}")
     if job.cluster != context.cluster:
         raise InputError(f'{job.id} is on the cluster "{job.cluster}". Run this on one of its login nodes.')
 
@@ -104,11 +100,11 @@ def _running_attempt(job: JobRow, task: int | None, state: State) -> tuple[int, 
     while True:
         number, latest = _latest_attempt(job, task)
         if latest and (latest.last("ended") or latest.last("stopped")):
-            raise NotRunningError(f'The container of {job.id} has ended. See "gateway status {job.id}".')
+            raise GatewayError(f'The container of {job.id} has ended. See "gateway status {job.id}".')
         if latest and latest.last("running") and (started := latest.last("started")):
             return number, started.fields
         if time.monotonic() >= deadline:
-            raise NotRunningError(f"The container of {job.id} has not started yet. Try again once it runs.")
+            raise GatewayError(f"The container of {job.id} has not started yet. Try again once it runs.")
         time.sleep(0.2)
 
 
@@ -202,7 +198,7 @@ def until_running(context: Context, job_id: str) -> None:
         if job.state == State.RUNNING and _can_be_entered(context, job):
             return
         if job.has_ended:
-            raise NotRunningError(f"{job.id} ended before it could be entered. {job.message}")
+            raise GatewayError(f"{job.id} ended before it could be entered. {job.message}")
         if job.message not in (None, told):
             log.info("%s", told := job.message)
 

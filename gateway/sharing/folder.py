@@ -34,18 +34,14 @@ class ForeignFolder(Folder):
     uid: int
 
     def names(self) -> list[str]:
-        try:
-            with self._descriptor() as folder:
-                return os.listdir(folder)
-        except OSError:
-            return []
+        with suppress(OSError), self._descriptor() as folder:
+            return os.listdir(folder)
+        return []
 
     def open(self, name: str) -> BinaryIO | None:
-        try:
-            with self._descriptor() as folder:
-                return open(self._open_owned(name, stat.S_IFREG, folder), "rb")
-        except OSError:
-            return None
+        with suppress(OSError), self._descriptor() as folder:
+            return open(self._open_owned(name, stat.S_IFREG, folder), "rb")
+        return None
 
     def record(self) -> dict[int, AttemptRecord]:
         """Leaves out its words, and its lists of nodes, which can be written to expand without end."""

@@ -138,29 +138,27 @@ class Status(_Standing):
 def status_of(job: JobRow, detail: JobDetail, message: str | None) -> Status:
     attempts = detail.attempts[:MOST_ATTEMPTS]
     events = [event for event in detail.events if event.kind in _EVENTS][-_MOST_LISTED:]
-    return Status.model_validate(
-        {
-            **job.to_dict(only=Status.model_fields),
-            "format": 1,
-            # A URL may carry a password or a token.
-            "image": re.sub(r"(?<=://)[^/]*:[^/]*@(?=[^/]*/)|\?.*", "", job.image),
-            "workers": detail.spec["workers"],
-            "parameter_servers": detail.spec["launcher"]["parameter_servers"],
-            "resources": detail.spec["resources"],
-            "parents": detail.parents[:_MOST_LISTED],
-            "keeps_logs": job.log_dir is not None,
-            "last_task": max(job.layout.tasks(), default=None),
-            "message": _IN_FEWER_WORDS.get(job.reason, message),
-            "nodes": job.nodes[:_MOST_LISTED],
-            "attempts": [_attempt(each, len(attempts)) for each in attempts],
-            "events": [{"time": each.time.timestamp(), "kind": each.kind, "attempt": each.attempt} for each in events],
-            "usage": asdict(detail.usage),
-            "tokens": detail.cost.spent,
-            "slurm_ids": [int(claim) if claim.isdecimal() else 0 for claim in job.claims],
-            "first_tasks": list(map(job.layout.first_task, range(job.layout.parts))) if job.layout.is_sweep else [],
-            "routed": job.routed_to is not None,
-        }
-    )
+    fields = job.to_dict(only=Status.model_fields) | {
+        "format": 1,
+        # A URL may carry a password or a token.
+        "image": re.sub(r"(?<=://)[^/]*:[^/]*@(?=[^/]*/)|\?.*", "", job.image),
+        "workers": detail.spec["workers"],
+        "parameter_servers": detail.spec["launcher"]["parameter_servers"],
+        "resources": detail.spec["resources"],
+        "parents": detail.parents[:_MOST_LISTED],
+        "keeps_logs": job.log_dir is not None,
+        "last_task": max(job.layout.tasks(), default=None),
+        "message": _IN_FEWER_WORDS.get(job.reason, message),
+        "nodes": job.nodes[:_MOST_LISTED],
+        "attempts": [_attempt(each, len(attempts)) for each in attempts],
+        "events": [{"time": each.time.timestamp(), "kind": each.kind, "attempt": each.attempt} for each in events],
+        "usage": asdict(detail.usage),
+        "tokens": detail.cost.spent,
+        "slurm_ids": [int(claim) if claim.isdecimal() else 0 for claim in job.claims],
+        "first_tasks": list(map(job.layout.first_task, range(job.layout.parts))) if job.layout.is_sweep else [],
+        "routed": job.routed_to is not None,
+    }
+    return Status.model_validate(fields)
 
 
 def _attempt(attempt: Attempt, count: int) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from gateway.context import Context
 from gateway.errors import GatewayError
@@ -55,15 +55,9 @@ class _Judged:
             now = verdict.current
             if now.state is not status.state:
                 row.state_changed_at = max(now.ended_at or now.started_at or 0, status.state_changed_at)
-            row.state = now.state
-            row.reason = now.reason
-            row.message = now.message
-            row.exit_code = now.exit_code
+            row.sqlmodel_update(asdict(now) | {"nodes": list(now.nodes)})
             row.started_at = next((attempt.started_at for attempt in verdict.attempts if attempt.started_at), None)
-            row.nodes = list(now.nodes)
-            row.ended_at = now.ended_at
-            row.slurm_state = verdict.slurm_state
-            row.estimated_start = verdict.estimated_start
+            row.slurm_state, row.estimated_start = verdict.slurm_state, verdict.estimated_start
         row.message = _ABOUT_THE_OWNER.get(row.reason, row.message)
 
     def detail(self) -> JobDetail:

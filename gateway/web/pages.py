@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 from dataclasses import replace
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote_to_bytes
@@ -261,8 +261,8 @@ def usage_page(
     month = datetime.now().astimezone().date().replace(day=1)
     periods = {
         "all": (None, None),
-        "this-month": (_midnight(month), None),
-        "last-month": (_midnight((month - timedelta(1)).replace(day=1)), _midnight(month)),
+        "this-month": (str(month), None),
+        "last-month": (str((month - timedelta(1)).replace(day=1)), str(month)),
     }
     start, end = periods.get(since, (since, None))
     if first or last:
@@ -273,17 +273,13 @@ def usage_page(
     return page(request, "usage.html", 200, rows=rows, by=by, budgets=budgets, **chosen)
 
 
-def _day(text: str, after: int = 0) -> datetime | None:
+def _day(text: str, after: int = 0) -> str | None:
     if not text:
         return None
     try:
-        return _midnight(min(max(date.fromisoformat(text), _EARLIEST), _LATEST) + timedelta(after))
+        return str(min(max(date.fromisoformat(text), _EARLIEST), _LATEST) + timedelta(after))
     except ValueError:
         raise InputError(f'"{text[:40]}" is not a date. Write it like 2030-01-31.') from None
-
-
-def _midnight(day: date) -> datetime:
-    return datetime.combine(day, time()).astimezone()
 
 
 def _parts(request: Request) -> list[str]:
