@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, cast
 
 import click
 
-from gateway.cli.terminal import print_json, say
+from gateway.cli.terminal import print_json, print_table, say
 from gateway.errors import GatewayError, log
 from gateway.formatting import Interleaver
 from gateway.results import Job
@@ -33,6 +33,11 @@ def report(found: T, show: Callable[[T], object] | None = None, if_empty: str = 
         show(found)
     elif if_empty:
         say(if_empty)
+
+
+def report_table(found: Sequence[T], row_of: Callable[[T], Mapping[str, object]], if_empty: str = "") -> None:
+    """`row_of` gives the cells of one item under their headings."""
+    report(found, lambda _: print_table(list(row_of(found[0])), (row_of(each).values() for each in found)), if_empty)
 
 
 def _is_served() -> bool:

@@ -2,12 +2,11 @@
 
 import re
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 import click
 
-from gateway.cli.common import open_gateway, report
+from gateway.cli.common import open_gateway, report, report_table
 from gateway.cli.options import DURATION, JOB_FILE, examples, flag, json_option
 from gateway.cli.overrides import job_options, overrides_from, refresh_options, source_of
 from gateway.cli.terminal import print_lines, print_table, say
@@ -50,7 +49,7 @@ def build_image(file: str, pull: bool, rebuild_image: bool, **flags: Any) -> Non
 @json_option
 def list_images() -> None:
     """List your images and the site's."""
-    report(open_gateway().list_images(), _show_images)
+    report_table(open_gateway().list_images(), _image_row)
 
 
 @image.command("prune", epilog=examples("gateway image prune --older-than 30d --dry-run"))
@@ -60,23 +59,19 @@ def list_images() -> None:
 def prune_images(older_than: int | None, dry_run: bool) -> None:
     """Remove your images that no active job uses."""
     removed = open_gateway().prune_images(older_than=older_than or 0, dry_run=dry_run)
-    report(removed, _show_images)
+    report_table(removed, _image_row)
     say(f"{'Would remove' if dry_run else 'Removed'} {count_of(len(removed), 'image')}.")
 
 
-def _show_images(images: Sequence[CachedImage]) -> None:
-    rows = (
-        (
-            (each.digest or "-")[:19],
-            format_size(each.size_bytes / 1024**2),
-            ago(each.last_used_at),
-            len(each.active_jobs),
-            "shared" if each.shared else "own",
-            ", ".join(each.names) or f"{(each.source or '').partition('@')[0]} (replaced)",
-        )
-        for each in images
-    )
-    print_table(("DIGEST", "SIZE", "USED", "JOBS", "CACHE", "NAMES"), rows)
+def _image_row(cached: CachedImage) -> dict[str, object]:
+    return {
+        "DIGEST": (cached.digest or "-")[:19],
+        "SIZE": format_size(cached.size_bytes / 1024**2),
+        "USED": ago(cached.last_used_at),
+        "JOBS": len(cached.active_jobs),
+        "CACHE": "shared" if cached.shared else "own",
+        "NAMES": ", ".join(cached.names) or f"{(cached.source or '').partition('@')[0]} (replaced)",
+    }
 
 
 @click.group(epilog=examples("gateway volume list", "gateway volume remove hub"))

@@ -6,11 +6,12 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import click
 
-from gateway.cli.common import copy_logs, open_gateway, report, wants
+from gateway.cli.common import copy_logs, open_gateway, report, report_table, wants
 from gateway.cli.options import INDEX, WHEN, all_clusters_option, csv_option, examples, flag, job_argument, json_option
 from gateway.cli.terminal import print_csv, print_table, say, styled_state
 from gateway.formatting import abridged, ago, describe_counts, runtime, show_value, state_notes
@@ -46,7 +47,7 @@ def list_jobs(everything: bool, limit: int, state: Sequence[str], watch: bool, *
         shown = jobs if everything else jobs[:limit]
         if watch and not wants("json"):
             click.clear()
-        report(shown, lambda _: _show_jobs(shown, columns), 'No jobs. "gateway run --help" shows how to start one.')
+        report_table(shown, partial(_job_row, columns), 'No jobs. "gateway run --help" shows how to start one.')
         warn_if_stale(shown)
         if len(jobs) > len(shown) and not wants("json"):
             say(f"Showing the {limit} most relevant. --all shows the rest.")
@@ -60,20 +61,16 @@ def list_jobs(everything: bool, limit: int, state: Sequence[str], watch: bool, *
             time.sleep(_WATCH_SECONDS)
 
 
-def _show_jobs(jobs: Sequence[Job], columns: Sequence[str]) -> None:
-    rows = (
-        (
-            job.id,
-            *(getattr(job, name) for name in columns),
-            styled_state(job.state, state_notes(job)),
-            job.queue or "-",
-            runtime(job),
-            ago(job.created_at),
-            job.name[:60],
-        )
-        for job in jobs
-    )
-    print_table(("ID", *map(str.upper, columns), "STATE", "QUEUE", "TIME", "CREATED", "NAME"), rows)
+def _job_row(columns: Sequence[str], job: Job) -> dict[str, str]:
+    return {
+        "ID": job.id,
+        **{name.upper(): getattr(job, name) for name in columns},
+        "STATE": styled_state(job.state, state_notes(job)),
+        "QUEUE": job.queue or "-",
+        "TIME": runtime(job),
+        "CREATED": ago(job.created_at),
+        "NAME": job.name[:60],
+    }
 
 
 def split_states(states: Sequence[str]) -> list[str]:
@@ -157,7 +154,7 @@ def runs(name: str | None, since: datetime | None, until: datetime | None, every
         heading = ("id", "name", "state", "jobs", "succeeded", "failed", "cancelled", "skipped")
         print_csv((*heading, "created_at", "started_at", "ended_at", "duration_seconds", "tokens"), map(_cells, found))
     else:
-        report(found, _show_runs, "No runs.")
+        report_table(found, _run_row, "No runs.")
 
 
 def _cells(run: Run) -> list[Any]:
@@ -167,20 +164,16 @@ def _cells(run: Run) -> list[Any]:
     return [run.id, run.name, run.state, jobs, *counts, *times, run.duration_seconds, run.cost.spent]
 
 
-def _show_runs(found: Sequence[Run]) -> None:
-    rows = (
-        (
-            run.id,
-            styled_state(run.state),
-            describe_counts(run.counts),
-            "-" if run.duration_seconds is None else format_duration(run.duration_seconds),
-            "-" if run.cost.spent is None else format_amount(run.cost.spent),
-            ago(run.created_at),
-            run.name[:60],
-        )
-        for run in found
-    )
-    print_table(("ID", "STATE", "JOBS", "TIME", "TOKENS", "CREATED", "NAME"), rows)
+def _run_row(run: Run) -> dict[str, str]:
+    return {
+        "ID": run.id,
+        "STATE": styled_state(run.state),
+        "JOBS": describe_counts(run.counts),
+        "TIME": "-" if run.duration_seconds is None else format_duration(run.duration_seconds),
+        "TOKENS": "-" if run.cost.spent is None else format_amount(run.cost.spent),
+        "CREATED": ago(run.created_at),
+        "NAME": run.name[:60],
+    }
 
 
 @click.command(epilog=examples("gateway results train --sort loss", "gateway results train --csv > results.csv"))
