@@ -1,6 +1,6 @@
 # The job's script ends by calling this: with no argument as the batch script, or with a role under srun.
 
-# What this process is, and where it works. A packer has local ones in their place while it runs a task.
+# What this process is, and where it works. A slot has local ones in their place while it runs a task.
 declare gw_role gw_node gw_attempt gw_worker_index gw_rank gw_process_index gw_processes gw_cpus gw_memory_mb
 declare gw_here gw_logs gw_task_index gw_packer gw_packers gw_slurm_id gw_slurm_log
 
@@ -15,7 +15,9 @@ main() {
   gw_worker_index=${SLURM_NODEID:-0}
   gw_cpus=${SLURM_CPUS_PER_TASK:-${SLURM_CPUS_ON_NODE:-1}}
   if [[ -n $gw_script ]]; then gw_cpus=${SLURM_CPUS_ON_NODE:-1}; fi
-  gw_memory_mb=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * gw_cpus + ${SLURM_MEM_PER_GPU:-0} * ${gw_gpus:-0}))}
+  local gpus=${gw_gpus:-0}
+  if [[ -n $gw_packed ]]; then gpus=${SLURM_GPUS_ON_NODE:-$gpus}; fi
+  gw_memory_mb=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * gw_cpus + ${SLURM_MEM_PER_GPU:-0} * gpus))}
   gw_locate_scratch
   gw_role=${1:-batch}
   gw_rank=${SLURM_PROCID:-0} gw_process_index=${SLURM_LOCALID:-0}
@@ -28,7 +30,7 @@ main() {
   case $gw_role in
     batch) gw_batch ;;
     worker | prepare | server) gw_worker ;;
-    packer) gw_take_tasks ;;
+    packer) gw_slot=${GATEWAY_SLOT:-0} && gw_take_tasks ;;
     clean_up) gw_clean_up ;;
     enter) gw_enter "${@:2}" ;;
     relay) gw_relay "$2" ;;

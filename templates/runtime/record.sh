@@ -4,21 +4,30 @@
 
 gw_entry() {
   local line="$*"
+  if gw_is_slot; then line="$1 slot=$gw_slot${line#"$1"}"; fi
   printf '@ %(%s)T %s %s\n' -1 "$gw_attempt" "${line//[$'\n\r']/ }"
 }
 
+# The slots of a packer share its record, and each reads only its own entries.
+gw_is_slot() { [[ -n $gw_slot && -z $gw_task_index ]]; }
+
 gw_record() {
   gw_entry "$@" >>"$gw_here/record" || return
-  # Whoever waits for a sweep watches the size of this one file.
-  if [[ -n $gw_task_index$gw_packed ]]; then echo >>"$gw_folder/record"; fi
+  if [[ -n $gw_task_index$gw_packed ]]; then gw_tell_waiters; fi
   if [[ -z $gw_task_index && -n ${gw_public_folder:-} ]]; then gw_publish_record || :; fi
 }
 
+# Whoever waits for a sweep watches the size of this one file.
+gw_tell_waiters() { echo >>"$gw_folder/record"; }
+
 # Prints what follows KIND in each of this attempt's entries of that kind, and fails if there is none.
 gw_recorded() {
-  local mark number kind rest status=1
+  local mark number kind rest status=1 own=''
+  if gw_is_slot; then own="slot=$gw_slot "; fi
   while read -r mark _ number kind rest; do
-    if [[ $mark == @ && $number == "$gw_attempt" && $kind == "$1" ]]; then printf '%s\n' "$rest" && status=0; fi
+    [[ $mark == @ && $number == "$gw_attempt" && $kind == "$1" && $rest == "$own"* ]] || continue
+    printf '%s\n' "${rest#"$own"}"
+    status=0
   done <"$gw_here/record"
   return "$status"
 }

@@ -71,6 +71,7 @@ gw_finish() {
 # Slurm is ending this attempt. The record says why, for when Slurm has forgotten, but claims no exit code.
 gw_stop() {
   local why
+  [[ -z $gw_slot ]] || exit 143 # The packer speaks for its slots.
   case $(gw_slurm_messages) in
     *'DUE TO TIME LIMIT'*) why=timeout ;;
     *'DUE TO PREEMPTION'*) why=preempted ;;

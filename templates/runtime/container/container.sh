@@ -55,6 +55,7 @@ gw_exec_program() {
   fi
   gw_passed+=("${gw_variables[@]}")
   gw_task_variables
+  if [[ -n ${gw_is_runner:-} ]]; then gw_pass_pipes; fi
   for pair in "${gw_secrets[@]}"; do
     value=''
     IFS= read -r -d '' value <"${pair#*=}"
@@ -62,6 +63,10 @@ gw_exec_program() {
   done
   if [[ -n $gw_contained ]]; then gw_export_to_container; else gw_export_here; fi
   if [[ -n $gw_contained ]]; then gw_add_start_mark "${gw_wrapper[@]}" "$@"; fi
+  if [[ -n ${gw_is_runner:-} ]] && ! gw_is_interpreter; then
+    verb='exec'
+    if [[ -n $gw_contained ]]; then set -- /bin/sh -s; else set -- "$BASH" -s; fi
+  fi
   container "${gw_wrapper[@]}" "$@"
 }
 
@@ -152,11 +157,21 @@ gw_job_variables() {
   gw_pass_unless_set LOGNAME "$user"
   gw_pass GATEWAY_JOB_ID "$gw_job_id"
   gw_pass GATEWAY_JOB_NAME "$gw_job_name"
-  gw_pass GATEWAY_JOB_ATTEMPT "$gw_attempt"
-  gw_pass GATEWAY_JOB_FAILURE_COUNT "$gw_failures"
   gw_pass GATEWAY_JOB_WORKER_INDEX "$gw_worker_index"
   gw_pass GATEWAY_JOB_TOTAL_WORKERS "$gw_workers"
-  gw_pass GATEWAY_JOB_OUTPUT_DIR "$gw_output_dir"
-  gw_pass GATEWAY_JOB_CHECKPOINT_DIR "$gw_checkpoint_dir"
-  gw_pass GATEWAY_JOB_METRICS "$gw_metrics"
+  gw_attempt_variables
+  gw_folder_variables "$gw_output_dir" "$gw_checkpoint_dir" "$gw_metrics"
+}
+
+gw_attempt_variables() {
+  gw_pass GATEWAY_JOB_ATTEMPT "$gw_attempt"
+  gw_pass GATEWAY_JOB_FAILURE_COUNT "$gw_failures"
+  [[ -n $gw_script ]] || gw_pass LEPTON_JOB_FAILURE_COUNT "$gw_failures"
+}
+
+# gw_folder_variables OUTPUTS CHECKPOINT METRICS
+gw_folder_variables() {
+  gw_pass GATEWAY_JOB_OUTPUT_DIR "$1"
+  gw_pass GATEWAY_JOB_CHECKPOINT_DIR "$2"
+  gw_pass GATEWAY_JOB_METRICS "$3"
 }

@@ -6,7 +6,6 @@ gw_lepton_variables() {
   gw_pass LEPTON_JOB_NAME "$gw_job_name"
   gw_pass LEPTON_JOB_TOTAL_WORKERS "$gw_workers"
   gw_pass LEPTON_JOB_WORKER_INDEX "$gw_worker_index"
-  gw_pass LEPTON_JOB_FAILURE_COUNT "$gw_failures"
   gw_pass LEPTON_JOB_SERVICE_PREFIX "$gw_job_id"
   gw_pass LEPTON_JOB_WORKER_HOSTNAME_PREFIX "$gw_job_id"
   gw_pass LEPTON_WORKER_ID "$gw_job_id-$gw_worker_index"

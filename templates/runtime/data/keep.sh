@@ -19,7 +19,7 @@ gw_keep_from_scratch() {
   fi
   gw_each_output gw_keep_declared
   if ((${#gw_snapshot[@]})) && gw_has_used_scratch; then gw_keep_links "${gw_snapshot[@]}"; fi
-  gw_keep_home
+  [[ -n ${gw_leaves_home:-} ]] || gw_keep_home
 }
 
 gw_has_used_scratch() {

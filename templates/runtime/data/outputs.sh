@@ -159,9 +159,12 @@ gw_link_witness() (
 # Fails an attempt that has otherwise succeeded, if a required output is missing, or its files were lost with scratch.
 gw_keep_outputs() {
   local missing='' incomplete=''
-  gw_each_output gw_copy_from_mount >>"$gw_here/record"
-  gw_merge_homes
-  if [[ $(gw_recorded unkept) =~ --\ ([^$'\n']*) ]]; then gw_add_to_message "${BASH_REMATCH[1]}" && incomplete=1; fi
+  if ((${#gw_outputs[@]})); then gw_each_output gw_copy_from_mount >>"$gw_here/record"; fi
+  if ((gw_workers + ${gw_servers:-0} > 1)); then gw_merge_homes; fi
+  if gw_has_recorded unkept && [[ $(gw_recorded unkept) =~ --\ ([^$'\n']*) ]]; then
+    gw_add_to_message "${BASH_REMATCH[1]}"
+    incomplete=1
+  fi
   gw_each_output gw_report_if_missing
   if [[ -z $gw_task_index ]]; then
     gw_each_output gw_collect_output
@@ -175,7 +178,9 @@ gw_keep_outputs() {
 
 # gw_remove_unused_files [FILE...]: those that the program has left empty.
 gw_remove_unused_files() {
-  local file empty=("$gw_here"/checkpoint/.command-ended.* "$gw_here/outputs" "$gw_here/checkpoint")
-  for file in "$gw_here"/metrics.* "$@"; do [[ -s $file ]] || empty+=("$file"); done
-  rm -df -- "${empty[@]}" 2>/dev/null
+  local file empty=()
+  for file in "$gw_here"/metrics.* "$@"; do [[ -s $file || ! -e $file ]] || empty+=("$file"); done
+  # A slot removes these for a whole batch, unless other jobs may look for them meanwhile.
+  if [[ -z $gw_runner ]] || ((${#gw_outputs[@]})); then empty+=("$gw_here"/{checkpoint/.command-ended.*,outputs,checkpoint}); fi
+  ((${#empty[@]} == 0)) || rm -df -- "${empty[@]}" 2>/dev/null
 }

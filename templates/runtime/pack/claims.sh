@@ -1,86 +1,137 @@
-# Which packer runs which task. In the folder "packers", running/INDEX is a link to the number of the packer that has the
-# task, and only one can make it. A task that is handed on moves to handed/INDEX. The file "next" is a hint: all tasks
-# before it have been claimed.
+# Which slot runs which task. In the folder "packers", running/INDEX is a link to the claim PACKER.SLOT/INDEX, and only one
+# slot can make it. A task that is handed on moves to handed/INDEX. The file "next" is a hint: all tasks before it have
+# been claimed.
 
 declare -a gw_deferred
 gw_cursor=0
 gw_max_deferred=1000
 
-# Sets index to a task that this packer now has.
-gw_claim_next() {
-  local path position hint
+# Sets gw_claimed to tasks that this slot now has. Fails if there is none to be had.
+gw_claim_batch() {
+  local path wanted
   for path in "$gw_packers"/handed/[0-9]*; do
-    index=${path##*/}
-    if [[ -L $path ]] && gw_claim_task "$index"; then return 0; fi
+    if [[ -L $path ]] && gw_claim "${path##*/}"; then return 0; fi
   done
-  for position in "${!gw_deferred[@]}"; do
-    index=${gw_deferred[position]}
-    gw_parents_have_decided "$index" || continue
-    unset 'gw_deferred[position]'
-    if gw_claim_new_task "$index"; then return 0; fi
-  done
-  if { read -r hint <"$gw_packers/next"; } 2>/dev/null && [[ $hint =~ ^[0-9]{9}$ ]] && ((10#$hint > gw_cursor)); then
-    gw_cursor=$((10#$hint))
-  fi
-  while ((gw_cursor < gw_task_count && ${#gw_deferred[@]} < gw_max_deferred)); do
-    index=$((gw_cursor++))
-    if ! gw_parents_have_decided "$index"; then
-      gw_deferred+=("$index")
-    elif gw_claim_new_task "$index"; then
-      if ((${#gw_deferred[@]} == 0)); then { printf '%09d\n' "$gw_cursor" 1<>"$gw_packers/next"; } 2>/dev/null; fi
-      return 0
-    fi
+  while gw_choose_batch; do
+    gw_claim "${wanted[@]}" || continue
+    if ((${#gw_deferred[@]} == 0)); then { printf '%09d\n' "$gw_cursor" 1<>"$gw_packers/next"; } 2>/dev/null; fi
+    return 0
   done
   return 1
 }
 
-# gw_claim_new_task INDEX: one that has a record is over, or somebody has it or has handed it on.
-gw_claim_new_task() { [[ ! -e $gw_folder/tasks/$1/record ]] && gw_claim_task "$1"; }
-
-# gw_claim_task INDEX: fails only if another packer has it. A full disk must not pass for that.
-gw_claim_task() {
-  local error
-  [[ ! -L $gw_packers/running/$1 ]] || return 1
-  until error=$(LC_ALL=C ln -sT "$gw_packer" "$gw_packers/running/$1" 2>&1); do
-    [[ $error == *'File exists'* ]] || { gw_wait_for_disk && continue; }
-    # Over NFS, a request that was sent twice fails although it worked.
-    [[ $(readlink "$gw_packers/running/$1") == "$gw_packer" ]]
-    return
+# Sets wanted to the next tasks that can start. One that has a record is over, or somebody has it or has handed it on.
+gw_choose_batch() {
+  local position index hint
+  wanted=()
+  for position in "${!gw_deferred[@]}"; do
+    ((${#wanted[@]} < gw_batch_size)) || break
+    index=${gw_deferred[position]}
+    gw_parents_have_decided "$index" || continue
+    unset 'gw_deferred[position]'
+    [[ -e $gw_folder/tasks/$index/record ]] || wanted+=("$index")
   done
+  if { read -r hint <"$gw_packers/next"; } 2>/dev/null && [[ $hint =~ ^[0-9]{9}$ ]] && ((10#$hint > gw_cursor)); then
+    gw_cursor=$((10#$hint))
+  fi
+  while ((${#wanted[@]} < gw_batch_size && gw_cursor < gw_task_count && ${#gw_deferred[@]} < gw_max_deferred)); do
+    index=$((gw_cursor++))
+    if ! gw_parents_have_decided "$index"; then
+      gw_deferred+=("$index")
+    elif [[ ! -e $gw_folder/tasks/$index/record ]]; then
+      wanted+=("$index")
+    fi
+  done
+  ((${#wanted[@]}))
 }
 
-# gw_hand_on INDEX OWNER: over NFS a move may fail although it worked, and another packer may then claim the task.
+# gw_claim INDEX...: sets gw_claimed to those that no other slot has, and fails if there is none.
+gw_claim() {
+  local index errors claim
+  gw_claimed=()
+  for index; do [[ -L $gw_packers/running/$index ]] || gw_claimed+=("$index"); done
+  ((${#gw_claimed[@]})) || return 1
+  until errors=$(LC_ALL=C ln -st "$gw_packers/running" "${gw_claimed[@]/#/"$gw_owner/"}" 2>&1); do
+    # A full disk must not pass for another slot's claim.
+    gw_all_exist "$errors" || { gw_wait_for_disk && continue; }
+    # Over NFS, a request that was sent twice fails although it worked.
+    set -- "${gw_claimed[@]/#/"$gw_packers/running/"}"
+    gw_claimed=()
+    for claim in $(readlink "$@"); do
+      if [[ $claim == "$gw_owner"/* ]]; then gw_claimed+=("${claim#*/}"); fi
+    done
+    break
+  done
+  ((${#gw_claimed[@]}))
+}
+
+gw_all_exist() {
+  local error
+  while read -r error; do [[ $error == *'File exists' ]] || return 1; done <<<"$1"
+}
+
+# Gives up the claims to the tasks in gw_finished, and removes the folders that those have left empty.
+gw_release_finished() {
+  ((${#gw_finished[@]})) || return 0
+  local claims=("${gw_finished[@]/#/"$gw_packers/running/"}") folders=("${gw_finished[@]/#/"$gw_folder/tasks/"}")
+  gw_finished=()
+  gw_tell_waiters
+  rm -df "${folders[@]/%//outputs}" "${folders[@]/%//checkpoint}" "${claims[@]}" || gw_until_written rm -f "${claims[@]}"
+} 2>/dev/null
+
+# gw_hand_on CLAIM...: over NFS a move may fail although it worked, and another slot may then claim the task.
 gw_hand_on() {
-  until mv -fT "$gw_packers/running/$1" "$gw_packers/handed/$1"; do
-    gw_wait_for_disk
-    gw_refresh "$gw_packers/running"
-    [[ $(readlink "$gw_packers/running/$1") == "$2" ]] || return 0
+  local claim
+  for claim; do
+    until mv -fT "$gw_packers/running/${claim#*/}" "$gw_packers/handed/${claim#*/}"; do
+      gw_wait_for_disk
+      gw_refresh "$gw_packers/running"
+      [[ $(readlink "$gw_packers/running/${claim#*/}") == "$claim" ]] || break
+    done
   done
 } 2>/dev/null
 
-# gw_claim_of PACKER: prints the task that it has, if any.
-gw_claim_of() {
+# gw_claims_of [START]: prints the claims that start so, as "3." for a packer's or "3.0/" for a slot's.
+gw_claims_of() {
   local claim
-  for claim in "$gw_packers"/running/[0-9]*; do
-    if [[ $(readlink "$claim") == "$1" ]]; then echo "${claim##*/}"; fi
+  for claim in $(readlink "$gw_packers"/running/[0-9]*); do
+    if [[ $claim == "${1:-}"* ]]; then echo "$claim"; fi
   done
 }
+
+# shellcheck disable=SC2046 # A claim is one word.
+gw_hand_on_claims_of() { gw_hand_on $(gw_claims_of "$1"); }
 
 gw_any_task_left() {
   local handed=("$gw_packers"/handed/[0-9]*) hint
   { read -r hint <"$gw_packers/next"; } 2>/dev/null
-  [[ -L ${handed[0]} ]] || ((${#gw_deferred[@]} || (gw_cursor < gw_task_count && 10#${hint:-0} < gw_task_count)))
+  [[ -L ${handed[0]} ]] || ((${#gw_claimed[@]} + ${#gw_deferred[@]} || (gw_cursor < gw_task_count && 10#${hint:-0} < gw_task_count)))
 }
 
-# Hands on the task of a packer that has ended for good, as where the site does not requeue. Fails if there is none.
+# Another slot may be about to hand on the rest of its batch, which it would have to run alone if this one left.
+# Succeeds once a task has been handed on.
+gw_await_spare_claims() {
+  local since=$SECONDS handed is_batch
+  while ((SECONDS - since < 4)) && [[ -z $gw_got_term ]]; do
+    is_batch=$(gw_claims_of | cut -d/ -f1 | sort | uniq --repeated)
+    handed=("$gw_packers"/handed/[0-9]*)
+    if [[ -L ${handed[0]} && ! -L $gw_packers/running/${handed[0]##*/} ]]; then return 0; fi
+    [[ -n $is_batch ]] || break
+    gw_sleep_briefly
+  done
+  return 1
+}
+
+# Hands on the tasks of a packer that has ended for good, as where the site does not requeue. Fails if there is none.
 gw_take_over() {
-  local claims=("$gw_packers"/running/[0-9]*) alive claim owner
-  [[ -L ${claims[0]} || ${#claims[@]} -gt 1 ]] || return 1
+  local claim packer others=() alive
+  for claim in $(gw_claims_of); do [[ $claim == "$gw_packer".* ]] || others[${claim%%.*}]=1; done
+  ((${#others[@]})) || return 1
   alive=" $(gw_ask squeue --array --jobs="$SLURM_ARRAY_JOB_ID" --format=%K | tr '\n' ' ')"
   [[ $alive == *" $gw_packer "* ]] || return 1
-  for owner in $(readlink "${claims[@]}"); do
-    if [[ $alive == *" $owner "* ]] || ! ln -sT "$gw_packer" "$gw_packers/heir.$owner" 2>/dev/null; then continue; fi
-    for claim in $(gw_claim_of "$owner"); do gw_hand_on "$claim" "$owner"; done
+  for packer in "${!others[@]}"; do
+    if [[ $alive == *" $packer "* ]] || ! ln -sT "$gw_packer" "$gw_packers/heir.$packer" 2>/dev/null; then continue; fi
+    gw_hand_on_claims_of "$packer."
     return 0
   done
   return 1
@@ -91,5 +142,6 @@ gw_until_written() { until "$@"; do gw_wait_for_disk; done 2>/dev/null; }
 
 gw_wait_for_disk() {
   if [[ -n $gw_got_term ]]; then gw_may_continue || gw_leave; fi
+  [[ -z $gw_stopping ]] || gw_stop
   sleep 2
 }

@@ -1,16 +1,15 @@
 # One task of a packed sweep, from its claim to its end. It has the folder and the record that it would have in an array.
 
-# gw_run_task INDEX: runs its attempts until it is over, or the packer has to leave. Then it gives up the claim.
+# gw_run_task INDEX: runs its attempts until it is over, or hands it on if the slot has to leave.
 gw_run_task() {
-  local gw_task_index=$1 gw_packer_attempt=$gw_attempt gw_here=$gw_folder/tasks/$1 gw_logs=${gw_logs:+$gw_logs/tasks/$1}
+  local gw_task_index=$1 gw_here=$gw_folder/tasks/$1 gw_logs=${gw_logs:+$gw_logs/tasks/$1}
   local gw_attempt gw_scratch gw_shm gw_reason gw_status gw_message gw_failed_worker gw_task_state GATEWAY_FAILURES
   if [[ -L $gw_packers/handed/$1 ]]; then rm -f "$gw_packers/handed/$1"; fi
-  # This also makes NFS look again.
-  gw_until_written mkdir -p "$gw_here"
   while gw_read_task "$gw_here" && [[ $gw_task_state != succeeded && $gw_task_state != failed ]]; do
     gw_set_outcome ''
     if [[ $gw_task_state == open && -n ${GATEWAY_STEP_WAS_KILLED:-} ]]; then
       gw_set_outcome out_of_memory 137
+      unset GATEWAY_STEP_WAS_KILLED
       gw_end_task_attempt
     elif ((++gw_attempt)) && gw_is_cancelled; then
       gw_until_written gw_record_line ended reason=by_user
@@ -19,14 +18,12 @@ gw_run_task() {
     elif [[ -z $gw_leave_reason ]]; then
       gw_run_task_attempt
     else
-      gw_hand_on "$1" "$gw_packer"
+      gw_hand_on "$gw_owner/$1"
       return
     fi
-    unset GATEWAY_STEP_WAS_KILLED
   done
-  unset GATEWAY_STEP_WAS_KILLED
   if [[ $gw_task_state == failed && ! -e $gw_packers/failed ]]; then gw_until_written touch "$gw_packers/failed"; fi
-  gw_until_written rm -f "$gw_packers/running/$1"
+  gw_finished+=("$1")
 }
 
 # gw_read_task FOLDER: sets gw_task_state to new, open, again, succeeded or failed, gw_attempt to its last attempt, and
@@ -49,24 +46,32 @@ gw_read_task() {
 }
 
 # After a full disk the record may end in half a line.
-gw_record_line() { gw_record "$@" || { echo >>"$gw_here/record" && false; }; }
+gw_record_line() { gw_entry "$@" >>"$gw_here/record" || { echo >>"$gw_here/record" && false; }; }
 
 gw_run_task_attempt() {
-  local began=$SECONDS gw_task_interrupted=''
-  gw_name_scratch "$SLURM_JOB_ID-$gw_task_index"
+  local gw_task_began gw_task_interrupted=''
   gw_until_written gw_record_line started "nodes=$SLURM_JOB_NODELIST" "cpus=$gw_cpus" "memory_mb=$gw_memory_mb" \
     "time_limit=${gw_task_timeout:-0}" "job=$SLURM_JOB_ID" "packer=$gw_packer" "run=$gw_packer_attempt"
-  gw_run_attempt gw_run_task_workers "${gw_logs:-$gw_here}/$gw_attempt".0.{out,err}
-  ((++gw_tasks_run, gw_longest_task = SECONDS - began > gw_longest_task ? SECONDS - began : gw_longest_task))
+  if gw_warm_up; then
+    gw_task_began=$SECONDS
+    gw_run_warm_attempt
+  else
+    gw_task_began=$SECONDS
+    gw_cut_batch
+    gw_name_scratch "$SLURM_JOB_ID-$gw_task_index"
+    gw_run_attempt gw_run_task_workers "${gw_logs:-$gw_here}/$gw_attempt".0.{out,err}
+  fi
+  ((++gw_tasks_run, gw_longest_task = SECONDS - gw_task_began > gw_longest_task ? SECONDS - gw_task_began : gw_longest_task))
   gw_end_task_attempt
 }
 
 gw_run_task_workers() {
-  local gw_task_began=$SECONDS gw_packer_ends_first=''
+  local gw_packer_ends_first=''
+  gw_tell_waiters
   if ((${gw_task_timeout:-0} == 0)) || gw_lacks_time "$gw_task_timeout"; then gw_packer_ends_first=1; fi
   if gw_needs_prepare; then gw_run_task_worker prepare; fi
   if [[ -z $gw_reason$gw_task_interrupted ]]; then gw_run_task_worker worker; fi
-  if [[ -e $gw_scratch ]]; then gw_clean_up >>"$gw_here/record"; fi
+  if [[ -z $gw_runner && -e $gw_scratch ]]; then gw_clean_up >>"$gw_here/record"; fi
   if [[ -n $gw_task_interrupted ]]; then gw_reason=requeued; fi
 }
 
@@ -142,5 +147,6 @@ gw_end_task_attempt() {
 # gw_wait_for_retry SECONDS
 gw_wait_for_retry() {
   local until=$((SECONDS + $1))
+  if (($1 > 0)); then gw_cut_batch; fi
   while ((SECONDS < until + ($1 > 0))) && gw_may_continue && ! gw_is_cancelled; do sleep 1; done
 }

@@ -57,7 +57,10 @@ gw_wait_for_parents() {
     if gw_parents_have_left_slurm; then gw_parents_are_over=1 && return; fi
   fi
   if gw_lacks_time 0; then gw_leave_reason='time'; fi
-  if [[ -z ${GATEWAY_MUST_STAY:-} ]] && ((now - gw_idle_since > gw_max_idle_seconds)); then gw_leave_reason=idle; fi
+  if [[ -z ${GATEWAY_MUST_STAY:-} ]] && ((now - gw_idle_since > gw_max_idle_seconds)); then
+    # The slots of a packer leave together, and only if none of them is busy.
+    if [[ -n $(gw_claims_of "$gw_packer.") ]]; then gw_idle_since=$now; else gw_leave_reason=idle && : >"$gw_packer_here/idle"; fi
+  fi
   sleep 1
 }
 
@@ -80,15 +83,26 @@ gw_await_matches() {
   done
 }
 
-# An optional output that the task never wrote is an empty folder.
-gw_mount_task_inputs() {
-  local source followed
+# Sets sources to the places of this task's inputs.
+gw_find_task_inputs() {
+  local followed
+  sources=()
   set -- "${gw_task_inputs[@]}"
   while (($#)); do
-    gw_find_followed "$1" "$gw_task_index"
-    source=$followed/results/$2
-    [[ -e $source ]] || { source=$gw_scratch/nothing && mkdir -p "$source"; }
-    gw_own_mount "$source" "$3" ro
+    gw_find_followed "$1" "${gw_task_index:-0}"
+    sources+=("$followed/results/$2")
     shift 3
+  done
+}
+
+# An optional output that the task never wrote is an empty folder. A runner has places for copies instead.
+gw_mount_task_inputs() {
+  local sources position source
+  gw_find_task_inputs
+  for position in "${!sources[@]}"; do
+    source=${sources[position]}
+    if [[ -z $gw_task_index ]]; then source=$gw_scratch/inputs/$position; fi
+    [[ -e $source ]] || { source=$gw_scratch/nothing && mkdir -p "$source"; }
+    gw_own_mount "$source" "${gw_task_inputs[3 * position + 2]}" ro
   done
 }

@@ -4,12 +4,14 @@
 gw_utf8=$'[\x01-\x7f]+|[\xc2-\xdf][\x80-\xbf]|(\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf]'
 gw_utf8+=$'|(\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2}'
 
+declare -A gw_value_at
+
 gw_task_variables() {
   [[ -n $gw_task_index ]] || return 0
   local values
   gw_read_values || exit 125
   gw_passed+=("GATEWAY_JOB_TASK_INDEX=$gw_task_index" "${values[@]}")
-  if [[ -n $gw_contained ]]; then gw_pass_bytes "${values[@]}"; fi
+  if [[ -n $gw_contained && -z $gw_runner ]]; then gw_pass_bytes "${values[@]}"; fi
 }
 
 # gw_pass_bytes NAME=VALUE...: Apptainer replaces what is not UTF-8, so such a value is set again inside, from escapes.
@@ -25,24 +27,32 @@ gw_pass_bytes() {
 # Sets values to NAME=VALUE for each variable. gw_axes holds NAME=COUNT for each, and the file "matrix" all their values,
 # each ended by a NUL. Those of a late glob are in "matches".
 gw_read_values() {
-  local axis count stride=1 skip=0 file position value
+  local axis count stride=1 skip=0 file position
   values=()
   if ((${#gw_array[@]})); then values=("SLURM_ARRAY_TASK_ID=$gw_task_index") && return; fi
   for axis in "${gw_axes[@]}"; do ((stride *= ${axis#*=})); done
   for axis in "${gw_axes[@]}"; do
     count=${axis#*=}
     if [[ -n ${gw_zipped:-} ]]; then stride=1; else ((stride /= count)); fi
-    file=$gw_folder/matches position=$((gw_task_index / stride % count))
-    if [[ ${axis%=*} != "$gw_late_axis" ]]; then file=$gw_folder/matrix position=$((skip + position)) skip=$((skip + count)); fi
-    # mapfile reads byte by byte.
-    if ((position < 100)); then
-      mapfile -d '' -t -n 1 -s "$position" value <"$file"
-    else
-      mapfile -d '' -t -n 1 value < <(tail --zero-terminated -n "+$((position + 1))" "$file" 2>/dev/null)
-    fi
-    ((${#value[@]})) || return 1
-    values+=("${axis%=*}=${value[0]}")
+    file=matches position=$((gw_task_index / stride % count))
+    if [[ ${axis%=*} != "$gw_late_axis" ]]; then file=matrix position=$((skip + position)) skip=$((skip + count)); fi
+    [[ -n ${gw_value_at[$file.$position]+set} ]] || gw_read_ahead "$file" "$position" || return
+    values+=("${axis%=*}=${gw_value_at[$file.$position]}")
   done
+}
+
+# gw_read_ahead FILE POSITION: puts that value into gw_value_at, with those that the rest of a batch may need.
+gw_read_ahead() {
+  local ahead position=$2 value
+  # mapfile reads byte by byte.
+  if (($2 < 100)); then
+    mapfile -d '' -t -n "$((${gw_batch_size:-0} + 1))" -s "$2" ahead <"$gw_folder/$1"
+  else
+    mapfile -d '' -t -n "$((${gw_batch_size:-0} + 1))" ahead < <(tail --zero-terminated -n "+$(($2 + 1))" "$gw_folder/$1" 2>/dev/null)
+  fi
+  if ((${#gw_value_at[@]} > 2000)); then gw_value_at=(); fi
+  for value in "${ahead[@]}"; do gw_value_at[$1.$position]=$value position=$((position + 1)); done
+  ((${#ahead[@]}))
 }
 
 # One line of JSON, for the jobs that read this task's outputs.

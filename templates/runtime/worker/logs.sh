@@ -3,20 +3,33 @@
 declare gw_err_file
 
 gw_open_logs() {
-  local name=$gw_attempt.$gw_worker_index
+  local pipe name=$gw_attempt.$gw_worker_index
   if ((gw_process_index > 0)); then name+=.$gw_process_index; fi
   if [[ -n $gw_logs ]]; then
     gw_err_file=$gw_logs/$name.err
-    exec {gw_out_pipe}> >(gw_copy gw_write_log "$gw_logs/$name.out")
-    gw_copiers+=($!)
-    exec {gw_err_pipe}> >(gw_copy gw_write_log "$gw_err_file")
-    gw_copiers+=($!)
+    gw_open_pipe out gw_write_log "$gw_logs/$name.out"
+    gw_out_pipe=$pipe
+    gw_open_pipe err gw_write_log "$gw_err_file"
+    gw_err_pipe=$pipe
     gw_start_timing "$gw_logs/$name"
   else
     gw_err_file=$gw_scratch/err.$name
-    exec {gw_out_pipe}>/dev/null {gw_err_pipe}> >(gw_copy gw_write_log_tail "$gw_err_file")
-    gw_copiers+=($!)
+    if [[ -n $gw_runner ]]; then gw_open_pipe out cat; else exec {pipe}>/dev/null; fi
+    gw_out_pipe=$pipe
+    gw_open_pipe err gw_write_log_tail "$gw_err_file"
+    gw_err_pipe=$pipe
   fi
+}
+
+# gw_open_pipe out|err COMMAND...: sets pipe to one that the command reads. A warm task writes to its runner's.
+gw_open_pipe() {
+  if [[ -n $gw_runner ]]; then
+    exec {pipe}<>"$gw_scratch/pipes/$1"
+    gw_copy "${@:2}" <"$gw_scratch/pipes/$1" {pipe}>&- &
+  else
+    exec {pipe}> >(gw_copy "${@:2}")
+  fi
+  gw_copiers+=($!)
 }
 
 gw_read_secrets() {

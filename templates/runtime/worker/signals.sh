@@ -21,12 +21,15 @@ gw_find_processes() {
     pid=${queue[0]}
     read -ra line <<<"${children[$pid]:-}"
     queue=("${queue[@]:1}" "${line[@]}")
-    case ${name_of[$pid]:-} in
-      '' | starter* | squashfuse* | fuse-overlayfs | fuse2fs | gocryptfs) ;;
-      *) if [[ $pid != "$1" || -z $gw_contained ]]; then pids+=("$pid"); fi ;;
-    esac
+    if [[ -z ${name_of[$pid]:-} ]] || gw_is_apptainers "${name_of[$pid]}"; then continue; fi
+    if [[ $pid != "$1" ]] || ! gw_program_has_starter; then pids+=("$pid"); fi
   done
 } 2>/dev/null
+
+gw_is_apptainers() { [[ $1 =~ ^(starter.*|squashfuse.*|fuse-overlayfs|fuse2fs|gocryptfs)$ ]]; }
+
+# The process that we know is then not the program itself, but Apptainer or a runner.
+gw_program_has_starter() { [[ -n $gw_contained$gw_runner ]]; }
 
 gw_any_alive() {
   local pid line
@@ -43,7 +46,7 @@ gw_terminate() {
   local -A name_of parent_of
   gw_terminated=1
   # A shell dies at once, and Apptainer would then unmount the image under the program that is cleaning up.
-  if [[ -n $gw_contained ]]; then kill -STOP "$1"; fi
+  if gw_program_has_starter; then kill -STOP "$1"; fi
   gw_find_processes "$1"
   kill -TERM "${pids[@]}"
   gw_sleep_briefly

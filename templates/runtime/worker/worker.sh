@@ -7,11 +7,11 @@ gw_worker() {
   trap gw_handle_term TERM
   trap 'gw_interrupted=1; gw_warn_program 3' USR1
   trap 'gw_interrupted=1 gw_out_of_time=1; if [[ -n $gw_program ]]; then gw_terminate "$gw_program" 4; fi' USR2
-  trap 'gw_stop_sampler; gw_release_ports; gw_leave_scratch' EXIT
+  trap 'gw_stop_sampler; gw_release_ports; [[ -n $gw_runner ]] || gw_leave_scratch' EXIT
   if [[ -n $gw_script ]]; then gw_forward_signals gw_program; fi
-  # A packer has done these once for all of its tasks.
+  # A slot has done these once for all of its tasks.
   [[ -n $gw_packed ]] || { setup >&2; gw_load_modules; gw_check_node; }
-  gw_make_scratch
+  [[ -n $gw_runner ]] || gw_make_scratch
   if [[ -z $gw_packed || -n $gw_writable$gw_as_root ]]; then gw_inspect_image; fi
   if [[ $gw_role == worker && $gw_process_index == 0 && -z $gw_packed ]]; then
     gw_claim_ports
@@ -57,36 +57,41 @@ gw_lost_a_peer() {
 
 # Runs "$@" in the container to its end. Sets gw_status, and on failure gw_reason and gw_message.
 gw_run_program() {
-  local kills_before started_at files_are_cut=''
+  local kills_before kills awaited started_at files_are_cut=''
   # These last from opening the logs to closing them.
   local gw_input=/dev/null gw_out_pipe gw_err_pipe gw_copiers=() gw_timing_pid='' gw_direct_files=() gw_followers=() gw_follow_pid=''
   printf -v started_at '%(%s)T' -1
-  kills_before=$(gw_out_of_memory_kills)
+  gw_count_kills kills_before
   gw_reason='' gw_message='' gw_status=143
-  if [[ -z $gw_stopping$gw_out_of_time$gw_preempted ]]; then
+  if [[ -z $gw_stopping$gw_out_of_time$gw_preempted || -n $gw_runner ]]; then
     gw_read_secrets
     if [[ -n $gw_script ]]; then gw_open_script_logs; else gw_open_logs; fi
-    set -m # A process group of its own, so that the program's "kill 0" is not taken for Slurm's signal.
-    gw_exec_program "$@" >&"$gw_out_pipe" 2>&"$gw_err_pipe" <"$gw_input" {gw_out_pipe}>&- {gw_err_pipe}>&- &
-    gw_program=$! gw_process_group=$!
-    set +m
+    if [[ -n $gw_runner ]]; then
+      gw_await_answer 0.001 &
+      awaited=$! gw_program=$gw_runner kills_before=$gw_kills_so_far started_at=$((started_at - 2))
+    else
+      set -m # A process group of its own, so that the program's "kill 0" is not taken for Slurm's signal.
+      gw_exec_program "$@" >&"$gw_out_pipe" 2>&"$gw_err_pipe" <"$gw_input" {gw_out_pipe}>&- {gw_err_pipe}>&- &
+      awaited=$! gw_program=$! gw_process_group=$!
+      set +m
+    fi
     # A signal that has come since the check above found no program to stop.
     if [[ -n $gw_stopping$gw_out_of_time$gw_preempted ]]; then gw_terminate "$gw_program" 4; fi
     if gw_warning_time_has_come; then
       gw_sleep 3 # Its shell and its interpreter catch signals before it does.
       gw_warn_program 30
     fi
-    gw_await "$gw_program" 2>/dev/null
+    gw_await "$awaited" 2>/dev/null
     gw_program=''
-    # Slurm clears up after a job. A packer has to after each task, and a leader for the cluster that it has started.
-    if [[ -n $gw_packed$gw_until_leader ]]; then kill -KILL -- "-$gw_process_group" 2>/dev/null; fi
+    gw_clear_after_program
     gw_close_logs
     if [[ -n $gw_script ]] && ! gw_finish_script_files; then files_are_cut=1; fi
   fi
+  gw_count_kills kills
   if [[ -n $gw_stopping ]]; then
     gw_entry stopped_worker "worker=$gw_worker_index"
     exit 143
-  elif (($(gw_out_of_memory_kills) > kills_before)); then
+  elif ((kills > kills_before)); then
     gw_reason=out_of_memory gw_status=137
   elif [[ -z $gw_contained ]] && gw_own_step_was_killed "$started_at"; then
     gw_reason=out_of_memory gw_status=137 gw_message='It was in a step of its own, whose srun may set a lower limit.'
@@ -103,6 +108,14 @@ gw_run_program() {
     gw_reason=missing_output gw_status=''
   fi
   if [[ -z $gw_script && $gw_reason =~ exit_code|launch_failed ]]; then gw_message=${gw_message:+$gw_message }$(gw_find_hint "$@"); fi
+}
+
+# Slurm clears up after a job. A slot has to after each task, and a leader for the cluster that it has started.
+gw_clear_after_program() {
+  if [[ -z $gw_runner && -n $gw_packed$gw_until_leader ]]; then kill -KILL -- "-$gw_process_group" 2>/dev/null; fi
+  if [[ -n $gw_packed ]] && ! { [[ -n $gw_runner ]] && gw_is_interpreter; }; then gw_kill_leftovers; fi
+  # Where Slurm signals every process, a warm task may have had TERM before this worker began.
+  if [[ -n $gw_runner && -n $gw_got_term && $(<"$gw_scratch/pipes/answer") == *last* ]]; then gw_terminated=1; fi
 }
 
 # gw_fail REASON STATUS [MESSAGE]

@@ -58,7 +58,7 @@ def test_a_later_task_is_handed_on_when_its_packer_runs_out_of_time(cluster):
     script.write_text(script.read_text().replace("\nmain ", f"\n{hook}\nmain "))
     packer = job.start(0)
     packer.wait()
-    assert (packer.requeued, claims(job)) == (True, {"handed/1": "0"})
+    assert (packer.requeued, claims(job)) == (True, {"handed/1": "0.0/1"})
     go()
     assert (job.run(1), job.ends(1)) == (0, [("requeued", None), SUCCEEDED])
 
@@ -93,7 +93,7 @@ def test_a_packer_that_slurm_stops_hands_its_task_on(cluster):
     packer = job.start(0)
     until_up()
     packer.stop("DUE TO JOB REQUEUE")
-    assert (packer.wait(), job.ends(0), claims(job)) == (143, [], {"handed/0": "0"})
+    assert (packer.wait(), job.ends(0), claims(job)) == (143, [], {"handed/0": "0.0/0"})
     go()
     assert (job.run(1), lines("starts"), claims(job)) == (0, list("001"), {})
 
@@ -119,7 +119,7 @@ def test_what_a_task_leaves_running_is_killed_before_the_next(cluster):
     [
         pytest.param(":", "010", {}, id="failed"),
         pytest.param('"$real" "$@"', "010", {}, id="worked"),
-        pytest.param('"$real" "$@"; ln -s 2 "$2"; rm "$3"', "01", {"running/0": "2"}, id="claimed again"),
+        pytest.param('"$real" "$@"; ln -s 2.0/0 "$2"; rm "$3"', "01", {"running/0": "2.0/0"}, id="claimed again"),
     ],
 )
 def test_a_claim_is_handed_on_only_while_its_packer_has_it(cluster, first_move, starts, left):
