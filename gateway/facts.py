@@ -90,7 +90,8 @@ class Facts(ClusterView):
     @cached_property
     def associations(self) -> Sequence[Association]:
         found = self._get("associations", lambda: self._slurm.associations(user_name()), self._billing_ttl())
-        return [Association(**each | {"at_once": tuple(map(tuple, each.get("at_once", ())))}) for each in found]
+        pairs = ("at_once", "per_job")
+        return [Association(**each | {key: tuple(map(tuple, each.get(key, ()))) for key in pairs}) for each in found]
 
     @cached_property
     def is_wrapped(self) -> bool:

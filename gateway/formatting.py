@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from gateway.results import Attempt, Job, JobDetail, Metrics, QosInfo, Sample, Task
-from gateway.util.units import count_of, format_amount, format_duration, format_size, format_tokens
+from gateway.util.units import count_of, format_amount, format_duration, format_gpus, format_size, format_tokens
 
 _RATE_UNITS = {"cpu": "CPU", "memory_gb": "GB", "gpu": "GPU", "node": "node"}
 
@@ -75,7 +75,7 @@ def describe_amounts(amounts: Mapping[str, Any]) -> str:
         "cpu" in given and count_of(given["cpu"], "CPU"),
         given.get("exclusive") and "whole nodes",
         *(f"{_size(given[name])} {name}" for name in ("memory", "shm", "disk") if name in given),
-        "gpu" in given and count_of(given["gpu"], f"{given.get('gpu_type', '')} GPU".strip()),
+        "gpu" in given and format_gpus(given["gpu"], given.get("gpu_type")),
         "workers" in given and count_of(given["workers"], "worker"),
         "timeout" in given and format_duration(given["timeout"]),
         "image" in given and f"image {given['image']}",

@@ -153,6 +153,8 @@ class Preview:
     """A submit limit would hold back this many of its tasks for now. A job that is no sweep counts as one."""
     reused_from: str | None = None
     why_it_runs: str | None = None
+    why_cold: str | None = None
+    """For this reason the tasks of a packed sweep start cold, each in a container or a shell of its own."""
 
 
 @dataclass(frozen=True, kw_only=True)

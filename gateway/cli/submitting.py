@@ -86,7 +86,8 @@ def _show_dry_run(previews: list[Preview]) -> None:
 def _describe_preview(job: Preview) -> str:
     if job.reused_from:
         return f"{job.name}: would reuse {job.reused_from}"
-    return f"{job.name}: {job.summary}" + (f"\n  It would run, because {job.why_it_runs}." if job.why_it_runs else "")
+    notes = {"It would run": job.why_it_runs, "Its tasks start cold": job.why_cold}
+    return f"{job.name}: {job.summary}" + "".join(f"\n  {what}, because {why}." for what, why in notes.items() if why)
 
 
 def _announce(jobs: Sequence[Job], wait: bool) -> int:

@@ -15,7 +15,7 @@ from gateway.slurm import values
 from gateway.slurm.rows import Node, Partition
 from gateway.spec.job import Amounts, JobSpec, Resources
 from gateway.spec.matrix import Table
-from gateway.util.units import MB_PER_GB, count_of, format_duration, format_size, format_tokens
+from gateway.util.units import MB_PER_GB, count_of, format_duration, format_gpus, format_size, format_tokens
 
 
 def processes_per_node(spec: JobSpec) -> int:
@@ -61,7 +61,7 @@ def fits(node: Node, resources: Amounts) -> bool:
     return (
         node.cpus >= (resources.cpu or 1)
         and (node.memory_mb >= (total_memory(resources) or 0) or not node.tracks_memory)
-        and gpus_of(node, resources.gpu_type) >= (resources.gpu or 0)
+        and gpus_of(node, resources.gpu_type) >= resources.gpus
         and (node.disk_mb == 0 or node.disk_mb >= (resources.disk or 0))
     )
 
@@ -111,11 +111,11 @@ class Allocation:
     def gpus(self) -> int:
         if self.takes_whole_nodes and self.nodes:
             return max(gpus_of(node, None) for node in self.nodes)
-        return self.spec.resources.gpu or 0
+        return self.spec.resources.gpus
 
     @property
     def least_cpus(self) -> int:
-        by_gpus = self._job_default("DefCpuPerGPU") * (self.spec.resources.gpu or 0)
+        by_gpus = self._job_default("DefCpuPerGPU") * self.spec.resources.gpus
         return self.spec.resources.cpu or max(cpu_count(self.spec), by_gpus)
 
     @cached_property
@@ -136,29 +136,44 @@ class Allocation:
     @property
     def default_memory_mb(self) -> int:
         """A job that names no memory gets this much. It is 0 if that is unknown, or a whole node's."""
-        if by_gpus := self._job_default("DefMemPerGPU") * (self.spec.resources.gpu or 0):
-            return by_gpus
+        return self.default_memory_for(self.cpus)
+
+    @property
+    def default_memory_of_gpus(self) -> int:
+        return self._job_default("DefMemPerGPU") * self.spec.resources.gpus
+
+    @property
+    def most_memory_per_cpu(self) -> int:
+        return (self.partition and self.partition.max_memory_per_cpu) or self._setting("MaxMemPerCPU")
+
+    def default_memory_for(self, cpus: int) -> int:
         partition = self.partition or Partition("")
         own = partition.default_memory_per_cpu, partition.default_memory_per_node
         per_cpu, per_node = own if any(own) else (self._setting("DefMemPerCPU"), self._setting("DefMemPerNode"))
-        return per_cpu * self.cpus if per_cpu else per_node or 0
+        return self.default_memory_of_gpus or (per_cpu * cpus if per_cpu else per_node or 0)
 
-    def _cpus_on(self, node: Node) -> int:
-        if self.takes_whole_nodes:
-            return node.cpus
+    def threads_per_cpu(self, node: Node) -> int:
+        """A job that does without hyperthreads holds a whole core for each CPU that it asks for."""
+        options = self.queue.slurm | self.spec.slurm
+        by_cores = options.get("hint") in ("nomultithread", "compute_bound") or options.get("threads-per-core") == "1"
+        return node.threads_per_core if by_cores else 1
+
+    def cpus_needed(self, node: Node) -> int:
+        """Returns what the request takes of a shared node, which may be more than the node has."""
         cpus = self.least_cpus
         select = (self.partition and self.partition.select_parameters) or ""
         select = f"{select} {self.cluster.settings.get('SelectTypeParameters', '')}".upper()
-        options = self.queue.slurm | self.spec.slurm
         if "ONE_TASK_PER_CORE" in select:
             cpus = max(cpus, 0 if self.spec.resources.cpu else cpu_count(self.spec) * node.threads_per_core)
-        if options.get("hint") in ("nomultithread", "compute_bound") or options.get("threads-per-core") == "1":
-            cpus *= node.threads_per_core
-        if most_per_cpu := (self.partition and self.partition.max_memory_per_cpu) or self._setting("MaxMemPerCPU"):
+        cpus *= self.threads_per_cpu(node)
+        if self.most_memory_per_cpu:
             memory = node.memory_mb if self.spec.resources.memory == "all" else total_memory(self.spec.resources)
-            cpus = max(cpus, math.ceil((memory or 0) / most_per_cpu))
+            cpus = max(cpus, math.ceil((memory or 0) / self.most_memory_per_cpu))
         unit = node.threads_per_core * (node.cores_per_socket if "CR_SOCKET" in select else 1)
-        return min(math.ceil(cpus / unit) * unit, node.cpus)
+        return math.ceil(cpus / unit) * unit
+
+    def _cpus_on(self, node: Node) -> int:
+        return node.cpus if self.takes_whole_nodes else min(self.cpus_needed(node), node.cpus)
 
     def _setting(self, name: str) -> int:
         return values.number(self.cluster.settings.get(name, "")) or 0
@@ -217,15 +232,17 @@ def describe_request(plan: Plan, tasks: int | None = None, sent: tuple[str | Non
     memory, seconds = total_memory(resources), resources.timeout if packers else time_limit(resources)
     tasks = 0 if plan.matrix.is_open else tasks or plan.matrix.count
     estimate = price.at_most(tasks) if tasks else None
+    cpus = cpu_count(plan.spec) if price.slots > 1 else int(price.request["cpu"]) // plan.spec.workers
     parts = (
         queue and f"queue {queue}",
         bool(plan.matrix) and (count_of(tasks, "task") if tasks else "a task for each match"),
         isinstance(plan.matrix, Table) and plan.matrix.summary,
         bool(packers) and f"packed in at most {count_of(packers, 'job')}",
+        bool(packers) and f"{min(price.at_once, tasks or price.at_once):,} at once",
         plan.spec.workers > 1 and f"{plan.spec.workers} workers",
-        count_of(int(price.request["cpu"]) // plan.spec.workers, "CPU"),
+        count_of(cpus, "CPU"),
         "all memory" if resources.memory == "all" else memory and f"{format_size(memory)} memory",
-        resources.gpu and count_of(resources.gpu, "GPU"),
+        resources.gpu and format_gpus(resources.gpu),
         f"time limit {format_duration(seconds)}" if seconds else "the queue's time limit",
         estimate is not None and f"at most {format_tokens(estimate)}",
         plan.directives.get("account") and f"account {plan.directives['account']}",

@@ -136,7 +136,7 @@ def torchrun_processes(spec: JobSpec) -> int | None:
         return None
     command = spec.command if isinstance(spec.command, str) else " ".join([*(spec.command or ()), *spec.args])
     stated = re.search(r"--nproc[-_]per[-_]node[=\s]+([1-9][0-9]{0,5})\b", command)
-    return int(stated[1]) if stated else spec.launcher.processes_per_node or spec.resources.gpu
+    return int(stated[1]) if stated else spec.launcher.processes_per_node or spec.resources.gpus
 
 
 _LOOKS_EXPANDED = re.compile(r"\$\{?(PATH|USER|LOGNAME|HOME|PWD|LD_LIBRARY_PATH|PYTHONPATH)\b")

@@ -11,6 +11,7 @@ from gateway.plan.allocation import Allocation, constraint_of, cpu_count, time_l
 from gateway.plan.draft import Draft
 from gateway.plan.queues import site_limits
 from gateway.slurm.rows import Node
+from gateway.spec.job import Amounts
 from gateway.spec.layers import strongest
 from gateway.spec.sections import THRESHOLDS, Notify
 from gateway.util.units import format_duration
@@ -44,15 +45,10 @@ def directives(draft: Draft, nodes: Sequence[Node]) -> dict[str, Any]:
     extra["exclusive"] = resources.exclusive or extra.get("exclusive")
     if "gpu" in gres_names(own.get("gres")):
         draft.refuse(("slurm", "gres"), "asks for GPUs behind the gateway's back. Use resources.gpu.")
-    tracked = not nodes or any(node.tracks_memory for node in nodes)
     options = {
         "partition": draft.named_partition,
         "nodes": spec.workers,
-        # --cpus-per-task would turn the site's defaults off, and keep the program from the rest of a whole node.
-        "ntasks-per-node": 1 if resources.cpu else cpu_count(spec),
-        "cpus-per-task": resources.cpu,
-        **(_memory(draft) if tracked else {}),
-        **_gpus(draft, extra.pop("gres", None)),
+        **size_directives(Allocation.of(draft), nodes, extra.pop("gres", None)),
         **time_directive(seconds),
         "begin": spec.start_at and _begin(spec.start_at),
         "requeue": not extra.get("no-requeue"),
@@ -85,29 +81,46 @@ def step_options(draft: Draft) -> list[str]:
     return [f"--{name}" if value.lower() in ("", "true") else f"--{name}={value}" for name, value in chosen.items()]
 
 
-def _memory(draft: Draft) -> dict[str, str]:
-    style, memory = draft.queue.memory_style, total_memory(draft.spec.resources)
-    if draft.spec.resources.memory == "all" and style != "none":
+def size_directives(job: Allocation, nodes: Sequence[Node], other_gres: object) -> dict[str, Any]:
+    """Returns the options for CPUs, memory and GPUs. One that the job does without has a false value."""
+    cpus, tracked = job.spec.resources.cpu, not nodes or any(node.tracks_memory for node in nodes)
+    return {
+        # --cpus-per-task would turn the site's defaults off, and keep the program from the rest of a whole node.
+        "ntasks-per-node": 1 if cpus else cpu_count(job.spec),
+        "cpus-per-task": cpus,
+        **dict.fromkeys(("mem", "mem-per-cpu", "mem-per-gpu")),
+        **(_memory(job) if tracked else {}),
+        **_gpus(job, other_gres),
+    }
+
+
+def disk_options(resources: Amounts, nodes: Sequence[Node]) -> tuple[str, ...]:
+    """Where nodes declare no disk Slurm refuses --tmp outright, and the job's own check on the node stands alone."""
+    return (f"--tmp={resources.disk}M",) if resources.disk and any(node.disk_mb for node in nodes) else ()
+
+
+def _memory(job: Allocation) -> dict[str, str]:
+    style, memory = job.queue.memory_style, total_memory(job.spec.resources)
+    if job.spec.resources.memory == "all" and style != "none":
         return {"mem": "0"}
     if not memory or style == "none":
         return {}
-    cpus = Allocation.of(draft).least_cpus
-    shares = {"mem-per-cpu": cpus, "mem-per-gpu": draft.spec.resources.gpu}.get(style)
+    shares = {"mem-per-cpu": job.least_cpus, "mem-per-gpu": job.spec.resources.gpus}.get(style)
     return {style: f"{math.ceil(memory / shares)}M"} if shares else {"mem": f"{memory}M"}
 
 
-def _gpus(draft: Draft, other_gres: object) -> dict[str, object]:
-    resources, workers, style = draft.spec.resources, draft.spec.workers, draft.queue.gpu_style
+def _gpus(job: Allocation, other_gres: object) -> dict[str, object]:
+    resources, workers, style = job.spec.resources, job.spec.workers, job.queue.gpu_style
     if not resources.gpu or style == "none":
         return {"gres": other_gres}
     kind = f"{resources.gpu_type}:" if resources.gpu_type else ""
     if style == "gres":
-        return {"gres": f"gpu:{kind}{resources.gpu}" + (f",{other_gres}" if other_gres else "")}
+        return {"gres": f"gpu:{kind}{resources.gpus}" + (f",{other_gres}" if other_gres else "")}
     return {
         "gres": other_gres,
-        "gpus": style == "gpus" and f"{kind}{resources.gpu * workers}",
+        "gpus": style == "gpus" and f"{kind}{resources.gpus * workers}",
         # A total alone may be spread unevenly.
-        "gpus-per-node": (style == "gpus-per-node" or workers > 1) and f"{kind}{resources.gpu}",
+        "gpus-per-node": (style == "gpus-per-node" or workers > 1) and f"{kind}{resources.gpus}",
     }
 
 

@@ -90,6 +90,9 @@ class Lookup(Protocol):
     def forecast(self, trial: Plan) -> Forecast | None:
         """Returns what Slurm would do with the job, if that is worth asking."""
 
+    def would_reject(self, trial: Plan) -> bool:
+        """Asks Slurm in any case, and refuses nothing."""
+
 
 @dataclass
 class Draft:
@@ -147,7 +150,8 @@ class Draft:
 
     @property
     def is_packed(self) -> bool:
-        return bool(self.spec.follows or (self.matrix and (self.spec.pack or self.matrix.late)))
+        spec = self.spec
+        return bool(spec.follows or (self.matrix and (spec.pack or spec.resources.tasks_per_gpu or self.matrix.late)))
 
     def is_broken(self, name: str) -> bool:
         return any(name in layer.broken for layer in self.layers)

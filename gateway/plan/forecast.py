@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from gateway.errors import Problem
 from gateway.plan.allocation import as_sent, fits, prices, time_limit, total_memory, usage_factor
 from gateway.plan.draft import ClusterView, Draft
+from gateway.plan.packing import pack
 from gateway.plan.plan import Plan
 from gateway.site.config import Config
 from gateway.site.model import Queue
@@ -38,13 +40,18 @@ def fits_no_node(forecast: Forecast) -> bool:
     return isinstance(forecast, Rejected) and bool(_FITS_NO_NODE.search(forecast.verdict))
 
 
+def is_final(forecast: Forecast) -> bool:
+    """Slurm rejects the job, and waiting would not help."""
+    return isinstance(forecast, Rejected) and not NOT_NOW.search(forecast.verdict)
+
+
 def refusal_of(plan: Plan, forecast: Forecast, *, dry: bool) -> list[Problem | str]:
     """Without `dry`, this refuses only what a held job would get past. The real sbatch says the rest."""
     if not isinstance(forecast, Rejected):
         return []
     if plan.doubts and (fits_no_node(forecast) or _NO_PARTITION.search(forecast.verdict)):
         return list(plan.doubts)
-    final = fits_no_node(forecast) or (dry and not NOT_NOW.search(forecast.verdict))
+    final = fits_no_node(forecast) or (dry and is_final(forecast))
     return [f"{plan.name}: Slurm would reject the job: {forecast.message}"] if final else []
 
 
@@ -69,11 +76,16 @@ def place(draft: Draft, unplaced: partial[Plan]) -> Plan:
 
     Slurm judges a whole script, so it is asked about a trial plan that assumes the partition which the job names.
     """
-    spec, cluster, options = draft.spec, draft.cluster, unplaced.keywords["directives"]
+    cluster, options = draft.cluster, unplaced.keywords["directives"]
     queue, partition = draft.shown_queue, draft.partition.name if draft.partition else draft.named_partition
     factor = usage_factor(options.get("qos"), options.get("account"), cluster)
-    price, billed = prices(spec, draft.queue, partition, factor, cluster)
-    forecast = draft.lookup and draft.lookup.forecast(unplaced(queue, partition, price, billed))
+    plan: Plan = unplaced(queue, partition, *prices(draft.spec, draft.queue, partition, factor, cluster))
+    spec, price, billed, packers = draft.spec, plan.price, plan.billed, None
+    if draft.is_packed:
+        plan, packers = pack(draft, plan)
+        spec = packers.spec
+        price, billed = prices(spec, draft.queue, partition, factor, cluster)
+    forecast = draft.lookup and draft.lookup.forecast(plan)
     if isinstance(forecast, WouldStart):
         if forecast.partition and forecast.partition not in (partition or "").split(","):
             partition = forecast.partition
@@ -81,8 +93,10 @@ def place(draft: Draft, unplaced: partial[Plan]) -> Plan:
             queue = queue if queue in draft.config.site.queues else partition
         cpus = {"cpu": forecast.cpus or 0}
         price, billed = price.with_at_least(cpus), billed.with_at_least(cpus)
+    if packers:
+        price, billed = packers.sharing(price), packers.sharing(billed)
     _warn_of_qos_limit(draft, options, partition)
-    return unplaced(queue, partition, price, billed, warnings=tuple(draft.warnings))
+    return replace(plan, queue=queue, partition=partition, price=price, billed=billed, warnings=tuple(draft.warnings))
 
 
 def _warn_of_qos_limit(draft: Draft, options: Mapping[str, Any], partition: str | None) -> None:

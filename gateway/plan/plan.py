@@ -81,6 +81,8 @@ class Plan:
     """It names the cluster, unless that is this host's own."""
     packers: int = 0
     """A packed sweep has at most this many Slurm jobs."""
+    why_cold: str | None = None
+    """For this reason each task of a packed sweep gets a container, or a shell, of its own."""
     warnings: tuple[str, ...] = ()
     doubts: tuple[Problem, ...] = ()
     """Slurm may refuse the job for these reasons, unless a filter or a QOS allows it."""

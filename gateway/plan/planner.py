@@ -7,7 +7,7 @@ from typing import Any
 
 from gateway.errors import InputError, log, suggest
 from gateway.images.recipe import Recipe
-from gateway.plan import container, directives, mounts, queues, sweep
+from gateway.plan import container, directives, mounts, packing, queues, sweep
 from gateway.plan.allocation import candidate_nodes, processes_per_node
 from gateway.plan.clusters import config_for, route_of
 from gateway.plan.dependencies import check_conditions, check_parents, parents_first
@@ -75,6 +75,7 @@ def _raise_problems(request: RunRequest, drafts: Sequence[Draft]) -> None:
 
 def _work_out(draft: Draft, recipes: dict[str, Recipe], links: Callable[[Path], list[str]]) -> partial[Plan]:
     """Checks the job, and works out all of its plan but its place, which `place` adds once the run is sound."""
+    packing.check_packing(draft)
     if script := draft.request.script:
         from gateway.plan.batch_script import adopt_script
 
@@ -89,7 +90,6 @@ def _work_out(draft: Draft, recipes: dict[str, Recipe], links: Callable[[Path], 
     container.check_variables(draft)
     container.check_command(draft)
     container.check_launcher(draft)
-    sweep.check_packing(draft)
     directives.check_notify(draft)
     if "gpu_type" in draft.request.data.get("resources", {}) and spec.resources.gpu is None:
         draft.warnings.append("gpu_type has no effect without gpu, the number of GPUs.")
@@ -102,8 +102,6 @@ def _work_out(draft: Draft, recipes: dict[str, Recipe], links: Callable[[Path], 
         draft.warnings += mounts.dangling_warnings(links(draft.base), draft.base, absolute)
     options = scripts_options if script else directives.directives(draft, nodes)
     options |= {name: value for name, value in directives.mail_directives(spec.notify).items() if name not in options}
-    if draft.is_packed:
-        options |= directives.time_directive(sweep.packer_seconds(draft, options))
     features = directives.recovery_settings(draft) | {
         "gpu_vendor": queue.gpu_vendor if "gpu_vendor" in queue.model_fields_set else None,
         "passed_on": [*site.container.pass_variables, *queue.container.pass_variables],
@@ -114,8 +112,6 @@ def _work_out(draft: Draft, recipes: dict[str, Recipe], links: Callable[[Path], 
     environment |= spec.params | spec.environment
     container.check_passed_size(draft, environment)
     sweep.check_late_glob(draft, absolute)
-    # Where nodes declare no disk Slurm refuses --tmp outright, and the job's own check on the node stands alone.
-    asks_for_disk = spec.resources.disk and any(node.disk_mb for node in nodes)
     # --gres too may ask for a GPU, or a part.
     uses_gpus = spec.resources.gpu or directives.gres_names(options.get("gres")) & {"gpu", "shard", "mps"}
     return partial(
@@ -134,14 +130,13 @@ def _work_out(draft: Draft, recipes: dict[str, Recipe], links: Callable[[Path], 
         public_root=mounts.plan_public_root(draft),
         collect_logs=site.logs.collect if spec.logs.collect is None else spec.logs.collect,
         directives=options,
-        cluster_options=(f"--tmp={spec.resources.disk}M",) if asks_for_disk else (),
+        cluster_options=directives.disk_options(spec.resources, nodes),
         features={name: value for name, value in features.items() if value},
         environment=environment,
         processes=processes_per_node(spec),
         mpi=queue.mpi,
         secret_files=container.plan_secret_files(draft),
         matrix=draft.matrix,
-        packers=sweep.most_packers(draft, nodes),
         earlier=draft.earlier,
         gpu_flag={"nvidia": "--nv", "amd": "--rocm"}[queue.gpu_vendor] if uses_gpus else None,
         setup=() if script else tuple(site.apptainer.setup),

@@ -148,7 +148,7 @@ def _shown(name: str, amount: int) -> str:
 
 
 def _size(size: Amounts) -> dict[str, int]:
-    amounts = {"cpu": size.cpu, "memory": total_memory(size), "gpu": size.gpu, "disk": size.disk}
+    amounts = {"cpu": size.cpu, "memory": total_memory(size), "gpu": size.gpus, "disk": size.disk}
     return {name: amount for name, amount in amounts.items() if amount}
 
 
@@ -167,7 +167,8 @@ def spell_out_allocation(draft: Draft) -> None:
     most_cpus = site_limits(draft).get("cpu")
     if most_cpus and not resources.cpu and cpu_count(draft.spec) <= most_cpus < allocation.least_cpus:
         resources = resources.model_copy(update={"cpu": most_cpus})
-    if resources.exclusive and resources.gpu is None:
+    shares_the_node = draft.is_packed and resources.cpu and 2 * resources.cpu <= allocation.cpus
+    if resources.exclusive and resources.gpu is None and not shares_the_node:
         counts = {gpus_of(node, resources.gpu_type) for node in allocation.nodes}
         resources = resources.model_copy(update={"gpu": min(counts, default=0) or None})
         # The job has not said that it starts a process for each, so its one process keeps all the threads.
@@ -251,7 +252,7 @@ def _cure(draft: Draft, name: str, limits: Ceilings) -> str:
     most, group = limits[name]
     cure = f"Ask for at most {_shown(name, most)}." if most else "Do without."
     if name == "gpu" and most and not group:
-        workers = math.ceil((draft.spec.resources.gpu or 0) * draft.spec.workers / most)
+        workers = math.ceil(draft.spec.resources.gpus * draft.spec.workers / most)
         cure = cure if _above({"workers": workers}, limits) else f"Use workers: {workers} with gpu: {most}."
     if elsewhere := _fitting_elsewhere(draft):
         return f"{cure} {elsewhere}"

@@ -149,7 +149,7 @@ def _settings(plan: Plan, folder: Path, config: Config) -> dict[str, Any]:
     # Apptainer makes no mount point inside another mount.
     inner = [mount for mount in plan.mounts if is_within(mount.target, *folders)]
     optional = {
-        "gpus": spec.resources.gpu,
+        "gpus": spec.resources.gpus,
         "gpu_type": spec.resources.gpu and spec.resources.gpu_type,
         "servers": spec.launcher.parameter_servers,
         "secrets": [f"{variable}={path}" for variable, path in plan.secret_files.items()],
@@ -160,6 +160,7 @@ def _settings(plan: Plan, folder: Path, config: Config) -> dict[str, Any]:
         # Only a glob that says "when: start" may match nothing.
         "needs_a_match": any(not spec.axes[name].when for name in late_axes(spec)),
         "packed": plan.packers > 0,
+        "cold": bool(plan.why_cold),
         "task_timeout": plan.packers and spec.resources.timeout,
         "public_folder": plan.public_folder(folder),
         "ports": spec.ports,

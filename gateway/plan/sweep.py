@@ -1,41 +1,27 @@
-"""Turns a matrix into tasks, and packs them. `spec/globs.py` says what a glob means.
-
-In a packed sweep a few long-lived Slurm jobs, its packers, take the tasks in turn. See `runtime/pack/packer.sh`.
-"""
+"""Turns a matrix into tasks. `spec/globs.py` says what a glob means."""
 
 import copy
-import math
 import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from gateway.errors import InputError, Problem
-from gateway.plan.allocation import Allocation, processes_per_node, time_limit
 from gateway.plan.draft import Draft
 from gateway.plan.mounts import is_within, normal_path, plan_mounts
 from gateway.plan.plan import Plan
-from gateway.plan.queues import ceilings
 from gateway.site.config import expand_path
-from gateway.slurm.accounts import wall_limiting
-from gateway.slurm.rows import Node
 from gateway.slurm.values import number
-from gateway.spec.document import KeyPath, read_bytes
+from gateway.spec.document import read_bytes
 from gateway.spec.globs import Glob, fixed_part
 from gateway.spec.job import NO_IMAGE, JobSpec, Mount
 from gateway.spec.matrix import ARRAY_INDEX, Matrix, Table
 from gateway.spec.sections import MAX_TASKS
 
 _USUAL_ARRAY_SIZE = 1001
-_MATCH_NOW = 'To match the files that are there now, give the glob "when: submit".'
-# Longer jobs are hard to schedule, and a packer that runs out of time comes back.
-_USUAL_LIFE = 4 * 3600
-_TIME_TO_LEAVE = 60
-_TIME_TO_START_A_TASK = 5
-_PACKERS_FOR_UNKNOWN_TASKS = 16
+MATCH_NOW = 'To match the files that are there now, give the glob "when: submit".'
 
 
 def plan_matrix(draft: Draft, before: int) -> int:
@@ -212,7 +198,7 @@ def check_late_glob(draft: Draft, mounts: Sequence[Mount]) -> None:
     path, pattern = ("matrix", late[0]), spec.axes[late[0]].glob or ""
     holder = mount_of(pattern, draft.base, mounts)
     if spec.image != NO_IMAGE and not holder:
-        cure = f"Start it in the base folder, or at a mount. {_MATCH_NOW}"
+        cure = f"Start it in the base folder, or at a mount. {MATCH_NOW}"
         draft.refuse(path, f"would match files that the container does not see. {cure}")
     else:
         _compiled(draft, late[0], pattern, mounts, must_exist=not (spec.has_parents or spec.start_at))
@@ -229,61 +215,3 @@ def _compiled(draft: Draft, name: str, pattern: str, mounts: Sequence[Mount], *,
         draft.refuse(("matrix", name), f"{cause}. Check the pattern.")
         return None
     return glob
-
-
-def check_packing(draft: Draft) -> None:
-    spec = draft.spec
-    if spec.pack and not (draft.matrix or draft.problems):
-        draft.warnings.append("pack has no effect without matrix.")
-    if not draft.is_packed:
-        return
-    unsupported: dict[KeyPath, object] = {
-        ("workers",): spec.workers > 1,
-        ("launcher",): processes_per_node(spec) > 1 or spec.launcher.type != "plain",
-        ("script",): spec.script and not spec.pack,
-        ("checkpoint",): spec.checkpoint,
-        ("retries", "memory_factor"): spec.retries.memory_factor,
-        ("retries", "timeout_factor"): spec.retries.timeout_factor,
-        ("ports",): spec.ports,
-        ("keep_alive",): spec.keep_alive,
-        ("visibility",): spec.visibility == "public",
-    }
-    if spec.pack or spec.follows:
-        cause, cure = '"pack"' if spec.pack else '"each"', "Remove one."
-    else:
-        cause, cure = "a glob that is matched at the start", _MATCH_NOW
-    for path in filter(unsupported.get, unsupported):
-        draft.refuse(path, f"cannot be used with {cause}, whose tasks take turns in one Slurm job. {cure}")
-
-
-def most_packers(draft: Draft, nodes: Sequence[Node]) -> int:
-    """Returns 0 for a job that is not packed. A submit limit may make them fewer."""
-    if not draft.is_packed:
-        return 0
-    wanted, tasks = draft.spec.max_parallel, draft.matrix.count
-    if draft.matrix.is_open:
-        return wanted or _PACKERS_FOR_UNKNOWN_TASKS
-    # More than can run at once would only wait in the queue.
-    size, at_once = Allocation.of(draft), 0
-    for node in nodes:
-        memory = size.memory_mb if node.tracks_memory else 0
-        shares = ((node.cpus, size.cpus), (node.memory_mb, memory), (sum(node.gpus.values()), size.gpus))
-        at_once += min(has // needs for has, needs in shares if needs)
-    return min(tasks, wanted or at_once or _PACKERS_FOR_UNKNOWN_TASKS)
-
-
-def packer_seconds(draft: Draft, options: Mapping[str, Any]) -> int | None:
-    """A packer's time limit is enough for all of its tasks, as far as the queue and the QOS allow."""
-    spec, cluster, for_one = draft.spec, draft.cluster, time_limit(draft.spec.resources)
-    if not (for_one and spec.resources.timeout):
-        return None
-    share = math.inf if draft.matrix.is_open else math.ceil(draft.matrix.count / (spec.max_parallel or 1))
-    for_all = share * (spec.retries.job + 1) * (spec.resources.timeout + _TIME_TO_START_A_TASK) + _TIME_TO_LEAVE
-    own = options.get("qos") or cluster.usual_qos(options.get("account"))
-    # A filter may choose any QOS.
-    any_qos = cluster.qos.values() if cluster.has_filter and not options.get("qos") else ()
-    walls = [each.max_seconds for each in (wall_limiting(cluster.qos, own, draft.partition), *any_qos) if each]
-    longest, _ = ceilings(draft.queue, draft.partition, draft.config.groups).get("timeout", (None, None))
-    limits = [each for each in (longest, *walls) if each and each >= for_one]
-    wanted = math.ceil(min(for_all, max(_USUAL_LIFE, 2 * for_one + _TIME_TO_LEAVE)) / 60) * 60
-    return min([wanted, *limits])

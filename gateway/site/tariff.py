@@ -52,10 +52,19 @@ class Price:
     tariff: Tariff
     request: Resources
     time_limit: int | None
+    packers: int = 0
+    at_once: int = 0
+    """In a packed sweep `request` is a packer's, and its packers together run so many tasks at once."""
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        return cls(Tariff(**data["tariff"]), data["request"], data["time_limit"])
+        packing = {name: data.get(name, 0) for name in ("packers", "at_once")}
+        return cls(Tariff(**data["tariff"]), data["request"], data["time_limit"], **packing)
+
+    @property
+    def slots(self) -> int:
+        """At least so many tasks share the request."""
+        return self.at_once // self.packers if self.packers else 1
 
     def with_at_least(self, resources: Resources) -> Self:
         """Raises the request to what Slurm says that it will allocate."""
@@ -65,4 +74,6 @@ class Price:
     def at_most(self, tasks: int = 1) -> float | None:
         """Returns the cost of one attempt of each task that runs to its time limit."""
         per_hour = self.tariff.per_hour(self.request)
-        return None if per_hour is None or self.time_limit is None else per_hour * self.time_limit / 3600 * tasks
+        # At worst each packer is held for one last task, while its other slots are idle.
+        rounds = min(tasks, self.packers + (tasks - self.packers) // self.slots)
+        return None if per_hour is None or self.time_limit is None else per_hour * self.time_limit / 3600 * rounds

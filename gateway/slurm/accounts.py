@@ -38,6 +38,9 @@ class Association:
     submit_limit: int | None = None
     submitted: int = 0
     """Each task of an array counts."""
+    running_limit: int | None = None
+    per_job: tuple[tuple[str, int], ...] = ()
+    """One job may hold this much on one node."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,8 @@ def _association(text: str) -> Association:
         at_once=_resource_limits(text, "GrpTRES"),
         submit_limit=int(most) if most else None,
         submitted=int(submitted),
+        running_limit=min(map(int, re.findall(r"\b(?:Max|Grp)Jobs=(\d+)", text)), default=None),
+        per_job=_resource_limits(text, "MaxTRESPJ") + _resource_limits(text, "MaxTRESPN"),
     )
 
 
@@ -117,7 +122,7 @@ def _billing(text: str, key: str) -> tuple[int | None, int]:
 def _resource_limits(text: str, key: str) -> tuple[tuple[str, int], ...]:
     """Reads a line like `GrpTRES=cpu=8(2),mem=N(0)`, which gives each limit and then what is in use."""
     match = re.search(rf"\b{key}=(\S*)", text)
-    return tuple((name, int(most)) for name, most in re.findall(r"([^,=]+)=(\d+)\(", match[1] if match else ""))
+    return tuple((name, int(most)) for name, most in re.findall(r"([^,=]+)=(\d+)", match[1] if match else ""))
 
 
 def default_account(known: Sequence[Association], user: str) -> str | None:
@@ -156,11 +161,15 @@ def enforced(settings: Mapping[str, str]) -> set[str]:
     return named
 
 
-def wall_limiting(known: Mapping[str, Qos], own: str | None, partition: Partition | None) -> Qos | None:
-    """Returns the QOS whose MaxWall holds for a job: the partition's, unless the job's own overrides that."""
+def qos_in_force(known: Mapping[str, Qos], own: str | None, partition: Partition | None) -> list[Qos]:
+    """Returns first the QOS whose limits hold for a job: the partition's, unless the job's own overrides that."""
     mine, theirs = known.get((own or "").lower()), known.get((partition and partition.qos) or "")
-    order = (mine, theirs) if mine and "OverPartQOS" in mine.flags else (theirs, mine)
-    return next((each for each in order if each and each.max_seconds), None)
+    return list(filter(None, (mine, theirs) if mine and "OverPartQOS" in mine.flags else (theirs, mine)))
+
+
+def wall_limiting(known: Mapping[str, Qos], own: str | None, partition: Partition | None) -> Qos | None:
+    """Returns the QOS whose MaxWall holds for a job."""
+    return next((each for each in qos_in_force(known, own, partition) if each.max_seconds), None)
 
 
 def cluster_names(tools: SlurmTools) -> list[str]:

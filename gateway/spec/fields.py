@@ -116,6 +116,19 @@ def _all_or_a_size(value: Any) -> int | Literal["all"]:
     return "all" if str(value).strip().lower() == "all" else parse_size(str(value))
 
 
+def _gpus(value: Any) -> int | float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = -1
+    if not 0 <= number <= 1_000_000:
+        raise ValueError("is not a number of GPUs. Write it like 2, or like 0.25 for a share of one.")
+    if number > 1 and not number.is_integer():
+        cure = f"Ask for {int(number)} or {int(number) + 1}, or for a share below 1, like 0.5."
+        raise ValueError(f"{number} is neither whole GPUs nor a share of one. {cure}")
+    return int(number) if number.is_integer() else number
+
+
 def _limit(seconds: int) -> int:
     if seconds <= 0:
         raise ValueError("is zero, which Slurm reads as no limit. Give a time like 30m, or leave it out.")
@@ -152,6 +165,8 @@ VariableName = Annotated[
 ]
 Count = Annotated[int, Field(ge=0, le=1_000_000)]
 Positive = Annotated[int, Field(ge=1, le=1_000_000)]
+_Share = Annotated[float, Field(gt=0, lt=1)]
+Gpus = Annotated[int | float, PlainValidator(_gpus, json_schema_input_type=Count | _Share)]
 Megabytes = Annotated[int, _parsed_with(parse_size)]
 Memory = Annotated[int | Literal["all"], PlainValidator(_all_or_a_size, json_schema_input_type=str | float)]
 Seconds = Annotated[int, _parsed_with(lambda text: parse_duration(text, bare_seconds=True))]

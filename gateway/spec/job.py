@@ -1,5 +1,6 @@
 """The job file. Each field's description feeds the JSON Schema and the reference page."""
 
+import math
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -9,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Plai
 
 from gateway.spec import sections
 from gateway.spec.fields import (
-    Count,
+    Gpus,
     Line,
     Megabytes,
     Memory,
@@ -156,11 +157,21 @@ class Amounts(Model):
 
     cpu: Positive | None = Field(None, description="CPUs. Default: the site's, and at least one for each process.")
     memory: Memory | None = Field(None, description="Memory, like `4G`, or `all` of the node's. A bare number is MB.")
-    gpu: Count | None = Field(None, description="GPUs.")
+    gpu: Gpus | None = Field(None, description="GPUs, or a [share](sweeps.md#packing) of one for a task, like `0.25`.")
     gpu_type: Word | None = Field(None, description="The kind of GPU, as Slurm names it.")
     disk: Megabytes | None = Field(None, description="Scratch space guaranteed at `/tmp`.")
     shm: Megabytes | None = Field(None, description="Space guaranteed at `/dev/shm`. It is added to `memory`.")
     exclusive: bool | None = Field(None, description="`true` takes whole nodes, with all their CPUs and GPUs.")
+
+    @property
+    def gpus(self) -> int:
+        """Counts the whole GPUs that a worker sees."""
+        return math.ceil(self.gpu or 0)
+
+    @property
+    def tasks_per_gpu(self) -> int | None:
+        """It is None unless `gpu` is a share. The margin is for floats, in which 1 / (1 / 93) is less than 93."""
+        return int(min(1 / self.gpu, sections.MAX_TASKS) + 1e-9) if self.gpu and self.gpu < 1 else None
 
 
 class Resources(Amounts):
@@ -244,7 +255,7 @@ class JobSettings(Model):
         None,
         description="A [sweep](sweeps.md): variables to combine, a list of rows, or a CSV, TSV or JSON Lines file.",
     )
-    pack: bool = Field(False, description="Run the tasks in turn in [a few Slurm jobs](sweeps.md#packing).")
+    pack: bool = Field(False, description="Run the tasks in [a few Slurm jobs](sweeps.md#packing).")
     max_parallel: Positive | None = Field(None, description="The most tasks that run at once.")
     reuse: ReuseField = Field(None, description="`true` or `{watch: [PATHS]}` [skips](reuse.md) an unchanged job.")
     cluster: Word | None = Field(None, description="One of your [clusters](clusters.md). Default: this host's own.")

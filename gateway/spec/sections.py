@@ -96,10 +96,10 @@ class Launcher(Model):
         """Under such a launcher, the command runs on worker 0 alone."""
         return self.type in ("ray", "dask")
 
-    def processes(self, gpus: int | None) -> int:
+    def processes(self, gpus: float | None) -> int:
         """Returns how many srun starts on each node."""
         one_per_worker = self.type not in ("torch", "mpi", "jax")
-        return 1 if one_per_worker else self.processes_per_node or gpus or 1
+        return 1 if one_per_worker else self.processes_per_node or int(gpus or 0) or 1
 
 
 FinalEvent = Literal["succeeded", "failed", "cancelled", "lost"]

@@ -12,7 +12,7 @@ from gateway.errors import InputError, Problem, log
 from gateway.facts import Facts, or_else, require_cluster
 from gateway.lifecycle.states import ACTIVE
 from gateway.plan.draft import ClusterView
-from gateway.plan.forecast import fits_no_node, needs_forecast, refusal_of, waits_for_repairs
+from gateway.plan.forecast import fits_no_node, is_final, needs_forecast, refusal_of, waits_for_repairs
 from gateway.plan.plan import Plan
 from gateway.plan.planner import log_warnings, plan_run
 from gateway.plan.script import preview_script
@@ -105,9 +105,16 @@ class _Lookup:
         cluster = self.cluster(trial.route)
         if not (cluster.partitions and (self._dry or needs_forecast(trial, cluster))):
             return None
+        forecast = self._ask(trial)
+        self._refusals += refusal_of(trial, forecast, dry=self._dry)
+        return forecast
+
+    def would_reject(self, trial: Plan) -> bool:
+        return bool(self.cluster(trial.route).partitions) and is_final(self._ask(trial))
+
+    def _ask(self, trial: Plan) -> Forecast:
         if (key := (*trial.directives.items(), trial.cluster_options, trial.route)) not in self._forecasts:
             self._forecasts[key] = _forecast(self._context.on(trial.route), trial)
-        self._refusals += refusal_of(trial, self._forecasts[key], dry=self._dry)
         return self._forecasts[key]
 
 

@@ -179,4 +179,5 @@ def preview(
         held_back=held_back,
         reused_from=decision.source.id if decision.source else None,
         why_it_runs=decision.why_it_runs,
+        why_cold=plan.why_cold,
     )

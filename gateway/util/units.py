@@ -126,6 +126,11 @@ def format_amount(amount: float) -> str:
     return f"{amount:,.{decimals}f}".rstrip("0").rstrip(".")
 
 
+def format_gpus(amount: float, kind: str | None = None) -> str:
+    noun = f"{kind} GPU" if kind else "GPU"
+    return f"{amount:g} {noun}" if 0 < amount < 1 else count_of(int(amount), noun)
+
+
 def format_tokens(amount: float) -> str:
     return f"{(number := format_amount(amount))} token{'' if number == '1' else 's'}"
 
