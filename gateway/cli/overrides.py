@@ -41,7 +41,7 @@ job_options = stacked(
     click.option("--shape", help="One of the site's sizes of worker."),
     click.option("--cpu", metavar="N", help="CPUs per worker."),
     click.option("--memory", metavar="SIZE", help="Memory per worker, like 4G."),
-    click.option("--gpu", metavar="N", help="GPUs per worker."),
+    click.option("--gpu", metavar="N", help="GPUs per worker, or a task's share of one, like 0.25."),
     click.option("--timeout", type=DURATION, help="Time limit, like 90m."),
     click.option("--workers", metavar="N", help="Nodes, allocated together."),
     _repeatable("--depends-on", metavar="JOB", help="Start after this job has succeeded. Repeatable."),

@@ -119,17 +119,16 @@ def packer_directives(
 def pack(draft: Draft, plan: Plan) -> tuple[Plan, Packers]:
     """Turns the plan of one task into that of its packers, but for the price."""
     tasks = None if plan.matrix.is_open else plan.matrix.count
-    sizer = sizer_for(
-        plan.spec, draft.queue, plan.partition, draft.cluster, draft.config, plan.requested, plan.directives
-    )
-    packers, smallest = sizer.packers(tasks), sizer.of_one_slot(tasks)
+    spec, config = plan.spec, draft.config
+    sizer = sizer_for(spec, draft.queue, plan.partition, draft.cluster, config, plan.requested, plan.directives)
+    packers = sizer.packers(tasks)
     if packers.slots > 1:
         trial = _with_packers(draft, plan, sizer, packers, tasks)
         # A filter may have limits of its own.
         if not (draft.lookup and draft.lookup.would_reject(trial)):
             return trial, packers
-        packers = smallest
-    packers = packers._replace(spec=plan.spec)
+        packers = sizer.of_one_slot(tasks)
+    packers = packers._replace(spec=spec)
     return _with_packers(draft, plan, sizer, packers, tasks), packers
 
 

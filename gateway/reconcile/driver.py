@@ -138,10 +138,8 @@ class Driver:
         request = ruling_out(self._parents[job.id]) or self.obstacle or self._request(job)
         if not isinstance(request, Request):
             return progress.refused(request)
-        if job.layout.is_packed and (room := self._room_for_packers(job, request)) != job.packers:
-            job.packers = room
-            job.files.note_packer_count(room)
-            request = request_for(job, 0, self._submissions[job.id], request.dependencies)
+        if job.layout.is_packed:
+            request = self._fit_packers(job, request)
         match answer := self._copies[job.routed_to].submit(request):
             case Accepted():
                 progress = _claim(job, progress, Claim.of(answer.slurm_id, answer.cluster))
@@ -153,6 +151,17 @@ class Driver:
             case Doubtful(unlisted=True):
                 return progress.doubted(answer, time.time(), self._context.config.site.slurm.patience)
         return progress.refused(answer, by_sbatch=True)
+
+    def _fit_packers(self, job: JobRow, request: Request) -> Request:
+        from gateway.reconcile.packers import resize
+
+        submission, planned = self._submissions[job.id], job.packers
+        job.packers = self._room_for_packers(job, request)
+        options = resize(self._context.on(job.routed_to), job, submission, request)
+        if job.packers != planned:
+            job.files.note_packer_count(job.packers)
+        request = request_for(job, 0, submission, request.dependencies)
+        return replace(request, options=request.options + options)
 
     def _room_for_packers(self, job: JobRow, request: Request) -> int:
         """Leaves the rest of the run its share of a submit limit, so that nothing waits for `sync`."""
@@ -263,9 +272,9 @@ class Driver:
         self._answers = release(self._context, wanted, just_submitted)
 
     def _accept(self, session: Session, jobs: Sequence[JobRow]) -> None:
-        packers = {job.id: job.packers for job in self._jobs}
+        sizes = {job.id: {"packers": job.packers, "price": job.price} for job in self._jobs}
         for job in jobs:
-            job.sqlmodel_update({"packers": packers[job.id], **self._placed.get(job.id, {})})
+            job.sqlmodel_update(sizes[job.id] | self._placed.get(job.id, {}))
             job.cancel_requested |= self._progress[job.id].cancel_requested
             job.hold_requested |= job.files.is_marked("held")
             _record(session, job, replace(self._progress[job.id], cancel_requested=job.cancel_requested))

@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 from gateway.context import Context
 from gateway.facts import Facts
 from gateway.plan.allocation import prices
-from gateway.plan.clusters import config_for
 from gateway.plan.directives import disk_options
 from gateway.plan.forecast import is_final
 from gateway.plan.packing import packer_directives, sizer_for
@@ -29,7 +28,7 @@ def resize(context: Context, job: JobRow, submission: SubmissionRow, request: Re
     # A sweep that an earlier release recorded has no slots.
     if not price.packers or (is_as_planned and tasks in (None, submission.sweep.count)):
         return ()
-    config, cluster = config_for(job.routed_to, context.whole_config), Facts(context).view()
+    config, cluster = context.config, Facts(context).view()
     spec = JobSpec.model_validate({name: submission.spec[name] for name in _SIZED_FIELDS})
     queue = config.site.queues.get(job.queue or "") or Queue.empty()
     priority = queue.priorities.get(spec.priority)

@@ -33,7 +33,8 @@ def _placement(context: Context, job: JobRow, row: QueueRow, cluster: Facts) -> 
         if moved:
             _, submission = context.read(queries.job_and_submission, job.id)
             spec = JobSpec.model_validate({name: submission.spec[name] for name in _PRICED_FIELDS})
-            price, _ = prices(spec, site.queues.get(job.queue or "") or Queue.empty(), row.partition, factor, cluster)
+            there, _ = prices(spec, site.queues.get(job.queue or "") or Queue.empty(), row.partition, factor, cluster)
+            price = replace(there, packers=price.packers, at_once=price.at_once)
         price = replace(price, tariff=replace(price.tariff, usage_factor=factor))
     asked = {name: amount for name, amount in row.resources.items() if name in ("cpu", "mem", "gres/gpu")}
     time_limit = None if job.layout.is_packed else row.time_limit

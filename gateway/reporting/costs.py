@@ -30,6 +30,7 @@ class Allocation:
     resources: Resources
     seconds: float | None
     per_hour: float | None
+    slots: int = 1
 
     @property
     def tokens(self) -> float | None:
@@ -46,9 +47,9 @@ class Allocation:
         return (0, 0) if used is None or not seconds else (used, self.resources["cpu"] * seconds)
 
     def memory_use(self) -> tuple[float, float]:
-        """Accounting gives the peak of the largest process, which stands for each worker's."""
+        """Accounting gives the peak of the largest process, which stands for each worker's, or each slot's."""
         peak, held, seconds = self.attempt.peak_memory_mb, self.resources.get("mem"), self.seconds or 0
-        return (peak * self.resources["node"] * seconds, held * seconds) if peak and held else (0, 0)
+        return (peak * self.resources["node"] * self.slots * seconds, held * seconds) if peak and held else (0, 0)
 
 
 def elapsed(attempt: AnyAttempt) -> float | None:
@@ -71,7 +72,7 @@ def allocations(job: JobRow, attempts: Sequence[AnyAttempt], tasks: Mapping[int,
             **{name: amount * price.request["node"] for name, amount in recorded.items() if amount},
             **(attempt.allocated or {}),
         }
-        found.append(Allocation(attempt, held, elapsed(attempt), price.tariff.per_hour(held)))
+        found.append(Allocation(attempt, held, elapsed(attempt), price.tariff.per_hour(held), price.slots))
     return found
 
 
@@ -80,7 +81,8 @@ def cost_of(job: JobRow, held: Sequence[Allocation]) -> Cost:
     spent = _sum(each.tokens for each in held)
     if job.has_ended:
         return Cost(spent=spent, estimated_total=spent)
-    running = [each for each in held if each.attempt.state in ACTIVE]
+    # A packer stays only for as long as there are tasks, so those say what is to come.
+    running = [each for each in held if each.attempt.state in ACTIVE and not job.layout.is_packed]
     counts = job.tasks or {job.state: 1}
     waiting = sum(count for state, count in counts.items() if state in ACTIVE) - len(running)
     to_come = [*(each.tokens_to_come(price) for each in running), price.at_most(waiting) if waiting > 0 else 0]
@@ -126,7 +128,9 @@ def better_request(job: JobRow, spec: Mapping[str, Any], usage: Usage, held: Seq
         return {}
     asked, better = spec["resources"], {}
     processes = Launcher.model_construct(**spec["launcher"]).processes(asked["gpu"])
-    if usage.cpu_efficiency is not None and usage.cpu_efficiency < _FAR_LESS and asked["cpu"]:
+    # A packer's efficiency counts its idle slots, and so says little of a task.
+    is_alone = not job.layout.is_packed or all(each.resources["cpu"] == asked["cpu"] for each in held)
+    if usage.cpu_efficiency is not None and usage.cpu_efficiency < _FAR_LESS and asked["cpu"] and is_alone:
         better["cpu"] = max(processes, math.ceil(asked["cpu"] * usage.cpu_efficiency / 100 * _HEADROOM))
     peak = (usage.peak_memory_mb or 0) * processes
     if peak and isinstance(asked["memory"], int) and 100 * peak / asked["memory"] < _FAR_LESS:

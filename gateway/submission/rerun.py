@@ -53,6 +53,8 @@ def as_it_ran(
     data: dict[str, Any] = as_requested(submission) | same_cluster(job, submission, overrides)
     data |= {} if task is None else _followed_inputs_as_mounts(context, submission, task)
     data = {name: value for name, value in data.items() if name not in _NO_PART_OF_A_SHELL} | {"name": "shell"}
+    if 0 < (submission.spec["resources"]["gpu"] or 0) < 1:  # A share would make it a packed sweep.
+        data["resources"] = data.get("resources", {}) | {"gpu": 1}
     parents = {each["job"] for each in data.get("inputs", ())}
     data["depends_on"] = [{"job": parent, "when": "ended"} for parent in parents]
     data |= {"matrix": submission.sweep.as_field()} if submission.matrix else {}

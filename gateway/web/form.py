@@ -87,7 +87,7 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
         Field("start_at", "Earliest start", example="now+2h"),
         Field("max_parallel", "Most tasks at once"),
         Field("matrix", "Sweep", "yaml", "RATE: [0.1, 0.01]"),
-        Field("pack", "Run the tasks in turn in a few Slurm jobs", "flag"),
+        Field("pack", "Pack the tasks into a few Slurm jobs", "flag"),
         Field("reuse", "Reuse an earlier result", "yaml", "{watch: [train.py]}"),
         Field("depends_on", "Depends on", "yaml", "- JOB-ID"),
     ),
