@@ -16,7 +16,7 @@ gw_name_runners_scratch() {
   gw_name_scratch "$SLURM_JOB_ID-slot$gw_slot"
 }
 
-# Sees to it that a runner waits for this task, or else fails and leaves none.
+# Sees to it that a runner waits for this task, or else that there is none.
 gw_warm_up() {
   local sources=()
   gw_name_runners_scratch
@@ -26,7 +26,6 @@ gw_warm_up() {
     if [[ -n $gw_runner ]] && gw_copy_inputs; then return 0; fi
   fi
   gw_stop_runner
-  return 1
 }
 
 # A runner that has died while it waited must not cost a task.

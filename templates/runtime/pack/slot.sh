@@ -22,7 +22,7 @@ gw_take_tasks() {
   gw_count_tasks
   gw_read_pairs
   if [[ -z $gw_writable$gw_as_root ]]; then gw_inspect_image; fi
-  gw_find_step_processes
+  gw_survey_processes
   if [[ -n ${GATEWAY_STEP_WAS_KILLED:-} ]]; then
     mapfile -t gw_claimed < <(gw_claims_of "$gw_owner/")
     gw_claimed=("${gw_claimed[@]#*/}")

@@ -52,11 +52,12 @@ gw_run_task_attempt() {
   local gw_task_began gw_task_interrupted=''
   gw_until_written gw_record_line started "nodes=$SLURM_JOB_NODELIST" "cpus=$gw_cpus" "memory_mb=$gw_memory_mb" \
     "time_limit=${gw_task_timeout:-0}" "job=$SLURM_JOB_ID" "packer=$gw_packer" "run=$gw_packer_attempt"
-  if gw_warm_up; then
-    gw_task_began=$SECONDS
+  gw_warm_up
+  gw_task_began=$SECONDS
+  gw_note_task_start
+  if [[ -n $gw_runner ]]; then
     gw_run_warm_attempt
   else
-    gw_task_began=$SECONDS
     gw_cut_batch
     gw_name_scratch "$SLURM_JOB_ID-$gw_task_index"
     gw_run_attempt gw_run_task_workers "${gw_logs:-$gw_here}/$gw_attempt".0.{out,err}

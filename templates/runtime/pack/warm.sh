@@ -7,7 +7,6 @@ gw_run_warm_attempt() {
     gw_fail_set_up
     return
   fi
-  gw_note_last_pid
   gw_send_request
   gw_await_briefly || { gw_cut_batch && gw_lend_stage; }
   if gw_ended_plainly; then

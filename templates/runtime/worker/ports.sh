@@ -47,9 +47,9 @@ gw_claimed_by_another() {
 } 2>/dev/null
 
 gw_start_time() {
-  local line fields
-  read -r line <"/proc/$1/stat" && read -ra fields <<<"${line##*) }" && echo "${fields[19]}"
-} 2>/dev/null
+  local name state parent group ticks
+  gw_read_process "$1" && echo "$ticks"
+}
 
 # Prints the address, in the kernel's hexadecimal, and the inode of each socket that listens on a port.
 gw_listeners() {

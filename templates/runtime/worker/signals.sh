@@ -6,24 +6,32 @@ declare gw_terminated='' gw_preempted='' gw_sending_warning='' gw_warned=''
 # Each caller has its own three, since a trap may call this while another caller still uses them.
 gw_find_processes() {
   local -A children=()
-  local file line pid state parent queue=("$1")
+  local pid name state parent group ticks all=(/proc/[0-9]*) queue=("$1") below
   pids=() name_of=() parent_of=()
-  for file in /proc/[0-9]*/stat; do
-    read -r line <"$file" || continue
-    pid=${line%% *}
-    read -r state parent _ <<<"${line##*) }"
-    [[ $state != Z ]] || continue
-    line=${line#*(}
-    name_of[$pid]=${line%)*} parent_of[$pid]=$parent
+  # A node with many slots has many processes, and the step's own are few.
+  if [[ -n $gw_step_processes ]]; then mapfile -t all <"$gw_step_processes"; fi
+  for pid in "${all[@]#/proc/}"; do
+    gw_read_process "$pid" && [[ $state != Z ]] || continue
+    name_of[$pid]=$name parent_of[$pid]=$parent
     children[$parent]+=" $pid"
   done
   while ((${#queue[@]})); do
     pid=${queue[0]}
-    read -ra line <<<"${children[$pid]:-}"
-    queue=("${queue[@]:1}" "${line[@]}")
+    read -ra below <<<"${children[$pid]:-}"
+    queue=("${queue[@]:1}" "${below[@]}")
     if [[ -z ${name_of[$pid]:-} ]] || gw_is_apptainers "${name_of[$pid]}"; then continue; fi
     if [[ $pid != "$1" ]] || ! gw_program_has_starter; then pids+=("$pid"); fi
   done
+} 2>/dev/null
+
+# gw_read_process PID: sets name, state, parent, group, and the ticks since boot at which it started.
+gw_read_process() {
+  local line
+  read -r line <"/proc/$1/stat" || return
+  name=${line#*(} name=${name%)*}
+  # shellcheck disable=SC2086 # The fields are numbers.
+  set -- ${line##*) }
+  state=$1 parent=$2 group=$3 ticks=${20}
 } 2>/dev/null
 
 gw_is_apptainers() { [[ $1 =~ ^(starter.*|squashfuse.*|fuse-overlayfs|fuse2fs|gocryptfs)$ ]]; }

@@ -12,7 +12,7 @@ from tests.unit.runtime.harness import Cluster
 @pytest.fixture
 def cluster(tmp_path, monkeypatch):
     slurm = MemorySlurm()
-    (node,) = slurm.nodes()
+    (node,) = (replace(each, gpus={"a100": 2}) for each in slurm.nodes())
     monkeypatch.setattr(slurm, "nodes", lambda: [node, replace(node, name="n2")])
     monkeypatch.setattr(Context, "slurm", lambda context: slurm)
     cluster = Cluster(tmp_path, slurm)

@@ -176,6 +176,10 @@ class Attempt:
                         os.kill(pid, number)
         self.process.wait()
 
+    def kill_a_step(self):
+        """Kills the first process of one step, which then has no last word."""
+        os.kill(int(next((self.controller / "tasks").iterdir()).name), signal.SIGKILL)
+
     def _signal_tasks(self):
         for task in (self.controller / "tasks").iterdir():
             with suppress(ProcessLookupError):
