@@ -96,11 +96,16 @@ class Allocation:
     def of(cls, draft: Draft) -> Self:
         return cls(draft.spec, draft.queue, draft.partition, draft.cluster)
 
+    @property
+    def offered(self) -> list[Node]:
+        """These nodes meet the job's constraint, whatever their size."""
+        constraint = constraint_of(self.spec, self.queue)
+        return self.cluster.nodes_of(self.partition.name, constraint) if self.partition else []
+
     @cached_property
     def nodes(self) -> list[Node]:
-        constraint, resources = constraint_of(self.spec, self.queue), as_sent(self.spec.resources, self.queue)
-        nodes = self.cluster.nodes_of(self.partition.name, constraint) if self.partition else []
-        return [node for node in nodes if fits(node, resources)]
+        resources = as_sent(self.spec.resources, self.queue)
+        return [node for node in self.offered if fits(node, resources)]
 
     @property
     def takes_whole_nodes(self) -> bool:

@@ -12,12 +12,22 @@ from functools import cached_property
 from statistics import median_low
 from typing import Any, NamedTuple
 
-from gateway.plan.allocation import Allocation, as_sent, constraint_of, fits, gpus_of, is_exclusive, total_memory
+from gateway.plan.allocation import (
+    Allocation,
+    as_sent,
+    constraint_of,
+    fits,
+    gpus_of,
+    is_exclusive,
+    queue_tariff,
+    slurm_tariff,
+    total_memory,
+)
 from gateway.plan.quotas import Quota
 from gateway.plan.sweep import largest_array
 from gateway.site.tariff import Price
 from gateway.slurm.rows import Node
-from gateway.spec.job import JobSpec, Resources
+from gateway.spec.job import Amounts, JobSpec, Resources
 
 _AT_ONCE_FOR_UNKNOWN_TASKS = 16
 
@@ -71,6 +81,8 @@ class Sizer:
     def task_memory_mb(self) -> int | None:
         """A task needs what it names, or else Slurm's default. With None, the slots share all that there is."""
         task, resources = self.task, self._resources
+        if self.nodes and not any(node.tracks_memory for node in self.nodes):
+            return None
         if resources.memory or resources.shm:
             return total_memory(resources)
         smallest = min((node.memory_mb for node in self.nodes if node.tracks_memory), default=0)
@@ -131,7 +143,7 @@ class Sizer:
         if not self.nodes:
             return self._slots_on(None)
         slots = {_kind(node): self._slots_on(node) for node in self._kinds}
-        if self._fills_nodes and self._is_limited:
+        if self._fills_nodes and (self._resources.gpu or not self._takes_any_node):
             return min(slots.values())
         return median_low(slots[_kind(node)] for node in self.nodes)
 
@@ -205,6 +217,7 @@ class Sizer:
         gpus = math.ceil(slots / self._per_gpu) * resources.gpus
         if self.keeps_node:
             return resources.model_copy(update={"gpu": gpus})
+        # The tasks of a GPU share the CPUs that it brings by default.
         by_gpus = math.ceil(slots / self._per_gpu) * self.task.least_cpus
         size = {
             "cpu": slots * resources.cpu if resources.cpu else max(slots, by_gpus),
@@ -216,37 +229,37 @@ class Sizer:
         return resources.model_copy(update=size)
 
     @cached_property
-    def _is_limited(self) -> bool:
-        """Some node has more than a job may ask for."""
-        return any(self._usable(node) != _amounts(node) for node in self._kinds)
+    def _takes_any_node(self) -> bool:
+        """Where nodes differ, a packer names no size and fills the node that it gets, if every one will do."""
+        with_gpus = Amounts(gpu=self._resources.gpu, gpu_type=self._resources.gpu_type)
+        offered = sum(fits(node, as_sent(with_gpus, self.task.queue)) for node in self.task.offered)
+        is_allowed = all(self._usable(node) == (node.cpus, node.memory_mb) for node in self._kinds)
+        return len(self._kinds) > 1 and offered == len(self.nodes) and is_allowed
 
-    def _usable(self, node: Node) -> dict[str, int]:
-        limits = self.quota.per_job
-        usable = {name: min(has, limits.get(name) or has) for name, has in _amounts(node).items()}
-        if per_cpu := self.task.most_memory_per_cpu:
-            usable["memory"] = min(usable["memory"], per_cpu * usable["cpu"])
-        usable["cpu"] = max(usable["cpu"] // self.task.threads_per_cpu(node), 1)
-        return usable
+    def _usable(self, node: Node) -> tuple[int, int]:
+        """Returns the CPUs and the memory of the node that a job may ask for."""
+        cpus = min(node.cpus, self.quota.per_job.get("cpu") or node.cpus)
+        limits = (node.memory_mb, self.quota.per_job.get("memory"), self.task.most_memory_per_cpu * cpus)
+        return max(cpus // self.task.threads_per_cpu(node), 1), min(filter(None, limits), default=0)
 
     def _whole_node(self) -> Resources:
-        """Where nodes differ, it names no CPUs and all memory, and only as much else as each node has."""
-        size = self._size(min(map(self._slots_on, self._kinds)))
-        if len(self._kinds) > 1 and not self._is_limited:
+        """It asks for no more than the smallest node has, so that it can start on any."""
+        task, size = self.task, self._size(min(map(self._slots_on, self._kinds)))
+        if self._takes_any_node:
             return size.model_copy(update={"cpu": None, "memory": "all"})
-        cpus, memory = (min(self._usable(node)[name] for node in self._kinds) for name in ("cpu", "memory"))
-        all_memory = memory if any(self._usable(node)["memory"] < node.memory_mb for node in self._kinds) else "all"
-        whole = {"cpu": max(cpus, size.cpu or 1), "memory": size.memory if self.task_memory_mb else all_memory}
-        return size.model_copy(update=whole)
+        cpus, memory = map(min, zip(*map(self._usable, self._kinds), strict=True))
+        cpus = max(cpus, self._resources.cpu or 1)
+        memory -= memory % ({"mem-per-cpu": cpus, "mem-per-gpu": size.gpus}.get(task.queue.memory_style) or 1)
+        tariffs = (slurm_tariff(task.partition, task.cluster), queue_tariff(task.queue, task.partition, task.cluster))
+        if self.task_memory_mb and any(each.weights.get("mem") for each in tariffs):
+            memory = 0  # What no task uses would cost tokens.
+        return size.model_copy(update={"cpu": cpus, "memory": max(memory, total_memory(size) or 0) or None})
 
     def _with(self, resources: Resources) -> JobSpec:
         return self.task.spec.model_copy(update={"resources": resources})
 
     def _allocation(self, slots: int) -> Allocation:
         return replace(self.task, spec=self._with(self._size(slots)))
-
-
-def _amounts(node: Node) -> dict[str, int]:
-    return {"cpu": node.cpus, "memory": node.memory_mb}
 
 
 def _kind(node: Node) -> tuple[int, ...]:

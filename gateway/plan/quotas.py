@@ -1,5 +1,6 @@
 """What the queue, the partition, the QOS and the account let a user's jobs hold."""
 
+from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -8,8 +9,6 @@ from gateway.plan.queues import ceilings
 from gateway.site.model import Group
 from gateway.slurm.accounts import charged, default_account, enforced, qos_in_force
 from gateway.util.programs import user_name
-
-Amounts = Iterable[tuple[str, float | None]]
 
 
 @dataclass(frozen=True)
@@ -26,26 +25,26 @@ class Quota:
 def quota_of(job: Allocation, groups: Mapping[str, Group], qos: str | None, account: str | None) -> Quota:
     """`qos` and `account` are those that the job names."""
     cluster, partition, gpu_type = job.cluster, job.partition, job.spec.resources.gpu_type
-    per_job: list[tuple[str, float | None]] = [("cpu", partition.max_cpus)] if partition else []
-    per_job += [("memory", partition.max_memory_mb)] if partition else []
-    per_job += [(name, most) for name, (most, _) in ceilings(job.queue, None, groups).items()]
+    own = [(name, most) for name, (most, _) in ceilings(job.queue, None, groups).items()]
+    per_job = [*own, ("cpu", partition.max_cpus), ("memory", partition.max_memory_mb)] if partition else own
     if "limits" not in enforced(cluster.settings):
         return Quota(_lowest(per_job, gpu_type))
     in_force = qos_in_force(cluster.qos, qos or cluster.usual_qos(account), partition)
     account = account.lower() if account else default_account(cluster.associations, user_name())
     shares = list(charged(cluster.associations, user_name(), account or "", partition.name if partition else None))
-    # Of each kind of limit, the first QOS that sets one overrides the other, and the account.
-    of_job, of_node, of_user = dict(shares[0].per_job) if shares else {}, dict[str, float](), dict[str, float]()
-    for each in reversed(in_force):
-        of_job, of_node, of_user = {**of_job, **each.per_job}, of_node | each.per_node, of_user | each.per_user
+    # For each kind of limit, the first QOS that sets one overrides the other, and the account.
+    of_job = ChainMap(*(each.per_job for each in in_force), *(dict(each.per_job) for each in shares))
+    of_node = ChainMap(*(each.per_node for each in in_force))
+    of_user = ChainMap(*(each.per_user for each in in_force))
     in_all = [*of_user.items(), *(pair for each in shares for pair in each.at_once)]
-    per_job += [*of_job.items(), *of_node.items(), *in_all]
     running = min(filter(None, (each.running_limit for each in shares)), default=None)
     running = next((each.max_running for each in in_force if each.max_running), running)
-    return Quota(_lowest(per_job, gpu_type), _lowest(in_all, gpu_type), running)
+    return Quota(
+        _lowest([*per_job, *of_job.items(), *of_node.items(), *in_all], gpu_type), _lowest(in_all, gpu_type), running
+    )
 
 
-def _lowest(limits: Amounts, gpu_type: str | None) -> dict[str, int]:
+def _lowest(limits: Iterable[tuple[str, float | None]], gpu_type: str | None) -> dict[str, int]:
     ours = {"mem": "memory", "gres/gpu": "gpu", f"gres/gpu:{gpu_type}".lower(): "gpu"}
     named = ((ours.get(name, name), int(most)) for name, most in limits if most is not None)
     return {name: most for name, most in sorted(named, reverse=True) if name in ("cpu", "memory", "gpu", "disk")}

@@ -157,7 +157,9 @@ class Amounts(Model):
 
     cpu: Positive | None = Field(None, description="CPUs. Default: the site's, and at least one for each process.")
     memory: Memory | None = Field(None, description="Memory, like `4G`, or `all` of the node's. A bare number is MB.")
-    gpu: Gpus | None = Field(None, description="GPUs, or a [share](sweeps.md#packing) of one for a task, like `0.25`.")
+    gpu: Gpus | None = Field(
+        None, description="GPUs. With a share of one, like `0.25`, a sweep is [packed](sweeps.md#packing)."
+    )
     gpu_type: Word | None = Field(None, description="The kind of GPU, as Slurm names it.")
     disk: Megabytes | None = Field(None, description="Scratch space guaranteed at `/tmp`.")
     shm: Megabytes | None = Field(None, description="Space guaranteed at `/dev/shm`. It is added to `memory`.")

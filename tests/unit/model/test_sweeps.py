@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from gateway.slurm.sbatch import Rejected
 from tests.unit.model.test_runs import User
 
 SWEEP = {"name": "sweep", "matrix": {"S": ["a", "b", "c"]}}
@@ -47,3 +48,18 @@ def test_what_was_paired_by_position_and_matched_at_submission_is_retried_and_cl
     for _, each, glob in (user.retry([run]), user.clone_run(run)):
         assert [task.values for task in user.tasks(each.id)] == [{"S": s, "N": n} for s, n in ("a1", "b2", "c3")]
         assert [task.values for task in user.tasks(glob.id)] == [{"F": "x.fq"}]
+
+
+@pytest.mark.parametrize(("refuses_large", "cpus", "tokens"), [(False, 6, 12), (True, 0, 9)])
+def test_under_a_submit_limit_packers_are_larger_if_slurm_takes_that(user, monkeypatch, refuses_large, cpus, tokens):
+    def test_only(request, real=user.slurm.test_only):
+        is_large = "--cpus-per-task=6" in request.options or "--cpus-per-task=3" in request.script.read_text()
+        return Rejected("Too large.") if refuses_large and is_large else real(request)
+
+    monkeypatch.setattr(user.slurm, "test_only", test_only)
+    user.slurm.submit_limit = 1
+    user.write([SWEEP | {"matrix": {"N": {"range": [0, 9]}}, "pack": True, "max_parallel": 6, "timeout": "1h"}])
+    user.submit("nightly.yaml")
+    (job,) = user.slurm.queue.values()
+    assert (len(job.tasks), job.option("--cpus-per-task=")) == (1, cpus)
+    assert user.status("sweep").cost.estimated_total == tokens
