@@ -9,7 +9,6 @@ from typing import Any
 from gateway.errors import Problem
 from gateway.plan.allocation import as_sent, fits, prices, time_limit, total_memory, usage_factor
 from gateway.plan.draft import ClusterView, Draft
-from gateway.plan.packing import pack
 from gateway.plan.plan import Plan
 from gateway.site.config import Config
 from gateway.site.model import Queue
@@ -82,6 +81,8 @@ def place(draft: Draft, unplaced: partial[Plan]) -> Plan:
     plan: Plan = unplaced(queue, partition, *prices(draft.spec, draft.queue, partition, factor, cluster))
     spec, price, billed, packers = draft.spec, plan.price, plan.billed, None
     if draft.is_packed:
+        from gateway.plan.packers import pack
+
         plan, packers = pack(draft, plan)
         spec = packers.spec
         price, billed = prices(spec, draft.queue, partition, factor, cluster)

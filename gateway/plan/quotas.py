@@ -33,7 +33,9 @@ def quota_of(job: Allocation, groups: Mapping[str, Group], qos: str | None, acco
     account = account.lower() if account else default_account(cluster.associations, user_name())
     shares = list(charged(cluster.associations, user_name(), account or "", partition.name if partition else None))
     # For each kind of limit, the first QOS that sets one overrides the other, and the account.
-    of_job = ChainMap(*(each.per_job for each in in_force), *(dict(each.per_job) for each in shares))
+    of_job = ChainMap[str, float](
+        *(each.per_job for each in in_force), *(dict[str, float](each.per_job) for each in shares)
+    )
     of_node = ChainMap(*(each.per_node for each in in_force))
     of_user = ChainMap(*(each.per_user for each in in_force))
     in_all = [*of_user.items(), *(pair for each in shares for pair in each.at_once)]

@@ -7,7 +7,7 @@ from gateway.facts import Facts
 from gateway.plan.allocation import prices
 from gateway.plan.directives import disk_options
 from gateway.plan.forecast import is_final
-from gateway.plan.packing import packer_directives, sizer_for
+from gateway.plan.packers import packer_directives, sizer_for
 from gateway.reconcile.limits import of_size
 from gateway.site.model import Queue
 from gateway.site.tariff import Price

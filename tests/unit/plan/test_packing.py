@@ -108,6 +108,11 @@ def test_a_task_that_asks_for_the_node_keeps_it(resources):
     assert (packed.packers, packed.features["most_slots"], "cpus-per-task" in packed.directives) == (4, 1, False)
 
 
+def test_a_task_keeps_a_licence_to_itself():
+    packed = plan(SMALL, {"slurm": {"licenses": "matlab"}, "max_parallel": 4}, **THREADS)
+    assert (size(packed), packed.features["most_slots"]) == ("4/4 cpus-per-task=1 mem=100M", 1)
+
+
 @pytest.mark.parametrize(
     ("cluster", "expected"),
     [
