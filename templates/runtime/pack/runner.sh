@@ -93,9 +93,8 @@ gw_print_runners_script() {
 
 # gw_quote_words WORD...: sets words to them as sh reads them, each after a space.
 gw_quote_words() {
-  local word apostrophe="'\\''"
-  words=''
-  for word; do words+=" '${word//\'/"$apostrophe"}'"; done
+  local apostrophe="'\\''"
+  printf -v words " '%s'" "${@//\'/"$apostrophe"}"
 }
 
 # Has the runner start this task, with those of its variables that differ from task to task.

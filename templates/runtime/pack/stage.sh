@@ -69,8 +69,7 @@ gw_note_pristine() {
   local stage new entry folders=("$gw_scratch"/{tmp,home} "$gw_shm")
   gw_locate_stage stage
   gw_pristine=()
-  folders+=("$stage"/{outputs,checkpoint})
-  if ((${#gw_output_folders[@]})); then folders+=("$stage/written"); fi
+  if [[ -n $gw_contained ]]; then folders+=("$stage"/{outputs,checkpoint} ${gw_output_folders[0]:+"$stage/written"}); fi
   new=("${folders[@]}")
   while ((${#new[@]})); do
     for entry in "${new[@]}"; do gw_pristine[$entry]=1; done

@@ -17,6 +17,7 @@ gw_run_task() {
       gw_until_written gw_record_line ended reason=dependency_failed -- "$gw_message"
     elif [[ -z $gw_leave_reason ]]; then
       gw_run_task_attempt
+      [[ -n $gw_reason ]] || break
     else
       gw_hand_on "$gw_owner/$1"
       return
