@@ -61,7 +61,7 @@ class Sizer:
         wanted = self._wanted_at_once(tasks)
         limits = (most, self.quota.running_jobs, self._largest_array, self._takes_all_memory and len(self.nodes))
         number = min([math.ceil(wanted / self._unit), *filter(None, limits)])
-        if self._fills_nodes:
+        if self.fills_nodes:
             return Packers(number, self._largest, self._with(self._whole_node()))
         slots = min(math.ceil(wanted / number / self._unit) * self._unit, self._largest)
         number = min(number, math.ceil(wanted / slots))
@@ -114,8 +114,8 @@ class Sizer:
         return self._resources.tasks_per_gpu or 1
 
     @property
-    def _fills_nodes(self) -> bool:
-        return self.task.takes_whole_nodes and bool(self.nodes) and not self._keeps_node
+    def fills_nodes(self) -> bool:
+        return self.task.takes_whole_nodes and bool(self.nodes) and not self._runs_alone
 
     @property
     def _takes_all_memory(self) -> bool:
@@ -146,14 +146,17 @@ class Sizer:
         if not self.nodes:
             return self._slots_on(None)
         slots = {_kind(node): self._slots_on(node) for node in self._kinds}
-        if self._fills_nodes and (self._resources.gpu or not self._takes_any_node):
+        if self._resources.gpu and self.task.cluster.settings.get("SelectType") == "select/linear":
+            # It may not name the node's GPUs, and a packer then uses only the first.
+            return min(self._per_gpu, *slots.values())
+        if self.fills_nodes and (self._resources.gpu or not self._takes_any_node):
             return min(slots.values())
         return median_low(slots[_kind(node)] for node in self.nodes)
 
     @cached_property
     def _unit(self) -> int:
         """So many tasks fit in what Slurm bills for the smallest packer."""
-        if self._fills_nodes:
+        if self.fills_nodes:
             return self._largest
         least = min(self._per_gpu, self._largest)
 
@@ -170,12 +173,17 @@ class Sizer:
             return min(tasks or _AT_ONCE_FOR_UNKNOWN_TASKS, _AT_ONCE_FOR_UNKNOWN_TASKS)
         # More than can run at once would only wait in the queue.
         counts = Counter(map(_kind, self.nodes))
-        if self._fills_nodes or self._keeps_node:
+        if self.task.takes_whole_nodes or self._keeps_node:
             room = len(self.nodes) * self._largest
         else:
-            room = sum(counts[_kind(node)] * self._slots_on(node, {}) for node in self._kinds)
+            room = sum(counts[_kind(node)] * self._room_on(node) for node in self._kinds)
         room = min(tasks, room, self._largest_array * self._unit)
         return self._most_within(room, None, self.quota.in_all)
+
+    def _room_on(self, node: Node) -> int:
+        """So many tasks run on a shared node in the smallest packers, each of which is rounded up."""
+        packers = node.cpus // self._allocation(self._unit).cpus_needed(node)
+        return min(self._slots_on(node, {}), max(packers, 1) * self._unit)
 
     def _slots_on(self, node: Node | None, limits: Mapping[str, int] | None = None) -> int:
         """Without a node, it is taken on trust that the tasks of one GPU fit."""

@@ -58,7 +58,7 @@ def pack(draft: Draft, plan: Plan) -> tuple[Plan, Packers]:
     spec, config = plan.spec, draft.config
     sizer = sizer_for(spec, draft.queue, plan.partition, draft.cluster, config, plan.requested, plan.directives)
     packers = sizer.packers(tasks)
-    if packers.slots > 1:
+    if packers.slots > 1 or sizer.fills_nodes:
         trial = _with_packers(draft, plan, sizer, packers, tasks)
         # A filter may have limits of its own.
         if not (draft.lookup and draft.lookup.would_reject(trial)):

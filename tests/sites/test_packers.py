@@ -24,10 +24,15 @@ def test_a_packer_fills_a_whole_node(alice, resources):
     assert run_packed(alice, 8, resources=resources, **WHOLE_NODES) == ["8"]
 
 
-@pytest.mark.site("whole-node-smt", "linear")
+@pytest.mark.site("whole-node-smt")
 def test_a_packer_shares_out_all_gpus_of_a_whole_node(alice):
     assert run_packed(alice, 4, resources={"gpu": 0.5}, **WHOLE_NODES) == ["8"]
     assert {gpus: tasks for (_, gpus), tasks in places(alice).items()} == {"0": 2, "1": 2}
+
+
+@pytest.mark.site("linear")
+def test_a_packer_counts_on_one_gpu_where_slurm_names_none(alice):
+    assert run_packed(alice, 4, resources={"gpu": 0.5}) == ["8", "8"]
 
 
 @pytest.mark.site("whole-node-smt")
