@@ -42,6 +42,11 @@ gw_size_variables() {
   gw_pass GATEWAY_JOB_MEMORY_MB "${memory[index]}"
   gw_pass GATEWAY_JOB_GPUS "$node_gpus"
   gw_pass LEPTON_RESOURCE_ACCELERATOR_TYPE "${type%%$'\n'*}"
+  if [[ -n ${gw_tasks_per_gpu:-} ]]; then
+    # JAX and TensorFlow would each take nearly all of the GPU's memory at once.
+    gw_pass_unless_set XLA_PYTHON_CLIENT_PREALLOCATE false
+    gw_pass_unless_set TF_FORCE_GPU_ALLOW_GROWTH true
+  fi
   if [[ $gw_role == prepare ]]; then sharers=1; fi
   gw_pass_unless_set OMP_NUM_THREADS $((gw_cpus > sharers ? gw_cpus / sharers : 1))
 }

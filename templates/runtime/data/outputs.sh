@@ -137,7 +137,7 @@ gw_collect_output() {
   fi
   # Links of the symbolic kind would lead nowhere in another job's container.
   target+=/$gw_task_index
-  rm -rf "$target"
+  [[ ! -e $target ]] || rm -rf "$target"
   mkdir -p "$target" || return
   [[ -d $gw_here/$kept ]] || target+=/${kept##*/}
   cp -RHlT "$gw_here/$kept" "$target" 2>/dev/null || cp -RHT --remove-destination "$gw_here/$kept" "$target" || return

@@ -48,6 +48,12 @@ def test_each_task_gets_its_share_and_a_port_of_its_own(cluster):
     assert (len(set(lines("ports"))), all("--overlap --mem=200M" in step for step in steps(job))) == (4, True)
 
 
+def test_frameworks_do_not_take_all_of_a_shared_gpu_unless_told_to(cluster):
+    command = "echo $XLA_PYTHON_CLIENT_PREALLOCATE $TF_FORCE_GPU_ALLOW_GROWTH"
+    job = on_a_node(cluster, command, 1, resources={"gpu": 0.5}, environment={"TF_FORCE_GPU_ALLOW_GROWTH": "no"})
+    assert (job.run(0, **TWO_GPUS), job.log(task=0)) == (0, "false no\n")
+
+
 def test_slots_run_each_of_many_tasks_once(cluster):
     job = on_a_node(cluster, "echo $N >> starts", 400, resources={"cpu": 2, "memory": "100M"})
     cluster.wrap("ln", f"[[ $* != *running* ]] || echo >> {cluster.root}/batches")
