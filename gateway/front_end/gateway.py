@@ -76,12 +76,11 @@ class FrontEndGateway(Gateway):
 
     @operation("reads", by="job")
     def failed_task_tail(self, job: JobRef) -> list[str]:
-        from gateway.reporting.details import tasks_of
+        from gateway.reporting.details import first_task
         from gateway.reporting.log_excerpts import tail_of_job
 
         (row,) = self._context.load([self._reader.result_id(job)])
-        tasks = tasks_of(self._context, row.id) if row.layout.is_sweep else []
-        first = next((task for task in tasks if task.state is State.FAILED), None)
+        first = first_task(self._context, row.id, State.FAILED)
         return tail_of_job(row, first.attempts[-1], first.index) if first else []
 
     def chosen(self, jobs: Sequence[str], project: str | None) -> list[JobRef]:

@@ -6,7 +6,8 @@ from itertools import zip_longest
 from gateway.lifecycle.evidence import AttemptRecord, Entry, Evidence, Outcome, Verdict, Verdicts
 from gateway.lifecycle.judge import INTERRUPTIONS, Sources, last_exit
 from gateway.lifecycle.states import ON_NODES, Reason, State
-from gateway.lifecycle.sweep import sum_up
+from gateway.lifecycle.sweep import standing
+from gateway.lifecycle.tally import Tally
 
 _NEVER_RAN = (Reason.BY_USER, Reason.DEPENDENCY_FAILED)
 _UNEXPLAINED = 'Its Slurm jobs have ended, and its record does not say how it did. "gateway retry" runs it again.'
@@ -46,11 +47,11 @@ def judge_task(evidence: Evidence, packers: Verdicts, default_end: Outcome | Non
         _attempt(number, record, following, evidence, packers)
         for number, (record, following) in enumerate(zip_longest(records, records[1:]), 1)
     ]
-    packers_settled = default_end is not None and all(each.settled for each in packers.values())
     if records and last_exit(records[-1]):
         # Why an attempt was interrupted is known for sure only once accounting has it.
         explained = all(record.last("ended") for record in records)
-        return Verdict(tuple(attempts), confirmed=True, settled=explained or packers_settled)
+        settled = explained or (default_end is not None and _all_settled(packers))
+        return Verdict(tuple(attempts), confirmed=True, settled=settled)
     if attempts and not attempts[-1].state.ended:
         return Verdict(tuple(attempts))
     if default_end is None:
@@ -63,7 +64,11 @@ def judge_task(evidence: Evidence, packers: Verdicts, default_end: Outcome | Non
         attempts.append(replace(default_end, number=len(attempts) + 1))
     elif attempts[-1].reason is Reason.REQUEUED:
         attempts[-1] = _left_undone(attempts[-1], _run_of(records[-1].last("started"), packers))
-    return Verdict(tuple(attempts), confirmed=True, settled=packers_settled and attempts[-1].end_is_known)
+    return Verdict(tuple(attempts), confirmed=True, settled=attempts[-1].end_is_known and _all_settled(packers))
+
+
+def _all_settled(packers: Verdicts) -> bool:
+    return all(each.settled for each in packers.values())
 
 
 def _left_undone(attempt: Outcome, run: Outcome | None) -> Outcome:
@@ -113,13 +118,11 @@ def _run_of(started: Entry | None, packers: Verdicts) -> Outcome | None:
     return None
 
 
-def sum_up_packed(
-    tasks: Verdicts, total: int, packers: Verdict, default_end: Outcome | None, evidence: Evidence
-) -> Verdict:
+def sum_up_packed(tasks: Tally, packers: Verdict, default_end: Outcome | None, evidence: Evidence) -> Verdict:
     """The tasks give the state, and the packers what was used. With no tasks, or none yet, the packers give both."""
     used = packers.current
-    if total:
-        whole = sum_up(tasks, total, used, cancelled=evidence.cancel_requested)
+    if counts := tasks.counts:
+        whole = standing(tasks.verdicts, counts, used, evidence.cancel_requested, own=True)
     else:
         whole = replace(packers, attempts=(default_end or (Outcome(1, State.RUNNING) if used.state.ended else used),))
     outcome = whole.current

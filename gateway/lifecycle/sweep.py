@@ -8,17 +8,15 @@ from gateway.lifecycle.evidence import Outcome, Verdict, Verdicts
 from gateway.lifecycle.states import ON_NODES, Reason, State
 
 
-def count_states(tasks: Verdicts, total: int) -> dict[str, int]:
-    """A task of which nothing is known is still queued."""
-    counts = Counter(verdict.current.state for verdict in tasks.values())
+def count_states(tasks: Verdicts, total: int, others: Mapping[State, int] | None = None) -> dict[str, int]:
+    """A task of which nothing is known is still queued. `others` come on top of the `total`."""
+    counts = Counter(verdict.current.state for verdict in tasks.values()) + Counter(others)
     counts[State.QUEUED] += total - len(tasks)
     return {state.value: counts[state] for state in State if counts[state]}
 
 
-def sum_up(tasks: Verdicts, total: int, waiting: Outcome, *, cancelled: bool, own: bool = True) -> Verdict:
-    """One attempt stands for the whole sweep. `waiting` says why the tasks that have no verdict yet are queued."""
-    counts = count_states(tasks, total)
-    ran = [attempt for verdict in tasks.values() for attempt in verdict.attempts if attempt.started_at]
+def standing(tasks: Verdicts, counts: Mapping[str, int], waiting: Outcome, cancelled: bool, own: bool) -> Verdict:
+    """One attempt stands for the whole sweep. Of the settled tasks it needs only those that a `Tally` keeps."""
     active = [state for state in counts if not State(state).ended]
     if any(state in ON_NODES for state in active):
         outcome = Outcome(1, State.TERMINATING if cancelled else State.RUNNING)
@@ -26,10 +24,19 @@ def sum_up(tasks: Verdicts, total: int, waiting: Outcome, *, cancelled: bool, ow
         outcome = Outcome(1, State.QUEUED, waiting.reason, waiting.message)
     else:
         outcome = _ending(tasks, counts, cancelled, own)
+    confirmed = not active and all(verdict.confirmed for verdict in tasks.values())
+    settled = confirmed and all(verdict.settled for verdict in tasks.values())
+    return Verdict((outcome,), confirmed=confirmed, settled=settled)
+
+
+def sum_up(tasks: Verdicts, total: int, waiting: Outcome, *, cancelled: bool, own: bool = True) -> Verdict:
+    """Adds what the tasks used to their standing. `waiting` says why those that have no verdict yet are queued."""
+    whole = standing(tasks, count_states(tasks, total), waiting, cancelled, own)
+    ran = [attempt for verdict in tasks.values() for attempt in verdict.attempts if attempt.started_at]
     seconds = sum(map(_seconds, ran))
     cpu_seconds = [attempt.cpu_seconds for attempt in ran if attempt.cpu_seconds is not None]
     outcome = replace(
-        outcome,
+        whole.current,
         nodes=tuple(sorted({node for attempt in ran for node in attempt.nodes})),
         started_at=min((attempt.started_at or 0 for attempt in ran), default=None),
         cpus=max((attempt.cpus or 0 for attempt in ran), default=0) or None,
@@ -40,14 +47,8 @@ def sum_up(tasks: Verdicts, total: int, waiting: Outcome, *, cancelled: bool, ow
         peak_memory_mb=max((attempt.peak_memory_mb or 0 for attempt in ran), default=0) or None,
         allocated=_mean_allocation(ran),
     )
-    confirmed = not active and all(verdict.confirmed for verdict in tasks.values())
     slurm_states = {verdict.slurm_state for verdict in tasks.values()} | ({"PENDING"} if len(tasks) < total else set())
-    return Verdict(
-        (outcome,),
-        slurm_state=slurm_states.pop() if len(slurm_states) == 1 else None,
-        confirmed=confirmed,
-        settled=confirmed and all(verdict.settled for verdict in tasks.values()),
-    )
+    return replace(whole, attempts=(outcome,), slurm_state=slurm_states.pop() if len(slurm_states) == 1 else None)
 
 
 def _ending(tasks: Verdicts, counts: Mapping[str, int], cancelled: bool, own: bool) -> Outcome:
@@ -55,8 +56,9 @@ def _ending(tasks: Verdicts, counts: Mapping[str, int], cancelled: bool, own: bo
     order = [*([State.CANCELLED] if cancelled else []), State.FAILED, State.LOST, State.CANCELLED]
     state = next((state for state in order if state in counts), None)
     if state is None:
-        notes = (f"Task {index}: {each.current.message}" for index, each in tasks.items() if each.current.message)
-        return Outcome(1, State.SUCCEEDED, None, next(notes, None), 0, ended_at=ended_at)
+        noted = min((index for index, verdict in tasks.items() if verdict.current.message), default=None)
+        note = None if noted is None else f"Task {noted}: {tasks[noted].current.message}"
+        return Outcome(1, State.SUCCEEDED, None, note, 0, ended_at=ended_at)
     index = min(index for index, verdict in tasks.items() if verdict.current.state is state)
     first = tasks[index].current
     whole = first.reason in (Reason.DEPENDENCY_FAILED, Reason.REJECTED) and State.SUCCEEDED not in counts

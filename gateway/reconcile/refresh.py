@@ -132,7 +132,7 @@ def _poll_slurm(context: Context, known: "Known") -> str | None:
     """Returns why there was no answer, if so."""
     started = time.time()
     job_ids = [job.id for job in known.jobs]
-    if _note_marked_cancels(context, known.jobs):
+    if _note_marked_cancels(context, known):
         known = known.load(context, job_ids)
     surveys: dict[str | None, Survey] = {}
     for routed_to in {job.routed_to for job in known.jobs if job.cluster == context.cluster}:
@@ -160,12 +160,12 @@ def _poll_slurm(context: Context, known: "Known") -> str | None:
     return trouble
 
 
-def _note_marked_cancels(context: Context, jobs: Sequence[JobRow]) -> bool:
+def _note_marked_cancels(context: Context, known: "Known") -> bool:
     """A cancel that was killed, or could not write the database, has left its mark. Says whether there was one."""
-    active = [job for job in jobs if not (job.cancel_requested or job.has_ended)]
+    active = [job for job in known.jobs if not (job.cancel_requested or job.has_ended)]
     marked = [job.id for job in active if job.files.is_marked("cancelled")]
     sweeps = (job for job in active if job.layout.is_sweep and job.files.is_marked("tasks-cancelled"))
-    tasks = {job.id: found for job in sweeps if (found := _newly_marked_tasks(job))}
+    tasks = {job.id: found for job in sweeps if (found := _newly_marked_tasks(job, known))}
     if not (marked or tasks):
         return False
     with context.database.transaction() as session:
@@ -176,8 +176,9 @@ def _note_marked_cancels(context: Context, jobs: Sequence[JobRow]) -> bool:
     return True
 
 
-def _newly_marked_tasks(job: JobRow) -> list[int]:
-    others = job.files.started_tasks() & set(job.layout.tasks()) - set(job.cancelled_tasks)
+def _newly_marked_tasks(job: JobRow, known: "Known") -> list[int]:
+    tasks = known.tallies[job.id].unsettled if job.layout.is_packed else set(job.layout.tasks())
+    others = job.files.started_tasks() & tasks - set(job.cancelled_tasks)
     return sorted(index for index in others if job.files.task(index).is_marked("cancelled"))
 
 

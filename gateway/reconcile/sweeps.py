@@ -4,15 +4,17 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 from gateway.lifecycle.dependencies import as_never_run
-from gateway.lifecycle.evidence import Evidence, Missing, Outcome, Verdict, Verdicts
+from gateway.lifecycle.evidence import Evidence, Missing, Outcome, Verdict, Verdicts, parse_record
 from gateway.lifecycle.judge import judge, why_waiting
 from gateway.lifecycle.packed import judge_task, left_over, nothing_matched, sum_up_packed
 from gateway.lifecycle.protocol import NO_COPY
 from gateway.lifecycle.states import Reason, State
 from gateway.lifecycle.sweep import count_states, sum_up
+from gateway.lifecycle.tally import Tally
 from gateway.reconcile.survey import Survey, TaskRows
 from gateway.slurm.rows import QueueRow
 from gateway.store.tables import JobRow
@@ -30,6 +32,7 @@ class SweepVerdict:
     standstill: Outcome | None = None
     """A sweep that Slurm has only in part gets this new reason when that part has got stuck, or free again."""
     packers: dict[int, Verdict] = field(default_factory=dict)
+    tally: Tally | None = None
 
 
 def judge_sweep(job: JobRow, known: Verdicts, survey: Survey) -> SweepVerdict:
@@ -49,7 +52,7 @@ def judge_sweep(job: JobRow, known: Verdicts, survey: Survey) -> SweepVerdict:
     return SweepVerdict(whole, count_states(tasks, total), changed, _first_requeue(known, changed), standstill)
 
 
-def judge_packed(job: JobRow, known: Verdicts, known_packers: Verdicts, survey: Survey) -> SweepVerdict:
+def judge_packed(job: JobRow, known: Tally, known_packers: Verdicts, survey: Survey) -> SweepVerdict:
     """The packers go first, since a record that is read after their end is whole."""
     folder = job.files
     as_array: dict[str, Any] = {"folder": str(folder.packers.path), "arrays": job.layout.of_packers.arrays}
@@ -57,27 +60,35 @@ def judge_packed(job: JobRow, known: Verdicts, known_packers: Verdicts, survey: 
     packers = {**known_packers, **of_packers.changed}
     evidence = Evidence(time.time(), os.getuid(), cancel_requested=job.cancel_requested)
     default_end = left_over(packers, of_packers.whole, evidence)
-    started = folder.started_tasks()
-    cancelled = set(job.cancelled_tasks)
-    indexes = job.layout.tasks()
-    changed = {}
-    for index in indexes:
-        before = known.get(index)
-        if (index in started or index in cancelled or default_end) and not (before and before.settled):
-            record = folder.task(index).record() if index in started else {}
-            own = replace(evidence, record=record, cancel_requested=job.cancel_requested or index in cancelled)
-            if (verdict := judge_task(own, packers, default_end)) and verdict != before:
-                changed[index] = verdict
-    tasks = {**known, **changed}
-    matches = folder.matches() if default_end and not indexes else None
+    changed = dict(_changed_packed_tasks(job, known, packers, default_end, evidence))
+    tasks = known.updated(changed)
+    matches = folder.matches() if default_end and job.layout.awaits_matches else None
     if matches and default_end and default_end.state is State.LOST:  # They came after the caller had looked.
         default_end = None
         of_packers = replace(of_packers, whole=replace(of_packers.whole, confirmed=False, settled=False))
     elif matches == []:
         default_end = nothing_matched(of_packers.whole)
-    whole = sum_up_packed(tasks, len(indexes), of_packers.whole, default_end, evidence)
-    counts = count_states(tasks, len(indexes))
-    return SweepVerdict(whole, counts, changed, _first_requeue(known, changed), packers=of_packers.changed)
+    whole = sum_up_packed(tasks, of_packers.whole, default_end, evidence)
+    requeued = _first_requeue(known.verdicts, changed)
+    return SweepVerdict(whole, tasks.counts, changed, requeued, packers=of_packers.changed, tally=tasks)
+
+
+def _changed_packed_tasks(
+    job: JobRow, known: Tally, packers: Verdicts, default_end: Outcome | None, evidence: Evidence
+) -> Iterator[tuple[int, Verdict]]:
+    @lru_cache(maxsize=256)  # Short tasks that ran side by side have the same record.
+    def judge_record(text: str, cancelled: bool) -> Verdict | None:
+        return judge_task(
+            replace(evidence, record=parse_record(text), cancel_requested=cancelled), packers, default_end
+        )
+
+    folder, unsettled, cancelled = job.files, known.unsettled, set(job.cancelled_tasks)
+    started = folder.started_tasks() if unsettled else set()
+    for index in sorted(unsettled if default_end else (unsettled & started) | (unsettled & cancelled)):
+        text = folder.record_of_task(index) if index in started else ""
+        verdict = judge_record(text, job.cancel_requested or index in cancelled)
+        if verdict and verdict != known.verdicts.get(index):
+            yield index, verdict
 
 
 def _first_requeue(known: Verdicts, changed: Verdicts) -> tuple[int, Outcome] | None:

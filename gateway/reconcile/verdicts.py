@@ -22,6 +22,7 @@ from gateway.store.archive import adopt_matches, save_outcomes
 from gateway.store.database import Session
 from gateway.store.parents import Parents, parents_of, ruling_out
 from gateway.store.tables import AttemptRow, JobRow, PackerRow
+from gateway.store.tallies import load_tally, save_tally
 
 Surveys = Mapping[str | None, Survey]
 """There is one for each cluster that jobs were routed to."""
@@ -95,7 +96,8 @@ class Known:
         self.jobs = jobs
         self.attempts = queries.rows_of(session, AttemptRow, (job.id for job in jobs))
         self.parents = parents_of(session, (job.id for job in jobs))
-        self.tasks = {job.id: history.load_tasks(session, job.id) for job in jobs if job.layout.is_sweep}
+        self.tasks = {job.id: history.load_tasks(session, job.id) for job in jobs if job.layout.has_array_tasks}
+        self.tallies = {job.id: load_tally(session, job) for job in jobs if job.layout.is_packed}
         self.packers = {job.id: history.load_tasks(session, job.id, PackerRow) for job in jobs if job.layout.is_packed}
 
     @classmethod
@@ -126,7 +128,7 @@ def _find_changes(context: Context, stored: Known, surveys: Surveys) -> dict[str
         is_final = survey.answered and known.current.end_is_known and job.files.is_gone
         sweep = None
         if job.layout.is_packed and job.slurm_job_id and not is_final:
-            sweep = judge_packed(job, stored.tasks[job.id], stored.packers[job.id], survey)
+            sweep = judge_packed(job, stored.tallies[job.id], stored.packers[job.id], survey)
         elif job.layout.is_sweep and job.slurm_job_id and not is_final:
             sweep = judge_sweep(job, stored.tasks[job.id], survey)
             if not sweep.whole.current.state.ended and sweep.counts.keys() & {State.FAILED, State.CANCELLED}:
@@ -220,6 +222,8 @@ def _store(context: Context, changes: Mapping[str, _Change]) -> None:
             if change.sweep:
                 history.save_tasks(session, job.id, change.sweep.changed)
                 history.save_tasks(session, job.id, change.sweep.packers, PackerRow)
+                if change.sweep.tally and change.sweep.changed:
+                    save_tally(session, job.id, change.sweep.tally)
                 job.tasks, job.revision = change.sweep.counts, job.revision + 1
                 if standstill := change.sweep.standstill:
                     history.set_state(job, State.CREATED, standstill.reason, standstill.message)

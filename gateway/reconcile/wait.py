@@ -43,7 +43,7 @@ class Pace:
         elif now - self._last_hope > self._patience:
             gave_up = f"Gave up waiting after {format_duration(self._patience)}; the jobs are unchanged."
             raise type(obstacle)(f"{obstacle}\n{gave_up}")
-        pause = min(max(waited / 20, _SHORTEST_GLANCE, active / 1000), _LONGEST_GLANCE)
+        pause = min(max(waited / 50, _SHORTEST_GLANCE, active / 1000), _LONGEST_GLANCE)
         time.sleep(pause if timeout is None else min(pause, timeout - waited))
         self.poll_interval = min(max(waited / 3, _SHORTEST_POLL), _LONGEST_POLL)
 
@@ -94,7 +94,7 @@ def _watch(context: Context, job_ids: Sequence[str], pace: Pace) -> Iterator[lis
         context.require_here(active, "Wait on its login node.")
 
         previous = sizes
-        if time.monotonic() >= rested_at:
+        if time.monotonic() >= rested_at or any(job.layout.is_packed and job.files.is_closed for job in active):
             sizes = {job.id: size_now(job.files.record_file) for job in active}
         changed = [job_id for job_id, size in sizes.items() if size != previous.get(job_id, -1)]
         since_poll = time.monotonic() - last_poll
@@ -111,10 +111,11 @@ def _watch(context: Context, job_ids: Sequence[str], pace: Pace) -> Iterator[lis
             failures_polled = failures
             made_room = False
         elif changed:
-            began = time.process_time()
+            began = time.thread_time()
             refresh(context, changed, Ask.NEVER)
-            # A large sweep changes all the time, and each look at it costs more.
-            if (cost := time.process_time() - began) > _CHEAP_LOOK:
+            # A large sweep changes all the time. A packed one ends the rest when it closes, so that always pays.
+            cost = time.thread_time() - began
+            if cost > _CHEAP_LOOK or all(job.layout.is_packed for job in active):
                 rested_at = time.monotonic() + _REST_PER_LOOK * cost
         # Another command may have changed the record, too.
         before, stamp = stamp, context.database.path.stat().st_mtime_ns

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gateway.context import Context
 from gateway.images.cache import origin_of
-from gateway.lifecycle.evidence import Outcome
+from gateway.lifecycle.evidence import Outcome, Verdict
 from gateway.lifecycle.states import ON_NODES, Reason, State, state_of_run
 from gateway.lifecycle.sweep import describe_failure
 from gateway.reporting.costs import allocations, better_request, cost_of, total_of, usage_of
@@ -20,10 +20,11 @@ from gateway.reporting.summaries import StoredSummaries, result_from
 from gateway.results import Attempt, Cost, Event, Job, JobDetail, Run, Task
 from gateway.store import queries
 from gateway.store.database import Session
-from gateway.store.history import load_allocations, load_tasks
+from gateway.store.history import first_task_in, load_allocations, load_some_tasks, load_tasks
 from gateway.store.measurements import read_samples
 from gateway.store.parents import parents_of, skipped_among
 from gateway.store.tables import AttemptRow, EventRow, JobRow, RunRow
+from gateway.store.tallies import load_tally
 
 WENT_WRONG = (State.FAILED, State.LOST)
 
@@ -81,18 +82,21 @@ class StoredDetails:
         )
 
 
-def tasks_of(context: Context, job_id: str) -> list[Task]:
+def tasks_of(context: Context, job_id: str, among: Collection[int] | None = None) -> list[Task]:
+    """With `among`, it reads only those tasks, and leaves out the ones that have done nothing but wait."""
     with context.database.transaction() as session:
         job, submission = queries.result_of(session, job_id)
-        known = load_tasks(session, job.id)
         own = set(job.layout.tasks())
         # A retry takes over the tasks that succeeded before it.
         earlier = [each for each in queries.tries_of(session, job) if each.created_at < job.created_at]
+        known = _verdicts_of(session, job, among)
         for each in earlier:
-            known |= {index: task for index, task in load_tasks(session, each.id).items() if index not in own}
+            known |= {index: task for index, task in _verdicts_of(session, each, among).items() if index not in own}
     unrun = Outcome(1, State.QUEUED)
     if job.slurm_job_id is None:
         unrun = Outcome(1, State(job.state), Reason(job.reason) if job.reason else None, job.message)
+    if among is not None:
+        own = own.intersection(among) if unrun.state.ended else set()
     tasks, matrix = [], submission.sweep
     for index in sorted(own | known.keys()):
         outcomes = known[index].attempts if index in known else [unrun]
@@ -101,12 +105,28 @@ def tasks_of(context: Context, job_id: str) -> list[Task]:
     return tasks
 
 
+def _verdicts_of(session: Session, job: JobRow, among: Collection[int] | None) -> dict[int, Verdict]:
+    if among is None:
+        return load_tasks(session, job.id)
+    unseen = load_tally(session, job).unseen if job.layout.is_packed else ()
+    return load_some_tasks(session, job.id, set(among).difference(unseen))
+
+
+def first_task(context: Context, job_id: str, state: State) -> Task | None:
+    """Finds the first task of a sweep that has ended in this state, which is not `succeeded`."""
+    with context.database.transaction() as session:
+        job, _ = queries.result_of(session, job_id)
+        index = first_task_in(session, job.id, state)
+    among = job.layout.tasks()[:1] if index is None else [index]  # Slurm may never have had any of them.
+    return next((task for task in tasks_of(context, job_id, among) if task.state is state), None)
+
+
 def message_of_sweep(context: Context, sweep: Job, *, own: bool) -> str | None:
     """Words a failure from the sweep's counts and tasks, for its owner or for others."""
     if sweep.tasks and sweep.state.ended and sweep.state is not State.SUCCEEDED:
-        for task in tasks_of(context, sweep.id):
-            if (task.state, task.reason) == (sweep.state, sweep.reason):
-                return describe_failure(sweep.tasks, task.index, task.message, own=own)
+        task = first_task(context, sweep.id, sweep.state)
+        if task and task.reason == sweep.reason:
+            return describe_failure(sweep.tasks, task.index, task.message, own=own)
     return sweep.message
 
 

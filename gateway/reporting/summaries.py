@@ -20,6 +20,7 @@ T = TypeVar("T", Job, Attempt, Task, Event, Run)
 _TIMES = ("time", "created_at", "started_at", "ended_at", "state_changed_at", "estimated_start")
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {"state": State, "reason": Reason, "nodes": list}
 _CONVERSIONS |= dict.fromkeys(_TIMES, partial(datetime.fromtimestamp, tz=UTC))
+_FIELDS = {kind: [field.name for field in fields(kind)] for kind in (Job, Attempt, Task, Event, Run)}
 
 
 def summaries(context: Context, jobs: Sequence[JobRow]) -> list[Job]:
@@ -61,9 +62,9 @@ def _is_stale(context: Context, job: JobRow, trouble: str | None) -> bool:
 
 def result_from(kind: type[T], row: object, **given: Any) -> T:
     """Makes a result. A field that is not given comes from the row's attribute of that name, if there is one."""
-    for field in fields(kind):
-        value = given[field.name] if field.name in given else getattr(row, field.name, MISSING)
+    for name in _FIELDS[kind]:
+        value = given[name] if name in given else getattr(row, name, MISSING)
         if value is not MISSING:
-            convert = _CONVERSIONS.get(field.name)
-            given[field.name] = convert(value) if convert and value is not None else value
+            convert = _CONVERSIONS.get(name)
+            given[name] = convert(value) if convert and value is not None else value
     return kind(**given)

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
 from itertools import groupby, islice, product
 
 _MB_PER_SUFFIX = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
@@ -66,6 +67,7 @@ def indexes(text: str) -> tuple[int, ...] | None:
     return tuple(found)
 
 
+@lru_cache(maxsize=256)  # Each task of a sweep names its node, and they then share the name.
 def hostnames(text: str) -> tuple[str, ...]:
     """Expands `n[01-03,7],gpu1` here, since `scontrol show hostnames` would cost a call per job."""
     if text in ("", "(null)", "None", "None assigned", "n/a"):

@@ -5,9 +5,10 @@ part of a run. Each job's folder then has its manifest, and later its outcome or
 """
 
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from sqlmodel import Session
 
@@ -24,6 +25,9 @@ from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, RunRow
 from gateway.util.files import write_whole
 
 Rows = list[tuple[JobRow, SubmissionRow]]
+
+VERDICT_TABLES: dict[str, type[TaskRow | PackerRow]] = {"tasks": TaskRow, "packers": PackerRow}
+"""An outcome has their rows under these names."""
 
 _FIXED_FIELDS = {
     *("id", "suffix", "run_id", "position", "name", "user", "cluster", "project", "queue", "partition"),
@@ -167,21 +171,28 @@ def save_outcomes(session: Session, jobs: Iterable[JobRow]) -> None:
     ended = {job.id: job for job in jobs if job.has_ended and not _awaits_its_tasks(job)}
     attempts = queries.rows_of(session, AttemptRow, ended)
     events = queries.rows_of(session, EventRow, ended)
-    sweeps = [job.id for job in ended.values() if job.layout.is_sweep]
-    tasks = queries.rows_of(session, TaskRow, sweeps)
-    packers = queries.rows_of(session, PackerRow, sweeps)
     for job in ended.values():
         outcome = {
-            "tasks": {row.number: row.verdict for row in tasks[job.id]},
-            "packers": {row.number: row.verdict for row in packers[job.id]},
             "job": job.to_dict(without={*_FIXED_FIELDS, "published_revision"} - _READ_BACK),
             "attempts": [row.to_dict() for row in attempts[job.id]],
             "events": [row.to_dict(without={"id"}) for row in events[job.id]],
         }
         try:
-            write_whole(job.files.outcome, json.dumps(outcome), 0o644)
+            write_whole(job.files.outcome, _with_verdicts(session, job, outcome), 0o644)
         except OSError as error:
             log.debug("The outcome of %s is in the database alone: %s", job.id, error)
+
+
+def _with_verdicts(session: Session, job: JobRow, outcome: dict[str, Any]) -> Iterator[str]:
+    """Yields the JSON in pieces, since that of a large sweep would fill the memory."""
+    yield json.dumps(outcome).removesuffix("}")
+    for name, table in VERDICT_TABLES.items():
+        yield f', "{name}": {{'
+        texts = history.read_texts(session, job.id, table) if job.layout.is_sweep else ()
+        for position, (number, text) in enumerate(texts):
+            yield f'{", " if position else ""}"{number}": {json.dumps(text)}'
+        yield "}"
+    yield "}"
 
 
 def _awaits_its_tasks(job: JobRow) -> bool:

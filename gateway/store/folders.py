@@ -151,6 +151,11 @@ class JobFolder:
         """A packed sweep's Slurm jobs keep their own records here, as if they were the tasks of a sweep."""
         return JobFolder(self.path / "packers")
 
+    @property
+    def is_closed(self) -> bool:
+        """A packer has found that every task has ended."""
+        return os.path.lexists(self.packers.path / "closed")
+
     def note_packer_count(self, count: int) -> None:
         """A submit limit may leave room for fewer than the manifest has."""
         write_whole(self.path / "packer-count", str(count), 0o644)
@@ -162,7 +167,12 @@ class JobFolder:
     def task(self, index: int) -> "JobFolder":
         return JobFolder(self.path / f"tasks/{index}")
 
+    def record_of_task(self, index: int) -> str:
+        """Makes no `Path`, which would take longer than the reading."""
+        return text_if_any(f"{self.path}/tasks/{index}/record")
+
     def started_tasks(self) -> set[int]:
+        """Returns those that have a folder. A packer makes it when it claims the task, which may then never start."""
         try:
             return {int(name) for name in os.listdir(self.path / "tasks") if name.isdecimal()}
         except OSError:
@@ -187,9 +197,10 @@ class JobFolder:
         return parse_record(text_if_any(self.record_file))
 
 
-def text_if_any(file: Path, errors: str = "replace") -> str:
+def text_if_any(file: Path | str, errors: str = "replace") -> str:
     try:
-        return file.read_text(encoding="utf-8", errors=errors)
+        with open(file, encoding="utf-8", errors=errors) as stream:
+            return stream.read()
     except OSError:
         return ""
 

@@ -2,20 +2,25 @@
 
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from functools import lru_cache
+from itertools import islice
 from typing import Any
 
-from sqlalchemy import insert
-from sqlmodel import Session, select
+from sqlmodel import Session, col, select
 
 from gateway.lifecycle.evidence import Outcome, Verdict, Verdicts
 from gateway.lifecycle.protocol import NO_COPY, WATCH_FOR_SPARES
 from gateway.lifecycle.states import Reason, State
-from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, TaskRow
+from gateway.store.queries import in_batches
+from gateway.store.tables import TALLY, AttemptRow, EventRow, JobRow, PackerRow, TaskRow
 
 _Table = type[TaskRow | PackerRow]
+
+BATCH = 10_000
+"""A sweep may have ten times as many tasks, whose rows would fill the memory."""
 
 
 def known_verdict(job: JobRow, attempts: Sequence[AttemptRow]) -> Verdict:
@@ -117,17 +122,36 @@ def _events(job: JobRow, before: Verdict, after: Verdict) -> Iterator[EventRow]:
             yield EventRow(job_id=job.id, time=when, kind=kind, attempt=outcome.number, message=message)
 
 
+def read_texts(session: Session, job_id: str, table: _Table, *conditions: Any) -> Iterator[tuple[int, str]]:
+    """Yields the number of each task or packer with its verdict as JSON, in order."""
+    rows = select(table.number, table.verdict).where(table.job_id == job_id, table.number != TALLY, *conditions)
+    yield from session.connection().execute(rows.order_by(col(table.number)))
+
+
+def read_tasks(session: Session, job_id: str, *conditions: Any) -> Iterator[tuple[int, Verdict]]:
+    return ((number, _decode(text)) for number, text in read_texts(session, job_id, TaskRow, *conditions))
+
+
 def load_tasks(session: Session, job_id: str, table: _Table = TaskRow) -> dict[int, Verdict]:
-    rows = session.exec(select(table.number, table.verdict).where(table.job_id == job_id))
-    return {number: _decode(text) for number, text in rows}
+    return {number: _decode(text) for number, text in read_texts(session, job_id, table)}
+
+
+def load_some_tasks(session: Session, job_id: str, numbers: Iterable[int]) -> dict[int, Verdict]:
+    batches = (read_tasks(session, job_id, col(TaskRow.number).in_(batch)) for batch in in_batches(numbers))
+    return {number: verdict for batch in batches for number, verdict in batch}
+
+
+def first_task_in(session: Session, job_id: str, state: State) -> int | None:
+    # SQLite passes over the verdicts that never name the state much faster than we could decode them.
+    likely = read_tasks(session, job_id, col(TaskRow.verdict).contains(f'"{state}"'))
+    return next((number for number, verdict in likely if verdict.current.state is state), None)
 
 
 def state_of(session: Session, job: JobRow, task: int | None) -> State:
     """Returns the state of the job, or of one task. A sweep reads "running" while its tasks still start."""
     if task is None or job.has_ended:
         return State(job.state)
-    row = session.get(TaskRow, (job.id, task))
-    return _decode(row.verdict).current.state if row else State.QUEUED
+    return load_some_tasks(session, job.id, [task]).get(task, Verdict()).current.state
 
 
 def load_allocations(session: Session, job: JobRow) -> dict[int, Verdict]:
@@ -136,16 +160,31 @@ def load_allocations(session: Session, job: JobRow) -> dict[int, Verdict]:
 
 
 def save_tasks(session: Session, job_id: str, tasks: Verdicts, table: _Table = TaskRow) -> None:
-    texts = {index: json.dumps(verdict, default=_set_fields) for index, verdict in tasks.items()}
-    if rows := [{"job_id": job_id, "number": index, "verdict": text} for index, text in texts.items()]:
-        session.connection().execute(insert(table).prefix_with("OR REPLACE"), rows)
+    save_texts(session, job_id, _encoded(tasks), table)
+
+
+def save_texts(session: Session, job_id: str, texts: Iterable[tuple[int, str]], table: _Table = TaskRow) -> None:
+    statement = f"INSERT OR REPLACE INTO {table.__tablename__} (job_id, number, verdict) VALUES (?, ?, ?)"
+    rows = ((job_id, number, text) for number, text in texts)
+    while batch := list(islice(rows, BATCH)):
+        session.connection().exec_driver_sql(statement, batch)
+
+
+def _encoded(tasks: Verdicts) -> Iterator[tuple[int, str]]:
+    last, text = None, ""
+    for index, verdict in tasks.items():
+        if verdict is not last:
+            last, text = verdict, json.dumps(verdict, default=_set_fields)
+        yield index, text
 
 
 def _set_fields(value: Outcome | Verdict) -> dict[str, Any]:
     return {name: item for name in value.__slots__ if (item := getattr(value, name)) is not None}
 
 
+@lru_cache(maxsize=256)
 def _decode(text: str) -> Verdict:
+    """Short tasks that ran side by side have the same verdict, and then share it."""
     data = json.loads(text)
     data["attempts"] = tuple(map(outcome_from, data["attempts"]))
     return Verdict(**data)

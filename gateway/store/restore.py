@@ -17,8 +17,8 @@ from gateway.lifecycle.states import Reason, State
 from gateway.site.config import Config
 from gateway.store import archive, queries
 from gateway.store.folders import FORMAT_VERSION, JobFolder, Stamp, json_if_any
-from gateway.store.history import queued, reused
-from gateway.store.tables import AttemptRow, EventRow, JobRow, PackerRow, RunRow, SubmissionRow, Table, TaskRow
+from gateway.store.history import queued, reused, save_texts
+from gateway.store.tables import AttemptRow, EventRow, JobRow, RunRow, SubmissionRow, Table
 from gateway.util.files import write_whole
 from gateway.util.ids import JOB_ID
 from gateway.util.units import count_of
@@ -65,7 +65,7 @@ class JobFolders:
             if each.job.has_ended or each.job.id not in unsent:
                 each.run.answered = each.run.id not in cut_short
                 archive.index_run(session, each.run, each.job.created_at)
-                session.add_all([each.job, *each.others])
+                each.add_to(session)
         for run, rows in recorded:
             if missing := [(job, submission) for job, submission in rows if not session.get(JobRow, job.id)]:
                 archive.index_record(session, run, missing)
@@ -141,6 +141,13 @@ class Restored(NamedTuple):
     run: RunRow
     job: JobRow
     others: list[Table]
+    verdicts: dict[str, dict[int, str]]
+    """These are too many to make an object of each."""
+
+    def add_to(self, session: Session) -> None:
+        session.add_all([self.job, *self.others])
+        for name, table in archive.VERDICT_TABLES.items():
+            save_texts(session, self.job.id, self.verdicts[name].items(), table)
 
 
 def read_folder(folder: JobFolder, config: Config) -> Restored | None:
@@ -174,11 +181,10 @@ def read_folder(folder: JobFolder, config: Config) -> Restored | None:
         submission,
         *submission.dependencies(),
         *(AttemptRow.model_validate(row) for row in outcome.get("attempts", ())),
-        *(TaskRow(job_id=job.id, number=int(index), verdict=text) for index, text in outcome.get("tasks", {}).items()),
-        *(PackerRow(job_id=job.id, number=int(at), verdict=text) for at, text in outcome.get("packers", {}).items()),
         *(EventRow.model_validate(row) for row in events),
     ]
-    return Restored(RunRow.model_validate(manifest["run"]), job, others)
+    verdicts = {name: {int(at): text for at, text in outcome.get(name, {}).items()} for name in archive.VERDICT_TABLES}
+    return Restored(RunRow.model_validate(manifest["run"]), job, others, verdicts)
 
 
 def _unfinished(job: JobRow, claims: Sequence[Claim]) -> dict[str, Any]:

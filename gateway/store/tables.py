@@ -18,6 +18,8 @@ from gateway.store.folders import JobFolder
 from gateway.util.ids import part_name, part_number
 
 UNPUBLISHED = "public_folder IS NOT NULL AND published_revision IS NOT revision AND logs_expired = 0"
+TALLY = -1
+"""The task row of this number holds the `Tally` of a packed sweep in place of a verdict."""
 
 
 class Table(SQLModel, registry=registry()):

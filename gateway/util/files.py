@@ -50,13 +50,16 @@ def personal_file() -> Path:
     return Path(Unix("gateway").user_config_dir, "config.yaml")
 
 
-def write_whole(path: Path, text: str | bytes, mode: int = 0o600, *, despite_umask: bool = False) -> None:
+def write_whole(
+    path: Path, text: str | bytes | Iterator[str], mode: int = 0o600, *, despite_umask: bool = False
+) -> None:
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as stream:
             if despite_umask:
                 os.fchmod(stream.fileno(), mode)
-            stream.write(text if isinstance(text, bytes) else text.encode(errors="surrogateescape"))
+            for piece in [text] if isinstance(text, str | bytes) else text:
+                stream.write(piece if isinstance(piece, bytes) else piece.encode(errors="surrogateescape"))
         partial.replace(path)
     except BaseException:
         with suppress(OSError):
