@@ -77,12 +77,12 @@ def _link_tasks(old: JobRow, new: JobRow, redone: Collection[int]) -> None:
         shutil.copytree(collected, copy, symlinks=True, ignore=skip, copy_function=_link_or_copy, dirs_exist_ok=True)
     make_log_folder(new)
     for source, target in {(old.folder, new.folder), (old.log_dir or old.folder, new.log_dir or new.folder)}:
-        before = JobFolder(Path(source))
-        after = JobFolder(Path(target))
-        (after.path / "tasks").mkdir(parents=True, exist_ok=True)
-        for index in before.started_tasks().difference(redone):
+        before, after = os.path.realpath(f"{source}/tasks"), f"{target}/tasks"
+        os.makedirs(after, exist_ok=True)
+        for index in JobFolder(Path(source)).started_tasks().difference(redone):
+            task = f"{before}/{index}"  # A `Path` for each would take most of the time.
             with suppress(FileExistsError):
-                after.task(index).path.symlink_to(before.task(index).path.resolve())
+                os.symlink(os.path.realpath(task) if os.path.islink(task) else task, f"{after}/{index}")
 
 
 def has_checkpoint(folder: Path) -> bool:
