@@ -20,7 +20,7 @@ _EARLY_POLLS = 6
 _REFILL_POLL = 5.0
 _CHEAP_LOOK, _REST_PER_LOOK = 0.03, 20
 _TIME_ON_A_COPY = 30
-_SETTLING_PAUSES = (0, 0.1, 0.4, 1.0)
+_SETTLING_PAUSES = (0, 0.1, 0.15, 0.25, 0.4, 0.6)
 
 
 class Pace:
@@ -113,7 +113,7 @@ def _watch(context: Context, job_ids: Sequence[str], pace: Pace) -> Iterator[lis
         elif changed:
             began = time.thread_time()
             refresh(context, changed, Ask.NEVER)
-            # A large sweep changes all the time. A packed one ends the rest when it closes, so that always pays.
+            # A large sweep changes all the time. To rest never delays the end of a packed one, which is seen to close.
             cost = time.thread_time() - began
             if cost > _CHEAP_LOOK or all(job.layout.is_packed for job in active):
                 rested_at = time.monotonic() + _REST_PER_LOOK * cost
