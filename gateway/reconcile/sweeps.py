@@ -78,9 +78,8 @@ def _changed_packed_tasks(
 ) -> Iterator[tuple[int, Verdict]]:
     @lru_cache(maxsize=256)  # Short tasks that ran side by side have the same record.
     def judge_record(text: str, cancelled: bool) -> Verdict | None:
-        return judge_task(
-            replace(evidence, record=parse_record(text), cancel_requested=cancelled), packers, default_end
-        )
+        own = replace(evidence, record=parse_record(text), cancel_requested=cancelled)
+        return judge_task(own, packers, default_end)
 
     folder, unsettled, cancelled = job.files, known.unsettled, set(job.cancelled_tasks)
     started = folder.started_tasks() if unsettled else set()
