@@ -25,7 +25,7 @@ def check_packing(draft: Draft) -> None:
     if not draft.is_packed:
         if shares_gpus:
             draft.warnings.append("it gets a whole GPU and pays for it, since only the tasks of a sweep can share one.")
-            draft.spec = spec.model_copy(update={"resources": spec.resources.model_copy(update={"gpu": 1})})
+            draft.spec = spec.with_whole_gpus()
         return
     unsupported: dict[KeyPath, object] = {
         ("workers",): spec.workers > 1,

@@ -53,7 +53,7 @@ def table_writers(plan: Plan, run: Sequence[Plan], ids: Mapping[str, str]) -> li
 
 
 def on_node(plan: Plan, places: Places, config: Config) -> Plan:
-    """Returns the plan with the paths that the node uses, which is how templates see it.
+    """Returns the plan with the paths and the GPUs that the node uses, which is how templates see it.
 
     In a container a snapshot takes the base folder's path. On the bare node the job starts in the snapshot.
     """
@@ -80,6 +80,7 @@ def on_node(plan: Plan, places: Places, config: Config) -> Plan:
         features["lists_snapshot"] = "yes"
     return replace(
         plan,
+        spec=plan.spec.with_whole_gpus(),
         base=plan.base if plan.image else snapshot or plan.base,
         workdir=moved(plan.workdir) if plan.workdir and not plan.image else plan.workdir,
         mounts=tuple(placed(mount) for mount in plan.mounts if mount.target not in mounted_by_tasks),
@@ -149,7 +150,7 @@ def _settings(plan: Plan, folder: Path, config: Config) -> dict[str, Any]:
     # Apptainer makes no mount point inside another mount.
     inner = [mount for mount in plan.mounts if is_within(mount.target, *folders)]
     optional = {
-        "gpus": spec.resources.gpus,
+        "gpus": spec.resources.gpu,
         "gpu_type": spec.resources.gpu and spec.resources.gpu_type,
         "servers": spec.launcher.parameter_servers,
         "secrets": [f"{variable}={path}" for variable, path in plan.secret_files.items()],

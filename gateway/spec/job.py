@@ -306,3 +306,9 @@ class JobSpec(JobSettings):
     """One container job."""
 
     name: Annotated[Line, Field(max_length=1000)] = Field(description="Any one line of text.")
+
+    def with_whole_gpus(self) -> "JobSpec":
+        """Returns the job with the one GPU that it sees in place of a share."""
+        if not self.resources.tasks_per_gpu:
+            return self
+        return self.model_copy(update={"resources": self.resources.model_copy(update={"gpu": 1})})

@@ -142,6 +142,7 @@ def test_the_script_says_what_a_task_needs():
     script = preview_script(plan(SMALL | {"gpu": 0.25}, {"pack": None, "max_parallel": 6}), Config.load())
     settings = {"task_cpus=1", "task_memory_mb=100", "gpus=1", "tasks_per_gpu=4", "most_slots=8", "max_parallel=6"}
     assert settings | {"packed=yes", "#SBATCH --array=0-1"} <= set(script.splitlines())
+    assert "0.25" not in script  # Templates count the GPUs that a task sees.
 
 
 def test_a_task_costs_its_share_and_a_packer_lasts_for_its_rounds():
