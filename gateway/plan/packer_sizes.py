@@ -146,9 +146,6 @@ class Sizer:
         if not self.nodes:
             return self._slots_on(None)
         slots = {_kind(node): self._slots_on(node) for node in self._kinds}
-        if self._resources.gpu and self.task.cluster.settings.get("SelectType") == "select/linear":
-            # It may not name the node's GPUs, and a packer then uses only the first.
-            return min(self._per_gpu, *slots.values())
         if self.fills_nodes and (self._resources.gpu or not self._takes_any_node):
             return min(slots.values())
         return median_low(slots[_kind(node)] for node in self.nodes)

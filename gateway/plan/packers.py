@@ -75,6 +75,7 @@ def _with_packers(draft: Draft, plan: Plan, sizer: Sizer, packers: Packers, task
         "task_cpus": resources.cpu,
         "task_memory_mb": sizer.task_memory_mb,
         "tasks_per_gpu": resources.tasks_per_gpu,
+        "node_gpus": sizer.fills_nodes and packers.spec.resources.gpus,
         "most_slots": sizer.most_slots,
         "max_parallel": plan.spec.max_parallel,
     }

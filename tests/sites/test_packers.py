@@ -31,8 +31,9 @@ def test_a_packer_shares_out_all_gpus_of_a_whole_node(alice):
 
 
 @pytest.mark.site("linear")
-def test_a_packer_counts_on_one_gpu_where_slurm_names_none(alice):
-    assert run_packed(alice, 4, resources={"gpu": 0.5}) == ["8", "8"]
+def test_a_packer_numbers_the_gpus_where_slurm_names_none(alice):
+    assert run_packed(alice, 4, resources={"gpu": 0.5}) == ["8"]
+    assert {gpus: tasks for (_, gpus), tasks in places(alice).items()} == {"0": 2, "1": 2}
 
 
 @pytest.mark.site("whole-node-smt")

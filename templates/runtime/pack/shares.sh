@@ -8,12 +8,15 @@ gw_divide_allocation() {
     if ((megabytes > 1)); then room=$megabytes; else room=$(gw_memory_of_host); fi
     limits+=($((room / gw_task_memory_mb)))
   fi
-  if [[ -n ${gw_gpus:-} ]]; then limits+=($((${SLURM_GPUS_ON_NODE:-$gw_gpus} * ${gw_tasks_per_gpu:-1} / gw_gpus))); fi
+  if [[ -n ${gw_gpus:-} ]]; then limits+=($(($(gw_count_gpus) * ${gw_tasks_per_gpu:-1} / gw_gpus))); fi
   if [[ -n ${gw_max_parallel:-} ]]; then limits+=($((gw_max_parallel / packers + (gw_packer < gw_max_parallel % packers)))); fi
   GATEWAY_SLOTS=$(gw_minimum "${limits[@]}")
   export GATEWAY_SLOTS=$((GATEWAY_SLOTS > 0 ? GATEWAY_SLOTS : 1)) GATEWAY_SLOT_MEMORY=''
   if ((megabytes > 1)); then GATEWAY_SLOT_MEMORY=${gw_task_memory_mb:-$((megabytes / GATEWAY_SLOTS))}; fi
 }
+
+# select/linear may give a node without naming its GPUs.
+gw_count_gpus() { echo "${SLURM_GPUS_ON_NODE:-${gw_node_gpus:-$gw_gpus}}"; }
 
 gw_memory_of_host() {
   local kilobytes
@@ -33,6 +36,10 @@ gw_take_share() {
   if [[ -n ${SLURM_CPUS_PER_TASK:-} ]]; then SLURM_CPUS_PER_TASK=$gw_cpus; fi
   export -n SLURM_TRES_PER_TASK
   [[ -n ${gw_gpus:-} ]] || return 0
+  if [[ -z ${CUDA_VISIBLE_DEVICES:-}${ROCR_VISIBLE_DEVICES:-} ]] && (($(gw_count_gpus) > gw_gpus)); then
+    CUDA_VISIBLE_DEVICES=$(seq -s, 0 $(($(gw_count_gpus) - 1)))
+    export CUDA_VISIBLE_DEVICES
+  fi
   export SLURM_GPUS_ON_NODE=$gw_gpus
   for name in CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK; do
     if [[ -n ${!name:-} ]]; then gw_take_gpus "$name" || return; fi

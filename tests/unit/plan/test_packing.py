@@ -81,7 +81,7 @@ def test_on_shared_nodes_a_packer_fills_what_is_billed(resources, cluster, expec
         (SMALL, WHOLE | {"billing_weights": {"mem": 1}}, "4/32 cpus-per-task=8 mem=800M"),
         (SMALL, WHOLE | {"nodes": [replace(NODE, memory_mb=1)]}, "1/8 cpus-per-task=8"),
         ({"gpu": 1}, WHOLE, "4/8 cpus-per-task=8 mem=16000M gres=gpu:2"),
-        ({"gpu": 1}, {"settings": {"SelectType": "select/linear"}}, "4/4 cpus-per-task=8 mem=16000M gres=gpu:2"),
+        ({"gpu": 1}, {"settings": {"SelectType": "select/linear"}}, "4/8 cpus-per-task=8 mem=16000M gres=gpu:2"),
         ({"gpu": 0.3}, WHOLE, "4/24 cpus-per-task=8 mem=16000M gres=gpu:2"),
         ({"disk": 300}, WHOLE | {"nodes": [replace(NODE, disk_mb=1000)]}, "1/3 cpus-per-task=8 mem=16000M --tmp=900M"),
         (SMALL, WHOLE | {"nodes": [NODE, LARGE, LARGE]}, "2/64 mem=0"),

@@ -48,6 +48,14 @@ def test_each_task_gets_its_share_and_a_port_of_its_own(cluster):
     assert (len(set(lines("ports"))), all("--overlap --mem=200M" in step for step in steps(job))) == (4, True)
 
 
+def test_the_gpus_of_a_whole_node_are_numbered_where_slurm_names_none(cluster):
+    job = on_a_node(cluster, f"echo $CUDA_VISIBLE_DEVICES >> seen; {UNTIL_GO}", 2, resources={"cpu": 1, "gpu": 1})
+    packer = job.start(0, **NODE)
+    until_up(2)
+    go()
+    assert (packer.wait(), sorted(lines("seen"))) == (0, ["0", "1"])
+
+
 def test_frameworks_do_not_take_all_of_a_shared_gpu_unless_told_to(cluster):
     command = "echo $XLA_PYTHON_CLIENT_PREALLOCATE $TF_FORCE_GPU_ALLOW_GROWTH"
     job = on_a_node(cluster, command, 1, resources={"gpu": 0.5}, environment={"TF_FORCE_GPU_ALLOW_GROWTH": "no"})
