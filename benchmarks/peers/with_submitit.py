@@ -17,13 +17,3 @@ elif action == "status":
     print([job.state for job in jobs])
 elif action == "run":
     executor.submit(submitit.helpers.CommandFunction(["apptainer", "exec", arguments[0], "true"])).result()
-elif action == "array":
-    executor.update_parameters(array_parallelism=int(arguments[2]))
-    with executor.batch():
-        container = submitit.helpers.CommandFunction(["apptainer", "exec", arguments[0], "true"], verbose=False)
-        jobs = [executor.submit(container) for _ in range(int(arguments[1]))]
-    for job in jobs:
-        job.result()
-elif action == "map":
-    executor.update_parameters(array_parallelism=int(arguments[1]))
-    print(sum(job.result() for job in executor.map_array(abs, range(int(arguments[0])))))

@@ -4,11 +4,12 @@ import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import click
 
-from benchmarks.speed import packing, reusing, ssh, workloads
+from benchmarks.speed import fronts, packing, reusing, ssh, workloads
 from benchmarks.speed.bench import Bench, cancel_everything
 from benchmarks.speed.report import Report
 
@@ -29,26 +30,40 @@ WORKLOADS = (
     "chain",
     "batch",
     "pack",
+    "pack_bare",
     "pack_map",
+    "fronts",
     "pack_growth",
     "wait",
 )
+# By the kind of site that they need. The usual cluster is of none.
+WORKLOADS_AT = {"": WORKLOADS, "whole-node-smt": ("whole_nodes",)}
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice(WORKLOADS))
+@click.argument("names", nargs=-1, type=click.Choice([*chain(*WORKLOADS_AT.values())]))
 @click.option("--rounds", type=click.IntRange(1), default=9, show_default=True, help="Timings behind each median.")
 @click.option("--wait-minutes", type=click.FloatRange(1), default=60, show_default=True, help="How long to wait.")
-def main(names: tuple[str, ...], rounds: int, wait_minutes: float) -> None:
+@click.option(
+    "--scale",
+    type=click.FloatRange(0, 1, min_open=True),
+    default=1,
+    help="A share of the packed tasks and calls, like 0.05, for a trial. The targets are meant for 1.",
+)
+def main(names: tuple[str, ...], rounds: int, wait_minutes: float, scale: float) -> None:
     """Measure the named workloads, or all. Cancels every job of alice and bob. Exits 1 if a target is missed."""
+    site = Path("/etc/cluster/site").read_text().strip()
+    possible = WORKLOADS_AT.get(site, ())
+    if not possible or not set(names) <= set(possible):
+        raise click.UsageError("whole_nodes needs --site whole-node-smt, and all other work a cluster with no --site.")
     report = Report()
     with tempfile.TemporaryDirectory(dir="/home", prefix="speed.") as folder:
-        bench = Bench(Path(folder), rounds)
+        bench = Bench(Path(folder), rounds, scale)
         try:
-            for name in names or WORKLOADS:
+            for name in names or possible:
                 click.echo(f"Measuring: {name}", err=True)
                 workload: Callable[..., None] = next(
-                    getattr(each, name) for each in (workloads, packing, reusing, ssh) if hasattr(each, name)
+                    getattr(each, name) for each in (workloads, packing, fronts, reusing, ssh) if hasattr(each, name)
                 )
                 (partial(workload, minutes=wait_minutes) if name == "wait" else workload)(bench, report)
         finally:

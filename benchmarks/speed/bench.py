@@ -52,8 +52,8 @@ def peer(name: str, *arguments: object) -> Command:
 
 
 class Bench:
-    def __init__(self, folder: Path, rounds: int) -> None:
-        self.folder, self._rounds = folder, rounds
+    def __init__(self, folder: Path, rounds: int, scale: float) -> None:
+        self.folder, self._rounds, self._scale = folder, rounds, scale
         folder.chmod(0o755)
         for user in ("alice", "bob"):
             (folder / user).mkdir()
@@ -62,6 +62,9 @@ class Bench:
         self._calls = self.write("calls", "", 0o666)
         for name in _SLURM_COMMANDS:
             self.write(f"counted/{name}", f'#!/bin/sh\necho {name} >>{self._calls}\nexec /usr/bin/{name} "$@"\n', 0o755)
+
+    def scaled(self, tasks: int) -> int:
+        return max(1, round(tasks * self._scale))
 
     def write(self, name: str, content: object, mode: int = 0o644) -> Path:
         path = self.folder / name

@@ -1,66 +1,78 @@
-"""Packed sweeps of tasks that do nothing, from the submit to the reported end. Each is timed once."""
+"""Packed sweeps of small tasks, from the submit to the reported end. Each is timed once."""
 
-import os
+import subprocess
+from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.speed.bench import PYTHON, Bench, Command, Figure, full_cluster, gateway, peer
-from benchmarks.speed.report import Report, seconds
+from benchmarks.speed.bench import Bench, Command, Figure, gateway
+from benchmarks.speed.report import Report, time_and_memory
+from benchmarks.speed.sweeps import checked_sweep
 
-AT_ONCE = len(os.sched_getaffinity(0))
-_CALLS, _MAP_WIDTH = 1000, 16
-
-
-def _file(bench: Bench, image: str, tasks: int, *, pack: bool = True) -> Path:
-    fields = {"name": "sweep", "image": image, "command": ["true"], "matrix": {"N": {"range": [0, tasks]}}}
-    return bench.write("packed.yaml", fields | {"pack": pack, "max_parallel": AT_ONCE})
+_SLEEP_SECONDS = 2
 
 
-def _run(bench: Bench, image: str, tasks: int, *, pack: bool = True) -> tuple[Figure, Path]:
-    file, home = _file(bench, image, tasks, pack=pack), f"{image}-{tasks}-{pack}"
-    figure = bench.run(gateway("submit", file, "--wait", home=home))
-    return figure, bench.home(home) / "jobs" / figure.output.strip()
-
-
-def _plain_loop(bench: Bench, image: str, tasks: int) -> Figure:
-    loop = f"seq {tasks} | xargs -P {AT_ONCE} -I % apptainer exec {image} true"
-    return bench.run(Command(("srun", f"--cpus-per-task={AT_ONCE}", "sh", "-c", loop)))
+def _run(bench: Bench, image: str, tasks: int) -> tuple[Figure, Path]:
+    with checked_sweep(bench, tasks) as sweep:
+        figure = bench.run(gateway("submit", bench.write("sweep/job.yaml", sweep.job(image)), "--wait", home=image))
+    return figure, bench.home(image) / "jobs" / figure.output.strip()
 
 
 def pack(bench: Bench, report: Report) -> None:
-    image = bench.run(gateway("image", "pull", "busybox")).output.strip()
-    packed, folder = _run(bench, "busybox", 2000)
-    report.ratio("2,000 packed container tasks", packed, 1.5, "`xargs -P`", _plain_loop(bench, image, 2000))
-    report.at_most("", sum(1 for _ in folder.glob("tasks/**/*")) / 2000, 2, "inodes for each")
-    few = {
-        "packed": _run(bench, "busybox", 100)[0],
-        "not packed": _run(bench, "busybox", 100, pack=False)[0],
-        "a submitit array": bench.run(peer("submitit", "array", image, 100, AT_ONCE)),
-        "`xargs -P`": _plain_loop(bench, image, 100),
-    }
-    report.sweeps += [(name, seconds(figure)) for name, figure in few.items()]
+    image, tasks = bench.run(gateway("image", "pull", "busybox")).output.strip(), bench.scaled(2000)
+    ours, folder = _run(bench, "busybox", tasks)
+    with checked_sweep(bench, tasks) as sweep:
+        container = ("apptainer", "exec", "--bind", sweep.ledger, image)
+        theirs = bench.run(sweep.in_hyperqueue("program", *container, *sweep.command()))
+    report.ratio(f"{tasks:,} container tasks", ours, 1 / 8, "HyperQueue", theirs)
+    report.at_most("", sum(1 for _ in folder.glob("tasks/**/*")) / tasks, 2, "inodes for each")
 
 
-def pack_growth(bench: Bench, report: Report) -> None:
-    """The last 500 tasks of a sweep really run. Those before them get copies of a real task's record."""
-    record = (_run(bench, "none", 1)[1] / "tasks/0/record").read_bytes()
-    ran, looked = [], []
-    for tasks in (10_000, 100_000):
-        home = f"growth-{tasks}"
-        with full_cluster(cancel_others=False):
-            job = bench.run(gateway("submit", _file(bench, "none", tasks), home=home)).output.strip()
-            for index in range(tasks - 500):
-                (folder := bench.home(home) / f"jobs/{job}/tasks/{index}").mkdir()
-                (folder / "record").write_bytes(record)
-        ran.append(bench.run(gateway("wait", job, home=home)))
-        looked.append(bench.run(gateway("status", job, home=home)))
-    report.grows("Run the last 500 of 100,000 packed tasks, and `wait`", *ran)
-    report.grows("`status` of 100,000 packed tasks that have ended", *looked)
+def pack_bare(bench: Bench, report: Report) -> None:
+    tasks = bench.scaled(2000)
+    ours, _ = _run(bench, "none", tasks)
+    with checked_sweep(bench, tasks) as sweep:
+        theirs = bench.run(sweep.in_hyperqueue("program", *sweep.command()))
+    report.ratio(f"{tasks:,} tasks with no container", ours, 2, "HyperQueue", theirs)
 
 
 def pack_map(bench: Bench, report: Report) -> None:
-    program = (
-        f"import gateway; print(sum(gateway.Executor(pack=True, max_parallel={_MAP_WIDTH}).map(abs, range({_CALLS}))))"
-    )
-    ours, theirs = bench.run(Command((PYTHON, "-c", program))), bench.run(peer("submitit", "map", _CALLS, _MAP_WIDTH))
-    assert int(ours.output) == int(theirs.output) == sum(range(_CALLS))
-    report.ratio(f"`Executor.map` of {_CALLS:,} calls", ours, 1, "submitit's `map_array`", theirs)
+    calls = bench.scaled(2000)
+    with checked_sweep(bench, calls) as sweep:
+        ours = bench.run(Command(sweep.map("nothing"), "map"))
+    with checked_sweep(bench, calls) as sweep:
+        theirs = bench.run(sweep.in_hyperqueue("call", sweep.ledger))
+    report.ratio(f"`Executor.map` of {calls:,} calls", ours, 1 / 8, "HyperQueue", theirs)
+
+
+def pack_growth(bench: Bench, report: Report) -> None:
+    few, many = bench.scaled(10_000), bench.scaled(100_000)
+    ran, looked = [], []
+    for tasks in (few, many):
+        home = f"growth-{tasks}"
+        with checked_sweep(bench, tasks) as sweep:
+            submitted = bench.run(gateway("submit", bench.write("sweep/job.yaml", sweep.job("none")), home=home))
+            waited = bench.run(gateway("wait", job := submitted.output.strip(), home=home))
+        ran.append(replace(waited, seconds=submitted.seconds + waited.seconds))
+        looked.append(bench.run(gateway("status", job, home=home)))
+    work, growth = f"Run {many:,} packed tasks, and `wait`", (ran[1].seconds / many) / (ran[0].seconds / few)
+    report.at_most(work, growth, 1.3, f"\N{MULTIPLICATION SIGN} the time for each of {few:,}")
+    report.at_most("", ran[1].megabytes, 150, "MB")
+    report.growth.append((work, *map(time_and_memory, ran)))
+    report.grows(f"`status` of {many:,} packed tasks that have ended", *looked)
+
+
+def whole_nodes(bench: Bench, report: Report) -> None:
+    """The job says only what a task needs. Its tasks sleep, so all that Slurm bills can be busy on a small machine."""
+    bench.run(gateway("image", "pull", "busybox"))
+    needs = {"queue": "standard", "resources": {"cpu": 1, "memory": "100M", "timeout": "1m"}, "max_parallel": None}
+    with checked_sweep(bench, bench.scaled(640)) as sweep:
+        file = bench.write("sweep/job.yaml", sweep.job("busybox", f"sleep {_SLEEP_SECONDS}") | needs)
+        job = bench.run(gateway("submit", file, "--wait")).output.strip()
+    idle = 100 * (1 - sweep.tasks * _SLEEP_SECONDS / _billed_cpu_seconds(job))
+    report.at_most(f"{sweep.tasks} tasks of `sleep {_SLEEP_SECONDS}` on whole nodes", idle, 15, "% of billed CPUs idle")
+
+
+def _billed_cpu_seconds(job: str) -> int:
+    """Adds up every attempt of every packer. The gateway has confirmed their ends with accounting."""
+    sacct = ["sacct", "--allusers", "--allocations", "--duplicates", "--noheader", "--starttime=now-1day"]
+    return sum(map(int, subprocess.check_output([*sacct, f"--name={job}", "--format=CPUTimeRAW"]).split()))

@@ -13,7 +13,7 @@ class Report:
     targets: Rows = field(default_factory=list)
     peers: Rows = field(default_factory=list)
     growth: Rows = field(default_factory=list)
-    sweeps: Rows = field(default_factory=list)
+    fronts: Rows = field(default_factory=list)
     files: Rows = field(default_factory=list)
     misses: int = 0
 
@@ -35,14 +35,14 @@ class Report:
 
     def grows(self, work: str, tenth: Figure, whole: Figure) -> None:
         self.misses += whole.seconds > 10 * tenth.seconds or whole.megabytes > 10 * tenth.megabytes
-        self.growth.append((work, *(f"{seconds(each)}, {each.megabytes:.0f} MB" for each in (tenth, whole))))
+        self.growth.append((work, time_and_memory(tenth), time_and_memory(whole)))
 
     def __str__(self) -> str:
         tables = {
             ("Work", "Measured", "At most", "Holds"): self.targets,
             ("Seconds [Slurm calls]", "gateway", *PEERS): self.peers,
             ("Work", "At a tenth", "In full"): self.growth,
-            ("100 container tasks", "Time"): self.sweeps,
+            ("Work", "Command line", "Python", "Over ssh"): self.fronts,
             ("Files, folders and links", "Queued", "Ended"): self.files,
         }
         return "\n".join(
@@ -54,3 +54,7 @@ class Report:
 
 def seconds(figure: Figure) -> str:
     return f"{figure.seconds:.3f} s"
+
+
+def time_and_memory(figure: Figure) -> str:
+    return f"{seconds(figure)}, {figure.megabytes:.0f} MB"
