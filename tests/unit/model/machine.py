@@ -29,6 +29,7 @@ from tests.unit.model.slurm import LANDING_DELAY, MAX_ARRAY_SIZE, MIN_JOB_AGE, F
 
 SWEEP = {"matrix": {"N": list(range(MAX_ARRAY_SIZE + 1))}}
 PACKED = SWEEP | {"pack": True, "max_parallel": 2}
+WIDE = {"matrix": {"N": list(range(7))}, "pack": True}
 # Each job's fields, where `when` is the end that it needs of the job before it.
 SHAPES = {
     "job": [{}],
@@ -39,6 +40,8 @@ SHAPES = {
     "sweep in a chain": [{}, SWEEP | {"when": "succeeded"}, {"when": "succeeded"}],
     "packed sweep": [PACKED],
     "packed sweep in a chain": [{}, PACKED | {"when": "succeeded"}, {"when": "succeeded"}],
+    "wide packed sweep": [WIDE],
+    "wide packed sweep in a chain": [WIDE | {"max_parallel": 3}, {"when": "succeeded"}, {"when": "ended"}],
     "child of an earlier run": [{"when": "succeeded"}],
 }
 ENDS_THAT_SATISFY = {
@@ -75,6 +78,8 @@ def lucks(side_effects):
 SUBMITS = {"shape": st.sampled_from(list(SHAPES)), "with_key": st.booleans(), "luck": lucks(32)}
 # Counts back from the newest job or request, and wraps round.
 PICKS = st.sampled_from(range(6))
+# How a task in a slot ends. With the last two its runner has died.
+ENDS_IN_A_SLOT = st.sampled_from([(0, "exit_code"), (3, "exit_code"), (139, "exit_code"), (137, "out_of_memory")])
 
 
 @dataclass
@@ -116,9 +121,16 @@ class GatewayMachine(RuleBasedStateMachine):
         """When a command confirmed the cancel or the hold of a job id."""
         self.other_jobs = []
 
-    @initialize(submit_limit=st.sampled_from([None, None, 1, 2, 3, 4]), keeps_accounts=st.booleans(), **SUBMITS)
-    def begin(self, submit_limit, keeps_accounts, shape, with_key, luck):
+    @initialize(
+        submit_limit=st.sampled_from([None, None, 1, 2, 3, 4]),
+        keeps_accounts=st.booleans(),
+        slots=st.sampled_from([2, 3, 1]),
+        tasks_per_claim=st.sampled_from([2, 3, 1]),
+        **SUBMITS,
+    )
+    def begin(self, submit_limit, keeps_accounts, slots, tasks_per_claim, shape, with_key, luck):
         self.slurm.submit_limit, self.slurm.keeps_accounts = submit_limit, keeps_accounts
+        self.slurm.slots, self.slurm.tasks_per_claim = slots, tasks_per_claim
         self.submit(shape, with_key, luck)
 
     def command(self, action, luck=GOOD_LUCK):
@@ -306,6 +318,21 @@ class GatewayMachine(RuleBasedStateMachine):
         running = [(job, task) for job, task in self.slurm.running() if job.folder]
         for (job, task), finish in zip(running, finishes, strict=False):
             self.slurm.preempt(job, task, finishes=finish)
+
+    def packers(self):
+        self.slurm.schedule()
+        return [(job, task) for job, task in self.slurm.running() if job.is_packed]
+
+    @rule(ends=st.lists(st.tuples(PICKS, ENDS_IN_A_SLOT), min_size=1, max_size=4))
+    def tasks_end_in_any_slots(self, ends):
+        for which, end in ends:
+            if slots := [(job, task, slot) for job, task in self.packers() for slot in task.packer.busy]:
+                self.slurm.finish_in_slot(*slots[which % len(slots)], *end)
+
+    @rule(which=PICKS)
+    def a_packer_loses_its_node(self, which):
+        if packers := self.packers():
+            self.slurm.lose_node(packers[which % len(packers)][1])
 
     # What must hold.
 

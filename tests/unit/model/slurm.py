@@ -15,12 +15,13 @@ from gateway.slurm.rows import AccountingRow, Node, Partition, QueueRow
 from gateway.slurm.sbatch import Accepted, Doubtful, Limited, Rejected, WouldStart
 from gateway.slurm.tools import SlurmRefusedError
 from gateway.slurm.values import indexes
+from tests.unit.model.books import Start, ending, text_of
+from tests.unit.model.packer import Packer
 
 MIN_JOB_AGE = 300
 """For this long the controller remembers a job that has ended."""
 LANDING_DELAY = 100
 MAX_ARRAY_SIZE = 2
-_FINAL = re.compile("ended (exit=0|reason=exit_code)")
 
 
 class Fault(Enum):
@@ -47,7 +48,9 @@ class Task:
     end: int | None = None
     exit_code: int = 0
     cancelled_by: int | None = None
-    start_in_books: "Start | None" = None
+    start_in_books: Start | None = None
+    packer: Packer | None = None
+    step_out_of_memory: bool = False
     earlier: list["Task"] = field(default_factory=list)
     """The attempts that Slurm requeued."""
 
@@ -92,21 +95,11 @@ class Job:
         return "Dependency" if any(parent.active for _, parent in self.parents) else ""
 
 
-@dataclass
-class Start:
-    """A line in the books: the user's program began. The rest is filled in when it ends."""
-
-    job_id: str
-    task: int | None
-    began: float
-    ended: float | None = None
-    state: str = "running"
-    exit_code: int | None = None
-
-
 class MemorySlurm:
     def __init__(self, *, submit_limit=None, keeps_accounts=True):
         self.submit_limit, self.keeps_accounts = submit_limit, keeps_accounts
+        self.slots, self.tasks_per_claim = 1, 1
+        """How many tasks a packer's allocation holds, and how many each slot claims at once."""
         self.faults = deque()
         """One for each of the next calls that change something."""
         self.answers_left = None
@@ -229,31 +222,36 @@ class MemorySlurm:
         return [(job, task) for job in self.queue.values() for task in job.tasks if task.state == "RUNNING"]
 
     def finish(self, job, task, exit_code):
-        """A packer finishes its task, and goes on to the next."""
+        """A packer finishes its oldest task."""
         if job.is_packed:
-            self._end_packed_task(job, task, exit_code)
-            self._take_packed_task(job, task)
+            self.finish_in_slot(job, task, task.packer.busy[0], exit_code)
             return
         if task.start_in_books:
-            self._record(job, task, _ending(exit_code))
+            self._record(job, task, ending(exit_code))
         self._end(task, "FAILED" if exit_code else "COMPLETED", exit_code)
+
+    def finish_in_slot(self, job, task, slot, exit_code, reason="exit_code"):
+        """The slot goes on to its next task, with a new runner if that has died. The other slots notice nothing."""
+        task.step_out_of_memory |= reason == "out_of_memory"
+        task.packer.finish(slot, exit_code, reason)
+        self._leave_if_done(job, task)
 
     def preempt(self, job, task, *, finishes):
         """With a grace period, in which the program may finish. Slurm requeues it either way."""
         if job.is_packed:
-            if finishes:
-                self._end_packed_task(job, task, 0)
-            else:
-                _record_packed_task(job, task, self._now, "ended reason=preempted next=resume")
-                self.starts.remove(task.start_in_books)
+            task.packer.preempt(finishes=finishes)
             self._record(job, task, "ended reason=preempted next=resume")
         elif finishes:
             self.finish(job, task, 0)
         else:
             self._record(job, task, "ended reason=preempted next=resume")
             self.starts.remove(task.start_in_books)
-        task.earlier.append(replace(task, state="PREEMPTED", end=int(self._now), earlier=[]))
-        task.state, task.start, task.end, task.start_in_books = "PENDING", None, None, None
+        self._requeue(task, "PREEMPTED")
+
+    def lose_node(self, task):
+        """A packer dies with no word in any record, and keeps its claims until it starts again."""
+        task.packer.vanish()
+        self._requeue(task, "NODE_FAIL")
 
     # The controller.
 
@@ -337,18 +335,23 @@ class MemorySlurm:
             raise SlurmRefusedError(f"Slurm refused: Job has already finished for job {refused[0]}")
 
     def _cancel(self, job, task):
-        if task.start_in_books:
+        if task.start_in_books or task.packer:
             self._record(job, task, "stopped reason=cancelled")
-            if job.is_packed:
-                _record_packed_task(job, task, self._now, "stopped reason=cancelled")
+        if task.packer:
+            task.packer.cancel()
         task.cancelled_by = os.getuid()
         self._end(task, "CANCELLED")
 
     def _end(self, task, state, exit_code=0):
         task.state, task.end, task.exit_code = state, int(self._now), exit_code
         if start := task.start_in_books:
-            start.ended, start.state = self.now(), "succeeded" if state == "COMPLETED" else state.lower()
-            start.exit_code = None if state == "CANCELLED" else exit_code
+            shown = "succeeded" if state == "COMPLETED" else state.lower()
+            start.end(self.now(), shown, None if state == "CANCELLED" else exit_code)
+
+    def _requeue(self, task, state):
+        task.earlier.append(replace(task, state=state, end=int(self._now), earlier=[]))
+        task.state, task.start, task.end = "PENDING", None, None
+        task.start_in_books, task.packer, task.step_out_of_memory = None, None, False
 
     # The node: what templates/runtime/batch/batch.sh does.
 
@@ -376,31 +379,18 @@ class MemorySlurm:
         self._record(job, task, f"started nodes=n1 cpus=1 memory_mb=256 time_limit=0 job={job.slurm_id}")
         self._record(job, task, "running")
         if job.is_packed:
-            self._take_packed_task(job, task)
+            task.packer = Packer(self, job, task.index, len(task.earlier) + 1)
+            self._leave_if_done(job, task)
             return
         task.start_in_books = Start(job.folder.name, None if task.index is None else int(here.name), self.now())
         self.starts.append(task.start_in_books)
 
-    def _take_packed_task(self, job, packer):
-        """As templates/runtime/pack/packer.sh does. The tasks' records say what is left."""
-        claimed = {each.start_in_books.task for each in job.tasks if each.start_in_books and each.active}
-        records = {index: _text_of(job.folder / f"tasks/{index}/record") for index in job.packed_tasks}
-        left = [index for index, record in records.items() if index not in claimed and not _FINAL.search(record)]
-        if not left:
-            failed = any("reason=exit_code" in record for record in records.values())
-            self._record(job, packer, "left why=done")
-            self._record(job, packer, "ended reason=exit_code exit=1" if failed else "ended exit=0")
-            self._end(packer, "FAILED" if failed else "COMPLETED", int(failed))
-            return
-        packer.start_in_books = Start(job.folder.name, left[0], self.now())
-        self.starts.append(packer.start_in_books)
-        where = f"job={job.slurm_id} packer={packer.index} run={len(packer.earlier) + 1}"
-        _record_packed_task(job, packer, self._now, f"started nodes=n1 cpus=1 memory_mb=256 time_limit=0 {where}")
-
-    def _end_packed_task(self, job, packer, exit_code):
-        _record_packed_task(job, packer, self._now, _ending(exit_code))
-        start, packer.start_in_books = packer.start_in_books, None
-        start.ended, start.state, start.exit_code = self.now(), "failed" if exit_code else "succeeded", exit_code
+    def _leave_if_done(self, job, task):
+        if not task.packer.busy:
+            failed = task.packer.some_task_failed()
+            self._record(job, task, "left why=done")
+            self._record(job, task, "ended reason=exit_code exit=1" if failed else "ended exit=0")
+            self._end(task, "FAILED" if failed else "COMPLETED", int(failed))
 
     def holds_claim(self, job):
         """A copy that starts while there is no claim makes it."""
@@ -418,10 +408,6 @@ class MemorySlurm:
                 record.write("\n")
 
 
-def _ending(exit_code):
-    return f"ended reason=exit_code exit={exit_code} worker=0" if exit_code else "ended exit=0"
-
-
 def _packed_tasks(folder):
     if folder is None or not (folder / "job.json").exists():
         return []
@@ -429,28 +415,15 @@ def _packed_tasks(folder):
     return Layout(job["arrays"]).tasks() if job["packers"] else []
 
 
-def _record_packed_task(job, packer, now, entry):
-    file = job.folder / f"tasks/{packer.start_in_books.task}/record"
-    file.parent.mkdir(parents=True, exist_ok=True)
-    attempt = (_text_of(file) + f" {entry}").count(" started ")
-    with file.open("a") as record, (job.folder / "record").open("a") as whole:
-        record.write(f"@ {int(now)} {attempt} {entry}\n")
-        whole.write("\n")
-
-
 def _is_ruled_out(job):
     """As templates/runtime/sweep/verdict.sh finds out."""
     awaits = job.folder / "awaits"
-    for when, tasks, sweep in (line.split(" ", 2) for line in _text_of(awaits).splitlines()):
-        succeeded = all("ended exit=0" in _text_of(Path(sweep, f"tasks/{index}/record")) for index in indexes(tasks))
+    for when, tasks, sweep in (line.split(" ", 2) for line in text_of(awaits).splitlines()):
+        succeeded = all("ended exit=0" in text_of(Path(sweep, f"tasks/{index}/record")) for index in indexes(tasks))
         if succeeded != (when == "succeeded"):
             (job.folder / "ruled-out").write_text(f"Never ran, because it depends on {Path(sweep).name}.")
             return True
     return False
-
-
-def _text_of(file):
-    return file.read_text() if file.exists() else ""
 
 
 def _tasks_of(request):
@@ -489,4 +462,5 @@ def _accounting_rows(job):
     for task, tasks in _grouped(job):
         for number, each in enumerate([*task.earlier, task]):
             row = (job.slurm_id, job.name, each.state, each.cancelled_by)
-            yield AccountingRow(*row, submit=job.submit + number, tasks=tasks, **_facts(each))
+            facts = _facts(each) | {"step_out_of_memory": each.step_out_of_memory}
+            yield AccountingRow(*row, submit=job.submit + number, tasks=tasks, **facts)
