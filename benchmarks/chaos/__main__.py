@@ -17,6 +17,7 @@ import click
 
 from benchmarks.chaos.audit import Audit
 from benchmarks.chaos.cluster import ClusterFaults, unfriendly
+from benchmarks.chaos.maps import Maps
 from benchmarks.chaos.plan import Fault, Submission, plan
 from benchmarks.chaos.submitter import Submitter
 from benchmarks.chaos.workspace import Workspace, as_root
@@ -24,13 +25,14 @@ from benchmarks.chaos.workspace import Workspace, as_root
 SYNC_EVERY = 3
 
 
-def submit_all(submissions: list[Submission], submitters: list[Submitter], pause: float) -> None:
+def submit_all(submissions: list[Submission], submitters: list[Submitter], maps: Maps, pause: float) -> None:
     waiting = deque(submissions)
 
     def work(submitter: Submitter) -> None:
         with suppress(IndexError):
             while True:
-                submitter.submit(waiting.popleft())
+                submission = waiting.popleft()
+                (maps.start if submission.is_map else submitter.submit)(submission)
                 time.sleep(pause)
 
     with ThreadPoolExecutor(len(submitters)) as pool:
@@ -44,6 +46,7 @@ def run_with_faults(
     workspace: Workspace,
     submissions: list[Submission],
     submitters: list[Submitter],
+    maps: Maps,
     faults: ClusterFaults,
     pause: float,
 ) -> None:
@@ -54,7 +57,7 @@ def run_with_faults(
         return bool(pause) and (not submitted.is_set() or len(workspace.live_slurm_jobs()) > 10)
 
     with ThreadPoolExecutor() as background:
-        submitting = background.submit(submit_all, submissions, submitters, pause)
+        submitting = background.submit(submit_all, submissions, submitters, maps, pause)
         submitting.add_done_callback(lambda _: submitted.set())
         striking = background.submit(faults.strike, go_on, pause)
         while not (submitting.done() and striking.done()):
@@ -114,15 +117,17 @@ def main(
     began, workspace, submissions = time.monotonic(), Workspace(), plan(seed, count, largest_sweep)
     click.echo(f"Working in {workspace.root} and {workspace.home}", err=True)
     submitters = [Submitter(workspace, number, began + time_limit) for number in range(processes)]
-    faults, audit = ClusterFaults(workspace, seed), Audit(workspace, submissions)
+    maps, faults, audit = Maps(workspace), ClusterFaults(workspace, seed), Audit(workspace, submissions)
     with unfriendly(submit_limit):
         try:
-            run_with_faults(workspace, submissions, submitters, faults, pause)
+            run_with_faults(workspace, submissions, submitters, maps, faults, pause)
             drain(workspace, began + time_limit)
+            answers = maps.answers(began + time_limit)
             retry_failures(workspace)
             drain(workspace, began + time_limit)
-            audit.run({name: ids for submitter in submitters for name, ids in submitter.printed_ids.items()})
+            audit.run({name: ids for submitter in submitters for name, ids in submitter.printed_ids.items()}, answers)
         finally:
+            maps.answers(deadline=0)
             if left := workspace.live_slurm_jobs():
                 as_root("scancel", *left)
     audit.misses["failed_submissions"] += [error for submitter in submitters for error in submitter.errors]

@@ -12,13 +12,23 @@ from typing import Any, NamedTuple
 from benchmarks.chaos.plan import Submission
 from benchmarks.chaos.workspace import Workspace
 
-MISSES = ("lost", "completed_twice", "wrong_states", "left_waiting", "failed_submissions", "integrity_problems")
+MISSES = (
+    "lost",
+    "completed_twice",
+    "wrong_states",
+    "wrong_futures",
+    "left_waiting",
+    "failed_submissions",
+    "integrity_problems",
+)
 
 
 class Effect(NamedTuple):
     job_id: str
     attempt: int
     exit_code: int
+    on_full_disk: bool
+    """Only a call notes it, since it has yet to store its result."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,10 @@ class Report:
         record = self.folder / "record"
         return record.exists() and not re.search(rf"^@ \d+ {effect.attempt} ended", record.read_text(), re.MULTILINE)
 
+    def had_no_room(self, effect: Effect) -> bool:
+        """The call came to its end, and then failed because its result could not be stored."""
+        return effect.on_full_disk and self.shown["attempts"][effect.attempt - 1]["state"] == "failed"
+
 
 class Audit:
     def __init__(self, workspace: Workspace, submissions: Sequence[Submission]) -> None:
@@ -41,7 +55,7 @@ class Audit:
         self.misses: dict[str, list[str]] = {kind: [] for kind in MISSES}
         self.counts: Counter[str] = Counter()
 
-    def run(self, printed_ids: Mapping[str, set[str]]) -> None:
+    def run(self, printed_ids: Mapping[str, set[str]], answers: Mapping[tuple[str, int], str]) -> None:
         # Before `list`, which would cancel a spare copy that `sync` had left.
         self.misses["left_waiting"] += [f"In Slurm: {each}" for each in self._workspace.live_slurm_jobs().items()]
         jobs = self._workspace.ask_gateway("list", "--all") or []
@@ -55,6 +69,8 @@ class Audit:
                 self.misses["wrong_states"].append(f"{submission.name}: printed {printed}, and lists {own}")
             for unit in submission.units:
                 self._check(unit, reports.get(unit, []))
+                if submission.is_map and unit in reports:
+                    self._check_future(unit, reports[unit][0], answers.get(unit))
         if (early := self._workspace.root / "too-early").exists():
             self.misses["wrong_states"] += [f"{each} ran before its parent" for each in early.read_text().split()]
         self.misses["integrity_problems"] += integrity_problems(self._workspace.home / "gateway.db")
@@ -76,15 +92,33 @@ class Audit:
     def _details(self, job_ids: Sequence[str]) -> Iterator[Mapping[str, Any]]:
         yield from self._workspace.ask_gateway("status", "--tasks", *job_ids) or ()
 
-    def _check(self, unit: tuple[str, int], reports: Sequence[Report]) -> None:
-        name, file = "{}.{}".format(*unit), self._workspace.effects / "{}.{}".format(*unit)
+    def _effects(self, unit: tuple[str, int]) -> list[Effect]:
+        file = self._workspace.effects / "{}.{}".format(*unit)
         lines = map(str.split, file.read_text().splitlines() if file.exists() else ())
-        effects = [Effect(job_id, int(attempt), int(code)) for job_id, attempt, code in lines]
+        return [Effect(job_id, int(attempt), int(code), bool(full)) for job_id, attempt, code, *full in lines]
+
+    def _check_future(self, unit: tuple[str, int], report: Report, answer: str | None) -> None:
+        """It must say what the gateway says of the first try, which `_check` holds against the effects."""
+        shown, index = report.shown, unit[1]
+        failed = f"failed {index} as {shown['reason']}"
+        if shown["state"] == "succeeded":
+            right = [f"returned {index} in attempt {len(shown['attempts'])}"]
+        elif shown["exit_code"] == 1 and any(effect.on_full_disk for effect in self._effects(unit)):
+            right = [f"raised {index}", failed]
+        else:
+            right = [f"raised {index}" if shown["exit_code"] == 1 else failed]
+        self.counts.update(calls=1, calls_that_crashed=(shown["exit_code"] or 0) > 1)
+        if answer not in right:
+            self.misses["wrong_futures"].append(f"{report.job_id}, call {index}: {answer}, in place of {right[0]}")
+
+    def _check(self, unit: tuple[str, int], reports: Sequence[Report]) -> None:
+        name, effects = "{}.{}".format(*unit), self._effects(unit)
         by_id = {report.job_id: report for report in reports}
-        completed = [effect for effect in effects if effect.exit_code == 0]
+        no_room = [each for each in effects if each.job_id in by_id and by_id[each.job_id].had_no_room(each)]
+        completed = [effect for effect in effects if effect.exit_code == 0 and effect not in no_room]
         earlier, last = completed[:-1], completed[-1] if completed else None
         cut_off = [each for each in earlier if each.job_id in by_id and by_id[each.job_id].was_cut_off(each)]
-        self.counts.update(jobs_and_tasks=1, cut_off_at_the_end=len(cut_off))
+        self.counts.update(jobs_and_tasks=1, cut_off_at_the_end=len(cut_off), results_without_room=len(no_room))
         if last is None:
             self.misses["lost"].append(f"{name}: {[report.shown['message'] for report in reports]}")
         if len(earlier) > len(cut_off):
@@ -102,6 +136,8 @@ def _is_true(shown: Mapping[str, Any], effects: Sequence[Effect]) -> bool:
     if last is None:
         # A full disk keeps a job from starting, and then its children never run.
         return shown["reason"] in ("launch_failed", "dependency_failed")
+    if last.on_full_disk and shown["state"] == "failed":
+        return True
     expected = ("failed", "exit_code", last.exit_code) if last.exit_code else ("succeeded", None, 0)
     return bool((shown["state"], shown["reason"], shown["exit_code"]) == expected)
 

@@ -84,12 +84,14 @@ class ClusterFaults:
         time.sleep(3)
 
     def _fill_disk(self) -> None:
-        filler = SMALL_DISK / "filler"
+        filler, notice = SMALL_DISK / "filler", self._workspace.write("disk-is-full", "")
         try:
+            time.sleep(1)  # A call that did not see the notice has stored its result by then.
             subprocess.run(["dd", "if=/dev/zero", f"of={filler}", "bs=1M"], capture_output=True, check=False)
             time.sleep(self._random.uniform(2, 5))
         finally:
             filler.unlink()
+            notice.unlink()
 
     def _node_with_a_job(self, queues: str, name: str = "") -> str:
         """Any node, if the faults so far have left no job running."""

@@ -1,12 +1,20 @@
 """What is submitted, and which fault each submission meets."""
 
 import random
+import sys
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import Any
 
 GRACE_QUEUE = "grace"
-SHAPES = ("job", "container", "self_retry", "sweep", "packed", "pipeline", "samples")
+SHAPES = ("job", "container", "self_retry", "sweep", "packed", "pipeline", "samples", "slots", "tiny", "map")
+# Each gives a packer several slots.
+SLOTS: list[dict[str, Any]] = [
+    {"resources": {"gpu": 0.25, "timeout": "2h"}},
+    {"resources": {"cpu": 1, "timeout": "2h"}, "slurm": {"exclusive": True}},
+]
+# A function needs an image with its own version of Python.
+PYTHON_IMAGE = "python:3" if sys.version_info[:2] == (3, 13) else "none"
 # A line in effects/NAME.TASK for each run that came to its end: the job's id, the attempt, and the exit code.
 # Until the file "mended" exists, the tasks in $FAILS exit with 3. A job in $PARENT must have succeeded before.
 COMMAND = """
@@ -41,6 +49,8 @@ class Submission:
     jobs: list[dict[str, Any]]
     faults: tuple[tuple[Fault, int], ...]
     """Each with a number below 1000 that picks its moment or its variant."""
+    is_map: bool = False
+    """Its one job is an `Executor.map`. It has no key to repeat it by, so it meets only the cluster's faults."""
 
     @property
     def units(self) -> list[tuple[str, int]]:
@@ -51,29 +61,35 @@ class Submission:
 def plan(seed: int, count: int, largest_sweep: int) -> list[Submission]:
     """Half meet a fault, dealt from a deck so that a short run has every kind. A quarter of those meet a second.
 
-    The first three run for as long as faults strike the cluster, so that each fault finds a job.
+    The first four run for as long as faults strike the cluster, so that each fault finds a job.
     """
     rng = random.Random(seed)
     submissions = [
         Submission(f"stays-{queue}", [_job(rng, f"stays-{queue}", STAYS="yes", FAILS="") | {"queue": queue}], ())
         for queue in ("batch", GRACE_QUEUE)
     ]
-    stays_packed = {"queue": GRACE_QUEUE, "matrix": {"TASK": [0, 1, 2]}, "pack": True, "max_parallel": 2}
-    submissions.append(Submission("stays", [_job(rng, "stays-packed", STAYS="yes", FAILS="") | stays_packed], ()))
+    in_slots = {"queue": GRACE_QUEUE, "matrix": {"TASK": [0, 1, 2]}, "pack": True, "max_parallel": 2} | SLOTS[0]
+    for name in ("stays-packed", "stays-map"):
+        submissions.append(Submission(name, [_job(rng, name, STAYS="yes", FAILS="") | in_slots], (), "map" in name))
     deck: list[Fault | None] = []
     for number in range(count):
+        name, shape = f"chaos-{number}", SHAPES[number % len(SHAPES)]
+        jobs = _jobs(rng, name, shape, rng.randint(2, largest_sweep))
+        if shape == "map":
+            submissions.append(Submission(name, jobs, (), is_map=True))
+            continue
         deck = deck or rng.sample([*Fault, *[None] * len(Fault)], 2 * len(Fault))
         faults = [first] if (first := deck.pop()) else []
         if faults and rng.random() < 0.25:
             faults.append(rng.choice(list(Fault)))
-        jobs = _jobs(rng, f"chaos-{number}", SHAPES[number % len(SHAPES)], rng.randint(2, largest_sweep))
-        submissions.append(Submission(f"chaos-{number}", jobs, tuple((each, rng.randrange(1000)) for each in faults)))
+        submissions.append(Submission(name, jobs, tuple((each, rng.randrange(1000)) for each in faults)))
     return submissions
 
 
 def _jobs(rng: random.Random, name: str, shape: str, tasks: int) -> list[dict[str, Any]]:
     sweep = {"matrix": {"TASK": list(range(tasks))}}
     packed = {"pack": True, "max_parallel": rng.choice([1, 2, 4])}
+    in_slots = {"pack": True, "max_parallel": rng.choice([3, 6])} | rng.choice(SLOTS)
     match shape:
         case "container":
             return [_job(rng, name) | {"image": "busybox"}]
@@ -83,6 +99,14 @@ def _jobs(rng: random.Random, name: str, shape: str, tasks: int) -> list[dict[st
             return [_job(rng, name) | sweep | rng.choice([{}, {}, {"max_parallel": 4}, {"image": "busybox"}])]
         case "packed":
             return [_job(rng, name) | sweep | packed | rng.choice([{}, {"image": "busybox"}])]
+        case "slots":
+            return [_job(rng, name) | sweep | in_slots | rng.choice([{}, {"image": "busybox"}])]
+        case "tiny":
+            return [_tiny(rng, name, 10 * tasks) | in_slots | rng.choice([{}, {"image": "busybox"}])]
+        case "map":
+            return [
+                _tiny(rng, name, 5 * tasks) | rng.choice([{}, in_slots]) | rng.choice([{}, {"image": PYTHON_IMAGE}])
+            ]
         case "samples":
             each = {"depends_on": [{"job": f"{name}-a", "each": True}], "max_parallel": 2}
             return [
@@ -100,6 +124,13 @@ def _jobs(rng: random.Random, name: str, shape: str, tasks: int) -> list[dict[st
                 _job(rng, f"{name}-c", PARENT=every_task) | {"depends_on": [f"{name}-b"], "image": "busybox"},
             ]
     return [_job(rng, name)]
+
+
+def _tiny(rng: random.Random, name: str, tasks: int) -> dict[str, Any]:
+    """Tasks so short that a slot claims several at once. Three in a row fail, which for calls is one in each way."""
+    first = rng.randrange(tasks - 2)
+    variables = {"SECONDS_OF_WORK": str(rng.choice([0, 0.02, 0.2])), "FAILS": f"{first} {first + 1} {first + 2}"}
+    return _job(rng, name, **variables) | {"matrix": {"TASK": list(range(tasks))}, "max_parallel": 4}
 
 
 def _job(rng: random.Random, name: str, **variables: str) -> dict[str, Any]:

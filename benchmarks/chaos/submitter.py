@@ -106,7 +106,7 @@ class Submitter:
     def _try(self, job_file: Path, key: str, fault: Fault | None, chance: int) -> tuple[int, str, str]:
         began = time.monotonic()
         self.commands += 1
-        process = self._workspace.start_gateway("submit", str(job_file), "--key", key, wrappers=self._wrappers)
+        process = self._workspace.start("gateway", "submit", str(job_file), "--key", key, wrappers=self._wrappers)
         if fault is Fault.KILL_AT_RANDOM:
             # The first half of a command's life is Python's imports.
             with suppress(subprocess.TimeoutExpired):

@@ -40,9 +40,13 @@ class Workspace:
         with self.hits.open("a") as hits:
             hits.write(f"{kind}\n")
 
-    def start_gateway(self, *arguments: str, wrappers: Path | None = None) -> subprocess.Popen[str]:
+    def log_errors(self, errors: str) -> None:
+        with (self.root / "errors").open("a") as log:
+            log.write(errors)
+
+    def start(self, *command: str, wrappers: Path | None = None) -> subprocess.Popen[str]:
         return subprocess.Popen(
-            ["gateway", *arguments],
+            command,
             user=self.account.pw_uid,
             group=self.account.pw_gid,
             extra_groups=[],
@@ -61,9 +65,8 @@ class Workspace:
 
     def ask_gateway(self, *arguments: str) -> list[dict[str, Any]] | None:
         """None when the command gave no answer."""
-        output, errors = finish(self.start_gateway(*arguments, "--json"), time.monotonic() + 300)
-        with (self.root / "errors").open("a") as log:
-            log.write(errors)
+        output, errors = finish(self.start("gateway", *arguments, "--json"), time.monotonic() + 300)
+        self.log_errors(errors)
         return json.loads(output) if output else None
 
     def live_slurm_jobs(self) -> dict[str, str]:

@@ -15,8 +15,8 @@ def test_every_job_completes_once_under_every_fault():
 
     assert result.returncode == 0, result.stdout + result.stderr
     report = json.loads(result.stdout)
-    kinds = ("lost", "completed_twice", "wrong_states", "left_waiting", "failed_submissions", "integrity_problems")
-    assert report["misses"] == dict.fromkeys(kinds, 0)
+    assert set(report["misses"].values()) == {0}
+    assert report["run"]["calls_that_crashed"] > 0
     assert report["run"]["attempts_preempted"] > 0
     # The limit may keep a submission from sbatch or the release, and a kill races with the command's end.
     assert sum(report["faults_that_hit"].values()) >= 9
