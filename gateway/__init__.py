@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gateway.api import Gateway
     from gateway.errors import GatewayError, InputError, JobError, SlurmUnavailableError, WaitTimeoutError
+    from gateway.executor.errors import JobCancelledError
     from gateway.executor.executor import Executor
-    from gateway.executor.futures import JobCancelledError, JobFuture
+    from gateway.executor.futures import JobFuture
     from gateway.lifecycle.states import Reason, State
     from gateway.results import (
         Attempt,
@@ -79,7 +80,7 @@ __all__ = [
 _MODULES = {
     "Executor": "executor.executor",
     "Gateway": "api",
-    "JobCancelledError": "executor.futures",
+    "JobCancelledError": "executor.errors",
     "JobFuture": "executor.futures",
     "JobSpec": "spec.job",
     "PipelineSpec": "spec.request",

@@ -27,6 +27,7 @@ from gateway.operations import Operation, operation, with_plain_errors
 from gateway.results import (
     Budget,
     CachedImage,
+    CallReport,
     Check,
     DatasetInfo,
     Job,
@@ -643,6 +644,13 @@ class Gateway:
         seen = None
         for rows in watch(self._context, jobs):
             yield [] if rows is seen else summaries(self._context, seen := rows)
+
+    @operation("rereads", by="job", in_steps=True)
+    def _call_reports(self, job: str, tasks: Sequence[int], *, with_results: bool = True) -> Iterator[list[CallReport]]:
+        """Yields, many at a time, how these tasks of an executor's job stood at the last refresh."""
+        from gateway.reporting.calls import call_reports
+
+        return call_reports(self._context, job, tasks, with_results)
 
     @operation("reads", by="job")
     def _read(self, job: JobRef, name: str) -> bytes | None:

@@ -1,92 +1,112 @@
-"""`Executor`: `submit` makes a job of a call, and `map` a sweep. `runner.py` is the other end."""
+"""`Executor`: `submit` makes a job of a call, and `map` a sweep."""
 
 import concurrent.futures
-import io
 import json
 import math
 import os
-import struct
-import sys
+import threading
 import time
-import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
-from itertools import accumulate
-from pathlib import Path
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from operator import index
 from typing import Any, ParamSpec, TypeVar
 
-import cloudpickle
-
 from gateway.api import Gateway
-from gateway.errors import GatewayError, InputError, Problem
-from gateway.executor.futures import JobFuture, Poll
+from gateway.errors import InputError, Problem
+from gateway.executor import bundle
+from gateway.executor.bundle import Call, Work
+from gateway.executor.errors import BadTypeError, BadValueError, InitializerError, ShutDownError
+from gateway.executor.futures import JobFuture
+from gateway.executor.lanes import Lanes, jobs_ahead
+from gateway.executor.outcomes import JobCalls
+from gateway.executor.poll import Poll
+from gateway.executor.runner.files import as_words
 from gateway.results import Job, JobRef
-from gateway.spec.document import Document
+from gateway.spec.batch_script import callers_variables
+from gateway.spec.document import Document, Files
 from gateway.spec.job import NO_IMAGE
+from gateway.spec.request import read_request
 from gateway.spec.sections import MAX_TASKS
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Call = tuple[Sequence[Any], Mapping[str, Any]]
 
-_OUR_FIELDS = ("command", "args", "script", "matrix", "keep_alive", "reuse")
+_OUR_FIELDS = ("command", "args", "script", "matrix", "keep_alive", "reuse", "jobs")
 _FOR_SWEEPS = ("pack", "max_parallel")
-# Any Python can read this, and code is pickled in a form that changes with every minor version.
-_MAIN = """import sys
-if sys.version_info[:2] != ({0}, {1}):
-    sys.exit("gateway: the job has Python %d.%d, and the function comes from {0}.{1}. " % sys.version_info[:2]
-        + "Use an image like python:{0}.{1}.")
-import gateway_runner
-sys.exit(gateway_runner.main())
-"""
-_FIND_PYTHON = (
-    'for p; do command -v "$p" >/dev/null && exec "$p" "$GATEWAY_GIVEN/runner.zip"; done; echo "$0" >&2; exit 127'
-)
-
-
-class ShutDownError(GatewayError, RuntimeError):
-    """It is a `RuntimeError`, as `concurrent.futures` asks."""
 
 
 class Executor(concurrent.futures.Executor):
     """Runs Python functions as jobs with these fields: in `image`, or without one under this interpreter.
 
+    At most `max_workers` calls run at once. Each worker calls `initializer(*initargs)` before its first call.
     `jobs` lists what it has submitted. They go on if this program dies.
 
-    >>> with Executor(image="python:3.13", resources={"cpu": 2}, pack=True) as executor:
+    >>> with Executor(image="python:3.13", resources={"cpu": 2}, max_workers=8) as executor:
     ...     squares = list(executor.map(pow, range(100), [2] * 100))
     """
 
-    def __init__(self, *, gateway: Gateway | None = None, **job_fields: Any) -> None:
-        if ours := [name for name in _OUR_FIELDS if name in job_fields]:
-            raise InputError(*(Problem("Executor", name, "cannot be used with functions. Remove it.") for name in ours))
-        if "max_workers" in job_fields:
-            raise InputError(Problem("Executor", "max_workers", "is called max_parallel here, and limits a map."))
-        if not (job_fields.get("image") or job_fields.get("build")):
-            job_fields["image"] = NO_IMAGE
-        self._gateway, self._fields = gateway or Gateway(), job_fields
-        self._contained = job_fields.get("image") != NO_IMAGE
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        *,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        gateway: Gateway | None = None,
+        **job_fields: Any,
+    ) -> None:
+        max_workers = None if max_workers is None else _at_least_one("max_workers", max_workers)
+        if not (initializer is None or callable(initializer)):
+            raise BadTypeError(
+                Problem("Executor", "initializer", "must be a callable. Pass its arguments as initargs.")
+            )
+        if not isinstance(initargs, Iterable):
+            raise BadTypeError(Problem("Executor", "initargs", "must be a tuple, like (path,)."))
+        self._initializer, self._initargs = initializer, tuple(initargs)
+        bundle.check_initializer(initializer, self._initargs)
+        self._gateway, self._fields = gateway or Gateway(), _checked(job_fields)
         self._poll, self._is_shut_down = Poll(self._gateway), False
-        self._futures: set[JobFuture[Any]] = set()
+        self._lanes = Lanes(max_workers, self._poll.is_open) if max_workers else None
+        self._lanes_lock = threading.Lock()
         self.jobs: list[Job] = []
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> JobFuture[T]:
         """Runs `fn(*args, **kwargs)` as a job of its own."""
-        return self._submit(fn, [(args, kwargs)], None)[0]
+        return self._submit(Work(fn, [(args, kwargs)]))[0]
 
     def map(
-        self, fn: Callable[..., T], *iterables: Iterable[Any], timeout: float | None = None, chunksize: int = 1
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
     ) -> Iterator[T]:
-        """Submits one sweep, with a task for every `chunksize` calls, and gives the results in order.
+        """Submits a packed sweep, with a task for every `chunksize` calls, and gives the results in order.
 
-        The sweep goes on if one call raises, or if the results are not read.
+        The sweep goes on if one call raises, or if the results are not read. With `buffersize`, at most so many tasks
+        are submitted and unread, in one sweep after another.
         """
-        if not (isinstance(chunksize, int) and chunksize >= 1):
-            raise InputError(Problem("", "chunksize", "must be a whole number, 1 or more."))
+        chunksize = _at_least_one("chunksize", chunksize, BadValueError)
+        most_unread = math.inf if buffersize is None else _at_least_one("buffersize", buffersize) * chunksize
         deadline = None if timeout is None else time.monotonic() + timeout
-        listed: list[Call] = [(arguments, {}) for arguments in zip(*iterables, strict=False)]
-        futures = self._submit(fn, listed, chunksize) if listed else []
-        return (future.result(deadline and deadline - time.monotonic()) for future in futures)
+        calls: Iterator[Call] = ((arguments, {}) for arguments in zip(*iterables, strict=False))
+        unread, submitted = deque[JobFuture[T]](), 0
+
+        def fill() -> None:
+            nonlocal submitted
+            while listed := list(islice(calls, int(min(most_unread - len(unread), MAX_TASKS * chunksize)))):
+                unread.extend(self._submit(Work(fn, listed, chunksize, submitted)))
+                submitted += len(listed)
+
+        def results() -> Iterator[T]:
+            while unread:
+                yield unread.popleft().result(None if deadline is None else deadline - time.monotonic())
+                if buffersize and len(unread) <= most_unread / 2:  # A sweep for each call would be slow.
+                    fill()
+
+        fill()
+        return results()
 
     @staticmethod
     def attach(job: JobRef, *, gateway: Gateway | None = None) -> list[JobFuture[Any]]:
@@ -95,88 +115,94 @@ class Executor(concurrent.futures.Executor):
         found = gateway.status(job)
         if (about := gateway._read(found, "given/calls.json")) is None:
             raise InputError(f"{found.id} was not submitted by an Executor, so it has no futures.")
-        counts = json.loads(about)
-        return Poll(gateway).futures_of(found.id, counts["calls"], None if found.tasks is None else counts["chunksize"])
+        return Poll(gateway).futures_of(
+            JobCalls(gateway, found.id, json.loads(about)), is_sweep=found.tasks is not None
+        )
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Takes no more calls. `cancel_futures` cancels all that have not ended, also those that are running."""
         self._is_shut_down = True
         if cancel_futures:
-            self._poll.cancel(list(self._futures))
+            self._poll.cancel(reversed(self._poll.open_futures()))  # A job that ends lets those behind it start.
         if wait:
-            concurrent.futures.wait(list(self._futures))
+            self._poll.join()
 
-    def _submit(self, fn: Callable[..., T], listed: Sequence[Call], chunksize: int | None) -> list[JobFuture[T]]:
-        """With `chunksize`, the calls become a sweep."""
+    def _submit(self, work: Work) -> list[JobFuture[Any]]:
+        if self._poll.why_broken:
+            raise InitializerError(f"This executor takes no more calls. {self._poll.why_broken}")
         if self._is_shut_down:
             raise ShutDownError("This executor has been shut down. Make a new one.")
-        if not callable(fn):
-            raise InputError(f"{fn!r:.40} is not a function. Pass the function, and then its arguments.")
-        fields = {"name": getattr(fn, "__name__", "call").strip("<>"), **self._fields}
-        if chunksize and len(listed) > MAX_TASKS * chunksize:
-            least = math.ceil(len(listed) / MAX_TASKS)
-            raise InputError(Problem("", "chunksize", f"would make over {MAX_TASKS:,} tasks. Use {least} or more."))
-        if chunksize:
-            fields["matrix"] = {"GATEWAY_CALL": {"range": [0, math.ceil(len(listed) / chunksize)]}}
-        else:
-            fields = {name: value for name, value in fields.items() if name not in _FOR_SWEEPS}
-        is_remote = self._gateway._remote(self._fields.get("cluster")) is not None
-        files = _as_files(fn, listed, chunksize or 1, contained=self._contained or is_remote)
-        fields["command"] = _command(contained=self._contained, is_remote=is_remote)
-        (job,) = self._gateway.submit(Document(fields, "Executor", files=files))
-        self.jobs.append(job)
-        futures = self._poll.futures_of(job.id, len(listed), chunksize)
-        self._futures.update(futures)
-        for future in futures:
-            future.add_done_callback(self._futures.discard)
+        if not callable(work.function):
+            raise BadTypeError(f"{work.function!r:.40} is not a function. Pass the function, and then its arguments.")
+        fields, files, definitions = self._as_job(work)
+
+        def start(fields: dict[str, Any]) -> list[JobFuture[Any]]:
+            job = self._submit_packed(fields, files) if work.chunksize else self._submit_job(fields, files)
+            self.jobs.append(job)
+            calls = JobCalls(self._gateway, job.id, json.loads(files["calls.json"]), definitions)
+            return self._poll.futures_of(calls, is_sweep=bool(work.chunksize))
+
+        if self._lanes is None:
+            return start(fields)
+        with self._lanes_lock:
+            lanes = self._lanes.choose(min(work.tasks, fields.get("max_parallel") or work.tasks))
+            if ahead := [{"job": job_id, "when": "ended"} for job_id in jobs_ahead(lanes)]:
+                fields["depends_on"] = [*fields.get("depends_on", ()), *ahead]
+            futures = start(fields | ({"max_parallel": len(lanes)} if work.chunksize else {}))
+            self._lanes.add(futures[0].job_id, lanes)
         return futures
 
+    def _as_job(self, work: Work) -> tuple[dict[str, Any], Files, list[Any]]:
+        """Returns its fields, its files, and the definitions that its results will name."""
+        fields = {"name": work.name, **self._fields}
+        if work.chunksize:
+            fields["matrix"] = {"GATEWAY_CALL": {"range": [0, work.tasks]}}
+        else:
+            fields = {name: value for name, value in fields.items() if name not in _FOR_SWEEPS}
+        contained = fields.get("image") != NO_IMAGE
+        is_remote = self._gateway._remote(fields.get("cluster")) is not None
+        fields["command"] = bundle.command(contained=contained, is_remote=is_remote)
+        is_like_here = not (contained or is_remote)
+        files, definitions = bundle.as_files(work, self._initializer, self._initargs, shares_our_files=is_like_here)
+        if is_like_here:
+            unwanted = fields.get("unset", self._gateway._config.personal.data.get("unset", ()))
+            variables = {name: value for name, value in callers_variables().items() if name not in unwanted}
+            files["environment"] = as_words(variables)
+            if "PYTHONHOME" in variables:  # The process that reads that file may not start without it.
+                fields["environment"] = {"PYTHONHOME": os.environ["PYTHONHOME"], **fields.get("environment", {})}
+        return fields, files, definitions
 
-def _command(*, contained: bool, is_remote: bool) -> list[str]:
-    pythons = ["python3", "python"]
-    if contained:
-        missing = "the image has no Python. Use one that has."
-    elif is_remote:
-        missing = "the node has no Python. Set modules."
-    else:
-        missing = f"the node cannot see {sys.executable}. Keep your Python on a shared file system, or use an image."
-        pythons = [sys.executable]
-    return ["/bin/sh", "-c", _FIND_PYTHON, f"gateway: {missing}", *pythons]
+    def _submit_packed(self, fields: dict[str, Any], files: Files) -> Job:
+        """Only the plan knows what rules packing out, since the user's defaults and the site have a say."""
+        try:
+            return self._submit_job({"pack": True} | fields, files)
+        except InputError as error:
+            if "pack" in fields or not any('"pack"' in problem.message for problem in error.problems):
+                raise
+        return self._submit_job(fields | {"pack": False}, files)
+
+    def _submit_job(self, fields: dict[str, Any], files: Files) -> Job:
+        (job,) = self._gateway.submit(Document(fields, "Executor", files=files))
+        return job
 
 
-def _as_files(
-    function: Callable[..., Any], calls: Sequence[Call], chunksize: int, *, contained: bool
-) -> dict[str, bytes]:
+def _checked(fields: dict[str, Any]) -> dict[str, Any]:
+    """Returns the job's fields in their full form."""
+    if ours := [name for name in _OUR_FIELDS if name in fields]:
+        raise InputError(*(Problem("Executor", name, "cannot be used with functions. Remove it.") for name in ours))
+    if not (fields.get("image") or fields.get("build")):
+        fields["image"] = NO_IMAGE
+    request = read_request(Document(fields, "Executor"))
+    if request.all_problems:
+        raise InputError(*request.all_problems)
+    return request.jobs[0].data
+
+
+def _at_least_one(name: str, value: Any, not_whole: type[InputError] = BadTypeError) -> int:
     try:
-        chunks = (calls[start : start + chunksize] for start in range(0, len(calls), chunksize))
-        pieces = list(map(cloudpickle.dumps, (function, *chunks)))
-    except Exception as error:
-        cure = "Pass plain data, and open files and connections inside the function."
-        raise InputError(f"The function or an argument cannot be pickled ({error}). {cure}") from error
-    tasks = len(pieces) - 1
-    starts = list(accumulate(map(len, pieces[:-1]), initial=8 * tasks))[1:]
-    about = {"calls": len(calls), "chunksize": chunksize, "tasks": tasks, "path": list(_import_path(contained))}
-    return {
-        "runner.zip": _runner(),
-        "calls.json": json.dumps(about).encode(),
-        "calls": b"".join([struct.pack(f"<{tasks}Q", *starts), *pieces]),
-    }
-
-
-def _import_path(contained: bool) -> Iterator[str]:
-    for folder in (Path(each).absolute() for each in sys.path):
-        is_installed = "site-packages" in str(folder) or folder.is_relative_to(Path(sys.base_prefix, sys.platlibdir))
-        if folder.is_relative_to(Path.cwd()) and not is_installed:
-            yield os.path.relpath(folder)  # The base folder may be at another path by then.
-        elif not contained:  # An image has packages of its own, and sees only the base folder.
-            yield str(folder)
-
-
-@cache
-def _runner() -> bytes:
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        archive.writestr(zipfile.ZipInfo("__main__.py"), _MAIN.format(*sys.version_info))
-        archive.writestr(zipfile.ZipInfo("gateway_runner.py"), Path(__file__).with_name("runner.py").read_bytes())
-        for file in sorted(Path(cloudpickle.__file__).parent.glob("*.py")):
-            archive.writestr(zipfile.ZipInfo(f"cloudpickle/{file.name}"), file.read_bytes())
-    return buffer.getvalue()
+        number = index(value)
+    except TypeError:
+        raise not_whole(Problem("", name, f"must be an integer, and {value!r:.40} is none.")) from None
+    if number < 1:
+        raise BadValueError(Problem("", name, "must be greater than 0."))
+    return number

@@ -168,7 +168,7 @@ def _refuse(place: str, message: str) -> NoReturn:
     raise InputError.at(place, message)
 
 
-def _callers_variables() -> dict[str, str]:
+def callers_variables() -> dict[str, str]:
     nested = "SLURM_JOB_ID" in os.environ
     return {
         name: value
@@ -202,7 +202,7 @@ class BatchScript:
         if not re.match(r"#![ \t]*\S", text) or "\0" in text:
             _refuse(f"{source}:1", 'is no script. It must be text that starts like "#!/bin/bash".')
         pairs = (os.fsdecode(pair).partition("=") for pair in files.get("environment", b"").split(b"\0")[:-1])
-        variables = {name: value for name, _, value in pairs} if "environment" in files else _callers_variables()
+        variables = {name: value for name, _, value in pairs} if "environment" in files else callers_variables()
         return cls(source, text, variables, *read_directives(text, source, variables))
 
     def value(self, name: str) -> str:

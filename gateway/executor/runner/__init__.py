@@ -1,0 +1,1 @@
+"""Runs in the job, as the package `gateway_runner` of an archive that holds cloudpickle too. It needs only Python."""
