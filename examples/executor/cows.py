@@ -18,5 +18,5 @@ if sys.argv[1:]:
     print(*(future.result() for future in Executor.attach(sys.argv[1])), sep="\n")
 else:
     image = "python:{}.{}-slim".format(*sys.version_info)
-    with Executor(image=image, build={"pip": ["cowsay"]}, pack=True, max_parallel=2) as executor:
+    with Executor(image=image, build={"pip": ["cowsay"]}, max_workers=2) as executor:
         print(*executor.map(speak, range(6)), sep="\n")

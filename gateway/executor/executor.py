@@ -91,7 +91,7 @@ class Executor(concurrent.futures.Executor):
         most_unread = math.inf if buffersize is None else _at_least_one("buffersize", buffersize) * chunksize
         deadline = None if timeout is None else time.monotonic() + timeout
         calls: Iterator[Call] = ((arguments, {}) for arguments in zip(*iterables, strict=False))
-        unread, submitted = deque[JobFuture[T]](), 0
+        unread, submitted = deque[JobFuture[list[T]]](), 0
 
         def fill() -> None:
             nonlocal submitted
@@ -101,7 +101,7 @@ class Executor(concurrent.futures.Executor):
 
         def results() -> Iterator[T]:
             while unread:
-                yield unread.popleft().result(None if deadline is None else deadline - time.monotonic())
+                yield unread.popleft().result(None if deadline is None else deadline - time.monotonic()).pop()
                 if buffersize and len(unread) <= most_unread / 2:  # A sweep for each call would be slow.
                     fill()
 
@@ -135,12 +135,13 @@ class Executor(concurrent.futures.Executor):
         if not callable(work.function):
             raise BadTypeError(f"{work.function!r:.40} is not a function. Pass the function, and then its arguments.")
         fields, files, definitions = self._as_job(work)
+        is_sweep = work.chunksize is not None
 
         def start(fields: dict[str, Any]) -> list[JobFuture[Any]]:
-            job = self._submit_packed(fields, files) if work.chunksize else self._submit_job(fields, files)
+            job = self._submit_packed(fields, files) if is_sweep else self._submit_job(fields, files)
             self.jobs.append(job)
-            calls = JobCalls(self._gateway, job.id, json.loads(files["calls.json"]), definitions)
-            return self._poll.futures_of(calls, is_sweep=bool(work.chunksize))
+            calls = JobCalls(self._gateway, job.id, json.loads(files["calls.json"]), definitions, boxed=is_sweep)
+            return self._poll.futures_of(calls, is_sweep=is_sweep)
 
         if self._lanes is None:
             return start(fields)
@@ -148,7 +149,7 @@ class Executor(concurrent.futures.Executor):
             lanes = self._lanes.choose(min(work.tasks, fields.get("max_parallel") or work.tasks))
             if ahead := [{"job": job_id, "when": "ended"} for job_id in jobs_ahead(lanes)]:
                 fields["depends_on"] = [*fields.get("depends_on", ()), *ahead]
-            futures = start(fields | ({"max_parallel": len(lanes)} if work.chunksize else {}))
+            futures = start(fields | ({"max_parallel": len(lanes)} if is_sweep else {}))
             self._lanes.add(futures[0].job_id, lanes)
         return futures
 
@@ -202,7 +203,7 @@ def _at_least_one(name: str, value: Any, not_whole: type[InputError] = BadTypeEr
     try:
         number = index(value)
     except TypeError:
-        raise not_whole(Problem("", name, f"must be an integer, and {value!r:.40} is none.")) from None
+        raise not_whole(f"{name} must be an integer, and cannot be {value!r:.40}.") from None
     if number < 1:
-        raise BadValueError(Problem("", name, "must be greater than 0."))
+        raise BadValueError(f"{name} must be greater than 0.")
     return number

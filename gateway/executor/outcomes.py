@@ -37,9 +37,14 @@ def outcomes_in(report: CallReport) -> list[Outcome]:
 class JobCalls:
     """The calls of one job. What only an error or `attach` needs is read from its folder when that first happens."""
 
-    def __init__(self, gateway: Gateway, job_id: str, about: Any, definitions: list[Any] | None = None) -> None:
-        """`about` is what "calls.json" holds."""
-        self._gateway, self.job_id = gateway, job_id
+    def __init__(
+        self, gateway: Gateway, job_id: str, about: Any, definitions: list[Any] | None = None, *, boxed: bool = False
+    ) -> None:
+        """`about` is what "calls.json" holds.
+
+        A `boxed` value comes in a list. Whoever takes it out has the only reference, whatever still holds the future.
+        """
+        self._gateway, self.job_id, self._boxed = gateway, job_id, boxed
         self.count: int = about["calls"]
         self.chunksize: int = about["chunksize"]
         self._name, self._first = about.get("name", "call"), about.get("first", 0)
@@ -72,12 +77,12 @@ class JobCalls:
             future.set_exception(raised)
         else:
             try:
-                returned = pickling.loads(value, self._definition)
+                box = [pickling.loads(value, self._definition)]
             except BaseException as why:
                 cure = "Return plain data."
                 future.set_exception(error(f"succeeded, but its result cannot be loaded here ({why!r}). {cure}"))
             else:
-                future.set_result(returned)
+                future.set_result(box if self._boxed else box.pop())
 
     def why_broken(self, report: CallReport, outcomes: list[Outcome]) -> str | None:
         """Says why the initializer has failed in this task, if it has."""

@@ -36,7 +36,7 @@ def test_results_and_every_kind_of_failure_come_back(alice):
         except cf.CancelledError as error:
             print(slow.job_id in str(error), Gateway().wait(slow.job_id).state)
 
-        executor = Executor(pack=True, timeout="15s", max_parallel=1)
+        executor = Executor(timeout="15s", max_workers=1)
         results = executor.map(lambda seconds: time.sleep(seconds) or os.environ["SLURM_JOB_ID"], [0, 0, 300])
         assert next(results) == next(results)
         try:
@@ -69,8 +69,8 @@ def test_an_image_with_no_python_or_another_gets_a_clear_error(alice):
     alice.keep_images()
     program = """
         import sys
-        from gateway.executor import executor
-        executor._MAIN = executor._MAIN.format(3, 99)
+        from gateway.executor import bundle
+        bundle._MAIN = bundle._MAIN.format(3, 99)
         for future in [Executor(image=image).submit(abs, 1) for image in ("busybox", "python:3")]:
             print(future.exception())
     """

@@ -1,6 +1,13 @@
 """The job's first process. It runs none of the user's code, so it is left to say what became of a call.
 
-With GATEWAY_PIPES it serves task after task to a packer's slot. Without, it does the one task that its variables name.
+Without GATEWAY_PIPES it does the one task that its variables name. With it, it serves a packer's slot:
+
+- It answers 0 when it is ready, and then reads requests until its input ends. A request has a task's variables, each
+  ended by a NUL, and then one more NUL.
+- What the task prints goes to the pipes "out" and "err" in that folder, which are closed before the answer.
+- An answer is the task's status, with "last" if no more requests are taken. It is written over the start of the file
+  "answer", and then a newline is printed.
+- To end a task, the slot stops this process, signals all below it, and lets it continue.
 """
 
 import os

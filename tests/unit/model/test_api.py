@@ -67,4 +67,4 @@ def test_an_executor_refuses_what_it_cannot_send():
     with pytest.raises(InputError, match="cannot be pickled"):
         Executor().submit(print, (each for each in ()))
     with pytest.raises(InputError, match=r"^Executor: resources\.cpus"):
-        Executor(resources={"cpus": 1}).submit(print)
+        Executor(resources={"cpus": 1})
