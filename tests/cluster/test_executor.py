@@ -76,3 +76,101 @@ def test_an_image_with_no_python_or_another_gets_a_clear_error(alice):
     """
     said = printed(alice, program)
     assert ("the image has no Python" in said, "the function comes from 3.99" in said) == (True, True), said
+
+
+@pytest.mark.usefixtures("memory_limits")
+def test_a_worker_loads_once_and_a_call_that_ends_it_fails_alone(alice):
+    program = """
+        import ctypes
+        MODEL = None
+        def load(name):
+            global MODEL
+            MODEL = name, os.getpid()
+        def infer(what):
+            if what == "crash": ctypes.string_at(0)
+            if what == "hungry": b"x" * 2**30
+            if what == "slow": time.sleep(300)
+            if what == "exit": os._exit(0)
+            return MODEL
+        items = ["a", "b", "crash", "c", "hungry", "d", "slow", "e", "exit", "f"]
+        with Executor(1, initializer=load, initargs=["model"], resources={"memory": "200M"}, timeout="10s") as executor:
+            executor.map(infer, items)
+        futures = dict(zip(items, Executor.attach(executor.jobs[0])))
+        models = [futures.pop(name).result() for name in "abcdef"]
+        print(models[0][0], models[0] == models[1], len(set(models)))
+        for name, future in futures.items():
+            words = str(future.exception())
+            print(f"(item {future.task}, infer('{name}'))" in words, future.exception().reason, "in infer" in words)
+    """
+    assert printed(alice, program).splitlines() == [
+        "model True 5",
+        "True exit_code True",
+        "True out_of_memory False",
+        "True timeout True",
+        "True exit_code False",
+    ]
+
+
+@pytest.mark.usefixtures("memory_limits")
+def test_an_initializer_that_runs_out_of_memory_breaks_the_executor(alice):
+    program = """
+        executor = Executor(1, initializer=lambda: b"x" * 2**30, resources={"memory": "200M"})
+        try:
+            list(executor.map(abs, range(1000)))
+        except cf.BrokenExecutor as error:
+            print(error.reason, "the initializer did not finish" in str(error))
+        executor.shutdown()
+        print(Gateway().wait(executor.jobs[0]).state)
+    """
+    assert printed(alice, program).splitlines() == ["out_of_memory True", "cancelled"]
+
+
+def test_a_call_is_like_one_in_the_callers_own_process(alice):
+    program = """
+        import multiprocessing, sys
+        class StepFailed(Exception):
+            def __init__(self, step, code):
+                super().__init__(f"{step} ended with {code}")
+                self.code = code
+        def square(n):
+            return n * n
+        def work(method):
+            with cf.ProcessPoolExecutor(2, multiprocessing.get_context(method)) as pool:
+                total = sum(pool.map(square, range(4)))
+            raise StepFailed(method, (total, os.environ["REFERENCE"], os.environ["OWN"], sys.flags.optimize))
+        os.environ.update(REFERENCE="mouse.fa", OWN="caller's", PYTHONOPTIMIZE="1")
+        with Executor(1, environment={"OWN": "job's"}) as executor:
+            futures = [executor.submit(work, "fork")]
+            executor.map(work, ["spawn", "forkserver"])
+        for future in futures + Executor.attach(executor.jobs[1]):
+            try:
+                future.result()
+            except StepFailed as error:
+                print(*error.code)
+    """
+    assert printed(alice, program).splitlines() == ["14 mouse.fa job's 1"] * 3
+
+
+def test_max_workers_holds_for_single_calls_when_the_caller_has_gone(alice):
+    program = """
+        def alone():
+            os.mkdir("busy")
+            time.sleep(2)
+            os.rmdir("busy")
+        executor = Executor(max_workers=1)
+        print(*(executor.submit(alone).job_id for _ in range(3)))
+    """
+    assert [job["state"] for job in alice.json("wait", *printed(alice, program).split())] == ["succeeded"] * 3
+
+
+def test_several_workers_get_an_array_and_the_first_gives_the_result(alice):
+    program = """
+        with Executor(workers=2) as executor:
+            print(*executor.map(lambda n: (n, os.environ["RANK"], os.environ["WORLD_SIZE"]), range(2)))
+            rank = lambda: int(os.environ["RANK"])
+            print(repr(executor.submit(lambda: {}["gone"] if rank() else time.sleep(300)).exception()))
+    """
+    assert printed(alice, program).splitlines() == [
+        "(0, '0', '2') (1, '0', '2')",
+        "KeyError('gone')",
+    ]
