@@ -123,7 +123,7 @@ class Executor(concurrent.futures.Executor):
         """Takes no more calls. `cancel_futures` cancels all that have not ended, also those that are running."""
         self._is_shut_down = True
         if cancel_futures:
-            self._poll.cancel(reversed(self._poll.open_futures()))  # A job that ends lets those behind it start.
+            self._poll.cancel(self._poll.open_futures())
         if wait:
             self._poll.join()
 

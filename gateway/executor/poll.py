@@ -50,7 +50,7 @@ class Poll:
     def open_futures(self, *job_ids: str) -> Futures:
         """Returns those of these jobs, or else of all."""
         with self._lock:
-            chosen = [self._open[each][1] for each in job_ids or self._open if each in self._open]
+            chosen = map(self._by_task, job_ids or self._open)
             return [future for by_task in chosen for futures in by_task.values() for future in futures]
 
     def is_open(self, job_id: str) -> bool:
@@ -66,18 +66,24 @@ class Poll:
         for future in futures:
             if not future.done():
                 tasks.setdefault(future.job_id, set()).add(future.task)
+        # All that is left of a sweep goes much faster as a whole.
+        whole = [job_id for job_id, chosen in tasks.items() if chosen.issuperset(list(self._by_task(job_id)))]
+        if whole:
+            self._gateway.cancel(whole)
         for job_id, chosen in tasks.items():
-            _, by_task = self._open.get(job_id, (None, {}))
             numbers = sorted(task for task in chosen if task is not None)
-            # All that is left of a sweep goes much faster as a whole.
-            self._gateway.cancel(job_id, tasks=None if chosen.issuperset(list(by_task)) else numbers)
+            if job_id not in whole:
+                self._gateway.cancel(job_id, tasks=numbers)
             for reports in self._gateway._call_reports(job_id, numbers, with_results=False):
                 # One that ended first has a result.
                 chosen -= {each.task for each in reports if each.state in (State.SUCCEEDED, State.FAILED)}
             for task in chosen:
-                for future in by_task.get(task, ()):
+                for future in self._by_task(job_id).get(task, ()):
                     future._set_cancelled()
             self._close(job_id, chosen)
+
+    def _by_task(self, job_id: str) -> dict[int | None, Futures]:
+        return self._open.get(job_id, (None, {}))[1]
 
     def _run(self) -> None:
         while True:
@@ -161,7 +167,7 @@ class Poll:
     def _close(self, job_id: str, tasks: Iterable[int | None]) -> None:
         """From now on only their holders keep these futures, and so their results, in memory."""
         with self._lock:
-            _, by_task = self._open.get(job_id, (None, {}))
+            by_task = self._by_task(job_id)
             for task in tasks:
                 by_task.pop(task, None)
             if not by_task:

@@ -18,7 +18,10 @@ class Relay:
         left, patience = deque(steps), _LONGEST_PATIENCE
         while left:
             thread = threading.Thread(target=self._take, args=[left], name="gateway-callbacks", daemon=True)
-            thread.start()
+            try:
+                thread.start()
+            except RuntimeError:  # Login nodes limit a user's threads.
+                self._take(left)
             before = None
             while thread.is_alive() and before != len(left):
                 before = len(left)

@@ -115,10 +115,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, _CACHED_FUNCTION) and value.__module__ == "__main__":
             return _cached, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, BaseException) and _is_made_by_its_own_code(type(value)):
-            _, arguments, *state = value.__reduce__()
-            plain = object.__getstate__(value)
-            attributes = dict(*state) | (plain[1] if isinstance(plain, tuple) else {})  # Those are its slots.
-            return _new_error, (type(value), arguments), attributes, None, None, _set_attributes
+            return _reduce_error(value)
         return super().reducer_override(value)
 
 
@@ -146,7 +143,7 @@ def _definition(number: int) -> None:
     """It is only a name, for which the unpickler has a stand-in."""
 
 
-def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
@@ -158,6 +155,17 @@ def _is_made_by_its_own_code(kind: type[BaseException]) -> bool:
 
     knows_how = has_own("__reduce__", "__reduce_ex__", "__setstate__") or kind in copyreg.dispatch_table
     return has_own("__init__", "__new__") and not knows_how
+
+
+def _reduce_error(error: Any) -> tuple[Any, ...]:
+    """The error is made again as its built-in base would be, and then gets its attributes."""
+    _, arguments, *state = error.__reduce__()
+    if isinstance(error, BaseExceptionGroup):
+        arguments = error.message, error.exceptions
+    plain = object.__getstate__(error)
+    slots = plain[1] if isinstance(plain, tuple) else {}
+    attributes = dict(*state) | slots | {"args": error.args}
+    return _new_error, (type(error), arguments), attributes, None, None, _set_attributes
 
 
 def _new_error(kind: type[BaseException], arguments: tuple[Any, ...]) -> BaseException:

@@ -147,12 +147,16 @@ def test_exceptions_come_back_as_themselves():
         def __len__(self):
             return 0
 
+    class Several(ExceptionGroup):
+        def __new__(cls, *errors):
+            return super().__new__(cls, "all", errors)
+
     def fail(make):
         raise make()
 
     makers = [lambda: Step("align", code=3), lambda: Missing("x"), lambda: Frozen(code=4), lambda: Empty(code=5)]
     with Executor() as executor:
-        executor.map(fail, [*makers, lambda: ExceptionGroup("all", [Missing("y")])])
+        executor.map(fail, [*makers, lambda: Several(Missing("y"))])
     step, missing, frozen, empty, group = (future.exception() for future in Executor.attach(executor.jobs[0]))
     assert [type(each) for each in (step, missing, frozen, empty)] == [Step, Missing, Frozen, Empty]
     assert (str(step), step.code, frozen.code, empty.code) == ("align ended with 3", 3, 4, 5)
