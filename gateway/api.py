@@ -27,7 +27,6 @@ from gateway.operations import Operation, operation, with_plain_errors
 from gateway.results import (
     Budget,
     CachedImage,
-    CallReport,
     Check,
     DatasetInfo,
     Job,
@@ -59,6 +58,7 @@ if TYPE_CHECKING:
     from gateway.remote.client import Remote
     from gateway.remote.routing import Router
     from gateway.remote.wire import Piece
+    from gateway.reporting.calls import CallReport
     from gateway.views.lookup import Reader
 
 T = TypeVar("T")

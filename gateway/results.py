@@ -37,18 +37,6 @@ class Task:
     attempts: list[Attempt]
 
 
-@dataclass(frozen=True)
-class CallReport:
-    """It says how a task of an executor's job stands, or a job that is no sweep."""
-
-    task: int | None
-    state: State
-    reason: Reason | None
-    message: str | None
-    result: bytes | None
-    last_lines: str
-
-
 @dataclass(frozen=True, kw_only=True)
 class Event:
     time: datetime

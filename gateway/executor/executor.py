@@ -2,8 +2,8 @@
 
 import concurrent.futures
 import json
-import math
 import os
+import sys
 import threading
 import time
 from collections import deque
@@ -88,14 +88,14 @@ class Executor(concurrent.futures.Executor):
         are submitted and unread, in one sweep after another.
         """
         chunksize = _at_least_one("chunksize", chunksize, BadValueError)
-        most_unread = math.inf if buffersize is None else _at_least_one("buffersize", buffersize) * chunksize
+        most_unread = sys.maxsize if buffersize is None else _at_least_one("buffersize", buffersize) * chunksize
         deadline = None if timeout is None else time.monotonic() + timeout
         calls: Iterator[Call] = ((arguments, {}) for arguments in zip(*iterables, strict=False))
         unread, submitted = deque[JobFuture[list[T]]](), 0
 
         def fill() -> None:
             nonlocal submitted
-            while listed := list(islice(calls, int(min(most_unread - len(unread), MAX_TASKS * chunksize)))):
+            while listed := list(islice(calls, min(most_unread - len(unread), MAX_TASKS * chunksize, sys.maxsize))):
                 unread.extend(self._submit(Work(fn, listed, chunksize, submitted)))
                 submitted += len(listed)
 
@@ -155,7 +155,9 @@ class Executor(concurrent.futures.Executor):
 
     def _as_job(self, work: Work) -> tuple[dict[str, Any], Files, list[Any]]:
         """Returns its fields, its files, and the definitions that its results will name."""
-        fields = {"name": work.name, **self._fields}
+        fields, defaults = {"name": work.name, **self._fields}, self._gateway._config.personal.data
+        if defaults.get("reuse"):  # It cannot tell one call from another.
+            fields["reuse"] = False
         if work.chunksize:
             fields["matrix"] = {"GATEWAY_CALL": {"range": [0, work.tasks]}}
         else:
@@ -166,7 +168,7 @@ class Executor(concurrent.futures.Executor):
         is_like_here = not (contained or is_remote)
         files, definitions = bundle.as_files(work, self._initializer, self._initargs, shares_our_files=is_like_here)
         if is_like_here:
-            unwanted = fields.get("unset", self._gateway._config.personal.data.get("unset", ()))
+            unwanted = fields.get("unset", defaults.get("unset", ()))
             variables = {name: value for name, value in callers_variables().items() if name not in unwanted}
             files["environment"] = as_words(variables)
             if "PYTHONHOME" in variables:  # The process that reads that file may not start without it.

@@ -1,5 +1,7 @@
 """Turns the end of a task into the value or the error of each of its calls."""
 
+from __future__ import annotations
+
 import io
 import json
 import pickle
@@ -7,7 +9,7 @@ import signal
 import sys
 from contextlib import suppress
 from functools import cached_property, reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gateway.api import Gateway
 from gateway.errors import GatewayError, JobError
@@ -16,7 +18,9 @@ from gateway.executor.futures import JobFuture, label
 from gateway.executor.runner import pickling
 from gateway.executor.runner.files import Outcome, describe_death
 from gateway.lifecycle.states import Reason, State
-from gateway.results import CallReport
+
+if TYPE_CHECKING:
+    from gateway.reporting.calls import CallReport
 
 _STOPPED = (128 + signal.SIGTERM, 128 + signal.SIGKILL)
 

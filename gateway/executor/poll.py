@@ -1,5 +1,7 @@
 """Follows the jobs of any number of futures, in one thread that lives while one of them is open."""
 
+from __future__ import annotations
+
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -7,7 +9,7 @@ from concurrent.futures import InvalidStateError, wait
 from contextlib import suppress
 from functools import partial
 from itertools import zip_longest
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gateway.api import Gateway
 from gateway.errors import GatewayError, JobError, log
@@ -17,7 +19,10 @@ from gateway.executor.outcomes import JobCalls, outcomes_in
 from gateway.executor.relay import Relay
 from gateway.executor.runner.files import Outcome
 from gateway.lifecycle.states import ON_NODES, State
-from gateway.results import CallReport, Job
+from gateway.results import Job
+
+if TYPE_CHECKING:
+    from gateway.reporting.calls import CallReport
 
 Futures = list[JobFuture[Any]]
 

@@ -17,7 +17,7 @@ from gateway.operations import OPERATIONS, Operation
 from gateway.remote.calls import Call, InterruptedThere, channels_to
 from gateway.remote.ssh import Forwarder
 from gateway.remote.wire import as_line, stamp_of, write_piece
-from gateway.results import CallReport, Job, JobRef, LogChunk, Output
+from gateway.results import Job, JobRef, LogChunk, Output
 from gateway.site.clusters import SshCluster, read_personal
 from gateway.spec.document import Document
 from gateway.spec.request import current_folder, fields_of
@@ -119,7 +119,7 @@ class Remote:
     def _watch(self, jobs: Sequence[str]) -> Iterator[list[Job]]:
         return self._channels.stream(Call("_watch", {"jobs": jobs}, watches=True))
 
-    def _call_reports(self, **arguments: Any) -> Iterator[list[CallReport]]:
+    def _call_reports(self, **arguments: Any) -> Iterator[Any]:
         return self._channels.stream(Call("_call_reports", arguments, watches=arguments.get("with_results", True)))
 
     def _wait(self, jobs: Any = None, timeout: Any = None, progress: Any = None, project: str | None = None) -> Any:

@@ -32,6 +32,7 @@ Message = dict[str, Any]
 # Classes that are not named here are in `gateway.results`.
 _MODULES = {
     "Blank": "spec.document",
+    "CallReport": "reporting.calls",
     "Document": "spec.document",
     "Flags": "spec.request",
     "JobSpec": "spec.job",

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from gateway.context import Context
 from gateway.lifecycle.evidence import Outcome
 from gateway.lifecycle.states import Reason, State
 from gateway.reporting.log_excerpts import tail_of_job
-from gateway.results import CallReport
 from gateway.store import history, queries
 from gateway.store.database import Session
 from gateway.store.tables import AttemptRow, JobRow
@@ -17,6 +17,18 @@ _MAY_HAVE_A_RESULT = (Reason.EXIT_CODE, Reason.OUT_OF_MEMORY, Reason.TIMEOUT)
 _BATCH_BYTES, _BATCH_TASKS = 4 << 20, 1000
 
 Standing = dict[int | None, Outcome]
+
+
+@dataclass(frozen=True)
+class CallReport:
+    """It says how a task of an executor's job stands, or a job that is no sweep."""
+
+    task: int | None
+    state: State
+    reason: Reason | None
+    message: str | None
+    result: bytes | None
+    last_lines: str
 
 
 def call_reports(context: Context, job_id: str, tasks: Sequence[int], with_results: bool) -> Iterator[list[CallReport]]:

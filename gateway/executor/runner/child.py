@@ -17,11 +17,13 @@ _PIPE_BYTES = 1 << 20  # No pipe holds more.
 
 
 class Order(NamedTuple):
-    """Asks for a task's calls from the one at `start`. Their outcomes are appended to the file `path`."""
+    """Asks for a task's calls from `start` to before `stop`. Their outcomes are appended to the file `path`."""
 
     variables: dict[str, str]
-    path: str
+    task: int
     start: int
+    stop: int
+    path: str
 
 
 class Phase(IntEnum):

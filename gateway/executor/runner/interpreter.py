@@ -44,11 +44,11 @@ def _stop_leaving_stacks() -> None:
 class Interpreter:
     def __init__(self, progress: int, stack: int) -> None:
         self._progress, self._stack, self._pid = progress, stack, os.getpid()
-        self._about, self._folder = about_the_calls(), os.getcwd()
+        self._folder = os.getcwd()
         self._calls_file = os.open(given("calls"), os.O_RDONLY)
         self._program: pickling.Program | None = None
         self._replaced: dict[str, str | None] = {}
-        sys.path[1:1] = [self._folder, *map(os.path.abspath, self._about["path"])]
+        sys.path[1:1] = [self._folder, *map(os.path.abspath, about_the_calls()["path"])]
         # The caller's main program goes here. A process that multiprocessing spawns gets it from that module.
         self._main, self._own_main = ModuleType("__main__"), sys.modules["__main__"]
         self._main.__spec__ = ModuleSpec(f"{__package__}.spawned", None)
@@ -56,7 +56,6 @@ class Interpreter:
 
     def run(self, order: Order) -> None:
         self._set_variables(order.variables)
-        task = int(os.environ.get("GATEWAY_JOB_TASK_INDEX", "0"))
         file = os.open(order.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         calls, size, failed = order.start, os.fstat(file).st_size if order.start else 0, False
 
@@ -76,10 +75,10 @@ class Interpreter:
         try:
             os.chdir(self._folder)
             program = self._program or self._load(report)
-            listed: list[Call] = pickling.loads(self._pickled_calls(task), program.definitions.__getitem__)
+            listed: list[Call] = pickling.loads(self._pickled_calls(order.task), program.definitions.__getitem__)
         except BaseException as error:  # The image may lack a module.
             failure = self._failure(error)
-            for _ in range(order.start, self._about["chunksize"]):
+            for _ in range(order.start, order.stop):
                 record(failure)
         else:
             for arguments, options in listed[order.start :]:

@@ -109,7 +109,8 @@ class Worker:
         status, progress = 0, Progress()
         while not self._why_broken:
             child = self._child = self._child or Child(self._signals, piped=self._piped)
-            progress = child.run(Order(variables, result.partial, progress.calls), progress.size, streams)
+            order = Order(variables, result.task, progress.calls, count, result.partial)
+            progress = child.run(order, progress.size, streams)
             if progress.phase == Phase.DONE:
                 if not child.is_alive() and self._piped:
                     self.close(streams)

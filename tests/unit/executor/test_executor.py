@@ -76,6 +76,11 @@ def test_a_map_is_packed_wherever_it_can_be(fields, packed):
     assert (spec_of(executor.jobs[0])["pack"], len(Gateway().tasks(executor.jobs[0]))) == (packed, 3)
 
 
+def test_the_users_defaults_neither_refuse_a_map_nor_reuse_other_calls(personal_file):
+    personal_file.write_text("{reuse: true, retries: {job: 1, memory_factor: 2}}")
+    assert [list(Executor().map(abs, [number])) for number in (1, 2)] == [[1], [2]]
+
+
 def test_packing_that_was_asked_for_is_not_given_up():
     with pytest.raises(InputError, match='ports: cannot be used with "pack"'):
         Executor(pack=True, ports=[80]).map(abs, [1])
@@ -243,6 +248,10 @@ def test_the_callers_variables_are_kept_private_and_only_for_the_bare_node(monke
     file = Path(Gateway().status(future.job_id).folder, "given/environment")
     assert (future.result(), file.stat().st_mode & 0o077) == ("7", 0)
     assert pairs_in(file.read_bytes()).keys().isdisjoint({"UNWANTED", "SLURM_JOB_ID", "GATEWAY_PIPES"})
+    Path("box/bin").mkdir(parents=True)
+    Path("box/bin/sh").touch()
+    contained = Executor(image=os.path.abspath("box")).submit(lambda: os.environ.get("REFERENCE"))
+    assert contained.result() is None
 
 
 def test_no_callback_keeps_another_future_from_its_result(nodes):

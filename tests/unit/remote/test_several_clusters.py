@@ -93,3 +93,4 @@ def test_an_unanswered_request_is_repeated_only_by_one_with_the_same_files(far_e
             executor.submit(abs, argument)
     first, other, repeat = (given["key"] for _, _, given in far_ends.calls)
     assert first == repeat != other
+    assert not any("environment" in given["source"].files for _, _, given in far_ends.calls)
