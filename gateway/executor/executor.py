@@ -57,11 +57,9 @@ class Executor(concurrent.futures.Executor):
     ) -> None:
         max_workers = None if max_workers is None else _at_least_one("max_workers", max_workers)
         if not (initializer is None or callable(initializer)):
-            raise BadTypeError(
-                Problem("Executor", "initializer", "must be a callable. Pass its arguments as initargs.")
-            )
+            raise BadTypeError("initializer must be a callable. Pass its arguments as initargs.")
         if not isinstance(initargs, Iterable):
-            raise BadTypeError(Problem("Executor", "initargs", "must be a tuple, like (path,)."))
+            raise BadTypeError("initargs must be a tuple, like (path,).")
         self._initializer, self._initargs = initializer, tuple(initargs)
         bundle.check_initializer(initializer, self._initargs)
         self._gateway, self._fields = gateway or Gateway(), _checked(job_fields)
@@ -115,9 +113,8 @@ class Executor(concurrent.futures.Executor):
         found = gateway.status(job)
         if (about := gateway._read(found, "given/calls.json")) is None:
             raise InputError(f"{found.id} was not submitted by an Executor, so it has no futures.")
-        return Poll(gateway).futures_of(
-            JobCalls(gateway, found.id, json.loads(about)), is_sweep=found.tasks is not None
-        )
+        calls = JobCalls(gateway, found.id, json.loads(about))
+        return Poll(gateway).futures_of(calls, is_sweep=found.tasks is not None)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Takes no more calls. `cancel_futures` cancels all that have not ended, also those that are running."""

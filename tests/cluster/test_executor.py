@@ -174,3 +174,19 @@ def test_several_workers_get_an_array_and_the_first_gives_the_result(alice):
         "(0, '0', '2') (1, '0', '2')",
         "KeyError('gone')",
     ]
+
+
+def test_many_and_large_results_come_over_ssh_but_no_variables_go(laptop):
+    program = """
+        os.environ["REFERENCE"] = "mouse.fa"
+        def make(size):
+            return bytes(size) if size >= 0 else os._exit(3), os.environ.get("REFERENCE")
+        sizes = [3 << 20] * 3 + list(range(200))
+        results = Executor(2, cluster="hpc").map(make, [*sizes, -1])
+        assert all(next(results) == (bytes(size), None) for size in sizes)
+        try:
+            next(results)
+        except JobError as error:
+            print(str(error).partition(" (")[2])
+    """
+    assert printed(laptop, program) == "item 203, make(-1)) ended its interpreter with exit code 3.\n"

@@ -47,8 +47,8 @@ def spec_of(job):
     [
         ({"max_workers": 0}, ValueError, "max_workers must be greater than 0"),
         ({"max_workers": "2"}, TypeError, "max_workers must be an integer"),
-        ({"initializer": 1}, TypeError, "initializer: must be a callable"),
-        ({"initializer": print, "initargs": 1}, TypeError, "initargs: must be a tuple"),
+        ({"initializer": 1}, TypeError, "initializer must be a callable"),
+        ({"initializer": print, "initargs": 1}, TypeError, "initargs must be a tuple"),
         ({"initializer": print, "initargs": [threading.Lock()]}, InputError, "initargs cannot be pickled"),
         ({"resource": {}}, InputError, "^Executor: resource: .*resources"),
         ({"jobs": []}, InputError, "jobs: cannot be used with functions"),

@@ -151,8 +151,8 @@ def test_the_interpreter_exits_normally(slot_for):
 
 
 def test_the_callers_variables_are_there_from_the_start_and_below_the_jobs():
-    folder = given_folder(lambda _: (sys.flags.optimize, os.environ["OWN"], os.environ["a.b"]), [0])
-    (folder / "given/environment").write_bytes(as_words({"PYTHONOPTIMIZE": "2", "OWN": "caller's", "a.b": "$(c)"}))
+    folder = given_folder(lambda _: (sys.flags.optimize, os.environ["OWN"], os.environ["A.B"]), [0])
+    (folder / "given/environment").write_bytes(as_words({"PYTHONOPTIMIZE": "2", "OWN": "caller's", "A.B": "$(c)"}))
     assert (run_cold(folder, 0, OWN="job's"), values(folder, 0)) == (0, [(2, "job's", "$(c)")])
 
 
