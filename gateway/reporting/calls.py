@@ -5,18 +5,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from gateway.context import Context
-from gateway.lifecycle.evidence import Outcome
 from gateway.lifecycle.states import Reason, State
+from gateway.reporting.details import WENT_WRONG, details, tasks_of
 from gateway.reporting.log_excerpts import tail_of_job
-from gateway.store import history, queries
-from gateway.store.database import Session
-from gateway.store.tables import AttemptRow, JobRow
+from gateway.results import Task
+from gateway.store.tables import JobRow
 
 _RESULT = "result.pickle"
 _MAY_HAVE_A_RESULT = (Reason.EXIT_CODE, Reason.OUT_OF_MEMORY, Reason.TIMEOUT)
 _BATCH_BYTES, _BATCH_TASKS = 4 << 20, 1000
-
-Standing = dict[int | None, Outcome]
 
 
 @dataclass(frozen=True)
@@ -32,44 +29,35 @@ class CallReport:
 
 
 def call_reports(context: Context, job_id: str, tasks: Sequence[int], with_results: bool) -> Iterator[list[CallReport]]:
-    """A task of which nothing is known is left out. For a job that is no sweep there is one report."""
-    job, standing = context.read(_standing, job_id, tasks)
-    return _in_batches(_report(job, task, outcome, with_results) for task, outcome in standing.items())
+    """A task that has only waited is left out. For a job that is no sweep there is one report."""
+    (job,) = context.load([job_id])
+    if job.reused_from:
+        (job,) = context.load([job.reused_from])
+    parts: Sequence[JobRow | Task] = tasks_of(context, job.id, tasks) if job.layout.is_sweep else [job]
+    return _in_batches(_report(context, job, part, with_results) for part in parts)
 
 
-def _standing(session: Session, job_id: str, tasks: Sequence[int]) -> tuple[JobRow, Standing]:
-    (job,) = queries.jobs_by_id(session, [job_id])
-    attempts = queries.rows_of(session, AttemptRow, [job_id])[job_id]
-    whole = Outcome(len(attempts) or 1, State(job.state), Reason(job.reason) if job.reason else None, job.message)
-    if not job.layout.is_sweep:
-        return job, {None: history.known_verdict(job, attempts).current if job.slurm_job_id and attempts else whole}
-    found: Standing = {}
-    # A retry takes over the tasks that succeeded before it.
-    own, wanted = set(job.layout.tasks()), set(tasks)
-    for each in queries.tries_of(session, job):
-        if each.created_at <= job.created_at and (chosen := wanted & own if each.id == job.id else wanted - own):
-            found |= {
-                task: known.current for task, known in history.load_tasks(session, each.id).items() if task in chosen
-            }
-    if job.has_ended and job.slurm_job_id is None:
-        found = dict.fromkeys(tasks, whole) | found
-    return job, found
-
-
-def _report(job: JobRow, task: int | None, outcome: Outcome, with_results: bool) -> CallReport:
+def _report(context: Context, job: JobRow, part: JobRow | Task, with_results: bool) -> CallReport:
+    task = part.index if isinstance(part, Task) else None
+    state, reason = State(part.state), Reason(part.reason) if part.reason else None
     result, last_lines = None, ""
-    if with_results and outcome.state.ended:
+    if with_results and state.ended:
         outputs = "outputs" if task is None else f"tasks/{task}/outputs"
-        if outcome.state is State.SUCCEEDED or outcome.reason in _MAY_HAVE_A_RESULT:
+        if state is State.SUCCEEDED or reason in _MAY_HAVE_A_RESULT:
             result = _read(job, f"{outputs}/{_RESULT}")
-        if result is None and outcome.started_at:
+        if result is None and part.started_at:
             with suppress(OSError):  # The runner removes these itself, unless it is killed too.
                 for half_written in (job.files.path / outputs).glob(f"{_RESULT}.*"):
                     half_written.unlink()
-        has_a_log = task is None or outcome.started_at
-        if has_a_log and outcome.state in (State.FAILED, State.LOST) and not (result and job.layout.is_packed):
-            last_lines = "\n".join(tail_of_job(job, outcome, task))
-    return CallReport(task, outcome.state, outcome.reason, outcome.message, result, last_lines)
+        if state in WENT_WRONG and not (result and job.layout.is_packed):
+            last_lines = "\n".join(_tail(context, job, part))
+    return CallReport(task, state, reason, part.message, result, last_lines)
+
+
+def _tail(context: Context, job: JobRow, part: JobRow | Task) -> list[str]:
+    if isinstance(part, Task):
+        return tail_of_job(job, part.attempts[-1], part.index) if part.started_at else []
+    return details(context, [job.id], None)[0].log_tail
 
 
 def _read(job: JobRow, name: str) -> bytes | None:
