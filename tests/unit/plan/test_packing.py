@@ -81,7 +81,7 @@ def test_on_shared_nodes_a_packer_fills_what_is_billed(resources, cluster, expec
         (SMALL, WHOLE | {"billing_weights": {"mem": 1}}, "4/32 cpus-per-task=8 mem=800M"),
         (SMALL, WHOLE | {"nodes": [replace(NODE, memory_mb=1)]}, "1/8 cpus-per-task=8"),
         ({"gpu": 1}, WHOLE, "4/8 cpus-per-task=8 mem=16000M gres=gpu:2"),
-        ({"gpu": 1}, {"settings": {"SelectType": "select/linear"}}, "4/4 cpus-per-task=8 mem=16000M gres=gpu:2"),
+        ({"gpu": 1}, {"settings": {"SelectType": "select/linear"}}, "4/8 cpus-per-task=8 mem=16000M gres=gpu:2"),
         ({"gpu": 0.3}, WHOLE, "4/24 cpus-per-task=8 mem=16000M gres=gpu:2"),
         ({"disk": 300}, WHOLE | {"nodes": [replace(NODE, disk_mb=1000)]}, "1/3 cpus-per-task=8 mem=16000M --tmp=900M"),
         (SMALL, WHOLE | {"nodes": [NODE, LARGE, LARGE]}, "2/64 mem=0"),
@@ -142,6 +142,7 @@ def test_the_script_says_what_a_task_needs():
     script = preview_script(plan(SMALL | {"gpu": 0.25}, {"pack": None, "max_parallel": 6}), Config.load())
     settings = {"task_cpus=1", "task_memory_mb=100", "gpus=1", "tasks_per_gpu=4", "most_slots=8", "max_parallel=6"}
     assert settings | {"packed=yes", "#SBATCH --array=0-1"} <= set(script.splitlines())
+    assert "0.25" not in script  # Templates count the GPUs that a task sees.
 
 
 def test_a_task_costs_its_share_and_a_packer_lasts_for_its_rounds():
