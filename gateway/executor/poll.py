@@ -38,12 +38,10 @@ class Poll:
         self.why_broken: str | None = None
 
     def futures_of(self, calls: JobCalls, *, is_sweep: bool) -> Futures:
-        tasks = (position // calls.chunksize if is_sweep else None for position in range(calls.count))
-        cancel = self.cancel
-        futures: Futures = [JobFuture(calls.job_id, task, cancel) for task in tasks]
-        by_task = {
-            futures[at].task: futures[at : at + calls.chunksize] for at in range(0, calls.count, calls.chunksize)
-        }
+        size = calls.chunksize
+        tasks = (position // size if is_sweep else None for position in range(calls.count))
+        futures: Futures = [JobFuture(calls.job_id, task, self.cancel) for task in tasks]
+        by_task = {futures[at].task: futures[at : at + size] for at in range(0, calls.count, size)}
         with self._lock:
             self._open[calls.job_id] = calls, by_task
             if self._thread is None:
@@ -159,9 +157,7 @@ class Poll:
 
     def _give_up(self, job_ids: Sequence[str], error: BaseException) -> None:
         words = f"could not be followed, and Executor.attach can try again. {error}"
-        self._fail_all(
-            job_ids, lambda each: JobError(f"{label(each.job_id, each.task)} {words}", each.job_id, each.task)
-        )
+        self._fail_all(job_ids, partial(_error_for, words))
 
     def _fail_all(self, job_ids: Sequence[str], error_for: Callable[[JobFuture[Any]], JobError]) -> None:
         self._relay.run(partial(_fail, future, error_for(future)) for future in self.open_futures(*job_ids))
@@ -183,10 +179,13 @@ def _settle(calls: JobCalls, future: JobFuture[Any], offset: int, report: CallRe
     try:
         calls.settle(future, offset, report, outcome)
     except BaseException as error:
-        words = f"{label(future.job_id, future.task)} has ended, but its outcome cannot be read here."
-        failure = JobError(words, future.job_id, future.task)
+        failure = _error_for("has ended, but its outcome cannot be read here.", future)
         failure.__cause__ = error
         _fail(future, failure)
+
+
+def _error_for(words: str, future: JobFuture[Any]) -> JobError:
+    return JobError(f"{label(future.job_id, future.task)} {words}", future.job_id, future.task)
 
 
 def _fail(future: JobFuture[Any], error: JobError) -> None:
