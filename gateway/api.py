@@ -58,6 +58,7 @@ if TYPE_CHECKING:
     from gateway.remote.client import Remote
     from gateway.remote.routing import Router
     from gateway.remote.wire import Piece
+    from gateway.reporting.calls import CallReport
     from gateway.views.lookup import Reader
 
 T = TypeVar("T")
@@ -643,6 +644,13 @@ class Gateway:
         seen = None
         for rows in watch(self._context, jobs):
             yield [] if rows is seen else summaries(self._context, seen := rows)
+
+    @operation("rereads", by="job", in_steps=True)
+    def _call_reports(self, job: str, tasks: Sequence[int], *, with_results: bool = True) -> Iterator[list[CallReport]]:
+        """Yields, many at a time, how these tasks of an executor's job stood at the last refresh."""
+        from gateway.reporting.calls import call_reports
+
+        return call_reports(self._context, job, tasks, with_results)
 
     @operation("reads", by="job")
     def _read(self, job: JobRef, name: str) -> bytes | None:

@@ -119,6 +119,9 @@ class Remote:
     def _watch(self, jobs: Sequence[str]) -> Iterator[list[Job]]:
         return self._channels.stream(Call("_watch", {"jobs": jobs}, watches=True))
 
+    def _call_reports(self, **arguments: Any) -> Iterator[Any]:
+        return self._channels.stream(Call("_call_reports", arguments, watches=arguments.get("with_results", True)))
+
     def _wait(self, jobs: Any = None, timeout: Any = None, progress: Any = None, project: str | None = None) -> Any:
         """A name could mean another job after a reconnection, so it waits for ids."""
         ids = self._ask("_ids_to_wait_for", jobs=jobs, project=project)
