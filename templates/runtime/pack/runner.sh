@@ -1,5 +1,5 @@
 # A slot's runner is a shell, in the container or on the bare node, that starts task after task. Those tasks start "warm".
-# An executor's interpreter is its own runner, and `executor/runner.py` describes what passes between it and the slot.
+# An executor's interpreter is its own runner, and `executor/runner/parent.py` describes what passes between it and the slot.
 #
 # A runner reads requests from its input. In the folder $GATEWAY_PIPES it sends a task's output to the pipes "out" and
 # "err". It then writes the task's status into "answer", with "last" if it is to get no more, and prints a line.
