@@ -19,7 +19,7 @@ gw_each_output() {
 gw_prepare_outputs() {
   local path
   ((${#gw_outputs[@]})) || return 0
-  mkdir -p "$gw_here/results" || return
+  [[ -d $gw_here/results ]] || mkdir -p "$gw_here/results" || return
   [[ -e $gw_here/results/.since ]] || : >"$gw_here/results/.since"
   if [[ -L $gw_here/resumed && ! -e $gw_here/results/.began ]]; then
     gw_each_output gw_mark_stale_if_resumed_partial
@@ -141,7 +141,8 @@ gw_collect_output() {
   mkdir -p "$target" || return
   [[ -d $gw_here/$kept ]] || target+=/${kept##*/}
   cp -RHlT "$gw_here/$kept" "$target" 2>/dev/null || cp -RHT --remove-destination "$gw_here/$kept" "$target" || return
-  gw_link_witness "$name/$gw_task_index"
+  # A packed task that has come so far never runs again, so the first one's file will do.
+  [[ -n $gw_packed && -e $gw_folder/collected/.$name ]] || gw_link_witness "$name/$gw_task_index"
 }
 
 # A purge of old files leaves their folders. The link collected/.NAME leads to one of the files, which shows that.
@@ -178,9 +179,17 @@ gw_keep_outputs() {
 
 # gw_remove_unused_files [FILE...]: those that the program has left empty.
 gw_remove_unused_files() {
-  local file empty=()
+  local file empty=() folders=()
   for file in "$gw_here"/metrics.* "$@"; do [[ -s $file || ! -e $file ]] || empty+=("$file"); done
   # A slot removes these for a whole batch, unless other jobs may look for them meanwhile.
-  if [[ -z $gw_runner ]] || ((${#gw_outputs[@]})); then empty+=("$gw_here"/{checkpoint/.command-ended.*,outputs,checkpoint}); fi
+  if [[ -z $gw_runner ]] || ((${#gw_outputs[@]})); then folders=("$gw_here"/{checkpoint/.command-ended.*,outputs,checkpoint}); fi
+  for file in "${folders[@]}"; do [[ ! -e $file ]] || empty+=("$file"); done
   ((${#empty[@]} == 0)) || rm -df -- "${empty[@]}" 2>/dev/null
+}
+
+# gw_has_output HOW
+gw_has_output() {
+  local index
+  for ((index = 3; index < ${#gw_outputs[@]}; index += 5)); do [[ ${gw_outputs[index]} != "$1" ]] || return 0; done
+  return 1
 }

@@ -43,10 +43,8 @@ gw_take_tasks() {
 
 # Runs the tasks in gw_claimed. Batches grow while they are quick, and shrink towards the sweep's end.
 gw_run_batch() {
-  local index since=$SECONDS folders=("${gw_claimed[@]/#/"$gw_folder/tasks/"}")
-  if [[ -z $gw_contained && -z ${gw_cold:-} ]]; then folders=("${folders[@]/%//outputs}" "${folders[@]/%//checkpoint}"); fi
-  # This also makes NFS look again.
-  if ((${#gw_claimed[@]})); then gw_until_written mkdir -p "${folders[@]}"; fi
+  local index since=$SECONDS
+  if ((${#gw_claimed[@]})); then gw_make_task_folders "${gw_claimed[@]/#/"$gw_folder/tasks/"}"; fi
   while ((${#gw_claimed[@]})); do
     index=${gw_claimed[0]} gw_claimed=("${gw_claimed[@]:1}")
     gw_run_task "$index"
@@ -55,6 +53,14 @@ gw_run_batch() {
   gw_release_finished
   ((gw_batch_size = gw_batch_size ? 2 * gw_batch_size : 1))
   while ((gw_batch_size > gw_max_batch_size || gw_batch_size > 1 + (gw_task_count - gw_cursor) / 8)); do ((gw_batch_size /= 2)); done
+}
+
+# gw_make_task_folders FOLDER...: with those that each attempt would have to make in them. This also makes NFS look again.
+gw_make_task_folders() {
+  local inner=()
+  [[ -n $gw_contained ]] || inner+=("${@/%//outputs}" "${@/%//checkpoint}")
+  if ((${#gw_outputs[@]})); then inner+=("${@/%//results}"); fi
+  gw_until_written mkdir -p "$@" "${inner[@]}"
 }
 
 # A task takes its time, so the rest of its batch is for other slots. The next batch is a single task.

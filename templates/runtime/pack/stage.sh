@@ -112,17 +112,14 @@ gw_move_staged() {
 
 # Keeps what the task has left, and makes the runner's folders pristine again. Sets gw_is_spent if that cannot be done.
 gw_clear_after_task() {
-  local new has_kept=${gw_outputs[0]:-}
-  if [[ -n $gw_contained ]]; then gw_clear_stage; fi
-  gw_find_new "$gw_here/outputs" "$gw_here/checkpoint"
-  if gw_shares_scratch; then
-    local gw_leaves_home=1
-    has_kept+=${new[1]:-} new=() # The first is the call's result.
-  else
-    has_kept+=${new[0]:-}
-    gw_find_new "$gw_scratch"/{tmp,home} "$gw_shm"
-  fi
-  if [[ -n $has_kept${new[0]:-} ]]; then (gw_keep_from_scratch) >>"$gw_here/record"; fi
+  local new entry needs_keeping=''
+  if [[ -n $gw_contained ]]; then gw_clear_stage; else gw_find_new "$gw_here/outputs" "$gw_here/checkpoint"; fi
+  # Plain files are in their place by now. A link may lead into the scratch space.
+  for entry in "${new[@]}"; do [[ -f $entry && ! -L $entry ]] || needs_keeping=1; done
+  if gw_has_output scratch || gw_has_output mount; then needs_keeping=1; fi
+  new=()
+  if gw_shares_scratch; then local gw_leaves_home=1; else gw_find_new "$gw_scratch"/{tmp,home} "$gw_shm"; fi
+  if [[ -n $needs_keeping$gw_is_spent${new[0]:-} ]]; then (gw_keep_from_scratch) >>"$gw_here/record"; fi
   gw_remove_new && gw_is_pristine || gw_is_spent=1
 }
 
@@ -131,9 +128,9 @@ gw_is_pristine() {
   for entry in "${!gw_pristine[@]}"; do [[ -w $entry && (-f $entry || -r $entry && -x $entry) ]] || return 1; done
 }
 
-# What is awkward to move stays in the stage's folders, which the task then gets for good.
+# Sets new to what it has moved. What is awkward to move stays in the stage's folders, which the task then gets for good.
 gw_clear_stage() {
-  local stage new entry
+  local stage entry
   gw_locate_stage stage
   if [[ -n $gw_is_lent && -z $gw_is_spent ]]; then
     gw_until_written gw_move_staged "$gw_here" "$stage"
@@ -147,6 +144,7 @@ gw_clear_stage() {
     return
   fi
   if ((${#new[@]} + ${#gw_outputs[@]})); then gw_until_written gw_move_new "$stage"; fi
+  new=("${new[@]/#"$stage"/"$gw_here"}")
   if [[ -s $stage/metrics.0 ]]; then
     gw_until_written cp "$stage/metrics.0" "$gw_here/metrics.0"
     : >"$stage/metrics.0"
@@ -159,7 +157,7 @@ gw_move_new() {
   local -A parents=()
   gw_find_new "$1"/{outputs,checkpoint,written}
   for entry in "${new[@]#"$1"}"; do parents[${entry%/*}]=1; done
-  if ((${#gw_outputs[@]})); then folders+=(/outputs /checkpoint); fi
+  if gw_has_output own; then folders+=(/outputs /checkpoint); fi
   folders+=("${!parents[@]}")
   ((${#folders[@]} == 0)) || mkdir -p "${folders[@]/#/"$gw_here"}" || return
   for folder in "${!parents[@]}"; do
