@@ -179,11 +179,11 @@ gw_keep_outputs() {
 
 # gw_remove_unused_files [FILE...]: those that the program has left empty.
 gw_remove_unused_files() {
-  local file empty=() folders=()
+  local file empty=() made=()
   for file in "$gw_here"/metrics.* "$@"; do [[ -s $file || ! -e $file ]] || empty+=("$file"); done
   # A slot removes these for a whole batch, unless other jobs may look for them meanwhile.
-  if [[ -z $gw_runner ]] || ((${#gw_outputs[@]})); then folders=("$gw_here"/{checkpoint/.command-ended.*,outputs,checkpoint}); fi
-  for file in "${folders[@]}"; do [[ ! -e $file ]] || empty+=("$file"); done
+  if [[ -z $gw_runner ]] || ((${#gw_outputs[@]})); then made=("$gw_here"/{checkpoint/.command-ended.*,outputs,checkpoint}); fi
+  for file in "${made[@]}"; do [[ ! -e $file ]] || empty+=("$file"); done
   ((${#empty[@]} == 0)) || rm -df -- "${empty[@]}" 2>/dev/null
 }
 
