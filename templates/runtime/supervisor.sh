@@ -90,6 +90,8 @@ gw_set_outcome_from() {
 
 gw_add_to_message() { gw_message+=${gw_message:+ }$1; }
 
+gw_note_lost_lines() { gw_add_to_message "Its log lost lines to a full disk."; }
+
 # Exits with the code that stands for the outcome. A failure that has no code of its own gets 125.
 gw_exit_with_outcome() {
   [[ -n $gw_reason ]] || exit 0

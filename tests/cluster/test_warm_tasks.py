@@ -1,5 +1,6 @@
 """Packed tasks that share a node, and a container that was started before them."""
 
+import gzip
 from pathlib import Path
 
 import pytest
@@ -63,6 +64,24 @@ def test_a_task_that_lasts_shows_its_files_and_the_container_serves_on(alice):
     for task in range(2):
         kept = {"outputs/early": f"{task}\n", "outputs/late": f"{task}\n", "metrics.0": f'{{"n": {task}}}\n'}
         assert {name: text for name, text in files_of(alice, job, task).items() if text} == kept
+
+
+def test_folders_that_a_task_has_made_read_only_are_kept(alice):
+    command = """ls -A /gateway/output; grep mine /etc/hosts; mkdir /gateway/output/d; echo $N > /gateway/output/d/n
+        case $N in 0) chmod -R a-w /gateway/output;; 1) sleep 2; chmod a-w /gateway/output;;
+        2) echo mine >> /etc/hosts;; esac"""
+    job = alice.submit(command, pack=True, max_parallel=1, **numbers(4))
+    assert outcome(alice.wait(job)) == SUCCEEDED
+    for task in range(4):
+        assert {name: text for name, text in files_of(alice, job, task).items() if text} == {"outputs/d/n": f"{task}\n"}
+
+
+def test_what_a_task_leaves_writing_may_finish(alice):
+    command = "exec > >(tee /gateway/output/log); seq 20000 > >(gzip > /gateway/output/numbers.gz); echo done"
+    job = alice.wait(alice.submit(command, image="python:3", pack=True, max_parallel=1, **numbers(20)))
+    for outputs in (Path(job["folder"], f"tasks/{task}/outputs") for task in range(20)):
+        assert len(gzip.decompress((outputs / "numbers.gz").read_bytes()).split()) == 20000
+        assert (outputs / "log").read_text() == "done\n"
 
 
 def test_each_follower_gets_its_own_inputs_whatever_their_shape(alice):

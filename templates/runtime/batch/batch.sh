@@ -57,7 +57,7 @@ gw_run_workers() {
 }
 
 gw_finish() {
-  if gw_has_recorded lost_lines; then gw_add_to_message "Its log lost lines to a full disk."; fi
+  if gw_has_recorded lost_lines; then gw_note_lost_lines; fi
   if [[ -z $gw_reason ]]; then
     gw_record ended exit=0 ${gw_message:+-- "$gw_message"}
     gw_cancel_ruled_out_children

@@ -93,19 +93,27 @@ gw_hand_on() {
 
 # gw_claims_of [START]: prints the claims that start so, as "3." for a packer's or "3.0/" for a slot's.
 gw_claims_of() {
-  local claim
-  for claim in $(readlink "$gw_packers"/running/[0-9]*); do
-    if [[ $claim == "${1:-}"* ]]; then echo "$claim"; fi
+  local links=("$gw_packers"/running/[0-9]*) first claim
+  # All at once could be more than a command line holds.
+  for ((first = 0; first < ${#links[@]}; first += 2000)); do
+    for claim in $(readlink "${links[@]:first:2000}"); do
+      if [[ $claim == "${1:-}"* ]]; then echo "$claim"; fi
+    done
   done
 }
 
 # shellcheck disable=SC2046 # A claim is one word.
 gw_hand_on_claims_of() { gw_hand_on $(gw_claims_of "$1"); }
 
+gw_any_handed_on() {
+  local handed=("$gw_packers"/handed/[0-9]*)
+  [[ -L ${handed[0]} ]]
+}
+
 gw_any_task_left() {
-  local handed=("$gw_packers"/handed/[0-9]*) hint
+  local hint
   { read -r hint <"$gw_packers/next"; } 2>/dev/null
-  [[ -L ${handed[0]} ]] || ((${#gw_claimed[@]} + ${#gw_deferred[@]} || (gw_cursor < gw_task_count && 10#${hint:-0} < gw_task_count)))
+  gw_any_handed_on || ((${#gw_claimed[@]} + ${#gw_deferred[@]} || (gw_cursor < gw_task_count && 10#${hint:-0} < gw_task_count)))
 }
 
 # Another slot may be about to hand on the rest of its batch, which it would have to run alone if this one left.
@@ -137,8 +145,8 @@ gw_take_over() {
   return 1
 }
 
-# Repeats a command for as long as the disk is full.
-gw_until_written() { until "$@"; do gw_wait_for_disk; done 2>/dev/null; }
+# Repeats a command for as long as the disk is full. Only its first error goes into Slurm's log.
+gw_until_written() { "$@" || until gw_wait_for_disk && "$@"; do :; done 2>/dev/null; }
 
 gw_wait_for_disk() {
   if [[ -n $gw_got_term ]]; then gw_may_continue || gw_leave; fi

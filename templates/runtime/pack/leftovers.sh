@@ -28,16 +28,32 @@ gw_note_task_start() {
   gw_ticks_at_start=$((10#${gw_ticks_at_start/./}))
 }
 
+# Sets leftovers, and fails if there are none.
+gw_find_leftovers() {
+  leftovers=()
+  if [[ -n $gw_step_processes ]]; then gw_find_orphans_in_step; else gw_find_orphans_by_marks; fi
+  ((${#leftovers[@]}))
+} 2>/dev/null
+
+# One may still be writing, as after ">(gzip >file)". If it may also print, it gets as long as any job's logs wait.
+gw_await_leftovers() {
+  local leftovers since=$SECONDS looks=0 pid may_print=1
+  while [[ -n $may_print ]] && ((SECONDS - since <= 3)) && gw_find_leftovers; do
+    sleep 0.01
+    ((++looks > 20)) || continue
+    may_print=''
+    for pid in "${leftovers[@]}"; do [[ ! -p /proc/$pid/fd/1 && ! -p /proc/$pid/fd/2 ]] || may_print=1; done
+  done
+}
+
 # The children of those that it kills are the orphans of the next round.
 gw_kill_leftovers() {
-  local leftovers
-  for _ in {1..200}; do
-    leftovers=()
-    if [[ -n $gw_step_processes ]]; then gw_find_orphans_in_step; else gw_find_orphans_by_marks; fi
-    ((${#leftovers[@]})) && kill -KILL "${leftovers[@]}" || return 0
+  local leftovers rounds
+  for ((rounds = 0; rounds < 200; rounds++)); do
+    gw_find_leftovers && kill -KILL "${leftovers[@]}" 2>/dev/null || return 0
     sleep 0.005
   done
-} 2>/dev/null
+}
 
 gw_find_orphans_in_step() {
   local now pid name state parent group ticks known=${gw_runner:+$gw_processes_at_rest}$'\n'$gw_processes_of_slot
@@ -60,7 +76,9 @@ gw_find_orphans_by_marks() {
   fi
   for pid in "${recent[@]#/proc/}"; do
     if [[ ! -O /proc/$pid ]] || ! gw_is_orphan "$pid" || ((ticks < gw_ticks_at_start - 1 || pid == $$)); then continue; fi
-    if [[ $group != "$gw_process_group" ]]; then
+    if gw_is_apptainers "$name"; then
+      continue # They end with their container.
+    elif [[ $group != "$gw_process_group" ]]; then
       variables=$'\n'$(tr '\0' '\n' <"/proc/$pid/environ")$'\n'
       [[ $variables == *$'\n'"GATEWAY_JOB_ID=$gw_job_id"$'\n'* ]] || continue
       [[ $variables == *$'\n'"GATEWAY_JOB_TASK_INDEX=$gw_task_index"$'\n'* ]] || continue
@@ -69,5 +87,4 @@ gw_find_orphans_by_marks() {
   done
 }
 
-# Apptainer's helpers end with their container.
-gw_is_orphan() { gw_read_process "$1" && [[ $state != Z && $gw_ancestors == *" $parent "* ]] && ! gw_is_apptainers "$name"; }
+gw_is_orphan() { gw_read_process "$1" && [[ $state != Z && $gw_ancestors == *" $parent "* ]]; }

@@ -5,6 +5,7 @@ declare gw_packed gw_slot
 
 # The batch script, once the attempt is on record. It exits.
 gw_run_packer() {
+  local second_chances=1
   if mkdir -p "$gw_packers/running" "$gw_packers/handed" && gw_prepare_inputs; then
     setup
     gw_plan_rendezvous
@@ -50,7 +51,6 @@ gw_run_slot() {
   local gw_slot=$1 before
   export GATEWAY_SLOT=$1 GATEWAY_PORT=$2
   gw_trap_term
-  if ((GATEWAY_SLOTS > 1)); then gw_step_options+=(--overlap ${GATEWAY_SLOT_MEMORY:+"--mem=${GATEWAY_SLOT_MEMORY}M"}); fi
   before=$(gw_recorded left)
   while gw_set_outcome '' && gw_set_slurm_baseline; do
     gw_run_step launch packer
@@ -85,6 +85,8 @@ gw_follow_slots() {
     export GATEWAY_MUST_STAY=1 # The site forbids requeues.
     return 0
   elif [[ -n ${entry_for[failed]:-} ]]; then
+    # The other slots may have left before this one's tasks were handed on.
+    if gw_any_handed_on && ((second_chances-- > 0)); then return 0; fi
     gw_set_outcome_from "${entry_for[failed]}"
   elif (($# < GATEWAY_SLOTS)); then
     gw_set_outcome launch_failed '' "Its record could not be written."

@@ -6,7 +6,7 @@
 
 # The first two are the pids of the process that was started, which may be Apptainer, and of the runner itself.
 declare gw_runner_group='' gw_runner='' gw_requests gw_bell gw_out_reader gw_err_reader gw_kills_so_far
-declare gw_cannot_be_warm='' gw_last_warm_task=''
+declare gw_cannot_be_warm='' gw_last_warm_task='' gw_runners_secrets=''
 gw_runner_patience=120
 
 gw_is_interpreter() { [[ -e $gw_folder/given/serves ]]; }
@@ -28,14 +28,35 @@ gw_warm_up() {
   gw_stop_runner
 }
 
-# A runner that has died while it waited must not cost a task.
-gw_runner_is_usable() { gw_any_alive "$gw_runner" && gw_inputs_fit; }
+# A runner that has died while it waited must not cost a task, and a task gets today's secrets.
+gw_runner_is_usable() {
+  local secrets
+  gw_join_secrets secrets
+  [[ $secrets == "$gw_runners_secrets" ]] && gw_any_alive "$gw_runner" && gw_inputs_fit
+}
+
+# gw_join_secrets VARIABLE
+gw_join_secrets() {
+  local pair value joined=''
+  for pair in "${gw_secrets[@]}"; do
+    IFS= read -r -d '' value <"${pair#*=}"
+    joined+="${#value}:$value"
+  done
+  printf -v "$1" %s "$joined"
+}
 
 # Where it fails, as in an image with no shell, the cold start that follows says what is wrong, if anything is.
 gw_start_runner() {
   local pipes=$gw_scratch/pipes since=$SECONDS answer pids
   local -A name_of parent_of
-  (gw_make_runners_folders) &>/dev/null || { gw_remove_scratch "$gw_scratch" && return 1; }
+  gw_name_stage
+  if ! (gw_make_runners_folders) &>/dev/null; then
+    gw_remove_scratch "$gw_scratch"
+    return 1
+  fi
+  # Workers hide the values that the runner has, even if a secret has been set anew since.
+  gw_join_secrets gw_runners_secrets
+  gw_read_secrets
   set -m
   (gw_exec_runner) <"$pipes/requests" >"$pipes/bell" 2>/dev/null &
   gw_runner_group=$!
@@ -50,6 +71,7 @@ gw_start_runner() {
   [[ $answer == 0 && ${#pids[@]} != 0 ]] || return 1
   [[ -z $gw_contained || -s $gw_scratch/own.$gw_runner_group.started ]] || return 1
   gw_runner=${pids[0]}
+  gw_read_secrets
   gw_count_kills gw_kills_so_far
   gw_note_processes
   gw_note_pristine
@@ -58,14 +80,14 @@ gw_start_runner() {
 gw_make_runners_folders() {
   local gw_here=$gw_packer_here pipes=$gw_scratch/pipes
   gw_remove_scratch "$gw_scratch" # A step of this slot may have been killed.
+  [[ ! -e $gw_scratch && ! -e $gw_shm ]] || return
   gw_make_scratch
   mkdir "$pipes" && mkfifo "$pipes"/{requests,bell,out,err} && printf '%20s\n' '' >"$pipes/answer" && gw_make_stage
 }
 
 gw_exec_runner() {
-  local gw_here gw_task_index='' gw_attempt=1 GATEWAY_FAILURES=0 gw_role=worker gw_is_runner=1
+  local gw_here=$gw_stage gw_task_index='' gw_attempt=1 GATEWAY_FAILURES=0 gw_role=worker gw_is_runner=1
   trap - USR1 USR2 PIPE
-  gw_locate_stage gw_here
   gw_copy_for_site
   gw_exec_program "${gw_command[@]}"
 }

@@ -12,7 +12,9 @@ gw_divide_allocation() {
   if [[ -n ${gw_max_parallel:-} ]]; then limits+=($((gw_max_parallel / packers + (gw_packer < gw_max_parallel % packers)))); fi
   GATEWAY_SLOTS=$(gw_minimum "${limits[@]}")
   export GATEWAY_SLOTS=$((GATEWAY_SLOTS > 0 ? GATEWAY_SLOTS : 1)) GATEWAY_SLOT_MEMORY=''
-  if ((megabytes > 1)); then GATEWAY_SLOT_MEMORY=${gw_task_memory_mb:-$((megabytes / GATEWAY_SLOTS))}; fi
+  if ((megabytes > 1)); then GATEWAY_SLOT_MEMORY=$(gw_minimum $((megabytes / GATEWAY_SLOTS)) "${gw_task_memory_mb:-}"); fi
+  if ((GATEWAY_SLOTS > 1)); then gw_step_options+=(--overlap); fi
+  if ((${GATEWAY_SLOT_MEMORY:-$megabytes} < megabytes)); then gw_step_options+=("--mem=${GATEWAY_SLOT_MEMORY}M"); fi
 }
 
 # select/linear may give a node without naming its GPUs.
@@ -27,11 +29,10 @@ gw_memory_of_host() {
 # In a slot's step, which sees all CPUs and GPUs. Narrows them, and Slurm's variables, to what a task would have alone.
 # Fails if no GPU is left for this slot: a whole node may have more of them than its steps get.
 gw_take_share() {
-  ((GATEWAY_SLOTS > 1)) || return 0
   local name
   gw_cpus=${gw_task_cpus:-$((gw_cpus > GATEWAY_SLOTS ? gw_cpus / GATEWAY_SLOTS : 1))}
   gw_memory_mb=${GATEWAY_SLOT_MEMORY:-${gw_task_memory_mb:-0}}
-  gw_bind_to_cpus
+  if ((GATEWAY_SLOTS > 1)); then gw_bind_to_cpus; fi
   export SLURM_CPUS_ON_NODE=$gw_cpus SLURM_JOB_CPUS_PER_NODE=$gw_cpus GATEWAY_MEMORY_BY_NODE=$gw_memory_mb
   if [[ -n ${SLURM_CPUS_PER_TASK:-} ]]; then SLURM_CPUS_PER_TASK=$gw_cpus; fi
   export -n SLURM_TRES_PER_TASK

@@ -50,12 +50,13 @@ gw_run_batch() {
     gw_run_task "$index"
     if ((SECONDS - since > 1)) || ! gw_may_continue; then gw_cut_batch; fi
   done
+  if ((${#gw_follows[@]})); then { printf '%(%s)T\n' -1 1<>"$gw_packer_here/busy"; } 2>/dev/null; fi
   gw_release_finished
   ((gw_batch_size = gw_batch_size ? 2 * gw_batch_size : 1))
   while ((gw_batch_size > gw_max_batch_size || gw_batch_size > 1 + (gw_task_count - gw_cursor) / 8)); do ((gw_batch_size /= 2)); done
 }
 
-# gw_make_task_folders FOLDER...: with those that each attempt would have to make in them. This also makes NFS look again.
+# gw_make_task_folders FOLDER...: with those that each attempt would have to make in them.
 gw_make_task_folders() {
   local inner=()
   [[ -n $gw_contained ]] || inner+=("${@/%//outputs}" "${@/%//checkpoint}")

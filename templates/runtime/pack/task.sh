@@ -5,6 +5,7 @@ gw_run_task() {
   local gw_task_index=$1 gw_here=$gw_folder/tasks/$1 gw_logs=${gw_logs:+$gw_logs/tasks/$1}
   local gw_attempt gw_scratch gw_shm gw_reason gw_status gw_message gw_failed_worker gw_task_state GATEWAY_FAILURES
   if [[ -L $gw_packers/handed/$1 ]]; then rm -f "$gw_packers/handed/$1"; fi
+  gw_refresh "$gw_here" # NFS may remember that it had no record.
   while gw_read_task "$gw_here" && [[ $gw_task_state != succeeded && $gw_task_state != failed ]]; do
     gw_set_outcome ''
     if [[ $gw_task_state == open && -n ${GATEWAY_STEP_WAS_KILLED:-} ]]; then
@@ -50,7 +51,7 @@ gw_read_task() {
 gw_record_line() { gw_entry "$@" >>"$gw_here/record" || { echo >>"$gw_here/record" && false; }; }
 
 gw_run_task_attempt() {
-  local gw_task_began gw_task_interrupted=''
+  local gw_task_began gw_task_interrupted='' gw_lost_lines=''
   gw_until_written gw_record_line started "nodes=$SLURM_JOB_NODELIST" "cpus=$gw_cpus" "memory_mb=$gw_memory_mb" \
     "time_limit=${gw_task_timeout:-0}" "job=$SLURM_JOB_ID" "packer=$gw_packer" "run=$gw_packer_attempt"
   gw_warm_up
@@ -63,6 +64,7 @@ gw_run_task_attempt() {
     gw_name_scratch "$SLURM_JOB_ID-$gw_task_index"
     gw_run_attempt gw_run_task_workers "${gw_logs:-$gw_here}/$gw_attempt".0.{out,err}
   fi
+  if [[ -n $gw_lost_lines ]]; then gw_note_lost_lines; fi
   ((++gw_tasks_run, gw_longest_task = SECONDS - gw_task_began > gw_longest_task ? SECONDS - gw_task_began : gw_longest_task))
   gw_end_task_attempt
 }
@@ -82,6 +84,7 @@ gw_run_task_worker() {
   local failure
   gw_start_local_worker gw_task_worker "$1"
   gw_supervise gw_watch_task 2>/dev/null
+  if gw_has_recorded lost_lines; then gw_lost_lines=1; fi
   if gw_has_recorded preempted; then gw_leave_reason=preempted; fi
   gw_has_recorded failed || ((gw_status != 0)) || return 0
   failure=$(gw_recorded failed)

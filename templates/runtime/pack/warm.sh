@@ -2,20 +2,22 @@
 # Any other is taken on by a worker, which watches it as it does a program of its own.
 
 gw_run_warm_attempt() {
-  local answer='' gw_is_lent='' gw_is_spent='' gw_lost_lines='' gw_process_group=$gw_runner_group
+  local answer='' gw_is_spent='' gw_process_group=$gw_runner_group
   if ! gw_set_up_warm_attempt; then
     gw_fail_set_up
     return
   fi
   gw_send_request
-  gw_await_briefly || { gw_cut_batch && gw_lend_stage; }
+  if ! gw_await_briefly; then
+    gw_cut_batch
+    gw_lend_stage 2>/dev/null
+  fi
   if ! gw_ended_plainly; then
     gw_run_task_workers
     read -r answer <"$gw_scratch/pipes/answer"
     [[ $answer =~ ^[0-9]+$ && ${gw_reason:-exit_code} == exit_code ]] || gw_is_spent=1
   fi
-  if [[ -n $gw_lost_lines ]]; then gw_add_to_message "Its log lost lines to a full disk."; fi
-  gw_pipes_are_clear || gw_is_spent=1
+  [[ -z $gw_lost_lines ]] && gw_pipes_are_clear || gw_is_spent=1
   gw_clear_after_task
   if [[ -n $gw_is_spent ]]; then gw_stop_runner; fi
   gw_keep_outputs
@@ -47,11 +49,11 @@ gw_await_briefly() {
 gw_has_printed() { read -rt 0 <>"$gw_scratch/pipes/out" || read -rt 0 <>"$gw_scratch/pipes/err"; }
 
 gw_ended_plainly() {
-  local kills
+  local kills leftovers
   [[ $answer == 0 ]] || return 1
   gw_count_kills kills
   ((kills == gw_kills_so_far)) || return 1
-  gw_is_interpreter || gw_kill_leftovers
+  if ! gw_is_interpreter && gw_find_leftovers; then return 1; fi
   ! gw_has_printed || gw_copy_short_logs
 }
 

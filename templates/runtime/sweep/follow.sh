@@ -58,10 +58,16 @@ gw_wait_for_parents() {
   fi
   if gw_lacks_time 0; then gw_leave_reason='time'; fi
   if [[ -z ${GATEWAY_MUST_STAY:-} ]] && ((now - gw_idle_since > gw_max_idle_seconds)); then
-    # The slots of a packer leave together, and only if none of them is busy.
-    if [[ -n $(gw_claims_of "$gw_packer.") ]]; then gw_idle_since=$now; else gw_leave_reason=idle && : >"$gw_packer_here/idle"; fi
+    if gw_packer_is_busy; then gw_idle_since=$now; else gw_leave_reason=idle && : >"$gw_packer_here/idle"; fi
   fi
   sleep 1
+}
+
+# The slots of a packer leave together, and only if none of them has had a task since this one began to wait.
+gw_packer_is_busy() {
+  local last=0
+  { read -r last <"$gw_packer_here/busy"; } 2>/dev/null
+  ((last > gw_idle_since)) || [[ -n $(gw_claims_of "$gw_packer.") ]]
 }
 
 # The gateway submits a job only once Slurm has all of its parents.

@@ -112,8 +112,11 @@ gw_run_program() {
 
 # Slurm clears up after a job. A slot has to after each task, and a leader for the cluster that it has started.
 gw_clear_after_program() {
+  local is_task=$gw_packed
+  if [[ -n $gw_runner ]] && gw_is_interpreter; then is_task=''; fi # A model may have helpers.
+  if [[ -n $is_task && -z $gw_terminated ]]; then gw_await_leftovers; fi
   if [[ -z $gw_runner && -n $gw_packed$gw_until_leader ]]; then kill -KILL -- "-$gw_process_group" 2>/dev/null; fi
-  if [[ -n $gw_packed ]] && ! { [[ -n $gw_runner ]] && gw_is_interpreter; }; then gw_kill_leftovers; fi
+  if [[ -n $is_task ]]; then gw_kill_leftovers; fi
   # Where Slurm signals every process, a warm task may have had TERM before this worker began.
   if [[ -n $gw_runner && -n $gw_got_term && $(<"$gw_scratch/pipes/answer") == *last* ]]; then gw_terminated=1; fi
 }

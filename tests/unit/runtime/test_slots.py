@@ -48,6 +48,20 @@ def test_each_task_gets_its_share_and_a_port_of_its_own(cluster):
     assert (len(set(lines("ports"))), all("--overlap --mem=200M" in step for step in steps(job))) == (4, True)
 
 
+def test_a_task_gets_no_more_where_it_is_the_only_one(cluster):
+    command = "echo $CUDA_VISIBLE_DEVICES $GATEWAY_JOB_CPUS $GATEWAY_JOB_MEMORY_MB"
+    job = on_a_node(cluster, command, 1, resources={"cpu": 2, "memory": "200M", "gpu": 0.5}, max_parallel=1)
+    assert (job.run(0, **NODE, **TWO_GPUS), job.log(task=0)) == (0, "4 2 200\n")
+
+
+def test_a_killed_slot_starts_once_more_if_no_other_is_left(cluster):
+    job = on_a_node(cluster, f"[ $GATEWAY_JOB_ATTEMPT = 2 ] || {{ {UNTIL_GO}; }}", 1, resources={"cpu": 1})
+    packer = job.start(0)
+    until_up()
+    packer.kill_a_step()
+    assert (packer.wait(), job.ends(0)) == (0, [SUCCEEDED])
+
+
 def test_the_gpus_of_a_whole_node_are_numbered_where_slurm_names_none(cluster):
     job = on_a_node(cluster, f"echo $CUDA_VISIBLE_DEVICES >> seen; {UNTIL_GO}", 2, resources={"cpu": 1, "gpu": 1})
     packer = job.start(0, **NODE)

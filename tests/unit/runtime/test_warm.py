@@ -84,13 +84,40 @@ def test_a_log_that_is_larger_than_a_pipe_is_whole(cluster, contained):
     assert (job.run(0), [len(job.log(task=task).split()) for task in range(3)]) == (0, [1, 100001, 200001])
 
 
+@EITHER
+@pytest.mark.parametrize("lasts", [0, 1.2])
+def test_what_a_task_leaves_writing_may_finish(cluster, contained, lasts):
+    job = sweep(cluster, f"sleep {lasts}; echo $N > >(sleep 0.5; tee -a late)", 2, contained=contained)
+    assert (job.run(0), lines("late"), job.log(task=0), job.log(task=1)) == (0, ["0", "1"], "0\n", "1\n")
+
+
+def test_a_secret_that_is_set_anew_reaches_the_next_task_and_no_log(cluster):
+    Gateway().set_secret("token", "first-secret")
+    job = sweep(cluster, f"{UNTIL_GO}; echo $TOKEN | tee -a seen", 2, secrets={"TOKEN": "token"})
+    packer = job.start(0)
+    until_up()
+    Gateway().set_secret("token", "second-secret")
+    go()
+    assert (packer.wait(), lines("seen")) == (0, ["first-secret", "second-secret"])
+    assert [job.log(task=task) for task in range(2)] == ["***\n"] * 2
+
+
+def test_a_task_whose_files_cannot_be_moved_fails_alone(cluster):
+    job = sweep(cluster, "touch $GATEWAY_JOB_OUTPUT_DIR/$N", 2, contained=True)
+    cluster.wrap("mv", '[[ $* != *metrics.0 ]] || exit 0; [[ $* != */outputs/0 ]] || { echo "mv: Odd" >&2; exit 1; }')
+    assert (job.run(0), job.ends(0), job.ends(1)) == (1, [("missing_output", None)], [SUCCEEDED])
+    assert files(job.here(1)) == ["outputs/1", "record"]
+
+
 def test_a_short_task_does_not_log_a_secret(cluster):
     Gateway().set_secret("token", "very-secret")
     job = sweep(cluster, "echo $TOKEN", 2, secrets={"TOKEN": "token"})
     assert (job.run(0), job.log(task=1)) == (0, "***\n")
 
 
-@pytest.mark.parametrize("mess", ["mkdir -p .a/b; chmod 500 .a", "chmod 500 .", "rmdir $(pwd -P)", "ln -s / root"])
+@pytest.mark.parametrize(
+    "mess", ["mkdir -p .a/b; chmod 500 .a", "chmod 500 .", "rmdir $(pwd -P)", "rm $TMPDIR", "ln -s / root"]
+)
 def test_each_task_finds_an_empty_tmp(cluster, mess):
     job = sweep(cluster, f"set -e; cd $TMPDIR/; ls -A; touch probe; rm probe; {mess}", 3)
     assert (job.run(0), [files(job.here(task)) for task in range(3)]) == (0, [["record"]] * 3)
@@ -106,7 +133,9 @@ def test_a_link_into_tmp_is_kept_before_that_is_emptied(cluster):
 @pytest.mark.parametrize("start", ["", "setsid", "env -i"])
 @pytest.mark.parametrize("ending", ["true", "false"])
 def test_no_process_outlives_its_task(cluster, contained, start, ending):
-    leave = f"{start} sh -c 'echo $$ > left; exec tail -f /dev/null' & until [ -s left ]; do :; done; {ending}"
+    leave = (
+        f"{start} sh -c 'echo $$ > left; exec tail -f /dev/null' &>/dev/null & until [ -s left ]; do :; done; {ending}"
+    )
     job = sweep(cluster, f"if [ $N = 0 ]; then {leave}; else {UNTIL_GO}; fi", 2, contained=contained)
     job.start(0)
     until_up()
