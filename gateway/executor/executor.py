@@ -174,12 +174,20 @@ class Executor(concurrent.futures.Executor):
 
     def _submit_packed(self, fields: dict[str, Any], files: Files) -> Job:
         """Only the plan knows what rules packing out, since the user's defaults and the site have a say."""
+        if "pack" not in fields and "pack" not in self._gateway._config.personal.data:
+            try:
+                return self._submit_job(packed := fields | {"pack": True}, files)
+            except InputError:
+                if self._can_be_planned(packed):  # Slurm has refused it.
+                    raise
+        return self._submit_job(fields, files)
+
+    def _can_be_planned(self, fields: dict[str, Any]) -> bool:
         try:
-            return self._submit_job({"pack": True} | fields, files)
-        except InputError as error:
-            if "pack" in fields or not any('"pack"' in problem.message for problem in error.problems):
-                raise
-        return self._submit_job(fields | {"pack": False}, files)
+            self._gateway.validate(Document(fields, "Executor"))
+        except InputError:
+            return False
+        return True
 
     def _submit_job(self, fields: dict[str, Any], files: Files) -> Job:
         (job,) = self._gateway.submit(Document(fields, "Executor", files=files))

@@ -86,6 +86,22 @@ def test_packing_that_was_asked_for_is_not_given_up():
         Executor(pack=True, ports=[80]).map(abs, [1])
 
 
+def test_a_default_of_no_packing_is_kept(personal_file):
+    personal_file.write_text("pack: false")
+    executor = Executor()
+    assert (list(executor.map(abs, [-1])), spec_of(executor.jobs[0])["pack"]) == ([1], False)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [({"resources": {"gpu": 0.5}}, "ports: cannot be used with a share"), ({"depends_on": "gone"}, "gone")],
+)
+def test_a_refusal_does_not_blame_packing_that_nobody_asked_for(fields, words):
+    with pytest.raises(InputError, match=words) as caught:
+        Executor(ports=[80], **fields).map(abs, [1])
+    assert "pack" not in str(caught.value)
+
+
 def test_a_map_that_is_too_large_for_one_sweep_takes_several(monkeypatch):
     monkeypatch.setattr(module, "MAX_TASKS", 2)
     executor = Executor()
