@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from types import FunctionType
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import cloudpickle
 
@@ -23,6 +24,7 @@ Numbers = Mapping[int, int]
 
 _CACHED_FUNCTION = type(functools.cache(abs))
 _HEAP_TYPE = 1 << 9
+_own_classes = WeakSet[type]()
 
 
 class Program(NamedTuple):
@@ -116,6 +118,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _cached, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, BaseException) and _is_made_by_its_own_code(type(value)):
             return _reduce_error(value)
+        if isinstance(value, type):
+            _own_classes.add(value)
         return super().reducer_override(value)
 
 
@@ -127,7 +131,11 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module in ("gateway_runner.pickling", "gateway.executor.runner.pickling"):
             return self._stand_ins.get(name) or globals()[name]
-        return super().find_class(module, name)
+        found = super().find_class(module, name)
+        if name == "_class_setstate" and module.startswith("cloudpickle"):
+            # cloudpickle would give a class that returns to its own process the old attributes, and copies of its methods.
+            return lambda kind, state: kind if kind in _own_classes else found(kind, state)
+        return found
 
 
 class _MainGlobals:

@@ -211,6 +211,20 @@ def test_the_main_program_shares_its_globals_and_keeps_its_classes(main):
         assert (attached.n, type(attached) is names.get("Item")) == (20, bool(again))
 
 
+def test_attaching_leaves_the_callers_classes_as_they_are(main):
+    ours = main("""
+        RATE = 1
+        class Item:
+            made = 0
+            def price(self): return RATE
+    """)
+    with Executor() as executor:
+        future = executor.submit(ours.Item)
+    ours.RATE, ours.Item.made = 2, 5
+    item = Executor.attach(future.job_id)[0].result()
+    assert (type(item), item.price(), ours.Item.made) == (ours.Item, 2, 5)
+
+
 def test_a_process_pool_works_inside_a_call(main):
     ours = main("""
         import concurrent.futures, multiprocessing
