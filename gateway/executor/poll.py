@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 Futures = list[JobFuture[Any]]
 
 _SHORTEST_WATCH_SECONDS = 1
+_NOT_FOLLOWED = "could not be followed, and Executor.attach can try again."
 
 
 class Poll:
@@ -34,7 +35,7 @@ class Poll:
         self._gateway, self._lock, self._relay = gateway, threading.Lock(), Relay()
         self._open: dict[str, tuple[JobCalls, dict[int | None, Futures]]] = {}
         """It has each job's futures by their task, until they are settled."""
-        self._thread: threading.Thread | None = None
+        self._is_running = False
         self.why_broken: str | None = None
 
     def futures_of(self, calls: JobCalls, *, is_sweep: bool) -> Futures:
@@ -43,11 +44,13 @@ class Poll:
         futures: Futures = [JobFuture(calls.job_id, task, self.cancel) for task in tasks]
         by_task = {futures[at].task: futures[at : at + size] for at in range(0, calls.count, size)}
         with self._lock:
+            if not self._is_running:
+                try:  # The jobs go on if the program exits.
+                    threading.Thread(target=self._run, name="gateway-futures", daemon=True).start()
+                except RuntimeError as error:  # Login nodes limit a user's threads.
+                    raise GatewayError(f"{calls.job_id} {_NOT_FOLLOWED} No thread could be started.") from error
+                self._is_running = True
             self._open[calls.job_id] = calls, by_task
-            if self._thread is None:
-                # The jobs go on if the program exits.
-                self._thread = threading.Thread(target=self._run, name="gateway-futures", daemon=True)
-                self._thread.start()
         return futures
 
     def open_futures(self, *job_ids: str) -> Futures:
@@ -92,7 +95,7 @@ class Poll:
         while True:
             with self._lock:
                 if not (job_ids := list(self._open)):
-                    self._thread = None
+                    self._is_running = False
                     return
             try:
                 self._watch(job_ids)
@@ -156,8 +159,7 @@ class Poll:
             self._fail_all([job_id], lambda future: InitializerError(why, future.job_id, future.task))
 
     def _give_up(self, job_ids: Sequence[str], error: BaseException) -> None:
-        words = f"could not be followed, and Executor.attach can try again. {error}"
-        self._fail_all(job_ids, partial(_error_for, words))
+        self._fail_all(job_ids, partial(_error_for, f"{_NOT_FOLLOWED} {error}"))
 
     def _fail_all(self, job_ids: Sequence[str], error_for: Callable[[JobFuture[Any]], JobError]) -> None:
         self._relay.run(partial(_fail, future, error_for(future)) for future in self.open_futures(*job_ids))

@@ -339,6 +339,22 @@ def test_futures_fail_if_their_job_cannot_be_followed(monkeypatch):
         Executor().submit(abs, 1).result()
 
 
+def test_a_thread_that_cannot_start_leaves_no_future_open(monkeypatch):
+    start = threading.Thread.start
+
+    def refuse_once(thread):
+        if thread.name != "gateway-futures":
+            return start(thread)
+        monkeypatch.setattr(threading.Thread, "start", start)
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse_once)
+    with Executor() as executor:
+        with pytest.raises(GatewayError, match="attach can try again"):
+            executor.submit(abs, -1)
+        assert executor.submit(abs, -2).result(PATIENCE) == 2
+
+
 def test_a_result_that_was_read_is_freed():
     results = Executor().map(set, [[1], [2]])
     first = weakref.ref(next(results))
