@@ -7,6 +7,8 @@ Without GATEWAY_PIPES it does the one task that its variables name. With it, it 
 - What the task prints goes to the pipes "out" and "err" in that folder, which are closed before the answer.
 - An answer is the task's status, with "last" if no more requests are taken. It is written over the start of the file
   "answer", and then a newline is printed.
+- The file "broken" is there once the initializer has failed. Such a runner fails every other task at once, so it is
+  worth keeping, also if the initializer ran out of memory or time.
 - To end a task, the slot stops this process, signals all below it, and lets it continue.
 """
 
@@ -44,6 +46,7 @@ def _serve(worker: "Worker", pipes: str) -> int:
         status = worker.run_task(variables, streams)
         for descriptor in streams.values():
             os.close(descriptor)
+        worker.mark_if_broken(f"{pipes}/broken")
         if worker.is_spent:
             answer(f"{status} last")
             return 0
@@ -71,12 +74,21 @@ class Worker:
         for number in (signal.SIGCHLD, signal.SIGCONT):
             signal.signal(number, lambda *_: None)
         self._child: Child | None = Child(self._signals, piped=piped)
-        self._why_broken = ""
+        self._why_broken, self._broken_in, self._is_marked = "", -1, False
 
     @property
     def is_spent(self) -> bool:
         """One whose initializer has failed stays, since a new one would load the same again for every task."""
         return not (self._child or self._why_broken)
+
+    def mark_if_broken(self, path: str) -> None:
+        if self._is_marked != bool(self._why_broken):
+            self._is_marked = not self._is_marked
+            with suppress(OSError):  # Without the mark, the slot only loses time.
+                if self._is_marked:
+                    os.close(os.open(path, os.O_CREAT, 0o600))
+                else:
+                    os.remove(path)
 
     def run_task(self, variables: dict[str, str], streams: Mapping[int, int]) -> int:
         """Returns its status, and leaves a whole result or none."""
@@ -107,6 +119,8 @@ class Worker:
         chunksize = self._about["chunksize"]
         count = min(chunksize, self._about["calls"] - result.task * chunksize)
         status, progress = 0, Progress()
+        if result.task == self._broken_in:  # A retry is also one of the initializer.
+            self._why_broken = ""
         while not self._why_broken:
             child = self._child = self._child or Child(self._signals, piped=self._piped)
             order = Order(variables, result.task, progress.calls, count, result.partial)
@@ -119,13 +133,13 @@ class Worker:
             write_all(streams[2], stack.encode())
             died = child.status or 0
             status = status or died or 1
-            is_wanted = not child.was_interrupted and died != _TERMINATED
             if progress.phase == Phase.INITIALIZING:
                 why = f"{'raised an exception' if stack.startswith('Traceback') else describe_death(died)}.\n{stack}"
-                self._why_broken = why if is_wanted else ""
+                self._why_broken, self._broken_in = why, result.task
                 result.append(progress.size, (None, why))
                 return status
             progress = progress._replace(calls=progress.calls + 1, size=result.append(progress.size, (died, stack)))
+            is_wanted = not child.was_interrupted and died != _TERMINATED
             if not (is_wanted and result.is_alone and progress.phase == Phase.CALLING and progress.calls < count):
                 return status
         write_all(streams[2], b"gateway: the call was not made, since the initializer has failed.\n")

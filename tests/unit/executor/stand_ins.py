@@ -85,6 +85,9 @@ class Slot:
             self.close()
         return line
 
+    def is_broken(self):
+        return (self._pipes / "broken").exists()
+
     def child(self):
         return int(Path(f"/proc/{self.runner.pid}/task/{self.runner.pid}/children").read_text())
 

@@ -120,12 +120,21 @@ def test_a_failed_initializer_is_not_run_again(slot_for, then, why):
     assert lines("loads") == ["loaded"]
 
 
-def test_a_cancel_within_the_initializer_does_not_break_the_worker(slot_for):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_an_initializer_that_the_slot_ends_is_not_run_again(slot_for, number):
     slot = slot_for(acting(), "ab", initializer=loading("hang"))
     slot.send(0)
     until_up()
-    slot.interrupt()
-    assert slot.answer() == "143 last"
+    slot.interrupt(number)
+    assert (slot.answer(), slot.is_broken()) == (str(128 + number), True)
+    assert (slot.run(1), lines("loads")) == ("1", ["loaded"])
+
+
+def test_a_retry_runs_the_initializer_again(slot_for):
+    slot = slot_for(acting(), "ab", initializer=os.stat, initargs=["model"])
+    assert (slot.run(0), slot.is_broken()) == ("1", True)
+    Path("model").touch()
+    assert (slot.run(0, GATEWAY_JOB_ATTEMPT="2"), values(slot.folder, 0), slot.is_broken()) == ("0", ["a"], False)
 
 
 @pytest.mark.parametrize("on_too_large", [signal.SIG_IGN, signal.SIG_DFL])
