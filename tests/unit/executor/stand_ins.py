@@ -144,7 +144,9 @@ class Nodes:
                     self._run(job, task)
 
     def _run(self, job, task):
-        if not (started := task.start_in_books):
+        with self._lock:
+            started = task.packer.busy[0].start if task.packer and task.active else task.start_in_books
+        if not started:
             return
         if job.is_packed and (job.folder / "given/serves").exists():
             if job.folder not in self._slots:
