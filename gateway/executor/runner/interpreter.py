@@ -56,14 +56,16 @@ class Interpreter:
 
     def run(self, order: Order) -> None:
         self._set_variables(order.variables)
-        file = os.open(order.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-        calls, size, failed = order.start, os.fstat(file).st_size if order.start else 0, False
+        file: int | None = None
+        calls, size, failed = order.start, os.path.getsize(order.path) if order.start else 0, False
 
         def report(phase: Phase) -> None:
             os.write(self._progress, PROGRESS.pack(phase, calls, size, failed))
 
         def record(outcome: Outcome) -> None:
-            nonlocal calls, size, failed
+            nonlocal file, calls, size, failed
+            if file is None:  # Only now, since a call may want its output folder empty, or empty it.
+                file = os.open(order.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
             try:
                 write_all(file, data := as_record(outcome))
             except OSError as error:
@@ -84,7 +86,8 @@ class Interpreter:
             for arguments, options in listed[order.start :]:
                 report(Phase.CALLING)
                 record(self._call(program, arguments, options))
-        os.close(file)
+        if file is not None:
+            os.close(file)
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):  # The call may have closed or replaced it.
                 stream.flush()

@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -150,6 +151,17 @@ def test_a_result_that_is_cut_short_leaves_only_the_reason(slot_for, on_too_larg
     (file,) = (slot.folder / "tasks/0/outputs").iterdir()
     assert (file.name, file.stat().st_size < 1000) == ("result.pickle", True)
     assert ("could not be written" in outcomes(slot.folder, 0)[0][1]) == (on_too_large == signal.SIG_IGN)
+
+
+def test_a_call_finds_its_output_folder_empty_and_may_make_it_anew(slot_for):
+    def renew(_):
+        found = os.listdir(folder := os.environ["GATEWAY_JOB_OUTPUT_DIR"])
+        shutil.rmtree(folder)
+        os.mkdir(folder)
+        return found
+
+    slot = slot_for(renew, [0])
+    assert (slot.run(0), values(slot.folder, 0)) == ("0", [[]])
 
 
 def test_the_interpreter_exits_normally(slot_for):
