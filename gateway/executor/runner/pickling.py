@@ -133,7 +133,7 @@ class _Unpickler(pickle.Unpickler):
             return self._stand_ins.get(name) or globals()[name]
         found = super().find_class(module, name)
         if name == "_class_setstate" and module.startswith("cloudpickle"):
-            # cloudpickle would give a class that returns to its own process the old attributes, and copies of its methods.
+            # cloudpickle would give a class that comes home its old attributes, and copies of its methods.
             return lambda kind, state: kind if kind in _own_classes else found(kind, state)
         return found
 
