@@ -16,6 +16,7 @@ from typing import Any
 from . import pickling
 from .child import PROGRESS, Order, Phase, write_all
 from .files import Outcome, about_the_calls, as_record, given
+from .streams import Streams
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -47,6 +48,7 @@ class Interpreter:
         self._folder = os.getcwd()
         self._calls_file = os.open(given("calls"), os.O_RDONLY)
         self._program: pickling.Program | None = None
+        self._streams: Streams | None = None
         self._replaced: dict[str, str | None] = {}
         sys.path[1:1] = [self._folder, *map(os.path.abspath, about_the_calls()["path"])]
         # The caller's main program goes here. A process that multiprocessing spawns gets it from that module.
@@ -86,11 +88,10 @@ class Interpreter:
             for arguments, options in listed[order.start :]:
                 report(Phase.CALLING)
                 record(self._call(program, arguments, options))
+                if self._streams:
+                    self._streams.restore()
         if file is not None:
             os.close(file)
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):  # The call may have closed or replaced it.
-                stream.flush()
         report(Phase.DONE)
 
     def _set_variables(self, variables: dict[str, str]) -> None:
@@ -114,7 +115,7 @@ class Interpreter:
                 os.write(self._stack, _trace_of(error).encode(errors="replace"))
                 os._exit(1)
             report(Phase.LOADING)
-        self._program, self._folder = program, os.getcwd()
+        self._program, self._folder, self._streams = program, os.getcwd(), Streams()
         return program
 
     def _pickled_calls(self, task: int) -> bytes:

@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import io
 import os
 import resource
 import shutil
@@ -62,6 +63,25 @@ def test_each_task_gets_all_that_it_prints_whatever_it_leaves_running(slot_for):
     for task, number in enumerate("12"):
         assert (slot.run(task), values(slot.folder, task)) == ("0", [""])
         assert slot.printed == {"out": number * 200_000 + "\n", "err": f"error {number}\n"}
+
+
+@pytest.mark.parametrize("what", ["redirect", "redirect and close", "close", "wrap", "reopen", "dup"])
+def test_a_call_does_not_take_the_next_ones_output(slot_for, what):
+    def speak(what):
+        print("before")
+        if "redirect" in what:
+            sys.stdout = open("own.log", "w")  # noqa: SIM115
+        elif what == "wrap":
+            sys.stdout = io.TextIOWrapper(sys.stdout.buffer)
+        elif what == "reopen":
+            sys.stdout = os.fdopen(1, "w")
+        elif what == "dup":
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        if "close" in what:
+            sys.stdout.close()
+
+    slot = slot_for(speak, [what, ""])
+    assert (slot.run(0), slot.run(1), slot.printed["out"]) == ("0", "0", "before\n")
 
 
 def test_a_call_inherits_neither_a_folder_nor_a_tasks_variables(slot_for):
