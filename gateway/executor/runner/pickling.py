@@ -3,7 +3,7 @@
 The classes and functions of the caller's main program are its **definitions**. They travel once, with the function,
 and calls and results name them by number. So they keep their identity at both ends, and share one set of globals.
 
-Stored results name `_definition`, `_new_error` and `_set_attributes`.
+Stored results name `_definition`, `_code`, `_new_error` and `_set_attributes`.
 """
 
 import copyreg
@@ -13,7 +13,7 @@ import pickle
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
@@ -118,6 +118,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _cached, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, BaseException) and _is_made_by_its_own_code(type(value)):
             return _reduce_error(value)
+        if isinstance(value, CodeType):
+            return _code, (*self.dispatch_table[CodeType](value), value.co_filename)
         if isinstance(value, type):
             _own_classes.add(value)
         return super().reducer_override(value)
@@ -149,6 +151,11 @@ def _main_globals() -> None:
 
 def _definition(number: int) -> None:
     """It is only a name, for which the unpickler has a stand-in."""
+
+
+def _code(make: Callable[..., CodeType], arguments: tuple[Any, ...], file: str) -> CodeType:
+    """cloudpickle 3.1.3 leaves out the file's name, which a traceback needs to show the lines."""
+    return make(*arguments).replace(co_filename=file)
 
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:

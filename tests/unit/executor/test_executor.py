@@ -182,7 +182,7 @@ def test_exceptions_come_back_as_themselves():
     assert [type(each) for each in (step, missing, frozen, empty)] == [Step, Missing, Frozen, Empty]
     assert (str(step), step.code, frozen.code, empty.code) == ("align ended with 3", 3, 4, 5)
     assert (missing.errno, missing.filename, group.exceptions[0].filename) == (errno.ENOENT, "x", "y")
-    assert "in fail" in "".join(traceback.format_exception(step))
+    assert "in fail\n    raise make()" in "".join(traceback.format_exception(step))
     with pytest.raises(Empty):
         Executor.attach(executor.jobs[0])[3].result()
 
