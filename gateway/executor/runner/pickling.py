@@ -3,7 +3,7 @@
 The classes and functions of the caller's main program are its **definitions**. They travel once, with the function,
 and calls and results name them by number. So they keep their identity at both ends, and share one set of globals.
 
-Stored results name `_definition`, `_new_error` and `_set_attributes`.
+Stored results name `_definition`, `_code`, `_new_error` and `_set_attributes`.
 """
 
 import copyreg
@@ -13,8 +13,9 @@ import pickle
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import cloudpickle
 
@@ -23,6 +24,7 @@ Numbers = Mapping[int, int]
 
 _CACHED_FUNCTION = type(functools.cache(abs))
 _HEAP_TYPE = 1 << 9
+_own_classes = WeakSet[type]()
 
 
 class Program(NamedTuple):
@@ -116,6 +118,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _cached, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, BaseException) and _is_made_by_its_own_code(type(value)):
             return _reduce_error(value)
+        if isinstance(value, CodeType):
+            return _code, (*self.dispatch_table[CodeType](value), value.co_filename)
+        if isinstance(value, type):
+            _own_classes.add(value)
         return super().reducer_override(value)
 
 
@@ -127,7 +133,11 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module in ("gateway_runner.pickling", "gateway.executor.runner.pickling"):
             return self._stand_ins.get(name) or globals()[name]
-        return super().find_class(module, name)
+        found = super().find_class(module, name)
+        if name == "_class_setstate" and module.startswith("cloudpickle"):
+            # cloudpickle would give a class that comes home its old attributes, and copies of its methods.
+            return lambda kind, state: kind if kind in _own_classes else found(kind, state)
+        return found
 
 
 class _MainGlobals:
@@ -141,6 +151,11 @@ def _main_globals() -> None:
 
 def _definition(number: int) -> None:
     """It is only a name, for which the unpickler has a stand-in."""
+
+
+def _code(make: Callable[..., CodeType], arguments: tuple[Any, ...], file: str) -> CodeType:
+    """cloudpickle 3.1.3 leaves out the file's name, which a traceback needs to show the lines."""
+    return make(*arguments).replace(co_filename=file)
 
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:

@@ -86,6 +86,22 @@ def test_packing_that_was_asked_for_is_not_given_up():
         Executor(pack=True, ports=[80]).map(abs, [1])
 
 
+def test_a_default_of_no_packing_is_kept(personal_file):
+    personal_file.write_text("pack: false")
+    executor = Executor()
+    assert (list(executor.map(abs, [-1])), spec_of(executor.jobs[0])["pack"]) == ([1], False)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [({"resources": {"gpu": 0.5}}, "ports: cannot be used with a share"), ({"depends_on": "gone"}, "gone")],
+)
+def test_a_refusal_does_not_blame_packing_that_nobody_asked_for(fields, words):
+    with pytest.raises(InputError, match=words) as caught:
+        Executor(ports=[80], **fields).map(abs, [1])
+    assert "pack" not in str(caught.value)
+
+
 def test_a_map_that_is_too_large_for_one_sweep_takes_several(monkeypatch):
     monkeypatch.setattr(module, "MAX_TASKS", 2)
     executor = Executor()
@@ -166,7 +182,7 @@ def test_exceptions_come_back_as_themselves():
     assert [type(each) for each in (step, missing, frozen, empty)] == [Step, Missing, Frozen, Empty]
     assert (str(step), step.code, frozen.code, empty.code) == ("align ended with 3", 3, 4, 5)
     assert (missing.errno, missing.filename, group.exceptions[0].filename) == (errno.ENOENT, "x", "y")
-    assert "in fail" in "".join(traceback.format_exception(step))
+    assert "in fail\n    raise make()" in "".join(traceback.format_exception(step))
     with pytest.raises(Empty):
         Executor.attach(executor.jobs[0])[3].result()
 
@@ -193,6 +209,20 @@ def test_the_main_program_shares_its_globals_and_keeps_its_classes(main):
     for again in (program, ""):
         names, attached = vars(main(again)), Executor.attach(executor.jobs[0])[2].result()
         assert (attached.n, type(attached) is names.get("Item")) == (20, bool(again))
+
+
+def test_attaching_leaves_the_callers_classes_as_they_are(main):
+    ours = main("""
+        RATE = 1
+        class Item:
+            made = 0
+            def price(self): return RATE
+    """)
+    with Executor() as executor:
+        future = executor.submit(ours.Item)
+    ours.RATE, ours.Item.made = 2, 5
+    item = Executor.attach(future.job_id)[0].result()
+    assert (type(item), item.price(), ours.Item.made) == (ours.Item, 2, 5)
 
 
 def test_a_process_pool_works_inside_a_call(main):
@@ -307,6 +337,22 @@ def test_futures_fail_if_their_job_cannot_be_followed(monkeypatch):
     monkeypatch.setattr(Gateway, "_call_reports", fail)
     with pytest.raises(JobError, match=r"attach can try again\. The disk has gone"):
         Executor().submit(abs, 1).result()
+
+
+def test_a_thread_that_cannot_start_leaves_no_future_open(monkeypatch):
+    start = threading.Thread.start
+
+    def refuse_once(thread):
+        if thread.name != "gateway-futures":
+            return start(thread)
+        monkeypatch.setattr(threading.Thread, "start", start)
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse_once)
+    with Executor() as executor:
+        with pytest.raises(GatewayError, match="attach can try again"):
+            executor.submit(abs, -1)
+        assert executor.submit(abs, -2).result(PATIENCE) == 2
 
 
 def test_a_result_that_was_read_is_freed():

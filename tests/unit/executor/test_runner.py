@@ -2,8 +2,10 @@
 
 import atexit
 import ctypes
+import io
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -63,6 +65,25 @@ def test_each_task_gets_all_that_it_prints_whatever_it_leaves_running(slot_for):
         assert slot.printed == {"out": number * 200_000 + "\n", "err": f"error {number}\n"}
 
 
+@pytest.mark.parametrize("what", ["redirect", "redirect and close", "close", "wrap", "reopen", "dup"])
+def test_a_call_does_not_take_the_next_ones_output(slot_for, what):
+    def speak(what):
+        print("before")
+        if "redirect" in what:
+            sys.stdout = open("own.log", "w")  # noqa: SIM115
+        elif what == "wrap":
+            sys.stdout = io.TextIOWrapper(sys.stdout.buffer)
+        elif what == "reopen":
+            sys.stdout = os.fdopen(1, "w")
+        elif what == "dup":
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        if "close" in what:
+            sys.stdout.close()
+
+    slot = slot_for(speak, [what, ""])
+    assert (slot.run(0), slot.run(1), slot.printed["out"]) == ("0", "0", "before\n")
+
+
 def test_a_call_inherits_neither_a_folder_nor_a_tasks_variables(slot_for):
     def look(_):
         seen = os.getcwd(), os.environ.get("ONCE"), os.environ["RANK"], "GATEWAY_PIPES" in os.environ
@@ -120,12 +141,21 @@ def test_a_failed_initializer_is_not_run_again(slot_for, then, why):
     assert lines("loads") == ["loaded"]
 
 
-def test_a_cancel_within_the_initializer_does_not_break_the_worker(slot_for):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_an_initializer_that_the_slot_ends_is_not_run_again(slot_for, number):
     slot = slot_for(acting(), "ab", initializer=loading("hang"))
     slot.send(0)
     until_up()
-    slot.interrupt()
-    assert slot.answer() == "143 last"
+    slot.interrupt(number)
+    assert (slot.answer(), slot.is_broken()) == (str(128 + number), True)
+    assert (slot.run(1), lines("loads")) == ("1", ["loaded"])
+
+
+def test_a_retry_runs_the_initializer_again(slot_for):
+    slot = slot_for(acting(), "ab", initializer=os.stat, initargs=["model"])
+    assert (slot.run(0), slot.is_broken()) == ("1", True)
+    Path("model").touch()
+    assert (slot.run(0, GATEWAY_JOB_ATTEMPT="2"), values(slot.folder, 0), slot.is_broken()) == ("0", ["a"], False)
 
 
 @pytest.mark.parametrize("on_too_large", [signal.SIG_IGN, signal.SIG_DFL])
@@ -141,6 +171,17 @@ def test_a_result_that_is_cut_short_leaves_only_the_reason(slot_for, on_too_larg
     (file,) = (slot.folder / "tasks/0/outputs").iterdir()
     assert (file.name, file.stat().st_size < 1000) == ("result.pickle", True)
     assert ("could not be written" in outcomes(slot.folder, 0)[0][1]) == (on_too_large == signal.SIG_IGN)
+
+
+def test_a_call_finds_its_output_folder_empty_and_may_make_it_anew(slot_for):
+    def renew(_):
+        found = os.listdir(folder := os.environ["GATEWAY_JOB_OUTPUT_DIR"])
+        shutil.rmtree(folder)
+        os.mkdir(folder)
+        return found
+
+    slot = slot_for(renew, [0])
+    assert (slot.run(0), values(slot.folder, 0)) == ("0", [[]])
 
 
 def test_the_interpreter_exits_normally(slot_for):
