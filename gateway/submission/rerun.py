@@ -22,6 +22,8 @@ from gateway.submission.snapshots import snapshots_of
 from gateway.submission.submit import submit
 
 _IMAGE_FIELDS = {"image", "registry", "build"}
+# Only an executor's own command can serve one call after another.
+_FILE_OF = {"script": "script", "command": "serves"}
 _NO_PART_OF_A_SHELL = {"pack", "max_parallel", "reuse", "retries", "checkpoint", "notify", "start_at", "visibility"}
 
 
@@ -31,7 +33,7 @@ def clone(context: Context, job_id: str, changes: Mapping[str, Any] | RunRequest
     before = as_requested(submission) | same_cluster(job, submission, changes)
     if isinstance(changes, RunRequest):
         after = changes.jobs[0].data
-        files = given_files(job, {"script"} if after.get("script") != before.get("script") else ())
+        files = given_files(job, [name for name in _FILE_OF if after.get(name) != before.get(name)])
         request = replace(changes, jobs=[changes.jobs[0].with_files(files), *changes.jobs[1:]])
         changes = {name: after.get(name) for name in _IMAGE_FIELDS if after.get(name) != before.get(name)}
     else:
@@ -102,9 +104,9 @@ def same_cluster(job: JobRow, submission: SubmissionRow, changes: Mapping[str, A
 
 
 def given_files(job: JobRow, changed: Collection[str]) -> Files:
-    """Returns the files that came with a job, less its script if another is wanted."""
-    files = job.files.given()
-    return {name: content for name, content in files.items() if name != "script" or "script" not in changed}
+    """Returns the files that came with a job, less those that belong to a changed field."""
+    outdated = {file for field, file in _FILE_OF.items() if field in changed}
+    return {name: content for name, content in job.files.given().items() if name not in outdated}
 
 
 def refuse_params(overrides: Mapping[str, Any]) -> None:

@@ -174,7 +174,7 @@ def _request(
     path = os.path.join(submission.base, os.path.expanduser(data.get("script") or ""))
     anew = "script" in flags.data or (os.path.isfile(path) and not path.startswith("/dev/"))
     request = JobRequest((own, flags), own, Path(submission.base), is_recorded=True)
-    return request.with_files(rerun.given_files(job, ["script"] * anew))
+    return request.with_files(rerun.given_files(job, [*flags.data, *["script"] * anew]))
 
 
 def _choose(

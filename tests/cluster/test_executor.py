@@ -125,6 +125,24 @@ def test_an_initializer_that_runs_out_of_memory_breaks_the_executor(alice):
     assert printed(alice, program).splitlines() == ["out_of_memory True", "cancelled"]
 
 
+@pytest.mark.usefixtures("memory_limits")
+@pytest.mark.parametrize(("then", "reason"), [('b"x" * 2**30', "out_of_memory"), ("time.sleep(300)", "timeout")])
+def test_an_initializer_that_runs_out_is_not_run_again_when_the_caller_has_gone(alice, then, reason):
+    program = f"""
+        def load():
+            os.system("echo loaded >>loads")
+            {then}
+        executor = Executor(1, initializer=load, resources={{"memory": "200M"}}, timeout="5s")
+        executor.map(abs, range(4))
+        os._exit(print(executor.jobs[0].id, flush=True) or 0)
+    """
+    job = printed(alice, program).strip()
+    program = f"""
+        print(*(task.reason for task in Gateway().tasks(Gateway().wait("{job}"))), *open("loads"), end="")
+    """
+    assert printed(alice, program).split() == [reason, *["exit_code"] * 3, "loaded"]
+
+
 def test_a_call_is_like_one_in_the_callers_own_process(alice):
     program = """
         import multiprocessing, sys

@@ -15,13 +15,19 @@ gw_run_warm_attempt() {
   if ! gw_ended_plainly; then
     gw_run_task_workers
     read -r answer <"$gw_scratch/pipes/answer"
-    [[ $answer =~ ^[0-9]+$ && ${gw_reason:-exit_code} == exit_code ]] || gw_is_spent=1
+    [[ $answer =~ ^[0-9]+$ && ${gw_reason:-exit_code} == exit_code ]] || gw_keep_broken_runner || gw_is_spent=1
   fi
   [[ -z $gw_lost_lines ]] && gw_pipes_are_clear || gw_is_spent=1
   gw_clear_after_task
   if [[ -n $gw_is_spent ]]; then gw_stop_runner; fi
   gw_keep_outputs
   gw_remove_unused_files "${gw_logs:-$gw_here}/$gw_attempt".0.{out,err}
+}
+
+# A new interpreter's initializer would run out again, for every task.
+gw_keep_broken_runner() {
+  [[ $answer =~ ^[0-9]+$ && $gw_reason =~ ^(out_of_memory|timeout)$ && -e $gw_scratch/pipes/broken ]] || return 1
+  gw_count_kills gw_kills_so_far
 }
 
 gw_set_up_warm_attempt() {

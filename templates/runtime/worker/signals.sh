@@ -127,17 +127,24 @@ gw_handle_term() {
 
 # The program has just finished, or ignores TERM, which would only kill the shell around it. Its exit code then holds.
 gw_needs_no_term() {
-  local pid pids
+  local pid pids looks
   local -A name_of parent_of
   # At some sites Slurm signals every process, and there is no telling which have died. The sampler is one of them.
   [[ -z $gw_sampler_pid ]] || gw_any_alive "$gw_sampler_pid" || return 1
-  gw_find_processes "$gw_program"
-  ((${#pids[@]})) || [[ -z $gw_contained || -s $(gw_start_mark) ]] || return 1
-  # None may catch TERM or die of it. A tee, or a shell that sets no trap and only waits, does not count.
-  for pid in "${pids[@]}"; do
-    if gw_has_signal SigIgn "$pid" TERM || ! gw_any_alive "$pid" || [[ ${name_of[$pid]} == tee ]]; then continue; fi
-    gw_is_shell "${name_of[$pid]}" && [[ " ${parent_of[*]} " == *" $pid "* ]] && ! gw_has_signal SigCgt "$pid" TERM || return 1
+  for ((looks = 0; looks < 3; looks++)); do
+    gw_find_processes "$gw_program"
+    ((${#pids[@]})) || [[ -z $gw_contained || -s $(gw_start_mark) ]] || return 1
+    # None may catch TERM or die of it. A tee, or a shell that sets no trap and only waits, does not count.
+    for pid in "${pids[@]}"; do
+      if gw_has_signal SigIgn "$pid" TERM || [[ ${name_of[$pid]} == tee ]]; then continue; fi
+      gw_is_shell "${name_of[$pid]}" && [[ " ${parent_of[*]} " == *" $pid "* ]] && ! gw_has_signal SigCgt "$pid" TERM && continue
+      # It may have been the program's last, or one of many in a loop.
+      gw_any_alive "$pid" || continue 2
+      return 1
+    done
+    return 0
   done
+  return 1
 } 2>/dev/null
 
 # gw_warn_program SECONDS: how long it may take to set up its handler.

@@ -378,3 +378,12 @@ def test_a_half_written_result_that_the_node_has_left_is_removed():
     future = Executor().submit(die_with_the_parent)
     assert "die_with_the_parent()) ended as failed" in str(future.exception())
     assert os.listdir(Path(Gateway().status(future.job_id).folder, "outputs")) == []
+
+
+def test_a_clone_with_another_command_is_not_taken_for_an_interpreter():
+    with Executor() as executor:
+        assert list(executor.map(abs, [-1, -2])) == [1, 2]
+    gateway, (job,) = Gateway(), executor.jobs
+    clones = [gateway.clone(job, overrides=changes) for changes in ({"timeout": "1h"}, {"command": "true"})]
+    assert [Path(gateway.status(each).folder, "given/serves").exists() for each in clones] == [True, False]
+    gateway.cancel(clones)
