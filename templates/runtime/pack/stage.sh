@@ -7,6 +7,7 @@ declare -A gw_pristine
 gw_stages_made=0
 gw_most_input_kb=32768
 gw_most_entries_to_move=1000
+gw_long_task_seconds=60
 
 # It is beside the tasks' folders, so that a move is only a change of name. No other runner has had this one.
 gw_name_stage() {
@@ -141,6 +142,8 @@ gw_is_pristine() {
 # Sets new to what it has moved. What is awkward to move stays in the stage's folders, which the task then gets for good.
 gw_clear_stage() {
   local entry
+  # A long task's files stay where a crash cannot lose them. Beside its time, a new container costs nothing.
+  if ((SECONDS - gw_task_began >= gw_long_task_seconds)) && ! gw_is_interpreter; then gw_is_spent=1; fi
   if [[ -z $gw_is_spent && ! -e $gw_stage/outputs ]]; then gw_move_staged "$gw_here" "$gw_stage" 2>/dev/null || gw_is_spent=1; fi
   gw_find_new "$gw_stage"/{outputs,checkpoint,written}
   for entry in "${new[@]}"; do [[ ! -d $entry || -L $entry || -w $entry ]] || gw_is_spent=1; done

@@ -159,6 +159,13 @@ def test_a_task_that_lasts_has_its_files_in_its_own_folder(cluster):
     assert (packer.wait(), files(job.here(0)), container_starts(job)) == (0, ["checkpoint/last", "record"], 1)
 
 
+def test_a_long_task_keeps_its_folders_and_the_next_gets_a_new_container(cluster):
+    job = sweep(cluster, "true", 2, contained=True)
+    script = job.folder / "job.sbatch"
+    script.write_text(script.read_text().replace("\nmain ", "\ngw_long_task_seconds=0\nmain "))
+    assert (job.run(0), container_starts(job), files(job.here(1))) == (0, 2, ["record"])
+
+
 def test_a_retry_finds_what_its_first_attempt_left(cluster):
     command = "cd $GATEWAY_JOB_CHECKPOINT_DIR; ls; touch $N.$GATEWAY_JOB_ATTEMPT; [ $GATEWAY_JOB_FAILURE_COUNT = 1 ]"
     job = sweep(cluster, command, 2, contained=True, retries={"job": 1})
