@@ -363,6 +363,8 @@ def _node(record: Cells) -> Node:
     if "POWER" in state:
         # Slurm wakes a node that is powered down, which does not respond until then.
         state = state.replace("NOT_RESPONDING", "")
+    elif record["SlurmdStartTime"] == "None":
+        state = "UNKNOWN"  # A controller that has just started shows a busy node as busy before it has heard from it.
     return Node(
         name=record["NodeName"],
         partitions=_names(record["Partitions"]),

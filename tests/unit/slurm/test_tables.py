@@ -1,3 +1,4 @@
+from collections import defaultdict
 from unittest.mock import Mock
 
 import pytest
@@ -89,3 +90,12 @@ def test_partitions_and_nodes():
     slurm = commands.CommandsBackend(Mock(ask=lambda *arguments: text))
     assert slurm.partitions() == [Partition("cpu", default=True, max_seconds=86400)]
     assert slurm.nodes() == [Node("n1", ("cpu",), available=False, cpus=4, memory_mb=100)]
+
+
+@pytest.mark.parametrize(
+    ("state", "slurmd_started", "available"),
+    [("MIXED", "1798900000", True), ("MIXED", "None", False), ("IDLE+CLOUD+POWERED_DOWN", "None", True)],
+)
+def test_a_node_of_which_the_controller_has_not_heard_is_not_available(state, slurmd_started, available):
+    node = commands._node(defaultdict(str, State=state, SlurmdStartTime=slurmd_started))
+    assert node.available == available
