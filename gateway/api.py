@@ -469,7 +469,7 @@ class Gateway:
         task: int | None = None,
         ready: Callable[[int], None] | None = None,
     ) -> None:
-        """Leads a loopback port to one of the job's, until the job ends. `ready` is told the local port."""
+        """Leads a loopback port to one that the job listens on, until it ends. `ready` is told the local port."""
         from gateway.interactive.entrance import find_entrance
         from gateway.interactive.streams import forward_port
 

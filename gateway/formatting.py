@@ -22,11 +22,18 @@ def describe_counts(counts: Mapping[str, int]) -> str:
 
 def state_notes(job: Job | Attempt | Task) -> str:
     note = f"exit {job.exit_code}" if job.reason == "exit_code" and job.exit_code else job.reason
-    if not isinstance(job, Job):
+    if isinstance(job, Attempt):
         return note or ""
+    if isinstance(job, Task):
+        return listing(note, describe_silence(job))
     if job.tasks:
         note = describe_counts(job.tasks)
-    return listing("skipped" if job.skipped else note, job.stale and "stale")
+    return listing("skipped" if job.skipped else note, describe_silence(job), job.stale and "stale")
+
+
+def describe_silence(job: Job | Task) -> str:
+    since = job.silent_since
+    return f"silent for {format_duration((datetime.now(UTC) - since).total_seconds())}" if since else ""
 
 
 def listing(*parts: object) -> str:
@@ -78,6 +85,7 @@ def describe_amounts(amounts: Mapping[str, Any]) -> str:
         "gpu" in given and format_gpus(given["gpu"], given.get("gpu_type")),
         "workers" in given and count_of(given["workers"], "worker"),
         "timeout" in given and format_duration(given["timeout"]),
+        given.get("stall_timeout") and f"stopped after {format_duration(given['stall_timeout'])} of silence",
         "image" in given and f"image {given['image']}",
     )
 
@@ -123,8 +131,8 @@ def progress_of(metrics: Metrics) -> float | None:
 
 
 def describe_progress(job: JobDetail, share: float) -> str:
-    """Adds the time left, if the rest goes as fast as all attempts have so far."""
-    seconds = job.usage.elapsed_seconds if job.state == "running" else None
+    """Adds the time left, if the rest goes as fast as all attempts have so far. A silent job may never get there."""
+    seconds = job.usage.elapsed_seconds if job.state == "running" and not job.silent_since else None
     left = seconds * (1 - share) / share if seconds and 1e-6 < share < 1 else None
     return f"{share:.0%}" + (f", about {format_duration(math.ceil(left))} left" if left else "")
 

@@ -18,6 +18,8 @@ class Attempt:
     exit_code: int | None
     worker: int | None
     """This worker's failure ended the attempt."""
+    node: str | None = None
+    """It failed on this node. Where it had several, and no one worker failed, there is none."""
     nodes: list[str]
     started_at: datetime | None
     ended_at: datetime | None
@@ -34,6 +36,7 @@ class Task:
     nodes: list[str]
     started_at: datetime | None
     ended_at: datetime | None
+    silent_since: datetime | None = None
     attempts: list[Attempt]
 
 
@@ -105,6 +108,8 @@ class Job:
     ended_at: datetime | None
     state_changed_at: datetime
     estimated_start: datetime | None
+    silent_since: datetime | None = None
+    """It runs, and has shown no sign of life since then, which is unusually long for it."""
     run_name: str | None = None
     skipped: bool = False
     """It was cancelled because all went well, as an alarm is."""

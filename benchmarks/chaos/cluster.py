@@ -48,6 +48,7 @@ class ClusterFaults:
             "controller_restart": lambda: self._stop("slurmctld", self._random.uniform(1, 4)),
             "accounting_outage": lambda: self._stop("slurmdbd", self._random.uniform(3, 8)),
             "full_disk": self._fill_disk,
+            "bad_node": self._spoil_node,
         }
 
     def strike(self, go_on: Callable[[], bool], pause: float) -> None:
@@ -74,6 +75,13 @@ class ClusterFaults:
             as_root("clusterctl", "kill", node)
         finally:
             as_root("clusterctl", "start", node)
+
+    def _spoil_node(self) -> None:
+        notice = self._workspace.write("bad-node", self._node_with_a_job(f"batch,{GRACE_QUEUE}"))
+        try:
+            time.sleep(self._random.uniform(4, 10))
+        finally:
+            notice.unlink()
 
     def _preempt(self, queue: str) -> None:
         # The first is aimed at a job that cannot end before it strikes.

@@ -7,7 +7,7 @@ from enum import StrEnum, auto
 from typing import Any
 
 GRACE_QUEUE = "grace"
-SHAPES = ("job", "container", "self_retry", "sweep", "packed", "pipeline", "samples", "slots", "tiny", "map")
+SHAPES = ("job", "container", "self_retry", "sweep", "packed", "pipeline", "samples", "slots", "tiny", "map", "hang")
 # Each gives a packer several slots.
 SLOTS: list[dict[str, Any]] = [
     {"resources": {"gpu": 0.25, "timeout": "2h"}},
@@ -17,15 +17,18 @@ SLOTS: list[dict[str, Any]] = [
 PYTHON_IMAGE = "python:3" if sys.version_info[:2] == (3, 13) else "none"
 # A line in effects/NAME.TASK for each run that came to its end: the job's id, the attempt, and the exit code.
 # Until the file "mended" exists, the tasks in $FAILS exit with 3. A job in $PARENT must have succeeded before.
+# All exit with 9 on the node that the file "bad-node" names. With $HANGS, task 0 hangs until it has spent a retry.
 COMMAND = """
 for parent in $PARENT ${SAME_TASK_OF:+$SAME_TASK_OF.$TASK}; do
   grep -q ' 0$' "effects/$parent" || echo "$GATEWAY_JOB_ID" >>too-early
 done
 sleep "$SECONDS_OF_WORK"
 while [ -n "$STAYS" ] && [ ! -e calm ]; do sleep 1; done
+while [ "$HANGS${TASK:-0}$GATEWAY_JOB_FAILURE_COUNT" = yes00 ]; do sleep 1; done
 code=0
 case " $FAILS " in *" ${TASK:-0} "*) [ -e mended ] || code=3 ;; esac
 [ -z "$FLAKY" ] || [ "$GATEWAY_JOB_FAILURE_COUNT" != 0 ] || code=75
+[ "$(cat bad-node 2>/dev/null)" != "$(hostname)" ] || code=9
 trap '' TERM
 echo "$GATEWAY_JOB_ID $GATEWAY_JOB_ATTEMPT $code" >>"effects/$GATEWAY_JOB_NAME.${TASK:-0}"
 exit $code
@@ -90,11 +93,15 @@ def _jobs(rng: random.Random, name: str, shape: str, tasks: int) -> list[dict[st
     sweep = {"matrix": {"TASK": list(range(tasks))}}
     packed = {"pack": True, "max_parallel": rng.choice([1, 2, 4])}
     in_slots = {"pack": True, "max_parallel": rng.choice([3, 6])} | rng.choice(SLOTS)
+    packed |= rng.choice([{}, {"retries": {"job": 1, "exit_codes": [9]}}])
     match shape:
         case "container":
             return [_job(rng, name) | {"image": "busybox"}]
         case "self_retry":
             return [_job(rng, name, FLAKY="yes") | {"retries": {"job": 1, "exit_codes": [75]}}]
+        case "hang":
+            hangs = _job(rng, name, HANGS="yes") | {"stall_timeout": "20s", "retries": 1}
+            return [hangs | rng.choice([{}, sweep, sweep | packed]) | rng.choice([{}, {"image": "busybox"}])]
         case "sweep":
             return [_job(rng, name) | sweep | rng.choice([{}, {}, {"max_parallel": 4}, {"image": "busybox"}])]
         case "packed":

@@ -154,7 +154,7 @@ def check_sizes(audit: Audit) -> None:
 
 
 def _given(model: Model) -> dict[str, Any]:
-    return model.model_dump(exclude_none=True, exclude={"image"})
+    return model.model_dump(exclude_none=True, exclude={"image", "stall_timeout"})
 
 
 def _report(audit: Audit, path: KeyPath, faults: Faults) -> None:

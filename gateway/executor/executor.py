@@ -33,7 +33,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _OUR_FIELDS = ("command", "args", "script", "matrix", "keep_alive", "reuse", "jobs")
-_FOR_SWEEPS = ("pack", "max_parallel")
+_FOR_SWEEPS = ("pack", "max_parallel", "max_failures")
 
 
 class Executor(concurrent.futures.Executor):

@@ -22,7 +22,7 @@ from gateway.lifecycle.states import Reason, State
 if TYPE_CHECKING:
     from gateway.reporting.calls import CallReport
 
-_STOPPED = (128 + signal.SIGTERM, 128 + signal.SIGKILL)
+_STOPPED = (128 + signal.SIGTERM, 128 + signal.SIGKILL, 128 + signal.SIGABRT)
 
 
 def outcomes_in(report: CallReport) -> list[Outcome]:

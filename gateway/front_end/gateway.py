@@ -93,6 +93,6 @@ class FrontEndGateway(Gateway):
 
         (found,) = details(self._context, self._ids(job, one_active=True), None)
         if len(ports := found.spec["ports"]) != 1:
-            cure = f"Name one of {', '.join(map(str, ports))}." if ports else 'Submit it with "ports: [PORT]".'
+            cure = f"Name one of {', '.join(map(str, ports))}." if ports else "Name the one that it listens on."
             raise InputError(f"{found.id} declares {len(ports) or 'no'} ports. {cure}")
         return int(ports[0])

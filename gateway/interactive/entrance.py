@@ -40,7 +40,6 @@ _USUAL_SECONDS = 3600
 @dataclass(frozen=True)
 class Entrance:
     job_id: str
-    ports: Sequence[int]
     srun: Sequence[str]
     script: Path
     environment: dict[str, str]
@@ -50,9 +49,6 @@ class Entrance:
         return [*self.srun, flag, "bash", str(self.script), "enter", streams, *command]
 
     def to_port(self, port: int) -> list[str]:
-        if port not in self.ports:
-            cure = f"It has {', '.join(map(str, self.ports))}." if self.ports else f'Submit it with "ports: [{port}]".'
-            raise InputError(f"{self.job_id} does not declare port {port}. {cure}")
         return [*self.srun, "--unbuffered", "bash", str(self.script), "relay", str(port)]
 
 
@@ -77,7 +73,7 @@ def find_entrance(context: Context, job_id: str, worker: int, task: int | None) 
         *("--quiet", "--disable-status", "--kill-on-bad-exit=0", "--export=ALL"),
     )
     variables = {"GATEWAY_ENTERS": str(attempt), "TERM": os.environ.get("TERM", "xterm-256color")}
-    return Entrance(job.id, submission.spec["ports"], srun, job.files.script, tools.environment() | variables)
+    return Entrance(job.id, srun, job.files.script, tools.environment() | variables)
 
 
 def _check(context: Context, job: JobRow, workers: int, worker: int, task: int | None) -> None:
@@ -91,8 +87,7 @@ def _check(context: Context, job: JobRow, workers: int, worker: int, task: int |
     if job.state not in ON_NODES:
         cure = "Set keep_alive to hold a container." if job.has_ended else "Try again once it runs."
         raise GatewayError(f"{job.id} is not running: its state is {job.state}. {cure}")
-    if job.cluster != context.cluster:
-        raise InputError(f'{job.id} is on the cluster "{job.cluster}". Run this on one of its login nodes.')
+    context.require_here([job], "Run this on one of its login nodes.")
 
 
 def _running_attempt(job: JobRow, task: int | None, state: State) -> tuple[int, dict[str, str]]:

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from gateway.context import Context
-from gateway.errors import GatewayError, log
+from gateway.errors import GatewayError, InputError, log
 from gateway.interactive.entrance import Entrance, without_exit_notice
 from gateway.reconcile.refresh import refresh
 from gateway.util.sockets import admits, listen_on_loopback
@@ -119,8 +119,9 @@ def forward_port(
     context: Context, find: Callable[[], Entrance], port: int, local: int | None, ready: Callable[[int], None] | None
 ) -> None:
     """Serves this user's connections until the job ends."""
+    if not 0 < port < 2**16:
+        raise InputError(f"{port} is not a port. Give one from 1 to 65535.")
     entrance, tunnel = find(), Tunnel(find, port)
-    entrance.to_port(port)  # It refuses a port that the job does not declare.
 
     def has_ended() -> bool:
         refresh(context, [entrance.job_id], max_age=60)

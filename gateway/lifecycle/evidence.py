@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
+from gateway.lifecycle.nodes import failed_node
 from gateway.lifecycle.states import Reason, State
 from gateway.slurm.rows import AccountingRow, QueueRow
 
@@ -36,6 +37,12 @@ class AttemptRecord:
 
     def last(self, kind: str) -> Entry | None:
         return next((entry for entry in reversed(self.entries) if entry.kind == kind), None)
+
+    @property
+    def silent_since(self) -> float | None:
+        """It is None unless the job's own watcher finds the silence unusual."""
+        last = next((entry for entry in reversed(self.entries) if entry.kind in ("silent", "heard")), None)
+        return last.time - (last.number("for") or 0) if last and last.kind == "silent" else None
 
 
 def parse_record(text: str) -> dict[int, AttemptRecord]:
@@ -70,6 +77,8 @@ class Evidence:
     """It says how the job alone is above the limit that it waits for."""
     left_its_array: bool = False
     """Slurm no longer names this task, though it knows of the rest of its array."""
+    given_up: bool = False
+    """The cancel was requested by the task's own sweep, which has reached its `max_failures`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +106,10 @@ class Outcome:
     """It covers all workers, as accounting has it."""
 
     @property
+    def node(self) -> str | None:
+        return failed_node(self.reason, self.worker, self.nodes)
+
+    @property
     def end_is_known(self) -> bool:
         return self.state.ended and self.state is not State.LOST
 
@@ -114,6 +127,7 @@ class Verdict:
     """The controller is done with the job."""
     settled: bool = False
     """No source has anything to add."""
+    silent_since: float | None = None
 
     @property
     def current(self) -> Outcome:

@@ -65,6 +65,8 @@ class Sources:
         times = [*(row.end for row in rows), self.known.ended_at, self.account and self.account.end]
         ended_at = next(filter(None, times), None) or (last_entry.time if last_entry else self.evidence.now)
         facts = self.facts()
+        if reason is Reason.BY_USER and self.evidence.given_up:
+            reason = Reason.MAX_FAILURES
         outcome = replace(
             facts,
             state=state,
@@ -73,7 +75,9 @@ class Sources:
             worker=by.number("worker") if by else None,
             ended_at=max(ended_at, facts.started_at or 0),
         )
-        return replace(outcome, message=messages.ending(outcome, by.text if by else ""))
+        # A job of format 2, whose entry lacks the field, keeps the words in which it was reported.
+        with_place = not (started := self.record.last("started")) or "node" in started.fields
+        return replace(outcome, message=messages.ending(outcome, by.text if by else "", with_place=with_place))
 
     def by_own_record(self, ended: Entry) -> Outcome:
         if self.out_of_memory and ended.reason is not Reason.OUT_OF_MEMORY:
@@ -89,6 +93,8 @@ class Sources:
         ran_to_its_end = state is State.SUCCEEDED or reason in (Reason.EXIT_CODE, Reason.OUT_OF_MEMORY)
         if ended and (ran_to_its_end or "reason" not in ended.fields):
             return self.by_own_record(ended)
+        if self.evidence.given_up and (own := last_exit(self.record)):  # The task that cancels a sweep is hit too.
+            return self.by_own_record(own)
         if state is State.CANCELLED:
             return self.close(state, self.who_cancelled())
         if not ran_to_its_end:
@@ -177,7 +183,8 @@ def judge(known: Verdict, evidence: Evidence) -> Verdict:
     confirmed = current.state.ended and let_go
     settled = confirmed and ((known.settled and same_attempt) or _complete(last, current))
     attempts = (*(sources.superseded() for sources in earlier), current)
-    return Verdict(attempts, slurm_state, estimated_start, missing_since, confirmed, settled)
+    silent_since = last.record.silent_since if current.state is State.RUNNING else None
+    return Verdict(attempts, slurm_state, estimated_start, missing_since, confirmed, settled, silent_since)
 
 
 def _sources(known: Verdict, evidence: Evidence) -> list[Sources]:

@@ -4,6 +4,7 @@ import re
 import signal
 
 from gateway.lifecycle.evidence import Outcome
+from gateway.lifecycle.nodes import FAILURES
 from gateway.lifecycle.states import Reason, State
 from gateway.util.units import format_duration, format_size
 
@@ -22,6 +23,7 @@ _FIXED: dict[Reason | None, str] = {
     Reason.BY_USER: "Cancelled by you.",
     Reason.BY_ADMIN: "Cancelled by an administrator. Ask them why before you submit it again.",
     Reason.DEPENDENCY_FAILED: "Never ran, because a job that it depends on did not end as required.",
+    Reason.MAX_FAILURES: "Cancelled, because the sweep had reached its max_failures.",
     Reason.DEPENDENCY: "Waiting for the jobs that it depends on.",
     Reason.RESOURCES: "Waiting for nodes to become free.",
     Reason.PRIORITY: "Waiting for its turn.",
@@ -33,6 +35,7 @@ _FIXED: dict[Reason | None, str] = {
 }
 # A job that may go on stops itself just before its limit.
 _STOPS_EARLY_BY = 30
+_MOST_NODES = 8
 _SELF_EXPLAINED = ("", "Priority", "Resources", "Dependency", "BeginTime", "JobHeldUser")
 _CAUSES_OF_WAITING = {
     "AssocGrpBillingMinutes": 'Its budget does not cover it; see "gateway balance".',
@@ -57,11 +60,25 @@ def above_limit(excess: str) -> str:
     return f"It can never start: {excess}. Cancel it and ask for less, or ask an administrator to raise the limit."
 
 
-def ending(outcome: Outcome, detail: str = "") -> str | None:
+def ending(outcome: Outcome, detail: str = "", *, with_place: bool = True) -> str | None:
     """`detail` is what the job itself had to say."""
     if outcome.state is State.SUCCEEDED:
         return detail or None
-    return f"{_cause(outcome)} {detail}".strip()
+    return " ".join(filter(None, (_cause(outcome), with_place and _place(outcome, detail), detail)))
+
+
+def cancelled(number: int, *, given_up: bool, ended_at: float | None = None) -> Outcome:
+    """Returns the end of a task's attempt that never began."""
+    reason = Reason.MAX_FAILURES if given_up else Reason.BY_USER
+    return Outcome(number, State.CANCELLED, reason, _FIXED[reason], ended_at=ended_at)
+
+
+def _place(outcome: Outcome, detail: str) -> str | None:
+    is_named = outcome.reason is Reason.LAUNCH_FAILED and f" on {outcome.node}." in detail
+    if outcome.reason not in FAILURES or not outcome.nodes or is_named:
+        return None
+    nodes = [outcome.node] if outcome.node else outcome.nodes
+    return f"It ran on {', '.join(nodes[:_MOST_NODES])}{' and more' if nodes[_MOST_NODES:] else ''}."
 
 
 def _cause(outcome: Outcome) -> str:
@@ -78,6 +95,8 @@ def _cause(outcome: Outcome) -> str:
             return f"{ran} out of memory{limit}. Raise resources.memory."
         case Reason.TIMEOUT:
             return _timed_out(outcome)
+        case Reason.STALLED:
+            return "The job has stalled."
         case Reason.LAUNCH_FAILED:
             return "The command could not be started."
         case Reason.MISSING_OUTPUT:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import zip_longest
 
+from gateway.lifecycle import messages
 from gateway.lifecycle.evidence import AttemptRecord, Entry, Evidence, Outcome, Verdict, Verdicts
 from gateway.lifecycle.judge import INTERRUPTIONS, Sources, last_exit
 from gateway.lifecycle.states import ON_NODES, Reason, State
@@ -21,7 +22,7 @@ def left_over(packers: Verdicts, whole: Verdict, evidence: Evidence) -> Outcome 
     cause = next((each for each in ends if not _only_reports_a_task(each)), None)
     ended_at = whole.current.ended_at
     if evidence.cancel_requested:
-        return Outcome(1, State.CANCELLED, Reason.BY_USER, "Cancelled by you.", ended_at=ended_at)
+        return messages.cancelled(1, given_up=evidence.given_up, ended_at=ended_at)
     if cause is None:
         return Outcome(1, State.LOST, None, _UNEXPLAINED, ended_at=ended_at)
     state = State.CANCELLED if cause.reason is Reason.DEPENDENCY_FAILED else cause.state
@@ -53,12 +54,13 @@ def judge_task(evidence: Evidence, packers: Verdicts, default_end: Outcome | Non
         settled = explained or (default_end is not None and _all_settled(packers))
         return Verdict(tuple(attempts), confirmed=True, settled=settled)
     if attempts and not attempts[-1].state.ended:
-        return Verdict(tuple(attempts))
+        is_running = attempts[-1].state is State.RUNNING
+        return Verdict(tuple(attempts), silent_since=records[-1].silent_since if is_running else None)
     if default_end is None:
         if not (attempts or evidence.cancel_requested):
             return None
         waits = Outcome(len(attempts) + 1, State.QUEUED)
-        cancelled = replace(waits, state=State.CANCELLED, reason=Reason.BY_USER, message="Cancelled by you.")
+        cancelled = messages.cancelled(waits.number, given_up=evidence.given_up)
         return Verdict((*attempts, cancelled if evidence.cancel_requested else waits))
     if not attempts or records[-1].last("ended") or _never_resumed(records[-1], packers, default_end):
         attempts.append(replace(default_end, number=len(attempts) + 1))
@@ -102,7 +104,7 @@ def _attempt(
         stopping = evidence.cancel_requested or record.last("stopped")
         return replace(sources.facts(), state=State.TERMINATING if stopping else State.RUNNING)
     if run and run.state is State.CANCELLED and following is None:
-        return sources.close(State.CANCELLED, run.reason)
+        return sources.close(State.CANCELLED, Reason.MAX_FAILURES if evidence.given_up else run.reason)
     cause = run.reason if run and run.reason in INTERRUPTIONS else None
     if run and run.reason is Reason.TIMEOUT and following is None:
         return replace(sources.close(State.FAILED, run.reason), message=f"Its Slurm job ended. {run.message}")
@@ -122,14 +124,16 @@ def sum_up_packed(tasks: Tally, packers: Verdict, default_end: Outcome | None, e
     """The tasks give the state, and the packers what was used. With no tasks, or none yet, the packers give both."""
     used = packers.current
     if counts := tasks.counts:
-        whole = standing(tasks.verdicts, counts, used, evidence.cancel_requested, own=True)
+        by_user = evidence.cancel_requested and not evidence.given_up
+        whole = standing(tasks.verdicts, counts, used, by_user, own=True)
     else:
         whole = replace(packers, attempts=(default_end or (Outcome(1, State.RUNNING) if used.state.ended else used),))
     outcome = whole.current
     if not outcome.state.ended and used.state is not State.QUEUED:
         state = used.state if used.state in ON_NODES else State.RUNNING
-        outcome = replace(outcome, state=state, reason=None, message=None)
+        message = outcome.message if outcome.state is State.RUNNING else None
+        outcome = replace(outcome, state=state, reason=None, message=message)
     usage = ("nodes", "started_at", "cpus", "memory_mb", "elapsed", "cpu_seconds", "peak_memory_mb", "allocated")
     outcome = replace(outcome, **{name: getattr(used, name) for name in usage})
-    confirmed = whole.confirmed and packers.confirmed
-    return Verdict((outcome,), packers.slurm_state, confirmed=confirmed, settled=whole.settled and packers.settled)
+    confirmed, settled = whole.confirmed and packers.confirmed, whole.settled and packers.settled
+    return Verdict((outcome,), packers.slurm_state, None, None, confirmed, settled, whole.silent_since)

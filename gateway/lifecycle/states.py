@@ -41,6 +41,7 @@ class Reason(StrEnum):
     EXIT_CODE = "exit_code"
     OUT_OF_MEMORY = "out_of_memory"
     TIMEOUT = "timeout"
+    STALLED = "stalled"
     NODE_FAILURE = "node_failure"
     PREEMPTED = "preempted"
     LAUNCH_FAILED = "launch_failed"
@@ -54,6 +55,7 @@ class Reason(StrEnum):
     BY_USER = "by_user"
     BY_ADMIN = "by_admin"
     DEPENDENCY_FAILED = "dependency_failed"
+    MAX_FAILURES = "max_failures"
 
     SUBMIT_LIMIT = "submit_limit"
     UNCONFIRMED = "unconfirmed"

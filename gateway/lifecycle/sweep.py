@@ -1,7 +1,7 @@
 """What a sweep's tasks add up to."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from gateway.lifecycle.evidence import Outcome, Verdict, Verdicts
@@ -18,15 +18,25 @@ def count_states(tasks: Verdicts, total: int, others: Mapping[State, int] | None
 def standing(tasks: Verdicts, counts: Mapping[str, int], waiting: Outcome, cancelled: bool, own: bool) -> Verdict:
     """One attempt stands for the whole sweep. Of the settled tasks it needs only those that a `Tally` keeps."""
     active = [state for state in counts if not State(state).ended]
+    silent = {index: verdict.silent_since for index, verdict in tasks.items() if verdict.silent_since}
     if any(state in ON_NODES for state in active):
-        outcome = Outcome(1, State.TERMINATING if cancelled else State.RUNNING)
+        outcome = Outcome(1, State.TERMINATING) if cancelled else Outcome(1, State.RUNNING, None, _name_silent(silent))
     elif active:
         outcome = Outcome(1, State.QUEUED, waiting.reason, waiting.message)
     else:
         outcome = _ending(tasks, counts, cancelled, own)
     confirmed = not active and all(verdict.confirmed for verdict in tasks.values())
     settled = confirmed and all(verdict.settled for verdict in tasks.values())
-    return Verdict((outcome,), confirmed=confirmed, settled=settled)
+    all_silent = silent and len(silent) == counts.get(State.RUNNING)
+    silent_since = max(silent.values()) if all_silent else None
+    return Verdict((outcome,), confirmed=confirmed, settled=settled, silent_since=silent_since)
+
+
+def _name_silent(tasks: Collection[int]) -> str | None:
+    if not tasks:
+        return None
+    named = ", ".join(map(str, sorted(tasks)[:10])) + (", ..." if len(tasks) > 10 else "")
+    return f"{'Tasks' if len(tasks) > 1 else 'Task'} {named}: silent for unusually long."
 
 
 def sum_up(tasks: Verdicts, total: int, waiting: Outcome, *, cancelled: bool, own: bool = True) -> Verdict:
@@ -63,6 +73,8 @@ def _ending(tasks: Verdicts, counts: Mapping[str, int], cancelled: bool, own: bo
     first = tasks[index].current
     whole = first.reason in (Reason.DEPENDENCY_FAILED, Reason.REJECTED) and State.SUCCEEDED not in counts
     message = str(first.message) if whole else describe_failure(counts, index, first.message, own=own)
+    if any(verdict.current.reason is Reason.MAX_FAILURES for verdict in tasks.values()):
+        message += " The sweep has reached its max_failures, and cancelled the rest."
     return Outcome(1, state, first.reason, message, first.exit_code, ended_at=ended_at)
 
 

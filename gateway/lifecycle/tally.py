@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gateway.lifecycle.evidence import Verdict, Verdicts
-from gateway.lifecycle.states import State
+from gateway.lifecycle.states import Reason, State
 from gateway.lifecycle.sweep import count_states
 
 
@@ -46,5 +46,6 @@ def _speakers(verdicts: Verdicts) -> set[int]:
     return {*firsts.values(), *last}
 
 
-def _kind(verdict: Verdict) -> tuple[State, bool, bool]:
-    return verdict.current.state, bool(verdict.current.message), len(verdict.attempts) > 1
+def _kind(verdict: Verdict) -> tuple[State, bool, bool, bool]:
+    end = verdict.current
+    return end.state, bool(end.message), len(verdict.attempts) > 1, end.reason is Reason.MAX_FAILURES

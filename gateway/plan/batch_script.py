@@ -23,7 +23,7 @@ from gateway.util.units import parse_slurm_size, parse_slurm_time
 
 Options = dict[str, Any]
 
-_PERSONAL_DEFAULTS = ("cluster", "project", "visibility", "logs", "notify")
+_PERSONAL_DEFAULTS = ("cluster", "project", "visibility", "logs", "notify", "stall_timeout", "max_failures")
 _DONE_BY_THE_GATEWAY = {
     *("job-name", "array", "chdir", "output", "error", "input", "open-mode", "export", "get-user-env", "hold"),
     *("wait", "parsable", "quiet", "verbose", "ignore-pbs"),

@@ -121,9 +121,6 @@ def check_launcher(draft: Draft) -> None:
     if launcher.type == "tensorflow" and (launcher.processes_per_node or 1) > 1:
         message = "must be 1 for tensorflow, where one process drives all of a worker's GPUs. Remove it."
         draft.refuse(("launcher", "processes_per_node"), message)
-    if spec.retries.replica and launcher.type not in ("plain", "tensorflow"):
-        message = f"cannot work under {launcher.type}, whose processes cannot rejoin. Use retries.job."
-        draft.refuse(("retries", "replica"), message)
     if launcher.starts_a_cluster and not spec.command:
         draft.refuse(("command",), f"is required under {launcher.type}, to run on worker 0. Add one.")
     if launcher.starts_a_cluster and launcher.until == "all":

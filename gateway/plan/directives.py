@@ -1,4 +1,4 @@
-"""What a job asks of Slurm: its options, its mail and its requeues."""
+"""What a job asks of Slurm: its options and its mail."""
 
 import math
 import re
@@ -9,7 +9,6 @@ from typing import Any
 from gateway.errors import suggest
 from gateway.plan.allocation import Allocation, constraint_of, cpu_count, time_limit, total_memory
 from gateway.plan.draft import Draft
-from gateway.plan.queues import site_limits
 from gateway.slurm.rows import Node
 from gateway.spec.job import Amounts
 from gateway.spec.layers import strongest
@@ -192,38 +191,3 @@ def check_notify(draft: Draft) -> None:
     for option in mail_directives(notify):
         if option in draft.spec.slurm:
             draft.refuse(("slurm", option), "is also set by notify.email. Keep one.")
-
-
-# The script needs the last ten seconds to requeue itself.
-_SHORTEST_WARNING = 15
-_USUAL_WARNING = 120
-
-
-def recovery_settings(draft: Draft) -> dict[str, Any]:
-    """The job's own script acts on these, for retries and checkpoints."""
-    spec, most = draft.spec, site_limits(draft)
-    retries, checkpoint, limit = spec.retries, spec.checkpoint, time_limit(spec.resources)
-    for name in ("memory_factor", "timeout_factor"):
-        if getattr(retries, name) and not retries.job:
-            draft.warnings.append(f"retries.{name} has no effect without retries.job, the number of retries.")
-    if (retries.job or checkpoint) and spec.slurm.get("no-requeue", "no").lower() not in ("no", "false"):
-        draft.refuse(("slurm", "no-requeue"), "would stop retries and checkpoints from working. Remove it.")
-    if checkpoint and checkpoint.before and limit and checkpoint.before >= limit:
-        cause = f"is not shorter than the time limit ({format_duration(limit)}), so the job would never work."
-        draft.refuse(("checkpoint", "before"), f"{cause} Lower it.")
-    settings: dict[str, Any] = {
-        "retries": retries.job,
-        "replica_retries": retries.replica,
-        "retry_exit_codes": retries.exit_codes,
-        "retry_delay": retries.delay,
-        "memory_percent": round((retries.memory_factor or 0) * 100),
-        "most_memory_mb": retries.memory_factor and most.get("memory"),
-        "time_percent": round((retries.timeout_factor or 0) * 100),
-        "most_time": retries.timeout_factor and most.get("timeout"),
-    }
-    if checkpoint:
-        before = checkpoint.before or min(_USUAL_WARNING, limit // 2 if limit else _USUAL_WARNING)
-        settings["warning_signal"] = checkpoint.signal
-        settings["warn_before"] = max(before, _SHORTEST_WARNING)
-        settings["continuations"] = checkpoint.max_continuations
-    return settings

@@ -14,6 +14,7 @@ from gateway.plan.dependencies import check_conditions, check_parents, parents_f
 from gateway.plan.draft import ClusterView, Draft, Lookup
 from gateway.plan.forecast import place
 from gateway.plan.plan import Plan
+from gateway.plan.recovery import recovery_settings
 from gateway.site.config import Config
 from gateway.site.model import Defaults
 from gateway.spec.job import JobSpec
@@ -102,7 +103,7 @@ def _work_out(draft: Draft, recipes: dict[str, Recipe], links: Callable[[Path], 
         draft.warnings += mounts.dangling_warnings(links(draft.base), draft.base, absolute)
     options = scripts_options if script else directives.directives(draft, nodes)
     options |= {name: value for name, value in directives.mail_directives(spec.notify).items() if name not in options}
-    features = directives.recovery_settings(draft) | {
+    features = recovery_settings(draft) | {
         "gpu_vendor": queue.gpu_vendor if "gpu_vendor" in queue.model_fields_set else None,
         "passed_on": [*site.container.pass_variables, *queue.container.pass_variables],
         "step_options": directives.step_options(draft),
@@ -203,5 +204,7 @@ def _site_layers(draft: Draft) -> list[Layer]:
 
 
 def _as_fields(defaults: Defaults) -> dict[str, Any]:
-    resources = defaults.model_dump(exclude_none=True, exclude={"image"})
-    return {"resources": resources} | ({"image": defaults.image} if defaults.image else {})
+    resources = defaults.model_dump(exclude_none=True)
+    return {name: resources.pop(name) for name in ("image", "stall_timeout") if name in resources} | {
+        "resources": resources
+    }

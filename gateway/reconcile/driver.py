@@ -95,14 +95,14 @@ class Driver:
         for slurm_id in job.claims[len(claims) :]:
             known = NO_COPY if slurm_id == NO_COPY else Claim.of(slurm_id, job.routed_to)
             claims += (folder.claim(known, len(claims)),)
-        cancelled = job.cancel_requested or folder.is_marked("cancelled")
-        given_up = next((claim for claim in claims[len(job.claims) :] if claim.is_no_copy), None)
+        cancelled = job.cancel_requested or folder.is_marked("cancelled") or job.is_given_up
+        abandoned = next((claim for claim in claims[len(job.claims) :] if claim.is_no_copy), None)
         progress = replace(self._progress[job.id], parts=job.layout.parts, claims=claims, cancel_requested=cancelled)
         if job.why_ruled_out:
             progress = progress.refused(RuledOut(job.why_ruled_out))
-        elif given_up and not cancelled:
+        elif abandoned and not cancelled:
             # The claims of format 2 carry no reason.
-            progress = progress.refused(given_up.refusal or ruling_out(self._parents[job.id]) or _WORDS_LOST)
+            progress = progress.refused(abandoned.refusal or ruling_out(self._parents[job.id]) or _WORDS_LOST)
         self._progress[job.id] = progress
 
     def _claim_every_part(self, job: JobRow) -> bool:
@@ -275,7 +275,7 @@ class Driver:
         sizes = {job.id: {"packers": job.packers, "price": job.price} for job in self._jobs}
         for job in jobs:
             job.sqlmodel_update(sizes[job.id] | self._placed.get(job.id, {}))
-            job.cancel_requested |= self._progress[job.id].cancel_requested
+            job.cancel_requested |= self._progress[job.id].cancel_requested and not job.is_given_up
             job.hold_requested |= job.files.is_marked("held")
             _record(session, job, replace(self._progress[job.id], cancel_requested=job.cancel_requested))
             if refused := self._answers.get(job.id):

@@ -207,7 +207,7 @@ def _cancel_unwanted(context: Context, routed_to: str | None, survey: Survey, jo
 def _unwanted_in(job: JobRow, row: QueueRow) -> list[str]:
     part = part_number(row.name)
     is_claimed = job.owns(row.slurm_id, row.name)
-    if job.cancel_requested or (is_claimed and job.why_ruled_out):
+    if job.cancel_requested or job.is_given_up or (is_claimed and job.why_ruled_out):
         return [row.slurm_id]
     if not is_claimed:
         # A copy of a part that has no claim may yet be adopted.

@@ -60,4 +60,4 @@ def catch_up(context: Context, *, held_back: bool) -> None:
 
 def _has_loose_end(job: JobRow) -> bool:
     """Its held copy may be the very job that fills the limit."""
-    return job.in_doubt or job.cancel_requested or len(job.claims) > job.released
+    return job.in_doubt or job.cancel_requested or job.is_given_up or len(job.claims) > job.released

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
+from gateway.lifecycle import messages
 from gateway.lifecycle.dependencies import as_never_run
 from gateway.lifecycle.evidence import Evidence, Missing, Outcome, Verdict, Verdicts, parse_record
 from gateway.lifecycle.judge import judge, why_waiting
@@ -58,7 +59,8 @@ def judge_packed(job: JobRow, known: Tally, known_packers: Verdicts, survey: Sur
     as_array: dict[str, Any] = {"folder": str(folder.packers.path), "arrays": job.layout.of_packers.arrays}
     of_packers = judge_sweep(JobRow(**job.to_dict(without=["cancelled_tasks"]) | as_array), known_packers, survey)
     packers = {**known_packers, **of_packers.changed}
-    evidence = Evidence(time.time(), os.getuid(), cancel_requested=job.cancel_requested)
+    given_up = job.is_given_up
+    evidence = Evidence(time.time(), os.getuid(), cancel_requested=job.cancel_requested or given_up, given_up=given_up)
     default_end = left_over(packers, of_packers.whole, evidence)
     changed = dict(_changed_packed_tasks(job, known, packers, default_end, evidence))
     tasks = known.updated(changed)
@@ -78,14 +80,14 @@ def _changed_packed_tasks(
 ) -> Iterator[tuple[int, Verdict]]:
     @lru_cache(maxsize=256)  # Short tasks that ran side by side have the same record.
     def judge_record(text: str, cancelled: bool) -> Verdict | None:
-        own = replace(evidence, record=parse_record(text), cancel_requested=cancelled)
-        return judge_task(own, packers, default_end)
+        own = replace(evidence, cancel_requested=True, given_up=False) if cancelled else evidence
+        return judge_task(replace(own, record=parse_record(text)), packers, default_end)
 
     folder, unsettled, cancelled = job.files, known.unsettled, set(job.cancelled_tasks)
     started = folder.started_tasks() if unsettled else set()
     for index in sorted(unsettled if default_end else (unsettled & started) | (unsettled & cancelled)):
         text = folder.record_of_task(index) if index in started else ""
-        verdict = judge_record(text, job.cancel_requested or index in cancelled)
+        verdict = judge_record(text, index in cancelled)
         if verdict and verdict != known.verdicts.get(index):
             yield index, verdict
 
@@ -108,7 +110,7 @@ def _standstill(job: JobRow, waiting: Outcome) -> Outcome | None:
 def _judge_tasks(job: JobRow, known: Verdicts, survey: Survey) -> Iterator[tuple[int, Verdict]]:
     now, uid, folder = time.time(), os.getuid(), job.files
     started = folder.started_tasks()
-    cancelled = set(job.cancelled_tasks)
+    cancelled, given_up = set(job.cancelled_tasks), job.is_given_up
     accounting = survey.accounting(job)
     no_account = accounting if isinstance(accounting, Missing) else Missing.ABSENT
     in_slurm = survey.tasks(job, started)
@@ -118,12 +120,13 @@ def _judge_tasks(job: JobRow, known: Verdicts, survey: Survey) -> Iterator[tuple
             before = known.get(index)
             rows = in_slurm.get(index) or TaskRows()
             if slurm_id == NO_COPY:
-                yield index, before or _never_submitted(job, now)
+                yield index, before or _never_submitted(job, now, given_up=given_up)
             elif _needs_a_look(before, rows.live, survey, started=index in started):
                 record = folder.task(index).record() if index in started else {}
                 seen = (rows.live or survey.unlisted, rows.accounts or no_account, record)
-                wishes = (job.cancel_requested or index in cancelled, bool(job.why_ruled_out))
-                evidence = Evidence(now, uid, *seen, *wishes, left_its_array=part in whole_parts and not rows.accounts)
+                wishes = (job.cancel_requested or given_up or index in cancelled, bool(job.why_ruled_out))
+                has_left = part in whole_parts and not rows.accounts
+                evidence = Evidence(now, uid, *seen, *wishes, None, has_left, given_up and index not in cancelled)
                 verdict = judge(before or _NOTHING_KNOWN, evidence)
                 yield index, as_never_run(verdict, job.why_ruled_out) if job.why_ruled_out and not record else verdict
 
@@ -135,9 +138,9 @@ def _needs_a_look(before: Verdict | None, live: QueueRow | None, survey: Survey,
     return requeued or not (before.settled or (before.current.end_is_known and not survey.answered))
 
 
-def _never_submitted(job: JobRow, now: float) -> Verdict:
-    if job.cancel_requested:
-        outcome = Outcome(1, State.CANCELLED, Reason.BY_USER, "Cancelled by you.", ended_at=now)
+def _never_submitted(job: JobRow, now: float, *, given_up: bool) -> Verdict:
+    if job.cancel_requested or given_up:
+        outcome = messages.cancelled(1, given_up=given_up, ended_at=now)
     elif job.why_ruled_out:
         outcome = Outcome(1, State.CANCELLED, Reason.DEPENDENCY_FAILED, job.why_ruled_out, ended_at=now)
     else:

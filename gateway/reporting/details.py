@@ -12,6 +12,7 @@ from pathlib import Path
 from gateway.context import Context
 from gateway.images.cache import origin_of
 from gateway.lifecycle.evidence import Outcome, Verdict
+from gateway.lifecycle.nodes import describe_suspects
 from gateway.lifecycle.states import ON_NODES, Reason, State, state_of_run
 from gateway.lifecycle.sweep import describe_failure
 from gateway.reporting.costs import allocations, better_request, cost_of, total_of, usage_of
@@ -60,6 +61,8 @@ class StoredDetails:
         usage = usage_of((each.attempt for each in held), held, samples)
         if job.state == State.RUNNING and submission.spec.get("keep_alive") and not summary.message:
             summary = replace(summary, message=_command_has_ended(job, attempts))
+        if job.layout.is_sweep and (suspects := describe_suspects(job.files.node_histories())):
+            summary = replace(summary, message=f"{summary.message or ''} {suspects}".lstrip())
         source = origin_of(Path(submission.image_path))[1] if submission.image_path else None
         events = sorted(self._events[job.id], key=lambda row: int(row.time))
         base = self._written_base(submission.snapshot)
@@ -99,9 +102,10 @@ def tasks_of(context: Context, job_id: str, among: Collection[int] | None = None
         own = own.intersection(among) if unrun.state.ended else set()
     tasks, matrix = [], submission.sweep
     for index in sorted(own | known.keys()):
-        outcomes = known[index].attempts if index in known else [unrun]
-        attempts = [result_from(Attempt, each) for each in outcomes]
-        tasks.append(result_from(Task, outcomes[-1], index=index, values=matrix.values_of(index), attempts=attempts))
+        verdict = known.get(index) or Verdict((unrun,))
+        attempts = [result_from(Attempt, each) for each in verdict.attempts]
+        own_fields = {"index": index, "values": matrix.values_of(index), "silent_since": verdict.silent_since}
+        tasks.append(result_from(Task, verdict.current, attempts=attempts, **own_fields))
     return tasks
 
 

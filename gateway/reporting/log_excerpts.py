@@ -124,7 +124,9 @@ def tail_of_first_failure(attempt: AnyAttempt | Attempt, records: Folder, files:
 def first_to_fail(attempt: AnyAttempt | Attempt, records: Folder) -> tuple[int, int]:
     """Returns the worker, and the process on it."""
     record = records.record().get(attempt.number)
-    failures = (entry for entry in (record.entries if record else ()) if entry.kind == "failed")
+    entries = record.entries if record else []
+    restarts = (position for position, entry in enumerate(entries) if "all" in entry.fields)
+    failures = (entry for entry in entries[max(restarts, default=0) :] if entry.kind == "failed")
     process = next((entry.number("process") for entry in failures if entry.number("worker") == attempt.worker), 0)
     return attempt.worker or 0, process or 0
 

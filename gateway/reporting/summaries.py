@@ -17,7 +17,7 @@ from gateway.store.tables import JobRow
 T = TypeVar("T", Job, Attempt, Task, Event, Run)
 
 # A row has a time as seconds, and a state or a reason as text.
-_TIMES = ("time", "created_at", "started_at", "ended_at", "state_changed_at", "estimated_start")
+_TIMES = ("time", "created_at", "started_at", "ended_at", "state_changed_at", "estimated_start", "silent_since")
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {"state": State, "reason": Reason, "nodes": list}
 _CONVERSIONS |= dict.fromkeys(_TIMES, partial(datetime.fromtimestamp, tz=UTC))
 _FIELDS = {kind: [field.name for field in fields(kind)] for kind in (Job, Attempt, Task, Event, Run)}

@@ -52,6 +52,9 @@ class Defaults(Amounts):
 
     timeout: SiteTimeLimit | None = Field(None, description="Time limit, with a unit.")
     image: Line | None = Field(None, description="The image.")
+    stall_timeout: SiteSeconds | None = Field(
+        None, description="The silence that [ends an attempt](unattended.md#hangs), with a unit. Scripts do not get it."
+    )
 
 
 class Shape(Amounts):

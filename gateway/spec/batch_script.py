@@ -62,6 +62,7 @@ _DEFAULTS_THAT_APPLY = {
     *("queue", "project", "priority", "visibility", "logs", "notify", "environment", "params", "secrets", "unset"),
     *("path", "resources", "workers", "retries", "slurm", "start_at", "depends_on", "base", "workdir", "reuse"),
     *("script", "args", "cluster", "checkpoint", "matrix", "max_parallel", "outputs"),
+    *("stall_timeout", "max_failures"),
 }
 _UNSUPPORTED = {
     "test-only": "Use --dry-run.",

@@ -18,6 +18,7 @@ from gateway.spec.fields import (
     MountTarget,
     OneOrMany,
     Positive,
+    Seconds,
     TaskValue,
     Text,
     TimeLimit,
@@ -249,6 +250,10 @@ class JobSettings(Model):
         default_factory=sections.Retries.empty, description="A number of retries, or the full form."
     )
     checkpoint: sections.Checkpoint | None = Field(None, description="Continue past the time limit, in new attempts.")
+    stall_timeout: Seconds | None = Field(
+        None,
+        description="End an attempt that is [silent](unattended.md#hangs) for this long, like `20m`. `0` is never.",
+    )
     depends_on: Annotated[OneOrMany[sections.Dependency], BeforeValidator(sections.reference_to)] = Field(
         [], description="Names in the same file, ids of earlier jobs, or `{job, when, each}`."
     )
@@ -259,6 +264,10 @@ class JobSettings(Model):
     )
     pack: bool = Field(False, description="Run the tasks in [a few Slurm jobs](sweeps.md#packing).")
     max_parallel: Positive | None = Field(None, description="The most tasks that run at once.")
+    max_failures: sections.MaxFailures | None = Field(
+        None,
+        description="[Cancel the rest](unattended.md#failing-fast) after this many failed tasks, like `20` or `5%`.",
+    )
     reuse: ReuseField = Field(None, description="`true` or `{watch: [PATHS]}` [skips](reuse.md) an unchanged job.")
     cluster: Word | None = Field(None, description="One of your [clusters](clusters.md). Default: this host's own.")
     queue: Line | None = Field(None, description="A queue of the site; without a site file, a partition.")

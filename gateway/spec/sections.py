@@ -1,8 +1,9 @@
 """The parts of a job file that have fields of their own."""
 
+import re
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_serializer
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_serializer
 
 from gateway.spec.fields import (
     ContainerPath,
@@ -96,6 +97,10 @@ class Launcher(Model):
         """Under such a launcher, the command runs on worker 0 alone."""
         return self.type in ("ray", "dask")
 
+    @property
+    def lets_processes_rejoin(self) -> bool:
+        return self.type in ("plain", "tensorflow")
+
     def processes(self, gpus: float | None) -> int:
         """Returns how many srun starts on each node."""
         one_per_worker = self.type not in ("torch", "mpi", "jax")
@@ -186,7 +191,9 @@ class Retries(Model):
     shorthand = "job"
 
     job: Tries = Field(0, description="How often the whole job is started again.")
-    replica: Tries = Field(0, description="How often a failed worker is restarted in place, while the others go on.")
+    replica: Tries = Field(
+        0, description="How often a failed worker is [restarted](unattended.md#restarting-in-place) in place."
+    )
     exit_codes: OneOrMany[ExitCode] = Field(
         [], description="Retry only after these. Default: after any failure but a timeout."
     )
@@ -219,6 +226,17 @@ class Checkpoint(_Switch):
 MAX_TASKS = 100_000
 MAX_JOBS = 10_000
 
+
+def _count_or_share(value: Any) -> int | str:
+    text = str(value).strip()
+    if re.fullmatch(r"[0-9]{1,9}", text) and int(text):
+        return int(text)
+    if (share := re.fullmatch(r"([0-9]{0,3}\.?[0-9]{1,2}) ?%", text)) and 0 < float(share[1]) <= 100:
+        return f"{float(share[1]):g}%"
+    raise ValueError("is neither a number of tasks nor a share of them. Write it like 20 or 5%, or leave it out.")
+
+
+MaxFailures = Annotated[int | str, PlainValidator(_count_or_share, json_schema_input_type=Positive | str)]
 Bound = Annotated[int, Field(ge=-(10**15), le=10**15)]
 
 

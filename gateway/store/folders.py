@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
 from gateway.lifecycle.evidence import AttemptRecord, parse_record
+from gateway.lifecycle.nodes import NodeHistory
 from gateway.lifecycle.protocol import Claim
 from gateway.util.files import TEMPLATES, write_whole
 from gateway.util.ids import part_name
@@ -22,7 +23,7 @@ from gateway.util.locks import Lock
 
 FORMAT_VERSION = 3
 
-Mark = Literal["accepted", "cancelled", "held", "in-doubt", "outdated", "tasks-cancelled"]
+Mark = Literal["accepted", "cancelled", "given-up", "held", "in-doubt", "outdated", "tasks-cancelled"]
 
 _RUNTIME_LIFE = 3600
 
@@ -189,6 +190,15 @@ class JobFolder:
     def why_ruled_out(self) -> str | None:
         """Returns what a node has found, as `templates/runtime/sweep/verdict.sh` describes it."""
         return text_if_any(self.path / "ruled-out") or None
+
+    def node_histories(self) -> dict[str, NodeHistory]:
+        """Reads what `templates/runtime/nodes/history.sh` has noted of a sweep."""
+        texts = {file.parent.name: text_if_any(file) for file in sorted(self.path.glob("nodes/*/history"))}
+        return {node: NodeHistory(text.count("x"), len(text)) for node, text in texts.items()}
+
+    def unfit_nodes(self) -> list[str]:
+        """Returns those that could not start the job."""
+        return sorted({file.parent.name for file in self.path.glob("nodes/*/unfit.*")})
 
     def saved_outcome(self) -> dict[str, Any]:
         return json_if_any(self.outcome)

@@ -25,7 +25,8 @@ BATCH = 10_000
 
 def known_verdict(job: JobRow, attempts: Sequence[AttemptRow]) -> Verdict:
     outcomes = tuple(outcome_from(row.to_dict(without={"job_id"})) for row in attempts) or (Outcome(1, State.QUEUED),)
-    return Verdict(outcomes, job.slurm_state, job.estimated_start, job.missing_since, job.confirmed, job.settled)
+    in_slurm = job.slurm_state, job.estimated_start, job.missing_since
+    return Verdict(outcomes, *in_slurm, job.confirmed, job.settled, job.silent_since)
 
 
 def outcome_from(fields: dict[str, Any]) -> Outcome:
@@ -103,6 +104,7 @@ def apply_verdict(session: Session, job: JobRow, stored: Sequence[AttemptRow], v
     job.exit_code, job.nodes, job.ended_at = current.exit_code, list(current.nodes), current.ended_at
     job.started_at = next((attempt.started_at for attempt in verdict.attempts if attempt.started_at), None)
     job.slurm_state, job.estimated_start = verdict.slurm_state, verdict.estimated_start
+    job.silent_since = verdict.silent_since
     job.missing_since, job.confirmed, job.settled = verdict.missing_since, verdict.confirmed, verdict.settled
 
 

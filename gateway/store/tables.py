@@ -10,6 +10,7 @@ from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
 from gateway.lifecycle.layout import Layout
+from gateway.lifecycle.nodes import failed_node
 from gateway.lifecycle.protocol import NO_COPY, WATCH_FOR_SPARES, Claim
 from gateway.lifecycle.states import Reason, State
 from gateway.slurm.rows import QueueRow
@@ -96,6 +97,7 @@ class JobRow(Table, table=True):
     ended_at: float | None = None
     state_changed_at: float
     estimated_start: float | None = None
+    silent_since: float | None = None
 
     slurm_job_id: str | None = Field(default=None, index=True)
     claims: list[str] = Field(default=[], sa_type=JSON)
@@ -143,6 +145,11 @@ class JobRow(Table, table=True):
     def size(self) -> int:
         """Counts its tasks. A job that is no sweep has one."""
         return sum(self.tasks.values()) if self.tasks else 1
+
+    @property
+    def is_given_up(self) -> bool:
+        """It is a sweep that has cancelled itself at its `max_failures`, and not one that its user has cancelled."""
+        return self.layout.is_sweep and not self.cancel_requested and self.files.is_marked("given-up")
 
     @property
     def was_turned_away(self) -> bool:
@@ -237,6 +244,10 @@ class AttemptRow(Table, table=True):
     cpu_seconds: float | None = None
     peak_memory_mb: float | None = None
     allocated: dict[str, float] | None = Field(default=None, sa_type=JSON)
+
+    @property
+    def node(self) -> str | None:
+        return failed_node(self.reason, self.worker, self.nodes)
 
 
 class TaskRow(Table, table=True):

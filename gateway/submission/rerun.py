@@ -24,7 +24,10 @@ from gateway.submission.submit import submit
 _IMAGE_FIELDS = {"image", "registry", "build"}
 # Only an executor's own command can serve one call after another.
 _FILE_OF = {"script": "script", "command": "serves"}
-_NO_PART_OF_A_SHELL = {"pack", "max_parallel", "reuse", "retries", "checkpoint", "notify", "start_at", "visibility"}
+_NO_PART_OF_A_SHELL = {
+    *("pack", "max_parallel", "max_failures", "reuse", "retries", "checkpoint", "stall_timeout"),
+    *("notify", "start_at", "visibility"),
+}
 
 
 def clone(context: Context, job_id: str, changes: Mapping[str, Any] | RunRequest, options: Options) -> list[Job]:

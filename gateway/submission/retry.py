@@ -21,9 +21,10 @@ from gateway.store import queries
 from gateway.store.archive import Rows, save_outcomes
 from gateway.store.database import keeping_run
 from gateway.store.history import load_tasks
-from gateway.store.tables import JobRow, SubmissionRow
+from gateway.store.tables import AttemptRow, JobRow, SubmissionRow
 from gateway.store.takeover import Takeover
 from gateway.submission import idempotency, rerun
+from gateway.submission.bad_nodes import keeping_off, nodes_to_avoid
 from gateway.submission.images import keeping_images
 from gateway.submission.planning import plan_on_cluster
 from gateway.submission.prepare import Options
@@ -103,6 +104,7 @@ def _retry_run(
         latest |= {job.id: queries.tries_of(session, job)[-1] for job in queries.jobs_by_id(session, outside)}
         chosen, outdated = _choose(current, latest, submissions, names)
         tasks = {job.name: load_tasks(session, job.id) for job in chosen if job.name not in outdated}
+        attempts = queries.rows_of(session, AttemptRow, (job.id for job in chosen))
         firsts = rerun.first_submissions(session, [job for job in everyone if job.name in outdated])
         # A cancel leaves no outcome in the folder, and a rebuilt database must not run both tries.
         save_outcomes(session, [job for job in chosen if job.slurm_job_id is None])
@@ -115,7 +117,9 @@ def _retry_run(
     references = {old: job.name if job.id in chosen_ids else job.id for old, job in latest.items()}
     flags = flag_layer(overrides)
     requests = [_request(context, job, submissions[job.id], references, flags, firsts.get(job.name)) for job in chosen]
+    avoided = {job.name: nodes_to_avoid(job, attempts[job.id], tasks.get(job.name, {})) for job in chosen}
     plans = plan_on_cluster(context, RunRequest(requests, pipeline=True))
+    plans = [keeping_off(context, plan, avoided[plan.name]) for plan in plans]
     taken = {job.name: Takeover.of(job, tasks[job.name], fresh=fresh) for job in chosen if job.name in tasks}
     snapshots = snapshots_of(submissions[job.id] for job in chosen)
     starts_over = fresh and len(chosen) == len(current) and not any(each.has_work for each in taken.values())

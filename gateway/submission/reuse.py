@@ -28,7 +28,7 @@ _MOST_CANDIDATES = 1000
 _MOST_COMPARED = 10  # This counts only those whose fingerprint fits.
 # These say when and whether a job runs, or are counted in another form.
 _NO_PART_OF_THE_RESULT = {
-    *("reuse", "start_at", "notify", "pack", "max_parallel"),
+    *("reuse", "start_at", "notify", "pack", "max_parallel", "stall_timeout", "max_failures"),
     *("depends_on", "inputs", "matrix", "params", "environment", "image", "build"),
 }
 _CHANGES = {

@@ -58,6 +58,7 @@ class _Judged:
             row.sqlmodel_update(asdict(now) | {"nodes": list(now.nodes)})
             row.started_at = next((attempt.started_at for attempt in verdict.attempts if attempt.started_at), None)
             row.slurm_state, row.estimated_start = verdict.slurm_state, verdict.estimated_start
+            row.silent_since = verdict.silent_since
         row.message = _ABOUT_THE_OWNER.get(row.reason, row.message)
 
     def detail(self) -> JobDetail:

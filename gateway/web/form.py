@@ -99,6 +99,8 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
         Field("prepare", "Prepare", "command", "", "Runs once on every node, before the command."),
         Field("retries", "Retries", "yaml", "{job: 2, memory_factor: 2}"),
         Field("checkpoint", "Checkpoint", "yaml", "{signal: USR1, before: 2m}"),
+        Field("stall_timeout", "Stop after a silence of", "time", "like 20m"),
+        Field("max_failures", "Cancel a sweep after this many failures", example="20, or 5%"),
     ),
     "Registry, logs and alerts": (
         Field("registry", "Registry"),

@@ -32,6 +32,7 @@ main() {
     worker | prepare | server) gw_worker ;;
     packer) gw_slot=${GATEWAY_SLOT:-0} && gw_take_tasks ;;
     clean_up) gw_clean_up ;;
+    stacks) gw_dump_steps ;;
     enter) gw_enter "${@:2}" ;;
     relay) gw_relay "$2" ;;
   esac

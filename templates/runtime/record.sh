@@ -21,15 +21,16 @@ gw_record() {
 gw_tell_waiters() { echo >>"$gw_folder/record"; }
 
 # Prints what follows KIND in each of this attempt's entries of that kind, and fails if there is none.
+# How workers ended before all were restarted no longer counts.
 gw_recorded() {
-  local mark number kind rest status=1 own=''
+  local mark number kind rest entries=() own=''
   if gw_is_slot; then own="slot=$gw_slot "; fi
   while read -r mark _ number kind rest; do
-    [[ $mark == @ && $number == "$gw_attempt" && $kind == "$1" && $rest == "$own"* ]] || continue
-    printf '%s\n' "${rest#"$own"}"
-    status=0
+    [[ $mark == @ && $number == "$gw_attempt" && $rest == "$own"* ]] || continue
+    if [[ $kind == restarted && $rest == all=* && $1 =~ ^(failed|finished|stopped_worker)$ ]]; then entries=(); fi
+    if [[ $kind == "$1" ]]; then entries+=("${rest#"$own"}"); fi
   done <"$gw_here/record"
-  return "$status"
+  ((${#entries[@]})) && printf '%s\n' "${entries[@]}"
 }
 
 gw_has_recorded() { gw_recorded "$1" >/dev/null; }

@@ -5,6 +5,7 @@
 declare gw_reason='' gw_status=0 gw_message='' gw_failed_worker=''
 # What traps share with the code that they interrupt. Every trap sets gw_interrupted.
 declare gw_child_pid='' gw_interrupted='' gw_got_term='' gw_stopping='' gw_out_of_time=''
+declare gw_idle_pipe=''
 
 # gw_run_attempt RUNNER [FILE...]: the function RUNNER runs the workers. The files are removed if they stay empty.
 gw_run_attempt() {
@@ -78,7 +79,20 @@ gw_sleep() {
   wait $! || kill $! 2>/dev/null
 }
 
-gw_is_cancelled() { [[ -e $gw_folder/cancelled || -e $gw_here/cancelled ]]; }
+# gw_idle SECONDS: for a watcher. It waits on a pipe that stays silent, which leaves no sleep process behind.
+gw_idle() {
+  [[ -n $gw_idle_pipe ]] || exec {gw_idle_pipe}<> <(:) || return
+  read -rt "$1" -u "$gw_idle_pipe"
+  (($? > 128))
+}
+
+# gw_insist SIGNAL PID SECONDS: for a watcher. bash may miss a signal that comes while it runs the trap of another.
+gw_insist() {
+  local waited
+  for ((waited = 0; waited < $3; waited += 2)); do kill "-$1" "$2" 2>/dev/null && gw_idle 2 || return; done
+}
+
+gw_is_cancelled() { [[ -e $gw_folder/cancelled || -e $gw_here/cancelled || (-n ${gw_max_failures:-} && -e $gw_folder/given-up) ]]; }
 
 # gw_set_outcome REASON [STATUS [MESSAGE [WORKER]]]
 gw_set_outcome() { gw_reason=$1 gw_status=${2:-} gw_message=${3:-} gw_failed_worker=${4:-}; }

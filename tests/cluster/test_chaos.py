@@ -15,8 +15,11 @@ def test_every_job_completes_once_under_every_fault():
 
     assert result.returncode == 0, result.stdout + result.stderr
     report = json.loads(result.stdout)
-    assert set(report["misses"].values()) == {0}
+    kinds = ("lost", "completed_twice", "wrong_states", "wrong_futures", "left_waiting", "failed_submissions")
+    assert report["misses"] == dict.fromkeys((*kinds, "integrity_problems"), 0)
     assert report["run"]["calls_that_crashed"] > 0
     assert report["run"]["attempts_preempted"] > 0
+    assert report["run"]["attempts_stalled"] > 0
+    assert report["faults_that_hit"]["bad_node"] > 0
     # The limit may keep a submission from sbatch or the release, and a kill races with the command's end.
-    assert sum(report["faults_that_hit"].values()) >= 9
+    assert sum(report["faults_that_hit"].values()) >= 10

@@ -250,3 +250,20 @@ def test_a_dask_client_that_vanishes_breaks_no_other_connection(alice, distribut
     )
     log = log_of_success(alice, submit_example(alice, "dask/job.yaml", distributed, *flags))
     assert {"[0] preloaded", "[0] the same workers remain"} <= set(log.splitlines())
+
+
+def test_training_gets_over_a_hang_a_crash_and_a_bad_node_by_itself(alice, torch_mpi):
+    undisturbed = submit_example(alice, "pytorch/torch.yaml", torch_mpi)
+    alice.write("troubled.py", (PROGRAMS / "troubled_training.py").read_text())
+    weights = shared_weights(log_of_success(alice, undisturbed))
+    settings = ("command=python troubled.py", "stall_timeout=45s", "retries={job: 2, replica: 1}")
+    job_id = submit_example(alice, "pytorch/torch.yaml", torch_mpi, *(f"--set={each}" for each in settings))
+    eventually(lambda: {state for *_, state in alice.slurm_jobs()} <= {"COMPLETED", "FAILED"}, "Slurm to finish")
+    assert shared_weights(log_of_success(alice, job_id)) == weights
+    hung, spoiled, last = alice.status(job_id)["attempts"]
+    bad_node = (alice.folder / "bad-node").read_text()
+    assert (hung["reason"], spoiled["node"], bad_node in last["nodes"]) == ("stalled", bad_node, False)
+    assert "Restarts in place: 1" in spoiled["message"]
+    assert re.search(
+        r"^\[1\].*troubled.py\", line 25 in troubled_batch", alice.logs(job_id, "--attempt=1"), re.MULTILINE
+    )

@@ -16,7 +16,7 @@ from gateway.web.ports import relay
 
 
 def entrance_to(script):
-    return Entrance("a", [80], ["/bin/sh", "-c", script], Path("job.sbatch"), {"PATH": "/usr/bin:/bin"})
+    return Entrance("a", ["/bin/sh", "-c", script], Path("job.sbatch"), {"PATH": "/usr/bin:/bin"})
 
 
 def test_only_a_port_that_was_not_chosen_gives_way_to_another():
@@ -48,8 +48,8 @@ def test_a_port_is_forwarded_until_the_job_ends(monkeypatch):
     entrance = entrance_to("echo prolog; echo connected; exec cat")
     streams.forward_port(context, lambda: entrance, 80, 0, ports.append)
     assert answers == [b"ping\n"]
-    with pytest.raises(InputError, match="does not declare port 81"):
-        streams.forward_port(context, lambda: entrance, 81, 0, ports.append)
+    with pytest.raises(InputError, match="is not a port"):
+        streams.forward_port(context, lambda: entrance, 65536, 0, ports.append)
 
 
 def test_a_terminal_takes_its_size_and_keys_from_the_browser():

@@ -12,6 +12,7 @@ Without GATEWAY_PIPES it does the one task that its variables name. With it, it 
 - To end a task, the slot stops this process, signals all below it, and lets it continue.
 """
 
+import faulthandler
 import os
 import signal
 from collections.abc import Iterator, Mapping
@@ -25,6 +26,7 @@ _TERMINATED, _KILLED = 128 + signal.SIGTERM, 128 + signal.SIGKILL
 
 def main() -> int:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    faulthandler.disable()  # At a stall, those that have it are aborted. This one has to pass on its child's stack.
     if pipes := os.environ.get("GATEWAY_PIPES"):
         return _serve(Worker(piped=True), pipes)
     worker, streams = Worker(piped=False), {1: 1, 2: 2}

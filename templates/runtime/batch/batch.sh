@@ -13,16 +13,22 @@ gw_batch() {
   fi
   if [[ -n ${gw_warning_signal:-}${gw_time_percent:-}$gw_packed ]]; then gw_read_clock; fi
   if ((gw_attempt > 1)) && [[ -n ${SLURM_MEM_PER_GPU:-} ]]; then gw_read_memory_per_gpu; fi
-  gw_record started "nodes=$SLURM_JOB_NODELIST" "cpus=${SLURM_CPUS_ON_NODE:-$gw_cpus}" "memory_mb=$gw_memory_mb" \
+  gw_record started "nodes=$SLURM_JOB_NODELIST" "node=$gw_node" "cpus=${SLURM_CPUS_ON_NODE:-$gw_cpus}" "memory_mb=$gw_memory_mb" \
     "time_limit=$gw_time_limit" "job=$SLURM_JOB_ID" || exit 125
   if [[ -n $gw_packed ]]; then gw_run_packer; fi
 
-  GATEWAY_FAILURES=0
-  if ((gw_attempt > 1)); then GATEWAY_FAILURES=$(gw_attempts_followed_by retry); fi
-  export GATEWAY_FAILURES
+  local gw_failed_on=''
+  export GATEWAY_FAILURES=0 GATEWAY_RESTARTS=0
+  if ((gw_attempt > 1)); then gw_read_failures; fi
+  if [[ -n $gw_task_index ]] && gw_is_bad_node "$gw_node"; then gw_move_off "$gw_node" requeued "Other tasks have failed on $gw_node."; fi
 
   gw_run_attempt gw_run_workers
   gw_finish
+}
+
+gw_read_failures() {
+  local gw_task_state gw_attempt
+  gw_read_task "$gw_here"
 }
 
 # The gateway commits to one copy of a job by linking its Slurm id. Any other copy must not run.
@@ -37,12 +43,13 @@ gw_exit_if_spare_copy() {
 }
 
 gw_run_workers() {
-  local gw_watchers=()
+  local gw_watchers=(gw_watch_silence)
   setup
+  gw_note_checkpoint
   [[ -n $gw_script ]] || { gw_plan_rendezvous; gw_describe_allocation; }
   if gw_needs_clock; then
     gw_listen_to_clock
-    gw_watchers=(gw_watch_clock)
+    gw_watchers+=(gw_watch_clock)
   fi
   if [[ -n $gw_script ]]; then
     gw_record running
@@ -50,21 +57,26 @@ gw_run_workers() {
   elif ! gw_needs_prepare || gw_run_step gw_on_every_node prepare "${gw_watchers[@]}"; then
     gw_record running
     if [[ -n $gw_until_leader ]]; then gw_watchers+=(gw_watch_leader); fi
-    gw_run_step launch worker "${gw_watchers[@]}"
+    until gw_run_step launch worker "${gw_watchers[@]}" || ! gw_may_restart_all; do gw_prepare_restart; done
   fi
   trap '' USR1 USR2
   gw_list_files_at_end
 }
 
 gw_finish() {
+  local blamed
   if gw_has_recorded lost_lines; then gw_note_lost_lines; fi
+  gw_note_restarts
   if [[ -z $gw_reason ]]; then
+    if [[ -n $gw_task_index ]]; then gw_note_success; fi
     gw_record ended exit=0 ${gw_message:+-- "$gw_message"}
     gw_cancel_ruled_out_children
     exit 0
   fi
+  gw_blame_node
   gw_requeue_if_allowed
   gw_record ended "reason=$gw_reason" "exit=$gw_status" "worker=$gw_failed_worker" -- "$gw_message"
+  [[ $gw_reason == preempted ]] || gw_count_final_failure
   gw_exit_with_outcome
 }
 
@@ -83,5 +95,6 @@ gw_stop() {
   gw_record stopped "reason=$why"
   [[ -n $gw_packed ]] || gw_keep_outputs
   gw_list_files_at_end
+  if [[ $why == timeout ]]; then gw_count_final_failure; fi
   exit 143
 }

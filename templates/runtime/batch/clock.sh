@@ -19,7 +19,7 @@ gw_read_clock() {
 # A watcher. Its signals go through the batch script, which has to know that the time ran out.
 gw_watch_clock() {
   if [[ -n ${gw_warning_signal:-} ]] && ! gw_warning_time_has_come; then gw_sleep_until_left "$gw_warn_before" && kill -USR1 $$; fi
-  gw_sleep_until_left "$gw_requeue_margin" && kill -USR2 $$
+  gw_sleep_until_left "$gw_requeue_margin" && gw_insist USR2 $$ "$gw_requeue_margin"
 }
 
 # A worker whose program starts after that moment warns it without being told.
@@ -51,5 +51,11 @@ gw_listen_to_clock() {
   if [[ -n ${gw_warning_signal:-} ]]; then export GATEWAY_WARN_AT=$((gw_deadline - gw_warn_before)); fi
   # srun passes both signals on to every worker.
   trap 'gw_interrupted=1; gw_signal_child USR1' USR1
-  trap 'gw_interrupted=1 gw_out_of_time=1; gw_signal_child USR2' USR2
+  trap 'gw_interrupted=1; [[ -n $gw_out_of_time ]] || gw_note_time_is_up; gw_signal_child USR2' USR2
+}
+
+# The entry "stalled" has the workers dump their stacks.
+gw_note_time_is_up() {
+  gw_out_of_time=1
+  if gw_has_stopped_saving; then gw_record stalled; fi
 }

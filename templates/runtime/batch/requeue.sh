@@ -14,6 +14,7 @@ gw_attempts_followed_by() {
 gw_may_retry() {
   ((GATEWAY_FAILURES < ${gw_retries:-0})) || return 1
   case $gw_reason in
+    stalled) return ;;
     timeout) [[ -n ${gw_time_percent:-} ]] && return ;;
     out_of_memory) [[ -n ${gw_memory_percent:-} ]] && return ;;
   esac
@@ -22,15 +23,18 @@ gw_may_retry() {
 
 gw_exit_code_is_retried() { [[ -z ${gw_retry_exit_codes[*]} || " ${gw_retry_exit_codes[*]} " == *" $gw_status "* ]]; }
 
-# Exits, unless the failure is final.
+# Exits, unless the failure is final. blamed is as gw_blame_node has set it.
 gw_requeue_if_allowed() {
   if gw_is_cancelled; then return; fi
   gw_move_if_port_is_taken
+  gw_leave_unfit_node
   if [[ $gw_reason == preempted ]]; then
     gw_requeue_preempted
     return
   fi
   if [[ -n ${gw_warning_signal:-} && $gw_reason != out_of_memory && ($gw_reason == timeout || -n $(gw_recorded warned)) ]]; then
+    blamed=''
+    if gw_set_outcome_if_unsaved; then return; fi
     gw_set_outcome timeout
     if (($(gw_attempts_followed_by continue) < ${gw_continuations:-0})); then
       gw_has_recorded warned || gw_message="Nothing handled SIG$gw_warning_signal, so it ran to its time limit. "
@@ -39,6 +43,9 @@ gw_requeue_if_allowed() {
     fi
     gw_message="It has used its ${gw_continuations:-0} continuations."
   fi
+  if [[ -n $gw_task_index && -n $blamed ]] && gw_note_failure "$blamed"; then
+    gw_move_off "$blamed" "$gw_reason" "${gw_message:+$gw_message }$(gw_why_node_is_bad "$blamed")"
+  fi
   if gw_may_retry; then gw_requeue retry "$gw_reason" "$(gw_retry_message)"; fi
 }
 
@@ -46,7 +53,7 @@ gw_retry_message() { printf %s "${gw_message:+$gw_message }Retry $((GATEWAY_FAIL
 
 # gw_requeue NEXT REASON MESSAGE [CHANGE...]: exits, unless Slurm refuses. A change is as gw_plan_changes describes it.
 gw_requeue() {
-  local ending=(ended "reason=$2" "exit=$gw_status" "worker=$gw_failed_worker" "next=$1" --) changes=("${@:4}") outcome=$3
+  local ending=(ended "reason=$2" "exit=$gw_status" "worker=$gw_failed_worker" "node=${blamed:-}" "next=$1" --) changes=("${@:4}") outcome=$3
   local answer change settings since=$SECONDS
   if [[ $1 == retry ]]; then gw_plan_changes; fi
   gw_record "${ending[@]}" "$outcome"
@@ -67,6 +74,7 @@ gw_requeue() {
   for change in "${changes[@]}"; do
     IFS='|' read -ra settings <<<"${change%% *}"
     if answer=$(gw_run_ignoring_term 10 scontrol update "JobId=$gw_slurm_id" "${settings[@]}" 2>&1); then
+      [[ $change != *' no delay' ]] || continue
       outcome+=" It gets ${change#* }."
     else
       outcome+=" The site refused ${change#* }: ${answer%%$'\n'*}."
@@ -100,7 +108,8 @@ gw_run_ignoring_term() { timeout --signal=HUP "$1" "$BASH" -c 'trap "" TERM; exe
 
 # Adds to changes: settings for "scontrol update", joined by |, then the same in words.
 gw_plan_changes() {
-  local wanted most
+  local wanted most exclusion
+  if [[ -n $blamed ]] && gw_plan_exclusion "$blamed"; then changes+=("$exclusion"); fi
   if [[ $gw_reason == out_of_memory && -n ${gw_memory_percent:-} ]]; then
     # The job needs as many nodes of that size as it has workers.
     most=$(gw_memory_of_nodes | sort -rn | head -n "$gw_workers" | tail -n 1)
@@ -132,6 +141,8 @@ gw_delay() {
   printf -v now '%(%s)T' -1
   echo "StartTime=uts$((now + $1 + 1)) a delay of $1 seconds"
 }
+
+gw_no_delay() { echo "$(gw_delay 1 | cut -d' ' -f1) no delay"; }
 
 # What jobs can have on each node of the partition.
 gw_memory_of_nodes() {

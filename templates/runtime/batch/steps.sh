@@ -33,7 +33,7 @@ gw_run_step() {
   done
   # Workers that start after the grace period has begun would hear nothing of it.
   if gw_step_succeeded "$2" && [[ $2 == worker || -z $(gw_recorded preempted) ]]; then
-    if [[ $2 == worker && (-n ${gw_servers:-} || (-n $gw_until_leader && $gw_status != 0)) ]]; then gw_clean_up_everywhere; fi
+    if [[ $2 == worker && (-n ${gw_servers:-}${gw_joint_restarts:-} || (-n $gw_until_leader && $gw_status != 0)) ]]; then gw_clean_up_everywhere; fi
     return 0
   fi
 
@@ -43,8 +43,9 @@ gw_run_step() {
   if [[ -n $gw_stopping ]]; then gw_stop; fi
   gw_set_outcome_from_first_failure
   if [[ -n $gw_out_of_time && $gw_reason != out_of_memory ]]; then gw_set_outcome timeout; fi
+  if gw_set_outcome_if_stalled; then gw_out_of_time=1; fi
   if [[ $state == grace ]] || gw_has_recorded preempted; then gw_set_outcome preempted; fi
-  if [[ -z $gw_out_of_time$gw_packed ]]; then gw_clean_up_everywhere; fi
+  if [[ -z $gw_out_of_time$gw_packed ]] && ! gw_may_restart_all; then gw_clean_up_everywhere; fi
   return 1
 }
 
@@ -54,7 +55,7 @@ gw_step_succeeded() {
     gw_leader_has_finished
   elif gw_has_recorded restarted; then
     # Slurm holds an out-of-memory kill against the step, even if a restarted worker got over it.
-    (($(gw_recorded finished | wc -l) == gw_workers))
+    (($(gw_recorded finished | wc -l) == gw_workers * gw_processes))
   else
     ((gw_status == 0)) && ! gw_slurm_saw_out_of_memory
   fi
@@ -75,7 +76,7 @@ gw_set_outcome_from_first_failure() {
   first=${failures%%$'\n'*}
   if [[ $'\n'$failures =~ $killed ]]; then
     first=${BASH_REMATCH[0]:1}
-  elif [[ -z $first || -z $(gw_recorded restarted) ]] && gw_slurm_saw_out_of_memory; then
+  elif [[ -z $first || -z $(gw_recorded restarted) || -n ${gw_joint_restarts:-} ]] && gw_slurm_saw_out_of_memory; then
     first='reason=out_of_memory'
   fi
   if [[ -n $first ]]; then

@@ -10,8 +10,8 @@ gw_find_apptainer() {
 
 # Replaces this process with the container, running "$@".
 gw_exec_program() {
-  local name pair value gw_passed=() gw_inside=() gw_wrapper=() gw_driver=() gw_job_home
-  local gw_failures=$((${GATEWAY_FAILURES:-0} + ${gw_restarts:-0}))
+  local name pair value gw_passed=() gw_inside=() gw_wrapper=() gw_driver=() gw_job_home gw_container_image
+  local gw_failures=$((${GATEWAY_FAILURES:-0} + ${GATEWAY_RESTARTS:-0} + ${gw_restarts:-0}))
   # The script's container block reads these, and a site's may too.
   local verb=exec own_mounts=() home workdir=$gw_workdir
   local gw_output_dir=/gateway/output gw_checkpoint_dir=/gateway/checkpoint gw_own_files=$gw_scratch/own.$BASHPID
@@ -44,6 +44,7 @@ gw_exec_program() {
     gw_set_up_bare_node
   fi
   gw_job_variables
+  if gw_may_stall; then gw_pass PYTHONFAULTHANDLER 1; fi
   if [[ -z $gw_script ]]; then
     gw_pass PYTHONUNBUFFERED 1
     gw_size_variables
@@ -66,7 +67,11 @@ gw_exec_program() {
   if [[ -n ${gw_is_runner:-} ]] && ! gw_is_interpreter; then
     verb='exec'
     if [[ -n $gw_contained ]]; then set -- /bin/sh -s; else set -- "$BASH" -s; fi
+  elif [[ -n $gw_is_holder ]]; then
+    verb='exec' gw_wrapper=()
+    set -- /bin/sh -c 'trap "" HUP INT QUIT TERM USR1 USR2; read -r _'
   fi
+  gw_join_or_offer
   container "${gw_wrapper[@]}" "$@"
 }
 

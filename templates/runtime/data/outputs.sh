@@ -39,7 +39,7 @@ gw_was_killed() {
   # In a grace period the program's own exit code tells.
   if [[ $ending == *reason=preempted* && -n $(gw_recorded preempted) ]]; then ending=$(gw_recorded failed); fi
   [[ -z $ending ]] ||
-    [[ -z $(gw_recorded warned) && $ending =~ reason=(out_of_memory|timeout|preempted|requeued)|exit=1(29|[3-9][0-9]) ]]
+    [[ -z $(gw_recorded warned) && $ending =~ reason=(out_of_memory|timeout|stalled|preempted|requeued)|exit=1(29|[3-9][0-9]) ]]
 }
 
 gw_changed_in_last_attempt() {
@@ -180,7 +180,7 @@ gw_keep_outputs() {
 # gw_remove_unused_files [FILE...]: those that the program has left empty.
 gw_remove_unused_files() {
   local file empty=() made=()
-  for file in "$gw_here"/metrics.* "$@"; do [[ -s $file || ! -e $file ]] || empty+=("$file"); done
+  for file in "$gw_here"/metrics.* "$gw_here/printed" "$@"; do [[ -s $file || ! -e $file ]] || empty+=("$file"); done
   # A slot removes these for a whole batch, unless other jobs may look for them meanwhile.
   if [[ -z $gw_runner ]] || ((${#gw_outputs[@]})); then made=("$gw_here"/{checkpoint/.command-ended.*,outputs,checkpoint}); fi
   for file in "${made[@]}"; do [[ ! -e $file ]] || empty+=("$file"); done

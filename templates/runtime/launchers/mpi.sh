@@ -57,13 +57,13 @@ gw_find_mpi_inside() {
 
 gw_mpi_variables() {
   local name
-  # Each rank has a user namespace of its own, so ranks cannot read each other's memory.
-  gw_pass OMPI_MCA_btl_vader_single_copy_mechanism none
-  gw_pass OMPI_MCA_smsc ^cma
-  gw_pass UCX_POSIX_USE_PROC_LINK n
-  if [[ -n $gw_contained ]]; then
-    gw_pass_unless_set UCX_TLS ^cma
+  # Ranks with a user namespace each cannot read each other's memory.
+  if [[ -n $gw_contained && -z $gw_instance ]]; then
+    gw_pass OMPI_MCA_btl_vader_single_copy_mechanism none
+    gw_pass OMPI_MCA_smsc ^cma
+    gw_pass UCX_POSIX_USE_PROC_LINK n
     gw_pass MPIR_CVAR_CH4_CMA_ENABLE 0
+    gw_pass_unless_set UCX_TLS ^cma
   fi
   # "gateway exec" has a worker's variables, but is no rank.
   if [[ $gw_role != worker ]]; then gw_withhold "${!PMI@}" && return; fi

@@ -6,11 +6,14 @@ declare -a gw_deferred
 gw_cursor=0
 gw_max_deferred=1000
 
-# Sets gw_claimed to tasks that this slot now has. Fails if there is none to be had.
+# Sets gw_claimed to tasks that this slot now has. Fails if there is none to be had. Sets gw_passed_over if it has left
+# a retry to other nodes.
 gw_claim_batch() {
   local path wanted
+  gw_passed_over=''
   for path in "$gw_packers"/handed/[0-9]*; do
-    if [[ -L $path ]] && gw_claim "${path##*/}"; then return 0; fi
+    [[ -L $path ]] || continue
+    if gw_waits_for_another_node "${path##*/}"; then gw_passed_over=1; elif gw_claim "${path##*/}"; then return 0; fi
   done
   while gw_choose_batch; do
     gw_claim "${wanted[@]}" || continue

@@ -78,16 +78,20 @@ gw_follow_slots() {
     gw_requeue_preempted
   elif [[ -n ${entry_for[time]:-} ]]; then
     gw_reason=timeout
-    gw_requeue continue requeued "It continues in a new attempt." "$(gw_delay 1)"
+    gw_requeue continue requeued "It continues in a new attempt." "$(gw_no_delay)"
+  elif [[ -n ${entry_for[node]:-} ]]; then
+    gw_set_outcome '' 0
+    gw_move_packer && return
   elif [[ -n ${entry_for[idle]:-} ]]; then
     delay=$(gw_minimum $((30 + 30 * $(gw_attempts_followed_by continue))) 600)
     gw_requeue continue requeued "It gives its node back until more of its parents' tasks have ended." "$(gw_delay "$delay")"
     export GATEWAY_MUST_STAY=1 # The site forbids requeues.
     return 0
   elif [[ -n ${entry_for[failed]:-} ]]; then
+    gw_set_outcome_from "${entry_for[failed]}"
+    gw_leave_unfit_node
     # The other slots may have left before this one's tasks were handed on.
     if gw_any_handed_on && ((second_chances-- > 0)); then return 0; fi
-    gw_set_outcome_from "${entry_for[failed]}"
   elif (($# < GATEWAY_SLOTS)); then
     gw_set_outcome launch_failed '' "Its record could not be written."
   else

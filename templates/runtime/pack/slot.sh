@@ -9,7 +9,7 @@ gw_max_batch_size=64
 # The step. Its last entry says why it has left.
 gw_take_tasks() {
   local gw_leave_reason='' gw_tasks_run=0 gw_longest_task=0 gw_task_count gw_owner=$gw_packer.$gw_slot
-  local gw_packer_here=$gw_here gw_packer_attempt=$gw_attempt gw_batch_size=1 gw_claimed=() gw_finished=()
+  local gw_packer_here=$gw_here gw_packer_attempt=$gw_attempt gw_batch_size=1 gw_claimed=() gw_finished=() gw_passed_over
   # A second TERM would cut short the grace period of the task that is running.
   trap '[[ -n $gw_got_term ]] || gw_signal_child TERM; gw_interrupted=1 gw_got_term=1' TERM
   trap '' USR1 USR2
@@ -29,9 +29,11 @@ gw_take_tasks() {
     gw_run_batch
     unset GATEWAY_STEP_WAS_KILLED
   fi
-  while gw_may_continue; do
+  while gw_may_continue && gw_may_use_node; do
     if gw_claim_batch; then
       gw_run_batch
+    elif gw_decide_on_retries; then
+      continue
     elif ((${#gw_deferred[@]})); then
       gw_wait_for_parents
     elif ! gw_await_spare_claims && ! gw_take_over; then

@@ -3,7 +3,7 @@
 # gw_run_task INDEX: runs its attempts until it is over, or hands it on if the slot has to leave.
 gw_run_task() {
   local gw_task_index=$1 gw_here=$gw_folder/tasks/$1 gw_logs=${gw_logs:+$gw_logs/tasks/$1}
-  local gw_attempt gw_scratch gw_shm gw_reason gw_status gw_message gw_failed_worker gw_task_state GATEWAY_FAILURES
+  local gw_attempt gw_scratch gw_shm gw_reason gw_status gw_message gw_failed_worker gw_task_state GATEWAY_FAILURES gw_failed_on
   if [[ -L $gw_packers/handed/$1 ]]; then rm -f "$gw_packers/handed/$1"; fi
   gw_refresh "$gw_here" # NFS may remember that it had no record.
   while gw_read_task "$gw_here" && [[ $gw_task_state != succeeded && $gw_task_state != failed ]]; do
@@ -16,7 +16,7 @@ gw_run_task() {
       gw_until_written gw_record_line ended reason=by_user
     elif ! gw_parents_have_succeeded "$1"; then
       gw_until_written gw_record_line ended reason=dependency_failed -- "$gw_message"
-    elif [[ -z $gw_leave_reason ]]; then
+    elif [[ -z $gw_leave_reason ]] && ! { [[ -n $gw_failed_on ]] && gw_waits_for_another_node "$1"; }; then
       gw_run_task_attempt
       [[ -n $gw_reason ]] || break
     else
@@ -28,23 +28,32 @@ gw_run_task() {
   gw_finished+=("$1")
 }
 
-# gw_read_task FOLDER: sets gw_task_state to new, open, again, succeeded or failed, gw_attempt to its last attempt, and
-# GATEWAY_FAILURES to the retries that it has spent.
+# gw_read_task FOLDER: sets gw_task_state to new, open, again, succeeded or failed, gw_attempt to its last attempt,
+# GATEWAY_FAILURES to the retries that it has spent, and gw_failed_on to the node of each failure, after a space.
 gw_read_task() {
-  local mark number kind rest spent=()
-  gw_task_state=new gw_attempt=0
+  local mark number kind rest interrupted=()
+  gw_task_state=new gw_attempt=0 GATEWAY_FAILURES=0 gw_failed_on=''
   while read -r mark _ number kind rest; do
     [[ $mark == @ ]] || continue
-    rest=" ${rest%%--*} "
+    rest=" ${rest%% -- *} "
     case $kind$rest in
       started*) gw_task_state=open gw_attempt=$number ;;
-      ended*' next=retry '*) gw_task_state=again spent[number]=1 ;;
-      ended*' next='*) gw_task_state=again ;;
+      ended*' next='*) gw_task_state=again interrupted[number]=$rest ;;
       ended*' reason='*) gw_task_state=failed ;;
       ended*' exit=0 '*) gw_task_state=succeeded ;;
     esac
   done 2>/dev/null <"$1/record"
-  GATEWAY_FAILURES=${#spent[@]}
+  for rest in "${interrupted[@]}"; do gw_count_failure "$rest"; done
+}
+
+# gw_count_failure FIELDS: the first failure on a bad node spends no retry, also if the node was found out only later.
+gw_count_failure() {
+  local node=''
+  if [[ $1 =~ \ node=([^ ]+) ]]; then node=${BASH_REMATCH[1]}; fi
+  if [[ $1 == *' next=retry '* ]] && { [[ -z $node || "$gw_failed_on " == *" $node "* ]] || ! gw_is_bad_node "$node"; }; then
+    ((++GATEWAY_FAILURES))
+  fi
+  gw_failed_on+=${node:+ $node}
 }
 
 # After a full disk the record may end in half a line.
@@ -52,7 +61,7 @@ gw_record_line() { gw_entry "$@" >>"$gw_here/record" || { echo >>"$gw_here/recor
 
 gw_run_task_attempt() {
   local gw_task_began gw_task_interrupted='' gw_lost_lines=''
-  gw_until_written gw_record_line started "nodes=$SLURM_JOB_NODELIST" "cpus=$gw_cpus" "memory_mb=$gw_memory_mb" \
+  gw_until_written gw_record_line started "nodes=$SLURM_JOB_NODELIST" "node=$gw_node" "cpus=$gw_cpus" "memory_mb=$gw_memory_mb" \
     "time_limit=${gw_task_timeout:-0}" "job=$SLURM_JOB_ID" "packer=$gw_packer" "run=$gw_packer_attempt"
   gw_warm_up
   gw_task_began=$SECONDS
@@ -83,7 +92,7 @@ gw_run_task_workers() {
 gw_run_task_worker() {
   local failure
   gw_start_local_worker gw_task_worker "$1"
-  gw_supervise gw_watch_task 2>/dev/null
+  gw_supervise gw_watch_task gw_watch_silence 2>/dev/null
   if gw_has_recorded lost_lines; then gw_lost_lines=1; fi
   if gw_has_recorded preempted; then gw_leave_reason=preempted; fi
   gw_has_recorded failed || ((gw_status != 0)) || return 0
@@ -101,6 +110,8 @@ gw_run_task_worker() {
   fi
   if [[ -n $gw_task_interrupted ]]; then
     gw_status=''
+  elif [[ $failure != *reason=out_of_memory* ]] && gw_set_outcome_if_stalled; then
+    return
   elif [[ -n $failure ]]; then
     gw_set_outcome_from "$failure"
   else
@@ -116,10 +127,7 @@ gw_task_worker() {
 
 # A watcher, which does for a task what Slurm does for a job. It also passes on a TERM that came before the worker.
 gw_watch_task() {
-  local idle_pipe
-  # Waiting on a pipe that stays silent leaves no sleep process behind.
-  exec {idle_pipe}<> <(:)
-  while read -rt 1 -u "$idle_pipe"; gw_any_alive "$1"; do
+  while gw_idle 1; gw_any_alive "$1"; do
     gw_refresh "$gw_here"
     if [[ -n $gw_got_term ]] || gw_is_cancelled; then
       kill -TERM "$1"
@@ -132,20 +140,27 @@ gw_watch_task() {
 } >/dev/null
 
 gw_end_task_attempt() {
-  local entry=(ended "reason=$gw_reason" "exit=$gw_status")
+  local blamed='' entry=(ended "reason=$gw_reason" "exit=$gw_status")
   gw_may_continue
+  [[ -z $gw_reason ]] || gw_blame_node
+  if [[ -n $blamed ]]; then entry+=("node=$blamed") && gw_cut_batch; fi
   if [[ -z $gw_reason ]]; then
+    gw_note_success
     gw_until_written gw_record_line ended exit=0 ${gw_message:+-- "$gw_message"}
   elif [[ -n ${gw_task_interrupted:-} && $gw_leave_reason == stopped ]]; then
     gw_record_line stopped reason=unknown # The packer's own end says why.
   elif [[ -n ${gw_task_interrupted:-} ]]; then
     if [[ $gw_leave_reason == preempted ]]; then entry[1]=reason=preempted; fi
     gw_until_written gw_record_line "${entry[@]}" next=resume -- "It is handed on."
+  elif [[ -n $blamed ]] && gw_note_failure "$blamed"; then
+    gw_until_written gw_record_line "${entry[@]}" next=move -- "${gw_message:+$gw_message }$(gw_why_node_is_bad "$blamed")"
+    gw_leave_reason=${gw_leave_reason:-node}
   elif [[ $gw_reason != by_user ]] && gw_may_retry; then
     gw_until_written gw_record_line "${entry[@]}" next=retry -- "$(gw_retry_message)"
     gw_wait_for_retry "${gw_retry_delay:-0}"
   else
     gw_until_written gw_record_line "${entry[@]}" -- "$gw_message"
+    gw_count_final_failure
   fi
 }
 

@@ -26,7 +26,7 @@ gw_run_warm_attempt() {
 
 # A new interpreter's initializer would run out again, for every task.
 gw_keep_broken_runner() {
-  [[ $answer =~ ^[0-9]+$ && $gw_reason =~ ^(out_of_memory|timeout)$ && -e $gw_scratch/pipes/broken ]] || return 1
+  [[ $answer =~ ^[0-9]+$ && $gw_reason =~ ^(out_of_memory|timeout|stalled)$ && -e $gw_scratch/pipes/broken ]] || return 1
   gw_count_kills gw_kills_so_far
 }
 

@@ -20,6 +20,7 @@ gw_run_script() {
   gw_trap_term
   if gw_has_recorded failed || ((gw_status != 0)); then gw_set_outcome_from_first_failure; fi
   if [[ -n $gw_out_of_time && $gw_reason != out_of_memory ]]; then gw_set_outcome timeout; fi
+  gw_set_outcome_if_stalled
   # In a grace period Slurm signals its steps, or sends its --signal. It may have gone on to exit 0 with half its work.
   if [[ $state == grace ]] && { [[ -n $gw_reason$gw_got_signal ]] || ! gw_steps_missed_the_preemption; }; then
     gw_set_outcome preempted
@@ -32,9 +33,19 @@ gw_forward_signals() {
   local signal signals=(HUP INT QUIT ALRM URG XCPU WINCH)
   [[ -n ${gw_warning_signal:-}${gw_time_percent:-} ]] || signals+=(USR1 USR2)
   # shellcheck disable=SC2064 # The names are filled in now.
-  for signal in "${signals[@]}"; do trap "gw_interrupted=1 gw_got_signal=1; kill -$signal \"\$$1\" 2>/dev/null" "$signal"; done
+  for signal in "${signals[@]}"; do trap "gw_forward_signal $signal \"\$$1\"" "$signal"; done
   # shellcheck disable=SC2064
   trap "gw_interrupted=1 gw_got_signal=1 gw_got_term=1; kill -TERM \"\$$1\" 2>/dev/null || gw_stopping=1" TERM
+}
+
+# gw_forward_signal SIGNAL PID: USR2 is also how the worker hears of a stall.
+gw_forward_signal() {
+  if [[ $1 == USR2 && $gw_role == worker ]] && gw_may_stall && gw_has_recorded stalled; then
+    gw_handle_out_of_time
+    return
+  fi
+  gw_interrupted=1 gw_got_signal=1
+  kill "-$1" "$2" 2>/dev/null
 }
 
 # The caller's variables, below those that Slurm and the site have set for this job.

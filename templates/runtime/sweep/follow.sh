@@ -21,7 +21,7 @@ gw_find_followed() { followed=$1/tasks/${gw_followed_task[${1##*/}/$2]:-$2}; }
 
 # gw_parents_have_decided INDEX: whether all have succeeded, or one never will.
 gw_parents_have_decided() {
-  local parent followed gw_task_state gw_attempt GATEWAY_FAILURES waits=''
+  local parent followed gw_task_state gw_attempt GATEWAY_FAILURES gw_failed_on waits=''
   [[ -z $gw_parents_are_over ]] || return 0
   for parent in "${gw_follows[@]}"; do
     gw_find_followed "$parent" "$1"
@@ -34,7 +34,7 @@ gw_parents_have_decided() {
 
 # gw_parents_have_succeeded INDEX: otherwise it sets gw_message.
 gw_parents_have_succeeded() {
-  local parent followed gw_task_state gw_attempt GATEWAY_FAILURES
+  local parent followed gw_task_state gw_attempt GATEWAY_FAILURES gw_failed_on
   gw_idle_since=''
   for parent in "${gw_follows[@]}"; do
     gw_find_followed "$parent" "$1"

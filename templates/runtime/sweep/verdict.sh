@@ -44,7 +44,7 @@ gw_cancel_ruled_out_children() {
 
 # gw_judge_sweep FOLDER TASKS: sets verdict to succeeded, unsuccessful, or open if a task has not ended.
 gw_judge_sweep() {
-  local gw_task_state gw_attempt GATEWAY_FAILURES tasks=$2 matched ranges range index
+  local gw_task_state gw_attempt GATEWAY_FAILURES gw_failed_on tasks=$2 matched ranges range index
   verdict=succeeded
   [[ ! -e $1/succeeded ]] || return 0
   gw_refresh "$1" "$1/tasks"
@@ -78,8 +78,13 @@ gw_mark_ruled_out() {
 
 # gw_cancel_job_in FOLDER: each of its parts, by name, since Slurm reuses ids.
 gw_cancel_job_in() {
+  local name
+  for name in $(gw_part_names "$1"); do timeout 60 scancel --user="$UID" --name="$name"; done
+}
+
+gw_part_names() {
   local claim
   for claim in "$1"/slurm-id*; do
-    if [[ -L $claim ]]; then timeout 60 scancel --user="$UID" --name="${1##*/}${claim##*/slurm-id}"; fi
+    if [[ -L $claim ]]; then echo "${1##*/}${claim##*/slurm-id}"; fi
   done
 }

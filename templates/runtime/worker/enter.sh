@@ -22,12 +22,13 @@ gw_abort() {
   exit 125
 }
 
-# gw_enter terminal|pipes [COMMAND...]: a container with the same mounts, and the worker's layer if it has one.
+# gw_enter terminal|pipes [COMMAND...]: in the worker's container, or else in one with its mounts and its layer.
 gw_enter() {
   local streams=$1
   shift
   (($#)) || set -- /bin/sh -c 'for shell in bash /bin/bash; do command -v $shell >/dev/null && exec $shell --norc; done; exec /bin/sh'
   gw_inspect_image
+  gw_await_instance
   if [[ $streams == terminal ]]; then
     local gw_variables=("${gw_variables[@]}" "TERM=$TERM")
     gw_exec_program "$@"

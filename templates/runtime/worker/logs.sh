@@ -14,7 +14,7 @@ gw_open_logs() {
     gw_start_timing "$gw_logs/$name"
   else
     gw_err_file=$gw_scratch/err.$name
-    if [[ -n $gw_runner ]]; then gw_open_pipe out cat; else exec {pipe}>/dev/null; fi
+    gw_open_pipe out gw_note_printing
     gw_out_pipe=$pipe
     gw_open_pipe err gw_write_log_tail "$gw_err_file"
     gw_err_pipe=$pipe
@@ -60,11 +60,10 @@ gw_start_timing() {
 }
 
 gw_write_times() {
-  local idle_pipe now last='' unchanged=0
+  local now last='' unchanged=0
   gw_ignore_signals
   if [[ -n ${gw_public_folder:-} ]]; then umask 022; fi
-  exec {idle_pipe}<> <(:)
-  while read -rt 0.5 -u "$idle_pipe"; (($? > 128)) && gw_any_alive "${gw_copiers[@]}"; do
+  while gw_idle 0.5 && gw_any_alive "${gw_copiers[@]}"; do
     [[ -s $1.out || -s $1.err ]] || continue
     # A silent program costs no process. Some file systems count whole seconds, hence the further looks.
     ((unchanged < 3)) || [[ $1.out -nt $1.times || $1.err -nt $1.times ]] || continue
@@ -83,11 +82,12 @@ gw_write_log() {
       piece=$(dd bs=64K count=1 status=none | base64)
       { printf %s "$gap" && base64 --decode <<<"$piece"; } >>"$1" && break
       [[ -n $piece ]] || return 0
+      touch --no-create "$1" # It is still a sign of life.
     done 2>/dev/null
   done
 }
 
-gw_write_log_tail() { exec tail -c 2000 >"$1"; }
+gw_write_log_tail() { tee >(gw_note_printing) | tail -c 2000 >"$1"; }
 
 # Something that the program left running may hold a pipe open for ever.
 gw_close_logs() {

@@ -22,15 +22,11 @@ gw_claim_ports() {
 
 # In the batch script. Exits, unless no other node would take the job.
 gw_move_if_port_is_taken() {
-  local taken node avoided
-  taken=$(gw_recorded port_taken)
-  [[ -n $taken && $(timeout 10 scontrol show job "$gw_slurm_id") =~ ExcNodeList=([^[:space:]]+) ]] || return 0
-  avoided=${BASH_REMATCH[1]#(null)} taken=${taken%%$'\n'*}
+  local taken node
+  taken=$(gw_recorded port_taken) || return 0
+  taken=${taken%%$'\n'*} gw_status=''
   node=$(gw_field node "$taken")
-  avoided+=${avoided:+,}$node
-  timeout 30 sbatch --test-only "--exclude=$avoided" "$gw_folder/job.sbatch" &>/dev/null || return 0
-  gw_status=''
-  gw_requeue move requeued "Port $(gw_field port "$taken") is in use on $node." "ExcNodeList=$avoided another node" "$(gw_delay 1)"
+  gw_move_off "$node" requeued "Port $(gw_field port "$taken") is in use on $node."
 }
 
 gw_release_ports() { if ((${#gw_ports[@]})); then rm -f /dev/shm/gateway-port.*.$$.*; fi; } 2>/dev/null
@@ -60,9 +56,9 @@ gw_listeners() {
   done < <(cat /proc/net/tcp /proc/net/tcp6 2>/dev/null)
 }
 
-# Lists the open files of the processes in this job's cgroup, or with its id among their variables.
-gw_open_files() {
-  local process group='' text descriptors=() task=${gw_task_index:+GATEWAY_JOB_TASK_INDEX=$gw_task_index$'\n'}
+# Prints the pids of the processes in this job's cgroup, or with its id among their variables.
+gw_processes_of_job() {
+  local process group='' text task=${gw_task_index:+GATEWAY_JOB_TASK_INDEX=$gw_task_index$'\n'}
   if [[ $(</proc/self/cgroup) =~ ([^$'\n']*/)step_ ]]; then group=${BASH_REMATCH[1]}; fi
   for process in /proc/[0-9]*; do
     [[ -O $process ]] || continue
@@ -73,15 +69,16 @@ gw_open_files() {
       text=$(tr '\0' '\n' <"$process/environ")$'\n'
       [[ $text == *"GATEWAY_JOB_ID=$gw_job_id"$'\n'* && $text == *"$task"* ]] || continue
     fi
-    descriptors+=("$process/fd/")
+    echo "${process#/proc/}"
   done
-  ls -l "${descriptors[@]}"
 } 2>/dev/null
 
 # gw_relay PORT: carries one connection over standard input and output, after the line "connected".
 gw_relay() {
-  local address inode files host='' socket
-  files=$(gw_open_files)
+  local address inode pids files host='' socket
+  mapfile -t pids < <(gw_processes_of_job)
+  pids=("${pids[@]/#//proc/}")
+  files=$(ls -l "${pids[@]/%//fd/}" 2>/dev/null)
   while read -r address inode; do
     [[ $files == *"socket:[$inode]"* ]] || gw_abort "Port $1 on $gw_node belongs to another job, so nothing was sent."
     host=$(gw_host_of "$address")

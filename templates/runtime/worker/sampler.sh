@@ -19,13 +19,11 @@ gw_stop_sampler() { if [[ -n $gw_sampler_pid ]]; then kill -KILL "$gw_sampler_pi
 
 gw_write_samples() {
   trap '' USR1 USR2
-  local file=$gw_here/samples.$gw_worker_index pause=$gw_sample_seconds stride=1 readings=0 samples=0 idle_pipe cost=0 cost_before
+  local file=$gw_here/samples.$gw_worker_index pause=$gw_sample_seconds stride=1 readings=0 samples=0 cost=0 cost_before
   local cpu_file='' memory_file='' cpu_ms=0 cpu_before=0 memory_kb=0 peak_memory=0 scratch_kb=0 peak_scratch=0
   local node_cpus=${SLURM_CPUS_ON_NODE:-$gw_cpus} since now gpu_sum=() gpu_readings=() gpu_memory=()
-  # Waiting on a pipe that stays silent leaves no sleep process behind.
-  exec {idle_pipe}<> <(:) || return
   printf -v since '%(%s)T' -1
-  while read -rt "$pause" -u "$idle_pipe"; (($? > 128)) && kill -0 $$; do
+  while gw_idle "$pause" && kill -0 $$; do
     if [[ -z ${now:-} ]]; then
       gw_find_counters </proc/self/cgroup
       samples=$(wc -l <"$file") || samples=0

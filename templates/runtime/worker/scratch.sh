@@ -37,7 +37,7 @@ gw_make_scratch() {
   [[ -d $gw_scratch_root ]] || mkdir -p "$gw_scratch_root" 2>/dev/null
   mkdir -m 700 "$gw_scratch" "$gw_shm" 2>/dev/null
   for path in "$gw_scratch" "$gw_shm"; do
-    [[ -O $path && ! -L $path ]] || gw_cannot_launch "$path could not be made on $gw_node."
+    [[ -O $path && ! -L $path ]] || gw_node_is_unfit scratch "$path could not be made on $gw_node."
   done
   mkdir -p "$gw_scratch"/{tmp,home}
   # Apptainer refuses to bind one path below /dev onto another, but follows a link.
@@ -54,15 +54,17 @@ gw_require_space() {
   (($2 > 0)) || return 0
   local free
   free=$(df --output=avail --block-size=1M "$1" | tail -n 1)
-  ((free >= $2)) || gw_cannot_launch "$3 asks for $2M, but ${1%/*} on $gw_node has only $((free))M free. Ask for less."
+  ((free >= $2)) || gw_node_is_unfit space "$3 asks for $2M, but ${1%/*} on $gw_node has only $((free))M free. Ask for less."
 }
 
 # The last process to leave a node clears up.
 gw_leave_scratch() {
   # With parameter servers about, the batch script does it, unless Slurm is stopping the job.
   [[ -z ${gw_servers:-} || -n $gw_stopping ]] || return 0
-  : >"$gw_scratch/left.$SLURM_LOCALID"
-  local left=("$gw_scratch"/left.*)
+  : >"$gw_scratch/left.${GATEWAY_RESTARTS:-0}.$SLURM_LOCALID"
+  local left=("$gw_scratch/left.${GATEWAY_RESTARTS:-0}".*)
+  # So it does where all workers may be restarted, and would need their files.
+  [[ -z ${gw_joint_restarts:-} || -n $gw_out_of_time || (-n $gw_stopping && -z $gw_only_step_ends) ]] || return 0
   if ((${#left[@]} >= gw_processes)); then gw_clean_up; fi
 } 2>/dev/null
 
@@ -73,6 +75,7 @@ gw_clean_up() {
 
 gw_remove_scratch() {
   local paths=("/dev/shm/${1##*/}" "$1")
+  gw_stop_sharing "$1"
   if [[ -L $1/short ]]; then rm -f "$(readlink "$1/short")"; fi
   rm -rf --one-file-system "${paths[@]}" && return
   chmod -R u+rwX "${paths[@]}"

@@ -1,15 +1,15 @@
 # Slurm signals only the process that it started. These functions carry a signal on to the program.
 
-declare gw_terminated='' gw_preempted='' gw_sending_warning='' gw_warned=''
+declare gw_terminated='' gw_preempted='' gw_sending_warning='' gw_warned='' gw_only_step_ends=''
 
 # Sets pids to the processes below $1, parents first, without Apptainer's helpers, and fills the maps name_of and parent_of.
 # Each caller has its own three, since a trap may call this while another caller still uses them.
 gw_find_processes() {
   local -A children=()
-  local pid name state parent group ticks all=(/proc/[0-9]*) queue=("$1") below
+  local pid name state parent group ticks all queue=("$1") below
   pids=() name_of=() parent_of=()
   # A node with many slots has many processes, and the step's own are few.
-  if [[ -n $gw_step_processes ]]; then mapfile -t all <"$gw_step_processes"; fi
+  if [[ -n $gw_step_processes ]]; then mapfile -t all <"$gw_step_processes"; else all=(/proc/[0-9]*); fi
   for pid in "${all[@]#/proc/}"; do
     gw_read_process "$pid" && [[ $state != Z ]] || continue
     name_of[$pid]=$name parent_of[$pid]=$parent
@@ -40,12 +40,12 @@ gw_is_apptainers() { [[ $1 =~ ^(starter(-suid)?|squashfuse(_ll)?|fuse-overlayfs|
 gw_program_has_starter() { [[ -n $gw_contained$gw_runner ]]; }
 
 gw_any_alive() {
-  local pid line
+  local pid name state parent group ticks
   for pid; do
-    if read -r line <"/proc/$pid/stat" && [[ ${line##*) } != Z* ]]; then return 0; fi
+    if gw_read_process "$pid" && [[ $state != Z ]]; then return 0; fi
   done
   return 1
-} 2>/dev/null
+}
 
 # gw_terminate PID [SECONDS]
 # Gives every process of the program TERM, and by default nearly all of Slurm's KillWait. The rest is for clearing up.
@@ -57,6 +57,7 @@ gw_terminate() {
   if gw_program_has_starter; then kill -STOP "$1"; fi
   gw_find_processes "$1"
   kill -TERM "${pids[@]}"
+  kill -CONT "${pids[@]}"
   gw_sleep_briefly
   if (($# < 2)) && gw_any_alive "${pids[@]}" && [[ $(timeout 4 scontrol show config) =~ KillWait\ *=\ *([0-9]+) ]]; then
     grace=$((BASH_REMATCH[1] < 10 ? BASH_REMATCH[1] : BASH_REMATCH[1] - 3))
@@ -108,12 +109,15 @@ gw_has_signal() {
 
 # A worker's answer to TERM. In a grace period the program has all of it, and Slurm's second TERM ends it.
 gw_handle_term() {
+  local state=''
   gw_interrupted=1
   # A packed task hears of a cancel from Slurm and from its watcher. A second TERM could interrupt the program's cleanup.
   [[ -z $gw_stopping ]] || return 0
   # Long enough for a busy controller, and short enough that the program gets TERM within a KillWait of 10.
-  if [[ -n $gw_preempted ]] || gw_is_cancelled || [[ $(gw_ask_state 7) != grace ]]; then
+  [[ -n $gw_preempted ]] || gw_is_cancelled || state=$(gw_ask_state 7)
+  if [[ $state != grace ]]; then
     gw_stopping=1
+    if [[ $state == running ]]; then gw_only_step_ends=1; fi
     if [[ -n $gw_program ]]; then gw_terminate "$gw_program"; fi
     return
   fi
@@ -123,6 +127,16 @@ gw_handle_term() {
   gw_entry preempted "worker=$gw_worker_index"
   if [[ -n ${gw_warning_signal:-} ]]; then gw_warn_program 3; fi
   if [[ -n $gw_program && -z $spared$gw_warned$gw_sending_warning ]]; then gw_terminate "$gw_program" $((365 * 86400)); fi
+}
+
+# A worker's answer to USR2, which says that its time is up, or that the job has stalled.
+gw_handle_out_of_time() {
+  gw_interrupted=1
+  [[ -z $gw_out_of_time ]] || return 0 # A second signal would cut the stacks short.
+  gw_out_of_time=1
+  [[ -n $gw_program ]] || return 0
+  if gw_may_stall && gw_has_recorded stalled; then gw_dump_program; fi
+  gw_terminate "$gw_program" 4
 }
 
 # The program has just finished, or ignores TERM, which would only kill the shell around it. Its exit code then holds.

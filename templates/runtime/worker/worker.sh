@@ -6,13 +6,14 @@ declare gw_program='' gw_process_group=''
 gw_worker() {
   trap gw_handle_term TERM
   trap 'gw_interrupted=1; gw_warn_program 3' USR1
-  trap 'gw_interrupted=1 gw_out_of_time=1; if [[ -n $gw_program ]]; then gw_terminate "$gw_program" 4; fi' USR2
+  trap gw_handle_out_of_time USR2
   trap 'gw_stop_sampler; gw_release_ports; [[ -n $gw_runner ]] || gw_leave_scratch' EXIT
   if [[ -n $gw_script ]]; then gw_forward_signals gw_program; fi
   # A slot has done these once for all of its tasks.
   [[ -n $gw_packed ]] || { setup >&2; gw_load_modules; gw_check_node; }
   [[ -n $gw_runner ]] || gw_make_scratch
   if [[ -z $gw_packed || -n $gw_writable$gw_as_root ]]; then gw_inspect_image; fi
+  gw_share_container
   if [[ $gw_role == worker && $gw_process_index == 0 && -z $gw_packed ]]; then
     gw_claim_ports
     export -p >"$gw_scratch/variables.new" && mv "$gw_scratch/variables.new" "$gw_scratch/variables"
@@ -40,7 +41,7 @@ gw_run_command() {
       if gw_lost_a_peer; then gw_sleep 3; fi
       gw_fail "$gw_reason" "$gw_status" "$gw_message"
     fi
-    gw_entry restarted "worker=$gw_worker_index" "reason=$gw_reason" "exit=$gw_status"
+    gw_entry restarted "worker=$gw_worker_index" "node=$gw_node" "reason=$gw_reason" "exit=$gw_status"
     # What the failed try left running would keep its GPUs and its port.
     kill -KILL -- "-$gw_process_group" 2>/dev/null
     gw_sleep "${gw_retry_delay:-1}"
@@ -133,18 +134,3 @@ gw_fail() {
 }
 
 gw_cannot_launch() { gw_fail launch_failed '' "$1"; }
-
-gw_check_node() {
-  local path
-  for path in "${gw_needs[@]}"; do
-    [[ -e $path ]] || gw_cannot_launch "$path does not exist on $gw_node. Keep it on a file system that compute nodes share."
-  done
-  for path in "${gw_secrets[@]#*=}"; do
-    [[ -r $path && -s $path ]] || gw_cannot_launch "The secret ${path##*/} cannot be read on $gw_node. Set it again."
-  done
-  [[ -n $gw_contained || -d ${gw_workdir:-/} ]] || gw_cannot_launch "$gw_workdir does not exist on $gw_node."
-  [[ -n $gw_contained ]] || return 0
-  [[ -e $gw_folder/image ]] || gw_cannot_launch "The image $(readlink "$gw_folder/image") does not exist on $gw_node."
-  command -v "$(gw_find_apptainer)" >/dev/null ||
-    gw_cannot_launch "Apptainer is not on $gw_node. Set apptainer.path or apptainer.setup in the site file."
-}

@@ -74,7 +74,7 @@ container() {
     --cleanenv --no-eval --no-mount cwd,tmp,hostfs "${gw_driver[@]}" \
     --home "$gw_scratch/home:$home" "${own_mounts[@]}" \
     --mount type=bind,source=/test/work,destination=/data,ro \
-    --pwd "$workdir" "$gw_folder/image" "$@"
+    --pwd "$workdir" "$gw_container_image" "$@"
 }
 
 source "$folder/runtime.sh" || exit 125

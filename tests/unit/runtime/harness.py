@@ -56,6 +56,12 @@ class Cluster:
         (submitted,) = Gateway().submit("job.yaml")
         return Job(self, next(job for job in self.slurm.queue.values() if job.name == submitted.id))
 
+    def set_up(self, *lines):
+        """Gives every job these setup lines of a site's, which may change the runtime's own constants."""
+        site = Path(os.environ["GATEWAY_SITE_CONFIG"])
+        lines = (f"PATH={self.root / 'bin'}:{STAND_INS}:$PATH", *lines)  # They come after /etc/profile.
+        site.write_text(f"{site.read_text()}\napptainer: {json.dumps({'setup': lines})}\n")
+
     def submit_script(self, body, **fields):
         Path("script.sh").write_text(f"#!/bin/bash\n{body}\n")
         return self.submit(script="script.sh", **fields)

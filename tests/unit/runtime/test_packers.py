@@ -22,7 +22,7 @@ def test_each_task_has_its_own_fate(cluster):
     job = packed(cluster, command, 4, retries={"job": 1, "exit_codes": [75]})
     assert job.run(0) == 1
     ends = [[SUCCEEDED], [("exit_code", 3)], [("exit_code", 75), SUCCEEDED], [SUCCEEDED]]
-    assert ([job.ends(task) for task in range(4)], lines("starts")) == (ends, list("01223"))
+    assert ([job.ends(task) for task in range(4)], lines("starts")) == (ends, list("01232"))
     assert (os.listdir(job.here(0)), job.log(task=3), claims(job)) == (["record"], "spoke\n", {})
 
 
