@@ -11,6 +11,7 @@ FAILURES = (*MAY_BE_THE_NODES, Reason.OUT_OF_MEMORY, Reason.TIMEOUT, Reason.MISS
 
 _FEWEST_FAILURES = 3
 _TIMES_AS_OFTEN = 4
+_NEARLY_ALL = 0.9
 
 
 def failed_node(reason: str | None, worker: int | None, nodes: Sequence[str]) -> str | None:
@@ -30,7 +31,8 @@ class NodeHistory(NamedTuple):
 def suspects(histories: Mapping[str, NodeHistory]) -> list[str]:
     """Returns the nodes that fail far more of their attempts than the others do, the worst first."""
     found: list[str] = []
-    failing = {node for node, each in histories.items() if 2 * each.failed > each.attempts}
+    # One such node must not hide another.
+    failing = {node for node, each in histories.items() if each.failed >= _NEARLY_ALL * each.attempts}
     for node, own in sorted(histories.items(), key=lambda item: -item[1].failed):
         others = without(histories, [node, *failing])
         far_more = own.failed * others.attempts >= _TIMES_AS_OFTEN * own.attempts * max(others.failed, 1)

@@ -253,11 +253,11 @@ def test_a_dask_client_that_vanishes_breaks_no_other_connection(alice, distribut
 
 
 def test_training_gets_over_a_hang_a_crash_and_a_bad_node_by_itself(alice, torch_mpi):
-    undisturbed = submit_example(alice, "pytorch/torch.yaml", torch_mpi)
+    undisturbed = submit_example(alice, "pytorch/job.yaml", torch_mpi)
     alice.write("troubled.py", (PROGRAMS / "troubled_training.py").read_text())
     weights = shared_weights(log_of_success(alice, undisturbed))
     settings = ("command=python troubled.py", "stall_timeout=45s", "retries={job: 2, replica: 1}")
-    job_id = submit_example(alice, "pytorch/torch.yaml", torch_mpi, *(f"--set={each}" for each in settings))
+    job_id = submit_example(alice, "pytorch/job.yaml", torch_mpi, *(f"--set={each}" for each in settings))
     eventually(lambda: {state for *_, state in alice.slurm_jobs()} <= {"COMPLETED", "FAILED"}, "Slurm to finish")
     assert shared_weights(log_of_success(alice, job_id)) == weights
     hung, spoiled, last = alice.status(job_id)["attempts"]

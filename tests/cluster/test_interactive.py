@@ -124,9 +124,9 @@ def test_a_shell_opens_a_past_task_as_it_ran(alice):
 def test_port_forward_reaches_loopback_for_its_owner_alone(alice, bob):
     content = os.urandom(3_000_000)
     alice.write("www/blob", "").write_bytes(content)
-    job = running(alice, "httpd -p 127.0.0.1:8101 -h www; echo > up", ports=[8101])
+    job = running(alice, "httpd -p 127.0.0.1:8101 -h www; echo > up")
     alice.until_file("up")
-    assert "does not declare port 22" in alice.gateway("port-forward", job, "22", expect=2).stderr
+    assert "Name the one that it listens on" in alice.gateway("port-forward", job, expect=2).stderr
     with forwarded(alice, job, 8101) as (url, process):
         assert alice.run("sh", "-c", f"curl -s4 {url}/blob | md5sum").stdout[:32] == hashlib.md5(content).hexdigest()
         assert fetch(bob, f"{url}/blob") == ""

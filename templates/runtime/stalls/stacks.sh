@@ -14,7 +14,8 @@ gw_dump_program() {
   done
   if gw_program_has_starter && ! gw_is_interpreter; then frozen+=("$gw_program"); fi
   kill -STOP "${frozen[@]}"
-  if [[ -n $has_steps ]]; then (gw_on_every_node --overlap --immediate=10 bash "$gw_folder/job.sbatch" stacks) </dev/null >&2; fi
+  # Without --mem=0, Slurm may refuse a step beside one that has all the job's memory.
+  if [[ -n $has_steps ]]; then (gw_on_every_node --overlap --mem=0 --immediate=10 bash "$gw_folder/job.sbatch" stacks) </dev/null >&2; fi
   gw_dump_stacks "${pids[@]}"
 } 2>/dev/null
 
