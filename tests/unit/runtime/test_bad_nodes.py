@@ -1,4 +1,4 @@
-"""A job keeps off the nodes that have failed it. The test plays a scheduler, which gives it the first that it may have."""
+"""A job keeps off the nodes that have failed it. The test gives it the first that it may have."""
 
 from pathlib import Path
 
