@@ -90,8 +90,8 @@ def plan(seed: int, count: int, largest_sweep: int) -> list[Submission]:
 
 
 def _jobs(rng: random.Random, name: str, shape: str, tasks: int) -> list[dict[str, Any]]:
-    sweep = {"matrix": {"TASK": list(range(tasks))}}
-    packed = {"pack": True, "max_parallel": rng.choice([1, 2, 4])}
+    sweep: dict[str, Any] = {"matrix": {"TASK": list(range(tasks))}}
+    packed: dict[str, Any] = {"pack": True, "max_parallel": rng.choice([1, 2, 4])}
     in_slots = {"pack": True, "max_parallel": rng.choice([3, 6])} | rng.choice(SLOTS)
     packed |= rng.choice([{}, {"retries": {"job": 1, "exit_codes": [9]}}])
     match shape:

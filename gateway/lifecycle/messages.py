@@ -64,7 +64,7 @@ def ending(outcome: Outcome, detail: str = "", *, with_place: bool = True) -> st
     """`detail` is what the job itself had to say."""
     if outcome.state is State.SUCCEEDED:
         return detail or None
-    return " ".join(filter(None, (_cause(outcome), with_place and _place(outcome, detail), detail)))
+    return " ".join(filter(None, (_cause(outcome), _place(outcome, detail) if with_place else None, detail)))
 
 
 def cancelled(number: int, *, given_up: bool, ended_at: float | None = None) -> Outcome:

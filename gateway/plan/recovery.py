@@ -45,11 +45,11 @@ def recovery_settings(draft: Draft) -> dict[str, Any]:
 
 
 def _stall_timeout(draft: Draft) -> list[int | str] | None:
-    """A container that is held for a person is meant to be silent, so no default applies to it."""
-    seconds = draft.spec.stall_timeout
-    if not seconds or (draft.spec.keep_alive and "stall_timeout" not in draft.request.data):
-        return None
-    return [seconds, format_duration(seconds)]
+    """A container that is held for a person is meant to be silent."""
+    seconds, is_held = draft.spec.stall_timeout, draft.spec.keep_alive
+    if seconds and is_held and draft.request.own.sets(("stall_timeout",)):
+        draft.warnings.append("stall_timeout has no effect with keep_alive.")
+    return [seconds, format_duration(seconds)] if seconds and not is_held else None
 
 
 def _max_failures(draft: Draft) -> int | str | None:

@@ -196,6 +196,12 @@ class JobFolder:
         texts = {file.parent.name: text_if_any(file) for file in sorted(self.path.glob("nodes/*/history"))}
         return {node: NodeHistory(text.count("x"), len(text)) for node, text in texts.items()}
 
+    def note_avoided(self, nodes: Iterable[str]) -> None:
+        """The job may take back an exclusion of a node that has a folder, and no other."""
+        for node in nodes:
+            self.make()
+            (self.path / "nodes" / node).mkdir(parents=True, exist_ok=True)
+
     def unfit_nodes(self) -> list[str]:
         """Returns those that could not start the job."""
         return sorted({file.parent.name for file in self.path.glob("nodes/*/unfit.*")})

@@ -131,6 +131,7 @@ def _retry_run(
         for job, submission in recorded:
             if job.name in taken:
                 taken[job.name].give_to(job, submission)
+            job.files.note_avoided(avoided[job.name])
         if active := [job.id for job in chosen if not job.has_ended]:
             log.info("Cancelling %s, to run on what the retry makes.", ", ".join(active))
             for job in context.load(active):

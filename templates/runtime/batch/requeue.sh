@@ -109,7 +109,7 @@ gw_run_ignoring_term() { timeout --signal=HUP "$1" "$BASH" -c 'trap "" TERM; exe
 # Adds to changes: settings for "scontrol update", joined by |, then the same in words.
 gw_plan_changes() {
   local wanted most exclusion
-  if [[ -n $blamed ]] && gw_plan_exclusion "$blamed"; then changes+=("$exclusion"); fi
+  if [[ -n $blamed ]] && gw_plan_exclusion "$blamed" or_alone; then changes+=("$exclusion"); fi
   if [[ $gw_reason == out_of_memory && -n ${gw_memory_percent:-} ]]; then
     # The job needs as many nodes of that size as it has workers.
     most=$(gw_memory_of_nodes | sort -rn | head -n "$gw_workers" | tail -n 1)
@@ -123,6 +123,7 @@ gw_plan_changes() {
     else
       outcome+=" The queue allows no more memory."
     fi
+    gw_lift_exclusions_for "$wanted"
   elif [[ $gw_reason == timeout && -n ${gw_time_percent:-} ]]; then
     most=$(gw_seconds_of "$(gw_ask sinfo --partition="$SLURM_JOB_PARTITION" --format=%l | head -n 1)")
     wanted=$(($(gw_minimum $((gw_time_limit * gw_time_percent / 100 + 59)) "$most" "${gw_most_time:-}") / 60))

@@ -4,17 +4,20 @@
 gw_may_restart_all() {
   ((${GATEWAY_RESTARTS:-0} < ${gw_joint_restarts:-0})) && [[ $gw_reason =~ ^(exit_code|out_of_memory)$ && -z $gw_out_of_time ]] &&
     gw_exit_code_is_retried && gw_has_recorded running && ! gw_has_recorded warned && ! gw_is_cancelled &&
-    ! { [[ -n $gw_until_leader ]] && gw_leader_has_finished; }
+    ! { [[ -n $gw_until_leader ]] && gw_leader_has_finished; } && gw_has_time_to_restart
 }
+
+# Nothing watches the clock during the delay. A requeue gives the job all its time again.
+gw_has_time_to_restart() { [[ -z ${gw_deadline:-} ]] || ! gw_time_has_come $((gw_deadline - ${gw_warn_before:-$gw_requeue_margin} - ${gw_retry_delay:-1})); }
 
 gw_prepare_restart() {
   local blamed
   gw_blame_node
   gw_record restarted all=1 "worker=$gw_failed_worker" "node=$blamed" "reason=$gw_reason" "exit=$gw_status"
   ((++GATEWAY_RESTARTS))
-  gw_sleep "${gw_retry_delay:-1}"
   gw_set_outcome ''
   gw_set_slurm_baseline
+  gw_sleep "${gw_retry_delay:-1}"
   gw_plan_rendezvous # The old port may still be closing.
 }
 

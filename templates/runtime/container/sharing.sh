@@ -6,20 +6,21 @@
 
 declare gw_instance='' gw_offers_instance='' gw_is_holder=''
 
-gw_sharing_folder() { echo "$gw_scratch/shared.${GATEWAY_RESTARTS:-0}"; }
+# Sets shared. Apptainer describes an instance there with its variables, and so its secrets, which must stay off any disk.
+gw_locate_sharing() { shared=$gw_shm.shared.${GATEWAY_RESTARTS:-0}; }
 
 # In each worker, before its program starts. It sets gw_instance if there is one to join.
 gw_share_container() {
-  local shared
+  local shared decided=$gw_scratch/decided.${GATEWAY_RESTARTS:-0}
   [[ -n $gw_contained && $gw_role == worker && -z $gw_packed ]] || return 0
-  shared=$(gw_sharing_folder)
+  gw_locate_sharing
   if ((gw_process_index > 0)); then
-    until [[ -e $shared.decided || -n $gw_stopping$gw_out_of_time$gw_preempted ]]; do sleep 0.02; done
-  elif gw_can_share && mkdir "$shared"; then
+    until [[ -e $decided || -n $gw_stopping$gw_out_of_time$gw_preempted ]]; do sleep 0.02; done
+  elif gw_can_share && mkdir -m 700 "$shared"; then
     # Under --fakeroot Apptainer starts itself anew, so that it is not known which lock it takes. Only a holder may fail.
     if ((gw_processes == 1)) && [[ -z $gw_as_root ]]; then gw_offers_instance=1; else gw_start_holder; fi
   fi
-  if ((gw_process_index == 0)); then : >"$shared.decided"; fi
+  if ((gw_process_index == 0)); then : >"$decided"; fi
   gw_find_instance
 }
 
@@ -46,7 +47,8 @@ gw_start_holder() {
 gw_find_instance() {
   local file description
   gw_instance=''
-  for file in "$gw_scratch/shared.${GATEWAY_RESTARTS:-0}"/instances/app/*/*/*/*.json; do
+  [[ -O $shared && ! -L $shared ]] || return
+  for file in "$shared"/instances/app/*/*/*/*.json; do
     description=$(<"$file")
     if [[ $description =~ \"pid\":([0-9]+).*\}$ && -r /proc/${BASH_REMATCH[1]}/ns/user ]]; then file=${file%/*} gw_instance=${file##*/}; fi
   done
@@ -56,7 +58,7 @@ gw_find_instance() {
 # For "gateway exec". The worker's container may be on its way.
 gw_await_instance() {
   local shared since=$SECONDS
-  shared=$(gw_sharing_folder)
+  gw_locate_sharing
   while [[ -d $shared ]] && ! gw_find_instance && [[ ! -e $shared/holder ]] && ((SECONDS - since < 5)); do gw_sleep_briefly; done
 }
 
@@ -65,7 +67,7 @@ gw_join_or_offer() {
   local shared lock=/dev/shm/sharens_instance_$$
   gw_container_image=$gw_folder/image
   [[ -n $gw_instance$gw_offers_instance ]] || return 0
-  shared=$(gw_sharing_folder)
+  gw_locate_sharing
   export APPTAINER_CONFIGDIR=$shared
   if [[ -n $gw_instance ]]; then
     gw_container_image=instance://$gw_instance own_mounts=()
@@ -74,17 +76,20 @@ gw_join_or_offer() {
   # Apptainer names its lock after its parent, and refuses to start if a container that was killed has left that one.
   elif rm -rf "$shared/instances" "$lock" 2>/dev/null; then
     export APPTAINER_SHARENS=1
+    export -n DBUS_SESSION_BUS_ADDRESS # With it, Apptainer would move an instance out of the job's cgroup.
   fi
 }
 
-# gw_stop_sharing SCRATCH: ends its holder, and removes the lock of a container that was killed.
+# gw_stop_sharing SCRATCH: ends its holder, and removes what a container that was killed has left.
 gw_stop_sharing() {
   local shared instance since=$SECONDS
-  for shared in "$1"/shared.*/; do
+  for shared in "/dev/shm/${1##*/}".shared.*; do
+    [[ -O $shared && ! -L $shared ]] || continue
     if [[ -p $shared/hold ]]; then
       echo 1<>"$shared/hold"
       while [[ /proc/$(<"$shared/holder")/fd/0 -ef $shared/hold ]] && ((SECONDS - since < 3)); do sleep 0.01; done
     fi
     for instance in "$shared"/instances/app/*/*/*; do [[ ! -d $instance ]] || rm -f "/dev/shm/${instance##*/}"; done
+    rm -rf "$shared"
   done
 }

@@ -58,7 +58,7 @@ gw_find_mpi_inside() {
 gw_mpi_variables() {
   local name
   # Ranks with a user namespace each cannot read each other's memory.
-  if [[ -n $gw_contained && -z $gw_instance ]]; then
+  if [[ -n $gw_contained && -z $gw_instance$gw_is_holder ]]; then
     gw_pass OMPI_MCA_btl_vader_single_copy_mechanism none
     gw_pass OMPI_MCA_smsc ^cma
     gw_pass UCX_POSIX_USE_PROC_LINK n

@@ -15,7 +15,7 @@ gw_may_use_node() {
   gw_may_continue
 }
 
-# Where no success elsewhere comes in time, the packer may leave all the same, to try another node. That marks none as bad.
+# Where no success elsewhere comes in time, the packer may leave all the same, to try another node.
 gw_await_evidence() {
   local since=$SECONDS others
   others=$(gw_ask squeue --jobs="$SLURM_ARRAY_JOB_ID" --states=RUNNING,CONFIGURING --format=%N)
@@ -24,7 +24,12 @@ gw_await_evidence() {
     gw_judge_node "$gw_node"
   done
   [[ $standing == alone ]] || return 0
-  if { gw_any_may_succeed "$others" || gw_is_worth_a_first_move; } && ! gw_other_slots_go_on; then standing=bad; else gw_stopped_doubting=1; fi
+  if { gw_any_may_succeed "$others" || gw_is_worth_a_first_move; } && ! gw_other_slots_go_on; then
+    gw_mark_node "$gw_node" suspect
+    standing=bad
+  else
+    gw_stopped_doubting=1
+  fi
 }
 
 # gw_any_may_succeed NODES: whether another of them has no streak of failures.
@@ -50,6 +55,15 @@ gw_other_slots_go_on() {
     gw_sleep_briefly
   done
   return 1
+}
+
+# After a task's attempt, which may have found too little scratch space. Succeeds if it should try another node.
+gw_task_found_node_unfit() {
+  local entry fault
+  [[ $gw_reason == launch_failed && "$gw_failed_on " != *" $gw_node "* ]] && entry=$(gw_recorded unfit) || return
+  fault=$(gw_field fault "$entry")
+  gw_mark_node "$gw_node" "unfit.$fault"
+  ! gw_is_own_fault "unfit.$fault" && (($(gw_count_unfit_nodes "$fault") < gw_nodes_of_own_fault))
 }
 
 # gw_waits_for_another_node INDEX: the task has failed here alone, and no task has succeeded here since.

@@ -152,6 +152,9 @@ gw_end_task_attempt() {
   elif [[ -n ${gw_task_interrupted:-} ]]; then
     if [[ $gw_leave_reason == preempted ]]; then entry[1]=reason=preempted; fi
     gw_until_written gw_record_line "${entry[@]}" next=resume -- "It is handed on."
+  elif [[ -n $blamed ]] && gw_task_found_node_unfit; then
+    gw_until_written gw_record_line "${entry[@]}" next=move -- "$gw_message It is handed on."
+    gw_leave_reason=${gw_leave_reason:-node}
   elif [[ -n $blamed ]] && gw_note_failure "$blamed"; then
     gw_until_written gw_record_line "${entry[@]}" next=move -- "${gw_message:+$gw_message }$(gw_why_node_is_bad "$blamed")"
     gw_leave_reason=${gw_leave_reason:-node}

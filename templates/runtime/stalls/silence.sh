@@ -31,8 +31,8 @@ gw_watch_silence() {
 # Looks are further apart as the job gets older, and where they are slow.
 gw_choose_pause() {
   ((pause = (SECONDS - began) / 20, pause = pause < 5 ? 5 : pause > 60 ? 60 : pause))
-  ((limit == 0 || pause <= limit / 10)) || pause=$((limit < 10 ? 1 : limit / 10))
   ((look_took < 2)) || pause=$((pause + 20 * look_took))
+  ((limit == 0 || pause <= limit / 10)) || pause=$((limit < 10 ? 1 : limit / 10))
 }
 
 # What an earlier attempt or step has got over is usual for this one too.

@@ -34,7 +34,7 @@ def test_any_other_max_failures_is_refused(setting, written):
         ("stall_timeout: 5m", "(300 5m)"),
         ("stall_timeout: 0", None),
         ("keep_alive: true\ntimeout: 1h", None),
-        ("keep_alive: true\ntimeout: 1h\nstall_timeout: 5m", "(300 5m)"),
+        ("keep_alive: true\ntimeout: 1h\nstall_timeout: 5m", None),
     ],
 )
 def test_a_sites_stall_timeout_is_a_default(setting, site_file, text, given):

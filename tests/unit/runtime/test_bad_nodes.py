@@ -195,3 +195,41 @@ def test_array_tasks_keep_off_a_node_on_which_they_fail(cluster, nodes):
     has_worked(job, "n1", "x" * 7)
     assert [on(job, "n1", index).requeued for index in (1, 2)] == [True, True]
     assert (lines("starts"), nodes.excluded) == (["0", "1"], "n1")
+
+
+def test_a_job_that_grows_takes_back_exclusions_that_would_leave_it_no_node(cluster, nodes):
+    cluster.wrap("sbatch", "[[ $* != *--mem=300M* ]]; exit")
+    cluster.wrap("srun", '[ $SLURM_RESTART_COUNT != 1 ] || { echo "srun: error: Out Of Memory" >&2; exit 1; }')
+    retries = {"job": 2, "memory_factor": 3}
+    job = cluster.submit("[ $GATEWAY_JOB_ATTEMPT = 3 ]", resources={"memory": "100M"}, retries=retries)
+    assert nodes.run(job) == ["n1", "n2", "n1"]
+
+
+def test_a_scripts_successes_count_for_its_node(cluster):
+    job = cluster.submit_script("#SBATCH --array=0-1\ntrue")
+    assert (job.run(0), (job.folder / "nodes/n1/history").read_text()) == (0, ".")
+
+
+def test_an_outage_of_all_nodes_leaves_none_marked(cluster, nodes):
+    job = cluster.submit("[ -e mended ]", matrix={"N": [0, 1, 2]}, retries=1)
+    for node in ("n1", "n2", "n3"):
+        has_worked(job, node, "." * 30 + "x" * 7)
+    has_worked(job, "n4", "." * 30)
+    for index in range(3):
+        on(job, f"n{index + 1}", index)
+    Path("mended").touch()
+    for index in range(3):
+        on(job, "n4", index, restarts=1)
+    assert (last_ends(job, 3), list(job.folder.glob("nodes/*/bad"))) == ([SUCCEEDED] * 3, [])
+
+
+def test_a_job_never_goes_back_to_a_node_that_could_not_start_it(cluster, nodes):
+    nodes.exclude("n3,n4")
+    cluster.set_up("gw_apptainer=missing")
+    assert nodes.run(cluster.submit("true", contained=True)) == ["n1", "n2"]
+
+
+def test_a_packer_leaves_a_node_that_lacks_scratch_space(cluster, nodes):
+    cluster.wrap("df", "[ $SLURMD_NODENAME != n1 ] || { echo 1; exit; }")
+    job = packed(cluster, "true", 12, resources={"disk": "10M"})
+    assert (nodes.run(job, 0), last_ends(job, 12)) == (["n1", "n2"], [SUCCEEDED] * 12)

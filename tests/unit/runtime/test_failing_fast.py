@@ -58,3 +58,11 @@ def test_with_no_restart_left_the_last_failure_counts_and_the_job_is_retried(clu
 def test_an_exit_code_that_is_not_retried_restarts_nothing(cluster):
     job = cluster.submit("echo >> starts; exit 3", launcher="torch", retries={"replica": 2, "exit_codes": [75]})
     assert (job.run(), len(lines("starts"))) == (3, 1)
+
+
+def test_a_restart_whose_delay_would_pass_the_time_limit_becomes_a_retry(cluster):
+    retries = {"job": 1, "replica": 1, "delay": "10m"}
+    job = cluster.submit(
+        "[ $GATEWAY_JOB_ATTEMPT = 2 ]", launcher="torch", checkpoint=True, timeout="1h", retries=retries
+    )
+    assert (job.run(seconds_left=600), job.entries("restarted"), len(job.ends())) == (0, [], 2)
