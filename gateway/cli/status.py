@@ -108,9 +108,12 @@ def _tree(jobs: Sequence[JobDetail]) -> Iterator[Sequence[str]]:
 
 
 def _show_tasks(tasks: Sequence[Task]) -> None:
-    rows = ((task.index, _state(task), runtime(task), len(task.attempts), *task.values.values()) for task in tasks)
+    rows = (
+        (task.index, _state(task), runtime(task), len(task.attempts), abridged(task.nodes, 2), *task.values.values())
+        for task in tasks
+    )
     click.echo()
-    print_table(("TASK", "STATE", "TIME", "ATTEMPTS", *tasks[0].values), rows)
+    print_table(("TASK", "STATE", "TIME", "ATTEMPTS", "NODES", *tasks[0].values), rows)
 
 
 def _show_job(job: JobDetail, measured: Measurements | None, log_tail: Sequence[str]) -> None:

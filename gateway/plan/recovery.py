@@ -1,5 +1,6 @@
 """What a job does by itself when it fails, hangs or runs out of time."""
 
+import math
 from typing import Any
 
 from gateway.plan.allocation import time_limit
@@ -10,6 +11,7 @@ from gateway.util.units import format_duration
 # The script needs the last ten seconds to requeue itself.
 _SHORTEST_WARNING = 15
 _USUAL_WARNING = 120
+_SHORTEST_LIKELY_STALL = 60
 
 
 def recovery_settings(draft: Draft) -> dict[str, Any]:
@@ -34,6 +36,7 @@ def recovery_settings(draft: Draft) -> dict[str, Any]:
         "time_percent": round((retries.timeout_factor or 0) * 100),
         "most_time": retries.timeout_factor and most.get("timeout"),
         "stall_timeout": _stall_timeout(draft),
+        "is_held": bool(spec.keep_alive),
         "max_failures": _max_failures(draft),
     }
     if checkpoint:
@@ -45,10 +48,14 @@ def recovery_settings(draft: Draft) -> dict[str, Any]:
 
 
 def _stall_timeout(draft: Draft) -> list[int | str] | None:
-    """A container that is held for a person is meant to be silent."""
     seconds, is_held = draft.spec.stall_timeout, draft.spec.keep_alive
-    if seconds and is_held and draft.request.own.sets(("stall_timeout",)):
-        draft.warnings.append("stall_timeout has no effect with keep_alive.")
+    if seconds and draft.request.own.sets(("stall_timeout",)):
+        if is_held:
+            draft.warnings.append("stall_timeout has no effect with keep_alive.")
+        elif seconds >= (time_limit(draft.spec.resources) or math.inf):
+            draft.warnings.append("stall_timeout has no effect, since it is not shorter than the time limit.")
+        elif seconds < _SHORTEST_LIKELY_STALL:
+            draft.warnings.append(f"stall_timeout is only {seconds}s. For minutes, write {seconds}m.")
     return [seconds, format_duration(seconds)] if seconds and not is_held else None
 
 

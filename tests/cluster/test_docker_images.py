@@ -150,7 +150,8 @@ def test_a_failure_names_its_cure(alice):
     assert 'add "workdir: ."' in message_of(alice, image=image, args=["cat", "job.yaml"])
     in_tmp = write_image(alice, {"/tmp/app/a": ""}, name="in-tmp", WorkingDir="/tmp/app")
     assert "/tmp hides what the image keeps" in message_of(alice, image=in_tmp)
-    assert message_of(alice, "cat /nothing", image=image) == "The command exited with code 1."
+    plain = message_of(alice, "cat /nothing", image=image, slurm={"nodelist": "n1"})
+    assert plain == "The command exited with code 1. It ran on n1."
 
 
 def test_a_volume_outlives_jobs(alice):

@@ -52,7 +52,10 @@ def test_the_failing_worker_is_reported_not_a_bystander(alice):
         2) sleep 600;; esac"""
     job = alice.wait(alice.submit(command, workers=3))
     assert outcome(job) == ("failed", "exit_code", 42)
-    assert (job["message"], job["log_tail"]) == ("Worker 1 exited with code 42.", ["the real cause"])
+    assert (job["message"], job["log_tail"]) == (
+        f"Worker 1 exited with code 42. It ran on {job['nodes'][1]}.",
+        ["the real cause"],
+    )
 
 
 def test_jobs_on_one_node_get_different_ports(alice):
@@ -106,7 +109,8 @@ def test_lepton_names_resolve_to_the_workers(alice):
 def test_the_failing_ranks_own_log_is_shown(alice):
     command = "if [ $RANK = 1 ]; then sleep 1; echo culprit; exit 9; fi; seq 100; sleep 600"
     job = alice.wait(alice.submit(command, launcher={"type": "torch", "processes_per_node": 3}))
-    assert (job["message"], job["log_tail"]) == ("The command exited with code 9. The process was rank 1.", ["culprit"])
+    assert job["message"] == f"The command exited with code 9. It ran on {job['nodes'][0]}. The process was rank 1."
+    assert job["log_tail"] == ["culprit"]
 
 
 def test_a_restart_leaves_nothing_of_the_failed_try_running(alice):

@@ -47,7 +47,15 @@ def test_a_scripts_steps_leave_their_stacks_on_every_node(alice):
     job_id = alice.gateway("submit", "job.sh", "--set", "stall_timeout=15s").stdout.strip()
     assert outcome(left_alone(alice, job_id)) == ("failed", "stalled", None)
     assert alice.logs(job_id).count("line 5 in hangs_here") == 3
+    assert alice.logs(job_id).count("[gateway: the job has stalled") == 3
     assert not (alice.folder / "went-on").exists()
+
+
+def test_a_script_whose_python_prints_is_alive(alice):
+    alice.write("slow.py", "import time\nfor epoch in range(14): print(epoch); time.sleep(1)")
+    alice.write("job.sh", "#!/bin/bash\npython3 slow.py\n")
+    job_id = alice.gateway("submit", "job.sh", "--set", "stall_timeout=8s").stdout.strip()
+    assert outcome(alice.wait(job_id)) == SUCCEEDED
 
 
 def test_warm_tasks_and_functions_stall_too(alice):

@@ -45,8 +45,9 @@ gw_exec_program() {
   fi
   gw_job_variables
   if gw_may_stall; then gw_pass PYTHONFAULTHANDLER 1; fi
+  # What a script's Python holds in its buffer is no sign of life, and ABRT would lose it.
+  if [[ -z $gw_script ]] || gw_may_stall; then gw_pass PYTHONUNBUFFERED 1; fi
   if [[ -z $gw_script ]]; then
-    gw_pass PYTHONUNBUFFERED 1
     gw_size_variables
     gw_rank_variables
     gw_pass_from_node

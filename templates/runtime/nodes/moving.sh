@@ -10,7 +10,11 @@ gw_blame_node() {
   blamed=''
   [[ $gw_reason =~ ^(exit_code|prepare_failed|launch_failed|stalled)$ && -z ${GATEWAY_KEEPS_NODE:-} ]] || return 0
   read -ra nodes <<<"${GATEWAY_NODES:-}"
-  if ((gw_workers == 1)); then blamed=$gw_node; elif [[ -n $gw_failed_worker ]]; then blamed=${nodes[gw_failed_worker % gw_workers]}; fi
+  if ((gw_workers > 1)); then
+    blamed=${gw_failed_worker:+${nodes[gw_failed_worker % gw_workers]}}
+  elif ((${SLURM_JOB_NUM_NODES:-1} == 1)); then
+    blamed=$gw_node
+  fi
 }
 
 # gw_mark_node NODE MARK: fails if it has that mark already.

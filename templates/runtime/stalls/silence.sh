@@ -10,6 +10,7 @@ gw_patience_with_a_stall=300
 gw_watch_silence() {
   local pause silence=0 longest_silence='' is_told='' streams_state='' folders_state=''
   local look_took=0 began=$SECONDS limit=${gw_stall_timeout[0]:-0}
+  [[ -z ${gw_is_held:-} ]] || return 0 # A container that is held for a person is meant to be silent.
   gw_ignore_signals
   while gw_choose_pause && gw_idle "$pause" && gw_any_alive "$1"; do
     [[ -n $streams_state$folders_state ]] || gw_recall_silences
@@ -88,7 +89,7 @@ gw_stop_stalled() {
 # After the workers have ended. Fails if they were not stopped for their silence.
 gw_set_outcome_if_stalled() {
   [[ -n ${gw_stall_timeout[0]:-} && $gw_reason != out_of_memory && $(gw_recorded stalled) == silence=* ]] || return
-  gw_set_outcome stalled '' "It showed no sign of life for ${gw_stall_timeout[1]}, its stall_timeout."
+  gw_set_outcome stalled '' "It showed no sign of life for ${gw_stall_timeout[1]}, its stall_timeout. Signs are output, metrics, and changes to its checkpoint or outputs."
 }
 
 # Reads what the program prints where no log is kept, and changes the file "printed" about once a second meanwhile.

@@ -5,7 +5,7 @@ gw_may_stall() { [[ -n ${gw_stall_timeout[0]:-}${gw_warning_signal:-} ]]; }
 
 # In a worker, whose program is about to be stopped.
 gw_dump_program() {
-  local pid pids frozen=() has_steps=''
+  local pid pids frozen=() has_steps='' gw_workers=${SLURM_JOB_NUM_NODES:-1} # A script is one worker, on however many nodes.
   local -A name_of parent_of
   gw_find_processes "$gw_program"
   # A shell would go on to its next command, and Apptainer would unmount the image.
@@ -15,7 +15,7 @@ gw_dump_program() {
   if gw_program_has_starter && ! gw_is_interpreter; then frozen+=("$gw_program"); fi
   kill -STOP "${frozen[@]}"
   # Without --mem=0, Slurm may refuse a step beside one that has all the job's memory.
-  if [[ -n $has_steps ]]; then (gw_on_every_node --overlap --mem=0 --immediate=10 bash "$gw_folder/job.sbatch" stacks) </dev/null >&2; fi
+  if [[ -n $has_steps ]]; then (gw_on_every_node --overlap --mem=0 --immediate=10 bash "$gw_folder/job.sbatch" stacks) </dev/null >&"${gw_err_pipe:-1}"; fi
   gw_dump_stacks "${pids[@]}"
 } 2>/dev/null
 
@@ -43,8 +43,8 @@ gw_dump_stacks() {
 
 gw_dump_stack() {
   local errors=/proc/$1/fd/2 own=/proc/$BASHPID/fd elsewhere='' size='' looks=0
+  echo "[gateway: the job has stalled. This is the stack of process $1 on $gw_node, which ABRT ends]" >&"${gw_err_pipe:-1}"
   if [[ -n ${gw_err_pipe:-} ]]; then
-    echo "[gateway: the job has stalled. This is the stack of process $1, which ABRT ends]" >&"$gw_err_pipe"
     # The program may have sent its errors to a file of its own, or to a parent that now stands still.
     if [[ (-f $errors || -p $errors) && ! $errors -ef $own/$gw_err_pipe && ! $errors -ef $own/$gw_out_pipe ]]; then
       [[ -p $errors ]] || size=$(stat --dereference -c %s "$errors")

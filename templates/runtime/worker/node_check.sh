@@ -28,7 +28,7 @@ gw_check_node() {
 gw_check_gpus() {
   local listing line wanted found=0
   command -v nvidia-smi >/dev/null && [[ $(gw_vendor) == nvidia ]] || return 0
-  listing=$(timeout --signal=KILL 120 nvidia-smi -L 2>&1) || gw_node_is_unfit gpus "nvidia-smi fails on $gw_node: ${listing:0:200}"
+  listing=$(timeout --signal=KILL 120 nvidia-smi -L 2>&1) || gw_node_is_unfit gpus "nvidia-smi fails on $gw_node${listing:+, saying \"${listing:0:200}\"}."
   IFS=, read -ra wanted <<<"${CUDA_VISIBLE_DEVICES:-0}"
   # Under MIG a GPU has a line for each of its parts.
   while read -r line; do

@@ -34,7 +34,7 @@ gw_read_process() {
   state=$1 parent=$2 group=$3 ticks=${20}
 } 2>/dev/null
 
-gw_is_apptainers() { [[ $1 =~ ^(starter(-suid)?|squashfuse(_ll)?|fuse-overlayfs|fuse2fs|gocryptfs)$ ]]; }
+gw_is_apptainers() { [[ $1 =~ ^(starter(-suid)?|appinit|squashfuse(_ll)?|fuse-overlayfs|fuse2fs|gocryptfs)$ ]]; }
 
 # The process that we know is then not the program itself, but Apptainer or a runner.
 gw_program_has_starter() { [[ -n $gw_contained$gw_runner ]]; }

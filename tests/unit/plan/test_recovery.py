@@ -42,6 +42,19 @@ def test_a_sites_stall_timeout_is_a_default(setting, site_file, text, given):
     assert setting("stall_timeout", text) == given
 
 
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [("stall_timeout: 20", "For minutes, write 20m"), ("timeout: 1h\nstall_timeout: 1h", "not shorter than the time")],
+)
+def test_a_doubtful_stall_timeout_is_pointed_out(job_file, caplog, text, warning):
+    Gateway().validate(job_file(text))
+    assert warning in caplog.text
+
+
+def test_a_held_container_is_not_watched_for_silence(setting):
+    assert (setting("is_held", "keep_alive: true\ntimeout: 1h"), setting("is_held", "")) == ("True", None)
+
+
 @pytest.mark.parametrize(("launcher", "name"), [("plain", "replica_retries"), ("mpi", "joint_restarts")])
 def test_processes_that_cannot_rejoin_restart_together(setting, launcher, name):
     assert setting(name, f"launcher: {launcher}\nretries: {{replica: 2}}") == "2"
