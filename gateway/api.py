@@ -37,6 +37,7 @@ from gateway.results import (
     Output,
     Preview,
     Progress,
+    Provenance,
     QueueInfo,
     Result,
     Run,
@@ -263,9 +264,15 @@ class Gateway:
         key: str | None = None,
         rebuild_image: bool = False,
         force: bool = False,
+        exact: bool = False,
     ) -> Job:
-        """Submits a past job again, with the image that it ran, unless `pull` or `rebuild_image` asks for today's."""
-        return self._clone(self._ids(job)[:1], overrides, key=key, pull=pull, rebuild=rebuild_image, force=force)[0]
+        """Submits a past job again, with the image that it ran, unless `pull` or `rebuild_image` asks for today's.
+
+        `exact` takes the code that it ran from git, where it had a live base folder.
+        """
+        return self._clone(
+            self._ids(job)[:1], overrides, key=key, pull=pull, rebuild=rebuild_image, force=force, exact=exact
+        )[0]
 
     @operation("writes", by="run", sends=("defaults", "key"))
     def clone_run(
@@ -277,9 +284,12 @@ class Gateway:
         key: str | None = None,
         rebuild_image: bool = False,
         force: bool = False,
+        exact: bool = False,
     ) -> list[Job]:
         """Clones all the jobs of a run, which make a new one."""
-        return self._clone(self._ids([run]), overrides, key=key, pull=pull, rebuild=rebuild_image, force=force)
+        return self._clone(
+            self._ids([run]), overrides, key=key, pull=pull, rebuild=rebuild_image, force=force, exact=exact
+        )
 
     @operation("writes", by="jobs", in_steps=True, check="_tries")
     def retry(self, jobs: Jobs, *, overrides: Overrides = None, fresh: bool = False) -> list[Job]:
@@ -297,12 +307,28 @@ class Gateway:
         return tasks_of(self._context, self._ids(job)[0])
 
     @operation("reads", by="job")
-    def results(self, job: JobRef, *, sort: str | None = None, descending: bool = False) -> list[Result]:
-        """Returns each task's values and last metrics. `sort` names a metric or a variable.
+    def results(
+        self, job: Jobs, *, sort: str | None = None, descending: bool = False, best: bool = False
+    ) -> list[Result]:
+        """Returns each task's values and last metrics, for jobs or a run. `sort` names a metric or a variable.
+
+        With `best`, the metrics are those of the moment at which `sort` was lowest, or with `descending` highest.
 
         >>> best = gateway.results("train", sort="loss")[0].values
         """
-        return self._reader.results(job, sort, descending=descending)
+        from gateway.views.results import results_of
+
+        return results_of(self._context, self._ids(listed(job)), sort, descending=descending, best=best)
+
+    @operation("reads")
+    def why(self, subject: JobRef | StrPath) -> Provenance:
+        """Tells how a published file, or the result of a job or a run, was made. It works after `prune`.
+
+        >>> print(gateway.why("results/S1.bam").steps[0].values)
+        """
+        from gateway.reporting.provenance import Tracer
+
+        return Tracer(self._context).why(subject.id if isinstance(subject, Job) else str(subject))
 
     @operation("reads")
     def runs(
@@ -383,12 +409,12 @@ class Gateway:
         return codecs.iterdecode(data, "utf-8", "replace")
 
     @operation("reads", by="job", in_steps=True)
-    def outputs(self, job: JobRef, *, to: StrPath | None = None) -> list[Output]:
+    def outputs(self, job: JobRef, *, to: StrPath | None = None, task: int | None = None) -> list[Output]:
         """Lists what a job has kept so far, each with its size and the state of the job or task that wrote it.
 
         With `to`, each replaces its namesake in that folder, whole or not at all, and the copies are returned.
         """
-        found = self._reader.outputs(job)
+        found = self._reader.outputs(job, task)
         return found.measured() if to is None else found.copy_to(Path(to), self._config.home)
 
     @overload
@@ -746,15 +772,15 @@ class Gateway:
             moved.clear()
 
     @operation("reads", by="job")
-    def _output_names(self, job: JobRef) -> list[Output]:
-        return self._reader.outputs(job).as_copies()
+    def _output_names(self, job: JobRef, task: int | None) -> list[Output]:
+        return self._reader.outputs(job, task).as_copies()
 
     @operation("reads", by="job")
-    def _output_pieces(self, job: JobRef, name: str = "", offset: int = 0) -> Iterator[Piece]:
+    def _output_pieces(self, job: JobRef, task: int | None, name: str = "", offset: int = 0) -> Iterator[Piece]:
         """Starts at that offset in that file."""
         from gateway.remote.wire import pieces_of
 
-        files = self._reader.outputs(job).files()
+        files = self._reader.outputs(job, task).files()
         rest = sorted(each for each in files if each >= name)
         return (piece for each in rest for piece in pieces_of(each, files[each], offset if each == name else 0))
 

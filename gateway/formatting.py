@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from gateway.results import Attempt, Job, JobDetail, Metrics, QosInfo, Sample, Task
+from gateway.results import Attempt, GitSource, Job, JobDetail, Metrics, QosInfo, Sample, Task
 from gateway.util.units import count_of, format_amount, format_duration, format_gpus, format_size, format_tokens
 
 _RATE_UNITS = {"cpu": "CPU", "memory_gb": "GB", "gpu": "GPU", "node": "node"}
@@ -18,6 +18,10 @@ def abridged(names: Sequence[str], most: int) -> str:
 
 def describe_counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in counts.items())
+
+
+def describe_source(source: GitSource | None) -> str | None:
+    return source.commit[:12] + ", with changes that were not committed" * source.dirty if source else None
 
 
 def state_notes(job: Job | Attempt | Task) -> str:

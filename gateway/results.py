@@ -114,9 +114,18 @@ class Job:
     skipped: bool = False
     """It was cancelled because all went well, as an alarm is."""
     reused_from: str | None = None
+    tasks_reused: int = 0
+    """So many of the `tasks` that have succeeded were not run, since earlier jobs had their results."""
 
     def to_dict(self) -> dict[str, Any]:
         return dict(plain(self))
+
+
+@dataclass(frozen=True)
+class GitSource:
+    commit: str
+    dirty: bool
+    """There was a change that was not committed. The job's folder has it, as a diff."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,6 +151,8 @@ class JobDetail(Job):
     """These are the last lines of a failed job's log."""
     registry: str | None = None
     """Its image was pulled from this host."""
+    source: GitSource | None = None
+    """Its base folder was at this git commit."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,6 +169,9 @@ class Preview:
     """A submit limit would hold back this many of its tasks for now. A job that is no sweep counts as one."""
     reused_from: str | None = None
     why_it_runs: str | None = None
+    tasks_to_run: int | None = None
+    """It is None for a job that is no sweep, or whose tasks are not known yet."""
+    tasks_reused: int = 0
     why_cold: str | None = None
     """For this reason the tasks of a packed sweep start cold, each in a container or a shell of its own."""
 
@@ -187,6 +201,46 @@ class Result:
     state: State
     values: dict[str, str]
     metrics: dict[str, Any]
+    job: str | None = None
+
+
+@dataclass(frozen=True)
+class StepInput:
+    path: str
+    checksum: str | None
+    made_by: str | None = None
+    """It is the output of this JOB or JOB/TASK."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """A step is one job or task that ran. Checksums are SHA-256."""
+
+    job: str
+    name: str
+    task: int | None
+    values: dict[str, str]
+    params: dict[str, str]
+    command: str | list[str] | None
+    image: str
+    image_digest: str | None
+    source: GitSource | None
+    inputs: list[StepInput]
+    outputs: dict[str, str]
+    """It has the checksum of each, by name."""
+    parents: list[str]
+    """Each is another step, as JOB or JOB/TASK."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provenance:
+    """The steps that made a result come first, then their parents. The other fields are a published file's."""
+
+    path: str | None = None
+    output: str | None = None
+    checksum: str | None = None
+    changed: bool | None = None
+    steps: list[Step]
 
 
 @dataclass(frozen=True, kw_only=True)

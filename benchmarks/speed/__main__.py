@@ -32,6 +32,7 @@ WORKLOADS = (
     "pack",
     "pack_bare",
     "pack_map",
+    "second_night",
     "fronts",
     "pack_growth",
     "wait",

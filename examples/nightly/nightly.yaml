@@ -1,33 +1,31 @@
-# Finds the licence text with the richest vocabulary. "gateway results score --sort richness" shows them all.
+# Cleans each lane's reads, merges the lanes of each sample, and publishes a table. The reads are made up.
+# Add a row to sheet.csv or replace a file in raw/, and submit it again: only what that touches runs.
 name: nightly
-params: {FAMILY: "*GPL-"}
+params: {RESULTS: results}
 defaults:
   image: python:3
   resources: {memory: 256M, timeout: 5m}
 jobs:
-  - name: fetch
-    command: cp /usr/share/common-licenses/$FAMILY* /texts/
-    outputs: [{name: texts, path: /texts/}]
+  - name: clean
+    matrix: sheet.csv
+    command: python3 clean.py "$READS" > /output/lane.txt
+    outputs: [{name: reads, path: /output/lane.txt}]
+    reuse: {watch: clean.py}
+  - name: merge
+    depends_on: [{job: clean, by: SAMPLE}]
+    inputs: [{job: clean, output: reads, mount: /lanes}]
+    command: cat /lanes/*/lane.txt > /output/sample.txt
+    outputs: [{name: reads, path: /output/sample.txt, publish: "${{ RESULTS }}/${{ SAMPLE }}.txt"}]
     reuse: {watch: []}
-  - name: split
-    inputs: [{job: fetch, output: texts, mount: /texts}]
-    matrix: {TEXT: {glob: "/texts/*"}}
-    max_parallel: 2
-    command: python3 split.py "$TEXT" > /output/words.txt
-    outputs: [{name: words, path: /output/words.txt}]
-    reuse: {watch: split.py}
-  - name: score
-    depends_on: [{job: split, each: true}]
-    inputs: [{job: split, output: words, mount: /words.txt}]
-    max_parallel: 2
-    command: python3 score.py /words.txt | tee -a "$GATEWAY_JOB_METRICS" > /output/score.json
-    outputs: [{name: score, path: /output/score.json}]
-    reuse: {watch: score.py}
-  - name: best
-    depends_on: [{job: score, when: ended}]
-    inputs: [{job: score, output: score, mount: /scores}]
-    command: python3 best.py
-    reuse: {watch: best.py}
-  - name: alarm
-    depends_on: [{job: fetch, when: unsuccessful}]
-    command: echo "Nothing was fetched for $FAMILY."
+  - name: measure
+    depends_on: [{job: merge, each: true}]
+    inputs: [{job: merge, output: reads, mount: /sample.txt}]
+    command: python3 measure.py /sample.txt | tee -a "$GATEWAY_JOB_METRICS" > /output/figures.json
+    outputs: [{name: figures, path: /output/figures.json}]
+    reuse: {watch: measure.py}
+  - name: report
+    depends_on: [{job: measure, when: ended}]
+    inputs: [{job: measure, output: figures, mount: /figures}]
+    command: python3 report.py > /output/report.csv
+    outputs: [{name: report, path: /output/report.csv, publish: "${{ RESULTS }}/report.csv"}]
+    reuse: {watch: report.py}

@@ -18,6 +18,7 @@ _MODULES = {
     "submitting": "init run submit clone retry validate render schema",
     "inspecting": "list logs runs results outputs",
     "status": "status",
+    "provenance": "why",
     "controlling": "wait cancel hold release remove",
     "interactive": "shell exec port-forward ui",
     "data": "image volume datasets secret",
@@ -28,7 +29,7 @@ _MODULES = {
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names.split()}
 GROUPS = {
     "Start jobs": "init run submit clone retry",
-    "Follow jobs": "list status logs wait runs results outputs ui",
+    "Follow jobs": "list status logs wait runs results outputs why ui",
     "Control jobs": "cancel hold release remove",
     "Work inside a job": "shell exec port-forward",
     "Check a job file": "validate render schema",

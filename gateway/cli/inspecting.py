@@ -12,7 +12,17 @@ from typing import Any
 import click
 
 from gateway.cli.common import copy_logs, open_gateway, report, report_table, wants
-from gateway.cli.options import INDEX, WHEN, all_clusters_option, csv_option, examples, flag, job_argument, json_option
+from gateway.cli.options import (
+    INDEX,
+    WHEN,
+    all_clusters_option,
+    csv_option,
+    examples,
+    flag,
+    job_argument,
+    jobs_argument,
+    json_option,
+)
 from gateway.cli.terminal import print_csv, print_table, say, styled_state
 from gateway.formatting import abridged, ago, describe_counts, runtime, show_value, state_notes
 from gateway.results import Job, Output, Result, Run, plain
@@ -118,11 +128,12 @@ def logs(job: str, follow: bool, **selection: Any) -> None:
 @click.command(epilog=examples("gateway outputs train", "gateway outputs train --to results"))
 @job_argument
 @click.option("--to", type=click.Path(file_okay=False), metavar="DIR", help="Copy them there, over any namesakes.")
+@click.option("--task", type=INDEX, metavar="I", help="Only this task of a sweep, counted from 0.")
 @json_option
-def outputs(job: str, to: str | None) -> None:
+def outputs(job: str, to: str | None, task: int | None) -> None:
     """List a job's outputs with their sizes, or copy them."""
     none = "No outputs. A job keeps what it lists under outputs, and what it writes to $GATEWAY_JOB_OUTPUT_DIR."
-    found = open_gateway().outputs(job, to=to)
+    found = open_gateway().outputs(job, to=to, task=task)
     rows = ((_name_of(each), format_bytes(each.size_bytes or 0), each.path) for each in found)
     report(found, lambda _: print_table(("NAME", "SIZE", "PATH"), rows), none)
     for state in dict.fromkeys(each.state for each in found):
@@ -177,14 +188,18 @@ def _run_row(run: Run) -> dict[str, str]:
 
 
 @click.command(epilog=examples("gateway results train --sort loss", "gateway results train --csv > results.csv"))
-@job_argument
+@jobs_argument
 @click.option("--sort", metavar="KEY", help="Order by this metric or variable, the lowest first.")
 @flag("--descending", help="The highest first.")
+@flag("--best", help="Take each task at its best value of the --sort metric, not at its last.")
 @csv_option
 @json_option
-def results(job: str, sort: str | None, descending: bool) -> None:
-    """Show each task's values beside the last metrics that it wrote to $GATEWAY_JOB_METRICS."""
-    found = open_gateway().results(job, sort=sort, descending=descending)
+def results(jobs: Sequence[str], sort: str | None, descending: bool, best: bool) -> None:
+    """Show each task's values beside the last metrics that it wrote to $GATEWAY_JOB_METRICS.
+
+    Several jobs, or a run, make one table.
+    """
+    found = open_gateway().results(jobs, sort=sort, descending=descending, best=best)
     if wants("csv"):
         print_csv(*_as_table(found))
     else:
@@ -192,25 +207,31 @@ def results(job: str, sort: str | None, descending: bool) -> None:
 
 
 def _as_table(found: Sequence[Result]) -> tuple[list[str], list[list[Any]]]:
-    variables = list(found[0].values) if found else []
+    variables = list(dict.fromkeys(name for each in found for name in each.values))
+    own = ["job"] * (len({each.job for each in found}) > 1) + ["task", "state"]
     metrics = list(dict.fromkeys(name for each in found for name in each.metrics))
 
     def cell(value: Any) -> Any:
         return json.dumps(value) if isinstance(value, dict | list | bool) else value
 
     rows = [
-        [each.task, each.state, *each.values.values(), *(cell(each.metrics.get(name)) for name in metrics)]
+        [
+            *(getattr(each, name) for name in own),
+            *map(each.values.get, variables),
+            *(cell(each.metrics.get(name)) for name in metrics),
+        ]
         for each in found
     ]
-    heading = ["task", "state"]
+    heading = list(own)
     for group, names in (("values", variables), ("metrics", metrics)):
         heading += [f"{group}.{name}" if name in heading else name for name in names]
     return heading, rows
 
 
 def _show_results(found: Sequence[Result]) -> None:
-    (_, _, *names), rows = _as_table(found)
-    cells = ((show_value(task), styled_state(state), *map(show_value, rest)) for task, state, *rest in rows)
-    print_table(("TASK", "STATE", *map(show_value, names)), cells)
+    heading, rows = _as_table(found)
+    at = heading.index("state")
+    cells = ((*map(show_value, row[:at]), styled_state(row[at]), *map(show_value, row[at + 1 :])) for row in rows)
+    print_table((*map(str.upper, heading[: at + 1]), *map(show_value, heading[at + 1 :])), cells)
     if not any(each.metrics for each in found):
         say('No metrics. A program appends lines like {"loss": 0.25} to the file $GATEWAY_JOB_METRICS.')

@@ -147,6 +147,8 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
     yield "Image", job.image + (f" ({job.image_digest[:19]})" if job.image_digest else "")
     yield "Registry", job.registry
     yield "Command", first[:200] + (" ..." if more or first[200:] else "")
+    yield "Commit", formatting.describe_source(job.source)
+    yield "Reused", count_of(job.tasks_reused, "task") if job.tasks_reused else None
     yield "Depends on", ", ".join(job.parents[:10])
     yield "Queue", job.queue
     yield "Partition", None if job.partition == job.queue else job.partition

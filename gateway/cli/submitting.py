@@ -17,7 +17,7 @@ from gateway.cli.terminal import print_json, print_lines, say, stop_printing
 from gateway.errors import GatewayError, InputError
 from gateway.formatting import abridged
 from gateway.results import Job, Preview
-from gateway.util.units import format_amount
+from gateway.util.units import count_of, format_amount
 
 EXIT_OWN_FAILURE = 125
 _EXIT_FOR_REASON = {"out_of_memory": 137, "timeout": 124}
@@ -86,7 +86,10 @@ def _show_dry_run(previews: list[Preview]) -> None:
 def _describe_preview(job: Preview) -> str:
     if job.reused_from:
         return f"{job.name}: would reuse {job.reused_from}"
-    notes = {"It would run": job.why_it_runs, "Its tasks start cold": job.why_cold}
+    if job.tasks_reused and not job.tasks_to_run:
+        return f"{job.name}: would reuse all of its {count_of(job.tasks_reused, 'task')}"
+    share = f"{job.tasks_to_run:,} of {job.tasks_to_run + job.tasks_reused:,} tasks" if job.tasks_to_run else "It"
+    notes = {f"{share} would run": job.why_it_runs, "Its tasks start cold": job.why_cold}
     return f"{job.name}: {job.summary}" + "".join(f"\n  {what}, because {why}." for what, why in notes.items() if why)
 
 
@@ -176,10 +179,11 @@ def _exit_code_of(job: Job) -> int:
 @key_option
 @refresh_options
 @force_option
+@flag("--exact", help="Run the code that the job ran, from git, and not today's.")
 @json_option
 def clone(job: str, wait: bool, **flags: Any) -> int:
     """Submit a past job or run again, with overrides."""
-    options = {name: flags.pop(name) for name in ("key", "pull", "rebuild_image", "force")}
+    options = {name: flags.pop(name) for name in ("key", "pull", "rebuild_image", "force", "exact")}
     return _announce(open_gateway().clone_run(job, overrides=overrides_from(flags), **options), wait)
 
 

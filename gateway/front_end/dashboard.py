@@ -114,13 +114,13 @@ class DashboardGateway(Gateway):
         return [self._as_whole_sweep(job, earlier[job.id]) if job.id in earlier else job for job in found]
 
     def _as_whole_sweep(self, retry: JobDetail, succeeded_before: int) -> JobDetail:
-        counts = Counter(retry.tasks) + Counter({State.SUCCEEDED.value: succeeded_before})
+        counts = Counter(retry.tasks) + Counter({State.SUCCEEDED.value: succeeded_before - retry.tasks_reused})
         whole = replace(retry, tasks=dict(counts))
         return replace(whole, message=message_of_sweep(self._context, whole, own=True))
 
     def _tasks_taken_over(self, job_ids: Collection[str]) -> dict[str, int]:
-        """Returns for each retry of a sweep how many tasks had succeeded before it."""
-        sweeps = [job for job in self._context.load(job_ids) if job.tasks and job.layout.is_sweep]
+        """Returns for each retry of a sweep how many tasks had succeeded before it. Reused ones count too."""
+        sweeps = [job for job in self._context.load(job_ids) if (job.tasks or job.task_sources) and job.layout.is_sweep]
         whole = self._context.read(queries.submissions_of, (job.id for job in sweeps))
         return {job.id: rest for job in sweeps if (rest := whole[job.id].sweep.count - len(job.layout.tasks())) > 0}
 
@@ -159,7 +159,7 @@ class DashboardGateway(Gateway):
         with self._context.database.transaction() as session:
             in_run = queries.count_jobs(session, Filter(), JobRow.run_id == job.run_id) > 1
             row, _ = queries.result_of(session, job.id)
-        has_tasks = row.tasks and row.layout.is_sweep
+        has_tasks = (row.tasks or row.task_sources) and row.layout.is_sweep
         tasks = {each.index: each for each in tasks_of(self._context, row.id)} if has_tasks else {}
         if tasks and task is None:
             failed = [index for index, each in tasks.items() if each.state is State.FAILED]

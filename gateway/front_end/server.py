@@ -16,7 +16,7 @@ from typing import IO, Any
 from gateway import __version__
 from gateway.errors import GatewayError, log
 from gateway.front_end.gateway import FrontEndGateway
-from gateway.remote.projects import updated_copy
+from gateway.remote.projects import note_code, updated_copy
 from gateway.remote.wire import MARK, PROTOCOL, Message, Piece, as_line, error_as_message, read_message
 from gateway.util.files import plain_storage_errors
 
@@ -81,6 +81,7 @@ class Server(logging.Handler):
                 if "stamps" in call:
                     copy = updated_copy(self._gateway.projects_dir, call["origin"], call["stamps"], self._fetch)
                     arguments["base"] = base = held.enter_context(copy)
+                    note_code(base, call["code"])
                 method = self._more_methods.get(call["call"]) or getattr(self._gateway, call["call"])
                 result = method(**arguments)
                 if not isinstance(result, Iterator):

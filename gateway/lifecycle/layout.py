@@ -26,6 +26,11 @@ class Layout:
         blocks = groupby(sorted(tasks), key=lambda index: index // largest_array * largest_array)
         return cls([{"first": first, "tasks": ranges(index - first for index in block)} for first, block in blocks])
 
+    @classmethod
+    def without_tasks(cls) -> Self:
+        """It is that of a sweep which reuses them all."""
+        return cls([{"first": 0, "tasks": ""}])
+
     @property
     def is_sweep(self) -> bool:
         return bool(self.arrays)

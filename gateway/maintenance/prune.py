@@ -11,6 +11,7 @@ from gateway.context import Context
 from gateway.errors import GatewayError, SlurmUnavailableError, UnwritableError, log
 from gateway.reconcile.refresh import Ask, refresh
 from gateway.reporting.logs import Folder, logs_in
+from gateway.reporting.provenance import Tracer
 from gateway.reporting.summaries import summaries
 from gateway.results import Job
 from gateway.store import archive, history, queries
@@ -98,6 +99,10 @@ def _prunable(context: Context, cutoff: float) -> list[JobRow]:
 def _remove(context: Context, judged: Context, choose: Callable[[Session], list[JobRow]]) -> list[JobRow]:
     """A folder goes in one move, so no job ever reads half of it. A retry that has come meanwhile keeps its run."""
     with removal_lock(judged.database):
+        try:
+            Tracer(judged).keep_for_published(judged.read(choose))
+        except OSError as error:  # A full disk must not keep prune from making room.
+            log.warning('"gateway why" will not know these jobs: %s.', error.strerror)
         with judged.database.transaction() as session:
             jobs = choose(session)
             for file in archive.record_files(context.config.home, {job.run_id for job in jobs}):

@@ -3,8 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from gateway.errors import FieldError, InputError
@@ -15,6 +16,15 @@ from gateway.spec.job import NO_IMAGE, JobSpec
 from gateway.spec.sections import ADDITIONS, Build
 from gateway.spec.variables import PROMPTS, why_it_cannot_arrive
 from gateway.store.secrets import Secrets
+
+
+def _recipe_of_own_files(draft: Draft, read: Callable[..., Recipe]) -> Recipe | None:
+    """A past job's image is built from the files of its snapshot, unless that lacks some, as those that git ignores."""
+    try:
+        return read(base=draft.request.own_files, left_out=()) if draft.request.own_files else None
+    except (FieldError, InputError):
+        draft.warnings.append("its snapshot lacks files that the build needs, so a new build would use today's.")
+        return None
 
 
 def plan_image(draft: Draft, recipes: dict[str, Recipe]) -> tuple[ImageReference | None, Recipe | None]:
@@ -40,10 +50,13 @@ def plan_image(draft: Draft, recipes: dict[str, Recipe]) -> tuple[ImageReference
         return image, None
     from gateway.images.reading import read_recipe
 
-    key = repr((spec.build, draft.base, image, spec.registry, spec.registry_auth, architecture))
+    key = repr(
+        (spec.build, draft.base, draft.request.own_files, image, spec.registry, spec.registry_auth, architecture)
+    )
     try:
         if key not in recipes:
-            recipe = read_recipe(spec.build, image, draft.base, locate, config.own_folders, architecture)
+            read = partial(read_recipe, spec.build, image, locate=locate, architecture=architecture)
+            recipe = _recipe_of_own_files(draft, read) or read(base=draft.base, left_out=config.own_folders)
             recipes[key] = replace(recipe, architecture=architecture)
     except FieldError as error:
         draft.refuse(("build", error.field), str(error))

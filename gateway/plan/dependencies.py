@@ -11,6 +11,7 @@ from pathlib import Path
 from gateway.errors import InputError, suggest
 from gateway.plan.draft import Draft, Lookup
 from gateway.plan.mounts import normal_path
+from gateway.plan.pairing import PairingError, describe_values, followed_tasks, grouped
 from gateway.plan.plan import Plan
 from gateway.spec.document import KeyPath
 from gateway.spec.matrix import Matrix
@@ -63,8 +64,9 @@ def check_conditions(draft: Draft) -> None:
     for index, each in enumerate(draft.spec.depends_on):
         if each.when == "unsuccessful" and each.job in must_succeed:
             draft.refuse(("depends_on", index), f'"{each.job}" would have to both succeed and not. Keep one.')
-        elif not each.each and each.job in draft.spec.follows:
-            draft.refuse(("depends_on", index), f'"{each.job}" is also listed with "each". Keep one.')
+        elif each.job in (follows := draft.spec.follows) and not (each.pairing and each.by == follows[each.job]):
+            field = "by" if follows[each.job] else "each"
+            draft.refuse(("depends_on", index), f'"{each.job}" is also listed with "{field}". Keep one.')
 
 
 def parents_first(drafts: Sequence[Draft], *, pipeline: bool) -> list[Draft]:
@@ -146,7 +148,7 @@ def _check_cluster(draft: Draft, in_file: Mapping[str, Draft]) -> None:
 
 
 def _follow_sweeps(draft: Draft, in_file: Mapping[str, Draft]) -> None:
-    """A job with `each` and no matrix of its own takes that of the first parent with the most variables."""
+    """A job with `each` or `by` and no matrix of its own takes that of the first parent with the most variables."""
     followed, inherits = _followed(draft, in_file), not draft.matrix
     if inherits and followed:
         theirs = max(followed.values(), key=len)
@@ -161,9 +163,9 @@ def _follow_sweeps(draft: Draft, in_file: Mapping[str, Draft]) -> None:
 
 
 def _followed(draft: Draft, in_file: Mapping[str, Draft]) -> dict[int, Matrix]:
-    """Returns the matrix of each sweep that the job follows, by its place in `depends_on`."""
+    """Returns the matrix of each sweep that the job follows, or that of its groups, by its place in `depends_on`."""
     followed: dict[str, tuple[int, Matrix]] = {}
-    for index, link in (pair for pair in enumerate(draft.spec.depends_on) if pair[1].each):
+    for index, link in (pair for pair in enumerate(draft.spec.depends_on) if pair[1].pairing):
         earlier, path = draft.earlier.get(link.job, ()), ("depends_on", index)
         if len(earlier) == 1 and draft.lookup:
             theirs = draft.lookup.matrix(earlier[0])
@@ -174,28 +176,34 @@ def _followed(draft: Draft, in_file: Mapping[str, Draft]) -> dict[int, Matrix]:
                 draft.refuse(path, f'"{link.job}" is a whole run. Name one of its sweeps.')
             continue
         if not theirs:
-            draft.refuse(path, f'"{link.job}" is no sweep, so it has no tasks to follow. Remove "each".')
+            draft.refuse(path, f'"{link.job}" is no sweep, so it has no tasks to follow. Remove "{link.pairing}".')
         elif theirs.is_array:
             cause = "is the array of a script, whose tasks cannot be followed one by one"
-            draft.refuse(path, f'"{link.job}" {cause}. Remove "each".')
+            draft.refuse(path, f'"{link.job}" {cause}. Remove "{link.pairing}".')
+        elif unknown := [name for name in link.by if name not in theirs]:
+            draft.refuse((*path, "by"), f'"{link.job}" has no variable {unknown[0]}. {suggest(unknown[0], theirs)}')
+        elif link.by and theirs.is_open:
+            cure = 'Give its glob "when: submit".'
+            draft.refuse((*path, "by"), f'the tasks of "{link.job}" are not known before it starts. {cure}')
         else:
-            followed.setdefault(link.job, (index, theirs))
+            followed.setdefault(link.job, (index, grouped(theirs, link.by)[0] if link.by else theirs))
     return dict(followed.values())
 
 
 def _check_pairing(draft: Draft, index: int, theirs: Matrix, *, inherits: bool) -> None:
-    path, parent = ("depends_on", index), draft.spec.depends_on[index].job
+    path, link = ("depends_on", index), draft.spec.depends_on[index]
+    parent = link.job
     if draft.matrix.is_open or theirs.is_open:
         cure = 'Follow one sweep and leave out matrix, or give the glob "when: submit".'
         draft.refuse(path, f'"{parent}" and this job cannot be paired, since a glob is matched at the start. {cure}')
         return
     try:
-        followed = set(pair_tasks(draft.matrix, theirs))
+        followed = {task for (task,) in followed_tasks(draft.matrix, theirs, link.by)}
     except PairingError as error:
         draft.refuse(path, f'"{parent}" {error}')
         return
     if inherits and len(followed) < theirs.count:
-        which = _describe_values(theirs.values_of(min(set(theirs.indexes) - followed)))
+        which = describe_values(theirs.values_of(min(set(theirs.indexes) - followed)))
         cure = "Give this job a matrix with the tasks that you want."
         draft.refuse(path, f'"{parent}" has a task with {which}, which another parent lacks. {cure}')
 
@@ -212,10 +220,23 @@ def input_sources(plan: Plan, parents: Mapping[str, Parent]) -> tuple[dict[str, 
     spec, paths = plan.spec, {}
     settings: dict[str, list[str]] = defaultdict(list)
     settings["follows"] = [str(parents[name].folder) for name in spec.follows]
-    pairs = [_pairs(plan.matrix, parents[name].matrix) for name in spec.follows]
+    pairs = [_pairs(plan.matrix, parents[name].matrix, by) for name, by in spec.follows.items()]
     settings["pairs"] = pairs if any(pairs) else []
     for wanted in spec.inputs:
         parent, target = parents[wanted.job], normal_path(wanted.mount)
+        if spec.follows.get(wanted.job):
+            need = "optional" if parent.least_entries(wanted.output) is None else "required"
+            gathered = str(len(settings["grouped_inputs"]) // 3)
+            settings["grouped_inputs"] += [str(parent.folder), wanted.output, need]
+            settings["task_inputs"] += [
+                "-",
+                gathered,
+                target,
+                "-",
+                f"{gathered}.jsonl",
+                f"/gateway/values{target}.jsonl",
+            ]
+            continue
         if wanted.job in spec.follows:
             settings["task_inputs"] += [str(parent.folder), wanted.output, target]
             continue
@@ -230,56 +251,8 @@ def input_sources(plan: Plan, parents: Mapping[str, Parent]) -> tuple[dict[str, 
     return paths, {key: each for key, each in settings.items() if each}
 
 
-def _pairs(child: Matrix, parent: Matrix) -> str:
+def _pairs(child: Matrix, parent: Matrix, by: Sequence[str]) -> str:
     """`templates/runtime/sweep/follow.sh` reads this. It is empty if each task follows the one with its own index."""
-    tasks = [] if child.is_open or not parent else pair_tasks(child, parent)
-    return "" if tasks == list(range(len(tasks))) else " ".join(map(str, tasks))
-
-
-class PairingError(Exception):
-    """Its words go on from the parent's name, and give the cause and the cure."""
-
-
-def pair_tasks(child: Matrix, parent: Matrix) -> list[int]:
-    """Finds for each of the child's tasks the parent's one task with the same values for the variables they share."""
-    if list(child.items()) == list(parent.items()) and child.zipped == parent.zipped:
-        return list(range(parent.count))  # The usual case, which need not spell out 100,000 tasks.
-    shared = [name for name in parent if name in child]
-    _refuse_near_names(child, parent)
-    wanted, offered = _values(child, shared), _values(parent, shared)
-    if wanted == offered and len(shared) == len(parent):
-        return list(range(parent.count))  # The same list of tasks, in which a row may come twice.
-    if not shared and max(parent.count, child.count) > 1:
-        cure = f"Give this job's matrix {' and '.join(parent)} too, or leave it out."
-        raise PairingError(f"shares no variable with this job, so their tasks cannot be paired. {cure}")
-    tasks = defaultdict(list)
-    for index, values in enumerate(offered):
-        tasks[values].append(index)
-    unpaired = next((values for values in wanted if len(tasks[values]) != 1), None)
-    if unpaired is None:
-        return [tasks[values][0] for values in wanted]
-    which = _describe_values(dict(zip(shared, unpaired, strict=True)))
-    if not tasks[unpaired]:
-        raise PairingError(f"has no task with {which}. Run it with that task, or take the task out of this job.")
-    others = " and ".join(name for name in parent if name not in shared)
-    cure = f"Give this job's matrix {others} too" if others else "Add a variable that tells them apart"
-    raise PairingError(f'has {len(tasks[unpaired]):,} tasks with {which}, and "each" follows one. {cure}.')
-
-
-def _refuse_near_names(child: Matrix, parent: Matrix) -> None:
-    """They are most likely meant as one variable, and the tasks would be paired without it."""
-    ours, theirs = (
-        {name.replace("_", "").lower(): name for name in one if name not in other}
-        for one, other in ((child, parent), (parent, child))
-    )
-    if near := min(ours.keys() & theirs.keys(), default=None):
-        cure = "Spell them alike, or give one another name if they mean different things."
-        raise PairingError(f"has {theirs[near]} where this job has {ours[near]}. {cure}")
-
-
-def _describe_values(values: Mapping[str, str]) -> str:
-    return ", ".join(f"{name}={value[:60]!r}" for name, value in values.items())
-
-
-def _values(matrix: Matrix, names: list[str]) -> list[tuple[str, ...]]:
-    return [tuple(map(task.__getitem__, names)) for task in map(matrix.values_of, range(matrix.count))]
+    groups = [] if child.is_open or not parent else followed_tasks(child, parent, by)
+    is_usual = all(tasks == [index] for index, tasks in enumerate(groups))
+    return "" if is_usual else " ".join(",".join(map(str, tasks)) for tasks in groups)

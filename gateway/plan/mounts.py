@@ -230,7 +230,9 @@ def plan_outputs(draft: Draft, mounts: Sequence[Mount]) -> tuple[KeptOutput, ...
         try:
             how, origin = _route(draft, output.path, path, mounts)
             if how == "mount" and draft.matrix and draft.spec.max_parallel != 1:
-                cure = "Write to $GATEWAY_JOB_OUTPUT_DIR" if draft.spec.image == NO_IMAGE else "Use a path in /output"
+                cure = "Use a path in /output"
+                if draft.spec.image == NO_IMAGE:
+                    cure = "Write to $GATEWAY_JOB_OUTPUT_DIR, and call it /gateway/output here"
                 raise ValueError(f"{path} is shared by all tasks, which would overwrite each other's. {cure}.")
         except ValueError as error:
             draft.refuse(("outputs", index, "path"), str(error))
@@ -244,7 +246,7 @@ def _route(draft: Draft, written: str, path: str, mounts: Sequence[Mount]) -> tu
         raise ValueError("is taken as written, with no ~ or variables. Write it like /output/model.pt.")
     if path in _NEVER_COVERED:
         raise ValueError(f"{path} is a system folder. Use one like /output.")
-    if draft.spec.image == NO_IMAGE:
+    if draft.spec.image == NO_IMAGE and not is_within(path, "/gateway/output"):
         return "mount", path
     if draft.spec.base == "none" and not written.startswith("/"):
         raise ValueError('is relative, but "base: none" mounts no base folder. Give an absolute path.')

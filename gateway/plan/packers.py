@@ -22,6 +22,7 @@ from gateway.spec.job import JobSpec
 _USUAL_LIFE = 4 * 3600
 _TIME_TO_LEAVE = 60
 _TIME_TO_START_A_TASK = 5
+_MOST_GROWTHS = 3
 
 
 def sizer_for(
@@ -98,12 +99,14 @@ def _packer_seconds(
         return None
     # By default there are as many as an empty cluster would start, and one of them may have to do it all.
     rounds = math.ceil(tasks / (packers.at_once if spec.max_parallel else packers.slots)) if tasks else math.inf
-    for_all = rounds * (spec.retries.job + 1) * (spec.resources.timeout + _TIME_TO_START_A_TASK) + _TIME_TO_LEAVE
+    # A task's last retry may have a longer timeout, and has to fit too.
+    grown = spec.resources.timeout * (spec.retries.timeout_factor or 1) ** min(spec.retries.job, _MOST_GROWTHS)
+    for_all = rounds * (spec.retries.job + 1) * (grown + _TIME_TO_START_A_TASK) + _TIME_TO_LEAVE
     own = options.get("qos") or cluster.usual_qos(options.get("account"))
     # A filter may choose any QOS.
     any_qos = cluster.qos.values() if cluster.has_filter and not options.get("qos") else ()
     walls = [each.max_seconds for each in (wall_limiting(cluster.qos, own, packer.partition), *any_qos) if each]
     longest, _ = ceilings(packer.queue, packer.partition, config.groups).get("timeout", (None, None))
     limits = [each for each in (longest, *walls) if each and each >= for_one]
-    wanted = math.ceil(min(for_all, max(_USUAL_LIFE, 2 * for_one + _TIME_TO_LEAVE)) / 60) * 60
+    wanted = math.ceil(min(for_all, max(_USUAL_LIFE, 2 * for_one + _TIME_TO_LEAVE, grown + _TIME_TO_LEAVE)) / 60) * 60
     return min([wanted, *limits])

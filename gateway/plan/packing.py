@@ -32,8 +32,6 @@ def check_packing(draft: Draft) -> None:
         ("launcher",): processes_per_node(spec) > 1 or spec.launcher.type != "plain",
         ("script",): spec.script and not spec.pack,
         ("checkpoint",): spec.checkpoint,
-        ("retries", "memory_factor"): spec.retries.memory_factor,
-        ("retries", "timeout_factor"): spec.retries.timeout_factor,
         ("ports",): spec.ports,
         ("keep_alive",): spec.keep_alive,
         ("visibility",): spec.visibility == "public",
@@ -43,7 +41,7 @@ def check_packing(draft: Draft) -> None:
         if draft.request.data.get("pack") is False:
             draft.refuse(("pack",), f"is false, but only packed tasks can share a GPU. {cure}")
     elif spec.pack or spec.follows:
-        cause, cure = '"pack"' if spec.pack else '"each"', "Remove one."
+        cause, cure = '"pack"' if spec.pack else '"by"' if any(spec.follows.values()) else '"each"', "Remove one."
     else:
         cause, cure = "a glob that is matched at the start", MATCH_NOW
     for path in filter(unsupported.get, unsupported):

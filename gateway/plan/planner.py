@@ -7,7 +7,7 @@ from typing import Any
 
 from gateway.errors import InputError, log, suggest
 from gateway.images.recipe import Recipe
-from gateway.plan import container, directives, mounts, packing, queues, sweep
+from gateway.plan import container, directives, mounts, packing, publishing, queues, sweep
 from gateway.plan.allocation import candidate_nodes, processes_per_node
 from gateway.plan.clusters import config_for, route_of
 from gateway.plan.dependencies import check_conditions, check_parents, parents_first
@@ -51,11 +51,12 @@ def plan_run(
             _raise_problems(request, drafts)
     drafts = parents_first(drafts, pipeline=request.pipeline)
     check_parents(drafts)
+    traces = publishing.check_publishing(drafts)
     if request.notify and lookup and (missing := Secrets(config.home).missing(request.notify.webhook_secret)):
         drafts[0].problems.append(request.jobs[0].own.document.problem(("notify", "webhook_secret"), missing))
     recipes: dict[str, Recipe] = {}
     links = cache(mounts.links_in)
-    unplaced = [_work_out(draft, recipes, links) for draft in drafts]
+    unplaced = [_work_out(draft, recipes, links, traces=traces) for draft in drafts]
     _raise_problems(request, drafts)
     plans = list(map(place, drafts, unplaced))
     if not quiet:
@@ -74,7 +75,9 @@ def _raise_problems(request: RunRequest, drafts: Sequence[Draft]) -> None:
         raise InputError(*sorted(problems, key=lambda problem: (len(problem.place), problem.place)))
 
 
-def _work_out(draft: Draft, recipes: dict[str, Recipe], links: Callable[[Path], list[str]]) -> partial[Plan]:
+def _work_out(
+    draft: Draft, recipes: dict[str, Recipe], links: Callable[[Path], list[str]], *, traces: bool
+) -> partial[Plan]:
     """Checks the job, and works out all of its plan but its place, which `place` adds once the run is sound."""
     packing.check_packing(draft)
     if script := draft.request.script:
@@ -109,6 +112,7 @@ def _work_out(draft: Draft, recipes: dict[str, Recipe], links: Callable[[Path], 
         "step_options": directives.step_options(draft),
         "own_record": None if image else draft.config.as_variables(),
     }
+    features |= publishing.publishing_settings(draft) if traces else {}
     environment = {} if script else site.container.environment | queue.container.environment
     environment |= spec.params | spec.environment
     container.check_passed_size(draft, environment)

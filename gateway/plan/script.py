@@ -74,6 +74,8 @@ def on_node(plan: Plan, places: Places, config: Config) -> Plan:
     if places.table_writers and isinstance(table := plan.matrix, Table):
         writers = [str(config.jobs_dir / job_id) for job_id in places.table_writers]
         features["table"] = [moved(str(table.path)), table.digest, *writers]
+    if "traced" in features and not plan.image:
+        features["traced"] = moved(base)
     if snapshot:
         features["snapshot"] = [snapshot, base if plan.image else snapshot]
     if snapshot and plan.spec.has_parents:

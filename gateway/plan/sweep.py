@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from gateway.errors import InputError, Problem
@@ -14,7 +15,7 @@ from gateway.plan.mounts import is_within, normal_path, plan_mounts
 from gateway.plan.plan import Plan
 from gateway.site.config import expand_path
 from gateway.slurm.values import number
-from gateway.spec.document import read_bytes
+from gateway.spec.document import Files, read_bytes
 from gateway.spec.globs import Glob, fixed_part
 from gateway.spec.job import NO_IMAGE, JobSpec, Mount
 from gateway.spec.matrix import ARRAY_INDEX, Matrix, Table
@@ -97,7 +98,9 @@ def _rows(draft: Draft, rows: str | Sequence[Mapping[str, str]]) -> Matrix:
 def _check_heading(draft: Draft, table: Table) -> None:
     """A heading that could be a value has to be a variable that the job uses, or a list would lose its first task."""
     name = next(iter(table))
-    if table.doubtful_heading and not any(re.search(rf"\b{name}\b", text) for text in _texts_of(draft)):
+    if table.doubtful_heading and not any(
+        re.search(rf"\b{name}\b", text) for text in texts_of(draft.spec, draft.request.files, draft.base)
+    ):
         name = name[:60]
         cause = f"{name} could be the first value, since the job names no such variable"
         cure = (
@@ -107,18 +110,17 @@ def _check_heading(draft: Draft, table: Table) -> None:
         draft.problems.append(Problem(f"{table.path}:{table.doubtful_heading}", "", f"{cause}. {cure}"))
 
 
-def _texts_of(draft: Draft) -> Iterator[str]:
+def texts_of(spec: JobSpec, files: Files, base: Path) -> Iterator[str]:
     """Yields what the job runs, and the scripts that this names."""
-    spec = draft.spec
     texts = [*spec.args, *spec.environment.values()]
     for command in (spec.command, spec.prepare):
         texts += [command] if isinstance(command, str) else command or []
     yield from texts
-    yield from (content.decode(errors="replace") for content in draft.request.files.values())
+    yield from (content.decode(errors="replace") for content in files.values())
     for word in re.findall(r"[\w./-]+", " ".join(texts)):
-        if word.endswith((".py", ".sh", ".R", ".r", ".pl", ".jl")) and os.path.isfile(draft.base / word):
+        if word.endswith((".py", ".sh", ".R", ".r", ".pl", ".jl")) and os.path.isfile(base / word):
             with suppress(InputError):
-                yield read_bytes(draft.base / word).decode(errors="replace")
+                yield read_bytes(base / word).decode(errors="replace")
 
 
 def largest_array(settings: Mapping[str, str]) -> int:
@@ -137,6 +139,12 @@ def late_axes(spec: JobSpec) -> list[str]:
 
 def late_pattern(spec: JobSpec) -> str | None:
     return next((spec.axes[name].glob for name in late_axes(spec)), None)
+
+
+def with_tasks_fixed(plan: Plan, matrix: Matrix) -> Plan:
+    """Returns the plan of a sweep whose late glob has been matched before it starts."""
+    fixed = Matrix(matrix, zipped=matrix.zipped)
+    return replace(plan, matrix=fixed, spec=plan.spec.model_copy(update={"matrix": None}))
 
 
 def late_glob(plan: Plan) -> Glob | None:

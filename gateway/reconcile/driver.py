@@ -59,7 +59,7 @@ class Driver:
         self._just_recorded = just_recorded
         # Until some of it may have been released, a run is accepted or rejected whole.
         self._all_or_nothing = all(
-            (job.state == State.CREATED and not job.claims) or job.reused_from or was_rejected_whole(job)
+            (job.state == State.CREATED and not job.claims) or job.is_reused or was_rejected_whole(job)
             for job in everyone
         ) and not any(job.files.is_marked("accepted") for job in self._jobs)
         for job in self._jobs:

@@ -65,6 +65,7 @@ class Remote:
     def _attach_base_folder(self, call: Call) -> None:
         from gateway.spec.named_paths import read_by_gateway, read_by_job
         from gateway.store.project_files import choose_files
+        from gateway.store.source import Code
 
         source = call.arguments["source"]
         base = Path(call.arguments.pop("base", None) or current_folder()).resolve()
@@ -86,6 +87,7 @@ class Remote:
         start = len(os.path.join(base, ""))
         origin = str(base) if files else "empty"
         call.extras |= {"origin": origin, "stamps": {file.path[start:]: stamp_of(file.path) for file in files}}
+        call.extras["code"] = list(code) if files and (code := Code.in_base(base)) else None
         call.base = base
 
     def _once(self, call: Call, new_guard: Callable[[], Arguments]) -> Any:
@@ -152,12 +154,12 @@ class Remote:
 
         return chunks()
 
-    def _outputs(self, job: JobRef, to: str | None = None) -> list[Output]:
+    def _outputs(self, job: JobRef, to: str | None = None, task: int | None = None) -> list[Output]:
         if to is None:
-            return list(self._ask("outputs", job=job))
+            return list(self._ask("outputs", job=job, task=task))
         folder, job = Path(os.path.abspath(to)), self._ask("_job_or_run_id", job=job)
-        copies = self._ask("_output_names", job=job)
-        call = Call("_output_pieces", {"job": job})
+        copies = self._ask("_output_names", job=job, task=task)
+        call = Call("_output_pieces", {"job": job, "task": task})
         with replacing(folder, (each.name for each in copies), self._home) as partial:
             for piece in self._channels.stream(call):
                 write_piece(partial, piece)

@@ -3,16 +3,18 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path, PurePath
+from typing import Any
 
 from gateway.errors import InputError, log
 from gateway.remote.wire import Piece, stamp_of, write_piece
 from gateway.spec.layers import Layer, blame, merge
 from gateway.spec.request import JobRequest, RunRequest
 from gateway.store.folders import project_lock, remove_tree
+from gateway.store.source import Code
 
 
 @contextmanager
@@ -30,6 +32,13 @@ def updated_copy(
         for piece in fetch([name for name in stamps if name not in same]):
             write_piece(copy, piece)
         yield copy
+
+
+def note_code(copy: Path, sent: Sequence[Any] | None) -> None:
+    """Keeps what the laptop's git has said, where `Code.in_base` looks for it."""
+    (copy / ".git/source").unlink(missing_ok=True)
+    if sent:
+        Code(*sent).write_to(copy / ".git")
 
 
 def _keep_same(top: str, below: str, stamps: Mapping[str, str]) -> Iterator[str]:

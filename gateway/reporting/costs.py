@@ -49,7 +49,10 @@ class Allocation:
     def memory_use(self) -> tuple[float, float]:
         """Accounting gives the peak of the largest process, which stands for each worker's, or each slot's."""
         peak, held, seconds = self.attempt.peak_memory_mb, self.resources.get("mem"), self.seconds or 0
-        return (peak * self.resources["node"] * self.slots * seconds, held * seconds) if peak and held else (0, 0)
+        if not (peak and held):
+            return 0, 0
+        # The tasks of a sweep may have grown to different sizes, of which the peak is the largest one's.
+        return min(peak * self.resources["node"] * self.slots, held) * seconds, held * seconds
 
 
 def elapsed(attempt: AnyAttempt) -> float | None:

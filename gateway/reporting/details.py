@@ -23,7 +23,9 @@ from gateway.store import queries
 from gateway.store.database import Session
 from gateway.store.history import first_task_in, load_allocations, load_some_tasks, load_tasks
 from gateway.store.measurements import read_samples
+from gateway.store.origins import origins_of
 from gateway.store.parents import parents_of, skipped_among
+from gateway.store.source import source_in
 from gateway.store.tables import AttemptRow, EventRow, JobRow, RunRow
 from gateway.store.tallies import load_tally
 
@@ -69,6 +71,7 @@ class StoredDetails:
         return JobDetail(
             **vars(summary),
             registry=(source or "").partition("://")[2].partition("/")[0] or None,
+            source=source_in(folder.with_name(job.reused_from or folder.name)),
             spec=submission.spec,
             attempts=[] if job.layout.is_sweep else [result_from(Attempt, row) for row in attempts],
             events=[result_from(Event, row) for row in events],
@@ -101,6 +104,10 @@ def tasks_of(context: Context, job_id: str, among: Collection[int] | None = None
     if among is not None:
         own = own.intersection(among) if unrun.state.ended else set()
     tasks, matrix = [], submission.sweep
+    for index, origin in origins_of(job, ()).items() if job.task_sources else ():
+        if origin.job in job.task_sources and (among is None or index in among):
+            words = f"It is task {origin.task} of {origin.job}."
+            known[index] = Verdict((Outcome(1, State.SUCCEEDED, Reason.REUSED, words, 0),))
     for index in sorted(own | known.keys()):
         verdict = known.get(index) or Verdict((unrun,))
         attempts = [result_from(Attempt, each) for each in verdict.attempts]

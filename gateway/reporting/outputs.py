@@ -59,14 +59,14 @@ def written_base(snapshot: str | None) -> Path | None:
     return Path(snapshot) if snapshot and any(Snapshot(Path(snapshot)).writes()) else None
 
 
-def outputs_of_tasks(folder: Path) -> list[Output]:
+def outputs_of_tasks(folder: Path, only: int | None = None) -> list[Output]:
     """Includes those that a retried sweep took over, which it has only in collected form."""
-    found = [output for task in _numbered(folder / "tasks") for output in outputs_in(task, int(task.name))]
+    found = [output for task in _numbered(folder / "tasks", only) for output in outputs_in(task, int(task.name))]
     own = {(output.name, output.task) for output in found}
     found += [
         Output(name=named.name, path=str(task), task=int(task.name))
         for named in (_entries(folder / "collected") if (folder / "tasks").is_dir() else ())
-        for task in _numbered(named)
+        for task in _numbered(named, only)
         if (named.name, int(task.name)) not in own
     ]
     return sorted(found, key=lambda output: output.task or 0)
@@ -79,8 +79,8 @@ def _entries(folder: Path) -> list[Path]:
         return []
 
 
-def _numbered(folder: Path) -> list[Path]:
-    return [path for path in _entries(folder) if path.name.isdecimal()]
+def _numbered(folder: Path, only: int | None) -> list[Path]:
+    return [path for path in _entries(folder) if path.name.isdecimal() and only in (None, int(path.name))]
 
 
 @dataclass(frozen=True)
@@ -135,18 +135,23 @@ class JobOutputs:
         return [replace(each, path=str(folder / each.path)) for each in copies]
 
 
-def outputs_of(context: Context, job_id: str) -> JobOutputs:
+def outputs_of(context: Context, job_id: str, task: int | None = None) -> JobOutputs:
     """Each output has the state of the job or task that wrote it."""
     with context.database.transaction() as session:
         job, submission = queries.job_and_submission(session, job_id)
         # A retried sweep takes over the tasks that succeeded in its earlier tries.
         roots = [Path(each.folder).resolve() for each in queries.tries_of(session, job)]
+        roots += [Path(each.folder).resolve() for each in queries.jobs_by_id(session, job.task_sources)]
         states = dict.fromkeys(job.layout.tasks(), State(job.state)) if job.layout.is_sweep else {}
         states |= {index: verdict.current.state for index, verdict in load_tasks(session, job.id).items()}
+    if task is not None and not (submission.matrix and task in submission.sweep.indexes):
+        cure = '"gateway status --tasks" lists them.' if submission.matrix else "It is no sweep."
+        raise InputError(f"{job.id} has no task {task}. {cure}")
     base = written_base(submission.snapshot)
     outputs = [
         replace(each, state=State(job.state) if each.task is None else states.get(each.task, State.SUCCEEDED))
-        for each in outputs_in(Path(job.folder), base=base) + outputs_of_tasks(Path(job.folder))
+        for each in outputs_in(Path(job.folder), base=base) + outputs_of_tasks(Path(job.folder), task)
+        if task in (None, each.task)
     ]
     return JobOutputs(outputs, roots + ([base.resolve()] if base else []), base)
 

@@ -1,5 +1,6 @@
 """Turns rows into jobs as a list shows them. It reads no file, so that `submit` and `list` load little."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, fields
 from datetime import UTC, datetime
@@ -44,9 +45,16 @@ class StoredSummaries:
                 run_name=self._run_names.get(job.run_id),
                 stale=_is_stale(context, job, trouble),
                 skipped=job.id in self._skipped,
+                **_with_reused_tasks(job),
             )
             for job in self.jobs
         ]
+
+
+def _with_reused_tasks(job: JobRow) -> dict[str, Any]:
+    if not (reused := sum(job.task_sources.values())):
+        return {}
+    return {"tasks": dict(Counter(job.tasks) + Counter({State.SUCCEEDED.value: reused})), "tasks_reused": reused}
 
 
 def _cluster_as_known(context: Context, job: JobRow) -> str:

@@ -168,6 +168,10 @@ class Config:
         return self._site_path(self.site.paths.jobs) or self.home / "jobs"
 
     @cached_property
+    def ledger_dir(self) -> Path:
+        return self.jobs_dir / f".published.{os.getuid()}"
+
+    @cached_property
     def images_dir(self) -> Path:
         return self._site_path(self.site.paths.images) or self.home / "images"
 

@@ -255,7 +255,7 @@ class JobSettings(Model):
         description="End an attempt that is [silent](unattended.md#hangs) for this long, like `20m`. `0` is never.",
     )
     depends_on: Annotated[OneOrMany[sections.Dependency], BeforeValidator(sections.reference_to)] = Field(
-        [], description="Names in the same file, ids of earlier jobs, or `{job, when, each}`."
+        [], description="Names in the same file, ids of earlier jobs, or `{job, when, each, by}`."
     )
     inputs: list[sections.Input] = Field([], description="Other jobs' outputs, read-only.")
     matrix: MatrixField | None = Field(
@@ -293,9 +293,9 @@ class JobSettings(Model):
         return bool(self.depends_on or self.inputs)
 
     @property
-    def follows(self) -> list[str]:
-        """Names the sweeps whose tasks this job's tasks wait for, one by one."""
-        return list(dict.fromkeys(each.job for each in self.depends_on if each.each))
+    def follows(self) -> dict[str, list[str]]:
+        """Names the sweeps whose tasks this job's tasks wait for, each with the variables that group those, if any."""
+        return {each.job: each.by for each in self.depends_on if each.pairing}
 
     def given(self) -> dict[str, Any]:
         """Returns the fields that were set, in their full form, ready to merge or to store."""

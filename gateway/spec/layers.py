@@ -1,6 +1,5 @@
 """Settings come in layers (flags, the job, defaults), and an error points at the layer that caused it."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -8,10 +7,9 @@ from typing import Any, Self
 from gateway.errors import InputError, Problem, log, suggest
 from gateway.spec.document import Blank, Document, KeyPath, format_path, value_at
 from gateway.spec.job import JobSettings, JobSpec
+from gateway.spec.placeholders import PLACEHOLDER, filled, names_in
 from gateway.spec.sections import WHOLE_RECIPES
 from gateway.spec.validation import try_validate
-
-_PLACEHOLDER = re.compile(r"\$\{\{(.*?)\}\}")
 
 
 @dataclass(frozen=True)
@@ -158,23 +156,32 @@ def fill_params(document: Document, flags: Layer) -> Document:
         if isinstance(value, list):
             return [fill(item, (*path, index)) for index, item in enumerate(value)]
         # An anchor under x- is filled where it is used.
-        if not (isinstance(value, str) and (first := _PLACEHOLDER.search(value))) or str(path[0]).startswith("x-"):
+        if not (isinstance(value, str) and (first := PLACEHOLDER.search(value))) or str(path[0]).startswith("x-"):
             return value
         if _is_shell_text(path):
             cure = "Use a Dockerfile's build.args." if "build" in path else f'Write "${first[1].strip()}".'
             log.warning("%s", document.problem(path, f"is shell text, in which {first[0]} is not replaced. {cure}"))
             return value
-        for name in map(str.strip, _PLACEHOLDER.findall(value)):
-            if name not in values:
+        for name in names_in(value):
+            if name not in values and not _takes_task_values(path):
                 problems.append(document.problem(path, f'"{name[:60]}" is not a parameter. {suggest(name, values)}'))
-        return _PLACEHOLDER.sub(lambda found: values.get(found[1].strip(), ""), value)
+        return filled(value, values)
 
-    filled = fill(fields, ())
+    data = fill(fields, ())
     if problems:
         raise InputError(*problems)
-    return replace(document, data=filled | {"params": values})
+    return replace(document, data=data | {"params": values})
+
+
+def _within_job(path: KeyPath) -> KeyPath:
+    return path[2:] if path[0] == "jobs" else path[1:] if path[0] == "defaults" else path
+
+
+def _takes_task_values(path: KeyPath) -> bool:
+    field = _within_job(path)
+    return field[:2] == ("reuse", "watch") or field[::2] == ("outputs", "publish")
 
 
 def _is_shell_text(path: KeyPath) -> bool:
-    field = path[2:] if path[0] == "jobs" else path[1:] if path[0] == "defaults" else path
+    field = _within_job(path)
     return field in (("command",), ("prepare",)) or field[:2] == ("build", "run")

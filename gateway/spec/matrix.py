@@ -54,6 +54,16 @@ class Matrix(dict[str, list[str]]):
             chosen[name] = values[position]
         return {name: chosen[name] for name in self}
 
+    def rows(self, names: Sequence[str]) -> list[tuple[str, ...]]:
+        """Returns the values of these variables for each task."""
+        if self.zipped and names:
+            return list(zip(*(self[name] for name in names), strict=True))
+        return [tuple(map(task.__getitem__, names)) for task in map(self.values_of, self.indexes)]
+
+    def with_matches(self, matches: Sequence[str]) -> "Matrix":
+        """Returns an open matrix as it is once its glob has found these."""
+        return Matrix({**self, str(self.late): list(matches)}, zipped=self.zipped, late=self.late)
+
     def as_field(self) -> dict[str, list[str]] | list[dict[str, str]]:
         """Returns the `matrix` of a job with exactly these tasks."""
         return list(map(self.values_of, range(self.count))) if self.zipped else dict(self)

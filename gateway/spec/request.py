@@ -73,6 +73,8 @@ class JobRequest:
     script: "BatchScript | None" = None
     is_recorded: bool = False
     """`own` is what an earlier job asked for, which its user can no longer edit."""
+    own_files: Path | None = None
+    """This copy of the base folder is as that job had it."""
 
     @property
     def data(self) -> dict[str, Any]:

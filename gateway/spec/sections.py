@@ -66,6 +66,10 @@ class DeclaredOutput(Model):
     name: Word = Field(description="What `gateway outputs` and other jobs' `inputs` call it.")
     path: Line = Field(description="Path in the container. A relative one starts at the base folder.")
     optional: bool = Field(False, description="Whether the job may succeed without it.")
+    publish: Line | None = Field(
+        None,
+        description="[Put it](results.md#publishing) at this path of the cluster, which may hold `${{ VARIABLE }}`.",
+    )
 
 
 _OTHER_NAMES = {
@@ -262,10 +266,22 @@ class Dependency(Model):
         "succeeded", description="The end to wait for. `unsuccessful` is failed or cancelled."
     )
     each: bool = Field(False, description="Start each task once the task of that sweep with its values has succeeded.")
+    by: OneOrMany[VariableName] = Field(
+        [],
+        description="Have a task for each [group](sweeps.md#grouping) of that sweep's tasks with equal values here.",
+    )
+
+    @property
+    def pairing(self) -> str | None:
+        """Names the field by which the job's tasks follow those of the parent, if they do."""
+        return "by" if self.by else "each" if self.each else None
 
     def model_post_init(self, context: Any) -> None:
-        if self.each and self.when != "succeeded":
-            raise ValueError(f'"each" waits for a task to succeed, so it cannot go with "when: {self.when}". Keep one.')
+        if self.each and self.by:
+            raise ValueError('"each" follows one task, and "by" a group of them. Keep one.')
+        if self.pairing and self.when != "succeeded":
+            cause = f'"{self.pairing}" waits for {"tasks" if self.by else "a task"} to succeed'
+            raise ValueError(f'{cause}, so it cannot go with "when: {self.when}". Keep one.')
 
 
 class Input(Model):
@@ -314,6 +330,7 @@ class Reuse(_Switch):
     """Skips the job if an earlier one has succeeded with the same fields, image, parents and files."""
 
     watch: Lines | None = Field(
-        None, description="The files, folders or globs of the base folder that count. Default: all of it."
+        None,
+        description="The paths or globs of the base folder that count, like `raw/${{ SAMPLE }}/`. Default: all.",
     )
     ignore: Lines = Field([], description="Paths and globs that do not count, and variables written as `$NAME`.")

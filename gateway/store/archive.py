@@ -32,7 +32,7 @@ VERDICT_TABLES: dict[str, type[TaskRow | PackerRow]] = {"tasks": TaskRow, "packe
 _FIXED_FIELDS = {
     *("id", "suffix", "run_id", "position", "name", "user", "cluster", "project", "queue", "partition"),
     *("image", "folder", "log_dir", "public_folder", "arrays", "created_at", "account", "price"),
-    *("packers", "fingerprint", "reused_from", "routed_to"),
+    *("packers", "fingerprint", "reused_from", "task_sources", "routed_to"),
 }
 _READ_BACK = {"queue", "partition", "account", "price", "packers", "routed_to"}
 
@@ -72,8 +72,8 @@ def index_record(session: Session, run: RunRow, rows: Rows) -> None:
     for job, submission in rows:
         session.add_all((job, submission, *submission.dependencies()))
         history.note(session, job, "created", at=job.created_at)
-        if job.reused_from:
-            job.sqlmodel_update(history.reused(job.reused_from, job.created_at))
+        if job.is_reused:
+            job.sqlmodel_update(history.reused(job))
             history.note(session, job, job.state, job.message)
     index_run(session, run, rows[0][0].created_at)
 

@@ -53,6 +53,7 @@ class JobFolder:
     outcome = _Entry("outcome.json")
     rejection = _Entry("rejected")
     slurm_log = _Entry("slurm.log")
+    order = _Entry("order")
     record_file = _Entry("record")
     alerts_sent = _Entry("alerts-sent")
 

@@ -40,11 +40,13 @@ def queued(tasks: int) -> dict[str, int]:
     return {State.QUEUED.value: tasks} if tasks else {}
 
 
-def reused(source: str, now: float) -> dict[str, Any]:
+def reused(job: JobRow) -> dict[str, Any]:
     """Returns the fields of a job that ends at once, and never reaches Slurm."""
-    message = f"Not run, since nothing has changed since {source}. Its outputs are those of that job."
-    ending = {"state": State.SUCCEEDED, "reason": Reason.REUSED, "message": message, "exit_code": 0, "ended_at": now}
-    return ending | {"in_doubt": False, "confirmed": True, "settled": True}
+    message = "Not run, since earlier jobs have the results of all its tasks."
+    if job.reused_from:
+        message = f"Not run, since nothing has changed since {job.reused_from}. Its outputs are those of that job."
+    ending = {"state": State.SUCCEEDED, "reason": Reason.REUSED, "message": message, "exit_code": 0}
+    return ending | {"ended_at": job.created_at, "in_doubt": False, "confirmed": True, "settled": True}
 
 
 def note(session: Session, job: JobRow, kind: str, message: str | None = None, at: float | None = None) -> None:

@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gateway.results import GpuSample, Metrics, Sample, is_number
 from gateway.store.folders import text_if_any
@@ -24,13 +24,21 @@ _MOST_KEYS = 200
 _MOST_WORKERS = 8
 
 
-def read_metrics(folder: Path, secrets: Secrets) -> Metrics:
-    """Where several workers write a key, the first one's holds."""
-    metrics = Metrics()
+class Best(NamedTuple):
+    key: str
+    is_highest: bool
+
+    def beats(self, value: float, other: float) -> bool:
+        return value > other if self.is_highest else value < other
+
+
+def read_metrics(folder: Path, secrets: Secrets, best: Best | None = None) -> Metrics:
+    """Where several workers write a key, the first one's holds. With `best`, the values are those of that moment."""
+    metrics, at_best = Metrics(), dict[str, Any]()
     files = (path for path in folder.glob("metrics.*") if path.suffix[1:].isdecimal() and path.is_file())
     for path in sorted(files, key=lambda path: int(path.suffix[1:]))[:_MOST_WORKERS]:
         taken = set(metrics.last)
-        for line in filter(bytes.strip, _lines(path)):
+        for line in filter(bytes.strip, _lines(path, whole=best is not None)):
             if (entry := _parse(line)) is None:
                 metrics.broken_lines += 1
                 continue
@@ -39,7 +47,10 @@ def read_metrics(folder: Path, secrets: Secrets) -> Metrics:
                     metrics.last[key] = value
                     if is_number(value):
                         metrics.history[key].append(value)
-    metrics.last = {key: _masked(value, secrets) for key, value in metrics.last.items()}
+            is_measured = best and best.key not in taken and best.key in metrics.last and is_number(entry.get(best.key))
+            if best and is_measured and (not at_best or best.beats(entry[best.key], at_best[best.key])):
+                at_best = dict(metrics.last)
+    metrics.last = {key: _masked(value, secrets) for key, value in (at_best or metrics.last).items()}
     return metrics
 
 
@@ -52,11 +63,11 @@ def _masked(value: Any, secrets: Secrets) -> Any:
     return secrets.mask(value) if isinstance(value, str) else value
 
 
-def _lines(path: Path) -> Iterator[bytes]:
+def _lines(path: Path, *, whole: bool) -> Iterator[bytes]:
     """A large file is read in evenly spread pieces, from its start to its end."""
     with path.open("rb") as stream:
-        if (size := os.fstat(stream.fileno()).st_size) <= _WINDOWS * _WINDOW_BYTES:
-            yield from stream.read(size).split(b"\n")
+        if (size := os.fstat(stream.fileno()).st_size) <= _WINDOWS * _WINDOW_BYTES or whole:
+            yield from stream
             return
         for window in range(_WINDOWS):
             stream.seek((size - _WINDOW_BYTES) * window // (_WINDOWS - 1))

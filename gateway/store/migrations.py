@@ -27,7 +27,12 @@ STEPS: list[Sequence[str]] = [
         """UPDATE submission SET sbatch_account = (SELECT account FROM job WHERE id = job_id)
             WHERE job_id IN (SELECT id FROM job WHERE state = 'created') AND script NOT LIKE '%#SBATCH --account=%'""",
     ),
-    ("ALTER TABLE job RENAME doomed TO why_ruled_out", "DROP TABLE poll", "ALTER TABLE job ADD silent_since FLOAT"),
+    (
+        "ALTER TABLE job RENAME doomed TO why_ruled_out",
+        "DROP TABLE poll",
+        "ALTER TABLE job ADD silent_since FLOAT",
+        "ALTER TABLE job ADD task_sources JSON NOT NULL DEFAULT '{}'",
+    ),
 ]
 """`STEPS[0]` holds the statements that take version 1 to version 2."""
 

@@ -106,15 +106,23 @@ def prunable_jobs(
     # A job that was reused has its outputs in the folder of its source, whose run may have reused others.
     is_kept = _RUN_ID.in_(staying) | _RUN_ID.in_(needed)
     kept = select(JobRow.run_id).where(is_kept).cte(recursive=True)
-    source = aliased(JobRow)
-    kept = kept.union(select(source.run_id).where(source.id == JobRow.reused_from, JobRow.run_id == kept.c.run_id))
+    source, reused = aliased(JobRow), _reused()
+    kept = kept.union(select(source.run_id).where(source.id == reused.c.source, reused.c.run_id == kept.c.run_id))
     among = [] if runs is None else [_RUN_ID.in_(runs)]
     return jobs_where(session, *among, _RUN_ID.not_in(select(kept.c.run_id)))
 
 
+def _reused() -> Any:
+    """Gives each job, with its run, beside each source of its result or of its tasks."""
+    each = func.json_each(JobRow.task_sources).table_valued("key")
+    whole: Any = select(JobRow.id, JobRow.run_id, col(JobRow.reused_from).label("source"))
+    by_task = select(JobRow.id, JobRow.run_id, each.c.key).select_from(JobRow).join(each, true())
+    return whole.where(col(JobRow.reused_from).is_not(None)).union_all(by_task).cte()
+
+
 def job_that_needs(session: Session, jobs: Collection[JobRow]) -> JobRow | None:
     """Finds one that reuses them, is active in their run, or depends on them and may yet run or be retried."""
-    going = {job.id for job in jobs}
+    going, reused = {job.id for job in jobs}, _reused()
     for batch in in_batches(jobs):
         ids = [job.id for job in batch]
         children = _JOB_ID.in_(select(DependencyRow.job_id).where(col(DependencyRow.parent_id).in_(ids)))
@@ -122,7 +130,7 @@ def job_that_needs(session: Session, jobs: Collection[JobRow]) -> JobRow | None:
         for others in (
             children & (col(JobRow.state) != State.SUCCEEDED),
             _IS_ACTIVE & siblings,
-            col(JobRow.reused_from).in_(ids),
+            _JOB_ID.in_(select(reused.c.id).where(reused.c.source.in_(ids))),
         ):
             if found := [job for job in jobs_where(session, others) if job.id not in going]:
                 return found[0]
@@ -201,6 +209,11 @@ def tries_in_runs_named(session: Session, run_name: str, job_name: str) -> list[
 def reusable_jobs(session: Session, name: str, limit: int) -> list[JobRow]:
     ran = JobRow.name == name, JobRow.state == State.SUCCEEDED, col(JobRow.reused_from).is_(None)
     return _latest(session, *ran, limit=limit)
+
+
+def ended_sweeps(session: Session, name: str, limit: int) -> list[JobRow]:
+    jobs = _latest(session, JobRow.name == name, ~_IS_ACTIVE, col(JobRow.reused_from).is_(None), limit=limit)
+    return [job for job in jobs if job.layout.is_sweep and (job.started_at or job.is_reused)]
 
 
 def times_in_runs_like(session: Session, run_id: str, limit: int) -> list[tuple[JobRow, float, float]]:

@@ -189,8 +189,8 @@ def read_folder(folder: JobFolder, config: Config) -> Restored | None:
 
 def _unfinished(job: JobRow, claims: Sequence[Claim]) -> dict[str, Any]:
     """A job that Slurm has comes back `queued`, not `created`, whose release would undo a hold."""
-    if job.reused_from:
-        return reused(job.reused_from, job.created_at)
+    if job.is_reused:
+        return reused(job)
     first = next((claim for claim in claims if claim.slurm_id != NO_COPY), NO_COPY)
     submitted = len(claims) == job.layout.parts and first != NO_COPY
     return {

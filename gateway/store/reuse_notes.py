@@ -18,7 +18,9 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from gateway.spec.matrix import Matrix
 from gateway.store.folders import json_if_any
+from gateway.store.origins import Origin
 from gateway.store.tables import JobRow
 from gateway.util.files import sha256_of, write_whole
 
@@ -114,6 +116,24 @@ class Decision:
     """It is a retry that takes over a checkpoint or tasks, which come from the files as they are now."""
     overwritten: Mapping[str, str] = field(default_factory=dict)
     """The source's result holds only together with these jobs'. Each id has words that say what it changed."""
+    origins: Mapping[int, Origin] = field(default_factory=dict)
+    """These tasks are reused. With a `source`, they are listed only if the job publishes."""
+    matrix: Matrix | None = None
+    """Where something is reused, it has the tasks, with the matches of a late glob."""
+
+    @property
+    def reused_tasks(self) -> Mapping[int, Origin]:
+        return {} if self.source else self.origins
+
+    @property
+    def tasks_to_run(self) -> list[int]:
+        """It is empty unless some are reused and some are not."""
+        indexes = self.matrix.indexes if self.matrix and self.reused_tasks else ()
+        return [index for index in indexes if index not in self.origins]
+
+    @property
+    def runs(self) -> bool:
+        return bool(self.tasks_to_run) if self.reused_tasks else not self.source
 
 
 NOT_ASKED = Decision()
@@ -130,6 +150,13 @@ def write_notes(job_folder: Path, inventory: Inventory, *, tasks: int, continues
         if tasks:
             write_whole(folder / "tasks", f"{tasks}\n")
     write_whole(folder / "submitted.json", json.dumps(vars(inventory) | {"continues": continues}))
+
+
+def write_listings(job_folder: Path, inventory: Inventory) -> None:
+    """For a sweep that reuses all its tasks, and so never lists its files on a node."""
+    lines = "".join(f"{state.stamp.size}\t{state.stamp.ctime}\t{path}\0" for path, state in inventory.files.items())
+    for name in ("began", "ended"):
+        write_whole(job_folder / "reuse" / name, f"{lines}whole")
 
 
 def _as_patterns(paths: Iterable[str]) -> str:

@@ -85,6 +85,8 @@ class JobRow(Table, table=True):
     fingerprint: dict[str, str] = Field(default={}, sa_type=JSON)
     """With `reuse`, it has a digest of each thing that the result depends on."""
     reused_from: str | None = None
+    task_sources: dict[str, int] = Field(default={}, sa_type=JSON)
+    """A sweep reuses so many tasks of each of these jobs. Its layout has only the others."""
     created_at: float = Field(index=True)
 
     state: str = "created"
@@ -147,6 +149,11 @@ class JobRow(Table, table=True):
         return sum(self.tasks.values()) if self.tasks else 1
 
     @property
+    def is_reused(self) -> bool:
+        """It has nothing to run, and never reaches Slurm."""
+        return bool(self.reused_from or (self.task_sources and not self.layout.tasks()))
+
+    @property
     def is_given_up(self) -> bool:
         """It is a sweep that has cancelled itself at its `max_failures`, and not one that its user has cancelled."""
         return self.layout.is_sweep and not self.cancel_requested and self.files.is_marked("given-up")
@@ -204,6 +211,12 @@ class SubmissionRow(Table, table=True):
     @property
     def sweep(self) -> Matrix:
         return Matrix(self.matrix, zipped=self.zipped, late=self.late, of_script=bool(self.spec.get("script")))
+
+    @property
+    def follows(self) -> dict[str, list[str]]:
+        """It is as in `JobSpec`, by id."""
+        links = self.spec.get("depends_on", ())
+        return {link["job"]: link.get("by", []) for link in links if link.get("each") or link.get("by")}
 
     @property
     def max_parallel(self) -> int | None:

@@ -15,6 +15,7 @@ from gateway.lifecycle.states import State
 from gateway.store.folders import JobFolder
 from gateway.store.log_folders import make_log_folder
 from gateway.store.tables import JobRow, SubmissionRow
+from gateway.util.files import link_or_copy
 
 _MOST_COPIED = 20 * 1024**3
 _TAKEN_OVER = ("checkpoint", "outputs", "written")
@@ -38,7 +39,7 @@ class Takeover:
         if old.layout.is_sweep:
             places = [f"tasks/{index}" for index in folder.started_tasks().intersection(redone)]
         resumed = [place for place in places if not fresh and has_checkpoint(folder.path / place)]
-        return cls(old, redone, resumed, bool(succeeded or resumed))
+        return cls(old, redone, resumed, bool(succeeded or resumed or old.task_sources))
 
     def give_to(self, new: JobRow, submission: SubmissionRow) -> None:
         if self.resumed or self.old.layout.is_sweep:
@@ -49,6 +50,7 @@ class Takeover:
         for place in self.resumed:
             _resume_from(Path(self.old.folder, place), Path(new.folder, place))
         if self.old.layout.is_sweep:
+            new.task_sources = self.old.task_sources
             _link_tasks(self.old, new, set(self.redone))
 
 
@@ -59,7 +61,7 @@ def _joint_fingerprint(old: JobRow, new: JobRow, submission: SubmissionRow) -> d
     differing = {part for part in parts if joint.get(part) != old.fingerprint.get(part)}
     # No task has run on a result that a parent had to bring about first, and has now replaced.
     if all(when in ("succeeded", "each") for _, when in submission.parents):
-        differing.discard("parents")
+        differing -= {"parents", "whole parents"}
     return {} if differing else joint
 
 
@@ -74,7 +76,7 @@ def _link_tasks(old: JobRow, new: JobRow, redone: Collection[int]) -> None:
         return set(map(str, redone)) if Path(folder).parent == collected else set()
 
     if collected.is_dir():
-        shutil.copytree(collected, copy, symlinks=True, ignore=skip, copy_function=_link_or_copy, dirs_exist_ok=True)
+        shutil.copytree(collected, copy, symlinks=True, ignore=skip, copy_function=link_or_copy, dirs_exist_ok=True)
     make_log_folder(new)
     for source, target in {(old.folder, new.folder), (old.log_dir or old.folder, new.log_dir or new.folder)}:
         before, after = os.path.realpath(f"{source}/tasks"), f"{target}/tasks"
@@ -101,7 +103,7 @@ def _resume_from(old: Path, new: Path) -> None:
 
     def take(source: str, target: str) -> None:
         if os.path.isfile(source):
-            _link_or_copy(source, target) if source in shared else shutil.copy2(source, target)
+            link_or_copy(source, target) if source in shared else shutil.copy2(source, target)
 
     for name in (name for name in _TAKEN_OVER if (old / name).is_dir()):
         ignore = shutil.ignore_patterns(".command-ended.*")
@@ -112,7 +114,7 @@ def _resume_from(old: Path, new: Path) -> None:
     number = 1 + max((int(home.name.split(".")[0][4:]) for home in old.glob("home/try-*")), default=0)
     for home in old.glob("home/*"):
         name = home.name if home.name.startswith("try-") else f"try-{number}.{home.name}"
-        shutil.copytree(home, new / "home" / name, symlinks=True, copy_function=_link_or_copy)
+        shutil.copytree(home, new / "home" / name, symlinks=True, copy_function=link_or_copy)
     # `gw_prepare_outputs` follows this link to see how that try ended.
     (new / "resumed").symlink_to(os.path.relpath(old, new))
 
@@ -123,10 +125,3 @@ def _oldest_files(folders: Iterable[Path]) -> set[str]:
     newest = sorted(((os.lstat(path), path) for path in paths), key=lambda pair: -pair[0].st_mtime_ns)
     sizes_before = accumulate((status.st_size for status, _ in newest), initial=0)
     return {path for (_, path), size in zip(newest, sizes_before, strict=False) if size >= _MOST_COPIED}
-
-
-def _link_or_copy(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copy2(source, target)

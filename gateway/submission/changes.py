@@ -11,7 +11,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from gateway.store.reuse_notes import FOLDER, Access, Decision, FileState, Inventory, Notes, Sighting, read_notes
-from gateway.submission.inventory import Readable, access_at, upwards
+from gateway.submission.readable import Readable, access_at, upwards
 
 # People edit these while their jobs run, and jobs seldom rewrite them.
 _SOURCE_CODE = (
@@ -56,10 +56,23 @@ class Comparison:
         self._pipeline = pipeline
         self._tops = set(now.tops)
         self._base = readable.base.resolve()
-        self._overwritten: dict[str, str] = {}
+        self.overwritten: dict[str, str] = {}
 
     def decide(self) -> Decision:
         """Names a file that has changed, if any has."""
+        # A file says more than the folder that came or went with it.
+        folders = {os.path.dirname(path) for path in self.changes}
+        if not (files := sorted(self.changes.keys() - folders) or sorted(self.changes)):
+            return Decision(overwritten=self.overwritten)
+        more = f" (and {len(files) - 1:,} more)" * (len(files) > 1)
+        return Decision(why_it_runs=self.describe(files[0], more))
+
+    def describe(self, path: str, more: str = "") -> str:
+        return f"{self._shown(path)}{more} {self.changes[path]}"
+
+    @cached_property
+    def changes(self) -> dict[str, str]:
+        """It says of each file that has changed how it has, and fills `overwritten`."""
         then, now = self._then, self._now
         found = {
             path: _verb(then.copied.get(path), now.copied.get(path))
@@ -69,12 +82,16 @@ class Comparison:
         for path in {*now.files, *then.files, *then.began, *then.ended}:
             if (path in now.files or self._is_missing(path)) and (words := self._change_of(path)):
                 found[path] = words
-        # A file says more than the folder that came or went with it.
-        folders = {os.path.dirname(path) for path in found}
-        if not (files := sorted(found.keys() - folders) or sorted(found)):
-            return Decision(overwritten=self._overwritten)
-        more = f" (and {len(files) - 1:,} more)" * (len(files) > 1)
-        return Decision(why_it_runs=f"{self._shown(files[0])}{more} {found[files[0]]}")
+        published = self._readable.published
+        made_for_results = {each for folder in set(map(os.path.dirname, published)) for each in upwards(folder)}
+        named = {place.path for place in self._readable.places} if published else set()
+        # A snapshot may hold the results of an earlier run.
+        return {
+            path: words
+            for path, words in found.items()
+            if not (path in made_for_results and not os.path.islink(path))
+            and (path in now.files or path in named or published.isdisjoint(upwards(path)))
+        }
 
     def _is_missing(self, path: str) -> bool:
         """The other reason for its absence from the inventory is that it does not count."""
@@ -150,7 +167,7 @@ class Comparison:
                     makers[pair[1]] = [*earlier[-1], job.id]
         made_by = makers.get(_sighting(self._now.files.get(path)))
         if made_by and before != after:
-            self._overwritten |= {each: f"{each} has changed {self._shown(path)}, which it wrote" for each in made_by}
+            self.overwritten |= {each: f"{each} has changed {self._shown(path)}, which it wrote" for each in made_by}
         return bool(made_by)
 
     @cached_property

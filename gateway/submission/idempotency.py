@@ -95,7 +95,7 @@ def _run_with_key(context: Context, key: str, locks: ExitStack) -> RunRow | None
     locks.enter_context(submit_lock(context, "key", key))
     with context.database.transaction() as session:
         run = queries.run_with_key(session, context.cluster, key)
-        jobs = [job for job in queries.jobs_of_run(session, run.id) if not job.reused_from] if run else []
+        jobs = [job for job in queries.jobs_of_run(session, run.id) if not job.is_reused] if run else []
         # A database that was put back or rebuilt may have missed the rejection.
         if run and jobs and all(map(was_rejected_whole, jobs)):
             run.key = None

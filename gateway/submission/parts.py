@@ -71,7 +71,8 @@ def _relinked(job: JobRequest, latest: Mapping[str, JobRow | None]) -> JobReques
         if (parent := latest[name]) is None:
             raise InputError(f'{data["name"]} needs "{name}", which has not run yet. Add --from {name}.')
         conditions = [each for each in data.get("depends_on", ()) if each["job"] == name]
-        must_succeed = all(each.get("when", "succeeded") == "succeeded" and not each.get("each") for each in conditions)
+        is_followed = any(each.get("each") or each.get("by") for each in conditions)
+        must_succeed = not is_followed and all(each.get("when", "succeeded") == "succeeded" for each in conditions)
         if must_succeed and rules_out("succeeded", State(parent.state)):
             raise InputError(f'{data["name"]} needs "{name}", and {parent.id} is {parent.state}. Add --from {name}.')
         return link | {"job": parent.id}

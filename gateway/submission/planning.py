@@ -146,22 +146,21 @@ def trial_request(plan: Plan, config: Config) -> Iterator[Request]:
         yield Request(plan.name, Path(script.name), options, account=account_variable(plan))
 
 
-def held_back(context: Context, plans: Sequence[Plan], accounts: Mapping[str, str | None]) -> dict[str, int]:
+def held_back(
+    context: Context, plans: Sequence[Plan], accounts: Mapping[str, str | None], only_tasks: Mapping[str, Sequence[int]]
+) -> dict[str, int]:
     """Tells a dry run how many of each job's tasks would have to wait for room, by its name."""
     alike: dict[tuple[str | None, ...], list[Plan]] = defaultdict(list)
     for plan in plans:
         alike[plan.route, plan.queue, accounts[plan.name]].append(plan)
     found = {}
+    least = {plan.name: 1 if plan.packers else len(only_tasks.get(plan.name, plan.matrix.indexes)) for plan in plans}
     for (route, _, account), group in alike.items():
-        room = _room_now(context.on(route), group[0], account, sum(_least_jobs(plan) for plan in group))
+        room = _room_now(context.on(route), group[0], account, sum(least[plan.name] for plan in group))
         for plan in group:
-            found[plan.name] = max(_least_jobs(plan) - room, 0)
-            room = max(room - _least_jobs(plan), 0)
+            found[plan.name] = max(least[plan.name] - room, 0)
+            room = max(room - least[plan.name], 0)
     return found
-
-
-def _least_jobs(plan: Plan) -> int:
-    return 1 if plan.packers else plan.matrix.count
 
 
 def _room_now(context: Context, plan: Plan, account: str | None, wanted: int) -> int:

@@ -15,6 +15,7 @@ from gateway.plan.allocation import describe_request
 from gateway.plan.dependencies import Parent, undeclared
 from gateway.plan.plan import Plan
 from gateway.plan.script import Places, preview_script, render_script, table_writers
+from gateway.plan.sweep import with_tasks_fixed
 from gateway.reconcile.refresh import refresh
 from gateway.results import Cost, Preview
 from gateway.site.config import Config
@@ -48,6 +49,8 @@ class Options:
     """A retry goes on working in these."""
     cloned: Snapshots = field(default_factory=dict)
     """A clone gets their files in place of the base folder's."""
+    exact: bool = False
+    """A clone runs the code that its job ran, also where that had a live base folder."""
     with_changes: bool = False
     """A shell also gets what has been done in the snapshot that is `cloned`."""
     only_tasks: Mapping[str, Sequence[int]] = field(default_factory=dict)
@@ -70,8 +73,10 @@ def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Optio
         images = images_for(context, plans, options.pinned, pull=options.pull, rebuild=options.rebuild)
     _refuse_hiding(plans, images, config.site.apptainer)
     ids, decisions = _ids_and_decisions(context, plans, images, snapshots, options)
-    if len(to_run := [plan for plan in plans if not decisions[plan.name].source]) > len(certain):
-        accounts = charge_accounts(context, to_run, options.only_tasks)
+    plans, to_run, only_tasks = _what_runs(plans, decisions)
+    only_tasks |= options.only_tasks
+    if len(to_run) > len(certain):
+        accounts = charge_accounts(context, to_run, only_tasks)
     for base in snapshots.keys() - options.snapshots.keys():
         if options.with_changes and (past := options.cloned.get(base)):
             snapshots[base].repeat(past, past.changes_until(time.time_ns()))
@@ -90,12 +95,13 @@ def prepare(context: Context, run_id: str, plans: Sequence[Plan], options: Optio
         parents = {each: _earlier(context, plan, each) if each in plan.earlier else siblings[each] for each in read}
         places = Places(config.jobs_dir / ids[name], parents, snapshot, table_writers(plan, plans, ids))
         script = render_script(plan, places, config)
-        source = decisions[name].source
-        siblings[name] = Parent(Path(source.folder) if source else places.folder, plan.spec.outputs, plan.matrix)
+        source, matrix = decisions[name].source, decisions[name].matrix or plan.matrix
+        siblings[name] = Parent(Path(source.folder) if source else places.folder, plan.spec.outputs, matrix)
         needs = [parents[each].folder for each in read if each in plan.earlier]
         needs += filter(None, [options.tried_before.get(name), siblings[name].folder if source else None])
+        needs += [config.jobs_dir / each for each in {origin.job for origin in decisions[name].reused_tasks.values()}]
         image = images.get(name)
-        tasks = options.only_tasks.get(name, ())
+        tasks = only_tasks.get(name, ())
         job = PreparedJob(ids[name], plan, script, accounts.get(name), image, snapshot, tasks, needs, decisions[name])
         prepared.append(job)
     return prepared
@@ -109,7 +115,21 @@ def _ids_and_decisions(
         return ids, dict.fromkeys(ids, NOT_ASKED)
     from gateway.submission.reuse import Decider
 
-    return ids, Decider(context, plans, images, ids, snapshots, options.tried_before).decide(options.force)
+    return ids, Decider(context, plans, images, ids, snapshots, options.tried_before, options.only_tasks).decide(
+        options.force
+    )
+
+
+def _what_runs(
+    plans: Sequence[Plan], decisions: Mapping[str, Decision]
+) -> tuple[list[Plan], list[Plan], dict[str, Sequence[int]]]:
+    """Returns all plans as they now stand, those that have work left, and the tasks of sweeps that have only some."""
+    fixed = {
+        name: each.matrix for name, each in decisions.items() if each.reused_tasks and each.matrix and each.matrix.late
+    }
+    plans = [with_tasks_fixed(plan, fixed[plan.name]) if plan.name in fixed else plan for plan in plans]
+    tasks: dict[str, Sequence[int]] = {name: each.tasks_to_run for name, each in decisions.items() if each.reused_tasks}
+    return plans, [plan for plan in plans if decisions[plan.name].runs], tasks
 
 
 def _earlier(context: Context, plan: Plan, reference: str) -> Parent:
@@ -160,24 +180,28 @@ def previews(context: Context, plans: Sequence[Plan], *, force: bool) -> list[Pr
         if plan.image and (image := supply_for(context, plan, plan.image).at_hand(plan.image, plan.recipe)):
             images[plan.name] = image
     _, decisions = _ids_and_decisions(context, plans, images, {}, Options(force=force))
-    to_run = [plan for plan in plans if not decisions[plan.name].source]
-    waiting = held_back(context, to_run, charge_accounts(context, to_run, {}))
+    plans, to_run, only_tasks = _what_runs(plans, decisions)
+    waiting = held_back(context, to_run, charge_accounts(context, to_run, only_tasks), only_tasks)
     return [preview(plan, context.config, plans, waiting.get(plan.name, 0), decisions[plan.name]) for plan in plans]
 
 
 def preview(
     plan: Plan, config: Config, run: Sequence[Plan] = (), held_back: int = 0, decision: Decision = NOT_ASKED
 ) -> Preview:
-    estimate = 0 if decision.source else plan.most_cost
+    some = len(decision.tasks_to_run)
+    estimate = 0 if not decision.runs else plan.price.at_most(some) if some else plan.most_cost
+    tasks = None if plan.matrix.is_open or not plan.matrix else plan.matrix.count
     return Preview(
         name=plan.name,
         queue=plan.queue,
-        summary=describe_request(plan),
+        summary=describe_request(plan, some),
         spec=plan.spec.model_dump(mode="json"),
         script=preview_script(plan, config, run),
         cost=Cost(spent=0, estimated_total=None if estimate is None else round(estimate, 6)),
         held_back=held_back,
         reused_from=decision.source.id if decision.source else None,
         why_it_runs=decision.why_it_runs,
+        tasks_to_run=tasks and (some or tasks * decision.runs),
+        tasks_reused=(tasks or 0) if decision.source else len(decision.origins),
         why_cold=plan.why_cold,
     )

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -33,13 +34,14 @@ from gateway.spec.request import RunRequest
 from gateway.store import history, queries
 from gateway.store.archive import Rows, index_record, record_file, write_folders, write_record
 from gateway.store.log_folders import unpublish
-from gateway.store.reuse_notes import FORCED, NOT_ASKED, Decision, write_notes
+from gateway.store.reuse_notes import FORCED, NOT_ASKED, Decision, write_listings, write_notes
 from gateway.store.tables import JobRow, RunRow, SubmissionRow
 from gateway.submission import idempotency
 from gateway.submission.budgets import account_variable
 from gateway.util.files import plain_storage_errors
 from gateway.util.ids import new_id, suffix_of
 from gateway.util.programs import user_name
+from gateway.util.units import count_of
 
 
 @dataclass(frozen=True)
@@ -85,9 +87,11 @@ def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob], afte
         related = _related_by_id(plan, siblings)
         parents = _parents(related) | ({(image.pull_job, "succeeded")} if image and image.pull_job else set())
         source = each.reuse.source
-        tasks = each.tasks or plan.matrix.indexes
+        tasks = (each.tasks or plan.matrix.indexes) if each.reuse.runs else ()
         is_sweep = plan.matrix and not source
         layout = Layout.of_sweep(tasks, largest[plan.route], plan.packers) if is_sweep else Layout()
+        if is_sweep and not each.reuse.runs:
+            layout = Layout.without_tasks()
         job = JobRow(
             id=each.id,
             suffix=suffix_of(each.id),
@@ -108,10 +112,11 @@ def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob], afte
             log_dir=str(log_dir) if log_dir else None,
             public_folder=str(public_folder) if public_folder else None,
             arrays=list(layout.arrays),
-            tasks=history.queued(len(tasks)) if is_sweep else None,
+            tasks=(history.queued(len(tasks)) if each.reuse.runs else {}) if is_sweep else None,
             packers=layout.packers,
             fingerprint=each.reuse.fingerprint,
             reused_from=source.id if source else None,
+            task_sources=dict(Counter(origin.job for origin in each.reuse.reused_tasks.values())),
             hold_requested=bool(plan.script and "hold" in plan.script.options),
             created_at=now,
             state_changed_at=now,
@@ -139,7 +144,9 @@ def as_rows(context: Context, run: RunRow, prepared: Sequence[PreparedJob], afte
 
 def _parents(related: Mapping[str, list[dict[str, Any]]]) -> set[tuple[str, str]]:
     """Returns each with the end to wait for. An input needs success, unless `depends_on` says otherwise."""
-    named = {(link["job"], "each" if link["each"] else link["when"]) for link in related.get("depends_on", ())}
+    named = {
+        (link["job"], "each" if link["each"] or link["by"] else link["when"]) for link in related.get("depends_on", ())
+    }
     read = {link["job"] for link in related.get("inputs", ())} - {job_id for job_id, _ in named}
     return named | {(job_id, "succeeded") for job_id in read}
 
@@ -242,11 +249,16 @@ def _write_reuse_notes(rows: Rows, prepared: Sequence[PreparedJob]) -> None:
         if job.fingerprint and not job.reused_from:
             tasks = job.layout.slurm_jobs() if job.layout.has_array_tasks else 0
             write_notes(Path(job.folder), each.reuse.inventory, tasks=tasks, continues=each.reuse.continues)
+            if job.is_reused:
+                write_listings(Path(job.folder), each.reuse.inventory)
 
 
 def _announce(run: RunRow, jobs: Sequence[JobRow], prepared: Sequence[PreparedJob], known_as: str | None) -> None:
     for job, each in zip(jobs[:10], prepared, strict=False):
-        if each.reuse.why_it_runs not in (None, FORCED):
+        if reused := len(each.reuse.reused_tasks):
+            rest = f", and runs {len(each.tasks):,}: {each.reuse.why_it_runs}" * bool(each.tasks)
+            log.info("%s reuses %s%s.", job.id, count_of(reused, "task"), rest)
+        elif each.reuse.why_it_runs not in (None, FORCED):
             log.info("%s runs, because %s.", job.id, each.reuse.why_it_runs)
         if job.reused_from:
             log.info("%s reuses %s, since nothing has changed.", job.id, job.reused_from)

@@ -8,17 +8,19 @@ from typing import Any
 from gateway.context import Context
 from gateway.errors import InputError
 from gateway.images.cache import Image
-from gateway.plan.dependencies import PairingError, pair_tasks
+from gateway.plan.pairing import PairingError, followed_tasks, pair_tasks
 from gateway.results import Job
 from gateway.spec.document import Document, Files
+from gateway.spec.layers import Layer
 from gateway.spec.matrix import Matrix
-from gateway.spec.request import RunRequest, read_request
+from gateway.spec.request import JobRequest, RunRequest, read_request
 from gateway.store import queries
 from gateway.store.database import Session
 from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow, SubmissionRow
+from gateway.submission.exact import Past, code_as_it_ran, warn_if_code_has_changed
 from gateway.submission.prepare import Options
-from gateway.submission.snapshots import snapshots_of
+from gateway.submission.snapshots import Snapshots, snapshots_of
 from gateway.submission.submit import submit
 
 _IMAGE_FIELDS = {"image", "registry", "build"}
@@ -44,7 +46,26 @@ def clone(context: Context, job_id: str, changes: Mapping[str, Any] | RunRequest
         files, before = given_files(job, changes), before | pairable_matrix(context, submission)
         request = read_request(Document(before, job_id), changes, Path(submission.base), recorded=[files])
     pinned = {request.name: pinned_image(context, job, submission, changes)}
-    return submit(context, request, replace(options, pinned=pinned, cloned=snapshots_of([submission])))
+    return _submit_again(context, request, [(job, submission)], replace(options, pinned=pinned))
+
+
+def _submit_again(context: Context, request: RunRequest, past: Past, options: Options) -> list[Job]:
+    if not options.exact:
+        warn_if_code_has_changed(past)
+    with code_as_it_ran(context.config, past if options.exact else ()) as restored:
+        cloned = {**snapshots_of(row for _, row in past), **restored}
+        jobs = [with_own_files(job, cloned) for job in request.jobs]
+        if restored:
+            on_it = Layer({"base": "snapshot"})
+            jobs = [
+                job if job.data.get("base") == "none" else replace(job, layers=(*job.layers, on_it)) for job in jobs
+            ]
+        return submit(context, replace(request, jobs=jobs), replace(options, cloned=cloned))
+
+
+def with_own_files(job: JobRequest, snapshots: Snapshots) -> JobRequest:
+    snapshot = snapshots.get(job.base)
+    return replace(job, own_files=snapshot.original) if snapshot and job.data.get("base") != "live" else job
 
 
 def as_it_ran(
@@ -90,7 +111,9 @@ def clone_run(context: Context, job_ids: Sequence[str], overrides: Mapping[str, 
     files = [given_files(job, overrides) for job in jobs]
     request = read_request(document, overrides, Path(submissions[jobs[0].id].base), recorded=files)
     pinned = {job.name: pinned_image(context, job, submissions[job.id], overrides) for job in jobs}
-    return submit(context, request, replace(options, pinned=pinned, cloned=snapshots_of(submissions.values())))
+    return _submit_again(
+        context, request, [(job, submissions[job.id]) for job in jobs], replace(options, pinned=pinned)
+    )
 
 
 def first_submissions(session: Session, tries: Sequence[JobRow]) -> dict[str, SubmissionRow]:
@@ -142,7 +165,11 @@ def _with_glob_times(submission: SubmissionRow) -> dict[str, Any]:
     """Returns what was requested. In format 2, a glob with no `when` was matched at submission despite any parents."""
     requested = submission.requested
     matrix = requested.get("matrix")
-    if not (isinstance(matrix, dict) and (requested.get("depends_on") or requested.get("inputs"))):
+    if not (
+        isinstance(matrix, dict)
+        and submission.spec.get("matrix")
+        and (requested.get("depends_on") or requested.get("inputs"))
+    ):
         return requested
     timed = {
         name: {"when": "submit"} | axis
@@ -158,8 +185,12 @@ def pairable_matrix(context: Context, submission: SubmissionRow) -> dict[str, An
     Each task then also gets the values of the task that it followed, which pair the two from now on.
     """
     own = submission.sweep
-    for _, theirs in _followed(context, submission).values():
-        if not own.is_open and own.count == theirs.count and _pairs(own, theirs) is None:
+    for job_id, (_, theirs) in _followed(context, submission).items():
+        if (
+            not (own.is_open or submission.follows[job_id])
+            and own.count == theirs.count
+            and _pairs(own, theirs) is None
+        ):
             rows = [theirs.values_of(index) | own.values_of(index) for index in range(own.count)]
             own = Matrix({name: [row[name] for row in rows] for name in rows[0]}, zipped=True)
     return {} if own == submission.sweep else {"matrix": own.as_field()}
@@ -175,6 +206,13 @@ def _followed_inputs_as_mounts(context: Context, submission: SubmissionRow, task
             inputs.append(each)
             continue
         folder, theirs = followed[each["job"]]
+        if by := submission.follows[each["job"]]:
+            members = followed_tasks(submission.sweep, theirs, by)[task]
+            for position, member in enumerate(members):
+                target = f"{each['mount']}/{position:0{len(str(len(members) - 1))}}"
+                if (source := folder.path / "collected" / each["output"] / str(member)).exists():
+                    mounts.append({"source": str(source), "target": target, "mode": "ro"})
+            continue
         pairs = _pairs(submission.sweep, theirs)
         if (source := folder.task(pairs[task] if pairs else task).path / "results" / each["output"]).exists():
             mounts.append({"source": str(source), "target": each["mount"], "mode": "ro"})
@@ -184,7 +222,7 @@ def _followed_inputs_as_mounts(context: Context, submission: SubmissionRow, task
 def _followed(context: Context, submission: SubmissionRow) -> dict[str, tuple[JobFolder, Matrix]]:
     """Returns the followed sweeps that have not been pruned, by id."""
     with context.database.transaction() as session:
-        parents = queries.jobs_by_id(session, [job_id for job_id, when in submission.parents if when == "each"])
+        parents = queries.jobs_by_id(session, submission.follows)
         results = {parent.id: queries.result_of(session, parent.id) for parent in parents}
         return {job_id: (job.files, row.sweep) for job_id, (job, row) in results.items()}
 

@@ -173,12 +173,13 @@ def _request(
         data["matrix"] = first.requested.get("matrix")
     elif submission.matrix and not submission.sweep.is_open:
         data["matrix"] = submission.sweep.as_field()  # A glob may match other files by now, and a table change.
-        data |= ({"pack": True} if submission.late else {}) | rerun.pairable_matrix(context, submission)
+        data |= ({"pack": True} if job.layout.is_packed else {}) | rerun.pairable_matrix(context, submission)
     own = Layer.read(data, Document(data, job.id))
     # Whoever retries a script has often mended it.
     path = os.path.join(submission.base, os.path.expanduser(data.get("script") or ""))
     anew = "script" in flags.data or (os.path.isfile(path) and not path.startswith("/dev/"))
     request = JobRequest((own, flags), own, Path(submission.base), is_recorded=True)
+    request = rerun.with_own_files(request, snapshots_of([submission]))
     return request.with_files(rerun.given_files(job, [*flags.data, *["script"] * anew]))
 
 

@@ -2,7 +2,7 @@
 
 import filecmp
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -10,34 +10,30 @@ from pathlib import Path
 from gateway.context import Context
 from gateway.errors import InputError
 from gateway.images.cache import Image
+from gateway.lifecycle.states import State
 from gateway.plan.dependencies import Parent
+from gateway.plan.mounts import normal_path
 from gateway.plan.plan import Plan
 from gateway.plan.sweep import late_pattern
 from gateway.reconcile.refresh import refresh
+from gateway.spec.matrix import Matrix
+from gateway.spec.sections import MAX_TASKS
 from gateway.store import queries
 from gateway.store.folders import JobFolder
+from gateway.store.origins import Origin, origins_of
 from gateway.store.reuse_notes import FORCED, NOT_ASKED, Decision, DigestCache, Inventory, read_notes
 from gateway.store.snapshots import Files
 from gateway.store.tables import JobRow
 from gateway.submission.changes import Comparison, PastJob
-from gateway.submission.idempotency import json_digest
-from gateway.submission.inventory import Readable, ignores_variable, inventory_of, late_matches, readable_by
+from gateway.submission.file_owners import FileOwners, Task
+from gateway.submission.fingerprints import changed_parts, describe_differences, fingerprint_of, may_share_tasks
+from gateway.submission.inventory import inventory_of
+from gateway.submission.readable import Naming, Readable, ignores_variable, late_matches, readable_by
 from gateway.submission.snapshots import Snapshots, snapshot_files, why_changes_are_unclear
+from gateway.submission.task_reuse import Sweep, TaskFinder, can_reuse_by_task, why_outputs_are_unfit
 
 _MOST_CANDIDATES = 1000
 _MOST_COMPARED = 10  # This counts only those whose fingerprint fits.
-# These say when and whether a job runs, or are counted in another form.
-_NO_PART_OF_THE_RESULT = {
-    *("reuse", "start_at", "notify", "pack", "max_parallel", "stall_timeout", "max_failures"),
-    *("depends_on", "inputs", "matrix", "params", "environment", "image", "build"),
-}
-_CHANGES = {
-    "parents": "a parent has run since",
-    "script": "its script has changed",
-    "image": "its image has changed",
-    "tasks": "its tasks have changed",
-    "fields": "its fields have changed",
-}
 
 
 @dataclass
@@ -50,6 +46,7 @@ class Decider:
     """These are the ids that the jobs will have. Images, ids and tries are by job name."""
     snapshots: Snapshots
     tried_before: Mapping[str, Path]
+    only_tasks: Mapping[str, Sequence[int]]
 
     def __post_init__(self) -> None:
         self._digests = DigestCache(self.context.config.home / "digests")
@@ -88,19 +85,80 @@ class Decider:
         if plan.image and not (image and image.digest):
             return Decision(why_it_runs="its image has no digest, being a folder or not yet in the cache")
         try:
-            readable = readable_by(plan, self.context.config, self.plans)
+            naming = Naming(plan, self.context.config)
+            matrix = self._matrix_by_now(plan)
+            readable = readable_by(plan, self.context.config, self.plans, naming)
         except InputError as error:
             return Decision(why_it_runs=str(error).rstrip("."))
         if isinstance(inventory := self._inventory(readable), str):
             return Decision(why_it_runs=inventory)
-        decision = Decision(None, why_it_must_run, self._fingerprint(plan, image), inventory)
+        files = _Files(plan, naming, readable, inventory, self._pipeline)
+        decision = Decision(
+            None, why_it_must_run, fingerprint_of(plan, image, partial(self._result_of, plan)), inventory
+        )
         if first_try := self.tried_before.get(plan.name):
             # Without a fingerprint, a job whose tries ran on different files is never reused.
-            found = self._compare(plan, self.context.load([first_try.name])[0], readable, inventory)
-            if found.why_it_runs or found.overwritten:
-                return Decision(why_it_runs=why_it_must_run)
-            return replace(decision, continues=True)
-        return decision if why_it_must_run else self._find_source(plan, readable, decision)
+            is_alike = self._continues_on_same_files(plan, self.context.load([first_try.name])[0], files)
+            return replace(decision, continues=True) if is_alike else Decision(why_it_runs=why_it_must_run)
+        if why_it_must_run:
+            return decision
+        decision = self._find_source(plan, files, decision)
+        if decision.source or matrix.is_open or not can_reuse_by_task(plan):
+            return decision
+        return self._find_tasks(plan, matrix, files, decision)
+
+    def _continues_on_same_files(self, plan: Plan, job: JobRow, files: "_Files") -> bool:
+        """The files of the tasks that a retry runs from the start may have been mended."""
+        if plan.spec.checkpoint or not can_reuse_by_task(plan) or plan.matrix.is_open:
+            found = files.decide(job)
+            return not (found.why_it_runs or found.overwritten)
+        touched = files.touched(job, {index: plan.matrix.values_of(index) for index in plan.matrix.indexes})
+        return not isinstance(touched, str) and touched.keys() <= set(self.only_tasks.get(plan.name, ()))
+
+    def _matrix_by_now(self, plan: Plan) -> Matrix:
+        """Matches a late glob at once, if no parent is left to change what it finds."""
+        matrix, spec = plan.matrix, plan.spec
+        if not matrix.is_open:
+            return matrix
+        if not late_pattern(spec):
+            return followed.matrix if (followed := self._sweep(plan, next(iter(spec.follows)))) else matrix
+        makers = {link.job: self._ended_makers(plan, link.job) for link in spec.depends_on + spec.inputs}
+        if spec.start_at or not all(makers.values()):
+            return matrix
+        inputs = {
+            normal_path(each.mount): f"{makers[each.job][0].folder}/collected/{each.output}" for each in spec.inputs
+        }
+        # A snapshot may lack some of what the base folder has.
+        may_differ = spec.base == "snapshot" and late_matches(plan) is not None
+        matches = None if may_differ else late_matches(plan, inputs)
+        return known if matches and (known := matrix.with_matches(matches)).count <= MAX_TASKS else matrix
+
+    def _ended_makers(self, plan: Plan, parent: str) -> list[JobRow]:
+        """Returns the jobs that make a parent's result, if all have succeeded."""
+        makers = self.context.load(self._result_of(plan, parent))
+        return makers if all(job.state == State.SUCCEEDED for job in makers) else []
+
+    def _sweep(self, plan: Plan, parent: str) -> Sweep | None:
+        """Returns one that the job follows, unless its tasks are not known yet."""
+        (job_id,) = self._result_of(plan, parent)
+        if parent in plan.earlier or self._decisions[parent].source:
+            sweep = Sweep.recorded(*self.context.read(queries.job_and_submission, job_id))
+        else:
+            decision = self._decisions[parent]
+            matrix = decision.matrix or next(each.matrix for each in self.plans if each.name == parent)
+            sweep = Sweep(matrix, {index: Origin(job_id, index) for index in matrix.indexes} | dict(decision.origins))
+        return None if sweep.matrix.is_open else sweep
+
+    def _find_tasks(self, plan: Plan, matrix: Matrix, files: "_Files", decision: Decision) -> Decision:
+        ended = self.context.read(queries.ended_sweeps, plan.name, _MOST_CANDIDATES)
+        alike = [job for job in ended if job.fingerprint and may_share_tasks(plan, job, decision.fingerprint)]
+        parents = [sweep for name in plan.spec.follows if alike and (sweep := self._sweep(plan, name))]
+        if not alike or len(parents) < len(plan.spec.follows):
+            return decision
+        finder = TaskFinder(self.context, plan, matrix, parents, files.touched)
+        finder.look_in(alike[:_MOST_COMPARED])
+        decision = replace(decision, why_it_runs=finder.why_the_rest_runs)
+        return replace(decision, origins=finder.origins, matrix=matrix, continues=True) if finder.origins else decision
 
     def _take_inventory(self, readable: Readable) -> Inventory | str:
         """Returns why there can be none, if so."""
@@ -121,48 +179,36 @@ class Decider:
         fields = (plan.spec.model_dump() for plan in self.plans if plan.spec.base == "snapshot")
         return snapshot_files(self.context.config, readable.base, fields)
 
-    def _fingerprint(self, plan: Plan, image: Image | None) -> dict[str, str]:
-        spec = plan.spec
-        related = spec.depends_on + spec.inputs
-        fields = spec.model_dump(mode="json", exclude=_NO_PART_OF_THE_RESULT)
-        parts = {
-            "parents": [link.model_dump() | {"job": self._result_of(plan, link.job)} for link in related],
-            "script": plan.script and plan.script.text,
-            "image": image and image.digest,
-            "tasks": [list(plan.matrix.items()), plan.matrix.zipped, late_pattern(spec)],
-            "fields": [fields, str(plan.base), [each.model_dump() for each in plan.mounts], plan.setup],
-            **{f"${name}": value for name, value in plan.environment.items() if not ignores_variable(plan, name)},
-        }
-        return {name: json_digest(part)[:32] for name, part in parts.items()}
-
     def _result_of(self, plan: Plan, parent: str) -> list[str]:
         if parent not in plan.earlier:
             source = self._decisions[parent].source
             return [source.id if source else self.ids[parent]]
         return [job.reused_from or job.id for job in self.context.load(plan.earlier[parent])]
 
-    def _find_source(self, plan: Plan, readable: Readable, decision: Decision) -> Decision:
+    def _find_source(self, plan: Plan, files: "_Files", decision: Decision) -> Decision:
         candidates = self.context.read(queries.reusable_jobs, plan.name, _MOST_CANDIDATES)
         if not (earlier := [job for job in candidates if job.fingerprint]):
             return replace(decision, why_it_runs="no job like it has succeeded yet")
         doubt = None
-        alike = [job for job in earlier if not _changed_parts(plan, job, decision.fingerprint)]
+        alike = [job for job in earlier if not changed_parts(plan, job, decision.fingerprint)]
         for job in alike[:_MOST_COMPARED]:
-            found = self._compare(plan, job, readable, decision.inventory)
+            found = files.decide(job)
             if not (problem := found.why_it_runs or _why_unfit(plan, job)):
-                return replace(decision, source=job, overwritten=found.overwritten)
+                matrix, origins = self._published_by(plan, job)
+                edited = (why_outputs_are_unfit(plan, each, job.files.path.parent) for each in origins.values())
+                if not (problem := next(filter(None, edited), None)):
+                    return replace(decision, source=job, overwritten=found.overwritten, origins=origins, matrix=matrix)
             doubt = doubt or problem
-        return replace(decision, why_it_runs=doubt or _differences(plan, earlier[0], decision.fingerprint))
+        return replace(decision, why_it_runs=doubt or describe_differences(plan, earlier[0], decision.fingerprint))
 
-    def _compare(self, plan: Plan, job: JobRow, readable: Readable, now: Inventory) -> Decision:
-        """It gives no reason to run if all is as the job saw it or left it."""
-        if not job.files.manifest.exists():
-            return Decision(why_it_runs=f"the folder of {job.id} is gone")
-        if name := _changed_variable(plan, job.files):
-            return Decision(why_it_runs=f"the variable {name} has changed")
-        if not (notes := read_notes(job.files.path)):
-            return Decision(why_it_runs=f"{job.id} left no list of the files that it could read")
-        return Comparison(job.id, notes, now, readable, partial(self._pipeline, job.run_id)).decide()
+    def _published_by(self, plan: Plan, job: JobRow) -> tuple[Matrix, Mapping[int, Origin]]:
+        """Returns its tasks, and their origins if the plan publishes."""
+        matrix = plan.matrix
+        if matrix.is_open:
+            matrix = self.context.read(queries.job_and_submission, job.id)[1].sweep
+        if "destinations" not in plan.features:
+            return matrix, {}
+        return matrix, origins_of(job, matrix.indexes) if matrix else {0: Origin(job.id)}
 
     def _load_pipeline(self, run_id: str) -> list[PastJob]:
         rows = self.context.read(queries.times_in_runs_like, run_id, _MOST_CANDIDATES)
@@ -174,19 +220,42 @@ class Decider:
         return sorted(jobs, key=lambda job: (job.ended, job.started))
 
 
-def _changed_parts(plan: Plan, job: JobRow, fingerprint: Mapping[str, str]) -> list[str]:
-    before = job.fingerprint
-    parts = (part for part in {**fingerprint, **before} if fingerprint.get(part) != before.get(part))
-    return [part for part in parts if not (part.startswith("$") and ignores_variable(plan, part[1:]))]
+class _Files:
+    """Compares what a job can read now with what earlier ones could."""
 
+    def __init__(
+        self, plan: Plan, naming: Naming, readable: Readable, now: Inventory, pipeline: Callable[[str], list[PastJob]]
+    ) -> None:
+        self._plan, self._naming, self._readable, self._now, self._pipeline = plan, naming, readable, now, pipeline
+        self._compared: dict[str, Comparison | str] = {}
 
-def _differences(plan: Plan, job: JobRow, fingerprint: Mapping[str, str]) -> str:
-    if not job.fingerprint.keys() >= _CHANGES.keys():
-        return f"{job.id} dates from a release that did not note all that a job can read"
-    parts = _changed_parts(plan, job, fingerprint)
-    names = [part[1:] for part in parts if part not in _CHANGES][:1]
-    variables = (f"the {'parameter' if name in plan.spec.params else 'variable'} {name} has changed" for name in names)
-    return " and ".join([*(_CHANGES[part] for part in parts if part in _CHANGES), *variables])
+    def decide(self, job: JobRow) -> Decision:
+        """It gives no reason to run if all is as the job saw it or left it."""
+        return Decision(why_it_runs=found) if isinstance(found := self._compare(job), str) else found.decide()
+
+    def touched(self, job: JobRow, tasks: Mapping[Task, Mapping[str, str]]) -> dict[Task, str] | str:
+        """Says what has changed for each of the tasks with these values, or else for all."""
+        if isinstance(found := self._compare(job), str):
+            return found
+        paths = FileOwners(self._naming, tasks, self._now).touched_by(found.changes) if found.changes else {}
+        if isinstance(paths, str):
+            return found.describe(paths)
+        return next(iter(found.overwritten.values()), None) or {
+            task: found.describe(each) for task, each in paths.items()
+        }
+
+    def _compare(self, job: JobRow) -> Comparison | str:
+        if not job.files.manifest.exists():
+            return f"the folder of {job.id} is gone"
+        if name := _changed_variable(self._plan, job.files):
+            return f"the variable {name} has changed"
+        if job.id not in self._compared:
+            notes, pipeline = read_notes(job.files.path), partial(self._pipeline, job.run_id)
+            unlisted = f"{job.id} left no list of the files that it could read"
+            self._compared[job.id] = (
+                Comparison(job.id, notes, self._now, self._readable, pipeline) if notes else unlisted
+            )
+        return self._compared[job.id]
 
 
 def _changed_variable(plan: Plan, folder: JobFolder) -> str | None:
@@ -203,7 +272,7 @@ def _changed_variable(plan: Plan, folder: JobFolder) -> str | None:
 
 def _why_unfit(plan: Plan, job: JobRow) -> str | None:
     folder = job.files
-    if (matches := late_matches(plan)) is not None and matches != set(folder.matches() or ()):
+    if (matches := late_matches(plan)) is not None and set(matches) != set(folder.matches() or ()):
         return f"its glob matches other files than it did for {job.id}"
     if purged := _purged_folder(folder):
         return f"the files in {purged} are gone"

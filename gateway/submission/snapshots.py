@@ -13,6 +13,7 @@ from gateway.site.config import Config
 from gateway.store import queries
 from gateway.store.folders import remove_tree
 from gateway.store.snapshots import Files, Snapshot, digest_of
+from gateway.store.source import Code
 from gateway.store.tables import JobRow, SubmissionRow
 
 Snapshots = Mapping[Path, Snapshot]
@@ -42,10 +43,17 @@ def snapshots_for(context: Context, run_id: str, plans: Sequence[Plan], own: Sna
             own[base].files()  # It refuses one that has been purged.
         elif past := cloned.get(base):
             snapshots[base] = Snapshot.take(config.snapshots_dir, run_id, past.digest, past.files())
+            _keep_code(Code.noted_in(past.folder), snapshots[base])
         else:
             files = snapshot_files(config, base, (plan.spec.model_dump() for plan in wanting))
             snapshots[base] = Snapshot.take(config.snapshots_dir, run_id, digest_of(files), files)
+            _keep_code(Code.in_base(base), snapshots[base])
     return snapshots
+
+
+def _keep_code(code: Code | None, snapshot: Snapshot) -> None:
+    if code:
+        code.write_to(snapshot.folder)
 
 
 def hand_down_changes(context: Context, snapshot: Snapshot, base: Path, parent_ids: Iterable[str]) -> None:
@@ -62,7 +70,7 @@ def hand_down_changes(context: Context, snapshot: Snapshot, base: Path, parent_i
 def why_changes_are_unclear(context: Context, base: Path, job: JobRow, job_ids: Collection[str]) -> str | None:
     """Says why what the job did in its snapshot cannot be handed down, if only the jobs with these ids are reused."""
     run = queries.without_replaced(context.read(queries.jobs_of_run, job.run_id))
-    before = (each for each in run if each.reused_from or (each.started_at or math.inf) < (job.ended_at or 0))
+    before = (each for each in run if each.is_reused or (each.started_at or math.inf) < (job.ended_at or 0))
     other = next((each for each in before if (each.reused_from or each.id) not in job_ids), None)
     for theirs, end in _last_ends(context, base, [job.id]).items():
         changes = theirs.changes_until(end)

@@ -16,6 +16,7 @@ from gateway.store import queries
 from gateway.store.archive import Rows
 from gateway.store.tables import JobRow, RunRow
 from gateway.submission import idempotency
+from gateway.submission.furnishing import furnish
 from gateway.submission.images import keeping_images
 from gateway.submission.parts import chosen_part
 from gateway.submission.planning import plan_on_cluster
@@ -65,9 +66,7 @@ def add_to_run(
     try:
         prepared = prepare(context, run.id, plans, options)
         rows = as_rows(context, run, prepared, options.after)
-        # Before the record, from which a later command could make all of the folder but these.
-        for (job, _), plan in zip(rows, plans, strict=True):
-            job.files.write_given(plan.files)
+        furnish(context, run, rows, prepared)
         fill_folders(rows)
         return record_and_drive(context, run, rows, prepared)
     except BaseException:

@@ -50,6 +50,13 @@ def personal_file() -> Path:
     return Path(Unix("gateway").user_config_dir, "config.yaml")
 
 
+def link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError:
+        shutil.copy2(source, target, follow_symlinks=False)
+
+
 def write_whole(
     path: Path, text: str | bytes | Iterator[str], mode: int = 0o600, *, despite_umask: bool = False
 ) -> None:

@@ -9,18 +9,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from gateway.context import Context
-from gateway.errors import InputError, UnknownJobError, log, suggest
-from gateway.lifecycle.states import State
+from gateway.errors import InputError, UnknownJobError
 from gateway.reconcile.refresh import Ask, read_fresh, refresh
 from gateway.reconcile.wait import count_work, settle, watch
-from gateway.reporting.details import StoredDetails, details, tasks_of
+from gateway.reporting.details import StoredDetails, details
 from gateway.reporting.outputs import JobOutputs, outputs_of
-from gateway.results import JobDetail, JobRef, Jobs, LogChunk, Progress, Result, is_number, references_of
+from gateway.results import JobDetail, JobRef, Jobs, LogChunk, Progress, references_of
 from gateway.store import queries
 from gateway.store.database import Session
-from gateway.store.measurements import read_metrics
-from gateway.store.secrets import Secrets
-from gateway.util.units import count_of
 
 if TYPE_CHECKING:
     from gateway.sharing.folder import PublicJob
@@ -50,29 +46,9 @@ class Reader:
         (job_id,) = self.own_ids(job)
         return self._context.read(queries.result_of, job_id)[0].id
 
-    def outputs(self, job: JobRef) -> JobOutputs:
+    def outputs(self, job: JobRef, task: int | None = None) -> JobOutputs:
         refresh(self._context, [job_id := self.result_id(job)])
-        return outputs_of(self._context, job_id)
-
-    def results(self, job: JobRef, sort: str | None, *, descending: bool) -> list[Result]:
-        refresh(self._context, [job_id := self.result_id(job)])
-        (row,) = self._context.load([job_id])
-        tasks: list[tuple[int | None, State, dict[str, str]]] = [(None, State(row.state), {})]
-        if row.layout.is_sweep:
-            tasks = [(task.index, task.state, task.values) for task in tasks_of(self._context, job_id)]
-        results = []
-        broken = 0
-        secrets = Secrets(self._context.config.home)
-        for index, state, values in tasks:
-            folder = row.files if index is None else row.files.task(index)
-            metrics = read_metrics(folder.path, secrets)
-            results.append(Result(task=index, state=state, values=values, metrics=metrics.last))
-            broken += metrics.broken_lines
-        if broken:
-            log.warning("Skipped %s in the metrics. Each must be one JSON object.", count_of(broken, "broken line"))
-        if sort:
-            return _sorted(results, sort, descending=descending)
-        return results[::-1] if descending else results
+        return outputs_of(self._context, job_id, task)
 
     def details(self, jobs: Jobs) -> list[JobDetail]:
         with suppress(UnknownJobError):
@@ -149,23 +125,3 @@ def _just_one_for_one(asked: Jobs, ids: list[str]) -> list[str]:
 def _in_order(jobs: list[JobDetail], ids: list[str]) -> list[JobDetail]:
     by_id = {job.id: job for job in jobs}
     return [by_id[job_id] for job_id in ids if job_id in by_id]
-
-
-def _sorted(results: list[Result], key: str, *, descending: bool) -> list[Result]:
-    """Tasks that lack the key come last, in either order."""
-    known = {name for each in results for name in (*each.values, *each.metrics)}
-    if key not in known and any(each.metrics for each in results):
-        raise InputError(f'No task has a metric or a variable "{key}". {suggest(key, known)}')
-
-    def rank(result: Result) -> Any:
-        """A variable's value is text, also where it spells a number."""
-        value: Any = result.metrics.get(key, result.values.get(key))
-        try:
-            return number if is_number(number := float(value)) else None
-        except (TypeError, ValueError, OverflowError):
-            return None if value is None else str(value)
-
-    numbers = [each for each in results if isinstance(rank(each), float)]
-    texts = [each for each in results if isinstance(rank(each), str)]
-    lacking = [each for each in results if rank(each) is None]
-    return sorted(numbers, key=rank, reverse=descending) + sorted(texts, key=rank, reverse=descending) + lacking

@@ -157,31 +157,6 @@ def test_a_glob_is_matched_once_its_parent_has_ended(alice):
     assert (sorted((alice.folder / "starts").read_text().splitlines()), tasks(alice, "none")) == (values, [])
 
 
-def test_a_nightly_pipeline_runs_from_cron_and_then_only_what_has_changed(bob):
-    bob.keep_images()
-    bob.run("cp", "-r", "/src/examples/nightly/.", ".")
-    bob.gateway("image", "pull", "python:3")
-    variables = " ".join(f"{name}={bob.environment[name]}" for name in ("GATEWAY_HOME", "GATEWAY_SITE_CONFIG"))
-    command = f"{variables} /usr/local/bin/gateway submit --key once --param FAMILY=GPL- {bob.folder}/nightly.yaml"
-    crontab = Path("/etc/cron.d", bob.root.name)
-    crontab.write_text(f"* * * * * bob {command}\n")
-    try:
-        eventually(lambda: len({name for _, name, _ in bob.slurm_jobs()}) == 5, "cron to submit")
-    finally:
-        crontab.unlink()
-    faults.until_slurm_is_done(bob)
-    bob.gateway("wait", "nightly")
-    richest, *others = bob.json("results", "score", "--sort", "richness", "--descending")
-    assert bob.logs("best") == f"{richest['values']['TEXT']} is the richest of 3\n"
-    assert all(each["metrics"]["richness"] < richest["metrics"]["richness"] for each in others)
-
-    bob.write("score.py", (bob.folder / "score.py").read_text().replace("len(set(words))", "-len(set(words))"))
-    jobs = bob.json("run", "nightly.yaml", "--param", "FAMILY=GPL-")
-    assert [job["reason"] for job in jobs] == ["reused", "reused", None, None, "dependency_failed"]
-    assert bob.logs("best") == f"{others[-1]['values']['TEXT']} is the richest of 3\n"
-    assert [run["counts"] for run in bob.json("runs")] == [{"succeeded": 4, "skipped": 1}] * 2
-
-
 def test_status_draws_metrics_and_progress(alice):
     lines = ['{"loss": 4, "progress": 0.1}', "broken", '{"loss": 1, "progress": 0.5}']
     job = alice.submit(f"sleep 2; printf '%s\\n' {' '.join(map(repr, lines))} >> $GATEWAY_JOB_METRICS; sleep 300")

@@ -23,6 +23,7 @@ gw_batch() {
   if [[ -n $gw_task_index ]] && gw_is_bad_node "$gw_node"; then gw_move_off "$gw_node" requeued "Other tasks have failed on $gw_node."; fi
 
   gw_run_attempt gw_run_workers
+  gw_publish
   gw_finish
 }
 
@@ -46,6 +47,7 @@ gw_run_workers() {
   local gw_watchers=(gw_watch_silence)
   setup
   gw_note_checkpoint
+  gw_note_inputs
   [[ -n $gw_script ]] || { gw_plan_rendezvous; gw_describe_allocation; }
   if gw_needs_clock; then
     gw_listen_to_clock

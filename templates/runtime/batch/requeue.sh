@@ -111,19 +111,8 @@ gw_plan_changes() {
   local wanted most exclusion
   if [[ -n $blamed ]] && gw_plan_exclusion "$blamed" or_alone; then changes+=("$exclusion"); fi
   if [[ $gw_reason == out_of_memory && -n ${gw_memory_percent:-} ]]; then
-    # The job needs as many nodes of that size as it has workers.
-    most=$(gw_memory_of_nodes | sort -rn | head -n "$gw_workers" | tail -n 1)
-    wanted=$(gw_minimum $((gw_memory_mb * gw_memory_percent / 100)) "$most" "${gw_most_memory_mb:-}")
-    if [[ -n ${SLURM_MEM_PER_CPU:-} ]] && ((wanted / gw_cpus > SLURM_MEM_PER_CPU)); then
-      changes+=("MinMemoryCPU=$((wanted / gw_cpus)) $((wanted - wanted % gw_cpus))M of memory")
-    elif [[ -n ${SLURM_MEM_PER_GPU:-} ]] && ((wanted / ${gw_gpus:-1} > SLURM_MEM_PER_GPU)); then
-      changes+=("$(gw_memory_per_gpu_setting $((wanted / gw_gpus))) $((wanted - wanted % gw_gpus))M of memory")
-    elif ((wanted > gw_memory_mb)); then
-      changes+=("MinMemoryNode=$wanted ${wanted}M of memory")
-    else
-      outcome+=" The queue allows no more memory."
-    fi
-    gw_lift_exclusions_for "$wanted"
+    gw_plan_memory
+    gw_ask_for_memory
   elif [[ $gw_reason == timeout && -n ${gw_time_percent:-} ]]; then
     most=$(gw_seconds_of "$(gw_ask sinfo --partition="$SLURM_JOB_PARTITION" --format=%l | head -n 1)")
     wanted=$(($(gw_minimum $((gw_time_limit * gw_time_percent / 100 + 59)) "$most" "${gw_most_time:-}") / 60))
@@ -134,6 +123,29 @@ gw_plan_changes() {
     fi
   fi
   if [[ -n ${gw_retry_delay:-} ]]; then changes+=("$(gw_delay "$gw_retry_delay")"); fi
+}
+
+# Sets wanted to the memory of the next attempt. The job needs as many nodes of that size as it has workers.
+gw_plan_memory() {
+  local most
+  most=$(gw_memory_of_nodes | sort -rn | head -n "$gw_workers" | tail -n 1)
+  wanted=$(gw_minimum $((gw_memory_mb * gw_memory_percent / 100)) "$most" "${gw_most_memory_mb:-}")
+}
+
+# Adds to changes what gives the job as much as is wanted.
+gw_ask_for_memory() {
+  local gpus=${gw_gpus:-1}
+  if [[ -n $gw_packed ]]; then gpus=${SLURM_GPUS_ON_NODE:-$gpus}; fi
+  if [[ -n ${SLURM_MEM_PER_CPU:-} ]] && ((wanted / gw_cpus > SLURM_MEM_PER_CPU)); then
+    changes+=("MinMemoryCPU=$((wanted / gw_cpus)) $((wanted - wanted % gw_cpus))M of memory")
+  elif [[ -n ${SLURM_MEM_PER_GPU:-} ]] && ((wanted / gpus > SLURM_MEM_PER_GPU)); then
+    changes+=("$(gw_memory_per_gpu_setting $((wanted / gpus))) $((wanted - wanted % gpus))M of memory")
+  elif ((wanted > gw_memory_mb)); then
+    changes+=("MinMemoryNode=$wanted ${wanted}M of memory")
+  else
+    outcome+=" The queue allows no more memory."
+  fi
+  gw_lift_exclusions_for "$wanted"
 }
 
 # gw_delay SECONDS: prints the change that takes the place of Slurm's own two minutes.

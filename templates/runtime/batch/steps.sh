@@ -7,7 +7,7 @@ gw_run_step() {
   local tries before slurm_log state servers_pid=''
   # The controller may have missed the end of an earlier step. srun would then wait for ever for that step's CPUs.
   local gw_srun_options=(--immediate=10)
-  if [[ $2 != prepare ]]; then gw_srun_options+=("${gw_step_options[@]}"); fi
+  if [[ $2 != prepare ]]; then gw_srun_options+=("${gw_step_options[@]}" "${gw_slot_options[@]}"); fi
   for ((tries = 0; tries < 200; tries++)); do
     [[ -z $gw_stopping ]] || gw_stop
     before=$(gw_slurm_messages)

@@ -28,8 +28,8 @@ gw_exec_program() {
     gw_own_mount "$gw_here/outputs" "$gw_output_dir"
     gw_own_mount "$gw_here/checkpoint" "$gw_checkpoint_dir"
     gw_mount_output_folders
-    gw_mount_task_inputs
     if ((${#gw_swept_inputs[@]})); then gw_own_mount "$gw_folder/values" /gateway/values ro; fi
+    gw_mount_task_inputs
     if [[ $gw_metrics != /dev/null ]]; then gw_own_mount "$gw_metrics" /gateway/metrics.jsonl && gw_metrics=/gateway/metrics.jsonl; fi
     if [[ -n ${gw_given:-} ]]; then gw_own_mount "$gw_folder/given" /gateway/given ro && gw_pass GATEWAY_GIVEN /gateway/given; fi
     gw_hosts_table >"$gw_own_files.hosts"

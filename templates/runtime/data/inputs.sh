@@ -12,6 +12,7 @@ gw_prepare_inputs() {
   done
   gw_list_files_at_start
   gw_list_snapshot
+  gw_note_live_source
   gw_gather_values "${gw_swept_inputs[@]}"
 }
 

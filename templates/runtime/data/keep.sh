@@ -29,14 +29,12 @@ gw_has_used_scratch() {
 
 # Fills places, by path, as gw_exec_program has mounted them.
 gw_list_places() {
-  local path index followed
+  local path index sources
   places=([/tmp]=$gw_scratch/tmp [/var/tmp]=$gw_scratch/tmp [/dev/shm]=$gw_shm [$mounted_home]=$gw_scratch/home)
   places+=([/gateway/output]=$gw_here/outputs [/gateway/checkpoint]=$gw_here/checkpoint)
   for path in "${gw_output_folders[@]}"; do places[$path]=$gw_here/written$path; done
-  for ((index = 0; index < ${#gw_task_inputs[@]}; index += 3)); do
-    gw_find_followed "${gw_task_inputs[index]}" "$gw_task_index"
-    places[${gw_task_inputs[index + 2]}]=$followed/results/${gw_task_inputs[index + 1]}
-  done
+  gw_find_task_inputs
+  for index in "${!sources[@]}"; do places[${gw_task_inputs[3 * index + 2]}]=${sources[index]}; done
   for index in "${!gw_targets[@]}"; do places[${gw_targets[index]}]=${gw_needs[index]}; done
   for ((index = 0; index < ${#gw_home_mounts[@]}; index += 3)); do
     places[${job_home%/}${gw_home_mounts[index + 1]}]=${gw_home_mounts[index]}
@@ -111,7 +109,7 @@ gw_keep_links() {
   [[ -L $1 ]] || links=("$1"/**)
   for link in "${links[@]}"; do
     if [[ ! -L $link ]] || ! gw_resolve "$2${link#"$1"}"; then continue; fi
-    if [[ $link == "$gw_here"/* && $place == "$gw_here"/* ]]; then
+    if [[ $link == "$gw_here"/* && $place == "$gw_here"/* && $place != "$gw_here"/grouped/* ]]; then
       gw_point_link "$place"
     elif gw_is_in_scratch "$place" || gw_is_out_of_reach "$link" "$place"; then
       gw_replace_link "$@"

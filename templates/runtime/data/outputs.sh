@@ -187,6 +187,15 @@ gw_remove_unused_files() {
   ((${#empty[@]} == 0)) || rm -df -- "${empty[@]}" 2>/dev/null
 }
 
+# A program may have made its folders read-only. Files stay as they are, since they may have other names.
+gw_remove_tree() (
+  local folder
+  rm -rf -- "$1" 2>/dev/null && return
+  shopt -s globstar dotglob
+  for folder in "$1"/**/; do [[ -L ${folder%/} ]] || chmod u+rwx -- "$folder"; done
+  rm -rf -- "$1"
+)
+
 # gw_has_output HOW
 gw_has_output() {
   local index

@@ -79,7 +79,7 @@ gw_waits_for_another_node() {
 # Only such tasks are left. They run here if the node has lately shown that it works. Fails if there are none.
 gw_decide_on_retries() {
   local history
-  [[ -n $gw_passed_over ]] || return 1
+  [[ $gw_passed_over == *node* ]] || return 1
   gw_read_history "$gw_folder/nodes/$gw_node/history"
   if [[ $history == *.* ]] && ! gw_ends_in_streak "$gw_least_streak" || gw_other_slots_go_on; then gw_retries_here=1; else gw_leave_reason=node; fi
 }

@@ -6,14 +6,20 @@ declare -a gw_deferred
 gw_cursor=0
 gw_max_deferred=1000
 
-# Sets gw_claimed to tasks that this slot now has. Fails if there is none to be had. Sets gw_passed_over if it has left
-# a retry to other nodes.
+# Sets gw_claimed to tasks that this slot now has. Fails if there is none to be had. It sets gw_passed_over to why it has left
+# retries alone: for another "node", for more "memory", or for a packer that is "growing".
 gw_claim_batch() {
-  local path wanted
+  local path wanted need
   gw_passed_over=''
   for path in "$gw_packers"/handed/[0-9]*; do
     [[ -L $path ]] || continue
-    if gw_waits_for_another_node "${path##*/}"; then gw_passed_over=1; elif gw_claim "${path##*/}"; then return 0; fi
+    if gw_needs_larger_slot "${path##*/}"; then
+      if gw_another_grows_to "$need"; then gw_passed_over+=' growing'; else gw_passed_over+=' memory'; fi
+    elif gw_waits_for_another_node "${path##*/}"; then
+      gw_passed_over+=' node'
+    elif gw_claim "${path##*/}"; then
+      return 0
+    fi
   done
   while gw_choose_batch; do
     gw_claim "${wanted[@]}" || continue

@@ -82,6 +82,9 @@ gw_follow_slots() {
   elif [[ -n ${entry_for[node]:-} ]]; then
     gw_set_outcome '' 0
     gw_move_packer && return
+  elif [[ -n ${entry_for[memory]:-} ]]; then
+    gw_grow_packer
+    return 0
   elif [[ -n ${entry_for[idle]:-} ]]; then
     delay=$(gw_minimum $((30 + 30 * $(gw_attempts_followed_by continue))) 600)
     gw_requeue continue requeued "It gives its node back until more of its parents' tasks have ended." "$(gw_delay "$delay")"

@@ -1,5 +1,8 @@
 # How a packer's CPUs, memory and GPUs are shared among its slots. What counts is what Slurm gave, not what was asked.
 
+declare gw_task_memory_mb
+declare -a gw_slot_options
+
 # In the batch script. Exports how many slots there are, and the memory of each if Slurm tracks that.
 gw_divide_allocation() {
   local megabytes=${GATEWAY_MEMORY_BY_NODE:-$gw_memory_mb} packers=${SLURM_ARRAY_TASK_COUNT:-1} room limits
@@ -13,8 +16,9 @@ gw_divide_allocation() {
   GATEWAY_SLOTS=$(gw_minimum "${limits[@]}")
   export GATEWAY_SLOTS=$((GATEWAY_SLOTS > 0 ? GATEWAY_SLOTS : 1)) GATEWAY_SLOT_MEMORY=''
   if ((megabytes > 1)); then GATEWAY_SLOT_MEMORY=$(gw_minimum $((megabytes / GATEWAY_SLOTS)) "${gw_task_memory_mb:-}"); fi
-  if ((GATEWAY_SLOTS > 1)); then gw_step_options+=(--overlap); fi
-  if ((${GATEWAY_SLOT_MEMORY:-$megabytes} < megabytes)); then gw_step_options+=("--mem=${GATEWAY_SLOT_MEMORY}M"); fi
+  gw_slot_options=()
+  if ((GATEWAY_SLOTS > 1)); then gw_slot_options+=(--overlap); fi
+  if ((${GATEWAY_SLOT_MEMORY:-$megabytes} < megabytes)); then gw_slot_options+=("--mem=${GATEWAY_SLOT_MEMORY}M"); fi
 }
 
 # select/linear may give a node without naming its GPUs.

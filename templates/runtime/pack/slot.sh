@@ -34,9 +34,11 @@ gw_take_tasks() {
       gw_run_batch
     elif gw_decide_on_retries; then
       continue
+    elif [[ $gw_passed_over == *memory* ]]; then
+      gw_leave_reason=memory
     elif ((${#gw_deferred[@]})); then
       gw_wait_for_parents
-    elif ! gw_await_spare_claims && ! gw_take_over; then
+    elif { [[ -n $gw_passed_over ]] || ! gw_await_spare_claims; } && ! gw_take_over; then
       gw_leave_reason='done'
     fi
   done

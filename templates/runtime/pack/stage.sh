@@ -41,7 +41,7 @@ gw_remove_stage() {
   local gw_here=$gw_folder/tasks/$gw_task_index
   if [[ -n $gw_task_index ]] && gw_shares_scratch; then (gw_keep_from_scratch) >/dev/null; fi
   gw_last_warm_task=''
-  rm -rf "$gw_stage" || { chmod -R u+rwX "$gw_stage" && rm -rf "$gw_stage"; }
+  gw_remove_tree "$gw_stage"
 }
 
 gw_shares_scratch() { gw_is_interpreter && ((${#gw_outputs[@]} == 0)); }

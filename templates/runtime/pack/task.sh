@@ -16,7 +16,7 @@ gw_run_task() {
       gw_until_written gw_record_line ended reason=by_user
     elif ! gw_parents_have_succeeded "$1"; then
       gw_until_written gw_record_line ended reason=dependency_failed -- "$gw_message"
-    elif [[ -z $gw_leave_reason ]] && ! { [[ -n $gw_failed_on ]] && gw_waits_for_another_node "$1"; }; then
+    elif [[ -z $gw_leave_reason ]] && { [[ $gw_task_state == new ]] || gw_may_retry_here "$1"; }; then
       gw_run_task_attempt
       [[ -n $gw_reason ]] || break
     else
@@ -26,6 +26,11 @@ gw_run_task() {
   done
   if [[ $gw_task_state == failed && ! -e $gw_packers/failed ]]; then gw_until_written touch "$gw_packers/failed"; fi
   gw_finished+=("$1")
+}
+
+gw_may_retry_here() {
+  local need
+  ! gw_needs_larger_slot "$1" && ! gw_waits_for_another_node "$1"
 }
 
 # gw_read_task FOLDER: sets gw_task_state to new, open, again, succeeded or failed, gw_attempt to its last attempt,
@@ -60,9 +65,20 @@ gw_count_failure() {
 gw_record_line() { gw_entry "$@" >>"$gw_here/record" || { echo >>"$gw_here/record" && false; }; }
 
 gw_run_task_attempt() {
-  local gw_task_began gw_task_interrupted='' gw_lost_lines=''
+  local gw_task_began gw_task_interrupted='' gw_lost_lines='' gw_task_timeout=${gw_task_timeout:-0}
+  gw_grow_timeout
   gw_until_written gw_record_line started "nodes=$SLURM_JOB_NODELIST" "node=$gw_node" "cpus=$gw_cpus" "memory_mb=$gw_memory_mb" \
     "time_limit=${gw_task_timeout:-0}" "job=$SLURM_JOB_ID" "packer=$gw_packer" "run=$gw_packer_attempt"
+  gw_task_began=$SECONDS
+  if gw_gather_groups; then gw_run_warm_or_cold; else gw_fail_set_up; fi
+  gw_remove_groups
+  if [[ -n $gw_lost_lines ]]; then gw_note_lost_lines; fi
+  ((++gw_tasks_run, gw_longest_task = SECONDS - gw_task_began > gw_longest_task ? SECONDS - gw_task_began : gw_longest_task))
+  gw_end_task_attempt
+}
+
+gw_run_warm_or_cold() {
+  gw_note_inputs
   gw_warm_up
   gw_task_began=$SECONDS
   gw_note_task_start
@@ -73,9 +89,7 @@ gw_run_task_attempt() {
     gw_name_scratch "$SLURM_JOB_ID-$gw_task_index"
     gw_run_attempt gw_run_task_workers "${gw_logs:-$gw_here}/$gw_attempt".0.{out,err}
   fi
-  if [[ -n $gw_lost_lines ]]; then gw_note_lost_lines; fi
-  ((++gw_tasks_run, gw_longest_task = SECONDS - gw_task_began > gw_longest_task ? SECONDS - gw_task_began : gw_longest_task))
-  gw_end_task_attempt
+  gw_publish
 }
 
 gw_run_task_workers() {
@@ -140,7 +154,7 @@ gw_watch_task() {
 } >/dev/null
 
 gw_end_task_attempt() {
-  local blamed='' entry=(ended "reason=$gw_reason" "exit=$gw_status")
+  local blamed='' growth='' words='' entry=(ended "reason=$gw_reason" "exit=$gw_status")
   gw_may_continue
   [[ -z $gw_reason ]] || gw_blame_node
   if [[ -n $blamed ]]; then entry+=("node=$blamed") && gw_cut_batch; fi
@@ -159,7 +173,8 @@ gw_end_task_attempt() {
     gw_until_written gw_record_line "${entry[@]}" next=move -- "${gw_message:+$gw_message }$(gw_why_node_is_bad "$blamed")"
     gw_leave_reason=${gw_leave_reason:-node}
   elif [[ $gw_reason != by_user ]] && gw_may_retry; then
-    gw_until_written gw_record_line "${entry[@]}" next=retry -- "$(gw_retry_message)"
+    gw_plan_task_growth
+    gw_until_written gw_record_line "${entry[@]}" next=retry ${growth:+"$growth"} -- "$(gw_retry_message)$words"
     gw_wait_for_retry "${gw_retry_delay:-0}"
   else
     gw_until_written gw_record_line "${entry[@]}" -- "$gw_message"

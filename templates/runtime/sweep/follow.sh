@@ -1,6 +1,6 @@
-# With "each", a task waits for one task of each of some other sweeps. gw_follows has their folders, and gw_task_inputs
-# three words for each of their outputs to mount: FOLDER, NAME and TARGET. gw_pairs has a word for each sweep, which lists
-# the task that each of this one's follows. Where that is empty, a task follows the one with its own index.
+# With "each" a task waits for one task of another sweep, and with "by" for a group. gw_follows has those sweeps' folders, and
+# gw_task_inputs three words for each output to mount: FOLDER, NAME and TARGET. gw_pairs has a word for each sweep, which lists
+# the tasks that each of this one's follows, like "0,1 2". Where that is empty, a task follows the one with its own index.
 
 declare -a gw_task_inputs gw_pairs
 declare -A gw_followed_task
@@ -16,34 +16,43 @@ gw_read_pairs() {
   done
 }
 
-# gw_find_followed PARENT INDEX: sets followed to the folder of the parent's task that this one follows.
-gw_find_followed() { followed=$1/tasks/${gw_followed_task[${1##*/}/$2]:-$2}; }
+# gw_find_followed PARENT INDEX: sets followed to the folders of the parent's tasks that this one follows.
+gw_find_followed() {
+  local indexes=${gw_followed_task[${1##*/}/$2]:-$2}
+  # shellcheck disable=SC2206 # They are numbers.
+  followed=(${indexes//,/ })
+  followed=("${followed[@]/#/"$1/tasks/"}")
+}
 
 # gw_parents_have_decided INDEX: whether all have succeeded, or one never will.
 gw_parents_have_decided() {
-  local parent followed gw_task_state gw_attempt GATEWAY_FAILURES gw_failed_on waits=''
+  local parent followed folder gw_task_state gw_attempt GATEWAY_FAILURES gw_failed_on waits=''
   [[ -z $gw_parents_are_over ]] || return 0
   for parent in "${gw_follows[@]}"; do
     gw_find_followed "$parent" "$1"
-    gw_read_task "$followed"
-    if [[ $gw_task_state == failed ]]; then return 0; fi
-    if [[ $gw_task_state != succeeded ]]; then waits=1; fi
+    for folder in "${followed[@]}"; do
+      gw_read_task "$folder"
+      if [[ $gw_task_state == failed ]]; then return 0; fi
+      if [[ $gw_task_state != succeeded ]]; then waits=1 && break; fi
+    done
   done
   [[ -z $waits ]]
 }
 
 # gw_parents_have_succeeded INDEX: otherwise it sets gw_message.
 gw_parents_have_succeeded() {
-  local parent followed gw_task_state gw_attempt GATEWAY_FAILURES gw_failed_on
+  local parent followed folder gw_task_state gw_attempt GATEWAY_FAILURES gw_failed_on
   gw_idle_since=''
   for parent in "${gw_follows[@]}"; do
     gw_find_followed "$parent" "$1"
-    gw_refresh "$parent/tasks" "$followed"
-    gw_read_task "$followed"
-    if [[ $gw_task_state != succeeded ]]; then
-      gw_message="Task ${followed##*/} of ${parent##*/} did not succeed."
-      return 1
-    fi
+    for folder in "${followed[@]}"; do
+      gw_refresh "$parent/tasks" "$folder"
+      gw_read_task "$folder"
+      if [[ $gw_task_state != succeeded ]]; then
+        gw_message="Task ${folder##*/} of ${parent##*/} did not succeed."
+        return 1
+      fi
+    done
   done
 }
 
@@ -89,14 +98,18 @@ gw_await_matches() {
   done
 }
 
-# Sets sources to the places of this task's inputs.
+# Sets sources to the places of this task's inputs. The FOLDER of one that it has gathered itself is a dash.
 gw_find_task_inputs() {
   local followed
   sources=()
   set -- "${gw_task_inputs[@]}"
   while (($#)); do
-    gw_find_followed "$1" "${gw_task_index:-0}"
-    sources+=("$followed/results/$2")
+    if [[ $1 == - ]]; then
+      sources+=("$gw_here/grouped/$2")
+    else
+      gw_find_followed "$1" "${gw_task_index:-0}"
+      sources+=("${followed[0]}/results/$2")
+    fi
     shift 3
   done
 }

@@ -95,7 +95,9 @@ gw_gather_values() {
     if [[ ! -e $list ]]; then
       for file in "$1"/tasks/*/values.json; do
         index=${file%/*}
-        if { IFS= read -r line <"$file"; } 2>/dev/null; then lines[${index##*/}]=$line$'\n'; fi
+        if { IFS= read -r line <"$file"; } 2>/dev/null; then
+          lines[${index##*/}]="{\"task\": ${index##*/},${line#*,}"$'\n' # A task that is reused has its old index there.
+        fi
       done
       mkdir -p "${list%/*}" && printf %s "${lines[@]}" >"$list.$SLURM_JOB_ID" && mv -fT "$list.$SLURM_JOB_ID" "$list" || return
     fi

@@ -7,6 +7,7 @@ import pytest
 from gateway.context import Context
 from tests.unit.model.slurm import MemorySlurm
 from tests.unit.runtime.harness import Cluster
+from tests.unit.runtime.pipelines import Lab
 
 
 @pytest.fixture
@@ -25,3 +26,10 @@ def cluster(tmp_path, monkeypatch):
         shutil.rmtree(Path("/dev/shm", scratch.name), ignore_errors=True)
         if (scratch / "short").is_symlink():
             (scratch / "short").readlink().unlink(missing_ok=True)
+
+
+@pytest.fixture
+def lab(cluster, monkeypatch):
+    Path("project").mkdir()
+    monkeypatch.chdir("project")
+    return Lab(cluster)

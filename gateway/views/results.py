@@ -1,0 +1,76 @@
+"""Puts the values of jobs and tasks beside their metrics, in order."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from gateway.context import Context
+from gateway.errors import InputError, log, suggest
+from gateway.lifecycle.states import State
+from gateway.reconcile.refresh import refresh
+from gateway.reporting.details import tasks_of
+from gateway.results import Result, is_number
+from gateway.store import queries
+from gateway.store.measurements import Best, read_metrics
+from gateway.store.secrets import Secrets
+from gateway.store.tables import JobRow
+from gateway.util.units import count_of
+
+
+def results_of(
+    context: Context, job_ids: Sequence[str], sort: str | None, *, descending: bool, best: bool
+) -> list[Result]:
+    if best and not sort:
+        raise InputError("--best needs to know by which metric. Add --sort KEY.")
+    refresh(context, job_ids)
+    with context.database.transaction() as session:
+        makers = {job_id: queries.result_of(session, job_id) for job_id in job_ids}
+    # What tells separate trials apart.
+    given = {
+        job_id: row.spec.get("params", {}) | row.spec.get("environment", {}) for job_id, (_, row) in makers.items()
+    }
+    differing = {
+        name
+        for each in given.values()
+        for name in each
+        if any(other.get(name) != each[name] for other in given.values())
+    }
+    results, broken, secrets = [], 0, Secrets(context.config.home)
+    for job_id, (job, _) in makers.items():
+        own = {name: value for name, value in given[job_id].items() if name in differing}
+        for index, state, values in _tasks(context, job):
+            folder = job.files if index is None else job.files.task(index)
+            metrics = read_metrics(folder.path, secrets, Best(sort, descending) if sort and best else None)
+            results.append(Result(job=job_id, task=index, state=state, values=own | values, metrics=metrics.last))
+            broken += metrics.broken_lines
+    if broken:
+        log.warning("Skipped %s in the metrics. Each must be one JSON object.", count_of(broken, "broken line"))
+    if sort:
+        return _sorted(results, sort, descending=descending)
+    return results[::-1] if descending else results
+
+
+def _tasks(context: Context, job: JobRow) -> Iterator[tuple[int | None, State, dict[str, str]]]:
+    if job.layout.is_sweep:
+        yield from ((task.index, task.state, task.values) for task in tasks_of(context, job.id))
+    else:
+        yield None, State(job.state), {}
+
+
+def _sorted(results: list[Result], key: str, *, descending: bool) -> list[Result]:
+    """Tasks that lack the key come last, in either order."""
+    known = {name for each in results for name in (*each.values, *each.metrics)}
+    if key not in known and any(each.metrics for each in results):
+        raise InputError(f'No task has a metric or a variable "{key}". {suggest(key, known)}')
+
+    def rank(result: Result) -> Any:
+        """A variable's value is text, also where it spells a number."""
+        value: Any = result.metrics.get(key, result.values.get(key))
+        try:
+            return number if is_number(number := float(value)) else None
+        except (TypeError, ValueError, OverflowError):
+            return None if value is None else str(value)
+
+    numbers = [each for each in results if isinstance(rank(each), float)]
+    texts = [each for each in results if isinstance(rank(each), str)]
+    lacking = [each for each in results if rank(each) is None]
+    return sorted(numbers, key=rank, reverse=descending) + sorted(texts, key=rank, reverse=descending) + lacking
