@@ -14,7 +14,7 @@ from gateway.spec.document import KeyPath
 from gateway.spec.job import JobSpec
 from gateway.spec.matrix import Matrix
 from gateway.spec.placeholders import PLACEHOLDER, filled, names_in
-from gateway.store.ledger import Ledger
+from gateway.store.ledger import ResultLedger
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _SHELL_VARIABLE = re.compile(r"\$\{?(\w+)")
@@ -107,7 +107,13 @@ def _why_refused(draft: Draft, written: str, paths: Mapping[int, str]) -> str | 
         return f"is the same for every match of the glob. Put ${{{{ {draft.matrix.late} }}}} into it."
     for name in set(_SHELL_VARIABLE.findall(written)) & {*draft.matrix, *draft.spec.params}:
         return f"is not read by a shell. Write ${{{{ {name} }}}}."
-    ledger = Ledger(draft.config.ledger_dir)
+    ledger = ResultLedger(draft.config.ledger_dir)
+    watch = draft.spec.reuse and draft.spec.reuse.watch
+    named = (*(value for values in draft.matrix.values() for value in values), *(watch or ()))
+    inputs = {os.path.normpath(os.path.join(draft.base, each)) for each in named}.intersection(paths.values())
+    for path in sorted(filter(os.path.isfile, inputs)):
+        if not ledger.entry_for(os.path.realpath(path)):
+            return f"would replace {path}, which the job is given to read. Publish into a folder, like results/."
     for path in filter(os.path.isdir, paths.values()):
         if not os.path.islink(path) and os.listdir(path) and not ledger.entry_for(os.path.realpath(path)):
             return f"would replace the folder {path}, which the gateway did not publish. Name a path inside it."

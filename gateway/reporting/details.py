@@ -104,7 +104,7 @@ def tasks_of(context: Context, job_id: str, among: Collection[int] | None = None
     if among is not None:
         own = own.intersection(among) if unrun.state.ended else set()
     tasks, matrix = [], submission.sweep
-    for index, origin in origins_of(job, ()).items() if job.task_sources else ():
+    for index, origin in origins_of(job.files.path, ()).items() if job.task_sources else ():
         if origin.job in job.task_sources and (among is None or index in among):
             words = f"It is task {origin.task} of {origin.job}."
             known[index] = Verdict((Outcome(1, State.SUCCEEDED, Reason.REUSED, words, 0),))

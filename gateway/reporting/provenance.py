@@ -14,9 +14,8 @@ from gateway.errors import InputError, UnknownJobError
 from gateway.plan.pairing import PairingError, followed_tasks
 from gateway.results import GitSource, Provenance, Step, StepInput
 from gateway.store import queries
-from gateway.store.folders import text_if_any
-from gateway.store.ledger import Entry, Ledger
-from gateway.store.origins import Origin, origins_of
+from gateway.store.ledger import Entry, ResultLedger
+from gateway.store.origins import Origin, origins_of, read_checksums
 from gateway.store.reuse_notes import Access, read_notes
 from gateway.store.runtime import call_runtime
 from gateway.store.source import source_in
@@ -28,7 +27,7 @@ Description = dict[str, Any]
 
 class Tracer:
     def __init__(self, context: Context) -> None:
-        self._context, self._ledger = context, Ledger(context.config.ledger_dir)
+        self._context, self._ledger = context, ResultLedger(context.config.ledger_dir)
         self._description = cache(self._describe)
 
     def why(self, subject: str) -> Provenance:
@@ -120,14 +119,14 @@ class Tracer:
         if job.reused_from:
             return {"reused_from": job.reused_from, "related": [job.reused_from]}
         spec, matrix, source = submission.spec, submission.sweep, source_in(job.files.path)
-        origins = origins_of(job, matrix.indexes) if matrix else {"": Origin(job.id)}
+        origins = origins_of(job.files.path, matrix.indexes) if matrix else {"": Origin(job.id)}
         parents = list(dict.fromkeys(link["job"] for link in (*spec.get("depends_on", ()), *spec.get("inputs", ()))))
         follows = dict(self._followed(submission))
         tasks = {
             str(index): {
                 "values": {} if origin.task is None else matrix.values_of(origin.task),
                 "follows": {parent: groups[origin.task or 0] for parent, groups in follows.items()},
-                **_read_checksums(origin.folder_in(job.files.path.parent)),
+                **read_checksums(origin.folder_in(job.files.path.parent)) | {"kept": None},
             }
             for index, origin in origins.items()
             if origin.job == job.id
@@ -151,15 +150,6 @@ class Tracer:
             theirs = self._context.read(queries.result_of, parent.id)[1].sweep
             with suppress(PairingError):
                 yield parent.id, followed_tasks(submission.sweep, theirs, submission.follows[parent.id])
-
-
-def _read_checksums(folder: str) -> dict[str, dict[str, str]]:
-    """Reads what `templates/runtime/data/checksums.sh` has noted."""
-    found: dict[str, dict[str, str]] = {"read": {}, "made": {}}
-    for entry in text_if_any(f"{folder}/checksums", "surrogateescape").split("\0")[:-1]:
-        kind, checksum, name = entry.split(" ", 2)
-        found[kind][name] = checksum
-    return found
 
 
 def _watched_files(job: JobRow, submission: SubmissionRow) -> dict[str, str | None]:

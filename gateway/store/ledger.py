@@ -27,7 +27,7 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Ledger:
+class ResultLedger:
     folder: Path
 
     def entry_for(self, path: str) -> Entry | None:
@@ -37,10 +37,10 @@ class Ledger:
     def entries(self) -> Iterator[Entry]:
         return filter(None, map(_read_entry, self.folder.glob("[0-9a-f]" * 64)))
 
-    def note_reused(self, pipeline_step: str, order: int, paths: Iterable[str]) -> None:
+    def note_reused(self, destinations: str, order: int, paths: Iterable[str]) -> None:
         """An older run that ends late then leaves these paths alone."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_whole(self.folder / f"reused.{_digest(pipeline_step)}", os.fsencode("\n".join([str(order), *paths, ""])))
+        write_whole(self.folder / f"reused.{_digest(destinations)}", os.fsencode("\n".join([str(order), *paths, ""])))
 
     def keep_job(self, job_id: str, description: dict[str, Any]) -> None:
         (self.folder / "jobs").mkdir(mode=0o700, parents=True, exist_ok=True)

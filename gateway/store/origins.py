@@ -1,14 +1,12 @@
 """Where a result was made. A sweep has a link in place of each task that it has reused, or taken over in a retry."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from gateway.store.log_folders import make_log_folder
-from gateway.store.tables import JobRow
-from gateway.util.files import link_or_copy
+from gateway.store.folders import text_if_any
 
 
 class Origin(NamedTuple):
@@ -28,41 +26,13 @@ class Origin(NamedTuple):
         return f"{jobs}/{self.job}" if self.task is None else f"{jobs}/{self.job}/tasks/{self.task}"
 
 
-def origins_of(job: JobRow, tasks: Iterable[int]) -> dict[int, Origin]:
-    origins = {index: Origin(job.id, index) for index in tasks}
-    with suppress(FileNotFoundError), os.scandir(f"{job.folder}/tasks") as entries:
+def origins_of(sweep: Path, tasks: Iterable[int]) -> dict[int, Origin]:
+    origins = {index: Origin(sweep.name, index) for index in tasks}
+    with suppress(FileNotFoundError), os.scandir(sweep / "tasks") as entries:
         for link in (entry for entry in entries if entry.is_symlink()):
             _, maker, _, task = os.readlink(link.path).rsplit("/", 3)
             origins[int(link.name)] = Origin(maker, int(task))
     return origins
-
-
-def link_tasks(job: JobRow, origins: Mapping[int, Origin], makers: Iterable[JobRow], outputs: Iterable[str]) -> None:
-    """Gives a new sweep its reused tasks, under their new indexes."""
-    jobs = Path(job.folder).parent
-    job.files.make()
-    os.makedirs(f"{job.folder}/tasks", exist_ok=True)
-    for index, origin in origins.items():
-        os.symlink(f"../../{origin.job}/tasks/{origin.task}", f"{job.folder}/tasks/{index}")
-    for name in outputs:
-        os.makedirs(collected := f"{job.folder}/collected/{name}")
-        for index, origin in origins.items():
-            with suppress(FileNotFoundError):  # It is optional.
-                _link_tree(f"{jobs}/{origin.job}/collected/{name}/{origin.task}", f"{collected}/{index}")
-    if job.log_dir not in (None, job.folder):
-        make_log_folder(job)
-        os.makedirs(f"{job.log_dir}/tasks", exist_ok=True)
-        logs = {maker.id: maker.log_dir or maker.folder for maker in makers}
-        for index, origin in origins.items():
-            os.symlink(f"{logs[origin.job]}/tasks/{origin.task}", f"{job.log_dir}/tasks/{index}")
-
-
-def _link_tree(source: str, target: str) -> None:
-    """Links of the symbolic kind would lead nowhere in a container. `copytree` takes four times as long."""
-    with os.scandir(source) as entries:
-        os.mkdir(target)
-        for entry in entries:
-            (_link_tree if entry.is_dir(follow_symlinks=False) else link_or_copy)(entry.path, f"{target}/{entry.name}")
 
 
 def stamps_in(path: str) -> dict[str, tuple[int, int]]:
@@ -73,6 +43,15 @@ def stamps_in(path: str) -> dict[str, tuple[int, int]]:
     stamps = {}
     for file in files:
         with suppress(OSError):
-            found = os.stat(file, follow_symlinks=file is path)
+            found = os.stat(file)
             stamps[file.removeprefix(path)] = found.st_size, found.st_mtime_ns
     return stamps
+
+
+def read_checksums(folder: str) -> dict[str, dict[str, str]]:
+    """Reads what `templates/runtime/data/checksums.sh` has noted, by kind and then by name."""
+    found: dict[str, dict[str, str]] = {"read": {}, "made": {}, "kept": {}}
+    for entry in text_if_any(f"{folder}/checksums", "surrogateescape").split("\0")[:-1]:
+        kind, checksum, name = entry.split(" ", 2)
+        found[kind][name] = checksum
+    return found

@@ -117,7 +117,7 @@ class Decision:
     overwritten: Mapping[str, str] = field(default_factory=dict)
     """The source's result holds only together with these jobs'. Each id has words that say what it changed."""
     origins: Mapping[int, Origin] = field(default_factory=dict)
-    """These tasks are reused. With a `source`, they are listed only if the job publishes."""
+    """These tasks are reused. With a `source`, they are listed only in a run that publishes."""
     matrix: Matrix | None = None
     """Where something is reused, it has the tasks, with the matches of a late glob."""
 

@@ -14,7 +14,7 @@ from gateway.store.reuse_notes import FOLDER, Access, Decision, FileState, Inven
 from gateway.submission.readable import Readable, access_at, upwards
 
 # People edit these while their jobs run, and jobs seldom rewrite them.
-_SOURCE_CODE = (
+SOURCE_CODE = (
     *(".py", ".ipynb", ".r", ".rmd", ".jl", ".m", ".pl", ".lua", ".js", ".sql", ".sh", ".bash", ".sbatch", ".slurm"),
     *(".c", ".h", ".cc", ".cpp", ".hpp", ".cu", ".f", ".f90", ".rs", ".go", ".java", ".smk", ".nf"),
     *(".yaml", ".yml", ".toml", ".ini", ".cfg"),
@@ -137,7 +137,7 @@ class Comparison:
             return access == Access.OUTPUT
         if before is None:
             return job_id == self._id or _kind(path) not in self._users_kinds
-        if path.lower().endswith(_SOURCE_CODE):
+        if path.lower().endswith(SOURCE_CODE):
             return False
         return (access == Access.WRITABLE and job_id == self._id) or self._dates_from_a_job(before, but=job_id)
 

@@ -3,10 +3,10 @@
 import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
-from functools import cache
+from functools import cache, cached_property
 from typing import Generic, TypeVar
 
-from gateway.store.reuse_notes import Inventory
+from gateway.store.reuse_notes import Access, Inventory
 from gateway.submission.inventory import way_to
 from gateway.submission.readable import LOOKS_LIKE_A_PATH, Naming, upwards
 
@@ -16,7 +16,11 @@ Task = TypeVar("Task", bound=Hashable)
 class FileOwners(Generic[Task]):
     def __init__(self, naming: Naming, tasks: Mapping[Task, Mapping[str, str]], now: Inventory) -> None:
         """`tasks` has the values of each, also of those that an earlier sweep had."""
-        self._common = {os.path.realpath(place.path) for place in naming.common}
+        self._naming, self._tasks, self._now = naming, tasks, now
+        # A glob under `watch` is like a folder: a file in it may still be one task's.
+        places = {os.path.realpath(place.path): place.access for place in naming.common}
+        self._matched = {path for path, access in places.items() if access is Access.SHARED and os.path.isfile(path)}
+        self._common = places.keys() - self._matched
         self._owners: dict[str, set[Task]] = defaultdict(set)
         self._links = {path for path, state in now.files.items() if (state.content or "").startswith("@")}
         self._links |= {path for path, content in now.copied.items() if content.startswith("@")}
@@ -55,13 +59,25 @@ class FileOwners(Generic[Task]):
             found.update(self._owners.get(each, ()))
         return found or None
 
-    def touched_by(self, changed: Iterable[str]) -> dict[Task, str] | str:
+    def touched_by(self, changed: Iterable[str], dropped: set[Task]) -> dict[Task, str] | str:
         """Returns the first changed file of each task, or else one that counts for all."""
         touched: dict[Task, str] = {}
         for path in sorted(changed):
-            if (owners := self.of(path)) is not None:
-                for task in owners:
-                    touched.setdefault(task, path)
-            elif path not in self._above_owned or path in self._links:  # Such a folder comes or goes with its files.
+            owners = self.of(path)
+            if not (path in self._now.files or path in self._now.copied):
+                owners = owners and owners | self._globbing(path)
+            elif owners and owners <= dropped and (path in self._matched or not self._common.isdisjoint(upwards(path))):
+                owners = None  # No task names it any more.
+            for task in owners or ():
+                touched.setdefault(task, path)
+            # A folder comes or goes with its files.
+            if owners is None and (path not in self._above_owned or path in self._links):
                 return path
         return touched
+
+    def _globbing(self, path: str) -> set[Task]:
+        return {task for start, task in self._glob_starts if path.startswith(start)}
+
+    @cached_property
+    def _glob_starts(self) -> list[tuple[str, Task]]:
+        return [(start, task) for task, values in self._tasks.items() for start in self._naming.glob_starts(values)]

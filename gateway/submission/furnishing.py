@@ -8,7 +8,7 @@ from pathlib import Path
 from gateway.context import Context
 from gateway.plan.plan import Plan
 from gateway.store.archive import Rows
-from gateway.store.origins import link_tasks
+from gateway.store.reused_tasks import link_tasks
 from gateway.store.snapshots import Snapshot
 from gateway.store.source import Code
 from gateway.store.tables import JobRow, RunRow

@@ -117,6 +117,7 @@ class Naming:
         self._from_laptop = self._on_snapshot and plan.base.parent == config.projects_dir
         self._starts = sorted({self._base, plan.workdir or self._base})
         self._names_in = cache(lambda folder: sorted(os.listdir(folder)) if os.path.isdir(folder) else [])
+        self._real = cache(os.path.realpath)
         self.named_by = cache(self._named_by)
         self.patterns = [each for each in (plan.spec.reuse and plan.spec.reuse.watch) or () if names_in(each)]
         self.common = [self._in_base(path, access) for path, access in _watched(plan)]
@@ -130,7 +131,13 @@ class Naming:
             if _WILDCARD.search(pattern):
                 escaped = {name: glob.escape(value) for name, value in values.items()}
                 paths = self._matches(str(expand_path(filled(pattern, escaped), Path(glob.escape(self._base)))))
-            yield from (self._in_base(path, Access.SHARED) for path in paths)
+            yield from (self._in_base(path, Access.INPUT) for path in paths)
+
+    def glob_starts(self, values: Mapping[str, str]) -> Iterator[str]:
+        """Yields how the real paths begin that a task's globs match. A file that is gone matches none any more."""
+        for pattern in filter(_WILDCARD.search, self.patterns):
+            folder, name = os.path.split(filled(_WILDCARD.split(pattern)[0], values))
+            yield os.path.join(self._real(expand_path(folder, self._plan.base)), name)
 
     def watched_by_any(self) -> Iterator[Place]:
         """While the values are not known, all of the folder in which a pattern starts may count."""

@@ -9,7 +9,7 @@ from gateway.plan.plan import Plan
 from gateway.plan.publishing import destinations, published_paths
 from gateway.site.config import Config
 from gateway.spec.matrix import Matrix
-from gateway.store.ledger import Ledger
+from gateway.store.ledger import ResultLedger
 from gateway.store.origins import Origin, stamps_in
 from gateway.store.runtime import call_runtime
 from gateway.util.units import count_of
@@ -17,14 +17,16 @@ from gateway.util.units import count_of
 
 def publish_again(config: Config, plan: Plan, matrix: Matrix, origins: Mapping[int, Origin], order: int) -> None:
     """A job that is no sweep counts as task 0."""
-    ledger = Ledger(config.ledger_dir)
+    ledger = ResultLedger(config.ledger_dir)
     results = list(_results(config, plan, matrix, origins))
-    ledger.note_reused(f"{plan.base} {plan.name}", order, (path for _, path, _, _ in results))
+    ledger.note_reused(str(destinations(plan.spec, plan.base)), order, (path for _, path, _, _ in results))
     if not (lacking := [each for each in results if not _stands(ledger, *each)]):
         return
     log.info("%s: publishing %s again.", plan.name, count_of(len(lacking), "reused result"))
     words = "".join(f"{source}\0{path}\0{origin} {output}\0" for source, path, origin, output in lacking)
     done = call_runtime("gw_publish_again", str(order), given=os.fsencode(words), gw_ledger=str(ledger.folder))
+    for line in os.fsdecode(done.stdout).splitlines() if done.returncode == 0 else ():
+        log.warning("%s", line)
     if done.returncode:
         cause = os.fsdecode(done.stderr or done.stdout).strip().rpartition("\n")[2]
         raise InputError(f"{plan.name}: a reused result could not be published, so nothing was submitted: {cause}")
@@ -45,6 +47,6 @@ def _results(
                 yield source, os.path.join(real_folder(folder), name), origin, output
 
 
-def _stands(ledger: Ledger, source: str, path: str, origin: Origin, output: str) -> bool:
+def _stands(ledger: ResultLedger, source: str, path: str, origin: Origin, output: str) -> bool:
     entry = ledger.entry_for(path)
     return entry is not None and entry[:2] == (origin, output) and stamps_in(path) == stamps_in(source)

@@ -2,7 +2,7 @@
 
 import filecmp
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -21,14 +21,14 @@ from gateway.spec.sections import MAX_TASKS
 from gateway.store import queries
 from gateway.store.folders import JobFolder
 from gateway.store.origins import Origin, origins_of
-from gateway.store.reuse_notes import FORCED, NOT_ASKED, Decision, DigestCache, Inventory, read_notes
+from gateway.store.reuse_notes import FORCED, NOT_ASKED, Decision, DigestCache, Inventory
 from gateway.store.snapshots import Files
 from gateway.store.tables import JobRow
-from gateway.submission.changes import Comparison, PastJob
-from gateway.submission.file_owners import FileOwners, Task
+from gateway.submission.changes import PastJob
 from gateway.submission.fingerprints import changed_parts, describe_differences, fingerprint_of, may_share_tasks
 from gateway.submission.inventory import inventory_of
-from gateway.submission.readable import Naming, Readable, ignores_variable, late_matches, readable_by
+from gateway.submission.read_files import ReadFiles
+from gateway.submission.readable import Naming, Readable, late_matches, readable_by
 from gateway.submission.snapshots import Snapshots, snapshot_files, why_changes_are_unclear
 from gateway.submission.task_reuse import Sweep, TaskFinder, can_reuse_by_task, why_outputs_are_unfit
 
@@ -92,7 +92,7 @@ class Decider:
             return Decision(why_it_runs=str(error).rstrip("."))
         if isinstance(inventory := self._inventory(readable), str):
             return Decision(why_it_runs=inventory)
-        files = _Files(plan, naming, readable, inventory, self._pipeline)
+        files = ReadFiles(plan, naming, readable, inventory, self._pipeline)
         decision = Decision(
             None, why_it_must_run, fingerprint_of(plan, image, partial(self._result_of, plan)), inventory
         )
@@ -107,7 +107,7 @@ class Decider:
             return decision
         return self._find_tasks(plan, matrix, files, decision)
 
-    def _continues_on_same_files(self, plan: Plan, job: JobRow, files: "_Files") -> bool:
+    def _continues_on_same_files(self, plan: Plan, job: JobRow, files: ReadFiles) -> bool:
         """The files of the tasks that a retry runs from the start may have been mended."""
         if plan.spec.checkpoint or not can_reuse_by_task(plan) or plan.matrix.is_open:
             found = files.decide(job)
@@ -149,16 +149,19 @@ class Decider:
             sweep = Sweep(matrix, {index: Origin(job_id, index) for index in matrix.indexes} | dict(decision.origins))
         return None if sweep.matrix.is_open else sweep
 
-    def _find_tasks(self, plan: Plan, matrix: Matrix, files: "_Files", decision: Decision) -> Decision:
+    def _find_tasks(self, plan: Plan, matrix: Matrix, files: ReadFiles, decision: Decision) -> Decision:
         ended = self.context.read(queries.ended_sweeps, plan.name, _MOST_CANDIDATES)
         alike = [job for job in ended if job.fingerprint and may_share_tasks(plan, job, decision.fingerprint)]
         parents = [sweep for name in plan.spec.follows if alike and (sweep := self._sweep(plan, name))]
         if not alike or len(parents) < len(plan.spec.follows):
             return decision
-        finder = TaskFinder(self.context, plan, matrix, parents, files.touched)
+        finder = TaskFinder(self.context, plan, matrix, parents, files)
         finder.look_in(alike[:_MOST_COMPARED])
         decision = replace(decision, why_it_runs=finder.why_the_rest_runs)
-        return replace(decision, origins=finder.origins, matrix=matrix, continues=True) if finder.origins else decision
+        if not finder.origins:
+            return decision
+        inventory = files.with_inputs_of(matrix, finder.origins)
+        return replace(decision, origins=finder.origins, matrix=matrix, continues=True, inventory=inventory)
 
     def _take_inventory(self, readable: Readable) -> Inventory | str:
         """Returns why there can be none, if so."""
@@ -185,7 +188,7 @@ class Decider:
             return [source.id if source else self.ids[parent]]
         return [job.reused_from or job.id for job in self.context.load(plan.earlier[parent])]
 
-    def _find_source(self, plan: Plan, files: "_Files", decision: Decision) -> Decision:
+    def _find_source(self, plan: Plan, files: ReadFiles, decision: Decision) -> Decision:
         candidates = self.context.read(queries.reusable_jobs, plan.name, _MOST_CANDIDATES)
         if not (earlier := [job for job in candidates if job.fingerprint]):
             return replace(decision, why_it_runs="no job like it has succeeded yet")
@@ -202,13 +205,13 @@ class Decider:
         return replace(decision, why_it_runs=doubt or describe_differences(plan, earlier[0], decision.fingerprint))
 
     def _published_by(self, plan: Plan, job: JobRow) -> tuple[Matrix, Mapping[int, Origin]]:
-        """Returns its tasks, and their origins if the plan publishes."""
+        """Returns its tasks, and their origins if an output of its may be published."""
         matrix = plan.matrix
         if matrix.is_open:
             matrix = self.context.read(queries.job_and_submission, job.id)[1].sweep
-        if "destinations" not in plan.features:
+        if not ("traced" in plan.features or job.files.order.exists()):
             return matrix, {}
-        return matrix, origins_of(job, matrix.indexes) if matrix else {0: Origin(job.id)}
+        return matrix, origins_of(job.files.path, matrix.indexes) if matrix else {0: Origin(job.id)}
 
     def _load_pipeline(self, run_id: str) -> list[PastJob]:
         rows = self.context.read(queries.times_in_runs_like, run_id, _MOST_CANDIDATES)
@@ -218,56 +221,6 @@ class Decider:
             for job, start, end in rows
         )
         return sorted(jobs, key=lambda job: (job.ended, job.started))
-
-
-class _Files:
-    """Compares what a job can read now with what earlier ones could."""
-
-    def __init__(
-        self, plan: Plan, naming: Naming, readable: Readable, now: Inventory, pipeline: Callable[[str], list[PastJob]]
-    ) -> None:
-        self._plan, self._naming, self._readable, self._now, self._pipeline = plan, naming, readable, now, pipeline
-        self._compared: dict[str, Comparison | str] = {}
-
-    def decide(self, job: JobRow) -> Decision:
-        """It gives no reason to run if all is as the job saw it or left it."""
-        return Decision(why_it_runs=found) if isinstance(found := self._compare(job), str) else found.decide()
-
-    def touched(self, job: JobRow, tasks: Mapping[Task, Mapping[str, str]]) -> dict[Task, str] | str:
-        """Says what has changed for each of the tasks with these values, or else for all."""
-        if isinstance(found := self._compare(job), str):
-            return found
-        paths = FileOwners(self._naming, tasks, self._now).touched_by(found.changes) if found.changes else {}
-        if isinstance(paths, str):
-            return found.describe(paths)
-        return next(iter(found.overwritten.values()), None) or {
-            task: found.describe(each) for task, each in paths.items()
-        }
-
-    def _compare(self, job: JobRow) -> Comparison | str:
-        if not job.files.manifest.exists():
-            return f"the folder of {job.id} is gone"
-        if name := _changed_variable(self._plan, job.files):
-            return f"the variable {name} has changed"
-        if job.id not in self._compared:
-            notes, pipeline = read_notes(job.files.path), partial(self._pipeline, job.run_id)
-            unlisted = f"{job.id} left no list of the files that it could read"
-            self._compared[job.id] = (
-                Comparison(job.id, notes, self._now, self._readable, pipeline) if notes else unlisted
-            )
-        return self._compared[job.id]
-
-
-def _changed_variable(plan: Plan, folder: JobFolder) -> str | None:
-    """Finds one that a script inherits, and that the job in this folder did not get with the same value."""
-    if not plan.script:
-        return None
-    pairs = (pair.partition("=") for pair in os.fsdecode(folder.read("given/environment") or b"").split("\0")[:-1])
-    before = replace(plan.script, variables={name: value for name, _, value in pairs}).lasting_variables
-    now = plan.script.lasting_variables
-    replaced = {*plan.environment, *plan.secret_files, *plan.spec.unset}
-    changed = (name for name in sorted({*before, *now} - replaced) if before.get(name) != now.get(name))
-    return next((name for name in changed if not ignores_variable(plan, name)), None)
 
 
 def _why_unfit(plan: Plan, job: JobRow) -> str | None:

@@ -2,9 +2,10 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from gateway.context import Context
@@ -15,15 +16,14 @@ from gateway.plan.sweep import texts_of
 from gateway.spec.matrix import Matrix
 from gateway.store import queries
 from gateway.store.history import load_tasks
-from gateway.store.origins import Origin, origins_of, stamps_in
+from gateway.store.origins import Origin, origins_of, read_checksums, stamps_in
 from gateway.store.snapshots import Snapshot
 from gateway.store.tables import JobRow, SubmissionRow
+from gateway.submission.read_files import ReadFiles
 from gateway.util.units import count_of
 
 Key = tuple[tuple[tuple[str, str], ...], int]
 """It has a task's values, and tells apart the tasks that have the same."""
-Touched = Callable[[JobRow, Mapping[Key, Mapping[str, str]]], Mapping[Key, str] | str]
-"""It says what has changed for each of these tasks since that job, or else what has for all."""
 
 _MOST_COMPARED = 4
 _MOST_REASONS = 4
@@ -39,7 +39,7 @@ class Sweep:
 
     @classmethod
     def recorded(cls, job: JobRow, submission: SubmissionRow) -> "Sweep":
-        return cls(matrix := submission.sweep, origins_of(job, matrix.indexes))
+        return cls(matrix := submission.sweep, origins_of(job.files.path, matrix.indexes))
 
     def followed_by(self, child: Matrix, by: Sequence[str]) -> list[list[Origin]]:
         return [[self.origins[task] for task in tasks] for tasks in followed_tasks(child, self.matrix, by)]
@@ -64,7 +64,8 @@ def keys_of(matrix: Matrix, *, by_index: bool = False) -> list[Key]:
 
 def why_outputs_are_unfit(plan: Plan, origin: Origin, jobs: Path) -> str | None:
     """A published output shares its files with the job's own, so an edit to one is an edit to both."""
-    folder, published = origin.folder_in(jobs), {each.name for each in plan.spec.outputs if each.publish}
+    folder = origin.folder_in(jobs)
+    kept = read_checksums(folder)["kept"] if plan.outputs else {}
     try:
         ended = os.stat(f"{folder}/record").st_mtime_ns
     except OSError:
@@ -72,19 +73,22 @@ def why_outputs_are_unfit(plan: Plan, origin: Origin, jobs: Path) -> str | None:
     for output in plan.outputs:
         stamps = stamps_in(f"{folder}/results/{output.name}")
         collected = f"{jobs}/{origin.job}/collected/{output.name}{'' if origin.task is None else f'/{origin.task}'}"
-        if not stamps and (not output.optional or os.path.lexists(collected)):
+        is_collected = os.path.lexists(collected)
+        if (stamps or is_collected or not output.optional) and not (stamps and is_collected):
             return f'its output "{output.name}" is gone'
-        if output.name in published and any(time > ended for _, time in stamps.values()):
-            return f'its output "{output.name}" was edited'
+        now = sorted(f"{size}:{time // 10**9}" for size, time in stamps.values())
+        differs = output.name in kept and now != sorted(kept[output.name].split(",")[:-1])
+        if differs or any(time > ended for _, time in stamps.values()):
+            return f'its output "{output.name}" has changed'
     return None
 
 
 class TaskFinder:
     def __init__(
-        self, context: Context, plan: Plan, matrix: Matrix, parents: Sequence[Sweep], touched: Touched
+        self, context: Context, plan: Plan, matrix: Matrix, parents: Sequence[Sweep], files: ReadFiles
     ) -> None:
         """`parents` are those that it follows, in their order."""
-        self._context, self._plan, self._matrix, self._touched = context, plan, matrix, touched
+        self._context, self._plan, self._matrix, self._files = context, plan, matrix, files
         self._lineage = [
             each.followed_by(matrix, by) for each, by in zip(parents, plan.spec.follows.values(), strict=True)
         ]
@@ -120,7 +124,8 @@ class TaskFinder:
             return False
         if not (alike := dict(self._alike(job, submission, theirs))):
             return False
-        touched = self._touched(job, {key: dict(key[0]) for key in (*theirs, *self._keys_now)})
+        tasks = {key: dict(key[0]) for key in (*theirs, *self._keys_now)}
+        touched = self._files.touched(job, tasks, dropped=theirs.keys() - self._keys_now)
         # What a task wrote in a snapshot cannot be told from what the others did.
         if submission.snapshot and any(Snapshot(Path(submission.snapshot)).writes()):
             touched = f"{job.id} or its run wrote in the snapshot"
@@ -171,4 +176,5 @@ class TaskFinder:
     @cached_property
     def _reads_its_index(self) -> bool:
         plan = self._plan
-        return any("GATEWAY_JOB_TASK_INDEX" in text for text in texts_of(plan.spec, plan.files, plan.base))
+        texts = chain(texts_of(plan.spec, plan.files, plan.base), self._files.programs())
+        return any("GATEWAY_JOB_TASK_INDEX" in text for text in texts)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tests.cluster import faults
-from tests.cluster.harness import Laptop, eventually, outcome
+from tests.cluster.harness import eventually, outcome
 
 HEADING = "sample,reads,gc\n"
 
@@ -65,13 +65,12 @@ def test_packed_tasks_grow_in_memory_and_time(alice, memory_limits):
     assert (job["state"], reasons) == ("succeeded", [["out_of_memory", None], ["timeout", None], [None]])
 
 
-def test_a_laptop_sends_its_commit_and_a_clone_builds_from_the_jobs_own_files(alice):
-    laptop = Laptop(alice)
+def test_a_laptop_sends_its_commit_and_a_clone_builds_from_the_jobs_own_files(laptop):
     laptop.write("Dockerfile", "FROM busybox\nCOPY version /\n")
     laptop.write("version", "first")
     laptop.run("sh", "-c", "git init && git add . && git -c user.name=A -c user.email=a@example.org commit -m Work")
     laptop.write("version", "second")
-    job = laptop.wait(laptop.submit("cat /version", image=None, build={"file": "Dockerfile"}))
+    job = laptop.wait(laptop.submit("cat /version", image=None, build={"dockerfile": "Dockerfile"}))
     assert job["source"] == {"commit": laptop.run("git", "rev-parse", "HEAD").stdout.strip(), "dirty": True}
     laptop.write("version", "third")
     laptop.gateway("validate", "job.yaml")

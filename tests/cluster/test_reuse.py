@@ -37,7 +37,7 @@ def test_each_thing_that_a_job_can_read_counts(alice):
         assert reasons["sweep"] == reasons["late"] == (words if file.name == "a.fq" else None)
         file.write_text("v1")
     new = alice.write("raw/b.fq", "")
-    assert why(alice)["late"] == "raw/b.fq is new"
+    assert why(alice)["late"] == "1 task is new"
     new.unlink()
     alice.gateway("secret", "set", "token", stdin="second value")
     assert 'runs, because the secret "token" has changed' in alice.gateway("submit", "run.yaml").stderr

@@ -8,7 +8,7 @@ declare -a gw_destinations
 
 # After an attempt. Fails one that has otherwise succeeded, if its outputs cannot be published.
 gw_publish() {
-  [[ -n $gw_traced && -z $gw_reason$gw_stopping ]] || return 0
+  [[ -n $gw_traced && -z $gw_reason ]] || return 0
   local -A checksums=()
   local said order
   gw_each_output gw_note_output
@@ -32,7 +32,8 @@ gw_publish_outputs() {
     fi
     shift 2
   done
-  gw_put_in_place "${order:?its file order is gone}" "${outputs[@]}"
+  : "${order:?its file order is gone}"
+  gw_put_in_place "${outputs[@]}"
 }
 
 # gw_fill_destination PATH: sets path. Only the values of a late glob have not been checked before.
@@ -48,13 +49,12 @@ gw_fill_destination() {
   [[ $path/ != */../* && $path != *[[:cntrl:]]* ]] || { echo "its values lead out of the folder, to ${path//[[:cntrl:]]/?}." && false; }
 }
 
-# gw_put_in_place ORDER [SOURCE PATH ABOUT]...: all are made ready beside their paths before any takes its place.
-# ORDER says how new the run is, and ABOUT is JOB[/TASK] NAME SHA256.
+# gw_put_in_place [SOURCE PATH ABOUT]...: all are made ready beside their paths before any takes its place.
+# order says how new the run is, and ABOUT is JOB[/TASK] NAME SHA256.
 gw_put_in_place() (
-  local order=$1 path ready=() index
-  shift
+  local path ready=() index
   trap 'for ((index = 0; index < ${#ready[@]}; index += 3)); do gw_remove_tree "${ready[index]}"; done' EXIT
-  mkdir -p -m 700 "$gw_ledger" || return
+  (umask 077 && mkdir -p "$gw_ledger") || return
   while (($#)); do
     path=${2%/}
     mkdir -p -- "${path%/*}/" && path=$(realpath -- "${path%/*}/")/${path##*/} || return
@@ -62,10 +62,25 @@ gw_put_in_place() (
     gw_check_destination "$path" || return
     cp -RHlT -- "$1" "${ready[-3]}" 2>/dev/null ||
       { gw_remove_tree "${ready[-3]}" && cp -RHT --reflink=auto --preserve=mode,timestamps -- "$1" "${ready[-3]}"; } || return
+    gw_fill_outward_links "$1" "${ready[-3]}" || return
     shift 3
   done
   for ((index = 0; index < ${#ready[@]}; index += 3)); do gw_take_place "${ready[@]:index:3}" || return; done
 )
+
+# gw_fill_outward_links SOURCE COPY: a relative link that leaves the output would lead somewhere else from the copy.
+gw_fill_outward_links() {
+  [[ -d $1 ]] || return 0
+  (
+    local link top
+    top=$(realpath -- "$1") && cd -- "$top" || return
+    shopt -s globstar dotglob nullglob
+    for link in ./**; do
+      [[ -L $link && -e $link && $(readlink -- "$link") != /* && $(realpath -- "$link")/ != "$top"/* ]] || continue
+      rm -f -- "$2/$link" && cp -RHT --reflink=auto --preserve=mode,timestamps -- "$link" "$2/$link" || return
+    done
+  )
+}
 
 gw_find_ledger_entry() { entry=$(printf %s "$1" | sha256sum) && entry=$gw_ledger/${entry%% *}; }
 
@@ -78,14 +93,19 @@ gw_check_destination() {
 
 # gw_take_place READY PATH ABOUT: afterwards, what stood there before is at READY.
 gw_take_place() {
-  local entry since=$SECONDS status
+  local entry since status checksum='' aside=''
   gw_find_ledger_entry "$2" || return
+  # Somebody may have put files of their own into a published folder.
+  { read -r _ _ _ checksum _ <"$entry"; } 2>/dev/null
+  if [[ -d $2 && ! -L $2 && -n $(ls -A -- "$2") && $(gw_checksum "$2") != "$checksum" ]]; then printf -v aside '%s.edited.%(%s)T.%s' "$2" -1 "$RANDOM"; fi
+  since=$SECONDS
   # Whoever has held the lock for so long is dead.
   until mkdir "$entry.lock" 2>/dev/null || [[ ! -d $entry.lock ]] || ((SECONDS - since > 30)); do sleep 0.05; done
   if gw_newer_stands_at "$2"; then
     echo "$2 stays as a newer run has published it."
   else
-    printf '%s %s %s\n' "$order" "$3" "$2" >"$entry.new" && mv -f "$entry.new" "$entry" && gw_swap "$1" "$2"
+    printf '%s %s %s\n' "$order" "$3" "$2" >"$entry.new" && mv -f "$entry.new" "$entry" && gw_swap "$1" "$2" &&
+      { [[ -z $aside ]] || { mv -T -- "$1" "$aside" && echo "$2 was not as it had been published, and is kept as $aside."; }; }
   fi
   status=$?
   rmdir "$entry.lock" 2>/dev/null
@@ -119,8 +139,8 @@ gw_swap() {
 
 # For the gateway: reads SOURCE, PATH and ABOUT of each, all ended by a NUL. ABOUT lacks the checksum.
 gw_publish_again() {
-  local source path about
+  local order=$1 source path about
   while IFS= read -rd '' source && IFS= read -rd '' path && IFS= read -rd '' about; do
-    gw_put_in_place "$1" "$source" "$path" "$about $(gw_checksum "$source")" </dev/null || return
+    gw_put_in_place "$source" "$path" "$about $(gw_checksum "$source")" </dev/null || return
   done
 }

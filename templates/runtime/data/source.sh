@@ -1,20 +1,22 @@
 # Which code a job has. The gateway runs this at the submission, and a job with a live base folder again when it starts.
 
 # gw_note_source FOLDER FILE: FILE gets "COMMIT clean" or "COMMIT dirty", and FILE.diff the change that is not committed.
-# A file that git does not track counts if it is a program's code, and so not if it is a result.
+# A file that git does not track counts if it is a program's code or settings, and so not if it is a result.
 gw_note_source() (
-  local commit file state=clean new=$2.$$.$RANDOM code=('*.'{py,R,r,jl,m,pl,lua,js,sql,sh,c,h,cc,cpp,hpp,cu,f90,rs,go,java})
+  local commit file tree=clean new=$2.$$.$RANDOM code=('*.'{py,R,r,jl,m,pl,lua,js,sql,sh,bash,sbatch,c,h,cc,cpp,hpp,cu,f90,rs,go,java,yaml,yml,toml})
   local diff=(diff --binary --no-color --no-ext-diff --no-textconv --src-prefix=a/ --dst-prefix=b/) untracked=0
   umask 077
   cd -- "$1" && commit=$(gw_git rev-parse --verify --quiet HEAD) || return 0
   {
-    gw_git "${diff[@]}" --relative --ignore-submodules HEAD -- .
+    # Better no note than one that says "clean" wrongly.
+    gw_git "${diff[@]}" --relative HEAD -- . || (($? == 141)) || : >"$new.failed"
     while ((untracked++ < 100)) && IFS= read -rd '' file; do
       gw_git "${diff[@]}" --no-index -- /dev/null "$file"
-    done < <(gw_git ls-files -z --others --exclude-standard -- "${code[@]}")
+    done < <(gw_git ls-files -z --others --exclude-standard -- "${code[@]}" '*Makefile')
   } | head -c 20000000 >"$new"
-  if [[ -s $new ]]; then state=dirty && mv -f "$new" "$2.diff"; fi
-  echo "$commit $state" >"$new" && mv -f "$new" "$2"
+  if [[ -e $new.failed ]]; then rm -f "$new" "$new.failed" && return; fi
+  if [[ -s $new ]]; then tree=dirty && mv -f "$new" "$2.diff"; fi
+  echo "$commit $tree" >"$new" && mv -f "$new" "$2"
 ) 2>/dev/null
 
 # A Mac has no timeout command.

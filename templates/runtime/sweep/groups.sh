@@ -19,7 +19,7 @@ gw_gather_groups() {
 
 # gw_gather_group TARGET FOLDER NAME NEED: TARGET.jsonl gets each member's values.
 gw_gather_group() {
-  local followed position last name label collected line lines=''
+  local followed position last name label collected line listing=''
   gw_find_followed "$2" "$gw_task_index"
   last=$((${#followed[@]} - 1))
   mkdir -p "$1" || return
@@ -34,9 +34,9 @@ gw_gather_group() {
       return 1
     fi
     if ((last > 9)); then label=\"$name\"; fi
-    if IFS= read -r line <"${followed[position]}/values.json"; then lines+="{\"task\": $label,${line#*,}"$'\n'; fi
+    if IFS= read -r line <"${followed[position]}/values.json"; then listing+="{\"task\": $label,${line#*,}"$'\n'; fi
   done
-  printf %s "$lines" >"$1.jsonl"
+  printf %s "$listing" >"$1.jsonl"
 }
 
 # /gateway/values is then the job's own folder, in which Apptainer makes no mount point.

@@ -54,7 +54,7 @@ def test_a_wrong_argument_raises_only_our_errors(user, name):
     for argument, value in ((each.name, value) for each in parameters if each.annotation != "bool" for value in JUNK):
         try:
             with suppress(GatewayError):
-                found = getattr(user, name)(**needed | {argument: value})
+                found = user.__getattr__(name)(**needed | {argument: value})
                 list(found) if inspect.isgenerator(found) else None
         except Exception as error:
             foreign.append((argument, value, error))

@@ -459,7 +459,7 @@ def test_past_the_limit_it_runs_and_says_why(user, monkeypatch, caplog):
 def test_a_job_of_an_earlier_release_runs_once_more(user, monkeypatch):
     user.one()
     with monkeypatch.context() as earlier:
-        earlier.setattr(reuse.Decider, "_fingerprint", lambda *_: dict.fromkeys(("files", "fields", "tasks"), "0"))
+        earlier.setattr(reuse, "fingerprint_of", lambda *_: dict.fromkeys(("files", "fields", "tasks"), "0"))
         user.go()
     assert "dates from a release" in user.why()[0]
     assert (user.go(), user.go()) == (["job"], [])

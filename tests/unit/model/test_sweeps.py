@@ -40,7 +40,9 @@ def test_what_was_paired_by_position_and_matched_at_submission_is_retried_and_cl
     glob = {"name": "glob", "matrix": {"F": {"glob": "*.fq"}}, "depends_on": ["sweep"]}
     user.write([SWEEP, each, glob])
     with monkeypatch.context() as format_2:
-        format_2.setattr("gateway.plan.dependencies.pair_tasks", lambda child, parent: list(range(child.count)))
+        format_2.setattr(
+            "gateway.plan.dependencies.followed_tasks", lambda child, *_: [[each] for each in child.indexes]
+        )
         for module in ("sweep", "script"):
             format_2.setattr(f"gateway.plan.{module}.late_axes", lambda spec: [])
         run = user.submit("nightly.yaml")[0].run_id

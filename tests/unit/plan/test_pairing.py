@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from gateway import InputError
-from gateway.plan.dependencies import PairingError, Parent, pair_tasks
+from gateway.plan.dependencies import Parent
+from gateway.plan.pairing import PairingError, pair_tasks
 from gateway.plan.script import Places, on_node
 from gateway.site.config import Config
 from gateway.spec.matrix import Matrix

@@ -11,7 +11,7 @@ from gateway import InputError
 from tests.unit.runtime.pipelines import OUTPUT, published, reading, step, write
 
 COPY = step("copy", "cat raw.fq", "results/x", reuse={"watch": ["raw.fq"]})
-FOLDER = COPY | {"command": f'mkdir {OUTPUT}; cp raw.fq {OUTPUT}/"$(cat raw.fq)"'}
+FOLDER = COPY | {"command": f'echo copy >> ../ran; mkdir {OUTPUT}; cp raw.fq {OUTPUT}/"$(cat raw.fq)"'}
 
 
 def sha256(text):
@@ -38,6 +38,36 @@ def test_it_takes_no_second_copy_and_an_edit_to_it_is_not_reused(lab):
     write("results/x", "edited")
     assert lab.gateway.why("results/x").changed
     assert (lab.night(), published()) == (["copy"], {"x": "v1"})
+
+
+@pytest.mark.parametrize(
+    "harm", ["cp -p old results/x/v1", 'rm "$0"/v1 && echo > "$0"/other && touch -r old "$0"/other']
+)
+def test_an_output_that_is_no_longer_as_it_was_made_is_not_reused(lab, harm):
+    lab.describe(FOLDER)
+    write("raw.fq", "v1")
+    lab.night()
+    subprocess.run(
+        ["sh", "-c", f"echo wrong > old; touch -d 2001-01-01 old; {harm}", lab.gateway.outputs("copy")[0].path],
+        check=True,
+    )
+    assert (lab.night(), published("results/x")) == (["copy"], {"v1": "v1"})
+
+
+def test_files_of_the_users_in_a_published_folder_are_kept(lab):
+    lab.describe(FOLDER)
+    write("raw.fq", "v1")
+    lab.night()
+    write("results/x/notes", "mine")
+    assert (lab.night(), published("results/x")) == ([], {"v1": "v1"})
+    assert [file.read_text() for file in Path("results").glob("x.edited.*/notes")] == ["mine"]
+
+
+def test_a_link_that_leaves_a_published_folder_gives_way_to_its_file(lab):
+    lab.describe(COPY | {"command": f"mkdir {OUTPUT}; cd {OUTPUT}; echo data > ../data; ln -s ../data link"})
+    write("raw.fq", "")
+    lab.night()
+    assert (published(), lab.gateway.why("results/x/link").changed) == ({"x/link": "data\n"}, False)
 
 
 def test_a_failed_job_changes_nothing(lab):
@@ -75,6 +105,7 @@ def test_an_older_run_that_ends_late_leaves_the_newer_result(lab, newer_is_reuse
         (["a", ""], "results/${{ S }}", "S='' cannot name a file"),
         (["a"], "results/${{ SS }}", '"SS" is neither a parameter nor a variable'),
         (["a"], "results/$S", r"Write \$\{\{ S \}\}"),
+        (["seq.yaml"], "${{ S }}", "which the job is given to read"),
         (["a"], ".", "would replace the folder"),
         ({"glob": "*", "when": "start"}, "results/x", "is the same for every match"),
     ],
@@ -99,6 +130,7 @@ def commit():
 def test_why_goes_back_through_the_parents_also_after_prune(lab):
     write("align.sh", 'cat "$1"')
     head = commit()
+    write(".git/info/exclude", "seq.yaml")
     lab.sheet("a1", "b1")
     lab.describe(
         step("align", 'sh align.sh "$READS"', matrix="sheet.csv", reuse={"watch": ["align.sh"]}),

@@ -118,8 +118,36 @@ def test_published_results_do_not_count_as_changes_to_the_base_folder(lab):
     assert (len(lab.night()), lab.night()) == (5, [])
 
 
+def test_a_file_that_is_gone_counts_for_the_tasks_whose_glob_matched_it(lab):
+    lab.describe(ALIGN | {"reuse": {"watch": ["raw/${{ SAMPLE }}*.fq"]}})
+    lab.night()
+    Path("raw/a2.fq").unlink()
+    lab.sheet("a1", "b1")
+    assert lab.night() == ["align a 1"]
+
+
+def test_a_watched_file_that_no_task_names_any_more_counts_for_all(lab):
+    lab.describe(ALIGN | {"reuse": {"watch": ["raw"]}})
+    lab.night()
+    write("raw/a2.fq", "edited")
+    lab.sheet("a1", "b1")
+    assert lab.night() == ["align a 1", "align b 1"]
+
+
+@pytest.mark.parametrize(("watch", "value"), [(["raw/${{ SAMPLE }}/"], "{}"), ([], "raw/{}")])
+def test_a_file_that_arrives_for_a_reused_task_while_others_run_counts(lab, watch, value):
+    first, second = map(value.format, "ac")
+    for samples in ([first], [first, second]):
+        write(f"raw/{samples[-1][-1]}/1.fq", "reads")
+        command = f"[ $SAMPLE != {second} ] || echo more > raw/a/2.fq"
+        lab.describe(step("count", command, matrix={"SAMPLE": samples}, reuse={"watch": watch}))
+        assert lab.night() == [f"count {samples[-1]}"]
+    assert lab.night() == [f"count {first}"]
+
+
 def test_a_task_that_reads_its_index_keeps_its_place(lab):
-    lab.describe(step("seed", "echo $GATEWAY_JOB_TASK_INDEX", matrix="sheet.csv"))
+    write("tool", "echo $GATEWAY_JOB_TASK_INDEX")
+    lab.describe(step("seed", "sh tool", matrix="sheet.csv", reuse={"watch": ["tool"]}))
     lab.night()
     lab.sheet("a1", "a2", "b1")
     assert lab.night() == ["seed a 2", "seed b 1"]

@@ -4,7 +4,7 @@ from pathlib import Path
 from gateway.results import Result
 from gateway.store.measurements import read_metrics
 from gateway.store.secrets import Secrets
-from gateway.views.lookup import _sorted
+from gateway.views.results import _sorted
 
 
 def test_each_key_keeps_its_last_value_and_broken_lines_are_counted():
