@@ -10,13 +10,13 @@ declare gw_traced
 gw_checksum() (
   local sum
   set -o pipefail
-  if [[ -d $1 ]]; then sum=$(gw_each_batch_of_files "$1" sha256sum -- | sha256sum); else sum=$(sha256sum <"$1"); fi || return
+  if [[ -d $1 ]]; then sum=$(LC_ALL=C gw_each_batch_of_files "$1" sha256sum -- | sha256sum); else sum=$(sha256sum <"$1"); fi || return
   printf %s "${sum%% *}"
 )
 
 # gw_each_batch_of_files FOLDER COMMAND...: runs it there on all files, in order.
 gw_each_batch_of_files() (
-  local LC_ALL=C file files=()
+  local file files=()
   shopt -s globstar dotglob nullglob
   cd -- "$1" || return
   for file in ./**; do
