@@ -13,7 +13,7 @@ from gateway.site.config import expand_path
 from gateway.spec.document import KeyPath
 from gateway.spec.job import JobSpec
 from gateway.spec.matrix import Matrix
-from gateway.spec.placeholders import PLACEHOLDER, filled, names_in
+from gateway.spec.placeholders import PLACEHOLDER, names_in
 from gateway.store.ledger import ResultLedger
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
@@ -32,7 +32,11 @@ def _without_spaces(placeholder: re.Match[str]) -> str:
 
 def published_paths(destination: str, matrix: Matrix) -> dict[int, str]:
     """Returns the path of each task. A job that is no sweep counts as task 0."""
-    return {index: os.path.normpath(filled(destination, matrix.values_of(index))) for index in matrix.indexes}
+    pieces = PLACEHOLDER.split(destination)
+    pattern = "%s".join(text.replace("%", "%%") for text in pieces[::2])
+    return dict(
+        zip(matrix.indexes, (os.path.normpath(pattern % row) for row in matrix.rows(pieces[1::2])), strict=True)
+    )
 
 
 def publishing_settings(draft: Draft) -> dict[str, Any]:
@@ -94,7 +98,7 @@ def _paths(draft: Draft, run: Sequence[Draft]) -> Iterator[tuple[KeyPath, int, s
         if matrix.is_open:  # One match stands for all, and the node checks the real ones.
             matrix = matrix.with_matches([f"${{{{ {matrix.late} }}}}"])
         paths = published_paths(destination, matrix)
-        if problem := _why_refused(draft, output.publish, paths) or _why_values_are_unfit(draft, destination, run):
+        if problem := _why_values_are_unfit(draft, destination, run) or _why_refused(draft, output.publish, paths):
             draft.refuse(field, problem)
         else:
             yield from ((field, index, path) for index, path in paths.items())

@@ -1,6 +1,7 @@
 """Traces a result back through the jobs that made it, also after they have been pruned."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -16,10 +17,12 @@ from gateway.results import GitSource, Provenance, Step, StepInput
 from gateway.store import queries
 from gateway.store.ledger import Entry, ResultLedger
 from gateway.store.origins import Origin, origins_of, read_checksums
-from gateway.store.reuse_notes import Access, read_notes
+from gateway.store.reuse_notes import FOLDER, Access, read_notes
 from gateway.store.runtime import call_runtime
 from gateway.store.source import source_in
 from gateway.store.tables import JobRow, SubmissionRow
+
+_TASK = re.compile(r"([\w.-]+)/([0-9]{1,9})")
 
 Description = dict[str, Any]
 """It is all that `why` says of one job, as JSON. Its `tasks` are by index, which is "" if it is no sweep."""
@@ -37,6 +40,8 @@ class Tracer:
             return Provenance(
                 path=entry.path, output=entry.output, checksum=entry.checksum, changed=changed, steps=steps
             )
+        if (named := _TASK.fullmatch(subject)) and (origins := self._origins(named[1], [int(named[2])])):
+            return Provenance(steps=list(self._steps(origins)))
         try:
             job_ids = (
                 [subject] if "/" not in subject and self._ledger.kept_job(subject) else self._context.resolve([subject])
@@ -157,10 +162,15 @@ def _watched_files(job: JobRow, submission: SubmissionRow) -> dict[str, str | No
     watch = (submission.spec.get("reuse") or {}).get("watch") or ()
     if not (notes := read_notes(job.files.path) if watch else None):
         return {}
-    contents = {path: state.content for path, state in notes.files.items() if notes.places.get(path) is Access.INPUT}
-    contents |= notes.copied
+    contents = {
+        # One that changed before the job started is no longer what was read.
+        path: state.content if notes.began.get(path) == state.stamp[:2] else None
+        for path, state in notes.files.items()
+        if notes.places.get(path) is Access.INPUT
+    } | dict(notes.copied)
     paths = {name: os.path.realpath(os.path.join(submission.base, os.path.expanduser(name))) for name in watch}
-    return {name: (contents[path] or "")[:32] or None for name, path in paths.items() if path in contents}
+    files = {name: contents[path] for name, path in paths.items() if contents.get(path, FOLDER) != FOLDER}
+    return {name: content[:32] if content and content[0] != "@" else None for name, content in files.items()}
 
 
 def _checksum(path: str) -> str:

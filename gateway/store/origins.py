@@ -1,6 +1,7 @@
 """Where a result was made. A sweep has a link in place of each task that it has reused, or taken over in a retry."""
 
 import os
+import stat
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -37,15 +38,14 @@ def origins_of(sweep: Path, tasks: Iterable[int]) -> dict[int, Origin]:
 
 def stamps_in(path: str) -> dict[str, tuple[int, int]]:
     """Returns the size and time of a file, or of each one in a folder. It is empty if there is none."""
-    files = [path]
-    if os.path.isdir(path):
-        files = [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names]
-    stamps = {}
-    for file in files:
-        with suppress(OSError):
-            found = os.stat(file)
-            stamps[file.removeprefix(path)] = found.st_size, found.st_mtime_ns
-    return stamps
+    try:
+        found = os.stat(path)
+    except OSError:
+        return {}
+    if not stat.S_ISDIR(found.st_mode):
+        return {"": (found.st_size, found.st_mtime_ns)}
+    files = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+    return {file.removeprefix(path): stamp for file in files for stamp in stamps_in(file).values()}
 
 
 def read_checksums(folder: str) -> dict[str, dict[str, str]]:

@@ -9,10 +9,12 @@ from pathlib import Path
 
 from gateway.errors import InputError, log
 from gateway.site.config import Config
+from gateway.spec.job import NO_IMAGE
 from gateway.store.folders import remove_tree
 from gateway.store.snapshots import Snapshot, digest_of
 from gateway.store.source import Code
 from gateway.store.tables import JobRow, SubmissionRow
+from gateway.submission.readable import NEVER_COUNTED
 from gateway.submission.snapshots import Snapshots, snapshot_files
 from gateway.util.programs import small_environment
 
@@ -33,10 +35,10 @@ def warn_if_code_has_changed(jobs: Past) -> None:
 
 
 @contextmanager
-def code_as_it_ran(config: Config, jobs: Past) -> Iterator[Snapshots]:
-    """Gives a snapshot that lasts for the moment, in place of the live base folder if the jobs have one."""
+def code_as_it_ran(config: Config, jobs: Past) -> Iterator[tuple[Snapshots, list[str]]]:
+    """Gives a passing snapshot in place of a live base folder, and the paths that a container has to mount in it."""
     if not (live := [(job, row) for job, row in jobs if is_live(row)]):
-        yield {}
+        yield {}, []
         return
     job, base = live[0][0], Path(live[0][1].base)
     code, *others = {Code.noted_in(each.files.path) for each, _ in live}
@@ -50,15 +52,42 @@ def code_as_it_ran(config: Config, jobs: Past) -> Iterator[Snapshots]:
         # What git has never tracked, such as data, can only be had as it is now.
         tracked = set(os.fsdecode(_git(base, "ls-files", "-z")).split("\0"))
         today = snapshot_files(config, base, (row.spec for _, row in live))
-        files = {name: path for name, path in today.items() if name not in tracked}
+        mounts = _make_way_for(ignored := _ignored(base), base, Path(tree), live)
+        covered = tuple(f"{name}/" for name in ignored)
+        files = {
+            name: path for name, path in today.items() if name not in tracked and not f"{name}/".startswith(covered)
+        }
         files |= {str(path.relative_to(tree)): str(path) for path in Path(tree).rglob("*")}
         files = dict(sorted(files.items()))
         snapshot = Snapshot.take(config.snapshots_dir, "exact", digest_of(files), files)
     try:
         code.write_to(snapshot.folder)
-        yield {base: snapshot}
+        yield {base: snapshot}, mounts
     finally:
         remove_tree(snapshot.folder)
+
+
+def _ignored(base: Path) -> list[str]:
+    """Returns the outermost of what git ignores, without the caches."""
+    listed = os.fsdecode(_git(base, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"))
+    names = {name.rstrip("/") for name in listed.split("\0")[:-1]}
+    outermost = (name for name in names if names.isdisjoint(map(str, Path(name).parents)))
+    return sorted(name for name in outermost if set(Path(name).parts).isdisjoint(NEVER_COUNTED))
+
+
+def _make_way_for(ignored: list[str], base: Path, tree: Path, jobs: Past) -> list[str]:
+    """That is mostly data, too large to copy. A job with no container reaches it by links, and others by mounts."""
+    names = [name for name in ignored if not os.path.lexists(tree / name) and (base / name).exists()]
+    is_bare = {job.image == NO_IMAGE for job, _ in jobs}
+    if names and len(is_bare) > 1:
+        raise InputError("Only some jobs of this run have a container. Clone each with --exact by itself.")
+    for name in names:
+        (place := tree / name).parent.mkdir(parents=True, exist_ok=True)
+        if True in is_bare:
+            place.symlink_to(base / name)
+        else:
+            place.mkdir() if (base / name).is_dir() else place.touch()
+    return [] if True in is_bare else [str(base / name) for name in names]
 
 
 def _check_out(base: Path, code: Code, tree: Path) -> None:

@@ -8,6 +8,7 @@ import stat
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from gateway.errors import InputError
@@ -94,6 +95,7 @@ class _Walk:
         self.skipped: set[str] = set()
         self._readable = readable
         self._links = deque[str]()
+        self._way_to_folder = cache(lambda folder: list(way_to(folder)))
         self._nfs = _nfs_devices()
 
     def through(self, places: list[Place]) -> None:
@@ -111,7 +113,11 @@ class _Walk:
 
     def _reach(self, path: str) -> str | None:
         """Notes the links on the way to it, and returns its real path unless that does not count."""
-        *links, real = way_to(path)
+        folder, _, name = path.rpartition("/")
+        *links, real = self._way_to_folder(folder)  # A sweep may name thousands of files in one.
+        real = os.path.join(real, name)
+        if name in ("", ".", "..") or os.path.islink(real):
+            *links, real = way_to(path)
         is_mounted = not self._readable.mounted.isdisjoint(upwards(real))
         if _OF_THE_KERNEL.match(real) or any(map(self._readable.ignores, [real] if is_mounted else [*links, real])):
             return None

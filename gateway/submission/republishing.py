@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 
 from gateway.errors import InputError, log
@@ -48,5 +49,8 @@ def _results(
 
 
 def _stands(ledger: ResultLedger, source: str, path: str, origin: Origin, output: str) -> bool:
+    with suppress(OSError):
+        if os.path.samestat(os.stat(source), os.lstat(path)):
+            return True
     entry = ledger.entry_for(path)
     return entry is not None and entry[:2] == (origin, output) and stamps_in(path) == stamps_in(source)

@@ -18,7 +18,7 @@ from gateway.store import queries
 from gateway.store.database import Session
 from gateway.store.folders import JobFolder
 from gateway.store.tables import JobRow, SubmissionRow
-from gateway.submission.exact import Past, code_as_it_ran, warn_if_code_has_changed
+from gateway.submission.exact import Past, code_as_it_ran, is_live, warn_if_code_has_changed
 from gateway.submission.prepare import Options
 from gateway.submission.snapshots import Snapshots, snapshots_of
 from gateway.submission.submit import submit
@@ -52,15 +52,21 @@ def clone(context: Context, job_id: str, changes: Mapping[str, Any] | RunRequest
 def _submit_again(context: Context, request: RunRequest, past: Past, options: Options) -> list[Job]:
     if not options.exact:
         warn_if_code_has_changed(past)
-    with code_as_it_ran(context.config, past if options.exact else ()) as restored:
+    with code_as_it_ran(context.config, past if options.exact else ()) as (restored, ignored):
         cloned = {**snapshots_of(row for _, row in past), **restored}
         jobs = [with_own_files(job, cloned) for job in request.jobs]
         if restored:
-            on_it = Layer({"base": "snapshot"})
-            jobs = [
-                job if job.data.get("base") == "none" else replace(job, layers=(*job.layers, on_it)) for job in jobs
-            ]
+            jobs = [_on_restored_code(job, row, ignored) for job, (_, row) in zip(jobs, past, strict=True)]
         return submit(context, replace(request, jobs=jobs), replace(options, cloned=cloned))
+
+
+def _on_restored_code(job: JobRequest, submission: SubmissionRow, ignored: Sequence[str]) -> JobRequest:
+    if not is_live(submission):
+        return job
+    mounts = job.data.get("mounts", submission.spec["mounts"])
+    taken = {each["target"] for each in mounts}
+    mounts = [*mounts, *({"source": path, "target": path, "mode": "rw"} for path in ignored if path not in taken)]
+    return replace(job, layers=(*job.layers, Layer({"base": "snapshot", "mounts": mounts})))
 
 
 def with_own_files(job: JobRequest, snapshots: Snapshots) -> JobRequest:

@@ -150,9 +150,9 @@ class TaskFinder:
         for key in [key for key in self._open if key in theirs]:
             old, new = theirs[key], self._open[key]
             if old in failed:
-                self._reasons.setdefault(key, "the last try did not succeed")
+                self._reasons.setdefault(key, f"there is no result in {job.id}")
             elif lineage is None or [each[old] for each in lineage] != [each[new] for each in self._lineage]:
-                self._reasons.setdefault(key, "a parent has run since")
+                self._reasons.setdefault(key, "the tasks that it follows are others")
             else:
                 yield key, sweep.origins[old]
 

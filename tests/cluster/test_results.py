@@ -76,3 +76,13 @@ def test_a_laptop_sends_its_commit_and_a_clone_builds_from_the_jobs_own_files(la
     laptop.gateway("validate", "job.yaml")
     laptop.gateway("clone", job["id"], "--rebuild-image", "--wait")
     assert laptop.logs("job") == "second"
+
+
+def test_an_exact_clone_has_the_old_code_and_the_data_that_git_ignores(alice):
+    for name, text in {".gitignore": "data/\n*.txt", "data/a": "a", "b.txt": "b", "say.sh": "cat data/a b.txt"}.items():
+        alice.write(name, text)
+    alice.run("sh", "-c", "git init && git add . && git -c user.name=A -c user.email=a@example.org commit -m Work")
+    job = alice.wait(alice.submit("sh say.sh"))
+    alice.write("say.sh", "echo today")
+    alice.gateway("clone", job["id"], "--exact", "--wait")
+    assert alice.logs("job") == "ab"

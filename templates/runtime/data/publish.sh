@@ -93,23 +93,31 @@ gw_check_destination() {
 
 # gw_take_place READY PATH ABOUT: afterwards, what stood there before is at READY.
 gw_take_place() {
-  local entry since status checksum='' aside=''
+  local entry since status aside=''
   gw_find_ledger_entry "$2" || return
-  # Somebody may have put files of their own into a published folder.
-  { read -r _ _ _ checksum _ <"$entry"; } 2>/dev/null
-  if [[ -d $2 && ! -L $2 && -n $(ls -A -- "$2") && $(gw_checksum "$2") != "$checksum" ]]; then printf -v aside '%s.edited.%(%s)T.%s' "$2" -1 "$RANDOM"; fi
+  if gw_was_edited "$2"; then printf -v aside '%s.edited.%(%s)T.%s' "$2" -1 "$RANDOM"; fi
   since=$SECONDS
   # Whoever has held the lock for so long is dead.
   until mkdir "$entry.lock" 2>/dev/null || [[ ! -d $entry.lock ]] || ((SECONDS - since > 30)); do sleep 0.05; done
   if gw_newer_stands_at "$2"; then
     echo "$2 stays as a newer run has published it."
   else
-    printf '%s %s %s\n' "$order" "$3" "$2" >"$entry.new" && mv -f "$entry.new" "$entry" && gw_swap "$1" "$2" &&
-      { [[ -z $aside ]] || { mv -T -- "$1" "$aside" && echo "$2 was not as it had been published, and is kept as $aside."; }; }
+    gw_set_aside "$2" && printf '%s %s %s\n' "$order" "$3" "$2" >"$entry.new" && mv -f "$entry.new" "$entry" && gw_swap "$1" "$2"
   fi
   status=$?
   rmdir "$entry.lock" 2>/dev/null
   return "$status"
+}
+
+gw_was_edited() {
+  local checksum
+  [[ -e $1 && ! -L $1 ]] && read -r _ _ _ checksum _ <"$entry" && [[ $(gw_checksum "$1") != "$checksum" ]]
+} 2>/dev/null
+
+gw_set_aside() {
+  [[ -n $aside ]] || return 0
+  { cp -alT -- "$1" "$aside" 2>/dev/null || cp -aT --remove-destination -- "$1" "$aside"; } &&
+    echo "$1 was not as it had been published, and is kept as $aside."
 }
 
 gw_newer_stands_at() {

@@ -37,7 +37,8 @@ def test_it_takes_no_second_copy_and_an_edit_to_it_is_not_reused(lab):
     assert Path("results/x").samefile(lab.gateway.outputs("copy")[0].path)
     write("results/x", "edited")
     assert lab.gateway.why("results/x").changed
-    assert (lab.night(), published()) == (["copy"], {"x": "v1"})
+    assert (lab.night(), published()["x"]) == (["copy"], "v1")
+    assert [file.read_text() for file in Path("results").glob("x.edited.*")] == ["edited"]
 
 
 @pytest.mark.parametrize(
@@ -144,7 +145,7 @@ def test_why_goes_back_through_the_parents_also_after_prune(lab):
     assert (found.changed, found.checksum, merge.values) == (False, sha256("a1\na2\n"), {"SAMPLE": "a"})
     made = [(f"{each.job}/{each.task}", each.outputs["out"]) for each in (first, second)]
     assert [(each.made_by, each.checksum) for each in merge.inputs] == made
-    assert first.job != second.job
+    assert (first.job != second.job, lab.gateway.why(merge.parents[0]).steps) == (True, [first])
     read = {each.path: each.checksum for each in first.inputs}
     assert read == {"align.sh": sha256('cat "$1"')[:32], "raw/a1.fq": sha256("a1\n")}
     assert (first.source.commit, first.source.dirty, first.image_digest) == (
@@ -162,10 +163,11 @@ def test_why_goes_back_through_the_parents_also_after_prune(lab):
 def test_a_clone_says_when_the_code_has_changed_and_can_run_what_the_job_ran(lab, caplog):
     write("say.sh", "echo committed")
     head = commit()
-    write("say.sh", "echo edited; sh new.sh; cat data")
+    write("say.sh", "echo edited; sh new.sh; cat data/ignored")
     write("new.sh", "echo untracked")
-    write("data", "data\n")
-    lab.describe(step("say", "sh say.sh", "results/x", reuse=False))
+    write("data/ignored", "data\n")
+    write(".git/info/exclude", "data")
+    lab.describe(step("say", "sh say.sh", "results/x", reuse=False), image="none")
     lab.night()
     job = lab.gateway.status("say")
     assert job.to_dict()["source"] == {"commit": head, "dirty": True}
@@ -187,12 +189,13 @@ def test_a_clone_says_when_the_code_has_changed_and_can_run_what_the_job_ran(lab
 def test_a_live_job_records_what_stood_there_when_it_started(lab):
     write("say.sh", "echo first")
     commit()
-    lab.describe(step("say", "sh say.sh"))
+    lab.describe(step("say", "sh say.sh", reuse={"watch": "say.sh"}))
     lab.gateway.submit("seq.yaml")
     write("say.sh", "echo second")
     head = commit()
     lab.finish()
     assert lab.gateway.status("say").source.commit == head
+    assert [(each.path, each.checksum) for each in lab.gateway.why("say").steps[0].inputs] == [("say.sh", None)]
 
 
 def test_results_compares_separate_trials_by_their_best(lab):
