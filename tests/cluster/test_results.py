@@ -55,10 +55,12 @@ def test_a_reused_task_has_its_logs_and_outputs(alice):
 
 
 def test_packed_tasks_grow_in_memory_and_time(alice, memory_limits):
-    command = "case $N in big) head -c 150m /dev/zero | tail -n 1 >/dev/null;; slow) sleep 4;; esac"
+    command = """case $N in
+        big) head -c 150m /dev/zero | tail -n 1 >/dev/null;;
+        slow) sleep $((GATEWAY_JOB_FAILURE_COUNT ? 15 : 600));; esac"""
     retries = {"job": 2, "memory_factor": 8, "timeout_factor": 4}
     fields = {"matrix": {"N": ["big", "slow", "small"]}, "pack": True, "max_parallel": 2, "retries": retries}
-    job = alice.wait(alice.submit(command, resources={"memory": "64M", "timeout": "3s"}, **fields))
+    job = alice.wait(alice.submit(command, resources={"memory": "64M", "timeout": "10s"}, **fields))
     reasons = [
         [each["reason"] for each in task["attempts"]] for task in alice.json("status", "job", "--tasks")[0]["task_list"]
     ]
