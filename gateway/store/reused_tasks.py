@@ -31,7 +31,7 @@ def link_tasks(job: JobRow, origins: Mapping[int, Origin], makers: Iterable[JobR
 
 
 def _link_tree(source: str, target: str) -> None:
-    """Links of the symbolic kind would lead nowhere in a container. `copytree` takes four times as long."""
+    """Links of the symbolic kind would lead nowhere in a container."""
     with os.scandir(source) as entries:
         os.mkdir(target)
         for entry in entries:

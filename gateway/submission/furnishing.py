@@ -6,7 +6,6 @@ from functools import cache
 from pathlib import Path
 
 from gateway.context import Context
-from gateway.plan.plan import Plan
 from gateway.store.archive import Rows
 from gateway.store.reused_tasks import link_tasks
 from gateway.store.snapshots import Snapshot
@@ -29,7 +28,7 @@ def furnish(context: Context, run: RunRow, rows: Rows, prepared: Sequence[Prepar
             job.files.make()
             write_whole(job.files.order, f"{order}\n")
         if job.task_sources:
-            _take_tasks(context, job, plan, each)
+            _take_tasks(context, job, each)
         if reuse.origins and "destinations" in plan.features:
             from gateway.submission.republishing import publish_again
 
@@ -44,8 +43,8 @@ def _note_code(job: JobRow, code: Code | None, live_base: Path | None) -> None:
             write_whole(job.files.path / "live-base", os.fsencode(live_base))
 
 
-def _take_tasks(context: Context, job: JobRow, plan: Plan, prepared: PreparedJob) -> None:
-    reuse = prepared.reuse
+def _take_tasks(context: Context, job: JobRow, prepared: PreparedJob) -> None:
+    plan, reuse = prepared.plan, prepared.reuse
     link_tasks(job, reuse.origins, context.load(job.task_sources), (output.name for output in plan.outputs))
     if reuse.matrix and reuse.matrix.late:  # For the sweeps that follow it.
         write_whole(

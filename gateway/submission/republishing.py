@@ -26,11 +26,11 @@ def publish_again(config: Config, plan: Plan, matrix: Matrix, origins: Mapping[i
     log.info("%s: publishing %s again.", plan.name, count_of(len(lacking), "reused result"))
     words = "".join(f"{source}\0{path}\0{origin} {output}\0" for source, path, origin, output in lacking)
     done = call_runtime("gw_publish_again", str(order), given=os.fsencode(words), gw_ledger=str(ledger.folder))
-    for line in os.fsdecode(done.stdout).splitlines() if done.returncode == 0 else ():
-        log.warning("%s", line)
     if done.returncode:
         cause = os.fsdecode(done.stderr or done.stdout).strip().rpartition("\n")[2]
         raise InputError(f"{plan.name}: a reused result could not be published, so nothing was submitted: {cause}")
+    for line in os.fsdecode(done.stdout).splitlines():
+        log.warning("%s", line)
 
 
 def _results(
