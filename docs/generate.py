@@ -18,7 +18,7 @@ from pydantic.fields import FieldInfo
 from gateway.cli.app import GROUPS, gateway
 from gateway.site.model import Site
 from gateway.spec.fields import Megabytes, Seconds, SiteSeconds
-from gateway.spec.job import JobSpec
+from gateway.spec.request import JobFile
 from gateway.util.units import format_duration, format_size
 
 DOCS = Path(__file__).parent
@@ -123,7 +123,7 @@ def option_table() -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
-    "job-fields": lambda: field_table(JobSpec),
+    "job-fields": lambda: field_table(JobFile),
     "site-fields": lambda: field_table(Site),
     "commands": command_table,
     "options": option_table,

@@ -16,7 +16,7 @@ import time
 from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overload
 
@@ -41,6 +41,8 @@ from gateway.results import (
     QueueInfo,
     Result,
     Run,
+    ScheduleInfo,
+    Slot,
     Task,
     UsageRow,
     Volume,
@@ -48,8 +50,10 @@ from gateway.results import (
 )
 from gateway.site.clusters import LOCAL, read_clusters
 from gateway.site.config import Config
+from gateway.spec.document import read_bytes
 from gateway.spec.job import JobSpec
 from gateway.spec.request import Flags, RunRequest, Source, file_schema, read_request
+from gateway.spec.schedule import as_date
 from gateway.store.secrets import Secrets
 from gateway.util.files import personal_file, plain_storage_errors
 from gateway.util.units import as_seconds, parse_since
@@ -96,6 +100,7 @@ class Gateway:
         under_slurm = None if cluster in clusters.over_ssh else cluster
         self._config = dataclasses.replace(Config.load(home, site_file), cluster=under_slurm)
         self._last_copy: Gateway | None = None
+        self._next_look_at_sync = -math.inf
         self._router: Router | None = None
         if clusters.over_ssh:
             from gateway.remote.routing import Router
@@ -144,9 +149,11 @@ class Gateway:
     def _open(self, *, on_a_copy: bool = False) -> Context:
         from gateway.context import Context
         from gateway.maintenance.rebuild import warn_of_jobs_left_behind
+        from gateway.maintenance.sync_script import follow_upgrade
 
         context = Context(self._config, on_a_copy=on_a_copy)
         warn_of_jobs_left_behind(context)
+        follow_upgrade(self._config)
         return context
 
     @functools.cached_property
@@ -349,7 +356,8 @@ class Gateway:
 
         >>> print(gateway.status("train").message)
         """
-        return _shaped_like(jobs, self._reader.details(jobs))
+        self._warn_of_neglect(found := self._reader.details(jobs))
+        return _shaped_like(jobs, found)
 
     @overload
     def wait(self, jobs: JobRef, *, timeout: Duration | None = ..., progress: Progress = ...) -> JobDetail: ...  # type: ignore[overload-overlap]
@@ -503,12 +511,64 @@ class Gateway:
         forward_port(self._context, find, port, local_port, ready)
 
     @operation("writes")
-    def sync(self) -> list[Job]:
-        """Refreshes every job, submits what was cut short or held back, and sends alerts. Returns the active jobs."""
-        from gateway.alerts.delivery import AlertSender
+    def sync(self, *, stay: Duration = 0) -> list[Job]:
+        """Refreshes every job, submits what is due, cut short or held back, and sends alerts. Returns the active jobs.
+
+        Where a schedule has slots to make up, it stays for up to `stay` to submit one after another.
+        """
         from gateway.maintenance.sync import sync
 
-        return sync(self._context, AlertSender(self._context).deliver)
+        return sync(self._context, _parsed("stay", as_seconds, stay))
+
+    @with_plain_errors
+    def add_schedule(self, file: StrPath, *, install: bool = True) -> ScheduleInfo:
+        """Has a file run at each slot of its `schedule`, and installs `sync` unless told not to."""
+        path = os.path.abspath(file)
+        text = read_bytes(Path(file))
+        if not os.path.isfile(path) or path.startswith("/dev/"):
+            raise InputError.at(file, "is not a file that can be read again at each slot. Save it as one.")
+        return self._add_schedule(path, path, text, install=install)
+
+    @operation("reads")
+    def list_schedules(self, name: str | None = None) -> list[ScheduleInfo]:
+        """Lists all schedules with their recent slots, or the one of that name with all of its slots."""
+        from gateway.schedules.report import list_schedules
+
+        found = list_schedules(self._context, name)
+        self._warn_of_neglect([])
+        return found
+
+    @operation("writes")
+    def pause_schedule(self, name: str) -> ScheduleInfo:
+        """Submits none of its slots until it is resumed. A run that is active goes on."""
+        from gateway.schedules.control import set_paused
+
+        return set_paused(self._context, name, paused=True)
+
+    @operation("writes")
+    def resume_schedule(self, name: str, *, skip_missed: bool = False) -> ScheduleInfo:
+        """The slots of its pause count as missed. `skip_missed` skips all that are due."""
+        from gateway.schedules.control import set_paused
+
+        return set_paused(self._context, name, paused=False, skip_missed=skip_missed)
+
+    @operation("none")
+    def remove_schedule(self, name: str) -> None:
+        """Forgets a schedule, with the slots that are due. Its runs stay."""
+        from gateway.store.schedules import Schedules
+
+        Schedules(self._config.home).remove(name)
+
+    @operation("writes")
+    def backfill(self, name: str, first: date | str, last: date | str, *, wait: bool = False) -> list[Slot]:
+        """Makes a schedule's slots from one day to another due, unless they have run. Both days are included.
+
+        >>> slots = gateway.backfill("nightly", "2030-01-01", "2030-01-31", wait=True)
+        """
+        from gateway.schedules.control import backfill
+
+        days = _parsed("the first day", as_date, first), _parsed("the last day", as_date, last)
+        return backfill(self._context, name, *days, wait=wait)
 
     @operation("reads")
     def queues(self, *, all: bool = False, all_clusters: bool = False) -> list[QueueInfo]:
@@ -533,12 +593,12 @@ class Gateway:
 
         return usage(self._context, by, *_period(since, until), project)
 
-    @operation("none")
+    @operation("writes")
     def install_sync(self) -> str:
-        """Has cron run `sync` every five minutes. Returns the line in the crontab."""
-        from gateway.maintenance.sync import install_sync
+        """Has cron run `sync` every five minutes, or scrontab where cron is forbidden. Returns the line."""
+        from gateway.maintenance.cron import install_sync
 
-        return install_sync(self._config)
+        return install_sync(self._context)
 
     @operation("writes")
     def prune(self, *, older_than: Duration, dry_run: bool = False) -> list[Job]:
@@ -686,6 +746,16 @@ class Gateway:
 
     # These are the steps into which `remote/` splits an operation.
 
+    @operation("writes", sends=("source", "defaults"), in_steps=True)
+    def _add_schedule(
+        self, source: Source, path: str, text: bytes, *, install: bool, base: StrPath | None = None
+    ) -> ScheduleInfo:
+        from gateway.maintenance.cron import install_sync
+        from gateway.schedules.control import add
+
+        installing = functools.partial(install_sync, self._context) if install else None
+        return add(self._context, self._request(source, None, base), path, text, installing)
+
     @operation("reads")
     def _known(self, references: Collection[str]) -> list[str]:
         from gateway.store.queries import ids_among
@@ -790,9 +860,19 @@ class Gateway:
         request = read_request(source, self._with_cluster(overrides), Path(base) if base else None)
         if self._config.known_as is None:
             return request
-        from gateway.remote.projects import as_received
+        from gateway.submission.received import as_received
 
         return as_received(request, self._config.personal)
+
+    def _warn_of_neglect(self, jobs: Sequence[Job]) -> None:
+        """A program that polls is not told again and again."""
+        from gateway.maintenance.sync import INSTALL_SYNC, neglect
+
+        if time.monotonic() >= self._next_look_at_sync:
+            said = neglect(self._context, jobs)
+            self._next_look_at_sync = time.monotonic() + (3600 if said else 60)
+            if said:
+                log.warning("%s %s", said, INSTALL_SYNC)
 
     def _with_cluster(self, overrides: Overrides) -> Mapping[str, Any]:
         if not (cluster := self._config.cluster):
@@ -865,7 +945,8 @@ class Gateway:
         wanted = Filter(states_named(state), project, name, _epoch("since", since), search, chosen and chosen.lower())
         if all_users:
             return self._reader.colleagues.list_with_own(wanted, limit, offset)
-        return list_jobs(self._context, wanted, limit, offset)
+        self._warn_of_neglect(found := list_jobs(self._context, wanted, limit, offset))
+        return found
 
 
 def _part(request: RunRequest, only: str | Collection[str], start_from: str | Collection[str]) -> RunRequest:
@@ -877,7 +958,7 @@ def _shaped_like(asked: object, results: list[T]) -> T | list[T]:
     return results[0] if isinstance(asked, JobRef) else results
 
 
-def _parsed(name: str, parse: Callable[[Any], T], argument: Duration) -> T:
+def _parsed(name: str, parse: Callable[[Any], T], argument: Duration | date) -> T:
     try:
         return parse(argument)
     except ValueError as error:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from gateway.results import Attempt, GitSource, Job, JobDetail, Metrics, QosInfo, Sample, Task
+from gateway.results import Attempt, GitSource, Job, JobDetail, Metrics, QosInfo, Sample, ScheduleInfo, Task
 from gateway.util.units import count_of, format_amount, format_duration, format_gpus, format_size, format_tokens
 
 _RATE_UNITS = {"cpu": "CPU", "memory_gb": "GB", "gpu": "GPU", "node": "node"}
@@ -18,6 +18,10 @@ def abridged(names: Sequence[str], most: int) -> str:
 
 def describe_counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in counts.items())
+
+
+def describe_values(values: Mapping[str, str]) -> str:
+    return ", ".join(f"{name}={show_value(value)}" for name, value in values.items())
 
 
 def describe_source(source: GitSource | None) -> str | None:
@@ -58,6 +62,14 @@ def ago(moment: datetime) -> str:
 
 def local_time(moment: datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def describe_next_slot(schedule: ScheduleInfo) -> str:
+    from zoneinfo import ZoneInfo
+
+    if not (moment := schedule.next_slot):
+        return "none"
+    return f"{moment.astimezone(ZoneInfo(schedule.timezone)):%Y-%m-%d %H:%M} {schedule.timezone} ({ago(moment)})"
 
 
 def _size(amount: int | str) -> str:

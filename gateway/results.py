@@ -153,6 +153,8 @@ class JobDetail(Job):
     """Its image was pulled from this host."""
     source: GitSource | None = None
     """Its base folder was at this git commit."""
+    key: str | None = None
+    """Its run was submitted with this."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,6 +184,8 @@ class Run:
 
     id: str
     name: str
+    key: str | None = None
+    params: dict[str, str] = field(default_factory=dict)
     state: State
     counts: dict[str, int]
     """It counts the jobs by state, where `skipped` stands for those that were cancelled because all went well."""
@@ -192,6 +196,36 @@ class Run:
     ended_at: datetime | None
     duration_seconds: float | None
     cost: Cost
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slot:
+    """A slot is one time of a schedule. `date` and `time` are by the clock of its time zone."""
+
+    date: str
+    time: str
+    key: str
+    state: str
+    """It is `due`, `skipped`, or the state of its run."""
+    run_id: str | None
+    overdue: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScheduleInfo:
+    name: str
+    file: str
+    cron: str
+    timezone: str
+    missed: str
+    paused: bool
+    next_slot: datetime | None
+    due: int
+    overdue: int
+    """So many slots should have been submitted by now, or have run past `late_after`."""
+    problem: str | None
+    """For this reason the oldest slot that is due could not be submitted."""
+    slots: list[Slot]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""A webhook receiver on loopback."""
+"""A webhook receiver. On loopback, the cluster's nodes cannot reach it."""
 
 import json
 import threading
@@ -10,9 +10,9 @@ TOKEN = "T0KEN-of-the-hook"
 class Receiver(ThreadingHTTPServer):
     """Answers with `status`, and keeps the bodies that it accepted. `on_request` runs first."""
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/{TOKEN}"
+    def __init__(self, address="127.0.0.1"):
+        super().__init__((address, 0), _Handler)
+        self.url = f"http://{address}:{self.server_port}/{TOKEN}"
         self.status, self.bodies, self.on_request = 200, [], lambda: None
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 

@@ -1,4 +1,4 @@
-# Fetches texts, counts each one's words in a sweep, and merges the counts. For a crontab, see docs/pipelines.md.
+# Fetches texts, counts each one's words in a sweep, and merges the counts. To run it nightly, see docs/schedules.md.
 name: nightly-words
 defaults:
   image: busybox

@@ -24,11 +24,12 @@ _MODULES = {
     "data": "image volume datasets secret",
     "accounting": "queues balance usage",
     "maintenance": "sync prune doctor completion cluster serve",
+    "schedules": "schedule",
     "admin": "admin",
 }
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names.split()}
 GROUPS = {
-    "Start jobs": "init run submit clone retry",
+    "Start jobs": "init run submit clone retry schedule",
     "Follow jobs": "list status logs wait runs results outputs why ui",
     "Control jobs": "cancel hold release remove",
     "Work inside a job": "shell exec port-forward",

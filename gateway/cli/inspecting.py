@@ -24,7 +24,7 @@ from gateway.cli.options import (
     json_option,
 )
 from gateway.cli.terminal import print_csv, print_table, say, styled_state
-from gateway.formatting import abridged, ago, describe_counts, runtime, show_value, state_notes
+from gateway.formatting import abridged, ago, describe_counts, describe_values, runtime, show_value, state_notes
 from gateway.results import Job, Output, Result, Run, plain
 from gateway.util.units import format_amount, format_bytes, format_duration
 
@@ -44,20 +44,22 @@ _ENDINGS = {"failed": "failed", "cancelled": "was cancelled", "lost": "was lost"
 @click.option("--project", help="Only jobs of this project.")
 @click.option("--name", help="Only jobs with exactly this name.")
 @click.option("--since", type=WHEN, help="Only jobs created since then, like 2d or 2030-01-31.")
-@click.option("--search", help="Only jobs with this text in their id, name, run, image, project or queue.")
+@click.option("--search", help="Only jobs with this text in their id, name, run, key, image, project or queue.")
 @flag("--watch", help="Keep the list up to date until Ctrl-C.")
 @json_option
 def list_jobs(everything: bool, limit: int, state: Sequence[str], watch: bool, **filters: Any) -> None:
     """List jobs: running, then waiting, then ended."""
     gateway = open_gateway()
     columns = ["user"] * filters["all_users"] + ["cluster"] * filters["all_clusters"]
+    is_filtered = state or any(filters[name] for name in ("project", "name", "since", "search"))
+    none = "No job fits." if is_filtered else 'No jobs. "gateway run --help" shows how to start one.'
 
     def show() -> None:
         jobs = gateway.list(state=split_states(state), limit=None if everything else limit + 1, **filters)
         shown = jobs if everything else jobs[:limit]
         if watch and not wants("json"):
             click.clear()
-        report_table(shown, partial(_job_row, columns), 'No jobs. "gateway run --help" shows how to start one.')
+        report_table(shown, partial(_job_row, columns), none)
         warn_if_stale(shown)
         if len(jobs) > len(shown) and not wants("json"):
             say(f"Showing the {limit} most relevant. --all shows the rest.")
@@ -163,7 +165,8 @@ def runs(name: str | None, since: datetime | None, until: datetime | None, every
         say(f"Showing the latest {_RUNS_SHOWN}. --all shows the rest.")
     if wants("csv"):
         heading = ("id", "name", "state", "jobs", "succeeded", "failed", "cancelled", "skipped")
-        print_csv((*heading, "created_at", "started_at", "ended_at", "duration_seconds", "tokens"), map(_cells, found))
+        times = ("created_at", "started_at", "ended_at", "duration_seconds")
+        print_csv((*heading, *times, "tokens", "key", "params"), map(_cells, found))
     else:
         report_table(found, _run_row, "No runs.")
 
@@ -172,7 +175,8 @@ def _cells(run: Run) -> list[Any]:
     counts = (run.counts.get(name, 0) for name in ("succeeded", "failed", "cancelled", "skipped"))
     times = plain([run.created_at, run.started_at, run.ended_at])
     jobs = sum(run.counts.values())
-    return [run.id, run.name, run.state, jobs, *counts, *times, run.duration_seconds, run.cost.spent]
+    asked = run.key, json.dumps(run.params, ensure_ascii=False)
+    return [run.id, run.name, run.state, jobs, *counts, *times, run.duration_seconds, run.cost.spent, *asked]
 
 
 def _run_row(run: Run) -> dict[str, str]:
@@ -184,6 +188,8 @@ def _run_row(run: Run) -> dict[str, str]:
         "TOKENS": "-" if run.cost.spent is None else format_amount(run.cost.spent),
         "CREATED": ago(run.created_at),
         "NAME": run.name[:60],
+        "KEY": run.key or "-",
+        "PARAMS": describe_values(run.params) or "-",
     }
 
 

@@ -1,7 +1,9 @@
 """Commands that look after the gateway's state, its set-up and its clusters."""
 
+import logging
 import os
 import signal
+import sys
 from collections.abc import Callable, Iterator, Sequence
 
 import click
@@ -9,7 +11,7 @@ import click
 from gateway.cli.common import EXIT_UNCONFIRMED, load_dashboard, open_gateway, report, tell_states
 from gateway.cli.options import DURATION, examples, flag, json_option
 from gateway.cli.terminal import print_lines, print_table, say, styled
-from gateway.errors import InputError
+from gateway.errors import InputError, log
 from gateway.results import Check
 from gateway.util.units import count_of
 
@@ -17,10 +19,11 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
 @click.command(epilog=examples("gateway sync", "gateway sync --install"))
-@flag("--install", help="Instead, add a line to your crontab that syncs every five minutes.")
+@flag("--install", help="Instead, have cron or scrontab sync every five minutes.")
+@click.option("--stay", type=DURATION, default="0", help="Stay this long to work off a schedule's missed slots.")
 @json_option
-def sync(install: bool) -> int:
-    """Refresh every job, submit what was cut short or held back, and send alerts.
+def sync(install: bool, stay: int) -> int:
+    """Refresh every job, submit what is due, cut short or held back, and send alerts.
 
     Silent when all is well. With --json, print the jobs that are still active.
     """
@@ -28,7 +31,10 @@ def sync(install: bool) -> int:
         line = open_gateway().install_sync()
         report({"crontab": line}, lambda _: click.echo(line))
         return 0
-    active = open_gateway().sync()
+    gateway = open_gateway()
+    if not sys.stderr.isatty():  # Cron would mail it.
+        log.setLevel(logging.WARNING)
+    active = gateway.sync(stay=stay)
     report(active)
     unconfirmed = [job for job in active if job.reason == "unconfirmed" and not job.stale]
     tell_states(unconfirmed[:10])

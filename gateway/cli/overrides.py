@@ -119,7 +119,7 @@ def overrides_from(flags: dict[str, Any]) -> dict[str, Any]:
     if pairs := given.pop("env", ()):
         layers.append({"environment": dict(map(_variable, pairs))})
     if pairs := given.pop("params", ()):
-        layers.append({"params": dict(map(_parameter, pairs))})
+        layers.append({"params": _parameters(pairs)})
     if resources := {name: given.pop(name) for name in _RESOURCES if name in given}:
         layers.append({"resources": resources})
     layers.append({name: list(value) if isinstance(value, tuple) else value for name, value in given.items()})
@@ -176,11 +176,14 @@ def _variable(text: str) -> tuple[str, str]:
     return name, value if equals else os.environ[name]
 
 
-def _parameter(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise InputError.at("--param", f'"{text[:60]}" has no value. Write NAME=VALUE.')
-    return name, value
+def _parameters(pairs: Collection[str]) -> dict[str, str]:
+    given: dict[str, str] = {}
+    for name, equals, value in (text.partition("=") for text in pairs):
+        if not equals:
+            raise InputError.at("--param", f'"{name[:60]}" has no value. Write NAME=VALUE.')
+        if given.setdefault(name, value) != value:
+            raise InputError.at("--param", f"{name[:60]} is given two values, and a run has one. Submit once for each.")
+    return given
 
 
 def _setting(text: str) -> dict[str, Any]:

@@ -76,7 +76,8 @@ def _show_log(lines: Sequence[str]) -> None:
 
 
 def _show_run(jobs: Sequence[JobDetail]) -> None:
-    click.echo(f"{styled(jobs[0].run_id, bold=True)}  {printable(jobs[0].run_name or '')}")
+    about = (jobs[0].run_name, jobs[0].key, formatting.describe_values(jobs[0].spec.get("params", {})))
+    click.echo(f"{styled(jobs[0].run_id, bold=True)}  {printable('  '.join(filter(None, about)))}")
     print_table(None, _tree(jobs), "  ")
     for job in jobs:
         if job.state in (State.FAILED, State.LOST):
@@ -142,6 +143,8 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
     first, *more = (command if isinstance(command, str) else shlex.join(command)).strip().split("\n")
     yield "Name", job.name
     yield "Run", None if job.run_name in (None, job.name) else f"{job.run_name} ({job.run_id})"
+    yield "Key", job.key
+    yield "Parameters", formatting.describe_values(job.spec.get("params", {}))
     yield "User", None if job.folder else job.user
     yield "Project", job.project
     yield "Image", job.image + (f" ({job.image_digest[:19]})" if job.image_digest else "")

@@ -14,11 +14,13 @@ from gateway.reporting.logs import Folder, logs_in
 from gateway.reporting.provenance import Tracer
 from gateway.reporting.summaries import summaries
 from gateway.results import Job
+from gateway.schedules.slots import note_runs_of_all
 from gateway.store import archive, history, queries
 from gateway.store.database import Session, kept_runs, removal_lock
 from gateway.store.folders import JobFolder, Stamp, project_lock, remove_tree, remove_unused_runtimes
 from gateway.store.log_folders import log_folders, unpublish
 from gateway.store.restore import job_folders
+from gateway.store.schedules import Schedules
 from gateway.store.tables import JobRow
 from gateway.submission.snapshots import remove_unused
 from gateway.util.files import is_own_folder, plain_storage_errors
@@ -99,6 +101,8 @@ def _prunable(context: Context, cutoff: float) -> list[JobRow]:
 def _remove(context: Context, judged: Context, choose: Callable[[Session], list[JobRow]]) -> list[JobRow]:
     """A folder goes in one move, so no job ever reads half of it. A retry that has come meanwhile keeps its run."""
     with removal_lock(judged.database):
+        with suppress(OSError):
+            note_runs_of_all(judged)
         try:
             Tracer(judged).keep_for_published(judged.read(choose))
         except OSError as error:  # A full disk must not keep prune from making room.
@@ -142,8 +146,9 @@ def _put_in_bin(folder: Path) -> None:
 
 
 def _remove_unused_projects(context: Context, cutoff: float) -> None:
+    scheduled = {each.base for each in Schedules(context.config.home).all()}
     for copy in context.config.projects_dir.glob("[!.]*"):
-        if copy.stat().st_mtime < cutoff and (lock := project_lock(copy)).try_acquire():
+        if str(copy) not in scheduled and copy.stat().st_mtime < cutoff and (lock := project_lock(copy)).try_acquire():
             try:
                 if not context.read(queries.is_base_used, str(copy)):
                     remove_tree(copy)

@@ -1,31 +1,39 @@
-"""Does all that waits for somebody to look, and has cron do it."""
+"""Does all that waits for somebody to look, and notices when nobody has."""
 
 import os
-import re
-import shlex
-import shutil
-import subprocess
-import sys
-import zlib
-from collections.abc import Callable
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from gateway.context import Context
-from gateway.errors import GatewayError, InputError, SlurmUnavailableError
-from gateway.lifecycle.states import ACTIVE
-from gateway.maintenance.prune import expire_jobs, expire_logs
+from gateway.errors import SlurmUnavailableError
+from gateway.lifecycle.states import ACTIVE, Reason
 from gateway.reconcile.refresh import Ask, refresh
 from gateway.reporting.summaries import summaries
 from gateway.results import Job
-from gateway.site.config import Config
+from gateway.store.folders import text_if_any
 from gateway.store.queries import Filter, most_relevant
-from gateway.util.programs import search_path, user_name
+from gateway.util.files import write_whole
+from gateway.util.units import format_duration
+
+INSTALL_SYNC = 'Run "gateway sync --install", which says what is wrong if it cannot.'
+_A_WHILE = 1800
 
 
-def sync(context: Context, send_alerts: Callable[[], None]) -> list[Job]:
+def sync(context: Context, stay: float) -> list[Job]:
     """Returns the active jobs."""
+    from gateway.alerts.delivery import AlertSender
+    from gateway.maintenance.prune import expire_jobs, expire_logs
+
     trouble = refresh(context, ask=Ask.IF_UNSETTLED, held_back=True)
-    send_alerts()
+    with suppress(OSError):
+        write_whole(_last_sync_file(context), f"{time.time():.0f}")
+    AlertSender(context).deliver()
+    if (context.config.home / "schedules").is_dir():
+        from gateway.schedules.submitting import run_schedules
+
+        run_schedules(context, stay, slurm_answers=not trouble)
     expire_logs(context)
     if trouble:
         raise SlurmUnavailableError(trouble)
@@ -33,53 +41,31 @@ def sync(context: Context, send_alerts: Callable[[], None]) -> list[Job]:
     return summaries(context, context.read(most_relevant, Filter(ACTIVE), None))
 
 
-_MARK = " # gateway sync --install"
-_KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "XDG_CONFIG_HOME")
-_ELSEWHERE = 'Run "gateway sync" every few minutes by other means, such as scrontab.'
+def _last_sync_file(context: Context) -> Path:
+    return context.config.home / f".synced.{context.cluster_if_known}"
 
 
-def install_sync(config: Config) -> str:
-    """Returns the line. It replaces an earlier one for the same home, and leaves all others alone."""
-    line = _cron_line(config)
-    home = f" GATEWAY_HOME={_quoted(str(config.home))} "
-    before = [os.fsdecode(each) for each in _crontab("-l").splitlines()]
-    after = [each for each in before if each == line or not (each.endswith(_MARK) and home in each)]
-    if line not in after:
-        after.append(line)
-    if after != before:
-        _crontab("-", "\n".join(after) + "\n")
-    return line
+def neglect(context: Context, jobs: Sequence[Job]) -> str | None:
+    """Says what waits for a `sync` that does not come. Of all jobs, it looks only at these."""
+    last, long_ago = text_if_any(_last_sync_file(context)), time.time() - _A_WHILE
+    if context.cluster_if_known is None or (last.isdecimal() and int(last) > long_ago):
+        return None
+    if not (what := next(_waiting(context, jobs, long_ago), None)):
+        return None
+    since = f"has not run for {format_duration(time.time() - int(last))}" if last.isdecimal() else "has never run"
+    return f'"gateway sync" {since}, and {what} for it.'
 
 
-def _cron_line(config: Config) -> str:
-    variables = {"GATEWAY_HOME": str(config.home)}
-    if config.site_file.exists():
-        variables["GATEWAY_SITE_CONFIG"] = str(config.site_file)
-    variables |= {name: os.environ[name] for name in _KEPT if os.environ.get(name)}
-    # Only what is needed of PATH, since cron refuses a long line.
-    slurm = [str(Path(found).parent)] if (found := shutil.which("sbatch", path=search_path())) else []
-    variables["PATH"] = ":".join(dict.fromkeys([*slurm, "/usr/bin", "/bin"]))
-    words = " ".join(f"{name}={_quoted(value)}" for name, value in variables.items())
-    # -P: cron starts in the home folder, where a folder named gateway would be imported instead.
-    minute = zlib.crc32(user_name().encode()) % 5  # So that a site's users do not all ask Slurm at once.
-    return f"{minute}-59/5 * * * * {words} {_quoted(sys.executable)} -P -m gateway sync{_MARK}"
+def _waiting(context: Context, jobs: Sequence[Job], long_ago: float) -> Iterator[str]:
+    home, old = context.config.home, [job for job in jobs if job.created_at.timestamp() < long_ago]
+    if os.path.isdir(home / "schedules"):
+        from gateway.store.schedules import Schedules
 
+        running = (each for each in Schedules(home).all() if not each.paused and each.cluster == context.cluster)
+        yield from (f'the schedule "{each.name}" waits' for each in running)
+    yield from (f"{job.id} waits" for job in old if job.reason in (Reason.SUBMIT_LIMIT, Reason.UNCONFIRMED))
+    if old and os.path.isdir(home / "secrets"):  # A webhook needs one.
+        from gateway.alerts.delivery import AlertSender
 
-def _quoted(text: str) -> str:
-    if re.search(r"[\x00-\x1f\\]", text):
-        raise InputError(f"{text!r} holds a backslash or a control character, which cron cannot take. Rename it.")
-    return shlex.quote(text).replace("%", r"\%")
-
-
-def _crontab(argument: str, text: str = "") -> bytes:
-    environment = os.environ | {"PATH": search_path(), "LC_ALL": "C"}
-    try:
-        done = subprocess.run(
-            ["crontab", argument], input=os.fsencode(text), env=environment, capture_output=True, timeout=60
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        raise GatewayError(f"crontab is not installed here, or does not answer. {_ELSEWHERE}") from None
-    has_none_yet = argument == "-l" and b"no crontab" in done.stderr.lower()
-    if done.returncode and not has_none_yet:
-        raise GatewayError(f"crontab said: {done.stderr.decode(errors='replace').strip()}\n{_ELSEWHERE}")
-    return done.stdout
+        if AlertSender(context, [job.id for job in old[:50]]).has_unsent(before=long_ago):
+            yield "alerts wait"

@@ -12,7 +12,7 @@ from gateway.plan.draft import Draft
 from gateway.slurm.rows import Node
 from gateway.spec.job import Amounts
 from gateway.spec.layers import strongest
-from gateway.spec.sections import THRESHOLDS, Notify
+from gateway.spec.sections import THRESHOLDS, Notify, RunNotify
 from gateway.util.units import format_duration
 
 _LOW_PRIORITY = {"nice": 1000}
@@ -164,13 +164,25 @@ _MAIL_TYPES = {
     "cancelled": "END",
     "failed": "FAIL",
     "lost": "FAIL",
+    "task_failed": "FAIL",
 }
 
 
-def mail_directives(notify: Notify | None) -> dict[str, str]:
-    if not (notify and notify.email and notify.events):
-        return {}
-    return {"mail-user": notify.email, "mail-type": ",".join(sorted({_MAIL_TYPES[each] for each in notify.events}))}
+def mail_directives(notify: Notify | RunNotify | None, *, with_end: bool = True) -> dict[str, str]:
+    types = {_MAIL_TYPES[each] for each in notify.events if each in _MAIL_TYPES} if notify else set()
+    types -= set() if with_end else {"END"}
+    return (
+        {"mail-user": notify.email, "mail-type": ",".join(sorted(types))} if notify and notify.email and types else {}
+    )
+
+
+def mail_of_run(notify: RunNotify | None, drafts: Sequence[Draft]) -> dict[str, dict[str, str]]:
+    """Returns directives by job name. Any job may fail, but only one that no other follows can be the run's end."""
+    specs = [draft.spec for draft in drafts]
+    alarms = {spec.name for spec in specs if any(link.when == "unsuccessful" for link in spec.depends_on)}
+    usual = [spec for spec in specs if spec.name not in alarms]
+    followed = {link.job for spec in usual for links in (spec.depends_on, spec.inputs) for link in links}
+    return {spec.name: mail_directives(notify, with_end=spec.name not in followed) for spec in usual}
 
 
 def check_notify(draft: Draft) -> None:

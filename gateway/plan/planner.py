@@ -52,11 +52,13 @@ def plan_run(
     drafts = parents_first(drafts, pipeline=request.pipeline)
     check_parents(drafts)
     traces = publishing.check_publishing(drafts)
-    if request.notify and lookup and (missing := Secrets(config.home).missing(request.notify.webhook_secret)):
+    secret = request.notify and request.notify.webhook_secret
+    if secret and lookup and (missing := Secrets(config.home).missing(secret)):
         drafts[0].problems.append(request.jobs[0].own.document.problem(("notify", "webhook_secret"), missing))
     recipes: dict[str, Recipe] = {}
     links = cache(mounts.links_in)
-    unplaced = [_work_out(draft, recipes, links, traces=traces) for draft in drafts]
+    mail = directives.mail_of_run(request.notify, drafts)
+    unplaced = [_work_out(draft, recipes, links, mail.get(draft.spec.name, {}), traces=traces) for draft in drafts]
     _raise_problems(request, drafts)
     plans = list(map(place, drafts, unplaced))
     if not quiet:
@@ -76,7 +78,12 @@ def _raise_problems(request: RunRequest, drafts: Sequence[Draft]) -> None:
 
 
 def _work_out(
-    draft: Draft, recipes: dict[str, Recipe], links: Callable[[Path], list[str]], *, traces: bool
+    draft: Draft,
+    recipes: dict[str, Recipe],
+    links: Callable[[Path], list[str]],
+    mail_of_run: dict[str, str],
+    *,
+    traces: bool,
 ) -> partial[Plan]:
     """Checks the job, and works out all of its plan but its place, which `place` adds once the run is sound."""
     packing.check_packing(draft)
@@ -105,7 +112,8 @@ def _work_out(
     if image and spec.base != "none":
         draft.warnings += mounts.dangling_warnings(links(draft.base), draft.base, absolute)
     options = scripts_options if script else directives.directives(draft, nodes)
-    options |= {name: value for name, value in directives.mail_directives(spec.notify).items() if name not in options}
+    mail = directives.mail_directives(spec.notify) or mail_of_run
+    options |= {name: value for name, value in mail.items() if name not in options}
     features = recovery_settings(draft) | {
         "gpu_vendor": queue.gpu_vendor if "gpu_vendor" in queue.model_fields_set else None,
         "passed_on": [*site.container.pass_variables, *queue.container.pass_variables],

@@ -1,7 +1,6 @@
 """Dependencies are resolved from the record, since Slurm ignores or refuses one on a job that it has forgotten."""
 
 import json
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +9,7 @@ from gateway.context import Context
 from gateway.lifecycle.dependencies import SLURM_CONDITIONS, rules_out
 from gateway.lifecycle.protocol import ParentNotReady, RuledOut
 from gateway.lifecycle.states import State
-from gateway.slurm.values import indexes, ranges
+from gateway.slurm.values import indexes
 from gateway.store import queries
 from gateway.store.history import load_tasks
 from gateway.store.parents import Parents, ruling_out
@@ -93,19 +92,14 @@ def checks_verdicts(job: JobRow) -> bool:
 def note_awaited(context: Context, job: JobRow, sweeps: Parents) -> None:
     """Tells a job which sweeps it waits for, and each sweep of that job, for `templates/runtime/sweep/verdict.sh`.
 
-    The job's file `awaits` has a line `WHEN TASKS FOLDER` for each sweep. TASKS are ranges like `0-4,7`, or `xN` for N
-    tasks for each match of a glob. The sweep's folder `children` has a link to the folder of each job that waits.
+    The job's file `awaits` has a line `WHEN TASKS FOLDER` for each sweep. The sweep's folder `children` has a link to
+    the folder of each job that waits.
     """
-    lines = (f"{when} {_tasks_of(context, sweep)} {sweep.folder}\n" for sweep, when in sweeps)
+    late = [sweep.id for sweep, _ in sweeps if sweep.layout.awaits_matches]
+    rows = context.read(queries.submissions_of, late) if late else {}
+    lines = (f"{when} {sweep.tasks_for_nodes(rows.get(sweep.id))} {sweep.folder}\n" for sweep, when in sweeps)
     write_whole(Path(job.folder, "awaits"), "".join(lines), 0o644)
     for sweep, _ in sweeps:
         with suppress(OSError):  # Without the link, the job finds out for itself.
             Path(sweep.folder, "children").mkdir(exist_ok=True)
             Path(sweep.folder, "children", job.id).symlink_to(job.folder)
-
-
-def _tasks_of(context: Context, sweep: JobRow) -> str:
-    if not sweep.layout.awaits_matches:
-        return ranges(sorted(sweep.layout.tasks()))
-    matrix = context.read(queries.job_and_submission, sweep.id)[1].sweep
-    return f"x{math.prod(len(values) for name, values in matrix.items() if name != matrix.late)}"

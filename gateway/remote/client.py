@@ -22,6 +22,7 @@ from gateway.site.clusters import SshCluster, read_personal
 from gateway.spec.document import Document
 from gateway.spec.request import current_folder, fields_of
 from gateway.util.files import personal_file, replacing
+from gateway.util.ids import new_key
 from gateway.util.sockets import listen_on_loopback
 from gateway.util.units import as_seconds
 
@@ -51,7 +52,7 @@ class Remote:
     def _ask(self, method: str, /, **arguments: Any) -> Any:
         call = self._prepared(method, arguments)
         if "key" in OPERATIONS[method].sends and arguments.get("key") is None:
-            return self._once(call, lambda: {"key": f"ssh-{os.urandom(8).hex()}"})
+            return self._once(call, lambda: {"key": new_key()})
         return self._channels.ask(call)
 
     def _prepared(self, method: str, arguments: Arguments) -> Call:
@@ -114,6 +115,12 @@ class Remote:
     def _retry(self, **arguments: Any) -> Any:
         call = self._prepared("_retry", arguments)
         return self._once(call, lambda: {"known": self._ask("_tries", jobs=arguments["jobs"])})
+
+    def _add_schedule(self, **arguments: Any) -> Any:
+        """It gets a copy of the base folder that no other submit changes."""
+        call = self._prepared("_add_schedule", arguments)
+        call.extras["origin"] += f".{arguments['path'].replace('/', '_')}"
+        return self._channels.ask(call)
 
     def _as_author(self, jobs: Sequence[str]) -> AbstractContextManager[None]:
         return nullcontext()

@@ -8,7 +8,7 @@ import threading
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from enum import Enum
 from importlib import import_module
 from itertools import islice
@@ -68,6 +68,8 @@ def _encoded(value: Any) -> Any:
         return {"$": "bytes", "is": base64.b64encode(zlib.compress(value, 1)).decode()}
     if isinstance(value, datetime):
         return {"$": "time", "is": (value if value.tzinfo else value.astimezone()).isoformat()}
+    if isinstance(value, date):
+        return value.isoformat()
     if isinstance(value, timedelta):
         return value.total_seconds()
     if is_dataclass(value):

@@ -21,7 +21,7 @@ from gateway.reporting.summaries import StoredSummaries, result_from
 from gateway.results import Attempt, Cost, Event, Job, JobDetail, Run, Task
 from gateway.store import queries
 from gateway.store.database import Session
-from gateway.store.history import first_task_in, load_allocations, load_some_tasks, load_tasks
+from gateway.store.history import first_task_in, first_task_that_stalled, load_allocations, load_some_tasks, load_tasks
 from gateway.store.measurements import read_samples
 from gateway.store.origins import origins_of
 from gateway.store.parents import parents_of, skipped_among
@@ -43,6 +43,7 @@ class StoredDetails:
         self.job_ids = job_ids
         jobs = queries.jobs_by_id(session, job_ids)
         self._summaries = StoredSummaries(session, jobs)
+        self._runs = queries.runs_by_id(session, (job.run_id for job in jobs))
         self._submissions = queries.submissions_of(session, job_ids)
         self._attempts = queries.rows_of(session, AttemptRow, job_ids)
         self._events = queries.rows_of(session, EventRow, job_ids)
@@ -72,6 +73,7 @@ class StoredDetails:
             **vars(summary),
             registry=(source or "").partition("://")[2].partition("/")[0] or None,
             source=source_in(folder.with_name(job.reused_from or folder.name)),
+            key=self._runs[job.run_id].users_key,
             spec=submission.spec,
             attempts=[] if job.layout.is_sweep else [result_from(Attempt, row) for row in attempts],
             events=[result_from(Event, row) for row in events],
@@ -132,6 +134,11 @@ def first_task(context: Context, job_id: str, state: State) -> Task | None:
     return next((task for task in tasks_of(context, job_id, among) if task.state is state), None)
 
 
+def first_stalled_task(context: Context, job_id: str) -> Task | None:
+    index = context.read(first_task_that_stalled, job_id)
+    return None if index is None else next(iter(tasks_of(context, job_id, [index])), None)
+
+
 def message_of_sweep(context: Context, sweep: Job, *, own: bool) -> str | None:
     """Words a failure from the sweep's counts and tasks, for its owner or for others."""
     if sweep.tasks and sweep.state.ended and sweep.state is not State.SUCCEEDED:
@@ -171,12 +178,19 @@ def describe_runs(context: Context, runs: Sequence[RunRow]) -> list[Run]:
         jobs = [job for group in members.values() for job in group]
         attempts = queries.rows_of(session, AttemptRow, (job.id for job in jobs))
         skipped = skipped_among(session, jobs)
+        params = queries.params_of(session, (group[0].id for group in members.values()))
         running = {job.id: load_allocations(session, job) for job in jobs if job.layout.is_sweep and not job.confirmed}
     costs = {job.id: cost_of(job, allocations(job, attempts[job.id], running.get(job.id))) for job in jobs}
-    return [_describe_run(run, members[run.id], skipped, costs) for run in runs if members[run.id]]
+    return [_describe_run(run, members[run.id], skipped, costs, params) for run in runs if members[run.id]]
 
 
-def _describe_run(run: RunRow, everyone: list[JobRow], skipped: Collection[str], costs: Mapping[str, Cost]) -> Run:
+def _describe_run(
+    run: RunRow,
+    everyone: list[JobRow],
+    skipped: Collection[str],
+    costs: Mapping[str, Cost],
+    params: Mapping[str, dict[str, str]],
+) -> Run:
     """A job that was retried counts only towards the time and the cost."""
     jobs = queries.without_replaced(everyone)
     state = state_of_run([State(job.state) for job in jobs if job.id not in skipped])
@@ -186,6 +200,8 @@ def _describe_run(run: RunRow, everyone: list[JobRow], skipped: Collection[str],
     return result_from(
         Run,
         run,
+        key=run.users_key,
+        params=params[everyone[0].id],
         state=state,
         counts={name: counts[name] for name in (*map(str, State), "skipped") if counts[name]},
         retried=len(everyone) - len(jobs),

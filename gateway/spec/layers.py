@@ -7,7 +7,7 @@ from typing import Any, Self
 from gateway.errors import InputError, Problem, log, suggest
 from gateway.spec.document import Blank, Document, KeyPath, format_path, value_at
 from gateway.spec.job import JobSettings, JobSpec
-from gateway.spec.placeholders import PLACEHOLDER, filled, names_in
+from gateway.spec.placeholders import PLACEHOLDER, filled, map_placeholders, names_in
 from gateway.spec.sections import WHOLE_RECIPES
 from gateway.spec.validation import try_validate
 
@@ -150,15 +150,8 @@ def fill_params(document: Document, flags: Layer) -> Document:
     values = settings.data["params"]
     fields = {name: value for name, value in document.data.items() if name != "params"}
 
-    def fill(value: Any, path: KeyPath) -> Any:
-        if isinstance(value, dict):
-            return {key: fill(item, (*path, str(key))) for key, item in value.items()}
-        if isinstance(value, list):
-            return [fill(item, (*path, index)) for index, item in enumerate(value)]
-        # An anchor under x- is filled where it is used.
-        if not (isinstance(value, str) and (first := PLACEHOLDER.search(value))) or str(path[0]).startswith("x-"):
-            return value
-        if _is_shell_text(path):
+    def fill(value: str, path: KeyPath) -> str:
+        if _is_shell_text(path) and (first := PLACEHOLDER.search(value)):
             cure = "Use a Dockerfile's build.args." if "build" in path else f'Write "${first[1].strip()}".'
             log.warning("%s", document.problem(path, f"is shell text, in which {first[0]} is not replaced. {cure}"))
             return value
@@ -167,7 +160,7 @@ def fill_params(document: Document, flags: Layer) -> Document:
                 problems.append(document.problem(path, f'"{name[:60]}" is not a parameter. {suggest(name, values)}'))
         return filled(value, values)
 
-    data = fill(fields, ())
+    data = map_placeholders(fields, fill)
     if problems:
         raise InputError(*problems)
     return replace(document, data=data | {"params": values})

@@ -10,15 +10,24 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import Field
 
 from gateway.errors import InputError, Problem
-from gateway.spec.document import Document, Files, decoded, is_script, parse_document, read_bytes
+from gateway.spec.document import Blank, Document, Files, decoded, is_script, parse_document, read_bytes
 from gateway.spec.fields import Line, Model, Text
 from gateway.spec.job import JobSettings, JobSpec, OwnVariable, Version
 from gateway.spec.layers import Layer, blame, fill_params, merge
+from gateway.spec.schedule import Schedule, refuse_slot_in_params, take_schedule
 from gateway.spec.sections import MAX_JOBS, RunNotify
 from gateway.spec.validation import try_validate
 
 if TYPE_CHECKING:
     from gateway.spec.batch_script import BatchScript
+
+_ABOUT_SCHEDULE = "[When to run](schedules.md) this file: a cron expression, or the full form."
+
+
+class JobFile(JobSpec):
+    """One container job, in a file of its own."""
+
+    schedule: Schedule | None = Field(None, description=_ABOUT_SCHEDULE)
 
 
 class PipelineHeader(Model):
@@ -26,7 +35,8 @@ class PipelineHeader(Model):
     name: Line | None = Field(None, description="The run's name. Default: the file's.")
     project: Line | None = Field(None, description="The project of every job that names none.")
     params: dict[OwnVariable, Text] = Field({}, description="Parameters with their defaults, for every job.")
-    notify: RunNotify | None = Field(None, description="One alert for the whole run.")
+    notify: RunNotify | None = Field(None, description="Alerts for the whole run.")
+    schedule: Schedule | None = Field(None, description=_ABOUT_SCHEDULE)
     defaults: Any = None
     jobs: Any = None
 
@@ -39,21 +49,23 @@ class PipelineSpec(PipelineHeader):
 
     def given(self) -> dict[str, Any]:
         """Returns the fields as a file would have them."""
-        header = self.model_dump(mode="json", include={"name", "project", "params", "notify"})
+        header = self.model_dump(mode="json", include={"name", "project", "params", "notify", "schedule"})
         shared = {"defaults": self.defaults.given()} if self.defaults else {}
         return {**header, **shared, "jobs": [job.given() for job in self.jobs]}
 
 
 def file_schema() -> dict[str, Any]:
     """A job's fields stand at the top, where editors look, and a file with `jobs` is held to the pipeline's instead."""
-    job, pipeline = JobSpec.model_json_schema(), PipelineSpec.model_json_schema()
+    job, pipeline = JobFile.model_json_schema(), PipelineSpec.model_json_schema()
+    del job["$defs"]
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
-        **{key: job[key] for key in ("title", "type", "properties")},
+        "title": "JobSpec",
+        **{key: job[key] for key in ("type", "properties")},
         "$defs": pipeline.pop("$defs"),
         "if": {"required": ["jobs"]},
         "then": pipeline,
-        "else": {"$ref": "#/$defs/JobSpec"},
+        "else": job,
     }
 
 
@@ -103,6 +115,7 @@ class RunRequest:
     pipeline: bool = False
     pipeline_name: str | None = None
     notify: RunNotify | None = None
+    schedule: Schedule | None = None
     only: tuple[str, ...] = ()
     start_from: tuple[str, ...] = ()
     """This and `only` name the part of a pipeline to run."""
@@ -157,21 +170,23 @@ def read_request(
     base: Path | None = None,
     *,
     recorded: Sequence[Files] | None = None,
+    slot: str | None = None,
 ) -> RunRequest:
     """`source` is a spec or several, a parsed document, a mapping, a file, or None when the overrides stand alone.
 
     For jobs from the record, `recorded` has the files of each. Their fields hold the values of their parameters.
+    A file with a schedule is read for `slot`, or else for its latest.
     """
     source, base = open_source(source, base)
     files = [source.files] if isinstance(source, Document) and source.files else recorded or ()
     base = Path(os.path.abspath(base)) if base else current_folder()
-    request = _read_fields(source, flag_layer(overrides), base, filled=recorded is not None)
+    request = _read_fields(source, flag_layer(overrides), base, filled=recorded is not None, slot=slot)
     pairs = zip(request.jobs, chain(files, repeat({})), strict=False)
     jobs = [replace(job.with_files(its_files), is_recorded=recorded is not None) for job, its_files in pairs]
     return replace(request, jobs=jobs)
 
 
-def _read_fields(source: Opened, flags: Layer, base: Path, *, filled: bool) -> RunRequest:
+def _read_fields(source: Opened, flags: Layer, base: Path, *, filled: bool, slot: str | None = None) -> RunRequest:
     if source is None:
         return RunRequest([JobRequest((flags,), flags, base)])
     if isinstance(source, JobSpec) and not (source.params or "params" in flags.data):
@@ -182,12 +197,18 @@ def _read_fields(source: Opened, flags: Layer, base: Path, *, filled: bool) -> R
         cause = "is empty" if document.data is None else "is not a mapping"
         cure = 'A job file starts with lines like "name: ..." and "image: ...".'
         raise InputError(document.problem((), f"{cause}. {cure}"))
+    schedule = None
+    if "schedule" in document.data and not isinstance(document.data["schedule"], Blank | None):
+        document, schedule = take_schedule(document, slot)
+    elif not filled:
+        document = replace(document, data={name: each for name, each in document.data.items() if name != "schedule"})
+        refuse_slot_in_params(document)
     if not filled and ("params" in document.data or "params" in flags.data or "jobs" in document.data):
         document = fill_params(document, flags)
     if "jobs" in document.data:
-        return _read_pipeline(document, flags, base)
+        return replace(_read_pipeline(document, flags, base), schedule=schedule)
     own = Layer.read(document.data, document)
-    return RunRequest([JobRequest((own, flags), own, base)], document.problems)
+    return RunRequest([JobRequest((own, flags), own, base)], document.problems, schedule=schedule)
 
 
 def _as_data(source: Spelled) -> dict[str, Any]:

@@ -112,7 +112,9 @@ class Launcher(Model):
 
 
 FinalEvent = Literal["succeeded", "failed", "cancelled", "lost"]
-EventName = Literal["started", "requeued", FinalEvent]
+RunEvent = Literal[FinalEvent, "task_failed", "stalled", "late"]
+EventName = Literal["started", "requeued", RunEvent]
+_ENDS: tuple[FinalEvent, ...] = get_args(FinalEvent)
 THRESHOLDS = ("running_longer_than", "memory_above", "cpu_below", "gpu_below", "disk_above")
 
 
@@ -155,21 +157,26 @@ WebhookSecret = Annotated[
 
 
 class RunNotify(Model):
-    """One alert for a whole run, once all of its jobs have ended."""
+    """Alerts for a whole run: at its first failure, or else at its end."""
 
-    webhook_secret: WebhookSecret = Field(description="A secret that holds the URL to which the run's end is posted.")
-    events: OneOrMany[FinalEvent] = Field(
-        default_factory=lambda: list(get_args(FinalEvent)),
-        description="Of `succeeded`, `failed`, `cancelled` and `lost`. Default: all.",
+    webhook_secret: WebhookSecret | None = Field(None, description="A secret that holds the URL to post to.")
+    email: Address | None = Field(None, description="Slurm mails each job that fails, and the end of the last ones.")
+    events: OneOrMany[RunEvent] = Field(
+        default_factory=lambda: list[RunEvent]([*_ENDS, "late"]),
+        description="Which [events](alerts.md#events) to tell of. Default: each end, and `late`.",
     )
+
+    def model_post_init(self, context: Any) -> None:
+        if not (self.webhook_secret or self.email):
+            raise ValueError("names nobody to tell. Add email or webhook_secret.")
 
 
 class Notify(Model):
     """Alerts by email and by webhook."""
 
     events: OneOrMany[EventName] = Field(
-        default_factory=lambda: list(get_args(FinalEvent)),
-        description="Of `started`, `requeued`, `succeeded`, `failed`, `cancelled` and `lost`. Default: the last four.",
+        default_factory=lambda: list[EventName]([*_ENDS, "task_failed", "late"]),
+        description="Which [events](alerts.md#events) to tell of. Default: each end, `task_failed` and `late`.",
     )
     email: Address | None = Field(None, description="Slurm mails the events to this address.")
     webhook_secret: WebhookSecret | None = Field(

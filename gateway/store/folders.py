@@ -55,6 +55,7 @@ class JobFolder:
     slurm_log = _Entry("slurm.log")
     order = _Entry("order")
     record_file = _Entry("record")
+    alerts = _Entry("alerts")
     alerts_sent = _Entry("alerts-sent")
 
     @property

@@ -151,6 +151,13 @@ def first_task_in(session: Session, job_id: str, state: State) -> int | None:
     return next((number for number, verdict in likely if verdict.current.state is state), None)
 
 
+def first_task_that_stalled(session: Session, job_id: str) -> int | None:
+    likely = read_tasks(session, job_id, col(TaskRow.verdict).contains(f'"{Reason.STALLED}"'))
+    return next(
+        (number for number, task in likely if any(each.reason is Reason.STALLED for each in task.attempts)), None
+    )
+
+
 def state_of(session: Session, job: JobRow, task: int | None) -> State:
     """Returns the state of the job, or of one task. A sweep reads "running" while its tasks still start."""
     if task is None or job.has_ended:

@@ -177,9 +177,20 @@ def run_names(session: Session, run_ids: Iterable[str]) -> dict[str, str]:
     return {run_id: name for query in named for run_id, name in session.exec(query)}
 
 
+def runs_by_id(session: Session, run_ids: Iterable[str]) -> dict[str, RunRow]:
+    batches = (select(RunRow).where(col(RunRow.id).in_(batch)) for batch in in_batches(set(run_ids)))
+    return {run.id: run for query in batches for run in session.exec(query)}
+
+
+def params_of(session: Session, job_ids: Iterable[str]) -> dict[str, dict[str, str]]:
+    pairs = select(SubmissionRow.job_id, col(SubmissionRow.spec)["params"])
+    batches = (pairs.where(col(SubmissionRow.job_id).in_(batch)) for batch in in_batches(job_ids))
+    return {job_id: params or {} for query in batches for job_id, params in session.exec(query)}
+
+
 def search_runs(session: Session, text: str, limit: int, offset: int) -> tuple[list[RunRow], int]:
     """Returns one page, the newest first, and how many there are in all."""
-    fits = or_(holds(RunRow.name, text), holds(RunRow.id, text))
+    fits = or_(*(holds(column, text) for column in (RunRow.name, RunRow.id, RunRow.key)))
     page = select(RunRow).where(fits).order_by(col(RunRow.created_at).desc()).offset(offset).limit(limit)
     return list(session.exec(page)), session.exec(select(func.count()).select_from(RunRow).where(fits)).one()
 
@@ -243,6 +254,11 @@ def active_job_of_run_named(session: Session, cluster: str, name: str) -> JobRow
 
 def run_with_key(session: Session, cluster: str, key: str) -> RunRow | None:
     return session.exec(select(RunRow).where(RunRow.cluster == cluster, RunRow.key == key)).first()
+
+
+def runs_with_keys(session: Session, cluster: str, keys: Iterable[str]) -> list[RunRow]:
+    here = select(RunRow).where(RunRow.cluster == cluster)
+    return [run for batch in in_batches(keys) for run in session.exec(here.where(col(RunRow.key).in_(batch)))]
 
 
 def resolve_all(
@@ -337,7 +353,7 @@ class Filter:
                 JobRow.queue,
                 JobRow.slurm_job_id,
             )
-            runs = select(RunRow.id).where(holds(RunRow.name, self.search))
+            runs = select(RunRow.id).where(or_(holds(RunRow.name, self.search), holds(RunRow.key, self.search)))
             yield or_(*(holds(column, self.search) for column in own), _RUN_ID.in_(runs))
 
 
@@ -398,6 +414,6 @@ def jobs_with_webhooks(session: Session, *, ended_after: float) -> list[tuple[Jo
 
 
 def runs_with_webhooks(session: Session, *, ended_after: float) -> dict[str, RunRow]:
-    recent = select(JobRow.run_id).where(JobRow.state_changed_at > ended_after)
+    recent = select(JobRow.run_id).where(_IS_ACTIVE | (col(JobRow.state_changed_at) > ended_after))
     has_webhook = func.json_extract(RunRow.notify, "$.webhook_secret").is_not(None)
     return {run.id: run for run in session.exec(select(RunRow).where(has_webhook, col(RunRow.id).in_(recent)))}

@@ -1,5 +1,6 @@
 """The database's tables. Times are seconds since the epoch. A change here needs a step in `migrations`."""
 
+import math
 import time
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -14,9 +15,10 @@ from gateway.lifecycle.nodes import failed_node
 from gateway.lifecycle.protocol import NO_COPY, WATCH_FOR_SPARES, Claim
 from gateway.lifecycle.states import Reason, State
 from gateway.slurm.rows import QueueRow
+from gateway.slurm.values import ranges
 from gateway.spec.matrix import Matrix
 from gateway.store.folders import JobFolder
-from gateway.util.ids import part_name, part_number
+from gateway.util.ids import OWN_KEY, part_name, part_number
 
 UNPUBLISHED = "public_folder IS NOT NULL AND published_revision IS NOT revision AND logs_expired = 0"
 TALLY = -1
@@ -49,6 +51,11 @@ class RunRow(Table, table=True):
     notify: dict[str, Any] = Field(default={}, sa_type=JSON)
     """It holds a `RunNotify`, or is empty."""
     created_at: float
+
+    @property
+    def users_key(self) -> str | None:
+        """A laptop makes up a key for a request that has none."""
+        return None if OWN_KEY.fullmatch(self.key or "") else self.key
 
 
 class JobRow(Table, table=True):
@@ -171,6 +178,12 @@ class JobRow(Table, table=True):
         self.apply_cuts(claims := self.files.claims())
         self.packers = self.packers and (self.files.packer_count() or self.packers)
         return claims
+
+    def tasks_for_nodes(self, submission: "SubmissionRow | None") -> str:
+        """Spells a sweep's tasks as ranges like `0-4,7`, or as `xN` for N tasks for each match of a late glob."""
+        if not (submission and self.layout.awaits_matches):
+            return ranges(sorted(self.layout.tasks()))
+        return f"x{math.prod(len(values) for name, values in submission.matrix.items() if name != submission.late)}"
 
     def watch_for_spares(self) -> None:
         self.watch_until = time.time() + WATCH_FOR_SPARES

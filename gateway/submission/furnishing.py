@@ -6,8 +6,10 @@ from functools import cache
 from pathlib import Path
 
 from gateway.context import Context
+from gateway.store import queries
 from gateway.store.archive import Rows
 from gateway.store.reused_tasks import link_tasks
+from gateway.store.secrets import Secrets
 from gateway.store.snapshots import Snapshot
 from gateway.store.source import Code
 from gateway.store.tables import JobRow, RunRow
@@ -17,6 +19,8 @@ from gateway.util.files import write_whole
 
 def furnish(context: Context, run: RunRow, rows: Rows, prepared: Sequence[PreparedJob]) -> None:
     order, in_base = int(run.created_at * 1000), cache(Code.in_base)
+    if run.notify or any(each.plan.spec.notify for each in prepared):
+        _note_alerts(context, run, rows)
     for (job, _), each in zip(rows, prepared, strict=True):
         plan, reuse = each.plan, each.reuse
         job.files.write_given(plan.files)
@@ -33,6 +37,14 @@ def furnish(context: Context, run: RunRow, rows: Rows, prepared: Sequence[Prepar
             from gateway.submission.republishing import publish_again
 
             publish_again(context.config, plan, reuse.matrix or plan.matrix, reuse.origins, order)
+
+
+def _note_alerts(context: Context, run: RunRow, rows: Rows) -> None:
+    from gateway.alerts.for_nodes import note_wanted
+
+    everyone = [*context.read(queries.jobs_of_run, run.id), *(job for job, _ in rows)]
+    for job, submission in rows:
+        note_wanted(Secrets(context.config.home), run, everyone, job, submission)
 
 
 def _note_code(job: JobRow, code: Code | None, live_base: Path | None) -> None:

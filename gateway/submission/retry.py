@@ -17,6 +17,7 @@ from gateway.reconcile.resume import resume
 from gateway.spec.document import Document
 from gateway.spec.layers import Layer
 from gateway.spec.request import JobRequest, RunRequest, flag_layer
+from gateway.spec.sections import RunNotify
 from gateway.store import queries
 from gateway.store.archive import Rows, save_outcomes
 from gateway.store.database import keeping_run
@@ -118,7 +119,8 @@ def _retry_run(
     flags = flag_layer(overrides)
     requests = [_request(context, job, submissions[job.id], references, flags, firsts.get(job.name)) for job in chosen]
     avoided = {job.name: nodes_to_avoid(job, attempts[job.id], tasks.get(job.name, {})) for job in chosen}
-    plans = plan_on_cluster(context, RunRequest(requests, pipeline=True))
+    notify = RunNotify.model_validate(run.notify) if run.notify else None
+    plans = plan_on_cluster(context, RunRequest(requests, pipeline=True, notify=notify))
     plans = [keeping_off(context, plan, avoided[plan.name]) for plan in plans]
     taken = {job.name: Takeover.of(job, tasks[job.name], fresh=fresh) for job in chosen if job.name in tasks}
     snapshots = snapshots_of(submissions[job.id] for job in chosen)

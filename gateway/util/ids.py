@@ -9,6 +9,11 @@ _SYMBOLS = _LETTERS + "23456789"
 PLACEHOLDER = "xxxxxxxx"
 SECRET_NAME = r"(?a)\w[\w.-]{0,127}"
 JOB_ID = re.compile(r"[a-z0-9][a-z0-9-]{0,39}-[a-z][a-z0-9]{7}")
+OWN_KEY = re.compile(r"ssh-[0-9a-f]{16}")
+
+
+def new_key() -> str:
+    return f"ssh-{os.urandom(8).hex()}"
 
 
 def new_id(name: str, suffix: str | None = None) -> str:

@@ -2,9 +2,11 @@
 
 import json
 import re
+import socket
 from pathlib import Path
 
 from tests.cluster.harness import as_root, eventually
+from tests.cluster.schedules import check_each_slot_runs_once
 from tests.receiver import TOKEN, Receiver
 
 NVIDIA_SMI = """#!/bin/bash
@@ -75,20 +77,42 @@ def test_commands_need_no_environment_and_no_terminal(alice):
     assert (synced.stdout, synced.stderr) == ("", "")
 
 
-def test_cron_runs_the_installed_line(new_user):
+def test_cron_runs_each_slot_once_through_a_kill_and_an_outage(new_user):
     bob = new_user("bob", home_name="100% state")
     bob.site(logs={"collect": True})
     other = "0 0 1 1 * true\n"
     bob.run("crontab", "-", stdin=other)
     try:
-        with Receiver() as receiver:
-            bob.gateway("secret", "set", "hook", stdin=receiver.url)
-            bob.submit("true", image="none", notify={"webhook_secret": "hook"})
-            line = bob.gateway("sync", "--install").stdout
-            bob.gateway("sync", "--install")
-            assert bob.run("crontab", "-l").stdout == other + line
-            assert f"GATEWAY_SITE_CONFIG={bob.root}/site.yaml " in line
-            bob.run("crontab", "-", stdin="* " + line.partition(" ")[2])
-            assert eventually(lambda: receiver.events, "cron to sync") == ["succeeded"]
+        line = bob.gateway("sync", "--install").stdout
+        bob.gateway("sync", "--install")
+        assert bob.run("crontab", "-l").stdout == other + line
+        check_each_slot_runs_once(bob, "crontab")
     finally:
         bob.run("crontab", "-r")
+
+
+def test_a_run_tells_of_a_failed_sample_from_its_node_while_the_others_run(alice):
+    command = "[ $S != S2 ] || exit 3; until [ -e go ]; do sleep 1; done"
+    steps = [{"name": "lanes", "matrix": {"S": ["S1", "S2"]}}, {"name": "report", "depends_on": "lanes"}]
+    run = {"notify": {"webhook_secret": "hook"}, "defaults": {"image": "none", "command": command}, "jobs": steps}
+    with Receiver(socket.gethostbyname("login")) as receiver:
+        alice.gateway("secret", "set", "hook", stdin=receiver.url)
+        lanes, report = alice.gateway("submit", alice.write("al.yaml", run)).stdout.split()
+        (body,) = eventually(lambda: receiver.bodies, "the alert")
+        assert re.search(rf"step lanes, task 1 \(S=S2\) failed.* code 3.* n\d.*logs {lanes} --task 1$", body["text"])
+        alice.write("go", "")
+        alice.gateway("wait", lanes, report, expect=1)
+        alice.gateway("sync")
+        assert receiver.bodies == [body]
+
+
+def test_a_laptop_adds_a_schedule_that_keeps_its_own_files(laptop):
+    laptop.write("word", "first")
+    laptop.job_file("cat word; echo $DAY", schedule="@daily", params={"DAY": "${{ schedule.date }}"})
+    laptop.gateway("schedule", "add", "job.yaml", "--no-install")
+    laptop.write("word", "second")
+    laptop.gateway("validate", "job.yaml")
+    laptop.gateway("prune", "--older-than", "0")
+    (slot,) = laptop.json("schedule", "backfill", "job", "--from", "2020-02-29", "--to", "2020-02-29", "--wait")
+    assert laptop.logs(slot["run_id"]) == "first2020-02-29\n"
+    assert laptop.json("schedule", "list")[0]["slots"] == [slot]

@@ -5,8 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.harness import eventually
-
 TUTORIAL = (Path(__file__).parents[2] / "docs/tutorial.md").read_text(encoding="utf-8")
 BLOCK = re.compile(r"(?:as\s`(\S+)`:\n\n)?^```[^\n]*\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
@@ -18,7 +16,8 @@ def as_pattern(shown):
 
 
 @pytest.mark.timeout(900)
-def test_the_tutorial_works_as_written(alice):
+def test_the_tutorial_works_as_written(alice, request):
+    request.addfinalizer(lambda: alice.run("crontab", "-r", expect=None))
     alice.keep_images()
     folder = alice.folder
     for name, text in BLOCK.findall(TUTORIAL):
@@ -30,12 +29,4 @@ def test_the_tutorial_works_as_written(alice):
             result = alice.run("bash", "-c", script, cwd=folder, seconds=600)
             assert re.fullmatch(as_pattern(shown), result.stdout.strip(), re.DOTALL), f"$ {command}\n{result.stdout}"
             folder = Path(result.stderr.strip())
-
-    (folder / "report.txt").unlink()
-    variables = "".join(f"{name}={value}\n" for name, value in alice.environment.items() if "GATEWAY" in name)
-    alice.run("crontab", "-", stdin=variables + result.stdout.replace("0 2 ", "* * ", 1))
-    try:
-        eventually(lambda: len(alice.json("runs", "--name", "nightly")) > 1, "cron to submit")
-    finally:
-        alice.run("crontab", "-r")
-    assert alice.until_file(folder / "report.txt") == "The slope is 2.04\n"
+    assert alice.run("crontab", "-l").stdout.endswith("# gateway sync --install\n")

@@ -18,8 +18,7 @@ from gateway.site.clusters import read_clusters
 from gateway.site.config import Config, read_site, with_own_settings
 from gateway.site.model import Site
 from gateway.spec.document import Document, parse_document
-from gateway.spec.job import JobSpec
-from gateway.spec.request import PipelineSpec
+from gateway.spec.request import JobFile, PipelineSpec
 from gateway.spec.validation import validate
 
 ROOT = Path(__file__).parents[2]
@@ -77,7 +76,7 @@ def test_relative_links_lead_somewhere(page: Path) -> None:
 @pytest.mark.parametrize("text", blocks("job"))
 def test_job_files_are_valid(text: str) -> None:
     document = parse_document(text, "example")
-    validate(PipelineSpec if "jobs" in document.data else JobSpec, document)
+    validate(PipelineSpec if "jobs" in document.data else JobFile, document)
 
 
 @pytest.mark.parametrize("text", blocks("personal"))

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.cluster.harness import as_root, eventually, outcome
+from tests.cluster.schedules import check_each_slot_runs_once
 from tests.sites.rules import follow_rules
 
 SIZE = "echo $GATEWAY_JOB_CPUS $GATEWAY_JOB_MEMORY_MB $OMP_NUM_THREADS"
@@ -143,3 +144,16 @@ def test_kept_memory_shards_and_names_that_do_not_resolve(user):
         user.submit("[ $GATEWAY_JOB_ATTEMPT = 2 ] || tail /dev/zero", retries=retries, resources={"memory": "100M"})
     )
     assert (outcome(job)[0], "It gets 3000M" in job["attempts"][0]["message"]) == ("succeeded", True)
+
+
+@pytest.mark.site("qos-and-constraint")
+def test_scrontab_runs_each_slot_once_where_crontab_is_forbidden(user):
+    try:
+        installed = user.gateway("sync", "--install")
+        assert "Warning" not in installed.stderr
+        user.gateway("sync", "--install")
+        options, line = user.run("scrontab", "-l").stdout.splitlines()
+        assert ("--constraint=cpu" in options, line) == (True, installed.stdout.strip())
+        check_each_slot_runs_once(user, "scrontab")
+    finally:
+        user.run("scrontab", "-r")

@@ -18,7 +18,8 @@ MODULES = {
 # Each package or top-level module imports only from those before it, so no two import each other.
 ORDER = """
     errors util spec site slurm lifecycle results formatting store images plan context facts reporting sharing reconcile
-    submission alerts views maintenance interactive admin operations remote api front_end executor web cli __main__
+    alerts submission schedules views maintenance interactive admin operations remote api front_end
+    executor web cli __main__
 """.split()  # noqa: SIM905
 WORDS = ("__version__", "errors", "util", "spec", "lifecycle.states", "results", "formatting")
 FACE = ("api", "front_end")

@@ -28,7 +28,7 @@ def test_a_second_try_on_a_copy_gets_the_same_arguments(monkeypatch):
 def test_every_public_method_is_declared_or_made_of_others(name):
     from gateway.operations import OPERATIONS
 
-    assert (name in OPERATIONS) != (name in ("schema", "run", "logs"))
+    assert (name in OPERATIONS) != (name in ("schema", "run", "logs", "add_schedule"))
     if name in OPERATIONS:
         declared, parameters = OPERATIONS[name], inspect.signature(getattr(Gateway, name)).parameters
         assert ("source" in declared.sends) == ("source" in parameters)

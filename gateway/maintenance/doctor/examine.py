@@ -14,8 +14,10 @@ from gateway.errors import GatewayError, InputError, Problem, SlurmUnavailableEr
 from gateway.facts import live_view
 from gateway.images.apptainer import NEWER_RUNTIME, Apptainer, too_old
 from gateway.maintenance.doctor.trial import TRIAL_CHECKS, Trial, run_trial, skipped
+from gateway.maintenance.sync import INSTALL_SYNC, neglect
 from gateway.plan.draft import ClusterView
 from gateway.plan.queues import Offer, offers
+from gateway.reporting.summaries import summaries
 from gateway.results import Check
 from gateway.site.config import Config
 from gateway.slurm.accounts import charged, default_account, enforced, keeps_accounts
@@ -208,7 +210,11 @@ def _check_storage(context: Context) -> Iterator[Check]:
         return
     yield (locks := _check_locks(context.database))
     failed = locks.status == "failed"
-    yield Check("database", "skipped", "Needs locks.") if failed else _check_database(context)
+    yield (database := Check("database", "skipped", "Needs locks.") if failed else _check_database(context))
+    if database.status == "ok" and (size_now(context.database.path) > 0 or (config.home / "schedules").is_dir()):
+        recent = summaries(context, context.read(queries.most_relevant, queries.Filter(), 50))
+        if said := neglect(context, recent):
+            yield Check("sync", "warning", said, INSTALL_SYNC)
 
 
 def _check_state(home: Path) -> Check:

@@ -15,6 +15,7 @@ gw_batch() {
   if ((gw_attempt > 1)) && [[ -n ${SLURM_MEM_PER_GPU:-} ]]; then gw_read_memory_per_gpu; fi
   gw_record started "nodes=$SLURM_JOB_NODELIST" "node=$gw_node" "cpus=${SLURM_CPUS_ON_NODE:-$gw_cpus}" "memory_mb=$gw_memory_mb" \
     "time_limit=$gw_time_limit" "job=$SLURM_JOB_ID" || exit 125
+  gw_alert_of_start
   if [[ -n $gw_packed ]]; then gw_run_packer; fi
 
   local gw_failed_on=''
@@ -73,12 +74,19 @@ gw_finish() {
     if [[ -n $gw_task_index ]]; then gw_note_success; fi
     gw_record ended exit=0 ${gw_message:+-- "$gw_message"}
     gw_cancel_ruled_out_children
+    gw_alert_of_end
+    gw_alert_of_sweep_end
     exit 0
   fi
   gw_blame_node
+  gw_alert_of_stall
   gw_requeue_if_allowed
   gw_record ended "reason=$gw_reason" "exit=$gw_status" "worker=$gw_failed_worker" -- "$gw_message"
-  [[ $gw_reason == preempted ]] || gw_count_final_failure
+  if [[ $gw_reason != preempted ]]; then
+    gw_alert_of_end
+    gw_count_final_failure
+    gw_alert_of_sweep_end
+  fi
   gw_exit_with_outcome
 }
 

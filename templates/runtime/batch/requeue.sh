@@ -81,6 +81,7 @@ gw_requeue() {
     fi
     gw_record "${ending[@]}" "$outcome"
   done
+  gw_alert_of_requeue "$outcome"
   exit $((gw_status ? gw_status : 125))
 }
 
@@ -89,6 +90,7 @@ gw_retry_here() {
   trap - TERM USR1 USR2
   gw_record ended "reason=$gw_reason" "exit=$gw_status" "worker=$gw_failed_worker" "here=1" "next=retry" -- \
     "$1 Slurm refuses to requeue the job, so it keeps its nodes and its size."
+  gw_alert_of_requeue "$1"
   sleep "${gw_retry_delay:-0}"
   exec bash "$gw_folder/job.sbatch"
 }

@@ -109,6 +109,7 @@ gw_close_sweep() {
   for claim in "$gw_packers"/{running,handed}/[0-9]*; do [[ ! -L $claim ]] || return 0; done
   ln -sT "$gw_packer" "$gw_packers/closed" 2>/dev/null || return 0
   gw_cancel_ruled_out_children
+  gw_alert_of_sweep_end
   while read -r waiting priority; do
     if [[ $priority == 0 ]]; then
       timeout 10 scancel "$waiting" # It is held, as after a launch that failed, and would never start.

@@ -156,7 +156,10 @@ gw_watch_task() {
 gw_end_task_attempt() {
   local blamed='' growth='' words='' entry=(ended "reason=$gw_reason" "exit=$gw_status")
   gw_may_continue
-  [[ -z $gw_reason ]] || gw_blame_node
+  if [[ -n $gw_reason ]]; then
+    gw_blame_node
+    gw_alert_of_stall
+  fi
   if [[ -n $blamed ]]; then entry+=("node=$blamed") && gw_cut_batch; fi
   if [[ -z $gw_reason ]]; then
     gw_note_success
@@ -178,6 +181,7 @@ gw_end_task_attempt() {
     gw_wait_for_retry "${gw_retry_delay:-0}"
   else
     gw_until_written gw_record_line "${entry[@]}" -- "$gw_message"
+    gw_alert_of_end
     gw_count_final_failure
   fi
 }

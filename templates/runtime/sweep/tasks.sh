@@ -1,9 +1,5 @@
 # A sweep's task works in a folder of its own. The gateway splits a sweep into arrays, and tells each where it starts.
 
-# A run of ASCII, or one other character, for a regular expression in the C locale.
-gw_utf8=$'[\x01-\x7f]+|[\xc2-\xdf][\x80-\xbf]|(\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf]'
-gw_utf8+=$'|(\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2}'
-
 declare -A gw_value_at
 
 gw_task_variables() {
@@ -57,34 +53,19 @@ gw_read_ahead() {
 
 # One line of JSON, for the jobs that read this task's outputs.
 gw_write_values() {
+  local json
+  gw_values_as_json && printf '%s\n' "$json" >"$gw_here/values.json"
+}
+
+# Sets json.
+gw_values_as_json() {
   local values pair text members=''
   gw_read_values || return
   for pair in "${values[@]}"; do
     gw_escape_for_json "${pair#*=}"
     members+="${members:+, }\"${pair%%=*}\": \"$text\""
   done
-  printf '{"task": %s, "values": {%s}}\n' "$gw_task_index" "$members" >"$gw_here/values.json"
-}
-
-# Sets text. A byte that is not UTF-8 becomes \udcXX, which is how Python reads it in a file's name.
-gw_escape_for_json() {
-  local LC_ALL=C rest=${1//\\/\\\\} code control
-  rest=${rest//\"/\\\"} text=''
-  for code in {1..31}; do
-    [[ $rest == *[[:cntrl:]]* ]] || break
-    printf -v code %02x "$code"
-    printf -v control %b "\\x$code"
-    rest=${rest//"$control"/\\u00$code}
-  done
-  while [[ -n $rest ]]; do
-    if [[ $rest =~ ^($gw_utf8)+ ]]; then
-      text+=${BASH_REMATCH[0]} rest=${rest:${#BASH_REMATCH[0]}}
-    else
-      printf -v code %d "'${rest:0:1}"
-      printf -v code %02x $((code & 255))
-      text+=\\udc$code rest=${rest:1}
-    fi
-  done
+  json="{\"task\": $gw_task_index, \"values\": {$members}}"
 }
 
 # gw_gather_values [FOLDER TARGET]...: for each input that a sweep made, the lines of its tasks that succeeded.

@@ -46,7 +46,7 @@ def test_a_sender_blocks_other_senders_but_not_the_database(failed_job, receiver
     AlertSender(context).deliver()
     AlertSender(context).deliver()
     assert [(body["event_id"], body["text"]) for body in receiver.bodies] == [
-        ("j.failed.1", "&lt;!here&gt; (j) failed. Exit 3.")
+        ("j.failed.1", "&lt;!here&gt; (j) failed. Exit 3. Next: gateway status j")
     ]
 
 

@@ -10,7 +10,7 @@ from tests.unit.model.test_runs import User
 
 METHODS = {name: each for name, each in inspect.getmembers(Gateway, inspect.isfunction) if not name.startswith("_")}
 # These would wait, or reach beyond the Slurm in memory.
-LEFT_OUT = {"run", "wait", "shell", "doctor", "install_sync", "pull_image", "schema"}
+LEFT_OUT = {"run", "wait", "shell", "doctor", "install_sync", "add_schedule", "pull_image", "schema"}
 JUNK = (None, -1, 1.5, "", "\0", b"x", [None], {1: 2}, object())
 
 

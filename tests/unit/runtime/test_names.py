@@ -16,7 +16,7 @@ SITE_VARIABLES = {
     *("worker_index", "processes", "process_index", "rank"),
 }
 # The shell's and Slurm's.
-FOREIGN = {"_", "IFS", "PATH", "TERM", "LC_ALL", "SLURM_BITSTR_LEN", "SLURM_TIME_FORMAT", "SLURM_MEM_PER_GPU"}
+FOREIGN = {"_", "IFS", "PATH", "TERM", "TZ", "LC_ALL", "SLURM_BITSTR_LEN", "SLURM_TIME_FORMAT", "SLURM_MEM_PER_GPU"}
 FOREIGN |= {"SLURM_CPUS_ON_NODE", "SLURM_CPUS_PER_TASK", "SLURM_GPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE"}
 FOREIGN |= {"CUDA_VISIBLE_DEVICES", "APPTAINER_CONFIGDIR", "APPTAINER_SHARENS"}
 # These are local to a function that reaches the runtime through the job's script, which is not read here.

@@ -118,7 +118,7 @@ def test_a_lost_route_parameter_or_response_key_is_caught(monkeypatch):
 
 def test_a_lost_job_field_choice_or_default_is_caught(monkeypatch):
     def change(schema):
-        fields = schema["$defs"]["JobSpec"]["properties"]
+        fields = schema["else"]["properties"]
         del fields["ports"]
         fields["priority"]["enum"].remove("low")
         fields["workers"]["default"] = 2
