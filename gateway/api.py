@@ -546,11 +546,18 @@ class Gateway:
         return set_paused(self._context, name, paused=True)
 
     @operation("writes")
-    def resume_schedule(self, name: str, *, skip_missed: bool = False) -> ScheduleInfo:
-        """The slots of its pause count as missed. `skip_missed` skips all that are due."""
+    def resume_schedule(self, name: str) -> ScheduleInfo:
+        """Goes on with a schedule. The slots of its pause count as missed."""
         from gateway.schedules.control import set_paused
 
-        return set_paused(self._context, name, paused=False, skip_missed=skip_missed)
+        return set_paused(self._context, name, paused=False)
+
+    @operation("writes")
+    def skip_slots(self, name: str, *, all: bool = False) -> list[Slot]:
+        """Skips a schedule's oldest slot that is due, or `all` of them, and returns those."""
+        from gateway.schedules.control import skip_due
+
+        return skip_due(self._context, name, everything=all)
 
     @operation("none")
     def remove_schedule(self, name: str) -> None:
@@ -567,7 +574,7 @@ class Gateway:
         """
         from gateway.schedules.control import backfill
 
-        days = _parsed("the first day", as_date, first), _parsed("the last day", as_date, last)
+        days = _parsed("from", as_date, first), _parsed("to", as_date, last)
         return backfill(self._context, name, *days, wait=wait)
 
     @operation("reads")

@@ -176,6 +176,8 @@ class Preview:
     tasks_reused: int = 0
     why_cold: str | None = None
     """For this reason the tasks of a packed sweep start cold, each in a container or a shell of its own."""
+    why_it_builds: str | None = None
+    """For this reason its image would be built first."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -224,7 +226,7 @@ class ScheduleInfo:
     overdue: int
     """So many slots should have been submitted by now, or have run past `late_after`."""
     problem: str | None
-    """For this reason the oldest slot that is due could not be submitted."""
+    """For this reason its next slot cannot be submitted."""
     slots: list[Slot]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.speed import fronts, packing, reusing, ssh, workloads
+from benchmarks.speed import fronts, hydra_sweep, packing, reusing, ssh, workloads
 from benchmarks.speed.bench import Bench, cancel_everything
 from benchmarks.speed.report import Report
 
@@ -32,6 +32,7 @@ WORKLOADS = (
     "pack",
     "pack_bare",
     "pack_map",
+    "hydra",
     "second_night",
     "fronts",
     "pack_growth",
@@ -64,7 +65,9 @@ def main(names: tuple[str, ...], rounds: int, wait_minutes: float, scale: float)
             for name in names or possible:
                 click.echo(f"Measuring: {name}", err=True)
                 workload: Callable[..., None] = next(
-                    getattr(each, name) for each in (workloads, packing, fronts, reusing, ssh) if hasattr(each, name)
+                    getattr(each, name)
+                    for each in (workloads, packing, fronts, hydra_sweep, reusing, ssh)
+                    if hasattr(each, name)
                 )
                 (partial(workload, minutes=wait_minutes) if name == "wait" else workload)(bench, report)
         finally:

@@ -71,8 +71,8 @@ class AlertSender:
         if not (trouble := secrets.missing(secret)):
             trouble = post(url := secrets.read(secret), alert.body(url, about))
         if trouble:
-            cause = trouble.rstrip(".")
-            self._warn_once(f'Alerts for the webhook "{secret}" were not sent: {cause}. "gateway sync" tries again.')
+            cause = trouble if trouble.endswith((".", "?")) else f"{trouble}."
+            self._warn_once(f'Alerts for the webhook "{secret}" were not sent: {cause} "gateway sync" tries again.')
         return not trouble
 
     def _pending(self, watched: Watched) -> Iterator[Alert]:

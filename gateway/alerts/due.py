@@ -9,6 +9,7 @@ from gateway.alerts import thresholds
 from gateway.alerts.message import Alert, about_job, about_run, describe_task, failure_id, heading
 from gateway.context import Context
 from gateway.formatting import describe_counts
+from gateway.lifecycle.protocol import rejected_with
 from gateway.lifecycle.states import Reason, State
 from gateway.reporting.details import first_stalled_task, first_task
 from gateway.results import Run, Task
@@ -79,7 +80,9 @@ class WatchedRun:
 
     def alerts(self, context: Context, sent: Collection[str]) -> Iterator[Alert]:
         run, wanted = self.run, self.notify.events
-        for job in sorted(queries.without_replaced(self.everyone), key=lambda job: job.ended_at or time.time()):
+        bystanders = {rejected_with(job.name) for job in self.everyone}
+        jobs = (job for job in queries.without_replaced(self.everyone) if job.message not in bystanders)
+        for job in sorted(jobs, key=lambda job: job.ended_at or time.time()):
             kinds = {f"{run.id}.{event}.{job.id}": (event, find) for event, find in _TROUBLES.items()}
             kinds[failure_id(job, self.everyone)] = ("failed", _failure)
             for alert_id, (event, find) in kinds.items():

@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-from email.message import EmailMessage
 
 from gateway.alerts.message import Alert
 from gateway.errors import log
@@ -10,6 +9,8 @@ from gateway.util.programs import search_path
 
 
 def send_mail(address: str, alert: Alert) -> None:
+    from email.message import EmailMessage
+
     text = alert.text.encode(errors="replace").decode()
     message = EmailMessage()
     message["To"], message["Subject"] = address, " ".join(text.partition(". ")[0].split())

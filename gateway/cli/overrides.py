@@ -101,10 +101,13 @@ def named_after_image(file: str | None, flags: dict[str, Any]) -> dict[str, Any]
 
 
 def source_of(file: str | None) -> Source:
-    from gateway.spec.document import read_stream
+    from gateway.spec.document import read_bytes, read_stream
     from gateway.spec.request import parse_source
 
-    return parse_source(read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>") if file == "-" else file
+    typed = click.get_current_context().meta.get("sbatch_options", ())
+    if file == "-":
+        return parse_source(read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>", typed)
+    return parse_source(read_bytes(Path(file)), str(Path(file)), typed) if file and typed else file
 
 
 def overrides_from(flags: dict[str, Any]) -> dict[str, Any]:

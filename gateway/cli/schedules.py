@@ -81,13 +81,21 @@ def pause(name: str) -> None:
     say(f'Paused the schedule "{paused.name}".')
 
 
-@schedule.command(epilog=examples("gateway schedule resume nightly", "gateway schedule resume nightly --skip-missed"))
+@schedule.command(epilog=examples("gateway schedule resume nightly"))
 @_name_argument
-@flag("--skip-missed", help="Skip all slots that are due, also those of a backfill.")
 @json_option
-def resume(name: str, skip_missed: bool) -> None:
+def resume(name: str) -> None:
     """Go on with a schedule. The slots of its pause count as missed."""
-    _tell("Resumed", open_gateway().resume_schedule(name, skip_missed=skip_missed))
+    _tell("Resumed", open_gateway().resume_schedule(name))
+
+
+@schedule.command(epilog=examples("gateway schedule skip nightly", "gateway schedule skip nightly --all"))
+@_name_argument
+@flag("--all", "everything", help="Every slot that is due, also those of a backfill.")
+@json_option
+def skip(name: str, everything: bool) -> None:
+    """Skip the oldest slot that is due. A backfill can still run it."""
+    report(open_gateway().skip_slots(name, all=everything), _show_slots, "No slot is due.")
 
 
 @schedule.command(epilog=examples("gateway schedule remove nightly"))

@@ -13,6 +13,7 @@ from gateway.cli.common import EXIT_UNCONFIRMED, copy_logs, open_gateway, report
 from gateway.cli.controlling import wait_for
 from gateway.cli.options import JOB_FILE, examples, flag, job_argument, jobs_argument, json_option, stacked
 from gateway.cli.overrides import TakesArgs, job_options, named_after_image, overrides_from, refresh_options, source_of
+from gateway.cli.sbatch_words import TakesScript
 from gateway.cli.terminal import print_json, print_lines, say, stop_printing
 from gateway.errors import GatewayError, InputError
 from gateway.formatting import abridged
@@ -36,7 +37,7 @@ submit_options = stacked(
 
 
 @click.command(
-    cls=TakesArgs,
+    cls=TakesScript,
     epilog=examples(
         "gateway submit train.yaml",
         "gateway submit train.yaml --gpu 4 --env EPOCHS=10 --set resources.shm=8G",
@@ -52,7 +53,8 @@ submit_options = stacked(
 def submit(file: str | None, wait: bool, dry_run: bool, **flags: Any) -> int:
     """Submit a job file or an sbatch script, and print one id per job.
 
-    FILE is YAML, JSON or a script, or - for standard input. Flags stand alone, or override the file.
+    FILE is YAML, JSON or a script, or - for standard input. Flags stand alone, or override the file. Before a
+    script, sbatch's own options work too.
     """
     gateway = open_gateway()
     options = _submit_options(file, flags)
@@ -89,7 +91,11 @@ def _describe_preview(job: Preview) -> str:
     if job.tasks_reused and not job.tasks_to_run:
         return f"{job.name}: would reuse all of its {count_of(job.tasks_reused, 'task')}"
     share = f"{job.tasks_to_run:,} of {job.tasks_to_run + job.tasks_reused:,} tasks" if job.tasks_to_run else "It"
-    notes = {f"{share} would run": job.why_it_runs, "Its tasks start cold": job.why_cold}
+    notes = {
+        "Its image would be built": job.why_it_builds,
+        f"{share} would run": job.why_it_runs,
+        "Its tasks start cold": job.why_cold,
+    }
     return f"{job.name}: {job.summary}" + "".join(f"\n  {what}, because {why}." for what, why in notes.items() if why)
 
 
@@ -108,7 +114,8 @@ def _announce(jobs: Sequence[Job], wait: bool) -> int:
 
 
 @click.command(
-    cls=TakesArgs, epilog=examples("gateway run train.yaml -- --epochs 3", "gateway run --image python:3 -- python3 -V")
+    cls=TakesScript,
+    epilog=examples("gateway run train.yaml -- --epochs 3", "gateway run --image python:3 -- python3 -V"),
 )
 @click.argument("file", required=False, type=JOB_FILE)
 @job_options
@@ -201,7 +208,7 @@ def retry(jobs: Sequence[str], fresh: bool, wait: bool, **flags: Any) -> int:
     return _announce(retried, wait)
 
 
-@click.command(cls=TakesArgs, epilog=examples("gateway validate train.yaml", "gateway validate train.yaml --json"))
+@click.command(cls=TakesScript, epilog=examples("gateway validate train.yaml", "gateway validate train.yaml --json"))
 @click.argument("file", type=JOB_FILE)
 @job_options
 @json_option
@@ -217,7 +224,7 @@ def validate(file: str, **flags: Any) -> None:
 
 
 @click.command(
-    cls=TakesArgs, epilog=examples("gateway render train.yaml", "gateway render train.yaml --workers 4 | less")
+    cls=TakesScript, epilog=examples("gateway render train.yaml", "gateway render train.yaml --workers 4 | less")
 )
 @click.argument("file", required=False, type=JOB_FILE)
 @job_options
@@ -242,15 +249,18 @@ def schema() -> None:
 def init(file: Path) -> None:
     """Write a short job file that fits the folder.
 
-    It builds from a Dockerfile, requirements.txt or pyproject.toml, if there is one. FILE defaults to job.yaml.
+    It finds the environment, the Python version and the likely program, and says what it passed over.
+    FILE defaults to job.yaml.
     """
     from gateway.spec.starter import starter_job
 
-    text = starter_job(file.absolute().parent)
+    text, notes = starter_job(file.absolute().parent)
     try:
         with file.open("x", encoding="utf-8") as stream:
             stream.write(text)
     except FileExistsError:
         raise InputError(f'{file} is there already. Give another name, like "gateway init other.yaml".') from None
     click.echo(text, nl=False)
+    for note in notes:
+        say(note)
     say(f'Wrote {file}. Check its command, then start it with "gateway run {shlex.quote(str(file))}".')

@@ -63,6 +63,8 @@ class Work:
     """Only a sweep has one."""
     first: int = 0
     """It is the position of the first call among all those of its map."""
+    values: Sequence[Mapping[str, str]] = ()
+    """Each task may have variables, which `gateway results` shows."""
 
     @property
     def name(self) -> str:

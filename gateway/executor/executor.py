@@ -156,7 +156,7 @@ class Executor(concurrent.futures.Executor):
         if defaults.get("reuse"):  # It cannot tell one call from another.
             fields["reuse"] = False
         if work.chunksize:
-            fields["matrix"] = {"GATEWAY_CALL": {"range": [0, work.tasks]}}
+            fields["matrix"] = list(work.values) or {"GATEWAY_CALL": {"range": [0, work.tasks]}}
         else:
             fields = {name: value for name, value in fields.items() if name not in _FOR_SWEEPS}
         contained = fields.get("image") != NO_IMAGE

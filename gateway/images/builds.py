@@ -17,17 +17,20 @@ import yaml
 
 from gateway.errors import GatewayError, InputError
 from gateway.images.cache import Image
+from gateway.images.package_files import files_of_package
 from gateway.images.recipe import LOGIN, Recipe
 from gateway.images.work import OWN_LINE, STEP_LINE, Work, assignments, library
+from gateway.store.folders import text_if_any
 from gateway.store.secrets import SHORTEST_MASKED
 from gateway.util.files import copy_entry
 
 _LAST_LINES = 20
+_LARGEST_CODE = 10 << 20
 _SEEN_AT = "/gateway/host"
 _VARIABLES = re.compile(
     r"(?i:(https?|ftp|all|no)_proxy|npm_config_registry)|GOPROXY|HF_ENDPOINT|(CONDA|MAMBA)_(CHANNEL_ALIAS|SSL_VERIFY)"
     r"|PIP_(INDEX_URL|EXTRA_INDEX_URL|FIND_LINKS|TRUSTED_HOST|PROXY|(DEFAULT_)?TIMEOUT|RETRIES|(CLIENT_)?CERT)"
-    r"|UV_(INDEX\w*|EXTRA_INDEX_URL|DEFAULT_INDEX|INSECURE_HOST|NATIVE_TLS|HTTP_TIMEOUT)"
+    r"|UV_(INDEX\w*|EXTRA_INDEX_URL|DEFAULT_INDEX|INSECURE_HOST|NATIVE_TLS|HTTP_TIMEOUT|PYTHON_INSTALL_MIRROR)"
     r"|SSL_CERT_FILE|(REQUESTS|CURL)_CA_BUNDLE|GIT_SSL_CAINFO|NODE_EXTRA_CA_CERTS"
 )
 _CONDA_TOKEN = re.compile(r"/t/([\w-]+)")
@@ -35,6 +38,7 @@ _CERTIFICATES = re.compile(r".*(CERT|CERT_FILE|CERTS|CA_BUNDLE|CAINFO|SSL_VERIFY
 _CONDA_KEYS = ("channel_alias", "channels", "default_channels", "custom_channels", "mirrored_channels", "proxy_servers")
 _PIP_FILES = ("/etc/xdg/pip/pip.conf", "/etc/pip.conf", "~/.pip/pip.conf", "~/.config/pip/pip.conf")
 _CONDA_FILES = ("/etc/conda/.condarc", "/etc/conda/condarc", "~/.config/conda/.condarc", "~/.condarc", "~/.mambarc")
+_PIXI_FILES = ("~/.pixi/config.toml", "~/.config/pixi/config.toml", "/etc/pixi/config.toml")
 _CURES = {
     "no space left|quota exceeded": "Set APPTAINER_TMPDIR to a folder with more room.",
     "exec format error|image's architecture": "Set pulls.as_job, with a pulls.queue of the image's architecture.",
@@ -45,23 +49,32 @@ _CURES = {
 }
 
 
-def build_work(recipe: Recipe, key: str, bases: Sequence[Image], target: Path, folder: Path) -> Work:
+def build_work(recipe: Recipe, key: str, bases: Sequence[Image], target: Path, folder: Path, downloads: Path) -> Work:
     """Fills `folder` with the steps, and with a copy of all that they read."""
     steps = recipe.as_script()
     write_host_files(folder, steps)
     (copy := folder / "context").mkdir()
-    for name in filterfalse(os.path.isabs, (*recipe.files, *recipe.also_copied)):
+    for name in filterfalse(os.path.isabs, sorted({*recipe.files, *_code_of_editable(recipe)})):
         original = recipe.context / name
         copy_entry(original.resolve() if recipe.follows_links else original, copy / name)
     if recipe.key(copy) != key:
         raise InputError(f"Files in {recipe.context} changed while they were copied for the build. Try again.")
     (folder / "steps.sh").write_text(steps, "utf-8", "surrogateescape")
-    code = library("runtime/container/image_config.sh", "images/build.sh")
-    code += assignments(source=recipe.name, recipe=folder, bases=[base.path for base in bases])
+    code = library("runtime/container/image_config.sh", "images/build.sh", "images/packages.sh")
+    code += assignments(source=recipe.name, recipe=folder, origin=recipe.context, downloads=downloads)
+    code += assignments(bases=[base.path for base in bases])
     code += 'source "$recipe/steps.sh" || exit\n'
     size = sum(base.path.stat().st_size for base in bases if base.path.is_file())
     pull_jobs = [base.pull_job for base in bases if base.pull_job]
     return Work("build", recipe.name, target, size, code, partial(_failure, recipe.name), after_jobs=pull_jobs)
+
+
+def _code_of_editable(recipe: Recipe) -> Iterator[str]:
+    """A larger file is data, which no build reads."""
+    for package in recipe.editable:
+        for file in files_of_package(recipe.context / package, recipe.left_out):
+            if file.lstat().st_size <= _LARGEST_CODE:
+                yield str(file.relative_to(recipe.context))
 
 
 def _failure(name: str, lines: list[str]) -> GatewayError:
@@ -93,9 +106,12 @@ def write_host_files(recipe: Path, steps: str) -> None:
     if conda := _conda_settings():
         (folder / "condarc").write_text(conda)
         variables["CONDARC"] = f"{_SEEN_AT}/condarc"
+    (folder / "pixi").mkdir()
+    pixi = next(filter(None, (text_if_any(os.path.expanduser(file)) for file in _PIXI_FILES)), "")
+    (folder / "pixi/config.toml").write_text(pixi, encoding="utf-8")
     script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items() if value)
     (folder / "variables.sh").write_bytes(os.fsencode(script))
-    settings = " ".join([*variables.values(), conda])
+    settings = " ".join([*variables.values(), conda, pixi])
     logins = sorted(set(LOGIN.findall(settings)))
     (recipe / "logins").write_bytes(os.fsencode("".join(f"://{login}@\n" for login in logins)))
     passwords = {value for name, value in variables.items() if name.endswith("_PASSWORD")}

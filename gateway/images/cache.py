@@ -33,11 +33,18 @@ class Entry:
     pull_job: str | None = None
     bases: list[str | None] = field(default_factory=list)
     """A built image started from these versions."""
+    parts: dict[str, str] = field(default_factory=dict)
+    """These are its recipe's, by which the next build can say what has changed."""
 
 
 @dataclass(frozen=True)
 class ImageCache:
     folder: Path
+
+    @property
+    def downloads(self) -> Path:
+        """Builds keep here what package managers have fetched."""
+        return self.folder / "downloads"
 
     def file_for(self, digest: str | None, architecture: str | None) -> Path:
         """A digest may stand for one image of each architecture."""

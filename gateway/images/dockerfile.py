@@ -1,36 +1,30 @@
 """Reads a Dockerfile as a recipe, with the files of its context that it copies."""
 
-import glob
-import os
 import platform
 import posixpath
 import re
+import signal
 import tarfile
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+import urllib.parse
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
 
-from pathspec import PathSpec
-
-from gateway.errors import InputError, Problem
+from gateway.errors import FieldError, InputError, Problem, suggest
+from gateway.images.build_context import BuildContext, exclusion
 from gateway.images.recipe import FINISH, Locate, Recipe, Step, call, require_declared
 from gateway.images.syntax import Instruction, Scope, escape_of, instructions_in, literal
 from gateway.spec.document import read_text
 from gateway.spec.image import ImageReference, architecture_named
 
-_WITHOUT_EFFECT = ("LABEL", "MAINTAINER", "EXPOSE")
-_REFUSED = {
-    "VOLUME": 'Remove it, and use "volumes" or "writable: true" in the job file.',
-    "HEALTHCHECK": "Nothing would run the check. Remove it.",
-    "STOPSIGNAL": "A job is stopped with TERM. Remove it, or use checkpoint.signal in the job file.",
-    "ONBUILD": "Remove it, and put its instruction into the Dockerfile that starts from this one.",
-}
+_WITHOUT_EFFECT = ("LABEL", "MAINTAINER", "EXPOSE", "HEALTHCHECK")
 _FLAGS = {
     "FROM": ("platform",),
     "RUN": ("mount",),
-    "COPY": ("from", "chmod", "chown", "link"),
-    "ADD": ("chmod", "chown", "link"),
+    "COPY": ("from", "chmod", "chown", "link", "exclude"),
+    "ADD": ("chmod", "chown", "link", "exclude", "checksum"),
+    "HEALTHCHECK": ("interval", "timeout", "start-period", "start-interval", "retries"),
 }
 
 
@@ -44,68 +38,11 @@ class _Stage(Scope):
     """This code makes its root."""
     label: str = ""
     steps: list[Step] = field(default_factory=list)
-    needs: dict["_Stage", None] = field(default_factory=dict)
-    """These are all the stages to build before it, in their order."""
+    needs: set["_Stage"] = field(default_factory=set)
+    triggers: list[Instruction] = field(default_factory=list)
+    """ONBUILD has left these for a stage that starts from this one."""
     files: set[str] = field(default_factory=set)
     problems: list[Problem] = field(default_factory=list)
-
-
-class BuildContext:
-    def __init__(self, folder: Path, dockerfile: Path, left_out: Collection[Path]) -> None:
-        self.folder = folder
-        self._left_out = {os.path.relpath(path, folder) for path in left_out}
-        own = Path(f"{dockerfile}.dockerignore")
-        file = own if own.is_file() else folder / ".dockerignore"
-        lines = [line.strip() for line in read_text(file).split("\n")] if file.is_file() else []
-        rules = [_anchored(line) for line in lines if line.strip("!") and not line.startswith("#")]
-        try:
-            self._ignored = PathSpec.from_lines("gitignore", [rule + below for rule in rules for below in ("", "/**")])
-        except ValueError as error:
-            raise InputError.at(file, f"{error}. Correct that line.") from None
-        self._tops_of_exceptions = [rule.split("/")[1] for rule in rules if rule.startswith("!")]
-
-    def select(self, pattern: str, files: set[str]) -> list[str]:
-        """Returns the paths that match, and adds all that they hold to `files`. Raises `ValueError`."""
-        name = posixpath.normpath(f"/{pattern}").lstrip("/") or "."
-        found = sorted(glob.glob(name, root_dir=self.folder, include_hidden=True))
-        matches = [each for each in found if self._take(each, files)]
-        if not matches and not glob.has_magic(name):
-            cause = "is left out by .dockerignore" if found else f"is not in {self.folder}"
-            raise ValueError(
-                f"{pattern} {cause}. Check the path, or set build.context to the folder that it starts at."
-            )
-        return matches
-
-    def _take(self, name: str, files: set[str]) -> bool:
-        """A link on the way to a source is followed, unlike one inside a folder."""
-        inner = self.real(name)
-        if inner.partition("/")[0] == ".." or not os.path.exists(self.folder / inner):
-            raise ValueError(f"{name} is a link that leads out of {self.folder}. Copy the file there, or mount it.")
-        return not (name != inner and self._ignored.match_file(name)) and self._walk(inner, files)
-
-    def real(self, name: str) -> str:
-        return os.path.relpath(os.path.realpath(self.folder / name), os.path.realpath(self.folder))
-
-    def _walk(self, name: str, files: set[str]) -> bool:
-        path = self.folder / name
-        wanted = name == "." or not self._ignored.match_file(name)
-        if name in self._left_out:
-            return False
-        if path.is_dir() and not path.is_symlink():
-            top = name.partition("/")[0]
-            if wanted or any(each == top or glob.has_magic(each) for each in self._tops_of_exceptions):
-                inner = [self._walk(posixpath.normpath(f"{name}/{each}"), files) for each in os.listdir(path)]
-                wanted = wanted or any(inner)
-        elif not (path.is_file() or path.is_symlink()):
-            return False
-        if wanted:
-            files.add(name)
-        return wanted
-
-
-def _anchored(line: str) -> str:
-    """Unlike git, Docker matches every pattern from the top."""
-    return "!" * line.startswith("!") + "/" + posixpath.normpath("/" + line.removeprefix("!").strip()).lstrip("/")
 
 
 class Dockerfile:
@@ -128,7 +65,7 @@ class Dockerfile:
         self.declared: set[str] = set()
         self.stage_names: set[str] = set()
 
-    def recipe(self) -> Recipe:
+    def recipe(self, target: str | None = None) -> Recipe:
         instructions = list(instructions_in(self.text))
         starts = (each.value.lower().split() for each in instructions if each.name == "FROM")
         self.stage_names.update(words[2] for words in starts if words[2:] and words[2] != words[0])
@@ -140,8 +77,7 @@ class Dockerfile:
                 if isinstance(error, OSError):
                     cause = f"{error.filename} cannot be read. List it in .dockerignore."
                 self.stage.problems.append(Problem(f"{self.file}:{instruction.line}", instruction.name[:30], cause))
-        # As under Docker, a stage that the last one does not need is not built.
-        stages = [*self.stage.needs, self.stage]
+        stages = self._needed_for(target)
         if problems := [problem for stage in dict.fromkeys([self.preamble, *stages]) for problem in stage.problems]:
             raise InputError(*problems)
         if not self.stages:
@@ -155,6 +91,18 @@ class Dockerfile:
             steps += [Step(stage.label, stage.start), *stage.steps]
         files = sorted({name for stage in stages for name in stage.files})
         return Recipe(str(self.file), (*steps, FINISH), tuple(bases), self.context.folder, tuple(files))
+
+    def _needed_for(self, target: str | None) -> list[_Stage]:
+        """As under Docker, no other stage is built. The target comes last."""
+        named = {stage.name: stage for stage in self.stages if stage.name}
+        if target and target.lower() not in named:
+            raise FieldError("target", f'{self.file.name} has no stage "{target}". {suggest(target, named)}')
+        last = named[target.lower()] if target else self.stage
+        needed, unread = set[_Stage](), [last]
+        while unread:
+            unread += (new := unread.pop().needs - needed)
+            needed |= new
+        return [*sorted(needed, key=lambda stage: (stage not in self.images.values(), stage.number)), last]
 
     def _read(self, instruction: Instruction) -> None:
         name = instruction.name
@@ -170,18 +118,17 @@ class Dockerfile:
             "USER": self._setting,
             "ENTRYPOINT": self._start,
             "CMD": self._start,
+            "VOLUME": self._volume,
+            "STOPSIGNAL": self._stop_signal,
+            "ONBUILD": self._on_build,
         }
         if name == "FROM":
             self.stage = _Stage(number=len(self.stages) + len(self.images), escape=self.preamble.escape)
             self.stages.append(self.stage)
-        if (name, instruction.value.upper()) == ("HEALTHCHECK", "NONE"):
-            return
         if instruction.unclosed:
             raise ValueError(
                 f"opens a here-document that no line closes. End it with {instruction.unclosed}, unindented."
             )
-        if name in _REFUSED:
-            raise ValueError(f"cannot be honoured. {_REFUSED[name]}")
         if name not in (*methods, *_WITHOUT_EFFECT):
             raise ValueError(f"is not an instruction. Use one of: {', '.join(methods)}.")
         if self.stage is self.preamble and name != "ARG":
@@ -213,10 +160,12 @@ class Dockerfile:
             )
         if earlier:
             stage.start = call("from_stage", stage.number, earlier.number)
-            stage.needs |= earlier.needs | {earlier: None}
+            stage.needs.add(earlier)
             stage.known = dict(earlier.known)
             # BuildKit lets a stage's arguments through to the stages that start from it.
             stage.steps += [Step("", call("set_arg", *pair)) for pair in earlier.known.items() if pair[1] is not None]
+            for trigger in earlier.triggers:
+                self._read(trigger)
         elif image == "scratch":
             stage.start = call("from_image", stage.number)
         elif not image:
@@ -226,7 +175,9 @@ class Dockerfile:
         return ""
 
     def _stage_named(self, name: str) -> _Stage | None:
-        return next((stage for stage in reversed(self.stages[:-1]) if stage.name == name.lower()), None)
+        return next(
+            (each for each in reversed(self.stages) if each.name == name.lower() and each is not self.stage), None
+        )
 
     def _arg(self, instruction: Instruction) -> str:
         lines = []
@@ -257,6 +208,25 @@ class Dockerfile:
 
     def _setting(self, instruction: Instruction) -> str:
         return f"set_{instruction.name.lower()} {self.stage.expand(instruction.value)}"
+
+    def _volume(self, instruction: Instruction) -> str:
+        """Under Docker each container gets a copy of the folder to write in, as a job gets of its whole image."""
+        folders = instruction.as_list() or self.stage.split(instruction.value)
+        return "\n".join(f"make_folder {self.stage.expand(folder)}" for folder in folders)
+
+    def _stop_signal(self, instruction: Instruction) -> str:
+        text = self._plain(instruction.value).upper()
+        known = {key: each.name[3:] for each in signal.Signals for key in (each.name, each.name[3:], str(each.value))}
+        if text not in known and not re.fullmatch(r"(SIG)?RTMIN\+\d\d?", text):
+            raise ValueError(f"{text[:40]} is not a signal. Write it like SIGINT.")
+        return call("set_stop_signal", known.get(text, text))
+
+    def _on_build(self, instruction: Instruction) -> str:
+        trigger = next(instructions_in("\n".join([instruction.value, *instruction.heredocs])), None)
+        if trigger is None or trigger.name in ("FROM", "ONBUILD"):
+            raise ValueError("needs an instruction other than FROM or ONBUILD. Correct it, or remove it.")
+        self.stage.triggers.append(replace(trigger, line=instruction.line))
+        return ""
 
     def _shell(self, instruction: Instruction) -> str:
         if not (words := instruction.as_list()):
@@ -295,7 +265,7 @@ class Dockerfile:
         if not target:
             raise ValueError("--mount needs a target. Add target=PATH.")
         if kind != "bind":
-            return f"lend_{kind} {self.stage.expand(target)}"
+            return f"lend_{kind} {self.stage.expand(target)} {self.stage.expand(options.get('id', target))}"
         source = self._plain(options.get("source", options.get("src", ".")))
         if "from" in options:
             lent = f'"$(inside {self._root_of(self._plain(options["from"]))} {call(source)})"'
@@ -306,6 +276,8 @@ class Dockerfile:
 
     def _copy(self, instruction: Instruction) -> str:
         flags = {flag: self._plain(value) for flag, value in instruction.flags if flag != "chown"}
+        excluded = exclusion(self._plain(value) for flag, value in instruction.flags if flag == "exclude")
+        except_ = f"excluded={call(excluded)} " if excluded else ""
         *sources, last = instruction.as_list() or self.stage.split(instruction.value)
         if not sources:
             raise ValueError("needs a source and a destination. Give both.")
@@ -317,22 +289,27 @@ class Dockerfile:
             raise ValueError(f"--chmod={mode} is not a mode. Write it like 755.")
         if "from" in flags:
             patterns = " ".join(str(self.stage.expand(source)) for source in sources)
-            return f"copy_matches {call(mode)} {destination} {self._root_of(flags['from'])} {patterns}"
-        names = []
-        for source in map(self._plain, sources):
-            if re.match(r"\w+://|git@", source):
-                raise ValueError("from a URL cannot be honoured. Download it with RUN.")
-            names += self.context.select(source, self.stage.files)
-        if len(names) > 1:
+            return f"{except_}copy_matches {call(mode)} {destination} {self._root_of(flags['from'])} {patterns}"
+        plain = list(map(self._plain, sources))
+        urls = [each for each in plain if re.match(r"\w+://|git@", each)]
+        names = [
+            name for each in plain if each not in urls for name in self.context.select(each, self.stage.files, excluded)
+        ]
+        if len(names) + len(urls) > 1:
             destination += literal("/")
-        lines = []
+        if "checksum" in flags and (names or len(urls) != 1):
+            raise ValueError("--checksum is for one URL. Give each its own ADD.")
+        lines = [
+            f"add_url {call(mode)} {destination} {_download(instruction, url, flags.get('checksum', ''))}"
+            for url in urls
+        ]
         for name in names:
             real = self.context.real(name)
             if instruction.name == "ADD" and _is_archive(self.context.folder / real):
                 lines.append(f"add_archive {destination} {call(real)}")
             else:
                 source = f'"$recipe/context"/{call(real)}'
-                lines.append(f"copy {call(mode)} {destination} {source} {call(posixpath.basename(name))}")
+                lines.append(f"{except_}copy {call(mode)} {destination} {source} {call(posixpath.basename(name))}")
         return "\n".join(lines)
 
     def _root_of(self, name: str) -> str:
@@ -344,13 +321,25 @@ class Dockerfile:
             number = len(self.stages) + len(self.images)
             self.images[name] = _Stage(number=number, image=self.locate(name), label=f"unpacking {name}")
         stage = stage or self.images[name]
-        self.stage.needs |= stage.needs | {stage: None}
+        self.stage.needs.add(stage)
         return f'"$workspace/stage.{stage.number}"'
 
     def _plain(self, text: str) -> str:
         if (plain := self.stage.expand(text).text) is None:
             raise ValueError(f"{text[:60]} uses a variable that this stage does not set. Declare it with ARG or ENV.")
         return plain
+
+
+def _download(instruction: Instruction, url: str, checksum: str) -> str:
+    """Returns the URL, the file's name and its SHA-256, as arguments."""
+    if instruction.name != "ADD":
+        raise ValueError("cannot fetch a URL. Use ADD.")
+    if not url.startswith(("http://", "https://")) or re.search(r"\.git(#.*)?$", url):
+        raise ValueError("fetches only a file, by http or https. Clone a repository with RUN.")
+    if not re.fullmatch(r"(sha256:[0-9a-fA-F]{64})?", checksum):
+        raise ValueError("--checksum is not sha256: and 64 hexadecimal digits. Take it from sha256sum.")
+    name = posixpath.basename(urllib.parse.unquote(urllib.parse.urlsplit(url).path)).replace("\0", "")
+    return call(url, name if name.strip(".") else "download", checksum.removeprefix("sha256:").lower())
 
 
 def _variable_name(name: str) -> str:

@@ -43,16 +43,30 @@ class Recipe:
     files: tuple[str, ...]
     """The steps read these. Those with a relative path lie in `context`, and the build gets a copy of them."""
     architecture: str | None = None
-    also_copied: tuple[str, ...] = ()
-    """The steps need these too, but their changes call for no new build."""
+    editable: tuple[str, ...] = ()
+    """The steps need the files of these packages too, but for those `left_out`. Their changes call for no new build."""
+    left_out: tuple[Path, ...] = ()
+    manifests: tuple[str, ...] = ()
+    """Of these `files`, only the parts that install something count."""
     follows_links: bool = False
 
     def key(self, context: Path | None = None) -> str:
         """`context` is a copy to read in place of the original."""
+        return _digest([_BUILDER_VERSION, self.parts(context)])
+
+    def parts(self, context: Path | None = None) -> dict[str, str]:
+        """Returns a digest of each file by its name, and of all else under the empty name."""
         bases = [[source.uri for source in base.sources] or str(base.path) for base in self.bases]
-        files = [(name, _fingerprint((context or self.context) / name, self.follows_links)) for name in self.files]
-        whole = json.dumps([_BUILDER_VERSION, [step.code for step in self.steps], bases, files, self.architecture])
-        return hashlib.sha256(whole.encode()).hexdigest()[:24]
+        parts = {"": _digest([[step.code for step in self.steps], bases, self.architecture])}
+        for name in self.files:
+            path = (context or self.context) / name
+            if name in self.manifests and not path.is_symlink():
+                from gateway.images.manifests import installing_part
+
+                parts[name] = _digest(installing_part(path))
+            else:
+                parts[name] = _digest(_fingerprint(path, self.follows_links))
+        return parts
 
     def as_script(self) -> str:
         total = sum(bool(step.label) for step in self.steps)
@@ -76,6 +90,10 @@ def require_declared(arguments: Collection[str], declared: Collection[str], file
     for name in arguments:
         if name not in declared:
             raise InputError.at(file, f"does not take {name}, which build.args sets. {suggest(name, declared)}")
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
 
 
 def _fingerprint(path: Path, follow_links: bool) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol
 
 from gateway.errors import GatewayError, InputError, log
+from gateway.formatting import abridged
 from gateway.images.apptainer import Apptainer
 from gateway.images.cache import Entry, Image, ImageCache, architecture_of, key_of, origin_of
 from gateway.images.recipe import Recipe
@@ -61,11 +62,12 @@ class ImageSupply:
             if not rebuild and (image := self._cached_build(recipe, key)):
                 return image
             bases = [self.obtain(base) for base in recipe.bases]
+            parts = recipe.parts()
             image = self._build(recipe, bases, key)
             pairs = zip(recipe.bases, bases, strict=True)
             versions = [base.path.name if wanted.sources else base.digest for wanted, base in pairs]
-            entry = Entry(recipe.name, image.path.name, image.digest, time.time(), rebuild, image.pull_job, versions)
-            self.own.write(key, entry)
+            made = image.path.name, image.digest, time.time(), rebuild, image.pull_job
+            self.own.write(key, Entry(recipe.name, *made, versions, parts))
             return image
 
     def obtain_again(self, reference: ImageReference, recipe: Recipe | None, earlier: Image) -> Image:
@@ -90,6 +92,21 @@ class ImageSupply:
         if recipe:
             return self._cached_build(recipe, recipe.key())
         return self._cached(reference) if reference.sources else self.obtain(reference)
+
+    def why_it_builds(self, recipe: Recipe) -> str | None:
+        """Compares it with the last image that was built under its name."""
+        if self._cached_build(recipe, recipe.key()):
+            return None
+        earlier = (entry for _, entry in self.own.entries() if entry.name == recipe.name and entry.parts)
+        if not (last := max(earlier, key=lambda entry: entry.time, default=None)):
+            return "the cache has no image of it"
+        parts = recipe.parts()
+        changed = [name for name in sorted(parts | last.parts) if parts.get(name) != last.parts.get(name)]
+        if files := list(filter(None, changed)):
+            return f"{abridged(files, 3)} {'have' if files[1:] else 'has'} changed"
+        if changed:
+            return "its steps have changed"
+        return "its base image has changed" if self.own.image_of(last) else "its last build has left no image"
 
     def _checked(self, name: str, image: Image) -> Image:
         if image.path.is_file() and (architecture := architecture_of(image.path)):
@@ -184,7 +201,7 @@ class ImageSupply:
         folder = target.with_suffix(".recipe")
         folder.mkdir(mode=0o700)
         try:
-            return self._make(build_work(recipe, key, bases, target, folder), key)
+            return self._make(build_work(recipe, key, bases, target, folder, self.own.downloads), key)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise

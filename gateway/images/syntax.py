@@ -57,7 +57,7 @@ def _instruction(number: int, name: str, value: str, below: Iterator[tuple[int, 
     while flag := re.match(r"""--([\w-]+)(?:=((?:"[^"]*"|\S)*))?\s*""", value):
         flags.append((flag[1], flag[2] or ""))
         value = value[flag.end() :]
-    for opening in _HEREDOC.finditer(_QUOTED.sub("", value)) if name in ("RUN", "COPY", "ADD") else ():
+    for opening in _HEREDOC.finditer(_QUOTED.sub("", value)) if name in ("RUN", "COPY", "ADD", "ONBUILD") else ():
         body = []
         for _, line in below:
             body.append(line.lstrip("\t") if opening[1] else line)

@@ -13,6 +13,7 @@ from gateway.context import Context
 from gateway.errors import GatewayError, InputError, log
 from gateway.maintenance.sync_script import script_path, script_text
 from gateway.plan.quoting import log_pattern, option
+from gateway.site.clusters import LOCAL
 from gateway.slurm.tools import complaint
 from gateway.spec.request import read_request
 from gateway.submission.planning import plan_on_cluster
@@ -93,11 +94,18 @@ def _quoted(path: Path) -> str:
 
 def _slurm_options(context: Context) -> dict[str, Any]:
     """Plans a small job, which thus follows the site's rules. It has time to pull an image, if the queue allows it."""
-    job = {"name": "gateway-sync", "image": "none", "command": "true", "base": "none", "cluster": context.cluster}
-    request = read_request(job | {"workers": 1, "resources": {"cpu": 1, "memory": "1G", "gpu": 0, "timeout": "10m"}})
-    (plan,) = plan_on_cluster(context, request, quiet=True)
-    wanted = {name: value for name, value in plan.directives.items() if not re.match("mail-|(no-)?requeue|begin", name)}
-    return {"job-name": "gateway-sync", **wanted, "time": "01:00:00", "time-min": wanted["time"]}
+
+    def planned(timeout: str) -> Mapping[str, Any]:
+        job = {"name": "sync", "image": "none", "command": "true", "base": "none", "cluster": LOCAL, "workers": 1}
+        request = read_request(job | {"resources": {"cpu": 1, "memory": "1G", "gpu": 0, "timeout": timeout}})
+        return plan_on_cluster(context, request, quiet=True, dry=True)[0].directives
+
+    try:
+        options = planned("1h")
+    except InputError:
+        options = planned("10m")
+    wanted = {name: value for name, value in options.items() if not re.match("mail-|(no-)?requeue|begin", name)}
+    return {"job-name": "gateway-sync", **wanted}
 
 
 def _scron_line(home: Path, options: Mapping[str, Any]) -> str:

@@ -107,6 +107,9 @@ def prune_images(context: Context, older_than: float, *, dry_run: bool) -> list[
                 own.remove(Path(image.path))
             remove_leftovers(own.folder)
             _remove_abandoned_recipes(context, own)
+            is_building = any(own.folder.glob("*.recipe"))
+            if own.downloads.is_dir() and not is_building and own.downloads.stat().st_mtime <= time() - older_than:
+                remove_tree(own.downloads)
     return unused
 
 

@@ -1,6 +1,7 @@
 """An sbatch script as a job. Its directives go to sbatch as they are, but for those that a field overrides."""
 
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -56,6 +57,8 @@ def adopt_script(draft: Draft, script: BatchScript) -> Options:
     nodes = candidate_nodes(draft)
     own = directives(draft, nodes)
     options = {name: value for name, value in script.options.items() if name not in _DONE_BY_THE_GATEWAY}
+    if script.parents is not None:
+        del options["dependency"]
     if script.cluster or draft.route or spec.cluster:
         options.pop("clusters", None)
     for name in options.keys() & {"nodefile", "bbf"}:
@@ -87,7 +90,7 @@ def _check(draft: Draft, script: BatchScript) -> None:
         draft.refuse(("image",), "cannot be used with a script, which runs on the node itself. Remove one.")
     if spec.retries.replica:
         draft.refuse(("retries", "replica"), "cannot be used with a script, which runs once. Use retries.job.")
-    if "dependency" in script.options and spec.has_parents:
+    if "dependency" in script.options and script.parents is None and spec.has_parents:
         draft.problems.append(script.problem("dependency", "cannot be combined with depends_on. Keep one."))
     draft.warnings += script.doubts()
     if "wait" in script.options:
@@ -139,7 +142,9 @@ def _gpus(options: Options) -> tuple[str | None, int]:
     return next((each[1] for each in named if each), None), _count(options, "gpus-per-node")
 
 
-def script_settings(script: BatchScript, matrix: Matrix, folder: Path, args: Sequence[str]) -> Mapping[str, Any]:
+def script_settings(
+    script: BatchScript, matrix: Matrix, folder: Path, args: Sequence[str], base: Path
+) -> Mapping[str, Any]:
     """Returns the settings for `templates/runtime/script/script.sh`."""
     output = script.value("output") or ("slurm-%A_%a.out" if matrix else "slurm-%j.out")
     files = (output, script.value("error") or output, script.value("input") or "none")
@@ -150,6 +155,7 @@ def script_settings(script: BatchScript, matrix: Matrix, folder: Path, args: Seq
         "script": "yes",
         "workers": 1,
         "streams": ["/dev/null" if name.lower() == "none" else name for name in files],
+        "original": os.path.normpath(base / os.path.expanduser(script.source)) if "scontrol" in script.text else "",
         "open_mode": script.value("open-mode").lower()[:1],
         "array": [f"SLURM_ARRAY_TASK_{name}={value}" for name, value in array.items() if matrix.is_array],
         "command": [*script.interpreter, str(folder / "given/script"), *args],

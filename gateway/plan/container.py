@@ -55,7 +55,7 @@ def plan_image(draft: Draft, recipes: dict[str, Recipe]) -> tuple[ImageReference
     )
     try:
         if key not in recipes:
-            read = partial(read_recipe, spec.build, image, locate=locate, architecture=architecture)
+            read = partial(read_recipe, spec.build, image, seen_at=draft.base, locate=locate, architecture=architecture)
             recipe = _recipe_of_own_files(draft, read) or read(base=draft.base, left_out=config.own_folders)
             recipes[key] = replace(recipe, architecture=architecture)
     except FieldError as error:
@@ -79,6 +79,13 @@ def _is_one_kind(draft: Draft, build: Build) -> bool:
     else:
         for name in (name for name in ("args", "context") if getattr(build, name)):
             draft.refuse(("build", name), 'is for a dockerfile or a definition. Add "dockerfile: Dockerfile".')
+    if build.target and not build.dockerfile:
+        draft.refuse(("build", "target"), 'is a stage of a Dockerfile. Add "dockerfile: Dockerfile".')
+    if lock := next((name for name in ("uv", "pixi") if name in additions), None):
+        for name in (name for name in additions if name not in (lock, "apt", "run")):
+            draft.refuse(("build", name), f'would change what {lock}.lock says. Remove it, and use "{lock} add".')
+    elif build.groups:
+        draft.refuse(("build", "groups"), 'are for uv or pixi. Add "uv: ." or "pixi: .".')
     return len(draft.problems) == before and bool(build.file or additions)
 
 

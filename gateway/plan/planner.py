@@ -175,6 +175,8 @@ def _apply_defaults(draft: Draft) -> None:
         weaker = _site_layers(draft)
         draft.layers[:0] = weaker
         draft.layers[len(weaker) + 1 : len(weaker) + 1] = _catalogue_layers(draft)
+    if draft.fields.get("build", {}).get("dockerfile"):  # As under "docker run".
+        draft.layers.insert(0, Layer({"writable": True}))
     data = draft.fields
     draft.spec = spec = JobSpec.model_validate({"name": "unnamed", **data})
     if "name" not in data:

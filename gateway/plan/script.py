@@ -212,5 +212,5 @@ def _settings(plan: Plan, folder: Path, config: Config) -> dict[str, Any]:
     if plan.script:
         from gateway.plan.batch_script import script_settings
 
-        settings |= script_settings(plan.script, plan.matrix, folder, spec.args)
+        settings |= script_settings(plan.script, plan.matrix, folder, spec.args, plan.base)
     return settings | {"gw_settings": " ".join(settings)}

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gateway.alerts.delivery import AlertSender
+from gateway.alerts.mail import send_mail
 from gateway.alerts.message import Alert
 from gateway.context import Context
 from gateway.errors import StorageError, log
@@ -30,8 +31,12 @@ def send_alerts(context: Context, name: str) -> None:
         return
     with suppress(StorageError), context.database.lock("alerts", patience=6):
         for alert, field, slot in list(_due_alerts(record := schedules.get(name))):
-            if _deliver(context, record, replace(alert, command=f"gateway schedule list {shlex.quote(name)}"), slot):
-                with schedules.changing(name) as changed:
+            is_sent = _deliver(
+                context, record, replace(alert, command=f"gateway schedule list {shlex.quote(name)}"), slot
+            )
+            with schedules.changing(name) as changed:
+                changed.mailed = [*changed.mailed[-1:], alert.id]
+                if is_sent:
                     setattr(changed, field, slot)
 
 
@@ -43,9 +48,13 @@ def _due_alerts(record: ScheduleRecord) -> Iterator[tuple[Alert, str, str]]:
     """Each comes with the field of the record that is to note it, and its slot."""
     if record.paused:
         return
-    if record.problem and record.waiting and (slot := record.waiting[0]) != record.problem_told:
-        text = f"{record.name}: the slot {slot} cannot be submitted, and stays due. {record.problem}"
-        yield Alert(f"{record.key_of(slot)}.invalid", "failed", time.time(), text), "problem_told", slot
+    # It is told again on each day that adds a slot to those that wait.
+    if record.problem and record.waiting and (newest := record.waiting[-1])[:10] != (record.problem_told or "")[:10]:
+        more = f", with {len(record.waiting) - 1:,} more behind it" * bool(record.waiting[1:])
+        cure = f'Mend that, or pass over it with "gateway schedule skip {record.name}".'
+        cause = f"the slot {record.waiting[0]} cannot be submitted, and stays due{more}"
+        text = f"{record.name}: {cause}. {cure} {record.problem}"
+        yield Alert(f"{record.key_of(newest)}.invalid", "failed", time.time(), text), "problem_told", newest
     if late := [slot for slot in late_slots(record) if slot > record.told_until]:
         run_id, state = record.done.get(late[0], (None, "due"))
         how = {"due": "It has not been submitted.", SKIPPED: "It was skipped."}.get(state, f"{run_id} is {state}.")
@@ -56,14 +65,11 @@ def _due_alerts(record: ScheduleRecord) -> Iterator[tuple[Alert, str, str]]:
 
 
 def _deliver(context: Context, record: ScheduleRecord, alert: Alert, slot: str) -> bool:
-    """Each is also a warning, which cron mails."""
+    """Returns False if its webhook has to be tried again. Each is also a warning, which cron mails."""
     notify = record.notify if alert.event != "late" or wants_late(record) else {}
+    if alert.id not in record.mailed:
+        log.warning("%s", alert.text)
+        if address := notify.get("email"):
+            send_mail(address, alert)
     about = {"schedule": {"name": record.name, "slot": slot, "cluster": record.cluster}}
-    log.warning("%s", alert.text)
-    if (secret := notify.get("webhook_secret")) and not AlertSender(context).send(secret, alert, about):
-        return False
-    if address := notify.get("email"):
-        from gateway.alerts.mail import send_mail
-
-        send_mail(address, alert)
-    return True
+    return not (secret := notify.get("webhook_secret")) or AlertSender(context).send(secret, alert, about)

@@ -12,7 +12,7 @@ from gateway.reconcile.refresh import refresh
 from gateway.results import ScheduleInfo, Slot
 from gateway.schedules.alerts import wants_late
 from gateway.schedules.report import describe, summary
-from gateway.schedules.slots import MOST_WAITING, bring_up_to_date, skip, take_settings
+from gateway.schedules.slots import MOST_WAITING, as_on_record, bring_up_to_date, take_settings
 from gateway.schedules.submitting import submit_next, wait_for_runs, work_off
 from gateway.spec.request import RunRequest
 from gateway.spec.schedule import Schedule, eve_of, local_zone
@@ -28,18 +28,20 @@ def add(
     """Adding it again keeps its record. `text` is the file's, for when that is on a laptop."""
     if not request.schedule:
         raise InputError.at(path, "has no schedule. Add one at the top, like 'schedule: \"0 2 * * *\"'.")
-    plan_on_cluster(context, request)
+    plan_on_cluster(context, request, dry=True)
     config, name, schedules = context.config, request.name, Schedules(context.config.home)
     if not name.isprintable():
         raise InputError.at(path, "has a name with a tab or an invisible character. Retype it.")
     new = _new_record(context, request, request.schedule, path)
-    if schedules.path(name).exists():
-        _refuse_another(schedules.get(name), new)
+    for other in schedules.all():
+        _refuse_another(other, new)
     if install:
         install()
     with schedules.changing(name, new) as record:
         if record is not new:
             bring_up_to_date(context, record)
+            if (request.schedule.start or "~") < (record.schedule.start or "~"):
+                log.warning('A new start makes no past slot due. "gateway schedule backfill" does.')
         if config.known_as:
             schedules.folder.mkdir(mode=0o700, exist_ok=True)
             write_whole(schedules.copy_of_file(name), text)
@@ -69,8 +71,9 @@ def _new_record(context: Context, request: RunRequest, schedule: Schedule, path:
 def _refuse_another(old: ScheduleRecord, new: ScheduleRecord) -> None:
     """A file that is gone has probably moved."""
     paths = [each.laptop["path"] if each.laptop else each.file for each in (old, new)]
-    if old.cluster != new.cluster or (paths[0] != paths[1] and Path(old.file).exists()):
-        cure = f'Give this file another name, or first run "gateway schedule remove {old.name}".'
+    is_same = (old.cluster, paths[0]) == (new.cluster, paths[1])
+    if is_same if old.name != new.name else not is_same and (old.cluster != new.cluster or Path(old.file).exists()):
+        cure = f'A file and a name go together. Change this one, or first run "gateway schedule remove {old.name}".'
         raise InputError(f'The schedule "{old.name}" runs {paths[0]} on the cluster "{old.cluster}". {cure}')
 
 
@@ -81,12 +84,20 @@ def _slots_between(schedule: Schedule, date: str, clock: str, place: str) -> lis
     return slots
 
 
-def set_paused(context: Context, name: str, *, paused: bool, skip_missed: bool = False) -> ScheduleInfo:
+def skip_due(context: Context, name: str, *, everything: bool) -> list[Slot]:
+    """Skips the oldest slot that is due, or all. Returns them."""
     with Schedules(context.config.home).changing(name) as record:
         bring_up_to_date(context, record)
-        if skip_missed:
-            record.due, record.backfill = record.waiting, []
-            skip(record, record.due)
+        slots = record.waiting if everything else record.waiting[:1]
+        record.settle(dict.fromkeys(slots, (None, SKIPPED)))
+        record.problem, record.problem_told, record.retry_at = None, None, 0
+        record.told_until = max([record.told_until, *slots])
+    return describe(context, record, set(slots)).slots
+
+
+def set_paused(context: Context, name: str, *, paused: bool) -> ScheduleInfo:
+    with Schedules(context.config.home).changing(name) as record:
+        bring_up_to_date(context, record)
         if record.paused:  # What waited meanwhile did so on purpose.
             record.told_until = record.seen_until
         record.paused, record.retry_at = paused, 0
@@ -109,6 +120,7 @@ def backfill(context: Context, name: str, first: str, last: str, *, wait: bool) 
         slots = _slots_between(schedule, first, min(f"{last}T23:59", schedule.clock_at(time.time())), "The backfill")
         if not slots:
             raise InputError(f'"{schedule.cron}" has had no slot from {first} to {last}. Check the dates.')
+        slots = as_on_record(record, slots)
         new = {slot for slot in slots if record.done.get(slot, (None, SKIPPED))[1] == SKIPPED}
         record.done = {slot: each for slot, each in record.done.items() if slot not in new}
         record.backfill, record.retry_at, record.problem = sorted({*record.backfill, *new}), 0, None

@@ -31,7 +31,7 @@ def list_schedules(context: Context, name: str | None) -> list[ScheduleInfo]:
 
 def describe(context: Context, record: ScheduleRecord, only: Collection[str] | None = None) -> ScheduleInfo:
     """It has `only` those slots, or else all."""
-    bring_up_to_date(context, record)
+    unreadable = bring_up_to_date(context, record)
     note_runs(context, record, ended_too=True)
     schedule = record.schedule
     states = record.done | dict.fromkeys(record.waiting, (None, "due"))
@@ -62,7 +62,7 @@ def describe(context: Context, record: ScheduleRecord, only: Collection[str] | N
         next_slot=schedule.moment_of(upcoming) if upcoming else None,
         due=len(record.waiting),
         overdue=len(overdue),
-        problem=record.problem,
+        problem=record.problem or unreadable,
         slots=slots,
     )
 

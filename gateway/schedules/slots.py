@@ -1,34 +1,43 @@
 """Brings a schedule's record up to date with the clock, its file and its runs. It submits nothing."""
 
+import hashlib
 import time
 from contextlib import suppress
 from itertools import islice, takewhile
 from pathlib import Path
+from typing import Any
 
 from gateway.context import Context
 from gateway.errors import InputError
 from gateway.lifecycle.states import State
 from gateway.reporting.details import describe_runs
+from gateway.spec.document import read_bytes
+from gateway.spec.layers import merge
 from gateway.spec.request import RunRequest, read_request
+from gateway.spec.schedule import eve_of
 from gateway.store import queries
 from gateway.store.schedules import SKIPPED, ScheduleRecord, Schedules, UnknownScheduleError
-from gateway.util.files import sha256_of
+from gateway.store.secrets import Secrets
 
 MOST_WAITING = 10_000
 # Under `missed: none`. Cron comes every five minutes, but scrontab may have to wait for a node.
 _ON_TIME = 3600
 
 
-def bring_up_to_date(context: Context, record: ScheduleRecord) -> None:
-    """Slots that have passed count by the old settings, so that an edit never runs a night twice."""
+def bring_up_to_date(context: Context, record: ScheduleRecord) -> str | None:
+    """Slots that have passed count by the old settings. Returns why the file cannot be read, if so."""
     note_runs(context, record)
     _note_due(record)
-    with suppress(InputError, OSError):  # Its next slot says so.
-        if (digest := sha256_of(record.file)) != record.digest:
-            record.digest, record.retry_at = digest, 0
+    if not record.paused and (missed := _missed(record)):
+        asked_for = set(record.backfill)
+        record.settle({slot: (None, SKIPPED) for slot in missed if slot not in asked_for})
+    try:
+        if (digest := hashlib.sha256(read_bytes(Path(record.file))).hexdigest()) != record.digest:
             take_settings(context, record, request_for(record))
-    if not record.paused:
-        skip(record, _missed(record))
+            record.digest, record.retry_at = digest, 0
+    except InputError as error:
+        return str(error)
+    return None
 
 
 def _note_due(record: ScheduleRecord) -> None:
@@ -36,8 +45,15 @@ def _note_due(record: ScheduleRecord) -> None:
     now = schedule.clock_at(time.time())
     passed = takewhile(lambda slot: slot <= now, schedule.slots_after(record.seen_until))
     new = list(islice(passed, MOST_WAITING))
-    record.due += [slot for slot in new if slot >= (schedule.start or "") and slot not in record.done]
+    known = {*record.done, *record.waiting}
+    record.due += [slot for slot in as_on_record(record, new) if slot >= (schedule.start or "") and slot not in known]
     record.seen_until = new[-1] if len(new) == MOST_WAITING else max(now, record.seen_until)
+
+
+def as_on_record(record: ScheduleRecord, slots: list[str]) -> list[str]:
+    """A daily schedule has one slot a day, also if its time has been edited since."""
+    by_day = {slot[:10]: slot for slot in (*record.waiting, *record.done)} if slots and record.schedule.is_daily else {}
+    return [by_day.get(slot[:10], slot) for slot in slots]
 
 
 def _missed(record: ScheduleRecord) -> list[str]:
@@ -46,11 +62,6 @@ def _missed(record: ScheduleRecord) -> list[str]:
         return []
     age = time.time() - schedule.moment_of(record.due[-1]).timestamp()
     return record.due if schedule.missed == "none" and age > (schedule.late_after or _ON_TIME) else record.due[:-1]
-
-
-def skip(record: ScheduleRecord, slots: list[str]) -> None:
-    asked_for = set(record.backfill)
-    record.settle({slot: (None, SKIPPED) for slot in slots if slot not in asked_for})
 
 
 def request_for(record: ScheduleRecord, slot: str | None = None) -> RunRequest:
@@ -66,10 +77,18 @@ def request_for(record: ScheduleRecord, slot: str | None = None) -> RunRequest:
 def take_settings(context: Context, record: ScheduleRecord, request: RunRequest) -> None:
     """Whom to tell is kept too, for when the file cannot be read."""
     assert request.schedule
+    today = record.seen_until[:10]
+    was_to_come = record.settings and next(record.schedule.slots_after(record.seen_until), "").startswith(today)
     record.settings = request.schedule.model_dump()
-    of_jobs = (each.get("notify") for each in (*(job.data for job in request.jobs), context.config.personal.data))
-    notify = request.notify.model_dump() if request.notify else next(filter(None, of_jobs), {})
-    record.notify = notify or (record.notify if request.all_problems else {})
+    if was_to_come and record.schedule.is_daily:  # Its new time may have passed, and the day must not be dropped.
+        record.seen_until = eve_of(today)
+        _note_due(record)
+    personal = context.config.personal.data.get("notify", {})
+    of_jobs: dict[str, Any] = next(filter(None, (job.data.get("notify") for job in request.jobs)), {})
+    notify = request.notify.model_dump() if request.notify else merge(personal, of_jobs)
+    is_mistyped = (secret := notify.get("webhook_secret")) and Secrets(context.config.home).missing(secret)
+    if not (record.notify and (is_mistyped or request.all_problems)):
+        record.notify = notify
 
 
 def note_runs(context: Context, record: ScheduleRecord, *, ended_too: bool = False) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gateway.alerts.delivery import AlertSender
 from gateway.context import Context
-from gateway.errors import GatewayError, InputError, SlurmUnavailableError, log
+from gateway.errors import GatewayError, InputError, SlurmUnavailableError, StorageError, log
 from gateway.reconcile.wait import watch
 from gateway.schedules.alerts import send_alerts
 from gateway.schedules.slots import bring_up_to_date, note_runs, request_for
@@ -21,6 +21,7 @@ from gateway.submission.planning import plan_on_cluster
 from gateway.submission.prepare import Options
 from gateway.submission.received import as_received
 from gateway.submission.submit import StillActive, submit
+from gateway.util.files import plain_storage_errors
 from gateway.util.locks import Lock
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 240, 3600
@@ -30,12 +31,15 @@ def run_schedules(context: Context, stay: float, *, slurm_answers: bool) -> None
     """Where it leaves slots waiting behind one that it has submitted, it goes on with them for `stay` seconds."""
     schedules, deadline, behind = Schedules(context.config.home), time.monotonic() + stay, []
     for name in [each.name for each in schedules.all() if context.cluster_if_known in (each.cluster, None)]:
-        with suppress(UnknownScheduleError):
-            with schedules.changing(name) as record:
-                bring_up_to_date(context, record)
-            if slurm_answers and submit_next(context, name):
-                behind.append(name)
-            send_alerts(context, name)
+        try:
+            with plain_storage_errors(), suppress(UnknownScheduleError):
+                with schedules.changing(name) as record:
+                    bring_up_to_date(context, record)
+                if slurm_answers and submit_next(context, name):
+                    behind.append(name)
+                send_alerts(context, name)
+        except StorageError as error:
+            log.warning('The schedule "%s" has to wait. %s', name, error)
     for name in behind if stay else ():
         with suppress(GatewayError):  # The next sync goes on.
             work_off(context, name, deadline=deadline)
@@ -82,9 +86,8 @@ def submit_next(context: Context, name: str) -> bool:
         slot, problem, is_sound = record.waiting[0], None, False
         try:
             there, request = _as_when_added(context, record, slot)
-            if record.problem:  # Slurm would otherwise get a job to reject at each sync.
-                plan_on_cluster(there, request, quiet=True, dry=True)
-                is_sound = True
+            # Slurm would otherwise get a job to reject at each sync.
+            is_sound = bool(plan_on_cluster(there, request, quiet=True, dry=True))
             submit(there, request, Options(record.key_of(slot), no_overlap=True))
         except (StillActive, SlurmUnavailableError):
             return False
@@ -113,7 +116,7 @@ def _as_when_added(context: Context, record: ScheduleRecord, slot: str) -> tuple
 
 
 def _note_problem(record: ScheduleRecord, problem: str | None, *, is_sound: bool) -> None:
-    """A sound request that fails again, as in a build, is costly. So it is tried less and less often."""
+    """A sound request that fails, as in a build, is costly. So it is tried less and less often."""
     if problem and is_sound:
         record.retry_at = time.time() + min(_FIRST_PAUSE * 2**record.failures, _LONGEST_PAUSE)
         record.failures += 1

@@ -75,6 +75,20 @@ def read_document(path: Path) -> Document:
     return parse_document(read_text(path), str(path))
 
 
+def read_toml(path: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError.at(path, f"cannot be read ({error}). Mend it, or move it away.") from None
+
+
+def table_at(data: Any, *path: str) -> dict[str, Any]:
+    """Whatever is no mapping reads as an empty one."""
+    return found if isinstance(found := value_at(data, path), dict) else {}
+
+
 def read_text(path: Path) -> str:
     return decoded(read_bytes(path), str(path))
 

@@ -210,7 +210,10 @@ class JobSettings(Model):
     )
     script: Line | None = Field(None, description="An [sbatch script](scripts.md), in place of `image` and `command`.")
     build: sections.Build | None = Field(None, description="What to [build](building.md) into the image.")
-    writable: bool = Field(False, description="Let the job write anywhere in the image, and use the image's own home.")
+    writable: bool = Field(
+        False,
+        description="Let the job write anywhere in the image, and use its home. A Dockerfile turns it on.",
+    )
     user: Literal["self", "root"] = Field("self", description="`root` makes the job root inside its container.")
     prepare: Command | None = Field(
         None, description="Runs once on every node, in the container, before any worker starts."

@@ -18,6 +18,8 @@ from gateway.spec.tables import read_table
 
 Fields = Mapping[str, Any]
 
+_LOCKED = ("uv", "pixi")
+
 
 def read_by_job(fields: Fields, base: Path) -> set[str]:
     """Returns those that its program may read, from its command, its variables and its matrix."""
@@ -46,7 +48,10 @@ def read_by_job(fields: Fields, base: Path) -> set[str]:
 def read_by_gateway(fields: Fields, base: Path) -> set[str]:
     """Returns those that are used where they lie, which have to travel from a laptop all the same."""
     build = fields.get("build") or {}
-    recipes = [build.get(name) for name in (*ADDITIONS, *WHOLE_RECIPES, "context")]
+    recipes = [build.get(name) for name in (*ADDITIONS, *WHOLE_RECIPES, "context") if name not in _LOCKED]
+    recipes += [
+        f"{build[tool]}/{name}" for tool in _LOCKED if build.get(tool) for name in (f"{tool}.lock", ".python-version")
+    ]
     places = [word for each in recipes if each for word in ([each] if isinstance(each, str) else each)]
     places += [each["source"] for each in fields.get("mounts", ())]
     image = fields.get("image") or ""

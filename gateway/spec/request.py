@@ -105,7 +105,15 @@ class JobRequest:
             files = {**files, "script": read_bytes(file)}
         script, first = BatchScript.read(path, files), self.layers.index(self.own)
         weaker = (replace(layer, data=script.leaves_open(layer.data)) for layer in self.layers[:first])
-        return replace(self, layers=(*weaker, *self.layers[first:]), files=script.files, script=script)
+        request = replace(self, layers=(*weaker, *self.layers[first:]), files=script.files, script=script)
+        return request if self.is_recorded else request.after(script.parents or ())
+
+    def after(self, parents: Sequence[Mapping[str, str]]) -> Self:
+        """Adds these to `depends_on`."""
+        known = self.data.get("depends_on", [])
+        if not (new := [each for each in parents if each["job"] not in {link["job"] for link in known}]):
+            return self
+        return replace(self, layers=(*self.layers, Layer({"depends_on": [*known, *new]})))
 
 
 @dataclass(frozen=True)
@@ -138,14 +146,19 @@ def flag_layer(overrides: Mapping[str, Any] | None) -> Layer:
     return Layer.read(dict(overrides or {}), Document(None, place))
 
 
-def parse_source(raw: bytes, source: str) -> Document:
-    """Reads a job file, or an sbatch script."""
+def parse_source(raw: bytes, source: str, sbatch_options: Sequence[str] = ()) -> Document:
+    """Reads a job file, or an sbatch script with the options that were typed for it."""
     if not is_script(raw, source):
+        if sbatch_options:
+            cure = 'For a job file, use its fields or "--set slurm.NAME=VALUE".'
+            raise InputError(
+                f"{sbatch_options[0].partition('=')[0]} is an option of sbatch, and {source} is no script. {cure}"
+            )
         return parse_document(decoded(raw, source), source)
-    from gateway.spec.batch_script import BatchScript
+    from gateway.spec.batch_script import BatchScript, as_options_file
 
-    name = BatchScript.read(source, {"script": raw}).name
-    return Document({"name": name, "script": source}, source, files={"script": raw})
+    files = {"script": raw, **as_options_file(sbatch_options)}
+    return Document({"name": BatchScript.read(source, files).name, "script": source}, source, files=files)
 
 
 def open_source(source: Source, base: Path | None) -> tuple[Opened, Path | None]:
@@ -182,7 +195,7 @@ def read_request(
     base = Path(os.path.abspath(base)) if base else current_folder()
     request = _read_fields(source, flag_layer(overrides), base, filled=recorded is not None, slot=slot)
     pairs = zip(request.jobs, chain(files, repeat({})), strict=False)
-    jobs = [replace(job.with_files(its_files), is_recorded=recorded is not None) for job, its_files in pairs]
+    jobs = [replace(job, is_recorded=recorded is not None).with_files(its_files) for job, its_files in pairs]
     return replace(request, jobs=jobs)
 
 

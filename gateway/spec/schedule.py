@@ -5,6 +5,7 @@ skipped hour is due when the clock has passed it, and one in a repeated hour is 
 """
 
 import datetime as dt
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -31,7 +32,7 @@ _FORM = 'Give the minute, hour, day, month and weekday, like "0 2 * * *".'
 def _cron(text: str) -> str:
     from cronsim import CronSim, CronSimError
 
-    cron = _NICKNAMES.get(text.strip().lower(), " ".join(text.split()))
+    cron = _NICKNAMES.get(text.strip().lower(), re.sub(r"(?i)-sun\b", "-7", " ".join(text.split())))
     if len(cron.split()) != 5:
         raise ValueError(f'"{text[:60]}" does not have five fields. {_FORM}')
     try:
@@ -50,7 +51,7 @@ def _zone(name: str) -> str:
         return ZoneInfo(name).key
     except (KeyError, ValueError, OSError):
         advice = suggest(name, available_timezones())
-        cure = advice if advice.startswith("Did") else "Write it like Europe/Berlin or UTC."
+        cure = advice if "/" in name and advice.startswith("Did") else "Write it like Europe/Berlin or UTC."
         raise ValueError(f'"{name[:60]}" is not a time zone. {cure}') from None
 
 
@@ -83,6 +84,11 @@ class Schedule(Model):
         from zoneinfo import ZoneInfo
 
         return ZoneInfo(self.timezone or local_zone())
+
+    @property
+    def is_daily(self) -> bool:
+        """It has at most one slot a day."""
+        return all(map(str.isdecimal, self.cron.split()[:2]))
 
     def clock_at(self, moment: float) -> str:
         return _as_slot(dt.datetime.fromtimestamp(moment, self.zone).replace(tzinfo=None))
@@ -131,6 +137,10 @@ def take_schedule(document: Document, slot: str | None) -> tuple[Document, Sched
     values = dict(zip(("schedule.date", "schedule.time"), (slot or schedule.latest_slot()).split("T"), strict=True))
 
     def fill(text: str, path: KeyPath) -> str:
+        if path == ("name",) and filled(text, values) != text:
+            problems.append(
+                document.problem(path, "names the schedule, so it is the same for every slot. Make it plain.")
+            )
         problems.extend(_unknown_names(document, path, text := filled(text, values), suggest("", values)))
         return text
 

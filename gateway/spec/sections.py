@@ -27,7 +27,7 @@ from gateway.util.units import parse_size
 
 Lines = OneOrMany[Line]
 ShellLines = OneOrMany[Text]
-ADDITIONS = ("apt", "conda", "requirements", "pip", "run")
+ADDITIONS = ("apt", "conda", "requirements", "pip", "uv", "pixi", "run")
 WHOLE_RECIPES = ("dockerfile", "definition")
 
 
@@ -38,8 +38,12 @@ class Build(Model):
     conda: Line | None = Field(None, description="An `environment.yml`. Its environment comes first on `PATH`.")
     requirements: Line | None = Field(None, description="A `requirements.txt`.")
     pip: Lines = Field([], description="Python packages, as pip names them.")
+    uv: Line | None = Field(None, description="A folder with a `uv.lock`, which is installed exactly.")
+    pixi: Line | None = Field(None, description="A folder with a `pixi.lock`, which is installed exactly.")
+    groups: Lines = Field([], description="uv's extras and groups, or pixi's environment. Default: the tool's own.")
     run: ShellLines = Field([], description="Shell commands, run last, as root.")
     dockerfile: Line | None = Field(None, description="A Dockerfile, in place of `image`.")
+    target: Line | None = Field(None, description="The Dockerfile's stage to build. Default: the last.")
     definition: Line | None = Field(None, description="An Apptainer definition file, in place of `image`.")
     args: dict[VariableName, Text] = Field({}, description="Build arguments for either file.")
     context: Line | None = Field(None, description="The folder that either file copies from. Default: the base folder.")

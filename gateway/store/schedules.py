@@ -50,7 +50,9 @@ class ScheduleRecord:
     problem: str | None = None
     """For this reason the oldest slot could not be submitted."""
     problem_told: str | None = None
-    """This is the last slot whose problem was alerted."""
+    """This was the newest slot when a problem was last alerted."""
+    mailed: list[str] = field(default_factory=list)
+    """These last alerts have gone out by mail, whatever has become of their webhooks."""
     failures: int = 0
     retry_at: float = 0
 
@@ -69,7 +71,8 @@ class ScheduleRecord:
     def settle(self, slots: dict[str, tuple[str | None, str]]) -> None:
         """These are no longer due."""
         self.due, self.backfill = ([each for each in some if each not in slots] for some in (self.due, self.backfill))
-        self.problem = self.problem if self.waiting else None
+        if not self.waiting:
+            self.problem = self.problem_told = None
         others = (pair for pair in self.done.items() if pair[0] not in slots)
         self.done = dict([*others, *slots.items()][-_SLOTS_KEPT:])
 

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from gateway.context import Context
 from gateway.errors import InputError
-from gateway.lifecycle.states import Reason, State
+from gateway.lifecycle.states import ACTIVE, Reason, State
 from gateway.reconcile.refresh import refresh
 from gateway.reporting.summaries import StoredSummaries
 from gateway.results import Job
 from gateway.site.config import expand_path
-from gateway.spec.request import RunRequest
+from gateway.spec.request import JobRequest, RunRequest
 from gateway.store import queries
 from gateway.store.archive import key_at_submission, was_rejected_whole
 from gateway.store.database import Session
@@ -152,6 +152,16 @@ def active_job(context: Context, name: str, locks: ExitStack) -> JobRow | None:
     locks.enter_context(submit_lock(context, "name", name))
     refresh(context, held_back=True)
     return context.read(queries.active_job_of_run_named, context.cluster, name)
+
+
+def behind_namesakes(context: Context, jobs: Sequence[JobRequest], locks: ExitStack) -> list[JobRequest]:
+    """Has each script with `--dependency=singleton` wait for the active jobs of its name."""
+    waiting = {job.data["name"]: list[dict[str, str]]() for job in jobs if job.script and job.script.is_singleton}
+    for name in sorted(waiting):
+        locks.enter_context(submit_lock(context, "singleton", name))
+        ahead = context.read(queries.most_relevant, queries.Filter(ACTIVE, name=name), None)
+        waiting[name] += [{"job": job.id, "when": "ended"} for job in ahead if job.cluster == context.cluster]
+    return [job.after(waiting.get(job.data.get("name"), ())) for job in jobs] if waiting else list(jobs)
 
 
 def json_digest(value: object) -> str:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -182,7 +182,13 @@ def previews(context: Context, plans: Sequence[Plan], *, force: bool) -> list[Pr
     _, decisions = _ids_and_decisions(context, plans, images, {}, Options(force=force))
     plans, to_run, only_tasks = _what_runs(plans, decisions)
     waiting = held_back(context, to_run, charge_accounts(context, to_run, only_tasks), only_tasks)
-    return [preview(plan, context.config, plans, waiting.get(plan.name, 0), decisions[plan.name]) for plan in plans]
+    builders = {plan.recipe: supply_for(context, plan, plan.image) for plan in plans if plan.recipe and plan.image}
+    builds = {recipe: supply.why_it_builds(recipe) for recipe, supply in builders.items()}
+    shown = (preview(plan, context.config, plans, waiting.get(plan.name, 0), decisions[plan.name]) for plan in plans)
+    return [
+        replace(each, why_it_builds=builds[plan.recipe] if plan.recipe else None)
+        for plan, each in zip(plans, shown, strict=True)
+    ]
 
 
 def preview(

@@ -119,6 +119,7 @@ def _retry_run(
     flags = flag_layer(overrides)
     requests = [_request(context, job, submissions[job.id], references, flags, firsts.get(job.name)) for job in chosen]
     avoided = {job.name: nodes_to_avoid(job, attempts[job.id], tasks.get(job.name, {})) for job in chosen}
+    requests = idempotency.behind_namesakes(context, requests, locks)
     notify = RunNotify.model_validate(run.notify) if run.notify else None
     plans = plan_on_cluster(context, RunRequest(requests, pipeline=True, notify=notify))
     plans = [keeping_off(context, plan, avoided[plan.name]) for plan in plans]

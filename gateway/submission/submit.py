@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 from gateway.context import Context
 from gateway.errors import StorageError, log
@@ -47,7 +48,10 @@ def submit(context: Context, request: RunRequest, options: Options = _NO_OPTIONS
         if earlier:
             stored = _repeat(context, earlier)
         else:
-            plans = plan_on_cluster(context, chosen_part(context, request))
+            part = chosen_part(context, request)
+            plans = plan_on_cluster(
+                context, replace(part, jobs=idempotency.behind_namesakes(context, part.jobs, locks))
+            )
             run = new_run(context, request, options.key)
             with idempotency.authorship(context, run.id):
                 stored = add_to_run(context, run, plans, options)

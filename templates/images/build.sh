@@ -1,6 +1,7 @@
 # Builds an image, for make.sh. Each stage is a sandbox, and each RUN is an "apptainer exec" in it.
 #
-# Reads: recipe (a folder), bases (image files), and the function steps, which calls those below.
+# Reads: recipe (a folder), origin (the folder that its files came from), downloads (the cache of them), bases (image
+# files), and the function steps, which calls those below.
 # In $recipe, "context" has the files that the steps read, and "host" has the user's proxies and mirrors. RUN sees the
 # latter at $HOST_FILES. "logins" must not stay in the image, and "passwords" must not show in the log.
 
@@ -8,7 +9,7 @@ HOST_FILES=/gateway/host
 DEFAULT_PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
 # "vars" holds what a Dockerfile can expand. "assigned" is the part that the recipe set, and "kept" that which stays.
-declare -A vars assigned kept
+declare -A vars assigned kept turns
 
 make_image() {
   unset {APPTAINER,SINGULARITY}_{BIND,BINDPATH,MOUNT}
@@ -78,9 +79,9 @@ leave_stage() {
   # After the base's own %environment, if it has one.
   (gw_image_env=("${pairs[@]}") && gw_image_exports) >>"$root/.singularity.d/env/92-build.sh"
   if [[ -n $new_start ]]; then write_runscript; fi
-  printf '{"User":%s,"Env":[%s],"Entrypoint":[%s],"Cmd":[%s],"WorkingDir":%s,"Shell":[%s]}' "$(as_json "$gw_image_user")" \
+  printf '{"User":%s,"Env":[%s],"Entrypoint":[%s],"Cmd":[%s],"WorkingDir":%s,"Shell":[%s],"StopSignal":%s}' "$(as_json "$gw_image_user")" \
     "$(as_json "${env[@]}" "${pairs[@]}")" "$(as_json "${gw_image_entrypoint[@]}")" "$(as_json "${gw_image_cmd[@]}")" \
-    "$(as_json "$gw_image_workdir")" "$(as_json "${gw_image_shell[@]}")" >"$root.json"
+    "$(as_json "$gw_image_workdir")" "$(as_json "${gw_image_shell[@]}")" "$(as_json "$gw_image_stop_signal")" >"$root.json"
 }
 
 as_json() {
@@ -119,6 +120,8 @@ set_env() {
 
 set_user() { gw_image_user=$1; }
 
+set_stop_signal() { gw_image_stop_signal=$1; }
+
 set_shell() { gw_image_shell=("$@"); }
 
 # with_shell FUNCTION TEXT: for an instruction that is written as shell text.
@@ -130,8 +133,10 @@ set_cmd() { gw_image_cmd=("$@") new_start=yes; }
 
 set_workdir() {
   gw_image_workdir=$(realpath --canonicalize-missing --no-symlinks "$(from_workdir "$1")")
-  mkdir -p "$(inside "$root" "$gw_image_workdir")"
+  make_folder "$gw_image_workdir"
 }
+
+make_folder() { mkdir -p "$(inside "$root" "$(from_workdir "$1")")"; }
 
 from_workdir() { if [[ $1 == /* ]]; then echo "$1"; else echo "${gw_image_workdir%/}/$1"; fi; }
 
@@ -154,12 +159,20 @@ inside() {
 }
 
 # copy MODE DESTINATION SOURCE NAME: as COPY does. MODE may be empty. A file that lands in a folder is called NAME.
+# What the regular expression "excluded" matches is left out.
 copy() {
   local destination source=$3
   destination=$(from_workdir "$2")
-  if [[ -n $1 ]]; then
+  if [[ -n ${excluded:-} && ! -d $3 && ./$4 =~ ^($excluded)$ ]]; then return; fi
+  if [[ -n $1${excluded:-} ]]; then
     source=$(mktemp -d)/copy
-    cp -RP --preserve=timestamps "$3" "$source"
+    cp -RP --preserve=mode,timestamps "$3" "$source"
+    chmod -R u+rwX "$source"
+  fi
+  if [[ -n ${excluded:-} && -d $source ]]; then
+    (cd "$source" && find . -regextype posix-extended -regex "$excluded" -prune -exec rm -rf {} +)
+  fi
+  if [[ -n $1 ]]; then
     # Folders must stay open to us.
     if [[ $1 == [0-7]* ]]; then chmod -R "=$1,u+rwX" "$source"; else chmod -R "$1,u+rwX" "$source"; fi
   fi
@@ -211,14 +224,33 @@ add_archive() {
   copy '' "$1" "$unpacked" ''
 }
 
-# lend SOURCE TARGET: mounts it for the next run.
+# add_url MODE DESTINATION URL NAME SHA256: a file that has a checksum is fetched only once.
+add_url() {
+  local file sum kept=$downloads/files/$5
+  file=$(mktemp -d)/file
+  if [[ -n $5 && -f $kept ]]; then cp "$kept" "$file"; else fetch "$3" "$file" || refuse "The file could not be fetched."; fi
+  sum=$(sha256sum <"$file") sum=${sum%% *}
+  [[ $sum == "${5:-$sum}" ]] || refuse "The file's checksum is sha256:$sum, which is not the one that is asked for."
+  if [[ -n $5 && ! -f $kept ]]; then open_downloads files && cp "$file" "$kept.$$" && mv "$kept.$$" "$kept"; fi
+  copy "${1:-600}" "$2" "$file" "$4"
+}
+
+# fetch URL FILE: with the user's proxies and certificates. The URL may hold a password, so it is in no argument list.
+fetch() (
+  local url=${1//\\/\\\\} settings
+  settings=$(<"$recipe/host/variables.sh")
+  cd "$recipe/host" && eval "${settings//"=$HOST_FILES/"/=./}"
+  printf 'url = "%s"\n' "${url//\"/\\\"}" | curl --config - --globoff --fail --silent --show-error --location --retry 2 --output "$2"
+)
+
+# lend SOURCE TARGET [ro]: mounts it for the next run.
 lend() {
   local point missing
   point=$(inside "$root" "$(from_workdir "$2")") missing=$point
   while [[ ! -e $missing ]]; do made+=("$missing") && missing=${missing%/*}; done
   if [[ -d $1 ]]; then mkdir -p "$point"; elif [[ ! -e $point ]]; then install -D -m 644 /dev/null "$point"; fi
   point=${point#"$root"}
-  lent+=(--mount "type=bind,\"source=${1//\"/\"\"}\",\"destination=${point//\"/\"\"}\"")
+  lent+=(--mount "type=bind,\"source=${1//\"/\"\"}\",\"destination=${point//\"/\"\"}\"${3:+,ro}")
 }
 
 # What a step writes there is lost, as under Docker.
@@ -231,10 +263,24 @@ lend_copy() {
 
 lend_tmpfs() { lend "$(mktemp -d)" "$1"; }
 
-# lend_cache TARGET: a folder that lasts as long as the build.
+# lend_cache TARGET ID: a folder that lasts from build to build.
 lend_cache() {
-  mkdir -p "$workspace/caches/${1//\//_}"
-  lend "$workspace/caches/${1//\//_}" "$1"
+  local name=mounts/_${2//\//_}
+  open_downloads "$name"
+  lend "$downloads/$name" "$1"
+  wait_for_turn "$downloads/$name"
+}
+
+# open_downloads FOLDER: the time tells "image prune" when they were last used.
+open_downloads() { (umask 077 && mkdir -p "$downloads/$1" && touch "$downloads"); }
+
+# wait_for_turn FOLDER: until the next run has ended, no other build uses it. apt, for one, would fail.
+wait_for_turn() {
+  local lock
+  [[ -z ${turns[$1]:-} ]] || return 0
+  exec {lock}>>"$1.lock"
+  turns[$1]=$lock
+  flock --wait 3600 "$lock" 2>/dev/null || :
 }
 
 run() {
@@ -246,6 +292,7 @@ run() {
   {
     echo ". $HOST_FILES/variables.sh"
     gw_exports "HOME=${vars[HOME]:-$(gw_home_of "$gw_image_user" "$(cat "$(inside "$root" /etc/passwd)" 2>/dev/null)")}"
+    gw_exports "${pretended[@]}"
     for name in "${!assigned[@]}"; do gw_exports "$name=${assigned[$name]}"; done
   } >"$script"
   # Apptainer's shell keeps these names for itself.
@@ -257,7 +304,8 @@ run() {
   rm "$script"
   take_back_files
   printf '%s\0' "${made[@]}" | LC_ALL=C sort -zr | while read -r -d '' point; do rm -d "$point" 2>/dev/null || :; done
-  lent=() made=() run_in=''
+  for name in "${turns[@]}"; do flock --unlock "$name" 2>/dev/null || :; done
+  lent=() made=() turns=() run_in='' pretended=()
   ((status == 0)) || refuse "The command exited with code $status."
 }
 
@@ -268,12 +316,6 @@ take_back_files() {
   for entry in "$root"/*; do [[ ${entry##*/} =~ ^(dev|proc|sys)$ ]] || tops+=("${entry#"$root"}"); done
   contain --writable "${fakeroot[@]}" "$root" /bin/sh -c 'PATH=$PATH:/usr/bin:/bin; chown -hR 0:0 "$@"' - "${tops[@]}" || :
   chmod -R u+rwX "$root"
-}
-
-# For an image that has no conda of its own.
-lend_micromamba() {
-  local found
-  if found=$(command -v "${MAMBA_EXE:-micromamba}"); then lend "$(realpath "$found")" /gateway/micromamba; fi
 }
 
 # refuse_leaks ROOT

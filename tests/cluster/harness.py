@@ -9,11 +9,14 @@ import shutil
 import signal
 import subprocess
 import time
+import urllib.error
+import urllib.request
 import uuid
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+import pytest
 import yaml
 
 from tests.cluster import warm_start
@@ -125,6 +128,14 @@ class User:
     def wrap(self, command, script):
         """Puts a shell script in front of a Slurm command. `$real` is the command itself."""
         self.write(self.bin / command, f"#!/bin/bash\nreal={shutil.which(command, path=PATH)}\n{script}\n", 0o755)
+
+    def install(self, program):
+        """Puts micromamba or pixi on the user's PATH."""
+        try:
+            with urllib.request.urlopen(f"http://packages.test/{program}") as response:
+                self.write(self.bin / program, "", 0o755).write_bytes(response.read())
+        except urllib.error.HTTPError:
+            pytest.skip("the machine that built the package index had no micromamba")
 
     def unwrap(self, command):
         (self.bin / command).unlink()

@@ -1,14 +1,9 @@
 """Builds by an ordinary user, with packages from the cluster's index."""
 
-import base64
 import hashlib
-import http.server
 import json
 import re
 import signal
-import threading
-import urllib.error
-import urllib.request
 from pathlib import Path
 
 import pytest
@@ -23,37 +18,6 @@ DOCKERFILE = {"image": None, "build": {"dockerfile": "Dockerfile"}}
 
 def built(user):
     return sorted(path.name for path in (user.home / "images").glob("built-*") if path.suffix != ".origin")
-
-
-@pytest.fixture
-def mirror():
-    """The cluster's index behind a password, with the files that a test adds."""
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            status, body = 200, server.files.get(self.path)
-            if self.headers["Authorization"] != f"Basic {base64.b64encode(b'ana:canary7').decode()}":
-                status, body = 401, b""
-            elif body is None:
-                try:
-                    with urllib.request.urlopen(f"http://packages.test{self.path}") as response:
-                        body = response.read()
-                except urllib.error.HTTPError as error:
-                    status, body = error.code, b""
-            self.send_response(status)
-            self.send_header("Content-Type", "text/html")
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.files, server.url = {}, f"http://ana:canary7@127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 @pytest.mark.parametrize(("name", "example"), [("alice", "scikit-learn"), ("bob", "dockerfile")])
@@ -127,6 +91,38 @@ END
     assert user.output_of(args=["x"], writable=True, **fields).startswith("[it's][x]\n")
     assert not Path("/run/host").exists()
     assert len(built(user)) == 1
+
+
+def test_a_dockerfiles_image_behaves_as_under_docker(alice, mirror):
+    mirror.files["/weights.bin"] = b"weights\n"
+    for name in ("src/kept.py", "src/notes.md"):
+        alice.write(name, "")
+    dockerfile = f"""
+        FROM busybox AS release
+        RUN echo app:x:1000:1000::/home/app:/bin/sh >>/etc/passwd; mkdir -p /home/app; echo mine >/home/app/own
+        RUN --mount=type=cache,target=/cache echo baked >/tmp/baked; echo x >>/cache/builds; cp /cache/builds /
+        ADD --checksum=sha256:{hashlib.sha256(b"weights" + bytes([10])).hexdigest()} {mirror.url}/weights.bin /opt/
+        COPY --exclude=*.md src /opt/app
+        VOLUME /data
+        HEALTHCHECK --interval=5s CMD false
+        STOPSIGNAL SIGUSR2
+        USER app
+        WORKDIR /opt/app
+        CMD trap 'echo stopped' USR2; cat ~/own /tmp/baked /opt/weights.bin /builds; touch new /data/new; ls; \\
+            if [ -n "$STAY" ]; then echo waiting; sleep 200 & wait; fi
+        FROM does-not-exist
+        """
+    alice.write("Dockerfile", dockerfile)
+    fields = {"image": None, "build": {"dockerfile": "Dockerfile", "target": "release"}}
+    assert alice.output_of(**fields) == "mine\nbaked\nweights\nx\nkept.py\nnew\n"
+    del mirror.files["/weights.bin"]
+    job = alice.submit(None, "--rebuild-image", environment={"STAY": "1"}, **fields)
+    eventually(lambda: "waiting" in alice.logs(job), "the job to wait")
+    alice.gateway("cancel", job)
+    alice.settled(job)
+    assert alice.logs(job).endswith("x\nx\nkept.py\nnew\nwaiting\nstopped\n")
+    alice.gateway("image", "prune", "--older-than", "0s")
+    assert "could not be fetched" in alice.gateway("submit", "job.yaml", "--rebuild-image", expect=1).stderr
 
 
 def test_an_image_with_no_shell(alice):
@@ -267,11 +263,7 @@ def test_a_build_inherits_the_settings_of_a_labelled_base(alice):
 
 
 def test_a_conda_environment(alice, mirror):
-    try:
-        with urllib.request.urlopen("http://packages.test/micromamba") as response:
-            alice.write(alice.bin / "micromamba", "", 0o755).write_bytes(response.read())
-    except urllib.error.HTTPError:
-        pytest.skip("the machine that built the package index had no micromamba")
+    alice.install("micromamba")
     about = {"name": "hello", "version": "1", "build": "0", "build_number": 0, "depends": [], "subdir": "noarch"}
     files = {"bin/hello": '#!/bin/sh\necho "hello $GREETED"', "etc/conda/activate.d/hello.sh": "export GREETED=you"}
     package = tar_of(files | {"info/index.json": json.dumps(about), "info/files": "\n".join(files)}, "w:bz2")

@@ -164,3 +164,28 @@ def test_a_job_ends_with_its_leader(alice, code):
     command = f"[ $RANK != 0 ] || exit {code}; sleep 300"
     job = alice.wait(alice.submit(command, image="none", workers=2, launcher={"until": "leader"}))
     assert outcome(job) == (("failed", "exit_code", code) if code else SUCCEEDED)
+
+
+def test_only_the_first_word_of_a_command_changes(alice):
+    body = """scontrol show job "$SLURM_JOB_ID" | grep -E 'JobName|Command|WorkDir|Std(Out|Err|In)' >"$1"
+    echo "$SAMPLE $OTHER $SLURM_NTASKS $SLURM_CPUS_PER_TASK $SLURM_GPUS_ON_NODE" >>"$1"
+    sed -i "s/$SLURM_JOB_ID\\b/ID/g" "$1"
+    """
+    options = ("--export=ALL,SAMPLE=a", "--ntasks=2", "-J", "named", "-c1", "--gres=gpu:1", "--wait")
+    for command in (["sbatch"], ["gateway", "submit"]):
+        alice.run(*command, *options, script(alice, body, "-n 3").name, command[0], env={"OTHER": "b"})
+    seen = (alice.folder / "sbatch").read_text()
+    assert seen.endswith("a b 2 1 1\n")
+    assert (alice.folder / "gateway").read_text() == seen
+    (alice.folder / "gateway").unlink()
+    alice.gateway("clone", "named", "--wait")
+    assert (alice.folder / "gateway").read_text() == seen
+
+
+def test_a_singleton_queues_behind_the_jobs_of_its_name(alice):
+    body = "echo start >>order; until [ -e go ]; do sleep 0.1; done; echo end >>order; exit 1"
+    jobs = [submit(alice, body, "-J stretch --dependency=singleton") for _ in range(3)]
+    alice.until(jobs[0], state="running")
+    alice.write("go", "")
+    assert [alice.wait(job)["exit_code"] for job in jobs] == [1] * 3
+    assert (alice.folder / "order").read_text() == "start\nend\n" * 3

@@ -19,7 +19,7 @@ MODULES = {
 ORDER = """
     errors util spec site slurm lifecycle results formatting store images plan context facts reporting sharing reconcile
     alerts submission schedules views maintenance interactive admin operations remote api front_end
-    executor web cli __main__
+    executor hydra web cli __main__
 """.split()  # noqa: SIM905
 WORDS = ("__version__", "errors", "util", "spec", "lifecycle.states", "results", "formatting")
 FACE = ("api", "front_end")

@@ -37,7 +37,7 @@ gw_use_overlay() {
   gw_image_options+=(--overlay "$own")
   [[ $gw_role == prepare ]] || return 0
   error=$(gw_look_inside ': >/.singularity.d/writable || exit 1' "${gw_image_options[@]}" 2>&1) ||
-    gw_cannot_launch "\"writable: true\" needs an overlay in $gw_scratch_root, which $gw_node did not allow. Apptainer said: ${error##*FATAL:   }"
+    gw_cannot_launch "\"writable: true\" needs an overlay in $gw_scratch_root, which $gw_node did not allow. Set \"writable: false\" if the job can do without. Apptainer said: ${error##*FATAL:   }"
   # The processes of a node share one /tmp, which starts as the image's.
   if [[ -n $(gw_nonempty_in_image /tmp) ]]; then
     gw_add_mount "$gw_scratch/tmp" /gateway/tmp

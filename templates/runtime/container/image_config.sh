@@ -1,7 +1,7 @@
-# What an image's author wrote down: ENV, WORKDIR, USER, SHELL, ENTRYPOINT and CMD. Apptainer ignores some and mangles
-# others, but keeps the original as JSON in the SIF. Builds use this file too. gw_image_config is that JSON, or empty.
+# What an image's author wrote down: ENV, WORKDIR, USER, SHELL, STOPSIGNAL, ENTRYPOINT and CMD. Apptainer ignores some and
+# mangles others, but keeps the original as JSON in the SIF. Builds use this file too. gw_image_config is that JSON, or empty.
 
-declare gw_image_config gw_image_workdir gw_image_user
+declare gw_image_config gw_image_workdir gw_image_user gw_image_stop_signal
 declare -a gw_image_env gw_image_entrypoint gw_image_cmd gw_image_shell
 
 # gw_read_image_config IMAGE: "apptainer sif" could do this, but each call of it takes 30 ms.
@@ -36,7 +36,7 @@ gw_json_objects() {
 # shellcheck disable=SC2034 # Only builds use gw_image_shell.
 gw_parse_image_config() {
   local LC_ALL=C text pieces at depth=0 opened closed key=''
-  gw_image_config=$1 gw_image_workdir='' gw_image_user=''
+  gw_image_config=$1 gw_image_workdir='' gw_image_user='' gw_image_stop_signal=''
   gw_image_env=() gw_image_entrypoint=() gw_image_cmd=() gw_image_shell=()
   # Without these two escapes, every second piece between quotes is a string.
   text=${1//\\\\/'\x5c'} text=${text//'\"'/'\x22'}
@@ -56,6 +56,7 @@ gw_parse_image_config() {
       Shell) gw_image_shell+=("$text") ;;
       WorkingDir) gw_image_workdir=$text ;;
       User) gw_image_user=$text ;;
+      StopSignal) gw_image_stop_signal=$text ;;
     esac
   done
 }

@@ -62,4 +62,5 @@ gw_script_variables() {
     fi
   done
   gw_passed+=("SLURM_JOB_NAME=$gw_job_name" "${gw_array[@]}")
+  gw_stand_in_for_scontrol
 }

@@ -48,7 +48,8 @@ gw_any_alive() {
 }
 
 # gw_terminate PID [SECONDS]
-# Gives every process of the program TERM, and by default nearly all of Slurm's KillWait. The rest is for clearing up.
+# Gives every process of the program TERM, or its image's STOPSIGNAL, and by default nearly all of Slurm's KillWait. The
+# rest is for clearing up.
 gw_terminate() {
   local since=$SECONDS grace=${2:-30} pids
   local -A name_of parent_of
@@ -56,7 +57,7 @@ gw_terminate() {
   # A shell dies at once, and Apptainer would then unmount the image under the program that is cleaning up.
   if gw_program_has_starter; then kill -STOP "$1"; fi
   gw_find_processes "$1"
-  kill -TERM "${pids[@]}"
+  kill "-${gw_image_stop_signal:-TERM}" "${pids[@]}"
   kill -CONT "${pids[@]}"
   gw_sleep_briefly
   if (($# < 2)) && gw_any_alive "${pids[@]}" && [[ $(timeout 4 scontrol show config) =~ KillWait\ *=\ *([0-9]+) ]]; then

@@ -6,21 +6,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.errors import InputError
-from gateway.images.dockerfile import BuildContext, Dockerfile
+from gateway.errors import FieldError, InputError
+from gateway.images.build_context import BuildContext
+from gateway.images.dockerfile import Dockerfile
 from gateway.images.syntax import Scope
 from gateway.spec.image import parse_image
 from gateway.util.files import TEMPLATES
 from tests.unit.properties import examples
 
 
-def recipe_of(text, files=(), **arguments):
+def recipe_of(text, files=(), target=None, **arguments):
     for name in files:
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(files[name] if isinstance(files, dict) else name)
     Path("Dockerfile").write_bytes(text if isinstance(text, bytes) else text.encode())
     context = BuildContext(Path.cwd(), Path("Dockerfile"), ())
-    return Dockerfile(Path("Dockerfile"), context, arguments, lambda name: parse_image(name, Path()), "amd64").recipe()
+    dockerfile = Dockerfile(Path("Dockerfile"), context, arguments, lambda name: parse_image(name, Path()), "amd64")
+    return dockerfile.recipe(target)
 
 
 def calls_of(recipe, name):
@@ -92,12 +94,12 @@ def test_a_file_from_windows_reads_like_a_clean_one(encoding):
 def test_what_docker_passes_over():
     text = "FROM a\nARG S # Note\nHEALTHCHECK NONE\nCOPY ${S}a.txt /\n"
     recipe = recipe_of(f"{text}RUN --mount=type=secret,id=a --mount=type=cache,target=$BASE/c b", ["a.txt"])
-    assert (recipe.files, calls_of(recipe, "lend_cache")) == (("a.txt",), [["base/c"]])
+    assert (recipe.files, calls_of(recipe, "lend_cache")) == (("a.txt",), [["base/c", "base/c"]])
 
 
 def test_only_the_stages_that_are_needed_count():
     text = "ARG V=1\nFROM a:$V AS one\nFROM b AS test\nVOLUME /a\nCOPY gone /\nFROM one\nCOPY --from=c/d:2 /x /"
-    assert [base.text for base in recipe_of(text, V="2").bases] == ["a:2", "c/d:2"]
+    assert [base.text for base in recipe_of(text, V="2").bases] == ["c/d:2", "a:2"]
 
 
 @pytest.mark.parametrize(
@@ -116,6 +118,24 @@ def test_dockerignore(ignore, kept):
     assert [name for name in files if os.path.isfile(name)] == kept.split()
 
 
+def test_a_target_is_built_with_only_what_it_needs():
+    text = "FROM a AS first\nFROM b AS other\nFROM first AS release\nFROM c\nCOPY gone /"
+    assert [base.text for base in recipe_of(text, target="Release").bases] == ["a"]
+    with pytest.raises(FieldError, match='Did you mean "release"'):
+        recipe_of(text, target="relase")
+
+
+def test_onbuild_acts_only_in_a_stage_that_starts_from_its_own():
+    text = "FROM a AS base\nONBUILD RUN later\nRUN now\nFROM base\nRUN last"
+    assert [call[-1] for call in calls_of(recipe_of(text, target="base"), "run")] == ["now"]
+    assert [call[-1] for call in calls_of(recipe_of(text), "run")] == ["now", "later", "last"]
+
+
+def test_what_a_copy_excludes_does_not_count():
+    files = recipe_of("FROM a\nCOPY --exclude=*.md --exclude=**/x d /", ["d/a.md", "d/e/b.md", "d/e/x/c", "d/f"]).files
+    assert [name for name in files if os.path.isfile(name)] == ["d/e/b.md", "d/f"]
+
+
 def test_the_key_follows_what_is_read():
     text = "FROM a\nCOPY *.txt none*.yml /"
     first = recipe_of(text, {"a.txt": "1"}).key()
@@ -128,13 +148,15 @@ def test_the_key_follows_what_is_read():
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("VOLUME /data", "VOLUME: cannot be honoured"),
-        ("ONBUILD RUN x", "ONBUILD: cannot be honoured"),
+        ("STOPSIGNAL SIGNOPE", "STOPSIGNAL: SIGNOPE is not a signal"),
+        ("ONBUILD FROM x", "ONBUILD: needs an instruction other than"),
         ("RUM x", "RUM: is not an instruction"),
         ("RUN", "RUN: has nothing after it"),
         ("RUN --mount=type=secret,id=a,required=true x", "RUN: --mount=type=secret cannot be honoured"),
         ("RUN --network=none x", "RUN: --network cannot be honoured"),
-        ("ADD https://example.org/a /", "ADD: from a URL cannot be honoured"),
+        ("ADD https://example.org/a.git /", "ADD: fetches only a file"),
+        ("ADD --checksum=md5:0 https://example.org/a /", "ADD: --checksum is not sha256"),
+        ("COPY https://example.org/a /", "COPY: cannot fetch a URL"),
         ("COPY gone /", "COPY: gone is not in"),
         ("COPY out /", "COPY: out is a link that leads out"),
         ("COPY $SOMEWHERE /", "COPY: $SOMEWHERE uses a variable that this stage does not set"),

@@ -50,8 +50,8 @@ def test_the_files_that_pip_and_conda_read():
 def test_an_editable_package_is_installed_at_its_own_path():
     write({"setup.py": "", "a.py": "", "__pycache__/a.pyc": ""})
     recipe = recipe_of(image="busybox", build={"pip": "-e .[test]"})
-    assert (recipe.files, recipe.also_copied) == ((".", "setup.py"), ("a.py",))
-    assert f"run_in={Path.cwd()}\n" in recipe.steps[1].code
+    assert (recipe.files, recipe.editable) == ((".", "setup.py"), (".",))
+    assert f"lend_project {Path.cwd()} .\n" in recipe.steps[1].code
 
 
 def test_a_definition_names_its_bases_and_files():

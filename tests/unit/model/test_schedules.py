@@ -143,13 +143,43 @@ def test_an_edited_time_counts_from_then_on_and_adding_again_keeps_the_record(us
     assert user.catch_up() == ["2040-03-24 02:00", "2040-03-25 04:00"]
 
 
+@pytest.mark.parametrize(("before", "after", "runs"), [(2, 20, "24 02"), (23, 2, "24 02"), (23, 20, "24 20")])
+def test_a_daily_schedule_has_one_run_on_the_day_of_an_edit(user, before, after, runs):
+    user.go_to("2040-03-23T23:30+01:00")
+    user.add(f"0 {before} * * *")
+    user.go_to("2040-03-24T12:00+01:00")
+    user.save(f"0 {after} * * *")
+    user.catch_up()
+    user.go_to("2040-03-24T23:30+01:00")
+    user.backfill("nightly", "2040-03-24", "2040-03-24")
+    assert user.catch_up() == [f"2040-03-{runs}:00"]
+
+
+def test_a_day_without_data_is_told_each_day_until_it_is_skipped(user, bodies):
+    for day in (23, 25):
+        Path(f"2040-03-{day}.csv").touch()
+    job = {"name": "load", "matrix": {"F": {"glob": "${{ schedule.date }}.*"}}}
+    user.write([job], schedule={"cron": "@daily", "timezone": "UTC"}, notify=HOOK | {"events": "late"})
+    user.add_schedule("nightly.yaml", install=False)
+    Path("nightly.yaml").write_text(Path("nightly.yaml").read_text().replace("secret: hook", "secret: hoko"))
+    for _ in range(2):
+        user.slurm.advance(DAY)
+        assert user.catch_up() == user.catch_up() == []
+    assert ["schedule skip nightly" in body["text"] for body in bodies] == [True, True]
+    user.set_secret("hoko", "https://example.org/other")
+    user.skip_slots("nightly")
+    user.sync()
+    assert user.states() == ["skipped", "queued"]
+
+
 def test_the_slots_of_a_pause_are_missed_ones(user):
     user.add()
     for skip_missed in (False, True):
         user.pause_schedule("nightly")
         user.slurm.advance(DAY)
         assert user.sync() == []
-        user.resume_schedule("nightly", skip_missed=skip_missed)
+        assert len(user.skip_slots("nightly") if skip_missed else ()) == skip_missed
+        user.resume_schedule("nightly")
         user.catch_up()
     assert user.states() == ["succeeded", "skipped"]
     user.remove_schedule("nightly")
@@ -210,7 +240,11 @@ def test_a_name_belongs_to_one_file(user):
     Path("other.yaml").write_text(Path("nightly.yaml").read_text() + "name: nightly\n")
     with pytest.raises(InputError, match=r'"nightly" runs \S+nightly\.yaml'):
         user.add_schedule("other.yaml", install=False)
+    Path("nightly.yaml").write_text(Path("nightly.yaml").read_text() + "name: renamed\n")
+    with pytest.raises(InputError, match="schedule remove nightly"):
+        user.add_schedule("nightly.yaml", install=False)
     Path("nightly.yaml").unlink()
+    assert "cannot be read" in user.list_schedules()[0].problem
     assert user.add_schedule("other.yaml", install=False).file.endswith("other.yaml")
 
 

@@ -4,11 +4,14 @@ import os
 import re
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from gateway import Gateway, InputError
+from gateway.cli.app import gateway as app
 from gateway.spec.batch_script import read_directives
 from gateway.spec.document import is_script
 from gateway.spec.request import read_request
@@ -65,7 +68,6 @@ def test_the_callers_variables_beat_directives():
         ("-n many", "is not a count"),
         ("--array=5-1", "counts backwards"),
         ("--array=0-9999999", "Split it"),
-        ("-d singleton", "--no-overlap"),
         ("--mem=1G --mem-per-cpu=1G", "Keep one"),
         ("--wrap=true", "cannot be used"),
     ],
@@ -138,3 +140,40 @@ def test_a_job_file_does_not_load_what_reads_scripts():
     loaded = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
     assert "gateway.plan.script" in loaded
     assert "batch_script" not in loaded
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "expected"),
+    [
+        ("SLURM_CLUSTERS", "far", {"clusters": "far"}),
+        ("SBATCH_GPUS_PER_TASK", "2", {"gpus-per-task": "2"}),
+        ("SLURM_HINT", "nomultithread", {"hint": "nomultithread"}),
+        ("SBATCH_EXCLUSIVE", "user", {"exclusive": "user"}),
+        ("SBATCH_OVERCOMMIT", "0", {}),
+    ],
+)
+def test_the_variables_that_sbatch_reads(variable, value, expected):
+    assert options_of("", **{variable: value}) == expected
+
+
+def rendered(*words):
+    result = CliRunner().invoke(app, ["render", *words], catch_exceptions=False)
+    return set(re.findall("^#SBATCH --(.*)", result.stdout, re.MULTILINE)), result.stderr
+
+
+def test_sbatchs_options_beat_directives_and_ours_keep_their_meaning():
+    words = ("--ntasks=3", "-c", "2", "--gres", "gpu:1", "--gpus=2", "-N1", "--time", "15", write("-n 9 -c 9"), "-x")
+    assert rendered(*words)[0] >= {"ntasks=3", "cpus-per-task=2", "gres=gpu:1", "gpus=2", "nodes=1", "time=00:15:00"}
+
+
+def test_an_option_after_the_script_is_not_guessed_at():
+    assert "Put it before the script, or after --" in rendered(write(), "--ntasks=2")[1]
+
+
+def test_pyxis_is_refused_with_a_job_file_that_does_the_same():
+    options = (r"--container-image=nvcr.io\#nvidia/pytorch:24.01", f"--container-mounts={Path.cwd()}:/data:ro")
+    with pytest.raises(InputError) as caught:
+        Gateway().validate(write(*options, "--gres=gpu:2 -t 90"))
+    Path("job.yaml").write_text(textwrap.dedent(str(caught.value).partition("\n")[2]))
+    (spec,) = Gateway().validate("job.yaml")
+    assert (spec.image, spec.resources.gpu, spec.mounts[0].target) == ("nvcr.io/nvidia/pytorch:24.01", 2, "/data")

@@ -1,0 +1,1 @@
+"""The launcher for Hydra. `hydra_plugins/gateway_launcher` is what Hydra finds."""

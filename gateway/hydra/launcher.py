@@ -1,0 +1,109 @@
+"""Makes one sweep of a batch of Hydra's runs, through `Executor`."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobReturn, JobRuntime, JobStatus, configure_log, filter_overrides, setup_globals
+from hydra.errors import CompactHydraException
+from hydra.types import HydraContext, TaskFunction
+from hydra.version import VersionBase
+from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf.basecontainer import BaseContainer
+
+from gateway.api import Gateway
+from gateway.errors import GatewayError, log
+from gateway.executor.bundle import Work
+from gateway.executor.executor import Executor
+from gateway.hydra import in_job
+from gateway.spec.variables import as_variable, why_it_cannot_arrive
+
+cloudpickle.register_pickle_by_value(in_job)
+
+
+class Sweep:
+    def __init__(
+        self, context: HydraContext, config: DictConfig, overrides: Sequence[Sequence[str]], first: int
+    ) -> None:
+        """Each run's config is composed here and now, so that no later edit changes a run that is queued."""
+        setup_globals()
+        configure_log(config.hydra.hydra_logging, config.hydra.verbose)
+        self._context, self._config = context, config
+        self._overrides = [filter_overrides(each) for each in overrides]
+        self._runs = [self._composed(each, number) for number, each in enumerate(overrides, first)]
+
+    def run(self, task_function: TaskFunction, settings: Mapping[str, Any], *, wait: bool) -> list[JobReturn]:
+        if not (wait or self._config.hydra.sweeper._target_.endswith(".BasicSweeper")):
+            raise CompactHydraException("This sweeper needs the results. Leave out hydra.launcher.wait=false.")
+        try:
+            futures = self._submit(
+                task_function, _without_blanks(OmegaConf.to_object(OmegaConf.create(dict(settings))))
+            )
+        except GatewayError as error:
+            raise CompactHydraException(str(error).replace("Executor: ", "hydra.launcher.")) from None
+        log.info('"gateway results %s" shows its runs. It goes on if this program ends.', futures[0].job_id)
+        return list(map(_returned, futures, self._overrides)) if wait else []
+
+    def _composed(self, overrides: Sequence[str], number: int) -> DictConfig:
+        config = self._context.config_loader.load_sweep_config(self._config, list(overrides))
+        with open_dict(config):
+            config.hydra.job.num = number
+            # Its class belongs to a plugin that the image need not have.
+            sweeper = OmegaConf.to_container(config.hydra.sweeper, enum_to_str=True)
+            del config.hydra["sweeper"]
+            config.hydra.sweeper = sweeper
+        return config
+
+    def _submit(self, task_function: TaskFunction, fields: dict[str, Any]) -> list[Any]:
+        gateway, folder = Gateway(), Path(str(self._config.hydra.sweep.dir)).absolute()
+        folder.mkdir(parents=True, exist_ok=True)
+        fields = {"name": self._config.hydra.job.name, "workdir": ".", **fields}
+        is_here = gateway._remote(fields.get("cluster")) is None
+        if is_here and fields.keys() & {"image", "build"} and not folder.resolve().is_relative_to(Path.cwd()):
+            mounts = fields.get("mounts", [])
+            own = {"source": str(folder), "target": str(folder)}
+            fields["mounts"] = [*([mounts] if isinstance(mounts, str) else mounts), own]
+        singletons = {kind: Singleton._instances[kind] for kind in (JobRuntime, VersionBase)}
+        initargs = singletons, BaseContainer._resolvers, self._variables() if is_here else {}
+        executor = Executor(initializer=in_job.set_up, initargs=initargs, gateway=gateway, **fields)
+        function = partial(in_job.run, task_function, self._context.callbacks)
+        calls = [((config,), dict[str, Any]()) for config in self._runs]
+        return executor._submit(Work(function, calls, chunksize=1, values=_as_values(self._overrides)))
+
+    def _variables(self) -> dict[str, str]:
+        """Returns those that a config reads, which would otherwise not reach a container."""
+        texts = (str(config) for config in self._runs)
+        names = {name for text in texts for name in re.findall(r"oc\.env:\s*(\w+)", text)}
+        return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def _without_blanks(settings: Any) -> Any:
+    if not isinstance(settings, dict):
+        return settings
+    inner = {name: _without_blanks(value) for name, value in settings.items()}
+    return {name: value for name, value in inner.items() if value not in (None, {})}
+
+
+def _as_values(overrides: Sequence[Sequence[str]]) -> list[dict[str, str]]:
+    """A task's values are variables, so `model.lr` becomes `model_lr`. A name that is taken gets a `_` after it."""
+    rows = [dict(each.partition("=")[::2] for each in run) for run in overrides]
+    names: dict[str, str] = {}
+    for key in dict.fromkeys(key for row in rows for key in row):
+        name = as_variable(key) or "_"
+        while name in (*names.values(), *os.environ) or why_it_cannot_arrive(name, in_container=True):
+            name += "_"
+        names[key] = name
+    return [{name: row.get(key, "") for key, name in names.items()} for row in rows] if names else []
+
+
+def _returned(future: Future[list[JobReturn]], overrides: Sequence[str]) -> JobReturn:
+    try:
+        return future.result().pop()
+    except Exception as error:
+        return JobReturn(overrides=list(overrides), status=JobStatus.FAILED, _return_value=error)
