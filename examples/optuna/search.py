@@ -16,4 +16,4 @@ with Executor(resources={"cpu": 1, "memory": "512M"}, timeout="5m") as executor:
         rates = [trial.suggest_float("rate", 0, 1) for trial in trials]
         for trial, result in zip(trials, executor.map(loss, rates), strict=True):
             study.tell(trial, result)
-print(f"The best of {len(study.trials)} trials has the rate {study.best_params['rate']:.1f}")
+print(f"The best of {len(study.trials)} trials has the rate {study.best_params['rate']:.2f}")

@@ -81,7 +81,7 @@ class Server(logging.Handler):
                 if "stamps" in call:
                     copy = updated_copy(self._gateway.projects_dir, call["origin"], call["stamps"], self._fetch)
                     arguments["base"] = base = held.enter_context(copy)
-                    note_code(base, call["code"])
+                    note_code(base, call["code"], call["described"])
                 method = self._more_methods.get(call["call"]) or getattr(self._gateway, call["call"])
                 result = method(**arguments)
                 if not isinstance(result, Iterator):

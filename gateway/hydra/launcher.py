@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
-from hydra.core.singleton import Singleton
-from hydra.core.utils import JobReturn, JobRuntime, JobStatus, configure_log, filter_overrides, setup_globals
+from hydra.core.utils import JobReturn, JobStatus, configure_log, filter_overrides, setup_globals
 from hydra.errors import CompactHydraException
 from hydra.types import HydraContext, TaskFunction
-from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.basecontainer import BaseContainer
 
@@ -55,9 +53,7 @@ class Sweep:
         with open_dict(config):
             config.hydra.job.num = number
             # Its class belongs to a plugin that the image need not have.
-            sweeper = OmegaConf.to_container(config.hydra.sweeper, enum_to_str=True)
-            del config.hydra["sweeper"]
-            config.hydra.sweeper = sweeper
+            config.hydra.sweeper = OmegaConf.create(OmegaConf.to_yaml(config.hydra.sweeper))
         return config
 
     def _submit(self, task_function: TaskFunction, fields: dict[str, Any]) -> list[Any]:
@@ -69,8 +65,7 @@ class Sweep:
             mounts = fields.get("mounts", [])
             own = {"source": str(folder), "target": str(folder)}
             fields["mounts"] = [*([mounts] if isinstance(mounts, str) else mounts), own]
-        singletons = {kind: Singleton._instances[kind] for kind in (JobRuntime, VersionBase)}
-        initargs = singletons, BaseContainer._resolvers, self._variables() if is_here else {}
+        initargs = BaseContainer._resolvers, self._variables() if is_here else {}
         executor = Executor(initializer=in_job.set_up, initargs=initargs, gateway=gateway, **fields)
         function = partial(in_job.run, task_function, self._context.callbacks)
         calls = [((config,), dict[str, Any]()) for config in self._runs]

@@ -60,7 +60,9 @@ def build_work(recipe: Recipe, key: str, bases: Sequence[Image], target: Path, f
     if recipe.key(copy) != key:
         raise InputError(f"Files in {recipe.context} changed while they were copied for the build. Try again.")
     (folder / "steps.sh").write_text(steps, "utf-8", "surrogateescape")
-    code = library("runtime/container/image_config.sh", "images/build.sh", "images/packages.sh")
+    code = library(
+        "runtime/container/image_config.sh", "runtime/data/source.sh", "images/build.sh", "images/packages.sh"
+    )
     code += assignments(source=recipe.name, recipe=folder, origin=recipe.context, downloads=downloads)
     code += assignments(bases=[base.path for base in bases])
     code += 'source "$recipe/steps.sh" || exit\n'

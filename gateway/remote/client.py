@@ -66,7 +66,7 @@ class Remote:
     def _attach_base_folder(self, call: Call) -> None:
         from gateway.spec.named_paths import read_by_gateway, read_by_job
         from gateway.store.project_files import choose_files
-        from gateway.store.source import Code
+        from gateway.store.source import Code, describe
 
         source = call.arguments["source"]
         base = Path(call.arguments.pop("base", None) or current_folder()).resolve()
@@ -89,6 +89,7 @@ class Remote:
         origin = str(base) if files else "empty"
         call.extras |= {"origin": origin, "stamps": {file.path[start:]: stamp_of(file.path) for file in files}}
         call.extras["code"] = list(code) if files and (code := Code.in_base(base)) else None
+        call.extras["described"] = describe(base) if call.extras["code"] and any("build" in job for job in jobs) else ""
         call.base = base
 
     def _once(self, call: Call, new_guard: Callable[[], Arguments]) -> Any:

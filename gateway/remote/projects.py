@@ -30,8 +30,9 @@ def updated_copy(
         yield copy
 
 
-def note_code(copy: Path, sent: Sequence[Any] | None) -> None:
-    """Keeps what the laptop's git has said, where `Code.in_base` looks for it."""
+def note_code(copy: Path, sent: Sequence[Any] | None, described: str) -> None:
+    """Keeps what the laptop's git has said, where `Code.in_base` and a build look for it."""
+    (copy / ".git/described").write_text(described, encoding="utf-8")
     (copy / ".git/source").unlink(missing_ok=True)
     if sent:
         Code(*sent).write_to(copy / ".git")

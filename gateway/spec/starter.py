@@ -74,9 +74,8 @@ def _environments(folder: Path, pyproject: dict[str, Any]) -> Iterator[tuple[str
 
 def _from_subfolder(folder: Path, dockerfile: str) -> Build:
     """It is built from its own folder if only that has what it copies."""
-    sources = re.findall(
-        r"(?im)^\s*(?:COPY|ADD)\s+(?:--(?!from)\S+\s+)*([\w][\w./-]*)\s", read_text(folder / dockerfile)
-    )
+    before = r"(?:^\s*(?:COPY|ADD)\s+(?:--(?!from)\S+\s+)*|--mount=type=bind,source=)"
+    sources = re.findall(rf"(?im){before}(\w[\w./-]*)[\s,]", read_text(folder / dockerfile))
     own = (folder / dockerfile).parent
     is_own = any((own / name).exists() and not (folder / name).exists() for name in sources)
     return {"dockerfile": dockerfile} | ({"context": str(own.relative_to(folder))} if is_own else {})
@@ -123,6 +122,7 @@ def _commands(folder: Path, pyproject: dict[str, Any], *, is_installed: bool) ->
         elif usual != "train":  # A package's own command beats any guess but that one.
             yield from declared
         yield from (_command_for(folder, path, is_installed) for path in programs if path.stem == usual)
+    yield from (_command_for(folder, path, is_installed) for path in programs if "train" in path.stem.split("_"))
     tops = [path for path in programs if len(path.parts) == 1]
     tops.sort(key=lambda path: b"__main__" not in (folder / path).read_bytes())
     yield from (_command_for(folder, path, is_installed) for path in tops)

@@ -7,6 +7,7 @@ from gateway.util.programs import small_environment
 
 _PARTS = {
     "gw_note_source": ("data/source",),
+    "gw_describe_source": ("data/source",),
     "gw_checksum": ("data/checksums",),
     "gw_publish_again": ("data/checksums", "data/inputs", "data/outputs", "data/publish"),
     "gw_alert_body": ("json", "alerts/body"),

@@ -41,6 +41,11 @@ class Code(NamedTuple):
         write_whole(folder / "source", f"{self.commit} {'dirty' if self.diff else 'clean'}\n")
 
 
+def describe(base: Path) -> str:
+    """Returns what "git describe" says, from which a package may take its version."""
+    return call_runtime("gw_describe_source", str(base)).stdout.decode(errors="replace").strip()
+
+
 def source_in(folder: Path) -> GitSource | None:
     commit, _, state = text_if_any(_note_in(folder)).strip().partition(" ")
     return GitSource(commit, state == "dirty") if state else None

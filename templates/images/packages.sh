@@ -23,10 +23,12 @@ lend_project() {
 # lend_history PLACE FOLDER NAME: for a package that takes its version from git, which the image need not have. A commit
 # calls for no new build, so the version is that of the last one.
 lend_history() {
-  local version=0.0.0 name pattern='([0-9]+(\.[0-9]+)*((a|b|rc)[0-9]+)?).*-([0-9]+)-(g[0-9a-f]+)$'
+  local version=0.0.0 name described pattern='([0-9]+(\.[0-9]+)*((a|b|rc)[0-9]+)?).*-([0-9]+)-(g[0-9a-f]+)$'
   mkdir -p "$recipe/context/$2/.git"
   if [[ -d $origin/$2/.git ]]; then lend "$origin/$2/.git" "$1/$2/.git" ro; fi
-  if [[ $(git -C "$origin/$2" describe --tags --long --match '*[0-9]*' 2>/dev/null) =~ $pattern ]]; then
+  # A snapshot has no history, and the copy of a laptop's folder has only a note.
+  described=$(cat "$origin/.git/described" 2>/dev/null || gw_describe_source "$origin/$2")
+  if [[ ${described:-$(gw_describe_source "$1/$2")} =~ $pattern ]]; then
     version=${BASH_REMATCH[1]}
     if ((BASH_REMATCH[5])); then version+=.post${BASH_REMATCH[5]}+${BASH_REMATCH[6]}; fi
   fi

@@ -73,6 +73,7 @@ def mirror():
                     status, body = error.code, b""
             self.send_response(status)
             self.send_header("Content-Type", "text/html")
+            self.send_header("Cache-Control", "max-age=3600")
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)

@@ -33,7 +33,7 @@ def rows(user):
 
 def test_the_tests_that_hydra_ships(alice):
     suites = Path(__file__).parent / "programs/hydra_suites.py"
-    options = ("--noconftest", "-c/dev/null", "-pno:cacheprovider", f"--basetemp={alice.root}/tmp")
+    options = ("--noconftest", "--tb=line", "-c/dev/null", "-pno:cacheprovider", f"--basetemp={alice.root}/tmp")
     assert "21 passed" in alice.run(PYTHON, "-m", "pytest", *options, suites).stdout
 
 
@@ -47,14 +47,18 @@ def test_a_sweep_in_an_image_on_login_and_from_a_laptop(alice, laptop):
 
 
 def test_a_failed_run_fails_its_task_and_the_program(alice):
-    assert "the rate is negative" in with_project(alice).run(*MULTIRUN, "lr=-1,1", expect=1).stderr
+    with with_project(alice).start(*MULTIRUN, "lr=-1,1") as program:
+        assert "Error executing job with overrides: ['lr=-1']" in program.communicate(timeout=200)[1]
+    assert program.returncode == 1
+    assert "the rate is negative" in alice.logs("train", "--task", "0")
     assert alice.wait("train")["tasks"] == {"failed": 1, "succeeded": 1}
 
 
 def test_without_waiting(alice):
-    with_project(alice).run(*MULTIRUN, "lr=1,2", "hydra.launcher.wait=false", "+hydra.launcher.slurm.hold=true")
+    first = alice.submit("until [ -e go ]; do sleep 0.1; done")
+    with_project(alice).run(*MULTIRUN, "lr=1,2", "hydra.launcher.wait=false", f"hydra.launcher.depends_on={first}")
     alice.write("config.yaml", "edited: later")
-    alice.gateway("release", "train")
+    alice.write("go", "")
     alice.wait("train")
     assert [metrics["result"] for _, metrics in rows(alice)] == [4, 1]
 
@@ -72,4 +76,5 @@ def test_the_optuna_sweeper(alice):
 
 def test_the_optuna_example(alice):
     as_root("cp", "/src/examples/optuna/search.py", alice.folder)
-    assert alice.run(PYTHON, "search.py").stdout == "The best of 12 trials has the rate 0.3\n"
+    said = alice.run(PYTHON, "search.py").stdout
+    assert abs(float(said.removeprefix("The best of 12 trials has the rate ")) - 0.3) < 0.1

@@ -80,10 +80,15 @@ def test_a_uv_project(alice):
 
 def test_one_more_dependency_fetches_nothing_else(alice, mirror):
     alice.keep_images()
-    alice.environment["PIP_INDEX_URL"] = f"{mirror.url}/simple"
+    alice.environment |= {"PIP_INDEX_URL": f"{mirror.url}/simple", "PIP_TRUSTED_HOST": "127.0.0.1"}
     for packages in (["cowsay"], ["cowsay", "editables"]):
         mirror.asked.clear()
-        alice.gateway("image", "build", alice.job_file("true", image="python:3.13-slim", build={"pip": packages}))
+        alice.gateway(
+            "image",
+            "build",
+            alice.job_file("true", image="python:3.13-slim", build={"pip": packages}),
+            "--rebuild-image",
+        )
     assert [path.split("/")[2] for path in mirror.asked if path.endswith(".whl")] == ["editables"]
 
 

@@ -19,6 +19,8 @@ gw_note_source() (
   echo "$commit $tree" >"$new" && mv -f "$new" "$2"
 ) 2>/dev/null
 
+gw_describe_source() { gw_git -C "$1" describe --tags --long --match '*[0-9]*' 2>/dev/null || :; }
+
 # A Mac has no timeout command.
 gw_git() {
   set -- git --no-optional-locks -c core.fsmonitor= "$@"
