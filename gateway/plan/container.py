@@ -91,6 +91,7 @@ def _is_one_kind(draft: Draft, build: Build) -> bool:
 
 ENTRYPOINT = "/.singularity.d/runscript"
 # Inside the container, since Apptainer would unmount the image under whatever the command left running.
+_PLAIN_WORDS = re.compile(r"[\w./-]+( +[\w@%+=:,./-]+)*\s*")
 _KEEP_ALIVE = (
     '"$@"; code=$?; echo $code >"$GATEWAY_JOB_CHECKPOINT_DIR/.command-ended.$GATEWAY_JOB_ATTEMPT.$NODE_RANK"; '
     '[ $code = 0 ] || echo "gateway: the command exited with code $code; keep_alive holds the container." >&2; '
@@ -107,12 +108,13 @@ def check_command(draft: Draft) -> None:
         draft.refuse(("keep_alive",), 'would hold its nodes for ever. Add a time limit, like "timeout: 2h".')
     if spec.command and spec.command[0].startswith("-"):
         draft.refuse(("command",), 'starts with an option. To pass options to the entrypoint, write "args: [...]".')
-    elif spec.args and isinstance(spec.command, str):
+    elif spec.args and isinstance(spec.command, str) and not _PLAIN_WORDS.fullmatch(spec.command):
         draft.refuse(("args",), "cannot follow a command that is shell text. Write the command as a list of words.")
 
 
 def command_words(spec: JobSpec) -> list[str]:
-    words = as_words(spec.command, spec, pipefail=spec.checkpoint is not None)
+    command = spec.command.split() if spec.args and isinstance(spec.command, str) else spec.command
+    words = as_words(command, spec, pipefail=spec.checkpoint is not None)
     words = [*(words or ([] if spec.image == NO_IMAGE else [ENTRYPOINT])), *spec.args]
     return ["/bin/sh", "-c", _KEEP_ALIVE, "keep_alive", *(words or [":"])] if spec.keep_alive else words
 

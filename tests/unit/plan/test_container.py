@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from gateway import Gateway
+from gateway.plan.container import command_words
 
 
 @pytest.mark.parametrize(
@@ -10,7 +11,7 @@ from gateway import Gateway
     [
         ("command: [--input, a]", 'command: starts with an option. To pass options to the entrypoint, write "args'),
         ("command: --input a", "command: starts with an option"),
-        ("args: [a]\ncommand: echo", "args: cannot follow a command that is shell text"),
+        ("args: [a]\ncommand: a | b", "args: cannot follow a command that is shell text"),
         ("path: ['/a:/b']", "path[0]: must be one folder"),
         ("unset: [A]\nenvironment: {A: b}", "unset[0]: the job also sets A"),
         (
@@ -64,3 +65,7 @@ def test_datasets_are_listed(site_file, personal_file, tmp_path):
     personal_file.write_text("datasets: {a: '~'}")
     listed = [(each.name, each.path, each.mode, each.exists) for each in Gateway().datasets()]
     assert listed == [("a", str(tmp_path / "home"), "rw", True), ("b", "/nowhere", "ro", False)]
+
+
+def test_args_follow_a_command_of_plain_words(spec_of):
+    assert command_words(spec_of("command: python -m a\nargs: [b c]")) == ["python", "-m", "a", "b c"]
