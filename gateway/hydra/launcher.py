@@ -27,34 +27,30 @@ cloudpickle.register_pickle_by_value(in_job)
 
 class Sweep:
     def __init__(
-        self, context: HydraContext, config: DictConfig, overrides: Sequence[Sequence[str]], first: int
+        self,
+        context: HydraContext,
+        config: DictConfig,
+        runs: Sequence[DictConfig],
+        overrides: Sequence[Sequence[str]],
+        first: int,
     ) -> None:
-        """Each run's config is composed here and now, so that no later edit changes a run that is queued."""
+        """`runs` has each run's config. It is composed beforehand, so that no later edit changes a queued run."""
         setup_globals()
         configure_log(config.hydra.hydra_logging, config.hydra.verbose)
         self._context, self._config = context, config
         self._overrides = [filter_overrides(each) for each in overrides]
-        self._runs = [self._composed(each, number) for number, each in enumerate(overrides, first)]
+        self._runs = [_for_a_task(each, number) for number, each in enumerate(runs, first)]
 
     def run(self, task_function: TaskFunction, settings: Mapping[str, Any], *, wait: bool) -> list[JobReturn]:
         if not (wait or self._config.hydra.sweeper._target_.endswith(".BasicSweeper")):
             raise CompactHydraException("This sweeper needs the results. Leave out hydra.launcher.wait=false.")
         try:
-            futures = self._submit(
-                task_function, _without_blanks(OmegaConf.to_object(OmegaConf.create(dict(settings))))
-            )
+            fields: Any = OmegaConf.to_object(OmegaConf.create(dict(settings)))
+            futures = self._submit(task_function, {name: each for name, each in fields.items() if each is not None})
         except GatewayError as error:
             raise CompactHydraException(str(error).replace("Executor: ", "hydra.launcher.")) from None
         log.info('"gateway results %s" shows its runs. It goes on if this program ends.', futures[0].job_id)
         return list(map(_returned, futures, self._overrides)) if wait else []
-
-    def _composed(self, overrides: Sequence[str], number: int) -> DictConfig:
-        config = self._context.config_loader.load_sweep_config(self._config, list(overrides))
-        with open_dict(config):
-            config.hydra.job.num = number
-            # Its class belongs to a plugin that the image need not have.
-            config.hydra.sweeper = OmegaConf.create(OmegaConf.to_yaml(config.hydra.sweeper))
-        return config
 
     def _submit(self, task_function: TaskFunction, fields: dict[str, Any]) -> list[Any]:
         gateway, folder = Gateway(), Path(str(self._config.hydra.sweep.dir)).absolute()
@@ -78,11 +74,12 @@ class Sweep:
         return {name: os.environ[name] for name in names if name in os.environ}
 
 
-def _without_blanks(settings: Any) -> Any:
-    if not isinstance(settings, dict):
-        return settings
-    inner = {name: _without_blanks(value) for name, value in settings.items()}
-    return {name: value for name, value in inner.items() if value not in (None, {})}
+def _for_a_task(config: DictConfig, number: int) -> DictConfig:
+    with open_dict(config):
+        config.hydra.job.num = number
+        # Its class belongs to a plugin that the image need not have.
+        config.hydra.sweeper = OmegaConf.create(OmegaConf.to_container(config.hydra.sweeper, enum_to_str=True))
+    return config
 
 
 def _as_values(overrides: Sequence[Sequence[str]]) -> list[dict[str, str]]:

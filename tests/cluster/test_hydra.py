@@ -78,3 +78,8 @@ def test_the_optuna_example(alice):
     as_root("cp", "/src/examples/optuna/search.py", alice.folder)
     said = alice.run(PYTHON, "search.py").stdout
     assert abs(float(said.removeprefix("The best of 12 trials has the rate ")) - 0.3) < 0.1
+
+
+def test_a_mistyped_setting_is_named(alice):
+    said = with_project(alice).run(*MULTIRUN, "hydra.launcher.resources.gpus=1", expect=1).stderr
+    assert 'hydra.launcher.resources.gpus: is not a known key. Did you mean "gpu"?' in said
