@@ -337,6 +337,14 @@ class Gateway:
 
         return Tracer(self._context).why(subject.id if isinstance(subject, Job) else str(subject))
 
+    @operation("reads", by="job")
+    def report(self, job: JobRef) -> str:
+        """Returns one text about a job, for a support ticket. It holds no secret and no variable's value."""
+        from gateway.views.ticket import report_of
+
+        (detail,) = self._reader.details(self._ids(job)[:1])
+        return report_of(self._context, detail)
+
     @operation("reads")
     def runs(
         self, *, name: str | None = None, since: Since = None, until: Since = None, limit: int | None = 50

@@ -469,6 +469,26 @@ class SiteUsage:
     tokens: float
 
 
+@dataclass(frozen=True)
+class Waste:
+    """Shares are percentages of what was held. What accounting has not measured is None."""
+
+    group: str
+    jobs: int
+    """Each attempt is one."""
+    tokens: float
+    unused_tokens: float | None
+    cpu_used: float | None
+    memory_used: float | None
+    gpu_used: float | None
+    time_used: float | None
+    worst_job: str | None
+    """This Slurm job left the most tokens unused."""
+    asked: dict[str, int]
+    fitted: dict[str, int]
+    """These two are that job's `cpu`, `memory`, `gpu` and `timeout`, for each node."""
+
+
 JobRef = Job | str | int
 """A reference is a job, its id, the id's suffix, its Slurm job id, or its name.
 

@@ -189,13 +189,19 @@ class Ledger:
         )
 
 
-def site_usage(cluster: str | None, by: str, since: float) -> list[SiteUsage]:
-    """Returns the usage with the dearest first, and warns of what the figures may lack."""
+def everyones_accounting(cluster: str | None) -> tuple[CommandsBackend, dict[str, str]]:
+    """Returns Slurm with its settings, and warns if it may hide jobs."""
     slurm = CommandsBackend(tools_of(for_cluster(Config.load(), cluster)))
     if not keeps_accounts(settings := slurm.settings()):
         raise GatewayError('Slurm keeps no accounts here, so only each user\'s own "gateway usage" knows their jobs.')
     if os.getuid() and "jobs" in settings.get("PrivateData", "").lower():
         log.warning("PrivateData may hide other users' jobs from you. Root sees them all.")
+    return slurm, settings
+
+
+def site_usage(cluster: str | None, by: str, since: float) -> list[SiteUsage]:
+    """Returns the usage with the dearest first, and warns of what the figures may lack."""
+    slurm, settings = everyones_accounting(cluster)
     if by in ("queue", "image") and "job_comment" not in settings.get("AccountingStoreFlags", ""):
         log.warning("Images and queues are in comments, which need AccountingStoreFlags=job_comment.")
     start = f"--starttime=uts{max(1_000_000_000, int(min(since, time.time() - 1)))}"

@@ -15,13 +15,14 @@ import jinja2
 from gateway.admin import spelling
 from gateway.admin.inventory import Inventory, Probe, features_of, for_cluster, gpu_types, group_exists, take_inventory
 from gateway.errors import InputError
-from gateway.plan.allocation import gpus_of, largest, slurm_tariff
+from gateway.plan.allocation import Allocation, gpus_of, largest, slurm_tariff
 from gateway.plan.queues import usable_qos
 from gateway.site.config import Config
 from gateway.site.model import NO_PARTITION, Queue, Site
 from gateway.slurm.accounts import Qos, lineage
 from gateway.slurm.rows import Node, Partition
 from gateway.slurm.values import number
+from gateway.spec.job import JobSpec
 from gateway.util.files import gateway_home
 from gateway.util.programs import user_name
 from gateway.util.units import MB_PER_GB, count_of
@@ -146,12 +147,12 @@ def _propose_queues(inventory: Inventory) -> list[ProposedQueue]:
         only_type = nameable[0] if nameable and not several else None
         shapes = _cpu_shapes(nodes) | ({} if several else _gpu_shapes(nodes, only_type))
         queue = _queue(name, partition, inventory, only_type, nodes)
-        queues.append(replace(queue, shapes=_named(name, shapes, shape_names)))
+        queues.append(replace(queue, shapes=_named(name, _as_billed(shapes, queue), shape_names)))
         for kind in nameable if several else ():
             own = [node for node in nodes if gpus_of(node, kind)]
             typed_name = _unique(f"{name[:_LONGEST_PART]}-{kind[:_LONGEST_PART]}", taken)
             queue = _queue(typed_name, partition, inventory, kind, own)
-            shapes = _named(typed_name, _gpu_shapes(own, kind), shape_names)
+            shapes = _named(typed_name, _as_billed(_gpu_shapes(own, kind), queue), shape_names)
             queues.append(replace(queue, defaults=queue.defaults | {"gpu": 1}, shapes=shapes))
     return queues + (_qos_queues(default_of(queues), inventory, taken) if queues else [])
 
@@ -231,6 +232,22 @@ def _gpu_shapes(nodes: Sequence[Node], gpu_type: str | None) -> Shapes:
 
 def _share(node: Node, parts: int, of: int) -> dict[str, int]:
     return _without_empty({"cpu": max(1, node.cpus * parts // of), "memory": _rounded(_memory(node) * parts // of)})
+
+
+def _as_billed(shapes: Shapes, queue: ProposedQueue) -> Shapes:
+    """Raises each to the whole cores or sockets that Slurm gives. Where it gives whole nodes, only those are left."""
+    billed: Shapes = {}
+    for label, size in reversed(shapes.items()):
+        node = _typical([each for each in queue.nodes if bool(each.gpus) == ("gpu" in size)] or queue.nodes)
+        spec = JobSpec.model_validate({"name": "shape", "resources": size})
+        allocation = Allocation(spec, Queue.empty(), queue.partition, queue.inventory)
+        if not allocation.takes_whole_nodes:
+            size = size | {"cpu": max(size["cpu"], min(allocation.cpus_needed(node), node.cpus))}
+        elif size["cpu"] < node.cpus or size.get("gpu", 0) < gpus_of(node, None):
+            continue
+        if all(size | {"memory": 0} != each | {"memory": 0} for each in billed.values()):  # The larger costs the same.
+            billed[label] = size
+    return dict(reversed(billed.items()))
 
 
 def _without_empty(values: Mapping[str, T | None]) -> dict[str, T]:

@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable
-from dataclasses import astuple
+from dataclasses import astuple, fields
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,9 @@ import click
 from gateway.cli.accounting import amounts, print_usage_csv, show_budgets
 from gateway.cli.common import chosen_cluster, remote, report, show_progress, wants
 from gateway.cli.options import WHEN, csv_option, examples, flag, format_option, json_option
-from gateway.cli.terminal import print_json, print_lines, print_table, printable, say
-from gateway.results import SiteUsage
+from gateway.cli.terminal import print_csv, print_json, print_lines, print_table, printable, say
+from gateway.formatting import describe_amounts
+from gateway.results import SiteUsage, Waste
 
 
 @click.group(
@@ -114,3 +115,48 @@ def usage(cluster: str | None, by: str, since: datetime) -> None:
         heading = (by.upper(), "JOBS", "USERS", "CPU HOURS", "GPU HOURS", "TOKENS")
         cells = ((row.group or "-", *amounts(*astuple(row)[1:])) for row in rows)
         report(rows, lambda _: print_table(heading, cells), "No gateway job has run in that time.")
+
+
+@admin.command(epilog=examples("gateway admin waste", "gateway admin waste --by name --since 7d --csv"))
+@click.option("--by", type=click.Choice(["user", "account", "name"]), default="user", help="Default: user.")
+@click.option("--since", type=WHEN, default="30d", help="Only jobs that have ended since then. Default: 30d.")
+@click.option("--limit", type=click.IntRange(0), default=100, help="The most rows, or 0 for all. Default: 100.")
+@csv_option
+@json_option
+@_on_the_cluster
+def waste(cluster: str | None, by: str, since: datetime, limit: int) -> None:
+    """Rank all jobs in Slurm's accounting by the tokens that they paid for and did not use."""
+    from gateway.front_end.admin import site_waste
+
+    rows = site_waste(cluster, by, since.timestamp(), limit)
+    if wants("csv"):
+        names = [field.name for field in fields(Waste)[1:-2]]
+        sizes = [(kind, name) for kind in ("asked", "fitted") for name in ("cpu", "memory", "gpu", "timeout")]
+        cells = ([*astuple(row)[:-2], *(getattr(row, kind).get(name) for kind, name in sizes)] for row in rows)
+        print_csv([by, *names, *map("_".join, sizes)], cells)
+    else:
+        heading = (
+            by.upper(),
+            "JOBS",
+            "TOKENS",
+            "UNUSED",
+            "CPU",
+            "MEMORY",
+            "GPU",
+            "TIME",
+            "WORST JOB",
+            "ASKED",
+            "WOULD FIT",
+        )
+        report(rows, lambda _: print_table(heading, map(_waste_cells, rows)), "No job has ended in that time.")
+
+
+def _waste_cells(row: Waste) -> list[str]:
+    shares = (row.cpu_used, row.memory_used, row.gpu_used, row.time_used)
+    return [
+        row.group,
+        *amounts(row.jobs, row.tokens, row.unused_tokens),
+        *("-" if share is None else f"{share:.0f}%" for share in shares),
+        row.worst_job or "-",
+        *(describe_amounts(size) or "-" for size in (row.asked, row.fitted)),
+    ]

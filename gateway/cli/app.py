@@ -17,7 +17,7 @@ from gateway.errors import GatewayError
 _MODULES = {
     "submitting": "init run submit clone retry validate render schema",
     "inspecting": "list logs runs results outputs",
-    "status": "status",
+    "status": "status report",
     "provenance": "why",
     "controlling": "wait cancel hold release remove",
     "interactive": "shell exec port-forward ui",
@@ -30,7 +30,7 @@ _MODULES = {
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names.split()}
 GROUPS = {
     "Start jobs": "init run submit clone retry schedule",
-    "Follow jobs": "list status logs wait runs results outputs why ui",
+    "Follow jobs": "list status logs wait runs results outputs why report ui",
     "Control jobs": "cancel hold release remove",
     "Work inside a job": "shell exec port-forward",
     "Check a job file": "validate render schema",

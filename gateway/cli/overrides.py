@@ -175,7 +175,9 @@ def _parsing(place: str, field: str = "") -> Iterator[None]:
 def _variable(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals and name not in os.environ:
-        raise InputError.at("--env", "has no value, and you have no such variable. Write NAME=VALUE.")
+        raise InputError.at(
+            "--env", "has no value, and you have no such variable. Write NAME=VALUE. sbatch's -e is --error here."
+        )
     return name, value if equals else os.environ[name]
 
 

@@ -7,8 +7,8 @@ import click
 
 from gateway.cli.overrides import TakesArgs
 
-# Our hidden flags of these names count for each worker. For a script they keep sbatch's meaning.
-_SBATCHS_OWN = ("--gpus", "--nodes")
+# Our hidden flags of these names are about one worker. For a script they keep sbatch's meaning.
+_SBATCHS_OWN = ("--gpus", "--nodes", "--mem")
 
 
 class TakesScript(TakesArgs):

@@ -9,7 +9,7 @@ import click
 from gateway import formatting
 from gateway.cli.common import open_gateway, wants
 from gateway.cli.inspecting import split_states, warn_if_stale
-from gateway.cli.options import examples, flag, jobs_argument, json_option
+from gateway.cli.options import examples, flag, job_argument, jobs_argument, json_option
 from gateway.cli.terminal import bar, print_facts, print_json, print_lines, print_table, printable, styled, styled_state
 from gateway.formatting import abridged, ago, local_time, runtime, show_value, state_notes
 from gateway.lifecycle.states import State, states_named
@@ -47,6 +47,13 @@ def status(jobs: Sequence[str], tasks: bool, state: Sequence[str]) -> None:
             for listed in filter(None, map(tasks_of, found)):
                 _show_tasks(listed)
     warn_if_stale(found)
+
+
+@click.command(epilog=examples("gateway report train > ticket.txt"))
+@job_argument
+def report(job: str) -> None:
+    """Print one text about a job for a support ticket, with no secret and no variable's value."""
+    click.echo(printable(open_gateway().report(job)), nl=False)
 
 
 def _show_groups(groups: Sequence[Sequence[JobDetail]]) -> None:

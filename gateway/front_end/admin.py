@@ -6,11 +6,20 @@ from gateway.admin import check, inventory
 from gateway.admin.accounting import as_prometheus, list_budgets, set_budget, site_usage
 from gateway.admin.audit import Finding
 from gateway.admin.starter import starter_site_file
+from gateway.admin.waste import site_waste
 from gateway.errors import log
 from gateway.site.config import Config
 from gateway.util.units import count_of
 
-__all__ = ["as_prometheus", "check_site_file", "list_budgets", "set_budget", "site_usage", "starter_site_file"]
+__all__ = [
+    "as_prometheus",
+    "check_site_file",
+    "list_budgets",
+    "set_budget",
+    "site_usage",
+    "site_waste",
+    "starter_site_file",
+]
 
 
 def check_site_file(cluster: str | None, file: Path | None, *, run: bool) -> tuple[list[Finding], str]:

@@ -14,13 +14,17 @@ from hydra.errors import CompactHydraException
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.basecontainer import BaseContainer
+from omegaconf.errors import InterpolationResolutionError
 
 from gateway.api import Gateway
 from gateway.errors import GatewayError, log
 from gateway.executor.bundle import Work
 from gateway.executor.executor import Executor
 from gateway.hydra import in_job
+from gateway.spec.job import NO_IMAGE
 from gateway.spec.variables import as_variable, why_it_cannot_arrive
+
+_OF_ANY_SHELL = ("PATH", "HOME", "USER", "LANG", "TMPDIR", "PYTHONPATH", "LD_LIBRARY_PATH")
 
 cloudpickle.register_pickle_by_value(in_job)
 
@@ -53,19 +57,29 @@ class Sweep:
         return list(map(_returned, futures, self._overrides)) if wait else []
 
     def _submit(self, task_function: TaskFunction, fields: dict[str, Any]) -> list[Any]:
-        gateway, folder = Gateway(), Path(str(self._config.hydra.sweep.dir)).absolute()
-        folder.mkdir(parents=True, exist_ok=True)
-        fields = {"name": self._config.hydra.job.name, "workdir": ".", **fields}
+        gateway, fields = Gateway(), {"name": self._config.hydra.job.name, "workdir": ".", **fields}
+        Path(str(self._config.hydra.sweep.dir)).mkdir(parents=True, exist_ok=True)
         is_here = gateway._remote(fields.get("cluster")) is None
-        if is_here and fields.keys() & {"image", "build"} and not folder.resolve().is_relative_to(Path.cwd()):
+        folders = dict.fromkeys(map(self._pin_folder, self._runs)) if is_here else {}
+        if fields.get("build") or fields.get("image", NO_IMAGE) != NO_IMAGE:
             mounts = fields.get("mounts", [])
-            own = {"source": str(folder), "target": str(folder)}
-            fields["mounts"] = [*([mounts] if isinstance(mounts, str) else mounts), own]
+            own = ({"source": folder, "target": folder} for folder in folders if folder != os.getcwd())
+            fields["mounts"] = [*([mounts] if isinstance(mounts, str) else mounts), *own]
         initargs = BaseContainer._resolvers, self._variables() if is_here else {}
         executor = Executor(initializer=in_job.set_up, initargs=initargs, gateway=gateway, **fields)
         function = partial(in_job.run, task_function, self._context.callbacks)
         calls = [((config,), dict[str, Any]()) for config in self._runs]
         return executor._submit(Work(function, calls, chunksize=1, values=_as_values(self._overrides)))
+
+    def _pin_folder(self, config: DictConfig) -> str:
+        """Makes a run's sweep folder, and names it by its real path, which holds in a container and in a snapshot."""
+        try:
+            folder = os.path.realpath(str(config.hydra.sweep.dir))
+        except InterpolationResolutionError as error:
+            raise CompactHydraException(f"hydra.sweep.dir must be known before a run starts: {error}") from None
+        os.makedirs(folder, exist_ok=True)
+        config.hydra.sweep.dir = folder.replace("${", r"\${")
+        return folder
 
     def _variables(self) -> dict[str, str]:
         """Returns those that a config reads, which would otherwise not reach a container."""
@@ -88,7 +102,7 @@ def _as_values(overrides: Sequence[Sequence[str]]) -> list[dict[str, str]]:
     names: dict[str, str] = {}
     for key in dict.fromkeys(key for row in rows for key in row):
         name = as_variable(key) or "_"
-        while name in (*names.values(), *os.environ) or why_it_cannot_arrive(name, in_container=True):
+        while name in (*names.values(), *_OF_ANY_SHELL) or why_it_cannot_arrive(name, in_container=True):
             name += "_"
         names[key] = name
     return [{name: row.get(key, "") for key, name in names.items()} for row in rows] if names else []

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gateway.errors import GatewayError, InputError
 from gateway.site.model import ApptainerSettings
+from gateway.store.folders import text_if_any
 from gateway.util.programs import run_program, search_path, small_environment
 
 NEWER_RUNTIME = "Install Apptainer 1.1 or SingularityCE 3.10, or later."
@@ -86,6 +87,20 @@ class Apptainer:
         modules = ["command -v module >/dev/null || source /etc/profile >/dev/null 2>&1"] if self.settings.setup else []
         setup = ["{ :", *modules, *self.settings.setup, "} </dev/null"]
         return ["bash", "-c", "\n".join([*setup, 'exec "$@"']), "-", *arguments]
+
+
+def named_logins_file() -> str | None:
+    """Returns the file of registry logins that the user has named to Apptainer or to SingularityCE."""
+    named = map(os.environ.get, ("APPTAINER_AUTH_FILE", "SINGULARITY_AUTH_FILE", "SINGULARITY_AUTHFILE"))
+    return next((os.path.abspath(os.path.expanduser(file)) for file in named if file), None)
+
+
+def has_own_login(host: str) -> bool:
+    """Says whether Apptainer may log in there by itself."""
+    usual = ("~/.apptainer/docker-config.json", "~/.singularity/docker-config.json", "~/.docker/config.json")
+    files = [named] if (named := named_logins_file()) else map(os.path.expanduser, usual)
+    by_variable = os.environ.get("APPTAINER_DOCKER_PASSWORD") or os.environ.get("SINGULARITY_DOCKER_PASSWORD")
+    return bool(by_variable) or any(host in text_if_any(file) for file in files)
 
 
 def too_old(version: str) -> str | None:

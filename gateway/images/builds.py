@@ -19,7 +19,7 @@ from gateway.errors import GatewayError, InputError
 from gateway.images.cache import Image
 from gateway.images.package_files import files_of_package
 from gateway.images.recipe import LOGIN, Recipe
-from gateway.images.work import OWN_LINE, STEP_LINE, Work, assignments, library
+from gateway.images.work import OWN_LINE, STEP_LINE, Work, assignments, lack_of_room, library
 from gateway.store.folders import text_if_any
 from gateway.store.secrets import SHORTEST_MASKED
 from gateway.util.files import copy_entry
@@ -40,7 +40,6 @@ _PIP_FILES = ("/etc/xdg/pip/pip.conf", "/etc/pip.conf", "~/.pip/pip.conf", "~/.c
 _CONDA_FILES = ("/etc/conda/.condarc", "/etc/conda/condarc", "~/.config/conda/.condarc", "~/.condarc", "~/.mambarc")
 _PIXI_FILES = ("~/.pixi/config.toml", "~/.config/pixi/config.toml", "/etc/pixi/config.toml")
 _CURES = {
-    "no space left|quota exceeded": "Set APPTAINER_TMPDIR to a folder with more room.",
     "exec format error|image's architecture": "Set pulls.as_job, with a pulls.queue of the image's architecture.",
     "(chown|ownership|setgroups|setuid).*(invalid argument|not permitted)": (
         "The step needs more than one user. Ask the admin for a line in /etc/subuid, or choose a base image "
@@ -86,7 +85,7 @@ def _failure(name: str, lines: list[str]) -> GatewayError:
     last = [f"  {line.removeprefix(OWN_LINE)[:300]}" for line in of_last_step[-_LAST_LINES:]]
     said = "\n".join(last)
     cures = (cure for pattern, cure in _CURES.items() if re.search(pattern, said, re.IGNORECASE))
-    cure = next(cures, "Nothing was submitted. Mend that step, and try again.")
+    cure = lack_of_room(said, lines) or next(cures, "Nothing was submitted. Mend that step, and try again.")
     return GatewayError("\n".join([f"The build of {name} failed{at}", *last, cure]))
 
 

@@ -217,7 +217,7 @@ class Dockerfile:
     def _stop_signal(self, instruction: Instruction) -> str:
         text = self._plain(instruction.value).upper()
         known = {key: each.name[3:] for each in signal.Signals for key in (each.name, each.name[3:], str(each.value))}
-        if text not in known and not re.fullmatch(r"(SIG)?RTMIN\+\d\d?", text):
+        if text not in known and not re.fullmatch(r"(SIG)?RTMIN\+([12]?\d|30)", text):
             raise ValueError(f"{text[:40]} is not a signal. Write it like SIGINT.")
         return call("set_stop_signal", known.get(text, text))
 

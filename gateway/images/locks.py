@@ -1,7 +1,7 @@
 """Reads a project of uv or pixi: the files that its install needs, and the arguments that choose from its lock."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gateway.errors import FieldError, InputError, suggest
@@ -15,29 +15,26 @@ def read_uv(folder: Path, groups: Sequence[str], files: PackageFiles) -> list[st
     lock = _lock(folder, "uv", files)
     locked = read_toml(lock)
     files.add_if_there(folder, "pyproject.toml", "uv.toml", ".python-version")
-    known: dict[str, str] = {}
-    packages = locked.get("package")
-    for package in packages if isinstance(packages, list) else ():
+    offered = {"--extra": set[str](), "--group": set(table_at(locked, "manifest", "dependency-groups"))}
+    for package in _listed(locked, "package"):
         for kind, text in table_at(package, "source").items():
-            if kind in ("editable", "virtual", "directory", "path"):
-                path = files.existing(str(text), folder, str(lock))
-                if kind == "virtual":
-                    files.add_if_there(path, "pyproject.toml")
-                else:
-                    files.add_package(path, editable=kind == "editable")
+            if kind == "virtual":
+                files.add_if_there(files.existing(str(text), folder, str(lock)), "pyproject.toml")
+            elif kind in ("editable", "directory", "path"):
+                files.add_package(files.existing(str(text), folder, str(lock)), editable=kind == "editable")
             if kind in ("editable", "virtual"):
-                known |= dict.fromkeys(table_at(package, "dev-dependencies"), "--group")
-                known |= dict.fromkeys(table_at(package, "metadata", "requires-dev"), "--group")
-                known |= dict.fromkeys(table_at(package, "metadata").get("provides-extras", ()), "--extra")
-                known |= dict.fromkeys(table_at(package, "optional-dependencies"), "--extra")
-    known |= dict.fromkeys(table_at(locked, "manifest", "dependency-groups"), "--group")
-    arguments = ["--all-packages"] * ("members" in table_at(locked, "manifest")) + ["--no-default-groups"] * bool(
-        groups
-    )
+                offered["--group"].update(
+                    table_at(package, "dev-dependencies"), table_at(package, "metadata", "requires-dev")
+                )
+                offered["--extra"].update(table_at(package, "optional-dependencies"))
+                offered["--extra"].update(map(str, _listed(table_at(package, "metadata"), "provides-extras")))
+    arguments = ["--all-packages"] if "members" in table_at(locked, "manifest") else []
+    arguments += ["--no-default-groups"] if groups else []
     for name in (re.sub(r"[-_.]+", "-", each.lower()) for each in groups):
-        if name not in known:
+        if not (options := [f"{option}={name}" for option, names in offered.items() if name in names]):
+            known = offered["--extra"] | offered["--group"]
             raise FieldError("groups", f'{lock.name} has no extra or group "{name}". {suggest(name, known)}')
-        arguments.append(f"{known[name]}={name}")
+        arguments += options
     return arguments
 
 
@@ -52,14 +49,20 @@ def read_pixi(folder: Path, groups: Sequence[str], files: PackageFiles) -> list[
         path = files.existing(text, folder, str(lock))
         files.add_package(path, editable=_is_editable(settings, folder, path))
     files.in_place = True  # Its activation names the project's folder.
-    for table in (settings, *table_at(settings, "feature").values(), *table_at(settings, "target").values()):
-        files.add_if_there(folder, *map(str, table_at(table, "activation").get("scripts", ())))
+    for feature in (settings, *table_at(settings, "feature").values()):
+        for table in (feature, *table_at(feature, "target").values()):
+            files.add_if_there(folder, *map(str, _listed(table_at(table, "activation"), "scripts")))
     if groups[1:]:
         raise FieldError("groups", "names several, and pixi installs one environment. Keep one.")
     known = {"default", *table_at(settings, "environments")}
     if groups and groups[0] not in known:
         raise FieldError("groups", f'{manifest.name} has no environment "{groups[0]}". {suggest(groups[0], known)}')
     return [groups[0] if groups else "default"]
+
+
+def _listed(table: Mapping[str, object], key: str) -> list[object]:
+    """What is no list is left for the tool itself to refuse."""
+    return found if isinstance(found := table.get(key), list) else []
 
 
 def _is_editable(table: object, folder: Path, path: Path) -> bool:

@@ -8,10 +8,13 @@ from pathlib import Path
 
 from gateway.errors import InputError
 from gateway.spec.document import read_document, read_text
+from gateway.store.folders import text_if_any
 from gateway.store.project_files import project_files
 
 _BY_PRODUCT = re.compile(r"(^|/)(__pycache__|\.pixi|\.venv|[^/]*\.egg-info)(/|$)")
 _PACKAGING = re.compile(r"pyproject\.toml|setup\.(py|cfg)|requirements.*\.(txt|in)")
+_BUILD_SCRIPT = re.compile(r"(hatch_|pdm_)?build\.py|CMakeLists\.txt|meson\.build|Cargo\.(toml|lock)")
+_SOURCE_SUFFIX = re.compile(r"(?i)\.([ch](c|h|pp|xx)?|cuh?|hip|pyx|px[di]|rs|f(90)?|in|proto|cmake|j2|tpl)")
 _INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[=\s]*(.+)")
 _LOCAL = re.compile(
     r"(?P<editable>-e|--editable)?(?:-f|--find-links|[\w.\[\],-]+\s*@)?[=\s]*"
@@ -23,6 +26,16 @@ _LOCAL = re.compile(
 def files_of_package(folder: Path, left_out: Collection[Path]) -> Iterator[Path]:
     files = map(Path, project_files(folder, left_out))
     return (file for file in files if not _BY_PRODUCT.search(str(file.relative_to(folder))))
+
+
+def _is_compiled(package: Path) -> bool:
+    """Its build makes modules, which are then in the image and not in the base folder."""
+    has_extensions = re.search("ext_modules|cmdclass", text_if_any(package / "setup.py"))
+    return bool(has_extensions) or any(map(_BUILD_SCRIPT.fullmatch, os.listdir(package)))
+
+
+def _is_compilers_input(file: Path) -> bool:
+    return bool(_BUILD_SCRIPT.fullmatch(file.name) or _SOURCE_SUFFIX.fullmatch(file.suffix))
 
 
 class PackageFiles:
@@ -70,6 +83,8 @@ class PackageFiles:
         if editable:
             self.add_if_there(path, *filter(_PACKAGING.fullmatch, os.listdir(path)))
             self.files.update(file for file in path.glob("requirements/*") if file.is_file())
+            if _is_compiled(path):
+                self.files.update(filter(_is_compilers_input, files_of_package(path, self.left_out)))
         else:
             self.files.update(files_of_package(path, self.left_out))
 

@@ -110,7 +110,7 @@ def _steps(
 
     yield Step(f"unpacking {image.text}", 'from_image 0 "${bases[0]}"')
     if build.apt:
-        yield Step(f"apt-get install {' '.join(build.apt)}", install("apt", _APT, *build.apt))
+        yield Step(f"apt-get install {' '.join(build.apt)}", "require_root\n" + install("apt", _APT, *build.apt))
     if build.conda:
         create = install("conda", _CONDA, _CONDA_PREFIX, paths["conda"])
         activate = call("activate", _CONDA_PREFIX, _ACTIVATE)

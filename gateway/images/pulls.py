@@ -6,6 +6,7 @@ import platform
 import re
 import tomllib
 import urllib.request
+from email.message import Message
 from functools import partial
 from http import HTTPStatus
 from http.client import HTTPException, HTTPResponse
@@ -15,9 +16,11 @@ from urllib.error import HTTPError
 from urllib.parse import urlencode
 
 from gateway.errors import GatewayError, InputError
-from gateway.images.work import Work, assignments, library
+from gateway.images.apptainer import has_own_login
+from gateway.images.work import Work, assignments, lack_of_room, library
 from gateway.site.registries import DOCKER_HUB
 from gateway.spec.image import RegistryName, Source, architecture_named, split_uri
+from gateway.util.units import format_duration
 
 _TIMEOUT = 10
 _MANIFEST_TYPES = (
@@ -52,9 +55,19 @@ class _Repository:
         self.path, self.source = path, source
         self.is_mirror = host != name.host
         self.login = None if self.is_mirror else login
+        self._may_log_in_itself = not login and has_own_login(name.host)
 
     def open(self, method: str, path: str) -> HTTPResponse:
-        url = f"{self.api}{self.path}/{path}"
+        try:
+            return self._open_logged_in(method, f"{self.api}{self.path}/{path}")
+        except HTTPError as error:
+            # Apptainer would wait and try again without a word. With a login of its own, it has another limit.
+            if error.code == HTTPStatus.TOO_MANY_REQUESTS and not (self.is_mirror or self._may_log_in_itself):
+                error.close()
+                raise _over_the_limit(self.source, error.headers) from None
+            raise
+
+    def _open_logged_in(self, method: str, url: str) -> HTTPResponse:
         try:
             return _open(method, url, None)
         except HTTPError as error:
@@ -169,11 +182,10 @@ def pull_work(
 def _failure(source: Source, has_login: bool, lines: list[str]) -> GatewayError:
     said = " ".join("\n".join(lines).rpartition("FATAL:")[2].split())
     has, words = partial(re.search, string=said, flags=re.IGNORECASE), f"(Apptainer: {said[-400:]})"
-    if has(r"no space left|quota exceeded"):
-        return GatewayError(
-            f'Space ran out while pulling {source.uri}. Set APPTAINER_TMPDIR to a folder with room, or run "gateway '
-            f'image prune". {words}'
-        )
+    if cure := lack_of_room(said, lines):
+        return GatewayError(f"Space ran out while pulling {source.uri}. {cure} {words}")
+    if has(r"too ?many ?requests|(status|code):? 429\b"):
+        return _over_the_limit(source, Message())
     if has(r"forbidden|(status|code):? 40[37]\b|proxy authentication"):
         return UnreachableError(f"A proxy or the registry refused the pull of {source.uri}. Check both. {words}")
     if has(r"manifest.unknown|name.unknown|404 not found|status(?: code)?:? 404"):
@@ -186,6 +198,17 @@ def _failure(source: Source, has_login: bool, lines: list[str]) -> GatewayError:
     is_unreachable = has(r"dial tcp|no such host|timeout|connection re|status code 5\d\d")
     kind = UnreachableError if is_unreachable else GatewayError
     return kind(f"The image {source.uri} could not be pulled. Check its name and the network. {words}")
+
+
+def _over_the_limit(source: Source, headers: Message) -> UnreachableError:
+    limit = re.match(r"(\d{1,9});w=(\d{1,9})", headers.get("RateLimit-Limit", ""))
+    wait = re.fullmatch(r"\d{1,9}", headers.get("Retry-After", ""))
+    named = f" of {limit[1]} in {format_duration(int(limit[2]))}" if limit else ""
+    when = f"in {format_duration(int(wait[0]))}" if wait else "later"
+    return UnreachableError(
+        f"The registry of {source.uri} says that its limit{named} on pulls is reached, which all who share this "
+        f"address use up together. Try again {when}, or log in with registry_auth."
+    )
 
 
 def _missing(source: Source) -> NoSuchImageError:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import socket
 import subprocess
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Literal
 
 from gateway.errors import GatewayError, log
-from gateway.images.apptainer import KEPT_VARIABLES, NOT_FOUND, Apptainer
+from gateway.images.apptainer import KEPT_VARIABLES, NOT_FOUND, Apptainer, named_logins_file
 from gateway.store.folders import remove_tree
 from gateway.util.files import TEMPLATES, is_own_folder, size_of_tree
 from gateway.util.locks import Lock
@@ -22,6 +23,7 @@ from gateway.util.units import format_duration, format_size
 
 OWN_LINE = "gateway: "
 STEP_LINE = f"{OWN_LINE}Step "
+_UNPACKING = "Unpacking in "
 # An image's layers, their unpacked files and the SIF exist side by side. Files take about twice their packed size.
 _ROOM_FACTOR = 4
 _PROGRESS_EVERY = 5
@@ -48,6 +50,7 @@ class Work:
             needed_mb=self.packed_bytes * _ROOM_FACTOR >> 20,
             unpack_root=apptainer.unpack_root,
             marker=marker,
+            logins_file=named_logins_file(),
         )
         return f"{library('runtime/worker/mask.sh', 'images/make.sh')}{self.code}{settings}main\n"
 
@@ -103,6 +106,18 @@ class Work:
                     log.info("  %s fetched and unpacked in %s", size, elapsed)
                 else:
                     log.info("  %s  %s", elapsed, latest[:100])
+
+
+def lack_of_room(last_words: str, lines: Sequence[str]) -> str | None:
+    """Names the folder that has filled up, if the work has failed for that."""
+    if not re.search(r"(?im)no space left|quota exceeded", last_words):
+        return None
+    if "/gateway/cache" in last_words:
+        return 'The image cache is full. Run "gateway image prune", or move paths.images.'
+    place = next(
+        (line.removeprefix(_UNPACKING) for line in lines if line.startswith(_UNPACKING)), "Its temporary folder"
+    )
+    return f"{place} is full. Set APPTAINER_TMPDIR, or paths.unpack in the site file, to a folder with more room."
 
 
 def _lines(output: bytes) -> list[str]:

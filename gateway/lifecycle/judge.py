@@ -77,7 +77,8 @@ class Sources:
         )
         # A job of format 2, whose entry lacks the field, keeps the words in which it was reported.
         with_place = not (started := self.record.last("started")) or "node" in started.fields
-        return replace(outcome, message=messages.ending(outcome, by.text if by else "", with_place=with_place))
+        detail = " ".join(entry.text for entry in (by, self.record.last("noted")) if entry and entry.text)
+        return replace(outcome, message=messages.ending(outcome, detail, with_place=with_place))
 
     def by_own_record(self, ended: Entry) -> Outcome:
         if self.out_of_memory and ended.reason is not Reason.OUT_OF_MEMORY:
@@ -322,6 +323,8 @@ def _progress(record: AttemptRecord) -> State | None:
 
 
 def _active(sources: Sources, state: State, reason: Reason | None = None, message: str | None = None) -> Outcome:
+    if state is State.RUNNING and (noted := sources.record.last("noted")):
+        message = message or noted.text
     return replace(sources.facts(), state=state, reason=reason, message=message, exit_code=None, ended_at=None)
 
 

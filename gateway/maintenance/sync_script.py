@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gateway.site.config import Config
+from gateway.spec.network import network_variables
 from gateway.store.folders import FORMAT_VERSION, text_if_any
 from gateway.util.files import write_whole
 from gateway.util.programs import search_path
@@ -15,7 +16,6 @@ from gateway.util.programs import search_path
 _KEPT = (
     *("SLURM_CONF", "SLURM_CONF_SERVER", "SBATCH_ACCOUNT", "XDG_CONFIG_HOME", "MODULEPATH", "LD_LIBRARY_PATH"),
     *("PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE"),
-    *(spelling for name in ("http", "https", "no") for spelling in (f"{name}_proxy", f"{name.upper()}_PROXY")),
 )
 
 
@@ -25,6 +25,7 @@ def script_path(config: Config) -> Path:
 
 def script_text(config: Config) -> str:
     variables = {name: os.environ[name] for name in _KEPT if os.environ.get(name)} | {"PATH": search_path()}
+    variables |= network_variables(config.site.container.pass_variables)
     variables |= dict(pair.split("=", 1) for pair in config.as_variables())
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
     return f'#!/bin/sh\n# Written by "gateway sync --install".\n{exports}{_calls()}'

@@ -117,6 +117,7 @@ def _work_out(
     features = recovery_settings(draft) | {
         "gpu_vendor": queue.gpu_vendor if "gpu_vendor" in queue.model_fields_set else None,
         "passed_on": [*site.container.pass_variables, *queue.container.pass_variables],
+        "without_rocm": "" if site.container.rocm and queue.container.rocm else "yes",
         "step_options": directives.step_options(draft),
         "own_record": None if image else draft.config.as_variables(),
     }

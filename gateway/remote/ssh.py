@@ -7,7 +7,6 @@ import re
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
 import weakref
@@ -19,6 +18,7 @@ from typing import IO
 
 from gateway import __version__
 from gateway.errors import ClusterUnreachableError, GatewayError, log
+from gateway.remote.login import log_in
 from gateway.remote.wire import MARK, PROTOCOL, Message, as_line, read_message
 from gateway.site.clusters import SshCluster
 from gateway.util.files import make_folder
@@ -36,6 +36,7 @@ _HOW_TO_INSTALL = (
     'Log in there, and in a clone of slurm-gateway run "pip install --user ." with Python 3.11 or later. '
     'If it is installed, give its path: "gateway cluster add {name} {ssh} --gateway PATH".'
 )
+_REFUSAL = re.compile("Permission denied|Host key|Too many authentication failures")
 _prompting = threading.Lock()
 
 
@@ -54,17 +55,31 @@ class Connection:
         """It turns false once the login shell has ended without our command, as when its profile ends in "exec zsh"."""
 
     @cached_property
-    def _ssh(self) -> list[str]:
+    def _program(self) -> str:
         if not (program := shutil.which("ssh") or shutil.which("ssh", path=os.defpath)):
             raise ClusterUnreachableError(f"{self.cluster.name} is reached with ssh, which is not on PATH. Install it.")
-        said = _quietly([program, "-G", "--", self.cluster.ssh]).stdout.decode(errors="replace")
-        theirs = {name: value for name, _, value in (line.partition(" ") for line in said.splitlines())}
+        return program
+
+    @cached_property
+    def _users_settings(self) -> dict[str, str]:
+        said = _quietly([self._program, "-G", "--", self.cluster.ssh]).stdout.decode(errors="replace")
+        return {name: value for name, _, value in (line.partition(" ") for line in said.splitlines())}
+
+    @property
+    def _has_proxy(self) -> bool:
+        return any(self._users_settings.get(name, "none") != "none" for name in ("proxyjump", "proxycommand"))
+
+    @cached_property
+    def _ssh(self) -> list[str]:
+        theirs = self._users_settings
         ours = {name: value for name, (unset, value) in _UNLESS_SET.items() if theirs.get(name) == unset}
+        if self._has_proxy:  # The time would run while a jump host asks for a code.
+            ours.pop("connecttimeout", None)
         if "controlpath" not in theirs:
             # Short enough for a socket, and on a local disk.
             make_folder(sockets := Path(f"/tmp/gateway-ssh.{os.getuid()}"), 0o700)
             ours["controlpath"] = f"{sockets}/%C"
-        return [program, "-oRemoteCommand=none", *(f"-o{name}={value}" for name, value in ours.items())]
+        return [self._program, "-oRemoteCommand=none", *(f"-o{name}={value}" for name, value in ours.items())]
 
     def command(self, *options: str, far: str | None = None) -> list[str]:
         """Uses the shared connection, and never asks a question."""
@@ -76,17 +91,18 @@ class Connection:
 
     def open(self) -> None:
         """On a terminal, ssh may ask for a password, and show the words that come with the question."""
-        with _prompting, tempfile.TemporaryFile() as said:
+        with _prompting:
             if self.is_open():
                 return
-            command, shown = [*self._ssh, "-T", "--", self.cluster.ssh, "true"], sys.stderr.isatty()
-            code = subprocess.call(command, stdin=subprocess.DEVNULL, stdout=said, stderr=None if shown else said)
-            if code == _SSH_FAILED:
-                raise self.unreachable(_last_line(said) or "ssh failed.")
+            # Only under -v does ssh let a jump host say that it has refused the login.
+            command = [*self._ssh, *["-v"] * self._has_proxy, "-T", "--", self.cluster.ssh, "true"]
+            code, said = log_in(command, through_proxy=self._has_proxy)
+        if code == _SSH_FAILED:
+            refusals = [line for line in said.splitlines() if _REFUSAL.search(line)]
+            raise self.unreachable(_last_line("\n".join(refusals) or said) or "ssh failed.")
 
     def unreachable(self, words: str) -> ClusterUnreachableError:
-        refused = "Permission denied" in words or "Host key" in words
-        kind = LoginRefusedError if refused else ClusterUnreachableError
+        kind = LoginRefusedError if _REFUSAL.search(words) else ClusterUnreachableError
         return kind(f'{self.cluster.name} is unreachable: {words} Try "ssh {self.cluster.ssh}".')
 
     def serve_line(self, words: Sequence[str] = ()) -> str:
@@ -159,7 +175,9 @@ class Channel:
         return message
 
     def _why_closed(self) -> GatewayError:
-        cluster, code, words = self._connection.cluster, self._ssh.wait(), _last_line(self._said)
+        cluster, code = self._connection.cluster, self._ssh.wait()
+        self._said.seek(0)
+        words = _last_line(self._said.read().decode(errors="replace"))
         if self.greeting:
             return self._connection.unreachable("the connection dropped.")
         if not 0 <= code < 128:
@@ -228,9 +246,8 @@ def _quietly(command: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
     return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
 
 
-def _last_line(said: IO[bytes]) -> str:
-    said.seek(0)
-    lines = said.read().decode(errors="replace").strip().splitlines()
+def _last_line(said: str) -> str:
+    lines = said.strip().splitlines()
     return f"{lines[-1][:300].rstrip('.')}." if lines else ""
 
 

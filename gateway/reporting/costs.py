@@ -1,6 +1,5 @@
 """What a job has held over all its attempts, what that cost, and how much of it was used."""
 
-import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,18 +7,25 @@ from typing import Any
 
 from gateway.lifecycle.evidence import Outcome, Verdict
 from gateway.lifecycle.states import ACTIVE, State
+from gateway.reporting.efficiency import (
+    Use,
+    cpu_use,
+    fitting_cpus,
+    fitting_memory,
+    fitting_timeout,
+    memory_use,
+    percentage,
+)
 from gateway.results import Cost, Sample, Usage
 from gateway.site.tariff import Price, Resources
 from gateway.spec.sections import Launcher
 from gateway.store.measurements import gpu_utilization
 from gateway.store.tables import AttemptRow, JobRow
-from gateway.util.units import MB_PER_GB, format_duration, format_size
+from gateway.util.units import format_duration, format_size
 
 AnyAttempt = AttemptRow | Outcome
 
 _FAR_LESS = 25
-_HEADROOM = 1.5
-_SHORTEST_SUGGESTED = 600
 
 
 @dataclass(frozen=True)
@@ -42,17 +48,13 @@ class Allocation:
             return None
         return self.per_hour * max(0, limit - (self.seconds or 0)) / 3600
 
-    def cpu_use(self) -> tuple[float, float]:
-        used, seconds = self.attempt.cpu_seconds, self.seconds
-        return (0, 0) if used is None or not seconds else (used, self.resources["cpu"] * seconds)
+    def cpu_use(self) -> Use:
+        return cpu_use(self.attempt.cpu_seconds, self.resources["cpu"], self.seconds or 0)
 
-    def memory_use(self) -> tuple[float, float]:
+    def memory_use(self) -> Use:
         """Accounting gives the peak of the largest process, which stands for each worker's, or each slot's."""
-        peak, held, seconds = self.attempt.peak_memory_mb, self.resources.get("mem"), self.seconds or 0
-        if not (peak and held):
-            return 0, 0
-        # The tasks of a sweep may have grown to different sizes, of which the peak is the largest one's.
-        return min(peak * self.resources["node"] * self.slots, held) * seconds, held * seconds
+        peak = (self.attempt.peak_memory_mb or 0) * self.resources["node"] * self.slots
+        return memory_use(peak, self.resources.get("mem"), self.seconds or 0)
 
 
 def elapsed(attempt: AnyAttempt) -> float | None:
@@ -101,12 +103,6 @@ def _sum(amounts: Iterable[float | None]) -> float | None:
     return None if None in listed else round(sum(filter(None, listed)), 6)
 
 
-def percentage(pairs: Iterable[tuple[float, float]]) -> float | None:
-    """Each pair is what was used, and what was held."""
-    used, held = map(sum, zip((0.0, 0.0), *pairs, strict=True))
-    return round(100 * used / held, 1) if held else None
-
-
 def usage_of(attempts: Iterable[AnyAttempt], held: Sequence[Allocation] = (), samples: Sequence[Sample] = ()) -> Usage:
     ran = [attempt for attempt in attempts if attempt.started_at]
     seconds = [each for each in map(elapsed, ran) if each is not None]
@@ -134,12 +130,12 @@ def better_request(job: JobRow, spec: Mapping[str, Any], usage: Usage, held: Seq
     # A packer's efficiency counts its idle slots, and so says little of a task.
     is_alone = not job.layout.is_packed or all(each.resources["cpu"] == asked["cpu"] for each in held)
     if usage.cpu_efficiency is not None and usage.cpu_efficiency < _FAR_LESS and asked["cpu"] and is_alone:
-        better["cpu"] = max(processes, math.ceil(asked["cpu"] * usage.cpu_efficiency / 100 * _HEADROOM))
+        better["cpu"] = max(processes, fitting_cpus(asked["cpu"] * usage.cpu_efficiency / 100))
     peak = (usage.peak_memory_mb or 0) * processes
     if peak and isinstance(asked["memory"], int) and 100 * peak / asked["memory"] < _FAR_LESS:
-        better["memory"] = math.ceil(peak * _HEADROOM / MB_PER_GB) * MB_PER_GB
+        better["memory"] = fitting_memory(peak)
     seconds = sum(each.seconds or 0 for each in held)
     if held and not job.layout.is_sweep and asked["timeout"] and 100 * seconds / asked["timeout"] < _FAR_LESS:
-        better["timeout"] = math.ceil(2 * seconds / _SHORTEST_SUGGESTED or 1) * _SHORTEST_SUGGESTED
+        better["timeout"] = fitting_timeout(seconds)
     spell: dict[str, Callable[[int], Any]] = {"cpu": int, "memory": format_size, "timeout": format_duration}
     return {name: spell[name](amount) for name, amount in better.items() if amount < asked[name]}

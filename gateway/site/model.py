@@ -103,8 +103,10 @@ class Container(Model):
     )
     environment: Environment = Field({}, description="Variables.")
     pass_variables: OneOrMany[VariablePattern] = Field(
-        [], description="Variables of the node to pass on, like `FI_*`, beside `SLINGSHOT_*` and `PALS_*`."
+        [],
+        description="More [variables to pass on](sites.md#fast-networks-and-proxies), like `OMPI_*`.",
     )
+    rocm: bool = Field(True, description="Whether Apptainer's `--rocm` brings the node's AMD libraries into the image.")
 
 
 class Queue(Model):
@@ -271,8 +273,8 @@ class CatalogueImage(Model):
 class PullResources(Model):
     """What a pull job gets."""
 
-    cpu: Positive | None = Field(None, description="CPUs. Default: the queue's.")
-    memory: Megabytes | None = Field(None, description="Memory. Default: the queue's.")
+    cpu: Positive | None = Field(None, description="CPUs. Default: 2, where the queue allows that.")
+    memory: Megabytes | None = Field(None, description="Memory. Default: 2G, likewise.")
     timeout: SiteTimeLimit | None = Field(None, description="Time limit, with a unit. Default: the queue's.")
 
 

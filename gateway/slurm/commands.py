@@ -7,6 +7,7 @@ random mark. The header carries the mark too, which tells an empty table from ou
 import os
 import re
 import socket
+import tempfile
 import zlib
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -168,8 +169,15 @@ class CommandsBackend:
 
     def sacct(self, columns: Sequence[str], *options: str) -> Iterator[Cells]:
         mark = _random_mark()
-        layout = ("--parsable2", f"--delimiter={mark}", "--duplicates", "--noconvert", f"--format={','.join(columns)}")
-        return cells(self._tools.ask("sacct", *layout, *options), mark, columns, "sacct")
+        return cells(self._tools.ask("sacct", *_sacct_layout(columns, mark), *options), mark, columns, "sacct")
+
+    def long_sacct(self, columns: Sequence[str], *options: str) -> Iterator[Cells]:
+        """The answer passes through a file, so it takes no memory."""
+        mark = _random_mark()
+        with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace", newline="\n") as file:
+            self._tools.ask("sacct", *_sacct_layout(columns, mark), *options, into=file)
+            file.seek(0)
+            yield from _cells_in(file, mark, columns, "sacct")
 
     def partitions(self) -> list[Partition]:
         return list(map(_partition, self._show("partition")))
@@ -235,16 +243,23 @@ def _random_mark() -> str:
     return f"|{os.urandom(4).hex()}|"
 
 
+def _sacct_layout(columns: Sequence[str], mark: str) -> tuple[str, ...]:
+    return "--parsable2", f"--delimiter={mark}", "--duplicates", "--noconvert", f"--format={','.join(columns)}"
+
+
 def _batches(slurm_ids: Sequence[str]) -> Iterator[Sequence[str]]:
     return (slurm_ids[start : start + IDS_PER_CALL] for start in range(0, len(slurm_ids), IDS_PER_CALL))
 
 
 def cells(output: str, mark: str, columns: Sequence[str], command: str) -> Iterator[Cells]:
-    if mark not in output:
-        raise SlurmUnavailableError(f"{command} printed something that is not its table. Try it by hand.")
+    return _cells_in(output.split("\n"), mark, columns, command)
+
+
+def _cells_in(output: Iterable[str], mark: str, columns: Sequence[str], command: str) -> Iterator[Cells]:
     # A line that ends inside a name has too few cells, and is passed over.
-    lines = (line.split(mark) for line in output.split("\n") if mark in line)
-    next(lines)
+    lines = (line.split(mark) for line in output if mark in line)
+    if next(lines, None) is None:
+        raise SlurmUnavailableError(f"{command} printed something that is not its table. Try it by hand.")
     # squeue ends its last cell in a mark too. sacct does not, but its last cell is empty for a job that never ran.
     return (dict(zip(columns, map(str.strip, line), strict=False)) for line in lines if len(line) >= len(columns))
 

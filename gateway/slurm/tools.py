@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import IO, Self
 
 from gateway.errors import GatewayError, SlurmUnavailableError
 from gateway.util.programs import Program, search_path, small_environment
@@ -61,9 +61,13 @@ class SlurmTools:
     def environment(self) -> dict[str, str]:
         return small_environment(_KEPT_VARIABLES, self.bin_dir)
 
-    def start(self, command: str, *arguments: str, variables: Mapping[str, str]) -> Program:
+    def start(
+        self, command: str, *arguments: str, variables: Mapping[str, str], into: IO[str] | None = None
+    ) -> Program:
         try:
-            return Program(self.command_line(command, *arguments), {**self.environment(), **variables}, self.timeout)
+            return Program(
+                self.command_line(command, *arguments), self.environment() | {**variables}, self.timeout, into
+            )
         except OSError as error:
             raise SlurmUnavailableError(f"{command} could not be started: {error.strerror}.") from None
 
@@ -77,9 +81,9 @@ class SlurmTools:
     def run(self, command: str, *arguments: str, variables: Mapping[str, str]) -> subprocess.CompletedProcess[str]:
         return self.finish(command, self.start(command, *arguments, variables=variables))
 
-    def ask(self, command: str, *arguments: str) -> str:
-        """Returns the output of a question. Any failure means that there is no answer."""
-        result = self.run(command, *arguments, variables=_READABLE_OUTPUT)
+    def ask(self, command: str, *arguments: str, into: IO[str] | None = None) -> str:
+        """Returns the output of a question, or writes it `into` a file. Any failure means that there is no answer."""
+        result = self.finish(command, self.start(command, *arguments, variables=_READABLE_OUTPUT, into=into))
         # sacct can lose slurmdbd after printing its header, and still exit 0.
         errors = "\n".join(line for line in result.stderr.splitlines() if "error:" in line)
         if result.returncode or (errors and re.search(PASSING_TROUBLE, errors)):

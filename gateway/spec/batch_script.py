@@ -86,8 +86,9 @@ class BatchScript:
         if pyxis := [name for name in self.options if name.startswith("container-") and name != "container-id"]:
             from gateway.spec.pyxis import as_job_file
 
-            cause = "is for Pyxis, and the gateway runs the container itself. This job file does the same:"
-            raise InputError(self.problem(pyxis[0], f"{cause}\n\n{as_job_file(self.source, self.name, self.options)}"))
+            cause = "is for Pyxis, and the gateway runs the container itself. Use this job file:"
+            job_file = as_job_file(self.source, self.name, self.options, has_srun="srun" in self.text)
+            raise InputError(self.problem(pyxis[0], f"{cause}\n\n{job_file}"))
         if len(sizes := [name for name in MEMORY_OPTIONS if name in self.options]) > 1:
             other = f"--{sizes[0]} at {self.places[sizes[0]]}"
             raise InputError(self.problem(sizes[1], f"cannot be combined with {other}. Keep one."))

@@ -114,7 +114,9 @@ def _commands(folder: Path, pyproject: dict[str, Any], *, is_installed: bool) ->
     """Yields the likeliest first: the usual names, the package's commands, and then any program at the top."""
     declared = [*table_at(pyproject, "project", "scripts"), *table_at(pyproject, "tool", "poetry", "scripts")]
     declared = list(map(shlex.quote, declared)) if is_installed else []
-    nearby = (file for pattern in ("*.py", "*/*.py", "src/*/*.py") for file in sorted(folder.glob(pattern)))
+    nearby = (
+        file for pattern in ("*.py", "*/*.py", "src/*/*.py") for file in sorted(folder.glob(pattern)) if file.is_file()
+    )
     programs = [path for path in (file.relative_to(folder) for file in nearby) if _may_be_program(path)]
     for usual in _USUAL_PROGRAMS:
         if usual in declared:

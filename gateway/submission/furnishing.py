@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from gateway.context import Context
+from gateway.spec.network import network_variables
 from gateway.store import queries
 from gateway.store.archive import Rows
 from gateway.store.reused_tasks import link_tasks
@@ -18,12 +19,16 @@ from gateway.util.files import write_whole
 
 
 def furnish(context: Context, run: RunRow, rows: Rows, prepared: Sequence[PreparedJob]) -> None:
-    order, in_base = int(run.created_at * 1000), cache(Code.in_base)
+    order, in_base, network = int(run.created_at * 1000), cache(Code.in_base), cache(network_variables)
     if run.notify or any(each.plan.spec.notify for each in prepared):
         _note_alerts(context, run, rows)
     for (job, _), each in zip(rows, prepared, strict=True):
         plan, reuse = each.plan, each.reuse
         job.files.write_given(plan.files)
+        if not plan.script and (variables := network(tuple(plan.features.get("passed_on", ())))):
+            job.files.make()
+            pairs = "".join(f"{name}={value}\0" for name, value in variables.items())
+            write_whole(job.files.path / "network", os.fsencode(pairs), 0o600)
         if each.snapshot:
             _note_code(job, Code.noted_in(Snapshot(each.snapshot).folder), None)
         elif plan.spec.base != "none":

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gateway.context import Context
 from gateway.errors import InputError
@@ -25,6 +25,7 @@ from gateway.site.clusters import LOCAL
 from gateway.site.config import Config
 from gateway.spec.image import ImageReference, architecture_named
 from gateway.spec.job import NO_IMAGE
+from gateway.spec.layers import merge
 from gateway.spec.request import read_request
 from gateway.store.secrets import Secrets
 from gateway.submission.budgets import charge_accounts
@@ -36,6 +37,8 @@ from gateway.util.programs import user_name
 
 if TYPE_CHECKING:
     from gateway.images.work import Work
+
+_PULL_SIZE = {"cpu": 2, "memory": "2G"}
 
 
 def images_for(
@@ -140,14 +143,23 @@ class _PullsAsJobs:
         }
         # Personal defaults, such as mounts and GPUs, are meant for the user's own programs.
         context = Context(replace(self.context.whole_config, personal_file=None))
-        request = read_request(None, fields, work.target.parent)
-        (plan,) = plan_on_cluster(context, request)
+        try:
+            request = read_request(None, merge(self._usual_size(), fields), work.target.parent)
+            (plan,) = plan_on_cluster(context, request)
+        except InputError:  # The queue allows less, or no memory to be named.
+            request = read_request(None, fields, work.target.parent)
+            (plan,) = plan_on_cluster(context, request)
         run = new_run(context, request)
         job_id = new_id(name)
         account = charge_accounts(context, [plan], {})[plan.name]
         prepared = PreparedJob(job_id, plan, render_script(plan, Places(config.jobs_dir / job_id, {}), config), account)
         raise_if_rejected(context, record_and_drive(context, run, as_rows(context, run, [prepared]), [prepared]).jobs)
         return job_id
+
+    def _usual_size(self) -> dict[str, Any]:
+        """Slurm's default may be too little to unpack an image. A filter may forbid what the real job does not ask."""
+        names_memory = any(name.startswith("mem") for name in self.options)
+        return {"resources": _PULL_SIZE} if names_memory or not Facts(self.context).view().has_filter else {}
 
     def _place(self) -> dict[str, object]:
         """What the site leaves open, and may insist on, is as for the job that needs the image."""

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import IO
 
 # cron's PATH is short, and `env -i` has none.
 _USUAL_FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin", "/opt/slurm/bin")
@@ -48,14 +49,16 @@ def small_environment(keep: Iterable[str], first_on_path: str | None = None) -> 
 class Program:
     """A program runs from the moment that it is made."""
 
-    def __init__(self, arguments: Sequence[str], environment: Mapping[str, str], timeout: float) -> None:
+    def __init__(
+        self, arguments: Sequence[str], environment: Mapping[str, str], timeout: float, into: IO[str] | None = None
+    ) -> None:
         self._deadline, self._finished = time.monotonic() + timeout, False
         self._process = subprocess.Popen(
             arguments,
             env=environment,
             cwd="/",
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
+            stdout=into or subprocess.PIPE,
             stderr=subprocess.PIPE,
             encoding="utf-8",
             errors="replace",
@@ -77,7 +80,7 @@ class Program:
         """Raises `subprocess.TimeoutExpired`. One that finished while nobody looked has a moment to be read."""
         output, errors = self._process.communicate(timeout=max(self._deadline - time.monotonic(), 0.1))
         self._finished = True
-        return subprocess.CompletedProcess(self._process.args, self._process.returncode, output, errors)
+        return subprocess.CompletedProcess(self._process.args, self._process.returncode, output or "", errors)
 
 
 def run_program(

@@ -9,7 +9,8 @@ from datetime import datetime, timedelta
 from gateway.context import Context
 from gateway.errors import InputError, suggest
 from gateway.reconcile.refresh import Ask, refresh
-from gateway.reporting.costs import Allocation, allocations, percentage
+from gateway.reporting.costs import Allocation, allocations
+from gateway.reporting.efficiency import percentage
 from gateway.results import UsageRow
 from gateway.store import queries
 from gateway.store.history import load_allocations

@@ -6,6 +6,7 @@
 # latter at $HOST_FILES. "logins" must not stay in the image, and "passwords" must not show in the log.
 
 HOST_FILES=/gateway/host
+WITHOUT_ROOT="$HOSTNAME refuses --fakeroot. Ask the admin for a line in /etc/subuid, or choose an image that has what you need."
 DEFAULT_PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
 # "vars" holds what a Dockerfile can expand. "assigned" is the part that the recipe set, and "kept" that which stays.
@@ -13,8 +14,6 @@ declare -A vars assigned kept turns
 
 make_image() {
   unset {APPTAINER,SINGULARITY}_{BIND,BINDPATH,MOUNT}
-  # From Apptainer 1.4. The usual level, 9, takes several times as long, for a file that is a little smaller.
-  export APPTAINER_MKSQUASHFS_ARGS=${APPTAINER_MKSQUASHFS_ARGS:--comp gzip -Xcompression-level 3}
   lent=() made=() root=''
   (
     umask 022
@@ -63,13 +62,22 @@ enter_stage() {
 contain() { "$program" --quiet exec --cleanenv --no-eval --no-mount home,cwd,tmp,hostfs,bind-paths --pwd / "$@"; }
 
 # The host's fakeroot command does not run in an image with an older or another C library. Such an image gets a root who
-# cannot give files away.
+# cannot give files away. Where nobody may be root, the steps run as the user, who owns all of the sandbox.
 choose_fakeroot() {
   fakeroot=(--fakeroot)
-  if ! contain --fakeroot "$1" /bin/sh -c : && contain --fakeroot --ignore-fakeroot-command "$1" /bin/sh -c :; then
+  if contain --fakeroot "$1" /bin/sh -c :; then
+    return
+  elif contain --fakeroot --ignore-fakeroot-command "$1" /bin/sh -c :; then
     fakeroot+=(--ignore-fakeroot-command)
+  elif contain "$1" /bin/sh -c :; then
+    fakeroot=()
   fi
 } &>/dev/null
+
+require_root() { ((${#fakeroot[@]})) || refuse "This step needs root. $WITHOUT_ROOT"; }
+
+# A setuid runtime lets the kernel mount an image, whose files are then root's and not the user's.
+open_to_the_user() { if [[ $("$program" buildcfg) == *SUID_INSTALL=1* ]]; then chmod -R a+rwX "$1"; fi; }
 
 leave_stage() {
   [[ -n $root ]] || return 0
@@ -306,6 +314,7 @@ run() {
   printf '%s\0' "${made[@]}" | LC_ALL=C sort -zr | while read -r -d '' point; do rm -d "$point" 2>/dev/null || :; done
   for name in "${turns[@]}"; do flock --unlock "$name" 2>/dev/null || :; done
   lent=() made=() turns=() run_in='' pretended=()
+  ((status == 0 || ${#fakeroot[@]})) || refuse "The command exited with code $status. It ran without root, since $WITHOUT_ROOT"
   ((status == 0)) || refuse "The command exited with code $status."
 }
 
@@ -329,6 +338,7 @@ refuse_leaks() {
 finish() {
   leave_stage
   refuse_leaks "$root"
+  open_to_the_user "$root"
   "$program" --quiet build "$workspace/image.sif" "$root"
   mv "$root.json" "$workspace/oci-config.json"
   "$program" sif add --datatype 6 --filename oci-config.json "$workspace/image.sif" "$workspace/oci-config.json"
@@ -345,6 +355,7 @@ build_definition() {
   printf %s "${2//@BASES@/$workspace}" >"$workspace/image.def"
   cp -R "$recipe/host" "$workspace/host"
   mkdir -p "$recipe/context/$1"
+  open_to_the_user "$recipe/context"
   cd "$recipe/context/$1"
   "$program" build "${fakeroot[@]}" --bind "$workspace/host:$HOST_FILES" "${@:3}" "$workspace/image.sif" "$workspace/image.def"
   if [[ -s $recipe/logins ]]; then

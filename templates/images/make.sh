@@ -1,6 +1,6 @@
 # Makes one image and puts it into the cache, whole or not at all. Runs on the login node, or as a job.
 #
-# Reads: program, target, digest, source, unpack_root, needed_mb, marker, and two functions: make_image, which leaves
+# Reads: program, target, digest, source, unpack_root, needed_mb, marker, logins_file, and two functions: make_image, which leaves
 # $workspace/image.sif, and list_passwords, which ends each with NUL. On the login node, marker names a link to the
 # workspace, and the work stops when standard input closes.
 
@@ -11,6 +11,47 @@ refuse() {
 }
 
 free_mb() { df --output=avail --block-size=1M "$1" | { read -r _ && read -r free && echo "$free"; }; }
+
+# has_room FOLDER MEGABYTES: df knows nothing of a quota, so the room is taken for a moment, where that is quick.
+has_room() {
+  local said='' file=$1/gateway-room.$HOSTNAME.$$.partial
+  (($(free_mb "$1") > $2)) || return
+  if [[ $(stat --file-system --format=%T "$1") != tmpfs ]]; then said=$(LC_ALL=C fallocate --length "$(($2 + 1))M" "$file" 2>&1); fi
+  rm -f "$file"
+  [[ ! $said =~ No\ space|quota ]]
+}
+
+refuse_full_cache() { refuse "$source does not fit into ${target%/*}. Run \"gateway image prune\", or move paths.images."; }
+
+# Prints the least that this process's cgroups allow, in MB, or nothing.
+memory_limit_mb() {
+  local controllers path file bytes least=''
+  while IFS=: read -r _ controllers path; do
+    [[ ,$controllers, =~ ^,,$|,memory, ]] || continue
+    path=/sys/fs/cgroup${controllers:+/memory}$path
+    while [[ $path == /sys/fs/cgroup* ]]; do
+      for file in "$path"/memory.{max,high,limit_in_bytes}; do
+        if read -r bytes <"$file" && [[ $bytes =~ ^[0-9]{1,15}$ ]] && ((bytes < ${least:-bytes + 1})); then least=$bytes; fi
+      done
+      path=${path%/*}
+    done
+  done </proc/self/cgroup
+  if [[ -n $least ]]; then echo $((least >> 20)); fi
+} 2>/dev/null
+
+# By itself it takes a quarter of the machine's memory, whatever the cgroup allows. Apptainer finds it on PATH, unless it
+# has its own, as from 1.4 it may. Then only "build" passes options on.
+limit_mksquashfs() {
+  local most real options
+  most=$(memory_limit_mb)
+  [[ -n $most ]] || return 0
+  most=$((most / 4 < 64 ? 64 : most / 4 > 1024 ? 1024 : most / 4))
+  options="-mem ${most}M -processors $(($(nproc) < most / 32 ? $(nproc) : most / 32))"
+  export APPTAINER_MKSQUASHFS_ARGS="$options $APPTAINER_MKSQUASHFS_ARGS"
+  real=$(PATH=$PATH:/usr/sbin:/sbin command -v mksquashfs) && mkdir "$workspace/bin" || return 0
+  printf '#!/bin/sh\n[ $# -lt 2 ] || set -- "$@" %s\nexec %q "$@"\n' "$options" "$real" >"$workspace/bin/mksquashfs"
+  chmod +x "$workspace/bin/mksquashfs" && PATH=$workspace/bin:$PATH
+}
 
 # Apptainer's build splits and evaluates the path of its temporary folder.
 is_plain() { [[ $1 =~ ^/[A-Za-z0-9_@+./-]*$ ]]; }
@@ -34,17 +75,15 @@ roomiest_local_disk() {
 } 2>/dev/null
 
 choose_workspace() {
-  local cure='Set APPTAINER_TMPDIR, or paths.unpack in the site file, to a folder' free
+  local cure='Set APPTAINER_TMPDIR, or paths.unpack in the site file, to a folder'
   local root=${APPTAINER_TMPDIR:-${SINGULARITY_TMPDIR:-${unpack_root:-$(roomiest_local_disk)}}}
   is_plain "$root" || refuse "Apptainer cannot unpack in \"$root\". $cure with an absolute path of plain characters."
   mkdir -p "$root" 2>/dev/null
   [[ -d $root && -w $root ]] || refuse "$root is not a folder that you can write to on $HOSTNAME. $cure that is."
-  free=$(free_mb "$root")
-  ((free >= needed_mb)) ||
-    refuse "Unpacking $source takes at least ${needed_mb}M, and $root on $HOSTNAME has ${free}M free. $cure with room."
-  free=$(free_mb "${target%/*}")
-  ((free >= needed_mb / 4)) ||
-    refuse "$source does not fit into the ${free}M left in ${target%/*}. Run \"gateway image prune\", or move paths.images."
+  has_room "$root" "$needed_mb" ||
+    refuse "Unpacking $source takes at least ${needed_mb}M, and $root on $HOSTNAME has less room. $cure with more."
+  has_room "${target%/*}" $((needed_mb / 4)) || refuse_full_cache
+  echo "Unpacking in $root on $HOSTNAME"
   workspace=$root/gateway-image.$$.$RANDOM$RANDOM
 }
 
@@ -52,13 +91,17 @@ make_and_publish() {
   local hash
   export TMPDIR=$workspace {APPTAINER,SINGULARITY}_{TMPDIR,CACHEDIR}="$workspace"
   mkdir -m 700 "$workspace" || return
+  # The usual level, 9, takes several times as long, for a file that is a little smaller.
+  export APPTAINER_MKSQUASHFS_ARGS=${APPTAINER_MKSQUASHFS_ARGS:--comp gzip -Xcompression-level 3}
+  limit_mksquashfs
   # Never on the left of "||" or "&&", which would switch "set -e" off in all that it calls.
   make_image
   [[ $? == 0 && -f $workspace/image.sif ]] || return
   [[ -n $digest ]] || hash=$(sha256sum <"$workspace/image.sif") || return
-  printf '%s %s\n' "${digest:-sha256:${hash%% *}}" "$source" >"$partial" && mv "$partial" "$target.origin" || return
+  printf '%s %s\n' "${digest:-sha256:${hash%% *}}" "$source" >"$partial" && mv "$partial" "$target.origin" || refuse_full_cache
+  mv "$workspace/image.sif" "$partial" || refuse_full_cache
   # A job may be running the file that another pull has just put there.
-  mv "$workspace/image.sif" "$partial" && { mv -n "$partial" "$target" || [[ -e $target ]]; }
+  mv -n "$partial" "$target" || [[ -e $target ]]
 }
 
 make_with_passwords_masked() {
@@ -95,6 +138,7 @@ main() {
     echo 'Neither Apptainer nor SingularityCE is installed here.' >&2
     exit 127
   }
+  if [[ -n $logins_file ]]; then export APPTAINER_AUTH_FILE=$logins_file SINGULARITY_AUTHFILE=$logins_file; fi
   choose_workspace
   partial=$target.$HOSTNAME.$$.partial watcher='' finished=''
   if [[ -n $marker ]]; then ln -sfT "$workspace" "$marker"; fi

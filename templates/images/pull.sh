@@ -1,12 +1,15 @@
 # Pulls an image, for make.sh. Reads: source, auth_file and options.
 
 make_image() {
-  local login
+  local login verb=pull
   if [[ -n $auth_file ]]; then
     login=$(<"$auth_file") || return
     export {APPTAINER,SINGULARITY}_DOCKER_USERNAME="${login%%:*}" {APPTAINER,SINGULARITY}_DOCKER_PASSWORD="${login#*:}"
   fi
-  "$program" pull --disable-cache "${options[@]}" "$workspace/image.sif" "$source"
+  if [[ $source == @(docker|oci)* && $("$program" buildcfg) =~ LIBEXECDIR=([^$'\n']*) && -x ${BASH_REMATCH[1]}/apptainer/bin/mksquashfs ]]; then
+    verb=build # See limit_mksquashfs.
+  fi
+  "$program" "$verb" --disable-cache "${options[@]}" "$workspace/image.sif" "$source"
 }
 
 list_passwords() {

@@ -1,3 +1,5 @@
+import json
+import re
 import shlex
 import uuid
 
@@ -65,3 +67,45 @@ def test_budgets(account, bob):
     apply("none")
     apply("none")
     assert limits() == [(None, None), ("bob", 1)]
+
+
+def test_waste_covers_plain_sbatch_and_gateway_jobs(bob):
+    name = bob.root.name
+    busy = "timeout 3 sh -c 'while :; do :; done'; true"
+    bob.run("sbatch", "--wait", f"--job-name={name}.busy", "--wrap", busy)
+    size = {"cpu": 4, "gpu": 1, "memory": "4G", "timeout": "8h"}
+    idle = bob.settled(bob.submit("sleep 4", name=f"{name}-idle", image="none", resources=size))
+
+    def rows():
+        found = json.loads(as_root("gateway", "admin", "waste", "--by=name", "--since=1h", "--limit=0", "--json"))
+        return [row for row in found if row["group"].startswith(name)]
+
+    first, second = eventually(lambda: (found := rows())[1:] and found, "accounting to have both")
+    assert (first["group"], first["worst_job"], second["group"]) == (
+        f"{name}-idle",
+        idle["slurm_job_id"],
+        f"{name}.busy",
+    )
+    assert (first["asked"]["timeout"], first["fitted"]["timeout"], first["fitted"]["cpu"]) == (8 * 3600, 600, 1)
+    assert (first["gpu_used"], first["unused_tokens"] > 0.8 * first["tokens"]) == (None, True)
+    assert f'"{name}-idle",1,' in as_root("gateway", "admin", "waste", "--by=name", "--limit=0", "--csv")
+    assert "WOULD FIT" in as_root("gateway", "admin", "waste")
+
+
+def test_a_report_has_what_support_needs_and_no_value(alice):
+    alice.gateway("secret", "set", "token", stdin="canary-secret")
+    alice.environment |= {"https_proxy": "http://ana:canary-proxy@proxy", "INHERITED": "canary-inherited"}
+    says = "echo $TOKEN $PLAIN $https_proxy $INHERITED $X ${{ P }}; SHORT=ab; echo gave up; exit 3"
+    fields = {"environment": {"PLAIN": "canary-plain\nit's", "N": "77"}, "params": {"P": "canary-param"}}
+    script = alice.write("job.sh", f"#!/bin/sh\nexport OWN='canary own'; echo $OWN\n{says.replace('${{ P }}', '')}\n")
+    jobs = [
+        alice.submit(says, secrets={"TOKEN": "token"}, **fields),
+        alice.submit(says, secrets={"TOKEN": "token"}, matrix={"X": ["canary-task"]}, **fields),
+        alice.gateway("submit", "--export=ALL,X=canary-export", script).stdout.strip(),
+    ]
+    for job in jobs:
+        slurm_id = alice.settled(job)["slurm_job_id"]
+        text = alice.gateway("report", slurm_id).stdout
+        assert not re.search(r"canary|SHORT=ab|N(=|: '?)77", text), text
+        for expected in ("slurm-gateway 0.", "apptainer version", "#SBATCH --job-name", f"JobName={job}", "\ngave up"):
+            assert expected in text

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.cluster.harness import as_root, eventually, outcome
+from tests.cluster.oci import write_image
 
 
 @pytest.mark.core
@@ -111,3 +112,12 @@ def test_a_maintenance_is_named_as_the_reason(alice):
 def test_an_option_that_srun_does_not_know_is_named(alice):
     job = alice.wait(alice.submit("true", image="none", slurm_step={"nosuch": 1}))
     assert (job["reason"], "--nosuch" in job["message"]) == ("launch_failed", True)
+
+
+def test_an_image_that_cannot_use_the_fabric_is_named_in_the_message(alice):
+    alice.write("devices/mlx5_0/ports/1/state", "4: ACTIVE\n")
+    alice.keep_images(apptainer={"setup": f"gw_fabric_devices={alice.folder}/devices"})
+    fit = write_image(alice, {"/usr/lib/x86_64-linux-gnu/libibverbs.so.1": ""})
+    jobs = [alice.submit("true", workers=2, image=image) for image in ("busybox", fit)]
+    lacking, fitting = (alice.wait(job)["message"] for job in jobs)
+    assert ("the image has no libibverbs, so the workers talk over TCP" in lacking, fitting) == (True, None)

@@ -45,6 +45,11 @@ def test_a_sweep_in_an_image_on_login_and_from_a_laptop(alice, laptop):
         assert rows(user) == expected
     assert "rate 3" in (alice.folder / "runs/1/train.log").read_text()
 
+    alice.run("sh", "-c", "mkdir ../scratch; ln -s ../scratch linked; echo ignored >.gitignore")
+    for top, setting in (("linked", "writable=true"), ("ignored", "base=snapshot")):
+        alice.run(*MULTIRUN, *IN_AN_IMAGE, "lr=1,3", f"hydra.sweep.dir={top}/${{lr}}", f"hydra.launcher.{setting}")
+        assert "rate 3" in (alice.folder / top / "3/1/train.log").read_text()
+
 
 def test_a_failed_run_fails_its_task_and_the_program(alice):
     with with_project(alice).start(*MULTIRUN, "lr=-1,1") as program:

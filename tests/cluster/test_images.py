@@ -1,8 +1,10 @@
 """Each test has a registry of its own on the login host, which it may fill, change and stop."""
 
+import base64
 import hashlib
 import http.server
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -255,7 +257,16 @@ def test_a_pull_checks_for_room_first(alice, lab):
     try:
         alice.site(registries=[lab.entry()], paths={"unpack": str(small)})
         said = alice.gateway("image", "pull", "app", expect=1).stderr
-        assert f"{small} on login has 10M free. Set APPTAINER_TMPDIR" in said
+        assert f"{small} on login has less room. Set APPTAINER_TMPDIR" in said
+        # An archive does not tell its size beforehand.
+        archive = write_image(alice, {"/large": os.urandom(8 << 20).hex()})
+        assert (
+            f"{small} on login is full. Set APPTAINER_TMPDIR"
+            in alice.gateway("image", "pull", archive, expect=1).stderr
+        )
+        alice.site(registries=[lab.entry()], paths={"images": str(small)})
+        for image in ("app", write_image(alice, {"/large": os.urandom(12 << 20).hex()}, name="larger")):
+            assert f"does not fit into {small}. Run" in alice.gateway("image", "pull", image, expect=1).stderr
         said = alice.gateway("image", "pull", "app", expect=1, env={"APPTAINER_TMPDIR": "/etc"}).stderr
         assert "/etc is not a folder that you can write to" in said
     finally:
@@ -321,3 +332,48 @@ def test_a_proxy_that_refuses_is_quoted(alice):
         proxy.shutdown()
     assert "Forbidden" in said.partition("(Apptainer: ")[2]
     assert "does not exist" not in said
+
+
+@pytest.mark.parametrize("name", ["APPTAINER_AUTH_FILE", "SINGULARITY_AUTHFILE"])
+def test_the_users_own_file_of_logins(alice, new_registry, name):
+    registry = new_registry(private=True)
+    registry.push("busybox")
+    alice.site(registries=[registry.entry()], pulls={"as_job": name == "SINGULARITY_AUTHFILE"})
+    alice.write(
+        "logins.json", json.dumps({"auths": {registry.host: {"auth": base64.b64encode(LOGIN.encode()).decode()}}})
+    )
+    alice.environment[name] = "logins.json"
+    assert alice.output_of(WHICH, image="app") == "busybox\n"
+
+
+def test_a_registry_over_its_limit_is_named_and_passed_over(alice, lab):
+    class OverTheLimit(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200)
+            self.send_header("Docker-Content-Digest", f"sha256:{'0' * 64}")
+            self.end_headers()
+
+        def do_GET(self):
+            self.send_response(429)
+            self.send_header("RateLimit-Limit", "100;w=21600")
+            self.end_headers()
+
+    lab.push("busybox")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), OverTheLimit) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        alice.site(
+            registries=[{"name": "hub", "host": f"127.0.0.1:{server.server_port}", "insecure": True}, lab.entry()]
+        )
+        said = alice.gateway("image", "pull", "app").stderr
+        server.shutdown()
+    assert "its limit of 100 in 6h on pulls is reached" in said
+    assert f"Using docker://{lab.host}/app:latest instead" in said
+
+
+def test_a_pull_keeps_within_its_jobs_memory(alice, memory_limits):
+    alice.site(pulls={"as_job": True})
+    assert alice.output_of(WHICH) == "busybox\n"
+    assert alice.status("pull busybox:latest")["spec"]["resources"]["memory"] == 2048
+    alice.site(pulls={"as_job": True, "resources": {"cpu": 1, "memory": "256M"}})
+    large = write_image(alice, {f"/large/{index}": os.urandom(10 << 20).hex() for index in range(20)})
+    assert alice.output_of("ls /large | wc -l", image=large) == "20\n"

@@ -203,3 +203,25 @@ def test_python_a_build_and_a_script_work_over_ssh(laptop):
     assert laptop.gateway("run", "job.sh").stdout == "2 /home/alice job.sh\n"
     assert outcome(laptop.status("job.sh")) == SUCCEEDED
     assert json.loads(laptop.gateway("admin", "budget", "--json").stdout)
+
+
+def test_ctrl_c_spares_the_jump_host_and_a_refusal_is_not_tried_again(laptop, alice):
+    laptop.configure_ssh("ProxyJump alice@192.168.78.1")
+    job = laptop.submit("echo up; sleep 300", image="none")
+    laptop.cut()
+    with Terminal(laptop, "gateway", "logs", "--follow", job) as terminal:
+        terminal.expect("up")
+        before = laptop.run("ssh", "-O", "check", laptop.host).stderr
+        terminal.type("\x03")
+        assert terminal.process.wait(60) == 130
+    laptop.status(job)
+    assert laptop.run("ssh", "-O", "check", laptop.host).stderr == before
+
+    for refusing in ("User nobody", "ProxyJump nobody@192.168.78.1"):
+        laptop.configure_ssh()
+        with Terminal(laptop, "gateway", "logs", "--follow", job) as terminal:
+            terminal.expect("up")
+            laptop.configure_ssh(refusing)
+            laptop.cut()
+            terminal.expect("hpc is unreachable: nobody@.* Permission denied")
+            assert terminal.process.wait(60) == 69

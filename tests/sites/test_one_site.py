@@ -79,7 +79,10 @@ def test_the_program_gets_the_whole_node_that_is_paid_for(user, bob):
 @pytest.mark.site("whole-node-smt")
 def test_the_node_chooses_its_vendor(user):
     user.wrap("apptainer", f'echo "$@" >> {user.folder}/calls; exec "$real" "$@"')
-    assert user.output_of("env | grep VISIBLE", resources={"gpu": 1}) == "ROCR_VISIBLE_DEVICES=0\n"
+    assert (
+        user.output_of("env | grep VISIBLE | sort", resources={"gpu": 1})
+        == "HIP_VISIBLE_DEVICES=0\nROCR_VISIBLE_DEVICES=0\n"
+    )
     assert " --rocm " in (user.folder / "calls").read_text()
 
 

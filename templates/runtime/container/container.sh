@@ -50,7 +50,8 @@ gw_exec_program() {
   if [[ -z $gw_script ]]; then
     gw_size_variables
     gw_rank_variables
-    gw_pass_from_node
+    gw_gpu_variables
+    gw_network_variables
     gw_lepton_variables
     if [[ $gw_role != prepare ]]; then launcher_variables; fi
     gw_pass_site_variables

@@ -26,24 +26,42 @@ gw_use_fakeroot() {
 
 # Each process writes to a layer of its own, above the one that prepare wrote. "gateway exec" also sees the worker's.
 gw_use_overlay() {
-  local error layer own_mounts=() own=$gw_scratch/layer.$gw_role.${SLURM_LOCALID:-0}
+  local error layer own=$gw_scratch/layer.$gw_role.${SLURM_LOCALID:-0}
   if [[ $gw_role == enter ]]; then own=$gw_scratch/layer.enter.$$; fi
   for layer in "$gw_scratch/layer.prepare.0" "$gw_scratch/layer.worker.0"; do
-    if [[ $layer != "$own" && -d $layer/upper && ($gw_role == enter || $layer == *prepare.0) ]]; then
+    # A file that is in use cannot be mounted again.
+    if [[ $layer != "$own" && ($layer == *prepare.0 && -e $layer || $gw_role == enter && -d $layer/upper) ]]; then
       gw_image_options+=(--overlay "$layer:ro")
     fi
   done
-  mkdir -p "$own"
   gw_image_options+=(--overlay "$own")
+  if gw_layers_are_files; then gw_make_layer_file "$own" >&2; else mkdir -p "$own"; fi
   [[ $gw_role == prepare ]] || return 0
-  error=$(gw_look_inside ': >/.singularity.d/writable || exit 1' "${gw_image_options[@]}" 2>&1) ||
+  if ! error=$(gw_try_overlay) && ! { rm -rf "$own" && gw_make_layer_file "$own" &>/dev/null && gw_try_overlay >/dev/null; }; then
     gw_cannot_launch "\"writable: true\" needs an overlay in $gw_scratch_root, which $gw_node did not allow. Set \"writable: false\" if the job can do without. Apptainer said: ${error##*FATAL:   }"
-  # The processes of a node share one /tmp, which starts as the image's.
-  if [[ -n $(gw_nonempty_in_image /tmp) ]]; then
-    gw_add_mount "$gw_scratch/tmp" /gateway/tmp
-    gw_plain_container "${own_mounts[@]}" "$gw_folder/image" \
-      /bin/sh -c 'PATH=$PATH:/usr/bin:/bin; cp -RPp /tmp/. /gateway/tmp/' >&2
   fi
+  # The processes of a node share one /tmp, which starts as the image's. So does a home that could not be kept otherwise.
+  gw_copy_from_image /tmp "$gw_scratch/tmp"
+  if gw_layers_are_files && [[ $(gw_image_home) != / ]]; then gw_copy_from_image "$(gw_image_home)" "$gw_scratch/home"; fi
+}
+
+gw_try_overlay() { gw_look_inside ': >/.gateway-writable || exit 1' "${gw_image_options[@]}" 2>&1; }
+
+# Setuid SingularityCE, and setuid Apptainer up to 1.2, take no folder as an overlay.
+gw_layers_are_files() { [[ -f $gw_scratch/layer.prepare.0 ]]; }
+
+# It takes only the space that is written.
+gw_make_layer_file() {
+  [[ -f $1 ]] || PATH=$PATH:/usr/sbin:/sbin "$(gw_find_apptainer)" --quiet overlay create --sparse \
+    --size $((gw_disk_mb > 16384 ? gw_disk_mb : 16384)) "$1"
+}
+
+# gw_copy_from_image FOLDER TO
+gw_copy_from_image() {
+  local own_mounts=()
+  [[ -n $(gw_nonempty_in_image "$1") ]] || return 0
+  gw_add_mount "$2" /gateway/copy
+  gw_plain_container "${own_mounts[@]}" "$gw_folder/image" /bin/sh -c 'PATH=$PATH:/usr/bin:/bin; cp -RPp "$0"/. /gateway/copy/' "$1" >&2
 }
 
 gw_plain_container() (
@@ -88,7 +106,9 @@ gw_choose_home() {
   if [[ -n $gw_writable ]]; then
     gw_job_home=${1:-$(gw_image_home)}
     gw_quote quoted "$gw_job_home"
-    if [[ -z $(gw_look_inside "[ ! -d $quoted ] || echo yes" 2>/dev/null) ]]; then home=$gw_job_home; fi
+    if [[ $gw_job_home != / ]] && gw_layers_are_files || [[ -z $(gw_look_inside "[ ! -d $quoted ] || echo yes" 2>/dev/null) ]]; then
+      home=$gw_job_home
+    fi
   elif [[ -n ${1:-} && -z $(gw_nonempty_in_image "$1") ]]; then
     home=$1
   fi

@@ -1,6 +1,6 @@
-# Tells the program what Slurm has allocated on its node, and how to find the GPUs and the network.
+# Tells the program what Slurm has allocated on its node, and how to find the GPUs.
 
-declare -a gw_passed_on
+declare gw_without_rocm
 
 # The batch script asks once for all workers, and only for what Slurm's variables leave out.
 gw_describe_allocation() {
@@ -65,19 +65,23 @@ gw_vendor() {
 # gw_choose_driver [OPTION]: Apptainer's option for the driver, if the job asked for a GPU or Slurm gave it one anyway.
 gw_choose_driver() {
   [[ -n ${1:-}${CUDA_VISIBLE_DEVICES:-}${ROCR_VISIBLE_DEVICES:-} ]] || return 0
-  if [[ $(gw_vendor) == amd ]]; then gw_driver=(--rocm); else gw_driver=(--nv); fi
+  if [[ $(gw_vendor) != amd ]]; then gw_driver=(--nv); elif [[ -z $gw_without_rocm ]]; then gw_driver=(--rocm); fi
 }
 
-gw_pass_from_node() {
-  local name pattern own=CUDA_VISIBLE_DEVICES other=ROCR_VISIBLE_DEVICES
+gw_gpu_variables() {
+  local name devices own=CUDA_VISIBLE_DEVICES other=ROCR_VISIBLE_DEVICES pipes=${CUDA_MPS_PIPE_DIRECTORY:-/tmp/nvidia-mps}
   # AMD's libraries read both variables, and would apply one to what the other leaves.
   if [[ -n ${CUDA_VISIBLE_DEVICES+set}${ROCR_VISIBLE_DEVICES+set} ]]; then
     if [[ $(gw_vendor) == amd ]]; then own=ROCR_VISIBLE_DEVICES other=CUDA_VISIBLE_DEVICES; fi
     gw_pass "$own" "${!own-${!other}}"
+    IFS=, read -ra devices <<<"${!own-${!other}}"
+    # Ray and vLLM insist on this one. It counts within those that ROCR leaves.
+    if [[ $own == ROCR_* && -n ${devices[0]:-} ]]; then gw_pass HIP_VISIBLE_DEVICES "$(seq -s, 0 $((${#devices[@]} - 1)))"; fi
     export -n "${other?}"
   fi
-  for name in "${!SLINGSHOT_@}" "${!PALS_@}"; do gw_pass "$name" "${!name}"; done
-  for pattern in "${gw_passed_on[@]}"; do
-    for name in $(compgen -e -X "!$pattern"); do gw_pass "$name" "${!name}"; done
-  done
+  for name in "${!CUDA_MPS_@}" ${ZE_AFFINITY_MASK+ZE_AFFINITY_MASK}; do gw_pass "$name" "${!name}"; done
+  # The job's own /tmp would hide the sockets of the node's MPS server.
+  if [[ -n $gw_contained && -n ${CUDA_VISIBLE_DEVICES:-} && -d $pipes ]]; then
+    gw_own_mount "$pipes" /gateway/mps && gw_pass CUDA_MPS_PIPE_DIRECTORY /gateway/mps
+  fi
 }

@@ -43,6 +43,8 @@ gw_any_alive() {
   local pid name state parent group ticks
   for pid; do
     if gw_read_process "$pid" && [[ $state != Z ]]; then return 0; fi
+    # Under hidepid, /proc does not show a setuid starter.
+    if [[ ! -e /proc/$pid ]] && kill -0 "$pid" 2>/dev/null; then return 0; fi
   done
   return 1
 }

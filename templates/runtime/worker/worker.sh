@@ -13,6 +13,7 @@ gw_worker() {
   [[ -n $gw_packed ]] || { setup >&2; gw_load_modules; gw_check_node; }
   [[ -n $gw_runner ]] || gw_make_scratch
   if [[ -z $gw_packed || -n $gw_writable$gw_as_root ]]; then gw_inspect_image; fi
+  gw_note_if_fabric_is_unused
   gw_share_container
   if [[ $gw_role == worker && $gw_process_index == 0 && -z $gw_packed ]]; then
     gw_claim_ports

@@ -77,3 +77,13 @@ def test_odd_names(start):
 
 def test_a_cluster_with_no_partition(start):
     assert start(replace(MIXED, partitions=[], nodes=[])).queues == {}
+
+
+@pytest.mark.parametrize(
+    ("partition", "threads", "cpus"),
+    [(Partition("p"), 1, [1, 3, 6]), (Partition("p"), 2, [2, 4, 6]), (Partition("p", whole_nodes=True), 2, [6])],
+)
+def test_no_shape_is_smaller_than_what_slurm_bills(start, partition, threads, cpus):
+    nodes = [Node("n1", ("p",), True, 6, 6000, threads_per_core=threads)]
+    shapes = start(replace(MIXED, partitions=[replace(partition, default=True)], nodes=nodes)).shapes
+    assert [shape.cpu for shape in shapes.values()] == cpus

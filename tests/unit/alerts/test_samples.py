@@ -1,5 +1,7 @@
 import subprocess
 
+import pytest
+
 from gateway.cli.status import sparkline
 from gateway.results import GpuSample, Sample
 from gateway.store.folders import runtime
@@ -39,6 +41,22 @@ def test_cgroup_v2_counters(tmp_path):
         gw_read_cpu_and_memory
         echo $cpu_ms $memory_kb"""
     assert shell(script, tmp_path) == "7000 3\n"
+
+
+@pytest.mark.parametrize(
+    ("answer", "read"),
+    [
+        ("echo '0, 75, 2048'", "75 2048"),
+        ("echo '0, [N/A], [Insufficient Permissions]'", " "),
+        ("echo 'No devices were found'; exit 6", " "),
+    ],
+    ids=["a whole GPU", "MIG by index", "MIG by its UUID"],
+)
+def test_a_gpu_that_reports_no_use_is_not_taken_for_idle(tmp_path, answer, read):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{answer}\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    script = 'PATH=$PWD:$PATH gw_gpus=1 CUDA_VISIBLE_DEVICES=0; gw_read_gpus; echo "${gpu_sum[*]} ${gpu_memory[*]}"'
+    assert shell(script, tmp_path) == f"{read}\n"
 
 
 def test_sparklines():

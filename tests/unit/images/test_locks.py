@@ -83,3 +83,20 @@ def test_groups_choose_from_the_lock(build, label):
 def test_a_faulty_choice(errors_of, build, error):
     (line,) = errors_of(f"build: {build}")
     assert error in line
+
+
+@pytest.mark.parametrize(("script", "builds"), [("hatch_build.py", True), ("other.py", False)])
+def test_the_sources_of_a_package_that_compiles_count(script, builds):
+    write({script: "", "src/proj/kernel.cu": "1"})
+    before = recipe_of(image="busybox", build={"uv": "."}).key()
+    write({"src/proj/kernel.cu": "2"})
+    assert (recipe_of(image="busybox", build={"uv": "."}).key() != before) == builds
+
+
+def test_a_name_may_be_both_an_extra_and_a_group():
+    write({"uv.lock": UV_LOCK.replace("lint-all", "gpu") + "metadata = { provides-extras = 3 }"})
+    assert (
+        recipe_of(image="busybox", build={"uv": ".", "groups": "gpu"})
+        .steps[1]
+        .label.endswith("--extra=gpu --group=gpu")
+    )

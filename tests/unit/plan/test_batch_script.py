@@ -173,7 +173,8 @@ def test_an_option_after_the_script_is_not_guessed_at():
 def test_pyxis_is_refused_with_a_job_file_that_does_the_same():
     options = (r"--container-image=nvcr.io\#nvidia/pytorch:24.01", f"--container-mounts={Path.cwd()}:/data:ro")
     with pytest.raises(InputError) as caught:
-        Gateway().validate(write(*options, "--gres=gpu:2 -t 90"))
+        Gateway().validate(write(*options, "--gres=gpu:2 -t 90 -N 1-2 -A lab -a 0-9"))
+    assert str(caught.value).endswith("words: --array")
     Path("job.yaml").write_text(textwrap.dedent(str(caught.value).partition("\n")[2]))
     (spec,) = Gateway().validate("job.yaml")
     assert (spec.image, spec.resources.gpu, spec.mounts[0].target) == ("nvcr.io/nvidia/pytorch:24.01", 2, "/data")

@@ -5,7 +5,7 @@ import pytest
 
 from gateway.lifecycle.evidence import Outcome
 from gateway.lifecycle.states import State
-from gateway.reporting.costs import allocations, cost_of
+from gateway.reporting.costs import allocations, cost_of, usage_of
 from gateway.site.tariff import Price, Tariff
 from gateway.store.tables import JobRow
 from gateway.views.usage import shares_by_day
@@ -53,3 +53,8 @@ def test_a_span_is_split_at_midnight_and_cut_at_since():
     midnight = time.mktime((2030, 1, 2, 0, 0, 0, 0, 0, -1))
     shares = dict(shares_by_day(midnight - 200, midnight + 200, midnight - 100))
     assert shares == pytest.approx({"2030-01-01": 0.25, "2030-01-02": 0.5})
+
+
+def test_a_retry_that_has_grown_uses_no_more_than_it_held():
+    grown = ran(State.SUCCEEDED, 60, peak_memory_mb=8800, allocated={"mem": 8192})
+    assert usage_of([grown], allocations(JobRow(price=asdict(PRICE)), [grown], None)).memory_efficiency == 100
