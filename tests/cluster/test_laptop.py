@@ -217,11 +217,11 @@ def test_ctrl_c_spares_the_jump_host_and_a_refusal_is_not_tried_again(laptop, al
     laptop.status(job)
     assert laptop.run("ssh", "-O", "check", laptop.host).stderr == before
 
-    for refusing in ("User nobody", "ProxyJump nobody@192.168.78.1"):
-        laptop.configure_ssh()
+    for setting in ("User {}", "ProxyJump {}@192.168.78.1"):
+        laptop.configure_ssh(setting.format("alice"))
         with Terminal(laptop, "gateway", "logs", "--follow", job) as terminal:
             terminal.expect("up")
-            laptop.configure_ssh(refusing)
+            laptop.configure_ssh(setting.format("nobody"))
             laptop.cut()
             terminal.expect("hpc is unreachable: nobody@.* Permission denied")
             assert terminal.process.wait(60) == 69

@@ -1,4 +1,4 @@
-"""A setuid runtime, with kernel mounts, no --fakeroot, and hidepid=2."""
+"""A setuid runtime, with kernel mounts and hidepid=2."""
 
 import pytest
 
@@ -6,6 +6,8 @@ from tests.cluster.harness import outcome
 
 pytestmark = pytest.mark.site("setuid")
 
+# SingularityCE does this for a user with no line in /etc/subuid.
+REFUSES_ROOT = '[[ $* != *--fakeroot* ]] || { echo "FATAL:   could not use fakeroot" >&2 && exit 255; }\n'
 # Setuid SingularityCE, and setuid Apptainer up to 1.2, do this.
 REFUSES_FOLDERS = """previous=
 for word; do
@@ -14,7 +16,6 @@ for word; do
   fi
   previous=$word
 done
-exec "$real" "$@"
 """
 
 
@@ -23,8 +24,7 @@ def test_a_dockerfile_builds_without_root_and_its_image_is_the_users(alice, take
     alice.write("private.txt", "read\n", 0o600)
     steps = "ENV HOME=/home/app\nCOPY private.txt /opt/app/\nRUN mkdir -p /home/app; echo own >/home/app/own"
     alice.write("Dockerfile", f"FROM busybox\n{steps}")
-    if not takes_folders:
-        alice.wrap("apptainer", REFUSES_FOLDERS)
+    alice.wrap("apptainer", REFUSES_ROOT + REFUSES_FOLDERS * (not takes_folders) + 'exec "$real" "$@"')
     command = "cd /opt/app; echo new >new; cat private.txt new made ~/own; echo kept >~/result"
     job = alice.submit(command, image=None, build={"dockerfile": "Dockerfile"}, prepare="echo prepared >/opt/app/made")
     assert (outcome(alice.wait(job)), alice.logs(job)) == (("succeeded", None, 0), "read\nnew\nprepared\nown\n")
@@ -33,6 +33,7 @@ def test_a_dockerfile_builds_without_root_and_its_image_is_the_users(alice, take
 
 
 def test_only_the_steps_that_need_root_are_refused(alice):
+    alice.wrap("apptainer", REFUSES_ROOT + 'exec "$real" "$@"')
     said = alice.gateway("submit", alice.job_file("true", build={"apt": ["tcsh"]}), expect=1).stderr
     assert "This step needs root. login refuses --fakeroot" in said
 

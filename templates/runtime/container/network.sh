@@ -39,9 +39,9 @@ gw_note_if_fabric_is_unused() {
   [[ -n $gw_contained && $gw_role == worker && $gw_rank == 0 ]] && ((gw_workers > 1)) || return 0
   grep -qs ': ACTIVE' "$gw_fabric_devices"/*/ports/*/state || return 0
   [[ "${gw_targets[*]} ${APPTAINER_BIND:-} ${SINGULARITY_BIND:-} $(declare -f container)" != *@(ibverbs|rdma)* ]] || return 0
-  [[ $(gw_look_inside 'for file in {,/usr,/usr/local,/opt/*,/opt/*/*,/opt/*/envs/*}/lib{,64,/*-linux-gnu}/libibverbs.so*; do
-    if [ -e "$file" ]; then exit 0; fi
-  done; echo missing' 2>/dev/null) == missing ]] || return 0
+  [[ $(gw_look_inside 'for top in "" /usr /usr/local /opt/* /opt/*/* /opt/*/envs/*; do
+    for file in "$top"/lib*/libibverbs.so* "$top"/lib/*-linux-gnu/libibverbs.so*; do if [ -e "$file" ]; then exit 0; fi; done
+  done; echo missing' 2>/dev/null) == missing* ]] || return 0
   gw_entry noted -- "$gw_node has InfiniBand or RoCE, but the image has no libibverbs, so the workers talk over TCP, which is" \
     'much slower. Add "build: {apt: [libibverbs1, ibverbs-providers]}", or rdma-core in another distribution.'
 }
