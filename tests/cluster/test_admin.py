@@ -96,7 +96,8 @@ def test_a_report_has_what_support_needs_and_no_value(alice):
     alice.gateway("secret", "set", "token", stdin="canary-secret")
     alice.environment |= {"https_proxy": "http://ana:canary-proxy@proxy", "INHERITED": "canary-inherited"}
     says = "echo $TOKEN $PLAIN $https_proxy $INHERITED $X $P; SHORT=ab; echo gave up; exit 3"
-    fields = {"environment": {"PLAIN": "canary-plain\ncanary's second line", "N": "77"}, "params": {"P": "canary-param"}}
+    variables = {"PLAIN": "canary-plain\ncanary's second line", "N": "77"}
+    fields = {"environment": variables, "params": {"P": "canary-param"}}
     script = alice.write("job.sh", f"#!/bin/sh\nexport OWN='canary own'; echo $OWN\n{says}\n")
     jobs = [
         alice.submit(says, secrets={"TOKEN": "token"}, **fields),
