@@ -98,7 +98,8 @@ make_and_publish() {
   make_image
   [[ $? == 0 && -f $workspace/image.sif ]] || return
   [[ -n $digest ]] || hash=$(sha256sum <"$workspace/image.sif") || return
-  printf '%s %s\n' "${digest:-sha256:${hash%% *}}" "$source" >"$partial" && mv "$partial" "$target.origin" || refuse_full_cache
+  printf '%s %s\n' "${digest:-sha256:${hash%% *}}" "$source" >"$partial" || refuse_full_cache
+  mv "$partial" "$target.origin" || refuse_full_cache
   mv "$workspace/image.sif" "$partial" || refuse_full_cache
   # A job may be running the file that another pull has just put there.
   mv -n "$partial" "$target" || [[ -e $target ]]
