@@ -234,12 +234,12 @@ add_archive() {
 
 # add_url MODE DESTINATION URL NAME SHA256: a file that has a checksum is fetched only once.
 add_url() {
-  local file sum kept=$downloads/files/$5
+  local file sum cached=$downloads/files/$5
   file=$(mktemp -d)/file
-  if [[ -n $5 && -f $kept ]]; then cp "$kept" "$file"; else fetch "$3" "$file" || refuse "The file could not be fetched."; fi
+  if [[ -n $5 && -f $cached ]]; then cp "$cached" "$file"; else fetch "$3" "$file" || refuse "The file could not be fetched."; fi
   sum=$(sha256sum <"$file") sum=${sum%% *}
   [[ $sum == "${5:-$sum}" ]] || refuse "The file's checksum is sha256:$sum, which is not the one that is asked for."
-  if [[ -n $5 && ! -f $kept ]]; then open_downloads files && cp "$file" "$kept.$$" && mv "$kept.$$" "$kept"; fi
+  if [[ -n $5 && ! -f $cached ]]; then open_downloads files && cp "$file" "$cached.$$" && mv "$cached.$$" "$cached"; fi
   copy "${1:-600}" "$2" "$file" "$4"
 }
 

@@ -71,8 +71,8 @@ lend_uv() { lend_tool uv ~/.local/bin/uv || :; }
 
 # Unlike uv, it cannot be had from an index of Python packages.
 lend_pixi() {
-  local kept=$downloads/files/pixi-$HOSTTYPE
-  if lend_tool pixi ~/.pixi/bin/pixi "$kept" || contain "$root" /bin/sh -c 'command -v pixi' &>/dev/null; then return; fi
+  local cached=$downloads/files/pixi-$HOSTTYPE
+  if lend_tool pixi ~/.pixi/bin/pixi "$cached" || contain "$root" /bin/sh -c 'command -v pixi' &>/dev/null; then return; fi
   open_downloads files
-  if fetch "$PIXI_RELEASE" "$kept.$$" && chmod +x "$kept.$$" && mv "$kept.$$" "$kept"; then lend_tool pixi "$kept"; fi
+  if fetch "$PIXI_RELEASE" "$cached.$$" && chmod +x "$cached.$$" && mv "$cached.$$" "$cached"; then lend_tool pixi "$cached"; fi
 }
