@@ -309,7 +309,7 @@ class Gateway:
     @operation("rereads", by="job")
     def tasks(self, job: JobRef) -> list[Task]:
         """Returns a sweep's tasks, as of the last refresh."""
-        from gateway.reporting.details import tasks_of
+        from gateway.reporting.tasks import tasks_of
 
         return tasks_of(self._context, self._ids(job)[0])
 

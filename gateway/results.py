@@ -486,7 +486,7 @@ class Waste:
     """This Slurm job left the most tokens unused."""
     asked: dict[str, int]
     fitted: dict[str, int]
-    """These two are that job's `cpu`, `memory`, `gpu` and `timeout`, for each node."""
+    """These two are that job's `cpu`, `memory`, `gpu` and `timeout`, for each node. What it ran out of has no fit."""
 
 
 JobRef = Job | str | int

@@ -210,7 +210,7 @@ def site_usage(cluster: str | None, by: str, since: float) -> list[SiteUsage]:
 
 
 def add_up(rows: Iterable[Row], by: str, factors: Mapping[str, float]) -> list[SiteUsage]:
-    ours = list(filter(_is_ours, rows))
+    ours = [row for row in rows if read_comment(row["Comment"]) or own_job_id(row)]
     last_attempts = {(row["JobID"], row["JobName"]): row for row in ours}
     groups: dict[str | None, list[Row]] = defaultdict(list)
     for row in ours:
@@ -219,10 +219,10 @@ def add_up(rows: Iterable[Row], by: str, factors: Mapping[str, float]) -> list[S
     return sorted(found, key=lambda each: (-each.tokens, each.group or ""))
 
 
-def _is_ours(row: Row) -> bool:
-    """A job with a comment of its own is known by its name, which is that of its folder."""
+def own_job_id(row: Row) -> str | None:
+    """Slurm knows a gateway job by its id, which is also the name of its folder."""
     job_id = job_of_part(row["JobName"])
-    return bool(read_comment(row["Comment"]) or (JOB_ID.fullmatch(job_id) and row["WorkDir"].endswith(f"/{job_id}")))
+    return job_id if JOB_ID.fullmatch(job_id) and row["WorkDir"].endswith(f"/{job_id}") else None
 
 
 def _group_of(last: Row, by: str) -> str | None:

@@ -1,14 +1,17 @@
 """Ranks all jobs in Slurm's accounting by the tokens that they paid for and did not use."""
 
-import heapq
+import re
+import sqlite3
 import time
-from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import accumulate
+from typing import Any
 
-from gateway.admin.accounting import Row, everyones_accounting
+from gateway.admin.accounting import Row, everyones_accounting, own_job_id
+from gateway.errors import SlurmUnavailableError
 from gateway.plan.allocation import slurm_tariff
 from gateway.plan.draft import ClusterView
 from gateway.reporting import efficiency
@@ -17,14 +20,16 @@ from gateway.results import Waste
 from gateway.site.tariff import Tariff
 from gateway.slurm import values
 from gateway.slurm.commands import CommandsBackend
-from gateway.util.ids import JOB_ID, job_of_part
+from gateway.store.queries import in_batches
 
 COLUMNS = (
     *("JobID", "User", "Account", "Partition", "QOS", "Start", "End", "ElapsedRaw", "TimelimitRaw", "AllocTRES"),
-    *("TotalCPU", "MaxRSS", "NTasks", "TRESUsageInTot", "WorkDir", "JobName"),
+    *("State", "TotalCPU", "MaxRSS", "NTasks", "TRESUsageInTot", "WorkDir", "JobName"),
 )
 _DAY = 86400
+_NO_LIMIT = 365 * _DAY  # An array's tasks have this in place of UNLIMITED.
 _MEASURED = ("cpu", "mem", "gres/gpu", "time")
+_RAN_OUT_OF = {"OUT_OF_MEMORY": "mem", "TIMEOUT": "time"}
 _resources = lru_cache(maxsize=4096)(values.resources)
 
 
@@ -37,6 +42,7 @@ class Attempt:
         """Accounting says 0, or nothing, of what it has not measured."""
         held, seconds = _resources(self.row["AllocTRES"]), int(self.row["ElapsedRaw"])
         limit = 60 * (values.number(self.row["TimelimitRaw"]) or 0)
+        limit = 0 if limit == _NO_LIMIT else limit
         return {
             "cpu": efficiency.cpu_use(values.seconds(self.row["TotalCPU"]) or None, held.get("cpu", 0), seconds),
             "mem": efficiency.memory_use(self._peak_memory(), held.get("mem"), seconds),
@@ -45,10 +51,12 @@ class Attempt:
         }
 
     def _peak_memory(self) -> float:
-        """A step's largest task stands for each of its tasks, and steps that overlap add up."""
+        """Steps that overlap add up. Where a step has no total, its largest task stands for each of its tasks."""
         changes = []
         for step in self.steps:
-            peak = (values.megabytes(step["MaxRSS"]) or 0) * (values.number(step["NTasks"]) or 1)
+            total = re.search(r"\bmem=([^,]+)", step["TRESUsageInTot"])
+            peak = values.megabytes(total[1]) if total else None
+            peak = peak or (values.megabytes(step["MaxRSS"]) or 0) * (values.number(step["NTasks"]) or 1)
             start = values.number(step["Start"]) or 0
             changes += [(start, peak), (max(values.number(step["End"]) or 0, start + 0.5), -peak)]
         return max(accumulate(change for _, change in sorted(changes)), default=0)
@@ -65,20 +73,40 @@ def site_waste(cluster: str | None, by: str, since: float, limit: int) -> list[W
     view = ClusterView(settings=settings)
     tariffs = {each.name: slurm_tariff(each, view) for each in slurm.partitions()}
     factors = {each.name: each.usage_factor for each in slurm.qos()}
-    return rank(_ended_since(slurm, since), by, tariffs, factors, limit)
+    return rank(ended_since(slurm, since), by, tariffs, factors, limit)
 
 
-def _ended_since(slurm: CommandsBackend, since: float) -> Iterator[Attempt]:
+def ended_since(slurm: CommandsBackend, since: float) -> Iterator[Attempt]:
     """Asks for a day at a time, since sacct holds all of its answer in memory. An empty stretch widens the next."""
     end, span = int(time.time()) + 1, _DAY
     while end > (since := max(int(since), 1_000_000_000)):
-        start, is_empty = max(end - span, since), True
+        start, is_empty, begun_before = max(end - span, since), True, set[tuple[str, str]]()
         period = (f"--starttime=uts{start - 1}", f"--endtime=uts{end}")
-        for attempt in attempts_in(slurm.long_sacct(COLUMNS, "--allusers", *period)):
-            is_empty = False
-            if start <= (values.number(attempt.row["End"]) or 0) < end:
-                yield attempt
+        try:
+            for attempt in attempts_in(slurm.long_sacct(COLUMNS, "--allusers", *period)):
+                is_empty, row = False, attempt.row
+                if not start <= (values.number(row["End"]) or 0) < end:
+                    continue
+                if (values.number(row["Start"]) or 0) < start:
+                    begun_before.add((row["JobID"], row["Start"]))
+                else:
+                    yield attempt
+        except SlurmUnavailableError:
+            if span == _DAY:
+                raise
+            span = _DAY  # The wide stretch has reached busy days, and taken too long.
+            continue
+        yield from _with_all_steps(slurm, begun_before)
         end, span = start, 2 * span if is_empty else _DAY
+
+
+def _with_all_steps(slurm: CommandsBackend, wanted: set[tuple[str, str]]) -> Iterator[Attempt]:
+    """Takes ids with their starts. Asked for a period, sacct leaves out the steps that ended before it."""
+    for ids in in_batches({slurm_id for slurm_id, _ in wanted}):
+        for attempt in attempts_in(slurm.long_sacct(COLUMNS, "--allusers", f"--jobs={','.join(ids)}")):
+            if (key := (attempt.row["JobID"], attempt.row["Start"])) in wanted:
+                wanted.remove(key)
+                yield attempt
 
 
 def attempts_in(rows: Iterable[Row]) -> Iterator[Attempt]:
@@ -98,29 +126,36 @@ def attempts_in(rows: Iterable[Row]) -> Iterator[Attempt]:
 def rank(
     attempts: Iterable[Attempt], by: str, tariffs: Mapping[str, Tariff], factors: Mapping[str, float], limit: int
 ) -> list[Waste]:
-    # Each job may have a name of its own, so a group is one flat array: see `_sums_of`.
-    sums: dict[str, array[float]] = {}
-    worst: dict[str, tuple[float, str, array[float]]] = {}
-    for attempt in attempts:
-        row, uses = attempt.row, attempt.uses()
-        held, seconds = _resources(row["AllocTRES"]), int(row["ElapsedRaw"])
-        tariff = tariffs.get(row["Partition"]) or Tariff({"cpu": 1}, "slurm")
-        tokens = (tariff.per_hour(held) or 0) * factors.get(row["QOS"], 1) * seconds / 3600
-        share = _unused_share(tariff, held, uses)
-        group = _name_of(row) if by == "name" else row[by.title()]
-        own = _sums_of(tokens, share, uses)
-        sums[group] = array("d", map(float.__add__, sums[group], own)) if group in sums else own
-        if share and tokens * share > worst.get(group, (0,))[0]:
-            worst[group] = tokens * share, row["JobID"], _sizes(held, uses, seconds)
-    first = heapq.nsmallest(limit or len(sums), sums, key=lambda group: (-sums[group][3], -sums[group][1], group))
-    return [_waste(group, sums[group], worst.get(group)) for group in first]
+    """Each job may have a name of its own, so the sums are made in a temporary file."""
+    uses = [f"use{at}" for at in range(2 * len(_MEASURED))]
+    sizes = [f"size{at}" for at in range(2 * len(_MEASURED))]
+    columns = ["name", "tokens", "unused", *uses, "job", *sizes]
+    totals = ", ".join(f"sum({name})" for name in ("tokens", "unused", *uses))
+    with closing(sqlite3.connect("")) as table:
+        table.execute(f"CREATE TABLE attempt ({', '.join(columns)})")
+        rows = (_as_row(attempt, by, tariffs, factors) for attempt in attempts)
+        table.executemany(f"INSERT INTO attempt VALUES ({', '.join('?' * len(columns))})", rows)
+        # Beside max(), SQLite takes plain columns from the row that has the maximum.
+        ranking = f"SELECT name, count(*), {totals}, max(unused), job, {', '.join(sizes)} FROM attempt GROUP BY name"
+        order = "ORDER BY total(unused) DESC, sum(tokens) DESC, name LIMIT ?"
+        return list(map(_waste, table.execute(f"{ranking} {order}", [limit or -1])))
+
+
+def _as_row(attempt: Attempt, by: str, tariffs: Mapping[str, Tariff], factors: Mapping[str, float]) -> list[Any]:
+    row, uses = attempt.row, attempt.uses()
+    held, seconds = _resources(row["AllocTRES"]), int(row["ElapsedRaw"])
+    tariff = tariffs.get(row["Partition"]) or Tariff({"cpu": 1}, "slurm")
+    tokens = (tariff.per_hour(held) or 0) * factors.get(row["QOS"], 1) * seconds / 3600
+    share = _unused_share(tariff, held, uses)
+    group = _name_of(row) if by == "name" else row[by.title()]
+    amounts = (amount for name in _MEASURED for amount in uses[name])
+    sizes = _sizes(held, uses, seconds, _RAN_OUT_OF.get(row["State"]))
+    return [group, tokens, share and tokens * share, *amounts, row["JobID"], *sizes]
 
 
 def _name_of(row: Row) -> str:
-    """Slurm knows a gateway job by its id, which is also the name of its folder."""
-    job_id = job_of_part(row["JobName"])
-    is_ours = JOB_ID.fullmatch(job_id) and row["WorkDir"].endswith(f"/{job_id}")
-    return job_id.rpartition("-")[0] if is_ours else row["JobName"]
+    job_id = own_job_id(row)
+    return job_id.rpartition("-")[0] if job_id else row["JobName"]
 
 
 def _unused_share(tariff: Tariff, held: Mapping[str, float], uses: Mapping[str, Use]) -> float | None:
@@ -137,35 +172,32 @@ def _unused_share(tariff: Tariff, held: Mapping[str, float], uses: Mapping[str, 
     return 1 - needed / total([cost for cost, _ in billed])
 
 
-def _sums_of(tokens: float, share: float | None, uses: Mapping[str, Use]) -> "array[float]":
-    """Returns the jobs, the tokens, the jobs that were measured, the unused tokens, and each use."""
-    pairs = (amount for name in _MEASURED for amount in uses[name])
-    return array("d", (1, tokens, share is not None, tokens * (share or 0), *pairs))
-
-
-def _sizes(held: Mapping[str, float], uses: Mapping[str, Use], seconds: int) -> "array[float]":
-    """Returns what one node held and used of each resource. What was not measured counts as used."""
-    nodes, sizes = held.get("node", 1), array("f")
-    for name in _MEASURED[:-1]:
+def _sizes(
+    held: Mapping[str, float], uses: Mapping[str, Use], seconds: int, ran_out: str | None
+) -> Iterator[float | None]:
+    """Yields what one node held and needed of each resource. What was not measured counts as needed."""
+    nodes = held.get("node", 1)
+    for name in _MEASURED:
         used, measured = uses[name]
-        sizes.extend((held.get(name, 0) / nodes, (used / seconds if measured else held.get(name, 0)) / nodes))
-    sizes.extend((uses["time"][1], seconds))
-    return sizes
+        had = held.get(name, 0) / nodes
+        had, needed = (measured, seconds) if name == "time" else (had, used / seconds / nodes if measured else had)
+        yield from (had, None if name == ran_out else needed)
 
 
-def _waste(group: str, sums: Sequence[float], worst: tuple[float, str, Sequence[float]] | None) -> Waste:
-    jobs, tokens, measured, unused, *pairs = sums
+def _waste(row: Sequence[Any]) -> Waste:
+    group, jobs, tokens, unused, *rest = row
+    pairs, (most_unused, worst, *sizes) = rest[: 2 * len(_MEASURED)], rest[2 * len(_MEASURED) :]
     cpu, memory, gpu, of_limit = (efficiency.percentage([use]) for use in zip(pairs[::2], pairs[1::2], strict=True))
+    fits = {
+        "cpu": efficiency.fitting_cpus,
+        "memory": efficiency.fitting_memory,
+        "gpu": efficiency.fitting_gpus,
+        "timeout": efficiency.fitting_timeout,
+    }
     asked, fitted = dict[str, int](), dict[str, int]()
-    if worst:
-        fits = {
-            "cpu": efficiency.fitting_cpus,
-            "memory": efficiency.fitting_memory,
-            "gpu": efficiency.fitting_gpus,
-            "timeout": efficiency.fitting_timeout,
-        }
-        for (name, fit), held, used in zip(fits.items(), worst[2][::2], worst[2][1::2], strict=True):
-            if held:
-                asked[name], fitted[name] = round(held), min(round(held), fit(used))
-    totals = int(jobs), round(tokens, 6), round(unused, 6) if measured else None
-    return Waste(group, *totals, cpu, memory, gpu, of_limit, worst[1] if worst else None, asked, fitted)
+    for (name, fit), held, needed in zip(fits.items(), sizes[::2], sizes[1::2], strict=True):
+        if most_unused and held:
+            asked[name] = round(held)
+            fitted |= {} if needed is None else {name: min(round(held), fit(needed))}
+    totals = jobs, round(tokens, 6), unused and round(unused, 6)
+    return Waste(group, *totals, cpu, memory, gpu, of_limit, worst if most_unused else None, asked, fitted)

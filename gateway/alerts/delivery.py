@@ -14,7 +14,7 @@ from gateway.alerts.due import WatchedJob, WatchedRun
 from gateway.alerts.message import Alert
 from gateway.context import Context
 from gateway.errors import StorageError, log
-from gateway.reporting.details import describe_runs
+from gateway.reporting.runs import describe_runs
 from gateway.spec.sections import Notify, RunNotify
 from gateway.store import queries
 from gateway.store.outbox import Outbox

@@ -11,7 +11,7 @@ from gateway.context import Context
 from gateway.formatting import describe_counts
 from gateway.lifecycle.protocol import rejected_with
 from gateway.lifecycle.states import Reason, State
-from gateway.reporting.details import first_stalled_task, first_task
+from gateway.reporting.tasks import first_stalled_task, first_task
 from gateway.results import Run, Task
 from gateway.spec.sections import Notify, RunNotify
 from gateway.store import queries

@@ -52,7 +52,10 @@ def status(jobs: Sequence[str], tasks: bool, state: Sequence[str]) -> None:
 @click.command(epilog=examples("gateway report train > ticket.txt"))
 @job_argument
 def report(job: str) -> None:
-    """Print one text about a job for a support ticket, with no secret and no variable's value."""
+    """Print one text about a job for a support ticket, with no secret and no variable's value.
+
+    Read it before you send it, since your program may have printed something private.
+    """
     click.echo(printable(open_gateway().report(job)), nl=False)
 
 

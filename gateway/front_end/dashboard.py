@@ -17,10 +17,12 @@ from gateway.operations import operation
 from gateway.plan.mounts import SYSTEM_FOLDERS
 from gateway.reconcile.refresh import Ask, refresh
 from gateway.reconcile.wait import count_work
-from gateway.reporting.details import describe_runs, details, message_of_sweep, tasks_of
+from gateway.reporting.details import details
 from gateway.reporting.log_excerpts import ProcessLog, first_to_fail, tail_of_job
 from gateway.reporting.logs import Folder, LogFile, logs_of
 from gateway.reporting.outputs import outputs_of
+from gateway.reporting.runs import describe_runs
+from gateway.reporting.tasks import message_of_sweep, tasks_of
 from gateway.results import Budget, Job, JobDetail, JobRef, Jobs, Metrics, Preview, Run, Sample
 from gateway.site.config import expand_path
 from gateway.spec.request import Source

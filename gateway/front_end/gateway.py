@@ -76,8 +76,8 @@ class FrontEndGateway(Gateway):
 
     @operation("reads", by="job")
     def failed_task_tail(self, job: JobRef) -> list[str]:
-        from gateway.reporting.details import first_task
         from gateway.reporting.log_excerpts import tail_of_job
+        from gateway.reporting.tasks import first_task
 
         (row,) = self._context.load([self._reader.result_id(job)])
         first = first_task(self._context, row.id, State.FAILED)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gateway.errors import GatewayError, InputError
 from gateway.site.model import ApptainerSettings
+from gateway.spec.network import PROXIES
 from gateway.store.folders import text_if_any
 from gateway.util.programs import run_program, search_path, small_environment
 
@@ -21,7 +22,7 @@ _OLDEST = {"apptainer": (1, 1), "singularity": (3, 10)}
 KEPT_VARIABLES = (
     *("LD_LIBRARY_PATH", "MODULEPATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "XDG_RUNTIME_DIR", "APPTAINER_CONFIGDIR"),
     *("TMPDIR", "APPTAINER_TMPDIR", "SINGULARITY_TMPDIR", "MAMBA_EXE"),
-    *("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
+    *PROXIES,
     *("APPTAINER_DOCKER_USERNAME", "APPTAINER_DOCKER_PASSWORD", "APPTAINER_NO_HTTPS", "APPTAINER_NOHTTPS"),
     *("SINGULARITY_DOCKER_USERNAME", "SINGULARITY_DOCKER_PASSWORD", "SINGULARITY_NOHTTPS", "SINGULARITY_CONFIGDIR"),
 )

@@ -1,12 +1,12 @@
 """How a job's tasks map to Slurm jobs. A job is a single one, a few arrays, or one array of packers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, Self
 
 from gateway.lifecycle.protocol import Claim
-from gateway.slurm.values import indexes, ranges
+from gateway.slurm.values import indexes, ranges, spans
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,23 @@ class Layout:
         return Layout([{"first": 0, "tasks": f"0-{self.packers - 1}"}])
 
     def tasks(self, parts: Iterable[int] | None = None) -> list[int]:
+        return list(chain.from_iterable(self._spans(parts)))
+
+    @property
+    def task_count(self) -> int:
+        return sum(map(len, self._spans()))
+
+    def among(self, tasks: Collection[int]) -> set[int]:
+        """Returns those that it has, without going through all of its own."""
+        wanted, found = set(tasks), set[int]()
+        for span in self._spans():
+            found.update(wanted.intersection(span) if len(span) < len(wanted) else filter(span.__contains__, wanted))
+        return found
+
+    def _spans(self, parts: Iterable[int] | None = None) -> list[range]:
         arrays = self.arrays if parts is None else [self.arrays[part] for part in parts]
-        return [array["first"] + index for array in arrays for index in indexes(array["tasks"]) or ()]
+        own = ((array["first"], span) for array in arrays for span in spans(array["tasks"]))
+        return [range(first + span.start, first + span.stop, span.step) for first, span in own]
 
     def first_task(self, part: int) -> int:
         """Returns the task that index 0 of this part stands for."""

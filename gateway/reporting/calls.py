@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from gateway.context import Context
 from gateway.lifecycle.states import Reason, State
-from gateway.reporting.details import WENT_WRONG, details, tasks_of
+from gateway.reporting.details import WENT_WRONG, details
 from gateway.reporting.log_excerpts import tail_of_job
+from gateway.reporting.tasks import tasks_of
 from gateway.results import Task
 from gateway.store.tables import JobRow
 
@@ -33,7 +34,7 @@ def call_reports(context: Context, job_id: str, tasks: Sequence[int], with_resul
     (job,) = context.load([job_id])
     if job.reused_from:
         (job,) = context.load([job.reused_from])
-    parts: Sequence[JobRow | Task] = tasks_of(context, job.id, tasks) if job.layout.is_sweep else [job]
+    parts: Sequence[JobRow | Task] = tasks_of(context, job.id, tasks, waiting=False) if job.layout.is_sweep else [job]
     return _in_batches(_report(context, job, part, with_results) for part in parts)
 
 

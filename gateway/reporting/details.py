@@ -1,8 +1,6 @@
-"""Turns rows and job folders into jobs in full, the tasks of a sweep, and runs as a whole."""
+"""Turns rows and job folders into jobs in full."""
 
-import time
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -11,23 +9,19 @@ from pathlib import Path
 
 from gateway.context import Context
 from gateway.images.cache import origin_of
-from gateway.lifecycle.evidence import Outcome, Verdict
 from gateway.lifecycle.nodes import describe_suspects
-from gateway.lifecycle.states import ON_NODES, Reason, State, state_of_run
-from gateway.lifecycle.sweep import describe_failure
-from gateway.reporting.costs import allocations, better_request, cost_of, total_of, usage_of
+from gateway.lifecycle.states import ON_NODES, State
+from gateway.reporting.costs import allocations, better_request, cost_of, usage_of
 from gateway.reporting.outputs import outputs_in, written_base
 from gateway.reporting.summaries import StoredSummaries, result_from
-from gateway.results import Attempt, Cost, Event, Job, JobDetail, Run, Task
+from gateway.results import Attempt, Event, Job, JobDetail
 from gateway.store import queries
 from gateway.store.database import Session
-from gateway.store.history import first_task_in, first_task_that_stalled, load_allocations, load_some_tasks, load_tasks
+from gateway.store.history import load_allocations
 from gateway.store.measurements import read_samples
-from gateway.store.origins import origins_of
-from gateway.store.parents import parents_of, skipped_among
+from gateway.store.parents import parents_of
 from gateway.store.source import source_in
-from gateway.store.tables import AttemptRow, EventRow, JobRow, RunRow
-from gateway.store.tallies import load_tally
+from gateway.store.tables import AttemptRow, EventRow, JobRow
 
 WENT_WRONG = (State.FAILED, State.LOST)
 
@@ -90,64 +84,6 @@ class StoredDetails:
         )
 
 
-def tasks_of(context: Context, job_id: str, among: Collection[int] | None = None) -> list[Task]:
-    """With `among`, it reads only those tasks, and leaves out the ones that have done nothing but wait."""
-    with context.database.transaction() as session:
-        job, submission = queries.result_of(session, job_id)
-        own = set(job.layout.tasks())
-        # A retry takes over the tasks that succeeded before it.
-        earlier = [each for each in queries.tries_of(session, job) if each.created_at < job.created_at]
-        known = _verdicts_of(session, job, among)
-        for each in earlier:
-            known |= {index: task for index, task in _verdicts_of(session, each, among).items() if index not in own}
-    unrun = Outcome(1, State.QUEUED)
-    if job.slurm_job_id is None:
-        unrun = Outcome(1, State(job.state), Reason(job.reason) if job.reason else None, job.message)
-    if among is not None:
-        own = own.intersection(among) if unrun.state.ended else set()
-    tasks, matrix = [], submission.sweep
-    for index, origin in origins_of(job.files.path, ()).items() if job.task_sources else ():
-        if origin.job in job.task_sources and (among is None or index in among):
-            words = f"It is task {origin.task} of {origin.job}."
-            known[index] = Verdict((Outcome(1, State.SUCCEEDED, Reason.REUSED, words, 0),))
-    for index in sorted(own | known.keys()):
-        verdict = known.get(index) or Verdict((unrun,))
-        attempts = [result_from(Attempt, each) for each in verdict.attempts]
-        own_fields = {"index": index, "values": matrix.values_of(index), "silent_since": verdict.silent_since}
-        tasks.append(result_from(Task, verdict.current, attempts=attempts, **own_fields))
-    return tasks
-
-
-def _verdicts_of(session: Session, job: JobRow, among: Collection[int] | None) -> dict[int, Verdict]:
-    if among is None:
-        return load_tasks(session, job.id)
-    unseen = load_tally(session, job).unseen if job.layout.is_packed else ()
-    return load_some_tasks(session, job.id, set(among).difference(unseen))
-
-
-def first_task(context: Context, job_id: str, state: State) -> Task | None:
-    """Finds the first task of a sweep that has ended in this state, which is not `succeeded`."""
-    with context.database.transaction() as session:
-        job, _ = queries.result_of(session, job_id)
-        index = first_task_in(session, job.id, state)
-    among = job.layout.tasks()[:1] if index is None else [index]  # Slurm may never have had any of them.
-    return next((task for task in tasks_of(context, job_id, among) if task.state is state), None)
-
-
-def first_stalled_task(context: Context, job_id: str) -> Task | None:
-    index = context.read(first_task_that_stalled, job_id)
-    return None if index is None else next(iter(tasks_of(context, job_id, [index])), None)
-
-
-def message_of_sweep(context: Context, sweep: Job, *, own: bool) -> str | None:
-    """Words a failure from the sweep's counts and tasks, for its owner or for others."""
-    if sweep.tasks and sweep.state.ended and sweep.state is not State.SUCCEEDED:
-        task = first_task(context, sweep.id, sweep.state)
-        if task and task.reason == sweep.reason:
-            return describe_failure(sweep.tasks, task.index, task.message, own=own)
-    return sweep.message
-
-
 def _estimated_end(job: JobRow, attempts: Sequence[AttemptRow]) -> datetime | None:
     if job.layout.is_sweep or not attempts or job.has_ended:
         return None
@@ -170,43 +106,3 @@ def _command_has_ended(job: JobRow, attempts: Sequence[AttemptRow]) -> str | Non
         code = int(Path(job.folder, f"checkpoint/.command-ended.{attempts[-1].number}.0").read_text())
         return f"Its command has ended with exit code {code}, and keep_alive holds the container."
     return None
-
-
-def describe_runs(context: Context, runs: Sequence[RunRow]) -> list[Run]:
-    with context.database.transaction() as session:
-        members = queries.jobs_of_runs(session, (run.id for run in runs))
-        jobs = [job for group in members.values() for job in group]
-        attempts = queries.rows_of(session, AttemptRow, (job.id for job in jobs))
-        skipped = skipped_among(session, jobs)
-        params = queries.params_of(session, (group[0].id for group in members.values()))
-        running = {job.id: load_allocations(session, job) for job in jobs if job.layout.is_sweep and not job.confirmed}
-    costs = {job.id: cost_of(job, allocations(job, attempts[job.id], running.get(job.id))) for job in jobs}
-    return [_describe_run(run, members[run.id], skipped, costs, params) for run in runs if members[run.id]]
-
-
-def _describe_run(
-    run: RunRow,
-    everyone: list[JobRow],
-    skipped: Collection[str],
-    costs: Mapping[str, Cost],
-    params: Mapping[str, dict[str, str]],
-) -> Run:
-    """A job that was retried counts only towards the time and the cost."""
-    jobs = queries.without_replaced(everyone)
-    state = state_of_run([State(job.state) for job in jobs if job.id not in skipped])
-    started_at = min((job.started_at for job in everyone if job.started_at), default=None)
-    ended_at = max(job.ended_at or job.state_changed_at for job in jobs) if state.ended else None
-    counts = Counter("skipped" if job.id in skipped else job.state for job in jobs)
-    return result_from(
-        Run,
-        run,
-        key=run.users_key,
-        params=params[everyone[0].id],
-        state=state,
-        counts={name: counts[name] for name in (*map(str, State), "skipped") if counts[name]},
-        retried=len(everyone) - len(jobs),
-        started_at=started_at,
-        ended_at=ended_at,
-        duration_seconds=started_at and max(0, round((ended_at or time.time()) - started_at)),
-        cost=total_of([costs[job.id] for job in everyone]),
-    )

@@ -10,7 +10,7 @@ from typing import Any
 from gateway.context import Context
 from gateway.errors import InputError
 from gateway.lifecycle.states import State
-from gateway.reporting.details import describe_runs
+from gateway.reporting.runs import describe_runs
 from gateway.spec.document import read_bytes
 from gateway.spec.layers import merge
 from gateway.spec.request import RunRequest, read_request

@@ -31,7 +31,8 @@ def _unpublished(context: Context) -> list[JobRow]:
 
 
 def _publish(context: Context, jobs: Mapping[str, JobRow]) -> None:
-    from gateway.reporting.details import details, message_of_sweep
+    from gateway.reporting.details import details
+    from gateway.reporting.tasks import message_of_sweep
     from gateway.sharing.status import STATUS_FILE, status_of
 
     written = []

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
-from itertools import groupby, islice, product
+from itertools import chain, groupby, islice, product
 
 _MB_PER_SUFFIX = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
 _MOST_EXPANDED = 4_000_001
@@ -58,13 +58,18 @@ def exit_status(text: str) -> tuple[int | None, int | None]:
 
 def indexes(text: str) -> tuple[int, ...] | None:
     """Returns the tasks in `3`, `[4-9%2]` or `1,5-11:3`, or None for a job that is no array."""
-    found: list[int] = []
+    found = spans(text)
+    return tuple(chain.from_iterable(found)) if found and sum(map(len, found[:-1])) <= _MOST_EXPANDED else None
+
+
+def spans(text: str) -> list[range]:
+    """Returns what `indexes` does, without spelling each one out."""
+    found = []
     for part in text.strip("[]").partition("%")[0].split(","):
-        match = re.fullmatch(r"(\d{1,7})(?:-(\d{1,7})(?::([1-9]\d{0,6}))?)?", part)
-        if not match or len(found) > _MOST_EXPANDED:
-            return None
-        found.extend(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
-    return tuple(found)
+        if not (match := re.fullmatch(r"(\d{1,7})(?:-(\d{1,7})(?::([1-9]\d{0,6}))?)?", part)):
+            return []
+        found.append(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
+    return found
 
 
 @lru_cache(maxsize=256)  # Each task of a sweep names its node, and they then share the name.

@@ -145,10 +145,10 @@ def load_some_tasks(session: Session, job_id: str, numbers: Iterable[int]) -> di
     return {number: verdict for batch in batches for number, verdict in batch}
 
 
-def first_task_in(session: Session, job_id: str, state: State) -> int | None:
+def tasks_in(session: Session, job_id: str, state: State) -> Iterator[int]:
     # SQLite passes over the verdicts that never name the state much faster than we could decode them.
     likely = read_tasks(session, job_id, col(TaskRow.verdict).contains(f'"{state}"'))
-    return next((number for number, verdict in likely if verdict.current.state is state), None)
+    return (number for number, verdict in likely if verdict.current.state is state)
 
 
 def first_task_that_stalled(session: Session, job_id: str) -> int | None:

@@ -28,11 +28,19 @@ class Origin(NamedTuple):
 
 
 def origins_of(sweep: Path, tasks: Iterable[int]) -> dict[int, Origin]:
-    origins = {index: Origin(sweep.name, index) for index in tasks}
-    with suppress(FileNotFoundError), os.scandir(sweep / "tasks") as entries:
-        for link in (entry for entry in entries if entry.is_symlink()):
-            _, maker, _, task = os.readlink(link.path).rsplit("/", 3)
-            origins[int(link.name)] = Origin(maker, int(task))
+    return {index: Origin(sweep.name, index) for index in tasks} | linked_origins(sweep)
+
+
+def linked_origins(sweep: Path, among: Iterable[int] | None = None) -> dict[int, Origin]:
+    if among is None:
+        among = []
+        with suppress(FileNotFoundError), os.scandir(sweep / "tasks") as entries:
+            among = [int(entry.name) for entry in entries if entry.is_symlink()]
+    origins = {}
+    for index in among:
+        if os.path.islink(link := f"{sweep}/tasks/{index}"):
+            _, maker, _, task = os.readlink(link).rsplit("/", 3)
+            origins[index] = Origin(maker, int(task))
     return origins
 
 

@@ -158,7 +158,7 @@ class JobRow(Table, table=True):
     @property
     def is_reused(self) -> bool:
         """It has nothing to run, and never reaches Slurm."""
-        return bool(self.reused_from or (self.task_sources and not self.layout.tasks()))
+        return bool(self.reused_from or (self.task_sources and not self.layout.task_count))
 
     @property
     def is_given_up(self) -> bool:

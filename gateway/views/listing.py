@@ -18,7 +18,7 @@ def list_jobs(context: Context, wanted: queries.Filter, limit: int | None, offse
 
 
 def list_runs(context: Context, name: str | None, since: float, until: float, limit: int | None) -> list[Run]:
-    from gateway.reporting.details import describe_runs
+    from gateway.reporting.runs import describe_runs
 
     if trouble := refresh(context, ask=Ask.IF_UNSETTLED):
         log.warning("These runs show the last that is known. %s", trouble)

@@ -7,7 +7,7 @@ from gateway.context import Context
 from gateway.errors import InputError, log, suggest
 from gateway.lifecycle.states import State
 from gateway.reconcile.refresh import refresh
-from gateway.reporting.details import tasks_of
+from gateway.reporting.tasks import tasks_of
 from gateway.results import Result, is_number
 from gateway.store import queries
 from gateway.store.measurements import Best, read_metrics

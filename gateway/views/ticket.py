@@ -1,9 +1,11 @@
 """One text about a job, to paste into a support ticket. It holds no secret and no variable's value."""
 
+import copy
 import os
 import platform
 import re
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,70 +15,79 @@ from gateway import __version__, formatting
 from gateway.context import Context
 from gateway.errors import GatewayError
 from gateway.images.apptainer import Apptainer
-from gateway.images.recipe import LOGIN
-from gateway.reporting.details import first_task
 from gateway.reporting.log_excerpts import tail_of_job
+from gateway.reporting.tasks import telling_task
 from gateway.results import JobDetail
 from gateway.slurm.tools import SlurmTools
 from gateway.store import queries
 from gateway.store.folders import text_if_any
-from gateway.store.secrets import SHORTEST_MASKED, Secrets
-from gateway.store.tables import JobRow
+from gateway.store.secrets import Secrets
+from gateway.views.redacting import HIDDEN, SHELL_WORD, Redactor
 
-HIDDEN = "***"
 _ACCOUNTING = "JobID,State,ExitCode,NodeList,Start,End,Elapsed,Timelimit,ReqTRES,MaxRSS"
 _MOST_LINES = 60
-_WORD = r"""(?:\$'(?:\\.|[^'\\])*'|'[^']*'|"(?:\\.|[^"\\])*"|[^\s'"()])+"""
+_MOST_TASKS = 1000
 # The script's settings that hold the user's own text, which the request shows.
-_USERS_SETTINGS = re.compile(rf"(?m)^(variables|command|prepare)=\((?:\s*{_WORD})*\s*\)")
-_ASSIGNMENT = re.compile(
-    r"""(?<![\w-])([A-Z_][A-Z0-9_]*|(?i:[\w-]*(?:token|passw(?:or)?d|secret|key)))=("[^"]*"|'[^']*'|[^\s,;'"]+)"""
-)
+_USERS_SETTINGS = re.compile(rf"(?m)^(variables|command|prepare)=\((?:\s*{SHELL_WORD})*\s*\)")
 # A login shell sets these, and the report could not be read without them.
-_HARMLESS = re.compile(r"USER|LOGNAME|HOSTNAME|LANG|LC_\w+|SLURM_\w+|SBATCH_(?!EXPORT)\w+")
+_HARMLESS = re.compile(r"USER|LOGNAME|HOSTNAME|LANG|LC_\w+|SLURM_\w+|SBATCH_(?!EXPORT)\w+|CONDA_DEFAULT_ENV")
+_EPOCH = re.compile(r"(?:(?<=Time=)|(?<=Eval=)|(?<=\|))1[0-9]{9}\b")
 
 
 def report_of(context: Context, job: JobDetail) -> str:
     row, submission = context.read(queries.result_of, job.id)
     tools, given = context.tools.on(row.routed_to), row.files.path / "given"
-    request = _without_blanks(job.spec)
-    script = text_if_any(given / "script")
-    values = [*_values_of(request), *_stored_values(given / "environment"), *_stored_values(row.files.path / "network")]
-    values += [value for column in submission.sweep.values() for value in column[:1000]]
-    values += context.config.site.container.environment.values()
-    values += [value.strip("\"'") for _, value in _ASSIGNMENT.findall(f"{script} {job.spec['command']}")]
-    sbatch = text_if_any(row.files.path / "job.sbatch")
+    task = telling_task(context, job) if submission.matrix else None
+    attempts = task.attempts if task else job.attempts
+    request, script = _without_blanks(copy.deepcopy(job.spec)), text_if_any(given / "script")
+
+    redactor = Redactor(secrets := Secrets(context.config.home))
+    redactor.learn(_stored_variables(given / "environment"))
+    redactor.learn(_stored_variables(row.files.path / "network"))
+    redactor.learn(context.config.site.container.environment.items())
+    redactor.learn((name, value) for name, column in submission.sweep.items() for value in column[:_MOST_TASKS])
+    redactor.learn(task.values.items() if task else ())
+    for variables in _variables_in(request):
+        redactor.learn((name, value) for name, value in variables.items() if isinstance(value, str))
+        variables.update(dict.fromkeys(variables, HIDDEN))
+    request, script = _each_text(request, redactor.shell), redactor.shell(script)
+
+    events = (
+        f"{formatting.local_time(each.time)}  {each.kind}  {redactor.log(each.message or '')}" for each in job.events
+    )
     sections = {
-        "Job": _summary(job),
+        "Job": _summary(job, redactor),
         "Versions": _versions(context, tools),
-        "Request": _without_assignments(
-            yaml.safe_dump(_hidden(request), sort_keys=False, allow_unicode=True, width=200)
+        "Request": yaml.safe_dump(_each_text(request, redactor.log), sort_keys=False, allow_unicode=True, width=200),
+        "The user's script": redactor.log(script),
+        "Script": redactor.values(_USERS_SETTINGS.sub(rf"\1=({HIDDEN})", text_if_any(row.files.script))),
+        "Slurm's view": _EPOCH.sub(lambda found: _as_time(int(found[0])), _slurms_view(tools, job)),
+        "Events": "\n".join(events),
+        "Slurm's log": redactor.log(_last_lines(text_if_any(row.files.slurm_log))),
+        "Last log lines" + (f" of task {task.index}" if task else ""): redactor.log(
+            "\n".join(tail_of_job(row, attempts[-1], task.index if task else None) if attempts else ())
         ),
-        "The user's script": _without_assignments(script),
-        "Script": _USERS_SETTINGS.sub(rf"\1=({HIDDEN})", sbatch),
-        "Slurm's view": _slurms_view(tools, job),
-        "Events": "\n".join(
-            f"{formatting.local_time(each.time)}  {each.kind}  {each.message or ''}" for each in job.events
-        ),
-        "Slurm's log": _last_lines(text_if_any(row.files.slurm_log)),
-        "Last log lines": _without_assignments("\n".join(_log_tail(context, row, job))),
     }
-    mask = _masking(values, Secrets(context.config.home))
-    return "\n".join(f"== {title}\n{mask(text).strip()}\n" for title, text in sections.items() if text.strip())
+    return "\n".join(f"== {title}\n{secrets.mask(text).strip()}\n" for title, text in sections.items() if text.strip())
 
 
-def _summary(job: JobDetail) -> str:
+def _summary(job: JobDetail, redactor: Redactor) -> str:
     facts = {
         "id": f"{job.id}, of {job.user}",
         "state": formatting.listing(job.state, formatting.state_notes(job)),
-        "message": job.message,
+        "message": redactor.log(job.message or ""),
         "Slurm job": job.slurm_job_id and f"{job.slurm_job_id} on {job.cluster}",
         "nodes": formatting.abridged(job.nodes, 20),
-        "image": formatting.listing(job.image, job.image_digest),
+        "image": redactor.values(formatting.listing(job.image, job.image_digest)),
         "used": formatting.describe_usage(job),
         "folder": job.folder,
+        "time zone": time.strftime("%Z (%z)"),
     }
     return "\n".join(f"{name}: {text}" for name, text in facts.items() if text)
+
+
+def _as_time(epoch: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(epoch))
 
 
 def _versions(context: Context, tools: SlurmTools) -> str:
@@ -104,13 +115,6 @@ def _or_why_not(ask: Callable[[], str]) -> str:
         return str(error)
 
 
-def _log_tail(context: Context, row: JobRow, job: JobDetail) -> list[str]:
-    if job.attempts:
-        return tail_of_job(row, job.attempts[-1])
-    task = first_task(context, job.id, job.state) if job.state in ("failed", "lost") else None
-    return tail_of_job(row, task.attempts[-1], task.index) if task else []
-
-
 def _last_lines(text: str) -> str:
     first, *others = text.splitlines() or [""]
     return "\n".join([first, *["..."] * bool(others[_MOST_LINES:]), *others[-_MOST_LINES:]])
@@ -126,33 +130,23 @@ def _without_blanks(value: Any) -> Any:
 
 
 def _variables_in(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    yield from (request.get(name, {}) for name in ("environment", "params", "matrix"))
-    yield request.get("build", {}).get("args", {})
+    """A matrix is a mapping, a list of rows, or the name of a table."""
+    matrix = request.get("matrix")
+    rows = matrix if isinstance(matrix, list) else [matrix]
+    places = (request.get("environment"), request.get("params"), request.get("build", {}).get("args"), *rows)
+    return (each for each in places if isinstance(each, dict))
 
 
-def _values_of(request: dict[str, Any]) -> list[str]:
-    return [value for each in _variables_in(request) for value in each.values() if isinstance(value, str)]
+def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {name: _each_text(each, change) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_each_text(each, change) for each in value]
+    return change(value) if isinstance(value, str) else value
 
 
-def _hidden(request: dict[str, Any]) -> dict[str, Any]:
-    for variables in _variables_in(request):
-        variables.update(dict.fromkeys(variables, HIDDEN))
-    return request
-
-
-def _stored_values(file: Path) -> Iterator[str]:
+def _stored_variables(file: Path) -> Iterator[tuple[str, str]]:
     """A path that came with the caller's shell is one that the report needs."""
-    pairs = (pair.partition("=") for pair in text_if_any(file).split("\0"))
-    return (value for name, _, value in pairs if not (_HARMLESS.fullmatch(name) or os.path.exists(value[:4000])))
-
-
-def _without_assignments(text: str) -> str:
-    return _ASSIGNMENT.sub(rf"\1={HIDDEN}", text)
-
-
-def _masking(values: Iterable[str], secrets: Secrets) -> Callable[[str], str]:
-    """A short value is hidden only behind its name, since elsewhere it cannot be told from other text."""
-    lines = {line.strip() for value in values for line in value.splitlines()}
-    wanted = sorted((line for line in lines if len(line) >= SHORTEST_MASKED), key=len, reverse=True)
-    pattern = re.compile("|".join([LOGIN.pattern, *map(re.escape, wanted)]))
-    return lambda text: pattern.sub(HIDDEN, secrets.mask(text))
+    for name, _, value in (pair.partition("=") for pair in text_if_any(file).split("\0") if pair):
+        if not (_HARMLESS.fullmatch(name) or os.path.exists(value[:4000])):
+            yield name, value

@@ -102,11 +102,13 @@ def test_a_report_has_what_support_needs_and_no_value(alice):
     jobs = [
         alice.submit(says, secrets={"TOKEN": "token"}, **fields),
         alice.submit(says, secrets={"TOKEN": "token"}, matrix={"X": ["canary-task"]}, **fields),
+        alice.submit(says, secrets={"TOKEN": "token"}, matrix=[{"X": "canary-row"}], **fields),
+        alice.submit(says, secrets={"TOKEN": "token"}, matrix=str(alice.write("t.csv", "X,Y\ncanary-cell,1\n"))),
         alice.gateway("submit", "--export=ALL,X=canary-export", script).stdout.strip(),
     ]
     for job in jobs:
         slurm_id = alice.settled(job)["slurm_job_id"]
         text = alice.gateway("report", slurm_id).stdout
-        assert not re.search(r"canary|SHORT=ab|N(=|: '?)77", text), text
+        assert not re.search(r"canary|SHORT=ab|N(=|: '?)77|Time=1[0-9]{9}", text), text
         for expected in ("slurm-gateway 0.", "apptainer version", "#SBATCH --job-name", f"JobName={job}", "\ngave up"):
             assert expected in text

@@ -57,6 +57,7 @@ gw_exec_program() {
     gw_pass_site_variables
   fi
   gw_passed+=("${gw_variables[@]}")
+  if [[ -z $gw_script ]]; then gw_keep_workers_off_the_proxy; fi
   gw_task_variables
   if [[ -n ${gw_is_runner:-} ]]; then gw_pass_pipes; fi
   for pair in "${gw_secrets[@]}"; do

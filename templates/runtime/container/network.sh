@@ -8,21 +8,20 @@ gw_fabric_devices=/sys/class/infiniband
 gw_network_variables() {
   local name pattern pairs=()
   if [[ -r $gw_folder/network ]]; then mapfile -d '' -t pairs <"$gw_folder/network"; fi
-  for name in "${!NCCL_@}" "${!RCCL_@}" "${!FI_@}" "${!UCX_@}" "${!SLINGSHOT_@}" "${!PALS_@}" {http,https,no}_proxy {HTTP,HTTPS,NO}_PROXY; do
+  for name in "${!NCCL_@}" "${!RCCL_@}" "${!FI_@}" "${!UCX_@}" "${!SLINGSHOT_@}" "${!PALS_@}" {http,https,ftp,all,no}_proxy {HTTP,HTTPS,FTP,ALL,NO}_PROXY; do
     if [[ -v $name ]]; then pairs+=("$name=${!name}"); fi
   done
   for pattern in "${gw_passed_on[@]}"; do
     for name in $(compgen -e -X "!$pattern"); do pairs+=("$name=${!name}"); done
   done
   gw_passed+=("${pairs[@]}")
-  gw_keep_workers_off_the_proxy "${pairs[@]}"
   if [[ -n $gw_contained && -r $gw_nccl_settings ]]; then gw_own_mount "$gw_nccl_settings" /etc/nccl.conf ro; fi
 }
 
 # gRPC, which JAX, TensorFlow and Ray use, would look for the other workers through it.
 gw_keep_workers_off_the_proxy() {
   local pair has_proxy='' excepted='' neighbours
-  for pair; do
+  for pair in "${gw_passed[@]}"; do
     case ${pair,,} in
       no_proxy=?*) excepted=${pair#*=} ;;
       http_proxy=?* | https_proxy=?* | all_proxy=?*) has_proxy=yes ;;

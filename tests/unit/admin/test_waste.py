@@ -1,6 +1,8 @@
+import time
+
 import pytest
 
-from gateway.admin.waste import COLUMNS, attempts_in, rank
+from gateway.admin.waste import COLUMNS, attempts_in, ended_since, rank
 from gateway.results import Waste
 from gateway.site.tariff import Tariff
 
@@ -53,3 +55,42 @@ def test_groups_are_ranked_and_a_gateway_job_goes_by_its_name():
     found = [(each.group, each.jobs, each.unused_tokens, each.worst_job) for each in ranked(*jobs, by="name")]
     assert found == [("train", 2, 18, "2"), ("plain-analysis", 1, 6, "3")]
     assert [each.group for each in ranked(*jobs, limit=1)] == ["ana"]
+
+
+def test_a_steps_own_total_of_memory_beats_its_largest_task():
+    step = {"MaxRSS": "2G", "NTasks": "8", "TRESUsageInTot": f"cpu=00:01:00,mem={4 << 30},vmem=9G"}
+    assert ranked(job(1, step))[0].memory_used == 25
+
+
+@pytest.mark.parametrize(("state", "lacking"), [("OUT_OF_MEMORY", "memory"), ("TIMEOUT", "timeout")])
+def test_what_a_job_ran_out_of_is_not_said_to_fit(state, lacking):
+    (found,) = ranked(job(1, {"MaxRSS": "1G"}, State=state))
+    assert found.asked.keys() - found.fitted.keys() == {lacking}
+
+
+def test_an_array_with_no_time_limit_has_no_share_of_one():
+    assert ranked(job("1_0", TimelimitRaw="525600"))[0].time_used is None
+
+
+class Accounting:
+    """Like sacct, it leaves out the steps that lie outside the period."""
+
+    def __init__(self, *jobs):
+        self.rows = [row for rows in jobs for row in rows]
+
+    def long_sacct(self, _, *options):
+        asked = dict(option.split("=") for option in options if "=" in option)
+        if "--jobs" in asked:
+            return [row for row in self.rows if row["JobID"].partition(".")[0] in asked["--jobs"].split(",")]
+        start, end = (int(asked[name].removeprefix("uts")) for name in ("--starttime", "--endtime"))
+        return [row for row in self.rows if int(row["Start"]) <= end and int(row["End"]) >= start]
+
+
+def test_a_job_of_several_days_counts_once_with_all_its_steps():
+    def days_ago(first, last):
+        return {"Start": str(int(time.time() - first * 86400)), "End": str(int(time.time() - last * 86400))}
+
+    long = job(1, days_ago(4.5, 4.2), days_ago(0.6, 0.5), **days_ago(4.5, 0.5))
+    slurm = Accounting(long, job(2, days_ago(2.3, 2.2), **days_ago(2.3, 2.2)))
+    found = [(each.row["JobID"], len(each.steps)) for each in ended_since(slurm, time.time() - 9 * 86400)]
+    assert found == [("1", 2), ("2", 1)]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from gateway.lifecycle.states import State
-from gateway.reporting.details import first_task, tasks_of
+from gateway.reporting.tasks import first_task, tasks_of
 from gateway.store import history
 from gateway.store.folders import JobFolder
 from tests.unit.model.test_runs import User

@@ -38,6 +38,12 @@ def test_the_sites_network_settings_reach_a_job(cluster, site_file, monkeypatch,
     assert [stat.S_IMODE(file.stat().st_mode) for file in holders] == [0o600]
 
 
+def test_a_jobs_own_proxy_settings_also_spare_its_nodes(cluster):
+    seen = variables_of(cluster.submit("env", environment={"https_proxy": "http://proxy", "no_proxy": ".lab"}))
+    assert seen["no_proxy"] == seen["NO_PROXY"]
+    assert seen["no_proxy"].startswith(".lab,localhost,127.0.0.1,n1")
+
+
 def test_nccls_settings_and_the_mps_server_are_mounted(cluster):
     Path("nccl.conf").touch()
     cluster.set_up(f"gw_nccl_settings={Path.cwd()}/nccl.conf")
