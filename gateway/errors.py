@@ -49,6 +49,12 @@ class UnknownJobError(InputError):
     """No recorded job answers to the given id or name."""
 
 
+class KeyTakenError(InputError):
+    """The key belongs to a run that asked for something else."""
+
+    run_id = ""
+
+
 class SlurmUnavailableError(GatewayError):
     """Slurm is not installed, or did not answer."""
 

@@ -1,14 +1,29 @@
 """States, times, resources, costs and logs as text, for the command line and the dashboard alike."""
 
 import math
+import re
+import shlex
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from gateway.results import Attempt, GitSource, Job, JobDetail, Metrics, QosInfo, Sample, ScheduleInfo, Task
+from gateway.results import (
+    Attempt,
+    GitSource,
+    Job,
+    JobDetail,
+    Metrics,
+    Provenance,
+    QosInfo,
+    Sample,
+    ScheduleInfo,
+    Step,
+    Task,
+)
 from gateway.util.units import count_of, format_amount, format_duration, format_gpus, format_size, format_tokens
 
+_DOWN_OR_UP = re.compile(r"\n|\x1b\[([0-9]{0,4})[AF]")
 _RATE_UNITS = {"cpu": "CPU", "memory_gb": "GB", "gpu": "GPU", "node": "node"}
 
 
@@ -22,6 +37,26 @@ def describe_counts(counts: Mapping[str, int]) -> str:
 
 def describe_values(values: Mapping[str, str]) -> str:
     return ", ".join(f"{name}={show_value(value)}" for name, value in values.items())
+
+
+def describe_step(step: Step, most_inputs: int = 10) -> Iterator[tuple[str, str | None]]:
+    def with_checksum(name: str, checksum: str | None) -> str:
+        return f"{name} (sha256:{checksum[:12]})" if checksum else name
+
+    yield "Values", " ".join(f"{name}={value}" for name, value in (step.params | step.values).items())
+    yield "Command", step.command if isinstance(step.command, str) else shlex.join(step.command or ())
+    yield "Image", step.image + (f" ({step.image_digest})" if step.image_digest else "")
+    yield "Commit", describe_source(step.source)
+    for each in step.inputs[:most_inputs]:
+        yield "Input", with_checksum(each.path, each.checksum) + (f" from {each.made_by}" if each.made_by else "")
+    yield "Input", f"and {len(step.inputs) - most_inputs:,} more" if step.inputs[most_inputs:] else None
+    yield from (("Output", with_checksum(name, checksum)) for name, checksum in step.outputs.items())
+    yield "After", abridged(step.parents, 5)
+
+
+def describe_published(found: Provenance) -> str:
+    state = "It has changed or gone since it was published." if found.changed else "It is as it was published."
+    return f'{found.path} is the output "{found.output}" of the first job below. {state}'
 
 
 def describe_source(source: GitSource | None) -> str | None:
@@ -166,18 +201,49 @@ def show_value(value: object) -> str:
     return text.replace("\n", " ").replace("\t", " ")[:60]
 
 
+def show_metric(last: Mapping[str, object], name: str) -> str:
+    """One that has become NaN must not look like one that was never written."""
+    return "not a number" if name in last and last[name] is None else show_value(last.get(name))
+
+
+def describe_build(spec: Mapping[str, Any]) -> str:
+    """Says what the job's image was built from, or what was added to it."""
+    parts = {name: value for name, value in (spec.get("build") or {}).items() if value}
+    return "; ".join(
+        f"{name}: {value if isinstance(value, str) else abridged(list(value), 10)}" for name, value in parts.items()
+    )
+
+
 @dataclass
 class Interleaver:
-    """Ends a line that one stream has left open before another writes, which would continue or overwrite it."""
+    """Keeps one stream from writing over another's lines.
+
+    It ends a line that the other has left open, and lets the cursor go up only through lines of the stream's own.
+    """
 
     open_in: Hashable = None
+    _last: Hashable = None
+    _own_rows: float = math.inf
 
     def __call__(self, stream: Hashable, text: str) -> str:
         if not text:
             return text
         interrupts = self.open_in not in (None, stream) and not text.startswith("\n")
-        self.open_in = None if text.endswith("\n") else stream
+        if self._last not in (None, stream):
+            self._own_rows = -1 if self.open_in is not None and not interrupts else 0
+        self.open_in, self._last = None if text.endswith("\n") else stream, stream
+        if "\x1b[" in text and self._own_rows < math.inf:
+            text = _DOWN_OR_UP.sub(self._move, text)
+        else:
+            self._own_rows += text.count("\n")
         return "\n" * interrupts + text
+
+    def _move(self, found: re.Match[str]) -> str:
+        rows = 1 if found[0] == "\n" else -int(found[1] or 1)
+        if self._own_rows + rows < 0:
+            return ""
+        self._own_rows += rows
+        return found[0]
 
 
 class UseGraph(NamedTuple):

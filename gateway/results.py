@@ -191,6 +191,8 @@ class Run:
     state: State
     counts: dict[str, int]
     """It counts the jobs by state, where `skipped` stands for those that were cancelled because all went well."""
+    failed: list[str] = field(default_factory=list)
+    """These are the names of its jobs that have failed or are lost."""
     retried: int
     """`retry` has replaced this many jobs."""
     created_at: datetime
@@ -238,6 +240,17 @@ class Result:
     values: dict[str, str]
     metrics: dict[str, Any]
     job: str | None = None
+
+
+def result_columns(results: Iterable[Result], taken: Iterable[str] = ()) -> dict[str, tuple[str, str]]:
+    """Maps each heading to its field of `Result` and its name there. One that is `taken` gets that field in front."""
+    listed, headings = list(results), set(taken)
+    columns = {}
+    for group in ("values", "metrics"):
+        for name in dict.fromkeys(name for each in listed for name in getattr(each, group)):
+            headings.add(heading := f"{group}.{name}" if name in headings else name)
+            columns[heading] = group, name
+    return columns
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
@@ -24,8 +24,17 @@ from gateway.cli.options import (
     json_option,
 )
 from gateway.cli.terminal import print_csv, print_table, say, styled_state
-from gateway.formatting import abridged, ago, describe_counts, describe_values, runtime, show_value, state_notes
-from gateway.results import Job, Output, Result, Run, plain
+from gateway.formatting import (
+    abridged,
+    ago,
+    describe_counts,
+    describe_values,
+    runtime,
+    show_metric,
+    show_value,
+    state_notes,
+)
+from gateway.results import Job, Output, Result, Run, plain, result_columns
 from gateway.util.units import format_amount, format_bytes, format_duration
 
 _WATCH_SECONDS = 5
@@ -207,37 +216,34 @@ def results(jobs: Sequence[str], sort: str | None, descending: bool, best: bool)
     """
     found = open_gateway().results(jobs, sort=sort, descending=descending, best=best)
     if wants("csv"):
-        print_csv(*_as_table(found))
+        print_csv(*_as_table(found, _csv_cell))
     else:
         report(found, _show_results, "It has no tasks.")
 
 
-def _as_table(found: Sequence[Result]) -> tuple[list[str], list[list[Any]]]:
-    variables = list(dict.fromkeys(name for each in found for name in each.values))
+def _as_table(
+    found: Sequence[Result], cell: Callable[[Mapping[str, Any], str], Any]
+) -> tuple[list[str], list[list[Any]]]:
     own = ["job"] * (len({each.job for each in found}) > 1) + ["task", "state"]
-    metrics = list(dict.fromkeys(name for each in found for name in each.metrics))
-
-    def cell(value: Any) -> Any:
-        return json.dumps(value) if isinstance(value, dict | list | bool) else value
-
+    columns = result_columns(found, own)
     rows = [
         [
             *(getattr(each, name) for name in own),
-            *map(each.values.get, variables),
-            *(cell(each.metrics.get(name)) for name in metrics),
+            *(cell(getattr(each, group), name) for group, name in columns.values()),
         ]
         for each in found
     ]
-    heading = list(own)
-    for group, names in (("values", variables), ("metrics", metrics)):
-        heading += [f"{group}.{name}" if name in heading else name for name in names]
-    return heading, rows
+    return [*own, *columns], rows
+
+
+def _csv_cell(values: Mapping[str, Any], name: str) -> Any:
+    return json.dumps(value) if isinstance(value := values.get(name), dict | list | bool) else value
 
 
 def _show_results(found: Sequence[Result]) -> None:
-    heading, rows = _as_table(found)
+    heading, rows = _as_table(found, show_metric)
     at = heading.index("state")
-    cells = ((*map(show_value, row[:at]), styled_state(row[at]), *map(show_value, row[at + 1 :])) for row in rows)
+    cells = ((*map(show_value, row[:at]), styled_state(row[at]), *row[at + 1 :]) for row in rows)
     print_table((*map(str.upper, heading[: at + 1]), *map(show_value, heading[at + 1 :])), cells)
     if not any(each.metrics for each in found):
         say('No metrics. A program appends lines like {"loss": 0.25} to the file $GATEWAY_JOB_METRICS.')

@@ -158,6 +158,7 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, str | None]]:
     yield "User", None if job.folder else job.user
     yield "Project", job.project
     yield "Image", job.image + (f" ({job.image_digest[:19]})" if job.image_digest else "")
+    yield "Built", formatting.describe_build(job.spec)[:200]
     yield "Registry", job.registry
     yield "Command", first[:200] + (" ..." if more or first[200:] else "")
     yield "Commit", formatting.describe_source(job.source)
@@ -191,7 +192,7 @@ def _show_metrics(job: JobDetail, metrics: Metrics) -> None:
         return
     _heading("Metrics")
     rows = []
-    for key, value in list(metrics.last.items())[:_MOST_METRICS]:
+    for key in list(metrics.last)[:_MOST_METRICS]:
         history = metrics.history.get(key, [])
         if key == "progress" and (share := formatting.progress_of(metrics)) is not None:
             rows.append((key, bar(share, _WIDTH), formatting.describe_progress(job, share)))
@@ -199,7 +200,7 @@ def _show_metrics(job: JobDetail, metrics: Metrics) -> None:
             low = min(history, default=0)
             high = max(history, default=0)
             line = sparkline([each - low for each in history], high - low)
-            rows.append((show_value(key), line, show_value(value)))
+            rows.append((show_value(key), line, formatting.show_metric(metrics.last, key)))
     print_table(None, rows, "  ")
     if metrics.broken_lines:
         click.echo(f"  Skipped {count_of(metrics.broken_lines, 'broken line')}.")

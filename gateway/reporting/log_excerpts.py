@@ -1,7 +1,7 @@
 """Bounded parts of one process's log: its last lines, a window to scroll, and the lines that match a search."""
 
-import re
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +11,13 @@ from gateway.lifecycle.states import Reason, State
 from gateway.reporting import logs
 from gateway.reporting.costs import AnyAttempt
 from gateway.reporting.logs import BLOCK, Folder, LogFile, LogReader, Selection, Spans
-from gateway.results import Attempt
+from gateway.reporting.screen import Line, Screen, plain_text, without_colours
+from gateway.results import Attempt, LogChunk
 from gateway.store.tables import JobRow
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _TAIL_LINES, _TAIL_BYTES = 15, 1 << 20
-_MOST_DRAWN, _WIDTH = 8000, 500
-_ONLY_TEXT = re.compile(r"[^\x00-\x08\x0b-\x1f\x7f-\x9f]*")
+_WIDTH = 500
 
 Position = Sequence[int]
 """It has an offset in each of the streams."""
@@ -31,6 +31,17 @@ class LogMatch:
 
 
 @dataclass(frozen=True)
+class LogLines:
+    """This is a window of a log as it is drawn, with its colours. The next window replaces its `open` lines."""
+
+    start: list[int]
+    end: list[int]
+    lines: list[str]
+    open: list[str]
+    carry: dict[str, str]
+
+
+@dataclass(frozen=True)
 class ProcessLog:
     streams: Sequence[LogFile]
     has_ended: bool = False
@@ -40,15 +51,42 @@ class ProcessLog:
 
     def tail(self, count: int = _TAIL_LINES) -> list[str]:
         with suppress(OSError):
-            near_end = {file: (max(0, size - _TAIL_BYTES), size) for file, size in self.sizes().items()}
-            return on_screen(self._text(logs.last_lines(near_end, count)))[-count:]
+            spans = {file: (_start_of_tail(file, size, count), size) for file, size in self.sizes().items()}
+            screen = Screen(_chunks(spans))
+            lines = _last_of([*screen.ended, *screen.open], count)
+            return [without_colours(line.text).rstrip()[:_WIDTH] for line in lines]
         return []
 
     def window(
         self, start: Position | None, end: Position | None, most: int, *, timestamps: bool = False
     ) -> tuple[list[int], list[int], str]:
         """Reads about `most` bytes: forwards from `start`, or else backwards from `end` or the log's end."""
-        sizes = self.sizes()
+        spans = self._spans(start, end, most)
+        interleave = Interleaver(None if timestamps else self._open_line_before(spans))
+        text = "".join(interleave(each.stream, each.valid_text()) for each in _chunks(spans, timestamps=timestamps))
+        return [first for first, _ in spans.values()], [last for _, last in spans.values()], text
+
+    def lines(
+        self, start: Position | None, end: Position | None, most: int, carried: Mapping[str, str], *, timestamps: bool
+    ) -> LogLines:
+        """Draws what `window` reads. `carried` comes from the window that ends at `start`."""
+        spans = self._spans(start, end, most)
+        screen = Screen(_chunks(spans), carried)
+        # What follows an earlier window has been drawn without it, and has the later states of its bars.
+        carry, is_earlier = screen.carry(), end is not None and start is None
+        ended = [*screen.ended, *(line for line in screen.open if is_earlier and not line.is_bar)]
+
+        def shown(line: Line) -> str:
+            moment = time.strftime("%Y-%m-%dT%H:%M:%SZ ", time.gmtime(line.time)) if timestamps and line.time else ""
+            return moment + line.text
+
+        first, last = map(list, zip(*spans.values(), strict=True))
+        return LogLines(
+            first, last, list(map(shown, ended)), [] if is_earlier else list(map(shown, screen.open)), carry
+        )
+
+    def _spans(self, start: Position | None, end: Position | None, most: int) -> Spans:
+        sizes, near = self.sizes(), min(most, BLOCK) // 3
         asked = zip(sizes, start or end or sizes.values(), strict=True)
         edge = {file: min(at, sizes[file]) for file, at in asked}
         if start:
@@ -64,29 +102,21 @@ class ProcessLog:
                 spans[file] = max(first, last - most), edge[file]
             if (most := most - (last - first)) <= 0:
                 break
-        spans = {file: self._tidied(file, *span, forwards=bool(start)) for file, span in spans.items()}
-        open_line = None if timestamps else self._open_line_before(spans)
-        text = self._text(spans, open_line, timestamps=timestamps)
-        return [first for first, _ in spans.values()], [last for _, last in spans.values()], text
-
-    def _text(self, spans: Spans, open_line: str | None = None, *, timestamps: bool = False) -> str:
-        interleave = Interleaver(open_line)
-        reader = LogReader((), Selection(timestamps=timestamps))
-        return "".join(interleave(each.stream, each.valid_text()) for each in reader.read_spans(spans))
+        return {file: self._tidied(file, *span, near, forwards=bool(start)) for file, span in spans.items()}
 
     def _open_line_before(self, spans: Spans) -> str | None:
         last_bytes = logs.in_order({file: (max(first - 1, 0), first) for file, (first, _) in spans.items()})
         last = max(last_bytes, default=None)
         return last.file.stream if last and last.file.read(last.start, last.end) != b"\n" else None
 
-    def _tidied(self, file: LogFile, first: int, last: int, *, forwards: bool) -> tuple[int, int]:
-        """Neither end cuts a character, and going backwards it begins on a whole line if one is near."""
+    def _tidied(self, file: LogFile, first: int, last: int, near: int, *, forwards: bool) -> tuple[int, int]:
+        """Neither end cuts a character, and going backwards it begins on a whole line if one is `near`."""
         data = file.read(max(first - 1, 0), last)
         last -= min(len(data) - len(logs.whole_characters(data)), last - first)
         if forwards or not first:
             return first, last
         mid_character = len(data[1:4]) - len(data[1:4].lstrip(_CONTINUATION_BYTES))
-        newline = data.find(b"\n", 0, min(len(data), BLOCK) // 2 + 1)
+        newline = data.find(b"\n", 0, near + 1)
         return min(first + (newline if newline >= 0 else mid_character), last), last
 
     def matches(self, wanted: str) -> Iterator[LogMatch]:
@@ -95,16 +125,40 @@ class ProcessLog:
         whole = {file: (0, size) for file, size in self.sizes().items()}
         reader = LogReader((), Selection())
         before = [0] * len(self.streams)
-        shown = None
+        shown = False
         for chunk in reader.read_spans(whole):
-            if wanted in (text := chunk.valid_text()).casefold():
-                for line in (line for line in text.split("\n") if wanted in line.casefold()):
+            if wanted in plain_text(chunk.valid_text()).casefold():
+                screen = Screen([chunk])
+                for line in (*screen.ended, *screen.open):
+                    text = without_colours(line.text)
                     # A bar that fills many chunks is listed once.
-                    is_bar = "\r" in line.rstrip("\r")
-                    if not (is_bar and shown):
-                        yield LogMatch(before, "".join(on_screen(line)))
-                    shown = is_bar
+                    if wanted in text.casefold() and not (line.is_bar and shown):
+                        yield LogMatch(before, text.rstrip()[:_WIDTH])
+                        shown = line.is_bar and line in screen.open
             before = list(map(reader.offset, self.streams))
+
+
+def _chunks(spans: Spans, *, timestamps: bool = False) -> Iterator[LogChunk]:
+    return LogReader((), Selection(timestamps=timestamps)).read_spans(spans)
+
+
+def _start_of_tail(file: LogFile, size: int, count: int) -> int:
+    """Nested bars end a line with each of their states, so that the lines which were printed lie further back."""
+    earliest = max(0, size - _TAIL_BYTES)
+    start = file.start_of_last_lines((earliest, size), count)
+    return earliest if logs.CURSOR_UP.search(file.read(start, size)) else start
+
+
+def _last_of(lines: Sequence[Line], count: int) -> list[Line]:
+    """As in `logs.last_lines`, neither stream hides what the other wrote in the last second."""
+    newest = max((line.time for line in lines), default=0)
+    latest = [line for line in lines if newest - line.time <= logs.TOO_CLOSE_TO_ORDER]
+    least = min(logs.LEAST_OF_EACH, count // 2)
+    sure = [
+        line for name in ("stdout", "stderr") for line in [each for each in latest if each.stream == name][::-1][:least]
+    ]
+    kept = set(list(dict.fromkeys([*sure, *reversed(lines)]))[:count])
+    return [line for line in lines if line in kept]
 
 
 def tail_of_job(job: JobRow, attempt: AnyAttempt | Attempt, task: int | None = None) -> list[str]:
@@ -129,24 +183,3 @@ def first_to_fail(attempt: AnyAttempt | Attempt, records: Folder) -> tuple[int, 
     failures = (entry for entry in entries[max(restarts, default=0) :] if entry.kind == "failed")
     process = next((entry.number("process") for entry in failures if entry.number("worker") == attempt.worker), 0)
     return attempt.worker or 0, process or 0
-
-
-def on_screen(text: str) -> list[str]:
-    """Returns its lines without colours, and with only the last state of what redraws itself."""
-    lines = text.removesuffix("\n").split("\n") if text else []
-    if _ONLY_TEXT.fullmatch(text):
-        return [line[:_WIDTH] for line in lines]
-    import pyte
-
-    screen = pyte.Screen(_WIDTH, len(lines))
-    screen.reset_mode(pyte.modes.DECAWM)
-    with suppress(TypeError, ValueError):  # It fails on some malformed sequences.
-        pyte.Stream(screen).feed("\r\n".join(map(_last_states, lines)))
-    rows = (screen.buffer[number] for number in range(screen.lines))
-    shown = ["".join(row[column].data for column in range(max(row, default=-1) + 1)).rstrip() for row in rows]
-    return "\n".join(shown).strip("\n").split("\n")
-
-
-def _last_states(line: str) -> str:
-    """The library is too slow for every state of a bar."""
-    return line if len(line) <= _MOST_DRAWN else line[-_MOST_DRAWN:].partition("\r")[2] or line[:_WIDTH]

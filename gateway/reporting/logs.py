@@ -21,13 +21,13 @@ from gateway.store.tables import JobRow
 
 _OPEN_LINE = "open line"
 _LINE_START = re.compile(rb"(?<=\n)(?=[^\r])|(?<=\r)(?=[^\r\n])")
-_CURSOR_UP = re.compile(rb"\x1b\[[0-9]*A")
+CURSOR_UP = re.compile(rb"\x1b\[[0-9]*A")
 BLOCK = 1 << 16
 _NAME = re.compile(r"(\d+)\.(\d+)(?:\.(\d+))?\.(out|err)")
 _TIMES = re.compile(rb"(\d{1,18}) (\d{1,11}\.\d{1,9})(?: (\d{1,18}) (\d{1,11}\.\d{1,9}))?\n")
 _LONGEST_TIMES_LINE = 100
-_TOO_CLOSE_TO_ORDER = 1
-_LEAST_OF_EACH = 5
+TOO_CLOSE_TO_ORDER = 1
+LEAST_OF_EACH = 5
 
 Spans = Mapping["LogFile", tuple[int, int]]
 """Each span is the offset of its first byte, and the one after its last."""
@@ -163,8 +163,8 @@ def last_lines(spans: Spans, lines: int) -> Spans:
     counts = _count_last_lines(stretches, spans, lines)
     for file in spans:
         own = (each for each in stretches if each.file == file)
-        latest = [each for each in own if stretches[0].time - each.time <= _TOO_CLOSE_TO_ORDER]
-        least = _count_last_lines(latest, spans, min(_LEAST_OF_EACH, lines // 2))[file]
+        latest = [each for each in own if stretches[0].time - each.time <= TOO_CLOSE_TO_ORDER]
+        least = _count_last_lines(latest, spans, min(LEAST_OF_EACH, lines // 2))[file]
         if (short := least - counts[file]) > 0:
             counts.update({counts.most_common(1)[0][0]: -short, file: short})
     return {file: (file.start_of_last_lines(span, counts[file]), span[1]) for file, span in spans.items()}
@@ -273,7 +273,7 @@ class LogReader:
         if owner in (None, str(file.path)):
             opening = b""
             before = last.encode("latin-1")
-        data = before + (_CURSOR_UP.sub(b"", data) if b"\x1b" in data else data)
+        data = before + (CURSOR_UP.sub(b"", data) if b"\x1b" in data else data)
         if b"\r" in data:
             return opening + _LINE_START.sub(lambda _: label, data)[1:]
         return opening + (data[:-1].replace(b"\n", b"\n" + label) + data[-1:])[1:]

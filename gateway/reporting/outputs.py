@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,10 +13,10 @@ from gateway.lifecycle.states import State
 from gateway.results import Output
 from gateway.store import queries
 from gateway.store.folders import JobFolder
-from gateway.store.history import load_tasks
+from gateway.store.history import load_some_tasks, load_tasks
 from gateway.store.snapshots import Snapshot
 from gateway.store.takeover import has_checkpoint
-from gateway.util.files import copy_entry, replacing
+from gateway.util.files import copy_entry, replacing, tree_of
 
 _HOME = re.compile(r"(?:(try-\d+)\.)?(\d+)\.(\d+)")
 
@@ -59,7 +59,7 @@ def written_base(snapshot: str | None) -> Path | None:
     return Path(snapshot) if snapshot and any(Snapshot(Path(snapshot)).writes()) else None
 
 
-def outputs_of_tasks(folder: Path, only: int | None = None) -> list[Output]:
+def outputs_of_tasks(folder: Path, only: Collection[int] | None = None) -> list[Output]:
     """Includes those that a retried sweep took over, which it has only in collected form."""
     found = [output for task in _numbered(folder / "tasks", only) for output in outputs_in(task, int(task.name))]
     own = {(output.name, output.task) for output in found}
@@ -79,8 +79,10 @@ def _entries(folder: Path) -> list[Path]:
         return []
 
 
-def _numbered(folder: Path, only: int | None) -> list[Path]:
-    return [path for path in _entries(folder) if path.name.isdecimal() and only in (None, int(path.name))]
+def _numbered(folder: Path, only: Collection[int] | None) -> list[Path]:
+    if only is None:
+        return [path for path in _entries(folder) if path.name.isdecimal()]
+    return [path for index in only if os.path.lexists(path := folder / str(index))]
 
 
 @dataclass(frozen=True)
@@ -106,21 +108,7 @@ class JobOutputs:
         top = Path(output.path)
         if top == self.base:
             return {str(place / name): top / name for name in ("", *Snapshot(top).writes())}
-        return dict(self._tree(place, top.resolve() if top.exists() else top, ()))
-
-    def _tree(self, place: Path, top: Path, outer: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
-        """A link to another of the job's files would lead nowhere in the copy, so it counts as what it names."""
-        yield str(place), top
-        for parent, folders, files in os.walk(top):
-            for path in (Path(parent, name) for name in (*folders, *files)):
-                its_place = place / path.relative_to(top)
-                target = Path(os.path.realpath(path)) if path.is_symlink() and path.exists() else top
-                is_ours = any(map(target.is_relative_to, self.roots))
-                is_circle = any(each.is_relative_to(target) for each in (top, *outer))
-                if is_ours and not is_circle and not target.is_relative_to(top):
-                    yield from self._tree(its_place, target, (top, *outer))
-                else:
-                    yield str(its_place), path
+        return dict(tree_of(place, top.resolve() if top.exists() else top, self.roots))
 
     def copy_to(self, folder: Path, home: Path) -> list[Output]:
         folder = Path(os.path.abspath(folder))
@@ -135,23 +123,25 @@ class JobOutputs:
         return [replace(each, path=str(folder / each.path)) for each in copies]
 
 
-def outputs_of(context: Context, job_id: str, task: int | None = None) -> JobOutputs:
-    """Each output has the state of the job or task that wrote it."""
+def outputs_of(context: Context, job_id: str, tasks: Collection[int] | None = None) -> JobOutputs:
+    """Each output has the state of the job or task that wrote it. With `tasks`, only theirs are listed."""
     with context.database.transaction() as session:
         job, submission = queries.job_and_submission(session, job_id)
         # A retried sweep takes over the tasks that succeeded in its earlier tries.
         roots = [Path(each.folder).resolve() for each in queries.tries_of(session, job)]
         roots += [Path(each.folder).resolve() for each in queries.jobs_by_id(session, job.task_sources)]
-        states = dict.fromkeys(job.layout.tasks(), State(job.state)) if job.layout.is_sweep else {}
-        states |= {index: verdict.current.state for index, verdict in load_tasks(session, job.id).items()}
-    if task is not None and not (submission.matrix and task in submission.sweep.indexes):
+        own = job.layout.tasks() if tasks is None else job.layout.among(tasks)
+        verdicts = load_tasks(session, job.id) if tasks is None else load_some_tasks(session, job.id, tasks)
+    states = dict.fromkeys(own, State(job.state)) | {index: each.current.state for index, each in verdicts.items()}
+    indexes = submission.sweep.indexes if submission.matrix else ()
+    if unknown := [task for task in tasks or () if task not in indexes]:
         cure = '"gateway status --tasks" lists them.' if submission.matrix else "It is no sweep."
-        raise InputError(f"{job.id} has no task {task}. {cure}")
+        raise InputError(f"{job.id} has no task {unknown[0]}. {cure}")
     base = written_base(submission.snapshot)
+    whole = outputs_in(Path(job.folder), base=base) if tasks is None else []
     outputs = [
         replace(each, state=State(job.state) if each.task is None else states.get(each.task, State.SUCCEEDED))
-        for each in outputs_in(Path(job.folder), base=base) + outputs_of_tasks(Path(job.folder), task)
-        if task in (None, each.task)
+        for each in whole + outputs_of_tasks(Path(job.folder), tasks)
     ]
     return JobOutputs(outputs, roots + ([base.resolve()] if base else []), base)
 

@@ -47,6 +47,7 @@ def _describe_run(
         params=params[everyone[0].id],
         state=state,
         counts={name: counts[name] for name in (*map(str, State), "skipped") if counts[name]},
+        failed=[job.name for job in jobs if job.state in (State.FAILED, State.LOST)],
         retried=len(everyone) - len(jobs),
         started_at=started_at,
         ended_at=ended_at,

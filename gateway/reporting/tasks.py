@@ -23,7 +23,7 @@ _MOST_TELLING_FIRST = (State.FAILED, State.LOST, State.RUNNING, State.SUCCEEDED,
 def tasks_of(
     context: Context, job_id: str, among: Collection[int] | None = None, *, waiting: bool = True
 ) -> list[Task]:
-    """With `among`, it reads only those tasks. Without `waiting`, it leaves out the ones that have done nothing else."""
+    """With `among`, it reads only those tasks. Without `waiting`, it leaves out those that have only waited."""
     with context.database.transaction() as session:
         job, submission = queries.result_of(session, job_id)
         own = set(job.layout.tasks()) if among is None else job.layout.among(among)

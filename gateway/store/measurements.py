@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from gateway.results import GpuSample, Metrics, Sample, is_number
 from gateway.store.folders import text_if_any
 from gateway.store.secrets import Secrets
 
+_METRICS_FILE = re.compile(r"metrics\.([0-9]+)")
 _SAMPLE_FILE = re.compile(r"samples\.(\d+)")
 _SAMPLE = re.compile(r"^(\d{1,18}(?: \d{1,18}){8})((?: \d{1,9}:\d{1,9}:\d{1,9})*)\n", re.MULTILINE | re.ASCII)
 _WINDOWS, _WINDOW_BYTES = 64, 16 * 1024
@@ -32,11 +34,10 @@ class Best(NamedTuple):
         return value > other if self.is_highest else value < other
 
 
-def read_metrics(folder: Path, secrets: Secrets, best: Best | None = None) -> Metrics:
+def read_metrics(folder: Path, secrets: Secrets, best: Best | None = None, worker: int | None = None) -> Metrics:
     """Where several workers write a key, the first one's holds. With `best`, the values are those of that moment."""
     metrics, at_best = Metrics(), dict[str, Any]()
-    files = (path for path in folder.glob("metrics.*") if path.suffix[1:].isdecimal() and path.is_file())
-    for path in sorted(files, key=lambda path: int(path.suffix[1:]))[:_MOST_WORKERS]:
+    for path in _metrics_files(folder, worker):
         taken = set(metrics.last)
         for line in filter(bytes.strip, _lines(path, whole=best is not None)):
             if (entry := _parse(line)) is None:
@@ -52,6 +53,14 @@ def read_metrics(folder: Path, secrets: Secrets, best: Best | None = None) -> Me
                 at_best = dict(metrics.last)
     metrics.last = {key: _masked(value, secrets) for key, value in (at_best or metrics.last).items()}
     return metrics
+
+
+def _metrics_files(folder: Path, worker: int | None) -> list[Path]:
+    workers = []
+    with suppress(OSError):
+        workers = sorted(int(match[1]) for match in map(_METRICS_FILE.fullmatch, os.listdir(folder)) if match)
+    files = (folder / f"metrics.{each}" for each in workers if worker in (None, each))
+    return list(islice(filter(Path.is_file, files), _MOST_WORKERS))
 
 
 def _masked(value: Any, secrets: Secrets) -> Any:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from gateway.context import Context
-from gateway.errors import InputError
+from gateway.errors import InputError, KeyTakenError
 from gateway.lifecycle.states import ACTIVE, Reason, State
 from gateway.reconcile.refresh import refresh
 from gateway.reporting.summaries import StoredSummaries
@@ -52,10 +52,16 @@ def earlier_run(
     if not (run := _run_with_key(context, key, locks)):
         return None
     if run.fingerprint != fingerprint(request, key):
-        raise InputError(f'The key "{key}" belongs to {run.id}, which asked for something else. Use a new key.')
+        raise _taken(run, "which asked for something else")
     if table := _changed_table(context.read(_submissions, run.id)):
-        raise InputError(f'The key "{key}" belongs to {run.id}, and {table} has changed since. Use a new key.')
+        raise _taken(run, f"and {table} has changed since")
     return run.id
+
+
+def _taken(run: RunRow, why: str) -> KeyTakenError:
+    error = KeyTakenError(f'The key "{run.key}" belongs to {run.id}, {why}. Use a new key.')
+    error.run_id = run.id
+    return error
 
 
 def _submissions(session: Session, run_id: str) -> list[SubmissionRow]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gateway.context import Context
-from gateway.errors import InputError
+from gateway.errors import InputError, about
 from gateway.images.cache import Image
 from gateway.plan.pairing import PairingError, followed_tasks, pair_tasks
 from gateway.results import Job
@@ -38,6 +38,7 @@ def clone(context: Context, job_id: str, changes: Mapping[str, Any] | RunRequest
     before = as_requested(submission) | same_cluster(job, submission, changes)
     if isinstance(changes, RunRequest):
         after = changes.jobs[0].data
+        refuse_other_params(submission, changes)
         files = given_files(job, [name for name in _FILE_OF if after.get(name) != before.get(name)])
         request = replace(changes, jobs=[changes.jobs[0].with_files(files), *changes.jobs[1:]])
         changes = {name: after.get(name) for name in _IMAGE_FIELDS if after.get(name) != before.get(name)}
@@ -141,9 +142,15 @@ def given_files(job: JobRow, changed: Collection[str]) -> Files:
     return {name: content for name, content in job.files.given().items() if name not in outdated}
 
 
-def refuse_params(overrides: Mapping[str, Any]) -> None:
-    if "params" in overrides:
-        raise InputError("Parameters were filled in when the file was submitted. Submit it again, with --param.")
+def refuse_params(changed: Collection[str]) -> None:
+    if "params" in changed:
+        with about("params"):
+            raise InputError("Parameters were filled in when the file was submitted. Submit it again, with --param.")
+
+
+def refuse_other_params(submission: SubmissionRow, edited: RunRequest) -> None:
+    before, after = (each.get("params") or {} for each in (submission.requested, edited.jobs[0].data))
+    refuse_params(["params"] * (before != after))
 
 
 def as_requested(submission: SubmissionRow) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import stat
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -189,3 +189,23 @@ def copy_entry(source: Path, target: Path) -> None:
         shutil.copy2(source, target, follow_symlinks=False)
     elif source.is_dir():
         target.mkdir(exist_ok=True)
+
+
+def tree_of(
+    place: Path, top: Path, roots: Collection[Path], outer: tuple[Path, ...] = ()
+) -> Iterator[tuple[str, Path]]:
+    """Yields `top` and all below it, each with its place in a copy.
+
+    A link to elsewhere in `roots` would lead nowhere in the copy, so it counts as what it names.
+    """
+    yield str(place), top
+    for parent, folders, files in os.walk(top):
+        for path in (Path(parent, name) for name in sorted([*folders, *files])):
+            its_place = place / path.relative_to(top)
+            target = Path(os.path.realpath(path)) if os.path.islink(path) and os.path.exists(path) else top
+            is_ours = any(map(target.is_relative_to, roots))
+            is_circle = any(each.is_relative_to(target) for each in (top, *outer))
+            if is_ours and not is_circle and not target.is_relative_to(top):
+                yield from tree_of(its_place, target, roots, (top, *outer))
+            else:
+                yield str(its_place), path

@@ -48,7 +48,7 @@ class Reader:
 
     def outputs(self, job: JobRef, task: int | None = None) -> JobOutputs:
         refresh(self._context, [job_id := self.result_id(job)])
-        return outputs_of(self._context, job_id, task)
+        return outputs_of(self._context, job_id, None if task is None else [task])
 
     def details(self, jobs: Jobs) -> list[JobDetail]:
         with suppress(UnknownJobError):

@@ -1,6 +1,6 @@
 """Puts the values of jobs and tasks beside their metrics, in order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from gateway.context import Context
@@ -8,7 +8,7 @@ from gateway.errors import InputError, log, suggest
 from gateway.lifecycle.states import State
 from gateway.reconcile.refresh import refresh
 from gateway.reporting.tasks import tasks_of
-from gateway.results import Result, is_number
+from gateway.results import Result, is_number, result_columns
 from gateway.store import queries
 from gateway.store.measurements import Best, read_metrics
 from gateway.store.secrets import Secrets
@@ -22,6 +22,13 @@ def results_of(
     if best and not sort:
         raise InputError("--best needs to know by which metric. Add --sort KEY.")
     refresh(context, job_ids)
+    results = recorded_results(context, job_ids, Best(_column(sort)[1], descending) if sort and best else None)
+    return in_order(results, sort, descending=descending)
+
+
+def recorded_results(
+    context: Context, job_ids: Sequence[str], best: Best | None = None, among: Collection[int] | None = None
+) -> list[Result]:
     with context.database.transaction() as session:
         makers = {job_id: queries.result_of(session, job_id) for job_id in job_ids}
     # What tells separate trials apart.
@@ -37,34 +44,43 @@ def results_of(
     results, broken, secrets = [], 0, Secrets(context.config.home)
     for job_id, (job, _) in makers.items():
         own = {name: value for name, value in given[job_id].items() if name in differing}
-        for index, state, values in _tasks(context, job):
+        for index, state, values in _tasks(context, job, among):
             folder = job.files if index is None else job.files.task(index)
-            metrics = read_metrics(folder.path, secrets, Best(sort, descending) if sort and best else None)
+            metrics = read_metrics(folder.path, secrets, best)
             results.append(Result(job=job_id, task=index, state=state, values=own | values, metrics=metrics.last))
             broken += metrics.broken_lines
     if broken:
         log.warning("Skipped %s in the metrics. Each must be one JSON object.", count_of(broken, "broken line"))
-    if sort:
-        return _sorted(results, sort, descending=descending)
-    return results[::-1] if descending else results
+    return results
 
 
-def _tasks(context: Context, job: JobRow) -> Iterator[tuple[int | None, State, dict[str, str]]]:
+def _tasks(
+    context: Context, job: JobRow, among: Collection[int] | None
+) -> Iterator[tuple[int | None, State, dict[str, str]]]:
     if job.layout.is_sweep:
-        yield from ((task.index, task.state, task.values) for task in tasks_of(context, job.id))
+        yield from ((task.index, task.state, task.values) for task in tasks_of(context, job.id, among))
     else:
         yield None, State(job.state), {}
 
 
-def _sorted(results: list[Result], key: str, *, descending: bool) -> list[Result]:
-    """Tasks that lack the key come last, in either order."""
-    known = {name for each in results for name in (*each.values, *each.metrics)}
-    if key not in known and any(each.metrics for each in results):
-        raise InputError(f'No task has a metric or a variable "{key}". {suggest(key, known)}')
+def _column(key: str) -> tuple[str | None, str]:
+    group, _, name = key.partition(".")
+    return (group, name) if name and group in ("values", "metrics") else (None, key)
+
+
+def in_order(results: list[Result], key: str | None, *, descending: bool) -> list[Result]:
+    """Tasks that lack the key come last, in either order. A bare name is the metric's, if there is one."""
+    if not key:
+        return results[::-1] if descending else results
+    columns = result_columns(results).values()
+    named = [each for each in columns if each == _column(key)] or [each for each in columns if each[1] == key]
+    if not named and any(each.metrics for each in results):
+        raise InputError(f'No task has a metric or a variable "{key}". {suggest(key, (name for _, name in columns))}')
+    group, name = named[-1] if named else ("metrics", key)
 
     def rank(result: Result) -> Any:
         """A variable's value is text, also where it spells a number."""
-        value: Any = result.metrics.get(key, result.values.get(key))
+        value: Any = getattr(result, group).get(name)
         try:
             return number if is_number(number := float(value)) else None
         except (TypeError, ValueError, OverflowError):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
-from fastapi.responses import StreamingResponse
+from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.security import HTTPBearer
 
 from gateway.errors import InputError
@@ -202,22 +202,33 @@ TheProcess = Annotated[dict[str, Any], Depends(_process)]
 Position = Annotated[str | None, Query(pattern=r"^[0-9]{1,15},[0-9]{1,15}$")]
 
 
+def _positions(start: Position = None, end: Position = None) -> list[list[int] | None]:
+    return [[int(offset) for offset in each.split(",")] if each else None for each in (start, end)]
+
+
+Positions = Annotated[list[list[int] | None], Depends(_positions)]
+
+
 @router.get("/jobs/{job}/log-window", include_in_schema=False)
-def log_window(
-    board: TheBoard,
-    job: str,
-    process: TheProcess,
-    start: Position = None,
-    end: Position = None,
-    timestamps: bool = False,
-) -> Response:
-    """Gives the page of logs both streams, in the order written."""
+def log_window(board: TheBoard, job: str, process: TheProcess, at: Positions, timestamps: bool = False) -> Response:
+    """Gives both streams, in the order written."""
     board.refresh()
-    first, last = ([int(offset) for offset in each.split(",")] if each else None for each in (start, end))
     log = board.gateway.process_log(job, _BOTH_STREAMS, **process)
-    first, last, text = log.window(first, last, 4 * _PIECE, timestamps=timestamps)
+    first, last, text = log.window(at[0], at[1], 4 * _PIECE, timestamps=timestamps)
     sizes = list(log.sizes().values())
     return _json(LogPiece(first, last, sizes, text, log.streams[0].attempt, log.has_ended))
+
+
+@router.post("/jobs/{job}/log-lines/draw", include_in_schema=False)
+def log_lines(
+    board: TheBoard, job: str, process: TheProcess, at: Positions, carry: dict[str, str], timestamps: bool = False
+) -> Response:
+    """Gives the page of logs a window as it is drawn."""
+    board.refresh()
+    log = board.gateway.process_log(job, _BOTH_STREAMS, **process)
+    drawn = log.lines(at[0], at[1], 4 * _PIECE, carry, timestamps=timestamps)
+    about = {"size": list(log.sizes().values()), "attempt": log.streams[0].attempt, "ended": log.has_ended}
+    return JSONResponse(vars(drawn) | about)
 
 
 @router.get("/jobs/{job}/log-matches", include_in_schema=False)

@@ -4,6 +4,7 @@ import os
 import re
 import stat
 import tarfile
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from urllib.parse import quote
 
 from fastapi import HTTPException
 from fastapi.responses import StreamingResponse
+
+from gateway.util.files import tree_of
 
 _CHUNK = 1 << 20
 _EXTENSION = re.compile(r"(?<=.)(\.[a-z]{2,5}(?=\.(gz|bz2|xz|zst)$))?\.\w{1,12}$")
@@ -26,6 +29,7 @@ class Entry:
     size: int
     changed_at: datetime
     leads_outside: bool
+    is_readable: bool
 
 
 def name_for(name: str, path: Path, task: int | None) -> str:
@@ -42,11 +46,13 @@ def entries_in(folder: Path, roots: list[Path]) -> list[Entry]:
             raise HTTPException(403, "That lies outside this folder.")
         found = []
         for each in os.scandir(handle):
-            outside = each.is_symlink() and not is_inside(os.path.realpath(Path(real, each.name)), roots)
+            target = os.path.realpath(Path(real, each.name)) if each.is_symlink() else None
+            outside = target is not None and not (is_inside(target, roots) and os.path.exists(target))
             with suppress(OSError):
                 status = each.stat(follow_symlinks=not outside)
                 changed_at = datetime.fromtimestamp(min(max(status.st_mtime, 0), 1e11), UTC)
-                found.append(Entry(each.name, stat.S_ISDIR(status.st_mode), status.st_size, changed_at, outside))
+                is_folder, is_readable = stat.S_ISDIR(status.st_mode), os.access(Path(real, each.name), os.R_OK)
+                found.append(Entry(each.name, is_folder, status.st_size, changed_at, outside, is_readable))
         return sorted(found, key=lambda entry: (not entry.is_folder, entry.name.casefold()))
     finally:
         os.close(handle)
@@ -102,23 +108,41 @@ def _content(stream: BinaryIO, size: int) -> Iterator[bytes]:
 
 
 def _tar(folder: Path, name: str, roots: list[Path]) -> Iterator[bytes]:
-    for parent, folders, files in os.walk(folder):
-        links = (each for each in folders if Path(parent, each).is_symlink())
-        for path in (Path(parent), *(Path(parent, each) for each in sorted([*files, *links]))):
-            status = path.lstat()
-            entry = tarfile.TarInfo(str(name / path.relative_to(folder)))
-            entry.mode = status.st_mode & 0o777
-            entry.mtime = int(status.st_mtime)
-            if stat.S_ISDIR(status.st_mode):
-                entry.type = tarfile.DIRTYPE
-                yield entry.tobuf()
-            elif stat.S_ISLNK(status.st_mode):
-                entry.type = tarfile.SYMTYPE
-                entry.linkname = os.readlink(path)
-                yield entry.tobuf()
-            elif stream := _open_inside(path, roots):
-                entry.size = os.fstat(stream.fileno()).st_size
-                yield entry.tobuf()
-                yield from _content(stream, entry.size)
-                yield bytes(-entry.size % tarfile.BLOCKSIZE)
+    """What cannot go into it is named in a file beside the folder."""
+    left_out = []
+    for place, path in tree_of(Path(name), folder, roots):
+        try:
+            entry, stream = _member(place, path, folder, roots)
+        except OSError as error:
+            left_out.append(f"{place}: {error.strerror}\n")
+            continue
+        yield entry.tobuf()
+        if stream:
+            yield from _content(stream, entry.size)
+            yield bytes(-entry.size % tarfile.BLOCKSIZE)
+    if text := os.fsencode("".join(left_out)):
+        note = tarfile.TarInfo(f"{name}.LEFT-OUT.txt")
+        note.size, note.mtime = len(text), int(time.time())
+        yield note.tobuf() + text + bytes(-note.size % tarfile.BLOCKSIZE)
     yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _member(place: str, path: Path, folder: Path, roots: list[Path]) -> tuple[tarfile.TarInfo, BinaryIO | None]:
+    status, entry, stream = path.lstat(), tarfile.TarInfo(place), None
+    entry.mode, entry.mtime = status.st_mode & 0o777, int(status.st_mtime)
+    if stat.S_ISDIR(status.st_mode) and os.access(path, os.R_OK | os.X_OK):
+        entry.type = tarfile.DIRTYPE
+    elif stat.S_ISLNK(status.st_mode):
+        entry.type, target = tarfile.SYMTYPE, Path(os.path.realpath(path))
+        # `tree_of` has followed all links but those that stay within one tree, and those that must not be followed.
+        if not (os.path.exists(target) and is_inside(str(target), roots)) or (
+            target != folder and folder.is_relative_to(target)
+        ):
+            raise OSError(0, f"It is a link to {os.readlink(path)}, which is missing or outside this folder")
+        entry.linkname = os.path.relpath(target, path.parent)
+    elif stream := _open_inside(path, roots):
+        entry.size = os.fstat(stream.fileno()).st_size
+    else:
+        is_usual = stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)
+        raise OSError(0, "You may not read it" if is_usual else "It is no plain file")
+    return entry, stream

@@ -339,4 +339,6 @@ def folder_page(
     for step in steps:
         link += f"/{url_path(step)}"
         trail.append((step, link))
-    return page(request, "folder.html", trail=trail, entries=entries[paging.rows], paging=paging, task=task)
+    is_partial = any(each.leads_outside or not each.is_readable for each in entries)
+    shown = {"entries": entries[paging.rows], "is_partial": is_partial}
+    return page(request, "folder.html", 200, trail=trail, paging=paging, task=task, **shown)

@@ -12,12 +12,6 @@ function size(bytes) {
   return `${+(bytes / 1024 ** power).toFixed(1)} ${["B", "KB", "MB", "GB", "TB"][power]}`;
 }
 
-// Of a piece that is all one progress bar, only the end is left to be seen.
-function compact(text) {
-  const isOneLine = !text.includes("\n") && text.length > 8000;
-  return isOneLine && text.includes("\r") ? text.slice(text.lastIndexOf("\r", text.length - 4000)) : text;
-}
-
 customElements.define("log-view", class extends HTMLElement {
   pieces = [];
   #turn = Promise.resolve();
@@ -42,7 +36,7 @@ customElements.define("log-view", class extends HTMLElement {
   get below() { return this.text.scrollHeight - this.text.scrollTop - this.text.clientHeight; }
   get hasMore() { return total(this.size) - total(this.end) > 6; } // Less may be half a character in each stream.
   get mayReadOn() { return this.isConnected && !this.#jumps; }
-  get isTooLong() { return this.screen.lines > MOST_LINES || this.pieces.reduce((sum, each) => sum + each.text.length, 0) > MOST_TEXT; }
+  get isTooLong() { return this.screen.lines > MOST_LINES || this.pieces.reduce((sum, each) => sum + each.length, 0) > MOST_TEXT; }
 
   // One move at a time, so that pieces stay in order.
   inTurn(move) {
@@ -60,37 +54,37 @@ customElements.define("log-view", class extends HTMLElement {
     return this.inTurn(() => (this.#jumps--, move()));
   }
 
-  async ask(what, more) {
-    const response = await fetch(`${this.dataset.job}/${what}?${this.dataset.query}&${new URLSearchParams(more)}`, { headers: authorization() });
+  async ask(what, more, options = {}) {
+    const headers = { ...authorization(), "Content-Type": "application/json" };
+    const response = await fetch(`${this.dataset.job}/${what}?${this.dataset.query}&${new URLSearchParams(more)}`, { headers, ...options });
     if (!response.ok) throw new Error(response.statusText);
     return response.json();
   }
 
-  async read(position = {}) {
-    const piece = await this.ask("log-window", position);
+  async read(position = {}, carry = {}) {
+    const piece = await this.ask("log-lines/draw", position, { method: "POST", body: JSON.stringify(carry) });
     Object.assign(this, { size: piece.size, ended: piece.ended });
-    return { ...piece, text: compact(piece.text.replaceAll("\0", "")) };
+    return { ...piece, length: piece.lines.reduce((sum, line) => sum + line.length, 0) };
   }
 
   show(pieces) {
-    this.pieces = pieces;
-    return this.screen.replace(pieces.map((piece) => piece.text).join(""));
+    this.screen.replace((this.pieces = pieces));
   }
 
   // Changes what lies above the reader, and keeps them on their line.
-  async showInPlace(pieces) {
+  showInPlace(pieces) {
     const below = this.below;
-    await this.show(pieces);
+    this.show(pieces);
     this.text.scrollTop += this.below - below;
   }
 
   async later() {
-    const piece = await this.read({ start: this.end });
+    const piece = await this.read({ start: this.end }, this.pieces.at(-1)?.carry);
     if (piece.attempt !== this.pieces[0]?.attempt) return this.showEnd();
     if (total(piece.end) === total(piece.start)) return false;
     this.pieces.push(piece);
-    await this.screen.append(piece.text);
-    if (this.isTooLong && this.pieces.length > 2) await this.showInPlace(this.pieces.slice(Math.floor(this.pieces.length / 2)));
+    this.screen.append(piece);
+    if (this.isTooLong && this.pieces.length > 2) this.showInPlace(this.pieces.slice(Math.floor(this.pieces.length / 2)));
     return true;
   }
 
@@ -99,12 +93,12 @@ customElements.define("log-view", class extends HTMLElement {
     for (let count = 1, had = this.screen.lines; total(this.start) > 0 && this.screen.lines < had + 60 && this.mayReadOn; count *= 2) {
       const pieces = [...this.pieces];
       for (let more = 0; more < count && total(pieces[0].start) > 0 && this.mayReadOn; more++) pieces.unshift(await this.read({ end: pieces[0].start }));
-      await this.showInPlace(pieces);
+      this.showInPlace(pieces);
       if (this.isTooLong) break;
     }
     if (this.isTooLong && this.pieces.length > 2) {
       const top = this.text.scrollTop;
-      await this.show(this.pieces.slice(0, Math.ceil(this.pieces.length / 2)));
+      this.show(this.pieces.slice(0, Math.ceil(this.pieces.length / 2)));
       this.text.scrollTop = top;
     }
   }
@@ -115,7 +109,7 @@ customElements.define("log-view", class extends HTMLElement {
   }
 
   async showEnd() {
-    await this.show([await this.read()]);
+    this.show([await this.read()]);
     if (this.screen.lines < 60) await this.earlier();
     this.text.scrollTop = this.text.scrollHeight;
   }
@@ -163,7 +157,7 @@ customElements.define("log-view", class extends HTMLElement {
   goTo(start, findLine) {
     this.setFollowing(false);
     return this.jump(async () => {
-      await this.show([await this.read({ start })]);
+      this.show([await this.read({ start })]);
       const line = findLine?.([...this.text.children]);
       line?.classList.add("match");
       this.text.scrollTop = line ? line.offsetTop - this.text.clientHeight / 3 : 0;

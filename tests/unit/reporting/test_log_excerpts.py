@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.reporting.log_excerpts import ProcessLog, on_screen
+from gateway.reporting.log_excerpts import ProcessLog
 from gateway.reporting.logs import logs_in
 from tests.unit.reporting.test_logs import write
 
@@ -34,7 +34,8 @@ def test_windows_join_up_to_the_whole_log_in_both_directions(tmp_path, name):
 
 def test_a_match_says_where_to_read_on(tmp_path):
     log = log_of(tmp_path, [(1, "out", "noise\n" * 40_000), (2, "err", "\x1b[31mGrößer\x1b[0m als\n")])
-    (match,) = log.matches("GRÖSSER")
+    assert not any(log.matches("31m"))
+    (match,) = log.matches("GRÖSSER ALS")
     assert match.line == "Größer als"
     assert "Größer" in log.window(match.start, None, MOST)[2]
 
@@ -43,4 +44,4 @@ def test_a_match_says_where_to_read_on(tmp_path):
 def test_a_line_never_lands_on_the_other_streams_bar(tmp_path, most):
     log = log_of(tmp_path, [(1, "err", "step 123456 of 999\r"), (2, "out", "loss 0.1\n")])
     _, end, text = log.window([0, 0], None, most)
-    assert on_screen(text + log.window(end, None, most)[2]) == ["step 123456 of 999", "loss 0.1"]
+    assert text + log.window(end, None, most)[2] == "step 123456 of 999\r\nloss 0.1\n"

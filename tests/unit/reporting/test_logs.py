@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from gateway.reporting.log_excerpts import ProcessLog, on_screen
+from gateway.reporting.log_excerpts import ProcessLog
 from gateway.reporting.logs import Folder, LogReader, Selection, logs_in
 
 
@@ -134,7 +134,7 @@ def test_bars_of_several_tasks_stay_under_their_own_labels(tmp_path):
             (tmp_path / name).mkdir(exist_ok=True)
             write(tmp_path / name, (percent, "err", f"{name} {percent}%\r"))
             shown += text_of(reader, final=False)
-    assert on_screen(shown) == ["[a] a 10%", "[b] b 10%", "[a] a 20%", "[b] b 20%"]
+    assert shown.split("\r\n") == ["[a] a 10%", "[b] b 10%", "[a] a 20%", "[b] b 20%\r"]
 
 
 @pytest.mark.parametrize("fatal_at", [100, 2.5, 1.5])
@@ -153,21 +153,6 @@ def test_last_lines_are_fit_to_show(tmp_path):
     (tmp_path / "1.0.out").write_bytes(b"first\n10%\r100%\r\n\xff\n" + b"x" * 900)
     logs = folders_at(tmp_path)
     assert ProcessLog(logs_in(logs)).tail(3) == ["100%", "\ufffd", "x" * 500]
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("\x1b[1;31mred\x1b[0m\n", ["red"]),
-        ("spin |\b/\b-\n", ["spin -"]),
-        ("outer 0\ninner 1\x1b[A\router 1\n\rinner 2\n", ["outer 1", "inner 2"]),
-        ("\x1b]0;title\x07text\n", ["text"]),
-        ("".join(f"\r{step}/9999" for step in range(10_000)) + "\ndone\n", ["9999/9999", "done"]),
-    ],
-    ids=["colour", "backspace", "nested bars", "title", "long bar"],
-)
-def test_text_is_drawn_as_by_a_terminal(text, expected):
-    assert on_screen(text) == expected
 
 
 def test_an_old_line_does_not_displace_newer_ones(tmp_path):
