@@ -452,11 +452,20 @@ class Sample:
     gpus: tuple[GpuSample, ...]
 
 
+COUNTERS = ("step", "global_step", "iteration", "epoch")
+
+
 @dataclass
 class Metrics:
     last: dict[str, Any] = field(default_factory=dict)
     """It holds each key's last value. One that is no finite number, such as NaN, is None."""
     history: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    axes: dict[str, str] = field(default_factory=dict)
+    """It names the counter, like `step`, that was written beside each key."""
+    steps: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    """These are that counter's values."""
+    thinning: float = 1
+    """Each value of `history` stands for so many, since a large file is read in pieces."""
     broken_lines: int = 0
 
 

@@ -16,19 +16,20 @@ from gateway.lifecycle.states import State
 from gateway.operations import operation
 from gateway.plan.mounts import SYSTEM_FOLDERS
 from gateway.reconcile.refresh import Ask, refresh
-from gateway.reconcile.wait import count_work
 from gateway.reporting.details import details
 from gateway.reporting.log_excerpts import ProcessLog, first_to_fail, tail_of_job
 from gateway.reporting.logs import Folder, LogFile, logs_of
 from gateway.reporting.outputs import outputs_of
 from gateway.reporting.runs import describe_runs
-from gateway.reporting.tasks import message_of_sweep, tasks_of
-from gateway.results import Budget, Job, JobDetail, JobRef, Jobs, Metrics, Preview, Run, Sample
+from gateway.reporting.tasks import indexes_of, message_of_sweep, page_of_tasks, tasks_of, telling_task
+from gateway.results import Budget, Job, JobDetail, JobRef, Jobs, Metrics, Output, Preview, Result, Run, Sample, Task
 from gateway.site.config import expand_path
 from gateway.spec.request import Source
 from gateway.store import queries
+from gateway.store.ledger import Entry, ResultLedger
 from gateway.store.measurements import read_metrics, read_samples
 from gateway.store.queries import Filter
+from gateway.store.run_search import search_runs
 from gateway.store.secrets import Secrets
 from gateway.store.tables import JobRow
 from gateway.submission import rerun
@@ -36,16 +37,15 @@ from gateway.submission.budgets import tightest_budget
 from gateway.submission.planning import plan_on_cluster
 from gateway.submission.prepare import Options, preview
 from gateway.util.files import plain_storage_errors
+from gateway.views.results import in_order, recorded_results
 
-__all__ = ["DashboardGateway", "Terminal", "Tunnel", "open_terminal"]
+__all__ = ["DashboardGateway", "Terminal", "Tunnel", "in_order", "open_terminal"]
 
 
 @dataclass(frozen=True)
 class RunInfo:
-    id: str
-    name: str
+    run: Run
     job_ids: list[str]
-    counts: dict[str, int]
     successors: dict[str, str]
     """It maps each job that a retry has replaced to the one that stands for it now."""
 
@@ -53,8 +53,12 @@ class RunInfo:
 @dataclass(frozen=True)
 class JobExtras:
     in_run: bool
+    replaces: str | None
+    replaced_by: str | None
+    """These two are the tries before and after it."""
+    is_packed: bool
     logs_kept: bool
-    log_task: int | None
+    log_task: Task | None
     log_files: list[tuple[int, int, int]]
     """Each is an attempt, a worker and a process."""
     culprit: tuple[int, int]
@@ -110,21 +114,22 @@ class DashboardGateway(Gateway):
 
     @operation("reads")
     def recorded(self, jobs: Jobs, trouble: str | None) -> list[JobDetail]:
-        """Gives the user's jobs in full. `trouble` is what `refresh` said. A retried sweep counts all its tasks."""
-        found = details(self._context, self._ids(jobs), trouble)
-        earlier = self._tasks_taken_over([job.id for job in found])
-        return [self._as_whole_sweep(job, earlier[job.id]) if job.id in earlier else job for job in found]
+        """Gives the user's jobs in full. `trouble` is what `refresh` said."""
+        return [self._with_all_tasks(job) for job in details(self._context, self._ids(jobs), trouble)]
 
-    def _as_whole_sweep(self, retry: JobDetail, succeeded_before: int) -> JobDetail:
-        counts = Counter(retry.tasks) + Counter({State.SUCCEEDED.value: succeeded_before - retry.tasks_reused})
-        whole = replace(retry, tasks=dict(counts))
+    def _with_all_tasks(self, job: JobDetail) -> JobDetail:
+        """A sweep also counts the tasks that had succeeded in an earlier try, or in the job that it reuses."""
+        if not (job.tasks or (job.reused_from and job.spec.get("matrix"))):
+            return job
+        with self._context.database.transaction() as session:
+            if not job.reused_from and queries.tries_of(session, session.get_one(JobRow, job.id))[0].id == job.id:
+                return job
+            count = queries.result_of(session, job.id)[1].sweep.count
+        if job.reused_from:
+            return replace(job, tasks={State.SUCCEEDED.value: count}, tasks_reused=count)
+        counts = Counter(job.tasks)
+        whole = replace(job, tasks=dict(counts + Counter({State.SUCCEEDED.value: count - counts.total()})))
         return replace(whole, message=message_of_sweep(self._context, whole, own=True))
-
-    def _tasks_taken_over(self, job_ids: Collection[str]) -> dict[str, int]:
-        """Returns for each retry of a sweep how many tasks had succeeded before it. Reused ones count too."""
-        sweeps = [job for job in self._context.load(job_ids) if (job.tasks or job.task_sources) and job.layout.is_sweep]
-        whole = self._context.read(queries.submissions_of, (job.id for job in sweeps))
-        return {job.id: rest for job in sweeps if (rest := whole[job.id].sweep.count - len(job.layout.tasks())) > 0}
 
     @operation("reads")
     def search(self, text: str, states: Collection[str], limit: int, offset: int) -> list[str]:
@@ -136,9 +141,9 @@ class DashboardGateway(Gateway):
         return self._context.read(queries.count_by_state, Filter(search=search))
 
     @operation("reads")
-    def search_runs(self, text: str, limit: int, offset: int) -> tuple[list[Run], int]:
+    def search_runs(self, text: str, states: Collection[State], limit: int, offset: int) -> tuple[list[Run], int]:
         """Returns one page, and how many there are in all."""
-        rows, total = self._context.read(queries.search_runs, text, limit, offset)
+        rows, total = self._context.read(search_runs, text, states, limit, offset)
         return describe_runs(self._context, rows), total
 
     @operation("reads")
@@ -147,34 +152,55 @@ class DashboardGateway(Gateway):
         asked = self._context.load(self._ids([run]))
         with self._context.database.transaction() as session:
             row = queries.run_of(session, asked[0])
-            everyone = queries.jobs_of_run(session, asked[0].run_id)
+            everyone = queries.jobs_of_run(session, row.id)
         latest = {job.name: job for job in everyone}
-        ids = [job.id for job in latest.values()]
-        counts = Counter(count_work(list(latest.values())))
-        counts[State.SUCCEEDED.value] += sum(self._tasks_taken_over(ids).values())
         successors = {job.id: latest[job.name].id for job in everyone if latest[job.name] is not job}
-        return RunInfo(row.id, row.name, ids, dict(+counts), successors)
+        return RunInfo(describe_runs(self._context, [row])[0], [job.id for job in latest.values()], successors)
 
     @operation("reads")
-    def extras(self, job: JobDetail, task: int | None) -> JobExtras:
-        """Without `task`, the logs of a sweep are those of its first task that has failed, or else has started."""
+    def some_tasks(self, job: JobDetail, state: State | None, rows: slice) -> list[Task]:
+        return page_of_tasks(self._context, job.id, state, rows) if rows.stop else []
+
+    @operation("reads")
+    def task(self, job: JobDetail, index: int) -> Task:
+        for task in tasks_of(self._context, job.id, [index]) if job.tasks else ():
+            return task
+        raise UnknownJobError(f"{job.id} has no task {index}.")
+
+    @operation("reads")
+    def indexes(self, job: JobDetail) -> Sequence[int]:
+        return indexes_of(self._context, job.id) if job.tasks else ()
+
+    @operation("reads")
+    def some_results(self, job: JobDetail, among: Collection[int] | None) -> list[Result]:
+        return recorded_results(self._context, [job.id], among=among)
+
+    @operation("reads")
+    def some_outputs(self, job: JobDetail, tasks: Collection[int]) -> list[Output]:
+        """No tasks at all leave those of the job as a whole."""
+        return outputs_of(self._context, job.reused_from or job.id, tasks).measured()
+
+    @operation("reads")
+    def extras(self, job: JobDetail, task: Task | None) -> JobExtras:
+        """Without `task`, the logs of a sweep are those of the task that tells most."""
         with self._context.database.transaction() as session:
             in_run = queries.count_jobs(session, Filter(), JobRow.run_id == job.run_id) > 1
-            row, _ = queries.result_of(session, job.id)
-        has_tasks = (row.tasks or row.task_sources) and row.layout.is_sweep
-        tasks = {each.index: each for each in tasks_of(self._context, row.id)} if has_tasks else {}
-        if tasks and task is None:
-            failed = [index for index, each in tasks.items() if each.state is State.FAILED]
-            task = min(failed or row.files.started_tasks() or tasks)
-        attempts = tasks[task].attempts if task in tasks else job.attempts
+            own = session.get_one(JobRow, job.id)
+            tries = [each.id for each in queries.tries_of(session, own)]
+            row = session.get(JobRow, job.reused_from or job.id) or own
+        task = task or (telling_task(self._context, job) if job.tasks else None)
+        index, attempts = (task.index, task.attempts) if task else (None, job.attempts)
         failure = attempts[-1] if attempts and attempts[-1].state is State.FAILED else None
         return JobExtras(
             in_run=in_run,
+            replaces=dict(zip(tries[1:], tries, strict=False)).get(job.id),
+            replaced_by=None if tries[-1] == job.id else tries[-1],
+            is_packed=row.layout.is_packed,
             logs_kept=row.log_dir is not None and not row.logs_expired,
             log_task=task,
-            log_files=[(file.attempt, file.worker, file.process) for file in logs_of(row, task)],
-            culprit=first_to_fail(failure, Folder(Path(row.folder)).task(task)) if failure else (0, 0),
-            log_tail=tail_of_job(row, failure, task) if failure and task is not None else [],
+            log_files=[(file.attempt, file.worker, file.process) for file in logs_of(row, index)],
+            culprit=first_to_fail(failure, Folder(Path(row.folder)).task(index)) if failure else (0, 0),
+            log_tail=tail_of_job(row, failure, index) if failure and task else [],
         )
 
     @operation("none")
@@ -183,10 +209,10 @@ class DashboardGateway(Gateway):
         return read_samples(Folder(Path(job.folder)).task(task).path).get(worker, [])
 
     @operation("none")
-    def metrics(self, job: JobDetail, task: int | None = None) -> Metrics:
+    def metrics(self, job: JobDetail, task: int | None = None, worker: int | None = None) -> Metrics:
         assert job.folder
         folder = Folder(Path(job.folder).with_name(job.reused_from or job.id))
-        return read_metrics(folder.task(task).path, Secrets(self._config.home))
+        return read_metrics(folder.task(task).path, Secrets(self._config.home), worker=worker)
 
     @operation("reads")
     def process_log(
@@ -218,11 +244,17 @@ class DashboardGateway(Gateway):
     @operation("reads")
     def locate_output(self, job: JobRef, name: str, task: int | None) -> tuple[Path, list[Path]]:
         """Returns its path, and the folders that a link in it must not leave."""
-        found = outputs_of(self._context, job_id := self._reader.result_id(job))
+        found = outputs_of(self._context, job_id := self._reader.result_id(job), [] if task is None else [task])
         for output in found.outputs:
             if (output.name, output.task) == (name, task):
                 return Path(output.path), found.roots
         raise UnknownJobError(f'{job_id} has no output "{name}".')
+
+    @operation("none")
+    def published(self, search: str) -> list[Entry]:
+        entries = ResultLedger(self._config.ledger_dir).entries()
+        fitting = (each for each in entries if search.casefold() in f"{each.path} {each.origin}".casefold())
+        return sorted(fitting, key=lambda each: each.path)
 
     @operation("none")
     def base_folder(self, given: str, start: Path) -> Path:
@@ -247,9 +279,12 @@ class DashboardGateway(Gateway):
         return (known and known.queue) or self._config.personal.data.get("queue")
 
     @operation("reads")
-    def estimate(self, source: Source, base: Path) -> Estimate:
+    def estimate(self, source: Source, base: Path, clone_of: str = "") -> Estimate:
         """Previews a job that is being typed. It warns where `dry_run` would refuse for lack of budget."""
-        (plan,) = plan_on_cluster(self._context, self._request(source, None, base), quiet=True)
+        request = self._request(source, None, base)
+        if clone_of:
+            rerun.refuse_other_params(self._context.read(queries.job_and_submission, *self._ids(clone_of))[1], request)
+        (plan,) = plan_on_cluster(self._context, request, quiet=True)
         budget = tightest_budget(Facts(self._context.on(plan.route)).associations, plan, self._config.site)
         most = plan.billed.at_most(plan.matrix.count or 1) or 0
         too_much = budget is not None and most > (budget.balance or 0)

@@ -136,11 +136,11 @@ def pending_reason(slurm_reason: str) -> Reason:
 
 
 # A run has the first of these that any of its jobs has.
-_RUN_ORDER = (State.QUEUED, State.CREATED, State.FAILED, State.LOST, State.CANCELLED)
+RUN_ORDER = (*ON_NODES, State.QUEUED, State.CREATED, State.FAILED, State.LOST, State.CANCELLED, State.SUCCEEDED)
+"""A run has the first of these that one of its jobs has."""
 
 
 def state_of_run(states: Collection[State]) -> State:
     """Takes the states of its jobs, without those that were skipped because all went well."""
-    if any(state in ON_NODES for state in states):
-        return State.RUNNING
-    return next((state for state in _RUN_ORDER if state in states), State.SUCCEEDED)
+    first = next((state for state in RUN_ORDER if state in states), State.SUCCEEDED)
+    return State.RUNNING if first in ON_NODES else first

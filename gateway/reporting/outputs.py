@@ -124,7 +124,10 @@ class JobOutputs:
 
 
 def outputs_of(context: Context, job_id: str, tasks: Collection[int] | None = None) -> JobOutputs:
-    """Each output has the state of the job or task that wrote it. With `tasks`, only theirs are listed."""
+    """Each output has the state of the job or task that wrote it. With `tasks`, only theirs are listed.
+
+    No tasks at all leave those of the job as a whole.
+    """
     with context.database.transaction() as session:
         job, submission = queries.job_and_submission(session, job_id)
         # A retried sweep takes over the tasks that succeeded in its earlier tries.
@@ -138,7 +141,7 @@ def outputs_of(context: Context, job_id: str, tasks: Collection[int] | None = No
         cure = '"gateway status --tasks" lists them.' if submission.matrix else "It is no sweep."
         raise InputError(f"{job.id} has no task {unknown[0]}. {cure}")
     base = written_base(submission.snapshot)
-    whole = outputs_in(Path(job.folder), base=base) if tasks is None else []
+    whole = outputs_in(Path(job.folder), base=base) if not tasks else []
     outputs = [
         replace(each, state=State(job.state) if each.task is None else states.get(each.task, State.SUCCEEDED))
         for each in whole + outputs_of_tasks(Path(job.folder), tasks)

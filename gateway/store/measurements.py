@@ -14,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gateway.results import GpuSample, Metrics, Sample, is_number
+from gateway.results import COUNTERS, GpuSample, Metrics, Sample, is_number
 from gateway.store.folders import text_if_any
 from gateway.store.secrets import Secrets
 
@@ -39,6 +39,7 @@ def read_metrics(folder: Path, secrets: Secrets, best: Best | None = None, worke
     metrics, at_best = Metrics(), dict[str, Any]()
     for path in _metrics_files(folder, worker):
         taken = set(metrics.last)
+        metrics.thinning = max(metrics.thinning, 1 if best else path.stat().st_size / (_WINDOWS * _WINDOW_BYTES))
         for line in filter(bytes.strip, _lines(path, whole=best is not None)):
             if (entry := _parse(line)) is None:
                 metrics.broken_lines += 1
@@ -47,12 +48,20 @@ def read_metrics(folder: Path, secrets: Secrets, best: Best | None = None, worke
                 if key not in taken and (key in metrics.last or len(metrics.last) < _MOST_KEYS):
                     metrics.last[key] = value
                     if is_number(value):
-                        metrics.history[key].append(value)
+                        _add_to_history(metrics, key, entry)
             is_measured = best and best.key not in taken and best.key in metrics.last and is_number(entry.get(best.key))
             if best and is_measured and (not at_best or best.beats(entry[best.key], at_best[best.key])):
                 at_best = dict(metrics.last)
     metrics.last = {key: _masked(value, secrets) for key, value in (at_best or metrics.last).items()}
     return metrics
+
+
+def _add_to_history(metrics: Metrics, key: str, entry: dict[str, Any]) -> None:
+    metrics.history[key].append(entry[key])
+    axis = metrics.axes.get(key) or next(filter(entry.__contains__, COUNTERS), None)
+    if axis and is_number(entry.get(axis)):
+        metrics.axes[key] = axis
+        metrics.steps[key].append(entry[axis])
 
 
 def _metrics_files(folder: Path, worker: int | None) -> list[Path]:

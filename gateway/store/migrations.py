@@ -32,6 +32,7 @@ STEPS: list[Sequence[str]] = [
         "DROP TABLE poll",
         "ALTER TABLE job ADD silent_since FLOAT",
         "ALTER TABLE job ADD task_sources JSON NOT NULL DEFAULT '{}'",
+        "CREATE INDEX ix_run_created_at ON run (created_at)",
     ),
 ]
 """`STEPS[0]` holds the statements that take version 1 to version 2."""

@@ -188,13 +188,6 @@ def params_of(session: Session, job_ids: Iterable[str]) -> dict[str, dict[str, s
     return {job_id: params or {} for query in batches for job_id, params in session.exec(query)}
 
 
-def search_runs(session: Session, text: str, limit: int, offset: int) -> tuple[list[RunRow], int]:
-    """Returns one page, the newest first, and how many there are in all."""
-    fits = or_(*(holds(column, text) for column in (RunRow.name, RunRow.id, RunRow.key)))
-    page = select(RunRow).where(fits).order_by(col(RunRow.created_at).desc()).offset(offset).limit(limit)
-    return list(session.exec(page)), session.exec(select(func.count()).select_from(RunRow).where(fits)).one()
-
-
 def runs_where(session: Session, name: str | None, since: float, until: float, limit: int | None) -> list[RunRow]:
     runs = select(RunRow).where(RunRow.created_at >= since, RunRow.created_at < until)
     runs = runs if name is None else runs.where(RunRow.name == name)

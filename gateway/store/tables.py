@@ -50,7 +50,7 @@ class RunRow(Table, table=True):
     """A command that submitted it lived to give Slurm's clear answer."""
     notify: dict[str, Any] = Field(default={}, sa_type=JSON)
     """It holds a `RunNotify`, or is empty."""
-    created_at: float
+    created_at: float = Field(index=True)
 
     @property
     def users_key(self) -> str | None:

@@ -21,7 +21,7 @@ from gateway.errors import GatewayError, InputError, Problem, SlurmUnavailableEr
 from gateway.results import plain
 from gateway.util.files import storage_error
 from gateway.util.sockets import listen_on_loopback
-from gateway.web import api, new_job, pages
+from gateway.web import actions, api, file_pages, job_pages, new_job, pages
 from gateway.web.board import Board
 from gateway.web.guard import MAX_BODY, Guard
 from gateway.web.ports import Proxy
@@ -51,7 +51,7 @@ def create_app(token: str) -> ASGIApp:
     )
     app.state.board = board
     app.include_router(api.router)
-    for module in (pages, new_job):
+    for module in (pages, job_pages, file_pages, new_job, actions):  # The last one has the widest address.
         app.include_router(module.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     for kind in (GatewayError, OSError, HTTPException, RequestValidationError):

@@ -15,6 +15,7 @@ from gateway.errors import GatewayError, SlurmUnavailableError, log
 from gateway.front_end.dashboard import DashboardGateway
 from gateway.results import JobDetail, Jobs
 from gateway.web.ports import Ports
+from gateway.web.submissions import Submissions
 
 T = TypeVar("T")
 
@@ -52,6 +53,7 @@ class Board:
         self.gateway = gateway = DashboardGateway(min_poll_interval=_POLL_SECONDS)
         self.base = gateway.base_folder("", Path.cwd())
         self.ports = Ports(gateway)
+        self.submissions = Submissions()
         self.refresh = Recent(gateway.refresh, 1)
         self.queues = Recent(gateway.queues, 10)
         self.balance = Recent(gateway.balance, 30)

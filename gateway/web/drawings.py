@@ -2,20 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from statistics import fmean
 
-from gateway.formatting import use_graphs
-from gateway.results import JobDetail, Metrics, Result, Sample, is_number
-from gateway.util.units import count_of, format_duration, format_size
+from gateway.formatting import show_metric, use_graphs
+from gateway.results import COUNTERS, JobDetail, Metrics, Result, Sample, is_number
+from gateway.util.units import format_duration, format_size
 
-_MOST_METRICS = 12
-MOST_CURVES = 8
-_MOST_PLOTS, _MOST_DOTS, _MOST_POINTS = 6, 2000, 200
+_MOST_DOTS, _MOST_POINTS = 2000, 200
 _SPAN_FOR_LOGARITHM = 100
 
 Cell = tuple[int, int]
+Span = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,14 @@ def charts(samples: Sequence[Sample]) -> Iterator[Chart]:
 
 
 def metric_charts(metrics: Metrics) -> Iterator[Chart]:
-    numbers = {name: values for name, values in metrics.history.items() if name != "progress"}
-    for name, values in list(numbers.items())[:_MOST_METRICS]:
-        low, high = min(values), max(values)
-        points = _curve(values if values[1:] else values * 2, low, high)
-        yield Chart(name, f"last {values[-1]:.6g}", f"{low:.4g} to {high:.4g}", count_of(len(values), "value"), points)
+    for name, values in metrics.history.items():
+        if name != "progress":
+            low, high = min(values), max(values)
+            axis, (places,) = _axis_of(name, [metrics])
+            first, last = min(places), max(places)
+            points = _curve(places, values, (first, last), (low, high)) if last > first else "0,50 100,50"
+            summary = f"last {show_metric(metrics.last, name)}"
+            yield Chart(name, summary, f"{low:.4g} to {high:.4g}", f"{axis} {first:,.10g} to {last:,.10g}", points)
 
 
 def latest_use(samples: Sequence[Sample]) -> dict[str, float]:
@@ -64,11 +67,19 @@ def latest_use(samples: Sequence[Sample]) -> dict[str, float]:
     return use | ({"GPU": fmean(gpu.percent for gpu in last.gpus)} if last.gpus else {})
 
 
-def scatter_plots(results: Sequence[Result], against: str) -> Iterator[Chart]:
+def names_of_numbers(results: Sequence[Result]) -> list[str]:
+    """Counters come last, since they say least."""
+    names = {
+        name: None for each in results for name, value in each.metrics.items() if is_number(value) or value is None
+    }
+    return sorted((name for name in names if name != "progress"), key=COUNTERS.__contains__)
+
+
+def scatter_plots(results: Sequence[Result], against: str, names: Sequence[str]) -> Iterator[Chart]:
     """Plots each metric's last value against a variable."""
-    names = dict.fromkeys(name for each in results for name, value in each.metrics.items() if is_number(value))
-    for name in [name for name in names if name != "progress"][:_MOST_PLOTS]:
-        having = [each for each in results if is_number(each.metrics.get(name))]
+    for name in names:
+        if not (having := [each for each in results if is_number(each.metrics.get(name))]):
+            continue
         having.sort(key=lambda each: each.task or 0)
         shown = having[:: math.ceil(len(having) / _MOST_DOTS)]
         labels = [each.values.get(against, "") for each in shown]
@@ -80,23 +91,40 @@ def scatter_plots(results: Sequence[Result], against: str) -> Iterator[Chart]:
         ]
         left, right = (labels[places.index(end(places))] for end in (min, max))
         title = f"{name} by {against or 'task'}" + " (logarithmic)" * is_logarithmic
-        yield Chart(title, f"{min(values):.4g} to {max(values):.4g}", left, right, dots=dots)
+        some = f", {len(shown):,} of {len(results):,} tasks" * (len(shown) < len(results))
+        yield Chart(title, f"{min(values):.4g} to {max(values):.4g}{some}", left, right, dots=dots)
 
 
-def curve_plots(tasks: Mapping[int | None, Metrics]) -> Iterator[Chart]:
-    """Plots each metric that was written more than once, from its first value to its last."""
-    names = dict.fromkeys(name for each in tasks.values() for name, values in each.history.items() if values[1:])
-    for name in [name for name in names if name != "progress"][:_MOST_PLOTS]:
-        series = {task: each.history.get(name, []) for task, each in tasks.items()}
-        low, high = (end(value for values in series.values() for value in values) for end in (min, max))
-        curves = [(task, _curve(values, low, high)) for task, values in series.items()]
-        yield Chart(f"{name} as it went", f"{low:.4g} to {high:.4g}", "first", "last", curves=curves)
+def curve_plots(tasks: Mapping[int | None, Metrics], names: Sequence[str]) -> Iterator[Chart]:
+    """Plots each metric that was written more than once. All tasks share both axes, so a short one ends early."""
+    for name in names:
+        series = [each.history.get(name, []) for each in tasks.values()]
+        if any(values[1:] for values in series):
+            axis, places = _axis_of(name, tasks.values())
+            (first, last), (low, high) = ((min(chain(*each)), max(chain(*each))) for each in (places, series))
+            lines = (_curve(*each, (first, last), (low, high)) for each in zip(places, series, strict=True))
+            ends = f"{axis} {first:,.10g}", f"{last:,.10g}"
+            yield Chart(
+                f"{name} as it went", f"{low:.4g} to {high:.4g}", *ends, curves=list(zip(tasks, lines, strict=True))
+            )
 
 
-def _curve(values: Sequence[float], low: float, high: float) -> str:
-    kept = [*values[: -1 : math.ceil(len(values) / _MOST_POINTS) or 1], *values[-1:]]
-    heights = _shares([low, high, *kept])[2:]
-    return " ".join(f"{x},{100 - y:.1f}" for x, y in zip(_shares(range(len(kept))), heights, strict=True))
+def _axis_of(name: str, tasks: Collection[Metrics]) -> tuple[str, list[list[float]]]:
+    """Returns its name, and the places of each task's values. It is their counter if all have the same one."""
+    values, steps = [each.history.get(name, []) for each in tasks], [each.steps.get(name, []) for each in tasks]
+    axes = {each.axes[name] for each in tasks if name in each.axes} - {name}
+    if len(axes) == 1 and list(map(len, steps)) == list(map(len, values)):
+        return axes.pop(), steps
+    return "value", [
+        [round(1 + at * each.thinning) for at in range(len(own))] for each, own in zip(tasks, values, strict=True)
+    ]
+
+
+def _curve(places: Sequence[float], values: Sequence[float], width: Span, height: Span) -> str:
+    points = list(zip(places, values, strict=True))
+    kept = [*points[: -1 : math.ceil(len(points) / _MOST_POINTS) or 1], *points[-1:]]
+    across, up = _shares([*width, *(x for x, _ in kept)]), _shares([*height, *(y for _, y in kept)])
+    return " ".join(f"{x},{100 - y:.1f}" for x, y in zip(across[2:], up[2:], strict=True))
 
 
 def _shares(values: Sequence[float]) -> list[float]:

@@ -114,6 +114,9 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
 }
 FIELDS = {field.name: field for fields in SECTIONS.values() for field in fields}
 
+_NAMED_BY_SLURM = {r"(?i)\baccount\b|\bproject\b": "project", "time limit": "resources.timeout", "partition": "queue"}
+_CALLED_BY_SLURM = {"constraint": "feature", "licenses": "license", "nodelist": "node name", "exclude": "node name"}
+
 
 def read_form(values: Mapping[str, str]) -> tuple[dict[str, Any], list[Problem]]:
     data: dict[str, Any] = {}
@@ -139,7 +142,10 @@ def _parse(field: Field, text: str) -> Any:
             raise InputError(*document.problems)
         return document.data
     if field.kind == "pairs":
-        return [line.lstrip() for line in text.split("\n") if line.strip()]
+        lines = [line.lstrip() for line in text.split("\n") if line.strip()]
+        if field.name == "environment" and (bare := [line for line in lines if "=" not in line]):
+            raise ValueError(f'"{bare[0][:40]}" has no "=". Write NAME=VALUE, one on each line.')
+        return lines
     if field.kind == "time":
         parse_duration(text)  # A bare number would be seconds, which nobody means here.
     return text.replace(",", " ").split() if field.kind == "words" else text.strip()
@@ -191,6 +197,18 @@ def as_yaml(value: Any) -> str:
     return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
 
 
+def field_named_in(refusal: str, values: Mapping[str, str]) -> str:
+    """Slurm and a site's filter refuse a whole job, and only their words say for what."""
+    options = read_form(values)[0].get("slurm") or {}
+    for option in options if isinstance(options, dict) else ():
+        if re.search(
+            rf"(?i)(?<![a-z])({re.escape(option)}|{_CALLED_BY_SLURM.get(option, 'sbatch does not')})", refusal
+        ):
+            return "slurm"
+    named = next((name for words, name in _NAMED_BY_SLURM.items() if re.search(words, refusal)), "")
+    return named or ("slurm" if options and "Slurm re" in refusal else "")
+
+
 def errors_by_field(problems: Iterable[Problem]) -> dict[str, str]:
     """Keeps the form's order. What belongs to no field goes under the empty name."""
     errors: dict[str, str] = {}
@@ -200,7 +218,7 @@ def errors_by_field(problems: Iterable[Problem]) -> dict[str, str]:
         label = FIELDS[name].label if name and len(name) >= len(problem.field) else problem.field
         message = f"{label + ': ' if label else ''}{_in_form_words(problem.message)}"
         if message not in errors.setdefault(name, ""):
-            errors[name] = f"{errors[name]} {message}".strip()
+            errors[name] = f"{errors[name]}\n{message}".strip()
     return {name: errors[name] for name in (*FIELDS, "") if name in errors}
 
 

@@ -1,6 +1,5 @@
 """The form for a new job, its preview, and quick deploy."""
 
-import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,16 +10,18 @@ from urllib.parse import parse_qsl
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import RedirectResponse
 
-from gateway.errors import GatewayError, InputError, Problem
+from gateway.errors import GatewayError, InputError, KeyTakenError, Problem
+from gateway.results import Job
 from gateway.spec.document import Document
 from gateway.web.board import Board, TheBoard
-from gateway.web.form import FIELDS, SECTIONS, as_yaml, errors_by_field, fill_form, read_form
+from gateway.web.form import FIELDS, SECTIONS, as_yaml, errors_by_field, field_named_in, fill_form, read_form
 from gateway.web.rendering import page
+from gateway.web.submissions import Submission
 
 router = APIRouter()
 
-# Slurm and a site's filter refuse a whole job, and only their words say for what.
-_NAMED_BY_SLURM = {r"(?i)\baccount\b|\bproject\b": "project", "time limit": "resources.timeout", "partition": "queue"}
+# A submission that takes longer gets a page of its own.
+_PROMPT_SECONDS = 1
 
 
 async def _posted(request: Request) -> dict[str, str]:
@@ -46,23 +47,54 @@ def preview_part(request: Request, board: TheBoard, values: Posted) -> Response:
 
 @router.post("/new")
 def submit_form(request: Request, board: TheBoard, values: Posted) -> Response:
-    try:
-        return _submit(board, values)
-    except GatewayError as error:
-        return _form(request, board, values, _problems_of(error))
+    return _start(request, board, Submission(values, is_quick_deploy=False))
 
 
 @router.post("/new/deploy")
 def quick_deploy(request: Request, board: TheBoard, values: Posted) -> Response:
-    """A refusal is shown beside the catalogue, and leaves the form as it is."""
-    try:
-        return _submit(board, _deployment(board, values.get("image", "")) | {"key": values.get("key", "")})
-    except GatewayError as error:
-        words = " ".join(errors_by_field(_problems_of(error)).values())
-        answer = page(request, "deploy_refusal.html", message=f"{values.get('image')} was not started. {words}")
-        target = "#deploy-refusal"
-        answer.headers.update({"HX-Retarget": target, "HX-Reselect": target, "HX-Push-Url": "false"})
-        return answer
+    fields = _deployment(board, values.get("image", "")) | {"key": values.get("key", "")}
+    return _start(request, board, Submission(fields, is_quick_deploy=True))
+
+
+def _start(request: Request, board: Board, new: Submission) -> Response:
+    submission = board.submissions.start(new, lambda: _submit(board, new.values))
+    if submission.ended.wait(_PROMPT_SECONDS) and not submission.is_quick_deploy:
+        return _ending(request, board, submission)
+    return RedirectResponse(f"/submissions/{submission.id}", 303)
+
+
+@router.get("/submissions")
+def submissions_part(request: Request) -> Response:
+    return page(request, "submissions.html")
+
+
+@router.get("/submissions/{submission_id}")
+def submission_page(request: Request, board: TheBoard, submission_id: str, watch: bool = False) -> Response:
+    """The page that `watch`es asks again without it, once there is an end to show."""
+    submission = board.submissions.get(submission_id)
+    if watch or not submission.ended.is_set():
+        return page(request, "submission.html", submission=submission, refusal="")
+    return _ending(request, board, submission)
+
+
+@router.post("/submissions/{submission_id}/dismiss")
+def dismiss(request: Request, board: TheBoard, submission_id: str) -> Response:
+    submission = board.submissions.get(submission_id)
+    submission.is_told = submission.ended.is_set()
+    return page(request, "submissions.html")
+
+
+def _ending(request: Request, board: Board, submission: Submission) -> Response:
+    submission.is_told, values, error = True, submission.values, submission.error
+    if submission.job:
+        return RedirectResponse(f"/jobs/{submission.job.id}?done=submit", 303)
+    assert error
+    if isinstance(error, KeyTakenError) and not submission.is_quick_deploy:
+        return _form(request, board, {**values, "key": ""}, [], went_through=board.jobs([error.run_id])[0])
+    if submission.is_quick_deploy:  # The form may hold another job.
+        refusal = "\n".join(errors_by_field(_problems_of(error, values)).values())
+        return page(request, "submission.html", 422, submission=submission, refusal=refusal)
+    return _form(request, board, values, _problems_of(error, values))
 
 
 @router.get("/new/deploy")
@@ -80,23 +112,17 @@ def _deployment(board: Board, image: str) -> dict[str, str]:
     return {"name": image, "image": image} | fill_form(board.gateway.interactive_fields(image, board.base))
 
 
-def _submit(board: Board, values: Mapping[str, str]) -> Response:
+def _submit(board: Board, values: Mapping[str, str]) -> Job:
     key = values.get("key") or None  # It makes a second click harmless.
     file, base = _file_and_base(board, values)
     if past := values.get("clone"):
-        job = board.gateway.clone_as(past, file, base, key)
-    else:
-        (job,) = board.gateway.submit(file, base=base, key=key)
-    return RedirectResponse(f"/jobs/{job.id}?done=submit", 303)
+        return board.gateway.clone_as(past, file, base, key)
+    return board.gateway.submit(file, base=base, key=key)[0]
 
 
-def _problems_of(error: GatewayError) -> list[Problem]:
+def _problems_of(error: GatewayError, values: Mapping[str, str]) -> list[Problem]:
     problems = error.problems if isinstance(error, InputError) else [Problem("", "", str(error))]
-    return [replace(each, field=each.field or error.about or _field_named_in(each.message)) for each in problems]
-
-
-def _field_named_in(refusal: str) -> str:
-    return next((name for words, name in _NAMED_BY_SLURM.items() if re.search(words, refusal)), "")
+    return [replace(each, field=each.field or error.about or field_named_in(each.message, values)) for each in problems]
 
 
 def _file_and_base(board: Board, values: Mapping[str, str]) -> tuple[Document, Path]:
@@ -110,21 +136,30 @@ def _file_and_base(board: Board, values: Mapping[str, str]) -> tuple[Document, P
 
 
 def _form(
-    request: Request, board: Board, values: Mapping[str, str], refusal: list[Problem], chosen: Sequence[str] = ()
+    request: Request,
+    board: Board,
+    values: Mapping[str, str],
+    refusal: list[Problem],
+    chosen: Sequence[str] = (),
+    went_through: Job | None = None,
 ) -> Response:
-    """`chosen` names the fields that the address has set, and a draft does not."""
+    """`chosen` names the fields that the address has set, and a draft does not.
+
+    `went_through` is what this form had made before it was edited, in a submission whose answer was lost.
+    """
     choices, queues = board.gateway.choices(), board.queues(if_unavailable=[])
     key = values.get("key") or f"ui-{secrets.token_hex(12)}"
     return page(
         request,
         "form.html",
-        422 if refusal else 200,
+        422 if refusal or went_through else 200,
+        went_through=went_through,
         sections=SECTIONS,
         values={"folder": str(board.base), **values, "key": key},
         chosen=chosen,
         catalogue=choices.catalogue,
         suggestions={"image": choices.images, "project": choices.projects},
-        queue_names=[queue.name for queue in queues],
+        queues=queues,
         shapes={name: shape for queue in queues for name, shape in queue.shapes.items()},
         **_preview(board, values, refusal),
     )
@@ -135,11 +170,12 @@ def _preview(board: Board, values: Mapping[str, str], refusal: Sequence[Problem]
     data, _ = read_form(values)
     estimate, problems = None, list(refusal)
     try:
-        estimate = board.gateway.estimate(*_file_and_base(board, {**values, "name": values.get("name") or "my-job"}))
+        named = {**values, "name": values.get("name") or "my-job"}
+        estimate = board.gateway.estimate(*_file_and_base(board, named), values.get("clone", ""))
         queue = estimate.preview.queue
     except InputError as error:
         # An empty field is no mistake while the form is being filled in.
-        problems += [each for each in _problems_of(error) if each.field != "image" or values.get("image")]
+        problems += [each for each in _problems_of(error, values) if each.field != "image" or values.get("image")]
     faulty = {each.field for each in problems}
     if estimate and estimate.over_budget and faulty.isdisjoint(("resources.timeout", "project")):
         cure = "the job may cost more than your balance. Lower it, or ask for less."

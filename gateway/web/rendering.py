@@ -42,7 +42,7 @@ PageNumber = Annotated[int, Query(alias="page", ge=1, le=10**9)]
 class Paging:
     """A page beyond the end gives the last one."""
 
-    def __init__(self, wanted: int, total: int, size: int = 50) -> None:
+    def __init__(self, wanted: int, total: int, size: int = 25) -> None:
         self.total, self.size = total, size
         self.last = max(1, math.ceil(total / size))
         self.number = min(wanted, self.last)
@@ -52,14 +52,15 @@ class Paging:
 def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
     def here(**changes: object) -> str:
         """Returns this page's address with some parameters changed, or removed by None."""
-        query = {**request.query_params, **changes, "token": None, "ticket": None, "done": None}
-        kept = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+        given = {name: request.query_params.getlist(name) for name in request.query_params}
+        query = given | changes | dict.fromkeys(("token", "ticket", "done"))
+        kept = urlencode({name: value for name, value in query.items() if value not in (None, "", [""])}, doseq=True)
         return str(request.scope["raw_path"].decode("latin-1")) + (kept and f"?{kept}")
 
     text = _pages.get_template(template).render(
         here=here,
         path=request.url.path,
-        done=request.query_params.get("done"),
+        submissions=request.app.state.board.submissions.untold(),
         now=datetime.now(UTC),
         cluster=request.app.state.board.gateway.cluster(),
         status_phrase=HTTPStatus(status).phrase,
