@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.speed import fronts, hydra_sweep, packing, reusing, ssh, workloads
+from benchmarks.speed import fronts, hydra_sweep, packing, reusing, ssh, web_pages, workloads
 from benchmarks.speed.bench import Bench, cancel_everything
 from benchmarks.speed.report import Report
 
@@ -36,6 +36,7 @@ WORKLOADS = (
     "second_night",
     "fronts",
     "pack_growth",
+    "dashboard",
     "wait",
 )
 # By the kind of site that they need. The usual cluster is of none.
@@ -66,7 +67,7 @@ def main(names: tuple[str, ...], rounds: int, wait_minutes: float, scale: float)
                 click.echo(f"Measuring: {name}", err=True)
                 workload: Callable[..., None] = next(
                     getattr(each, name)
-                    for each in (workloads, packing, fronts, hydra_sweep, reusing, ssh)
+                    for each in (workloads, packing, fronts, hydra_sweep, reusing, ssh, web_pages)
                     if hasattr(each, name)
                 )
                 (partial(workload, minutes=wait_minutes) if name == "wait" else workload)(bench, report)

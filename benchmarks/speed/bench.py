@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import click
 import yaml
@@ -53,7 +54,7 @@ def peer(name: str, *arguments: object) -> Command:
 
 class Bench:
     def __init__(self, folder: Path, rounds: int, scale: float) -> None:
-        self.folder, self._rounds, self._scale = folder, rounds, scale
+        self.folder, self.rounds, self._scale = folder, rounds, scale
         folder.chmod(0o755)
         for user in ("alice", "bob"):
             (folder / user).mkdir()
@@ -76,7 +77,8 @@ class Bench:
     def home(self, name: str, user: str = "alice") -> Path:
         return self.folder / user / name
 
-    def run(self, command: Command) -> Figure:
+    def as_its_user(self, command: Command) -> dict[str, Any]:
+        """Returns the options with which `subprocess` starts it."""
         account, own = pwd.getpwnam(command.user), self.folder / command.user.replace("root", "")
         environment = {
             "PATH": "/usr/local/bin:/usr/bin:/bin",
@@ -87,13 +89,14 @@ class Bench:
             "GATEWAY_SITE_CONFIG": str(self.folder / "site.yaml"),
             **command.variables,
         }
+        return {"cwd": own, "env": environment, "user": account.pw_uid, "group": account.pw_gid}
+
+    def run(self, command: Command) -> Figure:
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
             # GNU time is small, whereas a child of ours would start with our own peak memory.
             arguments = ["/usr/bin/time", "--format=\n%U %S %M", *map(str, command.arguments)]
             began = time.perf_counter()
-            code = subprocess.call(
-                arguments, stdout=out, stderr=err, cwd=own, env=environment, user=account.pw_uid, group=account.pw_gid
-            )
+            code = subprocess.call(arguments, stdout=out, stderr=err, **self.as_its_user(command))
             seconds = time.perf_counter() - began
             said = Path(f"/proc/self/fd/{err.fileno()}").read_text()
             if code:
@@ -120,9 +123,9 @@ class Bench:
         for name, command in commands.items():
             first[name] = self.counted(command)
             tidy()
-        for number, name in product(range(self._rounds), commands):
+        for number, name in product(range(self.rounds), commands):
             if staggered or sum(each.seconds for each in timed[name]) < _PATIENCE:
-                time.sleep(number / self._rounds if staggered else 0)
+                time.sleep(number / self.rounds if staggered else 0)
                 timed[name].append(self.run(commands[name]))
                 tidy()
         return {

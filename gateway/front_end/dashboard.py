@@ -121,10 +121,9 @@ class DashboardGateway(Gateway):
         """A sweep also counts the tasks that had succeeded in an earlier try, or in the job that it reuses."""
         if not (job.tasks or (job.reused_from and job.spec.get("matrix"))):
             return job
-        with self._context.database.transaction() as session:
-            if not job.reused_from and queries.tries_of(session, session.get_one(JobRow, job.id))[0].id == job.id:
-                return job
-            count = queries.result_of(session, job.id)[1].sweep.count
+        if not job.reused_from and self._context.read(queries.tries_of, job)[0].id == job.id:
+            return job
+        count = len(indexes_of(self._context, job.id))
         if job.reused_from:
             return replace(job, tasks={State.SUCCEEDED.value: count}, tasks_reused=count)
         counts = Counter(job.tasks)
@@ -185,9 +184,7 @@ class DashboardGateway(Gateway):
         """Without `task`, the logs of a sweep are those of the task that tells most."""
         with self._context.database.transaction() as session:
             in_run = queries.count_jobs(session, Filter(), JobRow.run_id == job.run_id) > 1
-            own = session.get_one(JobRow, job.id)
-            tries = [each.id for each in queries.tries_of(session, own)]
-            row = session.get(JobRow, job.reused_from or job.id) or own
+            tries, row = [each.id for each in queries.tries_of(session, job)], queries.maker_of(session, job.id)
         task = task or (telling_task(self._context, job) if job.tasks else None)
         index, attempts = (task.index, task.attempts) if task else (None, job.attempts)
         failure = attempts[-1] if attempts and attempts[-1].state is State.FAILED else None

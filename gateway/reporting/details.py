@@ -38,7 +38,7 @@ class StoredDetails:
         jobs = queries.jobs_by_id(session, job_ids)
         self._summaries = StoredSummaries(session, jobs)
         self._runs = queries.runs_by_id(session, (job.run_id for job in jobs))
-        self._submissions = queries.submissions_of(session, job_ids)
+        self._submissions = queries.some_of_submissions(session, job_ids, "spec", "image_path", "snapshot")
         self._attempts = queries.rows_of(session, AttemptRow, job_ids)
         self._events = queries.rows_of(session, EventRow, job_ids)
         self._parents = parents_of(session, job_ids)

@@ -10,11 +10,13 @@ from pathlib import Path
 from gateway.context import Context
 from gateway.errors import InputError
 from gateway.lifecycle.states import State
+from gateway.reporting.tasks import matrix_of
 from gateway.results import Output
 from gateway.store import queries
 from gateway.store.folders import JobFolder
 from gateway.store.history import load_some_tasks, load_tasks
 from gateway.store.snapshots import Snapshot
+from gateway.store.tables import JobRow
 from gateway.store.takeover import has_checkpoint
 from gateway.util.files import copy_entry, replacing, tree_of
 
@@ -129,18 +131,19 @@ def outputs_of(context: Context, job_id: str, tasks: Collection[int] | None = No
     No tasks at all leave those of the job as a whole.
     """
     with context.database.transaction() as session:
-        job, submission = queries.job_and_submission(session, job_id)
+        job = session.get_one(JobRow, job_id)
+        snapshot = queries.some_of_submissions(session, [job_id], "snapshot")[job_id].snapshot
         # A retried sweep takes over the tasks that succeeded in its earlier tries.
         roots = [Path(each.folder).resolve() for each in queries.tries_of(session, job)]
         roots += [Path(each.folder).resolve() for each in queries.jobs_by_id(session, job.task_sources)]
         own = job.layout.tasks() if tasks is None else job.layout.among(tasks)
         verdicts = load_tasks(session, job.id) if tasks is None else load_some_tasks(session, job.id, tasks)
     states = dict.fromkeys(own, State(job.state)) | {index: each.current.state for index, each in verdicts.items()}
-    indexes = submission.sweep.indexes if submission.matrix else ()
+    indexes = matrix_of(context, job).indexes if job.layout.is_sweep else ()
     if unknown := [task for task in tasks or () if task not in indexes]:
-        cure = '"gateway status --tasks" lists them.' if submission.matrix else "It is no sweep."
+        cure = '"gateway status --tasks" lists them.' if job.layout.is_sweep else "It is no sweep."
         raise InputError(f"{job.id} has no task {unknown[0]}. {cure}")
-    base = written_base(submission.snapshot)
+    base = written_base(snapshot)
     whole = outputs_in(Path(job.folder), base=base) if not tasks else []
     outputs = [
         replace(each, state=State(job.state) if each.task is None else states.get(each.task, State.SUCCEEDED))

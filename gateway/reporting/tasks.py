@@ -1,6 +1,7 @@
 """The tasks of a sweep: all of them, one page, or the one that tells most."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
 
 from gateway.context import Context
@@ -9,11 +10,12 @@ from gateway.lifecycle.states import Reason, State
 from gateway.lifecycle.sweep import describe_failure
 from gateway.reporting.summaries import result_from
 from gateway.results import Attempt, Job, Task
+from gateway.spec.matrix import Matrix
 from gateway.store import queries
-from gateway.store.database import Session
+from gateway.store.database import Database, Session
 from gateway.store.history import first_task_that_stalled, load_some_tasks, load_tasks, tasks_in
 from gateway.store.origins import linked_origins
-from gateway.store.tables import JobRow
+from gateway.store.tables import JobRow, SubmissionRow
 from gateway.store.tallies import load_tally
 
 _AT_A_TIME = 500
@@ -25,7 +27,7 @@ def tasks_of(
 ) -> list[Task]:
     """With `among`, it reads only those tasks. Without `waiting`, it leaves out those that have only waited."""
     with context.database.transaction() as session:
-        job, submission = queries.result_of(session, job_id)
+        job = queries.maker_of(session, job_id)
         own = set(job.layout.tasks()) if among is None else job.layout.among(among)
         # A retry takes over the tasks that succeeded before it.
         earlier = [each for each in queries.tries_of(session, job) if each.created_at < job.created_at]
@@ -35,7 +37,7 @@ def tasks_of(
     unrun = Outcome(1, State.QUEUED)
     if job.slurm_job_id is None:
         unrun = Outcome(1, State(job.state), Reason(job.reason) if job.reason else None, job.message)
-    tasks, matrix = [], submission.sweep
+    tasks, matrix = [], matrix_of(context, job)
     for index, origin in linked_origins(job.files.path, among).items() if job.task_sources else ():
         if origin.job in job.task_sources:
             words = f"It is task {origin.task} of {origin.job}."
@@ -56,21 +58,34 @@ def _verdicts_of(session: Session, job: JobRow, among: Collection[int] | None) -
 
 
 def indexes_of(context: Context, job_id: str) -> Sequence[int]:
-    return context.read(queries.result_of, job_id)[1].sweep.indexes
+    return matrix_of(context, context.read(queries.maker_of, job_id)).indexes
+
+
+def matrix_of(context: Context, job: JobRow) -> Matrix:
+    """A large one is slow to read, and changes only when a late glob gets its matches."""
+    read = _matrix.__wrapped__ if job.layout.awaits_matches else _matrix
+    return read(context.database, job.id)
+
+
+@lru_cache(maxsize=4)
+def _matrix(database: Database, job_id: str) -> Matrix:
+    with database.transaction() as session:
+        return session.get_one(SubmissionRow, job_id).sweep
 
 
 def page_of_tasks(context: Context, job_id: str, state: State | None, rows: slice) -> list[Task]:
     """Reads little more than the page. `rows` count among the tasks in that state, and must all be there."""
+    indexes = indexes_of(context, job_id)
     if state is None:
-        return tasks_of(context, job_id, indexes_of(context, job_id)[rows])
+        return tasks_of(context, job_id, indexes[rows])
     with context.database.transaction() as session:
-        job, submission = queries.result_of(session, job_id)
+        job = queries.maker_of(session, job_id)
         # A task has no row of this job while it waits, nor if another job has run it.
-        has_rows = state is not State.SUCCEEDED or job.size == submission.sweep.count
+        has_rows = state is not State.SUCCEEDED or job.size == len(indexes)
         found = list(islice(tasks_in(session, job.id, state), rows.stop)) if has_rows else []
     if len(found) == rows.stop and state is not State.QUEUED:
         return tasks_of(context, job_id, found[rows])
-    fitting = (task for task in _one_by_one(context, job_id, submission.sweep.indexes) if task.state is state)
+    fitting = (task for task in _one_by_one(context, job_id, indexes) if task.state is state)
     return list(islice(fitting, rows.start, rows.stop))
 
 
@@ -84,7 +99,7 @@ def _one_by_one(context: Context, job_id: str, indexes: Sequence[int]) -> Iterat
 def first_task(context: Context, job_id: str, state: State) -> Task | None:
     """Finds the first task that the sweep itself has had in this state."""
     with context.database.transaction() as session:
-        job, _ = queries.result_of(session, job_id)
+        job = queries.maker_of(session, job_id)
         index = next(tasks_in(session, job.id, state), None)
     among = job.layout.tasks()[:1] if index is None else [index]  # Slurm may never have had any of them.
     return next((task for task in tasks_of(context, job_id, among) if task.state is state), None)

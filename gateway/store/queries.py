@@ -11,6 +11,7 @@ from sqlmodel import Session, col, delete, select
 
 from gateway.errors import InputError, UnknownJobError
 from gateway.lifecycle.states import ACTIVE, ON_NODES, State
+from gateway.results import Job
 from gateway.store import tables
 from gateway.store.tables import AttemptRow, DependencyRow, EventRow, JobRow, PackerRow, RunRow, SubmissionRow, TaskRow
 
@@ -157,11 +158,21 @@ def job_and_submission(session: Session, job_id: str) -> tuple[JobRow, Submissio
     return session.get_one(JobRow, job_id), session.get_one(SubmissionRow, job_id)
 
 
-def result_of(session: Session, job_id: str) -> tuple[JobRow, SubmissionRow]:
+def maker_of(session: Session, job_id: str) -> JobRow:
     """Returns the job itself, or the one that it reuses."""
     job = session.get_one(JobRow, job_id)
-    source = job.reused_from and session.get(JobRow, job.reused_from)
-    return job_and_submission(session, source.id if source else job_id)
+    return (session.get(JobRow, job.reused_from) if job.reused_from else None) or job
+
+
+def result_of(session: Session, job_id: str) -> tuple[JobRow, SubmissionRow]:
+    return job_and_submission(session, maker_of(session, job_id).id)
+
+
+def some_of_submissions(session: Session, job_ids: Iterable[str], *names: str) -> dict[str, Any]:
+    """Gives each an object with only these fields. The values of a large sweep take long to read."""
+    wanted = select(*(getattr(SubmissionRow, name) for name in ("job_id", *names)))
+    batches = (wanted.where(col(SubmissionRow.job_id).in_(batch)) for batch in in_batches(job_ids))
+    return {row.job_id: row for query in batches for row in session.exec(query)}
 
 
 def run_of(session: Session, job: JobRow) -> RunRow:
@@ -302,9 +313,14 @@ def ids_among(session: Session, references: Collection[str]) -> list[str]:
     return [each for job in jobs_where(session, or_(*named)) for each in (job.id, job.run_id)]
 
 
-def tries_of(session: Session, job: JobRow) -> list[JobRow]:
+def tries_of(session: Session, job: JobRow | Job) -> list[JobRow]:
     """Returns the job with those that it retries and those that retry it, oldest first."""
-    return jobs_where(session, JobRow.run_id == job.run_id, JobRow.name == job.name)
+    return jobs_where(session, *is_try_of(JobRow, job))
+
+
+def is_try_of(one: Any, other: Any) -> tuple[Any, Any]:
+    """A name may recur in every run, so SQLite is kept from searching by it."""
+    return one.run_id == other.run_id, one.name.concat("") == other.name
 
 
 def without_replaced(run: list[JobRow]) -> list[JobRow]:
@@ -353,7 +369,7 @@ class Filter:
 def holds(column: Any, text: str) -> Any:
     """Ignores case. SQLite's own test is much faster, and knows only ASCII."""
     if text.isascii():
-        return col(column).icontains(text, autoescape=True)
+        return col(column).contains(text, autoescape=True)
     return func.instr(func.casefold(column), text.casefold().encode(errors="replace").decode()) > 0
 
 

@@ -10,7 +10,7 @@ from sqlmodel import Session, col, select
 
 from gateway.lifecycle.states import RUN_ORDER, Reason, State
 from gateway.store.parents import skipped_among
-from gateway.store.queries import holds, jobs_where
+from gateway.store.queries import holds, is_try_of, jobs_where
 from gateway.store.tables import JobRow, RunRow
 
 
@@ -27,8 +27,7 @@ def search_runs(
 def _in_state(session: Session, states: Collection[State]) -> Iterator[Any]:
     """This is `state_of_run` in SQL: a job has one of these states, and none has a state that comes before them."""
     later = aliased(JobRow)
-    is_same_step = later.run_id == JobRow.run_id, func.likely(later.name == JobRow.name)
-    is_replaced = select(later.id).where(*is_same_step, later.created_at > JobRow.created_at).exists()
+    is_replaced = select(later.id).where(*is_try_of(later, JobRow), later.created_at > JobRow.created_at).exists()
     counting = select(JobRow.run_id).where(~is_replaced)
     if State.CANCELLED in states or State.SUCCEEDED in states:
         ruled_out = jobs_where(session, JobRow.state == State.CANCELLED, JobRow.reason == Reason.DEPENDENCY_FAILED)

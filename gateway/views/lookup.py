@@ -44,7 +44,7 @@ class Reader:
     def result_id(self, job: JobRef) -> str:
         """Returns the id of the job that it reuses, or else its own."""
         (job_id,) = self.own_ids(job)
-        return self._context.read(queries.result_of, job_id)[0].id
+        return self._context.read(queries.maker_of, job_id).id
 
     def outputs(self, job: JobRef, task: int | None = None) -> JobOutputs:
         refresh(self._context, [job_id := self.result_id(job)])

@@ -30,11 +30,11 @@ def recorded_results(
     context: Context, job_ids: Sequence[str], best: Best | None = None, among: Collection[int] | None = None
 ) -> list[Result]:
     with context.database.transaction() as session:
-        makers = {job_id: queries.result_of(session, job_id) for job_id in job_ids}
+        makers = {job_id: queries.maker_of(session, job_id) for job_id in job_ids}
+        rows = queries.some_of_submissions(session, (job.id for job in makers.values()), "spec")
     # What tells separate trials apart.
-    given = {
-        job_id: row.spec.get("params", {}) | row.spec.get("environment", {}) for job_id, (_, row) in makers.items()
-    }
+    specs = {job_id: rows[job.id].spec for job_id, job in makers.items()}
+    given = {job_id: spec.get("params", {}) | spec.get("environment", {}) for job_id, spec in specs.items()}
     differing = {
         name
         for each in given.values()
@@ -42,7 +42,7 @@ def recorded_results(
         if any(other.get(name) != each[name] for other in given.values())
     }
     results, broken, secrets = [], 0, Secrets(context.config.home)
-    for job_id, (job, _) in makers.items():
+    for job_id, job in makers.items():
         own = {name: value for name, value in given[job_id].items() if name in differing}
         for index, state, values in _tasks(context, job, among):
             folder = job.files if index is None else job.files.task(index)

@@ -109,6 +109,8 @@ def test_terminals_of_a_quick_deploy_live_on_while_minimised_until_it_is_cancell
     expect(screen).to_contain_text("ready")
     page.set_viewport_size({"width": 1000, "height": 900})
     expect(screen).to_contain_text("resized")
+    page.set_viewport_size({"width": 360, "height": 740})
+    expect(page.get_by_role("tab", name="1: toolbox")).to_be_in_viewport(ratio=0.9)
     page.keyboard.press("Control+`")
     expect(page.get_by_role("tab", name="1: toolbox")).to_be_focused()
     button(page, "Cancel").click()

@@ -1,4 +1,5 @@
 import re
+import sys
 
 from playwright.sync_api import expect
 
@@ -75,3 +76,31 @@ def test_logs_learn_of_a_new_attempt_and_open_on_the_worker_that_failed(page, al
     expect(state(page)).to_have_text("failed")
     visit(page, f"/jobs/{job}/logs")
     expect(log_of(page)).to_have_text("try 2 of 1")
+
+
+NESTED_BARS = r"""
+import sys, time
+from tqdm import tqdm
+for epoch in tqdm(range(4), desc="epochs"):
+    for _ in tqdm(range(6), desc="batches", leave=False):
+        time.sleep(0.12)
+    print(f"epoch {epoch} val_acc=0.9{epoch}")
+    if epoch == 2:
+        print("\033[31mERROR\033[0m: loss is NaN")
+        sys.exit(3)
+"""
+
+
+def test_nested_bars_erase_nothing_that_the_program_printed(page, alice):
+    job = alice.wait(alice.submit([sys.executable, "-c", NESTED_BARS], image="none"))["id"]
+    lines = ("epoch 0 val_acc=0.90", "epoch 1 val_acc=0.91", "epoch 2 val_acc=0.92", "ERROR: loss is NaN")
+    told = alice.gateway("status", job).stdout
+    for address, place in {"": page.locator("#last-lines"), "/logs": log_of(page)}.items():
+        visit(page, f"/jobs/{job}{address}")
+        for line in lines:
+            assert line in told
+            expect(place).to_contain_text(line)
+    for text, matches in {"ERROR: loss": re.compile("ERROR: loss is NaN"), "31m": None}.items():
+        page.get_by_label("Search the log").fill(text)
+        page.keyboard.press("Enter")
+        expect(page.locator(".matches button")).to_have_text([matches] if matches else [])

@@ -74,7 +74,17 @@ def test_a_pipeline_is_retried_and_its_results_files_and_usage_are_read(page, al
     expect(page.get_by_text("Nothing has run")).to_be_visible()
 
     page.set_viewport_size({"width": 360, "height": 740})
-    pages = ["/", "/runs", "/files", "/files/volumes/cache", "/queues", "/usage", f"/usage?project={LONG[:60]}", "/new"]
+    pages = [
+        "/",
+        "/runs",
+        "/schedules",
+        "/files",
+        "/files/volumes/cache",
+        "/queues",
+        "/usage",
+        f"/usage?project={LONG[:60]}",
+        "/new",
+    ]
     pages += [
         run,
         sweep,

@@ -1,8 +1,12 @@
+import pytest
+
 from gateway import JobSpec
 from gateway.errors import Problem
+from gateway.slurm.sbatch import explain
 from gateway.spec.document import parse_document
-from gateway.web.form import FIELDS, as_yaml, errors_by_field, fill_form, read_form
+from gateway.web.form import FIELDS, as_yaml, errors_by_field, field_named_in, fill_form, read_form
 
+FAILED = "sbatch: error: Batch job submission failed: "
 JOB = {
     "name": "007",
     "image": "busybox",
@@ -38,3 +42,23 @@ def test_errors_go_beside_their_fields():
     errors = errors_by_field([*problems, Problem("", "outputs[0].path", "Wrong."), Problem("", "", "General.")])
     assert list(errors) == ["resources.timeout", "mounts", "outputs", ""]
     assert errors["resources.timeout"].startswith("Time limit: ")
+
+
+def test_a_variable_without_a_value_gets_advice_that_the_field_takes():
+    assert "Write NAME=VALUE" in errors_by_field(read_form({"environment": "A=1\nDEBUG"})[1])["environment"]
+
+
+@pytest.mark.parametrize(
+    ("output", "options", "field"),
+    [
+        ("sbatch: unrecognized option '--colour=red'", "colour: red", "slurm"),
+        (f"{FAILED}Invalid qos specification", "qos: gold", "slurm"),
+        (f"{FAILED}Invalid feature specification", "constraint: none", "slurm"),
+        (f"{FAILED}Requested reservation is invalid", "reservation: none", "slurm"),
+        (f"{FAILED}Invalid account or account/partition combination specified", "account: none", "slurm"),
+        (f"{FAILED}Invalid account or account/partition combination specified", "comment: a", "project"),
+        (f"{FAILED}Invalid qos specification", "", "project"),
+    ],
+)
+def test_a_refusal_by_slurm_finds_its_field(output, options, field):
+    assert field_named_in(f"Slurm rejected the job: {explain(output)[0]}", {"slurm": options}) == field

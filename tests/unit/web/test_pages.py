@@ -1,5 +1,6 @@
 """The pages and routes that read the record, for a sweep that has ended."""
 
+import re
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -53,7 +54,15 @@ def client(tmp_path, site_file, spec_of):
         ("/jobs?search=run-a", 200, ID),
         ("/runs?search=night", 200, "run-a"),
         ("/runs?search=other", 200, "No run matches"),
+        ("/runs?state=failed", 200, "at demo"),
+        ("/runs?state=succeeded", 200, "No run matches"),
         ("/runs/run-a", 200, "nightly"),
+        ("/runs/run-a?done=cancel", 200, "Nothing was cancelled"),
+        ("/jobs/demo?done=cancel", 200, "Nothing was cancelled"),
+        ("/schedules", 200, "No schedules"),
+        ("/files/published", 200, "Nothing is published"),
+        ("/files/why?subject=/no/such", 422, "No job of yours has published /no/such"),
+        ("/submissions/unknown", 404, "restarted"),
         ("/usage?first=2030-01-01&last=9999-12-31&by=day", 200, "Nothing has run"),
         ("/usage?first=soon", 422, "is not a date"),
         ("/files", 200, ID),
@@ -90,7 +99,7 @@ def test_search_ignores_case_beyond_ascii(client):
 def corpus(tmp_path, personal_file):
     (tmp_path / "corpus/part").mkdir(parents=True)
     (tmp_path / "corpus/part/é #1?.txt").write_text("inside")
-    (tmp_path / "private").write_text("outside")
+    (tmp_path / "private").write_text("hidden words")
     (tmp_path / "corpus/away").symlink_to(tmp_path)
     (tmp_path / "corpus/link").symlink_to(tmp_path / "private")
     personal_file.write_text(f"datasets: {{corpus: {{path: '{tmp_path}/corpus'}}}}")
@@ -101,7 +110,8 @@ def test_files_are_listed_and_downloaded(corpus, client):
     assert address in client.get("/files/datasets/corpus/part").text
     assert client.get(address).text == "inside"
     whole = client.get("/files/datasets/corpus?whole=true").content
-    assert (b"inside" in whole, b"outside" in whole) == (True, False)
+    assert (b"inside" in whole, b"hidden words" in whole) == (True, False)
+    assert b"corpus/link: It is a link to " in whole
 
 
 @pytest.mark.parametrize(
@@ -131,3 +141,14 @@ def test_a_download_keeps_its_extension_and_names_its_task(name, file, task, exp
 def test_a_port_needs_a_known_access(client):
     answer = client.put("/api/v1/jobs/demo/ports/8301?task=1", content='{"access": "open"}')
     assert (answer.status_code, "The body must be" in answer.text) == (422, True)
+
+
+def test_a_variable_and_a_metric_of_one_name_sort_apart(client, tmp_path):
+    for task, value in enumerate((9, 3)):
+        (tmp_path / ID / f"tasks/{task}").mkdir(exist_ok=True)
+        (tmp_path / ID / f"tasks/{task}/metrics.0").write_text(f'{{"A": {value}}}')
+
+    def order(key):
+        return re.findall(r'id="result-(\d)"', client.get(f"/jobs/demo/results?sort={key}").text)
+
+    assert (order("values.A"), order("metrics.A")) == (["0", "1"], ["1", "0"])
