@@ -3,7 +3,6 @@
 A table lies between the lines `<!-- generated: NAME -->` and `<!-- end -->`.
 """
 
-import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
@@ -74,19 +73,23 @@ def nested_models(annotation: Any, path: str) -> Iterator[tuple[type[BaseModel],
             yield from nested_models(argument, path)
 
 
-def field_rows(model: type[BaseModel], prefix: str = "") -> Iterator[Sequence[str]]:
+def field_rows(model: type[BaseModel], prefix: str, shown: dict[type[BaseModel], str]) -> Iterator[Sequence[str]]:
+    """A model that recurs is spelt out once, and `shown` says where."""
     hints = get_type_hints(model, include_extras=True)
     for name, field in sorted(model.model_fields.items(), key=lambda item: not item[1].is_required()):
         path, kind = prefix + (field.alias or name), type_name(hints[name])
         if not field.description:
             raise click.ClickException(f"{model.__name__}.{name} has no description. Give it one.")
-        yield f"`{path}`", kind, default_of(field, kind), field.description
-        for inner, inner_path in nested_models(hints[name], path):
-            yield from field_rows(inner, f"{inner_path}.")
+        nested = dict(nested_models(hints[name], path))
+        alike = [f"It is like `{shown[inner]}`." for inner in nested if inner in shown]
+        yield f"`{path}`", kind, default_of(field, kind), " ".join([field.description, *alike])
+        for inner, inner_path in nested.items():
+            if shown.setdefault(inner, inner_path) == inner_path:
+                yield from field_rows(inner, f"{inner_path}.", shown)
 
 
 def field_table(model: type[BaseModel]) -> str:
-    return table(("Field", "Type", "Default", "Meaning"), field_rows(model))
+    return table(("Field", "Type", "Default", "Meaning"), field_rows(model, "", {}))
 
 
 def commands(group: click.Group = gateway, prefix: str = "") -> Iterator[tuple[str, click.Command]]:
@@ -103,30 +106,14 @@ def command_table() -> str:
     rows = []
     for name, command in commands():
         usage = " ".join([name, *command.collect_usage_pieces(click.Context(command))[1:]])
-        rows.append((f"`{usage}`", " ".join(inspect.cleandoc(command.help or "").split())))
+        rows.append((f"`{usage}`", command.get_short_help_str(200)))
     return table(("Command", "What it does"), rows)
-
-
-def option_table() -> str:
-    """An option that several commands share gets one row."""
-    users: dict[tuple[str, str], list[str]] = {}
-    for name, command in commands():
-        for option in command.params:
-            if (
-                isinstance(option, click.Option)
-                and option.name != "cluster"
-                and (record := option.get_help_record(click.Context(command)))
-            ):
-                users.setdefault(record, []).append(name)
-    rows = ((f"`{flags}`", ", ".join(names), " ".join(text.split())) for (flags, text), names in users.items())
-    return table(("Option", "Commands", "Meaning"), rows)
 
 
 TABLES: dict[str, Callable[[], str]] = {
     "job-fields": lambda: field_table(JobFile),
     "site-fields": lambda: field_table(Site),
     "commands": command_table,
-    "options": option_table,
 }
 
 

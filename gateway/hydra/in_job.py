@@ -4,7 +4,7 @@ import json
 import os
 from typing import Any
 
-from hydra.core.utils import JobReturn, run_job, setup_globals
+from hydra.core.utils import JobReturn, JobRuntime, run_job, setup_globals
 from hydra.types import HydraContext
 from hydra.version import VersionBase
 from omegaconf import DictConfig, open_dict
@@ -24,6 +24,7 @@ def run(task_function: Any, callbacks: Any, config: DictConfig) -> JobReturn:
     with open_dict(config):
         config.hydra.job.id = f"{os.environ['GATEWAY_JOB_ID']}_{os.environ['GATEWAY_JOB_TASK_INDEX']}"
         config.hydra.runtime.cwd = os.getcwd()  # It is another than on a laptop.
+    JobRuntime().set("name", config.hydra.job.name)
     VersionBase.instance().setbase(Version(config.hydra.runtime.version_base))
     context = HydraContext(config_loader=None, callbacks=callbacks)  # type: ignore[arg-type]
     ended = run_job(task_function, config, "hydra.sweep.dir", "hydra.sweep.subdir", context)

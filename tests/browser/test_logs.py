@@ -52,7 +52,8 @@ def test_long_bars_leave_the_rest_to_be_read_searched_and_downloaded(page, alice
     job = alice.wait(alice.submit(["python3", "-c", BARS], image="none"))["id"]
     visit(page, f"/jobs/{job}/logs")
     full = f"|{'█' * 29} | 9000/9000"
-    lines = ["config", f"first {full}", "WARNING: not saved", "spin -", "outer 1", "inner 2", f"second {full}"]
+    lines = ["config", f"first {full}", "WARNING: not saved", "spin -"]
+    lines += ["outer 0", "inner 1", "outer 1", "inner 2", f"second {full}"]  # These are no bars, so they all stay.
     expect(log_of(page).locator("div")).to_have_text(lines)
     expect(log_of(page).locator("span")).to_have_text("WARNING")
     page.get_by_label("Search the log").fill("warning")

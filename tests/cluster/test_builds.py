@@ -129,7 +129,7 @@ def test_an_image_with_no_shell(alice):
     alice.write(
         "Dockerfile", 'FROM scratch\nCOPY --from=busybox /bin/busybox /echo\nENTRYPOINT ["/echo", "a"]\nCMD ["b"]'
     )
-    assert alice.output_of(**DOCKERFILE) == "a b\n"
+    assert [alice.output_of(**DOCKERFILE, user=user) for user in ("self", "root")] == ["a b\n"] * 2
 
 
 def test_a_definition_file(alice):

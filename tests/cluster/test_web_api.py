@@ -78,7 +78,8 @@ def test_downloads_stay_inside_the_jobs_folder(api, alice):
     for name in ("file", "folder", "folder/notes", "pipe", "..%2Fjob.json", str(outside)):
         assert api.get(f"/jobs/{job}/outputs/{name}").status_code in (403, 404), name
     with tarfile.open(fileobj=io.BytesIO(api.get(f"/jobs/{job}/outputs/tree").content)) as tree:
-        assert (tree.extractfile("tree/a").read(), tree.getmember("tree/link").issym()) == (b"in\n", True)
+        assert (tree.extractfile("tree/a").read(), "tree/link" in tree.getnames()) == (b"in\n", False)
+        assert b"tree/link: It is a link to " in tree.extractfile("tree.LEFT-OUT.txt").read()
 
 
 def test_a_socket_is_its_owners_alone_and_goes_with_the_dashboard(alice):

@@ -119,3 +119,8 @@ def test_the_architecture_page_has_the_phases_of_the_protocol() -> None:
     assert re.findall(r"^\| `([A-Z_]+)` \|", prose(ROOT / "docs/architecture.md"), re.MULTILINE) == [
         each.name for each in Phase
     ]
+
+
+def test_the_manual_fits_in_an_evening() -> None:
+    pages = [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")]
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in pages) < 30_000

@@ -20,7 +20,7 @@ gw_use_fakeroot() {
   gw_image_options=(--fakeroot)
   error=$(gw_plain_container "${gw_image_options[@]}" "$gw_folder/image" /bin/sh -c : 2>&1) && return
   gw_image_options+=(--ignore-fakeroot-command)
-  gw_look_inside : "${gw_image_options[@]}" &>/dev/null && return
+  gw_works_inside : >/dev/null && return
   gw_cannot_launch "\"user: root\" needs user namespaces or a line in /etc/subuid on $gw_node. Apptainer said: ${error##*FATAL:   }"
 }
 
@@ -45,7 +45,15 @@ gw_use_overlay() {
   if gw_layers_are_files && [[ $(gw_image_home) != / ]]; then gw_copy_from_image "$(gw_image_home)" "$gw_scratch/home"; fi
 }
 
-gw_try_overlay() { gw_look_inside ': >/.gateway-writable || exit 1' "${gw_image_options[@]}" 2>&1; }
+gw_try_overlay() { gw_works_inside ': >/.gateway-writable'; }
+
+# Prints what Apptainer has said. Its exit code tells nothing, since in an image with no shell that is never 0.
+gw_works_inside() {
+  local said
+  said=$(gw_look_inside "$1 && echo gateway-works" "${gw_image_options[@]}" 2>&1)
+  printf '%s\n' "$said"
+  [[ $said == *gateway-works* ]]
+}
 
 # Setuid SingularityCE, and setuid Apptainer up to 1.2, take no folder as an overlay.
 gw_layers_are_files() { [[ -f $gw_scratch/layer.prepare.0 ]]; }

@@ -4,7 +4,7 @@ from pathlib import Path
 from gateway.results import Result
 from gateway.store.measurements import read_metrics
 from gateway.store.secrets import Secrets
-from gateway.views.results import _sorted
+from gateway.views.results import in_order
 
 
 def test_each_key_keeps_its_last_value_and_broken_lines_are_counted():
@@ -27,7 +27,7 @@ def test_tasks_without_the_key_sort_last_and_values_sort_as_numbers():
     results = [
         Result(task=at, state="succeeded", values={"N": str(11 - at)}, metrics=m) for at, m in enumerate(metrics)
     ]
-    orders = [_sorted(results, key, descending=down) for key, down in (("m", False), ("m", True), ("N", False))]
+    orders = [in_order(results, key, descending=down) for key, down in (("m", False), ("m", True), ("N", False))]
     assert [[each.task for each in order] for order in orders] == [[0, 3, 4, 1, 2], [3, 0, 4, 1, 2], [4, 3, 2, 1, 0]]
 
 
