@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.speed import fronts, hydra_sweep, packing, reusing, ssh, web_pages, workloads
+from benchmarks.speed import fronts, hydra_sweep, large_accounting, packing, reusing, ssh, web_pages, workloads
 from benchmarks.speed.bench import Bench, cancel_everything
 from benchmarks.speed.report import Report
 
@@ -37,6 +37,7 @@ WORKLOADS = (
     "fronts",
     "pack_growth",
     "dashboard",
+    "waste",
     "wait",
 )
 # By the kind of site that they need. The usual cluster is of none.
@@ -67,7 +68,7 @@ def main(names: tuple[str, ...], rounds: int, wait_minutes: float, scale: float)
                 click.echo(f"Measuring: {name}", err=True)
                 workload: Callable[..., None] = next(
                     getattr(each, name)
-                    for each in (workloads, packing, fronts, hydra_sweep, reusing, ssh, web_pages)
+                    for each in (workloads, packing, fronts, hydra_sweep, reusing, ssh, web_pages, large_accounting)
                     if hasattr(each, name)
                 )
                 (partial(workload, minutes=wait_minutes) if name == "wait" else workload)(bench, report)

@@ -1,7 +1,7 @@
 """The form for a new job, its preview, and quick deploy."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -47,17 +47,18 @@ def preview_part(request: Request, board: TheBoard, values: Posted) -> Response:
 
 @router.post("/new")
 def submit_form(request: Request, board: TheBoard, values: Posted) -> Response:
-    return _start(request, board, Submission(values, is_quick_deploy=False))
+    return _start(request, board, Submission(values, is_quick_deploy=False), lambda: _submit(board, values))
 
 
 @router.post("/new/deploy")
 def quick_deploy(request: Request, board: TheBoard, values: Posted) -> Response:
-    fields = _deployment(board, values.get("image", "")) | {"key": values.get("key", "")}
-    return _start(request, board, Submission(fields, is_quick_deploy=True))
+    image, key = values.get("image", ""), values.get("key", "")
+    new = Submission({"name": image, "key": key}, is_quick_deploy=True)
+    return _start(request, board, new, lambda: _submit(board, _deployment(board, image) | {"key": key}))
 
 
-def _start(request: Request, board: Board, new: Submission) -> Response:
-    submission = board.submissions.start(new, lambda: _submit(board, new.values))
+def _start(request: Request, board: Board, new: Submission, submit: Callable[[], Job]) -> Response:
+    submission = board.submissions.start(new, submit)
     if submission.ended.wait(_PROMPT_SECONDS) and not submission.is_quick_deploy:
         return _ending(request, board, submission)
     return RedirectResponse(f"/submissions/{submission.id}", 303)

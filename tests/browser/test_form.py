@@ -55,7 +55,7 @@ def fill(page, **texts):
 
 
 def test_a_build_shows_from_its_first_moment_on_every_page_and_runs_once(page, alice):
-    alice.wrap("apptainer", f'until [ -e {alice.folder}/go ]; do sleep 0.2; done; exec $real "$@"')
+    alice.wrap("apptainer", f'until [[ $* != *build* || -e {alice.folder}/go ]]; do sleep 0.2; done; exec $real "$@"')
     visit(page, "/new")
     page.get_by_text("Container", exact=True).click()
     fill(page, Name="broken", Image="busybox", Command="cat /made", Build="run: ['echo one; echo two; exit 7']")

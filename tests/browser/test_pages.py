@@ -52,7 +52,7 @@ def test_a_pipeline_is_retried_and_its_results_files_and_usage_are_read(page, al
     page.locator(".node", has_text="3 of 3").click()
     page.get_by_role("link", name="Results").click()
     sweep = page.url.removesuffix("/results")
-    page.get_by_role("link", name="loss").click()
+    page.locator("#results").get_by_role("link", name="loss").click()
     expect(page.locator("#results tbody td:first-child")).to_have_text(["2", "1", "0"])
     assert page.get_by_role("img", name="loss").first.locator(".dot").count() == 3
     page.get_by_role("link", name="Outputs").click()

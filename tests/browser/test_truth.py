@@ -13,7 +13,7 @@ ln -s ../blobs/3f model.bin; touch closed; chmod 0 closed
 """
 CURVES = """for step in $(seq $((N + 2))); do
   echo "{\\"step\\": $step, $(printf '"m%d": 1, ' 1 2 3 4 5 6 7) \\"m8\\": $step}"
-done | tee $GATEWAY_JOB_METRICS >$GATEWAY_JOB_OUTPUT_DIR/log; echo ran $N"""
+done | tee $GATEWAY_JOB_METRICS >/output/log; echo ran $N"""
 
 
 def test_each_worker_has_its_own_metrics_and_a_late_cancel_says_so(page, alice):
@@ -102,6 +102,7 @@ def test_a_schedule_shows_its_slots_and_their_runs(page, alice):
 
     page.get_by_role("link", name="nightly").click()
     page.locator(".node.failed").click()
+    expect(page.locator("h1")).to_contain_text("load")
     old = page.url
     button(page, "Retry").click()
     page.locator("#retries").click()

@@ -71,8 +71,9 @@ document.addEventListener("htmx:beforeSwap", ({ detail }) => {
   const sender = detail.requestConfig?.elt;
   if (sender?.id === "job-form" && detail.xhr.status === 200) sessionStorage.removeItem(draftOf(sender));
 });
-document.addEventListener("htmx:oobAfterSwap", ({ target }) => {
-  if (target.matches(".error:not(:empty)")) target.closest("details").open = true;
+document.addEventListener("htmx:afterSettle", ({ target }) => {
+  if (target.id !== "preview") return;
+  for (const error of form().querySelectorAll(".error:not(:empty)")) error.closest("details").open = true;
 });
 // Once htmx has wired the preview up.
 document.addEventListener("htmx:load", () => setTimeout(arrive));
