@@ -15,7 +15,7 @@ awk -v OFS="$mark" -v columns="$columns" -v jobs="$JOBS" -v end="$ENDED" 'BEGIN 
   gsub(/,/, OFS, columns); print columns
   for (id = 1; id <= jobs; id++) {
     held = "billing=4,cpu=4,mem=8192M,node=1" OFS "COMPLETED" OFS "20:00.000"
-    print id, "user" id % 900, "research", "batch", "normal", end - 600, end, 600, 60, held, "", "", "", "/home", "job" id
+    print id, "u" id % 900, "research", "batch", "normal", end - 600, end, 600, 60, held, "", "", "", "/home", "job" id
     print id ".batch", "", "research", "", "", end - 600, end, 600, "", held, 1e9, 1, "mem=1000000000", "", "batch"
   }
 }'
