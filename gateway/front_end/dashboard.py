@@ -280,7 +280,9 @@ class DashboardGateway(Gateway):
         """Previews a job that is being typed. It warns where `dry_run` would refuse for lack of budget."""
         request = self._request(source, None, base)
         if clone_of:
-            rerun.refuse_other_params(self._context.read(queries.job_and_submission, *self._ids(clone_of))[1], request)
+            rerun.refuse_other_params(
+                self._context.read(queries.job_and_submission, *self._ids(clone_of))[1], request.jobs[0]
+            )
         (plan,) = plan_on_cluster(self._context, request, quiet=True)
         budget = tightest_budget(Facts(self._context.on(plan.route)).associations, plan, self._config.site)
         most = plan.billed.at_most(plan.matrix.count or 1) or 0

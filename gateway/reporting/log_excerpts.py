@@ -116,8 +116,7 @@ class ProcessLog:
         if forwards or not first:
             return first, last
         mid_character = len(data[1:4]) - len(data[1:4].lstrip(_CONTINUATION_BYTES))
-        newline = data.find(b"\n", 0, near + 1)
-        return min(first + (newline if newline >= 0 else mid_character), last), last
+        return min(first + _start_of_line(data[: near + 1], mid_character), last), last
 
     def matches(self, wanted: str) -> Iterator[LogMatch]:
         """Yields the lines that hold the text, in either case."""
@@ -142,9 +141,16 @@ def _chunks(spans: Spans, *, timestamps: bool = False) -> Iterator[LogChunk]:
     return LogReader((), Selection(timestamps=timestamps)).read_spans(spans)
 
 
+def _start_of_line(data: bytes, default: int) -> int:
+    """Counts from the second byte. Where no line ends, one state of a bar may."""
+    newline, carriage_return = data.find(b"\n"), data.find(b"\r", 1)
+    return newline if newline >= 0 else carriage_return - 1 if carriage_return > 0 else default
+
+
 def _start_of_tail(file: LogFile, size: int, count: int) -> int:
     """Nested bars end a line with each of their states, so that the lines which were printed lie further back."""
     earliest = max(0, size - _TAIL_BYTES)
+    earliest += _start_of_line(file.read(earliest - 1, earliest + _WIDTH), 0) if earliest else 0
     start = file.start_of_last_lines((earliest, size), count)
     return earliest if logs.CURSOR_UP.search(file.read(start, size)) else start
 

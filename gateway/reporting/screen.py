@@ -17,6 +17,8 @@ _OTHER_CODES = re.compile(
 )
 _MOVES = re.compile(r"(\r?\n|\r|\x08+|(?:\x1b\[[0-9]*[AF])+)")
 _CUT_CODE = re.compile(r"\x1b(?:\[[0-?]{0,40})?\Z")
+# Rich draws its bars with no carriage return before them.
+_DRAWN_BAR = re.compile(r"[━█]{2}.*\d")
 _MOST_CARRIED = 2000
 
 
@@ -29,6 +31,8 @@ class Line:
     time: float = 0
     is_bar: bool = False
     """It was written after a carriage return, and may be a state that the next one replaces."""
+    may_be_printed: bool = True
+    """It began on an empty row, so it may be no state of a bar."""
     is_withdrawn: bool = False
 
 
@@ -38,7 +42,7 @@ class _Pen:
 
     line: Line
     starts_over: bool = False
-    returned: bool = False
+    returns: int = 0
     above: list[Line] = field(default_factory=list)
     """The cursor may go back up to these lines, which are bars or blank."""
     below: list[Line] = field(default_factory=list)
@@ -51,6 +55,10 @@ def without_colours(text: str) -> str:
 
 def plain_text(text: str) -> str:
     return without_colours(_OTHER_CODES.sub("", text)) if "\x1b" in text else text
+
+
+def _wording(text: str) -> str:
+    return re.sub(r"[\W\d]", "", without_colours(text[:100]))[:6]
 
 
 class Screen:
@@ -81,7 +89,8 @@ class Screen:
                 self._move_down(pen)
             below = "".join(f"\n\r{line.text}" for line in pen.below)
             below = f"{below}\x1b[{len(pen.below)}A" if 0 < len(below) <= _MOST_CARRIED else ""
-            carried[stream] = "\r" * pen.line.is_bar + pen.line.text + below + "\r" * pen.returned + pen.cut_code
+            start = (" \r" if pen.line.may_be_printed else "\r") * pen.line.is_bar
+            carried[stream] = start + pen.line.text + below + "\r" * min(pen.returns, 2) + pen.cut_code
         return carried
 
     def _write(self, stream: str, text: str, time: float) -> None:
@@ -100,7 +109,7 @@ class Screen:
                 pen.line.time = pen.line.time or time
                 self._move_down(pen)
             elif move == "\r":
-                pen.starts_over = pen.returned = True
+                pen.starts_over, pen.returns = True, pen.returns + 1
             elif move[0] == "\x1b":
                 self._move_up(pen, sum(int(rows[:3] or 1) for rows in re.findall(r"\[([0-9]*)", move)))
             elif words:
@@ -110,18 +119,27 @@ class Screen:
     def _put(self, pen: _Pen, words: str, time: float) -> None:
         if words and not (pen.starts_over and not without_colours(words)):
             if pen.starts_over:
-                pen.line = Line(pen.line.stream, is_bar=pen.returned)
+                self._start_over(pen, words)
             pen.line.text += words
             pen.line.time = time
-            pen.starts_over = pen.returned = False
+            pen.starts_over, pen.returns = False, 0
+
+    def _start_over(self, pen: _Pen, words: str) -> None:
+        """Words that had no line break yet stay, unless the new ones are their next state."""
+        old = without_colours(pen.line.text[:_MOST_CARRIED])
+        if pen.line.may_be_printed and _wording(old) not in ("", _wording(words)) and not _DRAWN_BAR.search(old):
+            self._ended.append(pen.line)
+        # A bar wipes its row and returns. The next bar returns once more.
+        is_wiped = old.isspace() and pen.returns == 1
+        pen.line = Line(pen.line.stream, is_bar=bool(pen.returns), may_be_printed=is_wiped or not pen.returns)
 
     def _move_down(self, pen: _Pen) -> None:
         self._ended.append(line := pen.line)
-        if line.is_bar or not line.text:
+        if line.is_bar or not line.text or _DRAWN_BAR.search(line.text[:_MOST_CARRIED]):
             pen.above.append(line)
         else:
             pen.above.clear()
-        pen.starts_over, pen.returned = bool(pen.below), False
+        pen.starts_over, pen.returns = bool(pen.below), 0
         pen.line = pen.below.pop(0) if pen.below else Line(line.stream)
 
     def _move_up(self, pen: _Pen, rows: int) -> None:
@@ -135,5 +153,5 @@ class Screen:
             pen.below.insert(0, pen.line)
             left = pen.above.pop() if pen.above else Line(pen.line.stream)
             left.is_withdrawn = True
-            pen.line = Line(left.stream, left.text, left.time, left.is_bar)
-        pen.starts_over, pen.returned = True, False
+            pen.line = Line(left.stream, left.text, left.time, left.is_bar, may_be_printed=False)
+        pen.starts_over, pen.returns = True, 0

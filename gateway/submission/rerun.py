@@ -1,12 +1,14 @@
 """Reads past jobs back from the record, and submits them again as a new run: a clone, or a shell."""
 
+import json
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from gateway.context import Context
-from gateway.errors import InputError, about
+from gateway.errors import InputError, Problem, about
 from gateway.images.cache import Image
 from gateway.plan.pairing import PairingError, followed_tasks, pair_tasks
 from gateway.results import Job
@@ -26,6 +28,7 @@ from gateway.submission.submit import submit
 _IMAGE_FIELDS = {"image", "registry", "build"}
 # Only an executor's own command can serve one call after another.
 _FILE_OF = {"script": "script", "command": "serves"}
+_NAMING_DATA = ("mounts", "datasets", "volumes", "matrix", "workdir", "args", "outputs")
 _NO_PART_OF_A_SHELL = {
     *("pack", "max_parallel", "max_failures", "reuse", "retries", "checkpoint", "stall_timeout"),
     *("notify", "start_at", "visibility"),
@@ -38,7 +41,6 @@ def clone(context: Context, job_id: str, changes: Mapping[str, Any] | RunRequest
     before = as_requested(submission) | same_cluster(job, submission, changes)
     if isinstance(changes, RunRequest):
         after = changes.jobs[0].data
-        refuse_other_params(submission, changes)
         files = given_files(job, [name for name in _FILE_OF if after.get(name) != before.get(name)])
         request = replace(changes, jobs=[changes.jobs[0].with_files(files), *changes.jobs[1:]])
         changes = {name: after.get(name) for name in _IMAGE_FIELDS if after.get(name) != before.get(name)}
@@ -51,6 +53,8 @@ def clone(context: Context, job_id: str, changes: Mapping[str, Any] | RunRequest
 
 
 def _submit_again(context: Context, request: RunRequest, past: Past, options: Options) -> list[Job]:
+    for job, (_, submission) in zip(request.jobs, past, strict=False):
+        refuse_other_params(submission, job)
     if not options.exact:
         warn_if_code_has_changed(past)
     with code_as_it_ran(context.config, past if options.exact else ()) as (restored, ignored):
@@ -148,9 +152,20 @@ def refuse_params(changed: Collection[str]) -> None:
             raise InputError("Parameters were filled in when the file was submitted. Submit it again, with --param.")
 
 
-def refuse_other_params(submission: SubmissionRow, edited: RunRequest) -> None:
-    before, after = (each.get("params") or {} for each in (submission.requested, edited.jobs[0].data))
-    refuse_params(["params"] * (before != after))
+def refuse_other_params(submission: SubmissionRow, edited: JobRequest) -> None:
+    """A new variable of a parameter's name would change what the program is told, and not what it reads."""
+    before, after = submission.requested, edited.data
+    params, had, has = (
+        each or {} for each in (before.get("params"), before.get("environment"), after.get("environment"))
+    )
+    refuse_params(["params"] * (params != (after.get("params") or {})))
+    for name in (
+        name for name, value in params.items() if value and has.get(name, value) not in (value, had.get(name))
+    ):
+        word = re.compile(rf"(?<![^\W_]){re.escape(params[name])}(?![^\W_])")
+        for field in (each for each in _NAMING_DATA if word.search(json.dumps(after.get(each), ensure_ascii=False))):
+            cause = f'{name} is a parameter, and {field} still has its value "{params[name][:40]}".'
+            raise InputError(Problem("", "environment", f"{cause} Change that too, or submit the file with --param."))
 
 
 def as_requested(submission: SubmissionRow) -> dict[str, Any]:

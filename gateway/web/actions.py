@@ -15,6 +15,8 @@ router = APIRouter()
 _ANSWERS = {
     "submit": "Submitted.",
     "cancel": "Cancelled.",
+    "cancelling": "Cancelling. A running program gets a moment to clean up.",
+    "late": "Nothing was cancelled, since it had already ended.",
     "hold": "Held. It will not start until you release it.",
     "release": "Released.",
     "retry": "Retried. What had not succeeded runs again.",
@@ -35,18 +37,22 @@ def control(
         return RedirectResponse(f"/jobs/{sweep.id}?task={task}&done={action}", 303)
     changed = getattr(board.gateway, action)([reference])
     job = (changed or board.jobs([reference]))[0]
-    done = action if changed else "nothing"
+    done: str = action if changed else "nothing"
+    if action == "cancel" and not any(map(_is_cancelled_by_user, changed)):
+        done = "late"
     return RedirectResponse(f"/{kind}/{job.run_id if kind == 'runs' else job.id}?done={done}", 303)
 
 
+def _is_cancelled_by_user(job: Job) -> bool:
+    has_cancelled_tasks = job.started_at and State.CANCELLED in (job.tasks or ())
+    return not job.state.ended or job.reason is Reason.BY_USER or bool(has_cancelled_tasks)
+
+
 def answer_to(request: Request, subject: Job | Run) -> str | None:
-    """The page that had the button may have been seconds old, so this goes by what has really happened."""
+    """A page asks again at each update, so that this never contradicts the state beside it."""
     done, state = request.query_params.get("done", ""), subject.state
     parts = subject.counts if isinstance(subject, Run) else subject.tasks or {}
-    if done == "cancel" and not state.ended:
-        return "Cancelling. A running program gets a moment to clean up."
-    if done == "cancel" and State.CANCELLED not in (state, *parts):
-        return f"Nothing was cancelled. It had already ended, and its state is {state}."
-    if done == "hold" and isinstance(subject, Job) and not parts and subject.reason is not Reason.HELD:
-        return f"Nothing was held. Its state was already {state}."
-    return _ANSWERS.get(done)
+    if done == "cancel":
+        done = "cancelling" if not state.ended else "cancel" if State.CANCELLED in (state, *parts) else "late"
+    is_held = isinstance(subject, Job) and subject.reason is Reason.HELD
+    return None if done == ("release" if is_held else "hold") else _ANSWERS.get(done)

@@ -139,6 +139,8 @@ def _member(place: str, path: Path, folder: Path, roots: list[Path]) -> tuple[ta
             target != folder and folder.is_relative_to(target)
         ):
             raise OSError(0, f"It is a link to {os.readlink(path)}, which is missing or outside this folder")
+        if not os.access(target, os.R_OK):
+            raise OSError(0, "You may not read it")
         entry.linkname = os.path.relpath(target, path.parent)
     elif stream := _open_inside(path, roots):
         entry.size = os.fstat(stream.fileno()).st_size

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from statistics import fmean
@@ -46,8 +46,14 @@ def charts(samples: Sequence[Sample]) -> Iterator[Chart]:
 
 
 def metric_charts(metrics: Metrics) -> Iterator[Chart]:
-    for name, values in metrics.history.items():
-        if name != "progress":
+    """A counter that is the axis of others gets no chart of its own."""
+    axes = {axis for name, axis in metrics.axes.items() if name != axis}
+    for name, last in metrics.last.items():
+        if name in ("progress", *axes):
+            continue
+        if not (values := metrics.history.get(name)):
+            yield from [Chart(name, f"last {show_metric(metrics.last, name)}", "", "")] * (last is None)
+        else:
             low, high = min(values), max(values)
             axis, (places,) = _axis_of(name, [metrics])
             first, last = min(places), max(places)
@@ -67,11 +73,10 @@ def latest_use(samples: Sequence[Sample]) -> dict[str, float]:
     return use | ({"GPU": fmean(gpu.percent for gpu in last.gpus)} if last.gpus else {})
 
 
-def names_of_numbers(results: Sequence[Result]) -> list[str]:
-    """Counters come last, since they say least."""
-    names = {
-        name: None for each in results for name, value in each.metrics.items() if is_number(value) or value is None
-    }
+def names_of_numbers(results: Sequence[Result], tasks: Iterable[Metrics]) -> list[str]:
+    """Counters come last, since they say least. A metric that has ended as NaN still has its curve."""
+    names = {name: None for each in results for name, value in each.metrics.items() if is_number(value)}
+    names |= {name: None for each in tasks for name in each.history}
     return sorted((name for name in names if name != "progress"), key=COUNTERS.__contains__)
 
 
@@ -90,7 +95,7 @@ def scatter_plots(results: Sequence[Result], against: str, names: Sequence[str])
             for each, label, x, y in zip(shown, labels, _shares(places), _shares(values), strict=True)
         ]
         left, right = (labels[places.index(end(places))] for end in (min, max))
-        title = f"{name} by {against or 'task'}" + " (logarithmic)" * is_logarithmic
+        title = f"{'metrics.' * (name == against)}{name} by {against or 'task'}" + " (logarithmic)" * is_logarithmic
         some = f", {len(shown):,} of {len(results):,} tasks" * (len(shown) < len(results))
         yield Chart(title, f"{min(values):.4g} to {max(values):.4g}{some}", left, right, dots=dots)
 

@@ -52,7 +52,7 @@ SECTIONS: dict[str, tuple[Field, ...]] = {
     "Environment": (
         Field("environment", "Variables", "pairs", "EPOCHS=10", "One NAME=VALUE on each line."),
         Field("secrets", "Secrets", "pairs", "HF_TOKEN", "NAME or VARIABLE=name, from gateway secret set."),
-        Field("params", "Parameters", "yaml", "DAY: monday"),
+        Field("params", "Parameters", "yaml", "DAY: monday", "A clone keeps those of its job."),
         Field("path", "First on PATH", "yaml", "- /opt/tool/bin"),
         Field("unset", "Unset", "words", "PYTHONPATH"),
         Field("modules", "Modules", "words", "gcc/13"),

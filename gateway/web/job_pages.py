@@ -11,7 +11,7 @@ from gateway.errors import GatewayError
 from gateway.formatting import progress_of
 from gateway.front_end.dashboard import in_order, open_terminal
 from gateway.lifecycle.states import State
-from gateway.results import Cost, JobDetail, Task, Usage, result_columns
+from gateway.results import COUNTERS, Cost, JobDetail, Task, Usage, result_columns
 from gateway.web.actions import answer_to
 from gateway.web.api import Index, OptionalIndex, TheEndpoint
 from gateway.web.board import TheBoard
@@ -28,6 +28,7 @@ from gateway.web.rendering import PageNumber, Paging, page
 router = APIRouter()
 
 _MOST_READ_UNASKED = 500
+_MOST_CHARTS = 12
 _USUAL_PLOTS, _USUAL_CURVES, _MOST_CURVES = 6, 12, 24
 
 
@@ -42,11 +43,13 @@ def job_page(
     number: PageNumber = 1,
 ) -> Response:
     whole = board.job(reference)
+    board.submissions.note_seen(whole.id)
     own = None if task is None else board.gateway.task(whole, task)
     job, counts = _job_or_task(whole, own), (not own and whole.tasks) or {}
     paging = Paging(number, counts.get(state, 0) if state else sum(counts.values()))
     metrics = board.gateway.metrics(job, task)
     of_worker = board.gateway.metrics(job, task, worker) if job.spec["workers"] > 1 else metrics
+    drawn = list(metric_charts(of_worker))
     reachable = job.state is State.RUNNING and not job.tasks
     return page(
         request,
@@ -60,7 +63,8 @@ def job_page(
         task=task,
         tasks=board.gateway.some_tasks(job, state, paging.rows),
         paging=paging,
-        charts=[*metric_charts(of_worker), *charts(board.gateway.samples(job, worker, task))],
+        charts=[*drawn[:_MOST_CHARTS], *charts(board.gateway.samples(job, worker, task))],
+        more_metrics=len(drawn[_MOST_CHARTS:]),
         task_values=own.values if own else {},
         outputs=[] if job.tasks else board.gateway.some_outputs(job, [] if task is None else [task]),
         endpoints=[board.ports.endpoint(whole, port, worker, task) for port in job.spec["ports"] if reachable],
@@ -120,11 +124,13 @@ def results_page(
     shown = results if is_partial else results[paging.rows]
     variables = list(results[0].values) if results else []
     against = against if against in variables else next(iter(variables), "")
-    drawable = names_of_numbers(results)
-    chosen = [name for name in drawable if name in (metric or ())] or drawable[:_USUAL_PLOTS]
     tasks: list[int | None] = [each for each in curve or () if each in indexes]
     tasks = tasks or [each.task for each in shown[:_USUAL_CURVES]]
-    curves = list(curve_plots({each: board.gateway.metrics(job, each) for each in tasks}, chosen))
+    histories = {each: board.gateway.metrics(job, each) for each in tasks}
+    drawable = names_of_numbers(results, histories.values())
+    usual = [name for name in drawable if name not in COUNTERS] or drawable
+    chosen = [name for name in drawable if name in (metric or ())] or usual[:_USUAL_PLOTS]
+    curves = list(curve_plots(histories, chosen))
     return page(
         request,
         "results.html",

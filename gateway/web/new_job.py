@@ -59,14 +59,14 @@ def quick_deploy(request: Request, board: TheBoard, values: Posted) -> Response:
 
 def _start(request: Request, board: Board, new: Submission, submit: Callable[[], Job]) -> Response:
     submission = board.submissions.start(new, submit)
-    if submission.ended.wait(_PROMPT_SECONDS) and not submission.is_quick_deploy:
-        return _ending(request, board, submission)
+    if submission.ended.wait(_PROMPT_SECONDS) and not (new.is_quick_deploy or new.values.get("draft")):
+        return _ending(request, board, submission, draft="")
     return RedirectResponse(f"/submissions/{submission.id}", 303)
 
 
 @router.get("/submissions")
-def submissions_part(request: Request) -> Response:
-    return page(request, "submissions.html")
+def submissions_part(request: Request, place: str = "") -> Response:
+    return page(request, "submissions.html", place=place)
 
 
 @router.get("/submissions/{submission_id}")
@@ -75,18 +75,20 @@ def submission_page(request: Request, board: TheBoard, submission_id: str, watch
     submission = board.submissions.get(submission_id)
     if watch or not submission.ended.is_set():
         return page(request, "submission.html", submission=submission, refusal="")
-    return _ending(request, board, submission)
+    return _ending(request, board, submission, draft=submission.id)
 
 
 @router.post("/submissions/{submission_id}/dismiss")
-def dismiss(request: Request, board: TheBoard, submission_id: str) -> Response:
+def dismiss(request: Request, board: TheBoard, submission_id: str, place: str = "") -> Response:
     submission = board.submissions.get(submission_id)
     submission.is_told = submission.ended.is_set()
-    return page(request, "submissions.html")
+    return submissions_part(request, place)
 
 
-def _ending(request: Request, board: Board, submission: Submission) -> Response:
-    submission.is_told, values, error = True, submission.values, submission.error
+def _ending(request: Request, board: Board, submission: Submission, draft: str) -> Response:
+    """A late refusal has a `draft` of its own, and stays in the list, since New job may hold another job by now."""
+    values, error = {**submission.values, "draft": draft}, submission.error
+    submission.is_told |= not draft or submission.is_quick_deploy or isinstance(error, KeyTakenError)
     if submission.job:
         return RedirectResponse(f"/jobs/{submission.job.id}?done=submit", 303)
     assert error
@@ -123,6 +125,7 @@ def _submit(board: Board, values: Mapping[str, str]) -> Job:
 
 def _problems_of(error: GatewayError, values: Mapping[str, str]) -> list[Problem]:
     problems = error.problems if isinstance(error, InputError) else [Problem("", "", str(error))]
+    problems = [replace(each, message=each.message.removeprefix(f"{values.get('name')}: ")) for each in problems]
     return [replace(each, field=each.field or error.about or field_named_in(each.message, values)) for each in problems]
 
 

@@ -53,13 +53,14 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> H
     def here(**changes: object) -> str:
         """Returns this page's address with some parameters changed, or removed by None."""
         given = {name: request.query_params.getlist(name) for name in request.query_params}
-        query = given | changes | dict.fromkeys(("token", "ticket", "done"))
+        query = given | dict.fromkeys(("token", "ticket", "done")) | changes
         kept = urlencode({name: value for name, value in query.items() if value not in (None, "", [""])}, doseq=True)
         return str(request.scope["raw_path"].decode("latin-1")) + (kept and f"?{kept}")
 
     text = _pages.get_template(template).render(
         here=here,
         path=request.url.path,
+        done=request.query_params.get("done"),
         submissions=request.app.state.board.submissions.untold(),
         now=datetime.now(UTC),
         cluster=request.app.state.board.gateway.cluster(),

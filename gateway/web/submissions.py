@@ -28,7 +28,7 @@ class Submission:
     error: GatewayError | None = None
     ended: threading.Event = field(default_factory=threading.Event)
     is_told: bool = False
-    """Its user has seen how it ended."""
+    """Its user has seen its job, or is done with its refusal."""
 
     @property
     def name(self) -> str:
@@ -59,6 +59,8 @@ class Submissions:
             for each in self._all:
                 if each.values == submission.values and not each.ended.is_set():
                     return each
+                # The same form, sent again, takes the place of its last try.
+                each.is_told |= each.ended.is_set() and each.values.get("key") == submission.values.get("key")
             told = [each.id for each in self._all if each.is_told]
             self._all = [*(each for each in self._all if each.id not in told[:-_MOST_KEPT]), submission]
         threading.Thread(target=_run, args=(submission, submit), daemon=True).start()
@@ -69,6 +71,10 @@ class Submissions:
             if each.id == submission_id:
                 return each
         raise UnknownJobError("The dashboard has been restarted since. If the job is not under Jobs, submit it again.")
+
+    def note_seen(self, job_id: str) -> None:
+        for each in self._all:
+            each.is_told |= each.job is not None and each.job.id == job_id
 
     def untold(self) -> list[Submission]:
         return [each for each in self._all if not each.is_told]

@@ -214,7 +214,7 @@ def test_a_live_update_does_not_discard_a_slow_search(page, alice):
     page.get_by_label("Search jobs").fill("alpha")
     while not held:
         page.wait_for_event("requestfinished")
-    page.wait_for_event("requestfinished")
+    page.wait_for_event("requestfinished", lambda request: "/submissions" not in request.url)
     held[0].continue_()
     expect(page.locator(".jobs .name")).to_have_text(["alpha"])
 

@@ -67,7 +67,11 @@ def test_a_build_shows_from_its_first_moment_on_every_page_and_runs_once(page, a
     expect(page.locator("#submissions")).to_contain_text("broken is being submitted")
     alice.write("go", "")
     expect(page.locator("#submissions")).to_contain_text("broken was not submitted")
+    page.get_by_role("link", name="New job").click()
+    fill(page, Name="another")
     page.get_by_role("link", name="broken").click()
+    expect(page.locator("#error-build")).to_be_in_viewport()
+    page.reload()
     expect(page.locator("#error-build")).to_be_in_viewport()
     assert re.search(r"one\n\s*two", page.locator("#error-build").inner_text())
 
@@ -78,7 +82,9 @@ def test_a_build_shows_from_its_first_moment_on_every_page_and_runs_once(page, a
     alice.write("go", "")
     expect(state(page)).to_have_text("succeeded")
     expect(page.locator("#fact-Built")).to_contain_text(">/made")
-    expect(page.locator("#submissions")).to_be_empty()
+    expect(page.locator("#submissions .notice")).to_have_count(0)
+    page.get_by_role("link", name="New job").click()
+    expect(field(page, "Name")).to_have_value("another")
     assert [job["name"] for job in alice.json("list")] == ["mended"]
 
 
@@ -99,6 +105,10 @@ def test_a_clone_keeps_its_parameters_and_says_when_edits_come_back(page, alice)
     page.reload()
     expect(field(page, "Parameters")).to_have_value(re.compile("DAY: monday"))
     expect(page.locator("#restored")).to_be_hidden()
+    fill(page, Variables="DAY=tuesday")
+    expect(page.locator("#error-environment")).to_contain_text("mounts")
+    assert "mounts" in alice.gateway("clone", job, "--env", "DAY=tuesday", expect=2).stderr
+    fill(page, Variables="RATE=0.2")
     button(page, "Submit job").click()
     expect(state(page)).to_have_text("succeeded")
     assert len(alice.json("list")) == 2

@@ -9,7 +9,7 @@ from tests.cluster import faults
 
 SNAPSHOT = """
 cd $GATEWAY_JOB_OUTPUT_DIR; mkdir -p hub/blobs hub/snapshot; echo weights >hub/blobs/3f; cd hub/snapshot
-ln -s ../blobs/3f model.bin; touch closed; chmod 0 closed
+ln -s ../blobs/3f model.bin; ln -s closed link; touch closed; chmod 0 closed
 """
 CURVES = """for step in $(seq $((N + 2))); do
   echo "{\\"step\\": $step, $(printf '"m%d": 1, ' 1 2 3 4 5 6 7) \\"m8\\": $step}"
@@ -38,8 +38,6 @@ def test_each_worker_has_its_own_metrics_and_a_late_cancel_says_so(page, alice):
 
 def test_a_folder_of_links_comes_down_with_its_files_and_names_what_is_left_out(page, alice):
     job = alice.wait(alice.submit(SNAPSHOT, image="none"))["id"]
-    # The job's end has made its outputs readable.
-    (alice.home / "jobs" / job / "outputs/hub/snapshot/closed").chmod(0)
     visit(page, f"/files/outputs/{job}/hub/snapshot")
     expect(page.locator("#message")).to_contain_text("LEFT-OUT.txt")
     with page.expect_download() as download:
@@ -48,7 +46,7 @@ def test_a_folder_of_links_comes_down_with_its_files_and_names_what_is_left_out(
         files = {each.name: archive.extractfile(each).read() for each in archive if each.isfile()}
     assert files == {
         "snapshot/model.bin": b"weights\n",
-        "snapshot.LEFT-OUT.txt": b"snapshot/closed: You may not read it\n",
+        "snapshot.LEFT-OUT.txt": b"snapshot/closed: You may not read it\nsnapshot/link: You may not read it\n",
     }
 
 

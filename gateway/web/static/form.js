@@ -1,14 +1,14 @@
 // The job form. What is typed stays until it has been submitted: over a reload, a refusal and other pages.
 const form = () => document.getElementById("job-form");
-const draftOf = (found) => `draft ${found.elements.clone.value}`;
+const draftOf = (found) => `draft ${found.elements.draft.value || found.elements.clone.value}`;
 const valuesOf = (found) => Object.fromEntries(new FormData(found));
 const SIZES = ["cpu", "memory", "gpu", "gpu_type"];
 
 // The key is part of the draft, so that a submission whose answer was lost cannot run twice.
 function save(found) {
   sessionStorage.setItem(draftOf(found), JSON.stringify(valuesOf(found)));
-  // A queue in the address, or a refused submission's, would undo this edit at a reload.
-  history.replaceState(history.state, "", found.getAttribute("action"));
+  // A queue in the address would undo this edit at a reload.
+  if (!found.elements.draft.value) history.replaceState(history.state, "", found.getAttribute("action"));
 }
 
 function fill(found, values, except = []) {
@@ -24,7 +24,7 @@ const updatePreview = (found) => found.dispatchEvent(new Event("input", { bubble
 function restore(found) {
   const draft = JSON.parse(sessionStorage.getItem(draftOf(found)));
   if (!draft) return;
-  const [fresh, chosen] = [valuesOf(found), found.dataset.chosen.split(" ")];
+  const [fresh, chosen, address] = [valuesOf(found), found.dataset.chosen.split(" "), location.href];
   fill(found, draft, chosen);
   if (chosen.includes("resources.shape")) makeWayForShape(found);
   const notice = document.getElementById("restored");
@@ -32,6 +32,8 @@ function restore(found) {
   notice.querySelector("button").onclick = () => {
     fill(found, fresh);
     updatePreview(found);
+    sessionStorage.removeItem(draftOf(found));
+    history.replaceState(history.state, "", address);
     notice.hidden = true;
   };
   updatePreview(found);
@@ -53,7 +55,8 @@ function arrive() {
   if (!found || found.arrived) return;
   found.arrived = true;
   if (!found.hasAttribute("data-refused")) return restore(found);
-  save(found);
+  if (found.elements.draft.value) restore(found);
+  else save(found);
   const first = document.getElementById("went-through") ?? found.querySelector(".error:not(:empty)")?.parentElement;
   (first ?? document.querySelector("#preview .notice"))?.scrollIntoView({ block: "center" });
 }

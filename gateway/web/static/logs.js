@@ -69,6 +69,8 @@ customElements.define("log-view", class extends HTMLElement {
 
   show(pieces) {
     this.screen.replace((this.pieces = pieces));
+    const marked = this.marked && [...this.text.children].find((line) => line.textContent === this.marked);
+    if (marked) marked.classList.add("match");
   }
 
   // Changes what lies above the reader, and keeps them on their line.
@@ -157,9 +159,11 @@ customElements.define("log-view", class extends HTMLElement {
   goTo(start, findLine) {
     this.setFollowing(false);
     return this.jump(async () => {
+      this.marked = null;
       this.show([await this.read({ start })]);
       const line = findLine?.([...this.text.children]);
       line?.classList.add("match");
+      this.marked = line?.textContent; // Reading what lies above draws all lines anew.
       this.text.scrollTop = line ? line.offsetTop - this.text.clientHeight / 3 : 0;
       if (!line) await this.fillEdges();
     });

@@ -75,7 +75,9 @@ on("htmx:beforeRequest", (event) => {
   if (isPoll(event) && document.hidden) event.preventDefault();
   event.detail.target.addEventListener("htmx:beforeSwap", dropIfGone);
 });
-on("htmx:sendError", () => tell(NO_ANSWER));
+// The list of submissions updates by itself on every page, and must not take back what the page has told.
+const isQuiet = (event) => event.detail.target.id === "submissions";
+on("htmx:sendError", (event) => isQuiet(event) || tell(NO_ANSWER));
 
 // An update may move an element, which costs it its selection and its scroll.
 function keepPlace(part) {
@@ -94,7 +96,7 @@ on("htmx:beforeSwap", (event) => {
   const { xhr, target } = event.detail;
   const isPage = xhr.getResponseHeader("content-type")?.startsWith("text/html");
   const failedPart = target.id !== "page" && xhr.status >= 400;
-  tell(!isPage ? xhr.responseText : failedPart ? "This page could not be updated. Reload it to see why." : "");
+  if (!isQuiet(event)) tell(!isPage ? xhr.responseText : failedPart ? "This page could not be updated. Reload it to see why." : "");
   event.detail.shouldSwap = isPage && !failedPart && !(isPoll(event) && isBusy());
   if (isPoll(event)) keepPlace(target);
   restore = target.id === "preview" ? [...target.querySelectorAll("details[id]")].map(({ id, open }) => ({ id, open })) : [];

@@ -9,6 +9,7 @@ from gateway.results import LogChunk
 from tests.unit.reporting.test_log_excerpts import log_of
 
 UP = "\x1b[A"
+RICH, ERASE = "train ━━━━ {0}%\ncheck ━━━━ {0}%", "\r\x1b[2K\x1b[1A\x1b[2K"
 PRINTED = ["epoch 0 val_acc=0.90", "epoch 1 val_acc=0.91", "epoch 2 val_acc=0.92", "ERROR: loss is NaN"]
 
 
@@ -43,10 +44,30 @@ def jumbled(seed):
         ("printed\n\rbar\x1b[2A\rbar 2", ["printed", "bar 2", "bar"]),
         ("printed\nframe 1\x1b[A\x1b[2Kframe 2\n", ["printed", "frame 1", "frame 2"]),
         ("\x1b]0;title\x07text\x1b[2J\x1b[H\x1bc\x1b(B more\0\n\nend", ["text more", "", "end"]),
-        ("dos\r\nwiped\r     \rafter\r\x1b[0m\n", ["dos", "after"]),
+        ("dos\r\nwiped\r     \rafter\r\x1b[0m\n", ["dos", "wiped", "after"]),
+        ("step 1/2\rstep 2/2\r\n", ["step 2/2"]),
+        ("".join(f"val {at}: \rbatch 0\rbatch 1\r       \r" for at in "12") + "0.9\n", ["val 1: ", "val 2: ", "0.9"]),
+        ("\rbatch 0\r       \r" * 3 + "done\n", ["done"]),
+        (
+            RICH.format(1) + ERASE + "warning\n" + RICH.format(2) + ERASE + RICH.format(3),
+            ["warning", *RICH.format(3).split("\n")],
+        ),
         ("".join(f"\r{step}/9999" for step in range(10_000)) + "\ndone\n", ["9999/9999", "done"]),
     ],
-    ids=["colour", "backspace", "nested bars", "too far up", "frames", "other codes", "returns", "long bar"],
+    ids=[
+        "colour",
+        "backspace",
+        "nested bars",
+        "too far up",
+        "frames",
+        "other codes",
+        "returns",
+        "states",
+        "open lines",
+        "short bars",
+        "Rich",
+        "long bar",
+    ],
 )
 def test_text_is_drawn(text, expected):
     screen = Screen([LogChunk(1, 0, "stdout", text)])

@@ -34,3 +34,8 @@ def test_a_large_file_keeps_its_length(tmp_path):
 def test_a_loss_that_became_nan_says_so(tmp_path):
     (chart,) = metric_charts(metrics_of(tmp_path, [{"loss": 2}, {"loss": float("nan")}]))
     assert chart.summary == "last not a number"
+
+
+def test_a_loss_that_was_never_a_number_says_so_too(tmp_path):
+    (chart,) = metric_charts(metrics_of(tmp_path, [{"loss": float("nan"), "note": "a"}]))
+    assert (chart.title, chart.summary) == ("loss", "last not a number")
