@@ -1,10 +1,8 @@
 """Ranks all jobs in Slurm's accounting by the tokens that they paid for and did not use."""
 
 import re
-import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import accumulate
@@ -21,6 +19,7 @@ from gateway.site.tariff import Tariff
 from gateway.slurm import values
 from gateway.slurm.commands import CommandsBackend
 from gateway.store.queries import in_batches
+from gateway.store.ranking import ranked_groups
 
 COLUMNS = (
     *("JobID", "User", "Account", "Partition", "QOS", "Start", "End", "ElapsedRaw", "TimelimitRaw", "AllocTRES"),
@@ -127,18 +126,8 @@ def rank(
     attempts: Iterable[Attempt], by: str, tariffs: Mapping[str, Tariff], factors: Mapping[str, float], limit: int
 ) -> list[Waste]:
     """Each job may have a name of its own, so the sums are made in a temporary file."""
-    uses = [f"use{at}" for at in range(2 * len(_MEASURED))]
-    sizes = [f"size{at}" for at in range(2 * len(_MEASURED))]
-    columns = ["name", "tokens", "unused", *uses, "job", *sizes]
-    totals = ", ".join(f"sum({name})" for name in ("tokens", "unused", *uses))
-    with closing(sqlite3.connect("")) as table:
-        table.execute(f"CREATE TABLE attempt ({', '.join(columns)})")
-        rows = (_as_row(attempt, by, tariffs, factors) for attempt in attempts)
-        table.executemany(f"INSERT INTO attempt VALUES ({', '.join('?' * len(columns))})", rows)
-        # Beside max(), SQLite takes plain columns from the row that has the maximum.
-        ranking = f"SELECT name, count(*), {totals}, max(unused), job, {', '.join(sizes)} FROM attempt GROUP BY name"
-        order = "ORDER BY total(unused) DESC, sum(tokens) DESC, name LIMIT ?"
-        return list(map(_waste, table.execute(f"{ranking} {order}", [limit or -1])))
+    rows, pairs = (_as_row(attempt, by, tariffs, factors) for attempt in attempts), 2 * len(_MEASURED)
+    return list(map(_waste, ranked_groups(rows, pairs, 1 + pairs, limit)))
 
 
 def _as_row(attempt: Attempt, by: str, tariffs: Mapping[str, Tariff], factors: Mapping[str, float]) -> list[Any]:
@@ -150,7 +139,7 @@ def _as_row(attempt: Attempt, by: str, tariffs: Mapping[str, Tariff], factors: M
     group = _name_of(row) if by == "name" else row[by.title()]
     amounts = (amount for name in _MEASURED for amount in uses[name])
     sizes = _sizes(held, uses, seconds, _RAN_OUT_OF.get(row["State"]))
-    return [group, tokens, share and tokens * share, *amounts, row["JobID"], *sizes]
+    return [group, share and tokens * share, tokens, *amounts, row["JobID"], *sizes]
 
 
 def _name_of(row: Row) -> str:
@@ -185,7 +174,7 @@ def _sizes(
 
 
 def _waste(row: Sequence[Any]) -> Waste:
-    group, jobs, tokens, unused, *rest = row
+    group, jobs, unused, tokens, *rest = row
     pairs, (most_unused, worst, *sizes) = rest[: 2 * len(_MEASURED)], rest[2 * len(_MEASURED) :]
     cpu, memory, gpu, of_limit = (efficiency.percentage([use]) for use in zip(pairs[::2], pairs[1::2], strict=True))
     fits = {

@@ -16,7 +16,6 @@ from gateway.store import queries
 from gateway.store.folders import JobFolder
 from gateway.store.history import load_some_tasks, load_tasks
 from gateway.store.snapshots import Snapshot
-from gateway.store.tables import JobRow
 from gateway.store.takeover import has_checkpoint
 from gateway.util.files import copy_entry, replacing, tree_of
 
@@ -131,7 +130,7 @@ def outputs_of(context: Context, job_id: str, tasks: Collection[int] | None = No
     No tasks at all leave those of the job as a whole.
     """
     with context.database.transaction() as session:
-        job = session.get_one(JobRow, job_id)
+        job = queries.job_by_id(session, job_id)
         snapshot = queries.some_of_submissions(session, [job_id], "snapshot")[job_id].snapshot
         # A retried sweep takes over the tasks that succeeded in its earlier tries.
         roots = [Path(each.folder).resolve() for each in queries.tries_of(session, job)]

@@ -15,7 +15,7 @@ from gateway.store import queries
 from gateway.store.database import Database, Session
 from gateway.store.history import first_task_that_stalled, load_some_tasks, load_tasks, tasks_in
 from gateway.store.origins import linked_origins
-from gateway.store.tables import JobRow, SubmissionRow
+from gateway.store.tables import JobRow
 from gateway.store.tallies import load_tally
 
 _AT_A_TIME = 500
@@ -70,7 +70,7 @@ def matrix_of(context: Context, job: JobRow) -> Matrix:
 @lru_cache(maxsize=4)
 def _matrix(database: Database, job_id: str) -> Matrix:
     with database.transaction() as session:
-        return session.get_one(SubmissionRow, job_id).sweep
+        return queries.submissions_of(session, [job_id])[job_id].sweep
 
 
 def page_of_tasks(context: Context, job_id: str, state: State | None, rows: slice) -> list[Task]:

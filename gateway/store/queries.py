@@ -158,6 +158,10 @@ def job_and_submission(session: Session, job_id: str) -> tuple[JobRow, Submissio
     return session.get_one(JobRow, job_id), session.get_one(SubmissionRow, job_id)
 
 
+def job_by_id(session: Session, job_id: str) -> JobRow:
+    return session.get_one(JobRow, job_id)
+
+
 def maker_of(session: Session, job_id: str) -> JobRow:
     """Returns the job itself, or the one that it reuses."""
     job = session.get_one(JobRow, job_id)

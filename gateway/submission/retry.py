@@ -118,6 +118,8 @@ def _retry_run(
     references = {old: job.name if job.id in chosen_ids else job.id for old, job in latest.items()}
     flags = flag_layer(overrides)
     requests = [_request(context, job, submissions[job.id], references, flags, firsts.get(job.name)) for job in chosen]
+    for job, request in zip(chosen, requests, strict=True):
+        rerun.refuse_other_params(submissions[job.id], request)
     avoided = {job.name: nodes_to_avoid(job, attempts[job.id], tasks.get(job.name, {})) for job in chosen}
     requests = idempotency.behind_namesakes(context, requests, locks)
     notify = RunNotify.model_validate(run.notify) if run.notify else None

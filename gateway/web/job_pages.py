@@ -39,7 +39,7 @@ def job_page(
     reference: str,
     worker: Index = 0,
     task: OptionalIndex = None,
-    state: State | None = None,
+    state: str = "",
     number: PageNumber = 1,
 ) -> Response:
     whole = board.job(reference)
@@ -61,7 +61,7 @@ def job_page(
         progress=progress_of(metrics),
         worker=worker,
         task=task,
-        tasks=board.gateway.some_tasks(job, state, paging.rows),
+        tasks=board.gateway.some_tasks(job, State(state) if state in counts else None, paging.rows),
         paging=paging,
         charts=[*drawn[:_MOST_CHARTS], *charts(board.gateway.samples(job, worker, task))],
         more_metrics=len(drawn[_MOST_CHARTS:]),

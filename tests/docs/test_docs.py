@@ -82,8 +82,12 @@ def test_job_files_are_valid(text: str) -> None:
 @pytest.mark.parametrize("text", blocks("personal"))
 def test_personal_files_are_valid(text: str, tmp_path: Path) -> None:
     (path := tmp_path / "config.yaml").write_text(text, encoding="utf-8")
-    assert read_clusters(path).over_ssh or with_own_settings(Site(), Document(None), path)[0] != Site()
-    assert read_clusters(path).over_ssh or Config(tmp_path, personal_file=path).personal.data
+    has_site = with_own_settings(Site(), Document(None), path)[0] != Site()
+    config = Config(tmp_path, personal_file=path)
+    if text.startswith("registries:"):
+        assert config.registries != Config(tmp_path, personal_file=tmp_path / "none").registries
+    else:
+        assert read_clusters(path).over_ssh or (has_site and config.personal.data)
 
 
 @pytest.mark.parametrize("text", blocks("site"))

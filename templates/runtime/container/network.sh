@@ -23,8 +23,8 @@ gw_keep_workers_off_the_proxy() {
   local pair has_proxy='' excepted='' neighbours
   for pair in "${gw_passed[@]}"; do
     case ${pair,,} in
-      no_proxy=?*) excepted=${pair#*=} ;;
-      http_proxy=?* | https_proxy=?* | all_proxy=?*) has_proxy=yes ;;
+      'no_proxy='?*) excepted=${pair#*=} ;;
+      'http_proxy='?* | 'https_proxy='?* | 'all_proxy='?*) has_proxy=yes ;;
     esac
   done
   [[ -n $has_proxy && $excepted != '*' ]] || return 0

@@ -155,9 +155,9 @@ gw_needs_no_term() {
     for pid in "${pids[@]}"; do
       if gw_has_signal SigIgn "$pid" TERM || [[ ${name_of[$pid]} == tee ]]; then continue; fi
       gw_is_shell "${name_of[$pid]}" && [[ " ${parent_of[*]} " == *" $pid "* ]] && ! gw_has_signal SigCgt "$pid" TERM && continue
-      # It may have been the program's last, or one of many in a loop.
-      gw_any_alive "$pid" || continue 2
-      return 1
+      gw_any_alive "$pid" && return 1
+      # It may have been the program's last, or one of many in a loop. What its parent ignores, it has ignored too.
+      gw_has_signal SigIgn "${parent_of[$pid]}" TERM || continue 2
     done
     return 0
   done

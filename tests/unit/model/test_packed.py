@@ -4,6 +4,7 @@ import json
 import sqlite3
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -110,7 +111,7 @@ def test_some_tasks_can_be_read_without_those_that_only_wait(sweep):
     sweep.run(range(10))
     sweep.run([10], end=None)
     sweep.counts()
-    assert sweep.call(tasks_of, range(8, 50)) == sweep.user.tasks("sweep")[8:11]
+    assert sweep.call(partial(tasks_of, waiting=False), range(8, 50)) == sweep.user.tasks("sweep")[8:11]
 
 
 def test_a_wait_rests_after_a_look_until_the_sweep_is_closed(sweep, monkeypatch):

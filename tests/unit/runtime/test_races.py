@@ -38,7 +38,7 @@ def test_a_container_that_is_stopped_while_it_is_set_up_does_not_start(shell):
     assert shell(script) == "busy\n"
 
 
-@pytest.mark.parametrize(("sampler", "reason"), [("$$", ""), ("0", "preempted")], ids=["by us", "by Slurm"])
+@pytest.mark.parametrize(("sampler", "reason"), [("$$", ""), ("99999999", "preempted")], ids=["by us", "by Slurm"])
 def test_a_program_that_ends_as_its_grace_period_begins(shell, sampler, reason):
     """Where Slurm signals every process, it may have had the TERM."""
     script = f"""gw_sampler_pid={sampler}
