@@ -145,7 +145,7 @@ gw_handle_out_of_time() {
 # The program has just finished, or ignores TERM, which would only kill the shell around it. Its exit code then holds.
 gw_needs_no_term() {
   local pid pids looks
-  local -A name_of parent_of
+  local -A name_of parent_of ignores=()
   # At some sites Slurm signals every process, and there is no telling which have died. The sampler is one of them.
   [[ -z $gw_sampler_pid ]] || gw_any_alive "$gw_sampler_pid" || return 1
   for ((looks = 0; looks < 3; looks++)); do
@@ -153,11 +153,16 @@ gw_needs_no_term() {
     ((${#pids[@]})) || [[ -z $gw_contained || -s $(gw_start_mark) ]] || return 1
     # None may catch TERM or die of it. A tee, or a shell that sets no trap and only waits, does not count.
     for pid in "${pids[@]}"; do
-      if gw_has_signal SigIgn "$pid" TERM || [[ ${name_of[$pid]} == tee ]]; then continue; fi
+      # One that has ended meanwhile has ignored what its parent does.
+      if gw_has_signal SigIgn "$pid" TERM || { [[ -n ${ignores[${parent_of[$pid]}]:-} ]] && ! gw_any_alive "$pid"; }; then
+        ignores[$pid]=1
+        continue
+      fi
+      [[ ${name_of[$pid]} != tee ]] || continue
       gw_is_shell "${name_of[$pid]}" && [[ " ${parent_of[*]} " == *" $pid "* ]] && ! gw_has_signal SigCgt "$pid" TERM && continue
-      gw_any_alive "$pid" && return 1
-      # It may have been the program's last, or one of many in a loop. What its parent ignores, it has ignored too.
-      gw_has_signal SigIgn "${parent_of[$pid]}" TERM || continue 2
+      # It may have been the program's last, or one of many in a loop.
+      gw_any_alive "$pid" || continue 2
+      return 1
     done
     return 0
   done
