@@ -23,12 +23,9 @@ awk -v OFS="$mark" -v columns="$columns" -v jobs="$JOBS" -v end="$ENDED" 'BEGIN 
 
 
 def waste(bench: Bench, report: Report) -> None:
-    jobs, folder = bench.scaled(500_000), bench.write("stand-in/sacct", _SACCT, 0o755).parent
-    variables = {
-        "PATH": f"{folder}:/usr/local/bin:/usr/bin:/bin",
-        "JOBS": str(jobs),
-        "ENDED": f"{time.time() - 60:.0f}",
-    }
+    jobs = bench.scaled(500_000)
+    script = _SACCT.replace("$JOBS", str(jobs)).replace("$ENDED", f"{time.time() - 60:.0f}")
+    variables = {"PATH": f"{bench.write('stand-in/sacct', script, 0o755).parent}:/usr/local/bin:/usr/bin:/bin"}
     for by in ("user", "name"):
         figure = bench.run(
             Command(("gateway", "admin", "waste", f"--by={by}", "--since=12h", "--json"), variables=variables)

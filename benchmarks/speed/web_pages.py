@@ -24,25 +24,21 @@ _PAGES = {
     "Results": "/jobs/{sweep}/results",
     "Outputs": "/files/outputs/{sweep}",
     "New job": "/new",
+    "A search of Jobs": "/?search=sweep",
+    "Usage": "/usage",
 }
-# These have to look at every job.
-_WITHOUT_TARGET = {"A search of Jobs": "/?search=sweep", "Usage": "/usage"}
 _METRICS = """printf '{"loss": 2}\\n{"loss": 1}\\n' >>$GATEWAY_JOB_METRICS"""
 
 
 def dashboard(bench: Bench, report: Report) -> None:
-    pages = _PAGES | _WITHOUT_TARGET
     with ExitStack() as running:
         timers = [running.enter_context(_timer(bench, count)) for count in (10, bench.scaled(100_000))]
-        for name, address in pages.items():
+        for name, address in _PAGES.items():
             times: tuple[list[float], ...] = [], []
             for _, (timer, taken) in product(range(bench.rounds + 1), zip(timers, times, strict=True)):
                 taken.append(timer(address))
             few, many = (Figure(median(each[1:]), 0, 0, "") for each in times)
-            if name in _PAGES:
-                report.ratio(f"Dashboard: {name}", many, 2, "with ten", few)
-            else:
-                report.hold(f"Dashboard: {name}", f"{many.seconds:.3f} s", f"({few.seconds:.3f} s with ten)", True)
+            report.ratio(f"Dashboard: {name}", many, 2, "with ten", few)
 
 
 @contextmanager
@@ -57,7 +53,9 @@ def _timer(bench: Bench, count: int) -> Iterator[Callable[[str], float]]:
         file = bench.write("sweep/job.yaml", tasks.job("none", _METRICS))
         sweep = bench.run(gateway("submit", file, "--wait", home=home)).output.strip()
     options = bench.as_its_user(gateway(home=home))
-    with subprocess.Popen(["gateway", "ui", "--port=0"], stdout=subprocess.PIPE, text=True, **options) as server:
+    with subprocess.Popen(
+        ["gateway", "ui", "--port=0"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, **options
+    ) as server:
         assert server.stdout
         origin, _, token = server.stdout.readline().strip().partition("/?token=")
 
