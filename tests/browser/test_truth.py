@@ -2,6 +2,7 @@
 
 import tarfile
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.browser.conftest import button, state, visit
@@ -140,3 +141,18 @@ def test_a_lost_job_says_so_and_can_be_retried(page, alice):
     page.get_by_role("link", name="Jobs", exact=True).click()
     page.get_by_role("link", name="Lost 1").click()
     expect(page.locator(f"#row-{job}")).to_contain_text("lost")
+
+
+@pytest.mark.parametrize("site", [{"queues": {"batch": {"limits": {"gpu": 0}}, "billed": {}}}], ids=["no GPUs"])
+def test_a_queue_that_allows_no_gpus_shows_none_as_free(page):
+    visit(page, "/queues")
+    expect(page.locator(".capacity")).to_contain_text(["CPUs", "GPUs"])
+    expect(page.locator(".capacity").first).not_to_contain_text("GPUs")
+
+
+def test_pale_text_is_dark_enough_for_the_light_theme(page, alice):
+    job = alice.wait(alice.submit(r"printf '\033[38;2;250;250;250mpale\033[38;5;230m too\n'", image="none"))["id"]
+    visit(page, f"/jobs/{job}/logs")
+    expect(page.locator("log-view pre span")).to_have_count(2)
+    colours = page.locator("log-view pre span").evaluate_all("all => all.map(each => getComputedStyle(each).color)")
+    assert [colour.split()[0] for colour in colours] == ["oklch(0.5"] * 2

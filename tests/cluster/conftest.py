@@ -23,7 +23,7 @@ def new_user(request):
 
     def make(*arguments, **options):
         users.append(user := User(*arguments, **options))
-        user.warm = not request.node.get_closest_marker("core") or bool(os.environ.get("GATEWAY_TEST_ALL_WARM"))
+        user.warm = True
         user.gets_busybox = not request.node.get_closest_marker("pulls")
         return user
 

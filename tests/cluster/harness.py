@@ -23,6 +23,7 @@ from tests.cluster import warm_start
 
 PATH = "/usr/local/bin:/usr/bin:/bin"
 SHARED_IMAGES = "test-images"
+_STARTED_AFRESH = set()
 
 
 def eventually(condition, what):
@@ -62,7 +63,8 @@ def pulled_busybox(name):
 class User:
     """One user with a project folder and a GATEWAY_HOME of their own.
 
-    If `warm`, commands skip Python's start. If `gets_busybox`, the first job finds that image in the cache.
+    If `warm`, each command skips Python's start from its second use on.
+    If `gets_busybox`, the first job finds that image in the cache.
     """
 
     warm = gets_busybox = False
@@ -103,9 +105,11 @@ class User:
             self.run("cp", "-aT", pulled_busybox(self.account.pw_name), self.home / "images")
         # Python reads some variables only as it starts.
         is_plain = all(name in ("PATH", "HOME") or name.startswith("GATEWAY_") for name in self.environment)
-        if options or not (self.warm and is_plain):
+        is_first = arguments[0] not in _STARTED_AFRESH
+        if is_first or options.keys() - {"stdin", "seconds"} or not (self.warm and is_plain):
+            _STARTED_AFRESH.add(arguments[0])
             return self.run("gateway", *arguments, expect=expect, **options)
-        return checked(warm_start.run(self.account, arguments, self.folder, self.environment, 280), expect)
+        return checked(warm_start.run(self.account, arguments, self.folder, self.environment, **options), expect)
 
     def json(self, *arguments, **options):
         return json.loads(self.gateway(*arguments, "--json", **options).stdout)

@@ -30,11 +30,13 @@ def _server_of(account):
     return ours
 
 
-def run(account, arguments, cwd, environment, seconds):
+def run(account, arguments, cwd, environment, stdin="", seconds=280):
     words = ["gateway", *map(str, arguments)]
     with ExitStack() as stack:
         ours, theirs = map(stack.enter_context, socket.socketpair(type=socket.SOCK_SEQPACKET))
         streams = [stack.enter_context(tempfile.TemporaryFile("a+")) for _ in range(3)]
+        streams[0].write(stdin)
+        streams[0].seek(0)
         request = json.dumps([words, str(cwd), environment]).encode()
         socket.send_fds(_server_of(account), [request], [each.fileno() for each in (theirs, *streams)])
         ours.settimeout(seconds)

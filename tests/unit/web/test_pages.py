@@ -152,3 +152,13 @@ def test_a_variable_and_a_metric_of_one_name_sort_apart(client, tmp_path):
         return re.findall(r'id="result-(\d)"', client.get(f"/jobs/demo/results?sort={key}").text)
 
     assert (order("values.A"), order("metrics.A")) == (["0", "1"], ["1", "0"])
+
+
+def test_a_silence_and_a_bad_node_are_shown(client, tmp_path):
+    for node, history in {"n1": "x" * 20, "n2": "." * 20}.items():
+        (tmp_path / ID / "nodes" / node).mkdir(parents=True)
+        (tmp_path / ID / "nodes" / node / "history").write_text(history)
+    with Context(Config.load()).database.transaction() as session:
+        session.get(JobRow, ID).silent_since = time.time() - 720
+    assert "Failures gather on n1" in client.get("/jobs/demo").text
+    assert ["silent" in client.get(address).text for address in ("/", "/jobs/demo")] == [True, True]
