@@ -5,6 +5,7 @@ moves the cursor up may land on a line of the other one.
 """
 
 import re
+from bisect import insort
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -128,7 +129,7 @@ class Screen:
         """Words that had no line break yet stay, unless the new ones are their next state."""
         old = without_colours(pen.line.text[:_MOST_CARRIED])
         if pen.line.may_be_printed and _wording(old) not in ("", _wording(words)) and not _DRAWN_BAR.search(old):
-            self._ended.append(pen.line)
+            insort(self._ended, pen.line, key=lambda line: line.time)
         # A bar wipes its row and returns. The next bar returns once more.
         is_wiped = old.isspace() and pen.returns == 1
         pen.line = Line(pen.line.stream, is_bar=bool(pen.returns), may_be_printed=is_wiped or not pen.returns)

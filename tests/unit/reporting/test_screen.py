@@ -105,3 +105,8 @@ def test_in_a_terminal_the_cursor_never_goes_up_to_the_other_streams_line(seed):
             if part not in ("\n", UP):
                 assert row not in printed_rows
                 printed_rows |= {row} if stream == "out" else set()
+
+
+def test_words_that_end_in_a_carriage_return_keep_their_place(tmp_path):
+    log = log_of(tmp_path, [(1, "out", "one\r"), (3, "err", "two\n"), (5, "out", "three\n")])
+    assert log.tail() == ["one", "two", "three"]
