@@ -34,7 +34,7 @@ def eventually(condition, what):
             return value
         assert time.monotonic() < deadline, f"still waiting for {what}"
         # A costly look would otherwise take the cores from what it waits for.
-        time.sleep(min(max(time.monotonic() - began, 0.3), 2))
+        time.sleep(min(max(3 * (time.monotonic() - began), 0.3), 2))
 
 
 def as_root(*arguments):
@@ -104,7 +104,7 @@ class User:
             self.run("mkdir", "--parents", "--mode=700", self.home)
             self.run("cp", "-aT", pulled_busybox(self.account.pw_name), self.home / "images")
         # Python reads some variables only as it starts.
-        is_plain = all(name in ("PATH", "HOME") or name.startswith("GATEWAY_") for name in self.environment)
+        is_plain = not any(re.match(r"PY|LANG|LC_|LD_|TZ", name) for name in self.environment)
         is_first = arguments[0] not in _STARTED_AFRESH
         if is_first or options.keys() - {"stdin", "seconds"} or not (self.warm and is_plain):
             _STARTED_AFRESH.add(arguments[0])

@@ -61,6 +61,9 @@ def _import_the_gateway():
     for module in pkgutil.walk_packages(gateway.__path__, "gateway."):
         if not any(part in module.name for part in ("__main__", ".web", "pyslurm")):
             importlib.import_module(module.name)
+    for model in ("JobSpec", "JobSettings"):
+        getattr(sys.modules["gateway.spec.job"], model).model_rebuild()
+    sys.modules["sqlalchemy.orm"].configure_mappers()
     gc.freeze()
 
 
