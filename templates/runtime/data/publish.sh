@@ -95,7 +95,7 @@ gw_check_destination() {
 gw_take_place() {
   local entry since status aside=''
   gw_find_ledger_entry "$2" || return
-  if gw_was_edited "$2"; then printf -v aside '%s.edited.%(%s)T.%s' "$2" -1 "$RANDOM"; fi
+  if gw_is_the_users "$2" "${3##* }"; then printf -v aside '%s.edited.%(%s)T.%s' "$2" -1 "$RANDOM"; fi
   since=$SECONDS
   # Whoever has held the lock for so long is dead.
   until mkdir "$entry.lock" 2>/dev/null || [[ ! -d $entry.lock ]] || ((SECONDS - since > 30)); do sleep 0.05; done
@@ -109,15 +109,18 @@ gw_take_place() {
   return "$status"
 }
 
-gw_was_edited() {
-  local checksum
-  [[ -e $1 && ! -L $1 ]] && read -r _ _ _ checksum _ <"$entry" && [[ $(gw_checksum "$1") != "$checksum" ]]
+# gw_is_the_users PATH NEW_SHA256: it was edited, or never published and differs from what takes its place.
+gw_is_the_users() {
+  local checksum=$2
+  [[ -e $1 && ! -L $1 ]] || return
+  read -r _ _ _ checksum _ <"$entry" || [[ -f $1 ]] || return
+  [[ $(gw_checksum "$1") != "$checksum" ]]
 } 2>/dev/null
 
 gw_set_aside() {
   [[ -n $aside ]] || return 0
   { cp -alT -- "$1" "$aside" 2>/dev/null || cp -aT --remove-destination -- "$1" "$aside"; } &&
-    echo "$1 was not as it had been published, and is kept as $aside."
+    echo "$1 was not what the gateway had published, and is kept as $aside."
 }
 
 gw_newer_stands_at() {

@@ -55,6 +55,15 @@ def test_an_output_that_is_no_longer_as_it_was_made_is_not_reused(lab, harm):
     assert (lab.night(), published("results/x")) == (["copy"], {"v1": "v1"})
 
 
+@pytest.mark.parametrize(("own", "kept"), [("mine", ["mine"]), ("v1", [])])
+def test_a_file_that_was_never_published_is_kept_unless_it_is_the_same(lab, own, kept):
+    lab.describe(COPY)
+    write("raw.fq", "v1")
+    write("results/x", own)
+    assert (lab.night(), published()["x"]) == (["copy"], "v1")
+    assert [file.read_text() for file in Path("results").glob("x.edited.*")] == kept
+
+
 def test_files_of_the_users_in_a_published_folder_are_kept(lab):
     lab.describe(FOLDER)
     write("raw.fq", "v1")
