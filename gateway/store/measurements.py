@@ -21,7 +21,8 @@ from gateway.store.secrets import Secrets
 _METRICS_FILE = re.compile(r"metrics\.([0-9]+)")
 _SAMPLE_FILE = re.compile(r"samples\.(\d+)")
 _SAMPLE = re.compile(r"^(\d{1,18}(?: \d{1,18}){8})((?: \d{1,9}:\d{1,9}:\d{1,9})*)\n", re.MULTILINE | re.ASCII)
-_WINDOWS, _WINDOW_BYTES = 64, 16 * 1024
+_NUMBER = re.compile(rb": ?[-0-9][-+.0-9eE]*")
+_PARSED_BYTES, _PIECE_BYTES, _MOST_BLOCK_BYTES = 1 << 20, 1 << 14, 1 << 22
 _MOST_KEYS = 200
 _MOST_WORKERS = 8
 
@@ -39,8 +40,9 @@ def read_metrics(folder: Path, secrets: Secrets, best: Best | None = None, worke
     metrics, at_best = Metrics(), dict[str, Any]()
     for path in _metrics_files(folder, worker):
         taken = set(metrics.last)
-        metrics.thinning = max(metrics.thinning, 1 if best else path.stat().st_size / (_WINDOWS * _WINDOW_BYTES))
-        for line in filter(bytes.strip, _lines(path, whole=best is not None)):
+        thinning = 1 if best else max(1, path.stat().st_size / _PARSED_BYTES)
+        metrics.thinning = max(metrics.thinning, thinning)
+        for line in filter(bytes.strip, _lines(path, thinning)):
             if (entry := _parse(line)) is None:
                 metrics.broken_lines += 1
                 continue
@@ -81,16 +83,15 @@ def _masked(value: Any, secrets: Secrets) -> Any:
     return secrets.mask(value) if isinstance(value, str) else value
 
 
-def _lines(path: Path, *, whole: bool) -> Iterator[bytes]:
-    """A large file is read in evenly spread pieces, from its start to its end."""
+def _lines(path: Path, thinning: float) -> Iterator[bytes]:
+    """Yields the start of each block, and its last line of each form, so that a rare key has its last value too."""
     with path.open("rb") as stream:
-        if (size := os.fstat(stream.fileno()).st_size) <= _WINDOWS * _WINDOW_BYTES or whole:
+        if thinning == 1:
             yield from stream
-            return
-        for window in range(_WINDOWS):
-            stream.seek((size - _WINDOW_BYTES) * window // (_WINDOWS - 1))
-            lines = stream.read(_WINDOW_BYTES).split(b"\n")
-            yield from lines[1 if window else 0 : None if window == _WINDOWS - 1 else -1]
+        while lines := stream.readlines(min(int(thinning * _PIECE_BYTES), _MOST_BLOCK_BYTES)):
+            forms = _NUMBER.sub(b"", b"".join(lines)).split(b"\n")
+            last_of_each = dict(zip(forms, range(len(lines)), strict=False)).values()
+            yield from (lines[at] for at in sorted({*range(round(len(lines) / thinning)), *last_of_each}))
 
 
 def _parse(line: bytes) -> dict[str, Any] | None:

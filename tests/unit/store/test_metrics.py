@@ -22,6 +22,17 @@ def test_a_large_file_is_sampled_from_its_first_line_to_its_last():
     assert (steps[0], steps[-1], metrics.broken_lines, len(steps) < 11_000) == (0, 99_999, 0, True)
 
 
+def test_a_rare_key_of_a_large_file_has_its_last_value():
+    entries = [{"step": step, "loss": 1 / (step + 1)} for step in range(100_000)]
+    entries[31_337] = {"top1": 0.5}
+    entries[31_338] = {"top5": 0.75}
+    for step in range(1000, 95_001, 1000):
+        entries[step]["val"] = step
+    Path("metrics.0").write_text("".join(json.dumps(entry) + "\n" for entry in entries))
+    last = read_metrics(Path(), Secrets(Path())).last
+    assert last == {"step": 99_999, "loss": 1e-5, "val": 95_000, "top1": 0.5, "top5": 0.75}
+
+
 def test_tasks_without_the_key_sort_last_and_values_sort_as_numbers():
     metrics = [{"m": 2}, {}, {"m": None}, {"m": 10.5}, {"m": "text"}]
     results = [
