@@ -164,12 +164,13 @@ class User:
     def settled(self, job):
         """`wait` believes the job's own record. This also waits for the last word of the controller and accounting."""
         slurm_id = self.wait(job)["slurm_job_id"]
-        active = {"PENDING", "RUNNING", "COMPLETING"}
+        # A short job reaches accounting as root's "allocation", and gets its name and owner seconds later.
+        unfinished = {"PENDING", "RUNNING", "COMPLETING", "allocation"}
 
         def is_over():
             listed = as_root("squeue", "-ht", "all", "-j", slurm_id, "-o", "%T").split()
-            accounts = as_root("sacct", "-nPD", "-j", slurm_id, "-o", "State").split()
-            return accounts and listed[0] in accounts and active.isdisjoint(listed + accounts)
+            accounts = as_root("sacct", "-nPD", "-j", slurm_id, "-o", "State,JobName", "--delimiter= ").split()
+            return accounts and listed[0] in accounts and unfinished.isdisjoint(listed + accounts)
 
         eventually(is_over, f"Slurm's last word on {job}")
         return self.status(job)
